@@ -1,0 +1,88 @@
+//! How a command ends: its exit code, and its one message if it failed.
+
+use std::fmt::Display;
+
+use crate::{
+    cloud, cluster, driver::Refusal, fleet::Fault, journal::JournalError, roll::PlanError,
+    yaml::FileError,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    WorkLeft = 3,
+    Occupied = 4,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+}
+
+pub type Finish = Result<Exit, Failure>;
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let exit = match &refusal {
+            Refusal::Occupied(_) => Exit::Occupied,
+            Refusal::Plan(
+                PlanError::LastControlPlane(_)
+                | PlanError::Undeletable { .. }
+                | PlanError::UnknownRole(_),
+            ) => Exit::Failed,
+            Refusal::Plan(_) | Refusal::OtherScope(_) => Exit::Usage,
+            Refusal::Call(_)
+            | Refusal::Journal(_)
+            | Refusal::PlanChanged
+            | Refusal::NothingToDo => Exit::Failed,
+        };
+        Self::new(exit, refusal)
+    }
+}
+
+macro_rules! from_refusal {
+    ($($cause:ty),*) => {$(
+        impl From<$cause> for Failure {
+            fn from(cause: $cause) -> Self {
+                Refusal::from(cause).into()
+            }
+        }
+    )*};
+}
+
+from_refusal!(Fault, PlanError, JournalError);
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<cluster::ConnectError> for Failure {
+    fn from(error: cluster::ConnectError) -> Self {
+        Self::new(Exit::Failed, error)
+    }
+}
+
+impl From<cloud::ConnectError> for Failure {
+    fn from(error: cloud::ConnectError) -> Self {
+        match error {
+            cloud::ConnectError::Call(fault) => fault.into(),
+            cloud::ConnectError::Unclear(_) => Self::usage(error),
+            cloud::ConnectError::NotFound(_) => Self::new(Exit::Failed, error),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Driving or following a roll with no screen: a line, or a JSON object, per event.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{Timestamp, tz::TimeZone};
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader, stdin},
+    sync::mpsc,
+};
+
+use super::{
+    args::Format,
+    failure::{Exit, Failure, Finish},
+    output::{json, say, warn},
+    parting,
+    signals::Signals,
+    wiring::Config,
+};
+use crate::{
+    driver::{Command, Handle, Purpose, Refusal, Seat, Snapshot},
+    roll::{Gate, GateId, Mode, Record, StopReason},
+};
+
+struct Printer {
+    format: Format,
+    zone: TimeZone,
+    /// The waits that have been printed since the last event.
+    told: BTreeSet<String>,
+    listening: bool,
+}
+
+impl Printer {
+    fn new(format: Format) -> Self {
+        Self { format, zone: TimeZone::system(), told: BTreeSet::new(), listening: true }
+    }
+
+    fn line(&mut self, at: Timestamp, text: &str) {
+        self.listening &=
+            say(format!("{}  {text}", at.to_zoned(self.zone.clone()).strftime("%H:%M:%S")));
+    }
+
+    fn records(&mut self, session: &mut Handle) {
+        #[derive(serde::Serialize)]
+        struct Told<'a> {
+            #[serde(flatten)]
+            record: &'a Record,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            message: Option<Arc<str>>,
+        }
+        while let Ok((record, message)) = session.records.try_recv() {
+            if message.is_some() {
+                self.told.retain(|wait| wait.starts_with("Waiting:"));
+            }
+            match (self.format, message) {
+                (Format::Json, message) => {
+                    self.listening &= json(&Told { record: &record, message })
+                }
+                (Format::Table, Some(message)) => self.line(record.at, &message),
+                (Format::Table, None) => {}
+            }
+        }
+    }
+
+    fn waits(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        let lasting = snapshot
+            .waits
+            .iter()
+            .filter(|wait| wait.blocked || wait.deadline.is_some() || wait.until.is_some());
+        let waits = lasting
+            .filter(|wait| !wait.headline.starts_with("the call to"))
+            .map(|wait| (wait.sentence(), &*wait.detail, wait.instance.as_ref()));
+        let seconds = snapshot.gates.iter().filter(|gate| gate.needs_second);
+        let seconds = seconds.map(|gate| {
+            (
+                format!("Waiting for a second person to agree to {}", gate.action),
+                "They do so in `rollcage watch`.",
+                Some(&gate.instance),
+            )
+        });
+        let pause = snapshot.unfinished().and_then(|roll| roll.paused_by.as_ref());
+        let pause = pause.map(|by| {
+            (format!("Waiting: paused by {by}"), "`rollcage resume` lifts the pause.", None)
+        });
+        let mut current = BTreeSet::new();
+        for (sentence, detail, instance) in waits.chain(seconds).chain(pause) {
+            current.insert(sentence.clone());
+            match self.format {
+                _ if self.told.contains(&sentence) => {}
+                Format::Json => {
+                    self.listening &= json(
+                        &json!({"at": now, "event": "waiting", "instance": instance, "message": sentence, "detail": detail}),
+                    )
+                }
+                Format::Table => self.line(now, &format!("{sentence}. {detail}")),
+            }
+        }
+        self.told.extend(current);
+    }
+}
+
+/// Waits for the first complete reading, so that a bad login fails before anything is changed.
+pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
+    let mut snapshot = session.snapshot();
+    loop {
+        if let Some(refusal) = &snapshot.refusal {
+            return Err(refusal.clone().into());
+        }
+        let lasting = |trouble: &&crate::fleet::Trouble| {
+            !trouble.fault.kind.passes()
+                || trouble.last.duration_since(trouble.since).as_secs() >= 10
+        };
+        if let Some(trouble) = snapshot.troubles.iter().map(|(_, trouble)| trouble).find(lasting) {
+            return Err(trouble.fault.clone().into());
+        }
+        if snapshot.loaded {
+            return Ok(snapshot);
+        }
+        snapshot = session.changed().await.ok_or_else(parting::crashed)?;
+    }
+}
+
+pub async fn drive(
+    config: &Config,
+    mut session: Handle,
+    purpose: Purpose,
+    signals: &mut Signals,
+) -> Finish {
+    let first = tokio::select! {
+        first = loaded(&mut session) => first?,
+        reason = signals.next() => return Err(Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))),
+    };
+    match &first.preview {
+        Some(Err(error)) => return Err(error.clone().into()),
+        Some(Ok(preview)) if preview.plan.groups.is_empty() => {
+            return Ok(parting::nothing_to_do(config.format, &preview.plan));
+        }
+        _ => {}
+    }
+    let mut shift = config.shift.clone();
+    shift.options = shift.options.or(&first.shift.options);
+    shift.warnings().into_iter().for_each(|warning| warn(format!("warning: {warning}")));
+    session.send(Command::Drive { purpose, take_over: config.take_over });
+
+    let (mut printer, mut prompt) = (Printer::new(config.format), Prompt::default());
+    let reason = loop {
+        let snapshot = tokio::select! {
+            snapshot = session.changed() => snapshot.ok_or_else(parting::crashed)?,
+            reason = signals.next() => break reason,
+            answer = prompt.answer() => match answer {
+                Some(command) => {
+                    session.send(command);
+                    continue;
+                }
+                None => break StopReason::Unattended,
+            },
+        };
+        printer.records(&mut session);
+        if !printer.listening {
+            break StopReason::TerminalLost;
+        }
+        match (snapshot.unfinished(), &snapshot.seat) {
+            (Some(roll), Seat::Ours) if roll.hold.is_some() => break StopReason::Unattended,
+            (Some(_), Seat::Ours) => {
+                printer.waits(&snapshot, session.clock.now());
+                prompt.ask(&snapshot);
+            }
+            _ if snapshot.refusal.is_some() => break StopReason::Quit,
+            (None, _) if snapshot.has_driven => break StopReason::Quit,
+            _ => {}
+        }
+    };
+    let last = session.stop(reason).await;
+    printer.records(&mut session);
+    match &last.refusal {
+        Some(Refusal::NothingToDo) => {
+            Ok(parting::nothing_to_do(config.format, &Default::default()))
+        }
+        Some(refusal) => Err(refusal.clone().into()),
+        None => Ok(parting::account(&last, purpose == Purpose::Abort)),
+    }
+}
+
+/// Prints someone else's roll until it ends.
+pub async fn follow(config: &Config, mut session: Handle, signals: &mut Signals) -> Finish {
+    let mut printer = Printer::new(config.format);
+    let first = loaded(&mut session).await?;
+    match (first.unfinished(), config.format) {
+        (None, _) => warn("No roll is under way; waiting for one."),
+        (Some(_), Format::Table) => first.log.iter().for_each(|(at, told)| printer.line(*at, told)),
+        (Some(_), Format::Json) => {}
+    }
+    while printer.listening {
+        let snapshot = tokio::select! {
+            snapshot = session.changed() => snapshot.ok_or_else(parting::crashed)?,
+            _ = signals.next() => break,
+        };
+        printer.records(&mut session);
+        printer.waits(&snapshot, session.clock.now());
+        if snapshot.roll.as_ref().is_some_and(|roll| roll.is_over()) {
+            break;
+        }
+    }
+    session.stop(StopReason::Quit).await;
+    Ok(Exit::Done)
+}
+
+/// The question of `--interactive`, on standard input.
+#[derive(Default)]
+struct Prompt {
+    lines: Option<mpsc::Receiver<String>>,
+    open: Option<GateId>,
+    last: Option<GateId>,
+}
+
+impl Prompt {
+    fn ask(&mut self, snapshot: &Snapshot) {
+        let gate = snapshot.gates.iter().find(|gate| !gate.needs_second);
+        if gate.map(|gate| gate.id) == self.last {
+            return;
+        }
+        (self.open, self.last) = (gate.map(|gate| gate.id), gate.map(|gate| gate.id));
+        if let Some(Gate { action, effects, warnings, .. }) = gate {
+            effects.iter().chain(warnings).for_each(|line| warn(format!("  {line}")));
+            warn(format!("In {}, {action}? [y]es, [n]o, [a]lways", snapshot.site.cluster));
+        }
+    }
+
+    /// `None` is a no. So is the end of input: a question that nobody can answer is not consent.
+    async fn answer(&mut self) -> Option<Command> {
+        let Some(gate) = self.open else { return std::future::pending().await };
+        let lines = self.lines.get_or_insert_with(|| {
+            let (sender, lines) = mpsc::channel(1);
+            tokio::spawn(async move {
+                let mut input = BufReader::new(stdin()).lines();
+                while let Ok(Some(line)) = input.next_line().await
+                    && sender.send(line).await.is_ok()
+                {}
+            });
+            lines
+        });
+        let command = loop {
+            match lines.recv().await?.trim().to_lowercase().as_str() {
+                "y" | "yes" => break Command::Confirm(gate),
+                "a" | "always" => break Command::SetMode(Mode::Auto),
+                "n" | "no" => return None,
+                _ => warn("Answer y, n or a."),
+            }
+        };
+        self.open = None;
+        Some(command)
+    }
+}

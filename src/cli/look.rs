@@ -1,0 +1,250 @@
+//! The commands that only look: `status`, `validate` and the previews.
+
+use serde_json::json;
+
+use super::{
+    args::{Format, ValidateFlags},
+    failure::{Exit, Failure, Finish},
+    output::{json, say, table, warn},
+    wiring::{Config, view},
+};
+use crate::{
+    cluster::Listing,
+    driver::{Setup, shared_roll},
+    fleet::{ClusterView, Fleet, GroupStatus, Status, count, list, survey},
+    roll::{self, DrainList, FailureKind, Goal, Plan, Roll},
+};
+
+fn selected(
+    config: &Config,
+    mut fleet: Fleet,
+    cluster: &ClusterView,
+) -> Result<Vec<GroupStatus>, Failure> {
+    config.scope.check(&fleet)?;
+    fleet.groups.retain(|group| config.scope.includes(group));
+    Ok(survey(&fleet, cluster, config.scope.force))
+}
+
+fn group_table(groups: &[GroupStatus], with_nodes: bool) {
+    let header = ["NAME", "ROLE", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"];
+    let columns = header.len() - usize::from(!with_nodes);
+    let row = |group: &GroupStatus| {
+        let joined = group.instances.iter().filter(|each| each.node.is_some()).count();
+        let (stale, current) =
+            (group.count(Status::is_stale), group.count(|status| status == Status::UpToDate));
+        let numbers =
+            [stale, current, group.min as usize, group.target as usize, group.max as usize, joined];
+        let words = [group.name.to_string(), group.role.to_string(), group.status.to_string()];
+        words.into_iter().chain(numbers.map(|number| number.to_string())).take(columns).collect()
+    };
+    table(&header[..columns], groups.iter().map(row));
+}
+
+pub async fn status(config: &Config, setup: &Setup) -> Finish {
+    let cluster = view(setup.cluster.as_deref(), &[Listing::Nodes]).await?;
+    let groups = selected(config, config.fleet(setup).await?, &cluster)?;
+    let site = &setup.site;
+    if config.format == Format::Json {
+        json(
+            &json!({"cluster": site.cluster, "cloud": site.cloud, "region": site.region, "groups": groups}),
+        );
+        return Ok(Exit::Done);
+    }
+    say(format!("Cluster {} on {} {}", site.cluster, site.cloud, site.region));
+    say("");
+    group_table(&groups, setup.cluster.is_some());
+    say("");
+    let or_dash =
+        |value: Option<String>| value.filter(|value| !value.is_empty()).unwrap_or("-".to_owned());
+    let instances =
+        groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)));
+    let rows = instances.map(|(group, each)| {
+        vec![
+            each.id.to_string(),
+            group.name.to_string(),
+            or_dash(each.node.as_ref().map(ToString::to_string)),
+            or_dash(Some(each.roles.join(","))),
+            or_dash(each.machine_type.clone()),
+            or_dash(each.private_ip.clone()),
+            each.zone.clone(),
+            each.state.clone() + if each.protected { ",protected" } else { "" },
+            each.status.to_string(),
+            each.reason.clone(),
+        ]
+    });
+    table(
+        &[
+            "ID",
+            "GROUP",
+            "NODE",
+            "ROLES",
+            "TYPE",
+            "PRIVATE-IP",
+            "ZONE",
+            "STATE",
+            "STATUS",
+            "REASON",
+        ],
+        rows,
+    );
+    for group in &groups {
+        group
+            .managed_by
+            .inspect(|manager| warn(format!("note: {} is managed by {manager}.", group.name)));
+        group.unread.iter().for_each(|unread| warn(format!("note: {}: {unread}", group.name)));
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> Finish {
+    let deadline = setup.clock.now() + jiff::SignedDuration::from(flags.wait);
+    let mut clean = 0;
+    let (groups, failures) = loop {
+        let pass = async {
+            let cluster = view(setup.cluster.as_deref(), &[Listing::Nodes, Listing::Pods]).await?;
+            let fleet = config.fleet(setup).await?;
+            let mut failures = roll::validate(&fleet, &cluster);
+            roll::excuse_workers(&mut failures, &fleet, flags.max_unready_nodes);
+            failures.extend(roll::missing_groups(&fleet, &config.defined_groups));
+            Ok::<_, Failure>((survey(&fleet, &cluster, false), failures))
+        };
+        let pass = pass.await;
+        clean = if pass.as_ref().is_ok_and(|(_, failures)| failures.is_empty()) {
+            clean + 1
+        } else {
+            0
+        };
+        if clean >= flags.count.max(1) || (clean == 0 && setup.clock.now() >= deadline) {
+            break pass?;
+        }
+        match pass {
+            Ok((_, failures)) if clean == 0 => {
+                warn(format!("Not valid yet: {}.", list(failures, 2)))
+            }
+            Ok(_) => warn(format!("Valid {clean} of {} times.", flags.count)),
+            Err(failure) => warn(failure.message),
+        }
+        setup.clock.sleep(flags.interval.0).await;
+    };
+    report_validation(config, setup, &groups, &failures);
+    Ok(if failures.is_empty() { Exit::Done } else { Exit::Failed })
+}
+
+fn report_validation(
+    config: &Config,
+    setup: &Setup,
+    groups: &[GroupStatus],
+    failures: &[roll::Failure],
+) {
+    let joined = groups.iter().flat_map(|group| {
+        group.instances.iter().filter_map(move |each| Some((group, each, each.node.as_ref()?)))
+    });
+    let readiness = |ready: Option<bool>| if ready == Some(true) { "True" } else { "False" };
+    if config.format == Format::Json {
+        let nodes = joined.map(|(group, each, name)| json!({"name": name, "zone": each.zone, "role": group.role, "status": readiness(each.ready)}));
+        json(
+            &json!({"cluster": setup.site.cluster, "failures": failures, "nodes": nodes.collect::<Vec<_>>()}),
+        );
+        return;
+    }
+    group_table(groups, true);
+    say("");
+    table(
+        &["NODE", "ROLE", "READY"],
+        joined.map(|(group, each, name)| {
+            vec![name.to_string(), group.role.to_string(), readiness(each.ready).to_owned()]
+        }),
+    );
+    say("");
+    if failures.is_empty() {
+        say(format!("Cluster {} is valid.", setup.site.cluster));
+        return;
+    }
+    let kind = |kind: FailureKind| format!("{kind:?}");
+    table(
+        &["KIND", "NAME", "MESSAGE"],
+        failures.iter().map(|each| vec![kind(each.kind), each.name.clone(), each.message.clone()]),
+    );
+    say("");
+    say(format!(
+        "Cluster {} is not valid: {}.",
+        setup.site.cluster,
+        count(failures.len(), "failure")
+    ));
+}
+
+/// The unfinished roll, by the cluster's copy if there is a cluster.
+pub async fn unfinished(setup: &Setup) -> Result<Option<std::sync::Arc<Roll>>, Failure> {
+    let local = setup.shelf.latest()?.map(|log| log.roll().clone()).filter(|roll| !roll.is_over());
+    Ok(match &setup.cluster {
+        Some(cluster) => shared_roll(&**cluster).await?,
+        None => local,
+    })
+}
+
+pub async fn preview(config: &Config, setup: &Setup) -> Finish {
+    let cluster =
+        view(setup.cluster.as_deref(), &[Listing::Nodes, Listing::Pods, Listing::DaemonSets])
+            .await?;
+    let fleet = config.fleet(setup).await?;
+    let plan = Plan::make(&fleet, &cluster, &config.scope, &config.shift)?;
+    let groups = selected(config, fleet, &cluster)?;
+    let mut warnings = config.shift.warnings();
+    for node in plan.picks().filter_map(|pick| pick.node.as_ref()) {
+        let pods = DrainList::of(cluster.pods_on(node), &cluster);
+        warnings.extend(
+            pods.warnings(&config.shift.options)
+                .into_iter()
+                .map(|warning| format!("{node}: {warning}")),
+        );
+    }
+    match unfinished(setup).await {
+        Ok(roll) => warnings.extend(roll.map(|roll| {
+            format!("Roll {} is unfinished; `{} --yes` resumes it.", roll.id, roll.scope)
+        })),
+        Err(failure) => {
+            warnings.push(format!("Whether a roll is unfinished is unknown: {}", failure.message))
+        }
+    }
+    if config.format == Format::Json {
+        json(
+            &json!({"event": "preview", "cluster": setup.site.cluster, "groups": groups, "plan": plan, "warnings": warnings}),
+        );
+        return Ok(Exit::Done);
+    }
+    group_table(&groups, setup.cluster.is_some());
+    for group in &plan.groups {
+        say("");
+        say(match config.scope.goal {
+            Goal::DeleteGroup => format!(
+                "{} is deleted, after each of its machines is drained and terminated",
+                group.group.name
+            ),
+            _ => group.summary(&config.shift),
+        });
+        for pick in &group.picks {
+            let node = pick.node.as_ref().map_or("no Node", AsRef::as_ref);
+            say(format!(
+                "  {}  {node}  {}{}",
+                pick.instance,
+                pick.reason,
+                if pick.unhealthy { " (unhealthy, so first)" } else { "" }
+            ));
+        }
+    }
+    say("");
+    for line in plan
+        .left
+        .iter()
+        .map(|left| format!("{} of {} stays: {}.", left.instance, left.group, left.reason))
+        .chain(warnings)
+    {
+        say(format!("! {line}"));
+    }
+    say(if plan.groups.is_empty() {
+        "Nothing to roll."
+    } else {
+        "This is a preview; nothing was changed. Add --yes to go ahead."
+    });
+    Ok(Exit::Done)
+}

@@ -1,0 +1,42 @@
+//! Printing. Outside text is made printable here, and a closed stream never panics.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use crate::fleet::printable;
+
+/// A line of the result. False if nobody is reading any more.
+pub fn say(line: impl AsRef<str>) -> bool {
+    writeln!(io::stdout(), "{}", printable(line.as_ref()).trim_end()).is_ok()
+}
+
+/// A line of diagnostics.
+pub fn warn(line: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+}
+
+/// One JSON value on one line.
+pub fn json(value: &impl Serialize) -> bool {
+    serde_json::to_string(value).is_ok_and(say)
+}
+
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    let header = header.iter().map(ToString::to_string).collect();
+    let rows: Vec<Vec<_>> = [header]
+        .into_iter()
+        .chain(rows)
+        .map(|row: Vec<_>| row.iter().map(|cell| printable(cell)).collect())
+        .collect();
+    let widths: Vec<_> = (0..rows[0].len())
+        .map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0))
+        .collect();
+    for row in &rows {
+        say(row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.width()))
+            .collect::<String>());
+    }
+}

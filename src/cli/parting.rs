@@ -1,0 +1,74 @@
+//! The last words of a session: what was done, what is left in place, and how to go on.
+
+use serde_json::json;
+
+use super::{
+    args::Format,
+    failure::{Exit, Failure},
+    output::{json, say, warn},
+};
+use crate::{
+    driver::Snapshot,
+    roll::{Ending, Plan, Roll},
+};
+
+pub fn crashed() -> Failure {
+    Failure::new(
+        Exit::Failed,
+        "the driver stopped unexpectedly. The journal is intact: run the same command to resume.",
+    )
+}
+
+pub fn nothing_to_do(format: Format, plan: &Plan) -> Exit {
+    plan.left.iter().for_each(|left| {
+        warn(format!("{} of {} stays: {}.", left.instance, left.group, left.reason))
+    });
+    match format {
+        Format::Json => json(&json!({"event": "nothing_to_do", "left": plan.left})),
+        Format::Table => say("Nothing to roll."),
+    };
+    if plan.left.is_empty() { Exit::Done } else { Exit::WorkLeft }
+}
+
+/// `abort_was_the_job`: machines left by an abort are then no failure.
+pub fn account(last: &Snapshot, abort_was_the_job: bool) -> Exit {
+    let Some(roll) = &last.roll else {
+        warn("Stopped before anything was changed.");
+        return Exit::WorkLeft;
+    };
+    match roll.ended {
+        Some((Ending::Complete, _)) => Exit::Done,
+        Some((Ending::Aborted, _)) if abort_was_the_job && roll.leftovers.is_empty() => Exit::Done,
+        Some(_) => {
+            roll.unfinished_business().into_iter().for_each(|line| warn(format!("{line}.")));
+            Exit::WorkLeft
+        }
+        None => {
+            unfinished(roll);
+            Exit::WorkLeft
+        }
+    }
+}
+
+fn unfinished(roll: &Roll) {
+    if let Some(hold) = &roll.hold {
+        warn(format!("On hold: {}.", hold.headline));
+        [&hold.detail, &hold.remedy]
+            .into_iter()
+            .filter(|line| !line.is_empty())
+            .for_each(|line| warn(format!("  {line}")));
+    }
+    let progress = roll.progress();
+    warn(format!(
+        "The roll of {} stopped with {} of {} machines done.",
+        roll.cluster, progress.done, progress.total
+    ));
+    let changes = roll.in_place();
+    warn(if changes.is_empty() { "Nothing of ours is left in place." } else { "Left in place:" });
+    changes.into_iter().for_each(|change| warn(format!("  {change}")));
+    let cloud_only = if roll.shift.cloud_only { " --cloudonly" } else { "" };
+    warn(format!(
+        "To resume: `{}{cloud_only} --yes`, or `rollcage{cloud_only}` for the cockpit. To undo: `rollcage abort{cloud_only}`.",
+        roll.scope
+    ));
+}

@@ -1,0 +1,176 @@
+//! The settings file, and the `rollingUpdate` settings in the output of `kops get -o yaml`.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use super::{
+    args::MOST_PASSES,
+    duration::{Duration, Interval},
+};
+use crate::{
+    cloud::Provider,
+    fleet::GroupName,
+    roll::{Amount, Options, Pace, SurgeMethod},
+    yaml::{self, FileError},
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    pub name: Option<String>,
+    pub cloud: Option<Provider>,
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub kops_spec: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub state_namespace: Option<String>,
+    pub poll_interval: Option<Interval>,
+    max_surge: Option<Amount>,
+    max_unavailable: Option<Amount>,
+    drain_and_terminate: Option<bool>,
+    groups: Option<BTreeMap<GroupName, Option<Pace>>>,
+    max_parallel_groups: Option<NonZeroU32>,
+    surge_method: Option<SurgeMethod>,
+    validate_count: Option<u32>,
+    validate_interval: Option<Duration>,
+    validation_timeout: Option<Duration>,
+    drain_timeout: Option<Duration>,
+    post_drain_delay: Option<Duration>,
+    bastion_interval: Option<Duration>,
+    control_plane_interval: Option<Duration>,
+    node_interval: Option<Duration>,
+    two_person: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct KopsObject {
+    api_version: Option<String>,
+    kind: Option<String>,
+    metadata: Option<KopsMetadata>,
+    spec: Option<KopsObjectSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct KopsMetadata {
+    name: String,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct KopsObjectSpec {
+    rolling_update: Option<Pace>,
+}
+
+impl KopsObject {
+    fn is_from_kops(&self) -> bool {
+        self.api_version.as_ref().is_some_and(|version| version.starts_with("kops"))
+    }
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        if yaml::read::<KopsObject>(path)?.iter().any(KopsObject::is_from_kops) {
+            return Ok(Self { kops_spec: Some(path.to_owned()), ..Self::default() });
+        }
+        let refuse = |why: String| FileError { origin: path.display().to_string(), why };
+        let mut documents = yaml::read::<Self>(path)?;
+        let mut settings = documents.pop().unwrap_or_default();
+        if !documents.is_empty() {
+            return Err(refuse(
+                "it holds several YAML documents; keep the settings in one".to_owned(),
+            ));
+        }
+        if settings.validate_count.is_some_and(|count| i64::from(count) > MOST_PASSES) {
+            return Err(refuse(format!("validateCount is at most {MOST_PASSES}")));
+        }
+        for relative in [&mut settings.kubeconfig, &mut settings.kops_spec, &mut settings.state_dir]
+            .into_iter()
+            .flatten()
+        {
+            *relative = match (relative.strip_prefix("~"), std::env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => path.with_file_name("").join(&relative),
+            };
+        }
+        Ok(settings)
+    }
+
+    pub fn options(&self) -> Options {
+        Options {
+            cluster: Pace {
+                max_surge: self.max_surge,
+                max_unavailable: self.max_unavailable,
+                drain_and_terminate: self.drain_and_terminate,
+            },
+            groups: self
+                .groups
+                .iter()
+                .flatten()
+                .map(|(name, pace)| (name.clone(), pace.unwrap_or_default()))
+                .collect(),
+            two_person: self.two_person == Some(true),
+            max_parallel_groups: self.max_parallel_groups.map(Into::into),
+            surge_method: self.surge_method,
+            validate_count: self.validate_count,
+            validate_interval: self.validate_interval.map(Into::into),
+            validation_timeout: self.validation_timeout.map(Into::into),
+            drain_timeout: self.drain_timeout.map(Into::into),
+            post_drain_delay: self.post_drain_delay.map(Into::into),
+            bastion_interval: self.bastion_interval.map(Into::into),
+            control_plane_interval: self.control_plane_interval.map(Into::into),
+            node_interval: self.node_interval.map(Into::into),
+            ..Options::default()
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct KopsSpec {
+    pub cluster: Option<String>,
+    /// Has an entry for every group that the spec defines.
+    pub options: Options,
+}
+
+impl KopsSpec {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let refuse =
+            |why: &str| FileError { origin: path.display().to_string(), why: why.to_owned() };
+        let (mut spec, mut found) = (Self::default(), false);
+        for object in yaml::read::<KopsObject>(path)?.into_iter().filter(KopsObject::is_from_kops) {
+            let pace = object.spec.and_then(|spec| spec.rolling_update).unwrap_or_default();
+            let mut metadata = object.metadata.unwrap_or_default();
+            let cluster = match object.kind.as_deref() {
+                Some("Cluster") => {
+                    spec.options.cluster = pace;
+                    Some(metadata.name)
+                }
+                Some("InstanceGroup") => {
+                    spec.options.groups.insert(metadata.name.into(), pace);
+                    metadata.labels.remove("kops.k8s.io/cluster")
+                }
+                _ => continue,
+            };
+            found = true;
+            if cluster.is_some_and(|name| *spec.cluster.get_or_insert(name.clone()) != name) {
+                return Err(refuse(
+                    "it describes more than one cluster; run `kops get` with --name",
+                ));
+            }
+        }
+        if found {
+            Ok(spec)
+        } else {
+            Err(refuse("it has no Cluster or InstanceGroup; give the output of `kops get -o yaml`"))
+        }
+    }
+}

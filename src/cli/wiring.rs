@@ -1,0 +1,228 @@
+//! Flags and settings become one configuration, and that becomes live ports.
+
+use std::{path::PathBuf, sync::Arc};
+
+use etcetera::{BaseStrategy, base_strategy::Xdg};
+use jiff::SignedDuration;
+
+use super::{
+    args::{Cli, Command, Doomed, Format},
+    failure::Failure,
+    settings::{KopsSpec, Settings},
+};
+use crate::{
+    clock::Clock,
+    cloud::{self, Provider, Target},
+    cluster::{Access, Cluster, Kube, Listing},
+    driver::{Setup, TakeOver},
+    fleet::{ClusterView, Fleet, GroupName},
+    journal::StateFolder,
+    roll::{Amount, Goal, Mode, Scope, Shift},
+};
+
+pub struct Config {
+    pub access: Access,
+    pub target: Target,
+    pub scope: Scope,
+    pub shift: Shift,
+    pub state_dir: PathBuf,
+    pub poll_interval: SignedDuration,
+    pub format: Format,
+    pub read_only: bool,
+    pub take_over: Option<TakeOver>,
+    /// Groups that the settings file names, which must exist.
+    pub tuned_groups: Vec<GroupName>,
+    /// Groups that the kOps spec defines.
+    pub defined_groups: Vec<GroupName>,
+}
+
+impl Config {
+    pub fn resolve(cli: &Cli) -> Result<Self, Failure> {
+        let (place, flags) = (&cli.place, &cli.roll);
+        let home = Xdg::new().ok();
+        let is_demo = matches!(cli.command, Some(Command::Demo { .. }));
+        let usual = home
+            .as_ref()
+            .map(|home| home.config_dir().join("rollcage/config.yaml"))
+            .filter(|path| !is_demo && path.exists());
+        let settings = place
+            .config
+            .clone()
+            .or(usual)
+            .map(|path| Settings::read(&path))
+            .transpose()?
+            .unwrap_or_default();
+        let kops = place
+            .kops_spec
+            .as_ref()
+            .or(settings.kops_spec.as_ref())
+            .map(|path| KopsSpec::read(path))
+            .transpose()?
+            .unwrap_or_default();
+
+        let positional = if let Some(Command::Roll { cluster, .. }) = &cli.command {
+            cluster.clone()
+        } else {
+            None
+        };
+        let name = positional
+            .or(place.name.clone())
+            .or(settings.name.clone())
+            .filter(|name| !name.is_empty());
+        if let Some((asked, described)) =
+            name.as_ref().zip(kops.cluster.as_ref()).filter(|(asked, described)| asked != described)
+        {
+            return Err(Failure::usage(format!(
+                "the kOps spec describes {described}, not {asked}; give the spec of that cluster"
+            )));
+        }
+        let for_azure = place.subscription.is_some()
+            || place.resource_group.is_some()
+            || place.arm_endpoint.is_some();
+        let provider = match place.cloud.as_deref() {
+            Some("aws") => Some(Provider::Aws),
+            Some(_) => Some(Provider::Azure),
+            None => for_azure.then_some(Provider::Azure).or(settings.cloud),
+        };
+        if flags.strategy.as_deref() == Some("reimage") {
+            return Err(Failure::usage(
+                "--strategy reimage needs Azure scale sets; on AWS, --max-surge 0 rolls with no spare quota",
+            ));
+        }
+        let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
+        let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
+        let on = |switch: Option<bool>| switch == Some(true);
+        let mut config = Self {
+            access: Access {
+                kubeconfig: place.kubeconfig.clone().or(settings.kubeconfig.clone()),
+                context: place.context.clone().or(settings.context.clone()),
+                api_server: place.api_server.clone(),
+                state_namespace: place
+                    .state_namespace
+                    .clone()
+                    .or(settings.state_namespace.clone())
+                    .unwrap_or("kube-system".to_owned()),
+            },
+            target: Target {
+                provider,
+                cluster: name.or(kops.cluster).map(Into::into),
+                region: place.region.clone().or(settings.region.clone()),
+                profile: place.profile.clone().or(settings.profile.clone()),
+            },
+            scope: Scope {
+                goal: Goal::Update,
+                groups: flags.instance_group.iter().map(|name| name.trim().into()).collect(),
+                roles: flags.instance_group_roles.clone(),
+                force: on(flags.force),
+            },
+            shift: Shift {
+                driver: std::env::var("USER").unwrap_or("local user".to_owned()).into(),
+                mode: if on(flags.interactive) { Mode::Confirm } else { Mode::Step },
+                options: flags.options().or(&settings.options()).or(&kops.options),
+                cloud_only: on(flags.cloudonly),
+                one_at_a_time: on(flags.interactive),
+                own_node: flags.own_node.as_deref().map(Into::into),
+            },
+            state_dir: state_dir.ok_or_else(|| {
+                Failure::usage("there is no home folder to keep journals in; pass --state-dir")
+            })?,
+            poll_interval: place
+                .poll_interval
+                .or(settings.poll_interval)
+                .map_or(SignedDuration::from_secs(5), |interval| interval.0),
+            format: place.output,
+            read_only: place.read_only,
+            take_over: on(flags.take_over).then_some(TakeOver::Insist),
+            tuned_groups: settings.options().groups.into_keys().collect(),
+            defined_groups: kops.options.groups.into_keys().collect(),
+        };
+        if let Some(Command::Delete(doomed)) = &cli.command {
+            config.aim_at(doomed);
+        }
+        config.check().map(|()| config)
+    }
+
+    fn aim_at(&mut self, doomed: &Doomed) {
+        let forced = &mut self.shift.options.forced;
+        forced.drain_and_terminate = Some(true);
+        self.scope = match doomed {
+            Doomed::Instance { instance, surge, .. } => {
+                (forced.max_surge, forced.max_unavailable) =
+                    (Some(Amount::Count((*surge).into())), Some(Amount::Count((!surge).into())));
+                Scope { goal: Goal::DeleteInstance(instance.clone()), ..Scope::default() }
+            }
+            Doomed::Group { group, .. } => Scope {
+                goal: Goal::DeleteGroup,
+                groups: vec![group.as_str().into()],
+                ..Scope::default()
+            },
+        };
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        let options = &self.shift.options;
+        if options.forced.allows_no_progress() {
+            return Err(Failure::usage(
+                "--max-surge and --max-unavailable are both 0, so nothing could move; raise one of them",
+            ));
+        }
+        if self.shift.cloud_only && options.two_person {
+            return Err(Failure::usage(
+                "--two-person needs the cluster to reach the second person, so it cannot go with --cloudonly",
+            ));
+        }
+        Ok(())
+    }
+
+    pub async fn cluster(&self) -> Result<Arc<dyn Cluster>, Failure> {
+        Ok(Arc::new(Kube::connect(self.access.clone()).await?))
+    }
+
+    pub async fn connect(&self) -> Result<Setup, Failure> {
+        let cluster = if self.shift.cloud_only { None } else { Some(self.cluster().await?) };
+        let nodes: Vec<_> =
+            view(cluster.as_deref(), &[Listing::Nodes]).await?.nodes().cloned().collect();
+        let (cloud, site) = cloud::connect(&self.target, &nodes).await?;
+        Ok(Setup {
+            shelf: Arc::new(StateFolder::new(&self.state_dir, &site)),
+            site,
+            cloud,
+            cluster,
+            clock: Clock::Wall,
+            scope: self.scope.clone(),
+            shift: self.shift.clone(),
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            poll_interval: self.poll_interval,
+            read_only: self.read_only,
+            announce: false,
+            attended: false,
+        })
+    }
+
+    /// Reads the fleet once, and refuses group names that it does not have.
+    pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
+        let fleet = setup.cloud.fleet().await?;
+        let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
+        match self.tuned_groups.iter().find(|name| !is_known(name)) {
+            Some(name) => {
+                let known = crate::fleet::list(fleet.groups.iter().map(|group| &group.name), 20);
+                Err(Failure::usage(format!(
+                    "the settings name a group {name} that does not exist; the groups are {known}"
+                )))
+            }
+            None => Ok(fleet),
+        }
+    }
+}
+
+/// Lists the cluster once. With no cluster, the view is empty.
+pub async fn view(
+    cluster: Option<&dyn Cluster>,
+    listings: &[Listing],
+) -> Result<ClusterView, Failure> {
+    let mut view = ClusterView::default();
+    for (cluster, listing) in listings.iter().filter_map(|listing| Some((cluster?, listing))) {
+        view.apply(cluster.list(*listing).await?);
+    }
+    Ok(view)
+}

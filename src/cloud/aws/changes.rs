@@ -1,0 +1,201 @@
+//! Each cloud write as its AWS call.
+
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+use aws_sdk_ec2::types::{InstanceStateName, Tag};
+
+use super::{
+    balancers,
+    clients::Clients,
+    faults::{reading, writing},
+    groups::{all_groups, describe},
+    tags::DETACHED,
+};
+use crate::{
+    fleet::{CloudGroupId, Fault, FaultKind, InstanceId, Template},
+    roll::{Change, CloudChange, Limit, Removal},
+};
+
+pub async fn make(
+    clients: &Clients,
+    group: &CloudGroupId,
+    change: &CloudChange,
+) -> Result<Change, Fault> {
+    let (groups, name) = (&clients.write.groups, group.as_ref());
+    let size = |size: &u32| i32::try_from(*size).unwrap_or(i32::MAX);
+    match change {
+        CloudChange::Resize { to, .. } => {
+            let request = groups
+                .set_desired_capacity()
+                .auto_scaling_group_name(name)
+                .desired_capacity(size(to));
+            request
+                .honor_cooldown(false)
+                .send()
+                .await
+                .map_err(writing("autoscaling:SetDesiredCapacity"))?;
+        }
+        CloudChange::SetLimit { limit, to, .. } => {
+            let request = groups.update_auto_scaling_group().auto_scaling_group_name(name);
+            let request = if *limit == Limit::Max {
+                request.max_size(size(to))
+            } else {
+                request.min_size(size(to))
+            };
+            request.send().await.map_err(writing("autoscaling:UpdateAutoScalingGroup"))?;
+        }
+        CloudChange::Terminate { instance, removal: Removal::Direct } => {
+            let request = clients.write.ec2.terminate_instances().instance_ids(instance.as_ref());
+            request.send().await.map_err(writing("ec2:TerminateInstances"))?;
+        }
+        CloudChange::Terminate { instance, removal } => {
+            let request =
+                groups.terminate_instance_in_auto_scaling_group().instance_id(instance.as_ref());
+            let request = request
+                .should_decrement_desired_capacity(matches!(removal, Removal::Shrink { .. }));
+            request
+                .send()
+                .await
+                .map_err(writing("autoscaling:TerminateInstanceInAutoScalingGroup"))?;
+        }
+        CloudChange::Detach { instance } => detach(clients, name, instance).await?,
+        CloudChange::Attach { instance, .. } => {
+            let request = groups
+                .attach_instances()
+                .auto_scaling_group_name(name)
+                .instance_ids(instance.as_ref());
+            request.send().await.map_err(writing("autoscaling:AttachInstances"))?;
+            untag(clients, instance).await;
+        }
+        CloudChange::Suspend { process } => {
+            let request = groups
+                .suspend_processes()
+                .auto_scaling_group_name(name)
+                .scaling_processes(process.name());
+            request.send().await.map_err(writing("autoscaling:SuspendProcesses"))?;
+        }
+        CloudChange::Resume { process } => {
+            let request = groups
+                .resume_processes()
+                .auto_scaling_group_name(name)
+                .scaling_processes(process.name());
+            request.send().await.map_err(writing("autoscaling:ResumeProcesses"))?;
+        }
+        CloudChange::Deregister { instance, balancer } => {
+            balancers::deregister(clients, instance, balancer).await?
+        }
+        CloudChange::Register { instance, balancer } => {
+            balancers::register(clients, instance, balancer).await?
+        }
+        CloudChange::DeleteGroup => {
+            let request =
+                groups.delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true);
+            request.send().await.map_err(writing("autoscaling:DeleteAutoScalingGroup"))?;
+        }
+        CloudChange::DeleteTemplate { template } => {
+            return delete_template(clients, name, template).await;
+        }
+    }
+    Ok(Change::Made)
+}
+
+/// The tag goes first: without it, a detached machine could never be found again.
+async fn detach(clients: &Clients, group: &str, instance: &InstanceId) -> Result<(), Fault> {
+    let tag = Tag::builder().key(DETACHED).value(group).build();
+    clients
+        .write
+        .ec2
+        .create_tags()
+        .resources(instance.as_ref())
+        .tags(tag)
+        .send()
+        .await
+        .map_err(reading("ec2:CreateTags"))?;
+    let request = clients
+        .write
+        .groups
+        .detach_instances()
+        .auto_scaling_group_name(group)
+        .instance_ids(instance.as_ref());
+    let reply = request.should_decrement_desired_capacity(false).send().await;
+    match reply.map_err(writing("autoscaling:DetachInstances")) {
+        Err(fault) if fault.message.contains("is not part of") => {
+            Err(Fault { kind: FaultKind::LostReply, ..fault })
+        }
+        Err(fault) if fault.kind != FaultKind::LostReply => {
+            untag(clients, instance).await;
+            Err(fault)
+        }
+        other => other.map(drop),
+    }
+}
+
+/// The tag means nothing on a member of the group, so failing to remove it fails nothing.
+async fn untag(clients: &Clients, instance: &InstanceId) {
+    let request = clients
+        .read
+        .ec2
+        .delete_tags()
+        .resources(instance.as_ref())
+        .tags(Tag::builder().key(DETACHED).build());
+    if let Err(fault) = request.send().await.map_err(writing("ec2:DeleteTags")) {
+        tracing::warn!(%instance, %fault, "the detach tag stays");
+    }
+}
+
+async fn delete_template(
+    clients: &Clients,
+    deleted_group: &str,
+    template: &Template,
+) -> Result<Change, Fault> {
+    let groups = all_groups(clients).await?;
+    let mut others =
+        groups.iter().filter(|group| group.auto_scaling_group_name() != Some(deleted_group));
+    let result = match template {
+        Template::LaunchTemplate(id) => {
+            let machines =
+                describe(clients, "tag:aws:ec2launchtemplate:id", vec![id.clone()]).await?;
+            let runs_for_another = machines.values().any(|machine| {
+                let state = machine.state().and_then(|state| state.name());
+                let group = machine
+                    .tags()
+                    .iter()
+                    .find(|tag| tag.key() == Some("aws:autoscaling:groupName"));
+                !matches!(
+                    state,
+                    Some(InstanceStateName::Terminated | InstanceStateName::ShuttingDown)
+                ) && group.and_then(Tag::value) != Some(deleted_group)
+            });
+            if runs_for_another || others.any(|group| launches_from(group, id)) {
+                return Ok(Change::NotNeeded);
+            }
+            let request = clients.write.ec2.delete_launch_template().launch_template_id(id);
+            request.send().await.map(drop).map_err(writing("ec2:DeleteLaunchTemplate"))
+        }
+        Template::LaunchConfiguration(name) => {
+            if others.any(|group| group.launch_configuration_name() == Some(name)) {
+                return Ok(Change::NotNeeded);
+            }
+            let request =
+                clients.write.groups.delete_launch_configuration().launch_configuration_name(name);
+            request.send().await.map(drop).map_err(writing("autoscaling:DeleteLaunchConfiguration"))
+        }
+    };
+    match result {
+        Err(Fault { kind: FaultKind::NotFound, .. }) => Ok(Change::NotNeeded),
+        other => other.map(|()| Change::Made),
+    }
+}
+
+fn launches_from(group: &AutoScalingGroup, template: &str) -> bool {
+    let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
+    let overrides = mixed
+        .iter()
+        .flat_map(|mixed| mixed.overrides())
+        .map(|each| each.launch_template_specification());
+    let base =
+        [group.launch_template(), mixed.and_then(|mixed| mixed.launch_template_specification())];
+    base.into_iter()
+        .chain(overrides)
+        .flatten()
+        .any(|spec| spec.launch_template_id() == Some(template))
+}

@@ -1,0 +1,134 @@
+//! Working out region and cluster from the Nodes and the groups' tags.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use aws_config::{
+    environment::EnvironmentVariableRegionProvider, meta::region::RegionProviderChain,
+    profile::ProfileFileRegionProvider,
+};
+
+use super::{Aws, clients::Connection, groups::all_groups, tags::Tags};
+use crate::{
+    cloud::{Cloud, ConnectError, Target},
+    fleet::{Node, Site, list},
+};
+
+pub async fn connect(
+    target: &Target,
+    nodes: &[Node],
+) -> Result<(Arc<dyn Cloud>, Site), ConnectError> {
+    let node_regions: BTreeSet<_> =
+        nodes.iter().filter_map(|node| region_of(node.provider_id.as_ref()?)).collect();
+    let region = choose_region(target, &node_regions).await?;
+    let connection = Connection::new(region.clone(), target.profile.clone());
+    let groups = connection.with(|clients| async move { all_groups(&clients).await }).await?;
+
+    let joined: BTreeSet<&str> =
+        nodes.iter().filter_map(|node| Some(node.instance.as_ref()?.as_ref())).collect();
+    let tagged: BTreeSet<_> = groups.iter().filter_map(|group| Tags::of(group).cluster()).collect();
+    let hosting: BTreeSet<_> = groups
+        .iter()
+        .filter(|group| {
+            group
+                .instances()
+                .iter()
+                .any(|each| each.instance_id().is_some_and(|id| joined.contains(id)))
+        })
+        .filter_map(|group| Tags::of(group).cluster())
+        .collect();
+    let elsewhere = || {
+        let hint = match node_regions.iter().find(|each| **each != region) {
+            Some(other) => format!("The Nodes run in {other}; pass --region {other}."),
+            None => "Check --region, --profile and --name.".to_owned(),
+        };
+        let seen = if tagged.is_empty() { "none".to_owned() } else { list(&tagged, 10) };
+        format!("Clusters with groups there: {seen}. {hint}")
+    };
+    let candidates = if joined.is_empty() { &tagged } else { &hosting };
+    let cluster = match (target.cluster.as_ref().map(AsRef::as_ref), candidates.first()) {
+        (Some(name), _) if candidates.contains(name) => name,
+        // Its machines would all seem to have no Node, and so to need no drain.
+        (Some(name), _) if tagged.contains(name) => {
+            return Err(ConnectError::Unclear(format!(
+                "no machine of cluster {name} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
+            )));
+        }
+        (Some(name), _) => {
+            return Err(ConnectError::NotFound(format!(
+                "cluster {name} has no Auto Scaling group in {region}. {}",
+                elsewhere()
+            )));
+        }
+        (None, Some(only)) if candidates.len() == 1 => only,
+        (None, Some(_)) => {
+            return Err(ConnectError::Unclear(format!(
+                "several clusters fit: {}. Choose one with --name.",
+                list(candidates, 20)
+            )));
+        }
+        (None, None) => {
+            return Err(ConnectError::NotFound(format!(
+                "no Auto Scaling group in {region} belongs to this cluster. {}",
+                elsewhere()
+            )));
+        }
+    };
+    let site = Site { cluster: cluster.into(), cloud: "aws".to_owned(), region };
+    Ok((
+        Arc::new(Aws { connection, cluster: site.cluster.clone(), templates: Default::default() }),
+        site,
+    ))
+}
+
+/// The Nodes know better than a default in the environment.
+async fn choose_region(
+    target: &Target,
+    node_regions: &BTreeSet<&str>,
+) -> Result<String, ConnectError> {
+    match (&target.region, node_regions.first()) {
+        (Some(region), _) => Ok(region.clone()),
+        (None, Some(only)) if node_regions.len() == 1 => Ok((*only).to_owned()),
+        (None, Some(_)) => Err(ConnectError::Unclear(format!(
+            "the Nodes run in several regions: {}. Choose one with --region.",
+            list(node_regions, 10)
+        ))),
+        (None, None) => {
+            let mut profile = ProfileFileRegionProvider::builder();
+            if let Some(name) = &target.profile {
+                profile = profile.profile_name(name);
+            }
+            let chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
+                .or_else(profile.build());
+            let region = chain.region().await.map(|region| region.to_string());
+            region.ok_or_else(|| {
+                ConnectError::Unclear(
+                    "no AWS region is known; pass --region or set AWS_REGION".to_owned(),
+                )
+            })
+        }
+    }
+}
+
+/// A region is its zone's name up to the first number: `us-west-2` of `us-west-2-lax-1a`.
+fn region_of(provider_id: &str) -> Option<&str> {
+    let zone = provider_id
+        .strip_prefix("aws://")?
+        .split('/')
+        .find(|part| !part.is_empty() && !part.starts_with("i-"))?;
+    let number = zone.find(|c: char| c.is_ascii_digit())?;
+    let digits = zone[number..].chars().take_while(char::is_ascii_digit).count();
+    Some(&zone[..number + digits])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn regions_follow_from_zones() {
+        assert_eq!(region_of("aws:///eu-west-1b/i-1"), Some("eu-west-1"));
+        assert_eq!(region_of("aws:///us-gov-east-1a/i-1"), Some("us-gov-east-1"));
+        assert_eq!(region_of("aws:///us-west-2-lax-1a/i-1"), Some("us-west-2"));
+        assert_eq!(region_of("aws:////i-1"), None);
+    }
+}

@@ -1,0 +1,89 @@
+//! Telling AWS's failures apart.
+
+use std::{error::Error, io, iter::successors};
+
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use crate::fleet::{Fault, FaultKind};
+
+/// For `map_err` on a read. `action` is the IAM name of the call.
+pub fn reading<E: ProvideErrorMetadata + Error + 'static>(
+    action: &'static str,
+) -> impl Fn(SdkError<E>) -> Fault {
+    move |error| classify(action, &error, FaultKind::Unreachable)
+}
+
+/// For `map_err` on a write, where no answer is not the same as no effect.
+pub fn writing<E: ProvideErrorMetadata + Error + 'static>(
+    action: &'static str,
+) -> impl Fn(SdkError<E>) -> Fault {
+    move |error| classify(action, &error, FaultKind::LostReply)
+}
+
+fn classify<E: ProvideErrorMetadata + Error + 'static>(
+    action: &str,
+    error: &SdkError<E>,
+    no_answer: FaultKind,
+) -> Fault {
+    if let Some(code) = error.code() {
+        let message = error.message().unwrap_or_default();
+        let status = error.raw_response().map_or(0, |response| response.status().as_u16());
+        let kind = of_code(code, message).unwrap_or(if status >= 500 {
+            no_answer
+        } else {
+            FaultKind::Rejected
+        });
+        return Fault::new(kind, format!("{action}: {code}: {message}"));
+    }
+    let causes: Vec<_> =
+        successors(Some(error as &(dyn Error + 'static)), |cause| (*cause).source()).collect();
+    let about_login = |cause: &&&(dyn Error + 'static)| {
+        let text = cause.to_string().to_lowercase();
+        text.contains("credential") || text.contains("identity")
+    };
+    let refused = |cause: &&(dyn Error + 'static)| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|io| io.kind() == io::ErrorKind::ConnectionRefused)
+    };
+    let root = causes.last().map(ToString::to_string).unwrap_or_default();
+    let root = root.lines().next().unwrap_or_default();
+    match error.raw_response().map(|response| response.status().as_u16()) {
+        None if causes.iter().any(|cause| about_login(&cause)) => Fault::new(
+            FaultKind::LoginExpired,
+            format!("{action}: no usable AWS credentials ({root})"),
+        ),
+        None if causes.iter().any(refused) => {
+            Fault::new(FaultKind::Unreachable, format!("{action}: {root}"))
+        }
+        Some(429) => Fault::new(FaultKind::Throttled, format!("{action}: HTTP 429")),
+        Some(403) => Fault::new(FaultKind::Denied, format!("{action}: HTTP 403")),
+        _ => Fault::new(no_answer, format!("{action}: {root}")),
+    }
+}
+
+fn of_code(code: &str, message: &str) -> Option<FaultKind> {
+    Some(match code {
+        "Throttling"
+        | "ThrottlingException"
+        | "RequestLimitExceeded"
+        | "TooManyRequestsException" => FaultKind::Throttled,
+        "ExpiredToken"
+        | "ExpiredTokenException"
+        | "RequestExpired"
+        | "InvalidClientTokenId"
+        | "AuthFailure"
+        | "SignatureDoesNotMatch"
+        | "UnrecognizedClientException" => FaultKind::LoginExpired,
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => FaultKind::Denied,
+        "ResourceContention" | "ScalingActivityInProgress" | "ResourceInUse" => FaultKind::Conflict,
+        "ValidationError"
+            if message.contains("No managed instance found") || message.contains("not found") =>
+        {
+            FaultKind::NotFound
+        }
+        "InvalidTarget" | "InvalidInstance" => FaultKind::NotFound,
+        _ if code.contains("NotFound") => FaultKind::NotFound,
+        _ => return None,
+    })
+}

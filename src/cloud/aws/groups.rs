@@ -1,0 +1,346 @@
+//! Reading one cluster's Auto Scaling groups and their machines.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_autoscaling::types::{self as asg, AutoScalingGroup};
+use aws_sdk_ec2::types::{self as ec2, Filter};
+use jiff::Timestamp;
+
+use super::{
+    clients::Clients,
+    currency::{Cache, Launched, Resolver, Source, Wanted},
+    faults::reading,
+    tags::{DETACHED, Tags},
+};
+use crate::fleet::{
+    Balancer, ClusterName, Currency, Fault, Fleet, Group, Instance, LaunchFailure, Lifecycle,
+    Manager, Process,
+};
+
+/// EC2 takes at most this many values in a filter.
+const FILTER_VALUES: usize = 200;
+const PROCESSES: [Process; 4] =
+    [Process::Launch, Process::Terminate, Process::AddToLoadBalancer, Process::ZoneRebalance];
+
+type Machines = BTreeMap<String, ec2::Instance>;
+
+/// Four installers tag in four ways, and filters cannot say "or", so all groups are listed.
+pub async fn all_groups(clients: &Clients) -> Result<Vec<AutoScalingGroup>, Fault> {
+    let pages =
+        clients.read.groups.describe_auto_scaling_groups().max_records(100).into_paginator();
+    pages
+        .items()
+        .send()
+        .try_collect()
+        .await
+        .map_err(reading("autoscaling:DescribeAutoScalingGroups"))
+}
+
+pub async fn read(clients: &Clients, cluster: &ClusterName, cache: &Cache) -> Result<Fleet, Fault> {
+    let mut found = all_groups(clients).await?;
+    // A status is present only while a group is being deleted.
+    found.retain(|group| {
+        group.status().is_none() && Tags::of(group).cluster() == Some(cluster.as_ref())
+    });
+    let mut listed = Vec::new();
+    for group in &found {
+        let mut members = group.instances().to_vec();
+        members.extend(warm_pool(clients, group).await?);
+        listed.push(members);
+    }
+    let ids = listed.iter().flatten().filter_map(|member| member.instance_id.clone()).collect();
+    let names = found.iter().filter_map(|group| group.auto_scaling_group_name.clone()).collect();
+    let mut machines = describe(clients, "instance-id", ids).await?;
+    machines.extend(describe(clients, &format!("tag:{DETACHED}"), names).await?);
+
+    let mut resolver = Resolver::new(clients, cache);
+    let mut groups = Vec::new();
+    for (group, members) in found.iter().zip(listed) {
+        let wanted = resolver.wanted(group).await?;
+        let mut read = bare_group(group, &wanted);
+        read.instances = instances(&read, &members, &machines, &wanted, &resolver).await;
+        read_optional_facts(clients, &mut read).await;
+        groups.push(read);
+    }
+    // Two groups with one name tag are told apart by their cloud names.
+    let names: Vec<_> = groups.iter().map(|group| group.name.clone()).collect();
+    for group in groups
+        .iter_mut()
+        .filter(|group| names.iter().filter(|name| **name == group.name).count() > 1)
+    {
+        group.name = group.id.as_ref().into();
+    }
+    Ok(Fleet { groups })
+}
+
+pub fn balancers_of(group: &AutoScalingGroup) -> Vec<Balancer> {
+    let classic = group.load_balancer_names().iter().cloned().map(Balancer::Classic);
+    classic.chain(group.target_group_arns().iter().cloned().map(Balancer::TargetGroup)).collect()
+}
+
+fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Group {
+    let (tags, id) = (Tags::of(group), group.auto_scaling_group_name().unwrap_or_default());
+    let size = |size: Option<i32>| size.and_then(|size| u32::try_from(size).ok()).unwrap_or(0);
+    let is_suspended = |process: &Process| {
+        group.suspended_processes().iter().any(|each| each.process_name() == Some(process.name()))
+    };
+    Group {
+        name: tags.group_name().unwrap_or(id).into(),
+        id: id.into(),
+        role: tags.role(),
+        min: size(group.min_size()),
+        target: size(group.desired_capacity()),
+        max: size(group.max_size()),
+        spec: wanted.spec(),
+        template: wanted.template(),
+        zones: group.availability_zones().to_vec(),
+        manager: tags.manager(),
+        suspended: PROCESSES.into_iter().filter(is_suspended).collect(),
+        balancers: balancers_of(group),
+        ..Group::default()
+    }
+}
+
+async fn instances(
+    group: &Group,
+    members: &[asg::Instance],
+    machines: &Machines,
+    wanted: &Wanted,
+    resolver: &Resolver<'_>,
+) -> Vec<Instance> {
+    let is_detached = |machine: &ec2::Instance| tag(machine, DETACHED) == Some(group.id.as_ref());
+    let mut instances = Vec::new();
+    for member in members {
+        let Some(id) = member.instance_id() else { continue };
+        let machine = machines.get(id);
+        let state = member.lifecycle_state().map_or("", |state| state.as_str());
+        let source = match Source::of(member.launch_configuration_name(), member.launch_template())
+        {
+            // The tag holds the number that an alias stood for at launch.
+            Some(Source::Template { id, name, version }) if version.starts_with('$') => {
+                let number =
+                    machine.and_then(|machine| tag(machine, "aws:ec2launchtemplate:version"));
+                Some(Source::Template { id, name, version: number.map_or(version, Into::into) })
+            }
+            other => other,
+        };
+        let machine_type = member
+            .instance_type()
+            .or(machine.and_then(|each| Some(each.instance_type()?.as_str())));
+        let launched =
+            Launched { source, image: machine.and_then(ec2::Instance::image_id), machine_type };
+        let (currency, differences) = resolver.judge(wanted, &launched).await;
+        instances.push(Instance {
+            id: id.into(),
+            lifecycle: if machine.is_some_and(is_ending) {
+                Lifecycle::Terminating
+            } else {
+                lifecycle(state, machine.is_some_and(is_detached))
+            },
+            state: state.to_owned(),
+            currency,
+            differences,
+            machine_type: machine_type.map(Into::into),
+            private_ip: machine.and_then(|each| each.private_ip_address.clone()),
+            zone: member.availability_zone().unwrap_or_default().to_owned(),
+            weight: member.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1),
+            protected: member.protected_from_scale_in() == Some(true),
+        });
+    }
+    let is_listed = |id: &str| members.iter().any(|member| member.instance_id() == Some(id));
+    let loose = machines
+        .iter()
+        .filter(|(id, machine)| is_detached(machine) && !is_ending(machine) && !is_listed(id));
+    instances.extend(loose.map(|(id, machine)| {
+        Instance {
+            id: id.as_str().into(),
+            lifecycle: Lifecycle::Detached,
+            state: "Detached".to_owned(),
+            currency: Currency::Outdated("detached".to_owned()),
+            machine_type: machine.instance_type().map(|each| each.as_str().to_owned()),
+            private_ip: machine.private_ip_address.clone(),
+            zone: machine
+                .placement()
+                .and_then(|place| place.availability_zone())
+                .unwrap_or_default()
+                .to_owned(),
+            weight: 1,
+            ..Instance::default()
+        }
+    }));
+    instances
+}
+
+fn lifecycle(state: &str, tagged_detached: bool) -> Lifecycle {
+    match state.split(':').collect::<Vec<_>>()[..] {
+        ["Pending", ..] => Lifecycle::Pending,
+        ["InService"] => Lifecycle::InService,
+        ["Standby" | "EnteringStandby"] => Lifecycle::Standby,
+        ["Terminating" | "Terminated"] | ["Warmed", "Terminating" | "Terminated", ..] => {
+            Lifecycle::Terminating
+        }
+        ["Warmed", ..] => Lifecycle::Warm,
+        ["Detaching" | "Detached"] if tagged_detached => Lifecycle::Detached,
+        ["Terminating" | "Detaching" | "Detached", ..] => Lifecycle::Leaving,
+        _ => Lifecycle::Other,
+    }
+}
+
+fn tag<'a>(machine: &'a ec2::Instance, key: &str) -> Option<&'a str> {
+    machine.tags().iter().find(|tag| tag.key() == Some(key))?.value()
+}
+
+/// A group learns of a termination through EC2 only a minute or two later.
+fn is_ending(machine: &ec2::Instance) -> bool {
+    use ec2::InstanceStateName::{ShuttingDown, Terminated};
+    matches!(machine.state().and_then(|state| state.name()), Some(ShuttingDown | Terminated))
+}
+
+/// By filter, because asking for an ID that EC2 does not know yet fails the whole call.
+pub async fn describe(
+    clients: &Clients,
+    filter: &str,
+    values: Vec<String>,
+) -> Result<Machines, Fault> {
+    let mut machines = Machines::new();
+    for some in values.chunks(FILTER_VALUES) {
+        let filter = Filter::builder().name(filter).set_values(Some(some.to_vec())).build();
+        let pages = clients
+            .read
+            .ec2
+            .describe_instances()
+            .filters(filter)
+            .max_results(1000)
+            .into_paginator();
+        let reservations =
+            pages.items().send().try_collect().await.map_err(reading("ec2:DescribeInstances"))?;
+        let found = reservations
+            .into_iter()
+            .flat_map(|reservation| reservation.instances.unwrap_or_default());
+        machines.extend(found.filter_map(|machine| Some((machine.instance_id.clone()?, machine))));
+    }
+    Ok(machines)
+}
+
+async fn warm_pool(
+    clients: &Clients,
+    group: &AutoScalingGroup,
+) -> Result<Vec<asg::Instance>, Fault> {
+    if group.warm_pool_configuration().is_none() {
+        return Ok(Vec::new());
+    }
+    let request = clients
+        .read
+        .groups
+        .describe_warm_pool()
+        .set_auto_scaling_group_name(group.auto_scaling_group_name.clone());
+    let mut warm: Vec<_> = request
+        .into_paginator()
+        .items()
+        .send()
+        .try_collect()
+        .await
+        .map_err(reading("autoscaling:DescribeWarmPool"))?;
+    // One that was drawn from the pool between the two calls is in both lists.
+    warm.retain(|each| {
+        group.instances().iter().all(|member| member.instance_id() != each.instance_id())
+    });
+    Ok(warm)
+}
+
+/// Both lists come newest first, and only the newest entries matter.
+async fn read_optional_facts(clients: &Clients, group: &mut Group) {
+    let (client, name) = (&clients.read.groups, group.id.as_ref());
+    match client
+        .describe_instance_refreshes()
+        .auto_scaling_group_name(name)
+        .max_records(5)
+        .send()
+        .await
+    {
+        Ok(reply) => {
+            let mut statuses = reply
+                .instance_refreshes()
+                .iter()
+                .filter_map(|refresh| Some(refresh.status()?.as_str()));
+            if statuses.any(|status| {
+                matches!(
+                    status,
+                    "Pending" | "InProgress" | "Cancelling" | "RollbackInProgress" | "Baking"
+                )
+            }) {
+                group.manager.get_or_insert(Manager::InstanceRefresh);
+            }
+        }
+        Err(error) => {
+            let kind = reading("autoscaling:DescribeInstanceRefreshes")(error).kind;
+            group.unread.push(format!(
+                "Whether an Instance Refresh is running is unknown ({}).",
+                kind.label()
+            ));
+        }
+    }
+    if group.shortfall() == 0 {
+        return;
+    }
+    match client
+        .describe_scaling_activities()
+        .auto_scaling_group_name(name)
+        .max_records(20)
+        .send()
+        .await
+    {
+        Ok(reply) => group.launch_failure = launch_failure(reply.activities()),
+        Err(error) => {
+            let fault = reading("autoscaling:DescribeScalingActivities")(error);
+            group.unread.push(format!("Whether a launch has failed is unknown ({fault})."));
+        }
+    }
+}
+
+fn launch_failure(activities: &[asg::Activity]) -> Option<LaunchFailure> {
+    use asg::ScalingActivityStatusCode::{Cancelled, Failed};
+    let is_launch = |activity: &&asg::Activity| {
+        !activity
+            .description()
+            .is_some_and(|text| text.starts_with("Terminating") || text.starts_with("Detaching"))
+    };
+    let latest =
+        activities.iter().filter(is_launch).max_by_key(|activity| activity.start_time())?;
+    matches!(latest.status_code(), Some(Failed | Cancelled)).then(|| LaunchFailure {
+        at: latest
+            .start_time()
+            .and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok())
+            .unwrap_or_default(),
+        message: latest
+            .status_message()
+            .or(latest.description())
+            .unwrap_or("no reason given")
+            .to_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lifecycle_states_are_read_and_new_ones_are_not_guessed() {
+        use Lifecycle::*;
+        let states = [
+            ("Pending:Wait", Pending),
+            ("EnteringStandby", Standby),
+            ("Terminating", Terminating),
+            ("Terminating:Wait", Leaving),
+            ("Terminating:Retained", Leaving),
+            ("Warmed:Pending:Wait", Warm),
+            ("Warmed:Terminating:Wait", Terminating),
+            ("Detaching", Leaving),
+            ("ReplacingRootVolume", Other),
+        ];
+        for (state, expected) in states {
+            assert_eq!(lifecycle(state, false), expected, "{state}");
+        }
+        assert_eq!(lifecycle("Detaching", true), Detached);
+    }
+}

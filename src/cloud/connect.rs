@@ -1,0 +1,75 @@
+//! Choosing and connecting a cloud adapter. The only place that knows the Cargo features.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::Cloud;
+use crate::fleet::{ClusterName, Fault, Node, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    Aws,
+    Azure,
+}
+
+/// What the operator said. The rest follows from the Nodes and the groups' tags.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only adapters read these"))]
+pub struct Target {
+    pub provider: Option<Provider>,
+    pub cluster: Option<ClusterName>,
+    pub region: Option<String>,
+    pub profile: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("{0}")]
+    Call(#[from] Fault),
+    /// The operator has to say more, or say something else.
+    #[error("{0}")]
+    Unclear(String),
+    #[error("{0}")]
+    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only adapters look for groups"))]
+    NotFound(String),
+}
+
+/// `nodes` is empty when the cluster is not consulted.
+pub async fn connect(
+    target: &Target,
+    nodes: &[Node],
+) -> Result<(Arc<dyn Cloud>, Site), ConnectError> {
+    match target.provider.map_or_else(|| provider_of(nodes), Ok)? {
+        #[cfg(feature = "aws")]
+        Provider::Aws => super::aws::connect(target, nodes).await,
+        #[cfg(not(feature = "aws"))]
+        Provider::Aws => Err(ConnectError::Unclear(
+            "this build has no AWS support; build it with the `aws` feature".to_owned(),
+        )),
+        Provider::Azure => Err(ConnectError::Unclear(
+            "this version cannot roll Azure scale sets; it supports AWS".to_owned(),
+        )),
+    }
+}
+
+fn provider_of(nodes: &[Node]) -> Result<Provider, ConnectError> {
+    if nodes.is_empty() {
+        return Ok(Provider::Aws);
+    }
+    let schemes = nodes.iter().filter_map(|node| node.provider_id.as_ref()?.split_once("://"));
+    let providers = schemes.filter_map(|(scheme, _)| match scheme {
+        "aws" => Some(Provider::Aws),
+        "azure" => Some(Provider::Azure),
+        _ => None,
+    });
+    match providers.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] => Err(ConnectError::Unclear(
+            "no Node has an aws or azure provider ID; check that --context names the right cluster"
+                .to_owned(),
+        )),
+        _ => Err(ConnectError::Unclear(
+            "the Nodes run on both aws and azure; choose one with --cloud".to_owned(),
+        )),
+    }
+}

@@ -1,0 +1,136 @@
+//! Writes to Nodes and pods, each tied to a UID.
+
+use k8s_openapi::api::core::v1 as core;
+use kube::{
+    Api,
+    api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Kube,
+    faults::Direction,
+    slim::{self, BALANCER_EXCLUSION, SOFT_TAINT},
+};
+use crate::{
+    fleet::{Fault, FaultKind, Mark, NodeName, NodeRef, PodRef},
+    roll::Change,
+};
+
+/// A kubelet's status report between our read and our write is no reason to back off.
+const CONFLICT_RETRIES: u32 = 3;
+
+fn only(uid: &str) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
+}
+
+impl Kube {
+    pub(super) async fn read_node(&self, name: &NodeName) -> Result<Option<core::Node>, Fault> {
+        let request =
+            |client| async move { Api::<core::Node>::all(client).get_opt(name.as_ref()).await };
+        self.connection.call(Direction::Read, &format!("get node {name}"), request).await
+    }
+
+    pub(super) async fn set_mark(
+        &self,
+        node: &NodeRef,
+        mark: Mark,
+        on: bool,
+    ) -> Result<Change, Fault> {
+        let mut retries = 0;
+        loop {
+            let found = self.read_node(&node.name).await?;
+            let Some(found) =
+                found.filter(|found| found.metadata.uid.as_deref() == Some(node.uid.as_ref()))
+            else {
+                return Ok(Change::NotNeeded);
+            };
+            if slim::node(found.clone()).has(mark) == on {
+                return Ok(Change::NotNeeded);
+            }
+            let patch = Patch::Merge(mark_patch(found, mark, on));
+            let request = |client| async move {
+                Api::<core::Node>::all(client)
+                    .patch(node.name.as_ref(), &PatchParams::default(), &patch)
+                    .await
+            };
+            match self
+                .connection
+                .call(Direction::Write, &format!("patch node {}", node.name), request)
+                .await
+            {
+                Err(fault) if fault.kind == FaultKind::Conflict && retries < CONFLICT_RETRIES => {
+                    retries += 1
+                }
+                Err(fault) if fault.kind == FaultKind::NotFound => return Ok(Change::NotNeeded),
+                result => return result.map(|_| Change::Made),
+            }
+        }
+    }
+
+    pub(super) async fn evict(&self, pod: &PodRef) -> Result<Change, Fault> {
+        let params =
+            EvictParams { delete_options: Some(only(pod.uid.as_ref())), ..Default::default() };
+        let request = |client| async move {
+            Api::<core::Pod>::namespaced(client, &pod.name.namespace)
+                .evict(&pod.name.name, &params)
+                .await
+        };
+        gone_is_fine(
+            self.connection
+                .call(Direction::Write, &format!("evict pod {}", pod.name), request)
+                .await,
+        )
+    }
+
+    pub(super) async fn delete_node(&self, node: &NodeRef) -> Result<Change, Fault> {
+        let request = |client| async move {
+            Api::<core::Node>::all(client)
+                .delete(node.name.as_ref(), &only(node.uid.as_ref()))
+                .await
+        };
+        gone_is_fine(
+            self.connection
+                .call(Direction::Write, &format!("delete node {}", node.name), request)
+                .await,
+        )
+    }
+}
+
+/// A failed UID precondition means that the name has passed to another object.
+fn gone_is_fine<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
+    match result {
+        Ok(_) => Ok(Change::Made),
+        Err(Fault { kind: FaultKind::NotFound, .. }) => Ok(Change::NotNeeded),
+        Err(Fault { kind: FaultKind::Conflict, message }) if message.contains("UID") => {
+            Ok(Change::NotNeeded)
+        }
+        Err(fault) => Err(fault),
+    }
+}
+
+/// The version makes the write conditional: a merge patch replaces the whole list of taints.
+fn mark_patch(node: core::Node, mark: Mark, on: bool) -> Value {
+    let version = node.metadata.resource_version;
+    match mark {
+        Mark::Cordon => {
+            json!({"metadata": {"resourceVersion": version}, "spec": {"unschedulable": on.then_some(true)}})
+        }
+        Mark::BalancerExclusion => {
+            json!({"metadata": {"resourceVersion": version, "labels": {BALANCER_EXCLUSION: on.then_some("")}}})
+        }
+        Mark::SoftTaint => {
+            let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+            taints.retain(|taint| taint.key != SOFT_TAINT);
+            if on {
+                taints.push(core::Taint {
+                    key: SOFT_TAINT.to_owned(),
+                    effect: "PreferNoSchedule".to_owned(),
+                    ..Default::default()
+                });
+            }
+            json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A client with a deadline on every request, rebuilt when its login has run out.
+
+use std::{future::Future, path::PathBuf, time::Duration};
+
+use kube::{
+    Client, Config,
+    config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig},
+};
+use tokio::{sync::Mutex, time::timeout};
+
+use super::faults::{self, Direction};
+use crate::fleet::{Fault, FaultKind};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(20);
+
+/// How to reach the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    /// In place of the kubeconfig's server address.
+    pub api_server: Option<http::Uri>,
+    pub state_namespace: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error(
+        "no cluster to talk to: {0}. Set KUBECONFIG, or pass --kubeconfig and --context; `rollcage demo` needs no cluster."
+    )]
+    Kubeconfig(String),
+    #[error(
+        "the API server's name {0} still resolves to kOps's placeholder address. Wait until the control plane has published its own."
+    )]
+    Placeholder(String),
+}
+
+pub struct Connection {
+    access: Access,
+    pub server: http::Uri,
+    client: Mutex<Option<Client>>,
+}
+
+impl Connection {
+    pub async fn open(mut access: Access) -> Result<Self, ConnectError> {
+        let (config, context) = load(&access).await.map_err(ConnectError::Kubeconfig)?;
+        // A later reload must not follow `kubectl config use-context` to another cluster.
+        access.context = context;
+        refuse_placeholder(&config.cluster_url).await?;
+        Ok(Self { access, server: config.cluster_url, client: Mutex::new(None) })
+    }
+
+    pub fn state_namespace(&self) -> &str {
+        &self.access.state_namespace
+    }
+
+    async fn client(&self) -> Result<Client, Fault> {
+        let mut cached = self.client.lock().await;
+        if let Some(client) = &*cached {
+            return Ok(client.clone());
+        }
+        let no_login =
+            |why: String| Fault::new(FaultKind::LoginExpired, format!("Kubernetes: {why}"));
+        let (config, _) = load(&self.access).await.map_err(no_login)?;
+        if config.cluster_url != self.server {
+            return Err(no_login(format!(
+                "the kubeconfig now names {}, not {}",
+                config.cluster_url, self.server
+            )));
+        }
+        // Building a client runs the credential plugin, which blocks.
+        let built =
+            timeout(REQUEST_DEADLINE, tokio::task::spawn_blocking(|| Client::try_from(config)))
+                .await;
+        let client = built
+            .map_err(|_| {
+                no_login(
+                    "the credential plugin did not answer; run kubectl once to log in".to_owned(),
+                )
+            })?
+            .map_err(|error| no_login(error.to_string()))?
+            .map_err(|error| no_login(faults::describe(&error)))?;
+        Ok(cached.insert(client).clone())
+    }
+
+    pub async fn call<T, F>(
+        &self,
+        direction: Direction,
+        what: &str,
+        request: impl FnOnce(Client) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let what =
+            format!("{what} at {}", self.server.authority().map_or("", |each| each.as_str()));
+        let fault = match timeout(REQUEST_DEADLINE, request(self.client().await?)).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => faults::classify(&error, direction, &what),
+            Err(_) => Fault::new(
+                direction.no_answer(),
+                format!("{what}: no answer in {}s", REQUEST_DEADLINE.as_secs()),
+            ),
+        };
+        if fault.kind == FaultKind::LoginExpired {
+            self.client.lock().await.take();
+        }
+        Err(fault)
+    }
+}
+
+async fn load(access: &Access) -> Result<(Config, Option<String>), String> {
+    let file = match &access.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None => Kubeconfig::read(),
+    };
+    let may_be_a_pod = access.kubeconfig.is_none()
+        && access.context.is_none()
+        && std::env::var_os("KUBECONFIG").is_none();
+    let (mut config, context) = match file {
+        Ok(file) => {
+            let context = access.context.clone().or(file.current_context.clone());
+            let known = crate::fleet::list(file.contexts.iter().map(|each| &each.name), 10);
+            let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
+            let config = Config::from_custom_kubeconfig(file, &options).await;
+            (config.map_err(|error| format!("{error} (its contexts: {known})"))?, context)
+        }
+        Err(error) => match Config::incluster() {
+            Ok(config) if may_be_a_pod => (config, None),
+            // A parser's message quotes the file, which holds credentials.
+            _ if matches!(error, kube::config::KubeconfigError::Parse(_)) => {
+                return Err(
+                    "the kubeconfig is not valid; `kubectl config view` shows where".to_owned()
+                );
+            }
+            _ => return Err(error.to_string()),
+        },
+    };
+    if let Some(server) = &access.api_server {
+        config.cluster_url = server.clone();
+    }
+    config.connect_timeout = Some(CONNECT_DEADLINE);
+    // Its silent retries of 429 would hide a budget's refusal.
+    config.default_retry = false;
+    if let Some(plugin) = &mut config.auth_info.exec {
+        plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+    }
+    Ok((config, context))
+}
+
+/// kOps publishes a placeholder address until the control plane has come up.
+async fn refuse_placeholder(server: &http::Uri) -> Result<(), ConnectError> {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let addresses = timeout(CONNECT_DEADLINE, tokio::net::lookup_host((host, 0))).await;
+    let mut addresses = addresses.into_iter().flatten().flatten();
+    if addresses.any(|address| is_placeholder(address.ip())) {
+        return Err(ConnectError::Placeholder(host.to_owned()));
+    }
+    Ok(())
+}
+
+fn is_placeholder(address: std::net::IpAddr) -> bool {
+    matches!(address.to_string().as_str(), "203.0.113.123" | "fd00:dead:add::")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_kops_placeholders_are_refused() {
+        let verdicts = ["203.0.113.123", "fd00:dead:0add:0::", "127.0.0.1"]
+            .map(|ip| is_placeholder(ip.parse().unwrap()));
+        assert_eq!(verdicts, [true, true, false]);
+    }
+}

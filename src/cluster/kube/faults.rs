@@ -1,0 +1,115 @@
+//! Telling the API server's failures apart.
+
+use std::{error::Error, io, iter::successors};
+
+use kube::{client::AuthError, core::Status};
+
+use crate::fleet::{Fault, FaultKind};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+impl Direction {
+    pub fn no_answer(self) -> FaultKind {
+        if self == Self::Write { FaultKind::LostReply } else { FaultKind::Unreachable }
+    }
+}
+
+pub fn classify(error: &kube::Error, direction: Direction, what: &str) -> Fault {
+    let never_connected = |cause: &(dyn Error + 'static)| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|io| io.kind() == io::ErrorKind::ConnectionRefused)
+    };
+    let kind = match error {
+        kube::Error::Api(status) => of_status(status, direction),
+        _ if auth_error(error).is_some() => FaultKind::LoginExpired,
+        _ if causes(error).any(never_connected) => FaultKind::Unreachable,
+        _ => direction.no_answer(),
+    };
+    Fault::new(kind, format!("{what}: {}", describe(error)))
+}
+
+fn of_status(status: &Status, direction: Direction) -> FaultKind {
+    let caused_by = |reason| {
+        status
+            .details
+            .iter()
+            .flat_map(|details| &details.causes)
+            .any(|cause| cause.reason == reason)
+    };
+    match status.code {
+        401 => FaultKind::LoginExpired,
+        // The namespace's own deletion will take the pod.
+        403 if caused_by("NamespaceTerminating") => FaultKind::Conflict,
+        403 if !status.message.contains("denied the request") => FaultKind::Denied,
+        404 => FaultKind::NotFound,
+        409 => FaultKind::Conflict,
+        410 => FaultKind::BrokenWatch,
+        429 if caused_by("DisruptionBudget") || status.message.contains("disruption budget") => {
+            FaultKind::Budget
+        }
+        429 => FaultKind::Throttled,
+        500 if status.message.contains("more than one PodDisruptionBudget") => FaultKind::Rejected,
+        408 | 500.. => direction.no_answer(),
+        _ => FaultKind::Rejected,
+    }
+}
+
+fn causes<'a>(error: &'a kube::Error) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    successors(Some(error as &(dyn Error + 'static)), |cause| (*cause).source())
+}
+
+fn auth_error(error: &kube::Error) -> Option<&AuthError> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+pub fn describe(error: &kube::Error) -> String {
+    match (error, auth_error(error)) {
+        (kube::Error::Api(status), _) => status.message.trim().to_owned(),
+        // A plugin's standard output is the credential, so it is never quoted.
+        (_, Some(AuthError::AuthExecRun { cmd, out })) => {
+            format!(
+                "the credential plugin {cmd} failed: {}",
+                String::from_utf8_lossy(&out.stderr).trim()
+            )
+        }
+        (_, Some(AuthError::AuthExecParse(_))) => {
+            "the credential plugin printed no valid credential".to_owned()
+        }
+        (_, Some(other)) => other.to_string(),
+        _ => causes(error).last().map(ToString::to_string).unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn statuses_are_told_apart() {
+        let kind = |code: u16, message: &str, cause: &str| {
+            let status = json!({"code": code, "message": message, "details": {"causes": [{"reason": cause}]}});
+            of_status(&serde_json::from_value(status).unwrap(), Direction::Write)
+        };
+        assert_eq!(kind(429, "", "DisruptionBudget"), FaultKind::Budget);
+        assert_eq!(kind(429, "too many requests", ""), FaultKind::Throttled);
+        assert_eq!(kind(403, "", "NamespaceTerminating"), FaultKind::Conflict);
+        assert_eq!(kind(403, "User \"a\" cannot create resource", ""), FaultKind::Denied);
+        assert_eq!(
+            kind(403, "admission webhook \"w\" denied the request", ""),
+            FaultKind::Rejected
+        );
+        assert_eq!(
+            kind(500, "has more than one PodDisruptionBudget, which", ""),
+            FaultKind::Rejected
+        );
+        assert_eq!(kind(500, "etcdserver: request timed out", ""), FaultKind::LostReply);
+        assert_eq!(kind(401, "Unauthorized", ""), FaultKind::LoginExpired);
+    }
+}

@@ -1,0 +1,216 @@
+//! The cluster port on a real API server.
+
+mod changes;
+mod connection;
+mod faults;
+mod slim;
+mod state;
+mod watch;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::{
+    authentication::v1::SelfSubjectReview,
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+};
+use kube::{
+    Api,
+    api::{ListParams, PostParams},
+};
+use tokio::{sync::mpsc::UnboundedSender, time::sleep};
+
+use connection::Connection;
+pub use connection::{Access, ConnectError};
+use faults::Direction;
+use watch::Kind;
+
+use super::{Cluster, Document, Feed, Lease, Listing, Machine, Store};
+use crate::{
+    fleet::{ClusterUpdate, Delta, Fault, FaultKind, Inspection, Node, Person, Source},
+    roll::{Change, ClusterChange},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(3);
+
+pub struct Kube {
+    connection: Connection,
+}
+
+impl Kube {
+    pub async fn connect(access: Access) -> Result<Self, ConnectError> {
+        Ok(Self { connection: Connection::open(access).await? })
+    }
+
+    async fn follow_all(&self, feed: &UnboundedSender<Feed>) {
+        use ClusterUpdate as U;
+        let to = &self.connection;
+        let lease = |delta| match delta {
+            Delta::Reset(mut all) => Feed::Lease(all.pop()),
+            Delta::Put(lease) => Feed::Lease(Some(lease)),
+            Delta::Remove(_) => Feed::Lease(None),
+        };
+        tokio::join!(
+            Kind::all(to, slim::node).follow(Source::Nodes, feed, |d| Feed::Update(U::Nodes(d))),
+            Kind::all(to, slim::pod).follow(Source::Pods, feed, |d| Feed::Update(U::Pods(d))),
+            Kind::all(to, slim::budget)
+                .follow(Source::Budgets, feed, |d| Feed::Update(U::Budgets(d))),
+            Kind::all(to, slim::daemon_set)
+                .follow(Source::DaemonSets, feed, |d| Feed::Update(U::DaemonSets(d))),
+            Kind::all(to, slim::attachment)
+                .follow(Source::Attachments, feed, |d| Feed::Update(U::Attachments(d))),
+            Kind::all(to, slim::claim).follow(Source::Claims, feed, |d| Feed::Update(U::Claims(d))),
+            self.document_kind().follow(Source::Documents, feed, Feed::Documents),
+            self.lease_kind().follow(Source::Lease, feed, lease),
+        );
+    }
+
+    async fn ping(&self) -> Result<(), Fault> {
+        let request = |client: kube::Client| async move { client.apiserver_version().await };
+        self.connection.call(Direction::Read, "reach the API server", request).await.map(drop)
+    }
+
+    async fn node_of(&self, machine: &Machine) -> Result<Option<Node>, Fault> {
+        let is_its_own = |node: &Node| node.instance.as_ref() == Some(&machine.id);
+        if let Some(name) = &machine.node
+            && let Some(node) = self.read_node(name).await?.map(slim::node).filter(is_its_own)
+        {
+            return Ok(Some(node));
+        }
+        let may_be_its_own = |node: &Node| {
+            node.provider_id.is_none()
+                && node.internal_ip.is_some()
+                && node.internal_ip == machine.private_ip
+        };
+        let nodes = Kind::all(&self.connection, slim::node).list().await?;
+        Ok(nodes
+            .into_iter()
+            .filter(|node| is_its_own(node) || may_be_its_own(node))
+            .max_by_key(is_its_own))
+    }
+}
+
+#[async_trait]
+impl Cluster for Kube {
+    async fn list(&self, listing: Listing) -> Result<ClusterUpdate, Fault> {
+        let to = &self.connection;
+        Ok(match listing {
+            Listing::Nodes => {
+                ClusterUpdate::Nodes(Delta::Reset(Kind::all(to, slim::node).list().await?))
+            }
+            Listing::Pods => {
+                ClusterUpdate::Pods(Delta::Reset(Kind::all(to, slim::pod).list().await?))
+            }
+            Listing::DaemonSets => ClusterUpdate::DaemonSets(Delta::Reset(
+                Kind::all(to, slim::daemon_set).list().await?,
+            )),
+        })
+    }
+
+    async fn watch(&self, feed: UnboundedSender<Feed>) {
+        // A watch on a dead connection looks like a quiet cluster. Only a request can tell.
+        let until_it_fails = || async {
+            loop {
+                sleep(HEARTBEAT).await;
+                match self.ping().await {
+                    Ok(()) => drop(feed.send(Feed::Alive)),
+                    Err(fault) => return fault,
+                }
+            }
+        };
+        loop {
+            let fault = tokio::select! {
+                () = self.follow_all(&feed) => return,
+                fault = until_it_fails() => fault,
+            };
+            for source in [Source::ApiServer].into_iter().chain(Source::WATCHED) {
+                let _ = feed.send(Feed::Broken(source, fault.clone()));
+            }
+        }
+    }
+
+    async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault> {
+        let Some(node) = self.node_of(machine).await? else { return Ok(Inspection::default()) };
+        let filter = ListParams::default().fields(&format!("spec.nodeName={}", node.name));
+        let pods = Kind { filter, ..Kind::all(&self.connection, slim::pod) }.list().await?;
+        Ok(Inspection { node: Some(node), pods })
+    }
+
+    async fn change(&self, change: &ClusterChange) -> Result<Change, Fault> {
+        match change {
+            ClusterChange::Mark { node, mark } => self.set_mark(node, *mark, true).await,
+            ClusterChange::Unmark { node, mark } => self.set_mark(node, *mark, false).await,
+            ClusterChange::Evict { pod, .. } => self.evict(pod).await,
+            ClusterChange::DeleteNode { node } => self.delete_node(node).await,
+        }
+    }
+
+    async fn identify(&self) -> Result<Person, Fault> {
+        let request = |client| async {
+            Api::all(client).create(&PostParams::default(), &SelfSubjectReview::default()).await
+        };
+        let review =
+            self.connection.call(Direction::Read, "create selfsubjectreviews", request).await?;
+        let name = review.status.and_then(|status| status.user_info?.username);
+        name.map(Into::into).ok_or_else(|| {
+            Fault::new(FaultKind::LoginExpired, "the API server does not know who this is")
+        })
+    }
+
+    async fn check_access(&self) -> Result<(), Fault> {
+        let state = Some(self.connection.state_namespace());
+        let needs = [
+            ("patch", "nodes", None),
+            ("delete", "nodes", None),
+            ("create", "pods/eviction", None),
+            ("create", "configmaps", state),
+            ("update", "configmaps", state),
+        ];
+        for (verb, resource, namespace) in needs {
+            let (main, part) = resource
+                .split_once('/')
+                .map_or((resource, None), |(main, part)| (main, Some(part)));
+            let attributes = ResourceAttributes {
+                verb: Some(verb.into()),
+                resource: Some(main.into()),
+                subresource: part.map(Into::into),
+                namespace: namespace.map(Into::into),
+                ..Default::default()
+            };
+            let spec = SelfSubjectAccessReviewSpec {
+                resource_attributes: Some(attributes),
+                ..Default::default()
+            };
+            let review = SelfSubjectAccessReview { spec, ..Default::default() };
+            let request = |client| async move {
+                Api::all(client).create(&PostParams::default(), &review).await
+            };
+            let answer = self
+                .connection
+                .call(Direction::Read, "create selfsubjectaccessreviews", request)
+                .await?;
+            if !answer.status.is_some_and(|status| status.allowed) {
+                let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
+                return Err(Fault::new(
+                    FaultKind::Denied,
+                    format!(
+                        "a roll must {verb} {resource}{place}, which is forbidden to this user"
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn lease(&self) -> Result<Option<Lease>, Fault> {
+        Ok(self.lease_kind().list().await?.pop())
+    }
+
+    async fn documents(&self) -> Result<Vec<Document>, Fault> {
+        self.document_kind().list().await
+    }
+
+    async fn store(&self, write: Store) -> Result<String, Fault> {
+        self.write_state(write).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Paged lists, and watches that say when they are broken.
+//!
+//! kube's own watcher gives no sign when a failed watch has recovered, which the rules must know.
+
+use std::{fmt::Debug, pin::pin, time::Duration};
+
+use futures::TryStreamExt;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, WatchEvent, WatchParams},
+};
+use serde::de::DeserializeOwned;
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    time::{sleep, timeout},
+};
+
+use super::{
+    connection::Connection,
+    faults::{self, Direction},
+};
+use crate::{
+    cluster::Feed,
+    fleet::{Delta, Fault, FaultKind, Source},
+};
+
+const PAGE: u32 = 500;
+/// The server ends each watch after this long, so longer silence means a dead connection.
+const WATCH_SECONDS: u32 = 50;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// One kind of object: where it is, and how to slim it.
+pub struct Kind<'a, K, T> {
+    pub connection: &'a Connection,
+    pub api: Box<dyn Fn(Client) -> Api<K> + Send + Sync + 'a>,
+    pub slim: fn(K) -> T,
+    pub filter: ListParams,
+}
+
+impl<'a, K, T> Kind<'a, K, T>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    pub fn all(connection: &'a Connection, slim: fn(K) -> T) -> Self {
+        Self { connection, api: Box::new(Api::all), slim, filter: ListParams::default() }
+    }
+
+    pub async fn list(&self) -> Result<Vec<T>, Fault> {
+        Ok(self.versioned_list().await?.0)
+    }
+
+    async fn versioned_list(&self) -> Result<(Vec<T>, String), Fault> {
+        let what = format!("list {}", K::plural(&()));
+        let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(PAGE));
+        loop {
+            let request = |client| {
+                let (api, params) = ((self.api)(client), params.clone());
+                async move { api.list(&params).await }
+            };
+            let page = self.connection.call(Direction::Read, &what, request).await?;
+            items.extend(page.items.into_iter().map(self.slim));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+            }
+        }
+    }
+
+    /// After any failure it lists again, so nothing deleted in the gap lingers.
+    pub async fn follow(
+        self,
+        source: Source,
+        feed: &UnboundedSender<Feed>,
+        wrap: fn(Delta<T>) -> Feed,
+    ) {
+        let mut pause = Duration::ZERO;
+        loop {
+            let Err(fault) = self.list_and_watch(|delta| drop(feed.send(wrap(delta)))).await;
+            let _ = feed.send(Feed::Broken(source, fault));
+            sleep(pause).await;
+            pause = (pause * 2).clamp(Duration::from_millis(250), LONGEST_PAUSE);
+        }
+    }
+
+    async fn list_and_watch(
+        &self,
+        emit: impl Fn(Delta<T>),
+    ) -> Result<std::convert::Infallible, Fault> {
+        let what = format!("watch {}", K::plural(&()));
+        let (items, mut version) = self.versioned_list().await?;
+        let mut listed = Some(items);
+        let params = WatchParams {
+            label_selector: self.filter.label_selector.clone(),
+            field_selector: self.filter.field_selector.clone(),
+            ..WatchParams::default().timeout(WATCH_SECONDS)
+        };
+        let broken = |error: kube::Error| match faults::classify(&error, Direction::Read, &what) {
+            fault if fault.kind.passes() => Fault { kind: FaultKind::BrokenWatch, ..fault },
+            fault => fault,
+        };
+        loop {
+            let request = |client| {
+                let (api, params, version) = ((self.api)(client), params.clone(), version.clone());
+                async move { api.watch(&params, &version).await }
+            };
+            let mut events = pin!(self.connection.call(Direction::Read, &what, request).await?);
+            if let Some(items) = listed.take() {
+                emit(Delta::Reset(items));
+            }
+            let silent = |_| {
+                Fault::new(FaultKind::BrokenWatch, format!("{what}: the connection fell silent"))
+            };
+            while let Some(event) =
+                timeout(SILENCE, events.try_next()).await.map_err(silent)?.map_err(broken)?
+            {
+                let (object, delta): (K, fn(T) -> Delta<T>) = match event {
+                    WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                        (object, Delta::Put)
+                    }
+                    WatchEvent::Deleted(object) => (object, Delta::Remove),
+                    WatchEvent::Bookmark(bookmark) => {
+                        version = bookmark.metadata.resource_version;
+                        continue;
+                    }
+                    WatchEvent::Error(status) => return Err(broken(kube::Error::Api(status))),
+                };
+                version = object.resource_version().unwrap_or(version);
+                emit(delta((self.slim)(object)));
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The port to a Kubernetes cluster, and its adapter.
+
+mod kube;
+mod read_only;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::sync::mpsc::UnboundedSender;
+
+pub use self::kube::{Access, ConnectError, Kube};
+pub use read_only::ReadOnly;
+
+use crate::{
+    fleet::{ClusterUpdate, Delta, Fault, Inspection, InstanceId, NodeName, Person, Source},
+    roll::{Change, ClusterChange},
+};
+
+/// How long a driver's claim outlasts its last renewal.
+pub const LEASE_SECONDS: i32 = 15;
+
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// One complete list, for commands that look once.
+    async fn list(&self, listing: Listing) -> Result<ClusterUpdate, Fault>;
+
+    /// Reports every source and its changes until dropped, mending broken watches on the way.
+    async fn watch(&self, feed: UnboundedSender<Feed>);
+
+    async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault>;
+
+    async fn change(&self, change: &ClusterChange) -> Result<Change, Fault>;
+
+    async fn identify(&self) -> Result<Person, Fault>;
+
+    /// Fails if a write that a roll needs would be denied.
+    async fn check_access(&self) -> Result<(), Fault>;
+
+    async fn lease(&self) -> Result<Option<Lease>, Fault>;
+
+    async fn documents(&self) -> Result<Vec<Document>, Fault>;
+
+    /// Returns the new version of what was written.
+    async fn store(&self, write: Store) -> Result<String, Fault>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Listing {
+    Nodes,
+    Pods,
+    DaemonSets,
+}
+
+#[derive(Clone, Debug)]
+pub enum Feed {
+    Update(ClusterUpdate),
+    Documents(Delta<Document>),
+    Lease(Option<Lease>),
+    /// The API server answers.
+    Alive,
+    Broken(Source, Fault),
+}
+
+/// What is known of a machine whose Node is to be read.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub id: InstanceId,
+    pub node: Option<NodeName>,
+    pub private_ip: Option<String>,
+}
+
+/// A write to rollcage's own state. One with a version succeeds only on that version; one
+/// without, only if nothing is there.
+#[derive(Clone, Debug)]
+pub enum Store {
+    Lease(Lease),
+    Document(Document),
+    Delete(String),
+    /// Sets or removes one entry, whatever the document's version.
+    Entry {
+        document: String,
+        key: String,
+        value: Option<String>,
+    },
+}
+
+/// A ConfigMap of ours.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Document {
+    pub name: String,
+    pub version: Option<String>,
+    pub entries: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lease {
+    pub holder: Option<Holder>,
+    /// Counts the times that someone has taken it.
+    pub term: i32,
+    pub acquired: Timestamp,
+    pub renewed: Timestamp,
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Holder {
+    pub person: Person,
+    pub host: String,
+    /// Identifies a state folder on a host.
+    pub seat: String,
+}
+
+impl Lease {
+    pub fn has_run_out(&self, now: Timestamp) -> bool {
+        now.duration_since(self.renewed).as_secs() >= i64::from(LEASE_SECONDS)
+    }
+}

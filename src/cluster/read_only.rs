@@ -1,0 +1,58 @@
+//! `--read-only`, below every key and command.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{Cluster, Document, Feed, Lease, Listing, Machine, Store};
+use crate::{
+    fleet::{ClusterUpdate, Fault, FaultKind, Inspection, Person},
+    roll::{Change, ClusterChange},
+};
+
+/// Lets reads through and nothing else. The two reviews store nothing, but they are POSTs.
+pub struct ReadOnly(pub Arc<dyn Cluster>);
+
+fn refused<T>() -> Result<T, Fault> {
+    Err(Fault::new(FaultKind::ReadOnly, "no write is sent to the cluster"))
+}
+
+#[async_trait]
+impl Cluster for ReadOnly {
+    async fn list(&self, listing: Listing) -> Result<ClusterUpdate, Fault> {
+        self.0.list(listing).await
+    }
+
+    async fn watch(&self, feed: UnboundedSender<Feed>) {
+        self.0.watch(feed).await;
+    }
+
+    async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault> {
+        self.0.inspect(machine).await
+    }
+
+    async fn lease(&self) -> Result<Option<Lease>, Fault> {
+        self.0.lease().await
+    }
+
+    async fn documents(&self) -> Result<Vec<Document>, Fault> {
+        self.0.documents().await
+    }
+
+    async fn change(&self, _: &ClusterChange) -> Result<Change, Fault> {
+        refused()
+    }
+
+    async fn identify(&self) -> Result<Person, Fault> {
+        refused()
+    }
+
+    async fn check_access(&self) -> Result<(), Fault> {
+        refused()
+    }
+
+    async fn store(&self, _: Store) -> Result<String, Fault> {
+        refused()
+    }
+}

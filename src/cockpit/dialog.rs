@@ -1,0 +1,228 @@
+//! The questions that only `y` answers. Each names the cluster, the machine and the effect.
+
+use crate::{
+    driver::{Asking, Command, Preview, Purpose, Seat, Snapshot, TakeOver},
+    fleet::{GroupName, InstanceId, count, list},
+    roll::{Gate, Mode, Roll, SurgeMethod},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dialog {
+    pub title: String,
+    pub lines: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Completes "y …".
+    pub verb: &'static str,
+    /// `None` leaves the cockpit.
+    pub command: Option<Command>,
+}
+
+impl Dialog {
+    fn new(
+        title: String,
+        verb: &'static str,
+        command: Option<Command>,
+        lines: Vec<String>,
+    ) -> Self {
+        Self { title, lines, warnings: Vec::new(), verb, command }
+    }
+
+    /// Whether the facts that it shows still hold.
+    pub fn stands(&self, snapshot: &Snapshot) -> bool {
+        let drives = snapshot.seat == Seat::Ours;
+        match &self.command {
+            Some(Command::Confirm(id)) => snapshot.gates.iter().any(|gate| gate.id == *id),
+            Some(Command::Drive { purpose: Purpose::Start(id), .. }) => {
+                matches!(&snapshot.preview, Some(Ok(preview)) if preview.id == *id)
+            }
+            Some(Command::Drive { .. }) => !drives && snapshot.unfinished().is_some(),
+            Some(Command::Skip { group, instance }) => {
+                let run = snapshot.unfinished().and_then(|roll| roll.group(group));
+                drives && run.is_some_and(|run| instance.as_ref().is_none_or(|id| run.is_due(id)))
+            }
+            Some(Command::Abort) => drives,
+            Some(Command::AnswerRequestForControl { .. }) => snapshot.asking.is_some(),
+            _ => true,
+        }
+    }
+
+    pub fn start(snapshot: &Snapshot, preview: &Preview) -> Self {
+        let shift = &snapshot.shift;
+        let mut lines: Vec<_> =
+            preview.plan.groups.iter().map(|group| group.summary(shift)).collect();
+        lines.extend([String::new(), format!("{} mode {}.", shift.mode, stops(shift.mode))]);
+        // A lease that has run out with no roll behind it guards nothing.
+        let take_over = matches!(snapshot.seat, Seat::Theirs { silent_for: Some(_), .. })
+            .then_some(TakeOver::Ask);
+        let command = Command::Drive { purpose: Purpose::Start(preview.id), take_over };
+        let title = format!(
+            "Roll {} of {}?",
+            count(preview.plan.picks().count(), "machine"),
+            snapshot.site.cluster
+        );
+        let mut warnings: Vec<_> = preview
+            .plan
+            .left
+            .iter()
+            .take(3)
+            .map(|left| format!("{} stays: {}.", left.instance, left.reason))
+            .collect();
+        warnings.extend(shift.warnings());
+        if shift.options.surge_method() == SurgeMethod::Detach {
+            warnings.push(
+                "Detaching takes a machine out of its load balancers before it is drained."
+                    .to_owned(),
+            );
+        }
+        Self { warnings, ..Self::new(title, "start", Some(command), lines) }
+    }
+
+    pub fn gate(snapshot: &Snapshot, gate: &Gate) -> Self {
+        let node = gate.node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
+        let mut lines = vec![
+            format!("Cluster   {}", snapshot.site.cluster),
+            format!("Group     {}", gate.group),
+            format!("Instance  {}{node}", gate.instance),
+            String::new(),
+        ];
+        lines.extend(gate.effects.iter().cloned());
+        let (opening, verb) = if gate.needs_second {
+            ("Second approval:", "approve")
+        } else {
+            ("Confirm:", "go ahead")
+        };
+        let dialog = Self::new(
+            format!("{opening} {}?", gate.action),
+            verb,
+            Some(Command::Confirm(gate.id)),
+            lines,
+        );
+        Self { warnings: gate.warnings.clone(), ..dialog }
+    }
+
+    pub fn auto(snapshot: &Snapshot) -> Self {
+        let lines = vec![
+            format!(
+                "Machines of {} are drained and terminated with no further question.",
+                snapshot.site.cluster
+            ),
+            "The roll stops only at a hold, or when someone pauses it.".to_owned(),
+            String::new(),
+            "Press m again for Step mode.".to_owned(),
+        ];
+        Self::new(
+            "Switch to Auto mode?".to_owned(),
+            "switch",
+            Some(Command::SetMode(Mode::Auto)),
+            lines,
+        )
+    }
+
+    pub fn skip(roll: &Roll, group: GroupName, instance: Option<InstanceId>) -> Self {
+        let terminated = roll
+            .group(&group)
+            .zip(instance.as_ref())
+            .is_some_and(|(run, id)| run.has_terminated(id));
+        let (what, effect) = match &instance {
+            Some(id) if terminated => (
+                format!("the validation of {id}"),
+                "It is already terminated. The roll goes on without waiting for its checks.",
+            ),
+            Some(id) => (
+                format!("{id} of {group}"),
+                "It keeps running as it is, and our cordon and taint come off it.",
+            ),
+            None => (
+                format!("the rest of {group}"),
+                "Its machines keep running as they are, and our changes to it are undone.",
+            ),
+        };
+        let lines = vec![format!("Cluster   {}", roll.cluster), String::new(), effect.to_owned()];
+        Self::new(format!("Skip {what}?"), "skip", Some(Command::Skip { group, instance }), lines)
+    }
+
+    pub fn abort(roll: &Roll) -> Self {
+        let lines = with_changes("Replaced machines stay replaced. Clean-up undoes:", roll);
+        let warnings = roll.surge_warning().into_iter().collect();
+        Self {
+            warnings,
+            ..Self::new(
+                format!("Abort the roll of {}?", roll.cluster),
+                "abort",
+                Some(Command::Abort),
+                lines,
+            )
+        }
+    }
+
+    pub fn quit(roll: &Roll) -> Self {
+        let mut lines = with_changes("Nothing new starts. Left in place:", roll);
+        lines.extend([
+            String::new(),
+            "Open rollcage again to resume, here or on a partner's machine.".to_owned(),
+        ]);
+        Self::new(format!("Leave the roll of {} unfinished?", roll.cluster), "quit", None, lines)
+    }
+
+    pub fn take_control(snapshot: &Snapshot, roll: &Roll) -> Self {
+        let (first, take_over) = match &snapshot.seat {
+            Seat::Theirs { holder, silent_for: None, .. } => {
+                (format!("{} is asked, and has 10s to say no.", holder.person), Some(TakeOver::Ask))
+            }
+            Seat::Theirs { holder, .. } => {
+                (format!("The lease of {} has run out.", holder.person), Some(TakeOver::Ask))
+            }
+            _ => ("Nobody is driving.".to_owned(), None),
+        };
+        let (progress, mode) = (roll.progress(), snapshot.own_mode);
+        let lines = vec![
+            first,
+            format!(
+                "The roll goes on from {}/{}, in {mode} mode, which {}.",
+                progress.done,
+                progress.total,
+                stops(mode)
+            ),
+        ];
+        Self::new(
+            format!("Drive the roll of {}?", roll.cluster),
+            "drive",
+            Some(Command::Drive { purpose: Purpose::Resume, take_over }),
+            lines,
+        )
+    }
+
+    pub fn hand_over(asking: &Asking) -> Self {
+        let lines = vec![
+            "With no answer within 10s, it is handed over, and you go on watching.".to_owned(),
+        ];
+        let command = Command::AnswerRequestForControl { hand_over: true };
+        Self::new(
+            format!("{} asks for control. Hand it over?", asking.by),
+            "hand over",
+            Some(command),
+            lines,
+        )
+    }
+}
+
+fn stops(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Step => "stops before every stage",
+        Mode::Confirm => "stops once before each machine",
+        Mode::Auto => "drains and terminates with no further question",
+    }
+}
+
+fn with_changes(opening: &str, roll: &Roll) -> Vec<String> {
+    let mut changes = roll.in_place();
+    if changes.is_empty() {
+        changes.push("nothing".to_owned());
+    }
+    let rest = changes.split_off(changes.len().min(7));
+    changes.extend((!rest.is_empty()).then(|| list(rest, 1)));
+    [opening.to_owned()]
+        .into_iter()
+        .chain(changes.into_iter().map(|change| format!("· {change}")))
+        .collect()
+}

@@ -1,0 +1,114 @@
+//! Cluster, mode, who drives, progress and the age of the data.
+
+use ratatui::{
+    Frame,
+    layout::{Constraint, Layout, Rect},
+    style::Stylize,
+    text::{Line, Span},
+};
+
+use crate::{
+    cockpit::{
+        app::App,
+        theme::{Tone, text},
+    },
+    driver::Seat,
+    fleet::{Status, list, span},
+    roll::Mode,
+};
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let snapshot = &app.snapshot;
+    let [top, bottom] = Layout::vertical([Constraint::Length(1); 2]).areas(area);
+    let badge = |tone: Tone, word: &str| tone.paint(format!(" {word} ")).reversed().bold();
+    let mode = snapshot.shift.mode;
+    let mut status = vec![badge(
+        if mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
+        &mode.to_string().to_uppercase(),
+    )];
+    let roll = snapshot.unfinished();
+    let flags = [
+        (roll.is_some_and(|roll| roll.hold.is_some()), Tone::Bad, "HOLD"),
+        (roll.is_some_and(|roll| roll.paused_by.is_some()), Tone::Warning, "PAUSED"),
+        (roll.is_some_and(|roll| roll.aborting), Tone::Warning, "ABORTING"),
+        (snapshot.shift.cloud_only, Tone::Bad, "CLOUD ONLY"),
+        (snapshot.shift.options.two_person, Tone::Plain, "TWO-PERSON"),
+        (snapshot.read_only, Tone::Plain, "READ-ONLY"),
+    ];
+    status.extend(
+        flags
+            .into_iter()
+            .filter(|(on, ..)| *on)
+            .flat_map(|(_, tone, word)| [" ".into(), badge(tone, word)]),
+    );
+    status.push(text(format!("  {} ", people(app, area.width))));
+    let site = &snapshot.site;
+    let place = vec![
+        " rollcage  ".cyan().bold(),
+        text(&site.cluster).bold(),
+        text(format!("  {} {}", site.cloud, site.region)).dim(),
+    ];
+    both_ends(frame, top, place, status);
+    both_ends(frame, bottom, progress(app, usize::from(area.width) * 2 / 5), vec![age(app)]);
+}
+
+fn both_ends(frame: &mut Frame, area: Rect, left: Vec<Span>, right: Vec<Span>) {
+    let right = Line::from(right);
+    let width = u16::try_from(right.width()).unwrap_or(u16::MAX).min(area.width * 2 / 3);
+    let [left_area, right_area] =
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]).spacing(1).areas(area);
+    frame.render_widget(Line::from(left), left_area);
+    frame.render_widget(right, right_area);
+}
+
+fn people(app: &App, width: u16) -> String {
+    let snapshot = &app.snapshot;
+    let driver = match &snapshot.seat {
+        Seat::Ours | Seat::Leaving => "you drive".to_owned(),
+        Seat::Theirs { holder, since, .. } if width >= super::WIDE => {
+            format!("{} drives, for {}", holder.person, span(app.now.duration_since(*since)))
+        }
+        Seat::Theirs { holder, .. } => format!("{} drives", holder.person),
+        Seat::Vacant | Seat::Claiming => return "nobody drives".to_owned(),
+    };
+    let names = list(&snapshot.watchers, 3);
+    match snapshot.watchers.len() {
+        0 => driver,
+        _ if names.len() <= usize::from(width) / 6 => format!("{driver} · {names} watching"),
+        number => format!("{driver} · {number} watching"),
+    }
+}
+
+fn progress(app: &App, width: usize) -> Vec<Span<'static>> {
+    let groups = &app.snapshot.groups;
+    let (done, total, words, remaining) = match app
+        .snapshot
+        .roll
+        .as_ref()
+        .map(|roll| roll.progress())
+    {
+        Some(progress) => (progress.done, progress.total, "replaced", progress.remaining),
+        None => {
+            let current =
+                groups.iter().map(|group| group.count(|status| status == Status::UpToDate)).sum();
+            (current, groups.iter().map(|group| group.instances.len()).sum(), "up to date", None)
+        }
+    };
+    let filled = (width * done).checked_div(total).unwrap_or(0);
+    let left = remaining.map(|time| format!("   about {}m left", (time.as_secs() + 59) / 60));
+    vec![
+        " ".into(),
+        Tone::Good.paint("█".repeat(filled)),
+        "░".repeat(width - filled).dim(),
+        format!("  {done}/{total} {words}").bold(),
+        text(left.unwrap_or_default()),
+    ]
+}
+
+fn age(app: &App) -> Span<'static> {
+    match app.snapshot.data_time.map(|time| span(app.now.duration_since(time))) {
+        Some(age) if app.snapshot.troubles.is_empty() => format!("data {age} old ").dim(),
+        Some(age) => Tone::Bad.paint(format!("! stale for {age} ")).bold(),
+        None => "no data yet ".dim(),
+    }
+}

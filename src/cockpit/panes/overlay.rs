@@ -1,0 +1,123 @@
+//! What opens over the panes: dialogs, the help and the readers.
+
+use ratatui::{
+    Frame,
+    layout::{Constraint::Length, Rect},
+    style::Stylize,
+    text::Line,
+    widgets::{Clear, Padding, Paragraph, Wrap},
+};
+
+use crate::cockpit::{
+    app::{App, Overlay},
+    dialog::Dialog,
+    keys, sentence,
+    theme::{self, Tone, fit, text},
+};
+
+const DIALOG_WIDTH: u16 = 74;
+
+struct Sheet {
+    title: String,
+    tone: Tone,
+    lines: Vec<Line<'static>>,
+    keys: Line<'static>,
+    width: u16,
+}
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let reader = |title: &str, lines, width| Sheet {
+        title: title.to_owned(),
+        tone: Tone::Prompt,
+        lines,
+        keys: hint("esc", "close"),
+        width,
+    };
+    let sheet = match &app.overlay {
+        Some(Overlay::Dialog(dialog)) => question(dialog, app),
+        Some(Overlay::Help) => reader("Keys", help(app), 78),
+        Some(Overlay::Inspect) => reader(
+            app.instance().map_or("Group", |each| each.id.as_ref()),
+            super::detail::lines(app),
+            DIALOG_WIDTH,
+        ),
+        Some(Overlay::Events) => {
+            let now = sentence::of(app);
+            let mut lines = super::events::lines(app, usize::MAX);
+            lines.extend([Line::default(), Line::from(now.tone.paint(now.title).bold())]);
+            lines.extend(now.lines.iter().map(|line| Line::from(text(line))));
+            reader("Events", lines, 140)
+        }
+        Some(Overlay::Typing(..)) | None => return,
+    };
+    let width = sheet.width.min(area.width);
+    let paragraph = Paragraph::new(sheet.lines).wrap(Wrap { trim: false });
+    let length = paragraph.line_count(width.saturating_sub(6));
+    let area = area.centered(
+        Length(width),
+        Length(u16::try_from(length + 4).unwrap_or(u16::MAX).min(area.height)),
+    );
+    let hidden = length.saturating_sub(area.height.saturating_sub(4).into());
+    app.scroll.set(app.scroll.get().min(hidden));
+    let mut block = theme::pane(sheet.title, sheet.tone)
+        .padding(Padding::symmetric(2, 1))
+        .title_bottom(sheet.keys.centered());
+    if hidden > 0 {
+        block = block.title_bottom(hint("j k", "scroll").right_aligned());
+    }
+    frame.render_widget(Clear, area);
+    frame.render_widget(
+        paragraph.scroll((u16::try_from(app.scroll.get()).unwrap_or(u16::MAX), 0)).block(block),
+        area,
+    );
+}
+
+fn hint(key: &'static str, label: &str) -> Line<'static> {
+    Line::from(vec![format!(" {key}").bold(), format!(" {label} ").into()])
+}
+
+fn question(dialog: &Dialog, app: &App) -> Sheet {
+    let mut lines: Vec<_> = dialog.lines.iter().map(|line| Line::from(text(line))).collect();
+    if !dialog.warnings.is_empty() {
+        lines.push(Line::default());
+        lines.extend(
+            dialog
+                .warnings
+                .iter()
+                .map(|warning| Line::from(Tone::Warning.paint(format!("! {warning}")))),
+        );
+    }
+    if dialog.stands(&app.snapshot) {
+        let keys = Line::from([hint("y", dialog.verb).spans, hint("esc", "cancel").spans].concat());
+        return Sheet {
+            title: dialog.title.clone(),
+            tone: Tone::Warning,
+            lines,
+            keys,
+            width: DIALOG_WIDTH,
+        };
+    }
+    let lines = lines.into_iter().map(Line::dim).collect();
+    Sheet {
+        title: "Void: the facts have changed".to_owned(),
+        tone: Tone::Bad,
+        lines,
+        keys: hint("esc", "close"),
+        width: DIALOG_WIDTH,
+    }
+}
+
+fn help(app: &App) -> Vec<Line<'static>> {
+    let bindings: Vec<_> = keys::live(app.snapshot.read_only).collect();
+    let (left, right) = bindings.split_at(bindings.len().div_ceil(2));
+    let cell = |each: &&keys::Binding| [fit(each.keys, 7).cyan().bold(), fit(each.help, 27).into()];
+    let rows = left.iter().enumerate().map(|(row, each)| {
+        Line::from_iter(cell(each).into_iter().chain(right.get(row).into_iter().flat_map(cell)))
+    });
+    let notes = [
+        "",
+        "Each machine passes Surge, Drain, Replace and Validate.",
+        "Whatever cannot be undone opens a dialog first, and only y accepts it.",
+    ];
+    rows.chain(notes.map(Line::from)).collect()
+}

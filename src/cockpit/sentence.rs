@@ -1,0 +1,216 @@
+//! The one sentence that says what we are waiting for, or what `n` will do.
+
+use super::{app::App, theme::Tone};
+use crate::{
+    driver::{Seat, Snapshot},
+    fleet::{count, list, span},
+    roll::{Ending, Roll, Wait},
+};
+
+pub struct Sentence {
+    pub title: String,
+    pub lines: Vec<String>,
+    pub tone: Tone,
+}
+
+fn say<const N: usize>(tone: Tone, title: impl Into<String>, lines: [String; N]) -> Sentence {
+    Sentence {
+        title: title.into(),
+        lines: lines.into_iter().filter(|line| !line.is_empty()).collect(),
+        tone,
+    }
+}
+
+pub fn of(app: &App) -> Sentence {
+    let snapshot = &*app.snapshot;
+    let mut sentence = match (&snapshot.seat, snapshot.unfinished()) {
+        (Seat::Claiming, _) => say(
+            Tone::Plain,
+            "Taking the controls",
+            ["Waiting for the lease, and for its holder if it has one.".to_owned()],
+        ),
+        (Seat::Leaving, Some(roll)) => {
+            say(Tone::Plain, "Letting go of the controls", [in_flight(roll)])
+        }
+        (_, Some(roll)) => rolling(app, roll),
+        (_, None) => idle(snapshot),
+    };
+    if let Some(asking) = &snapshot.asking {
+        let left = span(asking.granted_at.duration_since(app.now));
+        sentence.lines.insert(
+            0,
+            format!("{} asks for control, and gets it in {left}. Press t to answer.", asking.by),
+        );
+    }
+    if let Some(refusal) = snapshot.refusal.as_ref().filter(|_| snapshot.seat != Seat::Ours) {
+        sentence.lines.push(format!("Not driving: {refusal}"));
+    }
+    sentence
+}
+
+fn idle(snapshot: &Snapshot) -> Sentence {
+    if let Some((source, trouble)) = snapshot.troubles.first() {
+        let fault = &trouble.fault;
+        return say(
+            Tone::Bad,
+            format!("Cannot read {source}: {}", fault.kind.label()),
+            [fault.message.clone(), fault.kind.remedy().to_owned()],
+        );
+    }
+    let (due, left) = match &snapshot.preview {
+        None => return say(Tone::Plain, "Reading the cluster and the cloud", []),
+        Some(Err(error)) => return say(Tone::Bad, "Cannot plan a roll", [error.to_string()]),
+        Some(Ok(preview)) => (&preview.plan, &preview.plan.left),
+    };
+    let staying = left.first().map(|first| {
+        format!(
+            "{} will stay, such as {}: {}.",
+            count(left.len(), "machine"),
+            first.instance,
+            first.reason
+        )
+    });
+    let groups = list(due.groups.iter().map(|group| &group.group.name), 4);
+    let offer = match due.picks().count() {
+        0 => String::new(),
+        number if snapshot.read_only => format!("{} due in {groups}.", count(number, "machine")),
+        number => format!("Press n to review a roll of {} in {groups}.", count(number, "machine")),
+    };
+    match snapshot.roll.as_ref().and_then(|roll| Some((roll, roll.ended?))) {
+        Some((roll, (ending, at))) => {
+            let done = format!(
+                "{} replaced in {}.",
+                count(roll.progress().done, "machine"),
+                span(at.duration_since(roll.started))
+            );
+            let unfinished = roll.unfinished_business();
+            match ending {
+                Ending::Complete => say(
+                    Tone::Good,
+                    "✓ The roll is complete",
+                    [format!("{done} Nothing of ours is left in place."), offer],
+                ),
+                Ending::Partial => say(
+                    Tone::Warning,
+                    "The roll ended with work left",
+                    [format!("{done} {}.", list(unfinished, 2)), offer],
+                ),
+                Ending::Aborted => say(
+                    Tone::Warning,
+                    "The roll is aborted and cleaned up",
+                    [format!("{done} {}", list(&roll.leftovers, 2)), offer],
+                ),
+            }
+        }
+        None if offer.is_empty() && left.is_empty() => say(
+            Tone::Good,
+            "✓ Nothing to roll",
+            ["Every selected machine is up to date.".to_owned()],
+        ),
+        None if offer.is_empty() => {
+            say(Tone::Warning, "Nothing can be rolled", [staying.unwrap_or_default()])
+        }
+        None => say(Tone::Prompt, "Nothing has been changed", [offer, staying.unwrap_or_default()]),
+    }
+}
+
+fn rolling(app: &App, roll: &Roll) -> Sentence {
+    let snapshot = &*app.snapshot;
+    let key = |text: &str| if snapshot.read_only { String::new() } else { text.to_owned() };
+    let driver = &roll.shift.driver;
+    let held = roll
+        .hold
+        .as_ref()
+        .map(|hold| format!("It was on hold: {}.", hold.headline))
+        .unwrap_or_default();
+    match &snapshot.seat {
+        Seat::Vacant => {
+            let why = roll.stopped.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
+            let title = "A roll is unfinished, and nobody is driving";
+            return say(
+                Tone::Warning,
+                title,
+                [format!("{driver} stopped{why}. {}", key("Press n to resume it.")), held],
+            );
+        }
+        Seat::Theirs { holder, silent_for: Some(silence), .. } => {
+            let title = format!("{} has been silent for {}", holder.person, span(*silence));
+            return say(
+                Tone::Bad,
+                title,
+                [format!("Their lease has run out. {}", key("Press t to take over.")), held],
+            );
+        }
+        _ => {}
+    }
+    if let Some(hold) = &roll.hold {
+        return say(
+            Tone::Bad,
+            format!("✗ Hold: {}", hold.headline),
+            [hold.detail.clone(), hold.remedy.clone()],
+        );
+    }
+    if let Some(by) = &roll.paused_by {
+        return say(
+            Tone::Warning,
+            format!("Paused by {by}"),
+            [format!("Nothing new starts. {}", key("Space resumes.")), in_flight(roll)],
+        );
+    }
+    let mut waits: Vec<_> = snapshot.waits.iter().collect();
+    waits.sort_by_key(|wait| !wait.blocked);
+    let also = |waits: &[&Wait]| match waits {
+        [] => String::new(),
+        more => format!("Also: {}.", list(more.iter().map(|wait| &wait.headline), 2)),
+    };
+    match (app.gate().filter(|_| !snapshot.read_only), snapshot.gates.first(), waits.split_first())
+    {
+        (Some(gate), ..) => {
+            let title = if gate.needs_second {
+                format!("Press n to second {driver}: {}", gate.action)
+            } else {
+                format!("Press n to {}", gate.action)
+            };
+            say(Tone::Prompt, title, [gate.effects.join(" "), also(&waits)])
+        }
+        (_, _, Some((wait, others))) => {
+            let ends = wait
+                .until
+                .filter(|until| *until > app.now)
+                .map(|until| format!("{} to go.", span(until.duration_since(app.now))));
+            let holds = wait
+                .deadline
+                .map(|deadline| format!("Holds in {}.", span(deadline.duration_since(app.now))));
+            let body =
+                [Some(wait.detail.clone()).filter(|detail| !detail.is_empty()), ends.or(holds)];
+            let body = body.into_iter().flatten().collect::<Vec<_>>().join(" ");
+            say(
+                if wait.blocked { Tone::Warning } else { Tone::Plain },
+                wait.sentence(),
+                [body, also(others)],
+            )
+        }
+        (_, Some(gate), _) if gate.needs_second => {
+            let how =
+                "Someone with another identity approves with n in `rollcage watch`.".to_owned();
+            say(
+                Tone::Prompt,
+                format!("Waiting for a second person to agree to {}", gate.action),
+                [how],
+            )
+        }
+        (_, Some(gate), _) => say(
+            Tone::Plain,
+            format!("Waiting for {driver} to {}", gate.action),
+            [gate.effects.join(" ")],
+        ),
+        (_, None, None) => say(Tone::Plain, "Waiting for a fresh read before the next step", []),
+    }
+}
+
+fn in_flight(roll: &Roll) -> String {
+    match &roll.in_flight()[..] {
+        [] => "Nothing is in flight.".to_owned(),
+        some => format!("Still in flight: {}.", list(some, 4)),
+    }
+}

@@ -1,0 +1,298 @@
+//! What people ask for, here or from a partner's terminal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    Asking, Command, Purpose, Refusal, TakeOver,
+    claim::{Claimed, claim},
+    session::{Control, Input, Session},
+    wheel::{Shared, Wheel},
+};
+use crate::{
+    fleet::{Person, RollId},
+    journal::{Log, Request, read_inbox},
+    roll::{Event, Gate, GateId, Scope, Shift, StopReason, gates},
+};
+
+/// How long a driver at a cockpit has to refuse a request for control.
+const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
+const LONGEST_NOTE: usize = 500;
+const ROLL_ID: &str = "%Y%m%d-%H%M%S";
+
+impl Session {
+    pub(super) fn obey(&mut self, command: Command) {
+        let driver = self
+            .wheel()
+            .filter(|wheel| wheel.leaving.is_none())
+            .and(self.unfinished())
+            .map(|roll| roll.shift.driver.clone());
+        match (command, driver) {
+            (Command::Stop(reason), _) => {
+                self.give_up_claim();
+                self.leave(Some(reason.clone()));
+                self.stopping = Some(reason);
+            }
+            (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
+            (command, Some(driver)) => self.obey_driver(command, driver),
+            (Command::SetMode(mode), None) if self.unfinished().is_none() => {
+                self.setup.shift.mode = mode
+            }
+            (Command::Pause, None) => self.ask(Request::Pause),
+            (Command::Resume, None) => self.ask(Request::Resume),
+            (Command::Note(text), None) => self.ask(Request::Note(text)),
+            (Command::Confirm(id), None) => match self.gate(id).filter(|gate| gate.needs_second) {
+                Some(Gate { instance, stage, .. }) => self.ask(Request::Second { instance, stage }),
+                None => self.tell("Only the driver can take that step."),
+            },
+            (_, None) => self.tell("Only the driver can do that."),
+        }
+    }
+
+    fn gate(&self, id: GateId) -> Option<Gate> {
+        gates(self.unfinished()?, &self.world.cluster).into_iter().find(|gate| gate.id == id)
+    }
+
+    fn obey_driver(&mut self, command: Command, by: Person) {
+        match command {
+            Command::Confirm(id) => match self.gate(id) {
+                Some(gate) if gate.needs_second => {
+                    self.tell("A second person must approve this, in `rollcage watch`.")
+                }
+                Some(Gate { instance, stage, rest, .. }) => {
+                    self.record(Event::Approved { instance, stage, rest, by })
+                }
+                None => self.tell("The facts changed, so that step was not taken."),
+            },
+            Command::SetMode(mode) => {
+                self.setup.shift.mode = mode;
+                self.record(Event::ModeChanged { mode, by });
+            }
+            Command::Pause => self.grant(Request::Pause, by),
+            Command::Resume => self.grant(Request::Resume, by),
+            Command::Note(text) => self.grant(Request::Note(text), by),
+            Command::Retry if self.unfinished().is_some_and(|roll| roll.hold.is_some()) => {
+                self.not_before.clear();
+                self.record(Event::Retried { by });
+            }
+            Command::Skip { group, instance } => {
+                self.withdraw();
+                self.record(Event::Skipped { group, instance, by });
+            }
+            Command::Abort => {
+                self.withdraw();
+                self.record(Event::AbortRequested { by });
+            }
+            Command::AnswerRequestForControl { hand_over } => {
+                match self.wheel_mut().and_then(|wheel| wheel.asking.take()) {
+                    Some(asking) if hand_over => self.hand_over(asking.by),
+                    Some(asking) => self.record(Event::ControlKept { asked_by: asking.by }),
+                    None => {}
+                }
+            }
+            Command::Retry | Command::Drive { .. } | Command::Stop(_) => {}
+        }
+    }
+
+    fn ask(&mut self, request: Request) {
+        let now = self.setup.clock.now();
+        let term = self
+            .lease
+            .as_ref()
+            .filter(|lease| lease.holder.is_some() && !lease.has_run_out(now))
+            .map(|lease| lease.term);
+        match term.map(|term| (term, self.voice())) {
+            Some((term, Some(voice))) => voice.say(term, request),
+            Some((_, None)) => self.tell("This session is read-only."),
+            None => self.tell("Nobody is driving."),
+        }
+    }
+
+    pub(super) fn hear_watchers(&mut self) {
+        let now = self.setup.clock.now();
+        let Control::Driving(wheel) = &mut self.control else { return };
+        let mut requests = Vec::new();
+        if std::mem::take(&mut self.documents_changed) {
+            let term = wheel.shared.as_ref().map(|shared| shared.term);
+            for (key, presence) in
+                read_inbox(&self.documents).filter(|(_, each)| Some(each.term) == term)
+            {
+                let heard = wheel.heard.entry(key.clone()).or_default();
+                for (number, request) in presence.requests {
+                    if number > *heard {
+                        *heard = number;
+                        requests.push((request, presence.person.clone()));
+                    }
+                }
+            }
+        }
+        for (request, by) in requests {
+            self.grant(request, by);
+        }
+        match self.wheel().and_then(|wheel| wheel.asking.clone()) {
+            Some(asking) if now >= asking.granted_at => self.hand_over(asking.by),
+            Some(asking) => self.wake_by(asking.granted_at),
+            None => {}
+        }
+    }
+
+    fn grant(&mut self, request: Request, by: Person) {
+        let Some(roll) = self.unfinished() else { return };
+        match request {
+            Request::Pause if roll.paused_by.is_none() => {
+                self.withdraw();
+                self.record(Event::Paused { by });
+            }
+            Request::Resume if roll.paused_by.is_some() => self.record(Event::Resumed { by }),
+            Request::Pause | Request::Resume => {}
+            Request::Note(text) => {
+                self.record(Event::Noted { by, text: text.chars().take(LONGEST_NOTE).collect() })
+            }
+            Request::Second { instance, stage } => {
+                let awaited = |gate: &Gate| {
+                    gate.needs_second && gate.instance == instance && gate.stage == stage
+                };
+                if by == roll.shift.driver {
+                    self.record(Event::Noted {
+                        by,
+                        text: "a second approval must come from another identity".to_owned(),
+                    });
+                } else if gates(roll, &self.world.cluster).iter().any(awaited) {
+                    self.record(Event::Seconded { instance, stage, by });
+                }
+            }
+            Request::Control { insist } if insist || !self.setup.attended => self.hand_over(by),
+            Request::Control { .. } => {
+                let granted_at = self.setup.clock.now() + TIME_TO_REFUSE;
+                self.wheel_mut().map(|wheel| wheel.asking.get_or_insert(Asking { by, granted_at }));
+            }
+        }
+    }
+
+    fn hand_over(&mut self, to: Person) {
+        self.refusal = Some(Refusal::Occupied(format!("{to} asked for control, and drives now.")));
+        self.leave(Some(StopReason::HandedOver(to)));
+    }
+
+    fn begin_claim(&mut self, purpose: Purpose, take_over: Option<TakeOver>) {
+        if !matches!(self.control, Control::Watching) {
+            return;
+        }
+        if self.setup.read_only {
+            return self.tell("This session is read-only.");
+        }
+        // A running roll must not be taken from its driver only to be refused.
+        if let Some(Err(refusal)) = self
+            .unfinished()
+            .map(|roll| self.may_resume(&roll.scope, purpose))
+            .filter(|_| take_over.is_some())
+        {
+            self.refusal = Some(refusal);
+            return;
+        }
+        self.refusal = None;
+        let take_over = take_over.and_then(|how| Some((how, self.voice()?)));
+        let (setup, inputs) = (self.setup.clone(), self.inputs.clone());
+        let task = self.tasks.spawn(async move {
+            let _ = inputs.send(Input::Claimed(Box::new(claim(setup, take_over).await)));
+        });
+        self.control = Control::Claiming { task, purpose };
+    }
+
+    pub(super) fn give_up_claim(&mut self) {
+        if let Control::Claiming { task, .. } = &self.control {
+            task.abort();
+            self.control = Control::Watching;
+        }
+    }
+
+    pub(super) fn claimed(&mut self, result: Result<Claimed, Refusal>) {
+        let Control::Claiming { purpose, .. } = self.control else { return };
+        let Claimed { person, lock, keeper, log } = match result {
+            Ok(claimed) => claimed,
+            Err(refusal) => {
+                (self.control, self.refusal) = (Control::Watching, Some(refusal));
+                return;
+            }
+        };
+        self.voice = None;
+        self.not_before.clear();
+        self.adopt(log);
+        let shared = keeper.map(|keeper| {
+            let (orders, taken) = mpsc::unbounded_channel();
+            let (report, standing) = watch::channel(keeper.standing());
+            let term = keeper.term();
+            self.tasks.spawn(keeper.run(taken, report));
+            Shared { term, orders, standing, given: 0, overdue: 0 }
+        });
+        let (unsent, in_flight, heard) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
+        self.control = Control::Driving(Box::new(Wheel {
+            _lock: lock,
+            shared,
+            saved: 0,
+            unsent,
+            in_flight,
+            heard,
+            asking: None,
+            leaving: None,
+        }));
+        self.documents_changed = true;
+        match self.take_up(purpose, person) {
+            Ok(()) => self.has_driven = true,
+            Err(refusal) => {
+                self.refusal = Some(refusal);
+                self.leave(None);
+            }
+        }
+    }
+
+    fn may_resume(&self, scope: &Scope, purpose: Purpose) -> Result<(), Refusal> {
+        match purpose {
+            Purpose::Start(_) => Err(Refusal::PlanChanged),
+            Purpose::StartOrResume if !self.setup.scope.resumes(scope) => {
+                Err(Refusal::OtherScope(scope.to_string()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn take_up(&mut self, purpose: Purpose, driver: Person) -> Result<(), Refusal> {
+        let mut shift = Box::new(Shift { driver: driver.clone(), ..self.setup.shift.clone() });
+        if let Some(roll) = self.unfinished() {
+            self.may_resume(&roll.scope, purpose)?;
+            shift.options = shift.options.or(roll.options());
+            let abort = purpose == Purpose::Abort && !roll.aborting;
+            self.record(Event::DriverChanged { shift });
+            if abort {
+                self.record(Event::AbortRequested { by: driver });
+            }
+            return Ok(());
+        }
+        let preview = self.preview().ok_or(Refusal::PlanChanged)??;
+        match purpose {
+            Purpose::Start(shown) if shown != preview.id => return Err(Refusal::PlanChanged),
+            Purpose::Resume | Purpose::Abort => return Err(Refusal::NothingToDo),
+            _ if preview.plan.groups.is_empty() => return Err(Refusal::NothingToDo),
+            _ => {}
+        }
+        let roll = next_id(self.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
+        let (cluster, scope) = (self.setup.site.cluster.clone(), self.setup.scope.clone());
+        self.adopt(Some(Log::default()));
+        self.record(Event::Started { roll, cluster, scope, plan: preview.plan, shift });
+        Ok(())
+    }
+}
+
+/// The start time, pushed past the previous roll's so that a slow clock cannot reorder them.
+fn next_id(previous: Option<&RollId>, now: Timestamp) -> RollId {
+    let previous = previous.and_then(|id| DateTime::strptime(ROLL_ID, id.as_ref()).ok());
+    let earliest = previous.map(|time| time.saturating_add(SignedDuration::from_secs(1)));
+    TimeZone::UTC
+        .to_datetime(now)
+        .max(earliest.unwrap_or(DateTime::MIN))
+        .strftime(ROLL_ID)
+        .to_string()
+        .into()
+}

@@ -1,0 +1,147 @@
+//! The only writer: observe, decide, record, act. Takes commands and publishes snapshots.
+
+mod claim;
+mod commands;
+mod observe;
+mod presence;
+mod session;
+mod snapshot;
+mod steer;
+mod wheel;
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
+
+pub use claim::Refusal;
+pub use snapshot::{Asking, Preview, Seat, Snapshot};
+pub use steer::{Steered, set_paused, shared_roll};
+
+use crate::{
+    clock::Clock,
+    cloud::{self, Cloud},
+    cluster::{self, Cluster},
+    fleet::{GroupName, InstanceId, Site},
+    journal::Shelf,
+    roll::{GateId, Mode, Record, Scope, Shift, StopReason},
+};
+
+#[derive(Clone)]
+pub struct Setup {
+    pub site: Site,
+    pub cloud: Arc<dyn Cloud>,
+    /// `None` with `--cloudonly`.
+    pub cluster: Option<Arc<dyn Cluster>>,
+    pub shelf: Arc<dyn Shelf>,
+    pub clock: Clock,
+    pub scope: Scope,
+    /// Its driver is the local user, until the API server gives a name.
+    pub shift: Shift,
+    pub host: String,
+    /// How often the cloud is read while a roll waits on it.
+    pub poll_interval: SignedDuration,
+    pub read_only: bool,
+    /// Tell the driver that we are watching, without waiting for a key.
+    pub announce: bool,
+    /// A person is at a cockpit, and can say no to a request for control.
+    pub attended: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Takes the controls, then starts or resumes a roll.
+    Drive {
+        purpose: Purpose,
+        take_over: Option<TakeOver>,
+    },
+    /// Names its gate, so a held key cannot approve the next machine.
+    Confirm(GateId),
+    SetMode(Mode),
+    Pause,
+    Resume,
+    Retry,
+    Skip {
+        group: GroupName,
+        instance: Option<InstanceId>,
+    },
+    Abort,
+    Note(String),
+    AnswerRequestForControl {
+        hand_over: bool,
+    },
+    Stop(StopReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// Starts the plan that a person was shown, and no other.
+    Start(GateId),
+    Resume,
+    StartOrResume,
+    Abort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TakeOver {
+    Ask,
+    Insist,
+}
+
+/// A record, and its line for a person if it has one.
+pub type Told = (Record, Option<Arc<str>>);
+
+/// Dropping it ends the session at once, as a crash would.
+pub struct Handle {
+    commands: mpsc::UnboundedSender<Command>,
+    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub records: mpsc::UnboundedReceiver<Told>,
+    pub clock: Clock,
+    task: JoinHandle<()>,
+}
+
+impl Handle {
+    pub fn spawn(mut setup: Setup) -> Self {
+        if setup.read_only {
+            setup.cloud = Arc::new(cloud::ReadOnly(setup.cloud));
+            setup.cluster = setup.cluster.map(|inner| Arc::new(cluster::ReadOnly(inner)) as _);
+        }
+        let (commands, orders) = mpsc::unbounded_channel();
+        let (teller, records) = mpsc::unbounded_channel();
+        let clock = setup.clock;
+        let session = session::Session::new(setup, teller);
+        let snapshots = session.subscribe();
+        Self { commands, snapshots, records, clock, task: tokio::spawn(session.run(orders)) }
+    }
+
+    pub fn send(&self, command: Command) {
+        // After the session has ended, the last snapshot says so.
+        let _ = self.commands.send(command);
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// The next snapshot, or `None` once the session has ended.
+    pub async fn changed(&mut self) -> Option<Arc<Snapshot>> {
+        self.snapshots.changed().await.ok()?;
+        Some(self.snapshots.borrow_and_update().clone())
+    }
+
+    /// Starts nothing new, records the stop and lets go. Returns the last snapshot.
+    pub async fn stop(&mut self, reason: StopReason) -> Arc<Snapshot> {
+        self.send(Command::Stop(reason));
+        while self.changed().await.is_some() {}
+        self.snapshot()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

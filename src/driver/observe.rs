@@ -1,0 +1,188 @@
+//! Keeping the world current: watches, polls, the reads that rules ask for, and others' journals.
+
+use jiff::SignedDuration;
+
+use super::session::{Control, Input, Session};
+use crate::{
+    cluster::{Feed, Machine},
+    fleet::{BalancerHealth, ClusterUpdate, Fault, Fleet, Inspection, Reading, Source},
+    journal::{Log, latest_copy, reconcile},
+    roll::{Event, Look},
+};
+
+/// How many times less often the cloud is read while nothing waits on it.
+const IDLE_SLOWDOWN: i32 = 6;
+const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
+const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
+
+pub(super) enum Seen {
+    Fleet(Fleet),
+    Machine(Inspection),
+    Balancers(Vec<BalancerHealth>),
+}
+
+fn source_of(look: &Look) -> Source {
+    match look {
+        Look::Fleet => Source::Cloud,
+        Look::Machine(_) => Source::Inspection,
+        Look::Balancers(_) => Source::Balancers,
+    }
+}
+
+impl Session {
+    pub(super) fn see(&mut self, item: Feed) {
+        match item {
+            Feed::Update(update) => {
+                if matches!(update, ClusterUpdate::Nodes(_)) {
+                    self.survey = None;
+                }
+                self.world.heard(update.source());
+                self.world.cluster.apply(update);
+            }
+            Feed::Documents(delta) => {
+                self.world.heard(Source::Documents);
+                delta.apply_to(&mut self.documents, |document| document.name.clone());
+                self.documents_changed = true;
+            }
+            Feed::Lease(lease) => {
+                self.world.heard(Source::Lease);
+                self.lease = lease;
+            }
+            Feed::Alive => self.world.heard(Source::ApiServer),
+            Feed::Broken(source, fault) => self.world.failed(source, fault, self.setup.clock.now()),
+        }
+    }
+
+    pub(super) fn poll_cloud(&mut self) {
+        let moving = self.unfinished().is_some() && !self.waits.is_empty();
+        let interval = self.setup.poll_interval * if moving { 1 } else { IDLE_SLOWDOWN };
+        let failing = self.world.troubles.contains_key(&Source::Cloud);
+        match self.world.fleet.as_ref().map(|fleet| fleet.at + interval) {
+            Some(due) if !failing && self.setup.clock.now() < due => self.wake_by(due),
+            _ => self.look(Look::Fleet),
+        }
+    }
+
+    pub(super) fn look(&mut self, look: Look) {
+        if let Some(later) =
+            self.not_before.get(&look).copied().filter(|later| self.setup.clock.now() < *later)
+        {
+            return self.wake_by(later);
+        }
+        if !self.looking.insert(look.clone()) {
+            return;
+        }
+        let machine = if let Look::Machine(id) = &look {
+            let known = self
+                .world
+                .fleet
+                .iter()
+                .flat_map(|fleet| fleet.value.instances())
+                .find(|(_, each)| each.id == *id);
+            let private_ip = known.and_then(|(_, each)| each.private_ip.clone());
+            Some(Machine {
+                id: id.clone(),
+                node: self.world.cluster.node_of(id).map(|node| node.name.clone()),
+                private_ip,
+            })
+        } else {
+            None
+        };
+        let (cloud, cluster, inputs) =
+            (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
+        let (epoch, after) = (self.epoch, self.log.as_ref().map_or(0, |log| log.roll().seq));
+        self.tasks.spawn(async move {
+            let result = match (&look, cluster.zip(machine)) {
+                (_, Some((cluster, machine))) => cluster.inspect(&machine).await.map(Seen::Machine),
+                (Look::Balancers(group), _) => cloud.balancers(group).await.map(Seen::Balancers),
+                _ => cloud.fleet().await.map(Seen::Fleet),
+            };
+            let _ = inputs.send(Input::Looked { look, epoch, after, result: Box::new(result) });
+        });
+    }
+
+    pub(super) fn looked(&mut self, look: Look, after: u64, result: Result<Seen, Fault>) {
+        let (at, source) = (self.setup.clock.now(), source_of(&look));
+        self.looking.remove(&look);
+        self.not_before.remove(&look);
+        let seen = match result {
+            Ok(seen) => seen,
+            Err(fault) => {
+                self.world.failed(source, fault, at);
+                let failing_for = self
+                    .world
+                    .troubles
+                    .get(&source)
+                    .map(|trouble| at.duration_since(trouble.since));
+                let pause =
+                    (failing_for.unwrap_or_default() / 2).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+                self.not_before.insert(look, at + pause);
+                return;
+            }
+        };
+        self.world.heard(source);
+        if !matches!(self.control, Control::Driving(_)) {
+            // Watchers share the driver's rate limits.
+            self.not_before.insert(look.clone(), at + self.setup.poll_interval);
+        }
+        match (look, seen) {
+            (_, Seen::Fleet(value)) => {
+                self.world.fleet = Some(Reading { value, at, after });
+                self.survey = None;
+            }
+            (Look::Machine(id), Seen::Machine(value)) => {
+                self.world.inspections.retain(|_, old| at.duration_since(old.at) < LONGEST_BACKOFF);
+                self.world.inspections.insert(id, Reading { value, at, after });
+            }
+            (Look::Balancers(group), Seen::Balancers(value)) => {
+                self.world.balancers.insert(group.id, Reading { value, at, after });
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes `log` the journal that record numbers refer to.
+    pub(super) fn adopt(&mut self, log: Option<Log>) {
+        self.log = log;
+        self.epoch += 1;
+        self.has_seen_roll |= self.unfinished().is_some();
+        self.survey = None;
+        self.world.inspections.clear();
+        self.world.balancers.clear();
+        if let Some(fleet) = &mut self.world.fleet {
+            fleet.after = 0;
+        }
+    }
+
+    /// Reads what the driver has added to the cluster's copy.
+    pub(super) fn follow(&mut self) {
+        if !std::mem::take(&mut self.documents_changed) {
+            return;
+        }
+        let Some((origin, text)) = latest_copy(&self.documents) else { return };
+        let mut kept_from = None;
+        let result = match &mut self.log {
+            Some(log) if text.starts_with(log.text()) => {
+                log.catch_up(&origin, text.as_bytes(), |record, told| {
+                    if let Event::ControlKept { asked_by } = &record.event {
+                        kept_from = Some(asked_by.clone());
+                    }
+                    let _ = self.teller.send((record, told));
+                })
+            }
+            Some(log) if log.text().starts_with(&text) => Ok(()),
+            _ => Log::read(&origin, text.as_bytes()).map(|shared| {
+                let chosen = reconcile(self.log.take(), shared);
+                self.adopt(chosen);
+            }),
+        };
+        if let Err(error) = result {
+            self.refusal = Some(error.into());
+        }
+        if let Some(asker) = kept_from.filter(|_| matches!(self.control, Control::Claiming { .. }))
+        {
+            self.give_up_claim();
+            self.tell(format!("The driver keeps control, though {asker} asked for it."));
+        }
+    }
+}

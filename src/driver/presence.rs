@@ -1,0 +1,93 @@
+//! A watcher's entry in the inbox: that it is there, and what it asks of the driver.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use crate::{
+    clock::Clock,
+    cluster::{Cluster, Store},
+    fleet::{Fault, FaultKind},
+    journal::{INBOX, Presence, Request},
+};
+
+const HEARTBEAT: SignedDuration = SignedDuration::from_secs(5);
+const RETRY: SignedDuration = SignedDuration::from_millis(500);
+const REQUESTS_KEPT: usize = 8;
+
+/// The entry is removed when the last clone is dropped.
+#[derive(Clone)]
+pub struct Voice(UnboundedSender<(i32, Request)>);
+
+impl Voice {
+    /// Returns the task that does the writing. It reports each request that it could not deliver.
+    pub fn new(
+        cluster: Arc<dyn Cluster>,
+        clock: Clock,
+        report: impl Fn(Fault) + Send,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        let (sender, requests) = mpsc::unbounded_channel();
+        (Self(sender), speak(cluster, clock, requests, report))
+    }
+
+    pub fn say(&self, term: i32, request: Request) {
+        let _ = self.0.send((term, request));
+    }
+}
+
+async fn speak(
+    cluster: Arc<dyn Cluster>,
+    clock: Clock,
+    mut requests: UnboundedReceiver<(i32, Request)>,
+    report: impl Fn(Fault),
+) {
+    let key = format!("{:016x}", fastrand::u64(..));
+    let entry = |value| Store::Entry { document: INBOX.to_owned(), key: key.clone(), value };
+    let (mut person, mut term, mut asked, mut number, mut undelivered) =
+        (None, 0, Vec::new(), 0, false);
+    loop {
+        let write = async {
+            let person = match &person {
+                Some(person) => person,
+                None => person.insert(cluster.identify().await?),
+            };
+            let presence = Presence {
+                person: Clone::clone(person),
+                seen: clock.now(),
+                term,
+                requests: asked.clone(),
+            };
+            cluster.store(entry(serde_json::to_string(&presence).ok())).await
+        };
+        let pause = match write.await {
+            Err(fault)
+                if undelivered && fault.kind.passes() && fault.kind != FaultKind::NotFound =>
+            {
+                RETRY
+            }
+            result => {
+                if let Some(fault) = result.err().filter(|_| undelivered) {
+                    report(fault);
+                }
+                undelivered = false;
+                HEARTBEAT
+            }
+        };
+        tokio::select! {
+            biased;
+            request = requests.recv() => {
+                let Some((for_term, request)) = request else { break };
+                if for_term != term {
+                    asked.clear();
+                } else if asked.len() == REQUESTS_KEPT {
+                    asked.remove(0);
+                }
+                (term, number, undelivered) = (for_term, number + 1, true);
+                asked.push((number, request));
+            }
+            () = clock.sleep(pause) => {}
+        }
+    }
+    let _ = cluster.store(entry(None)).await;
+}

@@ -1,0 +1,154 @@
+//! Everything that a screen or a printer needs, at one moment.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Refusal,
+    session::{Control, Session},
+};
+use crate::{
+    cluster::Holder,
+    fleet::{GroupStatus, Person, Site, Source, Trouble, survey},
+    journal::read_inbox,
+    roll::{Gate, GateId, Mode, Plan, PlanError, Roll, Shift, Wait, gates},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub site: Site,
+    /// Every source has been read once.
+    pub loaded: bool,
+    pub groups: Arc<Vec<GroupStatus>>,
+    /// When the least recent source was last heard from.
+    pub data_time: Option<Timestamp>,
+    pub troubles: Vec<(Source, Trouble)>,
+    /// The roll under way, or one that ended while this session looked on.
+    pub roll: Option<Arc<Roll>>,
+    /// What starting now would do; `None` while a roll is under way.
+    pub preview: Option<Result<Preview, PlanError>>,
+    /// The settings in force, or that a start would use.
+    pub shift: Shift,
+    /// The mode that this session would drive in.
+    pub own_mode: Mode,
+    pub gates: Vec<Gate>,
+    pub waits: Vec<Wait>,
+    pub log: VecDeque<(Timestamp, Arc<str>)>,
+    pub seat: Seat,
+    pub watchers: Vec<Person>,
+    pub asking: Option<Asking>,
+    /// Why the last attempt to drive failed.
+    pub refusal: Option<Refusal>,
+    /// An answer to the last command, numbered so that a repeat shows.
+    pub notice: Option<(u32, String)>,
+    pub read_only: bool,
+    /// This session has driven a roll.
+    pub has_driven: bool,
+    /// This session has ended in good order.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preview {
+    pub id: GateId,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Seat {
+    #[default]
+    Vacant,
+    Claiming,
+    Ours,
+    /// We are finishing what is in flight before we let go.
+    Leaving,
+    Theirs {
+        holder: Holder,
+        since: Timestamp,
+        silent_for: Option<SignedDuration>,
+    },
+}
+
+/// A watcher's request for the controls, granted if the driver does not answer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Asking {
+    pub by: Person,
+    pub granted_at: Timestamp,
+}
+
+impl Snapshot {
+    pub fn unfinished(&self) -> Option<&Roll> {
+        self.roll.as_deref().filter(|roll| !roll.is_over())
+    }
+}
+
+impl Session {
+    pub(super) fn preview(&self) -> Option<Result<Preview, PlanError>> {
+        let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
+        let plan =
+            Plan::make(&fleet.value, &self.world.cluster, &self.setup.scope, &self.setup.shift);
+        Some(plan.map(|plan| {
+            let specs: Vec<_> = plan.groups.iter().map(|group| &group.spec.id).collect();
+            let mut picks: Vec<_> = plan.picks().map(|pick| &pick.instance).collect();
+            picks.sort();
+            Preview { id: GateId::of((specs, picks)), plan }
+        }))
+    }
+
+    pub(super) fn snapshot(&mut self) -> Snapshot {
+        let now = self.setup.clock.now();
+        if let Some(fleet) = self.world.fleet.as_ref().filter(|_| self.survey.is_none()) {
+            // Once a roll has begun, `--force` must not paint its replacements as outdated.
+            let force = self.setup.scope.force && !self.has_seen_roll;
+            self.survey = Some(Arc::new(survey(&fleet.value, &self.world.cluster, force)));
+        }
+        let unfinished = self.unfinished();
+        let shown = self.log.as_ref().filter(|_| self.has_seen_roll);
+        let holder = self.lease.as_ref().and_then(|lease| Some((lease, lease.holder.clone()?)));
+        let seat = match (&self.control, holder) {
+            (Control::Claiming { .. }, _) => Seat::Claiming,
+            (Control::Driving(wheel), _) if wheel.leaving.is_some() => Seat::Leaving,
+            (Control::Driving(_), _) => Seat::Ours,
+            (Control::Watching, Some((lease, holder)))
+                if Some(lease.term) != self.released_term =>
+            {
+                let silent_for = lease.has_run_out(now).then(|| now.duration_since(lease.renewed));
+                Seat::Theirs { holder, since: lease.acquired, silent_for }
+            }
+            (Control::Watching, _) => Seat::Vacant,
+        };
+        let watchers = read_inbox(&self.documents).filter(|(_, each)| each.is_recent(now));
+        let heard = self.world.fleet.as_ref().map(|fleet| fleet.at);
+        Snapshot {
+            site: self.setup.site.clone(),
+            loaded: self.world.fleet.is_some() && self.world.unread.is_empty(),
+            groups: self.survey.clone().unwrap_or_default(),
+            data_time: heard
+                .into_iter()
+                .chain(self.world.troubles.values().map(|trouble| trouble.since))
+                .min(),
+            troubles: self
+                .world
+                .troubles
+                .iter()
+                .map(|(source, trouble)| (*source, trouble.clone()))
+                .collect(),
+            roll: shown.map(|log| log.roll().clone()),
+            preview: if unfinished.is_some() { None } else { self.preview() },
+            shift: unfinished.map_or(&self.setup.shift, |roll| &roll.shift).clone(),
+            own_mode: self.setup.shift.mode,
+            gates: unfinished.map(|roll| gates(roll, &self.world.cluster)).unwrap_or_default(),
+            waits: self.waits.clone(),
+            log: shown.map(|log| log.told().clone()).unwrap_or_default(),
+            seat,
+            watchers: watchers.map(|(_, each)| each.person).collect(),
+            asking: self.wheel().and_then(|wheel| wheel.asking.clone()),
+            refusal: self.refusal.clone(),
+            notice: self.notice.clone(),
+            read_only: self.setup.read_only,
+            has_driven: self.has_driven,
+            stopped: self.has_ended(),
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! Driving: record what the rules decide, and send a write only once its intent is durable.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::{mpsc::UnboundedSender, watch};
+
+use super::{
+    Asking, Refusal,
+    session::{Control, Input, Session},
+};
+use crate::{
+    fleet::{Fault, FaultKind, Source},
+    journal::{JournalError, Lock, Order, Standing},
+    roll::{Cause, Effect, Event, Hold, Outcome, StopReason, next},
+};
+
+/// The reads behind an intent are too old to act on after this.
+const SEND_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+/// How long a leaving driver waits for calls in flight, and then for the lease to be released.
+const LEAVE_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+
+pub(super) struct Wheel {
+    pub _lock: Lock,
+    /// `None` with `--cloudonly`.
+    pub shared: Option<Shared>,
+    /// How much of the journal's text is on disk.
+    pub saved: usize,
+    /// Intents that are recorded and not yet sent.
+    pub unsent: BTreeSet<u64>,
+    pub in_flight: BTreeSet<u64>,
+    /// The last request heard from each watcher.
+    pub heard: BTreeMap<String, u32>,
+    pub asking: Option<Asking>,
+    pub leaving: Option<Leaving>,
+}
+
+pub(super) struct Shared {
+    pub term: i32,
+    pub orders: UnboundedSender<Order>,
+    pub standing: watch::Receiver<Standing>,
+    /// How much of the journal's text the keeper has been given.
+    pub given: usize,
+    /// A record that the cluster was too slow to take. Nothing is decided until it has.
+    pub overdue: u64,
+}
+
+pub(super) struct Leaving {
+    /// `None` when there is nothing to record.
+    pub reason: Option<StopReason>,
+    pub deadline: Timestamp,
+    pub releasing: bool,
+}
+
+impl Session {
+    pub(super) fn wheel_mut(&mut self) -> Option<&mut Wheel> {
+        if let Control::Driving(wheel) = &mut self.control { Some(wheel) } else { None }
+    }
+
+    pub(super) fn record(&mut self, event: Event) {
+        if let Some(log) = &mut self.log {
+            tracing::debug!(?event);
+            let _ = self.teller.send(log.append(event, self.setup.clock.now()));
+        }
+    }
+
+    pub(super) fn drive(&mut self) {
+        if !self.check_standing() {
+            return;
+        }
+        if self.wheel().is_some_and(|wheel| wheel.leaving.is_none()) {
+            self.hear_watchers();
+        }
+        if self.wheel().is_some_and(|wheel| wheel.leaving.is_none()) {
+            self.decide();
+            self.save();
+            self.send_what_is_durable();
+        }
+        if self.unfinished().is_none() {
+            self.leave(None);
+        }
+        self.go_on_leaving();
+    }
+
+    /// Turns what the keeper reports into the world's terms. False once someone else drives.
+    fn check_standing(&mut self) -> bool {
+        let Some(shared) = self.wheel().and_then(|wheel| wheel.shared.as_ref()) else {
+            return true;
+        };
+        let (standing, now) = (shared.standing.borrow().clone(), self.setup.clock.now());
+        let successor = self.lease.as_ref().filter(|lease| lease.term > shared.term);
+        if standing.deposed || successor.is_some() {
+            let holder = successor.and_then(|lease| lease.holder.as_ref());
+            let who = holder.map_or("someone else".to_owned(), |holder| {
+                format!("{} on {}", holder.person, holder.host)
+            });
+            self.refusal = Some(Refusal::Occupied(format!(
+                "{who} has taken over, so this process has stopped driving."
+            )));
+            self.let_go();
+            return false;
+        }
+        let late = |what: &str| Some(Fault::new(FaultKind::Unreachable, what));
+        let fault = match standing.fault {
+            None if now >= standing.trusted_until => late("the lease could not be renewed in time"),
+            None if standing.copied < shared.overdue => {
+                late("the API server is slow to store the journal")
+            }
+            fault => fault,
+        };
+        match fault {
+            Some(fault) => self.world.failed(Source::Journal, fault, now),
+            None => {
+                self.world.heard(Source::Journal);
+                self.wake_by(standing.trusted_until);
+            }
+        }
+        true
+    }
+
+    fn decide(&mut self) {
+        while let Some(roll) = self.unfinished() {
+            let decision = next(roll, &self.world, self.setup.clock.now());
+            if let Some(event) = decision.event {
+                self.record(event);
+            } else if decision.effects.is_empty() {
+                if let Some(wake) = decision.wake() {
+                    self.wake_by(wake);
+                }
+                // What a lane waited for stays on the screen during the read that may end the wait.
+                if decision.looks.is_empty() || !decision.waits.is_empty() {
+                    self.waits = decision.waits;
+                }
+                return decision.looks.into_iter().for_each(|look| self.look(look));
+            } else {
+                let first = roll.seq + 1;
+                let intents = first..first + decision.effects.len() as u64;
+                decision
+                    .effects
+                    .into_iter()
+                    .for_each(|effect| self.record(Event::Intended { effect }));
+                self.wheel_mut().into_iter().for_each(|wheel| wheel.unsent.extend(intents.clone()));
+            }
+        }
+        self.waits.clear();
+    }
+
+    /// Writes the journal to disk and hands it to the keeper. A disk that fails holds the roll.
+    pub(super) fn save(&mut self) {
+        if let Err(error) = self.write_to_disk() {
+            self.withdraw();
+            if self.unfinished().is_some_and(|roll| roll.hold.is_none()) {
+                let (headline, detail) =
+                    ("the journal cannot be written".to_owned(), error.to_string());
+                let remedy =
+                    "Nothing is changed without a record. Retry once it can be written.".to_owned();
+                self.record(Event::Held {
+                    hold: Hold {
+                        cause: Cause::Journal,
+                        group: None,
+                        instance: None,
+                        headline,
+                        detail,
+                        remedy,
+                    },
+                });
+            }
+        }
+        if let (Control::Driving(wheel), Some(log)) = (&mut self.control, &self.log)
+            && let Some(shared) =
+                wheel.shared.as_mut().filter(|shared| shared.given < log.text().len())
+        {
+            let text = log.text()[shared.given..].to_owned();
+            shared.given = log.text().len();
+            let _ = shared.orders.send(Order::Copy {
+                roll: log.roll().id.clone(),
+                text,
+                seq: log.roll().seq,
+            });
+        }
+    }
+
+    fn write_to_disk(&mut self) -> Result<(), JournalError> {
+        let (Control::Driving(wheel), Some(log)) = (&mut self.control, &self.log) else {
+            return Ok(());
+        };
+        if wheel.saved < log.text().len() {
+            // After a failure nothing about the file is known, so the next attempt writes it whole.
+            let from = std::mem::take(&mut wheel.saved);
+            self.setup.shelf.write(&log.roll().id, from, &log.text()[from..])?;
+            wheel.saved = log.text().len();
+        }
+        Ok(())
+    }
+
+    /// Takes back the intents that have not been sent.
+    pub(super) fn withdraw(&mut self) {
+        for intent in
+            self.wheel_mut().map(|wheel| std::mem::take(&mut wheel.unsent)).unwrap_or_default()
+        {
+            self.record(Event::Settled { intent, outcome: Outcome::NotDone });
+        }
+    }
+
+    fn send_what_is_durable(&mut self) {
+        let now = self.setup.clock.now();
+        let (Control::Driving(wheel), Some(log)) = (&mut self.control, &self.log) else { return };
+        let roll = log.roll().clone();
+        let Some(oldest) = wheel.unsent.first().and_then(|seq| roll.intents.get(seq)) else {
+            return;
+        };
+        let expiry = oldest.at + SEND_WITHIN;
+        if now >= expiry || roll.hold.is_some() {
+            wheel.shared.iter_mut().for_each(|shared| shared.overdue = roll.seq);
+            self.withdraw();
+            self.wake_by(now);
+            return self.save();
+        }
+        let durable = wheel.shared.as_ref().map_or(roll.seq, |shared| {
+            let standing = shared.standing.borrow();
+            if now < standing.trusted_until { standing.copied } else { 0 }
+        });
+        for intent in wheel.unsent.extract_if(..=durable, |_| true) {
+            let Some(effect) = roll.intents.get(&intent).map(|intent| intent.effect.clone()) else {
+                continue;
+            };
+            let (cloud, cluster) = (self.setup.cloud.clone(), self.setup.cluster.clone());
+            let (inputs, epoch) = (self.inputs.clone(), self.epoch);
+            wheel.in_flight.insert(intent);
+            self.tasks.spawn(async move {
+                let outcome = match (&effect, cluster) {
+                    (Effect::Cloud { group, change }, _) => {
+                        cloud.change(group, change).await.into()
+                    }
+                    (Effect::Cluster { change, .. }, Some(cluster)) => {
+                        cluster.change(change).await.into()
+                    }
+                    (Effect::Cluster { .. }, None) => {
+                        Outcome::Failed(Fault::new(FaultKind::Rejected, "--cloudonly"))
+                    }
+                };
+                let _ = inputs.send(Input::Settled { epoch, intent, outcome });
+            });
+        }
+        if !wheel.unsent.is_empty() {
+            self.wake_by(expiry);
+        }
+    }
+
+    pub(super) fn settled(&mut self, intent: u64, outcome: Outcome) {
+        let recording = |wheel: &mut Wheel| {
+            wheel.in_flight.remove(&intent) && wheel.leaving.as_ref().is_none_or(|l| !l.releasing)
+        };
+        if self.wheel_mut().is_some_and(recording) {
+            self.record(Event::Settled { intent, outcome });
+        }
+    }
+
+    pub(super) fn leave(&mut self, reason: Option<StopReason>) {
+        self.withdraw();
+        let deadline = self.setup.clock.now() + LEAVE_WITHIN;
+        if let Some(wheel) = self.wheel_mut() {
+            wheel.asking = None;
+            wheel.leaving.get_or_insert(Leaving { reason, deadline, releasing: false });
+        }
+    }
+
+    fn go_on_leaving(&mut self) {
+        let now = self.setup.clock.now();
+        let Some(Wheel { leaving: Some(leaving), in_flight, .. }) = self.wheel_mut() else {
+            return;
+        };
+        if !leaving.releasing && (in_flight.is_empty() || now >= leaving.deadline) {
+            (leaving.releasing, leaving.deadline) = (true, now + LEAVE_WITHIN);
+            if let Some(reason) = leaving.reason.take() {
+                self.record(Event::Stopped { reason });
+            }
+            self.save();
+            if let Err(error) = self.setup.shelf.prune() {
+                tracing::warn!(%error, "old journals stay");
+            }
+            self.wheel()
+                .and_then(|wheel| wheel.shared.as_ref())
+                .map(|shared| shared.orders.send(Order::Release));
+        }
+        let Some(Wheel { leaving: Some(leaving), shared, .. }) = self.wheel() else { return };
+        let released = shared.as_ref().is_none_or(|shared| shared.standing.borrow().released);
+        if leaving.releasing && (released || now >= leaving.deadline) {
+            self.let_go();
+        } else {
+            self.wake_by(leaving.deadline);
+        }
+    }
+
+    fn let_go(&mut self) {
+        self.released_term = self.wheel().and_then(|wheel| Some(wheel.shared.as_ref()?.term));
+        self.control = Control::Watching;
+        self.documents_changed = true;
+        self.world.heard(Source::Journal);
+        self.survey = None;
+    }
+}

@@ -1,0 +1,312 @@
+//! Groups and their machines, as the cloud reports them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{CloudGroupId, GroupName, InstanceId};
+
+/// Every group of one cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fleet {
+    pub groups: Vec<Group>,
+}
+
+impl Fleet {
+    pub fn group(&self, id: &CloudGroupId) -> Option<&Group> {
+        self.groups.iter().find(|group| group.id == *id)
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = (&Group, &Instance)> {
+        self.groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Group {
+    pub name: GroupName,
+    pub id: CloudGroupId,
+    pub role: Role,
+    /// Sizes are capacity units, which are machines unless the group weighs them.
+    pub min: u32,
+    pub target: u32,
+    pub max: u32,
+    /// What a machine launched now would run.
+    pub spec: Spec,
+    pub template: Option<Template>,
+    pub zones: Vec<String>,
+    pub manager: Option<Manager>,
+    pub suspended: BTreeSet<Process>,
+    pub balancers: Vec<Balancer>,
+    /// Set when the most recent launch failed.
+    pub launch_failure: Option<LaunchFailure>,
+    /// Optional facts that could not be read, each with the reason.
+    pub unread: Vec<String>,
+    pub instances: Vec<Instance>,
+}
+
+impl Group {
+    pub fn reference(&self) -> GroupRef {
+        GroupRef { name: self.name.clone(), id: self.id.clone() }
+    }
+
+    pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
+        self.instances.iter().find(|instance| instance.id == *id)
+    }
+
+    /// The machine, unless it is gone or on its way out.
+    pub fn living(&self, id: &InstanceId) -> Option<&Instance> {
+        self.instance(id).filter(|instance| instance.lifecycle.is_living())
+    }
+
+    /// The machines that count towards `target`.
+    pub fn members(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| instance.lifecycle.is_member())
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.members().map(|instance| instance.weight).sum()
+    }
+
+    /// Capacity that the cloud has promised and not launched yet.
+    pub fn shortfall(&self) -> u32 {
+        self.target.saturating_sub(self.capacity())
+    }
+
+    /// The fullest zone, when the cloud would move a machine out of it.
+    pub fn overfull_zone(&self) -> Option<&str> {
+        let size = |zone: &&String| self.members().filter(|each| each.zone == **zone).count();
+        let fullest = self.zones.iter().max_by_key(size)?;
+        let emptiest = self.zones.iter().min_by_key(size)?;
+        (size(&fullest) >= size(&emptiest) + 2).then_some(fullest)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GroupRef {
+    pub name: GroupName,
+    pub id: CloudGroupId,
+}
+
+/// Ordered as groups are rolled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    Bastion,
+    ControlPlane,
+    #[serde(rename = "APIServer")]
+    ApiServer,
+    #[default]
+    Node,
+    /// Tagged with a role whose place in the order is not known.
+    Unknown,
+}
+
+impl Role {
+    pub fn serves_api(self) -> bool {
+        matches!(self, Self::ControlPlane | Self::ApiServer)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bastion => "Bastion",
+            Self::ControlPlane => "ControlPlane",
+            Self::ApiServer => "APIServer",
+            Self::Node => "Node",
+            Self::Unknown => "Unknown",
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a role; use bastion, control-plane, apiserver or node")]
+pub struct UnknownRole(String);
+
+impl FromStr for Role {
+    type Err = UnknownRole;
+
+    fn from_str(text: &str) -> Result<Self, UnknownRole> {
+        let word = text.trim().to_lowercase().replace(['-', '_'], "");
+        match word.strip_suffix('s').unwrap_or(&word) {
+            "bastion" => Ok(Self::Bastion),
+            "controlplane" | "master" => Ok(Self::ControlPlane),
+            "apiserver" => Ok(Self::ApiServer),
+            "node" => Ok(Self::Node),
+            _ => Err(UnknownRole(text.to_owned())),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    /// Differs whenever a launch would give a different machine.
+    pub id: String,
+    /// Such as `template v42`.
+    pub label: String,
+}
+
+/// What a group launches from, where that is an object of its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Template {
+    LaunchTemplate(String),
+    LaunchConfiguration(String),
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LaunchTemplate(id) => write!(f, "launch template {id}"),
+            Self::LaunchConfiguration(name) => write!(f, "launch configuration {name}"),
+        }
+    }
+}
+
+/// Another controller that rolls a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Manager {
+    Eks,
+    ClusterApi,
+    InstanceRefresh,
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Eks => "EKS",
+            Self::ClusterApi => "Cluster API",
+            Self::InstanceRefresh => "a running Instance Refresh",
+        })
+    }
+}
+
+/// The automatic processes of a group that matter to a roll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Process {
+    Launch,
+    Terminate,
+    AddToLoadBalancer,
+    #[serde(rename = "AZRebalance")]
+    ZoneRebalance,
+}
+
+impl Process {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Launch => "Launch",
+            Self::Terminate => "Terminate",
+            Self::AddToLoadBalancer => "AddToLoadBalancer",
+            Self::ZoneRebalance => "AZRebalance",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchFailure {
+    pub at: Timestamp,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Balancer {
+    Classic(String),
+    TargetGroup(String),
+}
+
+impl fmt::Display for Balancer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Classic(name) => write!(f, "load balancer {name}"),
+            Self::TargetGroup(arn) => {
+                write!(f, "target group {}", arn.split('/').nth(1).unwrap_or(arn))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BalancerHealth {
+    pub balancer: Balancer,
+    /// How long a removed target keeps its connections, where that could be read.
+    pub draining_time: Option<SignedDuration>,
+    pub targets: BTreeMap<InstanceId, TargetState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetState {
+    Healthy,
+    Unhealthy,
+    Draining,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub lifecycle: Lifecycle,
+    /// The cloud's own word for `lifecycle`.
+    pub state: String,
+    pub currency: Currency,
+    /// How it differs from the group's spec, field by field.
+    pub differences: Vec<String>,
+    pub machine_type: Option<String>,
+    pub private_ip: Option<String>,
+    pub zone: String,
+    pub weight: u32,
+    pub protected: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lifecycle {
+    Pending,
+    #[default]
+    InService,
+    Standby,
+    Warm,
+    /// Running, but cut loose from its group by a surge.
+    Detached,
+    /// On its way out but still running, as under a lifecycle hook.
+    Leaving,
+    Terminating,
+    /// A state that this version does not know.
+    Other,
+}
+
+impl Lifecycle {
+    pub fn is_member(self) -> bool {
+        matches!(self, Self::Pending | Self::InService | Self::Other)
+    }
+
+    pub fn is_living(self) -> bool {
+        !matches!(self, Self::Leaving | Self::Terminating)
+    }
+}
+
+/// Whether a machine runs what its group launches now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Currency {
+    #[default]
+    Current,
+    Outdated(String),
+    Unknown(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn roles_read_in_every_kops_spelling() {
+        for word in ["Master", "masters", "controlplane", "Control-Plane", "ControlPlanes"] {
+            assert_eq!(word.parse::<Role>().ok(), Some(Role::ControlPlane), "{word}");
+        }
+        assert_eq!("APIServers".parse::<Role>().ok(), Some(Role::ApiServer));
+        assert!("etcd".parse::<Role>().is_err());
+    }
+}

@@ -1,0 +1,59 @@
+//! Wording that every message shares.
+
+use std::fmt::Display;
+
+use jiff::SignedDuration;
+
+/// Outside text with nothing left in it that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c }).collect()
+}
+
+/// `1 pod`, `2 pods`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few items, and how many more there are.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A duration in its two largest units.
+pub fn span(duration: SignedDuration) -> String {
+    let seconds = duration.as_secs().max(0);
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, s) => format!("{s}s"),
+        (0, m, 0) => format!("{m}m"),
+        (0, m, s) => format!("{m}m{s:02}s"),
+        (h, m, _) => format!("{h}h{m:02}m"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_direction_overrides_are_blanked() {
+        assert_eq!(printable("a\x1b[2Jb\u{9b}c\u{202e}d\né"), "a [2Jb c d é");
+    }
+
+    #[test]
+    fn long_lists_say_how_much_was_cut() {
+        assert_eq!(list(1..=2, 2), "1, 2");
+        assert_eq!(list(1..=5, 2), "1, 2 and 3 more");
+    }
+
+    #[test]
+    fn spans_use_two_units() {
+        let spans = [-3, 59, 60, 61, 3660].map(|s| span(SignedDuration::from_secs(s)));
+        assert_eq!(spans, ["0s", "59s", "1m", "1m01s", "1h01m"]);
+    }
+}

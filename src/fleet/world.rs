@@ -1,0 +1,105 @@
+//! Everything that has been observed, with the age and health of each source.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use jiff::Timestamp;
+
+use super::{BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, InstanceId, Node, Pod};
+
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub fleet: Option<Reading<Fleet>>,
+    pub cluster: ClusterView,
+    /// Sources whose first complete list has not arrived. Their emptiness means nothing.
+    pub unread: BTreeSet<Source>,
+    pub troubles: BTreeMap<Source, Trouble>,
+    pub inspections: BTreeMap<InstanceId, Reading<Inspection>>,
+    pub balancers: BTreeMap<CloudGroupId, Reading<Vec<BalancerHealth>>>,
+}
+
+impl World {
+    pub fn heard(&mut self, source: Source) {
+        self.unread.remove(&source);
+        self.troubles.remove(&source);
+    }
+
+    pub fn failed(&mut self, source: Source, fault: Fault, now: Timestamp) {
+        let since = self.troubles.get(&source).map_or(now, |trouble| trouble.since);
+        self.troubles.insert(source, Trouble { since, last: now, fault });
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reading<T> {
+    pub value: T,
+    /// When the read ended.
+    pub at: Timestamp,
+    /// The last journal record at the moment the read began. Orders reads after writes.
+    pub after: u64,
+}
+
+/// One machine's Node and pods, read directly rather than from a watch.
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    pub node: Option<Node>,
+    pub pods: Vec<Pod>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    pub since: Timestamp,
+    pub last: Timestamp,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Cloud,
+    ApiServer,
+    Nodes,
+    Pods,
+    Budgets,
+    DaemonSets,
+    Attachments,
+    Claims,
+    /// The Lease and the cluster's copy of the journal, as the driver writes them.
+    Journal,
+    /// The same, as a watcher reads them.
+    Documents,
+    Lease,
+    Inspection,
+    Balancers,
+}
+
+impl Source {
+    /// What the rules need from the cluster.
+    pub const WATCHED: [Self; 6] =
+        [Self::Nodes, Self::Pods, Self::Budgets, Self::DaemonSets, Self::Attachments, Self::Claims];
+
+    /// Read only when a rule asks, so its trouble stops only that rule.
+    pub fn is_on_demand(self) -> bool {
+        matches!(self, Self::Inspection | Self::Balancers)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cloud => "the cloud",
+            Self::ApiServer => "the API server",
+            Self::Nodes => "Nodes",
+            Self::Pods => "pods",
+            Self::Budgets => "disruption budgets",
+            Self::DaemonSets => "DaemonSets",
+            Self::Attachments => "volume attachments",
+            Self::Claims => "volume claims",
+            Self::Journal | Self::Documents => "the journal's cluster copy",
+            Self::Lease => "the Lease",
+            Self::Inspection => "the node's pods",
+            Self::Balancers => "the load balancers",
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! Journals as private files in the state folder.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use super::{JournalError, Lock, Log, ROLLS_KEPT, Shelf};
+use crate::fleet::{RollId, Site};
+
+const EXTENSION: &str = "jsonl";
+
+/// Nothing is created until something is written.
+pub struct StateFolder {
+    path: PathBuf,
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> JournalError {
+    move |error| JournalError::Io { path: path.display().to_string(), why: error.to_string() }
+}
+
+impl StateFolder {
+    pub fn new(state_dir: &Path, site: &Site) -> Self {
+        // The cluster's name comes from a tag, which may hold anything.
+        let name = format!("{}.{}.{}", site.cloud, site.region, site.cluster);
+        Self {
+            path: state_dir
+                .join(name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_")),
+        }
+    }
+
+    fn journal(&self, roll: &RollId) -> PathBuf {
+        self.path.join(format!("{}.{EXTENSION}", roll.as_ref().replace('/', "_")))
+    }
+
+    fn open(&self, path: &Path) -> Result<File, JournalError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path).map_err(at(&self.path))?;
+        OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path)
+            .map_err(at(path))
+    }
+
+    /// Oldest first.
+    fn journals(&self) -> Result<Vec<PathBuf>, JournalError> {
+        let entries = match fs::read_dir(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => {
+                entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(&self.path))?
+            }
+        };
+        let mut paths: Vec<_> = entries.iter().map(fs::DirEntry::path).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION));
+        paths.sort();
+        Ok(paths)
+    }
+}
+
+impl Shelf for StateFolder {
+    fn lock(&self, holder: &str) -> Result<Lock, JournalError> {
+        let path = self.path.join("lock");
+        let mut file = self.open(&path)?;
+        match file.try_lock() {
+            Ok(()) => file
+                .set_len(0)
+                .and_then(|()| file.write_all(holder.as_bytes()))
+                .map_err(at(&path))?,
+            Err(TryLockError::WouldBlock) => {
+                return Err(JournalError::Locked(io::read_to_string(file).map_err(at(&path))?));
+            }
+            Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
+        }
+        Ok(Box::new(file))
+    }
+
+    fn seat(&self) -> Result<String, JournalError> {
+        let path = self.path.join("seat");
+        let mut file = self.open(&path)?;
+        let mut token = io::read_to_string(&file).map_err(at(&path))?;
+        if token.is_empty() {
+            token = format!("{:016x}", fastrand::u64(..));
+            file.write_all(token.as_bytes()).and_then(|()| file.sync_all()).map_err(at(&path))?;
+        }
+        // A copy of the folder has a lock of its own, so it must not pass for the original.
+        let place = format!(
+            "{:?}{:?}",
+            gethostname::gethostname(),
+            path.canonicalize().map_err(at(&path))?
+        );
+        Ok(format!("{}-{:08x}", token.trim(), crc32fast::hash(place.as_bytes())))
+    }
+
+    fn latest(&self) -> Result<Option<Log>, JournalError> {
+        for path in self.journals()?.iter().rev() {
+            if let Some(log) =
+                Log::read(&path.display().to_string(), &fs::read(path).map_err(at(path))?)?
+            {
+                return Ok(Some(log));
+            }
+        }
+        Ok(None)
+    }
+
+    fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError> {
+        let path = self.journal(roll);
+        let file = self.open(&path)?;
+        let write = || {
+            if file.metadata()?.len() < from as u64 {
+                return Err(io::Error::other("it has been cut short or removed"));
+            }
+            file.write_all_at(text.as_bytes(), from as u64)?;
+            file.set_len((from + text.len()) as u64)?;
+            file.sync_data()?;
+            if from == 0 { File::open(&self.path)?.sync_all() } else { Ok(()) }
+        };
+        write().map_err(at(&path))
+    }
+
+    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError> {
+        let path = self.journal(roll);
+        fs::rename(&path, path.with_extension("superseded")).map_err(at(&path))
+    }
+
+    fn prune(&self) -> Result<(), JournalError> {
+        for path in self.journals()?.iter().rev().skip(ROLLS_KEPT) {
+            fs::remove_file(path).map_err(at(path))?;
+            let _ = fs::remove_file(path.with_extension("superseded"));
+        }
+        Ok(())
+    }
+}

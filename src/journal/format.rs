@@ -1,0 +1,125 @@
+//! The journal's text: a JSON line per record, each with its format version and checksum.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::JournalError;
+use crate::roll::{Event, Record, Roll};
+
+const FORMAT: u64 = 1;
+const LINES_TOLD: usize = 200;
+
+/// A roll's journal, and the state that it adds up to.
+#[derive(Clone, Debug, Default)]
+pub struct Log {
+    text: String,
+    roll: Arc<Roll>,
+    told: VecDeque<(Timestamp, Arc<str>)>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u64,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    crc: u32,
+    #[serde(borrow)]
+    record: &'a RawValue,
+}
+
+impl Log {
+    /// `None` if not even the first record is whole.
+    pub fn read(origin: &str, bytes: &[u8]) -> Result<Option<Self>, JournalError> {
+        let mut log = Self::default();
+        log.catch_up(origin, bytes, |_, _| ())?;
+        Ok((log.roll.seq > 0).then_some(log))
+    }
+
+    /// Reads what follows this log in `bytes`, which must begin with it.
+    pub fn catch_up(
+        &mut self,
+        origin: &str,
+        bytes: &[u8],
+        mut each: impl FnMut(Record, Option<Arc<str>>),
+    ) -> Result<(), JournalError> {
+        for line in bytes[self.text.len()..].split_inclusive(|byte| *byte == b'\n') {
+            match decode(origin, line, self.roll.seq + 1) {
+                Ok((record, text)) => {
+                    let told = self.push(&record, text);
+                    each(record, told);
+                }
+                // A record is written with its newline last, so without one it was torn.
+                Err(JournalError::Damaged { .. }) if !line.ends_with(b"\n") => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the record, and the line that tells a person about it.
+    pub fn append(&mut self, event: Event, at: Timestamp) -> (Record, Option<Arc<str>>) {
+        let record = Record { seq: self.roll.seq + 1, at, event };
+        let json = serde_json::to_string(&record).expect("records have only string keys");
+        let line = format!(
+            r#"{{"format":{FORMAT},"crc":{},"record":{json}}}"#,
+            crc32fast::hash(json.as_bytes())
+        );
+        let told = self.push(&record, &line);
+        (record, told)
+    }
+
+    fn push(&mut self, record: &Record, line: &str) -> Option<Arc<str>> {
+        let told = record.event.narrate(&self.roll).map(Arc::<str>::from);
+        if let Some(text) = &told {
+            if self.told.len() == LINES_TOLD {
+                self.told.pop_front();
+            }
+            self.told.push_back((record.at, text.clone()));
+        }
+        Arc::make_mut(&mut self.roll).apply(record);
+        self.text.push_str(line);
+        self.text.push('\n');
+        told
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn roll(&self) -> &Arc<Roll> {
+        &self.roll
+    }
+
+    /// The most recent events, in words.
+    pub fn told(&self) -> &VecDeque<(Timestamp, Arc<str>)> {
+        &self.told
+    }
+}
+
+fn decode<'a>(origin: &str, bytes: &'a [u8], seq: u64) -> Result<(Record, &'a str), JournalError> {
+    let line = seq as usize;
+    let damaged = |why: &dyn ToString| JournalError::Damaged {
+        origin: origin.to_owned(),
+        line,
+        why: why.to_string(),
+    };
+    let text = str::from_utf8(bytes).map_err(|error| damaged(&error))?.trim_end();
+    let Version { format } = serde_json::from_str(text).map_err(|_| damaged(&"not a record"))?;
+    if format > FORMAT {
+        return Err(JournalError::Newer { origin: origin.to_owned(), line, format });
+    }
+    let Line { crc, record } = serde_json::from_str(text).map_err(|_| damaged(&"not a record"))?;
+    if crc != crc32fast::hash(record.get().as_bytes()) {
+        return Err(damaged(&"its checksum does not match"));
+    }
+    let record: Record = serde_json::from_str(record.get()).map_err(|error| damaged(&error))?;
+    if record.seq != seq || (seq == 1) != matches!(record.event, Event::Started { .. }) {
+        return Err(damaged(&format!("record {} stands where record {seq} belongs", record.seq)));
+    }
+    Ok((record, text))
+}

@@ -1,0 +1,70 @@
+//! A roll's events: on disk, in the cluster, and the lease that says who may add to them.
+
+mod copy;
+mod folder;
+mod format;
+mod inbox;
+mod keeper;
+
+pub use copy::latest as latest_copy;
+pub use folder::StateFolder;
+pub use format::Log;
+pub use inbox::{INBOX, Presence, Request, read as read_inbox};
+pub use keeper::{Keeper, Order, Standing};
+
+use crate::fleet::RollId;
+
+/// How many rolls are kept, on disk and in the cluster.
+pub const ROLLS_KEPT: usize = 10;
+
+/// Where one cluster's journals lie on this machine.
+pub trait Shelf: Send + Sync {
+    /// Keeps other processes out until the result is dropped.
+    fn lock(&self, holder: &str) -> Result<Lock, JournalError>;
+
+    /// The same for every process that uses this shelf, and for no other.
+    fn seat(&self) -> Result<String, JournalError>;
+
+    fn latest(&self) -> Result<Option<Log>, JournalError>;
+
+    /// Durably replaces everything from byte `from` on.
+    fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError>;
+
+    /// Keeps a journal that lost to the cluster's copy, out of the way.
+    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError>;
+
+    fn prune(&self) -> Result<(), JournalError>;
+}
+
+pub type Lock = Box<dyn Send + Sync>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum JournalError {
+    #[error(
+        "{origin}:{line}: the journal is damaged ({why}). It was left as it is; docs/recovery.md says how to go on without it."
+    )]
+    Damaged { origin: String, line: usize, why: String },
+    #[error(
+        "{origin}:{line}: the journal is in format {format}, which is newer than this rollcage. It was left as it is; use a newer version."
+    )]
+    Newer { origin: String, line: usize, format: u64 },
+    #[error(
+        "cannot use {path}: {why}. Make room or correct its permissions, or choose another --state-dir."
+    )]
+    Io { path: String, why: String },
+    #[error("{0} is using this state folder")]
+    Locked(String),
+}
+
+/// Which copy to go on from. No write is sent before its intent is in the cluster, so records
+/// that only the local copy has are safe to lose; the reverse is not true.
+pub fn reconcile(local: Option<Log>, shared: Option<Log>) -> Option<Log> {
+    match (local, shared) {
+        (Some(local), Some(shared)) => {
+            let extends = local.text().starts_with(shared.text());
+            let follows = shared.roll().is_over() && local.roll().id > shared.roll().id;
+            Some(if extends || follows { local } else { shared })
+        }
+        (local, shared) => local.or(shared),
+    }
+}

@@ -1,0 +1,16 @@
+//! rollcage replaces the machines under a live Kubernetes cluster while an engineer watches and
+//! steers. The command line is the product; the library offers only its entry point.
+
+mod cli;
+mod clock;
+mod cloud;
+mod cluster;
+mod cockpit;
+mod driver;
+mod fleet;
+mod journal;
+mod roll;
+mod sim;
+mod yaml;
+
+pub use cli::run;

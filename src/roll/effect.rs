@@ -1,0 +1,141 @@
+//! The writes that a roll can make, and how they can end.
+
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::{
+    Balancer, Fault, FaultKind, GroupRef, InstanceId, Mark, NodeRef, PodRef, Process, Template,
+    Workload,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "on", rename_all = "snake_case")]
+pub enum Effect {
+    Cloud { group: GroupRef, change: CloudChange },
+    Cluster { instance: InstanceId, change: ClusterChange },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum CloudChange {
+    /// Absolute, so that repeating it cannot add capacity twice.
+    Resize {
+        from: u32,
+        to: u32,
+    },
+    SetLimit {
+        limit: Limit,
+        from: u32,
+        to: u32,
+    },
+    Terminate {
+        instance: InstanceId,
+        removal: Removal,
+    },
+    Detach {
+        instance: InstanceId,
+    },
+    Attach {
+        instance: InstanceId,
+        weight: u32,
+    },
+    Suspend {
+        process: Process,
+    },
+    Resume {
+        process: Process,
+    },
+    Deregister {
+        instance: InstanceId,
+        balancer: Balancer,
+    },
+    Register {
+        instance: InstanceId,
+        balancer: Balancer,
+    },
+    DeleteGroup,
+    /// Leaves a template alone that anything else uses.
+    DeleteTemplate {
+        template: Template,
+    },
+}
+
+impl CloudChange {
+    /// Whether a lost reply can be answered by making the call again.
+    pub fn is_repeatable(&self) -> bool {
+        matches!(
+            self,
+            Self::Deregister { .. } | Self::Register { .. } | Self::DeleteTemplate { .. }
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Min,
+    Max,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Removal {
+    /// The target drops by the machine's weight in the same call.
+    Shrink { weight: u32 },
+    /// The group launches another.
+    Refill,
+    /// The machine is warm or detached, so the group's own call does not reach it.
+    Direct,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum ClusterChange {
+    Mark {
+        node: NodeRef,
+        mark: Mark,
+    },
+    Unmark {
+        node: NodeRef,
+        mark: Mark,
+    },
+    Evict {
+        pod: PodRef,
+        owner: Option<Workload>,
+        /// The version of the pod's budget at the time; a refusal stands until it changes.
+        budget_version: Option<String>,
+    },
+    DeleteNode {
+        node: NodeRef,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    /// There was nothing to change: it was so already, or the object is gone.
+    Unchanged,
+    Failed(Fault),
+    /// It may or may not have happened.
+    Unknown(Fault),
+    /// It was never sent, or a later read showed that it did not happen.
+    NotDone,
+}
+
+/// What a write that succeeded found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Made,
+    NotNeeded,
+}
+
+impl From<Result<Change, Fault>> for Outcome {
+    fn from(result: Result<Change, Fault>) -> Self {
+        match result {
+            Ok(Change::Made) => Self::Done,
+            Ok(Change::NotNeeded) => Self::Unchanged,
+            Err(fault) if fault.kind == FaultKind::LostReply => Self::Unknown(fault),
+            Err(fault) => Self::Failed(fault),
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! The one vocabulary of the journal, the cockpit and the JSON output.
+//!
+//! These types are stored. A change that an older record could not satisfy needs a new format
+//! version and a migration.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Options, Outcome, Pick, Plan, Scope};
+use crate::fleet::{
+    ClusterName, GroupName, InstanceId, NodeName, Person, RollId, Spec, Template, Workload,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Counts from 1 within a roll.
+    pub seq: u64,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Started {
+        roll: RollId,
+        cluster: ClusterName,
+        scope: Scope,
+        plan: Plan,
+        shift: Box<Shift>,
+    },
+    DriverChanged {
+        shift: Box<Shift>,
+    },
+    Stopped {
+        reason: StopReason,
+    },
+    ModeChanged {
+        mode: Mode,
+        by: Person,
+    },
+    Paused {
+        by: Person,
+    },
+    Resumed {
+        by: Person,
+    },
+    Noted {
+        by: Person,
+        text: String,
+    },
+    ControlKept {
+        asked_by: Person,
+    },
+    Approved {
+        instance: InstanceId,
+        stage: Stage,
+        rest: bool,
+        by: Person,
+    },
+    Seconded {
+        instance: InstanceId,
+        stage: Stage,
+        by: Person,
+    },
+    Held {
+        hold: Hold,
+    },
+    Retried {
+        by: Person,
+    },
+    /// With no instance, all that is left of the group.
+    Skipped {
+        group: GroupName,
+        instance: Option<InstanceId>,
+        by: Person,
+    },
+    AbortRequested {
+        by: Person,
+    },
+    /// A check that a `--fail-on-…=false` flag let pass.
+    Overridden {
+        group: GroupName,
+        instance: Option<InstanceId>,
+        check: Check,
+        why: String,
+        by: Person,
+    },
+
+    /// The group's selection was judged again against the live fleet.
+    Reviewed {
+        group: GroupName,
+        spec: Spec,
+        added: Vec<Pick>,
+        unhealthy: Vec<InstanceId>,
+    },
+    GroupReached {
+        group: GroupName,
+    },
+    GroupStarted {
+        group: GroupName,
+        target: u32,
+        machines: Vec<InstanceId>,
+        balanced: bool,
+        template: Option<Template>,
+    },
+    GroupEnded {
+        group: GroupName,
+    },
+    /// Someone else changed the target.
+    TargetMoved {
+        group: GroupName,
+        from: u32,
+        to: u32,
+    },
+    MachineAppeared {
+        group: GroupName,
+        instance: InstanceId,
+        spare: bool,
+    },
+    /// Selected after the start, for the reason in the pick.
+    Added {
+        group: GroupName,
+        pick: Pick,
+    },
+    /// Surge that could not be given back safely.
+    SurgeKept {
+        group: GroupName,
+        units: u32,
+    },
+    LimitKept {
+        group: GroupName,
+        why: String,
+    },
+
+    LaneOpened {
+        group: GroupName,
+        pick: Pick,
+        slot: Slot,
+        weight: u32,
+        stages: Vec<Stage>,
+    },
+    StageStarted {
+        instance: InstanceId,
+        stage: Stage,
+    },
+    StageEnded {
+        instance: InstanceId,
+        stage: Stage,
+    },
+    /// Capacity that this roll added now stands in for the machine.
+    Covered {
+        instance: InstanceId,
+    },
+    ReplacementFound {
+        instance: InstanceId,
+        replacement: InstanceId,
+    },
+    ReplacementLost {
+        instance: InstanceId,
+        replacement: InstanceId,
+    },
+    PodsListed {
+        instance: InstanceId,
+        owners: Vec<(Option<Workload>, u32)>,
+    },
+    Emptied {
+        instance: InstanceId,
+    },
+    ValidationPassed {
+        instance: InstanceId,
+    },
+    ValidationFailed {
+        instance: InstanceId,
+        why: String,
+    },
+    LaneClosed {
+        instance: InstanceId,
+        fate: Fate,
+    },
+
+    Intended {
+        effect: Effect,
+    },
+    Settled {
+        intent: u64,
+        outcome: Outcome,
+    },
+    Ended {
+        ending: Ending,
+    },
+}
+
+/// Who drives, and how.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shift {
+    pub driver: Person,
+    pub mode: Mode,
+    pub options: Options,
+    pub cloud_only: bool,
+    /// One machine at a time, as with `--interactive`.
+    pub one_at_a_time: bool,
+    /// The Node that the driver itself runs on.
+    pub own_node: Option<NodeName>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Step,
+    Confirm,
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Stage {
+    Surge,
+    Drain,
+    Replace,
+    Validate,
+}
+
+impl Stage {
+    pub fn is_irreversible(self) -> bool {
+        matches!(self, Self::Drain | Self::Replace)
+    }
+}
+
+/// Which part of a group's budget a machine's turn uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Slot {
+    /// The replacement comes first.
+    Surge,
+    /// The replacement comes after.
+    Unavailable,
+    /// No replacement is due: the machine is extra, or its group is being deleted.
+    Surplus,
+    Warm,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Replaced,
+    Removed,
+    /// Someone else removed it first.
+    Vanished,
+    /// Surged for and left running, as `drainAndTerminate: false` asks.
+    Prepared,
+    Left(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    Balancers,
+    Evictions,
+    Volumes,
+    Validation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub cause: Cause,
+    pub group: Option<GroupName>,
+    pub instance: Option<InstanceId>,
+    pub headline: String,
+    pub detail: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    CallFailed,
+    StaleData,
+    Journal,
+    /// A lost reply that the group's size does not settle.
+    Ambiguous,
+    GroupUnfit,
+    SpecChanged,
+    LaunchFailed {
+        at: Timestamp,
+    },
+    ReplacementLate,
+    ReplacementOutdated,
+    Validation,
+    NoRoom,
+    UnmanagedPods,
+    PodKeepsReturning,
+    NodeChanged,
+    Drain,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    Quit,
+    Signal(String),
+    TerminalLost,
+    /// A hold or a question with nobody to answer it.
+    Unattended,
+    HandedOver(Person),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Complete,
+    /// Finished, with machines or changes left as they are.
+    Partial,
+    Aborted,
+}
+
+macro_rules! display_as_debug {
+    ($($type:ty),*) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&format!("{self:?}"))
+            }
+        }
+    )*};
+}
+
+display_as_debug!(Mode, Stage);

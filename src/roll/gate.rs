@@ -1,0 +1,130 @@
+//! The points at which a roll waits for a person.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use super::{DrainList, GroupRun, Lane, Mode, Roll, Slot, Stage};
+use crate::fleet::{ClusterView, GroupName, InstanceId, NodeName, NodeUid, count};
+
+/// A digest of what a person was shown. It changes with the facts, which voids an open dialog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GateId(u64);
+
+impl GateId {
+    pub fn of(facts: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        facts.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    pub id: GateId,
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub stage: Stage,
+    /// Approving covers this stage and all after it.
+    pub rest: bool,
+    /// The driver has agreed; someone else must as well.
+    pub needs_second: bool,
+    /// Completes "Press n to …".
+    pub action: String,
+    pub effects: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Gate {
+    pub fn is_irreversible(&self) -> bool {
+        self.rest || self.stage.is_irreversible()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Consent {
+    Given,
+    FromDriver,
+    FromSecond,
+}
+
+pub(super) fn consent(roll: &Roll, lane: &Lane, stage: Stage) -> Consent {
+    // The abort dialog has already named the machines that clean-up removes.
+    let by_driver = roll.aborting
+        || lane.approved == Some(stage)
+        || match roll.shift.mode {
+            Mode::Auto => true,
+            Mode::Confirm => lane.confirmed || stage == Stage::Validate,
+            Mode::Step => false,
+        };
+    if !by_driver {
+        Consent::FromDriver
+    } else if roll.options().two_person && stage.is_irreversible() && lane.seconded != Some(stage) {
+        Consent::FromSecond
+    } else {
+        Consent::Given
+    }
+}
+
+pub fn gates(roll: &Roll, cluster: &ClusterView) -> Vec<Gate> {
+    if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
+        return Vec::new();
+    }
+    roll.lanes().filter_map(|(run, lane)| gate(roll, run, lane, cluster)).collect()
+}
+
+fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Option<Gate> {
+    let stage = lane.upcoming().filter(|_| lane.dropped.is_none())?;
+    let needs_second = match consent(roll, lane, stage) {
+        Consent::Given => return None,
+        consent => consent == Consent::FromSecond,
+    };
+    let rest = roll.shift.mode == Mode::Confirm && !needs_second;
+    let (id, group) = (lane.id(), run.name());
+    let node = cluster.node_of(id);
+    let pods =
+        DrainList::of(node.into_iter().flat_map(|node| cluster.pods_on(&node.name)), cluster);
+    let (mut effects, mut warnings) = (Vec::new(), Vec::new());
+    let covered = lane.stages.iter().skip(lane.spans.len()).take(if rest { usize::MAX } else { 1 });
+    for each in covered {
+        effects.push(match (each, node) {
+            (Stage::Surge, _) => {
+                format!("Launch a machine on {} in {group} and validate it.", run.plan.spec.label)
+            }
+            (Stage::Drain, Some(node)) => {
+                warnings = pods.warnings(roll.options());
+                format!("Cordon {} and evict {}.", node.name, count(pods.leaving.len(), "pod"))
+            }
+            (Stage::Drain, None) => format!("{id} has no Node, so there is nothing to evict."),
+            (Stage::Replace, _) if lane.slot == Slot::Unavailable => {
+                format!("Terminate {id}. {group} is one short until its replacement joins.")
+            }
+            (Stage::Replace, _) => format!("Terminate {id}. This cannot be undone."),
+            (Stage::Validate, _) => "Validate the cluster.".to_owned(),
+        });
+    }
+    if roll.shift.cloud_only {
+        warnings.push("--cloudonly: nothing is drained or validated.".to_owned());
+    }
+    let action = match stage {
+        _ if rest => format!("replace {id}"),
+        Stage::Surge => format!("launch a machine to stand in for {id}"),
+        Stage::Drain => format!("drain {}", node.map_or(id.as_ref(), |node| node.name.as_ref())),
+        Stage::Replace => format!("terminate {id}"),
+        Stage::Validate => format!("validate the cluster without {id}"),
+    };
+    let uid: Option<&NodeUid> = node.filter(|_| stage != Stage::Validate).map(|node| &node.uid);
+    Some(Gate {
+        id: GateId::of((&roll.id, id, uid, stage, rest, needs_second, &effects, &warnings)),
+        group: group.clone(),
+        instance: id.clone(),
+        node: node.map(|node| node.name.clone()),
+        stage,
+        rest,
+        needs_second,
+        action,
+        effects,
+        warnings,
+    })
+}

@@ -1,0 +1,25 @@
+//! The rules of a roll. Pure: events fold into a [`Roll`], and [`next`] says what follows.
+
+mod effect;
+mod event;
+mod gate;
+mod narrate;
+mod options;
+mod plan;
+mod pods;
+mod rules;
+mod state;
+mod summary;
+mod validation;
+
+pub use effect::{Change, CloudChange, ClusterChange, Effect, Limit, Outcome, Removal};
+pub use event::{
+    Cause, Check, Ending, Event, Fate, Hold, Mode, Record, Shift, Slot, Stage, StopReason,
+};
+pub use gate::{Gate, GateId, gates};
+pub use options::{Allowance, Amount, Options, Pace, SurgeMethod};
+pub use plan::{Goal, GroupPlan, Left, Pick, Plan, PlanError, Scope};
+pub use pods::DrainList;
+pub use rules::{Look, Wait, next};
+pub use state::{GroupRun, Lane, Roll};
+pub use validation::{Failure, FailureKind, excuse_workers, missing_groups, validate};

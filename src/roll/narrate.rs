@@ -1,0 +1,196 @@
+//! Events and effects in words, for the cockpit's log and for plain output.
+
+use std::fmt;
+
+use super::{
+    Check, CloudChange, ClusterChange, Effect, Ending, Event, Fate, Limit, Outcome, Roll,
+    StopReason,
+};
+use crate::fleet::{FaultKind, Mark, count};
+
+/// Reads as an order: "raise nodes-a from 3 to 4".
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cloud { group, change } => {
+                let group = &group.name;
+                match change {
+                    CloudChange::Resize { from, to } => {
+                        write!(f, "resize {group} from {from} to {to}")
+                    }
+                    CloudChange::SetLimit { limit, from, to } => {
+                        let limit = if *limit == Limit::Max { "maximum" } else { "minimum" };
+                        write!(f, "change the {limit} of {group} from {from} to {to}")
+                    }
+                    CloudChange::Terminate { instance, .. } => write!(f, "terminate {instance}"),
+                    CloudChange::Detach { instance } => write!(f, "detach {instance} from {group}"),
+                    CloudChange::Attach { instance, .. } => {
+                        write!(f, "attach {instance} to {group} again")
+                    }
+                    CloudChange::Suspend { process } => {
+                        write!(f, "suspend {} on {group}", process.name())
+                    }
+                    CloudChange::Resume { process } => {
+                        write!(f, "resume {} on {group}", process.name())
+                    }
+                    CloudChange::Deregister { instance, balancer } => {
+                        write!(f, "take {instance} out of {balancer}")
+                    }
+                    CloudChange::Register { instance, balancer } => {
+                        write!(f, "put {instance} back in {balancer}")
+                    }
+                    CloudChange::DeleteGroup => write!(f, "delete group {group}"),
+                    CloudChange::DeleteTemplate { template } => {
+                        write!(f, "delete {template} if nothing else uses it")
+                    }
+                }
+            }
+            Self::Cluster { change, .. } => match change {
+                ClusterChange::Mark { node, mark: Mark::Cordon } => {
+                    write!(f, "cordon {}", node.name)
+                }
+                ClusterChange::Unmark { node, mark: Mark::Cordon } => {
+                    write!(f, "uncordon {}", node.name)
+                }
+                ClusterChange::Mark { node, mark } => write!(f, "put the {mark} on {}", node.name),
+                ClusterChange::Unmark { node, mark } => {
+                    write!(f, "take the {mark} off {}", node.name)
+                }
+                ClusterChange::Evict { pod, .. } => write!(f, "evict {}", pod.name),
+                ClusterChange::DeleteNode { node } => {
+                    write!(f, "delete the dead Node {}", node.name)
+                }
+            },
+        }
+    }
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Quit => f.write_str("quit"),
+            Self::Signal(name) => f.write_str(name),
+            Self::TerminalLost => f.write_str("the terminal went away"),
+            Self::Unattended => f.write_str("nobody was there to answer"),
+            Self::HandedOver(to) => write!(f, "handed over to {to}"),
+        }
+    }
+}
+
+impl Event {
+    /// One line, or nothing for bookkeeping. `roll` is the state before this event.
+    pub fn narrate(&self, roll: &Roll) -> Option<String> {
+        Some(match self {
+            Self::Started { roll, plan, shift, .. } => {
+                format!(
+                    "{} started roll {roll}: {}",
+                    shift.driver,
+                    count(plan.picks().count(), "machine")
+                )
+            }
+            Self::DriverChanged { shift } => {
+                format!("{} drives, resuming roll {}", shift.driver, roll.id)
+            }
+            Self::Stopped { reason } => format!("{} stopped driving: {reason}", roll.shift.driver),
+            Self::ModeChanged { mode, by } => format!("{by} switched to {mode} mode"),
+            Self::Paused { by } => format!("{by} paused the roll"),
+            Self::Resumed { by } => format!("{by} resumed the roll"),
+            Self::Noted { by, text } => format!("note from {by}: {text}"),
+            Self::ControlKept { asked_by } => {
+                format!("{} kept control; {asked_by} had asked for it", roll.shift.driver)
+            }
+            Self::Approved { instance, rest: true, by, .. } => {
+                format!("{instance} confirmed by {by}")
+            }
+            Self::Approved { instance, stage, by, .. } => {
+                format!("{instance} {stage} approved by {by}")
+            }
+            Self::Seconded { instance, stage, by } => {
+                format!("{instance} {stage} seconded by {by}")
+            }
+            Self::Held { hold } => format!("HOLD: {}", hold.headline),
+            Self::Retried { by } => format!("{by} retried"),
+            Self::Skipped { instance: Some(instance), by, .. } => {
+                format!("{by} skipped {instance}")
+            }
+            Self::Skipped { group, by, .. } => format!("{by} skipped the rest of {group}"),
+            Self::AbortRequested { by } => format!("{by} aborted the roll; cleaning up"),
+            Self::Overridden { check, why, by, .. } => {
+                let flag = if *check == Check::Validation { "validate" } else { "drain" };
+                format!("OVERRIDE by {by} (--fail-on-{flag}-error=false): {why}")
+            }
+            Self::Reviewed { group, spec, added, .. } => {
+                roll.group(group).filter(|run| run.plan.spec != *spec)?;
+                format!(
+                    "{group} now rolls to {}; {} added",
+                    spec.label,
+                    count(added.len(), "machine")
+                )
+            }
+            Self::GroupStarted { group, .. } => format!("{group} begins"),
+            Self::GroupEnded { group } => format!("{group} is done"),
+            Self::TargetMoved { group, from, to } => {
+                format!("not ours: {group} was resized from {from} to {to}")
+            }
+            Self::MachineAppeared { group, instance, spare: false } => {
+                format!("not ours: {instance} joined {group}")
+            }
+            Self::Added { pick, .. } => {
+                format!("{} joins the roll: {}", pick.instance, pick.reason)
+            }
+            Self::SurgeKept { group, units } => {
+                format!("{group} keeps {units} of surge: no machine of ours fits")
+            }
+            Self::LimitKept { group, why } => format!("{group}: {why}"),
+            Self::StageStarted { instance, stage } => format!("{instance} {stage}"),
+            Self::ReplacementFound { instance, replacement } => {
+                format!("{replacement} launched in place of {instance}")
+            }
+            Self::ReplacementLost { replacement, .. } => {
+                format!("not ours: the replacement {replacement} is gone")
+            }
+            Self::ValidationFailed { instance, why } => {
+                format!("{instance} validation starts over, waiting for {why}")
+            }
+            Self::LaneClosed { instance, fate } => match fate {
+                Fate::Replaced => format!("{instance} replaced"),
+                Fate::Removed => format!("{instance} removed"),
+                Fate::Vanished => format!("not ours: {instance} is gone"),
+                Fate::Prepared => format!("{instance} has a stand-in and keeps running"),
+                Fate::Left(why) => format!("{instance} left as it is: {why}"),
+            },
+            Self::Settled { intent, outcome } => {
+                let intent = roll.intents.get(intent)?;
+                let effect = &intent.effect;
+                match outcome {
+                    Outcome::Done if intent.doubted.is_some() => {
+                        format!("{effect}: it had taken effect")
+                    }
+                    Outcome::NotDone if intent.doubted.is_some() => {
+                        format!("{effect}: it had not taken effect")
+                    }
+                    Outcome::Done => effect.to_string(),
+                    Outcome::Failed(fault) if fault.kind == FaultKind::Budget => return None,
+                    Outcome::Failed(fault) | Outcome::Unknown(fault) => {
+                        format!("{effect}: {fault}")
+                    }
+                    Outcome::Unchanged | Outcome::NotDone => return None,
+                }
+            }
+            Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
+            Self::Ended { ending: Ending::Partial } => "the roll ended with work left".to_owned(),
+            Self::Ended { ending: Ending::Aborted } => {
+                "the roll is aborted and cleaned up".to_owned()
+            }
+            Self::GroupReached { .. }
+            | Self::MachineAppeared { .. }
+            | Self::LaneOpened { .. }
+            | Self::StageEnded { .. }
+            | Self::Covered { .. }
+            | Self::PodsListed { .. }
+            | Self::Emptied { .. }
+            | Self::ValidationPassed { .. }
+            | Self::Intended { .. } => return None,
+        })
+    }
+}

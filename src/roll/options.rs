@@ -1,0 +1,195 @@
+//! How a roll is paced. Only what was asked for is stored, so a resumed roll keeps its settings.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::{GroupName, Role};
+
+/// A number of machines, or a share of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Scalar", into = "String")]
+pub enum Amount {
+    Count(u32),
+    Percent(u32),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a whole number such as 2, or a percentage such as 25%")]
+enum Scalar {
+    Number(i64),
+    Text(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is neither a whole number such as 2 nor a percentage from 0% to 100%")]
+pub struct BadAmount(String);
+
+impl FromStr for Amount {
+    type Err = BadAmount;
+
+    fn from_str(text: &str) -> Result<Self, BadAmount> {
+        let amount = match text.trim().strip_suffix('%') {
+            Some(share) => share.trim().parse().ok().filter(|n| *n <= 100).map(Self::Percent),
+            None => text.trim().parse().ok().map(Self::Count),
+        };
+        amount.ok_or_else(|| BadAmount(text.to_owned()))
+    }
+}
+
+impl TryFrom<Scalar> for Amount {
+    type Error = BadAmount;
+
+    fn try_from(scalar: Scalar) -> Result<Self, BadAmount> {
+        match scalar {
+            Scalar::Number(number) => number.to_string().parse(),
+            Scalar::Text(text) => text.parse(),
+        }
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+impl From<Amount> for String {
+    fn from(amount: Amount) -> Self {
+        amount.to_string()
+    }
+}
+
+/// The fields of kOps's `spec.rollingUpdate`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Pace {
+    pub max_surge: Option<Amount>,
+    pub max_unavailable: Option<Amount>,
+    pub drain_and_terminate: Option<bool>,
+}
+
+impl Pace {
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            max_surge: self.max_surge.or(fallback.max_surge),
+            max_unavailable: self.max_unavailable.or(fallback.max_unavailable),
+            drain_and_terminate: self.drain_and_terminate.or(fallback.drain_and_terminate),
+        }
+    }
+
+    pub fn allows_no_progress(self) -> bool {
+        matches!(self.max_surge, Some(Amount::Count(0) | Amount::Percent(0)))
+            && self.max_unavailable == Some(Amount::Count(0))
+    }
+
+    /// Surge rounds up; unavailability rounds down, but a share is never less than one machine.
+    pub fn allowance(self, size: u32) -> Allowance {
+        let surge = match self.max_surge {
+            None => 1,
+            Some(Amount::Count(count)) => count,
+            Some(Amount::Percent(percent)) => (size * percent).div_ceil(100),
+        };
+        let unavailable = match self.max_unavailable {
+            None => u32::from(surge == 0),
+            Some(Amount::Count(count)) => count,
+            Some(Amount::Percent(percent)) => (size * percent / 100).max(1),
+        };
+        Allowance { surge, unavailable }
+    }
+}
+
+/// How many machines a group may have too many, and too few.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Allowance {
+    pub surge: u32,
+    pub unavailable: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SurgeMethod {
+    /// Raise the group's target size.
+    #[default]
+    Capacity,
+    /// Detach the old machine, so that the group replaces it.
+    Detach,
+}
+
+macro_rules! options {
+    ($($name:ident: $type:ty = $default:expr),* $(,)?) => {
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Options {
+            /// From flags; beats `groups`, which beats `cluster`.
+            pub forced: Pace,
+            pub groups: BTreeMap<GroupName, Pace>,
+            pub cluster: Pace,
+            /// Once on, it stays on for the rest of the roll.
+            pub two_person: bool,
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)*
+        }
+
+        impl Options {
+            /// These options, with the gaps filled from `fallback`.
+            pub fn or(mut self, fallback: &Self) -> Self {
+                for (name, pace) in &fallback.groups {
+                    let own = self.groups.entry(name.clone()).or_default();
+                    *own = own.or(*pace);
+                }
+                Self {
+                    forced: self.forced.or(fallback.forced),
+                    groups: self.groups,
+                    cluster: self.cluster.or(fallback.cluster),
+                    two_person: self.two_person || fallback.two_person,
+                    $($name: self.$name.or(fallback.$name),)*
+                }
+            }
+
+            $(pub fn $name(&self) -> $type {
+                self.$name.unwrap_or($default)
+            })*
+        }
+    };
+}
+
+options! {
+    surge_method: SurgeMethod = SurgeMethod::Capacity,
+    max_parallel_groups: u32 = 1,
+    validate_count: u32 = 2,
+    validate_interval: SignedDuration = SignedDuration::from_secs(10),
+    validation_timeout: SignedDuration = SignedDuration::from_mins(15),
+    drain_timeout: SignedDuration = SignedDuration::from_mins(15),
+    post_drain_delay: SignedDuration = SignedDuration::from_secs(5),
+    bastion_interval: SignedDuration = SignedDuration::from_secs(15),
+    control_plane_interval: SignedDuration = SignedDuration::from_secs(15),
+    node_interval: SignedDuration = SignedDuration::from_secs(15),
+    evict_unmanaged: bool = false,
+    include_protected: bool = false,
+    allow_managed: bool = false,
+    fail_on_drain_error: bool = true,
+    fail_on_validate_error: bool = true,
+}
+
+impl Options {
+    pub fn pace(&self, group: &GroupName) -> Pace {
+        self.forced.or(self.groups.get(group).copied().unwrap_or_default()).or(self.cluster)
+    }
+
+    pub fn drains_and_terminates(&self, group: &GroupName) -> bool {
+        self.pace(group).drain_and_terminate.unwrap_or(true)
+    }
+
+    /// The least time from a termination to the end of that machine's turn.
+    pub fn interval(&self, role: Role) -> SignedDuration {
+        match role {
+            Role::Bastion => self.bastion_interval(),
+            Role::ControlPlane => self.control_plane_interval(),
+            _ => self.node_interval(),
+        }
+    }
+}

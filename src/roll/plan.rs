@@ -1,0 +1,328 @@
+//! Which machines a roll takes, and in what order.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Allowance, Amount, Shift, validation::is_sound};
+use crate::fleet::{
+    ClusterView, Currency, Fleet, Group, GroupName, GroupRef, Instance, InstanceId, Lifecycle,
+    NodeName, Role, Spec, Status, Workload, list,
+};
+
+/// What was asked for. Fixed when the roll starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub goal: Goal,
+    pub groups: Vec<GroupName>,
+    pub roles: Vec<Role>,
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    #[default]
+    Update,
+    /// Names an instance ID or a Node.
+    DeleteInstance(String),
+    DeleteGroup,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub groups: Vec<GroupPlan>,
+    /// Machines that are due and will not be touched.
+    pub left: Vec<Left>,
+    /// Workloads with unready pods before the roll, and how many.
+    pub already_unready: Vec<(Workload, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupPlan {
+    pub group: GroupRef,
+    pub role: Role,
+    pub spec: Spec,
+    /// What percentages are taken of.
+    pub size: u32,
+    pub picks: Vec<Pick>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pick {
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub reason: String,
+    /// Goes first, and its failures do not block validation.
+    pub unhealthy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Left {
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlanError {
+    #[error("there is no instance group named {name}; the groups are {known}")]
+    UnknownGroup { name: GroupName, known: String },
+    #[error("no machine or Node of this cluster is called {0}; `rollcage status` lists them")]
+    UnknownInstance(String),
+    #[error(
+        "group {0} has a role that rollcage cannot order; correct its role tag, or leave it out with --instance-group"
+    )]
+    UnknownRole(GroupName),
+    #[error(
+        "maxSurge and maxUnavailable are both 0 for group {0}, so nothing could move; raise one of them"
+    )]
+    NoAllowance(GroupName),
+    #[error("group {0} is the control plane, which cannot surge; remove its maxSurge")]
+    ControlPlaneSurge(GroupName),
+    #[error("{0} is the last control-plane group; deleting it would destroy the cluster")]
+    LastControlPlane(GroupName),
+    #[error("group {group} cannot be deleted: {why}")]
+    Undeletable { group: GroupName, why: String },
+}
+
+impl Plan {
+    pub fn make(
+        fleet: &Fleet,
+        cluster: &ClusterView,
+        scope: &Scope,
+        shift: &Shift,
+    ) -> Result<Self, PlanError> {
+        scope.check(fleet)?;
+        let mut plan = Self { already_unready: already_unready(cluster), ..Self::default() };
+        for group in fleet.groups.iter().filter(|group| scope.includes(group)) {
+            let (picks, left) = select(group, cluster, scope, shift);
+            let deleting = scope.goal == Goal::DeleteGroup;
+            if deleting {
+                check_deletable(fleet, group, &left, shift)?;
+            }
+            plan.left.extend(left);
+            if picks.is_empty() && !deleting {
+                continue;
+            }
+            check_settings(group, shift)?;
+            let living = group.instances.iter().filter(|instance| instance.lifecycle.is_living());
+            plan.groups.push(GroupPlan {
+                group: group.reference(),
+                role: group.role,
+                spec: group.spec.clone(),
+                size: living.count() as u32,
+                picks,
+            });
+        }
+        if let Goal::DeleteInstance(name) = &scope.goal
+            && plan.groups.is_empty()
+            && plan.left.is_empty()
+        {
+            return Err(PlanError::UnknownInstance(name.clone()));
+        }
+        plan.groups.sort_by_cached_key(|each| {
+            (each.role, !each.picks.iter().any(|pick| pick.unhealthy), each.group.name.clone())
+        });
+        Ok(plan)
+    }
+
+    pub fn picks(&self) -> impl Iterator<Item = &Pick> {
+        self.groups.iter().flat_map(|group| &group.picks)
+    }
+}
+
+impl GroupPlan {
+    pub fn allowance(&self, shift: &Shift) -> Allowance {
+        let asked = shift.options.pace(&self.group.name).allowance(self.size);
+        match asked {
+            _ if self.role == Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
+            Allowance { unavailable, .. } if shift.cloud_only || asked.surge == 0 => {
+                Allowance { surge: 0, unavailable: unavailable.max(1) }
+            }
+            _ => asked,
+        }
+    }
+}
+
+impl Scope {
+    /// Refuses names that match no group.
+    pub fn check(&self, fleet: &Fleet) -> Result<(), PlanError> {
+        let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
+        match self.groups.iter().find(|name| !exists(name)) {
+            Some(name) => Err(PlanError::UnknownGroup {
+                name: name.clone(),
+                known: list(fleet.groups.iter().map(|group| &group.name), 20),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether asking for this goes on with a roll that was asked for `unfinished`.
+    pub fn resumes(&self, unfinished: &Self) -> bool {
+        let deletes = unfinished.goal != Goal::Update;
+        self == unfinished || (*self == Self::default() && !deletes)
+    }
+
+    pub fn includes(&self, group: &Group) -> bool {
+        (self.groups.is_empty() || self.groups.iter().any(|name| is_called(group, name)))
+            && (self.roles.is_empty() || self.roles.contains(&group.role))
+    }
+}
+
+/// The command that asks for it.
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = self.groups.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        match &self.goal {
+            Goal::DeleteInstance(name) => return write!(f, "rollcage delete instance {name}"),
+            Goal::DeleteGroup => return write!(f, "rollcage delete group {groups}"),
+            Goal::Update => f.write_str("rollcage roll")?,
+        }
+        if !groups.is_empty() {
+            write!(f, " --instance-group {groups}")?;
+        }
+        self.roles.iter().try_for_each(|role| write!(f, " --role {role}"))?;
+        f.write_str(if self.force { " --force" } else { "" })
+    }
+}
+
+fn is_called(group: &Group, name: &GroupName) -> bool {
+    group.name == *name || group.id.as_ref() == name.as_ref()
+}
+
+fn select(
+    group: &Group,
+    cluster: &ClusterView,
+    scope: &Scope,
+    shift: &Shift,
+) -> (Vec<Pick>, Vec<Left>) {
+    let (mut picks, mut left) = (Vec::new(), Vec::new());
+    for instance in group.instances.iter().filter(|instance| instance.lifecycle.is_living()) {
+        let node = cluster.node_of(&instance.id);
+        let (status, reason) = match &scope.goal {
+            Goal::Update => Status::of(group, instance, node, scope.force),
+            Goal::DeleteGroup => (Status::NeedsUpdate, "its group is being deleted".to_owned()),
+            Goal::DeleteInstance(name)
+                if instance.id.as_ref() == name
+                    || node.is_some_and(|n| n.name.as_ref() == name) =>
+            {
+                (Status::NeedsUpdate, "named for deletion".to_owned())
+            }
+            Goal::DeleteInstance(_) => continue,
+        };
+        let obstacle = match (status, group.manager) {
+            (Status::UpToDate, _) => continue,
+            (Status::Unknown, _) => Some(format!("its status is unknown: {reason}")),
+            (_, Some(manager)) if !shift.options.allow_managed() => Some(format!(
+                "its group is managed by {manager}; pass --allow-managed to roll it anyway"
+            )),
+            _ => off_limits(instance, shift),
+        };
+        match obstacle {
+            Some(reason) => {
+                left.push(Left {
+                    group: group.name.clone(),
+                    instance: instance.id.clone(),
+                    reason,
+                });
+            }
+            None => picks.push((instance, Pick::of(group, instance, cluster, shift, reason))),
+        }
+    }
+    // Replacements are drawn from the warm pool, so it goes first. Detached machines are spare
+    // capacity, so they go last.
+    picks.sort_by_key(|(instance, pick)| {
+        let outdated = instance.currency != Currency::Current;
+        let lifecycle = instance.lifecycle;
+        (lifecycle != Lifecycle::Warm, lifecycle == Lifecycle::Detached, !pick.unhealthy, !outdated)
+    });
+    (picks.into_iter().map(|(_, pick)| pick).collect(), left)
+}
+
+/// Why someone else has a claim on this machine.
+pub fn off_limits(instance: &Instance, shift: &Shift) -> Option<String> {
+    if instance.lifecycle == Lifecycle::Standby {
+        Some("it is in Standby; return it to service first".to_owned())
+    } else if instance.protected && !shift.options.include_protected() {
+        Some("it is protected from scale-in; pass --include-protected to take it".to_owned())
+    } else {
+        None
+    }
+}
+
+impl Pick {
+    pub fn of(
+        group: &Group,
+        instance: &Instance,
+        cluster: &ClusterView,
+        shift: &Shift,
+        reason: String,
+    ) -> Self {
+        Self {
+            instance: instance.id.clone(),
+            node: cluster.node_of(&instance.id).map(|node| node.name.clone()),
+            reason,
+            unhealthy: instance.lifecycle != Lifecycle::Warm
+                && !is_serving(group, instance, cluster, shift),
+        }
+    }
+}
+
+pub fn is_serving(
+    group: &Group,
+    instance: &Instance,
+    cluster: &ClusterView,
+    shift: &Shift,
+) -> bool {
+    if shift.cloud_only {
+        matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
+    } else {
+        is_sound(group, instance, cluster)
+    }
+}
+
+fn check_settings(group: &Group, shift: &Shift) -> Result<(), PlanError> {
+    let own_surge = shift.options.groups.get(&group.name).and_then(|pace| pace.max_surge);
+    let surges = matches!(own_surge, Some(Amount::Count(1..) | Amount::Percent(1..)));
+    match group.role {
+        Role::Unknown => Err(PlanError::UnknownRole(group.name.clone())),
+        Role::ControlPlane if surges => Err(PlanError::ControlPlaneSurge(group.name.clone())),
+        _ if shift.options.pace(&group.name).allows_no_progress() => {
+            Err(PlanError::NoAllowance(group.name.clone()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_deletable(
+    fleet: &Fleet,
+    group: &Group,
+    left: &[Left],
+    shift: &Shift,
+) -> Result<(), PlanError> {
+    let takes_over = |other: &Group| {
+        other.role == Role::ControlPlane && other.id != group.id && other.capacity() > 0
+    };
+    if group.role == Role::ControlPlane && !fleet.groups.iter().any(takes_over) {
+        return Err(PlanError::LastControlPlane(group.name.clone()));
+    }
+    let why = match (group.manager, left.first()) {
+        (Some(manager), _) if !shift.options.allow_managed() => {
+            format!("it is managed by {manager}; delete it there, or pass --allow-managed")
+        }
+        (_, Some(left)) => format!("{} must stay, as {}", left.instance, left.reason),
+        _ => return Ok(()),
+    };
+    Err(PlanError::Undeletable { group: group.name.clone(), why })
+}
+
+fn already_unready(cluster: &ClusterView) -> Vec<(Workload, u32)> {
+    let mut counts = BTreeMap::<Workload, u32>::new();
+    for pod in cluster.ailing_pods().filter(|pod| pod.is_unready()) {
+        if let Some(owner) = &pod.owner {
+            *counts.entry(owner.clone()).or_default() += 1;
+        }
+    }
+    counts.into_iter().collect()
+}

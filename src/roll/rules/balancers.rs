@@ -1,0 +1,103 @@
+//! Taking a machine out of its group's load balancers before its pods go.
+
+use jiff::SignedDuration;
+
+use super::{Flow, InLane, Look, Need, Wait, need};
+use crate::{
+    fleet::{BalancerHealth, Source, TargetState},
+    roll::{Check, CloudChange, Goal, Slot},
+};
+
+const RECHECK: SignedDuration = SignedDuration::from_secs(3);
+
+impl InLane<'_> {
+    /// The drain itself goes through this machine, so it must stay reachable to the end.
+    pub(super) fn is_last_api_server(&self) -> bool {
+        let Self { within, lane, .. } = *self;
+        let mut machines = within.fleet.value.instances();
+        within.group.role.serves_api()
+            && !machines.any(|(group, each)| {
+                group.role.serves_api() && each.id != *lane.id() && each.lifecycle.is_member()
+            })
+    }
+
+    pub(super) fn leave_balancers(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let skipped = within.group.balancers.is_empty()
+            || lane.listed.is_some()
+            || lane.slot == Slot::Warm
+            || turn.roll.shift.cloud_only
+            || self.is_last_api_server();
+        if skipped { Ok(()) } else { self.checked(self.deregister(), Check::Balancers) }
+    }
+
+    fn deregister(&self) -> Flow {
+        let Self { turn, within, .. } = *self;
+        let look = Look::Balancers(within.group.reference());
+        let reading = turn
+            .world
+            .balancers
+            .get(&within.group.id)
+            .filter(|each| each.after >= within.run.written);
+        let stale = match turn.fresh(reading, within.run.written, Source::Balancers, look.clone()) {
+            Ok(balancers) => return self.judge(balancers),
+            Err(need) => need,
+        };
+        // The countdown stays on the screen, and keeps its deadline, while the next read is made.
+        match (&*stale, reading.and_then(|old| self.judge(&old.value).err()).map(|need| *need)) {
+            (Need::Look(_), Some(Need::Wait { wait, .. })) => {
+                need(Need::Wait { wait, meanwhile: Some(look) })
+            }
+            _ => Err(stale),
+        }
+    }
+
+    fn judge(&self, balancers: &[BalancerHealth]) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let id = lane.id();
+        let again = turn.now + RECHECK;
+        let state = |health: &BalancerHealth| health.targets.get(id).copied();
+        let serving: Vec<_> = balancers
+            .iter()
+            .filter(|each| state(each).is_some_and(|s| s != TargetState::Draining))
+            .collect();
+        for health in serving.iter().filter(|each| state(each) == Some(TargetState::Healthy)) {
+            let takes_over = |(other, state): (_, &TargetState)| {
+                other != id
+                    && *state == TargetState::Healthy
+                    && !within.run.deregistered.iter().any(|(gone, _)| gone == other)
+            };
+            if !health.targets.iter().any(takes_over) && turn.roll.scope.goal != Goal::DeleteGroup {
+                let detail = "Taking it out would leave nothing to send traffic to.";
+                return Wait::blocked(
+                    format!("{id} is the only healthy target of {}", health.balancer),
+                    detail,
+                )
+                .recheck(again)
+                .stay();
+            }
+        }
+        let told = |health: &BalancerHealth| {
+            let recently = lane.deregistered_at.is_some_and(|at| turn.now < at + RECHECK * 5);
+            recently && within.run.deregistered.contains(&(id.clone(), health.balancer.clone()))
+        };
+        if let Some(health) = serving.iter().find(|each| !told(each)) {
+            return within.change(CloudChange::Deregister {
+                instance: id.clone(),
+                balancer: health.balancer.clone(),
+            });
+        }
+        let Some(slowest) = balancers
+            .iter()
+            .filter(|each| state(each).is_some())
+            .max_by_key(|each| each.draining_time)
+        else {
+            return Ok(());
+        };
+        let wait = Wait::on(format!("{} to drain its connections to {id}", slowest.balancer));
+        match lane.deregistered_at.zip(slowest.draining_time) {
+            Some((since, time)) => wait.until(since + time).recheck(again).stay(),
+            None => wait.recheck(again).stay(),
+        }
+    }
+}

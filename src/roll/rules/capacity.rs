@@ -1,0 +1,235 @@
+//! Surge, and the budgets that must hold before a machine leaves service.
+
+use super::{Flow, InGroup, InLane, Wait, record};
+use crate::{
+    fleet::{Currency, Instance, Lifecycle, Process, Role, list},
+    roll::{
+        Cause, CloudChange, Event, Goal, Limit, Removal, Slot, SurgeMethod, plan::is_serving,
+        validation,
+    },
+};
+
+impl InGroup<'_> {
+    /// Rebalancing would answer a surge by terminating a machine that nobody drained.
+    pub(super) fn hold_zones_still(&self) -> Flow {
+        let process = Process::ZoneRebalance;
+        let needed = self.group.zones.len() > 1 && !self.group.suspended.contains(&process);
+        // If someone resumed it against us, we do not fight them.
+        if needed && !self.run.suspended.contains(&process) {
+            return self.change(CloudChange::Suspend { process });
+        }
+        Ok(())
+    }
+
+    pub(super) fn make_room(&self, units: u32) -> Flow {
+        let (from, to) = (self.group.max, self.group.target + units);
+        if to > from {
+            self.change(CloudChange::SetLimit { limit: Limit::Max, from, to })
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn shrink_by(&self, weight: u32) -> Flow<Removal> {
+        let Self { group, .. } = *self;
+        if group.target >= group.min + weight {
+            Ok(Removal::Shrink { weight })
+        } else if self.turn.roll.scope.goal == Goal::DeleteGroup && group.min > 0 {
+            self.change(CloudChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
+        } else {
+            // Someone raised the minimum, so the extra capacity is theirs now.
+            Ok(Removal::Refill)
+        }
+    }
+}
+
+impl InLane<'_> {
+    /// Gets the cloud to promise a machine in place of this one.
+    pub(super) fn cover(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let InGroup { run, group, .. } = within;
+        let is_detached = self.machine().is_some_and(|each| each.lifecycle == Lifecycle::Detached);
+        if lane.slot != Slot::Surge || lane.covered || lane.terminated_at.is_some() || is_detached {
+            return Ok(());
+        }
+        within.hold_zones_still()?;
+        let promised: u32 =
+            run.lanes.iter().filter(|other| other.wants_machine()).map(|other| other.weight).sum();
+        let machine_coming = within.spares().next().is_some() || group.shortfall() > promised;
+        if run.free_surplus() >= lane.weight && (machine_coming || within.canary_passed()) {
+            return record(Event::Covered { instance: lane.id().clone() });
+        }
+        let detaches = turn.options().surge_method() == SurgeMethod::Detach
+            || !turn.options().drains_and_terminates(run.name());
+        if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
+            return within.change(CloudChange::Detach { instance: lane.id().clone() });
+        }
+        within.make_room(lane.weight)?;
+        within.change(CloudChange::Resize { from: group.target, to: group.target + lane.weight })
+    }
+
+    /// Waits for the replacement itself: launched, registered, Ready and on the group's spec.
+    pub(super) fn replacement(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let InGroup { run, group, .. } = within;
+        let name = run.name();
+        let wait = match lane.replacement.as_ref().and_then(|id| group.living(id)) {
+            Some(machine) => self.await_join(machine),
+            None if !lane.wants_machine() => Ok(()),
+            // The group is at its size without one, as when sizes are weighted or others scale it.
+            None if group.shortfall() == 0 && (within.canary_passed() || group.target == 0) => {
+                Ok(())
+            }
+            None => {
+                let wait =
+                    Wait::on(format!("{name} to launch a machine in place of {}", lane.id()));
+                match &group.launch_failure {
+                    Some(failure) if failure.at > run.failures_seen => Wait::blocked(
+                        format!("{name} could not launch a machine"),
+                        format!("The cloud says: {}", failure.message),
+                    )
+                    .hold(
+                        Cause::LaunchFailed { at: failure.at },
+                        "Correct that and retry, or abort.",
+                    ),
+                    Some(failure) => {
+                        wait.detail(format!("Its last launch failed: {}", failure.message)).stay()
+                    }
+                    None => wait.detail(group.unread.join(" ")).stay(),
+                }
+            }
+        };
+        let remedy = "Read the machine's console output. Correct the template and retry, or abort.";
+        turn.limit(
+            wait,
+            lane.since,
+            turn.options().validation_timeout(),
+            Cause::ReplacementLate,
+            remedy,
+        )
+    }
+
+    fn await_join(&self, machine: &Instance) -> Flow {
+        let Self { turn, within, .. } = *self;
+        let id = &machine.id;
+        // After a change of spec it has been selected itself, and is no longer on trial.
+        if within.run.is_due(id) {
+            return Ok(());
+        }
+        if let Currency::Outdated(reason) | Currency::Unknown(reason) = &machine.currency {
+            return Wait::blocked(
+                format!("the replacement {id} is not up to date either"),
+                format!("It was just launched, yet: {reason}."),
+            )
+            .hold(
+                Cause::ReplacementOutdated,
+                "Check what the group launches, then retry or abort.",
+            );
+        }
+        if within.is_serving(machine) {
+            return Ok(());
+        }
+        let failure = validation::machine(within.group, machine, turn.cluster());
+        let joins = !turn.roll.shift.cloud_only && within.run.plan.role != Role::Bastion;
+        let (step, detail) = match turn.cluster().node_of(id) {
+            _ if machine.lifecycle != Lifecycle::InService => {
+                ("to launch", format!("The cloud shows it as {}.", machine.state))
+            }
+            None if joins => {
+                ("to register", "It is running, but no Node has its provider ID.".to_owned())
+            }
+            _ => (
+                "to become Ready",
+                failure.map_or("A node-critical pod on it is not ready.".to_owned(), |failure| {
+                    format!("The {failure}.")
+                }),
+            ),
+        };
+        Wait::on(format!("the replacement {id} {step}")).detail(detail).stay()
+    }
+
+    /// Whether the group, and the control plane, can do without this machine right now.
+    pub(super) fn can_spare(&self) -> Flow {
+        if self.lane.slot == Slot::Warm {
+            return Ok(());
+        }
+        if self.lane.slot == Slot::Surge {
+            self.cover()?;
+            self.replacement()?;
+        }
+        let limit = self.turn.options().validation_timeout();
+        let remedy = "Bring the failing machines back, then retry; or abort.";
+        self.turn.limit(
+            self.quorum().and_then(|()| self.headroom()),
+            self.lane.since,
+            limit,
+            Cause::NoRoom,
+            remedy,
+        )
+    }
+
+    fn quorum(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        if within.run.plan.role != Role::ControlPlane {
+            return Ok(());
+        }
+        let groups =
+            || within.fleet.value.groups.iter().filter(|group| group.role == Role::ControlPlane);
+        let seats: usize =
+            groups().map(|group| group.members().count() + group.shortfall() as usize).sum();
+        let others = groups().flat_map(|group| group.members().map(move |each| (group, each)));
+        let (sound, failing): (Vec<_>, Vec<_>) = others
+            .filter(|(_, each)| each.id != *lane.id())
+            .partition(|(group, each)| is_serving(group, each, turn.cluster(), &turn.roll.shift));
+        // One or two members have no majority to spare, so all that can be asked is that the rest are well.
+        if sound.len() > seats / 2 || sound.len() + 1 >= seats {
+            return Ok(());
+        }
+        let failing = list(failing.iter().map(|(_, each)| &each.id), 5);
+        Wait::blocked(
+            format!("the control plane cannot spare {}", lane.id()),
+            format!(
+                "Quorum needs {} of {seats} machines, and {} would be left. Failing: {failing}.",
+                seats / 2 + 1,
+                sound.len()
+            ),
+        )
+        .stay()
+    }
+
+    /// Counts machines in service, independently of which lane opened on which slot.
+    fn headroom(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let InGroup { run, group, .. } = within;
+        let already_out = self.machine().is_none_or(|each| !within.is_serving(each));
+        if already_out || turn.roll.scope.goal == Goal::DeleteGroup {
+            return Ok(());
+        }
+        let is_taken = |each: &Instance| {
+            each.id == *lane.id() || run.lane(&each.id).is_some_and(|other| other.is_taken())
+        };
+        let (mut serving, mut excused, mut heaviest) = (0, 0, 1);
+        for each in group.instances.iter().filter(|each| each.lifecycle.is_living()) {
+            heaviest = heaviest.max(each.weight);
+            if !within.is_serving(each) {
+                excused += if run.excused.contains(&each.id) && !run.launched.contains(&each.id) {
+                    each.weight
+                } else {
+                    0
+                };
+            } else if !is_taken(each) {
+                serving += each.weight;
+            }
+        }
+        let wanted = group.target.saturating_sub(run.surplus);
+        let needed = wanted.saturating_sub(excused + within.allowance().unavailable * heaviest);
+        if serving >= needed {
+            return Ok(());
+        }
+        Wait::blocked(
+            format!("{} cannot spare {} yet", run.name(), lane.id()),
+            format!("It must keep {needed} of {wanted} in service, and would have {serving}."),
+        )
+        .stay()
+    }
+}

@@ -1,0 +1,215 @@
+//! Undoing our own changes, and nobody else's.
+
+use std::collections::BTreeSet;
+
+use super::{Flow, InGroup, Turn, Wait, record, writes::BATCH};
+use crate::{
+    fleet::{Currency, Instance, InstanceId, Lifecycle, Process},
+    roll::{Cause, CloudChange, ClusterChange, Effect, Event, Goal, Limit, Pick, plan::off_limits},
+};
+
+impl Turn<'_> {
+    pub(super) fn unmark(&self, released: impl Fn(&InstanceId) -> bool) -> Flow {
+        let ours = self.roll.marks.iter().filter(|(_, marked)| released(&marked.instance));
+        // A mark that is still being placed would land after its removal.
+        let busy = |instance: &InstanceId| {
+            self.roll.intents.values().any(|intent| {
+                matches!(&intent.effect, Effect::Cluster { instance: each, change: ClusterChange::Mark { .. } } if each == instance)
+            })
+        };
+        let ours: Vec<_> = ours.take(BATCH).collect();
+        if ours.is_empty() || self.roll.shift.cloud_only {
+            return Ok(());
+        }
+        self.act(ours.into_iter().filter(|(_, marked)| !busy(&marked.instance)).map(
+            |((node, mark), marked)| Effect::Cluster {
+                instance: marked.instance.clone(),
+                change: ClusterChange::Unmark { node: node.clone(), mark: *mark },
+            },
+        ))
+    }
+}
+
+impl InGroup<'_> {
+    /// Tidies up after machines that have left the roll, one way or the other.
+    pub(super) fn undo_for_departed(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        self.delete_dead_nodes()?;
+        let kept = !turn.options().drains_and_terminates(run.name()) && !run.dropped;
+        let stays = |id: &InstanceId| {
+            group.living(id).is_some() && !run.is_due(id) && !run.has_terminated(id)
+        };
+        let left = turn.roll.left.iter().map(|left| &left.instance);
+        let given_up = run.closed.iter().filter(|lane| !lane.is_done()).map(|lane| lane.id());
+        let released: BTreeSet<_> = left.chain(given_up).collect();
+        turn.unmark(|id| !kept && released.contains(id) && stays(id))?;
+        match run.deregistered.iter().find(|(id, _)| stays(id)) {
+            Some((instance, balancer)) => self.change(CloudChange::Register {
+                instance: instance.clone(),
+                balancer: balancer.clone(),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Left alone, a dead machine's Node says Ready, and passes its cordon to the next of its name.
+    fn delete_dead_nodes(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        let is_off =
+            |id| group.instance(id).is_none_or(|each| each.lifecycle == Lifecycle::Terminating);
+        let terminated =
+            run.lanes.iter().chain(&run.closed).filter(|lane| lane.terminated_at.is_some());
+        let mut deletions = terminated
+            .filter_map(|lane| Some((lane.id(), turn.cluster().node_of(lane.id())?)))
+            .filter(|(id, node)| is_off(id) && !turn.roll.deleted_nodes.contains(&node.uid))
+            .map(|(id, node)| Effect::Cluster {
+                instance: id.clone(),
+                change: ClusterChange::DeleteNode { node: node.reference() },
+            })
+            .peekable();
+        if deletions.peek().is_some() { turn.act(deletions) } else { Ok(()) }
+    }
+
+    /// Runs once the group has no lane and none to open.
+    pub(super) fn close(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        if turn.options().drains_and_terminates(run.name()) || run.dropped {
+            // A machine under a lifecycle hook is still running, and must stay cordoned.
+            let hooked = |id: &InstanceId| {
+                run.has_terminated(id)
+                    && group.instance(id).is_some_and(|each| each.lifecycle == Lifecycle::Leaving)
+            };
+            turn.unmark(|id| run.known.contains(id) && !hooked(id))?;
+        } else {
+            self.soft_taint()?;
+        }
+        if let Some(machine) = run
+            .detached
+            .iter()
+            .find_map(|id| group.living(id))
+            .filter(|each| each.lifecycle == Lifecycle::Detached)
+        {
+            self.make_room(machine.weight)?;
+            return self.change(CloudChange::Attach {
+                instance: machine.id.clone(),
+                weight: machine.weight,
+            });
+        }
+        self.give_back_surge()?;
+        self.even_out_zones()?;
+        self.delete_group()?;
+        self.restore_limits()?;
+        if let Some(process) =
+            run.suspended.iter().find(|process| group.suspended.contains(process))
+        {
+            return self.change(CloudChange::Resume { process: *process });
+        }
+        record(Event::GroupEnded { group: run.name().clone() })
+    }
+
+    fn give_back_surge(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        if run.surplus == 0 {
+            return Ok(());
+        }
+        let floor = group.target.saturating_sub(run.surplus).max(group.min);
+        // Lowering the target is safe only as far as no machine becomes one too many.
+        let lightest = group.members().map(|each| each.weight).min().unwrap_or(1);
+        let to = floor.max((group.capacity() + 1).saturating_sub(lightest));
+        if to < group.target {
+            // Else a launch between our read and our write would cost some other machine its life.
+            if !group.suspended.contains(&Process::Launch) {
+                return self.change(CloudChange::Suspend { process: Process::Launch });
+            }
+            return self.change(CloudChange::Resize { from: group.target, to });
+        }
+        let ours = group
+            .members()
+            .filter(|each| run.launched.contains(&each.id) && !run.has_closed(&each.id));
+        let fits = ours.filter(|each| each.weight <= group.target.saturating_sub(floor));
+        match fits.min_by_key(|each| (self.is_serving(each), !run.spares.contains(&each.id))) {
+            Some(machine) => self.give_back(machine, "surge that is no longer needed"),
+            None => record(Event::SurgeKept { group: run.name().clone(), units: run.surplus }),
+        }
+    }
+
+    /// If our roll left the zones uneven, the cloud would move a machine without draining it.
+    fn even_out_zones(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        let ours_to_mend = run.keep_balanced
+            && !run.dropped
+            && run.suspended.contains(&Process::ZoneRebalance)
+            && !run.suspended.contains(&Process::Launch)
+            && turn.roll.scope.goal != Goal::DeleteGroup
+            && turn.options().drains_and_terminates(run.name());
+        let Some(zone) = group.overfull_zone().filter(|_| ours_to_mend) else { return Ok(()) };
+        let movable = |each: &&Instance| {
+            each.zone == zone
+                && each.currency == Currency::Current
+                && !run.has_closed(&each.id)
+                && off_limits(each, &turn.roll.shift).is_none()
+        };
+        let Some(machine) = group.members().find(movable) else { return Ok(()) };
+        let reason = format!("zone {zone} has two machines more than another");
+        let pick = Pick::of(group, machine, turn.cluster(), &turn.roll.shift, reason);
+        record(Event::Added { group: run.name().clone(), pick })
+    }
+
+    fn delete_group(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        if turn.roll.scope.goal != Goal::DeleteGroup || run.dropped || !turn.roll.left.is_empty() {
+            return Ok(());
+        }
+        if group.min > 0 {
+            return self.change(CloudChange::SetLimit {
+                limit: Limit::Min,
+                from: group.min,
+                to: 0,
+            });
+        }
+        // Deleting takes the warm pool with it, and must find nothing else running.
+        let running =
+            |each: &&Instance| !matches!(each.lifecycle, Lifecycle::Warm | Lifecycle::Terminating);
+        match group.instances.iter().find(running) {
+            None if group.target > 0 => {
+                self.change(CloudChange::Resize { from: group.target, to: 0 })
+            }
+            None => self.change(CloudChange::DeleteGroup),
+            Some(machine) => {
+                let wait = Wait::on(format!("{} to leave {}", machine.id, run.name()))
+                    .detail(format!("The cloud shows it as {}.", machine.state));
+                let remedy = "Complete its lifecycle hook or remove it, then retry.";
+                turn.limit(
+                    wait.stay(),
+                    run.since,
+                    turn.options().validation_timeout(),
+                    Cause::GroupUnfit,
+                    remedy,
+                )
+            }
+        }
+    }
+
+    /// A limit goes back only while it holds our value, and only if that moves no machine.
+    fn restore_limits(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        for (limit, (original, written)) in
+            run.limits.iter().map(|(limit, values)| (*limit, *values))
+        {
+            let (word, current, fits) = match limit {
+                Limit::Max => ("maximum", group.max, original >= group.target.max(group.min)),
+                Limit::Min => ("minimum", group.min, original <= group.target),
+            };
+            if current == written && fits {
+                return self.change(CloudChange::SetLimit { limit, from: written, to: original });
+            } else if current == written {
+                let why = format!(
+                    "the {word} stays {written}, as {original} would not fit the target of {}",
+                    group.target
+                );
+                return record(Event::LimitKept { group: run.name().clone(), why });
+            }
+        }
+        Ok(())
+    }
+}

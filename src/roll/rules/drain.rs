@@ -1,0 +1,294 @@
+//! Emptying a node, and making sure of it just before its machine goes.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+use super::{Flow, InLane, Look, Wait, record};
+use crate::{
+    fleet::{Budget, Inspection, Mark, Node, Pod, Source, count, list},
+    roll::{Cause, Check, ClusterChange, DrainList, Effect, Event, state::Eviction},
+};
+
+/// A refused eviction is tried again when its budget changes; this is the fallback.
+const SLOW_RETRY: SignedDuration = SignedDuration::from_secs(20);
+/// How many more pods of one owner may land on a cordoned node before the drain holds.
+const RETURNS: u32 = 3;
+const RECHECK: SignedDuration = SignedDuration::from_secs(3);
+
+impl<'a> InLane<'a> {
+    fn node(&self) -> Option<&'a Node> {
+        self.turn.cluster().node_of(self.lane.id()).filter(|_| !self.turn.roll.shift.cloud_only)
+    }
+
+    fn pods(&self) -> DrainList<'a> {
+        let cluster = self.turn.cluster();
+        DrainList::of(self.node().into_iter().flat_map(|node| cluster.pods_on(&node.name)), cluster)
+    }
+
+    pub(super) fn drain(&self) -> Flow {
+        let Self { turn, lane, .. } = *self;
+        self.can_spare()?;
+        let Some(node) = self.node() else { return self.leave_balancers() };
+        self.refuse_unmanaged_pods()?;
+        self.cordon(node)?;
+        if !self.is_last_api_server()
+            && let Some(effect) = turn.marking(lane.id(), node, Mark::BalancerExclusion)
+        {
+            return turn.act([effect]);
+        }
+        self.leave_balancers()?;
+        let pods = self.pods();
+        if lane.listed.is_none() {
+            let mut owners = BTreeMap::new();
+            for pod in pods.leaving.iter().chain(&pods.finished) {
+                *owners.entry(pod.owner.clone()).or_insert(0) += 1;
+            }
+            return record(Event::PodsListed {
+                instance: lane.id().clone(),
+                owners: owners.into_iter().collect(),
+            });
+        }
+        self.checked(self.evict(node, &pods), Check::Evictions)?;
+        let Some(emptied) = lane.emptied_at else {
+            return record(Event::Emptied { instance: lane.id().clone() });
+        };
+        let settled = emptied + turn.options().post_drain_delay();
+        if turn.now < settled {
+            return Wait::on(format!("the pause after draining {}", node.name))
+                .until(settled)
+                .stay();
+        }
+        self.checked(self.volumes_detached(node, &pods), Check::Volumes)
+    }
+
+    pub(super) fn refuse_unmanaged_pods(&self) -> Flow {
+        let unmanaged = self.pods().unmanaged;
+        if unmanaged.is_empty() || self.turn.options().evict_unmanaged() {
+            return Ok(());
+        }
+        Wait::blocked(
+            format!("{} runs {} with no controller", self.lane.id(), count(unmanaged.len(), "pod")),
+            format!("Nothing would bring back {}.", list(unmanaged.iter().map(|pod| &pod.name), 8)),
+        )
+        .hold(
+            Cause::UnmanagedPods,
+            "Move or delete them and retry, or run again with --evict-unmanaged.",
+        )
+    }
+
+    fn cordon(&self, node: &Node) -> Flow {
+        if let Some(effect) = self.turn.marking(self.lane.id(), node, Mark::Cordon) {
+            return self.turn.act([effect]);
+        }
+        if node.has(Mark::Cordon) {
+            return Ok(());
+        }
+        // Either the watch is behind, or someone has undone the cordon.
+        match &self.inspect()?.node {
+            Some(fresh) if fresh.uid == node.uid && !fresh.has(Mark::Cordon) => Wait::blocked(
+                format!("someone has uncordoned {}", node.name),
+                "New pods can land on it, so the drain has stopped.",
+            )
+            .hold(
+                Cause::NodeChanged,
+                "Find out why. Retry to cordon it again, or skip this machine.",
+            ),
+            _ => self.await_watch(),
+        }
+    }
+
+    fn evict(&self, node: &Node, pods: &DrainList) -> Flow {
+        let Self { turn, lane, .. } = *self;
+        let cluster = turn.cluster();
+        let in_flight = |pod: &Pod| {
+            turn.roll.intents.values().any(|intent| {
+                matches!(&intent.effect, Effect::Cluster { change: ClusterChange::Evict { pod: sent, .. }, .. } if sent.uid == pod.uid)
+            })
+        };
+        let (mut due, mut refused, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
+        // Only as many are asked again as their budget now allows.
+        let mut asked: BTreeMap<_, u32> = BTreeMap::new();
+        for pod in pods.leaving.iter().chain(&pods.finished).copied().filter(|pod| !pod.deleting) {
+            let budget = cluster.budget_of(pod);
+            let version = budget.map(|budget| budget.version.clone());
+            let mut has_room = || {
+                budget.is_none_or(|budget| {
+                    let asked = asked.entry(&budget.name).or_default();
+                    *asked += 1;
+                    *asked <= budget.allowed || !pod.ready
+                })
+            };
+            let again = match lane.evictions.get(&pod.uid) {
+                known if in_flight(pod) => {
+                    has_room();
+                    if known.is_some() {
+                        refused.push((pod, budget, turn.now + SLOW_RETRY));
+                    }
+                    false
+                }
+                None => self.refuse_returning(pod, node).map(|()| true)?,
+                Some(Eviction::Accepted) => false,
+                Some(Eviction::Rejected(fault)) => {
+                    rejected.push((pod, fault));
+                    false
+                }
+                Some(Eviction::Refused { at, budget_version }) => {
+                    refused.push((pod, budget, *at + SLOW_RETRY));
+                    (version != *budget_version && has_room()) || turn.now >= *at + SLOW_RETRY
+                }
+            };
+            if again {
+                let change = ClusterChange::Evict {
+                    pod: pod.reference(),
+                    owner: pod.owner.clone(),
+                    budget_version: version,
+                };
+                due.push(Effect::Cluster { instance: lane.id().clone(), change });
+            }
+        }
+        // With the override, the other pods still get their orderly exit first.
+        let only_rejected_left = rejected.len() >= pods.leaving.len();
+        if let Some((pod, fault)) =
+            rejected.first().filter(|_| turn.options().fail_on_drain_error() || only_rejected_left)
+        {
+            return Wait::blocked(format!("{} cannot be evicted", pod.name), &fault.message).hold(
+                Cause::Drain,
+                "Correct what the message names and retry, or skip this machine.",
+            );
+        }
+        if !due.is_empty() {
+            return turn.act(due);
+        }
+        if let (Some((pod, budget, _)), Some(again)) =
+            (refused.first(), refused.iter().map(|(.., at)| *at).min())
+        {
+            let wait = Wait::blocked(
+                format!("{} cannot be evicted yet", pod.name),
+                self.explain(pod, *budget),
+            );
+            return wait.recheck(again).stay();
+        }
+        if pods.leaving.is_empty() {
+            return Ok(());
+        }
+        Wait::on(format!("{} to leave {}", count(pods.leaving.len(), "pod"), node.name))
+            .detail(format!("Still there: {}.", list(pods.leaving.iter().map(|pod| &pod.name), 3)))
+            .stay()
+    }
+
+    fn refuse_returning(&self, pod: &Pod, node: &Node) -> Flow {
+        let listed = self.lane.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+        let evicted = self.lane.evicted.get(&pod.owner).copied().unwrap_or(0);
+        if evicted < listed.copied().unwrap_or(0) + RETURNS {
+            return Ok(());
+        }
+        Wait::blocked(
+            format!("{} keeps coming back to {}", pod.name, node.name),
+            "It is evicted and placed there again, so it tolerates the cordon or names the node.",
+        )
+        .hold(
+            Cause::PodKeepsReturning,
+            "Remove its toleration or nodeName and retry, or skip this machine.",
+        )
+    }
+
+    fn explain(&self, pod: &Pod, budget: Option<&Budget>) -> String {
+        let Some(budget) = budget else {
+            return "The API server refuses for a disruption budget.".to_owned();
+        };
+        let Budget { name, required, healthy, .. } = budget;
+        let counts = format!(
+            "Budget {name} needs {} and has {healthy}.",
+            count(*required as usize, "healthy pod")
+        );
+        let mut siblings = self.turn.cluster().ailing_pods();
+        match siblings
+            .find(|other| other.uid != pod.uid && other.is_unready() && budget.covers(other))
+        {
+            Some(sibling) => {
+                let place =
+                    sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+                format!(
+                    "{counts} {}{place} is not ready ({}).",
+                    sibling.name.name,
+                    sibling.why_unready()
+                )
+            }
+            None => counts,
+        }
+    }
+
+    /// A volume still attached to a terminated machine takes minutes to come free.
+    fn volumes_detached(&self, node: &Node, pods: &DrainList) -> Flow {
+        let cluster = self.turn.cluster();
+        let still_used = pods.staying.iter().chain(&pods.leaving).flat_map(|pod| &pod.claims);
+        let still_used: Vec<_> = still_used.filter_map(|claim| cluster.volume_of(claim)).collect();
+        let attached =
+            cluster.attachments_on(&node.name).map(|attachment| attachment.volume.as_str());
+        let attached: Vec<_> = attached.filter(|volume| !still_used.contains(volume)).collect();
+        if attached.is_empty() {
+            return Ok(());
+        }
+        Wait::on(format!("{} to detach from {}", count(attached.len(), "volume"), node.name))
+            .detail(format!("Still attached: {}.", list(attached, 3)))
+            .stay()
+    }
+
+    fn inspect(&self) -> Flow<&'a Inspection> {
+        let Self { turn, lane, .. } = *self;
+        let look = Look::Machine(lane.id().clone());
+        turn.fresh(turn.world.inspections.get(lane.id()), lane.touched, Source::Inspection, look)
+    }
+
+    /// Asks the API server itself, not the watch, whether anything would be destroyed.
+    pub(super) fn confirm_empty(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let inspection = self.inspect()?;
+        let Some(node) = &inspection.node else {
+            // Were this another cluster's API server, no machine at all would seem to have a Node.
+            let joined = within
+                .fleet
+                .value
+                .instances()
+                .any(|(_, each)| turn.cluster().node_of(&each.id).is_some());
+            if joined || turn.cluster().nodes().next().is_none() {
+                return Ok(());
+            }
+            return Wait::blocked(
+                "none of these machines is a Node of this cluster",
+                "The kube context may belong to another cluster.",
+            )
+            .hold(Cause::NodeChanged, "Check --context and --name.");
+        };
+        if node.instance.is_none() {
+            return Wait::blocked(
+                format!("{} may be the Node of {}", node.name, lane.id()),
+                "It has the machine's address but no provider ID, so it was not drained.",
+            )
+            .hold(
+                Cause::NodeChanged,
+                "Retry once the cloud controller has set its provider ID, or skip this machine.",
+            );
+        }
+        let same = self.node().is_some_and(|watched| watched.uid == node.uid);
+        let empty = DrainList::of(&inspection.pods, turn.cluster()).leaving.is_empty();
+        if same && node.has(Mark::Cordon) && (empty || lane.waived.contains(&Check::Evictions)) {
+            return Ok(());
+        }
+        self.await_watch()
+    }
+
+    fn await_watch<T>(&self) -> Flow<T> {
+        let wait = Wait::on(format!("the watch to catch up with the Node of {}", self.lane.id()));
+        let flow = wait.recheck(self.turn.now + RECHECK).stay();
+        let remedy = "Check the API server's health, then retry.";
+        self.turn.limit(
+            flow,
+            self.lane.since,
+            self.turn.options().drain_timeout(),
+            Cause::StaleData,
+            remedy,
+        )
+    }
+}

@@ -1,0 +1,98 @@
+//! How a rule says that something must happen before it can go on.
+//!
+//! Rules are chains of preconditions joined by `?`. Each looks at the state and the world as they
+//! are now, so the same chain serves a first attempt, a retry and a resume.
+
+use jiff::Timestamp;
+
+use crate::{
+    fleet::{GroupRef, InstanceId},
+    roll::{Cause, Effect, Event},
+};
+
+pub type Flow<T = ()> = Result<T, Box<Need>>;
+
+#[derive(Debug)]
+pub enum Need {
+    Record(Event),
+    Act(Vec<Effect>),
+    Look(Look),
+    /// `meanwhile` is a read to repeat while waiting.
+    Wait {
+        wait: Wait,
+        meanwhile: Option<Look>,
+    },
+    Hold {
+        cause: Cause,
+        wait: Wait,
+        remedy: String,
+    },
+    /// Nothing to do or to say: a person, or another lane, is next.
+    Idle,
+}
+
+/// A read that a rule needs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Look {
+    Fleet,
+    Machine(InstanceId),
+    Balancers(GroupRef),
+}
+
+/// What the roll is waiting for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wait {
+    pub instance: Option<InstanceId>,
+    pub headline: String,
+    pub detail: String,
+    /// Something is in the way, as opposed to under way.
+    pub blocked: bool,
+    /// When it is expected to end by itself.
+    pub until: Option<Timestamp>,
+    /// When it turns into a hold.
+    pub deadline: Option<Timestamp>,
+    /// When the rules are to be asked again.
+    pub(super) recheck: Option<Timestamp>,
+}
+
+impl Wait {
+    pub fn sentence(&self) -> String {
+        format!("Waiting{} {}", if self.blocked { ":" } else { " for" }, self.headline)
+    }
+
+    pub(super) fn on(headline: impl Into<String>) -> Self {
+        Self { headline: headline.into(), ..Self::default() }
+    }
+
+    pub(super) fn blocked(headline: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { blocked: true, ..Self::on(headline).detail(detail) }
+    }
+
+    pub(super) fn detail(self, detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), ..self }
+    }
+
+    pub(super) fn until(self, until: Timestamp) -> Self {
+        Self { until: Some(until), recheck: Some(until), ..self }
+    }
+
+    pub(super) fn recheck(self, at: Timestamp) -> Self {
+        Self { recheck: Some(at), ..self }
+    }
+
+    pub(super) fn stay<T>(self) -> Flow<T> {
+        need(Need::Wait { wait: self, meanwhile: None })
+    }
+
+    pub(super) fn hold<T>(self, cause: Cause, remedy: impl Into<String>) -> Flow<T> {
+        need(Need::Hold { cause, wait: self, remedy: remedy.into() })
+    }
+}
+
+pub fn need<T>(need: Need) -> Flow<T> {
+    Err(Box::new(need))
+}
+
+pub fn record<T>(event: Event) -> Flow<T> {
+    need(Need::Record(event))
+}

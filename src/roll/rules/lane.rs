@@ -1,0 +1,149 @@
+//! One machine's stages: Surge, Drain, Replace, Validate.
+
+use super::{Flow, InLane, Need, Wait, need, record};
+use crate::{
+    fleet::{Instance, Lifecycle, Mark, Role},
+    roll::{
+        Cause, Check, CloudChange, Effect, Event, Fate, Goal, Removal, Slot, Stage,
+        gate::{Consent, consent},
+        plan::off_limits,
+    },
+};
+
+impl<'a> InLane<'a> {
+    pub(super) fn advance(&self) -> Flow {
+        let lane = self.lane;
+        let instance = lane.id().clone();
+        if let Some(fate) = self.fate() {
+            let in_flight = |effect: &Effect| matches!(effect, Effect::Cluster { instance, .. } if instance == lane.id());
+            self.within.idle_unless(
+                !self.turn.roll.intents.values().any(|intent| in_flight(&intent.effect)),
+            )?;
+            return record(Event::LaneClosed { instance, fate });
+        }
+        if let Some(stage) = lane.running() {
+            match stage {
+                Stage::Surge => self.surge()?,
+                Stage::Drain => self.drain()?,
+                Stage::Replace => self.replace()?,
+                Stage::Validate => self.validate()?,
+            }
+            return record(Event::StageEnded { instance, stage });
+        }
+        let Some(stage) = lane.upcoming() else { return Ok(()) };
+        if consent(self.turn.roll, lane, stage) != Consent::Given {
+            return need(Need::Idle);
+        }
+        if stage.is_irreversible() && !lane.is_taken() && lane.slot != Slot::Warm {
+            self.ready_to_take()?;
+        }
+        record(Event::StageStarted { instance, stage })
+    }
+
+    /// The old machine, until it is on its way out.
+    pub(super) fn machine(&self) -> Option<&'a Instance> {
+        self.within.group.living(self.lane.id())
+    }
+
+    /// Set once the lane has nothing more to do.
+    fn fate(&self) -> Option<Fate> {
+        let lane = self.lane;
+        let ran_through = lane.running().is_none() && lane.upcoming().is_none();
+        if lane.terminated_at.is_some() {
+            let replaced = matches!(lane.slot, Slot::Surge | Slot::Unavailable);
+            let fate = if replaced { Fate::Replaced } else { Fate::Removed };
+            return (ran_through || lane.dropped.is_some()).then_some(fate);
+        }
+        let Some(machine) = self.machine() else { return Some(Fate::Vanished) };
+        let ours = self.within.run.launched.contains(lane.id());
+        let objection = match () {
+            () if lane.is_give_back && !lane.covered => {
+                Some("someone else shrank the group".to_owned())
+            }
+            () if lane.slot == Slot::Warm && machine.lifecycle != Lifecycle::Warm => {
+                Some("it left the warm pool; run the roll again".to_owned())
+            }
+            () => off_limits(machine, &self.turn.roll.shift).filter(|_| !ours),
+        };
+        lane.dropped.clone().or(objection).map(Fate::Left).or(ran_through.then_some(Fate::Prepared))
+    }
+
+    fn surge(&self) -> Flow {
+        self.cover()?;
+        self.within.soft_taint()?;
+        self.stay_clean()
+    }
+
+    /// The last look before a machine begins to leave service.
+    fn ready_to_take(&self) -> Flow {
+        self.within.hold_zones_still()?;
+        self.within.soft_taint()?;
+        self.refuse_unmanaged_pods()?;
+        self.can_spare()?;
+        if self.lane.is_give_back || self.turn.options().validate_count() == 0 {
+            return Ok(());
+        }
+        self.checked(self.within.clean_pass(Some(self.lane)), Check::Validation)
+    }
+
+    fn replace(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let Some(machine) = self.machine() else { return Ok(()) };
+        if lane.terminated_at.is_some() {
+            let wait = Wait::on(format!("the cloud to begin terminating {}", lane.id())).stay();
+            let limit = turn.options().validation_timeout();
+            return turn.limit(
+                wait,
+                lane.since,
+                limit,
+                Cause::CallFailed,
+                "Look at the machine in the cloud's console.",
+            );
+        }
+        self.drain()?;
+        let shrinks =
+            within.run.draws_on_surplus(lane) || turn.roll.scope.goal == Goal::DeleteGroup;
+        let removal = match machine.lifecycle {
+            Lifecycle::Warm | Lifecycle::Detached => Removal::Direct,
+            _ if shrinks => within.shrink_by(machine.weight)?,
+            _ => Removal::Refill,
+        };
+        if !turn.roll.shift.cloud_only {
+            self.confirm_empty()?;
+        }
+        within.change(CloudChange::Terminate { instance: lane.id().clone(), removal })
+    }
+
+    fn validate(&self) -> Flow {
+        self.stay_clean()?;
+        let rest = self.turn.options().interval(self.within.run.plan.role);
+        match self.lane.terminated_at.map(|at| at + rest) {
+            Some(until) if self.turn.now < until => {
+                Wait::on(format!("the interval after terminating {}", self.lane.id()))
+                    .until(until)
+                    .stay()
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl super::InGroup<'_> {
+    /// Steers evicted pods away from the machines that go next.
+    pub(super) fn soft_taint(&self) -> Flow {
+        let Self { turn, run, .. } = *self;
+        if turn.roll.shift.cloud_only || matches!(turn.roll.scope.goal, Goal::DeleteInstance(_)) {
+            return Ok(());
+        }
+        let in_lanes = run.lanes.iter().filter(|lane| !lane.is_taken() && lane.dropped.is_none());
+        let due =
+            in_lanes.filter(|lane| !lane.is_give_back).map(|lane| &lane.pick).chain(&run.queue);
+        let mut taints = due
+            .filter_map(|pick| Some((&pick.instance, turn.cluster().node_of(&pick.instance)?)))
+            .filter(|(_, node)| !node.has(Mark::Cordon) && run.plan.role != Role::Bastion)
+            .filter_map(|(instance, node)| turn.marking(instance, node, Mark::SoftTaint))
+            .take(super::writes::BATCH)
+            .peekable();
+        if taints.peek().is_some() { turn.act(taints) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,256 @@
+//! `next`: what a roll does now, given its state, the world and the time.
+
+mod balancers;
+mod capacity;
+mod checks;
+mod cleanup;
+mod drain;
+mod flow;
+mod group;
+mod lane;
+mod slots;
+mod writes;
+
+use std::cell::OnceCell;
+
+use jiff::{SignedDuration, Timestamp};
+
+use flow::{Flow, Need, need, record};
+pub use flow::{Look, Wait};
+
+use super::{
+    Cause, Effect, Ending, Event, Failure, GroupRun, Hold, Lane, Options, Roll, state::GroupPhase,
+};
+use crate::fleet::{
+    ClusterView, Fleet, Group, InstanceId, Reading, Role, Source, Trouble, World, span,
+};
+
+/// How old a read may be when a write relies on it.
+const FRESH: SignedDuration = SignedDuration::from_secs(3);
+/// How old the cloud's data may be before nothing at all is decided on it.
+const STALE: SignedDuration = SignedDuration::from_secs(90);
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    /// To be recorded before anything else, after which the rules are asked again.
+    pub event: Option<Event>,
+    pub effects: Vec<Effect>,
+    pub looks: Vec<Look>,
+    pub waits: Vec<Wait>,
+}
+
+impl Decision {
+    pub fn wake(&self) -> Option<Timestamp> {
+        self.waits.iter().flat_map(|wait| [wait.recheck, wait.deadline]).flatten().min()
+    }
+
+    fn take(&mut self, flow: Flow, run: Option<&GroupRun>, instance: Option<&InstanceId>) {
+        let Err(need) = flow else { return };
+        let instance = instance.cloned();
+        match *need {
+            Need::Record(event) => drop(self.event.get_or_insert(event)),
+            Need::Act(effects) => {
+                // One cloud write per group at a time, each decided on a read that follows the last.
+                let group = |effect: &Effect| match effect {
+                    Effect::Cloud { group, .. } => Some(group.id.clone()),
+                    Effect::Cluster { .. } => None,
+                };
+                for effect in effects {
+                    let clashes = |other: &Effect| {
+                        *other == effect
+                            || (group(other).is_some() && group(other) == group(&effect))
+                    };
+                    if !self.effects.iter().any(clashes) {
+                        self.effects.push(effect);
+                    }
+                }
+            }
+            Need::Look(look) => self.looks.push(look),
+            Need::Wait { wait, meanwhile } => {
+                self.waits.push(Wait { instance, ..wait });
+                self.looks.extend(meanwhile);
+            }
+            Need::Hold { cause, wait: Wait { headline, detail, .. }, remedy } => {
+                let group = run.map(|run| run.name().clone());
+                let hold = Hold { cause, group, instance, headline, detail, remedy };
+                self.event.get_or_insert(Event::Held { hold });
+            }
+            Need::Idle => {}
+        }
+    }
+}
+
+pub fn next(roll: &Roll, world: &World, now: Timestamp) -> Decision {
+    let mut decision = Decision::default();
+    if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
+        return decision;
+    }
+    let turn = Turn { roll, world, now, failures: OnceCell::new() };
+    match turn.current_fleet() {
+        Ok(fleet) => turn.advance(fleet, &mut decision),
+        Err(need) => decision.take(Err(need), None, None),
+    }
+    if decision.event.is_some() {
+        decision.effects.clear();
+    }
+    decision
+}
+
+/// One evaluation of the rules.
+struct Turn<'a> {
+    roll: &'a Roll,
+    world: &'a World,
+    now: Timestamp,
+    failures: OnceCell<Vec<Failure>>,
+}
+
+/// The rules' view of one group.
+#[derive(Clone, Copy)]
+struct InGroup<'a> {
+    turn: &'a Turn<'a>,
+    fleet: &'a Reading<Fleet>,
+    run: &'a GroupRun,
+    group: &'a Group,
+}
+
+/// The rules' view of one machine's turn.
+#[derive(Clone, Copy)]
+struct InLane<'a> {
+    turn: &'a Turn<'a>,
+    within: InGroup<'a>,
+    lane: &'a Lane,
+}
+
+impl<'a> Turn<'a> {
+    fn options(&self) -> &'a Options {
+        self.roll.options()
+    }
+
+    fn cluster(&self) -> &'a ClusterView {
+        &self.world.cluster
+    }
+
+    /// Nothing is decided while any source is failing, incomplete or old.
+    fn current_fleet(&self) -> Flow<&'a Reading<Fleet>> {
+        let troubles = self.world.troubles.iter().filter(|(source, _)| !source.is_on_demand());
+        if let Some((source, trouble)) =
+            troubles.min_by_key(|(_, trouble)| trouble.fault.kind.passes())
+        {
+            return self.troubled(*source, trouble, None);
+        }
+        match (&self.world.fleet, self.world.unread.first()) {
+            (_, Some(source)) => Wait::on(format!("the first list of {source}")).stay(),
+            (Some(fleet), _) if self.now.duration_since(fleet.at) <= STALE => Ok(fleet),
+            _ => need(Need::Look(Look::Fleet)),
+        }
+    }
+
+    fn troubled<T>(&self, source: Source, trouble: &Trouble, meanwhile: Option<Look>) -> Flow<T> {
+        let kind = trouble.fault.kind;
+        let wait =
+            Wait::blocked(format!("cannot use {source}: {}", kind.label()), &trouble.fault.message);
+        // A failure from before the retry says nothing about the login that the person just renewed.
+        if !kind.passes() && trouble.last > self.roll.clock_from {
+            return wait.hold(Cause::CallFailed, kind.remedy());
+        }
+        let limit = self.options().validation_timeout();
+        let flow = need(Need::Wait { wait, meanwhile });
+        self.limit(flow, trouble.since, limit, Cause::StaleData, kind.remedy())
+    }
+
+    /// A read made just now, after record `after`.
+    fn fresh<T>(
+        &self,
+        reading: Option<&'a Reading<T>>,
+        after: u64,
+        source: Source,
+        look: Look,
+    ) -> Flow<&'a T> {
+        match (reading, self.world.troubles.get(&source)) {
+            (_, Some(trouble)) => self.troubled(source, trouble, Some(look)),
+            (Some(reading), _)
+                if reading.after >= after && self.now.duration_since(reading.at) < FRESH =>
+            {
+                Ok(&reading.value)
+            }
+            _ => need(Need::Look(look)),
+        }
+    }
+
+    /// Turns a wait that has outlasted `limit` into a hold.
+    fn limit<T>(
+        &self,
+        flow: Flow<T>,
+        since: Timestamp,
+        limit: SignedDuration,
+        cause: Cause,
+        remedy: &str,
+    ) -> Flow<T> {
+        let deadline = since.max(self.roll.clock_from) + limit;
+        match flow.map_err(|need| *need) {
+            Err(Need::Wait { wait, meanwhile }) if wait.deadline.is_none() && !limit.is_zero() => {
+                if self.now < deadline {
+                    return need(Need::Wait {
+                        wait: Wait { deadline: Some(deadline), ..wait },
+                        meanwhile,
+                    });
+                }
+                let headline = match wait.blocked {
+                    true => format!("after {}, {}", span(limit), wait.headline),
+                    false => {
+                        format!("timed out after {} waiting for {}", span(limit), wait.headline)
+                    }
+                };
+                Wait { headline, ..wait }.hold(cause, remedy)
+            }
+            other => other.map_err(Box::new),
+        }
+    }
+
+    fn advance(&'a self, fleet: &'a Reading<Fleet>, decision: &mut Decision) {
+        let open = || self.roll.groups.iter().filter(|run| run.phase != GroupPhase::Done);
+        for run in open().filter(|run| run.phase != GroupPhase::Queued) {
+            self.advance_group(fleet, run, decision);
+            if decision.event.is_some() {
+                return;
+            }
+        }
+        let Some(role) = open().map(|run| run.plan.role).min() else {
+            return decision.take(self.end(), None, None);
+        };
+        let active = open().filter(|run| run.phase != GroupPhase::Queued).count();
+        let abreast = match role {
+            _ if self.roll.shift.one_at_a_time => 1,
+            Role::Bastion => usize::MAX,
+            Role::Node => self.options().max_parallel_groups() as usize,
+            _ => 1,
+        };
+        let hosts_driver =
+            |run: &&GroupRun| run.queue.iter().any(|pick| self.is_own_node(&pick.instance));
+        let queued = open().filter(|run| run.phase == GroupPhase::Queued && run.plan.role == role);
+        let upcoming = queued.min_by_key(|run| (hosts_driver(run), run.excused.is_empty()));
+        if let Some(run) = upcoming.filter(|_| active < abreast) {
+            decision.take(record(Event::GroupReached { group: run.name().clone() }), None, None);
+        }
+    }
+
+    fn is_own_node(&self, instance: &InstanceId) -> bool {
+        let own = self.roll.shift.own_node.as_ref().and_then(|name| self.cluster().node(name));
+        own.is_some_and(|node| node.instance.as_ref() == Some(instance))
+    }
+
+    fn end(&self) -> Flow {
+        if !self.roll.intents.is_empty() {
+            return need(Need::Idle);
+        }
+        let whole = self.roll.left.is_empty()
+            && self.roll.leftovers.is_empty()
+            && self.roll.groups.iter().all(|run| !run.dropped);
+        let ending = match whole {
+            _ if self.roll.aborting => Ending::Aborted,
+            true => Ending::Complete,
+            false => Ending::Partial,
+        };
+        record(Event::Ended { ending })
+    }
+}

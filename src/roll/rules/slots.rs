@@ -1,0 +1,135 @@
+//! Which machine goes next, and whether the group's budget has a slot for it.
+
+use super::{Flow, InGroup, record};
+use crate::{
+    fleet::{Currency, Instance, Lifecycle, Role},
+    roll::{Allowance, Event, Goal, Pick, Slot, Stage, plan::is_serving},
+};
+
+impl InGroup<'_> {
+    pub(super) fn allowance(&self) -> Allowance {
+        self.run.plan.allowance(&self.turn.roll.shift)
+    }
+
+    pub(super) fn is_serving(&self, instance: &Instance) -> bool {
+        is_serving(self.group, instance, self.turn.cluster(), &self.turn.roll.shift)
+    }
+
+    /// Some machine on the group's spec has joined, and is not still being validated.
+    pub(super) fn canary_passed(&self) -> bool {
+        let on_trial = |instance: &Instance| {
+            self.run.spares.contains(&instance.id)
+                || self.run.lanes.iter().any(|lane| {
+                    lane.replacement.as_ref() == Some(&instance.id)
+                        && (lane.slot != Slot::Surge
+                            || lane.spans.first().is_none_or(|span| span.to.is_none()))
+                })
+        };
+        self.group.members().any(|each| {
+            each.currency == Currency::Current && !on_trial(each) && self.is_serving(each)
+        })
+    }
+
+    /// Opens one more lane if there is room. Goes on only when the group has no work left.
+    pub(super) fn open_lane(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        let lifecycle = |pick: &Pick| group.living(&pick.instance).map(|each| each.lifecycle);
+        if let Some(pick) = run.queue.iter().find(|pick| lifecycle(pick).is_none()) {
+            return self.open(pick.clone(), Slot::Surplus);
+        }
+        if let Some(unfit) = self
+            .spares()
+            .find(|each| each.currency != Currency::Current && each.weight <= run.free_surplus())
+        {
+            return self.give_back(unfit, "launched by our surge, and already outdated");
+        }
+        let prepares_only = !turn.options().drains_and_terminates(run.name());
+        let eligible =
+            |pick: &&Pick| !(prepares_only && lifecycle(pick) == Some(Lifecycle::Detached));
+        let upcoming = run.queue.iter().filter(eligible).min_by_key(|pick| {
+            let lifecycle = lifecycle(pick);
+            let own = turn.is_own_node(&pick.instance);
+            (
+                lifecycle != Some(Lifecycle::Warm),
+                lifecycle == Some(Lifecycle::Detached),
+                own,
+                !pick.unhealthy,
+            )
+        });
+        let slot = upcoming
+            .and_then(|pick| Some((pick, self.free_slot(pick, lifecycle(pick)?, prepares_only)?)));
+        match slot {
+            Some((pick, slot)) => self.open(pick.clone(), slot),
+            None => self.idle_unless(run.lanes.is_empty()),
+        }
+    }
+
+    fn free_slot(&self, pick: &Pick, lifecycle: Lifecycle, prepares_only: bool) -> Option<Slot> {
+        let Self { turn, run, group, .. } = *self;
+        let using = |slot| run.lanes.iter().filter(|lane| lane.slot == slot).count() as u32;
+        let alone = turn.roll.shift.one_at_a_time
+            || turn.roll.scope.goal != Goal::Update
+            || run.plan.role == Role::ControlPlane
+            || lifecycle == Lifecycle::Warm
+            || using(Slot::Warm) > 0
+            || turn.is_own_node(&pick.instance)
+            || !self.canary_passed();
+        if alone && !run.lanes.is_empty() {
+            return None;
+        }
+        // A machine that an earlier surge detached uses up surge, and is capacity to spare.
+        let spare: Vec<_> = group
+            .instances
+            .iter()
+            .filter(|each| each.lifecycle == Lifecycle::Detached && run.lane(&each.id).is_none())
+            .collect();
+        let lent = spare.iter().filter(|each| self.is_serving(each)).count() as u32;
+        let Allowance { surge, unavailable } = self.allowance();
+        match lifecycle {
+            Lifecycle::Warm => Some(Slot::Warm),
+            _ if turn.roll.scope.goal == Goal::DeleteGroup => Some(Slot::Surplus),
+            Lifecycle::Detached => (using(Slot::Unavailable) == 0).then_some(Slot::Surplus),
+            _ if using(Slot::Surge) + using(Slot::Surplus) + (spare.len() as u32) < surge => {
+                Some(Slot::Surge)
+            }
+            _ if prepares_only => None,
+            _ if using(Slot::Unavailable) < unavailable + lent => Some(Slot::Unavailable),
+            // Failing detached machines fill the surge and lend nothing; they must not stall the group.
+            _ => run.lanes.is_empty().then_some(Slot::Surge),
+        }
+    }
+
+    pub(super) fn give_back<T>(&self, instance: &Instance, reason: &str) -> Flow<T> {
+        let pick = Pick::of(
+            self.group,
+            instance,
+            self.turn.cluster(),
+            &self.turn.roll.shift,
+            reason.to_owned(),
+        );
+        self.open(pick, Slot::Surplus)
+    }
+
+    fn open<T>(&self, pick: Pick, slot: Slot) -> Flow<T> {
+        let Self { turn, run, group, .. } = *self;
+        let drains = run.plan.role != Role::Bastion && !turn.roll.shift.cloud_only;
+        let replaces = turn.options().drains_and_terminates(run.name()) || slot != Slot::Surge;
+        let stages = [
+            (Stage::Surge, slot == Slot::Surge),
+            (Stage::Drain, replaces && drains && slot != Slot::Warm),
+            (Stage::Replace, replaces),
+            (Stage::Validate, replaces && slot != Slot::Warm && run.is_due(&pick.instance)),
+        ];
+        record(Event::LaneOpened {
+            group: run.name().clone(),
+            weight: group.instance(&pick.instance).map_or(1, |each| each.weight),
+            pick,
+            slot,
+            stages: stages
+                .into_iter()
+                .filter(|(_, wanted)| *wanted)
+                .map(|(stage, _)| stage)
+                .collect(),
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! Making a write once, and finding out what became of one whose reply was lost.
+
+use jiff::SignedDuration;
+
+use super::{Flow, InGroup, Look, Need, Turn, Wait, need, record};
+use crate::{
+    fleet::{Fleet, Group, InstanceId, Lifecycle, Mark, Node, Reading, Source},
+    roll::{
+        Cause, CloudChange, ClusterChange, Effect, Event, GroupRun, Limit, Outcome, Removal,
+        state::Certainty,
+    },
+};
+
+/// How long the cloud's reads may trail a write.
+const LAG: SignedDuration = SignedDuration::from_secs(10);
+/// How many Nodes are written to at once.
+pub const BATCH: usize = 20;
+const RECHECK: SignedDuration = SignedDuration::from_secs(1);
+const LONGEST_BACKOFF_SECONDS: i64 = 30;
+
+impl Turn<'_> {
+    /// Sends those of `effects` that are neither in flight nor backing off.
+    pub(super) fn act<T>(&self, effects: impl IntoIterator<Item = Effect>) -> Flow<T> {
+        let (mut ready, mut waiting) = (Vec::new(), need(Need::Idle));
+        for effect in effects {
+            match self.may_send(&effect) {
+                Ok(()) => ready.push(effect),
+                Err(need) if matches!(*need, Need::Hold { .. }) => return Err(need),
+                Err(need) => waiting = Err(need),
+            }
+        }
+        if ready.is_empty() { waiting } else { need(Need::Act(ready)) }
+    }
+
+    fn may_send(&self, effect: &Effect) -> Flow {
+        if self.roll.intents.values().any(|intent| intent.effect == *effect) {
+            return Wait::on(format!("the call to {effect}")).stay();
+        }
+        let Some(setback) = self.roll.setbacks.get(effect) else { return Ok(()) };
+        let kind = setback.fault.kind;
+        let wait =
+            Wait::blocked(format!("could not {effect}: {}", kind.label()), &setback.fault.message);
+        if !kind.passes() {
+            return wait.hold(Cause::CallFailed, kind.remedy());
+        }
+        let backoff = (1 << (setback.count - 1).min(5)).min(LONGEST_BACKOFF_SECONDS);
+        let again = setback.last + SignedDuration::from_secs(backoff);
+        if self.now >= again {
+            return Ok(());
+        }
+        let limit = self.options().validation_timeout();
+        self.limit(wait.until(again).stay(), setback.first, limit, Cause::CallFailed, kind.remedy())
+    }
+
+    /// The write that puts a mark on a Node, unless it is there or has been put there.
+    pub(super) fn marking(&self, instance: &InstanceId, node: &Node, mark: Mark) -> Option<Effect> {
+        let key = (node.reference(), mark);
+        let settled = match self.roll.marks.get(&key) {
+            Some(marked) => marked.certainty == Certainty::Placed,
+            None => node.has(mark) || self.roll.foreign_marks.contains(&key),
+        };
+        let change = ClusterChange::Mark { node: key.0, mark };
+        (!settled).then(|| Effect::Cluster { instance: instance.clone(), change })
+    }
+
+    /// Goes on only when the reading reflects every cloud write of ours to this group.
+    pub(super) fn in_step(&self, run: &GroupRun, fleet: &Reading<Fleet>) -> Flow {
+        let open = self.roll.intents.iter().find_map(|(seq, intent)| match &intent.effect {
+            Effect::Cloud { group, change } if *group == run.plan.group => {
+                Some((*seq, intent, change))
+            }
+            _ => None,
+        });
+        if let Some((_, intent, _)) = open.filter(|(_, intent, _)| intent.doubted.is_none()) {
+            return Wait::on(format!("the call to {}", intent.effect)).stay();
+        }
+        if fleet.after < run.written {
+            return need(Need::Look(Look::Fleet));
+        }
+        let group = fleet.value.group(&run.plan.group.id);
+        let look_again = |headline: String| {
+            if self.now >= fleet.at + RECHECK {
+                need(Need::Wait { wait: Wait::on(headline), meanwhile: Some(Look::Fleet) })
+            } else {
+                Wait::on(headline).recheck(fleet.at + RECHECK).stay()
+            }
+        };
+        if let Some((seq, intent, change)) = open {
+            let settled = |outcome| record(Event::Settled { intent: seq, outcome });
+            return match shows(change, group, run.target) {
+                Some(true) => settled(Outcome::Done),
+                _ if intent.doubted.is_some_and(|lost| fleet.at < lost + LAG) => {
+                    look_again(format!("the cloud to show whether the call to {} took effect", intent.effect))
+                }
+                Some(false) => settled(Outcome::NotDone),
+                None if intent.queried => settled(Outcome::NotDone),
+                None => Wait::blocked(
+                    format!("cannot tell whether the call to {} took effect", intent.effect),
+                    "Its reply was lost, and someone else has changed the group's size since.",
+                )
+                .hold(
+                    Cause::Ambiguous,
+                    "Set the group to the size that it should have, then retry; that size is then taken as not ours.",
+                ),
+            };
+        }
+        match &run.last_write {
+            Some((change, at)) if fleet.at < *at + LAG && trails(change, group, run.target) => {
+                look_again(format!("the cloud to show our change to {}", run.name()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl InGroup<'_> {
+    /// A cloud write, decided on a read made just before it.
+    pub(super) fn change<T>(&self, change: CloudChange) -> Flow<T> {
+        let effect = Effect::Cloud { group: self.run.plan.group.clone(), change };
+        self.turn.may_send(&effect)?;
+        self.turn.fresh(Some(self.fleet), self.run.written, Source::Cloud, Look::Fleet)?;
+        need(Need::Act(vec![effect]))
+    }
+}
+
+/// Whether a change took effect, given the target before it. `None` when others' changes hide it.
+fn shows(change: &CloudChange, group: Option<&Group>, target_before: u32) -> Option<bool> {
+    let Some(group) = group else { return Some(*change == CloudChange::DeleteGroup) };
+    let is_detached = |id| group.instance(id).map(|each| each.lifecycle == Lifecycle::Detached);
+    Some(match change {
+        CloudChange::Resize { from, to } if group.target != *from && group.target != *to => {
+            return None;
+        }
+        CloudChange::Resize { to, .. } => group.target == *to,
+        CloudChange::SetLimit { limit: Limit::Max, to, .. } => group.max == *to,
+        CloudChange::SetLimit { limit: Limit::Min, to, .. } => group.min == *to,
+        CloudChange::Terminate { instance, .. } if group.living(instance).is_some() => false,
+        // A machine can also be lost to the spot market just as our call is.
+        CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
+            return match group.target {
+                target if target + weight == target_before => Some(true),
+                target if target == target_before => Some(false),
+                _ => None,
+            };
+        }
+        CloudChange::Terminate { .. } => true,
+        CloudChange::Detach { instance } => is_detached(instance) == Some(true),
+        CloudChange::Attach { instance, .. } => is_detached(instance) == Some(false),
+        CloudChange::Suspend { process } => group.suspended.contains(process),
+        CloudChange::Resume { process } => !group.suspended.contains(process),
+        CloudChange::DeleteGroup => false,
+        CloudChange::Deregister { .. }
+        | CloudChange::Register { .. }
+        | CloudChange::DeleteTemplate { .. } => true,
+    })
+}
+
+/// Whether a reading still shows the group as it was before a change that is known to be done.
+fn trails(change: &CloudChange, group: Option<&Group>, target_after: u32) -> bool {
+    let before = match change {
+        CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => target_after + weight,
+        _ => target_after,
+    };
+    group.is_some() && shows(change, group, before) == Some(false)
+}

@@ -1,0 +1,365 @@
+//! The one transition function, used live and on resume.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Certainty, GroupPhase, GroupRun, Lane, Roll, lane::Span};
+use crate::{
+    fleet::{Fault, FaultKind, GroupName, InstanceId, Spec},
+    roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Pick, Record, Shift, Slot},
+};
+
+/// How far the cloud's clock may be behind ours.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
+
+impl Roll {
+    pub fn apply(&mut self, record: &Record) {
+        let now = record.at;
+        self.seq = record.seq;
+        match &record.event {
+            Event::Started { roll, cluster, scope, plan, shift } => {
+                *self = Self {
+                    id: roll.clone(),
+                    cluster: cluster.clone(),
+                    started: now,
+                    seq: record.seq,
+                    scope: scope.clone(),
+                    shift: (**shift).clone(),
+                    groups: plan
+                        .groups
+                        .iter()
+                        .map(|each| GroupRun::new(each.clone(), now))
+                        .collect(),
+                    left: plan.left.clone(),
+                    left_at_start: plan.left.len(),
+                    already_unready: plan.already_unready.iter().cloned().collect(),
+                    clock_from: now,
+                    ..Self::default()
+                };
+            }
+            Event::DriverChanged { shift } => self.change_driver(shift, now),
+            Event::Stopped { reason } => self.stopped = Some(reason.clone()),
+            Event::ModeChanged { mode, .. } => self.shift.mode = *mode,
+            Event::Paused { by } => self.paused_by = Some(by.clone()),
+            Event::Resumed { .. } => {
+                self.paused_by = None;
+                self.clock_from = now;
+                self.open_lanes().for_each(|lane| lane.clean_since = None);
+            }
+            Event::Noted { .. } | Event::ControlKept { .. } => {}
+            Event::Approved { instance, stage, rest, .. } => self.with_lane(instance, |lane| {
+                lane.approved = Some(*stage);
+                lane.confirmed |= *rest;
+                lane.since = now;
+            }),
+            Event::Seconded { instance, stage, .. } => self.with_lane(instance, |lane| {
+                lane.seconded = Some(*stage);
+                lane.since = now;
+            }),
+            Event::Held { hold } => self.hold(hold),
+            Event::Retried { .. } => self.go_on(now),
+            Event::Skipped { group, instance, by } => {
+                self.drop_from(group, instance.as_ref(), &format!("skipped by {by}"));
+                let answers = |hold: &Hold| {
+                    hold.group.as_ref() == Some(group)
+                        && (instance.is_none() || hold.instance == *instance)
+                };
+                if self.hold.as_ref().is_some_and(answers) {
+                    self.go_on(now);
+                }
+            }
+            Event::AbortRequested { by } => {
+                self.aborting = true;
+                self.paused_by = None;
+                self.go_on(now);
+                for name in self.groups.iter().map(|run| run.name().clone()).collect::<Vec<_>>() {
+                    self.drop_from(&name, None, &format!("aborted by {by}"));
+                }
+            }
+            Event::Overridden { group, instance, check, .. } => match instance {
+                Some(instance) => self.with_lane(instance, |lane| {
+                    lane.waived.insert(*check);
+                    lane.since = now;
+                }),
+                None => self.with_group(group, |run| run.check_waived = true),
+            },
+            Event::Reviewed { group, spec, added, unhealthy } => {
+                self.with_group(group, |run| run.review(spec, added, unhealthy));
+            }
+            Event::GroupReached { group } => self.with_group(group, |run| {
+                run.phase = GroupPhase::Checking;
+                run.since = now;
+                run.written = record.seq;
+            }),
+            Event::GroupStarted { group, target, machines, balanced, template } => {
+                self.with_group(group, |run| {
+                    run.phase = GroupPhase::Rolling;
+                    run.target = *target;
+                    run.known = machines.iter().cloned().collect();
+                    run.keep_balanced = *balanced;
+                    run.template = template.clone();
+                    run.failures_seen = now - CLOCK_SKEW;
+                });
+            }
+            Event::GroupEnded { group } => self.end_group(group),
+            Event::TargetMoved { group, from, to } => self.with_group(group, |run| {
+                run.target = *to;
+                run.lose_surplus(from.saturating_sub(*to));
+            }),
+            Event::MachineAppeared { group, instance, spare } => self.with_group(group, |run| {
+                run.known.insert(instance.clone());
+                run.launched.insert(instance.clone());
+                if *spare {
+                    run.spares.insert(instance.clone());
+                }
+            }),
+            Event::Added { group, pick } => self.with_group(group, |run| {
+                run.keep_balanced = false;
+                run.known.insert(pick.instance.clone());
+                run.enqueue(pick.clone());
+            }),
+            Event::SurgeKept { group, units } => {
+                self.with_group(group, |run| run.lose_surplus(*units));
+                self.leftovers
+                    .push(format!("{group}: the target may be {units} higher than it was found"));
+            }
+            Event::LimitKept { group, why } => {
+                self.with_group(group, |run| run.limits.clear());
+                self.leftovers.push(format!("{group}: {why}"));
+            }
+            Event::LaneOpened { group, pick, slot, weight, stages } => {
+                self.with_group(group, |run| {
+                    let mut lane = Lane::new(pick.clone(), *slot, *weight, stages.clone(), now);
+                    lane.is_give_back = !run.is_due(lane.id());
+                    lane.covered = lane.is_give_back;
+                    run.queue.retain(|queued| queued.instance != pick.instance);
+                    run.spares.remove(lane.id());
+                    run.lanes.push(lane);
+                })
+            }
+            Event::StageStarted { instance, stage } => self.with_lane(instance, |lane| {
+                lane.spans.push(Span { stage: *stage, from: now, to: None });
+                lane.since = now;
+            }),
+            Event::StageEnded { instance, .. } => self.with_lane(instance, |lane| {
+                lane.end_span(now);
+                lane.since = now;
+                lane.clean_since = None;
+            }),
+            Event::Covered { instance } => self.with_lane(instance, |lane| lane.covered = true),
+            Event::ReplacementFound { instance, replacement } => {
+                self.with_lane(instance, |lane| lane.replacement = Some(replacement.clone()));
+                if let Some(run) = self.groups.iter_mut().find(|run| run.lane(instance).is_some()) {
+                    run.known.insert(replacement.clone());
+                    run.launched.insert(replacement.clone());
+                    run.spares.remove(replacement);
+                }
+            }
+            Event::ReplacementLost { instance, .. } => self.with_lane(instance, |lane| {
+                lane.replacement = None;
+                lane.clean_since = None;
+            }),
+            Event::PodsListed { instance, owners } => {
+                self.with_lane(instance, |lane| {
+                    lane.listed = Some(owners.iter().cloned().collect());
+                    lane.since = now;
+                });
+            }
+            Event::Emptied { instance } => {
+                self.with_lane(instance, |lane| lane.emptied_at = Some(now))
+            }
+            Event::ValidationPassed { instance } => {
+                self.with_lane(instance, |lane| lane.clean_since = Some(now));
+            }
+            Event::ValidationFailed { instance, .. } => {
+                self.with_lane(instance, |lane| lane.clean_since = None);
+            }
+            Event::LaneClosed { instance, fate } => self.close_lane(instance, fate, now),
+            Event::Intended { effect } => self.intend(record.seq, effect, now),
+            Event::Settled { intent, outcome } => self.settle(*intent, outcome, now),
+            Event::Ended { ending } => self.ended = Some((*ending, now)),
+        }
+    }
+
+    pub(super) fn with_group(&mut self, name: &GroupName, change: impl FnOnce(&mut GroupRun)) {
+        if let Some(run) = self.groups.iter_mut().find(|run| run.name() == name) {
+            change(run);
+        }
+    }
+
+    pub(super) fn with_lane(&mut self, instance: &InstanceId, change: impl FnOnce(&mut Lane)) {
+        let seq = self.seq;
+        if let Some(lane) = self.open_lanes().find(|lane| lane.id() == instance) {
+            lane.touched = seq;
+            change(lane);
+        }
+    }
+
+    fn open_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+        self.groups.iter_mut().flat_map(|run| &mut run.lanes)
+    }
+
+    fn change_driver(&mut self, shift: &Shift, now: Timestamp) {
+        // Taking the controls again lifts one's own pause, and nobody else's.
+        self.paused_by.take_if(|by| *by == shift.driver);
+        self.shift = shift.clone();
+        self.stopped = None;
+        let lost = Outcome::Unknown(Fault::new(FaultKind::LostReply, "the driver stopped"));
+        let in_flight = self.intents.iter().filter(|(_, intent)| intent.doubted.is_none());
+        for (seq, at) in in_flight.map(|(seq, intent)| (*seq, intent.at)).collect::<Vec<_>>() {
+            self.settle(seq, &lost, at);
+        }
+        for run in &mut self.groups {
+            run.written = self.seq;
+        }
+        self.go_on(now);
+    }
+
+    fn go_on(&mut self, now: Timestamp) {
+        self.hold = None;
+        self.clock_from = now;
+        self.setbacks.clear();
+        self.open_lanes().for_each(Lane::start_afresh);
+        for run in &mut self.groups {
+            run.review_due = self.scope.goal == Goal::Update;
+        }
+    }
+
+    fn hold(&mut self, hold: &Hold) {
+        match (hold.cause, &hold.group) {
+            (Cause::LaunchFailed { at }, Some(group)) => {
+                self.with_group(group, |run| run.failures_seen = at)
+            }
+            // Whatever we marked is to be looked at and placed again.
+            (Cause::NodeChanged, _) => {
+                self.foreign_marks.clear();
+                self.marks.values_mut().for_each(|mark| mark.certainty = Certainty::Perhaps);
+            }
+            (Cause::Ambiguous, _) => {
+                self.intents.values_mut().for_each(|intent| intent.queried = true)
+            }
+            _ => {}
+        }
+        self.hold = Some(hold.clone());
+    }
+
+    /// Takes one machine, or all that are left of a group, out of the roll.
+    fn drop_from(&mut self, group: &GroupName, only: Option<&InstanceId>, why: &str) {
+        let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
+        let meant = |instance: &InstanceId| only.is_none_or(|only| only == instance);
+        self.left.extend(run.queue.iter().filter(|pick| meant(&pick.instance)).map(|pick| Left {
+            group: group.clone(),
+            instance: pick.instance.clone(),
+            reason: why.to_owned(),
+        }));
+        run.queue.retain(|pick| !meant(&pick.instance));
+        // Giving surge back is part of clean-up, so only a skip that names the machine ends it.
+        for lane in &mut run.lanes {
+            if meant(lane.id()) && (only.is_some() || !lane.is_give_back) {
+                lane.dropped = Some(why.to_owned());
+            }
+        }
+        run.dropped |= only.is_none();
+    }
+
+    fn close_lane(&mut self, instance: &InstanceId, fate: &Fate, now: Timestamp) {
+        let Some(run) = self.groups.iter_mut().find(|run| run.lane(instance).is_some()) else {
+            return;
+        };
+        let Some(mut lane) = run.lanes.extract_if(.., |lane| lane.id() == instance).next() else {
+            return;
+        };
+        if run.draws_on_surplus(&lane) {
+            run.spares.extend(lane.replacement.clone());
+        }
+        match fate {
+            Fate::Left(_) if lane.is_give_back && lane.covered => {
+                run.lose_surplus(lane.weight);
+                self.leftovers
+                    .push(format!("{}: surge machine {instance} is still running", run.name()));
+            }
+            Fate::Left(_) if lane.is_give_back => {}
+            Fate::Left(reason) => self.left.push(Left {
+                group: run.name().clone(),
+                instance: instance.clone(),
+                reason: reason.clone(),
+            }),
+            Fate::Prepared | Fate::Vanished => {
+                run.detached.remove(instance);
+                run.deregistered.retain(|(each, _)| each != instance);
+            }
+            Fate::Replaced | Fate::Removed => {}
+        }
+        lane.end_span(now);
+        lane.evictions.clear();
+        lane.fate = Some(fate.clone());
+        run.since = now;
+        run.closed.push(lane);
+    }
+
+    /// What is still recorded as ours by now was asked to stay, or is past undoing.
+    fn end_group(&mut self, group: &GroupName) {
+        let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
+        run.phase = GroupPhase::Done;
+        run.queue.clear();
+        run.suspended.clear();
+        run.detached.clear();
+        run.deregistered.clear();
+        run.surplus = 0;
+        run.limits.clear();
+        if self.shift.cloud_only
+            && self.marks.values().any(|mark| run.known.contains(&mark.instance))
+        {
+            self.leftovers
+                .push(format!("{group}: --cloudonly could not undo our marks on its Nodes"));
+        }
+        self.marks.retain(|_, mark| !run.known.contains(&mark.instance));
+    }
+}
+
+impl Lane {
+    fn end_span(&mut self, now: Timestamp) {
+        if let Some(span) = self.spans.last_mut() {
+            span.to.get_or_insert(now);
+        }
+    }
+}
+
+impl GroupRun {
+    fn enqueue(&mut self, pick: Pick) {
+        if pick.unhealthy {
+            self.excused.insert(pick.instance.clone());
+            self.queue.push_front(pick);
+        } else {
+            self.queue.push_back(pick);
+        }
+    }
+
+    fn review(&mut self, spec: &Spec, added: &[Pick], unhealthy: &[InstanceId]) {
+        self.review_due = false;
+        if self.plan.spec != *spec {
+            self.plan.spec = spec.clone();
+            // A surge machine on the former spec stands in for nobody; its lane begins again.
+            let begins_again = |lane: &mut Lane| {
+                lane.slot == Slot::Surge
+                    && !lane.is_taken()
+                    && lane.dropped.is_none()
+                    && !self.detached.contains(lane.id())
+            };
+            for lane in
+                self.lanes.extract_if(.., begins_again).collect::<Vec<_>>().into_iter().rev()
+            {
+                self.spares.extend(lane.replacement);
+                self.queue.push_front(lane.pick);
+            }
+        }
+        for pick in added {
+            if !self.spares.contains(&pick.instance) {
+                self.enqueue(pick.clone());
+            }
+        }
+        self.excused.extend(unhealthy.iter().cloned());
+        for pick in &mut self.queue {
+            pick.unhealthy = unhealthy.contains(&pick.instance);
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! What announcing and settling a write does to the state.
+
+use jiff::Timestamp;
+
+use super::{Certainty, Eviction, GroupRun, Intent, Marked, Roll, Setback};
+use crate::{
+    fleet::{FaultKind, InstanceId},
+    roll::{CloudChange, ClusterChange, Effect, Outcome, Removal},
+};
+
+impl Roll {
+    /// Anything repeatable counts as ours from its announcement, so clean-up cannot miss it.
+    pub(super) fn intend(&mut self, seq: u64, effect: &Effect, now: Timestamp) {
+        match effect {
+            Effect::Cluster { instance, change: ClusterChange::Mark { node, mark } } => {
+                let marked = Marked { instance: instance.clone(), certainty: Certainty::Asked };
+                self.marks.entry((node.clone(), *mark)).or_insert(marked);
+            }
+            Effect::Cloud { group, change: CloudChange::Deregister { instance, balancer } } => {
+                self.with_group(&group.name, |run| {
+                    run.deregistered.insert((instance.clone(), balancer.clone()));
+                });
+            }
+            _ => {}
+        }
+        self.intents
+            .insert(seq, Intent { effect: effect.clone(), doubted: None, queried: false, at: now });
+    }
+
+    pub(super) fn settle(&mut self, seq: u64, outcome: &Outcome, now: Timestamp) {
+        let Some(mut intent) = self.intents.remove(&seq) else { return };
+        let effect = intent.effect.clone();
+        match outcome {
+            Outcome::Done | Outcome::Unchanged => drop(self.setbacks.remove(&effect)),
+            Outcome::Failed(fault) | Outcome::Unknown(fault) => {
+                let fresh = Setback { first: now, last: now, count: 0, fault: fault.clone() };
+                let setback = self.setbacks.entry(effect.clone()).or_insert(fresh);
+                *setback = Setback {
+                    last: now,
+                    count: setback.count + 1,
+                    fault: fault.clone(),
+                    ..*setback
+                };
+            }
+            Outcome::NotDone => {}
+        }
+        match &effect {
+            Effect::Cluster { instance, change } => {
+                self.settle_cluster(&effect, instance, change, outcome, now)
+            }
+            Effect::Cloud { group, change } => {
+                let written = self.seq;
+                self.with_group(&group.name, |run| {
+                    run.written = written;
+                    if matches!(outcome, Outcome::Done | Outcome::Unchanged) {
+                        run.carry_out(change, now);
+                    }
+                });
+                if matches!(outcome, Outcome::Unknown(_)) && !change.is_repeatable() {
+                    intent.doubted = Some(now);
+                    self.intents.insert(seq, intent);
+                }
+            }
+        }
+    }
+
+    fn settle_cluster(
+        &mut self,
+        effect: &Effect,
+        instance: &InstanceId,
+        change: &ClusterChange,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) {
+        let done = matches!(outcome, Outcome::Done | Outcome::Unchanged);
+        self.with_lane(instance, |_| ());
+        match change {
+            ClusterChange::Mark { node, mark } => {
+                let key = (node.clone(), *mark);
+                let Some(marked) = self.marks.get_mut(&key) else { return };
+                match (outcome, marked.certainty) {
+                    (Outcome::Unknown(_), _) => marked.certainty = Certainty::Perhaps,
+                    (Outcome::Done, _) | (Outcome::Unchanged, Certainty::Perhaps) => {
+                        marked.certainty = Certainty::Placed;
+                    }
+                    (Outcome::Unchanged, Certainty::Asked) => {
+                        self.marks.remove(&key);
+                        self.foreign_marks.insert(key);
+                    }
+                    (_, Certainty::Asked) => drop(self.marks.remove(&key)),
+                    _ => {}
+                }
+            }
+            ClusterChange::Unmark { node, mark } if done => {
+                drop(self.marks.remove(&(node.clone(), *mark)))
+            }
+            ClusterChange::DeleteNode { node } if done => {
+                self.marks.retain(|(marked, _), _| marked != node);
+                self.deleted_nodes.insert(node.uid.clone());
+            }
+            ClusterChange::Unmark { .. } | ClusterChange::DeleteNode { .. } => {}
+            ClusterChange::Evict { pod, owner, budget_version } => {
+                let eviction = match outcome {
+                    Outcome::Done | Outcome::Unchanged => Eviction::Accepted,
+                    Outcome::Failed(fault) if fault.kind == FaultKind::Budget => {
+                        Eviction::Refused { at: now, budget_version: budget_version.clone() }
+                    }
+                    Outcome::Failed(fault) if fault.kind == FaultKind::Rejected => {
+                        Eviction::Rejected(fault.clone())
+                    }
+                    _ => return,
+                };
+                self.setbacks.remove(effect);
+                self.with_lane(instance, |lane| {
+                    if done {
+                        *lane.evicted.entry(owner.clone()).or_default() += 1;
+                    }
+                    lane.evictions.insert(pod.uid.clone(), eviction);
+                });
+            }
+        }
+    }
+}
+
+impl GroupRun {
+    fn carry_out(&mut self, change: &CloudChange, now: Timestamp) {
+        match change {
+            CloudChange::Resize { from, to } => {
+                self.target = *to;
+                self.surplus = (self.surplus + to).saturating_sub(*from);
+            }
+            CloudChange::SetLimit { limit, from, to } => {
+                // A value that someone else wrote in between is the one to go back to.
+                let ours = self.limits.remove(limit).filter(|(_, written)| written == from);
+                let original = ours.map_or(*from, |(original, _)| original);
+                if original != *to {
+                    self.limits.insert(*limit, (original, *to));
+                }
+            }
+            CloudChange::Terminate { instance, removal } => {
+                if let Removal::Shrink { weight } = removal {
+                    self.target = self.target.saturating_sub(*weight);
+                }
+                if self.lane(instance).is_some_and(|lane| self.draws_on_surplus(lane)) {
+                    let weight = self.lane(instance).map_or(0, |lane| lane.weight);
+                    self.surplus = self.surplus.saturating_sub(weight);
+                }
+                self.detached.remove(instance);
+                self.deregistered.retain(|(each, _)| each != instance);
+                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.id() == instance) {
+                    lane.terminated_at = Some(now);
+                    lane.since = now;
+                }
+            }
+            CloudChange::Detach { instance } => {
+                self.detached.insert(instance.clone());
+                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.id() == instance) {
+                    lane.covered = true;
+                }
+            }
+            CloudChange::Attach { instance, weight } => {
+                self.detached.remove(instance);
+                self.target += weight;
+                self.surplus += weight;
+            }
+            CloudChange::Suspend { process } => drop(self.suspended.insert(*process)),
+            CloudChange::Resume { process } => drop(self.suspended.remove(process)),
+            CloudChange::Deregister { instance, .. } => {
+                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.id() == instance) {
+                    lane.deregistered_at = Some(now);
+                }
+            }
+            CloudChange::Register { instance, balancer } => {
+                self.deregistered.remove(&(instance.clone(), balancer.clone()));
+            }
+            CloudChange::DeleteGroup => self.deleted = true,
+            CloudChange::DeleteTemplate { .. } => self.template = None,
+        }
+        self.last_write = Some((change.clone(), now));
+    }
+}

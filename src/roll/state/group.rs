@@ -1,0 +1,143 @@
+//! One group's part in a roll.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::Timestamp;
+
+use super::Lane;
+use crate::{
+    fleet::{Balancer, GroupName, InstanceId, Process, Template},
+    roll::{CloudChange, GroupPlan, Limit, Pick},
+};
+
+#[derive(Clone, Debug)]
+pub struct GroupRun {
+    /// Its picks have moved to `queue`.
+    pub plan: GroupPlan,
+    pub phase: GroupPhase,
+    pub since: Timestamp,
+    pub queue: VecDeque<Pick>,
+    pub lanes: Vec<Lane>,
+    pub closed: Vec<Lane>,
+    /// Selected machines that were already failing.
+    pub excused: BTreeSet<InstanceId>,
+    /// A person said to go on, so the selection is to be judged again.
+    pub review_due: bool,
+    pub check_waived: bool,
+    pub dropped: bool,
+    /// Machines that are accounted for.
+    pub known: BTreeSet<InstanceId>,
+    /// Machines that joined during the roll.
+    pub launched: BTreeSet<InstanceId>,
+    /// Launched by our surge, and standing in for nobody.
+    pub spares: BTreeSet<InstanceId>,
+    /// The target that our own writes explain.
+    pub target: u32,
+    /// Capacity that we added and have not given back.
+    pub surplus: u32,
+    /// Each limit that we changed: as found, and as written.
+    pub limits: BTreeMap<Limit, (u32, u32)>,
+    pub suspended: BTreeSet<Process>,
+    pub detached: BTreeSet<InstanceId>,
+    pub deregistered: BTreeSet<(InstanceId, Balancer)>,
+    /// The zones were even at the start, and no machine has been added to even them again.
+    pub keep_balanced: bool,
+    pub template: Option<Template>,
+    pub deleted: bool,
+    /// Reads that began before this record may not show our latest write.
+    pub written: u64,
+    pub last_write: Option<(CloudChange, Timestamp)>,
+    /// Launch failures up to this time have been reported or are not ours.
+    pub failures_seen: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupPhase {
+    Queued,
+    Checking,
+    Rolling,
+    Done,
+}
+
+impl GroupRun {
+    pub(super) fn new(mut plan: GroupPlan, now: Timestamp) -> Self {
+        let queue: VecDeque<_> = std::mem::take(&mut plan.picks).into();
+        Self {
+            excused: queue.iter().filter(|p| p.unhealthy).map(|p| p.instance.clone()).collect(),
+            plan,
+            phase: GroupPhase::Queued,
+            since: now,
+            queue,
+            lanes: Vec::new(),
+            closed: Vec::new(),
+            review_due: false,
+            check_waived: false,
+            dropped: false,
+            known: BTreeSet::new(),
+            launched: BTreeSet::new(),
+            spares: BTreeSet::new(),
+            target: 0,
+            surplus: 0,
+            limits: BTreeMap::new(),
+            suspended: BTreeSet::new(),
+            detached: BTreeSet::new(),
+            deregistered: BTreeSet::new(),
+            keep_balanced: false,
+            template: None,
+            deleted: false,
+            written: 0,
+            last_write: None,
+            failures_seen: now,
+        }
+    }
+
+    pub fn name(&self) -> &GroupName {
+        &self.plan.group.name
+    }
+
+    pub fn lane(&self, instance: &InstanceId) -> Option<&Lane> {
+        self.lanes.iter().find(|lane| lane.id() == instance)
+    }
+
+    /// Queued, or in a lane.
+    pub fn is_due(&self, instance: &InstanceId) -> bool {
+        self.lane(instance).is_some() || self.queue.iter().any(|pick| pick.instance == *instance)
+    }
+
+    pub fn has_closed(&self, instance: &InstanceId) -> bool {
+        self.closed.iter().any(|lane| lane.id() == instance)
+    }
+
+    pub fn has_terminated(&self, instance: &InstanceId) -> bool {
+        let mut lanes = self.lanes.iter().chain(self.closed.iter().rev());
+        lanes.any(|lane| lane.id() == instance && lane.terminated_at.is_some())
+    }
+
+    /// Whether ending this lane gives back capacity that we added.
+    pub fn draws_on_surplus(&self, lane: &Lane) -> bool {
+        lane.covered && lane.terminated_at.is_none() && !self.detached.contains(lane.id())
+    }
+
+    fn promised(&self) -> u32 {
+        self.lanes.iter().filter(|lane| self.draws_on_surplus(lane)).map(|lane| lane.weight).sum()
+    }
+
+    /// Capacity that we added and no lane counts on.
+    pub fn free_surplus(&self) -> u32 {
+        self.surplus.saturating_sub(self.promised())
+    }
+
+    /// Someone else took capacity away. Counting it as ours errs towards too many machines.
+    pub(super) fn lose_surplus(&mut self, units: u32) {
+        self.surplus = self.surplus.saturating_sub(units);
+        while self.promised() > self.surplus {
+            let Some(last) = self.lanes.iter().rposition(|lane| self.draws_on_surplus(lane)) else {
+                break;
+            };
+            self.lanes[last].covered = false;
+        }
+        if self.free_surplus() == 0 {
+            self.spares.clear();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! One machine's way through the stages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    fleet::{Fault, InstanceId, PodUid, Workload},
+    roll::{Check, Fate, Pick, Slot, Stage},
+};
+
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub pick: Pick,
+    pub slot: Slot,
+    pub weight: u32,
+    pub stages: Vec<Stage>,
+    pub spans: Vec<Span>,
+    /// Removes a machine that this roll launched and no longer needs.
+    pub is_give_back: bool,
+    /// The last progress; deadlines count from here.
+    pub since: Timestamp,
+    /// The last record about this lane; a direct read counts only if it began after it.
+    pub touched: u64,
+    pub approved: Option<Stage>,
+    /// One approval covered all the remaining stages.
+    pub confirmed: bool,
+    pub seconded: Option<Stage>,
+    pub covered: bool,
+    pub replacement: Option<InstanceId>,
+    /// Pods per owner when evictions began.
+    pub listed: Option<BTreeMap<Option<Workload>, u32>>,
+    pub evicted: BTreeMap<Option<Workload>, u32>,
+    pub evictions: BTreeMap<PodUid, Eviction>,
+    /// When a balancer was last told to let go of the machine.
+    pub deregistered_at: Option<Timestamp>,
+    pub emptied_at: Option<Timestamp>,
+    pub terminated_at: Option<Timestamp>,
+    pub clean_since: Option<Timestamp>,
+    pub waived: BTreeSet<Check>,
+    /// Why a person took it out of the roll.
+    pub dropped: Option<String>,
+    pub fate: Option<Fate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub stage: Stage,
+    pub from: Timestamp,
+    pub to: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Eviction {
+    Accepted,
+    Refused {
+        at: Timestamp,
+        budget_version: Option<String>,
+    },
+    /// Asking again would not help.
+    Rejected(Fault),
+}
+
+impl Lane {
+    pub(super) fn new(
+        pick: Pick,
+        slot: Slot,
+        weight: u32,
+        stages: Vec<Stage>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            pick,
+            slot,
+            weight,
+            stages,
+            spans: Vec::new(),
+            is_give_back: false,
+            since: now,
+            touched: 0,
+            approved: None,
+            confirmed: false,
+            seconded: None,
+            covered: false,
+            replacement: None,
+            listed: None,
+            evicted: BTreeMap::new(),
+            evictions: BTreeMap::new(),
+            deregistered_at: None,
+            emptied_at: None,
+            terminated_at: None,
+            clean_since: None,
+            waived: BTreeSet::new(),
+            dropped: None,
+            fate: None,
+        }
+    }
+
+    pub fn id(&self) -> &InstanceId {
+        &self.pick.instance
+    }
+
+    pub fn running(&self) -> Option<Stage> {
+        self.spans.last().filter(|span| span.to.is_none()).map(|span| span.stage)
+    }
+
+    /// The stage that starts next, while none is running.
+    pub fn upcoming(&self) -> Option<Stage> {
+        self.stages.get(self.spans.len()).copied().filter(|_| self.running().is_none())
+    }
+
+    /// The machine has begun to leave service.
+    pub fn is_taken(&self) -> bool {
+        self.spans.iter().any(|span| span.stage.is_irreversible())
+    }
+
+    /// The cloud owes this lane a machine.
+    pub fn wants_machine(&self) -> bool {
+        self.replacement.is_none()
+            && match self.slot {
+                Slot::Surge => self.covered || self.terminated_at.is_some(),
+                Slot::Unavailable => self.terminated_at.is_some(),
+                Slot::Surplus | Slot::Warm => false,
+            }
+    }
+
+    pub fn is_done(&self) -> bool {
+        !matches!(self.fate, None | Some(Fate::Left(_)))
+    }
+
+    /// Time inside stages, without the waits for a person between them.
+    pub fn worked(&self) -> SignedDuration {
+        self.spans.iter().filter_map(|span| Some(span.to?.duration_since(span.from))).sum()
+    }
+
+    /// Pods gone or going, and pods in all.
+    pub fn drain_progress(&self) -> Option<(u32, u32)> {
+        let total: u32 = self.listed.as_ref()?.values().sum();
+        let evicted: u32 = self.evicted.values().sum();
+        Some((if self.emptied_at.is_some() { total } else { evicted.min(total) }, total))
+    }
+
+    /// What was seen or agreed before an interruption is not relied on after it.
+    pub(super) fn start_afresh(&mut self) {
+        self.approved = None;
+        self.seconded = None;
+        self.confirmed &= self.running().is_some();
+        self.clean_since = None;
+        self.evictions.retain(|_, eviction| matches!(eviction, Eviction::Accepted));
+        for (owner, listed) in self.listed.iter_mut().flatten() {
+            *listed = (*listed).max(self.evicted.get(owner).copied().unwrap_or(0));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A roll as its journal tells it.
+
+mod apply;
+mod effects;
+mod group;
+mod lane;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use group::{GroupPhase, GroupRun};
+pub use lane::{Eviction, Lane};
+
+use super::{Effect, Ending, Fate, Hold, Left, Options, Scope, Shift, StopReason};
+use crate::fleet::{
+    ClusterName, Fault, GroupName, InstanceId, Mark, NodeRef, NodeUid, Person, RollId, Workload,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Roll {
+    pub id: RollId,
+    pub cluster: ClusterName,
+    pub started: Timestamp,
+    pub seq: u64,
+    pub scope: Scope,
+    pub shift: Shift,
+    pub paused_by: Option<Person>,
+    pub hold: Option<Hold>,
+    pub aborting: bool,
+    /// Set while nobody drives, if the last driver left in good order.
+    pub stopped: Option<StopReason>,
+    pub ended: Option<(Ending, Timestamp)>,
+    pub groups: Vec<GroupRun>,
+    pub left: Vec<Left>,
+    left_at_start: usize,
+    /// Changes of ours that could not be undone.
+    pub leftovers: Vec<String>,
+    pub already_unready: BTreeMap<Workload, u32>,
+    /// Writes whose outcome is not known yet, by the `seq` that announced them.
+    pub intents: BTreeMap<u64, Intent>,
+    pub marks: BTreeMap<(NodeRef, Mark), Marked>,
+    /// Marks that turned out to be there already, so they are not ours to undo.
+    pub foreign_marks: BTreeSet<(NodeRef, Mark)>,
+    pub deleted_nodes: BTreeSet<NodeUid>,
+    pub setbacks: BTreeMap<Effect, Setback>,
+    /// No deadline counts time before this: a pause, a hold or an absent driver is not lateness.
+    pub clock_from: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Intent {
+    pub effect: Effect,
+    /// Set once the reply is known to be lost.
+    pub doubted: Option<Timestamp>,
+    /// A person has been told that the world does not settle it.
+    pub queried: bool,
+    pub at: Timestamp,
+}
+
+/// A mark that is, or may be, ours.
+#[derive(Clone, Debug)]
+pub struct Marked {
+    pub instance: InstanceId,
+    pub certainty: Certainty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certainty {
+    Asked,
+    /// An attempt lost its reply, so a mark found later is taken to be ours.
+    Perhaps,
+    Placed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setback {
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub count: u32,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    pub done: usize,
+    pub total: usize,
+    /// From the pace so far; `None` until one machine is done.
+    pub remaining: Option<SignedDuration>,
+}
+
+impl Roll {
+    pub fn options(&self) -> &Options {
+        &self.shift.options
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    pub fn group(&self, name: &GroupName) -> Option<&GroupRun> {
+        self.groups.iter().find(|run| run.name() == name)
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = (&GroupRun, &Lane)> {
+        self.groups.iter().flat_map(|run| run.lanes.iter().map(move |lane| (run, lane)))
+    }
+
+    pub fn closed_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.groups.iter().flat_map(|run| &run.closed)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let due = |lane: &&Lane| !lane.is_give_back;
+        let done: Vec<_> = self.closed_lanes().filter(due).filter(|lane| lane.is_done()).collect();
+        let skipped = self.left.len() - self.left_at_start;
+        let open =
+            self.groups.iter().map(|run| run.queue.len() + run.lanes.iter().filter(due).count());
+        let open: usize = open.sum();
+        let timed: Vec<_> = done.iter().filter(|lane| lane.fate != Some(Fate::Vanished)).collect();
+        let spent: SignedDuration = timed.iter().map(|lane| lane.worked()).sum();
+        let abreast = self.lanes().count().max(1) as i32;
+        Progress {
+            done: done.len(),
+            total: done.len() + open + skipped,
+            remaining: (!timed.is_empty() && open > 0)
+                .then(|| spent / timed.len() as i32 * open as i32 / abreast),
+        }
+    }
+}

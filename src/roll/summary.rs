@@ -1,0 +1,113 @@
+//! A plan or a roll's standing in words, for dialogs, previews and parting messages.
+
+use super::{GroupPlan, Limit, Roll, Shift, Stage};
+use crate::fleet::{Mark, count, list};
+
+impl GroupPlan {
+    pub fn summary(&self, shift: &Shift) -> String {
+        let allowance = self.allowance(shift);
+        let (name, machines) = (&self.group.name, count(self.picks.len(), "machine"));
+        let only =
+            if shift.options.drains_and_terminates(name) { "" } else { ", no drain or terminate" };
+        format!(
+            "{name}: {machines} to {}, surge {}, unavailable {}{only}",
+            self.spec.label, allowance.surge, allowance.unavailable
+        )
+    }
+}
+
+impl Shift {
+    /// The safeguards that are switched off.
+    pub fn warnings(&self) -> Vec<String> {
+        let warnings = [
+            (
+                self.cloud_only,
+                "--cloudonly: nothing is drained or validated, and with no lease only the local lock keeps a second driver out.",
+            ),
+            (
+                !self.options.fail_on_drain_error(),
+                "--fail-on-drain-error=false: a machine whose drain fails is terminated anyway.",
+            ),
+            (
+                !self.options.fail_on_validate_error(),
+                "--fail-on-validate-error=false: the roll goes on when validation times out.",
+            ),
+        ];
+        warnings.into_iter().filter(|(on, _)| *on).map(|(_, warning)| warning.to_owned()).collect()
+    }
+}
+
+impl Roll {
+    /// Every change of ours that clean-up would undo.
+    pub fn in_place(&self) -> Vec<String> {
+        let mut changes = Vec::new();
+        for run in &self.groups {
+            let name = run.name();
+            if run.surplus > 0 {
+                changes.push(format!("{name}: target raised by {}", run.surplus));
+            }
+            for (limit, (original, written)) in &run.limits {
+                let word = if *limit == Limit::Max { "maximum" } else { "minimum" };
+                changes.push(format!("{name}: {word} {written}, was {original}"));
+            }
+            changes.extend(run.suspended.iter().map(|p| format!("{name}: {} suspended", p.name())));
+            changes.extend(run.detached.iter().map(|id| format!("{name}: {id} detached")));
+            changes
+                .extend(run.deregistered.iter().map(|(id, from)| format!("{id}: out of {from}")));
+        }
+        for kind in [Mark::Cordon, Mark::BalancerExclusion, Mark::SoftTaint] {
+            let marked = self.marks.keys().filter(|(_, mark)| *mark == kind);
+            let nodes: Vec<_> = marked.map(|(node, _)| &node.name).collect();
+            if !nodes.is_empty() {
+                changes.push(format!(
+                    "{kind} on {}: {}",
+                    count(nodes.len(), "node"),
+                    list(nodes, 3)
+                ));
+            }
+        }
+        changes
+    }
+
+    /// What goes on by itself even while the roll is paused.
+    pub fn in_flight(&self) -> Vec<String> {
+        let calls = self.intents.values().map(|intent| format!("the call to {}", intent.effect));
+        let lanes =
+            self.lanes().filter_map(|(run, lane)| match (lane.running()?, lane.drain_progress()) {
+                (Stage::Surge, _) if lane.covered || run.free_surplus() > 0 => {
+                    Some(format!("the launch in place of {}", lane.id()))
+                }
+                (Stage::Drain, Some((evicted @ 1.., _))) if lane.emptied_at.is_none() => {
+                    Some(format!("{} evicted from {}", count(evicted as usize, "pod"), lane.id()))
+                }
+                (Stage::Drain, None) if lane.deregistered_at.is_some() => {
+                    Some(format!("{} leaving its load balancers", lane.id()))
+                }
+                _ => lane.terminated_at.map(|_| format!("the termination of {}", lane.id())),
+            });
+        calls.chain(lanes).collect()
+    }
+
+    /// What an abort would have to remove.
+    pub fn surge_warning(&self) -> Option<String> {
+        let surged = self.groups.iter().filter(|run| run.surplus > 0 || !run.detached.is_empty());
+        let machines = surged.clone().flat_map(|run| {
+            let standing_in =
+                run.lanes.iter().filter(|lane| lane.covered && lane.terminated_at.is_none());
+            standing_in.filter_map(|lane| lane.replacement.as_ref()).chain(&run.spares)
+        });
+        let named = Some(list(machines, 5))
+            .filter(|named| !named.is_empty())
+            .unwrap_or("any that launches".to_owned());
+        (surged.count() > 0).then(|| format!("Surge machines are drained and terminated: {named}."))
+    }
+
+    /// Machines that were not replaced, and changes that were not undone.
+    pub fn unfinished_business(&self) -> Vec<String> {
+        let left = self
+            .left
+            .iter()
+            .map(|left| format!("{} of {} was left: {}", left.instance, left.group, left.reason));
+        left.chain(self.leftovers.iter().cloned()).collect()
+    }
+}

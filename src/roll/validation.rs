@@ -1,0 +1,174 @@
+//! One pass of cluster validation, by the rules of `kops validate cluster`.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Serialize;
+
+use crate::fleet::{
+    ClusterView, Criticality, Fleet, Group, GroupName, Instance, InstanceId, Lifecycle, Node,
+    Phase, Pod, Role,
+};
+
+const CONTROL_PLANE_APPS: [&str; 3] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Failure {
+    #[serde(rename = "type")]
+    pub kind: FailureKind,
+    pub name: String,
+    pub message: String,
+    /// `None` blocks every group.
+    #[serde(rename = "instanceGroup")]
+    pub group: Option<GroupName>,
+    /// The machine that it happens on.
+    pub instance: Option<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum FailureKind {
+    InstanceGroup,
+    Machine,
+    Node,
+    Pod,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    for group in &fleet.groups {
+        if group.shortfall() > 0 {
+            let (name, capacity, target) = (&group.name, group.capacity(), group.target);
+            let cause =
+                group.launch_failure.as_ref().map(|failure| format!(" ({})", failure.message));
+            failures.push(Failure {
+                kind: FailureKind::InstanceGroup,
+                name: name.to_string(),
+                message: format!(
+                    "group {name} has {capacity} of {target} machines{}",
+                    cause.unwrap_or_default()
+                ),
+                group: Some(name.clone()),
+                instance: None,
+            });
+        }
+        failures.extend(group.instances.iter().filter_map(|each| machine(group, each, cluster)));
+    }
+    let mut critical = cluster.ailing_pods().filter(|pod| is_failing_critical(pod)).peekable();
+    if critical.peek().is_some() {
+        let homes: BTreeMap<_, _> = fleet.instances().map(|(g, i)| (&i.id, (g, i))).collect();
+        failures.extend(critical.filter_map(|pod| {
+            // Pods outlive their machine until the garbage collector finds them.
+            let node = match &pod.node {
+                Some(name) => Some(cluster.node(name)?),
+                None => None,
+            };
+            let home = node.and_then(|node| homes.get(node.instance.as_ref()?));
+            if home.is_some_and(|(_, instance)| !instance.lifecycle.is_living()) {
+                return None;
+            }
+            let on_node_only = pod.criticality == Criticality::NodeCritical;
+            Some(Failure {
+                kind: FailureKind::Pod,
+                name: pod.name.to_string(),
+                message: format!("critical pod {} is not ready ({})", pod.name, pod.why_unready()),
+                group: home.filter(|_| on_node_only).map(|(group, _)| group.name.clone()),
+                instance: node.and_then(|node| node.instance.clone()),
+            })
+        }));
+    }
+    failures
+}
+
+/// Drops the failures of unready workers and of their pods, if there are at most `most` of them.
+pub fn excuse_workers(failures: &mut Vec<Failure>, fleet: &Fleet, most: usize) {
+    let workers = fleet
+        .instances()
+        .filter(|(group, each)| group.role == Role::Node && each.lifecycle.is_member());
+    let is_unready = |id: &&InstanceId| {
+        failures
+            .iter()
+            .any(|each| each.kind != FailureKind::Pod && each.instance.as_ref() == Some(id))
+    };
+    let unready: Vec<_> = workers.map(|(_, each)| &each.id).filter(is_unready).collect();
+    if unready.len() <= most {
+        failures.retain(|each| each.instance.as_ref().is_none_or(|id| !unready.contains(&id)));
+    }
+}
+
+pub fn missing_groups(fleet: &Fleet, defined: &[GroupName]) -> Vec<Failure> {
+    let missing =
+        defined.iter().filter(|name| fleet.groups.iter().all(|group| group.name != **name));
+    let failure = |name: &GroupName| Failure {
+        kind: FailureKind::InstanceGroup,
+        name: name.to_string(),
+        message: format!("group {name} is defined, but the cloud does not have it"),
+        group: Some(name.clone()),
+        instance: None,
+    };
+    missing.map(failure).collect()
+}
+
+/// What is wrong with one machine and its Node.
+pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Option<Failure> {
+    let checked = instance.lifecycle.is_member() || instance.lifecycle == Lifecycle::Detached;
+    if !checked || group.role == Role::Bastion {
+        return None;
+    }
+    let (kind, name, message) = match cluster.node_of(&instance.id) {
+        None if instance.lifecycle == Lifecycle::Detached => return None,
+        None => (
+            FailureKind::Machine,
+            instance.id.to_string(),
+            format!("machine {} has not joined the cluster", instance.id),
+        ),
+        Some(node) => {
+            let message = match &node.trouble {
+                Some(trouble) => format!("node {} is not Ready ({trouble})", node.name),
+                None => format!("node {} lacks {}", node.name, missing_app(node, cluster)?),
+            };
+            (FailureKind::Node, node.name.to_string(), message)
+        }
+    };
+    let (group, instance) = (Some(group.name.clone()), Some(instance.id.clone()));
+    Some(Failure { kind, name, message, group, instance })
+}
+
+/// Whether a machine is in service with nothing wrong on it.
+pub fn is_sound(group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
+    let running = matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached);
+    let node_is_sound = |node: &Node| {
+        let fails =
+            |pod: &Pod| pod.criticality == Criticality::NodeCritical && is_failing_critical(pod);
+        machine(group, instance, cluster).is_none() && !cluster.pods_on(&node.name).any(fails)
+    };
+    running
+        && (group.role == Role::Bastion || cluster.node_of(&instance.id).is_some_and(node_is_sound))
+}
+
+fn missing_app(node: &Node, cluster: &ClusterView) -> Option<&'static str> {
+    if !node.roles.iter().any(|role| role == "control-plane") {
+        return None;
+    }
+    // kOps labels its static pods `k8s-app`; kubeadm, and so Cluster API, uses `component`.
+    let runs = |pod: &Pod, app: &str| {
+        &*pod.name.namespace == "kube-system"
+            && ["k8s-app", "component"]
+                .iter()
+                .any(|key| pod.labels.get(*key).is_some_and(|v| v == app))
+    };
+    CONTROL_PLANE_APPS
+        .into_iter()
+        .find(|app| !cluster.pods_on(&node.name).any(|pod| runs(pod, app)))
+}
+
+fn is_failing_critical(pod: &Pod) -> bool {
+    pod.criticality != Criticality::Ordinary
+        && pod.phase != Phase::Succeeded
+        && (matches!(pod.phase, Phase::Pending | Phase::Unknown) || pod.trouble.is_some())
+}

@@ -1,0 +1,398 @@
+//! Simulated scaling groups, with the habits that make the real ones dangerous.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    scenario::{GroupSpec, Image},
+    state::{Happening, State},
+};
+use crate::{
+    fleet::{
+        Balancer, ClusterUpdate, Currency, Delta, Fault, FaultKind, Group, GroupRef, Instance,
+        InstanceId, LaunchFailure, Lifecycle, Node, NodeName, Process, Role, Spec, TargetState,
+        Template,
+    },
+    roll::{CloudChange, Limit, Removal},
+};
+
+/// How long a group takes to notice that it is short.
+const REACTION: SignedDuration = SignedDuration::from_secs(2);
+const SHUTDOWN: SignedDuration = SignedDuration::from_secs(10);
+/// A dead machine's Node says Ready for this long.
+const NODE_LINGERS: SignedDuration = SignedDuration::from_secs(40);
+
+pub struct SimGroup {
+    pub spec: GroupSpec,
+    pub group: Group,
+    /// The version and image that each machine booted.
+    pub booted: BTreeMap<InstanceId, (u32, Image)>,
+    pub targets: BTreeMap<InstanceId, TargetState>,
+    /// Machines that the group itself chose to terminate.
+    pub culled: Vec<InstanceId>,
+    launch_at: Option<Timestamp>,
+}
+
+impl SimGroup {
+    pub fn read(&self) -> Group {
+        let (mut group, wanted) = (self.group.clone(), self.spec.version);
+        group.spec = Spec { id: wanted.to_string(), label: format!("template v{wanted}") };
+        let image = |version: u32| format!("ami-0{:07x}", version.wrapping_mul(2_654_435_761) >> 4);
+        for instance in &mut group.instances {
+            instance.state = format!("{:?}", instance.lifecycle);
+            if let Some((version, _)) =
+                self.booted.get(&instance.id).filter(|(version, _)| *version != wanted)
+            {
+                instance.currency =
+                    Currency::Outdated(format!("template v{version}, group wants v{wanted}"));
+                instance.differences = vec![
+                    format!("image {} -> {}", image(*version), image(wanted)),
+                    "user data changed".to_owned(),
+                ];
+            }
+        }
+        group
+    }
+
+    pub fn finish_draining(&mut self, id: &InstanceId) {
+        self.targets.retain(|each, state| each != id || *state != TargetState::Draining);
+    }
+}
+
+fn rejected(message: String) -> Fault {
+    Fault::new(FaultKind::Rejected, message)
+}
+
+impl State {
+    pub fn found_groups(&mut self) {
+        let zones = (b'a'..)
+            .take(self.scenario.zones.into())
+            .map(|zone| format!("{}{}", self.scenario.region, char::from(zone)));
+        let zones: Vec<_> = zones.collect();
+        for (index, mut spec) in self.scenario.groups.clone().into_iter().enumerate() {
+            spec.version = spec.version.max(2);
+            let group = Group {
+                name: spec.name.as_str().into(),
+                id: format!("{}.{}", spec.name, self.scenario.cluster).into(),
+                role: spec.role,
+                min: spec.size,
+                target: spec.size,
+                max: spec.max.unwrap_or(spec.size),
+                template: Some(Template::LaunchTemplate(format!("lt-{}", spec.name))),
+                zones: zones.clone(),
+                balancers: spec
+                    .balancer
+                    .map(|_| Balancer::TargetGroup(format!("targetgroup/{}/1", spec.name)))
+                    .into_iter()
+                    .collect(),
+                ..Group::default()
+            };
+            let (booted, targets) = (BTreeMap::new(), BTreeMap::new());
+            self.groups.push(SimGroup {
+                spec: spec.clone(),
+                group,
+                booted,
+                targets,
+                culled: Vec::new(),
+                launch_at: None,
+            });
+            for number in 0..spec.size {
+                let id = self.add_machine(
+                    index,
+                    spec.version - u32::from(number < spec.outdated),
+                    Image::Good,
+                    Lifecycle::Pending,
+                );
+                self.boot(&id);
+                self.register(&id);
+                self.make_ready(&id);
+            }
+            for _ in 0..spec.warm {
+                self.add_machine(index, spec.version - 1, Image::Good, Lifecycle::Warm);
+            }
+        }
+    }
+
+    fn add_machine(
+        &mut self,
+        index: usize,
+        version: u32,
+        image: Image,
+        lifecycle: Lifecycle,
+    ) -> InstanceId {
+        let serial = self.serial();
+        let id: InstanceId =
+            format!("i-0{:04x}{:012x}", serial * 40_503 % 0x10000, self.rng.u64(..1 << 48)).into();
+        let SimGroup { group, spec, booted, .. } = &mut self.groups[index];
+        let crowd = |zone: &String| group.members().filter(|each| each.zone == *zone).count();
+        let (number, zone) = group
+            .zones
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, zone)| crowd(zone))
+            .map(|(n, z)| (n, z.clone()))
+            .unwrap_or_default();
+        let size = match spec.role {
+            Role::Bastion => "t3.micro",
+            Role::Node => "m7i.xlarge",
+            _ => "m7i.large",
+        };
+        group.instances.push(Instance {
+            id: id.clone(),
+            lifecycle,
+            machine_type: Some(spec.machine_type.clone().unwrap_or(size.to_owned())),
+            private_ip: Some(format!(
+                "10.{}.{}.{}",
+                serial / 2500,
+                number * 10 + serial as usize / 250 % 10,
+                serial % 250 + 4
+            )),
+            zone,
+            weight: 1,
+            ..Instance::default()
+        });
+        booted.insert(id.clone(), (version, image));
+        id
+    }
+
+    pub fn machine(&self, id: &InstanceId) -> Option<(&SimGroup, &Instance)> {
+        self.groups.iter().find_map(|group| Some((group, group.group.instance(id)?)))
+    }
+
+    pub fn machine_mut(&mut self, id: &InstanceId) -> Option<&mut Instance> {
+        self.groups
+            .iter_mut()
+            .flat_map(|group| &mut group.group.instances)
+            .find(|each| each.id == *id)
+    }
+
+    pub fn node_of(&self, id: &InstanceId) -> Option<&Node> {
+        self.nodes.values().find(|node| node.instance.as_ref() == Some(id))
+    }
+
+    pub fn put_node(&mut self, node: Node) {
+        self.nodes.insert(node.name.clone(), node.clone());
+        self.update(ClusterUpdate::Nodes(Delta::Put(node)));
+    }
+
+    pub fn boot(&mut self, id: &InstanceId) {
+        if let Some(machine) =
+            self.machine_mut(id).filter(|machine| machine.lifecycle == Lifecycle::Pending)
+        {
+            machine.lifecycle = Lifecycle::InService;
+        }
+    }
+
+    pub fn register(&mut self, id: &InstanceId) {
+        let Some((group, machine)) =
+            self.machine(id).filter(|(_, machine)| machine.lifecycle.is_living())
+        else {
+            return;
+        };
+        let (version, image) = group.booted[id];
+        let role = match group.spec.role {
+            _ if image == Image::NeverJoins => return,
+            Role::Bastion => return,
+            Role::ControlPlane => "control-plane",
+            Role::ApiServer => "api-server",
+            Role::Node | Role::Unknown => "node",
+        };
+        self.put_node(Node {
+            name: format!(
+                "ip-{}",
+                machine.private_ip.as_deref().unwrap_or_default().replace('.', "-")
+            )
+            .into(),
+            uid: format!("node-{id}").into(),
+            provider_id: Some(format!("aws:///{}/{id}", machine.zone)),
+            instance: Some(id.clone()),
+            internal_ip: machine.private_ip.clone(),
+            roles: vec![role.to_owned()],
+            version: format!("v1.34.{}", if version == group.spec.version { 3 } else { 1 }),
+            trouble: Some("network plugin is not ready".to_owned()),
+            ..Node::default()
+        });
+    }
+
+    pub fn make_ready(&mut self, id: &InstanceId) {
+        let is_good = |group: &&mut SimGroup| {
+            group.group.living(id).is_some()
+                && matches!(group.booted[id].1, Image::Good | Image::Outdated)
+        };
+        let Some(group) = self.groups.iter_mut().find(is_good) else { return };
+        group.targets.insert(id.clone(), TargetState::Healthy);
+        if let Some(node) = self.node_of(id).cloned() {
+            self.put_node(Node { trouble: None, ..node });
+        }
+    }
+
+    pub fn shut_down(&mut self, id: &InstanceId) {
+        if let Some(machine) = self.machine_mut(id) {
+            machine.lifecycle = Lifecycle::Terminating;
+            self.groups.iter_mut().for_each(|group| group.targets.retain(|each, _| each != id));
+            self.after(SHUTDOWN, Happening::MachineGone(id.clone()));
+            self.after(NODE_LINGERS, Happening::NodeCollected(id.clone()));
+        }
+    }
+
+    pub fn bury(&mut self, id: &InstanceId) {
+        self.groups
+            .iter_mut()
+            .for_each(|group| group.group.instances.retain(|each| each.id != *id));
+    }
+
+    pub fn collect_node(&mut self, id: &InstanceId) {
+        if let Some(name) = self.node_of(id).map(|node| node.name.clone()) {
+            self.remove_node(&name);
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &NodeName) {
+        if let Some(node) = self.nodes.remove(name) {
+            self.update(ClusterUpdate::Nodes(Delta::Remove(node)));
+        }
+    }
+
+    pub fn reconcile_groups(&mut self) {
+        for index in 0..self.groups.len() {
+            let SimGroup { group, launch_at, .. } = &mut self.groups[index];
+            let runs = |process| !group.suspended.contains(&process);
+            if group.shortfall() > 0 && runs(Process::Launch) {
+                match *launch_at {
+                    Some(due) if due <= self.now => self.launch(index),
+                    Some(_) => {}
+                    None => {
+                        *launch_at = Some(self.now + REACTION);
+                        self.after(REACTION, Happening::Tick);
+                    }
+                }
+                continue;
+            }
+            *launch_at = None;
+            let rebalances =
+                group.shortfall() == 0 && runs(Process::ZoneRebalance) && runs(Process::Launch);
+            let surplus = group
+                .members()
+                .filter(|each| !each.protected && group.capacity() >= group.target + each.weight)
+                .last();
+            let uneven = group
+                .overfull_zone()
+                .filter(|_| rebalances)
+                .and_then(|zone| group.members().find(|each| each.zone == zone));
+            if let Some(victim) = surplus.or(uneven).map(|each| each.id.clone()) {
+                self.groups[index].culled.push(victim.clone());
+                self.shut_down(&victim);
+                self.after(SignedDuration::ZERO, Happening::Tick);
+            }
+        }
+    }
+
+    fn launch(&mut self, index: usize) {
+        let GroupSpec { version, image, .. } = self.groups[index].spec;
+        if image == Image::NeverLaunches {
+            let message =
+                "You are not authorized to use launch template: iam:PassRole is missing".to_owned();
+            self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
+            self.groups[index].launch_at = Some(self.now + REACTION * 30);
+            return self.after(REACTION * 30, Happening::Tick);
+        }
+        self.groups[index].launch_at = None;
+        self.groups[index].group.launch_failure = None;
+        while self.groups[index].group.shortfall() > 0 {
+            let warm = self.groups[index]
+                .group
+                .instances
+                .iter_mut()
+                .find(|each| each.lifecycle == Lifecycle::Warm);
+            let id = match warm {
+                Some(warm) => {
+                    warm.lifecycle = Lifecycle::Pending;
+                    warm.id.clone()
+                }
+                None => self.add_machine(
+                    index,
+                    version - u32::from(image == Image::Outdated),
+                    image,
+                    Lifecycle::Pending,
+                ),
+            };
+            let boot = self.roughly(self.scenario.boot);
+            self.after(boot / 4, Happening::Booted(id.clone()));
+            self.after(boot * 3 / 4, Happening::Registered(id.clone()));
+            self.after(boot, Happening::NodeReady(id));
+        }
+    }
+
+    pub fn change_group(&mut self, which: &GroupRef, change: &CloudChange) -> Result<(), Fault> {
+        let gone = |what: &dyn ToString| {
+            Fault::new(FaultKind::NotFound, format!("{} was not found", what.to_string()))
+        };
+        let Some(index) = self.groups.iter().position(|each| each.group.id == which.id) else {
+            return if matches!(change, CloudChange::DeleteTemplate { .. }) {
+                Ok(())
+            } else {
+                Err(gone(&which.id))
+            };
+        };
+        let SimGroup { group, targets, spec, .. } = &mut self.groups[index];
+        let (mut min, mut target, mut max) = (group.min, group.target, group.max);
+        match change {
+            CloudChange::Resize { to, .. } => target = *to,
+            CloudChange::SetLimit { limit: Limit::Max, to, .. } => {
+                (max, target) = (*to, target.min(*to))
+            }
+            CloudChange::SetLimit { limit: Limit::Min, to, .. } => {
+                (min, target) = (*to, target.max(*to))
+            }
+            CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
+                target = target.saturating_sub(*weight)
+            }
+            CloudChange::Attach { weight, .. } => target += weight,
+            _ => {}
+        }
+        if !(min..=max).contains(&target) {
+            return Err(rejected(format!("a target of {target} is outside {min} to {max}")));
+        }
+        if let CloudChange::Terminate { instance, .. }
+        | CloudChange::Detach { instance }
+        | CloudChange::Attach { instance, .. } = change
+        {
+            group.living(instance).ok_or_else(|| gone(instance))?;
+        }
+        (group.min, group.target, group.max) = (min, target, max);
+        let mut set_lifecycle = |id: &InstanceId, lifecycle| {
+            group
+                .instances
+                .iter_mut()
+                .filter(|each| each.id == *id)
+                .for_each(|each| each.lifecycle = lifecycle);
+        };
+        match change {
+            CloudChange::Terminate { instance, .. } => self.shut_down(instance),
+            CloudChange::Detach { instance } => {
+                set_lifecycle(instance, Lifecycle::Detached);
+                targets.remove(instance);
+            }
+            CloudChange::Attach { instance, .. } => {
+                set_lifecycle(instance, Lifecycle::InService);
+                targets.insert(instance.clone(), TargetState::Healthy);
+            }
+            CloudChange::Suspend { process } => drop(group.suspended.insert(*process)),
+            CloudChange::Resume { process } => drop(group.suspended.remove(process)),
+            CloudChange::Deregister { instance, .. } => {
+                targets.entry(instance.clone()).and_modify(|state| *state = TargetState::Draining);
+                let delay = spec.balancer.unwrap_or_default();
+                self.after(delay, Happening::TargetDrained(instance.clone()));
+            }
+            CloudChange::Register { instance, .. } => {
+                drop(targets.insert(instance.clone(), TargetState::Healthy))
+            }
+            CloudChange::DeleteGroup => drop(self.groups.remove(index)),
+            CloudChange::Resize { .. }
+            | CloudChange::SetLimit { .. }
+            | CloudChange::DeleteTemplate { .. } => {}
+        }
+        Ok(())
+    }
+}

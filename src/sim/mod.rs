@@ -1,0 +1,110 @@
+//! A seeded fleet and cluster behind the real ports: the demo, and the search for faults.
+
+mod machines;
+mod pods;
+mod ports;
+mod scenario;
+mod shelf;
+mod state;
+#[cfg(test)]
+pub mod tests;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::SignedDuration;
+use tokio::{sync::Notify, task::AbortHandle};
+
+pub use scenario::Scenario;
+use shelf::MemoryShelf;
+use state::State;
+
+use crate::{
+    clock::Clock,
+    driver::Setup,
+    fleet::{Person, Site},
+    roll::{Scope, Shift},
+};
+
+/// Time passes in it for as long as it is kept.
+pub struct Sim {
+    core: Arc<Core>,
+    ticker: AbortHandle,
+}
+
+struct Core {
+    state: Mutex<State>,
+    clock: Clock,
+    agenda_changed: Notify,
+}
+
+/// The simulated cloud and cluster, as one person reaches them.
+#[derive(Clone)]
+struct Port {
+    core: Arc<Core>,
+    person: Person,
+}
+
+impl Core {
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.advance_to(self.clock.now());
+        state
+    }
+
+    /// Changes the state, and lets its controllers answer.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state();
+        let result = change(&mut state);
+        state.reconcile();
+        self.agenda_changed.notify_one();
+        result
+    }
+
+    async fn tick(self: Arc<Self>) {
+        loop {
+            let due = self.state().next_due();
+            tokio::select! {
+                biased;
+                () = self.agenda_changed.notified() => {}
+                () = self.clock.sleep_until(due.unwrap_or_default()), if due.is_some() => {}
+            }
+        }
+    }
+}
+
+impl Sim {
+    pub fn new(scenario: Scenario, seed: u64, clock: Clock) -> Self {
+        let state = Mutex::new(State::new(scenario, seed, clock.now()));
+        let core = Arc::new(Core { state, clock, agenda_changed: Notify::new() });
+        Self { ticker: tokio::spawn(core.clone().tick()).abort_handle(), core }
+    }
+
+    pub fn setup(&self, scope: Scope, shift: Shift) -> Setup {
+        let port = Arc::new(Port { core: self.core.clone(), person: shift.driver.clone() });
+        let state = self.core.state();
+        Setup {
+            site: Site {
+                cluster: state.scenario.cluster.as_str().into(),
+                cloud: "demo".to_owned(),
+                region: state.scenario.region.clone(),
+            },
+            cloud: port.clone(),
+            cluster: (!shift.cloud_only).then_some(port as _),
+            shelf: Arc::new(MemoryShelf::new(shift.driver.to_string())),
+            clock: self.core.clock,
+            scope,
+            shift,
+            host: "this terminal".to_owned(),
+            poll_interval: SignedDuration::from_secs(5),
+            read_only: false,
+            announce: false,
+            attended: true,
+        }
+    }
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        self.ticker.abort();
+    }
+}

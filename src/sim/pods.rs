@@ -1,0 +1,301 @@
+//! Simulated controllers, scheduler and Eviction API.
+
+use std::sync::Arc;
+
+use super::{
+    scenario::{Kind, WorkloadSpec},
+    state::{Happening, State},
+};
+use crate::{
+    fleet::{
+        Attachment, Budget, ClusterUpdate, Criticality, Delta, Fault, FaultKind, Labels, Mark,
+        Node, NodeName, ObjectName, Phase, Pod, PodUid, Requirement, Workload,
+    },
+    roll::{Change, ClusterChange},
+};
+
+const STATIC_PODS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+pub struct SimPod {
+    pub pod: Pod,
+    /// `None` for a static pod.
+    pub workload: Option<usize>,
+}
+
+impl WorkloadSpec {
+    pub fn object_name(&self) -> ObjectName {
+        let (namespace, name) = self.name.split_once('/').unwrap_or(("default", &self.name));
+        ObjectName::new(namespace, name)
+    }
+}
+
+impl State {
+    pub fn pods_of(&self, workload: usize) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(move |each| each.workload == Some(workload)).map(|each| &each.pod)
+    }
+
+    pub fn pods_on<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = &'a Pod> {
+        self.pods.values().map(|each| &each.pod).filter(move |pod| pod.node.as_ref() == Some(node))
+    }
+
+    pub fn edit_pod(&mut self, uid: &PodUid, edit: impl FnOnce(&mut Pod)) {
+        if let Some(SimPod { pod, .. }) = self.pods.get_mut(uid) {
+            edit(pod);
+            let pod = pod.clone();
+            self.update(ClusterUpdate::Pods(Delta::Put(pod)));
+        }
+    }
+
+    pub fn set_ready(&mut self, uid: &PodUid, trouble: Option<&str>) {
+        self.edit_pod(uid, |pod| {
+            (pod.phase, pod.ready, pod.trouble) =
+                (Phase::Running, trouble.is_none() && !pod.deleting, trouble.map(Into::into));
+        });
+    }
+
+    pub fn remove_pod(&mut self, uid: &PodUid) {
+        let Some(SimPod { pod, workload }) = self.pods.remove(uid) else { return };
+        if let Some(delay) = workload.and_then(|index| self.scenario.workloads[index].volume) {
+            self.after(delay, Happening::VolumeDetached(uid.to_string()));
+        }
+        self.update(ClusterUpdate::Pods(Delta::Remove(pod)));
+    }
+
+    pub fn detach_volume(&mut self, name: &str) {
+        if let Some(attachment) = self.attachments.remove(name) {
+            self.update(ClusterUpdate::Attachments(Delta::Remove(attachment)));
+        }
+    }
+
+    pub fn reconcile_workloads(&mut self) {
+        let homeless = self.pods.values().filter(|each| {
+            each.pod.node.as_ref().is_some_and(|node| !self.nodes.contains_key(node))
+        });
+        for uid in homeless.map(|each| each.pod.uid.clone()).collect::<Vec<_>>() {
+            self.remove_pod(&uid);
+        }
+        let bare = |node: &&Node| {
+            node.roles[0] == "control-plane" && !self.pods_on(&node.name).any(|pod| pod.mirror)
+        };
+        for node in
+            self.nodes.values().filter(bare).map(|node| node.name.clone()).collect::<Vec<_>>()
+        {
+            for app in STATIC_PODS {
+                let uid = self.add_pod(
+                    None,
+                    ObjectName::new("kube-system", &format!("{app}-{node}")),
+                    ("k8s-app", app),
+                );
+                self.bind(&uid, node.clone());
+            }
+        }
+        for index in 0..self.scenario.workloads.len() {
+            self.replenish(index);
+            self.settle_budget(index);
+        }
+        let pending = self.pods.values().filter(|each| each.pod.node.is_none());
+        for (uid, workload) in
+            pending.map(|each| (each.pod.uid.clone(), each.workload)).collect::<Vec<_>>()
+        {
+            if let Some(node) = self.place(workload) {
+                self.bind(&uid, node);
+            }
+        }
+    }
+
+    fn replenish(&mut self, index: usize) {
+        let spec = &self.scenario.workloads[index];
+        let (kind, replicas) = (spec.kind, spec.replicas as usize);
+        let lacking: Vec<Option<NodeName>> = match kind {
+            Kind::DaemonSet => {
+                let served = |node: &&NodeName| {
+                    self.pods_of(index).any(|pod| pod.node.as_ref() == Some(node))
+                };
+                self.nodes.keys().filter(|node| !served(node)).cloned().map(Some).collect()
+            }
+            // A StatefulSet reuses the name, so it waits until the old pod is gone.
+            _ => vec![
+                None;
+                replicas.saturating_sub(
+                    self.pods_of(index)
+                        .filter(|pod| !pod.deleting || kind == Kind::StatefulSet)
+                        .count()
+                )
+            ],
+        };
+        for node in lacking {
+            let base = self.scenario.workloads[index].object_name();
+            let named = |suffix: &dyn ToString| {
+                ObjectName::new(&base.namespace, &format!("{}-{}", base.name, suffix.to_string()))
+            };
+            let name = match kind {
+                Kind::StatefulSet | Kind::Pod => (0..)
+                    .map(|n| named(&n))
+                    .find(|name| self.pods_of(index).all(|pod| pod.name != *name)),
+                _ => Some(named(&format!("{:04x}", self.rng.u16(..)))),
+            };
+            let uid = self.add_pod(Some(index), name.unwrap_or(base.clone()), ("app", &base.name));
+            if let Some(node) = node {
+                self.bind(&uid, node);
+            }
+        }
+        if kind == Kind::Pod {
+            self.scenario.workloads[index].replicas = 0;
+        }
+    }
+
+    fn add_pod(
+        &mut self,
+        workload: Option<usize>,
+        name: ObjectName,
+        (key, value): (&str, &str),
+    ) -> PodUid {
+        let uid: PodUid = format!("pod-{:06}", self.serial()).into();
+        let spec = workload.map(|index| &self.scenario.workloads[index]);
+        let owner = spec.filter(|spec| spec.kind != Kind::Pod);
+        let pod = Pod {
+            name,
+            uid: uid.clone(),
+            node: None,
+            owner: owner.map(|spec| Workload {
+                kind: format!("{:?}", spec.kind).into(),
+                name: spec.object_name(),
+            }),
+            labels: Arc::new(Labels::from([(key.to_owned(), value.to_owned())])),
+            phase: Phase::Pending,
+            ready: false,
+            trouble: None,
+            criticality: spec.map_or(Criticality::ClusterCritical, |spec| spec.criticality),
+            mirror: spec.is_none(),
+            local_data: spec.is_some_and(|spec| spec.local_data),
+            claims: Vec::new(),
+            deleting: false,
+        };
+        self.pods.insert(uid.clone(), SimPod { pod, workload });
+        self.edit_pod(&uid, |_| ());
+        uid
+    }
+
+    fn place(&self, workload: Option<usize>) -> Option<NodeName> {
+        if let Some(pin) = workload
+            .and_then(|index| self.pins.get(&index))
+            .filter(|pin| self.nodes.contains_key(*pin))
+        {
+            return Some(pin.clone());
+        }
+        let open = self
+            .nodes
+            .values()
+            .filter(|node| node.is_ready() && !node.has(Mark::Cordon) && node.roles[0] == "node");
+        let load = |node: &Node| {
+            let here = self.pods.values().filter(|each| each.pod.node.as_ref() == Some(&node.name));
+            here.map(|each| if each.workload == workload { 100 } else { 1 }).sum::<u32>()
+        };
+        open.min_by_key(|node| (node.has(Mark::SoftTaint), load(node)))
+            .map(|node| node.name.clone())
+    }
+
+    fn bind(&mut self, uid: &PodUid, node: NodeName) {
+        if let Some(index) = self.pods[uid].workload {
+            if self.scenario.workloads[index].pinned {
+                self.pins.insert(index, node.clone());
+            }
+            if self.scenario.workloads[index].volume.is_some() {
+                let attachment = Attachment {
+                    name: uid.to_string(),
+                    node: node.clone(),
+                    volume: format!("pv-{}", self.pods[uid].pod.name.name),
+                };
+                self.attachments.insert(uid.to_string(), attachment.clone());
+                self.update(ClusterUpdate::Attachments(Delta::Put(attachment)));
+            }
+        }
+        self.edit_pod(uid, |pod| {
+            (pod.node, pod.trouble) = (Some(node), Some("ContainerCreating".to_owned()))
+        });
+        let start = self.roughly(self.scenario.pod_start);
+        self.after(start, Happening::PodReady(uid.clone()));
+    }
+
+    fn settle_budget(&mut self, index: usize) {
+        let Some(required) = self.scenario.workloads[index].min_available else { return };
+        let healthy = self.pods_of(index).filter(|pod| pod.ready).count() as u32;
+        if self
+            .budgets
+            .get(&index)
+            .is_some_and(|budget| (budget.healthy, budget.required) == (healthy, required))
+        {
+            return;
+        }
+        let name = self.scenario.workloads[index].object_name();
+        let selector = Some(vec![Requirement::In("app".to_owned(), vec![name.name.to_string()])]);
+        let version = self.serial().to_string();
+        let budget = Budget {
+            name,
+            version,
+            selector,
+            healthy,
+            required,
+            allowed: healthy.saturating_sub(required),
+        };
+        self.budgets.insert(index, budget.clone());
+        self.update(ClusterUpdate::Budgets(Delta::Put(budget)));
+    }
+
+    fn evict(&mut self, uid: &PodUid) -> Result<Change, Fault> {
+        let Some(SimPod { pod, workload: Some(index) }) =
+            self.pods.get(uid).filter(|each| !each.pod.deleting)
+        else {
+            return Ok(Change::NotNeeded);
+        };
+        let (pod, index) = (pod.clone(), *index);
+        let sibling =
+            self.pods_of(index).find(|other| other.node != pod.node).map(|other| other.uid.clone());
+        if let Some((stall, sibling)) = self.scenario.workloads[index].stall.take().zip(sibling) {
+            self.set_ready(&sibling, Some("ImagePullBackOff"));
+            self.after(stall, Happening::PodReady(sibling));
+            self.settle_budget(index);
+        }
+        let refuses = |budget: &Budget| {
+            pod.phase != Phase::Pending && budget.healthy < budget.required + u32::from(pod.ready)
+        };
+        if self.budgets.get(&index).is_some_and(refuses) {
+            return Err(Fault::new(
+                FaultKind::Budget,
+                "Cannot evict pod as it would violate the pod's disruption budget.",
+            ));
+        }
+        self.edit_pod(uid, |pod| (pod.deleting, pod.ready) = (true, false));
+        let stop = self.roughly(self.scenario.pod_stop);
+        self.after(stop, Happening::PodGone(uid.clone()));
+        Ok(Change::Made)
+    }
+
+    pub fn change_cluster(&mut self, change: &ClusterChange) -> Result<Change, Fault> {
+        let (ClusterChange::Mark { node, .. }
+        | ClusterChange::Unmark { node, .. }
+        | ClusterChange::DeleteNode { node }) = change
+        else {
+            return if let ClusterChange::Evict { pod, .. } = change {
+                self.evict(&pod.uid)
+            } else {
+                Ok(Change::NotNeeded)
+            };
+        };
+        let Some(mut found) =
+            self.nodes.get(&node.name).filter(|found| found.uid == node.uid).cloned()
+        else {
+            return Ok(Change::NotNeeded);
+        };
+        let changed = match change {
+            ClusterChange::Mark { mark, .. } => found.marks.insert(*mark),
+            ClusterChange::Unmark { mark, .. } => found.marks.remove(mark),
+            _ => {
+                self.remove_node(&node.name);
+                return Ok(Change::Made);
+            }
+        };
+        self.put_node(found);
+        Ok(if changed { Change::Made } else { Change::NotNeeded })
+    }
+}

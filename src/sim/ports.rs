@@ -1,0 +1,168 @@
+//! The cloud and cluster ports, on the simulated state.
+
+use async_trait::async_trait;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{Port, machines::SimGroup, scenario::Kind, state::State};
+use crate::{
+    cloud::Cloud,
+    cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
+    fleet::{
+        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, GroupRef, Inspection, Person,
+    },
+    roll::{Change, CloudChange, ClusterChange},
+};
+
+#[async_trait]
+impl Cloud for Port {
+    async fn fleet(&self) -> Result<Fleet, Fault> {
+        Ok(Fleet { groups: self.core.state().groups.iter().map(SimGroup::read).collect() })
+    }
+
+    async fn balancers(&self, which: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
+        let state = self.core.state();
+        let groups = state.groups.iter().filter(|each| each.group.id == which.id);
+        let pairs = groups.flat_map(|group| {
+            group.group.balancers.iter().map(move |balancer| (group, balancer.clone()))
+        });
+        Ok(pairs
+            .map(|(group, balancer)| BalancerHealth {
+                balancer,
+                draining_time: group.spec.balancer,
+                targets: group.targets.clone(),
+            })
+            .collect())
+    }
+
+    async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {
+        self.core.change(|state| state.change_group(group, change)).map(|()| Change::Made)
+    }
+}
+
+#[async_trait]
+impl Cluster for Port {
+    async fn list(&self, listing: Listing) -> Result<ClusterUpdate, Fault> {
+        Ok(self.core.state().list(listing))
+    }
+
+    async fn watch(&self, feed: UnboundedSender<Feed>) {
+        self.core.state().subscribe(feed);
+        std::future::pending().await
+    }
+
+    async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault> {
+        let state = self.core.state();
+        let node = state.node_of(&machine.id);
+        Ok(Inspection {
+            pods: node.iter().flat_map(|node| state.pods_on(&node.name)).cloned().collect(),
+            node: node.cloned(),
+        })
+    }
+
+    async fn change(&self, change: &ClusterChange) -> Result<Change, Fault> {
+        self.core.change(|state| state.change_cluster(change))
+    }
+
+    async fn identify(&self) -> Result<Person, Fault> {
+        Ok(self.person.clone())
+    }
+
+    async fn check_access(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn lease(&self) -> Result<Option<Lease>, Fault> {
+        Ok(self.core.state().lease.clone())
+    }
+
+    async fn documents(&self) -> Result<Vec<Document>, Fault> {
+        Ok(self.core.state().documents.values().cloned().collect())
+    }
+
+    async fn store(&self, write: Store) -> Result<String, Fault> {
+        self.core.state().store(write)
+    }
+}
+
+impl State {
+    fn list(&self, listing: Listing) -> ClusterUpdate {
+        match listing {
+            Listing::Nodes => {
+                ClusterUpdate::Nodes(Delta::Reset(self.nodes.values().cloned().collect()))
+            }
+            Listing::Pods => ClusterUpdate::Pods(Delta::Reset(
+                self.pods.values().map(|each| each.pod.clone()).collect(),
+            )),
+            Listing::DaemonSets => {
+                let sets =
+                    self.scenario.workloads.iter().filter(|each| each.kind == Kind::DaemonSet);
+                ClusterUpdate::DaemonSets(Delta::Reset(
+                    sets.map(|each| each.object_name()).collect(),
+                ))
+            }
+        }
+    }
+
+    pub fn subscribe(&mut self, feed: UnboundedSender<Feed>) {
+        let lists = [Listing::Nodes, Listing::Pods, Listing::DaemonSets]
+            .map(|listing| self.list(listing))
+            .into_iter()
+            .chain([
+                ClusterUpdate::Budgets(Delta::Reset(self.budgets.values().cloned().collect())),
+                ClusterUpdate::Attachments(Delta::Reset(
+                    self.attachments.values().cloned().collect(),
+                )),
+                ClusterUpdate::Claims(Delta::Reset(Vec::new())),
+            ]);
+        let own = [
+            Feed::Documents(Delta::Reset(self.documents.values().cloned().collect())),
+            Feed::Lease(self.lease.clone()),
+            Feed::Alive,
+        ];
+        for item in lists.map(Feed::Update).chain(own) {
+            let _ = feed.send(item);
+        }
+        self.watchers.push(feed);
+    }
+
+    fn store(&mut self, write: Store) -> Result<String, Fault> {
+        let version = self.serial().to_string();
+        let expect = |given: &Option<String>, stored: Option<&Option<String>>| match stored
+            .unwrap_or(&None)
+        {
+            stored if stored == given => Ok(()),
+            _ => Err(Fault::new(FaultKind::Conflict, "the object has been modified")),
+        };
+        let missing = || Fault::new(FaultKind::NotFound, "no such ConfigMap");
+        let document = match write {
+            Store::Lease(lease) => {
+                expect(&lease.version, self.lease.as_ref().map(|stored| &stored.version))?;
+                self.lease = Some(Lease { version: Some(version.clone()), ..lease });
+                self.emit(Feed::Lease(self.lease.clone()));
+                return Ok(version);
+            }
+            Store::Delete(name) => {
+                let removed = self.documents.remove(&name).ok_or_else(missing)?;
+                self.emit(Feed::Documents(Delta::Remove(removed)));
+                return Ok(version);
+            }
+            Store::Document(document) => {
+                expect(
+                    &document.version,
+                    self.documents.get(&document.name).map(|stored| &stored.version),
+                )?;
+                document
+            }
+            Store::Entry { document, key, value } => {
+                let mut document = self.documents.get(&document).cloned().ok_or_else(missing)?;
+                document.entries.remove(&key);
+                document.entries.extend(value.map(|value| (key, value)));
+                document
+            }
+        };
+        let document = Document { version: Some(version.clone()), ..document };
+        self.documents.insert(document.name.clone(), document.clone());
+        self.emit(Feed::Documents(Delta::Put(document)));
+        Ok(version)
+    }
+}

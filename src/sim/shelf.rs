@@ -1,0 +1,77 @@
+//! Journals in memory, so that the demo leaves no file behind.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+};
+
+use crate::{
+    fleet::RollId,
+    journal::{JournalError, Lock, Log, ROLLS_KEPT, Shelf},
+};
+
+pub struct MemoryShelf {
+    seat: String,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    holder: Weak<String>,
+    journals: BTreeMap<RollId, String>,
+}
+
+impl MemoryShelf {
+    pub fn new(seat: String) -> Self {
+        Self { seat, contents: Mutex::default() }
+    }
+
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Shelf for MemoryShelf {
+    fn lock(&self, holder: &str) -> Result<Lock, JournalError> {
+        let mut contents = self.contents();
+        if let Some(holder) = contents.holder.upgrade() {
+            return Err(JournalError::Locked(holder.to_string()));
+        }
+        let lock = Arc::new(holder.to_owned());
+        contents.holder = Arc::downgrade(&lock);
+        Ok(Box::new(lock))
+    }
+
+    fn seat(&self) -> Result<String, JournalError> {
+        Ok(self.seat.clone())
+    }
+
+    fn latest(&self) -> Result<Option<Log>, JournalError> {
+        let contents = self.contents();
+        contents
+            .journals
+            .last_key_value()
+            .map_or(Ok(None), |(roll, text)| Log::read(roll.as_ref(), text.as_bytes()))
+    }
+
+    fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError> {
+        let mut contents = self.contents();
+        let journal = contents.journals.entry(roll.clone()).or_default();
+        journal.truncate(from);
+        journal.push_str(text);
+        Ok(())
+    }
+
+    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError> {
+        self.contents().journals.remove(roll);
+        Ok(())
+    }
+
+    fn prune(&self) -> Result<(), JournalError> {
+        let mut contents = self.contents();
+        while contents.journals.len() > ROLLS_KEPT {
+            contents.journals.pop_first();
+        }
+        Ok(())
+    }
+}
