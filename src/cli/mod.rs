@@ -106,14 +106,15 @@ async fn dispatch(cli: &Cli) -> Finish {
                 poll_interval: config.poll_interval.min(SignedDuration::from_secs(5)),
                 ..setup
             };
+            check_groups(&config, &setup).await?;
             if *yes {
                 writes()?;
                 drive(&config, setup, Purpose::StartOrResume).await
             } else if on_screen {
                 fly(&config, async { Ok(setup) }, true).await
             } else {
-                warn("With no terminal for the cockpit, this is the demo's preview.");
-                look::preview(&config, &setup).await
+                let previewed = look::preview(&config, &setup).await;
+previewed.inspect(|_| warn("The demo's cockpit needs a terminal."))
             }
         }
         Some(Command::Status) => look::status(&config, &config.connect().await?).await,
@@ -161,10 +162,11 @@ async fn dispatch(cli: &Cli) -> Finish {
 /// Connects, and checks the settings against the fleet.
 async fn connect(config: &Config) -> Result<Setup, Failure> {
     let setup = config.connect().await?;
-    if !config.tuned_groups.is_empty() {
-        config.fleet(&setup).await?;
-    }
-    Ok(setup)
+    check_groups(config, &setup).await.map(|()| setup)
+}
+
+async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
+    if config.tuned_groups.is_empty() { Ok(()) } else { config.fleet(setup).await.map(drop) }
 }
 
 async fn drive(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {

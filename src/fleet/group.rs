@@ -169,7 +169,7 @@ impl fmt::Display for Template {
 }
 
 /// Another controller that rolls a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Manager {
     Eks,
     ClusterApi,
@@ -262,7 +262,7 @@ pub struct Instance {
     pub protected: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum Lifecycle {
     Pending,
     #[default]

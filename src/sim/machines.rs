@@ -41,7 +41,9 @@ impl SimGroup {
         let image = |version: u32| format!("ami-0{:07x}", version.wrapping_mul(2_654_435_761) >> 4);
         for instance in &mut group.instances {
             instance.state = format!("{:?}", instance.lifecycle);
-            if let Some((version, _)) =
+            if self.spec.image == Image::Missing {
+                instance.currency = Currency::Unknown("its launch template is gone".to_owned());
+            } else if let Some((version, _)) =
                 self.booted.get(&instance.id).filter(|(version, _)| *version != wanted)
             {
                 instance.currency =
@@ -81,6 +83,7 @@ impl State {
                 max: spec.max.unwrap_or(spec.size),
                 template: Some(Template::LaunchTemplate(format!("lt-{}", spec.name))),
                 zones: zones.clone(),
+manager: spec.managed_by,
                 balancers: spec
                     .balancer
                     .map(|_| Balancer::TargetGroup(format!("targetgroup/{}/1", spec.name)))
@@ -107,6 +110,9 @@ impl State {
                 self.boot(&id);
                 self.register(&id);
                 self.make_ready(&id);
+                if let Some((machine, state)) = self.machine_mut(&id).zip(spec.states.get(number as usize)) {
+                    machine.lifecycle = *state;
+                }
             }
             for _ in 0..spec.warm {
                 self.add_machine(index, spec.version - 1, Image::Good, Lifecycle::Warm);
@@ -290,7 +296,7 @@ impl State {
 
     fn launch(&mut self, index: usize) {
         let GroupSpec { version, image, .. } = self.groups[index].spec;
-        if image == Image::NeverLaunches {
+        if matches!(image, Image::NeverLaunches | Image::Missing) {
             let message =
                 "You are not authorized to use launch template: iam:PassRole is missing".to_owned();
             self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
@@ -317,6 +323,7 @@ impl State {
                     Lifecycle::Pending,
                 ),
             };
+            self.groups[index].targets.insert(id.clone(), TargetState::Unhealthy);
             let boot = self.roughly(self.scenario.boot);
             self.after(boot / 4, Happening::Booted(id.clone()));
             self.after(boot * 3 / 4, Happening::Registered(id.clone()));
@@ -386,7 +393,7 @@ impl State {
                 self.after(delay, Happening::TargetDrained(instance.clone()));
             }
             CloudChange::Register { instance, .. } => {
-                drop(targets.insert(instance.clone(), TargetState::Healthy))
+                targets.insert(instance.clone(), TargetState::Healthy);
             }
             CloudChange::DeleteGroup => drop(self.groups.remove(index)),
             CloudChange::Resize { .. }

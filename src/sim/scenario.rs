@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 
 use crate::{
-    fleet::{Criticality, Role},
+    fleet::{Criticality, Lifecycle, Manager, Role},
     yaml::{self, FileError},
 };
 
@@ -62,6 +62,9 @@ pub struct GroupSpec {
     pub version: u32,
     pub image: Image,
     pub machine_type: Option<String>,
+    pub managed_by: Option<Manager>,
+    /// The states of its first machines; the rest are in service.
+    pub states: Vec<Lifecycle>,
     /// Puts the group behind a target group with this deregistration delay.
     pub balancer: Option<SignedDuration>,
 }
@@ -72,6 +75,8 @@ pub struct GroupSpec {
 pub enum Image {
     #[default]
     Good,
+    /// Its template has been deleted.
+    Missing,
     NeverLaunches,
     NeverJoins,
     NeverReady,

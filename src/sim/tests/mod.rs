@@ -1,1 +1,169 @@
+//! The real driver on the simulated fleet, with a referee outside it.
 
+mod conformance;
+mod fault_search;
+mod field_cases;
+mod groups;
+mod referee;
+mod steering;
+mod wire;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{Scenario, Sim, machines::SimGroup, state::State};
+use crate::{
+    clock::Clock,
+    driver::{Command, Handle, Purpose, Seat, Setup, Snapshot},
+    fleet::InstanceId,
+    roll::{Cause, Effect, Ending, Hold, Mode, Scope, Shift},
+};
+use referee::Referee;
+use wire::Wire;
+
+pub struct Rig {
+    sim: Sim,
+    referee: Arc<Mutex<Referee>>,
+    pub scope: Scope,
+    pub shift: Shift,
+}
+
+pub async fn pass(seconds: u64) {
+    tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+}
+
+/// The first snapshot that satisfies `wanted`, within a simulated day.
+pub async fn until(session: &mut Handle, wanted: impl Fn(&Snapshot) -> bool) -> Arc<Snapshot> {
+    let (mut snapshot, deadline) = (session.snapshot(), session.clock.now() + SignedDuration::from_hours(24));
+    while !wanted(&snapshot) {
+        assert!(session.clock.now() < deadline, "stuck at {:#?}\n{:#?}", snapshot.waits, snapshot.log);
+        snapshot = session.changed().await.expect("the session ended");
+    }
+    snapshot
+}
+
+/// Lets the roll run until it ends or holds.
+pub async fn rest(session: &mut Handle) -> Arc<Snapshot> {
+    pass(1).await;
+    until(session, |now| now.refusal.is_some() || now.roll.as_ref().is_some_and(|roll| roll.hold.is_some() || (roll.is_over() && now.seat == Seat::Vacant))).await
+}
+
+impl Snapshot {
+    pub fn hold(&self) -> Option<&Hold> {
+        self.roll.as_ref()?.hold.as_ref()
+    }
+
+    #[track_caller]
+    pub fn assert_held(&self, cause: Cause, words: &str) {
+        let hold = self.hold().unwrap_or_else(|| panic!("no hold: {:#?}", self.log));
+        assert!(hold.cause == cause && format!("{} {}", hold.headline, hold.detail).contains(words), "{hold:#?}");
+    }
+
+    #[track_caller]
+    pub fn assert_ended(&self, ending: Ending) {
+        let ended = self.roll.as_ref().and_then(|roll| roll.ended).map(|(ending, _)| ending);
+        assert_eq!(ended, Some(ending), "{:#?} {:?} {:#?}", self.hold(), self.refusal, self.log);
+    }
+
+    pub fn told(&self, words: &str) -> usize {
+        self.log.iter().filter(|(_, line)| line.contains(words)).count()
+    }
+}
+
+impl State {
+    fn group(&mut self, name: &str) -> &mut SimGroup {
+        self.groups.iter_mut().find(|each| each.spec.name == name).unwrap()
+    }
+
+    fn member(&mut self, group: &str, index: usize) -> InstanceId {
+        self.group(group).group.instances[index].id.clone()
+    }
+
+    fn edit_node(&mut self, id: &InstanceId, edit: impl FnOnce(&mut crate::fleet::Node)) {
+        let mut node = self.node_of(id).unwrap().clone();
+        edit(&mut node);
+        self.put_node(node);
+    }
+}
+
+impl Rig {
+    /// `options` are in the journal's spelling.
+    pub fn new(scenario: &str, options: Value) -> Self {
+        Self::seeded(crate::yaml::parse("scenario", scenario.as_bytes()).unwrap().remove(0), options, 1)
+    }
+
+    pub fn seeded(scenario: Scenario, options: Value, seed: u64) -> Self {
+        let sim = Sim::new(scenario, seed, Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0));
+        let shift = Shift { driver: "driver".into(), mode: Mode::Auto, options: serde_json::from_value(options).unwrap(), ..Shift::default() };
+        Self { sim, referee: Arc::new(Mutex::new(Referee::new(seed))), scope: Scope::default(), shift }
+    }
+
+    fn referee(&self) -> MutexGuard<'_, Referee> {
+        self.referee.lock().unwrap()
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
+        self.sim.core.change(edit)
+    }
+
+    /// Runs after each write that the driver makes.
+    fn after_write(&self, trigger: impl FnMut(&mut State, &Effect) + Send + 'static) {
+        self.referee().trigger = Box::new(trigger);
+    }
+
+    pub fn setup(&self, person: &str) -> Setup {
+        let setup = self.sim.setup(self.scope.clone(), Shift { driver: person.into(), ..self.shift.clone() });
+        self.referee().take_stock(&self.sim.core.state(), &self.shift, &self.scope);
+        Wire::connect(self, setup).0
+    }
+
+    pub async fn open(&self, setup: Setup) -> Handle {
+        let mut session = Handle::spawn(setup);
+        until(&mut session, |now| now.loaded).await;
+        session
+    }
+
+    pub async fn start(&self) -> Handle {
+        let session = self.open(self.setup("driver")).await;
+        session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
+        session
+    }
+
+    /// Rolls until it ends or holds, and checks that no invariant was broken on the way.
+    pub async fn roll(&self) -> Arc<Snapshot> {
+        let last = rest(&mut self.start().await).await;
+        self.assert_safe();
+        last
+    }
+
+    pub async fn complete(&self) -> Arc<Snapshot> {
+        let last = self.roll().await;
+        last.assert_ended(Ending::Complete);
+        self.assert_no_trace();
+        last
+    }
+
+    #[track_caller]
+    pub fn assert_safe(&self) {
+        assert_eq!(self.referee().breaches, [""; 0]);
+    }
+
+    #[track_caller]
+    pub fn assert_no_trace(&self) {
+        self.assert_safe();
+        let state = self.sim.core.state();
+        assert_eq!(self.referee().traces(&state), [""; 0]);
+    }
+
+    /// The writes that begin with these words, in order.
+    pub fn writes(&self, words: &str) -> Vec<String> {
+        self.referee().writes.iter().map(|(_, effect)| effect.to_string()).filter(|write| write.starts_with(words)).collect()
+    }
+
+    /// The group of each termination, in order, as one string.
+    fn terminations(&self) -> String {
+        self.referee().terminated.iter().map(|(group, _)| group.as_str()).collect()
+    }
+}

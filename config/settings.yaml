@@ -1,0 +1,9 @@
+# Copy to ~/.config/rollcage/config.yaml, or pass with --config. Every key is optional.
+maxSurge: 25%
+drainTimeout: 20m
+validationTimeout: 15m
+groups:
+  nodes-a:
+    maxSurge: 2
+    maxUnavailable: 1
+  nodes-b: {maxSurge: 0}

@@ -1,0 +1,262 @@
+//! Random fleets, settings, keys and faults. Safety is checked throughout; once the faults stop,
+//! the roll must finish, or hold for a reason that is true.
+//!
+//! `ROLLCAGE_SEEDS=FIRST..END` chooses the seeds.
+
+use std::{
+    panic::catch_unwind,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use fastrand::Rng;
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::{Rig, pass, wire::Wire};
+use crate::{
+    driver::{Command, Handle, Purpose, Seat, Setup, Snapshot, TakeOver},
+    fleet::{Currency, Lifecycle, Mark, Role},
+    roll::{Cause, Ending, Hold, Mode},
+    sim::{
+        Scenario,
+        scenario::{GroupSpec, Image, Kind, WorkloadSpec},
+        state::State,
+    },
+};
+
+#[test]
+fn every_seed_is_safe_and_comes_to_rest() {
+    let seeds = std::env::var("ROLLCAGE_SEEDS").unwrap_or("0..2000".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse().unwrap());
+    let (failed, endings) = (Mutex::new(Vec::new()), Mutex::new(std::collections::BTreeMap::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < end
+            && failed.lock().unwrap().len() < 3
+        {
+            let run = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(search(seed));
+            match catch_unwind(run) {
+                Ok(ending) => *endings.lock().unwrap().entry(format!("{ending:?}")).or_insert(0) += 1,
+                Err(_) => failed.lock().unwrap().push(format!("ROLLCAGE_SEEDS={seed}..{}", seed + 1)),
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work))));
+    println!("seeds {seeds}: {:?}", endings.lock().unwrap());
+    assert_eq!(*failed.lock().unwrap(), [""; 0]);
+}
+
+fn random_rig(seed: u64, rng: &mut Rng) -> Rig {
+    let seconds = SignedDuration::from_secs;
+    let group = |name: &str, role, size: u32, rng: &mut Rng| GroupSpec {
+        name: name.to_owned(),
+        role,
+        size,
+        outdated: if rng.bool() { size } else { rng.u32(1..=size) },
+        max: Some(size + rng.u32(0..2)),
+        warm: u32::from(role == Role::Node && rng.u8(..10) == 0),
+        balancer: (rng.u8(..6) == 0 && size > 1).then(|| seconds(2)),
+        image: [Image::NeverLaunches, Image::NeverJoins, Image::NeverReady, Image::Outdated].get(rng.usize(..40)).copied().unwrap_or_default(),
+        ..GroupSpec::default()
+    };
+    let mut groups = vec![group("a", Role::Node, rng.u32(1..=3), rng)];
+    match rng.u8(..10) {
+        0 => groups.push(group("m", Role::ControlPlane, [1, 3][rng.usize(..2)], rng)),
+        1 => groups.push(group("x", Role::Bastion, 1, rng)),
+        2 | 3 => groups.push(group("b", Role::Node, rng.u32(1..=2), rng)),
+        _ => {}
+    }
+    let replicas = rng.u32(1..=3);
+    let web = WorkloadSpec {
+        name: "web".to_owned(),
+        kind: [Kind::Deployment, Kind::StatefulSet][rng.usize(..2)],
+        replicas,
+        min_available: Some(replicas - u32::from(rng.u8(..30) > 0)),
+        volume: rng.bool().then(|| seconds(1)),
+        pinned: rng.u8(..30) == 0,
+        ..WorkloadSpec::default()
+    };
+    let workloads = vec![web, WorkloadSpec { name: "agent".to_owned(), kind: Kind::DaemonSet, ..WorkloadSpec::default() }];
+    let scenario = Scenario { zones: rng.u8(1..=2), boot: seconds(4), pod_start: seconds(1), pod_stop: seconds(1), groups, workloads, ..Scenario::default() };
+    let (surge, unavailable) = [("1", "0"), ("1", "0"), ("2", "0"), ("0", "1"), ("0", "2"), ("1", "1"), ("50%", "50%")][rng.usize(..7)];
+    let options = json!({
+        "forced": {"maxSurge": surge, "maxUnavailable": unavailable},
+        "surge_method": if rng.u8(..4) == 0 { "detach" } else { "capacity" },
+        "max_parallel_groups": rng.u32(1..=2), "validate_count": rng.u32(0..=2), "validate_interval": "1s",
+        "validation_timeout": "30s", "drain_timeout": "30s", "post_drain_delay": "1s", "evict_unmanaged": true,
+        "node_interval": "1s", "control_plane_interval": "1s", "bastion_interval": "1s",
+    });
+    let mut rig = Rig::seeded(scenario, options, seed);
+    rig.shift.mode = [Mode::Auto, Mode::Auto, Mode::Confirm, Mode::Step][rng.usize(..4)];
+    rig
+}
+
+struct Operator {
+    seats: [Setup; 2],
+    session: Handle,
+    wire: Arc<Wire>,
+    /// Whether anyone skipped or aborted.
+    gave_up: bool,
+}
+
+impl Operator {
+    fn sit(rig: &Rig, seat: &Setup) -> (Handle, Arc<Wire>) {
+        let (setup, wire) = Wire::connect(rig, seat.clone());
+        (Handle::spawn(setup), wire)
+    }
+
+    /// Does what keeps the roll going: restarts a dead process, takes the controls, answers gates.
+    fn attend(&mut self, rig: &Rig, rng: &mut Rng) -> Arc<Snapshot> {
+        if self.wire.is_dead() {
+            (self.session, self.wire) = Self::sit(rig, &self.seats[usize::from(rng.u8(..4) == 0)]);
+        }
+        let now = self.session.snapshot();
+        while self.session.records.try_recv().is_ok() {}
+        match (&now.seat, now.gates.first()) {
+            (Seat::Ours, Some(gate)) => self.session.send(Command::Confirm(gate.id)),
+            (Seat::Vacant | Seat::Theirs { .. }, _) if now.loaded => {
+                let purpose = if rig.edit(|state| state.documents.len() > 1) { Purpose::Resume } else { Purpose::StartOrResume };
+                self.session.send(Command::Drive { purpose, take_over: Some(TakeOver::Insist) });
+            }
+            _ => {}
+        }
+        now
+    }
+
+    fn fidget(&mut self, now: &Snapshot, rng: &mut Rng) {
+        let lane = now.unfinished().and_then(|roll| roll.lanes().next());
+        let command = match (rng.u8(..150), lane) {
+            (0..4, _) => Command::Pause,
+            (4..40, _) => Command::Resume,
+            (40..80, _) => Command::Retry,
+            (80..83, _) => Command::SetMode([Mode::Step, Mode::Confirm, Mode::Auto][rng.usize(..3)]),
+            (83, Some((run, lane))) => Command::Skip { group: run.name().clone(), instance: Some(lane.id().clone()) },
+            (84, _) if rng.bool() => Command::Abort,
+            _ => return,
+        };
+        self.gave_up |= matches!(command, Command::Skip { .. } | Command::Abort);
+        self.session.send(command);
+    }
+}
+
+fn disturb(rig: &Rig, rng: &mut Rng) {
+    rig.edit(|state| {
+        let mut referee = rig.referee();
+        let index = rng.usize(..state.groups.len());
+        let group = &mut state.groups[index].group;
+        let victim = rng.choice(group.members().map(|each| each.id.clone()).collect::<Vec<_>>());
+        match (rng.u8(..200), victim) {
+            (0, _) if group.target < group.max && group.role == Role::Node => group.target += 1,
+            (1, Some(victim)) if group.target > group.min => {
+                group.target -= 1;
+                state.shut_down(&victim);
+            }
+            (2, Some(victim)) => state.shut_down(&victim),
+            (3..20, _) => {
+                // A pod lands on a cordoned node while the watch is behind. No read can see one that
+                // lands after it, so a node that has just been read is spared.
+                let unread = |id| referee.inspected.get(id).is_none_or(|at| state.now.duration_since(*at).as_secs() > 10);
+                let cordoned = state.nodes.values().find(|node| node.has(Mark::Cordon) && node.instance.as_ref().is_some_and(unread));
+                if let Some(node) = cordoned.map(|node| node.name.clone()) {
+                    referee.stalled_until = state.now + SignedDuration::from_secs(3);
+                    state.land_stray_pod(node);
+                }
+                return;
+            }
+            _ => return,
+        }
+        *referee.disturbances.entry(state.groups[index].spec.name.clone()).or_default() += 1;
+    });
+}
+
+impl State {
+    fn land_stray_pod(&mut self, node: crate::fleet::NodeName) {
+        let index = self.scenario.workloads.len();
+        let name = format!("stray{index}");
+        self.scenario.workloads.push(WorkloadSpec { name, kind: Kind::Pod, replicas: 1, ..WorkloadSpec::default() });
+        self.pins.insert(index, node);
+    }
+
+    fn bears_out(&self, hold: &Hold) -> bool {
+        let bad_image = self.groups.iter().any(|group| group.spec.image != Image::Good);
+        let unready = self.pods.values().any(|each| !each.pod.ready);
+        match hold.cause {
+            Cause::LaunchFailed { .. } | Cause::ReplacementLate | Cause::ReplacementOutdated | Cause::NoRoom => bad_image,
+            Cause::Validation => bad_image || unready,
+            Cause::PodKeepsReturning => self.scenario.workloads[0].pinned,
+            Cause::Drain if hold.headline.contains("only healthy target") => bad_image,
+            Cause::Drain => self.budgets[&0].allowed == 0 || self.scenario.workloads[0].pinned,
+            _ => false,
+        }
+    }
+}
+
+/// How the roll came to rest; `None` if it never had anything to do.
+async fn search(seed: u64) -> Option<Ending> {
+    let mut rng = Rng::with_seed(seed);
+    let rig = random_rig(seed, &mut rng);
+    let seats = ["driver", "partner"].map(|person| {
+        let shift = crate::roll::Shift { driver: person.into(), ..rig.shift.clone() };
+        Setup { poll_interval: SignedDuration::from_secs(2), ..rig.sim.setup(rig.scope.clone(), shift) }
+    });
+    drop(rig.setup("driver"));
+    let (session, wire) = Operator::sit(&rig, &seats[0]);
+    let mut operator = Operator { seats, session, wire, gave_up: false };
+    let is_over = |now: &Snapshot| now.refusal == Some(crate::driver::Refusal::NothingToDo) || now.roll.as_ref().is_some_and(|roll| roll.is_over());
+
+    rig.referee().fault_rate = [0.0, 0.02, 0.06][rng.usize(..3)];
+    for _ in 0..rng.u32(10..70) {
+        pass(1).await;
+        let now = operator.attend(&rig, &mut rng);
+        if is_over(&now) {
+            break;
+        }
+        operator.fidget(&now, &mut rng);
+        disturb(&rig, &mut rng);
+    }
+    rig.referee().fault_rate = 0.0;
+
+    let (mut holds, mut last) = (0, operator.session.snapshot());
+    for _ in 0..1500 {
+        pass(1).await;
+        last = operator.attend(&rig, &mut rng);
+        let report = || format!("seed {seed}: {:#?} {:#?} {:?} {:?} {:?}", last.log, last.hold(), last.waits, last.seat, last.refusal);
+        assert!(rig.referee().breaches.is_empty(), "{:?} {}", rig.referee().breaches.clone(), report());
+        let Some(roll) = last.unfinished().filter(|_| last.seat == Seat::Ours) else {
+            if is_over(&last) && !operator.wire.is_dead() { break } else { continue }
+        };
+        let Some(hold) = &roll.hold else {
+            roll.paused_by.iter().for_each(|_| operator.session.send(Command::Resume));
+            continue;
+        };
+        // The first holds may be left over from the faults.
+        holds += 1;
+        if holds <= 2 && !rig.edit(|state| state.bears_out(hold)) {
+            operator.session.send(Command::Retry);
+            continue;
+        }
+        assert!(rig.edit(|state| state.bears_out(hold)), "a hold with no true cause; {}", report());
+        operator.gave_up = true;
+        operator.session.send(match &hold.group {
+            Some(group) if roll.aborting => Command::Skip { group: group.clone(), instance: hold.instance.clone() },
+            _ => Command::Abort,
+        });
+    }
+    assert!(is_over(&last), "seed {seed} never came to rest: {:#?} {:?} {:?} {:?}", last.log, last.waits, last.seat, last.refusal);
+    let roll = last.roll.clone()?;
+    if roll.leftovers.is_empty() && roll.is_over() {
+        let traces = rig.edit(|state| rig.referee().traces(state));
+        assert!(traces.is_empty(), "seed {seed}: {traces:?} {:#?}", last.log);
+    }
+    if !operator.gave_up && rig.referee().disturbances.is_empty() && roll.is_over() {
+        last.assert_ended(Ending::Complete);
+        let is_current = |each: &crate::fleet::Instance| each.currency == Currency::Current || each.lifecycle == Lifecycle::Terminating;
+        assert!(rig.edit(|state| state.groups.iter().all(|group| group.read().instances.iter().all(is_current))), "seed {seed}: {:#?}", last.log);
+        assert_eq!(rig.referee().terminated.len(), roll.progress().total, "seed {seed}: {:#?}", last.log);
+    }
+    roll.ended.map(|(ending, _)| ending)
+}

@@ -1,0 +1,262 @@
+//! moto behind a proxy that logs each call, corrects moto's gaps, and plays scripted replies.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex, OnceLock, Weak},
+};
+
+use axum::{Router, extract::State, http::{HeaderMap, StatusCode}};
+use regex::Regex;
+
+use super::{
+    CLUSTER, Kube, Rollcage, eventually,
+    observer::Observer,
+    process::{Server, free_port},
+};
+
+const REGION: &str = "eu-west-1";
+const NO_REFRESHES: &str = "<DescribeInstanceRefreshesResponse><DescribeInstanceRefreshesResult><InstanceRefreshes/></DescribeInstanceRefreshesResult></DescribeInstanceRefreshesResponse>";
+
+#[derive(Clone, Debug)]
+pub struct Call(BTreeMap<String, String>);
+
+impl Call {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn action(&self) -> &str {
+        &self.0["Action"]
+    }
+
+    pub fn is_write(&self) -> bool {
+        !self.action().starts_with("Describe")
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.action())?;
+        self.0.iter().filter(|(name, _)| !matches!(name.as_str(), "Action" | "Version")).try_for_each(|(name, value)| write!(f, " {name}={value}"))
+    }
+}
+
+pub enum Reply {
+    Pass,
+    Body(String),
+    Error(u16, &'static str),
+    /// moto's answer, edited.
+    Edit(Box<dyn FnOnce(String) -> String + Send>),
+    /// The call takes effect, and no answer ever comes.
+    Lose,
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub sizes: [String; 3],
+    pub members: Vec<String>,
+    pub suspended: Vec<String>,
+}
+
+type Script = Box<dyn FnMut(&Call) -> Reply + Send>;
+
+pub struct Cloud {
+    moto_port: u16,
+    port: u16,
+    http: reqwest::Client,
+    script: Mutex<Script>,
+    calls: Mutex<Vec<Call>>,
+    /// The version of every template, and the one that each machine was launched from.
+    versions: Mutex<(u32, BTreeMap<String, u32>)>,
+    running: Mutex<BTreeMap<String, String>>,
+    kube: OnceLock<Kube>,
+    pub(super) observer: Mutex<Observer>,
+    /// moto is not safe to call from two threads.
+    turn: tokio::sync::Mutex<()>,
+    _moto: Server,
+}
+
+pub fn xml_values(xml: &str, tag: &str) -> Vec<String> {
+    let pieces = xml.split(&format!("<{tag}>")).skip(1).map(String::from).collect::<Vec<_>>();
+    pieces.iter().map(|piece| piece.split(&format!("</{tag}>")).next().unwrap().to_owned()).collect()
+}
+
+impl Cloud {
+    pub async fn start(folder: &Path) -> Arc<Self> {
+        let (moto_port, listener) = (free_port(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let cloud = Arc::new(Self {
+            moto_port,
+            port: listener.local_addr().unwrap().port(),
+            http: reqwest::Client::builder().no_proxy().build().unwrap(),
+            script: Mutex::new(Box::new(|_| Reply::Pass)),
+            calls: Mutex::default(),
+            versions: Mutex::new((1, BTreeMap::new())),
+            running: Mutex::default(),
+            kube: OnceLock::new(),
+            observer: Mutex::default(),
+            turn: tokio::sync::Mutex::new(()),
+            _moto: Server::start(folder, &format!("moto_server -H 127.0.0.1 -p {moto_port}")),
+        });
+        let proxy = Router::new().fallback(serve).with_state(Arc::downgrade(&cloud));
+        tokio::spawn(async { axum::serve(listener, proxy).await });
+        eventually("moto listens", async || tokio::net::TcpStream::connect(("127.0.0.1", moto_port)).await.is_ok()).await;
+        cloud.call("ec2", "Action=DescribeInstances").await;
+        cloud
+    }
+
+    pub fn rollcage(&self, home: &Path, arguments: &str) -> Rollcage {
+        Rollcage::new(home, arguments)
+            .env("AWS_ENDPOINT_URL", &format!("http://127.0.0.1:{}", self.port))
+            .env("AWS_ACCESS_KEY_ID", "lab")
+            .env("AWS_SECRET_ACCESS_KEY", "secret-of-aws")
+            .env("AWS_SESSION_TOKEN", "secret-of-the-session")
+    }
+
+    pub fn observe(&self, kube: Kube) {
+        self.kube.get_or_init(|| kube);
+    }
+
+    pub fn script(&self, script: impl FnMut(&Call) -> Reply + Send + 'static) {
+        *self.script.lock().unwrap() = Box::new(script);
+    }
+
+    /// The binary's writes, in order, each listed once it has been answered or lost.
+    pub fn writes(&self) -> Vec<String> {
+        self.calls.lock().unwrap().iter().filter(|call| call.is_write()).map(ToString::to_string).collect()
+    }
+
+    /// Each running machine's zone.
+    pub fn running(&self) -> BTreeMap<String, String> {
+        self.running.lock().unwrap().clone()
+    }
+
+    async fn forward(&self, authorization: &str, body: String) -> (StatusCode, String) {
+        let request = self.http.post(format!("http://127.0.0.1:{}/", self.moto_port)).header("authorization", authorization);
+        let reply = request.header("content-type", "application/x-www-form-urlencoded").body(body).send().await.unwrap();
+        (reply.status(), reply.text().await.unwrap())
+    }
+
+    async fn ask(&self, service: &str, query: &str) -> String {
+        let version = match service {
+            "ec2" => "2016-11-15",
+            "autoscaling" => "2011-01-01",
+            _ if query.contains("Target") => "2015-12-01",
+            _ => "2012-06-01",
+        };
+        let authorization = format!("AWS4-HMAC-SHA256 Credential=lab/20260101/{REGION}/{service}/aws4_request, SignedHeaders=host, Signature=0");
+        let query = query.split_whitespace().collect::<Vec<_>>().join("&");
+        let (status, body) = self.forward(&authorization, format!("{query}&Version={version}")).await;
+        assert!(status.is_success(), "{query}: {body}");
+        body
+    }
+
+    /// The lab's own call; parameters are separated by white space.
+    pub async fn call(&self, service: &str, query: &str) -> String {
+        let _turn = self.turn.lock().await;
+        let body = self.ask(service, query).await;
+        self.take_stock().await;
+        body
+    }
+
+    async fn take_stock(&self) {
+        let xml = self.ask("ec2", "Action=DescribeInstances Filter.1.Name=instance-state-name Filter.1.Value.1=running").await;
+        let zone = xml_values(&xml, "availabilityZone").pop().unwrap_or_default();
+        let (current, launched) = &mut *self.versions.lock().unwrap();
+        let ids = xml_values(&xml, "instanceId");
+        for id in &ids {
+            launched.entry(id.clone()).or_insert(*current);
+        }
+        *self.running.lock().unwrap() = ids.into_iter().map(|id| (id, zone.clone())).collect();
+    }
+
+    /// moto reports every member at version 1.
+    fn correct_versions(&self, xml: &str) -> String {
+        static VERSION: OnceLock<Regex> = OnceLock::new();
+        let (version, launched) = (VERSION.get_or_init(|| Regex::new("<Version>[^<]*</Version>").unwrap()), &self.versions.lock().unwrap().1);
+        let members = xml.split_inclusive("<member>").map(|piece| {
+            let (own, rest) = piece.split_at(piece.find("</member>").unwrap_or(0));
+            match xml_values(own, "InstanceId").first().and_then(|id| launched.get(id)) {
+                Some(number) => format!("{}{rest}", version.replace(own, format!("<Version>{number}</Version>"))),
+                None => piece.to_owned(),
+            }
+        });
+        members.collect()
+    }
+
+    /// A group as kOps makes it. `more` adds to the call, or stands in for the parameter of its name.
+    pub async fn add_group(&self, name: &str, role: &str, size: u32, more: &[&str]) {
+        let image = "LaunchTemplateData.ImageId=ami-12c6146b LaunchTemplateData.InstanceType=t3.large";
+        self.call("ec2", &format!("Action=CreateLaunchTemplate LaunchTemplateName={name} {image} LaunchTemplateData.UserData=c2VjcmV0LW9mLXYx")).await;
+        let tags = [("KubernetesCluster", CLUSTER), ("kops.k8s.io/instancegroup", name), (&format!("k8s.io/role/{role}"), "1")];
+        let tags = tags.iter().zip(1..).map(|((key, value), n)| format!(" Tags.member.{n}.Key={key} Tags.member.{n}.Value={value} Tags.member.{n}.PropagateAtLaunch=true"));
+        let usual = format!(
+            "Action=CreateAutoScalingGroup AutoScalingGroupName={name}.{CLUSTER} MinSize={size} MaxSize={size} DesiredCapacity={size}
+             LaunchTemplate.LaunchTemplateName={name} LaunchTemplate.Version=$Latest AvailabilityZones.member.1={REGION}a{}",
+            tags.collect::<String>()
+        );
+        let parameters: BTreeMap<_, _> = usual.split_whitespace().chain(more.iter().copied()).map(|each| each.split_once('=').unwrap()).collect();
+        let given = parameters.iter().filter(|(_, value)| !value.is_empty());
+        self.call("autoscaling", &given.map(|(name, value)| format!("{name}={value} ")).collect::<String>()).await;
+    }
+
+    /// A new version of every template: another machine type and other user data.
+    pub async fn publish(&self) {
+        for name in xml_values(&self.call("ec2", "Action=DescribeLaunchTemplates").await, "launchTemplateName") {
+            let data = "LaunchTemplateData.ImageId=ami-1812bb61 LaunchTemplateData.InstanceType=t3.xlarge LaunchTemplateData.UserData=c2VjcmV0LW9mLXYy";
+            self.call("ec2", &format!("Action=CreateLaunchTemplateVersion LaunchTemplateName={name} {data}")).await;
+        }
+        self.versions.lock().unwrap().0 += 1;
+    }
+
+    pub async fn groups(&self) -> BTreeMap<String, Group> {
+        let mut groups = BTreeMap::new();
+        for name in xml_values(&self.call("autoscaling", "Action=DescribeAutoScalingGroups").await, "AutoScalingGroupName") {
+            let xml = self.call("autoscaling", &format!("Action=DescribeAutoScalingGroups AutoScalingGroupNames.member.1={name}")).await;
+            let sizes = ["MinSize", "DesiredCapacity", "MaxSize"].map(|tag| xml_values(&xml, tag).concat());
+            groups.insert(name, Group { sizes, members: xml_values(&xml, "InstanceId"), suspended: xml_values(&xml, "ProcessName") });
+        }
+        groups
+    }
+}
+
+async fn serve(State(cloud): State<Weak<Cloud>>, headers: HeaderMap, body: String) -> (StatusCode, String) {
+    let cloud = cloud.upgrade().unwrap();
+    let call = Call(form_urlencoded::parse(body.as_bytes()).into_owned().collect());
+    let authorization = headers["authorization"].to_str().unwrap();
+    let reply = (cloud.script.lock().unwrap())(&call);
+    let answer = match reply {
+        Reply::Pass if call.action() == "DescribeInstanceRefreshes" => Some((StatusCode::OK, NO_REFRESHES.to_owned())),
+        Reply::Body(body) => Some((StatusCode::OK, body)),
+        Reply::Error(status, code) => {
+            let error = format!("<Error><Code>{code}</Code><Message>scripted</Message></Error>");
+            let body = match authorization.contains("/ec2/") {
+                true => format!("<Response><Errors>{error}</Errors></Response>"),
+                false => format!("<ErrorResponse>{error}</ErrorResponse>"),
+            };
+            Some((StatusCode::from_u16(status).unwrap(), body))
+        }
+        reply => {
+            if let Some(kube) = cloud.kube.get().filter(|_| call.is_write()) {
+                cloud.judge(kube, &call).await;
+            }
+            let _turn = cloud.turn.lock().await;
+            let (status, body) = cloud.forward(authorization, body).await;
+            if call.is_write() {
+                cloud.take_stock().await;
+            }
+            match (reply, cloud.correct_versions(&body)) {
+                (Reply::Lose, _) => None,
+                (Reply::Edit(edit), body) => Some((status, edit(body))),
+                (_, body) => Some((status, body)),
+            }
+        }
+    };
+    cloud.calls.lock().unwrap().push(call);
+    drop(cloud);
+    match answer {
+        Some(answer) => answer,
+        None => std::future::pending().await,
+    }
+}

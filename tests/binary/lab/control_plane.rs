@@ -1,0 +1,158 @@
+//! etcd, the API server, the controller manager and the scheduler, on loopback.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    eventually,
+    process::{Server, free_port},
+};
+
+const USERS: [(&str, &str); 5] = [
+    ("admin", "system:masters"),
+    ("driver", "rollcage-drivers"),
+    ("partner", "rollcage-drivers"),
+    ("watcher", "rollcage-watchers"),
+    ("nobody", "none"),
+];
+const AUDIT_POLICY: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages: [RequestReceived]\nrules: [
+    {level: Metadata, users: [driver, partner, watcher, nobody], verbs: [create, update, patch, delete, deletecollection]}]";
+
+pub struct ControlPlane {
+    folder: PathBuf,
+    port: u16,
+    api_command: String,
+    _controllers: Vec<Server>,
+    api_server: Option<Server>,
+    _etcd: Server,
+}
+
+impl ControlPlane {
+    pub async fn start(folder: &Path) -> Self {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let (client, peer, port) = (free_port(), free_port(), free_port());
+        let (etcd, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        let _etcd = Server::start(
+            folder,
+            &format!(
+                "etcd --data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd}
+                 --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+            ),
+        );
+        assert!(Command::new("openssl").args(["genrsa", "-out", "sa.key", "2048"]).current_dir(folder).output().unwrap().status.success());
+        fs::write(folder.join("tokens.csv"), USERS.map(|(user, group)| format!("secret-of-{user},{user},{user},{group}\n")).concat()).unwrap();
+        fs::write(folder.join("audit.yaml"), AUDIT_POLICY).unwrap();
+        let api_command = format!(
+            "kube-apiserver --etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
+             --endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC
+             --service-account-key-file=sa.key --service-account-signing-key-file=sa.key --service-account-issuer=lab
+             --service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins=TaintNodesByCondition,ServiceAccount
+             --audit-policy-file=audit.yaml --audit-log-path=audit.log"
+        );
+        let mut plane = Self { folder: folder.to_owned(), port, api_command, _controllers: Vec::new(), api_server: None, _etcd };
+        for (user, _) in USERS {
+            plane.write_kubeconfig(user, json!({"token": format!("secret-of-{user}")}));
+        }
+        plane.start_api_server().await;
+        let common = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0";
+        let controllers = "deployment,replicaset,daemonset,statefulset,job,disruption";
+        plane._controllers = vec![
+            Server::start(folder, &format!("kube-controller-manager {common} --controllers={controllers}")),
+            Server::start(folder, &format!("kube-scheduler {common}")),
+        ];
+        plane
+    }
+
+    pub async fn start_api_server(&mut self) {
+        self.api_server = Some(Server::start(&self.folder, &self.api_command));
+        let kube = self.admin();
+        let ready = || kube.client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap());
+        eventually("the API server is ready", async || ready().await.is_ok()).await;
+    }
+
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        self.folder.join(format!("{user}.kubeconfig"))
+    }
+
+    pub fn write_kubeconfig(&self, user: &str, login: Value) {
+        let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.folder.join("certs/apiserver.crt")});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": user, "user": login}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": user}}],
+        });
+        fs::write(self.kubeconfig(user), config.to_string()).unwrap();
+    }
+
+    pub fn admin(&self) -> Kube {
+        let mut config = kube::Config::new(format!("https://127.0.0.1:{}", self.port).parse().unwrap());
+        (config.accept_invalid_certs, config.default_retry) = (true, false);
+        config.auth_info.token = Some("secret-of-admin".to_owned().into());
+        Kube { client: config.try_into().unwrap() }
+    }
+
+    /// From the audit log, as `user verb path`.
+    pub fn writes(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.folder.join("audit.log")).unwrap_or_default();
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events.map(|event| format!("{} {} {}", event["user"]["username"], event["verb"], event["requestURI"]).replace('"', "")).collect()
+    }
+}
+
+/// The API server, in plain JSON.
+#[derive(Clone)]
+pub struct Kube {
+    client: kube::Client,
+}
+
+impl Kube {
+    pub async fn send(&self, method: &str, path: &str, body: Value) -> kube::Result<Value> {
+        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = http::Request::builder().method(method).uri(format!("/{path}")).header("content-type", kind);
+        self.client.request(request.body(body).unwrap()).await
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.send("GET", path, Value::Null).await.unwrap()
+    }
+
+    pub async fn try_list(&self, core_path: &str) -> kube::Result<Vec<Value>> {
+        Ok(self.send("GET", &format!("api/v1/{core_path}"), Value::Null).await?["items"].as_array().unwrap().clone())
+    }
+
+    pub async fn list(&self, core_path: &str) -> Vec<Value> {
+        self.try_list(core_path).await.unwrap()
+    }
+
+    pub async fn patch(&self, path: &str, patch: Value) {
+        self.send("PATCH", path, patch).await.unwrap();
+    }
+
+    pub async fn create(&self, object: Value) {
+        let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
+        let root = if version == "v1" { "api" } else { "apis" };
+        let scope = match kind {
+            "Namespace" | "ClusterRole" | "ClusterRoleBinding" | "VolumeAttachment" => String::new(),
+            _ => format!("namespaces/{}/", object["metadata"]["namespace"].as_str().unwrap_or("default")),
+        };
+        let path = format!("{root}/{version}/{scope}{}s?fieldValidation=Strict", kind.to_lowercase());
+        self.send("POST", &path, object).await.unwrap();
+    }
+
+    pub async fn apply(&self, yaml: &str) {
+        for object in serde_saphyr::from_multiple::<Value>(yaml).unwrap() {
+            self.create(object).await;
+        }
+    }
+}

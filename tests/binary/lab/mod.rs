@@ -1,0 +1,126 @@
+//! A real control plane, moto as the cloud, stand-in kubelets, and an observer of the invariants.
+
+mod cloud;
+mod control_plane;
+mod kubelets;
+mod observer;
+mod process;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+pub use cloud::{Cloud, Reply, xml_values};
+pub use control_plane::{ControlPlane, Kube};
+pub use process::{Finished, Rollcage};
+
+pub const CLUSTER: &str = "lab.example.com";
+/// The waits that only a real fleet needs, cut short.
+pub const BRISK: &str = "--poll-interval=200ms --validate-interval=200ms --post-drain-delay=0 --node-interval=0 --control-plane-interval=0";
+
+pub struct Lab {
+    pub cloud: Arc<Cloud>,
+    pub plane: ControlPlane,
+    pub kube: Kube,
+    pub home: TempDir,
+}
+
+impl Lab {
+    /// Workers `nodes`, all outdated, under a DaemonSet and a Deployment with a tight budget.
+    pub async fn outdated(size: u32) -> Self {
+        let lab = Self::empty().await;
+        lab.cloud.add_group("nodes", "node", size, &[]).await;
+        lab.populate(size).await;
+        lab
+    }
+
+    pub async fn empty() -> Self {
+        let home = TempDir::new().unwrap();
+        let (plane, cloud) = tokio::join!(ControlPlane::start(home.path()), Cloud::start(home.path()));
+        let kube = plane.admin();
+        kube.apply(include_str!("../../../config/rbac.yaml")).await;
+        cloud.observe(kube.clone());
+        tokio::spawn(kubelets::run(kube.clone(), Arc::downgrade(&cloud)));
+        Self { cloud, plane, kube, home }
+    }
+
+    /// Adds the workloads, waits for them, and then outdates every machine.
+    pub async fn populate(&self, nodes: u32) {
+        eventually("the nodes join", async || self.kube.list("nodes").await.len() == nodes as usize).await;
+        let pods = |app: &str| json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
+        let mut web = pods("web");
+        web["spec"]["volumes"] = json!([{"name": "cache", "emptyDir": {}}]);
+        let selector = |app: &str| json!({"matchLabels": {"app": app}});
+        let objects = [
+            json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": {"selector": selector("agent"), "template": pods("agent")}}),
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 4, "selector": selector("web"), "template": web}}),
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": {"minAvailable": 3, "selector": selector("web")}}),
+        ];
+        for object in objects {
+            self.kube.create(object).await;
+        }
+        let budget = "apis/policy/v1/namespaces/default/poddisruptionbudgets/web";
+        eventually("the workloads run", async || self.kube.get(budget).await["status"]["disruptionsAllowed"] == 1).await;
+        self.cloud.publish().await;
+        self.cloud.arm().await;
+    }
+
+    pub async fn set_budget(&self, min_available: u32) {
+        let path = "apis/policy/v1/namespaces/default/poddisruptionbudgets/web";
+        self.kube.patch(path, json!({"spec": {"minAvailable": min_available}})).await;
+    }
+
+    /// The binary, as `user`, with only the rights of config/rbac.yaml and a state folder of their own.
+    pub fn rollcage(&self, user: &str, arguments: &str) -> Rollcage {
+        let arguments = format!("{arguments} --state-namespace=rollcage --state-dir={}", self.state_dir(user).display());
+        self.cloud.rollcage(self.home.path(), &arguments).env("KUBECONFIG", self.plane.kubeconfig(user).to_str().unwrap())
+    }
+
+    pub fn roll(&self, user: &str, more: &str) -> Rollcage {
+        self.rollcage(user, &format!("roll --yes {BRISK} {more}"))
+    }
+
+    pub fn state_dir(&self, user: &str) -> PathBuf {
+        self.home.path().join(format!("state-{user}"))
+    }
+
+    /// Every write request that reached the cloud or the API server from anyone but the lab.
+    pub fn writes(&self) -> Vec<String> {
+        [self.cloud.writes(), self.plane.writes()].concat()
+    }
+
+    pub async fn assert_rolled(&self) {
+        self.cloud.assert_every_machine_replaced_once();
+        self.assert_no_trace().await;
+    }
+
+    pub async fn assert_no_trace(&self) {
+        self.cloud.assert_as_found().await;
+        for node in self.kube.list("nodes").await {
+            let marked = node["spec"]["unschedulable"] == true
+                || node["spec"]["taints"].as_array().is_some_and(|taints| !taints.is_empty())
+                || node["metadata"]["labels"].to_string().contains("exclude-from-external-load-balancers");
+            assert!(!marked, "a mark is left on {node}");
+        }
+        let lease = self.kube.get("apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage").await;
+        assert!(lease["spec"]["holderIdentity"].is_null(), "the lease is still held: {lease}");
+    }
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Long enough for a roll at the lab's pace to have made its next write, were it going to.
+pub async fn quiet_spell() {
+    tokio::time::sleep(Duration::from_secs(3)).await;
+}

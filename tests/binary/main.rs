@@ -1,0 +1,9 @@
+//! The real binary. Tests marked `ignore` need the lab, which `tests/run` installs.
+#![allow(clippy::unwrap_used, reason = "a failed assumption is a failed test")]
+
+mod aws;
+mod command_line;
+mod lab;
+mod pairing;
+mod recovery;
+mod rolling;
