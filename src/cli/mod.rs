@@ -114,7 +114,7 @@ async fn dispatch(cli: &Cli) -> Finish {
                 fly(&config, async { Ok(setup) }, true).await
             } else {
                 let previewed = look::preview(&config, &setup).await;
-previewed.inspect(|_| warn("The demo's cockpit needs a terminal."))
+                previewed.inspect(|_| warn("The demo's cockpit needs a terminal."))
             }
         }
         Some(Command::Status) => look::status(&config, &config.connect().await?).await,

@@ -62,12 +62,27 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
     until(&mut cockpit.session, |now| !now.gates.is_empty()).await;
     cockpit.press("xn").await;
     let dialog = cockpit.screen(80, 24);
-    assert!(["Cluster   prod-eu", "Instance  i-0", "emptyDir data is lost with: shop/search-"].iter().all(|words| dialog.contains(words)), "{dialog}");
+    assert!(
+        ["Cluster   prod-eu", "Instance  i-0", "emptyDir data is lost with: shop/search-"]
+            .iter()
+            .all(|words| dialog.contains(words)),
+        "{dialog}"
+    );
     cockpit.press("y").await;
     cockpit.wait(60).await;
     for (width, height) in [(80, 24), (160, 48)] {
         let screen = cockpit.screen(width, height);
-        let wanted = ["STEP", "you drive", "0/6 replaced", "! Drain", "Surge━", "! blocked", "cannot be evicted yet", "Budget shop/checkout needs 5", "ImagePullBackOff"];
+        let wanted = [
+            "STEP",
+            "you drive",
+            "0/6 replaced",
+            "! Drain",
+            "Surge━",
+            "! blocked",
+            "cannot be evicted yet",
+            "Budget shop/checkout needs 5",
+            "ImagePullBackOff",
+        ];
         assert!(wanted.iter().all(|words| screen.contains(words)), "{screen}");
     }
 }
@@ -91,7 +106,13 @@ async fn no_key_but_y_in_a_dialog_disrupts_a_node_at_any_size() {
     let mut cockpit = Cockpit::open().await;
     cockpit.press("ny").await;
     let mut rng = fastrand::Rng::with_seed(7);
-    let keys = "nnnn mrsatoedjkgGhl/:?qy!é".chars().map(KeyCode::Char).chain([KeyCode::Esc, KeyCode::Esc, KeyCode::Enter, KeyCode::Tab, KeyCode::PageDown]);
+    let keys = "nnnn mrsatoedjkgGhl/:?qy!é".chars().map(KeyCode::Char).chain([
+        KeyCode::Esc,
+        KeyCode::Esc,
+        KeyCode::Enter,
+        KeyCode::Tab,
+        KeyCode::PageDown,
+    ]);
     let keys: Vec<_> = keys.collect();
     for _ in 0..600 {
         let key = keys[rng.usize(..keys.len())];

@@ -97,12 +97,8 @@ impl Session {
     }
 
     fn ask(&mut self, request: Request) {
-        let now = self.setup.clock.now();
-        let term = self
-            .lease
-            .as_ref()
-            .filter(|lease| lease.holder.is_some() && !lease.has_run_out(now))
-            .map(|lease| lease.term);
+        let term =
+            self.lease.as_ref().filter(|lease| lease.holder.is_some()).map(|lease| lease.term);
         match term.map(|term| (term, self.voice())) {
             Some((term, Some(voice))) => voice.say(term, request),
             Some((_, None)) => self.tell("This session is read-only."),

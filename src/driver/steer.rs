@@ -45,10 +45,8 @@ pub async fn set_paused(
     let (began, mut asked_in) = (clock.now(), None);
     let steered = loop {
         let Some(roll) = shared_roll(&*cluster).await? else { break Steered::NoRoll };
-        let lease = cluster
-            .lease()
-            .await?
-            .filter(|lease| lease.holder.is_some() && !lease.has_run_out(clock.now()));
+        // A holder whose lease ran out while the API server was away is about to carry on.
+        let lease = cluster.lease().await?.filter(|lease| lease.holder.is_some());
         let Some(lease) = lease else { break Steered::NoDriver(roll) };
         if roll.paused_by.is_some() == paused {
             break Steered::Done(roll);

@@ -83,7 +83,7 @@ impl State {
                 max: spec.max.unwrap_or(spec.size),
                 template: Some(Template::LaunchTemplate(format!("lt-{}", spec.name))),
                 zones: zones.clone(),
-manager: spec.managed_by,
+                manager: spec.managed_by,
                 balancers: spec
                     .balancer
                     .map(|_| Balancer::TargetGroup(format!("targetgroup/{}/1", spec.name)))
@@ -110,7 +110,9 @@ manager: spec.managed_by,
                 self.boot(&id);
                 self.register(&id);
                 self.make_ready(&id);
-                if let Some((machine, state)) = self.machine_mut(&id).zip(spec.states.get(number as usize)) {
+                if let Some((machine, state)) =
+                    self.machine_mut(&id).zip(spec.states.get(number as usize))
+                {
                     machine.lifecycle = *state;
                 }
             }

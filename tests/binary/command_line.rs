@@ -14,7 +14,9 @@ async fn run(arguments: &str) -> Finished {
 async fn with_file(flag: &str, content: impl AsRef<[u8]>, more: &str) -> Finished {
     let home = TempDir::new().unwrap();
     fs::write(home.path().join("file.yaml"), content).unwrap();
-    Rollcage::new(home.path(), &format!("demo {flag} {}/file.yaml {more}", home.path().display())).run().await
+    Rollcage::new(home.path(), &format!("demo {flag} {}/file.yaml {more}", home.path().display()))
+        .run()
+        .await
 }
 
 #[tokio::test]
@@ -44,28 +46,48 @@ async fn with_no_cluster_or_no_terminal_it_says_what_to_do() {
 async fn a_kops_command_line_runs_unchanged() {
     let flags = "--ig nodes-a,nodes-b --instance-group-role Nodes --master-interval 1m --bastion-interval 0 --fail-on-drain-error=false
                  --fail-on-validate-error --force=false --validate-count 3 --admin 1h --use-kubeconfig -v 2 --state s3://bucket";
-    run(&format!("{flags} demo")).await.expect(0, &["nodes-a: 3 machines", "terminated anyway", "pass the output of `kops get"]);
+    run(&format!("{flags} demo"))
+        .await
+        .expect(0, &["nodes-a: 3 machines", "terminated anyway", "pass the output of `kops get"]);
 }
 
 #[tokio::test]
 async fn settings_read_the_same_however_they_were_saved() {
     let clean = include_str!("../../config/settings.yaml");
-    let expected = with_file("--config", clean, "").await.expect(0, &["nodes-a: 3 machines to template v42, surge 2, unavailable 1", "surge 0, unavailable 1"]);
-    let utf16 = "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
-    for saved in [format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(), format!("---\n{}", clean.replace(": 2\n", ": '2'\n")).into_bytes(), utf16] {
+    let expected = with_file("--config", clean, "").await.expect(
+        0,
+        &["nodes-a: 3 machines to template v42, surge 2, unavailable 1", "surge 0, unavailable 1"],
+    );
+    let utf16 =
+        "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        format!("---\n{}", clean.replace(": 2\n", ": '2'\n")).into_bytes(),
+        utf16,
+    ] {
         assert_eq!(with_file("--config", saved, "").await.expect(0, &[]).stdout, expected.stdout);
     }
-    with_file("--config", clean, "--max-surge=3").await.expect(0, &["surge 3, unavailable 1", "surge 3, unavailable 0"]);
+    with_file("--config", clean, "--max-surge=3")
+        .await
+        .expect(0, &["surge 3, unavailable 1", "surge 3, unavailable 0"]);
     with_file("--config", "# nothing yet\n", "").await.expect(0, &["surge 1, unavailable 0"]);
 }
 
 #[tokio::test]
 async fn bad_settings_are_refused_with_file_and_cause() {
-    with_file("--config", "drainTimeout: 1m\nmaxSurg: 1\n", "").await.refused(2, &["file.yaml", "maxSurg", "line 2"]);
-    with_file("--config", "groups: {nodez: {maxSurge: 1}}", "").await.refused(2, &["nodez", "nodes-a"]);
-    with_file("--config", "groups: {control-plane: {maxSurge: 1}}", "--force").await.refused(2, &["cannot surge"]);
+    with_file("--config", "drainTimeout: 1m\nmaxSurg: 1\n", "")
+        .await
+        .refused(2, &["file.yaml", "maxSurg", "line 2"]);
+    with_file("--config", "groups: {nodez: {maxSurge: 1}}", "")
+        .await
+        .refused(2, &["nodez", "nodes-a"]);
+    with_file("--config", "groups: {control-plane: {maxSurge: 1}}", "--force")
+        .await
+        .refused(2, &["cannot surge"]);
     with_file("--config", "#".repeat(5 << 20), "").await.refused(2, &["limit of 4 MiB"]);
-    with_file("--scenario", "groups: [{name: a, size: 100000}]", "").await.refused(2, &["500 machines"]);
+    with_file("--scenario", "groups: [{name: a, size: 100000}]", "")
+        .await
+        .refused(2, &["500 machines"]);
 }
 
 #[tokio::test]
@@ -73,17 +95,31 @@ async fn the_output_of_kops_get_supplies_rolling_update_settings() {
     let spec = "apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata: {name: prod-eu, creationTimestamp: null}\nspec: {rollingUpdate: {maxSurge: 50%}, channel: stable}\n\n---\n\n\
                 apiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\nmetadata: {name: nodes-a}\nspec: {role: Node, rollingUpdate: {maxUnavailable: 2}}\n";
     for flag in ["--kops-spec", "--config"] {
-        with_file(flag, spec, "").await.expect(0, &["nodes-a: 3 machines to template v42, surge 2, unavailable 2", "nodes-b: 3 machines to template v42, surge 2, unavailable 0"]);
+        with_file(flag, spec, "").await.expect(
+            0,
+            &[
+                "nodes-a: 3 machines to template v42, surge 2, unavailable 2",
+                "nodes-b: 3 machines to template v42, surge 2, unavailable 0",
+            ],
+        );
     }
-    with_file("--kops-spec", spec, "--name=other").await.refused(2, &["describes prod-eu, not other"]);
+    with_file("--kops-spec", spec, "--name=other")
+        .await
+        .refused(2, &["describes prod-eu, not other"]);
 }
 
 #[tokio::test]
 async fn interactive_takes_only_a_yes_for_a_yes() {
     let home = TempDir::new().unwrap();
-    let demo = Rollcage::new(home.path(), "demo --yes --speed=100 --scenario=smooth --role=bastion -i");
+    let demo =
+        Rollcage::new(home.path(), "demo --yes --speed=100 --scenario=smooth --role=bastion -i");
     for refusal in ["", "n\n", "\nmaybe\n"] {
-        let stopped = demo.clone().input(refusal).run().await.expect(3, &["[y]es, [n]o, [a]lways", "Nothing of ours is left"]);
+        let stopped = demo
+            .clone()
+            .input(refusal)
+            .run()
+            .await
+            .expect(3, &["[y]es, [n]o, [a]lways", "Nothing of ours is left"]);
         assert!(!stopped.stdout.contains("Surge"), "{stopped:?}");
     }
     for consent in ["y\n", "a\n"] {

@@ -27,7 +27,12 @@ async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
     watch.press(" ");
     first.wait_for("watcher paused the roll").await;
 
-    let by_partner = || [lab.cloud.writes(), lab.plane.writes().into_iter().filter(|write| write.starts_with("partner")).collect()];
+    let by_partner = || {
+        [
+            lab.cloud.writes(),
+            lab.plane.writes().into_iter().filter(|write| write.starts_with("partner")).collect(),
+        ]
+    };
     let before = by_partner();
     let mut observer = lab.rollcage("partner", "watch --read-only --take-over").in_terminal();
     observer.see("Paused by watcher").await;
@@ -61,11 +66,15 @@ async fn a_frozen_driver_that_wakes_after_a_take_over_writes_nothing() {
 
     let mut second = lab.rollcage("partner", BRISK).in_terminal();
     second.see("driver has been silent for").await;
-    lab.roll("partner", "").run().await.refused(4, &["driver on", "has not renewed it for", "--take-over"]);
+    lab.roll("partner", "")
+        .run()
+        .await
+        .refused(4, &["driver on", "has not renewed it for", "--take-over"]);
     second.press("t");
     second.answer("y drive", "y").await;
     second.see("you drive").await;
-    let by_first = || lab.plane.writes().into_iter().filter(|write| write.starts_with("driver")).count();
+    let by_first =
+        || lab.plane.writes().into_iter().filter(|write| write.starts_with("driver")).count();
     let before = by_first();
     lab.set_budget(3).await;
     first.signal(Signal::CONT);

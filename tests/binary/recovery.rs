@@ -22,7 +22,10 @@ async fn a_crash_after_every_cloud_write_with_its_reply_lost_costs_no_machine() 
     lab.cloud.script(|call| if call.is_write() { Reply::Lose } else { Reply::Pass });
     loop {
         let (writes, mut roll) = (lab.cloud.writes().len(), lab.roll("driver", "").start());
-        eventually("the next write or the end", async || lab.cloud.writes().len() > writes || roll.has_exited()).await;
+        eventually("the next write or the end", async || {
+            lab.cloud.writes().len() > writes || roll.has_exited()
+        })
+        .await;
         if roll.has_exited() {
             roll.finish().await.expect(0, &["it had taken effect"]);
             break;
@@ -33,7 +36,16 @@ async fn a_crash_after_every_cloud_write_with_its_reply_lost_costs_no_machine() 
     let writes = lab.cloud.writes();
     let actions: Vec<_> = writes.iter().map(|write| write.split(' ').next().unwrap()).collect();
     let lane = ["SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup"];
-    assert_eq!(actions, [["SuspendProcesses", "UpdateAutoScalingGroup"], lane, lane, ["UpdateAutoScalingGroup", "ResumeProcesses"]].concat());
+    assert_eq!(
+        actions,
+        [
+            ["SuspendProcesses", "UpdateAutoScalingGroup"],
+            lane,
+            lane,
+            ["UpdateAutoScalingGroup", "ResumeProcesses"]
+        ]
+        .concat()
+    );
     lab.assert_rolled().await;
 }
 
@@ -43,11 +55,20 @@ async fn every_way_of_stopping_is_recorded_and_a_damaged_journal_is_left_alone()
     let lab = Lab::outdated(1).await;
     lab.set_budget(4).await;
     let lease = "apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage";
-    for (signal, name) in [(Signal::HUP, "SIGHUP"), (Signal::TERM, "SIGTERM"), (Signal::INT, "SIGINT")] {
+    for (signal, name) in
+        [(Signal::HUP, "SIGHUP"), (Signal::TERM, "SIGTERM"), (Signal::INT, "SIGINT")]
+    {
         let mut roll = lab.roll("driver", "").start();
         roll.wait_for("cannot be evicted yet").await;
         roll.signal(signal);
-        roll.finish().await.expect(3, &[&format!("stopped driving: {name}"), "cordon on 1 node", "To resume: `rollcage roll --yes`"]);
+        roll.finish().await.expect(
+            3,
+            &[
+                &format!("stopped driving: {name}"),
+                "cordon on 1 node",
+                "To resume: `rollcage roll --yes`",
+            ],
+        );
         assert!(lab.kube.get(lease).await["spec"]["holderIdentity"].is_null());
     }
     let path = journal(&lab, "driver");
@@ -56,15 +77,29 @@ async fn every_way_of_stopping_is_recorded_and_a_damaged_journal_is_left_alone()
         cockpit.answer("Press n to resume", "n").await;
         cockpit.answer("y drive", "y").await;
         cockpit.see("you drive").await;
-        if hangs_up { cockpit.hang_up() } else { cockpit.press("\x03") }
+        if hangs_up {
+            cockpit.hang_up()
+        } else {
+            cockpit.press("\x03")
+        }
         assert_eq!(cockpit.exit_code().await, 3);
-        assert!(fs::read_to_string(&path).unwrap().lines().last().unwrap().contains(r#""event":"stopped""#));
+        assert!(
+            fs::read_to_string(&path)
+                .unwrap()
+                .lines()
+                .last()
+                .unwrap()
+                .contains(r#""event":"stopped""#)
+        );
         assert!(lab.kube.get(lease).await["spec"]["holderIdentity"].is_null());
     }
 
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     let whole = fs::read_to_string(&path).unwrap();
-    for (bad, complaint) in [(whole.replacen("group_reached", "group_touched", 1), ":2: the journal is damaged"), (whole.replacen(r#""format":1"#, r#""format":2"#, 1), ":1: the journal is in format 2")] {
+    for (bad, complaint) in [
+        (whole.replacen("group_reached", "group_touched", 1), ":2: the journal is damaged"),
+        (whole.replacen(r#""format":1"#, r#""format":2"#, 1), ":1: the journal is in format 2"),
+    ] {
         fs::write(&path, &bad).unwrap();
         lab.roll("driver", "").run().await.refused(1, &[&format!("{}{complaint}", path.display())]);
         assert_eq!(fs::read_to_string(&path).unwrap(), bad);
@@ -89,10 +124,14 @@ async fn an_absent_api_server_throttling_and_an_expired_login_do_not_lose_the_pl
         "TerminateInstanceInAutoScalingGroup" => Reply::Error(403, "ExpiredToken"),
         _ => Reply::Pass,
     });
-    lab.roll("driver", "").run().await.expect(3, &["throttled: autoscaling:SetDesiredCapacity", "login missing or expired", "Log in"]);
+    lab.roll("driver", "").run().await.expect(
+        3,
+        &["throttled: autoscaling:SetDesiredCapacity", "login missing or expired", "Log in"],
+    );
 
     lab.cloud.script(|_| Reply::Pass);
-    let mut roll = lab.rollcage("driver", "roll --yes --poll-interval=200ms --post-drain-delay=1h").start();
+    let mut roll =
+        lab.rollcage("driver", "roll --yes --poll-interval=200ms --post-drain-delay=1h").start();
     roll.wait_for("Waiting for the pause after draining").await;
     let writes = lab.cloud.writes();
     lab.plane.stop_api_server();
@@ -113,9 +152,21 @@ async fn an_absent_api_server_throttling_and_an_expired_login_do_not_lose_the_pl
 async fn the_job_takes_its_own_node_last_and_survives_its_own_eviction() {
     let lab = Lab::outdated(2).await;
     lab.kube.apply(include_str!("../../config/job.yaml")).await;
-    let token = lab.kube.send("POST", "api/v1/namespaces/rollcage/serviceaccounts/rollcage/token", json!({"spec": {}})).await.unwrap();
+    let token = lab
+        .kube
+        .send(
+            "POST",
+            "api/v1/namespaces/rollcage/serviceaccounts/rollcage/token",
+            json!({"spec": {}}),
+        )
+        .await
+        .unwrap();
     lab.plane.write_kubeconfig("job", json!({"token": token["status"]["token"]}));
-    let pod = async || lab.kube.list("namespaces/rollcage/pods").await.into_iter().find(|pod| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null());
+    let pod = async || {
+        lab.kube.list("namespaces/rollcage/pods").await.into_iter().find(|pod| {
+            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+        })
+    };
     eventually("the Job's pod runs", async || pod().await.is_some()).await;
     let first = pod().await.unwrap();
     let own = first["spec"]["nodeName"].as_str().unwrap();
@@ -125,9 +176,14 @@ async fn the_job_takes_its_own_node_last_and_survives_its_own_eviction() {
     let watch = lab.rollcage("watcher", "watch").start();
     roll.wait_for(&format!("evict rollcage/{}", first["metadata"]["name"].as_str().unwrap())).await;
     roll.signal(Signal::TERM);
-    roll.finish().await.expect(3, &["system:serviceaccount:rollcage:rollcage started", "1 of 2 machines done"]);
+    roll.finish()
+        .await
+        .expect(3, &["system:serviceaccount:rollcage:rollcage started", "1 of 2 machines done"]);
     fs::remove_dir_all(lab.state_dir("job")).unwrap();
-    eventually("the Job's next pod runs", async || pod().await.is_some_and(|pod| pod["metadata"]["uid"] != first["metadata"]["uid"])).await;
+    eventually("the Job's next pod runs", async || {
+        pod().await.is_some_and(|pod| pod["metadata"]["uid"] != first["metadata"]["uid"])
+    })
+    .await;
     quiet_spell().await;
     lab.rollcage("job", slow).run().await.expect(0, &["resuming roll"]);
     watch.finish().await.expect(0, &["the roll is complete"]);

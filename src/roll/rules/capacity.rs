@@ -222,7 +222,11 @@ impl InLane<'_> {
             }
         }
         let wanted = group.target.saturating_sub(run.surplus);
-        let needed = wanted.saturating_sub(excused + within.allowance().unavailable * heaviest);
+        // Skipping the canary's validation does not make the new spec any more proven.
+        let most_out = if within.canary_passed() { u32::MAX } else { 1 };
+        let needed = wanted
+            .saturating_sub(excused)
+            .saturating_sub(within.allowance().unavailable.min(most_out).saturating_mul(heaviest));
         if serving >= needed {
             return Ok(());
         }

@@ -93,7 +93,9 @@ impl InGroup<'_> {
                 Some(Slot::Surge)
             }
             _ if prepares_only => None,
-            _ if using(Slot::Unavailable) < unavailable + lent => Some(Slot::Unavailable),
+            _ if using(Slot::Unavailable) < unavailable.saturating_add(lent) => {
+                Some(Slot::Unavailable)
+            }
             // Failing detached machines fill the surge and lend nothing; they must not stall the group.
             _ => run.lanes.is_empty().then_some(Slot::Surge),
         }

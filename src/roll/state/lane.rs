@@ -147,8 +147,11 @@ impl Lane {
         self.confirmed &= self.running().is_some();
         self.clean_since = None;
         self.evictions.retain(|_, eviction| matches!(eviction, Eviction::Accepted));
-        for (owner, listed) in self.listed.iter_mut().flatten() {
-            *listed = (*listed).max(self.evicted.get(owner).copied().unwrap_or(0));
+        if let Some(listed) = &mut self.listed {
+            for (owner, evicted) in &self.evicted {
+                let listed = listed.entry(owner.clone()).or_default();
+                *listed = (*listed).max(*evicted);
+            }
         }
     }
 }

@@ -8,7 +8,10 @@ use crate::{
     cluster::Feed,
     driver::Refusal,
     fleet::{Fault, FaultKind, Lifecycle, Mark, Node, Role, Source, Status},
-    roll::{Allowance, Amount, Cause, CloudChange, Effect, Ending, Options, Pace, PlanError, SurgeMethod},
+    roll::{
+        Allowance, Amount, Cause, CloudChange, Effect, Ending, Options, Pace, PlanError,
+        SurgeMethod,
+    },
     sim::{scenario::Image, state::State},
 };
 
@@ -21,19 +24,36 @@ fn rig(groups: &str, more: Value) -> Rig {
 
 /// Workers A and B, control plane M and bastion X; `stale` names those that are outdated.
 fn fleet(stale: &str, more: Value) -> Rig {
-    let group = |(name, role, size): (&str, &str, u32)| format!("{{name: {name}, role: {role}, size: {size}, outdated: {}}}", size * u32::from(stale.contains(name)));
-    rig(&[("A", "Node", 3), ("B", "Node", 3), ("M", "ControlPlane", 2), ("X", "Bastion", 1)].map(group).join(","), more)
+    let group = |(name, role, size): (&str, &str, u32)| {
+        format!(
+            "{{name: {name}, role: {role}, size: {size}, outdated: {}}}",
+            size * u32::from(stale.contains(name))
+        )
+    };
+    rig(
+        &[("A", "Node", 3), ("B", "Node", 3), ("M", "ControlPlane", 2), ("X", "Bastion", 1)]
+            .map(group)
+            .join(","),
+        more,
+    )
 }
 
 fn workers(size: u32, stale: u32, pace: Value) -> Rig {
-    rig(&format!("{{name: A, size: {size}, outdated: {stale}}}"), json!({"cluster": pace, "validate_count": 1}))
+    rig(
+        &format!("{{name: A, size: {size}, outdated: {stale}}}"),
+        json!({"cluster": pace, "validate_count": 1}),
+    )
 }
 
 impl State {
     /// A failure that is attributed to nobody: a cluster-critical pod on a Node outside every group.
     pub(super) fn set_dns_failing(&mut self, failing: bool) {
         if !self.nodes.contains_key(&"edge".into()) {
-            self.put_node(Node { name: "edge".into(), roles: vec!["control-plane".to_owned()], ..Node::default() });
+            self.put_node(Node {
+                name: "edge".into(),
+                roles: vec!["control-plane".to_owned()],
+                ..Node::default()
+            });
             self.reconcile();
         }
         for uid in self.pods_on(&"edge".into()).map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
@@ -75,7 +95,9 @@ async fn case_01_any_error_in_a_group_stops_the_whole_roll() {
     let scenario = "{groups: [{name: A, size: 1, outdated: 1}, {name: B, size: 1, outdated: 1}], workloads: [{name: w, replicas: 2, minAvailable: 2}]}";
     let rig = Rig::new(scenario, json!({}));
     rig.roll().await.assert_held(Cause::Drain, "cannot be evicted");
-    assert!(rig.writes("").iter().all(|write| !write.contains(" B")) && rig.terminations().is_empty());
+    assert!(
+        rig.writes("").iter().all(|write| !write.contains(" B")) && rig.terminations().is_empty()
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,8 +108,15 @@ async fn case_02_roles_go_in_order_and_each_node_is_tainted_once_before_its_cord
     assert_eq!(rig.writes("cordon").len(), 8);
     for cordon in rig.writes("cordon") {
         let node = cordon.strip_prefix("cordon").unwrap();
-        let own: Vec<_> = rig.writes("").iter().filter_map(|write| write.strip_suffix(node).map(String::from)).collect();
-        assert_eq!(own[..3], ["put the soft taint on", "cordon", "put the load balancer exclusion label on"]);
+        let own: Vec<_> = rig
+            .writes("")
+            .iter()
+            .filter_map(|write| write.strip_suffix(node).map(String::from))
+            .collect();
+        assert_eq!(
+            own[..3],
+            ["put the soft taint on", "cordon", "put the load balancer exclusion label on"]
+        );
     }
 }
 
@@ -173,13 +202,19 @@ async fn case_15_16_17_only_the_own_group_and_the_control_plane_block() {
         let rig = fleet("A", json!({}));
         rig.edit(|state| state.leave_short(short));
         let last = rig.roll().await;
-        assert_eq!((rig.terminations().as_str(), last.hold().is_some()), (terminated, terminated.is_empty()));
+        assert_eq!(
+            (rig.terminations().as_str(), last.hold().is_some()),
+            (terminated, terminated.is_empty())
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_19_a_failing_group_stops_those_after_it() {
-    let rig = rig(&["A", "B", "C"].map(|name| format!("{{name: {name}, size: 3, outdated: 3}}")).join(","), json!({}));
+    let rig = rig(
+        &["A", "B", "C"].map(|name| format!("{{name: {name}, size: 3, outdated: 3}}")).join(","),
+        json!({}),
+    );
     rig.edit(|state| state.leave_short("B"));
     rig.roll().await.assert_held(Cause::Validation, "group B has 3 of 4");
     assert_eq!(rig.terminations(), "AAA");
@@ -203,8 +238,15 @@ async fn case_22_23_a_failure_starts_the_streak_over_and_is_waited_out() {
 
 #[tokio::test(start_paused = true)]
 async fn case_24_25_26_the_annotation_counts_where_nodes_are_read() {
-    for (cloud_only, joined, stale) in [(false, true, [2, 2, 1]), (true, true, [1, 1, 1]), (false, false, [1, 1, 1])] {
-        let mut rig = rig(&["A", "B", "C"].map(|name| format!("{{name: {name}, size: 2, outdated: 1}}")).join(","), json!({}));
+    for (cloud_only, joined, stale) in
+        [(false, true, [2, 2, 1]), (true, true, [1, 1, 1]), (false, false, [1, 1, 1])]
+    {
+        let mut rig = rig(
+            &["A", "B", "C"]
+                .map(|name| format!("{{name: {name}, size: 2, outdated: 1}}"))
+                .join(","),
+            json!({}),
+        );
         rig.shift.cloud_only = cloud_only;
         rig.edit(|state| {
             for (group, index) in [("A", 1), ("B", 1), ("C", 0)] {
@@ -214,14 +256,20 @@ async fn case_24_25_26_the_annotation_counts_where_nodes_are_read() {
             state.nodes.retain(|_, _| joined);
         });
         let groups = rig.open(rig.setup("driver")).await.snapshot().groups.clone();
-        assert_eq!(groups.iter().map(|group| group.count(Status::is_stale)).collect::<Vec<_>>(), stale);
+        assert_eq!(
+            groups.iter().map(|group| group.count(Status::is_stale)).collect::<Vec<_>>(),
+            stale
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_27_28_only_stale_nodes_are_tainted_and_the_control_plane_never_surges() {
     for (role, surge) in [("Node", 0), ("ControlPlane", 2)] {
-        let rig = rig(&format!("{{name: A, role: {role}, size: 3, outdated: 2}}"), json!({"cluster": {"maxSurge": surge}}));
+        let rig = rig(
+            &format!("{{name: A, role: {role}, size: 3, outdated: 2}}"),
+            json!({"cluster": {"maxSurge": surge}}),
+        );
         rig.complete().await;
         assert_eq!(rig.writes("put the soft taint"), rig.writes("")[..2]);
         assert_eq!((rig.terminations().as_str(), rig.writes("resize").len()), ("AA", 0));
@@ -231,12 +279,20 @@ async fn case_27_28_only_stale_nodes_are_tainted_and_the_control_plane_never_sur
 #[tokio::test(start_paused = true)]
 async fn case_29_30_without_drain_and_terminate_only_the_surge_happens() {
     for (cloud_only, detached, tainted) in [(true, 0, 0), (false, 3, 8)] {
-        let mut rig = fleet("ABMX", json!({"cluster": {"maxSurge": 1, "drainAndTerminate": false}}));
+        let mut rig =
+            fleet("ABMX", json!({"cluster": {"maxSurge": 1, "drainAndTerminate": false}}));
         rig.shift.cloud_only = cloud_only;
         for _again in 0..2 {
             rig.roll().await.assert_ended(Ending::Complete);
             assert_eq!((rig.writes("detach").len(), rig.terminations().len()), (detached, 0));
-            assert_eq!(rig.edit(|state| state.nodes.values().filter(|node| node.has(Mark::SoftTaint)).count()), tainted);
+            assert_eq!(
+                rig.edit(|state| state
+                    .nodes
+                    .values()
+                    .filter(|node| node.has(Mark::SoftTaint))
+                    .count()),
+                tainted
+            );
         }
     }
 }
@@ -262,7 +318,10 @@ async fn case_31_32_two_go_at_once_after_a_canary_or_where_one_is_current() {
 
 #[tokio::test(start_paused = true)]
 async fn case_33_the_control_plane_goes_one_at_a_time_whatever_is_allowed() {
-    let rig = rig("{name: M, role: ControlPlane, size: 7, outdated: 7}", json!({"cluster": {"maxUnavailable": 2}}));
+    let rig = rig(
+        "{name: M, role: ControlPlane, size: 7, outdated: 7}",
+        json!({"cluster": {"maxUnavailable": 2}}),
+    );
     rig.complete().await;
     assert_eq!((rig.terminations().len(), rig.referee().most_out), (7, 1));
 }
@@ -270,11 +329,15 @@ async fn case_33_the_control_plane_goes_one_at_a_time_whatever_is_allowed() {
 #[tokio::test(start_paused = true)]
 async fn case_34_35_36_each_machine_gets_its_own_surge() {
     for (size, stale, surge, first) in [(6, 6, 2, 1), (7, 6, 2, 2), (3, 2, 10, 2)] {
-        for (method, write) in [(SurgeMethod::Detach, "detach"), (SurgeMethod::Capacity, "resize")] {
+        for (method, write) in [(SurgeMethod::Detach, "detach"), (SurgeMethod::Capacity, "resize")]
+        {
             let mut rig = workers(size, stale, json!({"maxSurge": surge}));
             rig.shift.options.surge_method = Some(method);
             assert_eq!(at_first(&rig, write).await, first);
-            assert_eq!((rig.writes(write).len(), rig.terminations().len(), rig.referee().most_out), (stale as usize, stale as usize, 0));
+            assert_eq!(
+                (rig.writes(write).len(), rig.terminations().len(), rig.referee().most_out),
+                (stale as usize, stale as usize, 0)
+            );
         }
     }
 }
@@ -298,21 +361,45 @@ async fn case_38_39_a_roll_that_kops_left_half_done_is_finished() {
                 let id = state.member("A", index);
                 state.edit_node(&id, |node| node.marks = [Mark::SoftTaint].into());
             }
-            state.group("A").group.instances[..detached].iter_mut().map(|each| { each.lifecycle = Lifecycle::Detached; each.id.clone() }).collect()
+            state.group("A").group.instances[..detached]
+                .iter_mut()
+                .map(|each| {
+                    each.lifecycle = Lifecycle::Detached;
+                    each.id.clone()
+                })
+                .collect()
         });
         rig.complete().await;
-        let terminated: Vec<_> = rig.referee().terminated.iter().map(|(_, id)| id.clone()).collect();
-        assert!(terminated.len() == size as usize && loose.iter().all(|id| terminated[terminated.len() - surge..].contains(id)), "{terminated:?}");
-        assert_eq!((rig.writes("put the soft").len(), rig.writes("detach").is_empty()), (0, detached == surge));
+        let terminated: Vec<_> =
+            rig.referee().terminated.iter().map(|(_, id)| id.clone()).collect();
+        assert!(
+            terminated.len() == size as usize
+                && loose.iter().all(|id| terminated[terminated.len() - surge..].contains(id)),
+            "{terminated:?}"
+        );
+        assert_eq!(
+            (rig.writes("put the soft").len(), rig.writes("detach").is_empty()),
+            (0, detached == surge)
+        );
     }
 }
 
 #[test]
 fn case_40_group_beats_cluster_beats_default() {
-    let pace = |n: u32| Pace { max_surge: Some(Amount::Count(n)), max_unavailable: Some(Amount::Count(n)), drain_and_terminate: Some(n == 1) };
+    let pace = |n: u32| Pace {
+        max_surge: Some(Amount::Count(n)),
+        max_unavailable: Some(Amount::Count(n)),
+        drain_and_terminate: Some(n == 1),
+    };
     let levels = [None, Some(Pace::default()), Some(pace(1)), Some(pace(2))];
-    for (cluster, group) in levels.into_iter().flat_map(|cluster| levels.map(|group| (cluster, group))) {
-        let options = Options { cluster: cluster.unwrap_or_default(), groups: group.map(|pace| ("A".into(), pace)).into_iter().collect(), ..Options::default() };
+    for (cluster, group) in
+        levels.into_iter().flat_map(|cluster| levels.map(|group| (cluster, group)))
+    {
+        let options = Options {
+            cluster: cluster.unwrap_or_default(),
+            groups: group.map(|pace| ("A".into(), pace)).into_iter().collect(),
+            ..Options::default()
+        };
         let given = [group, cluster].into_iter().flatten().find(|pace| *pace != Pace::default());
         assert_eq!(options.pace(&"A".into()), given.unwrap_or_default());
         assert_eq!(options.drains_and_terminates(&"A".into()), given != Some(pace(2)));
@@ -321,21 +408,38 @@ fn case_40_group_beats_cluster_beats_default() {
 
 #[test]
 fn case_41_42_43_percentages_round_as_in_kops() {
-    let allowance = |pace: Value, size| serde_json::from_value::<Pace>(pace).unwrap().allowance(size);
-    let unavailable = [(json!(0), 1), (json!("0%"), 1), (json!("39%"), 10), (json!("100%"), 10)].map(|(n, size)| allowance(json!({"maxUnavailable": n}), size).unavailable);
+    let allowance =
+        |pace: Value, size| serde_json::from_value::<Pace>(pace).unwrap().allowance(size);
+    let unavailable = [(json!(0), 1), (json!("0%"), 1), (json!("39%"), 10), (json!("100%"), 10)]
+        .map(|(n, size)| allowance(json!({"maxUnavailable": n}), size).unavailable);
     assert_eq!(unavailable, [0, 1, 3, 10]);
-    let surged = [(json!(0), 1), (json!("0%"), 1), (json!("31%"), 10), (json!("100%"), 10)].map(|(n, size)| allowance(json!({"maxSurge": n}), size));
-    assert_eq!(surged.map(|each| (each.surge, each.unavailable)), [(0, 1), (0, 1), (4, 0), (10, 0)]);
+    let surged = [(json!(0), 1), (json!("0%"), 1), (json!("31%"), 10), (json!("100%"), 10)]
+        .map(|(n, size)| allowance(json!({"maxSurge": n}), size));
+    assert_eq!(
+        surged.map(|each| (each.surge, each.unavailable)),
+        [(0, 1), (0, 1), (4, 0), (10, 0)]
+    );
     assert_eq!(allowance(json!({}), 1000), Allowance { surge: 1, unavailable: 0 });
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_44_45_46_the_warm_pool_goes_first_with_no_surge_or_drain() {
     for (size, stale, warm, surge) in [(3, 0, 3, "0"), (3, 3, 3, "0"), (0, 0, 1, "25%")] {
-        let rig = rig(&format!("{{name: A, size: {size}, outdated: {stale}, warm: {warm}}}"), json!({"cluster": {"maxSurge": surge}}));
-        let pool: Vec<_> = rig.edit(|state| state.group("A").group.instances[size..].iter().map(|each| format!("terminate {}", each.id)).collect());
+        let rig = rig(
+            &format!("{{name: A, size: {size}, outdated: {stale}, warm: {warm}}}"),
+            json!({"cluster": {"maxSurge": surge}}),
+        );
+        let pool: Vec<_> = rig.edit(|state| {
+            state.group("A").group.instances[size..]
+                .iter()
+                .map(|each| format!("terminate {}", each.id))
+                .collect()
+        });
         rig.complete().await;
         assert_eq!(rig.writes("terminate")[..warm], pool);
-        assert_eq!((rig.terminations().len(), rig.writes("cordon").len(), rig.writes("resize").len()), (stale + warm, stale, 0));
+        assert_eq!(
+            (rig.terminations().len(), rig.writes("cordon").len(), rig.writes("resize").len()),
+            (stale + warm, stale, 0)
+        );
     }
 }

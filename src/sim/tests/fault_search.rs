@@ -38,14 +38,28 @@ fn every_seed_is_safe_and_comes_to_rest() {
             && seed < end
             && failed.lock().unwrap().len() < 3
         {
-            let run = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(search(seed));
+            let run = || {
+                tokio::runtime::Builder::new_current_thread()
+                    .enable_time()
+                    .start_paused(true)
+                    .build()
+                    .unwrap()
+                    .block_on(search(seed))
+            };
             match catch_unwind(run) {
-                Ok(ending) => *endings.lock().unwrap().entry(format!("{ending:?}")).or_insert(0) += 1,
-                Err(_) => failed.lock().unwrap().push(format!("ROLLCAGE_SEEDS={seed}..{}", seed + 1)),
+                Ok(ending) => {
+                    *endings.lock().unwrap().entry(format!("{ending:?}")).or_insert(0) += 1
+                }
+                Err(_) => {
+                    failed.lock().unwrap().push(format!("ROLLCAGE_SEEDS={seed}..{}", seed + 1))
+                }
             }
         }
     };
-    std::thread::scope(|scope| (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get())
+            .for_each(|_| drop(scope.spawn(work)))
+    });
     println!("seeds {seeds}: {:?}", endings.lock().unwrap());
     assert_eq!(*failed.lock().unwrap(), [""; 0]);
 }
@@ -60,7 +74,10 @@ fn random_rig(seed: u64, rng: &mut Rng) -> Rig {
         max: Some(size + rng.u32(0..2)),
         warm: u32::from(role == Role::Node && rng.u8(..10) == 0),
         balancer: (rng.u8(..6) == 0 && size > 1).then(|| seconds(2)),
-        image: [Image::NeverLaunches, Image::NeverJoins, Image::NeverReady, Image::Outdated].get(rng.usize(..40)).copied().unwrap_or_default(),
+        image: [Image::NeverLaunches, Image::NeverJoins, Image::NeverReady, Image::Outdated]
+            .get(rng.usize(..40))
+            .copied()
+            .unwrap_or_default(),
         ..GroupSpec::default()
     };
     let mut groups = vec![group("a", Role::Node, rng.u32(1..=3), rng)];
@@ -80,9 +97,22 @@ fn random_rig(seed: u64, rng: &mut Rng) -> Rig {
         pinned: rng.u8(..30) == 0,
         ..WorkloadSpec::default()
     };
-    let workloads = vec![web, WorkloadSpec { name: "agent".to_owned(), kind: Kind::DaemonSet, ..WorkloadSpec::default() }];
-    let scenario = Scenario { zones: rng.u8(1..=2), boot: seconds(4), pod_start: seconds(1), pod_stop: seconds(1), groups, workloads, ..Scenario::default() };
-    let (surge, unavailable) = [("1", "0"), ("1", "0"), ("2", "0"), ("0", "1"), ("0", "2"), ("1", "1"), ("50%", "50%")][rng.usize(..7)];
+    let workloads = vec![
+        web,
+        WorkloadSpec { name: "agent".to_owned(), kind: Kind::DaemonSet, ..WorkloadSpec::default() },
+    ];
+    let scenario = Scenario {
+        zones: rng.u8(1..=2),
+        boot: seconds(4),
+        pod_start: seconds(1),
+        pod_stop: seconds(1),
+        groups,
+        workloads,
+        ..Scenario::default()
+    };
+    let (surge, unavailable) =
+        [("1", "0"), ("1", "0"), ("2", "0"), ("0", "1"), ("0", "2"), ("1", "1"), ("50%", "50%")]
+            [rng.usize(..7)];
     let options = json!({
         "forced": {"maxSurge": surge, "maxUnavailable": unavailable},
         "surge_method": if rng.u8(..4) == 0 { "detach" } else { "capacity" },
@@ -119,7 +149,11 @@ impl Operator {
         match (&now.seat, now.gates.first()) {
             (Seat::Ours, Some(gate)) => self.session.send(Command::Confirm(gate.id)),
             (Seat::Vacant | Seat::Theirs { .. }, _) if now.loaded => {
-                let purpose = if rig.edit(|state| state.documents.len() > 1) { Purpose::Resume } else { Purpose::StartOrResume };
+                let purpose = if rig.edit(|state| state.documents.len() > 1) {
+                    Purpose::Resume
+                } else {
+                    Purpose::StartOrResume
+                };
                 self.session.send(Command::Drive { purpose, take_over: Some(TakeOver::Insist) });
             }
             _ => {}
@@ -133,8 +167,12 @@ impl Operator {
             (0..4, _) => Command::Pause,
             (4..40, _) => Command::Resume,
             (40..80, _) => Command::Retry,
-            (80..83, _) => Command::SetMode([Mode::Step, Mode::Confirm, Mode::Auto][rng.usize(..3)]),
-            (83, Some((run, lane))) => Command::Skip { group: run.name().clone(), instance: Some(lane.id().clone()) },
+            (80..83, _) => {
+                Command::SetMode([Mode::Step, Mode::Confirm, Mode::Auto][rng.usize(..3)])
+            }
+            (83, Some((run, lane))) => {
+                Command::Skip { group: run.name().clone(), instance: Some(lane.id().clone()) }
+            }
             (84, _) if rng.bool() => Command::Abort,
             _ => return,
         };
@@ -159,8 +197,15 @@ fn disturb(rig: &Rig, rng: &mut Rng) {
             (3..20, _) => {
                 // A pod lands on a cordoned node while the watch is behind. No read can see one that
                 // lands after it, so a node that has just been read is spared.
-                let unread = |id| referee.inspected.get(id).is_none_or(|at| state.now.duration_since(*at).as_secs() > 10);
-                let cordoned = state.nodes.values().find(|node| node.has(Mark::Cordon) && node.instance.as_ref().is_some_and(unread));
+                let unread = |id| {
+                    referee
+                        .inspected
+                        .get(id)
+                        .is_none_or(|at| state.now.duration_since(*at).as_secs() > 10)
+                };
+                let cordoned = state.nodes.values().find(|node| {
+                    node.has(Mark::Cordon) && node.instance.as_ref().is_some_and(unread)
+                });
                 if let Some(node) = cordoned.map(|node| node.name.clone()) {
                     referee.stalled_until = state.now + SignedDuration::from_secs(3);
                     state.land_stray_pod(node);
@@ -177,7 +222,12 @@ impl State {
     fn land_stray_pod(&mut self, node: crate::fleet::NodeName) {
         let index = self.scenario.workloads.len();
         let name = format!("stray{index}");
-        self.scenario.workloads.push(WorkloadSpec { name, kind: Kind::Pod, replicas: 1, ..WorkloadSpec::default() });
+        self.scenario.workloads.push(WorkloadSpec {
+            name,
+            kind: Kind::Pod,
+            replicas: 1,
+            ..WorkloadSpec::default()
+        });
         self.pins.insert(index, node);
     }
 
@@ -185,7 +235,10 @@ impl State {
         let bad_image = self.groups.iter().any(|group| group.spec.image != Image::Good);
         let unready = self.pods.values().any(|each| !each.pod.ready);
         match hold.cause {
-            Cause::LaunchFailed { .. } | Cause::ReplacementLate | Cause::ReplacementOutdated | Cause::NoRoom => bad_image,
+            Cause::LaunchFailed { .. }
+            | Cause::ReplacementLate
+            | Cause::ReplacementOutdated
+            | Cause::NoRoom => bad_image,
             Cause::Validation => bad_image || unready,
             Cause::PodKeepsReturning => self.scenario.workloads[0].pinned,
             Cause::Drain if hold.headline.contains("only healthy target") => bad_image,
@@ -201,12 +254,18 @@ async fn search(seed: u64) -> Option<Ending> {
     let rig = random_rig(seed, &mut rng);
     let seats = ["driver", "partner"].map(|person| {
         let shift = crate::roll::Shift { driver: person.into(), ..rig.shift.clone() };
-        Setup { poll_interval: SignedDuration::from_secs(2), ..rig.sim.setup(rig.scope.clone(), shift) }
+        Setup {
+            poll_interval: SignedDuration::from_secs(2),
+            ..rig.sim.setup(rig.scope.clone(), shift)
+        }
     });
     drop(rig.setup("driver"));
     let (session, wire) = Operator::sit(&rig, &seats[0]);
     let mut operator = Operator { seats, session, wire, gave_up: false };
-    let is_over = |now: &Snapshot| now.refusal == Some(crate::driver::Refusal::NothingToDo) || now.roll.as_ref().is_some_and(|roll| roll.is_over());
+    let is_over = |now: &Snapshot| {
+        now.refusal == Some(crate::driver::Refusal::NothingToDo)
+            || now.roll.as_ref().is_some_and(|roll| roll.is_over())
+    };
 
     rig.referee().fault_rate = [0.0, 0.02, 0.06][rng.usize(..3)];
     for _ in 0..rng.u32(10..70) {
@@ -224,8 +283,22 @@ async fn search(seed: u64) -> Option<Ending> {
     for _ in 0..1500 {
         pass(1).await;
         last = operator.attend(&rig, &mut rng);
-        let report = || format!("seed {seed}: {:#?} {:#?} {:?} {:?} {:?}", last.log, last.hold(), last.waits, last.seat, last.refusal);
-        assert!(rig.referee().breaches.is_empty(), "{:?} {}", rig.referee().breaches.clone(), report());
+        let report = || {
+            format!(
+                "seed {seed}: {:#?} {:#?} {:?} {:?} {:?}",
+                last.log,
+                last.hold(),
+                last.waits,
+                last.seat,
+                last.refusal
+            )
+        };
+        assert!(
+            rig.referee().breaches.is_empty(),
+            "{:?} {}",
+            rig.referee().breaches.clone(),
+            report()
+        );
         let Some(roll) = last.unfinished().filter(|_| last.seat == Seat::Ours) else {
             if is_over(&last) && !operator.wire.is_dead() { break } else { continue }
         };
@@ -242,11 +315,20 @@ async fn search(seed: u64) -> Option<Ending> {
         assert!(rig.edit(|state| state.bears_out(hold)), "a hold with no true cause; {}", report());
         operator.gave_up = true;
         operator.session.send(match &hold.group {
-            Some(group) if roll.aborting => Command::Skip { group: group.clone(), instance: hold.instance.clone() },
+            Some(group) if roll.aborting => {
+                Command::Skip { group: group.clone(), instance: hold.instance.clone() }
+            }
             _ => Command::Abort,
         });
     }
-    assert!(is_over(&last), "seed {seed} never came to rest: {:#?} {:?} {:?} {:?}", last.log, last.waits, last.seat, last.refusal);
+    assert!(
+        is_over(&last),
+        "seed {seed} never came to rest: {:#?} {:?} {:?} {:?}",
+        last.log,
+        last.waits,
+        last.seat,
+        last.refusal
+    );
     let roll = last.roll.clone()?;
     if roll.leftovers.is_empty() && roll.is_over() {
         let traces = rig.edit(|state| rig.referee().traces(state));
@@ -254,9 +336,24 @@ async fn search(seed: u64) -> Option<Ending> {
     }
     if !operator.gave_up && rig.referee().disturbances.is_empty() && roll.is_over() {
         last.assert_ended(Ending::Complete);
-        let is_current = |each: &crate::fleet::Instance| each.currency == Currency::Current || each.lifecycle == Lifecycle::Terminating;
-        assert!(rig.edit(|state| state.groups.iter().all(|group| group.read().instances.iter().all(is_current))), "seed {seed}: {:#?}", last.log);
-        assert_eq!(rig.referee().terminated.len(), roll.progress().total, "seed {seed}: {:#?}", last.log);
+        let is_current = |each: &crate::fleet::Instance| {
+            each.currency == Currency::Current || each.lifecycle == Lifecycle::Terminating
+        };
+        assert!(
+            rig.edit(|state| state.groups.iter().all(|group| group
+                .read()
+                .instances
+                .iter()
+                .all(is_current))),
+            "seed {seed}: {:#?}",
+            last.log
+        );
+        assert_eq!(
+            rig.referee().terminated.len(),
+            roll.progress().total,
+            "seed {seed}: {:#?}",
+            last.log
+        );
     }
     roll.ended.map(|(ending, _)| ending)
 }

@@ -15,13 +15,15 @@ pub const THREE: &str = "{groups: [{name: A, size: 3, outdated: 3}], workloads: 
 
 #[tokio::test(start_paused = true)]
 async fn the_soft_taint_moves_each_pod_once_and_comes_off_on_abort() {
-    let scenario = "{groups: [{name: A, size: 6, outdated: 6}], workloads: [{name: web, replicas: 30}]}";
+    let scenario = "{zones: 1, groups: [{name: A, size: 6, outdated: 6}], workloads: [{name: web, replicas: 30}]}";
     let mut evictions = Vec::new();
     for scheduler_sees_taints in [true, false] {
         let rig = Rig::new(scenario, json!({}));
         rig.after_write(move |state, _| {
             assert!(state.nodes.values().filter(|node| node.has(Mark::Cordon)).count() <= 1);
-            state.nodes.values_mut().for_each(|node| node.marks.retain(|mark| scheduler_sees_taints || *mark != Mark::SoftTaint));
+            state.nodes.values_mut().for_each(|node| {
+                node.marks.retain(|mark| scheduler_sees_taints || *mark != Mark::SoftTaint)
+            });
         });
         rig.complete().await;
         evictions.push(rig.writes("evict").len());
@@ -45,12 +47,18 @@ async fn a_bad_canary_holds_with_no_eviction_and_says_which_step_failed() {
         (Image::Outdated, "is not up to date either"),
     ];
     for (image, words) in cases {
-        let rig = Rig::new(THREE, json!({"forced": {"maxSurge": 2, "maxUnavailable": 1}, "fail_on_validate_error": false}));
+        let rig = Rig::new(
+            THREE,
+            json!({"forced": {"maxSurge": 2, "maxUnavailable": 1}, "fail_on_validate_error": false}),
+        );
         rig.edit(|state| state.group("A").spec.image = image);
         let mut session = rig.start().await;
         let held = rest(&mut session).await;
         held.assert_held(held.hold().unwrap().cause, words);
-        assert_eq!((rig.writes("resize").len(), rig.writes("cordon").len(), rig.writes("evict").len()), (1, 0, 0));
+        assert_eq!(
+            (rig.writes("resize").len(), rig.writes("cordon").len(), rig.writes("evict").len()),
+            (1, 0, 0)
+        );
         session.send(Command::Abort);
         rest(&mut session).await.assert_ended(Ending::Aborted);
         rig.assert_no_trace();
@@ -61,12 +69,17 @@ async fn a_bad_canary_holds_with_no_eviction_and_says_which_step_failed() {
 #[tokio::test(start_paused = true)]
 async fn mending_a_bad_image_and_running_again_just_works() {
     for surge in [0, 1] {
-        let rig = Rig::new(THREE, json!({"forced": {"maxSurge": surge}}));
+        let rig = Rig::new(
+            &THREE.replace("{groups", "{zones: 1, groups"),
+            json!({"forced": {"maxSurge": surge}}),
+        );
         rig.edit(|state| state.group("A").spec.image = Image::NeverReady);
         let mut session = rig.start().await;
         rest(&mut session).await.assert_held(Cause::ReplacementLate, "");
         session.stop(crate::roll::StopReason::Unattended).await;
-        rig.edit(|state| (state.group("A").spec.image, state.group("A").spec.version) = (Image::Good, 3));
+        rig.edit(|state| {
+            (state.group("A").spec.image, state.group("A").spec.version) = (Image::Good, 3)
+        });
         rig.complete().await;
         assert_eq!(rig.terminations(), "AAAA");
     }
@@ -74,7 +87,10 @@ async fn mending_a_bad_image_and_running_again_just_works() {
 
 #[tokio::test(start_paused = true)]
 async fn a_timeout_in_confirm_mode_holds_and_skips_no_question() {
-    let mut rig = Rig::new("{boot: 5m, groups: [{name: A, size: 2, outdated: 2}]}", json!({"validation_timeout": "3m"}));
+    let mut rig = Rig::new(
+        "{boot: 5m, groups: [{name: A, size: 2, outdated: 2}]}",
+        json!({"validation_timeout": "3m"}),
+    );
     rig.shift.mode = Mode::Confirm;
     let mut session = rig.start().await;
     let gate = until(&mut session, |now| !now.gates.is_empty()).await.gates[0].id;
@@ -97,15 +113,30 @@ async fn churn_elsewhere_and_old_damage_do_not_block_but_new_damage_does() {
         let rig = Rig::new(scenario, json!({}));
         let (flapping, mut elsewhere) = rig.edit(|state| {
             let (flapping, steady) = (state.member("B", 0), state.member("B", 1));
-            (flapping, state.pods_on(&state.node_of(&steady).unwrap().name).map(|pod| pod.uid.clone()).collect::<Vec<_>>())
+            (
+                flapping,
+                state
+                    .pods_on(&state.node_of(&steady).unwrap().name)
+                    .map(|pod| pod.uid.clone())
+                    .collect::<Vec<_>>(),
+            )
         });
         rig.edit(|state| state.set_ready(&elsewhere.pop().unwrap(), Some("CrashLoopBackOff")));
         rig.after_write(move |state, _| {
-            state.edit_node(&flapping, |node| node.trouble = node.trouble.take().xor(Some("flapping".to_owned())));
-            elsewhere.iter().filter(|_| new_damage).for_each(|uid| state.set_ready(uid, Some("CrashLoopBackOff")));
+            state.edit_node(&flapping, |node| {
+                node.trouble = node.trouble.take().xor(Some("flapping".to_owned()))
+            });
+            elsewhere
+                .iter()
+                .filter(|_| new_damage)
+                .for_each(|uid| state.set_ready(uid, Some("CrashLoopBackOff")));
         });
         let last = rig.roll().await;
-        if new_damage { last.assert_held(Cause::Validation, "of the moved Deployment") } else { last.assert_ended(Ending::Complete) }
+        if new_damage {
+            last.assert_held(Cause::Validation, "of the moved Deployment")
+        } else {
+            last.assert_ended(Ending::Complete)
+        }
     }
 }
 
@@ -114,10 +145,28 @@ async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_
     let scenario = "{groups: [{name: A, size: 1, outdated: 1, balancer: 30s}], workloads: [{name: db, kind: StatefulSet, replicas: 1, volume: 30s}]}";
     let rig = Rig::new(scenario, json!({}));
     let mut session = rig.start().await;
-    until(&mut session, |now| now.waits.iter().any(|wait| wait.headline.contains("drain its connections") && wait.until.is_some() && wait.deadline.is_some())).await;
-    until(&mut session, |now| now.waits.iter().any(|wait| wait.headline.contains("1 volume to detach"))).await;
+    until(&mut session, |now| {
+        now.waits.iter().any(|wait| {
+            wait.headline.contains("drain its connections")
+                && wait.until.is_some()
+                && wait.deadline.is_some()
+        })
+    })
+    .await;
+    until(&mut session, |now| {
+        now.waits.iter().any(|wait| wait.headline.contains("1 volume to detach"))
+    })
+    .await;
     rest(&mut session).await.assert_ended(Ending::Complete);
-    let at = |words: &str| rig.referee().writes.iter().find(|(_, effect)| effect.to_string().contains(words)).unwrap().0.as_second();
+    let at = |words: &str| {
+        rig.referee()
+            .writes
+            .iter()
+            .find(|(_, effect)| effect.to_string().contains(words))
+            .unwrap()
+            .0
+            .as_second()
+    };
     assert!(at("evict") - at("out of target group") >= 30 && at("terminate") - at("evict") >= 34);
 
     let rig = Rig::new(scenario, json!({"forced": {"maxSurge": 0}}));
@@ -134,7 +183,11 @@ async fn a_new_machine_with_an_old_name_is_never_the_victim() {
                 let (old, new) = (state.node_of(instance).unwrap().clone(), state.member("A", 1));
                 let own = state.node_of(&new).unwrap().clone();
                 state.remove_node(&own.name);
-                state.put_node(if recreated { Node { name: old.name, ..own } } else { Node { instance: own.instance, ..old } });
+                state.put_node(if recreated {
+                    Node { name: old.name, ..own }
+                } else {
+                    Node { instance: own.instance, ..old }
+                });
             }
         });
         rig.complete().await;
@@ -144,16 +197,27 @@ async fn a_new_machine_with_an_old_name_is_never_the_victim() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_control_plane_machine_stays_reachable_and_its_outage_is_waited_out() {
-    let rig = Rig::new("{groups: [{name: M, role: ControlPlane, size: 1, outdated: 1, balancer: 30s}, {name: A, size: 1, outdated: 1}]}", json!({}));
+    let rig = Rig::new(
+        "{groups: [{name: M, role: ControlPlane, size: 1, outdated: 1, balancer: 30s}, {name: A, size: 1, outdated: 1}]}",
+        json!({}),
+    );
     let mut session = rig.start().await;
     until(&mut session, |now| now.told("terminate") > 0).await;
     rig.referee().api_is_away = true;
-    rig.edit(|state| state.emit(Feed::Broken(Source::ApiServer, Fault::new(FaultKind::Unreachable, "connection refused"))));
+    rig.edit(|state| {
+        state.emit(Feed::Broken(
+            Source::ApiServer,
+            Fault::new(FaultKind::Unreachable, "connection refused"),
+        ))
+    });
     pass(1).await;
     let writes = rig.writes("");
     pass(300).await;
     assert_eq!(rig.writes(""), writes);
-    assert!(writes.iter().all(|write| !write.contains("balancer") && !write.contains("target group")), "{writes:?}");
+    assert!(
+        writes.iter().all(|write| !write.contains("balancer") && !write.contains("target group")),
+        "{writes:?}"
+    );
     rig.referee().api_is_away = false;
     rig.edit(|state| state.emit(Feed::Alive));
     rest(&mut session).await.assert_ended(Ending::Complete);
@@ -165,12 +229,19 @@ async fn zone_rebalancing_never_picks_a_victim_and_ends_as_it_was_found() {
     for already_suspended in [false, true] {
         let rig = Rig::new(THREE, json!({}));
         rig.edit(|state| {
-            state.group("A").group.suspended.extend(already_suspended.then_some(Process::ZoneRebalance));
+            state
+                .group("A")
+                .group
+                .suspended
+                .extend(already_suspended.then_some(Process::ZoneRebalance));
         });
         let last = rig.complete().await;
         pass(60).await;
         assert!(rig.edit(|state| state.group("A").culled.is_empty()));
-        assert_eq!((rig.writes("suspend").len(), last.told("has two machines more")), (usize::from(!already_suspended), usize::from(!already_suspended)));
+        assert_eq!(
+            (rig.writes("suspend").len(), last.told("has two machines more")),
+            (usize::from(!already_suspended), usize::from(!already_suspended))
+        );
     }
 }
 
@@ -187,8 +258,18 @@ async fn outside_changes_are_shown_and_kept() {
     });
     let last = rest(&mut session).await;
     last.assert_ended(Ending::Complete);
-    assert_eq!((last.told("not ours: A was resized from 4 to 5"), last.told("is gone"), rig.terminations().as_str()), (1, 1, "AA"));
-    assert_eq!(rig.edit(|state| (state.group("A").group.target, state.group("A").group.max)), (4, 9));
+    assert_eq!(
+        (
+            last.told("not ours: A was resized from 4 to 5"),
+            last.told("is gone"),
+            rig.terminations().as_str()
+        ),
+        (1, 1, "AA")
+    );
+    assert_eq!(
+        rig.edit(|state| (state.group("A").group.target, state.group("A").group.max)),
+        (4, 9)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -207,7 +288,12 @@ async fn a_version_published_mid_roll_holds_until_a_person_accepts_it() {
 
 #[tokio::test(start_paused = true)]
 async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
-    for (stage, after, in_flight) in [(Stage::Surge, "resize", "launch"), (Stage::Drain, "evict", "evicted"), (Stage::Replace, "Replace", ""), (Stage::Validate, "Validate", "termination")] {
+    for (stage, after, in_flight) in [
+        (Stage::Surge, "resize", "launch"),
+        (Stage::Drain, "evict", "evicted"),
+        (Stage::Replace, "Replace", ""),
+        (Stage::Validate, "Validate", "termination"),
+    ] {
         let rig = Rig::new(THREE, json!({}));
         let mut session = rig.start().await;
         until(&mut session, |now| now.told(after) > 0).await;
@@ -226,10 +312,15 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_eviction_is_tried_again_as_soon_as_its_budget_allows() {
-    let rig = Rig::new("{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 3, minAvailable: 2}], podStart: 2s}", json!({}));
+    let rig = Rig::new(
+        "{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 3, minAvailable: 2}], podStart: 2s}",
+        json!({}),
+    );
     rig.complete().await;
     let referee = rig.referee();
-    let evictions = referee.writes.iter().filter(|(_, effect)| matches!(effect, Effect::Cluster { change: ClusterChange::Evict { .. }, .. }));
+    let evictions = referee.writes.iter().filter(|(_, effect)| {
+        matches!(effect, Effect::Cluster { change: ClusterChange::Evict { .. }, .. })
+    });
     let times: Vec<_> = evictions.map(|(at, _)| *at).collect();
     assert_eq!(times.len(), 5, "three at first, then one for each change of the budget");
     assert!(times[4].duration_since(times[0]).as_secs() < 6);

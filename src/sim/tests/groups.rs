@@ -19,8 +19,10 @@ async fn api_servers_go_between_the_control_plane_and_the_workers() {
 
 #[tokio::test(start_paused = true)]
 async fn worker_groups_go_side_by_side_up_to_the_limit() {
-    let groups = ["A", "B", "C"].map(|name| format!("{{name: {name}, size: 2, outdated: 2}}")).join(",");
-    let rig = Rig::new(&format!("{{zones: 1, groups: [{groups}]}}"), json!({"max_parallel_groups": 2}));
+    let groups =
+        ["A", "B", "C"].map(|name| format!("{{name: {name}, size: 2, outdated: 2}}")).join(",");
+    let rig =
+        Rig::new(&format!("{{zones: 1, groups: [{groups}]}}"), json!({"max_parallel_groups": 2}));
     let mut session = rig.start().await;
     pass(30).await;
     let mut started = rig.writes("resize");
@@ -33,7 +35,9 @@ async fn worker_groups_go_side_by_side_up_to_the_limit() {
 #[tokio::test(start_paused = true)]
 async fn a_failing_control_plane_machine_goes_first_but_never_at_the_cost_of_quorum() {
     for failing in [&["M2"][..], &["M1", "M2"]] {
-        let groups = ["M0", "M1", "M2"].map(|name| format!("{{name: {name}, role: ControlPlane, size: 1, outdated: 1}}")).join(",");
+        let groups = ["M0", "M1", "M2"]
+            .map(|name| format!("{{name: {name}, role: ControlPlane, size: 1, outdated: 1}}"))
+            .join(",");
         let rig = Rig::new(&format!("groups: [{groups}]"), json!({}));
         for name in failing {
             rig.edit(|state| {
@@ -43,13 +47,18 @@ async fn a_failing_control_plane_machine_goes_first_but_never_at_the_cost_of_quo
         }
         let last = rig.roll().await;
         assert_eq!(rig.terminations(), if failing.len() == 1 { "M2M0M1" } else { "" });
-        last.hold().into_iter().for_each(|_| last.assert_held(Cause::NoRoom, "Quorum needs 2 of 3"));
+        last.hold()
+            .into_iter()
+            .for_each(|_| last.assert_held(Cause::NoRoom, "Quorum needs 2 of 3"));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn standby_protected_and_unknown_machines_are_named_and_left() {
-    let rig = Rig::new("{zones: 1, groups: [{name: A, size: 4, outdated: 4, states: [Standby, Other]}, {name: B, size: 1, image: missing}]}", json!({"forced": {"maxUnavailable": 1}}));
+    let rig = Rig::new(
+        "{zones: 1, groups: [{name: A, size: 4, outdated: 4, states: [Standby, Other]}, {name: B, size: 1, image: missing}]}",
+        json!({"forced": {"maxUnavailable": 1}}),
+    );
     rig.edit(|state| {
         let group = &mut state.group("A").group;
         (group.min, group.target, group.instances[2].protected) = (3, 3, true);
@@ -57,7 +66,12 @@ async fn standby_protected_and_unknown_machines_are_named_and_left() {
     let last = rig.roll().await;
     last.assert_ended(Ending::Partial);
     let left = last.roll.as_ref().unwrap().unfinished_business().concat();
-    assert!(["in Standby", "is not known", "protected from scale-in", "launch template is gone"].iter().all(|words| left.contains(words)), "{left}");
+    assert!(
+        ["in Standby", "is not known", "protected from scale-in", "launch template is gone"]
+            .iter()
+            .all(|words| left.contains(words)),
+        "{left}"
+    );
     assert_eq!(rig.terminations(), "A");
 }
 
@@ -70,7 +84,10 @@ async fn weighted_machines_are_surged_for_by_their_weight() {
         group.instances.iter_mut().for_each(|each| each.weight = 3);
     });
     rig.complete().await;
-    assert_eq!((rig.writes("resize"), rig.terminations().as_str()), (vec!["resize A from 6 to 9".to_owned(); 2], "AA"));
+    assert_eq!(
+        (rig.writes("resize"), rig.terminations().as_str()),
+        (vec!["resize A from 6 to 9".to_owned(); 2], "AA")
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -83,7 +100,10 @@ async fn a_group_that_cannot_launch_is_not_touched() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_keeps_coming_back_holds() {
-    let rig = Rig::new("{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: sticky, replicas: 1, pinned: true}]}", json!({}));
+    let rig = Rig::new(
+        "{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: sticky, replicas: 1, pinned: true}]}",
+        json!({}),
+    );
     rig.roll().await.assert_held(Cause::PodKeepsReturning, "keeps coming back");
     assert_eq!(rig.terminations(), "");
 }
@@ -92,7 +112,12 @@ async fn a_pod_that_keeps_coming_back_holds() {
 async fn a_failed_drain_is_terminated_only_under_a_recorded_override() {
     let scenario = "{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 1, minAvailable: 1}]}";
     let rig = Rig::new(scenario, json!({"fail_on_drain_error": false}));
-    assert_eq!(rig.complete().await.told("OVERRIDE by driver (--fail-on-drain-error=false): after 15m, default/web-"), 1);
+    assert_eq!(
+        rig.complete()
+            .await
+            .told("OVERRIDE by driver (--fail-on-drain-error=false): after 15m, default/web-"),
+        1
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,7 +128,9 @@ async fn an_uncordon_holds_and_somebody_elses_cordon_stays() {
     rig.edit(|state| state.edit_node(&second, |node| node.marks = [Mark::Cordon].into()));
     let mut session = rig.start().await;
     until(&mut session, |now| now.waits.iter().any(|wait| wait.blocked)).await;
-    rig.edit(|state| state.edit_node(&first, |node| node.marks.retain(|mark| *mark != Mark::Cordon)));
+    rig.edit(|state| {
+        state.edit_node(&first, |node| node.marks.retain(|mark| *mark != Mark::Cordon))
+    });
     rest(&mut session).await.assert_held(Cause::NodeChanged, "someone has uncordoned");
     for instance in [first, second] {
         session.send(Command::Skip { group: "A".into(), instance: Some(instance) });
@@ -111,7 +138,11 @@ async fn an_uncordon_holds_and_somebody_elses_cordon_stays() {
     }
     session.snapshot().assert_ended(Ending::Partial);
     rig.assert_no_trace();
-    assert_eq!((rig.writes("resize").len(), rig.terminations().len()), (1, 1), "one surge serves both, and is given back");
+    assert_eq!(
+        (rig.writes("resize").len(), rig.terminations().len()),
+        (1, 1),
+        "one surge serves both, and is given back"
+    );
 }
 
 #[tokio::test(start_paused = true)]

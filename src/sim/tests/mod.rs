@@ -36,9 +36,15 @@ pub async fn pass(seconds: u64) {
 
 /// The first snapshot that satisfies `wanted`, within a simulated day.
 pub async fn until(session: &mut Handle, wanted: impl Fn(&Snapshot) -> bool) -> Arc<Snapshot> {
-    let (mut snapshot, deadline) = (session.snapshot(), session.clock.now() + SignedDuration::from_hours(24));
+    let (mut snapshot, deadline) =
+        (session.snapshot(), session.clock.now() + SignedDuration::from_hours(24));
     while !wanted(&snapshot) {
-        assert!(session.clock.now() < deadline, "stuck at {:#?}\n{:#?}", snapshot.waits, snapshot.log);
+        assert!(
+            session.clock.now() < deadline,
+            "stuck at {:#?}\n{:#?}",
+            snapshot.waits,
+            snapshot.log
+        );
         snapshot = session.changed().await.expect("the session ended");
     }
     snapshot
@@ -47,7 +53,13 @@ pub async fn until(session: &mut Handle, wanted: impl Fn(&Snapshot) -> bool) -> 
 /// Lets the roll run until it ends or holds.
 pub async fn rest(session: &mut Handle) -> Arc<Snapshot> {
     pass(1).await;
-    until(session, |now| now.refusal.is_some() || now.roll.as_ref().is_some_and(|roll| roll.hold.is_some() || (roll.is_over() && now.seat == Seat::Vacant))).await
+    until(session, |now| {
+        now.refusal.is_some()
+            || now.roll.as_ref().is_some_and(|roll| {
+                roll.hold.is_some() || (roll.is_over() && now.seat == Seat::Vacant)
+            })
+    })
+    .await
 }
 
 impl Snapshot {
@@ -58,7 +70,10 @@ impl Snapshot {
     #[track_caller]
     pub fn assert_held(&self, cause: Cause, words: &str) {
         let hold = self.hold().unwrap_or_else(|| panic!("no hold: {:#?}", self.log));
-        assert!(hold.cause == cause && format!("{} {}", hold.headline, hold.detail).contains(words), "{hold:#?}");
+        assert!(
+            hold.cause == cause && format!("{} {}", hold.headline, hold.detail).contains(words),
+            "{hold:#?}"
+        );
     }
 
     #[track_caller]
@@ -91,13 +106,28 @@ impl State {
 impl Rig {
     /// `options` are in the journal's spelling.
     pub fn new(scenario: &str, options: Value) -> Self {
-        Self::seeded(crate::yaml::parse("scenario", scenario.as_bytes()).unwrap().remove(0), options, 1)
+        Self::seeded(
+            crate::yaml::parse("scenario", scenario.as_bytes()).unwrap().remove(0),
+            options,
+            1,
+        )
     }
 
     pub fn seeded(scenario: Scenario, options: Value, seed: u64) -> Self {
-        let sim = Sim::new(scenario, seed, Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0));
-        let shift = Shift { driver: "driver".into(), mode: Mode::Auto, options: serde_json::from_value(options).unwrap(), ..Shift::default() };
-        Self { sim, referee: Arc::new(Mutex::new(Referee::new(seed))), scope: Scope::default(), shift }
+        let sim =
+            Sim::new(scenario, seed, Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0));
+        let shift = Shift {
+            driver: "driver".into(),
+            mode: Mode::Auto,
+            options: serde_json::from_value(options).unwrap(),
+            ..Shift::default()
+        };
+        Self {
+            sim,
+            referee: Arc::new(Mutex::new(Referee::new(seed))),
+            scope: Scope::default(),
+            shift,
+        }
     }
 
     fn referee(&self) -> MutexGuard<'_, Referee> {
@@ -114,7 +144,9 @@ impl Rig {
     }
 
     pub fn setup(&self, person: &str) -> Setup {
-        let setup = self.sim.setup(self.scope.clone(), Shift { driver: person.into(), ..self.shift.clone() });
+        let setup = self
+            .sim
+            .setup(self.scope.clone(), Shift { driver: person.into(), ..self.shift.clone() });
         self.referee().take_stock(&self.sim.core.state(), &self.shift, &self.scope);
         Wire::connect(self, setup).0
     }
@@ -159,7 +191,12 @@ impl Rig {
 
     /// The writes that begin with these words, in order.
     pub fn writes(&self, words: &str) -> Vec<String> {
-        self.referee().writes.iter().map(|(_, effect)| effect.to_string()).filter(|write| write.starts_with(words)).collect()
+        self.referee()
+            .writes
+            .iter()
+            .map(|(_, effect)| effect.to_string())
+            .filter(|write| write.starts_with(words))
+            .collect()
     }
 
     /// The group of each termination, in order, as one string.

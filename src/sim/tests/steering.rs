@@ -25,7 +25,10 @@ async fn a_journal_that_cannot_be_written_holds_the_roll() {
     rig.referee().disk_full = false;
     session.send(Command::Retry);
     rest(&mut session).await.assert_ended(Ending::Complete);
-    assert_eq!(setup.shelf.latest().unwrap().unwrap().text(), rig.edit(|state| latest_copy(&state.documents)).unwrap().1);
+    assert_eq!(
+        setup.shelf.latest().unwrap().unwrap().text(),
+        rig.edit(|state| latest_copy(&state.documents)).unwrap().1
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -40,10 +43,16 @@ async fn a_driver_at_the_cockpit_may_refuse_control_and_silence_grants_it() {
     until(&mut driver, |now| now.asking.is_some()).await;
     driver.send(Command::AnswerRequestForControl { hand_over: false });
     pass(60).await;
-    assert!(driver.snapshot().seat == Seat::Ours && partner.snapshot().notice.as_ref().unwrap().1.contains("keeps control"));
+    assert!(
+        driver.snapshot().seat == Seat::Ours
+            && partner.snapshot().notice.as_ref().unwrap().1.contains("keeps control")
+    );
     partner.send(ask);
     pass(12).await;
-    assert!(partner.snapshot().seat == Seat::Ours && matches!(driver.snapshot().seat, Seat::Theirs { .. }));
+    assert!(
+        partner.snapshot().seat == Seat::Ours
+            && matches!(driver.snapshot().seat, Seat::Theirs { .. })
+    );
     assert_eq!(driver.snapshot().log, partner.snapshot().log);
 }
 
@@ -52,15 +61,25 @@ async fn read_only_holds_below_the_commands() {
     let rig = Rig::new(THREE, json!({}));
     let setup = Setup { read_only: true, announce: true, ..rig.setup("observer") };
     let session = rig.open(setup).await;
-    for command in [Command::Drive { purpose: Purpose::StartOrResume, take_over: Some(TakeOver::Insist) }, Command::Pause, Command::Abort] {
+    for command in [
+        Command::Drive { purpose: Purpose::StartOrResume, take_over: Some(TakeOver::Insist) },
+        Command::Pause,
+        Command::Abort,
+    ] {
         session.send(command);
     }
     pass(60).await;
-    assert!(rig.writes("").is_empty() && rig.edit(|state| state.lease.is_none() && state.documents.is_empty()));
+    assert!(
+        rig.writes("").is_empty()
+            && rig.edit(|state| state.lease.is_none() && state.documents.is_empty())
+    );
 
     use crate::cluster::{Cluster, ReadOnly, Store};
     let port = ReadOnly(rig.setup("observer").cluster.unwrap());
-    assert_eq!(port.store(Store::Lease(Default::default())).await.unwrap_err().kind, crate::fleet::FaultKind::ReadOnly);
+    assert_eq!(
+        port.store(Store::Lease(Default::default())).await.unwrap_err().kind,
+        crate::fleet::FaultKind::ReadOnly
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -80,5 +99,8 @@ async fn only_the_latest_rolls_stay_in_the_cluster() {
     for _ in 0..ROLLS_KEPT + 3 {
         rig.complete().await;
     }
-    assert_eq!(rig.edit(|state| state.documents.keys().filter(|name| name.contains("-roll-")).count()), ROLLS_KEPT);
+    assert_eq!(
+        rig.edit(|state| state.documents.keys().filter(|name| name.contains("-roll-")).count()),
+        ROLLS_KEPT
+    );
 }

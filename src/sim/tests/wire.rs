@@ -16,7 +16,10 @@ use crate::{
     cloud::Cloud,
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     driver::Setup,
-    fleet::{BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, GroupRef, Inspection, Person, RollId},
+    fleet::{
+        BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, GroupRef, Inspection, Person,
+        RollId,
+    },
     journal::{JournalError, Lock, Log, Shelf},
     roll::{Change, CloudChange, ClusterChange, Effect},
     sim::Port,
@@ -32,8 +35,21 @@ pub struct Wire {
 impl Wire {
     pub fn connect(rig: &Rig, setup: Setup) -> (Setup, Arc<Self>) {
         let port = Port { core: rig.sim.core.clone(), person: setup.shift.driver.clone() };
-        let wire = Arc::new(Self { port, shelf: setup.shelf.clone(), referee: rig.referee.clone(), dead: AtomicBool::new(false) });
-        (Setup { cloud: wire.clone(), cluster: setup.cluster.as_ref().map(|_| wire.clone() as _), shelf: wire.clone(), ..setup }, wire)
+        let wire = Arc::new(Self {
+            port,
+            shelf: setup.shelf.clone(),
+            referee: rig.referee.clone(),
+            dead: AtomicBool::new(false),
+        });
+        (
+            Setup {
+                cloud: wire.clone(),
+                cluster: setup.cluster.as_ref().map(|_| wire.clone() as _),
+                shelf: wire.clone(),
+                ..setup
+            },
+            wire,
+        )
     }
 
     pub fn is_dead(&self) -> bool {
@@ -63,24 +79,44 @@ impl Wire {
 
     async fn read<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         self.travel(0.0).await;
-        let result = if self.strikes(0.5) { Err(Fault::new(FaultKind::Throttled, "injected")) } else { call.await };
+        let result = if self.strikes(0.5) {
+            Err(Fault::new(FaultKind::Throttled, "injected"))
+        } else {
+            call.await
+        };
         self.travel(0.0).await;
         result
     }
 
-    async fn write<T>(&self, weight: f64, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    async fn write<T>(
+        &self,
+        weight: f64,
+        call: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
         self.travel(weight).await;
-        let refusals = [(FaultKind::Throttled, 1.0), (FaultKind::LostReply, 0.5), (FaultKind::LoginExpired, 0.2)];
-        if let Some((kind, _)) = refusals.into_iter().find(|(_, share)| self.strikes(weight * share)) {
+        let refusals = [
+            (FaultKind::Throttled, 1.0),
+            (FaultKind::LostReply, 0.5),
+            (FaultKind::LoginExpired, 0.2),
+        ];
+        if let Some((kind, _)) =
+            refusals.into_iter().find(|(_, share)| self.strikes(weight * share))
+        {
             return Err(Fault::new(kind, "injected"));
         }
         let result = call.await;
         self.travel(weight).await;
-        if self.strikes(weight) { Err(Fault::new(FaultKind::LostReply, "injected")) } else { result }
+        if self.strikes(weight) {
+            Err(Fault::new(FaultKind::LostReply, "injected"))
+        } else {
+            result
+        }
     }
 
     fn apply(&self, effect: &Effect) -> Result<Change, Fault> {
-        self.port.core.change(|state| self.referee.lock().unwrap().witness(state, &self.port.person, effect))
+        self.port
+            .core
+            .change(|state| self.referee.lock().unwrap().witness(state, &self.port.person, effect))
     }
 }
 
@@ -95,7 +131,10 @@ impl Cloud for Wire {
     }
 
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {
-        self.write(2.0, async { self.apply(&Effect::Cloud { group: group.clone(), change: change.clone() }) }).await
+        self.write(2.0, async {
+            self.apply(&Effect::Cloud { group: group.clone(), change: change.clone() })
+        })
+        .await
     }
 }
 
@@ -118,12 +157,19 @@ impl Cluster for Wire {
     }
 
     async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault> {
-        self.referee.lock().unwrap().inspected.insert(machine.id.clone(), self.port.core.clock.now());
+        self.referee
+            .lock()
+            .unwrap()
+            .inspected
+            .insert(machine.id.clone(), self.port.core.clock.now());
         self.read(self.port.inspect(machine)).await
     }
 
     async fn change(&self, change: &ClusterChange) -> Result<Change, Fault> {
-        self.write(0.7, async { self.apply(&Effect::Cluster { instance: Default::default(), change: change.clone() }) }).await
+        self.write(0.7, async {
+            self.apply(&Effect::Cluster { instance: Default::default(), change: change.clone() })
+        })
+        .await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {
@@ -144,8 +190,8 @@ impl Cluster for Wire {
 
     async fn store(&self, write: Store) -> Result<String, Fault> {
         if self.referee.lock().unwrap().api_is_away {
- return Err(Fault::new(FaultKind::Unreachable, "connection refused"));
-}
+            return Err(Fault::new(FaultKind::Unreachable, "connection refused"));
+        }
         self.write(0.1, self.port.store(write)).await
     }
 }
@@ -167,7 +213,10 @@ impl Shelf for Wire {
         if self.is_dead() {
             Ok(())
         } else if self.referee.lock().unwrap().disk_full {
-            Err(JournalError::Io { path: "journal".to_owned(), why: "No space left on device".to_owned() })
+            Err(JournalError::Io {
+                path: "journal".to_owned(),
+                why: "No space left on device".to_owned(),
+            })
         } else if from > 0 && self.dies(0.1) {
             self.shelf.write(roll, from, &text[..text.floor_char_boundary(text.len() / 2)])
         } else {

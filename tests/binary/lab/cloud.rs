@@ -7,7 +7,11 @@ use std::{
     sync::{Arc, Mutex, OnceLock, Weak},
 };
 
-use axum::{Router, extract::State, http::{HeaderMap, StatusCode}};
+use axum::{
+    Router,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
 use regex::Regex;
 
 use super::{
@@ -39,7 +43,10 @@ impl Call {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.action())?;
-        self.0.iter().filter(|(name, _)| !matches!(name.as_str(), "Action" | "Version")).try_for_each(|(name, value)| write!(f, " {name}={value}"))
+        self.0
+            .iter()
+            .filter(|(name, _)| !matches!(name.as_str(), "Action" | "Version"))
+            .try_for_each(|(name, value)| write!(f, " {name}={value}"))
     }
 }
 
@@ -80,12 +87,16 @@ pub struct Cloud {
 
 pub fn xml_values(xml: &str, tag: &str) -> Vec<String> {
     let pieces = xml.split(&format!("<{tag}>")).skip(1).map(String::from).collect::<Vec<_>>();
-    pieces.iter().map(|piece| piece.split(&format!("</{tag}>")).next().unwrap().to_owned()).collect()
+    pieces
+        .iter()
+        .map(|piece| piece.split(&format!("</{tag}>")).next().unwrap().to_owned())
+        .collect()
 }
 
 impl Cloud {
     pub async fn start(folder: &Path) -> Arc<Self> {
-        let (moto_port, listener) = (free_port(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (moto_port, listener) =
+            (free_port(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
         let cloud = Arc::new(Self {
             moto_port,
             port: listener.local_addr().unwrap().port(),
@@ -101,7 +112,10 @@ impl Cloud {
         });
         let proxy = Router::new().fallback(serve).with_state(Arc::downgrade(&cloud));
         tokio::spawn(async { axum::serve(listener, proxy).await });
-        eventually("moto listens", async || tokio::net::TcpStream::connect(("127.0.0.1", moto_port)).await.is_ok()).await;
+        eventually("moto listens", async || {
+            tokio::net::TcpStream::connect(("127.0.0.1", moto_port)).await.is_ok()
+        })
+        .await;
         cloud.call("ec2", "Action=DescribeInstances").await;
         cloud
     }
@@ -124,7 +138,13 @@ impl Cloud {
 
     /// The binary's writes, in order, each listed once it has been answered or lost.
     pub fn writes(&self) -> Vec<String> {
-        self.calls.lock().unwrap().iter().filter(|call| call.is_write()).map(ToString::to_string).collect()
+        self.calls
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|call| call.is_write())
+            .map(ToString::to_string)
+            .collect()
     }
 
     /// Each running machine's zone.
@@ -133,8 +153,16 @@ impl Cloud {
     }
 
     async fn forward(&self, authorization: &str, body: String) -> (StatusCode, String) {
-        let request = self.http.post(format!("http://127.0.0.1:{}/", self.moto_port)).header("authorization", authorization);
-        let reply = request.header("content-type", "application/x-www-form-urlencoded").body(body).send().await.unwrap();
+        let request = self
+            .http
+            .post(format!("http://127.0.0.1:{}/", self.moto_port))
+            .header("authorization", authorization);
+        let reply = request
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(body)
+            .send()
+            .await
+            .unwrap();
         (reply.status(), reply.text().await.unwrap())
     }
 
@@ -145,9 +173,12 @@ impl Cloud {
             _ if query.contains("Target") => "2015-12-01",
             _ => "2012-06-01",
         };
-        let authorization = format!("AWS4-HMAC-SHA256 Credential=lab/20260101/{REGION}/{service}/aws4_request, SignedHeaders=host, Signature=0");
+        let authorization = format!(
+            "AWS4-HMAC-SHA256 Credential=lab/20260101/{REGION}/{service}/aws4_request, SignedHeaders=host, Signature=0"
+        );
         let query = query.split_whitespace().collect::<Vec<_>>().join("&");
-        let (status, body) = self.forward(&authorization, format!("{query}&Version={version}")).await;
+        let (status, body) =
+            self.forward(&authorization, format!("{query}&Version={version}")).await;
         assert!(status.is_success(), "{query}: {body}");
         body
     }
@@ -174,11 +205,17 @@ impl Cloud {
     /// moto reports every member at version 1.
     fn correct_versions(&self, xml: &str) -> String {
         static VERSION: OnceLock<Regex> = OnceLock::new();
-        let (version, launched) = (VERSION.get_or_init(|| Regex::new("<Version>[^<]*</Version>").unwrap()), &self.versions.lock().unwrap().1);
+        let (version, launched) = (
+            VERSION.get_or_init(|| Regex::new("<Version>[^<]*</Version>").unwrap()),
+            &self.versions.lock().unwrap().1,
+        );
         let members = xml.split_inclusive("<member>").map(|piece| {
             let (own, rest) = piece.split_at(piece.find("</member>").unwrap_or(0));
             match xml_values(own, "InstanceId").first().and_then(|id| launched.get(id)) {
-                Some(number) => format!("{}{rest}", version.replace(own, format!("<Version>{number}</Version>"))),
+                Some(number) => format!(
+                    "{}{rest}",
+                    version.replace(own, format!("<Version>{number}</Version>"))
+                ),
                 None => piece.to_owned(),
             }
         });
@@ -187,47 +224,93 @@ impl Cloud {
 
     /// A group as kOps makes it. `more` adds to the call, or stands in for the parameter of its name.
     pub async fn add_group(&self, name: &str, role: &str, size: u32, more: &[&str]) {
-        let image = "LaunchTemplateData.ImageId=ami-12c6146b LaunchTemplateData.InstanceType=t3.large";
+        let image =
+            "LaunchTemplateData.ImageId=ami-12c6146b LaunchTemplateData.InstanceType=t3.large";
         self.call("ec2", &format!("Action=CreateLaunchTemplate LaunchTemplateName={name} {image} LaunchTemplateData.UserData=c2VjcmV0LW9mLXYx")).await;
-        let tags = [("KubernetesCluster", CLUSTER), ("kops.k8s.io/instancegroup", name), (&format!("k8s.io/role/{role}"), "1")];
+        let tags = [
+            ("KubernetesCluster", CLUSTER),
+            ("kops.k8s.io/instancegroup", name),
+            (&format!("k8s.io/role/{role}"), "1"),
+        ];
         let tags = tags.iter().zip(1..).map(|((key, value), n)| format!(" Tags.member.{n}.Key={key} Tags.member.{n}.Value={value} Tags.member.{n}.PropagateAtLaunch=true"));
         let usual = format!(
             "Action=CreateAutoScalingGroup AutoScalingGroupName={name}.{CLUSTER} MinSize={size} MaxSize={size} DesiredCapacity={size}
              LaunchTemplate.LaunchTemplateName={name} LaunchTemplate.Version=$Latest AvailabilityZones.member.1={REGION}a{}",
             tags.collect::<String>()
         );
-        let parameters: BTreeMap<_, _> = usual.split_whitespace().chain(more.iter().copied()).map(|each| each.split_once('=').unwrap()).collect();
+        let parameters: BTreeMap<_, _> = usual
+            .split_whitespace()
+            .chain(more.iter().copied())
+            .map(|each| each.split_once('=').unwrap())
+            .collect();
         let given = parameters.iter().filter(|(_, value)| !value.is_empty());
-        self.call("autoscaling", &given.map(|(name, value)| format!("{name}={value} ")).collect::<String>()).await;
+        self.call(
+            "autoscaling",
+            &given.map(|(name, value)| format!("{name}={value} ")).collect::<String>(),
+        )
+        .await;
     }
 
-    /// A new version of every template: another machine type and other user data.
+    /// A new version of every template: another image and type, and no user data, which moto
+    /// cannot launch from a later version.
     pub async fn publish(&self) {
-        for name in xml_values(&self.call("ec2", "Action=DescribeLaunchTemplates").await, "launchTemplateName") {
-            let data = "LaunchTemplateData.ImageId=ami-1812bb61 LaunchTemplateData.InstanceType=t3.xlarge LaunchTemplateData.UserData=c2VjcmV0LW9mLXYy";
-            self.call("ec2", &format!("Action=CreateLaunchTemplateVersion LaunchTemplateName={name} {data}")).await;
+        for name in xml_values(
+            &self.call("ec2", "Action=DescribeLaunchTemplates").await,
+            "launchTemplateName",
+        ) {
+            let data =
+                "LaunchTemplateData.ImageId=ami-1812bb61 LaunchTemplateData.InstanceType=t3.xlarge";
+            self.call(
+                "ec2",
+                &format!("Action=CreateLaunchTemplateVersion LaunchTemplateName={name} {data}"),
+            )
+            .await;
         }
         self.versions.lock().unwrap().0 += 1;
     }
 
     pub async fn groups(&self) -> BTreeMap<String, Group> {
         let mut groups = BTreeMap::new();
-        for name in xml_values(&self.call("autoscaling", "Action=DescribeAutoScalingGroups").await, "AutoScalingGroupName") {
-            let xml = self.call("autoscaling", &format!("Action=DescribeAutoScalingGroups AutoScalingGroupNames.member.1={name}")).await;
-            let sizes = ["MinSize", "DesiredCapacity", "MaxSize"].map(|tag| xml_values(&xml, tag).concat());
-            groups.insert(name, Group { sizes, members: xml_values(&xml, "InstanceId"), suspended: xml_values(&xml, "ProcessName") });
+        for name in xml_values(
+            &self.call("autoscaling", "Action=DescribeAutoScalingGroups").await,
+            "AutoScalingGroupName",
+        ) {
+            let xml = self
+                .call(
+                    "autoscaling",
+                    &format!(
+                        "Action=DescribeAutoScalingGroups AutoScalingGroupNames.member.1={name}"
+                    ),
+                )
+                .await;
+            let sizes =
+                ["MinSize", "DesiredCapacity", "MaxSize"].map(|tag| xml_values(&xml, tag).concat());
+            groups.insert(
+                name,
+                Group {
+                    sizes,
+                    members: xml_values(&xml, "InstanceId"),
+                    suspended: xml_values(&xml, "ProcessName"),
+                },
+            );
         }
         groups
     }
 }
 
-async fn serve(State(cloud): State<Weak<Cloud>>, headers: HeaderMap, body: String) -> (StatusCode, String) {
+async fn serve(
+    State(cloud): State<Weak<Cloud>>,
+    headers: HeaderMap,
+    body: String,
+) -> (StatusCode, String) {
     let cloud = cloud.upgrade().unwrap();
     let call = Call(form_urlencoded::parse(body.as_bytes()).into_owned().collect());
     let authorization = headers["authorization"].to_str().unwrap();
     let reply = (cloud.script.lock().unwrap())(&call);
     let answer = match reply {
-        Reply::Pass if call.action() == "DescribeInstanceRefreshes" => Some((StatusCode::OK, NO_REFRESHES.to_owned())),
+        Reply::Pass if call.action() == "DescribeInstanceRefreshes" => {
+            Some((StatusCode::OK, NO_REFRESHES.to_owned()))
+        }
         Reply::Body(body) => Some((StatusCode::OK, body)),
         Reply::Error(status, code) => {
             let error = format!("<Error><Code>{code}</Code><Message>scripted</Message></Error>");

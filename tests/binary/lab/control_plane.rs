@@ -36,7 +36,8 @@ impl ControlPlane {
     pub async fn start(folder: &Path) -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let (client, peer, port) = (free_port(), free_port(), free_port());
-        let (etcd, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        let (etcd, peer) =
+            (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
         let _etcd = Server::start(
             folder,
             &format!(
@@ -44,8 +45,20 @@ impl ControlPlane {
                  --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
             ),
         );
-        assert!(Command::new("openssl").args(["genrsa", "-out", "sa.key", "2048"]).current_dir(folder).output().unwrap().status.success());
-        fs::write(folder.join("tokens.csv"), USERS.map(|(user, group)| format!("secret-of-{user},{user},{user},{group}\n")).concat()).unwrap();
+        assert!(
+            Command::new("openssl")
+                .args(["genrsa", "-out", "sa.key", "2048"])
+                .current_dir(folder)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        fs::write(
+            folder.join("tokens.csv"),
+            USERS.map(|(user, group)| format!("secret-of-{user},{user},{user},{group}\n")).concat(),
+        )
+        .unwrap();
         fs::write(folder.join("audit.yaml"), AUDIT_POLICY).unwrap();
         let api_command = format!(
             "kube-apiserver --etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
@@ -54,7 +67,14 @@ impl ControlPlane {
              --service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins=TaintNodesByCondition,ServiceAccount
              --audit-policy-file=audit.yaml --audit-log-path=audit.log"
         );
-        let mut plane = Self { folder: folder.to_owned(), port, api_command, _controllers: Vec::new(), api_server: None, _etcd };
+        let mut plane = Self {
+            folder: folder.to_owned(),
+            port,
+            api_command,
+            _controllers: Vec::new(),
+            api_server: None,
+            _etcd,
+        };
         for (user, _) in USERS {
             plane.write_kubeconfig(user, json!({"token": format!("secret-of-{user}")}));
         }
@@ -62,7 +82,10 @@ impl ControlPlane {
         let common = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0";
         let controllers = "deployment,replicaset,daemonset,statefulset,job,disruption";
         plane._controllers = vec![
-            Server::start(folder, &format!("kube-controller-manager {common} --controllers={controllers}")),
+            Server::start(
+                folder,
+                &format!("kube-controller-manager {common} --controllers={controllers}"),
+            ),
             Server::start(folder, &format!("kube-scheduler {common}")),
         ];
         plane
@@ -71,7 +94,8 @@ impl ControlPlane {
     pub async fn start_api_server(&mut self) {
         self.api_server = Some(Server::start(&self.folder, &self.api_command));
         let kube = self.admin();
-        let ready = || kube.client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap());
+        let ready =
+            || kube.client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap());
         eventually("the API server is ready", async || ready().await.is_ok()).await;
     }
 
@@ -95,7 +119,8 @@ impl ControlPlane {
     }
 
     pub fn admin(&self) -> Kube {
-        let mut config = kube::Config::new(format!("https://127.0.0.1:{}", self.port).parse().unwrap());
+        let mut config =
+            kube::Config::new(format!("https://127.0.0.1:{}", self.port).parse().unwrap());
         (config.accept_invalid_certs, config.default_retry) = (true, false);
         config.auth_info.token = Some("secret-of-admin".to_owned().into());
         Kube { client: config.try_into().unwrap() }
@@ -105,7 +130,12 @@ impl ControlPlane {
     pub fn writes(&self) -> Vec<String> {
         let log = fs::read_to_string(self.folder.join("audit.log")).unwrap_or_default();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        events.map(|event| format!("{} {} {}", event["user"]["username"], event["verb"], event["requestURI"]).replace('"', "")).collect()
+        events
+            .map(|event| {
+                format!("{} {} {}", event["user"]["username"], event["verb"], event["requestURI"])
+                    .replace('"', "")
+            })
+            .collect()
     }
 }
 
@@ -117,9 +147,13 @@ pub struct Kube {
 
 impl Kube {
     pub async fn send(&self, method: &str, path: &str, body: Value) -> kube::Result<Value> {
-        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let kind =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        let request = http::Request::builder().method(method).uri(format!("/{path}")).header("content-type", kind);
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("/{path}"))
+            .header("content-type", kind);
         self.client.request(request.body(body).unwrap()).await
     }
 
@@ -128,7 +162,10 @@ impl Kube {
     }
 
     pub async fn try_list(&self, core_path: &str) -> kube::Result<Vec<Value>> {
-        Ok(self.send("GET", &format!("api/v1/{core_path}"), Value::Null).await?["items"].as_array().unwrap().clone())
+        Ok(self.send("GET", &format!("api/v1/{core_path}"), Value::Null).await?["items"]
+            .as_array()
+            .unwrap()
+            .clone())
     }
 
     pub async fn list(&self, core_path: &str) -> Vec<Value> {
@@ -140,13 +177,20 @@ impl Kube {
     }
 
     pub async fn create(&self, object: Value) {
-        let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
+        let (version, kind) =
+            (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
         let root = if version == "v1" { "api" } else { "apis" };
         let scope = match kind {
-            "Namespace" | "ClusterRole" | "ClusterRoleBinding" | "VolumeAttachment" => String::new(),
-            _ => format!("namespaces/{}/", object["metadata"]["namespace"].as_str().unwrap_or("default")),
+            "Namespace" | "ClusterRole" | "ClusterRoleBinding" | "VolumeAttachment" => {
+                String::new()
+            }
+            _ => format!(
+                "namespaces/{}/",
+                object["metadata"]["namespace"].as_str().unwrap_or("default")
+            ),
         };
-        let path = format!("{root}/{version}/{scope}{}s?fieldValidation=Strict", kind.to_lowercase());
+        let path =
+            format!("{root}/{version}/{scope}{}s?fieldValidation=Strict", kind.to_lowercase());
         self.send("POST", &path, object).await.unwrap();
     }
 

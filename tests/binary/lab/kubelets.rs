@@ -24,7 +24,12 @@ pub async fn run(kube: Kube, cloud: Weak<Cloud>) {
     }
 }
 
-async fn tend(kube: &Kube, cloud: &Cloud, born: &mut BTreeMap<String, Option<Instant>>, died: &mut BTreeMap<String, Instant>) -> kube::Result<()> {
+async fn tend(
+    kube: &Kube,
+    cloud: &Cloud,
+    born: &mut BTreeMap<String, Option<Instant>>,
+    died: &mut BTreeMap<String, Instant>,
+) -> kube::Result<()> {
     let (nodes, pods) = (kube.try_list("nodes").await?, kube.try_list("pods").await?);
     cloud.sample(&nodes, &pods);
     let running = cloud.running();
@@ -43,15 +48,30 @@ async fn tend(kube: &Kube, cloud: &Cloud, born: &mut BTreeMap<String, Option<Ins
     }
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     for name in nodes.iter().map(|node| text(&node["metadata"]["name"])) {
-        if !running.contains_key(&name["node-".len()..]) && died.entry(name.clone()).or_insert(Instant::now()).elapsed() > LINGER {
+        if !running.contains_key(&name["node-".len()..])
+            && died.entry(name.clone()).or_insert(Instant::now()).elapsed() > LINGER
+        {
             kube.send("DELETE", &format!("api/v1/nodes/{name}"), Value::Null).await?;
         }
     }
     for pod in pods.iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
-        let path = format!("api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
-        let orphaned = !nodes.iter().any(|node| node["metadata"]["name"] == pod["spec"]["nodeName"]) && is_on_a_dead_machine(&running, pod);
+        let path = format!(
+            "api/v1/namespaces/{}/pods/{}",
+            text(&pod["metadata"]["namespace"]),
+            text(&pod["metadata"]["name"])
+        );
+        let orphaned =
+            !nodes.iter().any(|node| node["metadata"]["name"] == pod["spec"]["nodeName"])
+                && is_on_a_dead_machine(&running, pod);
         if pod["metadata"]["deletionTimestamp"].is_string() || orphaned {
-            kube.send("DELETE", &path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}})).await?;
+            kube.send("PATCH", &format!("{path}/status"), json!({"status": {"phase": "Failed"}}))
+                .await?;
+            kube.send(
+                "DELETE",
+                &path,
+                json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}),
+            )
+            .await?;
         } else if pod["status"]["phase"] == "Pending" {
             let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
             kube.send("PATCH", &format!("{path}/status"), status).await?;

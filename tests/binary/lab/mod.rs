@@ -41,7 +41,8 @@ impl Lab {
 
     pub async fn empty() -> Self {
         let home = TempDir::new().unwrap();
-        let (plane, cloud) = tokio::join!(ControlPlane::start(home.path()), Cloud::start(home.path()));
+        let (plane, cloud) =
+            tokio::join!(ControlPlane::start(home.path()), Cloud::start(home.path()));
         let kube = plane.admin();
         kube.apply(include_str!("../../../config/rbac.yaml")).await;
         cloud.observe(kube.clone());
@@ -51,7 +52,10 @@ impl Lab {
 
     /// Adds the workloads, waits for them, and then outdates every machine.
     pub async fn populate(&self, nodes: u32) {
-        eventually("the nodes join", async || self.kube.list("nodes").await.len() == nodes as usize).await;
+        eventually("the nodes join", async || {
+            self.kube.list("nodes").await.len() == nodes as usize
+        })
+        .await;
         let pods = |app: &str| json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
         let mut web = pods("web");
         web["spec"]["volumes"] = json!([{"name": "cache", "emptyDir": {}}]);
@@ -65,7 +69,10 @@ impl Lab {
             self.kube.create(object).await;
         }
         let budget = "apis/policy/v1/namespaces/default/poddisruptionbudgets/web";
-        eventually("the workloads run", async || self.kube.get(budget).await["status"]["disruptionsAllowed"] == 1).await;
+        eventually("the workloads run", async || {
+            self.kube.get(budget).await["status"]["disruptionsAllowed"] == 1
+        })
+        .await;
         self.cloud.publish().await;
         self.cloud.arm().await;
     }
@@ -77,8 +84,13 @@ impl Lab {
 
     /// The binary, as `user`, with only the rights of config/rbac.yaml and a state folder of their own.
     pub fn rollcage(&self, user: &str, arguments: &str) -> Rollcage {
-        let arguments = format!("{arguments} --state-namespace=rollcage --state-dir={}", self.state_dir(user).display());
-        self.cloud.rollcage(self.home.path(), &arguments).env("KUBECONFIG", self.plane.kubeconfig(user).to_str().unwrap())
+        let arguments = format!(
+            "{arguments} --state-namespace=rollcage --state-dir={}",
+            self.state_dir(user).display()
+        );
+        self.cloud
+            .rollcage(self.home.path(), &arguments)
+            .env("KUBECONFIG", self.plane.kubeconfig(user).to_str().unwrap())
     }
 
     pub fn roll(&self, user: &str, more: &str) -> Rollcage {
@@ -104,10 +116,13 @@ impl Lab {
         for node in self.kube.list("nodes").await {
             let marked = node["spec"]["unschedulable"] == true
                 || node["spec"]["taints"].as_array().is_some_and(|taints| !taints.is_empty())
-                || node["metadata"]["labels"].to_string().contains("exclude-from-external-load-balancers");
+                || node["metadata"]["labels"]
+                    .to_string()
+                    .contains("exclude-from-external-load-balancers");
             assert!(!marked, "a mark is left on {node}");
         }
-        let lease = self.kube.get("apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage").await;
+        let lease =
+            self.kube.get("apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage").await;
         assert!(lease["spec"]["holderIdentity"].is_null(), "the lease is still held: {lease}");
     }
 }

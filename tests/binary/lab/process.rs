@@ -35,8 +35,15 @@ impl Server {
         let program = words.next().unwrap();
         let log = File::create(folder.join(format!("{program}.log"))).unwrap();
         let mut command = Command::new(program);
-        command.args(words).current_dir(folder).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("AWS_EC2_METADATA_DISABLED", "true").stdout(log.try_clone().unwrap()).stderr(log);
+        command
+            .args(words)
+            .current_dir(folder)
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
         Self(command.spawn().unwrap_or_else(|error| panic!("{program}: {error}; use tests/run")))
     }
 }
@@ -70,7 +77,11 @@ pub struct Running {
 
 impl Rollcage {
     pub fn new(home: &Path, arguments: &str) -> Self {
-        let bare = Self { arguments: arguments.split_whitespace().map(Into::into).collect(), environment: Vec::new(), input: "" };
+        let bare = Self {
+            arguments: arguments.split_whitespace().map(Into::into).collect(),
+            environment: Vec::new(),
+            input: "",
+        };
         bare.env("HOME", home.to_str().unwrap())
             .env("PATH", "/usr/bin:/bin")
             .env("TERM", "xterm-256color")
@@ -100,8 +111,18 @@ impl Rollcage {
     pub fn start(&self) -> Running {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let mut command = Command::new(Self::program());
-        command.args(&self.arguments).env_clear().envs(self.environment.clone()).stdin(Stdio::piped());
-        let mut child = Server(command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap());
+        command
+            .args(&self.arguments)
+            .env_clear()
+            .envs(self.environment.clone())
+            .stdin(Stdio::piped());
+        let mut child = Server(
+            command
+                .stdout(stdout.reopen().unwrap())
+                .stderr(stderr.reopen().unwrap())
+                .spawn()
+                .unwrap(),
+        );
         let _ = child.0.stdin.take().unwrap().write_all(self.input.as_bytes());
         Running { child, stdout, stderr }
     }
@@ -111,17 +132,21 @@ impl Rollcage {
     }
 
     pub fn in_terminal(&self) -> Terminal {
-        let pty = native_pty_system().openpty(PtySize { rows: 24, cols: 80, ..Default::default() }).unwrap();
+        let pty = native_pty_system()
+            .openpty(PtySize { rows: 24, cols: 80, ..Default::default() })
+            .unwrap();
         let mut command = CommandBuilder::new(Self::program());
         command.args(&self.arguments);
         command.env_clear();
         self.environment.iter().for_each(|(name, value)| command.env(name, value));
         let child = pty.slave.spawn_command(command).unwrap();
         let screen = Arc::new(Mutex::new(vt100::Parser::default()));
-        let (mut output, parser) = (pty.master.try_clone_reader().unwrap(), Arc::downgrade(&screen));
+        let (mut output, parser) =
+            (pty.master.try_clone_reader().unwrap(), Arc::downgrade(&screen));
         std::thread::spawn(move || {
             let mut bytes = [0; 8192];
-            while let (Ok(length @ 1..), Some(parser)) = (output.read(&mut bytes), parser.upgrade()) {
+            while let (Ok(length @ 1..), Some(parser)) = (output.read(&mut bytes), parser.upgrade())
+            {
                 parser.lock().unwrap().process(&bytes[..length]);
             }
         });
@@ -144,7 +169,12 @@ impl Running {
 
     pub async fn wait_for(&mut self, text: &str) {
         eventually(text, async || self.output().contains(text) || self.has_exited()).await;
-        assert!(self.output().contains(text), "no `{text}` in:\n{}{}", self.output(), fs::read_to_string(self.stderr.path()).unwrap());
+        assert!(
+            self.output().contains(text),
+            "no `{text}` in:\n{}{}",
+            self.output(),
+            fs::read_to_string(self.stderr.path()).unwrap()
+        );
     }
 
     pub async fn finish(mut self) -> Finished {
@@ -154,7 +184,11 @@ impl Running {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         let code = self.child.0.wait().unwrap().code();
-        Finished { code, stdout: self.output(), stderr: fs::read_to_string(self.stderr.path()).unwrap() }
+        Finished {
+            code,
+            stdout: self.output(),
+            stderr: fs::read_to_string(self.stderr.path()).unwrap(),
+        }
     }
 }
 
@@ -166,7 +200,10 @@ impl Finished {
         for text in texts {
             assert!(all.contains(text), "no `{text}` in:\n{all}");
         }
-        assert!(!all.contains("panicked") && !all.contains("Backtrace") && !all.contains('\x1b'), "{all}");
+        assert!(
+            !all.contains("panicked") && !all.contains("Backtrace") && !all.contains('\x1b'),
+            "{all}"
+        );
         self
     }
 
@@ -174,7 +211,11 @@ impl Finished {
     #[track_caller]
     pub fn refused(self, code: i32, texts: &[&str]) {
         let finished = self.expect(code, texts);
-        assert_eq!((finished.stdout.as_str(), finished.stderr.lines().count()), ("", 1), "{finished:?}");
+        assert_eq!(
+            (finished.stdout.as_str(), finished.stderr.lines().count()),
+            ("", 1),
+            "{finished:?}"
+        );
     }
 
     pub fn json(&self) -> serde_json::Value {
