@@ -1,11 +1,12 @@
 # Several roles, some groups current and some not, and a budget that blocks for a while.
 cluster: prod-eu
 region: eu-west-1
+zones: 2
 groups:
   - {name: bastion, role: Bastion, size: 1, version: 3}
   - {name: control-plane, role: ControlPlane, size: 3, version: 17}
   - {name: nodes-a, size: 3, outdated: 3, version: 42, balancer: 20s}
-  - {name: nodes-b, size: 4, outdated: 3, version: 42, max: 6}
+  - {name: nodes-b, size: 5, outdated: 3, version: 42, max: 6}
   - {name: nodes-gpu, size: 2, version: 9, machineType: g5.xlarge}
 workloads:
   - {name: kube-system/aws-node, kind: DaemonSet, criticality: node-critical}

@@ -88,6 +88,19 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_others_do_appears_on_the_timeline() {
+    let mut cockpit = Cockpit::open().await;
+    cockpit.press("ny").await;
+    cockpit.rig.scale_up("nodes-a");
+    cockpit.wait(90).await;
+    let screen = cockpit.screen(80, 24);
+    assert!(
+        screen.lines().any(|line| line.contains("outside") && line.contains("not ours: i-")),
+        "{screen}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dialog_is_void_once_its_facts_change() {
     let mut cockpit = Cockpit::open().await;
     cockpit.press("nyn").await;

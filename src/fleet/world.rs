@@ -27,8 +27,11 @@ impl World {
     }
 
     pub fn failed(&mut self, source: Source, fault: Fault, now: Timestamp) {
-        let since = self.troubles.get(&source).map_or(now, |trouble| trouble.since);
-        self.troubles.insert(source, Trouble { since, last: now, fault });
+        let before = self.troubles.get(&source);
+        let since = before.map_or(now, |trouble| trouble.since);
+        let same_kind = before.filter(|trouble| trouble.fault.kind == fault.kind);
+        let kind_since = same_kind.map_or(now, |trouble| trouble.kind_since);
+        self.troubles.insert(source, Trouble { since, kind_since, last: now, fault });
     }
 }
 
@@ -51,6 +54,8 @@ pub struct Inspection {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trouble {
     pub since: Timestamp,
+    /// Since when it has failed in this way.
+    pub kind_since: Timestamp,
     pub last: Timestamp,
     pub fault: Fault,
 }

@@ -123,3 +123,36 @@ fn decode<'a>(origin: &str, bytes: &'a [u8], seq: u64) -> Result<(Record, &'a st
     }
     Ok((record, text))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::roll::Ending;
+
+    const FORMAT_1: &str = include_str!("../../tests/fixtures/journal-format-1.jsonl");
+
+    #[test]
+    fn a_format_1_journal_opens_whole() {
+        let log = Log::read("fixture", FORMAT_1.as_bytes()).unwrap().unwrap();
+        assert_eq!(log.text(), FORMAT_1);
+        assert_eq!(log.roll().ended.map(|(ending, _)| ending), Some(Ending::Complete));
+        assert_eq!((log.roll().progress().done, log.roll().in_place().len()), (1, 0));
+    }
+
+    #[test]
+    fn a_journal_cut_anywhere_keeps_its_whole_records() {
+        for cut in (0..FORMAT_1.len()).step_by(97) {
+            let whole = FORMAT_1[..=cut].matches('\n').count() as u64;
+            let log = Log::read("fixture", &FORMAT_1.as_bytes()[..cut]).unwrap();
+            assert_eq!(log.map_or(0, |log| log.roll().seq), whole, "cut at {cut}");
+        }
+    }
+
+    #[test]
+    fn a_missing_line_is_damage() {
+        let mut lines: Vec<_> = FORMAT_1.split_inclusive('\n').collect();
+        lines.remove(4);
+        let error = Log::read("fixture", lines.concat().as_bytes()).unwrap_err();
+        assert!(matches!(error, JournalError::Damaged { line: 5, .. }), "{error}");
+    }
+}

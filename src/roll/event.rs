@@ -131,6 +131,11 @@ pub enum Event {
         group: GroupName,
         units: u32,
     },
+    /// Zone rebalancing stays suspended, as resuming it would cost an undrained machine.
+    ZonesLeftUneven {
+        group: GroupName,
+        zone: String,
+    },
     LimitKept {
         group: GroupName,
         why: String,

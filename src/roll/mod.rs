@@ -17,6 +17,7 @@ pub use event::{
     Cause, Check, Ending, Event, Fate, Hold, Mode, Record, Shift, Slot, Stage, StopReason,
 };
 pub use gate::{Gate, GateId, gates};
+pub use narrate::NOT_OURS;
 pub use options::{Allowance, Amount, Options, Pace, SurgeMethod};
 pub use plan::{Goal, GroupPlan, Left, Pick, Plan, PlanError, Scope};
 pub use pods::DrainList;

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::fleet::{FaultKind, Mark, count};
 
+/// Opens the line about anything that someone else did to the fleet.
+pub const NOT_OURS: &str = "not ours: ";
+
 /// Reads as an order: "raise nodes-a from 3 to 4".
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -130,10 +133,10 @@ impl Event {
             Self::GroupStarted { group, .. } => format!("{group} begins"),
             Self::GroupEnded { group } => format!("{group} is done"),
             Self::TargetMoved { group, from, to } => {
-                format!("not ours: {group} was resized from {from} to {to}")
+                format!("{NOT_OURS}{group} was resized from {from} to {to}")
             }
             Self::MachineAppeared { group, instance, spare: false } => {
-                format!("not ours: {instance} joined {group}")
+                format!("{NOT_OURS}{instance} joined {group}")
             }
             Self::Added { pick, .. } => {
                 format!("{} joins the roll: {}", pick.instance, pick.reason)
@@ -141,13 +144,16 @@ impl Event {
             Self::SurgeKept { group, units } => {
                 format!("{group} keeps {units} of surge: no machine of ours fits")
             }
+            Self::ZonesLeftUneven { group, zone } => {
+                format!("AZRebalance stays suspended on {group}, as {zone} is overfull")
+            }
             Self::LimitKept { group, why } => format!("{group}: {why}"),
             Self::StageStarted { instance, stage } => format!("{instance} {stage}"),
             Self::ReplacementFound { instance, replacement } => {
                 format!("{replacement} launched in place of {instance}")
             }
             Self::ReplacementLost { replacement, .. } => {
-                format!("not ours: the replacement {replacement} is gone")
+                format!("{NOT_OURS}the replacement {replacement} is gone")
             }
             Self::ValidationFailed { instance, why } => {
                 format!("{instance} validation starts over, waiting for {why}")
@@ -155,7 +161,7 @@ impl Event {
             Self::LaneClosed { instance, fate } => match fate {
                 Fate::Replaced => format!("{instance} replaced"),
                 Fate::Removed => format!("{instance} removed"),
-                Fate::Vanished => format!("not ours: {instance} is gone"),
+                Fate::Vanished => format!("{NOT_OURS}{instance} is gone"),
                 Fate::Prepared => format!("{instance} has a stand-in and keeps running"),
                 Fate::Left(why) => format!("{instance} left as it is: {why}"),
             },

@@ -99,7 +99,7 @@ async fn the_output_of_kops_get_supplies_rolling_update_settings() {
             0,
             &[
                 "nodes-a: 3 machines to template v42, surge 2, unavailable 2",
-                "nodes-b: 3 machines to template v42, surge 2, unavailable 0",
+                "nodes-b: 3 machines to template v42, surge 3, unavailable 0",
             ],
         );
     }

@@ -20,7 +20,7 @@ pub async fn make(
     group: &CloudGroupId,
     change: &CloudChange,
 ) -> Result<Change, Fault> {
-    let (groups, name) = (&clients.write.groups, group.as_ref());
+    let (groups, name) = (&clients.once.groups, group.as_ref());
     let size = |size: &u32| i32::try_from(*size).unwrap_or(i32::MAX);
     match change {
         CloudChange::Resize { to, .. } => {
@@ -44,7 +44,7 @@ pub async fn make(
             request.send().await.map_err(writing("autoscaling:UpdateAutoScalingGroup"))?;
         }
         CloudChange::Terminate { instance, removal: Removal::Direct } => {
-            let request = clients.write.ec2.terminate_instances().instance_ids(instance.as_ref());
+            let request = clients.once.ec2.terminate_instances().instance_ids(instance.as_ref());
             request.send().await.map_err(writing("ec2:TerminateInstances"))?;
         }
         CloudChange::Terminate { instance, removal } => {
@@ -102,7 +102,7 @@ pub async fn make(
 async fn detach(clients: &Clients, group: &str, instance: &InstanceId) -> Result<(), Fault> {
     let tag = Tag::builder().key(DETACHED).value(group).build();
     clients
-        .write
+        .once
         .ec2
         .create_tags()
         .resources(instance.as_ref())
@@ -111,7 +111,7 @@ async fn detach(clients: &Clients, group: &str, instance: &InstanceId) -> Result
         .await
         .map_err(reading("ec2:CreateTags"))?;
     let request = clients
-        .write
+        .once
         .groups
         .detach_instances()
         .auto_scaling_group_name(group)
@@ -168,7 +168,7 @@ async fn delete_template(
             if runs_for_another || others.any(|group| launches_from(group, id)) {
                 return Ok(Change::NotNeeded);
             }
-            let request = clients.write.ec2.delete_launch_template().launch_template_id(id);
+            let request = clients.once.ec2.delete_launch_template().launch_template_id(id);
             request.send().await.map(drop).map_err(writing("ec2:DeleteLaunchTemplate"))
         }
         Template::LaunchConfiguration(name) => {
@@ -176,7 +176,7 @@ async fn delete_template(
                 return Ok(Change::NotNeeded);
             }
             let request =
-                clients.write.groups.delete_launch_configuration().launch_configuration_name(name);
+                clients.once.groups.delete_launch_configuration().launch_configuration_name(name);
             request.send().await.map(drop).map_err(writing("autoscaling:DeleteLaunchConfiguration"))
         }
     };

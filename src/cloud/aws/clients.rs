@@ -23,8 +23,8 @@ pub struct Services {
 
 pub struct Clients {
     pub read: Services,
-    /// Never retries: a repeated call could shrink a group twice.
-    pub write: Services,
+    /// Never retries. Every write uses it: a repeated call could shrink a group twice.
+    pub once: Services,
 }
 
 pub struct Connection {
@@ -82,7 +82,7 @@ impl Connection {
         let config = loader.load().await;
         Clients {
             read: Services::new(&config, RetryConfig::standard()),
-            write: Services::new(&config, RetryConfig::disabled()),
+            once: Services::new(&config, RetryConfig::disabled()),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::{self as asg, AutoScalingGroup};
 use aws_sdk_ec2::types::{self as ec2, Filter};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
@@ -19,6 +20,8 @@ use crate::fleet::{
 
 /// EC2 takes at most this many values in a filter.
 const FILTER_VALUES: usize = 200;
+/// How many groups are asked about at once.
+const ABREAST: usize = 4;
 const PROCESSES: [Process; 4] =
     [Process::Launch, Process::Terminate, Process::AddToLoadBalancer, Process::ZoneRebalance];
 
@@ -59,9 +62,11 @@ pub async fn read(clients: &Clients, cluster: &ClusterName, cache: &Cache) -> Re
         let wanted = resolver.wanted(group).await?;
         let mut read = bare_group(group, &wanted);
         read.instances = instances(&read, &members, &machines, &wanted, &resolver).await;
-        read_optional_facts(clients, &mut read).await;
         groups.push(read);
     }
+    stream::iter(&mut groups)
+        .for_each_concurrent(ABREAST, |group| read_optional_facts(clients, group))
+        .await;
     // Two groups with one name tag are told apart by their cloud names.
     let names: Vec<_> = groups.iter().map(|group| group.name.clone()).collect();
     for group in groups
@@ -248,9 +253,10 @@ async fn warm_pool(
     Ok(warm)
 }
 
-/// Both lists come newest first, and only the newest entries matter.
+/// Both lists come newest first, and only the newest entries matter. Retries would only age the
+/// rest of the reading.
 async fn read_optional_facts(clients: &Clients, group: &mut Group) {
-    let (client, name) = (&clients.read.groups, group.id.as_ref());
+    let (client, name) = (&clients.once.groups, group.id.as_ref());
     match client
         .describe_instance_refreshes()
         .auto_scaling_group_name(name)

@@ -15,7 +15,7 @@ use crate::{
         theme::{self, Tone, fit},
     },
     fleet::{GroupName, InstanceId},
-    roll::{Fate, Lane},
+    roll::{Fate, Lane, NOT_OURS},
 };
 
 /// A short stage still gets its name, which pushes the stages after it into this margin.
@@ -38,8 +38,9 @@ impl Scale {
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let (width, rows) =
-        (usize::from(area.width.saturating_sub(4)), usize::from(area.height.saturating_sub(3)));
+    let outside = app.snapshot.log.iter().rev().find(|(_, told)| told.starts_with(NOT_OURS));
+    let width = usize::from(area.width.saturating_sub(4));
+    let rows = usize::from(area.height.saturating_sub(3 + u16::from(outside.is_some())));
     let roomy = area.width >= super::WIDE;
     let label = |group: &GroupName, id: &InstanceId| {
         let group = if roomy { fit(group.as_ref(), 14) + " " } else { String::new() };
@@ -92,6 +93,17 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     lines.extend(shown.iter().map(|(group, lane)| {
         Line::from([label(group, lane.id()), stages(app, lane, &scale)].concat())
     }));
+    if let Some((at, told)) = outside {
+        let room = width.saturating_sub(label_width + told.chars().count() + 2);
+        let (column, time) = (scale.column(*at), at.to_zoned(app.zone.clone()).strftime("%H:%M"));
+        // The words go on whichever side of the mark has room for them.
+        let line = match column {
+            _ if *at < scale.from => format!("◆ {time} {told}"),
+            _ if column <= room => format!("{:column$}◆ {told}", ""),
+            _ => format!("{:>column$}◆", format!("{told} ")),
+        };
+        lines.push(Line::from(Tone::Warning.paint(format!("{:label_width$}{line}", "outside"))));
+    }
     let waiting = queued.iter().take(rows - shown.len());
     lines.extend(waiting.map(|(group, pick)| {
         Line::from(

@@ -136,20 +136,25 @@ impl InGroup<'_> {
     /// If our roll left the zones uneven, the cloud would move a machine without draining it.
     fn even_out_zones(&self) -> Flow {
         let Self { turn, run, group, .. } = *self;
-        let ours_to_mend = run.keep_balanced
+        let ours_to_mend = run.was_balanced && run.suspended.contains(&Process::ZoneRebalance);
+        let Some(zone) = group.overfull_zone().filter(|_| ours_to_mend) else { return Ok(()) };
+        let may_replace = !run.was_added_to
             && !run.dropped
-            && run.suspended.contains(&Process::ZoneRebalance)
             && !run.suspended.contains(&Process::Launch)
             && turn.roll.scope.goal != Goal::DeleteGroup
             && turn.options().drains_and_terminates(run.name());
-        let Some(zone) = group.overfull_zone().filter(|_| ours_to_mend) else { return Ok(()) };
         let movable = |each: &&Instance| {
             each.zone == zone
                 && each.currency == Currency::Current
                 && !run.has_closed(&each.id)
                 && off_limits(each, &turn.roll.shift).is_none()
         };
-        let Some(machine) = group.members().find(movable) else { return Ok(()) };
+        let Some(machine) = group.members().find(movable).filter(|_| may_replace) else {
+            return record(Event::ZonesLeftUneven {
+                group: run.name().clone(),
+                zone: zone.to_owned(),
+            });
+        };
         let reason = format!("zone {zone} has two machines more than another");
         let pick = Pick::of(group, machine, turn.cluster(), &turn.roll.shift, reason);
         record(Event::Added { group: run.name().clone(), pick })

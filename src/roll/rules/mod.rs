@@ -30,6 +30,9 @@ const FRESH: SignedDuration = SignedDuration::from_secs(3);
 /// How old the cloud's data may be before nothing at all is decided on it.
 const STALE: SignedDuration = SignedDuration::from_secs(90);
 
+/// An API server that has just started refuses everyone until it has loaded its RBAC rules.
+const STARTUP_REFUSALS: SignedDuration = SignedDuration::from_secs(20);
+
 #[derive(Debug, Default)]
 pub struct Decision {
     /// To be recorded before anything else, after which the rules are asked again.
@@ -149,8 +152,10 @@ impl<'a> Turn<'a> {
         let kind = trouble.fault.kind;
         let wait =
             Wait::blocked(format!("cannot use {source}: {}", kind.label()), &trouble.fault.message);
+        let grace = if source == Source::Cloud { SignedDuration::ZERO } else { STARTUP_REFUSALS };
+        let lasting = trouble.last >= trouble.kind_since + grace;
         // A failure from before the retry says nothing about the login that the person just renewed.
-        if !kind.passes() && trouble.last > self.roll.clock_from {
+        if !kind.passes() && lasting && trouble.last > self.roll.clock_from {
             return wait.hold(Cause::CallFailed, kind.remedy());
         }
         let limit = self.options().validation_timeout();

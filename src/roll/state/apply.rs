@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Certainty, GroupPhase, GroupRun, Lane, Roll, lane::Span};
 use crate::{
-    fleet::{Fault, FaultKind, GroupName, InstanceId, Spec},
+    fleet::{Fault, FaultKind, GroupName, InstanceId, Process, Spec},
     roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Pick, Record, Shift, Slot},
 };
 
@@ -95,7 +95,7 @@ impl Roll {
                     run.phase = GroupPhase::Rolling;
                     run.target = *target;
                     run.known = machines.iter().cloned().collect();
-                    run.keep_balanced = *balanced;
+                    run.was_balanced = *balanced;
                     run.template = template.clone();
                     run.failures_seen = now - CLOCK_SKEW;
                 });
@@ -113,7 +113,7 @@ impl Roll {
                 }
             }),
             Event::Added { group, pick } => self.with_group(group, |run| {
-                run.keep_balanced = false;
+                run.was_added_to = true;
                 run.known.insert(pick.instance.clone());
                 run.enqueue(pick.clone());
             }),
@@ -121,6 +121,12 @@ impl Roll {
                 self.with_group(group, |run| run.lose_surplus(*units));
                 self.leftovers
                     .push(format!("{group}: the target may be {units} higher than it was found"));
+            }
+            Event::ZonesLeftUneven { group, zone } => {
+                self.with_group(group, |run| {
+                    run.suspended.retain(|process| *process != Process::ZoneRebalance)
+                });
+                self.leftovers.push(format!("{group}: AZRebalance stays suspended, as it would terminate a machine in {zone} with no drain. Move one with `rollcage delete instance`, then resume the process"));
             }
             Event::LimitKept { group, why } => {
                 self.with_group(group, |run| run.limits.clear());

@@ -40,8 +40,10 @@ pub struct GroupRun {
     pub suspended: BTreeSet<Process>,
     pub detached: BTreeSet<InstanceId>,
     pub deregistered: BTreeSet<(InstanceId, Balancer)>,
-    /// The zones were even at the start, and no machine has been added to even them again.
-    pub keep_balanced: bool,
+    /// The zones were even at the start.
+    pub was_balanced: bool,
+    /// A machine joined the selection later, which evening out the zones does only once.
+    pub was_added_to: bool,
     pub template: Option<Template>,
     pub deleted: bool,
     /// Reads that began before this record may not show our latest write.
@@ -82,7 +84,8 @@ impl GroupRun {
             suspended: BTreeSet::new(),
             detached: BTreeSet::new(),
             deregistered: BTreeSet::new(),
-            keep_balanced: false,
+            was_balanced: false,
+            was_added_to: false,
             template: None,
             deleted: false,
             written: 0,

@@ -246,6 +246,18 @@ async fn zone_rebalancing_never_picks_a_victim_and_ends_as_it_was_found() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn rebalancing_stays_suspended_if_an_abort_leaves_the_zones_uneven() {
+    let rig = Rig::new(THREE, json!({}));
+    let mut session = rig.start().await;
+    until(&mut session, |now| now.told(" replaced") == 2).await;
+    session.send(Command::Abort);
+    let last = rest(&mut session).await;
+    pass(60).await;
+    assert!(last.roll.as_ref().unwrap().leftovers[0].contains("AZRebalance stays suspended"));
+    assert!(rig.edit(|state| state.group("A").culled.is_empty()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn outside_changes_are_shown_and_kept() {
     let rig = Rig::new("{zones: 1, groups: [{name: A, size: 3, outdated: 3}]}", json!({}));
     let mut session = rig.start().await;

@@ -130,6 +130,12 @@ impl Rig {
         }
     }
 
+    /// Someone else adds a machine to the group.
+    pub fn scale_up(&self, name: &str) {
+        self.referee().disturbances.insert(name.to_owned(), 1);
+        self.edit(|state| state.group(name).group.target += 1);
+    }
+
     fn referee(&self) -> MutexGuard<'_, Referee> {
         self.referee.lock().unwrap()
     }

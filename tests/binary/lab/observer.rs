@@ -73,6 +73,7 @@ impl Cloud {
             .iter()
             .filter_map(|map| map["data"]["journal"].as_str())
             .collect::<String>();
+        let journal = journal.rsplit(r#""event":"started""#).next().unwrap();
         let last_intent = journal.lines().rfind(|line| {
             line.contains(r#""event":"intended""#) && line.contains(r#""on":"cloud""#)
         });
