@@ -2,7 +2,7 @@
 
 use super::{Flow, InGroup, InLane, Wait, record};
 use crate::{
-    fleet::{Currency, Instance, Lifecycle, Process, Role, list},
+    fleet::{Currency, Instance, Lifecycle, Mark, Process, Role, list},
     roll::{
         Cause, CloudChange, Event, Goal, Limit, Removal, Slot, SurgeMethod, plan::is_serving,
         validation,
@@ -205,8 +205,16 @@ impl InLane<'_> {
         if already_out || turn.roll.scope.goal == Goal::DeleteGroup {
             return Ok(());
         }
+        // A skipped machine is back in service only once our cordon is off it.
+        let cordons = turn.roll.marks.iter().filter(|((_, mark), _)| *mark == Mark::Cordon);
+        let still_out: Vec<_> = cordons
+            .map(|(_, marked)| &marked.instance)
+            .chain(run.deregistered.iter().map(|(id, _)| id))
+            .collect();
         let is_taken = |each: &Instance| {
-            each.id == *lane.id() || run.lane(&each.id).is_some_and(|other| other.is_taken())
+            still_out.contains(&&each.id)
+                || each.id == *lane.id()
+                || run.lane(&each.id).is_some_and(|other| other.is_taken())
         };
         let (mut serving, mut excused, mut heaviest) = (0, 0, 1);
         for each in group.instances.iter().filter(|each| each.lifecycle.is_living()) {

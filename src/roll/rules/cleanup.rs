@@ -43,6 +43,16 @@ impl InGroup<'_> {
         let given_up = run.closed.iter().filter(|lane| !lane.is_done()).map(|lane| lane.id());
         let released: BTreeSet<_> = left.chain(given_up).collect();
         turn.unmark(|id| !kept && released.contains(id) && stays(id))?;
+        // Attached again, it makes its replacement ordinary surge, for the next machine or to give back.
+        let mut loose =
+            run.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
+        if let Some(machine) = loose.find(|each| each.lifecycle == Lifecycle::Detached) {
+            self.make_room(machine.weight)?;
+            return self.change(CloudChange::Attach {
+                instance: machine.id.clone(),
+                weight: machine.weight,
+            });
+        }
         match run.deregistered.iter().find(|(id, _)| stays(id)) {
             Some((instance, balancer)) => self.change(CloudChange::Register {
                 instance: instance.clone(),
@@ -82,18 +92,6 @@ impl InGroup<'_> {
             turn.unmark(|id| run.known.contains(id) && !hooked(id))?;
         } else {
             self.soft_taint()?;
-        }
-        if let Some(machine) = run
-            .detached
-            .iter()
-            .find_map(|id| group.living(id))
-            .filter(|each| each.lifecycle == Lifecycle::Detached)
-        {
-            self.make_room(machine.weight)?;
-            return self.change(CloudChange::Attach {
-                instance: machine.id.clone(),
-                weight: machine.weight,
-            });
         }
         self.give_back_surge()?;
         self.even_out_zones()?;

@@ -93,7 +93,8 @@ impl InGroup<'_> {
                 machines: group
                     .instances
                     .iter()
-                    .filter(|each| self.is_settled(each))
+                    // A warm machine may yet become a replacement.
+                    .filter(|each| each.lifecycle != Lifecycle::Warm)
                     .map(|each| each.id.clone())
                     .collect(),
                 balanced: group.overfull_zone().is_none(),
@@ -101,11 +102,6 @@ impl InGroup<'_> {
             });
         }
         self.account_for_newcomers()
-    }
-
-    /// A warm machine that is not selected may yet become a replacement.
-    fn is_settled(&self, instance: &Instance) -> bool {
-        instance.lifecycle != Lifecycle::Warm || self.run.is_due(&instance.id)
     }
 
     /// After a person says to go on, takes the group as it is now: its spec, and who is failing.
@@ -207,10 +203,11 @@ impl InGroup<'_> {
                 return record(Event::ReplacementLost { instance: lane.id().clone(), replacement });
             }
         }
-        let newcomer = group.members().find(|each| !run.known.contains(&each.id));
+        let newcomer =
+            group.members().find(|each| !run.known.contains(&each.id) && !run.is_due(&each.id));
         if let Some(lane) = run.lanes.iter().find(|lane| lane.wants_machine())
             && let Some(found) =
-                self.spares().find(|each| each.currency == Currency::Current).or(newcomer)
+                self.spares().min_by_key(|each| each.currency != Currency::Current).or(newcomer)
         {
             return record(Event::ReplacementFound {
                 instance: lane.id().clone(),
@@ -224,7 +221,9 @@ impl InGroup<'_> {
             let pick = Pick::of(group, newcomer, turn.cluster(), &turn.roll.shift, reason);
             return record(Event::Added { group: group_name, pick });
         }
-        let spare = self.spares().map(|each| each.weight).sum::<u32>() < run.free_surplus();
+        let returning = run.detached.iter().filter(|id| !run.is_due(id)).count() as u32;
+        let spare =
+            self.spares().map(|each| each.weight).sum::<u32>() < run.free_surplus() + returning;
         record(Event::MachineAppeared { group: group_name, instance: newcomer.id.clone(), spare })
     }
 

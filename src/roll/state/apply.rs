@@ -139,6 +139,7 @@ impl Roll {
                     lane.covered = lane.is_give_back;
                     run.queue.retain(|queued| queued.instance != pick.instance);
                     run.spares.remove(lane.id());
+                    run.known.extend((*slot != Slot::Warm).then(|| lane.id().clone()));
                     run.lanes.push(lane);
                 })
             }
@@ -274,7 +275,7 @@ impl Roll {
         let Some(mut lane) = run.lanes.extract_if(.., |lane| lane.id() == instance).next() else {
             return;
         };
-        if run.draws_on_surplus(&lane) {
+        if run.draws_on_surplus(&lane) || (lane.covered && matches!(fate, Fate::Left(_))) {
             run.spares.extend(lane.replacement.clone());
         }
         match fate {

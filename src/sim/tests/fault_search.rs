@@ -36,7 +36,7 @@ fn every_seed_is_safe_and_comes_to_rest() {
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < end
-            && failed.lock().unwrap().len() < 3
+            && failed.lock().unwrap().len() < 6
         {
             let run = || {
                 tokio::runtime::Builder::new_current_thread()
@@ -235,6 +235,10 @@ impl State {
         let bad_image = self.groups.iter().any(|group| group.spec.image != Image::Good);
         let unready = self.pods.values().any(|each| !each.pod.ready);
         match hold.cause {
+            // A skipped warm machine is the next to be drawn.
+            Cause::ReplacementOutdated if self.groups.iter().any(|group| group.spec.warm > 0) => {
+                true
+            }
             Cause::LaunchFailed { .. }
             | Cause::ReplacementLate
             | Cause::ReplacementOutdated

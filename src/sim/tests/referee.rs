@@ -279,7 +279,8 @@ impl Referee {
         });
         let goes_alone = found.allowance.surge == 0
             || found.group.instances.iter().any(|each| each.lifecycle == Lifecycle::Detached);
-        let is_old = group.booted[id].0 != group.spec.version && found.group.instance(id).is_some();
+        let is_old = group.booted[id].0 != group.spec.version
+            && found.group.instance(id).is_some_and(|was| was.lifecycle != Lifecycle::Warm);
         if is_old && !proven && slack == 0 && (out > 1 || !goes_alone) {
             breaches.push("no canary went first");
         }
