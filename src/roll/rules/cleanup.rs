@@ -121,6 +121,10 @@ impl InGroup<'_> {
             }
             return self.change(CloudChange::Resize { from: group.target, to });
         }
+        // Giving a machine back takes a while, and the group must be able to mend itself meanwhile.
+        if run.suspended.contains(&Process::Launch) && group.suspended.contains(&Process::Launch) {
+            return self.change(CloudChange::Resume { process: Process::Launch });
+        }
         let ours = group
             .members()
             .filter(|each| run.launched.contains(&each.id) && !run.has_closed(&each.id));

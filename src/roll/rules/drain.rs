@@ -255,11 +255,18 @@ impl<'a> InLane<'a> {
             if joined || turn.cluster().nodes().next().is_none() {
                 return Ok(());
             }
-            return Wait::blocked(
+            // It also looks so for a while after the only Node's machine has died.
+            let wait = Wait::blocked(
                 "none of these machines is a Node of this cluster",
                 "The kube context may belong to another cluster.",
-            )
-            .hold(Cause::NodeChanged, "Check --context and --name.");
+            );
+            return turn.limit(
+                wait.stay(),
+                lane.since,
+                turn.options().validation_timeout(),
+                Cause::NodeChanged,
+                "Check --context and --name.",
+            );
         };
         if node.instance.is_none() {
             return Wait::blocked(
