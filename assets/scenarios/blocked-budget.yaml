@@ -13,7 +13,7 @@ workloads:
   - {name: kube-system/coredns, replicas: 2, minAvailable: 1, criticality: cluster-critical}
   - {name: shop/checkout, replicas: 6, minAvailable: 5, stall: 100s}
   - {name: shop/frontend, replicas: 18, minAvailable: 14}
-  - {name: shop/search, replicas: 9, localData: true}
+  - {name: shop/search, replicas: 10, localData: true}
   - {name: payments/api, replicas: 9, minAvailable: 7}
   - {name: data/postgres, kind: StatefulSet, replicas: 3, minAvailable: 2, volume: 12s}
   - {name: batch/worker, replicas: 14}

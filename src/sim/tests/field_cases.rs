@@ -19,6 +19,20 @@ async fn the_soft_taint_moves_each_pod_once_and_comes_off_on_abort() {
     let mut evictions = Vec::new();
     for scheduler_sees_taints in [true, false] {
         let rig = Rig::new(scenario, json!({}));
+        // Half of the old nodes start empty, so they attract the evicted pods.
+        rig.edit(|state| {
+            let empty: Vec<_> = (3..6).map(|index| state.member("A", index)).collect();
+            empty
+                .iter()
+                .for_each(|id| state.edit_node(id, |node| node.marks = [Mark::Cordon].into()));
+            let pods = empty.iter().flat_map(|id| state.pods_on(&state.node_of(id).unwrap().name));
+            for uid in pods.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
+                state.remove_pod(&uid);
+            }
+            state.reconcile();
+            empty.iter().for_each(|id| state.edit_node(id, |node| node.marks.clear()));
+        });
+        pass(20).await;
         rig.after_write(move |state, _| {
             assert!(state.nodes.values().filter(|node| node.has(Mark::Cordon)).count() <= 1);
             state.nodes.values_mut().for_each(|node| {
