@@ -361,3 +361,11 @@ async fn search(seed: u64) -> Option<Ending> {
     }
     roll.ended.map(|(ending, _)| ending)
 }
+
+/// Each of these once showed a fault, and lies beyond the default range.
+#[tokio::test(start_paused = true)]
+async fn seeds_that_found_faults_stay_mended() {
+    for seed in [2070, 2099, 2400, 2678, 23025, 96483] {
+        assert!(search(seed).await.is_some(), "seed {seed} no longer rolls anything");
+    }
+}
