@@ -7,8 +7,9 @@ use jiff::SignedDuration;
 
 use super::duration::{Duration, Interval};
 use crate::{
-    fleet::Role,
-    roll::{Amount, Options, Pace, SurgeMethod},
+    cloud::AzureLogin,
+    fleet::{Role, Version},
+    roll::{Amount, Options, Pace, Strategy, SurgeMethod},
 };
 
 /// Replace the machines under a live Kubernetes cluster, and watch it happen.
@@ -34,7 +35,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or setti
 pub enum Command {
     /// Open the cockpit on a simulated fleet; needs no cluster, account or network
     Demo {
-        /// blocked-budget (the default), smooth, bad-image, or a file
+        /// blocked-budget (the default), smooth, bad-image, azure, aks, or a file
         #[arg(long, value_name = "NAME|FILE")]
         scenario: Option<String>,
         /// Decides names and timings
@@ -144,12 +145,18 @@ pub struct Place {
     /// AWS profile
     #[arg(long, global = true)]
     pub profile: Option<String>,
-    #[arg(long, global = true, hide = true)]
+    /// Azure subscription [default: found from the Nodes]
+    #[arg(long, global = true, value_name = "ID")]
     pub subscription: Option<String>,
-    #[arg(long, global = true, hide = true)]
+    /// Of the scale sets, or of the AKS cluster [default: found from the Nodes]
+    #[arg(long, global = true, value_name = "NAME")]
     pub resource_group: Option<String>,
-    #[arg(long, global = true, hide = true)]
+    /// For a sovereign cloud [default: https://management.azure.com]
+    #[arg(long, global = true, value_name = "URL")]
     pub arm_endpoint: Option<String>,
+    /// [default: what the AZURE_* variables describe, else cli]
+    #[arg(long, global = true, value_name = "KIND", value_enum)]
+    pub azure_login: Option<AzureLogin>,
     /// [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -171,7 +178,7 @@ pub struct Place {
     /// Where the lease and the journal's copy are kept [default: kube-system]
     #[arg(long, global = true, value_name = "NAMESPACE")]
     pub state_namespace: Option<String>,
-    /// How often the cloud is read while a roll waits [default: 5s]
+    /// How often the cloud is read while a roll waits [default: 5s, or 15s on Azure]
     #[arg(long, global = true, value_name = "TIME")]
     pub poll_interval: Option<Interval>,
     /// Output format
@@ -219,7 +226,7 @@ roll_flags! {
         evict_unmanaged,
         /// Take machines that are protected from scale-in
         include_protected,
-        /// Roll groups that EKS, Cluster API or an Instance Refresh manage
+        /// Roll groups that another controller manages, such as EKS or Cluster API
         allow_managed,
         /// =false terminates a machine whose drain failed, as a recorded override
         fail_on_drain_error,
@@ -249,8 +256,12 @@ roll_flags! {
         /// Raise the group's capacity, or detach the old machine as kOps does [default: capacity]
         #[arg(long, global = true, value_name = "METHOD", value_parser = ["capacity", "detach"])]
         pub surge_method: Option<String>,
-        #[arg(long, global = true, hide = true, value_parser = ["replace", "reimage"])]
+        /// New machines, or on Azure the same ones reimaged in place [default: replace]
+        #[arg(long, global = true, value_parser = ["replace", "reimage"])]
         pub strategy: Option<String>,
+        /// Upgrade AKS pools to this version; without it, only their node image is upgraded
+        #[arg(long, global = true, value_name = "VERSION")]
+        pub kubernetes_version: Option<Version>,
         /// Clean validation passes needed in a row [default: 2]
         #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(..=MOST_PASSES))]
         pub validate_count: Option<u32>,
@@ -309,6 +320,10 @@ impl RollFlags {
             surge_method: self.surge_method.as_deref().map(|word| {
                 if word == "detach" { SurgeMethod::Detach } else { SurgeMethod::Capacity }
             }),
+            strategy: self
+                .strategy
+                .as_deref()
+                .map(|word| if word == "reimage" { Strategy::Reimage } else { Strategy::Replace }),
             max_parallel_groups: self.max_parallel_groups,
             validate_count: self.validate_count,
             validate_interval: time(self.validate_interval),

@@ -68,7 +68,7 @@ impl Printer {
             .iter()
             .filter(|wait| wait.blocked || wait.deadline.is_some() || wait.until.is_some());
         let waits = lasting
-            .filter(|wait| !wait.headline.starts_with("the call to"))
+            .filter(|wait| !wait.fleeting)
             .map(|wait| (wait.sentence(), &*wait.detail, wait.instance.as_ref()));
         let seconds = snapshot.gates.iter().filter(|gate| gate.needs_second);
         let seconds = seconds.map(|gate| {

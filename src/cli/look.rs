@@ -6,12 +6,12 @@ use super::{
     args::{Format, ValidateFlags},
     failure::{Exit, Failure, Finish},
     output::{json, say, table, warn},
-    wiring::{Config, view},
+    wiring::Config,
 };
 use crate::{
     cluster::Listing,
     driver::{Setup, shared_roll},
-    fleet::{ClusterView, Fleet, GroupStatus, Status, count, list, survey},
+    fleet::{ClusterView, Demand, Fleet, GroupStatus, Status, count, list, survey},
     roll::{self, DrainList, FailureKind, Goal, Plan, Roll},
 };
 
@@ -22,7 +22,7 @@ fn selected(
 ) -> Result<Vec<GroupStatus>, Failure> {
     config.scope.check(&fleet)?;
     fleet.groups.retain(|group| config.scope.includes(group));
-    Ok(survey(&fleet, cluster, config.scope.force))
+    Ok(survey(&fleet, cluster, &config.scope.demand))
 }
 
 fn group_table(groups: &[GroupStatus], with_nodes: bool) {
@@ -41,8 +41,8 @@ fn group_table(groups: &[GroupStatus], with_nodes: bool) {
 }
 
 pub async fn status(config: &Config, setup: &Setup) -> Finish {
-    let cluster = view(setup.cluster.as_deref(), &[Listing::Nodes]).await?;
-    let groups = selected(config, config.fleet(setup).await?, &cluster)?;
+    let (fleet, cluster) = config.read(setup, &[Listing::Nodes]).await?;
+    let groups = selected(config, fleet, &cluster)?;
     let site = &setup.site;
     if config.format == Format::Json {
         json(
@@ -91,7 +91,15 @@ pub async fn status(config: &Config, setup: &Setup) -> Finish {
         group
             .managed_by
             .inspect(|manager| warn(format!("note: {} is managed by {manager}.", group.name)));
-        group.unread.iter().for_each(|unread| warn(format!("note: {}: {unread}", group.name)));
+        if let Some(pool) = &group.pool {
+            say(format!(
+                "Pool {} is {}: Kubernetes {}, node image {}",
+                group.name, pool.state, pool.version, pool.node_image
+            ));
+        }
+        for note in group.notes.iter().chain(&group.unread) {
+            warn(format!("note: {}: {note}", group.name));
+        }
     }
     Ok(Exit::Done)
 }
@@ -101,12 +109,11 @@ pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> 
     let mut clean = 0;
     let (groups, failures) = loop {
         let pass = async {
-            let cluster = view(setup.cluster.as_deref(), &[Listing::Nodes, Listing::Pods]).await?;
-            let fleet = config.fleet(setup).await?;
+            let (fleet, cluster) = config.read(setup, &[Listing::Nodes, Listing::Pods]).await?;
             let mut failures = roll::validate(&fleet, &cluster);
             roll::excuse_workers(&mut failures, &fleet, flags.max_unready_nodes);
             failures.extend(roll::missing_groups(&fleet, &config.defined_groups));
-            Ok::<_, Failure>((survey(&fleet, &cluster, false), failures))
+            Ok::<_, Failure>((survey(&fleet, &cluster, &Demand::default()), failures))
         };
         let pass = pass.await;
         clean = if pass.as_ref().is_ok_and(|(_, failures)| failures.is_empty()) {
@@ -183,13 +190,16 @@ pub async fn unfinished(setup: &Setup) -> Result<Option<std::sync::Arc<Roll>>, F
 }
 
 pub async fn preview(config: &Config, setup: &Setup) -> Finish {
-    let cluster =
-        view(setup.cluster.as_deref(), &[Listing::Nodes, Listing::Pods, Listing::DaemonSets])
-            .await?;
-    let fleet = config.fleet(setup).await?;
+    let (fleet, cluster) =
+        config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
     let plan = Plan::make(&fleet, &cluster, &config.scope, &config.shift)?;
     let groups = selected(config, fleet, &cluster)?;
     let mut warnings = config.shift.warnings();
+    let rolled =
+        groups.iter().filter(|group| plan.groups.iter().any(|each| each.group.name == group.name));
+    warnings.extend(
+        rolled.flat_map(|group| group.notes.iter().map(|note| format!("{}: {note}", group.name))),
+    );
     for node in plan.picks().filter_map(|pick| pick.node.as_ref()) {
         let pods = DrainList::of(cluster.pods_on(node), &cluster);
         warnings.extend(
@@ -223,7 +233,8 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
             _ => group.summary(&config.shift),
         });
         for pick in &group.picks {
-            let node = pick.node.as_ref().map_or("no Node", AsRef::as_ref);
+            let nameless = if group.upgrade.is_some() { "the whole pool" } else { "no Node" };
+            let node = pick.node.as_ref().map_or(nameless, AsRef::as_ref);
             say(format!(
                 "  {}  {node}  {}{}",
                 pick.instance,

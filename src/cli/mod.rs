@@ -103,10 +103,15 @@ async fn dispatch(cli: &Cli) -> Finish {
             );
             let setup = Setup {
                 read_only: config.read_only,
-                poll_interval: config.poll_interval.min(SignedDuration::from_secs(5)),
+                poll_interval: config
+                    .poll_interval
+                    .unwrap_or(SignedDuration::MAX)
+                    .min(setup.poll_interval),
                 ..setup
             };
-            check_groups(&config, &setup).await?;
+            if *yes || on_screen {
+                check_groups(&config, &setup).await?;
+            }
             if *yes {
                 writes()?;
                 drive(&config, setup, Purpose::StartOrResume).await

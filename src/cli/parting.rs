@@ -60,8 +60,11 @@ fn unfinished(roll: &Roll) {
     }
     let progress = roll.progress();
     warn(format!(
-        "The roll of {} stopped with {} of {} machines done.",
-        roll.cluster, progress.done, progress.total
+        "The roll of {} stopped with {} of {} {}s done.",
+        roll.cluster,
+        progress.done,
+        progress.total,
+        roll.unit().0
     ));
     let changes = roll.in_place();
     warn(if changes.is_empty() { "Nothing of ours is left in place." } else { "Left in place:" });

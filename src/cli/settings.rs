@@ -13,9 +13,9 @@ use super::{
     duration::{Duration, Interval},
 };
 use crate::{
-    cloud::Provider,
+    cloud::{AzureLogin, Provider},
     fleet::GroupName,
-    roll::{Amount, Options, Pace, SurgeMethod},
+    roll::{Amount, Options, Pace, Strategy, SurgeMethod},
     yaml::{self, FileError},
 };
 
@@ -26,6 +26,10 @@ pub struct Settings {
     pub cloud: Option<Provider>,
     pub region: Option<String>,
     pub profile: Option<String>,
+    pub subscription: Option<String>,
+    pub resource_group: Option<String>,
+    pub arm_endpoint: Option<String>,
+    pub azure_login: Option<AzureLogin>,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub kops_spec: Option<PathBuf>,
@@ -38,6 +42,7 @@ pub struct Settings {
     groups: Option<BTreeMap<GroupName, Option<Pace>>>,
     max_parallel_groups: Option<NonZeroU32>,
     surge_method: Option<SurgeMethod>,
+    strategy: Option<Strategy>,
     validate_count: Option<u32>,
     validate_interval: Option<Duration>,
     validation_timeout: Option<Duration>,
@@ -121,6 +126,7 @@ impl Settings {
             two_person: self.two_person == Some(true),
             max_parallel_groups: self.max_parallel_groups.map(Into::into),
             surge_method: self.surge_method,
+            strategy: self.strategy,
             validate_count: self.validate_count,
             validate_interval: self.validate_interval.map(Into::into),
             validation_timeout: self.validation_timeout.map(Into::into),

@@ -13,9 +13,9 @@ use super::{
 use crate::{
     clock::Clock,
     cloud::{self, Provider, Target},
-    cluster::{Access, Cluster, Kube, Listing},
+    cluster::{Access, BOOTS, Cluster, Kube, Listing, read_boots},
     driver::{Setup, TakeOver},
-    fleet::{ClusterView, Fleet, GroupName},
+    fleet::{ClusterView, Demand, Fleet, Group, GroupName},
     journal::StateFolder,
     roll::{Amount, Goal, Mode, Scope, Shift},
 };
@@ -26,7 +26,7 @@ pub struct Config {
     pub scope: Scope,
     pub shift: Shift,
     pub state_dir: PathBuf,
-    pub poll_interval: SignedDuration,
+    pub poll_interval: Option<SignedDuration>,
     pub format: Format,
     pub read_only: bool,
     pub take_over: Option<TakeOver>,
@@ -76,6 +76,8 @@ impl Config {
                 "the kOps spec describes {described}, not {asked}; give the spec of that cluster"
             )));
         }
+        let or_setting =
+            |flag: &Option<String>, setting: &Option<String>| flag.clone().or(setting.clone());
         let for_azure = place.subscription.is_some()
             || place.resource_group.is_some()
             || place.arm_endpoint.is_some();
@@ -84,11 +86,8 @@ impl Config {
             Some(_) => Some(Provider::Azure),
             None => for_azure.then_some(Provider::Azure).or(settings.cloud),
         };
-        if flags.strategy.as_deref() == Some("reimage") {
-            return Err(Failure::usage(
-                "--strategy reimage needs Azure scale sets; on AWS, --max-surge 0 rolls with no spare quota",
-            ));
-        }
+        let poll_interval =
+            place.poll_interval.or(settings.poll_interval).map(|interval| interval.0);
         let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
         let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
         let on = |switch: Option<bool>| switch == Some(true);
@@ -106,14 +105,22 @@ impl Config {
             target: Target {
                 provider,
                 cluster: name.or(kops.cluster).map(Into::into),
-                region: place.region.clone().or(settings.region.clone()),
-                profile: place.profile.clone().or(settings.profile.clone()),
+                region: or_setting(&place.region, &settings.region),
+                profile: or_setting(&place.profile, &settings.profile),
+                subscription: or_setting(&place.subscription, &settings.subscription),
+                resource_group: or_setting(&place.resource_group, &settings.resource_group),
+                arm_endpoint: or_setting(&place.arm_endpoint, &settings.arm_endpoint),
+                azure_login: place.azure_login.or(settings.azure_login),
+                unpaced: poll_interval.is_some(),
             },
             scope: Scope {
                 goal: Goal::Update,
                 groups: flags.instance_group.iter().map(|name| name.trim().into()).collect(),
                 roles: flags.instance_group_roles.clone(),
-                force: on(flags.force),
+                demand: Demand {
+                    force: on(flags.force),
+                    kubernetes_version: flags.kubernetes_version,
+                },
             },
             shift: Shift {
                 driver: std::env::var("USER").unwrap_or("local user".to_owned()).into(),
@@ -126,10 +133,7 @@ impl Config {
             state_dir: state_dir.ok_or_else(|| {
                 Failure::usage("there is no home folder to keep journals in; pass --state-dir")
             })?,
-            poll_interval: place
-                .poll_interval
-                .or(settings.poll_interval)
-                .map_or(SignedDuration::from_secs(5), |interval| interval.0),
+            poll_interval,
             format: place.output,
             read_only: place.read_only,
             take_over: on(flags.take_over).then_some(TakeOver::Insist),
@@ -183,6 +187,8 @@ impl Config {
         let nodes: Vec<_> =
             view(cluster.as_deref(), &[Listing::Nodes]).await?.nodes().cloned().collect();
         let (cloud, site) = cloud::connect(&self.target, &nodes).await?;
+        // Azure allows ten listings of a set a minute, which watchers and the cluster share.
+        let usual_interval = SignedDuration::from_secs(if site.cloud == "azure" { 15 } else { 5 });
         Ok(Setup {
             shelf: Arc::new(StateFolder::new(&self.state_dir, &site)),
             site,
@@ -192,11 +198,31 @@ impl Config {
             scope: self.scope.clone(),
             shift: self.shift.clone(),
             host: gethostname::gethostname().to_string_lossy().into_owned(),
-            poll_interval: self.poll_interval,
+            poll_interval: self.poll_interval.unwrap_or(usual_interval),
             read_only: self.read_only,
             announce: false,
             attended: false,
         })
+    }
+
+    /// Reads the cluster and the fleet once, and joins them.
+    pub async fn read(
+        &self,
+        setup: &Setup,
+        listings: &[Listing],
+    ) -> Result<(Fleet, ClusterView), Failure> {
+        let mut view = view(setup.cluster.as_deref(), listings).await?;
+        let fleet = self.fleet(setup).await?;
+        view.bind(&fleet);
+        if fleet.groups.iter().any(Group::is_scale_set) {
+            view.boots = match &setup.cluster {
+                Some(cluster) => {
+                    read_boots(cluster.documents().await?.iter().find(|each| each.name == BOOTS))
+                }
+                None => setup.shelf.latest()?.map(|log| log.roll().boots()).unwrap_or_default(),
+            };
+        }
+        Ok((fleet, view))
     }
 
     /// Reads the fleet once, and refuses group names that it does not have.
@@ -216,10 +242,7 @@ impl Config {
 }
 
 /// Lists the cluster once. With no cluster, the view is empty.
-pub async fn view(
-    cluster: Option<&dyn Cluster>,
-    listings: &[Listing],
-) -> Result<ClusterView, Failure> {
+async fn view(cluster: Option<&dyn Cluster>, listings: &[Listing]) -> Result<ClusterView, Failure> {
     let mut view = ClusterView::default();
     for (cluster, listing) in listings.iter().filter_map(|listing| Some((cluster?, listing))) {
         view.apply(cluster.list(*listing).await?);

@@ -14,12 +14,30 @@ pub enum Provider {
 
 /// What the operator said. The rest follows from the Nodes and the groups' tags.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only adapters read these"))]
+#[cfg_attr(
+    not(all(feature = "aws", feature = "azure")),
+    expect(dead_code, reason = "only adapters read these")
+)]
 pub struct Target {
     pub provider: Option<Provider>,
     pub cluster: Option<ClusterName>,
     pub region: Option<String>,
     pub profile: Option<String>,
+    pub subscription: Option<String>,
+    pub resource_group: Option<String>,
+    pub arm_endpoint: Option<String>,
+    pub azure_login: Option<AzureLogin>,
+    /// The operator has chosen how often to read, so the adapter does not slow reads down.
+    pub unpaced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum AzureLogin {
+    Cli,
+    ClientSecret,
+    WorkloadIdentity,
+    ManagedIdentity,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +48,10 @@ pub enum ConnectError {
     #[error("{0}")]
     Unclear(String),
     #[error("{0}")]
-    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only adapters look for groups"))]
+    #[cfg_attr(
+        not(any(feature = "aws", feature = "azure")),
+        expect(dead_code, reason = "only adapters look for groups")
+    )]
     NotFound(String),
 }
 
@@ -46,8 +67,11 @@ pub async fn connect(
         Provider::Aws => Err(ConnectError::Unclear(
             "this build has no AWS support; build it with the `aws` feature".to_owned(),
         )),
+        #[cfg(feature = "azure")]
+        Provider::Azure => super::azure::connect(target, nodes).await,
+        #[cfg(not(feature = "azure"))]
         Provider::Azure => Err(ConnectError::Unclear(
-            "this version cannot roll Azure scale sets; it supports AWS".to_owned(),
+            "this build has no Azure support; build it with the `azure` feature".to_owned(),
         )),
     }
 }
@@ -57,7 +81,7 @@ fn provider_of(nodes: &[Node]) -> Result<Provider, ConnectError> {
         return Ok(Provider::Aws);
     }
     let schemes = nodes.iter().filter_map(|node| node.provider_id.as_ref()?.split_once("://"));
-    let providers = schemes.filter_map(|(scheme, _)| match scheme {
+    let providers = schemes.filter_map(|(scheme, _)| match scheme.to_lowercase().as_str() {
         "aws" => Some(Provider::Aws),
         "azure" => Some(Provider::Azure),
         _ => None,

@@ -2,16 +2,18 @@
 
 #[cfg(feature = "aws")]
 mod aws;
+#[cfg(feature = "azure")]
+mod azure;
 mod connect;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use connect::{ConnectError, Provider, Target, connect};
+pub use connect::{AzureLogin, ConnectError, Provider, Target, connect};
 
 use crate::{
-    fleet::{BalancerHealth, Fault, FaultKind, Fleet, GroupRef},
+    fleet::{BalancerHealth, Fault, FaultKind, Fleet, GroupRef, Operation, Poll},
     roll::{Change, CloudChange},
 };
 
@@ -24,6 +26,11 @@ pub trait Cloud: Send + Sync {
 
     /// Sends the write once. Whether to send it again is the rules' decision.
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault>;
+
+    /// Only a cloud that answers a write with an operation has any.
+    async fn poll(&self, _: &Operation) -> Result<Poll, Fault> {
+        Ok(Poll::Ended(crate::fleet::OperationEnd::Forgotten))
+    }
 }
 
 /// Lets reads through and nothing else.
@@ -37,6 +44,10 @@ impl Cloud for ReadOnly {
 
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
         self.0.balancers(group).await
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
+        self.0.poll(operation).await
     }
 
     async fn change(&self, _: &GroupRef, _: &CloudChange) -> Result<Change, Fault> {

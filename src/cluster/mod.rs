@@ -1,5 +1,6 @@
 //! The port to a Kubernetes cluster, and its adapter.
 
+mod boots;
 mod kube;
 mod read_only;
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::kube::{Access, ConnectError, Kube};
+pub use boots::{BOOTS, read_boots, with_boot};
 pub use read_only::ReadOnly;
 
 use crate::{
@@ -68,6 +70,8 @@ pub struct Machine {
     pub id: InstanceId,
     pub node: Option<NodeName>,
     pub private_ip: Option<String>,
+    pub provider_id: Option<String>,
+    pub host_name: Option<String>,
 }
 
 /// A write to rollcage's own state. One with a version succeeds only on that version; one

@@ -2,8 +2,8 @@
 
 use crate::{
     driver::{Asking, Command, Preview, Purpose, Seat, Snapshot, TakeOver},
-    fleet::{GroupName, InstanceId, count, list},
-    roll::{Gate, Mode, Roll, SurgeMethod},
+    fleet::{GroupName, InstanceId, list},
+    roll::{Gate, Mode, Roll, Stage, SurgeMethod},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,11 +55,7 @@ impl Dialog {
         let take_over = matches!(snapshot.seat, Seat::Theirs { silent_for: Some(_), .. })
             .then_some(TakeOver::Ask);
         let command = Command::Drive { purpose: Purpose::Start(preview.id), take_over };
-        let title = format!(
-            "Roll {} of {}?",
-            count(preview.plan.picks().count(), "machine"),
-            snapshot.site.cluster
-        );
+        let title = format!("Roll {} of {}?", preview.plan.extent(), snapshot.site.cluster);
         let mut warnings: Vec<_> = preview
             .plan
             .left
@@ -82,7 +78,11 @@ impl Dialog {
         let mut lines = vec![
             format!("Cluster   {}", snapshot.site.cluster),
             format!("Group     {}", gate.group),
-            format!("Instance  {}{node}", gate.instance),
+            match gate.instance.vm_id() {
+                _ if gate.stage == Stage::Upgrade => "Instance  every one of the pool".to_owned(),
+                Some(vm) => format!("Instance  {}{node}, vmId {vm}", gate.instance),
+                None => format!("Instance  {}{node}", gate.instance),
+            },
             String::new(),
         ];
         lines.extend(gate.effects.iter().cloned());
@@ -124,6 +124,10 @@ impl Dialog {
             .zip(instance.as_ref())
             .is_some_and(|(run, id)| run.has_terminated(id));
         let (what, effect) = match &instance {
+            _ if roll.group(&group).is_some_and(|run| run.plan.upgrade.is_some()) => (
+                format!("pool {group}"),
+                "If AKS is upgrading it, that is aborted, and its machines stay on mixed versions.",
+            ),
             Some(id) if terminated => (
                 format!("the validation of {id}"),
                 "It is already terminated. The roll goes on without waiting for its checks.",

@@ -73,14 +73,15 @@ fn idle(snapshot: &Snapshot) -> Sentence {
     let groups = list(due.groups.iter().map(|group| &group.group.name), 4);
     let offer = match due.picks().count() {
         0 => String::new(),
-        number if snapshot.read_only => format!("{} due in {groups}.", count(number, "machine")),
-        number => format!("Press n to review a roll of {} in {groups}.", count(number, "machine")),
+        _ if snapshot.read_only => format!("{} due in {groups}.", due.extent()),
+        _ => format!("Press n to review a roll of {} in {groups}.", due.extent()),
     };
     match snapshot.roll.as_ref().and_then(|roll| Some((roll, roll.ended?))) {
         Some((roll, (ending, at))) => {
+            let (noun, verb) = roll.unit();
             let done = format!(
-                "{} replaced in {}.",
-                count(roll.progress().done, "machine"),
+                "{} {verb} in {}.",
+                count(roll.progress().done, noun),
                 span(at.duration_since(roll.started))
             );
             let unfinished = roll.unfinished_business();

@@ -55,7 +55,7 @@ pub fn stage(stage: Stage) -> Style {
     Style::new().fg(match stage {
         Stage::Surge => Color::Blue,
         Stage::Drain => Color::Yellow,
-        Stage::Replace => Color::Magenta,
+        Stage::Replace | Stage::Upgrade => Color::Magenta,
         Stage::Validate => Color::Green,
     })
 }

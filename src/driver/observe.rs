@@ -4,21 +4,24 @@ use jiff::SignedDuration;
 
 use super::session::{Control, Input, Session};
 use crate::{
-    cluster::{Feed, Machine},
-    fleet::{BalancerHealth, ClusterUpdate, Fault, Fleet, Inspection, Reading, Source},
+    cluster::{BOOTS, Feed, Machine, read_boots},
+    fleet::{BalancerHealth, ClusterUpdate, Fault, Fleet, Inspection, Poll, Reading, Source},
     journal::{Log, latest_copy, reconcile},
     roll::{Event, Look},
 };
 
 /// How many times less often the cloud is read while nothing waits on it.
 const IDLE_SLOWDOWN: i32 = 6;
+/// Azure allows 15 polls of an operation a minute.
+const OPERATION_POLLS_APART: SignedDuration = SignedDuration::from_secs(5);
 const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) enum Seen {
     Fleet(Fleet),
-    Machine(Inspection),
+    Machine(Box<Inspection>),
     Balancers(Vec<BalancerHealth>),
+    Operation(Poll),
 }
 
 fn source_of(look: &Look) -> Source {
@@ -26,6 +29,7 @@ fn source_of(look: &Look) -> Source {
         Look::Fleet => Source::Cloud,
         Look::Machine(_) => Source::Inspection,
         Look::Balancers(_) => Source::Balancers,
+        Look::Operation(..) => Source::Operation,
     }
 }
 
@@ -43,6 +47,10 @@ impl Session {
                 self.world.heard(Source::Documents);
                 delta.apply_to(&mut self.documents, |document| document.name.clone());
                 self.documents_changed = true;
+                let boots = read_boots(self.documents.get(BOOTS));
+                if boots != self.world.cluster.boots {
+                    (self.world.cluster.boots, self.survey) = (boots, None);
+                }
             }
             Feed::Lease(lease) => {
                 self.world.heard(Source::Lease);
@@ -79,11 +87,13 @@ impl Session {
                 .iter()
                 .flat_map(|fleet| fleet.value.instances())
                 .find(|(_, each)| each.id == *id);
-            let private_ip = known.and_then(|(_, each)| each.private_ip.clone());
+            let known = known.map(|(_, each)| each.clone()).unwrap_or_default();
             Some(Machine {
                 id: id.clone(),
                 node: self.world.cluster.node_of(id).map(|node| node.name.clone()),
-                private_ip,
+                private_ip: known.private_ip,
+                provider_id: known.provider_id,
+                host_name: known.host_name,
             })
         } else {
             None
@@ -93,8 +103,13 @@ impl Session {
         let (epoch, after) = (self.epoch, self.log.as_ref().map_or(0, |log| log.roll().seq));
         self.tasks.spawn(async move {
             let result = match (&look, cluster.zip(machine)) {
-                (_, Some((cluster, machine))) => cluster.inspect(&machine).await.map(Seen::Machine),
+                (_, Some((cluster, machine))) => {
+                    cluster.inspect(&machine).await.map(|seen| Seen::Machine(Box::new(seen)))
+                }
                 (Look::Balancers(group), _) => cloud.balancers(group).await.map(Seen::Balancers),
+                (Look::Operation(_, operation), _) => {
+                    cloud.poll(operation).await.map(Seen::Operation)
+                }
                 _ => cloud.fleet().await.map(Seen::Fleet),
             };
             let _ = inputs.send(Input::Looked { look, epoch, after, result: Box::new(result) });
@@ -127,15 +142,27 @@ impl Session {
         }
         match (look, seen) {
             (_, Seen::Fleet(value)) => {
+                self.world.cluster.bind(&value);
                 self.world.fleet = Some(Reading { value, at, after });
                 self.survey = None;
             }
             (Look::Machine(id), Seen::Machine(value)) => {
                 self.world.inspections.retain(|_, old| at.duration_since(old.at) < LONGEST_BACKOFF);
-                self.world.inspections.insert(id, Reading { value, at, after });
+                self.world.inspections.insert(id, Reading { value: *value, at, after });
             }
             (Look::Balancers(group), Seen::Balancers(value)) => {
                 self.world.balancers.insert(group.id, Reading { value, at, after });
+            }
+            (Look::Operation(intent, _), Seen::Operation(mut value)) => {
+                if let Poll::Running(next) = &mut value {
+                    next.retry_after =
+                        next.retry_after.max(self.setup.poll_interval.min(OPERATION_POLLS_APART));
+                }
+                let open = self.log.as_ref().map(|log| &log.roll().intents);
+                self.world
+                    .operations
+                    .retain(|seq, _| open.is_some_and(|open| open.contains_key(seq)));
+                self.world.operations.insert(intent, Reading { value, at, after });
             }
             _ => {}
         }
@@ -149,6 +176,11 @@ impl Session {
         self.survey = None;
         self.world.inspections.clear();
         self.world.balancers.clear();
+        self.world.operations.clear();
+        // With no cluster to keep the record in, the journal has to serve.
+        if let Some(log) = self.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
+            self.world.cluster.boots = log.roll().boots();
+        }
         if let Some(fleet) = &mut self.world.fleet {
             fleet.after = 0;
         }

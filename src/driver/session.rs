@@ -216,6 +216,12 @@ impl Session {
 
     fn take_in(&mut self, input: Input) {
         match input {
+            // Its record number belongs to another journal.
+            Input::Looked { look: look @ Look::Operation(..), epoch, .. }
+                if epoch != self.epoch =>
+            {
+                self.looking.remove(&look);
+            }
             Input::Looked { look, epoch, after, result } => {
                 self.looked(look, if epoch == self.epoch { after } else { 0 }, *result)
             }
@@ -255,7 +261,11 @@ impl Session {
         if decision.event.is_none() && (decision.looks.is_empty() || !decision.waits.is_empty()) {
             self.waits = decision.waits;
         }
-        for look in decision.looks.into_iter().filter(|look| !matches!(look, Look::Machine(_))) {
+        for look in decision
+            .looks
+            .into_iter()
+            .filter(|look| !matches!(look, Look::Machine(_) | Look::Operation(..)))
+        {
             self.look(look);
         }
     }

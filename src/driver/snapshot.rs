@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::Holder,
-    fleet::{GroupStatus, Person, Site, Source, Trouble, survey},
+    fleet::{Demand, GroupStatus, Person, Site, Source, Trouble, survey},
     journal::read_inbox,
     roll::{Gate, GateId, Mode, Plan, PlanError, Roll, Shift, Wait, gates},
 };
@@ -89,7 +89,11 @@ impl Session {
         let plan =
             Plan::make(&fleet.value, &self.world.cluster, &self.setup.scope, &self.setup.shift);
         Some(plan.map(|plan| {
-            let specs: Vec<_> = plan.groups.iter().map(|group| &group.spec.id).collect();
+            let specs = plan
+                .groups
+                .iter()
+                .map(|group| (&group.spec.id, group.upgrade.as_ref().map(ToString::to_string)));
+            let specs: Vec<_> = specs.collect();
             let mut picks: Vec<_> = plan.picks().map(|pick| &pick.instance).collect();
             picks.sort();
             Preview { id: GateId::of((specs, picks)), plan }
@@ -100,8 +104,9 @@ impl Session {
         let now = self.setup.clock.now();
         if let Some(fleet) = self.world.fleet.as_ref().filter(|_| self.survey.is_none()) {
             // Once a roll has begun, `--force` must not paint its replacements as outdated.
-            let force = self.setup.scope.force && !self.has_seen_roll;
-            self.survey = Some(Arc::new(survey(&fleet.value, &self.world.cluster, force)));
+            let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).demand;
+            let demand = Demand { force: asked.force && !self.has_seen_roll, ..asked.clone() };
+            self.survey = Some(Arc::new(survey(&fleet.value, &self.world.cluster, &demand)));
         }
         let unfinished = self.unfinished();
         let shown = self.log.as_ref().filter(|_| self.has_seen_roll);

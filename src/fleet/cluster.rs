@@ -8,7 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Budget, Criticality, InstanceId, NodeName, NodeUid, ObjectName, Pod, PodUid, Source, Workload,
+    BootRecord, Boots, Budget, Criticality, Fleet, InstanceId, NodeName, NodeUid, ObjectName, Pod,
+    PodUid, Source, Workload,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +21,10 @@ pub struct Node {
     pub internal_ip: Option<String>,
     pub roles: Vec<String>,
     pub version: String,
+    /// The node image that AKS labels it with.
+    pub image: Option<String>,
+    /// Changes with every boot.
+    pub boot: String,
     /// Set while the Node is not ready; says why.
     pub trouble: Option<String>,
     pub marks: BTreeSet<Mark>,
@@ -30,6 +35,12 @@ pub struct Node {
 impl Node {
     pub fn reference(&self) -> NodeRef {
         NodeRef { name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    /// Its provider ID in lower case, if it runs on Azure, whose own casing varies.
+    pub fn azure_id(&self) -> Option<String> {
+        let id = self.provider_id.as_ref()?.to_lowercase();
+        id.starts_with("azure://").then_some(id)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -134,6 +145,9 @@ pub struct ClusterView {
     daemon_sets: BTreeMap<ObjectName, ObjectName>,
     attachments: BTreeMap<String, Attachment>,
     claims: BTreeMap<ObjectName, Claim>,
+    /// The machine that is at each provider ID now.
+    homes: BTreeMap<String, InstanceId>,
+    pub boots: Boots,
 }
 
 impl ClusterView {
@@ -163,8 +177,27 @@ impl ClusterView {
         }
     }
 
-    fn put_node(&mut self, node: Node) {
+    /// Joins Nodes to machines where the provider ID does not hold the machine's identity.
+    pub fn bind(&mut self, fleet: &Fleet) {
+        let homes = fleet.instances().map(|(_, each)| each);
+        let homes = homes.filter_map(|each| Some((each.provider_id.clone()?, each.id.clone())));
+        let homes: BTreeMap<_, _> = homes.collect();
+        if homes != self.homes {
+            self.homes = homes;
+            let nodes = std::mem::take(&mut self.nodes).into_values().collect();
+            self.apply(ClusterUpdate::Nodes(Delta::Reset(nodes)));
+        }
+    }
+
+    pub fn boot_of(&self, instance: &InstanceId) -> Option<&BootRecord> {
+        self.boots.get(instance)
+    }
+
+    fn put_node(&mut self, mut node: Node) {
         self.remove_node(&node.name);
+        if let Some(place) = node.azure_id() {
+            node.instance = self.homes.get(&place).cloned();
+        }
         if let Some(instance) = &node.instance {
             self.node_by_instance.insert((instance.clone(), node.name.clone()));
         }

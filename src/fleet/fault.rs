@@ -62,7 +62,7 @@ impl FaultKind {
         match self {
             Self::Throttled => "Raise --poll-interval, or stop other heavy users of this API.",
             Self::LoginExpired => {
-                "Log in (for example with `aws sso login`), or choose another --profile or --context."
+                "Log in (for example with `aws sso login` or `az login`), or choose another --profile or --context."
             }
             Self::Denied => "Grant this permission; docs/permissions.md lists all that are needed.",
             Self::Unreachable | Self::LostReply | Self::BrokenWatch => {

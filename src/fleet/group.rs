@@ -1,15 +1,11 @@
 //! Groups and their machines, as the cloud reports them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    str::FromStr,
-};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CloudGroupId, GroupName, InstanceId};
+use super::{Balancer, CloudGroupId, GroupName, InstanceId, Pool};
 
 /// Every group of one cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +14,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// Two groups with one name tag are told apart by their cloud names.
+    pub fn of(mut groups: Vec<Group>) -> Self {
+        let names: Vec<_> = groups.iter().map(|group| group.name.clone()).collect();
+        for group in &mut groups {
+            if names.iter().filter(|name| **name == group.name).count() > 1 {
+                group.name = group.id.as_ref().into();
+            }
+        }
+        Self { groups }
+    }
+
     pub fn group(&self, id: &CloudGroupId) -> Option<&Group> {
         self.groups.iter().find(|group| group.id == *id)
     }
@@ -32,6 +39,7 @@ pub struct Group {
     pub name: GroupName,
     pub id: CloudGroupId,
     pub role: Role,
+    pub kind: GroupKind,
     /// Sizes are capacity units, which are machines unless the group weighs them.
     pub min: u32,
     pub target: u32,
@@ -41,6 +49,14 @@ pub struct Group {
     pub template: Option<Template>,
     pub zones: Vec<String>,
     pub manager: Option<Manager>,
+    /// Set when AKS owns the group and its pool could be read.
+    pub pool: Option<Pool>,
+    /// Something else sets the size, so no machine may be added or removed.
+    pub external_replicas: bool,
+    /// The cloud is carrying out an operation on it, so its machines cannot be counted yet.
+    pub busy: bool,
+    /// What an operator should know before rolling it.
+    pub notes: Vec<String>,
     pub suspended: BTreeSet<Process>,
     pub balancers: Vec<Balancer>,
     /// Set when the most recent launch failed.
@@ -50,7 +66,26 @@ pub struct Group {
     pub instances: Vec<Instance>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GroupKind {
+    #[default]
+    AutoScaling,
+    Uniform,
+    Flexible,
+}
+
 impl Group {
+    /// A scale set has no limits of its own, and replaces no machine that is deleted.
+    pub fn is_scale_set(&self) -> bool {
+        self.kind != GroupKind::AutoScaling
+    }
+
+    /// The least target that the cloud accepts.
+    pub fn floor(&self) -> u32 {
+        if self.is_scale_set() { 0 } else { self.min }
+    }
+
     pub fn reference(&self) -> GroupRef {
         GroupRef { name: self.name.clone(), id: self.id.clone() }
     }
@@ -174,6 +209,9 @@ pub enum Manager {
     Eks,
     ClusterApi,
     InstanceRefresh,
+    Aks,
+    /// A scale set's own upgrade policy, which does not drain.
+    UpgradePolicy,
 }
 
 impl fmt::Display for Manager {
@@ -182,6 +220,8 @@ impl fmt::Display for Manager {
             Self::Eks => "EKS",
             Self::ClusterApi => "Cluster API",
             Self::InstanceRefresh => "a running Instance Refresh",
+            Self::Aks => "AKS",
+            Self::UpgradePolicy => "an upgrade policy that is not Manual",
         })
     }
 }
@@ -213,39 +253,6 @@ pub struct LaunchFailure {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Balancer {
-    Classic(String),
-    TargetGroup(String),
-}
-
-impl fmt::Display for Balancer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Classic(name) => write!(f, "load balancer {name}"),
-            Self::TargetGroup(arn) => {
-                write!(f, "target group {}", arn.split('/').nth(1).unwrap_or(arn))
-            }
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct BalancerHealth {
-    pub balancer: Balancer,
-    /// How long a removed target keeps its connections, where that could be read.
-    pub draining_time: Option<SignedDuration>,
-    pub targets: BTreeMap<InstanceId, TargetState>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TargetState {
-    Healthy,
-    Unhealthy,
-    Draining,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
     pub id: InstanceId,
@@ -260,6 +267,15 @@ pub struct Instance {
     pub zone: String,
     pub weight: u32,
     pub protected: bool,
+    /// Azure's `latestModelApplied`, which says nothing about the disk.
+    pub model_applied: bool,
+    /// Azure is carrying out an operation on it.
+    pub busy: bool,
+    /// The cloud says that it is stopped.
+    pub powered_off: bool,
+    /// In lower case. Set where a Node's provider ID names a place and not a machine.
+    pub provider_id: Option<String>,
+    pub host_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -267,6 +283,8 @@ pub enum Lifecycle {
     Pending,
     #[default]
     InService,
+    /// Its provisioning failed. It may be running all the same.
+    Failed,
     Standby,
     Warm,
     /// Running, but cut loose from its group by a surge.
@@ -280,7 +298,7 @@ pub enum Lifecycle {
 
 impl Lifecycle {
     pub fn is_member(self) -> bool {
-        matches!(self, Self::Pending | Self::InService | Self::Other)
+        matches!(self, Self::Pending | Self::InService | Self::Failed | Self::Other)
     }
 
     pub fn is_living(self) -> bool {

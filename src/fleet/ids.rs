@@ -28,7 +28,11 @@ macro_rules! id {
                 Self(text.into())
             }
         }
+    )*};
+}
 
+macro_rules! shown_whole {
+    ($($name:ident),*) => {$(
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(&self.0)
@@ -43,6 +47,7 @@ id! {
     GroupName,
     /// What the cloud calls a group, such as `nodes-a.prod.example.com`.
     CloudGroupId,
+    /// An EC2 instance ID, or `NAME@VMID` on Azure, where names are reused.
     InstanceId,
     NodeName,
     NodeUid,
@@ -51,6 +56,34 @@ id! {
     RollId,
     /// A user name, as the API server reports it.
     Person,
+}
+
+shown_whole!(ClusterName, GroupName, CloudGroupId, NodeName, NodeUid, PodUid, RollId, Person);
+
+impl InstanceId {
+    pub fn of_vm(name: &str, vm_id: &str) -> Self {
+        format!("{name}@{vm_id}").to_lowercase().into()
+    }
+
+    /// What the cloud's console calls the machine.
+    pub fn name(&self) -> &str {
+        self.0.split_once('@').map_or(&self.0, |(name, _)| name)
+    }
+
+    pub fn vm_id(&self) -> Option<&str> {
+        Some(self.0.split_once('@')?.1)
+    }
+
+    pub fn is_called(&self, word: &str) -> bool {
+        let spellings = [Some(&*self.0), Some(self.name()), self.vm_id()];
+        spellings.into_iter().flatten().any(|each| each.eq_ignore_ascii_case(word))
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
 }
 
 /// The name of a namespaced Kubernetes object.

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    CloudGroupId, ClusterName, ClusterView, Currency, Fleet, Group, GroupName, Instance,
-    InstanceId, Lifecycle, Manager, Mark, Node, NodeName, Role,
+    CloudGroupId, ClusterName, ClusterView, Currency, Fleet, Group, GroupKind, GroupName, Instance,
+    InstanceId, Lifecycle, Manager, Mark, Node, NodeName, Pool, PoolState, Role, Version,
 };
 
 /// Which cluster this is, and where it runs.
@@ -33,10 +33,14 @@ impl Status {
     pub fn of(
         group: &Group,
         instance: &Instance,
-        node: Option<&Node>,
-        force: bool,
+        cluster: &ClusterView,
+        demand: &Demand,
     ) -> (Self, String) {
         let stale = |reason: &str| (Self::NeedsUpdate, reason.to_owned());
+        let node = cluster.node_of(&instance.id);
+        if let Some(pool) = &group.pool {
+            return Self::in_pool(pool, node, demand);
+        }
         match (&instance.currency, instance.lifecycle) {
             (_, Lifecycle::Detached) => {
                 (Self::Detached, "detached from its group by a surge".to_owned())
@@ -46,16 +50,61 @@ impl Status {
             }
             (Currency::Unknown(reason), _) => (Self::Unknown, reason.clone()),
             (Currency::Outdated(reason), _) => stale(reason),
+            _ if cluster.boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage) => {
+                stale("the model is applied, but it has not been reimaged")
+            }
             _ if node.is_some_and(|node| node.flagged) => {
                 stale("annotated kops.k8s.io/needs-update")
             }
-            _ if force => stale("--force"),
+            _ if demand.force => stale("--force"),
             _ if node.is_some_and(|node| node.has(Mark::SoftTaint)) => {
                 stale("tainted kops.k8s.io/scheduled-for-update by a roll")
             }
             _ => (Self::UpToDate, group.spec.label.clone()),
         }
     }
+
+    /// What a pool's own state says, with no Node to ask.
+    pub fn of_empty(pool: &Pool, demand: &Demand) -> (Self, String) {
+        Self::in_pool(pool, None, demand)
+    }
+
+    /// A pool's word counts only as far as the Node bears it out.
+    fn in_pool(pool: &Pool, node: Option<&Node>, demand: &Demand) -> (Self, String) {
+        let stale = |reason| (Self::NeedsUpdate, reason);
+        let wanted = demand.kubernetes_version.unwrap_or(pool.ordered_version);
+        let image = node.and_then(|node| node.image.as_ref()).unwrap_or(&pool.node_image);
+        match (node.and_then(|node| Pool::kubelet_apart(node, wanted)), &pool.latest_node_image) {
+            (Some(kubelet), _) if wanted.admits(pool.version) => {
+                stale(format!("the pool says {}, but its kubelet is {kubelet}", pool.version))
+            }
+            (Some(kubelet), _) => stale(format!("Kubernetes {kubelet}, pool wants {wanted}")),
+            _ if matches!(pool.state, PoolState::Broken(_)) => {
+                stale(format!("the pool's last operation ended as {}", pool.state))
+            }
+            _ if !pool.is_working() && !wanted.admits(pool.version) => {
+                stale(format!("Kubernetes {}, pool wants {wanted}", pool.version))
+            }
+            (_, Some(latest)) if !latest.eq_ignore_ascii_case(image) => {
+                stale(format!("node image {image}, latest is {latest}"))
+            }
+            _ if demand.force => stale("--force".to_owned()),
+            (_, None) => (Self::Unknown, "the pool's upgrade profile cannot be read".to_owned()),
+            _ if node.is_none_or(|node| node.version.parse::<Version>().is_err()) => {
+                (Self::Unknown, "no Node confirms the pool's version".to_owned())
+            }
+            _ => (Self::UpToDate, format!("{wanted}, {image}")),
+        }
+    }
+}
+
+/// What the operator asks for beyond the groups' own specs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    pub force: bool,
+    /// For AKS pools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<Version>,
 }
 
 impl fmt::Display for Status {
@@ -80,7 +129,11 @@ pub struct GroupStatus {
     pub target: u32,
     pub max: u32,
     pub spec: String,
+    pub kind: GroupKind,
     pub managed_by: Option<Manager>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
+    pub notes: Vec<String>,
     pub unread: Vec<String>,
     pub instances: Vec<InstanceStatus>,
 }
@@ -108,21 +161,24 @@ pub struct InstanceStatus {
     pub ready: Option<bool>,
     pub cordoned: Option<bool>,
     pub kubelet_version: Option<String>,
+    pub node_image: Option<String>,
+    pub powered_off: bool,
 }
 
 /// Every group in roll order, without the machines that are on their way out.
-pub fn survey(fleet: &Fleet, cluster: &ClusterView, force: bool) -> Vec<GroupStatus> {
-    let mut groups: Vec<_> = fleet.groups.iter().map(|g| survey_group(g, cluster, force)).collect();
+pub fn survey(fleet: &Fleet, cluster: &ClusterView, demand: &Demand) -> Vec<GroupStatus> {
+    let mut groups: Vec<_> =
+        fleet.groups.iter().map(|g| survey_group(g, cluster, demand)).collect();
     groups.sort_by(|a, b| (a.role, &a.name).cmp(&(b.role, &b.name)));
     groups
 }
 
-fn survey_group(group: &Group, cluster: &ClusterView, force: bool) -> GroupStatus {
+fn survey_group(group: &Group, cluster: &ClusterView, demand: &Demand) -> GroupStatus {
     let living = group.instances.iter().filter(|instance| instance.lifecycle.is_living());
     let instances: Vec<_> = living
         .map(|instance| {
             let node = cluster.node_of(&instance.id);
-            let (status, reason) = Status::of(group, instance, node, force);
+            let (status, reason) = Status::of(group, instance, cluster, demand);
             InstanceStatus {
                 id: instance.id.clone(),
                 node: node.map(|node| node.name.clone()),
@@ -131,17 +187,22 @@ fn survey_group(group: &Group, cluster: &ClusterView, force: bool) -> GroupStatu
                 differences: instance.differences.clone(),
                 roles: node.map(|node| node.roles.clone()).unwrap_or_default(),
                 machine_type: instance.machine_type.clone(),
-                private_ip: instance.private_ip.clone(),
+                private_ip: instance.private_ip.clone().or_else(|| node?.internal_ip.clone()),
                 zone: instance.zone.clone(),
                 state: instance.state.clone(),
                 protected: instance.protected,
                 ready: node.map(Node::is_ready),
                 cordoned: node.map(|node| node.has(Mark::Cordon)),
                 kubelet_version: node.map(|node| node.version.clone()),
+                node_image: node.and_then(|node| node.image.clone()),
+                powered_off: instance.powered_off,
             }
         })
         .collect();
-    let status = if instances.iter().any(|instance| instance.status.is_stale()) {
+    let pool_is_stale = |pool| Status::of_empty(pool, demand).0.is_stale();
+    let status = if instances.iter().any(|instance| instance.status.is_stale())
+        || group.pool.as_ref().is_some_and(pool_is_stale)
+    {
         Status::NeedsUpdate
     } else if instances.iter().any(|instance| instance.status == Status::Unknown) {
         Status::Unknown
@@ -157,7 +218,10 @@ fn survey_group(group: &Group, cluster: &ClusterView, force: bool) -> GroupStatu
         target: group.target,
         max: group.max,
         spec: group.spec.label.clone(),
+        kind: group.kind,
         managed_by: group.manager,
+        pool: group.pool.clone(),
+        notes: group.notes.clone(),
         unread: group.unread.clone(),
         instances,
     }

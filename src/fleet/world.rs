@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, InstanceId, Node, Pod};
+use super::{BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, InstanceId, Node, Pod, Poll};
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
@@ -18,6 +18,8 @@ pub struct World {
     pub troubles: BTreeMap<Source, Trouble>,
     pub inspections: BTreeMap<InstanceId, Reading<Inspection>>,
     pub balancers: BTreeMap<CloudGroupId, Reading<Vec<BalancerHealth>>>,
+    /// The last poll of each operation, by the record that announced its write.
+    pub operations: BTreeMap<u64, Reading<Poll>>,
 }
 
 impl World {
@@ -77,6 +79,7 @@ pub enum Source {
     Lease,
     Inspection,
     Balancers,
+    Operation,
 }
 
 impl Source {
@@ -86,7 +89,7 @@ impl Source {
 
     /// Read only when a rule asks, so its trouble stops only that rule.
     pub fn is_on_demand(self) -> bool {
-        matches!(self, Self::Inspection | Self::Balancers)
+        matches!(self, Self::Inspection | Self::Balancers | Self::Operation)
     }
 }
 
@@ -105,6 +108,7 @@ impl fmt::Display for Source {
             Self::Lease => "the Lease",
             Self::Inspection => "the node's pods",
             Self::Balancers => "the load balancers",
+            Self::Operation => "the operation's status",
         })
     }
 }

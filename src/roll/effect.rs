@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
-    Balancer, Fault, FaultKind, GroupRef, InstanceId, Mark, NodeRef, PodRef, Process, Template,
-    Workload,
+    Balancer, BootRecord, Fault, FaultKind, GroupRef, InstanceId, Mark, NodeRef, Operation, PodRef,
+    Process, Template, Version, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,14 +57,54 @@ pub enum CloudChange {
     DeleteTemplate {
         template: Template,
     },
+    /// Can restart the machine.
+    ApplyModel {
+        instance: InstanceId,
+    },
+    Reimage {
+        instance: InstanceId,
+    },
+    UpgradePool {
+        to: PoolUpgrade,
+    },
+    AbortPool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolUpgrade {
+    /// Brings the latest node image with it.
+    Kubernetes(Version),
+    NodeImage(String),
 }
 
 impl CloudChange {
+    /// Whether it changes what machines run, in place.
+    pub fn renews(&self) -> bool {
+        matches!(self, Self::ApplyModel { .. } | Self::Reimage { .. } | Self::UpgradePool { .. })
+    }
+
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Terminate { instance, .. }
+            | Self::Detach { instance }
+            | Self::Attach { instance, .. }
+            | Self::Deregister { instance, .. }
+            | Self::Register { instance, .. }
+            | Self::ApplyModel { instance }
+            | Self::Reimage { instance } => Some(instance),
+            _ => None,
+        }
+    }
+
     /// Whether a lost reply can be answered by making the call again.
     pub fn is_repeatable(&self) -> bool {
         matches!(
             self,
-            Self::Deregister { .. } | Self::Register { .. } | Self::DeleteTemplate { .. }
+            Self::Deregister { .. }
+                | Self::Register { .. }
+                | Self::DeleteTemplate { .. }
+                | Self::AbortPool
         )
     }
 }
@@ -83,8 +123,21 @@ pub enum Removal {
     Shrink { weight: u32 },
     /// The group launches another.
     Refill,
+    /// The target drops in the same call, and we owe the group a machine.
+    Borrow,
     /// The machine is warm or detached, so the group's own call does not reach it.
     Direct,
+}
+
+impl Removal {
+    /// How far the target drops.
+    pub fn shrinkage(self) -> u32 {
+        match self {
+            Self::Shrink { weight } => weight,
+            Self::Borrow => 1,
+            Self::Refill | Self::Direct => 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -107,6 +160,11 @@ pub enum ClusterChange {
     DeleteNode {
         node: NodeRef,
     },
+    /// With no record, the machine is forgotten.
+    RecordBoot {
+        instance: InstanceId,
+        record: Option<BootRecord>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,12 +178,15 @@ pub enum Outcome {
     Unknown(Fault),
     /// It was never sent, or a later read showed that it did not happen.
     NotDone,
+    /// The cloud has begun it. The intent stays open until the operation ends.
+    Accepted(Operation),
 }
 
 /// What a write that succeeded found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Made,
+    Begun(Operation),
     NotNeeded,
 }
 
@@ -133,6 +194,7 @@ impl From<Result<Change, Fault>> for Outcome {
     fn from(result: Result<Change, Fault>) -> Self {
         match result {
             Ok(Change::Made) => Self::Done,
+            Ok(Change::Begun(operation)) => Self::Accepted(operation),
             Ok(Change::NotNeeded) => Self::Unchanged,
             Err(fault) if fault.kind == FaultKind::LostReply => Self::Unknown(fault),
             Err(fault) => Self::Failed(fault),

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Options, Outcome, Pick, Plan, Scope};
 use crate::fleet::{
-    ClusterName, GroupName, InstanceId, NodeName, Person, RollId, Spec, Template, Workload,
+    ClusterName, GroupName, InstanceId, NodeName, OperationEnd, Person, RollId, Spec, Template,
+    Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,6 +148,9 @@ pub enum Event {
         slot: Slot,
         weight: u32,
         stages: Vec<Stage>,
+        /// The machine is reimaged, not replaced.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        in_place: bool,
     },
     StageStarted {
         instance: InstanceId,
@@ -175,6 +179,17 @@ pub enum Event {
     Emptied {
         instance: InstanceId,
     },
+    /// The boot that the Node reported just before its machine was reimaged.
+    BootNoted {
+        instance: InstanceId,
+        boot: String,
+    },
+    /// AKS has moved one of a pool's Nodes on.
+    PoolNodeSeen {
+        group: GroupName,
+        node: NodeName,
+        step: PoolStep,
+    },
     ValidationPassed {
         instance: InstanceId,
     },
@@ -193,6 +208,10 @@ pub enum Event {
     Settled {
         intent: u64,
         outcome: Outcome,
+    },
+    OperationEnded {
+        intent: u64,
+        end: OperationEnd,
     },
     Ended {
         ending: Ending,
@@ -227,11 +246,13 @@ pub enum Stage {
     Drain,
     Replace,
     Validate,
+    /// A whole pool, by AKS.
+    Upgrade,
 }
 
 impl Stage {
     pub fn is_irreversible(self) -> bool {
-        matches!(self, Self::Drain | Self::Replace)
+        matches!(self, Self::Drain | Self::Replace | Self::Upgrade)
     }
 }
 
@@ -246,6 +267,15 @@ pub enum Slot {
     /// No replacement is due: the machine is extra, or its group is being deleted.
     Surplus,
     Warm,
+    /// The lane stands for a whole AKS pool.
+    Pool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolStep {
+    Draining,
+    Upgraded,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -253,6 +283,8 @@ pub enum Slot {
 pub enum Fate {
     Replaced,
     Removed,
+    Reimaged,
+    Upgraded,
     /// Someone else removed it first.
     Vanished,
     /// Surged for and left running, as `drainAndTerminate: false` asks.
@@ -283,6 +315,7 @@ pub struct Hold {
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     CallFailed,
+    OperationFailed,
     StaleData,
     Journal,
     /// A lost reply that the group's size does not settle.

@@ -97,6 +97,23 @@ fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Opti
                 format!("Cordon {} and evict {}.", node.name, count(pods.leaving.len(), "pod"))
             }
             (Stage::Drain, None) => format!("{id} has no Node, so there is nothing to evict."),
+            (Stage::Upgrade, _) => {
+                warnings.push(
+                    "A pause does not stop AKS. An abort does, and leaves the pool mixed."
+                        .to_owned(),
+                );
+                let to = run.plan.upgrade.as_ref().map(ToString::to_string).unwrap_or_default();
+                format!(
+                    "AKS drains and reimages all {} of {group}, to {to}.",
+                    count(run.plan.size as usize, "machine")
+                )
+            }
+            (Stage::Replace, _) if lane.reimage.is_some() => {
+                format!("Apply the model to {id} and reimage it. Its OS disk is wiped.")
+            }
+            (Stage::Validate, _) if lane.reimage.is_some() => {
+                format!("Uncordon {id} and validate the cluster.")
+            }
             (Stage::Replace, _) if lane.slot == Slot::Unavailable => {
                 format!("Terminate {id}. {group} is one short until its replacement joins.")
             }
@@ -108,6 +125,9 @@ fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Opti
         warnings.push("--cloudonly: nothing is drained or validated.".to_owned());
     }
     let action = match stage {
+        Stage::Upgrade => format!("upgrade pool {group}"),
+        Stage::Validate if lane.renewed_at.is_some() => format!("validate the cluster with {id}"),
+        _ if lane.reimage.is_some() && (rest || stage == Stage::Replace) => format!("reimage {id}"),
         _ if rest => format!("replace {id}"),
         Stage::Surge => format!("launch a machine to stand in for {id}"),
         Stage::Drain => format!("drain {}", node.map_or(id.as_ref(), |node| node.name.as_ref())),

@@ -10,15 +10,18 @@ mod pods;
 mod rules;
 mod state;
 mod summary;
+mod upgrade;
 mod validation;
 
-pub use effect::{Change, CloudChange, ClusterChange, Effect, Limit, Outcome, Removal};
+pub use effect::{
+    Change, CloudChange, ClusterChange, Effect, Limit, Outcome, PoolUpgrade, Removal,
+};
 pub use event::{
-    Cause, Check, Ending, Event, Fate, Hold, Mode, Record, Shift, Slot, Stage, StopReason,
+    Cause, Check, Ending, Event, Fate, Hold, Mode, PoolStep, Record, Shift, Slot, Stage, StopReason,
 };
 pub use gate::{Gate, GateId, gates};
 pub use narrate::NOT_OURS;
-pub use options::{Allowance, Amount, Options, Pace, SurgeMethod};
+pub use options::{Allowance, Amount, Options, Pace, Strategy, SurgeMethod};
 pub use plan::{Goal, GroupPlan, Left, Pick, Plan, PlanError, Scope};
 pub use pods::DrainList;
 pub use rules::{Look, Wait, next};

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{
-    Check, CloudChange, ClusterChange, Effect, Ending, Event, Fate, Limit, Outcome, Roll,
-    StopReason,
+    Check, CloudChange, ClusterChange, Effect, Ending, Event, Fate, Limit, Outcome, PoolStep,
+    PoolUpgrade, Roll, StopReason,
 };
-use crate::fleet::{FaultKind, Mark, count};
+use crate::fleet::{FaultKind, Mark, OperationEnd, count};
 
 /// Opens the line about anything that someone else did to the fleet.
 pub const NOT_OURS: &str = "not ours: ";
@@ -42,6 +42,12 @@ impl fmt::Display for Effect {
                     CloudChange::Register { instance, balancer } => {
                         write!(f, "put {instance} back in {balancer}")
                     }
+                    CloudChange::ApplyModel { instance } => {
+                        write!(f, "apply the model to {instance}")
+                    }
+                    CloudChange::Reimage { instance } => write!(f, "reimage {instance}"),
+                    CloudChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
+                    CloudChange::AbortPool => write!(f, "abort the upgrade of {group}"),
                     CloudChange::DeleteGroup => write!(f, "delete group {group}"),
                     CloudChange::DeleteTemplate { template } => {
                         write!(f, "delete {template} if nothing else uses it")
@@ -60,10 +66,26 @@ impl fmt::Display for Effect {
                     write!(f, "take the {mark} off {}", node.name)
                 }
                 ClusterChange::Evict { pod, .. } => write!(f, "evict {}", pod.name),
+                ClusterChange::RecordBoot { instance, record } => match record {
+                    Some(record) if record.awaits_reimage => {
+                        write!(f, "record that {instance} awaits a reimage")
+                    }
+                    Some(_) => write!(f, "record what {instance} has booted"),
+                    None => write!(f, "forget what {instance} booted"),
+                },
                 ClusterChange::DeleteNode { node } => {
                     write!(f, "delete the dead Node {}", node.name)
                 }
             },
+        }
+    }
+}
+
+impl fmt::Display for PoolUpgrade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kubernetes(version) => write!(f, "Kubernetes {version}"),
+            Self::NodeImage(image) => write!(f, "node image {image}"),
         }
     }
 }
@@ -85,11 +107,7 @@ impl Event {
     pub fn narrate(&self, roll: &Roll) -> Option<String> {
         Some(match self {
             Self::Started { roll, plan, shift, .. } => {
-                format!(
-                    "{} started roll {roll}: {}",
-                    shift.driver,
-                    count(plan.picks().count(), "machine")
-                )
+                format!("{} started roll {roll}: {}", shift.driver, plan.extent())
             }
             Self::DriverChanged { shift } => {
                 format!("{} drives, resuming roll {}", shift.driver, roll.id)
@@ -161,6 +179,8 @@ impl Event {
             Self::LaneClosed { instance, fate } => match fate {
                 Fate::Replaced => format!("{instance} replaced"),
                 Fate::Removed => format!("{instance} removed"),
+                Fate::Reimaged => format!("{instance} reimaged"),
+                Fate::Upgraded => format!("{instance} upgraded"),
                 Fate::Vanished => format!("{NOT_OURS}{instance} is gone"),
                 Fate::Prepared => format!("{instance} has a stand-in and keeps running"),
                 Fate::Left(why) => format!("{instance} left as it is: {why}"),
@@ -176,12 +196,32 @@ impl Event {
                         format!("{effect}: it had not taken effect")
                     }
                     Outcome::Done => effect.to_string(),
+                    Outcome::Accepted(_) => format!("Azure has begun to {effect}"),
                     Outcome::Failed(fault) if fault.kind == FaultKind::Budget => return None,
                     Outcome::Failed(fault) | Outcome::Unknown(fault) => {
                         format!("{effect}: {fault}")
                     }
                     Outcome::Unchanged | Outcome::NotDone => return None,
                 }
+            }
+            Self::OperationEnded { intent, end } => {
+                let effect = &roll.intents.get(intent)?.effect;
+                match end {
+                    OperationEnd::Succeeded => format!("{effect}: done"),
+                    OperationEnd::Failed(fault) => format!("{effect}: failed: {}", fault.message),
+                    OperationEnd::Preempted => {
+                        format!("{NOT_OURS}a newer operation preempted ours to {effect}")
+                    }
+                    OperationEnd::Forgotten => {
+                        format!("{effect}: Azure no longer knows the operation")
+                    }
+                }
+            }
+            Self::PoolNodeSeen { node, step: PoolStep::Draining, .. } => {
+                format!("AKS is draining {node}")
+            }
+            Self::PoolNodeSeen { node, step: PoolStep::Upgraded, .. } => {
+                format!("{node} is Ready on the new version")
             }
             Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
             Self::Ended { ending: Ending::Partial } => "the roll ended with work left".to_owned(),
@@ -195,6 +235,7 @@ impl Event {
             | Self::Covered { .. }
             | Self::PodsListed { .. }
             | Self::Emptied { .. }
+            | Self::BootNoted { .. }
             | Self::ValidationPassed { .. }
             | Self::Intended { .. } => return None,
         })

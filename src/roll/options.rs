@@ -120,6 +120,15 @@ pub enum SurgeMethod {
     Detach,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    #[default]
+    Replace,
+    /// In place, for a scale set with no spare quota.
+    Reimage,
+}
+
 macro_rules! options {
     ($($name:ident: $type:ty = $default:expr),* $(,)?) => {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -158,6 +167,7 @@ macro_rules! options {
 }
 
 options! {
+    strategy: Strategy = Strategy::Replace,
     surge_method: SurgeMethod = SurgeMethod::Capacity,
     max_parallel_groups: u32 = 1,
     validate_count: u32 = 2,
@@ -177,7 +187,9 @@ options! {
 
 impl Options {
     pub fn pace(&self, group: &GroupName) -> Pace {
-        self.forced.or(self.groups.get(group).copied().unwrap_or_default()).or(self.cluster)
+        let max_surge = (self.strategy() == Strategy::Reimage).then_some(Amount::Count(0));
+        let asked = self.forced.or(self.groups.get(group).copied().unwrap_or_default());
+        asked.or(self.cluster).or(Pace { max_surge, ..Pace::default() })
     }
 
     pub fn drains_and_terminates(&self, group: &GroupName) -> bool {

@@ -4,10 +4,12 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allowance, Amount, Shift, validation::is_sound};
+use super::{
+    Allowance, Amount, PoolUpgrade, Shift, Strategy, SurgeMethod, upgrade, validation::is_sound,
+};
 use crate::fleet::{
-    ClusterView, Currency, Fleet, Group, GroupName, GroupRef, Instance, InstanceId, Lifecycle,
-    NodeName, Role, Spec, Status, Workload, list,
+    ClusterView, Currency, Demand, Fleet, Group, GroupKind, GroupName, GroupRef, Instance,
+    InstanceId, Lifecycle, NodeName, Pool, Role, Spec, Status, Workload, count, list,
 };
 
 /// What was asked for. Fixed when the roll starts.
@@ -16,7 +18,8 @@ pub struct Scope {
     pub goal: Goal,
     pub groups: Vec<GroupName>,
     pub roles: Vec<Role>,
-    pub force: bool,
+    #[serde(flatten)]
+    pub demand: Demand,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +49,11 @@ pub struct GroupPlan {
     /// What percentages are taken of.
     pub size: u32,
     pub picks: Vec<Pick>,
+    /// Set for an AKS pool, whose one pick is the pool itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<PoolUpgrade>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub external_replicas: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +90,10 @@ pub enum PlanError {
     ControlPlaneSurge(GroupName),
     #[error("{0} is the last control-plane group; deleting it would destroy the cluster")]
     LastControlPlane(GroupName),
+    #[error("group {group} cannot be rolled that way: {why}")]
+    Unsupported { group: GroupName, why: &'static str },
+    #[error("pool {group} cannot be upgraded: {why}")]
+    Upgrade { group: GroupName, why: String },
     #[error("group {group} cannot be deleted: {why}")]
     Undeletable { group: GroupName, why: String },
 }
@@ -96,6 +108,10 @@ impl Plan {
         scope.check(fleet)?;
         let mut plan = Self { already_unready: already_unready(cluster), ..Self::default() };
         for group in fleet.groups.iter().filter(|group| scope.includes(group)) {
+            if let Some(pool) = group.pool.as_ref().filter(|_| scope.goal == Goal::Update) {
+                plan.add_pool(group, pool, cluster, &scope.demand)?;
+                continue;
+            }
             let (picks, left) = select(group, cluster, scope, shift);
             let deleting = scope.goal == Goal::DeleteGroup;
             if deleting {
@@ -106,14 +122,8 @@ impl Plan {
                 continue;
             }
             check_settings(group, shift)?;
-            let living = group.instances.iter().filter(|instance| instance.lifecycle.is_living());
-            plan.groups.push(GroupPlan {
-                group: group.reference(),
-                role: group.role,
-                spec: group.spec.clone(),
-                size: living.count() as u32,
-                picks,
-            });
+            check_method(group, scope, shift)?;
+            plan.groups.push(GroupPlan::new(group, picks));
         }
         if let Goal::DeleteInstance(name) = &scope.goal
             && plan.groups.is_empty()
@@ -127,17 +137,72 @@ impl Plan {
         Ok(plan)
     }
 
+    fn add_pool(
+        &mut self,
+        group: &Group,
+        pool: &Pool,
+        cluster: &ClusterView,
+        demand: &Demand,
+    ) -> Result<(), PlanError> {
+        let statuses = group.members().map(|each| (each, Status::of(group, each, cluster, demand)));
+        let (stale, rest): (Vec<_>, Vec<_>) =
+            statuses.partition(|(_, (status, _))| status.is_stale());
+        // A pool that is scaled to zero has a version too.
+        let own = Some(Status::of_empty(pool, demand)).filter(|(status, _)| status.is_stale());
+        let Some((_, reason)) = stale.into_iter().map(|(_, status)| status).chain(own).next()
+        else {
+            let unknown = rest.into_iter().filter(|(_, (status, _))| *status == Status::Unknown);
+            self.left.extend(unknown.map(|(each, (_, reason))| Left {
+                group: group.name.clone(),
+                instance: each.id.clone(),
+                reason: format!("its status is unknown: {reason}"),
+            }));
+            return Ok(());
+        };
+        let upgrade = upgrade::choose(group, pool, cluster, demand)
+            .map_err(|why| PlanError::Upgrade { group: group.name.clone(), why })?;
+        let pick =
+            Pick { instance: group.name.as_ref().into(), node: None, reason, unhealthy: false };
+        self.groups.push(GroupPlan { upgrade: Some(upgrade), ..GroupPlan::new(group, vec![pick]) });
+        Ok(())
+    }
+
+    /// `3 machines`, `1 pool`, or both.
+    pub fn extent(&self) -> String {
+        let pools = self.groups.iter().filter(|group| group.upgrade.is_some()).count();
+        match (self.picks().count() - pools, pools) {
+            (machines, 0) => count(machines, "machine"),
+            (0, _) => count(pools, "pool"),
+            (machines, _) => format!("{} and {}", count(machines, "machine"), count(pools, "pool")),
+        }
+    }
+
     pub fn picks(&self) -> impl Iterator<Item = &Pick> {
         self.groups.iter().flat_map(|group| &group.picks)
     }
 }
 
 impl GroupPlan {
+    fn new(group: &Group, picks: Vec<Pick>) -> Self {
+        let living = group.instances.iter().filter(|instance| instance.lifecycle.is_living());
+        Self {
+            group: group.reference(),
+            role: group.role,
+            spec: group.spec.clone(),
+            size: living.count() as u32,
+            picks,
+            upgrade: None,
+            external_replicas: group.external_replicas,
+        }
+    }
+
     pub fn allowance(&self, shift: &Shift) -> Allowance {
         let asked = shift.options.pace(&self.group.name).allowance(self.size);
         match asked {
             _ if self.role == Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
-            Allowance { unavailable, .. } if shift.cloud_only || asked.surge == 0 => {
+            Allowance { unavailable, .. }
+                if shift.cloud_only || self.external_replicas || asked.surge == 0 =>
+            {
                 Allowance { surge: 0, unavailable: unavailable.max(1) }
             }
             _ => asked,
@@ -164,6 +229,10 @@ impl Scope {
         self == unfinished || (*self == Self::default() && !deletes)
     }
 
+    pub fn reimages(&self, shift: &Shift) -> bool {
+        self.goal == Goal::Update && shift.options.strategy() == Strategy::Reimage
+    }
+
     pub fn includes(&self, group: &Group) -> bool {
         (self.groups.is_empty() || self.groups.iter().any(|name| is_called(group, name)))
             && (self.roles.is_empty() || self.roles.contains(&group.role))
@@ -183,12 +252,19 @@ impl fmt::Display for Scope {
             write!(f, " --instance-group {groups}")?;
         }
         self.roles.iter().try_for_each(|role| write!(f, " --role {role}"))?;
-        f.write_str(if self.force { " --force" } else { "" })
+        if let Some(version) = self.demand.kubernetes_version {
+            write!(f, " --kubernetes-version {version}")?;
+        }
+        f.write_str(if self.demand.force { " --force" } else { "" })
     }
 }
 
 fn is_called(group: &Group, name: &GroupName) -> bool {
-    group.name == *name || group.id.as_ref() == name.as_ref()
+    // A scale set's ID is its resource group and its name.
+    let set = group.id.as_ref().rsplit('/').next().filter(|_| group.is_scale_set());
+    group.name == *name
+        || group.id.as_ref() == name.as_ref()
+        || set.is_some_and(|set| set.eq_ignore_ascii_case(name.as_ref()))
 }
 
 fn select(
@@ -201,11 +277,10 @@ fn select(
     for instance in group.instances.iter().filter(|instance| instance.lifecycle.is_living()) {
         let node = cluster.node_of(&instance.id);
         let (status, reason) = match &scope.goal {
-            Goal::Update => Status::of(group, instance, node, scope.force),
+            Goal::Update => Status::of(group, instance, cluster, &scope.demand),
             Goal::DeleteGroup => (Status::NeedsUpdate, "its group is being deleted".to_owned()),
             Goal::DeleteInstance(name)
-                if instance.id.as_ref() == name
-                    || node.is_some_and(|n| n.name.as_ref() == name) =>
+                if instance.id.is_called(name) || node.is_some_and(|n| n.name.as_ref() == name) =>
             {
                 (Status::NeedsUpdate, "named for deletion".to_owned())
             }
@@ -217,6 +292,9 @@ fn select(
             (_, Some(manager)) if !shift.options.allow_managed() => Some(format!(
                 "its group is managed by {manager}; pass --allow-managed to roll it anyway"
             )),
+            _ if group.external_replicas && !scope.reimages(shift) && !shift.options.allow_managed() => Some(
+                "another controller sets its group's size; use --strategy reimage, or pass --allow-managed".to_owned(),
+            ),
             _ => off_limits(instance, shift),
         };
         match obstacle {
@@ -277,6 +355,7 @@ pub fn is_serving(
 ) -> bool {
     if shift.cloud_only {
         matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
+            && !instance.powered_off
     } else {
         is_sound(group, instance, cluster)
     }
@@ -293,6 +372,27 @@ fn check_settings(group: &Group, shift: &Shift) -> Result<(), PlanError> {
         }
         _ => Ok(()),
     }
+}
+
+fn check_method(group: &Group, scope: &Scope, shift: &Shift) -> Result<(), PlanError> {
+    let options = &shift.options;
+    let why = match group.kind {
+        GroupKind::AutoScaling if scope.reimages(shift) => {
+            "--strategy reimage needs Azure scale sets; on AWS, --max-surge 0 rolls with no spare quota"
+        }
+        GroupKind::Flexible if scope.reimages(shift) => {
+            "a Flexible set's model cannot be applied in place; --max-surge 0 rolls it with no spare quota"
+        }
+        GroupKind::AutoScaling => return Ok(()),
+        _ if options.surge_method() == SurgeMethod::Detach => {
+            "a scale set cannot detach a machine; leave out --surge-method detach"
+        }
+        _ if !options.drains_and_terminates(&group.name) => {
+            "drainAndTerminate: false detaches machines, which a scale set cannot do"
+        }
+        _ => return Ok(()),
+    };
+    Err(PlanError::Unsupported { group: group.name.clone(), why })
 }
 
 fn check_deletable(

@@ -1,14 +1,21 @@
 //! A plan or a roll's standing in words, for dialogs, previews and parting messages.
 
-use super::{GroupPlan, Limit, Roll, Shift, Stage};
+use super::{GroupPlan, Limit, Roll, Shift, Stage, Strategy};
 use crate::fleet::{Mark, count, list};
 
 impl GroupPlan {
     pub fn summary(&self, shift: &Shift) -> String {
+        if let Some(to) = &self.upgrade {
+            let machines = count(self.size as usize, "machine");
+            return format!("{}: AKS upgrades its {machines} to {to}", self.group.name);
+        }
         let allowance = self.allowance(shift);
         let (name, machines) = (&self.group.name, count(self.picks.len(), "machine"));
-        let only =
-            if shift.options.drains_and_terminates(name) { "" } else { ", no drain or terminate" };
+        let only = match shift.options.strategy() {
+            Strategy::Reimage => ", reimaged in place",
+            _ if shift.options.drains_and_terminates(name) => "",
+            _ => ", no drain or terminate",
+        };
         format!(
             "{name}: {machines} to {}, surge {}, unavailable {}{only}",
             self.spec.label, allowance.surge, allowance.unavailable
@@ -38,6 +45,15 @@ impl Shift {
 }
 
 impl Roll {
+    /// What its progress counts, and what becomes of each.
+    pub fn unit(&self) -> (&'static str, &'static str) {
+        match self.groups.iter().all(|run| run.plan.upgrade.is_some()) {
+            true => ("pool", "upgraded"),
+            false if self.scope.reimages(&self.shift) => ("machine", "reimaged"),
+            false => ("machine", "replaced"),
+        }
+    }
+
     /// Every change of ours that clean-up would undo.
     pub fn in_place(&self) -> Vec<String> {
         let mut changes = Vec::new();
@@ -45,6 +61,9 @@ impl Roll {
             let name = run.name();
             if run.surplus > 0 {
                 changes.push(format!("{name}: target raised by {}", run.surplus));
+            }
+            if run.owed > 0 {
+                changes.push(format!("{name}: capacity lowered by {}", run.owed));
             }
             for (limit, (original, written)) in &run.limits {
                 let word = if *limit == Limit::Max { "maximum" } else { "minimum" };
@@ -71,7 +90,10 @@ impl Roll {
 
     /// What goes on by itself even while the roll is paused.
     pub fn in_flight(&self) -> Vec<String> {
-        let calls = self.intents.values().map(|intent| format!("the call to {}", intent.effect));
+        let calls = self.intents.values().map(|intent| match intent.operation {
+            Some(_) => format!("Azure's operation to {}", intent.effect),
+            None => format!("the call to {}", intent.effect),
+        });
         let lanes =
             self.lanes().filter_map(|(run, lane)| match (lane.running()?, lane.drain_progress()) {
                 (Stage::Surge, _) if lane.covered || run.free_surplus() > 0 => {

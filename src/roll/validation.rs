@@ -141,13 +141,16 @@ pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Opt
 
 /// Whether a machine is in service with nothing wrong on it.
 pub fn is_sound(group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
-    let running = matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached);
+    // A machine whose provisioning failed is judged by its Node, if it is meant to have one.
+    let running = matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
+        || (instance.lifecycle == Lifecycle::Failed && group.role != Role::Bastion);
     let node_is_sound = |node: &Node| {
         let fails =
             |pod: &Pod| pod.criticality == Criticality::NodeCritical && is_failing_critical(pod);
         machine(group, instance, cluster).is_none() && !cluster.pods_on(&node.name).any(fails)
     };
     running
+        && !instance.powered_off
         && (group.role == Role::Bastion || cluster.node_of(&instance.id).is_some_and(node_is_sound))
 }
 

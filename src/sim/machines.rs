@@ -1,20 +1,21 @@
 //! Simulated scaling groups, with the habits that make the real ones dangerous.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    azure,
     scenario::{GroupSpec, Image},
     state::{Happening, State},
 };
 use crate::{
     fleet::{
-        Balancer, ClusterUpdate, Currency, Delta, Fault, FaultKind, Group, GroupRef, Instance,
-        InstanceId, LaunchFailure, Lifecycle, Node, NodeName, Process, Role, Spec, TargetState,
-        Template,
+        Balancer, ClusterUpdate, Currency, Delta, Fault, FaultKind, Group, GroupKind, GroupRef,
+        Instance, InstanceId, LaunchFailure, Lifecycle, Node, NodeName, Process, Role, Spec,
+        TargetState, Template,
     },
-    roll::{CloudChange, Limit, Removal},
+    roll::{Change, CloudChange, Limit, Removal},
 };
 
 /// How long a group takes to notice that it is short.
@@ -31,6 +32,8 @@ pub struct SimGroup {
     pub targets: BTreeMap<InstanceId, TargetState>,
     /// Machines that the group itself chose to terminate.
     pub culled: Vec<InstanceId>,
+    /// Machines of a scale set that have the model and not its disk.
+    pub remodelled: BTreeSet<InstanceId>,
     launch_at: Option<Timestamp>,
 }
 
@@ -54,6 +57,9 @@ impl SimGroup {
                 ];
             }
         }
+        if group.is_scale_set() {
+            self.read_as_scale_set(&mut group);
+        }
         group
     }
 
@@ -74,15 +80,23 @@ impl State {
         let zones: Vec<_> = zones.collect();
         for (index, mut spec) in self.scenario.groups.clone().into_iter().enumerate() {
             spec.version = spec.version.max(2);
+            let on_azure = spec.kind != GroupKind::AutoScaling;
+            let numbered = (1..=zones.len()).map(|zone| format!("{}-{zone}", self.scenario.region));
             let group = Group {
+                kind: spec.kind,
+                pool: azure::pool_of(&spec),
                 name: spec.name.as_str().into(),
-                id: format!("{}.{}", spec.name, self.scenario.cluster).into(),
+                id: match on_azure {
+                    true => format!("{}/{}", self.scenario.cluster, spec.name).into(),
+                    false => format!("{}.{}", spec.name, self.scenario.cluster).into(),
+                },
                 role: spec.role,
                 min: spec.size,
                 target: spec.size,
                 max: spec.max.unwrap_or(spec.size),
-                template: Some(Template::LaunchTemplate(format!("lt-{}", spec.name))),
-                zones: zones.clone(),
+                template: (!on_azure)
+                    .then(|| Template::LaunchTemplate(format!("lt-{}", spec.name))),
+                zones: if on_azure { numbered.collect() } else { zones.clone() },
                 manager: spec.managed_by,
                 balancers: spec
                     .balancer
@@ -98,6 +112,7 @@ impl State {
                 booted,
                 targets,
                 culled: Vec::new(),
+                remodelled: BTreeSet::new(),
                 launch_at: None,
             });
             for number in 0..spec.size {
@@ -130,9 +145,15 @@ impl State {
         lifecycle: Lifecycle,
     ) -> InstanceId {
         let serial = self.serial();
-        let id: InstanceId =
-            format!("i-0{:04x}{:012x}", serial * 40_503 % 0x10000, self.rng.u64(..1 << 48)).into();
+        let random = self.rng.u64(..1 << 48);
         let SimGroup { group, spec, booted, .. } = &mut self.groups[index];
+        let id: InstanceId = match group.is_scale_set() {
+            true => InstanceId::of_vm(
+                &format!("{}_{}", spec.name, booted.len()),
+                &format!("{serial:08x}-0000-4000-8000-{random:012x}"),
+            ),
+            false => format!("i-0{:04x}{random:012x}", serial * 40_503 % 0x10000).into(),
+        };
         let crowd = |zone: &String| group.members().filter(|each| each.zone == *zone).count();
         let (number, zone) = group
             .zones
@@ -142,6 +163,7 @@ impl State {
             .map(|(n, z)| (n, z.clone()))
             .unwrap_or_default();
         let size = match spec.role {
+            _ if group.is_scale_set() => "Standard_D4s_v5",
             Role::Bastion => "t3.micro",
             Role::Node => "m7i.xlarge",
             _ => "m7i.large",
@@ -158,6 +180,7 @@ impl State {
             )),
             zone,
             weight: 1,
+            provider_id: group.is_scale_set().then(|| format!("azure:///{}", id.name())),
             ..Instance::default()
         });
         booted.insert(id.clone(), (version, image));
@@ -206,18 +229,29 @@ impl State {
             Role::ApiServer => "api-server",
             Role::Node | Role::Unknown => "node",
         };
-        self.put_node(Node {
-            name: format!(
+        let name = match id.name().rsplit_once('_') {
+            Some((set, number)) => format!("{set}{number:0>6}"),
+            None => format!(
                 "ip-{}",
                 machine.private_ip.as_deref().unwrap_or_default().replace('.', "-")
-            )
-            .into(),
+            ),
+        };
+        let is_current = version == group.spec.version || group.spec.is_pool();
+        self.put_node(Node {
+            name: name.into(),
+            // A reimaged machine finds its Node as it left it.
+            marks: self.node_of(id).map(|node| node.marks.clone()).unwrap_or_default(),
+            boot: self.now.to_string(),
+            image: group.spec.is_pool().then(|| azure::node_image(version)),
             uid: format!("node-{id}").into(),
-            provider_id: Some(format!("aws:///{}/{id}", machine.zone)),
+            provider_id: machine
+                .provider_id
+                .clone()
+                .or(Some(format!("aws:///{}/{id}", machine.zone))),
             instance: Some(id.clone()),
             internal_ip: machine.private_ip.clone(),
             roles: vec![role.to_owned()],
-            version: format!("v1.34.{}", if version == group.spec.version { 3 } else { 1 }),
+            version: format!("v1.34.{}", if is_current { 3 } else { 1 }),
             trouble: Some("network plugin is not ready".to_owned()),
             ..Node::default()
         });
@@ -236,6 +270,7 @@ impl State {
     }
 
     pub fn shut_down(&mut self, id: &InstanceId) {
+        self.shrink_scale_set(id);
         if let Some(machine) = self.machine_mut(id) {
             machine.lifecycle = Lifecycle::Terminating;
             self.groups.iter_mut().for_each(|group| group.targets.retain(|each, _| each != id));
@@ -278,8 +313,10 @@ impl State {
                 continue;
             }
             *launch_at = None;
-            let rebalances =
-                group.shortfall() == 0 && runs(Process::ZoneRebalance) && runs(Process::Launch);
+            let rebalances = !group.is_scale_set()
+                && group.shortfall() == 0
+                && runs(Process::ZoneRebalance)
+                && runs(Process::Launch);
             let surplus = group
                 .members()
                 .filter(|each| !each.protected && group.capacity() >= group.target + each.weight)
@@ -326,24 +363,35 @@ impl State {
                 ),
             };
             self.groups[index].targets.insert(id.clone(), TargetState::Unhealthy);
-            let boot = self.roughly(self.scenario.boot);
-            self.after(boot / 4, Happening::Booted(id.clone()));
-            self.after(boot * 3 / 4, Happening::Registered(id.clone()));
-            self.after(boot, Happening::NodeReady(id));
+            self.begin_boot(id);
         }
     }
 
-    pub fn change_group(&mut self, which: &GroupRef, change: &CloudChange) -> Result<(), Fault> {
+    pub fn begin_boot(&mut self, id: InstanceId) {
+        let boot = self.roughly(self.scenario.boot);
+        self.after(boot / 4, Happening::Booted(id.clone()));
+        self.after(boot * 3 / 4, Happening::Registered(id.clone()));
+        self.after(boot, Happening::NodeReady(id));
+    }
+
+    pub fn change_group(
+        &mut self,
+        which: &GroupRef,
+        change: &CloudChange,
+    ) -> Result<Change, Fault> {
         let gone = |what: &dyn ToString| {
             Fault::new(FaultKind::NotFound, format!("{} was not found", what.to_string()))
         };
         let Some(index) = self.groups.iter().position(|each| each.group.id == which.id) else {
             return if matches!(change, CloudChange::DeleteTemplate { .. }) {
-                Ok(())
+                Ok(Change::Made)
             } else {
                 Err(gone(&which.id))
             };
         };
+        if self.groups[index].group.is_scale_set() {
+            return self.change_scale_set(index, change);
+        }
         let SimGroup { group, targets, spec, .. } = &mut self.groups[index];
         let (mut min, mut target, mut max) = (group.min, group.target, group.max);
         match change {
@@ -401,7 +449,8 @@ impl State {
             CloudChange::Resize { .. }
             | CloudChange::SetLimit { .. }
             | CloudChange::DeleteTemplate { .. } => {}
+            _ => return Err(rejected("an Auto Scaling group has no such call".to_owned())),
         }
-        Ok(())
+        Ok(Change::Made)
     }
 }

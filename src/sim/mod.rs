@@ -1,5 +1,6 @@
 //! A seeded fleet and cluster behind the real ports: the demo, and the search for faults.
 
+mod azure;
 mod machines;
 mod pods;
 mod ports;

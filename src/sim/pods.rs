@@ -7,6 +7,7 @@ use super::{
     state::{Happening, State},
 };
 use crate::{
+    cluster::{BOOTS, Store, with_boot},
     fleet::{
         Attachment, Budget, ClusterUpdate, Criticality, Delta, Fault, FaultKind, Labels, Mark,
         Node, NodeName, ObjectName, Phase, Pod, PodUid, Requirement, Workload,
@@ -242,7 +243,7 @@ impl State {
         self.update(ClusterUpdate::Budgets(Delta::Put(budget)));
     }
 
-    fn evict(&mut self, uid: &PodUid) -> Result<Change, Fault> {
+    pub fn evict(&mut self, uid: &PodUid) -> Result<Change, Fault> {
         let Some(SimPod { pod, workload: Some(index) }) =
             self.pods.get(uid).filter(|each| !each.pod.deleting)
         else {
@@ -272,15 +273,16 @@ impl State {
     }
 
     pub fn change_cluster(&mut self, change: &ClusterChange) -> Result<Change, Fault> {
-        let (ClusterChange::Mark { node, .. }
-        | ClusterChange::Unmark { node, .. }
-        | ClusterChange::DeleteNode { node }) = change
-        else {
-            return if let ClusterChange::Evict { pod, .. } = change {
-                self.evict(&pod.uid)
-            } else {
-                Ok(Change::NotNeeded)
-            };
+        let node = match change {
+            ClusterChange::Mark { node, .. }
+            | ClusterChange::Unmark { node, .. }
+            | ClusterChange::DeleteNode { node } => node,
+            ClusterChange::Evict { pod, .. } => return self.evict(&pod.uid),
+            ClusterChange::RecordBoot { instance, record } => {
+                let document =
+                    with_boot(self.documents.get(BOOTS).cloned(), instance, record.as_ref());
+                return self.store(Store::Document(document)).map(|_| Change::Made);
+            }
         };
         let Some(mut found) =
             self.nodes.get(&node.name).filter(|found| found.uid == node.uid).cloned()

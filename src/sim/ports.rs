@@ -8,7 +8,8 @@ use crate::{
     cloud::Cloud,
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     fleet::{
-        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, GroupRef, Inspection, Person,
+        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, GroupRef, Inspection,
+        Operation, Person, Poll,
     },
     roll::{Change, CloudChange, ClusterChange},
 };
@@ -35,7 +36,11 @@ impl Cloud for Port {
     }
 
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {
-        self.core.change(|state| state.change_group(group, change)).map(|()| Change::Made)
+        self.core.change(|state| state.change_group(group, change))
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
+        Ok(self.core.state().poll(operation))
     }
 }
 
@@ -125,7 +130,7 @@ impl State {
         self.watchers.push(feed);
     }
 
-    fn store(&mut self, write: Store) -> Result<String, Fault> {
+    pub fn store(&mut self, write: Store) -> Result<String, Fault> {
         let version = self.serial().to_string();
         let expect = |given: &Option<String>, stored: Option<&Option<String>>| match stored
             .unwrap_or(&None)

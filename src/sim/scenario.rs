@@ -6,15 +6,17 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 
 use crate::{
-    fleet::{Criticality, Lifecycle, Manager, Role},
+    fleet::{Criticality, GroupKind, Lifecycle, Manager, Role},
     yaml::{self, FileError},
 };
 
 /// The first is the default.
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("bad-image", include_str!("../../assets/scenarios/bad-image.yaml")),
+    ("azure", include_str!("../../assets/scenarios/azure.yaml")),
+    ("aks", include_str!("../../assets/scenarios/aks.yaml")),
 ];
 const MOST_MACHINES: u64 = 500;
 const MOST_PODS: u64 = 5000;
@@ -53,6 +55,8 @@ impl Default for Scenario {
 pub struct GroupSpec {
     pub name: String,
     pub role: Role,
+    /// `uniform` or `flexible` makes it an Azure scale set; with `managedBy: Aks`, a pool.
+    pub kind: GroupKind,
     pub size: u32,
     /// How many of them run the version before.
     pub outdated: u32,
@@ -158,6 +162,12 @@ impl Scenario {
             .find(|g| g.outdated > g.size || g.max.is_some_and(|max| max < g.size))
         {
             Some(format!("group {} needs `outdated` <= `size` <= `max`", group.name))
+        } else if self
+            .groups
+            .iter()
+            .any(|group| group.is_pool() && group.kind != GroupKind::Uniform)
+        {
+            Some("a group with `managedBy: Aks` needs `kind: uniform`".to_owned())
         } else if machines > MOST_MACHINES || pods > MOST_PODS || !(1..=6).contains(&self.zones) {
             Some(format!(
                 "the limits are {MOST_MACHINES} machines, {MOST_PODS} replicas and 1 to 6 zones"

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Scenario, machines::SimGroup, pods::SimPod};
+use super::{Scenario, azure::SimOperation, machines::SimGroup, pods::SimPod};
 use crate::{
     cluster::{Document, Feed, Lease},
     fleet::{Attachment, Budget, ClusterUpdate, InstanceId, Node, NodeName, PodUid},
@@ -25,6 +25,7 @@ pub struct State {
     pub pins: BTreeMap<usize, NodeName>,
     pub documents: BTreeMap<String, Document>,
     pub lease: Option<Lease>,
+    pub operations: Vec<SimOperation>,
     pub watchers: Vec<UnboundedSender<Feed>>,
     agenda: BTreeMap<(Timestamp, u64), Happening>,
     serial: u64,
@@ -40,6 +41,7 @@ pub enum Happening {
     PodReady(PodUid),
     PodGone(PodUid),
     VolumeDetached(String),
+    OperationDue(usize),
     /// Lets the controllers run.
     Tick,
 }
@@ -58,6 +60,7 @@ impl State {
             pins: BTreeMap::new(),
             documents: BTreeMap::new(),
             lease: None,
+            operations: Vec::new(),
             watchers: Vec::new(),
             agenda: BTreeMap::new(),
             serial: 0,
@@ -102,6 +105,7 @@ impl State {
                 Happening::PodReady(uid) => self.set_ready(&uid, None),
                 Happening::PodGone(uid) => self.remove_pod(&uid),
                 Happening::VolumeDetached(name) => self.detach_volume(&name),
+                Happening::OperationDue(number) => self.carry_on(number),
                 Happening::Tick => {}
             }
             self.reconcile();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::lab::{BRISK, CLUSTER, Cloud, Finished, Reply, xml_values};
+use crate::lab::{BRISK, Backend, CLUSTER, Cloud, Finished, Reply, xml_values};
 
 struct Account {
     cloud: Arc<Cloud>,

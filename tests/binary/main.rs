@@ -1,7 +1,10 @@
 //! The real binary. Tests marked `ignore` need the lab, which `tests/run` installs.
 #![allow(clippy::unwrap_used, reason = "a failed assumption is a failed test")]
 
+mod aks;
 mod aws;
+mod azure;
+mod azure_status;
 mod command_line;
 mod lab;
 mod pairing;

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::lab::{BRISK, Lab, quiet_spell};
+use crate::lab::{BRISK, Backend, Lab, quiet_spell};
 
 #[tokio::test]
 #[ignore = "needs the lab"]

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::lab::{BRISK, Lab, Reply, eventually, quiet_spell};
+use crate::lab::{BRISK, Backend, Lab, Reply, eventually, quiet_spell};
 
 fn journal(lab: &Lab, user: &str) -> PathBuf {
     let folder = fs::read_dir(lab.state_dir(user)).unwrap().next().unwrap().unwrap().path();

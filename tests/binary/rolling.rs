@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{BRISK, CLUSTER, Lab, Reply, eventually, quiet_spell, xml_values};
+use crate::lab::{BRISK, Backend, CLUSTER, Lab, Reply, eventually, quiet_spell, xml_values};
 
 #[tokio::test]
 #[ignore = "needs the lab"]

@@ -86,6 +86,15 @@ pub async fn make(
         CloudChange::Register { instance, balancer } => {
             balancers::register(clients, instance, balancer).await?
         }
+        CloudChange::ApplyModel { .. }
+        | CloudChange::Reimage { .. }
+        | CloudChange::UpgradePool { .. }
+        | CloudChange::AbortPool => {
+            return Err(Fault::new(
+                FaultKind::Rejected,
+                "an Auto Scaling group cannot renew a machine in place",
+            ));
+        }
         CloudChange::DeleteGroup => {
             let request =
                 groups.delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true);

@@ -67,15 +67,7 @@ pub async fn read(clients: &Clients, cluster: &ClusterName, cache: &Cache) -> Re
     stream::iter(&mut groups)
         .for_each_concurrent(ABREAST, |group| read_optional_facts(clients, group))
         .await;
-    // Two groups with one name tag are told apart by their cloud names.
-    let names: Vec<_> = groups.iter().map(|group| group.name.clone()).collect();
-    for group in groups
-        .iter_mut()
-        .filter(|group| names.iter().filter(|name| **name == group.name).count() > 1)
-    {
-        group.name = group.id.as_ref().into();
-    }
-    Ok(Fleet { groups })
+    Ok(Fleet::of(groups))
 }
 
 pub fn balancers_of(group: &AutoScalingGroup) -> Vec<Balancer> {
@@ -150,6 +142,8 @@ async fn instances(
             zone: member.availability_zone().unwrap_or_default().to_owned(),
             weight: member.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1),
             protected: member.protected_from_scale_in() == Some(true),
+            powered_off: machine.is_some_and(is_stopped),
+            ..Instance::default()
         });
     }
     let is_listed = |id: &str| members.iter().any(|member| member.instance_id() == Some(id));
@@ -196,6 +190,10 @@ fn tag<'a>(machine: &'a ec2::Instance, key: &str) -> Option<&'a str> {
 }
 
 /// A group learns of a termination through EC2 only a minute or two later.
+fn is_stopped(machine: &ec2::Instance) -> bool {
+    machine.state().and_then(|state| state.name()) == Some(&ec2::InstanceStateName::Stopped)
+}
+
 fn is_ending(machine: &ec2::Instance) -> bool {
     use ec2::InstanceStateName::{ShuttingDown, Terminated};
     matches!(machine.state().and_then(|state| state.name()), Some(ShuttingDown | Terminated))

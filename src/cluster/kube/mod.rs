@@ -72,19 +72,28 @@ impl Kube {
 
     async fn node_of(&self, machine: &Machine) -> Result<Option<Node>, Fault> {
         let is_its_own = |node: &Node| node.instance.as_ref() == Some(&machine.id);
+        let bound = |mut node: Node| {
+            if machine.provider_id.is_some() && node.azure_id() == machine.provider_id {
+                node.instance = Some(machine.id.clone());
+            }
+            node
+        };
         if let Some(name) = &machine.node
-            && let Some(node) = self.read_node(name).await?.map(slim::node).filter(is_its_own)
+            && let Some(node) =
+                self.read_node(name).await?.map(slim::node).map(bound).filter(is_its_own)
         {
             return Ok(Some(node));
         }
         let may_be_its_own = |node: &Node| {
-            node.provider_id.is_none()
-                && node.internal_ip.is_some()
-                && node.internal_ip == machine.private_ip
+            let has_its_address =
+                node.internal_ip.is_some() && node.internal_ip == machine.private_ip;
+            let has_its_name = machine.host_name.as_deref() == Some(node.name.as_ref());
+            node.provider_id.is_none() && (has_its_address || has_its_name)
         };
         let nodes = Kind::all(&self.connection, slim::node).list().await?;
         Ok(nodes
             .into_iter()
+            .map(bound)
             .filter(|node| is_its_own(node) || may_be_its_own(node))
             .max_by_key(is_its_own))
     }
@@ -142,6 +151,9 @@ impl Cluster for Kube {
             ClusterChange::Unmark { node, mark } => self.set_mark(node, *mark, false).await,
             ClusterChange::Evict { pod, .. } => self.evict(pod).await,
             ClusterChange::DeleteNode { node } => self.delete_node(node).await,
+            ClusterChange::RecordBoot { instance, record } => {
+                self.record_boot(instance, record.as_ref()).await
+            }
         }
     }
 

@@ -51,6 +51,7 @@ pub fn node(node: core::Node) -> Node {
         (Mark::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
         (Mark::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
     ];
+    let system = status.node_info.unwrap_or_default();
     let provider_id = spec.provider_id.filter(|id| !id.is_empty());
     Node {
         name: meta.name.unwrap_or_default().into(),
@@ -68,7 +69,9 @@ pub fn node(node: core::Node) -> Node {
             .filter_map(|key| key.strip_prefix("node-role.kubernetes.io/"))
             .map(Into::into)
             .collect(),
-        version: status.node_info.map(|info| info.kubelet_version).unwrap_or_default(),
+        version: system.kubelet_version,
+        image: labels.get("kubernetes.azure.com/node-image-version").cloned(),
+        boot: system.boot_id,
         trouble,
         marks: marks.into_iter().filter(|(_, present)| *present).map(|(mark, _)| mark).collect(),
         flagged: meta.annotations.is_some_and(|all| all.contains_key(NEEDS_UPDATE)),

@@ -14,8 +14,9 @@ use serde_json::json;
 
 use super::{Kube, faults::Direction, watch::Kind};
 use crate::{
-    cluster::{Document, Holder, LEASE_SECONDS, Lease, Store},
-    fleet::Fault,
+    cluster::{BOOTS, Document, Holder, LEASE_SECONDS, Lease, Store, with_boot},
+    fleet::{BootRecord, Fault, InstanceId},
+    roll::Change,
 };
 
 const LEASE: &str = "rollcage";
@@ -44,6 +45,18 @@ impl Kube {
             slim: read_lease,
             filter: ListParams::default().fields(&format!("metadata.name={LEASE}")),
         }
+    }
+
+    pub(super) async fn record_boot(
+        &self,
+        instance: &InstanceId,
+        record: Option<&BootRecord>,
+    ) -> Result<Change, Fault> {
+        let filter = ListParams::default().fields(&format!("metadata.name={BOOTS}"));
+        let found = Kind { filter, ..self.document_kind() }.list().await?.pop();
+        self.write_state(Store::Document(with_boot(found, instance, record)))
+            .await
+            .map(|_| Change::Made)
     }
 
     pub(super) async fn write_state(&self, write: Store) -> Result<String, Fault> {

@@ -19,7 +19,7 @@ use crate::{
 pub const ROWS: usize = 12;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let block = theme::pane(app.instance().map_or("Detail", |each| each.id.as_ref()), Tone::Plain);
+    let block = theme::pane(app.instance().map_or("Detail", |each| each.id.name()), Tone::Plain);
     frame.render_widget(Paragraph::new(lines(app)).wrap(Wrap { trim: false }).block(block), area);
 }
 
@@ -75,6 +75,8 @@ fn machine(app: &App, each: &InstanceStatus) -> Vec<Line<'static>> {
             if each.protected { ", protected" } else { "" }
         ),
     ));
+    lines.extend(each.id.vm_id().map(|id| fact("vmId", id)));
+    lines.extend(each.node_image.as_ref().map(|image| fact("Image", image)));
     lines.push(fact("Place", format!("{}, {}", each.zone, or_unknown(&each.private_ip))));
     lines.push(Line::default());
     lines
@@ -86,6 +88,11 @@ fn group(group: &GroupStatus) -> Vec<Line<'static>> {
         fact("Size", format!("min {}, target {}, max {}", group.min, group.target, group.max)),
     ];
     lines.extend(group.managed_by.map(|manager| fact("Managed", format!("by {manager}"))));
+    if let Some(pool) = &group.pool {
+        lines.push(fact("Pool", format!("{}, Kubernetes {}", pool.state, pool.version)));
+        lines.push(fact("", &pool.node_image));
+    }
+    lines.extend(group.notes.iter().map(|note| fact("Note", note)));
     lines.extend(group.unread.iter().map(|unread| fact("Unknown", unread)));
     lines
 }

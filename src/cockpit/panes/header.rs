@@ -85,9 +85,9 @@ fn progress(app: &App, width: usize) -> Vec<Span<'static>> {
         .snapshot
         .roll
         .as_ref()
-        .map(|roll| roll.progress())
+        .map(|roll| (roll.progress(), roll.unit().1))
     {
-        Some(progress) => (progress.done, progress.total, "replaced", progress.remaining),
+        Some((progress, verb)) => (progress.done, progress.total, verb, progress.remaining),
         None => {
             let current =
                 groups.iter().map(|group| group.count(|status| status == Status::UpToDate)).sum();

@@ -12,7 +12,7 @@ use crate::{
         app::{App, Focus},
         theme::{self, Tone, fit},
     },
-    fleet::InstanceStatus,
+    fleet::{InstanceStatus, Pool},
     roll::Stage,
 };
 
@@ -34,7 +34,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         app.focus == Focus::Instances,
         |each, width| {
             let roomy = width >= 60;
-            let id = super::short_id(each.id.as_ref(), roomy);
+            let id = super::short_id(&each.id, roomy);
             let zone = each.zone.rsplit('-').next().unwrap_or_default();
             let kind = if roomy {
                 fit(each.machine_type.as_deref().unwrap_or_default(), 12)
@@ -46,7 +46,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
                 each.node.as_ref().and_then(|name| name.as_ref().split('.').next()).unwrap_or("-");
             let node = fit(
                 node,
-                width.saturating_sub(id.len() + 1 + facts.chars().count() + STATUS_WIDTH),
+                width.saturating_sub(id.chars().count() + 1 + facts.chars().count() + STATUS_WIDTH),
             );
             Line::from(vec![id.into(), " ".into(), node.into(), facts.dim(), state(app, each)])
         },
@@ -73,6 +73,12 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
             (_, Some(stage)) => Tone::Prompt.paint(format!("◇ {stage} next")),
             (None, None) => theme::status(each.status),
         };
+    }
+    let is_upgrading =
+        app.group().is_some_and(|group| group.pool.as_ref().is_some_and(Pool::is_working));
+    if is_upgrading && each.cordoned == Some(true) {
+        let stage = if each.ready == Some(true) { Stage::Drain } else { Stage::Upgrade };
+        return Span::styled(format!("▸ AKS {stage}"), theme::stage(stage));
     }
     if each.ready != Some(true) && lanes().any(|lane| is_this(&lane.replacement)) {
         return Span::styled("+ Joining", theme::stage(Stage::Surge));

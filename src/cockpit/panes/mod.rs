@@ -22,6 +22,7 @@ use ratatui::{
 };
 
 use super::{app::App, theme};
+use crate::fleet::InstanceId;
 
 const SMALLEST: (u16, u16) = (60, 16);
 /// From here on there is room for the detail pane and more columns.
@@ -113,7 +114,14 @@ fn rows<T>(
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).block(block), area);
 }
 
-/// Enough of an instance ID to tell machines apart, or all of it where there is room.
-fn short_id(id: &str, whole: bool) -> String {
-    if whole { theme::fit(id, 19) } else { theme::fit(&id[..id.floor_char_boundary(8)], 8) }
+/// Enough of a machine's name to tell it from its neighbours, or all of it where there is room.
+fn short_id(id: &InstanceId, whole: bool) -> String {
+    let (name, width) = (id.name(), if whole { 19 } else { 8 });
+    // An EC2 ID differs from its start, and a scale set's machines at their end.
+    match (id.vm_id(), name.len().checked_sub(width)) {
+        (Some(_), Some(over @ 1..)) => {
+            theme::fit(&format!("…{}", &name[name.ceil_char_boundary(over + 1)..]), width)
+        }
+        _ => theme::fit(&name[..name.floor_char_boundary(width)], width),
+    }
 }

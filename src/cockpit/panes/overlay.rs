@@ -37,7 +37,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         Some(Overlay::Dialog(dialog)) => question(dialog, app),
         Some(Overlay::Help) => reader("Keys", help(app), 78),
         Some(Overlay::Inspect) => reader(
-            app.instance().map_or("Group", |each| each.id.as_ref()),
+            app.instance().map_or("Group", |each| each.id.name()),
             super::detail::lines(app),
             DIALOG_WIDTH,
         ),

@@ -15,7 +15,7 @@ use crate::{
         theme::{self, Tone, fit},
     },
     fleet::{GroupName, InstanceId},
-    roll::{Fate, Lane, NOT_OURS},
+    roll::{Effect, Fate, Lane, NOT_OURS},
 };
 
 /// A short stage still gets its name, which pushes the stages after it into this margin.
@@ -44,7 +44,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let roomy = area.width >= super::WIDE;
     let label = |group: &GroupName, id: &InstanceId| {
         let group = if roomy { fit(group.as_ref(), 14) + " " } else { String::new() };
-        vec![group.dim(), super::short_id(id.as_ref(), roomy).into(), " ".into()]
+        vec![group.dim(), super::short_id(id, roomy).into(), " ".into()]
     };
     let label_width = Line::from(label(&GroupName::default(), &InstanceId::default())).width();
 
@@ -146,6 +146,18 @@ fn axis(app: &App, scale: &Scale) -> String {
     )
 }
 
+/// Whether the cloud is carrying out an operation for this lane.
+fn awaits_azure(app: &App, lane: &Lane) -> bool {
+    let Some(roll) = app.snapshot.unfinished() else { return false };
+    roll.intents.values().any(|intent| match &intent.effect {
+        Effect::Cloud { group, change } if intent.operation.is_some() => {
+            roll.group(&group.name).is_some_and(|run| run.lane(lane.id()).is_some())
+                && change.instance().map_or(lane.replacement.is_none(), |id| id == lane.id())
+        }
+        _ => false,
+    })
+}
+
 fn stages(app: &App, lane: &Lane, scale: &Scale) -> Vec<Span<'static>> {
     let (mut spans, mut column) = (Vec::new(), 0);
     let limit = scale.columns + MARGIN - 2;
@@ -180,6 +192,7 @@ fn stages(app: &App, lane: &Lane, scale: &Scale) -> Vec<Span<'static>> {
             Tone::Prompt
                 .paint(format!("{}◇ {stage}", if column == 0 { " " } else { "┄" }.repeat(gap)))
         }
+        (None, None) if awaits_azure(app, lane) => "▸ Azure".bold(),
         (None, None) => "▸".bold(),
     });
     spans

@@ -4,8 +4,8 @@ use super::{Flow, InGroup, InLane, Wait, record};
 use crate::{
     fleet::{Currency, Instance, Lifecycle, Mark, Process, Role, list},
     roll::{
-        Cause, CloudChange, Event, Goal, Limit, Removal, Slot, SurgeMethod, plan::is_serving,
-        validation,
+        Cause, CloudChange, Event, Goal, Lane, Limit, Removal, Slot, Stage, SurgeMethod,
+        plan::is_serving, validation,
     },
 };
 
@@ -13,7 +13,9 @@ impl InGroup<'_> {
     /// Rebalancing would answer a surge by terminating a machine that nobody drained.
     pub(super) fn hold_zones_still(&self) -> Flow {
         let process = Process::ZoneRebalance;
-        let needed = self.group.zones.len() > 1 && !self.group.suspended.contains(&process);
+        let needed = !self.group.is_scale_set()
+            && self.group.zones.len() > 1
+            && !self.group.suspended.contains(&process);
         // If someone resumed it against us, we do not fight them.
         if needed && !self.run.suspended.contains(&process) {
             return self.change(CloudChange::Suspend { process });
@@ -23,7 +25,7 @@ impl InGroup<'_> {
 
     pub(super) fn make_room(&self, units: u32) -> Flow {
         let (from, to) = (self.group.max, self.group.target + units);
-        if to > from {
+        if to > from && !self.group.is_scale_set() {
             self.change(CloudChange::SetLimit { limit: Limit::Max, from, to })
         } else {
             Ok(())
@@ -32,9 +34,9 @@ impl InGroup<'_> {
 
     pub(super) fn shrink_by(&self, weight: u32) -> Flow<Removal> {
         let Self { group, .. } = *self;
-        if group.target >= group.min + weight {
+        if group.target >= group.floor() + weight {
             Ok(Removal::Shrink { weight })
-        } else if self.turn.roll.scope.goal == Goal::DeleteGroup && group.min > 0 {
+        } else if self.turn.roll.scope.goal == Goal::DeleteGroup && group.floor() > 0 {
             self.change(CloudChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
         } else {
             // Someone raised the minimum, so the extra capacity is theirs now.
@@ -64,8 +66,16 @@ impl InLane<'_> {
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
             return within.change(CloudChange::Detach { instance: lane.id().clone() });
         }
-        within.make_room(lane.weight)?;
-        within.change(CloudChange::Resize { from: group.target, to: group.target + lane.weight })
+        // A scale set takes one operation at a time, so one has to serve every lane that is waiting.
+        let uncovered = |other: &&Lane| {
+            other.running() == Some(Stage::Surge) && !other.covered && other.dropped.is_none()
+        };
+        let together = run.lanes.iter().filter(uncovered).filter(|_| group.is_scale_set());
+        let units =
+            together.map(|other| other.weight).sum::<u32>().saturating_sub(run.free_surplus());
+        let units = units.max(lane.weight);
+        within.make_room(units)?;
+        within.change(CloudChange::Resize { from: group.target, to: group.target + units })
     }
 
     /// Waits for the replacement itself: launched, registered, Ready and on the group's spec.
@@ -132,7 +142,7 @@ impl InLane<'_> {
         let failure = validation::machine(within.group, machine, turn.cluster());
         let joins = !turn.roll.shift.cloud_only && within.run.plan.role != Role::Bastion;
         let (step, detail) = match turn.cluster().node_of(id) {
-            _ if machine.lifecycle != Lifecycle::InService => {
+            _ if machine.lifecycle != Lifecycle::InService || machine.powered_off => {
                 ("to launch", format!("The cloud shows it as {}.", machine.state))
             }
             None if joins => {

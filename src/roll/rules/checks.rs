@@ -25,7 +25,7 @@ impl InGroup<'_> {
             .map(ToString::to_string)
             .collect();
         let displaced =
-            lane.filter(|lane| lane.terminated_at.is_some()).and_then(|lane| lane.listed.as_ref());
+            lane.filter(|lane| lane.gone_at().is_some()).and_then(|lane| lane.listed.as_ref());
         for workload in displaced.into_iter().flat_map(|owners| owners.keys().flatten()) {
             let before = turn.roll.already_unready.get(workload).copied().unwrap_or(0) as usize;
             if let Some(pod) = turn.cluster().unready_pods_of(workload).nth(before) {
@@ -53,6 +53,10 @@ impl InGroup<'_> {
                 (!is_own(other) && other.replacement.as_ref() == Some(instance))
                     || (other.id() == instance && (other.is_taken() || is_own(other)))
             });
+            // A reimaged machine is its own replacement, so nothing excuses it.
+            if lane.is_some_and(|lane| lane.id() == instance && lane.renewed_at.is_some()) {
+                return true;
+            }
             let excused = |run: &crate::roll::GroupRun| {
                 run.excused.contains(instance) || run.spares.contains(instance)
             };
@@ -132,7 +136,11 @@ impl InLane<'_> {
         let passes = turn.options().validate_count();
         let counts =
             passes > 0 && !turn.roll.shift.cloud_only && !lane.waived.contains(&Check::Validation);
-        let replaced = if lane.slot == Slot::Surplus { Ok(()) } else { self.replacement() };
+        let replaced = if matches!(lane.slot, Slot::Surplus | Slot::Pool) {
+            Ok(())
+        } else {
+            self.replacement()
+        };
         if !counts {
             return replaced;
         }

@@ -63,21 +63,36 @@ impl InGroup<'_> {
     }
 
     /// Left alone, a dead machine's Node says Ready, and passes its cordon to the next of its name.
-    fn delete_dead_nodes(&self) -> Flow {
+    pub(super) fn delete_dead_nodes(&self) -> Flow {
         let Self { turn, run, group, .. } = *self;
         let is_off =
             |id| group.instance(id).is_none_or(|each| each.lifecycle == Lifecycle::Terminating);
         let terminated =
             run.lanes.iter().chain(&run.closed).filter(|lane| lane.terminated_at.is_some());
+        // On Azure a Node is tied to its machine only while that is listed; our marks remember it.
+        let marked = |id: &InstanceId| {
+            let mut ours = turn.roll.marks.iter().filter(|(_, marked)| marked.instance == *id);
+            ours.find_map(|((node, _), _)| {
+                turn.cluster()
+                    .node(&node.name)
+                    .filter(|found| found.uid == node.uid && found.instance.is_none())
+            })
+        };
         let mut deletions = terminated
-            .filter_map(|lane| Some((lane.id(), turn.cluster().node_of(lane.id())?)))
+            .filter_map(|lane| {
+                Some((lane.id(), turn.cluster().node_of(lane.id()).or_else(|| marked(lane.id()))?))
+            })
             .filter(|(id, node)| is_off(id) && !turn.roll.deleted_nodes.contains(&node.uid))
             .map(|(id, node)| Effect::Cluster {
                 instance: id.clone(),
                 change: ClusterChange::DeleteNode { node: node.reference() },
             })
             .peekable();
-        if deletions.peek().is_some() { turn.act(deletions) } else { Ok(()) }
+        if deletions.peek().is_some() && !turn.roll.shift.cloud_only {
+            turn.act(deletions)
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs once the group has no lane and none to open.
@@ -97,12 +112,36 @@ impl InGroup<'_> {
         self.even_out_zones()?;
         self.delete_group()?;
         self.restore_limits()?;
-        if let Some(process) =
-            run.suspended.iter().find(|process| group.suspended.contains(process))
-        {
-            return self.change(CloudChange::Resume { process: *process });
-        }
+        self.forget_boots()?;
+        run.suspended.iter().try_for_each(|process| self.resume(*process))?;
         record(Event::GroupEnded { group: run.name().clone() })
+    }
+
+    /// Keeps the record of boots from growing with machines that are gone.
+    fn forget_boots(&self) -> Flow {
+        let Self { turn, group, .. } = *self;
+        let set = group.id.as_ref().rsplit('/').next();
+        let was_member = |id: &InstanceId| id.name().rsplit_once('_').map(|(set, _)| set) == set;
+        let mut gone = turn.cluster().boots.keys().filter(|id| {
+            was_member(id)
+                && group.instance(id).is_none()
+                && turn.roll.boots_written.get(id) != Some(&None)
+        });
+        match gone.next().filter(|_| !turn.roll.shift.cloud_only) {
+            Some(id) => turn.act([Effect::Cluster {
+                instance: id.clone(),
+                change: ClusterChange::RecordBoot { instance: id.clone(), record: None },
+            }]),
+            None => Ok(()),
+        }
+    }
+
+    /// Lifts a suspension if it is ours and still stands.
+    fn resume(&self, process: Process) -> Flow {
+        if self.run.suspended.contains(&process) && self.group.suspended.contains(&process) {
+            return self.change(CloudChange::Resume { process });
+        }
+        Ok(())
     }
 
     fn give_back_surge(&self) -> Flow {
@@ -110,21 +149,19 @@ impl InGroup<'_> {
         if run.surplus == 0 {
             return Ok(());
         }
-        let floor = group.target.saturating_sub(run.surplus).max(group.min);
+        let floor = group.target.saturating_sub(run.surplus).max(group.floor());
         // Lowering the target is safe only as far as no machine becomes one too many.
         let lightest = group.members().map(|each| each.weight).min().unwrap_or(1);
         let to = floor.max((group.capacity() + 1).saturating_sub(lightest));
         if to < group.target {
             // Else a launch between our read and our write would cost some other machine its life.
-            if !group.suspended.contains(&Process::Launch) {
+            if !group.is_scale_set() && !group.suspended.contains(&Process::Launch) {
                 return self.change(CloudChange::Suspend { process: Process::Launch });
             }
             return self.change(CloudChange::Resize { from: group.target, to });
         }
         // Giving a machine back takes a while, and the group must be able to mend itself meanwhile.
-        if run.suspended.contains(&Process::Launch) && group.suspended.contains(&Process::Launch) {
-            return self.change(CloudChange::Resume { process: Process::Launch });
-        }
+        self.resume(Process::Launch)?;
         let ours = group
             .members()
             .filter(|each| run.launched.contains(&each.id) && !run.has_closed(&each.id));
@@ -167,7 +204,7 @@ impl InGroup<'_> {
         if turn.roll.scope.goal != Goal::DeleteGroup || run.dropped || !turn.roll.left.is_empty() {
             return Ok(());
         }
-        if group.min > 0 {
+        if group.floor() > 0 {
             return self.change(CloudChange::SetLimit {
                 limit: Limit::Min,
                 from: group.min,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Flow, InLane, Look, Wait, record};
+use super::{Flow, InLane, Look, Turn, Wait, record};
 use crate::{
     fleet::{Budget, Inspection, Mark, Node, Pod, Source, count, list},
     roll::{Cause, Check, ClusterChange, DrainList, Effect, Event, state::Eviction},
@@ -165,7 +165,7 @@ impl<'a> InLane<'a> {
         {
             let wait = Wait::blocked(
                 format!("{} cannot be evicted yet", pod.name),
-                self.explain(pod, *budget),
+                turn.explain(pod, *budget),
             );
             return wait.recheck(again).stay();
         }
@@ -193,32 +193,6 @@ impl<'a> InLane<'a> {
         )
     }
 
-    fn explain(&self, pod: &Pod, budget: Option<&Budget>) -> String {
-        let Some(budget) = budget else {
-            return "The API server refuses for a disruption budget.".to_owned();
-        };
-        let Budget { name, required, healthy, .. } = budget;
-        let counts = format!(
-            "Budget {name} needs {} and has {healthy}.",
-            count(*required as usize, "healthy pod")
-        );
-        let mut siblings = self.turn.cluster().ailing_pods();
-        match siblings
-            .find(|other| other.uid != pod.uid && other.is_unready() && budget.covers(other))
-        {
-            Some(sibling) => {
-                let place =
-                    sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-                format!(
-                    "{counts} {}{place} is not ready ({}).",
-                    sibling.name.name,
-                    sibling.why_unready()
-                )
-            }
-            None => counts,
-        }
-    }
-
     /// A volume still attached to a terminated machine takes minutes to come free.
     fn volumes_detached(&self, node: &Node, pods: &DrainList) -> Flow {
         let cluster = self.turn.cluster();
@@ -239,6 +213,11 @@ impl<'a> InLane<'a> {
         let Self { turn, lane, .. } = *self;
         let look = Look::Machine(lane.id().clone());
         turn.fresh(turn.world.inspections.get(lane.id()), lane.touched, Source::Inspection, look)
+    }
+
+    /// The Node as a direct read has just shown it.
+    pub(super) fn inspected_node(&self) -> Flow<Option<&'a Node>> {
+        if self.turn.roll.shift.cloud_only { Ok(None) } else { Ok(self.inspect()?.node.as_ref()) }
     }
 
     /// Asks the API server itself, not the watch, whether anything would be destroyed.
@@ -271,7 +250,7 @@ impl<'a> InLane<'a> {
         if node.instance.is_none() {
             return Wait::blocked(
                 format!("{} may be the Node of {}", node.name, lane.id()),
-                "It has the machine's address but no provider ID, so it was not drained.",
+                "It has the machine's address or name but no provider ID, so it was not drained.",
             )
             .hold(
                 Cause::NodeChanged,
@@ -297,5 +276,33 @@ impl<'a> InLane<'a> {
             Cause::StaleData,
             remedy,
         )
+    }
+}
+
+impl Turn<'_> {
+    pub(super) fn explain(&self, pod: &Pod, budget: Option<&Budget>) -> String {
+        let Some(budget) = budget else {
+            return "The API server refuses for a disruption budget.".to_owned();
+        };
+        let Budget { name, required, healthy, .. } = budget;
+        let counts = format!(
+            "Budget {name} needs {} and has {healthy}.",
+            count(*required as usize, "healthy pod")
+        );
+        let mut siblings = self.cluster().ailing_pods();
+        match siblings
+            .find(|other| other.uid != pod.uid && other.is_unready() && budget.covers(other))
+        {
+            Some(sibling) => {
+                let place =
+                    sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+                format!(
+                    "{counts} {}{place} is not ready ({}).",
+                    sibling.name.name,
+                    sibling.why_unready()
+                )
+            }
+            None => counts,
+        }
     }
 }

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    fleet::{GroupRef, InstanceId},
+    fleet::{GroupRef, InstanceId, Operation},
     roll::{Cause, Effect, Event},
 };
 
@@ -37,6 +37,8 @@ pub enum Look {
     Fleet,
     Machine(InstanceId),
     Balancers(GroupRef),
+    /// Of the write that this record announced.
+    Operation(u64, Operation),
 }
 
 /// What the roll is waiting for.
@@ -47,6 +49,8 @@ pub struct Wait {
     pub detail: String,
     /// Something is in the way, as opposed to under way.
     pub blocked: bool,
+    /// A call that is about to return, and so not worth a line of output.
+    pub fleeting: bool,
     /// When it is expected to end by itself.
     pub until: Option<Timestamp>,
     /// When it turns into a hold.
@@ -62,6 +66,10 @@ impl Wait {
 
     pub(super) fn on(headline: impl Into<String>) -> Self {
         Self { headline: headline.into(), ..Self::default() }
+    }
+
+    pub(super) fn on_call(effect: &Effect) -> Self {
+        Self { fleeting: true, ..Self::on(format!("the call to {effect}")) }
     }
 
     pub(super) fn blocked(headline: impl Into<String>, detail: impl Into<String>) -> Self {

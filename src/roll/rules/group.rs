@@ -39,7 +39,12 @@ impl<'a> Turn<'a> {
             }
         }
         if is_tidy && decision.event.is_none() {
-            decision.take(within.open_lane().and_then(|()| within.close()), Some(run), None);
+            let opened = if run.plan.upgrade.is_some() {
+                within.open_pool_lane()
+            } else {
+                within.open_lane()
+            };
+            decision.take(opened.and_then(|()| within.close()), Some(run), None);
         }
     }
 
@@ -72,14 +77,20 @@ impl InGroup<'_> {
         if run.phase == GroupPhase::Checking && run.dropped {
             return record(Event::GroupEnded { group: name() });
         }
-        if run.phase == GroupPhase::Rolling && group.target != run.target {
+        // AKS adds and removes a pool's machines itself.
+        let is_ours = run.plan.upgrade.is_none();
+        if is_ours {
+            self.await_others_operation()?;
+        }
+        if is_ours && run.phase == GroupPhase::Rolling && group.target != run.target {
             return record(Event::TargetMoved {
                 group: name(),
                 from: run.target,
                 to: group.target,
             });
         }
-        if !run.dropped {
+        self.repay()?;
+        if is_ours && !run.dropped {
             self.review()?;
             self.fit_to_roll()?;
         }
@@ -101,7 +112,7 @@ impl InGroup<'_> {
                 template: group.template.clone(),
             });
         }
-        self.account_for_newcomers()
+        if is_ours { self.account_for_newcomers() } else { Ok(()) }
     }
 
     /// After a person says to go on, takes the group as it is now: its spec, and who is failing.
@@ -161,6 +172,7 @@ impl InGroup<'_> {
         if let Some(manager) = group.manager.filter(|_| !turn.options().allow_managed()) {
             let remedy = match manager {
                 Manager::InstanceRefresh => "Cancel the refresh or let it finish, then retry.",
+                Manager::UpgradePolicy => "Set the upgrade policy to Manual, then retry.",
                 _ => "Skip the group, or run again with --allow-managed.",
             };
             return Wait::blocked(

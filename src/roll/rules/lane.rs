@@ -14,7 +14,11 @@ impl<'a> InLane<'a> {
     pub(super) fn advance(&self) -> Flow {
         let lane = self.lane;
         let instance = lane.id().clone();
-        if let Some(fate) = self.fate() {
+        let fate = if lane.slot == Slot::Pool { self.pool_fate()? } else { self.fate() };
+        if let Some(fate) = fate {
+            if lane.reimage.as_ref().is_some_and(|reimage| reimage.done) {
+                self.record_boot(false)?;
+            }
             let in_flight = |effect: &Effect| matches!(effect, Effect::Cluster { instance, .. } if instance == lane.id());
             self.within.idle_unless(
                 !self.turn.roll.intents.values().any(|intent| in_flight(&intent.effect)),
@@ -27,6 +31,7 @@ impl<'a> InLane<'a> {
                 Stage::Drain => self.drain()?,
                 Stage::Replace => self.replace()?,
                 Stage::Validate => self.validate()?,
+                Stage::Upgrade => self.upgrade_pool()?,
             }
             return record(Event::StageEnded { instance, stage });
         }
@@ -34,7 +39,10 @@ impl<'a> InLane<'a> {
         if consent(self.turn.roll, lane, stage) != Consent::Given {
             return need(Need::Idle);
         }
-        if stage.is_irreversible() && !lane.is_taken() && lane.slot != Slot::Warm {
+        if stage.is_irreversible()
+            && !lane.is_taken()
+            && !matches!(lane.slot, Slot::Warm | Slot::Pool)
+        {
             self.ready_to_take()?;
         }
         record(Event::StageStarted { instance, stage })
@@ -55,6 +63,9 @@ impl<'a> InLane<'a> {
             return (ran_through || lane.dropped.is_some()).then_some(fate);
         }
         let Some(machine) = self.machine() else { return Some(Fate::Vanished) };
+        if lane.renewed_at.is_some() && ran_through {
+            return Some(Fate::Reimaged);
+        }
         let ours = self.within.run.launched.contains(lane.id());
         let objection = match () {
             () if lane.is_give_back && !lane.covered => {
@@ -100,12 +111,16 @@ impl<'a> InLane<'a> {
                 "Look at the machine in the cloud's console.",
             );
         }
+        if let Some(reimage) = &lane.reimage {
+            return self.reimage(machine, reimage);
+        }
         self.drain()?;
         let shrinks =
             within.run.draws_on_surplus(lane) || turn.roll.scope.goal == Goal::DeleteGroup;
         let removal = match machine.lifecycle {
             Lifecycle::Warm | Lifecycle::Detached => Removal::Direct,
             _ if shrinks => within.shrink_by(machine.weight)?,
+            _ if within.group.is_scale_set() => Removal::Borrow,
             _ => Removal::Refill,
         };
         if !turn.roll.shift.cloud_only {
@@ -115,11 +130,16 @@ impl<'a> InLane<'a> {
     }
 
     fn validate(&self) -> Flow {
+        if self.lane.reimage.is_some() {
+            self.turn.unmark(|id| id == self.lane.id())?;
+        }
         self.stay_clean()?;
         let rest = self.turn.options().interval(self.within.run.plan.role);
-        match self.lane.terminated_at.map(|at| at + rest) {
+        match self.lane.gone_at().map(|at| at + rest) {
             Some(until) if self.turn.now < until => {
-                Wait::on(format!("the interval after terminating {}", self.lane.id()))
+                let verb =
+                    if self.lane.terminated_at.is_some() { "terminating" } else { "renewing" };
+                Wait::on(format!("the interval after {verb} {}", self.lane.id()))
                     .until(until)
                     .stay()
             }

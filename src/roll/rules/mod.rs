@@ -8,6 +8,9 @@ mod drain;
 mod flow;
 mod group;
 mod lane;
+mod operations;
+mod pool;
+mod reimage;
 mod slots;
 mod writes;
 
@@ -70,7 +73,7 @@ impl Decision {
             }
             Need::Look(look) => self.looks.push(look),
             Need::Wait { wait, meanwhile } => {
-                self.waits.push(Wait { instance, ..wait });
+                self.waits.push(Wait { instance: instance.or(wait.instance), ..wait });
                 self.looks.extend(meanwhile);
             }
             Need::Hold { cause, wait: Wait { headline, detail, .. }, remedy } => {

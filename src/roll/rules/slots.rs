@@ -2,7 +2,7 @@
 
 use super::{Flow, InGroup, record};
 use crate::{
-    fleet::{Currency, Instance, Lifecycle, Role},
+    fleet::{Currency, GroupKind, Instance, Lifecycle, Role},
     roll::{Allowance, Event, Goal, Pick, Slot, Stage, plan::is_serving},
 };
 
@@ -19,6 +19,16 @@ impl InGroup<'_> {
     pub(super) fn canary_passed(&self) -> bool {
         let on_trial = |instance: &Instance| {
             self.run.spares.contains(&instance.id)
+                || self.turn.cluster().boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage)
+                || self
+                    .run
+                    .lanes
+                    .iter()
+                    .chain(self.run.closed.iter().filter(|lane| !lane.is_done()))
+                    .any(|lane| {
+                        lane.reimage.as_ref().is_some_and(|reimage| reimage.begun)
+                            && *lane.id() == instance.id
+                    })
                 || self.run.lanes.iter().any(|lane| {
                     lane.replacement.as_ref() == Some(&instance.id)
                         && (lane.slot != Slot::Surge
@@ -124,6 +134,9 @@ impl InGroup<'_> {
         ];
         record(Event::LaneOpened {
             group: run.name().clone(),
+            in_place: turn.roll.scope.reimages(&turn.roll.shift)
+                && group.kind == GroupKind::Uniform
+                && slot != Slot::Surplus,
             weight: group.instance(&pick.instance).map_or(1, |each| each.weight),
             pick,
             slot,

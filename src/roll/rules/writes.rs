@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How long the cloud's reads may trail a write.
-const LAG: SignedDuration = SignedDuration::from_secs(10);
+pub const LAG: SignedDuration = SignedDuration::from_secs(10);
 /// How many Nodes are written to at once.
 pub const BATCH: usize = 20;
 const RECHECK: SignedDuration = SignedDuration::from_secs(1);
@@ -34,7 +34,7 @@ impl Turn<'_> {
 
     fn may_send(&self, effect: &Effect) -> Flow {
         if self.roll.intents.values().any(|intent| intent.effect == *effect) {
-            return Wait::on(format!("the call to {effect}")).stay();
+            return Wait::on_call(effect).stay();
         }
         let Some(setback) = self.roll.setbacks.get(effect) else { return Ok(()) };
         let kind = setback.fault.kind;
@@ -71,8 +71,11 @@ impl Turn<'_> {
             }
             _ => None,
         });
-        if let Some((_, intent, _)) = open.filter(|(_, intent, _)| intent.doubted.is_none()) {
-            return Wait::on(format!("the call to {}", intent.effect)).stay();
+        if let Some((seq, intent, _)) = open.filter(|(_, intent, _)| intent.doubted.is_none()) {
+            return match &intent.operation {
+                Some(operation) => self.await_operation(run, seq, intent, operation),
+                None => Wait::on_call(&intent.effect).stay(),
+            };
         }
         if fleet.after < run.written {
             return need(Need::Look(Look::Fleet));
@@ -87,8 +90,16 @@ impl Turn<'_> {
         };
         if let Some((seq, intent, change)) = open {
             let settled = |outcome| record(Event::Settled { intent: seq, outcome });
-            return match shows(change, group, run.target) {
+            self.await_quiet(run, group, change, intent)?;
+            if let (CloudChange::Reimage { instance }, false) = (change, intent.cut_short) {
+                return self.judge_lost_reimage(run, instance, seq, intent);
+            }
+            // The cloud calls a machine current from the start of these, so a read proves nothing.
+            let unfinished = intent.cut_short && change.renews();
+            return match shows(change, group, run).filter(|_| !unfinished) {
                 Some(true) => settled(Outcome::Done),
+                None if unfinished => settled(Outcome::NotDone),
+                Some(false) if intent.cut_short => settled(Outcome::NotDone),
                 _ if intent.doubted.is_some_and(|lost| fleet.at < lost + LAG) => {
                     look_again(format!("the cloud to show whether the call to {} took effect", intent.effect))
                 }
@@ -104,8 +115,9 @@ impl Turn<'_> {
                 ),
             };
         }
+        self.report_failure(run)?;
         match &run.last_write {
-            Some((change, at)) if fleet.at < *at + LAG && trails(change, group, run.target) => {
+            Some((change, at)) if fleet.at < *at + LAG && trails(change, group, run) => {
                 look_again(format!("the cloud to show our change to {}", run.name()))
             }
             _ => Ok(()),
@@ -123,8 +135,8 @@ impl InGroup<'_> {
     }
 }
 
-/// Whether a change took effect, given the target before it. `None` when others' changes hide it.
-fn shows(change: &CloudChange, group: Option<&Group>, target_before: u32) -> Option<bool> {
+/// Whether a change that is not accounted for yet took effect. `None` when others' changes hide it.
+fn shows(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> Option<bool> {
     let Some(group) = group else { return Some(*change == CloudChange::DeleteGroup) };
     let is_detached = |id| group.instance(id).map(|each| each.lifecycle == Lifecycle::Detached);
     Some(match change {
@@ -135,11 +147,13 @@ fn shows(change: &CloudChange, group: Option<&Group>, target_before: u32) -> Opt
         CloudChange::SetLimit { limit: Limit::Max, to, .. } => group.max == *to,
         CloudChange::SetLimit { limit: Limit::Min, to, .. } => group.min == *to,
         CloudChange::Terminate { instance, .. } if group.living(instance).is_some() => false,
+        // However a scale set loses a machine, its capacity drops with it.
+        CloudChange::Terminate { .. } if group.is_scale_set() => true,
         // A machine can also be lost to the spot market just as our call is.
         CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
             return match group.target {
-                target if target + weight == target_before => Some(true),
-                target if target == target_before => Some(false),
+                target if target + weight == run.target => Some(true),
+                target if target == run.target => Some(false),
                 _ => None,
             };
         }
@@ -149,6 +163,15 @@ fn shows(change: &CloudChange, group: Option<&Group>, target_before: u32) -> Opt
         CloudChange::Suspend { process } => group.suspended.contains(process),
         CloudChange::Resume { process } => !group.suspended.contains(process),
         CloudChange::DeleteGroup => false,
+        CloudChange::ApplyModel { instance } => {
+            group.instance(instance).is_none_or(|each| each.model_applied)
+        }
+        CloudChange::Reimage { .. } => true,
+        CloudChange::UpgradePool { to } => group
+            .pool
+            .as_ref()
+            .is_some_and(|pool| pool.is_working() || super::pool::has_reached(pool, to)),
+        CloudChange::AbortPool => true,
         CloudChange::Deregister { .. }
         | CloudChange::Register { .. }
         | CloudChange::DeleteTemplate { .. } => true,
@@ -156,10 +179,14 @@ fn shows(change: &CloudChange, group: Option<&Group>, target_before: u32) -> Opt
 }
 
 /// Whether a reading still shows the group as it was before a change that is known to be done.
-fn trails(change: &CloudChange, group: Option<&Group>, target_after: u32) -> bool {
-    let before = match change {
-        CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => target_after + weight,
-        _ => target_after,
-    };
-    group.is_some() && shows(change, group, before) == Some(false)
+fn trails(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> bool {
+    match (change, group) {
+        (_, None) | (CloudChange::UpgradePool { .. }, _) => false,
+        (CloudChange::Terminate { instance, removal }, Some(group)) => {
+            let shrinkage = removal.shrinkage();
+            group.living(instance).is_some()
+                || (shrinkage > 0 && group.target == run.target + shrinkage)
+        }
+        _ => shows(change, group, run) == Some(false),
+    }
 }

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Certainty, GroupPhase, GroupRun, Lane, Roll, lane::Span};
+use super::{Certainty, GroupPhase, GroupRun, Lane, Reimage, Roll, lane::Span};
 use crate::{
     fleet::{Fault, FaultKind, GroupName, InstanceId, Process, Spec},
     roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Pick, Record, Shift, Slot},
@@ -104,6 +104,7 @@ impl Roll {
             Event::TargetMoved { group, from, to } => self.with_group(group, |run| {
                 run.target = *to;
                 run.lose_surplus(from.saturating_sub(*to));
+                run.owed = run.owed.saturating_sub(to.saturating_sub(*from));
             }),
             Event::MachineAppeared { group, instance, spare } => self.with_group(group, |run| {
                 run.known.insert(instance.clone());
@@ -132,11 +133,12 @@ impl Roll {
                 self.with_group(group, |run| run.limits.clear());
                 self.leftovers.push(format!("{group}: {why}"));
             }
-            Event::LaneOpened { group, pick, slot, weight, stages } => {
+            Event::LaneOpened { group, pick, slot, weight, stages, in_place } => {
                 self.with_group(group, |run| {
                     let mut lane = Lane::new(pick.clone(), *slot, *weight, stages.clone(), now);
                     lane.is_give_back = !run.is_due(lane.id());
                     lane.covered = lane.is_give_back;
+                    lane.reimage = in_place.then(Reimage::default);
                     run.queue.retain(|queued| queued.instance != pick.instance);
                     run.spares.remove(lane.id());
                     run.known.extend((*slot != Slot::Warm).then(|| lane.id().clone()));
@@ -174,6 +176,13 @@ impl Roll {
             Event::Emptied { instance } => {
                 self.with_lane(instance, |lane| lane.emptied_at = Some(now))
             }
+            Event::BootNoted { instance, boot } => self.with_lane(instance, |lane| {
+                lane.reimage.get_or_insert_default().boot_before = Some(boot.clone());
+            }),
+            Event::PoolNodeSeen { group, node, step } => self.with_group(group, |run| {
+                run.pool_nodes.insert(node.clone(), *step);
+            }),
+            Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
             Event::ValidationPassed { instance } => {
                 self.with_lane(instance, |lane| lane.clean_since = Some(now));
             }
@@ -211,7 +220,10 @@ impl Roll {
         self.shift = shift.clone();
         self.stopped = None;
         let lost = Outcome::Unknown(Fault::new(FaultKind::LostReply, "the driver stopped"));
-        let in_flight = self.intents.iter().filter(|(_, intent)| intent.doubted.is_none());
+        let in_flight = self
+            .intents
+            .iter()
+            .filter(|(_, intent)| intent.doubted.is_none() && intent.operation.is_none());
         for (seq, at) in in_flight.map(|(seq, intent)| (*seq, intent.at)).collect::<Vec<_>>() {
             self.settle(seq, &lost, at);
         }
@@ -236,6 +248,12 @@ impl Roll {
             (Cause::LaunchFailed { at }, Some(group)) => {
                 self.with_group(group, |run| run.failures_seen = at)
             }
+            (Cause::OperationFailed, Some(group)) => self.with_group(group, |run| {
+                run.failed = None;
+                for lane in run.lanes.iter_mut().filter(|lane| lane.slot == Slot::Pool) {
+                    lane.renewed_at = None;
+                }
+            }),
             // Whatever we marked is to be looked at and placed again.
             (Cause::NodeChanged, _) => {
                 self.foreign_marks.clear();
@@ -294,7 +312,13 @@ impl Roll {
                 run.detached.remove(instance);
                 run.deregistered.retain(|(each, _)| each != instance);
             }
-            Fate::Replaced | Fate::Removed => {}
+            Fate::Replaced | Fate::Removed | Fate::Reimaged | Fate::Upgraded => {}
+        }
+        if *fate != Fate::Vanished && lane.reimage.as_ref().is_some_and(Reimage::is_half_done) {
+            self.leftovers.push(format!(
+                "{}: {instance} has the new model and its old disk; roll again to finish it",
+                run.name()
+            ));
         }
         lane.end_span(now);
         lane.evictions.clear();
@@ -312,6 +336,7 @@ impl Roll {
         run.detached.clear();
         run.deregistered.clear();
         run.surplus = 0;
+        run.owed = 0;
         run.limits.clear();
         if self.shift.cloud_only
             && self.marks.values().any(|mark| run.known.contains(&mark.instance))

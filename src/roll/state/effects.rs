@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Certainty, Eviction, GroupRun, Intent, Marked, Roll, Setback};
+use super::{Certainty, Eviction, GroupRun, Intent, Lane, Marked, Roll, Setback};
 use crate::{
-    fleet::{FaultKind, InstanceId},
-    roll::{CloudChange, ClusterChange, Effect, Outcome, Removal},
+    fleet::{Fault, FaultKind, InstanceId, OperationEnd},
+    roll::{CloudChange, ClusterChange, Effect, Outcome, Removal, Slot},
 };
 
 impl Roll {
@@ -21,10 +21,37 @@ impl Roll {
                     run.deregistered.insert((instance.clone(), balancer.clone()));
                 });
             }
+            Effect::Cloud { change: CloudChange::ApplyModel { instance }, .. } => {
+                self.with_lane(instance, |lane| lane.reimage.get_or_insert_default().begun = true);
+            }
             _ => {}
         }
-        self.intents
-            .insert(seq, Intent { effect: effect.clone(), doubted: None, queried: false, at: now });
+        let (effect, operation) = (effect.clone(), None);
+        let intent =
+            Intent { effect, doubted: None, queried: false, at: now, operation, cut_short: false };
+        self.intents.insert(seq, intent);
+    }
+
+    /// Anything but success leaves it to the next read to show how far the operation got.
+    pub(super) fn end_operation(&mut self, seq: u64, end: &OperationEnd, now: Timestamp) {
+        let Some(intent) = self.intents.get_mut(&seq) else { return };
+        intent.operation = None;
+        intent.cut_short = matches!(end, OperationEnd::Failed(_) | OperationEnd::Preempted);
+        let Effect::Cloud { group, change } = intent.effect.clone() else { return };
+        self.with_group(&group.name, |run| {
+            // The whole group has waited for it, which counts neither as lateness nor as health.
+            for lane in &mut run.lanes {
+                (lane.since, lane.clean_since) = (now, None);
+            }
+            if let OperationEnd::Failed(fault) = end {
+                run.failed = Some((change, fault.clone()));
+            }
+        });
+        let outcome = match end {
+            OperationEnd::Succeeded => Outcome::Done,
+            _ => Outcome::Unknown(Fault::new(FaultKind::Conflict, "its operation did not finish")),
+        };
+        self.settle(seq, &outcome, now);
     }
 
     pub(super) fn settle(&mut self, seq: u64, outcome: &Outcome, now: Timestamp) {
@@ -43,6 +70,11 @@ impl Roll {
                 };
             }
             Outcome::NotDone => {}
+            Outcome::Accepted(operation) => {
+                (intent.operation, intent.at) = (Some(operation.clone()), now);
+                self.intents.insert(seq, intent);
+                return;
+            }
         }
         match &effect {
             Effect::Cluster { instance, change } => {
@@ -98,7 +130,12 @@ impl Roll {
                 self.marks.retain(|(marked, _), _| marked != node);
                 self.deleted_nodes.insert(node.uid.clone());
             }
-            ClusterChange::Unmark { .. } | ClusterChange::DeleteNode { .. } => {}
+            ClusterChange::RecordBoot { record, .. } if done => {
+                self.boots_written.insert(instance.clone(), record.clone());
+            }
+            ClusterChange::Unmark { .. }
+            | ClusterChange::DeleteNode { .. }
+            | ClusterChange::RecordBoot { .. } => {}
             ClusterChange::Evict { pod, owner, budget_version } => {
                 let eviction = match outcome {
                     Outcome::Done | Outcome::Unchanged => Eviction::Accepted,
@@ -123,11 +160,17 @@ impl Roll {
 }
 
 impl GroupRun {
+    fn lane_mut(&mut self, instance: &InstanceId) -> Option<&mut Lane> {
+        self.lanes.iter_mut().find(|lane| lane.id() == instance)
+    }
+
     fn carry_out(&mut self, change: &CloudChange, now: Timestamp) {
         match change {
             CloudChange::Resize { from, to } => {
                 self.target = *to;
-                self.surplus = (self.surplus + to).saturating_sub(*from);
+                let repaid = self.owed.min(to.saturating_sub(*from));
+                self.owed -= repaid;
+                self.surplus = (self.surplus + to).saturating_sub(from + repaid);
             }
             CloudChange::SetLimit { limit, from, to } => {
                 // A value that someone else wrote in between is the one to go back to.
@@ -138,23 +181,22 @@ impl GroupRun {
                 }
             }
             CloudChange::Terminate { instance, removal } => {
-                if let Removal::Shrink { weight } = removal {
-                    self.target = self.target.saturating_sub(*weight);
-                }
+                self.target = self.target.saturating_sub(removal.shrinkage());
+                self.owed += u32::from(*removal == Removal::Borrow);
                 if self.lane(instance).is_some_and(|lane| self.draws_on_surplus(lane)) {
                     let weight = self.lane(instance).map_or(0, |lane| lane.weight);
                     self.surplus = self.surplus.saturating_sub(weight);
                 }
                 self.detached.remove(instance);
                 self.deregistered.retain(|(each, _)| each != instance);
-                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.id() == instance) {
+                if let Some(lane) = self.lane_mut(instance) {
                     lane.terminated_at = Some(now);
                     lane.since = now;
                 }
             }
             CloudChange::Detach { instance } => {
                 self.detached.insert(instance.clone());
-                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.id() == instance) {
+                if let Some(lane) = self.lane_mut(instance) {
                     lane.covered = true;
                 }
             }
@@ -166,13 +208,30 @@ impl GroupRun {
             CloudChange::Suspend { process } => drop(self.suspended.insert(*process)),
             CloudChange::Resume { process } => drop(self.suspended.remove(process)),
             CloudChange::Deregister { instance, .. } => {
-                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.id() == instance) {
+                if let Some(lane) = self.lane_mut(instance) {
                     lane.deregistered_at = Some(now);
                 }
             }
             CloudChange::Register { instance, balancer } => {
                 self.deregistered.remove(&(instance.clone(), balancer.clone()));
             }
+            CloudChange::ApplyModel { instance } => {
+                if let Some(lane) = self.lane_mut(instance) {
+                    lane.reimage.get_or_insert_default().model_applied = true;
+                }
+            }
+            CloudChange::Reimage { instance } => {
+                if let Some(lane) = self.lane_mut(instance) {
+                    lane.reimage.get_or_insert_default().done = true;
+                    (lane.renewed_at, lane.since) = (Some(now), now);
+                }
+            }
+            CloudChange::UpgradePool { .. } => {
+                for lane in self.lanes.iter_mut().filter(|lane| lane.slot == Slot::Pool) {
+                    (lane.renewed_at, lane.since) = (Some(now), now);
+                }
+            }
+            CloudChange::AbortPool => self.pool_aborted = true,
             CloudChange::DeleteGroup => self.deleted = true,
             CloudChange::DeleteTemplate { .. } => self.template = None,
         }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::Lane;
 use crate::{
-    fleet::{Balancer, GroupName, InstanceId, Process, Template},
-    roll::{CloudChange, GroupPlan, Limit, Pick},
+    fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
+    roll::{CloudChange, GroupPlan, Limit, Pick, PoolStep},
 };
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,12 @@ pub struct GroupRun {
     pub target: u32,
     /// Capacity that we added and have not given back.
     pub surplus: u32,
+    /// Capacity that deleting a scale set's machine took away, and that we have yet to put back.
+    pub owed: u32,
+    /// An operation that failed, until a person has been told.
+    pub failed: Option<(CloudChange, Fault)>,
+    pub pool_nodes: BTreeMap<NodeName, PoolStep>,
+    pub pool_aborted: bool,
     /// Each limit that we changed: as found, and as written.
     pub limits: BTreeMap<Limit, (u32, u32)>,
     pub suspended: BTreeSet<Process>,
@@ -80,6 +86,10 @@ impl GroupRun {
             spares: BTreeSet::new(),
             target: 0,
             surplus: 0,
+            owed: 0,
+            failed: None,
+            pool_nodes: BTreeMap::new(),
+            pool_aborted: false,
             limits: BTreeMap::new(),
             suspended: BTreeSet::new(),
             detached: BTreeSet::new(),

@@ -36,11 +36,30 @@ pub struct Lane {
     pub deregistered_at: Option<Timestamp>,
     pub emptied_at: Option<Timestamp>,
     pub terminated_at: Option<Timestamp>,
+    /// Set if the machine is reimaged in place.
+    pub reimage: Option<Reimage>,
+    /// When the reimage, or the pool's upgrade, was carried out.
+    pub renewed_at: Option<Timestamp>,
     pub clean_since: Option<Timestamp>,
     pub waived: BTreeSet<Check>,
     /// Why a person took it out of the roll.
     pub dropped: Option<String>,
     pub fate: Option<Fate>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reimage {
+    /// The call to apply the model has been sent, whatever came of it.
+    pub begun: bool,
+    pub model_applied: bool,
+    pub boot_before: Option<String>,
+    pub done: bool,
+}
+
+impl Reimage {
+    pub fn is_half_done(&self) -> bool {
+        self.begun && !self.done
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,6 +108,8 @@ impl Lane {
             deregistered_at: None,
             emptied_at: None,
             terminated_at: None,
+            reimage: None,
+            renewed_at: None,
             clean_since: None,
             waived: BTreeSet::new(),
             dropped: None,
@@ -114,13 +135,18 @@ impl Lane {
         self.spans.iter().any(|span| span.stage.is_irreversible())
     }
 
+    /// When the old machine, or its old disk, went.
+    pub fn gone_at(&self) -> Option<Timestamp> {
+        self.terminated_at.or(self.renewed_at)
+    }
+
     /// The cloud owes this lane a machine.
     pub fn wants_machine(&self) -> bool {
         self.replacement.is_none()
             && match self.slot {
                 Slot::Surge => self.covered || self.terminated_at.is_some(),
                 Slot::Unavailable => self.terminated_at.is_some(),
-                Slot::Surplus | Slot::Warm => false,
+                Slot::Surplus | Slot::Warm | Slot::Pool => false,
             }
     }
 

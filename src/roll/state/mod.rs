@@ -10,11 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 pub use group::{GroupPhase, GroupRun};
-pub use lane::{Eviction, Lane};
+pub use lane::{Eviction, Lane, Reimage};
 
 use super::{Effect, Ending, Fate, Hold, Left, Options, Scope, Shift, StopReason};
 use crate::fleet::{
-    ClusterName, Fault, GroupName, InstanceId, Mark, NodeRef, NodeUid, Person, RollId, Workload,
+    BootRecord, Boots, ClusterName, Fault, GroupName, InstanceId, Mark, NodeRef, NodeUid,
+    Operation, Person, RollId, Workload,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +44,8 @@ pub struct Roll {
     /// Marks that turned out to be there already, so they are not ours to undo.
     pub foreign_marks: BTreeSet<(NodeRef, Mark)>,
     pub deleted_nodes: BTreeSet<NodeUid>,
+    /// Our last write to each machine's boot record.
+    pub boots_written: BTreeMap<InstanceId, Option<BootRecord>>,
     pub setbacks: BTreeMap<Effect, Setback>,
     /// No deadline counts time before this: a pause, a hold or an absent driver is not lateness.
     pub clock_from: Timestamp,
@@ -56,6 +59,10 @@ pub struct Intent {
     /// A person has been told that the world does not settle it.
     pub queried: bool,
     pub at: Timestamp,
+    /// Set while the cloud is carrying it out.
+    pub operation: Option<Operation>,
+    /// Its operation failed or was preempted, so it is certain not to have gone all the way.
+    pub cut_short: bool,
 }
 
 /// A mark that is, or may be, ours.
@@ -108,6 +115,14 @@ impl Roll {
 
     pub fn closed_lanes(&self) -> impl Iterator<Item = &Lane> {
         self.groups.iter().flat_map(|run| &run.closed)
+    }
+
+    /// Machines that were given the model and not reimaged.
+    pub fn boots(&self) -> Boots {
+        let lanes = self.closed_lanes().chain(self.lanes().map(|(_, lane)| lane));
+        let half = |lane: &&Lane| lane.reimage.as_ref().is_some_and(Reimage::is_half_done);
+        let record = BootRecord { version: None, awaits_reimage: true };
+        lanes.filter(half).map(|lane| (lane.id().clone(), record.clone())).collect()
     }
 
     pub fn progress(&self) -> Progress {

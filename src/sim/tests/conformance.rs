@@ -149,7 +149,7 @@ async fn case_05_07_nothing_stale_or_no_group_touches_nothing() {
 #[tokio::test(start_paused = true)]
 async fn case_06_force_replaces_current_machines_once() {
     let mut rig = fleet("", json!({}));
-    rig.scope.force = true;
+    rig.scope.demand.force = true;
     let last = rig.complete().await;
     assert_eq!(rig.terminations(), "XMMAAABBB");
     assert!(last.groups.iter().all(|group| group.status == Status::UpToDate));

@@ -17,8 +17,9 @@ use serde_json::json;
 
 use super::{Rig, pass, wire::Wire};
 use crate::{
+    cloud::Provider,
     driver::{Command, Handle, Purpose, Seat, Setup, Snapshot, TakeOver},
-    fleet::{Currency, Lifecycle, Mark, Role},
+    fleet::{Currency, GroupKind, Lifecycle, Mark, Role},
     roll::{Cause, Ending, Hold, Mode},
     sim::{
         Scenario,
@@ -29,7 +30,16 @@ use crate::{
 
 #[test]
 fn every_seed_is_safe_and_comes_to_rest() {
-    let seeds = std::env::var("ROLLCAGE_SEEDS").unwrap_or("0..2000".to_owned());
+    search_all(Provider::Aws, "0..2000");
+}
+
+#[test]
+fn every_seed_on_azure_is_safe_and_comes_to_rest() {
+    search_all(Provider::Azure, "0..700");
+}
+
+fn search_all(cloud: Provider, usual_seeds: &str) {
+    let seeds = std::env::var("ROLLCAGE_SEEDS").unwrap_or(usual_seeds.to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse().unwrap());
     let (failed, endings) = (Mutex::new(Vec::new()), Mutex::new(std::collections::BTreeMap::new()));
@@ -44,7 +54,7 @@ fn every_seed_is_safe_and_comes_to_rest() {
                     .start_paused(true)
                     .build()
                     .unwrap()
-                    .block_on(search(seed))
+                    .block_on(search(cloud, seed))
             };
             match catch_unwind(run) {
                 Ok(ending) => {
@@ -60,11 +70,11 @@ fn every_seed_is_safe_and_comes_to_rest() {
         (0..std::thread::available_parallelism().unwrap().get())
             .for_each(|_| drop(scope.spawn(work)))
     });
-    println!("seeds {seeds}: {:?}", endings.lock().unwrap());
+    println!("{cloud:?} seeds {seeds}: {:?}", endings.lock().unwrap());
     assert_eq!(*failed.lock().unwrap(), [""; 0]);
 }
 
-fn random_rig(seed: u64, rng: &mut Rng) -> Rig {
+fn random_rig(cloud: Provider, seed: u64, rng: &mut Rng) -> Rig {
     let seconds = SignedDuration::from_secs;
     let group = |name: &str, role, size: u32, rng: &mut Rng| GroupSpec {
         name: name.to_owned(),
@@ -101,7 +111,7 @@ fn random_rig(seed: u64, rng: &mut Rng) -> Rig {
         web,
         WorkloadSpec { name: "agent".to_owned(), kind: Kind::DaemonSet, ..WorkloadSpec::default() },
     ];
-    let scenario = Scenario {
+    let mut scenario = Scenario {
         zones: rng.u8(1..=2),
         boot: seconds(4),
         pod_start: seconds(1),
@@ -113,13 +123,21 @@ fn random_rig(seed: u64, rng: &mut Rng) -> Rig {
     let (surge, unavailable) =
         [("1", "0"), ("1", "0"), ("2", "0"), ("0", "1"), ("0", "2"), ("1", "1"), ("50%", "50%")]
             [rng.usize(..7)];
-    let options = json!({
+    let mut options = json!({
         "forced": {"maxSurge": surge, "maxUnavailable": unavailable},
         "surge_method": if rng.u8(..4) == 0 { "detach" } else { "capacity" },
         "max_parallel_groups": rng.u32(1..=2), "validate_count": rng.u32(0..=2), "validate_interval": "1s",
         "validation_timeout": "30s", "drain_timeout": "30s", "post_drain_delay": "1s", "evict_unmanaged": true,
         "node_interval": "1s", "control_plane_interval": "1s", "bastion_interval": "1s",
     });
+    if cloud == Provider::Azure {
+        options["surge_method"] = "capacity".into();
+        options["strategy"] = ["replace", "reimage"][rng.usize(..2)].into();
+        scenario.boot = seconds(8);
+        for group in &mut scenario.groups {
+            (group.kind, group.warm, group.balancer) = (GroupKind::Uniform, 0, None);
+        }
+    }
     let mut rig = Rig::seeded(scenario, options, seed);
     rig.shift.mode = [Mode::Auto, Mode::Auto, Mode::Confirm, Mode::Step][rng.usize(..4)];
     rig
@@ -188,8 +206,10 @@ fn disturb(rig: &Rig, rng: &mut Rng) {
         let group = &mut state.groups[index].group;
         let victim = rng.choice(group.members().map(|each| each.id.clone()).collect::<Vec<_>>());
         match (rng.u8(..200), victim) {
-            (0, _) if group.target < group.max && group.role == Role::Node => group.target += 1,
-            (1, Some(victim)) if group.target > group.min => {
+            (0, _) if group.target < group.max && !group.busy && group.role == Role::Node => {
+                group.target += 1
+            }
+            (1, Some(victim)) if group.target > group.min && !group.is_scale_set() => {
                 group.target -= 1;
                 state.shut_down(&victim);
             }
@@ -240,6 +260,7 @@ impl State {
                 true
             }
             Cause::LaunchFailed { .. }
+            | Cause::OperationFailed
             | Cause::ReplacementLate
             | Cause::ReplacementOutdated
             | Cause::NoRoom => bad_image,
@@ -253,9 +274,9 @@ impl State {
 }
 
 /// How the roll came to rest; `None` if it never had anything to do.
-async fn search(seed: u64) -> Option<Ending> {
+async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
     let mut rng = Rng::with_seed(seed);
-    let rig = random_rig(seed, &mut rng);
+    let rig = random_rig(cloud, seed, &mut rng);
     let seats = ["driver", "partner"].map(|person| {
         let shift = crate::roll::Shift { driver: person.into(), ..rig.shift.clone() };
         Setup {
@@ -354,7 +375,11 @@ async fn search(seed: u64) -> Option<Ending> {
         );
         assert_eq!(
             rig.referee().terminated.len(),
-            roll.progress().total,
+            roll.progress().total
+                + roll
+                    .closed_lanes()
+                    .filter(|lane| lane.is_give_back && roll.scope.reimages(&roll.shift))
+                    .count(),
             "seed {seed}: {:#?}",
             last.log
         );
@@ -366,6 +391,9 @@ async fn search(seed: u64) -> Option<Ending> {
 #[tokio::test(start_paused = true)]
 async fn seeds_that_found_faults_stay_mended() {
     for seed in [2070, 2099, 2400, 2678, 23025, 96483] {
-        assert!(search(seed).await.is_some(), "seed {seed} no longer rolls anything");
+        assert!(
+            search(Provider::Aws, seed).await.is_some(),
+            "seed {seed} no longer rolls anything"
+        );
     }
 }

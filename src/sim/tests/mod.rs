@@ -1,6 +1,7 @@
 //! The real driver on the simulated fleet, with a referee outside it.
 
 mod conformance;
+mod contract;
 mod fault_search;
 mod field_cases;
 mod groups;

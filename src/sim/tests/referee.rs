@@ -8,7 +8,7 @@ use crate::{
     fleet::{Fault, FaultKind, Group, InstanceId, Lifecycle, Mark, NodeUid, Person, Role},
     journal::latest_copy,
     roll::{Allowance, Change, CloudChange, ClusterChange, Effect, Goal, Scope, Shift},
-    sim::{machines::SimGroup, state::State},
+    sim::{machines::SimGroup, scenario::Image, state::State},
 };
 
 type Trigger = Box<dyn FnMut(&mut State, &Effect) + Send>;
@@ -162,9 +162,7 @@ impl Referee {
             |state: &State| state.groups.iter().map(|group| group.culled.len()).sum::<usize>();
         let culled_before = culled(state);
         let result = match effect {
-            Effect::Cloud { group, change } => {
-                state.change_group(group, change).map(|()| Change::Made)
-            }
+            Effect::Cloud { group, change } => state.change_group(group, change),
             Effect::Cluster { change, .. } => state.change_cluster(change),
         };
         state.reconcile();
@@ -184,16 +182,22 @@ impl Referee {
                     as u32
             };
             let heaviest = found.group.instances.iter().map(|each| each.weight).max().unwrap_or(1);
-            if group.group.target + detached(&group.group)
-                > found.group.target
-                    + (found.allowance.surge * heaviest).max(detached(&found.group))
-                    + slack
+            if !group.spec.is_pool()
+                && group.group.target + detached(&group.group)
+                    > found.group.target
+                        + (found.allowance.surge * heaviest).max(detached(&found.group))
+                        + slack
             {
                 breaches.push("maxSurge was exceeded");
             }
         }
-        if let (Effect::Cloud { group, change: CloudChange::Terminate { instance, .. } }, Ok(_)) =
-            (effect, &result)
+        if let (
+            Effect::Cloud {
+                group,
+                change: CloudChange::Terminate { instance, .. } | CloudChange::Reimage { instance },
+            },
+            Ok(_),
+        ) = (effect, &result)
         {
             self.terminated.push((group.name.to_string(), instance.clone()));
         }
@@ -225,7 +229,14 @@ impl Referee {
         {
             breaches.push("its intent is not in the cluster");
         }
-        if let Effect::Cloud { change: CloudChange::Terminate { instance, .. }, .. } = effect {
+        if let Effect::Cloud {
+            change:
+                change @ (CloudChange::Terminate { instance, .. }
+                | CloudChange::ApplyModel { instance }
+                | CloudChange::Reimage { instance }),
+            ..
+        } = effect
+        {
             let occupied = |node: &crate::fleet::Node| {
                 let moves = |pod: &crate::fleet::Pod| {
                     !pod.mirror && !pod.owner.as_ref().is_some_and(|owner| owner.is_daemon_set())
@@ -241,7 +252,12 @@ impl Referee {
             }) {
                 breaches.push("it was destroyed under a workload");
             }
-            if self.terminated.iter().any(|(_, id)| id == instance) {
+            // One that never came back from its reimage cannot show that it had one.
+            let is_dead = change.renews()
+                && state
+                    .machine(instance)
+                    .is_some_and(|(group, _)| group.spec.image != Image::Good);
+            if self.terminated.iter().any(|(_, id)| id == instance) && !is_dead {
                 breaches.push("it was terminated twice");
             }
         }

@@ -88,14 +88,14 @@ async fn an_unfinished_roll_is_not_resumed_by_a_command_for_something_else() {
     let mut session = rig.start().await;
     pass(10).await;
     session.stop(crate::roll::StopReason::Quit).await;
-    rig.scope.force = true;
+    rig.scope.demand.force = true;
     assert_eq!(rig.roll().await.refusal, Some(Refusal::OtherScope("rollcage roll".to_owned())));
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_the_latest_rolls_stay_in_the_cluster() {
     let mut rig = Rig::new("{zones: 1, boot: 1s, groups: [{name: A, size: 1}]}", json!({}));
-    rig.scope.force = true;
+    rig.scope.demand.force = true;
     for _ in 0..ROLLS_KEPT + 3 {
         rig.complete().await;
     }

@@ -17,8 +17,8 @@ use crate::{
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     driver::Setup,
     fleet::{
-        BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, GroupRef, Inspection, Person,
-        RollId,
+        BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, GroupRef, Inspection, Operation,
+        OperationEnd, Person, Poll, RollId,
     },
     journal::{JournalError, Lock, Log, Shelf},
     roll::{Change, CloudChange, ClusterChange, Effect},
@@ -135,6 +135,13 @@ impl Cloud for Wire {
             self.apply(&Effect::Cloud { group: group.clone(), change: change.clone() })
         })
         .await
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
+        if self.strikes(1.0) {
+            return Ok(Poll::Ended(OperationEnd::Forgotten));
+        }
+        self.read(self.port.poll(operation)).await
     }
 }
 

@@ -13,10 +13,12 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use regex::Regex;
+use serde_json::Value;
 
 use super::{
-    CLUSTER, Kube, Rollcage, eventually,
-    observer::Observer,
+    Backend, CLUSTER, Kube, Rollcage, eventually,
+    kubelets::Host,
+    observer::{Observer, is_announced, is_empty},
     process::{Server, free_port},
 };
 
@@ -79,7 +81,8 @@ pub struct Cloud {
     versions: Mutex<(u32, BTreeMap<String, u32>)>,
     running: Mutex<BTreeMap<String, String>>,
     kube: OnceLock<Kube>,
-    pub(super) observer: Mutex<Observer>,
+    pub observer: Mutex<Observer>,
+    found: Mutex<BTreeMap<String, Group>>,
     /// moto is not safe to call from two threads.
     turn: tokio::sync::Mutex<()>,
     _moto: Server,
@@ -94,57 +97,8 @@ pub fn xml_values(xml: &str, tag: &str) -> Vec<String> {
 }
 
 impl Cloud {
-    pub async fn start(folder: &Path) -> Arc<Self> {
-        let (moto_port, listener) =
-            (free_port(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let cloud = Arc::new(Self {
-            moto_port,
-            port: listener.local_addr().unwrap().port(),
-            http: reqwest::Client::builder().no_proxy().build().unwrap(),
-            script: Mutex::new(Box::new(|_| Reply::Pass)),
-            calls: Mutex::default(),
-            versions: Mutex::new((1, BTreeMap::new())),
-            running: Mutex::default(),
-            kube: OnceLock::new(),
-            observer: Mutex::default(),
-            turn: tokio::sync::Mutex::new(()),
-            _moto: Server::start(folder, &format!("moto_server -H 127.0.0.1 -p {moto_port}")),
-        });
-        let proxy = Router::new().fallback(serve).with_state(Arc::downgrade(&cloud));
-        tokio::spawn(async { axum::serve(listener, proxy).await });
-        eventually("moto listens", async || {
-            tokio::net::TcpStream::connect(("127.0.0.1", moto_port)).await.is_ok()
-        })
-        .await;
-        cloud.call("ec2", "Action=DescribeInstances").await;
-        cloud
-    }
-
-    pub fn rollcage(&self, home: &Path, arguments: &str) -> Rollcage {
-        Rollcage::new(home, arguments)
-            .env("AWS_ENDPOINT_URL", &format!("http://127.0.0.1:{}", self.port))
-            .env("AWS_ACCESS_KEY_ID", "lab")
-            .env("AWS_SECRET_ACCESS_KEY", "secret-of-aws")
-            .env("AWS_SESSION_TOKEN", "secret-of-the-session")
-    }
-
-    pub fn observe(&self, kube: Kube) {
-        self.kube.get_or_init(|| kube);
-    }
-
     pub fn script(&self, script: impl FnMut(&Call) -> Reply + Send + 'static) {
         *self.script.lock().unwrap() = Box::new(script);
-    }
-
-    /// The binary's writes, in order, each listed once it has been answered or lost.
-    pub fn writes(&self) -> Vec<String> {
-        self.calls
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|call| call.is_write())
-            .map(ToString::to_string)
-            .collect()
     }
 
     /// Each running machine's zone.
@@ -269,6 +223,38 @@ impl Cloud {
         self.versions.lock().unwrap().0 += 1;
     }
 
+    pub async fn arm(&self) {
+        let found = self.groups().await;
+        self.observer.lock().unwrap().found =
+            found.values().flat_map(|each| each.members.clone()).collect();
+        *self.found.lock().unwrap() = found;
+    }
+
+    pub fn expect_to_shrink(&self) {
+        self.observer.lock().unwrap().unavailable = usize::MAX;
+    }
+
+    pub fn assert_no_breach(&self) {
+        self.observer.lock().unwrap().assert_no_breach();
+    }
+
+    /// Runs just before a write reaches the cloud.
+    async fn judge(&self, kube: &Kube, call: &Call) {
+        let check = |holds, breach: &str| {
+            self.observer.lock().unwrap().check(holds, format!("{call} {breach}"))
+        };
+        check(is_announced(kube).await, "was sent with no open intent in the cluster");
+        if let Some(size) = call.get("DesiredCapacity") {
+            let group = &self.groups().await[call.get("AutoScalingGroupName").unwrap()];
+            check(size.parse::<usize>().unwrap() >= group.members.len(), "shrinks by count");
+        }
+        let victim = call.get("InstanceId").or(call.get("InstanceId.1"));
+        if let Some(id) = victim.filter(|_| call.action().starts_with("Terminate")) {
+            self.observer.lock().unwrap().destroyed.push(id.to_owned());
+            check(is_empty(kube, &format!("node-{id}")).await, "destroys a workload");
+        }
+    }
+
     pub async fn groups(&self) -> BTreeMap<String, Group> {
         let mut groups = BTreeMap::new();
         for name in xml_values(
@@ -341,5 +327,94 @@ async fn serve(
     match answer {
         Some(answer) => answer,
         None => std::future::pending().await,
+    }
+}
+
+impl Backend for Cloud {
+    async fn start(folder: &Path) -> Arc<Self> {
+        let (moto_port, listener) =
+            (free_port(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let cloud = Arc::new(Self {
+            moto_port,
+            port: listener.local_addr().unwrap().port(),
+            http: reqwest::Client::builder().no_proxy().build().unwrap(),
+            script: Mutex::new(Box::new(|_| Reply::Pass)),
+            calls: Mutex::default(),
+            versions: Mutex::new((1, BTreeMap::new())),
+            running: Mutex::default(),
+            kube: OnceLock::new(),
+            observer: Mutex::default(),
+            found: Mutex::default(),
+            turn: tokio::sync::Mutex::new(()),
+            _moto: Server::start(folder, &format!("moto_server -H 127.0.0.1 -p {moto_port}")),
+        });
+        let proxy = Router::new().fallback(serve).with_state(Arc::downgrade(&cloud));
+        tokio::spawn(async { axum::serve(listener, proxy).await });
+        eventually("moto listens", async || {
+            tokio::net::TcpStream::connect(("127.0.0.1", moto_port)).await.is_ok()
+        })
+        .await;
+        cloud.call("ec2", "Action=DescribeInstances").await;
+        cloud
+    }
+
+    fn rollcage(&self, home: &Path, arguments: &str) -> Rollcage {
+        Rollcage::new(home, arguments)
+            .env("AWS_ENDPOINT_URL", &format!("http://127.0.0.1:{}", self.port))
+            .env("AWS_ACCESS_KEY_ID", "lab")
+            .env("AWS_SECRET_ACCESS_KEY", "secret-of-aws")
+            .env("AWS_SESSION_TOKEN", "secret-of-the-session")
+    }
+
+    fn observe(&self, kube: Kube) {
+        self.kube.get_or_init(|| kube);
+    }
+
+    fn writes(&self) -> Vec<String> {
+        self.calls
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|call| call.is_write())
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    fn hosts(&self) -> BTreeMap<String, Host> {
+        let host = |(id, zone): (String, String)| {
+            let labels = BTreeMap::from([("topology.kubernetes.io/zone".to_owned(), zone.clone())]);
+            let provider_id = format!("aws:///{zone}/{id}");
+            (
+                format!("node-{id}"),
+                Host { provider_id, boot: Some(id), version: "v1.34.1".to_owned(), labels },
+            )
+        };
+        self.running().into_iter().map(host).collect()
+    }
+
+    fn sample(&self, nodes: &[Value], pods: &[Value]) {
+        self.observer.lock().unwrap().sample(nodes, pods, self.running().len());
+    }
+
+    async fn outdate(&self) {
+        self.publish().await;
+        self.arm().await;
+    }
+
+    fn assert_every_machine_replaced_once(&self) {
+        self.observer.lock().unwrap().assert_each_destroyed_once();
+    }
+
+    async fn assert_as_found(&self) {
+        self.assert_no_breach();
+        let shape = |groups: &BTreeMap<String, Group>| {
+            let shape =
+                |each: &Group| (each.sizes.clone(), each.members.len(), each.suspended.clone());
+            groups.values().map(shape).collect::<Vec<_>>()
+        };
+        let now = self.groups().await;
+        assert_eq!(shape(&now), shape(&self.found.lock().unwrap()));
+        let members: usize = now.values().map(|group| group.members.len()).sum();
+        assert_eq!(self.running().len(), members, "a machine is left outside the groups");
     }
 }

@@ -8,48 +8,78 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Cloud, Kube};
+use super::{Backend, Kube};
 
 const BOOT: Duration = Duration::from_millis(600);
 /// A dead machine's Node goes on saying Ready for this long.
 const LINGER: Duration = Duration::from_secs(8);
+/// A pod with this annotation never turns Ready, and gives its value as the reason.
+pub const AILMENT: &str = "lab/ailment";
 
-pub async fn run(kube: Kube, cloud: Weak<Cloud>) {
-    let (mut born, mut died) = (BTreeMap::new(), BTreeMap::new());
+/// A machine, as its kubelet would report it.
+#[derive(Default)]
+pub struct Host {
+    pub provider_id: String,
+    /// `None` while it is down.
+    pub boot: Option<String>,
+    pub version: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// When each boot began, until its kubelet has reported.
+type Boots = BTreeMap<String, Option<Instant>>;
+
+pub async fn run(kube: Kube, cloud: Weak<impl Backend>) {
+    let (mut boots, mut died) = (BTreeMap::new(), BTreeMap::new());
     while let Some(cloud) = cloud.upgrade() {
         // An API server that is away is one of the things under test.
-        let _ = tend(&kube, &cloud, &mut born, &mut died).await;
+        let _ = tend(&kube, &*cloud, &mut boots, &mut died).await;
         drop(cloud);
         tokio::time::sleep(Duration::from_millis(150)).await;
     }
 }
 
+async fn register(kube: &Kube, name: &str, host: &Host, exists: bool) -> kube::Result<()> {
+    let (room, mut labels) =
+        (json!({"cpu": "4", "memory": "16Gi", "pods": "110"}), host.labels.clone());
+    labels.insert("kubernetes.io/hostname".to_owned(), name.to_owned());
+    let node = json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": host.provider_id},
+        "status": {
+            "capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}],
+            "nodeInfo": {"bootID": host.boot, "kubeletVersion": host.version},
+        },
+    });
+    match exists {
+        true => kube.send("PATCH", &format!("api/v1/nodes/{name}/status"), node).await.map(drop),
+        false => kube.send("POST", "api/v1/nodes", node).await.map(drop),
+    }
+}
+
 async fn tend(
     kube: &Kube,
-    cloud: &Cloud,
-    born: &mut BTreeMap<String, Option<Instant>>,
+    cloud: &impl Backend,
+    boots: &mut Boots,
     died: &mut BTreeMap<String, Instant>,
 ) -> kube::Result<()> {
     let (nodes, pods) = (kube.try_list("nodes").await?, kube.try_list("pods").await?);
     cloud.sample(&nodes, &pods);
-    let running = cloud.running();
-    for (id, zone) in &running {
-        let booting = born.entry(id.clone()).or_insert(Some(Instant::now()));
+    let hosts = cloud.hosts();
+    let has_node = |name: &str| nodes.iter().any(|node| node["metadata"]["name"] == name);
+    for (name, host) in &hosts {
+        let Some(boot) = &host.boot else { continue };
+        let booting = boots.entry(boot.clone()).or_insert(Some(Instant::now()));
         if booting.is_some_and(|since| since.elapsed() > BOOT) {
-            let room = json!({"cpu": "4", "memory": "16Gi", "pods": "110"});
-            let node = json!({
-                "metadata": {"name": format!("node-{id}"), "labels": {"kubernetes.io/hostname": format!("node-{id}")}},
-                "spec": {"providerID": format!("aws:///{zone}/{id}")},
-                "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
-            });
-            kube.send("POST", "api/v1/nodes", node).await?;
+            register(kube, name, host, has_node(name)).await?;
             *booting = None;
         }
     }
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    for name in nodes.iter().map(|node| text(&node["metadata"]["name"])) {
-        if !running.contains_key(&name["node-".len()..])
-            && died.entry(name.clone()).or_insert(Instant::now()).elapsed() > LINGER
+    for node in &nodes {
+        let (name, uid) = (text(&node["metadata"]["name"]), text(&node["metadata"]["uid"]));
+        if !hosts.contains_key(&name)
+            && died.entry(uid).or_insert(Instant::now()).elapsed() > LINGER
         {
             kube.send("DELETE", &format!("api/v1/nodes/{name}"), Value::Null).await?;
         }
@@ -60,9 +90,8 @@ async fn tend(
             text(&pod["metadata"]["namespace"]),
             text(&pod["metadata"]["name"])
         );
-        let orphaned =
-            !nodes.iter().any(|node| node["metadata"]["name"] == pod["spec"]["nodeName"])
-                && is_on_a_dead_machine(&running, pod);
+        let home = text(&pod["spec"]["nodeName"]);
+        let orphaned = !has_node(&home) && !hosts.contains_key(&home);
         if pod["metadata"]["deletionTimestamp"].is_string() || orphaned {
             kube.send("PATCH", &format!("{path}/status"), json!({"status": {"phase": "Failed"}}))
                 .await?;
@@ -73,13 +102,20 @@ async fn tend(
             )
             .await?;
         } else if pod["status"]["phase"] == "Pending" {
-            let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+            let status =
+                json!({"status": status_of(pod["metadata"]["annotations"][AILMENT].as_str())});
             kube.send("PATCH", &format!("{path}/status"), status).await?;
         }
     }
     Ok(())
 }
 
-fn is_on_a_dead_machine(running: &BTreeMap<String, String>, pod: &Value) -> bool {
-    !running.keys().any(|id| pod["spec"]["nodeName"] == format!("node-{id}"))
+pub fn status_of(ailment: Option<&str>) -> Value {
+    let state =
+        ailment.map_or(json!({"running": {}}), |reason| json!({"waiting": {"reason": reason}}));
+    json!({
+        "phase": "Running",
+        "conditions": [{"type": "Ready", "status": if ailment.is_none() { "True" } else { "False" }}],
+        "containerStatuses": [{"name": "c", "ready": ailment.is_none(), "state": state, "image": "none", "imageID": "", "restartCount": 0}],
+    })
 }

@@ -1,5 +1,6 @@
 //! A real control plane, moto as the cloud, stand-in kubelets, and an observer of the invariants.
 
+pub mod arm;
 mod cloud;
 mod control_plane;
 mod kubelets;
@@ -7,14 +8,16 @@ mod observer;
 mod process;
 
 use std::{
-    path::PathBuf,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use arm::Arm;
 pub use cloud::{Cloud, Reply, xml_values};
 pub use control_plane::{ControlPlane, Kube};
 pub use process::{Finished, Rollcage};
@@ -23,8 +26,24 @@ pub const CLUSTER: &str = "lab.example.com";
 /// The waits that only a real fleet needs, cut short.
 pub const BRISK: &str = "--poll-interval=200ms --validate-interval=200ms --post-drain-delay=0 --node-interval=0 --control-plane-interval=0";
 
-pub struct Lab {
-    pub cloud: Arc<Cloud>,
+/// A stand-in for one cloud, with its observer.
+pub trait Backend: Send + Sync + Sized + 'static {
+    async fn start(folder: &Path) -> Arc<Self>;
+    fn observe(&self, kube: Kube);
+    /// By the name of its Node.
+    fn hosts(&self) -> BTreeMap<String, kubelets::Host>;
+    fn sample(&self, nodes: &[Value], pods: &[Value]);
+    /// Outdates every machine, and begins to check the invariants.
+    async fn outdate(&self);
+    fn rollcage(&self, home: &Path, arguments: &str) -> Rollcage;
+    /// The binary's writes, in order, each listed once it has been answered or lost.
+    fn writes(&self) -> Vec<String>;
+    fn assert_every_machine_replaced_once(&self);
+    async fn assert_as_found(&self);
+}
+
+pub struct Lab<C = Cloud> {
+    pub cloud: Arc<C>,
     pub plane: ControlPlane,
     pub kube: Kube,
     pub home: TempDir,
@@ -40,9 +59,14 @@ impl Lab {
     }
 
     pub async fn empty() -> Self {
+        Self::start().await
+    }
+}
+
+impl<C: Backend> Lab<C> {
+    pub async fn start() -> Self {
         let home = TempDir::new().unwrap();
-        let (plane, cloud) =
-            tokio::join!(ControlPlane::start(home.path()), Cloud::start(home.path()));
+        let (plane, cloud) = tokio::join!(ControlPlane::start(home.path()), C::start(home.path()));
         let kube = plane.admin();
         kube.apply(include_str!("../../../config/rbac.yaml")).await;
         cloud.observe(kube.clone());
@@ -73,8 +97,7 @@ impl Lab {
             self.kube.get(budget).await["status"]["disruptionsAllowed"] == 1
         })
         .await;
-        self.cloud.publish().await;
-        self.cloud.arm().await;
+        self.cloud.outdate().await;
     }
 
     pub async fn set_budget(&self, min_available: u32) {

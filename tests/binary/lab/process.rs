@@ -57,6 +57,7 @@ impl Drop for Server {
 
 #[derive(Clone)]
 pub struct Rollcage {
+    program: PathBuf,
     arguments: Vec<String>,
     environment: Vec<(String, String)>,
     input: &'static str,
@@ -78,6 +79,7 @@ pub struct Running {
 impl Rollcage {
     pub fn new(home: &Path, arguments: &str) -> Self {
         let bare = Self {
+            program: option_env!("CARGO_BIN_EXE_rollcage").unwrap_or_default().into(),
             arguments: arguments.split_whitespace().map(Into::into).collect(),
             environment: Vec::new(),
             input: "",
@@ -104,13 +106,15 @@ impl Rollcage {
         Self { input, ..self }
     }
 
-    fn program() -> PathBuf {
-        env!("CARGO_BIN_EXE_rollcage").into()
+    /// Another program, in the same environment.
+    #[allow(dead_code, reason = "the contract tests of the library use it")]
+    pub fn instead(self, program: PathBuf, arguments: &[&str]) -> Self {
+        Self { program, arguments: arguments.iter().map(ToString::to_string).collect(), ..self }
     }
 
     pub fn start(&self) -> Running {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let mut command = Command::new(Self::program());
+        let mut command = Command::new(&self.program);
         command
             .args(&self.arguments)
             .env_clear()
@@ -135,7 +139,7 @@ impl Rollcage {
         let pty = native_pty_system()
             .openpty(PtySize { rows: 24, cols: 80, ..Default::default() })
             .unwrap();
-        let mut command = CommandBuilder::new(Self::program());
+        let mut command = CommandBuilder::new(&self.program);
         command.args(&self.arguments);
         command.env_clear();
         self.environment.iter().for_each(|(name, value)| command.env(name, value));

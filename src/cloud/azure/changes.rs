@@ -1,0 +1,158 @@
+//! Each cloud write as its ARM call. Only calls that name one machine destroy anything.
+
+use azure_core::Url;
+use azure_mgmt_compute::models::{
+    Sku, VirtualMachineReimageParameters, VirtualMachineScaleSetUpdate,
+    VirtualMachineScaleSetVmInstanceRequiredIDs, VirtualMachineScaleSetVmReimageParameters,
+};
+use serde_json::Value;
+
+use super::{
+    Azure, arm::COMPUTE, currency::MODEL_IMAGE, images::Image, json::Lenient, sets::Address,
+};
+use crate::{
+    fleet::{Fault, FaultKind, GroupRef, InstanceId},
+    roll::{Change, CloudChange},
+};
+
+impl Azure {
+    pub(super) async fn make(
+        &self,
+        group: &GroupRef,
+        change: &CloudChange,
+    ) -> Result<Change, Fault> {
+        let at = self.addresses.lock().await.get(&group.id).cloned();
+        let at = at.ok_or_else(|| {
+            Fault::new(FaultKind::NotFound, format!("scale set {} is gone", group.id))
+        })?;
+        let (arm, subscription) = (&self.arm, &self.arm.subscription);
+        let (place, name) = (&at.resource_group, &at.name);
+        let (sets, members) = (
+            arm.compute.virtual_machine_scale_sets_client(),
+            arm.compute.virtual_machine_scale_set_v_ms_client(),
+        );
+        let (answer, resource) = match (change, &at.pool) {
+            (CloudChange::Resize { from, to }, _) => {
+                let set = self.get_set(&at).await?;
+                if set.number("/sku/capacity") != Some(*from) {
+                    return Err(Fault::new(
+                        FaultKind::Conflict,
+                        format!("{name} has just been resized by someone else"),
+                    ));
+                }
+                let sku = Sku { capacity: Some((*to).into()), ..Sku::default() };
+                let update = VirtualMachineScaleSetUpdate { sku: Some(sku), ..Default::default() };
+                let mut request = sets.update(place, name, update, subscription);
+                if let Some(etag) = set.text("/etag") {
+                    request = request.if_match(etag);
+                }
+                (arm.sent(request.send().await, false).await?, self.set_url(&at, ""))
+            }
+            (CloudChange::Terminate { instance, .. }, _) => {
+                let (member, url) = self.confirm(&at, instance).await?;
+                let answer = match at.is_flexible {
+                    true => {
+                        arm.sent(
+                            arm.compute
+                                .virtual_machines_client()
+                                .delete(place, member, subscription)
+                                .send()
+                                .await,
+                            false,
+                        )
+                        .await
+                    }
+                    false => {
+                        arm.sent(
+                            members.delete(place, name, member, subscription).send().await,
+                            false,
+                        )
+                        .await
+                    }
+                };
+                (answer?, url)
+            }
+            (CloudChange::ApplyModel { instance }, _) => {
+                let (member, url) = self.confirm(&at, instance).await?;
+                let only =
+                    VirtualMachineScaleSetVmInstanceRequiredIDs { instance_ids: vec![member] };
+                (
+                    arm.sent(
+                        sets.update_instances(place, name, only, subscription).send().await,
+                        false,
+                    )
+                    .await?,
+                    url,
+                )
+            }
+            (CloudChange::Reimage { instance }, _) => {
+                let exact_version = self.version_behind_latest(&at).await?;
+                let (member, url) = self.confirm(&at, instance).await?;
+                let parameters = VirtualMachineScaleSetVmReimageParameters {
+                    virtual_machine_reimage_parameters: VirtualMachineReimageParameters {
+                        exact_version,
+                        ..Default::default()
+                    },
+                    ..Default::default()
+                };
+                let request = members
+                    .reimage(place, name, member, subscription)
+                    .vm_scale_set_vm_reimage_input(parameters);
+                (arm.sent(request.send().await, false).await?, url)
+            }
+            (CloudChange::DeleteGroup, _) => (
+                arm.sent(sets.delete(place, name, subscription).send().await, false).await?,
+                self.set_url(&at, ""),
+            ),
+            (CloudChange::UpgradePool { to }, Some(pool)) => {
+                return self.upgrade_pool(pool, to).await;
+            }
+            (CloudChange::AbortPool, Some(pool)) => return self.abort_pool(pool).await,
+            _ => return Err(Fault::new(FaultKind::Rejected, "a scale set has no such call")),
+        };
+        Ok(answer.into_change(&resource))
+    }
+
+    fn set_url(&self, at: &Address, rest: &str) -> Url {
+        let set = format!("Microsoft.Compute/virtualMachineScaleSets/{}{rest}", at.name);
+        self.arm.url(&self.arm.path(Some(&at.resource_group), &set), COMPUTE)
+    }
+
+    async fn get_set(&self, at: &Address) -> Result<Value, Fault> {
+        let sets = self.arm.compute.virtual_machine_scale_sets_client();
+        let request = sets.get(&at.resource_group, &at.name, &self.arm.subscription);
+        Ok(self.arm.sent(request.send().await, true).await?.body)
+    }
+
+    /// ARM addresses a machine by a number that it reuses, so the `vmId` there is checked first.
+    async fn confirm(&self, at: &Address, instance: &InstanceId) -> Result<(String, Url), Fault> {
+        let gone = || {
+            Fault::new(
+                FaultKind::NotFound,
+                format!("{instance} is gone, or its name has passed to another machine"),
+            )
+        };
+        let member = at.members.get(instance).ok_or_else(gone)?;
+        let url = match at.is_flexible {
+            true => {
+                let machine = format!("Microsoft.Compute/virtualMachines/{member}");
+                self.arm.url(&self.arm.path(Some(&at.resource_group), &machine), COMPUTE)
+            }
+            false => self.set_url(at, &format!("/virtualMachines/{member}")),
+        };
+        let found = self.arm.get(url.clone()).await?;
+        let is_it = instance.vm_id().is_some_and(|vm_id| found.says("/properties/vmId", vm_id));
+        if is_it { Ok((member.clone(), url)) } else { Err(gone()) }
+    }
+
+    /// Without a version, a reimage may keep the one that the disk has.
+    async fn version_behind_latest(&self, at: &Address) -> Result<Option<String>, Fault> {
+        let set = self.get_set(at).await?;
+        let reference = set.pointer(MODEL_IMAGE).unwrap_or(&Value::Null);
+        let Some(image) = Image::of(reference).filter(|image| image.version.is_none()) else {
+            return Ok(None);
+        };
+        let location = set.text("/location").unwrap_or_default();
+        self.catalogue.newest(&self.arm, reference, &image, location).await.map(Some)
+    }
+}

@@ -1,0 +1,234 @@
+//! Working out subscription, resource groups and cluster from the Nodes and the sets' tags.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::{
+    Azure,
+    arm::{Arm, COMPUTE},
+    json::{Lenient, segment},
+    login::{Login, variable},
+    pace::Pace,
+    pools::AKS,
+    tags::Tags,
+    transport,
+};
+use crate::{
+    cloud::{Cloud, ConnectError, Target},
+    fleet::{Fault, FaultKind, Node, Site, list},
+};
+
+const PUBLIC_CLOUD: &str = "https://management.azure.com";
+
+/// Which scale sets are the cluster's.
+#[derive(Default)]
+pub struct Estate {
+    pub cluster: String,
+    pub location: String,
+    pub resource_groups: BTreeSet<String>,
+    /// The resource ID of the managed cluster, on AKS.
+    pub aks: Option<String>,
+    owns_pools: bool,
+    hosts_a_node: bool,
+}
+
+impl Estate {
+    pub fn owns(&self, set: &Value) -> bool {
+        let tags = Tags::of(set);
+        match tags.pool().filter(|_| tags.get("kubernetescluster").is_none()) {
+            Some(_) => self.owns_pools,
+            None => tags.cluster() == Some(&self.cluster),
+        }
+    }
+}
+
+pub fn resource_group_of(resource: &Value) -> &str {
+    resource.text("/id").and_then(|id| segment(id, "resourceGroups")).unwrap_or_default()
+}
+
+impl Arm {
+    pub async fn open(target: &Target, node_ids: &[String]) -> Result<Self, ConnectError> {
+        let endpoint = transport::trusted(target.arm_endpoint.as_deref().unwrap_or(PUBLIC_CLOUD))
+            .map_err(|why| ConnectError::Unclear(format!("--arm-endpoint {why}")))?;
+        let login = Arc::new(Login::new(target.azure_login, &endpoint)?);
+        let seen: BTreeSet<_> =
+            node_ids.iter().filter_map(|id| segment(id, "subscriptions")).collect();
+        let subscription = match (&target.subscription, seen.first()) {
+            (Some(given), _) => Some(given.clone()),
+            (None, Some(only)) if seen.len() == 1 => Some((*only).to_owned()),
+            (None, Some(_)) => {
+                return Err(ConnectError::Unclear(format!(
+                    "the Nodes run in several subscriptions: {}. Choose one with --subscription.",
+                    list(seen, 10)
+                )));
+            }
+            (None, None) => match variable("AZURE_SUBSCRIPTION_ID") {
+                None => login.usual_subscription().await,
+                given => given,
+            },
+        };
+        let unknown =
+            "no Azure subscription is known; pass --subscription or set AZURE_SUBSCRIPTION_ID";
+        let subscription = subscription.ok_or_else(|| ConnectError::Unclear(unknown.to_owned()))?;
+        Ok(Self::new(endpoint, login, subscription)?)
+    }
+
+    pub async fn sets(&self, resource_group: Option<&str>) -> Result<Vec<Value>, Fault> {
+        self.list(
+            self.url(
+                &self.path(resource_group, "Microsoft.Compute/virtualMachineScaleSets"),
+                COMPUTE,
+            ),
+        )
+        .await
+    }
+
+    /// Those that may be read. Without them, pools are shown and not upgraded.
+    async fn managed_clusters(&self, resource_group: Option<&str>) -> Result<Vec<Value>, Fault> {
+        let path = self.path(resource_group, "Microsoft.ContainerService/managedClusters");
+        match self.list(self.url(&path, AKS)).await {
+            Err(fault) if matches!(fault.kind, FaultKind::Denied | FaultKind::NotFound) => {
+                Ok(Vec::new())
+            }
+            result => result,
+        }
+    }
+}
+
+pub async fn connect(
+    target: &Target,
+    nodes: &[Node],
+) -> Result<(Arc<dyn Cloud>, Site), ConnectError> {
+    let node_ids: Vec<_> = nodes.iter().filter_map(Node::azure_id).collect();
+    let arm = Arm::open(target, &node_ids).await?;
+    let (mut sets, managed) = look_around(&arm, target, &node_ids).await?;
+    sets.retain(|set| target.region.as_ref().is_none_or(|region| set.says("/location", region)));
+    let estate = choose(estates(&sets, &managed, &node_ids), target, !node_ids.is_empty(), &arm)?;
+    let site = Site {
+        cluster: estate.cluster.as_str().into(),
+        cloud: "azure".to_owned(),
+        region: estate.location.clone(),
+    };
+    let pace = (!target.unpaced).then(Pace::new);
+    let azure =
+        Azure { arm, estate, pace, catalogue: Default::default(), addresses: Default::default() };
+    Ok((Arc::new(azure), site))
+}
+
+/// The scale sets that could be the cluster's, and the managed clusters that could own them.
+async fn look_around(
+    arm: &Arm,
+    target: &Target,
+    node_ids: &[String],
+) -> Result<(Vec<Value>, Vec<Value>), Fault> {
+    let given = target.resource_group.as_deref();
+    let mut places: BTreeSet<_> = match given {
+        Some(given) => [Some(given)].into(),
+        None => node_ids
+            .iter()
+            .map(|id| segment(id, "resourceGroups"))
+            .filter(Option::is_some)
+            .collect(),
+    };
+    if places.is_empty() {
+        places.insert(None);
+    }
+    let mut sets = Vec::new();
+    for place in places {
+        sets.extend(arm.sets(place).await?);
+    }
+    let mut managed = Vec::new();
+    if sets.iter().any(|set| Tags::of(set).pool().is_some()) {
+        managed = arm.managed_clusters(None).await?;
+    } else if given.is_some() && sets.iter().all(|set| Tags::of(set).cluster().is_none()) {
+        // An AKS cluster keeps its sets in a resource group of their own.
+        managed = arm.managed_clusters(given).await?;
+        for place in
+            managed.iter().filter_map(|cluster| cluster.text("/properties/nodeResourceGroup"))
+        {
+            sets.extend(arm.sets(Some(place)).await?);
+        }
+    }
+    Ok((sets, managed))
+}
+
+fn estates(sets: &[Value], managed: &[Value], node_ids: &[String]) -> Vec<Estate> {
+    // Two AKS clusters may have one name, but never one node resource group.
+    let mut found = BTreeMap::<(String, Option<String>), Estate>::new();
+    for set in sets {
+        let (tags, place) = (Tags::of(set), resource_group_of(set));
+        let is_pool = tags.pool().is_some() && tags.get("kubernetescluster").is_none();
+        let aks = managed
+            .iter()
+            .find(|each| is_pool && each.says("/properties/nodeResourceGroup", place));
+        let name =
+            aks.and_then(|aks| aks.text("/name")).or(is_pool.then_some(place)).or(tags.cluster());
+        let Some(name) = name else { continue };
+        let estate =
+            found.entry((name.to_owned(), is_pool.then(|| place.to_lowercase()))).or_default();
+        estate.cluster = name.to_owned();
+        estate.location = set.text("/location").unwrap_or_default().to_lowercase();
+        if !estate.resource_groups.iter().any(|known| known.eq_ignore_ascii_case(place)) {
+            estate.resource_groups.insert(place.to_owned());
+        }
+        estate.aks = aks.and_then(|aks| aks.text("/id")).map(Into::into);
+        estate.owns_pools = is_pool;
+        estate.hosts_a_node |= node_ids.iter().any(|id| hosts(set, id));
+    }
+    found.into_values().collect()
+}
+
+/// A Flexible member's ID does not name its set, but its name begins with the set's.
+fn hosts(set: &Value, node_id: &str) -> bool {
+    let own = format!("azure://{}/", set.text("/id").unwrap_or_default().to_lowercase());
+    let place = own.split("/providers/").next().unwrap_or_default();
+    let member = format!(
+        "{place}/providers/microsoft.compute/virtualmachines/{}_",
+        set.text("/name").unwrap_or_default()
+    );
+    node_id.starts_with(&own) || node_id.starts_with(&member.to_lowercase())
+}
+
+fn choose(
+    mut estates: Vec<Estate>,
+    target: &Target,
+    has_nodes: bool,
+    arm: &Arm,
+) -> Result<Estate, ConnectError> {
+    let seen =
+        Some(list(estates.iter().map(|each| &each.cluster), 10)).filter(|seen| !seen.is_empty());
+    let hint = format!(
+        "Clusters with scale sets there: {}. Check --subscription, --resource-group and --name.",
+        seen.as_deref().unwrap_or("none")
+    );
+    let name = target.cluster.as_ref().map(AsRef::as_ref);
+    estates.retain(|each| name.is_none_or(|name| each.cluster.eq_ignore_ascii_case(name)));
+    let is_known = !estates.is_empty();
+    estates.retain(|each| each.hosts_a_node || !has_nodes);
+    let place = &arm.subscription;
+    match (estates.pop(), name) {
+        (Some(only), _) if estates.is_empty() => Ok(only),
+        (Some(last), _) => {
+            let place =
+                |each: &Estate| format!("{} in {}", each.cluster, list(&each.resource_groups, 3));
+            Err(ConnectError::Unclear(format!(
+                "several clusters fit: {}. Choose one with --name or --resource-group.",
+                list(estates.iter().chain([&last]).map(place), 20)
+            )))
+        }
+        // Its machines would all seem to have no Node, and so to need no drain.
+        (None, Some(name)) if is_known => Err(ConnectError::Unclear(format!(
+            "no machine of cluster {name} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
+        ))),
+        (None, Some(name)) => Err(ConnectError::NotFound(format!(
+            "cluster {name} has no scale set in subscription {place}. {hint}"
+        ))),
+        (None, None) => Err(ConnectError::NotFound(format!(
+            "no scale set in subscription {place} belongs to this cluster. {hint}"
+        ))),
+    }
+}

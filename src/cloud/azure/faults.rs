@@ -1,0 +1,80 @@
+//! Telling ARM's failures apart.
+
+use azure_core::error::ErrorKind;
+use serde_json::Value;
+
+use super::json::Lenient;
+use crate::fleet::{Fault, FaultKind};
+
+/// An ARM error with all its details, which is where the cause usually is.
+pub fn describe(error: &Value) -> String {
+    let own = [error.text("/code"), error.text("/message")].into_iter().flatten();
+    let own = own.collect::<Vec<_>>().join(": ");
+    let details = error.items("/details").iter().map(describe);
+    [own].into_iter().chain(details).filter(|each| !each.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) -> Fault {
+    let error = body.get("error").unwrap_or(body);
+    let words = Some(describe(error)).filter(|words| !words.is_empty());
+    let of_login = body.text("/error_description").and_then(|text| text.lines().next());
+    let words = words.or(of_login.map(Into::into)).unwrap_or(format!("HTTP {status}"));
+    let code = error.text("/code").unwrap_or_default();
+    let kind = match status {
+        401 => FaultKind::LoginExpired,
+        403 => FaultKind::Denied,
+        404 => FaultKind::NotFound,
+        _ if words.contains("InstanceIdsListInstanceIdNotActiveVM") => FaultKind::NotFound,
+        // A lock that another operation holds, though it comes as a 429.
+        _ if code == "RetryableErrorDueToAnotherOperation" => FaultKind::Conflict,
+        429 => FaultKind::Throttled,
+        409 if words.to_lowercase().contains("quota") || code == "ScopeLocked" => {
+            FaultKind::Rejected
+        }
+        409 | 412 => FaultKind::Conflict,
+        408 | 500.. => no_answer,
+        _ => FaultKind::Rejected,
+    };
+    Fault::new(kind, format!("{what}: {words}"))
+}
+
+/// Carries a fault through the SDK's pipeline.
+pub fn wrap(fault: Fault) -> azure_core::Error {
+    azure_core::Error::new(ErrorKind::Other, fault)
+}
+
+pub fn unwrap(error: azure_core::Error) -> Fault {
+    let ours = error.downcast_ref::<Fault>().cloned();
+    ours.unwrap_or_else(|| Fault::new(FaultKind::Rejected, error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn answers_are_told_apart() {
+        let kind = |status, code: &str, message: &str| {
+            let body = json!({"error": {"code": code, "details": [{"message": message}]}});
+            of_answer("call", status, &body, FaultKind::LostReply).kind
+        };
+        assert_eq!(
+            kind(409, "OperationNotAllowed", "exceeds the Cores quota"),
+            FaultKind::Rejected
+        );
+        assert_eq!(
+            kind(409, "OperationNotAllowed", "an operation is in progress"),
+            FaultKind::Conflict
+        );
+        assert_eq!(kind(409, "OperationPreempted", ""), FaultKind::Conflict);
+        assert_eq!(kind(429, "RetryableErrorDueToAnotherOperation", ""), FaultKind::Conflict);
+        assert_eq!(kind(429, "TooManyRequests", ""), FaultKind::Throttled);
+        assert_eq!(
+            kind(400, "InvalidParameter", "InstanceIdsListInstanceIdNotActiveVM"),
+            FaultKind::NotFound
+        );
+        assert_eq!(kind(503, "", ""), FaultKind::LostReply);
+    }
+}

@@ -1,0 +1,53 @@
+//! ARM's answers, read leniently: the SDK's models fail a whole page on one missing field.
+
+use serde_json::Value;
+
+pub trait Lenient {
+    fn text(&self, pointer: &str) -> Option<&str>;
+
+    fn flag(&self, pointer: &str) -> Option<bool>;
+
+    fn number(&self, pointer: &str) -> Option<u32>;
+
+    fn items(&self, pointer: &str) -> &[Value];
+
+    /// ARM's casing varies from call to call.
+    fn says(&self, pointer: &str, word: &str) -> bool {
+        self.text(pointer).is_some_and(|text| text.eq_ignore_ascii_case(word))
+    }
+
+    /// Whether its provisioning state is one that passes. An absent one does not.
+    fn is_working(&self) -> bool {
+        self.text(STATE).is_some() && !self.says(STATE, "Succeeded") && !self.has_failed()
+    }
+
+    fn has_failed(&self) -> bool {
+        ["Failed", "Canceled", "Cancelled"].iter().any(|word| self.says(STATE, word))
+    }
+}
+
+pub const STATE: &str = "/properties/provisioningState";
+
+impl Lenient for Value {
+    fn text(&self, pointer: &str) -> Option<&str> {
+        self.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    fn flag(&self, pointer: &str) -> Option<bool> {
+        self.pointer(pointer)?.as_bool()
+    }
+
+    fn number(&self, pointer: &str) -> Option<u32> {
+        self.pointer(pointer)?.as_u64()?.try_into().ok()
+    }
+
+    fn items(&self, pointer: &str) -> &[Value] {
+        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The part of a resource ID that follows `key`, such as `resourceGroups`.
+pub fn segment<'a>(id: &'a str, key: &str) -> Option<&'a str> {
+    let mut parts = id.split('/').skip_while(|part| !part.eq_ignore_ascii_case(key));
+    parts.nth(1).filter(|part| !part.is_empty())
+}

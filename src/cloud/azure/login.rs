@@ -1,0 +1,145 @@
+//! Getting tokens. The SDK's default chain is not used, as it calls the metadata address.
+
+use std::{collections::BTreeMap, env, fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use azure_core::{
+    HttpClient, Url,
+    auth::{AccessToken, TokenCredential},
+};
+use azure_identity::{
+    AzureCliCredential, ClientSecretCredential, TokenCredentialOptions,
+    VirtualMachineManagedIdentityCredential, WorkloadIdentityCredential,
+};
+use jiff::Timestamp;
+use tokio::{sync::Mutex, time::timeout};
+
+use super::{faults, transport};
+use crate::{
+    cloud::{AzureLogin, ConnectError},
+    fleet::{Fault, FaultKind},
+};
+
+const RENEW_SECONDS_EARLY: i64 = 240;
+const DEADLINE: Duration = Duration::from_secs(30);
+const LONGEST_MESSAGE: usize = 400;
+
+pub struct Login {
+    kind: AzureLogin,
+    options: TokenCredentialOptions,
+    tokens: Mutex<BTreeMap<String, AccessToken>>,
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kind.fmt(f)
+    }
+}
+
+pub fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Login {
+    pub fn new(asked: Option<AzureLogin>, arm: &Url) -> Result<Self, ConnectError> {
+        let federated =
+            variable("AZURE_FEDERATED_TOKEN_FILE").or(variable("AZURE_FEDERATED_TOKEN"));
+        let described = (federated.map(|_| AzureLogin::WorkloadIdentity))
+            .or(variable("AZURE_CLIENT_SECRET").map(|_| AzureLogin::ClientSecret));
+        let usual = match arm.host_str() {
+            Some("management.usgovcloudapi.net") => "https://login.microsoftonline.us",
+            Some("management.chinacloudapi.cn") => "https://login.chinacloudapi.cn",
+            _ => "https://login.microsoftonline.com",
+        };
+        let authority = variable("AZURE_AUTHORITY_HOST").unwrap_or(usual.to_owned());
+        let authority = transport::trusted(&authority)
+            .map_err(|why| ConnectError::Unclear(format!("AZURE_AUTHORITY_HOST {why}")))?;
+        let kind = asked.or(described).unwrap_or(AzureLogin::Cli);
+        let http: Arc<dyn HttpClient> = match kind {
+            // It asks this machine's metadata address, which no proxy could reach.
+            AzureLogin::ManagedIdentity => Arc::new(transport::client(true)?),
+            _ => Arc::new(transport::Transport::new(authority.clone())?),
+        };
+        let mut options = TokenCredentialOptions::from(http);
+        options.set_authority_host(authority.into());
+        Ok(Self { kind, options, tokens: Mutex::default() })
+    }
+
+    /// The subscription that `az account set` has chosen.
+    pub async fn usual_subscription(&self) -> Option<String> {
+        if self.kind != AzureLogin::Cli {
+            return None;
+        }
+        timeout(DEADLINE, AzureCliCredential::get_subscription()).await.ok()?.ok()
+    }
+
+    pub async fn token(&self, scope: &str) -> Result<AccessToken, Fault> {
+        let mut tokens = self.tokens.lock().await;
+        let soon = Timestamp::now().as_second() + RENEW_SECONDS_EARLY;
+        if let Some(token) =
+            tokens.get(scope).filter(|token| token.expires_on.unix_timestamp() > soon)
+        {
+            return Ok(token.clone());
+        }
+        let token = timeout(DEADLINE, self.fetch(scope)).await.map_err(|_| {
+            Fault::new(FaultKind::Unreachable, format!("{} gave no token in time", self.name()))
+        })?;
+        let token = token.map_err(|error| self.fault(&error))?;
+        tokens.insert(scope.to_owned(), token.clone());
+        Ok(token)
+    }
+
+    /// After ARM has refused a token, the next call logs in afresh.
+    pub async fn forget(&self) {
+        self.tokens.lock().await.clear();
+    }
+
+    /// The credential is built anew each time, because it reads a federated token file only once.
+    async fn fetch(&self, scope: &str) -> azure_core::Result<AccessToken> {
+        let options = self.options.clone();
+        let credential: Box<dyn TokenCredential> = match self.kind {
+            AzureLogin::Cli => Box::new(AzureCliCredential::new()),
+            AzureLogin::ClientSecret => Box::new(ClientSecretCredential::create(options)?),
+            AzureLogin::WorkloadIdentity => Box::new(WorkloadIdentityCredential::create(options)?),
+            AzureLogin::ManagedIdentity => {
+                Box::new(VirtualMachineManagedIdentityCredential::new(options))
+            }
+        };
+        credential.get_token(&[scope]).await
+    }
+
+    fn name(&self) -> &'static str {
+        match self.kind {
+            AzureLogin::Cli => "the Azure CLI",
+            AzureLogin::ClientSecret => "the Azure client secret",
+            AzureLogin::WorkloadIdentity => "the Azure workload identity",
+            AzureLogin::ManagedIdentity => "the Azure managed identity",
+        }
+    }
+
+    fn fault(&self, error: &azure_core::Error) -> Fault {
+        let answer = transport::causes(error).find_map(|cause| cause.downcast_ref::<Fault>());
+        let away =
+            answer.is_some_and(|fault| fault.kind.passes() && fault.kind != FaultKind::NotFound);
+        // A parser's message may quote the answer, which holds the token.
+        let is_quote = |cause: &dyn std::error::Error| cause.to_string().contains("expected");
+        let causes = transport::causes(error).take_while(|cause| !is_quote(*cause));
+        let causes: Vec<_> = causes.map(|cause| cause.to_string().trim().to_owned()).collect();
+        let why = answer.map_or(causes.join(": "), |fault| fault.message.clone());
+        let why: String = why.chars().take(LONGEST_MESSAGE).collect();
+        let kind = if away { FaultKind::Unreachable } else { FaultKind::LoginExpired };
+        Fault::new(kind, format!("{} gave no token: {why}", self.name()))
+    }
+}
+
+#[async_trait]
+impl TokenCredential for Login {
+    async fn get_token(&self, scopes: &[&str]) -> azure_core::Result<AccessToken> {
+        self.token(&scopes.join(" ")).await.map_err(faults::wrap)
+    }
+
+    async fn clear_cache(&self) -> azure_core::Result<()> {
+        self.forget().await;
+        Ok(())
+    }
+}

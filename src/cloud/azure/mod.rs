@@ -1,0 +1,63 @@
+//! The cloud port on Azure scale sets and AKS pools.
+
+mod arm;
+mod changes;
+mod currency;
+mod discovery;
+mod faults;
+mod images;
+mod json;
+mod login;
+mod operations;
+mod pace;
+mod pools;
+mod sets;
+mod tags;
+mod transport;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use arm::Arm;
+pub use discovery::connect;
+
+use super::Cloud;
+use crate::{
+    fleet::{BalancerHealth, CloudGroupId, Fault, Fleet, GroupRef, Operation, Poll},
+    roll::{Change, CloudChange},
+};
+
+struct Azure {
+    arm: Arm,
+    estate: discovery::Estate,
+    /// `None` when the operator has chosen the poll interval.
+    pace: Option<pace::Pace>,
+    catalogue: images::Catalogue,
+    /// Where each group and machine of the last read is, in ARM's own spelling.
+    addresses: Mutex<BTreeMap<CloudGroupId, sets::Address>>,
+}
+
+#[async_trait]
+impl Cloud for Azure {
+    async fn fleet(&self) -> Result<Fleet, Fault> {
+        if let Some(pace) = &self.pace {
+            pace.await_turn().await;
+        }
+        self.read().await
+    }
+
+    /// The cloud provider takes a Node out of Azure's balancers when it gets the exclusion label.
+    async fn balancers(&self, _: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {
+        self.make(group, change).await
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
+        self.arm.poll(operation).await.map(|(poll, _)| poll)
+    }
+}

@@ -1,0 +1,101 @@
+//! Long-running operations: where to poll one, and what a poll says.
+
+use azure_core::{Method, Request, StatusCode, Url, headers::HeaderName};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{
+    arm::{Answer, Arm},
+    faults,
+    json::{Lenient, STATE},
+    transport::retry_after,
+};
+use crate::{
+    fleet::{Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle},
+    roll::Change,
+};
+
+impl Answer {
+    fn header(&self, name: &'static str) -> Option<String> {
+        self.headers.get_optional_string(&HeaderName::from_static(name))
+    }
+
+    fn operation(&self, url: String, style: PollStyle) -> Operation {
+        let pause =
+            retry_after(&self.headers).and_then(|pause| SignedDuration::try_from(pause).ok());
+        Operation { url, style, retry_after: pause.unwrap_or_default() }
+    }
+
+    /// What a write has set going. `resource` is polled if ARM names nothing better.
+    pub fn into_change(self, resource: &Url) -> Change {
+        let status = self.header("azure-asyncoperation").map(|url| (url, PollStyle::Status));
+        let location = self.header("location").map(|url| (url, PollStyle::Location));
+        let unfinished =
+            self.body.is_working() || self.body.has_failed() || self.status == StatusCode::Accepted;
+        let own = unfinished.then(|| (resource.to_string(), PollStyle::Resource));
+        status
+            .or(location)
+            .or(own)
+            .map_or(Change::Made, |(url, style)| Change::Begun(self.operation(url, style)))
+    }
+}
+
+fn failure(state: &str, error: &Value) -> OperationEnd {
+    let words = Some(faults::describe(error)).filter(|words| !words.is_empty());
+    match words.unwrap_or(format!("it ended as {state}, with no message")) {
+        words if words.contains("OperationPreempted") => OperationEnd::Preempted,
+        words => OperationEnd::Failed(Fault::new(FaultKind::Rejected, words)),
+    }
+}
+
+impl Arm {
+    /// Also returns the body, which is the result of some operations.
+    pub async fn poll(&self, operation: &Operation) -> Result<(Poll, Value), Fault> {
+        let ended = |end| Ok((Poll::Ended(end), Value::Null));
+        let answer = match self.link(&operation.url) {
+            Ok(url) if url.origin() == self.url("", "").origin() => {
+                self.send(Request::new(url, Method::Get)).await
+            }
+            // The token cannot follow it there, so the resource itself has to tell.
+            _ => return ended(OperationEnd::Forgotten),
+        };
+        let answer = match answer {
+            Ok(answer) => answer,
+            Err(fault) if fault.kind == FaultKind::NotFound => {
+                return ended(OperationEnd::Forgotten);
+            }
+            Err(fault) if fault.message.contains("OperationPreempted") => {
+                return ended(OperationEnd::Preempted);
+            }
+            // A `Location` answers with the operation's own failure.
+            Err(fault)
+                if operation.style == PollStyle::Location
+                    && matches!(fault.kind, FaultKind::Rejected | FaultKind::Conflict) =>
+            {
+                return ended(OperationEnd::Failed(fault));
+            }
+            Err(fault) => return Err(fault),
+        };
+        let body = &answer.body;
+        let has_failed =
+            ["Failed", "Canceled", "Cancelled"].iter().any(|word| body.says("/status", word));
+        let end = match operation.style {
+            PollStyle::Status | PollStyle::Location if has_failed => {
+                Some(failure(body.text("/status").unwrap_or_default(), &body["error"]))
+            }
+            PollStyle::Status => {
+                body.says("/status", "Succeeded").then_some(OperationEnd::Succeeded)
+            }
+            PollStyle::Location => {
+                (answer.status != StatusCode::Accepted).then_some(OperationEnd::Succeeded)
+            }
+            PollStyle::Resource if body.has_failed() => {
+                Some(failure(body.text(STATE).unwrap_or_default(), &body["properties"]["error"]))
+            }
+            PollStyle::Resource => (!body.is_working()).then_some(OperationEnd::Succeeded),
+        };
+        let moved = answer.header("location").filter(|_| operation.style == PollStyle::Location);
+        let next = answer.operation(moved.unwrap_or(operation.url.clone()), operation.style);
+        Ok((end.map_or(Poll::Running(next), Poll::Ended), answer.body))
+    }
+}

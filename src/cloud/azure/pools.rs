@@ -1,0 +1,148 @@
+//! AKS agent pools, over plain REST: the SDK crate for them is too old to share a login.
+
+use azure_core::{Method, Url};
+use serde_json::Value;
+
+use super::{
+    Azure,
+    json::{Lenient, STATE},
+    sets::{Address, optional},
+};
+use crate::{
+    fleet::{Fault, FaultKind, Group, Pool, PoolState, Spec, Version},
+    roll::{Change, PoolUpgrade},
+};
+
+pub const AKS: &str = "2024-09-01";
+
+fn version(value: &Value, pointers: [&str; 2]) -> Option<Version> {
+    pointers.iter().find_map(|pointer| value.text(pointer)?.parse().ok())
+}
+
+impl Azure {
+    fn pool_url(&self, pool: &str, rest: &str) -> Url {
+        let cluster = self.estate.aks.as_deref().unwrap_or_default();
+        self.arm.url(&format!("{cluster}/agentPools/{pool}{rest}"), AKS)
+    }
+
+    pub(super) async fn add_pools(
+        &self,
+        groups: &mut [Group],
+        addresses: &[Address],
+    ) -> Result<(), Fault> {
+        let read = match &self.estate.aks {
+            Some(id) => {
+                let (cluster, pools) =
+                    (self.arm.url(id, AKS), self.arm.url(&format!("{id}/agentPools"), AKS));
+                optional(tokio::try_join!(self.arm.get(cluster), self.arm.list(pools)))?
+            }
+            None => {
+                Err("no managed cluster that may be read has this node resource group".to_owned())
+            }
+        };
+        for (group, name) in groups
+            .iter_mut()
+            .zip(addresses)
+            .filter_map(|(group, at)| Some((group, at.pool.as_ref()?)))
+        {
+            let found = read.as_ref().map_err(Clone::clone).and_then(|(cluster, pools)| {
+                let pool = pools.iter().find(|pool| pool.says("/name", name));
+                Ok((cluster, pool.ok_or("AKS does not list it")?))
+            });
+            match found {
+                Ok((cluster, pool)) => self.add_pool(group, name, cluster, pool).await?,
+                Err(why) => group.unread.push(format!("Its pool is unknown: {why}.")),
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_pool(
+        &self,
+        group: &mut Group,
+        name: &str,
+        cluster: &Value,
+        pool: &Value,
+    ) -> Result<(), Fault> {
+        let (current, ordered) =
+            ("/properties/currentOrchestratorVersion", "/properties/orchestratorVersion");
+        let plane = version(
+            cluster,
+            ["/properties/currentKubernetesVersion", "/properties/kubernetesVersion"],
+        );
+        let (Some(running), Some(ordered_version), Some(control_plane_version)) =
+            (version(pool, [current, ordered]), version(pool, [ordered, current]), plane)
+        else {
+            group.unread.push("Its pool is unknown: AKS names no version.".to_owned());
+            return Ok(());
+        };
+        let profile =
+            optional(self.arm.get(self.pool_url(name, "/upgradeProfiles/default")).await)?;
+        let profile = profile.unwrap_or_else(|why| {
+            group.unread.push(format!("Its upgrade profile is unknown ({why})."));
+            Value::Null
+        });
+        let word = || pool.text(STATE).unwrap_or_default().to_owned();
+        let offered = profile.items("/properties/upgrades").iter();
+        let read = Pool {
+            state: match () {
+                () if pool.has_failed() => PoolState::Broken(word()),
+                () if pool.is_working() => PoolState::Working(word()),
+                () => PoolState::Succeeded,
+            },
+            version: running,
+            ordered_version,
+            node_image: pool.text("/properties/nodeImageVersion").unwrap_or("unknown").to_owned(),
+            control_plane_version,
+            latest_node_image: profile.text("/properties/latestNodeImageVersion").map(Into::into),
+            upgrades: offered
+                .filter_map(|each| each.text("/kubernetesVersion")?.parse().ok())
+                .collect(),
+        };
+        if running < control_plane_version {
+            group.notes.push(format!(
+                "It trails the control plane; --kubernetes-version {control_plane_version} upgrades it."
+            ));
+        }
+        group.min = pool.number("/properties/minCount").unwrap_or(group.target);
+        group.max = pool.number("/properties/maxCount").unwrap_or(group.target);
+        let label = format!("{running}, {}", read.node_image);
+        (group.spec, group.pool) = (Spec { id: label.clone(), label }, Some(read));
+        Ok(())
+    }
+
+    pub(super) async fn upgrade_pool(&self, name: &str, to: &PoolUpgrade) -> Result<Change, Fault> {
+        let url = self.pool_url(name, "");
+        let answer = match to {
+            PoolUpgrade::NodeImage(_) => {
+                self.arm
+                    .write(
+                        Method::Post,
+                        self.pool_url(name, "/upgradeNodeImageVersion"),
+                        None,
+                        None,
+                    )
+                    .await?
+            }
+            // A PUT resets whatever it leaves out, so the pool goes back whole.
+            PoolUpgrade::Kubernetes(version) => {
+                let mut pool = self.arm.get(url.clone()).await?;
+                let etag = pool.text("/properties/eTag").map(String::from);
+                let properties = pool.get_mut("properties").and_then(Value::as_object_mut);
+                let properties = properties
+                    .ok_or_else(|| Fault::new(FaultKind::Unreachable, "AKS sent an empty pool"))?;
+                properties.insert("orchestratorVersion".to_owned(), version.to_string().into());
+                self.arm.write(Method::Put, url.clone(), Some(&pool), etag.as_deref()).await?
+            }
+        };
+        Ok(answer.into_change(&url))
+    }
+
+    /// The upgrade's own operation says when AKS has stopped.
+    pub(super) async fn abort_pool(&self, name: &str) -> Result<Change, Fault> {
+        self.arm
+            .write(Method::Post, self.pool_url(name, "/abort"), None, None)
+            .await
+            .map(|_| Change::Made)
+    }
+}

@@ -1,0 +1,251 @@
+//! Reading one cluster's scale sets and their machines.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::{
+    Azure,
+    arm::COMPUTE,
+    currency::{MODEL_IMAGE, Model, size_of},
+    discovery::resource_group_of,
+    images::Image,
+    json::{Lenient, STATE},
+    tags::Tags,
+};
+use crate::fleet::{
+    Fault, FaultKind, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager,
+};
+
+/// How many sets are asked about at once.
+const ABREAST: usize = 4;
+
+#[derive(Clone)]
+pub struct Address {
+    pub resource_group: String,
+    pub name: String,
+    pub is_flexible: bool,
+    pub pool: Option<String>,
+    /// A Uniform member's number, or a Flexible member's name.
+    pub members: BTreeMap<InstanceId, String>,
+}
+
+/// What an optional read gave, or why it never will. A passing failure fails the whole read.
+pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault> {
+    match result {
+        Err(fault)
+            if matches!(
+                fault.kind,
+                FaultKind::Denied | FaultKind::NotFound | FaultKind::Rejected
+            ) =>
+        {
+            Ok(Err(fault.to_string()))
+        }
+        result => result.map(Ok),
+    }
+}
+
+impl Azure {
+    pub(super) async fn read(&self) -> Result<Fleet, Fault> {
+        let mut sets = Vec::new();
+        for place in &self.estate.resource_groups {
+            sets.extend(
+                self.arm.sets(Some(place)).await?.into_iter().filter(|set| self.estate.owns(set)),
+            );
+        }
+        let reads = stream::iter(sets).map(|set| async move { self.read_set(&set).await });
+        let read: Vec<_> = reads.buffered(ABREAST).try_collect().await?;
+        let (mut groups, addresses): (Vec<_>, Vec<_>) = read.into_iter().flatten().unzip();
+        self.add_pools(&mut groups, &addresses).await?;
+        *self.addresses.lock().await =
+            groups.iter().map(|group| group.id.clone()).zip(addresses).collect();
+        Ok(Fleet::of(groups))
+    }
+
+    /// `None` if the set has been deleted since it was listed.
+    async fn read_set(&self, set: &Value) -> Result<Option<(Group, Address)>, Fault> {
+        let mut address = Address {
+            resource_group: resource_group_of(set).to_owned(),
+            name: set.text("/name").unwrap_or_default().to_owned(),
+            is_flexible: set.says("/properties/orchestrationMode", "Flexible"),
+            pool: Tags::of(set)
+                .pool()
+                .filter(|_| Tags::of(set).get("kubernetescluster").is_none())
+                .map(Into::into),
+            members: BTreeMap::new(),
+        };
+        let model = self.model(set, address.pool.is_some()).await?;
+        let mut group = bare_group(set, &address, &model)?;
+        let machines = match self.machines(set, &address, &mut group).await {
+            Err(fault) if fault.kind == FaultKind::NotFound => return Ok(None),
+            machines => machines?,
+        };
+        for machine in &machines {
+            // One that is only just being created has no identity yet.
+            let Some(vm_id) = machine.text("/properties/vmId") else {
+                group.busy = true;
+                continue;
+            };
+            let own_name = machine.text("/name").unwrap_or_default();
+            let (member, name) = match machine.text("/instanceId").filter(|_| !address.is_flexible)
+            {
+                Some(number) => (number, format!("{}_{number}", address.name)),
+                None => (own_name, own_name.to_owned()),
+            };
+            let id = InstanceId::of_vm(&name, vm_id);
+            address.members.insert(id.clone(), member.to_owned());
+            group.instances.push(instance(id, machine, &model, address.is_flexible));
+        }
+        Ok(Some((group, address)))
+    }
+
+    async fn model<'a>(&self, set: &'a Value, is_pool: bool) -> Result<Model<'a>, Fault> {
+        let reference = set.pointer(MODEL_IMAGE).unwrap_or(&Value::Null);
+        let image = Image::of(reference);
+        let version = match &image {
+            Some(Image { version: Some(version), .. }) => Ok(version.clone()),
+            Some(image) if !is_pool => {
+                let location = set.text("/location").unwrap_or_default();
+                optional(self.catalogue.newest(&self.arm, reference, image, location).await)?
+            }
+            _ => Err("the model names no version".to_owned()),
+        };
+        Ok(Model { set, image, version })
+    }
+
+    async fn machines(
+        &self,
+        set: &Value,
+        address: &Address,
+        group: &mut Group,
+    ) -> Result<Vec<Value>, Fault> {
+        let id = set.text("/id").unwrap_or_default();
+        let mut members = self.arm.url(&format!("{id}/virtualMachines"), COMPUTE);
+        if !address.is_flexible {
+            members.query_pairs_mut().append_pair("$expand", "instanceView");
+            return self.arm.list(members).await;
+        }
+        let mut url = self.arm.url(
+            &self.arm.path(Some(&address.resource_group), "Microsoft.Compute/virtualMachines"),
+            COMPUTE,
+        );
+        url.query_pairs_mut()
+            .append_pair("$filter", &format!("'virtualMachineScaleSet/id' eq '{id}'"))
+            .append_pair("$expand", "instanceView");
+        let mut machines = self.arm.list(url).await?;
+        machines.retain(|machine| machine.says("/properties/virtualMachineScaleSet/id", id));
+        // Only the set's own list shows protection.
+        match optional(self.arm.list(members).await)? {
+            Ok(members) => {
+                for machine in
+                    machines.iter_mut().filter(|machine| machine["properties"].is_object())
+                {
+                    let name = machine.text("/name").unwrap_or_default();
+                    let member = members.iter().find(|member| member.says("/name", name));
+                    if let Some(policy) =
+                        member.and_then(|member| member.pointer("/properties/protectionPolicy"))
+                    {
+                        machine["properties"]["protectionPolicy"] = policy.clone();
+                    }
+                }
+            }
+            Err(why) => group.unread.push(format!("Instance protection is unknown ({why}).")),
+        }
+        Ok(machines)
+    }
+}
+
+fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fault> {
+    let tags = Tags::of(set);
+    let target = match set.number("/sku/capacity") {
+        Some(capacity) => capacity,
+        // A Flexible set that only holds machines made elsewhere has no SKU.
+        None if address.is_flexible && set["sku"].is_null() => 0,
+        None => {
+            return Err(Fault::new(
+                FaultKind::Unreachable,
+                format!("Azure gave no capacity for {}", address.name),
+            ));
+        }
+    };
+    let policy = &set["properties"]["upgradePolicy"];
+    let upgrades_itself = (policy.text("/mode").is_some() && !policy.says("/mode", "Manual"))
+        || policy.flag("/automaticOSUpgradePolicy/enableAutomaticOSUpgrade") == Some(true);
+    let managers = [
+        (address.pool.is_some(), Manager::Aks),
+        (upgrades_itself, Manager::UpgradePolicy),
+        (tags.capz_cluster().is_some(), Manager::ClusterApi),
+    ];
+    let notes = [
+        (
+            set.flag("/properties/overprovision") == Some(true),
+            "It overprovisions: spare machines boot with each surge, may join, and are deleted by Azure with no drain.",
+        ),
+        (tags.has_external_replicas(), "Another controller sets its size."),
+        (
+            address.is_flexible,
+            "Only image, size and OS disk are compared; after a change of custom data, use --force.",
+        ),
+    ];
+    // The autoscaler's limits, which are shown and do not bind a roll.
+    let limit = |key| tags.get(key).and_then(|text| text.parse().ok()).unwrap_or(target);
+    Ok(Group {
+        name: tags.group_name().unwrap_or(&address.name).to_owned().into(),
+        id: format!("{}/{}", address.resource_group, address.name).to_lowercase().into(),
+        role: tags.role(),
+        kind: if address.is_flexible { GroupKind::Flexible } else { GroupKind::Uniform },
+        min: limit("min"),
+        target,
+        max: limit("max"),
+        spec: model.spec(),
+        zones: set.items("/zones").iter().filter_map(Value::as_str).map(Into::into).collect(),
+        manager: managers.into_iter().find(|(applies, _)| *applies).map(|(_, manager)| manager),
+        external_replicas: tags.has_external_replicas(),
+        busy: set.is_working(),
+        notes: notes
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note.to_owned())
+            .collect(),
+        ..Group::default()
+    })
+}
+
+fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -> Instance {
+    let statuses = machine.items("/properties/instanceView/statuses").iter();
+    let mut codes = statuses.filter_map(|status| status.text("/code")).map(str::to_lowercase);
+    let power = codes.find_map(|code| code.strip_prefix("powerstate/").map(String::from));
+    let powered_off = matches!(power.as_deref(), Some("stopped" | "deallocated" | "hibernated"));
+    let state = machine.text(STATE).unwrap_or("Succeeded");
+    let lifecycle = match state.to_lowercase().as_str() {
+        "creating" => Lifecycle::Pending,
+        "deleting" => Lifecycle::Terminating,
+        _ if machine.has_failed() => Lifecycle::Failed,
+        // Attaching a disk is enough to make a machine Updating.
+        "succeeded" | "updating" | "migrating" => Lifecycle::InService,
+        _ => Lifecycle::Other,
+    };
+    let (currency, differences) = model.judge(machine, is_flexible);
+    let protects = |what| {
+        machine.flag(&format!("/properties/protectionPolicy/protectFrom{what}")) == Some(true)
+    };
+    let location = machine.text("/location").unwrap_or_default().to_lowercase();
+    Instance {
+        id,
+        lifecycle,
+        state: power.filter(|_| machine.says(STATE, "Succeeded")).unwrap_or(state.to_owned()),
+        currency,
+        differences,
+        machine_type: size_of(machine).map(Into::into),
+        private_ip: None,
+        zone: machine.text("/zones/0").map(|zone| format!("{location}-{zone}")).unwrap_or_default(),
+        weight: 1,
+        protected: protects("ScaleIn") || protects("ScaleSetActions"),
+        model_applied: machine.flag("/properties/latestModelApplied") == Some(true),
+        busy: machine.is_working(),
+        powered_off,
+        provider_id: machine.text("/id").map(|id| format!("azure://{id}").to_lowercase()),
+        host_name: machine.text("/properties/osProfile/computerName").map(str::to_lowercase),
+    }
+}

@@ -1,0 +1,181 @@
+//! What every request to one Azure origin passes through, the SDK's too.
+
+use std::{collections::BTreeMap, error::Error, iter::successors, net::IpAddr, time::Duration};
+
+use async_trait::async_trait;
+use azure_core::{HttpClient, Method, Request, Response, Url, headers::RETRY_AFTER};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep_until},
+};
+
+use super::faults;
+use crate::fleet::{Fault, FaultKind};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(20);
+/// How often a throttled read is tried, and how long it may wait each time.
+const READ_ATTEMPTS: u32 = 4;
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const LONGEST_RETRY_AFTER: u64 = 3600;
+
+#[derive(Debug)]
+pub struct Transport {
+    pub origin: Url,
+    http: reqwest::Client,
+    /// Calling sooner than `Retry-After` only earns a longer one.
+    embargoes: Mutex<BTreeMap<String, (Instant, Fault)>>,
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// An address that a secret may be sent to. An error completes "NAME …".
+pub fn trusted(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).map_err(|error| format!("is not a URL ({error})"))?;
+    match url.scheme() {
+        _ if url.path() != "/" || !url.username().is_empty() || url.password().is_some() => {
+            Err("must be a scheme and a host, with no path or user".to_owned())
+        }
+        "https" => Ok(url),
+        "http" if is_loopback(&url) => Ok(url),
+        _ => Err("must use https; plain http is for loopback only".to_owned()),
+    }
+}
+
+/// Follows no redirect, so that nothing is sent anywhere else.
+pub fn client(is_direct: bool) -> Result<reqwest::Client, Fault> {
+    let builder = reqwest::Client::builder()
+        .connect_timeout(CONNECT_DEADLINE)
+        .timeout(REQUEST_DEADLINE)
+        .redirect(reqwest::redirect::Policy::none());
+    let builder = if is_direct { builder.no_proxy() } else { builder };
+    builder.build().map_err(|error| Fault::new(FaultKind::Unreachable, error.to_string()))
+}
+
+pub fn retry_after(headers: &azure_core::headers::Headers) -> Option<Duration> {
+    let seconds: u64 = headers.get_optional_str(&RETRY_AFTER)?.trim().parse().ok()?;
+    Some(Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)))
+}
+
+pub fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    successors(Some(error), |cause| (*cause).source())
+}
+
+/// Whether the request is known not to have left this machine.
+fn never_connected(error: &azure_core::Error) -> bool {
+    causes(error).any(|cause| cause.downcast_ref().is_some_and(reqwest::Error::is_connect))
+}
+
+impl Transport {
+    pub fn new(origin: Url) -> Result<Self, Fault> {
+        Ok(Self { http: client(is_loopback(&origin))?, origin, embargoes: Mutex::default() })
+    }
+
+    /// A write is sent once, whatever happens. Anything but success is a fault.
+    pub async fn send(&self, request: &Request) -> Result<Response, Fault> {
+        let url = request.url();
+        if url.origin() != self.origin.origin() {
+            let (named, own) =
+                (url.origin().ascii_serialization(), self.origin.origin().ascii_serialization());
+            let why = format!("Azure pointed to {named}, but the token goes to {own} alone");
+            return Err(Fault::new(FaultKind::Rejected, why));
+        }
+        let is_read = *request.method() == Method::Get;
+        let what = format!(
+            "{} {}",
+            request.method(),
+            url.path().rsplit("/providers/").next().unwrap_or_default()
+        );
+        let mut attempts = if is_read { READ_ATTEMPTS } else { 1 };
+        loop {
+            let embargo = self.embargoes.lock().await.get(&what).cloned();
+            match embargo.filter(|(until, _)| *until > Instant::now()) {
+                Some((until, _)) if is_read && until <= Instant::now() + LONGEST_WAIT => {
+                    sleep_until(until).await
+                }
+                Some((_, fault)) => return Err(fault),
+                None => {}
+            }
+            attempts -= 1;
+            match self.send_once(request, &what, is_read).await {
+                Err(fault) if fault.kind == FaultKind::Throttled && attempts > 0 => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn send_once(
+        &self,
+        request: &Request,
+        what: &str,
+        is_read: bool,
+    ) -> Result<Response, Fault> {
+        let no_answer = if is_read { FaultKind::Unreachable } else { FaultKind::LostReply };
+        let mut request = request.clone();
+        // ARM answers 411 to a POST that does not state its length.
+        if !is_read && request.body().is_empty() {
+            request.insert_header("content-length", "0");
+        }
+        let response = self.http.execute_request(&request).await.map_err(|error| {
+            let kind = if never_connected(&error) { FaultKind::Unreachable } else { no_answer };
+            let root = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+            Fault::new(kind, format!("{what} at {}: {root}", self.origin.authority()))
+        })?;
+        tracing::debug!(what, status = %response.status());
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, headers, body) = response.deconstruct();
+        let body = body.json().await.unwrap_or_default();
+        let fault = faults::of_answer(what, status.into(), &body, no_answer);
+        let throttled = (fault.kind == FaultKind::Throttled).then_some(Duration::from_secs(1));
+        if let Some(pause) = retry_after(&headers).filter(|_| fault.kind.passes()).or(throttled) {
+            // The call that an embargo turns away is not sent, so its reply cannot be lost.
+            let kind =
+                if fault.kind == FaultKind::LostReply { FaultKind::Throttled } else { fault.kind };
+            let mut embargoes = self.embargoes.lock().await;
+            embargoes.retain(|_, (until, _)| *until > Instant::now());
+            embargoes
+                .insert(what.to_owned(), (Instant::now() + pause, Fault { kind, ..fault.clone() }));
+        }
+        Err(fault)
+    }
+}
+
+#[async_trait]
+impl HttpClient for Transport {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<Response> {
+        self.send(request).await.map_err(faults::wrap)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_loopback_only() {
+        for good in [
+            "https://management.usgovcloudapi.net",
+            "http://127.0.0.1:80/",
+            "http://[::1]:1",
+            "http://localhost",
+        ] {
+            assert!(trusted(good).is_ok(), "{good}");
+        }
+        for bad in [
+            "http://arm.example",
+            "http://127.0.0.1.example",
+            "https://arm.example/path",
+            "arm.example",
+            "https://a:b@arm.example",
+        ] {
+            assert!(trusted(bad).is_err(), "{bad}");
+        }
+    }
+}

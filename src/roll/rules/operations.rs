@@ -1,0 +1,107 @@
+//! Writes that Azure carries out in its own time. A set has one at a time, and waits for it.
+
+use super::{Flow, InGroup, Look, Need, Turn, Wait, need, record};
+use crate::{
+    fleet::{Group, Lifecycle, Operation, Poll, Source},
+    roll::{Cause, CloudChange, Effect, Event, GroupRun, state::Intent},
+};
+
+const STUCK: &str = "Look at the set's activity log in Azure. Retry goes on waiting.";
+
+impl Turn<'_> {
+    pub(super) fn await_operation(
+        &self,
+        run: &GroupRun,
+        seq: u64,
+        intent: &Intent,
+        accepted: &Operation,
+    ) -> Flow {
+        let (operation, heard) =
+            match self.world.operations.get(&seq).map(|poll| (&poll.value, poll.at)) {
+                Some((Poll::Ended(end), _)) => {
+                    return record(Event::OperationEnded { intent: seq, end: end.clone() });
+                }
+                Some((Poll::Running(operation), at)) => (operation, at),
+                None => (accepted, intent.at),
+            };
+        let look = Look::Operation(seq, operation.clone());
+        if let Some(trouble) = self.world.troubles.get(&Source::Operation) {
+            return self.troubled(Source::Operation, trouble, Some(look));
+        }
+        let due = heard + operation.retry_after;
+        let wait = match self.follow_pool(run)? {
+            Some(wait) => wait,
+            None => Wait::on(format!("Azure to {}", intent.effect)),
+        };
+        let flow = match self.now >= due {
+            true => need(Need::Wait { wait, meanwhile: Some(look) }),
+            false => wait.recheck(due).stay(),
+        };
+        // AKS has timeouts of its own, and takes about ten minutes a machine.
+        if run.plan.upgrade.is_some() {
+            return flow;
+        }
+        self.limit(flow, intent.at, self.options().validation_timeout(), Cause::CallFailed, STUCK)
+    }
+
+    /// A write whose operation we lost sight of cannot be judged while Azure may still be at it.
+    pub(super) fn await_quiet(
+        &self,
+        run: &GroupRun,
+        group: Option<&Group>,
+        change: &CloudChange,
+        intent: &Intent,
+    ) -> Flow {
+        let Some(group) = group.filter(|group| group.is_scale_set() && run.plan.upgrade.is_none())
+        else {
+            return Ok(());
+        };
+        let machine = change.instance().and_then(|id| group.instance(id));
+        if !group.busy
+            && !machine.is_some_and(|each| each.busy || each.lifecycle == Lifecycle::Terminating)
+        {
+            return Ok(());
+        }
+        let wait = Wait::on(format!("Azure to finish its work on {}", run.name())).stay();
+        self.limit(wait, intent.at, self.options().validation_timeout(), Cause::CallFailed, STUCK)
+    }
+
+    pub(super) fn report_failure(&self, run: &GroupRun) -> Flow {
+        // An upgrade that we aborted ends as cancelled.
+        let Some((change, fault)) = run.failed.as_ref().filter(|_| !run.pool_aborted) else {
+            return Ok(());
+        };
+        let effect = Effect::Cloud { group: run.plan.group.clone(), change: change.clone() };
+        Wait::blocked(format!("Azure could not {effect}"), format!("It says: {}", fault.message))
+            .hold(Cause::OperationFailed, "Correct that and retry; or skip, or abort.")
+    }
+}
+
+impl InGroup<'_> {
+    /// With overprovisioning, a set that is scaling out lists machines that will not stay.
+    pub(super) fn await_others_operation(&self) -> Flow {
+        let Self { turn, run, group, .. } = *self;
+        if !group.busy {
+            return Ok(());
+        }
+        let since = run.lanes.iter().map(|lane| lane.since).fold(run.since, Ord::max);
+        let wait = Wait::on(format!("Azure to finish another operation on {}", run.name())).stay();
+        turn.limit(wait, since, turn.options().validation_timeout(), Cause::GroupUnfit, STUCK)
+    }
+
+    /// Nothing replaces a machine that is deleted from a scale set, until we raise the capacity.
+    pub(super) fn repay(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        if !group.is_scale_set() {
+            return Ok(());
+        }
+        // The next machine may get the dead one's name, and must not find its Node.
+        self.delete_dead_nodes()?;
+        match run.owed {
+            0 => Ok(()),
+            owed => {
+                self.change(CloudChange::Resize { from: group.target, to: group.target + owed })
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! An AKS pool: one lane, in which AKS does the work and we follow its Nodes.
+
+use super::{Flow, InGroup, InLane, Turn, Wait, record};
+use crate::{
+    fleet::{Demand, Group, Mark, Node, Pool, PoolState, count, list},
+    roll::{
+        Cause, CloudChange, DrainList, Effect, Event, Fate, GroupRun, PoolStep, PoolUpgrade, Slot,
+        Stage, upgrade,
+    },
+};
+
+pub(super) fn has_reached(pool: &Pool, to: &PoolUpgrade) -> bool {
+    pool.state == PoolState::Succeeded
+        && match to {
+            PoolUpgrade::Kubernetes(version) => version.admits(pool.version),
+            // AKS takes whichever image is the latest when it starts.
+            PoolUpgrade::NodeImage(image) => {
+                pool.node_image == *image
+                    || pool.latest_node_image.as_ref() == Some(&pool.node_image)
+            }
+        }
+}
+
+fn runs(node: &Node, pool: &Pool, to: &PoolUpgrade) -> bool {
+    let version = match to {
+        PoolUpgrade::Kubernetes(version) => *version,
+        PoolUpgrade::NodeImage(_) => pool.version,
+    };
+    let image_fits = match (to, &node.image) {
+        (PoolUpgrade::NodeImage(wanted), Some(image)) => {
+            [Some(wanted), pool.latest_node_image.as_ref()].contains(&Some(image))
+        }
+        _ => true,
+    };
+    image_fits && node.version.parse().is_ok_and(|kubelet| version.admits(kubelet))
+}
+
+impl Turn<'_> {
+    /// What AKS is at, or is stuck on. `None` for a group that is no pool.
+    pub(super) fn follow_pool(&self, run: &GroupRun) -> Flow<Option<Wait>> {
+        let group =
+            self.world.fleet.as_ref().and_then(|fleet| fleet.value.group(&run.plan.group.id));
+        let (Some(to), Some(group @ Group { pool: Some(pool), .. })) = (&run.plan.upgrade, group)
+        else {
+            return Ok(None);
+        };
+        if run.lanes.iter().any(|lane| lane.dropped.is_some()) {
+            if run.pool_aborted || !pool.is_working() {
+                return Ok(Some(Wait::on(format!("AKS to stop upgrading {}", run.name()))));
+            }
+            return self.act([Effect::Cloud {
+                group: run.plan.group.clone(),
+                change: CloudChange::AbortPool,
+            }]);
+        }
+        let cluster = self.cluster();
+        let nodes: Vec<_> = group.members().filter_map(|each| cluster.node_of(&each.id)).collect();
+        let step = |node: &Node| match node.has(Mark::Cordon) {
+            true => Some(PoolStep::Draining),
+            false => (node.is_ready() && runs(node, pool, to)).then_some(PoolStep::Upgraded),
+        };
+        for (node, step) in nodes.iter().filter_map(|node| Some((node, step(node)?))) {
+            if run.pool_nodes.get(&node.name) != Some(&step) {
+                return record(Event::PoolNodeSeen {
+                    group: run.name().clone(),
+                    node: node.name.clone(),
+                    step,
+                });
+            }
+        }
+        let done = nodes.iter().filter(|node| step(node) == Some(PoolStep::Upgraded)).count();
+        let mut wait = Wait::on(format!("AKS to upgrade {}", run.name()))
+            .detail(format!("{done} of {} upgraded.", count(nodes.len(), "node")));
+        for node in nodes.iter().filter(|node| node.has(Mark::Cordon)) {
+            let pods = DrainList::of(cluster.pods_on(&node.name), cluster).leaving;
+            let refused = pods.iter().filter(|pod| !pod.deleting).find_map(|pod| {
+                Some((pod, cluster.budget_of(pod).filter(|budget| budget.allowed == 0)?))
+            });
+            if let Some((pod, budget)) = refused {
+                let headline = format!("AKS cannot evict {} from {} yet", pod.name, node.name);
+                wait = Wait::blocked(headline, self.explain(pod, Some(budget)));
+                break;
+            }
+            wait.detail += &format!(" {} has {} left.", node.name, count(pods.len(), "pod"));
+        }
+        Ok(Some(Wait { instance: run.lanes.first().map(|lane| lane.id().clone()), ..wait }))
+    }
+}
+
+impl InGroup<'_> {
+    pub(super) fn open_pool_lane(&self) -> Flow {
+        let run = self.run;
+        let Some(pick) = run.queue.front() else { return self.idle_unless(run.lanes.is_empty()) };
+        record(Event::LaneOpened {
+            group: run.name().clone(),
+            pick: pick.clone(),
+            slot: Slot::Pool,
+            weight: 0,
+            stages: vec![Stage::Upgrade, Stage::Validate],
+            in_place: false,
+        })
+    }
+}
+
+impl<'a> InLane<'a> {
+    fn pool(&self) -> Flow<(&'a Pool, &'a PoolUpgrade)> {
+        let InGroup { run, group, .. } = self.within;
+        match group.pool.as_ref().zip(run.plan.upgrade.as_ref()) {
+            Some(both) => Ok(both),
+            None => {
+                Wait::blocked(format!("pool {} cannot be read", run.name()), group.unread.join(" "))
+                    .hold(Cause::GroupUnfit, "Correct that and retry, or skip the pool.")
+            }
+        }
+    }
+
+    /// A pool that we told to upgrade is given up only once AKS has stopped.
+    pub(super) fn pool_fate(&self) -> Flow<Option<Fate>> {
+        let Self { turn, within, lane } = *self;
+        let working = within.group.pool.as_ref().is_some_and(Pool::is_working);
+        if lane.dropped.is_some() && lane.renewed_at.is_some() && working {
+            return turn.follow_pool(within.run)?.unwrap_or_default().stay();
+        }
+        let ran_through = lane.running().is_none() && lane.upcoming().is_none();
+        Ok(lane.dropped.clone().map(Fate::Left).or(ran_through.then_some(Fate::Upgraded)))
+    }
+
+    pub(super) fn upgrade_pool(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let ((pool, to), name) = (self.pool()?, within.run.name());
+        if pool.is_working() {
+            return turn.follow_pool(within.run)?.unwrap_or_default().stay();
+        }
+        if lane.renewed_at.is_none() {
+            if let PoolUpgrade::Kubernetes(version) = to {
+                let demand = Demand { kubernetes_version: Some(*version), ..Demand::default() };
+                if let Err(why) = upgrade::choose(within.group, pool, turn.cluster(), &demand) {
+                    return Wait::blocked(
+                        format!("{name} can no longer be upgraded"),
+                        format!("{why}."),
+                    )
+                    .hold(Cause::SpecChanged, "Skip the pool, or abort.");
+                }
+            }
+            return within.change(CloudChange::UpgradePool { to: to.clone() });
+        }
+        let says = format!(
+            "AKS shows it as {}, on {} with {}.",
+            pool.state, pool.version, pool.node_image
+        );
+        if matches!(pool.state, PoolState::Broken(_)) {
+            return Wait::blocked(format!("the upgrade of {name} did not succeed"), says).hold(
+                Cause::OperationFailed,
+                "Read the cluster's activity log, then retry; or skip, or abort.",
+            );
+        }
+        let cluster = turn.cluster();
+        let nodes = within.group.members().filter_map(|each| cluster.node_of(&each.id));
+        let behind: Vec<_> =
+            nodes.filter(|node| !runs(node, pool, to)).map(|node| &node.name).collect();
+        let wait = match &behind[..] {
+            [] if has_reached(pool, to) => return Ok(()),
+            [] => Wait::on(format!("{name} to show its upgrade")).detail(says),
+            _ => Wait::blocked(
+                format!("{name} and its Nodes disagree"),
+                format!("{says} Not upgraded: {}.", list(behind, 4)),
+            ),
+        };
+        let remedy = "Retry orders the upgrade again; or skip, or abort.";
+        turn.limit(
+            wait.stay(),
+            lane.since,
+            turn.options().validation_timeout(),
+            Cause::OperationFailed,
+            remedy,
+        )
+    }
+}

@@ -1,0 +1,121 @@
+//! Renewing a machine in place: the model, the reimage, a new boot, and back into service.
+
+use jiff::SignedDuration;
+
+use super::{Flow, InLane, Turn, Wait, record};
+use crate::{
+    fleet::{BootRecord, Currency, Instance, InstanceId},
+    roll::{
+        Cause, CloudChange, ClusterChange, Effect, Event, GroupRun, Outcome,
+        state::{Intent, Reimage},
+    },
+};
+
+/// How long a reimaged machine's kubelet may take to report, once Azure has gone quiet.
+const BOOT_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
+
+impl InLane<'_> {
+    pub(super) fn reimage(&self, machine: &Instance, reimage: &Reimage) -> Flow {
+        let Self { turn, within, lane } = *self;
+        if reimage.done {
+            self.record_boot(false)?;
+            let remedy =
+                "Read the machine's boot diagnostics. Correct the model and retry, or abort.";
+            let limit = turn.options().validation_timeout();
+            let booted = self.await_boot(machine, reimage);
+            return turn.limit(booted, lane.since, limit, Cause::ReplacementLate, remedy);
+        }
+        let instance = lane.id().clone();
+        self.drain()?;
+        self.record_boot(true)?;
+        if !turn.roll.shift.cloud_only {
+            self.confirm_empty()?;
+        }
+        if !reimage.model_applied {
+            return within.change(CloudChange::ApplyModel { instance });
+        }
+        // Applying the model can restart the machine, so the boot to compare with is read last.
+        if let Some(node) = self.inspected_node()?
+            && reimage.boot_before.as_ref() != Some(&node.boot)
+        {
+            return record(Event::BootNoted { instance, boot: node.boot.clone() });
+        }
+        within.change(CloudChange::Reimage { instance })
+    }
+
+    /// Outlasts the roll, so that no later look takes an old disk under a new model for current.
+    pub(super) fn record_boot(&self, awaits_reimage: bool) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let written = turn.roll.boots_written.get(lane.id()).and_then(Option::as_ref);
+        if turn.roll.shift.cloud_only
+            || written.is_some_and(|boot| boot.awaits_reimage == awaits_reimage)
+        {
+            return Ok(());
+        }
+        let version = match awaits_reimage {
+            true => turn.cluster().boot_of(lane.id()).and_then(|boot| boot.version.clone()),
+            false => Some(within.run.plan.spec.label.clone()),
+        };
+        let (instance, record) = (lane.id().clone(), Some(BootRecord { version, awaits_reimage }));
+        let change = ClusterChange::RecordBoot { instance: instance.clone(), record };
+        turn.act([Effect::Cluster { instance, change }])
+    }
+
+    /// The Node of a machine that is being reimaged goes on saying Ready for a while.
+    fn await_boot(&self, machine: &Instance, reimage: &Reimage) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let id = lane.id();
+        if within.run.plan.spec == within.group.spec
+            && let Currency::Outdated(reason) | Currency::Unknown(reason) = &machine.currency
+        {
+            return Wait::blocked(
+                format!("{id} is not up to date after its reimage"),
+                format!("{reason}."),
+            )
+            .hold(
+                Cause::ReplacementOutdated,
+                "Skip it or abort, and replace it with --strategy replace.",
+            );
+        }
+        if turn.has_rebooted(id, reimage) == Some(false) {
+            let detail = "Its Node still reports the boot from before the reimage.";
+            return Wait::on(format!("{id} to boot again")).detail(detail).stay();
+        }
+        if within.is_serving(machine) {
+            return Ok(());
+        }
+        Wait::on(format!("{id} to become Ready on its new disk")).stay()
+    }
+}
+
+impl Turn<'_> {
+    /// `None` where there is no Node to ask.
+    fn has_rebooted(&self, instance: &InstanceId, reimage: &Reimage) -> Option<bool> {
+        let node = self.cluster().node_of(instance)?;
+        Some(*reimage.boot_before.as_ref()? != node.boot)
+    }
+
+    /// Only a new boot shows that a reimage took place. Without one it is made again, on a machine
+    /// that is still cordoned and empty.
+    pub(super) fn judge_lost_reimage(
+        &self,
+        run: &GroupRun,
+        instance: &InstanceId,
+        seq: u64,
+        intent: &Intent,
+    ) -> Flow {
+        let reimage = run.lane(instance).and_then(|lane| lane.reimage.as_ref());
+        let until =
+            intent.doubted.unwrap_or(intent.at).max(self.roll.clock_from) + BOOT_SHOWS_WITHIN;
+        let outcome = match reimage.and_then(|reimage| self.has_rebooted(instance, reimage)) {
+            Some(true) => Outcome::Done,
+            Some(false) if self.now < until => {
+                let headline =
+                    format!("a new boot of {instance} to show that its reimage took place");
+                return Wait::on(headline).until(until).stay();
+            }
+            _ => Outcome::NotDone,
+        };
+        record(Event::Settled { intent: seq, outcome })
+    }
+}
