@@ -84,7 +84,8 @@ impl Config {
         let provider = match place.cloud.as_deref() {
             Some("aws") => Some(Provider::Aws),
             Some(_) => Some(Provider::Azure),
-            None => for_azure.then_some(Provider::Azure).or(settings.cloud),
+            None if for_azure => Some(Provider::Azure),
+            None => settings.cloud.or(settings.subscription.as_ref().map(|_| Provider::Azure)),
         };
         let poll_interval =
             place.poll_interval.or(settings.poll_interval).map(|interval| interval.0);

@@ -78,13 +78,13 @@ impl Dialog {
         let mut lines = vec![
             format!("Cluster   {}", snapshot.site.cluster),
             format!("Group     {}", gate.group),
-            match gate.instance.vm_id() {
-                _ if gate.stage == Stage::Upgrade => "Instance  every one of the pool".to_owned(),
-                Some(vm) => format!("Instance  {}{node}, vmId {vm}", gate.instance),
-                None => format!("Instance  {}{node}", gate.instance),
+            match gate.stage {
+                Stage::Upgrade => "Instance  every one of the pool".to_owned(),
+                _ => format!("Instance  {}{node}", gate.instance),
             },
-            String::new(),
         ];
+        lines.extend(gate.instance.vm_id().map(|id| format!("vmId      {id}")));
+        lines.push(String::new());
         lines.extend(gate.effects.iter().cloned());
         let (opening, verb) = if gate.needs_second {
             ("Second approval:", "approve")

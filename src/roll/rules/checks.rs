@@ -72,6 +72,13 @@ impl InGroup<'_> {
                 .iter()
                 .any(|other| other.name == *name && other.role == Role::ControlPlane),
             Some(_) if turn.roll.scope.goal == Goal::DeleteGroup => false,
+            // An upgrade may be what mends the pool.
+            Some(_)
+                if run.plan.upgrade.is_some()
+                    && lane.is_none_or(|lane| lane.renewed_at.is_none()) =>
+            {
+                false
+            }
             Some(_) if failure.kind == FailureKind::InstanceGroup => {
                 let others =
                     run.lanes.iter().filter(|other| !is_own(other) && other.wants_machine());

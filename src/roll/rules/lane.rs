@@ -39,10 +39,7 @@ impl<'a> InLane<'a> {
         if consent(self.turn.roll, lane, stage) != Consent::Given {
             return need(Need::Idle);
         }
-        if stage.is_irreversible()
-            && !lane.is_taken()
-            && !matches!(lane.slot, Slot::Warm | Slot::Pool)
-        {
+        if stage.is_irreversible() && !lane.is_taken() && lane.slot != Slot::Warm {
             self.ready_to_take()?;
         }
         record(Event::StageStarted { instance, stage })
@@ -87,10 +84,12 @@ impl<'a> InLane<'a> {
 
     /// The last look before a machine begins to leave service.
     fn ready_to_take(&self) -> Flow {
-        self.within.hold_zones_still()?;
-        self.within.soft_taint()?;
-        self.refuse_unmanaged_pods()?;
-        self.can_spare()?;
+        if self.lane.slot != Slot::Pool {
+            self.within.hold_zones_still()?;
+            self.within.soft_taint()?;
+            self.refuse_unmanaged_pods()?;
+            self.can_spare()?;
+        }
         if self.lane.is_give_back || self.turn.options().validate_count() == 0 {
             return Ok(());
         }

@@ -252,12 +252,12 @@ impl Referee {
             }) {
                 breaches.push("it was destroyed under a workload");
             }
-            // One that never came back from its reimage cannot show that it had one.
-            let is_dead = change.renews()
-                && state
-                    .machine(instance)
-                    .is_some_and(|(group, _)| group.spec.image != Image::Good);
-            if self.terminated.iter().any(|(_, id)| id == instance) && !is_dead {
+            // Only a kubelet can show that a reimage took place.
+            let is_mute = change.renews()
+                && state.machine(instance).is_some_and(|(group, _)| {
+                    group.spec.image != Image::Good || group.spec.role == Role::Bastion
+                });
+            if self.terminated.iter().any(|(_, id)| id == instance) && !is_mute {
                 breaches.push("it was terminated twice");
             }
         }
