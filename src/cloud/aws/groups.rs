@@ -189,11 +189,11 @@ fn tag<'a>(machine: &'a ec2::Instance, key: &str) -> Option<&'a str> {
     machine.tags().iter().find(|tag| tag.key() == Some(key))?.value()
 }
 
-/// A group learns of a termination through EC2 only a minute or two later.
 fn is_stopped(machine: &ec2::Instance) -> bool {
     machine.state().and_then(|state| state.name()) == Some(&ec2::InstanceStateName::Stopped)
 }
 
+/// A group learns of a termination through EC2 only a minute or two later.
 fn is_ending(machine: &ec2::Instance) -> bool {
     use ec2::InstanceStateName::{ShuttingDown, Terminated};
     matches!(machine.state().and_then(|state| state.name()), Some(ShuttingDown | Terminated))

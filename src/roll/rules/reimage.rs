@@ -61,7 +61,6 @@ impl InLane<'_> {
         turn.act([Effect::Cluster { instance, change }])
     }
 
-    /// The Node of a machine that is being reimaged goes on saying Ready for a while.
     fn await_boot(&self, machine: &Instance, reimage: &Reimage) -> Flow {
         let Self { turn, within, lane } = *self;
         let id = lane.id();
@@ -90,7 +89,7 @@ impl InLane<'_> {
 
 impl Turn<'_> {
     /// `None` where there is no Node to ask.
-    fn has_rebooted(&self, instance: &InstanceId, reimage: &Reimage) -> Option<bool> {
+    pub(super) fn has_rebooted(&self, instance: &InstanceId, reimage: &Reimage) -> Option<bool> {
         let node = self.cluster().node_of(instance)?;
         Some(*reimage.boot_before.as_ref()? != node.boot)
     }

@@ -12,7 +12,10 @@ impl InGroup<'_> {
     }
 
     pub(super) fn is_serving(&self, instance: &Instance) -> bool {
-        is_serving(self.group, instance, self.turn.cluster(), &self.turn.roll.shift)
+        // The Node of a machine that is being reimaged goes on saying Ready for a while.
+        let reimage = self.run.reimage_of(&instance.id).filter(|reimage| reimage.done);
+        reimage.is_none_or(|reimage| self.turn.has_rebooted(&instance.id, reimage) != Some(false))
+            && is_serving(self.group, instance, self.turn.cluster(), &self.turn.roll.shift)
     }
 
     /// Some machine on the group's spec has joined, and is not still being validated.

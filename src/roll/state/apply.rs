@@ -389,7 +389,9 @@ impl GroupRun {
                 self.enqueue(pick.clone());
             }
         }
-        self.excused.extend(unhealthy.iter().cloned());
+        let failing_by_itself: Vec<_> =
+            unhealthy.iter().filter(|id| self.reimage_of(id).is_none()).cloned().collect();
+        self.excused.extend(failing_by_itself);
         for pick in &mut self.queue {
             pick.unhealthy = unhealthy.contains(&pick.instance);
         }

@@ -221,6 +221,7 @@ impl GroupRun {
                 }
             }
             CloudChange::Reimage { instance } => {
+                self.excused.remove(instance);
                 if let Some(lane) = self.lane_mut(instance) {
                     lane.reimage.get_or_insert_default().done = true;
                     (lane.renewed_at, lane.since) = (Some(now), now);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 
-use super::Lane;
+use super::{Lane, Reimage};
 use crate::{
     fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
     roll::{CloudChange, GroupPlan, Limit, Pick, PoolStep},
@@ -124,6 +124,12 @@ impl GroupRun {
     pub fn has_terminated(&self, instance: &InstanceId) -> bool {
         let mut lanes = self.lanes.iter().chain(self.closed.iter().rev());
         lanes.any(|lane| lane.id() == instance && lane.terminated_at.is_some())
+    }
+
+    /// The machine's reimage, once it has begun.
+    pub fn reimage_of(&self, instance: &InstanceId) -> Option<&Reimage> {
+        let lanes = self.lanes.iter().chain(&self.closed).filter(|lane| lane.id() == instance);
+        lanes.filter_map(|lane| lane.reimage.as_ref()).find(|reimage| reimage.begun)
     }
 
     /// Whether ending this lane gives back capacity that we added.

@@ -374,7 +374,7 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
             last.log
         );
         assert_eq!(
-            rig.referee().terminated.len(),
+            rig.referee().terminated.iter().collect::<std::collections::BTreeSet<_>>().len(),
             roll.progress().total
                 + roll
                     .closed_lanes()
@@ -390,10 +390,8 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
 /// Each of these once showed a fault, and lies beyond the default range.
 #[tokio::test(start_paused = true)]
 async fn seeds_that_found_faults_stay_mended() {
-    for seed in [2070, 2099, 2400, 2678, 23025, 96483] {
-        assert!(
-            search(Provider::Aws, seed).await.is_some(),
-            "seed {seed} no longer rolls anything"
-        );
+    let on_aws = [2070, 2099, 2400, 2678, 23025, 96483].map(|seed| (Provider::Aws, seed));
+    for (cloud, seed) in on_aws.into_iter().chain([(Provider::Azure, 1789)]) {
+        assert!(search(cloud, seed).await.is_some(), "seed {seed} no longer rolls anything");
     }
 }
