@@ -8,6 +8,7 @@ mod cluster;
 mod cockpit;
 mod driver;
 mod fleet;
+mod hooks;
 mod journal;
 mod roll;
 mod sim;

@@ -8,8 +8,8 @@ use jiff::SignedDuration;
 use super::duration::{Duration, Interval};
 use crate::{
     cloud::AzureLogin,
-    fleet::{Role, Version},
-    roll::{Amount, Options, Pace, Strategy, SurgeMethod},
+    fleet::{ObjectName, Role, Version},
+    roll::{Amount, Options, Pace, Strategy, SurgeMethod, Window, Windows, Wish},
 };
 
 /// Replace the machines under a live Kubernetes cluster, and watch it happen.
@@ -52,6 +52,8 @@ pub enum Command {
     Status,
     /// Check the cluster's health; exits 1 if anything fails
     Validate(ValidateFlags),
+    /// Forecast a roll, node by node; exits 1 if anything blocks it
+    Check,
     /// Preview a roll; with --yes, run or resume it headless
     Roll {
         /// The same as --name
@@ -232,6 +234,10 @@ roll_flags! {
         fail_on_drain_error,
         /// =false goes on when validation times out, as a recorded override
         fail_on_validate_error,
+        /// Evict pods that have nowhere to go, or are the last Ready ones; budgets still hold
+        allow_downtime,
+        /// =false drains a machine even if the forecast calls it blocked; budgets still hold
+        forecast,
         /// Each drain and termination needs a second identity's approval
         two_person,
         /// Get control from whoever has it
@@ -286,6 +292,30 @@ roll_flags! {
         /// Least time after terminating any other machine [default: 15s]
         #[arg(long, global = true, value_name = "TIME")]
         pub node_interval: Option<Duration>,
+        /// Keep each drained machine for this long before it goes [default: 0s]
+        #[arg(long, global = true, value_name = "TIME")]
+        pub soak: Option<Duration>,
+        /// Start machines only within this, as "Mon-Fri 21:00-05:00 Europe/Berlin"; may be repeated
+        #[arg(long, global = true, value_name = "WHEN")]
+        pub window: Vec<Window>,
+        /// How long one machine is taken to need, until that has been measured [default: 8m]
+        #[arg(long, global = true, value_name = "TIME")]
+        pub node_estimate: Option<Duration>,
+        /// Hold when more blocked machines than this would be put off [default: 5]
+        #[arg(long, global = true, value_name = "N")]
+        pub max_deferred: Option<u32>,
+        /// Remedy: give this single-replica Deployment a second pod for its move
+        #[arg(long, global = true, value_name = "NAMESPACE/NAME")]
+        pub scale_up: Vec<ObjectName>,
+        /// Remedy: delete this one pod in place of evicting it
+        #[arg(long, global = true, value_name = "NAMESPACE/NAME")]
+        pub delete_pod: Vec<ObjectName>,
+        /// Remedy: do not drain this machine, which the cloud must show as off
+        #[arg(long, global = true, value_name = "ID|NODE")]
+        pub skip_drain: Vec<String>,
+        /// Remedy, for an unfinished roll on AWS: go back to what the group's healthy machines run
+        #[arg(long, global = true, value_name = "GROUP")]
+        pub roll_back: Vec<String>,
         /// The Node that rollcage itself runs on; it goes last
         #[arg(long, global = true, value_name = "NODE", env = "ROLLCAGE_OWN_NODE", hide_env_values = true)]
         pub own_node: Option<String>,
@@ -308,6 +338,14 @@ pub struct KopsOnly {
 }
 
 impl RollFlags {
+    pub fn wishes(&self) -> Vec<Wish> {
+        (self.scale_up.iter().cloned().map(Wish::ScaleUp))
+            .chain(self.delete_pod.iter().cloned().map(Wish::DeletePod))
+            .chain(self.skip_drain.iter().cloned().map(Wish::SkipDrain))
+            .chain(self.roll_back.iter().map(|group| Wish::RollBack(group.as_str().into())))
+            .collect()
+    }
+
     pub fn options(&self) -> Options {
         let time = |flag: Option<Duration>| flag.map(SignedDuration::from);
         Options {
@@ -334,6 +372,12 @@ impl RollFlags {
             control_plane_interval: time(self.control_plane_interval),
             node_interval: time(self.node_interval),
             evict_unmanaged: self.evict_unmanaged,
+            soak: time(self.soak),
+            node_estimate: time(self.node_estimate),
+            max_deferred: self.max_deferred,
+            forecast: self.forecast,
+            allow_downtime: self.allow_downtime,
+            windows: Some(Windows(self.window.clone())).filter(|windows| !windows.0.is_empty()),
             include_protected: self.include_protected,
             allow_managed: self.allow_managed,
             fail_on_drain_error: self.fail_on_drain_error,

@@ -11,6 +11,7 @@ use tokio::{
 
 use super::{
     args::Format,
+    check,
     failure::{Exit, Failure, Finish},
     output::{json, say, warn},
     parting,
@@ -28,11 +29,18 @@ struct Printer {
     /// The waits that have been printed since the last event.
     told: BTreeSet<String>,
     listening: bool,
+    notices: u32,
 }
 
 impl Printer {
     fn new(format: Format) -> Self {
-        Self { format, zone: TimeZone::system(), told: BTreeSet::new(), listening: true }
+        Self {
+            format,
+            zone: TimeZone::system(),
+            told: BTreeSet::new(),
+            listening: true,
+            notices: 0,
+        }
     }
 
     fn line(&mut self, at: Timestamp, text: &str) {
@@ -47,6 +55,12 @@ impl Printer {
             record: &'a Record,
             #[serde(skip_serializing_if = "Option::is_none")]
             message: Option<Arc<str>>,
+        }
+        if let Some((number, text)) =
+            session.snapshot().notice.as_ref().filter(|(number, _)| *number > self.notices)
+        {
+            self.notices = *number;
+            warn(text);
         }
         while let Ok((record, message)) = session.records.try_recv() {
             if message.is_some() {
@@ -67,32 +81,44 @@ impl Printer {
             .waits
             .iter()
             .filter(|wait| wait.blocked || wait.deadline.is_some() || wait.until.is_some());
-        let waits = lasting
-            .filter(|wait| !wait.fleeting)
-            .map(|wait| (wait.sentence(), &*wait.detail, wait.instance.as_ref()));
+        let waits = lasting.filter(|wait| !wait.fleeting).map(|wait| {
+            (wait.sentence(), wait.particulars(now), wait.instance.as_ref(), wait.fix.clone())
+        });
         let seconds = snapshot.gates.iter().filter(|gate| gate.needs_second);
         let seconds = seconds.map(|gate| {
             (
                 format!("Waiting for a second person to agree to {}", gate.action),
-                "They do so in `rollcage watch`.",
+                "They do so in `rollcage watch`.".to_owned(),
                 Some(&gate.instance),
             )
         });
         let pause = snapshot.unfinished().and_then(|roll| roll.paused_by.as_ref());
         let pause = pause.map(|by| {
-            (format!("Waiting: paused by {by}"), "`rollcage resume` lifts the pause.", None)
+            (
+                format!("Waiting: paused by {by}"),
+                "`rollcage resume` lifts the pause.".to_owned(),
+                None,
+            )
         });
         let mut current = BTreeSet::new();
-        for (sentence, detail, instance) in waits.chain(seconds).chain(pause) {
-            current.insert(sentence.clone());
+        let others = seconds
+            .chain(pause)
+            .map(|(sentence, detail, instance)| (sentence, detail, instance, None));
+        for (sentence, detail, instance, fix) in waits.chain(others) {
+            // A blocker is told again when it turns from passing to lasting.
+            let key = format!("{sentence}{}", fix.as_deref().unwrap_or_default());
+            current.insert(key.clone());
             match self.format {
-                _ if self.told.contains(&sentence) => {}
+                _ if self.told.contains(&key) => {}
                 Format::Json => {
                     self.listening &= json(
-                        &json!({"at": now, "event": "waiting", "instance": instance, "message": sentence, "detail": detail}),
+                        &json!({"at": now, "event": "waiting", "instance": instance, "message": sentence, "detail": detail, "fix": fix}),
                     )
                 }
-                Format::Table => self.line(now, &format!("{sentence}. {detail}")),
+                Format::Table => {
+                    self.line(now, &format!("{sentence}. {detail}"));
+                    fix.inspect(|fix| self.line(now, &format!("  {fix}")));
+                }
             }
         }
         self.told.extend(current);
@@ -126,9 +152,12 @@ pub async fn drive(
     purpose: Purpose,
     signals: &mut Signals,
 ) -> Finish {
+    let interrupted = |reason| {
+        Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))
+    };
     let first = tokio::select! {
         first = loaded(&mut session) => first?,
-        reason = signals.next() => return Err(Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))),
+        reason = signals.next() => return Err(interrupted(reason)),
     };
     match &first.preview {
         Some(Err(error)) => return Err(error.clone().into()),
@@ -136,6 +165,18 @@ pub async fn drive(
             return Ok(parting::nothing_to_do(config.format, &preview.plan));
         }
         _ => {}
+    }
+    if first.unfinished().is_none() && config.scope.heeds_forecast(&config.shift) {
+        tokio::select! {
+            checked = check::before_rolling(config, &mut session) => checked?,
+            reason = signals.next() => return Err(interrupted(reason)),
+        }
+    }
+    for offer in &first.wishes {
+        offer
+            .warnings
+            .iter()
+            .for_each(|warning| warn(format!("warning: {}: {warning}", offer.remedy)));
     }
     let mut shift = config.shift.clone();
     shift.options = shift.options.or(&first.shift.options);

@@ -1,8 +1,10 @@
 //! Arguments, settings, wiring, and plain and JSON output.
 
 mod args;
+mod check;
 mod duration;
 mod failure;
+mod gates;
 mod headless;
 mod logging;
 mod look;
@@ -77,9 +79,13 @@ async fn dispatch(cli: &Cli) -> Finish {
         None => Err(Failure::usage(
             "the cockpit needs a terminal; from a script, use `rollcage status` or `rollcage roll`",
         )),
-        Some(Command::Watch | Command::Validate(_) | Command::Pause | Command::Resume)
-            if config.shift.cloud_only =>
-        {
+        Some(
+            Command::Watch
+            | Command::Check
+            | Command::Validate(_)
+            | Command::Pause
+            | Command::Resume,
+        ) if config.shift.cloud_only => {
             Err(Failure::usage("this command needs the cluster, so it cannot go with --cloudonly"))
         }
         Some(Command::Watch) => {
@@ -103,6 +109,8 @@ async fn dispatch(cli: &Cli) -> Finish {
             );
             let setup = Setup {
                 read_only: config.read_only,
+                hooks: config.hooks.clone(),
+                wishes: config.wishes.clone(),
                 poll_interval: config
                     .poll_interval
                     .unwrap_or(SignedDuration::MAX)
@@ -122,6 +130,7 @@ async fn dispatch(cli: &Cli) -> Finish {
                 previewed.inspect(|_| warn("The demo's cockpit needs a terminal."))
             }
         }
+        Some(Command::Check) => check::check(&config, connect(&config).await?).await,
         Some(Command::Status) => look::status(&config, &config.connect().await?).await,
         Some(Command::Validate(flags))
             if flags.count > 1 && SignedDuration::from(flags.wait).is_zero() =>

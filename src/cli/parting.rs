@@ -36,6 +36,7 @@ pub fn account(last: &Snapshot, abort_was_the_job: bool) -> Exit {
         warn("Stopped before anything was changed.");
         return Exit::WorkLeft;
     };
+    roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
     match roll.ended {
         Some((Ending::Complete, _)) => Exit::Done,
         Some((Ending::Aborted, _)) if abort_was_the_job && roll.leftovers.is_empty() => Exit::Done,
@@ -45,6 +46,9 @@ pub fn account(last: &Snapshot, abort_was_the_job: bool) -> Exit {
         }
         None => {
             unfinished(roll);
+            for flag in last.offers.iter().filter_map(|offer| offer.remedy.flag()) {
+                warn(format!("A remedy: add {flag}"));
+            }
             Exit::WorkLeft
         }
     }
@@ -55,6 +59,7 @@ fn unfinished(roll: &Roll) {
         warn(format!("On hold: {}.", hold.headline));
         [&hold.detail, &hold.remedy]
             .into_iter()
+            .chain(&hold.fix)
             .filter(|line| !line.is_empty())
             .for_each(|line| warn(format!("  {line}")));
     }

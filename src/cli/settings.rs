@@ -11,11 +11,13 @@ use serde::Deserialize;
 use super::{
     args::MOST_PASSES,
     duration::{Duration, Interval},
+    gates::{self, GateSetting},
 };
 use crate::{
     cloud::{AzureLogin, Provider},
     fleet::GroupName,
-    roll::{Amount, Options, Pace, Strategy, SurgeMethod},
+    hooks::Hook,
+    roll::{Amount, Options, Pace, Strategy, SurgeMethod, Window, Windows},
     yaml::{self, FileError},
 };
 
@@ -52,6 +54,16 @@ pub struct Settings {
     control_plane_interval: Option<Duration>,
     node_interval: Option<Duration>,
     two_person: Option<bool>,
+    soak: Option<Duration>,
+    node_estimate: Option<Duration>,
+    max_deferred: Option<u32>,
+    windows: Option<Vec<Window>>,
+    node_conditions: Option<BTreeMap<String, bool>>,
+    gates: Option<Vec<GateSetting>>,
+    pub webhook: Option<String>,
+    /// The gates, ready to run.
+    #[serde(skip)]
+    pub hooks: Vec<Hook>,
 }
 
 #[derive(Deserialize)]
@@ -98,6 +110,11 @@ impl Settings {
         if settings.validate_count.is_some_and(|count| i64::from(count) > MOST_PASSES) {
             return Err(refuse(format!("validateCount is at most {MOST_PASSES}")));
         }
+        let folder = std::path::absolute(path)
+            .map_err(|error| refuse(error.to_string()))?
+            .with_file_name("");
+        settings.hooks =
+            gates::hooks(settings.gates.as_deref().unwrap_or_default(), &folder).map_err(refuse)?;
         for relative in [&mut settings.kubeconfig, &mut settings.kops_spec, &mut settings.state_dir]
             .into_iter()
             .flatten()
@@ -127,6 +144,12 @@ impl Settings {
             max_parallel_groups: self.max_parallel_groups.map(Into::into),
             surge_method: self.surge_method,
             strategy: self.strategy,
+            soak: self.soak.map(Into::into),
+            node_estimate: self.node_estimate.map(Into::into),
+            max_deferred: self.max_deferred,
+            windows: self.windows.clone().map(Windows),
+            node_conditions: self.node_conditions.clone(),
+            hooks: self.gates.as_ref().map(|gates| gates.iter().map(GateSetting::named).collect()),
             validate_count: self.validate_count,
             validate_interval: self.validate_interval.map(Into::into),
             validation_timeout: self.validation_timeout.map(Into::into),

@@ -61,7 +61,7 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
 pub fn preview_abort(config: &Config, roll: &Roll) -> Finish {
     if config.format == Format::Json {
         json(
-            &json!({"event": "preview", "roll": roll.id, "undo": roll.in_place(), "warnings": roll.surge_warning().as_slice()}),
+            &json!({"event": "preview", "roll": roll.id, "undo": roll.in_place(), "warnings": roll.abort_warnings()}),
         );
         return Ok(Exit::Done);
     }
@@ -69,10 +69,10 @@ pub fn preview_abort(config: &Config, roll: &Roll) -> Finish {
         "Aborting roll {} of {} keeps the machines already replaced, and undoes:",
         roll.id, roll.cluster
     ));
-    let changes = Some(roll.in_place())
+    let changes = Some(roll.changes(usize::MAX))
         .filter(|changes| !changes.is_empty())
         .unwrap_or(vec!["nothing".to_owned()]);
-    for line in changes.iter().map(|change| format!("  {change}")).chain(roll.surge_warning()) {
+    for line in changes.iter().map(|change| format!("  {change}")).chain(roll.abort_warnings()) {
         say(line);
     }
     say("This is a preview; nothing was changed. Add --yes to go ahead.");

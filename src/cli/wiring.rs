@@ -16,8 +16,9 @@ use crate::{
     cluster::{Access, BOOTS, Cluster, Kube, Listing, read_boots},
     driver::{Setup, TakeOver},
     fleet::{ClusterView, Demand, Fleet, Group, GroupName},
+    hooks::{Hooks, Webhook},
     journal::StateFolder,
-    roll::{Amount, Goal, Mode, Scope, Shift},
+    roll::{Amount, Goal, Mode, Scope, Shift, Wish},
 };
 
 pub struct Config {
@@ -25,6 +26,8 @@ pub struct Config {
     pub target: Target,
     pub scope: Scope,
     pub shift: Shift,
+    pub hooks: Arc<Hooks>,
+    pub wishes: Vec<Wish>,
     pub state_dir: PathBuf,
     pub poll_interval: Option<SignedDuration>,
     pub format: Format,
@@ -92,7 +95,17 @@ impl Config {
         let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
         let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
         let on = |switch: Option<bool>| switch == Some(true);
+        // The demo tells no channel that it was not pointed at by name.
+        let from_environment =
+            std::env::var("ROLLCAGE_WEBHOOK").ok().filter(|url| !url.is_empty() && !is_demo);
+        let webhook = from_environment.or(settings.webhook.clone()).map(|url| {
+            Webhook::new(&url).ok_or_else(|| {
+                Failure::usage("the webhook must be a URL that begins with https://")
+            })
+        });
         let mut config = Self {
+            hooks: Arc::new(Hooks { gates: settings.hooks.clone(), webhook: webhook.transpose()? }),
+            wishes: flags.wishes(),
             access: Access {
                 kubeconfig: place.kubeconfig.clone().or(settings.kubeconfig.clone()),
                 context: place.context.clone().or(settings.context.clone()),
@@ -198,6 +211,8 @@ impl Config {
             clock: Clock::Wall,
             scope: self.scope.clone(),
             shift: self.shift.clone(),
+            hooks: self.hooks.clone(),
+            wishes: self.wishes.clone(),
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             poll_interval: self.poll_interval.unwrap_or(usual_interval),
             read_only: self.read_only,

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 pub use connect::{AzureLogin, ConnectError, Provider, Target, connect};
 
 use crate::{
-    fleet::{BalancerHealth, Fault, FaultKind, Fleet, GroupRef, Operation, Poll},
+    fleet::{BalancerHealth, Fault, FaultKind, Fleet, Group, GroupRef, Operation, Poll, Room},
     roll::{Change, CloudChange},
 };
 
@@ -23,6 +23,9 @@ pub trait Cloud: Send + Sync {
     async fn fleet(&self) -> Result<Fleet, Fault>;
 
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault>;
+
+    /// Whatever cannot be read is reported as unknown.
+    async fn room(&self, group: &Group) -> Room;
 
     /// Sends the write once. Whether to send it again is the rules' decision.
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault>;
@@ -44,6 +47,10 @@ impl Cloud for ReadOnly {
 
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
         self.0.balancers(group).await
+    }
+
+    async fn room(&self, group: &Group) -> Room {
+        self.0.room(group).await
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {

@@ -8,11 +8,12 @@ use jiff::{Timestamp, tz::TimeZone};
 use super::{
     dialog::Dialog,
     keys::{self, Action},
+    sentence,
 };
 use crate::{
     driver::{Command, Seat, Snapshot},
     fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus},
-    roll::{Gate, Mode},
+    roll::{Gate, Mode, Offer, Remedy},
 };
 
 const PAGE: isize = 10;
@@ -46,6 +47,10 @@ pub enum Overlay {
     Help,
     Inspect,
     Events,
+    Forecast,
+    Changes,
+    /// As they were when it opened, so that a number keeps its meaning.
+    Remedies(Vec<Offer>),
     Typing(Entry, String),
 }
 
@@ -60,6 +65,7 @@ pub enum Entry {
 pub enum Reaction {
     Nothing,
     Send(Command),
+    Copy(String),
     Quit,
 }
 
@@ -196,6 +202,14 @@ impl App {
         match (self.overlay.take(), action) {
             (Some(Overlay::Dialog(dialog)), _) => self.answer(dialog, key, action),
             (Some(Overlay::Typing(entry, text)), _) => self.type_into(entry, text, key),
+            (Some(Overlay::Remedies(offers)), None) => {
+                let number =
+                    key.code.as_char().and_then(|digit| digit.to_digit(10)?.checked_sub(1));
+                match number.and_then(|number| offers.get(number as usize)) {
+                    Some(offer) => self.ask(Dialog::remedy(&self.snapshot, offer)),
+                    None => self.open(Overlay::Remedies(offers)),
+                }
+            }
             (Some(reader), Some(action)) => self.read(reader, action),
             (None, Some(action)) => self.act(action),
             (overlay, None) => self.open(overlay),
@@ -264,10 +278,11 @@ impl App {
         match (action, distance(action)) {
             (_, Some(by)) => self.scroll.set(self.scroll.get().saturating_add_signed(by)),
             // The brake works from anywhere.
-            (Action::Pause, _) => {
+            (Action::Pause | Action::Copy, _) => {
                 self.overlay = Some(reader);
                 return self.act(action);
             }
+            (Action::Forecast, _) => return self.act(action),
             _ if !matches!(reader, Overlay::Dialog(_)) => return Reaction::Nothing,
             _ => {}
         }
@@ -277,7 +292,7 @@ impl App {
     fn act(&mut self, action: Action) -> Reaction {
         let snapshot = self.snapshot.clone();
         let (roll, drives) = (snapshot.unfinished(), snapshot.seat == Seat::Ours);
-        if action != Action::Pause {
+        if !matches!(action, Action::Pause | Action::Copy) {
             self.scroll.set(if action == Action::Events { usize::MAX } else { 0 });
         }
         match (action, roll) {
@@ -293,6 +308,9 @@ impl App {
                 | Action::Skip
                 | Action::Abort
                 | Action::Control
+                | Action::Remedies
+                | Action::Defer
+                | Action::Changes
                 | Action::Note,
                 None,
             ) => self.say("No roll is under way."),
@@ -310,15 +328,40 @@ impl App {
             (Action::Mode, _) => {
                 self.say("Only the driver can do that. Press t to ask for control.")
             }
-            (Action::Retry | Action::Skip | Action::Abort, _) if !drives => {
-                self.say("Only the driver can do that. Press t to ask for control.")
-            }
+            (
+                Action::Retry | Action::Skip | Action::Abort | Action::Remedies | Action::Defer,
+                _,
+            ) if !drives => self.say("Only the driver can do that. Press t to ask for control."),
             (Action::Retry, Some(roll)) if roll.hold.is_none() => self.say("Nothing is on hold."),
             (Action::Retry, _) => Reaction::Send(Command::Retry),
             (Action::Skip, Some(roll)) => match self.to_skip() {
                 Some((group, instance)) => self.ask(Dialog::skip(roll, group, instance)),
                 None => self.say("Select a machine that the roll has yet to finish."),
             },
+            (Action::Remedies, _) if snapshot.offers.is_empty() => {
+                self.say("No machine needs a remedy now.")
+            }
+            (Action::Remedies, _) => self.open(Overlay::Remedies(self.offers())),
+            (Action::Defer, _) => match self
+                .offers()
+                .iter()
+                .find(|offer| matches!(offer.remedy, Remedy::Defer { .. }))
+            {
+                Some(offer) => self.ask(Dialog::remedy(&snapshot, offer)),
+                None => self.say(
+                    "No machine at work can be deferred; each can be once, up to --max-deferred.",
+                ),
+            },
+            (Action::Forecast, _) => {
+                self.overlay = Some(Overlay::Forecast);
+                Reaction::Send(Command::Forecast)
+            }
+            (Action::Changes, _) => self.open(Overlay::Changes),
+            (Action::Copy, _) => {
+                let text = sentence::to_copy(self);
+                self.flash = Some(format!("Copied: {text}"));
+                Reaction::Copy(text)
+            }
             (Action::Abort, Some(roll)) => self.ask(Dialog::abort(roll)),
             (Action::Quit, Some(roll)) if drives => self.ask(Dialog::quit(roll)),
             (Action::Quit, _) => Reaction::Quit,
@@ -351,10 +394,20 @@ impl App {
             }
             (Some(_), ..) => self.say("No step is waiting for you yet."),
             (None, _, Some(Ok(preview))) if !preview.plan.groups.is_empty() => {
-                self.ask(Dialog::start(&snapshot, preview))
+                self.ask(Dialog::start(&snapshot, preview));
+                Reaction::Send(Command::Forecast)
             }
             (None, ..) => self.say("There is nothing to roll."),
         }
+    }
+
+    /// Those for the machine in view come first. There are nine number keys.
+    fn offers(&self) -> Vec<Offer> {
+        let (in_view, mut offers) =
+            (self.to_skip().and_then(|(_, instance)| instance), self.snapshot.offers.clone());
+        offers.sort_by_key(|offer| offer.instance.is_some() && offer.instance != in_view);
+        offers.truncate(9);
+        offers
     }
 
     /// The machine that the operator has picked, else the one that holds the roll or is at work.

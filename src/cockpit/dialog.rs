@@ -3,7 +3,7 @@
 use crate::{
     driver::{Asking, Command, Preview, Purpose, Seat, Snapshot, TakeOver},
     fleet::{GroupName, InstanceId, list},
-    roll::{Gate, Mode, Roll, Stage, SurgeMethod},
+    roll::{Gate, Mode, Offer, Roll, Stage, SurgeMethod},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +41,9 @@ impl Dialog {
                 drives && run.is_some_and(|run| instance.as_ref().is_none_or(|id| run.is_due(id)))
             }
             Some(Command::Abort) => drives,
+            Some(Command::Remedy(remedy)) => {
+                drives && snapshot.offers.iter().any(|offer| offer.remedy == *remedy)
+            }
             Some(Command::AnswerRequestForControl { .. }) => snapshot.asking.is_some(),
             _ => true,
         }
@@ -64,6 +67,12 @@ impl Dialog {
             .map(|left| format!("{} stays: {}.", left.instance, left.reason))
             .collect();
         warnings.extend(shift.warnings());
+        warnings.extend(
+            snapshot
+                .wishes
+                .iter()
+                .map(|offer| format!("{} {}", offer.effect, offer.warnings.join(" "))),
+        );
         if shift.options.surge_method() == SurgeMethod::Detach {
             warnings.push(
                 "Detaching takes a machine out of its load balancers before it is drained."
@@ -98,6 +107,23 @@ impl Dialog {
             lines,
         );
         Self { warnings: gate.warnings.clone(), ..dialog }
+    }
+
+    pub fn remedy(snapshot: &Snapshot, offer: &Offer) -> Self {
+        let lines = vec![
+            format!("Cluster   {}", snapshot.site.cluster),
+            String::new(),
+            offer.effect.clone(),
+        ];
+        let command = Some(Command::Remedy(offer.remedy.clone()));
+        Self {
+            warnings: offer.warnings.clone(),
+            ..Self::new(format!("Confirm: {}?", offer.remedy), "go ahead", command, lines)
+        }
+    }
+
+    pub fn starts_a_roll(&self) -> bool {
+        matches!(self.command, Some(Command::Drive { purpose: Purpose::Start(_), .. }))
     }
 
     pub fn auto(snapshot: &Snapshot) -> Self {
@@ -147,7 +173,7 @@ impl Dialog {
 
     pub fn abort(roll: &Roll) -> Self {
         let lines = with_changes("Replaced machines stay replaced. Clean-up undoes:", roll);
-        let warnings = roll.surge_warning().into_iter().collect();
+        let warnings = roll.abort_warnings();
         Self {
             warnings,
             ..Self::new(

@@ -60,6 +60,7 @@ pub async fn run(screen: &mut Screen, session: &mut Handle) -> StopReason {
             event = events.next() => match event {
                 Some(Ok(Event::Key(key))) if key.kind == KeyEventKind::Press => match app.press(key) {
                     Reaction::Send(command) => session.send(command),
+                    Reaction::Copy(text) => screen.copy(&text),
                     Reaction::Quit => return StopReason::Quit,
                     Reaction::Nothing => {}
                 },

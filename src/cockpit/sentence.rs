@@ -1,16 +1,21 @@
 //! The one sentence that says what we are waiting for, or what `n` will do.
 
-use super::{app::App, theme::Tone};
+use super::{
+    app::{App, Overlay},
+    theme::Tone,
+};
 use crate::{
     driver::{Seat, Snapshot},
-    fleet::{count, list, span},
-    roll::{Ending, Roll, Wait},
+    fleet::{count, list, printable, span},
+    roll::{Cause, Ending, Roll, Wait},
 };
 
 pub struct Sentence {
     pub title: String,
     pub lines: Vec<String>,
     pub tone: Tone,
+    /// A command to copy.
+    pub fix: Option<String>,
 }
 
 fn say<const N: usize>(tone: Tone, title: impl Into<String>, lines: [String; N]) -> Sentence {
@@ -18,6 +23,7 @@ fn say<const N: usize>(tone: Tone, title: impl Into<String>, lines: [String; N])
         title: title.into(),
         lines: lines.into_iter().filter(|line| !line.is_empty()).collect(),
         tone,
+        fix: None,
     }
 }
 
@@ -48,6 +54,25 @@ pub fn of(app: &App) -> Sentence {
     sentence
 }
 
+/// The fix that is in view, else the whole message.
+pub fn to_copy(app: &App) -> String {
+    let forecast = app.snapshot.forecast.iter().filter(|_| app.overlay == Some(Overlay::Forecast));
+    let fixes: Vec<_> = forecast
+        .flat_map(|forecast| forecast.all())
+        .filter(|each| each.blocks())
+        .filter_map(|each| each.fix.as_deref())
+        .collect();
+    let Sentence { title, lines, fix, .. } = of(app);
+    let lines = if fixes.is_empty() {
+        vec![fix.unwrap_or_else(|| format!("{title}. {}", lines.join(" ")))]
+    } else {
+        fixes.into_iter().map(String::from).collect()
+    };
+    let mut lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+    lines.dedup();
+    lines.join("\n")
+}
+
 fn idle(snapshot: &Snapshot) -> Sentence {
     if let Some((source, trouble)) = snapshot.troubles.first() {
         let fault = &trouble.fault;
@@ -74,7 +99,10 @@ fn idle(snapshot: &Snapshot) -> Sentence {
     let offer = match due.picks().count() {
         0 => String::new(),
         _ if snapshot.read_only => format!("{} due in {groups}.", due.extent()),
-        _ => format!("Press n to review a roll of {} in {groups}.", due.extent()),
+        _ => format!(
+            "Press n to review a roll of {} in {groups}, or f for its forecast.",
+            due.extent()
+        ),
     };
     match snapshot.roll.as_ref().and_then(|roll| Some((roll, roll.ended?))) {
         Some((roll, (ending, at))) => {
@@ -145,11 +173,17 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
         _ => {}
     }
     if let Some(hold) = &roll.hold {
-        return say(
-            Tone::Bad,
-            format!("✗ Hold: {}", hold.headline),
-            [hold.detail.clone(), hold.remedy.clone()],
-        );
+        let (tone, word) = if hold.cause == Cause::Window {
+            (Tone::Warning, "Parked")
+        } else {
+            (Tone::Bad, "✗ Hold")
+        };
+        let lines =
+            [hold.detail.clone(), hold.caution.clone().unwrap_or_default(), hold.remedy.clone()];
+        return Sentence {
+            fix: hold.fix.clone(),
+            ..say(tone, format!("{word}: {}", hold.headline), lines)
+        };
     }
     if let Some(by) = &roll.paused_by {
         return say(
@@ -175,21 +209,11 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
             say(Tone::Prompt, title, [gate.effects.join(" "), also(&waits)])
         }
         (_, _, Some((wait, others))) => {
-            let ends = wait
-                .until
-                .filter(|until| *until > app.now)
-                .map(|until| format!("{} to go.", span(until.duration_since(app.now))));
-            let holds = wait
-                .deadline
-                .map(|deadline| format!("Holds in {}.", span(deadline.duration_since(app.now))));
-            let body =
-                [Some(wait.detail.clone()).filter(|detail| !detail.is_empty()), ends.or(holds)];
-            let body = body.into_iter().flatten().collect::<Vec<_>>().join(" ");
-            say(
-                if wait.blocked { Tone::Warning } else { Tone::Plain },
-                wait.sentence(),
-                [body, also(others)],
-            )
+            let tone = if wait.blocked { Tone::Warning } else { Tone::Plain };
+            Sentence {
+                fix: wait.fix.clone(),
+                ..say(tone, wait.sentence(), [wait.particulars(app.now), also(others)])
+            }
         }
         (_, Some(gate), _) if gate.needs_second => {
             let how =

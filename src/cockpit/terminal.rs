@@ -6,7 +6,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use crossterm::{cursor, event, execute, terminal};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use crossterm::{cursor, event, execute, style, terminal};
 use ratatui::{Frame, Terminal, backend::CrosstermBackend, style::Color};
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
@@ -33,6 +34,14 @@ impl Screen {
         // Pasted text arrives as one event, so it can never be taken for keys.
         execute!(stdout(), terminal::EnterAlternateScreen, event::EnableBracketedPaste)?;
         Ok(screen)
+    }
+
+    /// By OSC 52, which reaches the clipboard through SSH and tmux too.
+    pub(super) fn copy(&self, text: &str) {
+        let _ = execute!(
+            stdout(),
+            style::Print(format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text)))
+        );
     }
 
     pub(super) fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {

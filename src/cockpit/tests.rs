@@ -60,7 +60,7 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
     assert!(cockpit.screen(80, 24).contains("Press n to review a roll of 6 machines"));
     cockpit.press("nyn").await;
     until(&mut cockpit.session, |now| !now.gates.is_empty()).await;
-    cockpit.press("xn").await;
+    cockpit.press("wn").await;
     let dialog = cockpit.screen(80, 24);
     assert!(
         ["Cluster   prod-eu", "Instance  i-0", "emptyDir data is lost with: shop/search-"]
@@ -105,7 +105,7 @@ async fn a_dialog_is_void_once_its_facts_change() {
     let mut cockpit = Cockpit::open().await;
     cockpit.press("nyn").await;
     until(&mut cockpit.session, |now| !now.gates.is_empty()).await;
-    cockpit.press("xn").await;
+    cockpit.press("wn").await;
     cockpit.session.send(Command::SetMode(Mode::Confirm));
     cockpit.wait(1).await;
     assert!(cockpit.screen(80, 24).contains("Void: the facts have changed"));

@@ -31,6 +31,8 @@ pub enum Refusal {
         "other work on this cluster is unfinished. Finish it with `{0} --yes`, or end it with `rollcage abort`."
     )]
     OtherScope(String),
+    #[error("that remedy cannot be had: {0}")]
+    Wish(String),
     #[error("there is nothing to do")]
     NothingToDo,
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     fleet::{Person, RollId},
     journal::{Log, Request, read_inbox},
-    roll::{Event, Gate, GateId, Scope, Shift, StopReason, gates},
+    roll::{Event, Gate, GateId, Scope, Shift, StopReason, Wish, gates},
 };
 
 /// How long a driver at a cockpit has to refuse a request for control.
@@ -35,6 +35,7 @@ impl Session {
                 self.leave(Some(reason.clone()));
                 self.stopping = Some(reason);
             }
+            (Command::Forecast, _) => self.begin_forecast(),
             (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
             (command, Some(driver)) => self.obey_driver(command, driver),
             (Command::SetMode(mode), None) if self.unfinished().is_none() => {
@@ -81,6 +82,11 @@ impl Session {
                 self.withdraw();
                 self.record(Event::Skipped { group, instance, by });
             }
+            Command::Remedy(remedy) if self.offers().iter().any(|offer| offer.remedy == remedy) => {
+                self.withdraw();
+                self.record(Event::Remedied { remedy, by });
+            }
+            Command::Remedy(_) => self.tell("The facts changed, so that remedy was not taken."),
             Command::Abort => {
                 self.withdraw();
                 self.record(Event::AbortRequested { by });
@@ -92,7 +98,7 @@ impl Session {
                     None => {}
                 }
             }
-            Command::Retry | Command::Drive { .. } | Command::Stop(_) => {}
+            Command::Retry | Command::Forecast | Command::Drive { .. } | Command::Stop(_) => {}
         }
     }
 
@@ -256,6 +262,11 @@ impl Session {
 
     fn take_up(&mut self, purpose: Purpose, driver: Person) -> Result<(), Refusal> {
         let mut shift = Box::new(Shift { driver: driver.clone(), ..self.setup.shift.clone() });
+        let granted = self
+            .wishes()?
+            .into_iter()
+            .map(|offer| Event::Remedied { remedy: offer.remedy, by: driver.clone() });
+        let granted: Vec<_> = granted.collect();
         if let Some(roll) = self.unfinished() {
             self.may_resume(&roll.scope, purpose)?;
             shift.options = shift.options.or(roll.options());
@@ -264,19 +275,35 @@ impl Session {
             if abort {
                 self.record(Event::AbortRequested { by: driver });
             }
+            granted.into_iter().for_each(|event| self.record(event));
             return Ok(());
         }
-        let preview = self.preview().ok_or(Refusal::PlanChanged)??;
+        if self.setup.wishes.iter().any(|wish| matches!(wish, Wish::RollBack(_))) {
+            return Err(Refusal::Wish("--roll-back needs an unfinished roll".to_owned()));
+        }
+        let mut preview = self.preview().ok_or(Refusal::PlanChanged)??;
         match purpose {
             Purpose::Start(shown) if shown != preview.id => return Err(Refusal::PlanChanged),
             Purpose::Resume | Purpose::Abort => return Err(Refusal::NothingToDo),
             _ if preview.plan.groups.is_empty() => return Err(Refusal::NothingToDo),
             _ => {}
         }
+        if let Some(forecast) =
+            self.forecast.as_ref().filter(|_| self.setup.scope.heeds_forecast(&shift))
+        {
+            for name in
+                preview.plan.groups.iter().map(|part| part.group.name.clone()).collect::<Vec<_>>()
+            {
+                forecast
+                    .obstacle(&name)
+                    .inspect(|why| preview.plan.leave(&name, why.message.trim_end_matches('.')));
+            }
+        }
         let roll = next_id(self.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
         let (cluster, scope) = (self.setup.site.cluster.clone(), self.setup.scope.clone());
         self.adopt(Some(Log::default()));
         self.record(Event::Started { roll, cluster, scope, plan: preview.plan, shift });
+        granted.into_iter().for_each(|event| self.record(event));
         Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 mod claim;
 mod commands;
+mod foresight;
+mod herald;
 mod observe;
 mod presence;
 mod session;
@@ -26,8 +28,9 @@ use crate::{
     cloud::{self, Cloud},
     cluster::{self, Cluster},
     fleet::{GroupName, InstanceId, Site},
+    hooks::Hooks,
     journal::Shelf,
-    roll::{GateId, Mode, Record, Scope, Shift, StopReason},
+    roll::{GateId, Mode, Record, Remedy, Scope, Shift, StopReason, Wish},
 };
 
 #[derive(Clone)]
@@ -41,6 +44,9 @@ pub struct Setup {
     pub scope: Scope,
     /// Its driver is the local user, until the API server gives a name.
     pub shift: Shift,
+    pub hooks: Arc<Hooks>,
+    /// Remedies that flags ask for, granted on taking the controls.
+    pub wishes: Vec<Wish>,
     pub host: String,
     /// How often the cloud is read while a roll waits on it.
     pub poll_interval: SignedDuration,
@@ -68,6 +74,10 @@ pub enum Command {
         group: GroupName,
         instance: Option<InstanceId>,
     },
+    /// One of the snapshot's offers.
+    Remedy(Remedy),
+    /// Puts a new forecast in the snapshots.
+    Forecast,
     Abort,
     Note(String),
     AnswerRequestForControl {

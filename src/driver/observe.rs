@@ -5,7 +5,9 @@ use jiff::SignedDuration;
 use super::session::{Control, Input, Session};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
-    fleet::{BalancerHealth, ClusterUpdate, Fault, Fleet, Inspection, Poll, Reading, Source},
+    fleet::{
+        BalancerHealth, ClusterUpdate, Fault, Fleet, GateResult, Inspection, Poll, Reading, Source,
+    },
     journal::{Log, latest_copy, reconcile},
     roll::{Event, Look},
 };
@@ -22,12 +24,13 @@ pub(super) enum Seen {
     Machine(Box<Inspection>),
     Balancers(Vec<BalancerHealth>),
     Operation(Poll),
+    Hook(GateResult),
 }
 
 fn source_of(look: &Look) -> Source {
     match look {
         Look::Fleet => Source::Cloud,
-        Look::Machine(_) => Source::Inspection,
+        Look::Machine(_) | Look::Hook(..) => Source::Inspection,
         Look::Balancers(_) => Source::Balancers,
         Look::Operation(..) => Source::Operation,
     }
@@ -100,14 +103,22 @@ impl Session {
         };
         let (cloud, cluster, inputs) =
             (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
+        let hook = if let Look::Hook(id, name) = &look {
+            Some((self.setup.hooks.clone(), self.facts(id, name)))
+        } else {
+            None
+        };
         let (epoch, after) = (self.epoch, self.log.as_ref().map_or(0, |log| log.roll().seq));
         self.tasks.spawn(async move {
-            let result = match (&look, cluster.zip(machine)) {
-                (_, Some((cluster, machine))) => {
+            let result = match (&look, cluster.zip(machine), hook) {
+                (Look::Hook(_, name), _, Some((hooks, facts))) => {
+                    Ok(Seen::Hook(hooks.run(name, facts).await))
+                }
+                (_, Some((cluster, machine)), _) => {
                     cluster.inspect(&machine).await.map(|seen| Seen::Machine(Box::new(seen)))
                 }
-                (Look::Balancers(group), _) => cloud.balancers(group).await.map(Seen::Balancers),
-                (Look::Operation(_, operation), _) => {
+                (Look::Balancers(group), ..) => cloud.balancers(group).await.map(Seen::Balancers),
+                (Look::Operation(_, operation), ..) => {
                     cloud.poll(operation).await.map(Seen::Operation)
                 }
                 _ => cloud.fleet().await.map(Seen::Fleet),
@@ -135,6 +146,16 @@ impl Session {
                 return;
             }
         };
+        if let (Look::Hook(id, name), Seen::Hook(value)) = (&look, &seen) {
+            let is_open = |id: &_| {
+                self.log.iter().flat_map(|log| log.roll().lanes()).any(|(_, lane)| lane.id() == id)
+            };
+            self.world.gates.retain(|(id, _), _| is_open(id));
+            self.world
+                .gates
+                .insert((id.clone(), name.clone()), Reading { value: value.clone(), at, after });
+            return;
+        }
         self.world.heard(source);
         if !matches!(self.control, Control::Driving(_)) {
             // Watchers share the driver's rate limits.
@@ -177,6 +198,7 @@ impl Session {
         self.world.inspections.clear();
         self.world.balancers.clear();
         self.world.operations.clear();
+        self.world.gates.clear();
         // With no cluster to keep the record in, the journal has to serve.
         if let Some(log) = self.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
             self.world.cluster.boots = log.roll().boots();

@@ -21,7 +21,7 @@ use crate::{
     cluster::{Document, Feed, Lease},
     fleet::{Fault, GroupStatus, Source, World},
     journal::Log,
-    roll::{Look, Outcome, Roll, StopReason, Wait, next},
+    roll::{Forecast, Look, Outcome, Roll, StopReason, Wait, next},
 };
 
 /// Snapshots are for eyes, so a burst of changes makes one.
@@ -44,7 +44,8 @@ pub(super) enum Input {
         outcome: Outcome,
     },
     Claimed(Box<Result<Claimed, Refusal>>),
-    Undelivered(Fault),
+    Foreseen(Arc<Forecast>),
+    Notice(String),
 }
 
 pub(super) enum Control {
@@ -78,6 +79,9 @@ pub(super) struct Session {
     pub stopping: Option<StopReason>,
     pub tasks: JoinSet<()>,
     pub voices: JoinSet<()>,
+    pub posts: JoinSet<()>,
+    pub forecast: Option<Arc<Forecast>>,
+    pub forecasting: bool,
     pub inputs: mpsc::UnboundedSender<Input>,
     received: mpsc::UnboundedReceiver<Input>,
     pub teller: mpsc::UnboundedSender<Told>,
@@ -87,7 +91,10 @@ pub(super) struct Session {
 impl Session {
     pub fn new(setup: Setup, teller: mpsc::UnboundedSender<Told>) -> Self {
         let (inputs, received) = mpsc::unbounded_channel();
-        let watched = Source::WATCHED.into_iter().chain([Source::Documents, Source::Lease]);
+        let watched = Source::WATCHED
+            .into_iter()
+            .chain(Source::OPTIONAL)
+            .chain([Source::Documents, Source::Lease]);
         let unread = watched.filter(|_| setup.cluster.is_some()).collect();
         let first = Snapshot {
             site: setup.site.clone(),
@@ -118,6 +125,9 @@ impl Session {
             stopping: None,
             tasks: JoinSet::new(),
             voices: JoinSet::new(),
+            posts: JoinSet::new(),
+            forecast: None,
+            forecasting: false,
             inputs,
             received,
             teller,
@@ -162,6 +172,11 @@ impl Session {
         loop {
             self.turn();
             let ended = self.has_ended();
+            while ended && self.posts.join_next().await.is_some() {
+                while let Ok(input @ Input::Notice(_)) = self.received.try_recv() {
+                    self.take_in(input);
+                }
+            }
             let publish = ended || Instant::now() >= next_publish;
             if publish {
                 let snapshot = self.snapshot();
@@ -230,7 +245,10 @@ impl Session {
             }
             Input::Settled { .. } => {}
             Input::Claimed(result) => self.claimed(*result),
-            Input::Undelivered(fault) => self.tell(format!("The driver was not told: {fault}")),
+            Input::Foreseen(forecast) => {
+                (self.forecast, self.forecasting) = (Some(forecast), false)
+            }
+            Input::Notice(text) => self.tell(text),
         }
     }
 
@@ -264,7 +282,7 @@ impl Session {
         for look in decision
             .looks
             .into_iter()
-            .filter(|look| !matches!(look, Look::Machine(_) | Look::Operation(..)))
+            .filter(|look| !matches!(look, Look::Machine(_) | Look::Operation(..) | Look::Hook(..)))
         {
             self.look(look);
         }
@@ -273,7 +291,9 @@ impl Session {
     pub fn voice(&mut self) -> Option<Voice> {
         if self.voice.is_none() && !self.setup.read_only {
             let inputs = self.inputs.clone();
-            let report = move |fault| drop(inputs.send(Input::Undelivered(fault)));
+            let report = move |fault| {
+                drop(inputs.send(Input::Notice(format!("The driver was not told: {fault}"))))
+            };
             let (voice, task) = Voice::new(self.setup.cluster.clone()?, self.setup.clock, report);
             self.voices.spawn(task);
             self.voice = Some(voice);

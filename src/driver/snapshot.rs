@@ -12,7 +12,9 @@ use crate::{
     cluster::Holder,
     fleet::{Demand, GroupStatus, Person, Site, Source, Trouble, survey},
     journal::read_inbox,
-    roll::{Gate, GateId, Mode, Plan, PlanError, Roll, Shift, Wait, gates},
+    roll::{
+        Forecast, Gate, GateId, Mode, Offer, Plan, PlanError, Roll, Shift, Wait, gates, offers,
+    },
 };
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +36,11 @@ pub struct Snapshot {
     pub own_mode: Mode,
     pub gates: Vec<Gate>,
     pub waits: Vec<Wait>,
+    pub offers: Vec<Offer>,
+    /// The last one that was asked for.
+    pub forecast: Option<Arc<Forecast>>,
+    /// The remedies that flags ask for.
+    pub wishes: Vec<Offer>,
     pub log: VecDeque<(Timestamp, Arc<str>)>,
     pub seat: Seat,
     pub watchers: Vec<Person>,
@@ -88,7 +95,8 @@ impl Session {
         let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
         let plan =
             Plan::make(&fleet.value, &self.world.cluster, &self.setup.scope, &self.setup.shift);
-        Some(plan.map(|plan| {
+        Some(plan.map(|mut plan| {
+            plan.timings = self.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
             let specs = plan
                 .groups
                 .iter()
@@ -98,6 +106,13 @@ impl Session {
             picks.sort();
             Preview { id: GateId::of((specs, picks)), plan }
         }))
+    }
+
+    pub(super) fn offers(&self) -> Vec<Offer> {
+        let Some((roll, fleet)) = self.unfinished().zip(self.world.fleet.as_ref()) else {
+            return Vec::new();
+        };
+        offers(roll, &fleet.value, &self.world.cluster, self.setup.clock.now())
     }
 
     pub(super) fn snapshot(&mut self) -> Snapshot {
@@ -145,6 +160,9 @@ impl Session {
             own_mode: self.setup.shift.mode,
             gates: unfinished.map(|roll| gates(roll, &self.world.cluster)).unwrap_or_default(),
             waits: self.waits.clone(),
+            offers: self.offers(),
+            forecast: self.forecast.clone(),
+            wishes: if self.has_driven { Vec::new() } else { self.wishes().unwrap_or_default() },
             log: shown.map(|log| log.told().clone()).unwrap_or_default(),
             seat,
             watchers: watchers.map(|(_, each)| each.person).collect(),

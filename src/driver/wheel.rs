@@ -58,6 +58,7 @@ impl Session {
     }
 
     pub(super) fn record(&mut self, event: Event) {
+        self.herald(&event);
         if let Some(log) = &mut self.log {
             tracing::debug!(?event);
             let _ = self.teller.send(log.append(event, self.setup.clock.now()));
@@ -162,6 +163,8 @@ impl Session {
                         headline,
                         detail,
                         remedy,
+                        fix: None,
+                        caution: None,
                     },
                 });
             }

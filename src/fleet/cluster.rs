@@ -2,80 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
+    sync::Arc,
 };
-
-use serde::{Deserialize, Serialize};
 
 use super::{
-    BootRecord, Boots, Budget, Criticality, Fleet, InstanceId, NodeName, NodeUid, ObjectName, Pod,
-    PodUid, Source, Workload,
+    Autoscaler, BootRecord, Boots, Budget, Controller, Criticality, DaemonSet, Fleet, InstanceId,
+    Node, NodeChoice, NodeName, ObjectName, Pod, PodUid, Source, Workload,
 };
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Node {
-    pub name: NodeName,
-    pub uid: NodeUid,
-    pub provider_id: Option<String>,
-    pub instance: Option<InstanceId>,
-    pub internal_ip: Option<String>,
-    pub roles: Vec<String>,
-    pub version: String,
-    /// The node image that AKS labels it with.
-    pub image: Option<String>,
-    /// Changes with every boot.
-    pub boot: String,
-    /// Set while the Node is not ready; says why.
-    pub trouble: Option<String>,
-    pub marks: BTreeSet<Mark>,
-    /// Carries the annotation `kops.k8s.io/needs-update`.
-    pub flagged: bool,
-}
-
-impl Node {
-    pub fn reference(&self) -> NodeRef {
-        NodeRef { name: self.name.clone(), uid: self.uid.clone() }
-    }
-
-    /// Its provider ID in lower case, if it runs on Azure, whose own casing varies.
-    pub fn azure_id(&self) -> Option<String> {
-        let id = self.provider_id.as_ref()?.to_lowercase();
-        id.starts_with("azure://").then_some(id)
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.trouble.is_none()
-    }
-
-    pub fn has(&self, mark: Mark) -> bool {
-        self.marks.contains(&mark)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct NodeRef {
-    pub name: NodeName,
-    pub uid: NodeUid,
-}
-
-/// What a roll puts on a Node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mark {
-    SoftTaint,
-    Cordon,
-    BalancerExclusion,
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::SoftTaint => "soft taint",
-            Self::Cordon => "cordon",
-            Self::BalancerExclusion => "load balancer exclusion label",
-        })
-    }
-}
 
 /// A VolumeAttachment.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +23,14 @@ pub struct Attachment {
 pub struct Claim {
     pub name: ObjectName,
     pub volume: Option<String>,
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    pub name: String,
+    /// The Nodes that can mount it, if not all can.
+    pub reach: Option<NodeChoice>,
 }
 
 #[derive(Clone, Debug)]
@@ -115,9 +56,13 @@ pub enum ClusterUpdate {
     Nodes(Delta<Node>),
     Pods(Delta<Pod>),
     Budgets(Delta<Budget>),
-    DaemonSets(Delta<ObjectName>),
+    DaemonSets(Delta<DaemonSet>),
     Attachments(Delta<Attachment>),
     Claims(Delta<Claim>),
+    Volumes(Delta<Volume>),
+    Deployments(Delta<Controller>),
+    StatefulSets(Delta<Controller>),
+    Autoscalers(Delta<Autoscaler>),
 }
 
 impl ClusterUpdate {
@@ -129,6 +74,10 @@ impl ClusterUpdate {
             Self::DaemonSets(_) => Source::DaemonSets,
             Self::Attachments(_) => Source::Attachments,
             Self::Claims(_) => Source::Claims,
+            Self::Volumes(_) => Source::Volumes,
+            Self::Deployments(_) => Source::Deployments,
+            Self::StatefulSets(_) => Source::StatefulSets,
+            Self::Autoscalers(_) => Source::Autoscalers,
         }
     }
 }
@@ -137,14 +86,21 @@ impl ClusterUpdate {
 pub struct ClusterView {
     nodes: BTreeMap<NodeName, Node>,
     node_by_instance: BTreeSet<(InstanceId, NodeName)>,
-    pods: BTreeMap<PodUid, Pod>,
+    pods: BTreeMap<PodUid, Arc<Pod>>,
+    pods_by_workload: BTreeMap<Workload, BTreeSet<PodUid>>,
     pods_by_node: BTreeMap<NodeName, BTreeSet<PodUid>>,
     /// Pods that are not ready, or critical with an unready container: all that validation reads.
     ailing: BTreeSet<PodUid>,
     budgets: BTreeMap<ObjectName, Budget>,
-    daemon_sets: BTreeMap<ObjectName, ObjectName>,
+    daemon_sets: BTreeMap<ObjectName, DaemonSet>,
     attachments: BTreeMap<String, Attachment>,
     claims: BTreeMap<ObjectName, Claim>,
+    volumes: BTreeMap<String, Volume>,
+    deployments: BTreeMap<Workload, Controller>,
+    stateful_sets: BTreeMap<Workload, Controller>,
+    autoscalers: BTreeMap<ObjectName, Autoscaler>,
+    /// Optional sources that cannot be read, so that what rests on them is not checked.
+    pub unreadable: BTreeSet<Source>,
     /// The machine that is at each provider ID now.
     homes: BTreeMap<String, InstanceId>,
     pub boots: Boots,
@@ -152,6 +108,8 @@ pub struct ClusterView {
 
 impl ClusterView {
     pub fn apply(&mut self, update: ClusterUpdate) {
+        self.unreadable.remove(&update.source());
+        let of_workload = |each: &Controller| each.workload.clone();
         match update {
             ClusterUpdate::Nodes(Delta::Reset(nodes)) => {
                 self.nodes.clear();
@@ -163,17 +121,28 @@ impl ClusterView {
             ClusterUpdate::Pods(Delta::Reset(pods)) => {
                 self.pods.clear();
                 self.pods_by_node.clear();
+                self.pods_by_workload.clear();
                 self.ailing.clear();
                 pods.into_iter().for_each(|pod| self.put_pod(pod));
             }
             ClusterUpdate::Pods(Delta::Put(pod)) => self.put_pod(pod),
             ClusterUpdate::Pods(Delta::Remove(pod)) => self.remove_pod(&pod.uid),
             ClusterUpdate::Budgets(delta) => delta.apply_to(&mut self.budgets, |b| b.name.clone()),
-            ClusterUpdate::DaemonSets(delta) => delta.apply_to(&mut self.daemon_sets, Clone::clone),
+            ClusterUpdate::DaemonSets(delta) => {
+                delta.apply_to(&mut self.daemon_sets, |d| d.name.clone())
+            }
             ClusterUpdate::Attachments(delta) => {
                 delta.apply_to(&mut self.attachments, |each| each.name.clone());
             }
             ClusterUpdate::Claims(delta) => delta.apply_to(&mut self.claims, |c| c.name.clone()),
+            ClusterUpdate::Volumes(delta) => delta.apply_to(&mut self.volumes, |v| v.name.clone()),
+            ClusterUpdate::Deployments(delta) => delta.apply_to(&mut self.deployments, of_workload),
+            ClusterUpdate::StatefulSets(delta) => {
+                delta.apply_to(&mut self.stateful_sets, of_workload)
+            }
+            ClusterUpdate::Autoscalers(delta) => {
+                delta.apply_to(&mut self.autoscalers, |a| a.name.clone())
+            }
         }
     }
 
@@ -218,18 +187,17 @@ impl ClusterView {
         if !pod.ready || (pod.criticality != Criticality::Ordinary && pod.trouble.is_some()) {
             self.ailing.insert(pod.uid.clone());
         }
-        self.pods.insert(pod.uid.clone(), pod);
+        if let Some(workload) = pod.workload() {
+            self.pods_by_workload.entry(workload).or_default().insert(pod.uid.clone());
+        }
+        self.pods.insert(pod.uid.clone(), Arc::new(pod));
     }
 
     fn remove_pod(&mut self, uid: &PodUid) {
         self.ailing.remove(uid);
-        if let Some(node) = self.pods.remove(uid).and_then(|pod| pod.node)
-            && let Some(neighbours) = self.pods_by_node.get_mut(&node)
-        {
-            neighbours.remove(uid);
-            if neighbours.is_empty() {
-                self.pods_by_node.remove(&node);
-            }
+        if let Some(pod) = self.pods.remove(uid) {
+            unindex(&mut self.pods_by_node, pod.node.as_ref(), uid);
+            unindex(&mut self.pods_by_workload, pod.workload().as_ref(), uid);
         }
     }
 
@@ -251,11 +219,11 @@ impl ClusterView {
     }
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
-        self.pods_by_node.get(node).into_iter().flatten().filter_map(|uid| self.pods.get(uid))
+        self.pods_by_node.get(node).into_iter().flatten().filter_map(|uid| self.pod(uid))
     }
 
     pub fn ailing_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.ailing.iter().filter_map(|uid| self.pods.get(uid))
+        self.ailing.iter().filter_map(|uid| self.pod(uid))
     }
 
     pub fn unready_pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Pod> {
@@ -263,7 +231,56 @@ impl ClusterView {
     }
 
     pub fn budget_of(&self, pod: &Pod) -> Option<&Budget> {
-        self.budgets.values().find(|budget| budget.covers(pod))
+        self.budgets_of(pod).next()
+    }
+
+    pub fn budgets_of(&self, pod: &Pod) -> impl Iterator<Item = &Budget> {
+        let first = ObjectName { namespace: pod.name.namespace.clone(), ..ObjectName::default() };
+        let onwards = self.budgets.range(first..).map(|(_, budget)| budget);
+        onwards
+            .take_while(|budget| budget.name.namespace == pod.name.namespace)
+            .filter(|budget| budget.covers(pod))
+    }
+
+    pub fn pod(&self, uid: &PodUid) -> Option<&Pod> {
+        self.pods.get(uid).map(Arc::as_ref)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(Arc::as_ref)
+    }
+
+    pub fn pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.pods_by_workload.get(workload).into_iter().flatten().filter_map(|uid| self.pod(uid))
+    }
+
+    pub fn serving(&self, workload: &Workload) -> u32 {
+        self.pods_of(workload).filter(|pod| pod.is_serving()).count() as u32
+    }
+
+    /// The workload of which this is the only Ready pod.
+    pub fn kept_up_by(&self, pod: &Pod) -> Option<Workload> {
+        let is_alone = |workload: &Workload| {
+            self.pods_of(workload).all(|other| other.uid == pod.uid || !other.is_serving())
+        };
+        pod.workload()
+            .filter(|workload| workload.is_service() && pod.is_serving() && is_alone(workload))
+    }
+
+    pub fn controller(&self, workload: &Workload) -> Option<&Controller> {
+        self.deployments.get(workload).or(self.stateful_sets.get(workload))
+    }
+
+    pub fn autoscaler_of(&self, workload: &Workload) -> Option<&Autoscaler> {
+        self.autoscalers.values().find(|each| each.target == *workload)
+    }
+
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
+        self.daemon_sets.values()
+    }
+
+    pub fn volume(&self, claim: &ObjectName) -> Option<&Volume> {
+        self.volumes.get(self.volume_of(claim)?)
     }
 
     pub fn has_daemon_set(&self, name: &ObjectName) -> bool {
@@ -276,5 +293,14 @@ impl ClusterView {
 
     pub fn volume_of(&self, claim: &ObjectName) -> Option<&str> {
         self.claims.get(claim)?.volume.as_deref()
+    }
+}
+
+fn unindex<K: Ord>(index: &mut BTreeMap<K, BTreeSet<PodUid>>, key: Option<&K>, uid: &PodUid) {
+    if let Some((key, pods)) = key.and_then(|key| Some((key, index.get_mut(key)?))) {
+        pods.remove(uid);
+        if pods.is_empty() {
+            index.remove(key);
+        }
     }
 }

@@ -262,6 +262,7 @@ pub struct Instance {
     pub currency: Currency,
     /// How it differs from the group's spec, field by field.
     pub differences: Vec<String>,
+    pub origin: Option<Origin>,
     pub machine_type: Option<String>,
     pub private_ip: Option<String>,
     pub zone: String,
@@ -276,6 +277,22 @@ pub struct Instance {
     /// In lower case. Set where a Node's provider ID names a place and not a machine.
     pub provider_id: Option<String>,
     pub host_name: Option<String>,
+}
+
+/// What an outdated machine was launched from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub label: String,
+    pub way_back: WayBack,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WayBack {
+    /// The group can be pointed at it again.
+    Open(Template, Option<i64>),
+    Deleted,
+    /// Only whoever owns the group's definition can restore it.
+    ByItsOwner,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -6,8 +6,11 @@ mod cluster;
 mod fault;
 mod group;
 mod ids;
+mod needs;
+mod node;
 mod operation;
 mod pool;
+mod room;
 mod status;
 mod text;
 mod workload;
@@ -15,19 +18,28 @@ mod world;
 
 pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
-pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Mark, Node, NodeRef};
+pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Volume};
 pub use fault::{Fault, FaultKind};
 pub use group::{
     Currency, Fleet, Group, GroupKind, GroupRef, Instance, LaunchFailure, Lifecycle, Manager,
-    Process, Role, Spec, Template,
+    Origin, Process, Role, Spec, Template, WayBack,
 };
 pub use ids::{
     CloudGroupId, ClusterName, GroupName, InstanceId, NodeName, NodeUid, ObjectName, Person,
     PodUid, RollId,
 };
+pub use needs::{
+    HOSTNAME, HostPort, Needs, NodeChoice, PodTerm, Requirement, Resources, Selector, Spread,
+    Taint, Toleration,
+};
+pub use node::{Mark, Node, NodeRef};
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use pool::{Pool, PoolState, Version};
+pub use room::{Ceiling, Room};
 pub use status::{Demand, GroupStatus, InstanceStatus, Site, Status, survey};
 pub use text::{count, list, printable, span};
-pub use workload::{Budget, Criticality, Labels, Phase, Pod, PodRef, Requirement, Workload};
-pub use world::{Inspection, Reading, Source, Trouble, World};
+pub use workload::{
+    Autoscaler, Budget, BudgetRule, Controller, Criticality, DaemonSet, Labels, Phase, Pod, PodRef,
+    Share, Workload,
+};
+pub use world::{GateResult, Inspection, Reading, Source, Trouble, World};

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{NodeName, ObjectName, PodUid};
+use super::{Needs, NodeName, ObjectName, PodUid, Selector, needs::selects};
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub name: ObjectName,
     pub uid: PodUid,
@@ -25,11 +26,34 @@ pub struct Pod {
     pub local_data: bool,
     pub claims: Vec<ObjectName>,
     pub deleting: bool,
+    pub needs: Arc<Needs>,
+    pub grace: SignedDuration,
+    /// When its grace period runs out, once it is being deleted.
+    pub gone_by: Option<Timestamp>,
+    /// When it last turned Ready or unready.
+    pub since: Option<Timestamp>,
+    /// The annotation by which it asks an autoscaler not to evict it.
+    pub pinned_by: Option<&'static str>,
 }
 
 impl Pod {
     pub fn reference(&self) -> PodRef {
         PodRef { name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    /// Its controller, or the Deployment behind that.
+    pub fn workload(&self) -> Option<Workload> {
+        let owner = self.owner.as_ref()?;
+        let hash = self.labels.get("pod-template-hash").filter(|_| &*owner.kind == "ReplicaSet");
+        let deployment =
+            hash.and_then(|hash| owner.name.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+        Some(deployment.map_or(owner.clone(), |name| {
+            Workload::deployment(ObjectName::new(&owner.name.namespace, name))
+        }))
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.ready && !self.deleting
     }
 
     /// Meant to be serving, and not doing so.
@@ -53,8 +77,9 @@ pub struct PodRef {
     pub uid: PodUid,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
+    #[default]
     Pending,
     Running,
     Succeeded,
@@ -86,6 +111,15 @@ pub struct Workload {
 }
 
 impl Workload {
+    pub fn deployment(name: ObjectName) -> Self {
+        Self { kind: "Deployment".into(), name }
+    }
+
+    /// Meant to keep running, unlike a Job.
+    pub fn is_service(&self) -> bool {
+        &*self.kind != "Job"
+    }
+
     pub fn is_daemon_set(&self) -> bool {
         &*self.kind == "DaemonSet"
     }
@@ -98,41 +132,86 @@ impl fmt::Display for Workload {
 }
 
 /// A PodDisruptionBudget.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Budget {
     pub name: ObjectName,
     /// Changes with every write to the budget.
     pub version: String,
-    /// `None` selects no pod; an empty list selects the whole namespace.
-    pub selector: Option<Vec<Requirement>>,
+    pub selector: Selector,
+    pub rule: Option<BudgetRule>,
+    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    pub lets_unhealthy_go: bool,
+    /// Why the controller cannot work it out, which makes it refuse everything.
+    pub failure: Option<String>,
+    /// The controller has seen its current spec.
+    pub is_settled: bool,
+    pub expected: u32,
     pub healthy: u32,
     pub required: u32,
     pub allowed: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BudgetRule {
+    MinAvailable(Share),
+    MaxUnavailable(Share),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Pods(u32),
+    Percent(u32),
+}
+
+impl BudgetRule {
+    /// How many of `replicas` must stay healthy.
+    pub fn requires(self, replicas: u32) -> u32 {
+        let (Self::MinAvailable(share) | Self::MaxUnavailable(share)) = self;
+        let pods = match share {
+            Share::Pods(pods) => pods,
+            Share::Percent(percent) => replicas.saturating_mul(percent).div_ceil(100),
+        };
+        if matches!(self, Self::MinAvailable(_)) { pods } else { replicas.saturating_sub(pods) }
+    }
+}
+
+impl fmt::Display for BudgetRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (word, share) = match self {
+            Self::MinAvailable(share) => ("minAvailable", share),
+            Self::MaxUnavailable(share) => ("maxUnavailable", share),
+        };
+        match share {
+            Share::Pods(pods) => write!(f, "{word}: {pods}"),
+            Share::Percent(percent) => write!(f, "{word}: {percent}%"),
+        }
+    }
+}
+
 impl Budget {
     pub fn covers(&self, pod: &Pod) -> bool {
-        let met = |all: &Vec<Requirement>| all.iter().all(|each| each.is_met(&pod.labels));
-        self.name.namespace == pod.name.namespace && self.selector.as_ref().is_some_and(met)
+        self.name.namespace == pod.name.namespace && selects(&self.selector, pod)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Requirement {
-    In(String, Vec<String>),
-    NotIn(String, Vec<String>),
-    Exists(String),
-    Absent(String),
+pub struct DaemonSet {
+    pub name: ObjectName,
+    pub needs: Needs,
 }
 
-impl Requirement {
-    fn is_met(&self, labels: &Labels) -> bool {
-        let among = |key, values: &[String]| labels.get(key).is_some_and(|v| values.contains(v));
-        match self {
-            Self::In(key, values) => among(key, values),
-            Self::NotIn(key, values) => !among(key, values),
-            Self::Exists(key) => labels.contains_key(key),
-            Self::Absent(key) => !labels.contains_key(key),
-        }
-    }
+/// A Deployment or a StatefulSet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Controller {
+    pub workload: Workload,
+    pub replicas: u32,
+    /// The GitOps tool that would put its count back.
+    pub synced_by: Option<&'static str>,
+}
+
+/// A HorizontalPodAutoscaler.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Autoscaler {
+    pub name: ObjectName,
+    pub target: Workload,
 }

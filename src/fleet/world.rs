@@ -20,6 +20,8 @@ pub struct World {
     pub balancers: BTreeMap<CloudGroupId, Reading<Vec<BalancerHealth>>>,
     /// The last poll of each operation, by the record that announced its write.
     pub operations: BTreeMap<u64, Reading<Poll>>,
+    /// The last run of each of the user's gates, by machine and name.
+    pub gates: BTreeMap<(InstanceId, String), Reading<GateResult>>,
 }
 
 impl World {
@@ -29,6 +31,11 @@ impl World {
     }
 
     pub fn failed(&mut self, source: Source, fault: Fault, now: Timestamp) {
+        if Source::OPTIONAL.contains(&source) {
+            self.unread.remove(&source);
+            self.cluster.unreadable.insert(source);
+            return;
+        }
         let before = self.troubles.get(&source);
         let since = before.map_or(now, |trouble| trouble.since);
         let same_kind = before.filter(|trouble| trouble.fault.kind == fault.kind);
@@ -44,6 +51,13 @@ pub struct Reading<T> {
     pub at: Timestamp,
     /// The last journal record at the moment the read began. Orders reads after writes.
     pub after: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GateResult {
+    pub passed: bool,
+    /// The end of what it printed, or what the query returned.
+    pub output: String,
 }
 
 /// One machine's Node and pods, read directly rather than from a watch.
@@ -72,6 +86,10 @@ pub enum Source {
     DaemonSets,
     Attachments,
     Claims,
+    Volumes,
+    Deployments,
+    StatefulSets,
+    Autoscalers,
     /// The Lease and the cluster's copy of the journal, as the driver writes them.
     Journal,
     /// The same, as a watcher reads them.
@@ -86,6 +104,10 @@ impl Source {
     /// What the rules need from the cluster.
     pub const WATCHED: [Self; 6] =
         [Self::Nodes, Self::Pods, Self::Budgets, Self::DaemonSets, Self::Attachments, Self::Claims];
+
+    /// What the forecast and the remedies use, and a roll can do without.
+    pub const OPTIONAL: [Self; 4] =
+        [Self::Volumes, Self::Deployments, Self::StatefulSets, Self::Autoscalers];
 
     /// Read only when a rule asks, so its trouble stops only that rule.
     pub fn is_on_demand(self) -> bool {
@@ -104,6 +126,10 @@ impl fmt::Display for Source {
             Self::DaemonSets => "DaemonSets",
             Self::Attachments => "volume attachments",
             Self::Claims => "volume claims",
+            Self::Volumes => "PersistentVolumes",
+            Self::Deployments => "Deployments",
+            Self::StatefulSets => "StatefulSets",
+            Self::Autoscalers => "HorizontalPodAutoscalers",
             Self::Journal | Self::Documents => "the journal's cluster copy",
             Self::Lease => "the Lease",
             Self::Inspection => "the node's pods",

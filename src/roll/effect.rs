@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
-    Balancer, BootRecord, Fault, FaultKind, GroupRef, InstanceId, Mark, NodeRef, Operation, PodRef,
-    Process, Template, Version, Workload,
+    Balancer, BootRecord, Fault, FaultKind, GroupRef, InstanceId, Mark, NodeRef, ObjectName,
+    Operation, PodRef, Process, Template, Version, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +68,11 @@ pub enum CloudChange {
         to: PoolUpgrade,
     },
     AbortPool,
+    /// Makes the group launch from this again.
+    PointAt {
+        template: Template,
+        version: Option<i64>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,6 +110,7 @@ impl CloudChange {
                 | Self::Register { .. }
                 | Self::DeleteTemplate { .. }
                 | Self::AbortPool
+                | Self::PointAt { .. }
         )
     }
 }
@@ -159,6 +165,17 @@ pub enum ClusterChange {
     },
     DeleteNode {
         node: NodeRef,
+    },
+    /// Goes round the pod's budget.
+    DeletePod {
+        pod: PodRef,
+        owner: Option<Workload>,
+    },
+    /// Takes effect only while the count is `from`.
+    Scale {
+        deployment: ObjectName,
+        from: u32,
+        to: u32,
     },
     /// With no record, the machine is forgotten.
     RecordBoot {

@@ -8,7 +8,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Options, Outcome, Pick, Plan, Scope};
+use super::{Effect, Options, Outcome, Pick, Plan, Remedy, Scope};
 use crate::fleet::{
     ClusterName, GroupName, InstanceId, NodeName, OperationEnd, Person, RollId, Spec, Template,
     Workload,
@@ -82,6 +82,10 @@ pub enum Event {
     AbortRequested {
         by: Person,
     },
+    Remedied {
+        remedy: Remedy,
+        by: Person,
+    },
     /// A check that a `--fail-on-…=false` flag let pass.
     Overridden {
         group: GroupName,
@@ -97,6 +101,9 @@ pub enum Event {
         spec: Spec,
         added: Vec<Pick>,
         unhealthy: Vec<InstanceId>,
+        /// Selected machines that the new spec makes current.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        kept: Vec<InstanceId>,
     },
     GroupReached {
         group: GroupName,
@@ -110,6 +117,41 @@ pub enum Event {
     },
     GroupEnded {
         group: GroupName,
+    },
+    /// The machine goes last in its group.
+    Deferred {
+        group: GroupName,
+        instance: InstanceId,
+        why: String,
+    },
+    /// The deferred machines get their second try.
+    Recalled {
+        group: GroupName,
+    },
+    /// It stays, as it is still blocked at its last try.
+    Blocked {
+        group: GroupName,
+        instance: InstanceId,
+        why: String,
+    },
+    /// A lane that has disrupted nothing goes back to the head of the queue.
+    Requeued {
+        group: GroupName,
+        instance: InstanceId,
+        why: String,
+    },
+    /// Capacity that requeued lanes had asked for is no longer on order.
+    SurgeWithdrawn {
+        group: GroupName,
+    },
+    /// The group is tidied up, and its other machines wait for the next window.
+    Parked {
+        group: GroupName,
+    },
+    /// A scale set has lost this machine's replacement, and will not launch another unasked.
+    ReplacementOwed {
+        group: GroupName,
+        instance: InstanceId,
     },
     /// Someone else changed the target.
     TargetMoved {
@@ -175,6 +217,25 @@ pub enum Event {
     PodsListed {
         instance: InstanceId,
         owners: Vec<(Option<Workload>, u32)>,
+        /// How many Ready pods each of their workloads had in all.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        ready: Vec<(Workload, u32)>,
+    },
+    HookStarted {
+        instance: InstanceId,
+        name: String,
+    },
+    HookEnded {
+        instance: InstanceId,
+        name: String,
+        passed: bool,
+        output: String,
+    },
+    SoakStarted {
+        instance: InstanceId,
+    },
+    SoakEnded {
+        instance: InstanceId,
     },
     Emptied {
         instance: InstanceId,
@@ -290,6 +351,8 @@ pub enum Fate {
     /// Surged for and left running, as `drainAndTerminate: false` asks.
     Prepared,
     Left(String),
+    /// Back in service, to be tried again.
+    Deferred,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -309,6 +372,12 @@ pub struct Hold {
     pub headline: String,
     pub detail: String,
     pub remedy: String,
+    /// A command to copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+    /// After a failed canary: what the healthy machines run, and what the group still launches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caution: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -333,6 +402,23 @@ pub enum Cause {
     PodKeepsReturning,
     NodeChanged,
     Drain,
+    /// The forecast says that the drain could not end well.
+    Blocked,
+    Hook,
+    Window,
+}
+
+impl Cause {
+    /// Whether what the group launches may be to blame.
+    pub fn doubts_the_spec(self) -> bool {
+        matches!(
+            self,
+            Self::LaunchFailed { .. }
+                | Self::ReplacementLate
+                | Self::ReplacementOutdated
+                | Self::Validation
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

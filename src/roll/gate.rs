@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 
 use super::{DrainList, GroupRun, Lane, Mode, Roll, Slot, Stage};
-use crate::fleet::{ClusterView, GroupName, InstanceId, NodeName, NodeUid, count};
+use crate::fleet::{ClusterView, GroupName, InstanceId, NodeName, NodeUid, count, list};
 
 /// A digest of what a person was shown. It changes with the facts, which voids an open dialog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +94,16 @@ fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Opti
             }
             (Stage::Drain, Some(node)) => {
                 warnings = pods.warnings(roll.options());
+                let alone = pods
+                    .leaving
+                    .iter()
+                    .filter(|pod| !roll.grants.scales_up(pod))
+                    .filter_map(|pod| cluster.kept_up_by(pod));
+                let alone = list(alone.map(|workload| workload.name), 8);
+                warnings.extend(
+                    (!alone.is_empty())
+                        .then(|| format!("Down until its only Ready pod has moved: {alone}.")),
+                );
                 format!("Cordon {} and evict {}.", node.name, count(pods.leaving.len(), "pod"))
             }
             (Stage::Drain, None) => format!("{id} has no Node, so there is nothing to evict."),

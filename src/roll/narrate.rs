@@ -6,7 +6,7 @@ use super::{
     Check, CloudChange, ClusterChange, Effect, Ending, Event, Fate, Limit, Outcome, PoolStep,
     PoolUpgrade, Roll, StopReason,
 };
-use crate::fleet::{FaultKind, Mark, OperationEnd, count};
+use crate::fleet::{FaultKind, Mark, OperationEnd, count, span};
 
 /// Opens the line about anything that someone else did to the fleet.
 pub const NOT_OURS: &str = "not ours: ";
@@ -48,6 +48,10 @@ impl fmt::Display for Effect {
                     CloudChange::Reimage { instance } => write!(f, "reimage {instance}"),
                     CloudChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
                     CloudChange::AbortPool => write!(f, "abort the upgrade of {group}"),
+                    CloudChange::PointAt { template, version } => {
+                        write!(f, "point {group} at {template}")?;
+                        version.map_or(Ok(()), |version| write!(f, " v{version}"))
+                    }
                     CloudChange::DeleteGroup => write!(f, "delete group {group}"),
                     CloudChange::DeleteTemplate { template } => {
                         write!(f, "delete {template} if nothing else uses it")
@@ -73,6 +77,10 @@ impl fmt::Display for Effect {
                     Some(_) => write!(f, "record what {instance} has booted"),
                     None => write!(f, "forget what {instance} booted"),
                 },
+                ClusterChange::DeletePod { pod, .. } => write!(f, "delete the pod {}", pod.name),
+                ClusterChange::Scale { deployment, from, to } => {
+                    write!(f, "scale {deployment} from {from} to {to}")
+                }
                 ClusterChange::DeleteNode { node } => {
                     write!(f, "delete the dead Node {}", node.name)
                 }
@@ -148,7 +156,35 @@ impl Event {
                     count(added.len(), "machine")
                 )
             }
+            Self::Remedied { remedy, by } => format!("{by} chose to {remedy}"),
+            Self::Deferred { instance, why, .. } => format!("{instance} is deferred: {why}"),
+            Self::Recalled { group } => format!("{group} goes back to its deferred machines"),
+            Self::Blocked { instance, why, .. } => format!("{instance} left as it is: {why}"),
+            Self::Requeued { instance, why, .. } => {
+                format!("{instance} goes back in the queue, as {why}")
+            }
+            Self::Parked { group } => {
+                format!("{group} parks: the window has no time for another machine")
+            }
+            Self::ReplacementOwed { instance, .. } => {
+                format!("{instance} needs another replacement")
+            }
+            Self::HookEnded { instance, name, passed, output } => {
+                let (verdict, colon) = (
+                    if *passed { "passed" } else { "failed" },
+                    if output.is_empty() { "" } else { ": " },
+                );
+                format!("gate {name} {verdict} on {instance}{colon}{output}")
+            }
+            Self::SoakStarted { instance } => {
+                format!("{instance} soaks for {}", span(roll.options().soak()))
+            }
             Self::GroupStarted { group, .. } => format!("{group} begins"),
+            Self::GroupEnded { group }
+                if roll.group(group).is_some_and(|run| !run.parked.is_empty()) =>
+            {
+                format!("{group} is tidied up")
+            }
             Self::GroupEnded { group } => format!("{group} is done"),
             Self::TargetMoved { group, from, to } => {
                 format!("{NOT_OURS}{group} was resized from {from} to {to}")
@@ -183,6 +219,7 @@ impl Event {
                 Fate::Upgraded => format!("{instance} upgraded"),
                 Fate::Vanished => format!("{NOT_OURS}{instance} is gone"),
                 Fate::Prepared => format!("{instance} has a stand-in and keeps running"),
+                Fate::Deferred => format!("{instance} is back in service for now"),
                 Fate::Left(why) => format!("{instance} left as it is: {why}"),
             },
             Self::Settled { intent, outcome } => {
@@ -236,6 +273,9 @@ impl Event {
             | Self::PodsListed { .. }
             | Self::Emptied { .. }
             | Self::BootNoted { .. }
+            | Self::HookStarted { .. }
+            | Self::SoakEnded { .. }
+            | Self::SurgeWithdrawn { .. }
             | Self::ValidationPassed { .. }
             | Self::Intended { .. } => return None,
         })

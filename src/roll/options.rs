@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::{Windows, window::Opening};
 use crate::fleet::{GroupName, Role};
 
 /// A number of machines, or a share of a group.
@@ -129,6 +130,24 @@ pub enum Strategy {
     Reimage,
 }
 
+/// When one of the user's own gates runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HookPoint {
+    BeforeDrain,
+    AfterDrain,
+    /// With every validation pass.
+    Validate,
+    AfterValidate,
+}
+
+/// All that the journal knows of such a gate. What it runs stays in each driver's own settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedHook {
+    pub name: String,
+    pub when: HookPoint,
+}
+
 macro_rules! options {
     ($($name:ident: $type:ty = $default:expr),* $(,)?) => {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -140,6 +159,13 @@ macro_rules! options {
             pub cluster: Pace,
             /// Once on, it stays on for the rest of the roll.
             pub two_person: bool,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub hooks: Option<Vec<NamedHook>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub windows: Option<Windows>,
+            /// What a new Node's conditions must say.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub node_conditions: Option<BTreeMap<String, bool>>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)*
         }
 
@@ -153,6 +179,9 @@ macro_rules! options {
                 Self {
                     forced: self.forced.or(fallback.forced),
                     groups: self.groups,
+                    hooks: self.hooks.or(fallback.hooks.clone()),
+                    windows: self.windows.or(fallback.windows.clone()),
+                    node_conditions: self.node_conditions.or(fallback.node_conditions.clone()),
                     cluster: self.cluster.or(fallback.cluster),
                     two_person: self.two_person || fallback.two_person,
                     $($name: self.$name.or(fallback.$name),)*
@@ -178,6 +207,11 @@ options! {
     bastion_interval: SignedDuration = SignedDuration::from_secs(15),
     control_plane_interval: SignedDuration = SignedDuration::from_secs(15),
     node_interval: SignedDuration = SignedDuration::from_secs(15),
+    soak: SignedDuration = SignedDuration::ZERO,
+    node_estimate: SignedDuration = SignedDuration::from_mins(8),
+    max_deferred: u32 = 5,
+    forecast: bool = true,
+    allow_downtime: bool = false,
     evict_unmanaged: bool = false,
     include_protected: bool = false,
     allow_managed: bool = false,
@@ -190,6 +224,15 @@ impl Options {
         let max_surge = (self.strategy() == Strategy::Reimage).then_some(Amount::Count(0));
         let asked = self.forced.or(self.groups.get(group).copied().unwrap_or_default());
         asked.or(self.cluster).or(Pace { max_surge, ..Pace::default() })
+    }
+
+    pub fn hooks_at(&self, point: HookPoint) -> impl Iterator<Item = &String> {
+        self.hooks.iter().flatten().filter(move |hook| hook.when == point).map(|hook| &hook.name)
+    }
+
+    /// The window that is open or opens next. `None` if any time will do.
+    pub fn window(&self, now: Timestamp) -> Option<Opening> {
+        self.windows.as_ref()?.current_or_next(now)
     }
 
     pub fn drains_and_terminates(&self, group: &GroupName) -> bool {

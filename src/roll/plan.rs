@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, Amount, PoolUpgrade, Shift, Strategy, SurgeMethod, upgrade, validation::is_sound,
+    Allowance, Amount, PoolUpgrade, Shift, Strategy, SurgeMethod, Timings, upgrade,
+    validation::is_sound,
 };
 use crate::fleet::{
     ClusterView, Currency, Demand, Fleet, Group, GroupKind, GroupName, GroupRef, Instance,
@@ -39,6 +40,9 @@ pub struct Plan {
     pub left: Vec<Left>,
     /// Workloads with unready pods before the roll, and how many.
     pub already_unready: Vec<(Workload, u32)>,
+    /// What the roll before measured.
+    #[serde(default)]
+    pub timings: Timings,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,6 +171,17 @@ impl Plan {
         Ok(())
     }
 
+    /// Takes a whole group out of the plan.
+    pub fn leave(&mut self, name: &GroupName, reason: &str) {
+        let picks =
+            self.groups.extract_if(.., |part| part.group.name == *name).flat_map(|part| part.picks);
+        self.left.extend(picks.map(|pick| Left {
+            group: name.clone(),
+            instance: pick.instance,
+            reason: reason.to_owned(),
+        }));
+    }
+
     /// `3 machines`, `1 pool`, or both.
     pub fn extent(&self) -> String {
         let pools = self.groups.iter().filter(|group| group.upgrade.is_some()).count();
@@ -227,6 +242,14 @@ impl Scope {
     pub fn resumes(&self, unfinished: &Self) -> bool {
         let deletes = unfinished.goal != Goal::Update;
         self == unfinished || (*self == Self::default() && !deletes)
+    }
+
+    /// Whether the forecast decides which machines go. An override of the drain overrides it too.
+    pub fn heeds_forecast(&self, shift: &Shift) -> bool {
+        self.goal == Goal::Update
+            && !shift.cloud_only
+            && shift.options.forecast()
+            && shift.options.fail_on_drain_error()
     }
 
     pub fn reimages(&self, shift: &Shift) -> bool {

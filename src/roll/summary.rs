@@ -56,6 +56,11 @@ impl Roll {
 
     /// Every change of ours that clean-up would undo.
     pub fn in_place(&self) -> Vec<String> {
+        self.changes(3)
+    }
+
+    /// The same, with at most this many Nodes named in a line.
+    pub fn changes(&self, most: usize) -> Vec<String> {
         let mut changes = Vec::new();
         for run in &self.groups {
             let name = run.name();
@@ -74,14 +79,17 @@ impl Roll {
             changes
                 .extend(run.deregistered.iter().map(|(id, from)| format!("{id}: out of {from}")));
         }
-        for kind in [Mark::Cordon, Mark::BalancerExclusion, Mark::SoftTaint] {
+        changes
+            .extend(self.scaled.keys().map(|name| format!("Deployment {name}: 2 replicas, was 1")));
+        for kind in [Mark::Cordon, Mark::BalancerExclusion, Mark::SoftTaint, Mark::ScaleDownShield]
+        {
             let marked = self.marks.keys().filter(|(_, mark)| *mark == kind);
             let nodes: Vec<_> = marked.map(|(node, _)| &node.name).collect();
             if !nodes.is_empty() {
                 changes.push(format!(
                     "{kind} on {}: {}",
                     count(nodes.len(), "node"),
-                    list(nodes, 3)
+                    list(nodes, most)
                 ));
             }
         }
@@ -110,8 +118,16 @@ impl Roll {
         calls.chain(lanes).collect()
     }
 
-    /// What an abort would have to remove.
-    pub fn surge_warning(&self) -> Option<String> {
+    /// What to know before an abort.
+    pub fn abort_warnings(&self) -> Vec<String> {
+        self.surge_warning().into_iter().chain(self.cautions().cloned()).collect()
+    }
+
+    pub fn cautions(&self) -> impl Iterator<Item = &String> {
+        self.groups.iter().filter_map(|run| run.caution.as_ref())
+    }
+
+    fn surge_warning(&self) -> Option<String> {
         let surged = self.groups.iter().filter(|run| run.surplus > 0 || !run.detached.is_empty());
         let machines = surged.clone().flat_map(|run| {
             let standing_in =

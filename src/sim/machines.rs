@@ -6,14 +6,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     azure,
+    pods::ZONE,
     scenario::{GroupSpec, Image},
     state::{Happening, State},
 };
 use crate::{
     fleet::{
         Balancer, ClusterUpdate, Currency, Delta, Fault, FaultKind, Group, GroupKind, GroupRef,
-        Instance, InstanceId, LaunchFailure, Lifecycle, Node, NodeName, Process, Role, Spec,
-        TargetState, Template,
+        Instance, InstanceId, LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Role,
+        Spec, Taint, TargetState, Template, WayBack,
     },
     roll::{Change, CloudChange, Limit, Removal},
 };
@@ -51,6 +52,12 @@ impl SimGroup {
             {
                 instance.currency =
                     Currency::Outdated(format!("template v{version}, group wants v{wanted}"));
+                let way_back = match &self.group.template {
+                    _ if self.spec.no_way_back => WayBack::Deleted,
+                    Some(template) => WayBack::Open(template.clone(), Some((*version).into())),
+                    None => WayBack::ByItsOwner,
+                };
+                instance.origin = Some(Origin { label: format!("template v{version}"), way_back });
                 instance.differences = vec![
                     format!("image {} -> {}", image(*version), image(wanted)),
                     "user data changed".to_owned(),
@@ -251,6 +258,14 @@ impl State {
             instance: Some(id.clone()),
             internal_ip: machine.private_ip.clone(),
             roles: vec![role.to_owned()],
+            labels: [(ZONE.to_owned(), machine.zone.clone())].into(),
+            taints: (role != "node")
+                .then(|| Taint {
+                    key: format!("node-role.kubernetes.io/{role}"),
+                    ..Taint::default()
+                })
+                .into_iter()
+                .collect(),
             version: format!("v1.34.{}", if is_current { 3 } else { 1 }),
             trouble: Some("network plugin is not ready".to_owned()),
             ..Node::default()
@@ -335,16 +350,23 @@ impl State {
 
     fn launch(&mut self, index: usize) {
         let GroupSpec { version, image, .. } = self.groups[index].spec;
-        if matches!(image, Image::NeverLaunches | Image::Missing) {
-            let message =
-                "You are not authorized to use launch template: iam:PassRole is missing".to_owned();
+        let is_full =
+            |each: &SimGroup| each.spec.quota.is_some_and(|quota| each.group.capacity() >= quota);
+        if matches!(image, Image::NeverLaunches | Image::Missing) || is_full(&self.groups[index]) {
+            let message = match image {
+                Image::Good => {
+                    "You have requested more vCPU capacity than your current limit allows"
+                }
+                _ => "You are not authorized to use launch template: iam:PassRole is missing",
+            };
+            let message = message.to_owned();
             self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
             self.groups[index].launch_at = Some(self.now + REACTION * 30);
             return self.after(REACTION * 30, Happening::Tick);
         }
         self.groups[index].launch_at = None;
         self.groups[index].group.launch_failure = None;
-        while self.groups[index].group.shortfall() > 0 {
+        while self.groups[index].group.shortfall() > 0 && !is_full(&self.groups[index]) {
             let warm = self.groups[index]
                 .group
                 .instances
@@ -444,6 +466,10 @@ impl State {
             }
             CloudChange::Register { instance, .. } => {
                 targets.insert(instance.clone(), TargetState::Healthy);
+            }
+            CloudChange::PointAt { version, .. } => {
+                (spec.version, spec.image) =
+                    (version.and_then(|n| n.try_into().ok()).unwrap_or(spec.version), Image::Good);
             }
             CloudChange::DeleteGroup => drop(self.groups.remove(index)),
             CloudChange::Resize { .. }

@@ -95,6 +95,8 @@ impl Sim {
             clock: self.core.clock,
             scope,
             shift,
+            hooks: Arc::default(),
+            wishes: Vec::new(),
             host: "this terminal".to_owned(),
             poll_interval: SignedDuration::from_secs(5),
             read_only: false,

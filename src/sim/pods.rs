@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::SignedDuration;
+
 use super::{
     scenario::{Kind, WorkloadSpec},
     state::{Happening, State},
@@ -9,12 +11,14 @@ use super::{
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
-        Attachment, Budget, ClusterUpdate, Criticality, Delta, Fault, FaultKind, Labels, Mark,
-        Node, NodeName, ObjectName, Phase, Pod, PodUid, Requirement, Workload,
+        Attachment, Budget, BudgetRule, ClusterUpdate, Controller, Criticality, Delta, Fault,
+        FaultKind, Labels, Mark, Needs, Node, NodeChoice, NodeName, ObjectName, Phase, Pod, PodUid,
+        Requirement, Share, Workload,
     },
     roll::{Change, ClusterChange},
 };
 
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 const STATIC_PODS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 pub struct SimPod {
@@ -48,7 +52,9 @@ impl State {
     }
 
     pub fn set_ready(&mut self, uid: &PodUid, trouble: Option<&str>) {
+        let now = self.now;
         self.edit_pod(uid, |pod| {
+            pod.since = Some(now);
             (pod.phase, pod.ready, pod.trouble) =
                 (Phase::Running, trouble.is_none() && !pod.deleting, trouble.map(Into::into));
         });
@@ -98,8 +104,10 @@ impl State {
         for (uid, workload) in
             pending.map(|each| (each.pod.uid.clone(), each.workload)).collect::<Vec<_>>()
         {
-            if let Some(node) = self.place(workload) {
-                self.bind(&uid, node);
+            match self.place(workload, &self.pods[&uid].pod.needs) {
+                Some(node) => self.bind(&uid, node),
+                None if self.pods[&uid].pod.trouble.is_some() => {}
+                None => self.edit_pod(&uid, |pod| pod.trouble = Some("Unschedulable".to_owned())),
             }
         }
     }
@@ -153,6 +161,9 @@ impl State {
     ) -> PodUid {
         let uid: PodUid = format!("pod-{:06}", self.serial()).into();
         let spec = workload.map(|index| &self.scenario.workloads[index]);
+        let zone = spec.and_then(|spec| {
+            self.groups.first()?.group.zones.get(usize::from(spec.zone?).checked_sub(1)?).cloned()
+        });
         let owner = spec.filter(|spec| spec.kind != Kind::Pod);
         let pod = Pod {
             name,
@@ -169,25 +180,37 @@ impl State {
             criticality: spec.map_or(Criticality::ClusterCritical, |spec| spec.criticality),
             mirror: spec.is_none(),
             local_data: spec.is_some_and(|spec| spec.local_data),
-            claims: Vec::new(),
-            deleting: false,
+            needs: Arc::new(Needs {
+                nodes: zone
+                    .map(|zone| {
+                        NodeChoice(vec![vec![Requirement::In(ZONE.to_owned(), vec![zone])]])
+                    })
+                    .into_iter()
+                    .collect(),
+                ..Needs::default()
+            }),
+            grace: SignedDuration::from_secs(30),
+            since: Some(self.now),
+            ..Pod::default()
         };
         self.pods.insert(uid.clone(), SimPod { pod, workload });
         self.edit_pod(&uid, |_| ());
         uid
     }
 
-    fn place(&self, workload: Option<usize>) -> Option<NodeName> {
+    fn place(&self, workload: Option<usize>, needs: &Needs) -> Option<NodeName> {
         if let Some(pin) = workload
             .and_then(|index| self.pins.get(&index))
             .filter(|pin| self.nodes.contains_key(*pin))
         {
             return Some(pin.clone());
         }
-        let open = self
-            .nodes
-            .values()
-            .filter(|node| node.is_ready() && !node.has(Mark::Cordon) && node.roles[0] == "node");
+        let open = self.nodes.values().filter(|node| {
+            node.is_ready()
+                && !node.has(Mark::Cordon)
+                && node.roles[0] == "node"
+                && needs.selects(node)
+        });
         let load = |node: &Node| {
             let here = self.pods.values().filter(|each| each.pod.node.as_ref() == Some(&node.name));
             here.map(|each| if each.workload == workload { 100 } else { 1 }).sum::<u32>()
@@ -221,11 +244,10 @@ impl State {
     fn settle_budget(&mut self, index: usize) {
         let Some(required) = self.scenario.workloads[index].min_available else { return };
         let healthy = self.pods_of(index).filter(|pod| pod.ready).count() as u32;
-        if self
-            .budgets
-            .get(&index)
-            .is_some_and(|budget| (budget.healthy, budget.required) == (healthy, required))
-        {
+        let expected = self.scenario.workloads[index].replicas;
+        if self.budgets.get(&index).is_some_and(|budget| {
+            (budget.healthy, budget.required, budget.expected) == (healthy, required, expected)
+        }) {
             return;
         }
         let name = self.scenario.workloads[index].object_name();
@@ -238,6 +260,10 @@ impl State {
             healthy,
             required,
             allowed: healthy.saturating_sub(required),
+            expected,
+            rule: Some(BudgetRule::MinAvailable(Share::Pods(required))),
+            is_settled: true,
+            ..Budget::default()
         };
         self.budgets.insert(index, budget.clone());
         self.update(ClusterUpdate::Budgets(Delta::Put(budget)));
@@ -266,10 +292,48 @@ impl State {
                 "Cannot evict pod as it would violate the pod's disruption budget.",
             ));
         }
-        self.edit_pod(uid, |pod| (pod.deleting, pod.ready) = (true, false));
-        let stop = self.roughly(self.scenario.pod_stop);
-        self.after(stop, Happening::PodGone(uid.clone()));
-        Ok(Change::Made)
+        Ok(self.delete_pod(uid))
+    }
+
+    /// A pod on a machine that is off is never seen to stop.
+    fn delete_pod(&mut self, uid: &PodUid) -> Change {
+        let gone_by = self.now + SignedDuration::from_secs(30);
+        self.edit_pod(uid, |pod| {
+            (pod.deleting, pod.ready, pod.gone_by) = (true, false, Some(gone_by))
+        });
+        let node = self.pods.get(uid).and_then(|each| self.nodes.get(each.pod.node.as_ref()?));
+        if !node.is_some_and(|node| node.silent) {
+            let stop = self.roughly(self.scenario.pod_stop);
+            self.after(stop, Happening::PodGone(uid.clone()));
+        }
+        Change::Made
+    }
+
+    pub fn controllers(&self, kind: Kind) -> Vec<Controller> {
+        let controller = |spec: &WorkloadSpec| Controller {
+            workload: Workload { kind: format!("{kind:?}").into(), name: spec.object_name() },
+            replicas: spec.replicas,
+            synced_by: None,
+        };
+        self.scenario.workloads.iter().filter(|spec| spec.kind == kind).map(controller).collect()
+    }
+
+    fn scale(&mut self, name: &ObjectName, from: u32, to: u32) -> Change {
+        let found = self
+            .scenario
+            .workloads
+            .iter()
+            .position(|spec| spec.object_name() == *name && spec.replicas == from);
+        let Some(index) = found else { return Change::NotNeeded };
+        self.scenario.workloads[index].replicas = to;
+        let mut pods: Vec<_> = self.pods_of(index).filter(|pod| !pod.deleting).collect();
+        pods.sort_by_key(|pod| !pod.ready);
+        for uid in pods.into_iter().skip(to as usize).map(|pod| pod.uid.clone()).collect::<Vec<_>>()
+        {
+            self.delete_pod(&uid);
+        }
+        self.update(ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))));
+        Change::Made
     }
 
     pub fn change_cluster(&mut self, change: &ClusterChange) -> Result<Change, Fault> {
@@ -278,6 +342,10 @@ impl State {
             | ClusterChange::Unmark { node, .. }
             | ClusterChange::DeleteNode { node } => node,
             ClusterChange::Evict { pod, .. } => return self.evict(&pod.uid),
+            ClusterChange::DeletePod { pod, .. } => return Ok(self.delete_pod(&pod.uid)),
+            ClusterChange::Scale { deployment, from, to } => {
+                return Ok(self.scale(deployment, *from, *to));
+            }
             ClusterChange::RecordBoot { instance, record } => {
                 let document =
                     with_boot(self.documents.get(BOOTS).cloned(), instance, record.as_ref());

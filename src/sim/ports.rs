@@ -8,8 +8,8 @@ use crate::{
     cloud::Cloud,
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     fleet::{
-        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, GroupRef, Inspection,
-        Operation, Person, Poll,
+        BalancerHealth, Ceiling, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind, Fleet, Group,
+        GroupRef, Inspection, Needs, Operation, Person, Poll, Room, Toleration,
     },
     roll::{Change, CloudChange, ClusterChange},
 };
@@ -37,6 +37,20 @@ impl Cloud for Port {
 
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {
         self.core.change(|state| state.change_group(group, change))
+    }
+
+    async fn room(&self, group: &Group) -> Room {
+        let quota = self
+            .core
+            .state()
+            .groups
+            .iter()
+            .find(|each| each.group.id == group.id)
+            .and_then(|each| each.spec.quota);
+        let ceiling = |limit| {
+            Ceiling::new("quota", Ok(Ceiling::figures(group.capacity(), limit, 1, "machines")))
+        };
+        Room { ceilings: quota.map(ceiling).into_iter().collect(), denied: Some(Vec::new()) }
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
@@ -99,10 +113,12 @@ impl State {
                 self.pods.values().map(|each| each.pod.clone()).collect(),
             )),
             Listing::DaemonSets => {
+                let needs = Needs { tolerations: vec![Toleration::default()], ..Needs::default() };
                 let sets =
                     self.scenario.workloads.iter().filter(|each| each.kind == Kind::DaemonSet);
                 ClusterUpdate::DaemonSets(Delta::Reset(
-                    sets.map(|each| each.object_name()).collect(),
+                    sets.map(|each| DaemonSet { name: each.object_name(), needs: needs.clone() })
+                        .collect(),
                 ))
             }
         }
@@ -118,6 +134,10 @@ impl State {
                     self.attachments.values().cloned().collect(),
                 )),
                 ClusterUpdate::Claims(Delta::Reset(Vec::new())),
+                ClusterUpdate::Volumes(Delta::Reset(Vec::new())),
+                ClusterUpdate::Autoscalers(Delta::Reset(Vec::new())),
+                ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))),
+                ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet))),
             ]);
         let own = [
             Feed::Documents(Delta::Reset(self.documents.values().cloned().collect())),

@@ -71,6 +71,10 @@ pub struct GroupSpec {
     pub states: Vec<Lifecycle>,
     /// Puts the group behind a target group with this deregistration delay.
     pub balancer: Option<SignedDuration>,
+    /// How many machines its quota allows in all.
+    pub quota: Option<u32>,
+    /// The version before has been deleted.
+    pub no_way_back: bool,
 }
 
 /// What becomes of a machine launched now.
@@ -105,6 +109,8 @@ pub struct WorkloadSpec {
     pub stall: Option<SignedDuration>,
     /// Its pods go back to the node that they came from, cordoned or not.
     pub pinned: bool,
+    /// Its pods can run only in this zone, counted from 1, as with a zone-bound disk.
+    pub zone: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -42,7 +42,7 @@ async fn each_pool_is_confirmed_followed_and_can_be_aborted() {
     assert_eq!(lab.cloud.writes(), ["POST lab-aks/agentpools/system/upgradenodeimageversion"]);
 
     lab.set_budget(4).await;
-    let mut roll = lab.roll("driver", "").start();
+    let mut roll = lab.roll("driver", "--forecast=false").start();
     roll.wait_for("Waiting: AKS cannot evict default/web-").await;
     assert!(roll.output().contains("Budget default/web needs 4 healthy pods and has 4"));
     lab.rollcage("partner", &format!("abort --yes {BRISK}"))

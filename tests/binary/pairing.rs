@@ -9,7 +9,7 @@ use crate::lab::{BRISK, Backend, Lab, quiet_spell};
 async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
     let lab = Lab::outdated(1).await;
     lab.set_budget(4).await;
-    let mut first = lab.roll("driver", "--two-person").start();
+    let mut first = lab.roll("driver", "--two-person --forecast=false").start();
     first.wait_for("Waiting for a second person to agree to drain").await;
     lab.roll("partner", "").run().await.refused(4, &["driver on", "--take-over"]);
     lab.roll("driver", "").run().await.refused(4, &["driver on"]);
@@ -59,7 +59,7 @@ async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
 async fn a_frozen_driver_that_wakes_after_a_take_over_writes_nothing() {
     let lab = Lab::outdated(1).await;
     lab.set_budget(4).await;
-    let mut first = lab.roll("driver", "").start();
+    let mut first = lab.roll("driver", "--forecast=false").start();
     first.wait_for("cannot be evicted yet").await;
     quiet_spell().await;
     first.signal(Signal::STOP);

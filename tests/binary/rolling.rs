@@ -207,7 +207,7 @@ async fn a_pod_that_returns_under_its_name_elsewhere_is_left_alone() {
     eventually("db runs", async || running().await.is_some()).await;
     let first = running().await.unwrap();
 
-    let roll = lab.rollcage("driver", "roll --yes --poll-interval=200ms --validate-count=1 --node-interval=0 --post-drain-delay=4s");
+    let roll = lab.rollcage("driver", "roll --yes --poll-interval=200ms --validate-count=1 --node-interval=0 --post-drain-delay=4s --forecast=false");
     let mut roll = roll.start();
     roll.wait_for(
         "default/db-0 cannot be evicted yet. Budget default/db needs 1 healthy pod and has 1.",
@@ -232,7 +232,7 @@ async fn what_retrying_cannot_cure_holds_at_once_and_abort_gives_the_surge_back(
     let node = lab.kube.list("nodes").await[0]["metadata"]["name"].clone();
     lab.kube.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "bare"}, "spec": {"nodeName": node, "containers": [{"name": "c", "image": "none"}]}})).await;
     lab.kube.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "twin"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}})).await;
-    lab.roll("driver", "").run().await.expect(
+    lab.roll("driver", "--forecast=false").run().await.expect(
         3,
         &[
             "Nothing would bring back default/bare",

@@ -1,13 +1,13 @@
 //! Each cloud write as its AWS call.
 
-use aws_sdk_autoscaling::types::AutoScalingGroup;
+use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::{InstanceStateName, Tag};
 
 use super::{
     balancers,
     clients::Clients,
     faults::{reading, writing},
-    groups::{all_groups, describe},
+    groups::{all_groups, describe, one_group},
     tags::DETACHED,
 };
 use crate::{
@@ -95,6 +95,9 @@ pub async fn make(
                 "an Auto Scaling group cannot renew a machine in place",
             ));
         }
+        CloudChange::PointAt { template, version } => {
+            point_at(clients, name, template, *version).await?
+        }
         CloudChange::DeleteGroup => {
             let request =
                 groups.delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true);
@@ -105,6 +108,35 @@ pub async fn make(
         }
     }
     Ok(Change::Made)
+}
+
+async fn point_at(
+    clients: &Clients,
+    group: &str,
+    template: &Template,
+    version: Option<i64>,
+) -> Result<(), Fault> {
+    let request = clients.once.groups.update_auto_scaling_group().auto_scaling_group_name(group);
+    let request = match template {
+        Template::LaunchConfiguration(name) => request.launch_configuration_name(name),
+        Template::LaunchTemplate(id) => {
+            let source = LaunchTemplateSpecification::builder()
+                .launch_template_id(id)
+                .set_version(version.map(|n| n.to_string()))
+                .build();
+            // Naming a plain template would throw the mixed-instances policy away.
+            match one_group(clients, group).await?.mixed_instances_policy {
+                Some(mut policy) => {
+                    policy.launch_template.iter_mut().for_each(|mixed| {
+                        mixed.launch_template_specification = Some(source.clone())
+                    });
+                    request.mixed_instances_policy(policy)
+                }
+                None => request.launch_template(source),
+            }
+        }
+    };
+    request.send().await.map(drop).map_err(writing("autoscaling:UpdateAutoScalingGroup"))
 }
 
 /// The tag goes first: without it, a detached machine could never be found again.

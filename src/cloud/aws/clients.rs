@@ -19,6 +19,7 @@ pub struct Services {
     pub ec2: ec2::Client,
     pub classic: classic::Client,
     pub elb: elb::Client,
+    pub quotas: aws_sdk_servicequotas::Client,
 }
 
 pub struct Clients {
@@ -41,6 +42,7 @@ impl Services {
             ec2: ec2::Client::new(&config),
             classic: classic::Client::new(&config),
             elb: elb::Client::new(&config),
+            quotas: aws_sdk_servicequotas::Client::new(&config),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 
 use super::{clients::Clients, faults::reading};
-use crate::fleet::{Currency, Fault, FaultKind, Spec, Template};
+use crate::fleet::{Currency, Fault, FaultKind, Origin, Spec, Template, WayBack};
 
 /// A launch template at some version, or a launch configuration.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +63,7 @@ impl Resolved {
 
 /// What old machines were launched from. A numbered version never changes.
 #[derive(Default)]
-pub struct Cache(Mutex<BTreeMap<Source, Option<Resolved>>>);
+pub struct Cache(Mutex<BTreeMap<Source, Result<Resolved, FaultKind>>>);
 
 /// Resolves each source once per reading of the fleet.
 pub struct Resolver<'a> {
@@ -204,9 +204,9 @@ impl<'a> Resolver<'a> {
             Some(wanted.types.join(" or "))
         };
         let user_data = match self.former(machine.source.as_ref()).await {
-            Some(former) if former.user_data == want.user_data => "user data unchanged",
-            Some(_) => "user data changed",
-            None => "user data not compared",
+            Ok(former) if former.user_data == want.user_data => "user data unchanged",
+            Ok(_) => "user data changed",
+            Err(_) => "user data not compared",
         };
         let image = changed("image", machine.image, want.image.as_deref());
         let machine_type =
@@ -214,18 +214,39 @@ impl<'a> Resolver<'a> {
         image.into_iter().chain(machine_type).chain([user_data.to_owned()]).collect()
     }
 
-    async fn former(&self, source: Option<&Source>) -> Option<Resolved> {
-        let (source, cache) =
-            (source?, || self.former.0.lock().unwrap_or_else(PoisonError::into_inner));
+    /// A machine whose launch configuration has been deleted names no source at all.
+    async fn former(&self, source: Option<&Source>) -> Result<Resolved, FaultKind> {
+        let (source, cache) = (source.ok_or(FaultKind::NotFound)?, || {
+            self.former.0.lock().unwrap_or_else(PoisonError::into_inner)
+        });
         if let Some(known) = cache().get(source) {
             return known.clone();
         }
-        let resolved = match resolve(self.clients, source).await {
-            Err(fault) if fault.kind.passes() && fault.kind != FaultKind::NotFound => return None,
-            result => result.ok(),
-        };
-        cache().insert(source.clone(), resolved.clone());
+        let resolved = resolve(self.clients, source).await.map_err(|fault| fault.kind);
+        if !resolved.as_ref().is_err_and(|kind| kind.passes() && *kind != FaultKind::NotFound) {
+            cache().insert(source.clone(), resolved.clone());
+        }
         resolved
+    }
+
+    pub async fn origin(&self, wanted: &Wanted, machine: &Launched<'_>) -> Option<Origin> {
+        let label = match &machine.source {
+            Some(Source::Template { version, .. }) => format!("template v{version}"),
+            Some(Source::Configuration(name)) => format!("launch configuration {name}"),
+            None => "a former launch configuration".to_owned(),
+        };
+        Some(match self.former(machine.source.as_ref()).await {
+            // Pointing back would not bring back an image that comes from a parameter or an override.
+            Ok(former) if former.floats || !wanted.overrides.is_empty() => Origin {
+                label: format!("{label} with {}", machine.image?),
+                way_back: WayBack::ByItsOwner,
+            },
+            Ok(former) => {
+                Origin { label, way_back: WayBack::Open(former.template, former.version) }
+            }
+            Err(FaultKind::NotFound) => Origin { label, way_back: WayBack::Deleted },
+            Err(_) => Origin { label, way_back: WayBack::ByItsOwner },
+        })
     }
 }
 

@@ -14,8 +14,8 @@ use super::{
     tags::{DETACHED, Tags},
 };
 use crate::fleet::{
-    Balancer, ClusterName, Currency, Fault, Fleet, Group, Instance, LaunchFailure, Lifecycle,
-    Manager, Process,
+    Balancer, ClusterName, Currency, Fault, FaultKind, Fleet, Group, Instance, LaunchFailure,
+    Lifecycle, Manager, Process,
 };
 
 /// EC2 takes at most this many values in a filter.
@@ -37,6 +37,16 @@ pub async fn all_groups(clients: &Clients) -> Result<Vec<AutoScalingGroup>, Faul
         .try_collect()
         .await
         .map_err(reading("autoscaling:DescribeAutoScalingGroups"))
+}
+
+pub async fn one_group(clients: &Clients, name: &str) -> Result<AutoScalingGroup, Fault> {
+    let request = clients.read.groups.describe_auto_scaling_groups().auto_scaling_group_names(name);
+    let found = request.send().await.map_err(reading("autoscaling:DescribeAutoScalingGroups"))?;
+    found
+        .auto_scaling_groups
+        .unwrap_or_default()
+        .pop()
+        .ok_or_else(|| Fault::new(FaultKind::NotFound, format!("group {name} is gone")))
 }
 
 pub async fn read(clients: &Clients, cluster: &ClusterName, cache: &Cache) -> Result<Fleet, Fault> {
@@ -135,6 +145,10 @@ async fn instances(
                 lifecycle(state, machine.is_some_and(is_detached))
             },
             state: state.to_owned(),
+            origin: match currency {
+                Currency::Outdated(_) => resolver.origin(wanted, &launched).await,
+                _ => None,
+            },
             currency,
             differences,
             machine_type: machine_type.map(Into::into),

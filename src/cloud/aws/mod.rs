@@ -7,6 +7,7 @@ mod currency;
 mod discovery;
 mod faults;
 mod groups;
+mod room;
 mod tags;
 
 use async_trait::async_trait;
@@ -16,7 +17,7 @@ pub use discovery::connect;
 
 use super::Cloud;
 use crate::{
-    fleet::{BalancerHealth, ClusterName, Fault, Fleet, GroupRef},
+    fleet::{BalancerHealth, Ceiling, ClusterName, Fault, Fleet, Group, GroupRef, Room},
     roll::{Change, CloudChange},
 };
 
@@ -36,6 +37,22 @@ impl Cloud for Aws {
         self.connection
             .with(|clients| async move { balancers::read(&clients, &group.id).await })
             .await
+    }
+
+    /// Auto Scaling has no dry run, so rights cannot be asked about.
+    async fn room(&self, group: &Group) -> Room {
+        let quota =
+            self.connection.with(|clients| async move { room::quota(&clients, group).await });
+        let addresses =
+            self.connection.with(|clients| async move { room::addresses(&clients, group).await });
+        let (quota, addresses) = tokio::join!(quota, addresses);
+        Room {
+            ceilings: vec![
+                Ceiling::new("quota", quota),
+                Ceiling::new("subnet addresses", addresses),
+            ],
+            denied: None,
+        }
     }
 
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {

@@ -118,7 +118,7 @@ impl Azure {
         self.arm.url(&self.arm.path(Some(&at.resource_group), &set), COMPUTE)
     }
 
-    async fn get_set(&self, at: &Address) -> Result<Value, Fault> {
+    pub(super) async fn get_set(&self, at: &Address) -> Result<Value, Fault> {
         let sets = self.arm.compute.virtual_machine_scale_sets_client();
         let request = sets.get(&at.resource_group, &at.name, &self.arm.subscription);
         Ok(self.arm.sent(request.send().await, true).await?.body)

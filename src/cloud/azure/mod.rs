@@ -11,6 +11,7 @@ mod login;
 mod operations;
 mod pace;
 mod pools;
+mod room;
 mod sets;
 mod tags;
 mod transport;
@@ -25,7 +26,7 @@ pub use discovery::connect;
 
 use super::Cloud;
 use crate::{
-    fleet::{BalancerHealth, CloudGroupId, Fault, Fleet, GroupRef, Operation, Poll},
+    fleet::{BalancerHealth, CloudGroupId, Fault, Fleet, Group, GroupRef, Operation, Poll, Room},
     roll::{Change, CloudChange},
 };
 
@@ -51,6 +52,10 @@ impl Cloud for Azure {
     /// The cloud provider takes a Node out of Azure's balancers when it gets the exclusion label.
     async fn balancers(&self, _: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
         Ok(Vec::new())
+    }
+
+    async fn room(&self, group: &Group) -> Room {
+        self.read_room(group).await
     }
 
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault> {

@@ -15,7 +15,8 @@ use super::{
     tags::Tags,
 };
 use crate::fleet::{
-    Fault, FaultKind, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager,
+    Currency, Fault, FaultKind, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager,
+    Origin, WayBack,
 };
 
 /// How many sets are asked about at once.
@@ -227,6 +228,7 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         _ => Lifecycle::Other,
     };
     let (currency, differences) = model.judge(machine, is_flexible);
+    let image = Image::of(&machine["properties"]["storageProfile"]["imageReference"]);
     let protects = |what| {
         machine.flag(&format!("/properties/protectionPolicy/protectFrom{what}")) == Some(true)
     };
@@ -235,6 +237,10 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         id,
         lifecycle,
         state: power.filter(|_| machine.says(STATE, "Succeeded")).unwrap_or(state.to_owned()),
+        origin: image.filter(|_| matches!(currency, Currency::Outdated(_))).map(|image| Origin {
+            label: image.label(image.exact.as_deref()),
+            way_back: WayBack::ByItsOwner,
+        }),
         currency,
         differences,
         machine_type: size_of(machine).map(Into::into),

@@ -1,6 +1,6 @@
 //! Writes to Nodes and pods, each tied to a UID.
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1 as core};
 use kube::{
     Api,
     api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions},
@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::{
     Kube,
     faults::Direction,
-    slim::{self, BALANCER_EXCLUSION, SOFT_TAINT},
+    slim::{self, BALANCER_EXCLUSION, SCALE_DOWN_SHIELD, SOFT_TAINT},
 };
 use crate::{
-    fleet::{Fault, FaultKind, Mark, NodeName, NodeRef, PodRef},
+    fleet::{Fault, FaultKind, Mark, NodeName, NodeRef, ObjectName, PodRef},
     roll::Change,
 };
 
@@ -84,6 +84,48 @@ impl Kube {
         )
     }
 
+    pub(super) async fn delete_pod(&self, pod: &PodRef) -> Result<Change, Fault> {
+        let request = |client| async move {
+            Api::<core::Pod>::namespaced(client, &pod.name.namespace)
+                .delete(&pod.name.name, &only(pod.uid.as_ref()))
+                .await
+        };
+        gone_is_fine(
+            self.connection
+                .call(Direction::Write, &format!("delete pod {}", pod.name), request)
+                .await,
+        )
+    }
+
+    /// Changes nothing unless the count is still `from`.
+    pub(super) async fn scale(
+        &self,
+        name: &ObjectName,
+        from: u32,
+        to: u32,
+    ) -> Result<Change, Fault> {
+        let request = |client| async move {
+            let deployments = Api::<Deployment>::namespaced(client, &name.namespace);
+            let found = deployments.get_scale(&name.name).await?;
+            if found.spec.and_then(|spec| spec.replicas) != i32::try_from(from).ok() {
+                return Ok(Change::NotNeeded);
+            }
+            let patch = json!({"metadata": {"resourceVersion": found.metadata.resource_version}, "spec": {"replicas": to}});
+            deployments
+                .patch_scale(&name.name, &PatchParams::default(), &Patch::Merge(patch))
+                .await
+                .map(|_| Change::Made)
+        };
+        match self
+            .connection
+            .call(Direction::Write, &format!("scale deployment {name}"), request)
+            .await
+        {
+            Err(fault) if fault.kind == FaultKind::NotFound => Ok(Change::NotNeeded),
+            result => result,
+        }
+    }
+
     pub(super) async fn delete_node(&self, node: &NodeRef) -> Result<Change, Fault> {
         let request = |client| async move {
             Api::<core::Node>::all(client)
@@ -119,6 +161,9 @@ fn mark_patch(node: core::Node, mark: Mark, on: bool) -> Value {
         }
         Mark::BalancerExclusion => {
             json!({"metadata": {"resourceVersion": version, "labels": {BALANCER_EXCLUSION: on.then_some("")}}})
+        }
+        Mark::ScaleDownShield => {
+            json!({"metadata": {"resourceVersion": version, "annotations": {SCALE_DOWN_SHIELD: on.then_some("true")}}})
         }
         Mark::SoftTaint => {
             let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();

@@ -3,6 +3,7 @@
 mod changes;
 mod connection;
 mod faults;
+mod needs;
 mod slim;
 mod state;
 mod watch;
@@ -60,6 +61,14 @@ impl Kube {
             Kind::all(to, slim::attachment)
                 .follow(Source::Attachments, feed, |d| Feed::Update(U::Attachments(d))),
             Kind::all(to, slim::claim).follow(Source::Claims, feed, |d| Feed::Update(U::Claims(d))),
+            Kind::all(to, slim::volume)
+                .follow(Source::Volumes, feed, |d| Feed::Update(U::Volumes(d))),
+            Kind::all(to, slim::deployment)
+                .follow(Source::Deployments, feed, |d| Feed::Update(U::Deployments(d))),
+            Kind::all(to, slim::stateful_set)
+                .follow(Source::StatefulSets, feed, |d| Feed::Update(U::StatefulSets(d))),
+            Kind::all(to, slim::autoscaler)
+                .follow(Source::Autoscalers, feed, |d| Feed::Update(U::Autoscalers(d))),
             self.document_kind().follow(Source::Documents, feed, Feed::Documents),
             self.lease_kind().follow(Source::Lease, feed, lease),
         );
@@ -151,6 +160,10 @@ impl Cluster for Kube {
             ClusterChange::Unmark { node, mark } => self.set_mark(node, *mark, false).await,
             ClusterChange::Evict { pod, .. } => self.evict(pod).await,
             ClusterChange::DeleteNode { node } => self.delete_node(node).await,
+            ClusterChange::DeletePod { pod, .. } => self.delete_pod(pod).await,
+            ClusterChange::Scale { deployment, from, to } => {
+                self.scale(deployment, *from, *to).await
+            }
             ClusterChange::RecordBoot { instance, record } => {
                 self.record_boot(instance, record.as_ref()).await
             }
@@ -178,6 +191,7 @@ impl Cluster for Kube {
             ("create", "configmaps", state),
             ("update", "configmaps", state),
         ];
+        let mut denied = Vec::new();
         for (verb, resource, namespace) in needs {
             let (main, part) = resource
                 .split_once('/')
@@ -203,15 +217,11 @@ impl Cluster for Kube {
                 .await?;
             if !answer.status.is_some_and(|status| status.allowed) {
                 let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
-                return Err(Fault::new(
-                    FaultKind::Denied,
-                    format!(
-                        "a roll must {verb} {resource}{place}, which is forbidden to this user"
-                    ),
-                ));
+                denied.push(format!("{verb} {resource}{place}"));
             }
         }
-        Ok(())
+        let why = format!("a roll must {}, which is forbidden to this user", denied.join(", "));
+        if denied.is_empty() { Ok(()) } else { Err(Fault::new(FaultKind::Denied, why)) }
     }
 
     async fn lease(&self) -> Result<Option<Lease>, Fault> {

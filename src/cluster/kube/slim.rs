@@ -2,19 +2,34 @@
 
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use k8s_openapi::{
-    api::{apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage},
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+    api::{
+        apps::v1 as apps, autoscaling::v1 as autoscaling, core::v1 as core, policy::v1 as policy,
+        storage::v1 as storage,
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{ObjectMeta, OwnerReference},
+        util::intstr::IntOrString,
+    },
 };
 
+use super::needs;
 use crate::fleet::{
-    Attachment, Budget, Claim, Criticality, InstanceId, Mark, Node, ObjectName, Phase, Pod,
-    Requirement, Workload,
+    Attachment, Autoscaler, Budget, BudgetRule, Claim, Controller, Criticality, DaemonSet,
+    InstanceId, Mark, Node, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
 };
 
 /// kOps's key, so that either tool recognises what the other began.
 pub const SOFT_TAINT: &str = "kops.k8s.io/scheduled-for-update";
 pub const BALANCER_EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const SCALE_DOWN_SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// Annotations by which a pod asks an autoscaler to leave it be, and the value that does so.
+const PINS: [(&str, &str); 3] = [
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+    ("karpenter.sh/do-not-evict", "true"),
+];
 const NEEDS_UPDATE: &str = "kops.k8s.io/needs-update";
 
 fn name_of(meta: &ObjectMeta) -> ObjectName {
@@ -46,7 +61,10 @@ pub fn node(node: core::Node) -> Node {
         (_, Some(network)) if network.status == "True" => Some("NetworkUnavailable".to_owned()),
         _ => None,
     };
+    let annotations = meta.annotations.unwrap_or_default();
+    let silent = condition("Ready").is_some_and(|ready| ready.status == "Unknown");
     let marks = [
+        (Mark::ScaleDownShield, annotations.contains_key(SCALE_DOWN_SHIELD)),
         (Mark::Cordon, spec.unschedulable == Some(true)),
         (Mark::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
         (Mark::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
@@ -74,7 +92,24 @@ pub fn node(node: core::Node) -> Node {
         boot: system.boot_id,
         trouble,
         marks: marks.into_iter().filter(|(_, present)| *present).map(|(mark, _)| mark).collect(),
-        flagged: meta.annotations.is_some_and(|all| all.contains_key(NEEDS_UPDATE)),
+        flagged: annotations.contains_key(NEEDS_UPDATE),
+        silent,
+        conditions: status
+            .conditions
+            .into_iter()
+            .flatten()
+            .map(|each| (each.type_, each.status == "True"))
+            .collect(),
+        taints: (spec.taints.into_iter().flatten())
+            .filter(|taint| taint.effect != "PreferNoSchedule")
+            .map(|taint| Taint {
+                key: taint.key,
+                value: taint.value.unwrap_or_default(),
+                effect: taint.effect,
+            })
+            .collect(),
+        allocatable: needs::resources(status.allocatable.as_ref()),
+        labels,
     }
 }
 
@@ -102,7 +137,18 @@ pub fn pod(pod: core::Pod) -> Pod {
     };
     let controller =
         meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    let annotations = meta.annotations.unwrap_or_default();
+    let pin =
+        PINS.into_iter().find(|(key, value)| annotations.get(*key).is_some_and(|own| own == value));
     Pod {
+        needs: Arc::new(needs::of(&spec, &name.namespace, meta.labels.as_ref())),
+        grace: SignedDuration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30)),
+        gone_by: meta.deletion_timestamp.as_ref().map(|time| time.0),
+        since: condition("Ready")
+            .and_then(|each| each.last_transition_time.as_ref())
+            .or(meta.creation_timestamp.as_ref())
+            .map(|time| time.0),
+        pinned_by: pin.map(|(key, _)| key),
         uid: meta.uid.unwrap_or_default().into(),
         node: spec.node_name.as_deref().filter(|node| !node.is_empty()).map(Into::into),
         owner: controller.map(|owner| workload(owner, &name.namespace)),
@@ -121,7 +167,7 @@ pub fn pod(pod: core::Pod) -> Pod {
             Some("system-cluster-critical") => Criticality::ClusterCritical,
             _ => Criticality::Ordinary,
         },
-        mirror: meta.annotations.is_some_and(|all| all.contains_key("kubernetes.io/config.mirror")),
+        mirror: annotations.contains_key("kubernetes.io/config.mirror"),
         local_data: volumes().any(|volume| volume.empty_dir.is_some()),
         claims: volumes().filter_map(claim).collect(),
         deleting: meta.deletion_timestamp.is_some(),
@@ -138,36 +184,77 @@ fn workload(owner: &OwnerReference, namespace: &str) -> Workload {
 }
 
 pub fn budget(budget: policy::PodDisruptionBudget) -> Budget {
-    let status = budget.status.unwrap_or_default();
+    let (spec, status) = (budget.spec.unwrap_or_default(), budget.status.unwrap_or_default());
     let whole = |number: Option<i32>| number.and_then(|n| u32::try_from(n).ok()).unwrap_or(0);
+    let share = |amount: IntOrString| match amount {
+        IntOrString::Int(pods) => Share::Pods(whole(Some(pods))),
+        IntOrString::String(text) => Share::Percent(whole(text.trim_end_matches('%').parse().ok())),
+    };
+    let failure = status.conditions.into_iter().flatten().find(|each| each.reason == "SyncFailed");
     Budget {
         name: name_of(&budget.metadata),
         version: budget.metadata.resource_version.unwrap_or_default(),
-        selector: budget.spec.and_then(|spec| spec.selector).map(requirements),
+        selector: spec.selector.as_ref().map(needs::requirements),
+        rule: (spec.min_available.map(share).map(BudgetRule::MinAvailable))
+            .or(spec.max_unavailable.map(share).map(BudgetRule::MaxUnavailable)),
+        lets_unhealthy_go: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+        failure: failure.map(|condition| condition.message),
+        is_settled: status.observed_generation >= budget.metadata.generation,
+        expected: whole(status.expected_pods.into()),
         healthy: whole(status.current_healthy.into()),
         required: whole(status.desired_healthy.into()),
         allowed: whole(status.disruptions_allowed.into()),
     }
 }
 
-fn requirements(selector: LabelSelector) -> Vec<Requirement> {
-    let labels = selector
-        .match_labels
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| Requirement::In(key, vec![value]));
-    let expressions =
-        selector.match_expressions.into_iter().flatten().map(|each| match each.operator.as_str() {
-            "NotIn" => Requirement::NotIn(each.key, each.values.unwrap_or_default()),
-            "Exists" => Requirement::Exists(each.key),
-            "DoesNotExist" => Requirement::Absent(each.key),
-            _ => Requirement::In(each.key, each.values.unwrap_or_default()),
-        });
-    labels.chain(expressions).collect()
+pub fn daemon_set(set: apps::DaemonSet) -> DaemonSet {
+    let (name, spec) = (name_of(&set.metadata), set.spec.and_then(|spec| spec.template.spec));
+    DaemonSet { needs: needs::of(&spec.unwrap_or_default(), &name.namespace, None), name }
 }
 
-pub fn daemon_set(set: apps::DaemonSet) -> ObjectName {
-    name_of(&set.metadata)
+fn controller(kind: &str, meta: &ObjectMeta, replicas: Option<i32>) -> Controller {
+    let keys = || meta.labels.iter().chain(&meta.annotations).flatten().map(|(key, _)| key);
+    let tools = [
+        ("argocd.argoproj.io/", "Argo CD"),
+        ("toolkit.fluxcd.io/", "Flux"),
+        ("fleet.cattle.io/", "Fleet"),
+    ];
+    Controller {
+        workload: Workload { kind: kind.into(), name: name_of(meta) },
+        replicas: replicas.and_then(|number| number.try_into().ok()).unwrap_or(1),
+        synced_by: tools
+            .into_iter()
+            .find(|(sign, _)| keys().any(|key| key.contains(sign)))
+            .map(|(_, tool)| tool),
+    }
+}
+
+pub fn deployment(deployment: apps::Deployment) -> Controller {
+    controller("Deployment", &deployment.metadata, deployment.spec.and_then(|spec| spec.replicas))
+}
+
+pub fn stateful_set(set: apps::StatefulSet) -> Controller {
+    controller("StatefulSet", &set.metadata, set.spec.and_then(|spec| spec.replicas))
+}
+
+pub fn autoscaler(autoscaler: autoscaling::HorizontalPodAutoscaler) -> Autoscaler {
+    let (name, target) =
+        (name_of(&autoscaler.metadata), autoscaler.spec.unwrap_or_default().scale_target_ref);
+    Autoscaler {
+        target: Workload {
+            kind: target.kind.into(),
+            name: ObjectName::new(&name.namespace, &target.name),
+        },
+        name,
+    }
+}
+
+pub fn volume(volume: core::PersistentVolume) -> Volume {
+    let reach = volume.spec.and_then(|spec| spec.node_affinity?.required);
+    Volume {
+        name: volume.metadata.name.unwrap_or_default(),
+        reach: reach.as_ref().map(needs::node_choice),
+    }
 }
 
 pub fn attachment(attachment: storage::VolumeAttachment) -> Attachment {

@@ -77,8 +77,9 @@ where
         let mut pause = Duration::ZERO;
         loop {
             let Err(fault) = self.list_and_watch(|delta| drop(feed.send(wrap(delta)))).await;
+            let may_stay_so = fault.kind == FaultKind::Denied && Source::OPTIONAL.contains(&source);
             let _ = feed.send(Feed::Broken(source, fault));
-            sleep(pause).await;
+            sleep(if may_stay_so { SILENCE } else { pause }).await;
             pause = (pause * 2).clamp(Duration::from_millis(250), LONGEST_PAUSE);
         }
     }

@@ -37,12 +37,15 @@ fn hints(app: &App, width: usize) -> Line<'static> {
     use Action::*;
     let roll = app.snapshot.unfinished();
     let mut wanted = match (roll, &app.snapshot.seat) {
-        (None, _) => vec![Next, Mode, Inspect, Filter, Pane],
+        (None, _) => vec![Next, Forecast, Mode, Inspect, Filter, Pane],
         (Some(roll), Seat::Ours) if roll.hold.is_some() => {
-            vec![Retry, Skip, Abort, Inspect, Events, Note]
+            vec![Retry, Remedies, Skip, Defer, Abort, Copy, Events, Note]
+        }
+        (Some(_), Seat::Ours) if app.snapshot.waits.iter().any(|wait| wait.blocked) => {
+            vec![Remedies, Defer, Copy, Pause, Skip, Abort, Inspect, Events]
         }
         (Some(_), Seat::Ours) => {
-            vec![Next, Pause, Mode, Skip, Inspect, Filter, Abort, Note, Events]
+            vec![Next, Pause, Mode, Skip, Inspect, Filter, Abort, Changes, Forecast, Note, Events]
         }
         (Some(_), _) => vec![Pause, Control, Note, Inspect, Filter, Events],
     };

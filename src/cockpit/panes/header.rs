@@ -1,5 +1,6 @@
 //! Cluster, mode, who drives, progress and the age of the data.
 
+use jiff::SignedDuration;
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -42,6 +43,17 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             .flat_map(|(_, tone, word)| [" ".into(), badge(tone, word)]),
     );
     status.push(text(format!("  {} ", people(app, area.width))));
+    if let Some(window) = snapshot.shift.options.window(app.now) {
+        status.push(match window.is_open(app.now) {
+            true => text(format!(
+                " window {} ",
+                span(SignedDuration::from_mins(
+                    window.end.timestamp().duration_since(app.now).as_mins()
+                ))
+            )),
+            false => Tone::Warning.paint(" window closed "),
+        });
+    }
     let site = &snapshot.site;
     let place = vec![
         " rollcage  ".cyan().bold(),

@@ -3,6 +3,7 @@
 mod detail;
 mod events;
 mod footer;
+mod forecast;
 mod groups;
 mod header;
 mod instances;

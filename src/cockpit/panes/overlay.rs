@@ -14,6 +14,7 @@ use crate::cockpit::{
     keys, sentence,
     theme::{self, Tone, fit, text},
 };
+use crate::roll::Offer;
 
 const DIALOG_WIDTH: u16 = 74;
 
@@ -41,6 +42,29 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             super::detail::lines(app),
             DIALOG_WIDTH,
         ),
+        Some(Overlay::Forecast) => reader("Forecast", super::forecast::lines(app), 120),
+        Some(Overlay::Changes) => reader("Our changes", changes(app), 100),
+        Some(Overlay::Remedies(offers)) => {
+            let row = |(offer, number): (&Offer, u8)| {
+                [
+                    Line::from(vec![
+                        format!("{number} ").cyan().bold(),
+                        text(offer.remedy.to_string()).bold(),
+                    ]),
+                    Line::from(text(format!("  {}", offer.effect))).dim(),
+                ]
+            };
+            let keys =
+                Line::from([hint("1-9", "choose").spans, hint("esc", "close").spans].concat());
+            Sheet {
+                keys,
+                ..reader(
+                    "Remedies",
+                    offers.iter().zip(1..).flat_map(row).collect(),
+                    DIALOG_WIDTH + 4,
+                )
+            }
+        }
         Some(Overlay::Events) => {
             let now = sentence::of(app);
             let mut lines = super::events::lines(app, usize::MAX);
@@ -78,6 +102,7 @@ fn hint(key: &'static str, label: &str) -> Line<'static> {
 
 fn question(dialog: &Dialog, app: &App) -> Sheet {
     let mut lines: Vec<_> = dialog.lines.iter().map(|line| Line::from(text(line))).collect();
+    lines.extend(dialog.starts_a_roll().then(|| super::forecast::summary(app)));
     if !dialog.warnings.is_empty() {
         lines.push(Line::default());
         lines.extend(
@@ -105,6 +130,20 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
         keys: hint("esc", "close"),
         width: DIALOG_WIDTH,
     }
+}
+
+fn changes(app: &App) -> Vec<Line<'static>> {
+    let changes =
+        app.snapshot.unfinished().map(|roll| roll.changes(usize::MAX)).unwrap_or_default();
+    let opening = if changes.is_empty() {
+        "Nothing of ours is in place."
+    } else {
+        "In place now; the end of the roll, or an abort, undoes each:"
+    };
+    [Line::from(opening)]
+        .into_iter()
+        .chain(changes.iter().map(|change| Line::from(text(format!("· {change}")))))
+        .collect()
 }
 
 fn help(app: &App) -> Vec<Line<'static>> {

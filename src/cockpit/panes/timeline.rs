@@ -66,7 +66,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let planned =
         planned.flat_map(|group| group.picks.iter().map(|pick| (&group.group.name, pick)));
     let queued: Vec<_> = runs()
-        .flat_map(|run| run.queue.iter().map(|pick| (run.name(), pick)))
+        .flat_map(|run| run.waiting().map(|pick| (run.name(), pick)))
         .chain(planned)
         .collect();
     // A narrow window shows fewer finished lanes, so that the stages keep their shape.
@@ -181,6 +181,7 @@ fn stages(app: &App, lane: &Lane, scale: &Scale) -> Vec<Span<'static>> {
         .is_some_and(|hold| is_this(&hold.instance));
     spans.push(match (&lane.fate, lane.upcoming()) {
         (Some(Fate::Left(_)), _) => Tone::Warning.paint("✗ left"),
+        (Some(Fate::Deferred), _) => Tone::Warning.paint("↷ deferred"),
         (Some(Fate::Vanished), _) => Tone::Plain.paint("- gone"),
         (Some(_), _) => Tone::Good.paint("✓"),
         _ if held => Tone::Bad.paint("✗ hold").bold(),

@@ -15,8 +15,9 @@ use crate::cockpit::{
 
 /// The pane, and the height that would show all of it.
 pub fn pane(app: &App, width: u16) -> (Paragraph<'static>, u16) {
-    let Sentence { mut title, lines, tone } = sentence::of(app);
+    let Sentence { mut title, lines, tone, fix } = sentence::of(app);
     let mut lines: Vec<_> = lines.iter().map(|line| Line::from(text(line))).collect();
+    lines.extend(fix.map(|fix| Line::from(vec!["c ".cyan().bold(), "copies: ".dim(), text(fix)])));
     // A border cannot wrap, so a long title moves inside.
     if title.width() + 4 > usize::from(width) {
         lines.insert(0, Line::from(tone.paint(&title).bold()));

@@ -90,6 +90,13 @@ impl InLane<'_> {
             None if group.shortfall() == 0 && (within.canary_passed() || group.target == 0) => {
                 Ok(())
             }
+            None if group.is_scale_set()
+                && group.shortfall() == 0
+                && lane.terminated_at.is_some()
+                && !lane.relaunched =>
+            {
+                record(Event::ReplacementOwed { group: name.clone(), instance: lane.id().clone() })
+            }
             None => {
                 let wait =
                     Wait::on(format!("{name} to launch a machine in place of {}", lane.id()));
@@ -212,7 +219,10 @@ impl InLane<'_> {
         let Self { turn, within, lane } = *self;
         let InGroup { run, group, .. } = within;
         let already_out = self.machine().is_none_or(|each| !within.is_serving(each));
-        if already_out || turn.roll.scope.goal == Goal::DeleteGroup {
+        // A scale set mends nothing by itself, so finishing is the only way to get capacity back.
+        let must_finish =
+            group.is_scale_set() && lane.slot == Slot::Unavailable && lane.emptied_at.is_some();
+        if already_out || must_finish || turn.roll.scope.goal == Goal::DeleteGroup {
             return Ok(());
         }
         // A skipped machine is back in service only once our cordon is off it.

@@ -24,18 +24,15 @@ impl InGroup<'_> {
             .filter(|each| self.blocks(each, lane))
             .map(ToString::to_string)
             .collect();
-        let displaced =
-            lane.filter(|lane| lane.gone_at().is_some()).and_then(|lane| lane.listed.as_ref());
-        for workload in displaced.into_iter().flat_map(|owners| owners.keys().flatten()) {
-            let before = turn.roll.already_unready.get(workload).copied().unwrap_or(0) as usize;
-            if let Some(pod) = turn.cluster().unready_pods_of(workload).nth(before) {
-                blocking.push(format!(
-                    "pod {} of the moved {} is not ready ({})",
-                    pod.name,
-                    workload.kind,
-                    pod.why_unready()
-                ));
+        if let Some(lane) = lane {
+            if lane.gone_at().is_some() || lane.soaked.is_some() {
+                blocking.extend(self.displaced(lane));
             }
+            let newcomers = lane.replacement.iter().chain(lane.renewed_at.map(|_| lane.id()));
+            let nodes = newcomers
+                .filter(|id| !run.is_due(id) || *id == lane.id())
+                .filter_map(|id| turn.cluster().node_of(id));
+            blocking.extend(nodes.flat_map(|node| self.teething(node)));
         }
         if blocking.is_empty() {
             return Ok(());
@@ -149,10 +146,10 @@ impl InLane<'_> {
             self.replacement()
         };
         if !counts {
-            return replaced;
+            return replaced.and_then(|()| self.checked(self.probes_pass(), Check::Validation));
         }
-        let pass =
-            replaced.and_then(|()| self.checked(within.clean_pass(Some(lane)), Check::Validation));
+        let clean = || within.clean_pass(Some(lane)).and_then(|()| self.probes_pass());
+        let pass = replaced.and_then(|()| self.checked(clean(), Check::Validation));
         match (pass, lane.clean_since) {
             (Ok(()), None) => record(Event::ValidationPassed { instance }),
             (Ok(()), Some(since)) => {
@@ -160,11 +157,11 @@ impl InLane<'_> {
                 let until =
                     since + interval.saturating_mul(i32::try_from(passes - 1).unwrap_or(i32::MAX));
                 if turn.now >= until {
-                    return Ok(());
+                    return if passes > 1 { self.probed_since(until) } else { Ok(()) };
                 }
-                Wait::on(format!("the cluster to stay valid for {passes} passes"))
-                    .until(until)
-                    .stay()
+                self.probing(
+                    Wait::on(format!("the cluster to stay valid for {passes} passes")).until(until),
+                )
             }
             (Err(need), Some(_)) => match *need {
                 Need::Wait { wait, .. } => record(Event::ValidationFailed {

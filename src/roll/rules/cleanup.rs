@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use super::{Flow, InGroup, Turn, Wait, record, writes::BATCH};
 use crate::{
-    fleet::{Currency, Instance, InstanceId, Lifecycle, Process},
+    fleet::{Currency, Instance, InstanceId, Lifecycle, Mark, Process},
     roll::{Cause, CloudChange, ClusterChange, Effect, Event, Goal, Limit, Pick, plan::off_limits},
 };
 
 impl Turn<'_> {
-    pub(super) fn unmark(&self, released: impl Fn(&InstanceId) -> bool) -> Flow {
-        let ours = self.roll.marks.iter().filter(|(_, marked)| released(&marked.instance));
+    pub(super) fn unmark(&self, released: impl Fn(&InstanceId, Mark) -> bool) -> Flow {
+        let ours =
+            self.roll.marks.iter().filter(|((_, mark), marked)| released(&marked.instance, *mark));
         // A mark that is still being placed would land after its removal.
         let busy = |instance: &InstanceId| {
             self.roll.intents.values().any(|intent| {
@@ -42,7 +43,13 @@ impl InGroup<'_> {
         let left = turn.roll.left.iter().map(|left| &left.instance);
         let given_up = run.closed.iter().filter(|lane| !lane.is_done()).map(|lane| lane.id());
         let released: BTreeSet<_> = left.chain(given_up).collect();
-        turn.unmark(|id| !kept && released.contains(id) && stays(id))?;
+        turn.unmark(|id, mark| match mark {
+            Mark::ScaleDownShield => stays(id) && !self.surge_machines().any(|surge| surge == id),
+            // Pods should not be moved to a machine that is only deferred.
+            Mark::SoftTaint if run.is_set_aside(id) => false,
+            _ => !kept && released.contains(id) && stays(id),
+        })?;
+        turn.scale_back()?;
         // Attached again, it makes its replacement ordinary surge, for the next machine or to give back.
         let mut loose =
             run.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
@@ -104,16 +111,25 @@ impl InGroup<'_> {
                 run.has_terminated(id)
                     && group.instance(id).is_some_and(|each| each.lifecycle == Lifecycle::Leaving)
             };
-            turn.unmark(|id| run.known.contains(id) && !hooked(id))?;
+            turn.unmark(|id, _| run.known.contains(id) && !hooked(id))?;
         } else {
             self.soft_taint()?;
         }
+        turn.scale_back()?;
         self.give_back_surge()?;
-        self.even_out_zones()?;
+        // Uneven zones of a parked group are evened out, and rebalancing resumed, in the next window.
+        let stays_still = !run.parked.is_empty() && group.overfull_zone().is_some();
+        if !stays_still {
+            self.even_out_zones()?;
+        }
         self.delete_group()?;
         self.restore_limits()?;
         self.forget_boots()?;
-        run.suspended.iter().try_for_each(|process| self.resume(*process))?;
+        let mut lifted = run
+            .suspended
+            .iter()
+            .filter(|process| !(stays_still && **process == Process::ZoneRebalance));
+        lifted.try_for_each(|process| self.resume(*process))?;
         record(Event::GroupEnded { group: run.name().clone() })
     }
 
@@ -144,12 +160,10 @@ impl InGroup<'_> {
         Ok(())
     }
 
-    fn give_back_surge(&self) -> Flow {
-        let Self { run, group, .. } = *self;
-        if run.surplus == 0 {
-            return Ok(());
-        }
-        let floor = group.target.saturating_sub(run.surplus).max(group.floor());
+    /// Lowers the target by up to `units`, as far as machines have not been launched for it.
+    pub(super) fn cancel_launches(&self, units: u32) -> Flow {
+        let group = self.group;
+        let floor = group.target.saturating_sub(units).max(group.floor());
         // Lowering the target is safe only as far as no machine becomes one too many.
         let lightest = group.members().map(|each| each.weight).min().unwrap_or(1);
         let to = floor.max((group.capacity() + 1).saturating_sub(lightest));
@@ -161,7 +175,16 @@ impl InGroup<'_> {
             return self.change(CloudChange::Resize { from: group.target, to });
         }
         // Giving a machine back takes a while, and the group must be able to mend itself meanwhile.
-        self.resume(Process::Launch)?;
+        self.resume(Process::Launch)
+    }
+
+    fn give_back_surge(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        if run.surplus == 0 {
+            return Ok(());
+        }
+        let floor = group.target.saturating_sub(run.surplus).max(group.floor());
+        self.cancel_launches(run.surplus)?;
         let ours = group
             .members()
             .filter(|each| run.launched.contains(&each.id) && !run.has_closed(&each.id));

@@ -1,13 +1,16 @@
 //! Emptying a node, and making sure of it just before its machine goes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{Flow, InLane, Look, Turn, Wait, record};
+use super::{Flow, InLane, Look, Wait, record};
 use crate::{
-    fleet::{Budget, Inspection, Mark, Node, Pod, Source, count, list},
-    roll::{Cause, Check, ClusterChange, DrainList, Effect, Event, state::Eviction},
+    fleet::{Inspection, Mark, Node, Pod, Source, count, list, span},
+    roll::{
+        Cause, Check, ClusterChange, DrainList, Effect, Event, Prospect, forecast::verdict,
+        state::Eviction,
+    },
 };
 
 /// A refused eviction is tried again when its budget changes; this is the fallback.
@@ -30,6 +33,9 @@ impl<'a> InLane<'a> {
         let Self { turn, lane, .. } = *self;
         self.can_spare()?;
         let Some(node) = self.node() else { return self.leave_balancers() };
+        if self.skips_drain() {
+            return self.cordon(node).and_then(|()| self.leave_balancers());
+        }
         self.refuse_unmanaged_pods()?;
         self.cordon(node)?;
         if !self.is_last_api_server()
@@ -44,12 +50,21 @@ impl<'a> InLane<'a> {
             for pod in pods.leaving.iter().chain(&pods.finished) {
                 *owners.entry(pod.owner.clone()).or_insert(0) += 1;
             }
+            let workloads: BTreeSet<_> =
+                pods.leaving.iter().filter_map(|pod| pod.workload()).collect();
             return record(Event::PodsListed {
+                ready: workloads
+                    .into_iter()
+                    .map(|each| (each.clone(), turn.cluster().serving(&each)))
+                    .collect(),
                 instance: lane.id().clone(),
                 owners: owners.into_iter().collect(),
             });
         }
-        self.checked(self.evict(node, &pods), Check::Evictions)?;
+        self.checked(
+            self.scale_up(&pods).and_then(|()| self.evict(node, &pods)),
+            Check::Evictions,
+        )?;
         let Some(emptied) = lane.emptied_at else {
             return record(Event::Emptied { instance: lane.id().clone() });
         };
@@ -62,8 +77,14 @@ impl<'a> InLane<'a> {
         self.checked(self.volumes_detached(node, &pods), Check::Volumes)
     }
 
+    fn skips_drain(&self) -> bool {
+        self.machine().is_some_and(|machine| self.turn.roll.grants.skips_drain(machine))
+    }
+
     pub(super) fn refuse_unmanaged_pods(&self) -> Flow {
-        let unmanaged = self.pods().unmanaged;
+        let mut unmanaged = self.pods().unmanaged;
+        unmanaged
+            .retain(|pod| !self.turn.roll.grants.doomed.contains(&pod.uid) && !self.skips_drain());
         if unmanaged.is_empty() || self.turn.options().evict_unmanaged() {
             return Ok(());
         }
@@ -101,11 +122,7 @@ impl<'a> InLane<'a> {
     fn evict(&self, node: &Node, pods: &DrainList) -> Flow {
         let Self { turn, lane, .. } = *self;
         let cluster = turn.cluster();
-        let in_flight = |pod: &Pod| {
-            turn.roll.intents.values().any(|intent| {
-                matches!(&intent.effect, Effect::Cluster { change: ClusterChange::Evict { pod: sent, .. }, .. } if sent.uid == pod.uid)
-            })
-        };
+        let mut spared = None;
         let (mut due, mut refused, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
         // Only as many are asked again as their budget now allows.
         let mut asked: BTreeMap<_, u32> = BTreeMap::new();
@@ -120,10 +137,10 @@ impl<'a> InLane<'a> {
                 })
             };
             let again = match lane.evictions.get(&pod.uid) {
-                known if in_flight(pod) => {
+                known if turn.is_being_evicted(pod) => {
                     has_room();
                     if known.is_some() {
-                        refused.push((pod, budget, turn.now + SLOW_RETRY));
+                        refused.push((pod, turn.now + SLOW_RETRY));
                     }
                     false
                 }
@@ -134,47 +151,102 @@ impl<'a> InLane<'a> {
                     false
                 }
                 Some(Eviction::Refused { at, budget_version }) => {
-                    refused.push((pod, budget, *at + SLOW_RETRY));
+                    refused.push((pod, *at + SLOW_RETRY));
                     (version != *budget_version && has_room()) || turn.now >= *at + SLOW_RETRY
                 }
             };
-            if again {
-                let change = ClusterChange::Evict {
-                    pod: pod.reference(),
-                    owner: pod.owner.clone(),
-                    budget_version: version,
-                };
-                due.push(Effect::Cluster { instance: lane.id().clone(), change });
-            }
+            let (reference, owner) = (pod.reference(), pod.owner.clone());
+            let is_sent = turn.is_being_evicted(pod)
+                || matches!(lane.evictions.get(&pod.uid), Some(Eviction::Accepted));
+            // Where a budget keeps a pod up, it is the budget that says no.
+            let is_guarded = budget.is_some_and(|budget| budget.required > 0);
+            let change = if turn.roll.grants.doomed.contains(&pod.uid) && !is_sent {
+                rejected.retain(|(other, _)| other.uid != pod.uid);
+                ClusterChange::DeletePod { pod: reference, owner }
+            } else if !again {
+                continue;
+            } else if let Some(wait) =
+                (!is_guarded).then(|| self.spare_last_ready(pod, node)).flatten()
+            {
+                refused.retain(|(other, _)| other.uid != pod.uid);
+                spared = Some(wait);
+                continue;
+            } else {
+                ClusterChange::Evict { pod: reference, owner, budget_version: version }
+            };
+            turn.chosen.borrow_mut().insert(pod.uid.clone());
+            due.push(Effect::Cluster { instance: lane.id().clone(), change });
         }
         // With the override, the other pods still get their orderly exit first.
         let only_rejected_left = rejected.len() >= pods.leaving.len();
         if let Some((pod, fault)) =
             rejected.first().filter(|_| turn.options().fail_on_drain_error() || only_rejected_left)
         {
-            return Wait::blocked(format!("{} cannot be evicted", pod.name), &fault.message).hold(
-                Cause::Drain,
-                "Correct what the message names and retry, or skip this machine.",
-            );
+            return Wait::blocked(format!("{} cannot be evicted", pod.name), &fault.message)
+                .fix(verdict(pod, cluster, turn.now).fix)
+                .hold(
+                    Cause::Drain,
+                    "Correct what the message names and retry, or skip this machine.",
+                );
         }
         if !due.is_empty() {
             return turn.act(due);
         }
-        if let (Some((pod, budget, _)), Some(again)) =
-            (refused.first(), refused.iter().map(|(.., at)| *at).min())
-        {
-            let wait = Wait::blocked(
+        let again = refused
+            .iter()
+            .map(|(_, at)| *at)
+            .chain(spared.as_ref().and_then(|wait| wait.recheck))
+            .min();
+        let worst = refused
+            .iter()
+            .map(|(pod, _)| (pod, verdict(pod, cluster, turn.now)))
+            .max_by_key(|(_, each)| each.prospect);
+        let wait = match (worst, spared) {
+            (Some((pod, verdict)), _) if verdict.prospect == Prospect::Leaving => Wait::blocked(
                 format!("{} cannot be evicted yet", pod.name),
-                turn.explain(pod, *budget),
-            );
-            return wait.recheck(again).stay();
+                "The API server refuses for a disruption budget.",
+            ),
+            (Some((pod, verdict)), _) => {
+                Wait::blocked(format!("{} cannot be evicted yet", pod.name), verdict.why)
+                    .fix(verdict.fix)
+            }
+            (None, Some(spared)) => spared,
+            _ if pods.leaving.is_empty() => return Ok(()),
+            _ => self.await_exits(node, pods),
+        };
+        Wait { recheck: again, ..wait }.stay()
+    }
+
+    fn await_exits(&self, node: &Node, pods: &DrainList) -> Wait {
+        let wait = Wait::on(format!("{} to leave {}", count(pods.leaving.len(), "pod"), node.name));
+        let left = format!("Still there: {}.", list(pods.leaving.iter().map(|pod| &pod.name), 3));
+        match self.machine() {
+            Some(machine) if machine.powered_off || node.silent => {
+                let cloud = if machine.powered_off {
+                    "off, so its drain can be skipped"
+                } else {
+                    &machine.state
+                };
+                let headline =
+                    format!("the pods of {} cannot finish without its kubelet", node.name);
+                Wait::blocked(headline, format!("The cloud shows the machine as {cloud}. {left}"))
+            }
+            _ => {
+                let last = pods
+                    .leaving
+                    .iter()
+                    .filter_map(|pod| pod.gone_by)
+                    .max()
+                    .filter(|by| *by > self.turn.now);
+                let grace = last.map(|by| {
+                    format!(
+                        " The last grace period ends in {}.",
+                        span(by.duration_since(self.turn.now))
+                    )
+                });
+                wait.detail(left + &grace.unwrap_or_default())
+            }
         }
-        if pods.leaving.is_empty() {
-            return Ok(());
-        }
-        Wait::on(format!("{} to leave {}", count(pods.leaving.len(), "pod"), node.name))
-            .detail(format!("Still there: {}.", list(pods.leaving.iter().map(|pod| &pod.name), 3)))
-            .stay()
     }
 
     fn refuse_returning(&self, pod: &Pod, node: &Node) -> Flow {
@@ -259,7 +331,10 @@ impl<'a> InLane<'a> {
         }
         let same = self.node().is_some_and(|watched| watched.uid == node.uid);
         let empty = DrainList::of(&inspection.pods, turn.cluster()).leaving.is_empty();
-        if same && node.has(Mark::Cordon) && (empty || lane.waived.contains(&Check::Evictions)) {
+        if same
+            && node.has(Mark::Cordon)
+            && (empty || self.skips_drain() || lane.waived.contains(&Check::Evictions))
+        {
             return Ok(());
         }
         self.await_watch()
@@ -276,33 +351,5 @@ impl<'a> InLane<'a> {
             Cause::StaleData,
             remedy,
         )
-    }
-}
-
-impl Turn<'_> {
-    pub(super) fn explain(&self, pod: &Pod, budget: Option<&Budget>) -> String {
-        let Some(budget) = budget else {
-            return "The API server refuses for a disruption budget.".to_owned();
-        };
-        let Budget { name, required, healthy, .. } = budget;
-        let counts = format!(
-            "Budget {name} needs {} and has {healthy}.",
-            count(*required as usize, "healthy pod")
-        );
-        let mut siblings = self.cluster().ailing_pods();
-        match siblings
-            .find(|other| other.uid != pod.uid && other.is_unready() && budget.covers(other))
-        {
-            Some(sibling) => {
-                let place =
-                    sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-                format!(
-                    "{counts} {}{place} is not ready ({}).",
-                    sibling.name.name,
-                    sibling.why_unready()
-                )
-            }
-            None => counts,
-        }
     }
 }

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    fleet::{GroupRef, InstanceId, Operation},
+    fleet::{GroupRef, InstanceId, Operation, span},
     roll::{Cause, Effect, Event},
 };
 
@@ -39,6 +39,8 @@ pub enum Look {
     Balancers(GroupRef),
     /// Of the write that this record announced.
     Operation(u64, Operation),
+    /// One of the user's gates, by name.
+    Hook(InstanceId, String),
 }
 
 /// What the roll is waiting for.
@@ -47,6 +49,8 @@ pub struct Wait {
     pub instance: Option<InstanceId>,
     pub headline: String,
     pub detail: String,
+    /// A command to copy.
+    pub fix: Option<String>,
     /// Something is in the way, as opposed to under way.
     pub blocked: bool,
     /// A call that is about to return, and so not worth a line of output.
@@ -64,6 +68,18 @@ impl Wait {
         format!("Waiting{} {}", if self.blocked { ":" } else { " for" }, self.headline)
     }
 
+    /// The detail, and how long there is to go.
+    pub fn particulars(&self, now: Timestamp) -> String {
+        let ends = self
+            .until
+            .filter(|until| *until > now)
+            .map(|until| format!("{} to go.", span(until.duration_since(now))));
+        let holds = self
+            .deadline
+            .map(|deadline| format!("Holds in {}.", span(deadline.duration_since(now))));
+        format!("{} {}", self.detail, ends.or(holds).unwrap_or_default()).trim().to_owned()
+    }
+
     pub(super) fn on(headline: impl Into<String>) -> Self {
         Self { headline: headline.into(), ..Self::default() }
     }
@@ -78,6 +94,14 @@ impl Wait {
 
     pub(super) fn detail(self, detail: impl Into<String>) -> Self {
         Self { detail: detail.into(), ..self }
+    }
+
+    pub(super) fn fix(self, fix: Option<String>) -> Self {
+        Self { fix, ..self }
+    }
+
+    pub(super) fn looking<T>(self, look: Look) -> Flow<T> {
+        need(Need::Wait { wait: self, meanwhile: Some(look) })
     }
 
     pub(super) fn until(self, until: Timestamp) -> Self {

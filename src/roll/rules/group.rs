@@ -7,6 +7,7 @@ use crate::{
         Cause, Check, CloudChange, Effect, Event, Fate, Goal, GroupRun, Pick,
         plan::{is_serving, off_limits},
         state::GroupPhase,
+        way_back,
     },
 };
 
@@ -26,6 +27,7 @@ impl<'a> Turn<'a> {
             Ok(within) => within,
             Err(need) => return decision.take(Err(need), Some(run), None),
         };
+        decision.take(within.shield_surge(), Some(run), None);
         let tidy = within.undo_for_departed();
         let is_tidy = tidy.is_ok();
         decision.take(tidy, Some(run), None);
@@ -44,7 +46,14 @@ impl<'a> Turn<'a> {
             } else {
                 within.open_lane()
             };
-            decision.take(opened.and_then(|()| within.close()), Some(run), None);
+            decision.take(
+                opened.and_then(|()| within.recall_deferred()).and_then(|()| within.close()),
+                Some(run),
+                None,
+            );
+        }
+        if let Some(Event::Held { hold }) = &mut decision.event {
+            hold.caution = within.caution().filter(|_| hold.cause.doubts_the_spec());
         }
     }
 
@@ -65,7 +74,7 @@ impl<'a> Turn<'a> {
         if let Some(lane) = run.lanes.first() {
             return record(Event::LaneClosed { instance: lane.id().clone(), fate: Fate::Vanished });
         }
-        self.unmark(|instance| run.known.contains(instance))?;
+        self.unmark(|instance, _| run.known.contains(instance))?;
         record(Event::GroupEnded { group: run.name().clone() })
     }
 }
@@ -74,7 +83,7 @@ impl InGroup<'_> {
     fn prepare(&self) -> Flow {
         let Self { run, group, .. } = *self;
         let name = || run.name().clone();
-        if run.phase == GroupPhase::Checking && run.dropped {
+        if run.phase == GroupPhase::Checking && run.dropped && run.suspended.is_empty() {
             return record(Event::GroupEnded { group: name() });
         }
         // AKS adds and removes a pool's machines itself.
@@ -90,6 +99,9 @@ impl InGroup<'_> {
             });
         }
         self.repay()?;
+        if let Some(way_back) = run.way_back.clone().filter(|_| !run.dropped) {
+            return self.change(way_back);
+        }
         if is_ours && !run.dropped {
             self.review()?;
             self.fit_to_roll()?;
@@ -112,7 +124,7 @@ impl InGroup<'_> {
                 template: group.template.clone(),
             });
         }
-        if is_ours { self.account_for_newcomers() } else { Ok(()) }
+        if is_ours { self.account_for_newcomers().and_then(|()| self.cut_surge()) } else { Ok(()) }
     }
 
     /// After a person says to go on, takes the group as it is now: its spec, and who is failing.
@@ -137,7 +149,11 @@ impl InGroup<'_> {
         let is_left = |id: &InstanceId| turn.roll.left.iter().any(|left| left.instance == *id);
         let added: Vec<_> = living()
             .filter(|each| {
-                changed && !run.is_due(&each.id) && !is_left(&each.id) && !run.has_closed(&each.id)
+                changed
+                    && !run.is_due(&each.id)
+                    && !run.is_set_aside(&each.id)
+                    && !is_left(&each.id)
+                    && !run.has_closed(&each.id)
             })
             .filter(|each| off_limits(each, shift).is_none() || run.launched.contains(&each.id))
             .filter_map(|each| match &each.currency {
@@ -158,12 +174,34 @@ impl InGroup<'_> {
             })
             .map(|each| each.id.clone())
             .collect();
+        // As when the group has been pointed back at what they run.
+        let is_current_now = |each: &&Instance| {
+            let node = turn.cluster().node_of(&each.id);
+            each.currency == Currency::Current
+                && !turn.roll.scope.demand.force
+                && node.is_none_or(|node| !node.flagged)
+                && turn.cluster().boot_of(&each.id).is_none_or(|boot| !boot.awaits_reimage)
+        };
+        let selected =
+            living().filter(|each| changed && (run.is_due(&each.id) || run.is_set_aside(&each.id)));
         record(Event::Reviewed {
+            kept: selected.filter(is_current_now).map(|each| each.id.clone()).collect(),
             group: run.name().clone(),
             spec: group.spec.clone(),
             added,
             unhealthy,
         })
+    }
+
+    fn caution(&self) -> Option<String> {
+        let Self { turn, run, group, .. } = *self;
+        let (_, way_back) = way_back(group, turn.cluster(), &turn.roll.shift)
+            .filter(|_| !self.canary_passed() && !run.lanes.is_empty())?;
+        Some(format!(
+            "{} still launches {}, for an autoscaler too. {way_back}",
+            run.name(),
+            group.spec.label
+        ))
     }
 
     fn fit_to_roll(&self) -> Flow {

@@ -2,9 +2,9 @@
 
 use super::{Flow, InLane, Need, Wait, need, record};
 use crate::{
-    fleet::{Instance, Lifecycle, Mark, Role},
+    fleet::{Instance, InstanceId, Lifecycle, Mark, Role},
     roll::{
-        Cause, Check, CloudChange, Effect, Event, Fate, Goal, Removal, Slot, Stage,
+        Cause, Check, CloudChange, Effect, Event, Fate, Goal, HookPoint, Removal, Slot, Stage,
         gate::{Consent, consent},
         plan::off_limits,
     },
@@ -28,10 +28,18 @@ impl<'a> InLane<'a> {
         if let Some(stage) = lane.running() {
             match stage {
                 Stage::Surge => self.surge()?,
-                Stage::Drain => self.drain()?,
+                Stage::Drain => {
+                    self.pass_hooks(HookPoint::BeforeDrain)?;
+                    self.drain()?;
+                    self.pass_hooks(HookPoint::AfterDrain)?;
+                    self.soak()?;
+                }
                 Stage::Replace => self.replace()?,
                 Stage::Validate => self.validate()?,
-                Stage::Upgrade => self.upgrade_pool()?,
+                Stage::Upgrade => {
+                    self.pass_hooks(HookPoint::BeforeDrain)?;
+                    self.upgrade_pool()?;
+                }
             }
             return record(Event::StageEnded { instance, stage });
         }
@@ -39,8 +47,12 @@ impl<'a> InLane<'a> {
         if consent(self.turn.roll, lane, stage) != Consent::Given {
             return need(Need::Idle);
         }
+        self.keep_to_window()?;
         if stage.is_irreversible() && !lane.is_taken() && lane.slot != Slot::Warm {
             self.ready_to_take()?;
+        }
+        if matches!(stage, Stage::Surge | Stage::Drain) {
+            self.foresee(stage)?;
         }
         record(Event::StageStarted { instance, stage })
     }
@@ -62,6 +74,9 @@ impl<'a> InLane<'a> {
         let Some(machine) = self.machine() else { return Some(Fate::Vanished) };
         if lane.renewed_at.is_some() && ran_through {
             return Some(Fate::Reimaged);
+        }
+        if lane.deferring {
+            return Some(Fate::Deferred);
         }
         let ours = self.within.run.launched.contains(lane.id());
         let objection = match () {
@@ -87,7 +102,9 @@ impl<'a> InLane<'a> {
         if self.lane.slot != Slot::Pool {
             self.within.hold_zones_still()?;
             self.within.soft_taint()?;
-            self.refuse_unmanaged_pods()?;
+            if !self.turn.roll.scope.heeds_forecast(&self.turn.roll.shift) {
+                self.refuse_unmanaged_pods()?;
+            }
             self.can_spare()?;
         }
         if self.lane.is_give_back || self.turn.options().validate_count() == 0 {
@@ -130,9 +147,10 @@ impl<'a> InLane<'a> {
 
     fn validate(&self) -> Flow {
         if self.lane.reimage.is_some() {
-            self.turn.unmark(|id| id == self.lane.id())?;
+            self.turn.unmark(|id, _| id == self.lane.id())?;
         }
         self.stay_clean()?;
+        self.pass_hooks(HookPoint::AfterValidate)?;
         let rest = self.turn.options().interval(self.within.run.plan.role);
         match self.lane.gone_at().map(|at| at + rest) {
             Some(until) if self.turn.now < until => {
@@ -148,6 +166,25 @@ impl<'a> InLane<'a> {
 }
 
 impl super::InGroup<'_> {
+    /// An autoscaler would take a surge node for idle, as it is until the drain fills it.
+    pub(super) fn shield_surge(&self) -> Flow {
+        let Self { turn, run, .. } = *self;
+        let mut shields = self
+            .surge_machines()
+            .filter(|_| !turn.roll.shift.cloud_only && !run.dropped)
+            .filter_map(|id| turn.marking(id, turn.cluster().node_of(id)?, Mark::ScaleDownShield))
+            .peekable();
+        if shields.peek().is_some() { turn.act(shields) } else { Ok(()) }
+    }
+
+    pub(super) fn surge_machines(&self) -> impl Iterator<Item = &InstanceId> {
+        let standing_in = self.run.lanes.iter().filter(|lane| lane.slot == Slot::Surge);
+        standing_in
+            .filter_map(|lane| lane.replacement.as_ref())
+            .chain(&self.run.spares)
+            .filter(|id| self.group.living(id).is_some())
+    }
+
     /// Steers evicted pods away from the machines that go next.
     pub(super) fn soft_taint(&self) -> Flow {
         let Self { turn, run, .. } = *self;

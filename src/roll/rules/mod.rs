@@ -7,14 +7,20 @@ mod cleanup;
 mod drain;
 mod flow;
 mod group;
+mod hooks;
 mod lane;
 mod operations;
+mod order;
 mod pool;
 mod reimage;
 mod slots;
+mod workloads;
 mod writes;
 
-use std::cell::OnceCell;
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeSet,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -25,7 +31,7 @@ use super::{
     Cause, Effect, Ending, Event, Failure, GroupRun, Hold, Lane, Options, Roll, state::GroupPhase,
 };
 use crate::fleet::{
-    ClusterView, Fleet, Group, InstanceId, Reading, Role, Source, Trouble, World, span,
+    ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, Source, Trouble, World, span,
 };
 
 /// How old a read may be when a write relies on it.
@@ -76,9 +82,10 @@ impl Decision {
                 self.waits.push(Wait { instance: instance.or(wait.instance), ..wait });
                 self.looks.extend(meanwhile);
             }
-            Need::Hold { cause, wait: Wait { headline, detail, .. }, remedy } => {
+            Need::Hold { cause, wait: Wait { headline, detail, fix, .. }, remedy } => {
                 let group = run.map(|run| run.name().clone());
-                let hold = Hold { cause, group, instance, headline, detail, remedy };
+                let hold =
+                    Hold { cause, group, instance, headline, detail, remedy, fix, caution: None };
                 self.event.get_or_insert(Event::Held { hold });
             }
             Need::Idle => {}
@@ -91,7 +98,7 @@ pub fn next(roll: &Roll, world: &World, now: Timestamp) -> Decision {
     if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
         return decision;
     }
-    let turn = Turn { roll, world, now, failures: OnceCell::new() };
+    let turn = Turn { roll, world, now, failures: OnceCell::new(), chosen: RefCell::default() };
     match turn.current_fleet() {
         Ok(fleet) => turn.advance(fleet, &mut decision),
         Err(need) => decision.take(Err(need), None, None),
@@ -108,6 +115,8 @@ struct Turn<'a> {
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
+    /// Pods that some lane is about to evict.
+    chosen: RefCell<BTreeSet<PodUid>>,
 }
 
 /// The rules' view of one group.
@@ -224,7 +233,7 @@ impl<'a> Turn<'a> {
             }
         }
         let Some(role) = open().map(|run| run.plan.role).min() else {
-            return decision.take(self.end(), None, None);
+            return decision.take(self.scale_back().and_then(|()| self.end()), None, None);
         };
         let active = open().filter(|run| run.phase != GroupPhase::Queued).count();
         let abreast = match role {
@@ -238,7 +247,7 @@ impl<'a> Turn<'a> {
         let queued = open().filter(|run| run.phase == GroupPhase::Queued && run.plan.role == role);
         let upcoming = queued.min_by_key(|run| (hosts_driver(run), run.excused.is_empty()));
         if let Some(run) = upcoming.filter(|_| active < abreast) {
-            decision.take(record(Event::GroupReached { group: run.name().clone() }), None, None);
+            decision.take(self.reach(run, active == 0), None, None);
         }
     }
 

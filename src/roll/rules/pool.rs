@@ -4,8 +4,8 @@ use super::{Flow, InGroup, InLane, Turn, Wait, record};
 use crate::{
     fleet::{Demand, Group, Mark, Node, Pool, PoolState, count, list},
     roll::{
-        Cause, CloudChange, DrainList, Effect, Event, Fate, GroupRun, PoolStep, PoolUpgrade, Slot,
-        Stage, upgrade,
+        Cause, CloudChange, DrainList, Effect, Event, Fate, GroupRun, PoolStep, PoolUpgrade,
+        Prospect, Slot, Stage, forecast::verdict, upgrade,
     },
 };
 
@@ -73,12 +73,13 @@ impl Turn<'_> {
             .detail(format!("{done} of {} upgraded.", count(nodes.len(), "node")));
         for node in nodes.iter().filter(|node| node.has(Mark::Cordon)) {
             let pods = DrainList::of(cluster.pods_on(&node.name), cluster).leaving;
-            let refused = pods.iter().filter(|pod| !pod.deleting).find_map(|pod| {
-                Some((pod, cluster.budget_of(pod).filter(|budget| budget.allowed == 0)?))
-            });
-            if let Some((pod, budget)) = refused {
+            let verdicts = pods.iter().map(|pod| (pod, verdict(pod, cluster, self.now)));
+            let worst = verdicts.max_by_key(|(_, verdict)| verdict.prospect);
+            if let Some((pod, verdict)) =
+                worst.filter(|(_, verdict)| verdict.prospect != Prospect::Leaving)
+            {
                 let headline = format!("AKS cannot evict {} from {} yet", pod.name, node.name);
-                wait = Wait::blocked(headline, self.explain(pod, Some(budget)));
+                wait = Wait::blocked(headline, verdict.why).fix(verdict.fix);
                 break;
             }
             wait.detail += &format!(" {} has {} left.", node.name, count(pods.len(), "pod"));
@@ -91,6 +92,7 @@ impl InGroup<'_> {
     pub(super) fn open_pool_lane(&self) -> Flow {
         let run = self.run;
         let Some(pick) = run.queue.front() else { return self.idle_unless(run.lanes.is_empty()) };
+        self.admit(pick, Slot::Pool)?;
         record(Event::LaneOpened {
             group: run.name().clone(),
             pick: pick.clone(),

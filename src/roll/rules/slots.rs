@@ -8,7 +8,11 @@ use crate::{
 
 impl InGroup<'_> {
     pub(super) fn allowance(&self) -> Allowance {
-        self.run.plan.allowance(&self.turn.roll.shift)
+        let asked = self.run.plan.allowance(&self.turn.roll.shift);
+        match self.run.surge_cap {
+            Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
+            cap => Allowance { surge: asked.surge.min(cap.unwrap_or(u32::MAX)), ..asked },
+        }
     }
 
     pub(super) fn is_serving(&self, instance: &Instance) -> bool {
@@ -72,7 +76,9 @@ impl InGroup<'_> {
         let slot = upcoming
             .and_then(|pick| Some((pick, self.free_slot(pick, lifecycle(pick)?, prepares_only)?)));
         match slot {
-            Some((pick, slot)) => self.open(pick.clone(), slot),
+            Some((pick, slot)) => {
+                self.admit(pick, slot).and_then(|()| self.open(pick.clone(), slot))
+            }
             None => self.idle_unless(run.lanes.is_empty()),
         }
     }

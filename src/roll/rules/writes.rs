@@ -15,7 +15,7 @@ use crate::{
 pub const LAG: SignedDuration = SignedDuration::from_secs(10);
 /// How many Nodes are written to at once.
 pub const BATCH: usize = 20;
-const RECHECK: SignedDuration = SignedDuration::from_secs(1);
+pub const RECHECK: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF_SECONDS: i64 = 30;
 
 impl Turn<'_> {
@@ -171,7 +171,7 @@ fn shows(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> Option<
             .pool
             .as_ref()
             .is_some_and(|pool| pool.is_working() || super::pool::has_reached(pool, to)),
-        CloudChange::AbortPool => true,
+        CloudChange::AbortPool | CloudChange::PointAt { .. } => true,
         CloudChange::Deregister { .. }
         | CloudChange::Register { .. }
         | CloudChange::DeleteTemplate { .. } => true,

@@ -2,10 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Certainty, GroupPhase, GroupRun, Lane, Reimage, Roll, lane::Span};
+use super::{Certainty, GroupPhase, GroupRun, Hook, Lane, Reimage, Roll, lane::Span};
 use crate::{
-    fleet::{Fault, FaultKind, GroupName, InstanceId, Process, Spec},
-    roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Pick, Record, Shift, Slot},
+    fleet::{Fault, FaultKind, GroupName, InstanceId, Process},
+    roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Record, Shift, Slot, Stage},
 };
 
 /// How far the cloud's clock may be behind ours.
@@ -33,6 +33,7 @@ impl Roll {
                     left_at_start: plan.left.len(),
                     already_unready: plan.already_unready.iter().cloned().collect(),
                     clock_from: now,
+                    inherited_timings: plan.timings.clone(),
                     ..Self::default()
                 };
             }
@@ -82,9 +83,46 @@ impl Roll {
                 }),
                 None => self.with_group(group, |run| run.check_waived = true),
             },
-            Event::Reviewed { group, spec, added, unhealthy } => {
-                self.with_group(group, |run| run.review(spec, added, unhealthy));
+            Event::Reviewed { group, spec, added, unhealthy, kept } => {
+                self.with_group(group, |run| run.review(spec, added, unhealthy, kept));
             }
+            Event::Remedied { remedy, .. } => self.remedy(remedy, now),
+            Event::Deferred { instance, .. } => self.defer(instance),
+            Event::Recalled { group } => {
+                self.with_group(group, |run| run.queue.extend(run.deferred.drain(..)))
+            }
+            Event::Blocked { group, instance, why } => self.drop_from(group, Some(instance), why),
+            Event::Requeued { group, instance, .. } => self.with_group(group, |run| {
+                run.withdrawing |= run.lane(instance).is_some_and(Lane::wants_machine);
+                run.requeue(|lane| lane.id() == instance);
+            }),
+            Event::SurgeWithdrawn { group } => {
+                self.with_group(group, |run| run.withdrawing = false)
+            }
+            Event::Parked { group } => self.with_group(group, GroupRun::park),
+            Event::ReplacementOwed { group, instance } => {
+                self.with_group(group, |run| run.owed += 1);
+                self.with_lane(instance, |lane| lane.relaunched = true);
+            }
+            Event::HookStarted { instance, name } => self.with_lane(instance, |lane| {
+                lane.hooks.insert(name.clone(), Hook::Started(record.seq));
+            }),
+            Event::HookEnded { instance, name, passed, output } => {
+                self.with_lane(instance, |lane| {
+                    let before = lane.hooks.insert(
+                        name.clone(),
+                        if *passed { Hook::Passed } else { Hook::Failed(output.clone()) },
+                    );
+                    // A gate that runs once has a deadline of its own.
+                    if matches!(before, Some(Hook::Started(_))) {
+                        lane.since = now;
+                    }
+                })
+            }
+            Event::SoakStarted { instance } => {
+                self.with_lane(instance, |lane| lane.soak_from = Some(now))
+            }
+            Event::SoakEnded { instance } => self.with_lane(instance, |lane| lane.end_soak(now)),
             Event::GroupReached { group } => self.with_group(group, |run| {
                 run.phase = GroupPhase::Checking;
                 run.since = now;
@@ -95,7 +133,7 @@ impl Roll {
                     run.phase = GroupPhase::Rolling;
                     run.target = *target;
                     run.known = machines.iter().cloned().collect();
-                    run.was_balanced = *balanced;
+                    run.was_balanced |= *balanced;
                     run.template = template.clone();
                     run.failures_seen = now - CLOCK_SKEW;
                 });
@@ -147,13 +185,20 @@ impl Roll {
             }
             Event::StageStarted { instance, stage } => self.with_lane(instance, |lane| {
                 lane.spans.push(Span { stage: *stage, from: now, to: None });
+                lane.stage_began = record.seq;
                 lane.since = now;
             }),
-            Event::StageEnded { instance, .. } => self.with_lane(instance, |lane| {
-                lane.end_span(now);
-                lane.since = now;
-                lane.clean_since = None;
-            }),
+            Event::StageEnded { instance, stage } => {
+                self.with_lane(instance, |lane| {
+                    lane.end_span(now);
+                    (lane.since, lane.clean_since) = (now, None);
+                });
+                // A machine on the spec has validated after all.
+                let validated = |run: &&mut GroupRun| {
+                    matches!(stage, Stage::Surge | Stage::Validate) && run.lane(instance).is_some()
+                };
+                self.groups.iter_mut().filter(validated).for_each(|run| run.caution = None);
+            }
             Event::Covered { instance } => self.with_lane(instance, |lane| lane.covered = true),
             Event::ReplacementFound { instance, replacement } => {
                 self.with_lane(instance, |lane| lane.replacement = Some(replacement.clone()));
@@ -167,9 +212,10 @@ impl Roll {
                 lane.replacement = None;
                 lane.clean_since = None;
             }),
-            Event::PodsListed { instance, owners } => {
+            Event::PodsListed { instance, owners, ready } => {
                 self.with_lane(instance, |lane| {
                     lane.listed = Some(owners.iter().cloned().collect());
+                    lane.ready_before = ready.iter().cloned().collect();
                     lane.since = now;
                 });
             }
@@ -210,13 +256,14 @@ impl Roll {
         }
     }
 
-    fn open_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+    pub(super) fn open_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
         self.groups.iter_mut().flat_map(|run| &mut run.lanes)
     }
 
     fn change_driver(&mut self, shift: &Shift, now: Timestamp) {
         // Taking the controls again lifts one's own pause, and nobody else's.
         self.paused_by.take_if(|by| *by == shift.driver);
+        let surge_is_new = shift.options.forced.max_surge != self.options().forced.max_surge;
         self.shift = shift.clone();
         self.stopped = None;
         let lost = Outcome::Unknown(Fault::new(FaultKind::LostReply, "the driver stopped"));
@@ -229,11 +276,12 @@ impl Roll {
         }
         for run in &mut self.groups {
             run.written = self.seq;
+            run.surge_cap.take_if(|_| surge_is_new);
         }
         self.go_on(now);
     }
 
-    fn go_on(&mut self, now: Timestamp) {
+    pub(super) fn go_on(&mut self, now: Timestamp) {
         self.hold = None;
         self.clock_from = now;
         self.setbacks.clear();
@@ -264,6 +312,9 @@ impl Roll {
             }
             _ => {}
         }
+        if let Some((group, caution)) = hold.group.as_ref().zip(hold.caution.clone()) {
+            self.with_group(group, |run| run.caution = Some(caution));
+        }
         self.hold = Some(hold.clone());
     }
 
@@ -271,16 +322,18 @@ impl Roll {
     fn drop_from(&mut self, group: &GroupName, only: Option<&InstanceId>, why: &str) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         let meant = |instance: &InstanceId| only.is_none_or(|only| only == instance);
-        self.left.extend(run.queue.iter().filter(|pick| meant(&pick.instance)).map(|pick| Left {
+        self.left.extend(run.waiting().filter(|pick| meant(&pick.instance)).map(|pick| Left {
             group: group.clone(),
             instance: pick.instance.clone(),
             reason: why.to_owned(),
         }));
         run.queue.retain(|pick| !meant(&pick.instance));
+        run.deferred.retain(|pick| !meant(&pick.instance));
+        run.parked.retain(|pick| !meant(&pick.instance));
         // Giving surge back is part of clean-up, so only a skip that names the machine ends it.
         for lane in &mut run.lanes {
             if meant(lane.id()) && (only.is_some() || !lane.is_give_back) {
-                lane.dropped = Some(why.to_owned());
+                (lane.dropped, lane.deferring) = (Some(why.to_owned()), false);
             }
         }
         run.dropped |= only.is_none();
@@ -293,7 +346,9 @@ impl Roll {
         let Some(mut lane) = run.lanes.extract_if(.., |lane| lane.id() == instance).next() else {
             return;
         };
-        if run.draws_on_surplus(&lane) || (lane.covered && matches!(fate, Fate::Left(_))) {
+        if run.draws_on_surplus(&lane)
+            || (lane.covered && matches!(fate, Fate::Left(_) | Fate::Deferred))
+        {
             run.spares.extend(lane.replacement.clone());
         }
         match fate {
@@ -308,6 +363,7 @@ impl Roll {
                 instance: instance.clone(),
                 reason: reason.clone(),
             }),
+            Fate::Deferred => run.deferred.push(lane.pick.clone()),
             Fate::Prepared | Fate::Vanished => {
                 run.detached.remove(instance);
                 run.deregistered.retain(|(each, _)| each != instance);
@@ -332,7 +388,7 @@ impl Roll {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         run.phase = GroupPhase::Done;
         run.queue.clear();
-        run.suspended.clear();
+        run.suspended.retain(|_| !run.parked.is_empty());
         run.detached.clear();
         run.deregistered.clear();
         run.surplus = 0;
@@ -345,6 +401,7 @@ impl Roll {
                 .push(format!("{group}: --cloudonly could not undo our marks on its Nodes"));
         }
         self.marks.retain(|_, mark| !run.known.contains(&mark.instance));
+        run.unpark();
     }
 }
 
@@ -352,48 +409,6 @@ impl Lane {
     fn end_span(&mut self, now: Timestamp) {
         if let Some(span) = self.spans.last_mut() {
             span.to.get_or_insert(now);
-        }
-    }
-}
-
-impl GroupRun {
-    fn enqueue(&mut self, pick: Pick) {
-        if pick.unhealthy {
-            self.excused.insert(pick.instance.clone());
-            self.queue.push_front(pick);
-        } else {
-            self.queue.push_back(pick);
-        }
-    }
-
-    fn review(&mut self, spec: &Spec, added: &[Pick], unhealthy: &[InstanceId]) {
-        self.review_due = false;
-        if self.plan.spec != *spec {
-            self.plan.spec = spec.clone();
-            // A surge machine on the former spec stands in for nobody; its lane begins again.
-            let begins_again = |lane: &mut Lane| {
-                lane.slot == Slot::Surge
-                    && !lane.is_taken()
-                    && lane.dropped.is_none()
-                    && !self.detached.contains(lane.id())
-            };
-            for lane in
-                self.lanes.extract_if(.., begins_again).collect::<Vec<_>>().into_iter().rev()
-            {
-                self.spares.extend(lane.replacement);
-                self.queue.push_front(lane.pick);
-            }
-        }
-        for pick in added {
-            if !self.spares.contains(&pick.instance) {
-                self.enqueue(pick.clone());
-            }
-        }
-        let failing_by_itself: Vec<_> =
-            unhealthy.iter().filter(|id| self.reimage_of(id).is_none()).cloned().collect();
-        self.excused.extend(failing_by_itself);
-        for pick in &mut self.queue {
-            pick.unhealthy = unhealthy.contains(&pick.instance);
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What announcing and settling a write does to the state.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use super::{Certainty, Eviction, GroupRun, Intent, Lane, Marked, Roll, Setback};
 use crate::{
-    fleet::{Fault, FaultKind, InstanceId, OperationEnd},
+    fleet::{Fault, FaultKind, InstanceId, OperationEnd, PodRef, Workload},
     roll::{CloudChange, ClusterChange, Effect, Outcome, Removal, Slot},
 };
 
@@ -15,6 +17,12 @@ impl Roll {
             Effect::Cluster { instance, change: ClusterChange::Mark { node, mark } } => {
                 let marked = Marked { instance: instance.clone(), certainty: Certainty::Asked };
                 self.marks.entry((node.clone(), *mark)).or_insert(marked);
+            }
+            Effect::Cluster { instance, change: ClusterChange::Scale { deployment, from, to } }
+                if to > from =>
+            {
+                let marked = Marked { instance: instance.clone(), certainty: Certainty::Asked };
+                self.scaled.entry(deployment.clone()).or_insert(marked);
             }
             Effect::Cloud { group, change: CloudChange::Deregister { instance, balancer } } => {
                 self.with_group(&group.name, |run| {
@@ -109,19 +117,23 @@ impl Roll {
         match change {
             ClusterChange::Mark { node, mark } => {
                 let key = (node.clone(), *mark);
-                let Some(marked) = self.marks.get_mut(&key) else { return };
-                match (outcome, marked.certainty) {
-                    (Outcome::Unknown(_), _) => marked.certainty = Certainty::Perhaps,
-                    (Outcome::Done, _) | (Outcome::Unchanged, Certainty::Perhaps) => {
-                        marked.certainty = Certainty::Placed;
-                    }
-                    (Outcome::Unchanged, Certainty::Asked) => {
-                        self.marks.remove(&key);
-                        self.foreign_marks.insert(key);
-                    }
-                    (_, Certainty::Asked) => drop(self.marks.remove(&key)),
-                    _ => {}
+                if settle_claim(&mut self.marks, &key, outcome) {
+                    self.foreign_marks.insert(key);
                 }
+            }
+            ClusterChange::Scale { deployment, from, to } => {
+                let is_over = if to > from {
+                    settle_claim(&mut self.scaled, deployment, outcome)
+                } else {
+                    done
+                };
+                if is_over {
+                    self.scaled.remove(deployment);
+                    self.scaled_before.insert((deployment.clone(), instance.clone()));
+                }
+            }
+            ClusterChange::DeletePod { pod, owner } if done => {
+                self.with_lane(instance, |lane| lane.see_off(pod, owner, now));
             }
             ClusterChange::Unmark { node, mark } if done => {
                 drop(self.marks.remove(&(node.clone(), *mark)))
@@ -135,7 +147,8 @@ impl Roll {
             }
             ClusterChange::Unmark { .. }
             | ClusterChange::DeleteNode { .. }
-            | ClusterChange::RecordBoot { .. } => {}
+            | ClusterChange::RecordBoot { .. }
+            | ClusterChange::DeletePod { .. } => {}
             ClusterChange::Evict { pod, owner, budget_version } => {
                 let eviction = match outcome {
                     Outcome::Done | Outcome::Unchanged => Eviction::Accepted,
@@ -148,13 +161,42 @@ impl Roll {
                     _ => return,
                 };
                 self.setbacks.remove(effect);
-                self.with_lane(instance, |lane| {
-                    if done {
-                        *lane.evicted.entry(owner.clone()).or_default() += 1;
-                    }
-                    lane.evictions.insert(pod.uid.clone(), eviction);
+                self.with_lane(instance, |lane| match eviction {
+                    Eviction::Accepted => lane.see_off(pod, owner, now),
+                    _ => drop(lane.evictions.insert(pod.uid.clone(), eviction)),
                 });
             }
+        }
+    }
+}
+
+/// Settles whether something that we asked for is ours to undo. True if it is someone else's.
+fn settle_claim<K: Ord>(claims: &mut BTreeMap<K, Marked>, key: &K, outcome: &Outcome) -> bool {
+    let Some(marked) = claims.get_mut(key) else { return false };
+    match (outcome, marked.certainty) {
+        (Outcome::Unknown(_), _) => marked.certainty = Certainty::Perhaps,
+        (Outcome::Done, _) | (Outcome::Unchanged, Certainty::Perhaps) => {
+            marked.certainty = Certainty::Placed
+        }
+        (_, Certainty::Asked) => {
+            return claims.remove(key).is_some() && *outcome == Outcome::Unchanged;
+        }
+        _ => {}
+    }
+    false
+}
+
+impl Lane {
+    fn see_off(&mut self, pod: &PodRef, owner: &Option<Workload>, now: Timestamp) {
+        *self.evicted.entry(owner.clone()).or_default() += 1;
+        self.evictions.insert(pod.uid.clone(), Eviction::Accepted);
+        self.last_eviction = Some(now);
+    }
+
+    /// A deferral comes too late for a machine whose end was already under way.
+    fn go_through(&mut self) {
+        if std::mem::take(&mut self.deferring) {
+            self.dropped = None;
         }
     }
 }
@@ -191,6 +233,7 @@ impl GroupRun {
                 self.deregistered.retain(|(each, _)| each != instance);
                 if let Some(lane) = self.lane_mut(instance) {
                     lane.terminated_at = Some(now);
+                    lane.go_through();
                     lane.since = now;
                 }
             }
@@ -218,6 +261,7 @@ impl GroupRun {
             CloudChange::ApplyModel { instance } => {
                 if let Some(lane) = self.lane_mut(instance) {
                     lane.reimage.get_or_insert_default().model_applied = true;
+                    lane.go_through();
                 }
             }
             CloudChange::Reimage { instance } => {
@@ -232,6 +276,7 @@ impl GroupRun {
                     (lane.renewed_at, lane.since) = (Some(now), now);
                 }
             }
+            CloudChange::PointAt { .. } => (self.way_back, self.review_due) = (None, true),
             CloudChange::AbortPool => self.pool_aborted = true,
             CloudChange::DeleteGroup => self.deleted = true,
             CloudChange::DeleteTemplate { .. } => self.template = None,

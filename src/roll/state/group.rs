@@ -17,6 +17,10 @@ pub struct GroupRun {
     pub phase: GroupPhase,
     pub since: Timestamp,
     pub queue: VecDeque<Pick>,
+    /// To be tried again once the queue is empty.
+    pub deferred: Vec<Pick>,
+    /// For the next window.
+    pub parked: Vec<Pick>,
     pub lanes: Vec<Lane>,
     pub closed: Vec<Lane>,
     /// Selected machines that were already failing.
@@ -41,6 +45,14 @@ pub struct GroupRun {
     pub failed: Option<(CloudChange, Fault)>,
     pub pool_nodes: BTreeMap<NodeName, PoolStep>,
     pub pool_aborted: bool,
+    /// A surge that a person has settled for.
+    pub surge_cap: Option<u32>,
+    /// Capacity is on order that no lane wants any more.
+    pub withdrawing: bool,
+    /// The write that a person has asked for to roll back, until it is made.
+    pub way_back: Option<CloudChange>,
+    /// Stands from a failed canary until the group's spec changes.
+    pub caution: Option<String>,
     /// Each limit that we changed: as found, and as written.
     pub limits: BTreeMap<Limit, (u32, u32)>,
     pub suspended: BTreeSet<Process>,
@@ -90,6 +102,12 @@ impl GroupRun {
             failed: None,
             pool_nodes: BTreeMap::new(),
             pool_aborted: false,
+            deferred: Vec::new(),
+            parked: Vec::new(),
+            surge_cap: None,
+            withdrawing: false,
+            way_back: None,
+            caution: None,
             limits: BTreeMap::new(),
             suspended: BTreeSet::new(),
             detached: BTreeSet::new(),
@@ -115,6 +133,15 @@ impl GroupRun {
     /// Queued, or in a lane.
     pub fn is_due(&self, instance: &InstanceId) -> bool {
         self.lane(instance).is_some() || self.queue.iter().any(|pick| pick.instance == *instance)
+    }
+
+    /// The machines that have no lane yet.
+    pub fn waiting(&self) -> impl Iterator<Item = &Pick> {
+        self.queue.iter().chain(&self.deferred).chain(&self.parked)
+    }
+
+    pub fn is_set_aside(&self, instance: &InstanceId) -> bool {
+        self.deferred.iter().chain(&self.parked).any(|pick| pick.instance == *instance)
     }
 
     pub fn has_closed(&self, instance: &InstanceId) -> bool {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     fleet::{Fault, InstanceId, PodUid, Workload},
-    roll::{Check, Fate, Pick, Slot, Stage},
+    roll::{Check, Fate, Options, Pick, Slot, Stage},
 };
 
 #[derive(Clone, Debug)]
@@ -44,7 +44,29 @@ pub struct Lane {
     pub waived: BTreeSet<Check>,
     /// Why a person took it out of the roll.
     pub dropped: Option<String>,
+    /// It is dropped only for now.
+    pub deferring: bool,
+    /// The record that began its current stage.
+    pub stage_began: u64,
+    pub ready_before: BTreeMap<Workload, u32>,
+    pub last_eviction: Option<Timestamp>,
+    pub hooks: BTreeMap<String, Hook>,
+    pub soak_from: Option<Timestamp>,
+    pub soak_extra: SignedDuration,
+    /// How long it soaked, once that is over.
+    pub soaked: Option<SignedDuration>,
+    /// Its replacement was lost and has been ordered again.
+    pub relaunched: bool,
     pub fate: Option<Fate>,
+}
+
+/// Where one of the user's gates stands.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hook {
+    /// By this record.
+    Started(u64),
+    Passed,
+    Failed(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +136,15 @@ impl Lane {
             waived: BTreeSet::new(),
             dropped: None,
             fate: None,
+            deferring: false,
+            stage_began: 0,
+            ready_before: BTreeMap::new(),
+            last_eviction: None,
+            hooks: BTreeMap::new(),
+            soak_from: None,
+            soak_extra: SignedDuration::ZERO,
+            soaked: None,
+            relaunched: false,
         }
     }
 
@@ -151,12 +182,23 @@ impl Lane {
     }
 
     pub fn is_done(&self) -> bool {
-        !matches!(self.fate, None | Some(Fate::Left(_)))
+        !matches!(self.fate, None | Some(Fate::Left(_) | Fate::Deferred))
     }
 
-    /// Time inside stages, without the waits for a person between them.
-    pub fn worked(&self) -> SignedDuration {
-        self.spans.iter().filter_map(|span| Some(span.to?.duration_since(span.from))).sum()
+    /// The machine is as it was, apart from its pods.
+    pub fn can_be_put_back(&self) -> bool {
+        let is_touched =
+            self.gone_at().is_some() || self.reimage.as_ref().is_some_and(|each| each.begun);
+        !is_touched && !self.is_give_back && self.slot != Slot::Pool
+    }
+
+    /// Set while it soaks. Time passes for a soak whether or not anyone drives.
+    pub fn soak_until(&self, options: &Options) -> Option<Timestamp> {
+        Some(self.soak_from.filter(|_| self.soaked.is_none())? + options.soak() + self.soak_extra)
+    }
+
+    pub(super) fn end_soak(&mut self, now: Timestamp) {
+        (self.soaked, self.since) = (self.soak_from.map(|from| now.duration_since(from)), now);
     }
 
     /// Pods gone or going, and pods in all.
@@ -172,6 +214,7 @@ impl Lane {
         self.seconded = None;
         self.confirmed &= self.running().is_some();
         self.clean_since = None;
+        self.hooks.retain(|_, hook| *hook == Hook::Passed);
         self.evictions.retain(|_, eviction| matches!(eviction, Eviction::Accepted));
         if let Some(listed) = &mut self.listed {
             for (owner, evicted) in &self.evicted {

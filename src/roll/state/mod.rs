@@ -4,18 +4,21 @@ mod apply;
 mod effects;
 mod group;
 mod lane;
+mod order;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 pub use group::{GroupPhase, GroupRun};
-pub use lane::{Eviction, Lane, Reimage};
+pub use lane::{Eviction, Hook, Lane, Reimage};
 
-use super::{Effect, Ending, Fate, Hold, Left, Options, Scope, Shift, StopReason};
+use super::{
+    Effect, Ending, Grants, GroupPlan, Hold, Left, Options, Plan, Scope, Shift, StopReason, Timings,
+};
 use crate::fleet::{
     BootRecord, Boots, ClusterName, Fault, GroupName, InstanceId, Mark, NodeRef, NodeUid,
-    Operation, Person, RollId, Workload,
+    ObjectName, Operation, Person, RollId, Workload,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -46,6 +49,14 @@ pub struct Roll {
     pub deleted_nodes: BTreeSet<NodeUid>,
     /// Our last write to each machine's boot record.
     pub boots_written: BTreeMap<InstanceId, Option<BootRecord>>,
+    pub grants: Grants,
+    /// Deployments that are, or may be, at two replicas by our hand, and for which machine.
+    pub scaled: BTreeMap<ObjectName, Marked>,
+    /// Those that are not to be scaled up for that machine again.
+    pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
+    /// Every machine that has been deferred.
+    pub deferred: BTreeSet<InstanceId>,
+    pub inherited_timings: Timings,
     pub setbacks: BTreeMap<Effect, Setback>,
     /// No deadline counts time before this: a pause, a hold or an absent driver is not lateness.
     pub clock_from: Timestamp,
@@ -92,7 +103,7 @@ pub struct Setback {
 pub struct Progress {
     pub done: usize,
     pub total: usize,
-    /// From the pace so far; `None` until one machine is done.
+    /// From the pace so far; `None` until a stage has been measured.
     pub remaining: Option<SignedDuration>,
 }
 
@@ -127,19 +138,40 @@ impl Roll {
 
     pub fn progress(&self) -> Progress {
         let due = |lane: &&Lane| !lane.is_give_back;
-        let done: Vec<_> = self.closed_lanes().filter(due).filter(|lane| lane.is_done()).collect();
+        let done = self.closed_lanes().filter(due).filter(|lane| lane.is_done()).count();
         let skipped = self.left.len() - self.left_at_start;
-        let open =
-            self.groups.iter().map(|run| run.queue.len() + run.lanes.iter().filter(due).count());
-        let open: usize = open.sum();
-        let timed: Vec<_> = done.iter().filter(|lane| lane.fate != Some(Fate::Vanished)).collect();
-        let spent: SignedDuration = timed.iter().map(|lane| lane.worked()).sum();
-        let abreast = self.lanes().count().max(1) as i32;
+        let open = |run: &GroupRun| run.waiting().count() + run.lanes.iter().filter(due).count();
+        let (timings, remaining): (_, usize) = (self.timings(), self.groups.iter().map(open).sum());
+        let times = self
+            .groups
+            .iter()
+            .filter(|run| open(run) > 0)
+            .map(|run| timings.of_group(&run.plan, open(run), &self.shift));
         Progress {
-            done: done.len(),
-            total: done.len() + open + skipped,
-            remaining: (!timed.is_empty() && open > 0)
-                .then(|| spent / timed.len() as i32 * open as i32 / abreast),
+            done,
+            total: done + remaining + skipped,
+            remaining: (timings.is_measured() && remaining > 0).then(|| times.sum()),
+        }
+    }
+
+    /// What is still to do, as if it were planned now.
+    pub fn rest(&self) -> Plan {
+        let part = |run: &GroupRun| {
+            let in_lanes = run
+                .lanes
+                .iter()
+                .filter(|lane| lane.can_be_put_back() || run.plan.upgrade.is_some());
+            GroupPlan {
+                picks: in_lanes.map(|lane| &lane.pick).chain(run.waiting()).cloned().collect(),
+                ..run.plan.clone()
+            }
+        };
+        let groups = self.groups.iter().map(part).filter(|part| !part.picks.is_empty()).collect();
+        Plan {
+            groups,
+            left: self.left.clone(),
+            already_unready: Vec::new(),
+            timings: self.timings(),
         }
     }
 }

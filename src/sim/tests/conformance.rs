@@ -93,7 +93,7 @@ const ERRS: (fn(&mut State), Cause) = (State::break_a_watch, Cause::StaleData);
 #[tokio::test(start_paused = true)]
 async fn case_01_any_error_in_a_group_stops_the_whole_roll() {
     let scenario = "{groups: [{name: A, size: 1, outdated: 1}, {name: B, size: 1, outdated: 1}], workloads: [{name: w, replicas: 2, minAvailable: 2}]}";
-    let rig = Rig::new(scenario, json!({}));
+    let rig = Rig::new(scenario, json!({"forecast": false}));
     rig.roll().await.assert_held(Cause::Drain, "cannot be evicted");
     assert!(
         rig.writes("").iter().all(|write| !write.contains(" B")) && rig.terminations().is_empty()

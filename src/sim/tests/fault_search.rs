@@ -20,7 +20,7 @@ use crate::{
     cloud::Provider,
     driver::{Command, Handle, Purpose, Seat, Setup, Snapshot, TakeOver},
     fleet::{Currency, GroupKind, Lifecycle, Mark, Role},
-    roll::{Cause, Ending, Hold, Mode},
+    roll::{Cause, Ending, Hold, Mode, Remedy},
     sim::{
         Scenario,
         scenario::{GroupSpec, Image, Kind, WorkloadSpec},
@@ -138,6 +138,7 @@ fn random_rig(cloud: Provider, seed: u64, rng: &mut Rng) -> Rig {
             (group.kind, group.warm, group.balancer) = (GroupKind::Uniform, 0, None);
         }
     }
+    options["forecast"] = (!seed.is_multiple_of(4)).into();
     let mut rig = Rig::seeded(scenario, options, seed);
     rig.shift.mode = [Mode::Auto, Mode::Auto, Mode::Confirm, Mode::Step][rng.usize(..4)];
     rig
@@ -192,6 +193,18 @@ impl Operator {
                 Command::Skip { group: run.name().clone(), instance: Some(lane.id().clone()) }
             }
             (84, _) if rng.bool() => Command::Abort,
+            (85..88, _) if !now.offers.is_empty() => {
+                let offer = &now.offers[rng.usize(..now.offers.len())];
+                // These two let through what the referee would call a breach.
+                if matches!(
+                    offer.remedy,
+                    Remedy::DeletePod { .. } | Remedy::LessSurge { surge: 0, .. }
+                ) {
+                    return;
+                }
+                self.gave_up |= matches!(offer.remedy, Remedy::RollBack { .. });
+                Command::Remedy(offer.remedy.clone())
+            }
             _ => return,
         };
         self.gave_up |= matches!(command, Command::Skip { .. } | Command::Abort);
@@ -265,6 +278,7 @@ impl State {
             | Cause::ReplacementOutdated
             | Cause::NoRoom => bad_image,
             Cause::Validation => bad_image || unready,
+            Cause::Blocked => self.budgets[&0].allowed == 0 || bad_image,
             Cause::PodKeepsReturning => self.scenario.workloads[0].pinned,
             Cause::Drain if hold.headline.contains("only healthy target") => bad_image,
             Cause::Drain => self.budgets[&0].allowed == 0 || self.scenario.workloads[0].pinned,
@@ -359,6 +373,9 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
         let traces = rig.edit(|state| rig.referee().traces(state));
         assert!(traces.is_empty(), "seed {seed}: {traces:?} {:#?}", last.log);
     }
+    operator.gave_up |= roll.left.iter().any(|left| {
+        left.reason.contains("can never be evicted") || left.reason.contains("nowhere to go")
+    });
     if !operator.gave_up && rig.referee().disturbances.is_empty() && roll.is_over() {
         last.assert_ended(Ending::Complete);
         let is_current = |each: &crate::fleet::Instance| {

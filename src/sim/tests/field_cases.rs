@@ -183,7 +183,7 @@ async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_
     };
     assert!(at("evict") - at("out of target group") >= 30 && at("terminate") - at("evict") >= 34);
 
-    let rig = Rig::new(scenario, json!({"forced": {"maxSurge": 0}}));
+    let rig = Rig::new(scenario, json!({"forced": {"maxSurge": 0}, "allow_downtime": true}));
     rig.roll().await.assert_held(Cause::Drain, "the only healthy target");
     assert_eq!(rig.writes("take i-"), [""; 0]);
 }
@@ -198,7 +198,7 @@ async fn a_new_machine_with_an_old_name_is_never_the_victim() {
                 let own = state.node_of(&new).unwrap().clone();
                 state.remove_node(&own.name);
                 state.put_node(if recreated {
-                    Node { name: old.name, ..own }
+                    Node { name: old.name, uid: "new".into(), marks: [].into(), ..own }
                 } else {
                     Node { instance: own.instance, ..old }
                 });

@@ -123,7 +123,7 @@ async fn a_failed_drain_is_terminated_only_under_a_recorded_override() {
 #[tokio::test(start_paused = true)]
 async fn an_uncordon_holds_and_somebody_elses_cordon_stays() {
     let scenario = "{zones: 1, groups: [{name: A, size: 2, outdated: 2}], workloads: [{name: web, replicas: 2, minAvailable: 2}]}";
-    let rig = Rig::new(scenario, json!({}));
+    let rig = Rig::new(scenario, json!({"forecast": false}));
     let [first, second] = [0, 1].map(|index| rig.edit(|state| state.member("A", index)));
     rig.edit(|state| state.edit_node(&second, |node| node.marks = [Mark::Cordon].into()));
     let mut session = rig.start().await;

@@ -6,6 +6,7 @@ mod fault_search;
 mod field_cases;
 mod groups;
 mod referee;
+mod remedies;
 mod steering;
 mod wire;
 

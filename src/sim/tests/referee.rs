@@ -248,6 +248,7 @@ impl Referee {
             // One that registers between the read and the call has had no time to get a pod.
             if state.node_of(instance).is_some_and(|node| {
                 occupied(node)
+                    && !state.machine(instance).is_some_and(|(_, each)| each.powered_off)
                     && (node.is_ready() || state.pods_on(&node.name).any(|pod| pod.ready))
             }) {
                 breaches.push("it was destroyed under a workload");
@@ -314,7 +315,8 @@ impl Referee {
         });
         let mut traces = Vec::new();
         for (node, mark) in living.flat_map(|node| {
-            [Mark::Cordon, Mark::SoftTaint, Mark::BalancerExclusion].map(|mark| (node, mark))
+            [Mark::Cordon, Mark::SoftTaint, Mark::BalancerExclusion, Mark::ScaleDownShield]
+                .map(|mark| (node, mark))
         }) {
             if node.has(mark) != self.found_marks.contains(&(node.uid.clone(), mark)) {
                 traces.push(format!("the {mark} of {} is not as found", node.name));

@@ -17,8 +17,8 @@ use crate::{
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     driver::Setup,
     fleet::{
-        BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, GroupRef, Inspection, Operation,
-        OperationEnd, Person, Poll, RollId,
+        BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef, Inspection,
+        Operation, OperationEnd, Person, Poll, RollId, Room,
     },
     journal::{JournalError, Lock, Log, Shelf},
     roll::{Change, CloudChange, ClusterChange, Effect},
@@ -135,6 +135,10 @@ impl Cloud for Wire {
             self.apply(&Effect::Cloud { group: group.clone(), change: change.clone() })
         })
         .await
+    }
+
+    async fn room(&self, group: &Group) -> Room {
+        self.port.room(group).await
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {

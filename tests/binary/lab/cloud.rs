@@ -290,13 +290,22 @@ async fn serve(
     body: String,
 ) -> (StatusCode, String) {
     let cloud = cloud.upgrade().unwrap();
-    let call = Call(form_urlencoded::parse(body.as_bytes()).into_owned().collect());
+    let mut call = Call(form_urlencoded::parse(body.as_bytes()).into_owned().collect());
+    // Service Quotas speaks JSON, and moto has none for EC2.
+    let is_json = headers.contains_key("x-amz-target");
+    if is_json {
+        call = Call([("Action".to_owned(), "DescribeQuota".to_owned())].into());
+    }
     let authorization = headers["authorization"].to_str().unwrap();
     let reply = (cloud.script.lock().unwrap())(&call);
     let answer = match reply {
         Reply::Pass if call.action() == "DescribeInstanceRefreshes" => {
             Some((StatusCode::OK, NO_REFRESHES.to_owned()))
         }
+        Reply::Pass if is_json => Some((
+            StatusCode::BAD_REQUEST,
+            r#"{"__type":"NoSuchResourceException","message":"No such quota."}"#.to_owned(),
+        )),
         Reply::Body(body) => Some((StatusCode::OK, body)),
         Reply::Error(status, code) => {
             let error = format!("<Error><Code>{code}</Code><Message>scripted</Message></Error>");

@@ -181,9 +181,8 @@ impl Kube {
             (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
         let root = if version == "v1" { "api" } else { "apis" };
         let scope = match kind {
-            "Namespace" | "ClusterRole" | "ClusterRoleBinding" | "VolumeAttachment" => {
-                String::new()
-            }
+            "Namespace" | "ClusterRole" | "ClusterRoleBinding" | "VolumeAttachment"
+            | "PersistentVolume" => String::new(),
             _ => format!(
                 "namespaces/{}/",
                 object["metadata"]["namespace"].as_str().unwrap_or("default")

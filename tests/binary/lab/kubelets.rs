@@ -13,8 +13,8 @@ use super::{Backend, Kube};
 const BOOT: Duration = Duration::from_millis(600);
 /// A dead machine's Node goes on saying Ready for this long.
 const LINGER: Duration = Duration::from_secs(8);
-/// A pod with this annotation never turns Ready, and gives its value as the reason.
-pub const AILMENT: &str = "lab/ailment";
+/// A pod with this annotation takes that many seconds to turn Ready.
+const SLOW_START: &str = "lab/start-seconds";
 
 /// A machine, as its kubelet would report it.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Host {
     pub labels: BTreeMap<String, String>,
 }
 
-/// When each boot began, until its kubelet has reported.
+/// When each machine's boot or pod's start began. A machine's is cleared once it has reported.
 type Boots = BTreeMap<String, Option<Instant>>;
 
 pub async fn run(kube: Kube, cloud: Weak<impl Backend>) {
@@ -42,6 +42,7 @@ pub async fn run(kube: Kube, cloud: Weak<impl Backend>) {
 async fn register(kube: &Kube, name: &str, host: &Host, exists: bool) -> kube::Result<()> {
     let (room, mut labels) =
         (json!({"cpu": "4", "memory": "16Gi", "pods": "110"}), host.labels.clone());
+    labels.entry("topology.kubernetes.io/zone".to_owned()).or_insert("westeurope-1".to_owned());
     labels.insert("kubernetes.io/hostname".to_owned(), name.to_owned());
     let node = json!({
         "metadata": {"name": name, "labels": labels},
@@ -102,9 +103,13 @@ async fn tend(
             )
             .await?;
         } else if pod["status"]["phase"] == "Pending" {
-            let status =
-                json!({"status": status_of(pod["metadata"]["annotations"][AILMENT].as_str())});
-            kube.send("PATCH", &format!("{path}/status"), status).await?;
+            let delay = text(&pod["metadata"]["annotations"][SLOW_START]).parse().unwrap_or(0);
+            let started =
+                boots.entry(text(&pod["metadata"]["uid"])).or_insert(Some(Instant::now()));
+            if started.is_some_and(|since| since.elapsed().as_secs() >= delay) {
+                kube.send("PATCH", &format!("{path}/status"), json!({"status": status_of(None)}))
+                    .await?;
+            }
         }
     }
     Ok(())

@@ -4,8 +4,9 @@ pub mod arm;
 mod cloud;
 mod control_plane;
 mod kubelets;
-mod observer;
+pub mod observer;
 mod process;
+pub mod workloads;
 
 use std::{
     collections::BTreeMap,

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::super::{Kube, observer::movable_pods};
 use super::{Arm, Call, RESOURCE_GROUP, Reply, SUBSCRIPTION, server::not_found};
 
 const NODE_RESOURCE_GROUP: &str = "MC_Lab-RG_lab-aks_westeurope";
@@ -114,7 +113,7 @@ impl Arm {
             };
             let path = format!("api/v1/nodes/{node}");
             kube.patch(&path, json!({"spec": {"unschedulable": true}})).await;
-            while !is_aborted() && !evict_all(kube, &node).await {
+            while !is_aborted() && !kube.evict_all(&node).await {
                 tokio::time::sleep(Duration::from_millis(300)).await;
             }
             if !is_aborted() {
@@ -139,21 +138,4 @@ impl Arm {
         super::compute::merge(&mut state.pools[pool]["properties"], &claim);
         state.end(number, status, error);
     }
-}
-
-/// True once there is nothing left to evict.
-async fn evict_all(kube: &Kube, node: &str) -> bool {
-    let pods = movable_pods(kube, node).await;
-    for pod in &pods {
-        let (namespace, name) = (
-            pod["metadata"]["namespace"].as_str().unwrap(),
-            pod["metadata"]["name"].as_str().unwrap(),
-        );
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        let _ = kube
-            .send("POST", &format!("api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction)
-            .await;
-    }
-    pods.is_empty()
 }

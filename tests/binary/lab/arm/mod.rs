@@ -14,7 +14,7 @@ use std::{
 use axum::Router;
 use serde_json::{Value, json};
 
-pub use compute::Set;
+pub use compute::{Set, merge};
 pub use server::{Call, Reply};
 
 use super::{Backend, CLUSTER, Kube, Rollcage, kubelets::Host, observer::Observer};

@@ -1,0 +1,94 @@
+//! `check`, and the same forecast before a headless roll.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{
+    args::Format,
+    failure::{Exit, Failure, Finish},
+    headless::loaded,
+    output::{json, say, warn},
+    parting,
+    wiring::Config,
+};
+use crate::{
+    driver::{Command, Handle, Setup},
+    roll::{Finding, Forecast, Prospect, Severity},
+};
+
+async fn foresee(session: &mut Handle) -> Result<Arc<Forecast>, Failure> {
+    if let Some(Err(error)) = &loaded(session).await?.preview {
+        return Err(error.clone().into());
+    }
+    session.send(Command::Forecast);
+    loop {
+        let snapshot = session.changed().await.ok_or_else(parting::crashed)?;
+        match (&snapshot.refusal, &snapshot.forecast) {
+            (Some(refusal), _) => return Err(refusal.clone().into()),
+            (_, Some(forecast)) => return Ok(forecast.clone()),
+            _ => {}
+        }
+    }
+}
+
+fn lines(finding: &Finding, indent: &str) -> impl Iterator<Item = String> {
+    let fix = finding.fix.as_ref().map(|fix| format!("{indent}    {fix}"));
+    [format!("{indent}{}: {}", finding.severity.label(), finding.message)].into_iter().chain(fix)
+}
+
+fn print(line: String) {
+    say(line);
+}
+
+pub async fn check(config: &Config, setup: Setup) -> Finish {
+    let site = setup.site.clone();
+    let forecast = foresee(&mut Handle::spawn(setup)).await?;
+    let blockers = forecast.all().filter(|finding| finding.blocks()).count();
+    let exit = if blockers > 0 { Exit::Failed } else { Exit::Done };
+    if config.format == Format::Json {
+        json(
+            &json!({"cluster": site.cluster, "blockers": blockers, "summary": forecast.summary(), "forecast": *forecast}),
+        );
+        return Ok(exit);
+    }
+    say(format!("Forecast for {} on {} {}", site.cluster, site.cloud, site.region));
+    say("");
+    forecast.findings.iter().flat_map(|finding| lines(finding, "")).for_each(print);
+    for (outlook, number) in forecast.order.iter().zip(1..) {
+        let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
+        let leaving = outlook.pods.iter().filter(|pod| pod.verdict == Prospect::Leaving).count();
+        let state = if outlook.is_blocked() { "blocked" } else { "clear" };
+        say(format!(
+            "{number}. {}  {}  {node}  {state}, {leaving} of {} pods free to leave",
+            outlook.group,
+            outlook.instance,
+            outlook.pods.len()
+        ));
+        outlook.findings.iter().flat_map(|finding| lines(finding, "   ")).for_each(print);
+    }
+    say("");
+    say(if forecast.order.is_empty() { "Nothing to roll.".to_owned() } else { forecast.summary() });
+    Ok(exit)
+}
+
+/// Prints what a new roll will run into, and refuses it if nothing at all could be done.
+pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(), Failure> {
+    let forecast = foresee(session).await?;
+    // Taking the controls reports missing rights, in its own words.
+    if forecast.findings.iter().any(Finding::is_about_the_login) {
+        return Ok(());
+    }
+    let shown = forecast.all().filter(|finding| finding.severity <= Severity::Warning);
+    shown.flat_map(|finding| lines(finding, "")).for_each(warn);
+    if !forecast.allows_nothing() {
+        return Ok(());
+    }
+    let message = "every machine is blocked, so nothing was changed. Mend what is named, or see the remedies in `rollcage roll --help`.";
+    if let Some(webhook) = &config.hooks.webhook
+        && let Err(why) = webhook.post(&session.snapshot().site.cluster, "failure", message).await
+    {
+        warn(format!("The webhook was not told: {why}."));
+    }
+    Err(Failure::new(Exit::WorkLeft, message))
+}

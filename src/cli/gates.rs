@@ -1,0 +1,57 @@
+//! The user's own gates, as the settings file spells them.
+
+use std::path::Path;
+
+use jiff::SignedDuration;
+use serde::Deserialize;
+
+use super::duration::Interval;
+use crate::{
+    hooks::{Hook, Query, Test},
+    roll::{HookPoint, NamedHook},
+};
+
+const USUAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GateSetting {
+    name: String,
+    when: HookPoint,
+    run: Option<Vec<String>>,
+    prometheus: Option<Query>,
+    timeout: Option<Interval>,
+}
+
+impl GateSetting {
+    pub fn named(&self) -> NamedHook {
+        NamedHook { name: self.name.clone(), when: self.when }
+    }
+
+    fn hook(&self, folder: &Path) -> Result<Hook, String> {
+        let test = match (&self.run, &self.prometheus) {
+            (Some(arguments), None) if !arguments.is_empty() => {
+                Ok(Test::Command { arguments: arguments.clone(), folder: folder.to_owned() })
+            }
+            (None, Some(query)) => query.flaw().map_or(Ok(Test::Prometheus(query.clone())), Err),
+            _ => Err("give it either `run: [PROGRAM, ARGUMENT, …]` or `prometheus`"),
+        };
+        Ok(Hook {
+            name: self.name.clone(),
+            test: test.map_err(|why| format!("gate {}: {why}", self.name))?,
+            timeout: self.timeout.map_or(USUAL_TIMEOUT, |timeout| timeout.0).unsigned_abs(),
+        })
+    }
+}
+
+/// Commands run in `folder`.
+pub fn hooks(gates: &[GateSetting], folder: &Path) -> Result<Vec<Hook>, String> {
+    let is_repeated =
+        |gate: &&GateSetting| gates.iter().filter(|other| other.name == gate.name).count() > 1;
+    match gates.iter().find(is_repeated) {
+        Some(gate) => {
+            Err(format!("two gates are named {}; give each a name of its own", gate.name))
+        }
+        None => gates.iter().map(|gate| gate.hook(folder)).collect(),
+    }
+}

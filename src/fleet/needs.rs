@@ -1,0 +1,167 @@
+//! What a pod asks of the Node that it is to run on.
+
+use std::collections::BTreeMap;
+
+use super::{Labels, Node, Pod};
+
+/// In thousandths of each resource's unit.
+pub type Resources = BTreeMap<String, i64>;
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Stands among the labels for the one field that a node selector can match.
+const NAME_FIELD: &str = "metadata.name";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Needs {
+    pub requests: Resources,
+    /// The node selector, and required node affinity.
+    pub nodes: Vec<NodeChoice>,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub spread: Vec<Spread>,
+    /// The rules that it has and that are beyond us.
+    pub unchecked: Vec<String>,
+}
+
+impl Needs {
+    pub fn selects(&self, node: &Node) -> bool {
+        self.nodes.iter().all(|choice| choice.admits(node))
+    }
+
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| !self.tolerations.iter().any(|each| each.covers(taint)))
+    }
+}
+
+/// A Node must meet all the requirements of any one of these.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeChoice(pub Vec<Vec<Requirement>>);
+
+impl NodeChoice {
+    pub fn admits(&self, node: &Node) -> bool {
+        let is_met = |each: &Requirement| match each.key() {
+            NAME_FIELD => each.accepts(Some(node.name.as_ref())),
+            _ => each.is_met(&node.labels),
+        };
+        self.0.iter().any(|all| !all.is_empty() && all.iter().all(is_met))
+    }
+
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.0.iter().flatten()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Requirement {
+    In(String, Vec<String>),
+    NotIn(String, Vec<String>),
+    Exists(String),
+    Absent(String),
+    Above(String, i64),
+    Below(String, i64),
+}
+
+impl Requirement {
+    pub fn key(&self) -> &str {
+        let (Self::In(key, _)
+        | Self::NotIn(key, _)
+        | Self::Exists(key)
+        | Self::Absent(key)
+        | Self::Above(key, _)
+        | Self::Below(key, _)) = self;
+        key
+    }
+
+    pub fn is_met(&self, labels: &Labels) -> bool {
+        self.accepts(labels.get(self.key()).map(String::as_str))
+    }
+
+    fn accepts(&self, value: Option<&str>) -> bool {
+        let among = |values: &[String]| values.iter().any(|each| Some(each.as_str()) == value);
+        let number = || value?.parse::<i64>().ok();
+        match self {
+            Self::In(_, values) => among(values),
+            Self::NotIn(_, values) => !among(values),
+            Self::Exists(_) => value.is_some(),
+            Self::Absent(_) => value.is_none(),
+            Self::Above(_, bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(_, bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+/// `None` selects no pod; an empty list selects all.
+pub type Selector = Option<Vec<Requirement>>;
+
+pub fn selects(selector: &Selector, pod: &Pod) -> bool {
+    selector.as_ref().is_some_and(|all| all.iter().all(|each| each.is_met(&pod.labels)))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+/// `None` matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub effect: Option<String>,
+}
+
+impl Toleration {
+    pub fn covers(&self, taint: &Taint) -> bool {
+        let fits = |own: &Option<String>, its: &String| own.as_ref().is_none_or(|own| own == its);
+        fits(&self.key, &taint.key)
+            && fits(&self.value, &taint.value)
+            && fits(&self.effect, &taint.effect)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub number: i32,
+    pub protocol: String,
+    /// `None` for every address.
+    pub address: Option<String>,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        (self.number, &self.protocol) == (other.number, &other.protocol)
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+/// Pods that share a value of one node label.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodTerm {
+    pub selector: Selector,
+    /// `None` for every namespace.
+    pub namespaces: Option<Vec<String>>,
+    pub topology: String,
+}
+
+impl PodTerm {
+    pub fn matches(&self, pod: &Pod) -> bool {
+        self.namespaces
+            .as_ref()
+            .is_none_or(|all| all.iter().any(|each| *each == *pod.name.namespace))
+            && selects(&self.selector, pod)
+    }
+}
+
+/// A topology spread constraint that refuses to schedule.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub term: PodTerm,
+    pub max_skew: usize,
+    pub min_domains: usize,
+    pub honours_affinity: bool,
+    pub honours_taints: bool,
+}

@@ -1,0 +1,86 @@
+//! Nodes, and what a roll puts on them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{InstanceId, Labels, NodeName, NodeUid, Resources, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: NodeName,
+    pub uid: NodeUid,
+    pub provider_id: Option<String>,
+    pub instance: Option<InstanceId>,
+    pub internal_ip: Option<String>,
+    pub roles: Vec<String>,
+    pub version: String,
+    /// The node image that AKS labels it with.
+    pub image: Option<String>,
+    /// Changes with every boot.
+    pub boot: String,
+    /// Set while the Node is not ready; says why.
+    pub trouble: Option<String>,
+    pub marks: BTreeSet<Mark>,
+    /// Carries the annotation `kops.k8s.io/needs-update`.
+    pub flagged: bool,
+    /// Its kubelet has stopped reporting, so nothing on it can be stopped in good order.
+    pub silent: bool,
+    /// Which of its conditions are true.
+    pub conditions: BTreeMap<String, bool>,
+    pub labels: Labels,
+    /// Those that keep pods away, as opposed to discouraging them.
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+}
+
+impl Node {
+    pub fn reference(&self) -> NodeRef {
+        NodeRef { name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    /// Its provider ID in lower case, if it runs on Azure, whose own casing varies.
+    pub fn azure_id(&self) -> Option<String> {
+        let id = self.provider_id.as_ref()?.to_lowercase();
+        id.starts_with("azure://").then_some(id)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.trouble.is_none()
+    }
+
+    pub fn has(&self, mark: Mark) -> bool {
+        self.marks.contains(&mark)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeRef {
+    pub name: NodeName,
+    pub uid: NodeUid,
+}
+
+/// What a roll puts on a Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    SoftTaint,
+    Cordon,
+    BalancerExclusion,
+    /// Keeps cluster-autoscaler from removing a surge node that is still empty.
+    ScaleDownShield,
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::SoftTaint => "soft taint",
+            Self::Cordon => "cordon",
+            Self::ScaleDownShield => "scale-down shield",
+            Self::BalancerExclusion => "load balancer exclusion label",
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Running a program with a deadline, and keeping secrets out of what it printed.
+
+use std::{collections::VecDeque, io, path::Path, process::Stdio, time::Duration};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{io::AsyncReadExt, net::unix::pipe, process::Command, time::timeout};
+
+use super::Facts;
+
+/// How much of the end of a command's output is kept, and how much of that is shown.
+const KEPT_BYTES: usize = 16 * 1024;
+const SHOWN_CHARACTERS: usize = 1000;
+const SECRET_WORDS: [&str; 7] =
+    ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "_KEY", "CREDENTIAL", "WEBHOOK"];
+/// A shorter value is too likely to stand in the text by chance.
+const SHORTEST_SECRET: usize = 6;
+/// How long output may go on after the command has ended, as from a daemon that it started.
+const AFTERGLOW: Duration = Duration::from_millis(200);
+
+/// A process in a group of its own, so that Ctrl-C does not reach it and its children can be ended.
+pub struct Child(pub tokio::process::Child);
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        command.stdin(Stdio::null()).process_group(0).spawn().map(Self)
+    }
+
+    /// Does nothing once it has been waited for, when its ID may be another's.
+    pub fn signal(&self, signal: Signal) {
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(group, signal);
+        }
+    }
+}
+
+struct KilledOnDrop(Child);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        self.0.signal(Signal::KILL);
+    }
+}
+
+/// The text without the values of this process's variables that are named like secrets.
+pub fn redacted(text: &str) -> String {
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let secrets = variables.filter(|(name, value)| {
+        value.len() >= SHORTEST_SECRET
+            && SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+    });
+    secrets.fold(text.to_owned(), |text, (_, value)| text.replace(&value, "[secret]"))
+}
+
+pub async fn run(
+    arguments: &[String],
+    folder: &Path,
+    facts: Facts,
+    deadline: Duration,
+) -> Result<String, String> {
+    let (program, arguments) = arguments.split_first().ok_or("It names no program.")?;
+    let start = || {
+        let (reader, writer) = io::pipe()?;
+        let mut command =
+            Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
+        command
+            .args(arguments)
+            .current_dir(folder)
+            .envs(facts)
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        Ok::<_, io::Error>((
+            KilledOnDrop(Child::spawn(&mut command)?),
+            pipe::Receiver::from_owned_fd(reader.into())?,
+        ))
+    };
+    let (mut child, mut output) =
+        start().map_err(|error| format!("{program} cannot be run: {error}."))?;
+    let mut tail = VecDeque::new();
+    let status = {
+        let mut reading = std::pin::pin!(async {
+            let mut chunk = [0; 4096];
+            while let Ok(length @ 1..) = output.read(&mut chunk).await {
+                tail.extend(&chunk[..length]);
+                tail.drain(..tail.len().saturating_sub(KEPT_BYTES));
+            }
+            std::future::pending::<()>().await;
+        });
+        let status = tokio::select! {
+            status = timeout(deadline, child.0.0.wait()) => status,
+            () = &mut reading => unreachable!("reading never ends"),
+        };
+        let _ = timeout(AFTERGLOW, reading).await;
+        status
+    };
+    let printed = redacted(String::from_utf8_lossy(tail.make_contiguous()).trim());
+    let cut = printed.char_indices().rev().nth(SHOWN_CHARACTERS).map_or(0, |(index, _)| index);
+    let printed = &printed[cut..];
+    let failure = match status {
+        Ok(Ok(status)) if status.success() => return Ok(printed.to_owned()),
+        Ok(Ok(status)) => status.to_string(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("ended at its deadline of {deadline:?}"),
+    };
+    Err(format!("{printed} ({failure})").trim_start().to_owned())
+}

@@ -1,0 +1,53 @@
+//! The user's own gates and webhook: what a roll runs and calls besides the cloud and the cluster.
+
+mod command;
+mod prometheus;
+mod webhook;
+
+use std::{path::PathBuf, time::Duration};
+
+pub use prometheus::Query;
+pub use webhook::Webhook;
+
+use crate::fleet::GateResult;
+
+#[derive(Clone, Debug, Default)]
+pub struct Hooks {
+    pub gates: Vec<Hook>,
+    pub webhook: Option<Webhook>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub name: String,
+    pub test: Test,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Test {
+    Command { arguments: Vec<String>, folder: PathBuf },
+    Prometheus(Query),
+}
+
+/// What a command is told about the machine, as environment variables.
+pub type Facts = Vec<(&'static str, String)>;
+
+impl Hooks {
+    pub async fn run(&self, name: &str, facts: Facts) -> GateResult {
+        let verdict = match self.gates.iter().find(|hook| hook.name == name) {
+            Some(Hook { test: Test::Command { arguments, folder }, timeout, .. }) => command::run(arguments, folder, facts, *timeout).await,
+            Some(Hook { test: Test::Prometheus(query), timeout, .. }) => query.judge(*timeout).await,
+            None => Err("These settings do not define it. Pass the --config that does, or one with `gates: []` to do without.".to_owned()),
+        };
+        GateResult { passed: verdict.is_ok(), output: verdict.unwrap_or_else(|why| why) }
+    }
+}
+
+/// The cause of a failed request, without its URL, which may be a secret.
+fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,0 +1,325 @@
+//! One drain, played out before it is made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{
+    Finding, Kind, PodVerdict,
+    board::{Board, Misfit, State},
+    eviction::{self, Prospect, kubectl},
+};
+use crate::{
+    fleet::{ClusterView, Group, HOSTNAME, Instance, Node, Pod, Role, Source, count, list, span},
+    roll::{DrainList, Grants, Options},
+};
+
+const ZONES: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+
+/// What every drain of a forecast is judged by.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub cluster: &'a ClusterView,
+    pub options: &'a Options,
+    pub grants: &'a Grants,
+    pub now: Timestamp,
+}
+
+/// When a machine like the drained one is there to take its pods.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Newcomer {
+    /// It is launched first, and has not been yet.
+    Before,
+    After,
+    /// The Nodes are as they will be.
+    Present,
+}
+
+impl<'a> Terms<'a> {
+    /// Everything about a Node's pods but where they would go.
+    pub fn evictions(&self, machine: &Instance, node: &Node) -> (Vec<Finding>, Vec<PodVerdict>) {
+        let pods = DrainList::of(self.cluster.pods_on(&node.name), self.cluster);
+        if self.grants.skips_drain(machine) {
+            return Default::default();
+        }
+        let (mut findings, mut verdicts) = (Vec::new(), Vec::new());
+        if !pods.leaving.is_empty() && (machine.powered_off || node.silent) {
+            let remedy = match machine.powered_off {
+                true => format!("Its drain can be skipped: --skip-drain {}.", machine.id),
+                false => "The cloud does not say that it is off, so they may still be running. Mend or stop it.".to_owned(),
+            };
+            let says = if node.silent { "its kubelet is silent" } else { "its Node still reports" };
+            let message = format!(
+                "{} on {} can never finish: the cloud shows {}, and {says}. {remedy}",
+                count(pods.leaving.len(), "pod"),
+                node.name,
+                if machine.powered_off { "it stopped" } else { &machine.state },
+            );
+            findings.push(Finding::blocker(Kind::DeadNode, message));
+        }
+        for pod in pods.leaving.iter().filter(|pod| !self.grants.doomed.contains(&pod.uid)) {
+            let verdict = eviction::verdict(pod, self.cluster, self.now);
+            let finding = match verdict.prospect {
+                _ if self.grants.scales_up(pod) => None,
+                Prospect::Never => Some(Finding::blocker(
+                    Kind::Eviction,
+                    format!("{} can never be evicted. {}", pod.name, verdict.why),
+                )),
+                Prospect::Waiting => Some(Finding::warning(
+                    Kind::Eviction,
+                    format!("{} will have to wait. {}", pod.name, verdict.why),
+                )),
+                Prospect::Leaving => self.slow_exit(pod),
+            };
+            findings.extend(
+                finding.map(|finding| Finding { fix: verdict.fix.clone(), ..finding }.about(pod)),
+            );
+            findings.extend(
+                self.cautions(pod, pods.unmanaged.contains(pod)).map(|finding| finding.about(pod)),
+            );
+            verdicts.push(PodVerdict {
+                pod: pod.name.to_string(),
+                verdict: verdict.prospect,
+                why: verdict.why,
+            });
+        }
+        findings.extend(self.spent_budgets(&pods));
+        (findings, verdicts)
+    }
+
+    fn slow_exit(&self, pod: &Pod) -> Option<Finding> {
+        let timeout = self.options.drain_timeout();
+        let message = || {
+            format!(
+                "{} may take {} to stop, and the drain holds after {}; raise --drain-timeout.",
+                pod.name,
+                span(pod.grace),
+                span(timeout)
+            )
+        };
+        (pod.grace > timeout && !timeout.is_zero())
+            .then(|| Finding::warning(Kind::SlowExit, message()))
+    }
+
+    fn cautions(&self, pod: &Pod, is_unmanaged: bool) -> impl Iterator<Item = Finding> {
+        let name = &pod.name;
+        let alone = self.cluster.kept_up_by(pod).filter(|_| !self.grants.scales_up(pod));
+        let unmanaged = is_unmanaged.then(|| match self.options.evict_unmanaged() {
+            true => {
+                Finding::warning(Kind::Unmanaged, format!("No controller will bring back {name}."))
+            }
+            false => Finding::blocker(
+                Kind::Unmanaged,
+                format!(
+                    "{name} has no controller to bring it back. Move it, or pass --evict-unmanaged."
+                ),
+            ),
+        });
+        [
+            unmanaged,
+            alone.map(|owner| {
+                Finding::warning(
+                    Kind::Downtime,
+                    format!("{owner} falls to zero Ready while its only Ready pod moves."),
+                )
+            }),
+            pod.local_data.then(|| {
+                Finding::warning(Kind::LocalData, format!("{name} loses its emptyDir data."))
+            }),
+            pod.pinned_by.map(|key| {
+                Finding::warning(
+                    Kind::DoNotEvict,
+                    format!("{name} is annotated {key}, and will be evicted all the same."),
+                )
+            }),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// A pod that nothing brings back uses up its budget for good.
+    fn spent_budgets(&self, pods: &DrainList) -> Vec<Finding> {
+        let mut lost = BTreeMap::new();
+        for budget in pods
+            .unmanaged
+            .iter()
+            .filter(|pod| pod.ready)
+            .filter_map(|pod| self.cluster.budget_of(pod))
+        {
+            lost.entry(&budget.name).or_insert((budget, 0)).1 += 1;
+        }
+        let overdrawn =
+            lost.into_values().filter(|(budget, pods)| (1..*pods).contains(&budget.allowed));
+        let finding = |(budget, pods): (&crate::fleet::Budget, u32)| {
+            let message = format!(
+                "Budget {} lets {} go, and {pods} here have no controller to replace them.",
+                budget.name,
+                count(budget.allowed as usize, "pod")
+            );
+            Finding::blocker(Kind::Eviction, message)
+        };
+        overdrawn.map(finding).collect()
+    }
+
+    /// Moves the Node's pods on the board, and says which have nowhere to go. If any has, the
+    /// board is left as it was, since that drain would not be made.
+    pub fn placement(
+        &self,
+        board: &mut Board<'a>,
+        group: &Group,
+        node: &'a Node,
+        newcomer: Newcomer,
+    ) -> Vec<Finding> {
+        let Some(home) = board.find(&node.name) else { return Vec::new() };
+        let pods = DrainList::of(board.guests(home).iter().copied(), self.cluster);
+        let mut movers: Vec<_> =
+            pods.leaving.iter().copied().filter(|pod| !pods.unmanaged.contains(pod)).collect();
+        let mut findings: Vec<_> = movers.iter().filter_map(|pod| self.unchecked(pod)).collect();
+        let fresh = (newcomer != Newcomer::Present)
+            .then(|| board.add(self.likeness(group, node), pods.staying.clone()));
+        let surge = fresh.filter(|_| newcomer == Newcomer::Before);
+        fresh.filter(|_| surge.is_none()).inspect(|spot| board.set(*spot, State::Gone));
+        board.set(home, State::Closed);
+
+        // The scheduler takes them in no fixed order, so with no empty Node the worst order counts.
+        movers.sort_by_key(|pod| (pod.needs.requests.get("cpu"), pod.needs.requests.get("memory")));
+        let mut homeless = if surge.is_none() { settle(board, &movers, None) } else { Vec::new() };
+        if homeless.is_empty() {
+            movers.reverse();
+            homeless = settle(board, &movers, surge);
+        }
+        // The control plane cannot surge, and its pods are made to wait for the next machine.
+        let is_accepted =
+            group.role == Role::ControlPlane || self.grants.accepts_downtime(node, self.options);
+        for (pod, refusals) in &homeless {
+            let reasons = refusals
+                .iter()
+                .map(|(misfit, nodes)| format!("{} {}", count(*nodes, "node"), misfit.describe()));
+            let message = format!("{} has nowhere to go: {}.", pod.name, list(reasons, 6));
+            let finding = if is_accepted {
+                Finding::warning(Kind::Placement, message)
+            } else {
+                Finding::blocker(Kind::Placement, message)
+            };
+            findings.push(
+                Finding {
+                    fix: kubectl(&pod.name.namespace, &["describe", "pod", &pod.name.name]),
+                    ..finding
+                }
+                .about(pod),
+            );
+        }
+        if let Some(surge) = surge.filter(|_| homeless.is_empty() && group.zones.len() > 1) {
+            findings.extend(self.zone_risks(board, &movers, surge));
+        }
+        if homeless.is_empty() || is_accepted {
+            fresh.inspect(|spot| board.set(*spot, State::Open));
+            homeless.iter().for_each(|(pod, _)| board.put(pod, fresh));
+            board.set(home, State::Gone);
+        } else {
+            movers.iter().for_each(|pod| board.put(pod, Some(home)));
+            fresh.inspect(|spot| board.set(*spot, State::Gone));
+            board.set(home, State::Open);
+        }
+        findings
+    }
+
+    fn unchecked(&self, pod: &Pod) -> Option<Finding> {
+        let blind = !pod.claims.is_empty() && self.cluster.unreadable.contains(&Source::Volumes);
+        let volumes = blind.then_some("volumes, which this login may not list");
+        let rules: Vec<_> = pod.needs.unchecked.iter().map(String::as_str).chain(volumes).collect();
+        let message = || {
+            format!(
+                "Where {} can go is not checked in full: it has {}.",
+                pod.name,
+                rules.join(" and ")
+            )
+        };
+        (!rules.is_empty()).then(|| Finding::not_checked(Kind::Placement, message()).about(pod))
+    }
+
+    /// Pods that fit only because the surge machine was taken to land in the drained one's zone.
+    fn zone_risks(&self, board: &mut Board<'a>, movers: &[&'a Pod], surge: usize) -> Vec<Finding> {
+        let zone = ZONES
+            .iter()
+            .find_map(|key| board.node(surge).labels.get(*key))
+            .cloned()
+            .unwrap_or_default();
+        let is_zoned = |pod: &&&Pod| {
+            let volumes =
+                pod.claims.iter().filter_map(|claim| self.cluster.volume(claim)?.reach.as_ref());
+            volumes
+                .chain(&pod.needs.nodes)
+                .flat_map(|choice| choice.requirements())
+                .any(|each| each.key().ends_with("/zone"))
+        };
+        board.set(surge, State::Closed);
+        let at_risk: Vec<_> =
+            movers.iter().filter(is_zoned).filter(|pod| board.place(pod, None).is_err()).collect();
+        board.set(surge, State::Open);
+        let warn = |pod: &&Pod| {
+            let message = format!(
+                "{} fits only if the surge machine lands in {zone}. That is checked again before the drain.",
+                pod.name
+            );
+            Finding::warning(Kind::Placement, message).about(pod)
+        };
+        at_risk.into_iter().map(warn).collect()
+    }
+
+    /// A new Node of the group: what all of its Nodes have in common, in this one's zone.
+    fn likeness(&self, group: &Group, node: &Node) -> Node {
+        let peers: Vec<_> =
+            group.members().filter_map(|each| self.cluster.node_of(&each.id)).take(PEERS).collect();
+        let name = format!("in place of {}", node.name);
+        let mut fresh = Node {
+            name: name.as_str().into(),
+            trouble: None,
+            marks: BTreeSet::new(),
+            ..node.clone()
+        };
+        fresh.labels.retain(|key, value| {
+            key.ends_with("/zone") || peers.iter().all(|peer| peer.labels.get(key) == Some(value))
+        });
+        // A local volume's driver labels each Node with its own name.
+        fresh
+            .labels
+            .values_mut()
+            .filter(|value| *value == node.name.as_ref())
+            .for_each(|value| value.clone_from(&name));
+        fresh.labels.insert(HOSTNAME.to_owned(), name);
+        fresh.taints.retain(|taint| {
+            !taint.key.starts_with("node.kubernetes.io/")
+                && peers.iter().all(|peer| peer.taints.contains(taint))
+        });
+        fresh
+    }
+}
+
+/// How many of a group's Nodes are compared to find what they have in common.
+const PEERS: usize = 8;
+
+type Homeless<'a> = Vec<(&'a Pod, BTreeMap<Misfit, usize>)>;
+
+/// Places what can be placed, going round again as one pod may be waiting for another.
+fn settle<'a>(
+    board: &mut Board<'a>,
+    movers: &[&'a Pod],
+    first_choice: Option<usize>,
+) -> Homeless<'a> {
+    movers.iter().for_each(|pod| board.put(pod, None));
+    let mut waiting = movers.to_vec();
+    loop {
+        let mut homeless = Vec::new();
+        for pod in &waiting {
+            match board.place(pod, first_choice) {
+                Ok(spot) => board.put(pod, Some(spot)),
+                Err(refusals) => homeless.push((*pod, refusals)),
+            }
+        }
+        if homeless.len() == waiting.len() || homeless.is_empty() {
+            return homeless;
+        }
+        waiting = homeless.into_iter().map(|(pod, _)| pod).collect();
+    }
+}

@@ -1,0 +1,177 @@
+//! What the Eviction API will say of a pod, why, and the smallest thing that would change it.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::fleet::{Budget, ClusterView, Phase, Pod, count, list, span};
+
+/// Reasons that a pod does not get over by itself.
+const LASTING: [&str; 7] = [
+    "CrashLoopBackOff",
+    "ImagePullBackOff",
+    "ErrImagePull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "Unschedulable",
+];
+/// A pod that has been unready for this long is not just starting.
+const LONGEST_START: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prospect {
+    /// It will be evicted, and be gone within its grace period.
+    Leaving,
+    /// Its budget refuses for now.
+    Waiting,
+    /// Waiting will not help.
+    Never,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub prospect: Prospect,
+    pub why: String,
+    /// A command to copy.
+    pub fix: Option<String>,
+}
+
+fn is_stuck(pod: &Pod, now: Timestamp) -> bool {
+    pod.is_unready()
+        && (LASTING.contains(&pod.why_unready())
+            || pod.since.is_some_and(|since| now.duration_since(since) > LONGEST_START))
+}
+
+/// A command whose every word is safe to paste into a shell.
+pub fn kubectl(namespace: &str, words: &[&str]) -> Option<String> {
+    shlex::try_join(["kubectl", "-n", namespace].iter().chain(words).copied()).ok()
+}
+
+fn ailment(pod: &Pod, now: Timestamp) -> String {
+    let age = pod.since.map(|since| format!(", {}", span(now.duration_since(since))));
+    format!("not ready ({}{})", pod.why_unready(), age.unwrap_or_default())
+}
+
+pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
+    let budgets: Vec<_> = cluster.budgets_of(pod).collect();
+    let leaving = |why| Verdict { prospect: Prospect::Leaving, why, fix: None };
+    let unhindered = || leaving(format!("It has a grace period of {}.", span(pod.grace)));
+    match (&budgets[..], pod.gone_by) {
+        (_, Some(by)) if by > now => leaving(format!(
+            "It is shutting down, for {} more at most.",
+            span(by.duration_since(now))
+        )),
+        _ if pod.deleting => {
+            leaving("Its grace period is over; a finalizer or its kubelet keeps it.".to_owned())
+        }
+        _ if pod.phase == Phase::Pending || pod.phase.is_finished() => unhindered(),
+        ([], _) => unhindered(),
+        ([budget], _) if lets_go(budget, pod) => unhindered(),
+        ([budget], _) => refusal(pod, budget, cluster, now),
+        ([.., last], _) => Verdict {
+            prospect: Prospect::Never,
+            why: format!(
+                "{} cover it, and the API server evicts no pod that has two budgets. Waiting will not help.",
+                list(budgets.iter().map(|budget| &budget.name), 4)
+            ),
+            fix: kubectl(&last.name.namespace, &["edit", "pdb", &last.name.name]),
+        },
+    }
+}
+
+fn lets_go(budget: &Budget, pod: &Pod) -> bool {
+    let can_spare_the_unready =
+        budget.lets_unhealthy_go || (budget.required > 0 && budget.healthy >= budget.required);
+    budget.allowed > 0 || (!pod.ready && can_spare_the_unready)
+}
+
+fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) -> Verdict {
+    let Budget { name, required, healthy, expected, .. } = budget;
+    let owner = pod.workload().map(|owner| format!(" It belongs to {owner}.")).unwrap_or_default();
+    let counts = format!(
+        "Budget {name} needs {} and has {healthy}.",
+        count(*required as usize, "healthy pod")
+    );
+    let patch = |spec: &str| {
+        kubectl(
+            &name.namespace,
+            &[
+                "patch",
+                "pdb",
+                &name.name,
+                "--type=merge",
+                "-p",
+                &format!(r#"{{"spec":{{{spec}}}}}"#),
+            ],
+        )
+    };
+    let say = |prospect, cause: String, fix| Verdict {
+        prospect,
+        why: format!("{counts} {cause}{owner}"),
+        fix,
+    };
+    let ailing = || {
+        cluster
+            .ailing_pods()
+            .filter(|other| other.is_unready() && other.uid != pod.uid && budget.covers(other))
+    };
+    let (stuck, starting): (Vec<_>, Vec<_>) = ailing().partition(|other| is_stuck(other, now));
+    let about = |sibling: &Pod| {
+        let place = sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        format!("{}{place} is {}", sibling.name.name, ailment(sibling, now))
+    };
+    // The most that could be healthy without anyone's help.
+    let in_reach = expected.saturating_sub(stuck.len() as u32 + u32::from(is_stuck(pod, now)));
+    match (stuck.first(), starting.first()) {
+        _ if budget.failure.is_some() => {
+            let cause = format!(
+                "Its controller fails ({}), so waiting will not help.",
+                budget.failure.as_deref().unwrap_or_default()
+            );
+            say(Prospect::Never, cause, kubectl(&name.namespace, &["describe", "pdb", &name.name]))
+        }
+        _ if !budget.is_settled => {
+            say(Prospect::Waiting, "Its controller has yet to count the pods.".to_owned(), None)
+        }
+        _ if is_stuck(pod, now) && in_reach < (*required).max(1) => {
+            let cause = format!(
+                "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow it could go.",
+                ailment(pod, now)
+            );
+            say(Prospect::Never, cause, patch(r#""unhealthyPodEvictionPolicy":"AlwaysAllow""#))
+        }
+        _ if pod.ready && expected <= required => {
+            let rule = budget.rule.map_or("its rule".to_owned(), |rule| rule.to_string());
+            let cause = format!(
+                "With {rule} and {}, none can ever go, so waiting will not help.",
+                count(*expected as usize, "replica")
+            );
+            let more = (*expected..=required + 1).find(|replicas| {
+                budget.rule.is_some_and(|rule| rule.requires(*replicas) < *replicas)
+            });
+            let scalable = pod.workload().filter(|owner| {
+                cluster.controller(owner).is_some_and(|each| each.replicas == *expected)
+            });
+            let fix = match more.zip(scalable) {
+                Some((replicas, owner)) => {
+                    let object = format!("{}/{}", owner.kind.to_lowercase(), owner.name.name);
+                    kubectl(&name.namespace, &["scale", &object, &format!("--replicas={replicas}")])
+                }
+                None => patch(r#""minAvailable":null,"maxUnavailable":1"#),
+            };
+            say(Prospect::Never, cause, fix)
+        }
+        (Some(sibling), _) if in_reach <= *required && pod.ready => {
+            let fix = kubectl(&name.namespace, &["describe", "pod", &sibling.name.name]);
+            say(Prospect::Never, format!("{}, so waiting will not help.", about(sibling)), fix)
+        }
+        (_, Some(sibling)) => {
+            say(Prospect::Waiting, format!("{}, so waiting should help.", about(sibling)), None)
+        }
+        _ => say(
+            Prospect::Waiting,
+            "Another of its pods is on the move, so waiting should help.".to_owned(),
+            None,
+        ),
+    }
+}

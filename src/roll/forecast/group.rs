@@ -1,0 +1,105 @@
+//! What stands in the way of a whole group: room to surge, rights, and the way back.
+
+use std::collections::BTreeMap;
+
+use super::{Finding, Kind, Severity};
+use crate::{
+    fleet::{ClusterView, Currency, Group, Origin, Room, WayBack, count},
+    roll::{GroupPlan, Shift, plan::is_serving},
+};
+
+pub fn findings(
+    part: &GroupPlan,
+    group: &Group,
+    cluster: &ClusterView,
+    shift: &Shift,
+    room: Option<&Room>,
+) -> Vec<Finding> {
+    let name = &group.name;
+    let surge = part.allowance(shift).surge.min(part.picks.len() as u32);
+    let mut findings = Vec::new();
+    if part.upgrade.is_none() && surge > 0 {
+        if !group.is_scale_set() && group.target + surge > group.max {
+            let message = format!(
+                "The maximum of {name} is raised from {} for the surge, and put back.",
+                group.max
+            );
+            findings.push(Finding::new(Severity::Note, Kind::Room, message));
+        }
+        findings
+            .extend(room.iter().flat_map(|room| &room.ceilings).map(|ceiling| match &ceiling.left {
+            Ok((fit, figures)) if *fit < surge => {
+                let less = match fit {
+                    0 => format!(
+                        "With --max-surge 0 it runs one short of its {} while each is replaced.",
+                        count(group.target as usize, "machine")
+                    ),
+                    _ => format!("--max-surge {fit} would fit."),
+                };
+                let message = format!(
+                    "{name} has {} for {fit} of a surge of {surge}: {figures}. {less}",
+                    ceiling.what
+                );
+                Finding {
+                    fix: Some(format!("rollcage roll --max-surge {fit}")),
+                    ..Finding::blocker(Kind::Room, message)
+                }
+            }
+            Ok((fit, figures)) => Finding::new(
+                Severity::Note,
+                Kind::Room,
+                format!("{name} has {} for {fit} more: {figures}.", ceiling.what),
+            ),
+            Err(why) => Finding::not_checked(
+                Kind::Room,
+                format!("Whether {name} has {} to surge is unknown: {why}.", ceiling.what),
+            ),
+        }));
+    }
+    match room.map(|room| room.denied.as_deref()) {
+        Some(None) => findings.push(Finding::not_checked(
+            Kind::Permission,
+            format!("The cloud cannot be asked whether this login may change {name}."),
+        )),
+        Some(Some(denied @ [_, ..])) => findings.push(Finding::blocker(
+            Kind::Permission,
+            format!("This login lacks {} on {name}.", denied.join(", ")),
+        )),
+        _ => {}
+    }
+    findings.extend(way_back(group, cluster, shift).filter(|_| part.upgrade.is_none()).map(
+        |(origin, words)| {
+            let severity = if origin.way_back == WayBack::Deleted {
+                Severity::Warning
+            } else {
+                Severity::Note
+            };
+            Finding::new(severity, Kind::WayBack, words)
+        },
+    ));
+    findings.into_iter().map(|finding| Finding { group: Some(name.clone()), ..finding }).collect()
+}
+
+/// What most of the healthy old machines run. The group's own history could name a bad version.
+pub fn way_back<'a>(
+    group: &'a Group,
+    cluster: &ClusterView,
+    shift: &Shift,
+) -> Option<(&'a Origin, String)> {
+    let healthy = group.members().filter(|each| {
+        each.currency != Currency::Current && is_serving(group, each, cluster, shift)
+    });
+    let mut tally = BTreeMap::new();
+    for origin in healthy.filter_map(|each| each.origin.as_ref()) {
+        tally.entry(&origin.label).or_insert((0, origin)).0 += 1;
+    }
+    let (_, origin) = tally.into_values().max_by_key(|(machines, _)| *machines)?;
+    let how = match origin.way_back {
+        WayBack::Open(..) => {
+            "It still exists, and rollcage can point the group back; then revert it in kOps or Terraform too"
+        }
+        WayBack::Deleted => "It has been deleted, so there is no way back to it",
+        WayBack::ByItsOwner => "To go back, restore it with whatever defines the group",
+    };
+    Some((origin, format!("The healthy machines of {} run {}. {how}.", group.name, origin.label)))
+}

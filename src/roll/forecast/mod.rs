@@ -1,0 +1,275 @@
+//! What a roll will run into, worked out from one look at the world.
+
+mod board;
+mod drain;
+mod eviction;
+mod group;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+pub use board::Board;
+pub use drain::{Newcomer, Terms};
+pub use eviction::{Prospect, verdict};
+pub use group::way_back;
+
+use super::{Grants, Options, Plan, Shift, Timings};
+use crate::fleet::{
+    CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, InstanceId, NodeName, Pod, Role,
+    Room, count, span,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub at: Timestamp,
+    /// Those that concern no one machine.
+    pub findings: Vec<Finding>,
+    /// In the order proposed: blocked machines last in their group.
+    pub order: Vec<Outlook>,
+    pub expected_duration: SignedDuration,
+    /// The duration rests on stages that were measured, not on a guess.
+    pub measured: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Outlook {
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub findings: Vec<Finding>,
+    pub pods: Vec<PodVerdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PodVerdict {
+    pub pod: String,
+    pub verdict: Prospect,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub kind: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    pub message: String,
+    /// A command to copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Blocker,
+    Warning,
+    NotChecked,
+    Note,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Eviction,
+    SlowExit,
+    Unmanaged,
+    DeadNode,
+    Placement,
+    Downtime,
+    LocalData,
+    DoNotEvict,
+    Room,
+    Permission,
+    WayBack,
+    Window,
+    Left,
+}
+
+impl Finding {
+    fn new(severity: Severity, kind: Kind, message: String) -> Self {
+        Self { severity, kind, group: None, pod: None, message, fix: None }
+    }
+
+    fn blocker(kind: Kind, message: String) -> Self {
+        Self::new(Severity::Blocker, kind, message)
+    }
+
+    fn warning(kind: Kind, message: String) -> Self {
+        Self::new(Severity::Warning, kind, message)
+    }
+
+    fn not_checked(kind: Kind, message: String) -> Self {
+        Self::new(Severity::NotChecked, kind, message)
+    }
+
+    fn about(self, pod: &Pod) -> Self {
+        Self { pod: Some(pod.name.to_string()), ..self }
+    }
+
+    pub fn is_about_the_login(&self) -> bool {
+        self.kind == Kind::Permission && self.group.is_none() && self.blocks()
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.severity == Severity::Blocker
+    }
+}
+
+impl Severity {
+    /// A shape and a word.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Blocker => "✗ blocker",
+            Self::Warning => "! warning",
+            Self::NotChecked => "? not checked",
+            Self::Note => "· note",
+        }
+    }
+}
+
+impl Outlook {
+    pub fn is_blocked(&self) -> bool {
+        self.findings.iter().any(Finding::blocks)
+    }
+}
+
+/// All that a forecast is made from.
+pub struct Survey {
+    pub plan: Plan,
+    pub shift: Shift,
+    pub grants: Grants,
+    pub timings: Timings,
+    pub fleet: Fleet,
+    pub cluster: ClusterView,
+    pub rooms: BTreeMap<CloudGroupId, Room>,
+    /// Whether this login may make a roll's writes to the cluster.
+    pub access: Result<(), Fault>,
+    pub now: Timestamp,
+}
+
+impl Forecast {
+    pub fn make(survey: &Survey) -> Self {
+        let Survey { plan, shift, grants, timings, fleet, cluster, rooms, now, .. } = survey;
+        let terms = Terms { cluster, options: &shift.options, grants, now: *now };
+        let (mut forecast, mut board) = (
+            Self { at: *now, measured: timings.is_measured(), ..Self::default() },
+            Board::of(cluster),
+        );
+        for (part, group) in
+            plan.groups.iter().filter_map(|part| Some((part, fleet.group(&part.group.id)?)))
+        {
+            let allowance = part.allowance(shift);
+            forecast.findings.extend(group::findings(
+                part,
+                group,
+                cluster,
+                shift,
+                rooms.get(&group.id),
+            ));
+            // AKS surges by itself.
+            let newcomer = if allowance.surge > 0 || part.upgrade.is_some() {
+                Newcomer::Before
+            } else {
+                Newcomer::After
+            };
+            let machines: Vec<_> = match part.upgrade {
+                Some(_) => group.members().collect(),
+                None => {
+                    part.picks.iter().filter_map(|pick| group.instance(&pick.instance)).collect()
+                }
+            };
+            let mut outlooks = Vec::new();
+            for machine in machines {
+                let node = cluster.node_of(&machine.id).filter(|_| group.role != Role::Bastion);
+                let (mut findings, pods) =
+                    node.map(|node| terms.evictions(machine, node)).unwrap_or_default();
+                findings.extend(
+                    node.into_iter()
+                        .flat_map(|node| terms.placement(&mut board, group, node, newcomer)),
+                );
+                findings.sort_by_key(|finding| finding.severity);
+                outlooks.push(Outlook {
+                    group: group.name.clone(),
+                    instance: machine.id.clone(),
+                    node: node.map(|node| node.name.clone()),
+                    findings,
+                    pods,
+                });
+            }
+            outlooks.sort_by_key(Outlook::is_blocked);
+            forecast.expected_duration += timings.of_group(part, outlooks.len(), shift);
+            forecast.order.extend(outlooks);
+        }
+        forecast.findings.extend(survey.access.as_ref().err().map(|fault| match fault.kind {
+            FaultKind::Denied => {
+                Finding::blocker(Kind::Permission, format!("{fault}. {}", fault.kind.remedy()))
+            }
+            _ => Finding::not_checked(
+                Kind::Permission,
+                format!("Kubernetes permissions are not checked: {fault}."),
+            ),
+        }));
+        forecast.findings.extend(window(&shift.options, forecast.expected_duration, *now));
+        forecast.findings.extend(plan.left.iter().map(|left| {
+            Finding::warning(
+                Kind::Left,
+                format!("{} of {} stays: {}.", left.instance, left.group, left.reason),
+            )
+        }));
+        forecast.findings.sort_by_key(|finding| finding.severity);
+        forecast
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().chain(self.order.iter().flat_map(|outlook| &outlook.findings))
+    }
+
+    /// Why a group cannot be rolled at all.
+    pub fn obstacle(&self, group: &GroupName) -> Option<&Finding> {
+        self.findings
+            .iter()
+            .find(|finding| finding.blocks() && finding.group.as_ref() == Some(group))
+    }
+
+    pub fn allows_nothing(&self) -> bool {
+        !self.order.is_empty()
+            && self
+                .order
+                .iter()
+                .all(|outlook| outlook.is_blocked() || self.obstacle(&outlook.group).is_some())
+    }
+
+    pub fn summary(&self) -> String {
+        let tally = |severity| self.all().filter(|finding| finding.severity == severity).count();
+        let basis = if self.measured { "by the stages measured" } else { "by a first guess" };
+        format!(
+            "{}, {}; {} should take about {}, {basis}.",
+            count(tally(Severity::Blocker), "blocker"),
+            count(tally(Severity::Warning), "warning"),
+            count(self.order.len(), "machine"),
+            span(SignedDuration::from_mins((self.expected_duration.as_secs() + 59) / 60)),
+        )
+    }
+}
+
+fn window(options: &Options, needed: SignedDuration, now: Timestamp) -> Option<Finding> {
+    let opening = options.window(now)?;
+    let state = if opening.is_open(now) { "The window is open" } else { "The next window is" };
+    Some(
+        match opening.end.timestamp().duration_since(opening.start.timestamp().max(now)) < needed {
+            true => Finding::warning(
+                Kind::Window,
+                format!(
+                    "{state} {opening}. That is too short for all of it, so the roll will park."
+                ),
+            ),
+            false => Finding::new(Severity::Note, Kind::Window, format!("{state} {opening}.")),
+        },
+    )
+}

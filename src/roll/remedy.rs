@@ -1,0 +1,354 @@
+//! What a person can do about a blocker. Each is confirmed, and goes into the journal.
+
+use std::{collections::BTreeSet, fmt};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, DrainList, GroupRun, Lane, Options, Prospect, Roll, Slot, forecast};
+use crate::fleet::{
+    ClusterView, Fleet, Group, GroupName, Instance, InstanceId, Node, ObjectName, Pod, PodRef,
+    PodUid, Source, Template, WayBack, Workload, count, span,
+};
+
+const MORE_SOAK: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "remedy", rename_all = "snake_case")]
+pub enum Remedy {
+    WaitLonger { instance: InstanceId },
+    Defer { instance: InstanceId },
+    ScaleUp { deployment: ObjectName },
+    DeletePod { pod: PodRef },
+    SkipDrain { instance: InstanceId },
+    AcceptDowntime { instance: InstanceId },
+    ExtendSoak { instance: InstanceId, by: SignedDuration },
+    EndSoak { instance: InstanceId },
+    LessSurge { group: GroupName, surge: u32 },
+    RollBack { group: GroupName, label: String, template: Template, version: Option<i64> },
+}
+
+/// Reads as an order.
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WaitLonger { instance } => write!(f, "wait longer for {instance}"),
+            Self::Defer { instance } => write!(f, "defer {instance}"),
+            Self::ScaleUp { deployment } => write!(f, "scale {deployment} up for its move"),
+            Self::DeletePod { pod } => write!(f, "delete the pod {}", pod.name),
+            Self::SkipDrain { instance } => write!(f, "skip the drain of {instance}"),
+            Self::AcceptDowntime { instance } => {
+                write!(f, "accept downtime for the pods of {instance}")
+            }
+            Self::ExtendSoak { instance, by } => {
+                write!(f, "soak {instance} for {} more", span(*by))
+            }
+            Self::EndSoak { instance } => write!(f, "end the soak of {instance} now"),
+            Self::LessSurge { group, surge } => {
+                write!(f, "go on with a surge of {surge} in {group}")
+            }
+            Self::RollBack { group, label, .. } => write!(f, "point {group} back at {label}"),
+        }
+    }
+}
+
+impl Remedy {
+    /// How a headless roll is given it.
+    pub fn flag(&self) -> Option<String> {
+        Some(match self {
+            Self::ScaleUp { deployment } => format!("--scale-up {deployment}"),
+            Self::DeletePod { pod } => format!("--delete-pod {}", pod.name),
+            Self::SkipDrain { instance } => format!("--skip-drain {instance}"),
+            Self::LessSurge { surge, .. } => format!("--max-surge {surge}"),
+            Self::RollBack { group, .. } => format!("--roll-back {group}"),
+            _ => return None,
+        })
+    }
+}
+
+/// The remedies that stand for the rest of a roll.
+#[derive(Clone, Debug, Default)]
+pub struct Grants {
+    pub scale_ups: BTreeSet<ObjectName>,
+    pub doomed: BTreeSet<PodUid>,
+    undrained: BTreeSet<InstanceId>,
+    downtime: BTreeSet<InstanceId>,
+}
+
+impl Grants {
+    pub fn add(&mut self, remedy: &Remedy) {
+        match remedy {
+            Remedy::ScaleUp { deployment } => self.scale_ups.insert(deployment.clone()),
+            Remedy::DeletePod { pod } => self.doomed.insert(pod.uid.clone()),
+            Remedy::SkipDrain { instance } => self.undrained.insert(instance.clone()),
+            Remedy::AcceptDowntime { instance } => self.downtime.insert(instance.clone()),
+            _ => false,
+        };
+    }
+
+    /// Holds only for as long as the cloud says that the machine is off.
+    pub fn skips_drain(&self, machine: &Instance) -> bool {
+        machine.powered_off && self.undrained.contains(&machine.id)
+    }
+
+    pub fn scales_up(&self, pod: &Pod) -> bool {
+        pod.workload().is_some_and(|owner| {
+            &*owner.kind == "Deployment" && self.scale_ups.contains(&owner.name)
+        })
+    }
+
+    pub fn accepts_downtime(&self, node: &Node, options: &Options) -> bool {
+        options.allow_downtime()
+            || node.instance.as_ref().is_some_and(|id| self.downtime.contains(id))
+    }
+}
+
+/// A remedy as a flag names it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wish {
+    ScaleUp(ObjectName),
+    DeletePod(ObjectName),
+    SkipDrain(String),
+    RollBack(GroupName),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub remedy: Remedy,
+    /// The machine whose lane it would help.
+    pub instance: Option<InstanceId>,
+    pub effect: String,
+    pub warnings: Vec<String>,
+}
+
+impl Offer {
+    fn new(remedy: Remedy, effect: impl Into<String>) -> Self {
+        Self { remedy, instance: None, effect: effect.into(), warnings: Vec::new() }
+    }
+
+    /// An error says why it cannot be had.
+    pub fn for_wish(
+        wish: &Wish,
+        fleet: &Fleet,
+        cluster: &ClusterView,
+        shift: &super::Shift,
+    ) -> Result<Self, String> {
+        match wish {
+            Wish::ScaleUp(name) => Self::scale_up(&Workload::deployment(name.clone()), cluster),
+            Wish::DeletePod(name) => cluster
+                .pods()
+                .find(|pod| pod.name == *name)
+                .map(Self::delete)
+                .ok_or(format!("there is no pod {name}")),
+            Wish::SkipDrain(name) => {
+                let is_it = |each: &&Instance| {
+                    each.id.is_called(name)
+                        || cluster.node_of(&each.id).is_some_and(|node| node.name.as_ref() == name)
+                };
+                let machine = fleet.instances().map(|(_, each)| each).find(is_it);
+                Self::skip_drain(machine.ok_or(format!("no machine or Node is called {name}"))?)
+            }
+            Wish::RollBack(name) => {
+                let group = fleet.groups.iter().find(|group| group.name == *name);
+                Self::roll_back(group.ok_or(format!("there is no group {name}"))?, cluster, shift)
+            }
+        }
+    }
+
+    fn scale_up(workload: &Workload, cluster: &ClusterView) -> Result<Self, String> {
+        let controller = cluster.controller(workload).filter(|_| &*workload.kind == "Deployment");
+        let controller = controller
+            .ok_or(format!("{workload} does not exist, or Deployments may not be listed"))?;
+        let pod = cluster.pods_of(workload).find(|pod| !pod.deleting);
+        let budget = pod.and_then(|pod| cluster.budget_of(pod));
+        if controller.replicas != 1 {
+            return Err(format!(
+                "{workload} has {} and not one",
+                count(controller.replicas as usize, "replica")
+            ));
+        } else if let Some(budget) =
+            budget.filter(|budget| budget.rule.is_none_or(|rule| rule.requires(2) > 1))
+        {
+            return Err(format!(
+                "budget {} would refuse the eviction with two replicas too",
+                budget.name
+            ));
+        }
+        let autoscaler = cluster
+            .autoscaler_of(workload)
+            .map(|each| format!("The autoscaler {} owns its count, and may undo this.", each.name));
+        let unread = cluster
+            .unreadable
+            .contains(&Source::Autoscalers)
+            .then(|| "Whether an autoscaler owns its count is not checked.".to_owned());
+        let warnings = [
+            Some("Two copies run for a while. Go on only if it is safe for them to.".to_owned()),
+            autoscaler.or(unread),
+            controller.synced_by.map(|tool| format!("{tool} manages it, and may undo this.")),
+            pod.filter(|pod| !pod.claims.is_empty())
+                .map(|_| "It has a volume, which a second copy may be unable to mount.".to_owned()),
+        ];
+        let effect =
+            format!("{workload} goes to 2 replicas until its pod has moved, then back to 1.");
+        let offer = Self::new(Remedy::ScaleUp { deployment: workload.name.clone() }, effect);
+        Ok(Self { warnings: warnings.into_iter().flatten().collect(), ..offer })
+    }
+
+    fn delete(pod: &Pod) -> Self {
+        let effect = format!(
+            "When its Node is drained, {} is deleted with its usual grace period. Its budget is not asked.",
+            pod.name
+        );
+        let warning =
+            pod.ready.then(|| "It is Ready, so its workload loses a healthy pod.".to_owned());
+        Self {
+            warnings: warning.into_iter().collect(),
+            ..Self::new(Remedy::DeletePod { pod: pod.reference() }, effect)
+        }
+    }
+
+    fn skip_drain(machine: &Instance) -> Result<Self, String> {
+        let effect = format!(
+            "The cloud shows {} as off. It is removed with its pods still listed on it.",
+            machine.id
+        );
+        let offer = Self::new(Remedy::SkipDrain { instance: machine.id.clone() }, effect);
+        machine.powered_off.then_some(offer).ok_or(format!(
+            "the cloud does not show {} as off, so its drain cannot be skipped",
+            machine.id
+        ))
+    }
+
+    fn roll_back(
+        group: &Group,
+        cluster: &ClusterView,
+        shift: &super::Shift,
+    ) -> Result<Self, String> {
+        let (origin, words) = forecast::way_back(group, cluster, shift).ok_or(format!(
+            "{} has no healthy old machine to take the way back from",
+            group.name
+        ))?;
+        let WayBack::Open(template, version) = origin.way_back.clone() else {
+            return Err(words.trim_end_matches('.').to_owned());
+        };
+        let (name, label) = (&group.name, origin.label.clone());
+        let effect = format!(
+            "{name} launches {label} again. Machines on {} are drained and replaced; those on {label} stay.",
+            group.spec.label
+        );
+        let warnings = vec![
+            "kOps or Terraform will point it forward again, unless you revert it there too."
+                .to_owned(),
+        ];
+        Ok(Self {
+            warnings,
+            ..Self::new(Remedy::RollBack { group: name.clone(), label, template, version }, effect)
+        })
+    }
+}
+
+/// What may be done about the roll as it stands.
+pub fn offers(
+    roll: &Roll,
+    fleet: &Fleet,
+    cluster: &ClusterView,
+    now: jiff::Timestamp,
+) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for run in roll.groups.iter().filter(|run| run.plan.upgrade.is_none() && !roll.aborting) {
+        let Some(group) = fleet.group(&run.plan.group.id) else { continue };
+        let cause = roll
+            .hold
+            .as_ref()
+            .filter(|hold| hold.group.as_ref() == Some(run.name()))
+            .map(|hold| hold.cause);
+        if cause.is_some_and(Cause::doubts_the_spec) {
+            offers.extend(Offer::roll_back(group, cluster, &roll.shift));
+        }
+        if matches!(
+            cause,
+            Some(Cause::LaunchFailed { .. } | Cause::OperationFailed | Cause::CallFailed)
+        ) {
+            offers.extend(less_surge(run, group));
+        }
+        for lane in run.lanes.iter().filter(|lane| lane.dropped.is_none()) {
+            let own = for_lane(roll, lane, group, cluster, now).into_iter();
+            offers.extend(own.map(|offer| Offer { instance: Some(lane.id().clone()), ..offer }));
+        }
+    }
+    offers
+}
+
+fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
+    let (granted, wanting): (Vec<_>, Vec<_>) = run
+        .lanes
+        .iter()
+        .filter(|lane| lane.slot == Slot::Surge)
+        .partition(|lane| lane.replacement.is_some());
+    let surge =
+        Some(granted.len() as u32).filter(|_| wanting.iter().any(|lane| !lane.is_taken()))?;
+    let loss = format!(
+        "{} then runs one short of its {} while each is replaced.",
+        run.name(),
+        count(group.target.saturating_sub(run.surplus) as usize, "machine")
+    );
+    let effect = format!(
+        "The cloud granted {surge} of {}. The rest is no longer asked for.",
+        granted.len() + wanting.len()
+    );
+    let offer = Offer::new(Remedy::LessSurge { group: run.name().clone(), surge }, effect);
+    Some(Offer { warnings: (surge == 0).then_some(loss).into_iter().collect(), ..offer })
+}
+
+fn for_lane(
+    roll: &Roll,
+    lane: &Lane,
+    group: &Group,
+    cluster: &ClusterView,
+    now: jiff::Timestamp,
+) -> Vec<Offer> {
+    let instance = || lane.id().clone();
+    if lane.soak_until(roll.options()).is_some_and(|until| until > now) {
+        return vec![
+            Offer::new(
+                Remedy::EndSoak { instance: instance() },
+                "The roll goes on to remove the machine.",
+            ),
+            Offer::new(
+                Remedy::ExtendSoak { instance: instance(), by: MORE_SOAK },
+                "The drained machine stays for longer.",
+            ),
+        ];
+    }
+    let mut offers =
+        vec![Offer::new(Remedy::WaitLonger { instance: instance() }, "Its timeout starts over.")];
+    let Some(machine) = group.living(lane.id()).filter(|_| lane.can_be_put_back()) else {
+        return offers;
+    };
+    offers.extend(roll.may_defer(lane.id()).then(|| {
+        Offer::new(
+            Remedy::Defer { instance: instance() },
+            "It goes back into service, and is tried again last in its group.",
+        )
+    }));
+    let Some(node) = cluster.node_of(lane.id()).filter(|_| !roll.grants.skips_drain(machine))
+    else {
+        return offers;
+    };
+    offers.extend(Offer::skip_drain(machine));
+    let pods = DrainList::of(cluster.pods_on(&node.name), cluster).leaving;
+    for pod in pods.iter().filter(|pod| {
+        !pod.deleting && !roll.grants.doomed.contains(&pod.uid) && !roll.grants.scales_up(pod)
+    }) {
+        offers.extend(pod.workload().and_then(|owner| Offer::scale_up(&owner, cluster).ok()));
+        offers.extend(
+            (forecast::verdict(pod, cluster, now).prospect == Prospect::Never)
+                .then(|| Offer::delete(pod)),
+        );
+    }
+    if !pods.is_empty() && !roll.grants.accepts_downtime(node, roll.options()) {
+        let effect = "Its pods are evicted even if they have nowhere to go, or are the last Ready ones. Budgets still hold.";
+        offers.push(Offer::new(Remedy::AcceptDowntime { instance: instance() }, effect));
+    }
+    offers
+}

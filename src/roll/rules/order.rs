@@ -1,0 +1,205 @@
+//! Keeping to the window, and passing over machines whose drain could not end well.
+
+use jiff::SignedDuration;
+
+use super::{Flow, InGroup, InLane, Need, Turn, Wait, need, record};
+use crate::{
+    fleet::{InstanceId, Role, span},
+    roll::{
+        Cause, Event, Finding, GroupRun, Mode, Pick, Slot, Stage,
+        forecast::{Board, Newcomer, Terms},
+    },
+};
+
+/// How long a blocker gets to pass by itself, as one does that rests on a count about to change.
+const BLOCKER_GRACE: SignedDuration = SignedDuration::from_secs(20);
+
+impl Turn<'_> {
+    fn has_time_for(&self, needed: SignedDuration) -> bool {
+        let window = self.options().window(self.now);
+        window.is_none_or(|window| {
+            window.is_open(self.now) && self.now + needed <= window.end.timestamp()
+        })
+    }
+
+    fn turn_length(&self, run: &GroupRun) -> SignedDuration {
+        self.roll.timings().of_turn(&run.plan, &self.roll.shift)
+    }
+
+    /// Begins a group if the window has time for one of its machines. A group is tidied up at its
+    /// end, so a roll parks between groups.
+    pub(super) fn reach(&self, run: &GroupRun, is_alone: bool) -> Flow {
+        let (needed, window) = (self.turn_length(run), self.options().window(self.now));
+        let Some(window) = window.filter(|_| !run.queue.is_empty() && !self.has_time_for(needed))
+        else {
+            return record(Event::GroupReached { group: run.name().clone() });
+        };
+        if !is_alone {
+            return need(Need::Idle);
+        }
+        let (end, next) = (window.end.timestamp(), self.options().window(window.end.timestamp()));
+        let wait = match (window.is_open(self.now), next) {
+            (true, Some(next)) => Wait::blocked(
+                format!(
+                    "the window closes in {}, and {} needs {}",
+                    span(end.duration_since(self.now)),
+                    run.name(),
+                    span(needed)
+                ),
+                format!("It is open {window}. The next is {next}."),
+            ),
+            _ => Wait::blocked("the window is closed", format!("The next is {window}.")),
+        };
+        wait.hold(
+            Cause::Window,
+            "The roll is parked. Resume it in the next window, or with another --window.",
+        )
+    }
+}
+
+impl InGroup<'_> {
+    fn blocker(&self, instance: &InstanceId, newcomer: Newcomer) -> Option<Finding> {
+        let Self { turn, run, group, .. } = *self;
+        let drains =
+            run.plan.role != Role::Bastion && turn.options().drains_and_terminates(run.name());
+        let (machine, node) = group
+            .living(instance)
+            .zip(turn.cluster().node_of(instance))
+            .filter(|_| drains && turn.roll.scope.heeds_forecast(&turn.roll.shift))?;
+        let terms = Terms {
+            cluster: turn.cluster(),
+            options: turn.options(),
+            grants: &turn.roll.grants,
+            now: turn.now,
+        };
+        let placement = || {
+            terms
+                .placement(&mut Board::of(turn.cluster()), group, node, newcomer)
+                .into_iter()
+                .find(Finding::blocks)
+        };
+        terms.evictions(machine, node).0.into_iter().find(Finding::blocks).or_else(placement)
+    }
+
+    /// Deferring helps only while another machine could go instead.
+    fn defer(&self, instance: &InstanceId, blocker: &Finding) -> Flow {
+        let Self { turn, run, .. } = *self;
+        if turn.roll.may_defer(instance)
+            && run.queue.iter().any(|other| other.instance != *instance)
+        {
+            return record(Event::Deferred {
+                group: run.name().clone(),
+                instance: instance.clone(),
+                why: blocker.message.clone(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Goes on if the machine may have its turn now.
+    pub(super) fn admit(&self, pick: &Pick, slot: Slot) -> Flow {
+        let Self { turn, run, .. } = *self;
+        let (group, instance) = (run.name().clone(), pick.instance.clone());
+        if !turn.has_time_for(turn.turn_length(run)) {
+            self.idle_unless(run.lanes.is_empty())?;
+            return record(Event::Parked { group });
+        }
+        let newcomer = if slot == Slot::Surge { Newcomer::Before } else { Newcomer::After };
+        let Some(blocker) = self.blocker(&instance, newcomer) else { return Ok(()) };
+        // The other lanes may be what is in its way.
+        self.idle_unless(run.lanes.is_empty())?;
+        self.defer(&instance, &blocker)?;
+        let is_last_try = turn.roll.deferred.contains(&instance) || run.queue.len() == 1;
+        // Otherwise its lane opens and holds, where a person is offered the remedies.
+        if is_last_try && turn.roll.shift.mode == Mode::Auto {
+            return record(Event::Blocked {
+                group,
+                instance,
+                why: blocker.message.trim_end_matches('.').to_owned(),
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn recall_deferred(&self) -> Flow {
+        let Self { run, .. } = *self;
+        if run.deferred.is_empty() {
+            Ok(())
+        } else {
+            record(Event::Recalled { group: run.name().clone() })
+        }
+    }
+
+    /// After the surge has been lowered, gives up the machines that have not come.
+    pub(super) fn cut_surge(&self) -> Flow {
+        let Self { run, .. } = *self;
+        let surging = || run.lanes.iter().filter(|lane| lane.slot == Slot::Surge);
+        let unserved = surging().rfind(|lane| {
+            lane.replacement.is_none()
+                && !lane.is_taken()
+                && lane.dropped.is_none()
+                && !run.detached.contains(lane.id())
+        });
+        if let Some(lane) = unserved.filter(|_| surging().count() as u32 > self.allowance().surge) {
+            return record(Event::Requeued {
+                group: run.name().clone(),
+                instance: lane.id().clone(),
+                why: "the surge is lower now".to_owned(),
+            });
+        }
+        if run.withdrawing {
+            self.cancel_launches(run.free_surplus())?;
+            return record(Event::SurgeWithdrawn { group: run.name().clone() });
+        }
+        Ok(())
+    }
+}
+
+impl InLane<'_> {
+    /// A lane may have waited long for a person, so the window is asked again before each stage.
+    pub(super) fn keep_to_window(&self) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let needed = || match lane.slot {
+            Slot::Pool => turn.turn_length(within.run),
+            _ => turn.roll.timings().of_stages(
+                &lane.stages[lane.spans.len()..],
+                lane.slot == Slot::Unavailable,
+                turn.options(),
+            ),
+        };
+        if turn.options().windows.is_none()
+            || lane.is_give_back
+            || lane.is_taken()
+            || turn.has_time_for(needed())
+        {
+            return Ok(());
+        }
+        let why = "it would not finish in the window".to_owned();
+        record(Event::Requeued {
+            group: within.run.name().clone(),
+            instance: lane.id().clone(),
+            why,
+        })
+    }
+
+    /// Asked before the surge, and again of the Nodes as they are before the drain.
+    pub(super) fn foresee(&self, stage: Stage) -> Flow {
+        let Self { turn, within, lane } = *self;
+        let newcomer = if stage == Stage::Surge { Newcomer::Before } else { Newcomer::Present };
+        let Some(blocker) = within.blocker(lane.id(), newcomer).filter(|_| !lane.is_give_back)
+        else {
+            return Ok(());
+        };
+        let wait = Wait::blocked(format!("{} cannot be drained", lane.id()), &blocker.message)
+            .fix(blocker.fix.clone());
+        let grace = Some(turn.options().drain_timeout())
+            .filter(|limit| !limit.is_zero())
+            .map_or(BLOCKER_GRACE, |limit| limit.min(BLOCKER_GRACE));
+        let until = lane.since.max(turn.roll.clock_from) + grace;
+        if turn.now < until && stage != Stage::Surge {
+            return Wait { deadline: Some(until), ..wait }.stay();
+        }
+        within.defer(lane.id(), &blocker)?;
+        wait.hold(Cause::Blocked, "Mend that and retry, choose a remedy, or skip this machine.")
+    }
+}

@@ -1,0 +1,202 @@
+//! Keeping workloads up through a drain, budget or not, and knowing when they are back.
+
+use jiff::SignedDuration;
+
+use super::{Flow, InGroup, InLane, Turn, Wait};
+use crate::{
+    fleet::{Node, Pod, Role, Workload, count},
+    roll::{
+        ClusterChange, DrainList, Effect, Lane,
+        state::{Certainty, Eviction},
+    },
+};
+
+/// How long a controller may take to create the pod that stands in for an evicted one.
+const CONTROLLER_LAG: SignedDuration = SignedDuration::from_secs(5);
+
+impl Turn<'_> {
+    pub(super) fn is_being_evicted(&self, pod: &Pod) -> bool {
+        self.roll.intents.values().any(|intent| match &intent.effect {
+            Effect::Cluster { change: ClusterChange::Evict { pod: sent, .. } | ClusterChange::DeletePod { pod: sent, .. }, .. } => sent.uid == pod.uid,
+            _ => false,
+        })
+    }
+
+    fn is_leaving(&self, pod: &Pod) -> bool {
+        let accepted =
+            |lane: &Lane| matches!(lane.evictions.get(&pod.uid), Some(Eviction::Accepted));
+        self.is_being_evicted(pod)
+            || self.chosen.borrow().contains(&pod.uid)
+            || self.roll.lanes().any(|(_, lane)| accepted(lane))
+    }
+
+    fn unready_at_start(&self, owner: &Workload) -> usize {
+        self.roll.already_unready.get(owner).copied().unwrap_or(0) as usize
+    }
+
+    /// Takes each Deployment back to one replica once its machine is empty, or out of the roll.
+    pub(super) fn scale_back(&self) -> Flow {
+        let is_needed =
+            |id| self.roll.lanes().any(|(_, lane)| lane.id() == id && lane.emptied_at.is_none());
+        let in_flight = |effect: &Effect| {
+            matches!(effect, Effect::Cluster { change: ClusterChange::Scale { to: 2, .. }, .. })
+        };
+        let Some((deployment, scaled)) =
+            self.roll.scaled.iter().find(|(_, scaled)| !is_needed(&scaled.instance))
+        else {
+            return Ok(());
+        };
+        let change = ClusterChange::Scale { deployment: deployment.clone(), from: 2, to: 1 };
+        let is_settled = !self.roll.intents.values().any(|intent| in_flight(&intent.effect));
+        self.act(is_settled.then(|| Effect::Cluster { instance: scaled.instance.clone(), change }))
+    }
+}
+
+impl InLane<'_> {
+    /// After the cordon, so that the second pod lands elsewhere.
+    pub(super) fn scale_up(&self, pods: &DrainList) -> Flow {
+        let Self { turn, lane, .. } = *self;
+        let granted = pods.leaving.iter().filter(|pod| {
+            turn.roll.grants.scales_up(pod) && !turn.is_leaving(pod) && !pod.deleting
+        });
+        for workload in granted.filter_map(|pod| pod.workload()) {
+            let (deployment, instance) = (workload.name.clone(), lane.id().clone());
+            match turn.roll.scaled.get(&deployment).map(|scaled| scaled.certainty) {
+                None if turn
+                    .roll
+                    .scaled_before
+                    .contains(&(deployment.clone(), instance.clone())) => {}
+                Some(Certainty::Placed) if turn.cluster().serving(&workload) >= 2 => {}
+                Some(Certainty::Placed) => {
+                    let unready = turn.cluster().pods_of(&workload).find(|pod| pod.is_unready());
+                    let detail = unready
+                        .map(|pod| format!("{} is not ready ({}).", pod.name, pod.why_unready()));
+                    return Wait::on(format!("a second Ready pod of {workload}"))
+                        .detail(detail.unwrap_or_default())
+                        .stay();
+                }
+                _ => {
+                    return turn.act([Effect::Cluster {
+                        instance,
+                        change: ClusterChange::Scale { deployment, from: 1, to: 2 },
+                    }]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds back the last Ready pod of a workload while another of its pods is on the way.
+    pub(super) fn spare_last_ready(&self, pod: &Pod, node: &Node) -> Option<Wait> {
+        let Self { turn, within, lane } = *self;
+        let (owner, workload) = pod
+            .owner
+            .as_ref()
+            .zip(pod.workload())
+            .filter(|(owner, _)| owner.is_service() && pod.ready)?;
+        let others = || {
+            turn.cluster()
+                .pods_of(&workload)
+                .filter(|other| other.uid != pod.uid && !other.phase.is_finished())
+        };
+        if others().any(|other| other.is_serving() && !turn.is_leaving(other))
+            || turn.roll.grants.accepts_downtime(node, turn.options())
+        {
+            return None;
+        }
+        // Where nothing can be launched first, the other pod may be waiting for this very drain.
+        let has_no_surge = within.run.plan.role == Role::ControlPlane
+            || !turn.roll.scope.heeds_forecast(&turn.roll.shift);
+        if has_no_surge && others().any(|other| other.why_unready() == "Unschedulable") {
+            return None;
+        }
+        let lag_ends = lane
+            .last_eviction
+            .filter(|_| lane.evicted.contains_key(&pod.owner))
+            .map(|at| at + CONTROLLER_LAG);
+        let lag_ends = lag_ends.filter(|at| turn.now < *at);
+        let coming = others().filter(|other| other.is_unready()).nth(turn.unready_at_start(owner));
+        let detail = match coming {
+            Some(other) => format!(
+                "It goes once another is Ready; {} is not ({}).",
+                other.name.name,
+                other.why_unready()
+            ),
+            None if lag_ends.is_some() || others().any(|other| turn.is_leaving(other)) => {
+                "It goes once another is Ready.".to_owned()
+            }
+            None => return None,
+        };
+        Some(Wait {
+            recheck: lag_ends,
+            ..Wait::blocked(format!("{} is the last Ready pod of {workload}", pod.name), detail)
+        })
+    }
+}
+
+impl InGroup<'_> {
+    /// The workloads that a drain moved and that are worse off than before it.
+    pub(super) fn displaced(&self, lane: &Lane) -> Vec<String> {
+        let (turn, cluster) = (self.turn, self.turn.cluster());
+        let owners = lane.listed.iter().flat_map(|owners| owners.keys().flatten());
+        let unready: Vec<_> = owners
+            .filter_map(|owner| {
+                let pod = cluster.unready_pods_of(owner).nth(turn.unready_at_start(owner))?;
+                Some(format!(
+                    "pod {} of the moved {} is not ready ({})",
+                    pod.name,
+                    owner.kind,
+                    pod.why_unready()
+                ))
+            })
+            .collect();
+        // A pod that its controller cannot even create is not among the unready.
+        let short = lane.ready_before.iter().filter_map(|(workload, before)| {
+            let (wanted, has) = (
+                cluster.controller(workload)?.replicas.min(*before),
+                cluster
+                    .pods_of(workload)
+                    .filter(|pod| !pod.deleting && !pod.phase.is_finished())
+                    .count(),
+            );
+            (has < wanted as usize)
+                .then(|| format!("the moved {workload} has {} of {wanted}", count(has, "pod")))
+        });
+        unready.into_iter().chain(short).collect()
+    }
+
+    /// What a new Node lacks: the conditions asked for, and DaemonSets that run well elsewhere.
+    pub(super) fn teething(&self, node: &Node) -> Vec<String> {
+        let (turn, cluster) = (self.turn, self.turn.cluster());
+        let conditions =
+            turn.options().node_conditions.iter().flatten().filter_map(|(name, wanted)| match node
+                .conditions
+                .get(name)
+            {
+                Some(has) if has == wanted => None,
+                Some(has) => Some(format!("node {} has {name}={has}", node.name)),
+                None => Some(format!("node {} does not report {name}", node.name)),
+            });
+        let daemons = cluster.daemon_sets().filter_map(|set| {
+            let owner = Workload { kind: "DaemonSet".into(), name: set.name.clone() };
+            let works_elsewhere =
+                turn.unready_at_start(&owner) == 0 && cluster.pods_of(&owner).any(Pod::is_serving);
+            let is_due_here = set.needs.selects(node) && set.needs.untolerated(node).is_none();
+            match cluster.pods_on(&node.name).find(|pod| pod.owner.as_ref() == Some(&owner)) {
+                Some(pod) if pod.is_unready() && turn.unready_at_start(&owner) == 0 => {
+                    Some(format!(
+                        "pod {} of {owner} is not ready on {} ({})",
+                        pod.name.name,
+                        node.name,
+                        pod.why_unready()
+                    ))
+                }
+                None if works_elsewhere && is_due_here => {
+                    Some(format!("{owner} has no pod on {} yet", node.name))
+                }
+                _ => None,
+            }
+        });
+        conditions.chain(daemons).collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! How long each stage takes: measured where it has been, and guessed until then.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::{GroupPlan, Lane, Options, Roll, Shift, Stage};
+
+/// How many of the latest measurements of a stage count.
+const REMEMBERED: usize = 9;
+const AKS_PER_MACHINE: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timings(BTreeMap<Stage, SignedDuration>);
+
+impl Timings {
+    pub fn is_measured(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// The median, so that one stage that was held or paused does not count.
+    fn learn<'a>(&mut self, lanes: impl DoubleEndedIterator<Item = &'a Lane>) {
+        let mut samples = BTreeMap::<_, Vec<_>>::new();
+        for lane in lanes
+            .rev()
+            .filter(|lane| lane.gone_at().is_some() && lane.is_done() && !lane.is_give_back)
+            .take(REMEMBERED)
+        {
+            for span in &lane.spans {
+                let soaked = if span.stage == Stage::Drain {
+                    lane.soaked.unwrap_or_default()
+                } else {
+                    SignedDuration::ZERO
+                };
+                samples
+                    .entry(span.stage)
+                    .or_default()
+                    .extend(span.to.map(|to| to.duration_since(span.from) - soaked));
+            }
+        }
+        for (stage, mut times) in samples {
+            times.sort();
+            self.0.extend(times.get(times.len() / 2).map(|median| (stage, *median)));
+        }
+    }
+
+    pub fn of_stages(
+        &self,
+        stages: &[Stage],
+        launches_later: bool,
+        options: &Options,
+    ) -> SignedDuration {
+        let time = |stage: &Stage| {
+            let eighths = match stage {
+                Stage::Surge => 4,
+                Stage::Validate if launches_later => 5,
+                Stage::Drain => 2,
+                _ => 1,
+            };
+            let soak = if *stage == Stage::Drain { options.soak() } else { SignedDuration::ZERO };
+            soak + self.0.get(stage).copied().unwrap_or(options.node_estimate() / 8 * eighths)
+        };
+        stages.iter().map(time).sum()
+    }
+
+    /// One machine's whole turn, or a whole pool's.
+    pub fn of_turn(&self, plan: &GroupPlan, shift: &Shift) -> SignedDuration {
+        if plan.upgrade.is_some() {
+            return AKS_PER_MACHINE * plan.size as i32;
+        }
+        let stages = [Stage::Surge, Stage::Drain, Stage::Replace, Stage::Validate];
+        let launches_later = plan.allowance(shift).surge == 0;
+        self.of_stages(&stages[usize::from(launches_later)..], launches_later, &shift.options)
+    }
+
+    /// The canary goes alone.
+    pub fn of_group(&self, plan: &GroupPlan, machines: usize, shift: &Shift) -> SignedDuration {
+        let allowance = plan.allowance(shift);
+        let abreast = if shift.one_at_a_time {
+            1
+        } else {
+            allowance.surge.saturating_add(allowance.unavailable).max(1)
+        };
+        let turns = match machines {
+            _ if plan.upgrade.is_some() => 1,
+            0 => 0,
+            more => 1 + (more - 1).div_ceil(abreast as usize),
+        };
+        self.of_turn(plan, shift).saturating_mul(turns as i32)
+    }
+}
+
+impl Roll {
+    /// What earlier rolls measured, corrected by this one.
+    pub fn timings(&self) -> Timings {
+        let mut timings = self.inherited_timings.clone();
+        timings.learn(self.groups.iter().flat_map(|run| &run.closed));
+        timings
+    }
+}

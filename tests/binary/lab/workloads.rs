@@ -1,0 +1,159 @@
+//! Workloads for a test, placed where it wants them.
+
+use serde_json::{Value, json};
+
+use super::{
+    Kube,
+    arm::merge,
+    eventually,
+    kubelets::status_of,
+    observer::{is_ready, movable_pods},
+};
+
+pub struct App {
+    name: String,
+    replicas: usize,
+    template: Value,
+    budgets: Vec<Value>,
+}
+
+impl App {
+    pub fn new(name: &str, replicas: usize) -> Self {
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
+        Self { name: name.to_owned(), replicas, template, budgets: Vec::new() }
+    }
+
+    pub fn template(mut self, patch: Value) -> Self {
+        merge(&mut self.template, &patch);
+        self
+    }
+
+    pub fn budget(mut self, spec: Value) -> Self {
+        self.budgets.push(spec);
+        self
+    }
+
+    /// Leaves it to the scheduler.
+    pub async fn create(&self, kube: &Kube) {
+        let (name, selector) = (&self.name, json!({"matchLabels": {"app": self.name}}));
+        let spec =
+            json!({"replicas": self.replicas, "selector": selector, "template": self.template});
+        kube.create(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})).await;
+        for (mut spec, suffix) in self.budgets.iter().cloned().zip(["", "-too"]) {
+            spec["selector"] = selector.clone();
+            kube.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": format!("{name}{suffix}")}, "spec": spec})).await;
+        }
+    }
+
+    /// One pod on each of these Nodes, with nothing that ties it there. Returns their names.
+    pub async fn start_on(mut self, kube: &Kube, nodes: &[String]) -> Vec<String> {
+        let (all, name) = (kube.list("nodes").await, self.name.clone());
+        let others = all.iter().map(|node| node["metadata"]["name"].as_str().unwrap());
+        let fence = json!([{"key": "lab/fence", "effect": "NoSchedule"}]);
+        self.replicas = 0;
+        self.create(kube).await;
+        let mut pods = Vec::new();
+        for node in nodes {
+            for other in others.clone() {
+                kube.patch(
+                    &format!("api/v1/nodes/{other}"),
+                    json!({"spec": {"taints": (other != node).then_some(&fence)}}),
+                )
+                .await;
+            }
+            // The scheduler's own copy of the Nodes has to catch up.
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+            kube.patch(
+                &format!("apis/apps/v1/namespaces/default/deployments/{name}"),
+                json!({"spec": {"replicas": pods.len() + 1}}),
+            )
+            .await;
+            eventually("the next pod is Ready", async || {
+                kube.ready_pods(&name).await.len() > pods.len()
+            })
+            .await;
+            pods.push(
+                kube.ready_pods(&name).await.into_iter().find(|pod| !pods.contains(pod)).unwrap(),
+            );
+        }
+        for other in others {
+            kube.patch(&format!("api/v1/nodes/{other}"), json!({"spec": {"taints": null}})).await;
+        }
+        if !self.budgets.is_empty() {
+            kube.await_healthy(&name, pods.len()).await;
+        }
+        pods
+    }
+}
+
+impl Kube {
+    pub fn budget_path(name: &str) -> String {
+        format!("apis/policy/v1/namespaces/default/poddisruptionbudgets/{name}")
+    }
+
+    pub async fn ready_pods(&self, app: &str) -> Vec<String> {
+        let pods =
+            self.try_list(&format!("pods?labelSelector=app%3D{app}")).await.unwrap_or_default();
+        pods.iter()
+            .filter(|pod| is_ready(pod))
+            .map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    async fn await_healthy(&self, budget: &str, healthy: usize) {
+        eventually("the budget has counted", async || {
+            self.get(&Self::budget_path(budget)).await["status"]["currentHealthy"] == healthy
+        })
+        .await;
+    }
+
+    /// True once there is nothing left to evict.
+    pub async fn evict_all(&self, node: &str) -> bool {
+        let pods = movable_pods(self, node).await;
+        for pod in &pods {
+            let (namespace, name) = (
+                pod["metadata"]["namespace"].as_str().unwrap(),
+                pod["metadata"]["name"].as_str().unwrap(),
+            );
+            let eviction =
+                json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+            let _ = self
+                .send(
+                    "POST",
+                    &format!("api/v1/namespaces/{namespace}/pods/{name}/eviction"),
+                    eviction,
+                )
+                .await;
+        }
+        pods.is_empty()
+    }
+
+    pub async fn set_ailment(&self, pod: &str, ailment: &str) {
+        self.patch(
+            &format!("api/v1/namespaces/default/pods/{pod}/status"),
+            json!({"status": status_of(Some(ailment))}),
+        )
+        .await;
+    }
+
+    /// Turns a pod unready, and waits until its budget counts `healthy`.
+    pub async fn afflict(&self, pod: &str, ailment: &str, budget: &str, healthy: usize) {
+        self.set_ailment(pod, ailment).await;
+        self.await_healthy(budget, healthy).await;
+    }
+
+    /// A volume that only Nodes with this label can mount. Returns what a pod needs to use it.
+    pub async fn bound_claim(&self, name: &str, key: &str, value: &str) -> Value {
+        let (size, reach) = (
+            json!({"storage": "1Gi"}),
+            json!([{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]),
+        );
+        let volume = json!({"capacity": size, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": reach}}});
+        self.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume})).await;
+        let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": name});
+        let metadata =
+            json!({"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
+        self.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})).await;
+        json!({"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}})
+    }
+}
