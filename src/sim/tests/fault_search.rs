@@ -278,6 +278,10 @@ impl State {
             | Cause::ReplacementOutdated
             | Cause::NoRoom => bad_image,
             Cause::Validation => bad_image || unready,
+            Cause::Blocked if hold.detail.contains("nowhere to go") && !bad_image => {
+                let workers = self.groups.iter().filter(|group| group.spec.role == Role::Node);
+                workers.map(|group| group.read().target).sum::<u32>() == 1
+            }
             Cause::Blocked => self.budgets[&0].allowed == 0 || bad_image,
             Cause::PodKeepsReturning => self.scenario.workloads[0].pinned,
             Cause::Drain if hold.headline.contains("only healthy target") => bad_image,
@@ -408,7 +412,8 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
 #[tokio::test(start_paused = true)]
 async fn seeds_that_found_faults_stay_mended() {
     let on_aws = [2070, 2099, 2400, 2678, 23025, 96483].map(|seed| (Provider::Aws, seed));
-    for (cloud, seed) in on_aws.into_iter().chain([(Provider::Azure, 1789)]) {
+    let on_azure = [1789, 3653, 5866, 6399, 7167, 12288, 13130].map(|seed| (Provider::Azure, seed));
+    for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
         assert!(search(cloud, seed).await.is_some(), "seed {seed} no longer rolls anything");
     }
 }
