@@ -1,8 +1,13 @@
 //! Reading the YAML files that people write.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use serde::de::DeserializeOwned;
+use serde_saphyr::Error;
 
 const LARGEST_MIB: u64 = 4;
 
@@ -11,6 +16,14 @@ const LARGEST_MIB: u64 = 4;
 pub struct FileError {
     pub origin: String,
     pub why: String,
+}
+
+/// A path as a file in `folder` means it.
+pub fn path_from(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
+    }
 }
 
 /// Every document of the file, skipping empty ones.
@@ -29,9 +42,39 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, FileError> {
     Err(FileError { origin, why })
 }
 
-pub fn parse<T: DeserializeOwned>(origin: &str, mut bytes: &[u8]) -> Result<Vec<T>, FileError> {
+pub fn parse<T: DeserializeOwned>(origin: &str, bytes: &[u8]) -> Result<Vec<T>, FileError> {
+    parse_as(origin, bytes, Dialect::Ours)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Ours,
+    /// As kubectl reads it, where `0644` is octal.
+    Kubernetes,
+}
+
+pub fn parse_as<T: DeserializeOwned>(
+    origin: &str,
+    mut bytes: &[u8],
+    dialect: Dialect,
+) -> Result<Vec<T>, FileError> {
     // Snippets are off because the neighbouring lines may hold secrets.
-    let options = serde_saphyr::options! { with_snippet: false };
+    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes };
     let documents: Result<_, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
-    documents.map_err(|error| FileError { origin: origin.to_owned(), why: error.to_string() })
+    documents.map_err(|error| {
+        let hint = match &error {
+            Error::SerdeUnknownField { field: word, expected, .. }
+            | Error::SerdeUnknownVariant { variant: word, expected, .. } => suggest(word, expected),
+            _ => String::new(),
+        };
+        FileError { origin: origin.to_owned(), why: format!("{error}{hint}") }
+    })
+}
+
+/// Completes a complaint about `word` with the nearest of the valid ones.
+pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let distance =
+        |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
+    let nearest = valid.into_iter().min_by_key(|other| distance(other.as_ref()));
+    nearest.map(|other| format!("; did you mean `{}`?", other.as_ref())).unwrap_or_default()
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
 use jiff::SignedDuration;
 
-use super::duration::{Duration, Interval};
 use crate::{
     cloud::AzureLogin,
+    duration::{Duration, Interval},
     fleet::{ObjectName, Role, Version},
+    plan::StepType,
     roll::{Amount, Options, Pace, Strategy, SurgeMethod, Window, Windows, Wish},
 };
 
@@ -35,7 +36,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or setti
 pub enum Command {
     /// Open the cockpit on a simulated fleet; needs no cluster, account or network
     Demo {
-        /// blocked-budget (the default), smooth, bad-image, azure, aks, or a file
+        /// blocked-budget (the default), smooth, bad-image, azure, aks, plan, or a file
         #[arg(long, value_name = "NAME|FILE")]
         scenario: Option<String>,
         /// Decides names and timings
@@ -72,6 +73,49 @@ pub enum Command {
     /// Drain, then remove
     #[command(subcommand)]
     Delete(Doomed),
+    /// Show, run or reset a plan of several steps
+    #[command(subcommand)]
+    Plan(PlanCommand),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum PlanCommand {
+    /// List the steps, each with its state and what a run would do
+    Show {
+        #[command(flatten)]
+        plan: PlanChoice,
+    },
+    /// Run or resume it in the cockpit; with --yes, headless
+    Run {
+        #[command(flatten)]
+        plan: PlanChoice,
+        /// Try the steps in Error again
+        #[arg(long)]
+        retry: bool,
+        /// The plan's name, without which nothing is destroyed headless
+        #[arg(long, value_name = "NAME")]
+        confirm_destroy: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Make the steps in Error pending again, or the one that is named
+    Reset {
+        #[command(flatten)]
+        plan: PlanChoice,
+        /// As `plan show` names it, or a type
+        step: Option<String>,
+        /// Every step, Ready ones too
+        #[arg(long, conflicts_with = "step")]
+        all: bool,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct PlanChoice {
+    pub file: PathBuf,
+    /// Only steps of these types
+    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
+    pub steps: Vec<StepType>,
 }
 
 #[derive(Debug, Subcommand)]

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use crate::{
-    cloud, cluster, driver::Refusal, fleet::Fault, journal::JournalError, roll::PlanError,
-    yaml::FileError,
+    cloud, cluster, driver::Refusal, fleet::Fault, journal::JournalError, plan::Halt,
+    roll::PlanError, yaml::FileError,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +64,29 @@ macro_rules! from_refusal {
 }
 
 from_refusal!(Fault, PlanError, JournalError);
+
+impl From<Halt> for Failure {
+    fn from(halt: Halt) -> Self {
+        let exit = match halt {
+            Halt::Mistake(_) => Exit::Usage,
+            Halt::Occupied(_) => Exit::Occupied,
+            Halt::WorkLeft(_) | Halt::Stopped(_) => Exit::WorkLeft,
+            _ => Exit::Failed,
+        };
+        Self::new(exit, halt)
+    }
+}
+
+impl From<Failure> for Halt {
+    fn from(Failure { exit, message }: Failure) -> Self {
+        match exit {
+            Exit::Usage => Self::Mistake(message),
+            Exit::Occupied => Self::Occupied(message),
+            Exit::WorkLeft => Self::WorkLeft(message),
+            Exit::Failed | Exit::Done => Self::Failed(message),
+        }
+    }
+}
 
 impl From<FileError> for Failure {
     fn from(error: FileError) -> Self {

@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::SignedDuration;
 use serde::Deserialize;
 
-use super::duration::Interval;
+use crate::duration::Interval;
 use crate::{
     hooks::{Hook, Query, Test},
     roll::{HookPoint, NamedHook},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, stdin},
@@ -13,7 +13,7 @@ use super::{
     args::Format,
     check,
     failure::{Exit, Failure, Finish},
-    output::{json, say, warn},
+    output::{json, say_at, warn},
     parting,
     signals::Signals,
     wiring::Config,
@@ -25,7 +25,6 @@ use crate::{
 
 struct Printer {
     format: Format,
-    zone: TimeZone,
     /// The waits that have been printed since the last event.
     told: BTreeSet<String>,
     listening: bool,
@@ -34,18 +33,11 @@ struct Printer {
 
 impl Printer {
     fn new(format: Format) -> Self {
-        Self {
-            format,
-            zone: TimeZone::system(),
-            told: BTreeSet::new(),
-            listening: true,
-            notices: 0,
-        }
+        Self { format, told: BTreeSet::new(), listening: true, notices: 0 }
     }
 
     fn line(&mut self, at: Timestamp, text: &str) {
-        self.listening &=
-            say(format!("{}  {text}", at.to_zoned(self.zone.clone()).strftime("%H:%M:%S")));
+        self.listening &= say_at(at, text);
     }
 
     fn records(&mut self, session: &mut Handle) {
@@ -146,18 +138,21 @@ pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
     }
 }
 
+/// `stop` returns when the operator wants to.
 pub async fn drive(
     config: &Config,
     mut session: Handle,
     purpose: Purpose,
-    signals: &mut Signals,
+    stop: impl Future<Output = StopReason>,
+    prompt: &mut Prompt,
 ) -> Finish {
+    let mut stop = std::pin::pin!(stop);
     let interrupted = |reason| {
         Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))
     };
     let first = tokio::select! {
         first = loaded(&mut session) => first?,
-        reason = signals.next() => return Err(interrupted(reason)),
+        reason = &mut stop => return Err(interrupted(reason)),
     };
     match &first.preview {
         Some(Err(error)) => return Err(error.clone().into()),
@@ -169,7 +164,7 @@ pub async fn drive(
     if first.unfinished().is_none() && config.scope.heeds_forecast(&config.shift) {
         tokio::select! {
             checked = check::before_rolling(config, &mut session) => checked?,
-            reason = signals.next() => return Err(interrupted(reason)),
+            reason = &mut stop => return Err(interrupted(reason)),
         }
     }
     for offer in &first.wishes {
@@ -183,11 +178,11 @@ pub async fn drive(
     shift.warnings().into_iter().for_each(|warning| warn(format!("warning: {warning}")));
     session.send(Command::Drive { purpose, take_over: config.take_over });
 
-    let (mut printer, mut prompt) = (Printer::new(config.format), Prompt::default());
+    let mut printer = Printer::new(config.format);
     let reason = loop {
         let snapshot = tokio::select! {
             snapshot = session.changed() => snapshot.ok_or_else(parting::crashed)?,
-            reason = signals.next() => break reason,
+            reason = &mut stop => break reason,
             answer = prompt.answer() => match answer {
                 Some(command) => {
                     session.send(command);
@@ -248,7 +243,7 @@ pub async fn follow(config: &Config, mut session: Handle, signals: &mut Signals)
 
 /// The question of `--interactive`, on standard input.
 #[derive(Default)]
-struct Prompt {
+pub struct Prompt {
     lines: Option<mpsc::Receiver<String>>,
     open: Option<GateId>,
     last: Option<GateId>,
@@ -270,6 +265,15 @@ impl Prompt {
     /// `None` is a no. So is the end of input: a question that nobody can answer is not consent.
     async fn answer(&mut self) -> Option<Command> {
         let Some(gate) = self.open else { return std::future::pending().await };
+        let command = match self.consent().await? {
+            Assent::Once => Command::Confirm(gate),
+            Assent::Always => Command::SetMode(Mode::Auto),
+        };
+        self.open = None;
+        Some(command)
+    }
+
+    pub async fn consent(&mut self) -> Option<Assent> {
         let lines = self.lines.get_or_insert_with(|| {
             let (sender, lines) = mpsc::channel(1);
             tokio::spawn(async move {
@@ -280,15 +284,18 @@ impl Prompt {
             });
             lines
         });
-        let command = loop {
+        loop {
             match lines.recv().await?.trim().to_lowercase().as_str() {
-                "y" | "yes" => break Command::Confirm(gate),
-                "a" | "always" => break Command::SetMode(Mode::Auto),
+                "y" | "yes" => return Some(Assent::Once),
+                "a" | "always" => return Some(Assent::Always),
                 "n" | "no" => return None,
                 _ => warn("Answer y, n or a."),
             }
-        };
-        self.open = None;
-        Some(command)
+        }
     }
+}
+
+pub enum Assent {
+    Once,
+    Always,
 }

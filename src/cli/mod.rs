@@ -2,7 +2,6 @@
 
 mod args;
 mod check;
-mod duration;
 mod failure;
 mod gates;
 mod headless;
@@ -10,9 +9,11 @@ mod logging;
 mod look;
 mod output;
 mod parting;
+mod plan;
 mod settings;
 mod signals;
 mod steer;
+mod surroundings;
 mod wiring;
 
 use std::{
@@ -23,7 +24,7 @@ use std::{
 use clap::Parser;
 use jiff::{SignedDuration, Timestamp};
 
-use args::{Cli, Command, Consent, Doomed};
+use args::{Cli, Command, Consent, Doomed, PlanCommand};
 use failure::{Exit, Failure, Finish};
 use output::warn;
 use signals::Signals;
@@ -63,7 +64,14 @@ async fn dispatch(cli: &Cli) -> Finish {
     let at_terminal =
         stdin().is_terminal() && stdout().is_terminal() && config.format == args::Format::Table;
     let on_screen = at_terminal
-        && matches!(cli.command, None | Some(Command::Watch | Command::Demo { yes: false, .. }));
+        && matches!(
+            cli.command,
+            None | Some(
+                Command::Watch
+                    | Command::Demo { yes: false, .. }
+                    | Command::Plan(PlanCommand::Run { consent: Consent { yes: false }, .. })
+            )
+        );
     logging::start(on_screen.then_some(&config.state_dir)).map_err(failed)?;
     if cli.kops.state.is_some() && config.defined_groups.is_empty() {
         warn(
@@ -103,6 +111,10 @@ async fn dispatch(cli: &Cli) -> Finish {
         Some(Command::Demo { scenario, seed, speed, yes }) => {
             let clock = Clock::scaled(Timestamp::now(), *speed);
             let sim = Sim::new(Scenario::load(scenario.as_deref())?, *seed, clock);
+            if let Some(staged) = sim.stage_plan(&config.scope, &config.shift)? {
+                writes()?;
+                return plan::rehearse(&config, staged, *yes, on_screen).await;
+            }
             let setup = sim.setup(
                 config.scope.clone(),
                 Shift { driver: "operator".into(), ..config.shift.clone() },
@@ -129,6 +141,12 @@ async fn dispatch(cli: &Cli) -> Finish {
                 let previewed = look::preview(&config, &setup).await;
                 previewed.inspect(|_| warn("The demo's cockpit needs a terminal."))
             }
+        }
+        Some(Command::Plan(command)) => {
+            if !matches!(command, PlanCommand::Show { .. }) {
+                writes()?;
+            }
+            plan::dispatch(&config, command, on_screen).await
         }
         Some(Command::Check) => check::check(&config, connect(&config).await?).await,
         Some(Command::Status) => look::status(&config, &config.connect().await?).await,
@@ -192,7 +210,8 @@ async fn drive(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {
         config,
         Handle::spawn(Setup { attended: false, ..setup }),
         purpose,
-        &mut signals,
+        signals.next(),
+        &mut Default::default(),
     )
     .await
 }

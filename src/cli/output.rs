@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -10,6 +11,11 @@ use crate::fleet::printable;
 /// A line of the result. False if nobody is reading any more.
 pub fn say(line: impl AsRef<str>) -> bool {
     writeln!(io::stdout(), "{}", printable(line.as_ref()).trim_end()).is_ok()
+}
+
+/// A line of the result, after its time of day.
+pub fn say_at(at: Timestamp, text: &str) -> bool {
+    say(format!("{}  {text}", at.to_zoned(TimeZone::system()).strftime("%H:%M:%S")))
 }
 
 /// A line of diagnostics.

@@ -10,11 +10,11 @@ use serde::Deserialize;
 
 use super::{
     args::MOST_PASSES,
-    duration::{Duration, Interval},
     gates::{self, GateSetting},
 };
 use crate::{
     cloud::{AzureLogin, Provider},
+    duration::{Duration, Interval},
     fleet::GroupName,
     hooks::Hook,
     roll::{Amount, Options, Pace, Strategy, SurgeMethod, Window, Windows},
@@ -119,10 +119,7 @@ impl Settings {
             .into_iter()
             .flatten()
         {
-            *relative = match (relative.strip_prefix("~"), std::env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => path.with_file_name("").join(&relative),
-            };
+            *relative = yaml::path_from(&path.with_file_name(""), relative);
         }
         Ok(settings)
     }

@@ -21,6 +21,7 @@ use crate::{
     roll::{Amount, Goal, Mode, Scope, Shift, Wish},
 };
 
+#[derive(Clone)]
 pub struct Config {
     pub access: Access,
     pub target: Target,

@@ -3,6 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::Cloud;
+#[cfg(not(feature = "azure"))]
+use super::Resources;
 use crate::fleet::{ClusterName, Fault, Node, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
@@ -70,10 +72,28 @@ pub async fn connect(
         #[cfg(feature = "azure")]
         Provider::Azure => super::azure::connect(target, nodes).await,
         #[cfg(not(feature = "azure"))]
-        Provider::Azure => Err(ConnectError::Unclear(
-            "this build has no Azure support; build it with the `azure` feature".to_owned(),
-        )),
+        Provider::Azure => Err(no_azure()),
     }
+}
+
+#[cfg(feature = "azure")]
+pub use super::azure::{resources, vault_secret};
+
+#[cfg(not(feature = "azure"))]
+fn no_azure() -> ConnectError {
+    ConnectError::Unclear(
+        "this build has no Azure support; build it with the `azure` feature".to_owned(),
+    )
+}
+
+#[cfg(not(feature = "azure"))]
+pub async fn resources(_: &Target, _: &[String]) -> Result<Arc<dyn Resources>, ConnectError> {
+    Err(no_azure())
+}
+
+#[cfg(not(feature = "azure"))]
+pub async fn vault_secret(_: &Target, _: &str) -> Result<String, ConnectError> {
+    Err(no_azure())
 }
 
 fn provider_of(nodes: &[Node]) -> Result<Provider, ConnectError> {

@@ -5,12 +5,15 @@ mod aws;
 #[cfg(feature = "azure")]
 mod azure;
 mod connect;
+pub mod json;
+mod resources;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use connect::{AzureLogin, ConnectError, Provider, Target, connect};
+pub use connect::{AzureLogin, ConnectError, Provider, Target, connect, resources, vault_secret};
+pub use resources::{Resource, Resources, Verb};
 
 use crate::{
     fleet::{BalancerHealth, Fault, FaultKind, Fleet, Group, GroupRef, Operation, Poll, Room},

@@ -2,6 +2,7 @@
 
 mod boots;
 mod kube;
+mod objects;
 mod read_only;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::kube::{Access, ConnectError, Kube};
 pub use boots::{BOOTS, read_boots, with_boot};
+pub use objects::{Apply, ObjectKind, ObjectRef, Objects};
 pub use read_only::ReadOnly;
 
 use crate::{

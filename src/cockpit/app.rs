@@ -357,6 +357,7 @@ impl App {
                 Reaction::Send(Command::Forecast)
             }
             (Action::Changes, _) => self.open(Overlay::Changes),
+            (Action::Overview, _) => self.say("This roll is not part of a plan."),
             (Action::Copy, _) => {
                 let text = sentence::to_copy(self);
                 self.flash = Some(format!("Copied: {text}"));

@@ -17,6 +17,7 @@ pub enum Action {
     Forecast,
     Changes,
     Copy,
+    Overview,
     Inspect,
     Events,
     Filter,
@@ -89,6 +90,7 @@ const TABLE: &[Binding] = &[
     bind(Action::Forecast, &[Char('f')], "f", "forecast", "what the roll will run into"),
     bind(Action::Changes, &[Char('u')], "u", "changes", "all that an abort would undo"),
     bind(Action::Copy, &[Char('c')], "c", "copy", "copy the fix, or the message"),
+    bind(Action::Overview, &[Char('p')], "p", "plan", "a plan's steps, or its roll"),
     bind(Action::Filter, &[Char('/')], "/", "filter", "filter; ! inverts"),
     bind(
         Action::Pane,
@@ -122,6 +124,11 @@ pub fn action(key: KeyEvent, read_only: bool) -> Option<Action> {
         code => binding.codes.contains(&code) && !key.modifiers.contains(KeyModifiers::ALT),
     };
     live(read_only).find(matches).map(|binding| binding.action)
+}
+
+/// Whether it changes or ends what is under way.
+pub fn steers(action: Action) -> bool {
+    action == Action::Quit || TABLE.iter().any(|binding| binding.action == action && binding.writes)
 }
 
 pub fn interrupts(key: KeyEvent) -> bool {

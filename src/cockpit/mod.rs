@@ -4,6 +4,7 @@ mod app;
 mod dialog;
 mod keys;
 mod panes;
+pub mod plan;
 mod sentence;
 mod terminal;
 #[cfg(test)]

@@ -1,10 +1,13 @@
 //! Becoming the driver: the local lock, the lease, and the journal to go on from.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Setup, TakeOver, presence::Voice};
 use crate::{
-    cluster::{Holder, LEASE_SECONDS, Lease},
+    clock::Clock,
+    cluster::{Cluster, Holder, LEASE_SECONDS, Lease},
     fleet::{Fault, FaultKind, Person, span},
     journal::{JournalError, Keeper, Lock, Log, Request, latest_copy, reconcile},
     roll::PlanError,
@@ -57,10 +60,23 @@ pub async fn claim(setup: Setup, take_over: Option<(TakeOver, Voice)>) -> Result
     let person = cluster.identify().await?;
     cluster.check_access().await?;
     let me = Holder { person: person.clone(), host: setup.host.clone(), seat: setup.shelf.seat()? };
-    let (clock, began) = (setup.clock, setup.clock.now());
+    let lock = || Ok((lock(&person)?, setup.shelf.latest()?));
+    let ((lock, log), keeper) = take_lease(cluster, setup.clock, me, lock, take_over).await?;
+    settle_in(&setup, Claimed { person, lock, keeper: Some(keeper), log }).await
+}
+
+/// `lock` takes the state folder that `me` sits at.
+pub(super) async fn take_lease<L>(
+    cluster: Arc<dyn Cluster>,
+    clock: Clock,
+    me: Holder,
+    lock: impl Fn() -> Result<L, JournalError>,
+    take_over: Option<(TakeOver, Voice)>,
+) -> Result<(L, Keeper), Refusal> {
+    let began = clock.now();
     let mut last_change: Option<(Lease, Timestamp)> = None;
     loop {
-        let (locked, lease, now) = (lock(&person), cluster.lease().await?, clock.now());
+        let (locked, lease, now) = (lock(), cluster.lease().await?, clock.now());
         let holder = lease.as_ref().and_then(|lease| Some((lease, lease.holder.as_ref()?)));
         let mut in_the_way = None;
         if let Some((lease, holder)) = holder {
@@ -82,19 +98,14 @@ pub async fn claim(setup: Setup, take_over: Option<(TakeOver, Voice)>) -> Result
             }
         }
         let refusal = match (locked, in_the_way) {
-            (Err(error @ JournalError::Io { .. }), _) => return Err(error.into()),
+            (Err(error), _) if !matches!(error, JournalError::Locked(_)) => {
+                return Err(error.into());
+            }
             (_, Some(refusal)) => refusal,
             (Err(error), None) => occupied_if_locked(error),
             (Ok(lock), None) => {
-                let local = setup.shelf.latest()?;
                 match Keeper::take(cluster.clone(), clock, me.clone(), lease).await {
-                    Ok(keeper) => {
-                        return settle_in(
-                            &setup,
-                            Claimed { person, lock, keeper: Some(keeper), log: local },
-                        )
-                        .await;
-                    }
+                    Ok(keeper) => return Ok((lock, keeper)),
                     // Someone was quicker, or it was we and the reply was lost: look again.
                     Err(fault)
                         if matches!(fault.kind, FaultKind::Conflict | FaultKind::LostReply)
@@ -156,7 +167,7 @@ fn occupied(lease: &Lease, holder: &Holder, now: Timestamp) -> Refusal {
     })
 }
 
-fn occupied_if_locked(error: JournalError) -> Refusal {
+pub fn occupied_if_locked(error: JournalError) -> Refusal {
     match error {
         JournalError::Locked(_) => {
             Refusal::Occupied(format!("{error}. Stop that process, or use another --state-dir."))

@@ -9,6 +9,7 @@ mod presence;
 mod session;
 mod snapshot;
 mod steer;
+mod tenure;
 mod wheel;
 
 use std::sync::Arc;
@@ -19,9 +20,10 @@ use tokio::{
     task::JoinHandle,
 };
 
-pub use claim::Refusal;
+pub use claim::{Refusal, occupied_if_locked};
 pub use snapshot::{Asking, Preview, Seat, Snapshot};
 pub use steer::{Steered, set_paused, shared_roll};
+pub use tenure::Tenure;
 
 use crate::{
     clock::Clock,

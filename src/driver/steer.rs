@@ -29,7 +29,7 @@ pub async fn shared_roll(cluster: &dyn Cluster) -> Result<Option<Arc<Roll>>, Ref
     let documents =
         cluster.documents().await?.into_iter().map(|each| (each.name.clone(), each)).collect();
     let log = latest_copy(&documents)
-        .map(|(origin, text)| Log::read(&origin, text.as_bytes()))
+        .map(|(origin, text)| <Log>::read(&origin, text.as_bytes()))
         .transpose()?
         .flatten();
     Ok(log.map(|log| log.roll().clone()).filter(|roll| !roll.is_over()))

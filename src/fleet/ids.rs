@@ -42,7 +42,7 @@ macro_rules! shown_whole {
 }
 
 id! {
-    ClusterName,
+    ClusterName, PlanName,
     /// What operators call a group, such as `nodes-a`. Unique within a cluster.
     GroupName,
     /// What the cloud calls a group, such as `nodes-a.prod.example.com`.
@@ -58,7 +58,17 @@ id! {
     Person,
 }
 
-shown_whole!(ClusterName, GroupName, CloudGroupId, NodeName, NodeUid, PodUid, RollId, Person);
+shown_whole!(
+    PlanName,
+    ClusterName,
+    GroupName,
+    CloudGroupId,
+    NodeName,
+    NodeUid,
+    PodUid,
+    RollId,
+    Person
+);
 
 impl InstanceId {
     pub fn of_vm(name: &str, vm_id: &str) -> Self {

@@ -26,7 +26,7 @@ pub use group::{
 };
 pub use ids::{
     CloudGroupId, ClusterName, GroupName, InstanceId, NodeName, NodeUid, ObjectName, Person,
-    PodUid, RollId,
+    PlanName, PodUid, RollId,
 };
 pub use needs::{
     HOSTNAME, HostPort, Needs, NodeChoice, PodTerm, Requirement, Resources, Selector, Spread,

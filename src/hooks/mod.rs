@@ -6,6 +6,7 @@ mod webhook;
 
 use std::{path::PathBuf, time::Duration};
 
+pub use command::{Child, redacted};
 pub use prometheus::Query;
 pub use webhook::Webhook;
 

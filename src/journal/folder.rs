@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{JournalError, Lock, Log, ROLLS_KEPT, Shelf};
-use crate::fleet::{RollId, Site};
+use super::{JournalError, Lock, ROLLS_KEPT, Shelf};
+use crate::fleet::{PlanName, RollId, Site};
 
 const EXTENSION: &str = "jsonl";
 
@@ -29,6 +29,14 @@ impl StateFolder {
             path: state_dir
                 .join(name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_")),
         }
+    }
+
+    pub fn of_plan(state_dir: &Path, plan: &PlanName) -> Self {
+        Self { path: state_dir.join(format!("plan.{plan}")) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     fn journal(&self, roll: &RollId) -> PathBuf {
@@ -96,15 +104,10 @@ impl Shelf for StateFolder {
         Ok(format!("{}-{:08x}", token.trim(), crc32fast::hash(place.as_bytes())))
     }
 
-    fn latest(&self) -> Result<Option<Log>, JournalError> {
-        for path in self.journals()?.iter().rev() {
-            if let Some(log) =
-                Log::read(&path.display().to_string(), &fs::read(path).map_err(at(path))?)?
-            {
-                return Ok(Some(log));
-            }
-        }
-        Ok(None)
+    fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError> {
+        let read =
+            |path: &PathBuf| Ok((path.display().to_string(), fs::read(path).map_err(at(path))?));
+        self.journals()?.iter().rev().nth(age).map(read).transpose()
     }
 
     fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError> {

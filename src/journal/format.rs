@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::JournalError;
@@ -12,11 +12,37 @@ use crate::roll::{Event, Record, Roll};
 const FORMAT: u64 = 1;
 const LINES_TOLD: usize = 200;
 
-/// A roll's journal, and the state that it adds up to.
+/// What a journal's events add up to: a roll, or a plan's progress.
+pub trait Story: Clone + Default {
+    type Event: Serialize + DeserializeOwned;
+
+    /// Whether it is the event that a journal begins with.
+    fn opens(event: &Self::Event) -> bool;
+
+    /// Takes the event in, and returns the line that tells a person about it.
+    fn hear(&mut self, record: &Record<Self::Event>) -> Option<String>;
+}
+
+impl Story for Roll {
+    type Event = Event;
+
+    fn opens(event: &Event) -> bool {
+        matches!(event, Event::Started { .. })
+    }
+
+    fn hear(&mut self, record: &Record) -> Option<String> {
+        let told = record.event.narrate(self);
+        self.apply(record);
+        told
+    }
+}
+
+/// A journal, and the state that it adds up to.
 #[derive(Clone, Debug, Default)]
-pub struct Log {
+pub struct Log<S = Roll> {
     text: String,
-    roll: Arc<Roll>,
+    seq: u64,
+    story: Arc<S>,
     told: VecDeque<(Timestamp, Arc<str>)>,
 }
 
@@ -33,11 +59,17 @@ struct Line<'a> {
 }
 
 impl Log {
+    pub fn roll(&self) -> &Arc<Roll> {
+        &self.story
+    }
+}
+
+impl<S: Story> Log<S> {
     /// `None` if not even the first record is whole.
     pub fn read(origin: &str, bytes: &[u8]) -> Result<Option<Self>, JournalError> {
         let mut log = Self::default();
         log.catch_up(origin, bytes, |_, _| ())?;
-        Ok((log.roll.seq > 0).then_some(log))
+        Ok((log.seq > 0).then_some(log))
     }
 
     /// Reads what follows this log in `bytes`, which must begin with it.
@@ -45,10 +77,10 @@ impl Log {
         &mut self,
         origin: &str,
         bytes: &[u8],
-        mut each: impl FnMut(Record, Option<Arc<str>>),
+        mut each: impl FnMut(Record<S::Event>, Option<Arc<str>>),
     ) -> Result<(), JournalError> {
         for line in bytes[self.text.len()..].split_inclusive(|byte| *byte == b'\n') {
-            match decode(origin, line, self.roll.seq + 1) {
+            match decode::<S>(origin, line, self.seq + 1) {
                 Ok((record, text)) => {
                     let told = self.push(&record, text);
                     each(record, told);
@@ -62,8 +94,12 @@ impl Log {
     }
 
     /// Returns the record, and the line that tells a person about it.
-    pub fn append(&mut self, event: Event, at: Timestamp) -> (Record, Option<Arc<str>>) {
-        let record = Record { seq: self.roll.seq + 1, at, event };
+    pub fn append(
+        &mut self,
+        event: S::Event,
+        at: Timestamp,
+    ) -> (Record<S::Event>, Option<Arc<str>>) {
+        let record = Record { seq: self.seq + 1, at, event };
         let json = serde_json::to_string(&record).expect("records have only string keys");
         let line = format!(
             r#"{{"format":{FORMAT},"crc":{},"record":{json}}}"#,
@@ -73,15 +109,15 @@ impl Log {
         (record, told)
     }
 
-    fn push(&mut self, record: &Record, line: &str) -> Option<Arc<str>> {
-        let told = record.event.narrate(&self.roll).map(Arc::<str>::from);
+    fn push(&mut self, record: &Record<S::Event>, line: &str) -> Option<Arc<str>> {
+        let told = Arc::make_mut(&mut self.story).hear(record).map(Arc::<str>::from);
         if let Some(text) = &told {
             if self.told.len() == LINES_TOLD {
                 self.told.pop_front();
             }
             self.told.push_back((record.at, text.clone()));
         }
-        Arc::make_mut(&mut self.roll).apply(record);
+        self.seq = record.seq;
         self.text.push_str(line);
         self.text.push('\n');
         told
@@ -91,8 +127,8 @@ impl Log {
         &self.text
     }
 
-    pub fn roll(&self) -> &Arc<Roll> {
-        &self.roll
+    pub fn story(&self) -> &Arc<S> {
+        &self.story
     }
 
     /// The most recent events, in words.
@@ -101,7 +137,11 @@ impl Log {
     }
 }
 
-fn decode<'a>(origin: &str, bytes: &'a [u8], seq: u64) -> Result<(Record, &'a str), JournalError> {
+fn decode<'a, S: Story>(
+    origin: &str,
+    bytes: &'a [u8],
+    seq: u64,
+) -> Result<(Record<S::Event>, &'a str), JournalError> {
     let line = seq as usize;
     let damaged = |why: &dyn ToString| JournalError::Damaged {
         origin: origin.to_owned(),
@@ -117,8 +157,9 @@ fn decode<'a>(origin: &str, bytes: &'a [u8], seq: u64) -> Result<(Record, &'a st
     if crc != crc32fast::hash(record.get().as_bytes()) {
         return Err(damaged(&"its checksum does not match"));
     }
-    let record: Record = serde_json::from_str(record.get()).map_err(|error| damaged(&error))?;
-    if record.seq != seq || (seq == 1) != matches!(record.event, Event::Started { .. }) {
+    let record: Record<S::Event> =
+        serde_json::from_str(record.get()).map_err(|error| damaged(&error))?;
+    if record.seq != seq || (seq == 1) != S::opens(&record.event) {
         return Err(damaged(&format!("record {} stands where record {seq} belongs", record.seq)));
     }
     Ok((record, text))
@@ -133,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_format_1_journal_opens_whole() {
-        let log = Log::read("fixture", FORMAT_1.as_bytes()).unwrap().unwrap();
+        let log = Log::<Roll>::read("fixture", FORMAT_1.as_bytes()).unwrap().unwrap();
         assert_eq!(log.text(), FORMAT_1);
         assert_eq!(log.roll().ended.map(|(ending, _)| ending), Some(Ending::Complete));
         assert_eq!((log.roll().progress().done, log.roll().in_place().len()), (1, 0));
@@ -143,7 +184,7 @@ mod tests {
     fn a_journal_cut_anywhere_keeps_its_whole_records() {
         for cut in (0..FORMAT_1.len()).step_by(97) {
             let whole = FORMAT_1[..=cut].matches('\n').count() as u64;
-            let log = Log::read("fixture", &FORMAT_1.as_bytes()[..cut]).unwrap();
+            let log = Log::<Roll>::read("fixture", &FORMAT_1.as_bytes()[..cut]).unwrap();
             assert_eq!(log.map_or(0, |log| log.roll().seq), whole, "cut at {cut}");
         }
     }
@@ -152,7 +193,7 @@ mod tests {
     fn a_missing_line_is_damage() {
         let mut lines: Vec<_> = FORMAT_1.split_inclusive('\n').collect();
         lines.remove(4);
-        let error = Log::read("fixture", lines.concat().as_bytes()).unwrap_err();
+        let error = Log::<Roll>::read("fixture", lines.concat().as_bytes()).unwrap_err();
         assert!(matches!(error, JournalError::Damaged { line: 5, .. }), "{error}");
     }
 }

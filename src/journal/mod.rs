@@ -1,4 +1,4 @@
-//! A roll's events: on disk, in the cluster, and the lease that says who may add to them.
+//! The events of rolls and plans: on disk, in the cluster, and the lease that says who may add to them.
 
 mod copy;
 mod folder;
@@ -8,7 +8,7 @@ mod keeper;
 
 pub use copy::latest as latest_copy;
 pub use folder::StateFolder;
-pub use format::Log;
+pub use format::{Log, Story};
 pub use inbox::{INBOX, Presence, Request, read as read_inbox};
 pub use keeper::{Keeper, Order, Standing};
 
@@ -25,7 +25,8 @@ pub trait Shelf: Send + Sync {
     /// The same for every process that uses this shelf, and for no other.
     fn seat(&self) -> Result<String, JournalError>;
 
-    fn latest(&self) -> Result<Option<Log>, JournalError>;
+    /// Where a journal is from, and its bytes. The newest has age 0.
+    fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError>;
 
     /// Durably replaces everything from byte `from` on.
     fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError>;
@@ -34,6 +35,23 @@ pub trait Shelf: Send + Sync {
     fn set_aside(&self, roll: &RollId) -> Result<(), JournalError>;
 
     fn prune(&self) -> Result<(), JournalError>;
+}
+
+impl dyn Shelf {
+    pub fn latest(&self) -> Result<Option<Log>, JournalError> {
+        self.latest_of()
+    }
+
+    /// The newest journal that has a whole record.
+    pub fn latest_of<S: Story>(&self) -> Result<Option<Log<S>>, JournalError> {
+        for found in (0..).map_while(|age| self.read(age).transpose()) {
+            let (origin, bytes) = found?;
+            if let Some(log) = Log::read(&origin, &bytes)? {
+                return Ok(Some(log));
+            }
+        }
+        Ok(None)
+    }
 }
 
 pub type Lock = Box<dyn Send + Sync>;

@@ -15,12 +15,12 @@ use crate::fleet::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct Record<E = Event> {
     /// Counts from 1 within a roll.
     pub seq: u64,
     pub at: Timestamp,
     #[serde(flatten)]
-    pub event: Event,
+    pub event: E,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod azure;
 mod machines;
+mod plan;
 mod pods;
 mod ports;
 mod scenario;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use jiff::SignedDuration;
 use tokio::{sync::Notify, task::AbortHandle};
 
+pub use plan::Staged;
 pub use scenario::Scenario;
 use shelf::MemoryShelf;
 use state::State;

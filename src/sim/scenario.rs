@@ -11,12 +11,13 @@ use crate::{
 };
 
 /// The first is the default.
-const BUILT_IN: [(&str, &str); 5] = [
+const BUILT_IN: [(&str, &str); 6] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("bad-image", include_str!("../../assets/scenarios/bad-image.yaml")),
     ("azure", include_str!("../../assets/scenarios/azure.yaml")),
     ("aks", include_str!("../../assets/scenarios/aks.yaml")),
+    ("plan", include_str!("../../assets/scenarios/plan.yaml")),
 ];
 const MOST_MACHINES: u64 = 500;
 const MOST_PODS: u64 = 5000;
@@ -33,6 +34,8 @@ pub struct Scenario {
     pub pod_stop: SignedDuration,
     pub groups: Vec<GroupSpec>,
     pub workloads: Vec<WorkloadSpec>,
+    /// Makes it a plan's demo.
+    pub maintenance: Option<super::plan::Maintenance>,
 }
 
 impl Default for Scenario {
@@ -46,6 +49,7 @@ impl Default for Scenario {
             pod_stop: SignedDuration::from_secs(5),
             groups: Vec::new(),
             workloads: Vec::new(),
+            maintenance: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     fleet::RollId,
-    journal::{JournalError, Lock, Log, ROLLS_KEPT, Shelf},
+    journal::{JournalError, Lock, ROLLS_KEPT, Shelf},
 };
 
 pub struct MemoryShelf {
@@ -46,12 +46,10 @@ impl Shelf for MemoryShelf {
         Ok(self.seat.clone())
     }
 
-    fn latest(&self) -> Result<Option<Log>, JournalError> {
+    fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError> {
         let contents = self.contents();
-        contents
-            .journals
-            .last_key_value()
-            .map_or(Ok(None), |(roll, text)| Log::read(roll.as_ref(), text.as_bytes()))
+        let found = contents.journals.iter().rev().nth(age);
+        Ok(found.map(|(roll, text)| (roll.to_string(), text.clone().into_bytes())))
     }
 
     fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError> {

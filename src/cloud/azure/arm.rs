@@ -20,7 +20,7 @@ pub struct Arm {
     pub compute: azure_mgmt_compute::Client,
     pub login: Arc<Login>,
     transport: Arc<Transport>,
-    scope: String,
+    pub scope: String,
 }
 
 pub struct Answer {

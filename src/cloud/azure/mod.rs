@@ -6,11 +6,11 @@ mod currency;
 mod discovery;
 mod faults;
 mod images;
-mod json;
 mod login;
 mod operations;
 mod pace;
 mod pools;
+mod resources;
 mod room;
 mod sets;
 mod tags;
@@ -23,8 +23,9 @@ use tokio::sync::Mutex;
 
 use arm::Arm;
 pub use discovery::connect;
+pub use resources::{resources, vault_secret};
 
-use super::Cloud;
+use super::{Cloud, json};
 use crate::{
     fleet::{BalancerHealth, CloudGroupId, Fault, Fleet, Group, GroupRef, Operation, Poll, Room},
     roll::{Change, CloudChange},

@@ -27,7 +27,7 @@ pub struct Transport {
     embargoes: Mutex<BTreeMap<String, (Instant, Fault)>>,
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }

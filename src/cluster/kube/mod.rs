@@ -4,11 +4,12 @@ mod changes;
 mod connection;
 mod faults;
 mod needs;
+mod objects;
 mod slim;
 mod state;
 mod watch;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
@@ -19,14 +20,17 @@ use kube::{
     Api,
     api::{ListParams, PostParams},
 };
-use tokio::{sync::mpsc::UnboundedSender, time::sleep};
+use tokio::{
+    sync::{Mutex, mpsc::UnboundedSender},
+    time::sleep,
+};
 
 use connection::Connection;
 pub use connection::{Access, ConnectError};
 use faults::Direction;
 use watch::Kind;
 
-use super::{Cluster, Document, Feed, Lease, Listing, Machine, Store};
+use super::{Cluster, Document, Feed, Lease, Listing, Machine, ObjectKind, Store};
 use crate::{
     fleet::{ClusterUpdate, Delta, Fault, FaultKind, Inspection, Node, Person, Source},
     roll::{Change, ClusterChange},
@@ -36,11 +40,12 @@ const HEARTBEAT: Duration = Duration::from_secs(3);
 
 pub struct Kube {
     connection: Connection,
+    kinds: Mutex<BTreeMap<ObjectKind, objects::Served>>,
 }
 
 impl Kube {
     pub async fn connect(access: Access) -> Result<Self, ConnectError> {
-        Ok(Self { connection: Connection::open(access).await? })
+        Ok(Self { connection: Connection::open(access).await?, kinds: Mutex::default() })
     }
 
     async fn follow_all(&self, feed: &UnboundedSender<Feed>) {

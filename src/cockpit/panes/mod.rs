@@ -7,7 +7,7 @@ mod forecast;
 mod groups;
 mod header;
 mod instances;
-mod overlay;
+pub mod overlay;
 mod timeline;
 mod waiting;
 
@@ -31,14 +31,25 @@ const WIDE: u16 = 130;
 /// From here on there is room for the events.
 const TALL: u16 = 32;
 
-pub fn draw(frame: &mut Frame, app: &App) {
-    let area = frame.area();
-    if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
-        return notice(
+/// Says so if it is not.
+pub fn is_large_enough(frame: &mut Frame) -> bool {
+    let fits = frame.area().width >= SMALLEST.0 && frame.area().height >= SMALLEST.1;
+    if !fits {
+        notice(
             frame,
             &format!("The window is too small; rollcage needs {}x{}.", SMALLEST.0, SMALLEST.1),
         );
     }
+    fits
+}
+
+pub fn draw(frame: &mut Frame, app: &App) {
+    if is_large_enough(frame) {
+        draw_within(frame, frame.area(), app);
+    }
+}
+
+pub fn draw_within(frame: &mut Frame, area: Rect, app: &App) {
     let (waiting, wanted) = waiting::pane(app, area.width);
     let [header, body, waiting_area, footer] =
         Layout::vertical([Length(2), Fill(1), Length(wanted.clamp(4, area.height / 2)), Length(1)])
@@ -80,7 +91,7 @@ pub fn notice(frame: &mut Frame, text: &str) {
 }
 
 /// A list that keeps its selection in view, and says how much is out of view.
-fn rows<T>(
+pub fn rows<T>(
     frame: &mut Frame,
     area: Rect,
     block: Block,

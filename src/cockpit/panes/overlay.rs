@@ -1,5 +1,7 @@
 //! What opens over the panes: dialogs, the help and the readers.
 
+use std::cell::Cell;
+
 use ratatui::{
     Frame,
     layout::{Constraint::Length, Rect},
@@ -16,14 +18,14 @@ use crate::cockpit::{
 };
 use crate::roll::Offer;
 
-const DIALOG_WIDTH: u16 = 74;
+pub const DIALOG_WIDTH: u16 = 74;
 
-struct Sheet {
-    title: String,
-    tone: Tone,
-    lines: Vec<Line<'static>>,
-    keys: Line<'static>,
-    width: u16,
+pub struct Sheet {
+    pub title: String,
+    pub tone: Tone,
+    pub lines: Vec<Line<'static>>,
+    pub keys: Line<'static>,
+    pub width: u16,
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
@@ -74,6 +76,11 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         }
         Some(Overlay::Typing(..)) | None => return,
     };
+    show(frame, area, sheet, &app.scroll);
+}
+
+/// Clamps `scroll` to the text's height.
+pub fn show(frame: &mut Frame, area: Rect, sheet: Sheet, scroll: &Cell<usize>) {
     let width = sheet.width.min(area.width);
     let paragraph = Paragraph::new(sheet.lines).wrap(Wrap { trim: false });
     let length = paragraph.line_count(width.saturating_sub(6));
@@ -82,7 +89,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         Length(u16::try_from(length + 4).unwrap_or(u16::MAX).min(area.height)),
     );
     let hidden = length.saturating_sub(area.height.saturating_sub(4).into());
-    app.scroll.set(app.scroll.get().min(hidden));
+    scroll.set(scroll.get().min(hidden));
     let mut block = theme::pane(sheet.title, sheet.tone)
         .padding(Padding::symmetric(2, 1))
         .title_bottom(sheet.keys.centered());
@@ -91,12 +98,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     }
     frame.render_widget(Clear, area);
     frame.render_widget(
-        paragraph.scroll((u16::try_from(app.scroll.get()).unwrap_or(u16::MAX), 0)).block(block),
+        paragraph.scroll((u16::try_from(scroll.get()).unwrap_or(u16::MAX), 0)).block(block),
         area,
     );
 }
 
-fn hint(key: &'static str, label: &str) -> Line<'static> {
+pub fn hint(key: &'static str, label: &str) -> Line<'static> {
     Line::from(vec![format!(" {key}").bold(), format!(" {label} ").into()])
 }
 

@@ -169,9 +169,12 @@ impl super::InGroup<'_> {
     /// An autoscaler would take a surge node for idle, as it is until the drain fills it.
     pub(super) fn shield_surge(&self) -> Flow {
         let Self { turn, run, .. } = *self;
+        // With no drain to come, clean-up is taking shields off.
+        let is_needed =
+            !run.queue.is_empty() || run.lanes.iter().any(|lane| lane.slot == Slot::Surge);
         let mut shields = self
             .surge_machines()
-            .filter(|_| !turn.roll.shift.cloud_only && !run.dropped)
+            .filter(|_| is_needed && !turn.roll.shift.cloud_only && !run.dropped)
             .filter_map(|id| turn.marking(id, turn.cluster().node_of(id)?, Mark::ScaleDownShield))
             .peekable();
         if shields.peek().is_some() { turn.act(shields) } else { Ok(()) }

@@ -1,9 +1,9 @@
 //! Which machine goes next, and whether the group's budget has a slot for it.
 
-use super::{Flow, InGroup, record};
+use super::{Flow, InGroup, Wait, record};
 use crate::{
-    fleet::{Currency, GroupKind, Instance, Lifecycle, Role},
-    roll::{Allowance, Event, Goal, Pick, Slot, Stage, plan::is_serving},
+    fleet::{Currency, GroupKind, Instance, Lifecycle, Role, list},
+    roll::{Allowance, Cause, Event, Fate, Goal, Lane, Pick, Slot, Stage, plan::is_serving},
 };
 
 impl InGroup<'_> {
@@ -77,10 +77,35 @@ impl InGroup<'_> {
             .and_then(|pick| Some((pick, self.free_slot(pick, lifecycle(pick)?, prepares_only)?)));
         match slot {
             Some((pick, slot)) => {
+                if slot == Slot::Surge {
+                    self.room_beside_kept_surge()?;
+                }
                 self.admit(pick, slot).and_then(|()| self.open(pick.clone(), slot))
             }
             None => self.idle_unless(run.lanes.is_empty()),
         }
+    }
+
+    /// A surge machine that a person has kept running still counts against `maxSurge`.
+    fn room_beside_kept_surge(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        let is_kept = |lane: &&Lane| {
+            lane.is_give_back
+                && matches!(lane.fate, Some(Fate::Left(_)))
+                && group.living(lane.id()).is_some()
+        };
+        let kept: Vec<_> = run.closed.iter().filter(is_kept).map(Lane::id).collect();
+        let surging =
+            run.lanes.iter().filter(|lane| matches!(lane.slot, Slot::Surge | Slot::Surplus));
+        if kept.is_empty() || kept.len() + surging.count() < self.allowance().surge as usize {
+            return Ok(());
+        }
+        self.idle_unless(run.lanes.is_empty())?;
+        Wait::blocked(
+            format!("{} has no surge left", run.name()),
+            format!("The surge machine {} was skipped, and still runs.", list(kept, 3)),
+        )
+        .hold(Cause::NoRoom, "Remove it and retry, raise --max-surge, or skip the group.")
     }
 
     fn free_slot(&self, pick: &Pick, lifecycle: Lifecycle, prepares_only: bool) -> Option<Slot> {

@@ -267,18 +267,24 @@ impl State {
     fn bears_out(&self, hold: &Hold) -> bool {
         let bad_image = self.groups.iter().any(|group| group.spec.image != Image::Good);
         let unready = self.pods.values().any(|each| !each.pod.ready);
+        let lacks_a_node =
+            hold.detail.contains("nowhere to go") || hold.headline.contains("second Ready pod");
         match hold.cause {
             // A skipped warm machine is the next to be drawn.
             Cause::ReplacementOutdated if self.groups.iter().any(|group| group.spec.warm > 0) => {
                 true
             }
+            Cause::NoRoom if hold.detail.contains("was skipped") => self
+                .groups
+                .iter()
+                .any(|group| group.read().members().count() > group.spec.size as usize),
             Cause::LaunchFailed { .. }
             | Cause::OperationFailed
             | Cause::ReplacementLate
             | Cause::ReplacementOutdated
             | Cause::NoRoom => bad_image,
             Cause::Validation => bad_image || unready,
-            Cause::Blocked if hold.detail.contains("nowhere to go") && !bad_image => {
+            Cause::Blocked | Cause::Drain if lacks_a_node && !bad_image => {
                 let workers = self.groups.iter().filter(|group| group.spec.role == Role::Node);
                 workers.map(|group| group.read().target).sum::<u32>() == 1
             }
@@ -411,7 +417,8 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
 /// Each of these once showed a fault, and lies beyond the default range.
 #[tokio::test(start_paused = true)]
 async fn seeds_that_found_faults_stay_mended() {
-    let on_aws = [2070, 2099, 2400, 2678, 23025, 96483].map(|seed| (Provider::Aws, seed));
+    let on_aws = [2070, 2099, 2400, 2568, 2678, 4032, 7638, 8895, 23025, 96483]
+        .map(|seed| (Provider::Aws, seed));
     let on_azure = [1789, 3653, 5866, 6399, 7167, 12288, 13130].map(|seed| (Provider::Azure, seed));
     for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
         assert!(search(cloud, seed).await.is_some(), "seed {seed} no longer rolls anything");

@@ -20,7 +20,7 @@ use crate::{
         BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef, Inspection,
         Operation, OperationEnd, Person, Poll, RollId, Room,
     },
-    journal::{JournalError, Lock, Log, Shelf},
+    journal::{JournalError, Lock, Shelf},
     roll::{Change, CloudChange, ClusterChange, Effect},
     sim::Port,
 };
@@ -216,8 +216,8 @@ impl Shelf for Wire {
         self.shelf.seat()
     }
 
-    fn latest(&self) -> Result<Option<Log>, JournalError> {
-        self.shelf.latest()
+    fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError> {
+        self.shelf.read(age)
     }
 
     fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError> {

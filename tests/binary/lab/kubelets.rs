@@ -43,6 +43,7 @@ async fn register(kube: &Kube, name: &str, host: &Host, exists: bool) -> kube::R
     let (room, mut labels) =
         (json!({"cpu": "4", "memory": "16Gi", "pods": "110"}), host.labels.clone());
     labels.entry("topology.kubernetes.io/zone".to_owned()).or_insert("westeurope-1".to_owned());
+    labels.insert("kubernetes.io/os".to_owned(), "linux".to_owned());
     labels.insert("kubernetes.io/hostname".to_owned(), name.to_owned());
     let node = json!({
         "metadata": {"name": name, "labels": labels},

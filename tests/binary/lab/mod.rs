@@ -6,6 +6,8 @@ mod control_plane;
 mod kubelets;
 pub mod observer;
 mod process;
+#[allow(dead_code, reason = "the contract tests of the library run no plan")]
+pub mod project;
 pub mod workloads;
 
 use std::{

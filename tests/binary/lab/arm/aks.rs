@@ -81,6 +81,17 @@ impl Arm {
             (_, _, Some(_)) | (_, ["abort"], None) => {
                 return Reply::Error(409, "OperationNotAllowed", "Not now.".to_owned());
             }
+            ("PUT", [], None)
+                if call.body["properties"]["enableAutoScaling"]
+                    != pool["properties"]["enableAutoScaling"] =>
+            {
+                let wanted = call.body.clone();
+                state.pools[index]["properties"]["provisioningState"] = "Updating".into();
+                return Reply::Operation(state.begin(
+                    &set_of(name),
+                    Some(Box::new(move |state| state.pools[index] = wanted)),
+                ));
+            }
             ("PUT", [], None) => {
                 let whole = call.body["properties"]["settingOfTheFuture"] == true;
                 state.observer.check(whole, "the pool was sent back without one of its settings");

@@ -1,0 +1,25 @@
+# A maintenance window: `rollcage plan run config/plan/plan.yaml`. docs/plans.md has every key.
+name: example
+# windows: ["Sat 21:00-05:00 Europe/Berlin"]
+
+defaults:
+  values: {greeting: hello}
+
+clusters:
+  # With no context or kubeconfig, the flags or the current context say where it is.
+  main: {}
+
+steps:
+  - type: Infra
+    source: infra
+    values:
+      release: "2026.12"
+      api_token: {fromEnv: EXAMPLE_API_KEY}
+    budget: {add: 5, change: 5, delete: 0}
+  - {type: Roll, maxSurge: 1}
+  - {type: Preflight, timeout: 5m}
+  - type: Addons
+    source: addons
+    values:
+      apiKey: {fromEnv: EXAMPLE_API_KEY}
+    budget: {delete: 2}

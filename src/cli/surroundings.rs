@@ -1,0 +1,120 @@
+//! The real world of a plan: its clusters laid over the flags, its files, and its programs.
+
+use std::{path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+
+use super::{failure::Failure, wiring::Config};
+use crate::{
+    cloud::{self, Provider, Resources, Target},
+    cluster::{Access, Kube},
+    driver,
+    plan::{ClusterSpec, Halt, Outside, Provisioner, Reach, Source, Terraform, Tree},
+};
+
+pub struct Surroundings {
+    pub config: Config,
+    /// The plan file's folder.
+    pub base: PathBuf,
+    /// The plan's state folder.
+    pub home: PathBuf,
+}
+
+impl Surroundings {
+    fn target(&self, cluster: &ClusterSpec) -> Target {
+        let (own, flags) = (cluster.clone(), self.config.target.clone());
+        let for_azure = own.subscription.is_some()
+            || own.resource_group.is_some()
+            || own.arm_endpoint.is_some();
+        Target {
+            provider: own.cloud.or(for_azure.then_some(Provider::Azure)).or(flags.provider),
+            cluster: own.name.map(Into::into).or(flags.cluster),
+            region: own.region.or(flags.region),
+            profile: own.profile.or(flags.profile),
+            subscription: own.subscription.or(flags.subscription),
+            resource_group: own.resource_group.or(flags.resource_group),
+            arm_endpoint: own.arm_endpoint.or(flags.arm_endpoint),
+            azure_login: own.azure_login.or(flags.azure_login),
+            ..flags
+        }
+    }
+
+    fn access(&self, cluster: &ClusterSpec) -> Result<Access, Halt> {
+        let (own, flags) = (cluster.clone(), self.config.access.clone());
+        let label = own.label.as_deref().unwrap_or("the cluster");
+        let is_named = own.kubeconfig.is_some() || own.context.is_some();
+        let served =
+            own.label.as_ref().map(|label| self.kubeconfig_of(label)).filter(|path| path.exists());
+        let (kubeconfig, context) = match (served, own.from_infra) {
+            (Some(path), Some(true)) => (Some(path), own.context),
+            (Some(path), None) if !is_named => (Some(path), None),
+            (None, Some(true)) => {
+                return Err(Halt::Mistake(format!(
+                    "no Infra step has given a kubeconfig for {label} on this machine; run that step, and see that it has the output"
+                )));
+            }
+            _ if cluster.is_one_of_many && !is_named => {
+                return Err(Halt::Mistake(format!(
+                    "the plan does not say how to reach {label}; give it a `context` or a `kubeconfig`"
+                )));
+            }
+            _ => (own.kubeconfig.or(flags.kubeconfig), own.context.or(flags.context)),
+        };
+        if cluster.is_one_of_many && flags.api_server.is_some() {
+            return Err(Halt::Mistake(
+                "--api-server names one server, and this plan has several clusters".to_owned(),
+            ));
+        }
+        let state_namespace = own.state_namespace.unwrap_or(flags.state_namespace);
+        Ok(Access { kubeconfig, context, state_namespace, api_server: flags.api_server })
+    }
+}
+
+#[async_trait]
+impl Outside for Surroundings {
+    async fn read(&self, source: &Source, token: Option<&str>) -> Result<Tree, Halt> {
+        source.read(&self.base, token).await.map_err(Halt::Mistake)
+    }
+
+    async fn vault_secret(&self, cluster: &ClusterSpec, identifier: &str) -> Result<String, Halt> {
+        Ok(cloud::vault_secret(&self.target(cluster), identifier).await?)
+    }
+
+    fn provisioner(&self, program: Option<&str>) -> Result<Arc<dyn Provisioner>, Halt> {
+        Ok(Arc::new(Terraform::find(program, &self.base, &self.home)?))
+    }
+
+    fn kubeconfig_of(&self, cluster: &str) -> PathBuf {
+        self.home.join("kubeconfigs").join(format!("{cluster}.yaml"))
+    }
+
+    async fn cluster(&self, cluster: &ClusterSpec) -> Result<Reach, Halt> {
+        if self.config.shift.cloud_only {
+            return Err(Halt::Mistake(
+                "this step needs the cluster; leave it out with --steps, or drop --cloudonly"
+                    .to_owned(),
+            ));
+        }
+        let access = self.access(cluster)?;
+        let state_namespace = access.state_namespace.clone();
+        let kube = Arc::new(Kube::connect(access).await.map_err(Failure::from)?);
+        Ok(Reach { cluster: kube.clone(), objects: kube, state_namespace })
+    }
+
+    async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, Halt> {
+        let config = Config {
+            access: self.access(cluster)?,
+            target: self.target(cluster),
+            ..self.config.clone()
+        };
+        Ok(super::connect(&config).await?)
+    }
+
+    async fn azure(
+        &self,
+        cluster: &ClusterSpec,
+        known_ids: &[String],
+    ) -> Result<Arc<dyn Resources>, Halt> {
+        Ok(cloud::resources(&self.target(cluster), known_ids).await?)
+    }
+}

@@ -1,0 +1,101 @@
+//! Resources by ID, and secrets in Key Vault.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use azure_core::{Method, Url};
+use serde_json::Value;
+
+use super::{arm::Arm, json::Lenient, login::Login, transport};
+use crate::{
+    cloud::{ConnectError, Resource, Resources, Target, Verb},
+    fleet::{Fault, FaultKind, Operation, Poll},
+    roll::Change,
+};
+
+const KEY_VAULT: &str = "7.4";
+/// Each cloud's vault domain, which is also its tokens' audience, and its ARM.
+const VAULT_DOMAINS: [(&str, &str); 3] = [
+    ("vault.azure.net", "https://management.azure.com"),
+    ("vault.usgovcloudapi.net", "https://management.usgovcloudapi.net"),
+    ("vault.azure.cn", "https://management.chinacloudapi.cn"),
+];
+
+pub async fn resources(
+    target: &Target,
+    known_ids: &[String],
+) -> Result<Arc<dyn Resources>, ConnectError> {
+    Ok(Arc::new(Arm::open(target, known_ids).await?))
+}
+
+#[async_trait]
+impl Resources for Arm {
+    async fn read(&self, resource: &Resource) -> Result<Option<Value>, Fault> {
+        match self.get(self.url(&resource.id, resource.api_version)).await {
+            Err(fault) if fault.kind == FaultKind::NotFound => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    async fn send(
+        &self,
+        verb: Verb,
+        resource: &Resource,
+        body: Option<&Value>,
+        etag: Option<&str>,
+    ) -> Result<(Change, Value), Fault> {
+        let method = match verb {
+            Verb::Put => Method::Put,
+        };
+        let url = self.url(&resource.id, resource.api_version);
+        let answer = self.write(method, url.clone(), body, etag).await?;
+        let body = answer.body.clone();
+        Ok((answer.into_change(&url), body))
+    }
+
+    async fn follow(&self, operation: &Operation) -> Result<(Poll, Value), Fault> {
+        self.poll(operation).await
+    }
+}
+
+/// A vault token opens every vault of its owner, so it goes to no other kind of host.
+fn vault_of(identifier: &str) -> Option<(Url, Url, (&'static str, &'static str))> {
+    let url = Url::parse(identifier).ok().filter(|url| url.path().starts_with("/secrets/"))?;
+    let origin = transport::trusted(&url.origin().ascii_serialization()).ok()?;
+    let host = url.host_str()?;
+    let named = VAULT_DOMAINS.into_iter().find(|(domain, _)| host.ends_with(&format!(".{domain}")));
+    let cloud = named.or(transport::is_loopback(&url).then_some(VAULT_DOMAINS[0]))?;
+    Some((url, origin, cloud))
+}
+
+pub async fn vault_secret(target: &Target, identifier: &str) -> Result<String, ConnectError> {
+    let unclear = |why: &str| ConnectError::Unclear(format!("{identifier} {why}"));
+    let (url, origin, (domain, arm)) = vault_of(identifier).ok_or_else(|| {
+        unclear("is not a Key Vault secret; write https://VAULT.vault.azure.net/secrets/NAME")
+    })?;
+    let arm = transport::trusted(arm).map_err(|why| unclear(&why))?;
+    let login = Arc::new(Login::new(target.azure_login, &arm)?);
+    let mut vault = Arm::new(origin, login, String::new())?;
+    vault.scope = format!("https://{domain}/.default");
+    let secret = vault.get(vault.url(url.path(), KEY_VAULT)).await?;
+    secret.text("/value").map(String::from).ok_or_else(|| unclear("is empty; give it a value"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vault_token_goes_to_vaults_alone() {
+        let audience = |url| vault_of(url).map(|(_, _, (domain, _))| domain);
+        assert_eq!(audience("https://ops.vault.azure.cn/secrets/db"), Some("vault.azure.cn"));
+        for other in [
+            "http://ops.vault.azure.net/secrets/db",
+            "https://ops.vault.azure.net.example.com/secrets/db",
+            "https://myvault.azure.net/secrets/db",
+            "https://ops.vault.azure.net/keys/db",
+        ] {
+            assert_eq!(audience(other), None, "{other}");
+        }
+    }
+}

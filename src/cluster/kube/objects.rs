@@ -1,0 +1,131 @@
+//! Objects of any kind, found through discovery.
+
+use async_trait::async_trait;
+use kube::{
+    Api, Client,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions,
+    },
+    core::gvk::{GroupVersion, ParseGroupVersionError},
+    discovery::{self, Scope},
+};
+use serde_json::{Value, json};
+
+use super::{Kube, faults::Direction};
+use crate::{
+    cluster::{Apply, ObjectKind, ObjectRef, Objects},
+    fleet::{Fault, FaultKind},
+};
+
+const MANAGER: &str = "rollcage";
+
+/// A kind's place in the API, and whether it has namespaces.
+pub type Served = (ApiResource, bool);
+
+fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        Err(kube::Error::Discovery(_)) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn api(client: Client, (resource, _): &Served, object: &ObjectRef) -> Api<DynamicObject> {
+    match &object.namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, resource),
+        None => Api::all_with(client, resource),
+    }
+}
+
+impl Kube {
+    /// Only hits are remembered, as a definition may add the kind at any moment.
+    async fn served(&self, kind: &ObjectKind) -> Result<Option<Served>, Fault> {
+        if let Some(known) = self.kinds.lock().await.get(kind) {
+            return Ok(Some(known.clone()));
+        }
+        let version: GroupVersion =
+            kind.api_version.parse().map_err(|error: ParseGroupVersionError| {
+                Fault::new(FaultKind::Rejected, error.to_string())
+            })?;
+        let request = |client: Client| async move {
+            found(discovery::pinned_kind(&client, &version.with_kind(&kind.kind)).await)
+        };
+        let what = format!("discover {}", kind.api_version);
+        let Some((resource, can)) = self.connection.call(Direction::Read, &what, request).await?
+        else {
+            return Ok(None);
+        };
+        let served = (resource, can.scope == Scope::Namespaced);
+        self.kinds.lock().await.insert(kind.clone(), served.clone());
+        Ok(Some(served))
+    }
+
+    async fn served_in_any_version(&self, kind: &ObjectKind) -> Result<Option<Served>, Fault> {
+        if let Some(served) = self.served(kind).await? {
+            return Ok(Some(served));
+        }
+        let request =
+            |client: Client| async move { found(discovery::group(&client, kind.group()).await) };
+        let group = self.connection.call(Direction::Read, "discover API groups", request).await?;
+        let served = group.and_then(|group| group.recommended_kind(&kind.kind));
+        Ok(served.map(|(resource, can)| (resource, can.scope == Scope::Namespaced)))
+    }
+}
+
+fn not_served(kind: &ObjectKind) -> Fault {
+    Fault::new(
+        FaultKind::NotFound,
+        format!("the cluster has no {} in {}", kind.kind, kind.api_version),
+    )
+}
+
+#[async_trait]
+impl Objects for Kube {
+    fn server(&self) -> String {
+        self.connection.server.authority().map(ToString::to_string).unwrap_or_default()
+    }
+
+    async fn is_namespaced(&self, kind: &ObjectKind) -> Result<Option<bool>, Fault> {
+        Ok(self.served(kind).await?.map(|(_, namespaced)| namespaced))
+    }
+
+    async fn get(&self, object: &ObjectRef) -> Result<Option<Value>, Fault> {
+        let Some(served) = self.served_in_any_version(&object.kind).await? else { return Ok(None) };
+        let request =
+            |client| async { found(api(client, &served, object).get(&object.name).await) };
+        let live = self.connection.call(Direction::Read, &format!("get {object}"), request).await?;
+        Ok(live.map(|live| json!(live)))
+    }
+
+    async fn all(&self, kind: &ObjectKind) -> Result<Vec<Value>, Fault> {
+        let (resource, _) = self.served(kind).await?.ok_or_else(|| not_served(kind))?;
+        let request = |client| async {
+            Api::<DynamicObject>::all_with(client, &resource).list(&ListParams::default()).await
+        };
+        let what = format!("list {}", resource.plural);
+        let list = self.connection.call(Direction::Read, &what, request).await?;
+        Ok(list.iter().map(|each| json!(each)).collect())
+    }
+
+    async fn apply(&self, object: &ObjectRef, body: &Value, how: Apply) -> Result<Value, Fault> {
+        let served = self.served(&object.kind).await?.ok_or_else(|| not_served(&object.kind))?;
+        let parameters =
+            PatchParams { dry_run: how.dry_run, force: how.force, ..PatchParams::apply(MANAGER) }
+                .validation_strict();
+        let request = |client| async {
+            api(client, &served, object).patch(&object.name, &parameters, &Patch::Apply(body)).await
+        };
+        let direction = if how.dry_run { Direction::Read } else { Direction::Write };
+        Ok(json!(self.connection.call(direction, &format!("apply {object}"), request).await?))
+    }
+
+    async fn delete(&self, object: &ObjectRef, uid: &str) -> Result<(), Fault> {
+        let Some(served) = self.served_in_any_version(&object.kind).await? else { return Ok(()) };
+        let same = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+        let parameters = DeleteParams::background().preconditions(same);
+        let request = |client| async {
+            found(api(client, &served, object).delete(&object.name, &parameters).await)
+        };
+        self.connection.call(Direction::Write, &format!("delete {object}"), request).await.map(drop)
+    }
+}

@@ -1,0 +1,80 @@
+//! The port to objects of any kind, for the steps of a plan.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::fleet::Fault;
+
+#[async_trait]
+pub trait Objects: Send + Sync {
+    /// The API server's address.
+    fn server(&self) -> String;
+
+    /// `None` if the server does not serve that kind.
+    async fn is_namespaced(&self, kind: &ObjectKind) -> Result<Option<bool>, Fault>;
+
+    /// In whichever version is served, if the named one no longer is.
+    async fn get(&self, object: &ObjectRef) -> Result<Option<Value>, Fault>;
+
+    async fn all(&self, kind: &ObjectKind) -> Result<Vec<Value>, Fault>;
+
+    /// Server-side apply. Returns the object as it is, or would be, stored.
+    async fn apply(&self, object: &ObjectRef, body: &Value, how: Apply) -> Result<Value, Fault>;
+
+    /// Deletes it only if it still has this UID.
+    async fn delete(&self, object: &ObjectRef, uid: &str) -> Result<(), Fault>;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Apply {
+    pub dry_run: bool,
+    /// Take fields that another manager owns.
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectKind {
+    pub api_version: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectRef {
+    #[serde(flatten)]
+    pub kind: ObjectKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl ObjectKind {
+    pub fn new(api_version: &str, kind: &str) -> Self {
+        Self { api_version: api_version.to_owned(), kind: kind.to_owned() }
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.group() == group && self.kind == kind
+    }
+}
+
+impl ObjectRef {
+    /// The same in every version of its kind.
+    pub fn identity(&self) -> (&str, &str, Option<&str>, &str) {
+        (self.kind.group(), &self.kind.kind, self.namespace.as_deref(), &self.name)
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = self.namespace.as_ref().map(|name| format!("{name}/")).unwrap_or_default();
+        write!(f, "{} {namespace}{}", self.kind.kind, self.name)
+    }
+}

@@ -1,0 +1,218 @@
+//! What the operator has selected and opened in a plan, and what each key does to that.
+
+use std::{cell::Cell, sync::Arc};
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use jiff::{Timestamp, tz::TimeZone};
+
+use crate::{
+    cockpit::keys::{self, Action},
+    plan::{Command, Gate, PlanFile, Snapshot, State, Step},
+    roll::Mode,
+};
+
+const PAGE: isize = 10;
+
+pub struct PlanApp {
+    pub file: Arc<PlanFile>,
+    pub snapshot: Snapshot,
+    pub now: Timestamp,
+    pub zone: TimeZone,
+    pub overlay: Option<Overlay>,
+    pub flash: Option<&'static str>,
+    pub scroll: Cell<usize>,
+    /// The steps are shown although one of them is rolling.
+    pub overview: bool,
+    /// `None` follows the plan.
+    selected: Option<usize>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Overlay {
+    /// With what has been typed, if it destroys.
+    Gate(Gate, String),
+    Auto,
+    Quit,
+    Help,
+    Inspect,
+    Events,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Response {
+    Nothing,
+    Send(Command),
+    Copy(String),
+    Quit,
+}
+
+impl PlanApp {
+    pub fn new(file: Arc<PlanFile>, snapshot: Snapshot, now: Timestamp, zone: TimeZone) -> Self {
+        Self {
+            file,
+            snapshot,
+            now,
+            zone,
+            overlay: None,
+            flash: None,
+            scroll: Cell::new(0),
+            overview: false,
+            selected: None,
+        }
+    }
+
+    pub fn show(&mut self, snapshot: Snapshot, now: Timestamp) {
+        (self.snapshot, self.now) = (snapshot, now);
+    }
+
+    fn position(&self) -> usize {
+        let current = self
+            .file
+            .steps
+            .iter()
+            .position(|step| Some(&step.id) == self.snapshot.current.as_ref());
+        let resting = if self.snapshot.ended.is_some() { self.file.steps.len() - 1 } else { 0 };
+        self.selected.or(current).unwrap_or(resting)
+    }
+
+    pub fn step(&self) -> &Step {
+        &self.file.steps[self.position()]
+    }
+
+    /// Whether the facts that a dialog shows still hold.
+    pub fn stands(&self, gate: &Gate) -> bool {
+        self.snapshot.gate.as_ref() == Some(gate) && !self.snapshot.paused
+    }
+
+    fn is_at_work(&self) -> bool {
+        let Snapshot { current, progress, gate, held, .. } = &self.snapshot;
+        gate.is_none()
+            && held.is_none()
+            && current.as_ref().is_some_and(|id| progress.status(id).state == State::Running)
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Response {
+        self.flash = None;
+        if keys::interrupts(key) {
+            return Response::Quit;
+        }
+        let action = keys::action(key, false);
+        match (self.overlay.take(), action) {
+            (Some(Overlay::Gate(gate, typed)), _) if gate.destroys && self.stands(&gate) => {
+                self.type_name(gate, typed, key)
+            }
+            (Some(Overlay::Gate(gate, _)), _) if keys::accepts(key) && self.stands(&gate) => {
+                Response::Send(Command::Confirm { gate: gate.id, typed: None })
+            }
+            (Some(Overlay::Auto), _) if keys::accepts(key) => {
+                Response::Send(Command::SetMode(Mode::Auto))
+            }
+            (Some(Overlay::Auto), Some(Action::Mode)) => {
+                Response::Send(Command::SetMode(Mode::Step))
+            }
+            (Some(Overlay::Quit), _) if keys::accepts(key) => Response::Quit,
+            (Some(_), Some(Action::Back | Action::Next | Action::Quit | Action::Inspect)) => {
+                Response::Nothing
+            }
+            (Some(overlay), action) => self.read(overlay, action),
+            (None, Some(action)) => self.act(action),
+            (None, None) => Response::Nothing,
+        }
+    }
+
+    fn type_name(&mut self, gate: Gate, mut typed: String, key: KeyEvent) -> Response {
+        match key.code {
+            KeyCode::Esc => return Response::Nothing,
+            KeyCode::Enter if typed == self.file.name.as_ref() => {
+                return Response::Send(Command::Confirm { gate: gate.id, typed: Some(typed) });
+            }
+            KeyCode::Enter => self.flash = Some("That is not the plan's name."),
+            KeyCode::Backspace => drop(typed.pop()),
+            KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => {
+                typed.push(letter)
+            }
+            _ => return self.read(Overlay::Gate(gate, typed), keys::action(key, false)),
+        }
+        self.overlay = Some(Overlay::Gate(gate, typed));
+        Response::Nothing
+    }
+
+    fn read(&mut self, overlay: Overlay, action: Option<Action>) -> Response {
+        self.scroll
+            .set(self.scroll.get().saturating_add_signed(action.and_then(distance).unwrap_or(0)));
+        self.overlay = Some(overlay);
+        Response::Nothing
+    }
+
+    fn open(&mut self, overlay: Overlay) -> Response {
+        self.scroll.set(if overlay == Overlay::Events { usize::MAX } else { 0 });
+        self.overlay = Some(overlay);
+        Response::Nothing
+    }
+
+    fn say(&mut self, text: &'static str) -> Response {
+        self.flash = Some(text);
+        Response::Nothing
+    }
+
+    fn act(&mut self, action: Action) -> Response {
+        if let Some(distance) = distance(action) {
+            self.selected = Some(
+                self.position().saturating_add_signed(distance).min(self.file.steps.len() - 1),
+            );
+            return Response::Nothing;
+        }
+        let now = &self.snapshot;
+        match (action, now.gate.clone()) {
+            (Action::Quit, _) if self.is_at_work() => self.open(Overlay::Quit),
+            (Action::Quit, _) => Response::Quit,
+            (Action::Help, _) => self.open(Overlay::Help),
+            (Action::Inspect, _) => self.open(Overlay::Inspect),
+            (Action::Events, _) => self.open(Overlay::Events),
+            (Action::Back, _) => {
+                self.selected = None;
+                Response::Nothing
+            }
+            (Action::Copy, _) => {
+                let text = now
+                    .held
+                    .as_ref()
+                    .map_or(now.progress.status(&self.step().id).message, ToString::to_string);
+                self.flash = Some("Copied.");
+                Response::Copy(text)
+            }
+            _ if now.ended.is_some() => self.say("The plan has ended. Press q to leave."),
+            (Action::Pause, _) => {
+                Response::Send(if now.paused { Command::Resume } else { Command::Pause })
+            }
+            (Action::Next, _) if now.paused => self.say("Paused. Press space to resume."),
+            (Action::Next, Some(gate)) if gate.changes.is_some() => {
+                self.open(Overlay::Gate(gate, String::new()))
+            }
+            (Action::Next, Some(gate)) => {
+                Response::Send(Command::Confirm { gate: gate.id, typed: None })
+            }
+            (Action::Next, None) => self.say("Nothing waits for you now."),
+            (Action::Retry, _) if now.held.is_some() => Response::Send(Command::Retry),
+            (Action::Retry, _) => self.say("Nothing is on hold."),
+            (Action::Mode, _) => match now.mode {
+                Mode::Step => Response::Send(Command::SetMode(Mode::Confirm)),
+                Mode::Confirm => self.open(Overlay::Auto),
+                Mode::Auto => Response::Send(Command::SetMode(Mode::Step)),
+            },
+            _ => self.say("That key is for a roll, and none is under way."),
+        }
+    }
+}
+
+fn distance(action: Action) -> Option<isize> {
+    Some(match action {
+        Action::Down => 1,
+        Action::Up => -1,
+        Action::PageDown => PAGE,
+        Action::PageUp => -PAGE,
+        Action::Last => isize::MAX,
+        Action::First => isize::MIN,
+        _ => return None,
+    })
+}

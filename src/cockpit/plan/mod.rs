@@ -1,0 +1,123 @@
+//! The cockpit of a plan. While a step rolls, that roll's own cockpit is shown under the plan's strip.
+
+mod app;
+mod panes;
+
+use crossterm::event::{Event, EventStream, KeyEventKind};
+use futures::StreamExt;
+
+use self::app::{PlanApp, Response};
+use super::{
+    REDRAW, Screen,
+    app::{App, Reaction},
+    keys::{self, Action},
+};
+use crate::{
+    driver::{self, Purpose, Snapshot},
+    plan::{Command, Handle, Handover},
+    roll::{Mode, StopReason},
+};
+
+/// Nothing is left for the operator to do in this roll's session.
+fn is_over(roll: &Snapshot) -> bool {
+    match &roll.preview {
+        _ if roll.unfinished().is_some() => false,
+        Some(Ok(preview)) => preview.plan.groups.is_empty() || roll.roll.is_some(),
+        Some(Err(_)) => true,
+        None => roll.roll.is_some(),
+    }
+}
+
+/// Runs until the operator leaves, and says why. The plan, and any roll in `flight`, still run.
+pub async fn run(
+    screen: &mut Screen,
+    handle: &mut Handle,
+    flight: &mut Option<Handover>,
+) -> StopReason {
+    let (clock, zone) = (handle.setup().clock, jiff::tz::TimeZone::system());
+    let mut app =
+        PlanApp::new(handle.setup().file.clone(), handle.snapshot(), clock.now(), zone.clone());
+    let (mut events, mut roll, mut has_begun) = (EventStream::new(), None::<App>, false);
+    loop {
+        app.show(handle.snapshots.borrow_and_update().clone(), clock.now());
+        while handle.records.try_recv().is_ok() {}
+        if let Some((Handover { session, .. }, view)) = flight.as_mut().zip(roll.as_mut()) {
+            while session.records.try_recv().is_ok() {}
+            view.now = clock.now();
+            // In Auto the operator has already agreed to the whole plan.
+            if !has_begun
+                && view.snapshot.loaded
+                && !is_over(&view.snapshot)
+                && app.snapshot.mode == Mode::Auto
+                && !app.snapshot.paused
+            {
+                has_begun = true;
+                session.send(driver::Command::Drive {
+                    purpose: Purpose::StartOrResume,
+                    take_over: handle.setup().take_over,
+                });
+            }
+        }
+        if screen.draw(|frame| panes::draw(frame, &app, roll.as_ref())).is_err() {
+            return StopReason::TerminalLost;
+        }
+        let rolled = async {
+            match flight.as_mut() {
+                Some(flight) => flight.session.changed().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            event = events.next() => match event {
+                Some(Ok(Event::Key(key))) if key.kind == KeyEventKind::Press => {
+                    let action = keys::action(key, false);
+                    match flight.as_ref().zip(roll.as_mut()) {
+                        Some((_, view)) if view.overlay.is_none() && app.overlay.is_none() && action == Some(Action::Overview) => {
+                            app.overview ^= true
+                        }
+                        // Whatever steers goes to the roll, so that one key pauses what is moving.
+                        Some((flight, view)) if !app.overview || (app.overlay.is_none() && action.is_some_and(keys::steers)) => {
+                            app.overview = false;
+                            match view.press(key) {
+                                Reaction::Send(command) => {
+                                    if let driver::Command::SetMode(mode @ (Mode::Step | Mode::Confirm)) = command {
+                                        handle.send(Command::SetMode(mode));
+                                    }
+                                    flight.session.send(command)
+                                }
+                                Reaction::Copy(text) => screen.copy(&text),
+                                Reaction::Quit => return StopReason::Quit,
+                                Reaction::Nothing => {}
+                            }
+                        }
+                        _ => match app.press(key) {
+                            Response::Send(command) => handle.send(command),
+                            Response::Copy(text) => screen.copy(&text),
+                            Response::Quit => return StopReason::Quit,
+                            Response::Nothing => {}
+                        },
+                    }
+                }
+                Some(Ok(_)) => {}
+                Some(Err(_)) | None => return StopReason::TerminalLost,
+            },
+            Some(handover) = handle.handovers.recv() => {
+                roll = Some(App::new(handover.session.snapshot(), clock.now(), zone.clone()));
+                (*flight, has_begun, app.overview, app.overlay) = (Some(handover), false, false, None);
+            }
+            snapshot = rolled => match snapshot.filter(|now| !is_over(now)).zip(roll.as_mut()) {
+                Some((snapshot, view)) => view.show(snapshot),
+                None => {
+                    if let Some(Handover { session, .. }) = flight {
+                        session.stop(StopReason::Quit).await;
+                    }
+                    roll = None;
+                    flight.take().map(|landed| landed.done.send(Ok(())));
+                }
+            },
+            _ = handle.snapshots.changed() => {}
+            () = tokio::time::sleep(REDRAW) => {}
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! What a step would change, as a person reads it and as its budget counts it.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use super::{
+    Halt,
+    secrets::{HIDDEN, Secrets},
+};
+use crate::fleet::list;
+
+const LONGEST_VALUE: usize = 200;
+
+/// An absent limit is none.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    add: Option<usize>,
+    change: Option<usize>,
+    delete: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Add,
+    Change,
+    Delete,
+    /// One add and one delete.
+    Replace,
+    /// Shown, and not counted.
+    Note,
+    /// No budget can allow it.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Item {
+    pub action: Action,
+    pub subject: String,
+    pub details: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Changes(pub Vec<Item>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub add: usize,
+    pub change: usize,
+    pub delete: usize,
+}
+
+impl Action {
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Change => "~",
+            Self::Delete => "-",
+            Self::Replace => "±",
+            Self::Note => "·",
+            Self::Unknown => "?",
+        }
+    }
+}
+
+impl Counts {
+    pub fn made(self) -> String {
+        format!("{} added, {} changed, {} deleted", self.add, self.change, self.delete)
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to add, {} to change, {} to delete", self.add, self.change, self.delete)
+    }
+}
+
+impl Changes {
+    pub fn push(&mut self, action: Action, subject: impl fmt::Display, details: Vec<String>) {
+        self.0.push(Item { action, subject: subject.to_string(), details });
+    }
+
+    fn of(&self, actions: &[Action]) -> Vec<&str> {
+        self.0
+            .iter()
+            .filter(|item| actions.contains(&item.action))
+            .map(|item| &*item.subject)
+            .collect()
+    }
+
+    fn counted(&self) -> [Vec<&str>; 3] {
+        use Action::{Add, Change, Delete, Replace};
+        [self.of(&[Add, Replace]), self.of(&[Change]), self.of(&[Delete, Replace])]
+    }
+
+    pub fn counts(&self) -> Counts {
+        let [add, change, delete] = self.counted().map(|subjects| subjects.len());
+        Counts { add, change, delete }
+    }
+
+    /// Names every limit that is exceeded.
+    pub fn check(&self, budget: Option<Budget>) -> Result<(), Halt> {
+        let Some(budget) = budget else { return Ok(()) };
+        let limits = [("add", budget.add), ("change", budget.change), ("delete", budget.delete)];
+        let mut over: Vec<_> = (limits.into_iter().zip(self.counted()))
+            .filter_map(|((verb, limit), subjects)| {
+                let limit = limit.filter(|limit| subjects.len() > *limit)?;
+                Some(format!(
+                    "{} to {verb}, limit {limit} ({})",
+                    subjects.len(),
+                    list(&subjects, 3)
+                ))
+            })
+            .collect();
+        over.extend(
+            self.of(&[Action::Unknown])
+                .iter()
+                .map(|subject| format!("{subject} has a change that cannot be counted")),
+        );
+        if over.is_empty() { Ok(()) } else { Err(Halt::OverBudget(over.join("; "))) }
+    }
+
+    /// Each with the action that it belongs to.
+    pub fn lines(&self) -> impl Iterator<Item = (Action, String)> {
+        self.0.iter().flat_map(|item| {
+            let details = item.details.iter().map(|detail| (Action::Note, format!("    {detail}")));
+            [(item.action, format!("{} {}", item.action.sign(), item.subject))]
+                .into_iter()
+                .chain(details)
+        })
+    }
+}
+
+/// Every plain value in a document, by its path.
+pub fn leaves(value: &Value) -> BTreeMap<String, &Value> {
+    let (mut found, mut open) = (BTreeMap::new(), vec![(String::new(), value)]);
+    while let Some((path, value)) = open.pop() {
+        let dot = if path.is_empty() { "" } else { "." };
+        match value {
+            Value::Object(fields) => {
+                open.extend(fields.iter().map(|(key, field)| (format!("{path}{dot}{key}"), field)))
+            }
+            Value::Array(items) => open.extend(
+                items.iter().enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)),
+            ),
+            Value::Null => {}
+            plain => drop(found.insert(path, plain)),
+        }
+    }
+    found
+}
+
+pub fn is_within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer)
+        .is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// How much of a difference may be shown.
+pub struct Discretion<'a> {
+    pub secrets: &'a Secrets,
+    /// An old value may be a secret that has since been rotated, and so is not known to us.
+    pub hides_old: bool,
+    /// Paths whose values are never shown.
+    pub sensitive: Vec<String>,
+}
+
+impl Discretion<'_> {
+    pub fn compare(&self, before: &Value, after: &Value) -> Vec<String> {
+        let (before, after) = (leaves(before), leaves(after));
+        let mut paths: Vec<_> = before.keys().chain(after.keys()).collect();
+        paths.sort();
+        paths.dedup();
+        let differing = paths
+            .into_iter()
+            .map(|path| (path, before.get(path).copied(), after.get(path).copied()));
+        differing
+            .filter(|(_, old, new)| old != new)
+            .flat_map(|(path, old, new)| self.describe(path, old, new))
+            .collect()
+    }
+
+    fn describe(&self, path: &str, old: Option<&Value>, new: Option<&Value>) -> Vec<String> {
+        let is_sensitive = self.sensitive.iter().any(|outer| is_within(path, outer));
+        let text = |value: &Value| match value {
+            _ if is_sensitive => HIDDEN.to_owned(),
+            Value::String(text) => self.secrets.hide(text),
+            other => self.secrets.hide(&other.to_string()),
+        };
+        let (old, new) =
+            (old.map(|old| Some(text(old)).filter(|_| !self.hides_old)), new.map(text));
+        match (old, new) {
+            (old, Some(new)) if new.trim_end().contains('\n') => {
+                let old = old.flatten().unwrap_or_default();
+                let diff = TextDiff::configure()
+                    .timeout(std::time::Duration::from_secs(1))
+                    .diff_lines(&old, &new);
+                let changed = diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal);
+                let lines = changed
+                    .map(|line| format!("  {} {}", line.tag(), short(line.value().trim_end())));
+                [format!("{path}:")].into_iter().chain(lines).collect()
+            }
+            (Some(old), Some(new)) => {
+                vec![format!("{path}: {} → {}", short(old.as_deref().unwrap_or("…")), short(&new))]
+            }
+            (None, Some(new)) => vec![format!("{path}: {}", short(&new))],
+            (_, None) => vec![format!("{path} is removed")],
+        }
+    }
+}
+
+fn short(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_VALUE) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_count_above_its_limit_fails_and_each_is_named() {
+        let mut changes = Changes::default();
+        for (action, subject) in
+            [(Action::Replace, "a"), (Action::Add, "b"), (Action::Change, "c"), (Action::Note, "d")]
+        {
+            changes.push(action, subject, Vec::new());
+        }
+        let check =
+            |changes: &Changes, budget| changes.check(serde_json::from_value(budget).unwrap());
+        assert_eq!(check(&changes, json!({"add": 2, "delete": 1})), Ok(()));
+        let both = "2 to add, limit 1 (a, b); 1 to delete, limit 0 (a)";
+        assert_eq!(
+            check(&changes, json!({"add": 1, "change": 1, "delete": 0})),
+            Err(Halt::OverBudget(both.to_owned()))
+        );
+        changes.push(Action::Unknown, "e", Vec::new());
+        assert!(check(&changes, json!({})).is_err());
+    }
+
+    #[test]
+    fn a_difference_shows_paths_and_lines_and_no_secret_old_or_new() {
+        let mut secrets = Secrets::default();
+        secrets.learn("hunter3");
+        let before = json!({"size": 1, "gone": true, "conf": "a\nb\n", "url": "u:hunter2", "data": {"key": "x"}, "same": 1});
+        let after = json!({"size": 2, "conf": "a\nc\n", "url": "u:hunter3", "data": {"key": "y"}, "same": 1});
+        let shown = |hides_old| {
+            Discretion { secrets: &secrets, hides_old, sensitive: vec!["data".to_owned()] }
+                .compare(&before, &after)
+        };
+        assert_eq!(
+            shown(false)[..6],
+            [
+                "conf:",
+                "  - b",
+                "  + c",
+                "data.key: [secret] → [secret]",
+                "gone is removed",
+                "size: 1 → 2"
+            ]
+        );
+        assert_eq!(shown(true).last().unwrap(), "url: … → u:[secret]");
+    }
+}

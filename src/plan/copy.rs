@@ -1,0 +1,67 @@
+//! What a cluster remembers of a step, so that a partner's machine sees the same plan.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Halt, Reach, Status, StepId, steps::digest};
+use crate::{
+    cluster::{Document, ObjectRef, Store},
+    fleet::PlanName,
+};
+
+const FORMAT: u64 = 1;
+const ENTRY: &str = "step";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Remembered {
+    format: u64,
+    /// The plan and step, for a reader.
+    owner: String,
+    pub status: Status,
+    /// Every object that an Addons step may have applied.
+    pub applied: Vec<ObjectRef>,
+}
+
+pub struct ClusterCopy {
+    reach: Reach,
+    document: Document,
+    pub content: Remembered,
+}
+
+impl ClusterCopy {
+    pub async fn read(reach: Reach, plan: &PlanName, step: &StepId) -> Result<Self, Halt> {
+        // The cluster's label is left out, so that renaming it in the plan loses nothing.
+        let owner = format!("{plan}/{}", StepId { cluster: None, ..step.clone() });
+        let name = format!("rollcage-step-{}", digest(&json!(owner), &[]));
+        let found = reach.cluster.documents().await?.into_iter().find(|each| each.name == name);
+        let document = found.unwrap_or(Document { name, ..Document::default() });
+        let content = match document
+            .entries
+            .get(ENTRY)
+            .map(|text| serde_json::from_str::<Remembered>(text))
+        {
+            None => Remembered::default(),
+            Some(Ok(content)) if content.format <= FORMAT => content,
+            Some(_) => {
+                return Err(Halt::Failed(format!(
+                    "ConfigMap {}/{} is damaged, or from a newer rollcage. It was left as it is; deleting it makes the step run again, and prune nothing.",
+                    reach.state_namespace, document.name
+                )));
+            }
+        };
+        Ok(Self { reach, document, content: Remembered { format: FORMAT, owner, ..content } })
+    }
+
+    pub fn owner(&self) -> &str {
+        &self.content.owner
+    }
+
+    /// Fails if anyone else has written it since it was read.
+    pub async fn write(&mut self) -> Result<(), Halt> {
+        self.document.entries.insert(ENTRY.to_owned(), json!(self.content).to_string());
+        self.document.version =
+            Some(self.reach.cluster.store(Store::Document(self.document.clone())).await?);
+        Ok(())
+    }
+}

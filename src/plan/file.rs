@@ -1,0 +1,289 @@
+//! The plan file: its clusters, and its steps in the order that they run.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use serde_saphyr::Spanned;
+
+use super::{Step, StepId, StepType, step::StepSpec};
+use crate::{
+    cloud::{AzureLogin, Provider},
+    fleet::{PlanName, Version},
+    roll::Window,
+    yaml::{self, FileError, suggest},
+};
+
+const LONGEST_NAME: usize = 63;
+
+#[derive(Clone, Debug)]
+pub struct PlanFile {
+    pub name: PlanName,
+    /// What its paths are relative to.
+    pub folder: PathBuf,
+    pub steps: Vec<Step>,
+    pub defaults: ClusterSpec,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Document {
+    name: Spanned<String>,
+    windows: Option<Vec<Window>>,
+    defaults: Option<ClusterSpec>,
+    clusters: Option<BTreeMap<String, Spanned<Option<ClusterSpec>>>>,
+    steps: Vec<Spanned<StepSpec>>,
+}
+
+macro_rules! cluster_spec {
+    ($($(#[$doc:meta])* $key:ident: $type:ty),* $(,)?) => {
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub struct ClusterSpec {
+            $($(#[$doc])* pub $key: Option<$type>,)*
+            pub values: Option<Map<String, Value>>,
+            /// Its key under `clusters`.
+            #[serde(skip)]
+            pub label: Option<String>,
+            /// The plan has others, so the current context cannot stand in for it.
+            #[serde(skip)]
+            pub is_one_of_many: bool,
+        }
+
+        impl ClusterSpec {
+            fn over(self, defaults: &Self) -> Self {
+                Self {
+                    $($key: self.$key.or(defaults.$key.clone()),)*
+                    values: merged(defaults.values.clone(), self.values),
+                    ..self
+                }
+            }
+        }
+    };
+}
+
+cluster_spec! {
+    /// The cluster's name in the groups' tags.
+    name: String,
+    kubeconfig: PathBuf,
+    context: String,
+    /// Only a kubeconfig from an Infra step's outputs will do.
+    from_infra: bool,
+    state_namespace: String,
+    cloud: Provider,
+    region: String,
+    profile: String,
+    subscription: String,
+    resource_group: String,
+    arm_endpoint: String,
+    azure_login: AzureLogin,
+    version: Version,
+    windows: Vec<Window>,
+}
+
+/// Maps are merged key by key; anything else is replaced.
+pub fn merged(
+    base: Option<Map<String, Value>>,
+    over: Option<Map<String, Value>>,
+) -> Option<Map<String, Value>> {
+    let Some(mut base) = base else { return over };
+    for (key, value) in over.unwrap_or_default() {
+        let value = match (base.remove(&key), value) {
+            (Some(Value::Object(old)), Value::Object(new)) => {
+                merged(Some(old), Some(new)).unwrap_or_default().into()
+            }
+            (_, value) => value,
+        };
+        base.insert(key, value);
+    }
+    Some(base)
+}
+
+/// Names become parts of file, ConfigMap and resource names.
+fn check_name(name: &str) -> Result<(), String> {
+    let is_plain =
+        name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+    if is_plain && name.starts_with(char::is_alphanumeric) && name.len() <= LONGEST_NAME {
+        return Ok(());
+    }
+    Err(format!(
+        "`{name}` cannot be a name; use up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`"
+    ))
+}
+
+impl PlanFile {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let origin = path.display().to_string();
+        let whole = std::path::absolute(path)
+            .map_err(|error| FileError { origin: origin.clone(), why: error.to_string() })?;
+        Self::of(&origin, yaml::read(path)?, whole.with_file_name(""))
+    }
+
+    pub fn parse(origin: &str, text: &str) -> Result<Self, FileError> {
+        Self::of(origin, yaml::parse(origin, text.as_bytes())?, PathBuf::new())
+    }
+
+    fn of(origin: &str, mut documents: Vec<Document>, folder: PathBuf) -> Result<Self, FileError> {
+        let place = |line| format!("{origin}:{line}");
+        let refuse = |line, why| FileError { origin: place(line), why };
+        let document = documents.pop().filter(|_| documents.is_empty()).ok_or_else(|| {
+            refuse(1, "a plan is one YAML document, with a `name` and `steps`".to_owned())
+        })?;
+        let first_line = document.name.referenced.line();
+        check_name(&document.name.value).map_err(|why| refuse(first_line, why))?;
+        let common = ClusterSpec { windows: document.windows, ..ClusterSpec::default() };
+        let defaults = document.defaults.unwrap_or_default().over(&common);
+
+        let mut named: Vec<_> = document.clusters.unwrap_or_default().into_iter().collect();
+        named.sort_by_key(|(_, spec)| (spec.referenced.line(), spec.referenced.column()));
+        let (is_one_of_many, mut clusters) = (named.len() > 1, Vec::new());
+        for (label, spec) in named {
+            check_name(&label).map_err(|why| refuse(spec.referenced.line(), why))?;
+            let own = ClusterSpec {
+                label: Some(label),
+                is_one_of_many,
+                ..spec.value.unwrap_or_default()
+            };
+            clusters.push(own.over(&defaults));
+        }
+        if clusters.is_empty() {
+            clusters.push(defaults.clone());
+        }
+        for path in clusters.iter_mut().filter_map(|cluster| cluster.kubeconfig.as_mut()) {
+            *path = yaml::path_from(&folder, path);
+        }
+
+        let mut specs: Vec<_> =
+            document.steps.into_iter().map(|each| (each.referenced.line(), each.value)).collect();
+        let infras: Vec<_> =
+            specs.iter().filter(|(_, spec)| spec.kind == StepType::Infra).cloned().collect();
+        for (line, spec) in &mut specs {
+            inherit(spec, &infras);
+            check(spec, &clusters).map_err(|why| refuse(*line, why))?;
+        }
+        let mut steps: Vec<Step> = Vec::new();
+        // A run of steps that name no cluster finishes on one cluster before it starts on the next.
+        let is_for_each = |spec: &StepSpec| spec.kind.has_cluster() && spec.cluster.is_none();
+        for run in specs.chunk_by(|(_, one), (_, next)| is_for_each(one) && is_for_each(next)) {
+            let first = &run[0].1;
+            let targets = match first.kind.has_cluster() {
+                true => clusters
+                    .iter()
+                    .filter(|each| is_for_each(first) || each.label == first.cluster)
+                    .collect(),
+                false => vec![&defaults],
+            };
+            for (cluster, (line, spec)) in
+                targets.into_iter().flat_map(|cluster| run.iter().map(move |each| (cluster, each)))
+            {
+                let id = StepId {
+                    kind: spec.kind,
+                    cluster: cluster.label.clone(),
+                    name: spec.name.clone(),
+                };
+                if let Some(twin) = steps.iter().find(|other| other.id == id) {
+                    return Err(refuse(
+                        *line,
+                        format!("{id} is also at {}; give one of them a `name`", twin.place),
+                    ));
+                }
+                steps.push(Step {
+                    id,
+                    place: place(*line),
+                    cluster: cluster.clone(),
+                    spec: spec.clone(),
+                });
+            }
+        }
+        if steps.is_empty() {
+            return Err(refuse(
+                first_line,
+                "the plan has no steps; add one under `steps`".to_owned(),
+            ));
+        }
+        Ok(Self { name: document.name.value.into(), folder, steps, defaults })
+    }
+}
+
+/// A Destroy with no source of its own takes down what the Infra of the same name made.
+fn inherit(spec: &mut StepSpec, infras: &[(u64, StepSpec)]) {
+    let twin = infras.iter().find(|(_, infra)| infra.name == spec.name);
+    if let Some((_, infra)) =
+        twin.filter(|_| spec.kind == StepType::Destroy && spec.source.is_none())
+    {
+        spec.source = infra.source.clone();
+        spec.main = spec.main.take().or(infra.main.clone());
+        spec.program = spec.program.take().or(infra.program.clone());
+        spec.values = merged(infra.values.clone(), spec.values.take());
+    }
+}
+
+fn check(spec: &StepSpec, clusters: &[ClusterSpec]) -> Result<(), String> {
+    let (kind, keys) = (spec.kind, spec.kind.keys());
+    if let Some(key) = spec.keys_given().find(|key| !keys.contains(key)) {
+        return Err(format!("{kind} takes no `{key}`; it takes {}", keys.join(", ")));
+    }
+    if keys.contains(&"source") && spec.source.is_none() {
+        return Err(format!("{kind} needs a `source`: a folder, or `git` with `ref` and `path`"));
+    }
+    let labels: Vec<_> = clusters.iter().filter_map(|each| each.label.as_ref()).collect();
+    if let Some(label) = spec.cluster.as_ref().filter(|label| !labels.contains(label)) {
+        return Err(format!("`{label}` is not under `clusters`{}", suggest(label, labels)));
+    }
+    if spec.groups.as_ref().is_some_and(Vec::is_empty)
+        || spec.roles.as_ref().is_some_and(Vec::is_empty)
+    {
+        return Err("an empty list selects nothing; leave the key out to select all".to_owned());
+    }
+    spec.name.as_deref().map_or(Ok(()), check_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn clusters_go_in_their_listed_order_with_the_defaults_merged_in() {
+        let text = "name: prod\ndefaults: {region: eu, values: {dns: {ttl: 5, zone: a}}}\nclusters:\n  west: {values: {dns: {zone: b}}}\n  east:\nsteps:\n- {type: infra, source: infra}\n- {type: AKSAddonPreflight}\n- {type: Roll}\n- {type: Addons, cluster: east, source: [a, b]}\n- {type: Destroy}\n";
+        let plan = PlanFile::parse("plan.yaml", text).unwrap();
+        let ids: Vec<_> = plan.steps.iter().map(|step| step.id.to_string()).collect();
+        assert_eq!(
+            ids.join(" "),
+            "Infra Preflight/west Roll/west Preflight/east Roll/east Addons/east Destroy"
+        );
+        let west = &plan.steps[1].cluster;
+        assert_eq!(
+            json!([west.region, west.values]),
+            json!(["eu", {"dns": {"ttl": 5, "zone": "b"}}])
+        );
+        assert!(plan.steps[6].spec.source.is_some());
+    }
+
+    #[test]
+    fn each_mistake_has_its_line_and_the_nearest_word() {
+        for (step, words) in [
+            ("{type: Adons}", "did you mean `Addons`?"),
+            ("{type: Addons, sorce: a}", "did you mean `source`?"),
+            ("{type: Addons, source: {git: a, reff: b}}", "did you mean `ref`?"),
+            ("{type: Addons, source: a, budget: {delte: 0}}", "did you mean `delete`?"),
+            ("{type: Roll, cluster: wets}", "did you mean `west`?"),
+            ("{type: Roll, source: a}", "Roll takes no `source`"),
+            ("{type: Roll, groups: []}", "selects nothing"),
+            ("{type: Infra}", "needs a `source`"),
+            ("{type: Preflight}", "also at plan.yaml:4"),
+            ("{type: Roll, name: ../x}", "cannot be a name"),
+        ] {
+            let text = format!(
+                "name: prod\nclusters: {{west: {{}}}}\nsteps:\n- type: Preflight\n- {step}\n"
+            );
+            let error = PlanFile::parse("plan.yaml", &text).unwrap_err().to_string();
+            assert!(error.contains(words), "{error}");
+            assert!(error.starts_with("plan.yaml:5:") || error.contains("line 5"), "{error}");
+        }
+    }
+}

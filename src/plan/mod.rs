@@ -1,0 +1,25 @@
+//! Maintenance plans: ordered, hashed steps, with the journal, lease and gates of a roll.
+
+mod changes;
+mod copy;
+mod desk;
+mod file;
+mod outside;
+mod progress;
+mod runner;
+mod secrets;
+mod source;
+mod step;
+mod steps;
+mod terraform;
+
+pub use changes::{Action, Changes};
+pub use desk::{Command, Gate, Handle, Setup, Snapshot};
+pub use file::{ClusterSpec, PlanFile};
+pub use outside::{Halt, Outside, Reach};
+pub use progress::{Event, Progress, State, Status};
+pub use runner::{Outlook, outlooks, reset};
+pub use source::{Source, Tree};
+pub use step::{Step, StepId, StepType};
+pub use steps::roll::Handover;
+pub use terraform::{Job, Listener, Provisioner, Report, Terraform, Workspace};

@@ -1,0 +1,112 @@
+//! All that a plan reaches beyond itself, and the ways in which a step can fall short.
+
+use std::{path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+
+use super::{ClusterSpec, Provisioner, Source, Tree};
+use crate::{
+    cloud::{ConnectError, Resources},
+    cluster::{Cluster, Objects},
+    driver::{self, Refusal},
+    fleet::Fault,
+    journal::JournalError,
+    roll::StopReason,
+};
+
+#[async_trait]
+pub trait Outside: Send + Sync {
+    async fn read(&self, source: &Source, token: Option<&str>) -> Result<Tree, Halt>;
+
+    async fn vault_secret(&self, cluster: &ClusterSpec, identifier: &str) -> Result<String, Halt>;
+
+    /// With no name, whichever of `tofu` and `terraform` is on PATH.
+    fn provisioner(&self, program: Option<&str>) -> Result<Arc<dyn Provisioner>, Halt>;
+
+    /// Where the kubeconfig from an Infra step's outputs is kept.
+    fn kubeconfig_of(&self, cluster: &str) -> PathBuf;
+
+    async fn cluster(&self, cluster: &ClusterSpec) -> Result<Reach, Halt>;
+
+    /// What a roll of this cluster would start from.
+    async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, Halt>;
+
+    /// `known_ids` give the subscription, if nothing else does.
+    async fn azure(
+        &self,
+        cluster: &ClusterSpec,
+        known_ids: &[String],
+    ) -> Result<Arc<dyn Resources>, Halt>;
+}
+
+#[derive(Clone)]
+pub struct Reach {
+    pub cluster: Arc<dyn Cluster>,
+    pub objects: Arc<dyn Objects>,
+    pub state_namespace: String,
+}
+
+/// Why a step is not Ready.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Halt {
+    /// In the plan or its sources.
+    #[error("{0}")]
+    Mistake(String),
+    #[error("over budget, so nothing was applied: {0}. Correct the source, or raise the budget.")]
+    OverBudget(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}. {remedy}", remedy = .0.kind.remedy())]
+    Call(#[from] Fault),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// Someone else drives the cluster.
+    #[error("{0}")]
+    Occupied(String),
+    /// It can go on later, as it is.
+    #[error("{0}")]
+    WorkLeft(String),
+    #[error("stopped by {0}")]
+    Stopped(StopReason),
+}
+
+impl Halt {
+    /// An error stops the plan until it is retried or reset. Anything else just resumes.
+    pub fn is_error(&self) -> bool {
+        !matches!(self, Self::Occupied(_) | Self::WorkLeft(_) | Self::Stopped(_))
+    }
+
+    pub fn map(self, reword: impl FnOnce(&str) -> String) -> Self {
+        match self {
+            Self::Mistake(text) => Self::Mistake(reword(&text)),
+            Self::OverBudget(text) => Self::OverBudget(reword(&text)),
+            Self::Failed(text) => Self::Failed(reword(&text)),
+            Self::Call(fault) => Self::Call(Fault::new(fault.kind, reword(&fault.message))),
+            Self::Occupied(text) => Self::Occupied(reword(&text)),
+            Self::WorkLeft(text) => Self::WorkLeft(reword(&text)),
+            Self::Journal(_) | Self::Stopped(_) => self,
+        }
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Occupied(who) => Self::Occupied(who),
+            Refusal::Call(fault) => Self::Call(fault),
+            Refusal::Journal(error) => Self::Journal(error),
+            Refusal::OtherScope(_) => Self::WorkLeft(refusal.to_string()),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+impl From<ConnectError> for Halt {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Call(fault) => Self::Call(fault),
+            ConnectError::Unclear(why) => Self::Mistake(why),
+            ConnectError::NotFound(why) => Self::Failed(why),
+        }
+    }
+}

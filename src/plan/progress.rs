@@ -1,0 +1,251 @@
+//! A plan's events, and the state of its steps that they add up to.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{StepId, changes::Counts, steps::autoscalers::Autoscaler};
+use crate::{
+    fleet::{Person, PlanName, RollId},
+    journal::Story,
+    roll::{Mode, Record},
+};
+
+/// Within one attempt it only moves forward.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Pending,
+    Running,
+    Ready,
+    Error,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub state: State,
+    /// Of the inputs that it was last Ready with.
+    pub hash: Option<String>,
+    pub message: String,
+    pub began: Option<Timestamp>,
+    pub last_update: Option<Timestamp>,
+    pub last_error: Option<String>,
+    /// Once it has had secrets, the old values in its differences are not shown.
+    pub had_secrets: bool,
+    /// The clusters whose kubeconfigs it wrote.
+    pub serves: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub run: RollId,
+    steps: Vec<(StepId, Status)>,
+    /// Switched off by us, and still to be restored.
+    pub autoscalers: Vec<Autoscaler>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// Each run has a journal of its own, which opens with all that the runs before left.
+    PlanOpened {
+        plan: PlanName,
+        by: Person,
+        progress: Progress,
+    },
+    StepSkipped {
+        step: StepId,
+    },
+    StepBegan {
+        step: StepId,
+        has_secrets: bool,
+    },
+    StepProgressed {
+        step: StepId,
+        message: String,
+    },
+    StepProposed {
+        step: StepId,
+        counts: Counts,
+    },
+    StepApproved {
+        step: StepId,
+        by: Person,
+    },
+    StepReady {
+        step: StepId,
+        hash: String,
+        message: String,
+        serves: Vec<String>,
+    },
+    StepFailed {
+        step: StepId,
+        error: String,
+    },
+    /// It stays Running, and the next run goes on with it.
+    StepLeft {
+        step: StepId,
+        why: String,
+    },
+    StepReset {
+        step: StepId,
+        why: String,
+    },
+    /// The cluster's copy was newer.
+    StepAdopted {
+        step: StepId,
+        status: Status,
+    },
+    AutoscalerClaimed {
+        autoscaler: Autoscaler,
+    },
+    /// Terraform has brought that pool to its new settings.
+    AutoscalerOutdated {
+        pool: String,
+    },
+    AutoscalerSettled {
+        pool: String,
+        outcome: String,
+    },
+    PlanPaused {
+        by: Person,
+    },
+    PlanResumed {
+        by: Person,
+    },
+    PlanModeSet {
+        by: Person,
+        mode: Mode,
+    },
+    PlanFinished,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+impl Status {
+    pub fn is_ready_with(&self, hash: &str) -> bool {
+        self.state == State::Ready && self.hash.as_deref() == Some(hash)
+    }
+}
+
+impl Progress {
+    pub fn status(&self, step: &StepId) -> Status {
+        self.steps
+            .iter()
+            .find(|(id, _)| id == step)
+            .map(|(_, status)| status.clone())
+            .unwrap_or_default()
+    }
+
+    fn update(&mut self, step: &StepId, at: Timestamp, message: &str) -> &mut Status {
+        let index = self.steps.iter().position(|(id, _)| id == step).unwrap_or_else(|| {
+            self.steps.push((step.clone(), Status::default()));
+            self.steps.len() - 1
+        });
+        let status = &mut self.steps[index].1;
+        (status.last_update, status.message) = (Some(at), message.to_owned());
+        status
+    }
+
+    fn apply(&mut self, event: &Event, at: Timestamp) {
+        match event {
+            Event::PlanOpened { progress, .. } => *self = progress.clone(),
+            Event::StepBegan { step, has_secrets } => {
+                let status = self.update(step, at, "starting");
+                (status.state, status.began) = (State::Running, Some(at));
+                status.had_secrets |= has_secrets;
+            }
+            Event::StepProgressed { step, message } | Event::StepLeft { step, why: message } => {
+                self.update(step, at, message);
+            }
+            Event::StepProposed { step, counts } => {
+                self.update(step, at, &counts.to_string());
+            }
+            Event::StepReady { step, hash, message, serves } => {
+                let status = self.update(step, at, message);
+                (status.state, status.hash, status.serves) =
+                    (State::Ready, Some(hash.clone()), serves.clone());
+            }
+            Event::StepFailed { step, error } => {
+                let status = self.update(step, at, error);
+                (status.state, status.last_error) = (State::Error, Some(error.clone()));
+            }
+            Event::StepReset { step, why } => {
+                let status = self.update(step, at, why);
+                (status.state, status.hash, status.began) = (State::Pending, None, None);
+            }
+            Event::StepAdopted { step, status } => {
+                let own = self.update(step, at, "");
+                *own =
+                    Status { had_secrets: own.had_secrets || status.had_secrets, ..status.clone() };
+            }
+            Event::AutoscalerClaimed { autoscaler } => self.autoscalers.push(autoscaler.clone()),
+            Event::AutoscalerOutdated { pool } => self
+                .autoscalers
+                .iter_mut()
+                .filter(|each| each.pool == *pool)
+                .for_each(|each| each.owed = each.planned),
+            Event::AutoscalerSettled { pool, .. } => {
+                self.autoscalers.retain(|each| each.pool != *pool)
+            }
+            Event::StepSkipped { .. }
+            | Event::StepApproved { .. }
+            | Event::PlanPaused { .. }
+            | Event::PlanResumed { .. }
+            | Event::PlanModeSet { .. }
+            | Event::PlanFinished => {}
+        }
+    }
+}
+
+impl Story for Progress {
+    type Event = Event;
+
+    fn opens(event: &Event) -> bool {
+        matches!(event, Event::PlanOpened { .. })
+    }
+
+    fn hear(&mut self, record: &Record<Event>) -> Option<String> {
+        self.apply(&record.event, record.at);
+        Some(match &record.event {
+            Event::PlanOpened { plan, by, .. } => format!("{by} opened plan {plan}"),
+            Event::StepSkipped { step } => {
+                format!("{step} is skipped: Ready, and its inputs are unchanged")
+            }
+            Event::StepBegan { step, .. } if step.kind.has_cluster() => {
+                format!("{step} is Running")
+            }
+            Event::StepBegan { step, .. } => {
+                format!(
+                    "{step} is Running, under this machine's lock and journal alone, as it has no cluster"
+                )
+            }
+            Event::StepProgressed { step, message } => format!("{step}: {message}"),
+            Event::StepProposed { step, counts } => format!("{step}: {counts}"),
+            Event::StepApproved { step, by } => format!("{step} approved by {by}"),
+            Event::StepReady { step, message, .. } => format!("{step} is Ready: {message}"),
+            Event::StepFailed { step, error } => format!("{step} is in Error: {error}"),
+            Event::StepLeft { step, why } => format!("{step} is unfinished: {why}"),
+            Event::StepReset { step, why } => format!("{step} is pending again: {why}"),
+            Event::StepAdopted { step, status } => {
+                format!("{step} is {} by the cluster's newer record", status.state)
+            }
+            Event::AutoscalerClaimed { autoscaler } => {
+                format!("switching off the autoscaler of {autoscaler}")
+            }
+            Event::AutoscalerOutdated { .. } => return None,
+            Event::AutoscalerSettled { outcome, .. } => outcome.clone(),
+            Event::PlanPaused { by } => format!("{by} paused the plan"),
+            Event::PlanResumed { by } => format!("{by} resumed the plan"),
+            Event::PlanModeSet { by, mode } => format!("{by} switched to {mode} mode"),
+            Event::PlanFinished => "the plan is complete".to_owned(),
+        })
+    }
+}

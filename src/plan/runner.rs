@@ -1,0 +1,285 @@
+//! Walking a plan: which steps are due, and running each in turn.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use serde::Serialize;
+
+use super::{
+    Event, Gate, Halt, Handle, Progress, Setup, State, Status, Step, StepId, StepType,
+    copy::ClusterCopy,
+    desk::Desk,
+    steps::{self, Inputs, autoscalers},
+};
+use crate::{
+    roll::{GateId, Windows},
+    yaml::suggest,
+};
+
+const WINDOW_CHECK: SignedDuration = SignedDuration::from_secs(30);
+
+/// What a run would do with a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outlook {
+    Run,
+    /// Its inputs have changed.
+    Rerun,
+    Resume,
+    Look,
+    Skip,
+    Blocked,
+    Filtered,
+    /// This run has brought it to Ready.
+    Done,
+}
+
+impl Outlook {
+    fn of(setup: &Setup, step: &Step, status: &Status, hash: &str) -> Self {
+        let has_lost_a_kubeconfig =
+            status.serves.iter().any(|name| !setup.outside.kubeconfig_of(name).exists());
+        match status.state {
+            State::Error => Self::Blocked,
+            State::Running => Self::Resume,
+            _ if step.id.kind.is_live() => Self::Look,
+            State::Pending => Self::Run,
+            State::Ready if has_lost_a_kubeconfig => Self::Run,
+            State::Ready if status.is_ready_with(hash) => Self::Skip,
+            State::Ready => Self::Rerun,
+        }
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Run => "will run",
+            Self::Rerun => "inputs changed",
+            Self::Resume => "will resume",
+            Self::Look => "looks live",
+            Self::Skip => "unchanged",
+            Self::Blocked => "needs a retry",
+            Self::Filtered => "left out",
+            Self::Done => "done",
+        }
+    }
+}
+
+/// Each step's outlook and the hash of its inputs, by this machine's journal. Writes nothing.
+pub async fn outlooks(
+    setup: &Setup,
+    progress: &Progress,
+) -> Vec<Result<(Outlook, Option<String>), Halt>> {
+    let mut found = Vec::new();
+    for step in &setup.file.steps {
+        found.push(match setup.selects(step) {
+            false => Ok((Outlook::Filtered, None)),
+            true => Inputs::gather(setup, step).await.map(|inputs| {
+                (
+                    Outlook::of(setup, step, &progress.status(&step.id), &inputs.hash),
+                    Some(inputs.hash),
+                )
+            }),
+        });
+    }
+    found
+}
+
+pub(super) async fn check(setup: &Setup) -> Result<BTreeMap<StepId, Outlook>, Halt> {
+    let (name, mut selected) =
+        (&setup.file.name, setup.file.steps.iter().filter(|step| setup.selects(step)).peekable());
+    if selected.peek().is_none() {
+        return Err(Halt::Mistake(
+            "--steps leaves no step of this plan; `rollcage plan show` lists them".to_owned(),
+        ));
+    }
+    match (&setup.confirm_destroy, selected.find(|step| steps::destroys(step))) {
+        (Some(typed), _) if typed != name.as_ref() => {
+            return Err(Halt::Mistake(format!(
+                "--confirm-destroy says `{typed}`, which is not this plan's name"
+            )));
+        }
+        (None, Some(step)) if !setup.attended => {
+            return Err(Halt::Mistake(format!(
+                "{}: {} destroys, so --yes is not enough. Add --confirm-destroy with the plan's name, or leave the step out with --steps.",
+                step.place, step.id
+            )));
+        }
+        _ => {}
+    }
+    let log = setup.shelf.latest_of::<Progress>()?.unwrap_or_default();
+    let found = setup.file.steps.iter().zip(outlooks(setup, log.story()).await);
+    found.map(|(step, outlook)| Ok((step.id.clone(), outlook?.0))).collect()
+}
+
+/// With no name, every selected step in Error; with `all`, every selected step.
+pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>, Halt> {
+    let is_named = |id: &StepId, name: &str| {
+        id.to_string().eq_ignore_ascii_case(name) || name.parse::<StepType>() == Ok(id.kind)
+    };
+    let ids: Vec<_> = setup
+        .file
+        .steps
+        .iter()
+        .filter(|step| setup.selects(step))
+        .map(|step| step.id.clone())
+        .collect();
+    if let Some(name) = name.filter(|name| !ids.iter().any(|id| is_named(id, name))) {
+        let hint = suggest(name, ids.iter().map(ToString::to_string));
+        return Err(Halt::Mistake(format!("the plan has no step `{name}`{hint}")));
+    }
+    let handle = Handle::open(setup)?;
+    let (desk, progress) = (handle.desk(), handle.desk().progress());
+    let is_due = |id: &StepId| {
+        name.map_or(all || progress.status(id).state == State::Error, |name| is_named(id, name))
+    };
+    let due: Vec<_> = ids.into_iter().filter(is_due).collect();
+    if let Some(id) = due.iter().find(|id| progress.status(id).state == State::Running) {
+        return Err(Halt::Failed(format!(
+            "{id} is unfinished, so it cannot be reset; run the plan to resume it"
+        )));
+    }
+    for step in &due {
+        desk.record(Event::StepReset {
+            step: step.clone(),
+            why: format!("reset by {}", desk.setup.person),
+        })?;
+    }
+    Ok(due)
+}
+
+pub(super) async fn run(desk: &Desk) -> Result<(), Halt> {
+    let (setup, steps) = (&desk.setup, &desk.setup.file.steps);
+    // What a crash has left switched off comes first, whatever else is wrong.
+    while let Err(halt) = autoscalers::restore_left_over(desk).await {
+        hold(desk, halt).await?;
+    }
+    for step in steps.iter().filter(|step| desk.progress().status(&step.id).state == State::Error) {
+        desk.board.send_modify(|board| board.current = Some(step.id.clone()));
+        if !setup.retry {
+            let error = desk.progress().status(&step.id).message;
+            hold(
+                desk,
+                Halt::Failed(format!("{} is in Error from an earlier run: {error}", step.id)),
+            )
+            .await?;
+        }
+        desk.record(Event::StepReset {
+            step: step.id.clone(),
+            why: format!("retried by {}", setup.person),
+        })?;
+    }
+    for step in steps.iter().filter(|step| setup.selects(step)) {
+        desk.board.send_modify(|board| board.current = Some(step.id.clone()));
+        while let Err(halt) = attempt(desk, step).await {
+            let halt = halt.map(|text| desk.hide(text));
+            conclude(desk, &step.id, &halt)?;
+            hold(desk, halt).await?;
+            if desk.progress().status(&step.id).state == State::Error {
+                desk.record(Event::StepReset {
+                    step: step.id.clone(),
+                    why: format!("retried by {}", setup.person),
+                })?;
+            }
+        }
+    }
+    desk.record(Event::PlanFinished)
+}
+
+/// Records how a step that was Running has fallen short.
+pub(super) fn conclude(desk: &Desk, step: &StepId, halt: &Halt) -> Result<(), Halt> {
+    desk.board.send_modify(|board| board.in_flight.clear());
+    let (status, step, text) =
+        (desk.progress().status(step), step.clone(), desk.hide(&halt.to_string()));
+    match status.state {
+        State::Running if halt.is_error() => desk.record(Event::StepFailed { step, error: text }),
+        State::Running if status.message != text => {
+            desk.record(Event::StepLeft { step, why: text })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Waits for a person to retry, if there is one.
+async fn hold(desk: &Desk, halt: Halt) -> Result<(), Halt> {
+    if !desk.setup.attended || matches!(halt, Halt::Stopped(_)) {
+        return Err(halt);
+    }
+    desk.board.send_modify(|board| board.held = Some(halt.clone()));
+    desk.until(|now| now.held.is_none()).await.map_err(|_| halt)
+}
+
+async fn attempt(desk: &Desk, step: &Step) -> Result<(), Halt> {
+    let (setup, id) = (&desk.setup, &step.id);
+    let expect = |outlook| {
+        desk.board.send_modify(|board| {
+            board.outlooks.insert(id.clone(), outlook);
+        })
+    };
+    desk.clearance().await?;
+    let inputs = desk.unless_stopped(Inputs::gather(setup, step)).await??;
+    desk.keep_secret(&inputs.secrets);
+    if id.kind.has_cluster() && !id.kind.is_live() {
+        desk.unless_stopped(agree_with_cluster(desk, step)).await??;
+    }
+    let outlook = Outlook::of(setup, step, &desk.progress().status(id), &inputs.hash);
+    expect(outlook);
+    if outlook == Outlook::Skip {
+        return desk.record(Event::StepSkipped { step: id.clone() });
+    }
+    let action = format!("{} {id}", if outlook == Outlook::Resume { "resume" } else { "start" });
+    let gate = Gate {
+        id: GateId::of((&action, &inputs.hash)),
+        step: id.clone(),
+        action,
+        changes: None,
+        destroys: false,
+    };
+    // A roll keeps to the windows itself, machine by machine.
+    let is_roll = matches!(id.kind, StepType::Roll | StepType::AksPool);
+    let waited = desk.pass(gate).await? | (!is_roll && await_window(desk, step).await?);
+    let inputs =
+        if waited { desk.unless_stopped(Inputs::gather(setup, step)).await?? } else { inputs };
+    desk.keep_secret(&inputs.secrets);
+    steps::run(desk, step, inputs).await?;
+    expect(Outlook::Done);
+    Ok(())
+}
+
+/// A partner may have run the step since, or the cluster may be a new one that has never seen it.
+async fn agree_with_cluster(desk: &Desk, step: &Step) -> Result<(), Halt> {
+    let reach = desk.setup.outside.cluster(&step.cluster).await?;
+    let theirs = ClusterCopy::read(reach, &desk.setup.file.name, &step.id).await?.content.status;
+    let (ours, step) = (desk.progress().status(&step.id), step.id.clone());
+    if theirs.state == State::Ready && theirs.last_update > ours.last_update {
+        desk.record(Event::StepAdopted { step, status: theirs })
+    } else if ours.state == State::Ready && (theirs.state, &theirs.hash) != (ours.state, &ours.hash)
+    {
+        desk.record(Event::StepReset {
+            step,
+            why: "the cluster has no record that it is Ready".to_owned(),
+        })
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn windows_of(desk: &Desk, step: &Step) -> Windows {
+    step.cluster.windows.clone().map_or(desk.setup.windows.clone(), Windows)
+}
+
+/// Returns whether it had to wait.
+pub(super) async fn await_window(desk: &Desk, step: &Step) -> Result<bool, Halt> {
+    let (windows, mut waited) = (windows_of(desk, step), false);
+    loop {
+        let now = desk.setup.clock.now();
+        let Some(next) = windows.current_or_next(now).filter(|next| !next.is_open(now)) else {
+            desk.in_flight("the window", None);
+            return desk.clearance().await.map(|()| waited);
+        };
+        if !desk.setup.attended {
+            return Err(Halt::WorkLeft(format!("{} waits for the next window, {next}", step.id)));
+        }
+        desk.in_flight("the window", Some(&format!("closed; the next is {next}")));
+        desk.rest(next.start.timestamp().duration_since(now).min(WINDOW_CHECK)).await?;
+        waited = true;
+    }
+}

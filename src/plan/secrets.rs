@@ -1,0 +1,143 @@
+//! Secrets: the references that stand for them in a plan, and keeping their values out of all text.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::{ClusterSpec, Halt, Outside};
+use crate::{hooks, yaml::suggest};
+
+pub const HIDDEN: &str = "[secret]";
+/// A shorter text is too likely to stand in others by chance.
+const SHORTEST_FRAGMENT: usize = 8;
+const KEYS: [&str; 3] = ["fromEnv", "fromVault", "field"];
+
+#[derive(Clone, Default)]
+pub struct Secrets(BTreeSet<String>);
+
+impl Secrets {
+    /// With the other forms that it takes in manifests and messages.
+    pub fn learn(&mut self, secret: &str) {
+        let quoted = Value::from(secret).to_string();
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_FRAGMENT);
+        let forms =
+            [secret, secret.trim(), &quoted[1..quoted.len() - 1], &BASE64_STANDARD.encode(secret)];
+        self.0.extend(
+            forms.into_iter().chain(lines).filter(|form| !form.is_empty()).map(String::from),
+        );
+    }
+
+    /// Every text in a value that something else calls sensitive.
+    pub fn learn_all(&mut self, value: &Value) {
+        match value {
+            Value::String(text) if text.len() >= SHORTEST_FRAGMENT => self.learn(text),
+            Value::Array(items) => items.iter().for_each(|item| self.learn_all(item)),
+            Value::Object(fields) => fields.values().for_each(|field| self.learn_all(field)),
+            _ => {}
+        }
+    }
+
+    pub fn absorb(&mut self, others: &Self) {
+        self.0.extend(others.0.iter().cloned());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        let mut longest_first: Vec<_> = self.0.iter().collect();
+        longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        hooks::redacted(
+            &longest_first
+                .into_iter()
+                .fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN)),
+        )
+    }
+
+    /// Replaces every reference in `value` with its secret.
+    pub async fn fill(
+        &mut self,
+        value: &mut Value,
+        outside: &dyn Outside,
+        cluster: &ClusterSpec,
+    ) -> Result<(), Halt> {
+        let mut open = vec![value];
+        while let Some(value) = open.pop() {
+            if is_reference(value) {
+                let secret = fetch(value, outside, cluster).await?;
+                self.learn(&secret);
+                *value = secret.into();
+                continue;
+            }
+            match value {
+                Value::Array(items) => open.extend(items),
+                Value::Object(fields) => open.extend(fields.values_mut()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A near miss counts, so that a slip is reported and not passed on as a value.
+pub fn is_reference(value: &Value) -> bool {
+    let is_near = |key: &String| {
+        KEYS[..2]
+            .iter()
+            .any(|word| strsim::damerau_levenshtein(&key.to_lowercase(), &word.to_lowercase()) <= 1)
+    };
+    value.as_object().is_some_and(|fields| fields.keys().any(is_near))
+}
+
+async fn fetch(
+    reference: &Value,
+    outside: &dyn Outside,
+    cluster: &ClusterSpec,
+) -> Result<String, Halt> {
+    let mut keys = reference.as_object().into_iter().flat_map(|fields| fields.keys());
+    if let Some(key) = keys.find(|key| !KEYS.contains(&key.as_str())) {
+        return Err(Halt::Mistake(format!(
+            "a secret's reference takes no `{key}`{}",
+            suggest(key, KEYS)
+        )));
+    }
+    let (origin, secret) = match (reference["fromEnv"].as_str(), reference["fromVault"].as_str()) {
+        (Some(name), None) => {
+            let found = std::env::var(name).ok().filter(|secret| !secret.is_empty());
+            (
+                name,
+                found.ok_or_else(|| {
+                    Halt::Mistake(format!("the variable {name} is not set; export it first"))
+                })?,
+            )
+        }
+        (None, Some(identifier)) => (identifier, outside.vault_secret(cluster, identifier).await?),
+        _ => {
+            return Err(Halt::Mistake(
+                "a secret's reference takes a name as either `fromEnv` or `fromVault`".to_owned(),
+            ));
+        }
+    };
+    let Some(field) = reference["field"].as_str() else { return Ok(secret) };
+    match serde_json::from_str::<Value>(&secret).unwrap_or_default().get(field) {
+        Some(Value::String(text)) => Ok(text.clone()),
+        Some(other) => Ok(other.to_string()),
+        None => Err(Halt::Mistake(format!("{origin} is not a JSON object with a field `{field}`"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_plain_quoted_encoded_and_line_by_line() {
+        let mut secrets = Secrets::default();
+        secrets.learn("first \"line\"\nsecond line");
+        secrets.learn("first");
+        let text = r#"a first \"line\"\nsecond line b Zmlyc3Q= c second line d"#;
+        assert_eq!(secrets.hide(text), "a [secret] b [secret] c [secret] d");
+    }
+}

@@ -1,0 +1,206 @@
+//! A step: its type, its identity, and what the file says of it.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{ClusterSpec, Source, changes::Budget};
+use crate::{
+    duration::Interval,
+    fleet::{GroupName, Role, Version},
+    roll::{Amount, Strategy},
+    yaml::suggest,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum StepType {
+    Infra,
+    Destroy,
+    AksPool,
+    Roll,
+    Preflight,
+    Addons,
+}
+
+/// A type's first spelling is the one that is shown.
+const SPELLINGS: [(&str, StepType); 7] = [
+    ("Infra", StepType::Infra),
+    ("Destroy", StepType::Destroy),
+    ("AKSPool", StepType::AksPool),
+    ("Roll", StepType::Roll),
+    ("Preflight", StepType::Preflight),
+    ("AKSAddonPreflight", StepType::Preflight),
+    ("Addons", StepType::Addons),
+];
+
+impl StepType {
+    pub fn has_cluster(self) -> bool {
+        !matches!(self, Self::Infra | Self::Destroy)
+    }
+
+    /// It looks at the world on every run, whatever its hash.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Destroy | Self::AksPool | Self::Roll)
+    }
+
+    pub fn purpose(self) -> &'static str {
+        match self {
+            Self::Infra => "Plans with Terraform, shows the changes, and applies that same plan.",
+            Self::Destroy => {
+                "Destroys all that Terraform manages here, once the plan's name is typed."
+            }
+            Self::AksPool => "Upgrades the AKS pools that are behind, one at a time.",
+            Self::Roll => "Replaces the machines that are outdated.",
+            Self::Preflight => {
+                "Checks that pods reach the API, and that there is a default StorageClass."
+            }
+            Self::Addons => "Applies manifests, and prunes those that have left the source.",
+        }
+    }
+
+    /// What starting it does, before any further question.
+    pub fn first_move(self) -> &'static str {
+        match self {
+            Self::Preflight => "It starts one small pod, and removes it afterwards.",
+            _ => "It looks first, and shows what it would change.",
+        }
+    }
+
+    /// Besides `type` and `name`.
+    pub(super) fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Infra | Self::Destroy => &["source", "main", "program", "values", "budget"],
+            Self::AksPool => &["cluster", "groups", "version"],
+            Self::Roll => &["cluster", "groups", "roles", "maxSurge", "maxUnavailable", "strategy"],
+            Self::Preflight => &["cluster", "image", "namespace", "timeout"],
+            Self::Addons => {
+                &["cluster", "source", "values", "budget", "namespace", "forceConflicts"]
+            }
+        }
+    }
+}
+
+impl FromStr for StepType {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = SPELLINGS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        found.map(|(_, kind)| *kind).ok_or_else(|| {
+            format!("`{text}` is not a step type{}", suggest(text, SPELLINGS.map(|(word, _)| word)))
+        })
+    }
+}
+
+impl TryFrom<String> for StepType {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<StepType> for String {
+    fn from(kind: StepType) -> Self {
+        kind.to_string()
+    }
+}
+
+impl fmt::Display for StepType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(SPELLINGS.iter().find(|(_, kind)| kind == self).map_or("", |(word, _)| word))
+    }
+}
+
+/// Unique within a plan.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StepId {
+    #[serde(rename = "type")]
+    pub kind: StepType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// Tells two steps of one type apart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl fmt::Display for StepId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [Some(self.kind.to_string()), self.cluster.clone(), self.name.clone()];
+        f.pad(&parts.into_iter().flatten().collect::<Vec<_>>().join("/"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub id: StepId,
+    /// The file and line, for errors.
+    pub place: String,
+    /// With the defaults merged in. A step that has no cluster has the defaults alone.
+    pub cluster: ClusterSpec,
+    pub spec: StepSpec,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct StepSpec {
+    #[serde(rename = "type")]
+    pub kind: StepType,
+    pub name: Option<String>,
+    pub cluster: Option<String>,
+    #[serde(alias = "manifests")]
+    pub source: Option<Source>,
+    /// The folder within the source that Terraform runs in.
+    pub main: Option<String>,
+    pub program: Option<String>,
+    pub values: Option<Map<String, Value>>,
+    pub budget: Option<Budget>,
+    pub groups: Option<Vec<GroupName>>,
+    pub roles: Option<Vec<RoleWord>>,
+    pub version: Option<Version>,
+    pub max_surge: Option<Amount>,
+    pub max_unavailable: Option<Amount>,
+    pub strategy: Option<Strategy>,
+    pub image: Option<String>,
+    pub namespace: Option<String>,
+    pub timeout: Option<Interval>,
+    pub force_conflicts: Option<bool>,
+}
+
+/// A role as the flags spell it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RoleWord(pub Role);
+
+impl TryFrom<String> for RoleWord {
+    type Error = <Role as FromStr>::Err;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
+}
+
+impl StepSpec {
+    pub(super) fn keys_given(&self) -> impl Iterator<Item = &'static str> {
+        let keys = [
+            ("cluster", self.cluster.is_some()),
+            ("source", self.source.is_some()),
+            ("main", self.main.is_some()),
+            ("program", self.program.is_some()),
+            ("values", self.values.is_some()),
+            ("budget", self.budget.is_some()),
+            ("groups", self.groups.is_some()),
+            ("roles", self.roles.is_some()),
+            ("version", self.version.is_some()),
+            ("maxSurge", self.max_surge.is_some()),
+            ("maxUnavailable", self.max_unavailable.is_some()),
+            ("strategy", self.strategy.is_some()),
+            ("image", self.image.is_some()),
+            ("namespace", self.namespace.is_some()),
+            ("timeout", self.timeout.is_some()),
+            ("forceConflicts", self.force_conflicts.is_some()),
+        ];
+        keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))
+    }
+}

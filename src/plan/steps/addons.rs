@@ -1,0 +1,222 @@
+//! `Addons`: server-side apply of a source's manifests, and pruning of those that have left it.
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{Done, Turn, Visit, manifests::Manifest};
+use crate::{
+    cloud::json::Lenient,
+    cluster::{Apply, ObjectRef, Objects},
+    fleet::{Fault, FaultKind},
+    plan::{Action, Changes, Halt},
+};
+
+const OWNER: &str = "rollcage/applied-by";
+const ESTABLISHING: SignedDuration = SignedDuration::from_secs(60);
+const POLL: SignedDuration = SignedDuration::from_millis(200);
+
+#[derive(Default, PartialEq)]
+struct Preview {
+    changes: Changes,
+    /// Indexes of the manifests that would add or change something.
+    due: Vec<usize>,
+    /// Each with its UID.
+    doomed: Vec<(ObjectRef, String)>,
+}
+
+pub(super) async fn run(turn: &Turn<'_>, visit: &mut Visit) -> Result<Done, Halt> {
+    let objects = visit.reach.objects.clone();
+    let manifests = place(turn, visit).await?;
+    let mut preview = turn.desk.unless_stopped(look(turn, visit, &manifests)).await??;
+    let action = format!("apply the add-ons to {}", objects.server());
+    // Consent is for what was shown, so after a wait the cluster is compared again.
+    while !preview.changes.0.is_empty()
+        && turn.propose(action.clone(), preview.changes.clone()).await?
+    {
+        let again = turn.desk.unless_stopped(look(turn, visit, &manifests)).await??;
+        if std::mem::replace(&mut preview, again) == preview {
+            break;
+        }
+        turn.tell("the cluster has changed since that was shown")?;
+    }
+
+    // Widened first and narrowed last, so that a crash loses track of nothing.
+    let wanted: Vec<_> = manifests.iter().map(|each| each.object.clone()).collect();
+    visit.copy.content.applied =
+        wanted.iter().chain(preview.doomed.iter().map(|(object, _)| object)).cloned().collect();
+    turn.copy_status(visit).await?;
+    for manifest in preview.due.iter().map(|index| &manifests[*index]) {
+        turn.desk.clearance().await?;
+        await_kind(turn, &*objects, manifest).await?;
+        visit.tenure.check().await?;
+        turn.tell(format!("applying {}", manifest.object))?;
+        objects
+            .apply(&manifest.object, &manifest.body, how(turn, false))
+            .await
+            .map_err(|fault| refusal(manifest, fault))?;
+    }
+    for (object, uid) in &preview.doomed {
+        turn.desk.clearance().await?;
+        visit.tenure.check().await?;
+        turn.tell(format!("deleting {object}"))?;
+        objects.delete(object, uid).await?;
+    }
+    visit.copy.content.applied = wanted;
+    Ok(preview.changes.counts().made().into())
+}
+
+fn how(turn: &Turn, dry_run: bool) -> Apply {
+    Apply { dry_run, force: turn.step.spec.force_conflicts == Some(true) }
+}
+
+fn refusal(manifest: &Manifest, fault: Fault) -> Halt {
+    match fault.kind {
+        FaultKind::Conflict => Halt::Failed(format!(
+            "{}: {}. Leave those fields out, or set forceConflicts to take them over.",
+            manifest.file, fault.message
+        )),
+        // The server's schema errors are 500s, which would read as a network fault.
+        _ if fault.kind == FaultKind::NotFound || fault.message.contains("typed patch object") => {
+            Halt::Failed(format!("{}: {}", manifest.file, fault.message))
+        }
+        _ => Halt::Call(Fault::new(fault.kind, format!("{}: {}", manifest.file, fault.message))),
+    }
+}
+
+/// Gives each manifest its namespace, or none, and our mark.
+async fn place(turn: &Turn<'_>, visit: &Visit) -> Result<Vec<Manifest>, Halt> {
+    let (all, mut placed) = (&turn.inputs.manifests, Vec::<Manifest>::new());
+    for mut manifest in all.iter().cloned() {
+        let kind = &manifest.object.kind;
+        let defined = all
+            .iter()
+            .find(|each| each.defines(kind))
+            .map(|each| each.body.says("/spec/scope", "Namespaced"));
+        let is_namespaced = visit.reach.objects.is_namespaced(kind).await?.or(defined).ok_or_else(|| {
+            Halt::Failed(format!(
+                "{}: the cluster has no {} in {}; correct it, or add its definition to the source",
+                manifest.file, kind.kind, kind.api_version
+            ))
+        })?;
+        let namespace = manifest.object.namespace.take().or(turn.step.spec.namespace.clone());
+        manifest.object.namespace =
+            is_namespaced.then(|| namespace.unwrap_or("default".to_owned()));
+        manifest.body["metadata"]["namespace"] = manifest.object.namespace.clone().into();
+        manifest.body["metadata"]["annotations"][OWNER] = visit.copy.owner().into();
+        if let Some(twin) =
+            placed.iter().find(|other| other.object.identity() == manifest.object.identity())
+        {
+            return Err(Halt::Mistake(format!(
+                "{} is in both {} and {}; keep one",
+                manifest.object, twin.file, manifest.file
+            )));
+        }
+        placed.push(manifest);
+    }
+    Ok(placed)
+}
+
+fn owner(live: &Value) -> Option<&str> {
+    live["metadata"]["annotations"][OWNER].as_str()
+}
+
+/// Without what the server keeps for itself.
+fn content(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|key, _| {
+            !["managedFields", "resourceVersion", "generation"].contains(&key.as_str())
+        });
+    }
+    object
+}
+
+async fn look(turn: &Turn<'_>, visit: &Visit, manifests: &[Manifest]) -> Result<Preview, Halt> {
+    let (objects, secrets, mut preview) =
+        (&visit.reach.objects, turn.desk.secrets(), Preview::default());
+    for (index, manifest) in manifests.iter().enumerate() {
+        let object = &manifest.object;
+        let live = objects.get(object).await?;
+        let action = if live.is_some() { Action::Change } else { Action::Add };
+        let details = match (objects.apply(object, &manifest.body, how(turn, true)).await, live) {
+            (Ok(_), None) => Vec::new(),
+            (Ok(after), Some(live)) => {
+                let (before, after) = (content(live), content(after));
+                if before == after {
+                    continue;
+                }
+                let hidden =
+                    ["data", "stringData"].into_iter().filter(|_| object.kind.is("", "Secret"));
+                let hidden = hidden.chain([
+                    "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
+                ]);
+                let mut discretion = turn.discretion(&secrets, hidden.map(String::from).collect());
+                discretion.hides_old |= visit.copy.content.status.had_secrets;
+                discretion.compare(&before, &after)
+            }
+            (Err(fault), _) => {
+                let is_awaited = |earlier: &&Manifest| {
+                    let is_missing =
+                        fault.message.contains(&format!("\"{}\" not found", earlier.object.name))
+                            || fault
+                                .message
+                                .contains(&format!("name {} was found", earlier.object.name));
+                    is_missing || earlier.defines(&object.kind) && fault.kind != FaultKind::Conflict
+                };
+                match preview.due.iter().map(|index| &manifests[*index]).find(is_awaited) {
+                    Some(earlier) => {
+                        vec![format!("not tried, as it needs {} first", earlier.object)]
+                    }
+                    None => return Err(refusal(manifest, fault)),
+                }
+            }
+        };
+        preview.changes.push(action, object, details);
+        preview.due.push(index);
+    }
+    let has_left =
+        |old: &&ObjectRef| !manifests.iter().any(|each| each.object.identity() == old.identity());
+    for object in visit.copy.content.applied.iter().rev().filter(has_left) {
+        let live =
+            objects.get(object).await?.filter(|live| owner(live) == Some(visit.copy.owner()));
+        let Some(live) = live.filter(|live| live.text("/metadata/deletionTimestamp").is_none())
+        else {
+            continue;
+        };
+        if ["Namespace", "CustomResourceDefinition"].contains(&&*object.kind.kind) {
+            let note = format!(
+                "{object} has left the source and stays, as deleting it takes all that is in it"
+            );
+            preview.changes.push(Action::Note, note, Vec::new());
+        } else {
+            preview.changes.push(Action::Delete, object, Vec::new());
+            preview
+                .doomed
+                .push((object.clone(), live.text("/metadata/uid").unwrap_or_default().to_owned()));
+        }
+    }
+    Ok(preview)
+}
+
+/// A kind is served a moment after its definition is accepted.
+async fn await_kind(
+    turn: &Turn<'_>,
+    objects: &dyn Objects,
+    manifest: &Manifest,
+) -> Result<(), Halt> {
+    let (clock, kind) = (turn.desk.setup.clock, &manifest.object.kind);
+    let deadline = clock.now() + ESTABLISHING;
+    while objects.is_namespaced(kind).await?.is_none() {
+        if clock.now() > deadline {
+            let why = format!(
+                "{} in {} is still not served; check its definition's versions and conditions",
+                kind.kind, kind.api_version
+            );
+            return Err(Halt::Failed(why));
+        }
+        turn.desk.rest(POLL).await?;
+    }
+    Ok(())
+}

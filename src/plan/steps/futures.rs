@@ -1,0 +1,49 @@
+//! Waiting on Azure: reads that outlast a passing fault, and operations followed to their end.
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::{
+    cloud::Resources,
+    fleet::{Fault, Operation, OperationEnd, Poll},
+    plan::desk::Desk,
+};
+
+/// How long a fault that may pass is waited out.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+
+/// For a call that is safe to repeat.
+pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
+    desk: &Desk,
+    call: impl Fn() -> F,
+) -> Result<T, Fault> {
+    let clock = desk.setup.clock;
+    let deadline = clock.now() + PATIENCE;
+    loop {
+        match call().await {
+            Err(fault)
+                if fault.kind.passes()
+                    && fault.kind != crate::fleet::FaultKind::NotFound
+                    && clock.now() < deadline =>
+            {
+                clock.sleep(desk.setup.poll_interval).await
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Also returns the last answer's body.
+pub async fn follow(
+    desk: &Desk,
+    azure: &dyn Resources,
+    mut operation: Operation,
+) -> Result<(OperationEnd, Value), Fault> {
+    loop {
+        desk.setup.clock.sleep(operation.retry_after.max(desk.setup.poll_interval)).await;
+        match patiently(desk, || azure.follow(&operation)).await? {
+            (Poll::Running(next), _) => operation = next,
+            (Poll::Ended(end), body) => return Ok((end, body)),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The kubeconfigs in Terraform's outputs.
+
+use std::{fs::DirBuilder, io::Write, os::unix::fs::DirBuilderExt, path::Path};
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::cloud::json::Lenient;
+
+/// From `kubeconfigs.NAME`, or `clusters.NAME` as the azurerm provider gives it.
+pub fn find(outputs: &Value, cluster: &str) -> Option<String> {
+    let described = &outputs["clusters"]["value"][cluster];
+    let whole = [
+        &outputs["kubeconfigs"]["value"][cluster],
+        &described["kubeconfig"],
+        &described["kube_config_raw"],
+    ];
+    if let Some(text) = whole.into_iter().find_map(Value::as_str) {
+        return Some(text.to_owned());
+    }
+    let parts = &described["kube_admin_config"];
+    let parts = parts.get(0).unwrap_or(parts);
+    let user = match parts.text("/client_certificate") {
+        Some(certificate) => {
+            json!({"client-certificate-data": certificate, "client-key-data": parts["client_key"]})
+        }
+        None => json!({"username": parts["username"], "password": parts["password"]}),
+    };
+    let server = json!({"server": parts.text("/host")?, "certificate-authority-data": parts["cluster_ca_certificate"]});
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": cluster,
+        "clusters": [{"name": cluster, "cluster": server}],
+        "users": [{"name": cluster, "user": user}],
+        "contexts": [{"name": cluster, "context": {"cluster": cluster, "user": cluster}}],
+    });
+    Some(kubeconfig.to_string())
+}
+
+/// Whole or not at all, and never readable by others.
+pub fn write(path: &Path, text: &str) -> std::io::Result<()> {
+    let folder = path.with_file_name("");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_admin_config_becomes_a_kubeconfig() {
+        let parts = json!({"host": "https://west:443", "cluster_ca_certificate": "Y2E=", "client_certificate": "Y2VydA==", "client_key": "a2V5"});
+        let outputs = json!({"clusters": {"value": {"west": {"kube_admin_config": [parts]}}}});
+        let read = kube::config::Kubeconfig::from_yaml(&find(&outputs, "west").unwrap()).unwrap();
+        assert_eq!(
+            read.clusters[0].cluster.as_ref().unwrap().server.as_deref(),
+            Some("https://west:443")
+        );
+        assert_eq!(
+            read.auth_infos[0].auth_info.as_ref().unwrap().client_certificate_data.as_deref(),
+            Some("Y2VydA==")
+        );
+        assert_eq!(find(&outputs, "east"), None);
+    }
+}

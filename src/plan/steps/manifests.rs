@@ -1,0 +1,171 @@
+//! Reading a source's manifests, with values filled in.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig, value::Serde};
+use serde_json::Value;
+
+use crate::{
+    cloud::json::Lenient,
+    cluster::{ObjectKind, ObjectRef},
+    plan::{Halt, Tree, secrets::Secrets},
+    yaml::{self, Dialect},
+};
+
+const EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
+
+#[derive(Clone)]
+pub struct Manifest {
+    pub object: ObjectRef,
+    pub body: Value,
+    pub file: String,
+}
+
+impl Manifest {
+    pub fn is_namespace(&self) -> bool {
+        self.object.kind.is("", "Namespace")
+    }
+
+    pub fn is_definition(&self) -> bool {
+        self.object.kind.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    pub fn defines(&self, kind: &ObjectKind) -> bool {
+        let said = |pointer| self.body.text(pointer).unwrap_or_default();
+        self.is_definition() && kind.is(said("/spec/group"), said("/spec/names/kind"))
+    }
+
+    /// What others need comes first, and a webhook last, as it may refuse all until its server runs.
+    fn rank(&self) -> u8 {
+        match &*self.object.kind.kind {
+            _ if self.is_namespace() => 0,
+            _ if self.is_definition() => 1,
+            "ServiceAccount" | "PriorityClass" | "ConfigMap" | "Secret" | "Role"
+            | "ClusterRole" => 2,
+            "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => 4,
+            _ => 3,
+        }
+    }
+}
+
+fn render(file: &str, content: &[u8], values: &Value) -> Result<String, String> {
+    let text =
+        str::from_utf8(content).map_err(|_| format!("{file} is not UTF-8; save it as that"))?;
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.set_auto_escape_callback(|_| AutoEscape::None);
+    // Its debug output lists the values.
+    templates.set_debug(false);
+    templates.set_syntax(
+        SyntaxConfig::builder()
+            .keep_trailing_newline(true)
+            .build()
+            .map_err(|error| error.to_string())?,
+    );
+    templates.add_filter("b64encode", |text: String| BASE64_STANDARD.encode(text));
+    templates.render_named_str(file, text, Serde(values)).map_err(|error| {
+        format!("{error}. Give the value under `values`, or wrap text that is not a template in {{% raw %}}.")
+    })
+}
+
+/// In the order to apply them.
+pub fn read(tree: &Tree, values: &Value, secrets: &mut Secrets) -> Result<Vec<Manifest>, Halt> {
+    let mut manifests = Vec::new();
+    for (file, content) in tree
+        .files
+        .iter()
+        .filter(|(name, _)| EXTENSIONS.iter().any(|end| name.to_lowercase().ends_with(end)))
+    {
+        let rendered = (!values.is_null())
+            .then(|| render(file, content, values))
+            .transpose()
+            .map_err(Halt::Mistake)?;
+        let documents: Vec<Value> = yaml::parse_as(
+            file,
+            rendered.as_ref().map_or(content, String::as_bytes),
+            Dialect::Kubernetes,
+        )
+        .map_err(|error| Halt::Mistake(error.to_string()))?;
+        for (number, document) in (1..).zip(documents).filter(|(_, document)| !document.is_null()) {
+            let is_list = document.text("/kind").is_some_and(|kind| kind.ends_with("List"))
+                && document["items"].is_array();
+            for body in if is_list { document.items("/items").to_vec() } else { vec![document] } {
+                manifests.push(manifest(file, number, body)?);
+            }
+        }
+    }
+    if manifests.is_empty() {
+        let why = "the source has no manifests, which is never taken to mean \"delete all\"; check its path";
+        return Err(Halt::Mistake(why.to_owned()));
+    }
+    for each in manifests.iter().filter(|each| each.object.kind.is("", "Secret")) {
+        secrets.learn_all(&each.body["data"]);
+        secrets.learn_all(&each.body["stringData"]);
+    }
+    manifests.sort_by_key(Manifest::rank);
+    Ok(manifests)
+}
+
+fn manifest(file: &str, number: usize, mut body: Value) -> Result<Manifest, Halt> {
+    let needed = |pointer: &str| {
+        body.text(pointer).ok_or_else(|| {
+            let key = pointer[1..].replace('/', ".");
+            Halt::Mistake(format!("{file}: document {number} has no `{key}`; keep only Kubernetes objects in the source"))
+        })
+    };
+    let object = ObjectRef {
+        kind: ObjectKind::new(needed("/apiVersion")?, needed("/kind")?),
+        namespace: body.text("/metadata/namespace").map(String::from),
+        name: needed("/metadata/name")?.to_owned(),
+    };
+    // What `kubectl get -o yaml` adds, and an apply refuses or trips over.
+    if let Some(metadata) = body["metadata"].as_object_mut() {
+        metadata.retain(|key, _| {
+            !["managedFields", "resourceVersion", "uid", "creationTimestamp"]
+                .contains(&key.as_str())
+        });
+    }
+    if !matches!(body["metadata"]["annotations"], Value::Null | Value::Object(_)) {
+        return Err(Halt::Mistake(format!("{file}: the annotations of {object} must be a map")));
+    }
+    Ok(Manifest { object, body, file: file.to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn one(text: &str, values: Value) -> Result<Value, Halt> {
+        let tree = Tree { files: vec![("a.yaml".to_owned(), text.into())], commit: None };
+        read(&tree, &values, &mut Secrets::default()).map(|mut found| found.remove(0).body)
+    }
+
+    const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+
+    #[test]
+    fn a_manifest_reads_as_kubectl_reads_it_however_it_was_saved() {
+        let text = format!("---\n# nothing\n---\n{HEAD}mode: 0644\nconf: |\n  a\n");
+        let clean = one(&text, Value::Null).unwrap();
+        assert_eq!(json!([clean["mode"], clean["conf"]]), json!([420, "a\n"]));
+        for values in [Value::Null, json!({"unused": 1})] {
+            assert_eq!(
+                one(&format!("\u{feff}{}", text.replace('\n', "\r\n")), values).unwrap(),
+                clean
+            );
+        }
+    }
+
+    #[test]
+    fn braces_are_a_template_only_when_values_are_given() {
+        let text = format!("{HEAD}a: 'v{{{{ tag }}}}'\n");
+        assert_eq!(one(&text, Value::Null).unwrap()["a"], "v{{ tag }}");
+        assert_eq!(one(&text, json!({"tag": "1"})).unwrap()["a"], "v1");
+        assert!(one(&text, json!({"tga": "1"})).unwrap_err().to_string().contains("a.yaml:4"));
+        let odd = "a: b\n# \"c\"";
+        assert_eq!(
+            one(&format!("{HEAD}a: {{{{ odd | tojson }}}}"), json!({"odd": odd})).unwrap()["a"],
+            odd
+        );
+    }
+}

@@ -1,0 +1,235 @@
+//! What all step types share: their inputs, their turn at a cluster, and proposing changes.
+
+mod addons;
+pub mod autoscalers;
+mod futures;
+mod infra;
+mod kubeconfigs;
+mod manifests;
+mod preflight;
+pub mod roll;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Changes, Event, Gate, Halt, Reach, Setup, Source, Step, StepType, Tree,
+    changes::Discretion,
+    copy::ClusterCopy,
+    desk::Desk,
+    file::merged,
+    runner,
+    secrets::{Secrets, is_reference},
+};
+use crate::{driver::Tenure, roll::GateId};
+
+/// A step's sources read, and its secrets filled in.
+pub struct Inputs {
+    pub hash: String,
+    pub secrets: Secrets,
+    tree: Tree,
+    /// Null when none are given.
+    values: Value,
+    git_token: Option<String>,
+    manifests: Vec<manifests::Manifest>,
+}
+
+/// What a step that is Ready has to say.
+#[derive(Default)]
+struct Done {
+    message: String,
+    /// In place of the hash that it began with.
+    hash: Option<String>,
+    serves: Vec<String>,
+}
+
+impl From<String> for Done {
+    fn from(message: String) -> Self {
+        Self { message, ..Self::default() }
+    }
+}
+
+pub fn digest(settings: &Value, files: &[(String, Vec<u8>)]) -> String {
+    let mut settings = settings.clone();
+    settings.sort_all_objects();
+    let mut hasher = Sha256::new_with_prefix(settings.to_string());
+    for (name, content) in files {
+        hasher.update(format!("\0{name}\0{}\0", content.len()));
+        hasher.update(content);
+    }
+    format!("{:x}", hasher.finalize())[..16].to_owned()
+}
+
+pub fn destroys(step: &Step) -> bool {
+    step.id.kind == StepType::Destroy
+}
+
+impl Inputs {
+    pub async fn gather(setup: &Setup, step: &Step) -> Result<Self, Halt> {
+        let mut secrets = Secrets::default();
+        match Self::read(setup, step, &mut secrets).await {
+            Ok(inputs) => Ok(Self { secrets, ..inputs }),
+            Err(halt) => {
+                Err(halt.map(|why| format!("{}: {}: {}", step.place, step.id, secrets.hide(why))))
+            }
+        }
+    }
+
+    async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<Self, Halt> {
+        let (spec, outside) = (&step.spec, &*setup.outside);
+        let shared = step.cluster.values.clone().filter(|_| spec.kind == StepType::Addons);
+        let mut values =
+            json!(merged(shared, spec.values.clone()).filter(|values| !values.is_empty()));
+        secrets.fill(&mut values, outside, &step.cluster).await?;
+        let mut token = match &spec.source {
+            Some(Source::Git(git)) => git.token.clone().unwrap_or_default(),
+            _ => Value::Null,
+        };
+        if !token.is_null() && !is_reference(&token) {
+            return Err(Halt::Mistake("give `token` by reference, as {fromEnv: NAME}".to_owned()));
+        }
+        secrets.fill(&mut token, outside, &step.cluster).await?;
+        let git_token = token.as_str().map(String::from);
+        let tree = match &spec.source {
+            Some(source) => outside.read(source, git_token.as_deref()).await?,
+            None => Tree::default(),
+        };
+        let mut manifests = Vec::new();
+        let hash = match spec.kind {
+            StepType::Infra | StepType::Destroy => infra::check(setup, step, &tree, &values)?,
+            StepType::Addons => {
+                manifests = manifests::read(&tree, &values, secrets)?;
+                let bodies: Vec<_> = manifests.iter().map(|each| &each.body).collect();
+                digest(&json!([bodies, spec.namespace]), &[])
+            }
+            StepType::Preflight => preflight::hash(setup, step)?,
+            StepType::Roll | StepType::AksPool => roll::hash(step),
+        };
+        Ok(Self { hash, secrets: Secrets::default(), tree, values, git_token, manifests })
+    }
+}
+
+/// One attempt at one step.
+pub struct Turn<'a> {
+    desk: &'a Desk,
+    step: &'a Step,
+    inputs: Inputs,
+}
+
+/// A cluster whose lease is held.
+struct Visit {
+    reach: Reach,
+    tenure: Tenure,
+    copy: ClusterCopy,
+}
+
+pub async fn run(desk: &Desk, step: &Step, inputs: Inputs) -> Result<(), Halt> {
+    let turn = Turn { desk, step, inputs };
+    match step.id.kind {
+        StepType::Infra | StepType::Destroy => turn.alone(infra::run(&turn)).await,
+        StepType::Roll | StepType::AksPool => turn.alone(roll::run(&turn)).await,
+        StepType::Preflight | StepType::Addons => turn.visit().await,
+    }
+}
+
+impl Turn<'_> {
+    fn begin(&self) -> Result<(), Halt> {
+        self.desk.record(Event::StepBegan {
+            step: self.step.id.clone(),
+            has_secrets: !self.inputs.secrets.is_empty(),
+        })
+    }
+
+    fn finish(&self, done: Result<Done, Halt>) -> Result<(), Halt> {
+        let step = self.step.id.clone();
+        match done {
+            Ok(Done { message, hash, serves }) => {
+                self.desk.board.send_modify(|board| board.in_flight.clear());
+                let (hash, message) =
+                    (hash.unwrap_or(self.inputs.hash.clone()), self.desk.hide(&message));
+                self.desk.record(Event::StepReady { step, hash, message, serves })
+            }
+            Err(halt) => runner::conclude(self.desk, &step, &halt).and(Err(halt)),
+        }
+    }
+
+    async fn alone(&self, work: impl Future<Output = Result<Done, Halt>>) -> Result<(), Halt> {
+        self.begin()?;
+        self.finish(work.await)
+    }
+
+    async fn take_lease(&self, reach: &Reach) -> Result<Tenure, Halt> {
+        let setup = &self.desk.setup;
+        let seat = (setup.host.clone(), setup.shelf.seat()?);
+        Ok(self
+            .desk
+            .unless_stopped(Tenure::take(reach.cluster.clone(), setup.clock, seat, setup.take_over))
+            .await??)
+    }
+
+    /// Works under the cluster's lease, with the step's state copied to the cluster before and after.
+    async fn visit(&self) -> Result<(), Halt> {
+        let setup = &self.desk.setup;
+        let reach = setup.outside.cluster(&self.step.cluster).await?;
+        let tenure = self.take_lease(&reach).await?;
+        let copy = match ClusterCopy::read(reach.clone(), &setup.file.name, &self.step.id).await {
+            Ok(copy) => copy,
+            Err(halt) => {
+                tenure.release().await;
+                return Err(halt);
+            }
+        };
+        let mut visit = Visit { reach, tenure, copy };
+        let work = async {
+            self.begin()?;
+            self.copy_status(&mut visit).await?;
+            match self.step.id.kind {
+                StepType::Addons => addons::run(self, &mut visit).await,
+                _ => preflight::run(self, &visit).await,
+            }
+        };
+        let finished = self.finish(work.await);
+        let copied = self.copy_status(&mut visit).await;
+        visit.tenure.release().await;
+        finished.and(copied)
+    }
+
+    async fn copy_status(&self, visit: &mut Visit) -> Result<(), Halt> {
+        visit.tenure.check().await?;
+        let mut status = self.desk.progress().status(&self.step.id);
+        status.had_secrets |= visit.copy.content.status.had_secrets;
+        visit.copy.content.status = status;
+        visit.copy.write().await
+    }
+
+    fn tell(&self, message: impl AsRef<str>) -> Result<(), Halt> {
+        self.desk.tell(&self.step.id, message)
+    }
+
+    fn discretion<'a>(&self, secrets: &'a Secrets, sensitive: Vec<String>) -> Discretion<'a> {
+        Discretion {
+            secrets,
+            hides_old: self.desk.progress().status(&self.step.id).had_secrets,
+            sensitive,
+        }
+    }
+
+    /// Shows the changes, holds them to the budget, and gets consent. Returns whether it had to wait.
+    async fn propose(&self, action: String, mut changes: Changes) -> Result<bool, Halt> {
+        let (step, secrets) = (self.step.id.clone(), self.desk.secrets());
+        for item in &mut changes.0 {
+            item.details
+                .iter_mut()
+                .chain([&mut item.subject])
+                .for_each(|text| *text = secrets.hide(text));
+        }
+        self.desk
+            .board
+            .send_modify(|board| drop(board.proposals.insert(step.clone(), changes.clone())));
+        self.desk.record(Event::StepProposed { step: step.clone(), counts: changes.counts() })?;
+        changes.check(self.step.spec.budget)?;
+        let id = GateId::of((&action, &changes, &self.inputs.hash));
+        let gate = Gate { id, step, action, changes: Some(changes), destroys: destroys(self.step) };
+        Ok(self.desk.pass(gate).await? | runner::await_window(self.desk, self.step).await?)
+    }
+}

@@ -1,0 +1,165 @@
+//! `Preflight`: the API answers from inside a pod, and there is a default StorageClass.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{Done, Turn, Visit, digest};
+use crate::{
+    cloud::json::Lenient,
+    cluster::{Apply, ObjectKind, ObjectRef, Objects},
+    fleet::{Fault, span},
+    plan::{Halt, Progress, Setup, Step, StepType},
+};
+
+const POD: &str = "rollcage-preflight";
+const IMAGE: &str = "curlimages/curl:8.11.1";
+const TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+const POLL: SignedDuration = SignedDuration::from_secs(1);
+/// Even a refusal comes from the API server, so the pod needs no token.
+const PROBE: &str = r#"until curl -ks -m 2 https://kubernetes.default/api/v1/nodes | grep -q '"Status"'; do sleep 5; done"#;
+const DEFAULT_MARKS: [&str; 2] = [
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+];
+
+/// A change to the infrastructure may close a firewall, so it counts as an input.
+pub(super) fn hash(setup: &Setup, step: &Step) -> Result<String, Halt> {
+    let log = setup.shelf.latest_of::<Progress>()?.unwrap_or_default();
+    let earlier = setup.file.steps.iter().take_while(|other| other.id != step.id);
+    let infras = earlier.filter(|other| other.id.kind == StepType::Infra);
+    let hashes: Vec<_> = infras.map(|infra| log.story().status(&infra.id).hash).collect();
+    Ok(digest(&json!([step.spec.image, step.spec.namespace, hashes]), &[]))
+}
+
+pub(super) async fn run(turn: &Turn<'_>, visit: &Visit) -> Result<Done, Halt> {
+    let (spec, objects) = (&turn.step.spec, &*visit.reach.objects);
+    let namespace = spec.namespace.clone().unwrap_or(visit.reach.state_namespace.clone());
+    let pod = ObjectRef {
+        kind: ObjectKind::new("v1", "Pod"),
+        namespace: Some(namespace),
+        name: POD.to_owned(),
+    };
+    let timeout = spec.timeout.map_or(TIMEOUT, |timeout| timeout.0);
+
+    let earlier = async || {
+        Ok(remove(objects, &pod).await?.map_or(Ok(()), |_| Err("it is still there".to_owned())))
+    };
+    wait(turn, "an earlier preflight pod to go", timeout, earlier).await?;
+    turn.desk.clearance().await?;
+    visit.tenure.check().await?;
+    turn.tell(format!("starting {pod}, to call the API from inside"))?;
+    let probed = async {
+        objects
+            .apply(
+                &pod,
+                &manifest(spec.image.as_deref().unwrap_or(IMAGE), timeout),
+                Apply::default(),
+            )
+            .await?;
+        let completed = async || {
+            Ok(objects
+                .get(&pod)
+                .await?
+                .as_ref()
+                .map_or(Err("the pod was deleted".to_owned()), verdict))
+        };
+        wait(turn, "the API to answer a pod", timeout, completed).await
+    };
+    let probed = probed.await;
+    let removed = remove(objects, &pod).await;
+    probed?;
+    removed?;
+
+    turn.tell("the API answers from inside a pod")?;
+    let default_class = async || {
+        let classes = objects.all(&ObjectKind::new("storage.k8s.io/v1", "StorageClass")).await?;
+        let is_default = |class: &&Value| {
+            DEFAULT_MARKS.iter().any(|mark| class["metadata"]["annotations"][mark] == "true")
+        };
+        let name = classes.iter().find(is_default).and_then(|class| class.text("/metadata/name"));
+        Ok(name
+            .map(String::from)
+            .ok_or(format!("none has the annotation {}=true", DEFAULT_MARKS[0])))
+    };
+    let class = wait(turn, "a default StorageClass", timeout, default_class).await?;
+    Ok(format!("the API answers from a pod, and the default StorageClass is {class}").into())
+}
+
+/// Returns the pod if it was still there.
+async fn remove(objects: &dyn Objects, pod: &ObjectRef) -> Result<Option<Value>, Fault> {
+    let live = objects.get(pod).await?;
+    let is_ours =
+        |live: &&Value| live["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "rollcage";
+    if let Some(uid) = live.as_ref().filter(is_ours).and_then(|live| live.text("/metadata/uid")) {
+        objects.delete(pod, uid).await?;
+    }
+    Ok(live)
+}
+
+fn verdict(pod: &Value) -> Result<(), String> {
+    let waiting = pod.text("/status/containerStatuses/0/state/waiting/reason");
+    let unplaced = pod.items("/status/conditions").iter().find_map(|each| each.text("/message"));
+    match pod.text("/status/phase").unwrap_or("Pending") {
+        "Succeeded" => Ok(()),
+        "Running" if waiting.is_none() => {
+            Err("the pod runs, and gets no answer; check firewalls, network policies and DNS"
+                .to_owned())
+        }
+        phase => Err(format!(
+            "the pod is {phase}: {}",
+            waiting.or(unplaced).unwrap_or("no reason is given")
+        )),
+    }
+}
+
+/// `look` says why not yet. A fault that may pass is such a reason.
+async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
+    turn: &Turn<'_>,
+    what: &str,
+    timeout: SignedDuration,
+    look: impl Fn() -> F,
+) -> Result<T, Halt> {
+    let deadline: Timestamp = turn.desk.setup.clock.now() + timeout;
+    loop {
+        let why = match look().await {
+            Ok(Ok(found)) => {
+                turn.desk.in_flight(what, None);
+                return Ok(found);
+            }
+            Ok(Err(why)) => why,
+            Err(fault) if fault.kind.passes() => fault.to_string(),
+            Err(fault) => return Err(fault.into()),
+        };
+        if turn.desk.setup.clock.now() >= deadline {
+            return Err(Halt::Failed(format!("waited {} for {what}: {why}", span(timeout))));
+        }
+        turn.desk.in_flight(what, Some(&why));
+        turn.desk.rest(POLL.min(turn.desk.setup.poll_interval)).await?;
+    }
+}
+
+/// It meets the restricted Pod Security Standard, and ends by itself if we are gone.
+fn manifest(image: &str, timeout: SignedDuration) -> Value {
+    let resources = json!({"cpu": "50m", "memory": "32Mi"});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": POD, "labels": {"app.kubernetes.io/managed-by": "rollcage"}},
+        "spec": {
+            "restartPolicy": "OnFailure",
+            "activeDeadlineSeconds": timeout.as_secs() + 60,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": false,
+            "nodeSelector": {"kubernetes.io/os": "linux"},
+            "tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}],
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "probe",
+                "image": image,
+                "command": ["sh", "-c", PROBE],
+                "resources": {"requests": resources, "limits": resources},
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    })
+}

@@ -1,0 +1,133 @@
+//! `Roll` and `AKSPool`: an ordinary roll, with its own journal, lease and gates.
+
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::{Done, Turn, digest};
+use crate::{
+    driver::{self, Handle, Refusal},
+    fleet::{count, list},
+    plan::{Halt, Step, StepType, runner::windows_of},
+    roll::{Ending, Pace},
+};
+
+/// A roll's session, for the operator to drive and then stop.
+pub struct Handover {
+    pub session: Handle,
+    /// Told why, if the roll could not be driven at all.
+    pub done: oneshot::Sender<Result<(), Halt>>,
+}
+
+pub(super) fn hash(step: &Step) -> String {
+    let roles: Vec<_> = step.spec.roles.iter().flatten().map(|role| role.0).collect();
+    digest(&json!([step.spec.groups, roles, step.spec.version.or(step.cluster.version)]), &[])
+}
+
+pub(super) async fn run(turn: &Turn<'_>) -> Result<Done, Halt> {
+    let (spec, for_pools) = (&turn.step.spec, turn.step.id.kind == StepType::AksPool);
+    let mut setup = connect(turn).await?;
+    let scope = &mut setup.scope;
+    scope.groups = spec.groups.clone().unwrap_or(scope.groups.clone());
+    scope.roles = spec
+        .roles
+        .as_ref()
+        .map_or(scope.roles.clone(), |roles| roles.iter().map(|role| role.0).collect());
+    let version = spec.version.or(turn.step.cluster.version).or(scope.demand.kubernetes_version);
+    scope.demand.kubernetes_version = version.filter(|_| for_pools);
+
+    // Pools are AKSPool's, and all other groups Roll's.
+    let fleet = turn.desk.unless_stopped(setup.cloud.fleet()).await??;
+    let (own, others): (Vec<_>, Vec<_>) =
+        fleet.groups.iter().partition(|group| group.pool.is_some() == for_pools);
+    let other_type = if for_pools { StepType::Roll } else { StepType::AksPool };
+    if own.is_empty() && !others.is_empty() {
+        return Err(Halt::Failed(format!(
+            "{} has no group for this step; use {other_type}",
+            setup.site.cluster
+        )));
+    }
+    if setup.scope.groups.is_empty() && !others.is_empty() {
+        setup.scope.groups = own.iter().map(|group| group.name.clone()).collect();
+    } else if let Some(group) = others.iter().find(|group| setup.scope.groups.contains(&group.name))
+    {
+        return Err(Halt::Failed(format!(
+            "{} is a group for {other_type}; take it out of `groups`",
+            group.name
+        )));
+    }
+    drive(turn, setup).await.map(Done::from)
+}
+
+/// With the step's settings laid over the flags'.
+pub(super) async fn connect(turn: &Turn<'_>) -> Result<driver::Setup, Halt> {
+    let (desk, spec) = (turn.desk, &turn.step.spec);
+    let mut setup = desk.unless_stopped(desk.setup.outside.roll(&turn.step.cluster)).await??;
+    let options = &mut setup.shift.options;
+    let pace = Pace {
+        max_surge: spec.max_surge,
+        max_unavailable: spec.max_unavailable,
+        drain_and_terminate: None,
+    };
+    options.forced = pace.or(options.forced);
+    options.strategy = spec.strategy.or(options.strategy);
+    options.windows = Some(windows_of(desk, turn.step)).filter(|windows| !windows.0.is_empty());
+    Ok(driver::Setup { attended: desk.setup.attended, ..setup })
+}
+
+pub(super) async fn drive(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<String, Halt> {
+    let desk = turn.desk;
+    desk.clearance().await?;
+    setup.shift.mode = desk.board.borrow().mode;
+    let session = Handle::spawn(setup);
+    let (snapshots, (done, finished)) = (session.snapshots.clone(), oneshot::channel());
+    let _ = desk.handovers.send(Handover { session, done });
+    let driven = finished.await;
+    let last = snapshots.borrow().clone();
+    let is_complete =
+        last.roll.as_ref().is_some_and(|roll| matches!(roll.ended, Some((Ending::Complete, _))));
+    if !is_complete {
+        desk.until(|_| true).await?;
+    }
+    match (&last.refusal, &last.preview) {
+        (Some(Refusal::NothingToDo), _) => return Ok("nothing to roll".to_owned()),
+        (Some(refusal), _) if !is_complete => return Err(refusal.clone().into()),
+        _ => driven.unwrap_or(Ok(()))?,
+    }
+    let Some(roll) = &last.roll else {
+        return match &last.preview {
+            Some(Ok(found)) if found.plan.groups.is_empty() && found.plan.left.is_empty() => {
+                Ok("nothing to roll".to_owned())
+            }
+            Some(Ok(found)) if found.plan.groups.is_empty() => {
+                let left = found
+                    .plan
+                    .left
+                    .iter()
+                    .map(|left| format!("{} stays: {}", left.instance, left.reason));
+                Err(Halt::WorkLeft(list(left, 3)))
+            }
+            _ => Err(Halt::WorkLeft("the roll was not started".to_owned())),
+        };
+    };
+    let (progress, (unit, done)) = (roll.progress(), roll.unit());
+    match (roll.ended, &roll.hold) {
+        (Some((Ending::Complete, _)), _) => {
+            Ok(format!("{} {done} in roll {}", count(progress.done, unit), roll.id))
+        }
+        (Some((Ending::Aborted, _)), _) => {
+            Err(Halt::Failed(format!("roll {} was aborted", roll.id)))
+        }
+        (Some(_), _) => Err(Halt::WorkLeft(format!(
+            "roll {} left work: {}",
+            roll.id,
+            list(roll.unfinished_business(), 3)
+        ))),
+        (None, Some(hold)) => {
+            Err(Halt::WorkLeft(format!("roll {} is on hold: {}", roll.id, hold.headline)))
+        }
+        (None, None) => Err(Halt::WorkLeft(format!(
+            "roll {} stopped with {} of {} done",
+            roll.id, progress.done, progress.total
+        ))),
+    }
+}

@@ -1,0 +1,130 @@
+//! Running the program so that it can outlive us, and interrupting it once at most.
+
+use std::{
+    fs::{File, OpenOptions, TryLockError},
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Command;
+
+use super::{Listener, Report, Terraform, at, stream::Stream};
+use crate::plan::Halt;
+
+const READ_EVERY: Duration = Duration::from_millis(50);
+const LINES_OF_STDERR: usize = 20;
+
+/// Output in a nameless file. A pipe would kill the program when we die, and its state with it.
+struct Output {
+    file: File,
+    bytes: Vec<u8>,
+}
+
+impl Output {
+    fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile_in(folder)?, bytes: Vec::new() })
+    }
+
+    fn catch_up(&mut self) -> &[u8] {
+        let mut chunk = [0; 8192];
+        while let Ok(length @ 1..) = self.file.read_at(&mut chunk, self.bytes.len() as u64) {
+            self.bytes.extend(&chunk[..length]);
+        }
+        &self.bytes
+    }
+}
+
+impl Terraform {
+    pub(super) fn name(&self) -> String {
+        self.program.file_name().unwrap_or_default().display().to_string()
+    }
+
+    /// A locked file. As the program's standard input, it stays locked for as long as that runs.
+    pub(super) fn token(&self) -> Result<Option<File>, Halt> {
+        let path = self.home.join("terraform.lock");
+        let file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)
+            .map_err(at(&path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(at(&path)(error)),
+        }
+    }
+
+    /// Returns what it printed.
+    pub(super) async fn run(
+        &self,
+        folder: &Path,
+        arguments: &[&str],
+        listener: &dyn Listener,
+    ) -> Result<String, Halt> {
+        let what = format!("{} {}", self.name(), arguments[0]);
+        let token = self.token()?.ok_or_else(|| {
+            Halt::WorkLeft(format!("an earlier {} is still at work", self.name()))
+        })?;
+        let start = || {
+            let (out, err) = (Output::new(&self.home)?, Output::new(&self.home)?);
+            let mut command = Command::new(&self.program);
+            command
+                .args(arguments)
+                .current_dir(folder)
+                .envs([("TF_IN_AUTOMATION", "1"), ("CHECKPOINT_DISABLE", "1")]);
+            // In a group of its own, or Ctrl-C would reach it twice.
+            command
+                .process_group(0)
+                .stdin(token.try_clone()?)
+                .stdout(out.file.try_clone()?)
+                .stderr(err.file.try_clone()?);
+            Ok((command.spawn()?, out, err))
+        };
+        let (mut child, mut out, mut err) = start().map_err(at(&self.program))?;
+        let is_stream = matches!(arguments[0], "plan" | "apply");
+        let (mut stream, mut interrupted) = (Stream::default(), None);
+        let status = loop {
+            let status = tokio::select! {
+                status = child.wait() => Some(status),
+                reason = listener.stopped(), if interrupted.is_none() => {
+                    // A second signal would make it quit without saving its state.
+                    interrupted = Some(reason);
+                    listener.hear(Report::Said(format!("{what} was interrupted once; waiting for it to save its state")));
+                    if let Some(process) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+                        let _ = kill_process(process, Signal::INT);
+                    }
+                    None
+                }
+                () = tokio::time::sleep(READ_EVERY) => None,
+            };
+            if is_stream {
+                stream.read(out.catch_up()).into_iter().for_each(|report| listener.hear(report));
+            }
+            if let Some(status) = status {
+                break status.map_err(at(&self.program))?;
+            }
+        };
+        // A helper that it started may live on with the file open.
+        let _ = token.unlock();
+        match interrupted {
+            _ if status.success() && stream.is_understood() => {
+                Ok(String::from_utf8_lossy(out.catch_up()).into_owned())
+            }
+            Some(reason) => Err(Halt::Stopped(reason)),
+            None => {
+                let printed = String::from_utf8_lossy(err.catch_up());
+                let printed = printed
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty())
+                    .take(LINES_OF_STDERR);
+                let why: Vec<_> = stream.errors.iter().map(String::as_str).chain(printed).collect();
+                Err(Halt::Failed(format!("{what} failed ({status}): {}", why.join(" "))))
+            }
+        }
+    }
+}

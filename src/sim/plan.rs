@@ -1,0 +1,240 @@
+//! The world of a plan in the demo: its files, a Terraform that acts a script, and stored objects.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Sim, shelf::MemoryShelf};
+use crate::{
+    clock::Clock,
+    cloud::{Resources, json::Lenient},
+    cluster::{Apply, ObjectKind, ObjectRef, Objects},
+    driver,
+    fleet::Fault,
+    journal::Shelf,
+    plan::{
+        ClusterSpec, Halt, Job, Listener, Outside, PlanFile, Provisioner, Reach, Report, Source,
+        Tree, Workspace,
+    },
+    roll::{Scope, Shift},
+    yaml::FileError,
+};
+
+const CALL: SignedDuration = SignedDuration::from_secs(3);
+const RESOURCE: SignedDuration = SignedDuration::from_secs(20);
+const PROBE: SignedDuration = SignedDuration::from_secs(20);
+const WITHOUT_NAMESPACE: [&str; 5] =
+    ["Namespace", "StorageClass", "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding"];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Maintenance {
+    /// The plan file's text.
+    plan: String,
+    /// Its sources, by path.
+    files: BTreeMap<PathBuf, String>,
+    /// What Terraform finds, as `show -json` lists it.
+    resource_changes: Vec<Value>,
+    /// What the cluster has at the start.
+    objects: Vec<Value>,
+}
+
+pub struct Staged {
+    pub file: PlanFile,
+    pub outside: Arc<dyn Outside>,
+    pub shelf: Arc<dyn Shelf>,
+    pub clock: Clock,
+}
+
+#[derive(Clone)]
+struct Stage {
+    roll: driver::Setup,
+    maintenance: Arc<Mutex<Maintenance>>,
+}
+
+impl Sim {
+    /// `None` if the scenario has no plan.
+    pub fn stage_plan(&self, scope: &Scope, shift: &Shift) -> Result<Option<Staged>, FileError> {
+        let Some(maintenance) = self.core.state().scenario.maintenance.clone() else {
+            return Ok(None);
+        };
+        let file = PlanFile::parse("the scenario's plan", &maintenance.plan)?;
+        let roll = self.setup(scope.clone(), Shift { driver: "operator".into(), ..shift.clone() });
+        let outside = Arc::new(Stage { roll, maintenance: Arc::new(Mutex::new(maintenance)) });
+        Ok(Some(Staged {
+            file,
+            outside,
+            shelf: Arc::new(MemoryShelf::new("plan".to_owned())),
+            clock: self.core.clock,
+        }))
+    }
+}
+
+impl Stage {
+    fn state(&self) -> MutexGuard<'_, Maintenance> {
+        self.maintenance.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn lacks<T>(what: &str) -> Result<T, Halt> {
+    Err(Halt::Mistake(format!("the demo has no {what}")))
+}
+
+#[async_trait]
+impl Outside for Stage {
+    async fn read(&self, source: &Source, _: Option<&str>) -> Result<Tree, Halt> {
+        let Source::Paths(roots) = source else { return lacks("git") };
+        let state = self.state();
+        let files = state.files.iter().filter_map(|(path, text)| {
+            let inner = roots.iter().find_map(|root| path.strip_prefix(root).ok())?;
+            Some((inner.display().to_string(), text.clone().into_bytes()))
+        });
+        Ok(Tree { files: files.collect(), commit: None })
+    }
+
+    async fn vault_secret(&self, _: &ClusterSpec, _: &str) -> Result<String, Halt> {
+        lacks("Key Vault")
+    }
+
+    fn provisioner(&self, _: Option<&str>) -> Result<Arc<dyn Provisioner>, Halt> {
+        Ok(Arc::new(self.clone()))
+    }
+
+    fn kubeconfig_of(&self, cluster: &str) -> PathBuf {
+        cluster.into()
+    }
+
+    async fn cluster(&self, _: &ClusterSpec) -> Result<Reach, Halt> {
+        let Some(cluster) = self.roll.cluster.clone() else {
+            return lacks("cluster with --cloudonly");
+        };
+        Ok(Reach {
+            cluster,
+            objects: Arc::new(self.clone()),
+            state_namespace: "kube-system".to_owned(),
+        })
+    }
+
+    async fn roll(&self, _: &ClusterSpec) -> Result<driver::Setup, Halt> {
+        Ok(self.roll.clone())
+    }
+
+    async fn azure(&self, _: &ClusterSpec, _: &[String]) -> Result<Arc<dyn Resources>, Halt> {
+        lacks("Azure Resource Manager")
+    }
+}
+
+#[async_trait]
+impl Provisioner for Stage {
+    fn is_busy(&self) -> Result<bool, Halt> {
+        Ok(false)
+    }
+
+    async fn init(&self, _: &Job<'_>, listener: &dyn Listener) -> Result<Box<dyn Workspace>, Halt> {
+        listener.hear(Report::Said("tofu init".to_owned()));
+        self.roll.clock.sleep(CALL).await;
+        Ok(Box::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Workspace for Stage {
+    async fn plan(&self, _: &Job<'_>, listener: &dyn Listener) -> Result<Value, Halt> {
+        listener.hear(Report::Said("planning".to_owned()));
+        self.roll.clock.sleep(CALL * 3).await;
+        Ok(json!({"format_version": "1.2", "resource_changes": self.state().resource_changes}))
+    }
+
+    async fn apply(&self, listener: &dyn Listener) -> Result<(), Halt> {
+        let due = self.state().resource_changes.clone();
+        for resource in due {
+            let [address, action] = ["/address", "/change/actions/0"]
+                .map(|key| resource.text(key).unwrap_or_default().to_owned());
+            listener.hear(Report::Began {
+                address: address.clone(),
+                action: format!("{action} begins"),
+            });
+            tokio::select! {
+                () = self.roll.clock.sleep(RESOURCE) => self.state().resource_changes.retain(|each| *each != resource),
+                reason = listener.stopped() => return Err(Halt::Stopped(reason)),
+            }
+            listener.hear(Report::Ended {
+                address,
+                news: format!("{action} done in {}s", RESOURCE.as_secs()),
+                changed: true,
+            });
+        }
+        Ok(())
+    }
+
+    async fn outputs(&self, _: &dyn Listener) -> Result<Value, Halt> {
+        Ok(Value::Null)
+    }
+}
+
+fn is(stored: &Value, object: &ObjectRef) -> bool {
+    stored["kind"] == object.kind.kind
+        && stored["metadata"]["name"] == object.name
+        && stored.text("/metadata/namespace") == object.namespace.as_deref()
+}
+
+#[async_trait]
+impl Objects for Stage {
+    fn server(&self) -> String {
+        self.roll.site.cluster.to_string()
+    }
+
+    async fn is_namespaced(&self, kind: &ObjectKind) -> Result<Option<bool>, Fault> {
+        Ok(Some(!WITHOUT_NAMESPACE.contains(&&*kind.kind)))
+    }
+
+    async fn get(&self, object: &ObjectRef) -> Result<Option<Value>, Fault> {
+        let mut found = self.state().objects.iter().find(|stored| is(stored, object)).cloned();
+        if let Some(pod) = found.as_mut().filter(|_| object.kind.is("", "Pod")) {
+            let started =
+                pod.text("/status/startTime").and_then(|time| time.parse::<Timestamp>().ok());
+            let is_done = started.is_none_or(|at| self.roll.clock.now() > at + PROBE);
+            let starting = json!({"phase": "Pending", "containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}}]});
+            pod["status"] = if is_done { json!({"phase": "Succeeded"}) } else { starting };
+        }
+        Ok(found)
+    }
+
+    async fn all(&self, kind: &ObjectKind) -> Result<Vec<Value>, Fault> {
+        Ok(self
+            .state()
+            .objects
+            .iter()
+            .filter(|stored| stored["kind"] == kind.kind)
+            .cloned()
+            .collect())
+    }
+
+    async fn apply(&self, object: &ObjectRef, body: &Value, how: Apply) -> Result<Value, Fault> {
+        let mut stored = body.clone();
+        if !how.dry_run {
+            self.roll.clock.sleep(CALL).await;
+            if object.kind.is("", "Pod") {
+                stored["status"] = json!({"startTime": self.roll.clock.now()});
+                stored["metadata"]["uid"] = object.to_string().into();
+            }
+            stored["metadata"]["namespace"] = json!(object.namespace);
+            let mut state = self.state();
+            state.objects.retain(|other| !is(other, object));
+            state.objects.push(stored.clone());
+        }
+        Ok(stored)
+    }
+
+    async fn delete(&self, object: &ObjectRef, _: &str) -> Result<(), Fault> {
+        self.state().objects.retain(|stored| !is(stored, object));
+        Ok(())
+    }
+}
