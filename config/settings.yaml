@@ -7,3 +7,6 @@ groups:
     maxSurge: 2
     maxUnavailable: 1
   nodes-b: {maxSurge: 0}
+# windows: ["Mon-Fri 21:00-05:00 Europe/Berlin"]
+# soak: 5m
+# docs/gates.md shows `gates` and `webhook`.

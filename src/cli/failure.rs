@@ -3,8 +3,13 @@
 use std::fmt::Display;
 
 use crate::{
-    cloud, cluster, driver::Refusal, fleet::Fault, journal::JournalError, plan::Halt,
-    roll::PlanError, yaml::FileError,
+    cloud, cluster,
+    driver::Refusal,
+    fleet::Fault,
+    journal::JournalError,
+    plan::{Flaw, Halt},
+    roll::PlanError,
+    yaml::FileError,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +73,7 @@ from_refusal!(Fault, PlanError, JournalError);
 impl From<Halt> for Failure {
     fn from(halt: Halt) -> Self {
         let exit = match halt {
-            Halt::Mistake(_) => Exit::Usage,
+            Halt::Mistake(_) | Halt::Azure(Flaw::InvalidSetting, _) => Exit::Usage,
             Halt::Occupied(_) => Exit::Occupied,
             Halt::WorkLeft(_) | Halt::Stopped(_) => Exit::WorkLeft,
             _ => Exit::Failed,

@@ -50,6 +50,7 @@ fn setup(
         confirm_destroy: None,
         take_over: config.take_over,
         attended: false,
+        cloud_only: config.shift.cloud_only,
         poll_interval: config.poll_interval.unwrap_or(SignedDuration::from_secs(5)),
     }
 }
@@ -125,7 +126,7 @@ async fn show(config: &Config, setup: &Setup) -> Finish {
                 json!({
                     "id": id.to_string(), "type": id.kind, "cluster": id.cluster, "name": id.name,
                     "state": status.state, "message": status.message, "lastUpdate": status.last_update,
-                    "lastError": status.last_error, "hash": status.hash,
+                    "lastError": status.last_error, "stage": status.attempt.and_then(|attempt| attempt.stage), "hash": status.hash,
                     "inputsHash": found.map(|(_, hash)| hash), "next": found.map(|(outlook, _)| outlook),
                 })
             });

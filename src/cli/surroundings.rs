@@ -21,24 +21,6 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    fn target(&self, cluster: &ClusterSpec) -> Target {
-        let (own, flags) = (cluster.clone(), self.config.target.clone());
-        let for_azure = own.subscription.is_some()
-            || own.resource_group.is_some()
-            || own.arm_endpoint.is_some();
-        Target {
-            provider: own.cloud.or(for_azure.then_some(Provider::Azure)).or(flags.provider),
-            cluster: own.name.map(Into::into).or(flags.cluster),
-            region: own.region.or(flags.region),
-            profile: own.profile.or(flags.profile),
-            subscription: own.subscription.or(flags.subscription),
-            resource_group: own.resource_group.or(flags.resource_group),
-            arm_endpoint: own.arm_endpoint.or(flags.arm_endpoint),
-            azure_login: own.azure_login.or(flags.azure_login),
-            ..flags
-        }
-    }
-
     fn access(&self, cluster: &ClusterSpec) -> Result<Access, Halt> {
         let (own, flags) = (cluster.clone(), self.config.access.clone());
         let label = own.label.as_deref().unwrap_or("the cluster");
@@ -107,7 +89,27 @@ impl Outside for Surroundings {
             target: self.target(cluster),
             ..self.config.clone()
         };
-        Ok(super::connect(&config).await?)
+        let setup = config.connect_with::<Halt>().await?;
+        super::check_groups(&config, &setup).await?;
+        Ok(setup)
+    }
+
+    fn target(&self, cluster: &ClusterSpec) -> Target {
+        let (own, flags) = (cluster.clone(), self.config.target.clone());
+        let for_azure = own.subscription.is_some()
+            || own.resource_group.is_some()
+            || own.arm_endpoint.is_some();
+        Target {
+            provider: own.cloud.or(for_azure.then_some(Provider::Azure)).or(flags.provider),
+            cluster: own.name.map(Into::into).or(flags.cluster),
+            region: own.region.or(flags.region),
+            profile: own.profile.or(flags.profile),
+            subscription: own.subscription.or(flags.subscription),
+            resource_group: own.resource_group.or(flags.resource_group),
+            arm_endpoint: own.arm_endpoint.or(flags.arm_endpoint),
+            azure_login: own.azure_login.or(flags.azure_login),
+            ..flags
+        }
     }
 
     async fn azure(

@@ -135,6 +135,7 @@ impl Config {
                 demand: Demand {
                     force: on(flags.force),
                     kubernetes_version: flags.kubernetes_version,
+                    ..Demand::default()
                 },
             },
             shift: Shift {
@@ -198,6 +199,13 @@ impl Config {
     }
 
     pub async fn connect(&self) -> Result<Setup, Failure> {
+        self.connect_with().await
+    }
+
+    /// For a caller that tells the cloud's answers apart.
+    pub async fn connect_with<E: From<Failure> + From<cloud::ConnectError>>(
+        &self,
+    ) -> Result<Setup, E> {
         let cluster = if self.shift.cloud_only { None } else { Some(self.cluster().await?) };
         let nodes: Vec<_> =
             view(cluster.as_deref(), &[Listing::Nodes]).await?.nodes().cloned().collect();

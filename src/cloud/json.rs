@@ -51,3 +51,16 @@ pub fn segment<'a>(id: &'a str, key: &str) -> Option<&'a str> {
     let mut parts = id.split('/').skip_while(|part| !part.eq_ignore_ascii_case(key));
     parts.nth(1).filter(|part| !part.is_empty())
 }
+
+/// What a machine size, or one of its zones, says that it can do.
+pub fn capability<'a>(sku: &'a Value, name: &str) -> Option<&'a str> {
+    sku.items("/capabilities").iter().find(|each| each.says("/name", name))?.text("/value")
+}
+
+/// An ARM error with all its details, which is where the cause usually is.
+pub fn describe(error: &Value) -> String {
+    let own = [error.text("/code"), error.text("/message")].into_iter().flatten();
+    let own = own.collect::<Vec<_>>().join(": ");
+    let details = error.items("/details").iter().map(describe);
+    [own].into_iter().chain(details).filter(|each| !each.is_empty()).collect::<Vec<_>>().join(" ")
+}

@@ -9,18 +9,34 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "azure"), allow(dead_code, reason = "only the adapter reads it"))]
 pub struct Resource {
     pub id: String,
     pub api_version: &'static str,
 }
 
+impl Resource {
+    pub fn child(&self, rest: &str) -> Self {
+        Self { id: format!("{}/{rest}", self.id), ..*self }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Verb {
     Put,
+    Patch,
+    Post,
 }
 
 #[async_trait]
 pub trait Resources: Send + Sync {
+    fn subscription(&self) -> &str;
+
+    async fn read_all(&self, collection: &Resource) -> Result<Vec<Value>, Fault>;
+
+    /// `None` if the region does not have that machine size.
+    async fn size(&self, location: &str, name: &str) -> Result<Option<Value>, Fault>;
+
     /// `None` if there is no such resource.
     async fn read(&self, resource: &Resource) -> Result<Option<Value>, Fault>;
 

@@ -12,7 +12,7 @@ fn key(instance: &InstanceId) -> String {
 
 pub fn read_boots(document: Option<&Document>) -> Boots {
     // A record that cannot be read must not pass for a finished reimage.
-    let doubtful = || BootRecord { version: None, awaits_reimage: true };
+    let doubtful = || BootRecord { awaits_reimage: true, ..BootRecord::default() };
     let entries = document.into_iter().flat_map(|document| &document.entries);
     entries
         .map(|(key, text)| {

@@ -270,6 +270,7 @@ pub struct Instance {
     pub protected: bool,
     /// Azure's `latestModelApplied`, which says nothing about the disk.
     pub model_applied: bool,
+    pub created: Option<jiff::Timestamp>,
     /// Azure is carrying out an operation on it.
     pub busy: bool,
     /// The cloud says that it is stopped.

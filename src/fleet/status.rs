@@ -49,7 +49,10 @@ impl Status {
                 (Self::Unknown, format!("lifecycle state {} is not known", instance.state))
             }
             (Currency::Unknown(reason), _) => (Self::Unknown, reason.clone()),
-            (Currency::Outdated(reason), _) => stale(reason),
+            (Currency::Outdated(reason), _) if !demand.excuses(group, instance, cluster) => {
+                stale(reason)
+            }
+            _ if let Some(reason) = demand.behind(instance, cluster) => stale(&reason),
             _ if cluster.boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage) => {
                 stale("the model is applied, but it has not been reimaged")
             }
@@ -105,6 +108,40 @@ pub struct Demand {
     /// For AKS pools.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<Version>,
+    /// Machines recorded with another of these two are outdated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<String>,
+    /// Digests of each role's small boot config, without its URL's signature.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boot_configs: Vec<(Role, String)>,
+}
+
+impl Demand {
+    /// Why the machine's boot record makes it outdated, whatever its cloud says.
+    pub fn behind(&self, instance: &Instance, cluster: &ClusterView) -> Option<String> {
+        let boot = cluster.boot_of(&instance.id)?;
+        let differing = |had: &Option<String>, wanted: &Option<String>| {
+            had.clone().zip(wanted.clone()).filter(|(had, wanted)| had != wanted)
+        };
+        let release = differing(&boot.release, &self.release)
+            .map(|(had, wanted)| format!("it booted version {had}, and the plan wants {wanted}"));
+        release.or(differing(&boot.bootstrap, &self.bootstrap)
+            .map(|_| "it booted with other bootstrap data".to_owned()))
+    }
+
+    /// What a machine that is current would have as its record's `current_with`.
+    pub fn stamp(&self, group: &Group) -> Option<String> {
+        let (_, digest) = self.boot_configs.iter().find(|(role, _)| *role == group.role)?;
+        Some(format!("{}/{digest}", group.spec.id))
+    }
+
+    /// Azure calls it outdated, and all that has changed is a signature in its custom data.
+    fn excuses(&self, group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
+        let recorded = cluster.boot_of(&instance.id).and_then(|boot| boot.current_with.clone());
+        instance.differences.is_empty() && recorded.is_some() && recorded == self.stamp(group)
+    }
 }
 
 impl fmt::Display for Status {

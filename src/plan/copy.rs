@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Halt, Reach, Status, StepId, steps::digest};
 use crate::{
     cluster::{Document, ObjectRef, Store},
-    fleet::PlanName,
+    fleet::{Demand, PlanName},
 };
 
 const FORMAT: u64 = 1;
@@ -21,6 +21,8 @@ pub struct Remembered {
     pub status: Status,
     /// Every object that an Addons step may have applied.
     pub applied: Vec<ObjectRef>,
+    /// What a Deployment step's machines boot, since it last provisioned.
+    pub launches: Option<Demand>,
 }
 
 pub struct ClusterCopy {

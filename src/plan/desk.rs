@@ -44,6 +44,7 @@ pub struct Setup {
     /// A person is at a cockpit, so an error or a closed window is waited out.
     pub attended: bool,
     pub poll_interval: SignedDuration,
+    pub cloud_only: bool,
 }
 
 impl Setup {

@@ -229,6 +229,9 @@ fn check(spec: &StepSpec, clusters: &[ClusterSpec]) -> Result<(), String> {
     if keys.contains(&"source") && spec.source.is_none() {
         return Err(format!("{kind} needs a `source`: a folder, or `git` with `ref` and `path`"));
     }
+    if let Some(version) = spec.version.as_ref().filter(|_| kind == StepType::AksPool) {
+        version.parse::<Version>().map_err(|error| error.to_string())?;
+    }
     let labels: Vec<_> = clusters.iter().filter_map(|each| each.label.as_ref()).collect();
     if let Some(label) = spec.cluster.as_ref().filter(|label| !labels.contains(label)) {
         return Err(format!("`{label}` is not under `clusters`{}", suggest(label, labels)));

@@ -3,10 +3,11 @@
 use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use super::{ClusterSpec, Provisioner, Source, Tree};
 use crate::{
-    cloud::{ConnectError, Resources},
+    cloud::{ConnectError, Resources, Target},
     cluster::{Cluster, Objects},
     driver::{self, Refusal},
     fleet::Fault,
@@ -30,6 +31,9 @@ pub trait Outside: Send + Sync {
 
     /// What a roll of this cluster would start from.
     async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, Halt>;
+
+    /// Where the cluster is in its cloud, as far as the plan and the flags say.
+    fn target(&self, cluster: &ClusterSpec) -> Target;
 
     /// `known_ids` give the subscription, if nothing else does.
     async fn azure(
@@ -56,6 +60,11 @@ pub enum Halt {
     OverBudget(String),
     #[error("{0}")]
     Failed(String),
+    /// The cloud has no group of this cluster.
+    #[error("{0}")]
+    NoGroups(String),
+    #[error("{0}: {1}")]
+    Azure(Flaw, String),
     #[error("{0}. {remedy}", remedy = .0.kind.remedy())]
     Call(#[from] Fault),
     #[error(transparent)]
@@ -70,6 +79,32 @@ pub enum Halt {
     Stopped(StopReason),
 }
 
+/// What can be wrong with a `Deployment` or a `ScaleSet`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    #[error("missing deployment")]
+    MissingDeployment,
+    #[error("missing scale set")]
+    MissingScaleSet,
+    #[error("empty version record")]
+    EmptyVersionRecord,
+    #[error("missing label")]
+    MissingLabel,
+    #[error("invalid setting")]
+    InvalidSetting,
+    #[error("unsuitable size")]
+    UnsuitableSize,
+    #[error("failed execution")]
+    FailedExecution,
+}
+
+impl Flaw {
+    pub fn because(self, why: impl ToString) -> Halt {
+        Halt::Azure(self, why.to_string())
+    }
+}
+
 impl Halt {
     /// An error stops the plan until it is retried or reset. Anything else just resumes.
     pub fn is_error(&self) -> bool {
@@ -81,6 +116,8 @@ impl Halt {
             Self::Mistake(text) => Self::Mistake(reword(&text)),
             Self::OverBudget(text) => Self::OverBudget(reword(&text)),
             Self::Failed(text) => Self::Failed(reword(&text)),
+            Self::NoGroups(text) => Self::NoGroups(reword(&text)),
+            Self::Azure(flaw, text) => Self::Azure(flaw, reword(&text)),
             Self::Call(fault) => Self::Call(Fault::new(fault.kind, reword(&fault.message))),
             Self::Occupied(text) => Self::Occupied(reword(&text)),
             Self::WorkLeft(text) => Self::WorkLeft(reword(&text)),
@@ -106,7 +143,7 @@ impl From<ConnectError> for Halt {
         match error {
             ConnectError::Call(fault) => Self::Call(fault),
             ConnectError::Unclear(why) => Self::Mistake(why),
-            ConnectError::NotFound(why) => Self::Failed(why),
+            ConnectError::NotFound(why) => Self::NoGroups(why),
         }
     }
 }

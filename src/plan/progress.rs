@@ -5,9 +5,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{StepId, changes::Counts, steps::autoscalers::Autoscaler};
+use super::{Flaw, StepId, changes::Counts, steps::autoscalers::Autoscaler};
 use crate::{
-    fleet::{Person, PlanName, RollId},
+    fleet::{Operation, Person, PlanName, RollId},
     journal::Story,
     roll::{Mode, Record},
 };
@@ -36,6 +36,28 @@ pub struct Status {
     pub had_secrets: bool,
     /// The clusters whose kubeconfigs it wrote.
     pub serves: Vec<String>,
+    /// How far it has come with Azure. Kept through an error, so that a retry repeats no write.
+    pub attempt: Option<Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    /// Of the inputs that it was made with.
+    pub hash: String,
+    /// Tags a deployment, which shows whether a write with no reply arrived.
+    pub mark: String,
+    pub stage: Option<Stage>,
+    /// The write that Azure has accepted and not finished.
+    pub future: Option<Operation>,
+}
+
+/// A `Deployment`'s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    DeploymentInitialized,
+    ProvisioningSuccessful,
+    InstancesUpgrading,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +106,8 @@ pub enum Event {
     StepFailed {
         step: StepId,
         error: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        flaw: Option<Flaw>,
     },
     /// It stays Running, and the next run goes on with it.
     StepLeft {
@@ -93,6 +117,17 @@ pub enum Event {
     StepReset {
         step: StepId,
         why: String,
+    },
+    /// Pending again, and at the stage that it had reached.
+    StepRetried {
+        step: StepId,
+        by: Person,
+    },
+    /// Recorded before each write to Azure, and as that goes on.
+    StepAdvanced {
+        step: StepId,
+        attempt: Option<Attempt>,
+        message: String,
     },
     /// The cluster's copy was newer.
     StepAdopted {
@@ -144,6 +179,11 @@ impl Progress {
             .unwrap_or_default()
     }
 
+    /// Also those of other files with this plan's name.
+    pub fn begun(&self) -> impl Iterator<Item = &StepId> {
+        self.steps.iter().filter(|(_, status)| status.state != State::Pending).map(|(id, _)| id)
+    }
+
     fn update(&mut self, step: &StepId, at: Timestamp, message: &str) -> &mut Status {
         let index = self.steps.iter().position(|(id, _)| id == step).unwrap_or_else(|| {
             self.steps.push((step.clone(), Status::default()));
@@ -170,16 +210,24 @@ impl Progress {
             }
             Event::StepReady { step, hash, message, serves } => {
                 let status = self.update(step, at, message);
+                status.attempt = None;
                 (status.state, status.hash, status.serves) =
                     (State::Ready, Some(hash.clone()), serves.clone());
             }
-            Event::StepFailed { step, error } => {
+            Event::StepFailed { step, error, .. } => {
                 let status = self.update(step, at, error);
                 (status.state, status.last_error) = (State::Error, Some(error.clone()));
             }
             Event::StepReset { step, why } => {
                 let status = self.update(step, at, why);
-                (status.state, status.hash, status.began) = (State::Pending, None, None);
+                (status.state, status.hash, status.began, status.attempt) =
+                    (State::Pending, None, None, None);
+            }
+            Event::StepRetried { step, by } => {
+                self.update(step, at, &format!("retried by {by}")).state = State::Pending
+            }
+            Event::StepAdvanced { step, attempt, message } => {
+                self.update(step, at, message).attempt = attempt.clone()
             }
             Event::StepAdopted { step, status } => {
                 let own = self.update(step, at, "");
@@ -227,11 +275,14 @@ impl Story for Progress {
                     "{step} is Running, under this machine's lock and journal alone, as it has no cluster"
                 )
             }
-            Event::StepProgressed { step, message } => format!("{step}: {message}"),
+            Event::StepRetried { step, by } => format!("{step} is retried by {by}"),
+            Event::StepProgressed { step, message } | Event::StepAdvanced { step, message, .. } => {
+                format!("{step}: {message}")
+            }
             Event::StepProposed { step, counts } => format!("{step}: {counts}"),
             Event::StepApproved { step, by } => format!("{step} approved by {by}"),
             Event::StepReady { step, message, .. } => format!("{step} is Ready: {message}"),
-            Event::StepFailed { step, error } => format!("{step} is in Error: {error}"),
+            Event::StepFailed { step, error, .. } => format!("{step} is in Error: {error}"),
             Event::StepLeft { step, why } => format!("{step} is unfinished: {why}"),
             Event::StepReset { step, why } => format!("{step} is pending again: {why}"),
             Event::StepAdopted { step, status } => {

@@ -54,7 +54,7 @@ impl Outlook {
             Self::Run => "will run",
             Self::Rerun => "inputs changed",
             Self::Resume => "will resume",
-            Self::Look => "looks live",
+            Self::Look => "will check",
             Self::Skip => "unchanged",
             Self::Blocked => "needs a retry",
             Self::Filtered => "left out",
@@ -162,10 +162,7 @@ pub(super) async fn run(desk: &Desk) -> Result<(), Halt> {
             )
             .await?;
         }
-        desk.record(Event::StepReset {
-            step: step.id.clone(),
-            why: format!("retried by {}", setup.person),
-        })?;
+        desk.record(Event::StepRetried { step: step.id.clone(), by: setup.person.clone() })?;
     }
     for step in steps.iter().filter(|step| setup.selects(step)) {
         desk.board.send_modify(|board| board.current = Some(step.id.clone()));
@@ -174,9 +171,9 @@ pub(super) async fn run(desk: &Desk) -> Result<(), Halt> {
             conclude(desk, &step.id, &halt)?;
             hold(desk, halt).await?;
             if desk.progress().status(&step.id).state == State::Error {
-                desk.record(Event::StepReset {
+                desk.record(Event::StepRetried {
                     step: step.id.clone(),
-                    why: format!("retried by {}", setup.person),
+                    by: setup.person.clone(),
                 })?;
             }
         }
@@ -189,8 +186,11 @@ pub(super) fn conclude(desk: &Desk, step: &StepId, halt: &Halt) -> Result<(), Ha
     desk.board.send_modify(|board| board.in_flight.clear());
     let (status, step, text) =
         (desk.progress().status(step), step.clone(), desk.hide(&halt.to_string()));
+    let flaw = if let Halt::Azure(flaw, _) = halt { Some(*flaw) } else { None };
     match status.state {
-        State::Running if halt.is_error() => desk.record(Event::StepFailed { step, error: text }),
+        State::Running if halt.is_error() => {
+            desk.record(Event::StepFailed { step, error: text, flaw })
+        }
         State::Running if status.message != text => {
             desk.record(Event::StepLeft { step, why: text })
         }
@@ -217,7 +217,10 @@ async fn attempt(desk: &Desk, step: &Step) -> Result<(), Halt> {
     desk.clearance().await?;
     let inputs = desk.unless_stopped(Inputs::gather(setup, step)).await??;
     desk.keep_secret(&inputs.secrets);
-    if id.kind.has_cluster() && !id.kind.is_live() {
+    if id.kind.has_cluster()
+        && !matches!(id.kind, StepType::Roll | StepType::AksPool)
+        && !setup.cloud_only
+    {
         desk.unless_stopped(agree_with_cluster(desk, step)).await??;
     }
     let outlook = Outlook::of(setup, step, &desk.progress().status(id), &inputs.hash);
@@ -249,9 +252,12 @@ async fn agree_with_cluster(desk: &Desk, step: &Step) -> Result<(), Halt> {
     let reach = desk.setup.outside.cluster(&step.cluster).await?;
     let theirs = ClusterCopy::read(reach, &desk.setup.file.name, &step.id).await?.content.status;
     let (ours, step) = (desk.progress().status(&step.id), step.id.clone());
-    if theirs.state == State::Ready && theirs.last_update > ours.last_update {
+    let is_of_use = theirs.state == State::Ready || theirs.attempt.is_some();
+    if is_of_use && theirs.last_update > ours.last_update {
         desk.record(Event::StepAdopted { step, status: theirs })
-    } else if ours.state == State::Ready && (theirs.state, &theirs.hash) != (ours.state, &ours.hash)
+    } else if ours.state == State::Ready
+        && !step.kind.is_live()
+        && (theirs.state, &theirs.hash) != (ours.state, &ours.hash)
     {
         desk.record(Event::StepReset {
             step,

@@ -1,15 +1,19 @@
 //! A step: its type, its identity, and what the file says of it.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ClusterSpec, Source, changes::Budget};
+use super::{
+    ClusterSpec, Source,
+    changes::Budget,
+    steps::azure::{BootConfig, Model},
+};
 use crate::{
     duration::Interval,
-    fleet::{GroupName, Role, Version},
-    roll::{Amount, Strategy},
+    fleet::{GroupName, Role},
+    roll::{Amount, DeletePolicy, Strategy},
     yaml::suggest,
 };
 
@@ -22,10 +26,12 @@ pub enum StepType {
     Roll,
     Preflight,
     Addons,
+    Deployment,
+    ScaleSet,
 }
 
 /// A type's first spelling is the one that is shown.
-const SPELLINGS: [(&str, StepType); 7] = [
+const SPELLINGS: [(&str, StepType); 9] = [
     ("Infra", StepType::Infra),
     ("Destroy", StepType::Destroy),
     ("AKSPool", StepType::AksPool),
@@ -33,6 +39,8 @@ const SPELLINGS: [(&str, StepType); 7] = [
     ("Preflight", StepType::Preflight),
     ("AKSAddonPreflight", StepType::Preflight),
     ("Addons", StepType::Addons),
+    ("Deployment", StepType::Deployment),
+    ("ScaleSet", StepType::ScaleSet),
 ];
 
 impl StepType {
@@ -42,7 +50,7 @@ impl StepType {
 
     /// It looks at the world on every run, whatever its hash.
     pub fn is_live(self) -> bool {
-        matches!(self, Self::Destroy | Self::AksPool | Self::Roll)
+        matches!(self, Self::Destroy | Self::AksPool | Self::Roll | Self::ScaleSet)
     }
 
     pub fn purpose(self) -> &'static str {
@@ -52,6 +60,10 @@ impl StepType {
                 "Destroys all that Terraform manages here, once the plan's name is typed."
             }
             Self::AksPool => "Upgrades the AKS pools that are behind, one at a time.",
+            Self::Deployment => {
+                "Submits an ARM template, and then rolls the scale sets that it outdates."
+            }
+            Self::ScaleSet => "Brings a scale set, and its machines, to what the plan declares.",
             Self::Roll => "Replaces the machines that are outdated.",
             Self::Preflight => {
                 "Checks that pods reach the API, and that there is a default StorageClass."
@@ -74,6 +86,30 @@ impl StepType {
             Self::Infra | Self::Destroy => &["source", "main", "program", "values", "budget"],
             Self::AksPool => &["cluster", "groups", "version"],
             Self::Roll => &["cluster", "groups", "roles", "maxSurge", "maxUnavailable", "strategy"],
+            Self::Deployment => &[
+                "cluster",
+                "template",
+                "parameters",
+                "boot",
+                "version",
+                "bootedVersion",
+                "budget",
+                "strategy",
+                "maxSurge",
+                "maxUnavailable",
+            ],
+            Self::ScaleSet => &[
+                "cluster",
+                "state",
+                "model",
+                "capacity",
+                "externalReplicas",
+                "deletePolicy",
+                "budget",
+                "strategy",
+                "maxSurge",
+                "maxUnavailable",
+            ],
             Self::Preflight => &["cluster", "image", "namespace", "timeout"],
             Self::Addons => {
                 &["cluster", "source", "values", "budget", "namespace", "forceConflicts"]
@@ -158,7 +194,7 @@ pub struct StepSpec {
     pub budget: Option<Budget>,
     pub groups: Option<Vec<GroupName>>,
     pub roles: Option<Vec<RoleWord>>,
-    pub version: Option<Version>,
+    pub version: Option<String>,
     pub max_surge: Option<Amount>,
     pub max_unavailable: Option<Amount>,
     pub strategy: Option<Strategy>,
@@ -166,6 +202,24 @@ pub struct StepSpec {
     pub namespace: Option<String>,
     pub timeout: Option<Interval>,
     pub force_conflicts: Option<bool>,
+    pub template: Option<PathBuf>,
+    /// Values by name, or the path of an ARM parameters file.
+    pub parameters: Option<Value>,
+    pub boot: Option<Vec<BootConfig>>,
+    /// What machines with no boot record are taken to run.
+    pub booted_version: Option<String>,
+    pub state: Option<Presence>,
+    pub model: Option<Box<Model>>,
+    pub capacity: Option<u32>,
+    pub external_replicas: Option<bool>,
+    pub delete_policy: Option<DeletePolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Presence {
+    Present,
+    Absent,
 }
 
 /// A role as the flags spell it.
@@ -200,6 +254,15 @@ impl StepSpec {
             ("namespace", self.namespace.is_some()),
             ("timeout", self.timeout.is_some()),
             ("forceConflicts", self.force_conflicts.is_some()),
+            ("template", self.template.is_some()),
+            ("parameters", self.parameters.is_some()),
+            ("boot", self.boot.is_some()),
+            ("bootedVersion", self.booted_version.is_some()),
+            ("state", self.state.is_some()),
+            ("model", self.model.is_some()),
+            ("capacity", self.capacity.is_some()),
+            ("externalReplicas", self.external_replicas.is_some()),
+            ("deletePolicy", self.delete_policy.is_some()),
         ];
         keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))
     }

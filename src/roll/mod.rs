@@ -26,7 +26,9 @@ pub use event::{
 pub use forecast::{Finding, Forecast, Prospect, Severity, Survey, way_back};
 pub use gate::{Gate, GateId, gates};
 pub use narrate::NOT_OURS;
-pub use options::{Allowance, Amount, HookPoint, NamedHook, Options, Pace, Strategy, SurgeMethod};
+pub use options::{
+    Allowance, Amount, DeletePolicy, HookPoint, NamedHook, Options, Pace, Strategy, SurgeMethod,
+};
 pub use plan::{Goal, GroupPlan, Left, Pick, Plan, PlanError, Scope};
 pub use pods::DrainList;
 pub use remedy::{Grants, Offer, Remedy, Wish, offers};

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Windows, window::Opening};
-use crate::fleet::{GroupName, Role};
+use crate::fleet::{GroupName, Instance, Role};
 
 /// A number of machines, or a share of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +130,30 @@ pub enum Strategy {
     Reimage,
 }
 
+/// Which of two machines goes first, all else being equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeletePolicy {
+    #[serde(alias = "oldest")]
+    Oldest,
+    #[serde(alias = "newest")]
+    Newest,
+    #[serde(alias = "random")]
+    Random,
+}
+
+impl DeletePolicy {
+    /// A machine of unknown age goes last.
+    pub fn rank(self, instance: &Instance) -> i128 {
+        let created = instance.created.map(|time| time.as_nanosecond());
+        match self {
+            Self::Oldest => created.unwrap_or(i128::MAX),
+            Self::Newest => created.map_or(i128::MAX, |time| -time),
+            // Drawn from the ID, so that the preview and the roll agree.
+            Self::Random => crc32fast::hash(instance.id.as_ref().as_bytes()).into(),
+        }
+    }
+}
+
 /// When one of the user's own gates runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -163,6 +187,8 @@ macro_rules! options {
             pub hooks: Option<Vec<NamedHook>>,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub windows: Option<Windows>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub delete_policy: Option<DeletePolicy>,
             /// What a new Node's conditions must say.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub node_conditions: Option<BTreeMap<String, bool>>,
@@ -180,6 +206,7 @@ macro_rules! options {
                     forced: self.forced.or(fallback.forced),
                     groups: self.groups,
                     hooks: self.hooks.or(fallback.hooks.clone()),
+                    delete_policy: self.delete_policy.or(fallback.delete_policy),
                     windows: self.windows.or(fallback.windows.clone()),
                     node_conditions: self.node_conditions.or(fallback.node_conditions.clone()),
                     cluster: self.cluster.or(fallback.cluster),

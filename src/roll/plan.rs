@@ -31,6 +31,15 @@ pub enum Goal {
     /// Names an instance ID or a Node.
     DeleteInstance(String),
     DeleteGroup,
+    /// Takes each group down to this many machines.
+    Shrink(u32),
+}
+
+impl Goal {
+    /// Whether machines go with nothing in their place.
+    pub fn removes(&self) -> bool {
+        matches!(self, Self::DeleteGroup | Self::Shrink(_))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -269,6 +278,7 @@ impl fmt::Display for Scope {
         match &self.goal {
             Goal::DeleteInstance(name) => return write!(f, "rollcage delete instance {name}"),
             Goal::DeleteGroup => return write!(f, "rollcage delete group {groups}"),
+            Goal::Shrink(_) => return f.write_str("rollcage plan run FILE"),
             Goal::Update => f.write_str("rollcage roll")?,
         }
         if !groups.is_empty() {
@@ -301,6 +311,7 @@ fn select(
         let node = cluster.node_of(&instance.id);
         let (status, reason) = match &scope.goal {
             Goal::Update => Status::of(group, instance, cluster, &scope.demand),
+            Goal::Shrink(size) => (Status::NeedsUpdate, format!("its group shrinks to {size}")),
             Goal::DeleteGroup => (Status::NeedsUpdate, "its group is being deleted".to_owned()),
             Goal::DeleteInstance(name)
                 if instance.id.is_called(name) || node.is_some_and(|n| n.name.as_ref() == name) =>
@@ -334,10 +345,23 @@ fn select(
     // Replacements are drawn from the warm pool, so it goes first. Detached machines are spare
     // capacity, so they go last.
     picks.sort_by_key(|(instance, pick)| {
-        let outdated = instance.currency != Currency::Current;
+        let outdated = instance.currency != Currency::Current
+            || scope.demand.behind(instance, cluster).is_some();
+        let by_policy = shift.options.delete_policy.map(|policy| policy.rank(instance));
         let lifecycle = instance.lifecycle;
-        (lifecycle != Lifecycle::Warm, lifecycle == Lifecycle::Detached, !pick.unhealthy, !outdated)
+        (
+            lifecycle != Lifecycle::Warm,
+            lifecycle == Lifecycle::Detached,
+            !pick.unhealthy,
+            !outdated,
+            by_policy,
+        )
     });
+    if let Goal::Shrink(size) = scope.goal {
+        let surplus = group.members().count().saturating_sub(size as usize);
+        picks.truncate(surplus);
+        left.truncate(surplus - picks.len());
+    }
     (picks.into_iter().map(|(_, pick)| pick).collect(), left)
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Sim, shelf::MemoryShelf};
 use crate::{
     clock::Clock,
-    cloud::{Resources, json::Lenient},
+    cloud::{Resources, Target, json::Lenient},
     cluster::{Apply, ObjectKind, ObjectRef, Objects},
     driver,
     fleet::Fault,
@@ -124,6 +124,10 @@ impl Outside for Stage {
 
     async fn roll(&self, _: &ClusterSpec) -> Result<driver::Setup, Halt> {
         Ok(self.roll.clone())
+    }
+
+    fn target(&self, _: &ClusterSpec) -> Target {
+        Target::default()
     }
 
     async fn azure(&self, _: &ClusterSpec, _: &[String]) -> Result<Arc<dyn Resources>, Halt> {

@@ -12,6 +12,7 @@ mod infra;
 mod lab;
 mod pairing;
 mod plans;
+mod provisioning;
 mod recovery;
 mod rolling;
 mod score;

@@ -3,16 +3,8 @@
 use azure_core::error::ErrorKind;
 use serde_json::Value;
 
-use super::json::Lenient;
+use super::json::{Lenient, describe};
 use crate::fleet::{Fault, FaultKind};
-
-/// An ARM error with all its details, which is where the cause usually is.
-pub fn describe(error: &Value) -> String {
-    let own = [error.text("/code"), error.text("/message")].into_iter().flatten();
-    let own = own.collect::<Vec<_>>().join(": ");
-    let details = error.items("/details").iter().map(describe);
-    [own].into_iter().chain(details).filter(|each| !each.is_empty()).collect::<Vec<_>>().join(" ")
-}
 
 pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) -> Fault {
     let error = body.get("error").unwrap_or(body);

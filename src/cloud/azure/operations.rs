@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::{
     arm::{Answer, Arm},
-    faults,
-    json::{Lenient, STATE},
+    json::{Lenient, STATE, describe},
     transport::retry_after,
 };
 use crate::{
@@ -41,7 +40,7 @@ impl Answer {
 }
 
 fn failure(state: &str, error: &Value) -> OperationEnd {
-    let words = Some(faults::describe(error)).filter(|words| !words.is_empty());
+    let words = Some(describe(error)).filter(|words| !words.is_empty());
     match words.unwrap_or(format!("it ended as {state}, with no message")) {
         words if words.contains("OperationPreempted") => OperationEnd::Preempted,
         words => OperationEnd::Failed(Fault::new(FaultKind::Rejected, words)),

@@ -30,6 +30,18 @@ pub async fn resources(
 
 #[async_trait]
 impl Resources for Arm {
+    fn subscription(&self) -> &str {
+        &self.subscription
+    }
+
+    async fn read_all(&self, collection: &Resource) -> Result<Vec<Value>, Fault> {
+        self.list(self.url(&collection.id, collection.api_version)).await
+    }
+
+    async fn size(&self, location: &str, name: &str) -> Result<Option<Value>, Fault> {
+        self.sku(location, name).await
+    }
+
     async fn read(&self, resource: &Resource) -> Result<Option<Value>, Fault> {
         match self.get(self.url(&resource.id, resource.api_version)).await {
             Err(fault) if fault.kind == FaultKind::NotFound => Ok(None),
@@ -46,6 +58,8 @@ impl Resources for Arm {
     ) -> Result<(Change, Value), Fault> {
         let method = match verb {
             Verb::Put => Method::Put,
+            Verb::Patch => Method::Patch,
+            Verb::Post => Method::Post,
         };
         let url = self.url(&resource.id, resource.api_version);
         let answer = self.write(method, url.clone(), body, etag).await?;

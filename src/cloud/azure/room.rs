@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     Azure,
     arm::{Arm, COMPUTE},
-    json::Lenient,
+    json::{Lenient, capability},
     sets::Address,
 };
 use crate::fleet::{Ceiling, Fault, FaultKind, Group, Room};
@@ -16,10 +16,6 @@ const AUTHORIZATION: &str = "2022-04-01";
 
 fn unknown(why: &str) -> Fault {
     Fault::new(FaultKind::NotFound, why)
-}
-
-pub fn capability<'a>(sku: &'a Value, name: &str) -> Option<&'a str> {
-    sku.items("/capabilities").iter().find(|each| each.says("/name", name))?.text("/value")
 }
 
 impl Arm {

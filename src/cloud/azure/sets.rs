@@ -249,6 +249,7 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         weight: 1,
         protected: protects("ScaleIn") || protects("ScaleSetActions"),
         model_applied: machine.flag("/properties/latestModelApplied") == Some(true),
+        created: machine.text("/properties/timeCreated").and_then(|time| time.parse().ok()),
         busy: machine.is_working(),
         powered_off,
         provider_id: machine.text("/id").map(|id| format!("azure://{id}").to_lowercase()),

@@ -24,7 +24,7 @@ use crate::{
         theme::{self, Tone, fit, text},
     },
     fleet::{list, span},
-    plan::{self, Changes, Gate, Outlook, State, Step},
+    plan::{self, Changes, Gate, Outlook, State, Step, StepType},
     roll::Mode,
 };
 
@@ -183,7 +183,15 @@ fn row(app: &PlanApp, step: &Step, width: usize) -> Line<'static> {
         all().map(|(from, _)| from).min().unwrap_or(from),
         all().map(|(_, to)| to).max().unwrap_or(to),
     );
-    let room = width.saturating_sub(line.width() + 9) as f64;
+    let stage = app
+        .snapshot
+        .progress
+        .status(&step.id)
+        .attempt
+        .and_then(|attempt| attempt.stage)
+        .map(|stage| format!(" {stage:?}"));
+    let has_stages = steps.iter().any(|each| each.id.kind == StepType::Deployment);
+    let room = width.saturating_sub(line.width() + if has_stages { 32 } else { 9 }) as f64;
     let column = |at: Timestamp| {
         (room * at.duration_since(start).as_secs_f64()
             / end.duration_since(start).as_secs_f64().max(60.0)) as usize
@@ -191,6 +199,7 @@ fn row(app: &PlanApp, step: &Step, width: usize) -> Line<'static> {
     line.push_span(" ".repeat(column(from)));
     line.push_span(tone.paint("━".repeat(column(to).saturating_sub(column(from)).max(1))));
     line.push_span(format!(" {}", span(to.duration_since(from))).dim());
+    line.extend(stage.map(text));
     line
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::futures::{follow, patiently};
+use super::azure::futures::{follow, patiently};
 use crate::{
     cloud::{Resource, Resources, Verb, json::Lenient},
     fleet::{Fault, FaultKind, OperationEnd},

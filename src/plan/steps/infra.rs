@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::{Done, Turn, autoscalers, digest, kubeconfigs};
 use crate::{
     plan::{
-        Action, Event, Halt, Job, Provisioner, Report, Setup, Source, State, Step, StepId,
-        StepType, Tree,
+        Action, Event, Halt, Job, Provisioner, Report, Setup, Source, Step, StepId, StepType, Tree,
         desk::Desk,
         source::stays_inside,
         terraform::{Listener, saved},
@@ -175,13 +174,9 @@ pub(super) async fn run(turn: &Turn<'_>) -> Result<Done, Halt> {
 
 /// Before the first resource goes, so that a destroy cut short leaves no step looking Ready.
 fn forget_others(turn: &Turn) -> Result<(), Halt> {
-    let (steps, progress) = (&turn.desk.setup.file.steps, turn.desk.progress());
-    let is_due = |other: &&Step| {
-        other.id != turn.step.id && progress.status(&other.id).state != State::Pending
-    };
-    steps.iter().filter(is_due).try_for_each(|other| {
+    turn.desk.progress().begun().filter(|other| **other != turn.step.id).try_for_each(|other| {
         turn.desk.record(Event::StepReset {
-            step: other.id.clone(),
+            step: other.clone(),
             why: format!("undone by {}", turn.step.id),
         })
     })
@@ -192,8 +187,13 @@ fn serve(turn: &Turn, outputs: &Value) -> Result<Vec<String>, Halt> {
     let (setup, mut served) = (&turn.desk.setup, Vec::new());
     let maker = StepId { kind: StepType::Infra, ..turn.step.id.clone() };
     let earlier = turn.desk.progress().status(&maker).serves;
-    let labels: std::collections::BTreeSet<_> =
-        setup.file.steps.iter().filter_map(|step| step.cluster.label.as_ref()).collect();
+    let labels: std::collections::BTreeSet<_> = setup
+        .file
+        .steps
+        .iter()
+        .filter_map(|step| step.cluster.label.as_ref())
+        .chain(&earlier)
+        .collect();
     for label in labels {
         let path = setup.outside.kubeconfig_of(label);
         let kept = match kubeconfigs::find(outputs, label) {

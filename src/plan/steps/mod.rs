@@ -2,7 +2,7 @@
 
 mod addons;
 pub mod autoscalers;
-mod futures;
+pub mod azure;
 mod infra;
 mod kubeconfigs;
 mod manifests;
@@ -20,18 +20,21 @@ use super::{
     file::merged,
     runner,
     secrets::{Secrets, is_reference},
+    step::Presence,
 };
-use crate::{driver::Tenure, roll::GateId};
+use crate::{driver::Tenure, fleet::Demand, roll::GateId};
 
 /// A step's sources read, and its secrets filled in.
 pub struct Inputs {
     pub hash: String,
     pub secrets: Secrets,
     tree: Tree,
-    /// Null when none are given.
+    /// Null when none are given. For a step on Azure, what is sent there.
     values: Value,
     git_token: Option<String>,
     manifests: Vec<manifests::Manifest>,
+    /// What a Deployment asks of the machines.
+    demand: Demand,
 }
 
 /// What a step that is Ready has to say.
@@ -61,7 +64,7 @@ pub fn digest(settings: &Value, files: &[(String, Vec<u8>)]) -> String {
 }
 
 pub fn destroys(step: &Step) -> bool {
-    step.id.kind == StepType::Destroy
+    step.id.kind == StepType::Destroy || step.spec.state == Some(Presence::Absent)
 }
 
 impl Inputs {
@@ -94,7 +97,7 @@ impl Inputs {
             Some(source) => outside.read(source, git_token.as_deref()).await?,
             None => Tree::default(),
         };
-        let mut manifests = Vec::new();
+        let (mut manifests, mut demand) = (Vec::new(), Demand::default());
         let hash = match spec.kind {
             StepType::Infra | StepType::Destroy => infra::check(setup, step, &tree, &values)?,
             StepType::Addons => {
@@ -102,10 +105,20 @@ impl Inputs {
                 let bodies: Vec<_> = manifests.iter().map(|each| &each.body).collect();
                 digest(&json!([bodies, spec.namespace]), &[])
             }
+            StepType::Deployment => {
+                let deployment = azure::template::read(setup, step, secrets).await?;
+                values = deployment.properties;
+                demand = deployment.demand;
+                deployment.hash
+            }
+            StepType::ScaleSet => {
+                values = azure::model::declare(setup, step, secrets).await?;
+                digest(&json!([values, spec.capacity]), &[])
+            }
             StepType::Preflight => preflight::hash(setup, step)?,
             StepType::Roll | StepType::AksPool => roll::hash(step),
         };
-        Ok(Self { hash, secrets: Secrets::default(), tree, values, git_token, manifests })
+        Ok(Self { hash, secrets: Secrets::default(), tree, values, git_token, manifests, demand })
     }
 }
 
@@ -129,6 +142,8 @@ pub async fn run(desk: &Desk, step: &Step, inputs: Inputs) -> Result<(), Halt> {
         StepType::Infra | StepType::Destroy => turn.alone(infra::run(&turn)).await,
         StepType::Roll | StepType::AksPool => turn.alone(roll::run(&turn)).await,
         StepType::Preflight | StepType::Addons => turn.visit().await,
+        StepType::Deployment => azure::deployment::run(&turn).await,
+        StepType::ScaleSet => azure::scale_set::run(&turn).await,
     }
 }
 
@@ -158,28 +173,30 @@ impl Turn<'_> {
         self.finish(work.await)
     }
 
-    async fn take_lease(&self, reach: &Reach) -> Result<Tenure, Halt> {
+    async fn enter(&self) -> Result<Visit, Halt> {
         let setup = &self.desk.setup;
+        let reach = setup.outside.cluster(&self.step.cluster).await?;
         let seat = (setup.host.clone(), setup.shelf.seat()?);
-        Ok(self
-            .desk
-            .unless_stopped(Tenure::take(reach.cluster.clone(), setup.clock, seat, setup.take_over))
-            .await??)
+        let taking = Tenure::take(reach.cluster.clone(), setup.clock, seat, setup.take_over);
+        let tenure = self.desk.unless_stopped(taking).await??;
+        match ClusterCopy::read(reach.clone(), &setup.file.name, &self.step.id).await {
+            Ok(copy) => Ok(Visit { reach, tenure, copy }),
+            Err(halt) => {
+                tenure.release().await;
+                Err(halt)
+            }
+        }
+    }
+
+    async fn leave(&self, mut visit: Visit) -> Result<(), Halt> {
+        let copied = self.copy_status(&mut visit).await;
+        visit.tenure.release().await;
+        copied
     }
 
     /// Works under the cluster's lease, with the step's state copied to the cluster before and after.
     async fn visit(&self) -> Result<(), Halt> {
-        let setup = &self.desk.setup;
-        let reach = setup.outside.cluster(&self.step.cluster).await?;
-        let tenure = self.take_lease(&reach).await?;
-        let copy = match ClusterCopy::read(reach.clone(), &setup.file.name, &self.step.id).await {
-            Ok(copy) => copy,
-            Err(halt) => {
-                tenure.release().await;
-                return Err(halt);
-            }
-        };
-        let mut visit = Visit { reach, tenure, copy };
+        let mut visit = self.enter().await?;
         let work = async {
             self.begin()?;
             self.copy_status(&mut visit).await?;
@@ -189,9 +206,7 @@ impl Turn<'_> {
             }
         };
         let finished = self.finish(work.await);
-        let copied = self.copy_status(&mut visit).await;
-        visit.tenure.release().await;
-        finished.and(copied)
+        finished.and(self.leave(visit).await)
     }
 
     async fn copy_status(&self, visit: &mut Visit) -> Result<(), Halt> {

@@ -6,10 +6,12 @@ use tokio::sync::oneshot;
 use super::{Done, Turn, digest};
 use crate::{
     driver::{self, Handle, Refusal},
-    fleet::{count, list},
+    fleet::{Version, count, list},
     plan::{Halt, Step, StepType, runner::windows_of},
     roll::{Ending, Pace},
 };
+
+pub(super) const NOTHING: &str = "nothing to roll";
 
 /// A roll's session, for the operator to drive and then stop.
 pub struct Handover {
@@ -18,21 +20,28 @@ pub struct Handover {
     pub done: oneshot::Sender<Result<(), Halt>>,
 }
 
+fn version(step: &Step) -> Option<Version> {
+    step.spec.version.as_ref().and_then(|text| text.parse().ok()).or(step.cluster.version)
+}
+
 pub(super) fn hash(step: &Step) -> String {
     let roles: Vec<_> = step.spec.roles.iter().flatten().map(|role| role.0).collect();
-    digest(&json!([step.spec.groups, roles, step.spec.version.or(step.cluster.version)]), &[])
+    digest(&json!([step.spec.groups, roles, version(step)]), &[])
 }
 
 pub(super) async fn run(turn: &Turn<'_>) -> Result<Done, Halt> {
+    roll_all(turn, connect(turn).await?).await.map(Done::from)
+}
+
+pub(super) async fn roll_all(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<String, Halt> {
     let (spec, for_pools) = (&turn.step.spec, turn.step.id.kind == StepType::AksPool);
-    let mut setup = connect(turn).await?;
     let scope = &mut setup.scope;
     scope.groups = spec.groups.clone().unwrap_or(scope.groups.clone());
     scope.roles = spec
         .roles
         .as_ref()
         .map_or(scope.roles.clone(), |roles| roles.iter().map(|role| role.0).collect());
-    let version = spec.version.or(turn.step.cluster.version).or(scope.demand.kubernetes_version);
+    let version = version(turn.step).or(scope.demand.kubernetes_version);
     scope.demand.kubernetes_version = version.filter(|_| for_pools);
 
     // Pools are AKSPool's, and all other groups Roll's.
@@ -55,7 +64,7 @@ pub(super) async fn run(turn: &Turn<'_>) -> Result<Done, Halt> {
             group.name
         )));
     }
-    drive(turn, setup).await.map(Done::from)
+    drive(turn, setup).await
 }
 
 /// With the step's settings laid over the flags'.
@@ -69,6 +78,7 @@ pub(super) async fn connect(turn: &Turn<'_>) -> Result<driver::Setup, Halt> {
         drain_and_terminate: None,
     };
     options.forced = pace.or(options.forced);
+    options.delete_policy = spec.delete_policy;
     options.strategy = spec.strategy.or(options.strategy);
     options.windows = Some(windows_of(desk, turn.step)).filter(|windows| !windows.0.is_empty());
     Ok(driver::Setup { attended: desk.setup.attended, ..setup })
@@ -89,14 +99,14 @@ pub(super) async fn drive(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<S
         desk.until(|_| true).await?;
     }
     match (&last.refusal, &last.preview) {
-        (Some(Refusal::NothingToDo), _) => return Ok("nothing to roll".to_owned()),
+        (Some(Refusal::NothingToDo), _) => return Ok(NOTHING.to_owned()),
         (Some(refusal), _) if !is_complete => return Err(refusal.clone().into()),
         _ => driven.unwrap_or(Ok(()))?,
     }
     let Some(roll) = &last.roll else {
         return match &last.preview {
             Some(Ok(found)) if found.plan.groups.is_empty() && found.plan.left.is_empty() => {
-                Ok("nothing to roll".to_owned())
+                Ok(NOTHING.to_owned())
             }
             Some(Ok(found)) if found.plan.groups.is_empty() => {
                 let left = found

@@ -222,7 +222,7 @@ impl InLane<'_> {
         // A scale set mends nothing by itself, so finishing is the only way to get capacity back.
         let must_finish =
             group.is_scale_set() && lane.slot == Slot::Unavailable && lane.emptied_at.is_some();
-        if already_out || must_finish || turn.roll.scope.goal == Goal::DeleteGroup {
+        if already_out || must_finish || turn.roll.scope.goal.removes() {
             return Ok(());
         }
         // A skipped machine is back in service only once our cordon is off it.

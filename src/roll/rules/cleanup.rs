@@ -203,7 +203,7 @@ impl InGroup<'_> {
         let may_replace = !run.was_added_to
             && !run.dropped
             && !run.suspended.contains(&Process::Launch)
-            && turn.roll.scope.goal != Goal::DeleteGroup
+            && !turn.roll.scope.goal.removes()
             && turn.options().drains_and_terminates(run.name());
         let movable = |each: &&Instance| {
             each.zone == zone

@@ -219,7 +219,7 @@ impl InGroup<'_> {
             )
             .hold(Cause::GroupUnfit, remedy);
         }
-        let launches = turn.roll.scope.goal != Goal::DeleteGroup;
+        let launches = !turn.roll.scope.goal.removes();
         let stopped = group.suspended.iter().filter(|process| !run.suspended.contains(process));
         for process in stopped {
             let harm = match process {

@@ -131,8 +131,7 @@ impl<'a> InLane<'a> {
             return self.reimage(machine, reimage);
         }
         self.drain()?;
-        let shrinks =
-            within.run.draws_on_surplus(lane) || turn.roll.scope.goal == Goal::DeleteGroup;
+        let shrinks = within.run.draws_on_surplus(lane) || turn.roll.scope.goal.removes();
         let removal = match machine.lifecycle {
             Lifecycle::Warm | Lifecycle::Detached => Removal::Direct,
             _ if shrinks => within.shrink_by(machine.weight)?,

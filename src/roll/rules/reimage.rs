@@ -52,11 +52,14 @@ impl InLane<'_> {
         {
             return Ok(());
         }
-        let version = match awaits_reimage {
-            true => turn.cluster().boot_of(lane.id()).and_then(|boot| boot.version.clone()),
-            false => Some(within.run.plan.spec.label.clone()),
+        let record = match awaits_reimage {
+            true => turn.cluster().boot_of(lane.id()).cloned().unwrap_or_default(),
+            false => BootRecord {
+                version: Some(within.run.plan.spec.label.clone()),
+                ..BootRecord::default()
+            },
         };
-        let (instance, record) = (lane.id().clone(), Some(BootRecord { version, awaits_reimage }));
+        let (instance, record) = (lane.id().clone(), Some(BootRecord { awaits_reimage, ..record }));
         let change = ClusterChange::RecordBoot { instance: instance.clone(), record };
         turn.act([Effect::Cluster { instance, change }])
     }

@@ -43,7 +43,10 @@ impl InGroup<'_> {
                 })
         };
         self.group.members().any(|each| {
-            each.currency == Currency::Current && !on_trial(each) && self.is_serving(each)
+            each.currency == Currency::Current
+                && self.turn.roll.scope.demand.behind(each, self.turn.cluster()).is_none()
+                && !on_trial(each)
+                && self.is_serving(each)
         })
     }
 
@@ -91,6 +94,7 @@ impl InGroup<'_> {
         let Self { run, group, .. } = *self;
         let is_kept = |lane: &&Lane| {
             lane.is_give_back
+                && lane.covered
                 && matches!(lane.fate, Some(Fate::Left(_)))
                 && group.living(lane.id()).is_some()
         };
@@ -131,7 +135,7 @@ impl InGroup<'_> {
         let Allowance { surge, unavailable } = self.allowance();
         match lifecycle {
             Lifecycle::Warm => Some(Slot::Warm),
-            _ if turn.roll.scope.goal == Goal::DeleteGroup => Some(Slot::Surplus),
+            _ if turn.roll.scope.goal.removes() => Some(Slot::Surplus),
             Lifecycle::Detached => (using(Slot::Unavailable) == 0).then_some(Slot::Surplus),
             _ if using(Slot::Surge) + using(Slot::Surplus) + (spare.len() as u32) < surge => {
                 Some(Slot::Surge)

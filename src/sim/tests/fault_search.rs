@@ -419,7 +419,8 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
 async fn seeds_that_found_faults_stay_mended() {
     let on_aws = [2070, 2099, 2400, 2568, 2678, 4032, 7638, 8895, 23025, 96483]
         .map(|seed| (Provider::Aws, seed));
-    let on_azure = [1789, 3653, 5866, 6399, 7167, 12288, 13130].map(|seed| (Provider::Azure, seed));
+    let on_azure =
+        [1789, 3653, 5866, 6399, 7167, 7945, 12288, 13130].map(|seed| (Provider::Azure, seed));
     for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
         assert!(search(cloud, seed).await.is_some(), "seed {seed} no longer rolls anything");
     }

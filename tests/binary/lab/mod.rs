@@ -79,6 +79,11 @@ impl<C: Backend> Lab<C> {
 
     /// Adds the workloads, waits for them, and then outdates every machine.
     pub async fn populate(&self, nodes: u32) {
+        self.add_workloads(nodes).await;
+        self.cloud.outdate().await;
+    }
+
+    pub async fn add_workloads(&self, nodes: u32) {
         eventually("the nodes join", async || {
             self.kube.list("nodes").await.len() == nodes as usize
         })
@@ -100,7 +105,6 @@ impl<C: Backend> Lab<C> {
             self.kube.get(budget).await["status"]["disruptionsAllowed"] == 1
         })
         .await;
-        self.cloud.outdate().await;
     }
 
     pub async fn set_budget(&self, min_available: u32) {

@@ -36,6 +36,15 @@ pub fn is_ready(object: &Value) -> bool {
 /// Whether the last cloud write that the cluster's copy announces is still open.
 pub async fn is_announced(kube: &Kube) -> bool {
     let maps = kube.list("namespaces/rollcage/configmaps").await;
+    let is_about_to_write = |step: &str| {
+        let status = &serde_json::from_str::<Value>(step).unwrap()["status"];
+        let message = status["message"].as_str().unwrap();
+        status["attempt"].is_object()
+            && (message.starts_with("submitting") || message.starts_with("sending"))
+    };
+    if maps.iter().filter_map(|map| map["data"]["step"].as_str()).any(is_about_to_write) {
+        return true;
+    }
     let journal: String = maps.iter().filter_map(|map| map["data"]["journal"].as_str()).collect();
     let journal = journal.rsplit(r#""event":"started""#).next().unwrap();
     let intent = journal

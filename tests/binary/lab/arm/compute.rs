@@ -28,6 +28,7 @@ pub struct Vm {
     pub image: Value,
     pub size: Value,
     pub boots: u32,
+    pub created: jiff::Timestamp,
     pub is_down: bool,
     pub is_spare: bool,
     pub protected: bool,
@@ -157,7 +158,7 @@ impl Set {
             "id": self.vm_id(&place, vm), "location": "WestEurope", "zones": ["1"],
             "name": if self.is_flexible() { self.member(vm) } else { format!("{}_{}", self.name(), vm.number) },
             "properties": {
-                "vmId": vm.vm_id, "provisioningState": vm.state, "hardwareProfile": {"vmSize": vm.size},
+                "vmId": vm.vm_id, "timeCreated": vm.created, "provisioningState": vm.state, "hardwareProfile": {"vmSize": vm.size},
                 "storageProfile": {"imageReference": vm.image}, "osProfile": {"computerName": self.node_name(vm).to_uppercase()},
                 "instanceView": {"statuses": [{"code": power, "level": "info"}]},
             },
@@ -194,6 +195,7 @@ impl State {
                 disk: set.model,
                 size: set.resource["sku"]["name"].clone(),
                 is_down: state != "Succeeded",
+                created: jiff::Timestamp::now(),
                 kubelet: "1.34.1".to_owned(),
                 vm_id,
                 state,
@@ -262,6 +264,17 @@ impl State {
                 Reply::List(set.vms.iter().map(|vm| set.show_vm(vm)).collect())
             }
             ("GET", ["virtualmachinescalesets", _], Some(set)) => Reply::Json(show(set)),
+            ("PUT", ["virtualmachinescalesets", name], None) => {
+                let mut resource = call.body.clone();
+                resource["name"] = (*name).into();
+                let more = self.put_set(&resource);
+                self.scale_out(name, more)
+            }
+            ("PUT", ["virtualmachinescalesets", name, "extensions", _], Some(_)) => {
+                let extensions = json!({"extensionProfile": {"extensions": [call.body]}});
+                self.set(name).patch(&json!({"properties": {"virtualMachineProfile": extensions}}));
+                self.scale_out(name, 0)
+            }
             (_, ["virtualmachinescalesets", _], Some(set)) => {
                 self.change_set(call, set.name().to_owned())
             }

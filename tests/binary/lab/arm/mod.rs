@@ -2,6 +2,7 @@
 
 mod aks;
 mod compute;
+mod deployments;
 mod server;
 
 use std::{
@@ -36,6 +37,9 @@ type Finish = Box<dyn FnOnce(&mut State) + Send>;
 pub struct State {
     pub sets: Vec<Set>,
     pub pools: Vec<Value>,
+    pub deployments: deployments::Deployments,
+    /// The bodies that `Reply::Later` has promised.
+    results: Vec<Value>,
     pub newest_image: String,
     pub observer: Observer,
     /// Operations stay in progress while this is set.
@@ -76,6 +80,14 @@ impl Arm {
 
     pub fn script(&self, script: impl FnMut(&Call) -> Reply + Send + 'static) {
         self.state().script = Some(Box::new(script));
+    }
+
+    pub fn begin_observing(&self) {
+        let mut state = self.state();
+        state.observer.found =
+            state.sets.iter().flat_map(|set| &set.vms).map(|vm| vm.vm_id.clone()).collect();
+        state.observer.destroyed.clear();
+        state.capacities = state.sets.iter().map(Set::capacity).collect();
     }
 
     /// A set as kOps makes it. `patch` is merged into its resource.
@@ -133,10 +145,8 @@ impl Backend for Arm {
         for set in state.sets.iter_mut().filter(pinned) {
             set.patch(&json!({"properties": {"virtualMachineProfile": {"storageProfile": {"imageReference": {"version": "24.04.2"}}}}}));
         }
-        state.observer.found =
-            state.sets.iter().flat_map(|set| &set.vms).map(|vm| vm.vm_id.clone()).collect();
-        state.observer.destroyed.clear();
-        state.capacities = state.sets.iter().map(Set::capacity).collect();
+        drop(state);
+        self.begin_observing();
     }
 
     fn rollcage(&self, home: &Path, arguments: &str) -> Rollcage {

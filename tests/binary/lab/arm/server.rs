@@ -34,7 +34,7 @@ pub struct Call {
 
 impl Call {
     pub fn is_write(&self) -> bool {
-        self.method != "GET"
+        self.method != "GET" && !self.path.ends_with("/whatif")
     }
 }
 
@@ -55,6 +55,8 @@ pub enum Reply {
     Json(Value),
     List(Vec<Value>),
     Error(u16, &'static str, String),
+    /// An empty 202, whose `Location` has this.
+    Later(Value),
     /// By its number.
     Operation(usize),
     /// The call takes effect, and no answer ever comes.
@@ -220,6 +222,10 @@ impl Arm {
         }
         match (parts[0], call.query.get("api-version").map_or("", String::as_str)) {
             ("microsoft.compute", "2024-07-01") => self.state().compute(call, place, &parts[1..]),
+            ("microsoft.compute", "2021-07-01") if parts[1] == "skus" => {
+                super::deployments::sizes()
+            }
+            ("microsoft.resources", "2021-04-01") => self.state().deployments(call, &parts[1..]),
             ("microsoft.containerservice", "2024-09-01") => self.aks(call, place, &parts[1..]),
             _ => Reply::Error(400, "NoRegisteredProviderFound", format!("{call:?}")),
         }
@@ -259,6 +265,8 @@ pub async fn serve(
     if matches!(reply, Reply::Pass | Reply::Lose) {
         if let Some((_, number)) = call.path.split_once("/lab-operations/") {
             return arm.poll(number.parse().unwrap());
+        } else if let Some((_, number)) = call.path.split_once("/lab-results/") {
+            return answer(200, &[], &arm.state().results[number.parse::<usize>().unwrap()]);
         } else if call.is_write() {
             arm.judge(&call).await;
         }
@@ -271,6 +279,12 @@ pub async fn serve(
             std::future::pending().await
         }
         Reply::Json(body) => answer(200, &[], &body),
+        Reply::Later(body) => {
+            let mut state = arm.state();
+            let url = format!("{}/lab-results/{}", arm.origin, state.results.len());
+            state.results.push(body);
+            answer(202, &[("location", &url)], &Value::Null)
+        }
         Reply::List(items) => arm.page(&uri, &call, &items),
         Reply::Error(status, code, message) => error(status, &[], code, &message),
         Reply::Operation(number) => {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     cloud::Resources,
-    fleet::{Fault, Operation, OperationEnd, Poll},
+    fleet::{Fault, FaultKind, Operation, OperationEnd, Poll},
     plan::desk::Desk,
 };
 
@@ -23,7 +23,7 @@ pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
         match call().await {
             Err(fault)
                 if fault.kind.passes()
-                    && fault.kind != crate::fleet::FaultKind::NotFound
+                    && fault.kind != FaultKind::NotFound
                     && clock.now() < deadline =>
             {
                 clock.sleep(desk.setup.poll_interval).await
@@ -46,4 +46,18 @@ pub async fn follow(
             (Poll::Ended(end), body) => return Ok((end, body)),
         }
     }
+}
+
+/// For a write. It is tried again only where it is known not to have been carried out.
+pub async fn send_once<T, F: Future<Output = Result<T, Fault>>>(
+    desk: &Desk,
+    call: impl Fn() -> F,
+) -> Result<T, Fault> {
+    let turned_away =
+        |fault: &Fault| matches!(fault.kind, FaultKind::Throttled | FaultKind::Unreachable);
+    let attempt = async || match call().await {
+        Err(fault) if turned_away(&fault) => Err(fault),
+        result => Ok(result),
+    };
+    patiently(desk, attempt).await?
 }

@@ -1,0 +1,130 @@
+//! What the steps that provision on Azure share: where they work, and how they record it.
+
+mod boot_config;
+mod boots;
+pub(super) mod deployment;
+pub mod futures;
+pub(super) mod model;
+mod patch;
+pub(super) mod scale_set;
+mod sizes;
+pub(super) mod template;
+
+use std::{collections::BTreeSet, path::Path, sync::Arc};
+
+use serde_json::Value;
+
+pub use boot_config::BootConfig;
+pub use model::Model;
+
+use super::{Turn, Visit};
+use crate::{
+    cloud::{Resource, Resources, json::segment},
+    cluster::Listing,
+    fleet::{ClusterView, Node, list},
+    plan::{
+        Attempt, Event, Flaw, Halt, Setup, Source, Step,
+        secrets::{Secrets, is_reference},
+    },
+};
+
+const COMPUTE: &str = "2024-07-01";
+const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
+
+/// One resource group.
+struct Place {
+    azure: Arc<dyn Resources>,
+    resource_group: String,
+}
+
+impl Place {
+    async fn find(turn: &Turn<'_>) -> Result<Self, Halt> {
+        let (setup, cluster) = (&turn.desk.setup, &turn.step.cluster);
+        let mut view = ClusterView::default();
+        if !setup.cloud_only {
+            view.apply(setup.outside.cluster(cluster).await?.cluster.list(Listing::Nodes).await?);
+        }
+        let ids: Vec<_> = view.nodes().filter_map(Node::azure_id).collect();
+        let seen: BTreeSet<_> = ids.iter().filter_map(|id| segment(id, "resourceGroups")).collect();
+        let only = seen.first().filter(|_| seen.len() == 1).map(|name| (*name).to_owned());
+        let resource_group =
+            setup.outside.target(cluster).resource_group.or(only).ok_or_else(|| {
+                let known = if seen.is_empty() { "none".to_owned() } else { list(&seen, 5) };
+                Flaw::InvalidSetting
+                    .because(format!("give the cluster a `resourceGroup`; its Nodes name {known}"))
+            })?;
+        Ok(Self { azure: setup.outside.azure(cluster, &ids).await?, resource_group })
+    }
+
+    fn resource(&self, path: &str, api_version: &'static str) -> Resource {
+        let (subscription, group) = (self.azure.subscription(), &self.resource_group);
+        Resource {
+            id: format!("/subscriptions/{subscription}/resourceGroups/{group}/providers/{path}"),
+            api_version,
+        }
+    }
+}
+
+/// With `--cloudonly` there is no lease and no copy.
+type Seat = Option<Visit>;
+
+impl Turn<'_> {
+    fn attempt(&self) -> Option<Attempt> {
+        self.desk.progress().status(&self.step.id).attempt
+    }
+
+    async fn sit(&self) -> Result<Seat, Halt> {
+        if self.desk.setup.cloud_only { Ok(None) } else { self.enter().await.map(Some) }
+    }
+
+    async fn rise(&self, seat: Seat) -> Result<(), Halt> {
+        match seat {
+            Some(visit) => self.leave(visit).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once it is on disk and in the cluster, so that a write may follow.
+    async fn advance(
+        &self,
+        seat: &mut Seat,
+        attempt: Option<Attempt>,
+        message: impl AsRef<str>,
+    ) -> Result<(), Halt> {
+        let message = self.desk.hide(message.as_ref());
+        self.desk.record(Event::StepAdvanced { step: self.step.id.clone(), attempt, message })?;
+        match seat {
+            Some(visit) => self.copy_status(visit).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn read_file(setup: &Setup, path: &Path) -> Result<Vec<u8>, Halt> {
+    let mut files = setup.outside.read(&Source::Paths(vec![path.to_owned()]), None).await?.files;
+    let only = files.pop().filter(|(_, content)| files.is_empty() && !content.is_empty());
+    only.map(|(_, content)| content).ok_or_else(|| {
+        Flaw::InvalidSetting.because(format!("{} must be one file, and not empty", path.display()))
+    })
+}
+
+/// The bytes of a file that is named, or of a secret that is referred to. Either is kept secret.
+async fn content(
+    setup: &Setup,
+    step: &Step,
+    given: &Value,
+    secrets: &mut Secrets,
+) -> Result<Vec<u8>, Halt> {
+    let mut filled = given.clone();
+    secrets.fill(&mut filled, &*setup.outside, &step.cluster).await?;
+    let bytes = match filled.as_str() {
+        Some(secret) if is_reference(given) => secret.into(),
+        Some(path) => read_file(setup, Path::new(path)).await?,
+        None => {
+            return Err(Flaw::InvalidSetting
+                .because("content is given as a file's path, or a secret's reference"));
+        }
+    };
+    secrets.learn(&String::from_utf8_lossy(&bytes));
+    Ok(bytes)
+}

@@ -1,0 +1,126 @@
+//! A `Deployment`'s inputs: its template and parameters, checked against each other.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::read_file;
+use crate::{
+    cloud::json::Lenient,
+    fleet::Demand,
+    plan::{Flaw, Halt, Setup, Step, secrets::Secrets, steps::digest},
+    yaml::suggest,
+};
+
+pub struct Prepared {
+    /// The request's `properties`, secrets and all.
+    pub properties: Value,
+    pub demand: Demand,
+    pub hash: String,
+}
+
+fn invalid(why: impl ToString) -> Halt {
+    Flaw::InvalidSetting.because(why)
+}
+
+/// ARM's own files may hold comments.
+async fn read_json(setup: &Setup, path: &Path) -> Result<Value, Halt> {
+    let refuse = |why: &dyn ToString| {
+        invalid(format!("{} is not JSON in UTF-8: {}", path.display(), why.to_string()))
+    };
+    let text = String::from_utf8(read_file(setup, path).await?).map_err(|error| refuse(&error))?;
+    json5::from_str(&text).map_err(|error| refuse(&error))
+}
+
+pub async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<Prepared, Halt> {
+    let spec = &step.spec;
+    let path = spec.template.as_ref().ok_or_else(|| invalid("a Deployment needs a `template`"))?;
+    let template = read_json(setup, path).await?;
+    if template["resources"].is_null() {
+        return Err(invalid(format!(
+            "{} has no `resources`, so it is not an ARM template",
+            path.display()
+        )));
+    }
+    if spec.version.as_ref().is_some_and(|version| version.trim().is_empty() || setup.cloud_only) {
+        return Err(invalid(
+            "`version` must not be empty, and its records need the cluster, which --cloudonly leaves out",
+        ));
+    }
+    let declared = template["parameters"].as_object().cloned().unwrap_or_default();
+    // ARM's names are not case-sensitive.
+    let declaration = |name: &str| {
+        let found = declared
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))
+            .map(|(_, declaration)| declaration);
+        found.ok_or_else(|| {
+            invalid(format!(
+                "the template has no parameter `{name}`{}",
+                suggest(name, declared.keys())
+            ))
+        })
+    };
+    let is_secure = |declaration: &Value| {
+        declaration.says("/type", "secureString") || declaration.says("/type", "secureObject")
+    };
+    let exposed = |name: &str| {
+        invalid(format!(
+            "parameter `{name}` holds a secret, which ARM would keep in its history; declare it secureString"
+        ))
+    };
+
+    let mut parameters: Map<_, _> = match &spec.parameters {
+        None => Map::new(),
+        Some(Value::Object(values)) => {
+            values.iter().map(|(name, value)| (name.clone(), json!({"value": value}))).collect()
+        }
+        Some(Value::String(file)) => {
+            (read_json(setup, Path::new(file)).await?["parameters"].as_object().cloned())
+                .ok_or_else(|| invalid(format!("{file} has no `parameters`")))?
+        }
+        Some(_) => return Err(invalid("`parameters` is a map of values, or a parameters file")),
+    };
+    for (name, given) in &mut parameters {
+        let before = given.clone();
+        secrets.fill(given, &*setup.outside, &step.cluster).await?;
+        match is_secure(declaration(name)?) {
+            true => secrets.learn_all(&given["value"]),
+            false if *given != before => return Err(exposed(name)),
+            false => {}
+        }
+    }
+    let mut demand = Demand { release: spec.version.clone(), ..Demand::default() };
+    let hashed = json!([template, parameters, spec.version]);
+    for config in spec.boot.iter().flatten() {
+        let name = &config.parameter;
+        if !is_secure(declaration(name)?) {
+            return Err(exposed(name));
+        }
+        let rendered = config.render(setup, step, secrets).await?;
+        let has_twin = demand.boot_configs.iter().any(|(role, _)| *role == config.role.0);
+        if parameters.insert(name.clone(), json!({"value": rendered.custom_data})).is_some()
+            || has_twin
+        {
+            return Err(invalid(format!(
+                "parameter `{name}`, or the boot config of {}, is given twice",
+                config.role.0
+            )));
+        }
+        demand.boot_configs.push((config.role.0, rendered.digest));
+    }
+    let is_given = |name: &str| parameters.keys().any(|given| given.eq_ignore_ascii_case(name));
+    let is_needed = |declaration: &Value| {
+        declaration.get("defaultValue").is_none() && declaration["nullable"] != true
+    };
+    if let Some((name, _)) =
+        declared.iter().find(|(name, declaration)| is_needed(declaration) && !is_given(name))
+    {
+        return Err(invalid(format!("the template needs `{name}`; give it under `parameters`")));
+    }
+    Ok(Prepared {
+        hash: digest(&json!([hashed, demand.boot_configs]), &[]),
+        properties: json!({"mode": "Incremental", "template": template, "parameters": parameters}),
+        demand,
+    })
+}
