@@ -17,7 +17,7 @@ use crate::{
 #[async_trait]
 impl Cloud for Port {
     async fn fleet(&self) -> Result<Fleet, Fault> {
-        Ok(Fleet { groups: self.core.state().groups.iter().map(SimGroup::read).collect() })
+        Ok(Fleet::of(self.core.state().groups.iter().map(SimGroup::read).collect()))
     }
 
     async fn balancers(&self, which: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {

@@ -279,7 +279,8 @@ async fn a_scale_set_is_created_patched_rolled_shrunk_and_removed() {
     remove().run().await.expect(0, &["drained and deleted"]);
     let writes = cloud.writes().len();
     remove().run().await.expect(0, &["batch is as declared"]);
-    assert_eq!((cloud.state().sets.len(), cloud.writes().len()), (1, writes));
+    assert_eq!(cloud.state().sets.len(), 1);
+    assert_eq!(cloud.writes().len(), writes);
     cloud.state().observer.assert_no_breach();
     site.assert_no_secret_in(&output).await;
 }

@@ -22,7 +22,7 @@ use super::{
     secrets::{Secrets, is_reference},
     step::Presence,
 };
-use crate::{driver::Tenure, fleet::Demand, roll::GateId};
+use crate::{driver::Tenure, fleet::Demand, journal::Lock, roll::GateId};
 
 /// A step's sources read, and its secrets filled in.
 pub struct Inputs {
@@ -134,6 +134,7 @@ struct Visit {
     reach: Reach,
     tenure: Tenure,
     copy: ClusterCopy,
+    _lock: Option<Lock>,
 }
 
 pub async fn run(desk: &Desk, step: &Step, inputs: Inputs) -> Result<(), Halt> {
@@ -173,14 +174,29 @@ impl Turn<'_> {
         self.finish(work.await)
     }
 
+    /// A roll holds the lease from a state folder of its own. If that folder is ours and its lock
+    /// is free, the roll's process is dead, and we may sit there in its place.
+    async fn seat_of_dead_roll(&self, reach: &Reach) -> Option<(String, Lock)> {
+        let setup = &self.desk.setup;
+        let holder =
+            reach.cluster.lease().await.ok()??.holder.filter(|holder| holder.host == setup.host)?;
+        let shelf = setup.outside.roll(&self.step.cluster).await.ok()?.shelf;
+        let seat = shelf.seat().ok().filter(|seat| *seat == holder.seat)?;
+        Some((seat, shelf.lock(&setup.holder()).ok()?))
+    }
+
     async fn enter(&self) -> Result<Visit, Halt> {
         let setup = &self.desk.setup;
         let reach = setup.outside.cluster(&self.step.cluster).await?;
-        let seat = (setup.host.clone(), setup.shelf.seat()?);
+        let (seat, _lock) = match self.seat_of_dead_roll(&reach).await {
+            Some((seat, lock)) => (seat, Some(lock)),
+            None => (setup.shelf.seat()?, None),
+        };
+        let seat = (setup.host.clone(), seat);
         let taking = Tenure::take(reach.cluster.clone(), setup.clock, seat, setup.take_over);
         let tenure = self.desk.unless_stopped(taking).await??;
         match ClusterCopy::read(reach.clone(), &setup.file.name, &self.step.id).await {
-            Ok(copy) => Ok(Visit { reach, tenure, copy }),
+            Ok(copy) => Ok(Visit { reach, tenure, copy, _lock }),
             Err(halt) => {
                 tenure.release().await;
                 Err(halt)
