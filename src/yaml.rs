@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::de::DeserializeOwned;
-use serde_saphyr::Error;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_saphyr::{Error, UserMessageFormatter};
 
 const LARGEST_MIB: u64 = 4;
 
@@ -67,8 +67,18 @@ pub fn parse_as<T: DeserializeOwned>(
             | Error::SerdeUnknownVariant { variant: word, expected, .. } => suggest(word, expected),
             _ => String::new(),
         };
-        FileError { origin: origin.to_owned(), why: format!("{error}{hint}") }
+        FileError {
+            origin: origin.to_owned(),
+            why: error.render_with_formatter(&UserMessageFormatter) + &hint,
+        }
     })
+}
+
+/// For a key whose absence means "all" or "no limit", so that leaving it empty must not.
+pub fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    value: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
 }
 
 /// Completes a complaint about `word` with the nearest of the valid ones.

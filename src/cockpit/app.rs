@@ -7,7 +7,7 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use super::{
     dialog::Dialog,
-    keys::{self, Action},
+    keys::{self, Action, distance},
     sentence,
 };
 use crate::{
@@ -15,8 +15,6 @@ use crate::{
     fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus},
     roll::{Gate, Mode, Offer, Remedy},
 };
-
-const PAGE: isize = 10;
 
 pub struct App {
     pub snapshot: Arc<Snapshot>,
@@ -445,18 +443,6 @@ impl App {
         self.following = action == Action::Back;
         Reaction::Nothing
     }
-}
-
-fn distance(action: Action) -> Option<isize> {
-    Some(match action {
-        Action::Down => 1,
-        Action::Up => -1,
-        Action::PageDown => PAGE,
-        Action::PageUp => -PAGE,
-        Action::First => isize::MIN,
-        Action::Last => isize::MAX,
-        _ => return None,
-    })
 }
 
 fn moved<'a, T>(items: &[&'a T], from: Option<&T>, by: isize) -> Option<&'a T> {

@@ -68,6 +68,8 @@ impl Binding {
 
 use KeyCode::Char;
 
+const PAGE: isize = 10;
+
 const TABLE: &[Binding] = &[
     bind(Action::Next, &[Char('n')], "n", "next", "take the next step").writing(),
     bind(Action::Pause, &[Char(' ')], "space", "pause", "pause, or resume").writing(),
@@ -141,4 +143,17 @@ pub fn leaves(key: KeyEvent) -> bool {
 
 pub fn accepts(key: KeyEvent) -> bool {
     key.code == Char('y') && key.modifiers.is_empty()
+}
+
+/// How far a key moves a selection or a reader.
+pub fn distance(action: Action) -> Option<isize> {
+    Some(match action {
+        Action::Down => 1,
+        Action::Up => -1,
+        Action::PageDown => PAGE,
+        Action::PageUp => -PAGE,
+        Action::Last => isize::MAX,
+        Action::First => isize::MIN,
+        _ => return None,
+    })
 }

@@ -10,7 +10,7 @@ use super::{
     Halt,
     secrets::{HIDDEN, Secrets},
 };
-use crate::fleet::list;
+use crate::{fleet::list, yaml::filled};
 
 const LONGEST_VALUE: usize = 200;
 
@@ -18,8 +18,11 @@ const LONGEST_VALUE: usize = 200;
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
+    #[serde(default, deserialize_with = "filled")]
     add: Option<usize>,
+    #[serde(default, deserialize_with = "filled")]
     change: Option<usize>,
+    #[serde(default, deserialize_with = "filled")]
     delete: Option<usize>,
 }
 

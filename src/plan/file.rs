@@ -277,6 +277,8 @@ mod tests {
             ("{type: Roll, cluster: wets}", "did you mean `west`?"),
             ("{type: Roll, source: a}", "Roll takes no `source`"),
             ("{type: Roll, groups: []}", "selects nothing"),
+            ("{type: Roll, cluster: }", "null is not allowed"),
+            ("{type: Infra, source: a, budget: {delete: }}", "line 5"),
             ("{type: Infra}", "needs a `source`"),
             ("{type: Preflight}", "also at plan.yaml:4"),
             ("{type: Roll, name: ../x}", "cannot be a name"),

@@ -300,3 +300,19 @@ impl Story for Progress {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{journal::Log, plan::StepType};
+
+    #[test]
+    fn a_format_1_journal_opens_whole() {
+        let text = include_str!("../../tests/fixtures/plan-journal-format-1.jsonl");
+        let log = Log::<Progress>::read("fixture", text.as_bytes()).unwrap().unwrap();
+        let status =
+            log.story().status(&StepId { kind: StepType::Infra, cluster: None, name: None });
+        assert_eq!((log.text(), status.state, status.had_secrets), (text, State::Ready, true));
+        assert_eq!(status.message, "2 added, 0 changed, 0 deleted");
+    }
+}

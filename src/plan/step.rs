@@ -14,7 +14,7 @@ use crate::{
     duration::Interval,
     fleet::{GroupName, Role},
     roll::{Amount, DeletePolicy, Strategy},
-    yaml::suggest,
+    yaml::{filled, suggest},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -184,6 +184,7 @@ pub struct StepSpec {
     #[serde(rename = "type")]
     pub kind: StepType,
     pub name: Option<String>,
+    #[serde(default, deserialize_with = "filled")]
     pub cluster: Option<String>,
     #[serde(alias = "manifests")]
     pub source: Option<Source>,
@@ -192,7 +193,9 @@ pub struct StepSpec {
     pub program: Option<String>,
     pub values: Option<Map<String, Value>>,
     pub budget: Option<Budget>,
+    #[serde(default, deserialize_with = "filled")]
     pub groups: Option<Vec<GroupName>>,
+    #[serde(default, deserialize_with = "filled")]
     pub roles: Option<Vec<RoleWord>>,
     pub version: Option<String>,
     pub max_surge: Option<Amount>,

@@ -218,7 +218,7 @@ async fn field_case_15_no_pod_is_evicted_whose_volume_cannot_follow_it() {
         .run()
         .await
         .expect(0, &["fits only if the surge machine lands in westeurope-3"]);
-    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &["has nowhere to go: 1 node cordoned or not Ready, 1 node out of reach of its volume data"]);
+    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &["has nowhere to go: 1 node being drained, cordoned or not Ready, 1 node out of reach of its volume data"]);
     lab.roll("driver", "--drain-timeout=2s").run().await.expect(
         3,
         &["On hold: nodes_0 cannot be drained", "2 nodes out of reach of its volume data"],

@@ -233,6 +233,20 @@ async fn a_pool_step_looks_at_the_fleet_on_every_run() {
 }
 
 #[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_roll_step_finishes_a_narrower_roll_and_then_its_own() {
+    let lab = Lab::<Arm>::start().await;
+    lab.cloud.add_set("a", 1, json!({}));
+    lab.cloud.add_set("b", 1, json!({}));
+    lab.populate(2).await;
+    lab.roll("admin", "--instance-group=a -i").input("n\n").run().await.expect(3, &[]);
+    let project =
+        Project::new(lab.home.path(), &[("plan.yaml", "name: prod\nsteps: [{type: Roll}]\n")]);
+    plan(&lab, &project, "run --yes").run().await.expect(0, &["the plan is complete"]);
+    lab.assert_rolled().await;
+}
+
+#[tokio::test]
 async fn the_demo_runs_a_plan_by_keys_and_leaves_no_file() {
     let home = tempfile::TempDir::new().unwrap();
     let mut cockpit = Rollcage::new(home.path(), "demo --scenario plan --speed 200").in_terminal();

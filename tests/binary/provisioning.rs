@@ -179,6 +179,10 @@ async fn a_version_outdates_machines_whose_model_is_current_and_each_error_is_it
     retry().run().await.refused(2, &["plan.yaml:3", "did you mean `plain`?"]);
     step("parameters: {plain: {fromEnv: BOOT_KEY}}");
     retry().run().await.refused(2, &["invalid setting", "declare it secureString"]);
+    site.project.edit("workers.json", "\"capacity\":2", "\"capacity\":1");
+    step("budget: {}");
+    retry().run().await.expect(2, &["from 2 machines to 1", "no drain"]);
+    template(stray);
     step("budget: {add: 0}");
     retry().run().await.expect(1, &["1 to add, limit 0"]);
     step("version: v2");

@@ -6,12 +6,10 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
-    cockpit::keys::{self, Action},
+    cockpit::keys::{self, Action, distance},
     plan::{Command, Gate, PlanFile, Snapshot, State, Step},
     roll::Mode,
 };
-
-const PAGE: isize = 10;
 
 pub struct PlanApp {
     pub file: Arc<PlanFile>,
@@ -203,16 +201,4 @@ impl PlanApp {
             _ => self.say("That key is for a roll, and none is under way."),
         }
     }
-}
-
-fn distance(action: Action) -> Option<isize> {
-    Some(match action {
-        Action::Down => 1,
-        Action::Up => -1,
-        Action::PageDown => PAGE,
-        Action::PageUp => -PAGE,
-        Action::Last => isize::MAX,
-        Action::First => isize::MIN,
-        _ => return None,
-    })
 }

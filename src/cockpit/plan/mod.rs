@@ -2,6 +2,8 @@
 
 mod app;
 mod panes;
+mod sheets;
+mod timeline;
 
 use crossterm::event::{Event, EventStream, KeyEventKind};
 use futures::StreamExt;

@@ -12,37 +12,22 @@ use ratatui::{
     widgets::{Paragraph, Wrap},
 };
 
-use super::app::{Overlay, PlanApp};
+use super::{app::PlanApp, sheets::sheet, timeline::row};
 use crate::{
     cockpit::{
         app::App,
         keys::{self, Action},
         panes::{
             self,
-            overlay::{self, DIALOG_WIDTH, Sheet, hint},
+            overlay::{self, hint},
         },
-        theme::{self, Tone, fit, text},
+        theme::{self, Tone, text},
     },
-    fleet::{list, span},
-    plan::{self, Changes, Gate, Outlook, State, Step, StepType},
+    plan::{self, Changes, Gate, Outlook, State},
     roll::Mode,
 };
 
 const TALL: u16 = 32;
-const KEYS: [Action; 12] = [
-    Action::Next,
-    Action::Pause,
-    Action::Mode,
-    Action::Retry,
-    Action::Inspect,
-    Action::Events,
-    Action::Copy,
-    Action::Overview,
-    Action::Down,
-    Action::Up,
-    Action::Help,
-    Action::Quit,
-];
 
 pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     if !panes::is_large_enough(frame) {
@@ -102,7 +87,7 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     }
 }
 
-fn look(state: State) -> (Tone, &'static str) {
+pub fn look(state: State) -> (Tone, &'static str) {
     match state {
         State::Pending => (Tone::Plain, "○"),
         State::Running => (Tone::Prompt, "▶"),
@@ -155,55 +140,7 @@ fn strip(app: &PlanApp, width: usize) -> Line<'static> {
         .unwrap_or_else(|| from(current.saturating_sub(1)))
 }
 
-/// When a step was at work during this run.
-fn stretch(app: &PlanApp, step: &Step) -> Option<(Timestamp, Timestamp)> {
-    let status = app.snapshot.progress.status(&step.id);
-    let is_going = status.state == State::Running
-        && app.snapshot.held.is_none()
-        && app.snapshot.ended.is_none();
-    let began = status.began.filter(|began| *began >= app.snapshot.opened)?;
-    Some((began, if is_going { app.now } else { status.last_update? }))
-}
-
-fn row(app: &PlanApp, step: &Step, width: usize) -> Line<'static> {
-    let (steps, state) = (&app.file.steps, app.snapshot.progress.status(&step.id).state);
-    let name_width =
-        steps.iter().map(|each| each.id.to_string().len()).max().unwrap_or(0).min(width / 3);
-    let (tone, shape) = look(state);
-    let mut line = Line::from(vec![
-        text(format!(" {}  ", fit(&step.id.to_string(), name_width))),
-        tone.paint(format!("{shape} {state:<9}")),
-    ]);
-    let Some((from, to)) = stretch(app, step) else {
-        line.extend(app.snapshot.outlooks.get(&step.id).map(|outlook| outlook.words().dim()));
-        return line;
-    };
-    let all = || steps.iter().filter_map(|each| stretch(app, each));
-    let (start, end) = (
-        all().map(|(from, _)| from).min().unwrap_or(from),
-        all().map(|(_, to)| to).max().unwrap_or(to),
-    );
-    let stage = app
-        .snapshot
-        .progress
-        .status(&step.id)
-        .attempt
-        .and_then(|attempt| attempt.stage)
-        .map(|stage| format!(" {stage:?}"));
-    let has_stages = steps.iter().any(|each| each.id.kind == StepType::Deployment);
-    let room = width.saturating_sub(line.width() + if has_stages { 32 } else { 9 }) as f64;
-    let column = |at: Timestamp| {
-        (room * at.duration_since(start).as_secs_f64()
-            / end.duration_since(start).as_secs_f64().max(60.0)) as usize
-    };
-    line.push_span(" ".repeat(column(from)));
-    line.push_span(tone.paint("━".repeat(column(to).saturating_sub(column(from)).max(1))));
-    line.push_span(format!(" {}", span(to.duration_since(from))).dim());
-    line.extend(stage.map(text));
-    line
-}
-
-fn diff(changes: &Changes) -> impl Iterator<Item = Line<'static>> {
+pub fn diff(changes: &Changes) -> impl Iterator<Item = Line<'static>> {
     changes.lines().map(|(action, line)| {
         Line::from(match action {
             plan::Action::Add => Tone::Good.paint(line),
@@ -214,7 +151,7 @@ fn diff(changes: &Changes) -> impl Iterator<Item = Line<'static>> {
     })
 }
 
-fn detail(app: &PlanApp) -> Vec<Line<'static>> {
+pub fn detail(app: &PlanApp) -> Vec<Line<'static>> {
     let (step, now) = (app.step(), &app.snapshot);
     let status = now.progress.status(&step.id);
     let labelled = |label: &'static str, value: String| Line::from(vec![label.dim(), text(value)]);
@@ -233,7 +170,7 @@ fn detail(app: &PlanApp) -> Vec<Line<'static>> {
     lines
 }
 
-fn events(app: &PlanApp, most: usize) -> Vec<Line<'static>> {
+pub fn events(app: &PlanApp, most: usize) -> Vec<Line<'static>> {
     let log = &app.snapshot.log;
     let line = |(at, told): &(Timestamp, std::sync::Arc<str>)| {
         Line::from(vec![
@@ -305,87 +242,6 @@ fn footer(app: &PlanApp) -> Line<'static> {
     }))
 }
 
-fn binding(action: &Action) -> Option<&'static keys::Binding> {
+pub fn binding(action: &Action) -> Option<&'static keys::Binding> {
     keys::live(false).find(|each| each.action == *action)
-}
-
-fn sheet(app: &PlanApp, open: &Overlay) -> Sheet {
-    let reader = |title: &str, lines, width| Sheet {
-        title: title.to_owned(),
-        tone: Tone::Prompt,
-        lines,
-        keys: hint("esc", "close"),
-        width,
-    };
-    let question = |title: &str, lines, keys: Line<'static>| Sheet {
-        tone: Tone::Warning,
-        keys: Line::from([keys.spans, hint("esc", "cancel").spans].concat()),
-        ..reader(title, lines, DIALOG_WIDTH)
-    };
-    match open {
-        Overlay::Inspect => reader(&app.step().id.to_string(), detail(app), 120),
-        Overlay::Events => reader("Events", events(app, usize::MAX), 140),
-        Overlay::Help => {
-            let rows = KEYS
-                .iter()
-                .filter_map(binding)
-                .map(|each| Line::from(vec![fit(each.keys, 8).cyan().bold(), each.help.into()]));
-            let notes =
-                ["", "Step stops before each step and each change; Confirm, before each change."];
-            reader("Keys", rows.chain(notes.map(Line::from)).collect(), 80)
-        }
-        Overlay::Auto => {
-            let is_due = |step: &&Step| {
-                !matches!(
-                    app.snapshot.outlooks.get(&step.id),
-                    Some(Outlook::Done | Outlook::Skip | Outlook::Filtered)
-                )
-            };
-            let due = list(app.file.steps.iter().filter(is_due).map(|step| &step.id), 8);
-            let lines = [
-                format!("Auto applies, drains and terminates with no further question: {due}."),
-                "Budgets still hold, and what destroys still asks.".to_owned(),
-            ];
-            question(
-                &format!("Run the rest of {} in Auto mode?", app.file.name),
-                lines.map(|line| Line::from(text(line))).into(),
-                hint("y", "switch"),
-            )
-        }
-        Overlay::Quit => {
-            let line = "What is in flight is stopped in good order; Terraform is interrupted once, and waited for. The same command resumes.";
-            question("Leave while a step is running?", vec![line.into()], hint("y", "leave"))
-        }
-        Overlay::Gate(gate, typed) => {
-            let changes = gate.changes.clone().unwrap_or_default();
-            let mut lines = vec![
-                Line::from(
-                    text(format!("This will {}: {}.", gate.action, changes.counts())).bold(),
-                ),
-                Line::default(),
-            ];
-            lines.extend(diff(&changes));
-            let keys = match gate.destroys {
-                true => Line::from(vec![
-                    text(format!(" Type {} and press enter: ", app.file.name)),
-                    text(format!("{typed}▏")).bold(),
-                ]),
-                false => hint("y", "apply"),
-            };
-            match app.stands(gate) {
-                true => Sheet {
-                    width: 110,
-                    ..question(&format!("{} of plan {}", gate.step, app.file.name), lines, keys)
-                },
-                false => Sheet {
-                    tone: Tone::Bad,
-                    ..reader(
-                        "Void: the facts have changed",
-                        lines.into_iter().map(Line::dim).collect(),
-                        110,
-                    )
-                },
-            }
-        }
-    }
 }

@@ -1,11 +1,13 @@
 //! `Roll` and `AKSPool`: an ordinary roll, with its own journal, lease and gates.
 
+use std::sync::Arc;
+
 use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::{Done, Turn, digest};
 use crate::{
-    driver::{self, Handle, Refusal},
+    driver::{self, Handle, Refusal, Snapshot},
     fleet::{Version, count, list},
     plan::{Halt, Step, StepType, runner::windows_of},
     roll::{Ending, Pace},
@@ -84,7 +86,20 @@ pub(super) async fn connect(turn: &Turn<'_>) -> Result<driver::Setup, Halt> {
     Ok(driver::Setup { attended: desk.setup.attended, ..setup })
 }
 
-pub(super) async fn drive(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<String, Halt> {
+pub(super) async fn drive(turn: &Turn<'_>, setup: driver::Setup) -> Result<String, Halt> {
+    loop {
+        let last = hand_over(turn, setup.clone()).await?;
+        let outcome = judge(&last)?;
+        // What has just ended may be a narrower roll that was under way before.
+        if last.roll.as_ref().is_none_or(|roll| roll.scope == setup.scope) {
+            return Ok(outcome);
+        }
+        turn.tell(outcome)?;
+    }
+}
+
+/// Returns the session's last snapshot.
+async fn hand_over(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<Arc<Snapshot>, Halt> {
     let desk = turn.desk;
     desk.clearance().await?;
     setup.shift.mode = desk.board.borrow().mode;
@@ -98,13 +113,19 @@ pub(super) async fn drive(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<S
     if !is_complete {
         desk.until(|_| true).await?;
     }
-    match (&last.refusal, &last.preview) {
-        (Some(Refusal::NothingToDo), _) => return Ok(NOTHING.to_owned()),
-        (Some(refusal), _) if !is_complete => return Err(refusal.clone().into()),
-        _ => driven.unwrap_or(Ok(()))?,
+    match &last.refusal {
+        Some(refusal) if !is_complete && *refusal != Refusal::NothingToDo => {
+            Err(refusal.clone().into())
+        }
+        _ => driven.unwrap_or(Ok(())).map(|()| last),
     }
+}
+
+fn judge(last: &Snapshot) -> Result<String, Halt> {
     let Some(roll) = &last.roll else {
         return match &last.preview {
+            _ if last.refusal == Some(Refusal::NothingToDo) => Ok(NOTHING.to_owned()),
+            Some(Err(error)) => Err(Halt::Mistake(error.to_string())),
             Some(Ok(found)) if found.plan.groups.is_empty() && found.plan.left.is_empty() => {
                 Ok(NOTHING.to_owned())
             }

@@ -337,7 +337,7 @@ impl Misfit {
     /// Completes "2 nodes …".
     pub fn describe(&self) -> String {
         match self {
-            Self::Closed => "cordoned or not Ready".to_owned(),
+            Self::Closed => "being drained, cordoned or not Ready".to_owned(),
             Self::Taint(key) => format!("tainted {key}"),
             Self::Selector => "outside its node selector or affinity".to_owned(),
             Self::Volume(name) => format!("out of reach of its volume {name}"),

@@ -3,36 +3,32 @@
 use serde_json::{Value, json};
 
 use super::{
-    COMPUTE, Place, SCALE_SETS, Seat,
-    boots::Ledger,
-    futures::{follow, patiently, send_once},
+    COMPUTE, Place, Seat,
+    boots::record_boots,
+    futures::{patiently, send_once},
+    group_id, is_scale_set,
 };
 use crate::{
     cloud::{
         Resource, Verb,
-        json::{Lenient, STATE, describe, segment},
+        json::{Lenient, STATE, describe},
     },
-    fleet::{BootRecord, Demand, FaultKind, Group, OperationEnd, Status, count, list},
+    fleet::{Demand, FaultKind, list},
     plan::{
-        Action, Attempt, Changes, Flaw, Halt, Stage,
-        changes::{is_within, leaves},
-        steps::{Done, Turn, Visit, roll},
+        Attempt, Flaw, Halt, Stage,
+        steps::{Done, Turn, roll},
     },
-    roll::Change,
 };
 
 const DEPLOYMENTS: &str = "2021-04-01";
 const MARK: &str = "rollcage-attempt";
-const PROFILE: &str = "properties.virtualMachineProfile";
-const CUSTOM_DATA: &str = "properties.virtualMachineProfile.osProfile.customData";
-const NEVER_SHOWN: [&str; 4] = ["customdata", "userdata", "password", "protectedsettings"];
 /// How often a deployment is looked for after a write that got no reply.
 const LOOKS: usize = 3;
 
-struct Deployment<'a> {
-    turn: &'a Turn<'a>,
-    place: Place,
-    resource: Resource,
+pub(super) struct Deployment<'a> {
+    pub turn: &'a Turn<'a>,
+    pub place: Place,
+    pub resource: Resource,
     name: String,
 }
 
@@ -180,7 +176,7 @@ impl Deployment<'_> {
         self.at_rest().await?;
         turn.tell(format!("{:?}: asking ARM what would change", Stage::DeploymentInitialized))?;
         let forecast = turn.desk.unless_stopped(self.what_if()).await??;
-        let (changes, remodelled) = self.changes(&forecast);
+        let (changes, remodelled) = self.changes(&forecast)?;
         turn.propose(
             format!("submit deployment {} to {}", self.name, self.place.resource_group),
             changes,
@@ -216,78 +212,6 @@ impl Deployment<'_> {
             }
             Err(fault) => Err(fault.into()),
         }
-    }
-
-    async fn what_if(&self) -> Result<Value, Halt> {
-        let (desk, azure) = (self.turn.desk, &*self.place.azure);
-        let (resource, body) =
-            (self.resource.child("whatIf"), json!({"properties": self.turn.inputs.values}));
-        let refused = |why: &str| {
-            Flaw::FailedExecution.because(format!("what-if: {why}; nothing was submitted"))
-        };
-        let result =
-            match patiently(desk, || azure.send(Verb::Post, &resource, Some(&body), None)).await {
-                Ok((Change::Begun(operation), _)) => match follow(desk, azure, operation).await? {
-                    (OperationEnd::Failed(fault), _) => return Err(refused(&fault.message)),
-                    (_, result) => result,
-                },
-                Ok((_, result)) => result,
-                Err(fault) if matches!(fault.kind, FaultKind::Rejected | FaultKind::NotFound) => {
-                    return Err(refused(&fault.message));
-                }
-                Err(fault) => return Err(fault.into()),
-            };
-        // No answer must not pass for no change.
-        match result.says("/status", "Succeeded") {
-            true => Ok(result),
-            false => Err(refused(result.text("/error/message").unwrap_or("ARM gave no result"))),
-        }
-    }
-
-    /// Also returns the resources whose machines' model changes in more than its custom data.
-    fn changes(&self, forecast: &Value) -> (Changes, Vec<String>) {
-        let (mut changes, mut remodelled, secrets) =
-            (Changes::default(), Vec::new(), self.turn.desk.secrets());
-        for change in forecast.items("/properties/changes") {
-            let (id, kind) = (
-                change.text("/resourceId").unwrap_or("a resource"),
-                change.text("/changeType").unwrap_or_default(),
-            );
-            let action = match &*kind.to_lowercase() {
-                "nochange" | "ignore" => continue,
-                "create" => Action::Add,
-                "modify" | "deploy" => Action::Change,
-                "delete" => Action::Delete,
-                _ => Action::Unknown,
-            };
-            let (mut before, mut after) = (json!({}), json!({}));
-            let paths = flatten("", change.items("/delta"), &mut before, &mut after);
-            if !change.says("/changeType", "Modify")
-                || paths.iter().any(|path| is_within(path, PROFILE) && path != CUSTOM_DATA)
-            {
-                remodelled.push(id.to_lowercase());
-            }
-            let all = leaves(&before).into_keys().chain(leaves(&after).into_keys());
-            let hidden = all
-                .filter(|path| NEVER_SHOWN.iter().any(|word| path.to_lowercase().contains(word)));
-            let mut details =
-                self.turn.discretion(&secrets, hidden.collect()).compare(&before, &after);
-            details.extend(change.text("/unsupportedReason").map(String::from));
-            changes.push(action, id.rsplit("/providers/").next().unwrap_or(id), details);
-        }
-        let version = self
-            .turn
-            .inputs
-            .demand
-            .release
-            .as_ref()
-            .map(|version| format!(", or booted another version than {version},"));
-        changes.push(
-            Action::Note,
-            format!("machines that are then outdated{} are rolled", version.unwrap_or_default()),
-            Vec::new(),
-        );
-        (changes, remodelled)
     }
 
     async fn failure(&self, found: &Value) -> String {
@@ -351,69 +275,4 @@ impl Deployment<'_> {
             Demand { force: setup.scope.demand.force, ..self.turn.inputs.demand.clone() };
         roll::roll_all(self.turn, setup).await
     }
-}
-
-fn is_scale_set(id: &str) -> bool {
-    id.to_lowercase()
-        .rsplit_once('/')
-        .is_some_and(|(kind, _)| kind.ends_with(&SCALE_SETS.to_lowercase()))
-}
-
-/// As the fleet names it.
-fn group_id(id: &str) -> String {
-    ["resourceGroups", "virtualMachineScaleSets"]
-        .map(|key| segment(id, key).unwrap_or_default())
-        .join("/")
-        .to_lowercase()
-}
-
-/// Puts what-if's tree of differences into two maps by path, and returns the paths.
-fn flatten(prefix: &str, deltas: &[Value], before: &mut Value, after: &mut Value) -> Vec<String> {
-    let mut paths = Vec::new();
-    for delta in deltas.iter().filter(|delta| !delta.says("/propertyChangeType", "NoEffect")) {
-        let path = format!("{prefix}{}", delta.text("/path").unwrap_or_default());
-        if delta.items("/children").is_empty() {
-            (before[&path], after[&path]) = (delta["before"].clone(), delta["after"].clone());
-            paths.push(path);
-        } else {
-            paths.extend(flatten(&format!("{path}."), delta.items("/children"), before, after));
-        }
-    }
-    paths
-}
-
-/// A machine with no record has booted what the last submission made its set launch.
-async fn record_boots(turn: &Turn<'_>, visit: &Visit, remodelled: &[String]) -> Result<(), Halt> {
-    if turn.inputs.demand == Demand::default() {
-        return Ok(());
-    }
-    let setup = match roll::connect(turn).await {
-        Err(Halt::NoGroups(_)) => return Ok(()),
-        setup => setup?,
-    };
-    let fleet = patiently(turn.desk, || setup.cloud.fleet()).await?;
-    let launches = visit.copy.content.launches.clone().unwrap_or_default();
-    let assumed = launches.release.clone().or(turn.step.spec.booted_version.clone());
-    let sets: Vec<&Group> = fleet.groups.iter().filter(|group| group.pool.is_none()).collect();
-    let (mut ledger, mut unknown) = (Ledger::open(visit, &fleet).await?, Vec::new());
-    for (set, machine) in
-        sets.iter().flat_map(|set| set.members().map(move |machine| (*set, machine)))
-    {
-        let old = ledger.record_of(machine);
-        let release = old.release.clone().or(assumed.clone());
-        unknown.extend(release.is_none().then_some(&machine.id));
-        let keeps_its_model =
-            !remodelled.iter().any(|id| is_scale_set(id) && group_id(id) == set.id.as_ref());
-        let is_current = Status::of(set, machine, &ledger.view, &launches).0 == Status::UpToDate;
-        let current_with = launches.stamp(set).filter(|_| keeps_its_model && is_current);
-        ledger.set(machine, BootRecord { release, current_with, ..old });
-    }
-    if !unknown.is_empty() && turn.inputs.demand.release.is_some() && !setup.scope.demand.force {
-        return Err(Flaw::EmptyVersionRecord.because(format!(
-            "no boot version is recorded for {} ({}), so nothing was submitted. Say what they run with `bootedVersion`, or roll them all with --force.",
-            count(unknown.len(), "machine"),
-            list(unknown, 3)
-        )));
-    }
-    ledger.close(visit, &sets).await
 }

@@ -9,6 +9,7 @@ mod patch;
 pub(super) mod scale_set;
 mod sizes;
 pub(super) mod template;
+mod what_if;
 
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
@@ -127,4 +128,18 @@ async fn content(
     };
     secrets.learn(&String::from_utf8_lossy(&bytes));
     Ok(bytes)
+}
+
+fn is_scale_set(id: &str) -> bool {
+    id.to_lowercase()
+        .rsplit_once('/')
+        .is_some_and(|(kind, _)| kind.ends_with(&SCALE_SETS.to_lowercase()))
+}
+
+/// As the fleet names it.
+fn group_id(id: &str) -> String {
+    ["resourceGroups", "virtualMachineScaleSets"]
+        .map(|key| segment(id, key).unwrap_or_default())
+        .join("/")
+        .to_lowercase()
 }

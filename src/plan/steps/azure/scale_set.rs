@@ -95,8 +95,15 @@ impl ScaleSet<'_> {
                     .filter(|roll| !roll.is_over()),
             },
         };
+        // A removal that the plan no longer asks for must not be finished.
+        let wanted = &self.turn.inputs.values;
+        let is_still_meant = |scope: &Scope| match scope.goal {
+            Goal::Update => true,
+            Goal::Shrink(size) => wanted.number("/sku/capacity") == Some(size),
+            _ => wanted.is_null(),
+        };
         match roll.map(|roll| roll.scope.clone()) {
-            Some(other) if other.groups != [self.group()] => {
+            Some(other) if other.groups != [self.group()] || !is_still_meant(&other) => {
                 Err(driver::Refusal::OtherScope(other.to_string()).into())
             }
             own => Ok(own),

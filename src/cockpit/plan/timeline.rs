@@ -1,0 +1,59 @@
+//! A step's row: its state, and when it was at work.
+
+use jiff::Timestamp;
+use ratatui::{style::Stylize, text::Line};
+
+use super::{app::PlanApp, panes::look};
+use crate::{
+    cockpit::theme::{fit, text},
+    fleet::span,
+    plan::{State, Step, StepType},
+};
+
+/// When a step was at work during this run.
+fn stretch(app: &PlanApp, step: &Step) -> Option<(Timestamp, Timestamp)> {
+    let status = app.snapshot.progress.status(&step.id);
+    let is_going = status.state == State::Running
+        && app.snapshot.held.is_none()
+        && app.snapshot.ended.is_none();
+    let began = status.began.filter(|began| *began >= app.snapshot.opened)?;
+    Some((began, if is_going { app.now } else { status.last_update? }))
+}
+
+pub fn row(app: &PlanApp, step: &Step, width: usize) -> Line<'static> {
+    let (steps, state) = (&app.file.steps, app.snapshot.progress.status(&step.id).state);
+    let name_width =
+        steps.iter().map(|each| each.id.to_string().len()).max().unwrap_or(0).min(width / 3);
+    let (tone, shape) = look(state);
+    let mut line = Line::from(vec![
+        text(format!(" {}  ", fit(&step.id.to_string(), name_width))),
+        tone.paint(format!("{shape} {state:<9}")),
+    ]);
+    let Some((from, to)) = stretch(app, step) else {
+        line.extend(app.snapshot.outlooks.get(&step.id).map(|outlook| outlook.words().dim()));
+        return line;
+    };
+    let all = || steps.iter().filter_map(|each| stretch(app, each));
+    let (start, end) = (
+        all().map(|(from, _)| from).min().unwrap_or(from),
+        all().map(|(_, to)| to).max().unwrap_or(to),
+    );
+    let stage = app
+        .snapshot
+        .progress
+        .status(&step.id)
+        .attempt
+        .and_then(|attempt| attempt.stage)
+        .map(|stage| format!(" {stage:?}"));
+    let has_stages = steps.iter().any(|each| each.id.kind == StepType::Deployment);
+    let room = width.saturating_sub(line.width() + if has_stages { 32 } else { 9 }) as f64;
+    let column = |at: Timestamp| {
+        (room * at.duration_since(start).as_secs_f64()
+            / end.duration_since(start).as_secs_f64().max(60.0)) as usize
+    };
+    line.push_span(" ".repeat(column(from)));
+    line.push_span(tone.paint("━".repeat(column(to).saturating_sub(column(from)).max(1))));
+    line.push_span(format!(" {}", span(to.duration_since(from))).dim());
+    line.extend(stage.map(text));
+    line
+}
