@@ -240,11 +240,12 @@ impl Desk {
         let from = log.text().len();
         let (record, told) = log.append(event, self.setup.clock.now());
         self.setup.shelf.write(&log.story().run, from, &log.text()[from..])?;
+        // Before the snapshot, which is what wakes a printer.
+        let _ = self.teller.send((record, told, changes));
         self.board.send_modify(|board| {
             (board.progress, board.log) = (log.story().clone(), log.told().clone())
         });
         book.log = log;
-        let _ = self.teller.send((record, told, changes));
         Ok(())
     }
 

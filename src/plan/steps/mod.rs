@@ -176,10 +176,15 @@ impl Turn<'_> {
 
     /// A roll holds the lease from a state folder of its own. If that folder is ours and its lock
     /// is free, the roll's process is dead, and we may sit there in its place.
-    async fn seat_of_dead_roll(&self, reach: &Reach) -> Option<(String, Lock)> {
+    async fn seat_of_dead_roll(&self, reach: &Reach, own: &str) -> Option<(String, Lock)> {
         let setup = &self.desk.setup;
-        let holder =
-            reach.cluster.lease().await.ok()??.holder.filter(|holder| holder.host == setup.host)?;
+        let holder = reach
+            .cluster
+            .lease()
+            .await
+            .ok()??
+            .holder
+            .filter(|holder| holder.host == setup.host && holder.seat != own)?;
         let shelf = setup.outside.roll(&self.step.cluster).await.ok()?.shelf;
         let seat = shelf.seat().ok().filter(|seat| *seat == holder.seat)?;
         Some((seat, shelf.lock(&setup.holder()).ok()?))
@@ -188,9 +193,10 @@ impl Turn<'_> {
     async fn enter(&self) -> Result<Visit, Halt> {
         let setup = &self.desk.setup;
         let reach = setup.outside.cluster(&self.step.cluster).await?;
-        let (seat, _lock) = match self.seat_of_dead_roll(&reach).await {
+        let own = setup.shelf.seat()?;
+        let (seat, _lock) = match self.seat_of_dead_roll(&reach, &own).await {
             Some((seat, lock)) => (seat, Some(lock)),
-            None => (setup.shelf.seat()?, None),
+            None => (own, None),
         };
         let seat = (setup.host.clone(), seat);
         let taking = Tenure::take(reach.cluster.clone(), setup.clock, seat, setup.take_over);

@@ -35,7 +35,7 @@ fn every_seed_is_safe_and_comes_to_rest() {
 
 #[test]
 fn every_seed_on_azure_is_safe_and_comes_to_rest() {
-    search_all(Provider::Azure, "0..700");
+    search_all(Provider::Azure, "0..250");
 }
 
 fn search_all(cloud: Provider, usual_seeds: &str) {

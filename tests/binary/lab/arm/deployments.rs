@@ -52,7 +52,11 @@ impl State {
 
     fn what_if(&self, resource: &Value) -> Value {
         let found = self.sets.iter().find(|set| resource["name"] == set.name());
-        let delta = found.map(|set| delta("", &set.resource, resource));
+        let delta = found.map(|set| {
+            let mut live = set.resource.clone();
+            live["sku"]["capacity"] = set.capacity().into();
+            delta("", &live, resource)
+        });
         let kind = delta
             .as_ref()
             .map_or("Create", |delta| if delta.is_empty() { "NoChange" } else { "Modify" });
