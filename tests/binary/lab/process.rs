@@ -182,7 +182,8 @@ impl Running {
     }
 
     pub async fn finish(mut self) -> Finished {
-        let deadline = Instant::now() + Duration::from_secs(120);
+        // A kill in the middle of an eviction can leave the budget counting that pod for 2 minutes.
+        let deadline = Instant::now() + Duration::from_secs(240);
         while !self.has_exited() {
             assert!(Instant::now() < deadline, "it never exited:\n{}", self.output());
             tokio::time::sleep(Duration::from_millis(20)).await;
