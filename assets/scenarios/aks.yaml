@@ -1,4 +1,4 @@
-# AKS upgrades each pool itself. The cockpit follows its Nodes, and says what blocks them.
+about: AKS upgrades each pool itself, and a budget gets in its way.
 cluster: aks-prod
 region: northeurope
 groups:

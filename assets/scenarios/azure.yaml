@@ -1,4 +1,4 @@
-# Azure scale sets, where each write is an operation. Also try it with --strategy reimage.
+about: Scale sets, where each write is an operation. Also try --strategy reimage.
 cluster: prod-weu
 region: westeurope
 groups:

@@ -1,4 +1,4 @@
-# The new image boots and never joins. The canary holds the roll before anything is drained.
+about: The new image never joins. The canary holds the roll before any drain.
 cluster: prod-us
 region: us-east-1
 groups:

@@ -1,4 +1,4 @@
-# Several roles, some groups current and some not, and a budget that blocks for a while.
+about: Two groups of five are outdated, and a budget blocks a drain for a while.
 cluster: prod-eu
 region: eu-west-1
 zones: 2

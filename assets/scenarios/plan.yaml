@@ -1,4 +1,4 @@
-# A whole window: Terraform, the roll, a preflight and add-ons.
+about: A whole window of Terraform, the roll, a preflight and add-ons.
 cluster: prod-eu
 groups:
   - {name: control-plane, role: ControlPlane, size: 3, version: 18}

@@ -1,4 +1,4 @@
-# Every role is replaced in its turn, and nothing gets in the way.
+about: Every role is replaced in its turn, and nothing gets in the way.
 cluster: staging
 region: us-east-2
 zones: 2

@@ -19,7 +19,7 @@ use super::{
     wiring::Config,
 };
 use crate::{
-    driver::{Command, Handle, Purpose, Refusal, Seat, Snapshot},
+    driver::{Command, Handle, Notice, Purpose, Refusal, Seat, Snapshot},
     roll::{Gate, GateId, Mode, Record, StopReason},
 };
 
@@ -48,8 +48,8 @@ impl Printer {
             #[serde(skip_serializing_if = "Option::is_none")]
             message: Option<Arc<str>>,
         }
-        if let Some((number, text)) =
-            session.snapshot().notice.as_ref().filter(|(number, _)| *number > self.notices)
+        if let Some(Notice { number, text, .. }) =
+            session.snapshot().notice.as_ref().filter(|notice| notice.number > self.notices)
         {
             self.notices = *number;
             warn(text);

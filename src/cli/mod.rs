@@ -1,15 +1,21 @@
 //! Arguments, settings, wiring, and plain and JSON output.
 
+mod archive;
 mod args;
 mod check;
+mod demo;
 mod failure;
+mod flight;
 mod gates;
 mod headless;
 mod logging;
 mod look;
+mod manual;
 mod output;
 mod parting;
 mod plan;
+mod report;
+mod roll_flags;
 mod settings;
 mod signals;
 mod steer;
@@ -22,20 +28,18 @@ use std::{
 };
 
 use clap::Parser;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
-use args::{Cli, Command, Consent, Doomed, PlanCommand};
+use args::{Cli, Command, Consent, DemoFlags, Doomed, PlanCommand};
 use failure::{Exit, Failure, Finish};
 use output::warn;
 use signals::Signals;
 use wiring::Config;
 
 use crate::{
-    clock::Clock,
-    cockpit::{self, Screen},
-    driver::{self, Handle, Purpose, Setup, TakeOver},
-    roll::{Mode, Shift},
-    sim::{Scenario, Sim},
+    cockpit::Venue,
+    driver::{Handle, Purpose, Setup, TakeOver},
+    roll::Mode,
 };
 
 /// Runs the command line of this process.
@@ -68,7 +72,8 @@ async fn dispatch(cli: &Cli) -> Finish {
             cli.command,
             None | Some(
                 Command::Watch
-                    | Command::Demo { yes: false, .. }
+                    | Command::Replay { .. }
+                    | Command::Demo(DemoFlags { yes: false, .. })
                     | Command::Plan(PlanCommand::Run { consent: Consent { yes: false }, .. })
             )
         );
@@ -78,18 +83,15 @@ async fn dispatch(cli: &Cli) -> Finish {
             "warning: the kOps state store is not read. For its rollingUpdate settings, pass the output of `kops get -o yaml` as --kops-spec.",
         );
     }
-    let writes = || match config.read_only {
-        true => Err(Failure::usage("this command writes, so it cannot go with --read-only")),
-        false => Ok(()),
-    };
     match &cli.command {
-        None if on_screen => fly(&config, connect(&config), false).await,
+        None if on_screen => flight::fly(&config, connect(&config), Venue::Live).await,
         None => Err(Failure::usage(
             "the cockpit needs a terminal; from a script, use `rollcage status` or `rollcage roll`",
         )),
         Some(
             Command::Watch
             | Command::Check
+            | Command::Snapshot { .. }
             | Command::Validate(_)
             | Command::Pause
             | Command::Resume,
@@ -99,7 +101,7 @@ async fn dispatch(cli: &Cli) -> Finish {
         Some(Command::Watch) => {
             let announced = async { Ok(Setup { announce: true, ..config.connect().await? }) };
             if on_screen {
-                return fly(&config, announced, false).await;
+                return flight::fly(&config, announced, Venue::Live).await;
             }
             headless::follow(
                 &config,
@@ -108,43 +110,23 @@ async fn dispatch(cli: &Cli) -> Finish {
             )
             .await
         }
-        Some(Command::Demo { scenario, seed, speed, yes }) => {
-            let clock = Clock::scaled(Timestamp::now(), *speed);
-            let sim = Sim::new(Scenario::load(scenario.as_deref())?, *seed, clock);
-            if let Some(staged) = sim.stage_plan(&config.scope, &config.shift)? {
-                writes()?;
-                return plan::rehearse(&config, staged, *yes, on_screen).await;
-            }
-            let setup = sim.setup(
-                config.scope.clone(),
-                Shift { driver: "operator".into(), ..config.shift.clone() },
-            );
-            let setup = Setup {
-                read_only: config.read_only,
-                hooks: config.hooks.clone(),
-                wishes: config.wishes.clone(),
-                poll_interval: config
-                    .poll_interval
-                    .unwrap_or(SignedDuration::MAX)
-                    .min(setup.poll_interval),
-                ..setup
-            };
-            if *yes || on_screen {
-                check_groups(&config, &setup).await?;
-            }
-            if *yes {
-                writes()?;
-                drive(&config, setup, Purpose::StartOrResume).await
-            } else if on_screen {
-                fly(&config, async { Ok(setup) }, true).await
-            } else {
-                let previewed = look::preview(&config, &setup).await;
-                previewed.inspect(|_| warn("The demo's cockpit needs a terminal."))
-            }
+        Some(Command::Demo(flags)) => demo::run(&config, flags, on_screen).await,
+        Some(Command::Report { list: true, .. }) => archive::list_rolls(&config).await,
+        Some(Command::Report { roll, format, .. }) => {
+            report::print(&config, roll.as_deref(), *format).await
         }
+        Some(Command::Replay { roll, speed }) if on_screen => {
+            flight::replay(&config, roll.as_deref(), *speed).await
+        }
+        Some(Command::Replay { .. }) => {
+            Err(Failure::usage("a replay needs a terminal; from a script, use `rollcage report`"))
+        }
+        Some(Command::Snapshot { file }) => demo::snapshot(&config, file.as_deref()).await,
+        Some(Command::Completions { shell }) => manual::completions(*shell),
+        Some(Command::Man { into }) => manual::pages(into.as_deref()),
         Some(Command::Plan(command)) => {
             if !matches!(command, PlanCommand::Show { .. }) {
-                writes()?;
+                config.may_write()?;
             }
             plan::dispatch(&config, command, on_screen).await
         }
@@ -165,11 +147,11 @@ async fn dispatch(cli: &Cli) -> Finish {
             if !consent.yes {
                 return look::preview(&config, &config.connect().await?).await;
             }
-            writes()?;
+            config.may_write()?;
             drive(&config, connect(&config).await?, Purpose::StartOrResume).await
         }
         Some(command @ (Command::Pause | Command::Resume)) => {
-            writes()?;
+            config.may_write()?;
             steer::pause(&config, matches!(command, Command::Pause)).await
         }
         Some(Command::Abort(Consent { yes })) => {
@@ -178,7 +160,7 @@ async fn dispatch(cli: &Cli) -> Finish {
                 None => steer::report(&config, "nothing_to_do", steer::NO_ROLL),
                 Some(roll) if !yes => steer::preview_abort(&config, &roll),
                 Some(_) => {
-                    writes()?;
+                    config.may_write()?;
                     drive(
                         &Config { take_over: Some(TakeOver::Insist), ..config },
                         setup,
@@ -214,43 +196,4 @@ async fn drive(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {
         &mut Default::default(),
     )
     .await
-}
-
-/// The cockpit. Errors are printed after the terminal has been given back.
-async fn fly(
-    config: &Config,
-    setup: impl Future<Output = Result<Setup, Failure>>,
-    is_demo: bool,
-) -> Finish {
-    let mut signals = Signals::catch().map_err(failed)?;
-    let mut screen = Screen::open().map_err(failed)?;
-    let board = async {
-        let mut session = Handle::spawn(Setup { attended: true, ..setup.await? });
-        match &headless::loaded(&mut session).await?.preview {
-            Some(Err(error)) => Err(Failure::from(error.clone())),
-            _ => Ok(session),
-        }
-    };
-    let boarded = tokio::select! {
-        boarded = cockpit::meanwhile(&mut screen, board) => boarded,
-        _ = signals.next() => None,
-    };
-    let Some(mut session) = boarded.transpose()? else { return Ok(Exit::Done) };
-    if config.take_over.is_some() && session.snapshot().unfinished().is_some() {
-        session
-            .send(driver::Command::Drive { purpose: Purpose::Resume, take_over: config.take_over });
-    }
-    let reason = tokio::select! {
-        reason = cockpit::run(&mut screen, &mut session) => reason,
-        reason = signals.next() => reason,
-    };
-    let was_driving = session.snapshot().seat == driver::Seat::Ours;
-    session.send(driver::Command::Stop(reason.clone()));
-    drop(screen);
-    let last = session.stop(reason).await;
-    if !last.stopped {
-        return Err(parting::crashed());
-    }
-    let ours_to_account_for = was_driving || (last.has_driven && last.unfinished().is_none());
-    Ok(if ours_to_account_for && !is_demo { parting::account(&last, false) } else { Exit::Done })
 }

@@ -6,11 +6,22 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+use super::failure::{Exit, Failure, Finish};
 use crate::fleet::printable;
 
 /// A line of the result. False if nobody is reading any more.
 pub fn say(line: impl AsRef<str>) -> bool {
     writeln!(io::stdout(), "{}", printable(line.as_ref()).trim_end()).is_ok()
+}
+
+/// A whole document, whose outside text has been dealt with already.
+pub fn emit(bytes: &[u8]) -> Finish {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(Exit::Failed, format!("the output cannot be written: {error}")))
+        }
+        _ => Ok(Exit::Done),
+    }
 }
 
 /// A line of the result, after its time of day.

@@ -105,7 +105,7 @@ async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finis
         let mode = if setup.mode == Mode::Step { Mode::Auto } else { setup.mode };
         drive(config, Setup { mode, ..setup }).await
     } else if on_screen {
-        fly(Setup { attended: true, ..setup }).await
+        fly(config, Setup { attended: true, ..setup }).await
     } else {
         show(config, &setup)
             .await
@@ -238,9 +238,9 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
     }
 }
 
-async fn fly(setup: Setup) -> Finish {
+async fn fly(config: &Config, setup: Setup) -> Finish {
     let mut signals = Signals::catch().map_err(failed)?;
-    let mut screen = Screen::open().map_err(failed)?;
+    let mut screen = Screen::open(config.looks).map_err(failed)?;
     let boarded = tokio::select! {
         boarded = cockpit::meanwhile(&mut screen, Handle::start(setup)) => boarded,
         _ = signals.next() => None,

@@ -9,8 +9,8 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    args::MOST_PASSES,
     gates::{self, GateSetting},
+    roll_flags::MOST_PASSES,
 };
 use crate::{
     cloud::{AzureLogin, Provider},

@@ -14,6 +14,7 @@ use crate::{
     clock::Clock,
     cloud::{self, Provider, Target},
     cluster::{Access, BOOTS, Cluster, Kube, Listing, read_boots},
+    cockpit::Looks,
     driver::{Setup, TakeOver},
     fleet::{ClusterView, Demand, Fleet, Group, GroupName},
     hooks::{Hooks, Webhook},
@@ -32,6 +33,7 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub poll_interval: Option<SignedDuration>,
     pub format: Format,
+    pub looks: Looks,
     pub read_only: bool,
     pub take_over: Option<TakeOver>,
     /// Groups that the settings file names, which must exist.
@@ -44,7 +46,7 @@ impl Config {
     pub fn resolve(cli: &Cli) -> Result<Self, Failure> {
         let (place, flags) = (&cli.place, &cli.roll);
         let home = Xdg::new().ok();
-        let is_demo = matches!(cli.command, Some(Command::Demo { .. }));
+        let is_demo = matches!(cli.command, Some(Command::Demo(_)));
         let usual = home
             .as_ref()
             .map(|home| home.config_dir().join("rollcage/config.yaml"))
@@ -97,8 +99,7 @@ impl Config {
         let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
         let on = |switch: Option<bool>| switch == Some(true);
         // The demo tells no channel that it was not pointed at by name.
-        let from_environment =
-            std::env::var("ROLLCAGE_WEBHOOK").ok().filter(|url| !url.is_empty() && !is_demo);
+        let from_environment = variable("ROLLCAGE_WEBHOOK").filter(|_| !is_demo);
         let webhook = from_environment.or(settings.webhook.clone()).map(|url| {
             Webhook::new(&url).ok_or_else(|| {
                 Failure::usage("the webhook must be a URL that begins with https://")
@@ -151,6 +152,14 @@ impl Config {
             })?,
             poll_interval,
             format: place.output,
+            looks: Looks {
+                palette: cli.screen.theme,
+                colour: variable("NO_COLOR").is_none(),
+                ascii: cli.screen.ascii
+                    || !is_utf8(["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable)),
+                mouse: !cli.screen.no_mouse,
+                bell: !cli.screen.no_bell,
+            },
             read_only: place.read_only,
             take_over: on(flags.take_over).then_some(TakeOver::Insist),
             tuned_groups: settings.options().groups.into_keys().collect(),
@@ -192,6 +201,13 @@ impl Config {
             ));
         }
         Ok(())
+    }
+
+    pub fn may_write(&self) -> Result<(), Failure> {
+        match self.read_only {
+            true => Err(Failure::usage("this command writes, so it cannot go with --read-only")),
+            false => Ok(()),
+        }
     }
 
     pub async fn cluster(&self) -> Result<Arc<dyn Cluster>, Failure> {
@@ -264,6 +280,15 @@ impl Config {
             None => Ok(fleet),
         }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Containers set no locale, and the terminals that reach them speak UTF-8.
+fn is_utf8(locale: Option<String>) -> bool {
+    locale.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"))
 }
 
 /// Lists the cluster once. With no cluster, the view is empty.

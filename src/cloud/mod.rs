@@ -16,7 +16,9 @@ pub use connect::{AzureLogin, ConnectError, Provider, Target, connect, resources
 pub use resources::{Resource, Resources, Verb};
 
 use crate::{
-    fleet::{BalancerHealth, Fault, FaultKind, Fleet, Group, GroupRef, Operation, Poll, Room},
+    fleet::{
+        Activity, BalancerHealth, Fault, FaultKind, Fleet, Group, GroupRef, Operation, Poll, Room,
+    },
     roll::{Change, CloudChange},
 };
 
@@ -29,6 +31,9 @@ pub trait Cloud: Send + Sync {
 
     /// Whatever cannot be read is reported as unknown.
     async fn room(&self, group: &Group) -> Room;
+
+    /// The latest that the cloud has done to the group and its machines.
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault>;
 
     /// Sends the write once. Whether to send it again is the rules' decision.
     async fn change(&self, group: &GroupRef, change: &CloudChange) -> Result<Change, Fault>;
@@ -54,6 +59,10 @@ impl Cloud for ReadOnly {
 
     async fn room(&self, group: &Group) -> Room {
         self.0.room(group).await
+    }
+
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        self.0.activity(group).await
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {

@@ -17,7 +17,10 @@ pub use objects::{Apply, ObjectKind, ObjectRef, Objects};
 pub use read_only::ReadOnly;
 
 use crate::{
-    fleet::{ClusterUpdate, Delta, Fault, Inspection, InstanceId, NodeName, Person, Source},
+    fleet::{
+        Activity, ClusterUpdate, Delta, Fault, Inspection, InstanceId, Involved, NodeName, Person,
+        Source,
+    },
     roll::{Change, ClusterChange},
 };
 
@@ -33,6 +36,8 @@ pub trait Cluster: Send + Sync {
     async fn watch(&self, feed: UnboundedSender<Feed>);
 
     async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault>;
+
+    async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault>;
 
     async fn change(&self, change: &ClusterChange) -> Result<Change, Fault>;
 
@@ -54,6 +59,14 @@ pub enum Listing {
     Nodes,
     Pods,
     DaemonSets,
+    Budgets,
+    Claims,
+    Volumes,
+}
+
+impl Listing {
+    pub const ALL: [Self; 6] =
+        [Self::Nodes, Self::Pods, Self::DaemonSets, Self::Budgets, Self::Claims, Self::Volumes];
 }
 
 #[derive(Clone, Debug)]

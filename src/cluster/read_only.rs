@@ -7,7 +7,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Cluster, Document, Feed, Lease, Listing, Machine, Store};
 use crate::{
-    fleet::{ClusterUpdate, Fault, FaultKind, Inspection, Person},
+    fleet::{Activity, ClusterUpdate, Fault, FaultKind, Inspection, Involved, Person},
     roll::{Change, ClusterChange},
 };
 
@@ -42,6 +42,10 @@ impl Cluster for ReadOnly {
 
     async fn change(&self, _: &ClusterChange) -> Result<Change, Fault> {
         refused()
+    }
+
+    async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
+        self.0.events(about).await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

@@ -3,7 +3,7 @@
 use crate::{
     driver::{Asking, Command, Preview, Purpose, Seat, Snapshot, TakeOver},
     fleet::{GroupName, InstanceId, list},
-    roll::{Gate, Mode, Offer, Roll, Stage, SurgeMethod},
+    roll::{Gate, GroupPlan, Mode, Offer, Roll, Stage, SurgeMethod},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +41,13 @@ impl Dialog {
                 drives && run.is_some_and(|run| instance.as_ref().is_none_or(|id| run.is_due(id)))
             }
             Some(Command::Abort) => drives,
+            Some(Command::BringBack { group, .. }) => {
+                drives
+                    && snapshot
+                        .unfinished()
+                        .is_some_and(|roll| roll.returnable().any(|left| left.group == *group))
+            }
+            Some(Command::SetSurge { .. }) => drives || snapshot.unfinished().is_none(),
             Some(Command::Remedy(remedy)) => {
                 drives && snapshot.offers.iter().any(|offer| offer.remedy == *remedy)
             }
@@ -67,6 +74,9 @@ impl Dialog {
             .map(|left| format!("{} stays: {}.", left.instance, left.reason))
             .collect();
         warnings.extend(shift.warnings());
+        if !snapshot.choice.marked.is_empty() {
+            warnings.push("Only the marked machines are rolled.".to_owned());
+        }
         warnings.extend(
             snapshot
                 .wishes
@@ -169,6 +179,47 @@ impl Dialog {
         };
         let lines = vec![format!("Cluster   {}", roll.cluster), String::new(), effect.to_owned()];
         Self::new(format!("Skip {what}?"), "skip", Some(Command::Skip { group, instance }), lines)
+    }
+
+    pub fn bring_back(snapshot: &Snapshot, group: GroupName, instance: Option<InstanceId>) -> Self {
+        let what = instance.as_ref().map_or("the skipped machines".to_owned(), ToString::to_string);
+        let mode = snapshot.shift.mode;
+        let lines = vec![
+            format!("Cluster   {}", snapshot.site.cluster),
+            String::new(),
+            format!("That goes last in its group. {mode} mode {}.", stops(mode)),
+        ];
+        Self::new(
+            format!("Roll {what} of {group} after all?"),
+            "bring back",
+            Some(Command::BringBack { group, instance }),
+            lines,
+        )
+    }
+
+    pub fn surge(snapshot: &Snapshot, part: &GroupPlan, surge: u32) -> Self {
+        let (group, shift) = (part.group.name.clone(), &snapshot.shift);
+        let (was, will) = (
+            part.allowance(shift),
+            GroupPlan { surge: Some(surge), ..part.clone() }.allowance(shift),
+        );
+        let lines = vec![
+            format!("Cluster      {}", snapshot.site.cluster),
+            format!("Surge        {} → {}", was.surge, will.surge),
+            format!("Unavailable  {} → {}", was.unavailable, will.unavailable),
+            String::new(),
+            format!(
+                "After its canary, {group} replaces {} at a time. Machines that have begun to drain go on.",
+                will.surge.saturating_add(will.unavailable)
+            ),
+        ];
+        let short = (will.unavailable > was.unavailable)
+            .then(|| format!("{group} runs short while each machine is replaced."));
+        let title = format!("Set the surge of {group} to {surge}?");
+        Self {
+            warnings: short.into_iter().collect(),
+            ..Self::new(title, "set it", Some(Command::SetSurge { group, surge }), lines)
+        }
     }
 
     pub fn abort(roll: &Roll) -> Self {

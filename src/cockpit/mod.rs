@@ -2,9 +2,14 @@
 
 mod app;
 mod dialog;
+mod errors;
 mod keys;
+mod looks;
+mod names;
+mod pages;
 mod panes;
 pub mod plan;
+pub mod replay;
 mod sentence;
 mod terminal;
 #[cfg(test)]
@@ -13,10 +18,12 @@ mod theme;
 
 use std::{pin::pin, time::Duration};
 
-use crossterm::event::{Event, EventStream, KeyEventKind};
-use futures::StreamExt;
+use crossterm::event::Event;
+use jiff::tz::TimeZone;
 
+pub use app::Venue;
 use app::{App, Reaction};
+pub use looks::{Looks, Palette};
 pub use terminal::Screen;
 
 use crate::{driver::Handle, roll::StopReason};
@@ -26,19 +33,13 @@ const REDRAW: Duration = Duration::from_millis(500);
 
 /// Shows a waiting screen until `work` ends, or the operator leaves.
 pub async fn meanwhile<T>(screen: &mut Screen, work: impl Future<Output = T>) -> Option<T> {
-    let (mut work, mut events) = (pin!(work), EventStream::new());
+    let (mut work, words) =
+        (pin!(work), "rollcage is reading the cluster and the cloud. Press q to leave.");
     loop {
-        screen
-            .draw(|frame| {
-                panes::notice(
-                    frame,
-                    "rollcage is reading the cluster and the cloud. Press q to leave.",
-                )
-            })
-            .ok()?;
+        screen.draw(|frame| panes::notice(frame, words)).ok()?;
         tokio::select! {
             result = &mut work => return Some(result),
-            event = events.next() => match event?.ok()? {
+            event = screen.input() => match event? {
                 Event::Key(key) if keys::leaves(key) => return None,
                 _ => {}
             }
@@ -47,26 +48,20 @@ pub async fn meanwhile<T>(screen: &mut Screen, work: impl Future<Output = T>) ->
 }
 
 /// Runs until the operator leaves, and says why. The session is still running afterwards.
-pub async fn run(screen: &mut Screen, session: &mut Handle) -> StopReason {
-    let mut app = App::new(session.snapshot(), session.clock.now(), jiff::tz::TimeZone::system());
-    let mut events = EventStream::new();
+pub async fn run(screen: &mut Screen, session: &mut Handle, venue: Venue) -> StopReason {
+    let mut app = App::new(session.snapshot(), session.clock.now(), TimeZone::system(), venue);
     loop {
-        app.now = session.clock.now();
-        while session.records.try_recv().is_ok() {}
+        app.keep_up_with(session);
         if screen.draw(|frame| panes::draw(frame, &app)).is_err() {
             return StopReason::TerminalLost;
         }
+        screen.announce(&sentence::standing(&app), sentence::call(&app));
         tokio::select! {
             biased;
-            event = events.next() => match event {
-                Some(Ok(Event::Key(key))) if key.kind == KeyEventKind::Press => match app.press(key) {
-                    Reaction::Send(command) => session.send(command),
-                    Reaction::Copy(text) => screen.copy(&text),
-                    Reaction::Quit => return StopReason::Quit,
-                    Reaction::Nothing => {}
-                },
-                Some(Ok(_)) => {}
-                Some(Err(_)) | None => return StopReason::TerminalLost,
+            event = screen.input() => match event.map(|event| app.take(event)) {
+                Some(Reaction::Quit) => return StopReason::Quit,
+                Some(reaction) => carry_out(reaction, screen, session),
+                None => return StopReason::TerminalLost,
             },
             snapshot = session.changed() => match snapshot {
                 Some(snapshot) => app.show(snapshot),
@@ -74,5 +69,14 @@ pub async fn run(screen: &mut Screen, session: &mut Handle) -> StopReason {
             },
             () = tokio::time::sleep(REDRAW) => {}
         }
+    }
+}
+
+fn carry_out(reaction: Reaction, screen: &Screen, session: &Handle) {
+    match reaction {
+        Reaction::Send(command) => session.send(command),
+        Reaction::Copy(text) => screen.copy(&text),
+        Reaction::Speed(speed) => session.clock.set_speed(speed),
+        Reaction::Nothing | Reaction::Seek(_) | Reaction::Quit => {}
     }
 }

@@ -2,7 +2,8 @@
 
 use super::{
     app::{App, Overlay},
-    theme::Tone,
+    pages,
+    theme::{Tone, time_of_day},
 };
 use crate::{
     driver::{Seat, Snapshot},
@@ -30,6 +31,11 @@ fn say<const N: usize>(tone: Tone, title: impl Into<String>, lines: [String; N])
 pub fn of(app: &App) -> Sentence {
     let snapshot = &*app.snapshot;
     let mut sentence = match (&snapshot.seat, snapshot.unfinished()) {
+        _ if let Some(roll) = snapshot.roll.as_ref().filter(|_| app.reel().is_some())
+            && roll.hold.is_none() =>
+        {
+            replayed(app, roll)
+        }
         (Seat::Claiming, _) => say(
             Tone::Plain,
             "Taking the controls",
@@ -54,23 +60,69 @@ pub fn of(app: &App) -> Sentence {
     sentence
 }
 
-/// The fix that is in view, else the whole message.
-pub fn to_copy(app: &App) -> String {
+/// The error or the fix that is in view, else the message. `whole` passes over the fixes.
+pub fn to_copy(app: &App, whole: bool) -> String {
     let forecast = app.snapshot.forecast.iter().filter(|_| app.overlay == Some(Overlay::Forecast));
-    let fixes: Vec<_> = forecast
-        .flat_map(|forecast| forecast.all())
-        .filter(|each| each.blocks())
-        .filter_map(|each| each.fix.as_deref())
-        .collect();
-    let Sentence { title, lines, fix, .. } = of(app);
-    let lines = if fixes.is_empty() {
-        vec![fix.unwrap_or_else(|| format!("{title}. {}", lines.join(" ")))]
-    } else {
-        fixes.into_iter().map(String::from).collect()
+    let findings: Vec<_> =
+        forecast.flat_map(|forecast| forecast.all()).filter(|each| each.blocks()).collect();
+    let page = app.visit().map(|visit| pages::of(app, &visit.page));
+    let (fixes, all) = match (page, app.errors.open().last()) {
+        (Some(page), _) => {
+            (Vec::from_iter(page.fix), page.rows.iter().map(|row| row.line.to_string()).collect())
+        }
+        _ if !findings.is_empty() => (
+            findings.iter().filter_map(|each| each.fix.clone()).collect(),
+            findings.iter().map(|each| each.message.clone()).collect(),
+        ),
+        (_, Some(error)) => (Vec::new(), vec![error.text.clone()]),
+        _ => {
+            let Sentence { title, lines, fix, .. } = of(app);
+            (Vec::from_iter(fix), vec![format!("{title}. {}", lines.join(" "))])
+        }
     };
+    let lines = if whole || fixes.is_empty() { all } else { fixes };
     let mut lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
     lines.dedup();
     lines.join("\n")
+}
+
+/// For the terminal's title.
+pub fn standing(app: &App) -> String {
+    let progress = app.snapshot.roll.as_ref().map(|roll| roll.progress());
+    let progress = progress.map(|progress| format!(" {}/{}", progress.done, progress.total));
+    format!("{}{}", app.snapshot.site.cluster, progress.unwrap_or_default())
+}
+
+/// What a person is needed for.
+pub fn call(app: &App) -> Option<String> {
+    let snapshot = &app.snapshot;
+    let roll = snapshot.roll.as_ref()?;
+    match (&snapshot.asking, &roll.hold, app.gate().filter(|_| !snapshot.read_only), &snapshot.seat)
+    {
+        (Some(asking), ..) => Some(format!("{} asks for control", asking.by)),
+        (.., Seat::Theirs { holder, silent_for: Some(_), .. }) => {
+            Some(format!("{} is silent", holder.person))
+        }
+        (_, Some(hold), ..) => Some(format!("hold: {}", hold.headline)),
+        (_, _, Some(gate), Seat::Ours | Seat::Theirs { .. }) => Some(format!("{}?", gate.action)),
+        _ if !app.errors.open().is_empty() => Some("an error".to_owned()),
+        _ if roll.is_over() => Some("the roll has ended".to_owned()),
+        (.., Seat::Vacant) => Some("nobody is driving".to_owned()),
+        _ => None,
+    }
+}
+
+fn replayed(app: &App, roll: &Roll) -> Sentence {
+    let log = app.snapshot.log.iter().rev().take(2).rev();
+    let lines = log.map(|(at, told)| format!("{}  {told}", time_of_day(*at, &app.zone)));
+    let title = match roll.ended {
+        Some(_) => "The roll has ended; space plays it again",
+        None if app.reel().is_some_and(|reel| app.now >= reel.until) => {
+            "The journal ends here, with the roll unfinished"
+        }
+        None => "Last in the journal",
+    };
+    Sentence { lines: lines.collect(), ..say(Tone::Plain, title, []) }
 }
 
 fn idle(snapshot: &Snapshot) -> Sentence {
@@ -100,8 +152,9 @@ fn idle(snapshot: &Snapshot) -> Sentence {
         0 => String::new(),
         _ if snapshot.read_only => format!("{} due in {groups}.", due.extent()),
         _ => format!(
-            "Press n to review a roll of {} in {groups}, or f for its forecast.",
-            due.extent()
+            "Press n to review a roll of {}{} in {groups}, or f for its forecast.",
+            due.extent(),
+            if snapshot.choice.marked.is_empty() { "" } else { ", as marked," }
         ),
     };
     match snapshot.roll.as_ref().and_then(|roll| Some((roll, roll.ended?))) {

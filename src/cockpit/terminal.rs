@@ -4,22 +4,46 @@ use std::{
     io::{self, Stdout, stdout},
     mem::ManuallyDrop,
     sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use crossterm::{cursor, event, execute, style, terminal};
-use ratatui::{Frame, Terminal, backend::CrosstermBackend, style::Color};
+use crossterm::{
+    cursor,
+    event::{self, Event, EventStream, KeyEventKind},
+    execute,
+    style::Print,
+    terminal,
+};
+use futures::StreamExt;
+use ratatui::{Frame, Terminal, backend::CrosstermBackend};
+
+use super::looks::{Looks, ascii};
+use crate::fleet::printable;
+
+/// Clicks and the wheel. crossterm's own command would report every movement too.
+const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
+const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
+const SAVE_TITLE: &str = "\x1b[22;0t";
+/// Blank first, for a terminal that has saved none.
+const RESTORE_TITLE: &str = "\x1b]0;\x07\x1b[23;0t";
+/// Someone who has just pressed a key needs no bell.
+const ATTENTIVE_FOR: Duration = Duration::from_secs(2);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen {
     /// Its own `Drop` reports failure with `eprintln!`, which panics on a dead terminal.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
-    colour: bool,
+    events: EventStream,
+    looks: Looks,
+    last_input: Instant,
+    title: String,
+    call: Option<String>,
 }
 
 impl Screen {
-    pub fn open() -> io::Result<Self> {
+    pub fn open(looks: Looks) -> io::Result<Self> {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             restore();
@@ -27,33 +51,74 @@ impl Screen {
         }));
         let screen = Self {
             terminal: ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?),
-            colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            events: EventStream::new(),
+            looks,
+            last_input: Instant::now(),
+            title: String::new(),
+            call: None,
         };
         TAKEN.store(true, Ordering::SeqCst);
         terminal::enable_raw_mode()?;
         // Pasted text arrives as one event, so it can never be taken for keys.
-        execute!(stdout(), terminal::EnterAlternateScreen, event::EnableBracketedPaste)?;
+        execute!(
+            stdout(),
+            terminal::EnterAlternateScreen,
+            event::EnableBracketedPaste,
+            Print(SAVE_TITLE)
+        )?;
+        execute!(stdout(), Print(if looks.mouse { MOUSE_ON } else { "" }))?;
         Ok(screen)
+    }
+
+    /// `None` once the terminal is gone.
+    pub(super) async fn input(&mut self) -> Option<Event> {
+        loop {
+            match self.events.next().await?.ok()? {
+                Event::Key(key) if key.kind != KeyEventKind::Press => {}
+                event => {
+                    self.last_input = Instant::now();
+                    return Some(event);
+                }
+            }
+        }
     }
 
     /// By OSC 52, which reaches the clipboard through SSH and tmux too.
     pub(super) fn copy(&self, text: &str) {
-        let _ = execute!(
-            stdout(),
-            style::Print(format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text)))
-        );
+        let _ =
+            execute!(stdout(), Print(format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text))));
+    }
+
+    /// Sets the title, and rings once for each new `call` for a person.
+    pub(super) fn announce(&mut self, standing: &str, call: Option<String>) {
+        let mut title = printable(&match &call {
+            Some(call) => format!("(!) {call} - rollcage {standing}"),
+            None => format!("rollcage {standing}"),
+        });
+        if self.looks.ascii {
+            title = title.chars().map(ascii).collect();
+        }
+        if title != self.title {
+            let _ = execute!(stdout(), terminal::SetTitle(&title));
+        }
+        if self.looks.bell
+            && call.is_some()
+            && call != self.call
+            && self.last_input.elapsed() > ATTENTIVE_FOR
+        {
+            let _ = execute!(stdout(), Print('\x07'));
+        }
+        (self.title, self.call) = (title, call);
     }
 
     pub(super) fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
         if !TAKEN.load(Ordering::SeqCst) {
             return Err(io::Error::other("the terminal was given back after a panic"));
         }
-        let colour = self.colour;
+        let looks = self.looks;
         let render = |frame: &mut Frame| {
             render(frame);
-            for cell in frame.buffer_mut().content.iter_mut().filter(|_| !colour) {
-                (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
-            }
+            looks.apply(frame.buffer_mut());
         };
         self.terminal.draw(render).map(drop)
     }
@@ -68,12 +133,14 @@ impl Drop for Screen {
 /// Failures are ignored: they mean that there is no terminal left to restore.
 fn restore() {
     if TAKEN.swap(false, Ordering::SeqCst) {
-        let _ = terminal::disable_raw_mode();
         let _ = execute!(
             stdout(),
+            Print(MOUSE_OFF),
+            Print(RESTORE_TITLE),
             event::DisableBracketedPaste,
             terminal::LeaveAlternateScreen,
             cursor::Show
         );
+        let _ = terminal::disable_raw_mode();
     }
 }

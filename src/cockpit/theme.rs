@@ -1,15 +1,15 @@
 //! Colours and shapes. A status is always a shape and a word, never a colour alone.
 
+use jiff::{Timestamp, tz::TimeZone};
 use ratatui::{
     style::{Color, Style, Stylize},
     text::{Line, Span},
     widgets::{Block, BorderType, Padding},
 };
-use unicode_width::UnicodeWidthChar;
 
 use crate::{
     fleet::{Status, printable},
-    roll::Stage,
+    roll::{LandmarkKind, Stage},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,34 @@ pub fn stage(stage: Stage) -> Style {
     })
 }
 
+/// The one that the keys move in has a brighter border.
+pub fn focusable(title: impl AsRef<str>, focused: bool) -> Block<'static> {
+    let block = pane(title, Tone::Plain);
+    if focused { block.border_style(Tone::Prompt.style()) } else { block }
+}
+
+pub fn badge(tone: Tone, word: &str) -> Span<'static> {
+    tone.paint(format!(" {word} ")).reversed().bold()
+}
+
+pub fn landmark(kind: LandmarkKind) -> (Tone, &'static str) {
+    match kind {
+        LandmarkKind::Error | LandmarkKind::Hold => (Tone::Bad, "✗"),
+        LandmarkKind::Outside => (Tone::Warning, "◆"),
+        LandmarkKind::Override => (Tone::Warning, "!"),
+        _ => (Tone::Prompt, "▲"),
+    }
+}
+
+/// A line of a log.
+pub fn dated(at: Timestamp, zone: &TimeZone, words: Span<'static>) -> Line<'static> {
+    Line::from(vec![format!("{}  ", time_of_day(at, zone)).dim(), words])
+}
+
+pub fn time_of_day(at: Timestamp, zone: &TimeZone) -> String {
+    at.to_zoned(zone.clone()).strftime("%H:%M:%S").to_string()
+}
+
 pub fn pane(title: impl AsRef<str>, tone: Tone) -> Block<'static> {
     let border = if tone == Tone::Plain { Style::new().dim() } else { tone.style() };
     let title = Line::from(tone.paint(format!(" {} ", title.as_ref())).bold().not_dim());
@@ -68,21 +96,4 @@ pub fn pane(title: impl AsRef<str>, tone: Tone) -> Block<'static> {
         .border_style(border)
         .title(title)
         .padding(Padding::horizontal(1))
-}
-
-/// Exactly `width` columns of `text`.
-pub fn fit(text: &str, width: usize) -> String {
-    let text = printable(text);
-    let columns = |letter: char| letter.width().unwrap_or(0);
-    let is_cut = text.chars().map(columns).sum::<usize>() > width;
-    let (mut fitted, mut room) = (String::new(), width.saturating_sub(usize::from(is_cut)));
-    for letter in text.chars() {
-        let Some(left) = room.checked_sub(columns(letter)) else { break };
-        fitted.push(letter);
-        room = left;
-    }
-    if is_cut && width > 0 {
-        fitted.push('…');
-    }
-    fitted + &" ".repeat(room)
 }

@@ -61,14 +61,14 @@ pub async fn claim(setup: Setup, take_over: Option<(TakeOver, Voice)>) -> Result
     cluster.check_access().await?;
     let me = Holder { person: person.clone(), host: setup.host.clone(), seat: setup.shelf.seat()? };
     let lock = || Ok((lock(&person)?, setup.shelf.latest()?));
-    let ((lock, log), keeper) = take_lease(cluster, setup.clock, me, lock, take_over).await?;
+    let ((lock, log), keeper) = take_lease(cluster, &setup.clock, me, lock, take_over).await?;
     settle_in(&setup, Claimed { person, lock, keeper: Some(keeper), log }).await
 }
 
 /// `lock` takes the state folder that `me` sits at.
 pub(super) async fn take_lease<L>(
     cluster: Arc<dyn Cluster>,
-    clock: Clock,
+    clock: &Clock,
     me: Holder,
     lock: impl Fn() -> Result<L, JournalError>,
     take_over: Option<(TakeOver, Voice)>,
@@ -104,7 +104,7 @@ pub(super) async fn take_lease<L>(
             (_, Some(refusal)) => refusal,
             (Err(error), None) => occupied_if_locked(error),
             (Ok(lock), None) => {
-                match Keeper::take(cluster.clone(), clock, me.clone(), lease).await {
+                match Keeper::take(cluster.clone(), clock.clone(), me.clone(), lease).await {
                     Ok(keeper) => return Ok((lock, keeper)),
                     // Someone was quicker, or it was we and the reply was lost: look again.
                     Err(fault)

@@ -12,9 +12,9 @@ use super::{
     wheel::{Shared, Wheel},
 };
 use crate::{
-    fleet::{Person, RollId},
+    fleet::{GroupName, InstanceId, Person, RollId},
     journal::{Log, Request, read_inbox},
-    roll::{Event, Gate, GateId, Scope, Shift, StopReason, Wish, gates},
+    roll::{Event, Gate, GateId, Left, Pick, Scope, Shift, StopReason, Wish, gates},
 };
 
 /// How long a driver at a cockpit has to refuse a request for control.
@@ -36,6 +36,13 @@ impl Session {
                 self.stopping = Some(reason);
             }
             (Command::Forecast, _) => self.begin_forecast(),
+            (Command::Inspect(subject), _) => self.turn_to(subject),
+            (Command::Mark(instances), _) if self.unfinished().is_none() => {
+                self.choice.toggle(instances)
+            }
+            (Command::SetSurge { group, surge }, _) if self.unfinished().is_none() => {
+                self.choice.surges.insert(group, surge);
+            }
             (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
             (command, Some(driver)) => self.obey_driver(command, driver),
             (Command::SetMode(mode), None) if self.unfinished().is_none() => {
@@ -82,6 +89,26 @@ impl Session {
                 self.withdraw();
                 self.record(Event::Skipped { group, instance, by });
             }
+            Command::BringBack { group, instance } => {
+                self.bring_back(&group, instance.as_ref(), &by)
+            }
+            Command::Reorder { group, instance, shunt } => {
+                match self.unfinished().map(|roll| roll.exchange(&group, instance.as_ref(), shunt))
+                {
+                    Some(Err(why)) => self.tell(why),
+                    _ => self.record(Event::Reordered { group, instance, shunt, by }),
+                }
+            }
+            Command::SetSurge { group, surge } => {
+                let roll = self.unfinished();
+                match roll.and_then(|roll| roll.group(&group)?.plan.fixed_surge(&roll.shift)) {
+                    Some(why) => self.tell(why),
+                    None => {
+                        self.withdraw();
+                        self.record(Event::SurgeChanged { group, surge, by });
+                    }
+                }
+            }
             Command::Remedy(remedy) if self.offers().iter().any(|offer| offer.remedy == remedy) => {
                 self.withdraw();
                 self.record(Event::Remedied { remedy, by });
@@ -98,8 +125,31 @@ impl Session {
                     None => {}
                 }
             }
-            Command::Retry | Command::Forecast | Command::Drive { .. } | Command::Stop(_) => {}
+            Command::Retry
+            | Command::Forecast
+            | Command::Inspect(_)
+            | Command::Mark(_)
+            | Command::Drive { .. }
+            | Command::Stop(_) => {}
         }
+    }
+
+    fn bring_back(&mut self, name: &GroupName, only: Option<&InstanceId>, by: &Person) {
+        let Some((roll, fleet)) = self.unfinished().zip(self.world.fleet.as_ref()) else { return };
+        let meant =
+            |left: &&Left| left.group == *name && only.is_none_or(|id| *id == left.instance);
+        let returns = roll.returnable().filter(meant).filter_map(|left| {
+            let group = fleet.value.group(&roll.group(name)?.plan.group.id)?;
+            let (machine, reason) =
+                (group.living(&left.instance)?, format!("brought back by {by}"));
+            let pick = Pick::of(group, machine, &self.world.cluster, &roll.shift, reason);
+            Some(Event::BroughtBack { group: name.clone(), pick, by: by.clone() })
+        });
+        let returns: Vec<_> = returns.collect();
+        if returns.is_empty() {
+            self.tell("Select a machine that this roll has skipped, or its group.");
+        }
+        returns.into_iter().for_each(|event| self.record(event));
     }
 
     fn ask(&mut self, request: Request) {
@@ -302,6 +352,7 @@ impl Session {
         let roll = next_id(self.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
         let (cluster, scope) = (self.setup.site.cluster.clone(), self.setup.scope.clone());
         self.adopt(Some(Log::default()));
+        self.choice = Default::default();
         self.record(Event::Started { roll, cluster, scope, plan: preview.plan, shift });
         granted.into_iter().for_each(|event| self.record(event));
         Ok(())

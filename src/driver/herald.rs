@@ -48,7 +48,7 @@ impl Session {
         let (cluster, inputs) = (self.setup.site.cluster.clone(), self.inputs.clone());
         self.posts.spawn(async move {
             if let Err(why) = webhook.post(&cluster, kind, &message).await {
-                let _ = inputs.send(Input::Notice(format!("The webhook was not told: {why}.")));
+                let _ = inputs.send(Input::Mishap(format!("The webhook was not told: {why}.")));
             }
         });
     }

@@ -4,12 +4,15 @@ mod claim;
 mod commands;
 mod foresight;
 mod herald;
+mod insight;
 mod observe;
 mod presence;
+mod replay;
 mod session;
 mod snapshot;
 mod steer;
 mod tenure;
+mod tracking;
 mod wheel;
 
 use std::sync::Arc;
@@ -21,7 +24,9 @@ use tokio::{
 };
 
 pub use claim::{Refusal, occupied_if_locked};
-pub use snapshot::{Asking, Preview, Seat, Snapshot};
+pub use insight::{Heard, Insight, Subject};
+pub use replay::Replay;
+pub use snapshot::{Asking, Notice, Preview, Seat, Snapshot};
 pub use steer::{Steered, set_paused, shared_roll};
 pub use tenure::Tenure;
 
@@ -32,7 +37,7 @@ use crate::{
     fleet::{GroupName, InstanceId, Site},
     hooks::Hooks,
     journal::Shelf,
-    roll::{GateId, Mode, Record, Remedy, Scope, Shift, StopReason, Wish},
+    roll::{GateId, Mode, Record, Remedy, Scope, Shift, Shunt, StopReason, Wish},
 };
 
 #[derive(Clone)]
@@ -76,6 +81,24 @@ pub enum Command {
         group: GroupName,
         instance: Option<InstanceId>,
     },
+    /// With no instance, every machine of the group that has dropped out.
+    BringBack {
+        group: GroupName,
+        instance: Option<InstanceId>,
+    },
+    Reorder {
+        group: GroupName,
+        instance: Option<InstanceId>,
+        shunt: Shunt,
+    },
+    SetSurge {
+        group: GroupName,
+        surge: u32,
+    },
+    /// Marks these for the next roll, or unmarks them if they all are.
+    Mark(Vec<InstanceId>),
+    /// Puts its detail in the snapshots.
+    Inspect(Option<Subject>),
     /// One of the snapshot's offers.
     Remedy(Remedy),
     /// Puts a new forecast in the snapshots.
@@ -123,7 +146,7 @@ impl Handle {
         }
         let (commands, orders) = mpsc::unbounded_channel();
         let (teller, records) = mpsc::unbounded_channel();
-        let clock = setup.clock;
+        let clock = setup.clock.clone();
         let session = session::Session::new(setup, teller);
         let snapshots = session.subscribe();
         Self { commands, snapshots, records, clock, task: tokio::spawn(session.run(orders)) }

@@ -1,5 +1,7 @@
 //! Keeping the world current: watches, polls, the reads that rules ask for, and others' journals.
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 
 use super::session::{Control, Input, Session};
@@ -44,7 +46,7 @@ impl Session {
                     self.survey = None;
                 }
                 self.world.heard(update.source());
-                self.world.cluster.apply(update);
+                self.apply_and_track(update);
             }
             Feed::Documents(delta) => {
                 self.world.heard(Source::Documents);
@@ -164,6 +166,11 @@ impl Session {
         match (look, seen) {
             (_, Seen::Fleet(value)) => {
                 self.world.cluster.bind(&value);
+                if !self.choice.marked.is_empty() {
+                    let living = value.instances().filter(|(_, each)| each.lifecycle.is_living());
+                    let living: BTreeSet<_> = living.map(|(_, each)| &each.id).collect();
+                    self.choice.marked.retain(|id| living.contains(id));
+                }
                 self.world.fleet = Some(Reading { value, at, after });
                 self.survey = None;
             }
@@ -199,6 +206,7 @@ impl Session {
         self.world.balancers.clear();
         self.world.operations.clear();
         self.world.gates.clear();
+        self.trails.clear();
         // With no cluster to keep the record in, the journal has to serve.
         if let Some(log) = self.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
             self.world.cluster.boots = log.roll().boots();

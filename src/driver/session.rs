@@ -14,14 +14,18 @@ use tokio::{
 };
 
 use super::{
-    Command, Purpose, Refusal, Setup, Snapshot, Told, claim::Claimed, observe::Seen,
-    presence::Voice, wheel::Wheel,
+    Command, Notice, Purpose, Refusal, Setup, Snapshot, Subject, Told,
+    claim::Claimed,
+    insight::{Logs, Study},
+    observe::Seen,
+    presence::Voice,
+    wheel::Wheel,
 };
 use crate::{
     cluster::{Document, Feed, Lease},
     fleet::{Fault, GroupStatus, Source, World},
     journal::Log,
-    roll::{Forecast, Look, Outcome, Roll, StopReason, Wait, next},
+    roll::{Choice, Forecast, Look, Outcome, Roll, StopReason, Trail, Wait, next},
 };
 
 /// Snapshots are for eyes, so a burst of changes makes one.
@@ -45,7 +49,9 @@ pub(super) enum Input {
     },
     Claimed(Box<Result<Claimed, Refusal>>),
     Foreseen(Arc<Forecast>),
-    Notice(String),
+    Studied(Subject, Logs),
+    /// Something beside the roll has failed.
+    Mishap(String),
 }
 
 pub(super) enum Control {
@@ -74,7 +80,11 @@ pub(super) struct Session {
     pub wake: Option<Timestamp>,
     pub survey: Option<Arc<Vec<GroupStatus>>>,
     pub refusal: Option<Refusal>,
-    pub notice: Option<(u32, String)>,
+    pub notice: Option<Notice>,
+    pub choice: Choice,
+    pub study: Option<Study>,
+    /// By the record that opened each lane.
+    pub trails: BTreeMap<u64, Trail>,
     pub voice: Option<Voice>,
     pub stopping: Option<StopReason>,
     pub tasks: JoinSet<()>,
@@ -121,6 +131,9 @@ impl Session {
             survey: None,
             refusal: None,
             notice: None,
+            choice: Choice::default(),
+            study: None,
+            trails: BTreeMap::new(),
             voice: None,
             stopping: None,
             tasks: JoinSet::new(),
@@ -156,7 +169,12 @@ impl Session {
     }
 
     pub fn tell(&mut self, text: impl Into<String>) {
-        self.notice = Some((self.notice.as_ref().map_or(1, |(number, _)| number + 1), text.into()));
+        self.post_notice(text.into(), false);
+    }
+
+    fn post_notice(&mut self, text: String, is_error: bool) {
+        let number = self.notice.as_ref().map_or(1, |last| last.number + 1);
+        self.notice = Some(Notice { number, text, is_error });
     }
 
     pub async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
@@ -173,7 +191,7 @@ impl Session {
             self.turn();
             let ended = self.has_ended();
             while ended && self.posts.join_next().await.is_some() {
-                while let Ok(input @ Input::Notice(_)) = self.received.try_recv() {
+                while let Ok(input @ Input::Mishap(_)) = self.received.try_recv() {
                     self.take_in(input);
                 }
             }
@@ -190,7 +208,7 @@ impl Session {
                         .await;
                 return;
             }
-            let clock = self.setup.clock;
+            let clock = self.setup.clock.clone();
             let wake = self.wake.unwrap_or(Timestamp::MAX).min(clock.now() + LONGEST_SLEEP);
             tokio::select! {
                 biased;
@@ -248,7 +266,8 @@ impl Session {
             Input::Foreseen(forecast) => {
                 (self.forecast, self.forecasting) = (Some(forecast), false)
             }
-            Input::Notice(text) => self.tell(text),
+            Input::Studied(subject, logs) => self.studied(&subject, logs),
+            Input::Mishap(text) => self.post_notice(text, true),
         }
     }
 
@@ -262,6 +281,7 @@ impl Session {
             self.look_on();
         }
         self.poll_cloud();
+        self.keep_studying();
     }
 
     /// A watcher runs the same rules on its own view, to show what the driver is waiting for.
@@ -292,9 +312,10 @@ impl Session {
         if self.voice.is_none() && !self.setup.read_only {
             let inputs = self.inputs.clone();
             let report = move |fault| {
-                drop(inputs.send(Input::Notice(format!("The driver was not told: {fault}"))))
+                drop(inputs.send(Input::Mishap(format!("The driver was not told: {fault}"))))
             };
-            let (voice, task) = Voice::new(self.setup.cluster.clone()?, self.setup.clock, report);
+            let (voice, task) =
+                Voice::new(self.setup.cluster.clone()?, self.setup.clock.clone(), report);
             self.voices.spawn(task);
             self.voice = Some(voice);
         }

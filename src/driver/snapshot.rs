@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Refusal,
+    Insight, Refusal,
     session::{Control, Session},
 };
 use crate::{
@@ -13,7 +13,8 @@ use crate::{
     fleet::{Demand, GroupStatus, Person, Site, Source, Trouble, survey},
     journal::read_inbox,
     roll::{
-        Forecast, Gate, GateId, Mode, Offer, Plan, PlanError, Roll, Shift, Wait, gates, offers,
+        Choice, Forecast, Gate, GateId, Mode, Offer, Plan, PlanError, Roll, Shift, Wait, gates,
+        offers,
     },
 };
 
@@ -47,13 +48,25 @@ pub struct Snapshot {
     pub asking: Option<Asking>,
     /// Why the last attempt to drive failed.
     pub refusal: Option<Refusal>,
-    /// An answer to the last command, numbered so that a repeat shows.
-    pub notice: Option<(u32, String)>,
+    pub notice: Option<Notice>,
+    pub choice: Choice,
+    pub insight: Option<Insight>,
+    /// No roll of this cluster is on record.
+    pub is_first_run: bool,
     pub read_only: bool,
     /// This session has driven a roll.
     pub has_driven: bool,
     /// This session has ended in good order.
     pub stopped: bool,
+}
+
+/// An answer to the last command, or a failure beside the roll.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    /// So that a repeat shows.
+    pub number: u32,
+    pub text: String,
+    pub is_error: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,8 +106,13 @@ impl Snapshot {
 impl Session {
     pub(super) fn preview(&self) -> Option<Result<Preview, PlanError>> {
         let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
-        let plan =
-            Plan::make(&fleet.value, &self.world.cluster, &self.setup.scope, &self.setup.shift);
+        let plan = Plan::make(
+            &fleet.value,
+            &self.world.cluster,
+            &self.setup.scope,
+            &self.setup.shift,
+            &self.choice,
+        );
         Some(plan.map(|mut plan| {
             plan.timings = self.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
             let specs = plan
@@ -104,7 +122,7 @@ impl Session {
             let specs: Vec<_> = specs.collect();
             let mut picks: Vec<_> = plan.picks().map(|pick| &pick.instance).collect();
             picks.sort();
-            Preview { id: GateId::of((specs, picks)), plan }
+            Preview { id: GateId::of((specs, picks, &self.choice)), plan }
         }))
     }
 
@@ -169,6 +187,9 @@ impl Session {
             asking: self.wheel().and_then(|wheel| wheel.asking.clone()),
             refusal: self.refusal.clone(),
             notice: self.notice.clone(),
+            choice: self.choice.clone(),
+            insight: self.insight(),
+            is_first_run: self.log.is_none(),
             read_only: self.setup.read_only,
             has_driven: self.has_driven,
             stopped: self.has_ended(),

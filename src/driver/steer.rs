@@ -58,8 +58,9 @@ pub async fn set_paused(
         if asked_in.replace(lease.term) != Some(lease.term) {
             let (voice, _) = speech.get_or_insert_with(|| {
                 let report = report.clone();
-                let (voice, task) =
-                    Voice::new(cluster.clone(), clock, move |fault| drop(report.send(fault)));
+                let (voice, task) = Voice::new(cluster.clone(), clock.clone(), move |fault| {
+                    drop(report.send(fault))
+                });
                 (voice, tokio::spawn(task))
             });
             voice.say(lease.term, if paused { Request::Pause } else { Request::Resume });

@@ -34,11 +34,11 @@ impl Tenure {
         let mut tasks = JoinSet::new();
         let take_over = take_over.map(|how| {
             let report = |fault| tracing::warn!(%fault, "the driver was not asked for control");
-            let (voice, speaking) = Voice::new(cluster.clone(), clock, report);
+            let (voice, speaking) = Voice::new(cluster.clone(), clock.clone(), report);
             tasks.spawn(speaking);
             (how, voice)
         });
-        let ((), keeper) = take_lease(cluster, clock, me, || Ok(()), take_over).await?;
+        let ((), keeper) = take_lease(cluster, &clock, me, || Ok(()), take_over).await?;
         let (orders, inbox) = mpsc::unbounded_channel();
         let (report, standing) = watch::channel(keeper.standing());
         tasks.spawn(keeper.run(inbox, report));

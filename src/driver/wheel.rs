@@ -58,6 +58,7 @@ impl Session {
     }
 
     pub(super) fn record(&mut self, event: Event) {
+        self.record_trails_before(&event);
         self.herald(&event);
         if let Some(log) = &mut self.log {
             tracing::debug!(?event);

@@ -296,7 +296,7 @@ pub enum WayBack {
     ByItsOwner,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lifecycle {
     Pending,
     #[default]

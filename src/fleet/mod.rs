@@ -1,5 +1,6 @@
 //! Plain data: what the cloud and the cluster look like.
 
+mod activity;
 mod balancer;
 mod boot;
 mod cluster;
@@ -16,6 +17,7 @@ mod text;
 mod workload;
 mod world;
 
+pub use activity::{Activity, Involved};
 pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
 pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Volume};

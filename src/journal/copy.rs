@@ -36,16 +36,24 @@ fn roll_of(name: &str) -> Option<&str> {
 
 /// The newest roll's text, and where it is from.
 pub fn latest(documents: &BTreeMap<String, Document>) -> Option<(String, String)> {
-    let roll: RollId = documents.keys().filter_map(|name| roll_of(name)).max()?.into();
+    Some(of_roll(documents, &documents.keys().filter_map(|name| roll_of(name)).max()?.into()))
+}
+
+pub fn all(documents: &BTreeMap<String, Document>) -> impl Iterator<Item = (String, String)> {
+    let rolls: BTreeSet<_> = documents.keys().filter_map(|name| roll_of(name)).collect();
+    rolls.into_iter().map(|roll| of_roll(documents, &roll.into()))
+}
+
+fn of_roll(documents: &BTreeMap<String, Document>, roll: &RollId) -> (String, String) {
     let mut text = String::new();
-    for document in (0..).map_while(|index| documents.get(&name(&roll, index))) {
+    for document in (0..).map_while(|index| documents.get(&name(roll, index))) {
         text.push_str(text_of(document));
         // A part with room left is the last, whatever a former driver wrote after it.
         if text_of(document).len() <= PART_BYTES - char::MAX_LEN_UTF8 {
             break;
         }
     }
-    Some((format!("ConfigMaps {PREFIX}{roll}-*"), text))
+    (format!("ConfigMaps {PREFIX}{roll}-*"), text)
 }
 
 /// The parts of all but the newest rolls.

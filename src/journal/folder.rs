@@ -21,6 +21,17 @@ fn at(path: &Path) -> impl Fn(io::Error) -> JournalError {
     move |error| JournalError::Io { path: path.display().to_string(), why: error.to_string() }
 }
 
+/// In order. A folder that is not there has none.
+fn entries(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(folder))?,
+    };
+    let mut paths: Vec<_> = entries.iter().map(fs::DirEntry::path).collect();
+    paths.sort();
+    Ok(paths)
+}
+
 impl StateFolder {
     pub fn new(state_dir: &Path, site: &Site) -> Self {
         // The cluster's name comes from a tag, which may hold anything.
@@ -33,6 +44,19 @@ impl StateFolder {
 
     pub fn of_plan(state_dir: &Path, plan: &PlanName) -> Self {
         Self { path: state_dir.join(format!("plan.{plan}")) }
+    }
+
+    /// One for each cluster that has been driven from here.
+    pub fn of_every_cluster(state_dir: &Path) -> Result<Vec<Self>, JournalError> {
+        let is_a_clusters = |path: &PathBuf| {
+            path.is_dir()
+                && path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with("plan."))
+        };
+        Ok(entries(state_dir)?
+            .into_iter()
+            .filter(is_a_clusters)
+            .map(|path| Self { path })
+            .collect())
     }
 
     pub fn path(&self) -> &Path {
@@ -57,15 +81,8 @@ impl StateFolder {
 
     /// Oldest first.
     fn journals(&self) -> Result<Vec<PathBuf>, JournalError> {
-        let entries = match fs::read_dir(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => {
-                entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(&self.path))?
-            }
-        };
-        let mut paths: Vec<_> = entries.iter().map(fs::DirEntry::path).collect();
+        let mut paths = entries(&self.path)?;
         paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION));
-        paths.sort();
         Ok(paths)
     }
 }

@@ -31,9 +31,7 @@ impl Story for Roll {
     }
 
     fn hear(&mut self, record: &Record) -> Option<String> {
-        let told = record.event.narrate(self);
-        self.apply(record);
-        told
+        Roll::hear(self, record)
     }
 }
 

@@ -6,7 +6,7 @@ mod format;
 mod inbox;
 mod keeper;
 
-pub use copy::latest as latest_copy;
+pub use copy::{all as all_copies, latest as latest_copy};
 pub use folder::StateFolder;
 pub use format::{Log, Story};
 pub use inbox::{INBOX, Presence, Request, read as read_inbox};

@@ -218,3 +218,12 @@ impl From<Result<Change, Fault>> for Outcome {
         }
     }
 }
+
+impl Effect {
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Cloud { change, .. } => change.instance(),
+            Self::Cluster { instance, .. } => Some(instance),
+        }
+    }
+}

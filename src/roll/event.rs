@@ -8,7 +8,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Options, Outcome, Pick, Plan, Remedy, Scope};
+use super::{Effect, Hold, Options, Outcome, Pick, Plan, Remedy, Scope, Shunt, Trail};
 use crate::fleet::{
     ClusterName, GroupName, InstanceId, NodeName, OperationEnd, Person, RollId, Spec, Template,
     Workload,
@@ -77,6 +77,24 @@ pub enum Event {
     Skipped {
         group: GroupName,
         instance: Option<InstanceId>,
+        by: Person,
+    },
+    /// A machine that was skipped is due again.
+    BroughtBack {
+        group: GroupName,
+        pick: Pick,
+        by: Person,
+    },
+    /// With no instance, the group among those of its role.
+    Reordered {
+        group: GroupName,
+        instance: Option<InstanceId>,
+        shunt: Shunt,
+        by: Person,
+    },
+    SurgeChanged {
+        group: GroupName,
+        surge: u32,
         by: Person,
     },
     AbortRequested {
@@ -221,6 +239,11 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         ready: Vec<(Workload, u32)>,
     },
+    /// What has been seen of the moved pods since the last such record.
+    Traced {
+        instance: InstanceId,
+        trail: Trail,
+    },
     HookStarted {
         instance: InstanceId,
         name: String,
@@ -362,63 +385,6 @@ pub enum Check {
     Evictions,
     Volumes,
     Validation,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
-    pub cause: Cause,
-    pub group: Option<GroupName>,
-    pub instance: Option<InstanceId>,
-    pub headline: String,
-    pub detail: String,
-    pub remedy: String,
-    /// A command to copy.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fix: Option<String>,
-    /// After a failed canary: what the healthy machines run, and what the group still launches.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub caution: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    CallFailed,
-    OperationFailed,
-    StaleData,
-    Journal,
-    /// A lost reply that the group's size does not settle.
-    Ambiguous,
-    GroupUnfit,
-    SpecChanged,
-    LaunchFailed {
-        at: Timestamp,
-    },
-    ReplacementLate,
-    ReplacementOutdated,
-    Validation,
-    NoRoom,
-    UnmanagedPods,
-    PodKeepsReturning,
-    NodeChanged,
-    Drain,
-    /// The forecast says that the drain could not end well.
-    Blocked,
-    Hook,
-    Window,
-}
-
-impl Cause {
-    /// Whether what the group launches may be to blame.
-    pub fn doubts_the_spec(self) -> bool {
-        matches!(
-            self,
-            Self::LaunchFailed { .. }
-                | Self::ReplacementLate
-                | Self::ReplacementOutdated
-                | Self::Validation
-        )
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

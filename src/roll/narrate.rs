@@ -4,12 +4,12 @@ use std::fmt;
 
 use super::{
     Check, CloudChange, ClusterChange, Effect, Ending, Event, Fate, Limit, Outcome, PoolStep,
-    PoolUpgrade, Roll, StopReason,
+    PoolUpgrade, Roll, Shunt, StopReason,
 };
 use crate::fleet::{FaultKind, Mark, OperationEnd, count, span};
 
 /// Opens the line about anything that someone else did to the fleet.
-pub const NOT_OURS: &str = "not ours: ";
+const NOT_OURS: &str = "not ours: ";
 
 /// Reads as an order: "raise nodes-a from 3 to 4".
 impl fmt::Display for Effect {
@@ -143,6 +143,17 @@ impl Event {
                 format!("{by} skipped {instance}")
             }
             Self::Skipped { group, by, .. } => format!("{by} skipped the rest of {group}"),
+            Self::BroughtBack { pick, by, .. } => format!("{by} brought {} back", pick.instance),
+            Self::Reordered { group, instance, shunt, by } => {
+                let way = if *shunt == Shunt::Earlier { "earlier" } else { "later" };
+                format!(
+                    "{by} moved {} {way}",
+                    instance.as_ref().map_or(group.as_ref(), |id| id.name())
+                )
+            }
+            Self::SurgeChanged { group, surge, by } => {
+                format!("{by} set the surge of {group} to {surge}")
+            }
             Self::AbortRequested { by } => format!("{by} aborted the roll; cleaning up"),
             Self::Overridden { check, why, by, .. } => {
                 let flag = if *check == Check::Validation { "validate" } else { "drain" };
@@ -271,6 +282,7 @@ impl Event {
             | Self::StageEnded { .. }
             | Self::Covered { .. }
             | Self::PodsListed { .. }
+            | Self::Traced { .. }
             | Self::Emptied { .. }
             | Self::BootNoted { .. }
             | Self::HookStarted { .. }

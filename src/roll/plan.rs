@@ -1,46 +1,17 @@
 //! Which machines a roll takes, and in what order.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, Amount, PoolUpgrade, Shift, Strategy, SurgeMethod, Timings, upgrade,
-    validation::is_sound,
+    Allowance, Amount, Choice, Goal, Pace, PoolUpgrade, Scope, Shift, SurgeMethod, Timings,
+    upgrade, validation::is_sound,
 };
 use crate::fleet::{
     ClusterView, Currency, Demand, Fleet, Group, GroupKind, GroupName, GroupRef, Instance,
-    InstanceId, Lifecycle, NodeName, Pool, Role, Spec, Status, Workload, count, list,
+    InstanceId, Lifecycle, NodeName, Pool, Role, Spec, Status, Workload, count,
 };
-
-/// What was asked for. Fixed when the roll starts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scope {
-    pub goal: Goal,
-    pub groups: Vec<GroupName>,
-    pub roles: Vec<Role>,
-    #[serde(flatten)]
-    pub demand: Demand,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Goal {
-    #[default]
-    Update,
-    /// Names an instance ID or a Node.
-    DeleteInstance(String),
-    DeleteGroup,
-    /// Takes each group down to this many machines.
-    Shrink(u32),
-}
-
-impl Goal {
-    /// Whether machines go with nothing in their place.
-    pub fn removes(&self) -> bool {
-        matches!(self, Self::DeleteGroup | Self::Shrink(_))
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -67,6 +38,9 @@ pub struct GroupPlan {
     pub upgrade: Option<PoolUpgrade>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub external_replicas: bool,
+    /// Chosen by hand, in place of what the settings say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surge: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,15 +91,20 @@ impl Plan {
         cluster: &ClusterView,
         scope: &Scope,
         shift: &Shift,
+        choice: &Choice,
     ) -> Result<Self, PlanError> {
         scope.check(fleet)?;
+        let marked: BTreeMap<_, _> = choice.marked.iter().zip(0..).collect();
+        let is_chosen = |group: &Group| {
+            marked.is_empty() || group.instances.iter().any(|each| marked.contains_key(&each.id))
+        };
         let mut plan = Self { already_unready: already_unready(cluster), ..Self::default() };
-        for group in fleet.groups.iter().filter(|group| scope.includes(group)) {
+        for group in fleet.groups.iter().filter(|group| scope.includes(group) && is_chosen(group)) {
             if let Some(pool) = group.pool.as_ref().filter(|_| scope.goal == Goal::Update) {
                 plan.add_pool(group, pool, cluster, &scope.demand)?;
                 continue;
             }
-            let (picks, left) = select(group, cluster, scope, shift);
+            let (picks, left) = select(group, cluster, scope, shift, &marked);
             let deleting = scope.goal == Goal::DeleteGroup;
             if deleting {
                 check_deletable(fleet, group, &left, shift)?;
@@ -136,7 +115,10 @@ impl Plan {
             }
             check_settings(group, shift)?;
             check_method(group, scope, shift)?;
-            plan.groups.push(GroupPlan::new(group, picks));
+            plan.groups.push(GroupPlan {
+                surge: choice.surges.get(&group.name).copied(),
+                ..GroupPlan::new(group, picks)
+            });
         }
         if let Goal::DeleteInstance(name) = &scope.goal
             && plan.groups.is_empty()
@@ -217,11 +199,13 @@ impl GroupPlan {
             picks,
             upgrade: None,
             external_replicas: group.external_replicas,
+            surge: None,
         }
     }
 
     pub fn allowance(&self, shift: &Shift) -> Allowance {
-        let asked = shift.options.pace(&self.group.name).allowance(self.size);
+        let chosen = Pace { max_surge: self.surge.map(Amount::Count), ..Pace::default() };
+        let asked = chosen.or(shift.options.pace(&self.group.name)).allowance(self.size);
         match asked {
             _ if self.role == Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
             Allowance { unavailable, .. }
@@ -234,83 +218,24 @@ impl GroupPlan {
     }
 }
 
-impl Scope {
-    /// Refuses names that match no group.
-    pub fn check(&self, fleet: &Fleet) -> Result<(), PlanError> {
-        let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
-        match self.groups.iter().find(|name| !exists(name)) {
-            Some(name) => Err(PlanError::UnknownGroup {
-                name: name.clone(),
-                known: list(fleet.groups.iter().map(|group| &group.name), 20),
-            }),
-            None => Ok(()),
-        }
-    }
-
-    /// Whether asking for this goes on with a roll that was asked for `unfinished`.
-    pub fn resumes(&self, unfinished: &Self) -> bool {
-        let deletes = unfinished.goal != Goal::Update;
-        self == unfinished || (*self == Self::default() && !deletes)
-    }
-
-    /// Whether the forecast decides which machines go. An override of the drain overrides it too.
-    pub fn heeds_forecast(&self, shift: &Shift) -> bool {
-        self.goal == Goal::Update
-            && !shift.cloud_only
-            && shift.options.forecast()
-            && shift.options.fail_on_drain_error()
-    }
-
-    pub fn reimages(&self, shift: &Shift) -> bool {
-        self.goal == Goal::Update && shift.options.strategy() == Strategy::Reimage
-    }
-
-    pub fn includes(&self, group: &Group) -> bool {
-        (self.groups.is_empty() || self.groups.iter().any(|name| is_called(group, name)))
-            && (self.roles.is_empty() || self.roles.contains(&group.role))
-    }
-}
-
-/// The command that asks for it.
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let groups = self.groups.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-        match &self.goal {
-            Goal::DeleteInstance(name) => return write!(f, "rollcage delete instance {name}"),
-            Goal::DeleteGroup => return write!(f, "rollcage delete group {groups}"),
-            Goal::Shrink(_) => return f.write_str("rollcage plan run FILE"),
-            Goal::Update => f.write_str("rollcage roll")?,
-        }
-        if !groups.is_empty() {
-            write!(f, " --instance-group {groups}")?;
-        }
-        self.roles.iter().try_for_each(|role| write!(f, " --role {role}"))?;
-        if let Some(version) = self.demand.kubernetes_version {
-            write!(f, " --kubernetes-version {version}")?;
-        }
-        f.write_str(if self.demand.force { " --force" } else { "" })
-    }
-}
-
-fn is_called(group: &Group, name: &GroupName) -> bool {
-    // A scale set's ID is its resource group and its name.
-    let set = group.id.as_ref().rsplit('/').next().filter(|_| group.is_scale_set());
-    group.name == *name
-        || group.id.as_ref() == name.as_ref()
-        || set.is_some_and(|set| set.eq_ignore_ascii_case(name.as_ref()))
-}
-
 fn select(
     group: &Group,
     cluster: &ClusterView,
     scope: &Scope,
     shift: &Shift,
+    marked: &BTreeMap<&InstanceId, usize>,
 ) -> (Vec<Pick>, Vec<Left>) {
     let (mut picks, mut left) = (Vec::new(), Vec::new());
     for instance in group.instances.iter().filter(|instance| instance.lifecycle.is_living()) {
         let node = cluster.node_of(&instance.id);
         let (status, reason) = match &scope.goal {
-            Goal::Update => Status::of(group, instance, cluster, &scope.demand),
+            _ if !marked.is_empty() && !marked.contains_key(&instance.id) => continue,
+            Goal::Update => match Status::of(group, instance, cluster, &scope.demand) {
+                (Status::UpToDate, _) if !marked.is_empty() => {
+                    (Status::NeedsUpdate, "marked, though up to date".to_owned())
+                }
+                found => found,
+            },
             Goal::Shrink(size) => (Status::NeedsUpdate, format!("its group shrinks to {size}")),
             Goal::DeleteGroup => (Status::NeedsUpdate, "its group is being deleted".to_owned()),
             Goal::DeleteInstance(name)
@@ -353,6 +278,7 @@ fn select(
             lifecycle != Lifecycle::Warm,
             lifecycle == Lifecycle::Detached,
             !pick.unhealthy,
+            marked.get(&instance.id).copied(),
             !outdated,
             by_policy,
         )

@@ -53,6 +53,17 @@ impl fmt::Display for Remedy {
 }
 
 impl Remedy {
+    /// Whether it sets a safeguard aside.
+    pub fn overrides(&self) -> bool {
+        matches!(
+            self,
+            Self::DeletePod { .. }
+                | Self::SkipDrain { .. }
+                | Self::AcceptDowntime { .. }
+                | Self::EndSoak { .. }
+        )
+    }
+
     /// How a headless roll is given it.
     pub fn flag(&self) -> Option<String> {
         Some(match self {

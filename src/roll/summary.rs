@@ -24,6 +24,19 @@ impl GroupPlan {
 }
 
 impl Shift {
+    /// The flags that let through what would otherwise hold or be left.
+    pub fn leniencies(&self) -> impl Iterator<Item = String> {
+        let options = &self.options;
+        let flags = [
+            (options.allow_downtime(), "--allow-downtime"),
+            (options.evict_unmanaged(), "--evict-unmanaged"),
+            (options.include_protected(), "--include-protected"),
+            (options.allow_managed(), "--allow-managed"),
+            (!options.forecast(), "--forecast=false"),
+        ];
+        flags.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned())
+    }
+
     /// The safeguards that are switched off.
     pub fn warnings(&self) -> Vec<String> {
         let warnings = [

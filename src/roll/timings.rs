@@ -95,7 +95,7 @@ impl Roll {
     /// What earlier rolls measured, corrected by this one.
     pub fn timings(&self) -> Timings {
         let mut timings = self.inherited_timings.clone();
-        timings.learn(self.groups.iter().flat_map(|run| &run.closed));
+        timings.learn(self.groups.iter().flat_map(|run| run.closed()));
         timings
     }
 }

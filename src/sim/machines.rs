@@ -6,17 +6,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     azure,
-    pods::ZONE,
+    chronicle::Topic,
     scenario::{GroupSpec, Image},
+    scheduler::{GROUP, ZONE},
     state::{Happening, State},
 };
-use crate::{
-    fleet::{
-        Balancer, ClusterUpdate, Currency, Delta, Fault, FaultKind, Group, GroupKind, GroupRef,
-        Instance, InstanceId, LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Role,
-        Spec, Taint, TargetState, Template, WayBack,
-    },
-    roll::{Change, CloudChange, Limit, Removal},
+use crate::fleet::{
+    Balancer, ClusterUpdate, Currency, Delta, Group, GroupKind, Instance, InstanceId, Involved,
+    LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Role, Spec, Taint, TargetState,
+    Template, WayBack,
 };
 
 /// How long a group takes to notice that it is short.
@@ -75,20 +73,13 @@ impl SimGroup {
     }
 }
 
-fn rejected(message: String) -> Fault {
-    Fault::new(FaultKind::Rejected, message)
-}
-
 impl State {
     pub fn found_groups(&mut self) {
-        let zones = (b'a'..)
-            .take(self.scenario.zones.into())
-            .map(|zone| format!("{}{}", self.scenario.region, char::from(zone)));
-        let zones: Vec<_> = zones.collect();
         for (index, mut spec) in self.scenario.groups.clone().into_iter().enumerate() {
             spec.version = spec.version.max(2);
             let on_azure = spec.kind != GroupKind::AutoScaling;
-            let numbered = (1..=zones.len()).map(|zone| format!("{}-{zone}", self.scenario.region));
+            let zones = (1..=self.scenario.zones)
+                .filter(|zone| spec.zones.is_empty() || spec.zones.contains(zone));
             let group = Group {
                 kind: spec.kind,
                 pool: azure::pool_of(&spec),
@@ -103,7 +94,7 @@ impl State {
                 max: spec.max.unwrap_or(spec.size),
                 template: (!on_azure)
                     .then(|| Template::LaunchTemplate(format!("lt-{}", spec.name))),
-                zones: if on_azure { numbered.collect() } else { zones.clone() },
+                zones: zones.map(|zone| self.scenario.zone_name(zone, spec.kind)).collect(),
                 manager: spec.managed_by,
                 balancers: spec
                     .balancer
@@ -258,7 +249,11 @@ impl State {
             instance: Some(id.clone()),
             internal_ip: machine.private_ip.clone(),
             roles: vec![role.to_owned()],
-            labels: [(ZONE.to_owned(), machine.zone.clone())].into(),
+            labels: [
+                (ZONE.to_owned(), machine.zone.clone()),
+                (GROUP.to_owned(), group.spec.name.clone()),
+            ]
+            .into(),
             taints: (role != "node")
                 .then(|| Taint {
                     key: format!("node-role.kubernetes.io/{role}"),
@@ -280,11 +275,13 @@ impl State {
         let Some(group) = self.groups.iter_mut().find(is_good) else { return };
         group.targets.insert(id.clone(), TargetState::Healthy);
         if let Some(node) = self.node_of(id).cloned() {
+            self.note_event(Involved::Node(node.name.clone()), "NodeReady: It is Ready");
             self.put_node(Node { trouble: None, ..node });
         }
     }
 
     pub fn shut_down(&mut self, id: &InstanceId) {
+        self.note_machine("Terminating", id);
         self.shrink_scale_set(id);
         if let Some(machine) = self.machine_mut(id) {
             machine.lifecycle = Lifecycle::Terminating;
@@ -332,9 +329,10 @@ impl State {
                 && group.shortfall() == 0
                 && runs(Process::ZoneRebalance)
                 && runs(Process::Launch);
+            let capacity = group.capacity();
             let surplus = group
                 .members()
-                .filter(|each| !each.protected && group.capacity() >= group.target + each.weight)
+                .filter(|each| !each.protected && capacity >= group.target + each.weight)
                 .last();
             let uneven = group
                 .overfull_zone()
@@ -360,6 +358,11 @@ impl State {
                 _ => "You are not authorized to use launch template: iam:PassRole is missing",
             };
             let message = message.to_owned();
+            self.note(
+                Topic::Group(self.groups[index].group.id.clone()),
+                true,
+                format!("Failed: {message}"),
+            );
             self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
             self.groups[index].launch_at = Some(self.now + REACTION * 30);
             return self.after(REACTION * 30, Happening::Tick);
@@ -390,93 +393,10 @@ impl State {
     }
 
     pub fn begin_boot(&mut self, id: InstanceId) {
+        self.note_machine("Launching", &id);
         let boot = self.roughly(self.scenario.boot);
         self.after(boot / 4, Happening::Booted(id.clone()));
         self.after(boot * 3 / 4, Happening::Registered(id.clone()));
         self.after(boot, Happening::NodeReady(id));
-    }
-
-    pub fn change_group(
-        &mut self,
-        which: &GroupRef,
-        change: &CloudChange,
-    ) -> Result<Change, Fault> {
-        let gone = |what: &dyn ToString| {
-            Fault::new(FaultKind::NotFound, format!("{} was not found", what.to_string()))
-        };
-        let Some(index) = self.groups.iter().position(|each| each.group.id == which.id) else {
-            return if matches!(change, CloudChange::DeleteTemplate { .. }) {
-                Ok(Change::Made)
-            } else {
-                Err(gone(&which.id))
-            };
-        };
-        if self.groups[index].group.is_scale_set() {
-            return self.change_scale_set(index, change);
-        }
-        let SimGroup { group, targets, spec, .. } = &mut self.groups[index];
-        let (mut min, mut target, mut max) = (group.min, group.target, group.max);
-        match change {
-            CloudChange::Resize { to, .. } => target = *to,
-            CloudChange::SetLimit { limit: Limit::Max, to, .. } => {
-                (max, target) = (*to, target.min(*to))
-            }
-            CloudChange::SetLimit { limit: Limit::Min, to, .. } => {
-                (min, target) = (*to, target.max(*to))
-            }
-            CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
-                target = target.saturating_sub(*weight)
-            }
-            CloudChange::Attach { weight, .. } => target += weight,
-            _ => {}
-        }
-        if !(min..=max).contains(&target) {
-            return Err(rejected(format!("a target of {target} is outside {min} to {max}")));
-        }
-        if let CloudChange::Terminate { instance, .. }
-        | CloudChange::Detach { instance }
-        | CloudChange::Attach { instance, .. } = change
-        {
-            group.living(instance).ok_or_else(|| gone(instance))?;
-        }
-        (group.min, group.target, group.max) = (min, target, max);
-        let mut set_lifecycle = |id: &InstanceId, lifecycle| {
-            group
-                .instances
-                .iter_mut()
-                .filter(|each| each.id == *id)
-                .for_each(|each| each.lifecycle = lifecycle);
-        };
-        match change {
-            CloudChange::Terminate { instance, .. } => self.shut_down(instance),
-            CloudChange::Detach { instance } => {
-                set_lifecycle(instance, Lifecycle::Detached);
-                targets.remove(instance);
-            }
-            CloudChange::Attach { instance, .. } => {
-                set_lifecycle(instance, Lifecycle::InService);
-                targets.insert(instance.clone(), TargetState::Healthy);
-            }
-            CloudChange::Suspend { process } => drop(group.suspended.insert(*process)),
-            CloudChange::Resume { process } => drop(group.suspended.remove(process)),
-            CloudChange::Deregister { instance, .. } => {
-                targets.entry(instance.clone()).and_modify(|state| *state = TargetState::Draining);
-                let delay = spec.balancer.unwrap_or_default();
-                self.after(delay, Happening::TargetDrained(instance.clone()));
-            }
-            CloudChange::Register { instance, .. } => {
-                targets.insert(instance.clone(), TargetState::Healthy);
-            }
-            CloudChange::PointAt { version, .. } => {
-                (spec.version, spec.image) =
-                    (version.and_then(|n| n.try_into().ok()).unwrap_or(spec.version), Image::Good);
-            }
-            CloudChange::DeleteGroup => drop(self.groups.remove(index)),
-            CloudChange::Resize { .. }
-            | CloudChange::SetLimit { .. }
-            | CloudChange::DeleteTemplate { .. } => {}
-            _ => return Err(rejected("an Auto Scaling group has no such call".to_owned())),
-        }
-        Ok(Change::Made)
     }
 }

@@ -1,11 +1,15 @@
 //! A seeded fleet and cluster behind the real ports: the demo, and the search for faults.
 
+mod aws;
 mod azure;
+mod capture;
+mod chronicle;
 mod machines;
 mod plan;
 mod pods;
 mod ports;
 mod scenario;
+mod scheduler;
 mod shelf;
 mod state;
 #[cfg(test)]
@@ -25,6 +29,7 @@ use crate::{
     clock::Clock,
     driver::Setup,
     fleet::{Person, Site},
+    journal::latest_copy,
     roll::{Scope, Shift},
 };
 
@@ -82,6 +87,11 @@ impl Sim {
         Self { ticker: tokio::spawn(core.clone().tick()).abort_handle(), core }
     }
 
+    /// The journal of its latest roll.
+    pub fn journal(&self) -> Option<String> {
+        latest_copy(&self.core.state().documents).map(|(_, text)| text)
+    }
+
     pub fn setup(&self, scope: Scope, shift: Shift) -> Setup {
         let port = Arc::new(Port { core: self.core.clone(), person: shift.driver.clone() });
         let state = self.core.state();
@@ -94,7 +104,7 @@ impl Sim {
             cloud: port.clone(),
             cluster: (!shift.cloud_only).then_some(port as _),
             shelf: Arc::new(MemoryShelf::new(shift.driver.to_string())),
-            clock: self.core.clock,
+            clock: self.core.clock.clone(),
             scope,
             shift,
             hooks: Arc::default(),

@@ -72,7 +72,7 @@ impl Sim {
             file,
             outside,
             shelf: Arc::new(MemoryShelf::new("plan".to_owned())),
-            clock: self.core.clock,
+            clock: self.core.clock.clone(),
         }))
     }
 }

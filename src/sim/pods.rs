@@ -1,24 +1,25 @@
 //! Simulated controllers, scheduler and Eviction API.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
 
 use super::{
+    chronicle::Topic,
     scenario::{Kind, WorkloadSpec},
     state::{Happening, State},
 };
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
-        Attachment, Budget, BudgetRule, ClusterUpdate, Controller, Criticality, Delta, Fault,
-        FaultKind, Labels, Mark, Needs, Node, NodeChoice, NodeName, ObjectName, Phase, Pod, PodUid,
-        Requirement, Share, Workload,
+        Budget, BudgetRule, ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind,
+        Involved, Labels, Mark, Node, NodeName, ObjectName, Phase, Pod, PodUid, Requirement, Share,
+        Workload,
     },
     roll::{Change, ClusterChange},
 };
 
-pub const ZONE: &str = "topology.kubernetes.io/zone";
+const CRASHING: &str = "CrashLoopBackOff";
 const STATIC_PODS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 pub struct SimPod {
@@ -36,22 +37,49 @@ impl WorkloadSpec {
 
 impl State {
     pub fn pods_of(&self, workload: usize) -> impl Iterator<Item = &Pod> {
-        self.pods.values().filter(move |each| each.workload == Some(workload)).map(|each| &each.pod)
+        self.pods_by_workload
+            .get(&Some(workload))
+            .into_iter()
+            .flatten()
+            .map(|uid| &self.pods[uid].pod)
     }
 
-    pub fn pods_on<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = &'a Pod> {
-        self.pods.values().map(|each| &each.pod).filter(move |pod| pod.node.as_ref() == Some(node))
+    pub fn pods_on<'a>(&'a self, node: &NodeName) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pods_by_node
+            .get(&Some(node.clone()))
+            .into_iter()
+            .flatten()
+            .map(|uid| &self.pods[uid].pod)
     }
 
     pub fn edit_pod(&mut self, uid: &PodUid, edit: impl FnOnce(&mut Pod)) {
         if let Some(SimPod { pod, .. }) = self.pods.get_mut(uid) {
+            self.pods_by_node.entry(pod.node.clone()).or_default().remove(uid);
             edit(pod);
+            self.pods_by_node.entry(pod.node.clone()).or_default().insert(uid.clone());
             let pod = pod.clone();
             self.update(ClusterUpdate::Pods(Delta::Put(pod)));
         }
     }
 
+    pub fn start_pod(&mut self, uid: &PodUid) {
+        let Some(index) = self.pods.get(uid).and_then(|each| each.workload) else {
+            return self.set_ready(uid, None);
+        };
+        let is_crashing = |pod: &&Pod| !pod.deleting && pod.why_unready() == CRASHING;
+        let wanted = self.scenario.workloads[index].unready as usize;
+        let crashes = wanted > 0 && self.pods_of(index).filter(is_crashing).count() < wanted;
+        self.set_ready(uid, crashes.then_some(CRASHING));
+        self.settle_budget(index);
+    }
+
     pub fn set_ready(&mut self, uid: &PodUid, trouble: Option<&str>) {
+        if let Some(name) = self.pods.get(uid).map(|each| each.pod.name.clone()) {
+            let text = trouble.map_or("Started: Started its containers".to_owned(), |why| {
+                format!("BackOff: {why}")
+            });
+            self.note(Topic::Object(Involved::Pod(name)), trouble.is_some(), text);
+        }
         let now = self.now;
         self.edit_pod(uid, |pod| {
             pod.since = Some(now);
@@ -62,6 +90,8 @@ impl State {
 
     pub fn remove_pod(&mut self, uid: &PodUid) {
         let Some(SimPod { pod, workload }) = self.pods.remove(uid) else { return };
+        self.pods_by_workload.entry(workload).or_default().remove(uid);
+        self.pods_by_node.get_mut(&pod.node).map(|pods| pods.remove(uid));
         if let Some(delay) = workload.and_then(|index| self.scenario.workloads[index].volume) {
             self.after(delay, Happening::VolumeDetached(uid.to_string()));
         }
@@ -75,10 +105,12 @@ impl State {
     }
 
     pub fn reconcile_workloads(&mut self) {
-        let homeless = self.pods.values().filter(|each| {
-            each.pod.node.as_ref().is_some_and(|node| !self.nodes.contains_key(node))
-        });
-        for uid in homeless.map(|each| each.pod.uid.clone()).collect::<Vec<_>>() {
+        let is_gone = |node: &Option<NodeName>| {
+            node.as_ref().is_some_and(|name| !self.nodes.contains_key(name))
+        };
+        let homeless =
+            self.pods_by_node.extract_if(.., |node, _| is_gone(node)).flat_map(|(_, pods)| pods);
+        for uid in homeless.collect::<BTreeSet<_>>() {
             self.remove_pod(&uid);
         }
         let bare = |node: &&Node| {
@@ -100,16 +132,7 @@ impl State {
             self.replenish(index);
             self.settle_budget(index);
         }
-        let pending = self.pods.values().filter(|each| each.pod.node.is_none());
-        for (uid, workload) in
-            pending.map(|each| (each.pod.uid.clone(), each.workload)).collect::<Vec<_>>()
-        {
-            match self.place(workload, &self.pods[&uid].pod.needs) {
-                Some(node) => self.bind(&uid, node),
-                None if self.pods[&uid].pod.trouble.is_some() => {}
-                None => self.edit_pod(&uid, |pod| pod.trouble = Some("Unschedulable".to_owned())),
-            }
-        }
+        self.schedule();
     }
 
     fn replenish(&mut self, index: usize) {
@@ -117,10 +140,8 @@ impl State {
         let (kind, replicas) = (spec.kind, spec.replicas as usize);
         let lacking: Vec<Option<NodeName>> = match kind {
             Kind::DaemonSet => {
-                let served = |node: &&NodeName| {
-                    self.pods_of(index).any(|pod| pod.node.as_ref() == Some(node))
-                };
-                self.nodes.keys().filter(|node| !served(node)).cloned().map(Some).collect()
+                let served: BTreeSet<_> = self.pods_of(index).flat_map(|pod| &pod.node).collect();
+                self.nodes.keys().filter(|node| !served.contains(node)).cloned().map(Some).collect()
             }
             // A StatefulSet reuses the name, so it waits until the old pod is gone.
             _ => vec![
@@ -137,13 +158,17 @@ impl State {
             let named = |suffix: &dyn ToString| {
                 ObjectName::new(&base.namespace, &format!("{}-{}", base.name, suffix.to_string()))
             };
-            let name = match kind {
-                Kind::StatefulSet | Kind::Pod => (0..)
-                    .map(|n| named(&n))
-                    .find(|name| self.pods_of(index).all(|pod| pod.name != *name)),
-                _ => Some(named(&format!("{:04x}", self.rng.u16(..)))),
+            let (name, number) = match kind {
+                Kind::StatefulSet | Kind::Pod => {
+                    let taken: BTreeSet<_> = self.pods_of(index).map(|pod| &pod.name).collect();
+                    let number = (0..taken.len())
+                        .find(|n| !taken.contains(&named(n)))
+                        .unwrap_or(taken.len());
+                    (named(&number), number)
+                }
+                _ => (named(&format!("{:04x}", self.rng.u16(..))), 0),
             };
-            let uid = self.add_pod(Some(index), name.unwrap_or(base.clone()), ("app", &base.name));
+            let uid = self.add_pod(Some((index, number)), name, ("app", &base.name));
             if let Some(node) = node {
                 self.bind(&uid, node);
             }
@@ -153,17 +178,16 @@ impl State {
         }
     }
 
+    /// `replica` is a workload, and the pod's number in it.
     fn add_pod(
         &mut self,
-        workload: Option<usize>,
+        replica: Option<(usize, usize)>,
         name: ObjectName,
         (key, value): (&str, &str),
     ) -> PodUid {
         let uid: PodUid = format!("pod-{:06}", self.serial()).into();
+        let workload = replica.map(|(index, _)| index);
         let spec = workload.map(|index| &self.scenario.workloads[index]);
-        let zone = spec.and_then(|spec| {
-            self.groups.first()?.group.zones.get(usize::from(spec.zone?).checked_sub(1)?).cloned()
-        });
         let owner = spec.filter(|spec| spec.kind != Kind::Pod);
         let pod = Pod {
             name,
@@ -180,65 +204,20 @@ impl State {
             criticality: spec.map_or(Criticality::ClusterCritical, |spec| spec.criticality),
             mirror: spec.is_none(),
             local_data: spec.is_some_and(|spec| spec.local_data),
-            needs: Arc::new(Needs {
-                nodes: zone
-                    .map(|zone| {
-                        NodeChoice(vec![vec![Requirement::In(ZONE.to_owned(), vec![zone])]])
-                    })
-                    .into_iter()
-                    .collect(),
-                ..Needs::default()
-            }),
+            needs: Arc::new(spec.map(|spec| self.needs_of(spec)).unwrap_or_default()),
+            claims: spec
+                .zip(replica)
+                .and_then(|(spec, (_, number))| spec.claim(number))
+                .into_iter()
+                .collect(),
             grace: SignedDuration::from_secs(30),
             since: Some(self.now),
             ..Pod::default()
         };
         self.pods.insert(uid.clone(), SimPod { pod, workload });
+        self.pods_by_workload.entry(workload).or_default().insert(uid.clone());
         self.edit_pod(&uid, |_| ());
         uid
-    }
-
-    fn place(&self, workload: Option<usize>, needs: &Needs) -> Option<NodeName> {
-        if let Some(pin) = workload
-            .and_then(|index| self.pins.get(&index))
-            .filter(|pin| self.nodes.contains_key(*pin))
-        {
-            return Some(pin.clone());
-        }
-        let open = self.nodes.values().filter(|node| {
-            node.is_ready()
-                && !node.has(Mark::Cordon)
-                && node.roles[0] == "node"
-                && needs.selects(node)
-        });
-        let load = |node: &Node| {
-            let here = self.pods.values().filter(|each| each.pod.node.as_ref() == Some(&node.name));
-            here.map(|each| if each.workload == workload { 100 } else { 1 }).sum::<u32>()
-        };
-        open.min_by_key(|node| (node.has(Mark::SoftTaint), load(node)))
-            .map(|node| node.name.clone())
-    }
-
-    fn bind(&mut self, uid: &PodUid, node: NodeName) {
-        if let Some(index) = self.pods[uid].workload {
-            if self.scenario.workloads[index].pinned {
-                self.pins.insert(index, node.clone());
-            }
-            if self.scenario.workloads[index].volume.is_some() {
-                let attachment = Attachment {
-                    name: uid.to_string(),
-                    node: node.clone(),
-                    volume: format!("pv-{}", self.pods[uid].pod.name.name),
-                };
-                self.attachments.insert(uid.to_string(), attachment.clone());
-                self.update(ClusterUpdate::Attachments(Delta::Put(attachment)));
-            }
-        }
-        self.edit_pod(uid, |pod| {
-            (pod.node, pod.trouble) = (Some(node), Some("ContainerCreating".to_owned()))
-        });
-        let start = self.roughly(self.scenario.pod_start);
-        self.after(start, Happening::PodReady(uid.clone()));
     }
 
     fn settle_budget(&mut self, index: usize) {
@@ -297,6 +276,9 @@ impl State {
 
     /// A pod on a machine that is off is never seen to stop.
     fn delete_pod(&mut self, uid: &PodUid) -> Change {
+        if let Some(name) = self.pods.get(uid).map(|each| each.pod.name.clone()) {
+            self.note_event(Involved::Pod(name), "Killing: Stopping its containers");
+        }
         let gone_by = self.now + SignedDuration::from_secs(30);
         self.edit_pod(uid, |pod| {
             (pod.deleting, pod.ready, pod.gone_by) = (true, false, Some(gone_by))
@@ -365,6 +347,12 @@ impl State {
                 return Ok(Change::Made);
             }
         };
+        if let ClusterChange::Mark { mark: Mark::Cordon, .. } = change {
+            self.note_event(
+                Involved::Node(node.name.clone()),
+                "NodeNotSchedulable: It is cordoned",
+            );
+        }
         self.put_node(found);
         Ok(if changed { Change::Made } else { Change::NotNeeded })
     }

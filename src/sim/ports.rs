@@ -3,13 +3,14 @@
 use async_trait::async_trait;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Port, machines::SimGroup, scenario::Kind, state::State};
+use super::{Port, chronicle::Topic, machines::SimGroup, scenario::Kind, state::State};
 use crate::{
     cloud::Cloud,
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     fleet::{
-        BalancerHealth, Ceiling, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind, Fleet, Group,
-        GroupRef, Inspection, Needs, Operation, Person, Poll, Room, Toleration,
+        Activity, BalancerHealth, Ceiling, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind,
+        Fleet, Group, GroupRef, Inspection, Involved, Needs, Operation, Person, Poll, Room,
+        Toleration,
     },
     roll::{Change, CloudChange, ClusterChange},
 };
@@ -17,7 +18,13 @@ use crate::{
 #[async_trait]
 impl Cloud for Port {
     async fn fleet(&self) -> Result<Fleet, Fault> {
-        Ok(Fleet::of(self.core.state().groups.iter().map(SimGroup::read).collect()))
+        let state = self.core.state();
+        state.check_login().map(|()| Fleet::of(state.groups.iter().map(SimGroup::read).collect()))
+    }
+
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        let state = self.core.state();
+        state.check_login().map(|()| state.chronicle.about(&Topic::Group(group.id.clone())))
     }
 
     async fn balancers(&self, which: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
@@ -82,6 +89,10 @@ impl Cluster for Port {
         self.core.change(|state| state.change_cluster(change))
     }
 
+    async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
+        Ok(self.core.state().chronicle.about(&Topic::Object(about.clone())))
+    }
+
     async fn identify(&self) -> Result<Person, Fault> {
         Ok(self.person.clone())
     }
@@ -112,6 +123,15 @@ impl State {
             Listing::Pods => ClusterUpdate::Pods(Delta::Reset(
                 self.pods.values().map(|each| each.pod.clone()).collect(),
             )),
+            Listing::Budgets => {
+                ClusterUpdate::Budgets(Delta::Reset(self.budgets.values().cloned().collect()))
+            }
+            Listing::Claims => {
+                ClusterUpdate::Claims(Delta::Reset(self.disks().map(|(claim, _)| claim).collect()))
+            }
+            Listing::Volumes => ClusterUpdate::Volumes(Delta::Reset(
+                self.disks().map(|(_, volume)| volume).collect(),
+            )),
             Listing::DaemonSets => {
                 let needs = Needs { tolerations: vec![Toleration::default()], ..Needs::default() };
                 let sets =
@@ -125,20 +145,12 @@ impl State {
     }
 
     pub fn subscribe(&mut self, feed: UnboundedSender<Feed>) {
-        let lists = [Listing::Nodes, Listing::Pods, Listing::DaemonSets]
-            .map(|listing| self.list(listing))
-            .into_iter()
-            .chain([
-                ClusterUpdate::Budgets(Delta::Reset(self.budgets.values().cloned().collect())),
-                ClusterUpdate::Attachments(Delta::Reset(
-                    self.attachments.values().cloned().collect(),
-                )),
-                ClusterUpdate::Claims(Delta::Reset(Vec::new())),
-                ClusterUpdate::Volumes(Delta::Reset(Vec::new())),
-                ClusterUpdate::Autoscalers(Delta::Reset(Vec::new())),
-                ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))),
-                ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet))),
-            ]);
+        let lists = Listing::ALL.map(|listing| self.list(listing)).into_iter().chain([
+            ClusterUpdate::Attachments(Delta::Reset(self.attachments.values().cloned().collect())),
+            ClusterUpdate::Autoscalers(Delta::Reset(Vec::new())),
+            ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))),
+            ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet))),
+        ]);
         let own = [
             Feed::Documents(Delta::Reset(self.documents.values().cloned().collect())),
             Feed::Lease(self.lease.clone()),

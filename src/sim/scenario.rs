@@ -2,45 +2,83 @@
 
 use std::path::Path;
 
-use jiff::SignedDuration;
-use serde::Deserialize;
+use jiff::{SignedDuration, fmt::serde::duration::friendly::compact};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::{
-    fleet::{Criticality, GroupKind, Lifecycle, Manager, Role},
+    fleet::{Criticality, GroupKind, Lifecycle, Manager, Role, list},
     yaml::{self, FileError},
 };
 
 /// The first is the default.
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 8] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("bad-image", include_str!("../../assets/scenarios/bad-image.yaml")),
+    ("zone-bound-disk", include_str!("../../assets/scenarios/zone-bound-disk.yaml")),
+    ("expired-login", include_str!("../../assets/scenarios/expired-login.yaml")),
     ("azure", include_str!("../../assets/scenarios/azure.yaml")),
     ("aks", include_str!("../../assets/scenarios/aks.yaml")),
     ("plan", include_str!("../../assets/scenarios/plan.yaml")),
 ];
-const MOST_MACHINES: u64 = 500;
-const MOST_PODS: u64 = 5000;
+pub const MOST_MACHINES: u64 = 500;
+pub const MOST_PODS: u64 = 5000;
+pub const MOST_ZONES: u8 = 6;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Scenario {
+    /// What it shows, for `demo --list` and the opening hint.
+    #[serde(skip_serializing_if = "is_default")]
+    pub about: String,
     pub cluster: String,
     pub region: String,
     pub zones: u8,
     /// From launch to a Ready Node.
+    #[serde(serialize_with = "compact::required")]
     pub boot: SignedDuration,
+    #[serde(serialize_with = "compact::required")]
     pub pod_start: SignedDuration,
+    #[serde(serialize_with = "compact::required")]
     pub pod_stop: SignedDuration,
+    /// Those three times are otherwise drawn, within a fifth.
+    #[serde(skip_serializing_if = "is_default")]
+    pub steady: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub login_lapse: Option<LoginLapse>,
     pub groups: Vec<GroupSpec>,
     pub workloads: Vec<WorkloadSpec>,
     /// Makes it a plan's demo.
+    #[serde(skip_serializing)]
     pub maintenance: Option<super::plan::Maintenance>,
+}
+
+/// The cloud refuses every call for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoginLapse {
+    /// From the first write to the cloud.
+    pub after: SignedDuration,
+    pub lasts: SignedDuration,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn role_in_any_spelling<'de, D: Deserializer<'de>>(word: D) -> Result<Role, D::Error> {
+    match String::deserialize(word)? {
+        word if word.eq_ignore_ascii_case("unknown") => Ok(Role::Unknown),
+        word => word.parse().map_err(D::Error::custom),
+    }
 }
 
 impl Default for Scenario {
     fn default() -> Self {
         Self {
+            about: String::new(),
+            steady: false,
+            login_lapse: None,
             cluster: "demo".to_owned(),
             region: "eu-west-1".to_owned(),
             zones: 3,
@@ -54,35 +92,51 @@ impl Default for Scenario {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct GroupSpec {
     pub name: String,
+    #[serde(deserialize_with = "role_in_any_spelling")]
     pub role: Role,
     /// `uniform` or `flexible` makes it an Azure scale set; with `managedBy: Aks`, a pool.
+    #[serde(skip_serializing_if = "is_default")]
     pub kind: GroupKind,
     pub size: u32,
     /// How many of them run the version before.
+    #[serde(skip_serializing_if = "is_default")]
     pub outdated: u32,
     /// Outdated machines in the warm pool.
+    #[serde(skip_serializing_if = "is_default")]
     pub warm: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub max: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
     pub version: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub image: Image,
+    #[serde(skip_serializing_if = "is_default")]
     pub machine_type: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub managed_by: Option<Manager>,
     /// The states of its first machines; the rest are in service.
+    #[serde(skip_serializing_if = "is_default")]
     pub states: Vec<Lifecycle>,
     /// Puts the group behind a target group with this deregistration delay.
+    #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
     pub balancer: Option<SignedDuration>,
     /// How many machines its quota allows in all.
+    #[serde(skip_serializing_if = "is_default")]
     pub quota: Option<u32>,
     /// The version before has been deleted.
+    #[serde(skip_serializing_if = "is_default")]
     pub no_way_back: bool,
+    /// The zones that it spans, counted from 1; without it, all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zones: Vec<u8>,
 }
 
 /// What becomes of a machine launched now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Image {
     #[default]
@@ -96,28 +150,46 @@ pub enum Image {
     Outdated,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct WorkloadSpec {
     /// `namespace/name`.
     pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub kind: Kind,
+    #[serde(skip_serializing_if = "is_default")]
     pub replicas: u32,
     /// Gives it a disruption budget.
+    #[serde(skip_serializing_if = "is_default")]
     pub min_available: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
     pub criticality: Criticality,
+    #[serde(skip_serializing_if = "is_default")]
     pub local_data: bool,
     /// Gives each pod a volume that takes this long to detach.
+    #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
     pub volume: Option<SignedDuration>,
     /// At its first eviction, another replica turns unready for this long.
+    #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
     pub stall: Option<SignedDuration>,
     /// Its pods go back to the node that they came from, cordoned or not.
+    #[serde(skip_serializing_if = "is_default")]
     pub pinned: bool,
-    /// Its pods can run only in this zone, counted from 1, as with a zone-bound disk.
+    /// Its pods can run only in this zone, counted from 1.
+    #[serde(skip_serializing_if = "is_default")]
     pub zone: Option<u8>,
+    /// The zone of each replica's disk, in the order of their numbers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disks: Vec<u8>,
+    /// The groups that its pods can run on; without it, every worker.
+    #[serde(skip_serializing_if = "is_default")]
+    pub groups: Vec<String>,
+    /// How many of its pods never turn Ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unready: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     #[default]
     Deployment,
@@ -128,6 +200,19 @@ pub enum Kind {
 }
 
 impl Scenario {
+    /// The built-in ones, the default first.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.iter().map(|(name, _)| *name)
+    }
+
+    /// Counted from 1. Azure numbers its zones.
+    pub fn zone_name(&self, number: u8, kind: GroupKind) -> String {
+        match kind {
+            GroupKind::AutoScaling => format!("{}{}", self.region, char::from(b'a' + number - 1)),
+            _ => format!("{}-{number}", self.region),
+        }
+    }
+
     pub fn load(name_or_file: Option<&str>) -> Result<Self, FileError> {
         let name = name_or_file.unwrap_or(BUILT_IN[0].0);
         let refuse = |why: String| FileError { origin: name.to_owned(), why };
@@ -135,7 +220,7 @@ impl Scenario {
             Some((_, text)) => yaml::parse(name, text.as_bytes())?,
             None if Path::new(name).exists() => yaml::read(Path::new(name))?,
             None => {
-                let known = BUILT_IN.map(|(name, _)| name).join(", ");
+                let known = list(Self::names(), usize::MAX);
                 return Err(refuse(format!(
                     "it is neither a file nor a built-in scenario ({known})"
                 )));
@@ -147,7 +232,7 @@ impl Scenario {
         scenario.flaw().map_or(Ok(scenario), |why| Err(refuse(why)))
     }
 
-    fn flaw(&self) -> Option<String> {
+    pub(super) fn flaw(&self) -> Option<String> {
         let machines: u64 =
             self.groups.iter().map(|group| u64::from(group.size) + u64::from(group.warm)).sum();
         let pods: u64 = self.workloads.iter().map(|workload| u64::from(workload.replicas)).sum();
@@ -156,12 +241,16 @@ impl Scenario {
         let mut times = [self.boot, self.pod_start, self.pod_stop]
             .into_iter()
             .chain(self.groups.iter().filter_map(|group| group.balancer))
+            .chain(self.login_lapse.iter().flat_map(|lapse| [lapse.after, lapse.lasts]))
             .chain(
                 self.workloads
                     .iter()
                     .flat_map(|workload| [workload.volume, workload.stall])
                     .flatten(),
             );
+        let zones = self.workloads.iter().flat_map(|each| each.disks.iter().chain(&each.zone));
+        let mut zones = zones.chain(self.groups.iter().flat_map(|group| &group.zones));
+        let mut homes = self.workloads.iter().flat_map(|workload| &workload.groups);
         if self.groups.is_empty()
             || self.groups.iter().any(|group| group.name.is_empty() || twice(&group.name))
         {
@@ -178,10 +267,22 @@ impl Scenario {
             .any(|group| group.is_pool() && group.kind != GroupKind::Uniform)
         {
             Some("a group with `managedBy: Aks` needs `kind: uniform`".to_owned())
-        } else if machines > MOST_MACHINES || pods > MOST_PODS || !(1..=6).contains(&self.zones) {
+        } else if machines > MOST_MACHINES
+            || pods > MOST_PODS
+            || !(1..=MOST_ZONES).contains(&self.zones)
+        {
             Some(format!(
-                "the limits are {MOST_MACHINES} machines, {MOST_PODS} replicas and 1 to 6 zones"
+                "the limits are {MOST_MACHINES} machines, {MOST_PODS} replicas and 1 to {MOST_ZONES} zones"
             ))
+        } else if let Some(zone) = zones.find(|zone| !(1..=self.zones).contains(zone)) {
+            Some(format!(
+                "there is no zone {zone}; count from 1 to `zones`, which is {}",
+                self.zones
+            ))
+        } else if let Some(name) =
+            homes.find(|name| self.groups.iter().all(|group| group.name != **name))
+        {
+            Some(format!("a workload names the group {name}, which is not among `groups`"))
         } else {
             times
                 .any(|time| time.is_negative() || time.as_hours() >= 24)

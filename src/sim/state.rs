@@ -1,11 +1,13 @@
 //! The simulated world, and what is due to happen in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Scenario, azure::SimOperation, machines::SimGroup, pods::SimPod};
+use super::{
+    Scenario, azure::SimOperation, chronicle::Chronicle, machines::SimGroup, pods::SimPod,
+};
 use crate::{
     cluster::{Document, Feed, Lease},
     fleet::{Attachment, Budget, ClusterUpdate, InstanceId, Node, NodeName, PodUid},
@@ -18,6 +20,8 @@ pub struct State {
     pub groups: Vec<SimGroup>,
     pub nodes: BTreeMap<NodeName, Node>,
     pub pods: BTreeMap<PodUid, SimPod>,
+    pub pods_by_workload: BTreeMap<Option<usize>, BTreeSet<PodUid>>,
+    pub pods_by_node: BTreeMap<Option<NodeName>, BTreeSet<PodUid>>,
     /// By workload.
     pub budgets: BTreeMap<usize, Budget>,
     pub attachments: BTreeMap<String, Attachment>,
@@ -27,6 +31,8 @@ pub struct State {
     pub lease: Option<Lease>,
     pub operations: Vec<SimOperation>,
     pub watchers: Vec<UnboundedSender<Feed>>,
+    pub chronicle: Chronicle,
+    pub first_cloud_write: Option<Timestamp>,
     agenda: BTreeMap<(Timestamp, u64), Happening>,
     serial: u64,
 }
@@ -63,6 +69,10 @@ impl State {
             operations: Vec::new(),
             watchers: Vec::new(),
             agenda: BTreeMap::new(),
+            pods_by_workload: BTreeMap::new(),
+            pods_by_node: BTreeMap::new(),
+            chronicle: Chronicle::default(),
+            first_cloud_write: None,
             serial: 0,
         };
         state.found_groups();
@@ -83,7 +93,7 @@ impl State {
 
     /// `delay`, give or take a fifth.
     pub fn roughly(&mut self, delay: SignedDuration) -> SignedDuration {
-        delay * self.rng.i32(80..=120) / 100
+        if self.scenario.steady { delay } else { delay * self.rng.i32(80..=120) / 100 }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
@@ -102,7 +112,11 @@ impl State {
                 Happening::TargetDrained(id) => {
                     self.groups.iter_mut().for_each(|group| group.finish_draining(&id))
                 }
-                Happening::PodReady(uid) => self.set_ready(&uid, None),
+                Happening::PodReady(uid) => {
+                    // Only its budget can care, which keeps a large fleet's start short.
+                    self.start_pod(&uid);
+                    continue;
+                }
                 Happening::PodGone(uid) => self.remove_pod(&uid),
                 Happening::VolumeDetached(name) => self.detach_volume(&name),
                 Happening::OperationDue(number) => self.carry_on(number),

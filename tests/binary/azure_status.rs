@@ -158,3 +158,13 @@ async fn each_login_works_and_the_token_goes_to_one_origin() {
     account.rollcage("status").run().await.refused(1, &["but the token goes to"]);
     assert!(elsewhere.into_std().unwrap().accept().is_err(), "the link was followed");
 }
+
+#[tokio::test]
+async fn a_group_shows_its_own_part_of_the_activity_log() {
+    let account = Account::new().await;
+    account.0.add_set("nodes", 1, json!({}));
+    let mut cockpit = account.rollcage("--read-only").in_terminal();
+    cockpit.answer("UpToDate", "\r").await;
+    cockpit.see("! Failed: Restart: nodes_1, by autoscaler").await;
+    assert!(!cockpit.screen().contains("other_1"));
+}

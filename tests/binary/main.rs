@@ -13,6 +13,7 @@ mod lab;
 mod pairing;
 mod plans;
 mod provisioning;
+mod records;
 mod recovery;
 mod rolling;
 mod score;

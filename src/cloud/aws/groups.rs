@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use aws_sdk_autoscaling::types::{self as asg, AutoScalingGroup};
 use aws_sdk_ec2::types::{self as ec2, Filter};
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 
 use super::{
+    activities,
     clients::Clients,
     currency::{Cache, Launched, Resolver, Source, Wanted},
     faults::reading,
     tags::{DETACHED, Tags},
 };
 use crate::fleet::{
-    Balancer, ClusterName, Currency, Fault, FaultKind, Fleet, Group, Instance, LaunchFailure,
-    Lifecycle, Manager, Process,
+    Balancer, ClusterName, Currency, Fault, FaultKind, Fleet, Group, Instance, Lifecycle, Manager,
+    Process,
 };
 
 /// EC2 takes at most this many values in a filter.
@@ -301,41 +301,12 @@ async fn read_optional_facts(clients: &Clients, group: &mut Group) {
     if group.shortfall() == 0 {
         return;
     }
-    match client
-        .describe_scaling_activities()
-        .auto_scaling_group_name(name)
-        .max_records(20)
-        .send()
-        .await
-    {
-        Ok(reply) => group.launch_failure = launch_failure(reply.activities()),
-        Err(error) => {
-            let fault = reading("autoscaling:DescribeScalingActivities")(error);
+    match activities::read(clients, &group.id).await {
+        Ok(found) => group.launch_failure = activities::launch_failure(&found),
+        Err(fault) => {
             group.unread.push(format!("Whether a launch has failed is unknown ({fault})."));
         }
     }
-}
-
-fn launch_failure(activities: &[asg::Activity]) -> Option<LaunchFailure> {
-    use asg::ScalingActivityStatusCode::{Cancelled, Failed};
-    let is_launch = |activity: &&asg::Activity| {
-        !activity
-            .description()
-            .is_some_and(|text| text.starts_with("Terminating") || text.starts_with("Detaching"))
-    };
-    let latest =
-        activities.iter().filter(is_launch).max_by_key(|activity| activity.start_time())?;
-    matches!(latest.status_code(), Some(Failed | Cancelled)).then(|| LaunchFailure {
-        at: latest
-            .start_time()
-            .and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok())
-            .unwrap_or_default(),
-        message: latest
-            .status_message()
-            .or(latest.description())
-            .unwrap_or("no reason given")
-            .to_owned(),
-    })
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The cloud port on EC2 Auto Scaling.
 
+mod activities;
 mod balancers;
 mod changes;
 mod clients;
@@ -17,7 +18,7 @@ pub use discovery::connect;
 
 use super::Cloud;
 use crate::{
-    fleet::{BalancerHealth, Ceiling, ClusterName, Fault, Fleet, Group, GroupRef, Room},
+    fleet::{Activity, BalancerHealth, Ceiling, ClusterName, Fault, Fleet, Group, GroupRef, Room},
     roll::{Change, CloudChange},
 };
 
@@ -37,6 +38,13 @@ impl Cloud for Aws {
         self.connection
             .with(|clients| async move { balancers::read(&clients, &group.id).await })
             .await
+    }
+
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        let read = self
+            .connection
+            .with(|clients| async move { activities::read(&clients, &group.id).await });
+        Ok(read.await?.iter().map(activities::in_words).collect())
     }
 
     /// Auto Scaling has no dry run, so rights cannot be asked about.

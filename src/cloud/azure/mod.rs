@@ -1,5 +1,6 @@
 //! The cloud port on Azure scale sets and AKS pools.
 
+mod activity;
 mod arm;
 mod changes;
 mod currency;
@@ -27,7 +28,10 @@ pub use resources::{resources, vault_secret};
 
 use super::{Cloud, json};
 use crate::{
-    fleet::{BalancerHealth, CloudGroupId, Fault, Fleet, Group, GroupRef, Operation, Poll, Room},
+    fleet::{
+        Activity, BalancerHealth, CloudGroupId, Fault, Fleet, Group, GroupRef, Operation, Poll,
+        Room,
+    },
     roll::{Change, CloudChange},
 };
 
@@ -53,6 +57,10 @@ impl Cloud for Azure {
     /// The cloud provider takes a Node out of Azure's balancers when it gets the exclusion label.
     async fn balancers(&self, _: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
         Ok(Vec::new())
+    }
+
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        self.read_activity(group).await
     }
 
     async fn room(&self, group: &Group) -> Room {

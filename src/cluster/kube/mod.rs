@@ -32,7 +32,10 @@ use watch::Kind;
 
 use super::{Cluster, Document, Feed, Lease, Listing, Machine, ObjectKind, Store};
 use crate::{
-    fleet::{ClusterUpdate, Delta, Fault, FaultKind, Inspection, Node, Person, Source},
+    fleet::{
+        Activity, ClusterUpdate, Delta, Fault, FaultKind, Inspection, Involved, Node, Person,
+        Source,
+    },
     roll::{Change, ClusterChange},
 };
 
@@ -124,6 +127,15 @@ impl Cluster for Kube {
             Listing::Pods => {
                 ClusterUpdate::Pods(Delta::Reset(Kind::all(to, slim::pod).list().await?))
             }
+            Listing::Budgets => {
+                ClusterUpdate::Budgets(Delta::Reset(Kind::all(to, slim::budget).list().await?))
+            }
+            Listing::Claims => {
+                ClusterUpdate::Claims(Delta::Reset(Kind::all(to, slim::claim).list().await?))
+            }
+            Listing::Volumes => {
+                ClusterUpdate::Volumes(Delta::Reset(Kind::all(to, slim::volume).list().await?))
+            }
             Listing::DaemonSets => ClusterUpdate::DaemonSets(Delta::Reset(
                 Kind::all(to, slim::daemon_set).list().await?,
             )),
@@ -173,6 +185,23 @@ impl Cluster for Kube {
                 self.record_boot(instance, record.as_ref()).await
             }
         }
+    }
+
+    async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
+        let fields = match about {
+            Involved::Node(name) => format!("involvedObject.kind=Node,involvedObject.name={name}"),
+            Involved::Pod(pod) => {
+                format!("involvedObject.kind=Pod,involvedObject.name={}", pod.name)
+            }
+        };
+        // Naming the namespace spares the API server a walk through every event that it has.
+        let namespace = if let Involved::Pod(pod) = about { &pod.namespace } else { "default" };
+        let kind = Kind {
+            api: Box::new(|client| Api::namespaced(client, namespace)),
+            filter: ListParams::default().fields(&fields),
+            ..Kind::all(&self.connection, slim::event)
+        };
+        kind.list().await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

@@ -16,8 +16,8 @@ use k8s_openapi::{
 
 use super::needs;
 use crate::fleet::{
-    Attachment, Autoscaler, Budget, BudgetRule, Claim, Controller, Criticality, DaemonSet,
-    InstanceId, Mark, Node, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
+    Activity, Attachment, Autoscaler, Budget, BudgetRule, Claim, Controller, Criticality,
+    DaemonSet, InstanceId, Mark, Node, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
 };
 
 /// kOps's key, so that either tool recognises what the other began.
@@ -265,6 +265,23 @@ pub fn attachment(attachment: storage::VolumeAttachment) -> Attachment {
 
 pub fn claim(claim: core::PersistentVolumeClaim) -> Claim {
     Claim { name: name_of(&claim.metadata), volume: claim.spec.and_then(|spec| spec.volume_name) }
+}
+
+pub fn event(event: core::Event) -> Activity {
+    let latest = event.series.as_ref().and_then(|series| series.last_observed_time.clone());
+    let at = (latest.or(event.event_time).map(|time| time.0))
+        .max(event.last_timestamp.map(|time| time.0))
+        .or(event.metadata.creation_timestamp.map(|time| time.0));
+    let repeats = event.series.and_then(|series| series.count).or(event.count).filter(|n| *n > 1);
+    let [reason, message] = [event.reason, event.message].map(Option::unwrap_or_default);
+    Activity {
+        at: at.unwrap_or_default(),
+        is_trouble: event.type_.as_deref() == Some("Warning"),
+        text: format!(
+            "{reason}: {message}{}",
+            repeats.map(|n| format!(" ({n} times)")).unwrap_or_default()
+        ),
+    }
 }
 
 #[cfg(test)]

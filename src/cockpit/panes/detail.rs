@@ -1,98 +1,115 @@
-//! All that is known of the selected machine and its group.
+//! A page, in the pane beside the lists or over them.
 
 use ratatui::{
     Frame,
-    layout::Rect,
+    buffer::Buffer,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Stylize,
     text::Line,
-    widgets::{Paragraph, Wrap},
+    widgets::{Clear, Paragraph, Widget, Wrap},
 };
 
-use crate::{
-    cockpit::{
-        app::App,
-        theme::{self, Tone, text},
-    },
-    fleet::{GroupStatus, InstanceStatus},
+use super::overlay::hint;
+use crate::cockpit::{
+    app::{App, Hit},
+    names::fit,
+    pages::{self, Row, Visit},
+    theme::{self, Tone},
 };
 
 pub const ROWS: usize = 12;
+const WIDEST: u16 = 130;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let block = theme::pane(app.instance().map_or("Detail", |each| each.id.name()), Tone::Plain);
-    frame.render_widget(Paragraph::new(lines(app)).wrap(Wrap { trim: false }).block(block), area);
+    if !area.is_empty() {
+        let page = pages::machine::summary(app);
+        let block = theme::pane(page.title, Tone::Plain);
+        let inner = block.inner(area);
+        frame.render_widget(block, area);
+        paint(frame.buffer_mut(), inner, &page.rows, 0, None);
+    }
 }
 
-pub fn lines(app: &App) -> Vec<Line<'static>> {
-    let mut lines = app.instance().map(|each| machine(app, each)).unwrap_or_default();
-    lines.extend(app.group().into_iter().flat_map(group));
-    lines
-}
+pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, visit: &Visit) {
+    let (page, area) = (pages::of(app, &visit.page), area.centered_horizontally(Length(WIDEST)));
+    let mut block = theme::pane(&page.title, Tone::Prompt);
+    let inner = block.inner(area);
+    let heights: Vec<_> = page.rows.iter().map(|row| height(row, inner.width)).collect();
+    let hidden = heights.iter().sum::<usize>().saturating_sub(inner.height.into());
+    let link = visit.cursor(&page);
+    let cursor = page.rows.iter().position(|row| link.is_some() && row.link.as_ref() == link);
+    // The first link leaves the top of the page in view, wherever it is itself.
+    let above =
+        cursor.filter(|_| link != page.links().next()).map_or(0, |row| heights[..row].iter().sum());
+    let base = (above + 3).saturating_sub(inner.height.into()).min(hidden);
+    app.scroll.set(app.scroll.get().min(hidden - base));
+    let offset = base + app.scroll.get();
 
-fn fact(name: &str, value: impl AsRef<str>) -> Line<'static> {
-    Line::from(vec![format!("{name:<9}").dim(), text(value)])
-}
-
-fn machine(app: &App, each: &InstanceStatus) -> Vec<Line<'static>> {
-    let or_unknown = |value: &Option<String>| value.clone().unwrap_or("unknown".to_owned());
-    let mut lines = vec![
-        Line::from(vec![format!("{:<9}", "Status").dim(), theme::status(each.status)]),
-        fact("Reason", &each.reason),
+    let keys = [
+        link.map(|_| hint("enter", "open")),
+        Some(hint("c", if page.fix.is_some() { "copy the fix" } else { "copy" })),
+        Some(hint("esc", "back")),
     ];
-    lines.extend(
-        each.differences
-            .iter()
-            .enumerate()
-            .map(|(index, line)| fact(if index == 0 { "Differs" } else { "" }, line)),
+    block = block.title_bottom(
+        Line::from_iter(keys.into_iter().flatten().flat_map(|line| line.spans)).centered(),
     );
-    let left =
-        app.snapshot.roll.iter().flat_map(|roll| &roll.left).find(|left| left.instance == each.id);
-    lines.extend(left.map(|left| fact("Left", &left.reason)));
-    match &each.node {
-        Some(node) => {
-            let ready = if each.ready == Some(true) { "Ready" } else { "NotReady" };
-            let cordoned = if each.cordoned == Some(true) { ", cordoned" } else { "" };
-            lines.push(fact(
-                "Node",
-                format!("{node} ({})", each.roles.join(", ")).replace(" ()", ""),
-            ));
-            lines.push(fact(
-                "",
-                format!(
-                    "{ready}{cordoned} {}",
-                    each.kubelet_version.as_deref().unwrap_or_default()
-                ),
-            ));
-        }
-        None => lines.push(fact("Node", "none")),
+    if offset < hidden {
+        block = block.title_bottom(hint("j", &format!("{} more", hidden - offset)).right_aligned());
     }
-    lines.push(fact(
-        "Machine",
-        format!(
-            "{}, {}{}",
-            or_unknown(&each.machine_type),
-            each.state,
-            if each.protected { ", protected" } else { "" }
-        ),
-    ));
-    lines.extend(each.id.vm_id().map(|id| fact("vmId", id)));
-    lines.extend(each.node_image.as_ref().map(|image| fact("Image", image)));
-    lines.push(fact("Place", format!("{}, {}", each.zone, or_unknown(&each.private_ip))));
-    lines.push(Line::default());
-    lines
+    frame.render_widget(Clear, area);
+    frame.render_widget(block, area);
+    for (area, row) in paint(frame.buffer_mut(), inner, &page.rows, offset, cursor) {
+        row.link.clone().into_iter().for_each(|target| app.hit(area, Hit::Link(target)));
+    }
 }
 
-fn group(group: &GroupStatus) -> Vec<Line<'static>> {
-    let mut lines = vec![
-        fact("Group", format!("{} ({})", group.cloud_name, group.role)),
-        fact("Size", format!("min {}, target {}, max {}", group.min, group.target, group.max)),
-    ];
-    lines.extend(group.managed_by.map(|manager| fact("Managed", format!("by {manager}"))));
-    if let Some(pool) = &group.pool {
-        lines.push(fact("Pool", format!("{}, Kubernetes {}", pool.state, pool.version)));
-        lines.push(fact("", &pool.node_image));
+/// The label's width, and the text that wraps beside it.
+fn body(row: &Row, width: u16) -> (u16, Paragraph<'static>) {
+    let Some((label, rest)) = row.line.spans.split_first() else { return (0, Paragraph::new("")) };
+    let label = u16::try_from(label.width()).unwrap_or(width).min(width / 2);
+    (label, Paragraph::new(Line::from(rest.to_vec())).wrap(Wrap { trim: true }))
+}
+
+fn height(row: &Row, width: u16) -> usize {
+    let (label, body) = body(row, width);
+    if row.link.is_some() { 1 } else { body.line_count(width - label).max(1) }
+}
+
+/// Returns where each visible row went.
+fn paint<'a>(
+    buffer: &mut Buffer,
+    mut area: Rect,
+    rows: &'a [Row],
+    mut skip: usize,
+    cursor: Option<usize>,
+) -> Vec<(Rect, &'a Row)> {
+    let mut placed = Vec::new();
+    for (index, row) in rows.iter().enumerate() {
+        let whole = height(row, area.width);
+        let cut = skip.min(whole);
+        skip -= cut;
+        let own = Rect {
+            height: u16::try_from(whole - cut).unwrap_or(u16::MAX).min(area.height),
+            ..area
+        };
+        (area.y, area.height) = (area.y + own.height, area.height - own.height);
+        if own.is_empty() {
+            continue;
+        }
+        let (label, body) = body(row, area.width);
+        if row.link.is_none() {
+            let [left, right] = Layout::horizontal([Length(label), Fill(1)]).areas(own);
+            row.line.spans.first().filter(|_| cut == 0).inspect(|label| label.render(left, buffer));
+            body.scroll((u16::try_from(cut).unwrap_or(u16::MAX), 0)).render(right, buffer);
+        } else if cursor == Some(index) {
+            fit(&row.line.to_string(), own.width.into()).reversed().render(own, buffer);
+        } else {
+            super::clip(row.line.clone(), own.width.into()).render(own, buffer);
+        }
+        placed.push((own, row));
     }
-    lines.extend(group.notes.iter().map(|note| fact("Note", note)));
-    lines.extend(group.unread.iter().map(|unread| fact("Unknown", unread)));
-    lines
+    placed
 }

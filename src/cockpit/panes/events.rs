@@ -14,14 +14,14 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 
 pub fn lines(app: &App, most: usize) -> Vec<Line<'static>> {
     let log = &app.snapshot.log;
-    if log.is_empty() {
+    let Some((oldest, _)) = log.front() else {
         return vec![Line::from("Each change, decision and note of a roll is listed here.".dim())];
-    }
-    let latest = log.iter().skip(log.len().saturating_sub(most));
-    latest
-        .map(|(at, told)| {
-            let time = at.to_zoned(app.zone.clone()).strftime("%H:%M:%S  ").to_string();
-            Line::from(vec![time.dim(), theme::text(told)])
-        })
-        .collect()
+    };
+    // Decisions and errors outlast the other lines.
+    let landmarks = app.snapshot.roll.iter().flat_map(|roll| &roll.landmarks);
+    let earlier =
+        landmarks.take_while(|each| each.at < *oldest).map(|each| (each.at, each.text.as_str()));
+    let all: Vec<_> = earlier.chain(log.iter().map(|(at, told)| (*at, &**told))).collect();
+    let latest = &all[all.len().saturating_sub(most)..];
+    latest.iter().map(|(at, told)| theme::dated(*at, &app.zone, theme::text(told))).collect()
 }

@@ -4,22 +4,25 @@ use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
 
 use crate::{
     cockpit::{
-        app::{App, Entry, Overlay},
-        keys::{self, Action},
+        app::{App, Entry, Focus, Overlay},
+        keys::{Action, Keyset},
+        replay,
         theme::{Tone, text},
     },
     driver::Seat,
+    roll,
 };
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     match (&app.overlay, &app.flash) {
         (Some(Overlay::Typing(entry, typed)), _) => {
             let opening = match entry {
-                Entry::Filter => " /",
-                Entry::Note => " note: ",
-                Entry::Prompt => " :",
+                Entry::Filter => " /".to_owned(),
+                Entry::Note => " note: ".to_owned(),
+                Entry::Prompt => " :".to_owned(),
+                Entry::Surge(group) => format!(" surge of {group}, as 2 or 25%: "),
             };
-            let line = Line::from(vec![opening.cyan().bold(), text(typed), "▏".into()]);
+            let line = Line::from(vec![text(opening).cyan().bold(), text(typed), "▏".into()]);
             // Right-aligned text is cut at its start, which keeps the cursor in view.
             frame.render_widget(
                 if line.width() > area.width.into() { line.right_aligned() } else { line },
@@ -37,32 +40,65 @@ fn hints(app: &App, width: usize) -> Line<'static> {
     use Action::*;
     let roll = app.snapshot.unfinished();
     let mut wanted = match (roll, &app.snapshot.seat) {
-        (None, _) => vec![Next, Forecast, Mode, Inspect, Filter, Pane],
+        _ if app.reel().is_some() => {
+            vec![
+                Seek(replay::Seek::PlayOrPause),
+                Seek(replay::Seek::Back),
+                Seek(replay::Seek::NextEvent),
+                Jump,
+                Slower,
+                Inspect,
+                ZoomIn,
+                Events,
+            ]
+        }
+        (None, _) => vec![Next, Forecast, Mode, Mark, Inspect, Slower, Filter, Pane, Sort, Surge],
         (Some(roll), Seat::Ours) if roll.hold.is_some() => {
-            vec![Retry, Remedies, Skip, Defer, Abort, Copy, Events, Note]
+            vec![Retry, Remedies, Skip, Defer, Abort, Copy, Inspect, Events, Note]
         }
         (Some(_), Seat::Ours) if app.snapshot.waits.iter().any(|wait| wait.blocked) => {
-            vec![Remedies, Defer, Copy, Pause, Skip, Abort, Inspect, Events]
+            vec![Remedies, Defer, Copy, Pause, Skip, Inspect, Abort, Events, Slower]
+        }
+        (Some(_), Seat::Ours) if app.focus == Focus::Timeline => {
+            vec![Next, Pause, Inspect, Shunt(roll::Shunt::Earlier), ZoomIn, Past, Skip, BringBack]
         }
         (Some(_), Seat::Ours) => {
-            vec![Next, Pause, Mode, Skip, Inspect, Filter, Abort, Changes, Forecast, Note, Events]
+            vec![
+                Next, Pause, Mode, Skip, Inspect, Slower, Filter, Pane, Surge, Abort, Changes,
+                Forecast, Note, Events,
+            ]
         }
-        (Some(_), _) => vec![Pause, Control, Note, Inspect, Filter, Events],
+        (Some(_), _) => vec![Pause, Control, Note, Inspect, Filter, Pane, Events],
+    };
+    let label = |action| match action {
+        Pause if roll.is_some_and(|roll| roll.paused_by.is_some()) => Some("resume"),
+        Seek(replay::Seek::PlayOrPause) if app.reel().is_some_and(|reel| !reel.playing) => {
+            Some("play")
+        }
+        _ => None,
     };
     loop {
-        let actions = wanted.iter().chain(&[Help, Quit]);
-        let bindings = actions.filter_map(|action| {
-            keys::live(app.snapshot.read_only).find(|each| each.action == *action)
-        });
-        let line = Line::from_iter(bindings.flat_map(|each| {
-            let resumes = each.action == Pause && roll.is_some_and(|roll| roll.paused_by.is_some());
-            [
-                format!(" {}", each.keys).cyan().bold(),
-                format!(" {} ", if resumes { "resume" } else { each.label }).into(),
-            ]
-        }));
+        let line = offer(app.keyset(), &wanted, label);
         if line.width() <= width || wanted.pop().is_none() {
             return line;
         }
     }
+}
+
+/// Help and quit come last. `label` says where a key now does the opposite of its name.
+pub fn offer(
+    keyset: Keyset,
+    actions: &[Action],
+    label: impl Fn(Action) -> Option<&'static str>,
+) -> Line<'static> {
+    let bindings = actions
+        .iter()
+        .chain(&[Action::Help, Action::Quit])
+        .filter_map(|action| keyset.binding(*action));
+    Line::from_iter(bindings.flat_map(|each| {
+        [
+            format!(" {}", each.keys).cyan().bold(),
+            format!(" {} ", label(each.action).unwrap_or(each.label)).into(),
+        ]
+    }))
 }

@@ -11,7 +11,7 @@ use ratatui::{
 use crate::{
     cockpit::{
         app::App,
-        theme::{Tone, text},
+        theme::{Tone, badge, text, time_of_day},
     },
     driver::Seat,
     fleet::{Status, list, span},
@@ -21,7 +21,6 @@ use crate::{
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let snapshot = &app.snapshot;
     let [top, bottom] = Layout::vertical([Constraint::Length(1); 2]).areas(area);
-    let badge = |tone: Tone, word: &str| tone.paint(format!(" {word} ")).reversed().bold();
     let mode = snapshot.shift.mode;
     let mut status = vec![badge(
         if mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
@@ -34,7 +33,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         (roll.is_some_and(|roll| roll.aborting), Tone::Warning, "ABORTING"),
         (snapshot.shift.cloud_only, Tone::Bad, "CLOUD ONLY"),
         (snapshot.shift.options.two_person, Tone::Plain, "TWO-PERSON"),
-        (snapshot.read_only, Tone::Plain, "READ-ONLY"),
+        (snapshot.read_only && app.reel().is_none(), Tone::Plain, "READ-ONLY"),
+        (app.reel().is_some(), Tone::Plain, "REPLAY"),
     ];
     status.extend(
         flags
@@ -61,7 +61,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         text(format!("  {} {}", site.cloud, site.region)).dim(),
     ];
     both_ends(frame, top, place, status);
-    both_ends(frame, bottom, progress(app, usize::from(area.width) * 2 / 5), vec![age(app)]);
+    both_ends(
+        frame,
+        bottom,
+        progress(app, usize::from(area.width).saturating_sub(60).clamp(8, 64)),
+        [speed(app), vec![age(app)]].concat(),
+    );
 }
 
 fn both_ends(frame: &mut Frame, area: Rect, left: Vec<Span>, right: Vec<Span>) {
@@ -107,7 +112,9 @@ fn progress(app: &App, width: usize) -> Vec<Span<'static>> {
         }
     };
     let filled = (width * done).checked_div(total).unwrap_or(0);
-    let left = remaining.map(|time| format!("   about {}m left", (time.as_secs() + 59) / 60));
+    let left = remaining
+        .filter(|_| app.reel().is_none())
+        .map(|time| format!("   about {}m left", (time.as_secs() + 59) / 60));
     vec![
         " ".into(),
         Tone::Good.paint("█".repeat(filled)),
@@ -117,7 +124,20 @@ fn progress(app: &App, width: usize) -> Vec<Span<'static>> {
     ]
 }
 
+fn speed(app: &App) -> Vec<Span<'static>> {
+    let is_stopped = app.reel().is_some_and(|reel| !reel.playing);
+    app.speed
+        .map(|speed| if is_stopped { "stopped  ".bold() } else { format!("{speed}x  ").bold() })
+        .into_iter()
+        .collect()
+}
+
 fn age(app: &App) -> Span<'static> {
+    if let Some(reel) = app.reel() {
+        let [played, length] =
+            [app.now, reel.until].map(|time| span(time.duration_since(reel.from)));
+        return format!("{}  {played} of {length} ", time_of_day(app.now, &app.zone)).into();
+    }
     match app.snapshot.data_time.map(|time| span(app.now.duration_since(time))) {
         Some(age) if app.snapshot.troubles.is_empty() => format!("data {age} old ").dim(),
         Some(age) => Tone::Bad.paint(format!("! stale for {age} ")).bold(),

@@ -6,17 +6,20 @@ use ratatui::{
     style::Stylize,
     text::{Line, Span},
 };
+use unicode_width::UnicodeWidthStr;
 
 use crate::{
     cockpit::{
-        app::{App, Focus},
-        theme::{self, Tone, fit},
+        app::{App, Focus, Hit},
+        names::{fit, fit_apart},
+        pages::Target,
+        theme::{self, Tone},
     },
     fleet::{InstanceStatus, Pool},
     roll::Stage,
 };
 
-const STATUS_WIDTH: usize = 14;
+const STATUS_WIDTH: usize = 13;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let title = app.group().map_or("Instances".to_owned(), |group| {
@@ -24,33 +27,49 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             group.managed_by.map(|manager| format!(" · managed by {manager}")).unwrap_or_default();
         format!("{} · {}{manager}", group.name, group.spec)
     });
-    let block = theme::pane(title, Tone::Plain);
-    super::rows(
-        frame,
-        area,
-        block,
-        &app.instances(),
-        app.instance(),
-        app.focus == Focus::Instances,
-        |each, width| {
-            let roomy = width >= 60;
-            let id = super::short_id(&each.id, roomy);
-            let zone = each.zone.rsplit('-').next().unwrap_or_default();
-            let kind = if roomy {
-                fit(each.machine_type.as_deref().unwrap_or_default(), 12)
-            } else {
-                String::new()
-            };
-            let facts = format!(" {}{kind}", fit(zone, 3));
-            let node =
-                each.node.as_ref().and_then(|name| name.as_ref().split('.').next()).unwrap_or("-");
-            let node = fit(
-                node,
-                width.saturating_sub(id.chars().count() + 1 + facts.chars().count() + STATUS_WIDTH),
+    let (focused, marked) = (app.focus == Focus::Instances, &app.snapshot.choice.marked);
+    let rows = |instances: &[&InstanceStatus], width: usize| {
+        let roomy = width >= 60;
+        let ids = super::short_ids(instances.iter().map(|each| &each.id), roomy);
+        let (kind_width, mark_width) =
+            (if width >= 72 { 17 } else { 0 }, if marked.is_empty() { 0 } else { 2 });
+        let fixed =
+            ids.first().map_or(0, |id| id.width()) + 5 + kind_width + mark_width + STATUS_WIDTH;
+        let hosts = instances
+            .iter()
+            .map(|each| each.node.as_ref().and_then(|name| name.as_ref().split('.').next()));
+        let nodes = fit_apart(hosts.map(|host| host.unwrap_or("-")), width.saturating_sub(fixed));
+        let row = |((each, id), node): ((&&InstanceStatus, String), String)| {
+            let zone = fit(each.zone.rsplit('-').next().unwrap_or_default(), 3);
+            let facts = format!(
+                " {zone}{}",
+                fit(each.machine_type.as_deref().unwrap_or_default(), kind_width)
             );
-            Line::from(vec![id.into(), " ".into(), node.into(), facts.dim(), state(app, each)])
-        },
-    );
+            let mark = (mark_width > 0).then(|| super::mark(marked.contains(&each.id)));
+            Line::from_iter(mark.into_iter().chain([
+                id.into(),
+                " ".into(),
+                node.into(),
+                facts.dim(),
+                state(app, each),
+            ]))
+        };
+        instances.iter().zip(ids).zip(nodes).map(row).collect()
+    };
+    let block = theme::focusable(title + app.sort.words(), focused);
+    let group = app.group().map(|group| group.name.clone()).unwrap_or_default();
+    app.hit(area, Hit::Pane(Focus::Instances));
+    for (area, each) in
+        super::list(frame, area, block, &app.instances(), app.instance(), focused, rows)
+    {
+        app.hit(
+            area,
+            Hit::Row(
+                Focus::Instances,
+                Target::Machine { group: group.clone(), instance: each.id.clone() },
+            ),
+        );
+    }
 }
 
 /// What the roll is doing with the machine, else its status.
@@ -82,6 +101,11 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     }
     if each.ready != Some(true) && lanes().any(|lane| is_this(&lane.replacement)) {
         return Span::styled("+ Joining", theme::stage(Stage::Surge));
+    }
+    if roll.is_some_and(|roll| roll.left.iter().any(|left| left.instance == each.id))
+        && each.status.is_stale()
+    {
+        return Tone::Warning.paint("- Left");
     }
     if each.ready == Some(false) && !each.status.is_stale() {
         return Tone::Bad.paint("✗ NotReady");

@@ -2,14 +2,17 @@
 
 mod detail;
 mod events;
-mod footer;
+pub mod footer;
 mod forecast;
 mod groups;
 mod header;
 mod instances;
+mod notices;
 pub mod overlay;
 mod timeline;
 mod waiting;
+
+use std::collections::BTreeSet;
 
 use ratatui::{
     Frame,
@@ -18,14 +21,21 @@ use ratatui::{
         Layout, Rect,
     },
     style::{Style, Stylize},
-    text::Line,
-    widgets::{Block, Paragraph, Wrap},
+    text::{Line, Span},
+    widgets::{Block, Padding, Paragraph, Wrap},
 };
+use unicode_width::UnicodeWidthStr;
 
-use super::{app::App, theme};
+use super::{
+    app::App,
+    names::{fit, fit_apart},
+    theme,
+};
 use crate::fleet::InstanceId;
 
 const SMALLEST: (u16, u16) = (60, 16);
+/// That a pane needs to show anything.
+const FEWEST_ROWS: u16 = 5;
 /// From here on there is room for the detail pane and more columns.
 const WIDE: u16 = 130;
 /// From here on there is room for the events.
@@ -50,10 +60,21 @@ pub fn draw(frame: &mut Frame, app: &App) {
 }
 
 pub fn draw_within(frame: &mut Frame, area: Rect, app: &App) {
-    let (waiting, wanted) = waiting::pane(app, area.width);
-    let [header, body, waiting_area, footer] =
-        Layout::vertical([Length(2), Fill(1), Length(wanted.clamp(4, area.height / 2)), Length(1)])
-            .areas(area);
+    app.hits.borrow_mut().clear();
+    let (notice, waiting) = (notices::pane(app), waiting::pane(app, area.width));
+    // A long message takes its room from the timeline, and then from the lists.
+    let room = area.height.saturating_sub(3 + FEWEST_ROWS);
+    let notice_height =
+        notice.as_ref().map_or(0, |notice| notice.height(area.width).min(room.saturating_sub(3)));
+    let waiting_height = waiting.height(area.width).max(4).min(room - notice_height);
+    let [header, body, notice_area, waiting_area, footer] = Layout::vertical([
+        Length(2),
+        Fill(1),
+        Length(notice_height),
+        Length(waiting_height),
+        Length(1),
+    ])
+    .areas(area);
     let (wide, tall) = (area.width >= WIDE, area.height >= TALL);
     let largest = app
         .snapshot
@@ -64,11 +85,15 @@ pub fn draw_within(frame: &mut Frame, area: Rect, app: &App) {
         .unwrap_or(0);
     let rows = largest.max(app.snapshot.groups.len()).max(if wide { detail::ROWS } else { 5 });
     let lists = (u16::try_from(rows + 2).unwrap_or(u16::MAX)).min(body.height * 11 / 20);
-    let [lists, timeline, events] =
-        Layout::vertical([Length(lists), Fill(1), if tall { Fill(1) } else { Length(0) }])
-            .areas(body);
+    let lists = if body.height < 2 * FEWEST_ROWS { body.height } else { lists };
+    let [lists, timeline, events] = Layout::vertical([
+        Length(lists),
+        Fill(3),
+        if tall && body.height >= lists + 3 * FEWEST_ROWS { Fill(2) } else { Length(0) },
+    ])
+    .areas(body);
     let columns =
-        if wide { [Fill(25), Fill(45), Fill(30)] } else { [Fill(45), Fill(55), Length(0)] };
+        if wide { [Fill(26), Fill(44), Fill(30)] } else { [Fill(45), Fill(55), Length(0)] };
     let [groups, instances, detail] = Layout::horizontal(columns).areas(lists);
 
     header::draw(frame, header, app);
@@ -77,7 +102,8 @@ pub fn draw_within(frame: &mut Frame, area: Rect, app: &App) {
     detail::draw(frame, detail, app);
     timeline::draw(frame, timeline, app);
     events::draw(frame, events, app);
-    frame.render_widget(waiting, waiting_area);
+    notice.into_iter().for_each(|notice| notice.draw(frame, notice_area));
+    waiting.draw(frame, waiting_area);
     footer::draw(frame, footer, app);
     overlay::draw(frame, Rect { y: area.y + 2, height: area.height - 3, ..area }, app);
 }
@@ -90,31 +116,33 @@ pub fn notice(frame: &mut Frame, text: &str) {
     );
 }
 
-/// A list that keeps its selection in view, and says how much is out of view.
-pub fn rows<T>(
+/// A list that keeps its selection in view, and says how much is out of view. `rows` is given the
+/// visible items and their width. Returns where each of them went.
+pub fn list<'a, T>(
     frame: &mut Frame,
     area: Rect,
     block: Block,
-    items: &[&T],
+    items: &[&'a T],
     chosen: Option<&T>,
     focused: bool,
-    row: impl Fn(&T, usize) -> Line<'static>,
-) {
+    rows: impl Fn(&[&T], usize) -> Vec<Line<'static>>,
+) -> Vec<(Rect, &'a T)> {
     let height = usize::from(area.height.saturating_sub(2));
     let selected = items
         .iter()
         .position(|item| chosen.is_some_and(|chosen| std::ptr::eq(*item, chosen)))
         .unwrap_or(0);
-    let first = selected.saturating_sub(height / 2).min(items.len().saturating_sub(height));
-    let mut block = block.padding(ratatui::widgets::Padding::ZERO);
+    // By the page, so that a row stays under the mouse that has just selected it.
+    let first = (selected - selected % height.max(1)).min(items.len().saturating_sub(height));
+    let visible = &items[first..items.len().min(first + height)];
+    let mut block = block.padding(Padding::ZERO);
     if items.len() > height {
         block = block.title_bottom(
             Line::from(format!(" {} of {} ", selected + 1, items.len())).right_aligned(),
         );
     }
-    let width = usize::from(area.width.saturating_sub(4));
-    let lines = items.iter().enumerate().skip(first).take(height).map(|(index, item)| {
-        let mut line = row(item, width);
+    let (width, inner) = (usize::from(area.width.saturating_sub(4)), block.inner(area));
+    let lines = rows(visible, width).into_iter().zip(first..).map(|(mut line, index)| {
         line.spans.insert(0, if index == selected { "▸".bold() } else { " ".into() });
         line.push_span(" ".repeat((width + 2).saturating_sub(line.width())));
         match (index == selected, focused) {
@@ -124,16 +152,44 @@ pub fn rows<T>(
         }
     });
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).block(block), area);
+    inner.rows().zip(visible.iter().copied()).collect()
 }
 
-/// Enough of a machine's name to tell it from its neighbours, or all of it where there is room.
-fn short_id(id: &InstanceId, whole: bool) -> String {
-    let (name, width) = (id.name(), if whole { 19 } else { 8 });
-    // An EC2 ID differs from its start, and a scale set's machines at their end.
-    match (id.vm_id(), name.len().checked_sub(width)) {
-        (Some(_), Some(over @ 1..)) => {
-            theme::fit(&format!("…{}", &name[name.ceil_char_boundary(over + 1)..]), width)
+/// With a sign that it goes on, if it is too long.
+fn clip(mut line: Line<'static>, width: usize) -> Line<'static> {
+    let mut room = width;
+    for span in &mut line.spans {
+        if span.width() > room {
+            span.content = fit(&span.content, room).into();
         }
-        _ => theme::fit(&name[..name.floor_char_boundary(width)], width),
+        room = room.saturating_sub(span.width());
     }
+    line
+}
+
+/// Enough of each machine's name to tell it from its neighbours, or all of it where there is room.
+fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>, whole: bool) -> Vec<String> {
+    let names: Vec<_> = ids.map(InstanceId::name).collect();
+    let width = names
+        .iter()
+        .map(|name| name.width())
+        .max()
+        .unwrap_or(0)
+        .clamp(8, if whole { 24 } else { 10 });
+    // People know an EC2 ID by its start, as they do a commit.
+    let starts = names.iter().map(|name| name.get(..8).filter(|start| start.starts_with("i-")));
+    let starts = starts.collect::<Option<Vec<_>>>().filter(|starts| {
+        !whole
+            && starts.iter().collect::<BTreeSet<_>>().len()
+                == names.iter().collect::<BTreeSet<_>>().len()
+    });
+    match starts {
+        Some(starts) => starts.into_iter().map(|start| fit(start, 8)).collect(),
+        None => fit_apart(names, width),
+    }
+}
+
+/// Shown before the name of what is marked.
+fn mark(is_marked: bool) -> Span<'static> {
+    if is_marked { "■ ".cyan() } else { "  ".into() }
 }

@@ -11,10 +11,12 @@ use ratatui::{
 };
 
 use crate::cockpit::{
-    app::{App, Overlay},
+    app::{App, Overlay, Venue},
     dialog::Dialog,
-    keys, sentence,
-    theme::{self, Tone, fit, text},
+    keys::{self, Action},
+    names::fit,
+    sentence,
+    theme::{self, Tone, text},
 };
 use crate::roll::Offer;
 
@@ -28,22 +30,20 @@ pub struct Sheet {
     pub width: u16,
 }
 
+pub fn reader(title: &str, lines: Vec<Line<'static>>, width: u16) -> Sheet {
+    Sheet { title: title.to_owned(), tone: Tone::Prompt, lines, keys: hint("esc", "close"), width }
+}
+
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let reader = |title: &str, lines, width| Sheet {
-        title: title.to_owned(),
-        tone: Tone::Prompt,
-        lines,
-        keys: hint("esc", "close"),
-        width,
-    };
     let sheet = match &app.overlay {
         Some(Overlay::Dialog(dialog)) => question(dialog, app),
-        Some(Overlay::Help) => reader("Keys", help(app), 78),
-        Some(Overlay::Inspect) => reader(
-            app.instance().map_or("Group", |each| each.id.name()),
-            super::detail::lines(app),
-            DIALOG_WIDTH,
-        ),
+        Some(Overlay::Help) => reader("Keys", help(app), 80),
+        Some(Overlay::Inspect(visits)) => {
+            return visits
+                .last()
+                .into_iter()
+                .for_each(|visit| super::detail::draw_over(frame, area, app, visit));
+        }
         Some(Overlay::Forecast) => reader("Forecast", super::forecast::lines(app), 120),
         Some(Overlay::Changes) => reader("Our changes", changes(app), 100),
         Some(Overlay::Remedies(offers)) => {
@@ -72,6 +72,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             let mut lines = super::events::lines(app, usize::MAX);
             lines.extend([Line::default(), Line::from(now.tone.paint(now.title).bold())]);
             lines.extend(now.lines.iter().map(|line| Line::from(text(line))));
+            for error in app.errors.open() {
+                lines.extend([
+                    Line::default(),
+                    theme::dated(error.at, &app.zone, Tone::Bad.paint(format!("✗ {}", error.text))),
+                ]);
+            }
             reader("Events", lines, 140)
         }
         Some(Overlay::Typing(..)) | None => return,
@@ -130,13 +136,7 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
         };
     }
     let lines = lines.into_iter().map(Line::dim).collect();
-    Sheet {
-        title: "Void: the facts have changed".to_owned(),
-        tone: Tone::Bad,
-        lines,
-        keys: hint("esc", "close"),
-        width: DIALOG_WIDTH,
-    }
+    Sheet { tone: Tone::Bad, ..reader("Void: the facts have changed", lines, DIALOG_WIDTH) }
 }
 
 fn changes(app: &App) -> Vec<Line<'static>> {
@@ -154,9 +154,12 @@ fn changes(app: &App) -> Vec<Line<'static>> {
 }
 
 fn help(app: &App) -> Vec<Line<'static>> {
-    let bindings: Vec<_> = keys::live(app.snapshot.read_only).collect();
+    let is_live = |each: &&keys::Binding| {
+        !each.keys.is_empty() && (each.action != Action::Overview || app.venue == Venue::Plan)
+    };
+    let bindings: Vec<_> = app.keyset().bindings().filter(is_live).collect();
     let (left, right) = bindings.split_at(bindings.len().div_ceil(2));
-    let cell = |each: &&keys::Binding| [fit(each.keys, 7).cyan().bold(), fit(each.help, 27).into()];
+    let cell = |each: &&keys::Binding| [fit(each.keys, 8).cyan().bold(), fit(each.help, 27).into()];
     let rows = left.iter().enumerate().map(|(row, each)| {
         Line::from_iter(cell(each).into_iter().chain(right.get(row).into_iter().flat_map(cell)))
     });
@@ -164,6 +167,7 @@ fn help(app: &App) -> Vec<Line<'static>> {
         "",
         "Each machine passes Surge, Drain, Replace and Validate.",
         "Whatever cannot be undone opens a dialog first, and only y accepts it.",
+        "On the timeline: ▲ a person, ◆ an outside change, ✗ an error.",
     ];
     rows.chain(notes.map(Line::from)).collect()
 }

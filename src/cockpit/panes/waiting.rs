@@ -1,20 +1,47 @@
 //! The waiting line, in a box that grows with its text.
 
 use ratatui::{
+    Frame,
+    layout::Rect,
     style::Stylize,
     text::Line,
-    widgets::{Paragraph, Wrap},
+    widgets::{Block, Paragraph, Wrap},
 };
 use unicode_width::UnicodeWidthStr;
 
+use super::overlay::hint;
 use crate::cockpit::{
     app::App,
     sentence::{self, Sentence},
     theme::{self, text},
 };
 
-/// The pane, and the height that would show all of it.
-pub fn pane(app: &App, width: u16) -> (Paragraph<'static>, u16) {
+pub struct Boxed {
+    pub lines: Vec<Line<'static>>,
+    pub block: Block<'static>,
+}
+
+impl Boxed {
+    fn text(&self) -> Paragraph<'static> {
+        Paragraph::new(self.lines.clone()).wrap(Wrap { trim: true })
+    }
+
+    /// That would show all of it.
+    pub fn height(&self, width: u16) -> u16 {
+        u16::try_from(self.text().line_count(width.saturating_sub(4)) + 2).unwrap_or(u16::MAX)
+    }
+
+    pub fn draw(self, frame: &mut Frame, area: Rect) {
+        let is_cut = self.height(area.width) > area.height;
+        let (text, more) = (self.text(), hint("e", "shows all").right_aligned());
+        frame.render_widget(
+            text.block(if is_cut { self.block.title_bottom(more) } else { self.block }),
+            area,
+        );
+    }
+}
+
+pub fn pane(app: &App, width: u16) -> Boxed {
     let Sentence { mut title, lines, tone, fix } = sentence::of(app);
     let mut lines: Vec<_> = lines.iter().map(|line| Line::from(text(line))).collect();
     lines.extend(fix.map(|fix| Line::from(vec!["c ".cyan().bold(), "copies: ".dim(), text(fix)])));
@@ -27,7 +54,5 @@ pub fn pane(app: &App, width: u16) -> (Paragraph<'static>, u16) {
             .unwrap_or_default()
             .replace("Press", "Next");
     }
-    let paragraph = Paragraph::new(lines).wrap(Wrap { trim: true });
-    let height = paragraph.line_count(width.saturating_sub(4)) + 2;
-    (paragraph.block(theme::pane(title, tone)), u16::try_from(height).unwrap_or(u16::MAX))
+    Boxed { lines, block: theme::pane(title, tone) }
 }

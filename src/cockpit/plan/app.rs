@@ -1,13 +1,17 @@
 //! What the operator has selected and opened in a plan, and what each key does to that.
 
-use std::{cell::Cell, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEventKind};
 use jiff::{Timestamp, tz::TimeZone};
+use ratatui::layout::Rect;
 
 use crate::{
-    cockpit::keys::{self, Action, distance},
-    plan::{Command, Gate, PlanFile, Snapshot, State, Step},
+    cockpit::keys::{self, Action, Keyset, distance},
+    plan::{Command, Gate, PlanFile, Snapshot, State, Step, StepId},
     roll::Mode,
 };
 
@@ -21,6 +25,10 @@ pub struct PlanApp {
     pub scroll: Cell<usize>,
     /// The steps are shown although one of them is rolling.
     pub overview: bool,
+    /// Of the demo's clock.
+    pub speed: Option<f64>,
+    /// Where the last frame put each step.
+    pub hits: RefCell<Vec<(Rect, StepId)>>,
     /// `None` follows the plan.
     selected: Option<usize>,
 }
@@ -41,6 +49,7 @@ pub enum Response {
     Nothing,
     Send(Command),
     Copy(String),
+    Speed(f64),
     Quit,
 }
 
@@ -56,6 +65,8 @@ impl PlanApp {
             scroll: Cell::new(0),
             overview: false,
             selected: None,
+            speed: None,
+            hits: RefCell::default(),
         }
     }
 
@@ -89,12 +100,49 @@ impl PlanApp {
             && current.as_ref().is_some_and(|id| progress.status(id).state == State::Running)
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Response {
+    pub fn keyset(&self) -> Keyset {
+        Keyset { writes: true, simulated: self.speed.is_some(), replays: false }
+    }
+
+    /// What a person is needed for.
+    pub fn call(&self) -> Option<String> {
+        match (&self.snapshot.ended, &self.snapshot.held, &self.snapshot.gate) {
+            (Some(_), ..) => Some("the plan has ended".to_owned()),
+            (_, Some(_), _) => Some(format!("hold: {}", self.snapshot.current.as_ref()?)),
+            (.., gate) => Some(format!("{}?", gate.as_ref()?.action)),
+        }
+    }
+
+    pub fn take(&mut self, event: Event) -> Response {
+        let mouse = match event {
+            Event::Key(key) => return self.press(key),
+            Event::Mouse(mouse) => mouse,
+            _ => return Response::Nothing,
+        };
+        let hits = self.hits.borrow().clone();
+        let under = hits.iter().find(|(area, _)| area.contains((mouse.column, mouse.row).into()));
+        let under =
+            under.and_then(|(_, id)| self.file.steps.iter().position(|step| step.id == *id));
+        match (
+            self.overlay.take(),
+            keys::of_wheel(mouse).filter(|action| distance(*action).is_some()),
+        ) {
+            (Some(overlay), action) => self.read(overlay, action),
+            (None, Some(action)) => self.act(action),
+            _ if under.is_none() || mouse.kind != MouseEventKind::Down(MouseButton::Left) => {
+                Response::Nothing
+            }
+            _ if std::mem::replace(&mut self.selected, under) == under => self.act(Action::Inspect),
+            _ => Response::Nothing,
+        }
+    }
+
+    fn press(&mut self, key: KeyEvent) -> Response {
         self.flash = None;
         if keys::interrupts(key) {
             return Response::Quit;
         }
-        let action = keys::action(key, false);
+        let action = keys::action(key, self.keyset());
         match (self.overlay.take(), action) {
             (Some(Overlay::Gate(gate, typed)), _) if gate.destroys && self.stands(&gate) => {
                 self.type_name(gate, typed, key)
@@ -129,7 +177,7 @@ impl PlanApp {
             KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => {
                 typed.push(letter)
             }
-            _ => return self.read(Overlay::Gate(gate, typed), keys::action(key, false)),
+            _ => return self.read(Overlay::Gate(gate, typed), keys::action(key, self.keyset())),
         }
         self.overlay = Some(Overlay::Gate(gate, typed));
         Response::Nothing
@@ -160,6 +208,9 @@ impl PlanApp {
             );
             return Response::Nothing;
         }
+        if let Some(speed) = self.speed.and_then(|now| keys::speed(action, now)) {
+            return Response::Speed(speed);
+        }
         let now = &self.snapshot;
         match (action, now.gate.clone()) {
             (Action::Quit, _) if self.is_at_work() => self.open(Overlay::Quit),
@@ -171,7 +222,7 @@ impl PlanApp {
                 self.selected = None;
                 Response::Nothing
             }
-            (Action::Copy, _) => {
+            (Action::Copy | Action::CopyAll, _) => {
                 let text = now
                     .held
                     .as_ref()

@@ -5,14 +5,15 @@ mod panes;
 mod sheets;
 mod timeline;
 
-use crossterm::event::{Event, EventStream, KeyEventKind};
-use futures::StreamExt;
+use crossterm::event::Event;
 
 use self::app::{PlanApp, Response};
 use super::{
-    REDRAW, Screen,
+    REDRAW, Screen, Venue,
     app::{App, Reaction},
+    carry_out,
     keys::{self, Action},
+    sentence,
 };
 use crate::{
     driver::{self, Purpose, Snapshot},
@@ -36,16 +37,16 @@ pub async fn run(
     handle: &mut Handle,
     flight: &mut Option<Handover>,
 ) -> StopReason {
-    let (clock, zone) = (handle.setup().clock, jiff::tz::TimeZone::system());
+    let (clock, zone) = (handle.setup().clock.clone(), jiff::tz::TimeZone::system());
     let mut app =
         PlanApp::new(handle.setup().file.clone(), handle.snapshot(), clock.now(), zone.clone());
-    let (mut events, mut roll, mut has_begun) = (EventStream::new(), None::<App>, false);
+    let (mut roll, mut has_begun) = (None::<App>, false);
     loop {
         app.show(handle.snapshots.borrow_and_update().clone(), clock.now());
+        app.speed = clock.speed();
         while handle.records.try_recv().is_ok() {}
         if let Some((Handover { session, .. }, view)) = flight.as_mut().zip(roll.as_mut()) {
-            while session.records.try_recv().is_ok() {}
-            view.now = clock.now();
+            view.keep_up_with(session);
             // In Auto the operator has already agreed to the whole plan.
             if !has_begun
                 && view.snapshot.loaded
@@ -63,6 +64,10 @@ pub async fn run(
         if screen.draw(|frame| panes::draw(frame, &app, roll.as_ref())).is_err() {
             return StopReason::TerminalLost;
         }
+        screen.announce(
+            &format!("plan {}", app.file.name),
+            roll.as_ref().map_or_else(|| app.call(), sentence::call),
+        );
         let rolled = async {
             match flight.as_mut() {
                 Some(flight) => flight.session.changed().await,
@@ -71,41 +76,37 @@ pub async fn run(
         };
         tokio::select! {
             biased;
-            event = events.next() => match event {
-                Some(Ok(Event::Key(key))) if key.kind == KeyEventKind::Press => {
-                    let action = keys::action(key, false);
-                    match flight.as_ref().zip(roll.as_mut()) {
-                        Some((_, view)) if view.overlay.is_none() && app.overlay.is_none() && action == Some(Action::Overview) => {
-                            app.overview ^= true
-                        }
-                        // Whatever steers goes to the roll, so that one key pauses what is moving.
-                        Some((flight, view)) if !app.overview || (app.overlay.is_none() && action.is_some_and(keys::steers)) => {
-                            app.overview = false;
-                            match view.press(key) {
-                                Reaction::Send(command) => {
-                                    if let driver::Command::SetMode(mode @ (Mode::Step | Mode::Confirm)) = command {
-                                        handle.send(Command::SetMode(mode));
-                                    }
-                                    flight.session.send(command)
-                                }
-                                Reaction::Copy(text) => screen.copy(&text),
-                                Reaction::Quit => return StopReason::Quit,
-                                Reaction::Nothing => {}
-                            }
-                        }
-                        _ => match app.press(key) {
-                            Response::Send(command) => handle.send(command),
-                            Response::Copy(text) => screen.copy(&text),
-                            Response::Quit => return StopReason::Quit,
-                            Response::Nothing => {}
-                        },
+            event = screen.input() => {
+                let Some(event) = event else { return StopReason::TerminalLost };
+                let action = if let Event::Key(key) = event { keys::action(key, app.keyset()) } else { None };
+                match flight.as_ref().zip(roll.as_mut()) {
+                    Some((_, view)) if view.overlay.is_none() && app.overlay.is_none() && action == Some(Action::Overview) => {
+                        app.overview ^= true
                     }
+                    // Whatever steers goes to the roll, so that one key pauses what is moving.
+                    Some((flight, view)) if !app.overview || (app.overlay.is_none() && action.is_some_and(keys::steers)) => {
+                        app.overview = false;
+                        let reaction = view.take(event);
+                        match reaction {
+                            Reaction::Quit => return StopReason::Quit,
+                            Reaction::Send(driver::Command::SetMode(mode @ (Mode::Step | Mode::Confirm))) => {
+                                handle.send(Command::SetMode(mode))
+                            }
+                            _ => {}
+                        }
+                        carry_out(reaction, screen, &flight.session);
+                    }
+                    _ => match app.take(event) {
+                        Response::Send(command) => handle.send(command),
+                        Response::Copy(text) => screen.copy(&text),
+                        Response::Speed(speed) => clock.set_speed(speed),
+                        Response::Quit => return StopReason::Quit,
+                        Response::Nothing => {}
+                    },
                 }
-                Some(Ok(_)) => {}
-                Some(Err(_)) | None => return StopReason::TerminalLost,
-            },
+            }
             Some(handover) = handle.handovers.recv() => {
-                roll = Some(App::new(handover.session.snapshot(), clock.now(), zone.clone()));
+                roll = Some(App::new(handover.session.snapshot(), clock.now(), zone.clone(), Venue::Plan));
                 (*flight, has_begun, app.overview, app.overlay) = (Some(handover), false, false, None);
             }
             snapshot = rolled => match snapshot.filter(|now| !is_over(now)).zip(roll.as_mut()) {

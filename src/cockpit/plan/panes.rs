@@ -1,6 +1,5 @@
 //! A plan's screen: its steps on one timeline, the selected step, and what it waits for.
 
-use jiff::Timestamp;
 use ratatui::{
     Frame,
     layout::{
@@ -8,7 +7,7 @@ use ratatui::{
         Layout, Rect,
     },
     style::Stylize,
-    text::{Line, Span},
+    text::Line,
     widgets::{Paragraph, Wrap},
 };
 
@@ -16,7 +15,7 @@ use super::{app::PlanApp, sheets::sheet, timeline::row};
 use crate::{
     cockpit::{
         app::App,
-        keys::{self, Action},
+        keys::Action,
         panes::{
             self,
             overlay::{self, hint},
@@ -49,21 +48,22 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
             Length(height(app.file.steps.len(), area.height / 3)),
             Fill(3),
             if area.height >= TALL { Fill(2) } else { Length(0) },
-            Length(height(waiting.line_count(area.width - 4).max(1), area.height / 3)),
+            Length(height(waiting.line_count(area.width - 4).max(1), area.height / 2)),
             Length(1),
         ])
         .areas(area);
     frame.render_widget(header(app), header_area);
     let steps: Vec<_> = app.file.steps.iter().collect();
-    panes::rows(
+    let placed = panes::list(
         frame,
         steps_area,
         theme::pane("Steps", Tone::Plain),
         &steps,
         Some(app.step()),
         false,
-        |step, width| row(app, step, width),
+        |steps, width| steps.iter().map(|step| row(app, step, width)).collect(),
     );
+    app.hits.replace(placed.into_iter().map(|(area, step)| (area, step.id.clone())).collect());
     let detail = Paragraph::new(detail(app)).wrap(Wrap { trim: false });
     let mut block = theme::pane(app.step().id.to_string(), Tone::Plain);
     if detail.line_count(area.width - 4) + 2 > detail_area.height.into() {
@@ -98,8 +98,7 @@ pub fn look(state: State) -> (Tone, &'static str) {
 
 fn header(app: &PlanApp) -> Line<'static> {
     let now = &app.snapshot;
-    let badge =
-        |tone: Tone, word: &str| [tone.paint(format!(" {word} ")).reversed().bold(), " ".into()];
+    let badge = |tone: Tone, word: &str| [theme::badge(tone, word), " ".into()];
     let count = |wanted: fn(&Outlook) -> bool| {
         now.outlooks.values().filter(|outlook| wanted(outlook)).count()
     };
@@ -118,6 +117,7 @@ fn header(app: &PlanApp) -> Line<'static> {
         "  {done}/{} steps done",
         count(|outlook| *outlook != Outlook::Filtered)
     ));
+    line.extend(app.speed.map(|speed| format!("   {speed}x").bold()));
     line
 }
 
@@ -172,13 +172,8 @@ pub fn detail(app: &PlanApp) -> Vec<Line<'static>> {
 
 pub fn events(app: &PlanApp, most: usize) -> Vec<Line<'static>> {
     let log = &app.snapshot.log;
-    let line = |(at, told): &(Timestamp, std::sync::Arc<str>)| {
-        Line::from(vec![
-            at.to_zoned(app.zone.clone()).strftime("%H:%M:%S  ").to_string().dim(),
-            text(told),
-        ])
-    };
-    log.iter().skip(log.len().saturating_sub(most)).map(line).collect()
+    let latest = log.iter().skip(log.len().saturating_sub(most));
+    latest.map(|(at, told)| theme::dated(*at, &app.zone, text(told))).collect()
 }
 
 /// What the plan waits for, or what `n` will do.
@@ -234,14 +229,8 @@ fn footer(app: &PlanApp) -> Line<'static> {
         (_, Some(_)) => &[Action::Retry, Action::Copy],
         _ => &[Action::Next, Action::Pause, Action::Mode],
     };
-    let wanted = first.iter().chain(&[Action::Inspect, Action::Events, Action::Help, Action::Quit]);
-    Line::from_iter(wanted.filter_map(binding).flat_map(|each| {
-        let label =
-            if each.action == Action::Pause && app.snapshot.paused { "resume" } else { each.label };
-        [format!(" {}", each.keys).cyan().bold(), Span::from(format!(" {label} "))]
-    }))
-}
-
-pub fn binding(action: &Action) -> Option<&'static keys::Binding> {
-    keys::live(false).find(|each| each.action == *action)
+    let wanted = [first, &[Action::Inspect, Action::Events, Action::Slower]].concat();
+    panes::footer::offer(app.keyset(), &wanted, |action| {
+        (action == Action::Pause && app.snapshot.paused).then_some("resume")
+    })
 }

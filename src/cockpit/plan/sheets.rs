@@ -4,13 +4,14 @@ use ratatui::{style::Stylize, text::Line};
 
 use super::{
     app::{Overlay, PlanApp},
-    panes::{binding, detail, diff, events},
+    panes::{detail, diff, events},
 };
 use crate::{
     cockpit::{
         keys::Action,
-        panes::overlay::{DIALOG_WIDTH, Sheet, hint},
-        theme::{Tone, fit, text},
+        names::fit,
+        panes::overlay::{DIALOG_WIDTH, Sheet, hint, reader},
+        theme::{Tone, text},
     },
     fleet::list,
     plan::{Outlook, Step},
@@ -26,19 +27,12 @@ const KEYS: [Action; 12] = [
     Action::Copy,
     Action::Overview,
     Action::Down,
-    Action::Up,
+    Action::Slower,
     Action::Help,
     Action::Quit,
 ];
 
 pub fn sheet(app: &PlanApp, open: &Overlay) -> Sheet {
-    let reader = |title: &str, lines, width| Sheet {
-        title: title.to_owned(),
-        tone: Tone::Prompt,
-        lines,
-        keys: hint("esc", "close"),
-        width,
-    };
     let question = |title: &str, lines, keys: Line<'static>| Sheet {
         tone: Tone::Warning,
         keys: Line::from([keys.spans, hint("esc", "cancel").spans].concat()),
@@ -50,7 +44,7 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Sheet {
         Overlay::Help => {
             let rows = KEYS
                 .iter()
-                .filter_map(binding)
+                .filter_map(|action| app.keyset().binding(*action))
                 .map(|each| Line::from(vec![fit(each.keys, 8).cyan().bold(), each.help.into()]));
             let notes =
                 ["", "Step stops before each step and each change; Confirm, before each change."];

@@ -5,7 +5,7 @@ use ratatui::{style::Stylize, text::Line};
 
 use super::{app::PlanApp, panes::look};
 use crate::{
-    cockpit::theme::{fit, text},
+    cockpit::{names::fit, theme::text},
     fleet::span,
     plan::{State, Step, StepType},
 };

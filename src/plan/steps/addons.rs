@@ -206,7 +206,7 @@ async fn await_kind(
     objects: &dyn Objects,
     manifest: &Manifest,
 ) -> Result<(), Halt> {
-    let (clock, kind) = (turn.desk.setup.clock, &manifest.object.kind);
+    let (clock, kind) = (&turn.desk.setup.clock, &manifest.object.kind);
     let deadline = clock.now() + ESTABLISHING;
     while objects.is_namespaced(kind).await?.is_none() {
         if clock.now() > deadline {

@@ -199,7 +199,8 @@ impl Turn<'_> {
             None => (own, None),
         };
         let seat = (setup.host.clone(), seat);
-        let taking = Tenure::take(reach.cluster.clone(), setup.clock, seat, setup.take_over);
+        let taking =
+            Tenure::take(reach.cluster.clone(), setup.clock.clone(), seat, setup.take_over);
         let tenure = self.desk.unless_stopped(taking).await??;
         match ClusterCopy::read(reach.clone(), &setup.file.name, &self.step.id).await {
             Ok(copy) => Ok(Visit { reach, tenure, copy, _lock }),

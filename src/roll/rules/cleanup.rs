@@ -41,7 +41,7 @@ impl InGroup<'_> {
             group.living(id).is_some() && !run.is_due(id) && !run.has_terminated(id)
         };
         let left = turn.roll.left.iter().map(|left| &left.instance);
-        let given_up = run.closed.iter().filter(|lane| !lane.is_done()).map(|lane| lane.id());
+        let given_up = run.closed().filter(|lane| !lane.is_done()).map(|lane| lane.id());
         let released: BTreeSet<_> = left.chain(given_up).collect();
         turn.unmark(|id, mark| match mark {
             Mark::ScaleDownShield => stays(id) && !self.surge_machines().any(|surge| surge == id),
@@ -75,7 +75,7 @@ impl InGroup<'_> {
         let is_off =
             |id| group.instance(id).is_none_or(|each| each.lifecycle == Lifecycle::Terminating);
         let terminated =
-            run.lanes.iter().chain(&run.closed).filter(|lane| lane.terminated_at.is_some());
+            run.lanes.iter().chain(run.closed()).filter(|lane| lane.terminated_at.is_some());
         // On Azure a Node is tied to its machine only while that is listed; our marks remember it.
         let marked = |id: &InstanceId| {
             let mut ours = turn.roll.marks.iter().filter(|(_, marked)| marked.instance == *id);

@@ -31,7 +31,7 @@ impl InGroup<'_> {
                     .run
                     .lanes
                     .iter()
-                    .chain(self.run.closed.iter().filter(|lane| !lane.is_done()))
+                    .chain(self.run.closed().filter(|lane| !lane.is_done()))
                     .any(|lane| {
                         lane.reimage.as_ref().is_some_and(|reimage| reimage.begun)
                             && *lane.id() == instance.id
@@ -98,7 +98,7 @@ impl InGroup<'_> {
                 && matches!(lane.fate, Some(Fate::Left(_)))
                 && group.living(lane.id()).is_some()
         };
-        let kept: Vec<_> = run.closed.iter().filter(is_kept).map(Lane::id).collect();
+        let kept: Vec<_> = run.closed().filter(is_kept).map(Lane::id).collect();
         let surging =
             run.lanes.iter().filter(|lane| matches!(lane.slot, Slot::Surge | Slot::Surplus));
         if kept.is_empty() || kept.len() + surging.count() < self.allowance().surge as usize {

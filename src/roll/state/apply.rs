@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Certainty, GroupPhase, GroupRun, Hook, Lane, Reimage, Roll, lane::Span};
+use super::{Certainty, GroupPhase, GroupRun, Hook, HookRun, Lane, Reimage, Roll, Span};
 use crate::{
     fleet::{Fault, FaultKind, GroupName, InstanceId, Process},
     roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Record, Shift, Slot, Stage},
@@ -68,6 +68,17 @@ impl Roll {
                     self.go_on(now);
                 }
             }
+            Event::BroughtBack { group, pick, .. } => self.bring_back(group, pick),
+            Event::Reordered { group, instance, shunt, .. } => {
+                self.reorder(group, instance.as_ref(), *shunt)
+            }
+            Event::SurgeChanged { group, surge, .. } => {
+                self.with_group(group, |run| run.set_surge(*surge))
+            }
+            Event::Traced { instance, trail } => {
+                let lanes = self.open_lanes().filter(|lane| lane.id() == instance);
+                lanes.for_each(|lane| lane.trail.absorb(trail));
+            }
             Event::AbortRequested { by } => {
                 self.aborting = true;
                 self.paused_by = None;
@@ -113,6 +124,14 @@ impl Roll {
                         name.clone(),
                         if *passed { Hook::Passed } else { Hook::Failed(output.clone()) },
                     );
+                    let (name, stage) = (name.clone(), lane.running());
+                    lane.hook_runs.retain(|run| (&run.name, run.stage) != (&name, stage));
+                    lane.hook_runs.push(HookRun {
+                        name,
+                        stage,
+                        passed: *passed,
+                        output: output.clone(),
+                    });
                     // A gate that runs once has a deadline of its own.
                     if matches!(before, Some(Hook::Started(_))) {
                         lane.since = now;
@@ -174,6 +193,7 @@ impl Roll {
             Event::LaneOpened { group, pick, slot, weight, stages, in_place } => {
                 self.with_group(group, |run| {
                     let mut lane = Lane::new(pick.clone(), *slot, *weight, stages.clone(), now);
+                    lane.opened = record.seq;
                     lane.is_give_back = !run.is_due(lane.id());
                     lane.covered = lane.is_give_back;
                     lane.reimage = in_place.then(Reimage::default);
@@ -277,6 +297,7 @@ impl Roll {
         for run in &mut self.groups {
             run.written = self.seq;
             run.surge_cap.take_if(|_| surge_is_new);
+            run.plan.surge.take_if(|_| surge_is_new);
         }
         self.go_on(now);
     }
@@ -380,7 +401,7 @@ impl Roll {
         lane.evictions.clear();
         lane.fate = Some(fate.clone());
         run.since = now;
-        run.closed.push(lane);
+        run.closed.push(lane.into());
     }
 
     /// What is still recorded as ours by now was asked to stay, or is past undoing.

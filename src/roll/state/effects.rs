@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Certainty, Eviction, GroupRun, Intent, Lane, Marked, Roll, Setback};
 use crate::{
     fleet::{Fault, FaultKind, InstanceId, OperationEnd, PodRef, Workload},
-    roll::{CloudChange, ClusterChange, Effect, Outcome, Removal, Slot},
+    roll::{CloudChange, ClusterChange, Departure, Effect, Outcome, Removal, Slot},
 };
 
 impl Roll {
@@ -191,6 +191,9 @@ impl Lane {
         *self.evicted.entry(owner.clone()).or_default() += 1;
         self.evictions.insert(pod.uid.clone(), Eviction::Accepted);
         self.last_eviction = Some(now);
+        if self.departures.iter().all(|gone| gone.pod != *pod) {
+            self.departures.push(Departure { pod: pod.clone(), owner: owner.clone(), at: now });
+        }
     }
 
     /// A deferral comes too late for a machine whose end was already under way.

@@ -1,6 +1,9 @@
 //! One group's part in a roll.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -19,10 +22,11 @@ pub struct GroupRun {
     pub queue: VecDeque<Pick>,
     /// To be tried again once the queue is empty.
     pub deferred: Vec<Pick>,
-    /// For the next window.
+    /// For when the group begins anew: in the next window, or after its clean-up.
     pub parked: Vec<Pick>,
     pub lanes: Vec<Lane>,
-    pub closed: Vec<Lane>,
+    /// Shared, as the state is copied for every snapshot.
+    pub(super) closed: Vec<Arc<Lane>>,
     /// Selected machines that were already failing.
     pub excused: BTreeSet<InstanceId>,
     /// A person said to go on, so the selection is to be judged again.
@@ -130,6 +134,10 @@ impl GroupRun {
         self.lanes.iter().find(|lane| lane.id() == instance)
     }
 
+    pub fn closed(&self) -> impl DoubleEndedIterator<Item = &Lane> {
+        self.closed.iter().map(Arc::as_ref)
+    }
+
     /// Queued, or in a lane.
     pub fn is_due(&self, instance: &InstanceId) -> bool {
         self.lane(instance).is_some() || self.queue.iter().any(|pick| pick.instance == *instance)
@@ -149,13 +157,13 @@ impl GroupRun {
     }
 
     pub fn has_terminated(&self, instance: &InstanceId) -> bool {
-        let mut lanes = self.lanes.iter().chain(self.closed.iter().rev());
+        let mut lanes = self.lanes.iter().chain(self.closed().rev());
         lanes.any(|lane| lane.id() == instance && lane.terminated_at.is_some())
     }
 
     /// The machine's reimage, once it has begun.
     pub fn reimage_of(&self, instance: &InstanceId) -> Option<&Reimage> {
-        let lanes = self.lanes.iter().chain(&self.closed).filter(|lane| lane.id() == instance);
+        let lanes = self.lanes.iter().chain(self.closed()).filter(|lane| lane.id() == instance);
         lanes.filter_map(|lane| lane.reimage.as_ref()).find(|reimage| reimage.begun)
     }
 

@@ -6,12 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     fleet::{Fault, InstanceId, PodUid, Workload},
-    roll::{Check, Fate, Options, Pick, Slot, Stage},
+    roll::{Check, Departure, Fate, Options, Pick, Slot, Stage, Trail},
 };
 
 #[derive(Clone, Debug)]
 pub struct Lane {
     pub pick: Pick,
+    /// The record that opened it. A machine that is tried again has another lane.
+    pub opened: u64,
     pub slot: Slot,
     pub weight: u32,
     pub stages: Vec<Stage>,
@@ -51,6 +53,10 @@ pub struct Lane {
     pub ready_before: BTreeMap<Workload, u32>,
     pub last_eviction: Option<Timestamp>,
     pub hooks: BTreeMap<String, Hook>,
+    /// The last run of each gate in each stage.
+    pub hook_runs: Vec<HookRun>,
+    pub departures: Vec<Departure>,
+    pub trail: Trail,
     pub soak_from: Option<Timestamp>,
     pub soak_extra: SignedDuration,
     /// How long it soaked, once that is over.
@@ -67,6 +73,14 @@ pub enum Hook {
     Started(u64),
     Passed,
     Failed(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct HookRun {
+    pub name: String,
+    pub stage: Option<Stage>,
+    pub passed: bool,
+    pub output: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,6 +155,10 @@ impl Lane {
             ready_before: BTreeMap::new(),
             last_eviction: None,
             hooks: BTreeMap::new(),
+            opened: 0,
+            hook_runs: Vec::new(),
+            departures: Vec::new(),
+            trail: Trail::default(),
             soak_from: None,
             soak_extra: SignedDuration::ZERO,
             soaked: None,
@@ -159,6 +177,11 @@ impl Lane {
     /// The stage that starts next, while none is running.
     pub fn upcoming(&self) -> Option<Stage> {
         self.stages.get(self.spans.len()).copied().filter(|_| self.running().is_none())
+    }
+
+    /// Nothing has been done for it.
+    pub fn is_unbegun(&self) -> bool {
+        self.spans.is_empty() && self.dropped.is_none() && self.can_be_put_back()
     }
 
     /// The machine has begun to leave service.

@@ -5,16 +5,21 @@ mod effects;
 mod group;
 mod lane;
 mod order;
+mod steering;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
 pub use group::{GroupPhase, GroupRun};
-pub use lane::{Eviction, Hook, Lane, Reimage};
+pub use lane::{Eviction, Hook, HookRun, Lane, Reimage, Span};
 
 use super::{
-    Effect, Ending, Grants, GroupPlan, Hold, Left, Options, Plan, Scope, Shift, StopReason, Timings,
+    Effect, Ending, Grants, GroupPlan, Hold, Landmark, Left, Options, Plan, Scope, Shift,
+    StopReason, Timings,
 };
 use crate::fleet::{
     BootRecord, Boots, ClusterName, Fault, GroupName, InstanceId, Mark, NodeRef, NodeUid,
@@ -56,6 +61,7 @@ pub struct Roll {
     pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
     /// Every machine that has been deferred.
     pub deferred: BTreeSet<InstanceId>,
+    pub landmarks: Vec<Arc<Landmark>>,
     pub inherited_timings: Timings,
     pub setbacks: BTreeMap<Effect, Setback>,
     /// No deadline counts time before this: a pause, a hold or an absent driver is not lateness.
@@ -125,7 +131,14 @@ impl Roll {
     }
 
     pub fn closed_lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.groups.iter().flat_map(|run| &run.closed)
+        self.groups.iter().flat_map(GroupRun::closed)
+    }
+
+    /// Closed or open, each group's in the order that they ended.
+    pub fn all_lanes(&self) -> impl DoubleEndedIterator<Item = (&GroupRun, &Lane)> {
+        self.groups
+            .iter()
+            .flat_map(|run| run.closed().chain(&run.lanes).map(move |lane| (run, lane)))
     }
 
     /// Machines that were given the model and not reimaged.

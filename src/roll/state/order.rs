@@ -72,14 +72,14 @@ impl GroupRun {
     }
 
     pub(super) fn park(&mut self) {
-        self.parked = self.queue.drain(..).chain(self.deferred.drain(..)).collect();
+        self.parked.splice(..0, self.queue.drain(..).chain(self.deferred.drain(..)));
     }
 
     /// After its clean-up, a parked group begins anew with what is left of it.
     pub(super) fn unpark(&mut self) {
         if !self.parked.is_empty() {
             self.queue = std::mem::take(&mut self.parked).into();
-            (self.phase, self.review_due) = (GroupPhase::Queued, true);
+            (self.phase, self.review_due, self.dropped) = (GroupPhase::Queued, true, false);
             self.launched.clear();
             self.spares.clear();
         }

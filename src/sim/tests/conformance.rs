@@ -346,7 +346,7 @@ async fn case_34_35_36_each_machine_gets_its_own_surge() {
 async fn case_37_a_surge_that_fails_never_becomes_unavailability() {
     let mut rig = workers(3, 2, json!({"maxSurge": 10}));
     rig.shift.options.surge_method = Some(SurgeMethod::Detach);
-    rig.referee().rejects = "detach";
+    rig.reject("detach");
     rig.roll().await.assert_held(Cause::CallFailed, "could not detach");
     assert_eq!(rig.writes(""), [""; 0]);
 }

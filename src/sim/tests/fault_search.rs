@@ -20,7 +20,7 @@ use crate::{
     cloud::Provider,
     driver::{Command, Handle, Purpose, Seat, Setup, Snapshot, TakeOver},
     fleet::{Currency, GroupKind, Lifecycle, Mark, Role},
-    roll::{Cause, Ending, Hold, Mode, Remedy},
+    roll::{Cause, Ending, Hold, Mode, Remedy, Shunt},
     sim::{
         Scenario,
         scenario::{GroupSpec, Image, Kind, WorkloadSpec},
@@ -180,6 +180,35 @@ impl Operator {
         now
     }
 
+    fn steer(&mut self, rig: &Rig, now: &Snapshot, rng: &mut Rng) {
+        let Some((roll, run)) =
+            now.unfinished().and_then(|roll| Some((roll, rng.choice(&roll.groups)?)))
+        else {
+            return;
+        };
+        let due: Vec<_> = run.lanes.iter().map(|lane| &lane.pick).chain(run.waiting()).collect();
+        let (group, instance) =
+            (run.name().clone(), rng.choice(due).map(|pick| pick.instance.clone()));
+        let shunt = if rng.bool() { Shunt::Earlier } else { Shunt::Later };
+        let command = match rng.u8(..30) {
+            0..3 => {
+                Command::Reorder { group, instance: instance.filter(|_| rng.u8(..4) > 0), shunt }
+            }
+            3 => Command::Skip { group, instance: instance.filter(|_| rng.u8(..4) > 0) },
+            4..12 => Command::BringBack { group, instance: None },
+            12 if run.plan.fixed_surge(&roll.shift).is_none()
+                && !roll.scope.reimages(&roll.shift) =>
+            {
+                let surge = rng.u32(1..4);
+                rig.referee().allow_surge(group.as_ref(), surge);
+                Command::SetSurge { group, surge }
+            }
+            _ => return,
+        };
+        self.gave_up |= matches!(command, Command::Skip { .. });
+        self.session.send(command);
+    }
+
     fn fidget(&mut self, now: &Snapshot, rng: &mut Rng) {
         let lane = now.unfinished().and_then(|roll| roll.lanes().next());
         let command = match (rng.u8(..150), lane) {
@@ -299,6 +328,11 @@ impl State {
 
 /// How the roll came to rest; `None` if it never had anything to do.
 async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
+    search_with(cloud, seed, false).await
+}
+
+/// With `steers`, the operator also reorders, skips and brings back, and changes the surge.
+async fn search_with(cloud: Provider, seed: u64, steers: bool) -> Option<Ending> {
     let mut rng = Rng::with_seed(seed);
     let rig = random_rig(cloud, seed, &mut rng);
     let seats = ["driver", "partner"].map(|person| {
@@ -324,6 +358,9 @@ async fn search(cloud: Provider, seed: u64) -> Option<Ending> {
             break;
         }
         operator.fidget(&now, &mut rng);
+        if steers {
+            operator.steer(&rig, &now, &mut rng);
+        }
         disturb(&rig, &mut rng);
     }
     rig.referee().fault_rate = 0.0;
@@ -424,4 +461,14 @@ async fn seeds_that_found_faults_stay_mended() {
     for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
         assert!(search(cloud, seed).await.is_some(), "seed {seed} no longer rolls anything");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn steering_by_hand_breaks_no_invariant() {
+    let mut ended = 0;
+    for seed in 0..160 {
+        let cloud = if seed % 8 == 0 { Provider::Azure } else { Provider::Aws };
+        ended += usize::from(search_with(cloud, seed, true).await.is_some());
+    }
+    assert!(ended > 150, "only {ended} rolls began");
 }

@@ -19,7 +19,7 @@ use super::{Scenario, Sim, machines::SimGroup, state::State};
 use crate::{
     clock::Clock,
     driver::{Command, Handle, Purpose, Seat, Setup, Snapshot},
-    fleet::InstanceId,
+    fleet::{Fault, FaultKind, InstanceId},
     roll::{Cause, Effect, Ending, Hold, Mode, Scope, Shift},
 };
 use referee::Referee;
@@ -136,6 +136,28 @@ impl Rig {
     pub fn scale_up(&self, name: &str) {
         self.referee().disturbances.insert(name.to_owned(), 1);
         self.edit(|state| state.group(name).group.target += 1);
+    }
+
+    pub fn journal(&self) -> String {
+        self.sim.journal().unwrap()
+    }
+
+    /// Of the machines that were terminated, in order.
+    pub fn terminated(&self) -> Vec<InstanceId> {
+        self.referee().terminated.iter().map(|(_, id)| id.clone()).collect()
+    }
+
+    pub fn allow_surge(&self, group: &str, surge: u32) {
+        self.referee().allow_surge(group, surge);
+    }
+
+    /// The next writes that begin with these words fail in this way.
+    pub fn fail(&self, words: &'static str, fault: Option<Fault>) {
+        self.referee().failing = fault.map(|fault| (words, fault));
+    }
+
+    fn reject(&self, words: &'static str) {
+        self.fail(words, Some(Fault::new(FaultKind::Rejected, "injected")));
     }
 
     fn referee(&self) -> MutexGuard<'_, Referee> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::{
-    fleet::{Fault, FaultKind, Group, InstanceId, Lifecycle, Mark, NodeUid, Person, Role},
+    fleet::{Fault, Group, InstanceId, Lifecycle, Mark, NodeUid, Person, Role},
     journal::latest_copy,
     roll::{Allowance, Change, CloudChange, ClusterChange, Effect, Goal, Scope, Shift},
     sim::{machines::SimGroup, scenario::Image, state::State},
@@ -19,7 +19,7 @@ pub struct Referee {
     pub disk_full: bool,
     pub api_is_away: bool,
     /// Writes that begin with these words are rejected.
-    pub rejects: &'static str,
+    pub failing: Option<(&'static str, Fault)>,
     /// Watches deliver nothing until then.
     pub stalled_until: Timestamp,
     pub trigger: Trigger,
@@ -60,7 +60,8 @@ impl Referee {
             fault_rate: 0.0,
             disk_full: false,
             api_is_away: false,
-            rejects: "nothing",
+
+            failing: None,
             stalled_until: Timestamp::UNIX_EPOCH,
             trigger: Box::new(|_, _| ()),
             writes: Vec::new(),
@@ -109,6 +110,11 @@ impl Referee {
         }
     }
 
+    pub fn allow_surge(&mut self, group: &str, surge: u32) {
+        let allowance = &mut self.found.get_mut(group).unwrap().allowance;
+        allowance.surge = allowance.surge.max(surge);
+    }
+
     fn serving<'a>(
         &'a self,
         state: &'a State,
@@ -140,8 +146,10 @@ impl Referee {
         by: &Person,
         effect: &Effect,
     ) -> Result<Change, Fault> {
-        if effect.to_string().starts_with(self.rejects) {
-            return Err(Fault::new(FaultKind::Rejected, "injected"));
+        if let Some((words, fault)) = &self.failing
+            && effect.to_string().starts_with(words)
+        {
+            return Err(fault.clone());
         }
         let taken = match effect {
             Effect::Cloud { change: CloudChange::Terminate { instance, .. }, .. } => {

@@ -17,8 +17,8 @@ use crate::{
     cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
     driver::Setup,
     fleet::{
-        BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef, Inspection,
-        Operation, OperationEnd, Person, Poll, RollId, Room,
+        Activity, BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef,
+        Inspection, Involved, Operation, OperationEnd, Person, Poll, RollId, Room,
     },
     journal::{JournalError, Lock, Shelf},
     roll::{Change, CloudChange, ClusterChange, Effect},
@@ -137,6 +137,10 @@ impl Cloud for Wire {
         .await
     }
 
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        self.read(self.port.activity(group)).await
+    }
+
     async fn room(&self, group: &Group) -> Room {
         self.port.room(group).await
     }
@@ -181,6 +185,10 @@ impl Cluster for Wire {
             self.apply(&Effect::Cluster { instance: Default::default(), change: change.clone() })
         })
         .await
+    }
+
+    async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
+        self.read(self.port.events(about)).await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

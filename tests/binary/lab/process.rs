@@ -107,7 +107,6 @@ impl Rollcage {
     }
 
     /// Another program, in the same environment.
-    #[allow(dead_code, reason = "the contract tests of the library use it")]
     pub fn instead(self, program: PathBuf, arguments: &[&str]) -> Self {
         Self { program, arguments: arguments.iter().map(ToString::to_string).collect(), ..self }
     }
@@ -147,14 +146,21 @@ impl Rollcage {
         let screen = Arc::new(Mutex::new(vt100::Parser::default()));
         let (mut output, parser) =
             (pty.master.try_clone_reader().unwrap(), Arc::downgrade(&screen));
+        let written = Arc::new(Mutex::new(Vec::new()));
+        let kept = written.clone();
         std::thread::spawn(move || {
             let mut bytes = [0; 8192];
             while let (Ok(length @ 1..), Some(parser)) = (output.read(&mut bytes), parser.upgrade())
             {
                 parser.lock().unwrap().process(&bytes[..length]);
+                kept.lock().unwrap().extend(&bytes[..length]);
             }
         });
-        Terminal { child, line: Some((pty.master.take_writer().unwrap(), pty.master, screen)) }
+        Terminal {
+            child,
+            written,
+            line: Some((pty.master.take_writer().unwrap(), pty.master, screen)),
+        }
     }
 }
 
@@ -233,11 +239,17 @@ type Line = (Box<dyn Write + Send>, Box<dyn MasterPty + Send>, Arc<Mutex<vt100::
 pub struct Terminal {
     child: Box<dyn portable_pty::Child + Send + Sync>,
     line: Option<Line>,
+    written: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Terminal {
     pub fn screen(&self) -> String {
         self.line.as_ref().unwrap().2.lock().unwrap().screen().contents()
+    }
+
+    /// All that it has written, escapes included.
+    pub fn bytes(&self) -> String {
+        String::from_utf8_lossy(&self.written.lock().unwrap()).into_owned()
     }
 
     pub fn is_restored(&self) -> bool {

@@ -17,7 +17,7 @@ pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
     desk: &Desk,
     call: impl Fn() -> F,
 ) -> Result<T, Fault> {
-    let clock = desk.setup.clock;
+    let clock = &desk.setup.clock;
     let deadline = clock.now() + PATIENCE;
     loop {
         match call().await {

@@ -226,6 +226,18 @@ impl Arm {
                 super::deployments::sizes()
             }
             ("microsoft.resources", "2021-04-01") => self.state().deployments(call, &parts[1..]),
+            ("microsoft.insights", "2015-04-01")
+                if call.query["$filter"].starts_with("eventTimestamp ge '") =>
+            {
+                let entry = |set: &str| {
+                    let id = format!(
+                        "{scope}/resourceGroups/any/providers/Microsoft.Compute/virtualMachineScaleSets/{set}/virtualMachines/1"
+                    );
+                    json!({"resourceId": id, "eventTimestamp": "2026-01-01T00:00:00.1234567Z", "caller": "autoscaler",
+                        "status": {"value": "Failed"}, "operationName": {"localizedValue": "Restart"}})
+                };
+                Reply::List(vec![entry("nodes"), entry("other")])
+            }
             ("microsoft.containerservice", "2024-09-01") => self.aks(call, place, &parts[1..]),
             _ => Reply::Error(400, "NoRegisteredProviderFound", format!("{call:?}")),
         }

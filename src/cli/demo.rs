@@ -1,0 +1,144 @@
+//! Rehearsing: `demo`, and `snapshot`, which makes a scenario for it.
+
+use std::{fs::File, io::Write, path::Path};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::{
+    args::{DemoFlags, Format},
+    check_groups, drive,
+    failure::{Exit, Failure, Finish},
+    flight, look,
+    output::{emit, json, table, warn},
+    plan,
+    wiring::Config,
+};
+use crate::{
+    clock::Clock,
+    cluster::Listing,
+    cockpit::Venue,
+    driver::{Purpose, Setup},
+    fleet::count,
+    roll::Shift,
+    sim::{Scenario, Sim},
+};
+
+pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Finish {
+    if flags.list {
+        return list(config.format);
+    }
+    let scenario = Scenario::load(flags.scenario.as_deref())?;
+    flags.record.as_deref().map(must_be_new).transpose()?;
+    let venue = Venue::Demo { about: scenario.about.clone() };
+    let sim = Sim::new(scenario, flags.seed, Clock::scaled(Timestamp::now(), flags.speed));
+    let finish = rehearse(config, &sim, venue, flags.yes, on_screen).await;
+    match flags.record.as_ref().map(|path| (path, sim.journal())) {
+        Some((path, Some(journal))) => save(path, &journal)?,
+        Some((_, None)) => warn("The simulated cluster has no journal, so none was saved."),
+        None => {}
+    }
+    finish
+}
+
+async fn rehearse(config: &Config, sim: &Sim, venue: Venue, yes: bool, on_screen: bool) -> Finish {
+    if let Some(staged) = sim.stage_plan(&config.scope, &config.shift)? {
+        config.may_write()?;
+        return plan::rehearse(config, staged, yes, on_screen).await;
+    }
+    let setup = sim
+        .setup(config.scope.clone(), Shift { driver: "operator".into(), ..config.shift.clone() });
+    let setup = Setup {
+        read_only: config.read_only,
+        hooks: config.hooks.clone(),
+        wishes: config.wishes.clone(),
+        poll_interval: config.poll_interval.unwrap_or(SignedDuration::MAX).min(setup.poll_interval),
+        ..setup
+    };
+    if yes || on_screen {
+        check_groups(config, &setup).await?;
+    }
+    if yes {
+        config.may_write()?;
+        drive(config, setup, Purpose::StartOrResume).await
+    } else if on_screen {
+        flight::fly(config, async { Ok(setup) }, venue).await
+    } else {
+        look::preview(config, &setup)
+            .await
+            .inspect(|_| warn("The demo's cockpit needs a terminal."))
+    }
+}
+
+fn list(format: Format) -> Finish {
+    let all = Scenario::names().map(|name| Ok((name, Scenario::load(Some(name))?.about)));
+    let all = all.collect::<Result<Vec<_>, Failure>>()?.into_iter();
+    match format {
+        Format::Json => {
+            let all: Vec<_> =
+                all.map(|(name, about)| json!({"name": name, "about": about})).collect();
+            json(&json!({"scenarios": all}));
+        }
+        Format::Table => {
+            table(&["SCENARIO", "SHOWS"], all.map(|(name, about)| vec![name.to_owned(), about]))
+        }
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
+    file.map(must_be_new).transpose()?;
+    let setup = config.connect().await?;
+    let (fleet, cluster) = config.read(&setup, &Listing::ALL).await?;
+    let cannot = |why: String| {
+        Failure::new(
+            Exit::Failed,
+            format!("{} cannot be made a scenario: {why}", setup.site.cluster),
+        )
+    };
+    let (scenario, percent) =
+        Scenario::capture(&setup.site, &fleet, &cluster, &config.scope.demand).map_err(cannot)?;
+    if percent < 100 {
+        warn(format!(
+            "warning: to fit the simulation, every group and workload is scaled to {percent}%."
+        ));
+    }
+    // JSON is YAML too, so either serves as a scenario.
+    let text = match config.format {
+        Format::Json => json!(scenario).to_string() + "\n",
+        Format::Table => {
+            serde_saphyr::to_string(&scenario).map_err(|error| cannot(error.to_string()))?
+        }
+    };
+    let Some(path) = file else { return emit(text.as_bytes()) };
+    save(path, &text)?;
+    let (groups, workloads) =
+        (count(scenario.groups.len(), "group"), count(scenario.workloads.len(), "workload"));
+    warn(format!(
+        "Saved {groups} and {workloads}. Rehearse with `rollcage demo --scenario {}`.",
+        path.display()
+    ));
+    Ok(Exit::Done)
+}
+
+/// Asked before the work, so that a rehearsal is not lost to a mistyped path.
+fn must_be_new(path: &Path) -> Result<(), Failure> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let why = match () {
+        () if path.exists() => "exists already; remove it, or choose another name",
+        () if folder.is_some_and(|folder| !folder.is_dir()) => {
+            "is in no folder that exists; make that first"
+        }
+        () => return Ok(()),
+    };
+    Err(Failure::usage(format!("{} {why}", path.display())))
+}
+
+fn save(path: &Path, text: &str) -> Result<(), Failure> {
+    File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+        Failure::new(
+            Exit::Failed,
+            format!("cannot write {}: {error}; choose another place", path.display()),
+        )
+    })
+}

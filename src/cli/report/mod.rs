@@ -1,0 +1,31 @@
+//! `report`: one list of sections, printed as Markdown or as a page.
+
+mod html;
+mod markdown;
+mod sections;
+
+use super::{
+    archive,
+    args::{Format, ReportFormat},
+    failure::{Exit, Failure, Finish},
+    output::{emit, json},
+    wiring::Config,
+};
+use crate::{journal::Log, roll::Report};
+
+pub async fn print(config: &Config, roll: Option<&str>, format: Option<ReportFormat>) -> Finish {
+    let (log, mut records) = (archive::find(config, roll).await?, Vec::new());
+    <Log>::default()
+        .catch_up("the journal", log.text().as_bytes(), |record, _| records.push(record))?;
+    let report = Report::of(log.roll(), &records);
+    match (format, config.format) {
+        (Some(ReportFormat::Json), _) | (None, Format::Json) => {
+            json(&report);
+            Ok(Exit::Done)
+        }
+        (Some(ReportFormat::Html), _) => emit(
+            html::render(&report).map_err(|error| Failure::new(Exit::Failed, error))?.as_bytes(),
+        ),
+        _ => emit(markdown::render(&report).as_bytes()),
+    }
+}

@@ -1,0 +1,59 @@
+//! A scale set's part of the activity log.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{
+    Azure,
+    json::{Lenient, segment},
+};
+use crate::fleet::{Activity, Fault, GroupRef};
+
+const LOOK_BACK: SignedDuration = SignedDuration::from_hours(6);
+
+impl Azure {
+    /// Reads the newest page only.
+    pub(super) async fn read_activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        let Some(set) = self.addresses.lock().await.get(&group.id).cloned() else {
+            return Ok(Vec::new());
+        };
+        let path = self.arm.path(None, "Microsoft.Insights/eventtypes/management/values");
+        let (mut url, since) = (self.arm.url(&path, "2015-04-01"), Timestamp::now() - LOOK_BACK);
+        // A filter by resource would leave out the set's machines.
+        let filter = format!(
+            "eventTimestamp ge '{since:.0}' and resourceGroupName eq '{}'",
+            set.resource_group
+        );
+        url.query_pairs_mut().append_pair("$filter", &filter);
+        let is_its_own = |entry: &&Value| {
+            let named = |kind| segment(entry.text("/resourceId")?, kind).map(str::to_lowercase);
+            let own = set.name.to_lowercase();
+            match named("virtualMachineScaleSets") {
+                Some(name) => name == own,
+                None => named("virtualMachines").is_some_and(|name| name.starts_with(&(own + "_"))),
+            }
+        };
+        Ok(self
+            .arm
+            .get(url)
+            .await?
+            .items("/value")
+            .iter()
+            .filter(is_its_own)
+            .map(in_words)
+            .collect())
+    }
+}
+
+fn in_words(entry: &Value) -> Activity {
+    let id = entry.text("/resourceId").unwrap_or_default();
+    let names = ["virtualMachineScaleSets", "virtualMachines"].map(|kind| segment(id, kind));
+    let name = names.into_iter().flatten().collect::<Vec<_>>().join("_");
+    let [status, operation, caller] = ["/status/value", "/operationName/localizedValue", "/caller"]
+        .map(|key| entry.text(key).unwrap_or("unknown"));
+    Activity {
+        at: entry.text("/eventTimestamp").and_then(|time| time.parse().ok()).unwrap_or_default(),
+        is_trouble: status == "Failed",
+        text: format!("{status}: {operation}: {name}, by {caller}"),
+    }
+}

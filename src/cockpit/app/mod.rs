@@ -1,0 +1,245 @@
+//! What the operator has selected and opened.
+
+mod input;
+mod selection;
+mod steering;
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
+
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
+use ratatui::layout::Rect;
+
+pub use selection::{Sort, Track};
+
+use super::{
+    dialog::Dialog,
+    errors::Errors,
+    keys::Keyset,
+    pages::{Target, Visit},
+    replay::{Reel, Seek},
+};
+use crate::{
+    driver::{Command, Handle, Seat, Snapshot, Subject},
+    fleet::{GroupName, InstanceId},
+    roll::{Gate, Offer},
+};
+
+pub struct App {
+    pub snapshot: Arc<Snapshot>,
+    pub now: Timestamp,
+    pub zone: TimeZone,
+    pub venue: Venue,
+    /// Of a clock that is not the wall's.
+    pub speed: Option<f64>,
+    pub focus: Focus,
+    pub filter: String,
+    pub sort: Sort,
+    pub overlay: Option<Overlay>,
+    /// An answer to the last key. It stays until the next.
+    pub flash: Option<String>,
+    pub errors: Errors,
+    pub shows_hint: bool,
+    pub lens: Lens,
+    /// How far a reader is scrolled. Drawing clamps it, as only drawing knows the text's height.
+    pub scroll: Cell<usize>,
+    /// Where the last frame put what can be clicked. Later ones lie on top.
+    pub hits: RefCell<Vec<(Rect, Hit)>>,
+    /// Counts the selected lane's stages from its first.
+    pub stage: usize,
+    group: Option<GroupName>,
+    instance: Option<InstanceId>,
+    /// The selected row of the timeline: its machine, and the record that opened its lane.
+    track: Option<(InstanceId, Option<u64>)>,
+    /// The selection follows the roll until the operator moves it.
+    following: bool,
+    /// What the driver was last asked to look into.
+    studied: Option<Subject>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Venue {
+    Live,
+    Demo {
+        about: String,
+    },
+    /// A step of a plan, which says what is rolled.
+    Plan,
+    Replay(Reel),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Focus {
+    Groups,
+    Instances,
+    Timeline,
+}
+
+/// The stretch of time that the timeline shows. What is not set follows the roll.
+#[derive(Default)]
+pub struct Lens {
+    pub length: Option<SignedDuration>,
+    pub end: Option<Timestamp>,
+    /// As last drawn.
+    pub shown: Cell<(SignedDuration, Timestamp)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Hit {
+    Pane(Focus),
+    Row(Focus, Target),
+    Link(Target),
+    Words(String),
+}
+
+#[derive(PartialEq)]
+pub enum Overlay {
+    Dialog(Dialog),
+    Help,
+    /// The pages that lead to the one in view.
+    Inspect(Vec<Visit>),
+    Events,
+    Forecast,
+    Changes,
+    /// As they were when it opened, so that a number keeps its meaning.
+    Remedies(Vec<Offer>),
+    Typing(Entry, String),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Entry {
+    Filter,
+    Note,
+    Prompt,
+    Surge(GroupName),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reaction {
+    Nothing,
+    Send(Command),
+    Copy(String),
+    Speed(f64),
+    Seek(Seek),
+    Quit,
+}
+
+impl App {
+    pub fn new(snapshot: Arc<Snapshot>, now: Timestamp, zone: TimeZone, venue: Venue) -> Self {
+        let mut app = Self {
+            shows_hint: snapshot.is_first_run && !snapshot.read_only && venue != Venue::Plan,
+            snapshot: snapshot.clone(),
+            now,
+            zone,
+            venue,
+            speed: None,
+            focus: Focus::Groups,
+            filter: String::new(),
+            sort: Sort::default(),
+            overlay: None,
+            flash: None,
+            errors: Errors::default(),
+            lens: Lens::default(),
+            scroll: Cell::new(0),
+            hits: RefCell::default(),
+            stage: 0,
+            group: None,
+            instance: None,
+            track: None,
+            following: true,
+            studied: None,
+        };
+        app.show(snapshot);
+        app
+    }
+
+    pub fn keep_up_with(&mut self, session: &mut Handle) {
+        (self.now, self.speed) = (session.clock.now(), session.clock.speed());
+        while session.records.try_recv().is_ok() {}
+        if self.subject() != self.studied {
+            self.studied = self.subject();
+            session.send(Command::Inspect(self.subject()));
+        }
+    }
+
+    pub fn show(&mut self, snapshot: Arc<Snapshot>) {
+        if snapshot.notice != self.snapshot.notice {
+            self.flash = snapshot
+                .notice
+                .as_ref()
+                .filter(|notice| !notice.is_error)
+                .map(|notice| notice.text.clone());
+        }
+        if self.reel().is_none() {
+            self.errors.gather(&self.snapshot, &snapshot, self.now);
+        }
+        let hands_over = Some(Command::AnswerRequestForControl { hand_over: true });
+        match (&snapshot.asking, &self.overlay) {
+            // It never replaces another dialog, so a `y` meant for that one cannot answer it.
+            (Some(asking), None) if self.snapshot.asking.is_none() => {
+                self.overlay = Some(Overlay::Dialog(Dialog::hand_over(asking)))
+            }
+            (None, Some(Overlay::Dialog(dialog))) if dialog.command == hands_over => {
+                self.overlay = None
+            }
+            _ => {}
+        }
+        self.shows_hint &= snapshot.roll.is_none();
+        self.snapshot = snapshot;
+        // A selection that moved under an open question would change its meaning.
+        if self.following
+            && !matches!(self.overlay, Some(Overlay::Inspect(_) | Overlay::Typing(..)))
+        {
+            self.follow();
+        }
+    }
+
+    pub fn reel(&self) -> Option<Reel> {
+        if let Venue::Replay(reel) = self.venue { Some(reel) } else { None }
+    }
+
+    pub fn keyset(&self) -> Keyset {
+        Keyset {
+            writes: !self.snapshot.read_only,
+            simulated: self.speed.is_some(),
+            replays: self.reel().is_some(),
+        }
+    }
+
+    /// The page that is open.
+    pub fn visit(&self) -> Option<&Visit> {
+        if let Some(Overlay::Inspect(visits)) = &self.overlay { visits.last() } else { None }
+    }
+
+    pub fn subject(&self) -> Option<Subject> {
+        self.visit().map(|visit| visit.page.subject())
+    }
+
+    pub fn hit(&self, area: Rect, hit: Hit) {
+        self.hits.borrow_mut().push((area, hit));
+    }
+
+    /// The gate that `n` answers: the selected machine's, else the first that is ours to answer.
+    pub fn gate(&self) -> Option<&Gate> {
+        let drives = self.snapshot.seat == Seat::Ours;
+        let ours = self.snapshot.gates.iter().filter(|gate| gate.needs_second != drives);
+        ours.min_by_key(|gate| Some(&gate.instance) != self.instance.as_ref())
+    }
+
+    fn open(&mut self, overlay: impl Into<Option<Overlay>>) -> Reaction {
+        self.overlay = overlay.into();
+        Reaction::Nothing
+    }
+
+    fn ask(&mut self, dialog: Dialog) -> Reaction {
+        self.scroll.set(0);
+        self.open(Overlay::Dialog(dialog))
+    }
+
+    fn say(&mut self, text: &str) -> Reaction {
+        self.flash = Some(text.to_owned());
+        Reaction::Nothing
+    }
+}

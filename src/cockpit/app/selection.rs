@@ -1,0 +1,346 @@
+//! Which rows there are, in what order, and which of them is selected.
+
+use jiff::SignedDuration;
+
+use super::{App, Focus, Lens, Reaction};
+use crate::{
+    cockpit::{
+        keys::{Action, distance},
+        pages::Target,
+    },
+    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, Status},
+    roll::Lane,
+};
+
+const CLOSEST_ZOOM: SignedDuration = SignedDuration::from_secs(30);
+const WIDEST_ZOOM: SignedDuration = SignedDuration::from_hours(24 * 7);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sort {
+    /// Groups by role, and machines as the cloud lists them.
+    #[default]
+    Usual,
+    Name,
+    Status,
+    Zone,
+}
+
+impl Sort {
+    /// For a pane's title.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Usual => "",
+            Self::Name => " · by name",
+            Self::Status => " · by status",
+            Self::Zone => " · by zone",
+        }
+    }
+
+    fn next(self) -> Self {
+        match self {
+            Self::Usual => Self::Name,
+            Self::Name => Self::Status,
+            Self::Status => Self::Zone,
+            Self::Zone => Self::Usual,
+        }
+    }
+}
+
+fn urgency(status: Status) -> (bool, bool) {
+    (status != Status::Unknown, !status.is_stale())
+}
+
+/// A row of the timeline.
+#[derive(Clone, Copy)]
+pub struct Track<'a> {
+    pub group: &'a GroupName,
+    pub instance: &'a InstanceId,
+    pub lane: Option<&'a Lane>,
+    /// With no lane: where it stands, and why.
+    pub standing: (&'static str, &'a str),
+}
+
+impl Track<'_> {
+    fn key(&self) -> (InstanceId, Option<u64>) {
+        (self.instance.clone(), self.lane.map(|lane| lane.opened))
+    }
+
+    /// That stage of it, or its last, or the machine if it has had none.
+    pub fn target(&self, stage: usize) -> Target {
+        let (group, instance) = (self.group.clone(), self.instance.clone());
+        match self
+            .lane
+            .and_then(|lane| Some((lane.opened, lane.spans.get(stage).or(lane.spans.last())?)))
+        {
+            Some((lane, span)) => Target::Stage { group, instance, lane, stage: span.stage },
+            None => Target::Machine { group, instance },
+        }
+    }
+}
+
+impl App {
+    pub(super) fn follow(&mut self) {
+        let held =
+            self.snapshot.unfinished().and_then(|roll| roll.hold.as_ref()?.instance.as_ref());
+        let lane = self
+            .snapshot
+            .unfinished()
+            .and_then(|roll| roll.lanes().min_by_key(|(_, lane)| Some(lane.id()) != held));
+        if let Some((run, lane)) = lane {
+            let shown = if lane.terminated_at.is_some() {
+                lane.replacement.as_ref()
+            } else {
+                Some(lane.id())
+            };
+            (self.group, self.instance) = (Some(run.name().clone()), shown.cloned());
+            (self.track, self.stage) =
+                (Some((lane.id().clone(), Some(lane.opened))), lane.spans.len().saturating_sub(1));
+        } else if self.group.is_none() {
+            self.group = self
+                .snapshot
+                .groups
+                .iter()
+                .find(|group| group.status.is_stale())
+                .map(|group| group.name.clone());
+        }
+    }
+
+    fn passes(&self, texts: &[&str]) -> bool {
+        let (wanted, pattern) =
+            self.filter.strip_prefix('!').map_or((true, &*self.filter), |rest| (false, rest));
+        let pattern = pattern.to_lowercase();
+        pattern.is_empty()
+            || texts.iter().any(|text| text.to_lowercase().contains(&pattern)) == wanted
+    }
+
+    fn shows(&self, group: &GroupStatus, each: &InstanceStatus) -> bool {
+        let node = each.node.as_ref().map_or("", AsRef::as_ref);
+        self.filter.is_empty()
+            || self.passes(&[
+                group.name.as_ref(),
+                each.id.as_ref(),
+                node,
+                &each.zone,
+                &each.status.to_string(),
+            ])
+    }
+
+    pub fn groups(&self) -> Vec<&GroupStatus> {
+        let shown = |group: &&GroupStatus| match &group.instances[..] {
+            [] => self.passes(&[group.name.as_ref()]),
+            all => all.iter().any(|each| self.shows(group, each)),
+        };
+        let mut groups: Vec<_> = self.snapshot.groups.iter().filter(shown).collect();
+        match self.sort {
+            Sort::Name => groups.sort_by_key(|group| &group.name),
+            Sort::Status => groups.sort_by_key(|group| urgency(group.status)),
+            Sort::Usual | Sort::Zone => {}
+        }
+        groups
+    }
+
+    pub fn group(&self) -> Option<&GroupStatus> {
+        let groups = self.groups();
+        groups
+            .iter()
+            .find(|group| Some(&group.name) == self.group.as_ref())
+            .or(groups.first())
+            .copied()
+    }
+
+    pub fn instances(&self) -> Vec<&InstanceStatus> {
+        let shown = self
+            .group()
+            .into_iter()
+            .flat_map(|group| group.instances.iter().filter(|each| self.shows(group, each)));
+        let mut instances: Vec<_> = shown.collect();
+        match self.sort {
+            Sort::Name => instances.sort_by_key(|each| (&each.node, &each.id)),
+            Sort::Status => {
+                instances.sort_by_key(|each| (each.ready == Some(true), urgency(each.status)))
+            }
+            Sort::Zone => instances.sort_by_key(|each| &each.zone),
+            Sort::Usual => {}
+        }
+        instances
+    }
+
+    pub fn instance(&self) -> Option<&InstanceStatus> {
+        let instances = self.instances();
+        instances
+            .iter()
+            .find(|each| Some(&each.id) == self.instance.as_ref())
+            .or(instances.first())
+            .copied()
+    }
+
+    /// Lanes that have ended, those at work, the queue, and last what was skipped unbegun.
+    pub fn tracks(&self) -> Vec<Track<'_>> {
+        let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.plan);
+        let roll = self.snapshot.roll.as_deref().filter(|_| self.snapshot.choice.marked.is_empty());
+        let Some(roll) = roll else {
+            let picks = next
+                .flat_map(|plan| &plan.groups)
+                .flat_map(|part| part.picks.iter().map(move |pick| (part, pick)));
+            return picks
+                .map(|(part, pick)| Track {
+                    group: &part.group.name,
+                    instance: &pick.instance,
+                    lane: None,
+                    standing: ("queued", &pick.reason),
+                })
+                .collect();
+        };
+        let mut lanes: Vec<_> = roll
+            .all_lanes()
+            .filter(|(_, lane)| lane.fate.is_none() || !lane.spans.is_empty())
+            .collect();
+        lanes.sort_by_key(|(_, lane)| (lane.fate.is_none(), lane.opened));
+        let lanes = lanes.into_iter().map(|(run, lane)| Track {
+            group: run.name(),
+            instance: lane.id(),
+            lane: Some(lane),
+            standing: ("", ""),
+        });
+        let queued = roll.groups.iter().flat_map(|run| {
+            run.waiting().map(|pick| Track {
+                group: run.name(),
+                instance: &pick.instance,
+                lane: None,
+                standing: ("queued", &pick.reason),
+            })
+        });
+        let left = roll.left.iter().map(|left| Track {
+            group: &left.group,
+            instance: &left.instance,
+            lane: None,
+            standing: ("left", &left.reason),
+        });
+        lanes.chain(queued).chain(left).collect()
+    }
+
+    /// The selected one's place among `tracks`.
+    pub fn track(&self, tracks: &[Track]) -> usize {
+        let Some((id, lane)) = &self.track else { return 0 };
+        let exact = tracks
+            .iter()
+            .position(|each| each.instance == id && each.lane.map(|lane| lane.opened) == *lane);
+        exact.or_else(|| tracks.iter().rposition(|each| each.instance == id)).unwrap_or(0)
+    }
+
+    /// What is selected in the pane that has the focus.
+    pub fn target(&self) -> Option<Target> {
+        let group = || Some(self.group()?.name.clone());
+        match self.focus {
+            Focus::Groups => group().map(Target::Group),
+            Focus::Instances => {
+                Some(Target::Machine { group: group()?, instance: self.instance()?.id.clone() })
+            }
+            Focus::Timeline => {
+                let tracks = self.tracks();
+                tracks.get(self.track(&tracks)).map(|track| track.target(self.stage))
+            }
+        }
+    }
+
+    pub(super) fn select(&mut self, focus: Focus, target: &Target) {
+        let subject = target.subject();
+        let lane = if let Target::Stage { lane, .. } = target { Some(*lane) } else { None };
+        (self.focus, self.following, self.group) = (focus, false, Some(subject.group));
+        if let Some(id) = subject.instance {
+            (self.track, self.instance) = (Some((id.clone(), lane)), Some(id));
+        }
+        if let Target::Stage { stage, .. } = target {
+            let tracks = self.tracks();
+            let spans = tracks
+                .get(self.track(&tracks))
+                .and_then(|track| track.lane)
+                .map(|lane| &lane.spans);
+            self.stage = spans
+                .and_then(|spans| spans.iter().position(|span| span.stage == *stage))
+                .unwrap_or(0);
+        }
+    }
+
+    pub(super) fn navigate(&mut self, action: Action) -> Reaction {
+        use Focus::{Groups, Instances, Timeline};
+        self.following = false;
+        match (action, distance(action), self.focus) {
+            (Action::Pane | Action::Right, _, Groups) | (Action::PaneBefore, _, Timeline) => {
+                self.focus = Instances
+            }
+            (Action::Pane | Action::Right, _, Instances) | (Action::PaneBefore, _, Groups) => {
+                self.focus = Timeline
+            }
+            (Action::Pane, _, Timeline) | (Action::PaneBefore | Action::Left, _, Instances) => {
+                self.focus = Groups
+            }
+            (Action::Left | Action::Right, _, Timeline) => {
+                let tracks = self.tracks();
+                let stages = tracks
+                    .get(self.track(&tracks))
+                    .and_then(|track| track.lane)
+                    .map_or(0, |lane| lane.spans.len());
+                let (last, by) =
+                    (stages.saturating_sub(1), if action == Action::Left { -1 } else { 1 });
+                self.stage = self.stage.min(last).saturating_add_signed(by).min(last);
+            }
+            (_, Some(by), Groups) => {
+                self.group = moved(&self.groups(), self.group(), by).map(|each| each.name.clone())
+            }
+            (_, Some(by), Instances) => {
+                self.instance =
+                    moved(&self.instances(), self.instance(), by).map(|each| each.id.clone())
+            }
+            (_, Some(by), Timeline) => {
+                let tracks = self.tracks();
+                let to =
+                    tracks.get(self.track(&tracks).saturating_add_signed(by)).or(tracks.last());
+                if let Some((group, key)) = to.map(|track| (track.group.clone(), track.key())) {
+                    (self.group, self.instance, self.track) =
+                        (Some(group), Some(key.0.clone()), Some(key));
+                    self.lens.end = None;
+                }
+            }
+            _ => {}
+        }
+        Reaction::Nothing
+    }
+
+    /// Changes how things are shown, and leaves the selection be.
+    pub(super) fn adjust(&mut self, action: Action) -> Reaction {
+        let (length, end) = self.lens.shown.get();
+        let (length, end) = match action {
+            Action::ZoomIn => (length / 2, self.lens.end),
+            Action::ZoomOut => (length * 2, self.lens.end),
+            Action::Past => (length, Some(end - length / 4)),
+            Action::Future => (length, Some(end + length / 4)),
+            _ => {
+                self.sort = self.sort.next();
+                return Reaction::Nothing;
+            }
+        };
+        let length = length.clamp(CLOSEST_ZOOM, WIDEST_ZOOM);
+        let earliest =
+            self.snapshot.roll.as_ref().map_or(self.now, |roll| roll.started + length / 2);
+        let end = end.map(|end| end.max(earliest)).filter(|end| *end < self.now);
+        self.lens =
+            Lens { length: Some(length), end, shown: (length, end.unwrap_or(self.now)).into() };
+        Reaction::Nothing
+    }
+
+    pub(super) fn go_back(&mut self) -> Reaction {
+        if !self.errors.dismiss() && !std::mem::take(&mut self.shows_hint) {
+            self.filter.clear();
+            (self.focus, self.following, self.lens) = (Focus::Groups, true, Lens::default());
+            self.follow();
+        }
+        Reaction::Nothing
+    }
+}
+
+fn moved<'a, T>(items: &[&'a T], from: Option<&T>, by: isize) -> Option<&'a T> {
+    let position =
+        items.iter().position(|item| from.is_some_and(|from| std::ptr::eq(*item, from)))?;
+    items.get(position.saturating_add_signed(by)).or(items.last()).copied()
+}

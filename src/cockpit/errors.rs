@@ -1,0 +1,70 @@
+//! Errors, kept on the screen until a person has dismissed them.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{driver::Snapshot, roll::LandmarkKind};
+
+/// A watch breaks and mends itself in less, as whenever an API server restarts.
+const PASSING: SignedDuration = SignedDuration::from_secs(10);
+const MOST: usize = 50;
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub at: Timestamp,
+    pub text: String,
+    pub times: usize,
+}
+
+#[derive(Default)]
+pub struct Errors {
+    /// Oldest first.
+    open: Vec<Problem>,
+    /// When the outage began that has been raised.
+    outage: Option<Timestamp>,
+}
+
+impl Errors {
+    pub fn open(&self) -> &[Problem] {
+        &self.open
+    }
+
+    /// False if there was none.
+    pub fn dismiss(&mut self) -> bool {
+        self.open.pop().is_some()
+    }
+
+    fn raise(&mut self, at: Timestamp, text: &str) {
+        let before: usize =
+            self.open.extract_if(.., |each| each.text == text).map(|each| each.times).sum();
+        if self.open.len() == MOST {
+            self.open.remove(0);
+        }
+        self.open.push(Problem { at, text: text.to_owned(), times: before + 1 });
+    }
+
+    pub fn gather(&mut self, before: &Snapshot, after: &Snapshot, now: Timestamp) {
+        if let Some(roll) = &after.roll {
+            let known = before.roll.as_ref().filter(|known| known.id == roll.id);
+            let news = roll.landmarks.iter().skip(known.map_or(0, |known| known.landmarks.len()));
+            news.filter(|each| each.kind == LandmarkKind::Error)
+                .for_each(|each| self.raise(each.at, &each.text));
+        }
+        if let Some(notice) =
+            after.notice.as_ref().filter(|notice| notice.is_error && after.notice != before.notice)
+        {
+            self.raise(now, &notice.text);
+        }
+        let lasting = after.troubles.iter().filter(|(_, trouble)| {
+            !trouble.fault.kind.passes() || now.duration_since(trouble.since) >= PASSING
+        });
+        if let Some((source, trouble)) = lasting.min_by_key(|(_, trouble)| trouble.since)
+            && self.outage.replace(trouble.since) != Some(trouble.since)
+        {
+            self.raise(trouble.since, &format!("cannot use {source}: {}", trouble.fault));
+        }
+        // A hold says it too, and stays until someone has answered it.
+        if let Some(hold) = after.unfinished().and_then(|roll| roll.hold.as_ref()) {
+            self.open.retain(|each| hold.detail.is_empty() || !each.text.contains(&hold.detail));
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! A row per machine against the clock, under a row of decisions, errors and outside changes.
+
+mod lane;
+mod scale;
+
+use jiff::SignedDuration;
+use ratatui::{
+    Frame,
+    layout::{Margin, Rect},
+    style::Stylize,
+    text::{Line, Span},
+    widgets::Padding,
+};
+
+use self::scale::Scale;
+use crate::{
+    cockpit::{
+        app::{App, Focus, Hit, Track},
+        names::{fit, fit_apart},
+        theme::{self, time_of_day},
+    },
+    fleet::span,
+    roll::{Landmark, LandmarkKind, Lane},
+};
+
+/// A short stage still gets its name, which pushes the stages after it into this margin.
+const MARGIN: usize = 18;
+const SHORTEST_WINDOW: SignedDuration = SignedDuration::from_mins(4);
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let inner = area.inner(Margin::new(1, 1));
+    if inner.is_empty() {
+        return;
+    }
+    let (focused, tracks) = (app.focus == Focus::Timeline, app.tracks());
+    let has_begun = tracks.first().is_some_and(|track| track.lane.is_some());
+    let height = usize::from(inner.height).saturating_sub(if has_begun { 2 } else { 0 });
+    let selected = focused.then(|| app.track(&tracks));
+    let first = match selected {
+        Some(selected) => {
+            (selected - selected % height.max(1)).min(tracks.len().saturating_sub(height))
+        }
+        None => resting_place(&tracks, height, inner.width.into()),
+    };
+    let shown = &tracks[first..tracks.len().min(first + height)];
+    let labels = labels(shown, area.width >= super::WIDE);
+    let indent = labels.first().map_or(0, Line::width) + 1;
+    let columns = usize::from(inner.width).saturating_sub(indent + MARGIN + 1).max(1);
+    let scale = scale(app, shown, selected.and_then(|index| tracks.get(index)), columns);
+
+    app.hit(area, Hit::Pane(Focus::Timeline));
+    let (mut rows, mut caption) = (inner.rows(), None);
+    if has_begun && let Some((axis, marks)) = rows.next().zip(rows.next()) {
+        frame.render_widget(format!("{:indent$}{}", "", scale.axis(&app.zone)).dim(), axis);
+        caption = landmarks(frame, marks, app, &scale, indent);
+    }
+    for (((track, label), row), index) in shown.iter().zip(labels).zip(rows).zip(first..) {
+        frame.render_widget(line(app, track, label, &scale, row, selected == Some(index)), row);
+    }
+
+    let hidden = [(first, "earlier"), (tracks.len() - first - shown.len(), "more")];
+    let hidden = hidden
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, words)| format!(" {number} {words} "));
+    let hidden = Line::from(hidden.collect::<Vec<_>>().join("·")).not_dim();
+    let zoom = app.lens.length.map(|length| format!(" · {} wide · esc follows", span(length)));
+    let mut block = theme::focusable(format!("Timeline{}", zoom.unwrap_or_default()), focused)
+        .padding(Padding::ZERO);
+    if let Some(words) = caption {
+        block = block.title_bottom(
+            super::clip(words, usize::from(inner.width).saturating_sub(hidden.width() + 1))
+                .not_dim(),
+        );
+    }
+    frame.render_widget(block.title_bottom(hidden.right_aligned()), area);
+}
+
+/// The first row while nobody scrolls. A narrow window shows fewer finished lanes, so that the
+/// stages keep their shape.
+fn resting_place(tracks: &[Track], height: usize, width: usize) -> usize {
+    let lanes = tracks.iter().map_while(|track| track.lane);
+    let (all, open) = (lanes.clone().count(), lanes.filter(|lane| lane.fate.is_none()).count());
+    all.saturating_sub(height.min((width / MARGIN).max(open + 1)))
+}
+
+fn labels(tracks: &[Track], roomy: bool) -> Vec<Line<'static>> {
+    let groups =
+        fit_apart(tracks.iter().map(|track| track.group.as_ref()), if roomy { 14 } else { 0 });
+    let ids = super::short_ids(tracks.iter().map(|track| track.instance), roomy);
+    let gap = if roomy { " " } else { "" };
+    groups
+        .into_iter()
+        .zip(ids)
+        .map(|(group, id)| Line::from(vec![(group + gap).dim(), (id + " ").into()]))
+        .collect()
+}
+
+fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -> Scale {
+    let lanes = || shown.iter().filter_map(|track| track.lane);
+    let end_of =
+        |lane: &Lane| lane.spans.last().and_then(|last| last.to).filter(|_| lane.fate.is_some());
+    let latest =
+        app.snapshot.roll.as_ref().and_then(|roll| roll.ended).map_or(app.now, |(_, at)| at);
+    let end = match (selected, app.lens.length) {
+        (Some(track), Some(_)) => track.lane.and_then(end_of).unwrap_or(latest),
+        (Some(_), None) => {
+            lanes().map(|lane| end_of(lane).unwrap_or(latest)).max().unwrap_or(latest)
+        }
+        (None, _) => latest,
+    };
+    let begins = lanes().filter_map(|lane| lane.spans.first()).map(|span| span.from).min();
+    let started = app.snapshot.roll.as_ref().map_or(end, |roll| roll.started);
+    let begins = begins.unwrap_or(started.max(end - SHORTEST_WINDOW));
+    let scale = match app.lens.length {
+        Some(length) => {
+            Scale { from: (app.lens.end.unwrap_or(end) - length).max(started), length, columns }
+        }
+        None => {
+            Scale { from: begins, length: end.duration_since(begins).max(SHORTEST_WINDOW), columns }
+        }
+    };
+    app.lens.shown.set((scale.length, scale.end()));
+    scale
+}
+
+fn line(
+    app: &App,
+    track: &Track,
+    label: Line<'static>,
+    scale: &Scale,
+    row: Rect,
+    is_selected: bool,
+) -> Line<'static> {
+    let mut line = Line::from(if is_selected { "▸".bold() } else { " ".into() });
+    line.extend(label.spans.into_iter().map(|span| if is_selected { span.bold() } else { span }));
+    app.hit(row, Hit::Row(Focus::Timeline, track.target(usize::MAX)));
+    let Some(lane) = track.lane else {
+        let words = theme::text(format!("{} · {}", track.standing.0, track.standing.1));
+        line.push_span(if is_selected { words.reversed() } else { words.dim() });
+        return super::clip(line, usize::from(row.width).saturating_sub(1));
+    };
+    let chosen = app.stage.min(lane.spans.len().saturating_sub(1));
+    for (piece, stage) in lane::pieces(app, lane, scale) {
+        stage.inspect(|stage| {
+            app.hit(
+                cells(row, line.width(), piece.width()),
+                Hit::Row(Focus::Timeline, track.target(*stage)),
+            )
+        });
+        line.push_span(if is_selected && stage == Some(chosen) { piece.reversed() } else { piece });
+    }
+    line
+}
+
+fn cells(row: Rect, column: usize, width: usize) -> Rect {
+    let [column, width] = [column, width].map(|number| u16::try_from(number).unwrap_or(u16::MAX));
+    Rect::new(row.x.saturating_add(column), row.y, width, 1).intersection(row)
+}
+
+/// Draws their marks, the weightiest where several share a column. Returns a caption: the words of
+/// the latest one that is more than routine.
+fn landmarks(
+    frame: &mut Frame,
+    row: Rect,
+    app: &App,
+    scale: &Scale,
+    indent: usize,
+) -> Option<Line<'static>> {
+    let all = app.snapshot.roll.iter().flat_map(|roll| &roll.landmarks);
+    let mut shown: Vec<&Landmark> =
+        all.map(AsRef::as_ref).filter(|each| scale.shows(each.at)).collect();
+    let words = |each: &Landmark| {
+        format!(
+            "{} {} {}",
+            theme::landmark(each.kind).1,
+            time_of_day(each.at, &app.zone),
+            each.text
+        )
+    };
+    let latest = shown.iter().copied().max_by_key(|each| each.kind > LandmarkKind::Approval);
+    frame.render_widget(fit(" events", indent).dim(), row);
+    shown.sort_by_key(|each| (scale.column(each.at), std::cmp::Reverse((each.kind, each.at))));
+    shown.dedup_by_key(|each| scale.column(each.at));
+    for each in shown {
+        let ((tone, shape), cell) =
+            (theme::landmark(each.kind), cells(row, indent + scale.column(each.at), 1));
+        frame.render_widget(Span::styled(shape, tone.style()), cell);
+        app.hit(cell, Hit::Words(words(each)));
+    }
+    latest.map(|each| theme::landmark(each.kind).0.paint(format!(" {} ", words(each))).into())
+}

@@ -1,0 +1,97 @@
+//! The events that stay in view: decisions, errors, and what others did.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Cause, Event, Fate, Outcome, Record, Roll};
+use crate::fleet::{InstanceId, OperationEnd};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Landmark {
+    pub at: Timestamp,
+    pub kind: LandmarkKind,
+    pub instance: Option<InstanceId>,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LandmarkKind {
+    /// Someone took or left the controls.
+    Driver,
+    Approval,
+    Decision,
+    Note,
+    Override,
+    Outside,
+    Error,
+    Hold,
+}
+
+impl Roll {
+    /// Takes a record in, and returns the line that tells a person about it.
+    pub fn hear(&mut self, record: &Record) -> Option<String> {
+        let told = record.event.narrate(self);
+        let landmark =
+            record.event.landmark(self).zip(told.clone()).map(|((kind, instance), text)| {
+                let text = match &record.event {
+                    Event::Held { hold } => format!("{text}. {}", hold.detail),
+                    _ => text,
+                };
+                Arc::new(Landmark { at: record.at, kind, instance, text })
+            });
+        self.apply(record);
+        self.landmarks.extend(landmark);
+        told
+    }
+}
+
+impl Event {
+    /// Its kind, and the machine that it concerns. `roll` is the state before it.
+    fn landmark(&self, roll: &Roll) -> Option<(LandmarkKind, Option<InstanceId>)> {
+        use LandmarkKind::*;
+        let concerned = |intent| roll.intents.get(intent).and_then(|each| each.effect.instance());
+        let (kind, instance) = match self {
+            Self::Started { .. }
+            | Self::DriverChanged { .. }
+            | Self::Stopped { .. }
+            | Self::ControlKept { .. } => (Driver, None),
+            Self::Approved { instance, .. } | Self::Seconded { instance, .. } => {
+                (Approval, Some(instance))
+            }
+            Self::ModeChanged { .. }
+            | Self::SurgeChanged { .. }
+            | Self::Paused { .. }
+            | Self::Resumed { .. }
+            | Self::Retried { .. }
+            | Self::AbortRequested { .. } => (Decision, None),
+            Self::Skipped { instance, .. } | Self::Reordered { instance, .. } => {
+                (Decision, instance.as_ref())
+            }
+            Self::BroughtBack { pick, .. } => (Decision, Some(&pick.instance)),
+            Self::Remedied { remedy, .. } => {
+                (if remedy.overrides() { Override } else { Decision }, None)
+            }
+            Self::Noted { .. } => (Note, None),
+            Self::Overridden { instance, .. } => (Override, instance.as_ref()),
+            Self::TargetMoved { .. }
+            | Self::OperationEnded { end: OperationEnd::Preempted, .. } => (Outside, None),
+            Self::MachineAppeared { instance, .. }
+            | Self::ReplacementLost { instance, .. }
+            | Self::LaneClosed { instance, fate: Fate::Vanished } => (Outside, Some(instance)),
+            Self::Held { hold } if hold.cause == Cause::Window => return None,
+            Self::Held { hold } => (Hold, hold.instance.as_ref()),
+            Self::HookEnded { instance, passed: false, .. } | Self::Blocked { instance, .. } => {
+                (Error, Some(instance))
+            }
+            Self::Settled { intent, outcome: Outcome::Failed(_) | Outcome::Unknown(_) }
+            | Self::OperationEnded { intent, end: OperationEnd::Failed(_) } => {
+                (Error, concerned(intent))
+            }
+            _ => return None,
+        };
+        Some((kind, instance.cloned()))
+    }
+}

@@ -1,0 +1,103 @@
+//! What a roll was asked to do, and to which groups.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{PlanError, Shift, Strategy};
+use crate::fleet::{Demand, Fleet, Group, GroupName, Role, list};
+
+/// What was asked for. Fixed when the roll starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub goal: Goal,
+    pub groups: Vec<GroupName>,
+    pub roles: Vec<Role>,
+    #[serde(flatten)]
+    pub demand: Demand,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    #[default]
+    Update,
+    /// Names an instance ID or a Node.
+    DeleteInstance(String),
+    DeleteGroup,
+    /// Takes each group down to this many machines.
+    Shrink(u32),
+}
+
+impl Goal {
+    /// Whether machines go with nothing in their place.
+    pub fn removes(&self) -> bool {
+        matches!(self, Self::DeleteGroup | Self::Shrink(_))
+    }
+}
+
+impl Scope {
+    /// Refuses names that match no group.
+    pub fn check(&self, fleet: &Fleet) -> Result<(), PlanError> {
+        let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
+        match self.groups.iter().find(|name| !exists(name)) {
+            Some(name) => Err(PlanError::UnknownGroup {
+                name: name.clone(),
+                known: list(fleet.groups.iter().map(|group| &group.name), 20),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether asking for this goes on with a roll that was asked for `unfinished`.
+    pub fn resumes(&self, unfinished: &Self) -> bool {
+        let deletes = unfinished.goal != Goal::Update;
+        self == unfinished || (*self == Self::default() && !deletes)
+    }
+
+    /// Whether the forecast decides which machines go. An override of the drain overrides it too.
+    pub fn heeds_forecast(&self, shift: &Shift) -> bool {
+        self.goal == Goal::Update
+            && !shift.cloud_only
+            && shift.options.forecast()
+            && shift.options.fail_on_drain_error()
+    }
+
+    pub fn reimages(&self, shift: &Shift) -> bool {
+        self.goal == Goal::Update && shift.options.strategy() == Strategy::Reimage
+    }
+
+    pub fn includes(&self, group: &Group) -> bool {
+        (self.groups.is_empty() || self.groups.iter().any(|name| is_called(group, name)))
+            && (self.roles.is_empty() || self.roles.contains(&group.role))
+    }
+}
+
+/// The command that asks for it.
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = self.groups.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        match &self.goal {
+            Goal::DeleteInstance(name) => return write!(f, "rollcage delete instance {name}"),
+            Goal::DeleteGroup => return write!(f, "rollcage delete group {groups}"),
+            Goal::Shrink(_) => return f.write_str("rollcage plan run FILE"),
+            Goal::Update => f.write_str("rollcage roll")?,
+        }
+        if !groups.is_empty() {
+            write!(f, " --instance-group {groups}")?;
+        }
+        self.roles.iter().try_for_each(|role| write!(f, " --role {role}"))?;
+        if let Some(version) = self.demand.kubernetes_version {
+            write!(f, " --kubernetes-version {version}")?;
+        }
+        f.write_str(if self.demand.force { " --force" } else { "" })
+    }
+}
+
+fn is_called(group: &Group, name: &GroupName) -> bool {
+    // A scale set's ID is its resource group and its name.
+    let set = group.id.as_ref().rsplit('/').next().filter(|_| group.is_scale_set());
+    group.name == *name
+        || group.id.as_ref() == name.as_ref()
+        || set.is_some_and(|set| set.eq_ignore_ascii_case(name.as_ref()))
+}

@@ -1,0 +1,171 @@
+//! A real fleet's shape as a scenario. It takes names and counts, and nothing of a pod's spec.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+
+use super::{
+    Scenario,
+    scenario::{GroupSpec, Kind, MOST_MACHINES, MOST_PODS, MOST_ZONES, WorkloadSpec},
+};
+use crate::fleet::{
+    Budget, ClusterView, Demand, Fleet, Group, GroupKind, Lifecycle, Manager, Node, Pod, Role,
+    Site, Status, Workload,
+};
+
+/// Guesses, for what one look does not show.
+const DEREGISTRATION: SignedDuration = SignedDuration::from_secs(30);
+const DETACHMENT: SignedDuration = SignedDuration::from_secs(12);
+
+struct Original<'a> {
+    cluster: &'a ClusterView,
+    /// A Node of each zone, in the order of their numbers.
+    zones: Vec<(&'a str, Option<&'a Node>)>,
+    /// A Node of each group that has one.
+    samples: Vec<(&'a Group, &'a Node)>,
+}
+
+impl Scenario {
+    /// Also returns the percentage to which a large fleet was scaled, to keep within the limits.
+    pub fn capture(
+        site: &Site,
+        fleet: &Fleet,
+        cluster: &ClusterView,
+        demand: &Demand,
+    ) -> Result<(Self, u32), String> {
+        let mut zones = BTreeMap::new();
+        for (_, machine) in fleet.instances() {
+            let sample: &mut Option<_> = zones.entry(machine.zone.as_str()).or_default();
+            *sample = sample.or(cluster.node_of(&machine.id));
+        }
+        let sample = |group| {
+            Some((group, Group::members(group).find_map(|each| cluster.node_of(&each.id))?))
+        };
+        let original = Original {
+            cluster,
+            zones: zones.into_iter().take(MOST_ZONES.into()).collect(),
+            samples: fleet.groups.iter().filter_map(sample).collect(),
+        };
+        let mut workloads = BTreeMap::<_, Vec<_>>::new();
+        for pod in
+            cluster.pods().filter(|pod| !pod.mirror && !pod.deleting && !pod.phase.is_finished())
+        {
+            let bare = || Workload { kind: "Pod".into(), name: pod.name.clone() };
+            workloads.entry(pod.workload().unwrap_or_else(bare)).or_default().push(pod);
+        }
+        let whole = Self {
+            about: format!("A rehearsal of {}.", site.cluster),
+            cluster: site.cluster.to_string(),
+            region: site.region.clone(),
+            zones: original.zones.len().max(1) as u8,
+            groups: fleet.groups.iter().map(|group| original.group(group, demand)).collect(),
+            workloads: workloads
+                .into_iter()
+                .map(|(owner, pods)| original.workload(&owner, pods))
+                .collect(),
+            ..Self::default()
+        };
+        let mut scaled = (1..=100).rev().map(|percent| (whole.scaled(percent), percent));
+        scaled.find(|(scenario, _)| scenario.flaw().is_none()).ok_or_else(|| match whole.groups.len() {
+            0 => "it has no group".to_owned(),
+            _ => format!("even scaled down, it has more than {MOST_MACHINES} machines or {MOST_PODS} replicas"),
+        })
+    }
+
+    /// Each budget allows as many disruptions as before, or as near as its workload's size lets it.
+    fn scaled(&self, percent: u32) -> Self {
+        let (mut scaled, share) =
+            (self.clone(), |number: u32| number.saturating_mul(percent).div_ceil(100));
+        for group in &mut scaled.groups {
+            (group.size, group.outdated, group.warm) =
+                (share(group.size), share(group.outdated), share(group.warm));
+            group.max = group.max.map(share);
+        }
+        for workload in &mut scaled.workloads {
+            let removed = workload.replicas - share(workload.replicas);
+            workload.min_available =
+                workload.min_available.map(|least| least.saturating_sub(removed));
+            (workload.replicas, workload.unready) =
+                (share(workload.replicas), share(workload.unready));
+            workload.disks.truncate(workload.replicas as usize);
+        }
+        scaled
+    }
+}
+
+impl Original<'_> {
+    fn group(&self, group: &Group, demand: &Demand) -> GroupSpec {
+        let is_stale = |each: &&_| Status::of(group, each, self.cluster, demand).0.is_stale();
+        let (size, used) =
+            (group.members().count() as u32, group.members().map(|each| each.zone.as_str()));
+        let used: BTreeSet<_> = used.chain(group.zones.iter().map(String::as_str)).collect();
+        let zones = self.zones.iter().zip(1..).filter(|((zone, _), _)| used.contains(zone));
+        let zones: Vec<_> = zones.map(|(_, number)| number).collect();
+        let is_pool = group.manager == Some(Manager::Aks);
+        GroupSpec {
+            name: group.name.to_string(),
+            role: group.role,
+            kind: if is_pool { GroupKind::Uniform } else { group.kind },
+            size,
+            outdated: group.members().filter(is_stale).count() as u32,
+            warm: group.instances.iter().filter(|each| each.lifecycle == Lifecycle::Warm).count()
+                as u32,
+            max: Some(group.max).filter(|max| *max > size && !group.is_scale_set()),
+            machine_type: group.members().find_map(|each| each.machine_type.clone()),
+            managed_by: group.manager,
+            balancer: (!group.balancers.is_empty()).then_some(DEREGISTRATION),
+            zones: if zones.len() < self.zones.len() { zones } else { Vec::new() },
+            ..GroupSpec::default()
+        }
+    }
+
+    fn workload(&self, owner: &Workload, mut pods: Vec<&Pod>) -> WorkloadSpec {
+        pods.sort_by_key(|pod| (pod.name.name.len(), &pod.name));
+        let (first, name) = (pods[0], owner.name.to_string());
+        let kind = match &*owner.kind {
+            "DaemonSet" => {
+                return WorkloadSpec {
+                    name,
+                    kind: Kind::DaemonSet,
+                    criticality: first.criticality,
+                    ..WorkloadSpec::default()
+                };
+            }
+            "StatefulSet" => Kind::StatefulSet,
+            "Pod" => Kind::Pod,
+            _ => Kind::Deployment,
+        };
+        let ready = pods.iter().filter(|pod| pod.ready).count() as u32;
+        // A budget may span several workloads, so what counts is how many it lets go.
+        let least = |budget: &Budget| (ready + budget.required).saturating_sub(budget.healthy);
+        let takes =
+            |node: &Node| first.needs.selects(node) && first.needs.untolerated(node).is_none();
+        let is_choosy =
+            self.samples.iter().any(|(group, node)| takes(node) != (group.role == Role::Node));
+        let homes = self.samples.iter().filter(|(_, node)| is_choosy && takes(node));
+        WorkloadSpec {
+            name,
+            kind,
+            replicas: pods.len() as u32,
+            unready: pods.len() as u32 - ready,
+            min_available: self.cluster.budgets_of(first).map(least).max(),
+            criticality: first.criticality,
+            local_data: first.local_data,
+            volume: (!first.claims.is_empty()).then_some(DETACHMENT),
+            disks: pods.iter().map_while(|pod| self.zone_of_disk(pod)).collect(),
+            groups: homes.map(|(group, _)| group.name.to_string()).collect(),
+            ..WorkloadSpec::default()
+        }
+    }
+
+    fn zone_of_disk(&self, pod: &Pod) -> Option<u8> {
+        let reach =
+            pod.claims.iter().find_map(|claim| self.cluster.volume(claim)?.reach.as_ref())?;
+        let mut zones = self
+            .zones
+            .iter()
+            .zip(1..)
+            .filter(|((_, node), _)| node.is_some_and(|node| reach.admits(node)));
+        zones.next().map(|(_, number)| number).filter(|_| zones.next().is_none())
+    }
+}
