@@ -10,6 +10,9 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_saphyr::{Error, UserMessageFormatter};
 
 const LARGEST_MIB: u64 = 4;
+/// Counted with every alias expanded.
+const MOST_VALUES: usize = 250_000;
+const DEEPEST: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {why}")]
@@ -59,19 +62,24 @@ pub fn parse_as<T: DeserializeOwned>(
     dialect: Dialect,
 ) -> Result<Vec<T>, FileError> {
     // Snippets are off because the neighbouring lines may hold secrets.
-    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes };
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: MOST_VALUES, max_depth: DEEPEST }, with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes };
     let documents: Result<_, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
-    documents.map_err(|error| {
-        let hint = match &error {
-            Error::SerdeUnknownField { field: word, expected, .. }
-            | Error::SerdeUnknownVariant { variant: word, expected, .. } => suggest(word, expected),
-            _ => String::new(),
-        };
-        FileError {
-            origin: origin.to_owned(),
-            why: error.render_with_formatter(&UserMessageFormatter) + &hint,
-        }
+    documents.map_err(|error| FileError {
+        origin: origin.to_owned(),
+        why: error.render_with_formatter(&UserMessageFormatter) + &remedy(&error),
     })
+}
+
+fn remedy(error: &Error) -> String {
+    match error {
+        Error::SerdeUnknownField { field: word, expected, .. }
+        | Error::SerdeUnknownVariant { variant: word, expected, .. } => suggest(word, expected),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => format!(
+            "; the limits are {MOST_VALUES} values, with aliases expanded, and {DEEPEST} levels. Use fewer aliases, or split the file"
+        ),
+        Error::AliasError { error, .. } => remedy(error),
+        _ => String::new(),
+    }
 }
 
 /// For a key whose absence means "all" or "no limit", so that leaving it empty must not.

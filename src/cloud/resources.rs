@@ -52,3 +52,7 @@ pub trait Resources: Send + Sync {
     /// Also returns the body, which is the result of some operations.
     async fn follow(&self, operation: &Operation) -> Result<(Poll, Value), Fault>;
 }
+
+/// The API versions that the adapter and the plan's steps speak.
+pub const AKS: &str = "2024-09-01";
+pub const COMPUTE: &str = "2024-07-01";

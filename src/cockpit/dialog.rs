@@ -27,10 +27,18 @@ impl Dialog {
         Self { title, lines, warnings: Vec::new(), verb, command }
     }
 
+    /// Whether it takes something out of service, which nobody should agree to on stale data.
+    pub fn disrupts(&self) -> bool {
+        self.starts_a_roll()
+            || matches!(&self.command, Some(Command::Confirm(_) | Command::SetMode(Mode::Auto)))
+            || matches!(&self.command, Some(Command::Remedy(remedy)) if remedy.overrides())
+    }
+
     /// Whether the facts that it shows still hold.
     pub fn stands(&self, snapshot: &Snapshot) -> bool {
         let drives = snapshot.seat == Seat::Ours;
         match &self.command {
+            _ if self.disrupts() && snapshot.is_stale() => false,
             Some(Command::Confirm(id)) => snapshot.gates.iter().any(|gate| gate.id == *id),
             Some(Command::Drive { purpose: Purpose::Start(id), .. }) => {
                 matches!(&snapshot.preview, Some(Ok(preview)) if preview.id == *id)

@@ -19,6 +19,7 @@ pub enum Action {
     Defer,
     Forecast,
     Changes,
+    Sources,
     Copy,
     CopyAll,
     Mark,
@@ -154,6 +155,7 @@ const TABLE: &[Binding] = &[
     bind(Action::Events, &[Char('e')], "e", "events", "read events in full"),
     bind(Action::Forecast, &[Char('f')], "f", "forecast", "what the roll will meet"),
     bind(Action::Changes, &[Char('u')], "u", "changes", "what an abort would undo"),
+    bind(Action::Sources, &[Char('i')], "i", "sources", "how current the data is"),
     bind(Action::Copy, &[Char('c')], "c", "copy", "copy the fix or the error"),
     bind(Action::CopyAll, &[Char('C')], "C", "copy all", "copy the whole text"),
     bind(Action::Overview, &[Char('p')], "p", "plan", "a plan's steps or its roll"),
@@ -178,7 +180,7 @@ const TABLE: &[Binding] = &[
     bind(Action::Faster, &[Char('>')], "", "", "").only(When::Simulated),
     bind(Action::Back, &[KeyCode::Esc], "esc", "back", "close, dismiss, follow"),
     bind(Action::Prompt, &[Char(':')], "", "", ""),
-    bind(Action::Help, &[Char('?')], "?", "help", "this help"),
+    bind(Action::Help, &[Char('?')], "?", "help", ""),
     bind(Action::Quit, &[Char('q')], "q", "quit", "quit; ^c does not ask"),
 ];
 

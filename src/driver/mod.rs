@@ -1,5 +1,6 @@
 //! The only writer: observe, decide, record, act. Takes commands and publishes snapshots.
 
+mod bearing;
 mod claim;
 mod commands;
 mod foresight;

@@ -8,7 +8,8 @@ use super::session::{Control, Input, Session};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
-        BalancerHealth, ClusterUpdate, Fault, Fleet, GateResult, Inspection, Poll, Reading, Source,
+        BalancerHealth, ClusterUpdate, Delta, Fault, Fleet, GateResult, Inspection, Poll, Reading,
+        Source,
     },
     journal::{Log, latest_copy, reconcile},
     roll::{Event, Look},
@@ -42,8 +43,11 @@ impl Session {
     pub(super) fn see(&mut self, item: Feed) {
         match item {
             Feed::Update(update) => {
-                if matches!(update, ClusterUpdate::Nodes(_)) {
-                    self.survey = None;
+                match &update {
+                    ClusterUpdate::Nodes(Delta::Put(node))
+                        if self.world.cluster.has_as_is(node) => {}
+                    ClusterUpdate::Nodes(_) => self.survey = None,
+                    _ => {}
                 }
                 self.world.heard(update.source());
                 self.apply_and_track(update);

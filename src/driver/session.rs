@@ -31,6 +31,8 @@ use crate::{
 /// Snapshots are for eyes, so a burst of changes makes one.
 const PUBLISH_EVERY: Duration = Duration::from_millis(50);
 const GOODBYE: Duration = Duration::from_secs(1);
+/// A turn costs more the larger the fleet, so events that no lane waits for share one.
+const NOISE_WAITS: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_SLEEP: SignedDuration = SignedDuration::from_secs(5);
 
 /// What a background task has to say.
@@ -209,24 +211,34 @@ impl Session {
                 return;
             }
             let clock = self.setup.clock.clone();
-            let wake = self.wake.unwrap_or(Timestamp::MAX).min(clock.now() + LONGEST_SLEEP);
-            tokio::select! {
-                biased;
-                command = commands.recv(), if self.stopping.is_none() => {
-                    self.obey(command.unwrap_or(Command::Stop(StopReason::Quit)));
-                    next_publish = Instant::now();
-                }
-                Some(input) = self.received.recv() => self.take_in(input),
-                Some(item) = feed.recv() => self.see(item),
-                () = Self::standing_changed(&mut self.control) => {}
-                Some(Err(error)) = self.tasks.join_next() => {
-                    // A bug in a task must not leave the roll waiting for its answer.
-                    if let Ok(panic) = error.try_into_panic() {
-                        std::panic::resume_unwind(panic);
+            let mut wake = self.wake.unwrap_or(Timestamp::MAX).min(clock.now() + LONGEST_SLEEP);
+            loop {
+                tokio::select! {
+                    biased;
+                    command = commands.recv(), if self.stopping.is_none() => {
+                        self.obey(command.unwrap_or(Command::Stop(StopReason::Quit)));
+                        next_publish = Instant::now();
                     }
+                    Some(input) = self.received.recv() => self.take_in(input),
+                    Some(item) = feed.recv() => {
+                        let is_urgent = self.bears_on_the_roll(&item);
+                        self.see(item);
+                        wake = wake.min(clock.now() + NOISE_WAITS);
+                        if !is_urgent && clock.now() < wake {
+                            continue;
+                        }
+                    }
+                    () = Self::standing_changed(&mut self.control) => {}
+                    Some(Err(error)) = self.tasks.join_next() => {
+                        // A bug in a task must not leave the roll waiting for its answer.
+                        if let Ok(panic) = error.try_into_panic() {
+                            std::panic::resume_unwind(panic);
+                        }
+                    }
+                    () = sleep_until(next_publish), if !publish => {}
+                    () = clock.sleep_until(wake) => {}
                 }
-                () = sleep_until(next_publish), if !publish => {}
-                () = clock.sleep_until(wake) => {}
+                break;
             }
             while let Ok(input) = self.received.try_recv() {
                 self.take_in(input);

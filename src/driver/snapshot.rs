@@ -26,6 +26,9 @@ pub struct Snapshot {
     pub groups: Arc<Vec<GroupStatus>>,
     /// When the least recent source was last heard from.
     pub data_time: Option<Timestamp>,
+    pub cloud_time: Option<Timestamp>,
+    /// Sources that have not been read yet, or may not be.
+    pub unknown: Vec<Source>,
     pub troubles: Vec<(Source, Trouble)>,
     /// The roll under way, or one that ended while this session looked on.
     pub roll: Option<Arc<Roll>>,
@@ -98,6 +101,10 @@ pub struct Asking {
 }
 
 impl Snapshot {
+    pub fn is_stale(&self) -> bool {
+        self.troubles.iter().any(|(source, _)| !source.is_on_demand())
+    }
+
     pub fn unfinished(&self) -> Option<&Roll> {
         self.roll.as_deref().filter(|roll| !roll.is_over())
     }
@@ -166,6 +173,8 @@ impl Session {
                 .into_iter()
                 .chain(self.world.troubles.values().map(|trouble| trouble.since))
                 .min(),
+            cloud_time: heard,
+            unknown: self.world.unread.union(&self.world.cluster.unreadable).copied().collect(),
             troubles: self
                 .world
                 .troubles

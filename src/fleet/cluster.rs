@@ -209,6 +209,13 @@ impl ClusterView {
         self.nodes.get(name)
     }
 
+    /// As after a kubelet's heartbeat, which changes nothing that we keep.
+    pub fn has_as_is(&self, node: &Node) -> bool {
+        self.node(&node.name).is_some_and(|known| {
+            *known == Node { instance: known.instance.clone(), ..node.clone() }
+        })
+    }
+
     /// A machine that registered again under a new name has two Nodes; the ready one is its own.
     pub fn node_of(&self, instance: &InstanceId) -> Option<&Node> {
         self.node_by_instance

@@ -157,7 +157,10 @@ impl Handle {
 
     /// Every mistake that can be known beforehand is reported here, before anything runs.
     pub async fn start(setup: Setup) -> Result<Self, Halt> {
-        let outlooks = runner::check(&setup).await?;
+        let outlooks = match runner::check(&setup).await {
+            Ok(outlooks) => outlooks,
+            Err(mistake) => return Err(runner::refuse(setup, mistake).await),
+        };
         let mut handle = Self::open(setup)?;
         let desk = handle.desk.clone();
         desk.board.send_modify(|board| board.outlooks = outlooks);

@@ -110,6 +110,20 @@ pub(super) async fn check(setup: &Setup) -> Result<BTreeMap<StepId, Outlook>, Ha
     found.map(|(step, outlook)| Ok((step.id.clone(), outlook?.0))).collect()
 }
 
+/// A mistake keeps the plan from running, but must not keep off an autoscaler that a crash left off.
+pub(super) async fn refuse(setup: Setup, mistake: Halt) -> Halt {
+    let log = setup.shelf.latest_of::<Progress>().ok().flatten();
+    if log.is_none_or(|log| log.story().autoscalers.is_empty()) {
+        return mistake;
+    }
+    let news =
+        match async { autoscalers::restore_left_over(Handle::open(setup)?.desk()).await }.await {
+            Ok(()) => "the autoscalers that the last run left off are restored".to_owned(),
+            Err(halt) => halt.to_string(),
+        };
+    mistake.map(|text| format!("{text} (Meanwhile, {news}.)"))
+}
+
 /// With no name, every selected step in Error; with `all`, every selected step.
 pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>, Halt> {
     let is_named = |id: &StepId, name: &str| {

@@ -38,6 +38,9 @@ impl Roll {
             record.event.landmark(self).zip(told.clone()).map(|((kind, instance), text)| {
                 let text = match &record.event {
                     Event::Held { hold } => format!("{text}. {}", hold.detail),
+                    Event::Started { shift, .. } | Event::DriverChanged { shift } => {
+                        format!("{text}, in {} mode", shift.mode)
+                    }
                     _ => text,
                 };
                 Arc::new(Landmark { at: record.at, kind, instance, text })

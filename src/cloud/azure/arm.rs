@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{faults, json::Lenient, login::Login, transport::Transport};
 use crate::fleet::{Fault, FaultKind};
 
-pub const COMPUTE: &str = "2024-07-01";
+pub use crate::cloud::COMPUTE;
 /// A `nextLink` that never ends is an error, not a list.
 const MOST_PAGES: usize = 10_000;
 

@@ -13,7 +13,7 @@ use crate::{
     roll::{Change, PoolUpgrade},
 };
 
-pub const AKS: &str = "2024-09-01";
+pub use crate::cloud::AKS;
 
 fn version(value: &Value, pointers: [&str; 2]) -> Option<Version> {
     pointers.iter().find_map(|pointer| value.text(pointer)?.parse().ok())

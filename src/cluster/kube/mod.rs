@@ -5,6 +5,7 @@ mod connection;
 mod faults;
 mod needs;
 mod objects;
+mod shared;
 mod slim;
 mod state;
 mod watch;

@@ -1,7 +1,5 @@
 //! Kubernetes objects, cut down to what a roll reads.
 
-use std::sync::Arc;
-
 use jiff::SignedDuration;
 use k8s_openapi::{
     api::{
@@ -14,7 +12,10 @@ use k8s_openapi::{
     },
 };
 
-use super::needs;
+use super::{
+    needs,
+    shared::{LABELS, NEEDS, WORDS},
+};
 use crate::fleet::{
     Activity, Attachment, Autoscaler, Budget, BudgetRule, Claim, Controller, Criticality,
     DaemonSet, InstanceId, Mark, Node, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
@@ -33,10 +34,10 @@ const PINS: [(&str, &str); 3] = [
 const NEEDS_UPDATE: &str = "kops.k8s.io/needs-update";
 
 fn name_of(meta: &ObjectMeta) -> ObjectName {
-    ObjectName::new(
-        meta.namespace.as_deref().unwrap_or_default(),
-        meta.name.as_deref().unwrap_or_default(),
-    )
+    ObjectName {
+        namespace: WORDS.one(meta.namespace.as_deref().unwrap_or_default()),
+        name: meta.name.as_deref().unwrap_or_default().into(),
+    }
 }
 
 fn instance_of(provider_id: &str) -> Option<InstanceId> {
@@ -141,7 +142,7 @@ pub fn pod(pod: core::Pod) -> Pod {
     let pin =
         PINS.into_iter().find(|(key, value)| annotations.get(*key).is_some_and(|own| own == value));
     Pod {
-        needs: Arc::new(needs::of(&spec, &name.namespace, meta.labels.as_ref())),
+        needs: NEEDS.one(needs::of(&spec, &name.namespace, meta.labels.as_ref())),
         grace: SignedDuration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30)),
         gone_by: meta.deletion_timestamp.as_ref().map(|time| time.0),
         since: condition("Ready")
@@ -152,7 +153,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         uid: meta.uid.unwrap_or_default().into(),
         node: spec.node_name.as_deref().filter(|node| !node.is_empty()).map(Into::into),
         owner: controller.map(|owner| workload(owner, &name.namespace)),
-        labels: Arc::new(meta.labels.unwrap_or_default()),
+        labels: LABELS.one(meta.labels.unwrap_or_default()),
         phase: match status.phase.as_deref() {
             Some("Pending") | None => Phase::Pending,
             Some("Running") => Phase::Running,
@@ -180,7 +181,10 @@ fn workload(owner: &OwnerReference, namespace: &str) -> Workload {
         Some((group, _)) if !matches!(group, "apps" | "batch") => format!("{}.{group}", owner.kind),
         _ => owner.kind.clone(),
     };
-    Workload { kind: kind.into(), name: ObjectName::new(namespace, &owner.name) }
+    Workload {
+        kind: WORDS.one(kind),
+        name: ObjectName { namespace: WORDS.one(namespace), name: WORDS.one(&*owner.name) },
+    }
 }
 
 pub fn budget(budget: policy::PodDisruptionBudget) -> Budget {

@@ -212,7 +212,10 @@ impl App {
                 .speed
                 .and_then(|now| keys::speed(action, now))
                 .map_or(Reaction::Nothing, Reaction::Speed),
-            Action::Forecast if self.reel().is_some() => self.say("A journal holds no forecast."),
+            Action::Forecast | Action::Sources if self.reel().is_some() => {
+                self.say("A journal does not hold that.")
+            }
+            Action::Sources => self.open(Overlay::Sources),
             Action::Forecast => {
                 self.overlay = Some(Overlay::Forecast);
                 Reaction::Send(Command::Forecast)

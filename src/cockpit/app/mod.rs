@@ -47,6 +47,8 @@ pub struct App {
     pub scroll: Cell<usize>,
     /// Where the last frame put what can be clicked. Later ones lie on top.
     pub hits: RefCell<Vec<(Rect, Hit)>>,
+    /// The timeline's top row, as last drawn.
+    pub first_track: Cell<usize>,
     /// Counts the selected lane's stages from its first.
     pub stage: usize,
     group: Option<GroupName>,
@@ -103,6 +105,7 @@ pub enum Overlay {
     Events,
     Forecast,
     Changes,
+    Sources,
     /// As they were when it opened, so that a number keeps its meaning.
     Remedies(Vec<Offer>),
     Typing(Entry, String),
@@ -145,6 +148,7 @@ impl App {
             scroll: Cell::new(0),
             hits: RefCell::default(),
             stage: 0,
+            first_track: Cell::new(0),
             group: None,
             instance: None,
             track: None,
@@ -234,6 +238,9 @@ impl App {
     }
 
     fn ask(&mut self, dialog: Dialog) -> Reaction {
+        if dialog.disrupts() && self.snapshot.is_stale() {
+            return self.say("The data is stale, so that has to wait. Press i to see which.");
+        }
         self.scroll.set(0);
         self.open(Overlay::Dialog(dialog))
     }

@@ -81,7 +81,7 @@ pub fn fill(
         page.heading("Stages");
         lanes.iter().for_each(|lane| stage::list(page, app, group, lane));
     }
-    pod::list(page, insight);
+    pod::list(page, app, insight);
     lanes.iter().for_each(|lane| stage::gates(page, lane, None));
     page.landmarks(app, |landmark| landmark.instance.as_ref() == Some(id));
     page.logs(app, insight, |entry| {

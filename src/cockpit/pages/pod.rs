@@ -10,7 +10,7 @@ use crate::{
         theme::{Tone, text, time_of_day},
     },
     driver::{Insight, Subject},
-    fleet::{PodRef, count},
+    fleet::{PodRef, Source, count},
     roll::Way,
 };
 
@@ -28,7 +28,12 @@ fn state(way: Way) -> Span<'static> {
     tone.paint(format!("{words:<11}"))
 }
 
-pub fn list(page: &mut Page, insight: Option<&Insight>) {
+pub fn list(page: &mut Page, app: &App, insight: Option<&Insight>) {
+    if app.snapshot.troubles.iter().any(|(source, _)| *source == Source::Pods) {
+        page.heading("Pods");
+        return page
+            .push(vec!["? ".into(), Tone::Warning.paint("Not known: the list of pods is stale.")]);
+    }
     let Some(Insight { subject: Subject { group, instance: Some(instance), .. }, pods, .. }) =
         insight.filter(|each| !each.pods.is_empty())
     else {

@@ -92,7 +92,7 @@ pub fn fill(
         }
     }
     if stage == Stage::Drain {
-        pod::list(page, insight);
+        pod::list(page, app, insight);
     }
     gates(page, lane, Some(stage));
     // Its approval comes before it starts.

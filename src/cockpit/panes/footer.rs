@@ -32,6 +32,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         (_, Some(flash)) => {
             frame.render_widget(Tone::Warning.paint(format!(" {flash}")).bold(), area)
         }
+        // What is open names its own keys.
+        (Some(_), _) => {}
         _ => frame.render_widget(hints(app, area.width.into()), area),
     }
 }

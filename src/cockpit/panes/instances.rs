@@ -16,7 +16,7 @@ use crate::{
         theme::{self, Tone},
     },
     fleet::{InstanceStatus, Pool},
-    roll::Stage,
+    roll::{Lane, Stage},
 };
 
 const STATUS_WIDTH: usize = 13;
@@ -31,8 +31,14 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let rows = |instances: &[&InstanceStatus], width: usize| {
         let roomy = width >= 60;
         let ids = super::short_ids(instances.iter().map(|each| &each.id), roomy);
-        let (kind_width, mark_width) =
-            (if width >= 72 { 17 } else { 0 }, if marked.is_empty() { 0 } else { 2 });
+        let (kind_width, mark_width) = (
+            match width {
+                76.. => 17,
+                60.. => 12,
+                _ => 0,
+            },
+            if marked.is_empty() { 0 } else { 2 },
+        );
         let fixed =
             ids.first().map_or(0, |id| id.width()) + 5 + kind_width + mark_width + STATUS_WIDTH;
         let hosts = instances
@@ -99,7 +105,11 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
         let stage = if each.ready == Some(true) { Stage::Drain } else { Stage::Upgrade };
         return Span::styled(format!("▸ AKS {stage}"), theme::stage(stage));
     }
-    if each.ready != Some(true) && lanes().any(|lane| is_this(&lane.replacement)) {
+    // A replay knows only that the stage which waits for it has ended.
+    let is_awaited = |lane: &Lane| app.reel().is_none() || lane.running() == Some(Stage::Surge);
+    if each.ready != Some(true)
+        && lanes().any(|lane| is_this(&lane.replacement) && is_awaited(lane))
+    {
         return Span::styled("+ Joining", theme::stage(Stage::Surge));
     }
     if roll.is_some_and(|roll| roll.left.iter().any(|left| left.instance == each.id))

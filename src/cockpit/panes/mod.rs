@@ -9,6 +9,7 @@ mod header;
 mod instances;
 mod notices;
 pub mod overlay;
+mod sources;
 mod timeline;
 mod waiting;
 

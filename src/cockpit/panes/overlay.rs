@@ -45,6 +45,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
                 .for_each(|visit| super::detail::draw_over(frame, area, app, visit));
         }
         Some(Overlay::Forecast) => reader("Forecast", super::forecast::lines(app), 120),
+        Some(Overlay::Sources) => reader("Data sources", super::sources::lines(app), 100),
         Some(Overlay::Changes) => reader("Our changes", changes(app), 100),
         Some(Overlay::Remedies(offers)) => {
             let row = |(offer, number): (&Offer, u8)| {
@@ -155,7 +156,7 @@ fn changes(app: &App) -> Vec<Line<'static>> {
 
 fn help(app: &App) -> Vec<Line<'static>> {
     let is_live = |each: &&keys::Binding| {
-        !each.keys.is_empty() && (each.action != Action::Overview || app.venue == Venue::Plan)
+        !each.help.is_empty() && (each.action != Action::Overview || app.venue == Venue::Plan)
     };
     let bindings: Vec<_> = app.keyset().bindings().filter(is_live).collect();
     let (left, right) = bindings.split_at(bindings.len().div_ceil(2));
@@ -163,11 +164,6 @@ fn help(app: &App) -> Vec<Line<'static>> {
     let rows = left.iter().enumerate().map(|(row, each)| {
         Line::from_iter(cell(each).into_iter().chain(right.get(row).into_iter().flat_map(cell)))
     });
-    let notes = [
-        "",
-        "Each machine passes Surge, Drain, Replace and Validate.",
-        "Whatever cannot be undone opens a dialog first, and only y accepts it.",
-        "On the timeline: ▲ a person, ◆ an outside change, ✗ an error.",
-    ];
-    rows.chain(notes.map(Line::from)).collect()
+    let legend = ["On the timeline: ▲ a person, ◆ an outside change, ✗ an error."];
+    rows.chain(legend.map(Line::from)).collect()
 }

@@ -17,7 +17,7 @@ use crate::{
     plan::{Outlook, Step},
 };
 
-const KEYS: [Action; 12] = [
+const KEYS: [Action; 11] = [
     Action::Next,
     Action::Pause,
     Action::Mode,
@@ -28,7 +28,6 @@ const KEYS: [Action; 12] = [
     Action::Overview,
     Action::Down,
     Action::Slower,
-    Action::Help,
     Action::Quit,
 ];
 

@@ -1,19 +1,18 @@
 //! The autoscalers of AKS pools that Terraform is about to change: off before, restored after.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::azure::futures::{follow, patiently};
 use crate::{
-    cloud::{Resource, Resources, Verb, json::Lenient},
+    cloud::{AKS, Resource, Resources, Verb, json::Lenient},
     fleet::{Fault, FaultKind, OperationEnd},
     plan::{Event, Halt, StepType, desk::Desk},
     roll::Change,
 };
 
-const AKS: &str = "2024-09-01";
 const POOL: &str = "azurerm_kubernetes_cluster_node_pool";
 
 /// The least and most machines.
@@ -34,6 +33,14 @@ pub struct Autoscaler {
 impl fmt::Display for Autoscaler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pool {}", self.pool.rsplit('/').next().unwrap_or_default())
+    }
+}
+
+impl Autoscaler {
+    async fn reach(&self, desk: &Desk) -> Result<(Arc<dyn Resources>, Resource), Halt> {
+        let azure =
+            desk.setup.outside.azure(&desk.setup.file.defaults, std::slice::from_ref(&self.pool));
+        Ok((azure.await?, Resource { id: self.pool.clone(), api_version: AKS }))
     }
 }
 
@@ -123,12 +130,7 @@ async fn switch(
 }
 
 pub async fn switch_off(desk: &Desk, autoscaler: Autoscaler) -> Result<(), Halt> {
-    let azure = desk
-        .setup
-        .outside
-        .azure(&desk.setup.file.defaults, std::slice::from_ref(&autoscaler.pool))
-        .await?;
-    let resource = Resource { id: autoscaler.pool.clone(), api_version: AKS };
+    let (azure, resource) = autoscaler.reach(desk).await?;
     let pool = desk.unless_stopped(at_rest(desk, &*azure, &resource)).await??;
     let Some(found) = pool.as_ref().and_then(live_bounds) else { return Ok(()) };
     desk.record(Event::AutoscalerClaimed {
@@ -144,12 +146,7 @@ pub async fn restore(desk: &Desk) -> Result<(), Halt> {
         let restored = async {
             let mut found = None;
             if autoscaler.owed.is_some() {
-                let azure = desk
-                    .setup
-                    .outside
-                    .azure(&desk.setup.file.defaults, std::slice::from_ref(&autoscaler.pool))
-                    .await?;
-                let resource = Resource { id: autoscaler.pool.clone(), api_version: AKS };
+                let (azure, resource) = autoscaler.reach(desk).await?;
                 found =
                     patiently(desk, || switch(desk, &*azure, &resource, autoscaler.owed)).await?;
             }

@@ -2,13 +2,17 @@
 
 use std::{
     borrow::Cow,
-    cell::OnceCell,
+    cell::{Cell, OnceCell},
     collections::{BTreeMap, HashMap, HashSet},
 };
 
 use crate::fleet::{
     ClusterView, Mark, Node, NodeName, Pod, PodTerm, PodUid, Resources, Spread, Taint,
 };
+
+/// As the scheduler does in a large cluster, a search ends once enough Nodes have fitted.
+const LARGE: usize = 100;
+const ENOUGH_FITS: usize = 8;
 
 pub struct Board<'a> {
     cluster: &'a ClusterView,
@@ -18,12 +22,16 @@ pub struct Board<'a> {
     moved: HashMap<&'a PodUid, Option<usize>>,
     by_namespace: OnceCell<HashMap<&'a str, Vec<&'a Pod>>>,
     repellers: OnceCell<Vec<&'a Pod>>,
+    /// Where the next search of a large cluster begins.
+    next_spot: Cell<usize>,
 }
 
 struct Spot<'a> {
     node: Cow<'a, Node>,
     state: State,
     guests: OnceCell<Vec<&'a Pod>>,
+    /// What its guests request in all.
+    used: OnceCell<Vec<(&'a str, i64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +79,7 @@ impl<'a> Board<'a> {
             },
             node: Cow::Borrowed(node),
             guests: OnceCell::new(),
+            used: OnceCell::new(),
         };
         Self {
             cluster,
@@ -79,6 +88,7 @@ impl<'a> Board<'a> {
             moved: HashMap::new(),
             by_namespace: OnceCell::new(),
             repellers: OnceCell::new(),
+            next_spot: Cell::new(0),
         }
     }
 
@@ -100,6 +110,7 @@ impl<'a> Board<'a> {
             node: Cow::Owned(node),
             state: State::Open,
             guests: daemons.into(),
+            used: OnceCell::new(),
         });
         self.spots.len() - 1
     }
@@ -119,6 +130,7 @@ impl<'a> Board<'a> {
     pub fn put(&mut self, pod: &'a Pod, to: Option<usize>) {
         for spot in self.home(pod).into_iter().chain(to) {
             self.guests(spot);
+            self.spots[spot].used.take();
             if let Some(guests) = self.spots[spot].guests.get_mut() {
                 guests.retain(|guest| guest.uid != pod.uid);
                 guests.extend((Some(spot) == to).then_some(pod));
@@ -138,22 +150,36 @@ impl<'a> Board<'a> {
             return Ok(spot);
         }
         let (mut best, mut refusals) = (None, BTreeMap::new());
-        for spot in (0..self.spots.len()).filter(|spot| self.spots[*spot].state != State::Gone) {
+        let (first, mut fits) = (self.next_spot.get(), 0);
+        let spots = (first..self.spots.len()).chain(0..first);
+        for spot in spots.filter(|spot| self.spots[*spot].state != State::Gone) {
+            if fits == ENOUGH_FITS && self.by_name.len() > LARGE {
+                self.next_spot.set(spot);
+                break;
+            }
             match self.misfit(pod, spot, &around) {
                 Some(misfit) => *refusals.entry(misfit).or_default() += 1,
                 None if pod.needs.requests.is_empty() && self.guests(spot).is_empty() => {
                     return Ok(spot);
                 }
-                None => best = best.max(Some((self.room(spot), spot))),
+                None => (best, fits) = (best.max(Some((self.room(spot), spot))), fits + 1),
             }
         }
         best.map(|(_, spot)| spot).ok_or(refusals)
     }
 
     fn used(&self, spot: usize, resource: &str) -> i64 {
-        let amounts =
-            self.guests(spot).iter().filter_map(|guest| guest.needs.requests.get(resource));
-        amounts.fold(0, |sum, amount| sum.saturating_add(*amount))
+        let used = self.spots[spot].used.get_or_init(|| {
+            let mut used = Vec::<(&str, i64)>::new();
+            for (name, amount) in self.guests(spot).iter().flat_map(|guest| &guest.needs.requests) {
+                match used.iter_mut().find(|(known, _)| known == name) {
+                    Some((_, sum)) => *sum = sum.saturating_add(*amount),
+                    None => used.push((name, *amount)),
+                }
+            }
+            used
+        });
+        used.iter().find(|(name, _)| *name == resource).map_or(0, |(_, sum)| *sum)
     }
 
     /// In hundredths of its CPU plus hundredths of its memory, as the scheduler scores it.

@@ -181,7 +181,12 @@ impl Forecast {
             let machines: Vec<_> = match part.upgrade {
                 Some(_) => group.members().collect(),
                 None => {
-                    part.picks.iter().filter_map(|pick| group.instance(&pick.instance)).collect()
+                    let by_id: BTreeMap<_, _> =
+                        group.instances.iter().map(|each| (&each.id, each)).collect();
+                    part.picks
+                        .iter()
+                        .filter_map(|pick| by_id.get(&pick.instance).copied())
+                        .collect()
                 }
             };
             let mut outlooks = Vec::new();

@@ -151,8 +151,10 @@ impl<'a> InLane<'a> {
                     false
                 }
                 Some(Eviction::Refused { at, budget_version }) => {
-                    refused.push((pod, *at + SLOW_RETRY));
-                    (version != *budget_version && has_room()) || turn.now >= *at + SLOW_RETRY
+                    // Each try is journalled, so a drain that is stuck for hours tries ever less often.
+                    let due = *at + SLOW_RETRY.max(at.duration_since(lane.since) / 10);
+                    refused.push((pod, due));
+                    (version != *budget_version && has_room()) || turn.now >= due
                 }
             };
             let (reference, owner) = (pod.reference(), pod.owner.clone());

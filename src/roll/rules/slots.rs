@@ -1,5 +1,7 @@
 //! Which machine goes next, and whether the group's budget has a slot for it.
 
+use std::collections::HashMap;
+
 use super::{Flow, InGroup, Wait, record};
 use crate::{
     fleet::{Currency, GroupKind, Instance, Lifecycle, Role, list},
@@ -53,7 +55,9 @@ impl InGroup<'_> {
     /// Opens one more lane if there is room. Goes on only when the group has no work left.
     pub(super) fn open_lane(&self) -> Flow {
         let Self { turn, run, group, .. } = *self;
-        let lifecycle = |pick: &Pick| group.living(&pick.instance).map(|each| each.lifecycle);
+        let living = group.instances.iter().filter(|each| each.lifecycle.is_living());
+        let living: HashMap<_, _> = living.map(|each| (&each.id, each.lifecycle)).collect();
+        let lifecycle = |pick: &Pick| living.get(&pick.instance).copied();
         if let Some(pick) = run.queue.iter().find(|pick| lifecycle(pick).is_none()) {
             return self.open(pick.clone(), Slot::Surplus);
         }

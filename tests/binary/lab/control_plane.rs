@@ -25,9 +25,9 @@ const AUDIT_POLICY: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStage
 
 pub struct ControlPlane {
     folder: PathBuf,
-    port: u16,
+    pub port: u16,
     api_command: String,
-    _controllers: Vec<Server>,
+    controllers: Vec<Server>,
     api_server: Option<Server>,
     _etcd: Server,
 }
@@ -41,7 +41,7 @@ impl ControlPlane {
         let _etcd = Server::start(
             folder,
             &format!(
-                "etcd --data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd}
+                "etcd --data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --listen-client-urls={etcd} --advertise-client-urls={etcd}
                  --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
             ),
         );
@@ -71,7 +71,7 @@ impl ControlPlane {
             folder: folder.to_owned(),
             port,
             api_command,
-            _controllers: Vec::new(),
+            controllers: Vec::new(),
             api_server: None,
             _etcd,
         };
@@ -81,7 +81,7 @@ impl ControlPlane {
         plane.start_api_server().await;
         let common = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0";
         let controllers = "deployment,replicaset,daemonset,statefulset,job,disruption";
-        plane._controllers = vec![
+        plane.controllers = vec![
             Server::start(
                 folder,
                 &format!("kube-controller-manager {common} --controllers={controllers}"),
@@ -97,6 +97,11 @@ impl ControlPlane {
         let ready =
             || kube.client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap());
         eventually("the API server is ready", async || ready().await.is_ok()).await;
+    }
+
+    /// For thousands of objects that nothing is to act on.
+    pub fn stop_controllers(&mut self) {
+        self.controllers.clear();
     }
 
     pub fn stop_api_server(&mut self) {

@@ -3,6 +3,10 @@
 pub mod arm;
 mod cloud;
 mod control_plane;
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+pub mod crowd;
+#[allow(dead_code, reason = "the contract tests of the library do not use it")]
+pub mod gateway;
 mod kubelets;
 pub mod observer;
 mod process;
@@ -23,6 +27,8 @@ use tempfile::TempDir;
 pub use arm::Arm;
 pub use cloud::{Cloud, Reply, xml_values};
 pub use control_plane::{ControlPlane, Kube};
+#[allow(unused_imports, reason = "the benchmark names it")]
+pub use process::Terminal;
 pub use process::{Finished, Rollcage};
 
 pub const CLUSTER: &str = "lab.example.com";

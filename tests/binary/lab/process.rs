@@ -79,7 +79,9 @@ pub struct Running {
 impl Rollcage {
     pub fn new(home: &Path, arguments: &str) -> Self {
         let bare = Self {
-            program: option_env!("CARGO_BIN_EXE_rollcage").unwrap_or_default().into(),
+            program: std::env::var_os("ROLLCAGE_BINARY")
+                .unwrap_or(option_env!("CARGO_BIN_EXE_rollcage").unwrap_or_default().into())
+                .into(),
             arguments: arguments.split_whitespace().map(Into::into).collect(),
             environment: Vec::new(),
             input: "",
@@ -152,8 +154,8 @@ impl Rollcage {
             let mut bytes = [0; 8192];
             while let (Ok(length @ 1..), Some(parser)) = (output.read(&mut bytes), parser.upgrade())
             {
-                parser.lock().unwrap().process(&bytes[..length]);
                 kept.lock().unwrap().extend(&bytes[..length]);
+                parser.lock().unwrap().process(&bytes[..length]);
             }
         });
         Terminal {
@@ -166,7 +168,11 @@ impl Rollcage {
 
 impl Running {
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child.0), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child.0)
     }
 
     pub fn has_exited(&mut self) -> bool {
@@ -237,9 +243,9 @@ impl Finished {
 type Line = (Box<dyn Write + Send>, Box<dyn MasterPty + Send>, Arc<Mutex<vt100::Parser>>);
 
 pub struct Terminal {
-    child: Box<dyn portable_pty::Child + Send + Sync>,
+    pub child: Box<dyn portable_pty::Child + Send + Sync>,
     line: Option<Line>,
-    written: Arc<Mutex<Vec<u8>>>,
+    pub written: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Terminal {

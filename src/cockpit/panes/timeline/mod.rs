@@ -38,10 +38,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let selected = focused.then(|| app.track(&tracks));
     let first = match selected {
         Some(selected) => {
-            (selected - selected % height.max(1)).min(tracks.len().saturating_sub(height))
+            app.first_track.get().min(selected).max((selected + 1).saturating_sub(height))
         }
         None => resting_place(&tracks, height, inner.width.into()),
     };
+    let first = first.min(tracks.len());
+    app.first_track.set(first);
     let shown = &tracks[first..tracks.len().min(first + height)];
     let labels = labels(shown, area.width >= super::WIDE);
     let indent = labels.first().map_or(0, Line::width) + 1;
@@ -111,7 +113,11 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
     };
     let begins = lanes().filter_map(|lane| lane.spans.first()).map(|span| span.from).min();
     let started = app.snapshot.roll.as_ref().map_or(end, |roll| roll.started);
-    let begins = begins.unwrap_or(started.max(end - SHORTEST_WINDOW));
+    let begins = begins.unwrap_or(end - SHORTEST_WINDOW);
+    // The decisions before the first stage are shown if they leave most of the room to the stages.
+    let is_near =
+        begins.duration_since(started) < end.duration_since(begins).max(SHORTEST_WINDOW) / 2;
+    let begins = if is_near && app.first_track.get() == 0 { started } else { begins.max(started) };
     let scale = match app.lens.length {
         Some(length) => {
             Scale { from: (app.lens.end.unwrap_or(end) - length).max(started), length, columns }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     COMPUTE, Place, Seat,
     boots::record_boots,
-    futures::{patiently, send_once},
+    futures::{at_rest, patiently, send_once},
     group_id, is_scale_set,
 };
 use crate::{
@@ -74,19 +74,13 @@ impl Deployment<'_> {
 
     /// Once no submission under its name is running.
     async fn at_rest(&self) -> Result<Option<Value>, Halt> {
-        let (desk, subject) = (self.turn.desk, format!("deployment {}", self.name));
-        loop {
-            let found = self.read().await?;
-            let state = found
-                .as_ref()
-                .filter(|found| found.is_working())
-                .and_then(|found| found.text(STATE));
-            desk.in_flight(&subject, state);
-            if state.is_none() {
-                return Ok(found);
-            }
-            desk.rest(desk.setup.poll_interval).await?;
-        }
+        at_rest(
+            self.turn.desk,
+            &*self.place.azure,
+            &self.resource,
+            &format!("deployment {}", self.name),
+        )
+        .await
     }
 
     async fn has_arrived(&self, attempt: &Attempt) -> Result<bool, Halt> {

@@ -4,9 +4,12 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use crate::{
-    cloud::Resources,
+    cloud::{
+        Resource, Resources,
+        json::{Lenient, STATE},
+    },
     fleet::{Fault, FaultKind, Operation, OperationEnd, Poll},
-    plan::desk::Desk,
+    plan::{Halt, desk::Desk},
 };
 
 /// How long a fault that may pass is waited out.
@@ -30,6 +33,25 @@ pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
             }
             result => return result,
         }
+    }
+}
+
+/// The resource, once Azure is not at work on it. Meanwhile `subject` is shown as in flight.
+pub async fn at_rest(
+    desk: &Desk,
+    azure: &dyn Resources,
+    resource: &Resource,
+    subject: &str,
+) -> Result<Option<Value>, Halt> {
+    loop {
+        let found = desk.unless_stopped(patiently(desk, || azure.read(resource))).await??;
+        let state =
+            found.as_ref().filter(|found| found.is_working()).and_then(|found| found.text(STATE));
+        desk.in_flight(subject, state);
+        if state.is_none() {
+            return Ok(found);
+        }
+        desk.rest(desk.setup.poll_interval).await?;
     }
 }
 

@@ -20,7 +20,7 @@ pub use model::Model;
 
 use super::{Turn, Visit};
 use crate::{
-    cloud::{Resource, Resources, json::segment},
+    cloud::{COMPUTE, Resource, Resources, json::segment},
     cluster::Listing,
     fleet::{ClusterView, Node, list},
     plan::{
@@ -29,7 +29,6 @@ use crate::{
     },
 };
 
-const COMPUTE: &str = "2024-07-01";
 const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
 
 /// One resource group.

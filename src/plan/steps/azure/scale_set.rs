@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     COMPUTE, Place, SCALE_SETS, Seat,
     boots::Ledger,
-    futures::{follow, patiently, send_once},
+    futures::{at_rest, follow, patiently, send_once},
     model::{BOOTSTRAP_TAG, CLUSTER_TAG},
     patch::{self, Patch, tag},
     sizes,
@@ -65,18 +65,7 @@ impl ScaleSet<'_> {
 
     /// The set, once nothing is being done to it.
     async fn at_rest(&self) -> Result<Option<Value>, Halt> {
-        let desk = self.turn.desk;
-        loop {
-            let found = desk
-                .unless_stopped(patiently(desk, || self.place.azure.read(&self.resource)))
-                .await??;
-            let is_busy = found.as_ref().is_some_and(Lenient::is_working);
-            desk.in_flight(self.name, is_busy.then_some("Azure is at work on it"));
-            if !is_busy {
-                return Ok(found);
-            }
-            desk.rest(desk.setup.poll_interval).await?;
-        }
+        at_rest(self.turn.desk, &*self.place.azure, &self.resource, self.name).await
     }
 
     /// The scope of this set's unfinished roll, if it has one.

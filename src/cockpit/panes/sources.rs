@@ -1,0 +1,42 @@
+//! How current each source of data is.
+
+use ratatui::text::Line;
+
+use crate::{
+    cockpit::{
+        app::App,
+        theme::{Tone, text},
+    },
+    fleet::{Source, span},
+};
+
+pub fn lines(app: &App) -> Vec<Line<'static>> {
+    let snapshot = &app.snapshot;
+    let watched = Source::WATCHED
+        .into_iter()
+        .chain(Source::OPTIONAL)
+        .chain([Source::Documents, Source::Lease]);
+    let mut sources = vec![Source::Cloud];
+    sources.extend(watched.filter(|_| !snapshot.shift.cloud_only));
+    sources.extend(snapshot.troubles.iter().map(|(source, _)| *source));
+    sources.sort();
+    sources.dedup();
+    let age = |time| span(app.now.duration_since(time));
+    let line = |source: Source| {
+        let trouble = snapshot.troubles.iter().find(|(other, _)| *other == source);
+        let state = match (trouble, snapshot.cloud_time) {
+            (Some((_, trouble)), _) => Tone::Bad.paint(format!(
+                "! stale for {}: {}",
+                age(trouble.since),
+                trouble.fault.kind.label()
+            )),
+            _ if snapshot.unknown.contains(&source) => Tone::Warning.paint("? not read"),
+            (_, Some(time)) if source == Source::Cloud => {
+                Tone::Good.paint(format!("✓ read {} ago", age(time)))
+            }
+            _ => Tone::Good.paint("✓ watched live"),
+        };
+        Line::from(vec![text(format!("{source:<28}")), state])
+    };
+    sources.into_iter().map(line).collect()
+}

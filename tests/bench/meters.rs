@@ -1,0 +1,70 @@
+//! Reading a process's memory and processor time from /proc, and an event's time from its output.
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::lab::Terminal;
+
+/// `field` is `VmHWM` for the peak, or `VmRSS`.
+pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}
+
+pub fn peak(terminal: &Terminal) -> f64 {
+    mebibytes(terminal.child.process_id().unwrap(), "VmHWM").unwrap()
+}
+
+/// The share of one core that it uses over that long.
+pub async fn load(terminal: &Terminal, seconds: u64) -> f64 {
+    let hundredths = || {
+        let stat =
+            fs::read_to_string(format!("/proc/{}/stat", terminal.child.process_id().unwrap()))
+                .unwrap();
+        stat.split_whitespace()
+            .skip(13)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let before = hundredths();
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+    (hundredths() - before) / 100.0 / seconds as f64
+}
+
+/// Until it next writes these bytes.
+pub async fn until_written(terminal: &Terminal, bytes: &str) {
+    let began = Instant::now();
+    while !terminal.bytes().contains(bytes) {
+        assert!(began.elapsed().as_secs() < 30, "no {bytes:?} on:\n{}", terminal.screen());
+        tokio::task::block_in_place(|| std::thread::sleep(Duration::from_micros(200)));
+    }
+}
+
+pub fn percentiles(mut samples: Vec<Duration>) -> String {
+    samples.sort();
+    let at = |percent: usize| samples[(samples.len() * percent).div_ceil(100) - 1];
+    format!("median {:.1?}, p99 {:.1?}, of {}", at(50), at(99), samples.len())
+}
+
+pub fn events(stdout: &str) -> Vec<Value> {
+    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// From the first event that passes one test to the first that passes the other.
+pub fn seconds_between(
+    events: &[Value],
+    from: impl Fn(&&Value) -> bool,
+    to: impl Fn(&&Value) -> bool,
+) -> f64 {
+    let time = |event: Option<&Value>| {
+        event.unwrap()["at"].as_str().unwrap().parse::<Timestamp>().unwrap()
+    };
+    time(events.iter().find(to)).duration_since(time(events.iter().find(from))).as_secs_f64()
+}

@@ -1,0 +1,80 @@
+//! Whole rolls in the demo: their length against the floor, and what six hours leave behind.
+
+use std::{fs, time::Duration};
+
+use tempfile::TempDir;
+
+use crate::{
+    lab::Rollcage,
+    meters::{events, mebibytes, seconds_between},
+};
+
+/// Launch 2 s, boot 60 s, two validation passes 10 s apart, the pods' exit 5 s, the pause after a
+/// drain 5 s, and the interval after a termination 15 s.
+const FLOOR_SECONDS: f64 = 97.0;
+const NIGHT_SPEED: u64 = 200;
+
+fn demo(home: &TempDir, machines: usize, budget: usize, flags: &str) -> Rollcage {
+    let (file, journal) = (home.path().join("fleet.yaml"), home.path().join("journal.jsonl"));
+    let workloads = (0..5).map(|app| {
+        format!("{{name: app{app}, replicas: {machines}, minAvailable: {}}}", machines - budget)
+    });
+    let workloads = workloads.collect::<Vec<_>>().join(",");
+    let fleet = format!(
+        "{{steady: true, zones: 1, groups: [{{name: a, size: {machines}, outdated: {machines}}}], workloads: [{workloads}]}}"
+    );
+    fs::write(&file, fleet).unwrap();
+    Rollcage::new(
+        home.path(),
+        &format!(
+            "demo --yes -o json --scenario {} --record {} {flags}",
+            file.display(),
+            journal.display()
+        ),
+    )
+}
+
+pub async fn against_the_floor() {
+    let home = TempDir::new().unwrap();
+    let events = events(&demo(&home, 5, 1, "--speed=20").run().await.expect(0, &[]).stdout);
+    let took = seconds_between(
+        &events,
+        |event| event["event"] == "started",
+        |event| event["event"] == "ended",
+    );
+    let floor = FLOOR_SECONDS * 5.0;
+    println!(
+        "5 machines in {took:.0} s, against a calculated floor of {floor} s: {:.1}% over",
+        (took / floor - 1.0) * 100.0
+    );
+    let evicted = events
+        .iter()
+        .filter(|event| event["message"].as_str().is_some_and(|told| told.starts_with("evict ")));
+    println!("25 pods, {} evictions", evicted.count());
+}
+
+pub async fn six_hours() {
+    let night = async |name: &str, machines, budget, flags: &str| {
+        let home = TempDir::new().unwrap();
+        let running =
+            demo(&home, machines, budget, &format!("--speed={NIGHT_SPEED} {flags}")).start();
+        let mut hourly = Vec::new();
+        for _ in 0..6 {
+            tokio::time::sleep(Duration::from_secs(3600 / NIGHT_SPEED)).await;
+            let memory = mebibytes(running.pid().as_raw_pid() as u32, "VmRSS").unwrap();
+            hourly
+                .push(format!("{memory:.0} MiB, {}", running.output().matches("\"seq\":").count()));
+        }
+        running.signal(rustix::process::Signal::TERM);
+        let done = running.finish().await.stdout.matches("\"lane_closed\"").count();
+        let copy = fs::metadata(home.path().join("journal.jsonl")).unwrap().len() / 1024;
+        println!(
+            "{name}: memory and records by the hour: {}. {done} machines done; cluster copy {copy} KiB",
+            hourly.join("; ")
+        );
+    };
+    tokio::join!(
+        night("rolling", 240, 1, ""),
+        night("stuck", 2, 0, "--drain-timeout=0 --forecast=false")
+    );
+}

@@ -1,0 +1,108 @@
+//! Files as people save them, files past the limits, and the formats that must go on opening.
+
+use std::{fs, path::Path};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::lab::{Finished, Lab, Rollcage};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const READERS: [&str; 3] = ["demo --config", "demo --scenario", "plan show"];
+
+async fn read(command: &str, text: &str) -> Finished {
+    let home = TempDir::new().unwrap();
+    let file = home.path().join("file.yaml");
+    fs::write(&file, text).unwrap();
+    Rollcage::new(home.path(), &format!("{command} {}", file.display())).run().await
+}
+
+#[tokio::test]
+async fn a_file_as_people_save_it_reads_as_the_clean_one_does() {
+    let settings = [
+        "maxSurge: 50%\ndrainTimeout: 90m\ngroups: {nodes-a: {maxUnavailable: 1}, nodes-b: {maxUnavailable: 1}}",
+        "# tonight\nmaxSurge: \"50%\" # quoted\ndrainTimeout: 1h30m\ngroups:\n  nodes-a: &pace {maxUnavailable: 1}\n  nodes-b: *pace",
+    ];
+    let scenarios = [
+        "boot: 90s\ngroups: [{name: a, role: ControlPlane, size: 3, outdated: 1}, {name: b, size: 3, outdated: 1}]",
+        "---\nboot: 1m30s # slow\ngroups:\n  - &group {name: a, role: control-PLANE, size: 3, outdated: 1}\n  - {<<: *group, name: b, role: nodes}",
+    ];
+    let plans = [
+        "name: p\nsteps: [{type: Roll, roles: [ControlPlane], maxSurge: 25%}, {type: AKSPool}]",
+        "name: p # prod\nsteps:\n  - {type: ROLL, roles: [master], maxSurge: '25%'}\n  - type: akspool\n...",
+    ];
+    for (command, [clean, saved]) in READERS.into_iter().zip([settings, scenarios, plans]) {
+        let (command, saved) = (
+            format!("-o json {command}"),
+            format!("\u{feff}{}\r\n\r\n", saved.replace('\n', "\r\n")),
+        );
+        assert_eq!(
+            read(&command, clean).await.expect(0, &[]).json(),
+            read(&command, &saved).await.expect(0, &[]).json()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_or_an_excess_is_refused_with_its_place_and_cause() {
+    for command in READERS {
+        read(command, "\n\nnmae: x\n").await.refused(2, &["file.yaml", "line 3", "nmae"]);
+        read(command, &"# padding\n".repeat(500_000)).await.refused(2, &["limit of 4 MiB"]);
+    }
+    read(READERS[0], "\ndrainTimeout: 15\n").await.refused(2, &["line 2", "with a unit"]);
+    read(READERS[0], "maxSurge: 1\nmaxSurge: 2\n").await.refused(2, &["line 2", "maxSurge"]);
+    read(READERS[1], "groups:\n- {name: a, role: etcd}\n")
+        .await
+        .refused(2, &["line 2", "not a role"]);
+
+    let level = |n: usize| format!("a{n}: &a{n} [{}]", vec![format!("*a{}", n - 1); 9].join(", "));
+    let bomb = format!("{{a0: &a0 [x], {}}}", (1..12).map(level).collect::<Vec<_>>().join(", "));
+    let plan = format!("name: p\nclusters: {{c: {{values: {bomb}}}}}\nsteps: [{{type: Roll}}]");
+    read(READERS[2], &plan).await.refused(2, &["file.yaml", "250000 values"]);
+    read(READERS[1], &format!("maintenance: {{objects: [{bomb}]}}"))
+        .await
+        .refused(2, &["250000 values"]);
+}
+
+#[tokio::test]
+async fn settings_plans_scenarios_and_journals_of_format_1_open_whole() {
+    let home = TempDir::new().unwrap();
+    let run = async |arguments: &str| {
+        Rollcage::new(home.path(), &arguments.replace('@', FIXTURES)).run().await
+    };
+    let paces = ["nodes: 3 machines to template v2, surge 2, unavailable 1"];
+    run("demo --scenario @/scenario-format-1.yaml --config @/settings-format-1.yaml")
+        .await
+        .expect(0, &paces);
+    let plan = run("plan show @/plan-format-1/plan.yaml -o json --steps Roll,Addons,Preflight")
+        .await
+        .expect(0, &[])
+        .json();
+    let steps: Vec<_> = plan["steps"].as_array().unwrap().iter().map(|step| &step["id"]).collect();
+    assert_eq!(steps, ["Roll/west", "Preflight/west", "Addons/west"]);
+    let report = run("report @/steered-journal-format-1.jsonl").await;
+    report.expect(
+        0,
+        &[
+            "| complete | 2 of 2 |",
+            "set the surge of nodes to 2",
+            "brought i-",
+            "moved i-",
+            "| 4 | 3 |",
+        ],
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_cluster_copy_of_format_1_opens_whole() {
+    let lab = Lab::empty().await;
+    lab.kube
+        .apply(&fs::read_to_string(Path::new(FIXTURES).join("cluster-copy-format-1.yaml")).unwrap())
+        .await;
+    let report = lab.rollcage("watcher", "report -o json").run().await.expect(0, &[]).json();
+    assert_eq!(
+        json!([report["outcome"], report["done"], report["machines"][1]["result"]]),
+        json!(["complete", 2, "replaced"])
+    );
+}

@@ -1,0 +1,182 @@
+//! Thousands of Nodes on the real API server. moto cannot list that many machines, so a fixed
+//! account stands in, in which every machine is outdated and no write has an effect.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use axum::Router;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{CLUSTER, ControlPlane, Kube, Rollcage};
+
+pub const GROUP_SIZE: usize = 500;
+const PODS_PER_WORKLOAD: usize = 50;
+const WORKLOADS_PER_NAMESPACE: usize = 20;
+
+pub struct Crowd {
+    pub plane: ControlPlane,
+    pub kube: Kube,
+    pub home: TempDir,
+    /// The action of each call to the cloud.
+    pub calls: Arc<Mutex<Vec<String>>>,
+    endpoint: String,
+    nodes: usize,
+}
+
+fn machine(number: usize) -> String {
+    format!("i-0{number:016x}")
+}
+
+pub fn node(number: usize) -> String {
+    format!("node-{number:05}")
+}
+
+/// With 20 variables.
+pub fn pod(namespace: &str, app: &str, number: &str, node: &str) -> Value {
+    let variables: Vec<_> = (0..20).map(|n| json!({"name": format!("SETTING_NUMBER_{n}"), "value": format!("a value of some length for {n}")})).collect();
+    let (set, requests) = (format!("{app}-6d9f7c5b8"), json!({"cpu": "50m", "memory": "64Mi"}));
+    json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {
+            "name": format!("{set}-{number}"), "namespace": namespace, "labels": {"app": app, "pod-template-hash": "6d9f7c5b8", "team": namespace},
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set, "uid": set, "controller": true}],
+        },
+        "spec": {"nodeName": node, "containers": [{"name": "c", "image": "none", "env": variables, "resources": {"requests": requests}}]},
+    })
+}
+
+/// The namespace and the app of a pod.
+pub fn home_of(number: usize) -> (String, String) {
+    let app = number / PODS_PER_WORKLOAD;
+    (format!("team-{}", app / WORKLOADS_PER_NAMESPACE), format!("app-{app}"))
+}
+
+impl Crowd {
+    pub async fn start(nodes: usize) -> Self {
+        let home = TempDir::new().unwrap();
+        let mut plane = ControlPlane::start(home.path()).await;
+        plane.stop_controllers();
+        let kube = plane.admin();
+        kube.apply(include_str!("../../../config/rbac.yaml")).await;
+        let create = async |number| {
+            let room = json!({"cpu": "16", "memory": "64Gi", "pods": "250"});
+            let labels = json!({"kubernetes.io/hostname": node(number), "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": "eu-west-1a"});
+            let node = json!({
+                "metadata": {"name": node(number), "labels": labels}, "spec": {"providerID": format!("aws:///eu-west-1a/{}", machine(number))},
+                "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+            });
+            kube.send("POST", "api/v1/nodes", node).await.unwrap();
+        };
+        stream::iter(0..nodes).for_each_concurrent(16, &create).await;
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (endpoint, calls) =
+            (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
+        let log = calls.clone();
+        let serve = move |body: String| async move {
+            let call: BTreeMap<_, _> =
+                form_urlencoded::parse(body.as_bytes()).into_owned().collect();
+            let action = call.get("Action").map_or("GetServiceQuota", String::as_str);
+            log.lock().unwrap().push(action.to_owned());
+            answer(action, &call, nodes)
+        };
+        tokio::spawn(async { axum::serve(listener, Router::new().fallback(serve)).await });
+        Self { plane, kube, home, calls, endpoint, nodes }
+    }
+
+    /// Spread evenly. No kubelet starts them.
+    pub async fn add_pods(&self, pods: usize) {
+        for number in (0..pods).step_by(PODS_PER_WORKLOAD * WORKLOADS_PER_NAMESPACE) {
+            self.kube.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home_of(number).0}})).await;
+        }
+        let create = async |number: usize| {
+            let (namespace, app) = home_of(number);
+            self.kube
+                .create(pod(&namespace, &app, &number.to_string(), &node(number % self.nodes)))
+                .await
+        };
+        stream::iter(0..pods).for_each_concurrent(16, &create).await;
+    }
+
+    pub fn rollcage(&self, kubeconfig: &Path, arguments: &str) -> Rollcage {
+        Rollcage::new(self.home.path(), &format!("{arguments} --state-namespace=rollcage"))
+            .env("KUBECONFIG", kubeconfig.to_str().unwrap())
+            .env("AWS_ENDPOINT_URL", &self.endpoint)
+            .env("AWS_ACCESS_KEY_ID", "lab")
+            .env("AWS_SECRET_ACCESS_KEY", "secret-of-aws")
+    }
+}
+
+fn answer(action: &str, call: &BTreeMap<String, String>, nodes: usize) -> String {
+    let template = |version| {
+        format!(
+            "<LaunchTemplate><LaunchTemplateId>lt-1</LaunchTemplateId><Version>{version}</Version></LaunchTemplate>"
+        )
+    };
+    let member = |number| {
+        format!(
+            "<member><InstanceId>{}</InstanceId><LifecycleState>InService</LifecycleState><AvailabilityZone>eu-west-1a</AvailabilityZone>\
+            <InstanceType>m7i.4xlarge</InstanceType><HealthStatus>Healthy</HealthStatus>{}</member>",
+            machine(number),
+            template(1)
+        )
+    };
+    let group = |first: usize| {
+        let (name, size) = (format!("nodes-{}", first / GROUP_SIZE), GROUP_SIZE.min(nodes - first));
+        let tags = [
+            ("KubernetesCluster", CLUSTER),
+            ("kops.k8s.io/instancegroup", &name),
+            ("k8s.io/role/node", "1"),
+        ];
+        let tags = tags
+            .map(|(key, value)| format!("<member><Key>{key}</Key><Value>{value}</Value></member>"))
+            .concat();
+        format!(
+            "<member><AutoScalingGroupName>{name}</AutoScalingGroupName><MinSize>{size}</MinSize><MaxSize>{size}</MaxSize><DesiredCapacity>{size}</DesiredCapacity>\
+             {}<AvailabilityZones><member>eu-west-1a</member></AvailabilityZones><Tags>{tags}</Tags><Instances>{}</Instances></member>",
+            template(2),
+            (first..first + size).map(member).collect::<String>()
+        )
+    };
+    let instance = |id: &String| {
+        format!(
+            "<item><instanceId>{id}</instanceId><imageId>ami-1</imageId><instanceState><name>running</name></instanceState>\
+            <instanceType>m7i.4xlarge</instanceType><placement><availabilityZone>eu-west-1a</availabilityZone></placement></item>"
+        )
+    };
+    let version = |number: &String| {
+        format!(
+            "<item><launchTemplateId>lt-1</launchTemplateId><versionNumber>{number}</versionNumber><launchTemplateData><imageId>ami-{number}</imageId></launchTemplateData></item>"
+        )
+    };
+    let asked = |prefix: &'static str| {
+        call.iter().filter(move |(name, _)| name.starts_with(prefix)).map(|(_, value)| value)
+    };
+    let body = match action {
+        "DescribeAutoScalingGroups" => {
+            let groups: String = (0..nodes).step_by(GROUP_SIZE).map(group).collect();
+            format!(
+                "<{action}Result><AutoScalingGroups>{groups}</AutoScalingGroups></{action}Result>"
+            )
+        }
+        "DescribeInstances" => {
+            let instances: String =
+                asked("Filter.").filter(|value| value.starts_with("i-0")).map(instance).collect();
+            format!(
+                "<reservationSet><item><instancesSet>{instances}</instancesSet></item></reservationSet>"
+            )
+        }
+        "DescribeLaunchTemplateVersions" => {
+            format!(
+                "<launchTemplateVersionSet>{}</launchTemplateVersionSet>",
+                asked("LaunchTemplateVersion.").map(version).collect::<String>()
+            )
+        }
+        _ => format!("<{action}Result></{action}Result>"),
+    };
+    format!("<{action}Response>{body}</{action}Response>")
+}
