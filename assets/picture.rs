@@ -45,7 +45,7 @@ fn main() -> Result<()> {
     let mut child = pty.slave.spawn_command(demo).map_err(|error| eyre!(error))?;
     let mut output = pty.master.try_clone_reader().map_err(|error| eyre!(error))?;
     let mut keyboard = pty.master.take_writer().map_err(|error| eyre!(error))?;
-    let parser = Arc::new(Mutex::new(Parser::new(SIZE.0, SIZE.1, 0)));
+    let parser = Arc::new(Mutex::new(Parser::new(SIZE.0.try_into()?, SIZE.1.try_into()?, 0)));
     let shared = parser.clone();
     thread::spawn(move || {
         let mut bytes = [0; 1 << 16];

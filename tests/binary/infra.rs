@@ -319,4 +319,18 @@ esac
     bench.project.write("go", &format!("{}\n", json!({"type": "apply_complete", "hook": {"resource": {"addr": "pool"}, "action": "update"}})));
     plan("run --yes --retry").run().await.expect(0, &["is on again, from 2 to 6"]);
     assert_eq!(autoscaler(), json!([true, 2, 6]));
+
+    let applied = bench.project.read("go");
+    fs::remove_file(bench.project.0.join("go")).unwrap();
+    plan("reset --all").run().await.expect(0, &[]);
+    let killed = plan("run --yes").start();
+    bench.await_begun().await;
+    killed.signal(Signal::KILL);
+    killed.finish().await;
+    bench.project.write("go", &applied);
+    plan("run --yes --confirm-destroy=wrong")
+        .run()
+        .await
+        .expect(2, &["not this plan's name", "are restored"]);
+    assert_eq!(autoscaler(), json!([true, 2, 6]));
 }
