@@ -28,7 +28,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532}
       containers:
         - name: rollcage
-          # An image of yours whose entry point is the rollcage binary.
+          # Build it with the Dockerfile, and push it to your registry.
           image: rollcage:0.1.0
           args: [roll, --yes, --state-namespace=rollcage, --state-dir=/state]
           env:

@@ -3,6 +3,8 @@
 mod app;
 mod panes;
 mod sheets;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 use crossterm::event::Event;

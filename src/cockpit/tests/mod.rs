@@ -2,12 +2,12 @@
 
 mod errors;
 mod random;
-mod screens;
+pub mod screens;
 mod steering;
 
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use jiff::tz::TimeZone;
-use ratatui::{Terminal, backend::TestBackend, buffer::Buffer};
+use ratatui::{Frame, Terminal, backend::TestBackend, buffer::Buffer};
 use serde_json::json;
 
 use super::{
@@ -30,7 +30,7 @@ struct Cockpit {
     clipboard: String,
 }
 
-fn key(letter: char) -> Event {
+pub fn key(letter: char) -> Event {
     let code = match letter {
         '\r' => KeyCode::Enter,
         '\t' => KeyCode::Tab,
@@ -45,8 +45,12 @@ fn mouse(kind: MouseEventKind, column: u16, row: u16) -> Event {
 }
 
 fn frame(app: &App, width: u16, height: u16) -> Buffer {
+    drawn(|frame| panes::draw(frame, app), width, height)
+}
+
+fn drawn(draw: impl Fn(&mut Frame), width: u16, height: u16) -> Buffer {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal.draw(|frame| panes::draw(frame, app)).unwrap().buffer.clone()
+    terminal.draw(draw).unwrap().buffer.clone()
 }
 
 fn text(frame: &Buffer) -> String {

@@ -1,13 +1,15 @@
 //! Whole screens, each at two sizes. `INSTA_UPDATE=always` rewrites them.
 
 use jiff::tz::TimeZone;
+use ratatui::Frame;
 use serde_json::json;
 
-use super::{Cockpit, frame, key, text};
+use super::{Cockpit, drawn, frame, key, text};
 use crate::{
     cockpit::{
         Looks, Palette, Venue,
         app::{App, Reaction},
+        panes,
         replay::Player,
     },
     driver::Replay,
@@ -16,7 +18,11 @@ use crate::{
 };
 
 fn keep(name: &str, app: &App) {
-    let screens = [(80, 24), (160, 40)].map(|(width, height)| text(&frame(app, width, height)));
+    keep_drawn(name, |frame| panes::draw(frame, app));
+}
+
+pub fn keep_drawn(name: &str, draw: impl Fn(&mut Frame)) {
+    let screens = [(80, 24), (160, 40)].map(|(width, height)| text(&drawn(&draw, width, height)));
     insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true, snapshot_path => "../../../tests/screens"}, {
         insta::assert_snapshot!(name, screens.join("\n"));
     });
@@ -57,6 +63,7 @@ async fn each_scenario_comes_to_its_point() {
         ("zone-bound-disk", "out of reach of its volume"),
         ("expired-login", "login missing or expired"),
         ("azure", "The roll is complete"),
+        ("aks", "The roll is complete"),
     ] {
         let mut cockpit = Cockpit::of(scenario).await;
         // Auto would leave a blocked machine, where a person is offered the remedies.
