@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures::{StreamExt, stream};
+
 use super::{
     Refusal,
     session::{Input, Session},
 };
 use crate::roll::{Forecast, Grants, Offer, Plan, Shift, Survey};
+
+/// How many groups' quotas are read at once.
+const ABREAST: usize = 4;
 
 impl Session {
     pub(super) fn wishes(&self) -> Result<Vec<Offer>, Refusal> {
@@ -42,6 +47,7 @@ impl Session {
             cluster: self.world.cluster.clone(),
             rooms: BTreeMap::new(),
             access: Ok(()),
+            lists_pods: !self.setup.attended,
             now: self.setup.clock.now(),
             plan,
             shift,
@@ -51,11 +57,11 @@ impl Session {
             (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
         self.forecasting = true;
         self.tasks.spawn(async move {
-            for group in
-                survey.plan.groups.iter().filter_map(|part| survey.fleet.group(&part.group.id))
-            {
-                survey.rooms.insert(group.id.clone(), cloud.room(group).await);
-            }
+            let groups =
+                survey.plan.groups.iter().filter_map(|part| survey.fleet.group(&part.group.id));
+            let reads: Vec<_> =
+                groups.map(|group| async { (group.id.clone(), cloud.room(group).await) }).collect();
+            survey.rooms = stream::iter(reads).buffered(ABREAST).collect().await;
             if let Some(cluster) = cluster.filter(|_| !survey.plan.groups.is_empty()) {
                 survey.access = cluster.check_access().await;
             }

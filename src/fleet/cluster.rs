@@ -82,15 +82,19 @@ impl ClusterUpdate {
     }
 }
 
+/// Its sets are shared, as a forecast works on a copy of the whole view.
+type Index<K> = BTreeMap<K, Arc<BTreeSet<PodUid>>>;
+
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
-    nodes: BTreeMap<NodeName, Node>,
+    nodes: BTreeMap<NodeName, Arc<Node>>,
     node_by_instance: BTreeSet<(InstanceId, NodeName)>,
     pods: BTreeMap<PodUid, Arc<Pod>>,
-    pods_by_workload: BTreeMap<Workload, BTreeSet<PodUid>>,
-    pods_by_node: BTreeMap<NodeName, BTreeSet<PodUid>>,
+    pods_by_workload: Index<Workload>,
+    pods_by_node: Index<NodeName>,
     /// Pods that are not ready, or critical with an unready container: all that validation reads.
     ailing: BTreeSet<PodUid>,
+    ailing_by_node: Index<NodeName>,
     budgets: BTreeMap<ObjectName, Budget>,
     daemon_sets: BTreeMap<ObjectName, DaemonSet>,
     attachments: BTreeMap<String, Attachment>,
@@ -123,6 +127,7 @@ impl ClusterView {
                 self.pods_by_node.clear();
                 self.pods_by_workload.clear();
                 self.ailing.clear();
+                self.ailing_by_node.clear();
                 pods.into_iter().for_each(|pod| self.put_pod(pod));
             }
             ClusterUpdate::Pods(Delta::Put(pod)) => self.put_pod(pod),
@@ -153,7 +158,8 @@ impl ClusterView {
         let homes: BTreeMap<_, _> = homes.collect();
         if homes != self.homes {
             self.homes = homes;
-            let nodes = std::mem::take(&mut self.nodes).into_values().collect();
+            let nodes =
+                std::mem::take(&mut self.nodes).into_values().map(Arc::unwrap_or_clone).collect();
             self.apply(ClusterUpdate::Nodes(Delta::Reset(nodes)));
         }
     }
@@ -170,26 +176,25 @@ impl ClusterView {
         if let Some(instance) = &node.instance {
             self.node_by_instance.insert((instance.clone(), node.name.clone()));
         }
-        self.nodes.insert(node.name.clone(), node);
+        self.nodes.insert(node.name.clone(), Arc::new(node));
     }
 
     fn remove_node(&mut self, name: &NodeName) {
-        if let Some(Node { instance: Some(instance), name, .. }) = self.nodes.remove(name) {
+        if let Some(Node { instance: Some(instance), name, .. }) =
+            self.nodes.remove(name).map(Arc::unwrap_or_clone)
+        {
             self.node_by_instance.remove(&(instance, name));
         }
     }
 
     fn put_pod(&mut self, pod: Pod) {
         self.remove_pod(&pod.uid);
-        if let Some(node) = &pod.node {
-            self.pods_by_node.entry(node.clone()).or_default().insert(pod.uid.clone());
-        }
+        index(&mut self.pods_by_node, pod.node.clone(), &pod.uid);
         if !pod.ready || (pod.criticality != Criticality::Ordinary && pod.trouble.is_some()) {
             self.ailing.insert(pod.uid.clone());
+            index(&mut self.ailing_by_node, pod.node.clone(), &pod.uid);
         }
-        if let Some(workload) = pod.workload() {
-            self.pods_by_workload.entry(workload).or_default().insert(pod.uid.clone());
-        }
+        index(&mut self.pods_by_workload, pod.workload(), &pod.uid);
         self.pods.insert(pod.uid.clone(), Arc::new(pod));
     }
 
@@ -197,16 +202,17 @@ impl ClusterView {
         self.ailing.remove(uid);
         if let Some(pod) = self.pods.remove(uid) {
             unindex(&mut self.pods_by_node, pod.node.as_ref(), uid);
+            unindex(&mut self.ailing_by_node, pod.node.as_ref(), uid);
             unindex(&mut self.pods_by_workload, pod.workload().as_ref(), uid);
         }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.values()
+        self.nodes.values().map(Arc::as_ref)
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
-        self.nodes.get(name)
+        self.nodes.get(name).map(Arc::as_ref)
     }
 
     /// As after a kubelet's heartbeat, which changes nothing that we keep.
@@ -221,12 +227,23 @@ impl ClusterView {
         self.node_by_instance
             .range((instance.clone(), NodeName::default())..)
             .take_while(|(owner, _)| owner == instance)
-            .filter_map(|(_, name)| self.nodes.get(name))
+            .filter_map(|(_, name)| self.node(name))
             .max_by_key(|node| node.is_ready())
     }
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
-        self.pods_by_node.get(node).into_iter().flatten().filter_map(|uid| self.pod(uid))
+        self.among(self.pods_by_node.get(node))
+    }
+
+    pub fn ailing_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
+        self.among(self.ailing_by_node.get(node))
+    }
+
+    fn among<'a>(
+        &'a self,
+        uids: Option<&'a Arc<BTreeSet<PodUid>>>,
+    ) -> impl Iterator<Item = &'a Pod> {
+        uids.into_iter().flat_map(|uids| uids.iter()).filter_map(|uid| self.pod(uid))
     }
 
     pub fn ailing_pods(&self) -> impl Iterator<Item = &Pod> {
@@ -258,7 +275,7 @@ impl ClusterView {
     }
 
     pub fn pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Pod> + use<'_> {
-        self.pods_by_workload.get(workload).into_iter().flatten().filter_map(|uid| self.pod(uid))
+        self.among(self.pods_by_workload.get(workload))
     }
 
     pub fn serving(&self, workload: &Workload) -> u32 {
@@ -303,9 +320,15 @@ impl ClusterView {
     }
 }
 
-fn unindex<K: Ord>(index: &mut BTreeMap<K, BTreeSet<PodUid>>, key: Option<&K>, uid: &PodUid) {
+fn index<K: Ord>(index: &mut Index<K>, key: Option<K>, uid: &PodUid) {
+    if let Some(key) = key {
+        Arc::make_mut(index.entry(key).or_default()).insert(uid.clone());
+    }
+}
+
+fn unindex<K: Ord>(index: &mut Index<K>, key: Option<&K>, uid: &PodUid) {
     if let Some((key, pods)) = key.and_then(|key| Some((key, index.get_mut(key)?))) {
-        pods.remove(uid);
+        Arc::make_mut(pods).remove(uid);
         if pods.is_empty() {
             index.remove(key);
         }

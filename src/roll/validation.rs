@@ -147,7 +147,7 @@ pub fn is_sound(group: &Group, instance: &Instance, cluster: &ClusterView) -> bo
     let node_is_sound = |node: &Node| {
         let fails =
             |pod: &Pod| pod.criticality == Criticality::NodeCritical && is_failing_critical(pod);
-        machine(group, instance, cluster).is_none() && !cluster.pods_on(&node.name).any(fails)
+        machine(group, instance, cluster).is_none() && !cluster.ailing_on(&node.name).any(fails)
     };
     running
         && !instance.powered_off

@@ -169,3 +169,60 @@ impl Original<'_> {
         zones.next().map(|(_, number)| number).filter(|_| zones.next().is_none())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::{
+        cluster::Listing,
+        sim::{machines::SimGroup, state::State},
+    };
+
+    fn captured(text: &str) -> (Scenario, u32) {
+        let parse = |text: &str| {
+            crate::yaml::parse::<Scenario>("scenario", text.as_bytes()).unwrap().remove(0)
+        };
+        let (state, mut cluster) =
+            (State::new(parse(text), 1, Timestamp::UNIX_EPOCH), ClusterView::default());
+        Listing::ALL.into_iter().for_each(|listing| cluster.apply(state.list(listing)));
+        let fleet = Fleet::of(state.groups.iter().map(SimGroup::read).collect());
+        let (scenario, percent) =
+            Scenario::capture(&Site::default(), &fleet, &cluster, &Demand::default()).unwrap();
+        let saved = serde_saphyr::to_string(&scenario).unwrap();
+        assert!(!saved.contains('\x1b'));
+        (parse(&saved), percent)
+    }
+
+    #[test]
+    fn what_decides_a_drain_survives_saving() {
+        let (scenario, percent) = captured(
+            r#"{groups: [{name: "a\e", size: 3, outdated: 2}, {name: "no", size: 1, zones: [2]}], workloads: [
+                {name: a/db, kind: StatefulSet, replicas: 3, disks: [3, 1, 2]}, {name: b/gpu, replicas: 4, unready: 1, minAvailable: 3, groups: ["no"]}]}"#,
+        );
+        let ([first, second], [gpu, db]) = (&scenario.groups[..], &scenario.workloads[..]) else {
+            panic!("{scenario:?}")
+        };
+        assert_eq!(
+            (percent, &*first.name, first.outdated, &*second.zones),
+            (100, "a\x1b", 2, &[2][..])
+        );
+        assert_eq!(
+            (&*db.disks, gpu.unready, gpu.min_available, gpu.groups.concat()),
+            (&[3, 1, 2][..], 1, Some(3), "no".to_owned())
+        );
+    }
+
+    #[test]
+    fn a_fleet_past_the_limits_is_scaled_down_with_its_budgets() {
+        let (scenario, percent) = captured(
+            "{groups: [{name: a, size: 10, outdated: 5, warm: 990}], workloads: [{name: web, replicas: 10, minAvailable: 9}]}",
+        );
+        let (group, web) = (&scenario.groups[0], &scenario.workloads[0]);
+        assert_eq!(
+            (percent, group.size, group.outdated, web.replicas, web.min_available),
+            (50, 5, 3, 5, Some(4))
+        );
+    }
+}

@@ -115,7 +115,7 @@ impl Cluster for Port {
 }
 
 impl State {
-    fn list(&self, listing: Listing) -> ClusterUpdate {
+    pub fn list(&self, listing: Listing) -> ClusterUpdate {
         match listing {
             Listing::Nodes => {
                 ClusterUpdate::Nodes(Delta::Reset(self.nodes.values().cloned().collect()))

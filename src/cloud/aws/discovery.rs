@@ -75,7 +75,12 @@ pub async fn connect(
     };
     let site = Site { cluster: cluster.into(), cloud: "aws".to_owned(), region };
     Ok((
-        Arc::new(Aws { connection, cluster: site.cluster.clone(), templates: Default::default() }),
+        Arc::new(Aws {
+            connection,
+            cluster: site.cluster.clone(),
+            census: Default::default(),
+            templates: Default::default(),
+        }),
         site,
     ))
 }

@@ -26,6 +26,7 @@ struct Aws {
     connection: Connection,
     cluster: ClusterName,
     templates: currency::Cache,
+    census: room::Census,
 }
 
 #[async_trait]
@@ -49,8 +50,9 @@ impl Cloud for Aws {
 
     /// Auto Scaling has no dry run, so rights cannot be asked about.
     async fn room(&self, group: &Group) -> Room {
-        let quota =
-            self.connection.with(|clients| async move { room::quota(&clients, group).await });
+        let quota = self
+            .connection
+            .with(|clients| async move { room::quota(&clients, &self.census, group).await });
         let addresses =
             self.connection.with(|clients| async move { room::addresses(&clients, group).await });
         let (quota, addresses) = tokio::join!(quota, addresses);

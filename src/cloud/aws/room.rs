@@ -1,6 +1,13 @@
 //! Whether a group could grow: the vCPU quota, and free addresses in its subnets.
 
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
 use aws_sdk_ec2::types as ec2;
+use tokio::sync::Mutex;
 
 use super::{
     clients::Clients,
@@ -9,6 +16,7 @@ use super::{
 };
 use crate::fleet::{Ceiling, Fault, FaultKind, Group};
 
+const CENSUS_KEPT: Duration = Duration::from_secs(10);
 /// Each quota on running On-Demand vCPUs, by the letters that its families begin with.
 const QUOTAS: [(&[&str], &str); 4] = [
     (&["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"], "L-1216C47A"),
@@ -37,13 +45,41 @@ fn vcpus(machine: &ec2::Instance) -> Option<u32> {
     (options.core_count()? * options.threads_per_core()?).try_into().ok()
 }
 
-pub async fn quota(clients: &Clients, group: &Group) -> Result<(u32, String), Fault> {
-    let running =
-        describe(clients, "instance-state-name", vec!["pending".to_owned(), "running".to_owned()])
-            .await?;
+/// The quota that each running machine of the account counts against, and its vCPUs.
+type Usage = BTreeMap<String, Option<(&'static str, u32)>>;
+
+/// One listing of the account serves all the groups of a forecast.
+#[derive(Default)]
+pub struct Census(Mutex<Option<(Instant, Arc<Usage>)>>);
+
+impl Census {
+    async fn usage(&self, clients: &Clients) -> Result<Arc<Usage>, Fault> {
+        let mut last = self.0.lock().await;
+        if let Some((_, usage)) = last.as_ref().filter(|(at, _)| at.elapsed() < CENSUS_KEPT) {
+            return Ok(usage.clone());
+        }
+        let running = describe(
+            clients,
+            "instance-state-name",
+            vec!["pending".to_owned(), "running".to_owned()],
+        )
+        .await?;
+        let usage =
+            running.into_iter().map(|(id, machine)| (id, quota_of(&machine).zip(vcpus(&machine))));
+        Ok(last.insert((Instant::now(), Arc::new(usage.collect()))).1.clone())
+    }
+}
+
+pub async fn quota(
+    clients: &Clients,
+    census: &Census,
+    group: &Group,
+) -> Result<(u32, String), Fault> {
+    let running = census.usage(clients).await?;
     let sample = group.members().filter_map(|each| running.get(each.id.as_ref())).last();
     let (code, each) = sample
-        .and_then(|machine| quota_of(machine).zip(vcpus(machine)))
+        .copied()
+        .flatten()
         .ok_or_else(|| unknown("no On-Demand quota is known for its machines"))?;
     let request = clients.once.quotas.get_service_quota().service_code("ec2").quota_code(code);
     let answer = request.send().await.map_err(reading("servicequotas:GetServiceQuota"))?;
@@ -51,8 +87,12 @@ pub async fn quota(clients: &Clients, group: &Group) -> Result<(u32, String), Fa
         .quota()
         .and_then(|quota| quota.value())
         .ok_or_else(|| unknown("the quota has no value"))?;
-    let used =
-        running.values().filter(|machine| quota_of(machine) == Some(code)).filter_map(vcpus).sum();
+    let used = running
+        .values()
+        .flatten()
+        .filter(|(quota, _)| *quota == code)
+        .map(|(_, vcpus)| vcpus)
+        .sum();
     Ok(Ceiling::figures(used, limit as u32, each, "vCPUs"))
 }
 

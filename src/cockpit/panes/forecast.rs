@@ -11,6 +11,9 @@ use crate::{
     roll::{Finding, Forecast, Severity},
 };
 
+/// Every frame wraps the whole text.
+const MACHINES_LISTED: usize = 100;
+
 fn tone(severity: Severity) -> Tone {
     match severity {
         Severity::Blocker => Tone::Bad,
@@ -53,6 +56,7 @@ pub fn lines(app: &App) -> Vec<Line<'static>> {
     let (blockers, others): (Vec<_>, Vec<_>) =
         forecast.findings.iter().partition(|each| each.blocks());
     lines.extend(blockers.into_iter().flat_map(finding));
+    let unlisted = order.split_off(order.len().min(MACHINES_LISTED)).len();
     for (outlook, number) in order {
         let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
         let state = if outlook.is_blocked() {
@@ -68,6 +72,10 @@ pub fn lines(app: &App) -> Vec<Line<'static>> {
         lines.extend(outlook.findings.iter().flat_map(finding));
     }
     lines.push(Line::default());
+    lines
+        .extend((unlisted > 0).then(|| {
+            Line::from(format!("`rollcage check` lists the other {unlisted} too.").dim())
+        }));
     lines.extend(others.into_iter().flat_map(finding));
     lines
 }

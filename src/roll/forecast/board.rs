@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    cell::{Cell, OnceCell},
+    cell::OnceCell,
     collections::{BTreeMap, HashMap, HashSet},
 };
 
@@ -12,7 +12,7 @@ use crate::fleet::{
 
 /// As the scheduler does in a large cluster, a search ends once enough Nodes have fitted.
 const LARGE: usize = 100;
-const ENOUGH_FITS: usize = 8;
+const ENOUGH_FITS: usize = 4;
 
 pub struct Board<'a> {
     cluster: &'a ClusterView,
@@ -22,8 +22,6 @@ pub struct Board<'a> {
     moved: HashMap<&'a PodUid, Option<usize>>,
     by_namespace: OnceCell<HashMap<&'a str, Vec<&'a Pod>>>,
     repellers: OnceCell<Vec<&'a Pod>>,
-    /// Where the next search of a large cluster begins.
-    next_spot: Cell<usize>,
 }
 
 struct Spot<'a> {
@@ -88,7 +86,6 @@ impl<'a> Board<'a> {
             moved: HashMap::new(),
             by_namespace: OnceCell::new(),
             repellers: OnceCell::new(),
-            next_spot: Cell::new(0),
         }
     }
 
@@ -150,11 +147,12 @@ impl<'a> Board<'a> {
             return Ok(spot);
         }
         let (mut best, mut refusals) = (None, BTreeMap::new());
-        let (first, mut fits) = (self.next_spot.get(), 0);
-        let spots = (first..self.spots.len()).chain(0..first);
+        let (is_large, last, mut fits) =
+            (self.by_name.len() > LARGE, self.spots.len().saturating_sub(1), 0);
+        // A search that ends early begins with the newest Nodes, which have the most room.
+        let spots = (0..self.spots.len()).map(|spot| if is_large { last - spot } else { spot });
         for spot in spots.filter(|spot| self.spots[*spot].state != State::Gone) {
-            if fits == ENOUGH_FITS && self.by_name.len() > LARGE {
-                self.next_spot.set(spot);
+            if fits == ENOUGH_FITS && is_large {
                 break;
             }
             match self.misfit(pod, spot, &around) {

@@ -151,6 +151,8 @@ pub struct Survey {
     /// Whether this login may make a roll's writes to the cluster.
     pub access: Result<(), Fault>,
     pub now: Timestamp,
+    /// Whether to keep a verdict on every pod, which is most of a large forecast.
+    pub lists_pods: bool,
 }
 
 impl Forecast {
@@ -204,7 +206,7 @@ impl Forecast {
                     instance: machine.id.clone(),
                     node: node.map(|node| node.name.clone()),
                     findings,
-                    pods,
+                    pods: if survey.lists_pods { pods } else { Vec::new() },
                 });
             }
             outlooks.sort_by_key(Outlook::is_blocked);

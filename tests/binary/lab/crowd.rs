@@ -158,14 +158,22 @@ fn answer(action: &str, call: &BTreeMap<String, String>, nodes: usize) -> String
     };
     let body = match action {
         "DescribeAutoScalingGroups" => {
-            let groups: String = (0..nodes).step_by(GROUP_SIZE).map(group).collect();
+            let is_asked = |first: &usize| {
+                asked("AutoScalingGroupNames.")
+                    .all(|name| *name == format!("nodes-{}", first / GROUP_SIZE))
+            };
+            let groups: String =
+                (0..nodes).step_by(GROUP_SIZE).filter(is_asked).map(group).collect();
             format!(
                 "<{action}Result><AutoScalingGroups>{groups}</AutoScalingGroups></{action}Result>"
             )
         }
         "DescribeInstances" => {
-            let instances: String =
-                asked("Filter.").filter(|value| value.starts_with("i-0")).map(instance).collect();
+            let ids: Vec<_> = match call["Filter.1.Name"].as_str() {
+                "instance-state-name" => (0..nodes).map(machine).collect(),
+                _ => asked("Filter.").filter(|value| value.starts_with("i-0")).cloned().collect(),
+            };
+            let instances: String = ids.iter().map(instance).collect();
             format!(
                 "<reservationSet><item><instancesSet>{instances}</instancesSet></item></reservationSet>"
             )
