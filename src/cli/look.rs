@@ -192,7 +192,8 @@ pub async fn unfinished(setup: &Setup) -> Result<Option<std::sync::Arc<Roll>>, F
 pub async fn preview(config: &Config, setup: &Setup) -> Finish {
     let (fleet, cluster) =
         config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
-    let plan = Plan::make(&fleet, &cluster, &config.scope, &config.shift, &Default::default())?;
+    let plan = Plan::make(&fleet, &cluster, &config.scope, &config.shift, &Default::default())?
+        .with_baseline(&cluster);
     let groups = selected(config, fleet, &cluster)?;
     let mut warnings = config.shift.warnings();
     let rolled =

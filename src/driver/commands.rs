@@ -353,7 +353,8 @@ impl Session {
         let (cluster, scope) = (self.setup.site.cluster.clone(), self.setup.scope.clone());
         self.adopt(Some(Log::default()));
         self.choice = Default::default();
-        self.record(Event::Started { roll, cluster, scope, plan: preview.plan, shift });
+        let plan = preview.plan.with_baseline(&self.world.cluster);
+        self.record(Event::Started { roll, cluster, scope, plan, shift });
         granted.into_iter().for_each(|event| self.record(event));
         Ok(())
     }

@@ -72,7 +72,15 @@ impl Session {
 
     pub(super) fn poll_cloud(&mut self) {
         let moving = self.unfinished().is_some() && !self.waits.is_empty();
-        let interval = self.setup.poll_interval * if moving { 1 } else { IDLE_SLOWDOWN };
+        let groups = self.world.fleet.iter().flat_map(|fleet| &fleet.value.groups);
+        let thousands = groups.map(|group| group.instances.len()).sum::<usize>() / 1000;
+        let slowdown = match self.unfinished() {
+            _ if moving => 1,
+            Some(_) => IDLE_SLOWDOWN,
+            // A large fleet takes many calls to read, from limits that the cluster shares.
+            None => IDLE_SLOWDOWN * (1 + thousands.min(9) as i32),
+        };
+        let interval = self.setup.poll_interval * slowdown;
         let failing = self.world.troubles.contains_key(&Source::Cloud);
         match self.world.fleet.as_ref().map(|fleet| fleet.at + interval) {
             Some(due) if !failing && self.setup.clock.now() < due => self.wake_by(due),

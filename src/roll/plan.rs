@@ -98,7 +98,7 @@ impl Plan {
         let is_chosen = |group: &Group| {
             marked.is_empty() || group.instances.iter().any(|each| marked.contains_key(&each.id))
         };
-        let mut plan = Self { already_unready: already_unready(cluster), ..Self::default() };
+        let mut plan = Self::default();
         for group in fleet.groups.iter().filter(|group| scope.includes(group) && is_chosen(group)) {
             if let Some(pool) = group.pool.as_ref().filter(|_| scope.goal == Goal::Update) {
                 plan.add_pool(group, pool, cluster, &scope.demand)?;
@@ -160,6 +160,11 @@ impl Plan {
             Pick { instance: group.name.as_ref().into(), node: None, reason, unhealthy: false };
         self.groups.push(GroupPlan { upgrade: Some(upgrade), ..GroupPlan::new(group, vec![pick]) });
         Ok(())
+    }
+
+    /// Notes what is already unready. A preview that is made again and again does without.
+    pub fn with_baseline(self, cluster: &ClusterView) -> Self {
+        Self { already_unready: already_unready(cluster), ..self }
     }
 
     /// Takes a whole group out of the plan.

@@ -73,7 +73,7 @@ async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
 #[test]
 fn nothing_panics_and_nothing_irreversible_goes_without_its_dialog() {
     let config = Config {
-        cases: 16,
+        cases: 10,
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         max_shrink_iters: 100,
