@@ -29,7 +29,7 @@ pub use terminal::Screen;
 use crate::{driver::Handle, roll::StopReason};
 
 /// Keeps clocks and countdowns moving.
-const REDRAW: Duration = Duration::from_millis(500);
+const REDRAW: Duration = Duration::from_secs(1);
 
 /// Shows a waiting screen until `work` ends, or the operator leaves.
 pub async fn meanwhile<T>(screen: &mut Screen, work: impl Future<Output = T>) -> Option<T> {

@@ -94,6 +94,7 @@ pub struct ClusterView {
     pods_by_node: Index<NodeName>,
     /// Pods that are not ready, or critical with an unready container: all that validation reads.
     ailing: BTreeSet<PodUid>,
+    /// The node-critical ones among them.
     ailing_by_node: Index<NodeName>,
     budgets: BTreeMap<ObjectName, Budget>,
     daemon_sets: BTreeMap<ObjectName, DaemonSet>,
@@ -192,7 +193,8 @@ impl ClusterView {
         index(&mut self.pods_by_node, pod.node.clone(), &pod.uid);
         if !pod.ready || (pod.criticality != Criticality::Ordinary && pod.trouble.is_some()) {
             self.ailing.insert(pod.uid.clone());
-            index(&mut self.ailing_by_node, pod.node.clone(), &pod.uid);
+            let is_critical = pod.criticality == Criticality::NodeCritical;
+            index(&mut self.ailing_by_node, pod.node.clone().filter(|_| is_critical), &pod.uid);
         }
         index(&mut self.pods_by_workload, pod.workload(), &pod.uid);
         self.pods.insert(pod.uid.clone(), Arc::new(pod));
@@ -235,7 +237,7 @@ impl ClusterView {
         self.among(self.pods_by_node.get(node))
     }
 
-    pub fn ailing_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
+    pub fn ailing_critical_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
         self.among(self.ailing_by_node.get(node))
     }
 

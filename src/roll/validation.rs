@@ -145,9 +145,8 @@ pub fn is_sound(group: &Group, instance: &Instance, cluster: &ClusterView) -> bo
     let running = matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
         || (instance.lifecycle == Lifecycle::Failed && group.role != Role::Bastion);
     let node_is_sound = |node: &Node| {
-        let fails =
-            |pod: &Pod| pod.criticality == Criticality::NodeCritical && is_failing_critical(pod);
-        machine(group, instance, cluster).is_none() && !cluster.ailing_on(&node.name).any(fails)
+        machine(group, instance, cluster).is_none()
+            && !cluster.ailing_critical_on(&node.name).any(is_failing_critical)
     };
     running
         && !instance.powered_off

@@ -57,14 +57,16 @@ pub fn events(stdout: &str) -> Vec<Value> {
     stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+pub fn time(text: &Value) -> Timestamp {
+    text.as_str().unwrap().parse().unwrap()
+}
+
 /// From the first event that passes one test to the first that passes the other.
 pub fn seconds_between(
     events: &[Value],
     from: impl Fn(&&Value) -> bool,
     to: impl Fn(&&Value) -> bool,
 ) -> f64 {
-    let time = |event: Option<&Value>| {
-        event.unwrap()["at"].as_str().unwrap().parse::<Timestamp>().unwrap()
-    };
+    let time = |event: Option<&Value>| time(&event.unwrap()["at"]);
     time(events.iter().find(to)).duration_since(time(events.iter().find(from))).as_secs_f64()
 }

@@ -1,16 +1,18 @@
 //! The cockpit in the middle of a drain, at 500 nodes and at 5,000.
 
 use std::{
+    fs,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::http::Uri;
+use jiff::Timestamp;
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
     lab::{crowd::Crowd, gateway::Gateway},
-    meters::{load, peak, percentiles, until_written},
+    meters::{events, load, peak, percentiles, time, until_written},
     throng::{GUARDED, Throng},
 };
 
@@ -42,6 +44,36 @@ fn churn(throng: &Arc<Throng>, rate: usize) -> JoinSet<()> {
     tasks
 }
 
+/// From each opening of the budget to the next intent in the journal.
+fn decisions(crowd: &Crowd, openings: &[Timestamp]) -> Vec<Duration> {
+    let state = fs::read_dir(crowd.home.path().join(".local/state/rollcage")).unwrap();
+    let files = state
+        .flat_map(|folder| fs::read_dir(folder.unwrap().path()))
+        .flatten()
+        .map(|file| file.unwrap().path());
+    let journal =
+        files.filter(|path| path.extension().is_some_and(|end| end == "jsonl")).max().unwrap();
+    let lines = events(&fs::read_to_string(journal).unwrap());
+    let intents =
+        lines.iter().map(|line| &line["record"]).filter(|record| record["event"] == "intended");
+    let times: Vec<_> = intents.map(|record| time(&record["at"])).collect();
+    let next =
+        |opened: &Timestamp| times.iter().find(|at| *at >= opened).unwrap().duration_since(*opened);
+    openings.iter().map(|opened| next(opened).unsigned_abs()).collect()
+}
+
+/// How long each write to the journal's cluster copy took, by the API server's audit log.
+fn stores(crowd: &Crowd, since: Timestamp) -> Vec<Duration> {
+    let log = events(&fs::read_to_string(crowd.home.path().join("audit.log")).unwrap());
+    let writes = log.iter().filter(|entry| entry["objectRef"]["resource"] == "configmaps");
+    let spans = writes
+        .map(|entry| (time(&entry["requestReceivedTimestamp"]), time(&entry["stageTimestamp"])));
+    spans
+        .filter(|(from, _)| *from >= since)
+        .map(|(from, to)| to.duration_since(from).unsigned_abs())
+        .collect()
+}
+
 async fn measure(nodes: usize) -> [f64; 4] {
     let (crowd, (throng, mut evictions)) = (Crowd::start(nodes).await, Throng::new(nodes));
     let source = throng.clone();
@@ -62,14 +94,17 @@ async fn measure(nodes: usize) -> [f64; 4] {
     cockpit.answer("y go ahead", "y").await;
     cockpit.see("cannot be evicted yet").await;
     sleep(Duration::from_secs(2)).await;
-    let mut reactions = Vec::new();
+    let (mut reactions, mut openings) = (Vec::new(), Vec::new());
     for _ in 1..GUARDED {
         sleep(Duration::from_millis(30)).await;
         let opened = Instant::now();
+        openings.push(Timestamp::now());
         throng.set_budget(true);
         reactions.push(evictions.recv().await.unwrap() - opened);
     }
     println!("  watch event to eviction: {}", percentiles(reactions));
+    println!("    to the decision: {}", percentiles(decisions(&crowd, &openings)));
+    println!("    the API server storing an intent: {}", percentiles(stores(&crowd, openings[0])));
 
     cockpit.press("\t");
     let mut frames = Vec::new();
