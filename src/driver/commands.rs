@@ -147,7 +147,7 @@ impl Session {
         });
         let returns: Vec<_> = returns.collect();
         if returns.is_empty() {
-            self.tell("Select a machine that this roll has skipped, or its group.");
+            self.tell("Select a skipped machine that is back in service, or its group.");
         }
         returns.into_iter().for_each(|event| self.record(event));
     }

@@ -63,7 +63,9 @@ impl App {
                             chosen.unwrap_or((left.group.clone(), Some(left.instance.clone())));
                         self.ask(Dialog::bring_back(&snapshot, group, instance))
                     }
-                    None => self.say("Select a machine that this roll has skipped, or its group."),
+                    None => {
+                        self.say("Select a skipped machine that is back in service, or its group.")
+                    }
                 }
             }
             (Action::Shunt(shunt), _) => {

@@ -2,7 +2,7 @@
 
 use super::{GroupPhase, GroupRun, Lane, Roll};
 use crate::{
-    fleet::{GroupName, InstanceId},
+    fleet::{GroupName, InstanceId, Mark},
     roll::{Left, Pick, Shunt},
 };
 
@@ -11,8 +11,21 @@ impl Roll {
     pub fn returnable(&self) -> impl Iterator<Item = &Left> {
         self.left[self.left_at_start..].iter().filter(|left| {
             let run = self.group(&left.group).filter(|run| run.plan.upgrade.is_none());
-            !self.aborting && run.is_some_and(|run| run.reimage_of(&left.instance).is_none())
+            !self.aborting && run.is_some_and(|run| self.is_as_found(run, &left.instance))
         })
+    }
+
+    /// Clean-up passes over a machine that is due, so it must have finished with this one.
+    fn is_as_found(&self, run: &GroupRun, id: &InstanceId) -> bool {
+        let is_marked = self
+            .marks
+            .iter()
+            .any(|((_, mark), marked)| marked.instance == *id && *mark != Mark::SoftTaint);
+        !is_marked
+            && run.reimage_of(id).is_none()
+            && !run.detached.contains(id)
+            && run.deregistered.iter().all(|(other, _)| other != id)
+            && self.intents.values().all(|intent| intent.effect.instance() != Some(id))
     }
 
     pub(super) fn bring_back(&mut self, group: &GroupName, pick: &Pick) {
