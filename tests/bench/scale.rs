@@ -57,9 +57,10 @@ fn decisions(crowd: &Crowd, openings: &[Timestamp]) -> Vec<Duration> {
     let intents =
         lines.iter().map(|line| &line["record"]).filter(|record| record["event"] == "intended");
     let times: Vec<_> = intents.map(|record| time(&record["at"])).collect();
+    // The last opening may be used by a retry that was already on its way.
     let next =
-        |opened: &Timestamp| times.iter().find(|at| *at >= opened).unwrap().duration_since(*opened);
-    openings.iter().map(|opened| next(opened).unsigned_abs()).collect()
+        |opened: &Timestamp| Some(times.iter().find(|at| *at >= opened)?.duration_since(*opened));
+    openings.iter().filter_map(next).map(|wait| wait.unsigned_abs()).collect()
 }
 
 /// How long each write to the journal's cluster copy took, by the API server's audit log.
