@@ -1,4 +1,4 @@
-//! Reading the YAML files that people write.
+//! Reading the files that people write, which are YAML.
 
 use std::{
     fs::File,
@@ -29,20 +29,27 @@ pub fn path_from(folder: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// Every document of the file, skipping empty ones.
-pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, FileError> {
-    let origin = path.display().to_string();
-    let mut bytes = Vec::new();
-    let why = match File::open(path)
-        .and_then(|file| file.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes))
-    {
-        Ok(size) if size as u64 <= LARGEST_MIB << 20 => return parse(&origin, &bytes),
+/// The whole file, unless it is larger than that.
+pub fn bytes_of(path: &Path, largest_mib: u64) -> Result<Vec<u8>, FileError> {
+    let (mut bytes, limit) = (Vec::new(), largest_mib << 20);
+    // A pipe has no size to ask for.
+    let size = File::open(path).and_then(|file| match file.metadata()?.len() {
+        size if size > limit => Ok(size),
+        _ => file.take(limit + 1).read_to_end(&mut bytes).map(|size| size as u64),
+    });
+    let why = match size {
+        Ok(size) if size <= limit => return Ok(bytes),
         Ok(_) => format!(
-            "it is larger than the limit of {LARGEST_MIB} MiB; check that this is the right file"
+            "it is larger than the limit of {largest_mib} MiB; check that this is the right file"
         ),
         Err(error) => format!("it cannot be read: {error}"),
     };
-    Err(FileError { origin, why })
+    Err(FileError { origin: path.display().to_string(), why })
+}
+
+/// Every document of the file, skipping empty ones.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, FileError> {
+    parse(&path.display().to_string(), &bytes_of(path, LARGEST_MIB)?)
 }
 
 pub fn parse<T: DeserializeOwned>(origin: &str, bytes: &[u8]) -> Result<Vec<T>, FileError> {

@@ -2,8 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::Read,
     path::Path,
 };
 
@@ -20,6 +18,7 @@ use crate::{
     journal::{JournalError, Log, Shelf, StateFolder, all_copies, reconcile},
     plan::Progress,
     roll::Report,
+    yaml,
 };
 
 const LARGEST_MIB: u64 = 1024;
@@ -29,6 +28,8 @@ struct Archive {
     rolls: BTreeMap<(RollId, ClusterName), Log>,
     /// The cluster that the flags or the kube context point at, if they do.
     cluster: Option<ClusterName>,
+    /// The cluster was read, and has no roll on record.
+    is_cluster_bare: bool,
     /// Where each unreadable journal is, and why it is.
     damaged: Vec<(String, JournalError)>,
 }
@@ -47,12 +48,11 @@ impl Archive {
         }
         match async { Ok(config.cluster().await?.documents().await?) }.await {
             Ok(documents) => {
-                let documents =
-                    documents.into_iter().map(|each| (each.name.clone(), each)).collect();
                 for (origin, text) in all_copies(&documents) {
                     let found = archive.take(origin, text.as_bytes());
                     archive.cluster = archive.cluster.or(found);
                 }
+                archive.is_cluster_bare = archive.cluster.is_none();
             }
             Err(Failure { message, .. }) => {
                 warn(format!("warning: only this machine's journals are read: {message}"));
@@ -104,6 +104,11 @@ pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure>
         return Err(error.clone().into());
     }
     archive.warn_of_damage();
+    if let Some((_, name)) = found.last().filter(|_| archive.is_cluster_bare && wanted.is_none()) {
+        warn(format!(
+            "warning: this kube context has no roll on record, so this is the latest on this machine, of {name}."
+        ));
+    }
     found.last().and_then(|key| archive.rolls.remove(key)).ok_or_else(|| match wanted {
         Some(id) => Failure::usage(format!(
             "{id} is neither a file nor a roll on record; `rollcage report --list` names them"
@@ -118,18 +123,7 @@ pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure>
 fn read_file(path: &Path) -> Result<Log, Failure> {
     let origin = path.display().to_string();
     let refuse = |why: String| Failure::usage(format!("{origin}: {why}"));
-    let read = || {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        let fits = file.metadata()?.len() <= LARGEST_MIB << 20;
-        fits.then(|| file.by_ref().take(LARGEST_MIB << 20).read_to_end(&mut bytes).map(|_| bytes))
-            .transpose()
-    };
-    let bytes = read().map_err(|error| refuse(format!("it cannot be read: {error}")))?;
-    let bytes = bytes.ok_or_else(|| {
-        refuse(format!(
-            "it is larger than the limit of {LARGEST_MIB} MiB; check that this is the right file"
-        ))
-    })?;
+    let bytes = yaml::bytes_of(path, LARGEST_MIB)?;
     // Mail and tickets add these to an attachment.
     let text = String::from_utf8_lossy(&bytes)
         .trim_start_matches('\u{feff}')

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
-use super::roll_flags::RollFlags;
+use super::roll_flags::{RollFlags, one_of};
 use crate::{
-    cloud::AzureLogin,
+    cloud::{AzureLogin, Provider},
     cockpit::Palette,
     duration::{Duration, Interval},
     plan::StepType,
@@ -263,8 +263,8 @@ pub struct Place {
     )]
     pub name: Option<String>,
     /// [default: found from the Nodes]
-    #[arg(long, global = true, value_parser = ["aws", "azure"])]
-    pub cloud: Option<String>,
+    #[arg(long, global = true, value_parser = one_of::<Provider>(&["aws", "azure"]))]
+    pub cloud: Option<Provider>,
     /// [default: found from the Nodes]
     #[arg(long, global = true)]
     pub region: Option<String>,

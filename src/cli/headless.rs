@@ -124,11 +124,8 @@ pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
         if let Some(refusal) = &snapshot.refusal {
             return Err(refusal.clone().into());
         }
-        let lasting = |trouble: &&crate::fleet::Trouble| {
-            !trouble.fault.kind.passes()
-                || trouble.last.duration_since(trouble.since).as_secs() >= 10
-        };
-        if let Some(trouble) = snapshot.troubles.iter().map(|(_, trouble)| trouble).find(lasting) {
+        let mut troubles = snapshot.troubles.iter().map(|(_, trouble)| trouble);
+        if let Some(trouble) = troubles.find(|trouble| trouble.is_lasting(trouble.last)) {
             return Err(trouble.fault.clone().into());
         }
         if snapshot.loaded {

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     cluster::Listing,
-    driver::{Setup, shared_roll},
+    driver::Setup,
     fleet::{ClusterView, Demand, Fleet, GroupStatus, Status, count, list, survey},
-    roll::{self, DrainList, FailureKind, Goal, Plan, Roll},
+    roll::{self, DrainList, FailureKind, Goal, Plan},
 };
 
 fn selected(
@@ -180,15 +180,6 @@ fn report_validation(
     ));
 }
 
-/// The unfinished roll, by the cluster's copy if there is a cluster.
-pub async fn unfinished(setup: &Setup) -> Result<Option<std::sync::Arc<Roll>>, Failure> {
-    let local = setup.shelf.latest()?.map(|log| log.roll().clone()).filter(|roll| !roll.is_over());
-    Ok(match &setup.cluster {
-        Some(cluster) => shared_roll(&**cluster).await?,
-        None => local,
-    })
-}
-
 pub async fn preview(config: &Config, setup: &Setup) -> Finish {
     let (fleet, cluster) =
         config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
@@ -209,12 +200,12 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
                 .map(|warning| format!("{node}: {warning}")),
         );
     }
-    match unfinished(setup).await {
+    match setup.unfinished().await {
         Ok(roll) => warnings.extend(roll.map(|roll| {
             format!("Roll {} is unfinished; `{} --yes` resumes it.", roll.id, roll.scope)
         })),
-        Err(failure) => {
-            warnings.push(format!("Whether a roll is unfinished is unknown: {}", failure.message))
+        Err(refusal) => {
+            warnings.push(format!("Whether a roll is unfinished is unknown: {refusal}"))
         }
     }
     if config.format == Format::Json {
@@ -245,12 +236,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
         }
     }
     say("");
-    for line in plan
-        .left
-        .iter()
-        .map(|left| format!("{} of {} stays: {}.", left.instance, left.group, left.reason))
-        .chain(warnings)
-    {
+    for line in plan.left.iter().map(ToString::to_string).chain(warnings) {
         say(format!("! {line}"));
     }
     say(if plan.groups.is_empty() {

@@ -49,7 +49,9 @@ pub fn run() -> color_eyre::Result<ExitCode> {
     #[allow(deprecated, reason = "ring is the one that every build has, the demo's too")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let cli = Cli::parse();
-    let runtime = tokio::runtime::Runtime::new()?;
+    // More workers would only add allocator arenas, and so memory.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let exit = runtime.block_on(dispatch(&cli)).unwrap_or_else(|Failure { exit, message }| {
         warn(format!("error: {message}"));
         exit
@@ -156,7 +158,7 @@ async fn dispatch(cli: &Cli) -> Finish {
         }
         Some(Command::Abort(Consent { yes })) => {
             let setup = config.connect().await?;
-            match look::unfinished(&setup).await? {
+            match setup.unfinished().await? {
                 None => steer::report(&config, "nothing_to_do", steer::NO_ROLL),
                 Some(roll) if !yes => steer::preview_abort(&config, &roll),
                 Some(_) => {

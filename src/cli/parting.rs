@@ -20,9 +20,7 @@ pub fn crashed() -> Failure {
 }
 
 pub fn nothing_to_do(format: Format, plan: &Plan) -> Exit {
-    plan.left.iter().for_each(|left| {
-        warn(format!("{} of {} stays: {}.", left.instance, left.group, left.reason))
-    });
+    plan.left.iter().for_each(|left| warn(left.to_string()));
     match format {
         Format::Json => json(&json!({"event": "nothing_to_do", "left": plan.left})),
         Format::Table => say("Nothing to roll."),

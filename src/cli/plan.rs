@@ -207,9 +207,10 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
             });
         }
         let current: Vec<_> =
-            now.in_flight.into_iter().filter(|(_, news)| !news.ends_with("begins")).collect();
-        for (subject, news) in current.iter().filter(|each| !waits.contains(*each)) {
-            warn(format!("          {subject}: {news}"));
+            now.in_flight.iter().map(|(subject, news)| format!("{subject}: {news}")).collect();
+        let is_on_record = |line: &String| now.log.iter().any(|(_, told)| told.ends_with(line));
+        for line in current.iter().filter(|line| !waits.contains(*line) && !is_on_record(line)) {
+            warn(format!("          {line}"));
         }
         waits = current;
         tokio::select! {

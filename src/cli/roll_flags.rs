@@ -1,7 +1,12 @@
 //! The flags that pace a roll, and the options that they become.
 
-use clap::{Args, value_parser};
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+    value_parser,
+};
 use jiff::SignedDuration;
+use serde::de::DeserializeOwned;
 
 use crate::{
     duration::Duration,
@@ -70,11 +75,11 @@ roll_flags! {
         #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         pub max_parallel_groups: Option<u32>,
         /// Raise the group's capacity, or detach the old machine as kOps does [default: capacity]
-        #[arg(long, global = true, value_name = "METHOD", value_parser = ["capacity", "detach"])]
-        pub surge_method: Option<String>,
+        #[arg(long, global = true, value_name = "METHOD", value_parser = one_of::<SurgeMethod>(&["capacity", "detach"]))]
+        pub surge_method: Option<SurgeMethod>,
         /// New machines, or on Azure the same ones reimaged in place [default: replace]
-        #[arg(long, global = true, value_parser = ["replace", "reimage"])]
-        pub strategy: Option<String>,
+        #[arg(long, global = true, value_parser = one_of::<Strategy>(&["replace", "reimage"]))]
+        pub strategy: Option<Strategy>,
         /// Upgrade AKS pools to this version; without it, only their node image is upgraded
         #[arg(long, global = true, value_name = "VERSION")]
         pub kubernetes_version: Option<Version>,
@@ -132,6 +137,14 @@ roll_flags! {
     }
 }
 
+/// A flag that takes the same words as its setting.
+pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    words: &'static [&'static str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(words.iter().copied())
+        .try_map(|word| serde_json::from_value(word.into()))
+}
+
 pub const MOST_PASSES: i64 = 1000;
 
 impl RollFlags {
@@ -152,13 +165,8 @@ impl RollFlags {
                 drain_and_terminate: None,
             },
             two_person: self.two_person == Some(true),
-            surge_method: self.surge_method.as_deref().map(|word| {
-                if word == "detach" { SurgeMethod::Detach } else { SurgeMethod::Capacity }
-            }),
-            strategy: self
-                .strategy
-                .as_deref()
-                .map(|word| if word == "reimage" { Strategy::Reimage } else { Strategy::Replace }),
+            surge_method: self.surge_method,
+            strategy: self.strategy,
             max_parallel_groups: self.max_parallel_groups,
             validate_count: self.validate_count,
             validate_interval: time(self.validate_interval),

@@ -87,12 +87,9 @@ impl Config {
         let for_azure = place.subscription.is_some()
             || place.resource_group.is_some()
             || place.arm_endpoint.is_some();
-        let provider = match place.cloud.as_deref() {
-            Some("aws") => Some(Provider::Aws),
-            Some(_) => Some(Provider::Azure),
-            None if for_azure => Some(Provider::Azure),
-            None => settings.cloud.or(settings.subscription.as_ref().map(|_| Provider::Azure)),
-        };
+        let provider = (place.cloud.or(for_azure.then_some(Provider::Azure)))
+            .or(settings.cloud)
+            .or(settings.subscription.as_ref().map(|_| Provider::Azure));
         let poll_interval =
             place.poll_interval.or(settings.poll_interval).map(|interval| interval.0);
         let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
@@ -257,9 +254,7 @@ impl Config {
         view.bind(&fleet);
         if fleet.groups.iter().any(Group::is_scale_set) {
             view.boots = match &setup.cluster {
-                Some(cluster) => {
-                    read_boots(cluster.documents().await?.iter().find(|each| each.name == BOOTS))
-                }
+                Some(cluster) => read_boots(cluster.documents().await?.get(BOOTS)),
                 None => setup.shelf.latest()?.map(|log| log.roll().boots()).unwrap_or_default(),
             };
         }

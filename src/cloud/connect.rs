@@ -57,6 +57,16 @@ pub enum ConnectError {
     NotFound(String),
 }
 
+#[cfg(any(feature = "aws", feature = "azure"))]
+impl ConnectError {
+    /// Its machines would all seem to have no Node, and so to need no drain.
+    pub(super) fn other_context(cluster: &str) -> Self {
+        Self::Unclear(format!(
+            "no machine of cluster {cluster} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
+        ))
+    }
+}
+
 /// `nodes` is empty when the cluster is not consulted.
 pub async fn connect(
     target: &Target,

@@ -1,5 +1,7 @@
 //! The port to a cloud, and its adapters.
 
+#[cfg(any(feature = "aws", feature = "azure"))]
+mod aside;
 #[cfg(feature = "aws")]
 mod aws;
 #[cfg(feature = "azure")]

@@ -5,7 +5,7 @@ mod kube;
 mod objects;
 mod read_only;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -48,7 +48,7 @@ pub trait Cluster: Send + Sync {
 
     async fn lease(&self) -> Result<Option<Lease>, Fault>;
 
-    async fn documents(&self) -> Result<Vec<Document>, Fault>;
+    async fn documents(&self) -> Result<Documents, Fault>;
 
     /// Returns the new version of what was written.
     async fn store(&self, write: Store) -> Result<String, Fault>;
@@ -105,6 +105,9 @@ pub enum Store {
     },
 }
 
+/// By name.
+pub type Documents = BTreeMap<String, Document>;
+
 /// A ConfigMap of ours.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Document {
@@ -129,6 +132,12 @@ pub struct Holder {
     pub host: String,
     /// Identifies a state folder on a host.
     pub seat: String,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.person, self.host)
+    }
 }
 
 impl Lease {

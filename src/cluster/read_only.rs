@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Cluster, Document, Feed, Lease, Listing, Machine, Store};
+use super::{Cluster, Documents, Feed, Lease, Listing, Machine, Store};
 use crate::{
     fleet::{Activity, ClusterUpdate, Fault, FaultKind, Inspection, Involved, Person},
     roll::{Change, ClusterChange},
@@ -36,7 +36,7 @@ impl Cluster for ReadOnly {
         self.0.lease().await
     }
 
-    async fn documents(&self) -> Result<Vec<Document>, Fault> {
+    async fn documents(&self) -> Result<Documents, Fault> {
         self.0.documents().await
     }
 

@@ -1,11 +1,9 @@
 //! Errors, kept on the screen until a person has dismissed them.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::{driver::Snapshot, roll::LandmarkKind};
 
-/// A watch breaks and mends itself in less, as whenever an API server restarts.
-const PASSING: SignedDuration = SignedDuration::from_secs(10);
 const MOST: usize = 50;
 
 #[derive(Clone, Debug)]
@@ -54,9 +52,7 @@ impl Errors {
         {
             self.raise(now, &notice.text);
         }
-        let lasting = after.troubles.iter().filter(|(_, trouble)| {
-            !trouble.fault.kind.passes() || now.duration_since(trouble.since) >= PASSING
-        });
+        let lasting = after.troubles.iter().filter(|(_, trouble)| trouble.is_lasting(now));
         if let Some((source, trouble)) = lasting.min_by_key(|(_, trouble)| trouble.since)
             && self.outage.replace(trouble.since) != Some(trouble.since)
         {

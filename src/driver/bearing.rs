@@ -1,15 +1,11 @@
 //! Telling the watch events that a roll may be waiting for from a large cluster's background noise.
 
 use super::session::Session;
-use crate::{
-    cluster::Feed,
-    fleet::{ClusterUpdate, Criticality, Delta, Pod},
-};
+use crate::fleet::{ClusterUpdate, Criticality, Delta, Pod};
 
 impl Session {
     /// What does not is still taken in, and the rules see it a moment later.
-    pub(super) fn bears_on_the_roll(&self, item: &Feed) -> bool {
-        let Feed::Update(update) = item else { return true };
+    pub(super) fn bears_on_the_roll(&self, update: &ClusterUpdate) -> bool {
         let lanes =
             || self.unfinished().into_iter().flat_map(|roll| roll.lanes()).map(|(_, lane)| lane);
         let moved = || lanes().flat_map(|lane| lane.ready_before.keys());
@@ -35,7 +31,7 @@ impl Session {
             | ClusterUpdate::StatefulSets(Delta::Put(each)) => {
                 moved().any(|workload| *workload == each.workload)
             }
-            ClusterUpdate::Nodes(Delta::Put(node)) => !self.world.cluster.has_as_is(node),
+
             ClusterUpdate::Autoscalers(Delta::Put(_))
             | ClusterUpdate::DaemonSets(Delta::Put(_)) => false,
             _ => true,

@@ -49,9 +49,7 @@ pub struct Claimed {
 }
 
 pub async fn claim(setup: Setup, take_over: Option<(TakeOver, Voice)>) -> Result<Claimed, Refusal> {
-    let lock = |person: &Person| {
-        setup.shelf.lock(&format!("{person} on {} (process {})", setup.host, std::process::id()))
-    };
+    let lock = |person: &Person| setup.shelf.lock_as(person, &setup.host);
     let Some(cluster) = setup.cluster.clone() else {
         let person = setup.shift.driver.clone();
         let lock = lock(&person).map_err(occupied_if_locked)?;
@@ -60,9 +58,10 @@ pub async fn claim(setup: Setup, take_over: Option<(TakeOver, Voice)>) -> Result
     let person = cluster.identify().await?;
     cluster.check_access().await?;
     let me = Holder { person: person.clone(), host: setup.host.clone(), seat: setup.shelf.seat()? };
-    let lock = || Ok((lock(&person)?, setup.shelf.latest()?));
-    let ((lock, log), keeper) = take_lease(cluster, &setup.clock, me, lock, take_over).await?;
-    settle_in(&setup, Claimed { person, lock, keeper: Some(keeper), log }).await
+    // Nobody is to lose the controls to a session that cannot read its own journal.
+    setup.shelf.latest()?;
+    let (lock, keeper) = take_lease(cluster, &setup.clock, me, || lock(&person), take_over).await?;
+    settle_in(&setup, Claimed { person, lock, keeper: Some(keeper), log: None }).await
 }
 
 /// `lock` takes the state folder that `me` sits at.
@@ -128,8 +127,8 @@ pub(super) async fn take_lease<L>(
 /// Picks between the local journal and the cluster's, which cannot change while we hold the lease.
 async fn settle_in(setup: &Setup, mut claimed: Claimed) -> Result<Claimed, Refusal> {
     let copy = claimed.keeper.as_ref().and_then(|keeper| latest_copy(keeper.documents()));
-    let local = claimed.log.take();
     let choose = || {
+        let local = setup.shelf.latest()?;
         let shared =
             copy.map(|(origin, text)| Log::read(&origin, text.as_bytes())).transpose()?.flatten();
         let chosen = reconcile(local.clone(), shared);
@@ -153,16 +152,15 @@ async fn settle_in(setup: &Setup, mut claimed: Claimed) -> Result<Claimed, Refus
 }
 
 fn occupied(lease: &Lease, holder: &Holder, now: Timestamp) -> Refusal {
-    let who = format!("{} on {}", holder.person, holder.host);
     Refusal::Occupied(if lease.has_run_out(now) {
         let silence = span(now.duration_since(lease.renewed));
         format!(
-            "{who} holds this cluster's lease, but has not renewed it for {silence}. Pass --take-over to take it."
+            "{holder} holds this cluster's lease, but has not renewed it for {silence}. Pass --take-over to take it."
         )
     } else {
         let age = span(now.duration_since(lease.acquired));
         format!(
-            "{who} has been driving this cluster for {age}. Follow with `rollcage watch`, or pass --take-over."
+            "{holder} has been driving this cluster for {age}. Follow with `rollcage watch`, or pass --take-over."
         )
     })
 }

@@ -8,10 +8,10 @@ use super::session::{Control, Input, Session};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
-        BalancerHealth, ClusterUpdate, Delta, Fault, Fleet, GateResult, Inspection, Poll, Reading,
-        Source,
+        BalancerHealth, ClusterUpdate, Delta, Fault, Fleet, GateResult, Group, Inspection, Poll,
+        Reading, Source,
     },
-    journal::{Log, latest_copy, reconcile},
+    journal::{Log, is_copy, latest_copy, reconcile},
     roll::{Event, Look},
 };
 
@@ -40,19 +40,24 @@ fn source_of(look: &Look) -> Source {
 }
 
 impl Session {
-    pub(super) fn see(&mut self, item: Feed) {
+    /// Takes it in, and says whether the rules should be asked at once.
+    pub(super) fn see(&mut self, item: Feed) -> bool {
         match item {
+            Feed::Update(ClusterUpdate::Nodes(Delta::Put(node)))
+                if self.world.cluster.has_as_is(&node) =>
+            {
+                return false;
+            }
             Feed::Update(update) => {
-                match &update {
-                    ClusterUpdate::Nodes(Delta::Put(node))
-                        if self.world.cluster.has_as_is(node) => {}
-                    ClusterUpdate::Nodes(_) => self.survey = None,
-                    _ => {}
-                }
+                let is_urgent = self.bears_on_the_roll(&update);
+                self.survey.take_if(|_| update.source() == Source::Nodes);
                 self.world.heard(update.source());
                 self.apply_and_track(update);
+                return is_urgent;
             }
             Feed::Documents(delta) => {
+                let is_own_echo = self.wheel().is_some()
+                    && matches!(&delta, Delta::Put(document) if is_copy(document));
                 self.world.heard(Source::Documents);
                 delta.apply_to(&mut self.documents, |document| document.name.clone());
                 self.documents_changed = true;
@@ -60,6 +65,7 @@ impl Session {
                 if boots != self.world.cluster.boots {
                     (self.world.cluster.boots, self.survey) = (boots, None);
                 }
+                return !is_own_echo;
             }
             Feed::Lease(lease) => {
                 self.world.heard(Source::Lease);
@@ -68,6 +74,7 @@ impl Session {
             Feed::Alive => self.world.heard(Source::ApiServer),
             Feed::Broken(source, fault) => self.world.failed(source, fault, self.setup.clock.now()),
         }
+        true
     }
 
     pub(super) fn poll_cloud(&mut self) {
@@ -179,12 +186,14 @@ impl Session {
             (_, Seen::Fleet(value)) => {
                 self.world.cluster.bind(&value);
                 if !self.choice.marked.is_empty() {
-                    let living = value.instances().filter(|(_, each)| each.lifecycle.is_living());
-                    let living: BTreeSet<_> = living.map(|(_, each)| &each.id).collect();
+                    let living = value.groups.iter().flat_map(Group::all_living);
+                    let living: BTreeSet<_> = living.map(|each| &each.id).collect();
                     self.choice.marked.retain(|id| living.contains(id));
                 }
+                if self.world.fleet.as_ref().is_none_or(|former| former.value != value) {
+                    self.survey = None;
+                }
                 self.world.fleet = Some(Reading { value, at, after });
-                self.survey = None;
             }
             (Look::Machine(id), Seen::Machine(value)) => {
                 self.world.inspections.retain(|_, old| at.duration_since(old.at) < LONGEST_BACKOFF);

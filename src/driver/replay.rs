@@ -27,7 +27,7 @@ pub struct Replay {
 impl Replay {
     pub fn new(whole: Log) -> Result<Self, JournalError> {
         let (mut times, mut latest) = (Vec::new(), Timestamp::MIN);
-        <Log>::default().catch_up("the journal", whole.text().as_bytes(), |record, told| {
+        whole.retell(|record, told| {
             // A second driver's clock may be behind the first one's.
             latest = latest.max(record.at);
             times.push((latest, told.is_some()));
@@ -113,7 +113,7 @@ impl Replay {
                 id: pick.instance.clone(),
                 node: pick.node.clone(),
                 status: Status::NeedsUpdate,
-                reason: pick.reason.clone(),
+                reason: pick.reason.to_string(),
                 ..InstanceStatus::default()
             })
             .collect();

@@ -22,7 +22,7 @@ use super::{
     wheel::Wheel,
 };
 use crate::{
-    cluster::{Document, Feed, Lease},
+    cluster::{Documents, Feed, Lease},
     fleet::{Fault, GroupStatus, Source, World},
     journal::Log,
     roll::{Choice, Forecast, Look, Outcome, Roll, StopReason, Trail, Wait, next},
@@ -65,7 +65,7 @@ pub(super) enum Control {
 pub(super) struct Session {
     pub setup: Setup,
     pub world: World,
-    pub documents: BTreeMap<String, Document>,
+    pub documents: Documents,
     pub documents_changed: bool,
     pub lease: Option<Lease>,
     /// A lease of ours that the watch may not yet show as released.
@@ -103,11 +103,7 @@ pub(super) struct Session {
 impl Session {
     pub fn new(setup: Setup, teller: mpsc::UnboundedSender<Told>) -> Self {
         let (inputs, received) = mpsc::unbounded_channel();
-        let watched = Source::WATCHED
-            .into_iter()
-            .chain(Source::OPTIONAL)
-            .chain([Source::Documents, Source::Lease]);
-        let unread = watched.filter(|_| setup.cluster.is_some()).collect();
+        let unread = Source::in_the_cluster().filter(|_| setup.cluster.is_some()).collect();
         let first = Snapshot {
             site: setup.site.clone(),
             shift: setup.shift.clone(),
@@ -199,6 +195,8 @@ impl Session {
             }
             let publish = ended || Instant::now() >= next_publish;
             if publish {
+                // The writes that this turn has started are queued behind this task.
+                tokio::task::yield_now().await;
                 let snapshot = self.snapshot();
                 self.publisher.send_replace(Arc::new(snapshot));
                 next_publish = Instant::now() + PUBLISH_EVERY;
@@ -221,8 +219,7 @@ impl Session {
                     }
                     Some(input) = self.received.recv() => self.take_in(input),
                     Some(item) = feed.recv() => {
-                        let is_urgent = self.bears_on_the_roll(&item);
-                        self.see(item);
+                        let is_urgent = self.see(item);
                         wake = wake.min(clock.now() + NOISE_WAITS);
                         if !is_urgent && clock.now() < wake {
                             continue;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use tokio::sync::mpsc;
 
-use super::{Refusal, presence::Voice};
+use super::{Refusal, Setup, presence::Voice};
 use crate::{
     clock::Clock,
     cluster::Cluster,
@@ -26,13 +26,27 @@ pub enum Steered {
 
 /// The unfinished roll in the cluster's copy.
 pub async fn shared_roll(cluster: &dyn Cluster) -> Result<Option<Arc<Roll>>, Refusal> {
-    let documents =
-        cluster.documents().await?.into_iter().map(|each| (each.name.clone(), each)).collect();
+    let documents = cluster.documents().await?;
     let log = latest_copy(&documents)
         .map(|(origin, text)| <Log>::read(&origin, text.as_bytes()))
         .transpose()?
         .flatten();
-    Ok(log.map(|log| log.roll().clone()).filter(|roll| !roll.is_over()))
+    Ok(under_way(log))
+}
+
+impl Setup {
+    /// By the cluster's copy if there is a cluster.
+    pub async fn unfinished(&self) -> Result<Option<Arc<Roll>>, Refusal> {
+        let local = under_way(self.shelf.latest()?);
+        match &self.cluster {
+            Some(cluster) => shared_roll(&**cluster).await,
+            None => Ok(local),
+        }
+    }
+}
+
+fn under_way(log: Option<Log>) -> Option<Arc<Roll>> {
+    log.map(|log| log.roll().clone()).filter(|roll| !roll.is_over())
 }
 
 pub async fn set_paused(

@@ -1,5 +1,7 @@
 //! Following a drain's pods. What is seen goes into the journal beside records that are due anyway.
 
+use std::collections::BTreeSet;
+
 use super::session::Session;
 use crate::{
     fleet::{ClusterUpdate, Delta},
@@ -22,7 +24,10 @@ impl Session {
             let is_owed_one = |lane: &&Lane| {
                 let listed = lane.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
                 let arrived = || {
-                    self.trail_of(lane).arrivals.iter().filter(|each| each.owner == *owner).count()
+                    let seen = self.trails.get(&lane.opened).into_iter().chain([&lane.trail]);
+                    let own =
+                        seen.flat_map(|trail| &trail.arrivals).filter(|each| each.owner == *owner);
+                    own.map(|each| &each.pod.uid).collect::<BTreeSet<_>>().len()
                 };
                 listed.is_some_and(|listed| arrived() < *listed as usize)
             };

@@ -93,9 +93,7 @@ impl Session {
         let successor = self.lease.as_ref().filter(|lease| lease.term > shared.term);
         if standing.deposed || successor.is_some() {
             let holder = successor.and_then(|lease| lease.holder.as_ref());
-            let who = holder.map_or("someone else".to_owned(), |holder| {
-                format!("{} on {}", holder.person, holder.host)
-            });
+            let who = holder.map_or("someone else".to_owned(), ToString::to_string);
             self.refusal = Some(Refusal::Occupied(format!(
                 "{who} has taken over, so this process has stopped driving."
             )));

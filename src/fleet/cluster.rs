@@ -1,7 +1,7 @@
 //! The cluster as its watches report it, indexed for the questions that a roll asks.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap, btree_map, hash_map},
     sync::Arc,
 };
 
@@ -88,12 +88,13 @@ type Index<K> = BTreeMap<K, Arc<BTreeSet<PodUid>>>;
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
     nodes: BTreeMap<NodeName, Arc<Node>>,
-    node_by_instance: BTreeSet<(InstanceId, NodeName)>,
-    pods: BTreeMap<PodUid, Arc<Pod>>,
+    nodes_by_instance: HashMap<InstanceId, Vec<Arc<Node>>>,
+    pods: HashMap<PodUid, Arc<Pod>>,
     pods_by_workload: Index<Workload>,
     pods_by_node: Index<NodeName>,
     /// Pods that are not ready, or critical with an unready container: all that validation reads.
-    ailing: BTreeSet<PodUid>,
+    /// By namespace first, as a budget or a workload asks only about its own.
+    ailing: BTreeMap<(Arc<str>, PodUid), Arc<Pod>>,
     /// The node-critical ones among them.
     ailing_by_node: Index<NodeName>,
     budgets: BTreeMap<ObjectName, Budget>,
@@ -118,7 +119,7 @@ impl ClusterView {
         match update {
             ClusterUpdate::Nodes(Delta::Reset(nodes)) => {
                 self.nodes.clear();
-                self.node_by_instance.clear();
+                self.nodes_by_instance.clear();
                 nodes.into_iter().for_each(|node| self.put_node(node));
             }
             ClusterUpdate::Nodes(Delta::Put(node)) => self.put_node(node),
@@ -129,6 +130,7 @@ impl ClusterView {
                 self.pods_by_workload.clear();
                 self.ailing.clear();
                 self.ailing_by_node.clear();
+                self.pods.reserve(pods.len());
                 pods.into_iter().for_each(|pod| self.put_pod(pod));
             }
             ClusterUpdate::Pods(Delta::Put(pod)) => self.put_pod(pod),
@@ -169,44 +171,60 @@ impl ClusterView {
         self.boots.get(instance)
     }
 
+    fn instance_of(&self, node: &Node) -> Option<InstanceId> {
+        node.azure_id().map_or(node.instance.as_ref(), |place| self.homes.get(&place)).cloned()
+    }
+
     fn put_node(&mut self, mut node: Node) {
         self.remove_node(&node.name);
-        if let Some(place) = node.azure_id() {
-            node.instance = self.homes.get(&place).cloned();
+        node.instance = self.instance_of(&node);
+        let node = Arc::new(node);
+        if let Some(instance) = node.instance.clone() {
+            self.nodes_by_instance.entry(instance).or_default().push(node.clone());
         }
-        if let Some(instance) = &node.instance {
-            self.node_by_instance.insert((instance.clone(), node.name.clone()));
-        }
-        self.nodes.insert(node.name.clone(), Arc::new(node));
+        self.nodes.insert(node.name.clone(), node);
     }
 
     fn remove_node(&mut self, name: &NodeName) {
-        if let Some(Node { instance: Some(instance), name, .. }) =
-            self.nodes.remove(name).map(Arc::unwrap_or_clone)
+        let instance = self.nodes.remove(name).and_then(|node| node.instance.clone());
+        if let Some(hash_map::Entry::Occupied(mut own)) =
+            instance.map(|id| self.nodes_by_instance.entry(id))
         {
-            self.node_by_instance.remove(&(instance, name));
+            own.get_mut().retain(|node| node.name != *name);
+            if own.get().is_empty() {
+                own.remove();
+            }
         }
     }
 
     fn put_pod(&mut self, pod: Pod) {
-        self.remove_pod(&pod.uid);
-        index(&mut self.pods_by_node, pod.node.clone(), &pod.uid);
-        if !pod.ready || (pod.criticality != Criticality::Ordinary && pod.trouble.is_some()) {
-            self.ailing.insert(pod.uid.clone());
-            let is_critical = pod.criticality == Criticality::NodeCritical;
-            index(&mut self.ailing_by_node, pod.node.clone().filter(|_| is_critical), &pod.uid);
-        }
-        index(&mut self.pods_by_workload, pod.workload(), &pod.uid);
-        self.pods.insert(pod.uid.clone(), Arc::new(pod));
+        let pod = Arc::new(pod);
+        let former = self.pods.insert(pod.uid.clone(), pod.clone());
+        self.reindex(&pod.uid, former.as_ref(), Some(&pod));
     }
 
     fn remove_pod(&mut self, uid: &PodUid) {
-        self.ailing.remove(uid);
-        if let Some(pod) = self.pods.remove(uid) {
-            unindex(&mut self.pods_by_node, pod.node.as_ref(), uid);
-            unindex(&mut self.ailing_by_node, pod.node.as_ref(), uid);
-            unindex(&mut self.pods_by_workload, pod.workload().as_ref(), uid);
-        }
+        let former = self.pods.remove(uid);
+        self.reindex(uid, former.as_ref(), None);
+    }
+
+    /// Most events change only a pod's status, and so leave the large indexes alone.
+    fn reindex(&mut self, uid: &PodUid, former: Option<&Arc<Pod>>, present: Option<&Arc<Pod>>) {
+        let both = [former, present];
+        refile(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
+        refile(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
+
+        let is_ailing = |pod: &&Arc<Pod>| {
+            !pod.ready || (pod.criticality != Criticality::Ordinary && pod.trouble.is_some())
+        };
+        let [former, present] = both.map(|pod| pod.filter(is_ailing));
+        let key = |pod: &Pod| (pod.name.namespace.clone(), uid.clone());
+        former.map(|pod| self.ailing.remove(&key(pod)));
+        self.ailing.extend(present.map(|pod| (key(pod), pod.clone())));
+        let critical_on = |pod: Option<&Arc<Pod>>| {
+            pod.filter(|pod| pod.criticality == Criticality::NodeCritical)?.node.clone()
+        };
+        refile(&mut self.ailing_by_node, [former, present].map(critical_on), uid);
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -220,17 +238,14 @@ impl ClusterView {
     /// As after a kubelet's heartbeat, which changes nothing that we keep.
     pub fn has_as_is(&self, node: &Node) -> bool {
         self.node(&node.name).is_some_and(|known| {
-            *known == Node { instance: known.instance.clone(), ..node.clone() }
+            *known == Node { instance: self.instance_of(node), ..node.clone() }
         })
     }
 
     /// A machine that registered again under a new name has two Nodes; the ready one is its own.
     pub fn node_of(&self, instance: &InstanceId) -> Option<&Node> {
-        self.node_by_instance
-            .range((instance.clone(), NodeName::default())..)
-            .take_while(|(owner, _)| owner == instance)
-            .filter_map(|(_, name)| self.node(name))
-            .max_by_key(|node| node.is_ready())
+        let own = self.nodes_by_instance.get(instance)?.iter().map(Arc::as_ref);
+        own.max_by_key(|node| (node.is_ready(), &node.name))
     }
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
@@ -249,11 +264,18 @@ impl ClusterView {
     }
 
     pub fn ailing_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.ailing.iter().filter_map(|uid| self.pod(uid))
+        self.ailing.values().map(Arc::as_ref)
+    }
+
+    pub fn unready_pods_in(&self, namespace: &Arc<str>) -> impl Iterator<Item = &Pod> {
+        let onwards = self.ailing.range((namespace.clone(), PodUid::default())..);
+        let own = onwards.take_while(move |((other, _), _)| other == namespace);
+        own.map(|(_, pod)| &**pod).filter(|pod| pod.is_unready())
     }
 
     pub fn unready_pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Pod> {
-        self.ailing_pods().filter(move |p| p.is_unready() && p.owner.as_ref() == Some(workload))
+        self.unready_pods_in(&workload.name.namespace)
+            .filter(move |pod| pod.owner.as_ref() == Some(workload))
     }
 
     pub fn budget_of(&self, pod: &Pod) -> Option<&Budget> {
@@ -272,6 +294,7 @@ impl ClusterView {
         self.pods.get(uid).map(Arc::as_ref)
     }
 
+    /// In no order.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.values().map(Arc::as_ref)
     }
@@ -322,17 +345,65 @@ impl ClusterView {
     }
 }
 
-fn index<K: Ord>(index: &mut Index<K>, key: Option<K>, uid: &PodUid) {
-    if let Some(key) = key {
+fn refile<K: Ord>(index: &mut Index<K>, [from, to]: [Option<K>; 2], uid: &PodUid) {
+    if from == to {
+        return;
+    }
+    if let Some(btree_map::Entry::Occupied(mut pods)) = from.map(|key| index.entry(key)) {
+        Arc::make_mut(pods.get_mut()).remove(uid);
+        if pods.get().is_empty() {
+            pods.remove();
+        }
+    }
+    if let Some(key) = to {
         Arc::make_mut(index.entry(key).or_default()).insert(uid.clone());
     }
 }
 
-fn unindex<K: Ord>(index: &mut Index<K>, key: Option<&K>, uid: &PodUid) {
-    if let Some((key, pods)) = key.and_then(|key| Some((key, index.get_mut(key)?))) {
-        Arc::make_mut(pods).remove(uid);
-        if pods.is_empty() {
-            index.remove(key);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_indexes_answer_as_a_walk_through_every_pod_does() {
+        let (mut view, mut rng) = (ClusterView::default(), fastrand::Rng::with_seed(1));
+        let (spaces, nodes) = (["a", "ab", "b"], ["one", "two"].map(NodeName::from));
+        let owner = |space, name| Workload::deployment(ObjectName::new(space, name));
+        for _ in 0..2000 {
+            let number = rng.usize(..12);
+            let pod = Pod {
+                uid: number.to_string().into(),
+                name: ObjectName::new(spaces[number % 3], "pod"),
+                node: nodes.get(rng.usize(..3)).cloned(),
+                owner: ["web", "api"]
+                    .get(rng.usize(..3))
+                    .map(|name| owner(spaces[number % 3], name)),
+                ready: rng.bool(),
+                criticality: [Criticality::Ordinary, Criticality::NodeCritical][rng.usize(..2)],
+                ..Pod::default()
+            };
+            view.apply(ClusterUpdate::Pods(if rng.u8(..5) == 0 {
+                Delta::Remove(pod)
+            } else {
+                Delta::Put(pod)
+            }));
+            let (node, web) = (&nodes[0], owner("a", "web"));
+            let (is_here, is_webs) = (
+                |pod: &&Pod| pod.node.as_ref() == Some(node),
+                |pod: &&Pod| pod.owner.as_ref() == Some(&web),
+            );
+            let mut all: Vec<_> = view.pods().collect();
+            all.sort_by_key(|pod| &pod.uid);
+            let (pods, unready) =
+                (|| all.iter().copied(), || all.iter().copied().filter(|pod| !pod.ready));
+            assert!(view.pods_on(node).eq(pods().filter(is_here)));
+            assert!(view.pods_of(&web).eq(pods().filter(is_webs)));
+            assert!(view.unready_pods_of(&web).eq(unready().filter(is_webs)));
+            assert_eq!(view.ailing_pods().count(), unready().count());
+            let critical = unready()
+                .filter(is_here)
+                .filter(|pod| pod.criticality == Criticality::NodeCritical);
+            assert!(view.ailing_critical_on(node).eq(critical));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Why a call to the cloud or the cluster did not succeed.
 
+use std::{error::Error, io, iter::successors};
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -34,6 +36,24 @@ impl Fault {
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
+}
+
+/// An error, and each of its sources in turn.
+pub fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    successors(Some(error), |cause| (*cause).source())
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// Such a request is known not to have arrived.
+pub fn is_refused_connection(error: &(dyn Error + 'static)) -> bool {
+    causes(error)
+        .filter_map(<dyn Error>::downcast_ref::<io::Error>)
+        .any(|io| io.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 impl FaultKind {

@@ -99,6 +99,22 @@ impl Group {
         self.instance(id).filter(|instance| instance.lifecycle.is_living())
     }
 
+    pub fn all_living(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| instance.lifecycle.is_living())
+    }
+
+    /// A scale set's ID is its resource group and this.
+    pub fn set_name(&self) -> Option<&str> {
+        self.id.as_ref().rsplit('/').next().filter(|_| self.is_scale_set())
+    }
+
+    /// Whether a machine that the cloud no longer lists was this scale set's, as its name tells.
+    pub fn once_had(&self, id: &InstanceId) -> bool {
+        let names = id.name().rsplit_once('_').zip(self.set_name());
+        names.is_some_and(|((set, _), own)| set.eq_ignore_ascii_case(own))
+            && self.instance(id).is_none()
+    }
+
     /// The machines that count towards `target`.
     pub fn members(&self) -> impl Iterator<Item = &Instance> {
         self.instances.iter().filter(|instance| instance.lifecycle.is_member())

@@ -21,7 +21,7 @@ pub use activity::{Activity, Involved};
 pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
 pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Volume};
-pub use fault::{Fault, FaultKind};
+pub use fault::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 pub use group::{
     Currency, Fleet, Group, GroupKind, GroupRef, Instance, LaunchFailure, Lifecycle, Manager,
     Origin, Process, Role, Spec, Template, WayBack,

@@ -212,8 +212,8 @@ pub fn survey(fleet: &Fleet, cluster: &ClusterView, demand: &Demand) -> Vec<Grou
 }
 
 fn survey_group(group: &Group, cluster: &ClusterView, demand: &Demand) -> GroupStatus {
-    let living = group.instances.iter().filter(|instance| instance.lifecycle.is_living());
-    let instances: Vec<_> = living
+    let instances: Vec<_> = group
+        .all_living()
         .map(|instance| {
             let node = cluster.node_of(&instance.id);
             let (status, reason) = Status::of(group, instance, cluster, demand);

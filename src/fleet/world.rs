@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, InstanceId, Node, Pod, Poll};
 
@@ -76,6 +76,16 @@ pub struct Trouble {
     pub fault: Fault,
 }
 
+impl Trouble {
+    /// A watch breaks and mends itself in less, as whenever an API server restarts.
+    const PASSING: SignedDuration = SignedDuration::from_secs(10);
+
+    /// Whether a person should hear of it by then.
+    pub fn is_lasting(&self, at: Timestamp) -> bool {
+        !self.fault.kind.passes() || at.duration_since(self.since) >= Self::PASSING
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Cloud,
@@ -108,6 +118,11 @@ impl Source {
     /// What the forecast and the remedies use, and a roll can do without.
     pub const OPTIONAL: [Self; 4] =
         [Self::Volumes, Self::Deployments, Self::StatefulSets, Self::Autoscalers];
+
+    /// Every source that a session watches.
+    pub fn in_the_cluster() -> impl Iterator<Item = Self> {
+        Self::WATCHED.into_iter().chain(Self::OPTIONAL).chain([Self::Documents, Self::Lease])
+    }
 
     /// Read only when a rule asks, so its trouble stops only that rule.
     pub fn is_on_demand(self) -> bool {

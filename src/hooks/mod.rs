@@ -6,11 +6,11 @@ mod webhook;
 
 use std::{path::PathBuf, time::Duration};
 
+use crate::fleet::{GateResult, root_cause};
+
 pub use command::{Child, redacted};
 pub use prometheus::Query;
 pub use webhook::Webhook;
-
-use crate::fleet::GateResult;
 
 #[derive(Clone, Debug, Default)]
 pub struct Hooks {
@@ -47,8 +47,5 @@ impl Hooks {
 
 /// The cause of a failed request, without its URL, which may be a secret.
 fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes =
-        std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    root_cause(&error.without_url())
 }

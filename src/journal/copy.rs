@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ROLLS_KEPT;
-use crate::{cluster::Document, fleet::RollId};
+use crate::{
+    cluster::{Document, Documents},
+    fleet::RollId,
+};
 
 /// Far below a ConfigMap's 1 MiB, because the last part is rewritten with every record.
 const PART_BYTES: usize = 32 * 1024;
@@ -22,12 +25,12 @@ pub fn text_of(document: &Document) -> &str {
     document.entries.get(ENTRY).map_or("", String::as_str)
 }
 
-pub fn cut(mut text: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let (part, rest) = text.split_at(text.floor_char_boundary(PART_BYTES));
-        text = rest;
-        (!part.is_empty()).then_some(part)
-    })
+pub fn first_part(text: &str) -> &str {
+    &text[..text.floor_char_boundary(PART_BYTES)]
+}
+
+pub fn is_copy(document: &Document) -> bool {
+    roll_of(&document.name).is_some()
 }
 
 fn roll_of(name: &str) -> Option<&str> {
@@ -35,16 +38,16 @@ fn roll_of(name: &str) -> Option<&str> {
 }
 
 /// The newest roll's text, and where it is from.
-pub fn latest(documents: &BTreeMap<String, Document>) -> Option<(String, String)> {
+pub fn latest(documents: &Documents) -> Option<(String, String)> {
     Some(of_roll(documents, &documents.keys().filter_map(|name| roll_of(name)).max()?.into()))
 }
 
-pub fn all(documents: &BTreeMap<String, Document>) -> impl Iterator<Item = (String, String)> {
+pub fn all(documents: &Documents) -> impl Iterator<Item = (String, String)> {
     let rolls: BTreeSet<_> = documents.keys().filter_map(|name| roll_of(name)).collect();
     rolls.into_iter().map(|roll| of_roll(documents, &roll.into()))
 }
 
-fn of_roll(documents: &BTreeMap<String, Document>, roll: &RollId) -> (String, String) {
+fn of_roll(documents: &Documents, roll: &RollId) -> (String, String) {
     let mut text = String::new();
     for document in (0..).map_while(|index| documents.get(&name(roll, index))) {
         text.push_str(text_of(document));
@@ -70,8 +73,13 @@ mod tests {
     #[test]
     fn megabytes_of_wide_characters_come_back_whole_from_small_parts() {
         let (roll, text) = (RollId::from("20260101-000000"), "a€😀".repeat(300_000));
-        let parts =
-            cut(&text).enumerate().map(|(index, text)| part(name(&roll, index), text, None));
+        let mut rest = text.as_str();
+        let cut = std::iter::from_fn(|| {
+            let part = first_part(rest);
+            rest = &rest[part.len()..];
+            Some(part).filter(|part| !part.is_empty())
+        });
+        let parts = cut.enumerate().map(|(index, text)| part(name(&roll, index), text, None));
         let documents: BTreeMap<_, _> = parts.map(|part| (part.name.clone(), part)).collect();
         assert!(documents.values().all(|part| text_of(part).len() <= PART_BYTES));
         assert_eq!(latest(&documents).unwrap().1, text);

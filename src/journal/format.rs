@@ -91,6 +91,14 @@ impl<S: Story> Log<S> {
         Ok(())
     }
 
+    /// Goes through its records again, from the first.
+    pub fn retell(
+        &self,
+        each: impl FnMut(Record<S::Event>, Option<Arc<str>>),
+    ) -> Result<(), JournalError> {
+        Self::default().catch_up("the journal", self.text.as_bytes(), each)
+    }
+
     /// Returns the record, and the line that tells a person about it.
     pub fn append(
         &mut self,

@@ -1,12 +1,10 @@
 //! How watchers reach the driver: each keeps one entry of a ConfigMap.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cluster::{Document, LEASE_SECONDS},
+    cluster::{Documents, LEASE_SECONDS},
     fleet::{InstanceId, Person},
     roll::Stage,
 };
@@ -40,7 +38,7 @@ pub enum Request {
 }
 
 /// An entry that does not parse is from another version, or not from rollcage, and is passed over.
-pub fn read(documents: &BTreeMap<String, Document>) -> impl Iterator<Item = (&String, Presence)> {
+pub fn read(documents: &Documents) -> impl Iterator<Item = (&String, Presence)> {
     let entries = documents.get(INBOX).into_iter().flat_map(|inbox| &inbox.entries);
     entries.filter_map(|(key, json)| Some((key, serde_json::from_str(json).ok()?)))
 }

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc::UnboundedReceiver, watch};
 use super::{INBOX, copy};
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Document, Holder, Lease, Store},
+    cluster::{Cluster, Document, Documents, Holder, Lease, Store},
     fleet::{Fault, FaultKind, RollId},
 };
 
@@ -45,8 +45,9 @@ pub struct Keeper {
     cluster: Arc<dyn Cluster>,
     clock: Clock,
     lease: Lease,
-    documents: BTreeMap<String, Document>,
+    documents: Documents,
     roll: RollId,
+    /// From the first part that is not settled.
     text: String,
     /// Parts before this one are known to be in the cluster, and final.
     settled_parts: usize,
@@ -116,17 +117,11 @@ impl Keeper {
     }
 
     async fn reread(&mut self) -> Result<(), Fault> {
-        self.documents = self
-            .cluster
-            .documents()
-            .await?
-            .into_iter()
-            .map(|each| (each.name.clone(), each))
-            .collect();
+        self.documents = self.cluster.documents().await?;
         Ok(())
     }
 
-    pub fn documents(&self) -> &BTreeMap<String, Document> {
+    pub fn documents(&self) -> &Documents {
         &self.documents
     }
 
@@ -223,24 +218,29 @@ impl Keeper {
                 return Ok(());
             }
         }
-        let parts: Vec<_> = copy::cut(&self.text).enumerate().skip(self.settled_parts).collect();
-        for (index, text) in &parts {
-            let name = copy::name(&self.roll, *index);
+        loop {
+            let (text, name) =
+                (copy::first_part(&self.text), copy::name(&self.roll, self.settled_parts));
             let known = self.documents.get(&name);
-            self.settled_parts = *index;
-            if known.is_some_and(|known| copy::text_of(known) == *text) {
-                continue;
+            let differs = known.is_none_or(|known| copy::text_of(known) != text);
+            if differs {
+                let mut part =
+                    copy::part(name.clone(), text, known.and_then(|known| known.version.clone()));
+                part.version = Some(self.cluster.store(Store::Document(part.clone())).await?);
+                self.documents.insert(name.clone(), part);
             }
-            let mut part =
-                copy::part(name.clone(), text, known.and_then(|known| known.version.clone()));
-            part.version = Some(self.cluster.store(Store::Document(part.clone())).await?);
-            self.documents.insert(name, part);
-            if parts.last().is_some_and(|(last, _)| last != index) {
+            if text.len() == self.text.len() {
+                self.standing.copied = self.seq;
+                return Ok(());
+            }
+            self.text.drain(..text.len());
+            self.documents.entry(name).and_modify(|part| part.entries.clear());
+            self.settled_parts += 1;
+            // The lease may be due for renewal before the next write.
+            if differs {
                 return Ok(());
             }
         }
-        self.standing.copied = self.seq;
-        Ok(())
     }
 
     /// Best effort: a lease that is not released runs out.

@@ -6,13 +6,13 @@ mod format;
 mod inbox;
 mod keeper;
 
-pub use copy::{all as all_copies, latest as latest_copy};
+pub use copy::{all as all_copies, is_copy, latest as latest_copy};
 pub use folder::StateFolder;
 pub use format::{Log, Story};
 pub use inbox::{INBOX, Presence, Request, read as read_inbox};
 pub use keeper::{Keeper, Order, Standing};
 
-use crate::fleet::RollId;
+use crate::fleet::{Person, RollId};
 
 /// How many rolls are kept, on disk and in the cluster.
 pub const ROLLS_KEPT: usize = 10;
@@ -38,6 +38,10 @@ pub trait Shelf: Send + Sync {
 }
 
 impl dyn Shelf {
+    pub fn lock_as(&self, person: &Person, host: &str) -> Result<Lock, JournalError> {
+        self.lock(&format!("{person} on {host} (process {})", std::process::id()))
+    }
+
     pub fn latest(&self) -> Result<Option<Log>, JournalError> {
         self.latest_of()
     }

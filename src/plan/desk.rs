@@ -48,11 +48,6 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// As a lock names us to others.
-    pub(super) fn holder(&self) -> String {
-        format!("{} on {} (process {})", self.person, self.host, std::process::id())
-    }
-
     pub fn selects(&self, step: &Step) -> bool {
         self.only.is_empty() || self.only.contains(&step.id.kind)
     }
@@ -130,7 +125,7 @@ pub struct Handle {
 impl Handle {
     /// Takes the plan's lock and opens a journal. Nothing runs yet.
     pub(super) fn open(setup: Setup) -> Result<Self, Halt> {
-        let _lock = setup.shelf.lock(&setup.holder()).map_err(occupied_if_locked)?;
+        let _lock = setup.shelf.lock_as(&setup.person, &setup.host).map_err(occupied_if_locked)?;
         let mut progress = setup
             .shelf
             .latest_of::<Progress>()?

@@ -1,6 +1,6 @@
 //! Which machines a roll takes, and in what order.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,8 @@ pub struct GroupPlan {
 pub struct Pick {
     pub instance: InstanceId,
     pub node: Option<NodeName>,
-    pub reason: String,
+    /// Shared, as the whole queue is copied for every snapshot.
+    pub reason: Arc<str>,
     /// Goes first, and its failures do not block validation.
     pub unhealthy: bool,
 }
@@ -57,6 +58,12 @@ pub struct Left {
     pub group: GroupName,
     pub instance: InstanceId,
     pub reason: String,
+}
+
+impl fmt::Display for Left {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} stays: {}.", self.instance, self.group, self.reason)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -156,8 +163,12 @@ impl Plan {
         };
         let upgrade = upgrade::choose(group, pool, cluster, demand)
             .map_err(|why| PlanError::Upgrade { group: group.name.clone(), why })?;
-        let pick =
-            Pick { instance: group.name.as_ref().into(), node: None, reason, unhealthy: false };
+        let pick = Pick {
+            instance: group.name.as_ref().into(),
+            node: None,
+            reason: reason.into(),
+            unhealthy: false,
+        };
         self.groups.push(GroupPlan { upgrade: Some(upgrade), ..GroupPlan::new(group, vec![pick]) });
         Ok(())
     }
@@ -195,12 +206,11 @@ impl Plan {
 
 impl GroupPlan {
     fn new(group: &Group, picks: Vec<Pick>) -> Self {
-        let living = group.instances.iter().filter(|instance| instance.lifecycle.is_living());
         Self {
             group: group.reference(),
             role: group.role,
             spec: group.spec.clone(),
-            size: living.count() as u32,
+            size: group.all_living().count() as u32,
             picks,
             upgrade: None,
             external_replicas: group.external_replicas,
@@ -231,7 +241,7 @@ fn select(
     marked: &BTreeMap<&InstanceId, usize>,
 ) -> (Vec<Pick>, Vec<Left>) {
     let (mut picks, mut left) = (Vec::new(), Vec::new());
-    for instance in group.instances.iter().filter(|instance| instance.lifecycle.is_living()) {
+    for instance in group.all_living() {
         let node = cluster.node_of(&instance.id);
         let (status, reason) = match &scope.goal {
             _ if !marked.is_empty() && !marked.contains_key(&instance.id) => continue,
@@ -318,7 +328,7 @@ impl Pick {
         Self {
             instance: instance.id.clone(),
             node: cluster.node_of(&instance.id).map(|node| node.name.clone()),
-            reason,
+            reason: reason.into(),
             unhealthy: instance.lifecycle != Lifecycle::Warm
                 && !is_serving(group, instance, cluster, shift),
         }

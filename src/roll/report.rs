@@ -164,7 +164,7 @@ impl Machine {
             group: run.name().clone(),
             instance: lane.id().clone(),
             node: lane.pick.node.clone(),
-            reason: lane.pick.reason.clone(),
+            reason: lane.pick.reason.to_string(),
             result: lane.result(),
             replacement: lane.replacement.clone().filter(|_| lane.is_done() || lane.fate.is_none()),
             pods_evicted: lane.departures.len(),

@@ -95,9 +95,7 @@ impl fmt::Display for Scope {
 }
 
 fn is_called(group: &Group, name: &GroupName) -> bool {
-    // A scale set's ID is its resource group and its name.
-    let set = group.id.as_ref().rsplit('/').next().filter(|_| group.is_scale_set());
     group.name == *name
         || group.id.as_ref() == name.as_ref()
-        || set.is_some_and(|set| set.eq_ignore_ascii_case(name.as_ref()))
+        || group.set_name().is_some_and(|set| set.eq_ignore_ascii_case(name.as_ref()))
 }

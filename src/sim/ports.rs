@@ -6,7 +6,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{Port, chronicle::Topic, machines::SimGroup, scenario::Kind, state::State};
 use crate::{
     cloud::Cloud,
-    cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
+    cluster::{Cluster, Document, Documents, Feed, Lease, Listing, Machine, Store},
     fleet::{
         Activity, BalancerHealth, Ceiling, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind,
         Fleet, Group, GroupRef, Inspection, Involved, Needs, Operation, Person, Poll, Room,
@@ -105,8 +105,8 @@ impl Cluster for Port {
         Ok(self.core.state().lease.clone())
     }
 
-    async fn documents(&self) -> Result<Vec<Document>, Fault> {
-        Ok(self.core.state().documents.values().cloned().collect())
+    async fn documents(&self) -> Result<Documents, Fault> {
+        Ok(self.core.state().documents.clone())
     }
 
     async fn store(&self, write: Store) -> Result<String, Fault> {

@@ -9,7 +9,7 @@ use super::{
     Scenario, azure::SimOperation, chronicle::Chronicle, machines::SimGroup, pods::SimPod,
 };
 use crate::{
-    cluster::{Document, Feed, Lease},
+    cluster::{Documents, Feed, Lease},
     fleet::{Attachment, Budget, ClusterUpdate, InstanceId, Node, NodeName, PodUid},
 };
 
@@ -27,7 +27,7 @@ pub struct State {
     pub attachments: BTreeMap<String, Attachment>,
     /// Where each pinned workload's pods go.
     pub pins: BTreeMap<usize, NodeName>,
-    pub documents: BTreeMap<String, Document>,
+    pub documents: Documents,
     pub lease: Option<Lease>,
     pub operations: Vec<SimOperation>,
     pub watchers: Vec<UnboundedSender<Feed>>,

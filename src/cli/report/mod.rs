@@ -11,12 +11,11 @@ use super::{
     output::{emit, json},
     wiring::Config,
 };
-use crate::{journal::Log, roll::Report};
+use crate::roll::Report;
 
 pub async fn print(config: &Config, roll: Option<&str>, format: Option<ReportFormat>) -> Finish {
     let (log, mut records) = (archive::find(config, roll).await?, Vec::new());
-    <Log>::default()
-        .catch_up("the journal", log.text().as_bytes(), |record, _| records.push(record))?;
+    log.retell(|record, _| records.push(record))?;
     let report = Report::of(log.roll(), &records);
     match (format, config.format) {
         (Some(ReportFormat::Json), _) | (None, Format::Json) => {

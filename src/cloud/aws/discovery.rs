@@ -47,11 +47,8 @@ pub async fn connect(
     let candidates = if joined.is_empty() { &tagged } else { &hosting };
     let cluster = match (target.cluster.as_ref().map(AsRef::as_ref), candidates.first()) {
         (Some(name), _) if candidates.contains(name) => name,
-        // Its machines would all seem to have no Node, and so to need no drain.
         (Some(name), _) if tagged.contains(name) => {
-            return Err(ConnectError::Unclear(format!(
-                "no machine of cluster {name} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
-            )));
+            return Err(ConnectError::other_context(name));
         }
         (Some(name), _) => {
             return Err(ConnectError::NotFound(format!(

@@ -1,10 +1,10 @@
 //! Telling AWS's failures apart.
 
-use std::{error::Error, io, iter::successors};
+use std::error::Error;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-use crate::fleet::{Fault, FaultKind};
+use crate::fleet::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 
 /// For `map_err` on a read. `action` is the IAM name of the call.
 pub fn reading<E: ProvideErrorMetadata + Error + 'static>(
@@ -35,25 +35,18 @@ fn classify<E: ProvideErrorMetadata + Error + 'static>(
         });
         return Fault::new(kind, format!("{action}: {code}: {message}"));
     }
-    let causes: Vec<_> =
-        successors(Some(error as &(dyn Error + 'static)), |cause| (*cause).source()).collect();
-    let about_login = |cause: &&&(dyn Error + 'static)| {
+    let about_login = |cause: &(dyn Error + 'static)| {
         let text = cause.to_string().to_lowercase();
         text.contains("credential") || text.contains("identity")
     };
-    let refused = |cause: &&(dyn Error + 'static)| {
-        cause
-            .downcast_ref::<io::Error>()
-            .is_some_and(|io| io.kind() == io::ErrorKind::ConnectionRefused)
-    };
-    let root = causes.last().map(ToString::to_string).unwrap_or_default();
+    let root = root_cause(error);
     let root = root.lines().next().unwrap_or_default();
     match error.raw_response().map(|response| response.status().as_u16()) {
-        None if causes.iter().any(|cause| about_login(&cause)) => Fault::new(
+        None if causes(error).any(about_login) => Fault::new(
             FaultKind::LoginExpired,
             format!("{action}: no usable AWS credentials ({root})"),
         ),
-        None if causes.iter().any(refused) => {
+        None if is_refused_connection(error) => {
             Fault::new(FaultKind::Unreachable, format!("{action}: {root}"))
         }
         Some(429) => Fault::new(FaultKind::Throttled, format!("{action}: HTTP 429")),

@@ -11,28 +11,35 @@ mod groups;
 mod room;
 mod tags;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-
 use clients::Connection;
-pub use discovery::connect;
 
-use super::Cloud;
+use super::{Cloud, aside::aside};
 use crate::{
     fleet::{Activity, BalancerHealth, Ceiling, ClusterName, Fault, Fleet, Group, GroupRef, Room},
     roll::{Change, CloudChange},
 };
 
+pub use discovery::connect;
+
 struct Aws {
     connection: Connection,
     cluster: ClusterName,
-    templates: currency::Cache,
-    census: room::Census,
+    templates: Arc<currency::Cache>,
+    census: Arc<room::Census>,
 }
 
 #[async_trait]
 impl Cloud for Aws {
     async fn fleet(&self) -> Result<Fleet, Fault> {
-        self.connection.with(|clients| async move { groups::read(&clients, &self.cluster, &self.templates).await }).await
+        let (cluster, templates) = (self.cluster.clone(), self.templates.clone());
+        self.connection
+            .with(|clients| {
+                aside(async move { groups::read(&clients, &cluster, &templates).await })
+            })
+            .await
     }
 
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
@@ -50,9 +57,10 @@ impl Cloud for Aws {
 
     /// Auto Scaling has no dry run, so rights cannot be asked about.
     async fn room(&self, group: &Group) -> Room {
+        let (census, own) = (self.census.clone(), group.clone());
         let quota = self
             .connection
-            .with(|clients| async move { room::quota(&clients, &self.census, group).await });
+            .with(|clients| aside(async move { room::quota(&clients, &census, &own).await }));
         let addresses =
             self.connection.with(|clients| async move { room::addresses(&clients, group).await });
         let (quota, addresses) = tokio::join!(quota, addresses);

@@ -116,7 +116,7 @@ pub async fn connect(
     let pace = (!target.unpaced).then(Pace::new);
     let azure =
         Azure { arm, estate, pace, catalogue: Default::default(), addresses: Default::default() };
-    Ok((Arc::new(azure), site))
+    Ok((Arc::new(Arc::new(azure)), site))
 }
 
 /// The scale sets that could be the cluster's, and the managed clusters that could own them.
@@ -220,10 +220,7 @@ fn choose(
                 list(estates.iter().chain([&last]).map(place), 20)
             )))
         }
-        // Its machines would all seem to have no Node, and so to need no drain.
-        (None, Some(name)) if is_known => Err(ConnectError::Unclear(format!(
-            "no machine of cluster {name} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
-        ))),
+        (None, Some(name)) if is_known => Err(ConnectError::other_context(name)),
         (None, Some(name)) => Err(ConnectError::NotFound(format!(
             "cluster {name} has no scale set in subscription {place}. {hint}"
         ))),

@@ -17,7 +17,7 @@ use tokio::{sync::Mutex, time::timeout};
 use super::{faults, transport};
 use crate::{
     cloud::{AzureLogin, ConnectError},
-    fleet::{Fault, FaultKind},
+    fleet::{Fault, FaultKind, causes},
 };
 
 const RENEW_SECONDS_EARLY: i64 = 240;
@@ -118,12 +118,12 @@ impl Login {
     }
 
     fn fault(&self, error: &azure_core::Error) -> Fault {
-        let answer = transport::causes(error).find_map(|cause| cause.downcast_ref::<Fault>());
+        let answer = causes(error).find_map(|cause| cause.downcast_ref::<Fault>());
         let away =
             answer.is_some_and(|fault| fault.kind.passes() && fault.kind != FaultKind::NotFound);
         // A parser's message may quote the answer, which holds the token.
         let is_quote = |cause: &dyn std::error::Error| cause.to_string().contains("expected");
-        let causes = transport::causes(error).take_while(|cause| !is_quote(*cause));
+        let causes = causes(error).take_while(|cause| !is_quote(*cause));
         let causes: Vec<_> = causes.map(|cause| cause.to_string().trim().to_owned()).collect();
         let why = answer.map_or(causes.join(": "), |fault| fault.message.clone());
         let why: String = why.chars().take(LONGEST_MESSAGE).collect();

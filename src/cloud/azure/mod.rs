@@ -17,16 +17,13 @@ mod sets;
 mod tags;
 mod transport;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use arm::Arm;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use arm::Arm;
-pub use discovery::connect;
-pub use resources::{resources, vault_secret};
-
-use super::{Cloud, json};
+use super::{Cloud, aside::aside, json};
 use crate::{
     fleet::{
         Activity, BalancerHealth, CloudGroupId, Fault, Fleet, Group, GroupRef, Operation, Poll,
@@ -34,6 +31,9 @@ use crate::{
     },
     roll::{Change, CloudChange},
 };
+
+pub use discovery::connect;
+pub use resources::{resources, vault_secret};
 
 struct Azure {
     arm: Arm,
@@ -46,12 +46,13 @@ struct Azure {
 }
 
 #[async_trait]
-impl Cloud for Azure {
+impl Cloud for Arc<Azure> {
     async fn fleet(&self) -> Result<Fleet, Fault> {
         if let Some(pace) = &self.pace {
             pace.await_turn().await;
         }
-        self.read().await
+        let azure = self.clone();
+        aside(async move { azure.read().await }).await
     }
 
     /// The cloud provider takes a Node out of Azure's balancers when it gets the exclusion label.

@@ -1,6 +1,6 @@
 //! What every request to one Azure origin passes through, the SDK's too.
 
-use std::{collections::BTreeMap, error::Error, iter::successors, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use async_trait::async_trait;
 use azure_core::{HttpClient, Method, Request, Response, Url, headers::RETRY_AFTER};
@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::faults;
-use crate::fleet::{Fault, FaultKind};
+use crate::fleet::{Fault, FaultKind, causes, root_cause};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(20);
@@ -58,12 +58,6 @@ pub fn client(is_direct: bool) -> Result<reqwest::Client, Fault> {
 pub fn retry_after(headers: &azure_core::headers::Headers) -> Option<Duration> {
     let seconds: u64 = headers.get_optional_str(&RETRY_AFTER)?.trim().parse().ok()?;
     Some(Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)))
-}
-
-pub fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    successors(Some(error), |cause| (*cause).source())
 }
 
 /// Whether the request is known not to have left this machine.
@@ -123,7 +117,7 @@ impl Transport {
         }
         let response = self.http.execute_request(&request).await.map_err(|error| {
             let kind = if never_connected(&error) { FaultKind::Unreachable } else { no_answer };
-            let root = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+            let root = root_cause(&error);
             Fault::new(kind, format!("{what} at {}: {root}", self.origin.authority()))
         })?;
         tracing::debug!(what, status = %response.status());

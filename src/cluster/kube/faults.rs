@@ -1,10 +1,8 @@
 //! Telling the API server's failures apart.
 
-use std::{error::Error, io, iter::successors};
-
 use kube::{client::AuthError, core::Status};
 
-use crate::fleet::{Fault, FaultKind};
+use crate::fleet::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -19,15 +17,10 @@ impl Direction {
 }
 
 pub fn classify(error: &kube::Error, direction: Direction, what: &str) -> Fault {
-    let never_connected = |cause: &(dyn Error + 'static)| {
-        cause
-            .downcast_ref::<io::Error>()
-            .is_some_and(|io| io.kind() == io::ErrorKind::ConnectionRefused)
-    };
     let kind = match error {
         kube::Error::Api(status) => of_status(status, direction),
         _ if auth_error(error).is_some() => FaultKind::LoginExpired,
-        _ if causes(error).any(never_connected) => FaultKind::Unreachable,
+        _ if is_refused_connection(error) => FaultKind::Unreachable,
         _ => direction.no_answer(),
     };
     Fault::new(kind, format!("{what}: {}", describe(error)))
@@ -59,10 +52,6 @@ fn of_status(status: &Status, direction: Direction) -> FaultKind {
     }
 }
 
-fn causes<'a>(error: &'a kube::Error) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    successors(Some(error as &(dyn Error + 'static)), |cause| (*cause).source())
-}
-
 fn auth_error(error: &kube::Error) -> Option<&AuthError> {
     causes(error).find_map(|cause| cause.downcast_ref())
 }
@@ -81,7 +70,7 @@ pub fn describe(error: &kube::Error) -> String {
             "the credential plugin printed no valid credential".to_owned()
         }
         (_, Some(other)) => other.to_string(),
-        _ => causes(error).last().map(ToString::to_string).unwrap_or_default(),
+        _ => root_cause(error),
     }
 }
 

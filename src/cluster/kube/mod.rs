@@ -13,6 +13,8 @@ mod watch;
 use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
+use connection::Connection;
+use faults::Direction;
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
@@ -25,13 +27,9 @@ use tokio::{
     sync::{Mutex, mpsc::UnboundedSender},
     time::sleep,
 };
-
-use connection::Connection;
-pub use connection::{Access, ConnectError};
-use faults::Direction;
 use watch::Kind;
 
-use super::{Cluster, Document, Feed, Lease, Listing, Machine, ObjectKind, Store};
+use super::{Cluster, Documents, Feed, Lease, Listing, Machine, ObjectKind, Store};
 use crate::{
     fleet::{
         Activity, ClusterUpdate, Delta, Fault, FaultKind, Inspection, Involved, Node, Person,
@@ -39,6 +37,8 @@ use crate::{
     },
     roll::{Change, ClusterChange},
 };
+
+pub use connection::{Access, ConnectError};
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
 
@@ -263,8 +263,9 @@ impl Cluster for Kube {
         Ok(self.lease_kind().list().await?.pop())
     }
 
-    async fn documents(&self) -> Result<Vec<Document>, Fault> {
-        self.document_kind().list().await
+    async fn documents(&self) -> Result<Documents, Fault> {
+        let all = self.document_kind().list().await?;
+        Ok(all.into_iter().map(|each| (each.name.clone(), each)).collect())
     }
 
     async fn store(&self, write: Store) -> Result<String, Fault> {

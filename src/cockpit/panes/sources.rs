@@ -12,12 +12,9 @@ use crate::{
 
 pub fn lines(app: &App) -> Vec<Line<'static>> {
     let snapshot = &app.snapshot;
-    let watched = Source::WATCHED
-        .into_iter()
-        .chain(Source::OPTIONAL)
-        .chain([Source::Documents, Source::Lease]);
+
     let mut sources = vec![Source::Cloud];
-    sources.extend(watched.filter(|_| !snapshot.shift.cloud_only));
+    sources.extend(Source::in_the_cluster().filter(|_| !snapshot.shift.cloud_only));
     sources.extend(snapshot.troubles.iter().map(|(source, _)| *source));
     sources.sort();
     sources.dedup();

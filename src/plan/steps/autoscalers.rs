@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::azure::futures::{follow, patiently};
+use super::azure::futures::{at_rest, follow, patiently};
 use crate::{
     cloud::{AKS, Resource, Resources, Verb, json::Lenient},
     fleet::{Fault, FaultKind, OperationEnd},
@@ -14,6 +14,8 @@ use crate::{
 };
 
 const POOL: &str = "azurerm_kubernetes_cluster_node_pool";
+
+const BUSY_POOL: &str = "the pool";
 
 /// The least and most machines.
 type Bounds = (u32, u32);
@@ -77,22 +79,6 @@ fn live_bounds(pool: &Value) -> Option<Bounds> {
     pool.number("/properties/minCount").zip(pool.number("/properties/maxCount")).filter(|_| is_on)
 }
 
-/// The pool, once nothing is being done to it.
-async fn at_rest(
-    desk: &Desk,
-    azure: &dyn Resources,
-    resource: &Resource,
-) -> Result<Option<Value>, Fault> {
-    loop {
-        match patiently(desk, || azure.read(resource)).await? {
-            Some(pool) if pool.is_working() => {
-                desk.setup.clock.sleep(desk.setup.poll_interval).await
-            }
-            found => return Ok(found),
-        }
-    }
-}
-
 /// Reads before each try, so that it is safe to repeat. Returns the bounds that the pool then has.
 async fn switch(
     desk: &Desk,
@@ -100,7 +86,7 @@ async fn switch(
     resource: &Resource,
     to: Option<Bounds>,
 ) -> Result<Option<Bounds>, Fault> {
-    let Some(mut pool) = at_rest(desk, azure, resource).await? else { return Ok(None) };
+    let Some(mut pool) = at_rest(desk, azure, resource, BUSY_POOL).await? else { return Ok(None) };
     if live_bounds(&pool).is_some() == to.is_some() {
         return Ok(live_bounds(&pool));
     }
@@ -131,7 +117,7 @@ async fn switch(
 
 pub async fn switch_off(desk: &Desk, autoscaler: Autoscaler) -> Result<(), Halt> {
     let (azure, resource) = autoscaler.reach(desk).await?;
-    let pool = desk.unless_stopped(at_rest(desk, &*azure, &resource)).await??;
+    let pool = desk.unless_stopped(at_rest(desk, &*azure, &resource, BUSY_POOL)).await??;
     let Some(found) = pool.as_ref().and_then(live_bounds) else { return Ok(()) };
     desk.record(Event::AutoscalerClaimed {
         autoscaler: Autoscaler { owed: Some(found), ..autoscaler },

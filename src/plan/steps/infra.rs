@@ -71,8 +71,9 @@ impl Listener for Turn<'_> {
     fn hear(&self, report: Report) {
         let recorded = match report {
             Report::Began { address, action } => {
+                let told = self.tell(format!("{address}: {action}"));
                 self.desk.in_flight(&address, Some(&action));
-                self.tell(format!("{address}: {action}"))
+                told
             }
             Report::Going { address, news } => {
                 self.desk.in_flight(&address, Some(&news));

@@ -187,7 +187,7 @@ impl Turn<'_> {
             .filter(|holder| holder.host == setup.host && holder.seat != own)?;
         let shelf = setup.outside.roll(&self.step.cluster).await.ok()?.shelf;
         let seat = shelf.seat().ok().filter(|seat| *seat == holder.seat)?;
-        Some((seat, shelf.lock(&setup.holder()).ok()?))
+        Some((seat, shelf.lock_as(&setup.person, &setup.host).ok()?))
     }
 
     async fn enter(&self) -> Result<Visit, Halt> {

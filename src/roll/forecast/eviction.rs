@@ -110,12 +110,10 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
         why: format!("{counts} {cause}{owner}"),
         fix,
     };
-    let ailing = || {
-        cluster
-            .ailing_pods()
-            .filter(|other| other.is_unready() && other.uid != pod.uid && budget.covers(other))
-    };
-    let (stuck, starting): (Vec<_>, Vec<_>) = ailing().partition(|other| is_stuck(other, now));
+    let siblings = cluster
+        .unready_pods_in(&name.namespace)
+        .filter(|other| other.uid != pod.uid && budget.covers(other));
+    let (stuck, starting): (Vec<_>, Vec<_>) = siblings.partition(|other| is_stuck(other, now));
     let about = |sibling: &Pod| {
         let place = sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
         format!("{}{place} is {}", sibling.name.name, ailment(sibling, now))

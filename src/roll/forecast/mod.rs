@@ -223,12 +223,9 @@ impl Forecast {
             ),
         }));
         forecast.findings.extend(window(&shift.options, forecast.expected_duration, *now));
-        forecast.findings.extend(plan.left.iter().map(|left| {
-            Finding::warning(
-                Kind::Left,
-                format!("{} of {} stays: {}.", left.instance, left.group, left.reason),
-            )
-        }));
+        forecast
+            .findings
+            .extend(plan.left.iter().map(|left| Finding::warning(Kind::Left, left.to_string())));
         forecast.findings.sort_by_key(|finding| finding.severity);
         forecast
     }

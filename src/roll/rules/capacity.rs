@@ -237,7 +237,7 @@ impl InLane<'_> {
                 || run.lane(&each.id).is_some_and(|other| other.is_taken())
         };
         let (mut serving, mut excused, mut heaviest) = (0, 0, 1);
-        for each in group.instances.iter().filter(|each| each.lifecycle.is_living()) {
+        for each in group.all_living() {
             heaviest = heaviest.max(each.weight);
             if !within.is_serving(each) {
                 excused += if run.excused.contains(&each.id) && !run.launched.contains(&each.id) {

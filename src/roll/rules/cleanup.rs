@@ -1,6 +1,9 @@
 //! Undoing our own changes, and nobody else's.
 
-use std::collections::BTreeSet;
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{Flow, InGroup, Turn, Wait, record, writes::BATCH};
 use crate::{
@@ -77,14 +80,15 @@ impl InGroup<'_> {
         let terminated =
             run.lanes.iter().chain(run.closed()).filter(|lane| lane.terminated_at.is_some());
         // On Azure a Node is tied to its machine only while that is listed; our marks remember it.
-        let marked = |id: &InstanceId| {
-            let mut ours = turn.roll.marks.iter().filter(|(_, marked)| marked.instance == *id);
-            ours.find_map(|((node, _), _)| {
-                turn.cluster()
-                    .node(&node.name)
-                    .filter(|found| found.uid == node.uid && found.instance.is_none())
-            })
-        };
+        let untied = LazyCell::new(|| {
+            let nodes = turn.roll.marks.iter().filter_map(|((node, _), marked)| {
+                let found = turn.cluster().node(&node.name)?;
+                (found.uid == node.uid && found.instance.is_none())
+                    .then_some((&marked.instance, found))
+            });
+            nodes.collect::<BTreeMap<_, _>>()
+        });
+        let marked = |id| untied.get(id).copied();
         let mut deletions = terminated
             .filter_map(|lane| {
                 Some((lane.id(), turn.cluster().node_of(lane.id()).or_else(|| marked(lane.id()))?))
@@ -136,13 +140,12 @@ impl InGroup<'_> {
     /// Keeps the record of boots from growing with machines that are gone.
     fn forget_boots(&self) -> Flow {
         let Self { turn, group, .. } = *self;
-        let set = group.id.as_ref().rsplit('/').next();
-        let was_member = |id: &InstanceId| id.name().rsplit_once('_').map(|(set, _)| set) == set;
-        let mut gone = turn.cluster().boots.keys().filter(|id| {
-            was_member(id)
-                && group.instance(id).is_none()
-                && turn.roll.boots_written.get(id) != Some(&None)
-        });
+
+        let mut gone = turn
+            .cluster()
+            .boots
+            .keys()
+            .filter(|id| group.once_had(id) && turn.roll.boots_written.get(id) != Some(&None));
         match gone.next().filter(|_| !turn.roll.shift.cloud_only) {
             Some(id) => turn.act([Effect::Cluster {
                 instance: id.clone(),

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{Flow, InLane, Look, Wait, record};
+use super::{
+    Flow, InLane, Look, Wait, record,
+    retries::{SLOW_RETRY, SlowRetries},
+};
 use crate::{
     fleet::{Inspection, Mark, Node, Pod, Source, count, list, span},
     roll::{
@@ -13,8 +16,6 @@ use crate::{
     },
 };
 
-/// A refused eviction is tried again when its budget changes; this is the fallback.
-const SLOW_RETRY: SignedDuration = SignedDuration::from_secs(20);
 /// How many more pods of one owner may land on a cordoned node before the drain holds.
 const RETURNS: u32 = 3;
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
@@ -126,6 +127,7 @@ impl<'a> InLane<'a> {
         let (mut due, mut refused, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
         // Only as many are asked again as their budget now allows.
         let mut asked: BTreeMap<_, u32> = BTreeMap::new();
+        let mut retries = SlowRetries::of(lane, &pods.leaving, cluster);
         for pod in pods.leaving.iter().chain(&pods.finished).copied().filter(|pod| !pod.deleting) {
             let budget = cluster.budget_of(pod);
             let version = budget.map(|budget| budget.version.clone());
@@ -139,6 +141,7 @@ impl<'a> InLane<'a> {
             let again = match lane.evictions.get(&pod.uid) {
                 known if turn.is_being_evicted(pod) => {
                     has_room();
+                    retries.claim(pod);
                     if known.is_some() {
                         refused.push((pod, turn.now + SLOW_RETRY));
                     }
@@ -151,10 +154,10 @@ impl<'a> InLane<'a> {
                     false
                 }
                 Some(Eviction::Refused { at, budget_version }) => {
-                    // Each try is journalled, so a drain that is stuck for hours tries ever less often.
-                    let due = *at + SLOW_RETRY.max(at.duration_since(lane.since) / 10);
-                    refused.push((pod, due));
-                    (version != *budget_version && has_room()) || turn.now >= due
+                    let due = retries.due(pod, *at);
+                    refused.push((pod, if due > turn.now { due } else { turn.now + SLOW_RETRY }));
+                    (version != *budget_version && has_room())
+                        || (turn.now >= due && retries.claim(pod))
                 }
             };
             let (reference, owner) = (pod.reference(), pod.owner.clone());
@@ -199,9 +202,9 @@ impl<'a> InLane<'a> {
             .map(|(_, at)| *at)
             .chain(spared.as_ref().and_then(|wait| wait.recheck))
             .min();
-        let worst = refused
-            .iter()
-            .map(|(pod, _)| (pod, verdict(pod, cluster, turn.now)))
+        let worst = retries
+            .one_per_budget(refused.iter().map(|(pod, _)| *pod))
+            .map(|pod| (pod, verdict(pod, cluster, turn.now)))
             .max_by_key(|(_, each)| each.prospect);
         let wait = match (worst, spared) {
             (Some((pod, verdict)), _) if verdict.prospect == Prospect::Leaving => Wait::blocked(

@@ -145,7 +145,7 @@ impl InGroup<'_> {
             .hold(Cause::SpecChanged, format!("Retry to bring every machine to {is}, or abort."));
         }
         let shift = &turn.roll.shift;
-        let living = || group.instances.iter().filter(|each| each.lifecycle.is_living());
+        let living = || group.all_living();
         let is_left = |id: &InstanceId| turn.roll.left.iter().any(|left| left.instance == *id);
         let added: Vec<_> = living()
             .filter(|each| {

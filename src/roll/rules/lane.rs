@@ -65,14 +65,14 @@ impl<'a> InLane<'a> {
     /// Set once the lane has nothing more to do.
     fn fate(&self) -> Option<Fate> {
         let lane = self.lane;
-        let ran_through = lane.running().is_none() && lane.upcoming().is_none();
+
         if lane.terminated_at.is_some() {
             let replaced = matches!(lane.slot, Slot::Surge | Slot::Unavailable);
             let fate = if replaced { Fate::Replaced } else { Fate::Removed };
-            return (ran_through || lane.dropped.is_some()).then_some(fate);
+            return (lane.has_run_through() || lane.dropped.is_some()).then_some(fate);
         }
         let Some(machine) = self.machine() else { return Some(Fate::Vanished) };
-        if lane.renewed_at.is_some() && ran_through {
+        if lane.renewed_at.is_some() && lane.has_run_through() {
             return Some(Fate::Reimaged);
         }
         if lane.deferring {
@@ -88,7 +88,11 @@ impl<'a> InLane<'a> {
             }
             () => off_limits(machine, &self.turn.roll.shift).filter(|_| !ours),
         };
-        lane.dropped.clone().or(objection).map(Fate::Left).or(ran_through.then_some(Fate::Prepared))
+        lane.dropped
+            .clone()
+            .or(objection)
+            .map(Fate::Left)
+            .or(lane.has_run_through().then_some(Fate::Prepared))
     }
 
     fn surge(&self) -> Flow {

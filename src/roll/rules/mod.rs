@@ -13,6 +13,7 @@ mod operations;
 mod order;
 mod pool;
 mod reimage;
+mod retries;
 mod slots;
 mod workloads;
 mod writes;

@@ -123,8 +123,12 @@ impl<'a> InLane<'a> {
         if lane.dropped.is_some() && lane.renewed_at.is_some() && working {
             return turn.follow_pool(within.run)?.unwrap_or_default().stay();
         }
-        let ran_through = lane.running().is_none() && lane.upcoming().is_none();
-        Ok(lane.dropped.clone().map(Fate::Left).or(ran_through.then_some(Fate::Upgraded)))
+
+        Ok(lane
+            .dropped
+            .clone()
+            .map(Fate::Left)
+            .or(lane.has_run_through().then_some(Fate::Upgraded)))
     }
 
     pub(super) fn upgrade_pool(&self) -> Flow {

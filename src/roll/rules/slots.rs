@@ -29,15 +29,9 @@ impl InGroup<'_> {
         let on_trial = |instance: &Instance| {
             self.run.spares.contains(&instance.id)
                 || self.turn.cluster().boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage)
-                || self
-                    .run
-                    .lanes
-                    .iter()
-                    .chain(self.run.closed().filter(|lane| !lane.is_done()))
-                    .any(|lane| {
-                        lane.reimage.as_ref().is_some_and(|reimage| reimage.begun)
-                            && *lane.id() == instance.id
-                    })
+                || self.run.lanes_of(&instance.id).any(|lane| {
+                    !lane.is_done() && lane.reimage.as_ref().is_some_and(|reimage| reimage.begun)
+                })
                 || self.run.lanes.iter().any(|lane| {
                     lane.replacement.as_ref() == Some(&instance.id)
                         && (lane.slot != Slot::Surge
@@ -55,7 +49,7 @@ impl InGroup<'_> {
     /// Opens one more lane if there is room. Goes on only when the group has no work left.
     pub(super) fn open_lane(&self) -> Flow {
         let Self { turn, run, group, .. } = *self;
-        let living = group.instances.iter().filter(|each| each.lifecycle.is_living());
+        let living = group.all_living();
         let living: HashMap<_, _> = living.map(|each| (&each.id, each.lifecycle)).collect();
         let lifecycle = |pick: &Pick| living.get(&pick.instance).copied();
         if let Some(pick) = run.queue.iter().find(|pick| lifecycle(pick).is_none()) {

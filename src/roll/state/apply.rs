@@ -401,7 +401,7 @@ impl Roll {
         lane.evictions.clear();
         lane.fate = Some(fate.clone());
         run.since = now;
-        run.closed.push(lane.into());
+        run.close(lane);
     }
 
     /// What is still recorded as ours by now was asked to stay, or is past undoing.

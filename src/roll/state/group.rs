@@ -26,7 +26,9 @@ pub struct GroupRun {
     pub parked: Vec<Pick>,
     pub lanes: Vec<Lane>,
     /// Shared, as the state is copied for every snapshot.
-    pub(super) closed: Vec<Arc<Lane>>,
+    closed: Vec<Arc<Lane>>,
+    /// Each machine's places in `closed`.
+    closed_at: BTreeSet<(InstanceId, usize)>,
     /// Selected machines that were already failing.
     pub excused: BTreeSet<InstanceId>,
     /// A person said to go on, so the selection is to be judged again.
@@ -94,6 +96,7 @@ impl GroupRun {
             queue,
             lanes: Vec::new(),
             closed: Vec::new(),
+            closed_at: BTreeSet::new(),
             review_due: false,
             check_waived: false,
             dropped: false,
@@ -138,6 +141,17 @@ impl GroupRun {
         self.closed.iter().map(Arc::as_ref)
     }
 
+    pub(super) fn close(&mut self, lane: Lane) {
+        self.closed_at.insert((lane.id().clone(), self.closed.len()));
+        self.closed.push(lane.into());
+    }
+
+    /// The machine's open lane, and then its closed ones.
+    pub fn lanes_of(&self, instance: &InstanceId) -> impl Iterator<Item = &Lane> + use<'_> {
+        let places = self.closed_at.range((instance.clone(), 0)..(instance.clone(), usize::MAX));
+        self.lane(instance).into_iter().chain(places.map(|(_, place)| &*self.closed[*place]))
+    }
+
     /// Queued, or in a lane.
     pub fn is_due(&self, instance: &InstanceId) -> bool {
         self.lane(instance).is_some() || self.queue.iter().any(|pick| pick.instance == *instance)
@@ -153,18 +167,18 @@ impl GroupRun {
     }
 
     pub fn has_closed(&self, instance: &InstanceId) -> bool {
-        self.closed.iter().any(|lane| lane.id() == instance)
+        self.lanes_of(instance).any(|lane| lane.fate.is_some())
     }
 
     pub fn has_terminated(&self, instance: &InstanceId) -> bool {
-        let mut lanes = self.lanes.iter().chain(self.closed().rev());
-        lanes.any(|lane| lane.id() == instance && lane.terminated_at.is_some())
+        self.lanes_of(instance).any(|lane| lane.terminated_at.is_some())
     }
 
     /// The machine's reimage, once it has begun.
     pub fn reimage_of(&self, instance: &InstanceId) -> Option<&Reimage> {
-        let lanes = self.lanes.iter().chain(self.closed()).filter(|lane| lane.id() == instance);
-        lanes.filter_map(|lane| lane.reimage.as_ref()).find(|reimage| reimage.begun)
+        self.lanes_of(instance)
+            .filter_map(|lane| lane.reimage.as_ref())
+            .find(|reimage| reimage.begun)
     }
 
     /// Whether ending this lane gives back capacity that we added.

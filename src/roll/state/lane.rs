@@ -179,6 +179,10 @@ impl Lane {
         self.stages.get(self.spans.len()).copied().filter(|_| self.running().is_none())
     }
 
+    pub fn has_run_through(&self) -> bool {
+        self.running().is_none() && self.upcoming().is_none()
+    }
+
     /// Nothing has been done for it.
     pub fn is_unbegun(&self) -> bool {
         self.spans.is_empty() && self.dropped.is_none() && self.can_be_put_back()

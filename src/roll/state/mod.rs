@@ -143,7 +143,7 @@ impl Roll {
 
     /// Machines that were given the model and not reimaged.
     pub fn boots(&self) -> Boots {
-        let lanes = self.closed_lanes().chain(self.lanes().map(|(_, lane)| lane));
+        let lanes = self.all_lanes().map(|(_, lane)| lane);
         let half = |lane: &&Lane| lane.reimage.as_ref().is_some_and(Reimage::is_half_done);
         let record = BootRecord { awaits_reimage: true, ..BootRecord::default() };
         lanes.filter(half).map(|lane| (lane.id().clone(), record.clone())).collect()

@@ -294,3 +294,25 @@ async fn a_surge_node_is_shielded_from_scale_down_and_an_abort_undoes_a_scale_up
     assert_eq!(rig.edit(|state| state.scenario.workloads[0].replicas), 1);
     rig.assert_no_trace();
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_pod_asks_a_stuck_budget_again_for_all_and_all_go_once_it_gives_way() {
+    let rig = Rig::new(
+        "{zones: 1, groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 8, minAvailable: 8}]}",
+        json!({"forecast": false, "drain_timeout": "0s"}),
+    );
+    let mut session = rig.start().await;
+    until(&mut session, |now| {
+        now.waits.iter().any(|wait| wait.headline.contains("cannot be evicted yet"))
+    })
+    .await;
+    let asked = || rig.journal().matches(r#""do":"evict""#).count();
+    pass(1).await;
+    assert_eq!(asked(), 8);
+    pass(64).await;
+    assert_eq!(asked(), 8 + 3);
+
+    rig.edit(|state| state.scenario.workloads[0].min_available = Some(7));
+    rest(&mut session).await.assert_ended(Ending::Complete);
+    rig.assert_safe();
+}

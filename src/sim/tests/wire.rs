@@ -14,7 +14,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use super::{Rig, referee::Referee};
 use crate::{
     cloud::Cloud,
-    cluster::{Cluster, Document, Feed, Lease, Listing, Machine, Store},
+    cluster::{Cluster, Documents, Feed, Lease, Listing, Machine, Store},
     driver::Setup,
     fleet::{
         Activity, BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef,
@@ -203,7 +203,7 @@ impl Cluster for Wire {
         self.read(self.port.lease()).await
     }
 
-    async fn documents(&self) -> Result<Vec<Document>, Fault> {
+    async fn documents(&self) -> Result<Documents, Fault> {
         self.read(self.port.documents()).await
     }
 

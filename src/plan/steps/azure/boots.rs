@@ -19,7 +19,7 @@ pub struct Ledger {
 impl Ledger {
     pub async fn open(visit: &Visit, fleet: &Fleet) -> Result<Self, Halt> {
         let cluster = &visit.reach.cluster;
-        let document = cluster.documents().await?.into_iter().find(|each| each.name == BOOTS);
+        let document = cluster.documents().await?.remove(BOOTS);
         let mut view = ClusterView::default();
         view.apply(cluster.list(Listing::Nodes).await?);
         view.bind(fleet);
@@ -41,13 +41,7 @@ impl Ledger {
     /// Drops the records of the sets' machines that have gone, so that the ConfigMap stays small.
     pub async fn close(mut self, visit: &Visit, sets: &[&Group]) -> Result<(), Halt> {
         for id in self.view.boots.keys() {
-            let is_gone_from = |set: &&Group| {
-                let name = set.id.as_ref().rsplit('/').next().unwrap_or_default();
-                let own =
-                    id.name().rsplit_once('_').is_some_and(|(of, _)| of.eq_ignore_ascii_case(name));
-                own && set.instance(id).is_none()
-            };
-            if self.is_changed && sets.iter().any(is_gone_from) {
+            if self.is_changed && sets.iter().any(|set| set.once_had(id)) {
                 self.document = Some(with_boot(self.document.take(), id, None));
             }
         }

@@ -74,13 +74,10 @@ impl Deployment<'_> {
 
     /// Once no submission under its name is running.
     async fn at_rest(&self) -> Result<Option<Value>, Halt> {
-        at_rest(
-            self.turn.desk,
-            &*self.place.azure,
-            &self.resource,
-            &format!("deployment {}", self.name),
-        )
-        .await
+        let (desk, subject) = (self.turn.desk, format!("deployment {}", self.name));
+        Ok(desk
+            .unless_stopped(at_rest(desk, &*self.place.azure, &self.resource, &subject))
+            .await??)
     }
 
     async fn has_arrived(&self, attempt: &Attempt) -> Result<bool, Halt> {

@@ -9,7 +9,7 @@ use crate::{
         json::{Lenient, STATE},
     },
     fleet::{Fault, FaultKind, Operation, OperationEnd, Poll},
-    plan::{Halt, desk::Desk},
+    plan::desk::Desk,
 };
 
 /// How long a fault that may pass is waited out.
@@ -42,16 +42,16 @@ pub async fn at_rest(
     azure: &dyn Resources,
     resource: &Resource,
     subject: &str,
-) -> Result<Option<Value>, Halt> {
+) -> Result<Option<Value>, Fault> {
     loop {
-        let found = desk.unless_stopped(patiently(desk, || azure.read(resource))).await??;
+        let found = patiently(desk, || azure.read(resource)).await?;
         let state =
             found.as_ref().filter(|found| found.is_working()).and_then(|found| found.text(STATE));
         desk.in_flight(subject, state);
         if state.is_none() {
             return Ok(found);
         }
-        desk.rest(desk.setup.poll_interval).await?;
+        desk.setup.clock.sleep(desk.setup.poll_interval).await;
     }
 }
 

@@ -65,7 +65,10 @@ impl ScaleSet<'_> {
 
     /// The set, once nothing is being done to it.
     async fn at_rest(&self) -> Result<Option<Value>, Halt> {
-        at_rest(self.turn.desk, &*self.place.azure, &self.resource, self.name).await
+        let desk = self.turn.desk;
+        Ok(desk
+            .unless_stopped(at_rest(desk, &*self.place.azure, &self.resource, self.name))
+            .await??)
     }
 
     /// The scope of this set's unfinished roll, if it has one.
@@ -77,11 +80,7 @@ impl ScaleSet<'_> {
             }
             true => match roll::connect(self.turn).await {
                 Err(Halt::NoGroups(_)) => None,
-                connected => connected?
-                    .shelf
-                    .latest()?
-                    .map(|log| log.roll().clone())
-                    .filter(|roll| !roll.is_over()),
+                connected => connected?.unfinished().await?,
             },
         };
         // A removal that the plan no longer asks for must not be finished.
