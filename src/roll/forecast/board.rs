@@ -2,27 +2,30 @@
 
 use std::{
     borrow::Cow,
-    cell::OnceCell,
-    collections::{BTreeMap, HashMap, HashSet},
+    cell::{Cell, OnceCell, RefCell},
+    collections::{BTreeMap, HashMap},
+    ptr,
+    rc::Rc,
 };
 
-use crate::fleet::{
-    ClusterView, Mark, Node, NodeName, Pod, PodTerm, PodUid, Resources, Spread, Taint,
-};
+use super::neighbours::{Neighbours, Surroundings};
+use crate::fleet::{ClusterView, Mark, Node, NodeName, Pod, Resources};
 
 /// As the scheduler does in a large cluster, a search ends once enough Nodes have fitted.
 const LARGE: usize = 100;
 const ENOUGH_FITS: usize = 4;
 
 pub struct Board<'a> {
-    cluster: &'a ClusterView,
+    pub(super) cluster: &'a ClusterView,
     spots: Vec<Spot<'a>>,
     by_name: HashMap<&'a NodeName, usize>,
-    /// Where pods are that are no longer where the cluster has them.
-    moved: HashMap<&'a PodUid, Option<usize>>,
-    by_namespace: OnceCell<HashMap<&'a str, Vec<&'a Pod>>>,
-    repellers: OnceCell<Vec<&'a Pod>>,
+    /// By the pod's address, which is quick to hash.
+    seats: RefCell<HashMap<*const Pod, Seat>>,
+    pub(super) neighbours: Neighbours<'a>,
 }
+
+/// Where a pod is on the board. Whoever keeps one sees the pod move.
+pub type Seat = Rc<Cell<Option<usize>>>;
 
 struct Spot<'a> {
     node: Cow<'a, Node>,
@@ -54,16 +57,7 @@ pub enum Misfit {
     AntiAffinity,
 }
 
-/// What the rest of the board means for one pod, worked out once for all its candidates.
-struct Surroundings<'b> {
-    /// Label values that must, or must not, be shared.
-    attracted: Option<Vec<HashSet<&'b str>>>,
-    repelled: HashSet<(&'b str, &'b str)>,
-    /// For each constraint, the pods in each domain and the fewest in any.
-    spreads: Vec<(HashMap<&'b str, usize>, usize)>,
-}
-
-fn occupies(pod: &&Pod) -> bool {
+pub fn occupies(pod: &&Pod) -> bool {
     !pod.phase.is_finished() && !pod.deleting
 }
 
@@ -83,9 +77,8 @@ impl<'a> Board<'a> {
             cluster,
             spots: cluster.nodes().map(spot).collect(),
             by_name: cluster.nodes().enumerate().map(|(index, node)| (&node.name, index)).collect(),
-            moved: HashMap::new(),
-            by_namespace: OnceCell::new(),
-            repellers: OnceCell::new(),
+            seats: RefCell::default(),
+            neighbours: Neighbours::default(),
         }
     }
 
@@ -95,6 +88,14 @@ impl<'a> Board<'a> {
 
     pub fn node(&self, spot: usize) -> &Node {
         &self.spots[spot].node
+    }
+
+    pub(super) fn state(&self, spot: usize) -> State {
+        self.spots[spot].state
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.spots.len()
     }
 
     pub fn set(&mut self, spot: usize, state: State) {
@@ -117,29 +118,33 @@ impl<'a> Board<'a> {
         guests.get_or_init(|| self.cluster.pods_on(&node.name).filter(occupies).collect())
     }
 
-    fn home(&self, pod: &Pod) -> Option<usize> {
-        let home =
-            self.moved.get(&pod.uid).copied().unwrap_or_else(|| self.find(pod.node.as_ref()?));
-        home.filter(|spot| self.spots[*spot].state != State::Gone)
+    pub(super) fn seat(&self, pod: &Pod) -> Seat {
+        let as_found = || Rc::new(Cell::new(pod.node.as_ref().and_then(|name| self.find(name))));
+        self.seats.borrow_mut().entry(pod).or_insert_with(as_found).clone()
+    }
+
+    pub(super) fn home(&self, seat: &Seat) -> Option<usize> {
+        seat.get().filter(|spot| self.spots[*spot].state != State::Gone)
     }
 
     /// `None` takes it off the board.
     pub fn put(&mut self, pod: &'a Pod, to: Option<usize>) {
-        for spot in self.home(pod).into_iter().chain(to) {
+        let seat = self.seat(pod);
+        for spot in self.home(&seat).into_iter().chain(to) {
             self.guests(spot);
             self.spots[spot].used.take();
             if let Some(guests) = self.spots[spot].guests.get_mut() {
-                guests.retain(|guest| guest.uid != pod.uid);
+                guests.retain(|guest| !ptr::eq(*guest, pod));
                 guests.extend((Some(spot) == to).then_some(pod));
             }
         }
-        self.moved.insert(&pod.uid, to);
+        seat.set(to);
     }
 
     /// The Node with the most room that takes the pod, or how many refuse for each reason.
     pub fn place(
         &self,
-        pod: &Pod,
+        pod: &'a Pod,
         first_choice: Option<usize>,
     ) -> Result<usize, BTreeMap<Misfit, usize>> {
         let around = self.surroundings(pod);
@@ -204,21 +209,9 @@ impl<'a> Board<'a> {
 
     fn misfit(&self, pod: &Pod, spot: usize, around: &Surroundings) -> Option<Misfit> {
         let (node, needs) = (self.node(spot), &*pod.needs);
-        let label = |key: &str| node.labels.get(key).map(String::as_str);
+
         let mut volumes = pod.claims.iter().filter_map(|claim| self.cluster.volume(claim));
         let taken = || self.guests(spot).iter().flat_map(|guest| &guest.needs.host_ports);
-        let is_too_skewed =
-            |(spread, (counts, fewest)): &(&Spread, &(HashMap<&str, usize>, usize))| {
-                let own = usize::from(spread.term.matches(pod));
-                label(&spread.term.topology).is_none_or(|domain| {
-                    counts.get(domain).unwrap_or(&0) + own > fewest + spread.max_skew
-                })
-            };
-        let shares = |index: usize, term: &PodTerm| {
-            label(&term.topology).is_some_and(|domain| {
-                around.attracted.as_ref().is_none_or(|all| all[index].contains(domain))
-            })
-        };
         None.or((self.spots[spot].state != State::Open).then_some(Misfit::Closed))
             .or_else(|| needs.untolerated(node).map(|taint| Misfit::Taint(taint.key.clone())))
             .or_else(|| (!needs.selects(node)).then_some(Misfit::Selector))
@@ -235,125 +228,7 @@ impl<'a> Board<'a> {
                     .map(|port| Misfit::Port(port.number))
             })
             .or_else(|| self.shortage(spot, &needs.requests).map(Misfit::Short))
-            .or_else(|| {
-                needs
-                    .spread
-                    .iter()
-                    .zip(&around.spreads)
-                    .find(is_too_skewed)
-                    .map(|(spread, _)| Misfit::Spread(spread.term.topology.clone()))
-            })
-            .or_else(|| {
-                (!needs.affinity.iter().enumerate().all(|(index, term)| shares(index, term)))
-                    .then_some(Misfit::Affinity)
-            })
-            .or_else(|| {
-                around
-                    .repelled
-                    .iter()
-                    .any(|(key, domain)| label(key) == Some(domain))
-                    .then_some(Misfit::AntiAffinity)
-            })
-    }
-
-    /// The pods that a term matches, each with its Node.
-    fn matching<'b>(&'b self, term: &'b PodTerm) -> impl Iterator<Item = (&'a Pod, usize)> + 'b {
-        let all = self.by_namespace.get_or_init(|| {
-            let mut all = HashMap::<_, Vec<_>>::new();
-            self.cluster
-                .pods()
-                .filter(occupies)
-                .for_each(|pod| all.entry(&*pod.name.namespace).or_default().push(pod));
-            all
-        });
-        let lists: Vec<_> = match &term.namespaces {
-            Some(names) => names.iter().filter_map(|name| all.get(name.as_str())).collect(),
-            None => all.values().collect(),
-        };
-        lists
-            .into_iter()
-            .flatten()
-            .filter(|pod| term.matches(pod))
-            .filter_map(|pod| Some((*pod, self.home(pod)?)))
-    }
-
-    fn domain(&self, spot: usize, term: &PodTerm) -> Option<&str> {
-        self.node(spot).labels.get(&term.topology).map(String::as_str)
-    }
-
-    fn surroundings<'b>(&'b self, pod: &'b Pod) -> Surroundings<'b> {
-        let needs = &*pod.needs;
-        let fits_all = |other: &Pod| needs.affinity.iter().all(|term| term.matches(other));
-        let attracted = needs.affinity.iter().map(|term| {
-            self.matching(term)
-                .filter(|(other, _)| fits_all(other))
-                .filter_map(|(_, spot)| self.domain(spot, term))
-                .collect()
-        });
-        let attracted: Vec<HashSet<_>> = attracted.collect();
-        // The first pod of a set that clings to itself may go anywhere.
-        let is_first = attracted.iter().all(HashSet::is_empty) && fits_all(pod);
-
-        let avoided = needs
-            .anti_affinity
-            .iter()
-            .flat_map(|term| self.matching(term).map(move |(_, spot)| (term, spot)));
-        let repellers = self.repellers.get_or_init(|| {
-            self.cluster
-                .pods()
-                .filter(occupies)
-                .filter(|other| !other.needs.anti_affinity.is_empty())
-                .collect()
-        });
-        let avoiding = repellers
-            .iter()
-            .flat_map(|other| other.needs.anti_affinity.iter().map(move |term| (term, other)));
-        let avoiding = avoiding
-            .filter(|(term, _)| term.matches(pod))
-            .filter_map(|(term, other)| Some((term, self.home(other)?)));
-        Surroundings {
-            attracted: (!is_first).then_some(attracted),
-            repelled: avoided
-                .chain(avoiding)
-                .filter_map(|(term, spot)| Some((term.topology.as_str(), self.domain(spot, term)?)))
-                .collect(),
-            spreads: needs.spread.iter().map(|spread| self.spread_counts(pod, spread)).collect(),
-        }
-    }
-
-    fn spread_counts<'b>(
-        &'b self,
-        pod: &Pod,
-        spread: &'b Spread,
-    ) -> (HashMap<&'b str, usize>, usize) {
-        let cordon = Taint {
-            key: "node.kubernetes.io/unschedulable".to_owned(),
-            effect: "NoSchedule".to_owned(),
-            ..Taint::default()
-        };
-        let takes_cordons = pod.needs.tolerations.iter().any(|each| each.covers(&cordon));
-        let counts_in = |spot: &usize| {
-            let (node, state) = (self.node(*spot), self.spots[*spot].state);
-            let is_tainted = || {
-                pod.needs.untolerated(node).is_some() || (state == State::Closed && !takes_cordons)
-            };
-            state != State::Gone
-                && pod.needs.spread.iter().all(|each| node.labels.contains_key(&each.term.topology))
-                && (!spread.honours_affinity || pod.needs.selects(node))
-                && !(spread.honours_taints && is_tainted())
-        };
-        let domains = (0..self.spots.len())
-            .filter(counts_in)
-            .filter_map(|spot| self.domain(spot, &spread.term));
-        let mut counts: HashMap<_, _> = domains.map(|domain| (domain, 0)).collect();
-        for spot in self.matching(&spread.term).map(|(_, spot)| spot).filter(counts_in) {
-            counts.extend(
-                self.domain(spot, &spread.term)
-                    .map(|domain| (domain, counts.get(domain).unwrap_or(&0) + 1)),
-            );
-        }
-        let fewest = counts.values().min().filter(|_| counts.len() >= spread.min_domains).copied();
-        (counts, fewest.unwrap_or(0))
+            .or_else(|| around.misfit(spot))
     }
 }
 

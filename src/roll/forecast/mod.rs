@@ -4,6 +4,7 @@ mod board;
 mod drain;
 mod eviction;
 mod group;
+mod neighbours;
 
 use std::collections::BTreeMap;
 

@@ -1,0 +1,351 @@
+//! The scheduler's rules that depend on where other pods are: affinity, anti-affinity and spread.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
+
+use super::board::{Board, Misfit, Seat, State, occupies};
+use crate::fleet::{Labels, Pod, PodTerm, Spread, Taint};
+
+/// Which pods each term is about. That does not change as they move, so it is worked out once.
+#[derive(Default)]
+pub struct Neighbours<'a> {
+    /// By namespace, in sets that share their labels.
+    alike: OnceCell<HashMap<&'a str, HashMap<*const Labels, Vec<&'a Pod>>>>,
+    matched: RefCell<HashMap<&'a PodTerm, Matched<'a>>>,
+    /// By the namespace that they look at; `None` is all.
+    repellers: OnceCell<HashMap<Option<&'a str>, Repellers<'a>>>,
+    /// By node label.
+    topologies: RefCell<HashMap<&'a str, Rc<Topology>>>,
+}
+
+type Matched<'a> = Rc<[(&'a Pod, Seat)]>;
+/// The pods that have each anti-affinity term, and whether it matches those pods themselves.
+type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<Seat>>;
+
+/// The values of one node label, numbered. Each is a domain.
+#[derive(Clone, Default)]
+struct Topology {
+    numbers: HashMap<String, usize>,
+    domain_of: Vec<Option<usize>>,
+    spots_in: Vec<Vec<usize>>,
+}
+
+/// What the rest of the board means for one pod, worked out once for all its candidates.
+pub struct Surroundings<'a> {
+    spreads: Vec<Skew<'a>>,
+    /// For each term, the domains that will do.
+    attracted: Vec<(Rc<Topology>, Vec<usize>)>,
+    /// The first pod of a set that clings to itself may go anywhere.
+    is_first: bool,
+    repelled: Vec<(Rc<Topology>, Vec<usize>)>,
+}
+
+struct Skew<'a> {
+    label: &'a str,
+    topology: Rc<Topology>,
+    pods_in: BTreeMap<usize, usize>,
+    /// A domain with this many pods takes no more.
+    full: usize,
+}
+
+impl<'a> Board<'a> {
+    fn occupants(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.cluster.pods().filter(occupies)
+    }
+
+    fn matching(&self, term: &'a PodTerm) -> Matched<'a> {
+        let alike = self.neighbours.alike.get_or_init(|| {
+            let mut alike = HashMap::<_, HashMap<_, Vec<_>>>::new();
+            for pod in self.occupants() {
+                alike
+                    .entry(&*pod.name.namespace)
+                    .or_default()
+                    .entry(Arc::as_ptr(&pod.labels))
+                    .or_default()
+                    .push(pod);
+            }
+            alike
+        });
+        let find = || {
+            let namespaces: Vec<_> = match &term.namespaces {
+                Some(names) => names.iter().filter_map(|name| alike.get(name.as_str())).collect(),
+                None => alike.values().collect(),
+            };
+            let sets = namespaces.into_iter().flat_map(HashMap::values);
+            sets.filter(|set| term.matches(set[0]))
+                .flatten()
+                .map(|pod| (*pod, self.seat(pod)))
+                .collect()
+        };
+        self.neighbours.matched.borrow_mut().entry(term).or_insert_with(find).clone()
+    }
+
+    /// Others' anti-affinity terms that match the pod, but for those that its own already stand for.
+    fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<Seat>)> {
+        let repellers = self.neighbours.repellers.get_or_init(|| {
+            let mut repellers = HashMap::<_, Repellers>::new();
+            for other in self.occupants() {
+                for term in &other.needs.anti_affinity {
+                    let named = term.namespaces.iter().flatten().map(|name| Some(name.as_str()));
+                    for namespace in named.chain(term.namespaces.is_none().then_some(None)) {
+                        let holders = repellers
+                            .entry(namespace)
+                            .or_default()
+                            .entry((term, term.matches(other)));
+                        holders.or_default().push(self.seat(other));
+                    }
+                }
+            }
+            repellers
+        });
+        let near = [Some(&*pod.name.namespace), None].map(|namespace| repellers.get(&namespace));
+        near.into_iter().flatten().flatten().filter_map(|((term, is_mutual), holders)| {
+            let counts =
+                term.matches(pod) && !(*is_mutual && pod.needs.anti_affinity.contains(term));
+            counts.then_some((*term, holders))
+        })
+    }
+
+    fn topology(&self, term: &'a PodTerm) -> Rc<Topology> {
+        let mut topologies = self.neighbours.topologies.borrow_mut();
+        let topology = topologies.entry(&term.topology).or_default();
+        for spot in topology.domain_of.len()..self.size() {
+            let Topology { numbers, domain_of, spots_in } = Rc::make_mut(topology);
+            domain_of.push(self.node(spot).labels.get(&term.topology).map(|value| {
+                let domain = *numbers.entry(value.clone()).or_insert(spots_in.len());
+                spots_in.resize_with(numbers.len(), Vec::new);
+                spots_in[domain].push(spot);
+                domain
+            }));
+        }
+        topology.clone()
+    }
+
+    fn domains<'s>(
+        &self,
+        term: &'a PodTerm,
+        seats: impl Iterator<Item = &'s Seat>,
+    ) -> (Rc<Topology>, Vec<usize>) {
+        let topology = self.topology(term);
+        let mut domains: Vec<_> =
+            seats.filter_map(|seat| topology.domain_of[self.home(seat)?]).collect();
+        domains.sort_unstable();
+        (topology, domains)
+    }
+
+    pub(super) fn surroundings(&self, pod: &'a Pod) -> Surroundings<'a> {
+        let needs = &*pod.needs;
+        let fits_all = |other: &Pod| needs.affinity.iter().all(|term| term.matches(other));
+        let attracted = needs.affinity.iter().map(|term| {
+            self.domains(
+                term,
+                self.matching(term)
+                    .iter()
+                    .filter(|(other, _)| fits_all(other))
+                    .map(|(_, seat)| seat),
+            )
+        });
+        let attracted: Vec<_> = attracted.collect();
+        let avoided = needs
+            .anti_affinity
+            .iter()
+            .map(|term| self.domains(term, self.matching(term).iter().map(|(_, seat)| seat)));
+        let avoiding =
+            self.repelling(pod).map(|(term, holders)| self.domains(term, holders.iter()));
+        Surroundings {
+            spreads: needs.spread.iter().map(|spread| self.skew(pod, spread)).collect(),
+            is_first: attracted.iter().all(|(_, domains)| domains.is_empty()) && fits_all(pod),
+            attracted,
+            repelled: avoided.chain(avoiding).collect(),
+        }
+    }
+
+    fn skew(&self, pod: &'a Pod, spread: &'a Spread) -> Skew<'a> {
+        let cordon = Taint {
+            key: "node.kubernetes.io/unschedulable".to_owned(),
+            effect: "NoSchedule".to_owned(),
+            ..Taint::default()
+        };
+        let takes_cordons = pod.needs.tolerations.iter().any(|each| each.covers(&cordon));
+        let all: Vec<_> = pod.needs.spread.iter().map(|each| self.topology(&each.term)).collect();
+        let counts_in = |spot: &usize| {
+            let (node, state) = (self.node(*spot), self.state(*spot));
+            let is_tainted = || {
+                pod.needs.untolerated(node).is_some() || (state == State::Closed && !takes_cordons)
+            };
+            state != State::Gone
+                && all.iter().all(|topology| topology.domain_of[*spot].is_some())
+                && (!spread.honours_affinity || pod.needs.selects(node))
+                && !(spread.honours_taints && is_tainted())
+        };
+        let (topology, mut pods_in) = (self.topology(&spread.term), BTreeMap::new());
+        let homes = self.matching(&spread.term);
+        let homes = homes.iter().filter_map(|(_, seat)| self.home(seat)).filter(counts_in);
+        homes
+            .filter_map(|spot| topology.domain_of[spot])
+            .for_each(|domain| *pods_in.entry(domain).or_default() += 1);
+
+        // The newest are the likeliest to be there still.
+        let is_empty = |(domain, spots): (usize, &Vec<usize>)| {
+            !pods_in.contains_key(&domain) && spots.iter().rev().any(counts_in)
+        };
+        let has_floor = pods_in.len() >= spread.min_domains
+            && !topology.spots_in.iter().enumerate().rev().any(is_empty);
+        let fewest = pods_in.values().min().filter(|_| has_floor).unwrap_or(&0);
+        let full = fewest + spread.max_skew + usize::from(!spread.term.matches(pod));
+        Skew { label: &spread.term.topology, topology, pods_in, full }
+    }
+}
+
+impl Surroundings<'_> {
+    pub fn misfit(&self, spot: usize) -> Option<Misfit> {
+        let is_full = |skew: &&Skew| {
+            skew.topology.domain_of[spot]
+                .is_none_or(|domain| *skew.pods_in.get(&domain).unwrap_or(&0) >= skew.full)
+        };
+        let is_among = |(topology, domains): &(Rc<Topology>, Vec<usize>)| {
+            topology.domain_of[spot].map(|domain| domains.binary_search(&domain).is_ok())
+        };
+        let is_near = |term| is_among(term).is_some_and(|shares| shares || self.is_first);
+        (self.spreads.iter().find(is_full).map(|skew| Misfit::Spread(skew.label.to_owned())))
+            .or_else(|| (!self.attracted.iter().all(is_near)).then_some(Misfit::Affinity))
+            .or_else(|| {
+                self.repelled
+                    .iter()
+                    .any(|term| is_among(term) == Some(true))
+                    .then_some(Misfit::AntiAffinity)
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::fleet::{
+        ClusterUpdate, ClusterView, Delta, HOSTNAME, Needs, Node, ObjectName, Requirement,
+    };
+
+    fn node(number: usize, rng: &mut Rng) -> Node {
+        let zone = (rng.u8(..6) > 0).then(|| ("zone".to_owned(), rng.u8(..3).to_string()));
+        let labels = [(HOSTNAME.to_owned(), number.to_string())].into_iter().chain(zone).collect();
+        Node { name: number.to_string().into(), labels, ..Node::default() }
+    }
+
+    fn pod(number: usize, rng: &mut Rng) -> Pod {
+        let mut terms = || {
+            let term = PodTerm {
+                selector: Some(vec![Requirement::In(
+                    "app".to_owned(),
+                    vec![rng.u8(..2).to_string()],
+                )]),
+                namespaces: (rng.u8(..4) > 0).then(|| vec![rng.u8(..2).to_string()]),
+                topology: [HOSTNAME, "zone"][rng.usize(..2)].to_owned(),
+            };
+            Vec::from_iter((rng.u8(..3) == 0).then_some(term))
+        };
+        let (affinity, anti_affinity, spread) = (terms(), terms(), terms());
+        let spread = spread.into_iter().map(|term| Spread {
+            term,
+            max_skew: 1,
+            min_domains: rng.usize(1..4),
+            ..Spread::default()
+        });
+        Pod {
+            needs: Arc::new(Needs {
+                affinity,
+                anti_affinity,
+                spread: spread.collect(),
+                ..Needs::default()
+            }),
+            uid: number.to_string().into(),
+            name: ObjectName::new(&rng.u8(..2).to_string(), "pod"),
+            node: Some(rng.usize(..5).to_string().into()),
+            labels: Arc::new([("app".to_owned(), rng.u8(..2).to_string())].into()),
+            ..Pod::default()
+        }
+    }
+
+    /// The rules as the scheduler's documentation states them, with no index.
+    fn by_the_book(board: &Board, pod: &Pod, spot: usize) -> Option<Misfit> {
+        let label = |spot, term: &PodTerm| board.node(spot).labels.get(&term.topology);
+        let live = || (0..board.size()).filter(|spot| board.state(*spot) != State::Gone);
+        let placed =
+            || live().flat_map(|home| board.guests(home).iter().map(move |other| (*other, home)));
+        let shares = |home, term: &PodTerm| {
+            label(spot, term).is_some() && label(home, term) == label(spot, term)
+        };
+        for Spread { term, min_domains, .. } in &pod.needs.spread {
+            let pods_in = |domain| {
+                placed()
+                    .filter(|(other, home)| {
+                        term.matches(other) && label(*home, term) == Some(domain)
+                    })
+                    .count()
+            };
+            let all: BTreeMap<_, _> = live()
+                .filter_map(|each| label(each, term))
+                .map(|domain| (domain, pods_in(domain)))
+                .collect();
+            let fewest = all.values().min().filter(|_| all.len() >= *min_domains).unwrap_or(&0);
+            if label(spot, term)
+                .is_none_or(|own| pods_in(own) + usize::from(term.matches(pod)) > fewest + 1)
+            {
+                return Some(Misfit::Spread(term.topology.clone()));
+            }
+        }
+        for term in &pod.needs.affinity {
+            let mut peers = placed()
+                .filter(|(other, home)| term.matches(other) && label(*home, term).is_some())
+                .peekable();
+            let is_first =
+                peers.peek().is_none() && term.matches(pod) && label(spot, term).is_some();
+            if !is_first && !peers.any(|(_, home)| shares(home, term)) {
+                return Some(Misfit::Affinity);
+            }
+        }
+        let repels = |holder: &Pod, other, home| {
+            holder.needs.anti_affinity.iter().any(|term| term.matches(other) && shares(home, term))
+        };
+        placed()
+            .any(|(other, home)| repels(pod, other, home) || repels(other, pod, home))
+            .then_some(Misfit::AntiAffinity)
+    }
+
+    #[test]
+    fn the_indexes_follow_pods_and_nodes_as_they_come_and_go() {
+        let mut verdicts = BTreeMap::<_, usize>::new();
+        for seed in 0..200 {
+            let (mut rng, mut cluster) = (Rng::with_seed(seed), ClusterView::default());
+            let pods: Vec<_> = (0..8).map(|number| pod(number, &mut rng)).collect();
+            cluster.apply(ClusterUpdate::Nodes(Delta::Reset(
+                (0..5).map(|number| node(number, &mut rng)).collect(),
+            )));
+            cluster.apply(ClusterUpdate::Pods(Delta::Reset(pods.clone())));
+            let mut board = Board::of(&cluster);
+            for _ in 0..12 {
+                let mover = cluster.pod(&pods[rng.usize(..8)].uid).unwrap();
+                board.put(mover, None);
+                let live: Vec<_> =
+                    (0..board.size()).filter(|spot| board.state(*spot) != State::Gone).collect();
+                for spot in live.iter().copied() {
+                    let verdict = board.surroundings(mover).misfit(spot);
+                    assert_eq!(verdict, by_the_book(&board, mover, spot), "seed {seed}");
+                    *verdicts.entry(verdict).or_default() += 1;
+                }
+                board.put(mover, rng.choice(live));
+                match rng.u8(..6) {
+                    0 => board.set(rng.usize(..board.size()), State::Gone),
+                    1 => drop(board.add(node(board.size(), &mut rng), Vec::new())),
+                    _ => {}
+                }
+            }
+        }
+        assert!(verdicts.len() == 5 && verdicts.values().all(|times| *times > 100), "{verdicts:?}");
+    }
+}
