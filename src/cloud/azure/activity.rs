@@ -10,6 +10,7 @@ use super::{
 use crate::fleet::{Activity, Fault, GroupRef};
 
 const LOOK_BACK: SignedDuration = SignedDuration::from_hours(6);
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 impl Azure {
     /// Reads the newest page only.
@@ -18,10 +19,12 @@ impl Azure {
             return Ok(Vec::new());
         };
         let path = self.arm.path(None, "Microsoft.Insights/eventtypes/management/values");
-        let (mut url, since) = (self.arm.url(&path, "2015-04-01"), Timestamp::now() - LOOK_BACK);
+        let (mut url, now) = (self.arm.url(&path, "2015-04-01"), Timestamp::now());
         // A filter by resource would leave out the set's machines.
         let filter = format!(
-            "eventTimestamp ge '{since:.0}' and resourceGroupName eq '{}'",
+            "eventTimestamp ge '{:.0}' and eventTimestamp le '{:.0}' and resourceGroupName eq '{}'",
+            now - LOOK_BACK,
+            now + CLOCK_SKEW,
             set.resource_group
         );
         url.query_pairs_mut().append_pair("$filter", &filter);

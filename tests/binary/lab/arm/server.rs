@@ -227,7 +227,13 @@ impl Arm {
             }
             ("microsoft.resources", "2021-04-01") => self.state().deployments(call, &parts[1..]),
             ("microsoft.insights", "2015-04-01")
-                if call.query["$filter"].starts_with("eventTimestamp ge '") =>
+                if [
+                    "eventTimestamp ge '",
+                    "' and eventTimestamp le '",
+                    "' and resourceGroupName eq '",
+                ]
+                .iter()
+                .all(|part| call.query["$filter"].contains(part)) =>
             {
                 let entry = |set: &str| {
                     let id = format!(
