@@ -1,8 +1,12 @@
 //! The cockpit in the middle of a drain, at 500 nodes and at 5,000.
 
 use std::{
+    collections::VecDeque,
     fs,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -11,12 +15,15 @@ use jiff::Timestamp;
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
-    lab::{crowd::Crowd, gateway::Gateway},
+    lab::{Terminal, crowd::Crowd, gateway::Gateway},
     meters::{events, load, peak, percentiles, time, until_written},
     throng::{GUARDED, Throng},
 };
 
 const KEYS: usize = 300;
+const UNREADY: usize = 500;
+/// Pod events a second, while their cost is measured.
+const FLOOD: usize = 2000;
 /// The selected row, drawn anew.
 const REVERSE_VIDEO: &str = "\x1b[7m";
 
@@ -29,19 +36,37 @@ pub async fn tenfold() {
     }
 }
 
-/// Pod events at that rate a second, until the result is dropped.
-fn churn(throng: &Arc<Throng>, rate: usize) -> JoinSet<()> {
+/// Pod events at that rate a second, until the result is dropped. Pods turn unready, and then Ready.
+fn churn(throng: &Arc<Throng>, rate: Arc<AtomicUsize>) -> JoinSet<()> {
     let (throng, mut tasks) = (throng.clone(), JoinSet::new());
     tasks.spawn(async move {
         let (mut ticks, mut rng) =
             (tokio::time::interval(Duration::from_millis(5)), fastrand::Rng::with_seed(1));
+        let mut unready = VecDeque::new();
         loop {
             ticks.tick().await;
-            (0..rate / 200)
-                .for_each(|_| throng.announce("MODIFIED", rng.usize(GUARDED..throng.size())));
+            for _ in 0..rate.load(Relaxed) / 200 {
+                if unready.len() == UNREADY {
+                    throng.announce("MODIFIED", unready.pop_front().unwrap(), true);
+                } else {
+                    let number = rng.usize(GUARDED..throng.size());
+                    throng.announce("MODIFIED", number, false);
+                    unready.push_back(number);
+                }
+            }
         }
     });
     tasks
+}
+
+/// The median of several seconds, which leaves out those with a read of the cloud.
+async fn usual_load(cockpit: &Terminal) -> f64 {
+    let mut seconds = Vec::new();
+    for _ in 0..11 {
+        seconds.push(load(cockpit, 1).await);
+    }
+    seconds.sort_by(f64::total_cmp);
+    seconds[seconds.len() / 2]
 }
 
 /// From each opening of the budget to the next intent in the journal.
@@ -88,7 +113,8 @@ async fn measure(nodes: usize) -> [f64; 4] {
     let loading = began.elapsed().as_secs_f64();
     println!("  loaded in {loading:.1} s; {} cloud calls", crowd.calls.lock().unwrap().len());
 
-    let noise = churn(&throng, 200);
+    let rate = Arc::new(AtomicUsize::new(200));
+    let _noise = churn(&throng, rate.clone());
     cockpit.press("n");
     cockpit.answer("y start", "y").await;
     cockpit.answer("Press n to drain", "n").await;
@@ -119,14 +145,13 @@ async fn measure(nodes: usize) -> [f64; 4] {
     }
     println!("  key to frame: {}", percentiles(frames));
 
-    drop(noise);
-    let quiet = load(&cockpit, 8).await;
-    let noise = churn(&throng, 2000);
-    let cost = (load(&cockpit, 8).await - quiet) / 2000.0 * 1e6;
+    rate.store(0, Relaxed);
+    let quiet = usual_load(&cockpit).await;
+    rate.store(FLOOD, Relaxed);
+    let cost = (usual_load(&cockpit).await - quiet) / FLOOD as f64 * 1e6;
     println!("  {cost:.0} µs of processor time for each pod event");
-    drop(noise);
+    rate.store(200, Relaxed);
 
-    let _noise = churn(&throng, 200);
     // The one made for the start is more than 20 s old by now.
     let asked = Instant::now();
     cockpit.press("f");

@@ -14,22 +14,41 @@ use axum::{
 use serde_json::json;
 use tokio::sync::{broadcast, mpsc};
 
-use crate::lab::crowd::{home_of, node, pod};
+use crate::lab::crowd::{PODS_PER_WORKLOAD, home_of, node, pod};
 
 pub const PODS_PER_NODE: usize = 30;
 /// The first Node's own, under one budget. Each gives one sample.
 pub const GUARDED: usize = 200;
 const PAGE: usize = 500;
+/// Of so many workloads, one has anti-affinity and one a spread over the zones.
+const KINDS: usize = 6;
 
 pub struct Throng {
     nodes: usize,
-    /// A Ready pod's JSON, split where its own words go.
-    pieces: Vec<String>,
+    /// Each kind of pod's JSON, split where its own words go.
+    models: Vec<Vec<String>>,
     pods: broadcast::Sender<String>,
     budgets: broadcast::Sender<String>,
     /// The budget's version, and whether it lets a pod go.
     budget: Mutex<(u32, bool)>,
     evictions: mpsc::UnboundedSender<Instant>,
+}
+
+fn model(kind: usize) -> Vec<String> {
+    let mut model = pod("|space|", "|app|", "|number|", "|node|");
+    model["metadata"]["uid"] = json!("00000000-0000-4000-8000-|number|");
+    model["status"] =
+        json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "|ready|"}]});
+    let own = json!({"matchLabels": {"app": "|app|"}});
+    if kind == 1 {
+        let term = json!({"labelSelector": own, "topologyKey": "kubernetes.io/hostname"});
+        model["spec"]["affinity"] =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    } else if kind == 2 {
+        let spread = json!({"labelSelector": own, "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+        model["spec"]["topologySpreadConstraints"] = json!([spread]);
+    }
+    model.to_string().split('|').map(String::from).collect()
 }
 
 fn follow(events: &broadcast::Sender<String>) -> Response {
@@ -48,17 +67,13 @@ fn list(items: impl Iterator<Item = String>, next: Option<usize>) -> Response {
 impl Throng {
     /// Also returns the time of each eviction that it accepts.
     pub fn new(nodes: usize) -> (Arc<Self>, mpsc::UnboundedReceiver<Instant>) {
-        let mut model = pod("|space|", "|app|", "|number|", "|node|");
-        model["metadata"]["uid"] = json!("00000000-0000-4000-8000-|number|");
-        model["status"] =
-            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-        let pieces = model.to_string().split('|').map(String::from).collect();
+        let models = (0..KINDS).map(model).collect();
         let ((evictions, times), channel) =
             (mpsc::unbounded_channel(), || broadcast::Sender::new(1 << 16));
         (
             Arc::new(Self {
                 nodes,
-                pieces,
+                models,
                 pods: channel(),
                 budgets: channel(),
                 budget: Mutex::default(),
@@ -72,20 +87,23 @@ impl Throng {
         self.nodes * PODS_PER_NODE
     }
 
-    fn pod(&self, number: usize) -> String {
+    fn pod(&self, number: usize, is_ready: bool) -> String {
         let ((space, app), home) = match number {
             ..GUARDED => (("guarded".to_owned(), "guarded".to_owned()), node(0)),
             _ => (home_of(number), node(1 + number % (self.nodes - 1))),
         };
+        let kind = if number < GUARDED { 0 } else { number / PODS_PER_WORKLOAD % KINDS };
         let number = format!("{number:012}");
-        let filled = self.pieces.iter().map(|piece| match piece.as_str() {
-            "space" => &space,
+        let filled = self.models[kind].iter().map(|piece| match piece.as_str() {
+            "space" => space.as_str(),
             "app" => &app,
             "number" => &number,
             "node" => &home,
-            _ => piece,
+            "ready" if is_ready => "True",
+            "ready" => "False",
+            other => other,
         });
-        filled.map(String::as_str).collect()
+        filled.collect()
     }
 
     fn budget(&self) -> String {
@@ -103,9 +121,10 @@ impl Throng {
             self.budgets.send(format!("{{\"type\":\"MODIFIED\",\"object\":{}}}\n", self.budget()));
     }
 
-    pub fn announce(&self, change: &str, number: usize) {
-        let _ =
-            self.pods.send(format!("{{\"type\":\"{change}\",\"object\":{}}}\n", self.pod(number)));
+    pub fn announce(&self, change: &str, number: usize, is_ready: bool) {
+        let _ = self
+            .pods
+            .send(format!("{{\"type\":\"{change}\",\"object\":{}}}\n", self.pod(number, is_ready)));
     }
 
     pub fn answer(&self, uri: &Uri) -> Option<Response> {
@@ -117,7 +136,7 @@ impl Throng {
                     form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "continue");
                 let first = token.map_or(0, |(_, token)| token.parse().unwrap());
                 list(
-                    (first..first + PAGE).map(|number| self.pod(number)),
+                    (first..first + PAGE).map(|number| self.pod(number, true)),
                     Some(first + PAGE).filter(|next| *next < self.size()),
                 )
             }
@@ -138,7 +157,7 @@ impl Throng {
         }
         self.evictions.send(Instant::now()).unwrap();
         self.set_budget(false);
-        self.announce("DELETED", number);
+        self.announce("DELETED", number, true);
         (StatusCode::CREATED, json!({"status": "Success", "code": 201}).to_string()).into_response()
     }
 }

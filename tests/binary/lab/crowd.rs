@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::{CLUSTER, ControlPlane, Kube, Rollcage};
 
 pub const GROUP_SIZE: usize = 500;
-const PODS_PER_WORKLOAD: usize = 50;
+pub const PODS_PER_WORKLOAD: usize = 50;
 const WORKLOADS_PER_NAMESPACE: usize = 20;
 
 pub struct Crowd {
@@ -65,7 +65,8 @@ impl Crowd {
         kube.apply(include_str!("../../../config/rbac.yaml")).await;
         let create = async |number| {
             let room = json!({"cpu": "16", "memory": "64Gi", "pods": "250"});
-            let labels = json!({"kubernetes.io/hostname": node(number), "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": "eu-west-1a"});
+            let zone = ["eu-west-1a", "eu-west-1b", "eu-west-1c"][number % 3];
+            let labels = json!({"kubernetes.io/hostname": node(number), "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": zone});
             let node = json!({
                 "metadata": {"name": node(number), "labels": labels}, "spec": {"providerID": format!("aws:///eu-west-1a/{}", machine(number))},
                 "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
@@ -82,7 +83,9 @@ impl Crowd {
                 form_urlencoded::parse(body.as_bytes()).into_owned().collect();
             let action = call.get("Action").map_or("GetServiceQuota", String::as_str);
             log.lock().unwrap().push(action.to_owned());
-            answer(action, &call, nodes)
+            let action = action.to_owned();
+            // On a worker, so long an answer would hold up the gateway's watches.
+            tokio::task::spawn_blocking(move || answer(&action, &call, nodes)).await.unwrap()
         };
         tokio::spawn(async { axum::serve(listener, Router::new().fallback(serve)).await });
         Self { plane, kube, home, calls, endpoint, nodes }
