@@ -97,6 +97,15 @@ async fn settings_plans_scenarios_and_journals_of_format_1_open_whole() {
 #[ignore = "needs the lab"]
 async fn a_cluster_copy_of_format_1_opens_whole() {
     let lab = Lab::empty().await;
+    let elsewhere = lab.state_dir("driver").join("aws.eu-west-1.other");
+    fs::create_dir_all(&elsewhere).unwrap();
+    fs::copy(Path::new(FIXTURES).join("journal-format-1.jsonl"), elsewhere.join("roll.jsonl"))
+        .unwrap();
+    lab.rollcage("driver", "report")
+        .run()
+        .await
+        .expect(0, &["this kube context has no roll on record"]);
+
     lab.kube
         .apply(&fs::read_to_string(Path::new(FIXTURES).join("cluster-copy-format-1.yaml")).unwrap())
         .await;
@@ -105,4 +114,24 @@ async fn a_cluster_copy_of_format_1_opens_whole() {
         json!([report["outcome"], report["done"], report["machines"][1]["result"]]),
         json!(["complete", 2, "replaced"])
     );
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_step_copy_of_format_1_spares_a_partner_the_step_and_says_what_to_prune() {
+    let lab = Lab::empty().await;
+    lab.kube
+        .apply(&fs::read_to_string(Path::new(FIXTURES).join("step-copy-format-1.yaml")).unwrap())
+        .await;
+    let (plan, manifest) = (lab.home.path().join("plan.yaml"), lab.home.path().join("addons.yaml"));
+    let config_map = |name: &str| {
+        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}\n---\n")
+    };
+    fs::write(&plan, "{name: prod, steps: [{type: Addons, source: addons.yaml}]}").unwrap();
+    let run = lab.rollcage("admin", &format!("plan run --yes {}", plan.display()));
+
+    fs::write(&manifest, config_map("kept") + &config_map("dropped")).unwrap();
+    run.run().await.expect(0, &["Ready by the cluster's newer record", "Addons is skipped"]);
+    fs::write(&manifest, config_map("kept")).unwrap();
+    run.run().await.expect(0, &["0 added, 0 changed, 1 deleted"]);
 }
