@@ -11,6 +11,7 @@ mod forecast;
 mod gates;
 mod infra;
 mod lab;
+mod manual;
 mod pairing;
 mod plans;
 mod provisioning;
