@@ -31,7 +31,6 @@ impl Session {
             | ClusterUpdate::StatefulSets(Delta::Put(each)) => {
                 moved().any(|workload| *workload == each.workload)
             }
-
             ClusterUpdate::Autoscalers(Delta::Put(_))
             | ClusterUpdate::DaemonSets(Delta::Put(_)) => false,
             _ => true,

@@ -12,7 +12,6 @@ use crate::{
 
 pub fn lines(app: &App) -> Vec<Line<'static>> {
     let snapshot = &app.snapshot;
-
     let mut sources = vec![Source::Cloud];
     sources.extend(Source::in_the_cluster().filter(|_| !snapshot.shift.cloud_only));
     sources.extend(snapshot.troubles.iter().map(|(source, _)| *source));

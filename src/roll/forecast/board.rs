@@ -209,7 +209,6 @@ impl<'a> Board<'a> {
 
     fn misfit(&self, pod: &Pod, spot: usize, around: &Surroundings) -> Option<Misfit> {
         let (node, needs) = (self.node(spot), &*pod.needs);
-
         let mut volumes = pod.claims.iter().filter_map(|claim| self.cluster.volume(claim));
         let taken = || self.guests(spot).iter().flat_map(|guest| &guest.needs.host_ports);
         None.or((self.spots[spot].state != State::Open).then_some(Misfit::Closed))

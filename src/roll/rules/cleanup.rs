@@ -140,7 +140,6 @@ impl InGroup<'_> {
     /// Keeps the record of boots from growing with machines that are gone.
     fn forget_boots(&self) -> Flow {
         let Self { turn, group, .. } = *self;
-
         let mut gone = turn
             .cluster()
             .boots

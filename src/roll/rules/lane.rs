@@ -65,7 +65,6 @@ impl<'a> InLane<'a> {
     /// Set once the lane has nothing more to do.
     fn fate(&self) -> Option<Fate> {
         let lane = self.lane;
-
         if lane.terminated_at.is_some() {
             let replaced = matches!(lane.slot, Slot::Surge | Slot::Unavailable);
             let fate = if replaced { Fate::Replaced } else { Fate::Removed };

@@ -123,7 +123,6 @@ impl<'a> InLane<'a> {
         if lane.dropped.is_some() && lane.renewed_at.is_some() && working {
             return turn.follow_pool(within.run)?.unwrap_or_default().stay();
         }
-
         Ok(lane
             .dropped
             .clone()
