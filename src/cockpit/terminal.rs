@@ -3,6 +3,7 @@
 use std::{
     io::{self, Stdout, stdout},
     mem::ManuallyDrop,
+    pin::pin,
     sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
@@ -15,8 +16,9 @@ use crossterm::{
     style::Print,
     terminal,
 };
-use futures::StreamExt;
+use futures::{StreamExt, executor::block_on};
 use ratatui::{Frame, Terminal, backend::CrosstermBackend};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::looks::{Looks, ascii};
 use crate::fleet::printable;
@@ -35,7 +37,7 @@ static TAKEN: AtomicBool = AtomicBool::new(false);
 pub struct Screen {
     /// Its own `Drop` reports failure with `eprintln!`, which panics on a dead terminal.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
-    events: EventStream,
+    events: UnboundedReceiver<Event>,
     looks: Looks,
     last_input: Instant,
     title: String,
@@ -51,7 +53,7 @@ impl Screen {
         }));
         let screen = Self {
             terminal: ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?),
-            events: EventStream::new(),
+            events: listen(),
             looks,
             last_input: Instant::now(),
             title: String::new(),
@@ -73,7 +75,7 @@ impl Screen {
     /// `None` once the terminal is gone.
     pub(super) async fn input(&mut self) -> Option<Event> {
         loop {
-            match self.events.next().await?.ok()? {
+            match self.events.recv().await? {
                 Event::Key(key) if key.kind != KeyEventKind::Press => {}
                 event => {
                     self.last_input = Instant::now();
@@ -128,6 +130,18 @@ impl Drop for Screen {
     fn drop(&mut self) {
         restore();
     }
+}
+
+/// On a thread of its own, since crossterm never returns from reading a terminal that has hung up.
+fn listen() -> UnboundedReceiver<Event> {
+    let (sender, receiver) = unbounded_channel();
+    std::thread::spawn(move || {
+        let mut events = pin!(EventStream::new().take_until(sender.closed()));
+        while let Some(Ok(event)) = block_on(events.next()) {
+            let _ = sender.send(event);
+        }
+    });
+    receiver
 }
 
 /// Failures are ignored: they mean that there is no terminal left to restore.

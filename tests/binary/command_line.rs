@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use futures::{StreamExt, stream};
 use tempfile::TempDir;
 
 use crate::lab::{Finished, Rollcage, eventually};
@@ -125,6 +126,19 @@ async fn interactive_takes_only_a_yes_for_a_yes() {
     for consent in ["y\n", "a\n"] {
         demo.clone().input(consent).run().await.expect(0, &["the roll is complete"]);
     }
+}
+
+/// The hard moment is between a frame and the next look for keys. A busy machine makes it longer.
+#[tokio::test]
+async fn the_cockpit_leaves_whenever_its_terminal_goes() {
+    let home = TempDir::new().unwrap();
+    let hang_up = async |keys: usize| {
+        let mut cockpit = Rollcage::new(home.path(), "demo").in_terminal();
+        cockpit.answer("Press n to review", &"j".repeat(keys % 4)).await;
+        cockpit.hang_up();
+        assert_eq!(cockpit.exit_code().await, 0);
+    };
+    stream::iter(0..60).for_each_concurrent(6, hang_up).await;
 }
 
 #[tokio::test]
