@@ -7,7 +7,7 @@ use crate::{
     fleet::{InstanceId, Role, span},
     roll::{
         Cause, Event, Finding, GroupRun, Mode, Pick, Slot, Stage,
-        forecast::{Board, Newcomer, Terms},
+        forecast::{Board, Kind, Newcomer, Terms},
     },
 };
 
@@ -20,6 +20,12 @@ impl Turn<'_> {
         window.is_none_or(|window| {
             window.is_open(self.now) && self.now + needed <= window.end.timestamp()
         })
+    }
+
+    /// The room that is lacking may come back with a machine that some lane has out of service.
+    /// That lane has deadlines of its own.
+    fn may_clear(&self, blocker: &Finding) -> bool {
+        blocker.kind == Kind::Placement && self.roll.lanes().any(|(_, lane)| lane.is_taken())
     }
 
     fn turn_length(&self, run: &GroupRun) -> SignedDuration {
@@ -107,7 +113,7 @@ impl InGroup<'_> {
         let newcomer = if slot == Slot::Surge { Newcomer::Before } else { Newcomer::After };
         let Some(blocker) = self.blocker(&instance, newcomer) else { return Ok(()) };
         // The other lanes may be what is in its way.
-        self.idle_unless(run.lanes.is_empty())?;
+        self.idle_unless(run.lanes.is_empty() && !turn.may_clear(&blocker))?;
         self.defer(&instance, &blocker)?;
         let is_last_try = turn.roll.deferred.contains(&instance) || run.queue.len() == 1;
         // Otherwise its lane opens and holds, where a person is offered the remedies.
@@ -192,6 +198,9 @@ impl InLane<'_> {
         };
         let wait = Wait::blocked(format!("{} cannot be drained", lane.id()), &blocker.message)
             .fix(blocker.fix.clone());
+        if turn.may_clear(&blocker) {
+            return wait.stay();
+        }
         let grace = Some(turn.options().drain_timeout())
             .filter(|limit| !limit.is_zero())
             .map_or(BLOCKER_GRACE, |limit| limit.min(BLOCKER_GRACE));

@@ -4,6 +4,7 @@
 //! `ROLLCAGE_SEEDS=FIRST..END` chooses the seeds.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     panic::catch_unwind,
     sync::{
         Arc, Mutex,
@@ -42,7 +43,7 @@ fn search_all(cloud: Provider, usual_seeds: &str) {
     let seeds = std::env::var("ROLLCAGE_SEEDS").unwrap_or(usual_seeds.to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse().unwrap());
-    let (failed, endings) = (Mutex::new(Vec::new()), Mutex::new(std::collections::BTreeMap::new()));
+    let (failed, endings) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::new()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < end
@@ -293,7 +294,8 @@ impl State {
         self.pins.insert(index, node);
     }
 
-    fn bears_out(&self, hold: &Hold) -> bool {
+    /// `disturbed` has the groups that were scaled from outside, or lost a machine.
+    fn bears_out(&self, hold: &Hold, disturbed: &BTreeMap<String, u32>) -> bool {
         let bad_image = self.groups.iter().any(|group| group.spec.image != Image::Good);
         let unready = self.pods.values().any(|each| !each.pod.ready);
         let lacks_a_node =
@@ -303,10 +305,14 @@ impl State {
             Cause::ReplacementOutdated if self.groups.iter().any(|group| group.spec.warm > 0) => {
                 true
             }
-            Cause::NoRoom if hold.detail.contains("was skipped") => self
-                .groups
-                .iter()
-                .any(|group| group.read().members().count() > group.spec.size as usize),
+            Cause::NoRoom if hold.detail.contains("was skipped") => {
+                self.groups.iter().any(|group| {
+                    let (spec, group) = (&group.spec, group.read());
+                    group.members().any(|each| hold.detail.contains(each.id.as_ref()))
+                        && (group.members().count() > spec.size as usize
+                            || disturbed.contains_key(&spec.name))
+                })
+            }
             Cause::LaunchFailed { .. }
             | Cause::OperationFailed
             | Cause::ReplacementLate
@@ -394,11 +400,12 @@ async fn search_with(cloud: Provider, seed: u64, steers: bool) -> Option<Ending>
         };
         // The first holds may be left over from the faults.
         holds += 1;
-        if holds <= 2 && !rig.edit(|state| state.bears_out(hold)) {
+        let is_true = rig.edit(|state| state.bears_out(hold, &rig.referee().disturbances));
+        if holds <= 2 && !is_true {
             operator.session.send(Command::Retry);
             continue;
         }
-        assert!(rig.edit(|state| state.bears_out(hold)), "a hold with no true cause; {}", report());
+        assert!(is_true, "a hold with no true cause; {}", report());
         operator.gave_up = true;
         operator.session.send(match &hold.group {
             Some(group) if roll.aborting => {
@@ -438,7 +445,7 @@ async fn search_with(cloud: Provider, seed: u64, steers: bool) -> Option<Ending>
             last.log
         );
         assert_eq!(
-            rig.referee().terminated.iter().collect::<std::collections::BTreeSet<_>>().len(),
+            rig.referee().terminated.iter().collect::<BTreeSet<_>>().len(),
             roll.progress().total
                 + roll
                     .closed_lanes()
@@ -454,10 +461,10 @@ async fn search_with(cloud: Provider, seed: u64, steers: bool) -> Option<Ending>
 /// Each of these once showed a fault, and lies beyond the default range.
 #[tokio::test(start_paused = true)]
 async fn seeds_that_found_faults_stay_mended() {
-    let on_aws = [2070, 2099, 2400, 2568, 2678, 4032, 7638, 8895, 23025, 96483]
+    let on_aws = [2070, 2099, 2400, 2568, 2678, 4032, 7638, 8895, 22936, 23025, 96483]
         .map(|seed| (Provider::Aws, seed));
-    let on_azure =
-        [1789, 3653, 5866, 6399, 7167, 7945, 12288, 13130].map(|seed| (Provider::Azure, seed));
+    let on_azure = [1789, 2219, 3653, 5866, 6399, 7167, 7945, 12288, 13130]
+        .map(|seed| (Provider::Azure, seed));
     for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
         assert!(search(cloud, seed).await.is_some(), "seed {seed} no longer rolls anything");
     }

@@ -6,7 +6,7 @@ use super::{Rig, pass, rest, until};
 use crate::{
     driver::Command,
     fleet::{Mark, Process},
-    roll::{Cause, Ending, Goal},
+    roll::{Cause, Ending, Goal, Mode},
 };
 
 #[tokio::test(start_paused = true)]
@@ -30,6 +30,40 @@ async fn worker_groups_go_side_by_side_up_to_the_limit() {
     assert_eq!(started, ["resize A from 2 to 3", "resize B from 2 to 3"]);
     rest(&mut session).await.assert_ended(Ending::Complete);
     rig.assert_no_trace();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_waits_for_the_room_that_another_group_has_taken() {
+    // With two groups, B's lane is open by the time A is out. With three, C's is yet to open.
+    for names in ["AB", "ABC"] {
+        let groups: Vec<_> =
+            names.chars().map(|name| format!("{{name: {name}, size: 1, outdated: 1}}")).collect();
+        let web = "{name: web, replicas: 3}";
+        let mut rig = Rig::new(
+            &format!("{{zones: 1, boot: 3m, groups: [{}], workloads: [{web}]}}", groups.join(",")),
+            json!({"max_parallel_groups": 2, "forced": {"maxSurge": 0, "maxUnavailable": 1}}),
+        );
+        rig.shift.mode = Mode::Confirm;
+        let mut session = rig.start().await;
+        for _ in 0..100 {
+            let now = session.snapshot();
+            let gates = now.gates.iter().filter(|gate| gate.group.as_ref() == "A");
+            gates.for_each(|gate| session.send(Command::Confirm(gate.id)));
+            pass(1).await;
+        }
+        session.send(Command::SetMode(Mode::Auto));
+        if names.contains('C') {
+            let replacement = rig.edit(|state| state.group("A").group.members().next().cloned());
+            let id = replacement.unwrap().id;
+            while rig.edit(|state| state.node_of(&id).is_none()) {
+                pass(1).await;
+            }
+            rig.edit(|state| state.edit_node(&id, |node| node.marks = [Mark::Cordon].into()));
+        }
+        rest(&mut session).await.assert_ended(Ending::Complete);
+        assert_eq!(rig.terminations(), names);
+        rig.assert_safe();
+    }
 }
 
 #[tokio::test(start_paused = true)]
