@@ -69,8 +69,8 @@ async fn usual_load(cockpit: &Terminal) -> f64 {
     seconds[seconds.len() / 2]
 }
 
-/// From each opening of the budget to the next intent in the journal.
-fn decisions(crowd: &Crowd, openings: &[Timestamp]) -> Vec<Duration> {
+/// From each opening of the budget to the intent of the eviction that used it.
+fn decisions(crowd: &Crowd, openings: &[Timestamp], reactions: &[Duration]) -> Vec<Duration> {
     let state = fs::read_dir(crowd.home.path().join(".local/state/rollcage")).unwrap();
     let files = state
         .flat_map(|folder| fs::read_dir(folder.unwrap().path()))
@@ -82,10 +82,12 @@ fn decisions(crowd: &Crowd, openings: &[Timestamp]) -> Vec<Duration> {
     let intents =
         lines.iter().map(|line| &line["record"]).filter(|record| record["event"] == "intended");
     let times: Vec<_> = intents.map(|record| time(&record["at"])).collect();
-    // The last opening may be used by a retry that was already on its way.
-    let next =
-        |opened: &Timestamp| Some(times.iter().find(|at| *at >= opened)?.duration_since(*opened));
-    openings.iter().filter_map(next).map(|wait| wait.unsigned_abs()).collect()
+    let wait = |(opened, reaction): (&Timestamp, &Duration)| {
+        let wait = times.iter().find(|at| *at >= opened)?.duration_since(*opened).unsigned_abs();
+        // A request that was already on its way may use an opening. The next intent is then another pod's.
+        (wait < *reaction).then_some(wait)
+    };
+    openings.iter().zip(reactions).filter_map(wait).collect()
 }
 
 /// How long each write to the journal's cluster copy took, by the API server's audit log.
@@ -129,8 +131,9 @@ async fn measure(nodes: usize) -> [f64; 4] {
         throng.set_budget(true);
         reactions.push(evictions.recv().await.unwrap() - opened);
     }
+    let decisions = decisions(&crowd, &openings, &reactions);
     println!("  watch event to eviction: {}", percentiles(reactions));
-    println!("    to the decision: {}", percentiles(decisions(&crowd, &openings)));
+    println!("    to the decision: {}", percentiles(decisions));
     println!("    the API server storing an intent: {}", percentiles(stores(&crowd, openings[0])));
 
     cockpit.press("\t");
