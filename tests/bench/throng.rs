@@ -129,12 +129,19 @@ impl Throng {
 
     pub fn answer(&self, uri: &Uri) -> Option<Response> {
         let query = uri.query().unwrap_or_default();
+        let parameter = |wanted: &str| {
+            let mut all = form_urlencoded::parse(query.as_bytes());
+            all.find(|(name, _)| name == wanted).map(|(_, value)| value)
+        };
         Some(match (uri.path(), query.contains("watch=")) {
             ("/api/v1/pods", true) => follow(&self.pods),
             ("/api/v1/pods", false) => {
-                let token =
-                    form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "continue");
-                let first = token.map_or(0, |(_, token)| token.parse().unwrap());
+                // The driver asks about the draining Node when the watch is behind its cordon.
+                if let Some(selector) = parameter("fieldSelector") {
+                    assert_eq!(selector, format!("spec.nodeName={}", node(0)));
+                    return Some(list((0..GUARDED).map(|number| self.pod(number, true)), None));
+                }
+                let first = parameter("continue").map_or(0, |token| token.parse().unwrap());
                 list(
                     (first..first + PAGE).map(|number| self.pod(number, true)),
                     Some(first + PAGE).filter(|next| *next < self.size()),
