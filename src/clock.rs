@@ -1,26 +1,42 @@
 //! The time, real or sped up.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::Notify, time::Instant};
 
 #[derive(Clone, Debug)]
 pub enum Clock {
     /// The wall clock: unlike a monotonic one, it counts the time that a laptop slept.
     Wall,
     /// Its clones share one speed.
-    Scaled(watch::Sender<Dial>),
+    Scaled(Arc<ScaledClock>),
+}
+
+#[derive(Debug)]
+pub struct ScaledClock {
+    setting: Mutex<Setting>,
+    /// Wakes sleepers in a fixed order, unlike a watch channel, so that a seeded run repeats exactly.
+    changed: Notify,
+}
+
+impl ScaledClock {
+    fn setting(&self) -> MutexGuard<'_, Setting> {
+        self.setting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Dial {
+struct Setting {
     origin: Instant,
     start: Timestamp,
     speed: f64,
 }
 
-impl Dial {
+impl Setting {
     fn now(&self) -> Timestamp {
         self.start + self.origin.elapsed().mul_f64(self.speed)
     }
@@ -28,27 +44,32 @@ impl Dial {
 
 impl Clock {
     pub fn scaled(start: Timestamp, speed: f64) -> Self {
-        Self::Scaled(watch::Sender::new(Dial { origin: Instant::now(), start, speed }))
+        let setting = Mutex::new(Setting { origin: Instant::now(), start, speed });
+        Self::Scaled(Arc::new(ScaledClock { setting, changed: Notify::new() }))
     }
 
     pub fn now(&self) -> Timestamp {
         match self {
             Self::Wall => Timestamp::now(),
-            Self::Scaled(dial) => dial.borrow().now(),
+            Self::Scaled(clock) => clock.setting().now(),
         }
     }
 
     /// `None` for the wall clock.
     pub fn speed(&self) -> Option<f64> {
-        if let Self::Scaled(dial) = self { Some(dial.borrow().speed) } else { None }
+        if let Self::Scaled(clock) = self { Some(clock.setting().speed) } else { None }
     }
 
     /// Also moves the end of every sleep that is under way.
     pub fn set_speed(&self, speed: f64) {
-        if let Self::Scaled(dial) = self {
-            dial.send_modify(|dial| {
-                *dial = Dial { origin: Instant::now(), start: dial.now(), speed }
-            });
+        self.set(self.now(), speed);
+    }
+
+    /// Sets the time and the speed. The wall clock ignores this.
+    pub fn set(&self, start: Timestamp, speed: f64) {
+        if let Self::Scaled(clock) = self {
+            *clock.setting() = Setting { origin: Instant::now(), start, speed };
+            clock.changed.notify_waiters();
         }
     }
 
@@ -57,14 +78,14 @@ impl Clock {
             let real = Duration::try_from(left).unwrap_or_default().div_f64(speed);
             tokio::time::sleep(real.max(Duration::from_millis(1)))
         };
-        let Self::Scaled(dial) = self else { return nap(left, 1.0).await };
-        let mut turns = dial.subscribe();
+        let Self::Scaled(clock) = self else { return nap(left, 1.0).await };
         loop {
-            let (from, speed) = (self.now(), turns.borrow_and_update().speed);
+            let changed = clock.changed.notified();
+            let (from, speed) = (self.now(), clock.setting().speed);
             tokio::select! {
                 biased;
                 () = nap(left, speed) => return,
-                _ = turns.changed() => left -= self.now().duration_since(from),
+                () = changed => left -= self.now().duration_since(from),
             }
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{Instant, sleep, sleep_until},
 };
 
@@ -32,7 +32,8 @@ pub struct Link {
     referee: Arc<Mutex<Referee>>,
     network: Arc<Mutex<Network>>,
     dead: AtomicBool,
-    frozen: watch::Sender<bool>,
+    frozen: AtomicBool,
+    thawed: Notify,
     is_due_to_freeze: AtomicBool,
 }
 
@@ -51,7 +52,8 @@ impl Link {
             referee: rig.referee.clone(),
             network: rig.network.clone(),
             dead: AtomicBool::new(false),
-            frozen: watch::Sender::new(false),
+            frozen: AtomicBool::new(false),
+            thawed: Notify::new(),
             is_due_to_freeze: AtomicBool::new(false),
         }
     }
@@ -74,7 +76,8 @@ impl Link {
     }
 
     pub fn set_frozen(&self, frozen: bool) {
-        self.frozen.send_replace(frozen);
+        self.frozen.store(frozen, Ordering::Relaxed);
+        self.thawed.notify_waiters();
     }
 
     /// True once for each request that waits for its process to be frozen.
@@ -106,8 +109,8 @@ impl Link {
 
     /// Returns only while the process runs.
     pub async fn awake(&self) {
-        if *self.frozen.borrow() {
-            let _ = self.frozen.subscribe().wait_for(|frozen| !frozen).await;
+        while self.frozen.load(Ordering::Relaxed) {
+            self.thawed.notified().await;
         }
         if self.is_dead() {
             std::future::pending().await

@@ -8,6 +8,7 @@ mod outside;
 mod people;
 mod seed;
 mod terminal;
+mod write_sequences;
 
 use std::{
     collections::BTreeMap,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fastrand::Rng;
+use jiff::Timestamp;
 
 use super::{
     draw::{Extras, Troubles, draw},
@@ -12,7 +13,7 @@ use super::{
 use crate::{
     cloud::Provider,
     driver::Snapshot,
-    roll::{Ending, Roll},
+    roll::{Effect, Ending, Roll},
     sim::tests::{Rig, dimension::Dimension, network::Rates, pass},
 };
 
@@ -34,6 +35,8 @@ pub struct Passed {
     /// `None` if the roll never had anything to do.
     pub ending: Option<Ending>,
     pub dimensions: BTreeSet<Dimension>,
+    /// Every write that reached the cloud or the cluster, and when.
+    pub writes: Vec<(Timestamp, Effect)>,
 }
 
 #[derive(Debug)]
@@ -69,6 +72,7 @@ pub fn run(cloud: Provider, seed: u64, variety: Variety) -> Result<Passed, Faile
             return Ok(Passed {
                 ending,
                 dimensions: std::mem::take(&mut referee.diary.dimensions),
+                writes: std::mem::take(&mut referee.writes),
             });
         }
         let state = rig.sim.core.state();

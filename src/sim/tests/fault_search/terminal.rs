@@ -67,11 +67,7 @@ impl Terminal {
         if self.frozen_until.take_if(|until| link.now() >= *until).is_none() {
             return;
         }
-        if let (Clock::Scaled(dial), Clock::Scaled(present)) =
-            (&self.session.clock, Clock::scaled(link.now() + self.skew, 1.0))
-        {
-            dial.send_replace(*present.borrow());
-        }
+        self.session.clock.set(link.now() + self.skew, 1.0);
         link.set_frozen(false);
         link.referee().process(link.id).thawed(link.now());
     }
