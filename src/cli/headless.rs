@@ -1,6 +1,6 @@
 //! Driving or following a roll with no screen: a line, or a JSON object, per event.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -26,14 +26,15 @@ use crate::{
 struct Printer {
     format: Format,
     /// The waits that have been printed since the last event.
-    told: BTreeSet<String>,
+    /// The waits that have been printed, and whether each is a blocker.
+    told: BTreeMap<String, bool>,
     listening: bool,
     notices: u32,
 }
 
 impl Printer {
     fn new(format: Format) -> Self {
-        Self { format, told: BTreeSet::new(), listening: true, notices: 0 }
+        Self { format, told: BTreeMap::new(), listening: true, notices: 0 }
     }
 
     fn line(&mut self, at: Timestamp, text: &str) {
@@ -56,7 +57,7 @@ impl Printer {
         }
         while let Ok((record, message)) = session.records.try_recv() {
             if message.is_some() {
-                self.told.retain(|wait| wait.starts_with("Waiting:"));
+                self.told.retain(|_, is_blocker| *is_blocker);
             }
             match (self.format, message) {
                 (Format::Json, message) => {
@@ -74,7 +75,13 @@ impl Printer {
             .iter()
             .filter(|wait| wait.blocked || wait.deadline.is_some() || wait.until.is_some());
         let waits = lasting.filter(|wait| !wait.fleeting).map(|wait| {
-            (wait.sentence(), wait.particulars(now), wait.instance.as_ref(), wait.fix.clone())
+            (
+                wait.sentence(),
+                wait.particulars(now),
+                wait.instance.as_ref(),
+                wait.fix.clone(),
+                wait.blocked,
+            )
         });
         let seconds = snapshot.gates.iter().filter(|gate| gate.needs_second);
         let seconds = seconds.map(|gate| {
@@ -82,6 +89,8 @@ impl Printer {
                 format!("Waiting for a second person to agree to {}", gate.action),
                 "They do so in `rollcage watch`.".to_owned(),
                 Some(&gate.instance),
+                None,
+                false,
             )
         });
         let pause = snapshot.unfinished().and_then(|roll| roll.paused_by.as_ref());
@@ -90,18 +99,17 @@ impl Printer {
                 format!("Waiting: paused by {by}"),
                 "`rollcage resume` lifts the pause.".to_owned(),
                 None,
+                None,
+                true,
             )
         });
-        let mut current = BTreeSet::new();
-        let others = seconds
-            .chain(pause)
-            .map(|(sentence, detail, instance)| (sentence, detail, instance, None));
-        for (sentence, detail, instance, fix) in waits.chain(others) {
+        let mut current = BTreeMap::new();
+        for (sentence, detail, instance, fix, is_blocker) in waits.chain(seconds).chain(pause) {
             // A blocker is told again when it turns from passing to lasting.
             let key = format!("{sentence}{}", fix.as_deref().unwrap_or_default());
-            current.insert(key.clone());
+            current.insert(key.clone(), is_blocker);
             match self.format {
-                _ if self.told.contains(&key) => {}
+                _ if self.told.contains_key(&key) => {}
                 Format::Json => {
                     self.listening &= json(
                         &json!({"at": now, "event": "waiting", "instance": instance, "message": sentence, "detail": detail, "fix": fix}),

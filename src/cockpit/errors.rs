@@ -11,6 +11,8 @@ pub struct Problem {
     pub at: Timestamp,
     pub text: String,
     pub times: usize,
+    /// What the cloud, the cluster or the user's gate said.
+    message: Option<String>,
 }
 
 #[derive(Default)]
@@ -31,13 +33,18 @@ impl Errors {
         self.open.pop().is_some()
     }
 
-    fn raise(&mut self, at: Timestamp, text: &str) {
+    fn raise(&mut self, at: Timestamp, text: &str, message: Option<&String>) {
         let before: usize =
             self.open.extract_if(.., |each| each.text == text).map(|each| each.times).sum();
         if self.open.len() == MOST {
             self.open.remove(0);
         }
-        self.open.push(Problem { at, text: text.to_owned(), times: before + 1 });
+        self.open.push(Problem {
+            at,
+            text: text.to_owned(),
+            times: before + 1,
+            message: message.cloned(),
+        });
     }
 
     pub fn gather(&mut self, before: &Snapshot, after: &Snapshot, now: Timestamp) {
@@ -45,22 +52,26 @@ impl Errors {
             let known = before.roll.as_ref().filter(|known| known.id == roll.id);
             let news = roll.landmarks.iter().skip(known.map_or(0, |known| known.landmarks.len()));
             news.filter(|each| each.kind == LandmarkKind::Error)
-                .for_each(|each| self.raise(each.at, &each.text));
+                .for_each(|each| self.raise(each.at, &each.text, each.error_message.as_ref()));
         }
         if let Some(notice) =
             after.notice.as_ref().filter(|notice| notice.is_error && after.notice != before.notice)
         {
-            self.raise(now, &notice.text);
+            self.raise(now, &notice.text, None);
         }
         let lasting = after.troubles.iter().filter(|(_, trouble)| trouble.is_lasting(now));
         if let Some((source, trouble)) = lasting.min_by_key(|(_, trouble)| trouble.since)
             && self.outage.replace(trouble.since) != Some(trouble.since)
         {
-            self.raise(trouble.since, &format!("cannot use {source}: {}", trouble.fault));
+            self.raise(
+                trouble.since,
+                &format!("cannot use {source}: {}", trouble.fault),
+                Some(&trouble.fault.message),
+            );
         }
         // A hold says it too, and stays until someone has answered it.
         if let Some(hold) = after.unfinished().and_then(|roll| roll.hold.as_ref()) {
-            self.open.retain(|each| hold.detail.is_empty() || !each.text.contains(&hold.detail));
+            self.open.retain(|each| each.message.as_ref() != Some(&hold.detail));
         }
     }
 }

@@ -61,6 +61,11 @@ impl Pod {
         !self.ready && !self.deleting && !self.phase.is_finished()
     }
 
+    /// The scheduler has set the `PodScheduled` condition to false, with this reason.
+    pub fn is_unschedulable(&self) -> bool {
+        self.trouble.as_deref() == Some("Unschedulable")
+    }
+
     pub fn why_unready(&self) -> &str {
         match (&self.trouble, self.phase) {
             (Some(trouble), _) => trouble,

@@ -202,6 +202,17 @@ pub struct Discretion<'a> {
 
 impl Discretion<'_> {
     pub fn compare(&self, before: &Value, after: &Value) -> Vec<String> {
+        self.compare_with_unknown(before, after, &[])
+    }
+
+    /// `unknown` are the paths that `after` lacks only because their values are not known yet.
+    pub fn compare_with_unknown(
+        &self,
+        before: &Value,
+        after: &Value,
+        unknown: &[String],
+    ) -> Vec<String> {
+        let is_unknown = |path: &str| unknown.iter().any(|outer| is_within(path, outer));
         let (before, after) = (leaves(before), leaves(after));
         let mut paths: Vec<_> = before.keys().chain(after.keys()).collect();
         paths.sort();
@@ -210,7 +221,7 @@ impl Discretion<'_> {
             .into_iter()
             .map(|path| (path, before.get(path).copied(), after.get(path).copied()));
         differing
-            .filter(|(_, old, new)| old != new)
+            .filter(|(path, old, new)| old != new && !(new.is_none() && is_unknown(path)))
             .flat_map(|(path, old, new)| self.describe(path, old, new))
             .collect()
     }

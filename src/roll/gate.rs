@@ -95,6 +95,7 @@ fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Opti
     let node = cluster.node_of(id);
     let pods = pods_of(lane, cluster);
     let mut losses = Losses::new();
+    let mut drain_facts = None;
     let (mut effects, mut warnings) = (Vec::new(), Vec::new());
     let covered = lane.stages.iter().skip(lane.spans.len()).take(if rest { usize::MAX } else { 1 });
     for each in covered {
@@ -109,7 +110,15 @@ fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Opti
                     .iter()
                     .filter(|pod| !roll.grants.scales_up(pod))
                     .filter_map(|pod| cluster.kept_up_by(pod));
-                let alone = list(alone.map(|workload| workload.name), 8);
+                let alone: Vec<_> = alone.map(|workload| workload.name).collect();
+                let unmanaged: Vec<_> = pods.unmanaged.iter().map(|pod| &pod.name).collect();
+                drain_facts = Some((
+                    pods.leaving.len(),
+                    alone.clone(),
+                    unmanaged,
+                    roll.options().evict_unmanaged(),
+                ));
+                let alone = list(alone, 8);
                 warnings.extend(
                     (!alone.is_empty())
                         .then(|| format!("Down until its only Ready pod has moved: {alone}.")),
@@ -157,18 +166,11 @@ fn gate(roll: &Roll, run: &GroupRun, lane: &Lane, cluster: &ClusterView) -> Opti
         Stage::Validate => format!("validate the cluster without {id}"),
     };
     let uid: Option<&NodeUid> = node.filter(|_| stage != Stage::Validate).map(|node| &node.uid);
+    // The facts and not their wording, so that partners with different versions get the same ID.
+    let subject = (&roll.id, id, uid, stage, rest, needs_second);
+    let target = (&run.plan.spec, &run.plan.upgrade, lane.slot, roll.shift.cloud_only);
     Some(Gate {
-        id: GateId::of((
-            &roll.id,
-            id,
-            uid,
-            stage,
-            rest,
-            needs_second,
-            &effects,
-            &warnings,
-            &losses,
-        )),
+        id: GateId::of((subject, target, drain_facts, &losses)),
         group: group.clone(),
         instance: id.clone(),
         node: node.map(|node| node.name.clone()),

@@ -14,6 +14,9 @@ pub struct Landmark {
     pub kind: LandmarkKind,
     pub instance: Option<InstanceId>,
     pub text: String,
+    /// For an error: what the cloud, the cluster or the user's gate said.
+    #[serde(skip)]
+    pub error_message: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,7 +46,8 @@ impl Roll {
                     }
                     _ => text,
                 };
-                Arc::new(Landmark { at: record.at, kind, instance, text })
+                let error_message = record.event.error_message().cloned();
+                Arc::new(Landmark { at: record.at, kind, instance, text, error_message })
             });
         self.apply(record);
         self.landmarks.extend(landmark);
@@ -52,6 +56,15 @@ impl Roll {
 }
 
 impl Event {
+    fn error_message(&self) -> Option<&String> {
+        match self {
+            Self::HookEnded { passed: false, output, .. } => Some(output),
+            Self::Settled { outcome: Outcome::Failed(fault) | Outcome::Unknown(fault), .. }
+            | Self::OperationEnded { end: OperationEnd::Failed(fault), .. } => Some(&fault.message),
+            _ => None,
+        }
+    }
+
     /// Its kind, and the machine that it concerns. `roll` is the state before it.
     fn landmark(&self, roll: &Roll) -> Option<(LandmarkKind, Option<InstanceId>)> {
         use LandmarkKind::*;

@@ -13,7 +13,20 @@ use crate::{
     roll::{Ending, Pace, Scope},
 };
 
-pub(super) const NOTHING: &str = "nothing to roll";
+/// How a roll ended, if it left no work.
+pub(super) enum Rolled {
+    Nothing,
+    Complete { summary: String },
+}
+
+impl From<Rolled> for String {
+    fn from(rolled: Rolled) -> Self {
+        match rolled {
+            Rolled::Nothing => "nothing to roll".to_owned(),
+            Rolled::Complete { summary } => summary,
+        }
+    }
+}
 
 /// A roll's session, for the operator to drive and then stop.
 pub struct Handover {
@@ -79,7 +92,7 @@ pub(super) async fn roll_all(turn: &Turn<'_>, mut setup: driver::Setup) -> Resul
 
     let fleet = turn.desk.unless_stopped(setup.cloud.fleet()).await??;
     setup.scope.groups = own_groups(turn.step, &setup.scope.groups, &fleet)?;
-    drive(turn, setup).await
+    drive(turn, setup).await.map(String::from)
 }
 
 /// With the step's settings laid over the flags'.
@@ -100,7 +113,7 @@ pub(super) async fn connect(turn: &Turn<'_>) -> Result<driver::Setup, Halt> {
     Ok(driver::Setup { attended: desk.setup.attended, ..setup })
 }
 
-pub(super) async fn drive(turn: &Turn<'_>, setup: driver::Setup) -> Result<String, Halt> {
+pub(super) async fn drive(turn: &Turn<'_>, setup: driver::Setup) -> Result<Rolled, Halt> {
     loop {
         let last = hand_over(turn, setup.clone()).await?;
         let outcome = judge(&last)?;
@@ -108,7 +121,7 @@ pub(super) async fn drive(turn: &Turn<'_>, setup: driver::Setup) -> Result<Strin
         if last.roll.as_ref().is_none_or(|roll| roll.scope == setup.scope) {
             return Ok(outcome);
         }
-        turn.tell(outcome)?;
+        turn.tell(String::from(outcome))?;
     }
 }
 
@@ -143,13 +156,13 @@ async fn hand_over(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<Arc<Snap
     }
 }
 
-fn judge(last: &Snapshot) -> Result<String, Halt> {
+fn judge(last: &Snapshot) -> Result<Rolled, Halt> {
     let Some(roll) = &last.roll else {
         return match &last.preview {
-            _ if last.refusal == Some(Refusal::NothingToDo) => Ok(NOTHING.to_owned()),
+            _ if last.refusal == Some(Refusal::NothingToDo) => Ok(Rolled::Nothing),
             Some(Err(error)) => Err(Halt::Mistake(error.to_string())),
             Some(Ok(found)) if found.plan.groups.is_empty() && found.plan.left.is_empty() => {
-                Ok(NOTHING.to_owned())
+                Ok(Rolled::Nothing)
             }
             Some(Ok(found)) if found.plan.groups.is_empty() => {
                 let left = found
@@ -165,7 +178,8 @@ fn judge(last: &Snapshot) -> Result<String, Halt> {
     let (progress, (unit, done)) = (roll.progress(), roll.unit());
     match (roll.ended, &roll.hold) {
         (Some((Ending::Complete, _)), _) => {
-            Ok(format!("{} {done} in roll {}", count(progress.done, unit), roll.id))
+            let summary = format!("{} {done} in roll {}", count(progress.done, unit), roll.id);
+            Ok(Rolled::Complete { summary })
         }
         (Some((Ending::Aborted, _)), _) => {
             Err(Halt::Failed(format!("roll {} was aborted", roll.id)))

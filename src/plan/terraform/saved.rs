@@ -154,13 +154,8 @@ pub fn changes<'a>(
             unknown.dedup();
             let marks = [&change["before_sensitive"], &change["after_sensitive"]];
             let [before, after] = ["before", "after"].map(|side| collapsed(&change[side], marks));
-            let is_known = |line: &String| {
-                !line
-                    .strip_suffix(" is removed")
-                    .is_some_and(|path| unknown.iter().any(|outer| is_within(path, outer)))
-            };
             details.extend(
-                discretion(secrets, hidden).compare(&before, &after).into_iter().filter(is_known),
+                discretion(secrets, hidden).compare_with_unknown(&before, &after, &unknown),
             );
             if action == Action::Change && !unknown.is_empty() {
                 details.push(format!("known after the apply: {}", unknown.join(", ")));

@@ -110,7 +110,7 @@ impl InLane<'_> {
         // Where nothing can be launched first, the other pod may be waiting for this very drain.
         let has_no_surge = within.run.plan.role == Role::ControlPlane
             || !turn.roll.scope.heeds_forecast(&turn.roll.shift);
-        if has_no_surge && others().any(|other| other.why_unready() == "Unschedulable") {
+        if has_no_surge && others().any(Pod::is_unschedulable) {
             return None;
         }
         let lag_ends = lane

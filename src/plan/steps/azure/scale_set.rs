@@ -124,12 +124,12 @@ impl ScaleSet<'_> {
         }
         setup.shift.options.delete_policy.get_or_insert(DeletePolicy::Oldest);
         let goal = scope.goal.clone();
-        let told = roll::drive(self.turn, driver::Setup { scope, ..setup }).await?;
+        let rolled = roll::drive(self.turn, driver::Setup { scope, ..setup }).await?;
         self.done.extend(match goal {
-            _ if told == roll::NOTHING => None,
+            _ if matches!(rolled, roll::Rolled::Nothing) => None,
             Goal::Shrink(size) => Some(format!("shrunk to {size}")),
             Goal::DeleteGroup => Some("drained and deleted".to_owned()),
-            _ => Some(told),
+            _ => Some(rolled.into()),
         });
         Ok(())
     }
