@@ -15,11 +15,11 @@ use super::{
     wiring::Config,
 };
 use crate::{
-    cluster::{Cluster, Documents, Listing},
+    cluster::{Cluster, Listing, StateConfigMaps},
     fleet::{ClusterName, ClusterView, Identity, Node, RollId, list},
     journal::{
-        Here, JournalError, Log, Machines, Owner, Shelf, StateFolder, all_copies, fetch, gaps,
-        reconcile,
+        Here, JournalError, JournalStore, Log, Machines, Owner, StateFolder, all_copies, fetch,
+        gaps, reconcile,
     },
     plan::Progress,
     roll::{Report, Roll},
@@ -46,7 +46,7 @@ struct Context {
     /// Known from its rolls, if it has any.
     name: Option<ClusterName>,
     identity: Identity,
-    documents: Documents,
+    config_maps: StateConfigMaps,
     nodes: Vec<Node>,
 }
 
@@ -61,10 +61,10 @@ enum Extent<'a> {
 impl Context {
     async fn read(config: &Config, extent: Extent<'_>) -> Result<Self, Failure> {
         let kube = config.cluster().await?;
-        let documents = match extent {
+        let config_maps = match extent {
             Extent::Newest => fetch::newest(&*kube).await?,
             Extent::One(id) => fetch::roll(&*kube, &id.into()).await?,
-            Extent::All => kube.documents().await?,
+            Extent::All => kube.config_maps().await?,
         };
         let identity = Identity { account: None, uid: kube.uid().await? };
         // Nodes are only more evidence of whose a local journal is, so a report does without.
@@ -74,12 +74,12 @@ impl Context {
         {
             view.apply(nodes);
         }
-        Ok(Self { name: None, identity, documents, nodes: view.nodes().cloned().collect() })
+        Ok(Self { name: None, identity, config_maps, nodes: view.nodes().cloned().collect() })
     }
 
     fn owner_of(&self, log: &Log) -> Owner {
-        let (identity, documents) = (&self.identity, &self.documents);
-        Here { identity, machines: Machines::Nodes(&self.nodes), documents, lease: None }
+        let (identity, config_maps) = (&self.identity, &self.config_maps);
+        Here { identity, machines: Machines::Nodes(&self.nodes), config_maps, lease: None }
             .owner_of(log)
     }
 }
@@ -93,17 +93,17 @@ impl Archive {
                 archive.take(origin, &bytes);
             }
         }
-        if config.shift.cloud_only {
+        if config.driver_settings.cloud_only {
             return Ok(archive);
         }
         match Context::read(config, extent).await {
             Ok(mut context) => {
-                archive.damaged.extend(gaps(&context.documents));
+                archive.damaged.extend(gaps(&context.config_maps));
                 let mut recorded = Identity::default();
-                for (origin, text) in all_copies(&context.documents) {
+                for (origin, text) in all_copies(&context.config_maps) {
                     if let Some(roll) = archive.take(origin, text.as_bytes()) {
                         context.name = Some(roll.cluster.clone());
-                        recorded = roll.shift.identity.clone();
+                        recorded = roll.driver_settings.identity.clone();
                     }
                 }
                 // With no cloud login, the cluster's own journal is what tells its account.
@@ -190,7 +190,7 @@ pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure>
     {
         warn(format!(
             "warning: this roll is of another cluster ({}) than the kube context points at.",
-            log.roll().shift.identity
+            log.roll().driver_settings.identity
         ));
     }
     if let Some((_, name)) = found.last().filter(|_| archive.is_cluster_bare && wanted.is_none()) {
@@ -240,7 +240,8 @@ pub async fn list_rolls(config: &Config) -> Finish {
     match config.format {
         Format::Json => {
             let row = |log: &Log| {
-                let (each, identity) = (Report::of(log.roll(), &[]), &log.roll().shift.identity);
+                let (each, identity) =
+                    (Report::of(log.roll(), &[]), &log.roll().driver_settings.identity);
                 let mut row = json!({"roll": each.roll, "cluster": each.cluster, "outcome": each.outcome, "done": each.done, "total": each.total});
                 if !identity.is_unknown() {
                     row["identity"] = json!(identity);

@@ -60,7 +60,7 @@ pub enum Command {
     Abort(Consent),
     /// Drain, then remove
     #[command(subcommand)]
-    Delete(Doomed),
+    Delete(DeleteTarget),
     /// Show, run or reset a plan of several steps
     #[command(subcommand)]
     Plan(PlanCommand),
@@ -208,7 +208,7 @@ pub struct PlanChoice {
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Doomed {
+pub enum DeleteTarget {
     /// One machine; its group replaces it
     Instance {
         #[arg(value_name = "ID|NODE")]

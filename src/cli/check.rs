@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{
     args::Format,
+    exit_summary,
     failure::{Exit, Failure, Finish},
     headless::loaded,
     output::{describe, json, say, warn},
-    parting,
     wiring::Config,
 };
 use crate::{
@@ -17,13 +17,13 @@ use crate::{
     roll::{Finding, Forecast, Prospect, Severity},
 };
 
-async fn foresee(session: &mut Handle) -> Result<Arc<Forecast>, Failure> {
+async fn make_forecast(session: &mut Handle) -> Result<Arc<Forecast>, Failure> {
     if let Some(Err(error)) = &loaded(session).await?.preview {
         return Err(error.clone().into());
     }
     session.send(Command::Forecast);
     loop {
-        let snapshot = session.changed().await.ok_or_else(parting::crashed)?;
+        let snapshot = session.changed().await.ok_or_else(exit_summary::crashed)?;
         match (&snapshot.refusal, &snapshot.forecast) {
             (Some(refusal), _) => return Err(refusal.clone().into()),
             (_, Some(forecast)) => return Ok(forecast.clone()),
@@ -42,17 +42,17 @@ fn print(line: String) {
 }
 
 pub async fn check(config: &Config, setup: Setup) -> Finish {
-    let site = setup.site.clone();
-    let forecast = foresee(&mut Handle::spawn(setup)).await?;
+    let location = setup.location.clone();
+    let forecast = make_forecast(&mut Handle::spawn(setup)).await?;
     let blockers = forecast.all().filter(|finding| finding.blocks()).count();
     let exit = if blockers > 0 { Exit::Failed } else { Exit::Done };
     if config.format == Format::Json {
         json(
-            &json!({"cluster": site.cluster, "account": site.account, "context": site.context, "blockers": blockers, "summary": forecast.summary(), "forecast": *forecast}),
+            &json!({"cluster": location.cluster, "account": location.account, "context": location.context, "blockers": blockers, "summary": forecast.summary(), "forecast": *forecast}),
         );
         return Ok(exit);
     }
-    say(format!("Forecast for {}", describe(&site)));
+    say(format!("Forecast for {}", describe(&location)));
     say("");
     forecast.findings.iter().flat_map(|finding| lines(finding, "")).for_each(print);
     for (outlook, number) in forecast.order.iter().zip(1..) {
@@ -74,7 +74,7 @@ pub async fn check(config: &Config, setup: Setup) -> Finish {
 
 /// Prints what a new roll will run into, and refuses it if nothing at all could be done.
 pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(), Failure> {
-    let forecast = foresee(session).await?;
+    let forecast = make_forecast(session).await?;
     // Taking the controls reports missing rights, in its own words.
     if forecast.findings.iter().any(Finding::is_about_the_login) {
         return Ok(());
@@ -86,7 +86,8 @@ pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(),
     }
     let message = "every machine is blocked, so nothing was changed. Mend what is named, or see the remedies in `rollcage roll --help`.";
     if let Some(webhook) = &config.hooks.webhook
-        && let Err(why) = webhook.post(&session.snapshot().site.cluster, "failure", message).await
+        && let Err(why) =
+            webhook.post(&session.snapshot().location.cluster, "failure", message).await
     {
         warn(format!("The webhook was not told: {why}."));
     }

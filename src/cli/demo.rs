@@ -9,18 +9,18 @@ use super::{
     args::{DemoFlags, Format},
     check_groups,
     failure::{Exit, Failure, Finish},
-    flight, headless, look,
+    headless, interactive,
     output::{emit, json, table, warn},
-    plan,
+    plan, status,
     wiring::Config,
 };
 use crate::{
     clock::Clock,
     cluster::Listing,
-    cockpit::Venue,
+    cockpit::SessionKind,
     driver::{Purpose, Setup},
     fleet::count,
-    roll::Shift,
+    roll::DriverSettings,
     sim::{Scenario, Sim},
 };
 
@@ -30,9 +30,9 @@ pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Finish 
     }
     let scenario = Scenario::load(flags.scenario.as_deref())?;
     flags.record.as_deref().map(must_be_new).transpose()?;
-    let venue = Venue::Demo { about: scenario.about.clone() };
+    let venue = SessionKind::Demo { about: scenario.about.clone() };
     let sim = Sim::new(scenario, flags.seed, Clock::scaled(Timestamp::now(), flags.speed));
-    let finish = rehearse(config, &sim, venue, flags.yes, on_screen).await;
+    let finish = run_demo(config, &sim, venue, flags.yes, on_screen).await;
     match flags.record.as_ref().map(|path| (path, sim.journal())) {
         Some((path, Some(journal))) => save(path, &journal)?,
         Some((_, None)) => warn("The simulated cluster has no journal, so none was saved."),
@@ -41,17 +41,25 @@ pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Finish 
     finish
 }
 
-async fn rehearse(config: &Config, sim: &Sim, venue: Venue, yes: bool, on_screen: bool) -> Finish {
-    if let Some(staged) = sim.stage_plan(&config.scope, &config.shift)? {
+async fn run_demo(
+    config: &Config,
+    sim: &Sim,
+    venue: SessionKind,
+    yes: bool,
+    on_screen: bool,
+) -> Finish {
+    if let Some(staged) = sim.stage_plan(&config.scope, &config.driver_settings)? {
         config.may_write()?;
-        return plan::rehearse(config, staged, yes, on_screen).await;
+        return plan::run_demo(config, staged, yes, on_screen).await;
     }
-    let setup = sim
-        .setup(config.scope.clone(), Shift { driver: "operator".into(), ..config.shift.clone() });
+    let setup = sim.setup(
+        config.scope.clone(),
+        DriverSettings { driver: "operator".into(), ..config.driver_settings.clone() },
+    );
     let setup = Setup {
         read_only: config.read_only,
         hooks: config.hooks.clone(),
-        wishes: config.wishes.clone(),
+        remedy_flags: config.remedy_flags.clone(),
         poll_interval: config.poll_interval.unwrap_or(SignedDuration::MAX).min(setup.poll_interval),
         ..setup
     };
@@ -62,9 +70,9 @@ async fn rehearse(config: &Config, sim: &Sim, venue: Venue, yes: bool, on_screen
         config.may_write()?;
         headless::run(config, setup, Purpose::StartOrResume).await
     } else if on_screen {
-        flight::fly(config, async { Ok(setup) }, venue).await
+        interactive::run_cockpit(config, async { Ok(setup) }, venue).await
     } else {
-        look::preview(config, &setup)
+        status::preview(config, &setup)
             .await
             .inspect(|_| warn("The demo's cockpit needs a terminal."))
     }
@@ -93,11 +101,12 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
     let cannot = |why: String| {
         Failure::new(
             Exit::Failed,
-            format!("{} cannot be made a scenario: {why}", setup.site.cluster),
+            format!("{} cannot be made a scenario: {why}", setup.location.cluster),
         )
     };
     let (scenario, percent) =
-        Scenario::capture(&setup.site, &fleet, &cluster, &config.scope.demand).map_err(cannot)?;
+        Scenario::capture(&setup.location, &fleet, &cluster, &config.scope.criteria)
+            .map_err(cannot)?;
     if percent < 100 {
         warn(format!(
             "warning: to fit the simulation, every group and workload is scaled to {percent}%."

@@ -7,8 +7,8 @@ use crate::{
     driver::Refusal,
     fleet::Fault,
     journal::JournalError,
-    plan::{Flaw, Halt},
-    roll::{PlanError, StopReason},
+    plan::{AzureErrorKind, StepError},
+    roll::{SelectionError, StopReason},
     yaml::FileError,
 };
 
@@ -43,19 +43,19 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let exit = match &refusal {
             Refusal::Occupied(_) => Exit::Occupied,
-            Refusal::Plan(
-                PlanError::LastControlPlane(_)
-                | PlanError::Undeletable { .. }
-                | PlanError::UnknownRole(_),
+            Refusal::Selection(
+                SelectionError::LastControlPlane(_)
+                | SelectionError::Undeletable { .. }
+                | SelectionError::UnknownRole(_),
             ) => Exit::Failed,
-            Refusal::Plan(_)
+            Refusal::Selection(_)
             | Refusal::OtherScope(_)
             | Refusal::OtherCluster(_)
             | Refusal::Settings(_)
-            | Refusal::Wish(_) => Exit::Usage,
+            | Refusal::RemedyFlag(_) => Exit::Usage,
             Refusal::Call(_)
             | Refusal::Journal(_)
-            | Refusal::PlanChanged
+            | Refusal::SelectionChanged
             | Refusal::NothingToDo => Exit::Failed,
         };
         Self::new(exit, refusal)
@@ -72,24 +72,28 @@ macro_rules! from_refusal {
     )*};
 }
 
-from_refusal!(Fault, PlanError, JournalError);
+from_refusal!(Fault, SelectionError, JournalError);
 
-impl From<Halt> for Failure {
-    fn from(halt: Halt) -> Self {
-        let exit = match halt {
-            Halt::Mistake(_) | Halt::Azure(Flaw::InvalidSetting, _) => Exit::Usage,
-            Halt::Occupied(_) | Halt::Stopped(StopReason::HandedOver(_)) => Exit::Occupied,
-            Halt::WorkLeft(_) | Halt::Stopped(_) => Exit::WorkLeft,
+impl From<StepError> for Failure {
+    fn from(step_error: StepError) -> Self {
+        let exit = match step_error {
+            StepError::Invalid(_) | StepError::Azure(AzureErrorKind::InvalidSetting, _) => {
+                Exit::Usage
+            }
+            StepError::Occupied(_) | StepError::Stopped(StopReason::HandedOver(_)) => {
+                Exit::Occupied
+            }
+            StepError::WorkLeft(_) | StepError::Stopped(_) => Exit::WorkLeft,
             _ => Exit::Failed,
         };
-        Self::new(exit, halt)
+        Self::new(exit, step_error)
     }
 }
 
-impl From<Failure> for Halt {
+impl From<Failure> for StepError {
     fn from(Failure { exit, message }: Failure) -> Self {
         match exit {
-            Exit::Usage => Self::Mistake(message),
+            Exit::Usage => Self::Invalid(message),
             Exit::Occupied => Self::Occupied(message),
             Exit::WorkLeft => Self::WorkLeft(message),
             Exit::Failed | Exit::Done => Self::Failed(message),

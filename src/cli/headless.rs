@@ -11,16 +11,15 @@ use tokio::{
 
 use super::{
     args::Format,
-    check, failed,
+    check, exit_summary, failed,
     failure::{Exit, Failure, Finish},
     output::{describe, in_brackets, json, say_at, warn},
-    parting,
     signals::Signals,
     wiring::Config,
 };
 use crate::{
-    driver::{Command, Handle, Notice, Purpose, Refusal, Seat, Setup, Snapshot},
-    roll::{Gate, GateId, Mode, Record, StopReason},
+    driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
+    roll::{Approval, ApprovalId, Mode, Record, StopReason},
 };
 
 struct Printer {
@@ -83,12 +82,12 @@ impl Printer {
                 wait.blocked,
             )
         });
-        let seconds = snapshot.gates.iter().filter(|gate| gate.needs_second);
-        let seconds = seconds.map(|gate| {
+        let seconds = snapshot.approvals.iter().filter(|approval| approval.needs_second);
+        let seconds = seconds.map(|approval| {
             (
-                format!("Waiting for a second person to agree to {}", gate.action),
+                format!("Waiting for a second person to agree to {}", approval.action),
                 "They do so in `rollcage watch`.".to_owned(),
-                Some(&gate.instance),
+                Some(&approval.instance),
                 None,
                 false,
             )
@@ -132,22 +131,22 @@ pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
         if let Some(refusal) = &snapshot.refusal {
             return Err(refusal.clone().into());
         }
-        let mut troubles = snapshot.troubles.iter().map(|(_, trouble)| trouble);
-        if let Some(trouble) = troubles.find(|trouble| trouble.is_lasting(trouble.last)) {
-            return Err(trouble.fault.clone().into());
+        let mut source_errors = snapshot.source_errors.iter().map(|(_, problem)| problem);
+        if let Some(problem) = source_errors.find(|problem| problem.is_lasting(problem.last)) {
+            return Err(problem.fault.clone().into());
         }
         if snapshot.loaded {
             return Ok(snapshot);
         }
-        snapshot = session.changed().await.ok_or_else(parting::crashed)?;
+        snapshot = session.changed().await.ok_or_else(exit_summary::crashed)?;
     }
 }
 
 /// Drives a roll that is no part of a plan.
 pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {
     let signals = Signals::catch().map_err(failed)?;
-    if setup.shift.mode == Mode::Step {
-        setup.shift.mode = Mode::Auto;
+    if setup.driver_settings.mode == Mode::Step {
+        setup.driver_settings.mode = Mode::Auto;
     }
     let session = Handle::spawn(Setup { attended: false, ..setup });
     signals.on_stop(session.stopper());
@@ -174,39 +173,39 @@ pub async fn drive(
     };
     match &first.preview {
         Some(Err(error)) => return Err(error.clone().into()),
-        Some(Ok(preview)) if preview.plan.groups.is_empty() => {
+        Some(Ok(preview)) if preview.selection.groups.is_empty() => {
             first.notice.iter().for_each(|notice| warn(&notice.text));
-            return Ok(parting::nothing_to_do(config.format, &preview.plan));
+            return Ok(exit_summary::nothing_to_do(config.format, &preview.selection));
         }
         _ => {}
     }
-    if first.unfinished().is_none() && config.scope.heeds_forecast(&config.shift) {
+    if first.unfinished().is_none() && config.scope.heeds_forecast(&config.driver_settings) {
         tokio::select! {
             biased;
             reason = &mut stop => return Err(interrupted(reason)),
             checked = check::before_rolling(config, &mut session) => checked?,
         }
     }
-    for offer in &first.wishes {
+    for offer in &first.remedy_flags {
         offer
             .warnings
             .iter()
             .for_each(|warning| warn(format!("warning: {}: {warning}", offer.remedy)));
     }
 
-    let mut shift = config.shift.clone();
-    shift.options = shift.options.or(&first.shift.options);
-    shift.warnings().into_iter().for_each(|warning| warn(format!("warning: {warning}")));
+    let mut driver_settings = config.driver_settings.clone();
+    driver_settings.options = driver_settings.options.or(&first.driver_settings.options);
+    driver_settings.warnings().into_iter().for_each(|warning| warn(format!("warning: {warning}")));
     session.send(Command::Drive { purpose, take_over: config.take_over });
 
     let mut printer = Printer::new(config.format);
     // A refusal stays one line.
-    let mut heading = Some(format!("Cluster {}", describe(&first.site)));
+    let mut heading = Some(format!("Cluster {}", describe(&first.location)));
     let reason = loop {
         let snapshot = tokio::select! {
             biased;
             reason = &mut stop => break reason,
-            snapshot = session.changed() => snapshot.ok_or_else(parting::crashed)?,
+            snapshot = session.changed() => snapshot.ok_or_else(exit_summary::crashed)?,
             answer = prompt.answer() => match answer {
                 Some(command) => {
                     session.send(command);
@@ -220,9 +219,9 @@ pub async fn drive(
         if !printer.listening {
             break StopReason::TerminalLost;
         }
-        match (snapshot.unfinished(), &snapshot.seat) {
-            (Some(roll), Seat::Ours) if roll.hold.is_some() => break StopReason::Unattended,
-            (Some(_), Seat::Ours) => {
+        match (snapshot.unfinished(), &snapshot.lease_state) {
+            (Some(roll), LeaseState::Ours) if roll.hold.is_some() => break StopReason::Unattended,
+            (Some(_), LeaseState::Ours) => {
                 printer.waits(&snapshot, session.clock.now());
                 prompt.ask(&snapshot);
             }
@@ -235,10 +234,10 @@ pub async fn drive(
     printer.records(&mut session);
     match &last.refusal {
         Some(Refusal::NothingToDo) => {
-            Ok(parting::nothing_to_do(config.format, &Default::default()))
+            Ok(exit_summary::nothing_to_do(config.format, &Default::default()))
         }
         Some(refusal) => Err(refusal.clone().into()),
-        None => Ok(parting::account(&last, config, purpose == Purpose::Abort)),
+        None => Ok(exit_summary::account(&last, config, purpose == Purpose::Abort)),
     }
 }
 
@@ -260,7 +259,7 @@ pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> 
         let snapshot = tokio::select! {
             biased;
             _ = signals.stopped() => break,
-            snapshot = session.changed() => snapshot.ok_or_else(parting::crashed)?,
+            snapshot = session.changed() => snapshot.ok_or_else(exit_summary::crashed)?,
         };
         printer.records(&mut session);
         printer.waits(&snapshot, session.clock.now());
@@ -276,40 +275,41 @@ pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> 
 #[derive(Default)]
 pub struct Prompt {
     lines: Option<mpsc::Receiver<String>>,
-    open: Option<GateId>,
-    last: Option<GateId>,
+    open: Option<ApprovalId>,
+    last: Option<ApprovalId>,
 }
 
 impl Prompt {
     fn ask(&mut self, snapshot: &Snapshot) {
-        let gate = snapshot.gates.iter().find(|gate| !gate.needs_second);
-        if gate.map(|gate| gate.id) == self.last {
+        let approval = snapshot.approvals.iter().find(|approval| !approval.needs_second);
+        if approval.map(|approval| approval.id) == self.last {
             return;
         }
-        (self.open, self.last) = (gate.map(|gate| gate.id), gate.map(|gate| gate.id));
-        if let Some(Gate { action, effects, warnings, .. }) = gate {
+        (self.open, self.last) =
+            (approval.map(|approval| approval.id), approval.map(|approval| approval.id));
+        if let Some(Approval { action, effects, warnings, .. }) = approval {
             effects.iter().chain(warnings).for_each(|line| warn(format!("  {line}")));
-            let site = &snapshot.site;
+            let location = &snapshot.location;
             warn(format!(
                 "In {}{}, {action}? [y]es, [n]o, [a]lways",
-                site.cluster,
-                in_brackets(site)
+                location.cluster,
+                in_brackets(location)
             ));
         }
     }
 
     /// `None` is a no. So is the end of input: a question that nobody can answer is not consent.
     async fn answer(&mut self) -> Option<Command> {
-        let Some(gate) = self.open else { return std::future::pending().await };
+        let Some(approval) = self.open else { return std::future::pending().await };
         let command = match self.consent().await? {
-            Assent::Once => Command::Confirm(gate),
-            Assent::Always => Command::SetMode(Mode::Auto),
+            Answer::Once => Command::Confirm(approval),
+            Answer::Always => Command::SetMode(Mode::Auto),
         };
         self.open = None;
         Some(command)
     }
 
-    pub async fn consent(&mut self) -> Option<Assent> {
+    pub async fn consent(&mut self) -> Option<Answer> {
         let lines = self.lines.get_or_insert_with(|| {
             let (sender, lines) = mpsc::channel(1);
             tokio::spawn(async move {
@@ -322,8 +322,8 @@ impl Prompt {
         });
         loop {
             match lines.recv().await?.trim().to_lowercase().as_str() {
-                "y" | "yes" => return Some(Assent::Once),
-                "a" | "always" => return Some(Assent::Always),
+                "y" | "yes" => return Some(Answer::Once),
+                "a" | "always" => return Some(Answer::Always),
                 "n" | "no" => return None,
                 _ => warn("Answer y, n or a."),
             }
@@ -331,7 +331,7 @@ impl Prompt {
     }
 }
 
-pub enum Assent {
+pub enum Answer {
     Once,
     Always,
 }

@@ -4,22 +4,22 @@ mod archive;
 mod args;
 mod check;
 mod demo;
+mod exit_summary;
 mod failure;
-mod flight;
-mod gates;
 mod headless;
+mod hooks;
+mod interactive;
 mod logging;
-mod look;
 mod manual;
 mod output;
-mod parting;
+mod pause;
 mod plan;
+mod plan_environment;
 mod report;
 mod roll_flags;
 mod settings;
 mod signals;
-mod steer;
-mod surroundings;
+mod status;
 mod wiring;
 
 use std::{
@@ -30,14 +30,14 @@ use std::{
 use clap::Parser;
 use jiff::SignedDuration;
 
-use args::{Cli, Command, Consent, DemoFlags, Doomed, PlanCommand};
+use args::{Cli, Command, Consent, DeleteTarget, DemoFlags, PlanCommand};
 use failure::{Exit, Failure, Finish};
 use output::warn;
 use signals::Signals;
 use wiring::Config;
 
 use crate::{
-    cockpit::Venue,
+    cockpit::SessionKind,
     driver::{Handle, Purpose, Setup},
     fleet::shorten,
 };
@@ -87,7 +87,9 @@ async fn dispatch(cli: &Cli) -> Finish {
         );
     }
     match &cli.command {
-        None if on_screen => flight::fly(&config, connect(&config), Venue::Live).await,
+        None if on_screen => {
+            interactive::run_cockpit(&config, connect(&config), SessionKind::Live).await
+        }
         None => Err(Failure::usage(
             "the cockpit needs a terminal; from a script, use `rollcage status` or `rollcage roll`",
         )),
@@ -98,13 +100,13 @@ async fn dispatch(cli: &Cli) -> Finish {
             | Command::Validate(_)
             | Command::Pause
             | Command::Resume,
-        ) if config.shift.cloud_only => {
+        ) if config.driver_settings.cloud_only => {
             Err(Failure::usage("this command needs the cluster, so it cannot go with --cloudonly"))
         }
         Some(Command::Watch) => {
             let announced = async { Ok(Setup { announce: true, ..config.connect().await? }) };
             if on_screen {
-                return flight::fly(&config, announced, Venue::Live).await;
+                return interactive::run_cockpit(&config, announced, SessionKind::Live).await;
             }
             headless::follow(
                 &config,
@@ -119,7 +121,7 @@ async fn dispatch(cli: &Cli) -> Finish {
             report::print(&config, roll.as_deref(), *format).await
         }
         Some(Command::Replay { roll, speed }) if on_screen => {
-            flight::replay(&config, roll.as_deref(), *speed).await
+            interactive::replay(&config, roll.as_deref(), *speed).await
         }
         Some(Command::Replay { .. }) => {
             Err(Failure::usage("a replay needs a terminal; from a script, use `rollcage report`"))
@@ -134,24 +136,26 @@ async fn dispatch(cli: &Cli) -> Finish {
             plan::dispatch(&config, command, on_screen).await
         }
         Some(Command::Check) => check::check(&config, connect(&config).await?).await,
-        Some(Command::Status) => look::status(&config, &config.connect().await?).await,
+        Some(Command::Status) => status::status(&config, &config.connect().await?).await,
         Some(Command::Validate(flags))
             if flags.count > 1 && SignedDuration::from(flags.wait).is_zero() =>
         {
             Err(Failure::usage("--count above 1 needs --wait"))
         }
         Some(Command::Validate(flags)) => {
-            look::validate(&config, &config.connect().await?, flags).await
+            status::validate(&config, &config.connect().await?, flags).await
         }
         Some(
             Command::Roll { consent, .. }
-            | Command::Delete(Doomed::Instance { consent, .. } | Doomed::Group { consent, .. }),
+            | Command::Delete(
+                DeleteTarget::Instance { consent, .. } | DeleteTarget::Group { consent, .. },
+            ),
         ) => {
             if !consent.yes {
-                let exit = look::preview(&config, &config.connect().await?).await?;
-                return match &config.hooks.unusable_gates()[..] {
+                let exit = status::preview(&config, &config.connect().await?).await?;
+                return match &config.hooks.unusable_hooks()[..] {
                     [] => Ok(exit),
-                    gates => Err(Failure::usage(gates.join(" "))),
+                    hooks => Err(Failure::usage(hooks.join(" "))),
                 };
             }
             config.may_write()?;
@@ -159,9 +163,9 @@ async fn dispatch(cli: &Cli) -> Finish {
         }
         Some(command @ (Command::Pause | Command::Resume)) => {
             config.may_write()?;
-            steer::pause(&config, matches!(command, Command::Pause)).await
+            pause::pause(&config, matches!(command, Command::Pause)).await
         }
-        Some(Command::Abort(Consent { yes })) => steer::abort(&config, *yes).await,
+        Some(Command::Abort(Consent { yes })) => pause::abort(&config, *yes).await,
     }
 }
 

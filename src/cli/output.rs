@@ -7,7 +7,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::failure::{Exit, Failure, Finish};
-use crate::fleet::{Site, printable};
+use crate::fleet::{ClusterLocation, printable};
 
 /// A line of the result. False if nobody is reading any more.
 pub fn say(line: impl AsRef<str>) -> bool {
@@ -35,15 +35,21 @@ pub fn warn(line: impl AsRef<str>) {
 }
 
 /// ` (account 123456789012, context prod)`, or nothing if neither is known.
-pub fn in_brackets(site: &Site) -> String {
+pub fn in_brackets(location: &ClusterLocation) -> String {
     let parts: Vec<_> =
-        site.account_and_context().map(|(label, value)| format!("{label} {value}")).collect();
+        location.account_and_context().map(|(label, value)| format!("{label} {value}")).collect();
     if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
 }
 
 /// `prod on aws eu-west-1 (account 123456789012, context prod)`.
-pub fn describe(site: &Site) -> String {
-    format!("{} on {} {}{}", site.cluster, site.cloud, site.region, in_brackets(site))
+pub fn describe(location: &ClusterLocation) -> String {
+    format!(
+        "{} on {} {}{}",
+        location.cluster,
+        location.cloud,
+        location.region,
+        in_brackets(location)
+    )
 }
 
 /// One JSON value on one line.

@@ -7,24 +7,23 @@ use serde_json::json;
 
 use super::{
     args::{Format, PlanChoice, PlanCommand},
-    failed,
+    exit_summary, failed,
     failure::{Exit, Failure, Finish},
-    headless::{self, Assent, Prompt},
+    headless::{self, Answer, Prompt},
     output::{in_brackets, json, say, say_at, table, warn},
-    parting,
+    plan_environment::PlanEnvironment,
     signals::Signals,
-    surroundings::Surroundings,
     wiring::Config,
 };
 use crate::{
     clock::Clock,
     cockpit::{self, Screen},
     driver::Purpose,
-    fleet::{Site, list, shorten},
-    journal::{Shelf, StateFolder},
+    fleet::{ClusterLocation, list, shorten},
+    journal::{JournalStore, StateFolder},
     plan::{
-        self, AllowedDisruptions, Command, Halt, Handle, Handover, Outside, PlanFile, Precheck,
-        Progress, Setup, Snapshot, State,
+        self, AllowedDisruptions, Command, Environment, Handle, PlanFile, Precheck, Progress,
+        RollHandover, Setup, Snapshot, State, StepError,
     },
     roll::{Mode, StopReason},
     sim::Staged,
@@ -36,43 +35,43 @@ const STOPPING: &str = "Stopping in good order. Another signal exits at once.";
 fn setup(
     config: &Config,
     file: PlanFile,
-    outside: Arc<dyn Outside>,
-    shelf: Arc<dyn Shelf>,
+    environment: Arc<dyn Environment>,
+    store: Arc<dyn JournalStore>,
     clock: Clock,
 ) -> Setup {
     Setup {
         file: Arc::new(file),
-        outside,
-        shelf,
+        environment,
+        store,
         clock,
-        person: config.shift.driver.clone(),
+        person: config.driver_settings.driver.clone(),
         host: gethostname::gethostname().to_string_lossy().into_owned(),
-        mode: config.shift.mode,
+        mode: config.driver_settings.mode,
         only: Vec::new(),
-        windows: config.shift.options.windows.clone().unwrap_or_default(),
+        windows: config.driver_settings.options.windows.clone().unwrap_or_default(),
         retry: false,
         confirm_destroy: None,
         disruptions: AllowedDisruptions::default(),
         hooks: config.hooks.clone(),
-        allow_managed: config.shift.options.allow_managed(),
+        allow_managed: config.driver_settings.options.allow_managed(),
         take_over: config.take_over,
         attended: false,
-        cloud_only: config.shift.cloud_only,
+        cloud_only: config.driver_settings.cloud_only,
         poll_interval: config.poll_interval.unwrap_or(SignedDuration::from_secs(5)),
     }
 }
 
 fn open(config: &Config, choice: &PlanChoice) -> Result<Setup, Failure> {
     let file = PlanFile::read(&choice.file)?;
-    let shelf = StateFolder::of_plan(&config.state_dir, &file.name);
-    let outside = Surroundings {
+    let store = StateFolder::of_plan(&config.state_dir, &file.name);
+    let environment = PlanEnvironment {
         config: config.clone(),
         base: file.folder.clone(),
-        home: shelf.path().to_owned(),
+        home: store.path().to_owned(),
     };
     Ok(Setup {
         only: choice.steps.clone(),
-        ..setup(config, file, Arc::new(outside), Arc::new(shelf), Clock::Wall)
+        ..setup(config, file, Arc::new(environment), Arc::new(store), Clock::Wall)
     })
 }
 
@@ -112,8 +111,8 @@ pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -
 }
 
 /// The demo's plan.
-pub async fn rehearse(config: &Config, staged: Staged, yes: bool, on_screen: bool) -> Finish {
-    let setup = setup(config, staged.file, staged.outside, staged.shelf, staged.clock);
+pub async fn run_demo(config: &Config, staged: Staged, yes: bool, on_screen: bool) -> Finish {
+    let setup = setup(config, staged.file, staged.environment, staged.store, staged.clock);
     run(config, Setup { person: "operator".into(), ..setup }, yes, on_screen).await
 }
 
@@ -122,7 +121,7 @@ async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finis
         let mode = if setup.mode == Mode::Step { Mode::Auto } else { setup.mode };
         drive(config, Setup { mode, ..setup }).await
     } else if on_screen {
-        fly(config, Setup { attended: true, ..setup }).await
+        run_cockpit(config, Setup { attended: true, ..setup }).await
     } else {
         show(config, &setup)
             .await
@@ -131,9 +130,9 @@ async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finis
 }
 
 async fn show(config: &Config, setup: &Setup) -> Finish {
-    let log = setup.shelf.latest_of::<Progress>()?.unwrap_or_default();
-    let (progress, steps) = (log.story(), &setup.file.steps);
-    let Precheck { outlooks, sites, mistakes, outages, left_for_later } =
+    let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
+    let (progress, steps) = (log.state(), &setup.file.steps);
+    let Precheck { outlooks, locations, mistakes, outages, left_for_later } =
         Precheck::make(setup, progress, plan::Purpose::Show).await;
     let shown = steps.iter().zip(&outlooks).filter(|(step, _)| setup.selects(step));
     let shown =
@@ -148,7 +147,7 @@ async fn show(config: &Config, setup: &Setup) -> Finish {
                     "inputsHash": found.map(|(_, hash)| hash), "next": found.map(|(outlook, _)| outlook),
                 })
             });
-            let clusters = sites.iter().map(|(label, site)| json!({"cluster": label, "account": site.account, "context": site.context}));
+            let clusters = locations.iter().map(|(label, location)| json!({"cluster": label, "account": location.account, "context": location.context}));
             let (steps, clusters): (Vec<_>, Vec<_>) = (steps.collect(), clusters.collect());
             json(&json!({"plan": setup.file.name, "steps": steps, "clusters": clusters}));
         }
@@ -167,15 +166,15 @@ async fn show(config: &Config, setup: &Setup) -> Finish {
                 ]
             });
             table(&["STEP", "STATE", "NEXT", "UPDATED", "MESSAGE"], rows);
-            let row = |(label, site): &(Option<String>, Site)| {
-                let name = Some(site.cluster.to_string()).filter(|name| !name.is_empty());
-                let account = site.account.as_ref().map(ToString::to_string);
-                let cells = [label.clone().or(name), account, site.context.clone()];
+            let row = |(label, location): &(Option<String>, ClusterLocation)| {
+                let name = Some(location.cluster.to_string()).filter(|name| !name.is_empty());
+                let account = location.account.as_ref().map(ToString::to_string);
+                let cells = [label.clone().or(name), account, location.context.clone()];
                 cells.map(|cell| cell.unwrap_or("unknown".to_owned())).into()
             };
-            if !sites.is_empty() {
+            if !locations.is_empty() {
                 say("");
-                table(&["CLUSTER", "ACCOUNT", "CONTEXT"], sites.iter().map(row));
+                table(&["CLUSTER", "ACCOUNT", "CONTEXT"], locations.iter().map(row));
             }
         }
     }
@@ -203,15 +202,15 @@ fn autoscaler_warnings(progress: &Progress) -> Vec<String> {
 
 /// What an exit in the middle of the plan leaves behind. It reads the journal, so it needs no handle.
 fn exit_warnings(setup: &Setup) -> impl FnOnce() -> Vec<String> + Send + use<> {
-    let shelf = setup.shelf.clone();
+    let store = setup.store.clone();
     move || {
-        let log = shelf.latest_of::<Progress>().ok().flatten().unwrap_or_default();
+        let log = store.latest_of::<Progress>().ok().flatten().unwrap_or_default();
         let left = |autoscaler| {
             format!(
                 "warning: the autoscaler of {autoscaler} is off, unless AKS is already switching it on; the next `plan run` restores it."
             )
         };
-        log.story().autoscalers.iter().map(left).collect()
+        log.state().autoscalers.iter().map(left).collect()
     }
 }
 
@@ -246,7 +245,7 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
         handle = Handle::start(setup) => handle?,
         reason = signals.stopped() => {
             warnings().into_iter().for_each(warn);
-            return Err(Halt::Stopped(reason).into());
+            return Err(StepError::Stopped(reason).into());
         }
     };
     signals.on_stop(handle.stopper());
@@ -264,11 +263,14 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
         if now.stopping.is_some() && !std::mem::replace(&mut has_said_stopping, true) {
             warn(STOPPING);
         }
-        if now.gate != asked {
-            asked = now.gate.clone();
-            asked.iter().for_each(|gate| {
-                let site = now.site_of(&gate.step).map(in_brackets).unwrap_or_default();
-                warn(format!("{}{site}: {}? [y]es, [n]o, [a]lways", gate.step, gate.action))
+        if now.approval != asked {
+            asked = now.approval.clone();
+            asked.iter().for_each(|approval| {
+                let location = now.location_of(&approval.step).map(in_brackets).unwrap_or_default();
+                warn(format!(
+                    "{}{location}: {}? [y]es, [n]o, [a]lways",
+                    approval.step, approval.action
+                ))
             });
         }
         let current: Vec<_> =
@@ -280,7 +282,7 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
         waits = current;
         tokio::select! {
             _ = handle.snapshots.changed() => {}
-            Some(Handover { session, done }) = handle.handovers.recv() => {
+            Some(RollHandover { session, done }) = handle.handovers.recv() => {
                 print(config.format, &mut handle);
                 let mut snapshots = handle.snapshots.clone();
                 let stop = async {
@@ -288,25 +290,25 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
                     stopping.ok().and_then(|now| now.stopping.clone()).unwrap_or(StopReason::Quit)
                 };
                 let driven = headless::drive(config, session, Purpose::StartOrResume, stop, &mut prompt).await;
-                let _ = done.send(driven.map(drop).map_err(Halt::from));
+                let _ = done.send(driven.map(drop).map_err(StepError::from));
             }
             answer = prompt.consent(), if asked.is_some() && now.stopping.is_none() && !now.is_paused() => {
-                let gate = asked.as_ref().map(|gate| gate.id);
-                handle.send(match answer.zip(gate) {
-                    Some((Assent::Once, gate)) => Command::Confirm { gate, typed: handle.setup().confirm_destroy.clone() },
-                    Some((Assent::Always, _)) => Command::SetMode(Mode::Auto),
+                let approval = asked.as_ref().map(|approval| approval.id);
+                handle.send(match answer.zip(approval) {
+                    Some((Answer::Once, approval)) => Command::Confirm { approval, typed: handle.setup().confirm_destroy.clone() },
+                    Some((Answer::Always, _)) => Command::SetMode(Mode::Auto),
                     None => Command::Stop(StopReason::Unattended),
                 });
-                let _ = handle.snapshots.wait_for(|now| now.gate != asked || now.stopping.is_some() || now.is_paused()).await;
+                let _ = handle.snapshots.wait_for(|now| now.approval != asked || now.stopping.is_some() || now.is_paused()).await;
             }
         }
     }
 }
 
-async fn fly(config: &Config, setup: Setup) -> Finish {
+async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
     let (signals, warnings) = (Signals::catch().map_err(failed)?, exit_warnings(&setup));
     signals.warn_on_exit(exit_warnings(&setup));
-    let mut screen = Screen::open(config.looks, signals.quitter()).map_err(failed)?;
+    let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
     let boarded = tokio::select! {
         boarded = cockpit::meanwhile(&mut screen, Handle::start(setup)) => boarded,
         _ = signals.stopped() => None,
@@ -318,18 +320,18 @@ async fn fly(config: &Config, setup: Setup) -> Finish {
         return Ok(if warnings.is_empty() { Exit::Done } else { Exit::WorkLeft });
     };
     signals.on_stop(handle.stopper());
-    let mut flight = None;
+    let mut interactive = None;
     let reason = tokio::select! {
         biased;
         reason = signals.stopped() => reason,
-        reason = cockpit::plan::run(&mut screen, &mut handle, &mut flight) => reason,
+        reason = cockpit::plan::run(&mut screen, &mut handle, &mut interactive) => reason,
     };
     signals.stop(reason.clone());
     drop(screen);
-    if let Some(Handover { mut session, done }) = flight {
+    if let Some(RollHandover { mut session, done }) = interactive {
         let last = session.stop(reason.clone()).await;
         if last.has_driven {
-            parting::account(&last, config, false);
+            exit_summary::account(&last, config, false);
         }
         let _ = done.send(Ok(()));
     }
@@ -341,13 +343,13 @@ async fn fly(config: &Config, setup: Setup) -> Finish {
 
 fn account(last: &Snapshot) -> Finish {
     autoscaler_warnings(&last.progress).into_iter().for_each(warn);
-    let halt = match last.ended.clone() {
-        Some(Err(halt)) => halt,
+    let step_error = match last.ended.clone() {
+        Some(Err(step_error)) => step_error,
         Some(Ok(())) => return Ok(Exit::Done),
-        None => return Err(parting::crashed()),
+        None => return Err(exit_summary::crashed()),
     };
     let in_error = last.outlooks.keys().any(|id| last.progress.status(id).state == State::Error);
-    let Failure { exit, message } = halt.into();
+    let Failure { exit, message } = step_error.into();
     let cut_short = last.outlooks.keys().find(|id| last.progress.status(id).may_have_run(id));
     let advice = match (exit, cut_short) {
         _ if in_error => {

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     duration::Duration,
     fleet::{ObjectName, Role, Version},
-    roll::{Amount, Options, Pace, Strategy, SurgeMethod, Window, Windows, Wish},
+    roll::{Amount, Options, Pace, RemedyFlag, Strategy, SurgeMethod, Window, Windows},
 };
 
 /// Switches take kOps's `--flag=false` spelling too.
@@ -148,11 +148,11 @@ pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
 pub const MOST_PASSES: i64 = 1000;
 
 impl RollFlags {
-    pub fn wishes(&self) -> Vec<Wish> {
-        (self.scale_up.iter().cloned().map(Wish::ScaleUp))
-            .chain(self.delete_pod.iter().cloned().map(Wish::DeletePod))
-            .chain(self.skip_drain.iter().cloned().map(Wish::SkipDrain))
-            .chain(self.roll_back.iter().map(|group| Wish::RollBack(group.as_str().into())))
+    pub fn remedy_flags(&self) -> Vec<RemedyFlag> {
+        (self.scale_up.iter().cloned().map(RemedyFlag::ScaleUp))
+            .chain(self.delete_pod.iter().cloned().map(RemedyFlag::DeletePod))
+            .chain(self.skip_drain.iter().cloned().map(RemedyFlag::SkipDrain))
+            .chain(self.roll_back.iter().map(|group| RemedyFlag::RollBack(group.as_str().into())))
             .collect()
     }
 

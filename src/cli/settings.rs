@@ -9,7 +9,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    gates::{self, GateSetting},
+    hooks::{self, HookSetting},
     roll_flags::MOST_PASSES,
 };
 use crate::{
@@ -59,7 +59,7 @@ pub struct Settings {
     max_deferred: Option<u32>,
     windows: Option<Vec<Window>>,
     node_conditions: Option<BTreeMap<String, bool>>,
-    gates: Option<Vec<GateSetting>>,
+    gates: Option<Vec<HookSetting>>,
     pub webhook: Option<String>,
     /// The gates, ready to run.
     #[serde(skip)]
@@ -114,7 +114,7 @@ impl Settings {
             .map_err(|error| refuse(error.to_string()))?
             .with_file_name("");
         settings.hooks =
-            gates::hooks(settings.gates.as_deref().unwrap_or_default(), &folder).map_err(refuse)?;
+            hooks::hooks(settings.gates.as_deref().unwrap_or_default(), &folder).map_err(refuse)?;
         for relative in [&mut settings.kubeconfig, &mut settings.kops_spec, &mut settings.state_dir]
             .into_iter()
             .flatten()
@@ -146,7 +146,7 @@ impl Settings {
             max_deferred: self.max_deferred,
             windows: self.windows.clone().map(Windows),
             node_conditions: self.node_conditions.clone(),
-            hooks: self.gates.as_ref().map(|gates| gates.iter().map(GateSetting::named).collect()),
+            hooks: self.gates.as_ref().map(|gates| gates.iter().map(HookSetting::named).collect()),
             validate_count: self.validate_count,
             validate_interval: self.validate_interval.map(Into::into),
             validation_timeout: self.validation_timeout.map(Into::into),

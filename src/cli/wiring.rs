@@ -7,20 +7,20 @@ use etcetera::{BaseStrategy, base_strategy::Xdg};
 use jiff::SignedDuration;
 
 use super::{
-    args::{Cli, Command, Doomed, Format},
+    args::{Cli, Command, DeleteTarget, Format},
     failure::Failure,
     settings::{KopsSpec, Settings},
 };
 use crate::{
     clock::Clock,
     cloud::{self, Provider, Target},
-    cluster::{Access, BOOTS, Cluster, Documents, Kube, Listing, read_boots},
-    cockpit::Looks,
+    cluster::{Access, BOOTS, Cluster, Kube, Listing, StateConfigMaps, read_boots},
+    cockpit::Appearance,
     driver::{Setup, TakeOver},
-    fleet::{ClusterView, Demand, Fleet, Group, GroupName, Identity},
+    fleet::{ClusterView, Fleet, Group, GroupName, Identity, UpdateCriteria},
     hooks::{Hooks, Webhook},
     journal::{Here, Machines, StateFolder, choose},
-    roll::{Amount, Goal, Mode, Scope, Shift, Wish},
+    roll::{Amount, DriverSettings, Goal, Mode, RemedyFlag, Scope},
 };
 
 const STATE_NAMESPACE: &str = "kube-system";
@@ -30,13 +30,13 @@ pub struct Config {
     pub access: Access,
     pub target: Target,
     pub scope: Scope,
-    pub shift: Shift,
+    pub driver_settings: DriverSettings,
     pub hooks: Arc<Hooks>,
-    pub wishes: Vec<Wish>,
+    pub remedy_flags: Vec<RemedyFlag>,
     pub state_dir: PathBuf,
     pub poll_interval: Option<SignedDuration>,
     pub format: Format,
-    pub looks: Looks,
+    pub appearance: Appearance,
     pub read_only: bool,
     pub take_over: Option<TakeOver>,
     /// Groups that the settings file names, which must exist.
@@ -108,8 +108,8 @@ impl Config {
             })
         });
         let mut config = Self {
-            hooks: Arc::new(Hooks { gates: settings.hooks.clone(), webhook: webhook.transpose()? }),
-            wishes: flags.wishes(),
+            hooks: Arc::new(Hooks { hooks: settings.hooks.clone(), webhook: webhook.transpose()? }),
+            remedy_flags: flags.remedy_flags(),
             access: Access {
                 kubeconfig: place.kubeconfig.clone().or(settings.kubeconfig.clone()),
                 context: place.context.clone().or(settings.context.clone()),
@@ -135,13 +135,13 @@ impl Config {
                 goal: Goal::Update,
                 groups: flags.instance_group.iter().map(|name| name.trim().into()).collect(),
                 roles: flags.instance_group_roles.clone(),
-                demand: Demand {
+                criteria: UpdateCriteria {
                     force: on(flags.force),
                     kubernetes_version: flags.kubernetes_version,
-                    ..Demand::default()
+                    ..UpdateCriteria::default()
                 },
             },
-            shift: Shift {
+            driver_settings: DriverSettings {
                 driver: std::env::var("USER").unwrap_or("local user".to_owned()).into(),
                 mode: if on(flags.interactive) { Mode::Confirm } else { Mode::Step },
                 options: flags.options().or(&settings.options()).or(&kops.options),
@@ -155,7 +155,7 @@ impl Config {
             })?,
             poll_interval,
             format: place.output,
-            looks: Looks {
+            appearance: Appearance {
                 palette: cli.screen.theme,
                 colour: variable("NO_COLOR").is_none(),
                 ascii: cli.screen.ascii
@@ -177,21 +177,21 @@ impl Config {
             .collect(),
         };
         if let Some(Command::Delete(doomed)) = &cli.command {
-            config.aim_at(doomed);
+            config.for_cluster(doomed);
         }
         config.check().map(|()| config)
     }
 
-    fn aim_at(&mut self, doomed: &Doomed) {
-        let forced = &mut self.shift.options.forced;
+    fn for_cluster(&mut self, doomed: &DeleteTarget) {
+        let forced = &mut self.driver_settings.options.forced;
         forced.drain_and_terminate = Some(true);
         self.scope = match doomed {
-            Doomed::Instance { instance, surge, .. } => {
+            DeleteTarget::Instance { instance, surge, .. } => {
                 (forced.max_surge, forced.max_unavailable) =
                     (Some(Amount::Count((*surge).into())), Some(Amount::Count((!surge).into())));
                 Scope { goal: Goal::DeleteInstance(instance.clone()), ..Scope::default() }
             }
-            Doomed::Group { group, .. } => Scope {
+            DeleteTarget::Group { group, .. } => Scope {
                 goal: Goal::DeleteGroup,
                 groups: vec![group.as_str().into()],
                 ..Scope::default()
@@ -200,13 +200,13 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), Failure> {
-        let options = &self.shift.options;
+        let options = &self.driver_settings.options;
         if options.forced.allows_no_progress() {
             return Err(Failure::usage(
                 "--max-surge and --max-unavailable are both 0, so nothing could move; raise one of them",
             ));
         }
-        if self.shift.cloud_only && options.two_person {
+        if self.driver_settings.cloud_only && options.two_person {
             return Err(Failure::usage(
                 "--two-person needs the cluster to reach the second person, so it cannot go with --cloudonly",
             ));
@@ -271,7 +271,7 @@ impl Config {
     pub async fn connect_with<E: From<Failure> + From<cloud::ConnectError>>(
         &self,
     ) -> Result<Setup, E> {
-        let kube = match self.shift.cloud_only {
+        let kube = match self.driver_settings.cloud_only {
             true => None,
             false => Some(Kube::connect(self.access.clone()).await.map_err(Failure::from)?),
         };
@@ -284,21 +284,22 @@ impl Config {
             Some(kube) => kube.uid().await.map_err(Failure::from)?,
             None => None,
         };
-        let (cloud, mut site) = cloud::connect(&self.target, &nodes).await?;
-        site.context = context;
-        let identity = Identity { account: site.account.clone(), uid };
+        let (cloud, mut location) = cloud::connect(&self.target, &nodes).await?;
+        location.context = context;
+        let identity = Identity { account: location.account.clone(), uid };
         // Azure allows ten listings of a set a minute, which watchers and the cluster share.
-        let usual_interval = SignedDuration::from_secs(if site.cloud == "azure" { 15 } else { 5 });
+        let usual_interval =
+            SignedDuration::from_secs(if location.cloud == "azure" { 15 } else { 5 });
         Ok(Setup {
-            shelf: Arc::new(StateFolder::new(&self.state_dir, &site)),
-            site,
+            store: Arc::new(StateFolder::new(&self.state_dir, &location)),
+            location,
             cloud,
             cluster,
             clock: Clock::Wall,
             scope: self.scope.clone(),
-            shift: Shift { identity, ..self.shift.clone() },
+            driver_settings: DriverSettings { identity, ..self.driver_settings.clone() },
             hooks: self.hooks.clone(),
-            wishes: self.wishes.clone(),
+            remedy_flags: self.remedy_flags.clone(),
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             poll_interval: self.poll_interval.unwrap_or(usual_interval),
             read_only: self.read_only,
@@ -319,15 +320,15 @@ impl Config {
         fleet.find_control_plane(view.control_plane_nodes());
         if fleet.groups.iter().any(Group::is_scale_set) {
             view.boots = match &setup.cluster {
-                Some(cluster) => read_boots(cluster.document(BOOTS).await?.as_ref()),
+                Some(cluster) => read_boots(cluster.config_map(BOOTS).await?.as_ref()),
                 None => {
                     let here = Here {
-                        identity: &setup.shift.identity,
+                        identity: &setup.driver_settings.identity,
                         machines: Machines::Fleet(&fleet),
-                        documents: &Documents::new(),
+                        config_maps: &StateConfigMaps::new(),
                         lease: None,
                     };
-                    let log = choose(&*setup.shelf, here)?.log;
+                    let log = choose(&*setup.store, here)?.log;
                     log.map(|log| log.roll().boots()).unwrap_or_default()
                 }
             };

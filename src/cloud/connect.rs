@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::Cloud;
 #[cfg(not(feature = "azure"))]
 use super::Resources;
-use crate::fleet::{ClusterName, Fault, Node, Site};
+use crate::fleet::{ClusterLocation, ClusterName, Fault, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,7 +71,7 @@ impl ConnectError {
 pub async fn connect(
     target: &Target,
     nodes: &[Node],
-) -> Result<(Arc<dyn Cloud>, Site), ConnectError> {
+) -> Result<(Arc<dyn Cloud>, ClusterLocation), ConnectError> {
     match target.provider.map_or_else(|| provider_of(nodes), Ok)? {
         #[cfg(feature = "aws")]
         Provider::Aws => super::aws::connect(target, nodes).await,

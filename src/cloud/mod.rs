@@ -1,13 +1,13 @@
 //! The port to a cloud, and its adapters.
 
-#[cfg(any(feature = "aws", feature = "azure"))]
-mod aside;
 #[cfg(feature = "aws")]
 mod aws;
 #[cfg(feature = "azure")]
 mod azure;
 mod connect;
 pub mod json;
+#[cfg(any(feature = "aws", feature = "azure"))]
+mod reader_thread;
 mod resources;
 
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub use resources::{AKS, AKS_POOL_TAG, COMPUTE, Resource, Resources, Verb};
 
 use crate::{
     fleet::{
-        Activity, BalancerHealth, Fault, FaultKind, Fleet, Group, GroupRef, Operation, Poll, Room,
+        Activity, BalancerHealth, Fault, FaultKind, Fleet, Group, GroupRef, Operation, Poll, Quotas,
     },
     permit::Permit,
     roll::{Change, CloudChange},
@@ -33,7 +33,7 @@ pub trait Cloud: Send + Sync {
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault>;
 
     /// Whatever cannot be read is reported as unknown.
-    async fn room(&self, group: &Group) -> Room;
+    async fn quotas(&self, group: &Group) -> Quotas;
 
     /// The latest that the cloud has done to the group and its machines.
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault>;
@@ -65,8 +65,8 @@ impl Cloud for ReadOnly {
         self.0.balancers(group).await
     }
 
-    async fn room(&self, group: &Group) -> Room {
-        self.0.room(group).await
+    async fn quotas(&self, group: &Group) -> Quotas {
+        self.0.quotas(group).await
     }
 
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {

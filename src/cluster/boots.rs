@@ -1,6 +1,6 @@
 //! The ConfigMap that says what each machine last booted.
 
-use super::Document;
+use super::StateConfigMap;
 use crate::fleet::{BootRecord, Boots, InstanceId};
 
 pub const BOOTS: &str = "rollcage-booted";
@@ -10,10 +10,10 @@ fn key(instance: &InstanceId) -> String {
     instance.as_ref().replace('@', "..")
 }
 
-pub fn read_boots(document: Option<&Document>) -> Boots {
+pub fn read_boots(config_map: Option<&StateConfigMap>) -> Boots {
     // A record that cannot be read must not pass for a finished reimage.
     let doubtful = || BootRecord { awaits_reimage: true, ..BootRecord::default() };
-    let entries = document.into_iter().flat_map(|document| &document.entries);
+    let entries = config_map.into_iter().flat_map(|config_map| &config_map.entries);
     entries
         .map(|(key, text)| {
             let id = key
@@ -25,14 +25,15 @@ pub fn read_boots(document: Option<&Document>) -> Boots {
 }
 
 pub fn with_boot(
-    found: Option<Document>,
+    found: Option<StateConfigMap>,
     instance: &InstanceId,
     record: Option<&BootRecord>,
-) -> Document {
-    let mut document = found.unwrap_or(Document { name: BOOTS.to_owned(), ..Document::default() });
+) -> StateConfigMap {
+    let mut config_map =
+        found.unwrap_or(StateConfigMap { name: BOOTS.to_owned(), ..StateConfigMap::default() });
     match record.and_then(|record| serde_json::to_string(record).ok()) {
-        Some(text) => document.entries.insert(key(instance), text),
-        None => document.entries.remove(&key(instance)),
+        Some(text) => config_map.entries.insert(key(instance), text),
+        None => config_map.entries.remove(&key(instance)),
     };
-    document
+    config_map
 }

@@ -54,16 +54,16 @@ pub trait Cluster: Send + Sync {
     async fn lease(&self) -> Result<Option<Lease>, Fault>;
 
     /// Every ConfigMap of ours, past rolls' journals included, which can be tens of megabytes.
-    async fn documents(&self) -> Result<Documents, Fault>;
+    async fn config_maps(&self) -> Result<StateConfigMaps, Fault>;
 
     /// The names and versions of those ConfigMaps, without their content.
     async fn versions(&self) -> Result<Versions, Fault> {
-        let all = self.documents().await?.into_values();
+        let all = self.config_maps().await?.into_values();
         Ok(all.map(|each| (each.name, each.version)).collect())
     }
 
-    async fn document(&self, name: &str) -> Result<Option<Document>, Fault> {
-        Ok(self.documents().await?.remove(name))
+    async fn config_map(&self, name: &str) -> Result<Option<StateConfigMap>, Fault> {
+        Ok(self.config_maps().await?.remove(name))
     }
 
     /// Returns the new version of what was written.
@@ -88,7 +88,7 @@ impl Listing {
 #[derive(Clone, Debug)]
 pub enum Feed {
     Update(ClusterUpdate),
-    Documents(Delta<Document>),
+    ConfigMaps(Delta<StateConfigMap>),
     Lease(Option<Lease>),
     /// The API server answers.
     Alive,
@@ -108,18 +108,18 @@ pub struct Machine {
 #[derive(Clone, Debug)]
 pub enum Store {
     Lease(Lease),
-    Document(Document),
+    ConfigMap(StateConfigMap),
     Delete(String),
     /// Sets or removes one entry, whatever the document's version.
     Entry {
-        document: String,
+        config_map: String,
         key: String,
         value: Option<String>,
     },
 }
 
 /// By name.
-pub type Documents = BTreeMap<String, Document>;
+pub type StateConfigMaps = BTreeMap<String, StateConfigMap>;
 
 /// By name.
 pub type Versions = BTreeMap<String, Option<String>>;
@@ -129,7 +129,7 @@ pub const READ_ABREAST: usize = 8;
 
 /// A ConfigMap of ours.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Document {
+pub struct StateConfigMap {
     pub name: String,
     pub version: Option<String>,
     pub entries: BTreeMap<String, String>,
@@ -162,7 +162,7 @@ pub struct Holder {
     pub person: Person,
     pub host: String,
     /// Identifies a state folder on a host.
-    pub seat: String,
+    pub state_dir_id: String,
 }
 
 impl fmt::Display for Holder {

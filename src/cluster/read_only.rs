@@ -5,7 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Cluster, Document, Documents, Feed, Lease, Listing, Machine, Store, Versions};
+use super::{
+    Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store, Versions,
+};
 use crate::{
     fleet::{Activity, ClusterUpdate, Fault, FaultKind, Inspection, Involved, Person},
     permit::Permit,
@@ -41,16 +43,16 @@ impl Cluster for ReadOnly {
         self.0.lease().await
     }
 
-    async fn documents(&self) -> Result<Documents, Fault> {
-        self.0.documents().await
+    async fn config_maps(&self) -> Result<StateConfigMaps, Fault> {
+        self.0.config_maps().await
     }
 
     async fn versions(&self) -> Result<Versions, Fault> {
         self.0.versions().await
     }
 
-    async fn document(&self, name: &str) -> Result<Option<Document>, Fault> {
-        self.0.document(name).await
+    async fn config_map(&self, name: &str) -> Result<Option<StateConfigMap>, Fault> {
+        self.0.config_map(name).await
     }
 
     async fn change(&self, _: &Permit, _: &ClusterChange) -> Result<Change, Fault> {

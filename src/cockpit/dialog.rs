@@ -1,9 +1,9 @@
 //! The questions that only `y` answers. Each is drawn under the cluster, its account and its context.
 
 use crate::{
-    driver::{Asking, Command, Preview, Purpose, Seat, Snapshot, TakeOver},
+    driver::{Command, ControlRequest, LeaseState, Preview, Purpose, Snapshot, TakeOver},
     fleet::{GroupName, InstanceId, list},
-    roll::{Gate, GroupPlan, Mode, Offer, Roll, Stage, SurgeMethod},
+    roll::{Approval, GroupSelection, Mode, Offer, Roll, Stage, SurgeMethod},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,10 +38,12 @@ impl Dialog {
 
     /// Whether the facts that it shows still hold.
     pub fn stands(&self, snapshot: &Snapshot) -> bool {
-        let drives = snapshot.seat == Seat::Ours;
+        let drives = snapshot.lease_state == LeaseState::Ours;
         match &self.command {
             _ if self.disrupts() && snapshot.is_stale() => false,
-            Some(Command::Confirm(id)) => snapshot.gates.iter().any(|gate| gate.id == *id),
+            Some(Command::Confirm(id)) => {
+                snapshot.approvals.iter().any(|approval| approval.id == *id)
+            }
             Some(Command::Drive { purpose: Purpose::Start(id), .. }) => {
                 matches!(&snapshot.preview, Some(Ok(preview)) if preview.id == *id)
             }
@@ -61,39 +63,44 @@ impl Dialog {
             Some(Command::Remedy(remedy)) => {
                 drives && snapshot.offers.iter().any(|offer| offer.remedy == *remedy)
             }
-            Some(Command::AnswerRequestForControl { .. }) => snapshot.asking.is_some(),
+            Some(Command::AnswerRequestForControl { .. }) => snapshot.control_request.is_some(),
             _ => true,
         }
     }
 
     pub fn start(snapshot: &Snapshot, preview: &Preview) -> Self {
-        let shift = &snapshot.shift;
+        let driver_settings = &snapshot.driver_settings;
         let mut lines: Vec<_> =
-            preview.plan.groups.iter().map(|group| group.summary(shift)).collect();
-        lines.extend([String::new(), format!("{} mode {}.", shift.mode, stops(shift.mode))]);
+            preview.selection.groups.iter().map(|group| group.summary(driver_settings)).collect();
+        lines.extend([
+            String::new(),
+            format!("{} mode {}.", driver_settings.mode, stops(driver_settings.mode)),
+        ]);
         // A lease that has run out with no roll behind it guards nothing.
-        let take_over = matches!(snapshot.seat, Seat::Theirs { silent_for: Some(_), .. })
-            .then_some(TakeOver::Ask);
+        let take_over =
+            matches!(snapshot.lease_state, LeaseState::Theirs { silent_for: Some(_), .. })
+                .then_some(TakeOver::Ask);
         let command = Command::Drive { purpose: Purpose::Start(preview.id), take_over };
-        let title = format!("Roll {} of {}?", preview.plan.extent(), snapshot.site.cluster);
+        let title =
+            format!("Roll {} of {}?", preview.selection.extent(), snapshot.location.cluster);
         let mut warnings: Vec<_> = preview
-            .plan
+            .selection
             .left
             .iter()
             .take(3)
             .map(|left| format!("{} stays: {}.", left.instance, left.reason))
             .collect();
-        warnings.extend(shift.warnings());
+        warnings.extend(driver_settings.warnings());
         if !snapshot.choice.marked.is_empty() {
             warnings.push("Only the marked machines are rolled.".to_owned());
         }
         warnings.extend(
             snapshot
-                .wishes
+                .remedy_flags
                 .iter()
                 .map(|offer| format!("{} {}", offer.effect, offer.warnings.join(" "))),
         );
-        if shift.options.surge_method() == SurgeMethod::Detach {
+        if driver_settings.options.surge_method() == SurgeMethod::Detach {
             warnings.push(
                 "Detaching takes a machine out of its load balancers before it is drained."
                     .to_owned(),
@@ -102,27 +109,27 @@ impl Dialog {
         Self { warnings, ..Self::new(title, "start", Some(command), lines) }
     }
 
-    pub fn gate(gate: &Gate) -> Self {
-        let node = gate.node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
-        let instance = match gate.stage {
+    pub fn approval(approval: &Approval) -> Self {
+        let node = approval.node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
+        let instance = match approval.stage {
             Stage::Upgrade => "every one of the pool".to_owned(),
-            _ => format!("{}{node}", gate.instance),
+            _ => format!("{}{node}", approval.instance),
         };
-        let mut fields = vec![("Group", gate.group.to_string()), ("Instance", instance)];
-        fields.extend(gate.instance.vm_id().map(|id| ("vmId", id.to_string())));
-        let lines = gate.effects.clone();
-        let (opening, verb) = if gate.needs_second {
+        let mut fields = vec![("Group", approval.group.to_string()), ("Instance", instance)];
+        fields.extend(approval.instance.vm_id().map(|id| ("vmId", id.to_string())));
+        let lines = approval.effects.clone();
+        let (opening, verb) = if approval.needs_second {
             ("Second approval:", "approve")
         } else {
             ("Confirm:", "go ahead")
         };
         let dialog = Self::new(
-            format!("{opening} {}?", gate.action),
+            format!("{opening} {}?", approval.action),
             verb,
-            Some(Command::Confirm(gate.id)),
+            Some(Command::Confirm(approval.id)),
             lines,
         );
-        Self { fields, warnings: gate.warnings.clone(), ..dialog }
+        Self { fields, warnings: approval.warnings.clone(), ..dialog }
     }
 
     pub fn remedy(offer: &Offer) -> Self {
@@ -142,7 +149,7 @@ impl Dialog {
         let lines = vec![
             format!(
                 "Machines of {} are drained and terminated with no further question.",
-                snapshot.site.cluster
+                snapshot.location.cluster
             ),
             "The roll stops only at a hold, or when someone pauses it.".to_owned(),
             String::new(),
@@ -162,7 +169,7 @@ impl Dialog {
             .zip(instance.as_ref())
             .is_some_and(|(run, id)| run.has_terminated(id));
         let (what, effect) = match &instance {
-            _ if roll.group(&group).is_some_and(|run| run.plan.upgrade.is_some()) => (
+            _ if roll.group(&group).is_some_and(|run| run.selection.upgrade.is_some()) => (
                 format!("pool {group}"),
                 "If AKS is upgrading it, that is aborted, and its machines stay on mixed versions.",
             ),
@@ -185,7 +192,7 @@ impl Dialog {
 
     pub fn bring_back(snapshot: &Snapshot, group: GroupName, instance: Option<InstanceId>) -> Self {
         let what = instance.as_ref().map_or("the skipped machines".to_owned(), ToString::to_string);
-        let mode = snapshot.shift.mode;
+        let mode = snapshot.driver_settings.mode;
         let lines = vec![format!("That goes last in its group. {mode} mode {}.", stops(mode))];
         Self::new(
             format!("Roll {what} of {group} after all?"),
@@ -195,11 +202,11 @@ impl Dialog {
         )
     }
 
-    pub fn surge(snapshot: &Snapshot, part: &GroupPlan, surge: u32) -> Self {
-        let (group, shift) = (part.group.name.clone(), &snapshot.shift);
+    pub fn surge(snapshot: &Snapshot, part: &GroupSelection, surge: u32) -> Self {
+        let (group, driver_settings) = (part.group.name.clone(), &snapshot.driver_settings);
         let (was, will) = (
-            part.allowance(shift),
-            GroupPlan { surge: Some(surge), ..part.clone() }.allowance(shift),
+            part.allowance(driver_settings),
+            GroupSelection { surge: Some(surge), ..part.clone() }.allowance(driver_settings),
         );
         let fields = vec![
             ("Surge", format!("{} → {}", was.surge, will.surge)),
@@ -243,11 +250,11 @@ impl Dialog {
     }
 
     pub fn take_control(snapshot: &Snapshot, roll: &Roll) -> Self {
-        let (first, take_over) = match &snapshot.seat {
-            Seat::Theirs { holder, silent_for: None, .. } => {
+        let (first, take_over) = match &snapshot.lease_state {
+            LeaseState::Theirs { holder, silent_for: None, .. } => {
                 (format!("{} is asked, and has 10s to say no.", holder.person), Some(TakeOver::Ask))
             }
-            Seat::Theirs { holder, .. } => {
+            LeaseState::Theirs { holder, .. } => {
                 (format!("The lease of {} has run out.", holder.person), Some(TakeOver::Ask))
             }
             _ => ("Nobody is driving.".to_owned(), None),
@@ -270,13 +277,13 @@ impl Dialog {
         )
     }
 
-    pub fn hand_over(asking: &Asking) -> Self {
+    pub fn hand_over(control_request: &ControlRequest) -> Self {
         let lines = vec![
             "With no answer within 10s, it is handed over, and you go on watching.".to_owned(),
         ];
         let command = Command::AnswerRequestForControl { hand_over: true };
         Self::new(
-            format!("{} asks for control. Hand it over?", asking.by),
+            format!("{} asks for control. Hand it over?", control_request.by),
             "hand over",
             Some(command),
             lines,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{driver::Snapshot, roll::LandmarkKind};
+use crate::{driver::Snapshot, roll::TimelineEventKind};
 
 const MOST: usize = 50;
 
@@ -50,8 +50,11 @@ impl Errors {
     pub fn gather(&mut self, before: &Snapshot, after: &Snapshot, now: Timestamp) {
         if let Some(roll) = &after.roll {
             let known = before.roll.as_ref().filter(|known| known.id == roll.id);
-            let news = roll.landmarks.iter().skip(known.map_or(0, |known| known.landmarks.len()));
-            news.filter(|each| each.kind == LandmarkKind::Error)
+            let news = roll
+                .timeline_events
+                .iter()
+                .skip(known.map_or(0, |known| known.timeline_events.len()));
+            news.filter(|each| each.kind == TimelineEventKind::Error)
                 .for_each(|each| self.raise(each.at, &each.text, each.error_message.as_ref()));
         }
         if let Some(notice) =
@@ -59,14 +62,14 @@ impl Errors {
         {
             self.raise(now, &notice.text, None);
         }
-        let lasting = after.troubles.iter().filter(|(_, trouble)| trouble.is_lasting(now));
-        if let Some((source, trouble)) = lasting.min_by_key(|(_, trouble)| trouble.since)
-            && self.outage.replace(trouble.since) != Some(trouble.since)
+        let lasting = after.source_errors.iter().filter(|(_, problem)| problem.is_lasting(now));
+        if let Some((source, problem)) = lasting.min_by_key(|(_, problem)| problem.since)
+            && self.outage.replace(problem.since) != Some(problem.since)
         {
             self.raise(
-                trouble.since,
-                &format!("cannot use {source}: {}", trouble.fault),
-                Some(&trouble.fault.message),
+                problem.since,
+                &format!("cannot use {source}: {}", problem.fault),
+                Some(&problem.fault.message),
             );
         }
         // A hold says it too, and stays until someone has answered it.

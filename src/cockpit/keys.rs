@@ -3,7 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseEvent, MouseEventKind};
 
 use super::replay::Seek;
-use crate::roll::Shunt;
+use crate::roll::MoveDirection;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -24,7 +24,7 @@ pub enum Action {
     CopyAll,
     Mark,
     BringBack,
-    Shunt(Shunt),
+    Shunt(MoveDirection),
     Surge,
     Sort,
     Seek(Seek),
@@ -136,9 +136,15 @@ const TABLE: &[Binding] = &[
     bind(Action::Skip, &[Char('s')], "s", "skip", "skip a machine").writing(),
     bind(Action::BringBack, &[Char('b')], "b", "bring back", "bring a skipped one back").writing(),
     bind(Action::Mark, &[Char('v')], "v", "mark", "mark it for the next roll").writing(),
-    bind(Action::Shunt(Shunt::Earlier), &[Char('K')], "K J", "reorder", "roll it earlier, later")
-        .writing(),
-    bind(Action::Shunt(Shunt::Later), &[Char('J')], "", "", "").writing(),
+    bind(
+        Action::Shunt(MoveDirection::Earlier),
+        &[Char('K')],
+        "K J",
+        "reorder",
+        "roll it earlier, later",
+    )
+    .writing(),
+    bind(Action::Shunt(MoveDirection::Later), &[Char('J')], "", "", "").writing(),
     bind(Action::Surge, &[Char('S')], "S", "surge", "change the group's surge").writing(),
     bind(Action::Defer, &[Char('z')], "z", "defer", "put a machine off to last").writing(),
     bind(Action::Remedies, &[Char('x')], "x", "remedies", "choose a remedy").writing(),
@@ -259,7 +265,7 @@ pub fn speed(action: Action, now: f64) -> Option<f64> {
 }
 
 /// The wheel, as the key that does the same.
-pub fn of_wheel(mouse: MouseEvent) -> Option<Action> {
+pub fn of_writer(mouse: MouseEvent) -> Option<Action> {
     let zooms = mouse.modifiers.contains(KeyModifiers::CONTROL);
     Some(match mouse.kind {
         MouseEventKind::ScrollUp if zooms => Action::ZoomIn,

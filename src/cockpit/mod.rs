@@ -1,17 +1,17 @@
 //! Keys become commands; snapshots become frames.
 
 mod app;
+mod appearance;
 mod dialog;
 mod errors;
 mod keys;
-mod looks;
+mod location;
 mod names;
 mod pages;
 mod panes;
 pub mod plan;
 pub mod replay;
 mod sentence;
-mod site;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -22,9 +22,9 @@ use std::{pin::pin, time::Duration};
 use crossterm::event::Event;
 use jiff::tz::TimeZone;
 
-pub use app::Venue;
+pub use app::SessionKind;
 use app::{App, Reaction};
-pub use looks::{Looks, Palette};
+pub use appearance::{Appearance, Palette};
 pub use terminal::{Screen, restore as restore_terminal};
 
 use crate::{driver::Handle, roll::StopReason};
@@ -49,8 +49,13 @@ pub async fn meanwhile<T>(screen: &mut Screen, work: impl Future<Output = T>) ->
 }
 
 /// Runs until the operator leaves, and says why. The session is still running afterwards.
-pub async fn run(screen: &mut Screen, session: &mut Handle, venue: Venue) -> StopReason {
-    let mut app = App::new(session.snapshot(), session.clock.now(), TimeZone::system(), venue);
+pub async fn run(
+    screen: &mut Screen,
+    session: &mut Handle,
+    session_kind: SessionKind,
+) -> StopReason {
+    let mut app =
+        App::new(session.snapshot(), session.clock.now(), TimeZone::system(), session_kind);
     loop {
         app.keep_up_with(session);
         if screen.draw(|frame| panes::draw(frame, &app)).is_err() {

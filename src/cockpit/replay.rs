@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use tokio::time::Instant;
 
 use super::{
-    Screen, Venue,
+    Screen, SessionKind,
     app::{App, Reaction},
     panes, sentence,
 };
@@ -27,7 +27,7 @@ pub enum Seek {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reel {
+pub struct ReplayPosition {
     pub from: Timestamp,
     pub until: Timestamp,
     pub playing: bool,
@@ -36,36 +36,43 @@ pub struct Reel {
 pub(super) struct Player {
     pub app: App,
     replay: Replay,
-    reel: Reel,
+    replay_position: ReplayPosition,
 }
 
 impl Player {
     pub fn new(mut replay: Replay, speed: f64, zone: TimeZone) -> Result<Self, JournalError> {
         let (from, until) = replay.span();
-        let reel = Reel { from, until, playing: true };
-        let mut app = App::new(Arc::new(replay.at(from, None)?), from, zone, Venue::Replay(reel));
+        let replay_position = ReplayPosition { from, until, playing: true };
+        let mut app = App::new(
+            Arc::new(replay.at(from, None)?),
+            from,
+            zone,
+            SessionKind::Replay(replay_position),
+        );
         app.speed = Some(speed);
-        Ok(Self { app, replay, reel })
+        Ok(Self { app, replay, replay_position })
     }
 
     pub fn pass(&mut self, real: Duration) -> Result<(), JournalError> {
-        let speed = self.app.speed.filter(|_| self.reel.playing).unwrap_or(0.0);
-        self.go_to(self.app.now.saturating_add(real.mul_f64(speed)).unwrap_or(self.reel.until))
+        let speed = self.app.speed.filter(|_| self.replay_position.playing).unwrap_or(0.0);
+        self.go_to(
+            self.app.now.saturating_add(real.mul_f64(speed)).unwrap_or(self.replay_position.until),
+        )
     }
 
     fn go_to(&mut self, time: Timestamp) -> Result<(), JournalError> {
-        self.app.now = time.clamp(self.reel.from, self.reel.until);
-        self.reel.playing &= self.app.now < self.reel.until;
-        self.app.venue = Venue::Replay(self.reel);
+        self.app.now = time.clamp(self.replay_position.from, self.replay_position.until);
+        self.replay_position.playing &= self.app.now < self.replay_position.until;
+        self.app.session_kind = SessionKind::Replay(self.replay_position);
         self.app.show(Arc::new(self.replay.at(self.app.now, self.app.subject().as_ref())?));
         Ok(())
     }
 
     pub fn seek(&mut self, seek: Seek) -> Result<(), JournalError> {
-        let (Reel { from, until, playing }, now) = (self.reel, self.app.now);
+        let (ReplayPosition { from, until, playing }, now) = (self.replay_position, self.app.now);
         let length = until.duration_since(from);
         let stride = (length / STRIDES).max(SignedDuration::from_secs(1));
-        self.reel.playing = match seek {
+        self.replay_position.playing = match seek {
             Seek::PlayOrPause => !playing,
             Seek::PreviousEvent | Seek::NextEvent => false,
             _ => playing,
@@ -90,7 +97,7 @@ pub async fn run(screen: &mut Screen, replay: Replay, speed: f64) -> Result<(), 
         screen.announce(&sentence::standing(&player.app), None);
         let event = tokio::select! {
             event = screen.input() => Some(event),
-            () = tokio::time::sleep(FRAME), if player.reel.playing => None,
+            () = tokio::time::sleep(FRAME), if player.replay_position.playing => None,
         };
         player.pass(std::mem::replace(&mut drawn, Instant::now()).elapsed())?;
         match event.map(|event| event.map_or(Reaction::Quit, |event| player.app.take(event))) {

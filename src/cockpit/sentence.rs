@@ -6,7 +6,7 @@ use super::{
     theme::{Tone, time_of_day},
 };
 use crate::{
-    driver::{Seat, Snapshot},
+    driver::{LeaseState, Snapshot},
     fleet::{count, list, printable, span},
     roll::{Cause, Ending, Roll, Wait},
 };
@@ -30,31 +30,37 @@ fn say<const N: usize>(tone: Tone, title: impl Into<String>, lines: [String; N])
 
 pub fn of(app: &App) -> Sentence {
     let snapshot = &*app.snapshot;
-    let mut sentence = match (&snapshot.seat, snapshot.unfinished()) {
-        _ if let Some(roll) = snapshot.roll.as_ref().filter(|_| app.reel().is_some())
+    let mut sentence = match (&snapshot.lease_state, snapshot.unfinished()) {
+        _ if let Some(roll) =
+            snapshot.roll.as_ref().filter(|_| app.replay_position().is_some())
             && roll.hold.is_none() =>
         {
             replayed(app, roll)
         }
-        (Seat::Claiming, _) => say(
+        (LeaseState::Claiming, _) => say(
             Tone::Plain,
             "Taking the controls",
             ["Waiting for the lease, and for its holder if it has one.".to_owned()],
         ),
-        (Seat::Leaving, Some(roll)) => {
+        (LeaseState::Leaving, Some(roll)) => {
             say(Tone::Plain, "Letting go of the controls", [in_flight(roll)])
         }
         (_, Some(roll)) => rolling(app, roll),
         (_, None) => idle(snapshot),
     };
-    if let Some(asking) = &snapshot.asking {
-        let left = span(asking.granted_at.duration_since(app.now));
+    if let Some(control_request) = &snapshot.control_request {
+        let left = span(control_request.granted_at.duration_since(app.now));
         sentence.lines.insert(
             0,
-            format!("{} asks for control, and gets it in {left}. Press t to answer.", asking.by),
+            format!(
+                "{} asks for control, and gets it in {left}. Press t to answer.",
+                control_request.by
+            ),
         );
     }
-    if let Some(refusal) = snapshot.refusal.as_ref().filter(|_| snapshot.seat != Seat::Ours) {
+    if let Some(refusal) =
+        snapshot.refusal.as_ref().filter(|_| snapshot.lease_state != LeaseState::Ours)
+    {
         sentence.lines.push(format!("Not driving: {refusal}"));
     }
     sentence
@@ -65,7 +71,7 @@ pub fn to_copy(app: &App, whole: bool) -> String {
     let forecast = app.snapshot.forecast.iter().filter(|_| app.overlay == Some(Overlay::Forecast));
     let findings: Vec<_> =
         forecast.flat_map(|forecast| forecast.all()).filter(|each| each.blocks()).collect();
-    let page = app.visit().map(|visit| pages::of(app, &visit.page));
+    let page = app.open_page().map(|open_page| pages::of(app, &open_page.page));
     let (fixes, all) = match (page, app.errors.open().last()) {
         (Some(page), _) => {
             (Vec::from_iter(page.fix), page.rows.iter().map(|row| row.line.to_string()).collect())
@@ -90,24 +96,30 @@ pub fn to_copy(app: &App, whole: bool) -> String {
 pub fn standing(app: &App) -> String {
     let progress = app.snapshot.roll.as_ref().map(|roll| roll.progress());
     let progress = progress.map(|progress| format!(" {}/{}", progress.done, progress.total));
-    format!("{}{}", app.snapshot.site.cluster, progress.unwrap_or_default())
+    format!("{}{}", app.snapshot.location.cluster, progress.unwrap_or_default())
 }
 
 /// What a person is needed for.
 pub fn call(app: &App) -> Option<String> {
     let snapshot = &app.snapshot;
     let roll = snapshot.roll.as_ref()?;
-    match (&snapshot.asking, &roll.hold, app.gate().filter(|_| !snapshot.read_only), &snapshot.seat)
-    {
-        (Some(asking), ..) => Some(format!("{} asks for control", asking.by)),
-        (.., Seat::Theirs { holder, silent_for: Some(_), .. }) => {
+    match (
+        &snapshot.control_request,
+        &roll.hold,
+        app.approval().filter(|_| !snapshot.read_only),
+        &snapshot.lease_state,
+    ) {
+        (Some(control_request), ..) => Some(format!("{} asks for control", control_request.by)),
+        (.., LeaseState::Theirs { holder, silent_for: Some(_), .. }) => {
             Some(format!("{} is silent", holder.person))
         }
         (_, Some(hold), ..) => Some(format!("hold: {}", hold.headline)),
-        (_, _, Some(gate), Seat::Ours | Seat::Theirs { .. }) => Some(format!("{}?", gate.action)),
+        (_, _, Some(approval), LeaseState::Ours | LeaseState::Theirs { .. }) => {
+            Some(format!("{}?", approval.action))
+        }
         _ if !app.errors.open().is_empty() => Some("an error".to_owned()),
         _ if roll.is_over() => Some("the roll has ended".to_owned()),
-        (.., Seat::Vacant) => Some("nobody is driving".to_owned()),
+        (.., LeaseState::Vacant) => Some("nobody is driving".to_owned()),
         _ => None,
     }
 }
@@ -117,7 +129,10 @@ fn replayed(app: &App, roll: &Roll) -> Sentence {
     let lines = log.map(|(at, told)| format!("{}  {told}", time_of_day(*at, &app.zone)));
     let title = match roll.ended {
         Some(_) => "The roll has ended; space plays it again",
-        None if app.reel().is_some_and(|reel| app.now >= reel.until) => {
+        None if app
+            .replay_position()
+            .is_some_and(|replay_position| app.now >= replay_position.until) =>
+        {
             "The journal ends here, with the roll unfinished"
         }
         None => "Last in the journal",
@@ -126,8 +141,8 @@ fn replayed(app: &App, roll: &Roll) -> Sentence {
 }
 
 fn idle(snapshot: &Snapshot) -> Sentence {
-    if let Some((source, trouble)) = snapshot.troubles.first() {
-        let fault = &trouble.fault;
+    if let Some((source, problem)) = snapshot.source_errors.first() {
+        let fault = &problem.fault;
         return say(
             Tone::Bad,
             format!("Cannot read {source}: {}", fault.kind.label()),
@@ -137,7 +152,7 @@ fn idle(snapshot: &Snapshot) -> Sentence {
     let (due, left) = match &snapshot.preview {
         None => return say(Tone::Plain, "Reading the cluster and the cloud", []),
         Some(Err(error)) => return say(Tone::Bad, "Cannot plan a roll", [error.to_string()]),
-        Some(Ok(preview)) => (&preview.plan, &preview.plan.left),
+        Some(Ok(preview)) => (&preview.selection, &preview.selection.left),
     };
     let staying = left.first().map(|first| {
         format!(
@@ -148,7 +163,7 @@ fn idle(snapshot: &Snapshot) -> Sentence {
         )
     });
     let groups = list(due.groups.iter().map(|group| &group.group.name), 4);
-    let offer = match due.picks().count() {
+    let offer = match due.machines().count() {
         0 => String::new(),
         _ if snapshot.read_only => format!("{} due in {groups}.", due.extent()),
         _ => format!(
@@ -199,14 +214,14 @@ fn idle(snapshot: &Snapshot) -> Sentence {
 fn rolling(app: &App, roll: &Roll) -> Sentence {
     let snapshot = &*app.snapshot;
     let key = |text: &str| if snapshot.read_only { String::new() } else { text.to_owned() };
-    let driver = &roll.shift.driver;
+    let driver = &roll.driver_settings.driver;
     let held = roll
         .hold
         .as_ref()
         .map(|hold| format!("It was on hold: {}.", hold.headline))
         .unwrap_or_default();
-    match &snapshot.seat {
-        Seat::Vacant => {
+    match &snapshot.lease_state {
+        LeaseState::Vacant => {
             let why = roll.stopped.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
             let title = "A roll is unfinished, and nobody is driving";
             return say(
@@ -215,7 +230,7 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
                 [format!("{driver} stopped{why}. {}", key("Press n to resume it.")), held],
             );
         }
-        Seat::Theirs { holder, silent_for: Some(silence), .. } => {
+        LeaseState::Theirs { holder, silent_for: Some(silence), .. } => {
             let title = format!("{} has been silent for {}", holder.person, span(*silence));
             return say(
                 Tone::Bad,
@@ -251,15 +266,18 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
         [] => String::new(),
         more => format!("Also: {}.", list(more.iter().map(|wait| &wait.headline), 2)),
     };
-    match (app.gate().filter(|_| !snapshot.read_only), snapshot.gates.first(), waits.split_first())
-    {
-        (Some(gate), ..) => {
-            let title = if gate.needs_second {
-                format!("Press n to second {driver}: {}", gate.action)
+    match (
+        app.approval().filter(|_| !snapshot.read_only),
+        snapshot.approvals.first(),
+        waits.split_first(),
+    ) {
+        (Some(approval), ..) => {
+            let title = if approval.needs_second {
+                format!("Press n to second {driver}: {}", approval.action)
             } else {
-                format!("Press n to {}", gate.action)
+                format!("Press n to {}", approval.action)
             };
-            say(Tone::Prompt, title, [gate.effects.join(" "), also(&waits)])
+            say(Tone::Prompt, title, [approval.effects.join(" "), also(&waits)])
         }
         (_, _, Some((wait, others))) => {
             let tone = if wait.blocked { Tone::Warning } else { Tone::Plain };
@@ -268,19 +286,19 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
                 ..say(tone, wait.sentence(), [wait.particulars(app.now), also(others)])
             }
         }
-        (_, Some(gate), _) if gate.needs_second => {
+        (_, Some(approval), _) if approval.needs_second => {
             let how =
                 "Someone with another identity approves with n in `rollcage watch`.".to_owned();
             say(
                 Tone::Prompt,
-                format!("Waiting for a second person to agree to {}", gate.action),
+                format!("Waiting for a second person to agree to {}", approval.action),
                 [how],
             )
         }
-        (_, Some(gate), _) => say(
+        (_, Some(approval), _) => say(
             Tone::Plain,
-            format!("Waiting for {driver} to {}", gate.action),
-            [gate.effects.join(" ")],
+            format!("Waiting for {driver} to {}", approval.action),
+            [approval.effects.join(" ")],
         ),
         (_, None, None) => say(Tone::Plain, "Waiting for a fresh read before the next step", []),
     }

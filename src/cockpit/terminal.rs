@@ -21,8 +21,8 @@ use ratatui::{Frame, Terminal, backend::CrosstermBackend};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
+    appearance::{Appearance, ascii},
     keys,
-    looks::{Looks, ascii},
 };
 use crate::fleet::printable;
 
@@ -41,7 +41,7 @@ pub struct Screen {
     /// Its own `Drop` reports failure with `eprintln!`, which panics on a dead terminal.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
     events: UnboundedReceiver<Event>,
-    looks: Looks,
+    appearance: Appearance,
     last_input: Instant,
     title: String,
     call: Option<String>,
@@ -49,7 +49,10 @@ pub struct Screen {
 
 impl Screen {
     /// `on_interrupt` is called for ctrl-c from another thread, so also while drawing is blocked.
-    pub fn open(looks: Looks, on_interrupt: impl Fn() + Send + 'static) -> io::Result<Self> {
+    pub fn open(
+        appearance: Appearance,
+        on_interrupt: impl Fn() + Send + 'static,
+    ) -> io::Result<Self> {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             restore();
@@ -58,7 +61,7 @@ impl Screen {
         let screen = Self {
             terminal: ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?),
             events: listen(on_interrupt),
-            looks,
+            appearance,
             last_input: Instant::now(),
             title: String::new(),
             call: None,
@@ -72,7 +75,7 @@ impl Screen {
             event::EnableBracketedPaste,
             Print(SAVE_TITLE)
         )?;
-        execute!(stdout(), Print(if looks.mouse { MOUSE_ON } else { "" }))?;
+        execute!(stdout(), Print(if appearance.mouse { MOUSE_ON } else { "" }))?;
         Ok(screen)
     }
 
@@ -96,18 +99,18 @@ impl Screen {
     }
 
     /// Sets the title, and rings once for each new `call` for a person.
-    pub(super) fn announce(&mut self, standing: &str, call: Option<String>) {
+    pub(super) fn announce(&mut self, lease_status: &str, call: Option<String>) {
         let mut title = printable(&match &call {
-            Some(call) => format!("(!) {call} - rollcage {standing}"),
-            None => format!("rollcage {standing}"),
+            Some(call) => format!("(!) {call} - rollcage {lease_status}"),
+            None => format!("rollcage {lease_status}"),
         });
-        if self.looks.ascii {
+        if self.appearance.ascii {
             title = title.chars().map(ascii).collect();
         }
         if title != self.title {
             let _ = execute!(stdout(), terminal::SetTitle(&title));
         }
-        if self.looks.bell
+        if self.appearance.bell
             && call.is_some()
             && call != self.call
             && self.last_input.elapsed() > ATTENTIVE_FOR
@@ -121,10 +124,10 @@ impl Screen {
         if !TAKEN.load(Ordering::SeqCst) {
             return Err(io::Error::other("the terminal was given back after a panic"));
         }
-        let looks = self.looks;
+        let appearance = self.appearance;
         let render = |frame: &mut Frame| {
             render(frame);
-            looks.apply(frame.buffer_mut());
+            appearance.apply(frame.buffer_mut());
         };
         self.terminal.draw(render).map(drop)
     }

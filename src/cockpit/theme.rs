@@ -9,7 +9,7 @@ use ratatui::{
 
 use crate::{
     fleet::{Status, printable},
-    roll::{LandmarkKind, Stage},
+    roll::{Stage, TimelineEventKind},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,11 +70,11 @@ pub fn badge(tone: Tone, word: &str) -> Span<'static> {
     tone.paint(format!(" {word} ")).reversed().bold()
 }
 
-pub fn landmark(kind: LandmarkKind) -> (Tone, &'static str) {
+pub fn timeline_event(kind: TimelineEventKind) -> (Tone, &'static str) {
     match kind {
-        LandmarkKind::Error | LandmarkKind::Hold => (Tone::Bad, "✗"),
-        LandmarkKind::Outside => (Tone::Warning, "◆"),
-        LandmarkKind::Override => (Tone::Warning, "!"),
+        TimelineEventKind::Error | TimelineEventKind::Hold => (Tone::Bad, "✗"),
+        TimelineEventKind::Outside => (Tone::Warning, "◆"),
+        TimelineEventKind::Override => (Tone::Warning, "!"),
         _ => (Tone::Prompt, "▲"),
     }
 }

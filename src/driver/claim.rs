@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::{Setup, TakeOver, presence::Voice};
+use super::{Setup, TakeOver, presence::RequestSender};
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Documents, Holder},
+    cluster::{Cluster, Holder, StateConfigMaps},
     fleet::{Fault, FaultKind, Fleet, Person, span},
     journal::{
-        Chosen, Foreign, Here, JournalError, Keeper, LeaseTimer, Lock, Machines, Request, choose,
+        Chosen, Foreign, Here, JournalError, LeaseTask, LeaseTimer, Lock, Machines, Request, choose,
     },
-    roll::{PlanError, SettingsError},
+    roll::{SelectionError, SettingsError},
 };
 
 const POLL: SignedDuration = SignedDuration::from_millis(250);
@@ -31,9 +31,9 @@ pub enum Refusal {
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error(transparent)]
-    Plan(#[from] PlanError),
+    Selection(#[from] SelectionError),
     #[error("the fleet has changed since that plan was shown; look again")]
-    PlanChanged,
+    SelectionChanged,
     #[error(
         "other work on this cluster is unfinished. Finish it with `{0} --yes`, or end it with `rollcage abort`."
     )]
@@ -43,7 +43,7 @@ pub enum Refusal {
     #[error(transparent)]
     Settings(#[from] SettingsError),
     #[error("that remedy cannot be had: {0}")]
-    Wish(String),
+    RemedyFlag(String),
     #[error("there is nothing to do")]
     NothingToDo,
 }
@@ -51,7 +51,7 @@ pub enum Refusal {
 pub struct Claimed {
     pub person: Person,
     pub lock: Lock,
-    pub keeper: Option<Keeper>,
+    pub lease_task: Option<LeaseTask>,
     pub chosen: Chosen,
 }
 
@@ -64,32 +64,41 @@ pub struct Known {
 pub async fn claim(
     setup: Setup,
     known: Known,
-    take_over: Option<(TakeOver, Voice)>,
+    take_over: Option<(TakeOver, RequestSender)>,
 ) -> Result<Claimed, Refusal> {
-    let lock = |person: &Person| setup.shelf.lock_as(person, &setup.host);
+    let lock = |person: &Person| setup.store.lock_as(person, &setup.host);
     let here = Here {
-        identity: &setup.shift.identity,
+        identity: &setup.driver_settings.identity,
         machines: known.fleet.as_ref().map_or(Machines::Unread, Machines::Fleet),
-        documents: &Documents::new(),
+        config_maps: &StateConfigMaps::new(),
         lease: None,
     };
     let Some(cluster) = setup.cluster.clone() else {
-        let person = setup.shift.driver.clone();
+        let person = setup.driver_settings.driver.clone();
         let lock = lock(&person).map_err(occupied_if_locked)?;
-        return Ok(Claimed { person, lock, keeper: None, chosen: choose(&*setup.shelf, here)? });
+        return Ok(Claimed {
+            person,
+            lock,
+            lease_task: None,
+            chosen: choose(&*setup.store, here)?,
+        });
     };
     let person = cluster.identify().await?;
     cluster.check_access().await?;
-    let me = Holder { person: person.clone(), host: setup.host.clone(), seat: setup.shelf.seat()? };
+    let me = Holder {
+        person: person.clone(),
+        host: setup.host.clone(),
+        state_dir_id: setup.store.state_dir_id()?,
+    };
     // Nobody is to lose the controls to a session that cannot read its own journal.
-    setup.shelf.latest()?;
-    let (lock, mut keeper) =
+    setup.store.latest()?;
+    let (lock, mut lease_task) =
         take_timed_lease(cluster, &setup.clock, me, || lock(&person), take_over, known.lease)
             .await?;
-    match settle_in(&setup, here, &mut keeper).await {
-        Ok(chosen) => Ok(Claimed { person, lock, keeper: Some(keeper), chosen }),
+    match choose_journal(&setup, here, &mut lease_task).await {
+        Ok(chosen) => Ok(Claimed { person, lock, lease_task: Some(lease_task), chosen }),
         Err(refusal) => {
-            keeper.release().await;
+            lease_task.release().await;
             Err(refusal)
         }
     }
@@ -101,8 +110,8 @@ pub(super) async fn take_lease<L>(
     clock: &Clock,
     me: Holder,
     lock: impl Fn() -> Result<L, JournalError>,
-    take_over: Option<(TakeOver, Voice)>,
-) -> Result<(L, Keeper), Refusal> {
+    take_over: Option<(TakeOver, RequestSender)>,
+) -> Result<(L, LeaseTask), Refusal> {
     take_timed_lease(cluster, clock, me, lock, take_over, LeaseTimer::default()).await
 }
 
@@ -112,24 +121,26 @@ async fn take_timed_lease<L>(
     clock: &Clock,
     me: Holder,
     lock: impl Fn() -> Result<L, JournalError>,
-    take_over: Option<(TakeOver, Voice)>,
+    take_over: Option<(TakeOver, RequestSender)>,
     mut timer: LeaseTimer,
-) -> Result<(L, Keeper), Refusal> {
+) -> Result<(L, LeaseTask), Refusal> {
     let (began, mut asked_in) = (clock.now(), None);
     loop {
         let (locked, lease, now) = (lock(), cluster.lease().await?, clock.now());
         timer.observe(lease.as_ref(), now);
         let holder = lease.as_ref().and_then(|lease| Some((lease.term, lease.holder.as_ref()?)));
         // With the folder's lock in hand, a lease from this seat can only be a dead process's.
-        let holder = holder.filter(|(_, holder)| holder.seat != me.seat || locked.is_err());
+        let holder =
+            holder.filter(|(_, holder)| holder.state_dir_id != me.state_dir_id || locked.is_err());
         let in_the_way = match (holder, &take_over) {
             (Some((_, holder)), None) if matches!(locked, Ok(_) | Err(JournalError::Locked(_))) => {
                 drop(locked);
                 return Err(occupied(&*cluster, clock, holder, timer).await);
             }
-            (Some((term, holder)), Some((how, voice))) if !timer.has_run_out(now) => {
+            (Some((term, holder)), Some((how, request_sender))) if !timer.has_run_out(now) => {
                 if asked_in.replace(term) != Some(term) {
-                    voice.say(term, Request::Control { insist: *how == TakeOver::Insist });
+                    request_sender
+                        .send(term, Request::Control { insist: *how == TakeOver::Insist });
                 }
                 Some(Refusal::Occupied(format!(
                     "{holder} still renews this cluster's lease, and has not handed over in {}. Stop that process, then try again.",
@@ -145,8 +156,8 @@ async fn take_timed_lease<L>(
             (_, Some(refusal)) => refusal,
             (Err(error), None) => occupied_if_locked(error),
             (Ok(lock), None) => {
-                match Keeper::take(cluster.clone(), clock.clone(), me.clone(), lease).await {
-                    Ok(keeper) => return Ok((lock, keeper)),
+                match LeaseTask::take(cluster.clone(), clock.clone(), me.clone(), lease).await {
+                    Ok(lease_task) => return Ok((lock, lease_task)),
                     // Someone was quicker, or it was we and the reply was lost: look again.
                     Err(fault)
                         if matches!(fault.kind, FaultKind::Conflict | FaultKind::LostReply)
@@ -167,12 +178,16 @@ async fn take_timed_lease<L>(
 }
 
 /// Picks between the local journal and the cluster's, which cannot change while we hold the lease.
-async fn settle_in(setup: &Setup, here: Here<'_>, keeper: &mut Keeper) -> Result<Chosen, Refusal> {
-    let documents = keeper.read_copy().await?;
-    let here = Here { documents: &documents, lease: Some(keeper.lease()), ..here };
-    let chosen = choose(&*setup.shelf, here)?;
+async fn choose_journal(
+    setup: &Setup,
+    here: Here<'_>,
+    lease_task: &mut LeaseTask,
+) -> Result<Chosen, Refusal> {
+    let config_maps = lease_task.read_copy().await?;
+    let here = Here { config_maps: &config_maps, lease: Some(lease_task.lease()), ..here };
+    let chosen = choose(&*setup.store, here)?;
     if let Some(roll) = &chosen.superseded {
-        setup.shelf.set_aside(roll)?;
+        setup.store.set_aside(roll)?;
     }
     Ok(chosen)
 }

@@ -6,15 +6,18 @@ use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    Asking, Command, Purpose, Refusal, TakeOver,
+    Command, ControlRequest, Purpose, Refusal, TakeOver,
     claim::{Claimed, claim},
-    session::{Control, Input, Session},
-    wheel::{Shared, Wheel},
+    state::{Control, Driver, Input},
+    writer::{Shared, Writer},
 };
 use crate::{
     fleet::{GroupName, InstanceId, Person, RollId},
     journal::{Log, Request},
-    roll::{Event, Gate, GateId, Left, Pick, Roll, Shift, StopReason, Wish, gates},
+    roll::{
+        Approval, ApprovalId, DriverSettings, Event, RemedyFlag, Roll, SelectedMachine,
+        SkippedMachine, StopReason, approvals,
+    },
 };
 
 /// How long a driver at a cockpit has to refuse a request for control.
@@ -22,13 +25,13 @@ const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_NOTE: usize = 500;
 const ROLL_ID: &str = "%Y%m%d-%H%M%S";
 
-impl Session {
-    pub(super) fn obey(&mut self, command: Command) {
+impl Driver {
+    pub(super) fn handle_command(&mut self, command: Command) {
         let driver = self
-            .wheel()
-            .filter(|wheel| wheel.leaving.is_none())
+            .writer()
+            .filter(|writer| writer.leaving.is_none())
             .and(self.unfinished())
-            .map(|roll| roll.shift.driver.clone());
+            .map(|roll| roll.driver_settings.driver.clone());
         match (command, driver) {
             (Command::Stop(reason), _) => {
                 self.give_up_claim();
@@ -36,48 +39,52 @@ impl Session {
                 self.stopping = Some(reason);
             }
             (Command::Forecast, _) => self.begin_forecast(),
-            (Command::Inspect(subject), _) => self.turn_to(subject),
-            (Command::Mark(instances), _) if self.unfinished().is_none() => {
+            (Command::Inspect(subject), _) => self.show_details(subject),
+            (Command::Select(instances), _) if self.unfinished().is_none() => {
                 self.choice.toggle(instances)
             }
             (Command::SetSurge { group, surge }, _) if self.unfinished().is_none() => {
                 self.choice.surges.insert(group, surge);
             }
             (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
-            (command, Some(driver)) => self.obey_driver(command, driver),
+            (command, Some(driver)) => self.handle_driver_command(command, driver),
             (Command::SetMode(mode), None) if self.unfinished().is_none() => {
-                self.setup.shift.mode = mode
+                self.setup.driver_settings.mode = mode
             }
             (Command::Pause, None) => self.ask(Request::Pause),
             (Command::Resume, None) => self.ask(Request::Resume),
             (Command::Note(text), None) => self.ask(Request::Note(text)),
-            (Command::Confirm(id), None) => match self.gate(id).filter(|gate| gate.needs_second) {
-                Some(Gate { instance, stage, .. }) => {
-                    self.ask(Request::Second { instance, stage, gate: Some(id) })
+            (Command::Confirm(id), None) => {
+                match self.approval(id).filter(|approval| approval.needs_second) {
+                    Some(Approval { instance, stage, .. }) => {
+                        self.ask(Request::Second { instance, stage, approval: Some(id) })
+                    }
+                    None => self.tell("Only the driver can take that step."),
                 }
-                None => self.tell("Only the driver can take that step."),
-            },
+            }
             (_, None) => self.tell("Only the driver can do that."),
         }
     }
 
-    fn gate(&self, id: GateId) -> Option<Gate> {
-        gates(self.unfinished()?, &self.world.cluster).into_iter().find(|gate| gate.id == id)
+    fn approval(&self, id: ApprovalId) -> Option<Approval> {
+        approvals(self.unfinished()?, &self.world.cluster)
+            .into_iter()
+            .find(|approval| approval.id == id)
     }
 
-    fn obey_driver(&mut self, command: Command, by: Person) {
+    fn handle_driver_command(&mut self, command: Command, by: Person) {
         match command {
-            Command::Confirm(id) => match self.gate(id) {
-                Some(gate) if gate.needs_second => {
+            Command::Confirm(id) => match self.approval(id) {
+                Some(approval) if approval.needs_second => {
                     self.tell("A second person must approve this, in `rollcage watch`.")
                 }
-                Some(Gate { instance, stage, rest, losses, .. }) => {
+                Some(Approval { instance, stage, rest, losses, .. }) => {
                     self.record(Event::Approved { instance, stage, rest, by, losses })
                 }
                 None => self.tell("The facts changed, so that step was not taken."),
             },
             Command::SetMode(mode) => {
-                self.setup.shift.mode = mode;
+                self.setup.driver_settings.mode = mode;
                 self.record(Event::ModeChanged { mode, by });
             }
             Command::Pause => self.grant(Request::Pause, by),
@@ -94,16 +101,20 @@ impl Session {
             Command::BringBack { group, instance } => {
                 self.bring_back(&group, instance.as_ref(), &by)
             }
-            Command::Reorder { group, instance, shunt } => {
-                match self.unfinished().map(|roll| roll.exchange(&group, instance.as_ref(), shunt))
+            Command::Reorder { group, instance, direction } => {
+                match self
+                    .unfinished()
+                    .map(|roll| roll.exchange(&group, instance.as_ref(), direction))
                 {
                     Some(Err(why)) => self.tell(why),
-                    _ => self.record(Event::Reordered { group, instance, shunt, by }),
+                    _ => self.record(Event::Reordered { group, instance, direction, by }),
                 }
             }
             Command::SetSurge { group, surge } => {
                 let roll = self.unfinished();
-                match roll.and_then(|roll| roll.group(&group)?.plan.fixed_surge(&roll.shift)) {
+                match roll.and_then(|roll| {
+                    roll.group(&group)?.selection.fixed_surge(&roll.driver_settings)
+                }) {
                     Some(why) => self.tell(why),
                     None => {
                         self.withdraw();
@@ -121,16 +132,18 @@ impl Session {
                 self.record(Event::AbortRequested { by });
             }
             Command::AnswerRequestForControl { hand_over } => {
-                match self.wheel_mut().and_then(|wheel| wheel.asking.take()) {
-                    Some(asking) if hand_over => self.hand_over(asking.by),
-                    Some(asking) => self.record(Event::ControlKept { asked_by: asking.by }),
+                match self.writer_mut().and_then(|writer| writer.control_request.take()) {
+                    Some(control_request) if hand_over => self.hand_over(control_request.by),
+                    Some(control_request) => {
+                        self.record(Event::ControlKept { asked_by: control_request.by })
+                    }
                     None => {}
                 }
             }
             Command::Retry
             | Command::Forecast
             | Command::Inspect(_)
-            | Command::Mark(_)
+            | Command::Select(_)
             | Command::Drive { .. }
             | Command::Stop(_) => {}
         }
@@ -138,14 +151,21 @@ impl Session {
 
     fn bring_back(&mut self, name: &GroupName, only: Option<&InstanceId>, by: &Person) {
         let Some((roll, fleet)) = self.unfinished().zip(self.world.fleet.as_ref()) else { return };
-        let meant =
-            |left: &&Left| left.group == *name && only.is_none_or(|id| *id == left.instance);
+        let meant = |left: &&SkippedMachine| {
+            left.group == *name && only.is_none_or(|id| *id == left.instance)
+        };
         let returns = roll.returnable().filter(meant).filter_map(|left| {
-            let group = fleet.value.group(&roll.group(name)?.plan.group.id)?;
+            let group = fleet.value.group(&roll.group(name)?.selection.group.id)?;
             let (machine, reason) =
                 (group.living(&left.instance)?, format!("brought back by {by}"));
-            let pick = Pick::of(group, machine, &self.world.cluster, &roll.shift, reason);
-            Some(Event::BroughtBack { group: name.clone(), pick, by: by.clone() })
+            let selected = SelectedMachine::of(
+                group,
+                machine,
+                &self.world.cluster,
+                &roll.driver_settings,
+                reason,
+            );
+            Some(Event::BroughtBack { group: name.clone(), selected, by: by.clone() })
         });
         let returns: Vec<_> = returns.collect();
         if returns.is_empty() {
@@ -157,21 +177,23 @@ impl Session {
     fn ask(&mut self, request: Request) {
         let term =
             self.lease.as_ref().filter(|lease| lease.holder.is_some()).map(|lease| lease.term);
-        match term.map(|term| (term, self.voice())) {
-            Some((term, Some(voice))) => voice.say(term, request),
+        match term.map(|term| (term, self.request_sender())) {
+            Some((term, Some(request_sender))) => request_sender.send(term, request),
             Some((_, None)) => self.tell("This session is read-only."),
             None => self.tell("Nobody is driving."),
         }
     }
 
-    pub(super) fn hear_watchers(&mut self) {
+    pub(super) fn handle_requests(&mut self) {
         let now = self.setup.clock.now();
         for (request, by) in self.new_requests() {
             self.grant(request, by);
         }
-        match self.wheel().and_then(|wheel| wheel.asking.clone()) {
-            Some(asking) if now >= asking.granted_at => self.hand_over(asking.by),
-            Some(asking) => self.wake_by(asking.granted_at),
+        match self.writer().and_then(|writer| writer.control_request.clone()) {
+            Some(control_request) if now >= control_request.granted_at => {
+                self.hand_over(control_request.by)
+            }
+            Some(control_request) => self.wake_by(control_request.granted_at),
             None => {}
         }
     }
@@ -188,22 +210,24 @@ impl Session {
             Request::Note(text) => {
                 self.record(Event::Noted { by, text: text.chars().take(LONGEST_NOTE).collect() })
             }
-            Request::Second { instance, stage, gate: shown } => {
-                let awaited = gates(roll, &self.world.cluster).into_iter().find(|gate| {
-                    gate.needs_second && gate.instance == instance && gate.stage == stage
+            Request::Second { instance, stage, approval: shown } => {
+                let awaited = approvals(roll, &self.world.cluster).into_iter().find(|approval| {
+                    approval.needs_second
+                        && approval.instance == instance
+                        && approval.stage == stage
                 });
                 let refusal = match (awaited, shown) {
-                    _ if by == roll.shift.driver => {
+                    _ if by == roll.driver_settings.driver => {
                         "a second approval must come from another identity"
                     }
                     (None, _) => return,
                     (_, None) => {
                         "a second approval from this older rollcage does not say what was shown; upgrade it and approve again"
                     }
-                    (Some(gate), Some(shown)) if gate.id != shown => {
+                    (Some(approval), Some(shown)) if approval.id != shown => {
                         "the facts changed after the second approval was shown; approve again"
                     }
-                    (Some(Gate { losses, .. }), _) => {
+                    (Some(Approval { losses, .. }), _) => {
                         return self.record(Event::Seconded { instance, stage, by, losses });
                     }
                 };
@@ -212,7 +236,9 @@ impl Session {
             Request::Control { insist } if insist || !self.setup.attended => self.hand_over(by),
             Request::Control { .. } => {
                 let granted_at = self.setup.clock.now() + TIME_TO_REFUSE;
-                self.wheel_mut().map(|wheel| wheel.asking.get_or_insert(Asking { by, granted_at }));
+                self.writer_mut().map(|writer| {
+                    writer.control_request.get_or_insert(ControlRequest { by, granted_at })
+                });
             }
         }
     }
@@ -239,7 +265,7 @@ impl Session {
             return;
         }
         self.refusal = None;
-        let take_over = take_over.and_then(|how| Some((how, self.voice()?)));
+        let take_over = take_over.and_then(|how| Some((how, self.request_sender()?)));
         let (setup, known, inputs) = (self.setup.clone(), self.known(), self.inputs.clone());
         let task = self.tasks.spawn(async move {
             let _ = inputs.send(Input::Claimed(Box::new(claim(setup, known, take_over).await)));
@@ -256,36 +282,36 @@ impl Session {
 
     pub(super) fn claimed(&mut self, result: Result<Claimed, Refusal>) {
         let Control::Claiming { purpose, .. } = self.control else { return };
-        let Claimed { person, lock, keeper, chosen } = match result {
+        let Claimed { person, lock, lease_task, chosen } = match result {
             Ok(claimed) => claimed,
             Err(refusal) => {
                 (self.control, self.refusal) = (Control::Watching, Some(refusal));
                 return;
             }
         };
-        self.voice = None;
+        self.request_sender = None;
         self.not_before.clear();
-        self.go_on_from(chosen);
-        let shared = keeper.map(|keeper| {
+        self.use_journal(chosen);
+        let shared = lease_task.map(|lease_task| {
             let (orders, taken) = mpsc::unbounded_channel();
-            let (report, standing) = watch::channel(keeper.standing());
-            let term = keeper.term();
-            self.tasks.spawn(keeper.run(taken, report));
-            Shared { term, orders, standing, given: 0, overdue: 0 }
+            let (report, lease_status) = watch::channel(lease_task.lease_status());
+            let term = lease_task.term();
+            self.tasks.spawn(lease_task.run(taken, report));
+            Shared { term, orders, lease_status, given: 0, overdue: 0 }
         });
         let (unsent, in_flight, heard) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        self.control = Control::Driving(Box::new(Wheel {
+        self.control = Control::Driving(Box::new(Writer {
             _lock: lock,
             shared,
             saved: 0,
             unsent,
             in_flight,
             heard,
-            asking: None,
+            control_request: None,
             leaving: None,
         }));
-        self.documents_changed = true;
-        match self.take_up(purpose, person) {
+        self.config_maps_changed = true;
+        match self.start_or_resume(purpose, person) {
             Ok(()) => {
                 self.has_driven = true;
                 self.note_dropped_changes();
@@ -300,7 +326,7 @@ impl Session {
     fn may_resume(&self, roll: &Roll, purpose: Purpose) -> Result<(), Refusal> {
         let scope = &roll.scope;
         match purpose {
-            Purpose::Start(_) => Err(Refusal::PlanChanged),
+            Purpose::Start(_) => Err(Refusal::SelectionChanged),
             Purpose::StartOrResume if !self.setup.scope.resumes(scope) => {
                 Err(Refusal::OtherScope(scope.to_string()))
             }
@@ -308,51 +334,63 @@ impl Session {
         }
     }
 
-    fn take_up(&mut self, purpose: Purpose, driver: Person) -> Result<(), Refusal> {
-        let mut shift = Box::new(Shift { driver: driver.clone(), ..self.setup.shift.clone() });
+    fn start_or_resume(&mut self, purpose: Purpose, driver: Person) -> Result<(), Refusal> {
+        let mut driver_settings = Box::new(DriverSettings {
+            driver: driver.clone(),
+            ..self.setup.driver_settings.clone()
+        });
         let granted = self
-            .wishes()?
+            .remedy_flags()?
             .into_iter()
             .map(|offer| Event::Remedied { remedy: offer.remedy, by: driver.clone() });
         let granted: Vec<_> = granted.collect();
         if let Some(roll) = self.unfinished() {
             self.may_resume(roll, purpose)?;
-            shift.options = shift.options.or(roll.options());
+            driver_settings.options = driver_settings.options.or(roll.options());
             let abort = purpose == Purpose::Abort && !roll.aborting;
-            self.record(Event::DriverChanged { shift });
+            self.record(Event::DriverChanged { driver_settings });
             if abort {
                 self.record(Event::AbortRequested { by: driver });
             }
             granted.into_iter().for_each(|event| self.record(event));
             return Ok(());
         }
-        if self.setup.wishes.iter().any(|wish| matches!(wish, Wish::RollBack(_))) {
-            return Err(Refusal::Wish("--roll-back needs an unfinished roll".to_owned()));
+        if self
+            .setup
+            .remedy_flags
+            .iter()
+            .any(|remedy_flag| matches!(remedy_flag, RemedyFlag::RollBack(_)))
+        {
+            return Err(Refusal::RemedyFlag("--roll-back needs an unfinished roll".to_owned()));
         }
-        let mut preview = self.preview().ok_or(Refusal::PlanChanged)??;
+        let mut preview = self.preview().ok_or(Refusal::SelectionChanged)??;
         match purpose {
-            Purpose::Start(shown) if shown != preview.id => return Err(Refusal::PlanChanged),
+            Purpose::Start(shown) if shown != preview.id => return Err(Refusal::SelectionChanged),
             Purpose::Resume | Purpose::Abort => return Err(Refusal::NothingToDo),
-            _ if preview.plan.groups.is_empty() => return Err(Refusal::NothingToDo),
+            _ if preview.selection.groups.is_empty() => return Err(Refusal::NothingToDo),
             _ => self.may_start()?,
         }
         if let Some(forecast) =
-            self.forecast.as_ref().filter(|_| self.setup.scope.heeds_forecast(&shift))
+            self.forecast.as_ref().filter(|_| self.setup.scope.heeds_forecast(&driver_settings))
         {
-            for name in
-                preview.plan.groups.iter().map(|part| part.group.name.clone()).collect::<Vec<_>>()
+            for name in preview
+                .selection
+                .groups
+                .iter()
+                .map(|part| part.group.name.clone())
+                .collect::<Vec<_>>()
             {
-                forecast
-                    .obstacle(&name)
-                    .inspect(|why| preview.plan.leave(&name, why.message.trim_end_matches('.')));
+                forecast.obstacle(&name).inspect(|why| {
+                    preview.selection.leave(&name, why.message.trim_end_matches('.'))
+                });
             }
         }
         let roll = next_id(self.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
-        let (cluster, scope) = (self.setup.site.cluster.clone(), self.setup.scope.clone());
+        let (cluster, scope) = (self.setup.location.cluster.clone(), self.setup.scope.clone());
         self.adopt(Some(Log::default()));
         self.choice = Default::default();
-        let plan = preview.plan.with_baseline(&self.world.cluster);
-        self.record(Event::Started { roll, cluster, scope, plan, shift });
+        let selection = preview.selection.with_baseline(&self.world.cluster);
+        self.record(Event::Started { roll, cluster, scope, selection, driver_settings });
         granted.into_iter().for_each(|event| self.record(event));
         Ok(())
     }

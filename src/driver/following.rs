@@ -5,14 +5,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     Purpose, Refusal,
     claim::Known,
-    session::{Control, Session},
+    state::{Control, Driver},
 };
 use crate::{
-    cluster::{Document, names},
+    cluster::{StateConfigMap, names},
     fleet::{Fleet, Person, Source},
     journal::{
-        Chosen, Dropped, Foreign, Here, JournalError, LeaseTimer, Log, Machines, Order, Request,
-        Watchers, choose, latest_copy, read_copy, read_inbox, reconcile,
+        Chosen, Dropped, Foreign, Here, JournalError, LeaseCommand, LeaseTimer, Log, Machines,
+        Request, Watchers, choose, latest_copy, read_copy, read_inbox, reconcile,
     },
     roll::{Event, Roll},
 };
@@ -35,17 +35,17 @@ pub(super) struct Following {
     pub watchers: Watchers,
 }
 
-impl Session {
+impl Driver {
     fn fleet(&self) -> Option<&Fleet> {
         self.world.fleet.as_ref().map(|fleet| &fleet.value)
     }
 
     /// Notes when the lease and the watchers' entries change.
-    pub(super) fn time_the_others(&mut self) {
+    pub(super) fn observe_lease_and_watchers(&mut self) {
         let now = self.setup.clock.now();
         self.following.lease.observe(self.lease.as_ref(), now);
-        if !self.world.unread.contains(&Source::Documents) {
-            self.following.watchers.observe(&self.documents, now);
+        if !self.world.unread.contains(&Source::StateConfigMaps) {
+            self.following.watchers.observe(&self.config_maps, now);
         }
     }
 
@@ -54,10 +54,10 @@ impl Session {
         if !self.following.is_open {
             return self.open_journal();
         }
-        if !std::mem::take(&mut self.documents_changed) {
+        if !std::mem::take(&mut self.config_maps_changed) {
             return;
         }
-        let Some((origin, text)) = latest_copy(&self.documents) else { return };
+        let Some((origin, text)) = latest_copy(&self.config_maps) else { return };
         let mut kept_from = None;
         let result = match &mut self.log {
             Some(log) if text.starts_with(log.text()) => {
@@ -65,11 +65,13 @@ impl Session {
                     if let Event::ControlKept { asked_by } = &record.event {
                         kept_from = Some(asked_by.clone());
                     }
-                    let _ = self.teller.send((record, told));
+                    let _ = self.record_sender.send((record, told));
                 })
             }
             Some(log) if !text.is_empty() && log.text().starts_with(&text) => Ok(()),
-            _ => read_copy(&self.documents, self.log.as_ref()).map(|shared| self.switch_to(shared)),
+            _ => {
+                read_copy(&self.config_maps, self.log.as_ref()).map(|shared| self.switch_to(shared))
+            }
         };
         let former =
             std::mem::replace(&mut self.following.unreadable, result.err().map(Into::into));
@@ -84,8 +86,9 @@ impl Session {
     }
 
     fn switch_to(&mut self, shared: Option<Log>) {
-        let is_ours =
-            |log: &Log| !log.roll().shift.identity.differs_from(&self.setup.shift.identity);
+        let is_ours = |log: &Log| {
+            !log.roll().driver_settings.identity.differs_from(&self.setup.driver_settings.identity)
+        };
         let chosen = reconcile(self.log.clone(), shared.filter(is_ours));
         if chosen.as_ref().map(Log::text) != self.log.as_ref().map(Log::text) {
             self.adopt(chosen);
@@ -97,36 +100,36 @@ impl Session {
         let now = self.setup.clock.now();
         let is_unread = |source| self.world.unread.contains(&source);
         let Some(fleet) = self.fleet() else { return };
-        if is_unread(Source::Documents) || is_unread(Source::Lease) {
+        if is_unread(Source::StateConfigMaps) || is_unread(Source::Lease) {
             return;
         }
         match self.following.waits_until {
-            Some(end) if now < end && !self.documents_changed => return self.wake_by(end),
+            Some(end) if now < end && !self.config_maps_changed => return self.wake_by(end),
             _ => {}
         }
         let here = Here {
-            identity: &self.setup.shift.identity,
+            identity: &self.setup.driver_settings.identity,
             machines: Machines::Fleet(fleet),
-            documents: &self.documents,
+            config_maps: &self.config_maps,
             lease: self.lease.as_ref(),
         };
-        let chosen = choose(&*self.setup.shelf, here);
-        self.documents_changed = false;
+        let chosen = choose(&*self.setup.store, here);
+        self.config_maps_changed = false;
         let is_held = self.lease.as_ref().is_some_and(|lease| lease.holder.is_some());
         let end = *self.following.waits_until.get_or_insert(now + TIME_TO_RESTORE);
         match chosen {
             Ok(chosen) => {
                 if !self.setup.read_only {
-                    chosen.store_end(&*self.setup.shelf);
+                    chosen.store_end(&*self.setup.store);
                 }
-                self.go_on_from(chosen)
+                self.use_journal(chosen)
             }
             Err(JournalError::Incomplete { .. }) if is_held && now < end => self.wake_by(end),
             Err(error) => (self.refusal, self.following.is_open) = (Some(error.into()), true),
         }
     }
 
-    pub(super) fn go_on_from(&mut self, chosen: Chosen) {
+    pub(super) fn use_journal(&mut self, chosen: Chosen) {
         let Chosen { log, foreign, dropped, .. } = chosen;
         if let Some(dropped) = dropped.as_ref().filter(|_| dropped != self.following.dropped) {
             self.tell(dropped.to_string());
@@ -142,7 +145,7 @@ impl Session {
 
     /// So that partners and the report have it too.
     pub(super) fn note_dropped_changes(&mut self) {
-        let by = self.unfinished().map(|roll| roll.shift.driver.clone());
+        let by = self.unfinished().map(|roll| roll.driver_settings.driver.clone());
         if let Some((by, dropped)) = by.zip(self.following.dropped.take()) {
             self.record(Event::Noted { by, text: dropped.to_string() });
         }
@@ -157,28 +160,28 @@ impl Session {
         let unread = Fleet::default();
         let fleet = self.fleet().unwrap_or(&unread);
         let to_abort = why == Purpose::Abort || roll.aborting;
-        Ok(roll.check_resumed_with(&self.setup.shift, fleet, to_abort)?)
+        Ok(roll.check_resumed_with(&self.setup.driver_settings, fleet, to_abort)?)
     }
 
     /// Has the keeper write a part of the driven roll's copy again.
-    pub(super) fn restore(&self, deleted: &Document) {
+    pub(super) fn restore(&self, deleted: &StateConfigMap) {
         let is_ours = |log: &Log| names::is_part_of(&deleted.name, &log.roll().id);
-        if let Some(shared) = self.wheel().and_then(|wheel| wheel.shared.as_ref())
+        if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref())
             && self.log.as_ref().is_some_and(is_ours)
         {
-            let _ = shared.orders.send(Order::Restore);
+            let _ = shared.orders.send(LeaseCommand::Restore);
         }
     }
 
     /// The requests that have not been heard yet, from the watch or from the keeper's poll.
     pub(super) fn new_requests(&mut self) -> Vec<(Request, Person)> {
         let mut requests = Vec::new();
-        let Control::Driving(wheel) = &mut self.control else { return requests };
-        let Some(shared) = &wheel.shared else { return requests };
-        let (term, polled) = (shared.term, shared.standing.borrow().inbox.clone());
-        let entries = read_inbox(&self.documents).chain(read_inbox(&polled));
+        let Control::Driving(writer) = &mut self.control else { return requests };
+        let Some(shared) = &writer.shared else { return requests };
+        let (term, polled) = (shared.term, shared.lease_status.borrow().inbox.clone());
+        let entries = read_inbox(&self.config_maps).chain(read_inbox(&polled));
         for (key, presence) in entries.filter(|(_, each)| each.term == term) {
-            let heard = wheel.heard.entry(key.clone()).or_default();
+            let heard = writer.heard.entry(key.clone()).or_default();
             for (number, request) in presence.requests {
                 if number > *heard {
                     *heard = number;

@@ -1,21 +1,21 @@
 //! The only writer: observe, decide, record, act. Takes commands and publishes snapshots.
 
-mod bearing;
 mod claim;
 mod commands;
+mod details;
 mod following;
-mod foresight;
-mod herald;
-mod insight;
+mod forecast;
+mod held_lease;
+mod notifications;
 mod observe;
+mod pod_moves;
 mod presence;
 mod replay;
-mod session;
 mod snapshot;
+mod state;
 mod steer;
-mod tenure;
-mod tracking;
-mod wheel;
+mod watch_filter;
+mod writer;
 
 use std::sync::Arc;
 
@@ -26,36 +26,39 @@ use tokio::{
 };
 
 pub use claim::{Refusal, occupied_if_locked};
-pub use insight::{Heard, Insight, Subject};
+pub use details::{Details, Heard, Subject};
+pub use held_lease::{HeldLease, LeasedWork, StepReport, set_step_paused};
 pub use replay::Replay;
-pub use snapshot::{Asking, Notice, Preview, Seat, Snapshot};
-pub use steer::{Steered, set_paused, shared_roll};
-pub use tenure::{LeasedWork, StepReport, Tenure, set_step_paused};
+pub use snapshot::{ControlRequest, LeaseState, Notice, Preview, Snapshot};
+pub use steer::{PauseResult, set_paused, shared_roll};
 
 use crate::{
     clock::Clock,
     cloud::{self, Cloud},
     cluster::{self, Cluster},
-    fleet::{GroupName, InstanceId, Site},
+    fleet::{ClusterLocation, GroupName, InstanceId},
     hooks::Hooks,
-    journal::Shelf,
-    roll::{GateId, Mode, Record, Remedy, Scope, Shift, Shunt, StopReason, Wish},
+    journal::JournalStore,
+    roll::{
+        ApprovalId, DriverSettings, Mode, MoveDirection, Record, Remedy, RemedyFlag, Scope,
+        StopReason,
+    },
 };
 
 #[derive(Clone)]
 pub struct Setup {
-    pub site: Site,
+    pub location: ClusterLocation,
     pub cloud: Arc<dyn Cloud>,
     /// `None` with `--cloudonly`.
     pub cluster: Option<Arc<dyn Cluster>>,
-    pub shelf: Arc<dyn Shelf>,
+    pub store: Arc<dyn JournalStore>,
     pub clock: Clock,
     pub scope: Scope,
     /// Its driver is the local user, until the API server gives a name.
-    pub shift: Shift,
+    pub driver_settings: DriverSettings,
     pub hooks: Arc<Hooks>,
     /// Remedies that flags ask for, granted on taking the controls.
-    pub wishes: Vec<Wish>,
+    pub remedy_flags: Vec<RemedyFlag>,
     pub host: String,
     /// How often the cloud is read while a roll waits on it.
     pub poll_interval: SignedDuration,
@@ -74,7 +77,7 @@ pub enum Command {
         take_over: Option<TakeOver>,
     },
     /// Names its gate, so a held key cannot approve the next machine.
-    Confirm(GateId),
+    Confirm(ApprovalId),
     SetMode(Mode),
     Pause,
     Resume,
@@ -91,14 +94,14 @@ pub enum Command {
     Reorder {
         group: GroupName,
         instance: Option<InstanceId>,
-        shunt: Shunt,
+        direction: MoveDirection,
     },
     SetSurge {
         group: GroupName,
         surge: u32,
     },
     /// Marks these for the next roll, or unmarks them if they all are.
-    Mark(Vec<InstanceId>),
+    Select(Vec<InstanceId>),
     /// Puts its detail in the snapshots.
     Inspect(Option<Subject>),
     /// One of the snapshot's offers.
@@ -116,7 +119,7 @@ pub enum Command {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     /// Starts the plan that a person was shown, and no other.
-    Start(GateId),
+    Start(ApprovalId),
     Resume,
     StartOrResume,
     Abort,
@@ -129,13 +132,13 @@ pub enum TakeOver {
 }
 
 /// A record, and its line for a person if it has one.
-pub type Told = (Record, Option<Arc<str>>);
+pub type LoggedRecord = (Record, Option<Arc<str>>);
 
 /// Dropping it ends the session at once, as a crash would.
 pub struct Handle {
     commands: mpsc::UnboundedSender<Command>,
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
-    pub records: mpsc::UnboundedReceiver<Told>,
+    pub records: mpsc::UnboundedReceiver<LoggedRecord>,
     pub clock: Clock,
     task: JoinHandle<()>,
 }
@@ -147,9 +150,9 @@ impl Handle {
             setup.cluster = setup.cluster.map(|inner| Arc::new(cluster::ReadOnly(inner)) as _);
         }
         let (commands, orders) = mpsc::unbounded_channel();
-        let (teller, records) = mpsc::unbounded_channel();
+        let (record_sender, records) = mpsc::unbounded_channel();
         let clock = setup.clock.clone();
-        let session = session::Session::new(setup, teller);
+        let session = state::Driver::new(setup, record_sender);
         let snapshots = session.subscribe();
         Self { commands, snapshots, records, clock, task: tokio::spawn(session.run(orders)) }
     }

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::session::{Control, Input, Session};
+use super::state::{Control, Driver, Input};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
-        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, GateResult, Group, GroupRef,
+        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, Group, GroupRef, HookResult,
         Inspection, Poll, Reading, Role, Source, span,
     },
     journal::{Log, is_copy},
-    roll::Look,
+    roll::ReadRequest,
 };
 
 /// How many times less often the cloud is read while nothing waits on it.
@@ -22,28 +22,28 @@ const OPERATION_POLLS_APART: SignedDuration = SignedDuration::from_secs(5);
 const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
 
-pub(super) enum Seen {
+pub(super) enum ReadResult {
     Fleet(Fleet),
     Machine(Box<Inspection>),
     Watches,
     Balancers(Vec<BalancerHealth>),
     Operation(Poll),
-    Hook(GateResult),
+    Hook(HookResult),
 }
 
-fn source_of(look: &Look) -> Source {
-    match look {
-        Look::Fleet => Source::Cloud,
-        Look::Machine(_) | Look::Hook(..) => Source::Inspection,
-        Look::Watches => Source::Watches,
-        Look::Balancers(_) => Source::Balancers,
-        Look::Operation(..) => Source::Operation,
+fn source_of(read_request: &ReadRequest) -> Source {
+    match read_request {
+        ReadRequest::Fleet => Source::Cloud,
+        ReadRequest::Machine(_) | ReadRequest::Hook(..) => Source::Inspection,
+        ReadRequest::Watches => Source::Watches,
+        ReadRequest::Balancers(_) => Source::Balancers,
+        ReadRequest::Operation(..) => Source::Operation,
     }
 }
 
-impl Session {
+impl Driver {
     /// Takes it in, and says whether the rules should be asked at once.
-    pub(super) fn see(&mut self, item: Feed) -> bool {
+    pub(super) fn handle_watch_event(&mut self, item: Feed) -> bool {
         match item {
             Feed::Update(ClusterUpdate::Nodes(Delta::Put(node)))
                 if self.world.cluster.has_as_is(&node) =>
@@ -51,7 +51,7 @@ impl Session {
                 return false;
             }
             Feed::Update(update) => {
-                let is_urgent = self.bears_on_the_roll(&update);
+                let is_urgent = self.is_urgent(&update);
                 let source = update.source();
                 self.world.heard(source);
                 self.apply_and_track(update);
@@ -62,16 +62,16 @@ impl Session {
 
                 return is_urgent;
             }
-            Feed::Documents(delta) => {
-                let is_own_echo = self.wheel().is_some()
-                    && matches!(&delta, Delta::Put(document) if is_copy(document));
-                if let Delta::Remove(document) = &delta {
-                    self.restore(document);
+            Feed::ConfigMaps(delta) => {
+                let is_own_echo = self.writer().is_some()
+                    && matches!(&delta, Delta::Put(config_map) if is_copy(config_map));
+                if let Delta::Remove(config_map) = &delta {
+                    self.restore(config_map);
                 }
-                self.world.heard(Source::Documents);
-                delta.apply_to(&mut self.documents, |document| document.name.clone());
-                self.documents_changed = true;
-                let boots = read_boots(self.documents.get(BOOTS));
+                self.world.heard(Source::StateConfigMaps);
+                delta.apply_to(&mut self.config_maps, |config_map| config_map.name.clone());
+                self.config_maps_changed = true;
+                let boots = read_boots(self.config_maps.get(BOOTS));
                 if boots != self.world.cluster.boots {
                     (self.world.cluster.boots, self.survey) = (boots, None);
                 }
@@ -89,7 +89,7 @@ impl Session {
 
     fn rolling_groups(&self) -> Vec<(GroupRef, Role)> {
         let runs = self.unfinished().into_iter().flat_map(|roll| &roll.groups);
-        runs.map(|run| (run.plan.group.clone(), run.plan.role)).collect()
+        runs.map(|run| (run.selection.group.clone(), run.selection.role)).collect()
     }
 
     pub(super) fn poll_cloud(&mut self) {
@@ -103,23 +103,26 @@ impl Session {
             None => IDLE_SLOWDOWN * (1 + thousands.min(9) as i32),
         };
         let interval = self.setup.poll_interval * slowdown;
-        let failing = self.world.troubles.contains_key(&Source::Cloud);
+        let failing = self.world.source_errors.contains_key(&Source::Cloud);
         match self.world.fleet.as_ref().map(|fleet| fleet.at + interval) {
             Some(due) if !failing && self.setup.clock.now() < due => self.wake_by(due),
-            _ => self.look(Look::Fleet),
+            _ => self.start_read(ReadRequest::Fleet),
         }
     }
 
-    pub(super) fn look(&mut self, look: Look) {
-        if let Some(later) =
-            self.not_before.get(&look).copied().filter(|later| self.setup.clock.now() < *later)
+    pub(super) fn start_read(&mut self, read_request: ReadRequest) {
+        if let Some(later) = self
+            .not_before
+            .get(&read_request)
+            .copied()
+            .filter(|later| self.setup.clock.now() < *later)
         {
             return self.wake_by(later);
         }
-        if !self.looking.insert(look.clone()) {
+        if !self.reads_in_progress.insert(read_request.clone()) {
             return;
         }
-        let machine = if let Look::Machine(id) = &look {
+        let machine = if let ReadRequest::Machine(id) = &read_request {
             let former = self.unfinished().and_then(|roll| roll.former_node(id)).cloned();
             let node = self.world.cluster.node_of(id).map(|node| node.name.clone());
             Some(Machine { id: id.clone(), node: node.or(former) })
@@ -128,7 +131,7 @@ impl Session {
         };
         let (cloud, cluster, inputs) =
             (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
-        let hook = if let Look::Hook(id, name) = &look {
+        let hook = if let ReadRequest::Hook(id, name) = &read_request {
             Some((self.setup.hooks.clone(), self.facts(id, name)))
         } else {
             None
@@ -136,39 +139,46 @@ impl Session {
         let (epoch, after) = (self.epoch, self.log.as_ref().map_or(0, |log| log.roll().seq));
         let began = self.setup.clock.now();
         self.tasks.spawn(async move {
-            let result = match (&look, cluster.as_ref().zip(machine), hook) {
-                (Look::Watches, ..) if let Some(cluster) = &cluster => {
-                    cluster.confirm_watches().await.map(|()| Seen::Watches)
+            let result = match (&read_request, cluster.as_ref().zip(machine), hook) {
+                (ReadRequest::Watches, ..) if let Some(cluster) = &cluster => {
+                    cluster.confirm_watches().await.map(|()| ReadResult::Watches)
                 }
-                (Look::Hook(_, name), _, Some((hooks, facts))) => {
-                    Ok(Seen::Hook(hooks.run(name, facts).await))
+                (ReadRequest::Hook(_, name), _, Some((hooks, facts))) => {
+                    Ok(ReadResult::Hook(hooks.run(name, facts).await))
                 }
                 (_, Some((cluster, machine)), _) => {
-                    cluster.inspect(&machine).await.map(|seen| Seen::Machine(Box::new(seen)))
+                    cluster.inspect(&machine).await.map(|seen| ReadResult::Machine(Box::new(seen)))
                 }
-                (Look::Balancers(group), ..) => cloud.balancers(group).await.map(Seen::Balancers),
-                (Look::Operation(_, operation), ..) => {
-                    cloud.poll(operation).await.map(Seen::Operation)
+                (ReadRequest::Balancers(group), ..) => {
+                    cloud.balancers(group).await.map(ReadResult::Balancers)
                 }
-                _ => cloud.fleet().await.map(Seen::Fleet),
+                (ReadRequest::Operation(_, operation), ..) => {
+                    cloud.poll(operation).await.map(ReadResult::Operation)
+                }
+                _ => cloud.fleet().await.map(ReadResult::Fleet),
             };
-            let _ =
-                inputs.send(Input::Looked { look, epoch, after, began, result: Box::new(result) });
+            let _ = inputs.send(Input::ReadEnded {
+                read_request,
+                epoch,
+                after,
+                began,
+                result: Box::new(result),
+            });
         });
     }
 
-    pub(super) fn looked(
+    pub(super) fn handle_read(
         &mut self,
-        look: Look,
+        read_request: ReadRequest,
         after: u64,
         began: Timestamp,
-        result: Result<Seen, Fault>,
+        result: Result<ReadResult, Fault>,
     ) {
-        let (at, source) = (self.setup.clock.now(), source_of(&look));
-        self.looking.remove(&look);
-        self.not_before.remove(&look);
+        let (at, source) = (self.setup.clock.now(), source_of(&read_request));
+        self.reads_in_progress.remove(&read_request);
+        self.not_before.remove(&read_request);
         let took = at.duration_since(began);
-        let in_time = |seen| match look.usable_for() {
+        let in_time = |seen| match read_request.usable_for() {
             Some(limit) if took >= limit => {
                 let why = format!(
                     "the read took {}, and is too old to act on after {}",
@@ -185,21 +195,24 @@ impl Session {
                 self.world.failed(source, fault, at);
                 let failing_for = self
                     .world
-                    .troubles
+                    .source_errors
                     .get(&source)
-                    .map(|trouble| at.duration_since(trouble.since));
+                    .map(|problem| at.duration_since(problem.since));
                 let pause =
                     (failing_for.unwrap_or_default() / 2).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
-                self.not_before.insert(look, at + pause);
+                self.not_before.insert(read_request, at + pause);
                 return;
             }
         };
-        if let (Look::Hook(id, name), Seen::Hook(value)) = (&look, &seen) {
+        if let (ReadRequest::Hook(id, name), ReadResult::Hook(value)) = (&read_request, &seen) {
             let is_open = |id: &_| {
-                self.log.iter().flat_map(|log| log.roll().lanes()).any(|(_, lane)| lane.id() == id)
+                self.log
+                    .iter()
+                    .flat_map(|log| log.roll().machine_runs())
+                    .any(|(_, machine_run)| machine_run.id() == id)
             };
-            self.world.gates.retain(|(id, _), _| is_open(id));
-            self.world.gates.insert(
+            self.world.hook_results.retain(|(id, _), _| is_open(id));
+            self.world.hook_results.insert(
                 (id.clone(), name.clone()),
                 Reading { value: value.clone(), began, at, after },
             );
@@ -208,10 +221,10 @@ impl Session {
         self.world.heard(source);
         if !matches!(self.control, Control::Driving(_)) {
             // Watchers share the driver's rate limits.
-            self.not_before.insert(look.clone(), at + self.setup.poll_interval);
+            self.not_before.insert(read_request.clone(), at + self.setup.poll_interval);
         }
-        match (look, seen) {
-            (_, Seen::Fleet(value)) => {
+        match (read_request, seen) {
+            (_, ReadResult::Fleet(value)) => {
                 if !self.choice.marked.is_empty() {
                     let living = value.groups.iter().flat_map(Group::all_living);
                     let living: BTreeSet<_> = living.map(|each| &each.id).collect();
@@ -224,17 +237,17 @@ impl Session {
                     self.survey = None;
                 }
             }
-            (_, Seen::Watches) => {
+            (_, ReadResult::Watches) => {
                 self.world.watches = Some(Reading { value: (), began, at, after })
             }
-            (Look::Machine(id), Seen::Machine(value)) => {
+            (ReadRequest::Machine(id), ReadResult::Machine(value)) => {
                 self.world.inspections.retain(|_, old| at.duration_since(old.at) < LONGEST_BACKOFF);
                 self.world.inspections.insert(id, Reading { value: *value, began, at, after });
             }
-            (Look::Balancers(group), Seen::Balancers(value)) => {
+            (ReadRequest::Balancers(group), ReadResult::Balancers(value)) => {
                 self.world.balancers.insert(group.id, Reading { value, began, at, after });
             }
-            (Look::Operation(intent, _), Seen::Operation(mut value)) => {
+            (ReadRequest::Operation(intent, _), ReadResult::Operation(mut value)) => {
                 if let Poll::Running(next) = &mut value {
                     next.retry_after =
                         next.retry_after.max(self.setup.poll_interval.min(OPERATION_POLLS_APART));
@@ -260,8 +273,8 @@ impl Session {
         self.world.inspections.clear();
         self.world.balancers.clear();
         self.world.operations.clear();
-        self.world.gates.clear();
-        self.trails.clear();
+        self.world.hook_results.clear();
+        self.pod_moves.clear();
         // With no cluster to keep the record in, the journal has to serve.
         if let Some(log) = self.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
             self.world.cluster.boots = log.roll().boots();

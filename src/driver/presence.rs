@@ -20,9 +20,9 @@ const TIME_TO_CREATE: SignedDuration = SignedDuration::from_secs(8);
 
 /// The entry is removed when the last clone is dropped.
 #[derive(Clone)]
-pub struct Voice(UnboundedSender<(i32, Request)>);
+pub struct RequestSender(UnboundedSender<(i32, Request)>);
 
-impl Voice {
+impl RequestSender {
     /// Returns the task that does the writing. It reports each request that it could not deliver.
     pub fn new(
         cluster: Arc<dyn Cluster>,
@@ -30,22 +30,22 @@ impl Voice {
         report: impl Fn(Fault) + Send,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (sender, requests) = mpsc::unbounded_channel();
-        (Self(sender), speak(cluster, clock, requests, report))
+        (Self(sender), write_requests(cluster, clock, requests, report))
     }
 
-    pub fn say(&self, term: i32, request: Request) {
+    pub fn send(&self, term: i32, request: Request) {
         let _ = self.0.send((term, request));
     }
 }
 
-async fn speak(
+async fn write_requests(
     cluster: Arc<dyn Cluster>,
     clock: Clock,
     mut requests: UnboundedReceiver<(i32, Request)>,
     report: impl Fn(Fault),
 ) {
     let key = format!("{:016x}", fastrand::u64(..));
-    let entry = |value| Store::Entry { document: INBOX.to_owned(), key: key.clone(), value };
+    let entry = |value| Store::Entry { config_map: INBOX.to_owned(), key: key.clone(), value };
     let (mut person, mut term, mut asked, mut number, mut undelivered) =
         (None, 0, Vec::new(), 0, false);
     let mut asked_at = clock.now();
@@ -66,7 +66,7 @@ async fn speak(
         let pause = match write.await {
             Err(fault)
                 if undelivered
-                    && fault.kind.passes()
+                    && fault.kind.is_transient()
                     && (fault.kind != FaultKind::NotFound
                         || clock.now() < asked_at + TIME_TO_CREATE) =>
             {

@@ -7,12 +7,14 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Insight, Seat, Snapshot, Subject};
+use super::{Details, LeaseState, Snapshot, Subject};
 use crate::{
     cluster::Holder,
-    fleet::{ClusterView, GroupName, GroupStatus, InstanceId, InstanceStatus, Site, Status},
+    fleet::{
+        ClusterLocation, ClusterView, GroupName, GroupStatus, InstanceId, InstanceStatus, Status,
+    },
     journal::{JournalError, Log},
-    roll::{Fate, GroupRun, Pick, Roll, gates, ways},
+    roll::{GroupRun, MachineResult, Roll, SelectedMachine, approvals, moves_of_pods},
 };
 
 pub struct Replay {
@@ -21,24 +23,24 @@ pub struct Replay {
     marks: Vec<(Timestamp, usize, bool)>,
     played: Log,
     /// As they were at the start.
-    picks: Vec<(GroupName, Pick)>,
+    selected: Vec<(GroupName, SelectedMachine)>,
 }
 
 impl Replay {
     pub fn new(whole: Log) -> Result<Self, JournalError> {
         let (mut times, mut latest) = (Vec::new(), Timestamp::MIN);
-        whole.retell(|record, told| {
+        whole.replay(|record, told| {
             // A second driver's clock may be behind the first one's.
             latest = latest.max(record.at);
             times.push((latest, told.is_some()));
         })?;
         let ends = whole.text().match_indices('\n').map(|(index, _)| index + 1);
         let marks = times.into_iter().zip(ends).map(|((at, told), end)| (at, end, told)).collect();
-        let mut replay = Self { whole, marks, played: Log::default(), picks: Vec::new() };
+        let mut replay = Self { whole, marks, played: Log::default(), selected: Vec::new() };
         replay.play(1)?;
         let groups = replay.played.roll().groups.iter();
-        replay.picks = groups
-            .flat_map(|run| run.waiting().map(|pick| (run.name().clone(), pick.clone())))
+        replay.selected = groups
+            .flat_map(|run| run.waiting().map(|selected| (run.name().clone(), selected.clone())))
             .collect();
         Ok(replay)
     }
@@ -68,31 +70,33 @@ impl Replay {
     ) -> Result<Snapshot, JournalError> {
         self.play(self.marks.partition_point(|(at, ..)| *at <= time))?;
         let (roll, nothing) = (self.played.roll(), ClusterView::default());
-        let holder = Holder { person: roll.shift.driver.clone(), ..Holder::default() };
+        let holder = Holder { person: roll.driver_settings.driver.clone(), ..Holder::default() };
         let is_driven = roll.stopped.is_none() && !roll.is_over();
         Ok(Snapshot {
-            site: Site {
+            location: ClusterLocation {
                 cluster: roll.cluster.clone(),
                 cloud: "roll".to_owned(),
                 region: roll.id.to_string(),
-                ..Site::default()
+                ..ClusterLocation::default()
             },
             loaded: true,
             groups: Arc::new(roll.groups.iter().map(|run| self.group(roll, run)).collect()),
             roll: Some(roll.clone()),
-            shift: roll.shift.clone(),
-            gates: gates(roll, &nothing),
+            driver_settings: roll.driver_settings.clone(),
+            approvals: approvals(roll, &nothing),
             log: self.played.told().clone(),
-            seat: if is_driven {
-                Seat::Theirs { holder, since: roll.started, silent_for: None }
+            lease_state: if is_driven {
+                LeaseState::Theirs { holder, since: roll.started, silent_for: None }
             } else {
-                Seat::Vacant
+                LeaseState::Vacant
             },
-            insight: subject.map(|subject| Insight {
+            details: subject.map(|subject| Details {
                 subject: subject.clone(),
-                pods: ways(
+                pods: moves_of_pods(
                     None,
-                    subject.lane(roll).map(|lane| (lane, &lane.trail)),
+                    subject
+                        .machine_run(roll)
+                        .map(|machine_run| (machine_run, &machine_run.pod_moves)),
                     &nothing,
                     time,
                 ),
@@ -105,45 +109,55 @@ impl Replay {
 
     /// A journal knows only the machines that its roll selected or launched.
     fn group(&self, roll: &Roll, run: &GroupRun) -> GroupStatus {
-        let lanes: BTreeMap<&InstanceId, _> =
-            run.closed().chain(&run.lanes).map(|lane| (lane.id(), lane)).collect();
-        let planned =
-            self.picks.iter().filter(|(group, _)| group == run.name()).map(|(_, pick)| pick);
+        let machine_runs: BTreeMap<&InstanceId, _> = run
+            .closed()
+            .chain(&run.machine_runs)
+            .map(|machine_run| (machine_run.id(), machine_run))
+            .collect();
+        let planned = self
+            .selected
+            .iter()
+            .filter(|(group, _)| group == run.name())
+            .map(|(_, selected)| selected);
         let mut instances: Vec<_> = planned
-            .map(|pick| InstanceStatus {
-                id: pick.instance.clone(),
-                node: pick.node.clone(),
+            .map(|selected| InstanceStatus {
+                id: selected.instance.clone(),
+                node: selected.node.clone(),
                 status: Status::NeedsUpdate,
-                reason: pick.reason.to_string(),
+                reason: selected.reason.to_string(),
                 ..InstanceStatus::default()
             })
             .collect();
         let current = |id: &InstanceId| InstanceStatus {
             id: id.clone(),
             status: Status::UpToDate,
-            reason: run.plan.spec.label.clone(),
+            reason: run.selection.spec.label.clone(),
             ..InstanceStatus::default()
         };
-        let stand_ins = lanes.values().filter_map(|lane| lane.replacement.as_ref());
+        let stand_ins =
+            machine_runs.values().filter_map(|machine_run| machine_run.replacement.as_ref());
         let stand_ins: BTreeSet<_> = stand_ins.chain(&run.spares).collect();
         instances.extend(stand_ins.into_iter().map(current));
-        instances.retain_mut(|each| match lanes.get(&each.id) {
-            Some(lane) if lane.renewed_at.is_some() => {
+        instances.retain_mut(|each| match machine_runs.get(&each.id) {
+            Some(machine_run) if machine_run.renewed_at.is_some() => {
                 *each = InstanceStatus { node: each.node.take(), ..current(&each.id) };
                 true
             }
-            Some(lane) => lane.terminated_at.is_none() && lane.fate != Some(Fate::Vanished),
+            Some(machine_run) => {
+                machine_run.terminated_at.is_none()
+                    && machine_run.result != Some(MachineResult::Vanished)
+            }
             None => true,
         });
         let is_stale = instances.iter().any(|each| each.status.is_stale())
             || roll.left.iter().any(|left| left.group == *run.name());
         GroupStatus {
             name: run.name().clone(),
-            cloud_name: run.plan.group.id.clone(),
-            role: run.plan.role,
+            cloud_name: run.selection.group.id.clone(),
+            role: run.selection.role,
             status: if is_stale { Status::NeedsUpdate } else { Status::UpToDate },
-            target: if run.target > 0 { run.target } else { run.plan.size },
-            spec: run.plan.spec.label.clone(),
+            target: if run.target > 0 { run.target } else { run.selection.size },
+            spec: run.selection.spec.label.clone(),
             instances,
             ..GroupStatus::default()
         }

@@ -5,21 +5,21 @@ use std::{collections::VecDeque, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Insight, Refusal,
-    session::{Control, Session},
+    Details, Refusal,
+    state::{Control, Driver},
 };
 use crate::{
     cluster::Holder,
-    fleet::{Demand, GroupStatus, Person, Site, Source, Trouble, survey},
+    fleet::{ClusterLocation, GroupStatus, Person, Source, SourceError, UpdateCriteria, survey},
     roll::{
-        Choice, Forecast, Gate, GateId, Mode, Offer, Plan, PlanError, Roll, Shift, Wait, gates,
-        offers,
+        Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Roll, Selection,
+        SelectionError, Wait, approvals, offers,
     },
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    pub site: Site,
+    pub location: ClusterLocation,
     /// Every source has been read once.
     pub loaded: bool,
     pub groups: Arc<Vec<GroupStatus>>,
@@ -28,31 +28,31 @@ pub struct Snapshot {
     pub cloud_time: Option<Timestamp>,
     /// Sources that have not been read yet, or may not be.
     pub unknown: Vec<Source>,
-    pub troubles: Vec<(Source, Trouble)>,
+    pub source_errors: Vec<(Source, SourceError)>,
     /// The roll under way, or one that ended while this session looked on.
     pub roll: Option<Arc<Roll>>,
     /// What starting now would do; `None` while a roll is under way.
-    pub preview: Option<Result<Preview, PlanError>>,
+    pub preview: Option<Result<Preview, SelectionError>>,
     /// The settings in force, or that a start would use.
-    pub shift: Shift,
+    pub driver_settings: DriverSettings,
     /// The mode that this session would drive in.
     pub own_mode: Mode,
-    pub gates: Vec<Gate>,
+    pub approvals: Vec<Approval>,
     pub waits: Vec<Wait>,
     pub offers: Vec<Offer>,
     /// The last one that was asked for.
     pub forecast: Option<Arc<Forecast>>,
     /// The remedies that flags ask for.
-    pub wishes: Vec<Offer>,
+    pub remedy_flags: Vec<Offer>,
     pub log: VecDeque<(Timestamp, Arc<str>)>,
-    pub seat: Seat,
+    pub lease_state: LeaseState,
     pub watchers: Vec<Person>,
-    pub asking: Option<Asking>,
+    pub control_request: Option<ControlRequest>,
     /// Why the last attempt to drive failed.
     pub refusal: Option<Refusal>,
     pub notice: Option<Notice>,
     pub choice: Choice,
-    pub insight: Option<Insight>,
+    pub details: Option<Details>,
     /// No roll of this cluster is on record.
     pub is_first_run: bool,
     pub read_only: bool,
@@ -73,12 +73,12 @@ pub struct Notice {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preview {
-    pub id: GateId,
-    pub plan: Plan,
+    pub id: ApprovalId,
+    pub selection: Selection,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Seat {
+pub enum LeaseState {
     #[default]
     Vacant,
     Claiming,
@@ -94,14 +94,14 @@ pub enum Seat {
 
 /// A watcher's request for the controls, granted if the driver does not answer.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Asking {
+pub struct ControlRequest {
     pub by: Person,
     pub granted_at: Timestamp,
 }
 
 impl Snapshot {
     pub fn is_stale(&self) -> bool {
-        self.troubles.iter().any(|(source, _)| !source.is_on_demand())
+        self.source_errors.iter().any(|(source, _)| !source.is_on_demand())
     }
 
     pub fn unfinished(&self) -> Option<&Roll> {
@@ -109,26 +109,28 @@ impl Snapshot {
     }
 }
 
-impl Session {
-    pub(super) fn preview(&self) -> Option<Result<Preview, PlanError>> {
+impl Driver {
+    pub(super) fn preview(&self) -> Option<Result<Preview, SelectionError>> {
         let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
-        let plan = Plan::make(
+        let selection = Selection::make(
             &fleet.value,
             &self.world.cluster,
             &self.setup.scope,
-            &self.setup.shift,
+            &self.setup.driver_settings,
             &self.choice,
         );
-        Some(plan.map(|mut plan| {
-            plan.timings = self.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
-            let specs = plan
+        Some(selection.map(|mut selection| {
+            selection.timings =
+                self.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
+            let specs = selection
                 .groups
                 .iter()
                 .map(|group| (&group.spec.id, group.upgrade.as_ref().map(ToString::to_string)));
             let specs: Vec<_> = specs.collect();
-            let mut picks: Vec<_> = plan.picks().map(|pick| &pick.instance).collect();
-            picks.sort();
-            Preview { id: GateId::of((specs, picks, &self.choice)), plan }
+            let mut selected: Vec<_> =
+                selection.machines().map(|selected| &selected.instance).collect();
+            selected.sort();
+            Preview { id: ApprovalId::of((specs, selected, &self.choice)), selection }
         }))
     }
 
@@ -143,63 +145,72 @@ impl Session {
         let now = self.setup.clock.now();
         if let Some(fleet) = self.world.fleet.as_ref().filter(|_| self.survey.is_none()) {
             // Once a roll has begun, `--force` must not paint its replacements as outdated.
-            let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).demand;
-            let demand = Demand { force: asked.force && !self.has_seen_roll, ..asked.clone() };
-            self.survey = Some(Arc::new(survey(&fleet.value, &self.world.cluster, &demand)));
+            let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).criteria;
+            let criteria =
+                UpdateCriteria { force: asked.force && !self.has_seen_roll, ..asked.clone() };
+            self.survey = Some(Arc::new(survey(&fleet.value, &self.world.cluster, &criteria)));
         }
         let unfinished = self.unfinished();
         let shown = self.log.as_ref().filter(|_| self.has_seen_roll);
         let holder = self.lease.as_ref().and_then(|lease| Some((lease, lease.holder.clone()?)));
-        let seat = match (&self.control, holder) {
-            (Control::Claiming { .. }, _) => Seat::Claiming,
-            (Control::Driving(wheel), _) if wheel.leaving.is_some() => Seat::Leaving,
-            (Control::Driving(_), _) => Seat::Ours,
+        let lease_state = match (&self.control, holder) {
+            (Control::Claiming { .. }, _) => LeaseState::Claiming,
+            (Control::Driving(writer), _) if writer.leaving.is_some() => LeaseState::Leaving,
+            (Control::Driving(_), _) => LeaseState::Ours,
             (Control::Watching, Some((lease, holder)))
                 if Some(lease.term) != self.released_term =>
             {
                 let timer = &self.following.lease;
                 let silent_for = timer.has_run_out(now).then(|| timer.silence(now));
-                Seat::Theirs { holder, since: timer.held_since().unwrap_or(now), silent_for }
+                LeaseState::Theirs { holder, since: timer.held_since().unwrap_or(now), silent_for }
             }
-            (Control::Watching, _) => Seat::Vacant,
+            (Control::Watching, _) => LeaseState::Vacant,
         };
 
         let heard = self.world.fleet.as_ref().map(|fleet| fleet.at);
         Snapshot {
-            site: self.setup.site.clone(),
+            location: self.setup.location.clone(),
             loaded: self.following.is_open
                 && self.world.fleet.is_some()
                 && self.world.unread.is_empty(),
             groups: self.survey.clone().unwrap_or_default(),
             data_time: heard
                 .into_iter()
-                .chain(self.world.troubles.values().map(|trouble| trouble.since))
+                .chain(self.world.source_errors.values().map(|problem| problem.since))
                 .min(),
             cloud_time: heard,
             unknown: self.world.unread.union(&self.world.cluster.unreadable).copied().collect(),
-            troubles: self
+            source_errors: self
                 .world
-                .troubles
+                .source_errors
                 .iter()
-                .map(|(source, trouble)| (*source, trouble.clone()))
+                .map(|(source, problem)| (*source, problem.clone()))
                 .collect(),
             roll: shown.map(|log| log.roll().clone()),
             preview: if unfinished.is_some() { None } else { self.preview() },
-            shift: unfinished.map_or(&self.setup.shift, |roll| &roll.shift).clone(),
-            own_mode: self.setup.shift.mode,
-            gates: unfinished.map(|roll| gates(roll, &self.world.cluster)).unwrap_or_default(),
+            driver_settings: unfinished
+                .map_or(&self.setup.driver_settings, |roll| &roll.driver_settings)
+                .clone(),
+            own_mode: self.setup.driver_settings.mode,
+            approvals: unfinished
+                .map(|roll| approvals(roll, &self.world.cluster))
+                .unwrap_or_default(),
             waits: self.waits.clone(),
             offers: self.offers(),
             forecast: self.forecast.clone(),
-            wishes: if self.has_driven { Vec::new() } else { self.wishes().unwrap_or_default() },
+            remedy_flags: if self.has_driven {
+                Vec::new()
+            } else {
+                self.remedy_flags().unwrap_or_default()
+            },
             log: shown.map(|log| log.told().clone()).unwrap_or_default(),
-            seat,
+            lease_state,
             watchers: self.following.watchers.present(now),
-            asking: self.wheel().and_then(|wheel| wheel.asking.clone()),
+            control_request: self.writer().and_then(|writer| writer.control_request.clone()),
             refusal: self.refusal.clone(),
             notice: self.notice.clone(),
             choice: self.choice.clone(),
-            insight: self.insight(),
+            details: self.details(),
             is_first_run: self.log.is_none(),
             read_only: self.setup.read_only,
             has_driven: self.has_driven,

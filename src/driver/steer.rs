@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use tokio::sync::mpsc;
 
-use super::{Refusal, Setup, presence::Voice};
+use super::{Refusal, Setup, presence::RequestSender};
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Documents, Holder, Lease},
+    cluster::{Cluster, Holder, Lease, StateConfigMaps},
     journal::{
         Chosen, Here, JournalError, Log, Machines, Request, check_against_lease, choose, fetch,
         read_copy,
@@ -22,7 +22,7 @@ const POLL: SignedDuration = SignedDuration::from_millis(200);
 const SEARCH: SignedDuration = SignedDuration::from_secs(1);
 const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
 
-pub enum Steered {
+pub enum PauseResult {
     /// The driver has recorded it.
     Done(Arc<Roll>),
     NoRoll,
@@ -35,7 +35,7 @@ pub enum Steered {
 /// The cluster's copy of the newest roll. Each read downloads only what is new.
 #[derive(Default)]
 struct Reader {
-    parts: Documents,
+    parts: StateConfigMaps,
     log: Option<Log>,
 }
 
@@ -69,24 +69,24 @@ pub async fn shared_roll(cluster: &dyn Cluster) -> Result<Option<Arc<Roll>>, Ref
 impl Setup {
     /// The journal that a resume would go on from, and the lease.
     pub async fn journal(&self) -> Result<(Chosen, Option<Lease>), Refusal> {
-        let (lease, documents) = match &self.cluster {
+        let (lease, config_maps) = match &self.cluster {
             Some(cluster) => (cluster.lease().await?, fetch::newest(&**cluster).await?),
-            None => (None, Documents::new()),
+            None => (None, StateConfigMaps::new()),
         };
         let here = Here {
-            identity: &self.shift.identity,
+            identity: &self.driver_settings.identity,
             machines: Machines::Unread,
-            documents: &documents,
+            config_maps: &config_maps,
             lease: lease.as_ref(),
         };
         // The fleet takes many calls to read, and most journals show their owner without it.
-        let mut chosen = choose(&*self.shelf, here)?;
+        let mut chosen = choose(&*self.store, here)?;
         if chosen.needs_machines {
             let fleet = self.cloud.fleet().await?;
-            chosen = choose(&*self.shelf, Here { machines: Machines::Fleet(&fleet), ..here })?;
+            chosen = choose(&*self.store, Here { machines: Machines::Fleet(&fleet), ..here })?;
         }
         if !self.read_only {
-            chosen.store_end(&*self.shelf);
+            chosen.store_end(&*self.store);
         }
         Ok((chosen, lease))
     }
@@ -104,19 +104,20 @@ pub async fn set_paused(
     cluster: Arc<dyn Cluster>,
     clock: Clock,
     paused: bool,
-) -> Result<Steered, Refusal> {
+) -> Result<PauseResult, Refusal> {
     let (report, mut undelivered) = mpsc::unbounded_channel();
     let (mut speech, mut asked_in) = (None, None);
     let mut ask = |term| {
         if asked_in.replace(term) != Some(term) {
-            let (voice, _) = speech.get_or_insert_with(|| {
+            let (request_sender, _) = speech.get_or_insert_with(|| {
                 let report = report.clone();
-                let (voice, task) = Voice::new(cluster.clone(), clock.clone(), move |fault| {
-                    drop(report.send(fault))
-                });
-                (voice, tokio::spawn(task))
+                let (request_sender, task) =
+                    RequestSender::new(cluster.clone(), clock.clone(), move |fault| {
+                        drop(report.send(fault))
+                    });
+                (request_sender, tokio::spawn(task))
             });
-            voice.say(term, if paused { Request::Pause } else { Request::Resume });
+            request_sender.send(term, if paused { Request::Pause } else { Request::Resume });
         }
     };
     let (began, mut reader) = (clock.now(), Reader::default());
@@ -139,12 +140,12 @@ pub async fn set_paused(
             roll => roll?,
         };
         let Some((term, holder)) = held else {
-            break roll.map_or(Steered::NoRoll, Steered::NoDriver);
+            break roll.map_or(PauseResult::NoRoll, PauseResult::NoDriver);
         };
         match roll {
-            Some(roll) if roll.paused_by.is_some() == paused => break Steered::Done(roll),
-            Some(_) if is_late => break Steered::NoAnswer,
-            None if is_late => break Steered::NoJournal(holder),
+            Some(roll) if roll.paused_by.is_some() == paused => break PauseResult::Done(roll),
+            Some(_) if is_late => break PauseResult::NoAnswer,
+            None if is_late => break PauseResult::NoJournal(holder),
             Some(_) => ask(term),
             None => clock.sleep(SEARCH).await,
         }
@@ -153,8 +154,8 @@ pub async fn set_paused(
         }
         clock.sleep(POLL).await;
     };
-    if let Some((voice, task)) = speech {
-        drop(voice);
+    if let Some((request_sender, task)) = speech {
+        drop(request_sender);
         let _ = task.await;
     }
     Ok(steered)

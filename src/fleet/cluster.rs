@@ -234,7 +234,7 @@ impl ClusterView {
         refile(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
 
         let is_ailing = |pod: &&Arc<Pod>| {
-            !pod.ready || (pod.criticality != Criticality::Ordinary && pod.trouble.is_some())
+            !pod.ready || (pod.criticality != Criticality::Ordinary && pod.problem.is_some())
         };
         let [former, present] = both.map(|pod| pod.filter(is_ailing));
         let key = |pod: &Pod| (pod.name.namespace.clone(), uid.clone());

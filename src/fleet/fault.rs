@@ -58,7 +58,7 @@ pub fn is_refused_connection(error: &(dyn Error + 'static)) -> bool {
 
 impl FaultKind {
     /// Whether the same call may succeed later with nobody's help.
-    pub fn passes(self) -> bool {
+    pub fn is_transient(self) -> bool {
         !matches!(self, Self::LoginExpired | Self::Denied | Self::Rejected | Self::ReadOnly)
     }
 

@@ -319,7 +319,7 @@ pub struct Instance {
     pub lifecycle: Lifecycle,
     /// The cloud's own word for `lifecycle`.
     pub state: String,
-    pub currency: Currency,
+    pub drift: Drift,
     /// How it differs from the group's spec, field by field.
     pub differences: Vec<String>,
     pub origin: Option<Origin>,
@@ -359,16 +359,16 @@ impl From<Option<bool>> for Protection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub label: String,
-    pub way_back: WayBack,
+    pub rollback: Rollback,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WayBack {
+pub enum Rollback {
     /// The group can be pointed at it again.
-    Open(Template, Option<i64>),
+    Possible(Template, Option<i64>),
     Deleted,
     /// Only whoever owns the group's definition can restore it.
-    ByItsOwner,
+    OnlyByOwner,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -401,9 +401,9 @@ impl Lifecycle {
 
 /// Whether a machine runs what its group launches now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Currency {
+pub enum Drift {
     #[default]
-    Current,
+    UpToDate,
     Outdated(String),
     Unknown(String),
 }

@@ -13,7 +13,7 @@ mod needs;
 mod node;
 mod operation;
 mod pool;
-mod room;
+mod quota;
 mod status;
 mod text;
 mod workload;
@@ -25,8 +25,8 @@ pub use boot::{BootRecord, Boots};
 pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Volume};
 pub use fault::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 pub use group::{
-    Currency, Fleet, Group, GroupKind, GroupRef, Instance, LaunchFailure, Lifecycle, Manager,
-    Origin, Process, Protection, Role, Spec, Template, WayBack,
+    Drift, Fleet, Group, GroupKind, GroupRef, Instance, LaunchFailure, Lifecycle, Manager, Origin,
+    Process, Protection, Role, Rollback, Spec, Template,
 };
 pub use identity::Identity;
 pub use ids::{
@@ -38,14 +38,14 @@ pub use needs::{
     HOSTNAME, HostPort, Needs, NodeChoice, PodTerm, Requirement, Resources, Selector, Spread,
     Taint, Toleration,
 };
-pub use node::{Mark, Node, NodeRef};
+pub use node::{Node, NodeMarker, NodeRef};
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use pool::{Pool, PoolState, Version};
-pub use room::{Ceiling, Room};
-pub use status::{Demand, GroupStatus, InstanceStatus, Site, Status, survey};
+pub use quota::{Quota, Quotas};
+pub use status::{ClusterLocation, GroupStatus, InstanceStatus, Status, UpdateCriteria, survey};
 pub use text::{count, list, printable, shorten, span};
 pub use workload::{
     Autoscaler, Budget, BudgetRule, Controller, Criticality, DaemonSet, Labels, Phase, Pod, PodRef,
     Share, Workload,
 };
-pub use world::{GateResult, Inspection, Reading, Source, Trouble, World};
+pub use world::{HookResult, Inspection, Reading, Source, SourceError, World};

@@ -24,8 +24,8 @@ pub struct Node {
     /// Changes with every boot.
     pub boot: String,
     /// Set while the Node is not ready; says why.
-    pub trouble: Option<String>,
-    pub marks: BTreeSet<Mark>,
+    pub problem: Option<String>,
+    pub markers: BTreeSet<NodeMarker>,
     /// Carries the annotation `kops.k8s.io/needs-update`.
     pub flagged: bool,
     /// Its kubelet has stopped reporting, so nothing on it can be stopped in good order.
@@ -73,11 +73,11 @@ impl Node {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.trouble.is_none()
+        self.problem.is_none()
     }
 
-    pub fn has(&self, mark: Mark) -> bool {
-        self.marks.contains(&mark)
+    pub fn has(&self, marker: NodeMarker) -> bool {
+        self.markers.contains(&marker)
     }
 }
 
@@ -90,20 +90,21 @@ pub struct NodeRef {
 /// What a roll puts on a Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Mark {
+pub enum NodeMarker {
     SoftTaint,
     Cordon,
     BalancerExclusion,
     /// Keeps cluster-autoscaler from removing a surge node that is still empty.
-    ScaleDownShield,
+    #[serde(rename = "scale_down_shield")]
+    ScaleDownDisabled,
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for NodeMarker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::SoftTaint => "soft taint",
             Self::Cordon => "cordon",
-            Self::ScaleDownShield => "scale-down shield",
+            Self::ScaleDownDisabled => "scale-down shield",
             Self::BalancerExclusion => "load balancer exclusion label",
         })
     }

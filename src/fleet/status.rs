@@ -5,14 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AccountId, CloudGroupId, ClusterName, ClusterView, Currency, Fleet, Group, GroupKind,
-    GroupName, Instance, InstanceId, Lifecycle, Manager, Mark, Node, NodeName, Pool, PoolState,
+    AccountId, CloudGroupId, ClusterName, ClusterView, Drift, Fleet, Group, GroupKind, GroupName,
+    Instance, InstanceId, Lifecycle, Manager, Node, NodeMarker, NodeName, Pool, PoolState,
     Protection, Role, Version,
 };
 
 /// Which cluster this is, and where it runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Site {
+pub struct ClusterLocation {
     pub cluster: ClusterName,
     pub cloud: String,
     pub region: String,
@@ -24,7 +24,7 @@ pub struct Site {
     pub context: Option<String>,
 }
 
-impl Site {
+impl ClusterLocation {
     /// Those that are known, each after the word for it. They tell two clusters of one name apart.
     pub fn account_and_context(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let word = if self.cloud == "azure" { "subscription" } else { "account" };
@@ -51,33 +51,33 @@ impl Status {
         group: &Group,
         instance: &Instance,
         cluster: &ClusterView,
-        demand: &Demand,
+        criteria: &UpdateCriteria,
     ) -> (Self, String) {
         let stale = |reason: &str| (Self::NeedsUpdate, reason.to_owned());
         let node = cluster.node_of(&instance.id);
         if let Some(pool) = &group.pool {
-            return Self::in_pool(pool, node, demand);
+            return Self::in_pool(pool, node, criteria);
         }
-        match (&instance.currency, instance.lifecycle) {
+        match (&instance.drift, instance.lifecycle) {
             (_, Lifecycle::Detached) => {
                 (Self::Detached, "detached from its group by a surge".to_owned())
             }
             (_, Lifecycle::Other) => {
                 (Self::Unknown, format!("lifecycle state {} is not known", instance.state))
             }
-            (Currency::Unknown(reason), _) => (Self::Unknown, reason.clone()),
-            (Currency::Outdated(reason), _) if !demand.excuses(group, instance, cluster) => {
+            (Drift::Unknown(reason), _) => (Self::Unknown, reason.clone()),
+            (Drift::Outdated(reason), _) if !criteria.excuses(group, instance, cluster) => {
                 stale(reason)
             }
-            _ if let Some(reason) = demand.behind(instance, cluster) => stale(&reason),
+            _ if let Some(reason) = criteria.behind(instance, cluster) => stale(&reason),
             _ if cluster.boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage) => {
                 stale("the model is applied, but it has not been reimaged")
             }
             _ if node.is_some_and(|node| node.flagged) => {
                 stale("annotated kops.k8s.io/needs-update")
             }
-            _ if demand.force => stale("--force"),
-            _ if node.is_some_and(|node| node.has(Mark::SoftTaint)) => {
+            _ if criteria.force => stale("--force"),
+            _ if node.is_some_and(|node| node.has(NodeMarker::SoftTaint)) => {
                 stale("tainted kops.k8s.io/scheduled-for-update by a roll")
             }
             _ => (Self::UpToDate, group.spec.label.clone()),
@@ -85,14 +85,14 @@ impl Status {
     }
 
     /// What a pool's own state says, with no Node to ask.
-    pub fn of_empty(pool: &Pool, demand: &Demand) -> (Self, String) {
-        Self::in_pool(pool, None, demand)
+    pub fn of_empty(pool: &Pool, criteria: &UpdateCriteria) -> (Self, String) {
+        Self::in_pool(pool, None, criteria)
     }
 
     /// A pool's word counts only as far as the Node bears it out.
-    fn in_pool(pool: &Pool, node: Option<&Node>, demand: &Demand) -> (Self, String) {
+    fn in_pool(pool: &Pool, node: Option<&Node>, criteria: &UpdateCriteria) -> (Self, String) {
         let stale = |reason| (Self::NeedsUpdate, reason);
-        let wanted = demand.kubernetes_version.unwrap_or(pool.ordered_version);
+        let wanted = criteria.kubernetes_version.unwrap_or(pool.ordered_version);
         let image = node.and_then(|node| node.image.as_ref()).unwrap_or(&pool.node_image);
         match (node.and_then(|node| Pool::kubelet_apart(node, wanted)), &pool.latest_node_image) {
             (Some(kubelet), _) if wanted.admits(pool.version) => {
@@ -108,7 +108,7 @@ impl Status {
             (_, Some(latest)) if !Pool::image_reaches(image, latest) => {
                 stale(format!("node image {image}, latest is {latest}"))
             }
-            _ if demand.force => stale("--force".to_owned()),
+            _ if criteria.force => stale("--force".to_owned()),
             (_, None) => (Self::Unknown, "the pool's upgrade profile cannot be read".to_owned()),
             _ if node.is_none_or(|node| node.version.parse::<Version>().is_err()) => {
                 (Self::Unknown, "no Node confirms the pool's version".to_owned())
@@ -120,7 +120,7 @@ impl Status {
 
 /// What the operator asks for beyond the groups' own specs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Demand {
+pub struct UpdateCriteria {
     pub force: bool,
     /// For AKS pools.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -135,7 +135,7 @@ pub struct Demand {
     pub boot_configs: Vec<(Role, String)>,
 }
 
-impl Demand {
+impl UpdateCriteria {
     /// Why the machine's boot record makes it outdated, whatever its cloud says.
     pub fn behind(&self, instance: &Instance, cluster: &ClusterView) -> Option<String> {
         let boot = cluster.boot_of(&instance.id)?;
@@ -220,19 +220,19 @@ pub struct InstanceStatus {
 }
 
 /// Every group in roll order, without the machines that are on their way out.
-pub fn survey(fleet: &Fleet, cluster: &ClusterView, demand: &Demand) -> Vec<GroupStatus> {
+pub fn survey(fleet: &Fleet, cluster: &ClusterView, criteria: &UpdateCriteria) -> Vec<GroupStatus> {
     let mut groups: Vec<_> =
-        fleet.groups.iter().map(|g| survey_group(g, cluster, demand)).collect();
+        fleet.groups.iter().map(|g| survey_group(g, cluster, criteria)).collect();
     groups.sort_by(|a, b| (a.role, &a.name).cmp(&(b.role, &b.name)));
     groups
 }
 
-fn survey_group(group: &Group, cluster: &ClusterView, demand: &Demand) -> GroupStatus {
+fn survey_group(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria) -> GroupStatus {
     let instances: Vec<_> = group
         .all_living()
         .map(|instance| {
             let node = cluster.node_of(&instance.id);
-            let (status, reason) = Status::of(group, instance, cluster, demand);
+            let (status, reason) = Status::of(group, instance, cluster, criteria);
             InstanceStatus {
                 id: instance.id.clone(),
                 node: node.map(|node| node.name.clone()),
@@ -246,14 +246,14 @@ fn survey_group(group: &Group, cluster: &ClusterView, demand: &Demand) -> GroupS
                 state: instance.state.clone(),
                 protected: instance.protection == Protection::On,
                 ready: node.map(Node::is_ready),
-                cordoned: node.map(|node| node.has(Mark::Cordon)),
+                cordoned: node.map(|node| node.has(NodeMarker::Cordon)),
                 kubelet_version: node.map(|node| node.version.clone()),
                 node_image: node.and_then(|node| node.image.clone()),
                 powered_off: instance.powered_off,
             }
         })
         .collect();
-    let pool_is_stale = |pool| Status::of_empty(pool, demand).0.is_stale();
+    let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
     let status = if instances.iter().any(|instance| instance.status.is_stale())
         || group.pool.as_ref().is_some_and(pool_is_stale)
     {

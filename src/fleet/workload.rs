@@ -19,7 +19,7 @@ pub struct Pod {
     pub phase: Phase,
     pub ready: bool,
     /// Set while a regular container is not ready; says why.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
     pub criticality: Criticality,
     pub mirror: bool,
     /// Has an `emptyDir` volume, whose content goes with the pod.
@@ -63,12 +63,12 @@ impl Pod {
 
     /// The scheduler has set the `PodScheduled` condition to false, with this reason.
     pub fn is_unschedulable(&self) -> bool {
-        self.trouble.as_deref() == Some("Unschedulable")
+        self.problem.as_deref() == Some("Unschedulable")
     }
 
     pub fn why_unready(&self) -> &str {
-        match (&self.trouble, self.phase) {
-            (Some(trouble), _) => trouble,
+        match (&self.problem, self.phase) {
+            (Some(problem), _) => problem,
             (None, Phase::Pending) => "Pending",
             (None, Phase::Unknown) => "phase Unknown",
             (None, _) => "not Ready",

@@ -18,7 +18,7 @@ pub struct World {
     pub cluster: ClusterView,
     /// Sources whose first complete list has not arrived. Their emptiness means nothing.
     pub unread: BTreeSet<Source>,
-    pub troubles: BTreeMap<Source, Trouble>,
+    pub source_errors: BTreeMap<Source, SourceError>,
     /// Machines that were in service at one read of the fleet, and gone at the next.
     pub departures: BTreeMap<InstanceId, Departure>,
     /// The last proof that the watches are current.
@@ -28,7 +28,7 @@ pub struct World {
     /// The last poll of each operation, by the record that announced its write.
     pub operations: BTreeMap<u64, Reading<Poll>>,
     /// The last run of each of the user's gates, by machine and name.
-    pub gates: BTreeMap<(InstanceId, String), Reading<GateResult>>,
+    pub hook_results: BTreeMap<(InstanceId, String), Reading<HookResult>>,
 }
 
 impl World {
@@ -77,7 +77,7 @@ impl World {
 
     pub fn heard(&mut self, source: Source) {
         self.unread.remove(&source);
-        self.troubles.remove(&source);
+        self.source_errors.remove(&source);
     }
 
     pub fn failed(&mut self, source: Source, fault: Fault, now: Timestamp) {
@@ -86,11 +86,11 @@ impl World {
             self.cluster.unreadable.insert(source);
             return;
         }
-        let before = self.troubles.get(&source);
-        let since = before.map_or(now, |trouble| trouble.since);
-        let same_kind = before.filter(|trouble| trouble.fault.kind == fault.kind);
-        let kind_since = same_kind.map_or(now, |trouble| trouble.kind_since);
-        self.troubles.insert(source, Trouble { since, kind_since, last: now, fault });
+        let before = self.source_errors.get(&source);
+        let since = before.map_or(now, |problem| problem.since);
+        let same_kind = before.filter(|problem| problem.fault.kind == fault.kind);
+        let kind_since = same_kind.map_or(now, |problem| problem.kind_since);
+        self.source_errors.insert(source, SourceError { since, kind_since, last: now, fault });
     }
 }
 
@@ -119,7 +119,7 @@ pub struct Reading<T> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct GateResult {
+pub struct HookResult {
     pub passed: bool,
     /// The end of what it printed, or what the query returned.
     pub output: String,
@@ -136,7 +136,7 @@ pub struct Inspection {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct SourceError {
     pub since: Timestamp,
     /// Since when it has failed in this way.
     pub kind_since: Timestamp,
@@ -144,13 +144,13 @@ pub struct Trouble {
     pub fault: Fault,
 }
 
-impl Trouble {
+impl SourceError {
     /// A watch breaks and mends itself in less, as whenever an API server restarts.
     const PASSING: SignedDuration = SignedDuration::from_secs(10);
 
     /// Whether a person should hear of it by then.
     pub fn is_lasting(&self, at: Timestamp) -> bool {
-        !self.fault.kind.passes() || at.duration_since(self.since) >= Self::PASSING
+        !self.fault.kind.is_transient() || at.duration_since(self.since) >= Self::PASSING
     }
 }
 
@@ -171,7 +171,7 @@ pub enum Source {
     /// The Lease and the cluster's copy of the journal, as the driver writes them.
     Journal,
     /// The same, as a watcher reads them.
-    Documents,
+    StateConfigMaps,
     Lease,
     Inspection,
     Watches,
@@ -190,7 +190,7 @@ impl Source {
 
     /// Every source that a session watches.
     pub fn in_the_cluster() -> impl Iterator<Item = Self> {
-        Self::WATCHED.into_iter().chain(Self::OPTIONAL).chain([Self::Documents, Self::Lease])
+        Self::WATCHED.into_iter().chain(Self::OPTIONAL).chain([Self::StateConfigMaps, Self::Lease])
     }
 
     /// Read only when a rule asks, so its trouble stops only that rule.
@@ -214,7 +214,7 @@ impl fmt::Display for Source {
             Self::Deployments => "Deployments",
             Self::StatefulSets => "StatefulSets",
             Self::Autoscalers => "HorizontalPodAutoscalers",
-            Self::Journal | Self::Documents => "the journal's cluster copy",
+            Self::Journal | Self::StateConfigMaps => "the journal's cluster copy",
             Self::Lease => "the Lease",
             Self::Inspection => "the node's pods",
             Self::Watches => "the watches",

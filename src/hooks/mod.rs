@@ -8,7 +8,7 @@ mod webhook;
 
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
-use crate::fleet::{GateResult, root_cause};
+use crate::fleet::{HookResult, root_cause};
 
 pub use command::{Child, Run, redacted, run};
 pub use output::IfOrphaned;
@@ -18,7 +18,7 @@ pub use webhook::Webhook;
 
 #[derive(Clone, Debug, Default)]
 pub struct Hooks {
-    pub gates: Vec<Hook>,
+    pub hooks: Vec<Hook>,
     pub webhook: Option<Webhook>,
 }
 
@@ -40,17 +40,17 @@ pub type Facts = Vec<(&'static str, String)>;
 
 impl Hooks {
     /// A sentence for each gate whose program cannot be run.
-    pub fn unusable_gates(&self) -> Vec<String> {
-        let flaw = |hook: &Hook| {
+    pub fn unusable_hooks(&self) -> Vec<String> {
+        let find_mistake = |hook: &Hook| {
             let Test::Command { arguments, folder } = &hook.test else { return None };
             let error = find_program(arguments.first()?, folder).err()?;
             Some(format!("Gate {}: {error}.", hook.name))
         };
-        self.gates.iter().filter_map(flaw).collect()
+        self.hooks.iter().filter_map(find_mistake).collect()
     }
 
-    pub async fn run(&self, name: &str, facts: Facts) -> GateResult {
-        let verdict = match self.gates.iter().find(|hook| hook.name == name) {
+    pub async fn run(&self, name: &str, facts: Facts) -> HookResult {
+        let verdict = match self.hooks.iter().find(|hook| hook.name == name) {
             Some(Hook { test: Test::Command { arguments, folder }, timeout, .. }) => {
                 let run = Run {
                     arguments,
@@ -66,7 +66,7 @@ impl Hooks {
             Some(Hook { test: Test::Prometheus(query), timeout, .. }) => query.judge(*timeout).await,
             None => Err("These settings do not define it. Pass the --config that does, or one with `gates: []` to do without.".to_owned()),
         };
-        GateResult { passed: verdict.is_ok(), output: verdict.unwrap_or_else(|why| why) }
+        HookResult { passed: verdict.is_ok(), output: verdict.unwrap_or_else(|why| why) }
     }
 }
 

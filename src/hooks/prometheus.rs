@@ -23,7 +23,7 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn flaw(&self) -> Option<&'static str> {
+    pub fn find_mistake(&self) -> Option<&'static str> {
         match (self.min.or(self.max).is_some(), self.empty) {
             _ if !reqwest::Url::parse(&self.url)
                 .is_ok_and(|url| url.scheme().starts_with("http")) =>

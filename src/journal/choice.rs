@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Dropped, Foreign, Here, JournalError, Log, Owner, Shelf, copy, format::has_ended};
+use super::{
+    Dropped, Foreign, Here, JournalError, JournalStore, Log, Owner, copy, format::has_ended,
+};
 use crate::{
     cluster::{Lease, Unfinished, names},
     fleet::{Identity, RollId},
@@ -33,12 +35,12 @@ impl Chosen {
 
     /// Stores the end that a partner wrote, so that `--cloudonly` cannot take the roll up again. A
     /// folder that is in use or cannot be written is left for the next command.
-    pub fn store_end(&self, shelf: &(dyn Shelf + 'static)) {
+    pub fn store_end(&self, store: &(dyn JournalStore + 'static)) {
         let Some(log) = self.log.as_ref().filter(|_| self.is_end_not_local) else { return };
         let store = || {
-            let _lock = shelf.lock("another rollcage command")?;
-            match shelf.latest()?.filter(|local| ends(log, local)) {
-                Some(_) => shelf.write(&log.roll().id, 0, log.text()),
+            let _lock = store.lock("another rollcage command")?;
+            match store.latest()?.filter(|local| ends(log, local)) {
+                Some(_) => store.write(&log.roll().id, 0, log.text()),
                 None => Ok(()),
             }
         };
@@ -60,9 +62,9 @@ fn ends(log: &Log, local: &Log) -> bool {
 }
 
 /// Changes nothing.
-pub fn choose(shelf: &dyn Shelf, here: Here<'_>) -> Result<Chosen, JournalError> {
-    let Local { own: local, foreign, needs_machines } = read_shelf(shelf, here)?;
-    let shared = copy::read(here.documents, local.as_ref())?;
+pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, JournalError> {
+    let Local { own: local, foreign, needs_machines } = read_store(store, here)?;
+    let shared = copy::read(here.config_maps, local.as_ref())?;
     let is_unfinished = |log: &&Log| !log.roll().is_over();
     let unfinished = shared.as_ref().filter(is_unfinished);
     if let Some(log) = unfinished.filter(|log| here.owner_of(log) == Owner::Other) {
@@ -137,10 +139,10 @@ struct Local {
     needs_machines: bool,
 }
 
-fn read_shelf(shelf: &dyn Shelf, here: Here<'_>) -> Result<Local, JournalError> {
+fn read_store(store: &dyn JournalStore, here: Here<'_>) -> Result<Local, JournalError> {
     let (mut own, mut foreign, mut is_decided) = (None, None, false);
     let mut others: Vec<Identity> = Vec::new();
-    for found in (0..).map_while(|age| shelf.read(age).transpose()) {
+    for found in (0..).map_while(|age| store.read(age).transpose()) {
         // Older journals matter only if they are another cluster's, so their damage stops nothing.
         let (origin, log, is_over) = match found {
             Ok((origin, bytes)) if is_decided => {
@@ -162,7 +164,7 @@ fn read_shelf(shelf: &dyn Shelf, here: Here<'_>) -> Result<Local, JournalError> 
         let is_in_the_way = match here.owner_of(&log) {
             Owner::Other => {
                 // Only a cluster's latest journal says whether it has a roll under way.
-                let identity = &log.roll().shift.identity;
+                let identity = &log.roll().driver_settings.identity;
                 let is_its_latest = others.iter().all(|other| other.differs_from(identity));
                 others.push(identity.clone());
                 is_its_latest
@@ -176,7 +178,7 @@ fn read_shelf(shelf: &dyn Shelf, here: Here<'_>) -> Result<Local, JournalError> 
                 is_decided = true;
                 // It may be an old one of ours that a partner has finished and followed with
                 // another, or one that stopped before it had read a machine.
-                let is_outdated = names::newest_roll(here.documents.keys())
+                let is_outdated = names::newest_roll(here.config_maps.keys())
                     .is_some_and(|newest| newest > log.roll().id);
                 !is_outdated && !log.roll().machines().is_empty()
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{JournalError, Log, ROLLS_KEPT};
 use crate::{
     cluster::{
-        Document, Documents,
+        StateConfigMap, StateConfigMaps,
         names::{self, every_part, is_part_of, newest_roll, roll_of},
     },
     fleet::RollId,
@@ -15,20 +15,20 @@ use crate::{
 const PART_BYTES: usize = 32 * 1024;
 const ENTRY: &str = "journal";
 
-pub fn part(name: String, text: &str, version: Option<String>) -> Document {
-    Document { name, version, entries: BTreeMap::from([(ENTRY.to_owned(), text.to_owned())]) }
+pub fn part(name: String, text: &str, version: Option<String>) -> StateConfigMap {
+    StateConfigMap { name, version, entries: BTreeMap::from([(ENTRY.to_owned(), text.to_owned())]) }
 }
 
-pub fn text_of(document: &Document) -> &str {
-    document.entries.get(ENTRY).map_or("", String::as_str)
+pub fn text_of(config_map: &StateConfigMap) -> &str {
+    config_map.entries.get(ENTRY).map_or("", String::as_str)
 }
 
 pub fn first_part(text: &str) -> &str {
     &text[..text.floor_char_boundary(PART_BYTES)]
 }
 
-pub fn is_copy(document: &Document) -> bool {
-    roll_of(&document.name).is_some()
+pub fn is_copy(config_map: &StateConfigMap) -> bool {
+    roll_of(&config_map.name).is_some()
 }
 
 /// A part with room left is the last, whatever a former driver wrote after it.
@@ -37,28 +37,31 @@ pub fn is_full(part: &str) -> bool {
 }
 
 /// The newest roll's text up to its first missing part, and where it is from.
-pub fn latest(documents: &Documents) -> Option<(String, String)> {
-    let roll = newest_roll(documents.keys())?;
-    Some((every_part(&roll), join(documents, &roll, "").text))
+pub fn latest(config_maps: &StateConfigMaps) -> Option<(String, String)> {
+    let roll = newest_roll(config_maps.keys())?;
+    Some((every_part(&roll), join(config_maps, &roll, "").text))
 }
 
 /// The same for every roll.
-pub fn all(documents: &Documents) -> impl Iterator<Item = (String, String)> {
-    rolls(documents).map(|roll| (every_part(&roll), join(documents, &roll, "").text))
+pub fn all(config_maps: &StateConfigMaps) -> impl Iterator<Item = (String, String)> {
+    rolls(config_maps).map(|roll| (every_part(&roll), join(config_maps, &roll, "").text))
 }
 
 /// Each roll that lacks a part before its last, and where it is from.
-pub fn gaps(documents: &Documents) -> impl Iterator<Item = (String, JournalError)> {
-    rolls(documents).filter_map(|roll| {
-        Some((every_part(&roll), missing(&roll, &join(documents, &roll, "").gap?)))
+pub fn gaps(config_maps: &StateConfigMaps) -> impl Iterator<Item = (String, JournalError)> {
+    rolls(config_maps).filter_map(|roll| {
+        Some((every_part(&roll), missing(&roll, &join(config_maps, &roll, "").gap?)))
     })
 }
 
 /// The newest roll. `local` supplies the parts that are missing, if it has them.
-pub fn read(documents: &Documents, local: Option<&Log>) -> Result<Option<Log>, JournalError> {
-    let Some(roll) = newest_roll(documents.keys()) else { return Ok(None) };
+pub fn read(
+    config_maps: &StateConfigMaps,
+    local: Option<&Log>,
+) -> Result<Option<Log>, JournalError> {
+    let Some(roll) = newest_roll(config_maps.keys()) else { return Ok(None) };
     let (origin, local) = (every_part(&roll), local.filter(|log| log.roll().id == roll));
-    let Joined { text, supplied, gap } = join(documents, &roll, local.map_or("", Log::text));
+    let Joined { text, supplied, gap } = join(config_maps, &roll, local.map_or("", Log::text));
     if let Some(name) = gap {
         return Err(missing(&roll, &name));
     }
@@ -77,8 +80,8 @@ fn missing(roll: &RollId, name: &str) -> JournalError {
     JournalError::Incomplete { roll: roll.clone(), what: format!("ConfigMap {name} is missing") }
 }
 
-fn rolls(documents: &Documents) -> impl Iterator<Item = RollId> {
-    let rolls: BTreeSet<_> = documents.keys().filter_map(|name| roll_of(name)).collect();
+fn rolls(config_maps: &StateConfigMaps) -> impl Iterator<Item = RollId> {
+    let rolls: BTreeSet<_> = config_maps.keys().filter_map(|name| roll_of(name)).collect();
     rolls.into_iter().map(Into::into)
 }
 
@@ -91,13 +94,13 @@ struct Joined {
     gap: Option<String>,
 }
 
-fn join(documents: &Documents, roll: &RollId, local: &str) -> Joined {
+fn join(config_maps: &StateConfigMaps, roll: &RollId, local: &str) -> Joined {
     let mut joined = Joined::default();
-    let last = documents.keys().rfind(|name| is_part_of(name, roll));
+    let last = config_maps.keys().rfind(|name| is_part_of(name, roll));
     for name in (0..).map(|index| names::part(roll, index)).take_while(|name| Some(name) <= last) {
         let own = || local.strip_prefix(&joined.text).map(first_part).filter(|part| is_full(part));
-        let part = match documents.get(&name) {
-            Some(document) => text_of(document),
+        let part = match config_maps.get(&name) {
+            Some(config_map) => text_of(config_map),
             None => {
                 let Some(part) = own() else { return Joined { gap: Some(name), ..joined } };
                 joined.supplied = Some(name);
@@ -133,9 +136,9 @@ mod tests {
             Some(part).filter(|part| !part.is_empty())
         });
         let parts = cut.enumerate().map(|(index, text)| part(name(&roll, index), text, None));
-        let documents: BTreeMap<_, _> = parts.map(|part| (part.name.clone(), part)).collect();
-        assert!(documents.values().all(|part| text_of(part).len() <= PART_BYTES));
-        assert_eq!(latest(&documents).unwrap().1, text);
+        let config_maps: BTreeMap<_, _> = parts.map(|part| (part.name.clone(), part)).collect();
+        assert!(config_maps.values().all(|part| text_of(part).len() <= PART_BYTES));
+        assert_eq!(latest(&config_maps).unwrap().1, text);
     }
 
     #[test]

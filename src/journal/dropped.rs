@@ -32,15 +32,16 @@ impl Dropped {
         let pairs = local.text().lines().zip(chosen.text().lines());
         let mut shared = pairs.take_while(|(one, other)| one == other).count() as u64;
         let (mut cloud_only, mut made) = (false, BTreeMap::new());
-        local.retell(|record, _| {
+        local.replay(|record, _| {
             match record.event {
-                Event::Started { shift, .. } | Event::DriverChanged { shift } => {
-                    cloud_only = shift.cloud_only
+                Event::Started { driver_settings, .. }
+                | Event::DriverChanged { driver_settings } => {
+                    cloud_only = driver_settings.cloud_only
                 }
-                Event::Intended { effect: effect @ Effect::Cloud { .. } } if cloud_only => {
+                Event::WriteAnnounced { effect: effect @ Effect::Cloud { .. } } if cloud_only => {
                     made.insert(record.seq, effect.to_string());
                 }
-                Event::Settled {
+                Event::WriteEnded {
                     intent,
                     outcome: Outcome::NotDone | Outcome::Unchanged | Outcome::Failed(_),
                 } => drop(made.remove(&intent)),

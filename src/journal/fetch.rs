@@ -4,18 +4,18 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::copy::{is_full, text_of};
 use crate::{
-    cluster::{Cluster, Documents, READ_ABREAST, Versions, names},
+    cluster::{Cluster, READ_ABREAST, StateConfigMaps, Versions, names},
     fleet::{Fault, RollId},
 };
 
 /// The parts of the newest roll.
-pub async fn newest(cluster: &dyn Cluster) -> Result<Documents, Fault> {
-    let mut parts = Documents::new();
+pub async fn newest(cluster: &dyn Cluster) -> Result<StateConfigMaps, Fault> {
+    let mut parts = StateConfigMaps::new();
     refresh(cluster, &mut parts).await.map(|()| parts)
 }
 
 /// Makes `parts` those of the newest roll. A part that has not changed is not read again.
-pub async fn refresh(cluster: &dyn Cluster, parts: &mut Documents) -> Result<(), Fault> {
+pub async fn refresh(cluster: &dyn Cluster, parts: &mut StateConfigMaps) -> Result<(), Fault> {
     let mut versions = cluster.versions().await?;
     let newest = names::newest_roll(versions.keys()).unwrap_or_default();
     versions.retain(|name, _| names::is_part_of(name, &newest));
@@ -26,12 +26,12 @@ pub async fn refresh(cluster: &dyn Cluster, parts: &mut Documents) -> Result<(),
 }
 
 /// Empty if there is no inbox.
-pub async fn inbox(cluster: &dyn Cluster) -> Result<Documents, Fault> {
-    let found = cluster.document(names::INBOX).await?;
+pub async fn inbox(cluster: &dyn Cluster) -> Result<StateConfigMaps, Fault> {
+    let found = cluster.config_map(names::INBOX).await?;
     Ok(found.into_iter().map(|inbox| (inbox.name.clone(), inbox)).collect())
 }
 
-pub async fn roll(cluster: &dyn Cluster, roll: &RollId) -> Result<Documents, Fault> {
+pub async fn roll(cluster: &dyn Cluster, roll: &RollId) -> Result<StateConfigMaps, Fault> {
     let mut versions = cluster.versions().await?;
     versions.retain(|name, _| names::is_part_of(name, roll));
     listed(cluster, &versions).await
@@ -41,13 +41,13 @@ pub async fn roll(cluster: &dyn Cluster, roll: &RollId) -> Result<Documents, Fau
 pub async fn tail(
     cluster: &dyn Cluster,
     roll: &RollId,
-    parts: &mut Documents,
+    parts: &mut StateConfigMaps,
 ) -> Result<bool, Fault> {
     let is_final = |name: &String| parts.get(name).is_some_and(|part| is_full(text_of(part)));
     let mut index = (0..).take_while(|index| is_final(&names::part(roll, *index))).count();
     loop {
         let name = names::part(roll, index);
-        let Some(part) = cluster.document(&name).await? else {
+        let Some(part) = cluster.config_map(&name).await? else {
             return Ok(!parts.contains_key(&name));
         };
         let goes_on = is_full(text_of(&part));
@@ -60,8 +60,11 @@ pub async fn tail(
 }
 
 /// Those of the listed ConfigMaps that still exist.
-pub(super) async fn listed(cluster: &dyn Cluster, which: &Versions) -> Result<Documents, Fault> {
-    let reads: Vec<_> = which.keys().map(|name| cluster.document(name)).collect();
+pub(super) async fn listed(
+    cluster: &dyn Cluster,
+    which: &Versions,
+) -> Result<StateConfigMaps, Fault> {
+    let reads: Vec<_> = which.keys().map(|name| cluster.config_map(name)).collect();
     let found: Vec<_> = stream::iter(reads).buffered(READ_ABREAST).try_collect().await?;
     Ok(found.into_iter().flatten().map(|each| (each.name.clone(), each)).collect())
 }

@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{JournalError, Lock, ROLLS_KEPT, Shelf};
-use crate::fleet::{PlanName, RollId, Site};
+use super::{JournalError, JournalStore, Lock, ROLLS_KEPT};
+use crate::fleet::{ClusterLocation, PlanName, RollId};
 
 const EXTENSION: &str = "jsonl";
 
@@ -33,9 +33,9 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
 }
 
 impl StateFolder {
-    pub fn new(state_dir: &Path, site: &Site) -> Self {
+    pub fn new(state_dir: &Path, location: &ClusterLocation) -> Self {
         // The cluster's name comes from a tag, which may hold anything.
-        let name = format!("{}.{}.{}", site.cloud, site.region, site.cluster);
+        let name = format!("{}.{}.{}", location.cloud, location.region, location.cluster);
         Self {
             path: state_dir
                 .join(name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_")),
@@ -87,7 +87,7 @@ impl StateFolder {
     }
 }
 
-impl Shelf for StateFolder {
+impl JournalStore for StateFolder {
     fn lock(&self, holder: &str) -> Result<Lock, JournalError> {
         let path = self.path.join("lock");
         let mut file = self.open(&path)?;
@@ -104,7 +104,7 @@ impl Shelf for StateFolder {
         Ok(Box::new(file))
     }
 
-    fn seat(&self) -> Result<String, JournalError> {
+    fn state_dir_id(&self) -> Result<String, JournalError> {
         let path = self.path.join("seat");
         let mut file = self.open(&path)?;
         let mut token = io::read_to_string(&file).map_err(at(&path))?;

@@ -14,25 +14,25 @@ const LINES_TOLD: usize = 200;
 const LONGEST_QUOTE: usize = 120;
 
 /// What a journal's events add up to: a roll, or a plan's progress.
-pub trait Story: Clone + Default {
+pub trait JournalState: Clone + Default {
     type Event: Serialize + DeserializeOwned;
 
     /// Whether it is the event that a journal begins with.
     fn opens(event: &Self::Event) -> bool;
 
     /// Takes the event in, and returns the line that tells a person about it.
-    fn hear(&mut self, record: &Record<Self::Event>) -> Option<String>;
+    fn apply_and_describe(&mut self, record: &Record<Self::Event>) -> Option<String>;
 }
 
-impl Story for Roll {
+impl JournalState for Roll {
     type Event = Event;
 
     fn opens(event: &Event) -> bool {
         matches!(event, Event::Started { .. })
     }
 
-    fn hear(&mut self, record: &Record) -> Option<String> {
-        Roll::hear(self, record)
+    fn apply_and_describe(&mut self, record: &Record) -> Option<String> {
+        Roll::apply_and_describe(self, record)
     }
 }
 
@@ -41,7 +41,7 @@ impl Story for Roll {
 pub struct Log<S = Roll> {
     text: String,
     seq: u64,
-    story: Arc<S>,
+    state: Arc<S>,
     told: VecDeque<(Timestamp, Arc<str>)>,
 }
 
@@ -59,11 +59,11 @@ struct Line<'a> {
 
 impl Log {
     pub fn roll(&self) -> &Arc<Roll> {
-        &self.story
+        &self.state
     }
 }
 
-impl<S: Story> Log<S> {
+impl<S: JournalState> Log<S> {
     /// `None` if not even the first record is whole.
     pub fn read(origin: &str, bytes: &[u8]) -> Result<Option<Self>, JournalError> {
         let mut log = Self::default();
@@ -93,7 +93,7 @@ impl<S: Story> Log<S> {
     }
 
     /// Goes through its records again, from the first.
-    pub fn retell(
+    pub fn replay(
         &self,
         each: impl FnMut(Record<S::Event>, Option<Arc<str>>),
     ) -> Result<(), JournalError> {
@@ -117,7 +117,7 @@ impl<S: Story> Log<S> {
     }
 
     fn push(&mut self, record: &Record<S::Event>, line: &str) -> Option<Arc<str>> {
-        let told = Arc::make_mut(&mut self.story).hear(record).map(Arc::<str>::from);
+        let told = Arc::make_mut(&mut self.state).apply_and_describe(record).map(Arc::<str>::from);
         if let Some(text) = &told {
             if self.told.len() == LINES_TOLD {
                 self.told.pop_front();
@@ -134,8 +134,8 @@ impl<S: Story> Log<S> {
         &self.text
     }
 
-    pub fn story(&self) -> &Arc<S> {
-        &self.story
+    pub fn state(&self) -> &Arc<S> {
+        &self.state
     }
 
     /// The most recent events, in words.
@@ -144,7 +144,7 @@ impl<S: Story> Log<S> {
     }
 }
 
-fn decode<'a, S: Story>(
+fn decode<'a, S: JournalState>(
     origin: &str,
     bytes: &'a [u8],
     seq: u64,

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
-    cluster::{Documents, LEASE_SECONDS, names::INBOX},
+    cluster::{LEASE_SECONDS, StateConfigMaps, names::INBOX},
     fleet::{InstanceId, Person},
-    roll::{GateId, Stage},
+    roll::{ApprovalId, Stage},
 };
 
 /// The one entry that is not a watcher's. A plan step that holds the lease says there what it does.
@@ -37,7 +37,8 @@ pub enum Request {
         stage: Stage,
         /// What the partner was shown. The first release does not send it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        gate: Option<GateId>,
+        #[serde(rename = "gate")]
+        approval: Option<ApprovalId>,
     },
     /// `insist` leaves the driver no time to say no.
     Control {
@@ -46,8 +47,8 @@ pub enum Request {
 }
 
 /// An entry that does not parse is from another version, or not from rollcage, and is passed over.
-pub fn read(documents: &Documents) -> impl Iterator<Item = (&String, Presence)> {
-    let entries = documents.get(INBOX).into_iter().flat_map(|inbox| &inbox.entries);
+pub fn read(config_maps: &StateConfigMaps) -> impl Iterator<Item = (&String, Presence)> {
+    let entries = config_maps.get(INBOX).into_iter().flat_map(|inbox| &inbox.entries);
     entries.filter_map(|(key, json)| Some((key, serde_json::from_str(json).ok()?)))
 }
 
@@ -78,8 +79,8 @@ impl Sighting {
 }
 
 impl Watchers {
-    pub fn observe(&mut self, documents: &Documents, now: Timestamp) {
-        let entries = documents.get(INBOX).map(|inbox| &inbox.entries);
+    pub fn observe(&mut self, config_maps: &StateConfigMaps, now: Timestamp) {
+        let entries = config_maps.get(INBOX).map(|inbox| &inbox.entries);
         self.entries.retain(|key, known| entries.and_then(|all| all.get(key)) == Some(&known.text));
         for (key, text) in entries.into_iter().flatten() {
             if key != STEP_REPORT && !self.entries.contains_key(key) {

@@ -7,7 +7,7 @@ pub mod fetch;
 mod folder;
 mod format;
 mod inbox;
-mod keeper;
+mod lease_task;
 mod owner;
 mod silence;
 #[cfg(test)]
@@ -18,9 +18,9 @@ pub use choice::{Chosen, check_against_lease, choose, reconcile};
 pub use copy::{all as all_copies, gaps, is_copy, latest as latest_copy, read as read_copy};
 pub use dropped::Dropped;
 pub use folder::StateFolder;
-pub use format::{Log, Story};
+pub use format::{JournalState, Log};
 pub use inbox::{Presence, Request, STEP_REPORT, Watchers, read as read_inbox};
-pub use keeper::{Keeper, Order, Standing};
+pub use lease_task::{LeaseCommand, LeaseStatus, LeaseTask};
 pub use owner::{Foreign, Here, Machines, Owner};
 pub use silence::LeaseTimer;
 
@@ -31,12 +31,12 @@ use crate::fleet::{Person, RollId};
 pub const ROLLS_KEPT: usize = 10;
 
 /// Where one cluster's journals lie on this machine.
-pub trait Shelf: Send + Sync {
+pub trait JournalStore: Send + Sync {
     /// Keeps other processes out until the result is dropped.
     fn lock(&self, holder: &str) -> Result<Lock, JournalError>;
 
     /// The same for every process that uses this shelf, and for no other.
-    fn seat(&self) -> Result<String, JournalError>;
+    fn state_dir_id(&self) -> Result<String, JournalError>;
 
     /// Where a journal is from, and its bytes. The newest has age 0.
     fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError>;
@@ -50,7 +50,7 @@ pub trait Shelf: Send + Sync {
     fn prune(&self) -> Result<(), JournalError>;
 }
 
-impl dyn Shelf {
+impl dyn JournalStore {
     pub fn lock_as(&self, person: &Person, host: &str) -> Result<Lock, JournalError> {
         self.lock(&format!("{person} on {host} (process {})", std::process::id()))
     }
@@ -61,7 +61,7 @@ impl dyn Shelf {
     }
 
     /// The newest journal that has a whole record.
-    pub fn latest_of<S: Story>(&self) -> Result<Option<Log<S>>, JournalError> {
+    pub fn latest_of<S: JournalState>(&self) -> Result<Option<Log<S>>, JournalError> {
         for found in (0..).map_while(|age| self.read(age).transpose()) {
             let (origin, bytes) = found?;
             if let Some(log) = Log::read(&origin, &bytes)? {

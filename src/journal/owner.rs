@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Log, copy::text_of};
 use crate::{
-    cluster::{Documents, Lease, names},
+    cluster::{Lease, StateConfigMaps, names},
     fleet::{ClusterName, Fleet, Identity, Node, RollId},
 };
 
@@ -14,7 +14,7 @@ pub struct Here<'a> {
     pub identity: &'a Identity,
     pub machines: Machines<'a>,
     /// At least the newest roll's parts. Empty with `--cloudonly`.
-    pub documents: &'a Documents,
+    pub config_maps: &'a StateConfigMaps,
     /// Read before `documents`.
     pub lease: Option<&'a Lease>,
 }
@@ -37,7 +37,7 @@ pub enum Owner {
 
 impl Here<'_> {
     pub fn owner_of(&self, log: &Log) -> Owner {
-        let (roll, recorded) = (log.roll(), &log.roll().shift.identity);
+        let (roll, recorded) = (log.roll(), &log.roll().driver_settings.identity);
         if recorded.differs_from(self.identity) {
             return Owner::Other;
         }
@@ -63,12 +63,12 @@ impl Here<'_> {
     fn has_record_of(&self, log: &Log) -> bool {
         let id = &log.roll().id;
         // A roll's ID is only a second, so its first record is compared where that is left.
-        if let Some(first) = self.documents.get(&names::part(id, 0)) {
+        if let Some(first) = self.config_maps.get(&names::part(id, 0)) {
             return text_of(first).lines().next().is_some_and(|line| log.text().starts_with(line));
         }
         let named = self.lease.and_then(|lease| lease.unfinished.as_ref());
         named.is_some_and(|named| named.roll == *id)
-            || self.documents.keys().any(|name| names::is_part_of(name, id))
+            || self.config_maps.keys().any(|name| names::is_part_of(name, id))
     }
 
     pub(super) fn foreign(&self, origin: String, log: &Log) -> Foreign {
@@ -77,7 +77,7 @@ impl Here<'_> {
             origin,
             roll: roll.id.clone(),
             cluster: roll.cluster.clone(),
-            theirs: roll.shift.identity.clone(),
+            theirs: roll.driver_settings.identity.clone(),
             ours: self.identity.clone(),
             is_in_cluster: false,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{copy, fetch};
 use crate::{
-    cluster::{Cluster, Documents, Store, Versions, names},
+    cluster::{Cluster, StateConfigMaps, Store, Versions, names},
     fleet::{Fault, RollId},
 };
 
@@ -31,7 +31,7 @@ fn digest(text: &str) -> (usize, u32) {
 
 impl Upload {
     /// Notes what the cluster holds. The first write to each part is conditional on this version.
-    pub fn note(&mut self, parts: &Documents) {
+    pub fn note(&mut self, parts: &StateConfigMaps) {
         for (name, part) in parts {
             let digest = digest(copy::text_of(part));
             self.stored.insert(name.clone(), Stored { version: part.version.clone(), digest });
@@ -92,7 +92,7 @@ impl Upload {
             let (known, digest) = (self.stored.get(&name), digest(text));
             if known.is_none_or(|known| known.digest != digest) {
                 let part = copy::part(name.clone(), text, known.and_then(|it| it.version.clone()));
-                let version = Some(cluster.store(Store::Document(part)).await?);
+                let version = Some(cluster.store(Store::ConfigMap(part)).await?);
                 self.stored.insert(name, Stored { version, digest });
                 has_written = true;
             }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::{
-    Halt,
+    StepError,
     secrets::{HIDDEN, Secrets},
 };
 use crate::{
@@ -135,7 +135,7 @@ impl Changes {
     }
 
     /// Names every limit that is exceeded.
-    pub fn check(&self, budget: Option<Budget>) -> Result<(), Halt> {
+    pub fn check(&self, budget: Option<Budget>) -> Result<(), StepError> {
         let Some(budget) = budget else { return Ok(()) };
         let limits = [("add", budget.add), ("change", budget.change), ("delete", budget.delete)];
         let mut over: Vec<_> = (limits.into_iter().zip(self.counted()))
@@ -153,7 +153,7 @@ impl Changes {
                 .iter()
                 .map(|subject| format!("{subject} has a change that cannot be counted")),
         );
-        if over.is_empty() { Ok(()) } else { Err(Halt::OverBudget(over.join("; "))) }
+        if over.is_empty() { Ok(()) } else { Err(StepError::OverBudget(over.join("; "))) }
     }
 
     /// Each with the action that it belongs to.
@@ -188,11 +188,11 @@ pub fn leaves(value: &Value) -> BTreeMap<String, &Value> {
 
 pub fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer)
-        .is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
+        .is_some_and(|sleep| outer.is_empty() || sleep.is_empty() || sleep.starts_with(['.', '[']))
 }
 
 /// How much of a difference may be shown.
-pub struct Discretion<'a> {
+pub struct Redaction<'a> {
     pub secrets: &'a Secrets,
     /// An old value may be a secret that has since been rotated, and so is not known to us.
     pub hides_old: bool,
@@ -200,7 +200,7 @@ pub struct Discretion<'a> {
     pub sensitive: Vec<String>,
 }
 
-impl Discretion<'_> {
+impl Redaction<'_> {
     pub fn compare(&self, before: &Value, after: &Value) -> Vec<String> {
         self.compare_with_unknown(before, after, &[])
     }
@@ -282,7 +282,7 @@ mod tests {
         let both = "2 to add, limit 1 (a, b); 1 to delete, limit 0 (a)";
         assert_eq!(
             check(&changes, json!({"add": 1, "change": 1, "delete": 0})),
-            Err(Halt::OverBudget(both.to_owned()))
+            Err(StepError::OverBudget(both.to_owned()))
         );
         changes.push(Action::Unknown, "e", Vec::new());
         assert!(check(&changes, json!({})).is_err());
@@ -295,7 +295,7 @@ mod tests {
         let before = json!({"size": 1, "gone": true, "conf": "a\nb\n", "url": "u:hunter2", "data": {"key": "x"}, "same": 1});
         let after = json!({"size": 2, "conf": "a\nc\n", "url": "u:hunter3", "data": {"key": "y"}, "same": 1});
         let shown = |hides_old| {
-            Discretion { secrets: &secrets, hides_old, sensitive: vec!["data".to_owned()] }
+            Redaction { secrets: &secrets, hides_old, sensitive: vec!["data".to_owned()] }
                 .compare(&before, &after)
         };
         assert_eq!(

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Action, Changes, Halt};
+use super::{Action, Changes, StepError};
 
 const MOST_NAMED: usize = 4;
 /// How the keys of a node's tags begin, in lower case.
@@ -42,7 +42,7 @@ impl AllowedDisruptions {
     }
 
     /// Notes each disruption in `changes`, and fails if one is not allowed.
-    pub fn check(&self, found: &[Disruption], changes: &mut Changes) -> Result<(), Halt> {
+    pub fn check(&self, found: &[Disruption], changes: &mut Changes) -> Result<(), StepError> {
         for each in found {
             let verdict = if self.covers(each) { "accepted" } else { "refused" };
             let subject = format!("disruption of {}, {verdict}", each.resource);
@@ -60,7 +60,7 @@ impl AllowedDisruptions {
         if refused.len() > MOST_NAMED {
             sentences.push(format!("The proposal lists {} more.", refused.len() - MOST_NAMED));
         }
-        Err(Halt::Mistake(format!(
+        Err(StepError::Invalid(format!(
             "nothing was applied, as machines would be replaced or removed outside a roll. {}",
             sentences.join(" ")
         )))

@@ -1,12 +1,12 @@
 //! Maintenance plans: ordered, hashed steps, with the journal, lease and gates of a roll.
 
 mod changes;
+mod context;
 mod copy;
-mod desk;
 mod disruption;
+mod environment;
 mod file;
 mod outlook;
-mod outside;
 mod precheck;
 mod program_lock;
 mod progress;
@@ -22,17 +22,17 @@ mod terraform;
 pub mod tests;
 
 pub use changes::{Action, Changes};
-pub use desk::{Command, Gate, Handle, Setup, Snapshot};
+pub use context::{Approval, Command, Handle, Setup, Snapshot};
 pub use disruption::AllowedDisruptions;
+pub use environment::{AzureErrorKind, ClusterClients, Environment, StepError};
 pub use file::{ClusterSpec, PlanFile};
 pub use outlook::Outlook;
-pub use outside::{Flaw, Halt, Outside, Reach};
 pub use precheck::{Precheck, Purpose};
 pub use progress::{Attempt, Event, Progress, Stage, State, Status};
 pub use runner::{mark_done, reset};
 pub use source::{Source, Tree};
 pub use step::{Step, StepId, StepType};
-pub use steps::roll::Handover;
+pub use steps::roll::RollHandover;
 pub use terraform::{
     Job, Listener, OtherInputs, Provisioner, Report, SavedPlan, Terraform, WorkingDirectory,
 };

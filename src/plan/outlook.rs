@@ -23,7 +23,7 @@ pub enum Outlook {
 impl Outlook {
     pub(super) fn of(setup: &Setup, step: &Step, status: &Status, hash: &str) -> Self {
         let has_lost_a_kubeconfig =
-            status.serves.iter().any(|name| !setup.outside.kubeconfig_of(name).exists());
+            status.serves.iter().any(|name| !setup.environment.kubeconfig_of(name).exists());
         match status.state {
             State::Error => Self::Blocked,
             _ if status.may_have_run(&step.id) => Self::Blocked,

@@ -8,11 +8,11 @@ use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    ClusterSpec, Halt, Outlook, Progress, Setup, Step, StepId, StepType,
+    ClusterSpec, Outlook, Progress, Setup, Step, StepError, StepId, StepType,
     steps::{Inputs, roll},
 };
 use crate::{
-    fleet::{Fault, FaultKind, Fleet, Site, shorten, span},
+    fleet::{ClusterLocation, Fault, FaultKind, Fleet, shorten, span},
     roll::Scope,
     yaml,
 };
@@ -41,11 +41,11 @@ pub struct Precheck {
     /// For each step of the file, with the hash of its inputs. `None` if those cannot be read.
     pub outlooks: Vec<Option<(Outlook, Option<String>)>>,
     /// Each cluster of the selected steps, by its label, as far as it is known.
-    pub sites: Vec<(Option<String>, Site)>,
+    pub locations: Vec<(Option<String>, ClusterLocation)>,
     /// Each keeps the plan from running until it is corrected.
-    pub mistakes: Vec<Halt>,
+    pub mistakes: Vec<StepError>,
     /// Clusters and clouds that gave no answer, or refused the login.
-    pub outages: Vec<Halt>,
+    pub outages: Vec<StepError>,
     pub left_for_later: Vec<Unchecked>,
 }
 
@@ -65,9 +65,9 @@ impl fmt::Display for Unchecked {
 
 /// What a cluster and its cloud answered.
 struct Answers {
-    site: Site,
+    location: ClusterLocation,
     /// The groups, and those that the flags choose. `None` if none of its steps needs them.
-    fleet: Result<Option<(Scope, Fleet)>, (Asked, Halt)>,
+    fleet: Result<Option<(Scope, Fleet)>, (Asked, StepError)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +83,7 @@ impl Precheck {
             let outlook = found.check_inputs(setup, progress, step).await;
             found.outlooks.push(outlook);
         }
-        found.check_gates(setup);
+        found.check_hooks(setup);
 
         let mut clusters: Vec<&ClusterSpec> = Vec::new();
         for step in selected(setup).filter(|step| step.id.kind.takes_lease()) {
@@ -92,11 +92,13 @@ impl Precheck {
             }
         }
         let deadline = setup.clock.now() + purpose.limit();
-        let asking: Vec<_> = clusters.iter().map(|it| ask(setup, it, deadline, purpose)).collect();
-        let answers: Vec<_> = stream::iter(asking).buffered(CLUSTERS_AT_ONCE).collect().await;
-        for (cluster, Answers { site, fleet }) in clusters.into_iter().zip(answers) {
+        let control_request: Vec<_> =
+            clusters.iter().map(|it| ask(setup, it, deadline, purpose)).collect();
+        let answers: Vec<_> =
+            stream::iter(control_request).buffered(CLUSTERS_AT_ONCE).collect().await;
+        for (cluster, Answers { location, fleet }) in clusters.into_iter().zip(answers) {
             found.check_cluster(setup, cluster, fleet);
-            found.sites.push((cluster.label.clone(), site));
+            found.locations.push((cluster.label.clone(), location));
         }
         found
     }
@@ -115,8 +117,9 @@ impl Precheck {
         due.find(|(other, _)| creates(other)).map(|(other, _)| other)
     }
 
-    fn leave_for_later(&mut self, halt: &Halt, creator: &Step) {
-        self.left_for_later.push(Unchecked { creator: creator.id.clone(), why: halt.to_string() });
+    fn leave_for_later(&mut self, step_error: &StepError, creator: &Step) {
+        self.left_for_later
+            .push(Unchecked { creator: creator.id.clone(), why: step_error.to_string() });
     }
 
     async fn check_inputs(
@@ -129,29 +132,29 @@ impl Precheck {
             return Some((Outlook::Filtered, None));
         }
         let status = progress.status(&step.id);
-        let halt = match Inputs::gather(setup, step).await {
+        let step_error = match Inputs::gather(setup, step).await {
             Ok(Inputs { hash, .. }) => {
                 return Some((Outlook::of(setup, step, &status, &hash), Some(hash)));
             }
-            Err(halt) => halt,
+            Err(step_error) => step_error,
         };
         let is_missing = |path: &_| !yaml::path_from(&setup.file.folder, path).exists();
         let creator = self.earlier(setup, step, |other| other.id.kind == StepType::Command);
         match creator.filter(|_| step.spec.paths().iter().any(|path| is_missing(path))) {
             Some(creator) => {
-                self.leave_for_later(&halt, creator);
+                self.leave_for_later(&step_error, creator);
                 Some((Outlook::of(setup, step, &status, ""), None))
             }
             None => {
-                self.mistakes.push(halt);
+                self.mistakes.push(step_error);
                 None
             }
         }
     }
 
-    fn check_gates(&mut self, setup: &Setup) {
+    fn check_hooks(&mut self, setup: &Setup) {
         if selected(setup).any(|step| step.id.kind.rolls()) {
-            self.mistakes.extend(setup.hooks.unusable_gates().into_iter().map(Halt::Mistake));
+            self.mistakes.extend(setup.hooks.unusable_hooks().into_iter().map(StepError::Invalid));
         }
     }
 
@@ -159,7 +162,7 @@ impl Precheck {
         &mut self,
         setup: &Setup,
         cluster: &ClusterSpec,
-        fleet: Result<Option<(Scope, Fleet)>, (Asked, Halt)>,
+        fleet: Result<Option<(Scope, Fleet)>, (Asked, StepError)>,
     ) {
         let mut steps = steps_on(setup, cluster);
         let problems: Vec<_> = match fleet {
@@ -169,16 +172,16 @@ impl Precheck {
                     let (scope, fleet) = fleet.as_ref()?;
                     Some((step, roll::check_groups(step, scope, fleet).err()?))
                 };
-                rolls.filter_map(check).map(|(step, halt)| (step, None, halt)).collect()
+                rolls.filter_map(check).map(|(step, step_error)| (step, None, step_error)).collect()
             }
-            Err((asked, halt)) => {
+            Err((asked, step_error)) => {
                 let first = steps.find(|step| asked == Asked::Cluster || names_groups(step));
-                Vec::from_iter(first.map(|step| (step, Some(asked), halt)))
+                Vec::from_iter(first.map(|step| (step, Some(asked), step_error)))
             }
         };
-        for (step, asked, halt) in problems {
-            let is_mistake =
-                asked.is_none() || matches!(halt, Halt::Mistake(_) | Halt::NoGroups(_));
+        for (step, asked, step_error) in problems {
+            let is_mistake = asked.is_none()
+                || matches!(step_error, StepError::Invalid(_) | StepError::NoGroups(_));
             let creates = |other: &Step| match other.id.kind {
                 StepType::Command => true,
                 StepType::Infra if asked == Some(Asked::Cluster) && is_mistake => {
@@ -190,11 +193,11 @@ impl Precheck {
                 }
                 _ => false,
             };
-            let halt = halt.map(|why| format!("{}: {}: {why}", step.place, step.id));
+            let step_error = step_error.map(|why| format!("{}: {}: {why}", step.place, step.id));
             match self.earlier(setup, step, creates) {
-                Some(creator) => self.leave_for_later(&halt, creator),
-                None if is_mistake => self.mistakes.push(halt),
-                None => self.outages.push(halt),
+                Some(creator) => self.leave_for_later(&step_error, creator),
+                None if is_mistake => self.mistakes.push(step_error),
+                None => self.outages.push(step_error),
             }
         }
     }
@@ -227,28 +230,28 @@ async fn ask(
     deadline: Timestamp,
     purpose: Purpose,
 ) -> Answers {
-    let target = setup.outside.target(cluster);
-    let mut site = Site {
+    let target = setup.environment.target(cluster);
+    let mut location = ClusterLocation {
         cluster: target.cluster.unwrap_or_default(),
         account: target.subscription.map(|id| id.to_lowercase().into()),
         context: cluster.context.clone(),
-        ..Site::default()
+        ..ClusterLocation::default()
     };
     let needs_groups = steps_on(setup, cluster).any(names_groups);
     let needs_cluster = !setup.cloud_only || steps_on(setup, cluster).any(|it| !it.id.kind.rolls());
     let mut asked = Asked::Cluster;
     let questions = async {
         if needs_cluster {
-            let reach = setup.outside.cluster(cluster).await?;
-            site.context = reach.context;
-            reach.cluster.lease().await?;
+            let clients = setup.environment.cluster(cluster).await?;
+            location.context = clients.context;
+            clients.cluster.lease().await?;
         }
         asked = Asked::Cloud;
         if !needs_groups && purpose == Purpose::Run {
             return Ok(None);
         }
-        let roll = setup.outside.roll(cluster).await?;
-        site = roll.site;
+        let roll = setup.environment.roll(cluster).await?;
+        location = roll.location;
         Ok(if needs_groups { Some((roll.scope, roll.cloud.fleet().await?)) } else { None })
     };
     let fleet = tokio::select! {
@@ -258,5 +261,5 @@ async fn ask(
             Err(Fault::new(FaultKind::Unreachable, format!("no answer in {}", span(purpose.limit()))).into())
         }
     };
-    Answers { site, fleet: fleet.map_err(|halt| (asked, halt)) }
+    Answers { location, fleet: fleet.map_err(|step_error| (asked, step_error)) }
 }

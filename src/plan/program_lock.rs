@@ -7,14 +7,14 @@ use std::{
 
 use jiff::SignedDuration;
 
-use super::{Halt, StepId, desk::Desk};
+use super::{StepError, StepId, context::PlanContext};
 
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(3);
 const POLL: SignedDuration = SignedDuration::from_millis(250);
 
 /// `None` if it is held. As a program's standard input, the file stays locked for as long as that runs.
-pub fn try_lock(path: &Path) -> Result<Option<File>, Halt> {
-    let failed = |error| Halt::Failed(format!("{}: {error}", path.display()));
+pub fn try_lock(path: &Path) -> Result<Option<File>, StepError> {
+    let failed = |error| StepError::Failed(format!("{}: {error}", path.display()));
     let file = OpenOptions::new().read(true).append(true).create(true).open(path);
     let file = file.map_err(failed)?;
     match file.try_lock() {
@@ -26,20 +26,20 @@ pub fn try_lock(path: &Path) -> Result<Option<File>, Halt> {
 
 /// Such a program is left to finish, as ending it could lose its state.
 pub async fn await_earlier_run(
-    desk: &Desk,
+    context: &PlanContext,
     step: &StepId,
     program: &str,
-    is_busy: impl Fn() -> Result<bool, Halt>,
-) -> Result<(), Halt> {
+    is_busy: impl Fn() -> Result<bool, StepError>,
+) -> Result<(), StepError> {
     let subject = format!("the earlier run's {program}");
     if is_busy()? {
-        desk.tell(step, format!("waiting for {subject}, which is still at work"))?;
+        context.tell(step, format!("waiting for {subject}, which is still at work"))?;
     }
     let wait = async {
         while is_busy()? {
-            desk.setup.clock.sleep(POLL).await;
+            context.setup.clock.sleep(POLL).await;
         }
         Ok(())
     };
-    desk.within(LONGEST_WAIT, &subject, wait).await
+    context.within(LONGEST_WAIT, &subject, wait).await
 }

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Flaw, StepId, StepType,
+    AzureErrorKind, StepId, StepType,
     changes::Counts,
     steps::{autoscalers::Autoscaler, state_location::AppliedState},
 };
 use crate::{
     fleet::{Operation, Person, PlanName, RollId},
-    journal::Story,
+    journal::JournalState,
     roll::{Mode, Record},
 };
 
@@ -118,7 +118,8 @@ pub enum Event {
         step: StepId,
         error: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        flaw: Option<Flaw>,
+        #[serde(rename = "flaw")]
+        error_kind: Option<AzureErrorKind>,
     },
     /// It stays Running, and the next run goes on with it.
     StepLeft {
@@ -284,14 +285,14 @@ impl Progress {
     }
 }
 
-impl Story for Progress {
+impl JournalState for Progress {
     type Event = Event;
 
     fn opens(event: &Event) -> bool {
         matches!(event, Event::PlanOpened { .. })
     }
 
-    fn hear(&mut self, record: &Record<Event>) -> Option<String> {
+    fn apply_and_describe(&mut self, record: &Record<Event>) -> Option<String> {
         self.apply(&record.event, record.at);
         Some(match &record.event {
             Event::PlanOpened { plan, by, .. } => format!("{by} opened plan {plan}"),
@@ -342,7 +343,7 @@ mod tests {
         let text = include_str!("../../tests/fixtures/plan-journal-format-1.jsonl");
         let log = Log::<Progress>::read("fixture", text.as_bytes()).unwrap().unwrap();
         let status =
-            log.story().status(&StepId { kind: StepType::Infra, cluster: None, name: None });
+            log.state().status(&StepId { kind: StepType::Infra, cluster: None, name: None });
         assert_eq!((log.text(), status.state, status.had_secrets), (text, State::Ready, true));
         assert_eq!(status.message, "2 added, 0 changed, 0 deleted");
     }

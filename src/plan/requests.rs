@@ -2,9 +2,9 @@
 
 use jiff::SignedDuration;
 
-use super::desk::Desk;
+use super::context::PlanContext;
 use crate::{
-    driver::{Asking, LeasedWork},
+    driver::{ControlRequest, LeasedWork},
     fleet::Person,
     journal::Request,
     roll::StopReason,
@@ -13,7 +13,7 @@ use crate::{
 /// How long a person at the cockpit has to refuse a request for control.
 const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
 
-impl LeasedWork for Desk {
+impl LeasedWork for PlanContext {
     fn answer(&self, requests: Vec<(Request, Person)>) {
         let now = self.setup.clock.now();
         for (request, by) in requests {
@@ -23,29 +23,36 @@ impl LeasedWork for Desk {
                 Request::Control { insist } if insist || !self.setup.attended => {
                     self.stop(StopReason::HandedOver(by))
                 }
-                Request::Control { .. } => self.board.send_modify(|board| {
-                    board.asking.get_or_insert(Asking { by, granted_at: now + TIME_TO_REFUSE });
+                Request::Control { .. } => self.snapshot.send_modify(|snapshot| {
+                    snapshot
+                        .control_request
+                        .get_or_insert(ControlRequest { by, granted_at: now + TIME_TO_REFUSE });
                 }),
                 // They are about a roll's machines and journal.
                 Request::Note(_) | Request::Second { .. } => {}
             }
         }
-        let is_due = self.board.borrow().asking.as_ref().is_some_and(|ask| now >= ask.granted_at);
+        let is_due = self
+            .snapshot
+            .borrow()
+            .control_request
+            .as_ref()
+            .is_some_and(|ask| now >= ask.granted_at);
         if is_due {
             self.answer_request_for_control(true);
         }
     }
 
     fn paused_by(&self) -> Option<Person> {
-        self.board.borrow().paused_by.clone()
+        self.snapshot.borrow().paused_by.clone()
     }
 }
 
-impl Desk {
+impl PlanContext {
     pub(super) fn answer_request_for_control(&self, hand_over: bool) {
-        let mut asking = None;
-        self.board.send_modify(|board| asking = board.asking.take());
-        if let Some(Asking { by, .. }) = asking.filter(|_| hand_over) {
+        let mut control_request = None;
+        self.snapshot.send_modify(|snapshot| control_request = snapshot.control_request.take());
+        if let Some(ControlRequest { by, .. }) = control_request.filter(|_| hand_over) {
             self.stop(StopReason::HandedOver(by));
         }
     }

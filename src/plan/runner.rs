@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::SignedDuration;
 
 use super::{
-    Event, Gate, Halt, Handle, Outlook, Progress, Setup, State, Step, StepId, StepType,
+    Approval, Event, Handle, Outlook, Progress, Setup, State, Step, StepError, StepId, StepType,
+    context::PlanContext,
     copy::ClusterCopy,
-    desk::Desk,
     precheck::{Precheck, Purpose, Unchecked},
     steps::{self, Inputs, autoscalers, command},
 };
 use crate::{
-    roll::{GateId, Windows},
+    roll::{ApprovalId, Windows},
     yaml::suggest,
 };
 
@@ -20,30 +20,30 @@ const WINDOW_CHECK: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) async fn check(
     setup: &Setup,
-) -> Result<(BTreeMap<StepId, Outlook>, Vec<Unchecked>), Halt> {
+) -> Result<(BTreeMap<StepId, Outlook>, Vec<Unchecked>), StepError> {
     let (name, mut selected) =
         (&setup.file.name, setup.file.steps.iter().filter(|step| setup.selects(step)).peekable());
     if selected.peek().is_none() {
-        return Err(Halt::Mistake(
+        return Err(StepError::Invalid(
             "--steps leaves no step of this plan; `rollcage plan show` lists them".to_owned(),
         ));
     }
     match (&setup.confirm_destroy, selected.find(|step| steps::destroys(step))) {
         (Some(typed), _) if typed != name.as_ref() => {
-            return Err(Halt::Mistake(format!(
+            return Err(StepError::Invalid(format!(
                 "--confirm-destroy says `{typed}`, which is not this plan's name"
             )));
         }
         (None, Some(step)) if !setup.attended => {
-            return Err(Halt::Mistake(format!(
+            return Err(StepError::Invalid(format!(
                 "{}: {} destroys, so --yes is not enough. Add --confirm-destroy with the plan's name, or leave the step out with --steps.",
                 step.place, step.id
             )));
         }
         _ => {}
     }
-    let log = setup.shelf.latest_of::<Progress>()?.unwrap_or_default();
-    let found = Precheck::make(setup, log.story(), Purpose::Run).await;
+    let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
+    let found = Precheck::make(setup, log.state(), Purpose::Run).await;
     let outlooks = setup.file.steps.iter().zip(found.outlooks);
     let outlooks: BTreeMap<_, _> =
         outlooks.filter_map(|(step, outlook)| Some((step.id.clone(), outlook?.0))).collect();
@@ -59,21 +59,22 @@ pub(super) async fn check(
 }
 
 /// A mistake keeps the plan from running, but must not keep off an autoscaler that a crash left off.
-pub(super) async fn refuse(setup: Setup, mistake: Halt) -> Halt {
-    let log = setup.shelf.latest_of::<Progress>().ok().flatten();
-    if log.is_none_or(|log| log.story().autoscalers.is_empty()) {
+pub(super) async fn refuse(setup: Setup, mistake: StepError) -> StepError {
+    let log = setup.store.latest_of::<Progress>().ok().flatten();
+    if log.is_none_or(|log| log.state().autoscalers.is_empty()) {
         return mistake;
     }
-    let news =
-        match async { autoscalers::restore_left_over(Handle::open(setup)?.desk()).await }.await {
-            Ok(()) => "the autoscalers that the last run left off are restored".to_owned(),
-            Err(halt) => halt.to_string(),
-        };
+    let news = match async { autoscalers::restore_left_over(Handle::open(setup)?.context()).await }
+        .await
+    {
+        Ok(()) => "the autoscalers that the last run left off are restored".to_owned(),
+        Err(step_error) => step_error.to_string(),
+    };
     mistake.map(|text| format!("{text} (Meanwhile, {news}.)"))
 }
 
 /// With no name, every selected step in Error; with `all`, every selected step.
-pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>, Halt> {
+pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>, StepError> {
     let is_named = |id: &StepId, name: &str| {
         id.to_string().eq_ignore_ascii_case(name) || name.parse::<StepType>() == Ok(id.kind)
     };
@@ -86,125 +87,135 @@ pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>,
         .collect();
     if let Some(name) = name.filter(|name| !ids.iter().any(|id| is_named(id, name))) {
         let hint = suggest(name, ids.iter().map(ToString::to_string));
-        return Err(Halt::Mistake(format!("the plan has no step `{name}`{hint}")));
+        return Err(StepError::Invalid(format!("the plan has no step `{name}`{hint}")));
     }
     let handle = Handle::open(setup)?;
-    let (desk, progress) = (handle.desk(), handle.desk().progress());
+    let (context, progress) = (handle.context(), handle.context().progress());
     let is_due = |id: &StepId| {
         name.map_or(all || progress.status(id).state == State::Error, |name| is_named(id, name))
     };
     let due: Vec<_> = ids.into_iter().filter(is_due).collect();
     if let Some(id) = due.iter().find(|id| progress.status(id).state == State::Running) {
-        return Err(Halt::Failed(format!(
+        return Err(StepError::Failed(format!(
             "{id} is unfinished, so it cannot be reset; run the plan to resume it"
         )));
     }
     for step in &due {
-        desk.record(Event::StepReset {
+        context.record(Event::StepReset {
             step: step.clone(),
-            why: format!("reset by {}", desk.setup.person),
+            why: format!("reset by {}", context.setup.person),
         })?;
     }
     Ok(due)
 }
 
-pub async fn mark_done(setup: Setup, name: &str) -> Result<StepId, Halt> {
+pub async fn mark_done(setup: Setup, name: &str) -> Result<StepId, StepError> {
     let file = setup.file.clone();
     let commands = file.steps.iter().filter(|step| step.id.kind == StepType::Command);
     let Some(step) = commands.clone().find(|step| step.id.to_string().eq_ignore_ascii_case(name))
     else {
         let hint = suggest(name, commands.map(|step| step.id.to_string()));
-        return Err(Halt::Mistake(format!("the plan has no Command step `{name}`{hint}")));
+        return Err(StepError::Invalid(format!("the plan has no Command step `{name}`{hint}")));
     };
-    command::mark_done(Handle::open(setup)?.desk(), step).await.map(|()| step.id.clone())
+    command::mark_done(Handle::open(setup)?.context(), step).await.map(|()| step.id.clone())
 }
 
-pub(super) async fn run(desk: &Arc<Desk>) -> Result<(), Halt> {
-    let (setup, steps) = (&desk.setup, &desk.setup.file.steps);
+pub(super) async fn run(context: &Arc<PlanContext>) -> Result<(), StepError> {
+    let (setup, steps) = (&context.setup, &context.setup.file.steps);
     // What a crash has left switched off comes first, whatever else is wrong.
-    while let Err(halt) = autoscalers::restore_left_over(desk).await {
-        hold(desk, halt).await?;
+    while let Err(step_error) = autoscalers::restore_left_over(context).await {
+        hold(context, step_error).await?;
     }
-    for step in steps.iter().filter(|step| desk.progress().status(&step.id).state == State::Error) {
-        desk.board.send_modify(|board| board.current = Some(step.id.clone()));
+    for step in
+        steps.iter().filter(|step| context.progress().status(&step.id).state == State::Error)
+    {
+        context.snapshot.send_modify(|snapshot| snapshot.current = Some(step.id.clone()));
         if !setup.retry {
-            let error = desk.progress().status(&step.id).message;
+            let error = context.progress().status(&step.id).message;
             hold(
-                desk,
-                Halt::Failed(format!("{} is in Error from an earlier run: {error}", step.id)),
+                context,
+                StepError::Failed(format!("{} is in Error from an earlier run: {error}", step.id)),
             )
             .await?;
         }
-        desk.record(Event::StepRetried { step: step.id.clone(), by: setup.person.clone() })?;
+        context.record(Event::StepRetried { step: step.id.clone(), by: setup.person.clone() })?;
     }
     for step in steps.iter().filter(|step| setup.selects(step)) {
-        desk.board.send_modify(|board| board.current = Some(step.id.clone()));
-        while let Err(halt) = attempt(desk, step).await {
-            let halt = halt.map(|text| desk.error_text(text));
-            conclude(desk, &step.id, &halt)?;
-            hold(desk, halt).await?;
-            if desk.progress().status(&step.id).state == State::Error {
-                desk.record(Event::StepRetried {
+        context.snapshot.send_modify(|snapshot| snapshot.current = Some(step.id.clone()));
+        while let Err(step_error) = attempt(context, step).await {
+            let step_error = step_error.map(|text| context.error_text(text));
+            record_failure(context, &step.id, &step_error)?;
+            hold(context, step_error).await?;
+            if context.progress().status(&step.id).state == State::Error {
+                context.record(Event::StepRetried {
                     step: step.id.clone(),
                     by: setup.person.clone(),
                 })?;
             }
         }
     }
-    desk.record(Event::PlanFinished)
+    context.record(Event::PlanFinished)
 }
 
 /// Records how a step that was Running has fallen short.
-pub(super) fn conclude(desk: &Desk, step: &StepId, halt: &Halt) -> Result<(), Halt> {
-    desk.board.send_modify(|board| board.in_flight.clear());
-    let (status, step, text) =
-        (desk.progress().status(step), step.clone(), desk.error_text(&halt.to_string()));
-    let flaw = if let Halt::Azure(flaw, _) = halt { Some(*flaw) } else { None };
+pub(super) fn record_failure(
+    context: &PlanContext,
+    step: &StepId,
+    step_error: &StepError,
+) -> Result<(), StepError> {
+    context.snapshot.send_modify(|snapshot| snapshot.in_flight.clear());
+    let (status, step, text) = (
+        context.progress().status(step),
+        step.clone(),
+        context.error_text(&step_error.to_string()),
+    );
+    let error_kind =
+        if let StepError::Azure(error_kind, _) = step_error { Some(*error_kind) } else { None };
     match status.state {
-        State::Running if halt.is_error() => {
-            desk.record(Event::StepFailed { step, error: text, flaw })
+        State::Running if step_error.is_error() => {
+            context.record(Event::StepFailed { step, error: text, error_kind })
         }
         State::Running if status.message != text => {
-            desk.record(Event::StepLeft { step, why: text })
+            context.record(Event::StepLeft { step, why: text })
         }
         _ => Ok(()),
     }
 }
 
 /// Waits for a person to retry, if there is one.
-async fn hold(desk: &Desk, halt: Halt) -> Result<(), Halt> {
-    if !desk.setup.attended || matches!(halt, Halt::Stopped(_)) {
-        return Err(halt);
+async fn hold(context: &PlanContext, step_error: StepError) -> Result<(), StepError> {
+    if !context.setup.attended || matches!(step_error, StepError::Stopped(_)) {
+        return Err(step_error);
     }
-    desk.board.send_modify(|board| board.held = Some(halt.clone()));
-    desk.until(|now| now.held.is_none()).await.map_err(|_| halt)
+    context.snapshot.send_modify(|snapshot| snapshot.held = Some(step_error.clone()));
+    context.until(|now| now.held.is_none()).await.map_err(|_| step_error)
 }
 
-async fn attempt(desk: &Arc<Desk>, step: &Step) -> Result<(), Halt> {
-    let (setup, id) = (&desk.setup, &step.id);
+async fn attempt(context: &Arc<PlanContext>, step: &Step) -> Result<(), StepError> {
+    let (setup, id) = (&context.setup, &step.id);
     let expect = |outlook| {
-        desk.board.send_modify(|board| {
-            board.outlooks.insert(id.clone(), outlook);
+        context.snapshot.send_modify(|snapshot| {
+            snapshot.outlooks.insert(id.clone(), outlook);
         })
     };
-    desk.clearance().await?;
-    let waits = desk.board.borrow().waits;
-    let inputs = desk.unless_stopped(Inputs::gather(setup, step)).await??;
-    desk.keep_secret(&inputs.secrets);
+    context.wait_if_paused().await?;
+    let waits = context.snapshot.borrow().waits;
+    let inputs = context.unless_stopped(Inputs::gather(setup, step)).await??;
+    context.keep_secret(&inputs.secrets);
     if id.kind.takes_lease()
         && !matches!(id.kind, StepType::Roll | StepType::AksPool)
         && !setup.cloud_only
     {
-        desk.unless_stopped(agree_with_cluster(desk, step)).await??;
+        context.unless_stopped(agree_with_cluster(context, step)).await??;
     }
-    let outlook = Outlook::of(setup, step, &desk.progress().status(id), &inputs.hash);
+    let outlook = Outlook::of(setup, step, &context.progress().status(id), &inputs.hash);
     expect(outlook);
     if outlook == Outlook::Skip {
-        return desk.record(Event::StepSkipped { step: id.clone() });
+        return context.record(Event::StepSkipped { step: id.clone() });
     }
     let action = format!("{} {id}", if outlook == Outlook::Resume { "resume" } else { "start" });
-    let gate = Gate {
-        id: GateId::of((&action, &inputs.hash)),
+    let approval = Approval {
+        id: ApprovalId::of((&action, &inputs.hash)),
         step: id.clone(),
         action,
         changes: None,
@@ -212,37 +223,38 @@ async fn attempt(desk: &Arc<Desk>, step: &Step) -> Result<(), Halt> {
     };
     // A roll keeps to the windows itself, machine by machine.
     let is_roll = matches!(id.kind, StepType::Roll | StepType::AksPool);
-    desk.pass(gate).await?;
+    context.pass(approval).await?;
     if !is_roll {
-        await_window(desk, step).await?;
+        await_window(context, step).await?;
     }
-    let waited = desk.board.borrow().waits != waits;
+    let waited = context.snapshot.borrow().waits != waits;
     let inputs =
-        if waited { desk.unless_stopped(Inputs::gather(setup, step)).await?? } else { inputs };
-    desk.keep_secret(&inputs.secrets);
-    steps::run(desk, step, inputs).await?;
+        if waited { context.unless_stopped(Inputs::gather(setup, step)).await?? } else { inputs };
+    context.keep_secret(&inputs.secrets);
+    steps::run(context, step, inputs).await?;
     expect(Outlook::Done);
     Ok(())
 }
 
 /// A partner may have run the step since, or the cluster may be a new one that has never seen it.
-async fn agree_with_cluster(desk: &Desk, step: &Step) -> Result<(), Halt> {
-    let reach = desk.setup.outside.cluster(&step.cluster).await?;
-    desk.update_site(&step.id, |site| site.context = reach.context.clone());
-    let copy = ClusterCopy::read(reach, &desk.setup.file.name, &step.id).await?.content;
-    let (ours, step) = (desk.progress().status(&step.id), step.id.clone());
-    let is_newer = copy.is_newer_than(&desk.progress(), &step, &desk.setup.shelf.seat()?);
+async fn agree_with_cluster(context: &PlanContext, step: &Step) -> Result<(), StepError> {
+    let clients = context.setup.environment.cluster(&step.cluster).await?;
+    context.update_location(&step.id, |location| location.context = clients.context.clone());
+    let copy = ClusterCopy::read(clients, &context.setup.file.name, &step.id).await?.content;
+    let (ours, step) = (context.progress().status(&step.id), step.id.clone());
+    let is_newer =
+        copy.is_newer_than(&context.progress(), &step, &context.setup.store.state_dir_id()?);
     let theirs = copy.status;
     // A reset reads no record. It asks for the step to run again, whoever has made it Ready.
     let was_reset =
         ours.state == State::Pending && ours.last_update.is_some() && ours.began.is_none();
     if is_newer && (theirs.attempt.is_some() || theirs.state == State::Ready && !was_reset) {
-        desk.record(Event::StepAdopted { step, status: theirs })
+        context.record(Event::StepAdopted { step, status: theirs })
     } else if ours.state == State::Ready
         && !step.kind.is_live()
         && (theirs.state, &theirs.hash) != (ours.state, &ours.hash)
     {
-        desk.record(Event::StepReset {
+        context.record(Event::StepReset {
             step,
             why: "the cluster has no record that it is Ready".to_owned(),
         })
@@ -251,25 +263,28 @@ async fn agree_with_cluster(desk: &Desk, step: &Step) -> Result<(), Halt> {
     }
 }
 
-pub(super) fn windows_of(desk: &Desk, step: &Step) -> Windows {
-    step.cluster.windows.clone().map_or(desk.setup.windows.clone(), Windows)
+pub(super) fn windows_of(context: &PlanContext, step: &Step) -> Windows {
+    step.cluster.windows.clone().map_or(context.setup.windows.clone(), Windows)
 }
 
-pub(super) async fn await_window(desk: &Desk, step: &Step) -> Result<(), Halt> {
-    let windows = windows_of(desk, step);
+pub(super) async fn await_window(context: &PlanContext, step: &Step) -> Result<(), StepError> {
+    let windows = windows_of(context, step);
     loop {
         // First, as the window may close during a pause.
-        desk.clearance().await?;
-        let now = desk.setup.clock.now();
+        context.wait_if_paused().await?;
+        let now = context.setup.clock.now();
         let Some(next) = windows.current_or_next(now).filter(|next| !next.is_open(now)) else {
-            desk.in_flight("the window", None);
+            context.in_flight("the window", None);
             return Ok(());
         };
-        if !desk.setup.attended {
-            return Err(Halt::WorkLeft(format!("{} waits for the next window, {next}", step.id)));
+        if !context.setup.attended {
+            return Err(StepError::WorkLeft(format!(
+                "{} waits for the next window, {next}",
+                step.id
+            )));
         }
-        desk.in_flight("the window", Some(&format!("closed; the next is {next}")));
-        desk.rest(next.start.timestamp().duration_since(now).min(WINDOW_CHECK)).await?;
-        desk.board.send_modify(|board| board.waits += 1);
+        context.in_flight("the window", Some(&format!("closed; the next is {next}")));
+        context.sleep(next.start.timestamp().duration_since(now).min(WINDOW_CHECK)).await?;
+        context.snapshot.send_modify(|snapshot| snapshot.waits += 1);
     }
 }

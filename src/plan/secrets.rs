@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{ClusterSpec, Halt, Outside};
+use super::{ClusterSpec, Environment, StepError};
 use crate::{hooks, yaml::suggest};
 
 pub const HIDDEN: &str = "[secret]";
@@ -60,13 +60,13 @@ impl Secrets {
     pub async fn fill(
         &mut self,
         value: &mut Value,
-        outside: &dyn Outside,
+        environment: &dyn Environment,
         cluster: &ClusterSpec,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), StepError> {
         let mut open = vec![value];
         while let Some(value) = open.pop() {
             if is_reference(value) {
-                let secret = fetch(value, outside, cluster).await?;
+                let secret = fetch(value, environment, cluster).await?;
                 self.learn(&secret);
                 *value = secret.into();
                 continue;
@@ -94,12 +94,12 @@ pub fn is_reference(value: &Value) -> bool {
 
 async fn fetch(
     reference: &Value,
-    outside: &dyn Outside,
+    environment: &dyn Environment,
     cluster: &ClusterSpec,
-) -> Result<String, Halt> {
+) -> Result<String, StepError> {
     let mut keys = reference.as_object().into_iter().flat_map(|fields| fields.keys());
     if let Some(key) = keys.find(|key| !KEYS.contains(&key.as_str())) {
-        return Err(Halt::Mistake(format!(
+        return Err(StepError::Invalid(format!(
             "a secret's reference takes no `{key}`{}",
             suggest(key, KEYS)
         )));
@@ -110,13 +110,15 @@ async fn fetch(
             (
                 name,
                 found.ok_or_else(|| {
-                    Halt::Mistake(format!("the variable {name} is not set; export it first"))
+                    StepError::Invalid(format!("the variable {name} is not set; export it first"))
                 })?,
             )
         }
-        (None, Some(identifier)) => (identifier, outside.vault_secret(cluster, identifier).await?),
+        (None, Some(identifier)) => {
+            (identifier, environment.vault_secret(cluster, identifier).await?)
+        }
         _ => {
-            return Err(Halt::Mistake(
+            return Err(StepError::Invalid(
                 "a secret's reference takes a name as either `fromEnv` or `fromVault`".to_owned(),
             ));
         }
@@ -125,7 +127,9 @@ async fn fetch(
     match serde_json::from_str::<Value>(&secret).unwrap_or_default().get(field) {
         Some(Value::String(text)) => Ok(text.clone()),
         Some(other) => Ok(other.to_string()),
-        None => Err(Halt::Mistake(format!("{origin} is not a JSON object with a field `{field}`"))),
+        None => {
+            Err(StepError::Invalid(format!("{origin} is not a JSON object with a field `{field}`")))
+        }
     }
 }
 

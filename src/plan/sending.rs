@@ -4,9 +4,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Halt, desk::Desk};
+use super::{StepError, context::PlanContext};
 use crate::{
-    driver::Tenure,
+    driver::HeldLease,
     fleet::{Fault, FaultKind},
     permit::Permit,
 };
@@ -23,12 +23,12 @@ pub fn may_be_sent_again(fault: &Fault) -> bool {
 }
 
 /// For what pause and stop must not prevent: undoing a change of ours, or asking what-if.
-pub fn permit_despite_stop(desk: &Desk) -> Permit {
-    Permit::new(desk.setup.clock.clone(), desk.setup.clock.now() + SEND_WITHIN)
+pub fn permit_despite_stop(context: &PlanContext) -> Permit {
+    Permit::new(context.setup.clock.clone(), context.setup.clock.now() + SEND_WITHIN)
 }
 
 pub struct Sender<'a> {
-    desk: &'a Desk,
+    context: &'a PlanContext,
     send_by: Timestamp,
     /// The plan's count of waits at the last read.
     waits: u64,
@@ -38,14 +38,14 @@ pub struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     /// Its permits refuse everything until [`Self::has_read`].
-    pub fn new(desk: &'a Desk) -> Self {
-        Self { desk, send_by: Timestamp::MIN, waits: 0, retry: None }
+    pub fn new(context: &'a PlanContext) -> Self {
+        Self { context, send_by: Timestamp::MIN, waits: 0, retry: None }
     }
 
     /// The step has just read the facts that its next change rests on.
     pub fn has_read(&mut self) {
-        self.send_by = self.desk.setup.clock.now() + SEND_WITHIN;
-        self.waits = self.desk.board.borrow().waits;
+        self.send_by = self.context.setup.clock.now() + SEND_WITHIN;
+        self.waits = self.context.snapshot.borrow().waits;
     }
 
     /// A change has been carried out, so the next one has tries of its own.
@@ -54,44 +54,49 @@ impl<'a> Sender<'a> {
     }
 
     pub fn has_waited(&self) -> bool {
-        self.desk.board.borrow().waits != self.waits
+        self.context.snapshot.borrow().waits != self.waits
     }
 
     /// `tenure` is `None` for a step that has no cluster, and with `--cloudonly`.
-    pub fn permit(&self, tenure: Option<&Tenure>) -> Permit {
-        let (board, waits) = (self.desk.board.subscribe(), self.waits);
-        let permit = Permit::new(self.desk.setup.clock.clone(), self.send_by).unless(move || {
-            let now = board.borrow();
-            now.is_paused() || now.stopping.is_some() || now.waits != waits
-        });
-        match tenure {
-            Some(tenure) => tenure.limit(permit),
+    pub fn permit(&self, held_lease: Option<&HeldLease>) -> Permit {
+        let (snapshot, waits) = (self.context.snapshot.subscribe(), self.waits);
+        let permit =
+            Permit::new(self.context.setup.clock.clone(), self.send_by).unless(move || {
+                let now = snapshot.borrow();
+                now.is_paused() || now.stopping.is_some() || now.waits != waits
+            });
+        match held_lease {
+            Some(held_lease) => held_lease.limit(permit),
             None => permit,
         }
     }
 
     /// Returns when the step may read and try again. Fails on a stop, a lost lease, or with `fault`
     /// once it has lasted too long.
-    pub async fn back_off(&mut self, tenure: Option<&Tenure>, fault: Fault) -> Result<(), Halt> {
-        let desk = self.desk;
-        desk.clearance().await?;
-        if let Some(tenure) = tenure {
-            desk.unless_stopped(tenure.check()).await??;
+    pub async fn back_off(
+        &mut self,
+        held_lease: Option<&HeldLease>,
+        fault: Fault,
+    ) -> Result<(), StepError> {
+        let context = self.context;
+        context.wait_if_paused().await?;
+        if let Some(held_lease) = held_lease {
+            context.unless_stopped(held_lease.check()).await??;
         }
         if self.has_waited() {
             self.retry = None;
             return Ok(());
         }
-        let now = desk.setup.clock.now();
-        let (since, delay) = self.retry.unwrap_or((now, desk.setup.poll_interval));
+        let now = context.setup.clock.now();
+        let (since, delay) = self.retry.unwrap_or((now, context.setup.poll_interval));
         if now >= since + RETRY_FOR {
             return Err(fault.into());
         }
         self.retry = Some((since, delay.saturating_mul(2).min(LONGEST_DELAY)));
-        desk.in_flight("to be tried again", Some(&fault.to_string()));
-        let rested = desk.rest(delay).await;
-        desk.in_flight("to be tried again", None);
+        context.in_flight("to be tried again", Some(&fault.to_string()));
+        let rested = context.sleep(delay).await;
+        context.in_flight("to be tried again", None);
         rested?;
-        desk.clearance().await
+        context.wait_if_paused().await
     }
 }

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    ClusterSpec, Command, Event, Halt, Handle, Outside, Provisioner, Reach, Setup, Snapshot,
-    Source, StepType, Tree, steps::autoscalers::Autoscaler,
+    ClusterClients, ClusterSpec, Command, Environment, Event, Handle, Provisioner, Setup, Snapshot,
+    Source, StepError, StepType, Tree, steps::autoscalers::Autoscaler,
 };
 use crate::{
     clock::Clock,
@@ -78,25 +78,29 @@ impl Resources for Pool {
 
 /// The demo's surroundings, with a kube context and a pool.
 struct World {
-    demo: Arc<dyn Outside>,
+    demo: Arc<dyn Environment>,
     pool: Arc<Pool>,
 }
 
 #[async_trait]
-impl Outside for World {
-    async fn read(&self, source: &Source, token: Option<&str>) -> Result<Tree, Halt> {
+impl Environment for World {
+    async fn read(&self, source: &Source, token: Option<&str>) -> Result<Tree, StepError> {
         self.demo.read(source, token).await
     }
 
-    async fn vault_secret(&self, cluster: &ClusterSpec, identifier: &str) -> Result<String, Halt> {
+    async fn vault_secret(
+        &self,
+        cluster: &ClusterSpec,
+        identifier: &str,
+    ) -> Result<String, StepError> {
         self.demo.vault_secret(cluster, identifier).await
     }
 
-    fn provisioner(&self, program: Option<&str>) -> Result<Arc<dyn Provisioner>, Halt> {
+    fn provisioner(&self, program: Option<&str>) -> Result<Arc<dyn Provisioner>, StepError> {
         self.demo.provisioner(program)
     }
 
-    fn command_lock(&self) -> Result<PathBuf, Halt> {
+    fn command_lock(&self) -> Result<PathBuf, StepError> {
         self.demo.command_lock()
     }
 
@@ -108,11 +112,14 @@ impl Outside for World {
         self.demo.kubeconfig_of(cluster)
     }
 
-    async fn cluster(&self, cluster: &ClusterSpec) -> Result<Reach, Halt> {
-        Ok(Reach { context: Some("admin@prod-eu".to_owned()), ..self.demo.cluster(cluster).await? })
+    async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError> {
+        Ok(ClusterClients {
+            context: Some("admin@prod-eu".to_owned()),
+            ..self.demo.cluster(cluster).await?
+        })
     }
 
-    async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, Halt> {
+    async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, StepError> {
         self.demo.roll(cluster).await
     }
 
@@ -120,18 +127,18 @@ impl Outside for World {
         self.demo.target(cluster)
     }
 
-    async fn azure(&self, _: &ClusterSpec, _: &[String]) -> Result<Arc<dyn Resources>, Halt> {
+    async fn azure(&self, _: &ClusterSpec, _: &[String]) -> Result<Arc<dyn Resources>, StepError> {
         Ok(self.pool.clone())
     }
 }
 
-pub struct Rig {
+pub struct Harness {
     pub setup: Setup,
     pool: Arc<Pool>,
     _sim: Sim,
 }
 
-impl Rig {
+impl Harness {
     /// The demo's plan at a cockpit, in Step mode. With no type in `only`, all of it.
     pub fn new(only: &[StepType]) -> Self {
         let clock = Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0);
@@ -140,8 +147,8 @@ impl Rig {
         let pool = Arc::new(Pool(Mutex::default()));
         let setup = Setup {
             file: Arc::new(staged.file),
-            outside: Arc::new(World { demo: staged.outside, pool: pool.clone() }),
-            shelf: staged.shelf,
+            environment: Arc::new(World { demo: staged.environment, pool: pool.clone() }),
+            store: staged.store,
             clock: staged.clock,
             person: "operator".into(),
             host: "here".to_owned(),
@@ -172,28 +179,28 @@ impl Rig {
         let (pool, address) = ("agentPools/user".to_owned(), "pool".to_owned());
         let autoscaler = Autoscaler { pool, address, owed: Some((1, 3)), planned: None };
         let killed = Handle::open(self.setup.clone()).unwrap();
-        killed.desk().record(Event::AutoscalerClaimed { autoscaler }).unwrap();
+        killed.context().record(Event::AutoscalerClaimed { autoscaler }).unwrap();
     }
 
-    async fn reach(&self) -> Reach {
-        self.setup.outside.cluster(&ClusterSpec::default()).await.unwrap()
+    async fn clients(&self) -> ClusterClients {
+        self.setup.environment.cluster(&ClusterSpec::default()).await.unwrap()
     }
 
     /// Sends a request to the holder of the lease, and gives it time to hear.
     pub async fn partner_asks(&self, request: Request) {
-        let cluster = self.reach().await.cluster;
+        let cluster = self.clients().await.cluster;
         let term = cluster.lease().await.unwrap().unwrap().term;
         let (person, requests) = ("partner".into(), vec![(1, request)]);
         let value = Some(
             json!(Presence { person, seen: Timestamp::UNIX_EPOCH, term, requests }).to_string(),
         );
         let key = self.setup.clock.now().as_second().to_string();
-        cluster.store(Store::Entry { document: INBOX.to_owned(), key, value }).await.unwrap();
+        cluster.store(Store::Entry { config_map: INBOX.to_owned(), key, value }).await.unwrap();
         pass(2).await;
     }
 
     async fn is_lease_held(&self) -> bool {
-        self.reach().await.cluster.lease().await.unwrap().unwrap().holder.is_some()
+        self.clients().await.cluster.lease().await.unwrap().unwrap().holder.is_some()
     }
 }
 
@@ -203,17 +210,17 @@ fn told(snapshot: &Snapshot, words: &str) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn restoring_an_autoscaler_outlasts_a_stop_but_not_its_deadline() {
-    let rig = Rig::new(&[StepType::Addons]);
-    rig.claim_autoscaler();
-    rig.pool.set("Updating", false);
-    let handle = rig.start(Mode::Auto, false).await;
+    let harness = Harness::new(&[StepType::Addons]);
+    harness.claim_autoscaler();
+    harness.pool.set("Updating", false);
+    let handle = harness.start(Mode::Auto, false).await;
     handle.send(Command::Stop(StopReason::Quit));
     pass(14 * 60).await;
     assert_eq!(handle.snapshot().ended, None);
     pass(2 * 60).await;
     let last = handle.snapshot();
     assert!(
-        matches!(&last.ended, Some(Err(Halt::WorkLeft(why))) if why.contains("pool user is still off")),
+        matches!(&last.ended, Some(Err(StepError::WorkLeft(why))) if why.contains("pool user is still off")),
         "{:?}",
         last.ended
     );
@@ -222,49 +229,49 @@ async fn restoring_an_autoscaler_outlasts_a_stop_but_not_its_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn an_autoscaler_that_a_killed_run_switches_off_late_is_still_restored() {
-    let rig = Rig::new(&[StepType::Addons]);
-    rig.claim_autoscaler();
-    rig.pool.set("Succeeded", true);
-    let handle = rig.start(Mode::Auto, false).await;
+    let harness = Harness::new(&[StepType::Addons]);
+    harness.claim_autoscaler();
+    harness.pool.set("Succeeded", true);
+    let handle = harness.start(Mode::Auto, false).await;
     pass(37).await;
-    rig.pool.set("Succeeded", false);
+    harness.pool.set("Succeeded", false);
     pass(60).await;
     assert_eq!(handle.snapshot().ended, Some(Ok(())));
-    assert!(rig.pool.is_on());
+    assert!(harness.pool.is_on());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_for_control_can_be_refused_and_is_granted_after_ten_seconds_of_silence() {
-    let rig = Rig::new(&[StepType::Addons]);
-    let handle = rig.start(Mode::Confirm, true).await;
-    assert!(handle.snapshot().gate.is_some());
-    rig.partner_asks(Request::Control { insist: false }).await;
+    let harness = Harness::new(&[StepType::Addons]);
+    let handle = harness.start(Mode::Confirm, true).await;
+    assert!(handle.snapshot().approval.is_some());
+    harness.partner_asks(Request::Control { insist: false }).await;
     handle.send(Command::AnswerRequestForControl { hand_over: false });
     pass(30).await;
-    assert!(rig.is_lease_held().await);
+    assert!(harness.is_lease_held().await);
 
-    rig.partner_asks(Request::Control { insist: false }).await;
+    harness.partner_asks(Request::Control { insist: false }).await;
     pass(7).await;
-    assert!(rig.is_lease_held().await);
+    assert!(harness.is_lease_held().await);
     pass(4).await;
-    let handed_over = Halt::Stopped(StopReason::HandedOver("partner".into()));
+    let handed_over = StepError::Stopped(StopReason::HandedOver("partner".into()));
     assert_eq!(handle.snapshot().ended, Some(Err(handed_over)));
-    assert!(!rig.is_lease_held().await);
+    assert!(!harness.is_lease_held().await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn add_ons_that_were_paused_half_way_are_compared_again_and_counted_whole() {
-    let whole = Rig::new(&[StepType::Addons]);
+    let whole = Harness::new(&[StepType::Addons]);
     let handle = whole.start(Mode::Auto, false).await;
     pass(60).await;
     let id = handle.snapshot().outlooks.into_keys().find(|id| id.kind == StepType::Addons).unwrap();
     let message = handle.snapshot().progress.status(&id).message;
 
-    let rig = Rig::new(&[StepType::Addons]);
-    let handle = rig.start(Mode::Auto, false).await;
+    let harness = Harness::new(&[StepType::Addons]);
+    let handle = harness.start(Mode::Auto, false).await;
     handle.send(Command::Pause);
     pass(5).await;
-    let objects = rig.reach().await.objects;
+    let objects = harness.clients().await.objects;
     let deployments =
         async || objects.all(&ObjectKind::new("apps/v1", "Deployment")).await.unwrap();
     let before = deployments().await;
@@ -282,10 +289,10 @@ async fn add_ons_that_were_paused_half_way_are_compared_again_and_counted_whole(
 
 #[tokio::test(start_paused = true)]
 async fn add_ons_wait_out_a_killed_runs_write_before_they_compare() {
-    let rig = Rig::new(&[StepType::Addons]);
-    drop(rig.start(Mode::Auto, false).await);
+    let harness = Harness::new(&[StepType::Addons]);
+    drop(harness.start(Mode::Auto, false).await);
     pass(1).await;
-    let handle = rig.start(Mode::Auto, false).await;
+    let handle = harness.start(Mode::Auto, false).await;
     pass(38).await;
     assert_eq!(told(&handle.snapshot(), "to add"), 0);
     pass(60).await;

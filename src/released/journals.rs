@@ -4,22 +4,22 @@ use serde_json::{Value, json};
 
 use super::fixture;
 use crate::{
-    journal::{Log, Story},
+    journal::{JournalState, Log},
     plan::Progress,
     roll::{Record, Report, Roll},
 };
 
 /// Writes the journal's events to a new journal, which must come out the same. Calls `each` after
 /// every record, with the state and the records so far.
-fn rewrite<S: Story>(name: &str, mut each: impl FnMut(&S, &[Record<S::Event>])) {
+fn rewrite<S: JournalState>(name: &str, mut each: impl FnMut(&S, &[Record<S::Event>])) {
     let text = fixture(name);
     let released = Log::<S>::read(name, text.as_bytes()).unwrap().unwrap();
     let (mut rewritten, mut records) = (Log::<S>::default(), Vec::new());
     let append = |record: Record<S::Event>, _| {
         records.push(rewritten.append(record.event, record.at).0);
-        each(rewritten.story(), &records);
+        each(rewritten.state(), &records);
     };
-    released.retell(append).unwrap();
+    released.replay(append).unwrap();
     assert_same_lines(name, rewritten.text());
 }
 

@@ -10,7 +10,7 @@ use keys::{Action, Keyset};
 
 use crate::{
     cockpit::replay::{self, Seek},
-    roll::Shunt,
+    roll::MoveDirection,
 };
 
 #[track_caller]
@@ -61,7 +61,7 @@ fn the_keys_that_steer_are_unchanged() {
     let letters = [
         ('n', Action::Next), (' ', Action::Pause), ('m', Action::Mode), ('r', Action::Retry),
         ('s', Action::Skip), ('b', Action::BringBack), ('v', Action::Mark), ('S', Action::Surge),
-        ('K', Action::Shunt(Shunt::Earlier)), ('J', Action::Shunt(Shunt::Later)),
+        ('K', Action::Shunt(MoveDirection::Earlier)), ('J', Action::Shunt(MoveDirection::Later)),
         ('z', Action::Defer), ('x', Action::Remedies), ('a', Action::Abort),
         ('t', Action::Control), ('o', Action::Note),
     ];

@@ -14,11 +14,11 @@ use serde_json::{Value, json};
 use super::fixture;
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Document, Listing, Store},
+    cluster::{Cluster, Listing, StateConfigMap, Store},
     driver::{Command, Handle, Purpose, Setup, Snapshot},
     fleet::{ClusterView, InstanceId},
     permit::Permit,
-    roll::{Change, Effect, Mode, Report, Scope, Shift},
+    roll::{Change, DriverSettings, Effect, Mode, Report, Scope},
     sim::Sim,
     yaml,
 };
@@ -100,8 +100,12 @@ impl<'a> World<'a> {
         let scenario = yaml::parse(&file, fixture(&file).as_bytes()).unwrap().remove(0);
         let sim = Sim::new(scenario, 1, Clock::scaled(typed(&started["at"]), 1.0));
         // The operator gives no flag again, so the roll's options have to come from its journal.
-        let shift = Shift { driver: "operator".into(), mode: Mode::Auto, ..Shift::default() };
-        let setup = sim.setup(Scope::default(), shift);
+        let driver_settings = DriverSettings {
+            driver: "operator".into(),
+            mode: Mode::Auto,
+            ..DriverSettings::default()
+        };
+        let setup = sim.setup(Scope::default(), driver_settings);
         Self { released, setup, machines: Vec::new(), names: BTreeMap::new(), _sim: sim }
     }
 
@@ -124,8 +128,8 @@ impl<'a> World<'a> {
         let groups = fleet.groups.iter().map(|group| {
             json!([group.min, group.target, group.max, group.members().count(), group.suspended])
         });
-        let marks: Vec<_> = view.nodes().flat_map(|node| &node.marks).collect();
-        json!({"groups": groups.collect::<Vec<_>>(), "marks": marks})
+        let markers: Vec<_> = view.nodes().flat_map(|node| &node.markers).collect();
+        json!({"groups": groups.collect::<Vec<_>>(), "marks": markers})
     }
 
     async fn learn_names(&mut self) {
@@ -230,15 +234,20 @@ impl<'a> World<'a> {
     async fn store_in_cluster(&self, journal: &str) {
         for (index, part) in journal.as_bytes().chunks(PART_BYTES).enumerate() {
             let entries = [("journal".to_owned(), str::from_utf8(part).unwrap().to_owned())].into();
-            let document = Document { name: self.part_name(index), entries, ..Document::default() };
-            self.cluster().store(Store::Document(document)).await.unwrap();
+            let config_map = StateConfigMap {
+                name: self.part_name(index),
+                entries,
+                ..StateConfigMap::default()
+            };
+            self.cluster().store(Store::ConfigMap(config_map)).await.unwrap();
         }
     }
 
     /// As the release would read it, since a partner may still run that.
     async fn journal_in_cluster(&self) -> String {
-        let (documents, mut journal) = (self.cluster().documents().await.unwrap(), String::new());
-        for part in (0..).map_while(|index| documents.get(&self.part_name(index))) {
+        let (config_maps, mut journal) =
+            (self.cluster().config_maps().await.unwrap(), String::new());
+        for part in (0..).map_while(|index| config_maps.get(&self.part_name(index))) {
             journal += &part.entries["journal"];
             if part.entries["journal"].len() <= PART_BYTES - char::MAX_LEN_UTF8 {
                 break;
@@ -278,7 +287,7 @@ async fn finish_after_every_crash(name: &'static str, purpose: Purpose) {
         world.store_in_cluster(&journal).await;
         // Every other time a partner goes on, who has only the cluster's copy.
         if number % 2 == 0 {
-            world.setup.shelf.write(&typed(&released.records[0]["roll"]), 0, &journal).unwrap();
+            world.setup.store.write(&typed(&released.records[0]["roll"]), 0, &journal).unwrap();
         }
 
         let mut session = Handle::spawn(world.setup.clone());
@@ -306,8 +315,12 @@ async fn finish_after_every_crash(name: &'static str, purpose: Purpose) {
             assert_eq!([&report["done"], &report["total"]], [planned.len(); 2], "{context}");
             let mut next = Handle::spawn(world.setup.clone());
             let preview = until(&mut next, |now| now.loaded).await.preview.clone();
-            let plan = json!(preview.expect(&context).expect(&context).plan);
-            assert_eq!(json!([plan["groups"], plan["left"]]), json!([[], []]), "{context}");
+            let selection = json!(preview.expect(&context).expect(&context).selection);
+            assert_eq!(
+                json!([selection["groups"], selection["left"]]),
+                json!([[], []]),
+                "{context}"
+            );
         }
     }
 }

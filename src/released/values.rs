@@ -43,12 +43,12 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "roll-event" => roll::Event {
             Started, DriverChanged, Stopped, ModeChanged, Paused, Resumed, Noted, ControlKept,
             Approved, Seconded, Held, Retried, Skipped, BroughtBack, Reordered, SurgeChanged,
-            AbortRequested, Remedied, Overridden, Reviewed, GroupReached, GroupStarted, GroupEnded,
-            Deferred, Recalled, Blocked, Requeued, SurgeWithdrawn, Parked, ReplacementOwed,
-            TargetMoved, MachineAppeared, Added, SurgeKept, ZonesLeftUneven, LimitKept, LaneOpened,
-            StageStarted, StageEnded, Covered, ReplacementFound, ReplacementLost, PodsListed,
-            Traced, HookStarted, HookEnded, SoakStarted, SoakEnded, Emptied, BootNoted,
-            PoolNodeSeen, ValidationPassed, ValidationFailed, LaneClosed, Intended, Settled,
+            AbortRequested, Remedied, Overridden, SelectionReviewed, GroupReached, GroupStarted, GroupEnded,
+            Deferred, DeferredRequeued, Blocked, Requeued, SurgeWithdrawn, Parked, ReplacementOwed,
+            TargetMoved, MachineAppeared, Added, SurgeKept, ZonesLeftUneven, LimitKept, MachineStarted,
+            StageStarted, StageEnded, SurgeAssigned, ReplacementFound, ReplacementLost, PodsListed,
+            PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
+            PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
             OperationEnded, Ended
         }
         "plan-event" => plan::Event {
@@ -63,7 +63,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt
         }
         "cluster-change" => roll::ClusterChange {
-            Mark, Unmark, Evict, DeleteNode, DeletePod, Scale, RecordBoot
+            AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot
         }
         "pool-upgrade" => roll::PoolUpgrade { Kubernetes, NodeImage }
         "limit" => roll::Limit { Min, Max }
@@ -82,13 +82,13 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "stage" => roll::Stage { Surge, Drain, Replace, Validate, Upgrade }
         "slot" => roll::Slot { Surge, Unavailable, Surplus, Warm, Pool }
         "pool-step" => roll::PoolStep { Draining, Upgraded }
-        "fate" => roll::Fate {
-            Replaced, Removed, Reimaged, Upgraded, Vanished, Prepared, Left, Deferred
+        "fate" => roll::MachineResult {
+            Replaced, Removed, Reimaged, Upgraded, Vanished, Prepared, Skipped, Deferred
         }
         "check" => roll::Check { Balancers, Evictions, Volumes, Validation }
         "stop-reason" => roll::StopReason { Quit, Signal, TerminalLost, Unattended, HandedOver }
         "ending" => roll::Ending { Complete, Partial, Aborted }
-        "shunt" => roll::Shunt { Earlier, Later }
+        "shunt" => roll::MoveDirection { Earlier, Later }
         "goal" => roll::Goal { Update, DeleteInstance, DeleteGroup, Shrink }
         "amount" => roll::Amount { Count, Percent }
         "surge-method" => roll::SurgeMethod { Capacity, Detach }
@@ -103,7 +103,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "role" => fleet::Role { Bastion, ControlPlane, ApiServer, Node, Unknown }
         "template" => fleet::Template { LaunchTemplate, LaunchConfiguration }
         "process" => fleet::Process { Launch, Terminate, AddToLoadBalancer, ZoneRebalance }
-        "mark" => fleet::Mark { SoftTaint, Cordon, BalancerExclusion, ScaleDownShield }
+        "mark" => fleet::NodeMarker { SoftTaint, Cordon, BalancerExclusion, ScaleDownDisabled }
         "poll-style" => fleet::PollStyle { Status, Location, Resource }
         "operation-end" => fleet::OperationEnd { Succeeded, Failed, Preempted, Forgotten }
         "group-kind" => fleet::GroupKind { AutoScaling, Uniform, Flexible, VirtualMachines }
@@ -119,7 +119,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "deployment-stage" => plan::Stage {
             DeploymentInitialized, ProvisioningSuccessful, InstancesUpgrading
         }
-        "flaw" => plan::Flaw {
+        "flaw" => plan::AzureErrorKind {
             MissingDeployment, MissingScaleSet, EmptyVersionRecord, MissingLabel, InvalidSetting,
             UnsuitableSize, FailedExecution
         }
@@ -133,7 +133,7 @@ fn what_is_kept_in_config_maps_opens_and_is_written_back_unchanged() {
     round_trip::<fleet::BootRecord>("boot-record");
     round_trip::<cluster::ObjectRef>("applied-object");
     round_trip::<plan::Status>("step-status");
-    round_trip::<fleet::Demand>("update-criteria");
+    round_trip::<fleet::UpdateCriteria>("update-criteria");
 }
 
 #[test]
@@ -142,7 +142,8 @@ fn boot_records_keep_their_config_map_and_their_keys() {
     let mut objects = objects.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let released = objects.find(|object| object["metadata"]["name"] == "rollcage-booted").unwrap();
     let entries = serde_json::from_value(released["data"].clone()).unwrap();
-    let boots = cluster::read_boots(Some(&cluster::Document { entries, ..Default::default() }));
+    let boots =
+        cluster::read_boots(Some(&cluster::StateConfigMap { entries, ..Default::default() }));
     let (machine, record) = boots.first_key_value().unwrap();
     assert_eq!(json!(machine), "nodes_0@abcdef01-aaaa-4000-8000-000000000000");
     let written = cluster::with_boot(None, machine, Some(record));
@@ -189,7 +190,7 @@ fn json_output_keeps_its_enum_values() {
         "validation failure" => roll::FailureKind { InstanceGroup, Machine, Node, Pod }
         "forecast severity" => roll::Severity { Blocker, Warning, NotChecked, Note }
         "forecast verdict" => roll::Prospect { Leaving, Waiting, Never }
-        "report event" => roll::LandmarkKind {
+        "report event" => roll::TimelineEventKind {
             Driver, Approval, Decision, Note, Override, Outside, Error, Hold
         }
         "plan next" => plan::Outlook { Run, Rerun, Resume, Look, Skip, Blocked, Filtered, Done }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupPlan, Shift};
+use super::{DriverSettings, GroupSelection};
 use crate::fleet::{GroupName, InstanceId, Role};
 
 /// For a roll that has yet to start.
@@ -17,7 +17,7 @@ pub struct Choice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shunt {
+pub enum MoveDirection {
     Earlier,
     Later,
 }
@@ -34,7 +34,7 @@ impl Choice {
     }
 }
 
-impl Shunt {
+impl MoveDirection {
     /// The place that `from` changes with, in a list of that length.
     pub(super) fn neighbour(self, from: usize, length: usize) -> Option<usize> {
         from.checked_add_signed(if self == Self::Earlier { -1 } else { 1 })
@@ -42,15 +42,15 @@ impl Shunt {
     }
 }
 
-impl GroupPlan {
+impl GroupSelection {
     /// Why its surge cannot be chosen.
-    pub fn fixed_surge(&self, shift: &Shift) -> Option<&'static str> {
+    pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
         match () {
             () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
             () if self.upgrade.is_some() => Some("AKS surges by the pool's own setting."),
             () if self.external_replicas => Some("Another controller sets this group's size."),
-            () if shift.cloud_only => Some("With --cloudonly nothing surges."),
-            () if !shift.options.drains_and_terminates(&self.group.name) => {
+            () if driver_settings.cloud_only => Some("With --cloudonly nothing surges."),
+            () if !driver_settings.options.drains_and_terminates(&self.group.name) => {
                 Some("With drainAndTerminate: false, the surge is fixed at the start.")
             }
             () => None,

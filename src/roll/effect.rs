@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
     Balancer, BootRecord, Fault, FaultKind, Group, GroupName, GroupRef, Instance, InstanceId,
-    Lifecycle, Mark, NodeRef, ObjectName, Operation, PodRef, Process, Template, Version, Workload,
+    Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, PodRef, Process, Template, Version,
+    Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -197,13 +198,17 @@ impl Removal {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case")]
 pub enum ClusterChange {
-    Mark {
+    #[serde(rename = "mark")]
+    AddMarker {
         node: NodeRef,
-        mark: Mark,
+        #[serde(rename = "mark")]
+        marker: NodeMarker,
     },
-    Unmark {
+    #[serde(rename = "unmark")]
+    RemoveMarker {
         node: NodeRef,
-        mark: Mark,
+        #[serde(rename = "mark")]
+        marker: NodeMarker,
     },
     Evict {
         pod: PodRef,
@@ -235,8 +240,8 @@ pub enum ClusterChange {
 impl ClusterChange {
     fn reverses(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Mark { node, mark }, Self::Unmark { node: its, mark: same }) => {
-                (node, mark) == (its, same)
+            (Self::AddMarker { node, marker }, Self::RemoveMarker { node: its, marker: same }) => {
+                (node, marker) == (its, same)
             }
             (Self::Scale { deployment, .. }, Self::Scale { deployment: its, .. }) => {
                 deployment == its && self != other

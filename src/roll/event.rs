@@ -8,7 +8,10 @@ use std::{collections::BTreeSet, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Hold, Options, Outcome, Pick, Plan, Reason, Remedy, Scope, Shunt, Trail};
+use super::{
+    Effect, Hold, MoveDirection, Options, Outcome, PodMoves, Reason, Remedy, Scope,
+    SelectedMachine, Selection,
+};
 use crate::fleet::{
     ClusterName, GroupName, Identity, InstanceId, NodeName, ObjectName, OperationEnd, Person,
     RollId, Spec, Template, Workload,
@@ -30,11 +33,14 @@ pub enum Event {
         roll: RollId,
         cluster: ClusterName,
         scope: Scope,
-        plan: Plan,
-        shift: Box<Shift>,
+        #[serde(rename = "plan")]
+        selection: Selection,
+        #[serde(rename = "shift")]
+        driver_settings: Box<DriverSettings>,
     },
     DriverChanged {
-        shift: Box<Shift>,
+        #[serde(rename = "shift")]
+        driver_settings: Box<DriverSettings>,
     },
     Stopped {
         reason: StopReason,
@@ -86,14 +92,16 @@ pub enum Event {
     /// A machine that was skipped is due again.
     BroughtBack {
         group: GroupName,
-        pick: Pick,
+        #[serde(rename = "pick")]
+        selected: SelectedMachine,
         by: Person,
     },
     /// With no instance, the group among those of its role.
     Reordered {
         group: GroupName,
         instance: Option<InstanceId>,
-        shunt: Shunt,
+        #[serde(rename = "shunt")]
+        direction: MoveDirection,
         by: Person,
     },
     SurgeChanged {
@@ -118,10 +126,11 @@ pub enum Event {
     },
 
     /// The group's selection was judged again against the live fleet.
-    Reviewed {
+    #[serde(rename = "reviewed")]
+    SelectionReviewed {
         group: GroupName,
         spec: Spec,
-        added: Vec<Pick>,
+        added: Vec<SelectedMachine>,
         unhealthy: Vec<InstanceId>,
         /// Selected machines that the new spec makes current.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -147,7 +156,8 @@ pub enum Event {
         why: String,
     },
     /// The deferred machines get their second try.
-    Recalled {
+    #[serde(rename = "recalled")]
+    DeferredRequeued {
         group: GroupName,
     },
     /// It stays, as it is still blocked at its last try.
@@ -191,7 +201,8 @@ pub enum Event {
     /// Selected after the start, for the reason in the pick.
     Added {
         group: GroupName,
-        pick: Pick,
+        #[serde(rename = "pick")]
+        selected: SelectedMachine,
     },
     /// Surge that could not be given back safely.
     SurgeKept {
@@ -208,9 +219,11 @@ pub enum Event {
         why: String,
     },
 
-    LaneOpened {
+    #[serde(rename = "lane_opened")]
+    MachineStarted {
         group: GroupName,
-        pick: Pick,
+        #[serde(rename = "pick")]
+        selected: SelectedMachine,
         slot: Slot,
         weight: u32,
         stages: Vec<Stage>,
@@ -227,7 +240,8 @@ pub enum Event {
         stage: Stage,
     },
     /// Capacity that this roll added now stands in for the machine.
-    Covered {
+    #[serde(rename = "covered")]
+    SurgeAssigned {
         instance: InstanceId,
     },
     ReplacementFound {
@@ -246,9 +260,11 @@ pub enum Event {
         ready: Vec<(Workload, u32)>,
     },
     /// What has been seen of the moved pods since the last such record.
-    Traced {
+    #[serde(rename = "traced")]
+    PodMovesSeen {
         instance: InstanceId,
-        trail: Trail,
+        #[serde(rename = "trail")]
+        pod_moves: PodMoves,
     },
     HookStarted {
         instance: InstanceId,
@@ -266,7 +282,8 @@ pub enum Event {
     SoakEnded {
         instance: InstanceId,
     },
-    Emptied {
+    #[serde(rename = "emptied")]
+    NodeEmptied {
         instance: InstanceId,
     },
     /// The boot that the Node reported just before its machine was reimaged.
@@ -287,15 +304,19 @@ pub enum Event {
         instance: InstanceId,
         why: String,
     },
-    LaneClosed {
+    #[serde(rename = "lane_closed")]
+    MachineEnded {
         instance: InstanceId,
-        fate: Fate,
+        #[serde(rename = "fate")]
+        result: MachineResult,
     },
 
-    Intended {
+    #[serde(rename = "intended")]
+    WriteAnnounced {
         effect: Effect,
     },
-    Settled {
+    #[serde(rename = "settled")]
+    WriteEnded {
         intent: u64,
         outcome: Outcome,
     },
@@ -313,7 +334,7 @@ pub type Losses = BTreeSet<ObjectName>;
 
 /// Who drives, and how.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shift {
+pub struct DriverSettings {
     pub driver: Person,
     pub mode: Mode,
     pub options: Options,
@@ -376,7 +397,7 @@ pub enum PoolStep {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fate {
+pub enum MachineResult {
     Replaced,
     Removed,
     Reimaged,
@@ -385,7 +406,8 @@ pub enum Fate {
     Vanished,
     /// Surged for and left running, as `drainAndTerminate: false` asks.
     Prepared,
-    Left(String),
+    #[serde(rename = "left")]
+    Skipped(String),
     /// Back in service, to be tried again.
     Deferred,
 }

@@ -1,17 +1,16 @@
 //! The rules of a roll. Pure: events fold into a [`Roll`], and [`next`] says what follows.
 
+mod approval;
 mod choice;
 mod effect;
 mod event;
 mod fitness;
 mod forecast;
-mod gate;
 mod hold;
-mod landmark;
 mod narrate;
 mod options;
 mod ownership;
-mod plan;
+mod pod_moves;
 mod pods;
 mod remedy;
 mod repeats;
@@ -19,38 +18,40 @@ mod report;
 mod resuming;
 mod rules;
 mod scope;
+mod selection;
 mod state;
 mod summary;
+mod timeline_event;
 mod timings;
-mod trail;
 mod upgrade;
 mod validation;
 mod window;
 
-pub use choice::{Choice, Shunt};
+pub use approval::{Approval, ApprovalId, approvals};
+pub use choice::{Choice, MoveDirection};
 pub use effect::{
     Change, CloudChange, ClusterChange, Effect, Limit, Outcome, PoolUpgrade, Removal,
 };
 pub use event::{
-    Check, Ending, Event, Fate, Losses, Mode, PoolStep, Record, Shift, Slot, Stage, StopReason,
+    Check, DriverSettings, Ending, Event, Losses, MachineResult, Mode, PoolStep, Record, Slot,
+    Stage, StopReason,
 };
-pub use forecast::{Finding, Forecast, Prospect, Severity, Survey, unknown_node, way_back};
-pub use gate::{Gate, GateId, gates};
+pub use forecast::{Finding, Forecast, ForecastInputs, Prospect, Severity, rollback, unknown_node};
 pub use hold::{Cause, Hold, Reason};
-pub use landmark::{Landmark, LandmarkKind};
 pub use options::{
     Allowance, Amount, DeletePolicy, HookPoint, NamedHook, Options, Pace, Strategy, SurgeMethod,
 };
-pub use plan::{GroupPlan, Left, Pick, Plan, PlanError};
+pub use pod_moves::{Arrival, Departure, MoveState, PodMove, PodMoves, moves_of_pods};
 pub use pods::DrainList;
-pub use remedy::{Grants, Offer, Remedy, Wish, offers};
+pub use remedy::{Grants, Offer, Remedy, RemedyFlag, offers};
 pub use repeats::Repeats;
 pub use report::Report;
 pub use resuming::SettingsError;
-pub use rules::{Look, Wait, next, would_end_pods};
+pub use rules::{ReadRequest, Wait, next, would_end_pods};
 pub use scope::{Goal, Scope};
-pub use state::{GroupRun, Lane, Roll, Span, WRITE_SHOWS_WITHIN};
+pub use selection::{GroupSelection, SelectedMachine, Selection, SelectionError, SkippedMachine};
+pub use state::{GroupRun, MachineRun, Roll, Span, WRITE_SHOWS_WITHIN};
+pub use timeline_event::{TimelineEvent, TimelineEventKind};
 pub use timings::Timings;
-pub use trail::{Arrival, Departure, PodWay, Trail, Way, ways};
 pub use validation::{Failure, FailureKind, excuse_workers, missing_groups, validate};
 pub use window::{Window, Windows};

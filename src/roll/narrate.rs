@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{
-    Check, CloudChange, ClusterChange, Effect, Ending, Event, Fate, Limit, Outcome, PoolStep,
-    PoolUpgrade, Roll, Shunt, StopReason,
+    Check, CloudChange, ClusterChange, Effect, Ending, Event, Limit, MachineResult, MoveDirection,
+    Outcome, PoolStep, PoolUpgrade, Roll, StopReason,
 };
-use crate::fleet::{FaultKind, Mark, OperationEnd, count, span};
+use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, span};
 
 /// Opens the line about anything that someone else did to the fleet.
 const NOT_OURS: &str = "not ours: ";
@@ -59,15 +59,17 @@ impl fmt::Display for Effect {
                 }
             }
             Self::Cluster { change, .. } => match change {
-                ClusterChange::Mark { node, mark: Mark::Cordon } => {
+                ClusterChange::AddMarker { node, marker: NodeMarker::Cordon } => {
                     write!(f, "cordon {}", node.name)
                 }
-                ClusterChange::Unmark { node, mark: Mark::Cordon } => {
+                ClusterChange::RemoveMarker { node, marker: NodeMarker::Cordon } => {
                     write!(f, "uncordon {}", node.name)
                 }
-                ClusterChange::Mark { node, mark } => write!(f, "put the {mark} on {}", node.name),
-                ClusterChange::Unmark { node, mark } => {
-                    write!(f, "take the {mark} off {}", node.name)
+                ClusterChange::AddMarker { node, marker } => {
+                    write!(f, "put the {marker} on {}", node.name)
+                }
+                ClusterChange::RemoveMarker { node, marker } => {
+                    write!(f, "take the {marker} off {}", node.name)
                 }
                 ClusterChange::Evict { pod, .. } => write!(f, "evict {}", pod.name),
                 ClusterChange::RecordBoot { instance, record } => match record {
@@ -114,19 +116,21 @@ impl Event {
     /// One line, or nothing for bookkeeping. `roll` is the state before this event.
     pub fn narrate(&self, roll: &Roll) -> Option<String> {
         Some(match self {
-            Self::Started { roll, plan, shift, .. } => {
-                format!("{} started roll {roll}: {}", shift.driver, plan.extent())
+            Self::Started { roll, selection, driver_settings, .. } => {
+                format!("{} started roll {roll}: {}", driver_settings.driver, selection.extent())
             }
-            Self::DriverChanged { shift } => {
-                format!("{} drives, resuming roll {}", shift.driver, roll.id)
+            Self::DriverChanged { driver_settings } => {
+                format!("{} drives, resuming roll {}", driver_settings.driver, roll.id)
             }
-            Self::Stopped { reason } => format!("{} stopped driving: {reason}", roll.shift.driver),
+            Self::Stopped { reason } => {
+                format!("{} stopped driving: {reason}", roll.driver_settings.driver)
+            }
             Self::ModeChanged { mode, by } => format!("{by} switched to {mode} mode"),
             Self::Paused { by } => format!("{by} paused the roll"),
             Self::Resumed { by } => format!("{by} resumed the roll"),
             Self::Noted { by, text } => format!("note from {by}: {text}"),
             Self::ControlKept { asked_by } => {
-                format!("{} kept control; {asked_by} had asked for it", roll.shift.driver)
+                format!("{} kept control; {asked_by} had asked for it", roll.driver_settings.driver)
             }
             Self::Approved { instance, rest: true, by, .. } => {
                 format!("{instance} confirmed by {by}")
@@ -143,9 +147,11 @@ impl Event {
                 format!("{by} skipped {instance}")
             }
             Self::Skipped { group, by, .. } => format!("{by} skipped the rest of {group}"),
-            Self::BroughtBack { pick, by, .. } => format!("{by} brought {} back", pick.instance),
-            Self::Reordered { group, instance, shunt, by } => {
-                let way = if *shunt == Shunt::Earlier { "earlier" } else { "later" };
+            Self::BroughtBack { selected, by, .. } => {
+                format!("{by} brought {} back", selected.instance)
+            }
+            Self::Reordered { group, instance, direction, by } => {
+                let way = if *direction == MoveDirection::Earlier { "earlier" } else { "later" };
                 format!(
                     "{by} moved {} {way}",
                     instance.as_ref().map_or(group.as_ref(), |id| id.name())
@@ -159,8 +165,8 @@ impl Event {
                 let flag = if *check == Check::Validation { "validate" } else { "drain" };
                 format!("OVERRIDE by {by} (--fail-on-{flag}-error=false): {why}")
             }
-            Self::Reviewed { group, spec, added, .. } => {
-                roll.group(group).filter(|run| run.plan.spec != *spec)?;
+            Self::SelectionReviewed { group, spec, added, .. } => {
+                roll.group(group).filter(|run| run.selection.spec != *spec)?;
                 format!(
                     "{group} now rolls to {}; {} added",
                     spec.label,
@@ -169,7 +175,9 @@ impl Event {
             }
             Self::Remedied { remedy, by } => format!("{by} chose to {remedy}"),
             Self::Deferred { instance, why, .. } => format!("{instance} is deferred: {why}"),
-            Self::Recalled { group } => format!("{group} goes back to its deferred machines"),
+            Self::DeferredRequeued { group } => {
+                format!("{group} goes back to its deferred machines")
+            }
             Self::Blocked { instance, why, .. } => format!("{instance} left as it is: {why}"),
             Self::Requeued { instance, why, .. } => {
                 format!("{instance} goes back in the queue, as {why}")
@@ -203,8 +211,8 @@ impl Event {
             Self::MachineAppeared { group, instance, spare: false } => {
                 format!("{NOT_OURS}{instance} joined {group}")
             }
-            Self::Added { pick, .. } => {
-                format!("{} joins the roll: {}", pick.instance, pick.reason)
+            Self::Added { selected, .. } => {
+                format!("{} joins the roll: {}", selected.instance, selected.reason)
             }
             Self::SurgeKept { group, units } => {
                 format!("{group} keeps {units} of surge: no machine of ours fits")
@@ -223,17 +231,17 @@ impl Event {
             Self::ValidationFailed { instance, why } => {
                 format!("{instance} validation starts over, waiting for {why}")
             }
-            Self::LaneClosed { instance, fate } => match fate {
-                Fate::Replaced => format!("{instance} replaced"),
-                Fate::Removed => format!("{instance} removed"),
-                Fate::Reimaged => format!("{instance} reimaged"),
-                Fate::Upgraded => format!("{instance} upgraded"),
-                Fate::Vanished => format!("{NOT_OURS}{instance} is gone"),
-                Fate::Prepared => format!("{instance} has a stand-in and keeps running"),
-                Fate::Deferred => format!("{instance} is back in service for now"),
-                Fate::Left(why) => format!("{instance} left as it is: {why}"),
+            Self::MachineEnded { instance, result } => match result {
+                MachineResult::Replaced => format!("{instance} replaced"),
+                MachineResult::Removed => format!("{instance} removed"),
+                MachineResult::Reimaged => format!("{instance} reimaged"),
+                MachineResult::Upgraded => format!("{instance} upgraded"),
+                MachineResult::Vanished => format!("{NOT_OURS}{instance} is gone"),
+                MachineResult::Prepared => format!("{instance} has a stand-in and keeps running"),
+                MachineResult::Deferred => format!("{instance} is back in service for now"),
+                MachineResult::Skipped(why) => format!("{instance} left as it is: {why}"),
             },
-            Self::Settled { intent, outcome } => {
+            Self::WriteEnded { intent, outcome } => {
                 let intent = roll.intents.get(intent)?;
                 let effect = &intent.effect;
                 match outcome {
@@ -278,18 +286,18 @@ impl Event {
             }
             Self::GroupReached { .. }
             | Self::MachineAppeared { .. }
-            | Self::LaneOpened { .. }
+            | Self::MachineStarted { .. }
             | Self::StageEnded { .. }
-            | Self::Covered { .. }
+            | Self::SurgeAssigned { .. }
             | Self::PodsListed { .. }
-            | Self::Traced { .. }
-            | Self::Emptied { .. }
+            | Self::PodMovesSeen { .. }
+            | Self::NodeEmptied { .. }
             | Self::BootNoted { .. }
             | Self::HookStarted { .. }
             | Self::SoakEnded { .. }
             | Self::SurgeWithdrawn { .. }
             | Self::ValidationPassed { .. }
-            | Self::Intended { .. } => return None,
+            | Self::WriteAnnounced { .. } => return None,
         })
     }
 }

@@ -13,9 +13,13 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 impl GroupRun {
     fn machines(&self) -> impl Iterator<Item = &InstanceId> {
         // An AKS pool's one pick is the pool's name, which another cluster may have too.
-        let picks = self.waiting().chain(self.lanes.iter().chain(self.closed()).map(|l| &l.pick));
-        let picks = picks.filter(|_| self.plan.upgrade.is_none()).map(|pick| &pick.instance);
-        picks.chain(&self.known).chain(&self.launched)
+        let selected = self
+            .waiting()
+            .chain(self.machine_runs.iter().chain(self.closed()).map(|l| &l.selected));
+        let selected = selected
+            .filter(|_| self.selection.upgrade.is_none())
+            .map(|selected| &selected.instance);
+        selected.chain(&self.known).chain(&self.launched)
     }
 
     /// `None` unless both have a launch template, whose ID is as unique as a machine's.
@@ -38,7 +42,7 @@ impl Roll {
     /// `same_account`: the roll is known to have run in the account that `fleet` is in.
     pub fn is_of(&self, fleet: &Fleet, same_account: bool) -> bool {
         let machines = self.machines();
-        let groups = || self.groups.iter().map(|run| (run, fleet.group(&run.plan.group.id)));
+        let groups = || self.groups.iter().map(|run| (run, fleet.group(&run.selection.group.id)));
         if fleet.instances().any(|(_, each)| machines.contains(&each.id))
             || groups().any(|(run, group)| group.and_then(|g| run.has_template_of(g)) == Some(true))
         {

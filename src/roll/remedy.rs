@@ -6,11 +6,11 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cause, DrainList, GroupRun, Hold, Lane, Options, Prospect, Reason, Roll, Slot, forecast,
+    Cause, DrainList, GroupRun, Hold, MachineRun, Options, Prospect, Reason, Roll, Slot, forecast,
 };
 use crate::fleet::{
     ClusterView, Doubt, Fleet, Group, GroupName, Instance, InstanceId, Node, NodeMatch, ObjectName,
-    Pod, PodRef, PodUid, Source, Template, WayBack, Workload, count, span,
+    Pod, PodRef, PodUid, Rollback, Source, Template, Workload, count, span,
 };
 
 const MORE_SOAK: SignedDuration = SignedDuration::from_mins(15);
@@ -123,7 +123,7 @@ impl Grants {
 
 /// A remedy as a flag names it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wish {
+pub enum RemedyFlag {
     ScaleUp(ObjectName),
     DeletePod(ObjectName),
     SkipDrain(String),
@@ -145,20 +145,22 @@ impl Offer {
     }
 
     /// An error says why it cannot be had.
-    pub fn for_wish(
-        wish: &Wish,
+    pub fn for_flag(
+        remedy_flag: &RemedyFlag,
         fleet: &Fleet,
         cluster: &ClusterView,
-        shift: &super::Shift,
+        driver_settings: &super::DriverSettings,
     ) -> Result<Self, String> {
-        match wish {
-            Wish::ScaleUp(name) => Self::scale_up(&Workload::deployment(name.clone()), cluster),
-            Wish::DeletePod(name) => cluster
+        match remedy_flag {
+            RemedyFlag::ScaleUp(name) => {
+                Self::scale_up(&Workload::deployment(name.clone()), cluster)
+            }
+            RemedyFlag::DeletePod(name) => cluster
                 .pods()
                 .find(|pod| pod.name == *name)
                 .map(Self::delete)
                 .ok_or(format!("there is no pod {name}")),
-            Wish::SkipDrain(name) => {
+            RemedyFlag::SkipDrain(name) => {
                 let is_it = |each: &&Instance| {
                     each.id.is_called(name)
                         || cluster.node_of(&each.id).is_some_and(|node| node.name.as_ref() == name)
@@ -169,9 +171,13 @@ impl Offer {
                     cluster,
                 )
             }
-            Wish::RollBack(name) => {
+            RemedyFlag::RollBack(name) => {
                 let group = fleet.groups.iter().find(|group| group.name == *name);
-                Self::roll_back(group.ok_or(format!("there is no group {name}"))?, cluster, shift)
+                Self::roll_back(
+                    group.ok_or(format!("there is no group {name}"))?,
+                    cluster,
+                    driver_settings,
+                )
             }
         }
     }
@@ -250,13 +256,12 @@ impl Offer {
     fn roll_back(
         group: &Group,
         cluster: &ClusterView,
-        shift: &super::Shift,
+        driver_settings: &super::DriverSettings,
     ) -> Result<Self, String> {
-        let (origin, words) = forecast::way_back(group, cluster, shift).ok_or(format!(
-            "{} has no healthy old machine to take the way back from",
-            group.name
-        ))?;
-        let WayBack::Open(template, version) = origin.way_back.clone() else {
+        let (origin, words) = forecast::rollback(group, cluster, driver_settings).ok_or(
+            format!("{} has no healthy old machine to take the way back from", group.name),
+        )?;
+        let Rollback::Possible(template, version) = origin.rollback.clone() else {
             return Err(words.trim_end_matches('.').to_owned());
         };
         let (name, label) = (&group.name, origin.label.clone());
@@ -283,15 +288,15 @@ pub fn offers(
     now: jiff::Timestamp,
 ) -> Vec<Offer> {
     let mut offers = Vec::new();
-    for run in roll.groups.iter().filter(|run| run.plan.upgrade.is_none() && !roll.aborting) {
-        let Some(group) = fleet.group(&run.plan.group.id) else { continue };
+    for run in roll.groups.iter().filter(|run| run.selection.upgrade.is_none() && !roll.aborting) {
+        let Some(group) = fleet.group(&run.selection.group.id) else { continue };
         let cause = roll
             .hold
             .as_ref()
             .filter(|hold| hold.group.as_ref() == Some(run.name()))
             .map(|hold| hold.cause);
         if cause.is_some_and(Cause::doubts_the_spec) {
-            offers.extend(Offer::roll_back(group, cluster, &roll.shift));
+            offers.extend(Offer::roll_back(group, cluster, &roll.driver_settings));
         }
         if matches!(
             cause,
@@ -299,9 +304,13 @@ pub fn offers(
         ) {
             offers.extend(less_surge(run, group));
         }
-        for lane in run.lanes.iter().filter(|lane| lane.dropped.is_none()) {
-            let own = for_lane(roll, lane, group, cluster, now).into_iter();
-            offers.extend(own.map(|offer| Offer { instance: Some(lane.id().clone()), ..offer }));
+        for machine_run in
+            run.machine_runs.iter().filter(|machine_run| machine_run.dropped.is_none())
+        {
+            let own = for_machine_run(roll, machine_run, group, cluster, now).into_iter();
+            offers.extend(
+                own.map(|offer| Offer { instance: Some(machine_run.id().clone()), ..offer }),
+            );
         }
     }
     offers
@@ -309,12 +318,12 @@ pub fn offers(
 
 fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
     let (granted, wanting): (Vec<_>, Vec<_>) = run
-        .lanes
+        .machine_runs
         .iter()
-        .filter(|lane| lane.slot == Slot::Surge)
-        .partition(|lane| lane.replacement.is_some());
-    let surge =
-        Some(granted.len() as u32).filter(|_| wanting.iter().any(|lane| !lane.is_taken()))?;
+        .filter(|machine_run| machine_run.slot == Slot::Surge)
+        .partition(|machine_run| machine_run.replacement.is_some());
+    let surge = Some(granted.len() as u32)
+        .filter(|_| wanting.iter().any(|machine_run| !machine_run.is_taken()))?;
     let loss = format!(
         "{} then runs one short of its {} while each is replaced.",
         run.name(),
@@ -328,15 +337,15 @@ fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
     Some(Offer { warnings: (surge == 0).then_some(loss).into_iter().collect(), ..offer })
 }
 
-fn for_lane(
+fn for_machine_run(
     roll: &Roll,
-    lane: &Lane,
+    machine_run: &MachineRun,
     group: &Group,
     cluster: &ClusterView,
     now: jiff::Timestamp,
 ) -> Vec<Offer> {
-    let instance = || lane.id().clone();
-    if lane.soak_until(roll.options()).is_some_and(|until| until > now) {
+    let instance = || machine_run.id().clone();
+    if machine_run.soak_until(roll.options()).is_some_and(|until| until > now) {
         return vec![
             Offer::new(
                 Remedy::EndSoak { instance: instance() },
@@ -350,10 +359,11 @@ fn for_lane(
     }
     let mut offers =
         vec![Offer::new(Remedy::WaitLonger { instance: instance() }, "Its timeout starts over.")];
-    let Some(machine) = group.living(lane.id()).filter(|_| lane.can_be_put_back()) else {
+    let Some(machine) = group.living(machine_run.id()).filter(|_| machine_run.can_be_put_back())
+    else {
         return offers;
     };
-    offers.extend(roll.may_defer(lane.id()).then(|| {
+    offers.extend(roll.may_defer(machine_run.id()).then(|| {
         Offer::new(
             Remedy::Defer { instance: instance() },
             "It goes back into service, and is tried again last in its group.",
@@ -369,7 +379,8 @@ fn for_lane(
         offers.extend(Offer::skip_drain(machine, cluster).ok().filter(|_| !may_be_elsewhere));
         return offers;
     }
-    let Some(node) = cluster.node_of(lane.id()).filter(|_| !roll.grants.skips_drain(machine))
+    let Some(node) =
+        cluster.node_of(machine_run.id()).filter(|_| !roll.grants.skips_drain(machine))
     else {
         return offers;
     };

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Ending, Event, Fate, GroupRun, Landmark, Lane, Left, Record, Roll, Stage};
+use super::{
+    Ending, Event, GroupRun, MachineResult, MachineRun, Record, Roll, SkippedMachine, Stage,
+    TimelineEvent,
+};
 use crate::fleet::{ClusterName, GroupName, InstanceId, NodeName, Person, RollId};
 
 #[derive(Debug, Serialize)]
@@ -22,10 +25,10 @@ pub struct Report {
     pub drivers: Vec<Person>,
     pub machines: Vec<Machine>,
     /// Skipped, off limits, or not reached.
-    pub left: Vec<Left>,
+    pub left: Vec<SkippedMachine>,
     /// The safeguards that flags switched off.
     pub relaxed: Vec<String>,
-    pub events: Vec<Arc<Landmark>>,
+    pub events: Vec<Arc<TimelineEvent>>,
     pub workloads: Vec<Dip>,
     /// Changes of ours that have not been undone.
     pub in_place: Vec<String>,
@@ -75,23 +78,33 @@ impl Report {
             .unwrap_or(roll.started);
         let (mut drivers, mut relaxed) = (Vec::new(), Vec::new());
         for record in records {
-            if let Event::Started { shift, .. } | Event::DriverChanged { shift } = &record.event {
-                add_once(&mut drivers, [shift.driver.clone()]);
-                add_once(&mut relaxed, shift.warnings().into_iter().chain(shift.leniencies()));
+            if let Event::Started { driver_settings, .. }
+            | Event::DriverChanged { driver_settings } = &record.event
+            {
+                add_once(&mut drivers, [driver_settings.driver.clone()]);
+                add_once(
+                    &mut relaxed,
+                    driver_settings.warnings().into_iter().chain(driver_settings.leniencies()),
+                );
             }
         }
-        let mut lanes: Vec<_> = roll.all_lanes().filter(|(_, lane)| !lane.is_unbegun()).collect();
-        lanes.sort_by_key(|(_, lane)| lane.opened);
+        let mut machine_runs: Vec<_> =
+            roll.all_machine_runs().filter(|(_, machine_run)| !machine_run.is_unbegun()).collect();
+        machine_runs.sort_by_key(|(_, machine_run)| machine_run.opened);
         let unreached = roll.groups.iter().flat_map(|run| {
-            let unbegun = run.lanes.iter().filter(|lane| lane.is_unbegun()).map(|lane| &lane.pick);
-            unbegun.chain(run.waiting()).map(|pick| Left {
+            let unbegun = run
+                .machine_runs
+                .iter()
+                .filter(|machine_run| machine_run.is_unbegun())
+                .map(|machine_run| &machine_run.selected);
+            unbegun.chain(run.waiting()).map(|selected| SkippedMachine {
                 group: run.name().clone(),
-                instance: pick.instance.clone(),
+                instance: selected.instance.clone(),
                 reason: "its turn had not come".to_owned(),
             })
         });
         let (progress, flags) =
-            (roll.progress(), if roll.shift.cloud_only { " --cloudonly" } else { "" });
+            (roll.progress(), if roll.driver_settings.cloud_only { " --cloudonly" } else { "" });
         let is_complete = matches!(roll.ended, Some((Ending::Complete, _)));
         Self {
             roll: roll.id.clone(),
@@ -102,11 +115,14 @@ impl Report {
             done: progress.done,
             total: progress.total,
             drivers,
-            machines: lanes.iter().map(|(run, lane)| Machine::of(run, lane, until)).collect(),
+            machines: machine_runs
+                .iter()
+                .map(|(run, machine_run)| Machine::of(run, machine_run, until))
+                .collect(),
             left: roll.left.iter().cloned().chain(unreached).collect(),
             relaxed,
-            events: roll.landmarks.clone(),
-            workloads: dips(lanes.iter().map(|(_, lane)| *lane)),
+            events: roll.timeline_events.clone(),
+            workloads: dips(machine_runs.iter().map(|(_, machine_run)| *machine_run)),
             in_place: [roll.changes(usize::MAX), roll.leftovers.clone()].concat(),
             resume: (!is_complete).then(|| format!("{}{flags} --yes", roll.scope)),
             undo: (!roll.is_over()).then(|| format!("rollcage abort{flags} --yes")),
@@ -133,19 +149,19 @@ fn outcome(roll: &Roll) -> &'static str {
     }
 }
 
-impl Lane {
+impl MachineRun {
     /// What became of its machine, in a word or two.
     pub fn result(&self) -> &'static str {
-        match &self.fate {
-            Some(Fate::Removed) if self.is_give_back => "surge given back",
-            Some(Fate::Replaced) => "replaced",
-            Some(Fate::Removed) => "removed",
-            Some(Fate::Reimaged) => "reimaged",
-            Some(Fate::Upgraded) => "upgraded",
-            Some(Fate::Vanished) => "removed by others",
-            Some(Fate::Prepared) => "given a stand-in",
-            Some(Fate::Left(_)) => "left",
-            Some(Fate::Deferred) => "deferred",
+        match &self.result {
+            Some(MachineResult::Removed) if self.is_give_back => "surge given back",
+            Some(MachineResult::Replaced) => "replaced",
+            Some(MachineResult::Removed) => "removed",
+            Some(MachineResult::Reimaged) => "reimaged",
+            Some(MachineResult::Upgraded) => "upgraded",
+            Some(MachineResult::Vanished) => "removed by others",
+            Some(MachineResult::Prepared) => "given a stand-in",
+            Some(MachineResult::Skipped(_)) => "left",
+            Some(MachineResult::Deferred) => "deferred",
             None if self.terminated_at.is_some() => "terminated",
             None => "under way",
         }
@@ -153,8 +169,8 @@ impl Lane {
 }
 
 impl Machine {
-    fn of(run: &GroupRun, lane: &Lane, until: Timestamp) -> Self {
-        let stages = lane.spans.iter().map(|span| StageTime {
+    fn of(run: &GroupRun, machine_run: &MachineRun, until: Timestamp) -> Self {
+        let stages = machine_run.spans.iter().map(|span| StageTime {
             stage: span.stage,
             from: span.from,
             to: span.to,
@@ -162,26 +178,29 @@ impl Machine {
         });
         Self {
             group: run.name().clone(),
-            instance: lane.id().clone(),
-            node: lane.pick.node.clone(),
-            reason: lane.pick.reason.to_string(),
-            result: lane.result(),
-            replacement: lane.replacement.clone().filter(|_| lane.is_done() || lane.fate.is_none()),
-            pods_evicted: lane.departures.len(),
+            instance: machine_run.id().clone(),
+            node: machine_run.selected.node.clone(),
+            reason: machine_run.selected.reason.to_string(),
+            result: machine_run.result(),
+            replacement: machine_run
+                .replacement
+                .clone()
+                .filter(|_| machine_run.is_done() || machine_run.result.is_none()),
+            pods_evicted: machine_run.departures.len(),
             stages: stages.collect(),
         }
     }
 }
 
-fn dips<'a>(lanes: impl Iterator<Item = &'a Lane>) -> Vec<Dip> {
+fn dips<'a>(machine_runs: impl Iterator<Item = &'a MachineRun>) -> Vec<Dip> {
     let mut dips = BTreeMap::new();
-    for lane in lanes {
-        for (workload, ready) in &lane.ready_before {
+    for machine_run in machine_runs {
+        for (workload, ready) in &machine_run.ready_before {
             let dip =
                 Dip { workload: workload.to_string(), ready_before: *ready, lowest_ready: None };
             dips.entry(workload).or_insert(dip);
         }
-        for (workload, ready) in &lane.trail.lowest {
+        for (workload, ready) in &machine_run.pod_moves.lowest {
             if let Some(Dip { lowest_ready, .. }) = dips.get_mut(workload) {
                 *lowest_ready = Some(lowest_ready.map_or(*ready, |lowest| lowest.min(*ready)));
             }

@@ -1,8 +1,8 @@
 //! The settings of a resumed roll: today's flags over the stored ones, checked as a whole.
 
 use super::{
-    PlanError, Roll, Shift, StopReason,
-    plan::{check_method, check_settings},
+    DriverSettings, Roll, SelectionError, StopReason,
+    selection::{check_method, check_settings},
     state::GroupPhase,
 };
 use crate::fleet::{Fleet, Person, RollId};
@@ -18,18 +18,19 @@ pub enum SettingsError {
     )]
     HandedOver(RollId, Person),
     #[error("with the settings that roll {0} has stored, {1}")]
-    Group(RollId, PlanError),
+    Group(RollId, SelectionError),
 }
 
 impl Roll {
     /// Refuses `own` if a new roll with the merged settings would have been refused.
     pub fn check_resumed_with(
         &self,
-        own: &Shift,
+        own: &DriverSettings,
         fleet: &Fleet,
         to_abort: bool,
     ) -> Result<(), SettingsError> {
-        let merged = Shift { options: own.options.clone().or(self.options()), ..own.clone() };
+        let merged =
+            DriverSettings { options: own.options.clone().or(self.options()), ..own.clone() };
         if merged.cloud_only && merged.options.two_person {
             return Err(SettingsError::NoSecondPerson(self.id.clone()));
         }
@@ -40,24 +41,28 @@ impl Roll {
         }
         match self.check_groups(&merged, fleet) {
             // What is wrong with the stored settings alone must not stand in the way of an abort.
-            Err(error) if !to_abort || self.check_groups(&self.shift, fleet).is_ok() => {
+            Err(error) if !to_abort || self.check_groups(&self.driver_settings, fleet).is_ok() => {
                 Err(SettingsError::Group(self.id.clone(), error))
             }
             _ => Ok(()),
         }
     }
 
-    fn check_groups(&self, shift: &Shift, fleet: &Fleet) -> Result<(), PlanError> {
+    fn check_groups(
+        &self,
+        driver_settings: &DriverSettings,
+        fleet: &Fleet,
+    ) -> Result<(), SelectionError> {
         let due = self.groups.iter().filter(|run| run.phase != GroupPhase::Done);
-        for run in due.filter(|run| run.plan.upgrade.is_none()) {
-            let Some(group) = fleet.group(&run.plan.group.id) else { continue };
-            check_settings(group, shift)?;
-            check_method(group, &self.scope, shift)?;
-            if run.plan.external_replicas
-                && !self.scope.reimages(shift)
-                && !shift.options.allow_managed()
+        for run in due.filter(|run| run.selection.upgrade.is_none()) {
+            let Some(group) = fleet.group(&run.selection.group.id) else { continue };
+            check_settings(group, driver_settings)?;
+            check_method(group, &self.scope, driver_settings)?;
+            if run.selection.external_replicas
+                && !self.scope.reimages(driver_settings)
+                && !driver_settings.options.allow_managed()
             {
-                return Err(PlanError::Unsupported {
+                return Err(SelectionError::Unsupported {
                     group: group.name.clone(),
                     why: "another controller sets its size; use --strategy reimage, or pass --allow-managed",
                 });

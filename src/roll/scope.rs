@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PlanError, Shift, Strategy};
-use crate::fleet::{Demand, Fleet, Group, GroupName, Role, list};
+use super::{DriverSettings, SelectionError, Strategy};
+use crate::fleet::{Fleet, Group, GroupName, Role, UpdateCriteria, list};
 
 /// What was asked for. Fixed when the roll starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Scope {
     pub groups: Vec<GroupName>,
     pub roles: Vec<Role>,
     #[serde(flatten)]
-    pub demand: Demand,
+    pub criteria: UpdateCriteria,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,10 +38,10 @@ impl Goal {
 
 impl Scope {
     /// Refuses names that match no group.
-    pub fn check(&self, fleet: &Fleet) -> Result<(), PlanError> {
+    pub fn check(&self, fleet: &Fleet) -> Result<(), SelectionError> {
         let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
         match self.groups.iter().find(|name| !exists(name)) {
-            Some(name) => Err(PlanError::UnknownGroup {
+            Some(name) => Err(SelectionError::UnknownGroup {
                 name: name.clone(),
                 known: list(fleet.groups.iter().map(|group| &group.name), 20),
             }),
@@ -56,15 +56,15 @@ impl Scope {
     }
 
     /// Whether the forecast decides which machines go. An override of the drain overrides it too.
-    pub fn heeds_forecast(&self, shift: &Shift) -> bool {
+    pub fn heeds_forecast(&self, driver_settings: &DriverSettings) -> bool {
         self.goal == Goal::Update
-            && !shift.cloud_only
-            && shift.options.forecast()
-            && shift.options.fail_on_drain_error()
+            && !driver_settings.cloud_only
+            && driver_settings.options.forecast()
+            && driver_settings.options.fail_on_drain_error()
     }
 
-    pub fn reimages(&self, shift: &Shift) -> bool {
-        self.goal == Goal::Update && shift.options.strategy() == Strategy::Reimage
+    pub fn reimages(&self, driver_settings: &DriverSettings) -> bool {
+        self.goal == Goal::Update && driver_settings.options.strategy() == Strategy::Reimage
     }
 
     pub fn includes(&self, group: &Group) -> bool {
@@ -87,10 +87,10 @@ impl fmt::Display for Scope {
             write!(f, " --instance-group {groups}")?;
         }
         self.roles.iter().try_for_each(|role| write!(f, " --role {role}"))?;
-        if let Some(version) = self.demand.kubernetes_version {
+        if let Some(version) = self.criteria.kubernetes_version {
             write!(f, " --kubernetes-version {version}")?;
         }
-        f.write_str(if self.demand.force { " --force" } else { "" })
+        f.write_str(if self.criteria.force { " --force" } else { "" })
     }
 }
 

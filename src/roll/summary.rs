@@ -1,19 +1,19 @@
 //! A plan or a roll's standing in words, for dialogs, previews and parting messages.
 
-use super::{GroupPlan, Limit, Roll, Shift, Stage, Strategy};
-use crate::fleet::{Mark, count, list};
+use super::{DriverSettings, GroupSelection, Limit, Roll, Stage, Strategy};
+use crate::fleet::{NodeMarker, count, list};
 
-impl GroupPlan {
-    pub fn summary(&self, shift: &Shift) -> String {
+impl GroupSelection {
+    pub fn summary(&self, driver_settings: &DriverSettings) -> String {
         if let Some(to) = &self.upgrade {
             let machines = count(self.size as usize, "machine");
             return format!("{}: AKS upgrades its {machines} to {to}", self.group.name);
         }
-        let allowance = self.allowance(shift);
-        let (name, machines) = (&self.group.name, count(self.picks.len(), "machine"));
-        let only = match shift.options.strategy() {
+        let allowance = self.allowance(driver_settings);
+        let (name, machines) = (&self.group.name, count(self.machines.len(), "machine"));
+        let only = match driver_settings.options.strategy() {
             Strategy::Reimage => ", reimaged in place",
-            _ if shift.options.drains_and_terminates(name) => "",
+            _ if driver_settings.options.drains_and_terminates(name) => "",
             _ => ", no drain or terminate",
         };
         format!(
@@ -23,7 +23,7 @@ impl GroupPlan {
     }
 }
 
-impl Shift {
+impl DriverSettings {
     /// The flags that let through what would otherwise hold or be left.
     pub fn leniencies(&self) -> impl Iterator<Item = String> {
         let options = &self.options;
@@ -60,9 +60,9 @@ impl Shift {
 impl Roll {
     /// What its progress counts, and what becomes of each.
     pub fn unit(&self) -> (&'static str, &'static str) {
-        match self.groups.iter().all(|run| run.plan.upgrade.is_some()) {
+        match self.groups.iter().all(|run| run.selection.upgrade.is_some()) {
             true => ("pool", "upgraded"),
-            false if self.scope.reimages(&self.shift) => ("machine", "reimaged"),
+            false if self.scope.reimages(&self.driver_settings) => ("machine", "reimaged"),
             false => ("machine", "replaced"),
         }
     }
@@ -94,9 +94,13 @@ impl Roll {
         }
         changes
             .extend(self.scaled.keys().map(|name| format!("Deployment {name}: 2 replicas, was 1")));
-        for kind in [Mark::Cordon, Mark::BalancerExclusion, Mark::SoftTaint, Mark::ScaleDownShield]
-        {
-            let marked = self.marks.keys().filter(|(_, mark)| *mark == kind);
+        for kind in [
+            NodeMarker::Cordon,
+            NodeMarker::BalancerExclusion,
+            NodeMarker::SoftTaint,
+            NodeMarker::ScaleDownDisabled,
+        ] {
+            let marked = self.markers.keys().filter(|(_, marker)| *marker == kind);
             let nodes: Vec<_> = marked.map(|(node, _)| &node.name).collect();
             if !nodes.is_empty() {
                 changes.push(format!(
@@ -115,20 +119,27 @@ impl Roll {
             Some(_) => format!("Azure's operation to {}", intent.effect),
             None => format!("the call to {}", intent.effect),
         });
-        let lanes =
-            self.lanes().filter_map(|(run, lane)| match (lane.running()?, lane.drain_progress()) {
-                (Stage::Surge, _) if lane.covered || run.free_surplus() > 0 => {
-                    Some(format!("the launch in place of {}", lane.id()))
+        let machine_runs = self.machine_runs().filter_map(|(run, machine_run)| {
+            match (machine_run.running()?, machine_run.drain_progress()) {
+                (Stage::Surge, _) if machine_run.covered || run.free_surplus() > 0 => {
+                    Some(format!("the launch in place of {}", machine_run.id()))
                 }
-                (Stage::Drain, Some((evicted @ 1.., _))) if lane.emptied_at.is_none() => {
-                    Some(format!("{} evicted from {}", count(evicted as usize, "pod"), lane.id()))
+                (Stage::Drain, Some((evicted @ 1.., _))) if machine_run.emptied_at.is_none() => {
+                    Some(format!(
+                        "{} evicted from {}",
+                        count(evicted as usize, "pod"),
+                        machine_run.id()
+                    ))
                 }
-                (Stage::Drain, None) if lane.deregistered_at.is_some() => {
-                    Some(format!("{} leaving its load balancers", lane.id()))
+                (Stage::Drain, None) if machine_run.deregistered_at.is_some() => {
+                    Some(format!("{} leaving its load balancers", machine_run.id()))
                 }
-                _ => lane.terminated_at.map(|_| format!("the termination of {}", lane.id())),
-            });
-        calls.chain(lanes).collect()
+                _ => machine_run
+                    .terminated_at
+                    .map(|_| format!("the termination of {}", machine_run.id())),
+            }
+        });
+        calls.chain(machine_runs).collect()
     }
 
     /// What to know before an abort.
@@ -143,9 +154,13 @@ impl Roll {
     fn surge_warning(&self) -> Option<String> {
         let surged = self.groups.iter().filter(|run| run.surplus > 0 || !run.detached.is_empty());
         let machines = surged.clone().flat_map(|run| {
-            let standing_in =
-                run.lanes.iter().filter(|lane| lane.covered && lane.terminated_at.is_none());
-            standing_in.filter_map(|lane| lane.replacement.as_ref()).chain(&run.spares)
+            let standing_in = run
+                .machine_runs
+                .iter()
+                .filter(|machine_run| machine_run.covered && machine_run.terminated_at.is_none());
+            standing_in
+                .filter_map(|machine_run| machine_run.replacement.as_ref())
+                .chain(&run.spares)
         });
         let named = Some(list(machines, 5))
             .filter(|named| !named.is_empty())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupPlan, Lane, Options, Roll, Shift, Slot, Stage};
+use super::{DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Stage};
 
 /// How many of the latest measurements of a stage count.
 const REMEMBERED: usize = 9;
@@ -20,16 +20,20 @@ impl Timings {
     }
 
     /// The median, so that one stage that was held or paused does not count.
-    fn learn<'a>(&mut self, lanes: impl DoubleEndedIterator<Item = &'a Lane>) {
+    fn learn<'a>(&mut self, machine_runs: impl DoubleEndedIterator<Item = &'a MachineRun>) {
         let mut samples = BTreeMap::<_, Vec<_>>::new();
-        for lane in lanes
+        for machine_run in machine_runs
             .rev()
-            .filter(|lane| lane.gone_at().is_some() && lane.is_done() && !lane.is_give_back)
+            .filter(|machine_run| {
+                machine_run.gone_at().is_some()
+                    && machine_run.is_done()
+                    && !machine_run.is_give_back
+            })
             .take(REMEMBERED)
         {
-            for span in &lane.spans {
+            for span in &machine_run.spans {
                 let soaked = if span.stage == Stage::Drain {
-                    lane.soaked.unwrap_or_default()
+                    machine_run.soaked.unwrap_or_default()
                 } else {
                     SignedDuration::ZERO
                 };
@@ -65,45 +69,60 @@ impl Timings {
     }
 
     /// One machine's whole turn, in the slowest way that its group allows; or a whole pool's.
-    pub fn of_turn(&self, plan: &GroupPlan, shift: &Shift) -> SignedDuration {
-        if plan.upgrade.is_some() {
-            return AKS_PER_MACHINE * plan.size as i32;
+    pub fn per_machine(
+        &self,
+        selection: &GroupSelection,
+        driver_settings: &DriverSettings,
+    ) -> SignedDuration {
+        if selection.upgrade.is_some() {
+            return AKS_PER_MACHINE * selection.size as i32;
         }
         let stages = [Stage::Surge, Stage::Drain, Stage::Replace, Stage::Validate];
-        let allowance = plan.allowance(shift);
-        let surged = (allowance.surge > 0).then(|| self.of_stages(&stages, false, &shift.options));
+        let allowance = selection.allowance(driver_settings);
+        let surged =
+            (allowance.surge > 0).then(|| self.of_stages(&stages, false, &driver_settings.options));
         let unsurged = (allowance.unavailable > 0 || allowance.surge == 0)
-            .then(|| self.of_stages(&stages[1..], true, &shift.options));
+            .then(|| self.of_stages(&stages[1..], true, &driver_settings.options));
         surged.max(unsurged).unwrap_or_default()
     }
 
     /// What is left of a turn. Never more than the whole, by which the lane was let in.
-    pub fn of_rest(&self, lane: &Lane, plan: &GroupPlan, shift: &Shift) -> SignedDuration {
-        let whole = self.of_turn(plan, shift);
+    pub fn of_rest(
+        &self,
+        machine_run: &MachineRun,
+        selection: &GroupSelection,
+        driver_settings: &DriverSettings,
+    ) -> SignedDuration {
+        let whole = self.per_machine(selection, driver_settings);
         let rest = || {
             self.of_stages(
-                &lane.stages[lane.spans.len()..],
-                lane.slot == Slot::Unavailable,
-                &shift.options,
+                &machine_run.stages[machine_run.spans.len()..],
+                machine_run.slot == Slot::Unavailable,
+                &driver_settings.options,
             )
         };
-        if lane.slot == Slot::Pool { whole } else { rest().min(whole) }
+        if machine_run.slot == Slot::Pool { whole } else { rest().min(whole) }
     }
 
     /// The canary goes alone.
-    pub fn of_group(&self, plan: &GroupPlan, machines: usize, shift: &Shift) -> SignedDuration {
-        let allowance = plan.allowance(shift);
-        let abreast = if shift.one_at_a_time {
+    pub fn of_group(
+        &self,
+        selection: &GroupSelection,
+        machines: usize,
+        driver_settings: &DriverSettings,
+    ) -> SignedDuration {
+        let allowance = selection.allowance(driver_settings);
+        let abreast = if driver_settings.one_at_a_time {
             1
         } else {
             allowance.surge.saturating_add(allowance.unavailable).max(1)
         };
         let turns = match machines {
-            _ if plan.upgrade.is_some() => 1,
+            _ if selection.upgrade.is_some() => 1,
             0 => 0,
             more => 1 + (more - 1).div_ceil(abreast as usize),
         };
-        self.of_turn(plan, shift).saturating_mul(turns as i32)
+        self.per_machine(selection, driver_settings).saturating_mul(turns as i32)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which upgrade an AKS pool is to get, checked against its upgrade profile and the version skew.
 
 use super::PoolUpgrade;
-use crate::fleet::{ClusterView, Demand, Group, Pool, PoolState, Version, list};
+use crate::fleet::{ClusterView, Group, Pool, PoolState, UpdateCriteria, Version, list};
 
 /// From this minor version on, a pool may trail the control plane by three and not two.
 const WIDER_SKEW_FROM: u32 = 28;
@@ -11,9 +11,9 @@ pub fn choose(
     group: &Group,
     pool: &Pool,
     cluster: &ClusterView,
-    demand: &Demand,
+    criteria: &UpdateCriteria,
 ) -> Result<PoolUpgrade, String> {
-    let wanted = demand.kubernetes_version.unwrap_or(pool.ordered_version);
+    let wanted = criteria.kubernetes_version.unwrap_or(pool.ordered_version);
     if !wanted.admits(pool.version) {
         return offered(pool, wanted).map(PoolUpgrade::Kubernetes);
     }

@@ -136,8 +136,8 @@ pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Opt
             format!("machine {} has not joined the cluster", instance.id),
         ),
         Some(node) => {
-            let message = match &node.trouble {
-                Some(trouble) => format!("node {} is not Ready ({trouble})", node.name),
+            let message = match &node.problem {
+                Some(problem) => format!("node {} is not Ready ({problem})", node.name),
                 None => format!("node {} lacks {}", node.name, missing_app(node, cluster)?),
             };
             (FailureKind::Node, node.name.to_string(), message)
@@ -182,5 +182,5 @@ fn missing_app(node: &Node, cluster: &ClusterView) -> Option<&'static str> {
 fn is_failing_critical(pod: &Pod) -> bool {
     pod.criticality != Criticality::Ordinary
         && pod.phase != Phase::Succeeded
-        && (matches!(pod.phase, Phase::Pending | Phase::Unknown) || pod.trouble.is_some())
+        && (matches!(pod.phase, Phase::Pending | Phase::Unknown) || pod.problem.is_some())
 }

@@ -3,7 +3,7 @@
 use super::{
     machines::SimGroup,
     scenario::Image,
-    state::{Happening, State},
+    state::{SimEvent, State},
 };
 use crate::{
     fleet::{Fault, FaultKind, GroupRef, InstanceId, Lifecycle, TargetState, span},
@@ -99,7 +99,7 @@ impl State {
             CloudChange::Deregister { instance, .. } => {
                 targets.entry(instance.clone()).and_modify(|state| *state = TargetState::Draining);
                 let delay = spec.balancer.unwrap_or_default();
-                self.after(delay, Happening::TargetDrained(instance.clone()));
+                self.after(delay, SimEvent::TargetDrained(instance.clone()));
             }
             CloudChange::Register { instance, .. } => {
                 targets.insert(instance.clone(), TargetState::Healthy);

@@ -5,11 +5,11 @@ use jiff::SignedDuration;
 use super::{
     machines::SimGroup,
     scenario::GroupSpec,
-    state::{Happening, State},
+    state::{SimEvent, State},
 };
 use crate::{
     fleet::{
-        Fault, FaultKind, Group, InstanceId, Lifecycle, Manager, Mark, Node, Operation,
+        Fault, FaultKind, Group, InstanceId, Lifecycle, Manager, Node, NodeMarker, Operation,
         OperationEnd, Poll, PollStyle, Pool, PoolState, Spec, Version,
     },
     roll::{Change, CloudChange},
@@ -44,13 +44,13 @@ impl SimGroup {
         for each in &mut group.instances {
             // Azure's word is about the model, whatever is on the disk.
             each.model_applied =
-                self.booted[&each.id].0 == version || self.remodelled.contains(&each.id);
+                self.booted[&each.id].0 == version || self.model_applied.contains(&each.id);
             if each.model_applied {
-                (each.currency, each.differences) = Default::default();
+                (each.drift, each.differences) = Default::default();
             } else {
                 let reason = format!("image 24.04.{} -> 24.04.{version}", self.booted[&each.id].0);
-                (each.currency, each.differences) =
-                    (crate::fleet::Currency::Outdated(reason.clone()), vec![reason]);
+                (each.drift, each.differences) =
+                    (crate::fleet::Drift::Outdated(reason.clone()), vec![reason]);
             }
         }
         if let Some(pool) = &group.pool {
@@ -100,7 +100,7 @@ impl State {
             }
             CloudChange::ApplyModel { .. } => MODEL_TAKES,
             CloudChange::Reimage { instance } => {
-                self.wipe(index, instance);
+                self.reimage(index, instance);
                 boot / 2
             }
             CloudChange::UpgradePool { .. } => {
@@ -120,7 +120,7 @@ impl State {
         };
         self.groups[index].group.busy = true;
         self.operations.push(SimOperation { group: index, change: change.clone(), end: None });
-        self.after(takes, Happening::OperationDue(self.operations.len() - 1));
+        self.after(takes, SimEvent::OperationDue(self.operations.len() - 1));
         Ok(Change::Begun(Operation {
             url: (self.operations.len() - 1).to_string(),
             style: PollStyle::Status,
@@ -136,26 +136,26 @@ impl State {
     }
 
     /// Its Node goes on saying Ready until the new kubelet reports.
-    fn wipe(&mut self, index: usize, id: &InstanceId) {
+    fn reimage(&mut self, index: usize, id: &InstanceId) {
         let SimGroup { spec, booted, .. } = &mut self.groups[index];
         booted.insert(id.clone(), (spec.version, spec.image));
         self.machine_mut(id).into_iter().for_each(|machine| machine.powered_off = false);
         self.begin_boot(id.clone());
     }
 
-    pub fn carry_on(&mut self, number: usize) {
+    pub fn advance_operation(&mut self, number: usize) {
         let SimOperation { group: index, change, end: None } = &self.operations[number] else {
             return;
         };
         let (index, change) = (*index, change.clone());
         if matches!(change, CloudChange::UpgradePool { .. }) && !self.upgrade_a_little(index) {
-            return self.after(AKS_LOOKS_EVERY, Happening::OperationDue(number));
+            return self.after(AKS_LOOKS_EVERY, SimEvent::OperationDue(number));
         }
-        let SimGroup { group, remodelled, .. } = &mut self.groups[index];
+        let SimGroup { group, model_applied, .. } = &mut self.groups[index];
         let failure =
             group.launch_failure.clone().filter(|_| matches!(change, CloudChange::Resize { .. }));
         if let CloudChange::ApplyModel { instance } = change {
-            remodelled.insert(instance);
+            model_applied.insert(instance);
         }
         group.busy = false;
         self.operations[number].end = Some(match failure {
@@ -178,9 +178,10 @@ impl State {
         let is_old = |node: &&Node| node.image.as_ref() != Some(&wanted);
         let buffer = nodes.last().filter(|_| group.target > spec.size);
         let next = nodes.iter().find(is_old).or(buffer);
-        if let Some(node) = nodes.iter().find(|node| node.has(Mark::Cordon) && Some(*node) != next)
+        if let Some(node) =
+            nodes.iter().find(|node| node.has(NodeMarker::Cordon) && Some(*node) != next)
         {
-            self.put_node(Node { marks: Default::default(), ..node.clone() });
+            self.put_node(Node { markers: Default::default(), ..node.clone() });
             return false;
         }
         let Some((node, id)) = next.and_then(|node| Some((node.clone(), node.instance.clone()?)))
@@ -196,13 +197,13 @@ impl State {
         };
         let pods: Vec<_> =
             self.pods_on(&node.name).filter(|pod| !stays(pod)).map(|pod| pod.uid.clone()).collect();
-        self.put_node(Node { marks: [Mark::Cordon].into(), ..node });
+        self.put_node(Node { markers: [NodeMarker::Cordon].into(), ..node });
         match pods.is_empty() {
             // A refusal is tried again at the next step.
             false => pods.iter().for_each(|uid| drop(self.evict(uid))),
             true if goes => self.shut_down(&id),
             true if is_wiped => {}
-            true => self.wipe(index, &id),
+            true => self.reimage(index, &id),
         }
         false
     }

@@ -9,8 +9,8 @@ use super::{
     scenario::{GroupSpec, Kind, MOST_MACHINES, MOST_PODS, MOST_ZONES, WorkloadSpec},
 };
 use crate::fleet::{
-    Budget, ClusterView, Demand, Fleet, Group, GroupKind, Lifecycle, Manager, Node, Pod, Role,
-    Site, Status, Workload,
+    Budget, ClusterLocation, ClusterView, Fleet, Group, GroupKind, Lifecycle, Manager, Node, Pod,
+    Role, Status, UpdateCriteria, Workload,
 };
 
 /// Guesses, for what one look does not show.
@@ -28,10 +28,10 @@ struct Original<'a> {
 impl Scenario {
     /// Also returns the percentage to which a large fleet was scaled, to keep within the limits.
     pub fn capture(
-        site: &Site,
+        location: &ClusterLocation,
         fleet: &Fleet,
         cluster: &ClusterView,
-        demand: &Demand,
+        criteria: &UpdateCriteria,
     ) -> Result<(Self, u32), String> {
         let mut zones = BTreeMap::new();
         for (_, machine) in fleet.instances() {
@@ -54,11 +54,11 @@ impl Scenario {
             workloads.entry(pod.workload().unwrap_or_else(bare)).or_default().push(pod);
         }
         let whole = Self {
-            about: format!("A rehearsal of {}.", site.cluster),
-            cluster: site.cluster.to_string(),
-            region: site.region.clone(),
+            about: format!("A rehearsal of {}.", location.cluster),
+            cluster: location.cluster.to_string(),
+            region: location.region.clone(),
             zones: original.zones.len().max(1) as u8,
-            groups: fleet.groups.iter().map(|group| original.group(group, demand)).collect(),
+            groups: fleet.groups.iter().map(|group| original.group(group, criteria)).collect(),
             workloads: workloads
                 .into_iter()
                 .map(|(owner, pods)| original.workload(&owner, pods))
@@ -66,7 +66,7 @@ impl Scenario {
             ..Self::default()
         };
         let mut scaled = (1..=100).rev().map(|percent| (whole.scaled(percent), percent));
-        scaled.find(|(scenario, _)| scenario.flaw().is_none()).ok_or_else(|| match whole.groups.len() {
+        scaled.find(|(scenario, _)| scenario.find_mistake().is_none()).ok_or_else(|| match whole.groups.len() {
             0 => "it has no group".to_owned(),
             _ => format!("even scaled down, it has more than {MOST_MACHINES} machines or {MOST_PODS} replicas"),
         })
@@ -94,8 +94,8 @@ impl Scenario {
 }
 
 impl Original<'_> {
-    fn group(&self, group: &Group, demand: &Demand) -> GroupSpec {
-        let is_stale = |each: &&_| Status::of(group, each, self.cluster, demand).0.is_stale();
+    fn group(&self, group: &Group, criteria: &UpdateCriteria) -> GroupSpec {
+        let is_stale = |each: &&_| Status::of(group, each, self.cluster, criteria).0.is_stale();
         let (size, used) =
             (group.members().count() as u32, group.members().map(|each| each.zone.as_str()));
         let used: BTreeSet<_> = used.chain(group.zones.iter().map(String::as_str)).collect();
@@ -188,8 +188,13 @@ mod tests {
             (State::new(parse(text), 1, Timestamp::UNIX_EPOCH), ClusterView::default());
         Listing::ALL.into_iter().for_each(|listing| cluster.apply(state.list(listing)));
         let fleet = Fleet::of(state.groups.iter().map(SimGroup::read).collect());
-        let (scenario, percent) =
-            Scenario::capture(&Site::default(), &fleet, &cluster, &Demand::default()).unwrap();
+        let (scenario, percent) = Scenario::capture(
+            &ClusterLocation::default(),
+            &fleet,
+            &cluster,
+            &UpdateCriteria::default(),
+        )
+        .unwrap();
         let saved = serde_saphyr::to_string(&scenario).unwrap();
         assert!(!saved.contains('\x1b'));
         (parse(&saved), percent)

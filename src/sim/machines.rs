@@ -6,15 +6,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     azure,
-    chronicle::Topic,
+    event_log::Topic,
     scenario::{GroupSpec, Image},
     scheduler::{GROUP, STARTUP_TAINT, ZONE},
-    state::{Happening, State},
+    state::{SimEvent, State},
 };
 use crate::fleet::{
-    Balancer, ClusterUpdate, Currency, Delta, Group, GroupKind, Instance, InstanceId, Involved,
-    LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Protection, Role, Spec, Taint,
-    TargetState, Template, WayBack,
+    Balancer, ClusterUpdate, Delta, Drift, Group, GroupKind, Instance, InstanceId, Involved,
+    LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Protection, Role, Rollback, Spec,
+    Taint, TargetState, Template,
 };
 
 /// How long a group takes to notice that it is short.
@@ -32,9 +32,9 @@ pub struct SimGroup {
     pub booted: BTreeMap<InstanceId, (u32, Image)>,
     pub targets: BTreeMap<InstanceId, TargetState>,
     /// Machines that the group itself chose to terminate.
-    pub culled: Vec<InstanceId>,
+    pub scaled_in: Vec<InstanceId>,
     /// Machines of a scale set that have the model and not its disk.
-    pub remodelled: BTreeSet<InstanceId>,
+    pub model_applied: BTreeSet<InstanceId>,
     /// How long a new Node is Ready before it can take pods.
     pub startup_taint: Option<SignedDuration>,
     /// The provider ID that a new Node registers with, given the usual one.
@@ -59,18 +59,18 @@ impl SimGroup {
         for instance in &mut group.instances {
             instance.state = format!("{:?}", instance.lifecycle);
             if self.spec.image == Image::Missing {
-                instance.currency = Currency::Unknown("its launch template is gone".to_owned());
+                instance.drift = Drift::Unknown("its launch template is gone".to_owned());
             } else if let Some((version, _)) =
                 self.booted.get(&instance.id).filter(|(version, _)| *version != wanted)
             {
-                instance.currency =
-                    Currency::Outdated(format!("template v{version}, group wants v{wanted}"));
-                let way_back = match &self.group.template {
-                    _ if self.spec.no_way_back => WayBack::Deleted,
-                    Some(template) => WayBack::Open(template.clone(), Some((*version).into())),
-                    None => WayBack::ByItsOwner,
+                instance.drift =
+                    Drift::Outdated(format!("template v{version}, group wants v{wanted}"));
+                let rollback = match &self.group.template {
+                    _ if self.spec.no_way_back => Rollback::Deleted,
+                    Some(template) => Rollback::Possible(template.clone(), Some((*version).into())),
+                    None => Rollback::OnlyByOwner,
                 };
-                instance.origin = Some(Origin { label: format!("template v{version}"), way_back });
+                instance.origin = Some(Origin { label: format!("template v{version}"), rollback });
                 instance.differences = vec![
                     format!("image {} -> {}", image(*version), image(wanted)),
                     "user data changed".to_owned(),
@@ -89,7 +89,7 @@ impl SimGroup {
 }
 
 impl State {
-    pub fn found_groups(&mut self) {
+    pub fn create_groups(&mut self) {
         for (index, mut spec) in self.scenario.groups.clone().into_iter().enumerate() {
             spec.version = spec.version.max(2);
             let on_azure = spec.kind != GroupKind::AutoScaling;
@@ -124,8 +124,8 @@ impl State {
                 group,
                 booted,
                 targets,
-                culled: Vec::new(),
-                remodelled: BTreeSet::new(),
+                scaled_in: Vec::new(),
+                model_applied: BTreeSet::new(),
                 startup_taint: None,
                 provider_id: Some,
                 launch_at: None,
@@ -244,7 +244,7 @@ impl State {
         let (version, image) = group.booted[id];
         let role = match group.spec.role {
             _ if image == Image::NeverJoins => {
-                return self.after(KUBELET_GRACE, Happening::KubeletMissed(id.clone()));
+                return self.after(KUBELET_GRACE, SimEvent::KubeletMissed(id.clone()));
             }
             Role::Bastion => return,
             Role::ControlPlane => "control-plane",
@@ -266,7 +266,7 @@ impl State {
         self.put_node(Node {
             name,
             // A reimaged machine finds its Node as it left it.
-            marks: self.node_of(id).map(|node| node.marks.clone()).unwrap_or_default(),
+            markers: self.node_of(id).map(|node| node.markers.clone()).unwrap_or_default(),
             boot: self.now.to_string(),
             image: group.spec.is_pool().then(|| azure::node_image(version)),
             uid: format!("node-{id}").into(),
@@ -288,7 +288,7 @@ impl State {
                 .map(|key| Taint { key, ..Taint::default() })
                 .collect(),
             version: format!("v1.34.{}", if is_current { 3 } else { 1 }),
-            trouble: Some("network plugin is not ready".to_owned()),
+            problem: Some("network plugin is not ready".to_owned()),
             ..Node::default()
         });
         ended.iter().for_each(|uid| self.remove_pod(uid));
@@ -302,16 +302,16 @@ impl State {
         let Some(group) = self.groups.iter_mut().find(is_good) else { return };
         group.targets.insert(id.clone(), TargetState::Healthy);
         if let Some(lasts) = group.startup_taint {
-            self.after(lasts, Happening::StartupTaintLifted(id.clone()));
+            self.after(lasts, SimEvent::StartupTaintLifted(id.clone()));
         }
         if let Some(node) = self.node_of(id).cloned() {
             self.note_event(Involved::Node(node.name.clone()), "NodeReady: It is Ready");
             let stopped =
-                self.pods_on(&node.name).filter(|pod| !pod.ready && pod.trouble.is_none());
+                self.pods_on(&node.name).filter(|pod| !pod.ready && pod.problem.is_none());
             for uid in stopped.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
                 self.set_ready(&uid, None);
             }
-            self.put_node(Node { trouble: None, ..node });
+            self.put_node(Node { problem: None, ..node });
         }
     }
 
@@ -321,7 +321,7 @@ impl State {
             self.machine(id).is_some_and(|(group, _)| group.booted[id].1 == Image::NeverJoins);
         if let Some(node) = self.node_of(id).cloned().filter(|_| never_joins) {
             self.put_node(Node {
-                trouble: Some("the kubelet stopped".to_owned()),
+                problem: Some("the kubelet stopped".to_owned()),
                 silent: true,
                 ..node
             });
@@ -342,12 +342,12 @@ impl State {
         if let Some(machine) = self.machine_mut(id) {
             machine.lifecycle = Lifecycle::Terminating;
             self.groups.iter_mut().for_each(|group| group.targets.retain(|each, _| each != id));
-            self.after(SHUTDOWN, Happening::MachineGone(id.clone()));
-            self.after(NODE_LINGERS, Happening::NodeCollected(id.clone()));
+            self.after(SHUTDOWN, SimEvent::MachineGone(id.clone()));
+            self.after(NODE_LINGERS, SimEvent::NodeCollected(id.clone()));
         }
     }
 
-    pub fn bury(&mut self, id: &InstanceId) {
+    pub fn forget_machine(&mut self, id: &InstanceId) {
         self.groups
             .iter_mut()
             .for_each(|group| group.group.instances.retain(|each| each.id != *id));
@@ -375,7 +375,7 @@ impl State {
                     Some(_) => {}
                     None => {
                         *launch_at = Some(self.now + REACTION);
-                        self.after(REACTION, Happening::Tick);
+                        self.after(REACTION, SimEvent::Tick);
                     }
                 }
                 continue;
@@ -397,9 +397,9 @@ impl State {
                 .filter(|_| rebalances)
                 .and_then(|zone| group.members().find(|each| each.zone == zone));
             if let Some(victim) = surplus.or(uneven).map(|each| each.id.clone()) {
-                self.groups[index].culled.push(victim.clone());
+                self.groups[index].scaled_in.push(victim.clone());
                 self.shut_down(&victim);
-                self.after(SignedDuration::ZERO, Happening::Tick);
+                self.after(SignedDuration::ZERO, SimEvent::Tick);
             }
         }
     }
@@ -423,7 +423,7 @@ impl State {
             );
             self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
             self.groups[index].launch_at = Some(self.now + REACTION * 30);
-            return self.after(REACTION * 30, Happening::Tick);
+            return self.after(REACTION * 30, SimEvent::Tick);
         }
         self.groups[index].launch_at = None;
         self.groups[index].group.launch_failure = None;
@@ -453,8 +453,8 @@ impl State {
     pub fn begin_boot(&mut self, id: InstanceId) {
         self.note_machine("Launching", &id);
         let boot = self.roughly(self.scenario.boot);
-        self.after(boot / 4, Happening::Booted(id.clone()));
-        self.after(boot * 3 / 4, Happening::Registered(id.clone()));
-        self.after(boot, Happening::NodeReady(id));
+        self.after(boot / 4, SimEvent::Booted(id.clone()));
+        self.after(boot * 3 / 4, SimEvent::Registered(id.clone()));
+        self.after(boot, SimEvent::NodeReady(id));
     }
 }

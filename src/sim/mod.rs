@@ -3,15 +3,15 @@
 mod aws;
 mod azure;
 mod capture;
-mod chronicle;
+mod event_log;
 mod machines;
 mod plan;
 mod pods;
 mod ports;
 mod scenario;
 mod scheduler;
-mod shelf;
 mod state;
+mod store;
 #[cfg(test)]
 pub mod tests;
 
@@ -22,15 +22,15 @@ use tokio::{sync::Notify, task::AbortHandle};
 
 pub use plan::Staged;
 pub use scenario::Scenario;
-use shelf::MemoryShelf;
 use state::State;
+use store::MemoryStore;
 
 use crate::{
     clock::Clock,
     driver::Setup,
-    fleet::{Identity, Person, Site},
+    fleet::{ClusterLocation, Identity, Person},
     journal::latest_copy,
-    roll::{Scope, Shift},
+    roll::{DriverSettings, Scope},
 };
 
 /// Time passes in it for as long as it is kept.
@@ -42,7 +42,7 @@ pub struct Sim {
 struct Core {
     state: Mutex<State>,
     clock: Clock,
-    agenda_changed: Notify,
+    schedule_changed: Notify,
 }
 
 /// The simulated cloud and cluster, as one person reaches them.
@@ -64,7 +64,7 @@ impl Core {
         let mut state = self.state();
         let result = change(&mut state);
         state.reconcile();
-        self.agenda_changed.notify_one();
+        self.schedule_changed.notify_one();
         result
     }
 
@@ -73,7 +73,7 @@ impl Core {
             let due = self.state().next_due();
             tokio::select! {
                 biased;
-                () = self.agenda_changed.notified() => {}
+                () = self.schedule_changed.notified() => {}
                 () = self.clock.sleep_until(due.unwrap_or_default()), if due.is_some() => {}
             }
         }
@@ -83,36 +83,37 @@ impl Core {
 impl Sim {
     pub fn new(scenario: Scenario, seed: u64, clock: Clock) -> Self {
         let state = Mutex::new(State::new(scenario, seed, clock.now()));
-        let core = Arc::new(Core { state, clock, agenda_changed: Notify::new() });
+        let core = Arc::new(Core { state, clock, schedule_changed: Notify::new() });
         Self { ticker: tokio::spawn(core.clone().tick()).abort_handle(), core }
     }
 
     /// The journal of its latest roll.
     pub fn journal(&self) -> Option<String> {
-        latest_copy(&self.core.state().documents).map(|(_, text)| text)
+        latest_copy(&self.core.state().config_maps).map(|(_, text)| text)
     }
 
-    pub fn setup(&self, scope: Scope, shift: Shift) -> Setup {
-        let port = Arc::new(Port { core: self.core.clone(), person: shift.driver.clone() });
+    pub fn setup(&self, scope: Scope, driver_settings: DriverSettings) -> Setup {
+        let port =
+            Arc::new(Port { core: self.core.clone(), person: driver_settings.driver.clone() });
         let state = self.core.state();
         Setup {
-            site: Site {
+            location: ClusterLocation {
                 cluster: state.scenario.cluster.as_str().into(),
                 cloud: "demo".to_owned(),
                 region: state.scenario.region.clone(),
-                ..Site::default()
+                ..ClusterLocation::default()
             },
             cloud: port.clone(),
-            cluster: (!shift.cloud_only).then_some(port as _),
-            shelf: Arc::new(MemoryShelf::new(shift.driver.to_string())),
+            cluster: (!driver_settings.cloud_only).then_some(port as _),
+            store: Arc::new(MemoryStore::new(driver_settings.driver.to_string())),
             clock: self.core.clock.clone(),
             scope,
-            shift: Shift {
+            driver_settings: DriverSettings {
                 identity: Identity { account: Some("demo".into()), uid: None },
-                ..shift
+                ..driver_settings
             },
             hooks: Arc::default(),
-            wishes: Vec::new(),
+            remedy_flags: Vec::new(),
             host: "this terminal".to_owned(),
             poll_interval: SignedDuration::from_secs(5),
             read_only: false,

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Sim, shelf::MemoryShelf};
+use super::{Sim, store::MemoryStore};
 use crate::{
     clock::Clock,
     cloud::{Resources, Target, json::Lenient},
@@ -19,13 +19,13 @@ use crate::{
     driver,
     fleet::{Fault, FaultKind},
     hooks::Facts,
-    journal::Shelf,
+    journal::JournalStore,
     permit::Permit,
     plan::{
-        ClusterSpec, Halt, Job, Listener, OtherInputs, Outside, PlanFile, Provisioner, Reach,
-        Report, SavedPlan, Source, Tree, WorkingDirectory,
+        ClusterClients, ClusterSpec, Environment, Job, Listener, OtherInputs, PlanFile,
+        Provisioner, Report, SavedPlan, Source, StepError, Tree, WorkingDirectory,
     },
-    roll::{Scope, Shift},
+    roll::{DriverSettings, Scope},
     yaml::FileError,
 };
 
@@ -50,8 +50,8 @@ pub struct Maintenance {
 
 pub struct Staged {
     pub file: PlanFile,
-    pub outside: Arc<dyn Outside>,
-    pub shelf: Arc<dyn Shelf>,
+    pub environment: Arc<dyn Environment>,
+    pub store: Arc<dyn JournalStore>,
     pub clock: Clock,
 }
 
@@ -63,17 +63,24 @@ struct Stage {
 
 impl Sim {
     /// `None` if the scenario has no plan.
-    pub fn stage_plan(&self, scope: &Scope, shift: &Shift) -> Result<Option<Staged>, FileError> {
+    pub fn stage_plan(
+        &self,
+        scope: &Scope,
+        driver_settings: &DriverSettings,
+    ) -> Result<Option<Staged>, FileError> {
         let Some(maintenance) = self.core.state().scenario.maintenance.clone() else {
             return Ok(None);
         };
         let file = PlanFile::parse("the scenario's plan", &maintenance.plan)?;
-        let roll = self.setup(scope.clone(), Shift { driver: "operator".into(), ..shift.clone() });
-        let outside = Arc::new(Stage { roll, maintenance: Arc::new(Mutex::new(maintenance)) });
+        let roll = self.setup(
+            scope.clone(),
+            DriverSettings { driver: "operator".into(), ..driver_settings.clone() },
+        );
+        let environment = Arc::new(Stage { roll, maintenance: Arc::new(Mutex::new(maintenance)) });
         Ok(Some(Staged {
             file,
-            outside,
-            shelf: Arc::new(MemoryShelf::new("plan".to_owned())),
+            environment,
+            store: Arc::new(MemoryStore::new("plan".to_owned())),
             clock: self.core.clock.clone(),
         }))
     }
@@ -85,13 +92,13 @@ impl Stage {
     }
 }
 
-fn lacks<T>(what: &str) -> Result<T, Halt> {
-    Err(Halt::Mistake(format!("the demo has no {what}")))
+fn lacks<T>(what: &str) -> Result<T, StepError> {
+    Err(StepError::Invalid(format!("the demo has no {what}")))
 }
 
 #[async_trait]
-impl Outside for Stage {
-    async fn read(&self, source: &Source, _: Option<&str>) -> Result<Tree, Halt> {
+impl Environment for Stage {
+    async fn read(&self, source: &Source, _: Option<&str>) -> Result<Tree, StepError> {
         let Source::Paths(roots) = source else { return lacks("git") };
         let state = self.state();
         let files = state.files.iter().filter_map(|(path, text)| {
@@ -101,15 +108,15 @@ impl Outside for Stage {
         Ok(Tree { files: files.collect(), commit: None })
     }
 
-    async fn vault_secret(&self, _: &ClusterSpec, _: &str) -> Result<String, Halt> {
+    async fn vault_secret(&self, _: &ClusterSpec, _: &str) -> Result<String, StepError> {
         lacks("Key Vault")
     }
 
-    fn provisioner(&self, _: Option<&str>) -> Result<Arc<dyn Provisioner>, Halt> {
+    fn provisioner(&self, _: Option<&str>) -> Result<Arc<dyn Provisioner>, StepError> {
         Ok(Arc::new(self.clone()))
     }
 
-    fn command_lock(&self) -> Result<PathBuf, Halt> {
+    fn command_lock(&self) -> Result<PathBuf, StepError> {
         lacks("programs to run")
     }
 
@@ -121,19 +128,19 @@ impl Outside for Stage {
         cluster.into()
     }
 
-    async fn cluster(&self, _: &ClusterSpec) -> Result<Reach, Halt> {
+    async fn cluster(&self, _: &ClusterSpec) -> Result<ClusterClients, StepError> {
         let Some(cluster) = self.roll.cluster.clone() else {
             return lacks("cluster with --cloudonly");
         };
-        Ok(Reach {
+        Ok(ClusterClients {
             cluster,
             objects: Arc::new(self.clone()),
             state_namespace: "kube-system".to_owned(),
-            context: self.roll.site.context.clone(),
+            context: self.roll.location.context.clone(),
         })
     }
 
-    async fn roll(&self, _: &ClusterSpec) -> Result<driver::Setup, Halt> {
+    async fn roll(&self, _: &ClusterSpec) -> Result<driver::Setup, StepError> {
         Ok(self.roll.clone())
     }
 
@@ -141,18 +148,18 @@ impl Outside for Stage {
         Target::default()
     }
 
-    async fn azure(&self, _: &ClusterSpec, _: &[String]) -> Result<Arc<dyn Resources>, Halt> {
+    async fn azure(&self, _: &ClusterSpec, _: &[String]) -> Result<Arc<dyn Resources>, StepError> {
         lacks("Azure Resource Manager")
     }
 }
 
 #[async_trait]
 impl Provisioner for Stage {
-    fn is_busy(&self) -> Result<bool, Halt> {
+    fn is_busy(&self) -> Result<bool, StepError> {
         Ok(false)
     }
 
-    fn other_inputs(&self, _: &Job<'_>) -> Result<OtherInputs, Halt> {
+    fn other_inputs(&self, _: &Job<'_>) -> Result<OtherInputs, StepError> {
         Ok(OtherInputs::default())
     }
 
@@ -160,7 +167,7 @@ impl Provisioner for Stage {
         &self,
         _: &Job<'_>,
         listener: &dyn Listener,
-    ) -> Result<Box<dyn WorkingDirectory>, Halt> {
+    ) -> Result<Box<dyn WorkingDirectory>, StepError> {
         listener.hear(Report::Said("tofu init".to_owned()));
         self.roll.clock.sleep(CALL).await;
         Ok(Box::new(self.clone()))
@@ -169,7 +176,7 @@ impl Provisioner for Stage {
 
 #[async_trait]
 impl WorkingDirectory for Stage {
-    async fn plan(&self, _: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, Halt> {
+    async fn plan(&self, _: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, StepError> {
         listener.hear(Report::Said("planning".to_owned()));
         self.roll.clock.sleep(CALL * 3).await;
         let json =
@@ -177,7 +184,12 @@ impl WorkingDirectory for Stage {
         Ok(SavedPlan { file: PathBuf::new(), json })
     }
 
-    async fn apply(&self, _: &Job<'_>, _: &SavedPlan, listener: &dyn Listener) -> Result<(), Halt> {
+    async fn apply(
+        &self,
+        _: &Job<'_>,
+        _: &SavedPlan,
+        listener: &dyn Listener,
+    ) -> Result<(), StepError> {
         let due = self.state().resource_changes.clone();
         for resource in due {
             let [address, action] = ["/address", "/change/actions/0"]
@@ -188,7 +200,7 @@ impl WorkingDirectory for Stage {
             });
             tokio::select! {
                 () = self.roll.clock.sleep(RESOURCE) => self.state().resource_changes.retain(|each| *each != resource),
-                reason = listener.stopped() => return Err(Halt::Stopped(reason)),
+                reason = listener.stopped() => return Err(StepError::Stopped(reason)),
             }
             listener.hear(Report::Ended {
                 address,
@@ -199,7 +211,7 @@ impl WorkingDirectory for Stage {
         Ok(())
     }
 
-    async fn outputs(&self, _: &Job<'_>, _: &dyn Listener) -> Result<Value, Halt> {
+    async fn outputs(&self, _: &Job<'_>, _: &dyn Listener) -> Result<Value, StepError> {
         Ok(Value::Null)
     }
 }
@@ -219,7 +231,7 @@ fn is(stored: &Value, object: &ObjectRef) -> bool {
 #[async_trait]
 impl Objects for Stage {
     fn server(&self) -> String {
-        self.roll.site.cluster.to_string()
+        self.roll.location.cluster.to_string()
     }
 
     async fn is_namespaced(&self, kind: &ObjectKind) -> Result<Option<bool>, Fault> {

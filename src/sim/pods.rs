@@ -5,16 +5,16 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::SignedDuration;
 
 use super::{
-    chronicle::Topic,
+    event_log::Topic,
     scenario::{Kind, WorkloadSpec},
-    state::{Happening, State},
+    state::{SimEvent, State},
 };
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
         Budget, BudgetRule, ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind,
-        Involved, Labels, Mark, Node, NodeName, ObjectName, Phase, Pod, PodUid, Requirement, Share,
-        Workload,
+        Involved, Labels, Node, NodeMarker, NodeName, ObjectName, Phase, Pod, PodUid, Requirement,
+        Share, Workload,
     },
     roll::{Change, ClusterChange},
 };
@@ -73,18 +73,18 @@ impl State {
         self.settle_budget(index);
     }
 
-    pub fn set_ready(&mut self, uid: &PodUid, trouble: Option<&str>) {
+    pub fn set_ready(&mut self, uid: &PodUid, problem: Option<&str>) {
         if let Some(name) = self.pods.get(uid).map(|each| each.pod.name.clone()) {
-            let text = trouble.map_or("Started: Started its containers".to_owned(), |why| {
+            let text = problem.map_or("Started: Started its containers".to_owned(), |why| {
                 format!("BackOff: {why}")
             });
-            self.note(Topic::Object(Involved::Pod(name)), trouble.is_some(), text);
+            self.note(Topic::Object(Involved::Pod(name)), problem.is_some(), text);
         }
         let now = self.now;
         self.edit_pod(uid, |pod| {
             pod.since = Some(now);
-            (pod.phase, pod.ready, pod.trouble) =
-                (Phase::Running, trouble.is_none() && !pod.deleting, trouble.map(Into::into));
+            (pod.phase, pod.ready, pod.problem) =
+                (Phase::Running, problem.is_none() && !pod.deleting, problem.map(Into::into));
         });
     }
 
@@ -93,7 +93,7 @@ impl State {
         self.pods_by_workload.entry(workload).or_default().remove(uid);
         self.pods_by_node.get_mut(&pod.node).map(|pods| pods.remove(uid));
         if let Some(delay) = workload.and_then(|index| self.scenario.workloads[index].volume) {
-            self.after(delay, Happening::VolumeDetached(uid.to_string()));
+            self.after(delay, SimEvent::VolumeDetached(uid.to_string()));
         }
         self.update(ClusterUpdate::Pods(Delta::Remove(pod)));
     }
@@ -200,7 +200,7 @@ impl State {
             labels: Arc::new(Labels::from([(key.to_owned(), value.to_owned())])),
             phase: Phase::Pending,
             ready: false,
-            trouble: None,
+            problem: None,
             criticality: spec.map_or(Criticality::ClusterCritical, |spec| spec.criticality),
             mirror: spec.is_none(),
             local_data: spec.is_some_and(|spec| spec.local_data),
@@ -259,7 +259,7 @@ impl State {
             self.pods_of(index).find(|other| other.node != pod.node).map(|other| other.uid.clone());
         if let Some((stall, sibling)) = self.scenario.workloads[index].stall.take().zip(sibling) {
             self.set_ready(&sibling, Some("ImagePullBackOff"));
-            self.after(stall, Happening::PodReady(sibling));
+            self.after(stall, SimEvent::PodReady(sibling));
             self.settle_budget(index);
         }
         let refuses = |budget: &Budget| {
@@ -286,7 +286,7 @@ impl State {
         let node = self.pods.get(uid).and_then(|each| self.nodes.get(each.pod.node.as_ref()?));
         if !node.is_some_and(|node| node.silent) {
             let stop = self.roughly(self.scenario.pod_stop);
-            self.after(stop, Happening::PodGone(uid.clone()));
+            self.after(stop, SimEvent::PodGone(uid.clone()));
         }
         Change::Made
     }
@@ -320,8 +320,8 @@ impl State {
 
     pub fn change_cluster(&mut self, change: &ClusterChange) -> Result<Change, Fault> {
         let node = match change {
-            ClusterChange::Mark { node, .. }
-            | ClusterChange::Unmark { node, .. }
+            ClusterChange::AddMarker { node, .. }
+            | ClusterChange::RemoveMarker { node, .. }
             | ClusterChange::DeleteNode { node } => node,
             ClusterChange::Evict { pod, .. } => return self.evict(&pod.uid),
             ClusterChange::DeletePod { pod, .. } => return Ok(self.delete_pod(&pod.uid)),
@@ -329,9 +329,9 @@ impl State {
                 return Ok(self.scale(deployment, *from, *to));
             }
             ClusterChange::RecordBoot { instance, record } => {
-                let document =
-                    with_boot(self.documents.get(BOOTS).cloned(), instance, record.as_ref());
-                return self.store(Store::Document(document)).map(|_| Change::Made);
+                let config_map =
+                    with_boot(self.config_maps.get(BOOTS).cloned(), instance, record.as_ref());
+                return self.store(Store::ConfigMap(config_map)).map(|_| Change::Made);
             }
         };
         let Some(mut found) =
@@ -340,14 +340,14 @@ impl State {
             return Ok(Change::NotNeeded);
         };
         let changed = match change {
-            ClusterChange::Mark { mark, .. } => found.marks.insert(*mark),
-            ClusterChange::Unmark { mark, .. } => found.marks.remove(mark),
+            ClusterChange::AddMarker { marker, .. } => found.markers.insert(*marker),
+            ClusterChange::RemoveMarker { marker, .. } => found.markers.remove(marker),
             _ => {
                 self.remove_node(&node.name);
                 return Ok(Change::Made);
             }
         };
-        if let ClusterChange::Mark { mark: Mark::Cordon, .. } = change {
+        if let ClusterChange::AddMarker { marker: NodeMarker::Cordon, .. } = change {
             self.note_event(
                 Involved::Node(node.name.clone()),
                 "NodeNotSchedulable: It is cordoned",

@@ -5,18 +5,17 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
     Port,
-    chronicle::Topic,
+    event_log::Topic,
     machines::{SimGroup, as_reported},
     scenario::Kind,
     state::State,
 };
 use crate::{
     cloud::Cloud,
-    cluster::{Cluster, Document, Documents, Feed, Lease, Listing, Machine, Store},
+    cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
     fleet::{
-        Activity, BalancerHealth, Ceiling, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind,
-        Fleet, Group, GroupRef, Inspection, Involved, Needs, Operation, Person, Poll, Room,
-        Toleration,
+        Activity, BalancerHealth, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind, Fleet, Group,
+        GroupRef, Inspection, Involved, Needs, Operation, Person, Poll, Quota, Quotas, Toleration,
     },
     permit::Permit,
     roll::{Change, CloudChange, ClusterChange},
@@ -43,7 +42,7 @@ impl Cloud for Port {
 
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
         let state = self.core.state();
-        state.check_login().map(|()| state.chronicle.about(&Topic::Group(group.id.clone())))
+        state.check_login().map(|()| state.event_log.about(&Topic::Group(group.id.clone())))
     }
 
     async fn balancers(&self, which: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
@@ -70,7 +69,7 @@ impl Cloud for Port {
         self.send(permit, |state| state.change_group(group, change)).await
     }
 
-    async fn room(&self, group: &Group) -> Room {
+    async fn quotas(&self, group: &Group) -> Quotas {
         let quota = self
             .core
             .state()
@@ -78,10 +77,9 @@ impl Cloud for Port {
             .iter()
             .find(|each| each.group.id == group.id)
             .and_then(|each| each.spec.quota);
-        let ceiling = |limit| {
-            Ceiling::new("quota", Ok(Ceiling::figures(group.capacity(), limit, 1, "machines")))
-        };
-        Room { ceilings: quota.map(ceiling).into_iter().collect(), denied: Some(Vec::new()) }
+        let to_quota =
+            |limit| Quota::new("quota", Ok(Quota::figures(group.capacity(), limit, 1, "machines")));
+        Quotas { quotas: quota.map(to_quota).into_iter().collect(), denied: Some(Vec::new()) }
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
@@ -120,7 +118,7 @@ impl Cluster for Port {
     }
 
     async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
-        Ok(self.core.state().chronicle.about(&Topic::Object(about.clone())))
+        Ok(self.core.state().event_log.about(&Topic::Object(about.clone())))
     }
 
     async fn identify(&self) -> Result<Person, Fault> {
@@ -135,12 +133,12 @@ impl Cluster for Port {
         Ok(self.core.state().lease.clone())
     }
 
-    async fn documents(&self) -> Result<Documents, Fault> {
-        Ok(self.core.state().documents.clone())
+    async fn config_maps(&self) -> Result<StateConfigMaps, Fault> {
+        Ok(self.core.state().config_maps.clone())
     }
 
-    async fn document(&self, name: &str) -> Result<Option<Document>, Fault> {
-        Ok(self.core.state().documents.get(name).cloned())
+    async fn config_map(&self, name: &str) -> Result<Option<StateConfigMap>, Fault> {
+        Ok(self.core.state().config_maps.get(name).cloned())
     }
 
     async fn store(&self, write: Store) -> Result<String, Fault> {
@@ -186,7 +184,7 @@ impl State {
             ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet))),
         ]);
         let own = [
-            Feed::Documents(Delta::Reset(self.documents.values().cloned().collect())),
+            Feed::ConfigMaps(Delta::Reset(self.config_maps.values().cloned().collect())),
             Feed::Lease(self.lease.clone()),
             Feed::Alive,
         ];
@@ -205,7 +203,7 @@ impl State {
             _ => Err(Fault::new(FaultKind::Conflict, "the object has been modified")),
         };
         let missing = || Fault::new(FaultKind::NotFound, "no such ConfigMap");
-        let document = match write {
+        let config_map = match write {
             Store::Lease(lease) => {
                 expect(&lease.version, self.lease.as_ref().map(|stored| &stored.version))?;
                 self.lease = Some(Lease { version: Some(version.clone()), ..lease });
@@ -213,27 +211,28 @@ impl State {
                 return Ok(version);
             }
             Store::Delete(name) => {
-                let removed = self.documents.remove(&name).ok_or_else(missing)?;
-                self.emit(Feed::Documents(Delta::Remove(removed)));
+                let removed = self.config_maps.remove(&name).ok_or_else(missing)?;
+                self.emit(Feed::ConfigMaps(Delta::Remove(removed)));
                 return Ok(version);
             }
-            Store::Document(document) => {
+            Store::ConfigMap(config_map) => {
                 expect(
-                    &document.version,
-                    self.documents.get(&document.name).map(|stored| &stored.version),
+                    &config_map.version,
+                    self.config_maps.get(&config_map.name).map(|stored| &stored.version),
                 )?;
-                document
+                config_map
             }
-            Store::Entry { document, key, value } => {
-                let mut document = self.documents.get(&document).cloned().ok_or_else(missing)?;
-                document.entries.remove(&key);
-                document.entries.extend(value.map(|value| (key, value)));
-                document
+            Store::Entry { config_map, key, value } => {
+                let mut config_map =
+                    self.config_maps.get(&config_map).cloned().ok_or_else(missing)?;
+                config_map.entries.remove(&key);
+                config_map.entries.extend(value.map(|value| (key, value)));
+                config_map
             }
         };
-        let document = Document { version: Some(version.clone()), ..document };
-        self.documents.insert(document.name.clone(), document.clone());
-        self.emit(Feed::Documents(Delta::Put(document)));
+        let config_map = StateConfigMap { version: Some(version.clone()), ..config_map };
+        self.config_maps.insert(config_map.name.clone(), config_map.clone());
+        self.emit(Feed::ConfigMaps(Delta::Put(config_map)));
         Ok(version)
     }
 }

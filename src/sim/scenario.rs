@@ -234,10 +234,10 @@ impl Scenario {
         let scenario = documents.pop().filter(|_| documents.is_empty());
         let scenario = scenario
             .ok_or_else(|| refuse("a scenario file holds exactly one document".to_owned()))?;
-        scenario.flaw().map_or(Ok(scenario), |why| Err(refuse(why)))
+        scenario.find_mistake().map_or(Ok(scenario), |why| Err(refuse(why)))
     }
 
-    pub(super) fn flaw(&self) -> Option<String> {
+    pub(super) fn find_mistake(&self) -> Option<String> {
         let machines: u64 =
             self.groups.iter().map(|group| u64::from(group.size) + u64::from(group.warm)).sum();
         let pods: u64 = self.workloads.iter().map(|workload| u64::from(workload.replicas)).sum();

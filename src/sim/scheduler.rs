@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    chronicle::Topic,
+    event_log::Topic,
     pods::SimPod,
     scenario::WorkloadSpec,
-    state::{Happening, State},
+    state::{SimEvent, State},
 };
 use crate::fleet::{
-    Attachment, Claim, ClusterUpdate, Delta, Involved, Mark, Needs, Node, NodeChoice, NodeName,
-    ObjectName, PodUid, Requirement, Toleration, Volume,
+    Attachment, Claim, ClusterUpdate, Delta, Involved, Needs, Node, NodeChoice, NodeMarker,
+    NodeName, ObjectName, PodUid, Requirement, Toleration, Volume,
 };
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -63,11 +63,11 @@ impl State {
         for uid in self.pods_by_node.get(&None).cloned().unwrap_or_default() {
             match self.place(&self.pods[&uid]) {
                 Some(node) => self.bind(&uid, node),
-                None if self.pods[&uid].pod.trouble.is_some() => {}
+                None if self.pods[&uid].pod.problem.is_some() => {}
                 None => {
                     let about = Topic::Object(Involved::Pod(self.pods[&uid].pod.name.clone()));
                     self.note(about, true, "FailedScheduling: No Node is available".to_owned());
-                    self.edit_pod(&uid, |pod| pod.trouble = Some("Unschedulable".to_owned()));
+                    self.edit_pod(&uid, |pod| pod.problem = Some("Unschedulable".to_owned()));
                 }
             }
         }
@@ -84,7 +84,7 @@ impl State {
         let reach = disk.and_then(|(_, volume)| volume.reach);
         let open = self.nodes.values().filter(|node| {
             node.is_ready()
-                && !node.has(Mark::Cordon)
+                && !node.has(NodeMarker::Cordon)
                 && pod.needs.untolerated(node).is_none()
                 && pod.needs.selects(node)
                 && reach.as_ref().is_none_or(|reach| reach.admits(node))
@@ -97,7 +97,7 @@ impl State {
             let all = self.pods_by_node.get(&Some(node.name.clone())).map_or(0, |pods| pods.len());
             all + 99 * siblings.get(&node.name).unwrap_or(&0)
         };
-        open.min_by_key(|node| (node.has(Mark::SoftTaint), load(node)))
+        open.min_by_key(|node| (node.has(NodeMarker::SoftTaint), load(node)))
             .map(|node| node.name.clone())
     }
 
@@ -121,9 +121,9 @@ impl State {
             format!("Scheduled: Assigned to {node}"),
         );
         self.edit_pod(uid, |pod| {
-            (pod.node, pod.trouble) = (Some(node), Some("ContainerCreating".to_owned()))
+            (pod.node, pod.problem) = (Some(node), Some("ContainerCreating".to_owned()))
         });
         let start = self.roughly(self.scenario.pod_start);
-        self.after(start, Happening::PodReady(uid.clone()));
+        self.after(start, SimEvent::PodReady(uid.clone()));
     }
 }

@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{
-    Scenario, azure::SimOperation, chronicle::Chronicle, machines::SimGroup, pods::SimPod,
-};
+use super::{Scenario, azure::SimOperation, event_log::EventLog, machines::SimGroup, pods::SimPod};
 use crate::{
-    cluster::{Documents, Feed, Lease},
+    cluster::{Feed, Lease, StateConfigMaps},
     fleet::{Attachment, Budget, ClusterUpdate, InstanceId, Node, NodeName, PodUid},
 };
 
@@ -29,17 +27,17 @@ pub struct State {
     pub attachments: BTreeMap<String, Attachment>,
     /// Where each pinned workload's pods go.
     pub pins: BTreeMap<usize, NodeName>,
-    pub documents: Documents,
+    pub config_maps: StateConfigMaps,
     pub lease: Option<Lease>,
     pub operations: Vec<SimOperation>,
     pub watchers: Vec<UnboundedSender<Feed>>,
-    pub chronicle: Chronicle,
+    pub event_log: EventLog,
     pub first_cloud_write: Option<Timestamp>,
-    agenda: BTreeMap<(Timestamp, u64), Happening>,
+    schedule: BTreeMap<(Timestamp, u64), SimEvent>,
     serial: u64,
 }
 
-pub enum Happening {
+pub enum SimEvent {
     Booted(InstanceId),
     Registered(InstanceId),
     NodeReady(InstanceId),
@@ -69,18 +67,18 @@ impl State {
             budgets: BTreeMap::new(),
             attachments: BTreeMap::new(),
             pins: BTreeMap::new(),
-            documents: BTreeMap::new(),
+            config_maps: BTreeMap::new(),
             lease: None,
             operations: Vec::new(),
             watchers: Vec::new(),
-            agenda: BTreeMap::new(),
+            schedule: BTreeMap::new(),
             pods_by_workload: BTreeMap::new(),
             pods_by_node: BTreeMap::new(),
-            chronicle: Chronicle::default(),
+            event_log: EventLog::default(),
             first_cloud_write: None,
             serial: 0,
         };
-        state.found_groups();
+        state.create_groups();
         state.reconcile();
         state.advance_to(now);
         state
@@ -91,9 +89,9 @@ impl State {
         self.serial
     }
 
-    pub fn after(&mut self, delay: SignedDuration, happening: Happening) {
+    pub fn after(&mut self, delay: SignedDuration, sim_event: SimEvent) {
         let key = (self.now + delay, self.serial());
-        self.agenda.insert(key, happening);
+        self.schedule.insert(key, sim_event);
     }
 
     /// `delay`, give or take a fifth.
@@ -102,32 +100,32 @@ impl State {
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.agenda.keys().next().map(|(due, _)| *due)
+        self.schedule.keys().next().map(|(due, _)| *due)
     }
 
     pub fn advance_to(&mut self, now: Timestamp) {
-        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
+        while let Some(entry) = self.schedule.first_entry().filter(|entry| entry.key().0 <= now) {
             self.now = entry.key().0;
             match entry.remove() {
-                Happening::Booted(id) => self.boot(&id),
-                Happening::Registered(id) => self.register(&id),
-                Happening::NodeReady(id) => self.make_ready(&id),
-                Happening::StartupTaintLifted(id) => self.lift_startup_taint(&id),
-                Happening::KubeletMissed(id) => self.miss_kubelet(&id),
-                Happening::MachineGone(id) => self.bury(&id),
-                Happening::NodeCollected(id) => self.collect_node(&id),
-                Happening::TargetDrained(id) => {
+                SimEvent::Booted(id) => self.boot(&id),
+                SimEvent::Registered(id) => self.register(&id),
+                SimEvent::NodeReady(id) => self.make_ready(&id),
+                SimEvent::StartupTaintLifted(id) => self.lift_startup_taint(&id),
+                SimEvent::KubeletMissed(id) => self.miss_kubelet(&id),
+                SimEvent::MachineGone(id) => self.forget_machine(&id),
+                SimEvent::NodeCollected(id) => self.collect_node(&id),
+                SimEvent::TargetDrained(id) => {
                     self.groups.iter_mut().for_each(|group| group.finish_draining(&id))
                 }
-                Happening::PodReady(uid) => {
+                SimEvent::PodReady(uid) => {
                     // Only its budget can care, which keeps a large fleet's start short.
                     self.start_pod(&uid);
                     continue;
                 }
-                Happening::PodGone(uid) => self.remove_pod(&uid),
-                Happening::VolumeDetached(name) => self.detach_volume(&name),
-                Happening::OperationDue(number) => self.carry_on(number),
-                Happening::Tick => {}
+                SimEvent::PodGone(uid) => self.remove_pod(&uid),
+                SimEvent::VolumeDetached(name) => self.detach_volume(&name),
+                SimEvent::OperationDue(number) => self.advance_operation(number),
+                SimEvent::Tick => {}
             }
             self.reconcile();
         }

@@ -5,11 +5,11 @@ mod drain;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../binary/lab/mod.rs"]
 mod lab;
+mod large_cluster;
 mod load;
 mod meters;
 mod scale;
 mod simulated;
-mod throng;
 
 #[tokio::main]
 async fn main() {

@@ -16,8 +16,8 @@ use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
     lab::{Terminal, crowd::Crowd, gateway::Gateway},
+    large_cluster::{GUARDED, LargeCluster},
     meters::{events, load, peak, percentiles, time, until_written},
-    throng::{GUARDED, Throng},
 };
 
 const KEYS: usize = 300;
@@ -37,8 +37,8 @@ pub async fn tenfold() {
 }
 
 /// Pod events at that rate a second, until the result is dropped. Pods turn unready, and then Ready.
-fn churn(throng: &Arc<Throng>, rate: Arc<AtomicUsize>) -> JoinSet<()> {
-    let (throng, mut tasks) = (throng.clone(), JoinSet::new());
+fn churn(large_cluster: &Arc<LargeCluster>, rate: Arc<AtomicUsize>) -> JoinSet<()> {
+    let (large_cluster, mut tasks) = (large_cluster.clone(), JoinSet::new());
     tasks.spawn(async move {
         let (mut ticks, mut rng) =
             (tokio::time::interval(Duration::from_millis(5)), fastrand::Rng::with_seed(1));
@@ -47,10 +47,10 @@ fn churn(throng: &Arc<Throng>, rate: Arc<AtomicUsize>) -> JoinSet<()> {
             ticks.tick().await;
             for _ in 0..rate.load(Relaxed) / 200 {
                 if unready.len() == UNREADY {
-                    throng.announce("MODIFIED", unready.pop_front().unwrap(), true);
+                    large_cluster.announce("MODIFIED", unready.pop_front().unwrap(), true);
                 } else {
-                    let number = rng.usize(GUARDED..throng.size());
-                    throng.announce("MODIFIED", number, false);
+                    let number = rng.usize(GUARDED..large_cluster.size());
+                    large_cluster.announce("MODIFIED", number, false);
                     unready.push_back(number);
                 }
             }
@@ -103,20 +103,21 @@ fn stores(crowd: &Crowd, since: Timestamp) -> Vec<Duration> {
 }
 
 async fn measure(nodes: usize) -> [f64; 4] {
-    let (crowd, (throng, mut evictions)) = (Crowd::start(nodes).await, Throng::new(nodes));
-    let source = throng.clone();
+    let (crowd, (large_cluster, mut evictions)) =
+        (Crowd::start(nodes).await, LargeCluster::new(nodes));
+    let source = large_cluster.clone();
     let gateway =
         Gateway::start(crowd.home.path(), &crowd.plane, move |uri: &Uri| source.answer(uri)).await;
     // The fixed account launches nothing. With no surge, the forecast also has the most to search.
     let rollcage = crowd.rollcage(&gateway.kubeconfig, "--max-surge=0");
-    println!("{nodes} nodes, {} pods", throng.size());
+    println!("{nodes} nodes, {} pods", large_cluster.size());
     let (began, mut cockpit) = (Instant::now(), rollcage.in_terminal());
     cockpit.see("Press n to review").await;
     let loading = began.elapsed().as_secs_f64();
     println!("  loaded in {loading:.1} s; {} cloud calls", crowd.calls.lock().unwrap().len());
 
     let rate = Arc::new(AtomicUsize::new(200));
-    let _noise = churn(&throng, rate.clone());
+    let _noise = churn(&large_cluster, rate.clone());
     cockpit.press("n");
     cockpit.answer("y start", "y").await;
     cockpit.answer("Press n to drain", "n").await;
@@ -128,7 +129,7 @@ async fn measure(nodes: usize) -> [f64; 4] {
         sleep(Duration::from_millis(30)).await;
         let opened = Instant::now();
         openings.push(Timestamp::now());
-        throng.set_budget(true);
+        large_cluster.set_budget(true);
         reactions.push(evictions.recv().await.unwrap() - opened);
     }
     let decisions = decisions(&crowd, &openings, &reactions);

@@ -18,7 +18,7 @@ pub fn render(report: &Report) -> Result<String, minijinja::Error> {
         let share = at.duration_since(report.started).as_secs_f64() / length.as_secs_f64().max(1.0);
         (share.clamp(0.0, 1.0) * 1e4).round() / 100.0
     };
-    let lanes = report.machines.iter().map(|machine| {
+    let machine_runs = report.machines.iter().map(|machine| {
         let bars = machine.stages.iter().map(|time| {
             let to = time.to.unwrap_or(report.until);
             json!({"stage": time.stage, "from": percent(time.from), "to": percent(to), "took": span(to.duration_since(time.from))})
@@ -31,7 +31,7 @@ pub fn render(report: &Report) -> Result<String, minijinja::Error> {
     let page = json!({
         "title": printable(&format!("Roll {} of {}", report.roll, report.cluster)),
         "sections": sections::of(report),
-        "lanes": lanes.collect::<Vec<_>>(),
+        "lanes": machine_runs.collect::<Vec<_>>(),
         "marks": marks.collect::<Vec<_>>(),
         "ticks": ticks.collect::<Vec<_>>(),
     });

@@ -15,7 +15,7 @@ use crate::roll::Report;
 
 pub async fn print(config: &Config, roll: Option<&str>, format: Option<ReportFormat>) -> Finish {
     let (log, mut records) = (archive::find(config, roll).await?, Vec::new());
-    log.retell(|record, _| records.push(record))?;
+    log.replay(|record, _| records.push(record))?;
     let report = Report::of(log.roll(), &records);
     match (format, config.format) {
         (Some(ReportFormat::Json), _) | (None, Format::Json) => {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     fleet::{list, printable, span},
-    roll::{LandmarkKind, Report, Stage},
+    roll::{Report, Stage, TimelineEventKind},
 };
 
 #[derive(Serialize)]
@@ -46,8 +46,8 @@ fn section(
 }
 
 pub fn of(report: &Report) -> Vec<Section> {
-    use LandmarkKind::*;
-    let told = |kinds: &'static [LandmarkKind]| {
+    use TimelineEventKind::*;
+    let told = |kinds: &'static [TimelineEventKind]| {
         let events = report.events.iter().filter(move |event| kinds.contains(&event.kind));
         events.map(|event| vec![time(event.at), outside(&event.text)])
     };

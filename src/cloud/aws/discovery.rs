@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{
     cloud::{Cloud, ConnectError, Target},
-    fleet::{Node, Site, list},
+    fleet::{ClusterLocation, Node, list},
 };
 
 pub async fn connect(
     target: &Target,
     nodes: &[Node],
-) -> Result<(Arc<dyn Cloud>, Site), ConnectError> {
+) -> Result<(Arc<dyn Cloud>, ClusterLocation), ConnectError> {
     let node_regions: BTreeSet<_> =
         nodes.iter().filter_map(|node| region_of(node.provider_id.as_ref()?)).collect();
     let region = choose_region(target, &node_regions).await?;
@@ -75,17 +75,22 @@ pub async fn connect(
         }
     };
     let account = groups.iter().find_map(account_of);
-    let site =
-        Site { cluster: cluster.into(), cloud: "aws".to_owned(), region, account, context: None };
+    let location = ClusterLocation {
+        cluster: cluster.into(),
+        cloud: "aws".to_owned(),
+        region,
+        account,
+        context: None,
+    };
     Ok((
         Arc::new(Aws {
             connection,
-            cluster: site.cluster.clone(),
-            account: site.account.clone(),
+            cluster: location.cluster.clone(),
+            account: location.account.clone(),
             census: Default::default(),
             templates: Default::default(),
         }),
-        site,
+        location,
     ))
 }
 

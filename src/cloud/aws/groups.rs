@@ -9,13 +9,13 @@ use futures::{StreamExt, stream};
 use super::{
     activities,
     clients::Clients,
-    currency::{Cache, Launched, Resolver, Source, Wanted},
+    drift::{Cache, Launched, Resolver, Source, Wanted},
     faults::reading,
     tags::{DETACHED, Tags},
 };
 use crate::fleet::{
-    AccountId, Balancer, ClusterName, Currency, Fault, FaultKind, Fleet, Group, Instance,
-    Lifecycle, Manager, Process,
+    AccountId, Balancer, ClusterName, Drift, Fault, FaultKind, Fleet, Group, Instance, Lifecycle,
+    Manager, Process,
 };
 
 /// EC2 takes at most this many values in a filter.
@@ -178,7 +178,7 @@ async fn instances(
             .or(machine.and_then(|each| Some(each.instance_type()?.as_str())));
         let launched =
             Launched { source, image: machine.and_then(ec2::Instance::image_id), machine_type };
-        let (currency, differences) = resolver.judge(wanted, &launched).await;
+        let (drift, differences) = resolver.judge(wanted, &launched).await;
         instances.push(Instance {
             id: id.into(),
             lifecycle: if machine.is_some_and(is_ending) {
@@ -187,11 +187,11 @@ async fn instances(
                 lifecycle(state, machine.is_some_and(is_detached))
             },
             state: state.to_owned(),
-            origin: match currency {
-                Currency::Outdated(_) => resolver.origin(wanted, &launched).await,
+            origin: match drift {
+                Drift::Outdated(_) => resolver.origin(wanted, &launched).await,
                 _ => None,
             },
-            currency,
+            drift,
             differences,
             machine_type: machine_type.map(Into::into),
             private_ip: machine.and_then(|each| each.private_ip_address.clone()),
@@ -212,7 +212,7 @@ async fn instances(
             id: id.as_str().into(),
             lifecycle: Lifecycle::Detached,
             state: "Detached".to_owned(),
-            currency: Currency::Outdated("detached".to_owned()),
+            drift: Drift::Outdated("detached".to_owned()),
             machine_type: machine.instance_type().map(|each| each.as_str().to_owned()),
             private_ip: machine.private_ip_address.clone(),
             zone: machine

@@ -4,11 +4,11 @@ mod activities;
 mod balancers;
 mod changes;
 mod clients;
-mod currency;
 mod discovery;
+mod drift;
 mod faults;
 mod groups;
-mod room;
+mod quota;
 mod tags;
 
 use std::sync::Arc;
@@ -16,11 +16,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use clients::Connection;
 
-use super::{Cloud, aside::aside};
+use super::{Cloud, reader_thread::reader_thread};
 use crate::{
     fleet::{
-        AccountId, Activity, BalancerHealth, Ceiling, ClusterName, Fault, Fleet, Group, GroupRef,
-        Room,
+        AccountId, Activity, BalancerHealth, ClusterName, Fault, Fleet, Group, GroupRef, Quota,
+        Quotas,
     },
     permit::Permit,
     roll::{Change, CloudChange},
@@ -32,8 +32,8 @@ struct Aws {
     connection: Connection,
     cluster: ClusterName,
     account: Option<AccountId>,
-    templates: Arc<currency::Cache>,
-    census: Arc<room::Census>,
+    templates: Arc<drift::Cache>,
+    census: Arc<quota::Census>,
 }
 
 #[async_trait]
@@ -43,7 +43,7 @@ impl Cloud for Aws {
             (self.cluster.clone(), self.account.clone(), self.templates.clone());
         self.connection
             .with(|clients| {
-                aside(async move {
+                reader_thread(async move {
                     groups::read(&clients, &cluster, account.as_ref(), &templates).await
                 })
             })
@@ -64,19 +64,16 @@ impl Cloud for Aws {
     }
 
     /// Auto Scaling has no dry run, so rights cannot be asked about.
-    async fn room(&self, group: &Group) -> Room {
+    async fn quotas(&self, group: &Group) -> Quotas {
         let (census, own) = (self.census.clone(), group.clone());
-        let quota = self
-            .connection
-            .with(|clients| aside(async move { room::quota(&clients, &census, &own).await }));
+        let quota = self.connection.with(|clients| {
+            reader_thread(async move { quota::quota(&clients, &census, &own).await })
+        });
         let addresses =
-            self.connection.with(|clients| async move { room::addresses(&clients, group).await });
+            self.connection.with(|clients| async move { quota::addresses(&clients, group).await });
         let (quota, addresses) = tokio::join!(quota, addresses);
-        Room {
-            ceilings: vec![
-                Ceiling::new("quota", quota),
-                Ceiling::new("subnet addresses", addresses),
-            ],
+        Quotas {
+            quotas: vec![Quota::new("quota", quota), Quota::new("subnet addresses", addresses)],
             denied: None,
         }
     }

@@ -7,9 +7,7 @@ use azure_mgmt_compute::models::{
 };
 use serde_json::Value;
 
-use super::{
-    Azure, arm::COMPUTE, currency::MODEL_IMAGE, images::Image, json::Lenient, sets::Address,
-};
+use super::{Azure, arm::COMPUTE, drift::MODEL_IMAGE, images::Image, json::Lenient, sets::Address};
 use crate::{
     fleet::{Fault, FaultKind, GroupRef, InstanceId},
     roll::{Change, CloudChange},

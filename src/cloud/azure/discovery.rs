@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     cloud::{Cloud, ConnectError, Target},
-    fleet::{Fault, FaultKind, Node, Site, list},
+    fleet::{ClusterLocation, Fault, FaultKind, Node, list},
 };
 
 const NODE_RESOURCE_GROUP: &str = "/properties/nodeResourceGroup";
@@ -27,7 +27,7 @@ const PUBLIC_CLOUD: &str = "https://management.azure.com";
 
 /// Which scale sets are the cluster's.
 #[derive(Default)]
-pub struct Estate {
+pub struct ClusterResources {
     pub cluster: String,
     pub location: String,
     pub resource_groups: BTreeSet<String>,
@@ -37,7 +37,7 @@ pub struct Estate {
     hosts_a_node: bool,
 }
 
-impl Estate {
+impl ClusterResources {
     pub fn owns(&self, set: &Value) -> bool {
         let tags = Tags::of(set);
         match tags.pool() {
@@ -104,33 +104,33 @@ impl Arm {
 pub async fn connect(
     target: &Target,
     nodes: &[Node],
-) -> Result<(Arc<dyn Cloud>, Site), ConnectError> {
+) -> Result<(Arc<dyn Cloud>, ClusterLocation), ConnectError> {
     let node_ids: Vec<_> = nodes.iter().filter_map(Node::azure_id).collect();
     let arm = Arm::open(target, &node_ids).await?;
-    let (mut sets, managed) = look_around(&arm, target, &node_ids).await?;
+    let (mut sets, managed) = discover(&arm, target, &node_ids).await?;
     let is_in_region =
         |each: &Value| target.region.as_ref().is_none_or(|region| each.says("/location", region));
     sets.retain(is_in_region);
-    let mut estates = estates(&sets, &managed, &node_ids);
+    let mut resources_by_cluster = resources_by_cluster(&sets, &managed, &node_ids);
     for cluster in managed.iter().filter(|cluster| is_in_region(cluster)) {
-        add_managed(&mut estates, cluster, &node_ids);
+        add_managed(&mut resources_by_cluster, cluster, &node_ids);
     }
-    let estate = choose(estates, target, !node_ids.is_empty(), &arm)?;
-    let site = Site {
-        cluster: estate.cluster.as_str().into(),
+    let resources_of_cluster = choose(resources_by_cluster, target, !node_ids.is_empty(), &arm)?;
+    let location = ClusterLocation {
+        cluster: resources_of_cluster.cluster.as_str().into(),
         cloud: "azure".to_owned(),
-        region: estate.location.clone(),
+        region: resources_of_cluster.location.clone(),
         account: Some(arm.subscription.to_lowercase().into()),
         context: None,
     };
     let pace = (!target.unpaced).then(Pace::new);
     let (catalogue, addresses, upgrade_profiles) = Default::default();
-    let azure = Azure { arm, estate, pace, catalogue, addresses, upgrade_profiles };
-    Ok((Arc::new(Arc::new(azure)), site))
+    let azure = Azure { arm, resources_of_cluster, pace, catalogue, addresses, upgrade_profiles };
+    Ok((Arc::new(Arc::new(azure)), location))
 }
 
 /// The scale sets that could be the cluster's, and the managed clusters that could own them.
-async fn look_around(
+async fn discover(
     arm: &Arm,
     target: &Target,
     node_ids: &[String],
@@ -171,9 +171,13 @@ async fn look_around(
     Ok((sets, managed))
 }
 
-fn estates(sets: &[Value], managed: &[Value], node_ids: &[String]) -> Vec<Estate> {
+fn resources_by_cluster(
+    sets: &[Value],
+    managed: &[Value],
+    node_ids: &[String],
+) -> Vec<ClusterResources> {
     // Two AKS clusters may have one name, but never one node resource group.
-    let mut found = BTreeMap::<(String, Option<String>), Estate>::new();
+    let mut found = BTreeMap::<(String, Option<String>), ClusterResources>::new();
     for set in sets {
         let (tags, place) = (Tags::of(set), resource_group_of(set));
         let is_pool = tags.pool().is_some();
@@ -181,22 +185,30 @@ fn estates(sets: &[Value], managed: &[Value], node_ids: &[String]) -> Vec<Estate
         let name =
             aks.and_then(|aks| aks.text("/name")).or(is_pool.then_some(place)).or(tags.cluster());
         let Some(name) = name else { continue };
-        let estate =
+        let resources_of_cluster =
             found.entry((name.to_owned(), is_pool.then(|| place.to_lowercase()))).or_default();
-        estate.cluster = name.to_owned();
-        estate.location = set.text("/location").unwrap_or_default().to_lowercase();
-        if !estate.resource_groups.iter().any(|known| known.eq_ignore_ascii_case(place)) {
-            estate.resource_groups.insert(place.to_owned());
+        resources_of_cluster.cluster = name.to_owned();
+        resources_of_cluster.location = set.text("/location").unwrap_or_default().to_lowercase();
+        if !resources_of_cluster
+            .resource_groups
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(place))
+        {
+            resources_of_cluster.resource_groups.insert(place.to_owned());
         }
-        estate.aks = aks.and_then(|aks| aks.text("/id")).map(Into::into);
-        estate.owns_pools = is_pool;
-        estate.hosts_a_node |= node_ids.iter().any(|id| hosts(set, id));
+        resources_of_cluster.aks = aks.and_then(|aks| aks.text("/id")).map(Into::into);
+        resources_of_cluster.owns_pools = is_pool;
+        resources_of_cluster.hosts_a_node |= node_ids.iter().any(|id| hosts(set, id));
     }
     found.into_values().collect()
 }
 
 /// A managed cluster counts even if it has no scale set, or none that hosts a Node.
-fn add_managed(estates: &mut Vec<Estate>, cluster: &Value, node_ids: &[String]) {
+fn add_managed(
+    resources_by_cluster: &mut Vec<ClusterResources>,
+    cluster: &Value,
+    node_ids: &[String],
+) {
     let [Some(id), Some(name), Some(place)] =
         ["/id", "/name", NODE_RESOURCE_GROUP].map(|key| cluster.text(key))
     else {
@@ -204,9 +216,12 @@ fn add_managed(estates: &mut Vec<Estate>, cluster: &Value, node_ids: &[String]) 
     };
     let mut places = node_ids.iter().filter_map(|id| segment(id, "resourceGroups"));
     let hosts_a_node = places.any(|each| each.eq_ignore_ascii_case(place));
-    match estates.iter_mut().find(|estate| estate.aks.as_deref() == Some(id)) {
+    match resources_by_cluster
+        .iter_mut()
+        .find(|resources_of_cluster| resources_of_cluster.aks.as_deref() == Some(id))
+    {
         Some(known) => known.hosts_a_node |= hosts_a_node,
-        None => estates.push(Estate {
+        None => resources_by_cluster.push(ClusterResources {
             cluster: name.to_owned(),
             location: cluster.text("/location").unwrap_or_default().to_lowercase(),
             resource_groups: [place.to_owned()].into(),
@@ -229,30 +244,32 @@ fn hosts(set: &Value, node_id: &str) -> bool {
 }
 
 fn choose(
-    mut estates: Vec<Estate>,
+    mut resources_by_cluster: Vec<ClusterResources>,
     target: &Target,
     has_nodes: bool,
     arm: &Arm,
-) -> Result<Estate, ConnectError> {
-    let seen =
-        Some(list(estates.iter().map(|each| &each.cluster), 10)).filter(|seen| !seen.is_empty());
+) -> Result<ClusterResources, ConnectError> {
+    let seen = Some(list(resources_by_cluster.iter().map(|each| &each.cluster), 10))
+        .filter(|seen| !seen.is_empty());
     let hint = format!(
         "Clusters with scale sets there: {}. Check --context, --subscription, --resource-group and --name.",
         seen.as_deref().unwrap_or("none")
     );
     let name = target.cluster.as_ref().map(AsRef::as_ref);
-    estates.retain(|each| name.is_none_or(|name| each.cluster.eq_ignore_ascii_case(name)));
-    let is_known = !estates.is_empty();
-    estates.retain(|each| each.hosts_a_node || !has_nodes);
+    resources_by_cluster
+        .retain(|each| name.is_none_or(|name| each.cluster.eq_ignore_ascii_case(name)));
+    let is_known = !resources_by_cluster.is_empty();
+    resources_by_cluster.retain(|each| each.hosts_a_node || !has_nodes);
     let place = &arm.subscription;
-    match (estates.pop(), name) {
-        (Some(only), _) if estates.is_empty() => Ok(only),
+    match (resources_by_cluster.pop(), name) {
+        (Some(only), _) if resources_by_cluster.is_empty() => Ok(only),
         (Some(last), _) => {
-            let place =
-                |each: &Estate| format!("{} in {}", each.cluster, list(&each.resource_groups, 3));
+            let place = |each: &ClusterResources| {
+                format!("{} in {}", each.cluster, list(&each.resource_groups, 3))
+            };
             Err(ConnectError::Unclear(format!(
                 "several clusters fit: {}. Choose one with --name or --resource-group.",
-                list(estates.iter().chain([&last]).map(place), 20)
+                list(resources_by_cluster.iter().chain([&last]).map(place), 20)
             )))
         }
         (None, Some(name)) if is_known => Err(ConnectError::other_context(name)),

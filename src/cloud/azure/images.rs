@@ -87,7 +87,7 @@ impl Catalogue {
                 Ok(version)
             }
             // A passing failure must not look like a change of spec.
-            (Err(fault), Some((_, version))) if fault.kind.passes() => Ok(version),
+            (Err(fault), Some((_, version))) if fault.kind.is_transient() => Ok(version),
             (Err(fault), _) => Err(fault),
         }
     }

@@ -128,8 +128,8 @@ impl Login {
 
     fn fault(&self, error: &azure_core::Error) -> Fault {
         let answer = causes(error).find_map(|cause| cause.downcast_ref::<Fault>());
-        let away =
-            answer.is_some_and(|fault| fault.kind.passes() && fault.kind != FaultKind::NotFound);
+        let away = answer
+            .is_some_and(|fault| fault.kind.is_transient() && fault.kind != FaultKind::NotFound);
         // A parser's message may quote the answer, which holds the token.
         let is_quote = |cause: &dyn std::error::Error| cause.to_string().contains("expected");
         let causes = causes(error).take_while(|cause| !is_quote(*cause));

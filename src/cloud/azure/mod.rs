@@ -4,16 +4,16 @@ mod activity;
 mod arm;
 mod changes;
 mod cli_login;
-mod currency;
 mod discovery;
+mod drift;
 mod faults;
 mod images;
 mod login;
 mod operations;
 mod pace;
 mod pools;
+mod quota;
 mod resources;
-mod room;
 mod sets;
 mod tags;
 mod transport;
@@ -25,11 +25,11 @@ use arm::Arm;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::{Cloud, aside::aside, json};
+use super::{Cloud, json, reader_thread::reader_thread};
 use crate::{
     fleet::{
         Activity, BalancerHealth, CloudGroupId, Fault, Fleet, Group, GroupRef, Operation, Poll,
-        Room,
+        Quotas,
     },
     permit::Permit,
     roll::{Change, CloudChange},
@@ -40,7 +40,7 @@ pub use resources::{resources, vault_secret};
 
 struct Azure {
     arm: Arm,
-    estate: discovery::Estate,
+    resources_of_cluster: discovery::ClusterResources,
     /// `None` when the operator has chosen the poll interval.
     pace: Option<pace::Pace>,
     catalogue: images::Catalogue,
@@ -56,7 +56,7 @@ impl Cloud for Arc<Azure> {
             pace.await_turn().await;
         }
         let azure = self.clone();
-        aside(async move { azure.read().await }).await
+        reader_thread(async move { azure.read().await }).await
     }
 
     /// The cloud provider takes a Node out of Azure's balancers when it gets the exclusion label.
@@ -68,8 +68,8 @@ impl Cloud for Arc<Azure> {
         self.read_activity(group).await
     }
 
-    async fn room(&self, group: &Group) -> Room {
-        self.read_room(group).await
+    async fn quotas(&self, group: &Group) -> Quotas {
+        self.read_quotas(group).await
     }
 
     async fn change(

@@ -23,7 +23,7 @@ fn version(value: &Value, pointers: [&str; 2]) -> Option<Version> {
 
 impl Azure {
     fn pool_url(&self, pool: &str, rest: &str) -> Url {
-        let cluster = self.estate.aks.as_deref().unwrap_or_default();
+        let cluster = self.resources_of_cluster.aks.as_deref().unwrap_or_default();
         self.arm.url(&format!("{cluster}/agentPools/{pool}{rest}"), AKS)
     }
 
@@ -32,7 +32,7 @@ impl Azure {
         groups: &mut Vec<Group>,
         addresses: &mut Vec<Address>,
     ) -> Result<(), Fault> {
-        let read = match &self.estate.aks {
+        let read = match &self.resources_of_cluster.aks {
             Some(id) => {
                 let (cluster, pools) =
                     (self.arm.url(id, AKS), self.arm.url(&format!("{id}/agentPools"), AKS));

@@ -9,15 +9,15 @@ use serde_json::Value;
 use super::{
     Azure,
     arm::COMPUTE,
-    currency::{MODEL_IMAGE, Model, size_of},
     discovery::resource_group_of,
+    drift::{MODEL_IMAGE, Model, size_of},
     images::Image,
     json::{Lenient, STATE, upgrades_itself},
     tags::Tags,
 };
 use crate::fleet::{
-    CloudGroupId, Currency, Fault, FaultKind, Fleet, Group, GroupKind, Instance, InstanceId,
-    Lifecycle, Manager, Origin, Protection, WayBack,
+    CloudGroupId, Drift, Fault, FaultKind, Fleet, Group, GroupKind, Instance, InstanceId,
+    Lifecycle, Manager, Origin, Protection, Rollback,
 };
 
 /// How many sets are asked about at once.
@@ -63,9 +63,13 @@ pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault>
 impl Azure {
     pub(super) async fn read(&self) -> Result<Fleet, Fault> {
         let mut sets = Vec::new();
-        for place in &self.estate.resource_groups {
+        for place in &self.resources_of_cluster.resource_groups {
             sets.extend(
-                self.arm.sets(Some(place)).await?.into_iter().filter(|set| self.estate.owns(set)),
+                self.arm
+                    .sets(Some(place))
+                    .await?
+                    .into_iter()
+                    .filter(|set| self.resources_of_cluster.owns(set)),
             );
         }
         let reads = stream::iter(sets).map(|set| async move { self.read_set(&set).await });
@@ -104,7 +108,9 @@ impl Azure {
         &self,
         names: &[&str],
     ) -> Result<Vec<(Group, Address)>, Fault> {
-        let Some(place) = self.estate.resource_groups.first().filter(|_| !names.is_empty()) else {
+        let Some(place) =
+            self.resources_of_cluster.resource_groups.first().filter(|_| !names.is_empty())
+        else {
             return Ok(Vec::new());
         };
         let path = self.arm.path(Some(place), "Microsoft.Compute/virtualMachines");
@@ -301,18 +307,18 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         "succeeded" | "updating" | "migrating" => Lifecycle::InService,
         _ => Lifecycle::Other,
     };
-    let (currency, differences) = model.judge(machine, is_flexible);
+    let (drift, differences) = model.judge(machine, is_flexible);
     let image = Image::of(&machine["properties"]["storageProfile"]["imageReference"]);
     let location = machine.text("/location").unwrap_or_default().to_lowercase();
     Instance {
         id,
         lifecycle,
         state: power.filter(|_| machine.says(STATE, "Succeeded")).unwrap_or(state.to_owned()),
-        origin: image.filter(|_| matches!(currency, Currency::Outdated(_))).map(|image| Origin {
+        origin: image.filter(|_| matches!(drift, Drift::Outdated(_))).map(|image| Origin {
             label: image.label(image.exact.as_deref()),
-            way_back: WayBack::ByItsOwner,
+            rollback: Rollback::OnlyByOwner,
         }),
-        currency,
+        drift,
         differences,
         machine_type: size_of(machine).map(Into::into),
         private_ip: None,

@@ -153,7 +153,9 @@ impl Transport {
             fault.message += " (This read needs the watcher role on the subscription; one on resource groups does not cover it)";
         }
         let throttled = (fault.kind == FaultKind::Throttled).then_some(Duration::from_secs(1));
-        if let Some(pause) = retry_after(&headers).filter(|_| fault.kind.passes()).or(throttled) {
+        if let Some(pause) =
+            retry_after(&headers).filter(|_| fault.kind.is_transient()).or(throttled)
+        {
             // The call that an embargo turns away is not sent, so its reply cannot be lost.
             let kind =
                 if fault.kind == FaultKind::LostReply { FaultKind::Throttled } else { fault.kind };

@@ -13,7 +13,7 @@ use super::{
     slim::{self, BALANCER_EXCLUSION, SCALE_DOWN_SHIELD, SOFT_TAINT},
 };
 use crate::{
-    fleet::{Fault, FaultKind, Mark, NodeName, NodeRef, ObjectName, PodRef},
+    fleet::{Fault, FaultKind, NodeMarker, NodeName, NodeRef, ObjectName, PodRef},
     roll::Change,
 };
 
@@ -32,10 +32,10 @@ impl Kube {
         self.connection.call(Direction::Read, &format!("get node {name}"), request).await
     }
 
-    pub(super) async fn set_mark(
+    pub(super) async fn set_marker(
         &self,
         node: &NodeRef,
-        mark: Mark,
+        marker: NodeMarker,
         on: bool,
     ) -> Result<Change, Fault> {
         let mut retries = 0;
@@ -46,10 +46,10 @@ impl Kube {
             else {
                 return Ok(Change::NotNeeded);
             };
-            if slim::node(found.clone()).has(mark) == on {
+            if slim::node(found.clone()).has(marker) == on {
                 return Ok(Change::NotNeeded);
             }
-            let patch = Patch::Merge(mark_patch(found, mark, on));
+            let patch = Patch::Merge(marker_patch(found, marker, on));
             let request = |client| async move {
                 Api::<core::Node>::all(client)
                     .patch(node.name.as_ref(), &PatchParams::default(), &patch)
@@ -153,19 +153,19 @@ fn gone_is_fine<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
 }
 
 /// The version makes the write conditional: a merge patch replaces the whole list of taints.
-fn mark_patch(node: core::Node, mark: Mark, on: bool) -> Value {
+fn marker_patch(node: core::Node, marker: NodeMarker, on: bool) -> Value {
     let version = node.metadata.resource_version;
-    match mark {
-        Mark::Cordon => {
+    match marker {
+        NodeMarker::Cordon => {
             json!({"metadata": {"resourceVersion": version}, "spec": {"unschedulable": on.then_some(true)}})
         }
-        Mark::BalancerExclusion => {
+        NodeMarker::BalancerExclusion => {
             json!({"metadata": {"resourceVersion": version, "labels": {BALANCER_EXCLUSION: on.then_some("")}}})
         }
-        Mark::ScaleDownShield => {
+        NodeMarker::ScaleDownDisabled => {
             json!({"metadata": {"resourceVersion": version, "annotations": {SCALE_DOWN_SHIELD: on.then_some("true")}}})
         }
-        Mark::SoftTaint => {
+        NodeMarker::SoftTaint => {
             let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
             taints.retain(|taint| taint.key != SOFT_TAINT);
             if on {

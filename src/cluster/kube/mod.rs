@@ -33,7 +33,8 @@ use tokio::{
 use watch::Kind;
 
 use super::{
-    Cluster, Document, Documents, Feed, Lease, Listing, Machine, ObjectKind, Store, Versions,
+    Cluster, Feed, Lease, Listing, Machine, ObjectKind, StateConfigMap, StateConfigMaps, Store,
+    Versions,
 };
 use crate::{
     fleet::{
@@ -130,7 +131,7 @@ impl Kube {
                 .follow(Source::StatefulSets, feed, |d| Feed::Update(U::StatefulSets(d))),
             Kind::all(to, slim::autoscaler)
                 .follow(Source::Autoscalers, feed, |d| Feed::Update(U::Autoscalers(d))),
-            self.current_documents().follow(Source::Documents, feed, Feed::Documents),
+            self.current_config_maps().follow(Source::StateConfigMaps, feed, Feed::ConfigMaps),
             self.lease_kind().follow(Source::Lease, feed, lease),
         );
     }
@@ -213,8 +214,12 @@ impl Cluster for Kube {
     async fn change(&self, permit: &Permit, change: &ClusterChange) -> Result<Change, Fault> {
         let call = async {
             match change {
-                ClusterChange::Mark { node, mark } => self.set_mark(node, *mark, true).await,
-                ClusterChange::Unmark { node, mark } => self.set_mark(node, *mark, false).await,
+                ClusterChange::AddMarker { node, marker } => {
+                    self.set_marker(node, *marker, true).await
+                }
+                ClusterChange::RemoveMarker { node, marker } => {
+                    self.set_marker(node, *marker, false).await
+                }
                 ClusterChange::Evict { pod, .. } => self.evict(pod).await,
                 ClusterChange::DeleteNode { node } => self.delete_node(node).await,
                 ClusterChange::DeletePod { pod, .. } => self.delete_pod(pod).await,
@@ -304,8 +309,8 @@ impl Cluster for Kube {
         Ok(self.lease_kind().list().await?.pop())
     }
 
-    async fn documents(&self) -> Result<Documents, Fault> {
-        let all = self.document_kind().list().await?;
+    async fn config_maps(&self) -> Result<StateConfigMaps, Fault> {
+        let all = self.config_map_kind().list().await?;
         Ok(all.into_iter().map(|each| (each.name.clone(), each)).collect())
     }
 
@@ -313,8 +318,8 @@ impl Cluster for Kube {
         Ok(self.list_versions().await?.0)
     }
 
-    async fn document(&self, name: &str) -> Result<Option<Document>, Fault> {
-        self.read_document(name, None).await
+    async fn config_map(&self, name: &str) -> Result<Option<StateConfigMap>, Fault> {
+        self.read_config_map(name, None).await
     }
 
     async fn store(&self, write: Store) -> Result<String, Fault> {

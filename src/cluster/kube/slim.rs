@@ -18,7 +18,7 @@ use super::{
 };
 use crate::fleet::{
     Activity, Attachment, Autoscaler, Budget, BudgetRule, Claim, Controller, Criticality,
-    DaemonSet, Mark, Node, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
+    DaemonSet, Node, NodeMarker, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
 };
 
 /// kOps's key, so that either tool recognises what the other began.
@@ -45,7 +45,7 @@ pub fn node(node: core::Node) -> Node {
         (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let labels = meta.labels.unwrap_or_default();
     let condition = |kind: &str| status.conditions.iter().flatten().find(|each| each.type_ == kind);
-    let trouble = match (condition("Ready"), condition("NetworkUnavailable")) {
+    let problem = match (condition("Ready"), condition("NetworkUnavailable")) {
         (None, _) => Some("no status yet".to_owned()),
         (Some(ready), _) if ready.status != "True" => Some(
             ready
@@ -59,11 +59,11 @@ pub fn node(node: core::Node) -> Node {
     };
     let annotations = meta.annotations.unwrap_or_default();
     let silent = condition("Ready").is_some_and(|ready| ready.status == "Unknown");
-    let marks = [
-        (Mark::ScaleDownShield, annotations.contains_key(SCALE_DOWN_SHIELD)),
-        (Mark::Cordon, spec.unschedulable == Some(true)),
-        (Mark::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
-        (Mark::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
+    let markers = [
+        (NodeMarker::ScaleDownDisabled, annotations.contains_key(SCALE_DOWN_SHIELD)),
+        (NodeMarker::Cordon, spec.unschedulable == Some(true)),
+        (NodeMarker::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
+        (NodeMarker::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
     ];
     let system = status.node_info.unwrap_or_default();
     let provider_id = spec.provider_id.filter(|id| !id.is_empty());
@@ -86,8 +86,12 @@ pub fn node(node: core::Node) -> Node {
         version: system.kubelet_version,
         image: labels.get("kubernetes.azure.com/node-image-version").cloned(),
         boot: system.boot_id,
-        trouble,
-        marks: marks.into_iter().filter(|(_, present)| *present).map(|(mark, _)| mark).collect(),
+        problem,
+        markers: markers
+            .into_iter()
+            .filter(|(_, present)| *present)
+            .map(|(marker, _)| marker)
+            .collect(),
         flagged: annotations.contains_key(NEEDS_UPDATE),
         silent,
         conditions: status
@@ -157,7 +161,7 @@ pub fn pod(pod: core::Pod) -> Pod {
             Some(_) => Phase::Unknown,
         },
         ready: condition("Ready").is_some_and(|each| each.status == "True"),
-        trouble: waiting.or(unscheduled),
+        problem: waiting.or(unscheduled),
         criticality: match spec.priority_class_name.as_deref() {
             Some("system-node-critical") => Criticality::NodeCritical,
             Some("system-cluster-critical") => Criticality::ClusterCritical,

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     cluster::{
-        BOOTS, Document, Holder, LEASE_SECONDS, Lease, READ_ABREAST, Store, Unfinished, Versions,
-        names, with_boot,
+        BOOTS, Holder, LEASE_SECONDS, Lease, READ_ABREAST, StateConfigMap, Store, Unfinished,
+        Versions, names, with_boot,
     },
     fleet::{BootRecord, Fault, InstanceId},
     permit::Permit,
@@ -36,11 +36,11 @@ const UNFINISHED: &str = "rollcage/unfinished-roll";
 const RECORDS: &str = "rollcage/records";
 
 impl Kube {
-    pub(super) fn document_kind(&self) -> Kind<'_, ConfigMap, Document> {
+    pub(super) fn config_map_kind(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
         Kind {
             connection: &self.connection,
             api: Box::new(|client| Api::namespaced(client, self.connection.state_namespace())),
-            slim: |map| Document {
+            slim: |map| StateConfigMap {
                 name: map.name_any(),
                 version: map.resource_version(),
                 entries: map.data.unwrap_or_default(),
@@ -51,28 +51,28 @@ impl Kube {
     }
 
     /// For a watch that begins without past rolls. It reports every change from then on.
-    pub(super) fn current_documents(&self) -> Kind<'_, ConfigMap, Document> {
+    pub(super) fn current_config_maps(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
         Kind {
             first_list: Some(Box::new(|| Box::pin(self.list_current()))),
-            ..self.document_kind()
+            ..self.config_map_kind()
         }
     }
 
-    async fn list_current(&self) -> Result<(Vec<Document>, String), Fault> {
+    async fn list_current(&self) -> Result<(Vec<StateConfigMap>, String), Fault> {
         let (versions, at) = self.list_versions().await?;
         let newest = names::newest_roll(versions.keys()).unwrap_or_default();
         let is_current = |name: &&String| {
             [names::INBOX, BOOTS].contains(&name.as_str()) || names::is_part_of(name, &newest)
         };
         let current = versions.keys().filter(is_current);
-        let reads: Vec<_> = current.map(|name| self.read_document(name, Some(&at))).collect();
+        let reads: Vec<_> = current.map(|name| self.read_config_map(name, Some(&at))).collect();
         let found: Vec<_> = stream::iter(reads).buffered(READ_ABREAST).try_collect().await?;
         Ok((found.into_iter().flatten().collect(), at))
     }
 
     /// Also returns the version of the list.
     pub(super) async fn list_versions(&self) -> Result<(Versions, String), Fault> {
-        let kind = self.document_kind();
+        let kind = self.config_map_kind();
         let (mut versions, mut params) = (Versions::new(), kind.filter.clone().limit(PAGE));
         loop {
             let request = |client| {
@@ -89,12 +89,12 @@ impl Kube {
     }
 
     /// As it is now, or as it was `at` a list's version. The roles allow `list`, and not `get`.
-    pub(super) async fn read_document(
+    pub(super) async fn read_config_map(
         &self,
         name: &str,
         at: Option<&str>,
-    ) -> Result<Option<Document>, Fault> {
-        let mut kind = self.document_kind();
+    ) -> Result<Option<StateConfigMap>, Fault> {
+        let mut kind = self.config_map_kind();
         kind.filter = kind.filter.fields(&format!("metadata.name={name}"));
         if let Some(version) = at {
             kind.filter = kind.filter.at(version).matching(VersionMatch::Exact);
@@ -117,9 +117,9 @@ impl Kube {
         instance: &InstanceId,
         record: Option<&BootRecord>,
     ) -> Result<Change, Fault> {
-        let found = self.read_document(BOOTS, None).await?;
+        let found = self.read_config_map(BOOTS, None).await?;
         Permit::before_sending()?;
-        self.write_state(Store::Document(with_boot(found, instance, record)))
+        self.write_state(Store::ConfigMap(with_boot(found, instance, record)))
             .await
             .map(|_| Change::Made)
     }
@@ -128,9 +128,9 @@ impl Kube {
         let namespace = self.connection.state_namespace();
         let what = match &write {
             Store::Lease(_) => format!("write Lease {namespace}/{LEASE}"),
-            Store::Document(Document { name, .. })
+            Store::ConfigMap(StateConfigMap { name, .. })
             | Store::Delete(name)
-            | Store::Entry { document: name, .. } => {
+            | Store::Entry { config_map: name, .. } => {
                 format!("write ConfigMap {namespace}/{name}")
             }
         };
@@ -140,7 +140,7 @@ impl Kube {
                 Store::Lease(lease) => {
                     put(Api::namespaced(client, namespace), write_lease(lease)).await
                 }
-                Store::Document(Document { name, version, entries }) => {
+                Store::ConfigMap(StateConfigMap { name, version, entries }) => {
                     put(
                         maps,
                         ConfigMap {
@@ -154,10 +154,10 @@ impl Kube {
                 Store::Delete(name) => {
                     maps.delete(&name, &DeleteParams::default()).await.map(|_| String::new())
                 }
-                Store::Entry { document, key, value } => {
+                Store::Entry { config_map, key, value } => {
                     let patch = Patch::Merge(json!({"data": {key: value}}));
                     Ok(maps
-                        .patch(&document, &PatchParams::default(), &patch)
+                        .patch(&config_map, &PatchParams::default(), &patch)
                         .await?
                         .resource_version()
                         .unwrap_or_default())
@@ -186,14 +186,14 @@ fn meta(name: &str, resource_version: Option<String>) -> ObjectMeta {
 
 fn read_lease(lease: coordination::Lease) -> Lease {
     let note = |key| lease.annotations().get(key).cloned().unwrap_or_default();
-    let (host, seat) = (note(HOST), note(SEAT));
+    let (host, state_dir_id) = (note(HOST), note(SEAT));
     let unfinished = Some(note(UNFINISHED))
         .filter(|roll| !roll.is_empty())
         .map(|roll| Unfinished { roll: roll.into(), records: note(RECORDS).parse().unwrap_or(1) });
     let spec = lease.spec.unwrap_or_default();
     let holder = spec.holder_identity.filter(|name| !name.is_empty());
     Lease {
-        holder: holder.map(|person| Holder { person: person.into(), host, seat }),
+        holder: holder.map(|person| Holder { person: person.into(), host, state_dir_id }),
         term: spec.lease_transitions.unwrap_or(0),
         acquired: spec.acquire_time.map(|time| time.0).unwrap_or_default(),
         renewed: spec.renew_time.map(|time| time.0).unwrap_or_default(),
@@ -203,8 +203,10 @@ fn read_lease(lease: coordination::Lease) -> Lease {
 }
 
 fn write_lease(lease: Lease) -> coordination::Lease {
-    let holder =
-        lease.holder.iter().flat_map(|it| [(HOST, it.host.clone()), (SEAT, it.seat.clone())]);
+    let holder = lease
+        .holder
+        .iter()
+        .flat_map(|it| [(HOST, it.host.clone()), (SEAT, it.state_dir_id.clone())]);
     let unfinished = lease.unfinished.iter();
     let unfinished = unfinished
         .flat_map(|it| [(UNFINISHED, it.roll.to_string()), (RECORDS, it.records.to_string())]);

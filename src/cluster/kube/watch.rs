@@ -170,7 +170,7 @@ where
             ..WatchParams::default().timeout(seconds)
         };
         let broken = |error: kube::Error| match faults::classify(&error, Direction::Read, &what) {
-            fault if fault.kind.passes() => Fault { kind: FaultKind::BrokenWatch, ..fault },
+            fault if fault.kind.is_transient() => Fault { kind: FaultKind::BrokenWatch, ..fault },
             fault => fault,
         };
         let silent =

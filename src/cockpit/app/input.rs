@@ -9,7 +9,7 @@ use crate::{
     cockpit::{
         dialog::Dialog,
         keys::{self, Action, distance},
-        pages::{self, Target, Visit},
+        pages::{self, OpenPage, Target},
         replay::Seek,
         sentence,
     },
@@ -65,9 +65,9 @@ impl App {
         let hits = self.hits.borrow().clone();
         let under =
             hits.into_iter().rfind(|(area, _)| area.contains((mouse.column, mouse.row).into()));
-        let (under, wheel) = (under.map(|(_, hit)| hit), keys::of_wheel(mouse));
+        let (under, writer) = (under.map(|(_, hit)| hit), keys::of_writer(mouse));
         let clicks = mouse.kind == MouseEventKind::Down(MouseButton::Left);
-        match (self.overlay.take(), wheel, under) {
+        match (self.overlay.take(), writer, under) {
             (Some(Overlay::Inspect(visits)), _, Some(Hit::Link(target))) if clicks => {
                 self.inspect(visits, target)
             }
@@ -147,10 +147,9 @@ impl App {
                 self.open(Some(visits).filter(|visits| !visits.is_empty()).map(Overlay::Inspect))
             }
             (Overlay::Inspect(visits), Action::Inspect | Action::Right, _) => {
-                match visits
-                    .last()
-                    .and_then(|visit| visit.cursor(&pages::of(self, &visit.page)).cloned())
-                {
+                match visits.last().and_then(|open_page| {
+                    open_page.cursor(&pages::of(self, &open_page.page)).cloned()
+                }) {
                     Some(target) => self.inspect(visits, target),
                     None => self.open(Overlay::Inspect(visits)),
                 }
@@ -179,23 +178,23 @@ impl App {
         }
     }
 
-    fn inspect(&mut self, mut visits: Vec<Visit>, page: Target) -> Reaction {
-        visits.last_mut().into_iter().for_each(|visit| visit.link = Some(page.clone()));
-        visits.push(Visit { page, link: None });
+    fn inspect(&mut self, mut visits: Vec<OpenPage>, page: Target) -> Reaction {
+        visits.last_mut().into_iter().for_each(|open_page| open_page.link = Some(page.clone()));
+        visits.push(OpenPage { page, link: None });
         self.scroll.set(0);
         self.open(Overlay::Inspect(visits))
     }
 
     /// Moves from link to link, and past the last one scrolls.
-    fn browse(&mut self, mut visits: Vec<Visit>, by: isize) -> Reaction {
-        if let Some(visit) = visits.last_mut() {
-            let page = pages::of(self, &visit.page);
+    fn browse(&mut self, mut visits: Vec<OpenPage>, by: isize) -> Reaction {
+        if let Some(open_page) = visits.last_mut() {
+            let page = pages::of(self, &open_page.page);
             let links: Vec<_> = page.links().collect();
             let last = links.len().saturating_sub(1);
             let from =
-                links.iter().position(|link| Some(*link) == visit.cursor(&page)).unwrap_or(0);
+                links.iter().position(|link| Some(*link) == open_page.cursor(&page)).unwrap_or(0);
             let to = (from + self.scroll.get()).saturating_add_signed(by);
-            visit.link = links.get(to.min(last)).copied().cloned();
+            open_page.link = links.get(to.min(last)).copied().cloned();
             self.scroll.set(to.saturating_sub(last));
         }
         self.open(Overlay::Inspect(visits))
@@ -212,7 +211,7 @@ impl App {
                 .speed
                 .and_then(|now| keys::speed(action, now))
                 .map_or(Reaction::Nothing, Reaction::Speed),
-            Action::Forecast | Action::Sources if self.reel().is_some() => {
+            Action::Forecast | Action::Sources if self.replay_position().is_some() => {
                 self.say("A journal does not hold that.")
             }
             Action::Sources => self.open(Overlay::Sources),

@@ -18,20 +18,20 @@ use super::{
     dialog::Dialog,
     errors::Errors,
     keys::Keyset,
-    pages::{Target, Visit},
-    replay::{Reel, Seek},
+    pages::{OpenPage, Target},
+    replay::{ReplayPosition, Seek},
 };
 use crate::{
-    driver::{Command, Handle, Seat, Snapshot, Subject},
+    driver::{Command, Handle, LeaseState, Snapshot, Subject},
     fleet::{GroupName, InstanceId},
-    roll::{Gate, Offer},
+    roll::{Approval, Offer},
 };
 
 pub struct App {
     pub snapshot: Arc<Snapshot>,
     pub now: Timestamp,
     pub zone: TimeZone,
-    pub venue: Venue,
+    pub session_kind: SessionKind,
     /// Of a clock that is not the wall's.
     pub speed: Option<f64>,
     pub focus: Focus,
@@ -42,7 +42,7 @@ pub struct App {
     pub flash: Option<String>,
     pub errors: Errors,
     pub shows_hint: bool,
-    pub lens: Lens,
+    pub lower_pane: LowerPane,
     /// How far a reader is scrolled. Drawing clamps it, as only drawing knows the text's height.
     pub scroll: Cell<usize>,
     /// Where the last frame put what can be clicked. Later ones lie on top.
@@ -62,14 +62,14 @@ pub struct App {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Venue {
+pub enum SessionKind {
     Live,
     Demo {
         about: String,
     },
     /// A step of a plan, which says what is rolled.
     Plan,
-    Replay(Reel),
+    Replay(ReplayPosition),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +81,7 @@ pub enum Focus {
 
 /// The stretch of time that the timeline shows. What is not set follows the roll.
 #[derive(Default)]
-pub struct Lens {
+pub struct LowerPane {
     pub length: Option<SignedDuration>,
     pub end: Option<Timestamp>,
     /// As last drawn.
@@ -101,7 +101,7 @@ pub enum Overlay {
     Dialog(Dialog),
     Help,
     /// The pages that lead to the one in view.
-    Inspect(Vec<Visit>),
+    Inspect(Vec<OpenPage>),
     Events,
     Forecast,
     Changes,
@@ -130,13 +130,20 @@ pub enum Reaction {
 }
 
 impl App {
-    pub fn new(snapshot: Arc<Snapshot>, now: Timestamp, zone: TimeZone, venue: Venue) -> Self {
+    pub fn new(
+        snapshot: Arc<Snapshot>,
+        now: Timestamp,
+        zone: TimeZone,
+        session_kind: SessionKind,
+    ) -> Self {
         let mut app = Self {
-            shows_hint: snapshot.is_first_run && !snapshot.read_only && venue != Venue::Plan,
+            shows_hint: snapshot.is_first_run
+                && !snapshot.read_only
+                && session_kind != SessionKind::Plan,
             snapshot: snapshot.clone(),
             now,
             zone,
-            venue,
+            session_kind,
             speed: None,
             focus: Focus::Groups,
             filter: String::new(),
@@ -144,7 +151,7 @@ impl App {
             overlay: None,
             flash: None,
             errors: Errors::default(),
-            lens: Lens::default(),
+            lower_pane: LowerPane::default(),
             scroll: Cell::new(0),
             hits: RefCell::default(),
             stage: 0,
@@ -176,14 +183,14 @@ impl App {
                 .filter(|notice| !notice.is_error)
                 .map(|notice| notice.text.clone());
         }
-        if self.reel().is_none() {
+        if self.replay_position().is_none() {
             self.errors.gather(&self.snapshot, &snapshot, self.now);
         }
         let hands_over = Some(Command::AnswerRequestForControl { hand_over: true });
-        match (&snapshot.asking, &self.overlay) {
+        match (&snapshot.control_request, &self.overlay) {
             // It never replaces another dialog, so a `y` meant for that one cannot answer it.
-            (Some(asking), None) if self.snapshot.asking.is_none() => {
-                self.overlay = Some(Overlay::Dialog(Dialog::hand_over(asking)))
+            (Some(control_request), None) if self.snapshot.control_request.is_none() => {
+                self.overlay = Some(Overlay::Dialog(Dialog::hand_over(control_request)))
             }
             (None, Some(Overlay::Dialog(dialog))) if dialog.command == hands_over => {
                 self.overlay = None
@@ -200,25 +207,29 @@ impl App {
         }
     }
 
-    pub fn reel(&self) -> Option<Reel> {
-        if let Venue::Replay(reel) = self.venue { Some(reel) } else { None }
+    pub fn replay_position(&self) -> Option<ReplayPosition> {
+        if let SessionKind::Replay(replay_position) = self.session_kind {
+            Some(replay_position)
+        } else {
+            None
+        }
     }
 
     pub fn keyset(&self) -> Keyset {
         Keyset {
             writes: !self.snapshot.read_only,
             simulated: self.speed.is_some(),
-            replays: self.reel().is_some(),
+            replays: self.replay_position().is_some(),
         }
     }
 
     /// The page that is open.
-    pub fn visit(&self) -> Option<&Visit> {
+    pub fn open_page(&self) -> Option<&OpenPage> {
         if let Some(Overlay::Inspect(visits)) = &self.overlay { visits.last() } else { None }
     }
 
     pub fn subject(&self) -> Option<Subject> {
-        self.visit().map(|visit| visit.page.subject())
+        self.open_page().map(|open_page| open_page.page.subject())
     }
 
     pub fn hit(&self, area: Rect, hit: Hit) {
@@ -226,10 +237,11 @@ impl App {
     }
 
     /// The gate that `n` answers: the selected machine's, else the first that is ours to answer.
-    pub fn gate(&self) -> Option<&Gate> {
-        let drives = self.snapshot.seat == Seat::Ours;
-        let ours = self.snapshot.gates.iter().filter(|gate| gate.needs_second != drives);
-        ours.min_by_key(|gate| Some(&gate.instance) != self.instance.as_ref())
+    pub fn approval(&self) -> Option<&Approval> {
+        let drives = self.snapshot.lease_state == LeaseState::Ours;
+        let ours =
+            self.snapshot.approvals.iter().filter(|approval| approval.needs_second != drives);
+        ours.min_by_key(|approval| Some(&approval.instance) != self.instance.as_ref())
     }
 
     fn open(&mut self, overlay: impl Into<Option<Overlay>>) -> Reaction {

@@ -2,14 +2,14 @@
 
 use jiff::SignedDuration;
 
-use super::{App, Focus, Lens, Reaction};
+use super::{App, Focus, LowerPane, Reaction};
 use crate::{
     cockpit::{
         keys::{Action, distance},
         pages::Target,
     },
     fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, Status},
-    roll::Lane,
+    roll::MachineRun,
 };
 
 const CLOSEST_ZOOM: SignedDuration = SignedDuration::from_secs(30);
@@ -55,24 +55,25 @@ fn urgency(status: Status) -> (bool, bool) {
 pub struct Track<'a> {
     pub group: &'a GroupName,
     pub instance: &'a InstanceId,
-    pub lane: Option<&'a Lane>,
+    pub machine_run: Option<&'a MachineRun>,
     /// With no lane: where it stands, and why.
-    pub standing: (&'static str, &'a str),
+    pub lease_status: (&'static str, &'a str),
 }
 
 impl Track<'_> {
     fn key(&self) -> (InstanceId, Option<u64>) {
-        (self.instance.clone(), self.lane.map(|lane| lane.opened))
+        (self.instance.clone(), self.machine_run.map(|machine_run| machine_run.opened))
     }
 
     /// That stage of it, or its last, or the machine if it has had none.
     pub fn target(&self, stage: usize) -> Target {
         let (group, instance) = (self.group.clone(), self.instance.clone());
-        match self
-            .lane
-            .and_then(|lane| Some((lane.opened, lane.spans.get(stage).or(lane.spans.last())?)))
-        {
-            Some((lane, span)) => Target::Stage { group, instance, lane, stage: span.stage },
+        match self.machine_run.and_then(|machine_run| {
+            Some((machine_run.opened, machine_run.spans.get(stage).or(machine_run.spans.last())?))
+        }) {
+            Some((machine_run, span)) => {
+                Target::Stage { group, instance, machine_run, stage: span.stage }
+            }
             None => Target::Machine { group, instance },
         }
     }
@@ -82,19 +83,20 @@ impl App {
     pub(super) fn follow(&mut self) {
         let held =
             self.snapshot.unfinished().and_then(|roll| roll.hold.as_ref()?.instance.as_ref());
-        let lane = self
-            .snapshot
-            .unfinished()
-            .and_then(|roll| roll.lanes().min_by_key(|(_, lane)| Some(lane.id()) != held));
-        if let Some((run, lane)) = lane {
-            let shown = if lane.terminated_at.is_some() {
-                lane.replacement.as_ref()
+        let machine_run = self.snapshot.unfinished().and_then(|roll| {
+            roll.machine_runs().min_by_key(|(_, machine_run)| Some(machine_run.id()) != held)
+        });
+        if let Some((run, machine_run)) = machine_run {
+            let shown = if machine_run.terminated_at.is_some() {
+                machine_run.replacement.as_ref()
             } else {
-                Some(lane.id())
+                Some(machine_run.id())
             };
             (self.group, self.instance) = (Some(run.name().clone()), shown.cloned());
-            (self.track, self.stage) =
-                (Some((lane.id().clone(), Some(lane.opened))), lane.spans.len().saturating_sub(1));
+            (self.track, self.stage) = (
+                Some((machine_run.id().clone(), Some(machine_run.opened))),
+                machine_run.spans.len().saturating_sub(1),
+            );
         } else if self.group.is_none() {
             self.group = self
                 .snapshot
@@ -176,55 +178,59 @@ impl App {
 
     /// Lanes that have ended, those at work, the queue, and last what was skipped unbegun.
     pub fn tracks(&self) -> Vec<Track<'_>> {
-        let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.plan);
+        let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.selection);
         let roll = self.snapshot.roll.as_deref().filter(|_| self.snapshot.choice.marked.is_empty());
         let Some(roll) = roll else {
-            let picks = next
-                .flat_map(|plan| &plan.groups)
-                .flat_map(|part| part.picks.iter().map(move |pick| (part, pick)));
-            return picks
-                .map(|(part, pick)| Track {
+            let selected = next
+                .flat_map(|selection| &selection.groups)
+                .flat_map(|part| part.machines.iter().map(move |selected| (part, selected)));
+            return selected
+                .map(|(part, selected)| Track {
                     group: &part.group.name,
-                    instance: &pick.instance,
-                    lane: None,
-                    standing: ("queued", &pick.reason),
+                    instance: &selected.instance,
+                    machine_run: None,
+                    lease_status: ("queued", &selected.reason),
                 })
                 .collect();
         };
-        let mut lanes: Vec<_> = roll
-            .all_lanes()
-            .filter(|(_, lane)| lane.fate.is_none() || !lane.spans.is_empty())
+        let mut machine_runs: Vec<_> = roll
+            .all_machine_runs()
+            .filter(|(_, machine_run)| {
+                machine_run.result.is_none() || !machine_run.spans.is_empty()
+            })
             .collect();
-        lanes.sort_by_key(|(_, lane)| (lane.fate.is_none(), lane.opened));
-        let lanes = lanes.into_iter().map(|(run, lane)| Track {
+        machine_runs
+            .sort_by_key(|(_, machine_run)| (machine_run.result.is_none(), machine_run.opened));
+        let machine_runs = machine_runs.into_iter().map(|(run, machine_run)| Track {
             group: run.name(),
-            instance: lane.id(),
-            lane: Some(lane),
-            standing: ("", ""),
+            instance: machine_run.id(),
+            machine_run: Some(machine_run),
+            lease_status: ("", ""),
         });
         let queued = roll.groups.iter().flat_map(|run| {
-            run.waiting().map(|pick| Track {
+            run.waiting().map(|selected| Track {
                 group: run.name(),
-                instance: &pick.instance,
-                lane: None,
-                standing: ("queued", &pick.reason),
+                instance: &selected.instance,
+                machine_run: None,
+                lease_status: ("queued", &selected.reason),
             })
         });
         let left = roll.left.iter().map(|left| Track {
             group: &left.group,
             instance: &left.instance,
-            lane: None,
-            standing: ("left", &left.reason),
+            machine_run: None,
+            lease_status: ("left", &left.reason),
         });
-        lanes.chain(queued).chain(left).collect()
+        machine_runs.chain(queued).chain(left).collect()
     }
 
     /// The selected one's place among `tracks`.
     pub fn track(&self, tracks: &[Track]) -> usize {
-        let Some((id, lane)) = &self.track else { return 0 };
-        let exact = tracks
-            .iter()
-            .position(|each| each.instance == id && each.lane.map(|lane| lane.opened) == *lane);
+        let Some((id, machine_run)) = &self.track else { return 0 };
+        let exact = tracks.iter().position(|each| {
+            each.instance == id
+                && each.machine_run.map(|machine_run| machine_run.opened) == *machine_run
+        });
         exact.or_else(|| tracks.iter().rposition(|each| each.instance == id)).unwrap_or(0)
     }
 
@@ -245,17 +251,18 @@ impl App {
 
     pub(super) fn select(&mut self, focus: Focus, target: &Target) {
         let subject = target.subject();
-        let lane = if let Target::Stage { lane, .. } = target { Some(*lane) } else { None };
+        let machine_run =
+            if let Target::Stage { machine_run, .. } = target { Some(*machine_run) } else { None };
         (self.focus, self.following, self.group) = (focus, false, Some(subject.group));
         if let Some(id) = subject.instance {
-            (self.track, self.instance) = (Some((id.clone(), lane)), Some(id));
+            (self.track, self.instance) = (Some((id.clone(), machine_run)), Some(id));
         }
         if let Target::Stage { stage, .. } = target {
             let tracks = self.tracks();
             let spans = tracks
                 .get(self.track(&tracks))
-                .and_then(|track| track.lane)
-                .map(|lane| &lane.spans);
+                .and_then(|track| track.machine_run)
+                .map(|machine_run| &machine_run.spans);
             self.stage = spans
                 .and_then(|spans| spans.iter().position(|span| span.stage == *stage))
                 .unwrap_or(0);
@@ -279,8 +286,8 @@ impl App {
                 let tracks = self.tracks();
                 let stages = tracks
                     .get(self.track(&tracks))
-                    .and_then(|track| track.lane)
-                    .map_or(0, |lane| lane.spans.len());
+                    .and_then(|track| track.machine_run)
+                    .map_or(0, |machine_run| machine_run.spans.len());
                 let (last, by) =
                     (stages.saturating_sub(1), if action == Action::Left { -1 } else { 1 });
                 self.stage = self.stage.min(last).saturating_add_signed(by).min(last);
@@ -299,7 +306,7 @@ impl App {
                 if let Some((group, key)) = to.map(|track| (track.group.clone(), track.key())) {
                     (self.group, self.instance, self.track) =
                         (Some(group), Some(key.0.clone()), Some(key));
-                    self.lens.end = None;
+                    self.lower_pane.end = None;
                 }
             }
             _ => {}
@@ -309,10 +316,10 @@ impl App {
 
     /// Changes how things are shown, and leaves the selection be.
     pub(super) fn adjust(&mut self, action: Action) -> Reaction {
-        let (length, end) = self.lens.shown.get();
+        let (length, end) = self.lower_pane.shown.get();
         let (length, end) = match action {
-            Action::ZoomIn => (length / 2, self.lens.end),
-            Action::ZoomOut => (length * 2, self.lens.end),
+            Action::ZoomIn => (length / 2, self.lower_pane.end),
+            Action::ZoomOut => (length * 2, self.lower_pane.end),
             Action::Past => (length, Some(end - length / 4)),
             Action::Future => (length, Some(end + length / 4)),
             _ => {
@@ -324,15 +331,19 @@ impl App {
         let earliest =
             self.snapshot.roll.as_ref().map_or(self.now, |roll| roll.started + length / 2);
         let end = end.map(|end| end.max(earliest)).filter(|end| *end < self.now);
-        self.lens =
-            Lens { length: Some(length), end, shown: (length, end.unwrap_or(self.now)).into() };
+        self.lower_pane = LowerPane {
+            length: Some(length),
+            end,
+            shown: (length, end.unwrap_or(self.now)).into(),
+        };
         Reaction::Nothing
     }
 
     pub(super) fn go_back(&mut self) -> Reaction {
         if !self.errors.dismiss() && !std::mem::take(&mut self.shows_hint) {
             self.filter.clear();
-            (self.focus, self.following, self.lens) = (Focus::Groups, true, Lens::default());
+            (self.focus, self.following, self.lower_pane) =
+                (Focus::Groups, true, LowerPane::default());
             self.follow();
         }
         Reaction::Nothing

@@ -1,11 +1,11 @@
 //! The keys that change a roll, and which of them ask first.
 
-use super::{App, Entry, Focus, Overlay, Reaction, Venue};
+use super::{App, Entry, Focus, Overlay, Reaction, SessionKind};
 use crate::{
     cockpit::{dialog::Dialog, keys::Action},
-    driver::{Command, Seat, Subject},
+    driver::{Command, LeaseState, Subject},
     fleet::{GroupName, InstanceId},
-    roll::{Amount, Goal, GroupPlan, Mode, Offer, Pace, Remedy},
+    roll::{Amount, Goal, GroupSelection, Mode, Offer, Pace, Remedy},
 };
 
 const NOT_THE_DRIVER: &str = "Only the driver can do that. Press t to ask for control.";
@@ -13,7 +13,7 @@ const NOT_THE_DRIVER: &str = "Only the driver can do that. Press t to ask for co
 impl App {
     pub(super) fn steer(&mut self, action: Action) -> Reaction {
         let snapshot = self.snapshot.clone();
-        let (roll, drives) = (snapshot.unfinished(), snapshot.seat == Seat::Ours);
+        let (roll, drives) = (snapshot.unfinished(), snapshot.lease_state == LeaseState::Ours);
         match (action, roll) {
             (Action::Next, _) => self.next(),
             (Action::Quit, Some(roll)) if drives => self.ask(Dialog::quit(roll)),
@@ -23,13 +23,13 @@ impl App {
             }
             (Action::Pause, Some(_)) => Reaction::Send(Command::Pause),
             (Action::Note, Some(_)) => self.open(Overlay::Typing(Entry::Note, String::new())),
-            (Action::Control, Some(roll)) => match &snapshot.asking {
-                Some(asking) => self.ask(Dialog::hand_over(asking)),
+            (Action::Control, Some(roll)) => match &snapshot.control_request {
+                Some(control_request) => self.ask(Dialog::hand_over(control_request)),
                 None if drives => self.say("You are driving."),
                 None => self.ask(Dialog::take_control(&snapshot, roll)),
             },
             (_, Some(_)) if !drives => self.say(NOT_THE_DRIVER),
-            (Action::Mode, _) => match snapshot.shift.mode {
+            (Action::Mode, _) => match snapshot.driver_settings.mode {
                 Mode::Step => Reaction::Send(Command::SetMode(Mode::Confirm)),
                 Mode::Confirm => self.ask(Dialog::auto(&snapshot)),
                 Mode::Auto => Reaction::Send(Command::SetMode(Mode::Step)),
@@ -68,12 +68,12 @@ impl App {
                     }
                 }
             }
-            (Action::Shunt(shunt), _) => {
+            (Action::Shunt(direction), _) => {
                 let Some(target) = self.target() else { return Reaction::Nothing };
                 // The selection goes with what is moved.
                 self.select(self.focus, &target);
                 let Subject { group, instance, .. } = target.subject();
-                Reaction::Send(Command::Reorder { group, instance, shunt })
+                Reaction::Send(Command::Reorder { group, instance, direction })
             }
             (Action::Defer, _) => {
                 match self.offers().iter().find(|offer| matches!(offer.remedy, Remedy::Defer { .. })) {
@@ -88,14 +88,18 @@ impl App {
 
     fn next(&mut self) -> Reaction {
         let snapshot = self.snapshot.clone();
-        match (snapshot.unfinished(), self.gate(), &snapshot.preview) {
-            (_, Some(gate), _) if gate.is_irreversible() => self.ask(Dialog::gate(gate)),
-            (_, Some(gate), _) => Reaction::Send(Command::Confirm(gate.id)),
-            _ if matches!(snapshot.seat, Seat::Claiming | Seat::Leaving) => Reaction::Nothing,
-            (Some(roll), ..) if snapshot.seat == Seat::Vacant => {
+        match (snapshot.unfinished(), self.approval(), &snapshot.preview) {
+            (_, Some(approval), _) if approval.is_irreversible() => {
+                self.ask(Dialog::approval(approval))
+            }
+            (_, Some(approval), _) => Reaction::Send(Command::Confirm(approval.id)),
+            _ if matches!(snapshot.lease_state, LeaseState::Claiming | LeaseState::Leaving) => {
+                Reaction::Nothing
+            }
+            (Some(roll), ..) if snapshot.lease_state == LeaseState::Vacant => {
                 self.ask(Dialog::take_control(&snapshot, roll))
             }
-            (Some(_), ..) if snapshot.seat != Seat::Ours => self.say(NOT_THE_DRIVER),
+            (Some(_), ..) if snapshot.lease_state != LeaseState::Ours => self.say(NOT_THE_DRIVER),
             (Some(roll), ..) if roll.hold.is_some() => {
                 self.say("The roll is on hold: r retries, s skips, a aborts.")
             }
@@ -103,7 +107,7 @@ impl App {
                 self.say("The roll is paused: space resumes it.")
             }
             (Some(_), ..) => self.say("No step is waiting for you yet."),
-            (None, _, Some(Ok(preview))) if !preview.plan.groups.is_empty() => {
+            (None, _, Some(Ok(preview))) if !preview.selection.groups.is_empty() => {
                 self.ask(Dialog::start(&snapshot, preview));
                 Reaction::Send(Command::Forecast)
             }
@@ -136,13 +140,15 @@ impl App {
         let held =
             roll.hold.as_ref().and_then(|hold| Some((hold.group.clone()?, hold.instance.clone())));
         held.or_else(|| {
-            roll.lanes().next().map(|(run, lane)| (run.name().clone(), Some(lane.id().clone())))
+            roll.machine_runs()
+                .next()
+                .map(|(run, machine_run)| (run.name().clone(), Some(machine_run.id().clone())))
         })
     }
 
     /// A group stands for its outdated machines that are in view, or for all if none is outdated.
     fn mark(&mut self) -> Reaction {
-        if self.venue == Venue::Plan {
+        if self.session_kind == SessionKind::Plan {
             return self.say("The plan says what this step rolls.");
         }
         let shown = self.instances();
@@ -156,20 +162,20 @@ impl App {
                 .map(|each| each.id.clone())
                 .collect(),
         };
-        Reaction::Send(Command::Mark(instances))
+        Reaction::Send(Command::Select(instances))
     }
 
     /// Its part in the roll that is under way, or that a start would make.
-    pub fn part(&self, name: &GroupName) -> Option<&GroupPlan> {
+    pub fn part(&self, name: &GroupName) -> Option<&GroupSelection> {
         match (self.snapshot.unfinished(), &self.snapshot.preview) {
             (Some(roll), _) => {
-                Some(&roll.group(name).filter(|_| roll.scope.goal == Goal::Update)?.plan)
+                Some(&roll.group(name).filter(|_| roll.scope.goal == Goal::Update)?.selection)
             }
             (_, preview) => preview
                 .as_ref()?
                 .as_ref()
                 .ok()?
-                .plan
+                .selection
                 .groups
                 .iter()
                 .find(|part| part.group.name == *name),
@@ -178,7 +184,7 @@ impl App {
 
     fn ask_for_surge(&mut self) -> Reaction {
         let Some((group, _)) = self.chosen() else { return Reaction::Nothing };
-        match self.part(&group).map(|part| part.fixed_surge(&self.snapshot.shift)) {
+        match self.part(&group).map(|part| part.fixed_surge(&self.snapshot.driver_settings)) {
             None => self.say("Select a group that is being updated."),
             Some(Some(why)) => self.say(why),
             Some(None) => self.open(Overlay::Typing(Entry::Surge(group), String::new())),

@@ -9,7 +9,7 @@ use crate::{
         names::fit_apart,
         theme::{self, text},
     },
-    driver::Insight,
+    driver::Details,
     fleet::{GroupName, GroupStatus, Status, count},
 };
 
@@ -18,7 +18,7 @@ const MACHINES_LISTED: usize = 100;
 pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
     page.fact("Group", format!("{} ({})", group.cloud_name, group.role));
     // A journal does not have the limits.
-    if app.reel().is_none() {
+    if app.replay_position().is_none() {
         page.fact("Size", format!("min {}, target {}, max {}", group.min, group.target, group.max));
     }
     group.managed_by.inspect(|manager| page.fact("Managed", format!("by {manager}")));
@@ -30,7 +30,7 @@ pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
     group.unread.iter().for_each(|unread| page.fact("Unknown", unread));
 }
 
-pub fn fill(page: &mut Page, app: &App, name: &GroupName, insight: Option<&Insight>) {
+pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Details>) {
     page.title = format!("Group {name}");
     let Some(group) = app.snapshot.groups.iter().find(|group| group.name == *name) else {
         return page.aside("The cloud no longer lists it.");
@@ -47,7 +47,7 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, insight: Option<&Insig
     page.fact("Launches", &group.spec);
     facts(page, app, group);
     if let Some(part) = app.part(name).filter(|part| part.upgrade.is_none()) {
-        let allowance = part.allowance(&app.snapshot.shift);
+        let allowance = part.allowance(&app.snapshot.driver_settings);
         page.fact(
             "Pace",
             format!("surge {}, unavailable {}", allowance.surge, allowance.unavailable),
@@ -65,5 +65,5 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, insight: Option<&Insig
     if listed.len() < group.instances.len() {
         page.aside("The rest are in the pane of instances.");
     }
-    page.logs(app, insight, |_| true);
+    page.logs(app, details, |_| true);
 }

@@ -3,7 +3,7 @@
 use super::{Page, group, pod, stage};
 use crate::{
     cockpit::{app::App, theme},
-    driver::Insight,
+    driver::Details,
     fleet::{GroupName, InstanceId, InstanceStatus},
 };
 
@@ -34,7 +34,7 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
     let left =
         app.snapshot.roll.iter().flat_map(|roll| &roll.left).find(|left| left.instance == each.id);
     left.inspect(|left| page.fact("Left", &left.reason));
-    let unjoined = if app.reel().is_some() { "" } else { "none" };
+    let unjoined = if app.replay_position().is_some() { "" } else { "none" };
     page.fact("Node", each.node.as_ref().map_or(unjoined, AsRef::as_ref));
     let ready = each.ready.map(|ready| if ready { "Ready" } else { "NotReady" });
     let cordoned = (each.cordoned == Some(true)).then_some("cordoned");
@@ -60,31 +60,36 @@ pub fn fill(
     app: &App,
     group: &GroupName,
     id: &InstanceId,
-    insight: Option<&Insight>,
+    details: Option<&Details>,
 ) {
     page.title = format!("Machine {id} of {group}");
-    let lanes = app.snapshot.roll.iter().flat_map(|roll| roll.all_lanes()).map(|(_, lane)| lane);
-    let lanes: Vec<_> = lanes.filter(|lane| lane.id() == id).collect();
+    let machine_runs = app
+        .snapshot
+        .roll
+        .iter()
+        .flat_map(|roll| roll.all_machine_runs())
+        .map(|(_, machine_run)| machine_run);
+    let machine_runs: Vec<_> = machine_runs.filter(|machine_run| machine_run.id() == id).collect();
     let mut all = app.snapshot.groups.iter().flat_map(|group| &group.instances);
-    match (all.find(|each| each.id == *id), lanes.last()) {
+    match (all.find(|each| each.id == *id), machine_runs.last()) {
         (Some(each), _) => facts(page, app, each),
-        (None, Some(lane)) => {
-            page.fact("Status", lane.result());
-            page.fact("Reason", &lane.pick.reason);
-            page.fact("Node", lane.pick.node.as_ref().map_or("", AsRef::as_ref));
+        (None, Some(machine_run)) => {
+            page.fact("Status", machine_run.result());
+            page.fact("Reason", &machine_run.selected.reason);
+            page.fact("Node", machine_run.selected.node.as_ref().map_or("", AsRef::as_ref));
         }
         (None, None) => page.aside("The cloud does not list it."),
     }
-    let stand_in = lanes.last().and_then(|lane| lane.replacement.as_ref());
+    let stand_in = machine_runs.last().and_then(|machine_run| machine_run.replacement.as_ref());
     stand_in.inspect(|new| page.fact("Stand-in", new.name()));
-    if lanes.iter().any(|lane| !lane.spans.is_empty()) {
+    if machine_runs.iter().any(|machine_run| !machine_run.spans.is_empty()) {
         page.heading("Stages");
-        lanes.iter().for_each(|lane| stage::list(page, app, group, lane));
+        machine_runs.iter().for_each(|machine_run| stage::list(page, app, group, machine_run));
     }
-    pod::list(page, app, insight);
-    lanes.iter().for_each(|lane| stage::gates(page, lane, None));
-    page.landmarks(app, |landmark| landmark.instance.as_ref() == Some(id));
-    page.logs(app, insight, |entry| {
+    pod::list(page, app, details);
+    machine_runs.iter().for_each(|machine_run| stage::hooks(page, machine_run, None));
+    page.timeline_events(app, |timeline_event| timeline_event.instance.as_ref() == Some(id));
+    page.logs(app, details, |entry| {
         [Some(id), stand_in].into_iter().flatten().any(|id| names(&entry.text, id))
             || entry.is_trouble
     });

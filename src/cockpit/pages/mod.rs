@@ -15,9 +15,9 @@ use super::{
     theme::{self, Tone, text},
 };
 use crate::{
-    driver::{Heard, Insight, Subject},
+    driver::{Details, Heard, Subject},
     fleet::{Activity, GroupName, InstanceId, PodRef},
-    roll::{Landmark, Stage},
+    roll::{Stage, TimelineEvent},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +31,7 @@ pub enum Target {
     Stage {
         group: GroupName,
         instance: InstanceId,
-        lane: u64,
+        machine_run: u64,
         stage: Stage,
     },
     Pod {
@@ -55,13 +55,13 @@ impl Target {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Visit {
+pub struct OpenPage {
     pub page: Target,
     /// The link that the operator has moved to.
     pub link: Option<Target>,
 }
 
-impl Visit {
+impl OpenPage {
     pub fn cursor<'a>(&self, page: &'a Page) -> Option<&'a Target> {
         page.links().find(|link| Some(*link) == self.link.as_ref()).or(page.links().next())
     }
@@ -84,16 +84,16 @@ pub struct Row {
 pub fn of(app: &App, target: &Target) -> Page {
     let mut page = Page::default();
     let subject = target.subject();
-    let insight = app.snapshot.insight.as_ref().filter(|insight| insight.subject == subject);
+    let details = app.snapshot.details.as_ref().filter(|details| details.subject == subject);
     match target {
-        Target::Group(name) => group::fill(&mut page, app, name, insight),
+        Target::Group(name) => group::fill(&mut page, app, name, details),
         Target::Machine { group, instance } => {
-            machine::fill(&mut page, app, group, instance, insight)
+            machine::fill(&mut page, app, group, instance, details)
         }
-        Target::Stage { instance, lane, stage, .. } => {
-            stage::fill(&mut page, app, (instance, *lane, *stage), insight)
+        Target::Stage { instance, machine_run, stage, .. } => {
+            stage::fill(&mut page, app, (instance, *machine_run, *stage), details)
         }
-        Target::Pod { pod, .. } => pod::fill(&mut page, app, pod, insight),
+        Target::Pod { pod, .. } => pod::fill(&mut page, app, pod, details),
     }
     page
 }
@@ -130,17 +130,17 @@ impl Page {
         self.push(vec!["".into(), text(words).dim()]);
     }
 
-    fn landmarks(&mut self, app: &App, is_relevant: impl Fn(&Landmark) -> bool) {
-        let all = app.snapshot.roll.iter().flat_map(|roll| &roll.landmarks);
-        for (index, landmark) in all.filter(|each| is_relevant(each)).enumerate() {
+    fn timeline_events(&mut self, app: &App, is_relevant: impl Fn(&TimelineEvent) -> bool) {
+        let all = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
+        for (index, timeline_event) in all.filter(|each| is_relevant(each)).enumerate() {
             if index == 0 {
                 self.heading("Decisions and errors");
             }
-            let (tone, shape) = theme::landmark(landmark.kind);
+            let (tone, shape) = theme::timeline_event(timeline_event.kind);
             self.push(theme::dated(
-                landmark.at,
+                timeline_event.at,
                 &app.zone,
-                tone.paint(format!("{shape} {}", landmark.text)),
+                tone.paint(format!("{shape} {}", timeline_event.text)),
             ));
         }
     }
@@ -149,10 +149,10 @@ impl Page {
     fn logs(
         &mut self,
         app: &App,
-        insight: Option<&Insight>,
+        details: Option<&Details>,
         is_relevant: impl Fn(&Activity) -> bool,
     ) {
-        let Some(logs) = insight.and_then(|insight| insight.logs.as_ref()) else {
+        let Some(logs) = details.and_then(|details| details.logs.as_ref()) else {
             self.push("");
             return self.aside("Reading events and activity…");
         };

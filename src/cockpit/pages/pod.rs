@@ -9,33 +9,33 @@ use crate::{
         names::fit_apart,
         theme::{Tone, text, time_of_day},
     },
-    driver::{Insight, Subject},
+    driver::{Details, Subject},
     fleet::{PodRef, Source, count},
-    roll::Way,
+    roll::MoveState,
 };
 
-fn state(way: Way) -> Span<'static> {
+fn state(way: MoveState) -> Span<'static> {
     let (tone, words) = match way {
-        Way::Rejected => (Tone::Bad, "✗ refused"),
-        Way::Waiting => (Tone::Warning, "! waiting"),
-        Way::Evicting => (Tone::Prompt, "▸ evicting"),
-        Way::Evicted => (Tone::Prompt, "◇ evicted"),
-        Way::Starting => (Tone::Prompt, "▸ starting"),
-        Way::Landed => (Tone::Good, "✓ landed"),
-        Way::Running => (Tone::Plain, "○ running"),
-        Way::Stays => (Tone::Plain, "- stays"),
+        MoveState::Rejected => (Tone::Bad, "✗ refused"),
+        MoveState::Waiting => (Tone::Warning, "! waiting"),
+        MoveState::Evicting => (Tone::Prompt, "▸ evicting"),
+        MoveState::Evicted => (Tone::Prompt, "◇ evicted"),
+        MoveState::Starting => (Tone::Prompt, "▸ starting"),
+        MoveState::Landed => (Tone::Good, "✓ landed"),
+        MoveState::Running => (Tone::Plain, "○ running"),
+        MoveState::Stays => (Tone::Plain, "- stays"),
     };
     tone.paint(format!("{words:<11}"))
 }
 
-pub fn list(page: &mut Page, app: &App, insight: Option<&Insight>) {
-    if app.snapshot.troubles.iter().any(|(source, _)| *source == Source::Pods) {
+pub fn list(page: &mut Page, app: &App, details: Option<&Details>) {
+    if app.snapshot.source_errors.iter().any(|(source, _)| *source == Source::Pods) {
         page.heading("Pods");
         return page
             .push(vec!["? ".into(), Tone::Warning.paint("Not known: the list of pods is stale.")]);
     }
-    let Some(Insight { subject: Subject { group, instance: Some(instance), .. }, pods, .. }) =
-        insight.filter(|each| !each.pods.is_empty())
+    let Some(Details { subject: Subject { group, instance: Some(instance), .. }, pods, .. }) =
+        details.filter(|each| !each.pods.is_empty())
     else {
         return;
     };
@@ -49,9 +49,9 @@ pub fn list(page: &mut Page, app: &App, insight: Option<&Insight>) {
     }
 }
 
-pub fn fill(page: &mut Page, app: &App, pod: &PodRef, insight: Option<&Insight>) {
+pub fn fill(page: &mut Page, app: &App, pod: &PodRef, details: Option<&Details>) {
     page.title = format!("Pod {}", pod.name);
-    match insight.map(|insight| insight.pods.iter().find(|each| each.pod == *pod)) {
+    match details.map(|details| details.pods.iter().find(|each| each.pod == *pod)) {
         Some(Some(each)) => {
             page.labelled("Way", state(each.way));
             page.fact("", &each.why);
@@ -64,5 +64,5 @@ pub fn fill(page: &mut Page, app: &App, pod: &PodRef, insight: Option<&Insight>)
         None => {}
     }
     page.fact("UID", &pod.uid);
-    page.logs(app, insight, |_| true);
+    page.logs(app, details, |_| true);
 }

@@ -8,9 +8,9 @@ use crate::{
         app::App,
         theme::{self, Tone, time_of_day},
     },
-    driver::Insight,
+    driver::Details,
     fleet::{GroupName, InstanceId, span},
-    roll::{Lane, Span, Stage},
+    roll::{MachineRun, Span, Stage},
 };
 
 fn timing(app: &App, each: &Span) -> String {
@@ -24,18 +24,24 @@ fn timing(app: &App, each: &Span) -> String {
     }
 }
 
-pub fn list(page: &mut Page, app: &App, group: &GroupName, lane: &Lane) {
-    for (number, each) in (1..).zip(&lane.spans) {
+pub fn list(page: &mut Page, app: &App, group: &GroupName, machine_run: &MachineRun) {
+    for (number, each) in (1..).zip(&machine_run.spans) {
         let shape = match each.to {
             None => "▸",
-            Some(_) if number == lane.spans.len() && lane.fate.is_some() && !lane.is_done() => "✗",
+            Some(_)
+                if number == machine_run.spans.len()
+                    && machine_run.result.is_some()
+                    && !machine_run.is_done() =>
+            {
+                "✗"
+            }
             Some(_) => "✓",
         };
         let name = Text::styled(format!("{shape} {:<10}", each.stage), theme::stage(each.stage));
         let target = Target::Stage {
             group: group.clone(),
-            instance: lane.id().clone(),
-            lane: lane.opened,
+            instance: machine_run.id().clone(),
+            machine_run: machine_run.opened,
             stage: each.stage,
         };
         page.link(vec![name, timing(app, each).into()], target);
@@ -43,8 +49,8 @@ pub fn list(page: &mut Page, app: &App, group: &GroupName, lane: &Lane) {
 }
 
 /// The user's own gates, with their output.
-pub fn gates(page: &mut Page, lane: &Lane, only: Option<Stage>) {
-    for run in lane.hook_runs.iter().filter(|run| only.is_none() || run.stage == only) {
+pub fn hooks(page: &mut Page, machine_run: &MachineRun, only: Option<Stage>) {
+    for run in machine_run.hook_runs.iter().filter(|run| only.is_none() || run.stage == only) {
         page.heading(format!("Gate {}", run.name));
         let verdict = if run.passed {
             Tone::Good.paint("✓ passed  ")
@@ -62,21 +68,25 @@ pub fn fill(
     page: &mut Page,
     app: &App,
     (id, opened, stage): (&InstanceId, u64, Stage),
-    insight: Option<&Insight>,
+    details: Option<&Details>,
 ) {
     page.title = format!("{stage} of {id}");
-    let mut lanes =
-        app.snapshot.roll.iter().flat_map(|roll| roll.all_lanes()).map(|(_, lane)| lane);
-    let lane = lanes.find(|lane| lane.opened == opened);
-    let Some((lane, index)) =
-        lane.and_then(|lane| Some((lane, lane.spans.iter().position(|each| each.stage == stage)?)))
-    else {
+    let mut machine_runs = app
+        .snapshot
+        .roll
+        .iter()
+        .flat_map(|roll| roll.all_machine_runs())
+        .map(|(_, machine_run)| machine_run);
+    let machine_run = machine_runs.find(|machine_run| machine_run.opened == opened);
+    let Some((machine_run, index)) = machine_run.and_then(|machine_run| {
+        Some((machine_run, machine_run.spans.iter().position(|each| each.stage == stage)?))
+    }) else {
         return page.aside("The machine is back in the queue.");
     };
-    let each = &lane.spans[index];
+    let each = &machine_run.spans[index];
     page.fact("Time", timing(app, each));
-    page.fact("Node", lane.pick.node.as_ref().map_or("", AsRef::as_ref));
-    page.fact("Stand-in", lane.replacement.as_ref().map_or("", |new| new.name()));
+    page.fact("Node", machine_run.selected.node.as_ref().map_or("", AsRef::as_ref));
+    page.fact("Stand-in", machine_run.replacement.as_ref().map_or("", |new| new.name()));
     if each.to.is_none() {
         let hold = app.snapshot.unfinished().and_then(|roll| roll.hold.as_ref());
         if let Some(hold) = hold.filter(|hold| hold.instance.as_ref() == Some(id)) {
@@ -92,14 +102,14 @@ pub fn fill(
         }
     }
     if stage == Stage::Drain {
-        pod::list(page, app, insight);
+        pod::list(page, app, details);
     }
-    gates(page, lane, Some(stage));
+    hooks(page, machine_run, Some(stage));
     // Its approval comes before it starts.
-    let from = index.checked_sub(1).and_then(|before| lane.spans[before].to);
+    let from = index.checked_sub(1).and_then(|before| machine_run.spans[before].to);
     let is_during = |at| from.is_none_or(|from| at > from) && each.to.is_none_or(|to| at <= to);
-    page.landmarks(app, |landmark| {
-        landmark.instance.as_ref() == Some(id) && is_during(landmark.at)
+    page.timeline_events(app, |timeline_event| {
+        timeline_event.instance.as_ref() == Some(id) && is_during(timeline_event.at)
     });
     let told = app
         .snapshot
@@ -112,7 +122,7 @@ pub fn fill(
         }
         page.push(theme::dated(*at, &app.zone, theme::text(told)));
     }
-    page.logs(app, insight, |entry| {
+    page.logs(app, details, |entry| {
         entry.at >= each.from && each.to.is_none_or(|to| entry.at <= to)
     });
 }

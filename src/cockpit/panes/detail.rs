@@ -16,7 +16,7 @@ use super::overlay::hint;
 use crate::cockpit::{
     app::{App, Hit},
     names::fit,
-    pages::{self, Row, Visit},
+    pages::{self, OpenPage, Row},
     theme::{self, Tone},
 };
 
@@ -33,13 +33,14 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     }
 }
 
-pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, visit: &Visit) {
-    let (page, area) = (pages::of(app, &visit.page), area.centered_horizontally(Length(WIDEST)));
+pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, open_page: &OpenPage) {
+    let (page, area) =
+        (pages::of(app, &open_page.page), area.centered_horizontally(Length(WIDEST)));
     let mut block = theme::pane(&page.title, Tone::Prompt);
     let inner = block.inner(area);
     let heights: Vec<_> = page.rows.iter().map(|row| height(row, inner.width)).collect();
     let hidden = heights.iter().sum::<usize>().saturating_sub(inner.height.into());
-    let link = visit.cursor(&page);
+    let link = open_page.cursor(&page);
     let cursor = page.rows.iter().position(|row| link.is_some() && row.link.as_ref() == link);
     // The first link leaves the top of the page in view, wherever it is itself.
     let above =

@@ -18,9 +18,10 @@ pub fn lines(app: &App, most: usize) -> Vec<Line<'static>> {
         return vec![Line::from("Each change, decision and note of a roll is listed here.".dim())];
     };
     // Decisions and errors outlast the other lines.
-    let landmarks = app.snapshot.roll.iter().flat_map(|roll| &roll.landmarks);
-    let earlier =
-        landmarks.take_while(|each| each.at < *oldest).map(|each| (each.at, each.text.as_str()));
+    let timeline_events = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
+    let earlier = timeline_events
+        .take_while(|each| each.at < *oldest)
+        .map(|each| (each.at, each.text.as_str()));
     let all: Vec<_> = earlier.chain(log.iter().map(|(at, told)| (*at, &**told))).collect();
     let latest = &all[all.len().saturating_sub(most)..];
     latest.iter().map(|(at, told)| theme::dated(*at, &app.zone, theme::text(told))).collect()

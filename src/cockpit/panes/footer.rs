@@ -9,7 +9,7 @@ use crate::{
         replay,
         theme::{Tone, text},
     },
-    driver::Seat,
+    driver::LeaseState,
     roll,
 };
 
@@ -41,8 +41,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 fn hints(app: &App, width: usize) -> Line<'static> {
     use Action::*;
     let roll = app.snapshot.unfinished();
-    let mut wanted = match (roll, &app.snapshot.seat) {
-        _ if app.reel().is_some() => {
+    let mut wanted = match (roll, &app.snapshot.lease_state) {
+        _ if app.replay_position().is_some() => {
             vec![
                 Seek(replay::Seek::PlayOrPause),
                 Seek(replay::Seek::Back),
@@ -54,17 +54,28 @@ fn hints(app: &App, width: usize) -> Line<'static> {
                 Events,
             ]
         }
-        (None, _) => vec![Next, Forecast, Mode, Mark, Inspect, Slower, Filter, Pane, Sort, Surge],
-        (Some(roll), Seat::Ours) if roll.hold.is_some() => {
+        (None, _) => {
+            vec![Next, Forecast, Mode, Mark, Inspect, Slower, Filter, Pane, Sort, Surge]
+        }
+        (Some(roll), LeaseState::Ours) if roll.hold.is_some() => {
             vec![Retry, Remedies, Skip, Defer, Abort, Copy, Inspect, Events, Note]
         }
-        (Some(_), Seat::Ours) if app.snapshot.waits.iter().any(|wait| wait.blocked) => {
+        (Some(_), LeaseState::Ours) if app.snapshot.waits.iter().any(|wait| wait.blocked) => {
             vec![Remedies, Defer, Copy, Pause, Skip, Inspect, Abort, Events, Slower]
         }
-        (Some(_), Seat::Ours) if app.focus == Focus::Timeline => {
-            vec![Next, Pause, Inspect, Shunt(roll::Shunt::Earlier), ZoomIn, Past, Skip, BringBack]
+        (Some(_), LeaseState::Ours) if app.focus == Focus::Timeline => {
+            vec![
+                Next,
+                Pause,
+                Inspect,
+                Shunt(roll::MoveDirection::Earlier),
+                ZoomIn,
+                Past,
+                Skip,
+                BringBack,
+            ]
         }
-        (Some(_), Seat::Ours) => {
+        (Some(_), LeaseState::Ours) => {
             vec![
                 Next, Pause, Mode, Skip, Inspect, Slower, Filter, Pane, Surge, Abort, Changes,
                 Forecast, Note, Events,
@@ -74,7 +85,9 @@ fn hints(app: &App, width: usize) -> Line<'static> {
     };
     let label = |action| match action {
         Pause if roll.is_some_and(|roll| roll.paused_by.is_some()) => Some("resume"),
-        Seek(replay::Seek::PlayOrPause) if app.reel().is_some_and(|reel| !reel.playing) => {
+        Seek(replay::Seek::PlayOrPause)
+            if app.replay_position().is_some_and(|replay_position| !replay_position.playing) =>
+        {
             Some("play")
         }
         _ => None,

@@ -11,24 +11,24 @@ use ratatui::{
 use crate::{
     cockpit::{
         app::App,
-        site::header_row,
+        location::header_row,
         theme::{Tone, badge, text, time_of_day},
     },
-    driver::Seat,
+    driver::LeaseState,
     fleet::{Status, list, span},
     roll::Mode,
 };
 
 pub fn height(app: &App) -> u16 {
-    2 + u16::from(app.snapshot.site.account_and_context().next().is_some())
+    2 + u16::from(app.snapshot.location.account_and_context().next().is_some())
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let snapshot = &app.snapshot;
     let rows = [1, height(app) - 2, 1].map(Constraint::Length);
     let [top, middle, bottom] = Layout::vertical(rows).areas(area);
-    frame.render_widget(header_row(&snapshot.site, area.width).unwrap_or_default(), middle);
-    let mode = snapshot.shift.mode;
+    frame.render_widget(header_row(&snapshot.location, area.width).unwrap_or_default(), middle);
+    let mode = snapshot.driver_settings.mode;
     let mut status = vec![badge(
         if mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
         &mode.to_string().to_uppercase(),
@@ -38,10 +38,10 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         (roll.is_some_and(|roll| roll.hold.is_some()), Tone::Bad, "HOLD"),
         (roll.is_some_and(|roll| roll.paused_by.is_some()), Tone::Warning, "PAUSED"),
         (roll.is_some_and(|roll| roll.aborting), Tone::Warning, "ABORTING"),
-        (snapshot.shift.cloud_only, Tone::Bad, "CLOUD ONLY"),
-        (snapshot.shift.options.two_person, Tone::Plain, "TWO-PERSON"),
-        (snapshot.read_only && app.reel().is_none(), Tone::Plain, "READ-ONLY"),
-        (app.reel().is_some(), Tone::Plain, "REPLAY"),
+        (snapshot.driver_settings.cloud_only, Tone::Bad, "CLOUD ONLY"),
+        (snapshot.driver_settings.options.two_person, Tone::Plain, "TWO-PERSON"),
+        (snapshot.read_only && app.replay_position().is_none(), Tone::Plain, "READ-ONLY"),
+        (app.replay_position().is_some(), Tone::Plain, "REPLAY"),
     ];
     status.extend(
         flags
@@ -50,7 +50,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             .flat_map(|(_, tone, word)| [" ".into(), badge(tone, word)]),
     );
     status.push(text(format!("  {} ", people(app, area.width))));
-    if let Some(window) = snapshot.shift.options.window(app.now) {
+    if let Some(window) = snapshot.driver_settings.options.window(app.now) {
         status.push(match window.is_open(app.now) {
             true => text(format!(
                 " window {} ",
@@ -61,11 +61,11 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             false => Tone::Warning.paint(" window closed "),
         });
     }
-    let site = &snapshot.site;
+    let location = &snapshot.location;
     let place = vec![
         " rollcage  ".cyan().bold(),
-        text(&site.cluster).bold(),
-        text(format!("  {} {}", site.cloud, site.region)).dim(),
+        text(&location.cluster).bold(),
+        text(format!("  {} {}", location.cloud, location.region)).dim(),
     ];
     both_ends(frame, top, place, status);
     both_ends(
@@ -87,13 +87,13 @@ fn both_ends(frame: &mut Frame, area: Rect, left: Vec<Span>, right: Vec<Span>) {
 
 fn people(app: &App, width: u16) -> String {
     let snapshot = &app.snapshot;
-    let driver = match &snapshot.seat {
-        Seat::Ours | Seat::Leaving => "you drive".to_owned(),
-        Seat::Theirs { holder, since, .. } if width >= super::WIDE => {
+    let driver = match &snapshot.lease_state {
+        LeaseState::Ours | LeaseState::Leaving => "you drive".to_owned(),
+        LeaseState::Theirs { holder, since, .. } if width >= super::WIDE => {
             format!("{} drives, for {}", holder.person, span(app.now.duration_since(*since)))
         }
-        Seat::Theirs { holder, .. } => format!("{} drives", holder.person),
-        Seat::Vacant | Seat::Claiming => return "nobody drives".to_owned(),
+        LeaseState::Theirs { holder, .. } => format!("{} drives", holder.person),
+        LeaseState::Vacant | LeaseState::Claiming => return "nobody drives".to_owned(),
     };
     let names = list(&snapshot.watchers, 3);
     match snapshot.watchers.len() {
@@ -120,7 +120,7 @@ fn progress(app: &App, width: usize) -> Vec<Span<'static>> {
     };
     let filled = (width * done).checked_div(total).unwrap_or(0);
     let left = remaining
-        .filter(|_| app.reel().is_none())
+        .filter(|_| app.replay_position().is_none())
         .map(|time| format!("   about {}m left", (time.as_secs() + 59) / 60));
     vec![
         " ".into(),
@@ -132,7 +132,7 @@ fn progress(app: &App, width: usize) -> Vec<Span<'static>> {
 }
 
 fn speed(app: &App) -> Vec<Span<'static>> {
-    let is_stopped = app.reel().is_some_and(|reel| !reel.playing);
+    let is_stopped = app.replay_position().is_some_and(|replay_position| !replay_position.playing);
     app.speed
         .map(|speed| if is_stopped { "stopped  ".bold() } else { format!("{speed}x  ").bold() })
         .into_iter()
@@ -140,13 +140,13 @@ fn speed(app: &App) -> Vec<Span<'static>> {
 }
 
 fn age(app: &App) -> Span<'static> {
-    if let Some(reel) = app.reel() {
-        let [played, length] =
-            [app.now, reel.until].map(|time| span(time.duration_since(reel.from)));
+    if let Some(replay_position) = app.replay_position() {
+        let [played, length] = [app.now, replay_position.until]
+            .map(|time| span(time.duration_since(replay_position.from)));
         return format!("{}  {played} of {length} ", time_of_day(app.now, &app.zone)).into();
     }
     match app.snapshot.data_time.map(|time| span(app.now.duration_since(time))) {
-        Some(age) if app.snapshot.troubles.is_empty() => format!("data {age} old ").dim(),
+        Some(age) if app.snapshot.source_errors.is_empty() => format!("data {age} old ").dim(),
         Some(age) => Tone::Bad.paint(format!("! stale for {age} ")).bold(),
         None => "no data yet ".dim(),
     }

@@ -16,7 +16,7 @@ use crate::{
         theme::{self, Tone},
     },
     fleet::{InstanceStatus, Pool},
-    roll::{Lane, Stage},
+    roll::{MachineRun, Stage},
 };
 
 const STATUS_WIDTH: usize = 13;
@@ -81,15 +81,18 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 /// What the roll is doing with the machine, else its status.
 fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     let roll = app.snapshot.unfinished();
-    let lanes = || roll.into_iter().flat_map(|roll| roll.lanes()).map(|(_, lane)| lane);
+    let machine_runs = || {
+        roll.into_iter().flat_map(|roll| roll.machine_runs()).map(|(_, machine_run)| machine_run)
+    };
     let is_this = |id: &Option<_>| id.as_ref() == Some(&each.id);
-    if let Some(lane) = lanes().find(|lane| *lane.id() == each.id) {
+    if let Some(machine_run) = machine_runs().find(|machine_run| *machine_run.id() == each.id) {
         let held =
             roll.and_then(|roll| roll.hold.as_ref()).is_some_and(|hold| is_this(&hold.instance));
         let blocked = app.snapshot.waits.iter().any(|wait| wait.blocked && is_this(&wait.instance));
-        let pods = lane.drain_progress().filter(|_| lane.running() == Some(Stage::Drain));
+        let pods =
+            machine_run.drain_progress().filter(|_| machine_run.running() == Some(Stage::Drain));
         let pods = pods.map(|(gone, all)| format!(" {gone}/{all}")).unwrap_or_default();
-        return match (lane.running(), lane.upcoming()) {
+        return match (machine_run.running(), machine_run.upcoming()) {
             (Some(stage), _) | (_, Some(stage)) if held => {
                 Tone::Bad.paint(format!("✗ {stage}{pods}"))
             }
@@ -106,9 +109,12 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
         return Span::styled(format!("▸ AKS {stage}"), theme::stage(stage));
     }
     // A replay knows only that the stage which waits for it has ended.
-    let is_awaited = |lane: &Lane| app.reel().is_none() || lane.running() == Some(Stage::Surge);
+    let is_awaited = |machine_run: &MachineRun| {
+        app.replay_position().is_none() || machine_run.running() == Some(Stage::Surge)
+    };
     if each.ready != Some(true)
-        && lanes().any(|lane| is_this(&lane.replacement) && is_awaited(lane))
+        && machine_runs()
+            .any(|machine_run| is_this(&machine_run.replacement) && is_awaited(machine_run))
     {
         return Span::styled("+ Joining", theme::stage(Stage::Surge));
     }

@@ -4,7 +4,7 @@ use ratatui::{style::Stylize, text::Line};
 
 use super::{overlay::hint, waiting::Boxed};
 use crate::cockpit::{
-    app::{App, Venue},
+    app::{App, SessionKind},
     theme::{self, Tone, text, time_of_day},
 };
 
@@ -29,8 +29,8 @@ pub fn pane(app: &App) -> Option<Boxed> {
 }
 
 fn first_run(app: &App) -> Boxed {
-    let (title, about) = match &app.venue {
-        Venue::Demo { about } => ("A rehearsal: nothing here is real", about.as_str()),
+    let (title, about) = match &app.session_kind {
+        SessionKind::Demo { about } => ("A rehearsal: nothing here is real", about.as_str()),
         _ => (
             "First time here?",
             "Nothing changes until a key asks. `rollcage demo` is a place to practise.",

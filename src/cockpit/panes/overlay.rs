@@ -11,11 +11,12 @@ use ratatui::{
 };
 
 use crate::cockpit::{
-    app::{App, Overlay, Venue},
+    app::{App, Overlay, SessionKind},
     dialog::Dialog,
     keys::{self, Action},
+    location,
     names::fit,
-    sentence, site,
+    sentence,
     theme::{self, Tone, text},
 };
 use crate::roll::Offer;
@@ -42,7 +43,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             return visits
                 .last()
                 .into_iter()
-                .for_each(|visit| super::detail::draw_over(frame, area, app, visit));
+                .for_each(|open_page| super::detail::draw_over(frame, area, app, open_page));
         }
         Some(Overlay::Forecast) => reader("Forecast", super::forecast::lines(app), 120),
         Some(Overlay::Sources) => reader("Data sources", super::sources::lines(app), 100),
@@ -115,7 +116,7 @@ pub fn hint(key: &'static str, label: &str) -> Line<'static> {
 }
 
 fn question(dialog: &Dialog, app: &App) -> Sheet {
-    let mut lines = site::dialog_fields(&app.snapshot.site, &dialog.fields);
+    let mut lines = location::dialog_fields(&app.snapshot.location, &dialog.fields);
     lines.extend(dialog.lines.iter().map(|line| Line::from(text(line))));
     lines.extend(dialog.starts_a_roll().then(|| super::forecast::summary(app)));
     if !dialog.warnings.is_empty() {
@@ -157,7 +158,8 @@ fn changes(app: &App) -> Vec<Line<'static>> {
 
 fn help(app: &App) -> Vec<Line<'static>> {
     let is_live = |each: &&keys::Binding| {
-        !each.help.is_empty() && (each.action != Action::Overview || app.venue == Venue::Plan)
+        !each.help.is_empty()
+            && (each.action != Action::Overview || app.session_kind == SessionKind::Plan)
     };
     let bindings: Vec<_> = app.keyset().bindings().filter(is_live).collect();
     let (left, right) = bindings.split_at(bindings.len().div_ceil(2));

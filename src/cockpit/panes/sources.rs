@@ -13,18 +13,18 @@ use crate::{
 pub fn lines(app: &App) -> Vec<Line<'static>> {
     let snapshot = &app.snapshot;
     let mut sources = vec![Source::Cloud];
-    sources.extend(Source::in_the_cluster().filter(|_| !snapshot.shift.cloud_only));
-    sources.extend(snapshot.troubles.iter().map(|(source, _)| *source));
+    sources.extend(Source::in_the_cluster().filter(|_| !snapshot.driver_settings.cloud_only));
+    sources.extend(snapshot.source_errors.iter().map(|(source, _)| *source));
     sources.sort();
     sources.dedup();
     let age = |time| span(app.now.duration_since(time));
     let line = |source: Source| {
-        let trouble = snapshot.troubles.iter().find(|(other, _)| *other == source);
-        let state = match (trouble, snapshot.cloud_time) {
-            (Some((_, trouble)), _) => Tone::Bad.paint(format!(
+        let problem = snapshot.source_errors.iter().find(|(other, _)| *other == source);
+        let state = match (problem, snapshot.cloud_time) {
+            (Some((_, problem)), _) => Tone::Bad.paint(format!(
                 "! stale for {}: {}",
-                age(trouble.since),
-                trouble.fault.kind.label()
+                age(problem.since),
+                problem.fault.kind.label()
             )),
             _ if snapshot.unknown.contains(&source) => Tone::Warning.paint("? not read"),
             (_, Some(time)) if source == Source::Cloud => {

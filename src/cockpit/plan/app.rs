@@ -11,7 +11,7 @@ use ratatui::layout::Rect;
 
 use crate::{
     cockpit::keys::{self, Action, Keyset, distance},
-    plan::{Command, Gate, PlanFile, Snapshot, State, Step, StepId},
+    plan::{Approval, Command, PlanFile, Snapshot, State, Step, StepId},
     roll::Mode,
 };
 
@@ -36,7 +36,7 @@ pub struct PlanApp {
 #[derive(Debug, PartialEq)]
 pub enum Overlay {
     /// With what has been typed, if it destroys.
-    Gate(Gate, String),
+    Gate(Approval, String),
     Auto,
     Quit,
     Help,
@@ -72,7 +72,7 @@ impl PlanApp {
 
     pub fn show(&mut self, snapshot: Snapshot, now: Timestamp) {
         // An open sheet would hide the request until it is too late to refuse.
-        if snapshot.asking.is_some() && self.snapshot.asking.is_none() {
+        if snapshot.control_request.is_some() && self.snapshot.control_request.is_none() {
             self.overlay = None;
         }
         (self.snapshot, self.now) = (snapshot, now);
@@ -93,13 +93,13 @@ impl PlanApp {
     }
 
     /// Whether the facts that a dialog shows still hold.
-    pub fn stands(&self, gate: &Gate) -> bool {
-        self.snapshot.gate.as_ref() == Some(gate) && !self.snapshot.is_paused()
+    pub fn stands(&self, approval: &Approval) -> bool {
+        self.snapshot.approval.as_ref() == Some(approval) && !self.snapshot.is_paused()
     }
 
     fn is_at_work(&self) -> bool {
-        let Snapshot { current, progress, gate, held, .. } = &self.snapshot;
-        gate.is_none()
+        let Snapshot { current, progress, approval, held, .. } = &self.snapshot;
+        approval.is_none()
             && held.is_none()
             && current.as_ref().is_some_and(|id| progress.status(id).state == State::Running)
     }
@@ -110,13 +110,13 @@ impl PlanApp {
 
     /// What a person is needed for.
     pub fn call(&self) -> Option<String> {
-        if let Some(asking) = &self.snapshot.asking {
-            return Some(format!("{} asks for control", asking.by));
+        if let Some(control_request) = &self.snapshot.control_request {
+            return Some(format!("{} asks for control", control_request.by));
         }
-        match (&self.snapshot.ended, &self.snapshot.held, &self.snapshot.gate) {
+        match (&self.snapshot.ended, &self.snapshot.held, &self.snapshot.approval) {
             (Some(_), ..) => Some("the plan has ended".to_owned()),
             (_, Some(_), _) => Some(format!("hold: {}", self.snapshot.current.as_ref()?)),
-            (.., gate) => Some(format!("{}?", gate.as_ref()?.action)),
+            (.., approval) => Some(format!("{}?", approval.as_ref()?.action)),
         }
     }
 
@@ -132,7 +132,7 @@ impl PlanApp {
             under.and_then(|(_, id)| self.file.steps.iter().position(|step| step.id == *id));
         match (
             self.overlay.take(),
-            keys::of_wheel(mouse).filter(|action| distance(*action).is_some()),
+            keys::of_writer(mouse).filter(|action| distance(*action).is_some()),
         ) {
             (Some(overlay), action) => self.read(overlay, action),
             (None, Some(action)) => self.act(action),
@@ -151,11 +151,15 @@ impl PlanApp {
         }
         let action = keys::action(key, self.keyset());
         match (self.overlay.take(), action) {
-            (Some(Overlay::Gate(gate, typed)), _) if gate.destroys && self.stands(&gate) => {
-                self.type_name(gate, typed, key)
+            (Some(Overlay::Gate(approval, typed)), _)
+                if approval.destroys && self.stands(&approval) =>
+            {
+                self.type_name(approval, typed, key)
             }
-            (Some(Overlay::Gate(gate, _)), _) if keys::accepts(key) && self.stands(&gate) => {
-                Response::Send(Command::Confirm { gate: gate.id, typed: None })
+            (Some(Overlay::Gate(approval, _)), _)
+                if keys::accepts(key) && self.stands(&approval) =>
+            {
+                Response::Send(Command::Confirm { approval: approval.id, typed: None })
             }
             (Some(Overlay::Auto), _) if keys::accepts(key) => {
                 Response::Send(Command::SetMode(Mode::Auto))
@@ -173,20 +177,25 @@ impl PlanApp {
         }
     }
 
-    fn type_name(&mut self, gate: Gate, mut typed: String, key: KeyEvent) -> Response {
+    fn type_name(&mut self, approval: Approval, mut typed: String, key: KeyEvent) -> Response {
         match key.code {
             KeyCode::Esc => return Response::Nothing,
             KeyCode::Enter if typed == self.file.name.as_ref() => {
-                return Response::Send(Command::Confirm { gate: gate.id, typed: Some(typed) });
+                return Response::Send(Command::Confirm {
+                    approval: approval.id,
+                    typed: Some(typed),
+                });
             }
             KeyCode::Enter => self.flash = Some("That is not the plan's name."),
             KeyCode::Backspace => drop(typed.pop()),
             KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => {
                 typed.push(letter)
             }
-            _ => return self.read(Overlay::Gate(gate, typed), keys::action(key, self.keyset())),
+            _ => {
+                return self.read(Overlay::Gate(approval, typed), keys::action(key, self.keyset()));
+            }
         }
-        self.overlay = Some(Overlay::Gate(gate, typed));
+        self.overlay = Some(Overlay::Gate(approval, typed));
         Response::Nothing
     }
 
@@ -219,13 +228,13 @@ impl PlanApp {
             return Response::Speed(speed);
         }
         let now = &self.snapshot;
-        match (action, now.gate.clone()) {
+        match (action, now.approval.clone()) {
             (Action::Quit, _) if self.is_at_work() => self.open(Overlay::Quit),
             (Action::Quit, _) => Response::Quit,
             (Action::Help, _) => self.open(Overlay::Help),
             (Action::Inspect, _) => self.open(Overlay::Inspect),
             (Action::Events, _) => self.open(Overlay::Events),
-            (Action::Back | Action::Control, _) if now.asking.is_some() => {
+            (Action::Back | Action::Control, _) if now.control_request.is_some() => {
                 Response::Send(Command::AnswerRequestForControl {
                     hand_over: action == Action::Control,
                 })
@@ -247,11 +256,11 @@ impl PlanApp {
                 Response::Send(if now.is_paused() { Command::Resume } else { Command::Pause })
             }
             (Action::Next, _) if now.is_paused() => self.say("Paused. Press space to resume."),
-            (Action::Next, Some(gate)) if gate.changes.is_some() => {
-                self.open(Overlay::Gate(gate, String::new()))
+            (Action::Next, Some(approval)) if approval.changes.is_some() => {
+                self.open(Overlay::Gate(approval, String::new()))
             }
-            (Action::Next, Some(gate)) => {
-                Response::Send(Command::Confirm { gate: gate.id, typed: None })
+            (Action::Next, Some(approval)) => {
+                Response::Send(Command::Confirm { approval: approval.id, typed: None })
             }
             (Action::Next, None) => self.say("Nothing waits for you now."),
             (Action::Retry, _) if now.held.is_some() => Response::Send(Command::Retry),

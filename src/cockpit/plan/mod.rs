@@ -11,7 +11,7 @@ use crossterm::event::Event;
 
 use self::app::{PlanApp, Response};
 use super::{
-    REDRAW, Screen, Venue,
+    REDRAW, Screen, SessionKind,
     app::{App, Reaction},
     carry_out,
     keys::{self, Action},
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     driver::{self, Purpose, Snapshot},
-    plan::{Command, Handle, Handover},
+    plan::{Command, Handle, RollHandover},
     roll::{Mode, StopReason},
 };
 
@@ -27,7 +27,7 @@ use crate::{
 fn is_over(roll: &Snapshot) -> bool {
     match &roll.preview {
         _ if roll.unfinished().is_some() => false,
-        Some(Ok(preview)) => preview.plan.groups.is_empty() || roll.roll.is_some(),
+        Some(Ok(preview)) => preview.selection.groups.is_empty() || roll.roll.is_some(),
         Some(Err(_)) => true,
         None => roll.roll.is_some(),
     }
@@ -37,7 +37,7 @@ fn is_over(roll: &Snapshot) -> bool {
 pub async fn run(
     screen: &mut Screen,
     handle: &mut Handle,
-    flight: &mut Option<Handover>,
+    flight: &mut Option<RollHandover>,
 ) -> StopReason {
     let (clock, zone) = (handle.setup().clock.clone(), jiff::tz::TimeZone::system());
     let mut app =
@@ -47,7 +47,7 @@ pub async fn run(
         app.show(handle.snapshots.borrow_and_update().clone(), clock.now());
         app.speed = clock.speed();
         while handle.records.try_recv().is_ok() {}
-        if let Some((Handover { session, .. }, view)) = flight.as_mut().zip(roll.as_mut()) {
+        if let Some((RollHandover { session, .. }, view)) = flight.as_mut().zip(roll.as_mut()) {
             view.keep_up_with(session);
             // In Auto the operator has already agreed to the whole plan.
             if !has_begun
@@ -108,13 +108,13 @@ pub async fn run(
                 }
             }
             Some(handover) = handle.handovers.recv() => {
-                roll = Some(App::new(handover.session.snapshot(), clock.now(), zone.clone(), Venue::Plan));
+                roll = Some(App::new(handover.session.snapshot(), clock.now(), zone.clone(), SessionKind::Plan));
                 (*flight, has_begun, app.overview, app.overlay) = (Some(handover), false, false, None);
             }
             snapshot = rolled => match snapshot.filter(|now| !is_over(now)).zip(roll.as_mut()) {
                 Some((snapshot, view)) => view.show(snapshot),
                 None => {
-                    if let Some(Handover { session, .. }) = flight {
+                    if let Some(RollHandover { session, .. }) = flight {
                         session.stop(StopReason::Quit).await;
                     }
                     roll = None;

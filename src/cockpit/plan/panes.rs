@@ -16,16 +16,16 @@ use crate::{
     cockpit::{
         app::App,
         keys::Action,
+        location::header_row,
         panes::{
             self,
             overlay::{self, hint},
         },
-        site::header_row,
         theme::{self, Tone, text},
     },
-    driver::Asking,
+    driver::ControlRequest,
     fleet::{list, span},
-    plan::{self, Changes, Flaw, Gate, Halt, Outlook, State, StepId},
+    plan::{self, Approval, AzureErrorKind, Changes, Outlook, State, StepError, StepId},
     roll::Mode,
 };
 
@@ -46,21 +46,31 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
         .wrap(Wrap { trim: true });
     let height = |rows: usize, most: u16| u16::try_from(rows + 2).unwrap_or(most).min(most);
     // The row is kept while any cluster is known, so that the steps do not move with the selection.
-    let site_height = u16::from(!app.snapshot.sites.is_empty());
-    let [header_area, site_area, steps_area, detail_area, events_area, waiting_area, footer_area] =
-        Layout::vertical([
-            Length(1),
-            Length(site_height),
-            Length(height(app.file.steps.len(), area.height / 3)),
-            Fill(3),
-            if area.height >= TALL { Fill(2) } else { Length(0) },
-            Length(height(waiting.line_count(area.width - 4).max(1), area.height / 2)),
-            Length(1),
-        ])
-        .areas(area);
+    let location_height = u16::from(!app.snapshot.locations.is_empty());
+    let [
+        header_area,
+        location_area,
+        steps_area,
+        detail_area,
+        events_area,
+        waiting_area,
+        footer_area,
+    ] = Layout::vertical([
+        Length(1),
+        Length(location_height),
+        Length(height(app.file.steps.len(), area.height / 3)),
+        Fill(3),
+        if area.height >= TALL { Fill(2) } else { Length(0) },
+        Length(height(waiting.line_count(area.width - 4).max(1), area.height / 2)),
+        Length(1),
+    ])
+    .areas(area);
     frame.render_widget(header(app), header_area);
-    let site = app.snapshot.site_of(&app.step().id).and_then(|site| header_row(site, area.width));
-    frame.render_widget(site.unwrap_or_default(), site_area);
+    let location = app
+        .snapshot
+        .location_of(&app.step().id)
+        .and_then(|location| header_row(location, area.width));
+    frame.render_widget(location.unwrap_or_default(), location_area);
     let steps: Vec<_> = app.file.steps.iter().collect();
     let placed = panes::list(
         frame,
@@ -88,7 +98,7 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     if let Some(open) = &app.overlay {
         overlay::show(
             frame,
-            Rect { y: steps_area.y, height: area.height - 2 - site_height, ..area },
+            Rect { y: steps_area.y, height: area.height - 2 - location_height, ..area },
             sheet(app, open),
             &app.scroll,
         );
@@ -199,27 +209,30 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
     let in_flight: Vec<_> =
         now.in_flight.iter().map(|(subject, news)| format!("{subject}: {news}")).collect();
     let or = |line: String| if in_flight.is_empty() { vec![line] } else { in_flight.clone() };
-    if let Some(Asking { by, granted_at }) = &now.asking {
+    if let Some(ControlRequest { by, granted_at }) = &now.control_request {
         let left = span(granted_at.duration_since(app.now));
         let line = format!(
             "In {left} the plan stops and hands over. Press esc to refuse, or t to hand over now."
         );
         return (format!("{by} asks for control"), Tone::Warning, vec![line]);
     }
-    match (&now.ended, &now.held, &now.gate) {
+    match (&now.ended, &now.held, &now.approval) {
         (Some(Ok(())), ..) => {
             ("The plan is complete".to_owned(), Tone::Good, vec!["Press q to leave.".to_owned()])
         }
-        (Some(Err(halt)), ..) => {
-            ("The plan has stopped".to_owned(), Tone::Bad, vec![halt.to_string()])
+        (Some(Err(step_error)), ..) => {
+            ("The plan has stopped".to_owned(), Tone::Bad, vec![step_error.to_string()])
         }
-        (_, Some(halt), _) => {
+        (_, Some(step_error), _) => {
             let may_need_an_edit = matches!(
-                halt,
-                Halt::Mistake(_) | Halt::OverBudget(_) | Halt::Azure(Flaw::InvalidSetting, _)
+                step_error,
+                StepError::Invalid(_)
+                    | StepError::OverBudget(_)
+                    | StepError::Azure(AzureErrorKind::InvalidSetting, _)
             );
             let note = "If you edit the plan file itself, leave with q and run it again.";
-            let lines = [halt.to_string()].into_iter().chain(may_need_an_edit.then(|| note.into()));
+            let lines =
+                [step_error.to_string()].into_iter().chain(may_need_an_edit.then(|| note.into()));
             (format!("Hold: {step}; press r to retry"), Tone::Bad, lines.collect())
         }
         _ if now.is_paused() => (
@@ -227,15 +240,15 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
             Tone::Warning,
             or(format!("Paused by {}. Press space to resume.", list(&now.paused_by, 1))),
         ),
-        (.., Some(Gate { action, changes: Some(changes), .. })) => (
+        (.., Some(Approval { action, changes: Some(changes), .. })) => (
             "Press n to review and confirm".to_owned(),
             Tone::Prompt,
             vec![format!("Next: {action}, with {}.", changes.counts())],
         ),
-        (.., Some(gate)) => (
-            format!("Press n to {}", gate.action),
+        (.., Some(approval)) => (
+            format!("Press n to {}", approval.action),
             Tone::Prompt,
-            vec![gate.step.kind.first_move().to_owned()],
+            vec![approval.step.kind.first_move().to_owned()],
         ),
         _ if is_rolling => (
             format!("{step} is rolling"),

@@ -9,9 +9,9 @@ use super::{
 use crate::{
     cockpit::{
         keys::Action,
+        location::dialog_fields,
         names::fit,
         panes::overlay::{DIALOG_WIDTH, Sheet, hint, reader},
-        site::dialog_fields,
         theme::{Tone, text},
     },
     fleet::list,
@@ -72,29 +72,30 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Sheet {
             let line = "What is in flight is stopped in good order; Terraform or a command is interrupted once, and waited for. `plan run` resumes.";
             question("Leave while a step is running?", vec![line.into()], hint("y", "leave"))
         }
-        Overlay::Gate(gate, typed) => {
-            let changes = gate.changes.clone().unwrap_or_default();
-            let site = app.snapshot.site_of(&gate.step);
-            let mut lines = site.map(|site| dialog_fields(site, &[])).unwrap_or_default();
+        Overlay::Gate(approval, typed) => {
+            let changes = approval.changes.clone().unwrap_or_default();
+            let location = app.snapshot.location_of(&approval.step);
+            let mut lines =
+                location.map(|location| dialog_fields(location, &[])).unwrap_or_default();
             lines.extend([
                 Line::from(
-                    text(format!("This will {}: {}.", gate.action, changes.counts())).bold(),
+                    text(format!("This will {}: {}.", approval.action, changes.counts())).bold(),
                 ),
                 Line::default(),
             ]);
-            lines.extend(unchecked(app, &gate.step));
+            lines.extend(unchecked(app, &approval.step));
             lines.extend(diff(&changes));
-            let keys = match gate.destroys {
+            let keys = match approval.destroys {
                 true => Line::from(vec![
                     text(format!(" Type {} and press enter: ", app.file.name)),
                     text(format!("{typed}▏")).bold(),
                 ]),
                 false => hint("y", "apply"),
             };
-            match app.stands(gate) {
+            match app.stands(approval) {
                 true => Sheet {
                     width: 110,
-                    ..question(&format!("{} of plan {}", gate.step, app.file.name), lines, keys)
+                    ..question(&format!("{} of plan {}", approval.step, app.file.name), lines, keys)
                 },
                 false => Sheet {
                     tone: Tone::Bad,

@@ -9,13 +9,13 @@ use super::{
 use crate::{
     cockpit::tests::{key, screens::keep_drawn},
     journal::Request,
-    plan::{Handle, StepType, tests::Rig},
+    plan::{Handle, StepType, tests::Harness},
     sim::tests::pass,
 };
 
-async fn open(rig: &Rig) -> (Handle, PlanApp) {
-    let handle = Handle::start(rig.setup.clone()).await.unwrap();
-    let (file, now) = (rig.setup.file.clone(), rig.setup.clock.now());
+async fn open(harness: &Harness) -> (Handle, PlanApp) {
+    let handle = Handle::start(harness.setup.clone()).await.unwrap();
+    let (file, now) = (harness.setup.file.clone(), harness.setup.clock.now());
     let app = PlanApp::new(file, handle.snapshot(), now, TimeZone::UTC);
     (handle, app)
 }
@@ -32,8 +32,8 @@ async fn press(handle: &Handle, app: &mut PlanApp, keys: &str) {
 
 #[tokio::test(start_paused = true)]
 async fn a_plan_shows_its_changes_before_it_applies_them() {
-    let rig = Rig::new(&[]);
-    let (handle, mut app) = open(&rig).await;
+    let harness = Harness::new(&[]);
+    let (handle, mut app) = open(&harness).await;
     for (keys, name) in [("wnn", "plan-dialog"), ("y", "plan-applying")] {
         press(&handle, &mut app, keys).await;
         keep_drawn(name, |frame| panes::draw(frame, &app, None));
@@ -42,13 +42,13 @@ async fn a_plan_shows_its_changes_before_it_applies_them() {
 
 #[tokio::test(start_paused = true)]
 async fn a_step_names_its_context_and_shows_a_request_for_control() {
-    let rig = Rig::new(&[StepType::Addons]);
-    let (handle, mut app) = open(&rig).await;
+    let harness = Harness::new(&[StepType::Addons]);
+    let (handle, mut app) = open(&harness).await;
     press(&handle, &mut app, "wnn").await;
     keep_drawn("plan-context", |frame| panes::draw(frame, &app, None));
 
-    rig.partner_asks(Request::Control { insist: false }).await;
-    app.show(handle.snapshot(), rig.setup.clock.now());
+    harness.partner_asks(Request::Control { insist: false }).await;
+    app.show(handle.snapshot(), harness.setup.clock.now());
     keep_drawn("plan-asked", |frame| panes::draw(frame, &app, None));
     press(&handle, &mut app, "\x1b").await;
     assert_eq!(handle.snapshot().stopping, None);

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::Cockpit;
 use crate::{
-    cockpit::{Venue, sentence},
+    cockpit::{SessionKind, sentence},
     fleet::{Fault, FaultKind},
-    sim::tests::Rig,
+    sim::tests::Harness,
 };
 
 #[tokio::test(start_paused = true)]
@@ -16,17 +16,17 @@ async fn a_long_error_stays_whole_until_it_is_dismissed_and_then_stays_on_the_ti
     assert_eq!(message.len(), 600);
     // One passes by itself, and the other holds the roll.
     for (kind, answer) in [(FaultKind::Throttled, "\x1b"), (FaultKind::Rejected, "r")] {
-        let rig = Rig::new(
+        let harness = Harness::new(
             "{groups: [{name: a, size: 2, outdated: 2}], workloads: [{name: web, replicas: 2}]}",
             json!({}),
         );
-        rig.fail("evict", Some(Fault::new(kind, &message)));
-        let mut cockpit = Cockpit::on(rig, Venue::Live).await;
+        harness.fail("evict", Some(Fault::new(kind, &message)));
+        let mut cockpit = Cockpit::on(harness, SessionKind::Live).await;
         cockpit.press("mmyny").await;
         while cockpit.app.snapshot.told("no199") == 0 {
             cockpit.wait(1).await;
         }
-        cockpit.rig.fail("evict", None);
+        cockpit.harness.fail("evict", None);
         let is_whole = |screen: String| words.iter().all(|word| screen.contains(word));
         for seconds in [0, 60] {
             cockpit.wait(seconds).await;

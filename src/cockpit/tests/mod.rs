@@ -11,7 +11,7 @@ use ratatui::{Frame, Terminal, backend::TestBackend, buffer::Buffer};
 use serde_json::json;
 
 use super::{
-    app::{App, Reaction, Venue},
+    app::{App, Reaction, SessionKind},
     panes,
 };
 use crate::{
@@ -19,14 +19,14 @@ use crate::{
     roll::Mode,
     sim::{
         Scenario,
-        tests::{Rig, pass, rest, until},
+        tests::{Harness, pass, rest, until},
     },
 };
 
 struct Cockpit {
     app: App,
     session: Handle,
-    rig: Rig,
+    harness: Harness,
     clipboard: String,
 }
 
@@ -71,18 +71,18 @@ impl Cockpit {
 
     async fn of(scenario: &str) -> Self {
         let scenario = Scenario::load(Some(scenario)).unwrap();
-        let venue = Venue::Demo { about: scenario.about.clone() };
-        Self::on(Rig::seeded(scenario, json!({}), 1), venue).await
+        let session_kind = SessionKind::Demo { about: scenario.about.clone() };
+        Self::on(Harness::seeded(scenario, json!({}), 1), session_kind).await
     }
 
-    async fn on(mut rig: Rig, venue: Venue) -> Self {
-        rig.shift.mode = Mode::Step;
-        let mut setup = rig.setup("operator");
-        (setup.site.account, setup.site.context) =
+    async fn on(mut harness: Harness, session_kind: SessionKind) -> Self {
+        harness.driver_settings.mode = Mode::Step;
+        let mut setup = harness.setup("operator");
+        (setup.location.account, setup.location.context) =
             (Some("123456789012".into()), Some("admin@prod-eu".to_owned()));
-        let session = rig.open(setup).await;
-        let app = App::new(session.snapshot(), session.clock.now(), TimeZone::UTC, venue);
-        Self { app, session, rig, clipboard: String::new() }
+        let session = harness.open(setup).await;
+        let app = App::new(session.snapshot(), session.clock.now(), TimeZone::UTC, session_kind);
+        Self { app, session, harness, clipboard: String::new() }
     }
 
     async fn wait(&mut self, seconds: u64) {
@@ -140,7 +140,7 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
     let mut cockpit = Cockpit::open().await;
     assert!(cockpit.screen(80, 24).contains("Press n to review a roll of 6 machines"));
     cockpit.press("nyn").await;
-    until(&mut cockpit.session, |now| !now.gates.is_empty()).await;
+    until(&mut cockpit.session, |now| !now.approvals.is_empty()).await;
     cockpit.press("wn").await;
     let dialog = cockpit.screen(80, 24);
     assert!(
@@ -172,7 +172,7 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
 async fn what_others_do_appears_on_the_timeline() {
     let mut cockpit = Cockpit::open().await;
     cockpit.press("ny").await;
-    cockpit.rig.scale_up("nodes-a");
+    cockpit.harness.scale_up("nodes-a");
     cockpit.wait(90).await;
     let screen = cockpit.screen(80, 24);
     assert!(
@@ -185,12 +185,12 @@ async fn what_others_do_appears_on_the_timeline() {
 async fn a_dialog_is_void_once_its_facts_change() {
     let mut cockpit = Cockpit::open().await;
     cockpit.press("nyn").await;
-    until(&mut cockpit.session, |now| !now.gates.is_empty()).await;
+    until(&mut cockpit.session, |now| !now.approvals.is_empty()).await;
     cockpit.press("wn").await;
     cockpit.session.send(Command::SetMode(Mode::Confirm));
     cockpit.wait(1).await;
     assert!(cockpit.screen(80, 24).contains("Void: the facts have changed"));
     cockpit.press("y").await;
     cockpit.wait(60).await;
-    assert_eq!(cockpit.rig.writes("cordon"), [""; 0]);
+    assert_eq!(cockpit.harness.writes("cordon"), [""; 0]);
 }

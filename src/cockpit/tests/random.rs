@@ -15,10 +15,10 @@ use serde_json::json;
 
 use super::{Cockpit, key, mouse};
 use crate::{
-    cockpit::{Venue, app::Overlay, dialog::Dialog},
+    cockpit::{SessionKind, app::Overlay, dialog::Dialog},
     driver::Command,
-    roll::{Gate, Mode, Stage},
-    sim::tests::Rig,
+    roll::{Approval, Mode, Stage},
+    sim::tests::Harness,
 };
 
 const FLEET: &str = "{boot: 4s, groups: [{name: 节点-a, size: 3, outdated: 3}, {name: b, size: 0}], workloads: [{name: web, replicas: 4}]}";
@@ -37,8 +37,8 @@ fn event() -> impl Strategy<Value = Event> {
 
 /// Returns how many machines were cordoned.
 async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
-    let rig = Rig::new(FLEET, json!({"validate_count": 1, "post_drain_delay": "0s"}));
-    let mut cockpit = Cockpit::on(rig, Venue::Live).await;
+    let harness = Harness::new(FLEET, json!({"validate_count": 1, "post_drain_delay": "0s"}));
+    let mut cockpit = Cockpit::on(harness, SessionKind::Live).await;
     cockpit.press("ny").await;
     // The writes that a `y` in a dialog has agreed to, each with its machine or Node.
     let (mut agreed, mut is_unleashed) = (Vec::new(), false);
@@ -48,14 +48,15 @@ async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
         {
             // These two dialogs agree to all that follows.
             is_unleashed = matches!(command, Command::SetMode(Mode::Auto) | Command::Abort);
-            let is_about = |gate: &&Gate| *command == Command::Confirm(gate.id);
-            for gate in cockpit.app.snapshot.gates.iter().filter(is_about) {
-                let drains = gate.rest || gate.stage == Stage::Drain;
+            let is_about = |approval: &&Approval| *command == Command::Confirm(approval.id);
+            for approval in cockpit.app.snapshot.approvals.iter().filter(is_about) {
+                let drains = approval.rest || approval.stage == Stage::Drain;
                 agreed.extend(
-                    gate.node.iter().filter(|_| drains).map(|node| format!("cordon {node}")),
+                    approval.node.iter().filter(|_| drains).map(|node| format!("cordon {node}")),
                 );
-                agreed
-                    .extend((gate.rest || !drains).then(|| format!("terminate {}", gate.instance)));
+                agreed.extend(
+                    (approval.rest || !drains).then(|| format!("terminate {}", approval.instance)),
+                );
             }
         }
         if is_unleashed {
@@ -63,11 +64,13 @@ async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
         }
         cockpit.give(event).await;
         cockpit.screen(width, height);
-        for write in [cockpit.rig.writes("cordon"), cockpit.rig.writes("terminate")].concat() {
+        for write in
+            [cockpit.harness.writes("cordon"), cockpit.harness.writes("terminate")].concat()
+        {
             assert!(agreed.contains(&write), "{write} had no dialog");
         }
     }
-    cockpit.rig.writes("cordon").len()
+    cockpit.harness.writes("cordon").len()
 }
 
 #[test]

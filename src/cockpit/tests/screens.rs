@@ -7,14 +7,14 @@ use serde_json::json;
 use super::{Cockpit, drawn, frame, key, text};
 use crate::{
     cockpit::{
-        Looks, Palette, Venue,
+        Appearance, Palette, SessionKind,
         app::{App, Reaction},
         panes,
         replay::Player,
     },
     driver::Replay,
     journal::Log,
-    sim::tests::Rig,
+    sim::tests::Harness,
 };
 
 fn keep(name: &str, app: &App) {
@@ -69,7 +69,7 @@ async fn each_scenario_comes_to_its_point() {
         // Auto would leave a blocked machine, where a person is offered the remedies.
         cockpit.press(if scenario == "zone-bound-disk" { "mny" } else { "mmyny" }).await;
         while cockpit.app.snapshot.unfinished().is_some_and(|roll| roll.hold.is_none()) {
-            if cockpit.app.gate().is_some() {
+            if cockpit.app.approval().is_some() {
                 cockpit.press("ny").await;
             }
             cockpit.wait(10).await;
@@ -82,7 +82,7 @@ async fn each_scenario_comes_to_its_point() {
             cockpit.rest().await;
             cockpit.shows("The roll is complete");
         }
-        cockpit.rig.assert_safe();
+        cockpit.harness.assert_safe();
     }
 }
 
@@ -91,7 +91,7 @@ async fn a_replay_seeks_both_ways() {
     let mut cockpit = Cockpit::open().await;
     cockpit.press("mmynyoover to you\r").await;
     cockpit.rest().await;
-    let log = Log::read("journal", cockpit.rig.journal().as_bytes()).unwrap().unwrap();
+    let log = Log::read("journal", cockpit.harness.journal().as_bytes()).unwrap().unwrap();
     let mut player = Player::new(Replay::new(log).unwrap(), 10.0, TimeZone::UTC).unwrap();
     let mut press = |keys: &str| {
         for letter in keys.chars() {
@@ -113,7 +113,7 @@ async fn a_replay_seeks_both_ways() {
 #[tokio::test(start_paused = true)]
 async fn outside_text_stays_text_in_any_look() {
     let scenario = r#"{cluster: "prod\e]0;x\a", groups: [{name: "节点\e[2J\u202e组", size: 2, outdated: 2}], workloads: [{name: "a/\x9b31m", replicas: 2}]}"#;
-    let mut cockpit = Cockpit::on(Rig::new(scenario, json!({})), Venue::Live).await;
+    let mut cockpit = Cockpit::on(Harness::new(scenario, json!({})), SessionKind::Live).await;
     cockpit.shows("节 点  [2J 组");
     for keys in ["", "f", "\x1bn", "\x1bmmyny", "\r", "\r", "\x1b\x1be", "\x1bu", "\x1b?"] {
         cockpit.press(keys).await;
@@ -122,7 +122,7 @@ async fn outside_text_stays_text_in_any_look() {
         assert!(!text(&frame).contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']), "{}", text(&frame));
         let own_shapes = text(&frame).replace(['节', '点', '组'], "").matches('?').count();
         let foreign = text(&frame).matches(['节', '点', '组']).count();
-        Looks { palette: Palette::Any, colour: false, ascii: true, mouse: true, bell: true }
+        Appearance { palette: Palette::Any, colour: false, ascii: true, mouse: true, bell: true }
             .apply(&mut frame);
         assert!(
             text(&frame).is_ascii()

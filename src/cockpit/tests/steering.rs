@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::{Cockpit, mouse};
 use crate::{
-    cockpit::Venue,
+    cockpit::SessionKind,
     fleet::InstanceId,
     roll::{Ending, Report},
-    sim::tests::Rig,
+    sim::tests::Harness,
 };
 
 const FLEET: &str = "{zones: 1, groups: [{name: a, size: 4, outdated: 3}, {name: b, size: 1, outdated: 1}, {name: c, size: 1, outdated: 1}],
@@ -16,7 +16,7 @@ const FLEET: &str = "{zones: 1, groups: [{name: a, size: 4, outdated: 3}, {name:
 
 /// With every machine, in the order listed.
 async fn open() -> (Cockpit, Vec<InstanceId>) {
-    let cockpit = Cockpit::on(Rig::new(FLEET, json!({})), Venue::Live).await;
+    let cockpit = Cockpit::on(Harness::new(FLEET, json!({})), SessionKind::Live).await;
     let machines = cockpit
         .app
         .snapshot
@@ -31,9 +31,9 @@ async fn open() -> (Cockpit, Vec<InstanceId>) {
 async fn assert_rolls(mut cockpit: Cockpit, machines: &[InstanceId], order: &[usize]) {
     cockpit.rest().await;
     cockpit.app.snapshot.assert_ended(Ending::Complete);
-    cockpit.rig.assert_no_trace();
+    cockpit.harness.assert_no_trace();
     assert_eq!(
-        cockpit.rig.terminated(),
+        cockpit.harness.terminated(),
         order.iter().map(|index| machines[*index].clone()).collect::<Vec<_>>()
     );
 }
@@ -75,11 +75,11 @@ async fn a_new_surge_is_confirmed_and_then_holds() {
     cockpit.shows("neither a whole number");
     cockpit.press("S75%\r").await;
     cockpit.shows("Surge        1 → 3");
-    cockpit.rig.allow_surge("a", 3);
+    cockpit.harness.allow_surge("a", 3);
     cockpit.press("y").await;
-    assert_eq!(cockpit.app.snapshot.gates.len(), 3);
+    assert_eq!(cockpit.app.snapshot.approvals.len(), 3);
     cockpit.press("S1\ry").await;
-    assert_eq!(cockpit.app.snapshot.gates.len(), 1);
+    assert_eq!(cockpit.app.snapshot.approvals.len(), 1);
     cockpit.press("mmy").await;
     assert_rolls(cockpit, &machines, &[0, 1, 2, 4, 5]).await;
 }

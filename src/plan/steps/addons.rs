@@ -3,13 +3,15 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Done, Turn, Visit, adoption::Adoption, consent::Consent, manifests::Manifest};
+use super::{
+    Done, LeasedCluster, StepRun, adoption::Adoption, consent::Consent, manifests::Manifest,
+};
 use crate::{
     cloud::json::Lenient,
     cluster::{Apply, ObjectRef, Objects},
     fleet::{Fault, FaultKind},
     plan::{
-        Action, Attempt, Changes, Halt,
+        Action, Attempt, Changes, StepError,
         changes::Counts,
         sending::{Sender, may_be_sent_again},
     },
@@ -33,7 +35,7 @@ struct Preview {
 }
 
 struct Addons<'a> {
-    turn: &'a Turn<'a>,
+    step_run: &'a StepRun<'a>,
     manifests: Vec<Manifest>,
     sender: Sender<'a>,
     made: Counts,
@@ -41,30 +43,34 @@ struct Addons<'a> {
     is_unanswered: bool,
 }
 
-pub(super) async fn run(turn: &Turn<'_>, visit: &mut Visit) -> Result<Done, Halt> {
-    if turn.attempt().is_some() {
-        turn.wait_for_late_write(Some(visit)).await?;
+pub(super) async fn run(
+    step_run: &StepRun<'_>,
+    leased: &mut LeasedCluster,
+) -> Result<Done, StepError> {
+    if step_run.attempt().is_some() {
+        step_run.wait_for_late_write(Some(leased)).await?;
     }
-    let manifests = turn.desk.unless_stopped(place(turn, visit)).await??;
-    let (sender, made) = (Sender::new(turn.desk), Counts::default());
-    let mut addons = Addons { turn, manifests, sender, made, is_unanswered: false };
-    match addons.reconcile(visit).await {
+    let manifests = step_run.context.unless_stopped(place(step_run, leased)).await??;
+    let (sender, made) = (Sender::new(step_run.context), Counts::default());
+    let mut addons = Addons { step_run, manifests, sender, made, is_unanswered: false };
+    match addons.reconcile(leased).await {
         Ok(()) => Ok(addons.made.made().into()),
-        Err(halt) if addons.is_unanswered || turn.attempt().is_none() => Err(halt),
-        Err(halt) => {
+        Err(step_error) if addons.is_unanswered || step_run.attempt().is_none() => Err(step_error),
+        Err(step_error) => {
             let news = format!("cut short with {}", addons.made.made());
-            turn.advance(None, None, news).await.and(Err(halt))
+            step_run.advance(None, None, news).await.and(Err(step_error))
         }
     }
 }
 
 impl Addons<'_> {
-    async fn reconcile(&mut self, visit: &mut Visit) -> Result<(), Halt> {
-        let (turn, mut consent) = (self.turn, Consent::new(self.turn));
-        let action = format!("apply the add-ons to {}", visit.reach.objects.server());
+    async fn reconcile(&mut self, leased: &mut LeasedCluster) -> Result<(), StepError> {
+        let (step_run, mut consent) = (self.step_run, Consent::new(self.step_run));
+        let action = format!("apply the add-ons to {}", leased.clients.objects.server());
         let wanted: Vec<_> = self.manifests.iter().map(|each| each.object.clone()).collect();
         loop {
-            let preview = turn.desk.unless_stopped(look(turn, visit, &self.manifests)).await??;
+            let preview =
+                step_run.context.unless_stopped(look(step_run, leased, &self.manifests)).await??;
             self.sender.has_read();
             if preview.changes.0.is_empty() {
                 break;
@@ -75,53 +81,55 @@ impl Addons<'_> {
             }
             // Widened first and narrowed last, so that a crash loses track of nothing.
             let doomed = preview.doomed.iter().map(|(object, _)| object);
-            visit.copy.content.applied = wanted.iter().chain(doomed).cloned().collect();
-            let attempt = Attempt { hash: turn.inputs.hash.clone(), ..Attempt::default() };
-            turn.advance(Some(visit), Some(attempt), "applying the changes").await?;
-            match self.apply(visit, &preview).await {
+            leased.copy.content.applied = wanted.iter().chain(doomed).cloned().collect();
+            let attempt = Attempt { hash: step_run.inputs.hash.clone(), ..Attempt::default() };
+            step_run.advance(Some(leased), Some(attempt), "applying the changes").await?;
+            match self.apply(leased, &preview).await {
                 Ok(()) => break,
-                Err(Halt::Call(fault)) if may_be_sent_again(&fault) => {
-                    self.sender.back_off(Some(&visit.tenure), fault).await?
+                Err(StepError::Call(fault)) if may_be_sent_again(&fault) => {
+                    self.sender.back_off(Some(&leased.held_lease), fault).await?
                 }
-                Err(halt) => return Err(halt),
+                Err(step_error) => return Err(step_error),
             }
         }
-        visit.copy.content.applied = wanted;
+        leased.copy.content.applied = wanted;
         Ok(())
     }
 
-    async fn apply(&mut self, visit: &Visit, preview: &Preview) -> Result<(), Halt> {
-        let (turn, objects, tenure) = (self.turn, &*visit.reach.objects, Some(&visit.tenure));
+    async fn apply(&mut self, leased: &LeasedCluster, preview: &Preview) -> Result<(), StepError> {
+        let (step_run, objects, held_lease) =
+            (self.step_run, &*leased.clients.objects, Some(&leased.held_lease));
         let mut definitions: Vec<(Manifest, Timestamp)> = Vec::new();
         for (index, action) in &preview.due {
             let manifest = self.manifests[*index].clone();
-            turn.desk.unless_stopped(await_kind(turn, objects, &manifest)).await??;
-            turn.tell(format!("applying {}", manifest.object))?;
+            step_run.context.unless_stopped(await_kind(step_run, objects, &manifest)).await??;
+            step_run.tell(format!("applying {}", manifest.object))?;
             if *action == Action::Change {
-                self.adopt(visit, &manifest).await?;
+                self.adopt(leased, &manifest).await?;
             }
             let defined = definitions.iter().find(|(each, _)| each.defines(&manifest.object.kind));
             let retry_until = defined.map(|(_, at)| *at + NEW_SCHEMA_APPLIES_WITHIN);
-            let reply = self.apply_one(visit, &manifest, retry_until).await?;
+            let reply = self.apply_one(leased, &manifest, retry_until).await?;
             self.count(*action, reply.map_err(|fault| refusal(&manifest, fault)))?;
             if manifest.is_definition() {
-                definitions.push((manifest, turn.desk.setup.clock.now()));
+                definitions.push((manifest, step_run.context.setup.clock.now()));
             }
         }
         for (object, uid) in &preview.doomed {
-            turn.tell(format!("deleting {object}"))?;
-            let reply = objects.delete(&self.sender.permit(tenure), object, uid).await;
-            self.count(Action::Delete, reply.map_err(Halt::Call))?;
+            step_run.tell(format!("deleting {object}"))?;
+            let reply = objects.delete(&self.sender.permit(held_lease), object, uid).await;
+            self.count(Action::Delete, reply.map_err(StepError::Call))?;
         }
         Ok(())
     }
 
-    async fn adopt(&self, visit: &Visit, manifest: &Manifest) -> Result<(), Halt> {
-        let (objects, object, mut tries) = (&visit.reach.objects, &manifest.object, ADOPTION_TRIES);
+    async fn adopt(&self, leased: &LeasedCluster, manifest: &Manifest) -> Result<(), StepError> {
+        let (objects, object, mut tries) =
+            (&leased.clients.objects, &manifest.object, ADOPTION_TRIES);
         loop {
             let live = objects.get(object).await?.unwrap_or_default();
             let Some(adoption) = Adoption::of(object, &live) else { return Ok(()) };
-            let permit = self.sender.permit(Some(&visit.tenure));
+            let permit = self.sender.permit(Some(&leased.held_lease));
             tries -= 1;
             match objects.patch(&permit, object, &adoption.patch()).await {
                 Err(fault) if fault.kind == FaultKind::Conflict && tries > 0 => {}
@@ -133,28 +141,28 @@ impl Addons<'_> {
     /// Until `retry_until`, a refusal may come from a schema that has just been replaced.
     async fn apply_one(
         &self,
-        visit: &Visit,
+        leased: &LeasedCluster,
         manifest: &Manifest,
         retry_until: Option<Timestamp>,
-    ) -> Result<Result<(), Fault>, Halt> {
-        let (desk, Manifest { object, body, .. }) = (self.turn.desk, manifest);
+    ) -> Result<Result<(), Fault>, StepError> {
+        let (context, Manifest { object, body, .. }) = (self.step_run.context, manifest);
         loop {
-            let permit = self.sender.permit(Some(&visit.tenure));
-            match visit.reach.objects.apply(&permit, object, body, how(self.turn)).await {
+            let permit = self.sender.permit(Some(&leased.held_lease));
+            match leased.clients.objects.apply(&permit, object, body, how(self.step_run)).await {
                 Err(fault)
                     if (fault.kind == FaultKind::Rejected || breaks_schema(&fault))
-                        && retry_until.is_some_and(|until| desk.setup.clock.now() < until) =>
+                        && retry_until.is_some_and(|until| context.setup.clock.now() < until) =>
                 {
-                    desk.rest(POLL).await?
+                    context.sleep(POLL).await?
                 }
                 reply => return Ok(reply),
             }
         }
     }
 
-    fn count(&mut self, action: Action, reply: Result<(), Halt>) -> Result<(), Halt> {
+    fn count(&mut self, action: Action, reply: Result<(), StepError>) -> Result<(), StepError> {
         self.is_unanswered =
-            matches!(&reply, Err(Halt::Call(fault)) if fault.kind == FaultKind::LostReply);
+            matches!(&reply, Err(StepError::Call(fault)) if fault.kind == FaultKind::LostReply);
         reply?;
         match action {
             Action::Add => self.made.add += 1,
@@ -170,8 +178,8 @@ impl Addons<'_> {
     }
 }
 
-fn how(turn: &Turn) -> Apply {
-    Apply { force: turn.step.spec.force_conflicts == Some(true) }
+fn how(step_run: &StepRun) -> Apply {
+    Apply { force: step_run.step.spec.force_conflicts == Some(true) }
 }
 
 /// The server's schema errors are 500s, which would read as a network fault.
@@ -179,44 +187,46 @@ fn breaks_schema(fault: &Fault) -> bool {
     fault.message.contains("typed patch object")
 }
 
-fn refusal(manifest: &Manifest, fault: Fault) -> Halt {
+fn refusal(manifest: &Manifest, fault: Fault) -> StepError {
     match fault.kind {
-        FaultKind::Conflict => Halt::Failed(format!(
+        FaultKind::Conflict => StepError::Failed(format!(
             "{}: {}. Leave those fields out, or set forceConflicts to take them over.",
             manifest.file, fault.message
         )),
         _ if fault.kind == FaultKind::NotFound || breaks_schema(&fault) => {
-            Halt::Failed(format!("{}: {}", manifest.file, fault.message))
+            StepError::Failed(format!("{}: {}", manifest.file, fault.message))
         }
-        _ => Halt::Call(Fault::new(fault.kind, format!("{}: {}", manifest.file, fault.message))),
+        _ => {
+            StepError::Call(Fault::new(fault.kind, format!("{}: {}", manifest.file, fault.message)))
+        }
     }
 }
 
 /// Gives each manifest its namespace, or none, and our mark.
-async fn place(turn: &Turn<'_>, visit: &Visit) -> Result<Vec<Manifest>, Halt> {
-    let (all, mut placed) = (&turn.inputs.manifests, Vec::<Manifest>::new());
+async fn place(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Result<Vec<Manifest>, StepError> {
+    let (all, mut placed) = (&step_run.inputs.manifests, Vec::<Manifest>::new());
     for mut manifest in all.iter().cloned() {
         let kind = &manifest.object.kind;
         let defined = all
             .iter()
             .find(|each| each.defines(kind))
             .map(|each| each.body.says("/spec/scope", "Namespaced"));
-        let is_namespaced = visit.reach.objects.is_namespaced(kind).await?.or(defined).ok_or_else(|| {
-            Halt::Failed(format!(
+        let is_namespaced = leased.clients.objects.is_namespaced(kind).await?.or(defined).ok_or_else(|| {
+            StepError::Failed(format!(
                 "{}: the cluster has no {} in {}; correct it, or add its definition to the source",
                 manifest.file, kind.kind, kind.api_version
             ))
         })?;
-        let namespace = manifest.object.namespace.take().or(turn.step.spec.namespace.clone());
+        let namespace = manifest.object.namespace.take().or(step_run.step.spec.namespace.clone());
         manifest.object.namespace =
             is_namespaced.then(|| namespace.unwrap_or("default".to_owned()));
         manifest.body["metadata"]["namespace"] = manifest.object.namespace.clone().into();
-        manifest.body["metadata"]["annotations"][OWNER] = visit.copy.owner().into();
+        manifest.body["metadata"]["annotations"][OWNER] = leased.copy.owner().into();
         manifest.fold_string_data();
         if let Some(twin) =
             placed.iter().find(|other| other.object.identity() == manifest.object.identity())
         {
-            return Err(Halt::Mistake(format!(
+            return Err(StepError::Invalid(format!(
                 "{} is in both {} and {}; keep one",
                 manifest.object, twin.file, manifest.file
             )));
@@ -243,21 +253,25 @@ fn content(mut object: Value) -> Value {
     object
 }
 
-async fn look(turn: &Turn<'_>, visit: &Visit, manifests: &[Manifest]) -> Result<Preview, Halt> {
+async fn look(
+    step_run: &StepRun<'_>,
+    leased: &LeasedCluster,
+    manifests: &[Manifest],
+) -> Result<Preview, StepError> {
     let (objects, secrets, mut preview) =
-        (&visit.reach.objects, turn.desk.secrets(), Preview::default());
+        (&leased.clients.objects, step_run.context.secrets(), Preview::default());
     for (index, manifest) in manifests.iter().enumerate() {
         let object = &manifest.object;
         let live = objects.get(object).await?;
         let action = if live.is_some() { Action::Change } else { Action::Add };
         if live.as_ref().is_some_and(|live| live.text("/metadata/deletionTimestamp").is_some()) {
-            return Err(Halt::Failed(format!(
+            return Err(StepError::Failed(format!(
                 "{object} is being deleted, so applying it would not last. Wait until it is gone, or look at its finalizers"
             )));
         }
         let (tried, is_adopted) = match live.as_ref().and_then(|live| Adoption::of(object, live)) {
-            Some(it) => (it.dry_run(&**objects, object, &manifest.body, how(turn)).await, true),
-            None => (objects.dry_run(object, &manifest.body, how(turn)).await, false),
+            Some(it) => (it.dry_run(&**objects, object, &manifest.body, how(step_run)).await, true),
+            None => (objects.dry_run(object, &manifest.body, how(step_run)).await, false),
         };
         let details = match (tried, live) {
             (Ok(_), None) => Vec::new(),
@@ -271,11 +285,12 @@ async fn look(turn: &Turn<'_>, visit: &Visit, manifests: &[Manifest]) -> Result<
                 let hidden = hidden.chain([
                     "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
                 ]);
-                let mut discretion = turn.discretion(&secrets, hidden.map(String::from).collect());
-                discretion.hides_old |= visit.copy.content.status.had_secrets;
+                let mut redaction =
+                    step_run.redaction(&secrets, hidden.map(String::from).collect());
+                redaction.hides_old |= leased.copy.content.status.had_secrets;
                 let adopted = is_adopted
                     .then(|| "rollcage takes over the fields that were applied before".to_owned());
-                discretion.compare(&before, &after).into_iter().chain(adopted).collect()
+                redaction.compare(&before, &after).into_iter().chain(adopted).collect()
             }
             (Err(fault), _) => {
                 let is_awaited = |earlier: &&Manifest| {
@@ -299,9 +314,9 @@ async fn look(turn: &Turn<'_>, visit: &Visit, manifests: &[Manifest]) -> Result<
     }
     let has_left =
         |old: &&ObjectRef| !manifests.iter().any(|each| each.object.identity() == old.identity());
-    for object in visit.copy.content.applied.iter().rev().filter(has_left) {
+    for object in leased.copy.content.applied.iter().rev().filter(has_left) {
         let live =
-            objects.get(object).await?.filter(|live| owner(live) == Some(visit.copy.owner()));
+            objects.get(object).await?.filter(|live| owner(live) == Some(leased.copy.owner()));
         let Some(live) = live.filter(|live| live.text("/metadata/deletionTimestamp").is_none())
         else {
             continue;
@@ -323,11 +338,11 @@ async fn look(turn: &Turn<'_>, visit: &Visit, manifests: &[Manifest]) -> Result<
 
 /// A kind is served a moment after its definition is accepted.
 async fn await_kind(
-    turn: &Turn<'_>,
+    step_run: &StepRun<'_>,
     objects: &dyn Objects,
     manifest: &Manifest,
-) -> Result<(), Halt> {
-    let (clock, kind) = (&turn.desk.setup.clock, &manifest.object.kind);
+) -> Result<(), StepError> {
+    let (clock, kind) = (&step_run.context.setup.clock, &manifest.object.kind);
     let deadline = clock.now() + ESTABLISHING;
     while objects.is_namespaced(kind).await?.is_none() {
         if clock.now() > deadline {
@@ -335,9 +350,9 @@ async fn await_kind(
                 "{} in {} is still not served; check its definition's versions and conditions",
                 kind.kind, kind.api_version
             );
-            return Err(Halt::Failed(why));
+            return Err(StepError::Failed(why));
         }
-        turn.desk.rest(POLL).await?;
+        step_run.context.sleep(POLL).await?;
     }
     Ok(())
 }

@@ -6,14 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::azure::futures::{at_rest, follow, poll_operation, poll_resource, retry};
+use super::azure::operations::{await_idle, follow, poll_operation, poll_resource, retry};
 use crate::{
     cloud::{AKS, Resource, Resources, Verb, json::Lenient},
     fleet::{Fault, FaultKind, OperationEnd, span},
     permit::Permit,
     plan::{
-        Event, Halt, StepType,
-        desk::Desk,
+        Event, StepError, StepType,
+        context::PlanContext,
         sending::{Sender, permit_despite_stop},
         terraform::disruptions::POOL,
     },
@@ -46,9 +46,14 @@ impl fmt::Display for Autoscaler {
 }
 
 impl Autoscaler {
-    async fn reach(&self, desk: &Desk) -> Result<(Arc<dyn Resources>, Resource), Halt> {
-        let azure =
-            desk.setup.outside.azure(&desk.setup.file.defaults, std::slice::from_ref(&self.pool));
+    async fn clients(
+        &self,
+        context: &PlanContext,
+    ) -> Result<(Arc<dyn Resources>, Resource), StepError> {
+        let azure = context
+            .setup
+            .environment
+            .azure(&context.setup.file.defaults, std::slice::from_ref(&self.pool));
         Ok((azure.await?, Resource { id: self.pool.clone(), api_version: AKS }))
     }
 }
@@ -129,45 +134,48 @@ fn succeeded(end: OperationEnd) -> Result<(), Fault> {
 
 /// Switches autoscalers off and on again.
 pub struct Switch<'a> {
-    desk: &'a Desk,
+    context: &'a PlanContext,
     /// By pool. Until then a write that switches it off may still arrive, so "on" proves nothing.
     uncertain_until: BTreeMap<String, Timestamp>,
 }
 
 impl<'a> Switch<'a> {
-    pub fn new(desk: &'a Desk) -> Self {
-        Self { desk, uncertain_until: BTreeMap::new() }
+    pub fn new(context: &'a PlanContext) -> Self {
+        Self { context, uncertain_until: BTreeMap::new() }
     }
 
-    pub fn after_earlier_run(desk: &'a Desk) -> Self {
-        let (until, progress) = (desk.setup.clock.now() + WRITE_SHOWS_WITHIN, desk.progress());
+    pub fn after_earlier_run(context: &'a PlanContext) -> Self {
+        let (until, progress) =
+            (context.setup.clock.now() + WRITE_SHOWS_WITHIN, context.progress());
         let pools = progress.autoscalers.iter().map(|each| (each.pool.clone(), until));
-        Self { desk, uncertain_until: pools.collect() }
+        Self { context, uncertain_until: pools.collect() }
     }
 
     fn is_certain(&self, pool: &Resource) -> bool {
-        self.uncertain_until.get(&pool.id).is_none_or(|until| self.desk.setup.clock.now() >= *until)
+        self.uncertain_until
+            .get(&pool.id)
+            .is_none_or(|until| self.context.setup.clock.now() >= *until)
     }
 
-    pub async fn off(&mut self, autoscaler: Autoscaler) -> Result<(), Halt> {
-        let (desk, clock) = (self.desk, &self.desk.setup.clock);
-        let (azure, resource) = desk.unless_stopped(autoscaler.reach(desk)).await??;
-        let (mut sender, mut is_claimed) = (Sender::new(desk), false);
+    pub async fn off(&mut self, autoscaler: Autoscaler) -> Result<(), StepError> {
+        let (context, clock) = (self.context, &self.context.setup.clock);
+        let (azure, resource) = context.unless_stopped(autoscaler.clients(context)).await??;
+        let (mut sender, mut is_claimed) = (Sender::new(context), false);
         loop {
-            desk.clearance().await?;
+            context.wait_if_paused().await?;
             let is_certain = self.is_certain(&resource);
-            let pool = at_rest(desk, &*azure, &resource, BUSY_POOL).await?;
+            let pool = await_idle(context, &*azure, &resource, BUSY_POOL).await?;
             sender.has_read();
             let Some((found, pool)) = pool.as_ref().and_then(live_bounds).zip(pool) else {
                 return Ok(());
             };
             if !is_certain {
-                desk.rest(desk.setup.poll_interval).await?;
+                context.sleep(context.setup.poll_interval).await?;
                 continue;
             }
             if !std::mem::replace(&mut is_claimed, true) {
                 let autoscaler = Autoscaler { owed: Some(found), ..autoscaler.clone() };
-                desk.record(Event::AutoscalerClaimed { autoscaler })?;
+                context.record(Event::AutoscalerClaimed { autoscaler })?;
             }
             let reply = put(&*azure, &sender.permit(None), &resource, pool, None).await;
             if reply.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::LostReply) {
@@ -175,13 +183,13 @@ impl<'a> Switch<'a> {
             }
             let result = match reply {
                 Ok(Change::Begun(operation)) => {
-                    succeeded(follow(desk, &*azure, operation).await?.0)
+                    succeeded(follow(context, &*azure, operation).await?.0)
                 }
                 reply => reply.map(drop),
             };
             match result {
                 Ok(()) => return Ok(()),
-                Err(fault) if fault.kind.passes() && fault.kind != FaultKind::NotFound => {
+                Err(fault) if fault.kind.is_transient() && fault.kind != FaultKind::NotFound => {
                     sender.back_off(None, fault).await?
                 }
                 Err(fault) => return Err(fault.into()),
@@ -196,39 +204,39 @@ impl<'a> Switch<'a> {
         resource: &Resource,
         to: Bounds,
     ) -> Result<Option<Bounds>, Fault> {
-        let (desk, clock) = (self.desk, &self.desk.setup.clock);
+        let (context, clock) = (self.context, &self.context.setup.clock);
         let pool = loop {
             let is_certain = self.is_certain(resource);
-            let Some(pool) = poll_resource(desk, azure, resource, BUSY_POOL).await? else {
+            let Some(pool) = poll_resource(context, azure, resource, BUSY_POOL).await? else {
                 return Ok(None);
             };
             match live_bounds(&pool) {
                 None => break pool,
                 found if is_certain => return Ok(found),
-                Some(_) => desk.in_flight(
+                Some(_) => context.in_flight(
                     "the autoscaler",
                     Some("on, but the write that switches it off may still arrive"),
                 ),
             }
-            clock.sleep(desk.setup.poll_interval).await;
+            clock.sleep(context.setup.poll_interval).await;
         };
         if let Change::Begun(operation) =
-            put(azure, &permit_despite_stop(desk), resource, pool, Some(to)).await?
+            put(azure, &permit_despite_stop(context), resource, pool, Some(to)).await?
         {
-            succeeded(poll_operation(desk, azure, operation).await?.0)?;
+            succeeded(poll_operation(context, azure, operation).await?.0)?;
         }
         Ok(Some(to))
     }
 
     /// It goes on through a pause or a stop, until its deadline. One that fails does not keep the others off.
-    pub async fn restore(&self) -> Result<(), Halt> {
-        let (desk, mut result) = (self.desk, Ok(()));
-        for autoscaler in &desk.progress().autoscalers {
+    pub async fn restore(&self) -> Result<(), StepError> {
+        let (context, mut result) = (self.context, Ok(()));
+        for autoscaler in &context.progress().autoscalers {
             let restoring = async {
                 let mut found = None;
                 if let Some(owed) = autoscaler.owed {
-                    let (azure, resource) = autoscaler.reach(desk).await?;
-                    found = retry(desk, || self.on(&*azure, &resource, owed)).await?;
+                    let (azure, resource) = autoscaler.clients(context).await?;
+                    found = retry(context, || self.on(&*azure, &resource, owed)).await?;
                 }
                 let outcome = match found {
                     Some((least, most)) => {
@@ -238,7 +246,7 @@ impl<'a> Switch<'a> {
                     }
                     None => format!("{autoscaler} is gone, or no longer has an autoscaler"),
                 };
-                desk.record(Event::AutoscalerSettled { pool: autoscaler.pool.clone(), outcome })
+                context.record(Event::AutoscalerSettled { pool: autoscaler.pool.clone(), outcome })
             };
             let still_off = |why: String| {
                 format!(
@@ -246,12 +254,12 @@ impl<'a> Switch<'a> {
                 )
             };
             let restored = tokio::select! {
-                restored = restoring => restored.map_err(|halt: Halt| Halt::Failed(still_off(halt.to_string()))),
-                () = desk.setup.clock.sleep(RESTORE_WITHIN) => {
-                    Err(Halt::WorkLeft(still_off(format!("AKS has not finished after {}", span(RESTORE_WITHIN)))))
+                restored = restoring => restored.map_err(|step_error: StepError| StepError::Failed(still_off(step_error.to_string()))),
+                () = context.setup.clock.sleep(RESTORE_WITHIN) => {
+                    Err(StepError::WorkLeft(still_off(format!("AKS has not finished after {}", span(RESTORE_WITHIN)))))
                 }
             };
-            desk.in_flight("the autoscaler", None);
+            context.in_flight("the autoscaler", None);
             result = result.and(restored);
         }
         result
@@ -259,20 +267,20 @@ impl<'a> Switch<'a> {
 }
 
 /// After a crash. An apply that has outlived us must end first.
-pub async fn restore_left_over(desk: &Desk) -> Result<(), Halt> {
-    if desk.progress().autoscalers.is_empty() {
+pub async fn restore_left_over(context: &PlanContext) -> Result<(), StepError> {
+    if context.progress().autoscalers.is_empty() {
         return Ok(());
     }
     let is_terraform = |kind| matches!(kind, StepType::Infra | StepType::Destroy);
-    if let Some(step) = desk.setup.file.steps.iter().find(|step| is_terraform(step.id.kind)) {
+    if let Some(step) = context.setup.file.steps.iter().find(|step| is_terraform(step.id.kind)) {
         super::infra::await_survivor(
-            desk,
+            context,
             &step.id,
-            &*desk.setup.outside.provisioner(step.spec.program.as_deref())?,
+            &*context.setup.environment.provisioner(step.spec.program.as_deref())?,
         )
         .await?;
     }
-    Switch::after_earlier_run(desk).restore().await
+    Switch::after_earlier_run(context).restore().await
 }
 
 #[cfg(test)]

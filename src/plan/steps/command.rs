@@ -3,13 +3,13 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::{Done, Turn, consent::Consent, digest};
+use super::{Done, StepRun, consent::Consent, digest};
 use crate::{
     fleet::span,
     hooks::{self, IfOrphaned, Run, find_program},
     plan::{
-        Action, Attempt, Changes, Event, Halt, Setup, Source, Step,
-        desk::Desk,
+        Action, Attempt, Changes, Event, Setup, Source, Step, StepError,
+        context::PlanContext,
         program_lock::{await_earlier_run, try_lock},
         sending::Sender,
     },
@@ -22,38 +22,39 @@ fn arguments(step: &Step) -> &[String] {
 }
 
 /// Also checks that the program and the inputs are there.
-pub(super) async fn hash(setup: &Setup, step: &Step) -> Result<String, Halt> {
+pub(super) async fn hash(setup: &Setup, step: &Step) -> Result<String, StepError> {
     let program = arguments(step).first().map_or("", String::as_str);
-    find_program(program, &setup.file.folder).map_err(|error| Halt::Mistake(error.to_string()))?;
+    find_program(program, &setup.file.folder)
+        .map_err(|error| StepError::Invalid(error.to_string()))?;
     let inputs = Source::Paths(step.spec.inputs.clone().unwrap_or_default());
-    let files = setup.outside.read(&inputs, None).await?.files;
+    let files = setup.environment.read(&inputs, None).await?.files;
     // The kubeconfig's path differs between machines, and appears only once an Infra has run.
-    let mut cluster = setup.outside.facts_of(&step.cluster);
+    let mut cluster = setup.environment.facts_of(&step.cluster);
     cluster.retain(|(name, _)| *name != "ROLLCAGE_KUBECONFIG");
     Ok(digest(&json!([arguments(step), cluster]), &files))
 }
 
-pub(super) async fn run(turn: &Turn<'_>) -> Result<(), Halt> {
-    let (id, setup) = (&turn.step.id, &turn.desk.setup);
-    if turn.desk.progress().status(id).may_have_run(id) && !setup.retry {
-        return turn.finish(Err(Halt::Failed(format!(
+pub(super) async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
+    let (id, setup) = (&step_run.step.id, &step_run.context.setup);
+    if step_run.context.progress().status(id).may_have_run(id) && !setup.retry {
+        return step_run.finish(Err(StepError::Failed(format!(
             "an earlier run started `{}` and did not see it finish, so it is not run again unasked. Check what it did. If it need not run again, use `rollcage plan mark-done FILE {id}`",
-            command_line(turn.step)
+            command_line(step_run.step)
         ))));
     }
-    turn.alone(run_once(turn)).await
+    step_run.run_without_lease(run_once(step_run)).await
 }
 
 /// Makes the step Ready with its present inputs, on a person's word that its work is done.
-pub async fn mark_done(desk: &Desk, step: &Step) -> Result<(), Halt> {
-    let setup = &desk.setup;
-    if try_lock(&setup.outside.command_lock()?)?.is_none() {
-        return Err(Halt::WorkLeft(
+pub async fn mark_done(context: &PlanContext, step: &Step) -> Result<(), StepError> {
+    let setup = &context.setup;
+    if try_lock(&setup.environment.command_lock()?)?.is_none() {
+        return Err(StepError::WorkLeft(
             "an earlier run's command is still at work; wait until it has ended".to_owned(),
         ));
     }
     let (hash, message) = (hash(setup, step).await?, format!("marked as done by {}", setup.person));
-    desk.record(Event::StepReady { step: step.id.clone(), hash, message, serves: Vec::new() })
+    context.record(Event::StepReady { step: step.id.clone(), hash, message, serves: Vec::new() })
 }
 
 fn command_line(step: &Step) -> String {
@@ -61,23 +62,23 @@ fn command_line(step: &Step) -> String {
     shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
 }
 
-async fn run_once(turn: &Turn<'_>) -> Result<Done, Halt> {
-    let (desk, step, setup) = (turn.desk, turn.step, &turn.desk.setup);
-    let (lock_file, program) = (setup.outside.command_lock()?, &arguments(step)[0]);
-    await_earlier_run(desk, &step.id, "command", || Ok(try_lock(&lock_file)?.is_none())).await?;
-    if turn.attempt().is_some() {
-        turn.advance(None, None, "it is to run again").await?;
+async fn run_once(step_run: &StepRun<'_>) -> Result<Done, StepError> {
+    let (context, step, setup) = (step_run.context, step_run.step, &step_run.context.setup);
+    let (lock_file, program) = (setup.environment.command_lock()?, &arguments(step)[0]);
+    await_earlier_run(context, &step.id, "command", || Ok(try_lock(&lock_file)?.is_none())).await?;
+    if step_run.attempt().is_some() {
+        step_run.advance(None, None, "it is to run again").await?;
     }
-    let hash = ask(turn).await?;
+    let hash = ask(step_run).await?;
 
     let lock = try_lock(&lock_file)?
-        .ok_or_else(|| Halt::WorkLeft("an earlier command is still at work".to_owned()))?;
-    let input = lock.try_clone().map_err(|error| Halt::Failed(error.to_string()))?.into();
+        .ok_or_else(|| StepError::WorkLeft("an earlier command is still at work".to_owned()))?;
+    let input = lock.try_clone().map_err(|error| StepError::Failed(error.to_string()))?.into();
     let attempt = Attempt { hash: hash.clone(), ..Attempt::default() };
-    turn.advance(None, Some(attempt), format!("running {}", command_line(step))).await?;
+    step_run.advance(None, Some(attempt), format!("running {}", command_line(step))).await?;
     let timeout = step.spec.timeout.map_or(TIMEOUT, |timeout| timeout.0);
-    desk.in_flight(program, Some(&format!("running, for up to {}", span(timeout))));
-    let mut facts = setup.outside.facts_of(&step.cluster);
+    context.in_flight(program, Some(&format!("running, for up to {}", span(timeout))));
+    let mut facts = setup.environment.facts_of(&step.cluster);
     facts.push(("ROLLCAGE_PLAN", setup.file.name.to_string()));
     facts.push(("ROLLCAGE_STEP", step.id.to_string()));
     let run = Run {
@@ -87,22 +88,22 @@ async fn run_once(turn: &Turn<'_>) -> Result<Done, Halt> {
         deadline: timeout.unsigned_abs(),
         input,
         if_orphaned: IfOrphaned::Finishes,
-        hide: &|text| desk.hide(text),
+        hide: &|text| context.hide(text),
     };
-    let result = hooks::run(run, async { drop(desk.until(|_| false).await) }).await;
+    let result = hooks::run(run, async { drop(context.until(|_| false).await) }).await;
     // A helper that it started may live on with the file open.
     let _ = lock.unlock();
-    match (result, desk.until(|_| true).await) {
+    match (result, context.until(|_| true).await) {
         (Ok(output), _) => {
             let message = format!("{program} succeeded. {output}").trim_end().to_owned();
             Ok(Done { message, hash: Some(hash), ..Done::default() })
         }
         (Err(output), Err(stopped)) => {
-            turn.tell(format!("{program} was interrupted: {output}"))?;
+            step_run.tell(format!("{program} was interrupted: {output}"))?;
             Err(stopped)
         }
         // The last line usually has the cause, and a small screen shows only a message's start.
-        (Err(output), Ok(())) => Err(Halt::Failed(match output.rsplit_once('\n') {
+        (Err(output), Ok(())) => Err(StepError::Failed(match output.rsplit_once('\n') {
             Some((earlier, last)) => format!("{program} failed: {last}. Before that: {earlier}"),
             None => format!("{program} failed: {output}"),
         })),
@@ -110,9 +111,9 @@ async fn run_once(turn: &Turn<'_>) -> Result<Done, Halt> {
 }
 
 /// Returns the hash of the inputs that were approved.
-async fn ask(turn: &Turn<'_>) -> Result<String, Halt> {
-    let (step, setup) = (turn.step, &turn.desk.setup);
-    let (mut consent, mut sender) = (Consent::new(turn), Sender::new(turn.desk));
+async fn ask(step_run: &StepRun<'_>) -> Result<String, StepError> {
+    let (step, setup) = (step_run.step, &step_run.context.setup);
+    let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
     let mut changes = Changes::default();
     let folder = format!("in {}", setup.file.folder.display());
     changes.push(Action::Unknown, command_line(step), vec![folder]);

@@ -2,24 +2,24 @@
 
 use serde_json::Value;
 
-use super::{Turn, destroys, digest};
+use super::{StepRun, destroys, digest};
 use crate::{
-    plan::{Changes, Event, Gate, Halt, disruption::Disruption, runner::await_window},
-    roll::GateId,
+    plan::{Approval, Changes, Event, StepError, disruption::Disruption, runner::await_window},
+    roll::ApprovalId,
 };
 
 pub(super) struct Consent<'a> {
-    turn: &'a Turn<'a>,
-    given: Option<GateId>,
+    step_run: &'a StepRun<'a>,
+    given: Option<ApprovalId>,
 }
 
 impl<'a> Consent<'a> {
-    pub fn new(turn: &'a Turn<'a>) -> Self {
-        Self { turn, given: None }
+    pub fn new(step_run: &'a StepRun<'a>) -> Self {
+        Self { step_run, given: None }
     }
 
     fn without_secrets(&self, mut changes: Changes) -> Changes {
-        let secrets = self.turn.desk.secrets();
+        let secrets = self.step_run.context.secrets();
         for item in &mut changes.0 {
             item.details
                 .iter_mut()
@@ -29,10 +29,12 @@ impl<'a> Consent<'a> {
         changes
     }
 
-    fn show(&self, changes: &Changes) -> Result<(), Halt> {
-        let (desk, step) = (self.turn.desk, self.turn.step.id.clone());
-        desk.board.send_modify(|board| drop(board.proposals.insert(step.clone(), changes.clone())));
-        desk.record(Event::StepProposed { step, counts: changes.counts() })
+    fn show(&self, changes: &Changes) -> Result<(), StepError> {
+        let (context, step) = (self.step_run.context, self.step_run.step.id.clone());
+        context
+            .snapshot
+            .send_modify(|snapshot| drop(snapshot.proposals.insert(step.clone(), changes.clone())));
+        context.record(Event::StepProposed { step, counts: changes.counts() })
     }
 
     /// As [`Self::ask`], but the changes are shown and refused if a disruption is not allowed.
@@ -42,15 +44,17 @@ impl<'a> Consent<'a> {
         mut changes: Changes,
         facts: &Value,
         disruptions: &[Disruption],
-    ) -> Result<(), Halt> {
+    ) -> Result<(), StepError> {
         let had = self.given;
-        if let Err(halt) = self.turn.desk.setup.disruptions.check(disruptions, &mut changes) {
-            return self.show(&self.without_secrets(changes)).and(Err(halt));
+        if let Err(step_error) =
+            self.step_run.context.setup.disruptions.check(disruptions, &mut changes)
+        {
+            return self.show(&self.without_secrets(changes)).and(Err(step_error));
         }
         self.ask(action, changes, facts).await?;
         disruptions.iter().filter(|_| self.given != had).try_for_each(|each| {
             let Disruption { resource, effect, .. } = each;
-            self.turn.tell(format!("--allow-disruption accepts this for {resource}: {effect}"))
+            self.step_run.tell(format!("--allow-disruption accepts this for {resource}: {effect}"))
         })
     }
 
@@ -61,24 +65,24 @@ impl<'a> Consent<'a> {
         action: String,
         changes: Changes,
         facts: &Value,
-    ) -> Result<(), Halt> {
-        let (turn, desk) = (self.turn, self.turn.desk);
-        let (step, mut changes) = (turn.step.id.clone(), self.without_secrets(changes));
-        let id = GateId::of((&action, &changes, &turn.inputs.hash, digest(facts, &[])));
+    ) -> Result<(), StepError> {
+        let (step_run, context) = (self.step_run, self.step_run.context);
+        let (step, mut changes) = (step_run.step.id.clone(), self.without_secrets(changes));
+        let id = ApprovalId::of((&action, &changes, &step_run.inputs.hash, digest(facts, &[])));
         if self.given != Some(id) {
             if self.given.take().is_some() {
-                turn.tell("the changes are no longer those that were shown")?;
+                step_run.tell("the changes are no longer those that were shown")?;
                 changes.lead_with(
                     "asked again, as the changes or their inputs now differ",
                     Vec::new(),
                 );
             }
             self.show(&changes)?;
-            changes.check(turn.step.spec.budget)?;
-            let destroys = destroys(turn.step);
-            desk.pass(Gate { id, step, action, changes: Some(changes), destroys }).await?;
+            changes.check(step_run.step.spec.budget)?;
+            let destroys = destroys(step_run.step);
+            context.pass(Approval { id, step, action, changes: Some(changes), destroys }).await?;
             self.given = Some(id);
         }
-        await_window(desk, turn.step).await
+        await_window(context, step_run.step).await
     }
 }

@@ -5,16 +5,16 @@ use std::{io::ErrorKind, path::Path, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Done, Turn,
+    Done, StepRun,
     autoscalers::{self, Switch},
     consent::Consent,
     digest, kubeconfigs, state_location,
 };
 use crate::{
     plan::{
-        Action, Changes, Event, Halt, Job, Provisioner, Report, Setup, Source, Step, StepId,
+        Action, Changes, Event, Job, Provisioner, Report, Setup, Source, Step, StepError, StepId,
         StepType, Tree,
-        desk::Desk,
+        context::PlanContext,
         program_lock::await_earlier_run,
         sending::Sender,
         source::stays_inside,
@@ -26,10 +26,13 @@ use crate::{
     roll::StopReason,
 };
 
-fn job<'a>(step: &'a Step, tree: &'a Tree, values: &'a Value) -> Result<Job<'a>, Halt> {
+fn job<'a>(step: &'a Step, tree: &'a Tree, values: &'a Value) -> Result<Job<'a>, StepError> {
     let spec = &step.spec;
     Ok(Job {
-        source: spec.source.as_ref().ok_or_else(|| Halt::Mistake("it has no source".to_owned()))?,
+        source: spec
+            .source
+            .as_ref()
+            .ok_or_else(|| StepError::Invalid("it has no source".to_owned()))?,
         tree,
         git_token: None,
         main: Path::new(spec.main.as_deref().unwrap_or_default()),
@@ -46,7 +49,7 @@ pub(super) fn check(
     step: &Step,
     tree: &Tree,
     values: &Value,
-) -> Result<String, Halt> {
+) -> Result<String, StepError> {
     let job = job(step, tree, values)?;
     let main = job.main;
     let is_main_configuration = |name: &String| {
@@ -56,12 +59,12 @@ pub(super) fn check(
     if matches!(&step.spec.source, Some(Source::Paths(paths)) if paths.len() != 1)
         || !stays_inside(main)
     {
-        return Err(Halt::Mistake(
+        return Err(StepError::Invalid(
             "`source` must be one folder, and `main` a folder inside it".to_owned(),
         ));
     }
     if !tree.files.iter().any(|(name, _)| is_main_configuration(name)) {
-        return Err(Halt::Mistake(match &step.spec.main {
+        return Err(StepError::Invalid(match &step.spec.main {
             Some(main) => format!("the source has no .tf file in `{main}`; correct `main`"),
             None => "the source has no .tf file; check its path, or name the subfolder as `main`"
                 .to_owned(),
@@ -70,7 +73,7 @@ pub(super) fn check(
     if job.backend.is_some() && !tree.has_word("backend") {
         state_location::refuse_backend_settings(step)?;
     }
-    let provisioner = setup.outside.provisioner(step.spec.program.as_deref())?;
+    let provisioner = setup.environment.provisioner(step.spec.program.as_deref())?;
     Ok(provisioner.other_inputs(&job)?.hash(&job, source_hash(step, &job)))
 }
 
@@ -79,47 +82,47 @@ fn source_hash(step: &Step, job: &Job<'_>) -> String {
 }
 
 pub(super) async fn await_survivor(
-    desk: &Desk,
+    context: &PlanContext,
     step: &StepId,
     provisioner: &dyn Provisioner,
-) -> Result<(), Halt> {
-    await_earlier_run(desk, step, "Terraform", || provisioner.is_busy()).await
+) -> Result<(), StepError> {
+    await_earlier_run(context, step, "Terraform", || provisioner.is_busy()).await
 }
 
 #[async_trait::async_trait]
-impl Listener for Turn<'_> {
+impl Listener for StepRun<'_> {
     fn hear(&self, report: Report) {
         let recorded = match report {
             Report::Began { address, action } => {
                 let told = self.tell(format!("{address}: {action}"));
-                self.desk.in_flight(&address, Some(&action));
+                self.context.in_flight(&address, Some(&action));
                 told
             }
             Report::Going { address, news } => {
-                self.desk.in_flight(&address, Some(&news));
+                self.context.in_flight(&address, Some(&news));
                 Ok(())
             }
             Report::Ended { address, news, changed } => {
-                self.desk.in_flight(&address, None);
-                let progress = self.desk.progress();
+                self.context.in_flight(&address, None);
+                let progress = self.context.progress();
                 let pool =
                     progress.autoscalers.iter().find(|each| changed && each.address == address);
                 let outdated = pool.map_or(Ok(()), |each| {
-                    self.desk.record(Event::AutoscalerOutdated { pool: each.pool.clone() })
+                    self.context.record(Event::AutoscalerOutdated { pool: each.pool.clone() })
                 });
                 outdated.and(self.tell(format!("{address}: {news}")))
             }
             Report::Said(text) => self.tell(text),
         };
         // An apply is not broken off for the journal's sake; the step's last record reports it.
-        if let Err(halt) = recorded {
-            tracing::warn!(%halt, "progress was not recorded");
+        if let Err(step_error) = recorded {
+            tracing::warn!(%step_error, "progress was not recorded");
         }
     }
 
     async fn stopped(&self) -> StopReason {
-        match self.desk.until(|_| false).await {
-            Err(Halt::Stopped(reason)) => reason,
+        match self.context.until(|_| false).await {
+            Err(StepError::Stopped(reason)) => reason,
             _ => StopReason::Quit,
         }
     }
@@ -127,7 +130,7 @@ impl Listener for Turn<'_> {
 
 /// A step whose init has run.
 struct Infra<'a> {
-    turn: &'a Turn<'a>,
+    step_run: &'a StepRun<'a>,
     provisioner: Arc<dyn Provisioner>,
     directory: Box<dyn WorkingDirectory>,
     job: Job<'a>,
@@ -151,41 +154,46 @@ impl Proposal {
     }
 }
 
-pub(super) async fn run(turn: &Turn<'_>) -> Result<Done, Halt> {
-    let (desk, inputs) = (turn.desk, &turn.inputs);
-    let provisioner = desk.setup.outside.provisioner(turn.step.spec.program.as_deref())?;
-    await_survivor(desk, &turn.step.id, &*provisioner).await?;
-    Switch::after_earlier_run(desk).restore().await?;
-    let job = job(turn.step, &inputs.tree, &inputs.values)?;
+pub(super) async fn run(step_run: &StepRun<'_>) -> Result<Done, StepError> {
+    let (context, inputs) = (step_run.context, &step_run.inputs);
+    let provisioner =
+        context.setup.environment.provisioner(step_run.step.spec.program.as_deref())?;
+    await_survivor(context, &step_run.step.id, &*provisioner).await?;
+    Switch::after_earlier_run(context).restore().await?;
+    let job = job(step_run.step, &inputs.tree, &inputs.values)?;
     let job = Job { git_token: inputs.git_token.as_deref(), ..job };
-    let directory = provisioner.init(&job, turn).await?;
+    let directory = provisioner.init(&job, step_run).await?;
     let found = provisioner.other_inputs(&job)?;
-    turn.tell(format!("the state is in {}", found.state))?;
-    state_location::check(turn, &found)?;
+    step_run.tell(format!("the state is in {}", found.state))?;
+    state_location::check(step_run, &found)?;
     // From here on, a `workspace select` in that folder changes nothing.
     let job = Job { workspace: Some(&found.state.workspace), ..job };
-    let infra = Infra { turn, provisioner, directory, job, state: &found.state };
+    let infra = Infra { step_run, provisioner, directory, job, state: &found.state };
     let Proposal { hash, changes, .. } = infra.reconcile().await?;
     let outputs = match job.destroys {
-        true => state_location::forget(turn, &found.state).map(|()| Value::Null)?,
-        false => infra.directory.outputs(&job, turn).await?,
+        true => state_location::forget(step_run, &found.state).map(|()| Value::Null)?,
+        false => infra.directory.outputs(&job, step_run).await?,
     };
-    Ok(Done { message: changes.counts().made(), hash: Some(hash), serves: serve(turn, &outputs)? })
+    Ok(Done {
+        message: changes.counts().made(),
+        hash: Some(hash),
+        serves: serve(step_run, &outputs)?,
+    })
 }
 
 impl Infra<'_> {
     /// Returns what it has applied. A saved plan does not notice what changes in the cloud after
     /// it, such as a group that grows, so each wait is followed by another plan.
-    async fn reconcile(&self) -> Result<Proposal, Halt> {
-        let (turn, desk) = (self.turn, self.turn.desk);
-        let (mut consent, mut sender) = (Consent::new(turn), Sender::new(desk));
+    async fn reconcile(&self) -> Result<Proposal, StepError> {
+        let (step_run, context) = (self.step_run, self.step_run.context);
+        let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(context));
         let action = match self.job.destroys {
-            true => format!("destroy the infrastructure of {}", desk.setup.file.name),
-            false => format!("apply Terraform's plan for {}", desk.setup.file.name),
+            true => format!("destroy the infrastructure of {}", context.setup.file.name),
+            false => format!("apply Terraform's plan for {}", context.setup.file.name),
         } + &format!(" in workspace {}", self.state.workspace);
         let mut approved: Option<Proposal> = None;
         loop {
-            desk.clearance().await?;
+            context.wait_if_paused().await?;
             sender.has_read();
             let latest = self.propose().await?;
             let proposal = approved.take().filter(|it| it.outlasts(&latest)).unwrap_or(latest);
@@ -199,32 +207,32 @@ impl Infra<'_> {
             if !sender.has_waited() && self.apply(&proposal.plan, &sender).await? {
                 return Ok(proposal);
             }
-            turn.tell("checking that nothing has changed during the wait")?;
+            step_run.tell("checking that nothing has changed during the wait")?;
             approved = Some(proposal);
         }
     }
 
-    async fn propose(&self) -> Result<Proposal, Halt> {
-        let (turn, desk) = (self.turn, self.turn.desk);
+    async fn propose(&self) -> Result<Proposal, StepError> {
+        let (step_run, context) = (self.step_run, self.step_run.context);
         // Init may have written the lock file, and a person may have edited the source since.
         let tree = match self.job.source {
-            Source::Paths(_) => &desk.setup.outside.read(self.job.source, None).await?,
+            Source::Paths(_) => &context.setup.environment.read(self.job.source, None).await?,
             Source::Git(_) => self.job.tree,
         };
         let job = Job { tree, ..self.job };
         let others = self.provisioner.other_inputs(&job)?;
         if others.state != *self.state {
-            return Err(Halt::Failed(format!(
+            return Err(StepError::Failed(format!(
                 "another init has moved the folder from {} to {}, so nothing was applied",
                 self.state, others.state
             )));
         }
-        let plan = self.directory.plan(&job, turn).await?;
-        desk.keep_secret(&saved::secrets(&plan.json));
+        let plan = self.directory.plan(&job, step_run).await?;
+        context.keep_secret(&saved::secrets(&plan.json));
         let mut changes = saved::changes(
             &plan.json,
-            |secrets, sensitive| turn.discretion(secrets, sensitive),
-            &desk.secrets(),
+            |secrets, sensitive| step_run.redaction(secrets, sensitive),
+            &context.secrets(),
         )?;
         for autoscaler in autoscalers::in_the_way(&plan.json) {
             let note = format!("the autoscaler of {autoscaler} is off during the apply");
@@ -234,58 +242,60 @@ impl Infra<'_> {
         if !changes.0.is_empty() {
             let mut details = others.details();
             details.extend(unused);
-            details.extend(state_location::moved(turn, self.state));
+            details.extend(state_location::moved(step_run, self.state));
             changes.lead_with(format!("in {}", self.state), details);
         }
-        Ok(Proposal { plan, hash: others.hash(&job, source_hash(turn.step, &job)), changes })
+        Ok(Proposal { plan, hash: others.hash(&job, source_hash(step_run.step, &job)), changes })
     }
 
-    fn record_intent(&self) -> Result<(), Halt> {
+    fn record_intent(&self) -> Result<(), StepError> {
         match self.job.destroys {
-            true => forget_others(self.turn),
-            false => state_location::record(self.turn, self.state),
+            true => forget_others(self.step_run),
+            false => state_location::record(self.step_run, self.state),
         }
     }
 
     /// Returns false if a pause came first, so that the plan is to be checked again.
-    async fn apply(&self, plan: &SavedPlan, sender: &Sender<'_>) -> Result<bool, Halt> {
-        let (turn, mut switch) = (self.turn, Switch::new(self.turn.desk));
+    async fn apply(&self, plan: &SavedPlan, sender: &Sender<'_>) -> Result<bool, StepError> {
+        let (step_run, mut switch) = (self.step_run, Switch::new(self.step_run.context));
         let applied = async {
             for autoscaler in autoscalers::in_the_way(&plan.json) {
                 switch.off(autoscaler).await?;
             }
-            turn.desk.clearance().await?;
+            step_run.context.wait_if_paused().await?;
             if sender.has_waited() {
                 return Ok(false);
             }
             self.record_intent()?;
-            self.directory.apply(&self.job, plan, turn).await.map(|()| true)
+            self.directory.apply(&self.job, plan, step_run).await.map(|()| true)
         };
         match (applied.await, switch.restore().await) {
-            (Err(halt), Err(also)) if halt.is_error() => {
-                Err(Halt::Failed(format!("{halt}; {also}")))
+            (Err(step_error), Err(also)) if step_error.is_error() => {
+                Err(StepError::Failed(format!("{step_error}; {also}")))
             }
-            (Err(halt), Err(also)) => Err(also.map(|also| format!("{halt}; {also}"))),
+            (Err(step_error), Err(also)) => Err(also.map(|also| format!("{step_error}; {also}"))),
             (applied, restored) => restored.and(applied),
         }
     }
 }
 
 /// Before the first resource goes, so that a destroy cut short leaves no step looking Ready.
-fn forget_others(turn: &Turn) -> Result<(), Halt> {
-    turn.desk.progress().begun().filter(|other| **other != turn.step.id).try_for_each(|other| {
-        turn.desk.record(Event::StepReset {
-            step: other.clone(),
-            why: format!("undone by {}", turn.step.id),
-        })
-    })
+fn forget_others(step_run: &StepRun) -> Result<(), StepError> {
+    step_run.context.progress().begun().filter(|other| **other != step_run.step.id).try_for_each(
+        |other| {
+            step_run.context.record(Event::StepReset {
+                step: other.clone(),
+                why: format!("undone by {}", step_run.step.id),
+            })
+        },
+    )
 }
 
 /// Writes the kubeconfigs of the plan's clusters, and removes those that are no longer given.
-fn serve(turn: &Turn, outputs: &Value) -> Result<Vec<String>, Halt> {
-    let (setup, mut served) = (&turn.desk.setup, Vec::new());
-    let maker = StepId { kind: StepType::Infra, ..turn.step.id.clone() };
-    let earlier = turn.desk.progress().status(&maker).serves;
+fn serve(step_run: &StepRun, outputs: &Value) -> Result<Vec<String>, StepError> {
+    let (setup, mut served) = (&step_run.context.setup, Vec::new());
+    let maker = StepId { kind: StepType::Infra, ..step_run.step.id.clone() };
+    let earlier = step_run.context.progress().status(&maker).serves;
     let labels: std::collections::BTreeSet<_> = setup
         .file
         .steps
@@ -294,18 +304,18 @@ fn serve(turn: &Turn, outputs: &Value) -> Result<Vec<String>, Halt> {
         .chain(&earlier)
         .collect();
     for label in labels {
-        let path = setup.outside.kubeconfig_of(label);
+        let path = setup.environment.kubeconfig_of(label);
         let kept = match kubeconfigs::find(outputs, label) {
             Some(text) => {
                 served.push(label.clone());
-                turn.tell(format!("the kubeconfig of {label} is at {}", path.display()))?;
+                step_run.tell(format!("the kubeconfig of {label} is at {}", path.display()))?;
                 kubeconfigs::write(&path, &text)
             }
             None if earlier.contains(label) => std::fs::remove_file(&path),
             None => Ok(()),
         };
         if let Some(error) = kept.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-            return Err(Halt::Failed(format!("{}: {error}", path.display())));
+            return Err(StepError::Failed(format!("{}: {error}", path.display())));
         }
     }
     Ok(served)

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::{
     cloud::json::Lenient,
     cluster::{ObjectKind, ObjectRef},
-    plan::{Halt, Tree, secrets::Secrets},
+    plan::{StepError, Tree, secrets::Secrets},
     yaml::{self, Dialect},
 };
 
@@ -83,7 +83,11 @@ fn render(file: &str, content: &[u8], values: &Value) -> Result<String, String> 
 }
 
 /// In the order to apply them.
-pub fn read(tree: &Tree, values: &Value, secrets: &mut Secrets) -> Result<Vec<Manifest>, Halt> {
+pub fn read(
+    tree: &Tree,
+    values: &Value,
+    secrets: &mut Secrets,
+) -> Result<Vec<Manifest>, StepError> {
     let mut manifests = Vec::new();
     for (file, content) in tree
         .files
@@ -93,13 +97,13 @@ pub fn read(tree: &Tree, values: &Value, secrets: &mut Secrets) -> Result<Vec<Ma
         let rendered = (!values.is_null())
             .then(|| render(file, content, values))
             .transpose()
-            .map_err(Halt::Mistake)?;
+            .map_err(StepError::Invalid)?;
         let documents: Vec<Value> = yaml::parse_as(
             file,
             rendered.as_ref().map_or(content, String::as_bytes),
             Dialect::Kubernetes,
         )
-        .map_err(|error| Halt::Mistake(error.to_string()))?;
+        .map_err(|error| StepError::Invalid(error.to_string()))?;
         for (number, document) in (1..).zip(documents).filter(|(_, document)| !document.is_null()) {
             let is_list = document.text("/kind").is_some_and(|kind| kind.ends_with("List"))
                 && document["items"].is_array();
@@ -110,7 +114,7 @@ pub fn read(tree: &Tree, values: &Value, secrets: &mut Secrets) -> Result<Vec<Ma
     }
     if manifests.is_empty() {
         let why = "the source has no manifests, which is never taken to mean \"delete all\"; check its path";
-        return Err(Halt::Mistake(why.to_owned()));
+        return Err(StepError::Invalid(why.to_owned()));
     }
     for each in manifests.iter().filter(|each| each.object.kind.is("", "Secret")) {
         secrets.learn_all(&each.body["data"]);
@@ -120,11 +124,11 @@ pub fn read(tree: &Tree, values: &Value, secrets: &mut Secrets) -> Result<Vec<Ma
     Ok(manifests)
 }
 
-fn manifest(file: &str, number: usize, mut body: Value) -> Result<Manifest, Halt> {
+fn manifest(file: &str, number: usize, mut body: Value) -> Result<Manifest, StepError> {
     let needed = |pointer: &str| {
         body.text(pointer).ok_or_else(|| {
             let key = pointer[1..].replace('/', ".");
-            Halt::Mistake(format!("{file}: document {number} has no `{key}`; keep only Kubernetes objects in the source"))
+            StepError::Invalid(format!("{file}: document {number} has no `{key}`; keep only Kubernetes objects in the source"))
         })
     };
     let object = ObjectRef {
@@ -140,7 +144,9 @@ fn manifest(file: &str, number: usize, mut body: Value) -> Result<Manifest, Halt
         });
     }
     if !matches!(body["metadata"]["annotations"], Value::Null | Value::Object(_)) {
-        return Err(Halt::Mistake(format!("{file}: the annotations of {object} must be a map")));
+        return Err(StepError::Invalid(format!(
+            "{file}: the annotations of {object} must be a map"
+        )));
     }
     Ok(Manifest { object, body, file: file.to_owned() })
 }
@@ -151,7 +157,7 @@ mod tests {
 
     use super::*;
 
-    fn one(text: &str, values: Value) -> Result<Value, Halt> {
+    fn one(text: &str, values: Value) -> Result<Value, StepError> {
         let tree = Tree { files: vec![("a.yaml".to_owned(), text.into())], commit: None };
         read(&tree, &values, &mut Secrets::default()).map(|mut found| found.remove(0).body)
     }

@@ -19,18 +19,18 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Attempt, Event, Halt, Reach, Setup, Source, Step, StepType, Tree,
-    changes::Discretion,
+    Attempt, ClusterClients, Event, Setup, Source, Step, StepError, StepType, Tree,
+    changes::Redaction,
+    context::PlanContext,
     copy::ClusterCopy,
-    desk::Desk,
     file::merged,
     runner,
     secrets::{Secrets, is_reference},
     step::Presence,
 };
 use crate::{
-    driver::{LeasedWork, Tenure},
-    fleet::{Demand, span},
+    driver::{HeldLease, LeasedWork},
+    fleet::{UpdateCriteria, span},
     journal::Lock,
     roll::WRITE_SHOWS_WITHIN,
 };
@@ -45,7 +45,7 @@ pub struct Inputs {
     git_token: Option<String>,
     manifests: Vec<manifests::Manifest>,
     /// What a Deployment asks of the machines.
-    demand: Demand,
+    criteria: UpdateCriteria,
 }
 
 /// What a step that is Ready has to say.
@@ -79,36 +79,39 @@ pub fn destroys(step: &Step) -> bool {
 }
 
 impl Inputs {
-    pub async fn gather(setup: &Setup, step: &Step) -> Result<Self, Halt> {
+    pub async fn gather(setup: &Setup, step: &Step) -> Result<Self, StepError> {
         let mut secrets = Secrets::default();
         match Self::read(setup, step, &mut secrets).await {
             Ok(inputs) => Ok(Self { secrets, ..inputs }),
-            Err(halt) => {
-                Err(halt.map(|why| format!("{}: {}: {}", step.place, step.id, secrets.hide(why))))
+            Err(step_error) => {
+                Err(step_error
+                    .map(|why| format!("{}: {}: {}", step.place, step.id, secrets.hide(why))))
             }
         }
     }
 
-    async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<Self, Halt> {
-        let (spec, outside) = (&step.spec, &*setup.outside);
+    async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<Self, StepError> {
+        let (spec, environment) = (&step.spec, &*setup.environment);
         let shared = step.cluster.values.clone().filter(|_| spec.kind == StepType::Addons);
         let mut values =
             json!(merged(shared, spec.values.clone()).filter(|values| !values.is_empty()));
-        secrets.fill(&mut values, outside, &step.cluster).await?;
+        secrets.fill(&mut values, environment, &step.cluster).await?;
         let mut token = match &spec.source {
             Some(Source::Git(git)) => git.token.clone().unwrap_or_default(),
             _ => Value::Null,
         };
         if !token.is_null() && !is_reference(&token) {
-            return Err(Halt::Mistake("give `token` by reference, as {fromEnv: NAME}".to_owned()));
+            return Err(StepError::Invalid(
+                "give `token` by reference, as {fromEnv: NAME}".to_owned(),
+            ));
         }
-        secrets.fill(&mut token, outside, &step.cluster).await?;
+        secrets.fill(&mut token, environment, &step.cluster).await?;
         let git_token = token.as_str().map(String::from);
         let tree = match &spec.source {
-            Some(source) => outside.read(source, git_token.as_deref()).await?,
+            Some(source) => environment.read(source, git_token.as_deref()).await?,
             None => Tree::default(),
         };
-        let (mut manifests, mut demand) = (Vec::new(), Demand::default());
+        let (mut manifests, mut criteria) = (Vec::new(), UpdateCriteria::default());
         let hash = match spec.kind {
             StepType::Infra | StepType::Destroy => infra::check(setup, step, &tree, &values)?,
             StepType::Addons => {
@@ -119,7 +122,7 @@ impl Inputs {
             StepType::Deployment => {
                 let deployment = azure::template::read(setup, step, secrets).await?;
                 values = deployment.properties;
-                demand = deployment.demand;
+                criteria = deployment.criteria;
                 deployment.hash
             }
             StepType::ScaleSet => {
@@ -130,145 +133,173 @@ impl Inputs {
             StepType::Preflight => preflight::hash(setup, step)?,
             StepType::Roll | StepType::AksPool => roll::hash(step),
         };
-        Ok(Self { hash, secrets: Secrets::default(), tree, values, git_token, manifests, demand })
+        Ok(Self { hash, secrets: Secrets::default(), tree, values, git_token, manifests, criteria })
     }
 }
 
 /// One attempt at one step.
-pub struct Turn<'a> {
-    desk: &'a Arc<Desk>,
+pub struct StepRun<'a> {
+    context: &'a Arc<PlanContext>,
     step: &'a Step,
     inputs: Inputs,
 }
 
 /// A cluster whose lease is held.
-struct Visit {
-    reach: Reach,
-    tenure: Tenure,
+struct LeasedCluster {
+    clients: ClusterClients,
+    held_lease: HeldLease,
     copy: ClusterCopy,
     _lock: Option<Lock>,
 }
 
-pub async fn run(desk: &Arc<Desk>, step: &Step, inputs: Inputs) -> Result<(), Halt> {
-    let turn = Turn { desk, step, inputs };
+pub async fn run(context: &Arc<PlanContext>, step: &Step, inputs: Inputs) -> Result<(), StepError> {
+    let step_run = StepRun { context, step, inputs };
     match step.id.kind {
-        StepType::Infra | StepType::Destroy => turn.alone(infra::run(&turn)).await,
-        StepType::Roll | StepType::AksPool => turn.alone(roll::run(&turn)).await,
-        StepType::Preflight | StepType::Addons => turn.visit().await,
-        StepType::Deployment => azure::deployment::run(&turn).await,
-        StepType::ScaleSet => azure::scale_set::run(&turn).await,
-        StepType::Command => command::run(&turn).await,
+        StepType::Infra | StepType::Destroy => {
+            step_run.run_without_lease(infra::run(&step_run)).await
+        }
+        StepType::Roll | StepType::AksPool => {
+            step_run.run_without_lease(roll::run(&step_run)).await
+        }
+        StepType::Preflight | StepType::Addons => step_run.leased().await,
+        StepType::Deployment => azure::deployment::run(&step_run).await,
+        StepType::ScaleSet => azure::scale_set::run(&step_run).await,
+        StepType::Command => command::run(&step_run).await,
     }
 }
 
-impl Turn<'_> {
-    fn begin(&self) -> Result<(), Halt> {
-        self.desk.record(Event::StepBegan {
+impl StepRun<'_> {
+    fn begin(&self) -> Result<(), StepError> {
+        self.context.record(Event::StepBegan {
             step: self.step.id.clone(),
             has_secrets: !self.inputs.secrets.is_empty(),
         })
     }
 
-    fn finish(&self, done: Result<Done, Halt>) -> Result<(), Halt> {
+    fn finish(&self, done: Result<Done, StepError>) -> Result<(), StepError> {
         let step = self.step.id.clone();
         match done {
             Ok(Done { message, hash, serves }) => {
-                self.desk.board.send_modify(|board| board.in_flight.clear());
+                self.context.snapshot.send_modify(|snapshot| snapshot.in_flight.clear());
                 let (hash, message) =
-                    (hash.unwrap_or(self.inputs.hash.clone()), self.desk.hide(&message));
-                self.desk.record(Event::StepReady { step, hash, message, serves })
+                    (hash.unwrap_or(self.inputs.hash.clone()), self.context.hide(&message));
+                self.context.record(Event::StepReady { step, hash, message, serves })
             }
-            Err(halt) => runner::conclude(self.desk, &step, &halt).and(Err(halt)),
+            Err(step_error) => {
+                runner::record_failure(self.context, &step, &step_error).and(Err(step_error))
+            }
         }
     }
 
-    async fn alone(&self, work: impl Future<Output = Result<Done, Halt>>) -> Result<(), Halt> {
+    async fn run_without_lease(
+        &self,
+        work: impl Future<Output = Result<Done, StepError>>,
+    ) -> Result<(), StepError> {
         self.begin()?;
         self.finish(work.await)
     }
 
     /// A roll holds the lease from a state folder of its own. If that folder is ours and its lock
     /// is free, the roll's process is dead, and we may sit there in its place.
-    async fn seat_of_dead_roll(&self, reach: &Reach, own: &str) -> Option<(String, Lock)> {
-        let setup = &self.desk.setup;
-        let holder = reach
+    async fn seat_of_dead_roll(
+        &self,
+        clients: &ClusterClients,
+        own: &str,
+    ) -> Option<(String, Lock)> {
+        let setup = &self.context.setup;
+        let holder = clients
             .cluster
             .lease()
             .await
             .ok()??
             .holder
-            .filter(|holder| holder.host == setup.host && holder.seat != own)?;
-        let shelf = setup.outside.roll(&self.step.cluster).await.ok()?.shelf;
-        let seat = shelf.seat().ok().filter(|seat| *seat == holder.seat)?;
-        Some((seat, shelf.lock_as(&setup.person, &setup.host).ok()?))
+            .filter(|holder| holder.host == setup.host && holder.state_dir_id != own)?;
+        let store = setup.environment.roll(&self.step.cluster).await.ok()?.store;
+        let state_dir_id = store
+            .state_dir_id()
+            .ok()
+            .filter(|state_dir_id| *state_dir_id == holder.state_dir_id)?;
+        Some((state_dir_id, store.lock_as(&setup.person, &setup.host).ok()?))
     }
 
-    async fn enter(&self) -> Result<Visit, Halt> {
-        let (desk, setup, step) = (self.desk, &self.desk.setup, &self.step.id);
-        let reach = desk.unless_stopped(setup.outside.cluster(&self.step.cluster)).await??;
-        let own = setup.shelf.seat()?;
-        let (seat, _lock) = match desk.unless_stopped(self.seat_of_dead_roll(&reach, &own)).await? {
-            Some((seat, lock)) => (seat, Some(lock)),
-            None => (own.clone(), None),
-        };
-        let seat = (setup.host.clone(), seat);
-        let work: Arc<dyn LeasedWork> = desk.clone();
+    async fn enter(&self) -> Result<LeasedCluster, StepError> {
+        let (context, setup, step) = (self.context, &self.context.setup, &self.step.id);
+        let clients =
+            context.unless_stopped(setup.environment.cluster(&self.step.cluster)).await??;
+        let own = setup.store.state_dir_id()?;
+        let (state_dir_id, _lock) =
+            match context.unless_stopped(self.seat_of_dead_roll(&clients, &own)).await? {
+                Some((state_dir_id, lock)) => (state_dir_id, Some(lock)),
+                None => (own.clone(), None),
+            };
+        let state_dir_id = (setup.host.clone(), state_dir_id);
+        let work: Arc<dyn LeasedWork> = context.clone();
         let work = (format!("step {step} of plan {}", setup.file.name), work);
-        let taking =
-            Tenure::take(reach.cluster.clone(), setup.clock.clone(), seat, setup.take_over, work);
-        let tenure = desk.unless_stopped(taking).await??;
+        let taking = HeldLease::take(
+            clients.cluster.clone(),
+            setup.clock.clone(),
+            state_dir_id,
+            setup.take_over,
+            work,
+        );
+        let held_lease = context.unless_stopped(taking).await??;
         let read = async {
-            let mut copy = ClusterCopy::read(reach.clone(), &setup.file.name, step).await?;
+            let mut copy = ClusterCopy::read(clients.clone(), &setup.file.name, step).await?;
             // The last holder may have begun or ended a write since this run read the record without the lease.
             let attempt = copy.content.status.attempt.clone();
-            if attempt != self.attempt() && copy.content.is_newer_than(&desk.progress(), step, &own)
+            if attempt != self.attempt()
+                && copy.content.is_newer_than(&context.progress(), step, &own)
             {
                 let message = "going on from where the last driver was".to_owned();
-                desk.record(Event::StepAdvanced { step: step.clone(), attempt, message })?;
+                context.record(Event::StepAdvanced { step: step.clone(), attempt, message })?;
             }
             copy.content.written_by = Some(own);
             Ok(copy)
         };
         match read.await {
-            Ok(copy) => Ok(Visit { reach, tenure, copy, _lock }),
-            Err(halt) => {
-                self.release(tenure).await;
-                Err(halt)
+            Ok(copy) => Ok(LeasedCluster { clients, held_lease, copy, _lock }),
+            Err(step_error) => {
+                self.release(held_lease).await;
+                Err(step_error)
             }
         }
     }
 
-    async fn leave(&self, mut visit: Visit) -> Result<(), Halt> {
-        let copied = self.copy_status(&mut visit).await;
-        self.release(visit.tenure).await;
+    async fn leave(&self, mut leased: LeasedCluster) -> Result<(), StepError> {
+        let copied = self.copy_status(&mut leased).await;
+        self.release(leased.held_lease).await;
         copied
     }
 
-    async fn release(&self, tenure: Tenure) {
-        tenure.release().await;
-        self.desk.lease_released();
+    async fn release(&self, held_lease: HeldLease) {
+        held_lease.release().await;
+        self.context.lease_released();
     }
 
     fn attempt(&self) -> Option<Attempt> {
-        self.desk.progress().status(&self.step.id).attempt
+        self.context.progress().status(&self.step.id).attempt
     }
 
     /// Returns once it is on disk and in the cluster, so that a write may follow.
     async fn advance(
         &self,
-        visit: Option<&mut Visit>,
+        leased: Option<&mut LeasedCluster>,
         attempt: Option<Attempt>,
         message: impl AsRef<str>,
-    ) -> Result<(), Halt> {
-        let message = self.desk.hide(message.as_ref());
-        self.desk.record(Event::StepAdvanced { step: self.step.id.clone(), attempt, message })?;
-        match visit {
-            Some(visit) => self.copy_status(visit).await,
+    ) -> Result<(), StepError> {
+        let message = self.context.hide(message.as_ref());
+        self.context.record(Event::StepAdvanced {
+            step: self.step.id.clone(),
+            attempt,
+            message,
+        })?;
+        match leased {
+            Some(leased) => self.copy_status(leased).await,
             None => Ok(()),
         }
     }
 
-    fn tell_of_late_write(&self) -> Result<(), Halt> {
+    fn tell_of_late_write(&self) -> Result<(), StepError> {
         self.tell(format!(
             "an earlier write has no recorded reply; waiting up to {}, as it may still arrive",
             span(WRITE_SHOWS_WITHIN)
@@ -276,43 +307,46 @@ impl Turn<'_> {
     }
 
     /// After this, a write that got no reply has either arrived and shows, or never will.
-    async fn wait_for_late_write(&self, visit: Option<&mut Visit>) -> Result<(), Halt> {
+    async fn wait_for_late_write(
+        &self,
+        leased: Option<&mut LeasedCluster>,
+    ) -> Result<(), StepError> {
         self.tell_of_late_write()?;
-        self.desk.rest(WRITE_SHOWS_WITHIN).await?;
-        self.advance(visit, None, "the earlier write can no longer arrive").await
+        self.context.sleep(WRITE_SHOWS_WITHIN).await?;
+        self.advance(leased, None, "the earlier write can no longer arrive").await
     }
 
     /// Works under the cluster's lease, with the step's state copied to the cluster before and after.
-    async fn visit(&self) -> Result<(), Halt> {
-        let mut visit = self.enter().await?;
+    async fn leased(&self) -> Result<(), StepError> {
+        let mut leased = self.enter().await?;
         let work = async {
             self.begin()?;
-            self.copy_status(&mut visit).await?;
+            self.copy_status(&mut leased).await?;
             match self.step.id.kind {
-                StepType::Addons => addons::run(self, &mut visit).await,
-                _ => preflight::run(self, &visit).await,
+                StepType::Addons => addons::run(self, &mut leased).await,
+                _ => preflight::run(self, &leased).await,
             }
         };
         let finished = self.finish(work.await);
-        finished.and(self.leave(visit).await)
+        finished.and(self.leave(leased).await)
     }
 
-    async fn copy_status(&self, visit: &mut Visit) -> Result<(), Halt> {
-        visit.tenure.check().await?;
-        let mut status = self.desk.progress().status(&self.step.id);
-        status.had_secrets |= visit.copy.content.status.had_secrets;
-        visit.copy.content.status = status;
-        visit.copy.write().await
+    async fn copy_status(&self, leased: &mut LeasedCluster) -> Result<(), StepError> {
+        leased.held_lease.check().await?;
+        let mut status = self.context.progress().status(&self.step.id);
+        status.had_secrets |= leased.copy.content.status.had_secrets;
+        leased.copy.content.status = status;
+        leased.copy.write().await
     }
 
-    fn tell(&self, message: impl AsRef<str>) -> Result<(), Halt> {
-        self.desk.tell(&self.step.id, message)
+    fn tell(&self, message: impl AsRef<str>) -> Result<(), StepError> {
+        self.context.tell(&self.step.id, message)
     }
 
-    fn discretion<'a>(&self, secrets: &'a Secrets, sensitive: Vec<String>) -> Discretion<'a> {
-        Discretion {
+    fn redaction<'a>(&self, secrets: &'a Secrets, sensitive: Vec<String>) -> Redaction<'a> {
+        Redaction {
             secrets,
-            hides_old: self.desk.progress().status(&self.step.id).had_secrets,
+            hides_old: self.context.progress().status(&self.step.id).had_secrets,
             sensitive,
         }
     }

@@ -3,14 +3,14 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Done, Turn, Visit, digest};
+use super::{Done, LeasedCluster, StepRun, digest};
 use crate::{
     cloud::json::Lenient,
     cluster::{Apply, ObjectKind, ObjectRef, Objects},
     fleet::{Fault, span},
     permit::Permit,
     plan::{
-        Halt, Progress, Setup, Step, StepType,
+        Progress, Setup, Step, StepError, StepType,
         sending::{Sender, may_be_sent_again, permit_despite_stop},
     },
 };
@@ -27,17 +27,17 @@ const DEFAULT_MARKS: [&str; 2] = [
 ];
 
 /// A change to the infrastructure may close a firewall, so it counts as an input.
-pub(super) fn hash(setup: &Setup, step: &Step) -> Result<String, Halt> {
-    let log = setup.shelf.latest_of::<Progress>()?.unwrap_or_default();
+pub(super) fn hash(setup: &Setup, step: &Step) -> Result<String, StepError> {
+    let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
     let earlier = setup.file.steps.iter().take_while(|other| other.id != step.id);
     let infras = earlier.filter(|other| other.id.kind == StepType::Infra);
-    let hashes: Vec<_> = infras.map(|infra| log.story().status(&infra.id).hash).collect();
+    let hashes: Vec<_> = infras.map(|infra| log.state().status(&infra.id).hash).collect();
     Ok(digest(&json!([step.spec.image, step.spec.namespace, hashes]), &[]))
 }
 
-pub(super) async fn run(turn: &Turn<'_>, visit: &Visit) -> Result<Done, Halt> {
-    let (spec, objects) = (&turn.step.spec, &*visit.reach.objects);
-    let namespace = spec.namespace.clone().unwrap_or(visit.reach.state_namespace.clone());
+pub(super) async fn run(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Result<Done, StepError> {
+    let (spec, objects) = (&step_run.step.spec, &*leased.clients.objects);
+    let namespace = spec.namespace.clone().unwrap_or(leased.clients.state_namespace.clone());
     let pod = ObjectRef {
         kind: ObjectKind::new("v1", "Pod"),
         namespace: Some(namespace),
@@ -46,15 +46,15 @@ pub(super) async fn run(turn: &Turn<'_>, visit: &Visit) -> Result<Done, Halt> {
     let timeout = spec.timeout.map_or(TIMEOUT, |timeout| timeout.0);
 
     let earlier = async || {
-        let mut sender = Sender::new(turn.desk);
+        let mut sender = Sender::new(step_run.context);
         sender.has_read();
-        let found = remove(objects, &sender.permit(Some(&visit.tenure)), &pod).await?;
+        let found = remove(objects, &sender.permit(Some(&leased.held_lease)), &pod).await?;
         Ok(found.map_or(Ok(()), |_| Err("it is still there".to_owned())))
     };
-    wait(turn, "an earlier preflight pod to go", timeout, earlier).await?;
-    turn.tell(format!("starting {pod}, to call the API from inside"))?;
+    wait(step_run, "an earlier preflight pod to go", timeout, earlier).await?;
+    step_run.tell(format!("starting {pod}, to call the API from inside"))?;
     let probed = async {
-        start(turn, visit, &pod, &manifest(spec.image.as_deref().unwrap_or(IMAGE), timeout))
+        start(step_run, leased, &pod, &manifest(spec.image.as_deref().unwrap_or(IMAGE), timeout))
             .await?;
         let completed = async || {
             Ok(objects
@@ -63,16 +63,18 @@ pub(super) async fn run(turn: &Turn<'_>, visit: &Visit) -> Result<Done, Halt> {
                 .as_ref()
                 .map_or(Err("the pod was deleted".to_owned()), verdict))
         };
-        wait(turn, "the API to answer a pod", timeout, completed).await
+        wait(step_run, "the API to answer a pod", timeout, completed).await
     };
     let probed = probed.await;
     // A pause delays the removal of our own pod. A stop does not prevent it.
-    let _ = turn.desk.clearance().await;
-    let removed = remove(objects, &visit.tenure.limit(permit_despite_stop(turn.desk)), &pod).await;
+    let _ = step_run.context.wait_if_paused().await;
+    let removed =
+        remove(objects, &leased.held_lease.limit(permit_despite_stop(step_run.context)), &pod)
+            .await;
     probed?;
     removed?;
 
-    turn.tell("the API answers from inside a pod")?;
+    step_run.tell("the API answers from inside a pod")?;
     let default_class = async || {
         let classes = objects.all(&ObjectKind::new("storage.k8s.io/v1", "StorageClass")).await?;
         let is_default = |class: &&Value| {
@@ -83,16 +85,26 @@ pub(super) async fn run(turn: &Turn<'_>, visit: &Visit) -> Result<Done, Halt> {
             .map(String::from)
             .ok_or(format!("none has the annotation {}=true", DEFAULT_MARKS[0])))
     };
-    let class = wait(turn, "a default StorageClass", timeout, default_class).await?;
+    let class = wait(step_run, "a default StorageClass", timeout, default_class).await?;
     Ok(format!("the API answers from a pod, and the default StorageClass is {class}").into())
 }
 
-async fn start(turn: &Turn<'_>, visit: &Visit, pod: &ObjectRef, body: &Value) -> Result<(), Halt> {
-    let (mut sender, tenure) = (Sender::new(turn.desk), Some(&visit.tenure));
+async fn start(
+    step_run: &StepRun<'_>,
+    leased: &LeasedCluster,
+    pod: &ObjectRef,
+    body: &Value,
+) -> Result<(), StepError> {
+    let (mut sender, held_lease) = (Sender::new(step_run.context), Some(&leased.held_lease));
     loop {
         sender.has_read();
-        match visit.reach.objects.apply(&sender.permit(tenure), pod, body, Apply::default()).await {
-            Err(fault) if may_be_sent_again(&fault) => sender.back_off(tenure, fault).await?,
+        match leased
+            .clients
+            .objects
+            .apply(&sender.permit(held_lease), pod, body, Apply::default())
+            .await
+        {
+            Err(fault) if may_be_sent_again(&fault) => sender.back_off(held_lease, fault).await?,
             reply => return Ok(reply?),
         }
     }
@@ -131,32 +143,32 @@ fn verdict(pod: &Value) -> Result<(), String> {
 
 /// `look` says why not yet. A fault that may pass is such a reason.
 async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
-    turn: &Turn<'_>,
+    step_run: &StepRun<'_>,
     what: &str,
     timeout: SignedDuration,
     look: impl Fn() -> F,
-) -> Result<T, Halt> {
-    let clock = &turn.desk.setup.clock;
+) -> Result<T, StepError> {
+    let clock = &step_run.context.setup.clock;
     let mut deadline: Timestamp = clock.now() + timeout;
     loop {
         // Time spent paused does not count.
         let before = clock.now();
-        turn.desk.clearance().await?;
+        step_run.context.wait_if_paused().await?;
         deadline += clock.now().duration_since(before);
         let why = match look().await {
             Ok(Ok(found)) => {
-                turn.desk.in_flight(what, None);
+                step_run.context.in_flight(what, None);
                 return Ok(found);
             }
             Ok(Err(why)) => why,
-            Err(fault) if fault.kind.passes() => fault.to_string(),
+            Err(fault) if fault.kind.is_transient() => fault.to_string(),
             Err(fault) => return Err(fault.into()),
         };
         if clock.now() >= deadline {
-            return Err(Halt::Failed(format!("waited {} for {what}: {why}", span(timeout))));
+            return Err(StepError::Failed(format!("waited {} for {what}: {why}", span(timeout))));
         }
-        turn.desk.in_flight(what, Some(&why));
-        turn.desk.rest(POLL.min(turn.desk.setup.poll_interval)).await?;
+        step_run.context.in_flight(what, Some(&why));
+        step_run.context.sleep(POLL.min(step_run.context.setup.poll_interval)).await?;
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::{Done, Turn, digest};
+use super::{Done, StepRun, digest};
 use crate::{
     driver::{self, Handle, Refusal, Snapshot},
     fleet::{Fleet, GroupName, Version, count, list},
-    plan::{Halt, Step, StepType, runner::windows_of},
+    plan::{Step, StepError, StepType, runner::windows_of},
     roll::{Ending, Pace, Scope},
 };
 
@@ -29,10 +29,10 @@ impl From<Rolled> for String {
 }
 
 /// A roll's session, for the operator to drive and then stop.
-pub struct Handover {
+pub struct RollHandover {
     pub session: Handle,
     /// Told why, if the roll could not be driven at all.
-    pub done: oneshot::Sender<Result<(), Halt>>,
+    pub done: oneshot::Sender<Result<(), StepError>>,
 }
 
 fn version(step: &Step) -> Option<Version> {
@@ -45,18 +45,22 @@ pub(super) fn hash(step: &Step) -> String {
 }
 
 /// Pools are AKSPool's, and all other groups Roll's. As in `named`, none stands for all.
-fn own_groups(step: &Step, named: &[GroupName], fleet: &Fleet) -> Result<Vec<GroupName>, Halt> {
+fn own_groups(
+    step: &Step,
+    named: &[GroupName],
+    fleet: &Fleet,
+) -> Result<Vec<GroupName>, StepError> {
     let for_pools = step.id.kind == StepType::AksPool;
     let (own, others): (Vec<_>, Vec<_>) =
         fleet.groups.iter().partition(|group| group.pool.is_some() == for_pools);
     let other_type = if for_pools { StepType::Roll } else { StepType::AksPool };
     if own.is_empty() && !others.is_empty() {
-        return Err(Halt::Failed(format!(
+        return Err(StepError::Failed(format!(
             "the cluster has no group for this step; use {other_type}"
         )));
     }
     match others.iter().find(|group| named.contains(&group.name)) {
-        Some(group) => Err(Halt::Failed(format!(
+        Some(group) => Err(StepError::Failed(format!(
             "{} is a group for {other_type}; take it out of `groups`",
             group.name
         ))),
@@ -68,39 +72,43 @@ fn own_groups(step: &Step, named: &[GroupName], fleet: &Fleet) -> Result<Vec<Gro
 }
 
 /// Whether the fleet has the groups that the step, or else the flags, name.
-pub fn check_groups(step: &Step, of_flags: &Scope, fleet: &Fleet) -> Result<(), Halt> {
+pub fn check_groups(step: &Step, of_flags: &Scope, fleet: &Fleet) -> Result<(), StepError> {
     let groups = step.spec.groups.clone().unwrap_or(of_flags.groups.clone());
     let scope = Scope { groups, ..Scope::default() };
-    scope.check(fleet).map_err(|error| Halt::Mistake(error.to_string()))?;
+    scope.check(fleet).map_err(|error| StepError::Invalid(error.to_string()))?;
     own_groups(step, &scope.groups, fleet).map(drop)
 }
 
-pub(super) async fn run(turn: &Turn<'_>) -> Result<Done, Halt> {
-    roll_all(turn, connect(turn).await?).await.map(Done::from)
+pub(super) async fn run(step_run: &StepRun<'_>) -> Result<Done, StepError> {
+    roll_all(step_run, connect(step_run).await?).await.map(Done::from)
 }
 
-pub(super) async fn roll_all(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<String, Halt> {
-    let (spec, for_pools) = (&turn.step.spec, turn.step.id.kind == StepType::AksPool);
+pub(super) async fn roll_all(
+    step_run: &StepRun<'_>,
+    mut setup: driver::Setup,
+) -> Result<String, StepError> {
+    let (spec, for_pools) = (&step_run.step.spec, step_run.step.id.kind == StepType::AksPool);
     let scope = &mut setup.scope;
     scope.groups = spec.groups.clone().unwrap_or(scope.groups.clone());
     scope.roles = spec
         .roles
         .as_ref()
         .map_or(scope.roles.clone(), |roles| roles.iter().map(|role| role.0).collect());
-    let version = version(turn.step).or(scope.demand.kubernetes_version);
-    scope.demand.kubernetes_version = version.filter(|_| for_pools);
+    let version = version(step_run.step).or(scope.criteria.kubernetes_version);
+    scope.criteria.kubernetes_version = version.filter(|_| for_pools);
 
-    let fleet = turn.desk.unless_stopped(setup.cloud.fleet()).await??;
-    setup.scope.groups = own_groups(turn.step, &setup.scope.groups, &fleet)?;
-    drive(turn, setup).await.map(String::from)
+    let fleet = step_run.context.unless_stopped(setup.cloud.fleet()).await??;
+    setup.scope.groups = own_groups(step_run.step, &setup.scope.groups, &fleet)?;
+    drive(step_run, setup).await.map(String::from)
 }
 
 /// With the step's settings laid over the flags'.
-pub(super) async fn connect(turn: &Turn<'_>) -> Result<driver::Setup, Halt> {
-    let (desk, spec) = (turn.desk, &turn.step.spec);
-    let mut setup = desk.unless_stopped(desk.setup.outside.roll(&turn.step.cluster)).await??;
-    desk.update_site(&turn.step.id, |site| *site = setup.site.clone());
-    let options = &mut setup.shift.options;
+pub(super) async fn connect(step_run: &StepRun<'_>) -> Result<driver::Setup, StepError> {
+    let (context, spec) = (step_run.context, &step_run.step.spec);
+    let mut setup =
+        context.unless_stopped(context.setup.environment.roll(&step_run.step.cluster)).await??;
+    context.update_location(&step_run.step.id, |location| *location = setup.location.clone());
+    let options = &mut setup.driver_settings.options;
     let pace = Pace {
         max_surge: spec.max_surge,
         max_unavailable: spec.max_unavailable,
@@ -109,35 +117,42 @@ pub(super) async fn connect(turn: &Turn<'_>) -> Result<driver::Setup, Halt> {
     options.forced = pace.or(options.forced);
     options.delete_policy = spec.delete_policy;
     options.strategy = spec.strategy.or(options.strategy);
-    options.windows = Some(windows_of(desk, turn.step)).filter(|windows| !windows.0.is_empty());
-    Ok(driver::Setup { attended: desk.setup.attended, ..setup })
+    options.windows =
+        Some(windows_of(context, step_run.step)).filter(|windows| !windows.0.is_empty());
+    Ok(driver::Setup { attended: context.setup.attended, ..setup })
 }
 
-pub(super) async fn drive(turn: &Turn<'_>, setup: driver::Setup) -> Result<Rolled, Halt> {
+pub(super) async fn drive(
+    step_run: &StepRun<'_>,
+    setup: driver::Setup,
+) -> Result<Rolled, StepError> {
     loop {
-        let last = hand_over(turn, setup.clone()).await?;
+        let last = hand_over(step_run, setup.clone()).await?;
         let outcome = judge(&last)?;
         // What has just ended may be a narrower roll that was under way before.
         if last.roll.as_ref().is_none_or(|roll| roll.scope == setup.scope) {
             return Ok(outcome);
         }
-        turn.tell(String::from(outcome))?;
+        step_run.tell(String::from(outcome))?;
     }
 }
 
 /// Returns the session's last snapshot.
-async fn hand_over(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<Arc<Snapshot>, Halt> {
-    let desk = turn.desk;
-    desk.clearance().await?;
-    setup.shift.mode = desk.board.borrow().mode;
+async fn hand_over(
+    step_run: &StepRun<'_>,
+    mut setup: driver::Setup,
+) -> Result<Arc<Snapshot>, StepError> {
+    let context = step_run.context;
+    context.wait_if_paused().await?;
+    setup.driver_settings.mode = context.snapshot.borrow().mode;
     let session = Handle::spawn(setup);
     let (snapshots, (done, mut finished)) = (session.snapshots.clone(), oneshot::channel());
     let stop = session.stopper();
-    let _ = desk.handovers.send(Handover { session, done });
+    let _ = context.handovers.send(RollHandover { session, done });
     // The plan passes a stop on itself, as whoever shows the roll may be blocked on its output.
     let driven = tokio::select! {
         driven = &mut finished => driven,
-        Err(Halt::Stopped(reason)) = desk.until(|_| false) => {
+        Err(StepError::Stopped(reason)) = context.until(|_| false) => {
             stop(reason);
             finished.await
         }
@@ -146,7 +161,7 @@ async fn hand_over(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<Arc<Snap
     let is_complete =
         last.roll.as_ref().is_some_and(|roll| matches!(roll.ended, Some((Ending::Complete, _))));
     if !is_complete {
-        desk.until(|_| true).await?;
+        context.until(|_| true).await?;
     }
     match &last.refusal {
         Some(refusal) if !is_complete && *refusal != Refusal::NothingToDo => {
@@ -156,23 +171,25 @@ async fn hand_over(turn: &Turn<'_>, mut setup: driver::Setup) -> Result<Arc<Snap
     }
 }
 
-fn judge(last: &Snapshot) -> Result<Rolled, Halt> {
+fn judge(last: &Snapshot) -> Result<Rolled, StepError> {
     let Some(roll) = &last.roll else {
         return match &last.preview {
             _ if last.refusal == Some(Refusal::NothingToDo) => Ok(Rolled::Nothing),
-            Some(Err(error)) => Err(Halt::Mistake(error.to_string())),
-            Some(Ok(found)) if found.plan.groups.is_empty() && found.plan.left.is_empty() => {
+            Some(Err(error)) => Err(StepError::Invalid(error.to_string())),
+            Some(Ok(found))
+                if found.selection.groups.is_empty() && found.selection.left.is_empty() =>
+            {
                 Ok(Rolled::Nothing)
             }
-            Some(Ok(found)) if found.plan.groups.is_empty() => {
+            Some(Ok(found)) if found.selection.groups.is_empty() => {
                 let left = found
-                    .plan
+                    .selection
                     .left
                     .iter()
                     .map(|left| format!("{} stays: {}", left.instance, left.reason));
-                Err(Halt::WorkLeft(list(left, 3)))
+                Err(StepError::WorkLeft(list(left, 3)))
             }
-            _ => Err(Halt::WorkLeft("the roll was not started".to_owned())),
+            _ => Err(StepError::WorkLeft("the roll was not started".to_owned())),
         };
     };
     let (progress, (unit, done)) = (roll.progress(), roll.unit());
@@ -182,17 +199,17 @@ fn judge(last: &Snapshot) -> Result<Rolled, Halt> {
             Ok(Rolled::Complete { summary })
         }
         (Some((Ending::Aborted, _)), _) => {
-            Err(Halt::Failed(format!("roll {} was aborted", roll.id)))
+            Err(StepError::Failed(format!("roll {} was aborted", roll.id)))
         }
-        (Some(_), _) => Err(Halt::WorkLeft(format!(
+        (Some(_), _) => Err(StepError::WorkLeft(format!(
             "roll {} left work: {}",
             roll.id,
             list(roll.unfinished_business(), 3)
         ))),
         (None, Some(hold)) => {
-            Err(Halt::WorkLeft(format!("roll {} is on hold: {}", roll.id, hold.headline)))
+            Err(StepError::WorkLeft(format!("roll {} is on hold: {}", roll.id, hold.headline)))
         }
-        (None, None) => Err(Halt::WorkLeft(format!(
+        (None, None) => Err(StepError::WorkLeft(format!(
             "roll {} stopped with {} of {} done",
             roll.id, progress.done, progress.total
         ))),

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Turn;
+use super::StepRun;
 use crate::plan::{
-    Event, Halt, Progress, Step, StepId, StepType,
+    Event, Progress, Step, StepError, StepId, StepType,
     terraform::{ChosenBy, OtherInputs, StateLocation},
 };
 
@@ -31,19 +31,19 @@ fn undone_by<'a>(destroy: &Step, progress: &'a Progress) -> Vec<&'a (StepId, App
 }
 
 /// Fails before anything is planned, if this run would change a state that it was not meant for.
-pub(super) fn check(turn: &Turn, found: &OtherInputs) -> Result<(), Halt> {
+pub(super) fn check(step_run: &StepRun, found: &OtherInputs) -> Result<(), StepError> {
     if found.state.backend.is_none() {
-        refuse_backend_settings(turn.step)?;
+        refuse_backend_settings(step_run.step)?;
     }
-    check_destroy(turn, found)?;
-    check_move(turn, found)
+    check_destroy(step_run, found)?;
+    check_move(step_run, found)
 }
 
 /// For a source with no `backend` block: Terraform would ignore the step's settings and use the local state.
-pub(super) fn refuse_backend_settings(step: &Step) -> Result<(), Halt> {
+pub(super) fn refuse_backend_settings(step: &Step) -> Result<(), StepError> {
     match step.spec.backend.as_ref().filter(|settings| **settings != json!({})) {
         None => Ok(()),
-        Some(_) => Err(Halt::Mistake(
+        Some(_) => Err(StepError::Invalid(
             "`backend` would be ignored, as the source has no backend block. Add one, such as `terraform { backend \"s3\" {} }`"
                 .to_owned(),
         )),
@@ -51,8 +51,8 @@ pub(super) fn refuse_backend_settings(step: &Step) -> Result<(), Halt> {
 }
 
 /// A person's own work in the folder must not carry the step's values into another state.
-fn check_move(turn: &Turn, found: &OtherInputs) -> Result<(), Halt> {
-    let Some(AppliedState { location: earlier, .. }) = own_record(turn) else { return Ok(()) };
+fn check_move(step_run: &StepRun, found: &OtherInputs) -> Result<(), StepError> {
+    let Some(AppliedState { location: earlier, .. }) = own_record(step_run) else { return Ok(()) };
     let here = &found.state;
     let key = if earlier.backend != here.backend && found.backend_chosen_by == ChosenBy::Folder {
         "backend"
@@ -61,38 +61,39 @@ fn check_move(turn: &Turn, found: &OtherInputs) -> Result<(), Halt> {
     } else {
         return Ok(());
     };
-    Err(Halt::Mistake(format!(
+    Err(StepError::Invalid(format!(
         "it last applied to {earlier}, but its folder is now set to {here}. Nothing was changed. Give the step a `{key}` that names the one that you mean"
     )))
 }
 
-fn check_destroy(turn: &Turn, found: &OtherInputs) -> Result<(), Halt> {
-    let (setup, progress, here) = (&turn.desk.setup, turn.desk.progress(), &found.state);
+fn check_destroy(step_run: &StepRun, found: &OtherInputs) -> Result<(), StepError> {
+    let (setup, progress, here) =
+        (&step_run.context.setup, step_run.context.progress(), &found.state);
     // An Infra that moved the record would clear the way for a Destroy later in this run.
-    let mut rest = setup.file.steps.iter().skip_while(|step| step.id != turn.step.id);
+    let mut sleep = setup.file.steps.iter().skip_while(|step| step.id != step_run.step.id);
     let is_its_destroy = |step: &&Step| {
         step.id.kind == StepType::Destroy
             && setup.selects(step)
-            && source_of(step) == source_of(turn.step)
+            && source_of(step) == source_of(step_run.step)
             && (&step.spec.workspace, &step.spec.backend)
-                == (&turn.step.spec.workspace, &turn.step.spec.backend)
+                == (&step_run.step.spec.workspace, &step_run.step.spec.backend)
     };
-    let Some(destroy) = rest.find(is_its_destroy) else { return Ok(()) };
+    let Some(destroy) = sleep.find(is_its_destroy) else { return Ok(()) };
     let records = undone_by(destroy, &progress);
     match records.first() {
         _ if records.iter().any(|(_, applied)| applied.location == *here) => Ok(()),
-        Some((infra, AppliedState { location, .. })) => Err(Halt::Mistake(format!(
+        Some((infra, AppliedState { location, .. })) => Err(StepError::Invalid(format!(
             "{} would destroy {here}, but {infra} applied to {location}. Nothing was changed. Name that one with `source`, `workspace` or `backend`; or, if this one is meant, name it in the Infra step, reset that step and run --steps Infra first",
             destroy.id
         ))),
         None if found.workspace_chosen_by == ChosenBy::Folder && !here.is_default_workspace() => {
-            Err(Halt::Mistake(format!(
+            Err(StepError::Invalid(format!(
                 "{} would destroy workspace {name}, which only a `workspace select` in its folder has chosen. Nothing was changed. If it is meant, give the step `workspace: {name}`",
                 destroy.id,
                 name = here.workspace
             )))
         }
-        None if found.backend_chosen_by == ChosenBy::Folder => Err(Halt::Mistake(format!(
+        None if found.backend_chosen_by == ChosenBy::Folder => Err(StepError::Invalid(format!(
             "{} would destroy {here}, which only an `init -backend-config` in its folder has chosen. Nothing was changed. If it is meant, give the step those settings as `backend`",
             destroy.id
         ))),
@@ -100,31 +101,33 @@ fn check_destroy(turn: &Turn, found: &OtherInputs) -> Result<(), Halt> {
     }
 }
 
-fn own_record(turn: &Turn) -> Option<AppliedState> {
-    let progress = turn.desk.progress();
-    progress.states.iter().find(|(step, _)| *step == turn.step.id).map(|(_, it)| it.clone())
+fn own_record(step_run: &StepRun) -> Option<AppliedState> {
+    let progress = step_run.context.progress();
+    progress.states.iter().find(|(step, _)| *step == step_run.step.id).map(|(_, it)| it.clone())
 }
 
 /// A line for the proposal, if the step last applied elsewhere.
-pub(super) fn moved(turn: &Turn, here: &StateLocation) -> Option<String> {
-    let earlier = own_record(turn).filter(|earlier| earlier.location != *here)?;
+pub(super) fn moved(step_run: &StepRun, here: &StateLocation) -> Option<String> {
+    let earlier = own_record(step_run).filter(|earlier| earlier.location != *here)?;
     Some(format!("the last run was in {}", earlier.location))
 }
 
 /// Before an `Infra` applies.
-pub(super) fn record(turn: &Turn, location: &StateLocation) -> Result<(), Halt> {
-    let state = Some(AppliedState { source: source_of(turn.step), location: location.clone() });
-    match own_record(turn) == state {
+pub(super) fn record(step_run: &StepRun, location: &StateLocation) -> Result<(), StepError> {
+    let state = Some(AppliedState { source: source_of(step_run.step), location: location.clone() });
+    match own_record(step_run) == state {
         true => Ok(()),
-        false => turn.desk.record(Event::StateRecorded { step: turn.step.id.clone(), state }),
+        false => {
+            step_run.context.record(Event::StateRecorded { step: step_run.step.id.clone(), state })
+        }
     }
 }
 
 /// After a `Destroy` has finished with `location`.
-pub(super) fn forget(turn: &Turn, location: &StateLocation) -> Result<(), Halt> {
-    let progress = turn.desk.progress();
-    let records = undone_by(turn.step, &progress).into_iter();
+pub(super) fn forget(step_run: &StepRun, location: &StateLocation) -> Result<(), StepError> {
+    let progress = step_run.context.progress();
+    let records = undone_by(step_run.step, &progress).into_iter();
     records.filter(|(_, applied)| applied.location == *location).try_for_each(|(infra, _)| {
-        turn.desk.record(Event::StateRecorded { step: infra.clone(), state: None })
+        step_run.context.record(Event::StateRecorded { step: infra.clone(), state: None })
     })
 }

@@ -22,7 +22,7 @@ pub use other_inputs::OtherInputs;
 pub use state::{ChosenBy, StateLocation};
 pub use stream::Report;
 
-use super::{Halt, Source, Tree, steps::digest};
+use super::{Source, StepError, Tree, steps::digest};
 use crate::{hooks::find_program, roll::StopReason, yaml};
 
 const CONFIGURATION: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
@@ -60,30 +60,30 @@ pub trait Listener: Send + Sync {
 #[async_trait]
 pub trait Provisioner: Send + Sync {
     /// Whether a program that an earlier run started is still at work.
-    fn is_busy(&self) -> Result<bool, Halt>;
+    fn is_busy(&self) -> Result<bool, StepError>;
 
     /// As far as the last init has found them. Writes nothing.
-    fn other_inputs(&self, job: &Job<'_>) -> Result<OtherInputs, Halt>;
+    fn other_inputs(&self, job: &Job<'_>) -> Result<OtherInputs, StepError>;
 
     async fn init(
         &self,
         job: &Job<'_>,
         listener: &dyn Listener,
-    ) -> Result<Box<dyn WorkingDirectory>, Halt>;
+    ) -> Result<Box<dyn WorkingDirectory>, StepError>;
 }
 
 #[async_trait]
 pub trait WorkingDirectory: Send + Sync {
-    async fn plan(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, Halt>;
+    async fn plan(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, StepError>;
 
     async fn apply(
         &self,
         job: &Job<'_>,
         plan: &SavedPlan,
         listener: &dyn Listener,
-    ) -> Result<(), Halt>;
+    ) -> Result<(), StepError>;
 
-    async fn outputs(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<Value, Halt>;
+    async fn outputs(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<Value, StepError>;
 }
 
 #[derive(Clone)]
@@ -111,20 +111,20 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn at(path: &Path) -> impl Fn(std::io::Error) -> Halt {
-    move |error| Halt::Failed(format!("{}: {error}", path.display()))
+fn at(path: &Path) -> impl Fn(std::io::Error) -> StepError {
+    move |error| StepError::Failed(format!("{}: {error}", path.display()))
 }
 
-fn create_private(folder: &Path) -> Result<(), Halt> {
+fn create_private(folder: &Path) -> Result<(), StepError> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))
 }
 
 impl Terraform {
-    pub fn find(named: Option<&str>, base: &Path, home: &Path) -> Result<Self, Halt> {
+    pub fn find(named: Option<&str>, base: &Path, home: &Path) -> Result<Self, StepError> {
         let names = named.map_or(PROGRAMS.to_vec(), |name| vec![name]);
         let program = names.iter().find_map(|name| find_program(name, base).ok());
         let program = program.ok_or_else(|| {
-            Halt::Mistake(format!(
+            StepError::Invalid(format!(
                 "found no {}; put it on PATH, or give its path as `program`",
                 names.join(" or ")
             ))
@@ -174,15 +174,15 @@ impl Terraform {
         options.chain(job.backend.map(|_| "-reconfigure".to_owned())).collect()
     }
 
-    async fn check_out(&self, job: &Job<'_>) -> Result<(), Halt> {
+    async fn check_out(&self, job: &Job<'_>) -> Result<(), StepError> {
         let Source::Git(git) = job.source else { return Ok(()) };
         let checkout = self.checkout_of(&git.git);
         create_private(&checkout)?;
         let commit =
-            git.check_out(&self.base, &checkout, job.git_token).await.map_err(Halt::Failed)?;
+            git.check_out(&self.base, &checkout, job.git_token).await.map_err(StepError::Failed)?;
         match Some(&commit) == job.tree.commit.as_ref() {
             true => Ok(()),
-            false => Err(Halt::WorkLeft(format!(
+            false => Err(StepError::WorkLeft(format!(
                 "{} has just moved to {commit}; run again to plan that",
                 git.git
             ))),
@@ -192,19 +192,19 @@ impl Terraform {
 
 #[async_trait]
 impl Provisioner for Terraform {
-    fn is_busy(&self) -> Result<bool, Halt> {
+    fn is_busy(&self) -> Result<bool, StepError> {
         Ok(self.token()?.is_none())
     }
 
-    fn other_inputs(&self, job: &Job<'_>) -> Result<OtherInputs, Halt> {
-        self.read_other_inputs(job).map_err(Halt::Mistake)
+    fn other_inputs(&self, job: &Job<'_>) -> Result<OtherInputs, StepError> {
+        self.read_other_inputs(job).map_err(StepError::Invalid)
     }
 
     async fn init(
         &self,
         job: &Job<'_>,
         listener: &dyn Listener,
-    ) -> Result<Box<dyn WorkingDirectory>, Halt> {
+    ) -> Result<Box<dyn WorkingDirectory>, StepError> {
         self.check_out(job).await?;
         let version = match job.values.is_null() {
             true => String::new(),
@@ -246,7 +246,7 @@ impl Initialised {
         command: &str,
         options: &[&str],
         listener: &dyn Listener,
-    ) -> Result<String, Halt> {
+    ) -> Result<String, StepError> {
         let variables = format!("-var-file={}", self.variables().display());
         let mut arguments = vec![command];
         arguments.extend(self.with_variables.contains(&command).then_some(&*variables));
@@ -260,18 +260,18 @@ impl Initialised {
         command: &str,
         options: &[&str],
         listener: &dyn Listener,
-    ) -> Result<Value, Halt> {
+    ) -> Result<Value, StepError> {
         // The parser's message could quote a secret.
         serde_json::from_str(&self.run(job, command, options, listener).await?).map_err(|_| {
             let program = self.terraform.name();
-            Halt::Failed(format!("{program} {command} printed something other than JSON"))
+            StepError::Failed(format!("{program} {command} printed something other than JSON"))
         })
     }
 }
 
 #[async_trait]
 impl WorkingDirectory for Initialised {
-    async fn plan(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, Halt> {
+    async fn plan(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, StepError> {
         let file = self.scratch.join(format!("{:016x}.tfplan", fastrand::u64(..)));
         let out = format!("-out={}", file.display());
         let mut options = vec!["-input=false", "-json", &out];
@@ -288,12 +288,12 @@ impl WorkingDirectory for Initialised {
         job: &Job<'_>,
         plan: &SavedPlan,
         listener: &dyn Listener,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), StepError> {
         let options = ["-input=false", "-json", &plan.file.to_string_lossy()];
         self.run(job, "apply", &options, listener).await.map(drop)
     }
 
-    async fn outputs(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<Value, Halt> {
+    async fn outputs(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<Value, StepError> {
         self.document(job, "output", &["-json"], listener).await
     }
 }

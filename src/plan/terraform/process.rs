@@ -8,7 +8,7 @@ use tokio::process::Command;
 use super::{Job, Listener, Report, Terraform, at, stream::Stream};
 use crate::{
     hooks::Child,
-    plan::{Halt, program_lock},
+    plan::{StepError, program_lock},
 };
 
 const READ_EVERY: Duration = Duration::from_millis(50);
@@ -39,7 +39,7 @@ impl Terraform {
         self.program.file_name().unwrap_or_default().display().to_string()
     }
 
-    pub(super) fn token(&self) -> Result<Option<File>, Halt> {
+    pub(super) fn token(&self) -> Result<Option<File>, StepError> {
         program_lock::try_lock(&self.home.join("terraform.lock"))
     }
 
@@ -49,10 +49,10 @@ impl Terraform {
         job: &Job<'_>,
         arguments: &[&str],
         listener: &dyn Listener,
-    ) -> Result<String, Halt> {
+    ) -> Result<String, StepError> {
         let what = format!("{} {}", self.name(), arguments[0]);
         let token = self.token()?.ok_or_else(|| {
-            Halt::WorkLeft(format!("an earlier {} is still at work", self.name()))
+            StepError::WorkLeft(format!("an earlier {} is still at work", self.name()))
         })?;
         let start = || {
             let (out, err) = (Output::new(&self.home)?, Output::new(&self.home)?);
@@ -99,7 +99,7 @@ impl Terraform {
             _ if status.success() && stream.is_understood() => {
                 Ok(String::from_utf8_lossy(out.catch_up()).into_owned())
             }
-            Some(reason) => Err(Halt::Stopped(reason)),
+            Some(reason) => Err(StepError::Stopped(reason)),
             None => {
                 let printed = String::from_utf8_lossy(err.catch_up());
                 let printed = printed
@@ -108,7 +108,7 @@ impl Terraform {
                     .filter(|line| !line.is_empty())
                     .take(LINES_OF_STDERR);
                 let why: Vec<_> = stream.errors.iter().map(String::as_str).chain(printed).collect();
-                Err(Halt::Failed(format!("{what} failed ({status}): {}", why.join(" "))))
+                Err(StepError::Failed(format!("{what} failed ({status}): {}", why.join(" "))))
             }
         }
     }

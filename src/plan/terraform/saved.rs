@@ -6,8 +6,8 @@ use crate::{
     cloud::json::Lenient,
     fleet::list,
     plan::{
-        Action, Changes, Halt,
-        changes::{Discretion, is_within, leaves},
+        Action, Changes, StepError,
+        changes::{Redaction, is_within, leaves},
         secrets::Secrets,
     },
     yaml::is_misspelling_of,
@@ -83,7 +83,7 @@ pub fn secrets(plan: &Value) -> Secrets {
 
 /// A line for the proposal on values that no variable takes. Terraform only warns of them, so a
 /// misspelt one would leave its variable at the default; that is refused.
-pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, Halt> {
+pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, StepError> {
     let declared = &plan["configuration"]["root_module"]["variables"];
     let missing_from = |own: &Value, other: &Value| -> Vec<String> {
         let names = own.as_object().into_iter().flat_map(|fields| fields.keys());
@@ -92,7 +92,7 @@ pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, Hal
     let (unused, unset) = (missing_from(values, declared), missing_from(declared, values));
     for name in &unused {
         if let Some(meant) = unset.iter().find(|variable| is_misspelling_of(name, variable)) {
-            return Err(Halt::Mistake(format!(
+            return Err(StepError::Invalid(format!(
                 "`values` has `{name}`, but the source has no such variable; did you mean `{meant}`? Nothing was changed. Correct or remove it"
             )));
         }
@@ -103,12 +103,12 @@ pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, Hal
 
 pub fn changes<'a>(
     plan: &Value,
-    discretion: impl Fn(&'a Secrets, Vec<String>) -> Discretion<'a>,
+    redaction: impl Fn(&'a Secrets, Vec<String>) -> Redaction<'a>,
     secrets: &'a Secrets,
-) -> Result<Changes, Halt> {
+) -> Result<Changes, StepError> {
     let version = plan.text("/format_version").unwrap_or("none");
     if !matches!(version.split('.').next(), Some("0" | "1")) {
-        return Err(Halt::Failed(format!(
+        return Err(StepError::Failed(format!(
             "the saved plan is in format {version}; use a newer rollcage"
         )));
     }
@@ -154,9 +154,8 @@ pub fn changes<'a>(
             unknown.dedup();
             let marks = [&change["before_sensitive"], &change["after_sensitive"]];
             let [before, after] = ["before", "after"].map(|side| collapsed(&change[side], marks));
-            details.extend(
-                discretion(secrets, hidden).compare_with_unknown(&before, &after, &unknown),
-            );
+            details
+                .extend(redaction(secrets, hidden).compare_with_unknown(&before, &after, &unknown));
             if action == Action::Change && !unknown.is_empty() {
                 details.push(format!("known after the apply: {}", unknown.join(", ")));
             }
@@ -184,8 +183,8 @@ mod tests {
     use super::*;
 
     fn read(plan: Value) -> Changes {
-        let discretion = |secrets, sensitive| Discretion { secrets, hides_old: false, sensitive };
-        changes(&plan, discretion, &Secrets::default()).unwrap()
+        let redaction = |secrets, sensitive| Redaction { secrets, hides_old: false, sensitive };
+        changes(&plan, redaction, &Secrets::default()).unwrap()
     }
 
     #[test]

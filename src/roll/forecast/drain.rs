@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     Finding, Kind, PodVerdict,
-    board::{Board, Misfit, State},
     eviction::{self, Prospect, kubectl},
+    scheduler::{FitFailure, SchedulerModel, State},
 };
 use crate::{
     fleet::{ClusterView, Group, HOSTNAME, Instance, Node, Pod, Role, Source, count, list, span},
@@ -18,7 +18,7 @@ const ZONES: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.ku
 
 /// What every drain of a forecast is judged by.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
+pub struct DrainSimulation<'a> {
     pub cluster: &'a ClusterView,
     pub options: &'a Options,
     pub grants: &'a Grants,
@@ -35,7 +35,7 @@ pub enum Newcomer {
     Present,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> DrainSimulation<'a> {
     /// Everything about a Node's pods but where they would go.
     pub fn evictions(&self, machine: &Instance, node: &Node) -> (Vec<Finding>, Vec<PodVerdict>) {
         let pods = DrainList::of(self.cluster.pods_on(&node.name), self.cluster);
@@ -165,36 +165,37 @@ impl<'a> Terms<'a> {
     /// board is left as it was, since that drain would not be made.
     pub fn placement(
         &self,
-        board: &mut Board<'a>,
+        scheduler: &mut SchedulerModel<'a>,
         group: &Group,
         node: &'a Node,
         newcomer: Newcomer,
     ) -> Vec<Finding> {
-        let Some(home) = board.find(&node.name) else { return Vec::new() };
-        let pods = DrainList::of(board.guests(home).iter().copied(), self.cluster);
+        let Some(home) = scheduler.find(&node.name) else { return Vec::new() };
+        let pods = DrainList::of(scheduler.pods_on(home).iter().copied(), self.cluster);
         let mut movers: Vec<_> =
             pods.leaving.iter().copied().filter(|pod| !pods.unmanaged.contains(pod)).collect();
         let mut findings: Vec<_> = movers.iter().filter_map(|pod| self.unchecked(pod)).collect();
         let fresh = (newcomer != Newcomer::Present)
-            .then(|| board.add(self.likeness(group, node), pods.staying.clone()));
+            .then(|| scheduler.add(self.model_node(group, node), pods.staying.clone()));
         let surge = fresh.filter(|_| newcomer == Newcomer::Before);
-        fresh.filter(|_| surge.is_none()).inspect(|spot| board.set(*spot, State::Gone));
-        board.set(home, State::Closed);
+        fresh.filter(|_| surge.is_none()).inspect(|spot| scheduler.set(*spot, State::Gone));
+        scheduler.set(home, State::Closed);
 
         // The scheduler takes them in no fixed order, so with no empty Node the worst order counts.
         movers.sort_by_key(|pod| (pod.needs.requests.get("cpu"), pod.needs.requests.get("memory")));
-        let mut homeless = if surge.is_none() { settle(board, &movers, None) } else { Vec::new() };
+        let mut homeless =
+            if surge.is_none() { settle(scheduler, &movers, None) } else { Vec::new() };
         if homeless.is_empty() {
             movers.reverse();
-            homeless = settle(board, &movers, surge);
+            homeless = settle(scheduler, &movers, surge);
         }
         // The control plane cannot surge, and its pods are made to wait for the next machine.
         let is_accepted =
             group.role == Role::ControlPlane || self.grants.accepts_downtime(node, self.options);
         for (pod, refusals) in &homeless {
-            let reasons = refusals
-                .iter()
-                .map(|(misfit, nodes)| format!("{} {}", count(*nodes, "node"), misfit.describe()));
+            let reasons = refusals.iter().map(|(fit_failure, nodes)| {
+                format!("{} {}", count(*nodes, "node"), fit_failure.describe())
+            });
             let message = format!("{} has nowhere to go: {}.", pod.name, list(reasons, 6));
             let finding = if is_accepted {
                 Finding::warning(Kind::Placement, message)
@@ -210,16 +211,16 @@ impl<'a> Terms<'a> {
             );
         }
         if let Some(surge) = surge.filter(|_| homeless.is_empty() && group.zones.len() > 1) {
-            findings.extend(self.zone_risks(board, &movers, surge));
+            findings.extend(self.zone_risks(scheduler, &movers, surge));
         }
         if homeless.is_empty() || is_accepted {
-            fresh.inspect(|spot| board.set(*spot, State::Open));
-            homeless.iter().for_each(|(pod, _)| board.put(pod, fresh));
-            board.set(home, State::Gone);
+            fresh.inspect(|spot| scheduler.set(*spot, State::Open));
+            homeless.iter().for_each(|(pod, _)| scheduler.put(pod, fresh));
+            scheduler.set(home, State::Gone);
         } else {
-            movers.iter().for_each(|pod| board.put(pod, Some(home)));
-            fresh.inspect(|spot| board.set(*spot, State::Gone));
-            board.set(home, State::Open);
+            movers.iter().for_each(|pod| scheduler.put(pod, Some(home)));
+            fresh.inspect(|spot| scheduler.set(*spot, State::Gone));
+            scheduler.set(home, State::Open);
         }
         findings
     }
@@ -239,10 +240,15 @@ impl<'a> Terms<'a> {
     }
 
     /// Pods that fit only because the surge machine was taken to land in the drained one's zone.
-    fn zone_risks(&self, board: &mut Board<'a>, movers: &[&'a Pod], surge: usize) -> Vec<Finding> {
+    fn zone_risks(
+        &self,
+        scheduler: &mut SchedulerModel<'a>,
+        movers: &[&'a Pod],
+        surge: usize,
+    ) -> Vec<Finding> {
         let zone = ZONES
             .iter()
-            .find_map(|key| board.node(surge).labels.get(*key))
+            .find_map(|key| scheduler.node(surge).labels.get(*key))
             .cloned()
             .unwrap_or_default();
         let is_zoned = |pod: &&&Pod| {
@@ -253,10 +259,13 @@ impl<'a> Terms<'a> {
                 .flat_map(|choice| choice.requirements())
                 .any(|each| each.key().ends_with("/zone"))
         };
-        board.set(surge, State::Closed);
-        let at_risk: Vec<_> =
-            movers.iter().filter(is_zoned).filter(|pod| board.place(pod, None).is_err()).collect();
-        board.set(surge, State::Open);
+        scheduler.set(surge, State::Closed);
+        let at_risk: Vec<_> = movers
+            .iter()
+            .filter(is_zoned)
+            .filter(|pod| scheduler.place(pod, None).is_err())
+            .collect();
+        scheduler.set(surge, State::Open);
         let warn = |pod: &&Pod| {
             let message = format!(
                 "{} fits only if the surge machine lands in {zone}. That is checked again before the drain.",
@@ -268,14 +277,14 @@ impl<'a> Terms<'a> {
     }
 
     /// A new Node of the group: what all of its Nodes have in common, in this one's zone.
-    fn likeness(&self, group: &Group, node: &Node) -> Node {
+    fn model_node(&self, group: &Group, node: &Node) -> Node {
         let peers: Vec<_> =
             group.members().filter_map(|each| self.cluster.node_of(&each.id)).take(PEERS).collect();
         let name = format!("in place of {}", node.name);
         let mut fresh = Node {
             name: name.as_str().into(),
-            trouble: None,
-            marks: BTreeSet::new(),
+            problem: None,
+            markers: BTreeSet::new(),
             ..node.clone()
         };
         fresh.labels.retain(|key, value| {
@@ -299,21 +308,21 @@ impl<'a> Terms<'a> {
 /// How many of a group's Nodes are compared to find what they have in common.
 const PEERS: usize = 8;
 
-type Homeless<'a> = Vec<(&'a Pod, BTreeMap<Misfit, usize>)>;
+type UnplacedPod<'a> = Vec<(&'a Pod, BTreeMap<FitFailure, usize>)>;
 
 /// Places what can be placed, going round again as one pod may be waiting for another.
 fn settle<'a>(
-    board: &mut Board<'a>,
+    scheduler: &mut SchedulerModel<'a>,
     movers: &[&'a Pod],
     first_choice: Option<usize>,
-) -> Homeless<'a> {
-    movers.iter().for_each(|pod| board.put(pod, None));
+) -> UnplacedPod<'a> {
+    movers.iter().for_each(|pod| scheduler.put(pod, None));
     let mut waiting = movers.to_vec();
     loop {
         let mut homeless = Vec::new();
         for pod in &waiting {
-            match board.place(pod, first_choice) {
-                Ok(spot) => board.put(pod, Some(spot)),
+            match scheduler.place(pod, first_choice) {
+                Ok(spot) => scheduler.put(pod, Some(spot)),
                 Err(refusals) => homeless.push((*pod, refusals)),
             }
         }

@@ -47,7 +47,7 @@ pub fn kubectl(namespace: &str, words: &[&str]) -> Option<String> {
     shlex::try_join(["kubectl", "-n", namespace].iter().chain(words).copied()).ok()
 }
 
-fn ailment(pod: &Pod, now: Timestamp) -> String {
+fn readiness_problem(pod: &Pod, now: Timestamp) -> String {
     let age = pod.since.map(|since| format!(", {}", span(now.duration_since(since))));
     format!("not ready ({}{})", pod.why_unready(), age.unwrap_or_default())
 }
@@ -66,7 +66,7 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
         }
         _ if pod.phase == Phase::Pending || pod.phase.is_finished() => unhindered(),
         ([], _) => unhindered(),
-        ([budget], _) if lets_go(budget, pod) => unhindered(),
+        ([budget], _) if allows_eviction(budget, pod) => unhindered(),
         ([budget], _) => refusal(pod, budget, cluster, now),
         ([.., last], _) => Verdict {
             prospect: Prospect::Never,
@@ -79,7 +79,7 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
     }
 }
 
-fn lets_go(budget: &Budget, pod: &Pod) -> bool {
+fn allows_eviction(budget: &Budget, pod: &Pod) -> bool {
     let can_spare_the_unready =
         budget.lets_unhealthy_go || (budget.required > 0 && budget.healthy >= budget.required);
     budget.allowed > 0 || (!pod.ready && can_spare_the_unready)
@@ -116,7 +116,7 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
     let (stuck, starting): (Vec<_>, Vec<_>) = siblings.partition(|other| is_stuck(other, now));
     let about = |sibling: &Pod| {
         let place = sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-        format!("{}{place} is {}", sibling.name.name, ailment(sibling, now))
+        format!("{}{place} is {}", sibling.name.name, readiness_problem(sibling, now))
     };
     // The most that could be healthy without anyone's help.
     let in_reach = expected.saturating_sub(stuck.len() as u32 + u32::from(is_stuck(pod, now)));
@@ -134,7 +134,7 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
         _ if is_stuck(pod, now) && in_reach < (*required).max(1) => {
             let cause = format!(
                 "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow it could go.",
-                ailment(pod, now)
+                readiness_problem(pod, now)
             );
             say(Prospect::Never, cause, patch(r#""unhealthyPodEvictionPolicy":"AlwaysAllow""#))
         }

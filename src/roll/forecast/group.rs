@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use super::{Finding, Kind, Severity};
 use crate::{
-    fleet::{ClusterView, Currency, Group, Origin, Room, WayBack, count},
-    roll::{GroupPlan, Shift, plan::is_serving},
+    fleet::{ClusterView, Drift, Group, Origin, Quotas, Rollback, count},
+    roll::{DriverSettings, GroupSelection, selection::is_serving},
 };
 
 pub fn findings(
-    part: &GroupPlan,
+    part: &GroupSelection,
     group: &Group,
     cluster: &ClusterView,
-    shift: &Shift,
-    room: Option<&Room>,
+    driver_settings: &DriverSettings,
+    quotas: Option<&Quotas>,
 ) -> Vec<Finding> {
     let name = &group.name;
-    let surge = part.allowance(shift).surge.min(part.picks.len() as u32);
+    let surge = part.allowance(driver_settings).surge.min(part.machines.len() as u32);
     let mut findings = Vec::new();
     if part.upgrade.is_none() && surge > 0 {
         if !group.is_scale_set() && group.target + surge > group.max {
@@ -27,7 +27,7 @@ pub fn findings(
             findings.push(Finding::new(Severity::Note, Kind::Room, message));
         }
         findings
-            .extend(room.iter().flat_map(|room| &room.ceilings).map(|ceiling| match &ceiling.left {
+            .extend(quotas.iter().flat_map(|quotas| &quotas.quotas).map(|quota| match &quota.left {
             Ok((fit, figures)) if *fit < surge => {
                 let less = match fit {
                     0 => format!(
@@ -38,7 +38,7 @@ pub fn findings(
                 };
                 let message = format!(
                     "{name} has {} for {fit} of a surge of {surge}: {figures}. {less}",
-                    ceiling.what
+                    quota.what
                 );
                 Finding {
                     fix: Some(format!("rollcage roll --max-surge {fit}")),
@@ -48,21 +48,23 @@ pub fn findings(
             Ok((fit, figures)) => Finding::new(
                 Severity::Note,
                 Kind::Room,
-                format!("{name} has {} for {fit} more: {figures}.", ceiling.what),
+                format!("{name} has {} for {fit} more: {figures}.", quota.what),
             ),
             Err(why) => Finding::not_checked(
                 Kind::Room,
-                format!("Whether {name} has {} to surge is unknown: {why}.", ceiling.what),
+                format!("Whether {name} has {} to surge is unknown: {why}.", quota.what),
             ),
         }));
     }
-    if let Some(fault) = group.manager_unknown.as_ref().filter(|_| !shift.options.allow_managed()) {
+    if let Some(fault) =
+        group.manager_unknown.as_ref().filter(|_| !driver_settings.options.allow_managed())
+    {
         let message = format!(
             "The roll will wait, and then hold, unless it can read whether another controller is rolling {name}: {fault}. --allow-managed goes ahead without that."
         );
         findings.push(Finding::warning(Kind::Permission, message));
     }
-    match room.map(|room| room.denied.as_deref()) {
+    match quotas.map(|quotas| quotas.denied.as_deref()) {
         Some(None) => findings.push(Finding::not_checked(
             Kind::Permission,
             format!("The cloud cannot be asked whether this login may change {name}."),
@@ -73,39 +75,41 @@ pub fn findings(
         )),
         _ => {}
     }
-    findings.extend(way_back(group, cluster, shift).filter(|_| part.upgrade.is_none()).map(
-        |(origin, words)| {
-            let severity = if origin.way_back == WayBack::Deleted {
-                Severity::Warning
-            } else {
-                Severity::Note
-            };
-            Finding::new(severity, Kind::WayBack, words)
-        },
-    ));
+    findings.extend(
+        rollback(group, cluster, driver_settings).filter(|_| part.upgrade.is_none()).map(
+            |(origin, words)| {
+                let severity = if origin.rollback == Rollback::Deleted {
+                    Severity::Warning
+                } else {
+                    Severity::Note
+                };
+                Finding::new(severity, Kind::WayBack, words)
+            },
+        ),
+    );
     findings.into_iter().map(|finding| Finding { group: Some(name.clone()), ..finding }).collect()
 }
 
 /// What most of the healthy old machines run. The group's own history could name a bad version.
-pub fn way_back<'a>(
+pub fn rollback<'a>(
     group: &'a Group,
     cluster: &ClusterView,
-    shift: &Shift,
+    driver_settings: &DriverSettings,
 ) -> Option<(&'a Origin, String)> {
     let healthy = group.members().filter(|each| {
-        each.currency != Currency::Current && is_serving(group, each, cluster, shift)
+        each.drift != Drift::UpToDate && is_serving(group, each, cluster, driver_settings)
     });
     let mut tally = BTreeMap::new();
     for origin in healthy.filter_map(|each| each.origin.as_ref()) {
         tally.entry(&origin.label).or_insert((0, origin)).0 += 1;
     }
     let (_, origin) = tally.into_values().max_by_key(|(machines, _)| *machines)?;
-    let how = match origin.way_back {
-        WayBack::Open(..) => {
+    let how = match origin.rollback {
+        Rollback::Possible(..) => {
             "It still exists, and rollcage can point the group back; then revert it in kOps or Terraform too"
         }
-        WayBack::Deleted => "It has been deleted, so there is no way back to it",
-        WayBack::ByItsOwner => "To go back, restore it with whatever defines the group",
+        Rollback::Deleted => "It has been deleted, so there is no way back to it",
+        Rollback::OnlyByOwner => "To go back, restore it with whatever defines the group",
     };
     Some((origin, format!("The healthy machines of {} run {}. {how}.", group.name, origin.label)))
 }

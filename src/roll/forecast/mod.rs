@@ -1,25 +1,25 @@
 //! What a roll will run into, worked out from one look at the world.
 
-mod board;
 mod drain;
 mod eviction;
 mod group;
 mod neighbours;
+mod scheduler;
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-pub use board::Board;
-pub use drain::{Newcomer, Terms};
+pub use drain::{DrainSimulation, Newcomer};
 pub use eviction::{Prospect, verdict};
-pub use group::way_back;
+pub use group::rollback;
+pub use scheduler::SchedulerModel;
 
-use super::{Grants, Options, Plan, Shift, Timings};
+use super::{DriverSettings, Grants, Options, Selection, Timings};
 use crate::fleet::{
     CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, InstanceId, Lifecycle,
-    NodeMatch, NodeName, Pod, Role, Room, count, span,
+    NodeMatch, NodeName, Pod, Quotas, Role, count, span,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -143,41 +143,52 @@ impl Outlook {
 }
 
 /// All that a forecast is made from.
-pub struct Survey {
-    pub plan: Plan,
-    pub shift: Shift,
+pub struct ForecastInputs {
+    pub selection: Selection,
+    pub driver_settings: DriverSettings,
     pub grants: Grants,
     pub timings: Timings,
     pub fleet: Fleet,
     pub cluster: ClusterView,
-    pub rooms: BTreeMap<CloudGroupId, Room>,
+    pub quotas: BTreeMap<CloudGroupId, Quotas>,
     /// Whether this login may make a roll's writes to the cluster.
     pub access: Result<(), Fault>,
     /// A sentence for each of the user's gates whose program cannot be run.
-    pub unusable_gates: Vec<String>,
+    pub unusable_hooks: Vec<String>,
     pub now: Timestamp,
     /// Whether to keep a verdict on every pod, which is most of a large forecast.
     pub lists_pods: bool,
 }
 
 impl Forecast {
-    pub fn make(survey: &Survey) -> Self {
-        let Survey { plan, shift, grants, timings, fleet, cluster, rooms, now, .. } = survey;
-        let terms = Terms { cluster, options: &shift.options, grants, now: *now };
-        let (mut forecast, mut board) = (
+    pub fn make(survey: &ForecastInputs) -> Self {
+        let ForecastInputs {
+            selection,
+            driver_settings,
+            grants,
+            timings,
+            fleet,
+            cluster,
+            quotas,
+            now,
+            ..
+        } = survey;
+        let terms =
+            DrainSimulation { cluster, options: &driver_settings.options, grants, now: *now };
+        let (mut forecast, mut scheduler) = (
             Self { at: *now, measured: timings.is_measured(), ..Self::default() },
-            Board::of(cluster),
+            SchedulerModel::of(cluster),
         );
         for (part, group) in
-            plan.groups.iter().filter_map(|part| Some((part, fleet.group(&part.group.id)?)))
+            selection.groups.iter().filter_map(|part| Some((part, fleet.group(&part.group.id)?)))
         {
-            let allowance = part.allowance(shift);
+            let allowance = part.allowance(driver_settings);
             forecast.findings.extend(group::findings(
                 part,
                 group,
                 cluster,
-                shift,
-                rooms.get(&group.id),
+                driver_settings,
+                quotas.get(&group.id),
             ));
             // AKS surges by itself.
             let newcomer = if allowance.surge > 0 || part.upgrade.is_some() {
@@ -190,9 +201,9 @@ impl Forecast {
                 None => {
                     let by_id: BTreeMap<_, _> =
                         group.instances.iter().map(|each| (&each.id, each)).collect();
-                    part.picks
+                    part.machines
                         .iter()
-                        .filter_map(|pick| by_id.get(&pick.instance).copied())
+                        .filter_map(|selected| by_id.get(&selected.instance).copied())
                         .collect()
                 }
             };
@@ -203,10 +214,10 @@ impl Forecast {
                     node.map(|node| terms.evictions(machine, node)).unwrap_or_default();
                 findings.extend(
                     node.into_iter()
-                        .flat_map(|node| terms.placement(&mut board, group, node, newcomer)),
+                        .flat_map(|node| terms.placement(&mut scheduler, group, node, newcomer)),
                 );
                 if group.role != Role::Bastion
-                    && !shift.cloud_only
+                    && !driver_settings.cloud_only
                     && !grants.accepts_no_node(machine)
                 {
                     findings.extend(
@@ -224,7 +235,7 @@ impl Forecast {
                 });
             }
             outlooks.sort_by_key(Outlook::is_blocked);
-            forecast.expected_duration += timings.of_group(part, outlooks.len(), shift);
+            forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);
             forecast.order.extend(outlooks);
         }
         forecast.findings.extend(survey.access.as_ref().err().map(|fault| match fault.kind {
@@ -236,12 +247,16 @@ impl Forecast {
                 format!("Kubernetes permissions are not checked: {fault}."),
             ),
         }));
-        let gates = survey.unusable_gates.iter().cloned();
-        forecast.findings.extend(gates.map(|why| Finding::blocker(Kind::Gate, why)));
-        forecast.findings.extend(window(&shift.options, forecast.expected_duration, *now));
-        forecast
-            .findings
-            .extend(plan.left.iter().map(|left| Finding::warning(Kind::Left, left.to_string())));
+        let hooks = survey.unusable_hooks.iter().cloned();
+        forecast.findings.extend(hooks.map(|why| Finding::blocker(Kind::Gate, why)));
+        forecast.findings.extend(window(
+            &driver_settings.options,
+            forecast.expected_duration,
+            *now,
+        ));
+        forecast.findings.extend(
+            selection.left.iter().map(|left| Finding::warning(Kind::Left, left.to_string())),
+        );
         forecast.findings.sort_by_key(|finding| finding.severity);
         forecast
     }
@@ -260,8 +275,8 @@ impl Forecast {
     pub fn allows_nothing(&self) -> bool {
         let is_blocked =
             |outlook: &Outlook| outlook.is_blocked() || self.obstacle(&outlook.group).is_some();
-        let lacks_a_gate = self.findings.iter().any(|finding| finding.kind == Kind::Gate);
-        !self.order.is_empty() && (lacks_a_gate || self.order.iter().all(is_blocked))
+        let lacks_a_hook = self.findings.iter().any(|finding| finding.kind == Kind::Gate);
+        !self.order.is_empty() && (lacks_a_hook || self.order.iter().all(is_blocked))
     }
 
     pub fn summary(&self) -> String {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::board::{Board, Misfit, Seat, State, occupies};
+use super::scheduler::{FitFailure, NodeIndex, SchedulerModel, State, occupies};
 use crate::fleet::{Labels, Pod, PodTerm, Spread, Taint};
 
 /// Which pods each term is about. That does not change as they move, so it is worked out once.
@@ -22,9 +22,9 @@ pub struct Neighbours<'a> {
     topologies: RefCell<HashMap<&'a str, Rc<Topology>>>,
 }
 
-type Matched<'a> = Rc<[(&'a Pod, Seat)]>;
+type Matched<'a> = Rc<[(&'a Pod, NodeIndex)]>;
 /// The pods that have each anti-affinity term, and whether it matches those pods themselves.
-type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<Seat>>;
+type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<NodeIndex>>;
 
 /// The values of one node label, numbered. Each is a domain.
 #[derive(Clone, Default)]
@@ -35,7 +35,7 @@ struct Topology {
 }
 
 /// What the rest of the board means for one pod, worked out once for all its candidates.
-pub struct Surroundings<'a> {
+pub struct PlanEnvironment<'a> {
     spreads: Vec<Skew<'a>>,
     /// For each term, the domains that will do.
     attracted: Vec<(Rc<Topology>, Vec<usize>)>,
@@ -52,7 +52,7 @@ struct Skew<'a> {
     full: usize,
 }
 
-impl<'a> Board<'a> {
+impl<'a> SchedulerModel<'a> {
     fn occupants(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         self.cluster.pods().filter(occupies)
     }
@@ -78,14 +78,14 @@ impl<'a> Board<'a> {
             let sets = namespaces.into_iter().flat_map(HashMap::values);
             sets.filter(|set| term.matches(set[0]))
                 .flatten()
-                .map(|pod| (*pod, self.seat(pod)))
+                .map(|pod| (*pod, self.node_index(pod)))
                 .collect()
         };
         self.neighbours.matched.borrow_mut().entry(term).or_insert_with(find).clone()
     }
 
     /// Others' anti-affinity terms that match the pod, but for those that its own already stand for.
-    fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<Seat>)> {
+    fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<NodeIndex>)> {
         let repellers = self.neighbours.repellers.get_or_init(|| {
             let mut repellers = HashMap::<_, Repellers>::new();
             for other in self.occupants() {
@@ -96,7 +96,7 @@ impl<'a> Board<'a> {
                             .entry(namespace)
                             .or_default()
                             .entry((term, term.matches(other)));
-                        holders.or_default().push(self.seat(other));
+                        holders.or_default().push(self.node_index(other));
                     }
                 }
             }
@@ -128,16 +128,17 @@ impl<'a> Board<'a> {
     fn domains<'s>(
         &self,
         term: &'a PodTerm,
-        seats: impl Iterator<Item = &'s Seat>,
+        node_indexes: impl Iterator<Item = &'s NodeIndex>,
     ) -> (Rc<Topology>, Vec<usize>) {
         let topology = self.topology(term);
-        let mut domains: Vec<_> =
-            seats.filter_map(|seat| topology.domain_of[self.home(seat)?]).collect();
+        let mut domains: Vec<_> = node_indexes
+            .filter_map(|node_index| topology.domain_of[self.home(node_index)?])
+            .collect();
         domains.sort_unstable();
         (topology, domains)
     }
 
-    pub(super) fn surroundings(&self, pod: &'a Pod) -> Surroundings<'a> {
+    pub(super) fn placement_context(&self, pod: &'a Pod) -> PlanEnvironment<'a> {
         let needs = &*pod.needs;
         let fits_all = |other: &Pod| needs.affinity.iter().all(|term| term.matches(other));
         let attracted = needs.affinity.iter().map(|term| {
@@ -146,17 +147,16 @@ impl<'a> Board<'a> {
                 self.matching(term)
                     .iter()
                     .filter(|(other, _)| fits_all(other))
-                    .map(|(_, seat)| seat),
+                    .map(|(_, node_index)| node_index),
             )
         });
         let attracted: Vec<_> = attracted.collect();
-        let avoided = needs
-            .anti_affinity
-            .iter()
-            .map(|term| self.domains(term, self.matching(term).iter().map(|(_, seat)| seat)));
+        let avoided = needs.anti_affinity.iter().map(|term| {
+            self.domains(term, self.matching(term).iter().map(|(_, node_index)| node_index))
+        });
         let avoiding =
             self.repelling(pod).map(|(term, holders)| self.domains(term, holders.iter()));
-        Surroundings {
+        PlanEnvironment {
             spreads: needs.spread.iter().map(|spread| self.skew(pod, spread)).collect(),
             is_first: attracted.iter().all(|(_, domains)| domains.is_empty()) && fits_all(pod),
             attracted,
@@ -184,7 +184,8 @@ impl<'a> Board<'a> {
         };
         let (topology, mut pods_in) = (self.topology(&spread.term), BTreeMap::new());
         let homes = self.matching(&spread.term);
-        let homes = homes.iter().filter_map(|(_, seat)| self.home(seat)).filter(counts_in);
+        let homes =
+            homes.iter().filter_map(|(_, node_index)| self.home(node_index)).filter(counts_in);
         homes
             .filter_map(|spot| topology.domain_of[spot])
             .for_each(|domain| *pods_in.entry(domain).or_default() += 1);
@@ -201,8 +202,8 @@ impl<'a> Board<'a> {
     }
 }
 
-impl Surroundings<'_> {
-    pub fn misfit(&self, spot: usize) -> Option<Misfit> {
+impl PlanEnvironment<'_> {
+    pub fn fit_failure(&self, spot: usize) -> Option<FitFailure> {
         let is_full = |skew: &&Skew| {
             skew.topology.domain_of[spot]
                 .is_none_or(|domain| *skew.pods_in.get(&domain).unwrap_or(&0) >= skew.full)
@@ -211,13 +212,13 @@ impl Surroundings<'_> {
             topology.domain_of[spot].map(|domain| domains.binary_search(&domain).is_ok())
         };
         let is_near = |term| is_among(term).is_some_and(|shares| shares || self.is_first);
-        (self.spreads.iter().find(is_full).map(|skew| Misfit::Spread(skew.label.to_owned())))
-            .or_else(|| (!self.attracted.iter().all(is_near)).then_some(Misfit::Affinity))
+        (self.spreads.iter().find(is_full).map(|skew| FitFailure::Spread(skew.label.to_owned())))
+            .or_else(|| (!self.attracted.iter().all(is_near)).then_some(FitFailure::Affinity))
             .or_else(|| {
                 self.repelled
                     .iter()
                     .any(|term| is_among(term) == Some(true))
-                    .then_some(Misfit::AntiAffinity)
+                    .then_some(FitFailure::AntiAffinity)
             })
     }
 }
@@ -272,11 +273,12 @@ mod tests {
     }
 
     /// The rules as the scheduler's documentation states them, with no index.
-    fn by_the_book(board: &Board, pod: &Pod, spot: usize) -> Option<Misfit> {
-        let label = |spot, term: &PodTerm| board.node(spot).labels.get(&term.topology);
-        let live = || (0..board.size()).filter(|spot| board.state(*spot) != State::Gone);
-        let placed =
-            || live().flat_map(|home| board.guests(home).iter().map(move |other| (*other, home)));
+    fn by_the_book(scheduler: &SchedulerModel, pod: &Pod, spot: usize) -> Option<FitFailure> {
+        let label = |spot, term: &PodTerm| scheduler.node(spot).labels.get(&term.topology);
+        let live = || (0..scheduler.size()).filter(|spot| scheduler.state(*spot) != State::Gone);
+        let placed = || {
+            live().flat_map(|home| scheduler.pods_on(home).iter().map(move |other| (*other, home)))
+        };
         let shares = |home, term: &PodTerm| {
             label(spot, term).is_some() && label(home, term) == label(spot, term)
         };
@@ -296,7 +298,7 @@ mod tests {
             if label(spot, term)
                 .is_none_or(|own| pods_in(own) + usize::from(term.matches(pod)) > fewest + 1)
             {
-                return Some(Misfit::Spread(term.topology.clone()));
+                return Some(FitFailure::Spread(term.topology.clone()));
             }
         }
         for term in &pod.needs.affinity {
@@ -306,7 +308,7 @@ mod tests {
             let is_first =
                 peers.peek().is_none() && term.matches(pod) && label(spot, term).is_some();
             if !is_first && !peers.any(|(_, home)| shares(home, term)) {
-                return Some(Misfit::Affinity);
+                return Some(FitFailure::Affinity);
             }
         }
         let repels = |holder: &Pod, other, home| {
@@ -314,7 +316,7 @@ mod tests {
         };
         placed()
             .any(|(other, home)| repels(pod, other, home) || repels(other, pod, home))
-            .then_some(Misfit::AntiAffinity)
+            .then_some(FitFailure::AntiAffinity)
     }
 
     #[test]
@@ -327,21 +329,22 @@ mod tests {
                 (0..5).map(|number| node(number, &mut rng)).collect(),
             )));
             cluster.apply(ClusterUpdate::Pods(Delta::Reset(pods.clone())));
-            let mut board = Board::of(&cluster);
+            let mut scheduler = SchedulerModel::of(&cluster);
             for _ in 0..12 {
                 let mover = cluster.pod(&pods[rng.usize(..8)].uid).unwrap();
-                board.put(mover, None);
-                let live: Vec<_> =
-                    (0..board.size()).filter(|spot| board.state(*spot) != State::Gone).collect();
+                scheduler.put(mover, None);
+                let live: Vec<_> = (0..scheduler.size())
+                    .filter(|spot| scheduler.state(*spot) != State::Gone)
+                    .collect();
                 for spot in live.iter().copied() {
-                    let verdict = board.surroundings(mover).misfit(spot);
-                    assert_eq!(verdict, by_the_book(&board, mover, spot), "seed {seed}");
+                    let verdict = scheduler.placement_context(mover).fit_failure(spot);
+                    assert_eq!(verdict, by_the_book(&scheduler, mover, spot), "seed {seed}");
                     *verdicts.entry(verdict).or_default() += 1;
                 }
-                board.put(mover, rng.choice(live));
+                scheduler.put(mover, rng.choice(live));
                 match rng.u8(..6) {
-                    0 => board.set(rng.usize(..board.size()), State::Gone),
-                    1 => drop(board.add(node(board.size(), &mut rng), Vec::new())),
+                    0 => scheduler.set(rng.usize(..scheduler.size()), State::Gone),
+                    1 => drop(scheduler.add(node(scheduler.size(), &mut rng), Vec::new())),
                     _ => {}
                 }
             }

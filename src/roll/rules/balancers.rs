@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InLane, Look, Need, Wait, need};
+use super::{Flow, MachineRules, Need, ReadRequest, Wait, need};
 use crate::{
     fleet::{BalancerHealth, Reading, Source, TargetState},
     roll::{Check, CloudChange, Goal, Reason, Slot},
@@ -10,53 +10,60 @@ use crate::{
 
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     /// The drain itself goes through this machine, so it must stay reachable to the end.
     pub(super) fn is_last_api_server(&self) -> bool {
-        let Self { within, lane, .. } = *self;
-        let mut machines = within.fleet.value.instances();
-        within.group.role.serves_api()
+        let Self { group_rules, machine_run, .. } = *self;
+        let mut machines = group_rules.fleet.value.instances();
+        group_rules.group.role.serves_api()
             && !machines.any(|(group, each)| {
-                group.role.serves_api() && each.id != *lane.id() && each.lifecycle.is_member()
+                group.role.serves_api()
+                    && each.id != *machine_run.id()
+                    && each.lifecycle.is_member()
             })
     }
 
     pub(super) fn leave_balancers(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let skipped = within.group.balancers.is_empty()
-            || lane.listed.is_some()
-            || lane.slot == Slot::Warm
-            || turn.roll.shift.cloud_only
+        let Self { eval, group_rules, machine_run } = *self;
+        let skipped = group_rules.group.balancers.is_empty()
+            || machine_run.listed.is_some()
+            || machine_run.slot == Slot::Warm
+            || eval.roll.driver_settings.cloud_only
             || self.is_last_api_server();
         if skipped { Ok(()) } else { self.checked(self.deregister(), Check::Balancers) }
     }
 
     fn deregister(&self) -> Flow {
-        let Self { turn, within, .. } = *self;
-        let look = Look::Balancers(within.group.reference());
-        let reading = turn
+        let Self { eval, group_rules, .. } = *self;
+        let read_request = ReadRequest::Balancers(group_rules.group.reference());
+        let reading = eval
             .world
             .balancers
-            .get(&within.group.id)
-            .filter(|each| each.after >= within.run.written);
-        let stale = match turn.fresh(reading, within.run.written, Source::Balancers, look.clone()) {
+            .get(&group_rules.group.id)
+            .filter(|each| each.after >= group_rules.run.written);
+        let stale = match eval.fresh(
+            reading,
+            group_rules.run.written,
+            Source::Balancers,
+            read_request.clone(),
+        ) {
             Ok(balancers) => return self.judge(balancers),
             Err(need) => need,
         };
         // The countdown stays on the screen, and keeps its deadline, while the next read is made.
         match (&*stale, reading.and_then(|old| self.judge(old).err()).map(|need| *need)) {
-            (Need::Look(_), Some(Need::Wait { wait, .. })) => {
-                need(Need::Wait { wait, meanwhile: Some(look) })
+            (Need::Read(_), Some(Need::Wait { wait, .. })) => {
+                need(Need::Wait { wait, meanwhile: Some(read_request) })
             }
             _ => Err(stale),
         }
     }
 
     fn judge(&self, reading: &Reading<Vec<BalancerHealth>>) -> Flow {
-        let Self { turn, within, lane } = *self;
+        let Self { eval, group_rules, machine_run } = *self;
         let balancers = &reading.value;
-        let id = lane.id();
-        let again = turn.now + RECHECK;
+        let id = machine_run.id();
+        let again = eval.now + RECHECK;
         let state = |health: &BalancerHealth| health.targets.get(id).copied();
         let serving: Vec<_> = balancers
             .iter()
@@ -66,9 +73,9 @@ impl InLane<'_> {
             let takes_over = |(other, state): (_, &TargetState)| {
                 other != id
                     && *state == TargetState::Healthy
-                    && !within.run.deregistered.iter().any(|(gone, _)| gone == other)
+                    && !group_rules.run.deregistered.iter().any(|(gone, _)| gone == other)
             };
-            if !health.targets.iter().any(takes_over) && turn.roll.scope.goal != Goal::DeleteGroup {
+            if !health.targets.iter().any(takes_over) && eval.roll.scope.goal != Goal::DeleteGroup {
                 let detail = "Taking it out would leave nothing to send traffic to.";
                 return Wait::blocked(
                     format!("{id} is the only healthy target of {}", health.balancer),
@@ -81,11 +88,13 @@ impl InLane<'_> {
             }
         }
         let told = |health: &BalancerHealth| {
-            let recently = lane.deregistered_at.is_some_and(|at| turn.now < at + RECHECK * 5);
-            recently && within.run.deregistered.contains(&(id.clone(), health.balancer.clone()))
+            let recently =
+                machine_run.deregistered_at.is_some_and(|at| eval.now < at + RECHECK * 5);
+            recently
+                && group_rules.run.deregistered.contains(&(id.clone(), health.balancer.clone()))
         };
         if let Some(health) = serving.iter().find(|each| !told(each)) {
-            return within.change(CloudChange::Deregister {
+            return group_rules.change(CloudChange::Deregister {
                 instance: id.clone(),
                 balancer: health.balancer.clone(),
             });
@@ -99,7 +108,7 @@ impl InLane<'_> {
         };
         let wait = Wait::on(format!("{} to drain its connections to {id}", slowest.balancer))
             .read_began(reading.began);
-        match lane.deregistered_at.zip(slowest.draining_time) {
+        match machine_run.deregistered_at.zip(slowest.draining_time) {
             Some((since, time)) => wait.until(since + time).recheck(again).stay(),
             None => wait.recheck(again).stay(),
         }

@@ -2,11 +2,11 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InGroup, InLane, Look, Need, Wait, need};
+use super::{Flow, GroupRules, MachineRules, Need, ReadRequest, Wait, need};
 use crate::{
     fleet::{
-        BalancerHealth, Currency, Instance, InstanceId, Lifecycle, Mark, Node, Source, TargetState,
-        list,
+        BalancerHealth, Drift, Instance, InstanceId, Lifecycle, Node, NodeMarker, Source,
+        TargetState, list,
     },
     roll::{Reason, Slot, fitness::shortcomings},
 };
@@ -17,100 +17,108 @@ const BALANCERS_RECHECK: SignedDuration = SignedDuration::from_secs(3);
 /// How long a read that showed a healthy target stands.
 const HEALTH_STANDS: SignedDuration = SignedDuration::from_secs(15);
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// Some machine on the group's spec has joined, and is not still being validated.
     pub(super) fn canary_passed(&self) -> bool {
-        let Self { turn, run, group, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         let on_trial = |instance: &Instance| {
             run.spares.contains(&instance.id)
-                || turn.cluster().boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage)
-                || run.lanes_of(&instance.id).any(|lane| {
-                    !lane.is_done() && lane.reimage.as_ref().is_some_and(|reimage| reimage.begun)
+                || eval.cluster().boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage)
+                || run.machine_runs_of(&instance.id).any(|machine_run| {
+                    !machine_run.is_done()
+                        && machine_run.reimage.as_ref().is_some_and(|reimage| reimage.begun)
                 })
-                || run.lanes.iter().any(|lane| {
-                    lane.replacement.as_ref() == Some(&instance.id)
-                        && (lane.slot != Slot::Surge
-                            || lane.spans.first().is_none_or(|span| span.to.is_none()))
+                || run.machine_runs.iter().any(|machine_run| {
+                    machine_run.replacement.as_ref() == Some(&instance.id)
+                        && (machine_run.slot != Slot::Surge
+                            || machine_run.spans.first().is_none_or(|span| span.to.is_none()))
                 })
         };
         let looks_current = |each: &&Instance| {
-            each.currency == Currency::Current
-                && turn.roll.scope.demand.behind(each, turn.cluster()).is_none()
+            each.drift == Drift::UpToDate
+                && eval.roll.scope.criteria.behind(each, eval.cluster()).is_none()
         };
         let current = || group.members().filter(looks_current);
         // Where a selected machine looks current, looking current says nothing about a new launch.
         // And only our own validation has asked a machine's load balancers.
-        let needs_our_own = turn.roll.scope.demand.force
+        let needs_our_own = eval.roll.scope.criteria.force
             || !group.balancers.is_empty()
             || current().any(|each| run.selected.contains(&each.id) && !on_trial(each));
         let mut candidates = current().filter(|each| {
             !run.selected.contains(&each.id) && !on_trial(each) && self.is_serving(each)
         });
         candidates.any(|each| {
-            run.validated.contains(&each.id) || (!needs_our_own && self.lacks(&each.id).is_empty())
+            run.validated.contains(&each.id)
+                || (!needs_our_own && self.missing_for_pods(&each.id).is_empty())
         })
     }
 
     /// Its Node is Ready, and still has a startup taint that keeps the other Nodes' pods away.
     pub(super) fn is_starting(&self, id: &InstanceId) -> bool {
-        self.turn.cluster().node_of(id).is_some_and(Node::has_startup_taint)
-            && !self.lacks(id).is_empty()
+        self.eval.cluster().node_of(id).is_some_and(Node::has_startup_taint)
+            && !self.missing_for_pods(id).is_empty()
     }
 
     /// What the machine's Node lacks that the pods of the next old Nodes need.
-    pub(super) fn lacks(&self, id: &InstanceId) -> Vec<String> {
-        let Self { turn, run, .. } = *self;
-        let cluster = turn.cluster();
+    pub(super) fn missing_for_pods(&self, id: &InstanceId) -> Vec<String> {
+        let Self { eval, run, .. } = *self;
+        let cluster = eval.cluster();
         let Some(node) = cluster.node_of(id) else { return Vec::new() };
-        let in_progress =
-            run.lanes.iter().filter(|lane| lane.gone_at().is_none() && !lane.is_give_back);
-        let old = in_progress.map(|lane| &lane.pick).chain(run.waiting());
+        let in_progress = run
+            .machine_runs
+            .iter()
+            .filter(|machine_run| machine_run.gone_at().is_none() && !machine_run.is_give_back);
+        let old = in_progress.map(|machine_run| &machine_run.selected).chain(run.waiting());
         let old = old
-            .filter(|pick| pick.instance != *id)
-            .filter_map(|pick| cluster.node_of(&pick.instance));
+            .filter(|selected| selected.instance != *id)
+            .filter_map(|selected| cluster.node_of(&selected.instance));
         let old: Vec<_> = old.take(COMPARED).collect();
-        let mut lacks = shortcomings(node, &old, cluster);
+        let mut missing_for_pods = shortcomings(node, &old, cluster);
         // Once the old machines are gone, the pods that are still to move are those of the surge.
-        if lacks.is_empty() {
-            let given_back =
-                run.lanes.iter().filter(|lane| lane.is_give_back).map(|lane| lane.id());
+        if missing_for_pods.is_empty() {
+            let given_back = run
+                .machine_runs
+                .iter()
+                .filter(|machine_run| machine_run.is_give_back)
+                .map(|machine_run| machine_run.id());
             let standing_in = self.surge_machines().filter(|_| run.reimage_of(id).is_some());
             let surge = given_back.chain(standing_in).filter_map(|id| cluster.node_of(id));
-            lacks = shortcomings(node, &surge.take(COMPARED).collect::<Vec<_>>(), cluster);
+            missing_for_pods =
+                shortcomings(node, &surge.take(COMPARED).collect::<Vec<_>>(), cluster);
         }
         // A reimaged machine's Node keeps a cordon that someone had put on it before the roll.
-        if node.has(Mark::Cordon) && !old.is_empty() && run.reimage_of(id).is_none() {
-            lacks.push("it is cordoned".to_owned());
+        if node.has(NodeMarker::Cordon) && !old.is_empty() && run.reimage_of(id).is_none() {
+            missing_for_pods.push("it is cordoned".to_owned());
         }
-        lacks
+        missing_for_pods
     }
 }
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     /// Ready is not enough: the lane's new machine, and its reimaged one, must offer what the old ones did.
-    pub(super) fn can_take_the_work(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
+    pub(super) fn check_new_machines(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
         // After a change of spec a replacement has been selected itself, and is no longer on trial.
-        let replacement = lane.replacement.as_ref().filter(|id| !within.run.is_due(id));
-        let new = replacement.into_iter().chain(lane.renewed_at.map(|_| lane.id()));
-        new.filter_map(|id| within.group.living(id))
-            .filter(|_| !turn.roll.shift.cloud_only)
-            .try_for_each(|new| self.is_fit(new))
+        let replacement = machine_run.replacement.as_ref().filter(|id| !group_rules.run.is_due(id));
+        let new = replacement.into_iter().chain(machine_run.renewed_at.map(|_| machine_run.id()));
+        new.filter_map(|id| group_rules.group.living(id))
+            .filter(|_| !eval.roll.driver_settings.cloud_only)
+            .try_for_each(|new| self.check_replacement(new))
     }
 
-    fn is_fit(&self, new: &Instance) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let lacks = within.lacks(&new.id);
-        if !lacks.is_empty() {
+    fn check_replacement(&self, new: &Instance) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let missing_for_pods = group_rules.missing_for_pods(&new.id);
+        if !missing_for_pods.is_empty() {
             return Wait::on(format!("{} to be able to take the old Nodes' pods", new.id))
-                .detail(format!("Its Node is Ready, but {}.", list(lacks, 3)))
+                .detail(format!("Its Node is Ready, but {}.", list(missing_for_pods, 3)))
                 .because(Reason::ReplacementUnfit)
                 .stay();
         }
-        let old_node = turn.cluster().node_of(lane.id());
-        let accepts_downtime = turn.options().allow_downtime()
-            || old_node.is_some_and(|node| turn.roll.grants.accepts_downtime(node, turn.options()));
-        if within.group.balancers.is_empty() || accepts_downtime {
+        let old_node = eval.cluster().node_of(machine_run.id());
+        let accepts_downtime = eval.options().allow_downtime()
+            || old_node.is_some_and(|node| eval.roll.grants.accepts_downtime(node, eval.options()));
+        if group_rules.group.balancers.is_empty() || accepts_downtime {
             Ok(())
         } else {
             self.gets_traffic(&new.id)
@@ -118,39 +126,42 @@ impl InLane<'_> {
     }
 
     fn gets_traffic(&self, new: &InstanceId) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let look = Look::Balancers(within.group.reference());
-        if let Some(trouble) = turn.world.troubles.get(&Source::Balancers) {
-            return turn.troubled(Source::Balancers, trouble, Some(look));
+        let Self { eval, group_rules, machine_run } = *self;
+        let read_request = ReadRequest::Balancers(group_rules.group.reference());
+        if let Some(problem) = eval.world.source_errors.get(&Source::Balancers) {
+            return eval.source_failed(Source::Balancers, problem, Some(read_request));
         }
-        let reading =
-            turn.world.balancers.get(&within.group.id).filter(|each| each.after >= lane.opened);
-        let Some(reading) = reading else { return need(Need::Look(look)) };
+        let reading = eval
+            .world
+            .balancers
+            .get(&group_rules.group.id)
+            .filter(|each| each.after >= machine_run.opened);
+        let Some(reading) = reading else { return need(Need::Read(read_request)) };
         let Some(health) = reading.value.iter().find(|health| self.is_missed_by(new, health))
         else {
-            return if turn.now < reading.at + HEALTH_STANDS {
+            return if eval.now < reading.at + HEALTH_STANDS {
                 Ok(())
             } else {
-                need(Need::Look(look))
+                need(Need::Read(read_request))
             };
         };
         let again = reading.at + BALANCERS_RECHECK;
         let wait = Wait::on(format!("{new} to become healthy in {}", health.balancer))
             .detail("All the other machines are healthy there. If health follows a pod that has yet to move, pass --allow-downtime.")
             .because(Reason::TargetUnhealthy).read_began(reading.began);
-        if turn.now < again { wait.recheck(again).stay() } else { wait.looking(look) }
+        if eval.now < again { wait.recheck(again).stay() } else { wait.while_reading(read_request) }
     }
 
     /// True if the balancer sends traffic to every settled machine of the group, and not to this one.
     fn is_missed_by(&self, new: &InstanceId, health: &BalancerHealth) -> bool {
-        let InGroup { run, group, .. } = self.within;
+        let GroupRules { run, group, .. } = self.group_rules;
         let is_healthy = |id: &InstanceId| health.targets.get(id) == Some(&TargetState::Healthy);
         let is_settled = |each: &&Instance| {
             each.id != *new
                 && each.lifecycle == Lifecycle::InService
                 && (run.selected.contains(&each.id) || run.validated.contains(&each.id))
-                && run.lanes_of(&each.id).all(|lane| !lane.is_taken())
-                && self.within.is_serving(each)
+                && run.machine_runs_of(&each.id).all(|machine_run| !machine_run.is_taken())
+                && self.group_rules.is_serving(each)
         };
         let mut settled = group.members().filter(is_settled).peekable();
         !is_healthy(new) && settled.peek().is_some() && settled.all(|each| is_healthy(&each.id))

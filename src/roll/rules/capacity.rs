@@ -2,11 +2,11 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InGroup, InLane, Wait, record};
+use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
-    fleet::{Currency, Instance, Lifecycle, Mark, Node, Process, Role, list},
+    fleet::{Drift, Instance, Lifecycle, Node, NodeMarker, Process, Role, list},
     roll::{
-        Cause, Check, CloudChange, Event, Goal, Lane, Limit, Reason, Removal, Slot, Stage,
+        Cause, Check, CloudChange, Event, Goal, Limit, MachineRun, Reason, Removal, Slot, Stage,
         SurgeMethod, validation,
     },
 };
@@ -14,9 +14,9 @@ use crate::{
 /// How long a group may take to terminate the machines that it has too many.
 const SCALE_IN_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// Rebalancing would answer a surge by terminating a machine that nobody drained.
-    pub(super) fn hold_zones_still(&self) -> Flow {
+    pub(super) fn suspend_rebalancing(&self) -> Flow {
         let process = Process::ZoneRebalance;
         let needed = !self.group.is_scale_set()
             && self.group.zones.len() > 1
@@ -28,7 +28,7 @@ impl InGroup<'_> {
         Ok(())
     }
 
-    pub(super) fn make_room(&self, units: u32) -> Flow {
+    pub(super) fn raise_maximum(&self, units: u32) -> Flow {
         let (from, to) = (self.group.max, self.group.target + units);
         if to > from && !self.group.is_scale_set() {
             self.change(CloudChange::SetLimit { limit: Limit::Max, from, to })
@@ -40,17 +40,17 @@ impl InGroup<'_> {
     /// AWS has no conditional write, so ours can overwrite a growth that came just before it. The group
     /// then terminates machines with no drain, which a person must hear of before the roll goes on.
     pub(super) fn notice_overwritten_growth(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
-        let Some(resized) = run.resized_at.filter(|_| !group.is_scale_set() && !turn.roll.aborting)
+        let Self { eval, run, group, .. } = *self;
+        let Some(resized) = run.resized_at.filter(|_| !group.is_scale_set() && !eval.roll.aborting)
         else {
             return Ok(());
         };
         let period = resized.max(run.losses_answered)..resized + SCALE_IN_SHOWS_WITHIN;
-        let removed = turn.world.departures.iter().filter(|(id, gone)| {
+        let removed = eval.world.departures.iter().filter(|(id, gone)| {
             gone.group == group.id
                 && period.contains(&gone.at)
                 && !gone.left_a_gap
-                && !run.lanes_of(id).any(Lane::has_begun_to_replace)
+                && !run.machine_runs_of(id).any(MachineRun::has_begun_to_replace)
         });
         let removed = list(removed.map(|(id, _)| id), 5);
         if removed.is_empty() {
@@ -66,7 +66,7 @@ format!("{} lost {removed} just after rollcage changed its size", run.name()),
 
     /// The cloud's reads can go on showing a machine as launching after its Node has taken pods.
     fn can_hold_pods(&self, machine: &Instance) -> bool {
-        let node = self.turn.cluster().node_of(&machine.id);
+        let node = self.eval.cluster().node_of(&machine.id);
         let has_joined =
             machine.lifecycle == Lifecycle::Pending && node.is_some_and(Node::is_ready);
         (self.is_serving(machine) || has_joined) && !self.is_starting(&machine.id)
@@ -76,7 +76,7 @@ format!("{} lost {removed} just after rollcage changed its size", run.name()),
         let Self { group, .. } = *self;
         if group.target >= group.floor() + weight {
             Ok(Removal::Shrink { weight })
-        } else if self.turn.roll.scope.goal == Goal::DeleteGroup && group.floor() > 0 {
+        } else if self.eval.roll.scope.goal == Goal::DeleteGroup && group.floor() > 0 {
             self.change(CloudChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
         } else {
             // Someone raised the minimum, so the extra capacity is theirs now.
@@ -85,63 +85,80 @@ format!("{} lost {removed} just after rollcage changed its size", run.name()),
     }
 }
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     /// Gets the cloud to promise a machine in place of this one.
-    pub(super) fn cover(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let InGroup { run, group, .. } = within;
+    pub(super) fn request_surge(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let GroupRules { run, group, .. } = group_rules;
         let is_detached = self.machine().is_some_and(|each| each.lifecycle == Lifecycle::Detached);
-        if lane.slot != Slot::Surge || lane.covered || lane.terminated_at.is_some() || is_detached {
+        if machine_run.slot != Slot::Surge
+            || machine_run.covered
+            || machine_run.terminated_at.is_some()
+            || is_detached
+        {
             return Ok(());
         }
-        within.hold_zones_still()?;
-        let promised: u32 =
-            run.lanes.iter().filter(|other| other.wants_machine()).map(|other| other.weight).sum();
-        let machine_coming = lane.replacement.is_some()
-            || within.spares().next().is_some()
+        group_rules.suspend_rebalancing()?;
+        let promised: u32 = run
+            .machine_runs
+            .iter()
+            .filter(|other| other.wants_machine())
+            .map(|other| other.weight)
+            .sum();
+        let machine_coming = machine_run.replacement.is_some()
+            || group_rules.spares().next().is_some()
             || group.shortfall() > promised;
-        if run.free_surplus() >= lane.weight && (machine_coming || within.canary_passed()) {
-            return record(Event::Covered { instance: lane.id().clone() });
+        if run.free_surplus() >= machine_run.weight
+            && (machine_coming || group_rules.canary_passed())
+        {
+            return record(Event::SurgeAssigned { instance: machine_run.id().clone() });
         }
-        let detaches = turn.options().surge_method() == SurgeMethod::Detach
-            || !turn.options().drains_and_terminates(run.name());
+        let detaches = eval.options().surge_method() == SurgeMethod::Detach
+            || !eval.options().drains_and_terminates(run.name());
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
-            return within.change(CloudChange::Detach { instance: lane.id().clone() });
+            return group_rules.change(CloudChange::Detach { instance: machine_run.id().clone() });
         }
         // A scale set takes one operation at a time, so one has to serve every lane that is waiting.
-        let uncovered = |other: &&Lane| {
+        let uncovered = |other: &&MachineRun| {
             other.running() == Some(Stage::Surge) && !other.covered && other.dropped.is_none()
         };
-        let together = run.lanes.iter().filter(uncovered).filter(|_| group.is_scale_set());
+        let together = run.machine_runs.iter().filter(uncovered).filter(|_| group.is_scale_set());
         let units =
             together.map(|other| other.weight).sum::<u32>().saturating_sub(run.free_surplus());
-        let units = units.max(lane.weight);
-        within.make_room(units)?;
-        within.change(CloudChange::Resize { from: group.target, to: group.target + units })
+        let units = units.max(machine_run.weight);
+        group_rules.raise_maximum(units)?;
+        group_rules.change(CloudChange::Resize { from: group.target, to: group.target + units })
     }
 
     /// Waits for the replacement itself: launched, registered, Ready and on the group's spec.
     pub(super) fn replacement(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let InGroup { run, group, .. } = within;
+        let Self { eval, group_rules, machine_run } = *self;
+        let GroupRules { run, group, .. } = group_rules;
         let name = run.name();
-        let wait = match lane.replacement.as_ref().and_then(|id| group.living(id)) {
+        let wait = match machine_run.replacement.as_ref().and_then(|id| group.living(id)) {
             Some(machine) => self.await_join(machine),
-            None if !lane.wants_machine() => Ok(()),
+            None if !machine_run.wants_machine() => Ok(()),
             // The group is at its size without one, as when sizes are weighted or others scale it.
-            None if group.shortfall() == 0 && (within.canary_passed() || group.target == 0) => {
+            None if group.shortfall() == 0
+                && (group_rules.canary_passed() || group.target == 0) =>
+            {
                 Ok(())
             }
             None if group.is_scale_set()
                 && group.shortfall() == 0
-                && lane.terminated_at.is_some()
-                && !lane.relaunched =>
+                && machine_run.terminated_at.is_some()
+                && !machine_run.relaunched =>
             {
-                record(Event::ReplacementOwed { group: name.clone(), instance: lane.id().clone() })
+                record(Event::ReplacementOwed {
+                    group: name.clone(),
+                    instance: machine_run.id().clone(),
+                })
             }
             None => {
-                let wait =
-                    Wait::on(format!("{name} to launch a machine in place of {}", lane.id()));
+                let wait = Wait::on(format!(
+                    "{name} to launch a machine in place of {}",
+                    machine_run.id()
+                ));
                 match &group.launch_failure {
                     Some(failure) if failure.at > run.failures_seen => Wait::blocked(
                         format!("{name} could not launch a machine"),
@@ -160,24 +177,26 @@ None => wait.detail(group.unread.join(" ")).stay(),
             }
         };
         let remedy = "Read the machine's console output. Correct the template and retry, or abort.";
-        turn.limit(
+        eval.limit(
             wait,
-            lane.since,
-            turn.options().validation_timeout(),
+            machine_run.since,
+            eval.options().validation_timeout(),
             Cause::ReplacementLate,
             remedy,
         )
     }
 
     fn await_join(&self, machine: &Instance) -> Flow {
-        let Self { turn, within, .. } = *self;
+        let Self { eval, group_rules, .. } = *self;
         let id = &machine.id;
         // After a change of spec it has been selected itself, and is no longer on trial. A warm
         // machine that a person has brought back into the roll has proved nothing.
-        if within.run.is_due(id) && (within.run.spec_has_changed || self.lane.is_taken()) {
+        if group_rules.run.is_due(id)
+            && (group_rules.run.spec_has_changed || self.machine_run.is_taken())
+        {
             return Ok(());
         }
-        if let Currency::Outdated(reason) | Currency::Unknown(reason) = &machine.currency {
+        if let Drift::Outdated(reason) | Drift::Unknown(reason) = &machine.drift {
             return Wait::blocked(
                 format!("the replacement {id} is not up to date either"),
                 format!("It was just launched, yet: {reason}."),
@@ -187,19 +206,20 @@ None => wait.detail(group.unread.join(" ")).stay(),
                 "Check what the group launches, then retry or abort.",
             );
         }
-        if within.run.selected.contains(id) {
+        if group_rules.run.selected.contains(id) {
             return Wait::blocked(
                 format!("the replacement {id} is not up to date either"),
                 "It came from the warm pool, and is itself selected for this roll.",
             )
             .hold(Cause::ReplacementOutdated, "Terminate it and retry, or abort.");
         }
-        if within.is_serving(machine) {
+        if group_rules.is_serving(machine) {
             return Ok(());
         }
-        let failure = validation::machine(within.group, machine, turn.cluster());
-        let joins = !turn.roll.shift.cloud_only && within.run.plan.role != Role::Bastion;
-        let (step, detail) = match turn.cluster().node_of(id) {
+        let failure = validation::machine(group_rules.group, machine, eval.cluster());
+        let joins = !eval.roll.driver_settings.cloud_only
+            && group_rules.run.selection.role != Role::Bastion;
+        let (step, detail) = match eval.cluster().node_of(id) {
             _ if machine.lifecycle != Lifecycle::InService || machine.powered_off => {
                 ("to launch", format!("The cloud shows it as {}.", machine.state))
             }
@@ -218,25 +238,27 @@ None => wait.detail(group.unread.join(" ")).stay(),
     }
 
     /// Whether the group, and the control plane, can do without this machine right now.
-    pub(super) fn can_spare(&self) -> Flow {
-        if self.lane.slot == Slot::Warm {
+    pub(super) fn check_budgets(&self) -> Flow {
+        if self.machine_run.slot == Slot::Warm {
             return Ok(());
         }
-        if self.lane.slot == Slot::Surge {
-            self.cover()?;
+        if self.machine_run.slot == Slot::Surge {
+            self.request_surge()?;
             self.replacement()?;
             // One that came after the last look, in place of a replacement that was lost.
-            let is_untried = |id| !self.within.run.validated.contains(id);
-            if self.lane.is_taken() && self.lane.replacement.as_ref().is_some_and(is_untried) {
-                self.checked(self.can_take_the_work(), Check::Validation)?;
+            let is_untried = |id| !self.group_rules.run.validated.contains(id);
+            if self.machine_run.is_taken()
+                && self.machine_run.replacement.as_ref().is_some_and(is_untried)
+            {
+                self.checked(self.check_new_machines(), Check::Validation)?;
             }
         }
-        let limit = self.turn.options().validation_timeout();
+        let limit = self.eval.options().validation_timeout();
         let remedy = "Bring the failing machines back, then retry; or abort.";
         // A machine that left the roll is put back into service only once no lost write can undo that.
-        let since = self.lane.since.max(self.turn.roll.lost_writes_end);
-        self.turn.limit(
-            self.quorum().and_then(|()| self.headroom()),
+        let since = self.machine_run.since.max(self.eval.roll.lost_writes_end);
+        self.eval.limit(
+            self.quorum().and_then(|()| self.keep_max_unavailable()),
             since,
             limit,
             Cause::NoRoom,
@@ -245,40 +267,43 @@ None => wait.detail(group.unread.join(" ")).stay(),
     }
 
     /// Counts machines in service, independently of which lane opened on which slot.
-    fn headroom(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let InGroup { run, group, .. } = within;
-        let already_out = self.machine().is_none_or(|each| !within.can_hold_pods(each));
+    fn keep_max_unavailable(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let GroupRules { run, group, .. } = group_rules;
+        let already_out = self.machine().is_none_or(|each| !group_rules.can_hold_pods(each));
         // A scale set mends nothing by itself, so finishing is the only way to get capacity back.
-        let must_finish =
-            group.is_scale_set() && lane.slot == Slot::Unavailable && lane.emptied_at.is_some();
-        if already_out || must_finish || turn.roll.scope.goal.removes() {
+        let must_finish = group.is_scale_set()
+            && machine_run.slot == Slot::Unavailable
+            && machine_run.emptied_at.is_some();
+        if already_out || must_finish || eval.roll.scope.goal.removes() {
             return Ok(());
         }
         // A skipped machine is back in service only once our cordon is off it.
-        let cordons = turn.roll.marks.iter().filter(|((_, mark), _)| *mark == Mark::Cordon);
+        let cordons =
+            eval.roll.markers.iter().filter(|((_, marker), _)| *marker == NodeMarker::Cordon);
         let still_out: Vec<_> = cordons
             .map(|(_, marked)| &marked.instance)
             .chain(run.deregistered.iter().map(|(id, _)| id))
             .collect();
         let is_taken = |each: &Instance| {
             still_out.contains(&&each.id)
-                || each.id == *lane.id()
-                || run.lane(&each.id).is_some_and(|other| other.is_taken())
+                || each.id == *machine_run.id()
+                || run.machine_run(&each.id).is_some_and(|other| other.is_taken())
         };
         // A new machine that we have not validated may be Ready and still take no pod.
         let is_unfit = |each: &Instance| {
             let is_new = run.launched.contains(&each.id) || run.reimage_of(&each.id).is_some();
-            let is_trusted = lane.replacement.as_ref() == Some(&each.id)
+            let is_trusted = machine_run.replacement.as_ref() == Some(&each.id)
                 || run.validated.contains(&each.id)
-                || lane.waived.contains(&Check::Validation);
-            let lacks_something = || !run.is_due(&each.id) && !within.lacks(&each.id).is_empty();
-            !is_trusted && (within.is_starting(&each.id) || (is_new && lacks_something()))
+                || machine_run.waived.contains(&Check::Validation);
+            let lacks_something =
+                || !run.is_due(&each.id) && !group_rules.missing_for_pods(&each.id).is_empty();
+            !is_trusted && (group_rules.is_starting(&each.id) || (is_new && lacks_something()))
         };
         let (mut serving, mut excused, mut heaviest) = (0, 0, 1);
         for each in group.all_living() {
             heaviest = heaviest.max(each.weight);
-            if !within.is_serving(each) {
+            if !group_rules.is_serving(each) {
                 excused += if run.excused.contains(&each.id) && !run.launched.contains(&each.id) {
                     each.weight
                 } else {
@@ -291,18 +316,18 @@ None => wait.detail(group.unread.join(" ")).stay(),
         let wanted = group.target.saturating_sub(run.surplus);
         // Skipping the canary's validation does not make the new spec any more proven.
         // Several are taken only after a canary has passed. They go on if others remove it.
-        let taken = run.lanes.iter().filter(|other| other.is_taken()).count();
-        let is_proven =
-            within.canary_passed() || (lane.is_taken() && taken > 1 && !run.spec_has_changed);
+        let taken = run.machine_runs.iter().filter(|other| other.is_taken()).count();
+        let is_proven = group_rules.canary_passed()
+            || (machine_run.is_taken() && taken > 1 && !run.spec_has_changed);
         let most_out = if is_proven { u32::MAX } else { 1 };
-        let needed = wanted
-            .saturating_sub(excused)
-            .saturating_sub(within.allowance().unavailable.min(most_out).saturating_mul(heaviest));
+        let needed = wanted.saturating_sub(excused).saturating_sub(
+            group_rules.allowance().unavailable.min(most_out).saturating_mul(heaviest),
+        );
         if serving >= needed {
             return Ok(());
         }
         Wait::blocked(
-            format!("{} cannot spare {} yet", run.name(), lane.id()),
+            format!("{} cannot spare {} yet", run.name(), machine_run.id()),
             format!("It must keep {needed} of {wanted} in service, and would have {serving}."),
         )
         .because(Reason::MaxUnavailable)

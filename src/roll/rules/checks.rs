@@ -2,37 +2,40 @@
 
 use jiff::Timestamp;
 
-use super::{Flow, InGroup, InLane, Need, Wait, record};
+use super::{Flow, GroupRules, MachineRules, Need, Wait, record};
 use crate::{
     fleet::{Role, list},
-    roll::{Cause, Check, Event, Failure, FailureKind, Goal, Lane, Slot, validate},
+    roll::{Cause, Check, Event, Failure, FailureKind, Goal, MachineRun, Slot, validate},
 };
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// One pass, as it bears on this group and, if given, on one of its lanes.
-    pub(super) fn clean_pass(&self, lane: Option<&Lane>) -> Flow {
-        let Self { turn, fleet, run, .. } = *self;
+    pub(super) fn validation_pass(&self, machine_run: Option<&MachineRun>) -> Flow {
+        let Self { eval, fleet, run, .. } = *self;
         // A bastion may be the way in to mend the cluster, so the cluster's health is not asked first.
-        let before_bastion =
-            run.plan.role == Role::Bastion && lane.is_none_or(|lane| lane.terminated_at.is_none());
-        if turn.roll.shift.cloud_only || before_bastion {
+        let before_bastion = run.selection.role == Role::Bastion
+            && machine_run.is_none_or(|machine_run| machine_run.terminated_at.is_none());
+        if eval.roll.driver_settings.cloud_only || before_bastion {
             return Ok(());
         }
-        let failures = turn.failures.get_or_init(|| validate(&fleet.value, turn.cluster()));
+        let failures = eval.failures.get_or_init(|| validate(&fleet.value, eval.cluster()));
         let mut blocking: Vec<_> = failures
             .iter()
-            .filter(|each| self.blocks(each, lane))
+            .filter(|each| self.blocks(each, machine_run))
             .map(ToString::to_string)
             .collect();
-        if let Some(lane) = lane {
-            if lane.gone_at().is_some() || lane.soaked.is_some() {
-                blocking.extend(self.displaced(lane));
+        if let Some(machine_run) = machine_run {
+            if machine_run.gone_at().is_some() || machine_run.soaked.is_some() {
+                blocking.extend(self.unrecovered_workloads(machine_run));
             }
-            let newcomers = lane.replacement.iter().chain(lane.renewed_at.map(|_| lane.id()));
+            let newcomers = machine_run
+                .replacement
+                .iter()
+                .chain(machine_run.renewed_at.map(|_| machine_run.id()));
             let nodes = newcomers
-                .filter(|id| !run.is_due(id) || *id == lane.id())
-                .filter_map(|id| turn.cluster().node_of(id));
-            blocking.extend(nodes.flat_map(|node| self.teething(node)));
+                .filter(|id| !run.is_due(id) || *id == machine_run.id())
+                .filter_map(|id| eval.cluster().node_of(id));
+            blocking.extend(nodes.flat_map(|node| self.new_node_problems(node)));
         }
         if blocking.is_empty() {
             return Ok(());
@@ -42,39 +45,43 @@ impl InGroup<'_> {
             .stay()
     }
 
-    fn blocks(&self, failure: &Failure, lane: Option<&Lane>) -> bool {
-        let Self { turn, fleet, run, group } = *self;
-        let is_own = |other: &Lane| lane.is_some_and(|lane| lane.id() == other.id());
+    fn blocks(&self, failure: &Failure, machine_run: Option<&MachineRun>) -> bool {
+        let Self { eval, fleet, run, group } = *self;
+        let is_own = |other: &MachineRun| {
+            machine_run.is_some_and(|machine_run| machine_run.id() == other.id())
+        };
         if let Some(instance) = &failure.instance {
-            let on_others_trial = turn.roll.lanes().any(|(_, other)| {
+            let on_others_trial = eval.roll.machine_runs().any(|(_, other)| {
                 (!is_own(other) && other.replacement.as_ref() == Some(instance))
                     || (other.id() == instance && (other.is_taken() || is_own(other)))
             });
             // A reimaged machine is its own replacement, so nothing excuses it.
-            if lane.is_some_and(|lane| lane.id() == instance && lane.renewed_at.is_some()) {
+            if machine_run.is_some_and(|machine_run| {
+                machine_run.id() == instance && machine_run.renewed_at.is_some()
+            }) {
                 return true;
             }
             let excused = |run: &crate::roll::GroupRun| {
                 run.excused.contains(instance) || run.spares.contains(instance)
             };
-            if on_others_trial || turn.roll.groups.iter().any(excused) {
+            if on_others_trial || eval.roll.groups.iter().any(excused) {
                 return false;
             }
         }
         match &failure.group_id {
             None => true,
             Some(id) if *id != group.id => fleet.value.control_plane().any(|other| other.id == *id),
-            Some(_) if turn.roll.scope.goal == Goal::DeleteGroup => false,
+            Some(_) if eval.roll.scope.goal == Goal::DeleteGroup => false,
             // An upgrade may be what mends the pool.
             Some(_)
-                if run.plan.upgrade.is_some()
-                    && lane.is_none_or(|lane| lane.renewed_at.is_none()) =>
+                if run.selection.upgrade.is_some()
+                    && machine_run.is_none_or(|machine_run| machine_run.renewed_at.is_none()) =>
             {
                 false
             }
             Some(_) if failure.kind == FailureKind::InstanceGroup => {
                 let others =
-                    run.lanes.iter().filter(|other| !is_own(other) && other.wants_machine());
+                    run.machine_runs.iter().filter(|other| !is_own(other) && other.wants_machine());
                 group.shortfall()
                     > others.map(|other| other.weight).sum::<u32>() + run.free_surplus()
             }
@@ -83,14 +90,14 @@ impl InGroup<'_> {
     }
 
     /// Gives a check its deadline. Past it the roll holds, unless a flag overrides that check.
-    pub(super) fn waivable(
+    pub(super) fn with_check_deadline(
         &self,
         flow: Flow,
         since: Timestamp,
         check: Check,
-        lane: Option<&Lane>,
+        machine_run: Option<&MachineRun>,
     ) -> Flow {
-        let options = self.turn.options();
+        let options = self.eval.options();
         let (limit, cause, remedy, holds) = match check {
             Check::Validation => (
                 options.validation_timeout(),
@@ -105,15 +112,15 @@ impl InGroup<'_> {
                 options.fail_on_drain_error(),
             ),
         };
-        let flow = self.turn.limit(flow, since, limit, cause, remedy);
+        let flow = self.eval.limit(flow, since, limit, cause, remedy);
         match flow.as_ref().map_err(|need| &**need) {
             Err(Need::Hold { cause: actual, wait, .. }) if *actual == cause && !holds => {
                 record(Event::Overridden {
                     group: self.run.name().clone(),
-                    instance: lane.map(|lane| lane.id().clone()),
+                    instance: machine_run.map(|machine_run| machine_run.id().clone()),
                     check,
                     why: format!("{}. {}", wait.headline, wait.detail),
-                    by: self.turn.roll.shift.driver.clone(),
+                    by: self.eval.roll.driver_settings.driver.clone(),
                 })
             }
             _ => flow,
@@ -121,43 +128,49 @@ impl InGroup<'_> {
     }
 }
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     pub(super) fn checked(&self, flow: Flow, check: Check) -> Flow {
-        if self.lane.waived.contains(&check) {
+        if self.machine_run.waived.contains(&check) {
             return Ok(());
         }
-        self.within.waivable(flow, self.lane.since, check, Some(self.lane))
+        self.group_rules.with_check_deadline(
+            flow,
+            self.machine_run.since,
+            check,
+            Some(self.machine_run),
+        )
     }
 
     /// The replacement is up, and validation has passed for an unbroken `--validate-count` passes.
-    pub(super) fn stay_clean(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let instance = lane.id().clone();
-        let passes = turn.options().validate_count();
-        let counts =
-            passes > 0 && !turn.roll.shift.cloud_only && !lane.waived.contains(&Check::Validation);
-        let replaced = if matches!(lane.slot, Slot::Surplus | Slot::Pool) {
+    pub(super) fn await_stable_validation(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let instance = machine_run.id().clone();
+        let passes = eval.options().validate_count();
+        let counts = passes > 0
+            && !eval.roll.driver_settings.cloud_only
+            && !machine_run.waived.contains(&Check::Validation);
+        let replaced = if matches!(machine_run.slot, Slot::Surplus | Slot::Pool) {
             Ok(())
         } else {
             self.replacement()
         };
         if !counts {
-            let passes = || self.can_take_the_work().and_then(|()| self.probes_pass());
+            let passes = || self.check_new_machines().and_then(|()| self.probes_pass());
             return replaced.and_then(|()| self.checked(passes(), Check::Validation));
         }
         let clean = || {
-            self.can_take_the_work()?;
-            within.clean_pass(Some(lane))?;
+            self.check_new_machines()?;
+            group_rules.validation_pass(Some(machine_run))?;
             self.probes_pass()
         };
         let pass = replaced.and_then(|()| self.checked(clean(), Check::Validation));
-        match (pass, lane.clean_since) {
+        match (pass, machine_run.clean_since) {
             (Ok(()), None) => record(Event::ValidationPassed { instance }),
             (Ok(()), Some(since)) => {
-                let interval = turn.options().validate_interval();
+                let interval = eval.options().validate_interval();
                 let until =
                     since + interval.saturating_mul(i32::try_from(passes - 1).unwrap_or(i32::MAX));
-                if turn.now >= until {
+                if eval.now >= until {
                     return if passes > 1 { self.probed_since(until) } else { Ok(()) };
                 }
                 self.probing(

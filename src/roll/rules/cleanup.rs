@@ -6,25 +6,31 @@ use std::{
 };
 
 use super::{
-    Flow, InGroup, Look, Need, Turn, Wait, need, record,
+    Evaluation, Flow, GroupRules, Need, ReadRequest, Wait, need, record,
     writes::{BATCH, LAG},
 };
 use crate::{
-    fleet::{Currency, Instance, InstanceId, Lifecycle, Mark, Process},
+    fleet::{Drift, Instance, InstanceId, Lifecycle, NodeMarker, Process},
     roll::{
-        Cause, CloudChange, ClusterChange, Effect, Event, Fate, Goal, Lane, Limit, Pick, Slot,
-        plan::off_limits,
+        Cause, CloudChange, ClusterChange, Effect, Event, Goal, Limit, MachineResult, MachineRun,
+        SelectedMachine, Slot, selection::off_limits,
     },
 };
 
-impl Turn<'_> {
-    pub(super) fn unmark(&self, released: impl Fn(&InstanceId, Mark) -> bool) -> Flow {
-        let ours =
-            self.roll.marks.iter().filter(|((_, mark), marked)| released(&marked.instance, *mark));
+impl Evaluation<'_> {
+    pub(super) fn remove_markers(
+        &self,
+        released: impl Fn(&InstanceId, NodeMarker) -> bool,
+    ) -> Flow {
+        let ours = self
+            .roll
+            .markers
+            .iter()
+            .filter(|((_, marker), marked)| released(&marked.instance, *marker));
         // A mark that is still being placed would land after its removal.
         let busy = |instance: &InstanceId| {
             self.roll.intents.values().any(|intent| {
-                matches!(&intent.effect, Effect::Cluster { instance: each, change: ClusterChange::Mark { .. } } if each == instance)
+                matches!(&intent.effect, Effect::Cluster { instance: each, change: ClusterChange::AddMarker { .. } } if each == instance)
             })
         };
         let ours: Vec<_> = ours.take(BATCH).collect();
@@ -32,38 +38,43 @@ impl Turn<'_> {
             return Ok(());
         }
         self.change_cluster(ours.into_iter().filter(|(_, marked)| !busy(&marked.instance)).map(
-            |((node, mark), marked)| Effect::Cluster {
+            |((node, marker), marked)| Effect::Cluster {
                 instance: marked.instance.clone(),
-                change: ClusterChange::Unmark { node: node.clone(), mark: *mark },
+                change: ClusterChange::RemoveMarker { node: node.clone(), marker: *marker },
             },
         ))
     }
 }
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// Tidies up after machines that have left the roll, one way or the other.
     pub(super) fn undo_for_departed(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         self.delete_dead_nodes()?;
-        let kept = !turn.options().drains_and_terminates(run.name()) && !run.dropped;
+        let kept = !eval.options().drains_and_terminates(run.name()) && !run.dropped;
         let stays = |id: &InstanceId| {
             group.living(id).is_some() && !run.is_due(id) && !run.has_terminated(id)
         };
-        let left = turn.roll.left.iter().map(|left| &left.instance);
-        let given_up = run.closed().filter(|lane| !lane.is_done()).map(|lane| lane.id());
+        let left = eval.roll.left.iter().map(|left| &left.instance);
+        let given_up = run
+            .closed()
+            .filter(|machine_run| !machine_run.is_done())
+            .map(|machine_run| machine_run.id());
         let released: BTreeSet<_> = left.chain(given_up).collect();
-        turn.unmark(|id, mark| match mark {
-            Mark::ScaleDownShield => stays(id) && !self.surge_machines().any(|surge| surge == id),
+        eval.remove_markers(|id, marker| match marker {
+            NodeMarker::ScaleDownDisabled => {
+                stays(id) && !self.surge_machines().any(|surge| surge == id)
+            }
             // Pods should not be moved to a machine that is only deferred.
-            Mark::SoftTaint if run.is_set_aside(id) => false,
+            NodeMarker::SoftTaint if run.is_set_aside(id) => false,
             _ => !kept && released.contains(id) && stays(id),
         })?;
-        turn.scale_back()?;
+        eval.scale_back()?;
         // Attached again, it makes its replacement ordinary surge, for the next machine or to give back.
         let mut loose =
             run.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
         if let Some(machine) = loose.find(|each| each.lifecycle == Lifecycle::Detached) {
-            self.make_room(machine.weight)?;
+            self.raise_maximum(machine.weight)?;
             return self.change(CloudChange::Attach {
                 instance: machine.id.clone(),
                 weight: machine.weight,
@@ -80,15 +91,18 @@ impl InGroup<'_> {
 
     /// Left alone, a dead machine's Node says Ready, and passes its cordon to the next of its name.
     pub(super) fn delete_dead_nodes(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         let is_off =
             |id| group.instance(id).is_none_or(|each| each.lifecycle == Lifecycle::Terminating);
-        let terminated =
-            run.lanes.iter().chain(run.closed()).filter(|lane| lane.terminated_at.is_some());
+        let terminated = run
+            .machine_runs
+            .iter()
+            .chain(run.closed())
+            .filter(|machine_run| machine_run.terminated_at.is_some());
         // On Azure a Node is tied to its machine only while that is listed; our marks remember it.
         let untied = LazyCell::new(|| {
-            let nodes = turn.roll.marks.iter().filter_map(|((node, _), marked)| {
-                let found = turn.cluster().node(&node.name)?;
+            let nodes = eval.roll.markers.iter().filter_map(|((node, _), marked)| {
+                let found = eval.cluster().node(&node.name)?;
                 (found.uid == node.uid && found.instance.is_none())
                     .then_some((&marked.instance, found))
             });
@@ -96,32 +110,37 @@ impl InGroup<'_> {
         });
         let marked = |id| untied.get(id).copied();
         let mut deletions = terminated
-            .filter_map(|lane| {
-                Some((lane.id(), turn.cluster().node_of(lane.id()).or_else(|| marked(lane.id()))?))
+            .filter_map(|machine_run| {
+                Some((
+                    machine_run.id(),
+                    eval.cluster()
+                        .node_of(machine_run.id())
+                        .or_else(|| marked(machine_run.id()))?,
+                ))
             })
-            .filter(|(id, node)| is_off(id) && !turn.roll.deleted_nodes.contains(&node.uid))
+            .filter(|(id, node)| is_off(id) && !eval.roll.deleted_nodes.contains(&node.uid))
             .map(|(id, node)| Effect::Cluster {
                 instance: id.clone(),
                 change: ClusterChange::DeleteNode { node: node.reference() },
             })
             .peekable();
-        if deletions.peek().is_some() { turn.change_cluster(deletions) } else { Ok(()) }
+        if deletions.peek().is_some() { eval.change_cluster(deletions) } else { Ok(()) }
     }
 
     /// Runs once the group has no lane and none to open.
     pub(super) fn close(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
-        if turn.options().drains_and_terminates(run.name()) || run.dropped {
+        let Self { eval, run, group, .. } = *self;
+        if eval.options().drains_and_terminates(run.name()) || run.dropped {
             // A machine under a lifecycle hook is still running, and must stay cordoned.
             let hooked = |id: &InstanceId| {
                 run.has_terminated(id)
                     && group.instance(id).is_some_and(|each| each.lifecycle == Lifecycle::Leaving)
             };
-            turn.unmark(|id, _| run.known.contains(id) && !hooked(id))?;
+            eval.remove_markers(|id, _| run.known.contains(id) && !hooked(id))?;
         } else {
             self.soft_taint()?;
         }
-        turn.scale_back()?;
+        eval.scale_back()?;
         self.give_back_surge()?;
         // Uneven zones of a parked group are evened out, and rebalancing resumed, in the next window.
         let stays_still = !run.parked.is_empty() && group.overfull_zone().is_some();
@@ -141,14 +160,14 @@ impl InGroup<'_> {
 
     /// Keeps the record of boots from growing with machines that are gone.
     fn forget_boots(&self) -> Flow {
-        let Self { turn, group, .. } = *self;
-        let mut gone = turn
+        let Self { eval, group, .. } = *self;
+        let mut gone = eval
             .cluster()
             .boots
             .keys()
-            .filter(|id| group.once_had(id) && turn.roll.boots_written.get(id) != Some(&None));
+            .filter(|id| group.once_had(id) && eval.roll.boots_written.get(id) != Some(&None));
         match gone.next() {
-            Some(id) => turn.change_cluster([Effect::Cluster {
+            Some(id) => eval.change_cluster([Effect::Cluster {
                 instance: id.clone(),
                 change: ClusterChange::RecordBoot { instance: id.clone(), record: None },
             }]),
@@ -189,12 +208,12 @@ impl InGroup<'_> {
     /// A scale set that has only just been resized is still launching. Were it made smaller now,
     /// Azure could remove a machine of its own choice.
     fn await_launches(&self) -> Flow {
-        let Self { turn, run, group, fleet } = *self;
+        let Self { eval, run, group, fleet } = *self;
         let written = run.last_write.iter().map(|(_, at)| *at);
         let until = written.fold(run.since.max(run.waits_from), Ord::max) + LAG;
         match () {
             () if !group.is_scale_set() || fleet.began >= until => Ok(()),
-            () if turn.now >= until => need(Need::Look(Look::Fleet)),
+            () if eval.now >= until => need(Need::Read(ReadRequest::Fleet)),
             () => Wait::on(format!("{} to show whether it launches a machine", run.name()))
                 .until(until)
                 .stay(),
@@ -209,13 +228,13 @@ impl InGroup<'_> {
         let floor = group.target.saturating_sub(run.surplus).max(group.floor());
         self.cancel_launches(run.surplus)?;
         // A warm machine that was deferred can have become our surge since.
-        let is_settled = |lane: &Lane| {
-            lane.fate
-                .as_ref()
-                .is_some_and(|fate| *fate != Fate::Deferred || lane.slot != Slot::Warm)
+        let is_settled = |machine_run: &MachineRun| {
+            machine_run.result.as_ref().is_some_and(|result| {
+                *result != MachineResult::Deferred || machine_run.slot != Slot::Warm
+            })
         };
         let ours = group.members().filter(|each| {
-            run.launched.contains(&each.id) && !run.lanes_of(&each.id).any(is_settled)
+            run.launched.contains(&each.id) && !run.machine_runs_of(&each.id).any(is_settled)
         });
         let fits = ours.filter(|each| each.weight <= group.target.saturating_sub(floor));
         match fits.min_by_key(|each| (self.is_serving(each), !run.spares.contains(&each.id))) {
@@ -226,19 +245,19 @@ impl InGroup<'_> {
 
     /// If our roll left the zones uneven, the cloud would move a machine without draining it.
     fn even_out_zones(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         let ours_to_mend = run.was_balanced && run.suspended.contains(&Process::ZoneRebalance);
         let Some(zone) = group.overfull_zone().filter(|_| ours_to_mend) else { return Ok(()) };
         let may_replace = !run.was_added_to
             && !run.dropped
             && !run.suspended.contains(&Process::Launch)
-            && !turn.roll.scope.goal.removes()
-            && turn.options().drains_and_terminates(run.name());
+            && !eval.roll.scope.goal.removes()
+            && eval.options().drains_and_terminates(run.name());
         let movable = |each: &&Instance| {
             each.zone == zone
-                && each.currency == Currency::Current
+                && each.drift == Drift::UpToDate
                 && !run.has_closed(&each.id)
-                && off_limits(each, &turn.roll.shift).is_none()
+                && off_limits(each, &eval.roll.driver_settings).is_none()
         };
         let Some(machine) = group.members().find(movable).filter(|_| may_replace) else {
             return record(Event::ZonesLeftUneven {
@@ -247,13 +266,14 @@ impl InGroup<'_> {
             });
         };
         let reason = format!("zone {zone} has two machines more than another");
-        let pick = Pick::of(group, machine, turn.cluster(), &turn.roll.shift, reason);
-        record(Event::Added { group: run.name().clone(), pick })
+        let selected =
+            SelectedMachine::of(group, machine, eval.cluster(), &eval.roll.driver_settings, reason);
+        record(Event::Added { group: run.name().clone(), selected })
     }
 
     fn delete_group(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
-        if turn.roll.scope.goal != Goal::DeleteGroup || run.dropped || !turn.roll.left.is_empty() {
+        let Self { eval, run, group, .. } = *self;
+        if eval.roll.scope.goal != Goal::DeleteGroup || run.dropped || !eval.roll.left.is_empty() {
             return Ok(());
         }
         if group.floor() > 0 {
@@ -275,10 +295,10 @@ impl InGroup<'_> {
                 let wait = Wait::on(format!("{} to leave {}", machine.id, run.name()))
                     .detail(format!("The cloud shows it as {}.", machine.state));
                 let remedy = "Complete its lifecycle hook or remove it, then retry.";
-                turn.limit(
+                eval.limit(
                     wait.stay(),
                     run.since,
-                    turn.options().validation_timeout(),
+                    eval.options().validation_timeout(),
                     Cause::GroupUnfit,
                     remedy,
                 )

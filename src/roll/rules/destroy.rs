@@ -2,12 +2,15 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{FRESH, Flow, InLane, Look, Need, Wait, Write, flow::INSPECTION_USABLE_FOR, need};
+use super::{
+    FRESH, Flow, MachineRules, Need, ReadRequest, Wait, Write, flow::INSPECTION_USABLE_FOR, need,
+};
 use crate::{
     fleet::{
-        Doubt, Inspection, Instance, Lifecycle, Mark, Node, NodeMatch, Reading, Role, Source, World,
+        Doubt, Inspection, Instance, Lifecycle, Node, NodeMarker, NodeMatch, Reading, Role, Source,
+        World,
     },
-    roll::{Cause, Check, CloudChange, DrainList, Effect, Lane, Reason, Removal, Roll},
+    roll::{Cause, Check, CloudChange, DrainList, Effect, MachineRun, Reason, Removal, Roll},
 };
 
 /// How long a doubt gets to pass, as it does when a dead machine's Node is deleted.
@@ -30,8 +33,8 @@ pub(super) enum Destroy {
     Reimage,
 }
 
-fn may_lose_pods(roll: &Roll, lane: &Lane, machine: &Instance) -> bool {
-    roll.grants.skips_drain(machine) || lane.waived.contains(&Check::Evictions)
+fn may_lose_pods(roll: &Roll, machine_run: &MachineRun, machine: &Instance) -> bool {
+    roll.grants.skips_drain(machine) || machine_run.waived.contains(&Check::Evictions)
 }
 
 /// True if the watch has shown, since the write was decided, that its machine has or can get a pod.
@@ -40,68 +43,70 @@ pub fn would_end_pods(effect: &Effect, roll: &Roll, world: &World) -> bool {
         let Effect::Cloud { group, change } = effect else { return None };
         let id = change.instance().filter(|_| change.destroys())?;
         let machine = world.fleet.as_ref()?.value.group(&group.id)?.instance(id)?;
-        Some((roll.group(&group.name)?.lane(id)?, machine, world.cluster.node_of(id)?))
+        Some((roll.group(&group.name)?.machine_run(id)?, machine, world.cluster.node_of(id)?))
     };
-    found().is_some_and(|(lane, machine, node)| {
+    found().is_some_and(|(machine_run, machine, node)| {
         let pods = DrainList::of(world.cluster.pods_on(&node.name), &world.cluster);
-        !node.has(Mark::Cordon) || !(pods.leaving.is_empty() || may_lose_pods(roll, lane, machine))
+        !node.has(NodeMarker::Cordon)
+            || !(pods.leaving.is_empty() || may_lose_pods(roll, machine_run, machine))
     })
 }
 
-impl<'a> InLane<'a> {
+impl<'a> MachineRules<'a> {
     pub(super) fn destroy(&self, proof: ConfirmedEmpty, how: Destroy) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let instance = lane.id().clone();
+        let Self { eval, group_rules, machine_run } = *self;
+        let instance = machine_run.id().clone();
         let change = match how {
             Destroy::Terminate(removal) => CloudChange::Terminate { instance, removal },
             Destroy::ApplyModel => CloudChange::ApplyModel { instance },
             Destroy::Reimage => CloudChange::Reimage { instance },
         };
-        let effect = Effect::Cloud { group: within.run.plan.group.clone(), change };
-        turn.may_send(&effect)?;
+        let effect = Effect::Cloud { group: group_rules.run.selection.group.clone(), change };
+        eval.may_send(&effect)?;
         // Measured against the direct read, so that two slow reads cannot outdate each other for ever.
-        if within.fleet.at + FRESH <= proof.read_began {
-            return need(Need::Look(Look::Fleet));
+        if group_rules.fleet.at + FRESH <= proof.read_began {
+            return need(Need::Read(ReadRequest::Fleet));
         }
         // A Node can register, and a pod can land, during any wait. So the direct read comes last.
-        if proof.read_ended < within.fleet.at.max(turn.retry_time(&effect)) {
-            return need(Need::Look(Look::Machine(lane.id().clone())));
+        if proof.read_ended < group_rules.fleet.at.max(eval.retry_time(&effect)) {
+            return need(Need::Read(ReadRequest::Machine(machine_run.id().clone())));
         }
         need(Need::Act(vec![Write { effect, send_by: proof.read_began + INSPECTION_USABLE_FOR }]))
     }
 
     pub(super) fn inspect(&self) -> Flow<&'a Reading<Inspection>> {
-        let Self { turn, lane, .. } = *self;
-        let look = Look::Machine(lane.id().clone());
-        let reading = turn.world.inspections.get(lane.id());
-        let usable = reading.filter(|reading| turn.now < reading.began + INSPECTION_USABLE_FOR);
-        turn.fresh(usable, lane.touched, Source::Inspection, look)
+        let Self { eval, machine_run, .. } = *self;
+        let read_request = ReadRequest::Machine(machine_run.id().clone());
+        let reading = eval.world.inspections.get(machine_run.id());
+        let usable = reading.filter(|reading| eval.now < reading.began + INSPECTION_USABLE_FOR);
+        eval.fresh(usable, machine_run.touched, Source::Inspection, read_request)
     }
 
     /// Asks the API server itself, not the watch, whether anything would be destroyed.
     pub(super) fn confirm_empty(&self, machine: &Instance) -> Flow<ConfirmedEmpty<'a>> {
-        let Self { turn, lane, .. } = *self;
-        if turn.roll.shift.cloud_only {
-            return Ok(ConfirmedEmpty { read_began: turn.now, read_ended: turn.now, node: None });
+        let Self { eval, machine_run, .. } = *self;
+        if eval.roll.driver_settings.cloud_only {
+            return Ok(ConfirmedEmpty { read_began: eval.now, read_ended: eval.now, node: None });
         }
         // Quorum is judged from the watches, and this stage may have waited for minutes.
-        let proof = turn.world.watches.as_ref().filter(|proof| proof.after >= lane.stage_began);
-        let is_proved = proof.is_some_and(|proof| turn.now < proof.at + QUORUM_PROOF_LASTS);
-        if self.within.run.plan.role == Role::ControlPlane && !is_proved {
-            self.confirm_watches(lane.stage_began)?;
+        let proof =
+            eval.world.watches.as_ref().filter(|proof| proof.after >= machine_run.stage_began);
+        let is_proved = proof.is_some_and(|proof| eval.now < proof.at + QUORUM_PROOF_LASTS);
+        if self.group_rules.run.selection.role == Role::ControlPlane && !is_proved {
+            self.confirm_watches(machine_run.stage_began)?;
         }
         let Reading { value: inspection, began, at, .. } = self.inspect()?;
-        let is_empty = DrainList::of(&inspection.pods, turn.cluster()).leaving.is_empty();
-        let read = turn.cluster().matcher().node_among(lane.id(), inspection.nodes.iter());
+        let is_empty = DrainList::of(&inspection.pods, eval.cluster()).leaving.is_empty();
+        let read = eval.cluster().matcher().node_among(machine_run.id(), inspection.nodes.iter());
         let watched = self.node()?;
         let node = self.accept(machine, read, is_empty)?;
         let is_confirmed = match (node, watched) {
             (None, None) => true,
             (Some(node), Some(watched)) => {
-                let is_overridden = may_lose_pods(turn.roll, lane, machine);
+                let is_overridden = may_lose_pods(eval.roll, machine_run, machine);
                 let has_its_pods = inspection.asked_for.as_ref() == Some(&node.name);
                 node.uid == watched.uid
-                    && node.has(Mark::Cordon)
+                    && node.has(NodeMarker::Cordon)
                     && has_its_pods
                     && (is_empty || is_overridden)
             }
@@ -116,11 +121,11 @@ impl<'a> InLane<'a> {
 
     /// The Node to drain, as the watch shows it. `None` only if the machine needs no drain.
     pub(super) fn node(&self) -> Flow<Option<&'a Node>> {
-        let Self { turn, lane, .. } = *self;
-        let Some(machine) = self.machine().filter(|_| !turn.roll.shift.cloud_only) else {
+        let Self { eval, machine_run, .. } = *self;
+        let Some(machine) = self.machine().filter(|_| !eval.roll.driver_settings.cloud_only) else {
             return Ok(None);
         };
-        let (cluster, former) = (turn.cluster(), turn.roll.former_node(lane.id()));
+        let (cluster, former) = (eval.cluster(), eval.roll.former_node(machine_run.id()));
         let pods = former.into_iter().flat_map(|name| cluster.pods_on(name));
         let found = cluster.match_node(machine);
         let is_empty =
@@ -135,33 +140,33 @@ impl<'a> InLane<'a> {
         found: NodeMatch<'a>,
         is_empty: bool,
     ) -> Flow<Option<&'a Node>> {
-        let Self { turn, within, lane } = *self;
-        let doubt = match (found, turn.roll.former_node(lane.id())) {
+        let Self { eval, group_rules, machine_run } = *self;
+        let doubt = match (found, eval.roll.former_node(machine_run.id())) {
             (NodeMatch::Found(node), _) => return Ok(Some(node)),
             (NodeMatch::Uncertain(doubt @ Doubt::TwoNodes(..)), _) => doubt,
-            _ if turn.roll.grants.accepts_no_node(machine) => return Ok(None),
+            _ if eval.roll.grants.accepts_no_node(machine) => return Ok(None),
             (NodeMatch::NeverJoined, _) if machine.powered_off => return Ok(None),
             _ if machine.powered_off && machine.lifecycle == Lifecycle::Warm => return Ok(None),
             (NodeMatch::Uncertain(doubt @ Doubt::Disputed(_)), _) => doubt,
             // A cloud controller deletes the Node of a machine that restarts.
-            (_, Some(_)) if lane.emptied_at.is_some() && is_empty => return Ok(None),
+            (_, Some(_)) if machine_run.emptied_at.is_some() && is_empty => return Ok(None),
             (_, Some(name)) => Doubt::NodeDeleted(name.clone()),
             (NodeMatch::NeverJoined, None) => return Ok(None),
             // A bastion is not meant to join, so only a Node that points at it is a reason to doubt.
             (NodeMatch::Uncertain(Doubt::UnknownNode(_) | Doubt::OtherCluster), None)
-                if within.run.plan.role == Role::Bastion =>
+                if group_rules.run.selection.role == Role::Bastion =>
             {
                 return Ok(None);
             }
             // This roll has seen other machines of these groups as Nodes here.
             (NodeMatch::Uncertain(Doubt::OtherCluster), None)
-                if !turn.roll.deleted_nodes.is_empty() =>
+                if !eval.roll.deleted_nodes.is_empty() =>
             {
                 return Ok(None);
             }
             (NodeMatch::Uncertain(doubt), None) => doubt,
         };
-        let id = lane.id();
+        let id = machine_run.id();
         let remedy = match doubt {
             Doubt::TwoNodes(..) => {
                 "Drain and delete the Node that is not in use, then retry.".to_owned()
@@ -180,11 +185,11 @@ impl<'a> InLane<'a> {
             format!("the Node of {id} is not known"),
             format!("It cannot be drained, because {doubt}."),
         );
-        let limit = Some(turn.options().validation_timeout()).filter(|limit| !limit.is_zero());
+        let limit = Some(eval.options().validation_timeout()).filter(|limit| !limit.is_zero());
         let grace = limit.map_or(DOUBT_GRACE, |limit| limit.min(DOUBT_GRACE));
-        turn.limit(
+        eval.limit(
             wait.because(Reason::NodeUncertain).stay(),
-            lane.since,
+            machine_run.since,
             grace,
             Cause::NodeChanged,
             &remedy,

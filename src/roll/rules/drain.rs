@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::SignedDuration;
 
 use super::{
-    Flow, InLane, Wait, record,
+    Flow, MachineRules, Wait, record,
     retries::{SLOW_RETRY, SlowRetries},
 };
 use crate::{
-    fleet::{Mark, Node, Pod, count, list, span},
+    fleet::{Node, NodeMarker, Pod, count, list, span},
     roll::{
         Cause, Check, ClusterChange, DrainList, Effect, Event, Prospect, Reason, forecast::verdict,
         state::Eviction,
@@ -20,17 +20,17 @@ use crate::{
 const RETURNS: u32 = 3;
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
 
-impl<'a> InLane<'a> {
+impl<'a> MachineRules<'a> {
     fn pods(&self) -> DrainList<'a> {
-        let cluster = self.turn.cluster();
-        let node = cluster.node_of(self.lane.id());
+        let cluster = self.eval.cluster();
+        let node = cluster.node_of(self.machine_run.id());
         DrainList::of(node.into_iter().flat_map(|node| cluster.pods_on(&node.name)), cluster)
     }
 
     pub(super) fn drain(&self) -> Flow {
-        let Self { turn, lane, .. } = *self;
+        let Self { eval, machine_run, .. } = *self;
         let node = self.node()?;
-        self.can_spare()?;
+        self.check_budgets()?;
         let Some(node) = node else { return self.leave_balancers() };
         if self.skips_drain() {
             return self.cordon(node).and_then(|()| self.leave_balancers());
@@ -38,13 +38,14 @@ impl<'a> InLane<'a> {
         self.refuse_unmanaged_pods()?;
         self.cordon(node)?;
         if !self.is_last_api_server()
-            && let Some(effect) = turn.marking(lane.id(), node, Mark::BalancerExclusion)
+            && let Some(effect) =
+                eval.marker_write(machine_run.id(), node, NodeMarker::BalancerExclusion)
         {
-            return turn.change_cluster([effect]);
+            return eval.change_cluster([effect]);
         }
         self.leave_balancers()?;
         let pods = self.pods();
-        if lane.listed.is_none() {
+        if machine_run.listed.is_none() {
             let mut owners = BTreeMap::new();
             for pod in pods.leaving.iter().chain(&pods.finished) {
                 *owners.entry(pod.owner.clone()).or_insert(0) += 1;
@@ -54,9 +55,9 @@ impl<'a> InLane<'a> {
             return record(Event::PodsListed {
                 ready: workloads
                     .into_iter()
-                    .map(|each| (each.clone(), turn.cluster().serving(&each)))
+                    .map(|each| (each.clone(), eval.cluster().serving(&each)))
                     .collect(),
-                instance: lane.id().clone(),
+                instance: machine_run.id().clone(),
                 owners: owners.into_iter().collect(),
             });
         }
@@ -64,11 +65,11 @@ impl<'a> InLane<'a> {
             self.scale_up(&pods).and_then(|()| self.evict(node, &pods)),
             Check::Evictions,
         )?;
-        let Some(emptied) = lane.emptied_at else {
-            return record(Event::Emptied { instance: lane.id().clone() });
+        let Some(emptied) = machine_run.emptied_at else {
+            return record(Event::NodeEmptied { instance: machine_run.id().clone() });
         };
-        let settled = emptied + turn.options().post_drain_delay();
-        if turn.now < settled {
+        let settled = emptied + eval.options().post_drain_delay();
+        if eval.now < settled {
             return Wait::on(format!("the pause after draining {}", node.name))
                 .until(settled)
                 .stay();
@@ -77,18 +78,22 @@ impl<'a> InLane<'a> {
     }
 
     pub(super) fn skips_drain(&self) -> bool {
-        self.machine().is_some_and(|machine| self.turn.roll.grants.skips_drain(machine))
+        self.machine().is_some_and(|machine| self.eval.roll.grants.skips_drain(machine))
     }
 
     pub(super) fn refuse_unmanaged_pods(&self) -> Flow {
         let mut unmanaged = self.pods().unmanaged;
         unmanaged
-            .retain(|pod| !self.turn.roll.grants.doomed.contains(&pod.uid) && !self.skips_drain());
-        if unmanaged.is_empty() || self.turn.options().evict_unmanaged() {
+            .retain(|pod| !self.eval.roll.grants.doomed.contains(&pod.uid) && !self.skips_drain());
+        if unmanaged.is_empty() || self.eval.options().evict_unmanaged() {
             return Ok(());
         }
         Wait::blocked(
-            format!("{} runs {} with no controller", self.lane.id(), count(unmanaged.len(), "pod")),
+            format!(
+                "{} runs {} with no controller",
+                self.machine_run.id(),
+                count(unmanaged.len(), "pod")
+            ),
             format!("Nothing would bring back {}.", list(unmanaged.iter().map(|pod| &pod.name), 8)),
         )
         .hold(
@@ -98,15 +103,17 @@ impl<'a> InLane<'a> {
     }
 
     fn cordon(&self, node: &Node) -> Flow {
-        if let Some(effect) = self.turn.marking(self.lane.id(), node, Mark::Cordon) {
-            return self.turn.change_cluster([effect]);
+        if let Some(effect) =
+            self.eval.marker_write(self.machine_run.id(), node, NodeMarker::Cordon)
+        {
+            return self.eval.change_cluster([effect]);
         }
-        if node.has(Mark::Cordon) {
+        if node.has(NodeMarker::Cordon) {
             return Ok(());
         }
         // Either the watch is behind, or someone has undone the cordon.
         match self.inspect()?.value.nodes.iter().find(|fresh| fresh.uid == node.uid) {
-            Some(fresh) if !fresh.has(Mark::Cordon) => Wait::blocked(
+            Some(fresh) if !fresh.has(NodeMarker::Cordon) => Wait::blocked(
                 format!("someone has uncordoned {}", node.name),
                 "New pods can land on it, so the drain has stopped.",
             )
@@ -120,13 +127,13 @@ impl<'a> InLane<'a> {
     }
 
     fn evict(&self, node: &Node, pods: &DrainList) -> Flow {
-        let Self { turn, lane, .. } = *self;
-        let cluster = turn.cluster();
+        let Self { eval, machine_run, .. } = *self;
+        let cluster = eval.cluster();
         let mut spared = None;
         let (mut due, mut refused, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
         // Only as many are asked again as their budget now allows.
         let mut asked: BTreeMap<_, u32> = BTreeMap::new();
-        let mut retries = SlowRetries::of(lane, &pods.leaving, cluster);
+        let mut retries = SlowRetries::of(machine_run, &pods.leaving, cluster);
         for pod in pods.leaving.iter().chain(&pods.finished).copied().filter(|pod| !pod.deleting) {
             let budget = cluster.budget_of(pod);
             let version = budget.map(|budget| budget.version.clone());
@@ -137,12 +144,12 @@ impl<'a> InLane<'a> {
                     *asked <= budget.allowed || !pod.ready
                 })
             };
-            let again = match lane.evictions.get(&pod.uid) {
-                known if turn.is_being_evicted(pod) => {
+            let again = match machine_run.evictions.get(&pod.uid) {
+                known if eval.is_being_evicted(pod) => {
                     has_room();
                     retries.claim(pod);
                     if known.is_some() {
-                        refused.push((pod, turn.now + SLOW_RETRY));
+                        refused.push((pod, eval.now + SLOW_RETRY));
                     }
                     false
                 }
@@ -154,23 +161,23 @@ impl<'a> InLane<'a> {
                 }
                 Some(Eviction::Refused { at, budget_version }) => {
                     let due = retries.due(pod, *at);
-                    refused.push((pod, if due > turn.now { due } else { turn.now + SLOW_RETRY }));
+                    refused.push((pod, if due > eval.now { due } else { eval.now + SLOW_RETRY }));
                     (version != *budget_version && has_room())
-                        || (turn.now >= due && retries.claim(pod))
+                        || (eval.now >= due && retries.claim(pod))
                 }
             };
             let (reference, owner) = (pod.reference(), pod.owner.clone());
-            let is_sent = turn.is_being_evicted(pod)
-                || matches!(lane.evictions.get(&pod.uid), Some(Eviction::Accepted));
+            let is_sent = eval.is_being_evicted(pod)
+                || matches!(machine_run.evictions.get(&pod.uid), Some(Eviction::Accepted));
             // Where a budget keeps a pod up, it is the budget that says no.
             let is_guarded = budget.is_some_and(|budget| budget.required > 0);
-            let change = if turn.roll.grants.doomed.contains(&pod.uid) && !is_sent {
+            let change = if eval.roll.grants.doomed.contains(&pod.uid) && !is_sent {
                 rejected.retain(|(other, _)| other.uid != pod.uid);
                 ClusterChange::DeletePod { pod: reference, owner }
             } else if !again {
                 continue;
             } else if let Some(wait) =
-                (!is_guarded).then(|| self.spare_last_ready(pod, node)).flatten()
+                (!is_guarded).then(|| self.keep_last_ready_pod(pod, node)).flatten()
             {
                 refused.retain(|(other, _)| other.uid != pod.uid);
                 spared = Some(wait);
@@ -178,16 +185,16 @@ impl<'a> InLane<'a> {
             } else {
                 ClusterChange::Evict { pod: reference, owner, budget_version: version }
             };
-            turn.chosen.borrow_mut().insert(pod.uid.clone());
-            due.push(Effect::Cluster { instance: lane.id().clone(), change });
+            eval.chosen.borrow_mut().insert(pod.uid.clone());
+            due.push(Effect::Cluster { instance: machine_run.id().clone(), change });
         }
         // With the override, the other pods still get their orderly exit first.
         let only_rejected_left = rejected.len() >= pods.leaving.len();
         if let Some((pod, fault)) =
-            rejected.first().filter(|_| turn.options().fail_on_drain_error() || only_rejected_left)
+            rejected.first().filter(|_| eval.options().fail_on_drain_error() || only_rejected_left)
         {
             return Wait::blocked(format!("{} cannot be evicted", pod.name), &fault.message)
-                .fix(verdict(pod, cluster, turn.now).fix)
+                .fix(verdict(pod, cluster, eval.now).fix)
                 .because(Reason::Eviction)
                 .hold(
                     Cause::Drain,
@@ -195,7 +202,7 @@ impl<'a> InLane<'a> {
                 );
         }
         if !due.is_empty() {
-            return turn.change_cluster(due);
+            return eval.change_cluster(due);
         }
         let again = refused
             .iter()
@@ -204,7 +211,7 @@ impl<'a> InLane<'a> {
             .min();
         let worst = retries
             .one_per_budget(refused.iter().map(|(pod, _)| *pod))
-            .map(|pod| (pod, verdict(pod, cluster, turn.now)))
+            .map(|pod| (pod, verdict(pod, cluster, eval.now)))
             .max_by_key(|(_, each)| each.prospect);
         let wait = match (worst, spared) {
             (Some((pod, verdict)), _) if verdict.prospect == Prospect::Leaving => Wait::blocked(
@@ -244,11 +251,11 @@ impl<'a> InLane<'a> {
                     .iter()
                     .filter_map(|pod| pod.gone_by)
                     .max()
-                    .filter(|by| *by > self.turn.now);
+                    .filter(|by| *by > self.eval.now);
                 let grace = last.map(|by| {
                     format!(
                         " The last grace period ends in {}.",
-                        span(by.duration_since(self.turn.now))
+                        span(by.duration_since(self.eval.now))
                     )
                 });
                 wait.detail(left + &grace.unwrap_or_default())
@@ -257,8 +264,8 @@ impl<'a> InLane<'a> {
     }
 
     fn refuse_returning(&self, pod: &Pod, node: &Node) -> Flow {
-        let listed = self.lane.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
-        let evicted = self.lane.evicted.get(&pod.owner).copied().unwrap_or(0);
+        let listed = self.machine_run.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+        let evicted = self.machine_run.evicted.get(&pod.owner).copied().unwrap_or(0);
         if evicted < listed.copied().unwrap_or(0) + RETURNS {
             return Ok(());
         }
@@ -274,7 +281,7 @@ impl<'a> InLane<'a> {
 
     /// A volume still attached to a terminated machine takes minutes to come free.
     fn volumes_detached(&self, node: &Node, pods: &DrainList) -> Flow {
-        let cluster = self.turn.cluster();
+        let cluster = self.eval.cluster();
         let still_used = pods.staying.iter().chain(&pods.leaving).flat_map(|pod| &pod.claims);
         let still_used: Vec<_> = still_used.filter_map(|claim| cluster.volume_of(claim)).collect();
         let attached =
@@ -289,13 +296,14 @@ impl<'a> InLane<'a> {
     }
 
     pub(super) fn await_watch<T>(&self) -> Flow<T> {
-        let wait = Wait::on(format!("the watch to catch up with the Node of {}", self.lane.id()));
-        let flow = wait.recheck(self.turn.now + RECHECK).stay();
+        let wait =
+            Wait::on(format!("the watch to catch up with the Node of {}", self.machine_run.id()));
+        let flow = wait.recheck(self.eval.now + RECHECK).stay();
         let remedy = "Check the API server's health, then retry.";
-        self.turn.limit(
+        self.eval.limit(
             flow,
-            self.lane.since,
-            self.turn.options().drain_timeout(),
+            self.machine_run.since,
+            self.eval.options().drain_timeout(),
             Cause::StaleData,
             remedy,
         )

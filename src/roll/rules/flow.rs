@@ -21,11 +21,11 @@ pub type Flow<T = ()> = Result<T, Box<Need>>;
 pub enum Need {
     Record(Event),
     Act(Vec<Write>),
-    Look(Look),
+    Read(ReadRequest),
     /// `meanwhile` is a read to repeat while waiting.
     Wait {
         wait: Wait,
-        meanwhile: Option<Look>,
+        meanwhile: Option<ReadRequest>,
     },
     Hold {
         cause: Cause,
@@ -45,7 +45,7 @@ pub struct Write {
 
 /// A read that a rule needs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Look {
+pub enum ReadRequest {
     Fleet,
     Machine(InstanceId),
     /// Proof that the watches have missed nothing.
@@ -57,7 +57,7 @@ pub enum Look {
     Hook(InstanceId, String),
 }
 
-impl Look {
+impl ReadRequest {
     /// A read that takes this long has failed, as its answer is too old when it arrives.
     pub fn usable_for(&self) -> Option<SignedDuration> {
         match self {
@@ -141,8 +141,8 @@ impl Wait {
         Self { fix, ..self }
     }
 
-    pub(super) fn looking<T>(self, look: Look) -> Flow<T> {
-        need(Need::Wait { wait: self, meanwhile: Some(look) })
+    pub(super) fn while_reading<T>(self, read_request: ReadRequest) -> Flow<T> {
+        need(Need::Wait { wait: self, meanwhile: Some(read_request) })
     }
 
     pub(super) fn until(self, until: Timestamp) -> Self {

@@ -1,59 +1,63 @@
 //! A group's course: review, first validation, lanes, clean-up.
 
-use super::{Decision, Flow, InGroup, InLane, Need, Turn, Wait, need, record};
+use super::{Decision, Evaluation, Flow, GroupRules, MachineRules, Need, Wait, need, record};
 use crate::{
-    fleet::{Currency, Fleet, Instance, InstanceId, Lifecycle, Manager, Process, Reading, Role},
+    fleet::{Drift, Fleet, Instance, InstanceId, Lifecycle, Manager, Process, Reading, Role},
     roll::{
-        Cause, Check, CloudChange, Event, Fate, Goal, GroupRun, Lane, Pick, Reason,
-        plan::{is_serving, off_limits},
+        Cause, Check, CloudChange, Event, Goal, GroupRun, MachineResult, MachineRun, Reason,
+        SelectedMachine, rollback,
+        selection::{is_serving, off_limits},
         state::GroupPhase,
-        way_back,
     },
 };
 
-impl<'a> Turn<'a> {
+impl<'a> Evaluation<'a> {
     pub(super) fn advance_group(
         &'a self,
         fleet: &'a Reading<Fleet>,
         run: &'a GroupRun,
         decision: &mut Decision,
     ) {
-        let within =
-            self.in_step(run, fleet).and_then(|()| match fleet.value.group(&run.plan.group.id) {
-                Some(group) if !run.deleted => Ok(InGroup { turn: self, fleet, run, group }),
+        let group_rules = self.await_own_writes(run, fleet).and_then(|()| {
+            match fleet.value.group(&run.selection.group.id) {
+                Some(group) if !run.deleted => Ok(GroupRules { eval: self, fleet, run, group }),
                 _ => self.without_group(run),
-            });
-        let within = match within.and_then(|within| within.prepare().map(|()| within)) {
-            Ok(within) => within,
-            Err(need) => return decision.take(Err(need), Some(run), None),
-        };
-        decision.take(within.shield_surge(), Some(run), None);
-        let tidy = within.undo_for_departed();
+            }
+        });
+        let group_rules =
+            match group_rules.and_then(|group_rules| group_rules.prepare().map(|()| group_rules)) {
+                Ok(group_rules) => group_rules,
+                Err(need) => return decision.take(Err(need), Some(run), None),
+            };
+        decision.take(group_rules.disable_scale_down(), Some(run), None);
+        let tidy = group_rules.undo_for_departed();
         let is_tidy = tidy.is_ok();
         decision.take(tidy, Some(run), None);
-        for lane in &run.lanes {
+        for machine_run in &run.machine_runs {
             if decision.event.is_none() {
                 decision.take(
-                    InLane { turn: self, within, lane }.advance(),
+                    MachineRules { eval: self, group_rules, machine_run }.advance(),
                     Some(run),
-                    Some(lane.id()),
+                    Some(machine_run.id()),
                 );
             }
         }
         if is_tidy && decision.event.is_none() {
-            let opened = if run.plan.upgrade.is_some() {
-                within.open_pool_lane()
+            let opened = if run.selection.upgrade.is_some() {
+                group_rules.open_pool_machine_run()
             } else {
-                within.open_lane()
+                group_rules.open_machine_run()
             };
             decision.take(
-                opened.and_then(|()| within.recall_deferred()).and_then(|()| within.close()),
+                opened
+                    .and_then(|()| group_rules.recall_deferred())
+                    .and_then(|()| group_rules.close()),
                 Some(run),
                 None,
             );
         }
         if let Some(Event::Held { hold }) = &mut decision.event {
-            hold.caution = within.caution().filter(|_| hold.cause.doubts_the_spec());
+            hold.caution = group_rules.caution().filter(|_| hold.cause.doubts_the_spec());
         }
     }
 
@@ -71,15 +75,18 @@ impl<'a> Turn<'a> {
             )
             .hold(Cause::GroupUnfit, "Check that the login is still for this account. Otherwise restore its tags and retry, or skip the group.");
         }
-        if let Some(lane) = run.lanes.first() {
-            return record(Event::LaneClosed { instance: lane.id().clone(), fate: Fate::Vanished });
+        if let Some(machine_run) = run.machine_runs.first() {
+            return record(Event::MachineEnded {
+                instance: machine_run.id().clone(),
+                result: MachineResult::Vanished,
+            });
         }
-        self.unmark(|instance, _| run.known.contains(instance))?;
+        self.remove_markers(|instance, _| run.known.contains(instance))?;
         record(Event::GroupEnded { group: run.name().clone() })
     }
 }
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     fn prepare(&self) -> Flow {
         let Self { run, group, .. } = *self;
         let name = || run.name().clone();
@@ -87,7 +94,7 @@ impl InGroup<'_> {
             return record(Event::GroupEnded { group: name() });
         }
         // AKS adds and removes a pool's machines itself.
-        let is_ours = run.plan.upgrade.is_none();
+        let is_ours = run.selection.upgrade.is_none();
         if is_ours {
             self.await_others_operation()?;
         }
@@ -99,17 +106,22 @@ impl InGroup<'_> {
             });
         }
         self.notice_overwritten_growth()?;
-        self.repay()?;
-        if let Some(way_back) = run.way_back.clone().filter(|_| !run.dropped) {
-            return self.change(way_back);
+        self.restore_capacity()?;
+        if let Some(rollback) = run.rollback.clone().filter(|_| !run.dropped) {
+            return self.change(rollback);
         }
         if is_ours && !run.dropped {
             self.review()?;
-            self.fit_to_roll()?;
+            self.check_group_is_rollable()?;
         }
         if run.phase == GroupPhase::Checking {
             if !run.check_waived && !run.queue.is_empty() {
-                self.waivable(self.clean_pass(None), run.since, Check::Validation, None)?;
+                self.with_check_deadline(
+                    self.validation_pass(None),
+                    run.since,
+                    Check::Validation,
+                    None,
+                )?;
             }
             return record(Event::GroupStarted {
                 group: name(),
@@ -130,13 +142,13 @@ impl InGroup<'_> {
 
     /// After a person says to go on, takes the group as it is now: its spec, and who is failing.
     fn review(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
-        let changed = run.plan.spec != group.spec;
+        let Self { eval, run, group, .. } = *self;
+        let changed = run.selection.spec != group.spec;
         if !run.review_due {
-            if !changed || turn.roll.scope.goal != Goal::Update {
+            if !changed || eval.roll.scope.goal != Goal::Update {
                 return Ok(());
             }
-            let (was, is) = (&run.plan.spec.label, &group.spec.label);
+            let (was, is) = (&run.selection.spec.label, &group.spec.label);
             return Wait::blocked(
                 format!("{} now launches {is}", run.name()),
                 format!(
@@ -145,9 +157,9 @@ impl InGroup<'_> {
             )
             .hold(Cause::SpecChanged, format!("Retry to bring every machine to {is}, or abort."));
         }
-        let shift = &turn.roll.shift;
+        let driver_settings = &eval.roll.driver_settings;
         let living = || group.all_living();
-        let is_left = |id: &InstanceId| turn.roll.left.iter().any(|left| left.instance == *id);
+        let is_left = |id: &InstanceId| eval.roll.left.iter().any(|left| left.instance == *id);
         let added: Vec<_> = living()
             .filter(|each| {
                 changed
@@ -156,36 +168,43 @@ impl InGroup<'_> {
                     && !is_left(&each.id)
                     && !run.has_closed(&each.id)
             })
-            .filter(|each| off_limits(each, shift).is_none() || run.launched.contains(&each.id))
-            .filter_map(|each| match &each.currency {
-                Currency::Outdated(reason) => {
-                    Some(Pick::of(group, each, turn.cluster(), shift, reason.clone()))
-                }
+            .filter(|each| {
+                off_limits(each, driver_settings).is_none() || run.launched.contains(&each.id)
+            })
+            .filter_map(|each| match &each.drift {
+                Drift::Outdated(reason) => Some(SelectedMachine::of(
+                    group,
+                    each,
+                    eval.cluster(),
+                    driver_settings,
+                    reason.clone(),
+                )),
                 _ => None,
             })
             .collect();
         let unhealthy = living()
             .filter(|each| {
-                each.lifecycle != Lifecycle::Warm && !is_serving(group, each, turn.cluster(), shift)
+                each.lifecycle != Lifecycle::Warm
+                    && !is_serving(group, each, eval.cluster(), driver_settings)
             })
             .filter(|each| {
                 run.is_due(&each.id)
                     || is_left(&each.id)
-                    || added.iter().any(|pick| pick.instance == each.id)
+                    || added.iter().any(|selected| selected.instance == each.id)
             })
             .map(|each| each.id.clone())
             .collect();
         // As when the group has been pointed back at what they run.
         let is_current_now = |each: &&Instance| {
-            let node = turn.cluster().node_of(&each.id);
-            each.currency == Currency::Current
-                && !turn.roll.scope.demand.force
+            let node = eval.cluster().node_of(&each.id);
+            each.drift == Drift::UpToDate
+                && !eval.roll.scope.criteria.force
                 && node.is_none_or(|node| !node.flagged)
-                && turn.cluster().boot_of(&each.id).is_none_or(|boot| !boot.awaits_reimage)
+                && eval.cluster().boot_of(&each.id).is_none_or(|boot| !boot.awaits_reimage)
         };
         let selected =
             living().filter(|each| changed && (run.is_due(&each.id) || run.is_set_aside(&each.id)));
-        record(Event::Reviewed {
+        record(Event::SelectionReviewed {
             kept: selected.filter(is_current_now).map(|each| each.id.clone()).collect(),
             group: run.name().clone(),
             spec: group.spec.clone(),
@@ -195,20 +214,20 @@ impl InGroup<'_> {
     }
 
     fn caution(&self) -> Option<String> {
-        let Self { turn, run, group, .. } = *self;
-        let (_, way_back) = way_back(group, turn.cluster(), &turn.roll.shift)
-            .filter(|_| !self.canary_passed() && !run.lanes.is_empty())?;
+        let Self { eval, run, group, .. } = *self;
+        let (_, rollback) = rollback(group, eval.cluster(), &eval.roll.driver_settings)
+            .filter(|_| !self.canary_passed() && !run.machine_runs.is_empty())?;
         Some(format!(
-            "{} still launches {}, for an autoscaler too. {way_back}",
+            "{} still launches {}, for an autoscaler too. {rollback}",
             run.name(),
             group.spec.label
         ))
     }
 
-    fn fit_to_roll(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
+    fn check_group_is_rollable(&self) -> Flow {
+        let Self { eval, run, group, .. } = *self;
         let name = run.name();
-        if group.role == Role::ControlPlane && run.plan.role != group.role {
+        if group.role == Role::ControlPlane && run.selection.role != group.role {
             return Wait::blocked(
                 format!("{name} has control-plane Nodes"),
                 "This roll was planned for workers, and would not keep quorum.",
@@ -217,7 +236,7 @@ impl InGroup<'_> {
             .hold(Cause::GroupUnfit, "Skip the group or abort, then start a new roll.");
         }
         if let Some(fault) =
-            group.manager_unknown.as_ref().filter(|_| !turn.options().allow_managed())
+            group.manager_unknown.as_ref().filter(|_| !eval.options().allow_managed())
         {
             let wait = Wait::blocked(
                 format!("whether another controller is rolling {name} is unknown"),
@@ -225,19 +244,23 @@ impl InGroup<'_> {
             )
             .because(Reason::ManagerUnknown);
             let remedy = format!("{} Or run again with --allow-managed.", fault.kind.remedy());
-            if !fault.kind.passes() && self.fleet.began >= turn.roll.clock_from {
+            if !fault.kind.is_transient() && self.fleet.began >= eval.roll.clock_from {
                 return wait.hold(Cause::GroupUnfit, remedy);
             }
-            let since = run.lanes.iter().map(|lane| lane.since).fold(run.since, Ord::max);
-            return turn.limit(
+            let since = run
+                .machine_runs
+                .iter()
+                .map(|machine_run| machine_run.since)
+                .fold(run.since, Ord::max);
+            return eval.limit(
                 wait.stay(),
                 since,
-                turn.options().validation_timeout(),
+                eval.options().validation_timeout(),
                 Cause::GroupUnfit,
                 &remedy,
             );
         }
-        if let Some(manager) = group.manager.filter(|_| !turn.options().allow_managed()) {
+        if let Some(manager) = group.manager.filter(|_| !eval.options().allow_managed()) {
             let remedy = match manager {
                 Manager::InstanceRefresh => "Cancel the refresh or let it finish, then retry.",
                 Manager::UpgradePolicy => "Set the upgrade policy to Manual, then retry.",
@@ -249,7 +272,7 @@ impl InGroup<'_> {
             )
             .hold(Cause::GroupUnfit, remedy);
         }
-        let launches = !turn.roll.scope.goal.removes();
+        let launches = !eval.roll.scope.goal.removes();
         let stopped = group.suspended.iter().filter(|process| !run.suspended.contains(process));
         for process in stopped {
             let harm = match process {
@@ -275,45 +298,60 @@ impl InGroup<'_> {
 
     /// Every machine that turns up is a lane's replacement, a spare of ours, or someone else's.
     fn account_for_newcomers(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
-        for lane in &run.lanes {
+        let Self { eval, run, group, .. } = *self;
+        for machine_run in &run.machine_runs {
             if let Some(replacement) =
-                lane.replacement.clone().filter(|id| group.living(id).is_none())
+                machine_run.replacement.clone().filter(|id| group.living(id).is_none())
             {
-                return record(Event::ReplacementLost { instance: lane.id().clone(), replacement });
+                return record(Event::ReplacementLost {
+                    instance: machine_run.id().clone(),
+                    replacement,
+                });
             }
         }
         let newcomer =
             group.members().find(|each| !run.known.contains(&each.id) && !run.is_due(&each.id));
         // The group can put a selected warm machine into service before that machine's turn.
         let has_left_the_pool = |each: &&Instance| {
-            !run.known.contains(&each.id) && run.lane(&each.id).is_none() && !run.spec_has_changed
+            !run.known.contains(&each.id)
+                && run.machine_run(&each.id).is_none()
+                && !run.spec_has_changed
         };
-        if let Some(lane) = run.lanes.iter().find(|lane| lane.wants_machine())
+        if let Some(machine_run) =
+            run.machine_runs.iter().find(|machine_run| machine_run.wants_machine())
             && let Some(found) = self
                 .spares()
-                .min_by_key(|each| each.currency != Currency::Current)
+                .min_by_key(|each| each.drift != Drift::UpToDate)
                 .or(newcomer)
                 .or_else(|| group.members().find(has_left_the_pool))
         {
             return record(Event::ReplacementFound {
-                instance: lane.id().clone(),
+                instance: machine_run.id().clone(),
                 replacement: found.id.clone(),
             });
         }
         let Some(newcomer) = newcomer else { return Ok(()) };
         let group_name = run.name().clone();
-        if turn.roll.scope.goal == Goal::DeleteGroup && !run.dropped {
+        if eval.roll.scope.goal == Goal::DeleteGroup && !run.dropped {
             let reason = "its group is being deleted".to_owned();
-            let pick = Pick::of(group, newcomer, turn.cluster(), &turn.roll.shift, reason);
-            return record(Event::Added { group: group_name, pick });
+            let selected = SelectedMachine::of(
+                group,
+                newcomer,
+                eval.cluster(),
+                &eval.roll.driver_settings,
+                reason,
+            );
+            return record(Event::Added { group: group_name, selected });
         }
         let returning = run.detached.iter().filter(|id| !run.is_due(id)).count() as u32;
         // The group has replaced a surge machine that it lost while we were giving that back.
-        let is_lost = |lane: &&Lane| {
-            lane.is_give_back && run.draws_on_surplus(lane) && group.living(lane.id()).is_none()
+        let is_lost = |machine_run: &&MachineRun| {
+            machine_run.is_give_back
+                && run.draws_on_surplus(machine_run)
+                && group.living(machine_run.id()).is_none()
         };
-        let freed: u32 = run.lanes.iter().filter(is_lost).map(|lane| lane.weight).sum();
+        let freed: u32 =
+            run.machine_runs.iter().filter(is_lost).map(|machine_run| machine_run.weight).sum();
         let spare = self.spares().map(|each| each.weight).sum::<u32>()
             < run.free_surplus() + returning + freed;
         record(Event::MachineAppeared { group: group_name, instance: newcomer.id.clone(), spare })
@@ -323,7 +361,7 @@ impl InGroup<'_> {
         self.run.spares.iter().filter_map(|id| self.group.living(id))
     }
 
-    pub(super) fn idle_unless(&self, go_on: bool) -> Flow {
+    pub(super) fn wait_unless(&self, go_on: bool) -> Flow {
         if go_on { Ok(()) } else { need(Need::Idle) }
     }
 }

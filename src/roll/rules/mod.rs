@@ -10,7 +10,7 @@ mod drain;
 mod flow;
 mod group;
 mod hooks;
-mod lane;
+mod machine_run;
 mod operations;
 mod order;
 mod pool;
@@ -30,13 +30,14 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use destroy::would_end_pods;
 use flow::{FLEET_USABLE_FOR, Flow, Need, Write, need, record};
-pub use flow::{Look, Wait};
+pub use flow::{ReadRequest, Wait};
 
 use super::{
-    Cause, Effect, Ending, Event, Failure, GroupRun, Hold, Lane, Options, Roll, state::GroupPhase,
+    Cause, Effect, Ending, Event, Failure, GroupRun, Hold, MachineRun, Options, Roll,
+    state::GroupPhase,
 };
 use crate::fleet::{
-    ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, Source, Trouble, World, span,
+    ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, Source, SourceError, World, span,
 };
 
 /// How old a read may be when a write relies on it.
@@ -49,7 +50,7 @@ pub struct Decision {
     /// To be recorded before anything else, after which the rules are asked again.
     pub event: Option<Event>,
     pub writes: Vec<Write>,
-    pub looks: Vec<Look>,
+    pub read_requests: Vec<ReadRequest>,
     pub waits: Vec<Wait>,
 }
 
@@ -79,10 +80,10 @@ impl Decision {
                     }
                 }
             }
-            Need::Look(look) => self.looks.push(look),
+            Need::Read(read_request) => self.read_requests.push(read_request),
             Need::Wait { wait, meanwhile } => {
                 self.waits.push(Wait { instance: instance.or(wait.instance), ..wait });
-                self.looks.extend(meanwhile);
+                self.read_requests.extend(meanwhile);
             }
             Need::Hold { cause, wait: Wait { headline, detail, fix, reason, .. }, remedy } => {
                 let group = run.map(|run| run.name().clone());
@@ -109,9 +110,10 @@ pub fn next(roll: &Roll, world: &World, now: Timestamp) -> Decision {
     if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
         return decision;
     }
-    let turn = Turn { roll, world, now, failures: OnceCell::new(), chosen: RefCell::default() };
-    match turn.current_fleet() {
-        Ok(fleet) => turn.advance(fleet, &mut decision),
+    let eval =
+        Evaluation { roll, world, now, failures: OnceCell::new(), chosen: RefCell::default() };
+    match eval.current_fleet() {
+        Ok(fleet) => eval.advance(fleet, &mut decision),
         Err(need) => decision.take(Err(need), None, None),
     }
     if decision.event.is_some() {
@@ -121,7 +123,7 @@ pub fn next(roll: &Roll, world: &World, now: Timestamp) -> Decision {
 }
 
 /// One evaluation of the rules.
-struct Turn<'a> {
+struct Evaluation<'a> {
     roll: &'a Roll,
     world: &'a World,
     now: Timestamp,
@@ -132,8 +134,8 @@ struct Turn<'a> {
 
 /// The rules' view of one group.
 #[derive(Clone, Copy)]
-struct InGroup<'a> {
-    turn: &'a Turn<'a>,
+struct GroupRules<'a> {
+    eval: &'a Evaluation<'a>,
     fleet: &'a Reading<Fleet>,
     run: &'a GroupRun,
     group: &'a Group,
@@ -141,13 +143,13 @@ struct InGroup<'a> {
 
 /// The rules' view of one machine's turn.
 #[derive(Clone, Copy)]
-struct InLane<'a> {
-    turn: &'a Turn<'a>,
-    within: InGroup<'a>,
-    lane: &'a Lane,
+struct MachineRules<'a> {
+    eval: &'a Evaluation<'a>,
+    group_rules: GroupRules<'a>,
+    machine_run: &'a MachineRun,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Evaluation<'a> {
     fn options(&self) -> &'a Options {
         self.roll.options()
     }
@@ -158,36 +160,42 @@ impl<'a> Turn<'a> {
 
     /// Nothing is decided while any source is failing, incomplete or old.
     fn current_fleet(&self) -> Flow<&'a Reading<Fleet>> {
-        let troubles = self.world.troubles.iter().filter(|(source, _)| !source.is_on_demand());
-        if let Some((source, trouble)) =
-            troubles.min_by_key(|(_, trouble)| trouble.fault.kind.passes())
+        let source_errors =
+            self.world.source_errors.iter().filter(|(source, _)| !source.is_on_demand());
+        if let Some((source, problem)) =
+            source_errors.min_by_key(|(_, problem)| problem.fault.kind.is_transient())
         {
-            return self.troubled(*source, trouble, None);
+            return self.source_failed(*source, problem, None);
         }
         match (&self.world.fleet, self.world.unread.first()) {
             (_, Some(source)) => Wait::on(format!("the first list of {source}")).stay(),
             (Some(fleet), _) if self.now.duration_since(fleet.began) <= FLEET_USABLE_FOR => {
                 Ok(fleet)
             }
-            _ => need(Need::Look(Look::Fleet)),
+            _ => need(Need::Read(ReadRequest::Fleet)),
         }
     }
 
-    fn troubled<T>(&self, source: Source, trouble: &Trouble, meanwhile: Option<Look>) -> Flow<T> {
-        let kind = trouble.fault.kind;
+    fn source_failed<T>(
+        &self,
+        source: Source,
+        problem: &SourceError,
+        meanwhile: Option<ReadRequest>,
+    ) -> Flow<T> {
+        let kind = problem.fault.kind;
         let wait =
-            Wait::blocked(format!("cannot use {source}: {}", kind.label()), &trouble.fault.message);
+            Wait::blocked(format!("cannot use {source}: {}", kind.label()), &problem.fault.message);
         let grace = if source == Source::Cloud { SignedDuration::ZERO } else { STARTUP_REFUSALS };
-        let lasting = trouble.last >= trouble.kind_since + grace;
+        let lasting = problem.last >= problem.kind_since + grace;
         // A failure from before the retry says nothing about the login that the person just renewed.
-        if !kind.passes() && lasting && trouble.last > self.roll.clock_from {
+        if !kind.is_transient() && lasting && problem.last > self.roll.clock_from {
             return wait.hold(Cause::CallFailed, kind.remedy());
         }
         // A source that is read on demand may not have been asked for a long time.
-        let wait = if meanwhile.is_some() { wait.read_began(trouble.last) } else { wait };
+        let wait = if meanwhile.is_some() { wait.read_began(problem.last) } else { wait };
         let limit = self.options().validation_timeout();
         let flow = need(Need::Wait { wait, meanwhile });
-        self.limit(flow, trouble.since, limit, Cause::StaleData, kind.remedy())
+        self.limit(flow, problem.since, limit, Cause::StaleData, kind.remedy())
     }
 
     /// A read made just now, after record `after`.
@@ -196,16 +204,16 @@ impl<'a> Turn<'a> {
         reading: Option<&'a Reading<T>>,
         after: u64,
         source: Source,
-        look: Look,
+        read_request: ReadRequest,
     ) -> Flow<&'a Reading<T>> {
-        match (reading, self.world.troubles.get(&source)) {
-            (_, Some(trouble)) => self.troubled(source, trouble, Some(look)),
+        match (reading, self.world.source_errors.get(&source)) {
+            (_, Some(problem)) => self.source_failed(source, problem, Some(read_request)),
             (Some(reading), _)
                 if reading.after >= after && self.now.duration_since(reading.at) < FRESH =>
             {
                 Ok(reading)
             }
-            _ => need(Need::Look(look)),
+            _ => need(Need::Read(read_request)),
         }
     }
 
@@ -213,12 +221,12 @@ impl<'a> Turn<'a> {
     /// watches cannot be asked, so that a hold is not put off for ever.
     fn catch_up(&self, time: Timestamp) -> Flow {
         if self.world.fleet.as_ref().is_some_and(|fleet| fleet.began < time) {
-            return need(Need::Look(Look::Fleet));
+            return need(Need::Read(ReadRequest::Fleet));
         }
-        let has_watched = self.roll.shift.cloud_only
-            || self.world.troubles.contains_key(&Source::Watches)
+        let has_watched = self.roll.driver_settings.cloud_only
+            || self.world.source_errors.contains_key(&Source::Watches)
             || self.world.watches.as_ref().is_some_and(|proof| proof.began >= time);
-        if has_watched { Ok(()) } else { need(Need::Look(Look::Watches)) }
+        if has_watched { Ok(()) } else { need(Need::Read(ReadRequest::Watches)) }
     }
 
     /// Turns a wait that has outlasted `limit` into a hold.
@@ -267,27 +275,29 @@ impl<'a> Turn<'a> {
                 return;
             }
         }
-        let Some(role) = open().map(|run| run.plan.role).min() else {
+        let Some(role) = open().map(|run| run.selection.role).min() else {
             return decision.take(self.scale_back().and_then(|()| self.end()), None, None);
         };
         let active = open().filter(|run| run.phase != GroupPhase::Queued).count();
-        let abreast = match role {
-            _ if self.roll.shift.one_at_a_time => 1,
+        let parallel = match role {
+            _ if self.roll.driver_settings.one_at_a_time => 1,
             Role::Bastion => usize::MAX,
             Role::Node => self.options().max_parallel_groups() as usize,
             _ => 1,
         };
         let hosts_driver =
-            |run: &&GroupRun| run.queue.iter().any(|pick| self.is_own_node(&pick.instance));
-        let queued = open().filter(|run| run.phase == GroupPhase::Queued && run.plan.role == role);
+            |run: &&GroupRun| run.queue.iter().any(|selected| self.is_own_node(&selected.instance));
+        let queued =
+            open().filter(|run| run.phase == GroupPhase::Queued && run.selection.role == role);
         let upcoming = queued.min_by_key(|run| (hosts_driver(run), run.excused.is_empty()));
-        if let Some(run) = upcoming.filter(|_| active < abreast) {
-            decision.take(self.reach(run, active == 0), None, None);
+        if let Some(run) = upcoming.filter(|_| active < parallel) {
+            decision.take(self.begin_group(run, active == 0), None, None);
         }
     }
 
     fn is_own_node(&self, instance: &InstanceId) -> bool {
-        let own = self.roll.shift.own_node.as_ref().and_then(|name| self.cluster().node(name));
+        let own =
+            self.roll.driver_settings.own_node.as_ref().and_then(|name| self.cluster().node(name));
         own.is_some_and(|node| node.instance.as_ref() == Some(instance))
     }
 

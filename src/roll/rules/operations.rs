@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InGroup, Look, Need, Turn, Wait, need, record};
+use super::{Evaluation, Flow, GroupRules, Need, ReadRequest, Wait, need, record};
 use crate::{
     fleet::{Group, Lifecycle, Operation, Poll, Source},
     roll::{Cause, CloudChange, Effect, Event, GroupRun, state::Intent},
@@ -10,10 +10,11 @@ use crate::{
 
 const STUCK: &str = "Look at the set's activity log in Azure. Retry goes on waiting.";
 
-impl Turn<'_> {
+impl Evaluation<'_> {
     /// A terminate notification adds its time to a deletion, ours or another's. Zero is no limit.
     fn operation_timeout(&self, run: &GroupRun) -> SignedDuration {
-        let group = self.world.fleet.as_ref().and_then(|it| it.value.group(&run.plan.group.id));
+        let group =
+            self.world.fleet.as_ref().and_then(|it| it.value.group(&run.selection.group.id));
         match self.options().validation_timeout() {
             timeout if timeout.is_zero() => timeout,
             timeout => timeout + group.map(|group| group.deletion_delay).unwrap_or_default(),
@@ -35,9 +36,9 @@ impl Turn<'_> {
                 Some((Poll::Running(operation), at)) => (operation, at),
                 None => (accepted, intent.at),
             };
-        let look = Look::Operation(seq, operation.clone());
-        if let Some(trouble) = self.world.troubles.get(&Source::Operation) {
-            return self.troubled(Source::Operation, trouble, Some(look));
+        let read_request = ReadRequest::Operation(seq, operation.clone());
+        if let Some(problem) = self.world.source_errors.get(&Source::Operation) {
+            return self.source_failed(Source::Operation, problem, Some(read_request));
         }
         let due = heard + operation.retry_after;
         let wait = match self.follow_pool(run)? {
@@ -45,25 +46,26 @@ impl Turn<'_> {
             None => Wait::on(format!("Azure to {}", intent.effect)),
         };
         let flow = match self.now >= due {
-            true => need(Need::Wait { wait, meanwhile: Some(look) }),
+            true => need(Need::Wait { wait, meanwhile: Some(read_request) }),
             false => wait.recheck(due).stay(),
         };
         // AKS has timeouts of its own, and takes about ten minutes a machine.
-        if run.plan.upgrade.is_some() {
+        if run.selection.upgrade.is_some() {
             return flow;
         }
         self.limit(flow, intent.at, self.operation_timeout(run), Cause::CallFailed, STUCK)
     }
 
     /// A write whose operation we lost sight of cannot be judged while Azure may still be at it.
-    pub(super) fn await_quiet(
+    pub(super) fn await_idle_group(
         &self,
         run: &GroupRun,
         group: Option<&Group>,
         change: &CloudChange,
         intent: &Intent,
     ) -> Flow {
-        let Some(group) = group.filter(|group| group.is_scale_set() && run.plan.upgrade.is_none())
+        let Some(group) =
+            group.filter(|group| group.is_scale_set() && run.selection.upgrade.is_none())
         else {
             return Ok(());
         };
@@ -82,26 +84,27 @@ impl Turn<'_> {
         let Some((change, fault)) = run.failed.as_ref().filter(|_| !run.pool_aborted) else {
             return Ok(());
         };
-        let effect = Effect::Cloud { group: run.plan.group.clone(), change: change.clone() };
+        let effect = Effect::Cloud { group: run.selection.group.clone(), change: change.clone() };
         Wait::blocked(format!("Azure could not {effect}"), format!("It says: {}", fault.message))
             .hold(Cause::OperationFailed, "Correct that and retry; or skip, or abort.")
     }
 }
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// With overprovisioning, a set that is scaling out lists machines that will not stay.
     pub(super) fn await_others_operation(&self) -> Flow {
-        let Self { turn, run, group, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         if !group.busy {
             return Ok(());
         }
-        let since = run.lanes.iter().map(|lane| lane.since).fold(run.since, Ord::max);
+        let since =
+            run.machine_runs.iter().map(|machine_run| machine_run.since).fold(run.since, Ord::max);
         let wait = Wait::on(format!("Azure to finish another operation on {}", run.name())).stay();
-        turn.limit(wait, since, turn.operation_timeout(run), Cause::GroupUnfit, STUCK)
+        eval.limit(wait, since, eval.operation_timeout(run), Cause::GroupUnfit, STUCK)
     }
 
     /// Nothing replaces a machine that is deleted from a scale set, until we raise the capacity.
-    pub(super) fn repay(&self) -> Flow {
+    pub(super) fn restore_capacity(&self) -> Flow {
         let Self { run, group, .. } = *self;
         if !group.is_scale_set() {
             return Ok(());

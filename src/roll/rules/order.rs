@@ -2,12 +2,12 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InGroup, InLane, Need, Turn, Wait, need, record};
+use super::{Evaluation, Flow, GroupRules, MachineRules, Need, Wait, need, record};
 use crate::{
     fleet::{InstanceId, Role, span},
     roll::{
-        Cause, Event, Finding, GroupRun, Mode, Pick, Reason, Slot, Stage,
-        forecast::{Board, Kind, Newcomer, Terms},
+        Cause, Event, Finding, GroupRun, Mode, Reason, SelectedMachine, Slot, Stage,
+        forecast::{DrainSimulation, Kind, Newcomer, SchedulerModel},
     },
 };
 
@@ -18,7 +18,7 @@ fn reason_of(blocker: &Finding) -> Reason {
     if blocker.kind == Kind::Placement { Reason::Placement } else { Reason::Eviction }
 }
 
-impl Turn<'_> {
+impl Evaluation<'_> {
     fn has_time_for(&self, needed: SignedDuration) -> bool {
         let window = self.options().window(self.now);
         window.is_none_or(|window| {
@@ -29,17 +29,18 @@ impl Turn<'_> {
     /// The room that is lacking may come back with a machine that some lane has out of service.
     /// That lane has deadlines of its own.
     fn may_clear(&self, blocker: &Finding) -> bool {
-        blocker.kind == Kind::Placement && self.roll.lanes().any(|(_, lane)| lane.is_taken())
+        blocker.kind == Kind::Placement
+            && self.roll.machine_runs().any(|(_, machine_run)| machine_run.is_taken())
     }
 
-    fn turn_length(&self, run: &GroupRun) -> SignedDuration {
-        self.roll.timings().of_turn(&run.plan, &self.roll.shift)
+    fn time_per_machine(&self, run: &GroupRun) -> SignedDuration {
+        self.roll.timings().per_machine(&run.selection, &self.roll.driver_settings)
     }
 
     /// Begins a group if the window has time for one of its machines. A group is tidied up at its
     /// end, so a roll parks between groups.
-    pub(super) fn reach(&self, run: &GroupRun, is_alone: bool) -> Flow {
-        let (needed, window) = (self.turn_length(run), self.options().window(self.now));
+    pub(super) fn begin_group(&self, run: &GroupRun, is_alone: bool) -> Flow {
+        let (needed, window) = (self.time_per_machine(run), self.options().window(self.now));
         let Some(window) = window.filter(|_| !run.queue.is_empty() && !self.has_time_for(needed))
         else {
             return record(Event::GroupReached { group: run.name().clone() });
@@ -76,38 +77,41 @@ impl Turn<'_> {
     }
 }
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     fn blocker(&self, instance: &InstanceId, newcomer: Newcomer) -> Option<Finding> {
-        let Self { turn, run, group, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         let drains =
-            run.plan.role != Role::Bastion && turn.options().drains_and_terminates(run.name());
+            run.selection.role != Role::Bastion && eval.options().drains_and_terminates(run.name());
         let (machine, node) = group
             .living(instance)
-            .zip(turn.cluster().node_of(instance))
-            .filter(|_| drains && turn.roll.scope.heeds_forecast(&turn.roll.shift))?;
-        let terms = Terms {
-            cluster: turn.cluster(),
-            options: turn.options(),
-            grants: &turn.roll.grants,
-            now: turn.now,
+            .zip(eval.cluster().node_of(instance))
+            .filter(|_| drains && eval.roll.scope.heeds_forecast(&eval.roll.driver_settings))?;
+        let terms = DrainSimulation {
+            cluster: eval.cluster(),
+            options: eval.options(),
+            grants: &eval.roll.grants,
+            now: eval.now,
         };
         let placement = || {
-            let mut board = Board::of(turn.cluster());
+            let mut scheduler = SchedulerModel::of(eval.cluster());
             // The cordon of a machine that another lane has just taken may not show yet.
-            let taken =
-                turn.roll.lanes().filter(|(_, lane)| lane.is_taken() && lane.gone_at().is_none());
-            for other in taken.filter_map(|(_, lane)| turn.cluster().node_of(lane.id())) {
-                board.close(&other.name);
+            let taken = eval.roll.machine_runs().filter(|(_, machine_run)| {
+                machine_run.is_taken() && machine_run.gone_at().is_none()
+            });
+            for other in
+                taken.filter_map(|(_, machine_run)| eval.cluster().node_of(machine_run.id()))
+            {
+                scheduler.close(&other.name);
             }
-            terms.placement(&mut board, group, node, newcomer).into_iter().find(Finding::blocks)
+            terms.placement(&mut scheduler, group, node, newcomer).into_iter().find(Finding::blocks)
         };
         terms.evictions(machine, node).0.into_iter().find(Finding::blocks).or_else(placement)
     }
 
     /// Deferring helps only while another machine could go instead.
     fn defer(&self, instance: &InstanceId, blocker: &Finding) -> Flow {
-        let Self { turn, run, .. } = *self;
-        if turn.roll.may_defer(instance)
+        let Self { eval, run, .. } = *self;
+        if eval.roll.may_defer(instance)
             && run.queue.iter().any(|other| other.instance != *instance)
         {
             return record(Event::Deferred {
@@ -120,21 +124,21 @@ impl InGroup<'_> {
     }
 
     /// Goes on if the machine may have its turn now.
-    pub(super) fn admit(&self, pick: &Pick, slot: Slot) -> Flow {
-        let Self { turn, run, .. } = *self;
-        let (group, instance) = (run.name().clone(), pick.instance.clone());
-        if !turn.has_time_for(turn.turn_length(run)) {
-            self.idle_unless(run.lanes.is_empty())?;
+    pub(super) fn check_may_start(&self, selected: &SelectedMachine, slot: Slot) -> Flow {
+        let Self { eval, run, .. } = *self;
+        let (group, instance) = (run.name().clone(), selected.instance.clone());
+        if !eval.has_time_for(eval.time_per_machine(run)) {
+            self.wait_unless(run.machine_runs.is_empty())?;
             return record(Event::Parked { group });
         }
         let newcomer = if slot == Slot::Surge { Newcomer::Before } else { Newcomer::After };
         let Some(blocker) = self.blocker(&instance, newcomer) else { return Ok(()) };
         // The other lanes may be what is in its way.
-        self.idle_unless(run.lanes.is_empty() && !turn.may_clear(&blocker))?;
+        self.wait_unless(run.machine_runs.is_empty() && !eval.may_clear(&blocker))?;
         self.defer(&instance, &blocker)?;
-        let is_last_try = turn.roll.deferred.contains(&instance) || run.queue.len() == 1;
+        let is_last_try = eval.roll.deferred.contains(&instance) || run.queue.len() == 1;
         // Otherwise its lane opens and holds, where a person is offered the remedies.
-        if is_last_try && turn.roll.shift.mode == Mode::Auto {
+        if is_last_try && eval.roll.driver_settings.mode == Mode::Auto {
             return record(Event::Blocked {
                 group,
                 instance,
@@ -150,24 +154,27 @@ impl InGroup<'_> {
         if run.deferred.is_empty() {
             Ok(())
         } else {
-            record(Event::Recalled { group: run.name().clone() })
+            record(Event::DeferredRequeued { group: run.name().clone() })
         }
     }
 
     /// After the surge has been lowered, gives up the machines that have not come.
     pub(super) fn cut_surge(&self) -> Flow {
         let Self { run, .. } = *self;
-        let surging = || run.lanes.iter().filter(|lane| lane.slot == Slot::Surge);
-        let unserved = surging().rfind(|lane| {
-            lane.replacement.is_none()
-                && !lane.is_taken()
-                && lane.dropped.is_none()
-                && !run.detached.contains(lane.id())
+        let surging =
+            || run.machine_runs.iter().filter(|machine_run| machine_run.slot == Slot::Surge);
+        let unserved = surging().rfind(|machine_run| {
+            machine_run.replacement.is_none()
+                && !machine_run.is_taken()
+                && machine_run.dropped.is_none()
+                && !run.detached.contains(machine_run.id())
         });
-        if let Some(lane) = unserved.filter(|_| surging().count() as u32 > self.allowance().surge) {
+        if let Some(machine_run) =
+            unserved.filter(|_| surging().count() as u32 > self.allowance().surge)
+        {
             return record(Event::Requeued {
                 group: run.name().clone(),
-                instance: lane.id().clone(),
+                instance: machine_run.id().clone(),
                 why: "the surge is lower now".to_owned(),
             });
         }
@@ -179,55 +186,63 @@ impl InGroup<'_> {
     }
 }
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     /// A lane may have waited long for a person, so the window is asked again before each stage.
-    pub(super) fn keep_to_window(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let needed = || turn.roll.timings().of_rest(lane, &within.run.plan, &turn.roll.shift);
-        if turn.options().windows.is_none()
-            || lane.is_give_back
-            || lane.is_taken()
-            || turn.has_time_for(needed())
+    pub(super) fn check_window(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let needed = || {
+            eval.roll.timings().of_rest(
+                machine_run,
+                &group_rules.run.selection,
+                &eval.roll.driver_settings,
+            )
+        };
+        if eval.options().windows.is_none()
+            || machine_run.is_give_back
+            || machine_run.is_taken()
+            || eval.has_time_for(needed())
         {
             return Ok(());
         }
         let why = "it would not finish in the window".to_owned();
         record(Event::Requeued {
-            group: within.run.name().clone(),
-            instance: lane.id().clone(),
+            group: group_rules.run.name().clone(),
+            instance: machine_run.id().clone(),
             why,
         })
     }
 
     /// Asked before the surge, and again of the Nodes as they are before the drain.
-    pub(super) fn foresee(&self, stage: Stage) -> Flow {
-        let Self { turn, within, lane } = *self;
+    pub(super) fn check_forecast(&self, stage: Stage) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
         let newcomer = if stage == Stage::Surge { Newcomer::Before } else { Newcomer::Present };
-        let Some(blocker) = within.blocker(lane.id(), newcomer).filter(|_| !lane.is_give_back)
+        let Some(blocker) =
+            group_rules.blocker(machine_run.id(), newcomer).filter(|_| !machine_run.is_give_back)
         else {
             return Ok(());
         };
-        let wait = Wait::blocked(format!("{} cannot be drained", lane.id()), &blocker.message)
-            .fix(blocker.fix.clone())
-            .because(reason_of(&blocker));
-        if turn.may_clear(&blocker) {
+        let wait =
+            Wait::blocked(format!("{} cannot be drained", machine_run.id()), &blocker.message)
+                .fix(blocker.fix.clone())
+                .because(reason_of(&blocker));
+        if eval.may_clear(&blocker) {
             return wait.stay();
         }
-        let grace = Some(turn.options().drain_timeout())
+        let grace = Some(eval.options().drain_timeout())
             .filter(|limit| !limit.is_zero())
             .map_or(BLOCKER_GRACE, |limit| limit.min(BLOCKER_GRACE));
         // The room that another machine's turn has given back takes a moment to show.
-        let turns_ended = turn
+        let turns_ended = eval
             .roll
             .groups
             .iter()
             .map(|run| run.since)
             .filter(|_| blocker.kind == Kind::Placement);
-        let until = turns_ended.fold(lane.since.max(turn.roll.clock_from), Ord::max) + grace;
-        if turn.now < until && stage != Stage::Surge {
+        let until = turns_ended.fold(machine_run.since.max(eval.roll.clock_from), Ord::max) + grace;
+        if eval.now < until && stage != Stage::Surge {
             return Wait { deadline: Some(until), ..wait }.stay();
         }
-        within.defer(lane.id(), &blocker)?;
+        group_rules.defer(machine_run.id(), &blocker)?;
         wait.hold(Cause::Blocked, "Mend that and retry, choose a remedy, or skip this machine.")
     }
 }

@@ -1,11 +1,11 @@
 //! An AKS pool: one lane, in which AKS does the work and we follow its Nodes.
 
-use super::{Flow, InGroup, InLane, Turn, Wait, record};
+use super::{Evaluation, Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
-    fleet::{Demand, Group, Mark, Node, Pool, PoolState, count, list},
+    fleet::{Group, Node, NodeMarker, Pool, PoolState, UpdateCriteria, count, list},
     roll::{
-        Cause, CloudChange, DrainList, Event, Fate, GroupRun, PoolStep, PoolUpgrade, Prospect,
-        Slot, Stage, forecast::verdict, upgrade,
+        Cause, CloudChange, DrainList, Event, GroupRun, MachineResult, PoolStep, PoolUpgrade,
+        Prospect, Slot, Stage, forecast::verdict, upgrade,
     },
 };
 
@@ -35,16 +35,17 @@ fn runs(node: &Node, pool: &Pool, to: &PoolUpgrade) -> bool {
     image_fits && node.version.parse().is_ok_and(|kubelet| version.admits(kubelet))
 }
 
-impl Turn<'_> {
+impl Evaluation<'_> {
     /// What AKS is at, or is stuck on. `None` for a group that is no pool.
     pub(super) fn follow_pool(&self, run: &GroupRun) -> Flow<Option<Wait>> {
         let group =
-            self.world.fleet.as_ref().and_then(|fleet| fleet.value.group(&run.plan.group.id));
-        let (Some(to), Some(group @ Group { pool: Some(pool), .. })) = (&run.plan.upgrade, group)
+            self.world.fleet.as_ref().and_then(|fleet| fleet.value.group(&run.selection.group.id));
+        let (Some(to), Some(group @ Group { pool: Some(pool), .. })) =
+            (&run.selection.upgrade, group)
         else {
             return Ok(None);
         };
-        if run.lanes.iter().any(|lane| lane.dropped.is_some()) {
+        if run.machine_runs.iter().any(|machine_run| machine_run.dropped.is_some()) {
             if run.pool_aborted || !pool.is_working() {
                 return Ok(Some(Wait::on(format!("AKS to stop upgrading {}", run.name()))));
             }
@@ -52,7 +53,7 @@ impl Turn<'_> {
         }
         let cluster = self.cluster();
         let nodes: Vec<_> = group.members().filter_map(|each| cluster.node_of(&each.id)).collect();
-        let step = |node: &Node| match node.has(Mark::Cordon) {
+        let step = |node: &Node| match node.has(NodeMarker::Cordon) {
             true => Some(PoolStep::Draining),
             false => (node.is_ready() && runs(node, pool, to)).then_some(PoolStep::Upgraded),
         };
@@ -68,7 +69,7 @@ impl Turn<'_> {
         let done = nodes.iter().filter(|node| step(node) == Some(PoolStep::Upgraded)).count();
         let mut wait = Wait::on(format!("AKS to upgrade {}", run.name()))
             .detail(format!("{done} of {} upgraded.", count(nodes.len(), "node")));
-        for node in nodes.iter().filter(|node| node.has(Mark::Cordon)) {
+        for node in nodes.iter().filter(|node| node.has(NodeMarker::Cordon)) {
             let pods = DrainList::of(cluster.pods_on(&node.name), cluster).leaving;
             let verdicts = pods.iter().map(|pod| (pod, verdict(pod, cluster, self.now)));
             let worst = verdicts.max_by_key(|(_, verdict)| verdict.prospect);
@@ -81,18 +82,23 @@ impl Turn<'_> {
             }
             wait.detail += &format!(" {} has {} left.", node.name, count(pods.len(), "pod"));
         }
-        Ok(Some(Wait { instance: run.lanes.first().map(|lane| lane.id().clone()), ..wait }))
+        Ok(Some(Wait {
+            instance: run.machine_runs.first().map(|machine_run| machine_run.id().clone()),
+            ..wait
+        }))
     }
 }
 
-impl InGroup<'_> {
-    pub(super) fn open_pool_lane(&self) -> Flow {
+impl GroupRules<'_> {
+    pub(super) fn open_pool_machine_run(&self) -> Flow {
         let run = self.run;
-        let Some(pick) = run.queue.front() else { return self.idle_unless(run.lanes.is_empty()) };
-        self.admit(pick, Slot::Pool)?;
-        record(Event::LaneOpened {
+        let Some(selected) = run.queue.front() else {
+            return self.wait_unless(run.machine_runs.is_empty());
+        };
+        self.check_may_start(selected, Slot::Pool)?;
+        record(Event::MachineStarted {
             group: run.name().clone(),
-            pick: pick.clone(),
+            selected: selected.clone(),
             slot: Slot::Pool,
             weight: 0,
             stages: vec![Stage::Upgrade, Stage::Validate],
@@ -101,10 +107,10 @@ impl InGroup<'_> {
     }
 }
 
-impl<'a> InLane<'a> {
+impl<'a> MachineRules<'a> {
     fn pool(&self) -> Flow<(&'a Pool, &'a PoolUpgrade)> {
-        let InGroup { run, group, .. } = self.within;
-        match group.pool.as_ref().zip(run.plan.upgrade.as_ref()) {
+        let GroupRules { run, group, .. } = self.group_rules;
+        match group.pool.as_ref().zip(run.selection.upgrade.as_ref()) {
             Some(both) => Ok(both),
             None => {
                 Wait::blocked(format!("pool {} cannot be read", run.name()), group.unread.join(" "))
@@ -114,29 +120,34 @@ impl<'a> InLane<'a> {
     }
 
     /// A pool that we told to upgrade is given up only once AKS has stopped.
-    pub(super) fn pool_fate(&self) -> Flow<Option<Fate>> {
-        let Self { turn, within, lane } = *self;
-        let working = within.group.pool.as_ref().is_some_and(Pool::is_working);
-        if lane.dropped.is_some() && lane.renewed_at.is_some() && working {
-            return turn.follow_pool(within.run)?.unwrap_or_default().stay();
+    pub(super) fn pool_result(&self) -> Flow<Option<MachineResult>> {
+        let Self { eval, group_rules, machine_run } = *self;
+        let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_working);
+        if machine_run.dropped.is_some() && machine_run.renewed_at.is_some() && working {
+            return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }
-        Ok(lane
+        Ok(machine_run
             .dropped
             .clone()
-            .map(Fate::Left)
-            .or(lane.has_run_through().then_some(Fate::Upgraded)))
+            .map(MachineResult::Skipped)
+            .or(machine_run.has_run_through().then_some(MachineResult::Upgraded)))
     }
 
     pub(super) fn upgrade_pool(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let ((pool, to), name) = (self.pool()?, within.run.name());
+        let Self { eval, group_rules, machine_run } = *self;
+        let ((pool, to), name) = (self.pool()?, group_rules.run.name());
         if pool.is_working() {
-            return turn.follow_pool(within.run)?.unwrap_or_default().stay();
+            return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }
-        if lane.renewed_at.is_none() {
+        if machine_run.renewed_at.is_none() {
             if let PoolUpgrade::Kubernetes(version) = to {
-                let demand = Demand { kubernetes_version: Some(*version), ..Demand::default() };
-                if let Err(why) = upgrade::choose(within.group, pool, turn.cluster(), &demand) {
+                let criteria = UpdateCriteria {
+                    kubernetes_version: Some(*version),
+                    ..UpdateCriteria::default()
+                };
+                if let Err(why) =
+                    upgrade::choose(group_rules.group, pool, eval.cluster(), &criteria)
+                {
                     return Wait::blocked(
                         format!("{name} can no longer be upgraded"),
                         format!("{why}."),
@@ -144,7 +155,7 @@ impl<'a> InLane<'a> {
                     .hold(Cause::SpecChanged, "Skip the pool, or abort.");
                 }
             }
-            return within.change(CloudChange::UpgradePool { to: to.clone() });
+            return group_rules.change(CloudChange::UpgradePool { to: to.clone() });
         }
         let says = format!(
             "AKS shows it as {}, on {} with {}.",
@@ -156,8 +167,8 @@ impl<'a> InLane<'a> {
                 "Read the cluster's activity log, then retry; or skip, or abort.",
             );
         }
-        let cluster = turn.cluster();
-        let nodes = within.group.members().filter_map(|each| cluster.node_of(&each.id));
+        let cluster = eval.cluster();
+        let nodes = group_rules.group.members().filter_map(|each| cluster.node_of(&each.id));
         let behind: Vec<_> =
             nodes.filter(|node| !runs(node, pool, to)).map(|node| &node.name).collect();
         let wait = match &behind[..] {
@@ -169,10 +180,10 @@ impl<'a> InLane<'a> {
             ),
         };
         let remedy = "Retry orders the upgrade again; or skip, or abort.";
-        turn.limit(
+        eval.limit(
             wait.stay(),
-            lane.since,
-            turn.options().validation_timeout(),
+            machine_run.since,
+            eval.options().validation_timeout(),
             Cause::OperationFailed,
             remedy,
         )

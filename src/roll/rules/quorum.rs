@@ -4,7 +4,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InLane, Wait};
+use super::{Flow, MachineRules, Wait};
 use crate::{
     fleet::{Node, Role, count, list},
     roll::{Reason, validation},
@@ -26,21 +26,21 @@ fn is_enough(sound: usize, size: usize) -> bool {
     sound > size / 2 || sound + 1 >= size
 }
 
-impl<'a> InLane<'a> {
+impl<'a> MachineRules<'a> {
     pub(super) fn quorum(&self) -> Flow {
-        let Self { turn, within, lane } = *self;
-        if within.run.plan.role != Role::ControlPlane {
+        let Self { eval, group_rules, machine_run } = *self;
+        if group_rules.run.selection.role != Role::ControlPlane {
             return Ok(());
         }
         self.refuse_shrunk_control_plane()?;
         let others = self.other_members();
-        let nodes = turn.cluster().control_plane_nodes().count();
-        let size = (within.fleet.value.control_plane_size() as usize).max(nodes);
+        let nodes = eval.cluster().control_plane_nodes().count();
+        let size = (group_rules.fleet.value.control_plane_size() as usize).max(nodes);
         self.keep_majority(others.iter(), size)?;
         // Where etcd has Nodes of its own, the other control-plane machines have no vote.
-        if turn.cluster().node_of(lane.id()).is_some_and(Node::runs_etcd) {
+        if eval.cluster().node_of(machine_run.id()).is_some_and(Node::runs_etcd) {
             let voters = others.iter().filter(|member| member.node.is_some_and(Node::runs_etcd));
-            let had = (turn.roll.etcd_members.unwrap_or(0) as usize)
+            let had = (eval.roll.etcd_members.unwrap_or(0) as usize)
                 .saturating_sub(self.removed_members());
             self.keep_majority(voters.clone(), had.max(voters.count() + 1))?;
         }
@@ -64,26 +64,26 @@ impl<'a> InLane<'a> {
     }
 
     fn cannot_spare(&self, detail: String, reason: Reason) -> Flow {
-        Wait::blocked(format!("the control plane cannot spare {}", self.lane.id()), detail)
+        Wait::blocked(format!("the control plane cannot spare {}", self.machine_run.id()), detail)
             .because(reason)
             .stay()
     }
 
     /// How many control-plane machines this roll has removed for good.
     fn removed_members(&self) -> usize {
-        let roll = self.turn.roll;
-        let terminated = roll.all_lanes().filter(|(run, lane)| {
-            run.plan.role == Role::ControlPlane && lane.terminated_at.is_some()
+        let roll = self.eval.roll;
+        let terminated = roll.all_machine_runs().filter(|(run, machine_run)| {
+            run.selection.role == Role::ControlPlane && machine_run.terminated_at.is_some()
         });
         if roll.scope.goal.removes() { terminated.count() } else { 0 }
     }
 
     /// A scale set's target drops with a machine that someone deletes, so validation sees no gap.
     fn refuse_shrunk_control_plane(&self) -> Flow {
-        let Self { turn, within, .. } = *self;
-        let had = (turn.roll.control_plane_size.unwrap_or(0) as usize)
+        let Self { eval, group_rules, .. } = *self;
+        let had = (eval.roll.control_plane_size.unwrap_or(0) as usize)
             .saturating_sub(self.removed_members());
-        let has = within.fleet.value.control_plane_size() as usize;
+        let has = group_rules.fleet.value.control_plane_size() as usize;
         if has >= had {
             return Ok(());
         }
@@ -95,40 +95,42 @@ impl<'a> InLane<'a> {
     }
 
     fn other_members(&self) -> Vec<Member<'a>> {
-        let Self { turn, within, lane } = *self;
-        let (fleet, cluster) = (&within.fleet.value, turn.cluster());
+        let Self { eval, group_rules, machine_run } = *self;
+        let (fleet, cluster) = (&group_rules.fleet.value, eval.cluster());
         let machines = || {
             fleet.control_plane().flat_map(|group| group.members().map(move |each| (group, each)))
         };
         let inside =
-            machines().filter(|(_, each)| each.id != *lane.id()).map(|(group, each)| Member {
-                name: validation::machine(group, each, cluster)
-                    .map_or(each.id.to_string(), |failure| format!("{} ({failure})", each.id)),
-                node: cluster.node_of(&each.id),
-                is_sound: turn.is_serving(group, each),
+            machines().filter(|(_, each)| each.id != *machine_run.id()).map(|(group, each)| {
+                Member {
+                    name: validation::machine(group, each, cluster)
+                        .map_or(each.id.to_string(), |failure| format!("{} ({failure})", each.id)),
+                    node: cluster.node_of(&each.id),
+                    is_sound: eval.is_serving(group, each),
+                }
             });
         // Such a Node is a dead machine's, unless it has stayed Ready for longer than those do.
-        let departures = turn
+        let departures = eval
             .world
             .departures
             .values()
             .filter(|gone| fleet.control_plane().any(|group| group.id == gone.group));
-        let doubted_from = departures.map(|gone| gone.at).fold(turn.roll.clock_from, Ord::max);
+        let doubted_from = departures.map(|gone| gone.at).fold(eval.roll.clock_from, Ord::max);
         let is_alive = |node: &Node| {
             let listed = node
                 .instance
                 .as_ref()
                 .and_then(|id| fleet.instances().find(|(_, each)| each.id == *id));
             let has_departed =
-                node.instance.as_ref().is_some_and(|id| turn.world.departures.contains_key(id));
-            listed.map_or(!has_departed && turn.now >= doubted_from + READY_LINGERS, |(_, each)| {
+                node.instance.as_ref().is_some_and(|id| eval.world.departures.contains_key(id));
+            listed.map_or(!has_departed && eval.now >= doubted_from + READY_LINGERS, |(_, each)| {
                 each.lifecycle.is_living() && !each.powered_off
             })
         };
         let is_outside = |node: &&Node| {
-            node.instance
-                .as_ref()
-                .is_none_or(|id| id != lane.id() && machines().all(|(_, each)| each.id != *id))
+            node.instance.as_ref().is_none_or(|id| {
+                id != machine_run.id() && machines().all(|(_, each)| each.id != *id)
+            })
         };
         let outside = cluster.control_plane_nodes().filter(is_outside).map(|node| Member {
             name: format!("Node {}, which no group has", node.name),

@@ -2,9 +2,9 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InLane, Turn, Wait, destroy::Destroy, record};
+use super::{Evaluation, Flow, MachineRules, Wait, destroy::Destroy, record};
 use crate::{
-    fleet::{BootRecord, Currency, Instance, InstanceId},
+    fleet::{BootRecord, Drift, Instance, InstanceId},
     roll::{
         Cause, ClusterChange, Effect, Event, GroupRun, Outcome,
         state::{Intent, Reimage, WRITE_SHOWS_WITHIN},
@@ -14,18 +14,18 @@ use crate::{
 /// How long a reimaged machine's kubelet may take to report, once Azure has gone quiet.
 const BOOT_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     pub(super) fn reimage(&self, machine: &Instance, reimage: &Reimage) -> Flow {
-        let Self { turn, lane, .. } = *self;
+        let Self { eval, machine_run, .. } = *self;
         if reimage.done {
             self.record_boot(false)?;
             let remedy =
                 "Read the machine's boot diagnostics. Correct the model and retry, or abort.";
-            let limit = turn.options().validation_timeout();
+            let limit = eval.options().validation_timeout();
             let booted = self.await_boot(machine, reimage);
-            return turn.limit(booted, lane.since, limit, Cause::ReplacementLate, remedy);
+            return eval.limit(booted, machine_run.since, limit, Cause::ReplacementLate, remedy);
         }
-        let instance = lane.id().clone();
+        let instance = machine_run.id().clone();
         self.drain()?;
         self.record_boot(true)?;
         let proof = self.confirm_empty(machine)?;
@@ -43,28 +43,29 @@ impl InLane<'_> {
 
     /// Outlasts the roll, so that no later look takes an old disk under a new model for current.
     pub(super) fn record_boot(&self, awaits_reimage: bool) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let written = turn.roll.boots_written.get(lane.id()).and_then(Option::as_ref);
+        let Self { eval, group_rules, machine_run } = *self;
+        let written = eval.roll.boots_written.get(machine_run.id()).and_then(Option::as_ref);
         if written.is_some_and(|boot| boot.awaits_reimage == awaits_reimage) {
             return Ok(());
         }
         let record = match awaits_reimage {
-            true => turn.cluster().boot_of(lane.id()).cloned().unwrap_or_default(),
+            true => eval.cluster().boot_of(machine_run.id()).cloned().unwrap_or_default(),
             false => BootRecord {
-                version: Some(within.run.plan.spec.label.clone()),
+                version: Some(group_rules.run.selection.spec.label.clone()),
                 ..BootRecord::default()
             },
         };
-        let (instance, record) = (lane.id().clone(), Some(BootRecord { awaits_reimage, ..record }));
+        let (instance, record) =
+            (machine_run.id().clone(), Some(BootRecord { awaits_reimage, ..record }));
         let change = ClusterChange::RecordBoot { instance: instance.clone(), record };
-        turn.change_cluster([Effect::Cluster { instance, change }])
+        eval.change_cluster([Effect::Cluster { instance, change }])
     }
 
     fn await_boot(&self, machine: &Instance, reimage: &Reimage) -> Flow {
-        let Self { turn, within, lane } = *self;
-        let id = lane.id();
-        if within.run.plan.spec == within.group.spec
-            && let Currency::Outdated(reason) | Currency::Unknown(reason) = &machine.currency
+        let Self { eval, group_rules, machine_run } = *self;
+        let id = machine_run.id();
+        if group_rules.run.selection.spec == group_rules.group.spec
+            && let Drift::Outdated(reason) | Drift::Unknown(reason) = &machine.drift
         {
             return Wait::blocked(
                 format!("{id} is not up to date after its reimage"),
@@ -75,18 +76,18 @@ impl InLane<'_> {
                 "Skip it or abort, and replace it with --strategy replace.",
             );
         }
-        if turn.has_rebooted(id, reimage) == Some(false) {
+        if eval.has_rebooted(id, reimage) == Some(false) {
             let detail = "Its Node still reports the boot from before the reimage.";
             return Wait::on(format!("{id} to boot again")).detail(detail).stay();
         }
-        if within.is_serving(machine) {
+        if group_rules.is_serving(machine) {
             return Ok(());
         }
         Wait::on(format!("{id} to become Ready on its new disk")).stay()
     }
 }
 
-impl Turn<'_> {
+impl Evaluation<'_> {
     /// `None` where there is no Node to ask.
     pub(super) fn has_rebooted(&self, instance: &InstanceId, reimage: &Reimage) -> Option<bool> {
         let node = self.cluster().node_of(instance)?;
@@ -102,7 +103,8 @@ impl Turn<'_> {
         seq: u64,
         intent: &Intent,
     ) -> Flow {
-        let reimage = run.lane(instance).and_then(|lane| lane.reimage.as_ref());
+        let reimage =
+            run.machine_run(instance).and_then(|machine_run| machine_run.reimage.as_ref());
         let until = intent.doubted.unwrap_or(intent.at).max(run.waits_from) + BOOT_SHOWS_WITHIN;
         let sent_by = intent.doubted.unwrap_or(intent.at) + WRITE_SHOWS_WITHIN;
         let outcome = match reimage.and_then(|reimage| self.has_rebooted(instance, reimage)) {
@@ -119,6 +121,6 @@ impl Turn<'_> {
             }
             _ => Outcome::NotDone,
         };
-        record(Event::Settled { intent: seq, outcome })
+        record(Event::WriteEnded { intent: seq, outcome })
     }
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     fleet::{ClusterView, ObjectName, Pod},
-    roll::{Lane, state::Eviction},
+    roll::{MachineRun, state::Eviction},
 };
 
 pub const SLOW_RETRY: SignedDuration = SignedDuration::from_secs(20);
@@ -16,19 +16,19 @@ pub struct SlowRetries<'a> {
     cluster: &'a ClusterView,
     since: Timestamp,
     last_refusal: BTreeMap<&'a ObjectName, Timestamp>,
-    asking: BTreeSet<&'a ObjectName>,
+    control_request: BTreeSet<&'a ObjectName>,
 }
 
 impl<'a> SlowRetries<'a> {
-    pub fn of(lane: &Lane, pods: &[&Pod], cluster: &'a ClusterView) -> Self {
+    pub fn of(machine_run: &MachineRun, pods: &[&Pod], cluster: &'a ClusterView) -> Self {
         let mut retries = Self {
             cluster,
-            since: lane.since,
+            since: machine_run.since,
             last_refusal: BTreeMap::new(),
-            asking: BTreeSet::new(),
+            control_request: BTreeSet::new(),
         };
         for pod in pods {
-            if let Some(Eviction::Refused { at, .. }) = lane.evictions.get(&pod.uid)
+            if let Some(Eviction::Refused { at, .. }) = machine_run.evictions.get(&pod.uid)
                 && let Some(budget) = retries.guard_of(pod)
             {
                 let last = retries.last_refusal.entry(budget).or_insert(*at);
@@ -65,6 +65,6 @@ impl<'a> SlowRetries<'a> {
 
     /// False if another pod is asking its budget already.
     pub fn claim(&mut self, pod: &Pod) -> bool {
-        self.guard_of(pod).is_none_or(|budget| self.asking.insert(budget))
+        self.guard_of(pod).is_none_or(|budget| self.control_request.insert(budget))
     }
 }

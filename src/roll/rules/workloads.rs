@@ -2,11 +2,11 @@
 
 use jiff::SignedDuration;
 
-use super::{Flow, InGroup, InLane, Turn, Wait};
+use super::{Evaluation, Flow, GroupRules, MachineRules, Wait};
 use crate::{
     fleet::{Node, Pod, Role, Workload, count},
     roll::{
-        ClusterChange, DrainList, Effect, Lane, Reason,
+        ClusterChange, DrainList, Effect, MachineRun, Reason,
         state::{Certainty, Eviction},
     },
 };
@@ -14,7 +14,7 @@ use crate::{
 /// How long a controller may take to create the pod that stands in for an evicted one.
 const CONTROLLER_LAG: SignedDuration = SignedDuration::from_secs(5);
 
-impl Turn<'_> {
+impl Evaluation<'_> {
     pub(super) fn is_being_evicted(&self, pod: &Pod) -> bool {
         self.roll.intents.values().any(|intent| match &intent.effect {
             Effect::Cluster { change: ClusterChange::Evict { pod: sent, .. } | ClusterChange::DeletePod { pod: sent, .. }, .. } => sent.uid == pod.uid,
@@ -23,11 +23,12 @@ impl Turn<'_> {
     }
 
     fn is_leaving(&self, pod: &Pod) -> bool {
-        let accepted =
-            |lane: &Lane| matches!(lane.evictions.get(&pod.uid), Some(Eviction::Accepted));
+        let accepted = |machine_run: &MachineRun| {
+            matches!(machine_run.evictions.get(&pod.uid), Some(Eviction::Accepted))
+        };
         self.is_being_evicted(pod)
             || self.chosen.borrow().contains(&pod.uid)
-            || self.roll.lanes().any(|(_, lane)| accepted(lane))
+            || self.roll.machine_runs().any(|(_, machine_run)| accepted(machine_run))
     }
 
     fn unready_at_start(&self, owner: &Workload) -> usize {
@@ -36,8 +37,11 @@ impl Turn<'_> {
 
     /// Takes each Deployment back to one replica once its machine is empty, or out of the roll.
     pub(super) fn scale_back(&self) -> Flow {
-        let is_needed =
-            |id| self.roll.lanes().any(|(_, lane)| lane.id() == id && lane.emptied_at.is_none());
+        let is_needed = |id| {
+            self.roll
+                .machine_runs()
+                .any(|(_, machine_run)| machine_run.id() == id && machine_run.emptied_at.is_none())
+        };
         let in_flight = |effect: &Effect| {
             matches!(effect, Effect::Cluster { change: ClusterChange::Scale { to: 2, .. }, .. })
         };
@@ -54,23 +58,23 @@ impl Turn<'_> {
     }
 }
 
-impl InLane<'_> {
+impl MachineRules<'_> {
     /// After the cordon, so that the second pod lands elsewhere.
     pub(super) fn scale_up(&self, pods: &DrainList) -> Flow {
-        let Self { turn, lane, .. } = *self;
+        let Self { eval, machine_run, .. } = *self;
         let granted = pods.leaving.iter().filter(|pod| {
-            turn.roll.grants.scales_up(pod) && !turn.is_leaving(pod) && !pod.deleting
+            eval.roll.grants.scales_up(pod) && !eval.is_leaving(pod) && !pod.deleting
         });
         for workload in granted.filter_map(|pod| pod.workload()) {
-            let (deployment, instance) = (workload.name.clone(), lane.id().clone());
-            match turn.roll.scaled.get(&deployment).map(|scaled| scaled.certainty) {
-                None if turn
+            let (deployment, instance) = (workload.name.clone(), machine_run.id().clone());
+            match eval.roll.scaled.get(&deployment).map(|scaled| scaled.certainty) {
+                None if eval
                     .roll
                     .scaled_before
                     .contains(&(deployment.clone(), instance.clone())) => {}
-                Some(Certainty::Placed) if turn.cluster().serving(&workload) >= 2 => {}
+                Some(Certainty::Placed) if eval.cluster().serving(&workload) >= 2 => {}
                 Some(Certainty::Placed) => {
-                    let unready = turn.cluster().pods_of(&workload).find(|pod| pod.is_unready());
+                    let unready = eval.cluster().pods_of(&workload).find(|pod| pod.is_unready());
                     let detail = unready
                         .map(|pod| format!("{} is not ready ({}).", pod.name, pod.why_unready()));
                     return Wait::on(format!("a second Ready pod of {workload}"))
@@ -79,7 +83,7 @@ impl InLane<'_> {
                         .stay();
                 }
                 _ => {
-                    return turn.change_cluster([Effect::Cluster {
+                    return eval.change_cluster([Effect::Cluster {
                         instance,
                         change: ClusterChange::Scale { deployment, from: 1, to: 2 },
                     }]);
@@ -90,42 +94,42 @@ impl InLane<'_> {
     }
 
     /// Holds back the last Ready pod of a workload while another of its pods is on the way.
-    pub(super) fn spare_last_ready(&self, pod: &Pod, node: &Node) -> Option<Wait> {
-        let Self { turn, within, lane } = *self;
+    pub(super) fn keep_last_ready_pod(&self, pod: &Pod, node: &Node) -> Option<Wait> {
+        let Self { eval, group_rules, machine_run } = *self;
         let (owner, workload) = pod
             .owner
             .as_ref()
             .zip(pod.workload())
             .filter(|(owner, _)| owner.is_service() && pod.ready)?;
         let others = || {
-            turn.cluster()
+            eval.cluster()
                 .pods_of(&workload)
                 .filter(|other| other.uid != pod.uid && !other.phase.is_finished())
         };
-        if others().any(|other| other.is_serving() && !turn.is_leaving(other))
-            || turn.roll.grants.accepts_downtime(node, turn.options())
+        if others().any(|other| other.is_serving() && !eval.is_leaving(other))
+            || eval.roll.grants.accepts_downtime(node, eval.options())
         {
             return None;
         }
         // Where nothing can be launched first, the other pod may be waiting for this very drain.
-        let has_no_surge = within.run.plan.role == Role::ControlPlane
-            || !turn.roll.scope.heeds_forecast(&turn.roll.shift);
+        let has_no_surge = group_rules.run.selection.role == Role::ControlPlane
+            || !eval.roll.scope.heeds_forecast(&eval.roll.driver_settings);
         if has_no_surge && others().any(Pod::is_unschedulable) {
             return None;
         }
-        let lag_ends = lane
+        let lag_ends = machine_run
             .last_eviction
-            .filter(|_| lane.evicted.contains_key(&pod.owner))
+            .filter(|_| machine_run.evicted.contains_key(&pod.owner))
             .map(|at| at + CONTROLLER_LAG);
-        let lag_ends = lag_ends.filter(|at| turn.now < *at);
-        let coming = others().filter(|other| other.is_unready()).nth(turn.unready_at_start(owner));
+        let lag_ends = lag_ends.filter(|at| eval.now < *at);
+        let coming = others().filter(|other| other.is_unready()).nth(eval.unready_at_start(owner));
         let detail = match coming {
             Some(other) => format!(
                 "It goes once another is Ready; {} is not ({}).",
                 other.name.name,
                 other.why_unready()
             ),
-            None if lag_ends.is_some() || others().any(|other| turn.is_leaving(other)) => {
+            None if lag_ends.is_some() || others().any(|other| eval.is_leaving(other)) => {
                 "It goes once another is Ready.".to_owned()
             }
             None => return None,
@@ -138,14 +142,14 @@ impl InLane<'_> {
     }
 }
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// The workloads that a drain moved and that are worse off than before it.
-    pub(super) fn displaced(&self, lane: &Lane) -> Vec<String> {
-        let (turn, cluster) = (self.turn, self.turn.cluster());
-        let owners = lane.listed.iter().flat_map(|owners| owners.keys().flatten());
+    pub(super) fn unrecovered_workloads(&self, machine_run: &MachineRun) -> Vec<String> {
+        let (eval, cluster) = (self.eval, self.eval.cluster());
+        let owners = machine_run.listed.iter().flat_map(|owners| owners.keys().flatten());
         let unready: Vec<_> = owners
             .filter_map(|owner| {
-                let pod = cluster.unready_pods_of(owner).nth(turn.unready_at_start(owner))?;
+                let pod = cluster.unready_pods_of(owner).nth(eval.unready_at_start(owner))?;
                 Some(format!(
                     "pod {} of the moved {} is not ready ({})",
                     pod.name,
@@ -155,7 +159,7 @@ impl InGroup<'_> {
             })
             .collect();
         // A pod that its controller cannot even create is not among the unready.
-        let short = lane.ready_before.iter().filter_map(|(workload, before)| {
+        let short = machine_run.ready_before.iter().filter_map(|(workload, before)| {
             let (wanted, has) = (
                 cluster.controller(workload)?.replicas.min(*before),
                 cluster
@@ -170,10 +174,10 @@ impl InGroup<'_> {
     }
 
     /// What a new Node lacks: the conditions asked for, and DaemonSets that run well elsewhere.
-    pub(super) fn teething(&self, node: &Node) -> Vec<String> {
-        let (turn, cluster) = (self.turn, self.turn.cluster());
+    pub(super) fn new_node_problems(&self, node: &Node) -> Vec<String> {
+        let (eval, cluster) = (self.eval, self.eval.cluster());
         let conditions =
-            turn.options().node_conditions.iter().flatten().filter_map(|(name, wanted)| match node
+            eval.options().node_conditions.iter().flatten().filter_map(|(name, wanted)| match node
                 .conditions
                 .get(name)
             {
@@ -184,10 +188,10 @@ impl InGroup<'_> {
         let daemons = cluster.daemon_sets().filter_map(|set| {
             let owner = Workload { kind: "DaemonSet".into(), name: set.name.clone() };
             let works_elsewhere =
-                turn.unready_at_start(&owner) == 0 && cluster.pods_of(&owner).any(Pod::is_serving);
+                eval.unready_at_start(&owner) == 0 && cluster.pods_of(&owner).any(Pod::is_serving);
             let is_due_here = set.needs.selects(node) && set.needs.untolerated(node).is_none();
             match cluster.pods_on(&node.name).find(|pod| pod.owner.as_ref() == Some(&owner)) {
-                Some(pod) if pod.is_unready() && turn.unready_at_start(&owner) == 0 => {
+                Some(pod) if pod.is_unready() && eval.unready_at_start(&owner) == 0 => {
                     Some(format!(
                         "pod {} of {owner} is not ready on {} ({})",
                         pod.name.name,

@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Flow, InGroup, Look, Need, Turn, Wait, Write, need, record};
+use super::{Evaluation, Flow, GroupRules, Need, ReadRequest, Wait, Write, need, record};
 use crate::{
-    fleet::{Fleet, Group, InstanceId, Lifecycle, Mark, Node, Reading, Source},
+    fleet::{Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading, Source},
     roll::{
         Cause, CloudChange, ClusterChange, Effect, Event, GroupRun, Limit, Outcome, Removal,
         state::{Certainty, WRITE_SHOWS_WITHIN},
@@ -20,15 +20,15 @@ pub const BATCH: usize = 20;
 pub const RECHECK: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF_SECONDS: i64 = 30;
 
-impl Turn<'_> {
+impl Evaluation<'_> {
     /// The one way to write to the cluster. With `--cloudonly` nothing is sent, and the rule goes on.
     pub(super) fn change_cluster(&self, effects: impl IntoIterator<Item = Effect>) -> Flow {
-        if self.roll.shift.cloud_only { Ok(()) } else { self.send(effects) }
+        if self.roll.driver_settings.cloud_only { Ok(()) } else { self.send(effects) }
     }
 
     /// A cloud write that rests on no read of its group.
     pub(super) fn change_cloud<T>(&self, run: &GroupRun, change: CloudChange) -> Flow<T> {
-        self.send([Effect::Cloud { group: run.plan.group.clone(), change }])
+        self.send([Effect::Cloud { group: run.selection.group.clone(), change }])
     }
 
     /// Sends those of `effects` that are neither in flight nor backing off.
@@ -65,46 +65,57 @@ impl Turn<'_> {
                 .until(until)
                 .stay();
         }
-        let Some(setback) = self.roll.setbacks.get(effect) else { return Ok(()) };
-        let kind = setback.fault.kind;
+        let Some(attempts) = self.roll.failed_attempts.get(effect) else { return Ok(()) };
+        let kind = attempts.fault.kind;
         let wait =
-            Wait::blocked(format!("could not {effect}: {}", kind.label()), &setback.fault.message);
-        if !kind.passes() {
+            Wait::blocked(format!("could not {effect}: {}", kind.label()), &attempts.fault.message);
+        if !kind.is_transient() {
             return wait.hold(Cause::CallFailed, kind.remedy());
         }
         let again = self.retry_time(effect);
         let limit = self.options().validation_timeout();
         // Settling a lost reply takes longer than any pause, so the pause alone would never hold.
-        let has_failed_too_long = !limit.is_zero() && setback.last >= setback.first + limit;
+        let has_failed_too_long = !limit.is_zero() && attempts.last >= attempts.first + limit;
         if self.now >= again && !has_failed_too_long {
             return Ok(());
         }
-        self.limit(wait.until(again).stay(), setback.first, limit, Cause::CallFailed, kind.remedy())
+        self.limit(
+            wait.until(again).stay(),
+            attempts.first,
+            limit,
+            Cause::CallFailed,
+            kind.remedy(),
+        )
     }
 
     /// When the pause after the write's last failure ends.
     pub(super) fn retry_time(&self, effect: &Effect) -> Timestamp {
-        self.roll.setbacks.get(effect).map_or(Timestamp::MIN, |setback| {
-            let backoff = (1 << (setback.count - 1).min(5)).min(LONGEST_BACKOFF_SECONDS);
-            setback.last + SignedDuration::from_secs(backoff)
+        self.roll.failed_attempts.get(effect).map_or(Timestamp::MIN, |attempts| {
+            let backoff = (1 << (attempts.count - 1).min(5)).min(LONGEST_BACKOFF_SECONDS);
+            attempts.last + SignedDuration::from_secs(backoff)
         })
     }
 
     /// The write that puts a mark on a Node, unless it is there or has been put there.
-    pub(super) fn marking(&self, instance: &InstanceId, node: &Node, mark: Mark) -> Option<Effect> {
-        let key = (node.reference(), mark);
-        let settled = match self.roll.marks.get(&key) {
+    pub(super) fn marker_write(
+        &self,
+        instance: &InstanceId,
+        node: &Node,
+        marker: NodeMarker,
+    ) -> Option<Effect> {
+        let key = (node.reference(), marker);
+        let settled = match self.roll.markers.get(&key) {
             Some(marked) => marked.certainty == Certainty::Placed,
-            None => node.has(mark) || self.roll.foreign_marks.contains(&key),
+            None => node.has(marker) || self.roll.foreign_markers.contains(&key),
         };
-        let change = ClusterChange::Mark { node: key.0, mark };
+        let change = ClusterChange::AddMarker { node: key.0, marker };
         (!settled).then(|| Effect::Cluster { instance: instance.clone(), change })
     }
 
     /// Goes on only when the reading reflects every cloud write of ours to this group.
-    pub(super) fn in_step(&self, run: &GroupRun, fleet: &Reading<Fleet>) -> Flow {
+    pub(super) fn await_own_writes(&self, run: &GroupRun, fleet: &Reading<Fleet>) -> Flow {
         let open = self.roll.intents.iter().find_map(|(seq, intent)| match &intent.effect {
-            Effect::Cloud { group, change } if *group == run.plan.group => {
+            Effect::Cloud { group, change } if *group == run.selection.group => {
                 Some((*seq, intent, change))
             }
             _ => None,
@@ -116,19 +127,19 @@ impl Turn<'_> {
             };
         }
         if fleet.after < run.written {
-            return need(Need::Look(Look::Fleet));
+            return need(Need::Read(ReadRequest::Fleet));
         }
-        let group = fleet.value.group(&run.plan.group.id);
+        let group = fleet.value.group(&run.selection.group.id);
         let look_again = |headline: String| {
             if self.now >= fleet.at + RECHECK {
-                need(Need::Wait { wait: Wait::on(headline), meanwhile: Some(Look::Fleet) })
+                need(Need::Wait { wait: Wait::on(headline), meanwhile: Some(ReadRequest::Fleet) })
             } else {
                 Wait::on(headline).recheck(fleet.at + RECHECK).stay()
             }
         };
         if let Some((seq, intent, change)) = open {
-            let settled = |outcome| record(Event::Settled { intent: seq, outcome });
-            self.await_quiet(run, group, change, intent)?;
+            let settled = |outcome| record(Event::WriteEnded { intent: seq, outcome });
+            self.await_idle_group(run, group, change, intent)?;
             if let (CloudChange::Reimage { instance }, false) = (change, intent.cut_short) {
                 return self.judge_lost_reimage(run, instance, seq, intent);
             }
@@ -158,7 +169,7 @@ impl Turn<'_> {
         }
         self.report_failure(run)?;
         match &run.last_write {
-            Some((change, at)) if fleet.began < *at + LAG && trails(change, group, run) => {
+            Some((change, at)) if fleet.began < *at + LAG && pod_moves(change, group, run) => {
                 look_again(format!("the cloud to show our change to {}", run.name()))
             }
             _ => Ok(()),
@@ -166,13 +177,13 @@ impl Turn<'_> {
     }
 }
 
-impl InGroup<'_> {
+impl GroupRules<'_> {
     /// A cloud write, decided on a read made just before it.
     pub(super) fn change<T>(&self, change: CloudChange) -> Flow<T> {
-        let effect = Effect::Cloud { group: self.run.plan.group.clone(), change };
-        self.turn.may_send(&effect)?;
-        self.turn.fresh(Some(self.fleet), self.run.written, Source::Cloud, Look::Fleet)?;
-        need(Need::Act(vec![self.turn.write(effect)]))
+        let effect = Effect::Cloud { group: self.run.selection.group.clone(), change };
+        self.eval.may_send(&effect)?;
+        self.eval.fresh(Some(self.fleet), self.run.written, Source::Cloud, ReadRequest::Fleet)?;
+        need(Need::Act(vec![self.eval.write(effect)]))
     }
 }
 
@@ -227,10 +238,12 @@ fn shows(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> Option<
 }
 
 /// Whether a reading still shows the group as it was before a change that is known to be done.
-fn trails(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> bool {
+fn pod_moves(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> bool {
     match (change, group) {
         (_, None) | (CloudChange::UpgradePool { .. }, _) => false,
-        (CloudChange::PointAt { .. }, Some(group)) => run.review_due && group.spec == run.plan.spec,
+        (CloudChange::PointAt { .. }, Some(group)) => {
+            run.review_due && group.spec == run.selection.spec
+        }
         (CloudChange::Terminate { instance, removal }, Some(group)) => {
             let shrinkage = removal.shrinkage();
             group.living(instance).is_some()

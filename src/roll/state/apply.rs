@@ -3,11 +3,15 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Certainty, GroupPhase, GroupRun, Hook, HookRun, Lane, Reimage, Roll, Span, WRITE_SHOWS_WITHIN,
+    Certainty, GroupPhase, GroupRun, HookRun, HookStatus, MachineRun, Reimage, Roll, Span,
+    WRITE_SHOWS_WITHIN,
 };
 use crate::{
     fleet::{Fault, FaultKind, GroupName, InstanceId, Process},
-    roll::{Cause, Event, Fate, Goal, Hold, Left, Outcome, Reason, Record, Shift, Slot, Stage},
+    roll::{
+        Cause, DriverSettings, Event, Goal, Hold, MachineResult, Outcome, Reason, Record,
+        SkippedMachine, Slot, Stage,
+    },
 };
 
 /// How far the cloud's clock may be behind ours.
@@ -18,106 +22,109 @@ impl Roll {
         let now = record.at;
         self.seq = record.seq;
         match &record.event {
-            Event::Started { roll, cluster, scope, plan, shift } => {
+            Event::Started { roll, cluster, scope, selection, driver_settings } => {
                 *self = Self {
                     id: roll.clone(),
                     cluster: cluster.clone(),
                     started: now,
                     seq: record.seq,
                     scope: scope.clone(),
-                    shift: (**shift).clone(),
-                    groups: plan
+                    driver_settings: (**driver_settings).clone(),
+                    groups: selection
                         .groups
                         .iter()
                         .map(|each| GroupRun::new(each.clone(), now))
                         .collect(),
-                    left: plan.left.clone(),
-                    left_at_start: plan.left.len(),
-                    already_unready: plan.already_unready.iter().cloned().collect(),
+                    left: selection.left.clone(),
+                    left_at_start: selection.left.len(),
+                    already_unready: selection.already_unready.iter().cloned().collect(),
                     clock_from: now,
-                    inherited_timings: plan.timings.clone(),
-                    control_plane_size: plan.control_plane_size,
-                    etcd_members: plan.etcd_members,
+                    inherited_timings: selection.timings.clone(),
+                    control_plane_size: selection.control_plane_size,
+                    etcd_members: selection.etcd_members,
                     ..Self::default()
                 };
             }
-            Event::DriverChanged { shift } => self.change_driver(shift, now),
+            Event::DriverChanged { driver_settings } => self.change_driver(driver_settings, now),
             Event::Stopped { reason } => self.stopped = Some(reason.clone()),
-            Event::ModeChanged { mode, .. } => self.shift.mode = *mode,
+            Event::ModeChanged { mode, .. } => self.driver_settings.mode = *mode,
             Event::Paused { by } => self.paused_by = Some(by.clone()),
             Event::Resumed { .. } => {
                 self.paused_by = None;
                 self.clock_from = now;
                 self.groups.iter_mut().for_each(|run| run.waits_from = now);
-                self.open_lanes().for_each(|lane| lane.clean_since = None);
+                self.open_machine_runs().for_each(|machine_run| machine_run.clean_since = None);
             }
             Event::Noted { .. } | Event::ControlKept { .. } => {}
             Event::Approved { instance, stage, rest, losses, .. } => {
-                self.with_lane(instance, |lane| {
-                    lane.approved_losses = losses.clone();
-                    lane.approved = Some(*stage);
-                    lane.confirmed |= *rest;
-                    lane.since = now;
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.approved_losses = losses.clone();
+                    machine_run.approved = Some(*stage);
+                    machine_run.confirmed |= *rest;
+                    machine_run.since = now;
                 })
             }
-            Event::Seconded { instance, stage, losses, .. } => self.with_lane(instance, |lane| {
-                lane.seconded_losses = losses.clone();
-                lane.seconded = Some(*stage);
-                lane.since = now;
-            }),
+            Event::Seconded { instance, stage, losses, .. } => {
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.seconded_losses = losses.clone();
+                    machine_run.seconded = Some(*stage);
+                    machine_run.since = now;
+                })
+            }
             Event::Held { hold } => self.hold(hold),
-            Event::Retried { .. } => self.go_on(now),
+            Event::Retried { .. } => self.clear_hold(now),
             Event::Skipped { group, instance, by } => {
-                self.drop_from(group, instance.as_ref(), &format!("skipped by {by}"));
+                self.skip_machines(group, instance.as_ref(), &format!("skipped by {by}"));
                 let answers = |hold: &Hold| {
                     hold.group.as_ref() == Some(group)
                         && (instance.is_none() || hold.instance == *instance)
                 };
                 if self.hold.as_ref().is_some_and(answers) {
-                    self.go_on(now);
+                    self.clear_hold(now);
                 }
             }
-            Event::BroughtBack { group, pick, .. } => self.bring_back(group, pick),
-            Event::Reordered { group, instance, shunt, .. } => {
-                self.reorder(group, instance.as_ref(), *shunt)
+            Event::BroughtBack { group, selected, .. } => self.bring_back(group, selected),
+            Event::Reordered { group, instance, direction, .. } => {
+                self.reorder(group, instance.as_ref(), *direction)
             }
             Event::SurgeChanged { group, surge, .. } => {
                 self.with_group(group, |run| run.set_surge(*surge))
             }
-            Event::Traced { instance, trail } => {
-                let lanes = self.open_lanes().filter(|lane| lane.id() == instance);
-                lanes.for_each(|lane| lane.trail.absorb(trail));
+            Event::PodMovesSeen { instance, pod_moves } => {
+                let machine_runs =
+                    self.open_machine_runs().filter(|machine_run| machine_run.id() == instance);
+                machine_runs.for_each(|machine_run| machine_run.pod_moves.absorb(pod_moves));
             }
             Event::AbortRequested { by } => {
                 self.aborting = true;
                 self.paused_by = None;
                 self.groups.iter_mut().for_each(|run| run.waits_from = now);
-                self.go_on(now);
+                self.clear_hold(now);
                 for name in self.groups.iter().map(|run| run.name().clone()).collect::<Vec<_>>() {
-                    self.drop_from(&name, None, &format!("aborted by {by}"));
+                    self.skip_machines(&name, None, &format!("aborted by {by}"));
                 }
             }
             Event::Overridden { group, instance, check, .. } => match instance {
-                Some(instance) => self.with_lane(instance, |lane| {
-                    lane.waived.insert(*check);
-                    lane.since = now;
+                Some(instance) => self.with_machine_run(instance, |machine_run| {
+                    machine_run.waived.insert(*check);
+                    machine_run.since = now;
                 }),
                 None => self.with_group(group, |run| run.check_waived = true),
             },
-            Event::Reviewed { group, spec, added, unhealthy, kept } => {
+            Event::SelectionReviewed { group, spec, added, unhealthy, kept } => {
                 self.with_group(group, |run| run.review(spec, added, unhealthy, kept));
             }
             Event::Remedied { remedy, .. } => self.remedy(remedy, now),
             Event::Deferred { instance, .. } => self.defer(instance),
-            Event::Recalled { group } => {
+            Event::DeferredRequeued { group } => {
                 self.with_group(group, |run| run.queue.extend(run.deferred.drain(..)))
             }
             Event::Blocked { group, instance, why, .. } => {
-                self.drop_from(group, Some(instance), why)
+                self.skip_machines(group, Some(instance), why)
             }
             Event::Requeued { group, instance, .. } => self.with_group(group, |run| {
-                run.withdrawing |= run.lane(instance).is_some_and(Lane::wants_machine);
-                run.requeue(|lane| lane.id() == instance);
+                run.withdrawing |= run.machine_run(instance).is_some_and(MachineRun::wants_machine);
+                run.requeue(|machine_run| machine_run.id() == instance);
             }),
             Event::SurgeWithdrawn { group } => {
                 self.with_group(group, |run| run.withdrawing = false)
@@ -125,35 +132,43 @@ impl Roll {
             Event::Parked { group } => self.with_group(group, GroupRun::park),
             Event::ReplacementOwed { group, instance } => {
                 self.with_group(group, GroupRun::owe_replacement);
-                self.with_lane(instance, |lane| lane.relaunched = true);
+                self.with_machine_run(instance, |machine_run| machine_run.relaunched = true);
             }
-            Event::HookStarted { instance, name } => self.with_lane(instance, |lane| {
-                lane.hooks.insert(name.clone(), Hook::Started(record.seq));
-            }),
+            Event::HookStarted { instance, name } => {
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.hooks.insert(name.clone(), HookStatus::Started(record.seq));
+                })
+            }
             Event::HookEnded { instance, name, passed, output } => {
-                self.with_lane(instance, |lane| {
-                    let before = lane.hooks.insert(
+                self.with_machine_run(instance, |machine_run| {
+                    let before = machine_run.hooks.insert(
                         name.clone(),
-                        if *passed { Hook::Passed } else { Hook::Failed(output.clone()) },
+                        if *passed {
+                            HookStatus::Passed
+                        } else {
+                            HookStatus::Failed(output.clone())
+                        },
                     );
-                    let (name, stage) = (name.clone(), lane.running());
-                    lane.hook_runs.retain(|run| (&run.name, run.stage) != (&name, stage));
-                    lane.hook_runs.push(HookRun {
+                    let (name, stage) = (name.clone(), machine_run.running());
+                    machine_run.hook_runs.retain(|run| (&run.name, run.stage) != (&name, stage));
+                    machine_run.hook_runs.push(HookRun {
                         name,
                         stage,
                         passed: *passed,
                         output: output.clone(),
                     });
                     // A gate that runs once has a deadline of its own.
-                    if matches!(before, Some(Hook::Started(_))) {
-                        lane.since = now;
+                    if matches!(before, Some(HookStatus::Started(_))) {
+                        machine_run.since = now;
                     }
                 })
             }
             Event::SoakStarted { instance } => {
-                self.with_lane(instance, |lane| lane.soak_from = Some(now))
+                self.with_machine_run(instance, |machine_run| machine_run.soak_from = Some(now))
             }
-            Event::SoakEnded { instance } => self.with_lane(instance, |lane| lane.end_soak(now)),
+            Event::SoakEnded { instance } => {
+                self.with_machine_run(instance, |machine_run| machine_run.end_soak(now))
+            }
             Event::GroupReached { group } => self.with_group(group, |run| {
                 run.phase = GroupPhase::Checking;
                 run.since = now;
@@ -180,10 +195,10 @@ impl Roll {
                     run.spares.insert(instance.clone());
                 }
             }),
-            Event::Added { group, pick } => self.with_group(group, |run| {
+            Event::Added { group, selected } => self.with_group(group, |run| {
                 run.was_added_to = true;
-                run.known.insert(pick.instance.clone());
-                run.enqueue(pick.clone());
+                run.known.insert(selected.instance.clone());
+                run.enqueue(selected.clone());
             }),
             Event::SurgeKept { group, units } => {
                 self.with_group(group, |run| run.lose_surplus(*units));
@@ -200,77 +215,90 @@ impl Roll {
                 self.with_group(group, |run| run.limits.clear());
                 self.leftovers.push(format!("{group}: {why}"));
             }
-            Event::LaneOpened { group, pick, slot, weight, stages, in_place } => {
-                self.with_group(group, |run| {
-                    let mut lane = Lane::new(pick.clone(), *slot, *weight, stages.clone(), now);
-                    lane.opened = record.seq;
-                    lane.is_give_back = !run.is_due(lane.id());
-                    lane.covered = lane.is_give_back;
-                    lane.reimage = in_place.then(Reimage::default);
-                    run.queue.retain(|queued| queued.instance != pick.instance);
-                    run.spares.remove(lane.id());
-                    run.known.extend((*slot != Slot::Warm).then(|| lane.id().clone()));
-                    run.lanes.push(lane);
+            Event::MachineStarted { group, selected, slot, weight, stages, in_place } => self
+                .with_group(group, |run| {
+                    let mut machine_run =
+                        MachineRun::new(selected.clone(), *slot, *weight, stages.clone(), now);
+                    machine_run.opened = record.seq;
+                    machine_run.is_give_back = !run.is_due(machine_run.id());
+                    machine_run.covered = machine_run.is_give_back;
+                    machine_run.reimage = in_place.then(Reimage::default);
+                    run.queue.retain(|queued| queued.instance != selected.instance);
+                    run.spares.remove(machine_run.id());
+                    run.known.extend((*slot != Slot::Warm).then(|| machine_run.id().clone()));
+                    run.machine_runs.push(machine_run);
+                }),
+            Event::StageStarted { instance, stage } => {
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.spans.push(Span { stage: *stage, from: now, to: None });
+                    machine_run.stage_began = record.seq;
+                    machine_run.since = now;
                 })
             }
-            Event::StageStarted { instance, stage } => self.with_lane(instance, |lane| {
-                lane.spans.push(Span { stage: *stage, from: now, to: None });
-                lane.stage_began = record.seq;
-                lane.since = now;
-            }),
             Event::StageEnded { instance, stage } => {
-                self.with_lane(instance, |lane| {
-                    lane.end_span(now);
-                    (lane.since, lane.clean_since) = (now, None);
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.end_span(now);
+                    (machine_run.since, machine_run.clean_since) = (now, None);
                 });
                 // A machine on the spec has validated after all.
                 let validated = |run: &&mut GroupRun| {
-                    matches!(stage, Stage::Surge | Stage::Validate) && run.lane(instance).is_some()
+                    matches!(stage, Stage::Surge | Stage::Validate)
+                        && run.machine_run(instance).is_some()
                 };
                 self.groups
                     .iter_mut()
                     .filter(validated)
                     .for_each(|run| run.note_validated(instance));
             }
-            Event::Covered { instance } => self.with_lane(instance, |lane| lane.covered = true),
+            Event::SurgeAssigned { instance } => {
+                self.with_machine_run(instance, |machine_run| machine_run.covered = true)
+            }
             Event::ReplacementFound { instance, replacement } => {
-                self.with_lane(instance, |lane| lane.replacement = Some(replacement.clone()));
-                if let Some(run) = self.groups.iter_mut().find(|run| run.lane(instance).is_some()) {
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.replacement = Some(replacement.clone())
+                });
+                if let Some(run) =
+                    self.groups.iter_mut().find(|run| run.machine_run(instance).is_some())
+                {
                     run.known.insert(replacement.clone());
                     run.launched.insert(replacement.clone());
                     run.spares.remove(replacement);
                 }
             }
-            Event::ReplacementLost { instance, .. } => self.with_lane(instance, |lane| {
-                lane.replacement = None;
-                lane.clean_since = None;
-            }),
+            Event::ReplacementLost { instance, .. } => {
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.replacement = None;
+                    machine_run.clean_since = None;
+                })
+            }
             Event::PodsListed { instance, owners, ready } => {
-                self.with_lane(instance, |lane| {
-                    lane.listed = Some(owners.iter().cloned().collect());
-                    lane.ready_before = ready.iter().cloned().collect();
-                    lane.since = now;
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.listed = Some(owners.iter().cloned().collect());
+                    machine_run.ready_before = ready.iter().cloned().collect();
+                    machine_run.since = now;
                 });
             }
-            Event::Emptied { instance } => {
-                self.with_lane(instance, |lane| lane.emptied_at = Some(now))
+            Event::NodeEmptied { instance } => {
+                self.with_machine_run(instance, |machine_run| machine_run.emptied_at = Some(now))
             }
-            Event::BootNoted { instance, boot } => self.with_lane(instance, |lane| {
-                lane.reimage.get_or_insert_default().boot_before = Some(boot.clone());
+            Event::BootNoted { instance, boot } => self.with_machine_run(instance, |machine_run| {
+                machine_run.reimage.get_or_insert_default().boot_before = Some(boot.clone());
             }),
             Event::PoolNodeSeen { group, node, step } => self.with_group(group, |run| {
                 run.pool_nodes.insert(node.clone(), *step);
             }),
             Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
             Event::ValidationPassed { instance } => {
-                self.with_lane(instance, |lane| lane.clean_since = Some(now));
+                self.with_machine_run(instance, |machine_run| machine_run.clean_since = Some(now));
             }
             Event::ValidationFailed { instance, .. } => {
-                self.with_lane(instance, |lane| lane.clean_since = None);
+                self.with_machine_run(instance, |machine_run| machine_run.clean_since = None);
             }
-            Event::LaneClosed { instance, fate } => self.close_lane(instance, fate, now),
-            Event::Intended { effect } => self.intend(record.seq, effect, now),
-            Event::Settled { intent, outcome } => self.settle(*intent, outcome, now),
+            Event::MachineEnded { instance, result } => {
+                self.close_machine_run(instance, result, now)
+            }
+            Event::WriteAnnounced { effect } => self.intend(record.seq, effect, now),
+            Event::WriteEnded { intent, outcome } => self.settle(*intent, outcome, now),
             Event::Ended { ending } => {
                 let scaled = std::mem::take(&mut self.scaled).into_keys();
                 self.leftovers.extend(scaled.map(|name| format!("Deployment {name} may still have 2 replicas, as --cloudonly could not scale it back to 1")));
@@ -296,16 +324,22 @@ impl Roll {
         }
     }
 
-    pub(super) fn with_lane(&mut self, instance: &InstanceId, change: impl FnOnce(&mut Lane)) {
+    pub(super) fn with_machine_run(
+        &mut self,
+        instance: &InstanceId,
+        change: impl FnOnce(&mut MachineRun),
+    ) {
         let seq = self.seq;
-        if let Some(lane) = self.open_lanes().find(|lane| lane.id() == instance) {
-            lane.touched = seq;
-            change(lane);
+        if let Some(machine_run) =
+            self.open_machine_runs().find(|machine_run| machine_run.id() == instance)
+        {
+            machine_run.touched = seq;
+            change(machine_run);
         }
     }
 
-    pub(super) fn open_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
-        self.groups.iter_mut().flat_map(|run| &mut run.lanes)
+    pub(super) fn open_machine_runs(&mut self) -> impl Iterator<Item = &mut MachineRun> {
+        self.groups.iter_mut().flat_map(|run| &mut run.machine_runs)
     }
 
     fn follow_target(&mut self, group: &GroupName, from: u32, to: u32, now: Timestamp) {
@@ -321,16 +355,20 @@ impl Roll {
             run.owed = run.owed.saturating_sub(to.saturating_sub(from));
         });
         // A write that the cloud rejected may have been computed from the former size.
-        self.setbacks.retain(|effect, setback| {
-            !(effect.writes_to(group) && setback.fault.kind == FaultKind::Rejected)
+        self.failed_attempts.retain(|effect, attempts| {
+            !(effect.writes_to(group) && attempts.fault.kind == FaultKind::Rejected)
         });
     }
 
-    fn change_driver(&mut self, shift: &Shift, now: Timestamp) {
+    fn change_driver(&mut self, driver_settings: &DriverSettings, now: Timestamp) {
         // Taking the controls again lifts one's own pause, and nobody else's.
-        self.paused_by.take_if(|by| *by == shift.driver);
-        let surge_is_new = shift.options.forced.max_surge != self.options().forced.max_surge;
-        self.shift = Shift { identity: shift.identity.or(&self.shift.identity), ..shift.clone() };
+        self.paused_by.take_if(|by| *by == driver_settings.driver);
+        let surge_is_new =
+            driver_settings.options.forced.max_surge != self.options().forced.max_surge;
+        self.driver_settings = DriverSettings {
+            identity: driver_settings.identity.or(&self.driver_settings.identity),
+            ..driver_settings.clone()
+        };
         self.stopped = None;
         let lost = Outcome::Unknown(Fault::new(FaultKind::LostReply, "the driver stopped"));
         let in_flight = self
@@ -348,20 +386,20 @@ impl Roll {
             run.waits_from = now;
             run.written = self.seq;
             run.surge_cap.take_if(|_| surge_is_new);
-            run.plan.surge.take_if(|_| surge_is_new);
+            run.selection.surge.take_if(|_| surge_is_new);
         }
-        self.go_on(now);
+        self.clear_hold(now);
     }
 
-    pub(super) fn go_on(&mut self, now: Timestamp) {
+    pub(super) fn clear_hold(&mut self, now: Timestamp) {
         let (held, reason) =
             self.hold.take().map_or((None, None), |hold| (hold.group, hold.reason));
         if let (Some(group), Some(Reason::MachinesVanished)) = (&held, reason) {
             self.with_group(group, |run| run.losses_answered = now);
         }
         self.clock_from = now;
-        self.setbacks.clear();
-        self.open_lanes().for_each(Lane::start_afresh);
+        self.failed_attempts.clear();
+        self.open_machine_runs().for_each(MachineRun::forget_approvals_and_checks);
         for run in &mut self.groups {
             run.review_due = self.scope.goal == Goal::Update;
             if held.as_ref().is_none_or(|group| group == run.name()) {
@@ -377,14 +415,16 @@ impl Roll {
             }
             (Cause::OperationFailed, Some(group)) => self.with_group(group, |run| {
                 run.failed = None;
-                for lane in run.lanes.iter_mut().filter(|lane| lane.slot == Slot::Pool) {
-                    lane.renewed_at = None;
+                for machine_run in
+                    run.machine_runs.iter_mut().filter(|machine_run| machine_run.slot == Slot::Pool)
+                {
+                    machine_run.renewed_at = None;
                 }
             }),
             // Whatever we marked is to be looked at and placed again.
             (Cause::NodeChanged, _) => {
-                self.foreign_marks.clear();
-                self.marks.values_mut().for_each(|mark| mark.certainty = Certainty::Perhaps);
+                self.foreign_markers.clear();
+                self.markers.values_mut().for_each(|marker| marker.certainty = Certainty::Perhaps);
             }
             (Cause::Ambiguous, Some(group)) => self
                 .intents
@@ -399,69 +439,80 @@ impl Roll {
     }
 
     /// Takes one machine, or all that are left of a group, out of the roll.
-    fn drop_from(&mut self, group: &GroupName, only: Option<&InstanceId>, why: &str) {
+    fn skip_machines(&mut self, group: &GroupName, only: Option<&InstanceId>, why: &str) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         let meant = |instance: &InstanceId| only.is_none_or(|only| only == instance);
-        self.left.extend(run.waiting().filter(|pick| meant(&pick.instance)).map(|pick| Left {
-            group: group.clone(),
-            instance: pick.instance.clone(),
-            reason: why.to_owned(),
-        }));
-        run.queue.retain(|pick| !meant(&pick.instance));
-        run.deferred.retain(|pick| !meant(&pick.instance));
-        run.parked.retain(|pick| !meant(&pick.instance));
+        self.left.extend(run.waiting().filter(|selected| meant(&selected.instance)).map(
+            |selected| SkippedMachine {
+                group: group.clone(),
+                instance: selected.instance.clone(),
+                reason: why.to_owned(),
+            },
+        ));
+        run.queue.retain(|selected| !meant(&selected.instance));
+        run.deferred.retain(|selected| !meant(&selected.instance));
+        run.parked.retain(|selected| !meant(&selected.instance));
         // Giving surge back is part of clean-up, so only a skip that names the machine ends it.
-        for lane in &mut run.lanes {
-            if meant(lane.id()) && (only.is_some() || !lane.is_give_back) {
-                (lane.dropped, lane.deferring) = (Some(why.to_owned()), false);
+        for machine_run in &mut run.machine_runs {
+            if meant(machine_run.id()) && (only.is_some() || !machine_run.is_give_back) {
+                (machine_run.dropped, machine_run.deferring) = (Some(why.to_owned()), false);
             }
         }
         run.dropped |= only.is_none();
     }
 
-    fn close_lane(&mut self, instance: &InstanceId, fate: &Fate, now: Timestamp) {
-        let Some(run) = self.groups.iter_mut().find(|run| run.lane(instance).is_some()) else {
+    fn close_machine_run(&mut self, instance: &InstanceId, result: &MachineResult, now: Timestamp) {
+        let Some(run) = self.groups.iter_mut().find(|run| run.machine_run(instance).is_some())
+        else {
             return;
         };
-        let Some(mut lane) = run.lanes.extract_if(.., |lane| lane.id() == instance).next() else {
+        let Some(mut machine_run) =
+            run.machine_runs.extract_if(.., |machine_run| machine_run.id() == instance).next()
+        else {
             return;
         };
-        if run.draws_on_surplus(&lane)
-            || (lane.covered && matches!(fate, Fate::Left(_) | Fate::Deferred))
+        if run.draws_on_surplus(&machine_run)
+            || (machine_run.covered
+                && matches!(result, MachineResult::Skipped(_) | MachineResult::Deferred))
         {
-            run.spares.extend(lane.replacement.clone());
+            run.spares.extend(machine_run.replacement.clone());
         }
-        match fate {
-            Fate::Left(_) if lane.is_give_back && lane.covered => {
-                run.lose_surplus(lane.weight);
+        match result {
+            MachineResult::Skipped(_) if machine_run.is_give_back && machine_run.covered => {
+                run.lose_surplus(machine_run.weight);
                 run.kept_surge += 1;
                 self.leftovers
                     .push(format!("{}: surge machine {instance} is still running", run.name()));
             }
-            Fate::Left(_) if lane.is_give_back => {}
-            Fate::Left(reason) => self.left.push(Left {
+            MachineResult::Skipped(_) if machine_run.is_give_back => {}
+            MachineResult::Skipped(reason) => self.left.push(SkippedMachine {
                 group: run.name().clone(),
                 instance: instance.clone(),
                 reason: reason.clone(),
             }),
-            Fate::Deferred => run.deferred.push(lane.pick.clone()),
-            Fate::Prepared | Fate::Vanished => {
+            MachineResult::Deferred => run.deferred.push(machine_run.selected.clone()),
+            MachineResult::Prepared | MachineResult::Vanished => {
                 run.detached.remove(instance);
                 run.deregistered.retain(|(each, _)| each != instance);
             }
-            Fate::Replaced | Fate::Removed | Fate::Reimaged | Fate::Upgraded => {}
+            MachineResult::Replaced
+            | MachineResult::Removed
+            | MachineResult::Reimaged
+            | MachineResult::Upgraded => {}
         }
-        if *fate != Fate::Vanished && lane.reimage.as_ref().is_some_and(Reimage::is_half_done) {
+        if *result != MachineResult::Vanished
+            && machine_run.reimage.as_ref().is_some_and(Reimage::is_half_done)
+        {
             self.leftovers.push(format!(
                 "{}: {instance} has the new model and its old disk; roll again to finish it",
                 run.name()
             ));
         }
-        lane.end_span(now);
-        lane.evictions.clear();
-        lane.fate = Some(fate.clone());
+        machine_run.end_span(now);
+        machine_run.evictions.clear();
+        machine_run.result = Some(result.clone());
         run.since = now;
-        run.close(lane);
+        run.close(machine_run);
     }
 
     /// What is still recorded as ours by now was asked to stay, or is past undoing.
@@ -475,18 +526,18 @@ impl Roll {
         run.surplus = 0;
         run.owed = 0;
         run.limits.clear();
-        if self.shift.cloud_only
-            && self.marks.values().any(|mark| run.known.contains(&mark.instance))
+        if self.driver_settings.cloud_only
+            && self.markers.values().any(|marker| run.known.contains(&marker.instance))
         {
             self.leftovers
                 .push(format!("{group}: --cloudonly could not undo our marks on its Nodes"));
         }
-        self.marks.retain(|_, mark| !run.known.contains(&mark.instance));
+        self.markers.retain(|_, marker| !run.known.contains(&marker.instance));
         run.unpark();
     }
 }
 
-impl Lane {
+impl MachineRun {
     fn end_span(&mut self, now: Timestamp) {
         if let Some(span) = self.spans.last_mut() {
             span.to.get_or_insert(now);

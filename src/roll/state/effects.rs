@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Certainty, Eviction, GroupRun, Intent, Lane, Marked, Roll, Setback};
+use super::{Certainty, Eviction, FailedAttempts, GroupRun, Intent, MachineRun, OwnChange, Roll};
 use crate::{
     fleet::{Fault, FaultKind, InstanceId, OperationEnd, PodRef, Workload},
     roll::{CloudChange, ClusterChange, Departure, Effect, Outcome, Removal, Slot},
@@ -14,14 +14,14 @@ impl Roll {
     /// Anything repeatable counts as ours from its announcement, so clean-up cannot miss it.
     pub(super) fn intend(&mut self, seq: u64, effect: &Effect, now: Timestamp) {
         match effect {
-            Effect::Cluster { instance, change: ClusterChange::Mark { node, mark } } => {
-                let marked = Marked { instance: instance.clone(), certainty: Certainty::Asked };
-                self.marks.entry((node.clone(), *mark)).or_insert(marked);
+            Effect::Cluster { instance, change: ClusterChange::AddMarker { node, marker } } => {
+                let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
+                self.markers.entry((node.clone(), *marker)).or_insert(marked);
             }
             Effect::Cluster { instance, change: ClusterChange::Scale { deployment, from, to } }
                 if to > from =>
             {
-                let marked = Marked { instance: instance.clone(), certainty: Certainty::Asked };
+                let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
                 self.scaled.entry(deployment.clone()).or_insert(marked);
             }
             Effect::Cloud { group, change: CloudChange::Deregister { instance, balancer } } => {
@@ -30,7 +30,9 @@ impl Roll {
                 });
             }
             Effect::Cloud { change: CloudChange::ApplyModel { instance }, .. } => {
-                self.with_lane(instance, |lane| lane.reimage.get_or_insert_default().begun = true);
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.reimage.get_or_insert_default().begun = true
+                });
             }
             _ => {}
         }
@@ -48,8 +50,8 @@ impl Roll {
         let Effect::Cloud { group, change } = intent.effect.clone() else { return };
         self.with_group(&group.name, |run| {
             // The whole group has waited for it, which counts neither as lateness nor as health.
-            for lane in &mut run.lanes {
-                (lane.since, lane.clean_since) = (now, None);
+            for machine_run in &mut run.machine_runs {
+                (machine_run.since, machine_run.clean_since) = (now, None);
             }
             if let OperationEnd::Failed(fault) = end {
                 run.failed = Some((change, fault.clone()));
@@ -66,15 +68,16 @@ impl Roll {
         let Some(mut intent) = self.intents.remove(&seq) else { return };
         let effect = intent.effect.clone();
         match outcome {
-            Outcome::Done | Outcome::Unchanged => drop(self.setbacks.remove(&effect)),
+            Outcome::Done | Outcome::Unchanged => drop(self.failed_attempts.remove(&effect)),
             Outcome::Failed(fault) | Outcome::Unknown(fault) => {
-                let fresh = Setback { first: now, last: now, count: 0, fault: fault.clone() };
-                let setback = self.setbacks.entry(effect.clone()).or_insert(fresh);
-                *setback = Setback {
+                let fresh =
+                    FailedAttempts { first: now, last: now, count: 0, fault: fault.clone() };
+                let attempts = self.failed_attempts.entry(effect.clone()).or_insert(fresh);
+                *attempts = FailedAttempts {
                     last: now,
-                    count: setback.count + 1,
+                    count: attempts.count + 1,
                     fault: fault.clone(),
-                    ..*setback
+                    ..*attempts
                 };
             }
             Outcome::NotDone => {}
@@ -97,11 +100,11 @@ impl Roll {
                     run.written = written;
                     // The whole group has waited for the doubt to be settled, which is not lateness.
                     if intent.doubted.is_some() {
-                        run.lanes.iter_mut().for_each(|lane| lane.since = now);
+                        run.machine_runs.iter_mut().for_each(|machine_run| machine_run.since = now);
                     }
 
                     if matches!(outcome, Outcome::Done | Outcome::Unchanged) {
-                        run.carry_out(change, now);
+                        run.apply_write(change, now);
                     }
                 });
                 if matches!(outcome, Outcome::Unknown(_)) && !change.is_repeatable() {
@@ -121,12 +124,12 @@ impl Roll {
         now: Timestamp,
     ) {
         let done = matches!(outcome, Outcome::Done | Outcome::Unchanged);
-        self.with_lane(instance, |_| ());
+        self.with_machine_run(instance, |_| ());
         match change {
-            ClusterChange::Mark { node, mark } => {
-                let key = (node.clone(), *mark);
-                if settle_claim(&mut self.marks, &key, outcome) {
-                    self.foreign_marks.insert(key);
+            ClusterChange::AddMarker { node, marker } => {
+                let key = (node.clone(), *marker);
+                if settle_claim(&mut self.markers, &key, outcome) {
+                    self.foreign_markers.insert(key);
                 }
             }
             ClusterChange::Scale { deployment, from, to } => {
@@ -141,19 +144,21 @@ impl Roll {
                 }
             }
             ClusterChange::DeletePod { pod, owner } if done => {
-                self.with_lane(instance, |lane| lane.see_off(pod, owner, now));
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.note_departure(pod, owner, now)
+                });
             }
-            ClusterChange::Unmark { node, mark } if done => {
-                drop(self.marks.remove(&(node.clone(), *mark)))
+            ClusterChange::RemoveMarker { node, marker } if done => {
+                drop(self.markers.remove(&(node.clone(), *marker)))
             }
             ClusterChange::DeleteNode { node } if done => {
-                self.marks.retain(|(marked, _), _| marked != node);
+                self.markers.retain(|(marked, _), _| marked != node);
                 self.deleted_nodes.insert(node.uid.clone());
             }
             ClusterChange::RecordBoot { record, .. } if done => {
                 self.boots_written.insert(instance.clone(), record.clone());
             }
-            ClusterChange::Unmark { .. }
+            ClusterChange::RemoveMarker { .. }
             | ClusterChange::DeleteNode { .. }
             | ClusterChange::RecordBoot { .. }
             | ClusterChange::DeletePod { .. } => {}
@@ -168,10 +173,10 @@ impl Roll {
                     }
                     _ => return,
                 };
-                self.setbacks.remove(effect);
-                self.with_lane(instance, |lane| match eviction {
-                    Eviction::Accepted => lane.see_off(pod, owner, now),
-                    _ => drop(lane.evictions.insert(pod.uid.clone(), eviction)),
+                self.failed_attempts.remove(effect);
+                self.with_machine_run(instance, |machine_run| match eviction {
+                    Eviction::Accepted => machine_run.note_departure(pod, owner, now),
+                    _ => drop(machine_run.evictions.insert(pod.uid.clone(), eviction)),
                 });
             }
         }
@@ -179,7 +184,7 @@ impl Roll {
 }
 
 /// Settles whether something that we asked for is ours to undo. True if it is someone else's.
-fn settle_claim<K: Ord>(claims: &mut BTreeMap<K, Marked>, key: &K, outcome: &Outcome) -> bool {
+fn settle_claim<K: Ord>(claims: &mut BTreeMap<K, OwnChange>, key: &K, outcome: &Outcome) -> bool {
     let Some(marked) = claims.get_mut(key) else { return false };
     match (outcome, marked.certainty) {
         (Outcome::Unknown(_), _) => marked.certainty = Certainty::Perhaps,
@@ -194,8 +199,8 @@ fn settle_claim<K: Ord>(claims: &mut BTreeMap<K, Marked>, key: &K, outcome: &Out
     false
 }
 
-impl Lane {
-    fn see_off(&mut self, pod: &PodRef, owner: &Option<Workload>, now: Timestamp) {
+impl MachineRun {
+    fn note_departure(&mut self, pod: &PodRef, owner: &Option<Workload>, now: Timestamp) {
         *self.evicted.entry(owner.clone()).or_default() += 1;
         self.evictions.insert(pod.uid.clone(), Eviction::Accepted);
         self.last_eviction = Some(now);
@@ -205,7 +210,7 @@ impl Lane {
     }
 
     /// A deferral comes too late for a machine whose end was already under way.
-    fn go_through(&mut self) {
+    fn cancel_deferral(&mut self) {
         if std::mem::take(&mut self.deferring) {
             self.dropped = None;
         }
@@ -213,11 +218,11 @@ impl Lane {
 }
 
 impl GroupRun {
-    fn lane_mut(&mut self, instance: &InstanceId) -> Option<&mut Lane> {
-        self.lanes.iter_mut().find(|lane| lane.id() == instance)
+    fn machine_run_mut(&mut self, instance: &InstanceId) -> Option<&mut MachineRun> {
+        self.machine_runs.iter_mut().find(|machine_run| machine_run.id() == instance)
     }
 
-    fn carry_out(&mut self, change: &CloudChange, now: Timestamp) {
+    fn apply_write(&mut self, change: &CloudChange, now: Timestamp) {
         match change {
             CloudChange::Resize { from, to } => {
                 (self.target, self.resized_at) = (*to, Some(now));
@@ -238,22 +243,26 @@ impl GroupRun {
             CloudChange::Terminate { instance, removal } => {
                 self.target = self.target.saturating_sub(removal.shrinkage());
                 self.owed += u32::from(*removal == Removal::Borrow);
-                if self.lane(instance).is_some_and(|lane| self.draws_on_surplus(lane)) {
-                    let weight = self.lane(instance).map_or(0, |lane| lane.weight);
+                if self
+                    .machine_run(instance)
+                    .is_some_and(|machine_run| self.draws_on_surplus(machine_run))
+                {
+                    let weight =
+                        self.machine_run(instance).map_or(0, |machine_run| machine_run.weight);
                     self.surplus = self.surplus.saturating_sub(weight);
                 }
                 self.detached.remove(instance);
                 self.deregistered.retain(|(each, _)| each != instance);
-                if let Some(lane) = self.lane_mut(instance) {
-                    lane.terminated_at = Some(now);
-                    lane.go_through();
-                    lane.since = now;
+                if let Some(machine_run) = self.machine_run_mut(instance) {
+                    machine_run.terminated_at = Some(now);
+                    machine_run.cancel_deferral();
+                    machine_run.since = now;
                 }
             }
             CloudChange::Detach { instance } => {
                 self.detached.insert(instance.clone());
-                if let Some(lane) = self.lane_mut(instance) {
-                    lane.covered = true;
+                if let Some(machine_run) = self.machine_run_mut(instance) {
+                    machine_run.covered = true;
                 }
             }
             CloudChange::Attach { instance, weight } => {
@@ -264,32 +273,36 @@ impl GroupRun {
             CloudChange::Suspend { process } => drop(self.suspended.insert(*process)),
             CloudChange::Resume { process } => drop(self.suspended.remove(process)),
             CloudChange::Deregister { instance, .. } => {
-                if let Some(lane) = self.lane_mut(instance) {
-                    lane.deregistered_at = Some(now);
+                if let Some(machine_run) = self.machine_run_mut(instance) {
+                    machine_run.deregistered_at = Some(now);
                 }
             }
             CloudChange::Register { instance, balancer } => {
                 self.deregistered.remove(&(instance.clone(), balancer.clone()));
             }
             CloudChange::ApplyModel { instance } => {
-                if let Some(lane) = self.lane_mut(instance) {
-                    lane.reimage.get_or_insert_default().model_applied = true;
-                    lane.go_through();
+                if let Some(machine_run) = self.machine_run_mut(instance) {
+                    machine_run.reimage.get_or_insert_default().model_applied = true;
+                    machine_run.cancel_deferral();
                 }
             }
             CloudChange::Reimage { instance } => {
                 self.excused.remove(instance);
-                if let Some(lane) = self.lane_mut(instance) {
-                    lane.reimage.get_or_insert_default().done = true;
-                    (lane.renewed_at, lane.since) = (Some(now), now);
+                if let Some(machine_run) = self.machine_run_mut(instance) {
+                    machine_run.reimage.get_or_insert_default().done = true;
+                    (machine_run.renewed_at, machine_run.since) = (Some(now), now);
                 }
             }
             CloudChange::UpgradePool { .. } => {
-                for lane in self.lanes.iter_mut().filter(|lane| lane.slot == Slot::Pool) {
-                    (lane.renewed_at, lane.since) = (Some(now), now);
+                for machine_run in self
+                    .machine_runs
+                    .iter_mut()
+                    .filter(|machine_run| machine_run.slot == Slot::Pool)
+                {
+                    (machine_run.renewed_at, machine_run.since) = (Some(now), now);
                 }
             }
-            CloudChange::PointAt { .. } => (self.way_back, self.review_due) = (None, true),
+            CloudChange::PointAt { .. } => (self.rollback, self.review_due) = (None, true),
             CloudChange::AbortPool => self.pool_aborted = true,
             CloudChange::DeleteGroup => self.deleted = true,
             CloudChange::DeleteTemplate { .. } => self.template = None,

@@ -7,29 +7,29 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Lane, Reimage};
+use super::{MachineRun, Reimage};
 use crate::{
     fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
-    roll::{CloudChange, GroupPlan, Limit, Pick, PoolStep},
+    roll::{CloudChange, GroupSelection, Limit, PoolStep, SelectedMachine},
 };
 
 #[derive(Clone, Debug)]
 pub struct GroupRun {
     /// Its picks have moved to `queue`.
-    pub plan: GroupPlan,
+    pub selection: GroupSelection,
     pub phase: GroupPhase,
     pub since: Timestamp,
     /// A wait for the cloud or a Node to show a change begins again here. An answer to another group's
     /// hold does not move it, because that group may be held until this one goes on.
     pub waits_from: Timestamp,
-    pub queue: VecDeque<Pick>,
+    pub queue: VecDeque<SelectedMachine>,
     /// To be tried again once the queue is empty.
-    pub deferred: Vec<Pick>,
+    pub deferred: Vec<SelectedMachine>,
     /// For when the group begins anew: in the next window, or after its clean-up.
-    pub parked: Vec<Pick>,
-    pub lanes: Vec<Lane>,
+    pub parked: Vec<SelectedMachine>,
+    pub machine_runs: Vec<MachineRun>,
     /// Shared, as the state is copied for every snapshot.
-    closed: Vec<Arc<Lane>>,
+    closed: Vec<Arc<MachineRun>>,
     /// Each machine's places in `closed`.
     closed_at: BTreeSet<(InstanceId, usize)>,
     /// Every machine that has been selected and is not renewed yet, skipped ones too.
@@ -69,7 +69,7 @@ pub struct GroupRun {
     /// Capacity is on order that no lane wants any more.
     pub withdrawing: bool,
     /// The write that a person has asked for to roll back, until it is made.
-    pub way_back: Option<CloudChange>,
+    pub rollback: Option<CloudChange>,
     /// Stands from a failed canary until the group's spec changes.
     pub caution: Option<String>,
     /// Each limit that we changed: as found, and as written.
@@ -103,18 +103,18 @@ pub enum GroupPhase {
 }
 
 impl GroupRun {
-    pub(super) fn new(mut plan: GroupPlan, now: Timestamp) -> Self {
-        let queue: VecDeque<_> = std::mem::take(&mut plan.picks).into();
+    pub(super) fn new(mut selection: GroupSelection, now: Timestamp) -> Self {
+        let queue: VecDeque<_> = std::mem::take(&mut selection.machines).into();
         Self {
             excused: queue.iter().filter(|p| p.unhealthy).map(|p| p.instance.clone()).collect(),
-            selected: queue.iter().map(|pick| pick.instance.clone()).collect(),
+            selected: queue.iter().map(|selected| selected.instance.clone()).collect(),
             validated: BTreeSet::new(),
-            plan,
+            selection,
             phase: GroupPhase::Queued,
             since: now,
             waits_from: now,
             queue,
-            lanes: Vec::new(),
+            machine_runs: Vec::new(),
             closed: Vec::new(),
             closed_at: BTreeSet::new(),
             review_due: false,
@@ -136,7 +136,7 @@ impl GroupRun {
             parked: Vec::new(),
             surge_cap: None,
             withdrawing: false,
-            way_back: None,
+            rollback: None,
             caution: None,
             limits: BTreeMap::new(),
             suspended: BTreeSet::new(),
@@ -155,27 +155,28 @@ impl GroupRun {
     }
 
     pub fn name(&self) -> &GroupName {
-        &self.plan.group.name
+        &self.selection.group.name
     }
 
-    pub fn lane(&self, instance: &InstanceId) -> Option<&Lane> {
-        self.lanes.iter().find(|lane| lane.id() == instance)
+    pub fn machine_run(&self, instance: &InstanceId) -> Option<&MachineRun> {
+        self.machine_runs.iter().find(|machine_run| machine_run.id() == instance)
     }
 
-    pub fn closed(&self) -> impl DoubleEndedIterator<Item = &Lane> {
+    pub fn closed(&self) -> impl DoubleEndedIterator<Item = &MachineRun> {
         self.closed.iter().map(Arc::as_ref)
     }
 
-    pub(super) fn close(&mut self, lane: Lane) {
-        self.closed_at.insert((lane.id().clone(), self.closed.len()));
-        self.closed.push(lane.into());
+    pub(super) fn close(&mut self, machine_run: MachineRun) {
+        self.closed_at.insert((machine_run.id().clone(), self.closed.len()));
+        self.closed.push(machine_run.into());
     }
 
     /// The lane of `instance` has passed a validation, and so has its new machine or disk.
     pub(super) fn note_validated(&mut self, instance: &InstanceId) {
         self.caution = None;
-        let Some(lane) = self.lane(instance) else { return };
-        let (replacement, is_renewed) = (lane.replacement.clone(), lane.renewed_at.is_some());
+        let Some(machine_run) = self.machine_run(instance) else { return };
+        let (replacement, is_renewed) =
+            (machine_run.replacement.clone(), machine_run.renewed_at.is_some());
         self.validated.extend(replacement);
         if is_renewed {
             self.selected.remove(instance);
@@ -184,47 +185,57 @@ impl GroupRun {
     }
 
     /// The machine's open lane, and then its closed ones.
-    pub fn lanes_of(&self, instance: &InstanceId) -> impl Iterator<Item = &Lane> + use<'_> {
+    pub fn machine_runs_of(
+        &self,
+        instance: &InstanceId,
+    ) -> impl Iterator<Item = &MachineRun> + use<'_> {
         let places = self.closed_at.range((instance.clone(), 0)..(instance.clone(), usize::MAX));
-        self.lane(instance).into_iter().chain(places.map(|(_, place)| &*self.closed[*place]))
+        self.machine_run(instance).into_iter().chain(places.map(|(_, place)| &*self.closed[*place]))
     }
 
     /// Queued, or in a lane.
     pub fn is_due(&self, instance: &InstanceId) -> bool {
-        self.lane(instance).is_some() || self.queue.iter().any(|pick| pick.instance == *instance)
+        self.machine_run(instance).is_some()
+            || self.queue.iter().any(|selected| selected.instance == *instance)
     }
 
     /// The machines that have no lane yet.
-    pub fn waiting(&self) -> impl Iterator<Item = &Pick> {
+    pub fn waiting(&self) -> impl Iterator<Item = &SelectedMachine> {
         self.queue.iter().chain(&self.deferred).chain(&self.parked)
     }
 
     pub fn is_set_aside(&self, instance: &InstanceId) -> bool {
-        self.deferred.iter().chain(&self.parked).any(|pick| pick.instance == *instance)
+        self.deferred.iter().chain(&self.parked).any(|selected| selected.instance == *instance)
     }
 
     pub fn has_closed(&self, instance: &InstanceId) -> bool {
-        self.lanes_of(instance).any(|lane| lane.fate.is_some())
+        self.machine_runs_of(instance).any(|machine_run| machine_run.result.is_some())
     }
 
     pub fn has_terminated(&self, instance: &InstanceId) -> bool {
-        self.lanes_of(instance).any(|lane| lane.terminated_at.is_some())
+        self.machine_runs_of(instance).any(|machine_run| machine_run.terminated_at.is_some())
     }
 
     /// The machine's reimage, once it has begun.
     pub fn reimage_of(&self, instance: &InstanceId) -> Option<&Reimage> {
-        self.lanes_of(instance)
-            .filter_map(|lane| lane.reimage.as_ref())
+        self.machine_runs_of(instance)
+            .filter_map(|machine_run| machine_run.reimage.as_ref())
             .find(|reimage| reimage.begun)
     }
 
     /// Whether ending this lane gives back capacity that we added.
-    pub fn draws_on_surplus(&self, lane: &Lane) -> bool {
-        lane.covered && lane.terminated_at.is_none() && !self.detached.contains(lane.id())
+    pub fn draws_on_surplus(&self, machine_run: &MachineRun) -> bool {
+        machine_run.covered
+            && machine_run.terminated_at.is_none()
+            && !self.detached.contains(machine_run.id())
     }
 
     fn promised(&self) -> u32 {
-        self.lanes.iter().filter(|lane| self.draws_on_surplus(lane)).map(|lane| lane.weight).sum()
+        self.machine_runs
+            .iter()
+            .filter(|machine_run| self.draws_on_surplus(machine_run))
+            .map(|machine_run| machine_run.weight)
+            .sum()
     }
 
     /// Capacity that we added and no lane counts on.
@@ -246,10 +257,14 @@ impl GroupRun {
     pub(super) fn lose_surplus(&mut self, units: u32) {
         self.surplus = self.surplus.saturating_sub(units);
         while self.promised() > self.surplus {
-            let Some(last) = self.lanes.iter().rposition(|lane| self.draws_on_surplus(lane)) else {
+            let Some(last) = self
+                .machine_runs
+                .iter()
+                .rposition(|machine_run| self.draws_on_surplus(machine_run))
+            else {
                 break;
             };
-            self.lanes[last].covered = false;
+            self.machine_runs[last].covered = false;
         }
         if self.free_surplus() == 0 {
             self.spares.clear();

@@ -3,7 +3,7 @@
 mod apply;
 mod effects;
 mod group;
-mod lane;
+mod machine_run;
 mod order;
 mod steering;
 
@@ -15,15 +15,15 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 pub use group::{GroupPhase, GroupRun};
-pub use lane::{Eviction, Hook, HookRun, Lane, Reimage, Span};
+pub use machine_run::{Eviction, HookRun, HookStatus, MachineRun, Reimage, Span};
 
 use super::{
-    Effect, Ending, Grants, GroupPlan, Hold, Landmark, Left, Options, Plan, Scope, Shift,
-    StopReason, Timings,
+    DriverSettings, Effect, Ending, Grants, GroupSelection, Hold, Options, Scope, Selection,
+    SkippedMachine, StopReason, TimelineEvent, Timings,
 };
 use crate::fleet::{
-    BootRecord, Boots, ClusterName, Fault, GroupName, InstanceId, Mark, NodeName, NodeRef, NodeUid,
-    ObjectName, Operation, Person, RollId, Workload,
+    BootRecord, Boots, ClusterName, Fault, GroupName, InstanceId, NodeMarker, NodeName, NodeRef,
+    NodeUid, ObjectName, Operation, Person, RollId, Workload,
 };
 
 /// How long after its reply was lost, or after its driver lost the lease, a write can still come to
@@ -38,7 +38,7 @@ pub struct Roll {
     pub started: Timestamp,
     pub seq: u64,
     pub scope: Scope,
-    pub shift: Shift,
+    pub driver_settings: DriverSettings,
     pub paused_by: Option<Person>,
     pub hold: Option<Hold>,
     pub aborting: bool,
@@ -46,7 +46,7 @@ pub struct Roll {
     pub stopped: Option<StopReason>,
     pub ended: Option<(Ending, Timestamp)>,
     pub groups: Vec<GroupRun>,
-    pub left: Vec<Left>,
+    pub left: Vec<SkippedMachine>,
     left_at_start: usize,
     /// Changes of ours that could not be undone.
     pub leftovers: Vec<String>,
@@ -57,25 +57,25 @@ pub struct Roll {
     pub lost_writes: BTreeMap<Effect, Timestamp>,
     /// When the last of them can no longer take effect, or could not.
     pub lost_writes_end: Timestamp,
-    pub marks: BTreeMap<(NodeRef, Mark), Marked>,
+    pub markers: BTreeMap<(NodeRef, NodeMarker), OwnChange>,
     /// Marks that turned out to be there already, so they are not ours to undo.
-    pub foreign_marks: BTreeSet<(NodeRef, Mark)>,
+    pub foreign_markers: BTreeSet<(NodeRef, NodeMarker)>,
     pub deleted_nodes: BTreeSet<NodeUid>,
     /// Our last write to each machine's boot record.
     pub boots_written: BTreeMap<InstanceId, Option<BootRecord>>,
     pub grants: Grants,
     /// Deployments that are, or may be, at two replicas by our hand, and for which machine.
-    pub scaled: BTreeMap<ObjectName, Marked>,
+    pub scaled: BTreeMap<ObjectName, OwnChange>,
     /// Those that are not to be scaled up for that machine again.
     pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
     /// Every machine that has been deferred.
     pub deferred: BTreeSet<InstanceId>,
-    pub landmarks: Vec<Arc<Landmark>>,
+    pub timeline_events: Vec<Arc<TimelineEvent>>,
     pub inherited_timings: Timings,
     /// As it was at the start. Not known for a roll that the first release began.
     pub control_plane_size: Option<u32>,
     pub etcd_members: Option<u32>,
-    pub setbacks: BTreeMap<Effect, Setback>,
+    pub failed_attempts: BTreeMap<Effect, FailedAttempts>,
     /// No deadline counts time before this: a pause, a hold or an absent driver is not lateness.
     pub clock_from: Timestamp,
 }
@@ -96,7 +96,7 @@ pub struct Intent {
 
 /// A mark that is, or may be, ours.
 #[derive(Clone, Debug)]
-pub struct Marked {
+pub struct OwnChange {
     pub instance: InstanceId,
     pub certainty: Certainty,
 }
@@ -110,7 +110,7 @@ pub enum Certainty {
 }
 
 #[derive(Clone, Debug)]
-pub struct Setback {
+pub struct FailedAttempts {
     pub first: Timestamp,
     pub last: Timestamp,
     pub count: u32,
@@ -127,7 +127,7 @@ pub struct Progress {
 
 impl Roll {
     pub fn options(&self) -> &Options {
-        &self.shift.options
+        &self.driver_settings.options
     }
 
     pub fn is_over(&self) -> bool {
@@ -138,47 +138,60 @@ impl Roll {
         self.groups.iter().find(|run| run.name() == name)
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = (&GroupRun, &Lane)> {
-        self.groups.iter().flat_map(|run| run.lanes.iter().map(move |lane| (run, lane)))
+    pub fn machine_runs(&self) -> impl Iterator<Item = (&GroupRun, &MachineRun)> {
+        self.groups
+            .iter()
+            .flat_map(|run| run.machine_runs.iter().map(move |machine_run| (run, machine_run)))
     }
 
     /// The name of the Node that a machine in progress has had at any time in this roll.
     pub fn former_node(&self, instance: &InstanceId) -> Option<&NodeName> {
-        let marked = self.marks.iter().find(|(_, marked)| marked.instance == *instance);
-        let picked = || self.groups.iter().find_map(|run| run.lane(instance)?.pick.node.as_ref());
+        let marked = self.markers.iter().find(|(_, marked)| marked.instance == *instance);
+        let picked =
+            || self.groups.iter().find_map(|run| run.machine_run(instance)?.selected.node.as_ref());
         marked.map(|((node, _), _)| &node.name).or_else(picked)
     }
 
-    pub fn closed_lanes(&self) -> impl Iterator<Item = &Lane> {
+    pub fn closed_machine_runs(&self) -> impl Iterator<Item = &MachineRun> {
         self.groups.iter().flat_map(GroupRun::closed)
     }
 
     /// Closed or open, each group's in the order that they ended.
-    pub fn all_lanes(&self) -> impl DoubleEndedIterator<Item = (&GroupRun, &Lane)> {
-        self.groups
-            .iter()
-            .flat_map(|run| run.closed().chain(&run.lanes).map(move |lane| (run, lane)))
+    pub fn all_machine_runs(&self) -> impl DoubleEndedIterator<Item = (&GroupRun, &MachineRun)> {
+        self.groups.iter().flat_map(|run| {
+            run.closed().chain(&run.machine_runs).map(move |machine_run| (run, machine_run))
+        })
     }
 
     /// Machines that were given the model and not reimaged.
     pub fn boots(&self) -> Boots {
-        let lanes = self.all_lanes().map(|(_, lane)| lane);
-        let half = |lane: &&Lane| lane.reimage.as_ref().is_some_and(Reimage::is_half_done);
+        let machine_runs = self.all_machine_runs().map(|(_, machine_run)| machine_run);
+        let half = |machine_run: &&MachineRun| {
+            machine_run.reimage.as_ref().is_some_and(Reimage::is_half_done)
+        };
         let record = BootRecord { awaits_reimage: true, ..BootRecord::default() };
-        lanes.filter(half).map(|lane| (lane.id().clone(), record.clone())).collect()
+        machine_runs
+            .filter(half)
+            .map(|machine_run| (machine_run.id().clone(), record.clone()))
+            .collect()
     }
 
     pub fn progress(&self) -> Progress {
-        let due = |lane: &&Lane| !lane.is_give_back;
-        let done = self.closed_lanes().filter(due).filter(|lane| lane.is_done()).count();
+        let due = |machine_run: &&MachineRun| !machine_run.is_give_back;
+        let done = self
+            .closed_machine_runs()
+            .filter(due)
+            .filter(|machine_run| machine_run.is_done())
+            .count();
         let skipped = self.left.len() - self.left_at_start;
-        let open = |run: &GroupRun| run.waiting().count() + run.lanes.iter().filter(due).count();
+        let open =
+            |run: &GroupRun| run.waiting().count() + run.machine_runs.iter().filter(due).count();
         let (timings, remaining): (_, usize) = (self.timings(), self.groups.iter().map(open).sum());
         let times = self
             .groups
             .iter()
             .filter(|run| open(run) > 0)
-            .map(|run| timings.of_group(&run.plan, open(run), &self.shift));
+            .map(|run| timings.of_group(&run.selection, open(run), &self.driver_settings));
         Progress {
             done,
             total: done + remaining + skipped,
@@ -187,19 +200,23 @@ impl Roll {
     }
 
     /// What is still to do, as if it were planned now.
-    pub fn rest(&self) -> Plan {
+    pub fn rest(&self) -> Selection {
         let part = |run: &GroupRun| {
-            let in_lanes = run
-                .lanes
-                .iter()
-                .filter(|lane| lane.can_be_put_back() || run.plan.upgrade.is_some());
-            GroupPlan {
-                picks: in_lanes.map(|lane| &lane.pick).chain(run.waiting()).cloned().collect(),
-                ..run.plan.clone()
+            let in_machine_runs = run.machine_runs.iter().filter(|machine_run| {
+                machine_run.can_be_put_back() || run.selection.upgrade.is_some()
+            });
+            GroupSelection {
+                machines: in_machine_runs
+                    .map(|machine_run| &machine_run.selected)
+                    .chain(run.waiting())
+                    .cloned()
+                    .collect(),
+                ..run.selection.clone()
             }
         };
-        let groups = self.groups.iter().map(part).filter(|part| !part.picks.is_empty()).collect();
-        Plan {
+        let groups =
+            self.groups.iter().map(part).filter(|part| !part.machines.is_empty()).collect();
+        Selection {
             groups,
             left: self.left.clone(),
             already_unready: Vec::new(),

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{GroupPhase, GroupRun, Roll};
 use crate::{
     fleet::{InstanceId, Spec},
-    roll::{CloudChange, Lane, Pick, Remedy, Slot},
+    roll::{CloudChange, MachineRun, Remedy, SelectedMachine, Slot},
 };
 
 impl Roll {
@@ -17,13 +17,14 @@ impl Roll {
 
     pub(super) fn defer(&mut self, instance: &InstanceId) {
         self.deferred.insert(instance.clone());
-        self.with_lane(instance, |lane| {
-            (lane.dropped, lane.deferring) = (Some("deferred".to_owned()), true)
+        self.with_machine_run(instance, |machine_run| {
+            (machine_run.dropped, machine_run.deferring) = (Some("deferred".to_owned()), true)
         });
         for run in &mut self.groups {
-            run.deferred
-                .extend(run.queue.iter().filter(|pick| pick.instance == *instance).cloned());
-            run.queue.retain(|pick| pick.instance != *instance);
+            run.deferred.extend(
+                run.queue.iter().filter(|selected| selected.instance == *instance).cloned(),
+            );
+            run.queue.retain(|selected| selected.instance != *instance);
         }
     }
 
@@ -32,43 +33,51 @@ impl Roll {
         match remedy {
             Remedy::Defer { instance } => self.defer(instance),
             Remedy::ExtendSoak { instance, by } => {
-                self.with_lane(instance, |lane| lane.soak_extra += *by)
+                self.with_machine_run(instance, |machine_run| machine_run.soak_extra += *by)
             }
-            Remedy::EndSoak { instance } => self.with_lane(instance, |lane| lane.end_soak(now)),
-            Remedy::WaitLonger { instance } => self.with_lane(instance, |lane| lane.since = now),
+            Remedy::EndSoak { instance } => {
+                self.with_machine_run(instance, |machine_run| machine_run.end_soak(now))
+            }
+            Remedy::WaitLonger { instance } => {
+                self.with_machine_run(instance, |machine_run| machine_run.since = now)
+            }
             Remedy::LessSurge { group, surge } => {
                 self.with_group(group, |run| run.surge_cap = Some(*surge))
             }
             Remedy::RollBack { group, template, version, .. } => self.with_group(group, |run| {
-                run.way_back =
+                run.rollback =
                     Some(CloudChange::PointAt { template: template.clone(), version: *version });
             }),
-            _ => self.open_lanes().for_each(|lane| lane.since = now),
+            _ => self.open_machine_runs().for_each(|machine_run| machine_run.since = now),
         }
         if self.hold.is_some() {
-            self.go_on(now);
+            self.clear_hold(now);
         }
     }
 }
 
 impl GroupRun {
-    pub(super) fn enqueue(&mut self, pick: Pick) {
-        self.selected.insert(pick.instance.clone());
-        if pick.unhealthy {
-            self.excused.insert(pick.instance.clone());
-            self.queue.push_front(pick);
+    pub(super) fn enqueue(&mut self, selected: SelectedMachine) {
+        self.selected.insert(selected.instance.clone());
+        if selected.unhealthy {
+            self.excused.insert(selected.instance.clone());
+            self.queue.push_front(selected);
         } else {
-            self.queue.push_back(pick);
+            self.queue.push_back(selected);
         }
     }
 
     /// Their surge machines become spares.
-    pub(super) fn requeue(&mut self, meant: impl Fn(&Lane) -> bool) {
-        for lane in
-            self.lanes.extract_if(.., |lane| meant(lane)).collect::<Vec<_>>().into_iter().rev()
+    pub(super) fn requeue(&mut self, meant: impl Fn(&MachineRun) -> bool) {
+        for machine_run in self
+            .machine_runs
+            .extract_if(.., |machine_run| meant(machine_run))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
         {
-            self.spares.extend(lane.replacement);
-            self.queue.push_front(lane.pick);
+            self.spares.extend(machine_run.replacement);
+            self.queue.push_front(machine_run.selected);
         }
     }
 
@@ -89,35 +98,35 @@ impl GroupRun {
     pub(super) fn review(
         &mut self,
         spec: &Spec,
-        added: &[Pick],
+        added: &[SelectedMachine],
         unhealthy: &[InstanceId],
         kept: &[InstanceId],
     ) {
         self.review_due = false;
-        if self.plan.spec != *spec {
-            (self.plan.spec, self.caution) = (spec.clone(), None);
+        if self.selection.spec != *spec {
+            (self.selection.spec, self.caution) = (spec.clone(), None);
             self.spec_has_changed = true;
             // A surge machine on the former spec stands in for nobody; its lane begins again.
             let detached = self.detached.clone();
-            self.requeue(|lane| {
-                let is_moot = kept.contains(lane.id())
-                    || (lane.slot == Slot::Surge && !detached.contains(lane.id()));
-                is_moot && !lane.is_taken() && lane.dropped.is_none()
+            self.requeue(|machine_run| {
+                let is_moot = kept.contains(machine_run.id())
+                    || (machine_run.slot == Slot::Surge && !detached.contains(machine_run.id()));
+                is_moot && !machine_run.is_taken() && machine_run.dropped.is_none()
             });
         }
-        self.queue.retain(|pick| !kept.contains(&pick.instance));
-        self.deferred.retain(|pick| !kept.contains(&pick.instance));
+        self.queue.retain(|selected| !kept.contains(&selected.instance));
+        self.deferred.retain(|selected| !kept.contains(&selected.instance));
         self.selected.retain(|id| !kept.contains(id));
-        for pick in added {
-            if !self.spares.contains(&pick.instance) {
-                self.enqueue(pick.clone());
+        for selected in added {
+            if !self.spares.contains(&selected.instance) {
+                self.enqueue(selected.clone());
             }
         }
         let failing_by_itself: Vec<_> =
             unhealthy.iter().filter(|id| self.reimage_of(id).is_none()).cloned().collect();
         self.excused.extend(failing_by_itself);
-        for pick in &mut self.queue {
-            pick.unhealthy = unhealthy.contains(&pick.instance);
+        for selected in &mut self.queue {
+            selected.unhealthy = unhealthy.contains(&selected.instance);
         }
     }
 }

@@ -3,34 +3,34 @@
 
 use serde_json::{Value, json};
 
-use super::{Rig, pass, rest};
+use super::{Harness, pass, rest};
 use crate::{
     cluster::Feed,
     driver::Refusal,
-    fleet::{Fault, FaultKind, Lifecycle, Mark, Node, Role, Source, Status},
+    fleet::{Fault, FaultKind, Lifecycle, Node, NodeMarker, Role, Source, Status},
     roll::{
-        Allowance, Amount, Cause, CloudChange, Effect, Ending, Options, Pace, PlanError,
+        Allowance, Amount, Cause, CloudChange, Effect, Ending, Options, Pace, SelectionError,
         SurgeMethod,
     },
     sim::{scenario::Image, state::State},
 };
 
 /// Surge 0 and unavailable 1, unless `more` says otherwise.
-fn rig(groups: &str, more: Value) -> Rig {
+fn harness(groups: &str, more: Value) -> Harness {
     let mut options = json!({"cluster": {"maxSurge": 0}, "validation_timeout": "3m"});
     options.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
-    Rig::new(&format!("{{zones: 1, boot: 10s, groups: [{groups}]}}"), options)
+    Harness::new(&format!("{{zones: 1, boot: 10s, groups: [{groups}]}}"), options)
 }
 
 /// Workers A and B, control plane M and bastion X; `stale` names those that are outdated.
-fn fleet(stale: &str, more: Value) -> Rig {
+fn fleet(stale: &str, more: Value) -> Harness {
     let group = |(name, role, size): (&str, &str, u32)| {
         format!(
             "{{name: {name}, role: {role}, size: {size}, outdated: {}}}",
             size * u32::from(stale.contains(name))
         )
     };
-    rig(
+    harness(
         &[("A", "Node", 3), ("B", "Node", 3), ("M", "ControlPlane", 2), ("X", "Bastion", 1)]
             .map(group)
             .join(","),
@@ -38,8 +38,8 @@ fn fleet(stale: &str, more: Value) -> Rig {
     )
 }
 
-fn workers(size: u32, stale: u32, pace: Value) -> Rig {
-    rig(
+fn workers(size: u32, stale: u32, pace: Value) -> Harness {
+    harness(
         &format!("{{name: A, size: {size}, outdated: {stale}}}"),
         json!({"cluster": pace, "validate_count": 1}),
     )
@@ -73,14 +73,14 @@ impl State {
 }
 
 /// Adds the pod that `FAILS` breaks.
-async fn with_dns(rig: Rig) -> Rig {
-    rig.edit(|state| state.set_dns_failing(false));
+async fn with_dns(harness: Harness) -> Harness {
+    harness.edit(|state| state.set_dns_failing(false));
     pass(20).await;
-    rig
+    harness
 }
 
-fn once_short(rig: &Rig, name: &'static str, harm: fn(&mut State)) {
-    rig.after_write(move |state, effect| {
+fn once_short(harness: &Harness, name: &'static str, harm: fn(&mut State)) {
+    harness.after_write(move |state, effect| {
         if matches!(effect, Effect::Cloud { group, change: CloudChange::Terminate { .. } } if group.name.as_ref() == name) {
             harm(state);
         }
@@ -93,22 +93,23 @@ const ERRS: (fn(&mut State), Cause) = (State::break_a_watch, Cause::StaleData);
 #[tokio::test(start_paused = true)]
 async fn case_01_any_error_in_a_group_stops_the_whole_roll() {
     let scenario = "{groups: [{name: A, size: 1, outdated: 1}, {name: B, size: 1, outdated: 1}], workloads: [{name: w, replicas: 2, minAvailable: 2}]}";
-    let rig = Rig::new(scenario, json!({"forecast": false}));
-    rig.roll().await.assert_held(Cause::Drain, "cannot be evicted");
+    let harness = Harness::new(scenario, json!({"forecast": false}));
+    harness.roll().await.assert_held(Cause::Drain, "cannot be evicted");
     assert!(
-        rig.writes("").iter().all(|write| !write.contains(" B")) && rig.terminations().is_empty()
+        harness.writes("").iter().all(|write| !write.contains(" B"))
+            && harness.terminations().is_empty()
     );
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_02_roles_go_in_order_and_each_node_is_tainted_once_before_its_cordon() {
-    let rig = fleet("ABMX", json!({}));
-    rig.complete().await;
-    assert_eq!(rig.terminations(), "XMMAAABBB");
-    assert_eq!(rig.writes("cordon").len(), 8);
-    for cordon in rig.writes("cordon") {
+    let harness = fleet("ABMX", json!({}));
+    harness.complete().await;
+    assert_eq!(harness.terminations(), "XMMAAABBB");
+    assert_eq!(harness.writes("cordon").len(), 8);
+    for cordon in harness.writes("cordon") {
         let node = cordon.strip_prefix("cordon").unwrap();
-        let own: Vec<_> = rig
+        let own: Vec<_> = harness
             .writes("")
             .iter()
             .filter_map(|write| write.strip_suffix(node).map(String::from))
@@ -122,65 +123,70 @@ async fn case_02_roles_go_in_order_and_each_node_is_tainted_once_before_its_cord
 
 #[tokio::test(start_paused = true)]
 async fn case_03_cloudonly_touches_only_the_cloud() {
-    let mut rig = with_dns(fleet("ABMX", json!({"cluster": {}}))).await;
-    rig.edit(FAILS.0);
-    rig.shift.cloud_only = true;
-    rig.complete().await;
-    assert_eq!((rig.terminations().as_str(), rig.writes("").len()), ("XMMAAABBB", 9));
-    assert!(rig.edit(|state| state.lease.is_none() && state.documents.is_empty()));
+    let mut harness = with_dns(fleet("ABMX", json!({"cluster": {}}))).await;
+    harness.edit(FAILS.0);
+    harness.driver_settings.cloud_only = true;
+    harness.complete().await;
+    assert_eq!((harness.terminations().as_str(), harness.writes("").len()), ("XMMAAABBB", 9));
+    assert!(harness.edit(|state| state.lease.is_none() && state.config_maps.is_empty()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_04_turning_validation_failures_off_is_a_recorded_override() {
-    let rig = with_dns(fleet("ABMX", json!({"fail_on_validate_error": false}))).await;
-    rig.edit(FAILS.0);
-    assert!(rig.complete().await.told("OVERRIDE by driver (--fail-on-validate-error=false)") >= 9);
-    assert_eq!(rig.terminations(), "XMMAAABBB");
+    let harness = with_dns(fleet("ABMX", json!({"fail_on_validate_error": false}))).await;
+    harness.edit(FAILS.0);
+    assert!(
+        harness.complete().await.told("OVERRIDE by driver (--fail-on-validate-error=false)") >= 9
+    );
+    assert_eq!(harness.terminations(), "XMMAAABBB");
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_05_07_nothing_stale_or_no_group_touches_nothing() {
-    for rig in [fleet("", json!({})), rig("", json!({}))] {
-        assert_eq!(rig.roll().await.refusal, Some(Refusal::NothingToDo));
-        assert_eq!(rig.writes(""), [""; 0]);
+    for harness in [fleet("", json!({})), harness("", json!({}))] {
+        assert_eq!(harness.roll().await.refusal, Some(Refusal::NothingToDo));
+        assert_eq!(harness.writes(""), [""; 0]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_06_force_replaces_current_machines_once() {
-    let mut rig = fleet("", json!({}));
-    rig.scope.demand.force = true;
-    let last = rig.complete().await;
-    assert_eq!(rig.terminations(), "XMMAAABBB");
+    let mut harness = fleet("", json!({}));
+    harness.scope.criteria.force = true;
+    let last = harness.complete().await;
+    assert_eq!(harness.terminations(), "XMMAAABBB");
     assert!(last.groups.iter().all(|group| group.status == Status::UpToDate));
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_08_an_unknown_role_is_refused() {
-    let rig = fleet("ABMX", json!({}));
-    rig.edit(|state| state.group("B").group.role = Role::Unknown);
-    assert_eq!(rig.roll().await.refusal, Some(Refusal::Plan(PlanError::UnknownRole("B".into()))));
-    assert_eq!(rig.writes(""), [""; 0]);
+    let harness = fleet("ABMX", json!({}));
+    harness.edit(|state| state.group("B").group.role = Role::Unknown);
+    assert_eq!(
+        harness.roll().await.refusal,
+        Some(Refusal::Selection(SelectionError::UnknownRole("B".into())))
+    );
+    assert_eq!(harness.writes(""), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_09_11_18_an_unattributed_failure_lets_only_the_bastion_go() {
     for (stale, terminated) in [("ABMX", "X"), ("A", "")] {
-        let rig = with_dns(fleet(stale, json!({}))).await;
-        rig.edit(FAILS.0);
-        rig.roll().await.assert_held(Cause::Validation, "CrashLoopBackOff");
-        assert_eq!(rig.terminations(), terminated);
+        let harness = with_dns(fleet(stale, json!({}))).await;
+        harness.edit(FAILS.0);
+        harness.roll().await.assert_held(Cause::Validation, "CrashLoopBackOff");
+        assert_eq!(harness.terminations(), terminated);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_10_12_a_cluster_that_cannot_be_read_lets_nothing_go() {
     for stale in ["ABMX", "A"] {
-        let rig = fleet(stale, json!({}));
-        let mut session = rig.start().await;
-        rig.edit(ERRS.0);
+        let harness = fleet(stale, json!({}));
+        let mut session = harness.start().await;
+        harness.edit(ERRS.0);
         rest(&mut session).await.assert_held(Cause::StaleData, "watch broken");
-        assert_eq!(rig.writes(""), [""; 0]);
+        assert_eq!(harness.writes(""), [""; 0]);
     }
 }
 
@@ -188,10 +194,10 @@ async fn case_10_12_a_cluster_that_cannot_be_read_lets_nothing_go() {
 async fn case_13_14_20_21_a_failure_after_a_termination_stops_the_next() {
     for (harm, cause) in [FAILS, ERRS] {
         for (stale, short, terminated) in [("ABMX", "M", "XM"), ("A", "A", "A")] {
-            let rig = with_dns(fleet(stale, json!({}))).await;
-            once_short(&rig, short, harm);
-            rig.roll().await.assert_held(cause, "");
-            assert_eq!(rig.terminations(), terminated);
+            let harness = with_dns(fleet(stale, json!({}))).await;
+            once_short(&harness, short, harm);
+            harness.roll().await.assert_held(cause, "");
+            assert_eq!(harness.terminations(), terminated);
         }
     }
 }
@@ -199,11 +205,11 @@ async fn case_13_14_20_21_a_failure_after_a_termination_stops_the_next() {
 #[tokio::test(start_paused = true)]
 async fn case_15_16_17_only_the_own_group_and_the_control_plane_block() {
     for (short, terminated) in [("B", "AAA"), ("A", ""), ("M", "")] {
-        let rig = fleet("A", json!({}));
-        rig.edit(|state| state.leave_short(short));
-        let last = rig.roll().await;
+        let harness = fleet("A", json!({}));
+        harness.edit(|state| state.leave_short(short));
+        let last = harness.roll().await;
         assert_eq!(
-            (rig.terminations().as_str(), last.hold().is_some()),
+            (harness.terminations().as_str(), last.hold().is_some()),
             (terminated, terminated.is_empty())
         );
     }
@@ -211,29 +217,29 @@ async fn case_15_16_17_only_the_own_group_and_the_control_plane_block() {
 
 #[tokio::test(start_paused = true)]
 async fn case_19_a_failing_group_stops_those_after_it() {
-    let rig = rig(
+    let harness = harness(
         &["A", "B", "C"].map(|name| format!("{{name: {name}, size: 3, outdated: 3}}")).join(","),
         json!({}),
     );
-    rig.edit(|state| state.leave_short("B"));
-    rig.roll().await.assert_held(Cause::Validation, "group B has 3 of 4");
-    assert_eq!(rig.terminations(), "AAA");
+    harness.edit(|state| state.leave_short("B"));
+    harness.roll().await.assert_held(Cause::Validation, "group B has 3 of 4");
+    assert_eq!(harness.terminations(), "AAA");
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_22_23_a_failure_starts_the_streak_over_and_is_waited_out() {
-    let rig = with_dns(fleet("ABMX", json!({}))).await;
-    let mut session = rig.start().await;
+    let harness = with_dns(fleet("ABMX", json!({}))).await;
+    let mut session = harness.start().await;
     for _ in 0..6 {
         pass(8).await;
-        rig.edit(|state| state.set_dns_failing(true));
+        harness.edit(|state| state.set_dns_failing(true));
         pass(1).await;
-        rig.edit(|state| state.set_dns_failing(false));
+        harness.edit(|state| state.set_dns_failing(false));
     }
-    assert_eq!(rig.terminations(), "X");
+    assert_eq!(harness.terminations(), "X");
     assert!(session.snapshot().told("validation starts over") >= 3);
     rest(&mut session).await;
-    assert_eq!(rig.terminations(), "XMMAAABBB");
+    assert_eq!(harness.terminations(), "XMMAAABBB");
 }
 
 #[tokio::test(start_paused = true)]
@@ -241,21 +247,21 @@ async fn case_24_25_26_the_annotation_counts_where_nodes_are_read() {
     for (cloud_only, joined, stale) in
         [(false, true, [2, 2, 1]), (true, true, [1, 1, 1]), (false, false, [1, 1, 1])]
     {
-        let mut rig = rig(
+        let mut harness = harness(
             &["A", "B", "C"]
                 .map(|name| format!("{{name: {name}, size: 2, outdated: 1}}"))
                 .join(","),
             json!({}),
         );
-        rig.shift.cloud_only = cloud_only;
-        rig.edit(|state| {
+        harness.driver_settings.cloud_only = cloud_only;
+        harness.edit(|state| {
             for (group, index) in [("A", 1), ("B", 1), ("C", 0)] {
                 let id = state.member(group, index);
                 state.edit_node(&id, |node| node.flagged = true);
             }
             state.nodes.retain(|_, _| joined);
         });
-        let groups = rig.open(rig.setup("driver")).await.snapshot().groups.clone();
+        let groups = harness.open(harness.setup("driver")).await.snapshot().groups.clone();
         assert_eq!(
             groups.iter().map(|group| group.count(Status::is_stale)).collect::<Vec<_>>(),
             stale
@@ -266,30 +272,33 @@ async fn case_24_25_26_the_annotation_counts_where_nodes_are_read() {
 #[tokio::test(start_paused = true)]
 async fn case_27_28_only_stale_nodes_are_tainted_and_the_control_plane_never_surges() {
     for (role, surge) in [("Node", 0), ("ControlPlane", 2)] {
-        let rig = rig(
+        let harness = harness(
             &format!("{{name: A, role: {role}, size: 3, outdated: 2}}"),
             json!({"cluster": {"maxSurge": surge}}),
         );
-        rig.complete().await;
-        assert_eq!(rig.writes("put the soft taint"), rig.writes("")[..2]);
-        assert_eq!((rig.terminations().as_str(), rig.writes("resize").len()), ("AA", 0));
+        harness.complete().await;
+        assert_eq!(harness.writes("put the soft taint"), harness.writes("")[..2]);
+        assert_eq!((harness.terminations().as_str(), harness.writes("resize").len()), ("AA", 0));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_29_30_without_drain_and_terminate_only_the_surge_happens() {
     for (cloud_only, detached, tainted) in [(true, 0, 0), (false, 3, 8)] {
-        let mut rig =
+        let mut harness =
             fleet("ABMX", json!({"cluster": {"maxSurge": 1, "drainAndTerminate": false}}));
-        rig.shift.cloud_only = cloud_only;
+        harness.driver_settings.cloud_only = cloud_only;
         for _again in 0..2 {
-            rig.roll().await.assert_ended(Ending::Complete);
-            assert_eq!((rig.writes("detach").len(), rig.terminations().len()), (detached, 0));
+            harness.roll().await.assert_ended(Ending::Complete);
             assert_eq!(
-                rig.edit(|state| state
+                (harness.writes("detach").len(), harness.terminations().len()),
+                (detached, 0)
+            );
+            assert_eq!(
+                harness.edit(|state| state
                     .nodes
                     .values()
-                    .filter(|node| node.has(Mark::SoftTaint))
+                    .filter(|node| node.has(NodeMarker::SoftTaint))
                     .count()),
                 tainted
             );
@@ -298,32 +307,35 @@ async fn case_29_30_without_drain_and_terminate_only_the_surge_happens() {
 }
 
 /// How many of these writes were made before any machine had finished its turn.
-async fn at_first(rig: &Rig, write: &str) -> usize {
-    let mut session = rig.start().await;
+async fn at_first(harness: &Harness, write: &str) -> usize {
+    let mut session = harness.start().await;
     pass(8).await;
-    let started = rig.writes(write).len();
+    let started = harness.writes(write).len();
     rest(&mut session).await.assert_ended(Ending::Complete);
-    rig.assert_no_trace();
+    harness.assert_no_trace();
     started
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_31_32_two_go_at_once_after_a_canary_or_where_one_is_current() {
     for (stale, first) in [(7, 1), (6, 2)] {
-        let rig = workers(7, stale, json!({"maxSurge": 0, "maxUnavailable": 2}));
-        assert_eq!(at_first(&rig, "cordon").await, first);
-        assert_eq!((rig.terminations().len() as u32, rig.referee().most_out), (stale, 2));
+        let harness = workers(7, stale, json!({"maxSurge": 0, "maxUnavailable": 2}));
+        assert_eq!(at_first(&harness, "cordon").await, first);
+        assert_eq!(
+            (harness.terminations().len() as u32, harness.invariants().most_out),
+            (stale, 2)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_33_the_control_plane_goes_one_at_a_time_whatever_is_allowed() {
-    let rig = rig(
+    let harness = harness(
         "{name: M, role: ControlPlane, size: 7, outdated: 7}",
         json!({"cluster": {"maxUnavailable": 2}}),
     );
-    rig.complete().await;
-    assert_eq!((rig.terminations().len(), rig.referee().most_out), (7, 1));
+    harness.complete().await;
+    assert_eq!((harness.terminations().len(), harness.invariants().most_out), (7, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -331,11 +343,15 @@ async fn case_34_35_36_each_machine_gets_its_own_surge() {
     for (size, stale, surge, first) in [(6, 6, 2, 1), (7, 6, 2, 2), (3, 2, 10, 2)] {
         for (method, write) in [(SurgeMethod::Detach, "detach"), (SurgeMethod::Capacity, "resize")]
         {
-            let mut rig = workers(size, stale, json!({"maxSurge": surge}));
-            rig.shift.options.surge_method = Some(method);
-            assert_eq!(at_first(&rig, write).await, first);
+            let mut harness = workers(size, stale, json!({"maxSurge": surge}));
+            harness.driver_settings.options.surge_method = Some(method);
+            assert_eq!(at_first(&harness, write).await, first);
             assert_eq!(
-                (rig.writes(write).len(), rig.terminations().len(), rig.referee().most_out),
+                (
+                    harness.writes(write).len(),
+                    harness.terminations().len(),
+                    harness.invariants().most_out
+                ),
                 (stale as usize, stale as usize, 0)
             );
         }
@@ -344,22 +360,22 @@ async fn case_34_35_36_each_machine_gets_its_own_surge() {
 
 #[tokio::test(start_paused = true)]
 async fn case_37_a_surge_that_fails_never_becomes_unavailability() {
-    let mut rig = workers(3, 2, json!({"maxSurge": 10}));
-    rig.shift.options.surge_method = Some(SurgeMethod::Detach);
-    rig.reject("detach");
-    rig.roll().await.assert_held(Cause::CallFailed, "could not detach");
-    assert_eq!(rig.writes(""), [""; 0]);
+    let mut harness = workers(3, 2, json!({"maxSurge": 10}));
+    harness.driver_settings.options.surge_method = Some(SurgeMethod::Detach);
+    harness.reject("detach");
+    harness.roll().await.assert_held(Cause::CallFailed, "could not detach");
+    assert_eq!(harness.writes(""), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_38_39_a_roll_that_kops_left_half_done_is_finished() {
     for (size, detached, surge) in [(4, 1, 3), (7, 2, 2)] {
-        let mut rig = workers(size, size, json!({"maxSurge": surge}));
-        rig.shift.options.surge_method = Some(SurgeMethod::Detach);
-        let loose: Vec<_> = rig.edit(|state| {
+        let mut harness = workers(size, size, json!({"maxSurge": surge}));
+        harness.driver_settings.options.surge_method = Some(SurgeMethod::Detach);
+        let loose: Vec<_> = harness.edit(|state| {
             for index in 0..size as usize {
                 let id = state.member("A", index);
-                state.edit_node(&id, |node| node.marks = [Mark::SoftTaint].into());
+                state.edit_node(&id, |node| node.markers = [NodeMarker::SoftTaint].into());
             }
             state.group("A").group.instances[..detached]
                 .iter_mut()
@@ -369,16 +385,16 @@ async fn case_38_39_a_roll_that_kops_left_half_done_is_finished() {
                 })
                 .collect()
         });
-        rig.complete().await;
+        harness.complete().await;
         let terminated: Vec<_> =
-            rig.referee().terminated.iter().map(|(_, id)| id.clone()).collect();
+            harness.invariants().terminated.iter().map(|(_, id)| id.clone()).collect();
         assert!(
             terminated.len() == size as usize
                 && loose.iter().all(|id| terminated[terminated.len() - surge..].contains(id)),
             "{terminated:?}"
         );
         assert_eq!(
-            (rig.writes("put the soft").len(), rig.writes("detach").is_empty()),
+            (harness.writes("put the soft").len(), harness.writes("detach").is_empty()),
             (0, detached == surge)
         );
     }
@@ -425,20 +441,24 @@ fn case_41_42_43_percentages_round_as_in_kops() {
 #[tokio::test(start_paused = true)]
 async fn case_44_45_46_the_warm_pool_goes_first_with_no_surge_or_drain() {
     for (size, stale, warm, surge) in [(3, 0, 3, "0"), (3, 3, 3, "0"), (0, 0, 1, "25%")] {
-        let rig = rig(
+        let harness = harness(
             &format!("{{name: A, size: {size}, outdated: {stale}, warm: {warm}}}"),
             json!({"cluster": {"maxSurge": surge}}),
         );
-        let pool: Vec<_> = rig.edit(|state| {
+        let pool: Vec<_> = harness.edit(|state| {
             state.group("A").group.instances[size..]
                 .iter()
                 .map(|each| format!("terminate {}", each.id))
                 .collect()
         });
-        rig.complete().await;
-        assert_eq!(rig.writes("terminate")[..warm], pool);
+        harness.complete().await;
+        assert_eq!(harness.writes("terminate")[..warm], pool);
         assert_eq!(
-            (rig.terminations().len(), rig.writes("cordon").len(), rig.writes("resize").len()),
+            (
+                harness.terminations().len(),
+                harness.writes("cordon").len(),
+                harness.writes("resize").len()
+            ),
             (stale + warm, stale, 0)
         );
     }

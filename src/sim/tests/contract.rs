@@ -8,11 +8,11 @@ pub mod lab;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::Rig;
+use super::Harness;
 use crate::{
     clock::Clock,
     cloud::Cloud,
-    fleet::{Currency, Fault, FaultKind, Group, Lifecycle, OperationEnd, Poll},
+    fleet::{Drift, Fault, FaultKind, Group, Lifecycle, OperationEnd, Poll},
     permit::Permit,
     roll::{Change, CloudChange, Limit, Removal},
 };
@@ -68,7 +68,7 @@ impl Subject<'_> {
         assert!(
             found
                 .members()
-                .all(|each| matches!(each.currency, Currency::Outdated(_)) && each.weight == 1)
+                .all(|each| matches!(each.drift, Drift::Outdated(_)) && each.weight == 1)
         );
         assert_eq!(self.settled().await, found, "a second read differs");
         let too_late = Permit::new(self.1.clone(), self.1.now());
@@ -88,8 +88,8 @@ impl Subject<'_> {
         let new: Vec<_> =
             surged.members().filter(|each| found.instance(&each.id).is_none()).collect();
         assert_eq!(
-            (surged.target, new.len(), &new[0].currency, &surged.spec),
-            (3, 1, &Currency::Current, &found.spec)
+            (surged.target, new.len(), &new[0].drift, &surged.spec),
+            (3, 1, &Drift::UpToDate, &found.spec)
         );
 
         let remove = |instance: &_, removal| CloudChange::Terminate {
@@ -111,9 +111,9 @@ impl Subject<'_> {
             false => self.change(&shrunk, remove(&second, Removal::Refill)).await,
         };
         assert!(
-            refilled.members().all(
-                |each| each.currency == Currency::Current && found.instance(&each.id).is_none()
-            )
+            refilled
+                .members()
+                .all(|each| each.drift == Drift::UpToDate && found.instance(&each.id).is_none())
         );
 
         // A machine that is gone stays gone, even where another has its name by now.
@@ -126,11 +126,11 @@ impl Subject<'_> {
 #[tokio::test(start_paused = true)]
 async fn the_simulation_keeps_it() {
     for kind in ["auto-scaling", "uniform"] {
-        let rig = Rig::new(
+        let harness = Harness::new(
             &format!("{{zones: 1, groups: [{{name: nodes, kind: {kind}, size: 2, outdated: 2}}]}}"),
             json!({}),
         );
-        let setup = rig.sim.setup(rig.scope.clone(), rig.shift.clone());
+        let setup = harness.sim.setup(harness.scope.clone(), harness.driver_settings.clone());
         Subject(&*setup.cloud, setup.clock).keeps_the_contract().await;
     }
 }

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::{Rig, pass, rest, until};
+use super::{Harness, pass, rest, until};
 use crate::{
     cluster::Feed,
     driver::Command,
-    fleet::{Fault, FaultKind, Mark, Node, Process, Source},
+    fleet::{Fault, FaultKind, Node, NodeMarker, Process, Source},
     roll::{Cause, CloudChange, ClusterChange, Effect, Ending, Mode, Stage},
     sim::scenario::Image,
 };
@@ -18,38 +18,39 @@ async fn the_soft_taint_moves_each_pod_once_and_comes_off_on_abort() {
     let scenario = "{zones: 1, groups: [{name: A, size: 6, outdated: 6}], workloads: [{name: web, replicas: 30}]}";
     let mut evictions = Vec::new();
     for scheduler_sees_taints in [true, false] {
-        let rig = Rig::new(scenario, json!({}));
+        let harness = Harness::new(scenario, json!({}));
         // Half of the old nodes start empty, so they attract the evicted pods.
-        rig.edit(|state| {
+        harness.edit(|state| {
             let empty: Vec<_> = (3..6).map(|index| state.member("A", index)).collect();
-            empty
-                .iter()
-                .for_each(|id| state.edit_node(id, |node| node.marks = [Mark::Cordon].into()));
+            empty.iter().for_each(|id| {
+                state.edit_node(id, |node| node.markers = [NodeMarker::Cordon].into())
+            });
             let pods = empty.iter().flat_map(|id| state.pods_on(&state.node_of(id).unwrap().name));
             for uid in pods.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
                 state.remove_pod(&uid);
             }
             state.reconcile();
-            empty.iter().for_each(|id| state.edit_node(id, |node| node.marks.clear()));
+            empty.iter().for_each(|id| state.edit_node(id, |node| node.markers.clear()));
         });
         pass(20).await;
-        rig.after_write(move |state, _| {
-            assert!(state.nodes.values().filter(|node| node.has(Mark::Cordon)).count() <= 1);
+        harness.after_write(move |state, _| {
+            assert!(state.nodes.values().filter(|node| node.has(NodeMarker::Cordon)).count() <= 1);
             state.nodes.values_mut().for_each(|node| {
-                node.marks.retain(|mark| scheduler_sees_taints || *mark != Mark::SoftTaint)
+                node.markers
+                    .retain(|marker| scheduler_sees_taints || *marker != NodeMarker::SoftTaint)
             });
         });
-        rig.complete().await;
-        evictions.push(rig.writes("evict").len());
+        harness.complete().await;
+        evictions.push(harness.writes("evict").len());
     }
     assert!(evictions[0] == 30 && evictions[1] > 30, "{evictions:?}");
 
-    let rig = Rig::new(scenario, json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new(scenario, json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("evict") > 0).await;
     session.send(Command::Abort);
     rest(&mut session).await.assert_ended(Ending::Aborted);
-    rig.assert_no_trace();
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,71 +62,78 @@ async fn a_bad_canary_holds_with_no_eviction_and_says_which_step_failed() {
         (Image::Outdated, "is not up to date either"),
     ];
     for (image, words) in cases {
-        let rig = Rig::new(
+        let harness = Harness::new(
             THREE,
             json!({"forced": {"maxSurge": 2, "maxUnavailable": 1}, "fail_on_validate_error": false}),
         );
-        rig.edit(|state| state.group("A").spec.image = image);
-        let mut session = rig.start().await;
+        harness.edit(|state| state.group("A").spec.image = image);
+        let mut session = harness.start().await;
         let held = rest(&mut session).await;
         held.assert_held(held.hold().unwrap().cause, words);
         assert_eq!(
-            (rig.writes("resize").len(), rig.writes("cordon").len(), rig.writes("evict").len()),
+            (
+                harness.writes("resize").len(),
+                harness.writes("cordon").len(),
+                harness.writes("evict").len()
+            ),
             (1, 0, 0)
         );
         session.send(Command::Abort);
         rest(&mut session).await.assert_ended(Ending::Aborted);
-        rig.assert_no_trace();
-        assert!(rig.edit(|state| state.group("A").culled.is_empty()), "the group chose a victim");
+        harness.assert_no_trace();
+        assert!(
+            harness.edit(|state| state.group("A").scaled_in.is_empty()),
+            "the group chose a victim"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn mending_a_bad_image_and_running_again_just_works() {
     for surge in [0, 1] {
-        let rig = Rig::new(
+        let harness = Harness::new(
             &THREE.replace("{groups", "{zones: 1, groups"),
             json!({"forced": {"maxSurge": surge}}),
         );
-        rig.edit(|state| state.group("A").spec.image = Image::NeverReady);
-        let mut session = rig.start().await;
+        harness.edit(|state| state.group("A").spec.image = Image::NeverReady);
+        let mut session = harness.start().await;
         rest(&mut session).await.assert_held(Cause::ReplacementLate, "");
         session.stop(crate::roll::StopReason::Unattended).await;
-        rig.edit(|state| {
+        harness.edit(|state| {
             (state.group("A").spec.image, state.group("A").spec.version) = (Image::Good, 3)
         });
-        rig.complete().await;
-        assert_eq!(rig.terminations(), "AAAA");
+        harness.complete().await;
+        assert_eq!(harness.terminations(), "AAAA");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_timeout_in_confirm_mode_holds_and_skips_no_question() {
-    let mut rig = Rig::new(
+    let mut harness = Harness::new(
         "{boot: 5m, groups: [{name: A, size: 2, outdated: 2}]}",
         json!({"validation_timeout": "3m"}),
     );
-    rig.shift.mode = Mode::Confirm;
-    let mut session = rig.start().await;
-    let gate = until(&mut session, |now| !now.gates.is_empty()).await.gates[0].id;
-    session.send(Command::Confirm(gate));
+    harness.driver_settings.mode = Mode::Confirm;
+    let mut session = harness.start().await;
+    let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].id;
+    session.send(Command::Confirm(approval));
     rest(&mut session).await.assert_held(Cause::ReplacementLate, "timed out after 3m");
-    let writes = rig.writes("");
+    let writes = harness.writes("");
     pass(3600).await;
-    assert_eq!(rig.writes(""), writes);
+    assert_eq!(harness.writes(""), writes);
     session.send(Command::Retry);
-    until(&mut session, |now| !now.gates.is_empty()).await;
-    session.send(Command::Confirm(gate));
+    until(&mut session, |now| !now.approvals.is_empty()).await;
+    session.send(Command::Confirm(approval));
     pass(3600).await;
-    assert_eq!(rig.terminations(), "A");
+    assert_eq!(harness.terminations(), "A");
 }
 
 #[tokio::test(start_paused = true)]
 async fn churn_elsewhere_and_old_damage_do_not_block_but_new_damage_does() {
     let scenario = "{groups: [{name: A, size: 2, outdated: 2}, {name: B, size: 2}], workloads: [{name: web, replicas: 8}]}";
     for new_damage in [false, true] {
-        let rig = Rig::new(scenario, json!({}));
-        let (flapping, mut elsewhere) = rig.edit(|state| {
+        let harness = Harness::new(scenario, json!({}));
+        let (flapping, mut elsewhere) = harness.edit(|state| {
             let (flapping, steady) = (state.member("B", 0), state.member("B", 1));
             (
                 flapping,
@@ -135,17 +143,17 @@ async fn churn_elsewhere_and_old_damage_do_not_block_but_new_damage_does() {
                     .collect::<Vec<_>>(),
             )
         });
-        rig.edit(|state| state.set_ready(&elsewhere.pop().unwrap(), Some("CrashLoopBackOff")));
-        rig.after_write(move |state, _| {
+        harness.edit(|state| state.set_ready(&elsewhere.pop().unwrap(), Some("CrashLoopBackOff")));
+        harness.after_write(move |state, _| {
             state.edit_node(&flapping, |node| {
-                node.trouble = node.trouble.take().xor(Some("flapping".to_owned()))
+                node.problem = node.problem.take().xor(Some("flapping".to_owned()))
             });
             elsewhere
                 .iter()
                 .filter(|_| new_damage)
                 .for_each(|uid| state.set_ready(uid, Some("CrashLoopBackOff")));
         });
-        let last = rig.roll().await;
+        let last = harness.roll().await;
         if new_damage {
             last.assert_held(Cause::Validation, "of the moved Deployment")
         } else {
@@ -157,8 +165,8 @@ async fn churn_elsewhere_and_old_damage_do_not_block_but_new_damage_does() {
 #[tokio::test(start_paused = true)]
 async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_does() {
     let scenario = "{groups: [{name: A, size: 1, outdated: 1, balancer: 30s}], workloads: [{name: db, kind: StatefulSet, replicas: 1, volume: 30s}]}";
-    let rig = Rig::new(scenario, json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new(scenario, json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| {
         now.waits.iter().any(|wait| {
             wait.headline.contains("drain its connections")
@@ -173,7 +181,8 @@ async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_
     .await;
     rest(&mut session).await.assert_ended(Ending::Complete);
     let at = |words: &str| {
-        rig.referee()
+        harness
+            .invariants()
             .writes
             .iter()
             .find(|(_, effect)| effect.to_string().contains(words))
@@ -183,77 +192,81 @@ async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_
     };
     assert!(at("evict") - at("out of target group") >= 30 && at("terminate") - at("evict") >= 34);
 
-    let rig = Rig::new(scenario, json!({"forced": {"maxSurge": 0}, "allow_downtime": true}));
-    rig.roll().await.assert_held(Cause::Drain, "the only healthy target");
-    assert_eq!(rig.writes("take i-"), [""; 0]);
+    let harness =
+        Harness::new(scenario, json!({"forced": {"maxSurge": 0}, "allow_downtime": true}));
+    harness.roll().await.assert_held(Cause::Drain, "the only healthy target");
+    assert_eq!(harness.writes("take i-"), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_machine_with_an_old_name_is_never_the_victim() {
     for recreated in [false, true] {
-        let rig = Rig::new("{groups: [{name: A, size: 1, outdated: 1}]}", json!({}));
-        rig.after_write(move |state, effect| {
+        let harness = Harness::new("{groups: [{name: A, size: 1, outdated: 1}]}", json!({}));
+        harness.after_write(move |state, effect| {
             if let Effect::Cloud { change: CloudChange::Terminate { instance, .. }, .. } = effect {
                 let (old, new) = (state.node_of(instance).unwrap().clone(), state.member("A", 1));
                 let own = state.node_of(&new).unwrap().clone();
                 state.remove_node(&own.name);
                 state.put_node(if recreated {
-                    Node { name: old.name, uid: "new".into(), marks: [].into(), ..own }
+                    Node { name: old.name, uid: "new".into(), markers: [].into(), ..own }
                 } else {
                     Node { instance: own.instance, provider_id: own.provider_id, ..old }
                 });
             }
         });
-        rig.complete().await;
-        assert_eq!((rig.terminations().as_str(), rig.edit(|state| state.nodes.len())), ("A", 1));
+        harness.complete().await;
+        assert_eq!(
+            (harness.terminations().as_str(), harness.edit(|state| state.nodes.len())),
+            ("A", 1)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_control_plane_machine_stays_reachable_and_its_outage_is_waited_out() {
-    let rig = Rig::new(
+    let harness = Harness::new(
         "{groups: [{name: M, role: ControlPlane, size: 1, outdated: 1, balancer: 30s}, {name: A, size: 1, outdated: 1}]}",
         json!({}),
     );
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("terminate") > 0).await;
-    rig.referee().api_is_away = true;
-    rig.edit(|state| {
+    harness.invariants().api_is_away = true;
+    harness.edit(|state| {
         state.emit(Feed::Broken(
             Source::ApiServer,
             Fault::new(FaultKind::Unreachable, "connection refused"),
         ))
     });
     pass(1).await;
-    let writes = rig.writes("");
+    let writes = harness.writes("");
     pass(300).await;
-    assert_eq!(rig.writes(""), writes);
+    assert_eq!(harness.writes(""), writes);
     assert!(
         writes.iter().all(|write| !write.contains("balancer") && !write.contains("target group")),
         "{writes:?}"
     );
-    rig.referee().api_is_away = false;
-    rig.edit(|state| state.emit(Feed::Alive));
+    harness.invariants().api_is_away = false;
+    harness.edit(|state| state.emit(Feed::Alive));
     rest(&mut session).await.assert_ended(Ending::Complete);
-    assert_eq!(rig.terminations(), "MA");
+    assert_eq!(harness.terminations(), "MA");
 }
 
 #[tokio::test(start_paused = true)]
 async fn zone_rebalancing_never_picks_a_victim_and_ends_as_it_was_found() {
     for already_suspended in [false, true] {
-        let rig = Rig::new(THREE, json!({}));
-        rig.edit(|state| {
+        let harness = Harness::new(THREE, json!({}));
+        harness.edit(|state| {
             state
                 .group("A")
                 .group
                 .suspended
                 .extend(already_suspended.then_some(Process::ZoneRebalance));
         });
-        let last = rig.complete().await;
+        let last = harness.complete().await;
         pass(60).await;
-        assert!(rig.edit(|state| state.group("A").culled.is_empty()));
+        assert!(harness.edit(|state| state.group("A").scaled_in.is_empty()));
         assert_eq!(
-            (rig.writes("suspend").len(), last.told("has two machines more")),
+            (harness.writes("suspend").len(), last.told("has two machines more")),
             (usize::from(!already_suspended), usize::from(!already_suspended))
         );
     }
@@ -261,22 +274,22 @@ async fn zone_rebalancing_never_picks_a_victim_and_ends_as_it_was_found() {
 
 #[tokio::test(start_paused = true)]
 async fn rebalancing_stays_suspended_if_an_abort_leaves_the_zones_uneven() {
-    let rig = Rig::new(THREE, json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new(THREE, json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told(" replaced") == 2).await;
     session.send(Command::Abort);
     let last = rest(&mut session).await;
     pass(60).await;
     assert!(last.roll.as_ref().unwrap().leftovers[0].contains("AZRebalance stays suspended"));
-    assert!(rig.edit(|state| state.group("A").culled.is_empty()));
+    assert!(harness.edit(|state| state.group("A").scaled_in.is_empty()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn outside_changes_are_shown_and_kept() {
-    let rig = Rig::new("{zones: 1, groups: [{name: A, size: 3, outdated: 3}]}", json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new("{zones: 1, groups: [{name: A, size: 3, outdated: 3}]}", json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
-    rig.edit(|state| {
+    harness.edit(|state| {
         let lost = state.member("A", 2);
         state.shut_down(&lost);
         (state.group("A").group.target, state.group("A").group.max) = (5, 9);
@@ -287,28 +300,28 @@ async fn outside_changes_are_shown_and_kept() {
         (
             last.told("not ours: A was resized from 4 to 5"),
             last.told("is gone"),
-            rig.terminations().as_str()
+            harness.terminations().as_str()
         ),
         (1, 1, "AA")
     );
     assert_eq!(
-        rig.edit(|state| (state.group("A").group.target, state.group("A").group.max)),
+        harness.edit(|state| (state.group("A").group.target, state.group("A").group.max)),
         (4, 9)
     );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_version_published_mid_roll_holds_until_a_person_accepts_it() {
-    let rig = Rig::new("{zones: 1, groups: [{name: A, size: 2, outdated: 2}]}", json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new("{zones: 1, groups: [{name: A, size: 2, outdated: 2}]}", json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told(" replaced") > 0).await;
-    rig.edit(|state| state.group("A").spec.version = 3);
+    harness.edit(|state| state.group("A").spec.version = 3);
     rest(&mut session).await.assert_held(Cause::SpecChanged, "now launches template v3");
     session.send(Command::Retry);
     let last = rest(&mut session).await;
     last.assert_ended(Ending::Complete);
     assert!(last.groups[0].count(|status| status.is_stale()) == 0);
-    rig.assert_no_trace();
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
@@ -319,17 +332,17 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
         (Stage::Replace, "Replace", ""),
         (Stage::Validate, "Validate", "termination"),
     ] {
-        let rig = Rig::new(THREE, json!({}));
-        let mut session = rig.start().await;
+        let harness = Harness::new(THREE, json!({}));
+        let mut session = harness.start().await;
         until(&mut session, |now| now.told(after) > 0).await;
         session.send(Command::Pause);
         let paused = until(&mut session, |now| now.told("paused") > 0).await;
         let roll = paused.unfinished().unwrap();
-        assert_eq!(roll.lanes().next().unwrap().1.running(), Some(stage));
+        assert_eq!(roll.machine_runs().next().unwrap().1.running(), Some(stage));
         assert!(roll.in_flight().concat().contains(in_flight), "{:?}", roll.in_flight());
-        let most = rig.writes("").len() + roll.intents.len();
+        let most = harness.writes("").len() + roll.intents.len();
         pass(3600).await;
-        assert!(rig.writes("").len() <= most && session.snapshot().hold().is_none());
+        assert!(harness.writes("").len() <= most && session.snapshot().hold().is_none());
         session.send(Command::Resume);
         rest(&mut session).await.assert_ended(Ending::Complete);
     }
@@ -337,13 +350,13 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_eviction_is_tried_again_as_soon_as_its_budget_allows() {
-    let rig = Rig::new(
+    let harness = Harness::new(
         "{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 3, minAvailable: 2}], podStart: 2s}",
         json!({}),
     );
-    rig.complete().await;
-    let referee = rig.referee();
-    let evictions = referee.writes.iter().filter(|(_, effect)| {
+    harness.complete().await;
+    let invariants = harness.invariants();
+    let evictions = invariants.writes.iter().filter(|(_, effect)| {
         matches!(effect, Effect::Cluster { change: ClusterChange::Evict { .. }, .. })
     });
     let times: Vec<_> = evictions.map(|(at, _)| *at).collect();

@@ -15,10 +15,10 @@ use tokio::{
 };
 
 use super::{
-    Rig,
+    Harness,
     dimension::Dimension,
+    invariants::{InvariantChecker, ProcessId},
     network::Network,
-    referee::{ProcessId, Referee},
 };
 use crate::{
     fleet::{Fault, FaultKind},
@@ -29,7 +29,7 @@ use crate::{
 pub struct Link {
     pub id: ProcessId,
     pub core: Arc<Core>,
-    referee: Arc<Mutex<Referee>>,
+    invariants: Arc<Mutex<InvariantChecker>>,
     network: Arc<Mutex<Network>>,
     dead: AtomicBool,
     frozen: AtomicBool,
@@ -45,12 +45,12 @@ pub struct Request<L> {
 }
 
 impl Link {
-    pub fn new(rig: &Rig, id: ProcessId) -> Self {
+    pub fn new(harness: &Harness, id: ProcessId) -> Self {
         Self {
             id,
-            core: rig.sim.core.clone(),
-            referee: rig.referee.clone(),
-            network: rig.network.clone(),
+            core: harness.sim.core.clone(),
+            invariants: harness.invariants.clone(),
+            network: harness.network.clone(),
             dead: AtomicBool::new(false),
             frozen: AtomicBool::new(false),
             thawed: Notify::new(),
@@ -58,8 +58,8 @@ impl Link {
         }
     }
 
-    pub fn referee(&self) -> MutexGuard<'_, Referee> {
-        self.referee.lock().unwrap()
+    pub fn invariants(&self) -> MutexGuard<'_, InvariantChecker> {
+        self.invariants.lock().unwrap()
     }
 
     pub fn network(&self) -> MutexGuard<'_, Network> {
@@ -98,7 +98,7 @@ impl Link {
 
     /// Tells the referee of trouble that lasts this long.
     pub fn note(&self, dimension: Dimension, lasts: Duration) {
-        self.referee().diary.trouble(self.now(), dimension, lasts, self.id);
+        self.invariants().log.trouble(self.now(), dimension, lasts, self.id);
     }
 
     fn injected(&self, kind: FaultKind) -> Fault {
@@ -184,7 +184,9 @@ impl Link {
     ) -> Result<T, Fault>
     where
         T: Send + 'static,
-        L: FnOnce(&mut State, &mut Referee, &mut Network) -> Result<T, Fault> + Send + 'static,
+        L: FnOnce(&mut State, &mut InvariantChecker, &mut Network) -> Result<T, Fault>
+            + Send
+            + 'static,
     {
         self.linger(weight * 2.0).await;
         if self.network().freezes_the_sender(weight) {
@@ -200,13 +202,13 @@ impl Link {
             (FaultKind::LoginExpired, 0.2),
         ];
         self.refusal(&refusals, weight)?;
-        let (core, referee, network) =
-            (self.core.clone(), self.referee.clone(), self.network.clone());
+        let (core, invariants, network) =
+            (self.core.clone(), self.invariants.clone(), self.network.clone());
         let arrive = move |was_late: bool| {
             core.change(|state| {
                 let mut network = network.lock().unwrap();
                 network.under_way -= usize::from(was_late);
-                land(state, &mut referee.lock().unwrap(), &mut network)
+                land(state, &mut invariants.lock().unwrap(), &mut network)
             })
         };
         let lateness = self.network().lateness(weight).filter(|_| may_be_late);

@@ -3,17 +3,17 @@
 mod conformance;
 mod contract;
 mod dimension;
+mod fault_injection;
 mod fault_search;
 mod field_cases;
 mod groups;
+mod invariants;
 mod link;
 mod network;
 mod promises;
-mod referee;
 mod remedies;
 mod steering;
 mod watches;
-mod wire;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -23,20 +23,20 @@ use serde_json::Value;
 use super::{Scenario, Sim, machines::SimGroup, state::State};
 use crate::{
     clock::Clock,
-    driver::{Command, Handle, Purpose, Seat, Setup, Snapshot},
+    driver::{Command, Handle, LeaseState, Purpose, Setup, Snapshot},
     fleet::{Fault, FaultKind, GroupName, InstanceId, NodeName, Pod, Workload},
-    roll::{Cause, Effect, Ending, Hold, Mode, Scope, Shift},
+    roll::{Cause, DriverSettings, Effect, Ending, Hold, Mode, Scope},
 };
+use fault_injection::FaultyPorts;
+use invariants::InvariantChecker;
 use network::Network;
-use referee::Referee;
-use wire::Wire;
 
-pub struct Rig {
+pub struct Harness {
     sim: Sim,
-    referee: Arc<Mutex<Referee>>,
+    invariants: Arc<Mutex<InvariantChecker>>,
     network: Arc<Mutex<Network>>,
     pub scope: Scope,
-    pub shift: Shift,
+    pub driver_settings: DriverSettings,
 }
 
 pub async fn pass(seconds: u64) {
@@ -65,7 +65,7 @@ pub async fn rest(session: &mut Handle) -> Arc<Snapshot> {
     until(session, |now| {
         now.refusal.is_some()
             || now.roll.as_ref().is_some_and(|roll| {
-                roll.hold.is_some() || (roll.is_over() && now.seat == Seat::Vacant)
+                roll.hold.is_some() || (roll.is_over() && now.lease_state == LeaseState::Vacant)
             })
     })
     .await
@@ -129,7 +129,7 @@ impl State {
     }
 }
 
-impl Rig {
+impl Harness {
     /// `options` are in the journal's spelling.
     pub fn new(scenario: &str, options: Value) -> Self {
         Self::seeded(
@@ -142,18 +142,18 @@ impl Rig {
     pub fn seeded(scenario: Scenario, options: Value, seed: u64) -> Self {
         let sim =
             Sim::new(scenario, seed, Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0));
-        let shift = Shift {
+        let driver_settings = DriverSettings {
             driver: "driver".into(),
             mode: Mode::Auto,
             options: serde_json::from_value(options).unwrap(),
-            ..Shift::default()
+            ..DriverSettings::default()
         };
         Self {
             sim,
-            referee: Arc::new(Mutex::new(Referee::new())),
+            invariants: Arc::new(Mutex::new(InvariantChecker::new())),
             network: Arc::new(Mutex::new(Network::new(seed))),
             scope: Scope::default(),
-            shift,
+            driver_settings,
         }
     }
 
@@ -168,24 +168,24 @@ impl Rig {
 
     /// Of the machines that were terminated, in order.
     pub fn terminated(&self) -> Vec<InstanceId> {
-        self.referee().terminated.iter().map(|(_, id)| id.clone()).collect()
+        self.invariants().terminated.iter().map(|(_, id)| id.clone()).collect()
     }
 
     pub fn allow_surge(&self, group: &str, surge: u32) {
-        self.referee().allow_surge(group, surge);
+        self.invariants().allow_surge(group, surge);
     }
 
     /// The next writes that begin with these words fail in this way.
     pub fn fail(&self, words: &'static str, fault: Option<Fault>) {
-        self.referee().failing = fault.map(|fault| (words, fault));
+        self.invariants().failing = fault.map(|fault| (words, fault));
     }
 
     fn reject(&self, words: &'static str) {
         self.fail(words, Some(Fault::new(FaultKind::Rejected, "injected")));
     }
 
-    fn referee(&self) -> MutexGuard<'_, Referee> {
-        self.referee.lock().unwrap()
+    fn invariants(&self) -> MutexGuard<'_, InvariantChecker> {
+        self.invariants.lock().unwrap()
     }
 
     fn network(&self) -> MutexGuard<'_, Network> {
@@ -198,15 +198,16 @@ impl Rig {
 
     /// Runs after each write that the driver makes.
     fn after_write(&self, trigger: impl FnMut(&mut State, &Effect) + Send + 'static) {
-        self.referee().trigger = Box::new(trigger);
+        self.invariants().trigger = Box::new(trigger);
     }
 
     pub fn setup(&self, person: &str) -> Setup {
-        let setup = self
-            .sim
-            .setup(self.scope.clone(), Shift { driver: person.into(), ..self.shift.clone() });
-        self.referee().take_stock(&self.sim.core.state(), &self.shift, &self.scope);
-        Wire::connect(self, setup).0
+        let setup = self.sim.setup(
+            self.scope.clone(),
+            DriverSettings { driver: person.into(), ..self.driver_settings.clone() },
+        );
+        self.invariants().record_start(&self.sim.core.state(), &self.driver_settings, &self.scope);
+        FaultyPorts::connect(self, setup).0
     }
 
     pub async fn open(&self, setup: Setup) -> Handle {
@@ -237,20 +238,20 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_safe(&self) {
-        assert_eq!(self.referee().breaches, [""; 0]);
+        assert_eq!(self.invariants().breaches, [""; 0]);
     }
 
     #[track_caller]
     pub fn assert_no_trace(&self) {
         let state = self.sim.core.state();
-        self.referee().observe(&state);
+        self.invariants().observe(&state);
         self.assert_safe();
-        assert_eq!(self.referee().traces(&state), [""; 0]);
+        assert_eq!(self.invariants().traces(&state), [""; 0]);
     }
 
     /// The writes that begin with these words, in order.
     pub fn writes(&self, words: &str) -> Vec<String> {
-        self.referee()
+        self.invariants()
             .writes
             .iter()
             .map(|(_, effect)| effect.to_string())
@@ -260,6 +261,6 @@ impl Rig {
 
     /// The group of each termination, in order, as one string.
     fn terminations(&self) -> String {
-        self.referee().terminated.iter().map(|(group, _)| group.as_str()).collect()
+        self.invariants().terminated.iter().map(|(group, _)| group.as_str()).collect()
     }
 }

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use super::{Rig, field_cases::THREE, pass, rest, until};
+use super::{Harness, field_cases::THREE, pass, rest, until};
 use crate::{
     cluster::Store,
     driver::{Command, Purpose, Setup},
     fleet::{Fault, FaultKind, InstanceId},
     journal::INBOX,
-    roll::{Cause, CloudChange, Effect, Ending, Mode, StopReason, Wish},
+    roll::{Cause, CloudChange, Effect, Ending, Mode, RemedyFlag, StopReason},
     sim::state::State,
 };
 
@@ -20,22 +20,22 @@ fn give_local_data_to_a_pod_of(state: &mut State, machine: &InstanceId) {
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_whose_node_was_deleted_is_removed_only_if_a_person_says_so() {
-    let rig = Rig::new(THREE, json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new(THREE, json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
-    let first = rig.edit(|state| {
+    let first = harness.edit(|state| {
         let first = state.member("A", 0);
         state.remove_node(&state.node_of(&first).unwrap().name.clone());
         first
     });
     let held = rest(&mut session).await;
     held.assert_held(Cause::NodeChanged, "was deleted before it was drained");
-    assert!(rig.terminated().is_empty());
+    assert!(harness.terminated().is_empty());
 
     let skip_drain = crate::roll::Remedy::SkipDrain { instance: first.clone() };
     session.send(Command::Remedy(skip_drain));
     rest(&mut session).await.assert_ended(Ending::Complete);
-    assert_eq!(rig.terminated()[0], first);
+    assert_eq!(harness.terminated()[0], first);
 }
 
 /// The autoscaler's machine is the surge now, and the group has one too many.
@@ -52,12 +52,12 @@ fn lose_a_machine_to_an_overwritten_growth(state: &mut State) {
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_lost_to_our_resize_during_a_pause_holds_the_roll() {
-    let rig = Rig::new(THREE, json!({}));
-    let mut session = rig.start().await;
+    let harness = Harness::new(THREE, json!({}));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
     session.send(Command::Pause);
     pass(1).await;
-    rig.edit(lose_a_machine_to_an_overwritten_growth);
+    harness.edit(lose_a_machine_to_an_overwritten_growth);
     pass(70).await;
     session.send(Command::Resume);
     pass(20).await;
@@ -66,18 +66,18 @@ async fn a_machine_lost_to_our_resize_during_a_pause_holds_the_roll() {
 
 #[tokio::test(start_paused = true)]
 async fn a_growth_that_our_resize_overwrote_holds_the_roll_once() {
-    let rig = Rig::new(THREE, json!({}));
+    let harness = Harness::new(THREE, json!({}));
     let mut is_first = true;
-    rig.after_write(move |state, effect| {
+    harness.after_write(move |state, effect| {
         if matches!(effect, Effect::Cloud { change: CloudChange::Resize { .. }, .. })
             && std::mem::take(&mut is_first)
         {
             lose_a_machine_to_an_overwritten_growth(state);
         }
     });
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     rest(&mut session).await.assert_held(Cause::GroupUnfit, "just after rollcage changed its size");
-    assert!(rig.writes("cordon").is_empty());
+    assert!(harness.writes("cordon").is_empty());
     session.send(Command::Retry);
     pass(60).await;
     assert!(session.snapshot().hold().is_none());
@@ -85,42 +85,45 @@ async fn a_growth_that_our_resize_overwrote_holds_the_roll_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cordon_whose_reply_was_lost_is_waited_out_before_it_is_undone() {
-    let rig = Rig::new(THREE, json!({}));
-    rig.fail("cordon", Some(Fault::new(FaultKind::LostReply, "injected")));
-    let mut session = rig.start().await;
+    let harness = Harness::new(THREE, json!({}));
+    harness.fail("cordon", Some(Fault::new(FaultKind::LostReply, "injected")));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("injected") > 0).await;
     session.send(Command::Abort);
-    rig.fail("cordon", None);
+    harness.fail("cordon", None);
     pass(35).await;
-    assert_eq!(rig.writes("uncordon"), [""; 0]);
+    assert_eq!(harness.writes("uncordon"), [""; 0]);
     rest(&mut session).await.assert_ended(Ending::Aborted);
-    assert!(!rig.writes("uncordon").is_empty());
-    rig.assert_no_trace();
+    assert!(!harness.writes("uncordon").is_empty());
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_window_too_short_for_the_slower_kind_of_turn_parks_the_roll() {
     // An abort between them leaves Surge measured, and Validate a guess of five minutes.
-    let mut rig = Rig::new("{zones: 1, groups: [{name: A, size: 5, outdated: 5}]}", json!({}));
-    let mut session = rig.start().await;
-    until(&mut session, |now| now.told("Replace") > 0 || !rig.terminated().is_empty()).await;
+    let mut harness =
+        Harness::new("{zones: 1, groups: [{name: A, size: 5, outdated: 5}]}", json!({}));
+    let mut session = harness.start().await;
+    until(&mut session, |now| now.told("Replace") > 0 || !harness.terminated().is_empty()).await;
     session.send(Command::Abort);
     rest(&mut session).await.assert_ended(Ending::Aborted);
     session.stop(StopReason::Quit).await;
 
-    let closes = rig.sim.core.clock.now() + jiff::SignedDuration::from_secs(290);
+    let closes = harness.sim.core.clock.now() + jiff::SignedDuration::from_secs(290);
     let window = format!("21:00-{} UTC", closes.strftime("%H:%M"));
     let options = json!({"forced": {"maxSurge": 1, "maxUnavailable": 1}, "windows": [window]});
-    rig.shift.options = serde_json::from_value(options).unwrap();
-    let parked = rest(&mut rig.start().await).await;
+    harness.driver_settings.options = serde_json::from_value(options).unwrap();
+    let parked = rest(&mut harness.start().await).await;
     parked.assert_held(Cause::Window, "the window closes in");
     assert_eq!(parked.told("would not finish in the window"), 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn work_that_fits_no_window_is_not_promised_the_next_one() {
-    let rig = Rig::new(THREE, json!({"windows": ["22:00-22:05 UTC", "Sun 01:00-01:07 UTC"]}));
-    rig.roll()
+    let harness =
+        Harness::new(THREE, json!({"windows": ["22:00-22:05 UTC", "Sun 01:00-01:07 UTC"]}));
+    harness
+        .roll()
         .await
         .assert_held(Cause::Window, "longer than any window The longest window lasts 7m");
 }
@@ -128,77 +131,78 @@ async fn work_that_fits_no_window_is_not_promised_the_next_one() {
 #[tokio::test(start_paused = true)]
 async fn an_abort_with_cloudonly_names_the_deployment_that_it_cannot_scale_back() {
     let scenario = "{zones: 1, podStart: 5m, groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: api, replicas: 1, minAvailable: 1}]}";
-    let mut rig = Rig::new(scenario, json!({}));
+    let mut harness = Harness::new(scenario, json!({}));
     let setup = Setup {
-        wishes: vec![Wish::ScaleUp("default/api".parse().unwrap())],
-        ..rig.setup("driver")
+        remedy_flags: vec![RemedyFlag::ScaleUp("default/api".parse().unwrap())],
+        ..harness.setup("driver")
     };
-    let shelf = setup.shelf.clone();
-    let mut session = rig.open(setup).await;
+    let store = setup.store.clone();
+    let mut session = harness.open(setup).await;
     session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
     until(&mut session, |now| now.told("scale default/api from 1 to 2") == 1).await;
     session.stop(StopReason::Quit).await;
 
-    rig.shift.cloud_only = true;
-    let mut session = rig.open(Setup { shelf, ..rig.setup("driver") }).await;
+    harness.driver_settings.cloud_only = true;
+    let mut session = harness.open(Setup { store, ..harness.setup("driver") }).await;
     session.send(Command::Drive { purpose: Purpose::Abort, take_over: None });
     let last = rest(&mut session).await;
     last.assert_ended(Ending::Aborted);
     let leftovers = last.roll.as_ref().unwrap().leftovers.join("; ");
     assert!(leftovers.contains("default/api may still have 2 replicas"), "{leftovers}");
-    assert_eq!(rig.edit(|state| state.group("A").group.target), 1);
+    assert_eq!(harness.edit(|state| state.group("A").group.target), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_approval_does_not_cover_data_that_it_did_not_name() {
-    let mut rig = Rig::new(THREE, json!({}));
-    rig.shift.mode = Mode::Confirm;
-    let mut session = rig.start().await;
-    let gate = until(&mut session, |now| !now.gates.is_empty()).await.gates[0].clone();
-    session.send(Command::Confirm(gate.id));
+    let mut harness = Harness::new(THREE, json!({}));
+    harness.driver_settings.mode = Mode::Confirm;
+    let mut session = harness.start().await;
+    let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].clone();
+    session.send(Command::Confirm(approval.id));
     pass(10).await;
-    rig.edit(|state| give_local_data_to_a_pod_of(state, &gate.instance));
-    let again = until(&mut session, |now| !now.gates.is_empty()).await.gates[0].clone();
-    assert_eq!((&again.instance, rig.writes("cordon").len()), (&gate.instance, 0));
+    harness.edit(|state| give_local_data_to_a_pod_of(state, &approval.instance));
+    let again = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].clone();
+    assert_eq!((&again.instance, harness.writes("cordon").len()), (&approval.instance, 0));
     assert!(again.warnings[0].contains("emptyDir"));
     session.send(Command::Confirm(again.id));
-    until(&mut session, |_| rig.terminated().len() == 1).await;
+    until(&mut session, |_| harness.terminated().len() == 1).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_second_approval_counts_only_for_the_facts_that_were_shown() {
-    let rig = Rig::new(THREE, json!({"two_person": true}));
-    let mut session = rig.start().await;
-    let shown = until(&mut session, |now| !now.gates.is_empty()).await.gates[0].clone();
-    rig.edit(|state| give_local_data_to_a_pod_of(state, &shown.instance));
-    let present = until(&mut session, |now| now.gates[0].id != shown.id).await.gates[0].clone();
-    for (number, gate, cordons) in
+    let harness = Harness::new(THREE, json!({"two_person": true}));
+    let mut session = harness.start().await;
+    let shown = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].clone();
+    harness.edit(|state| give_local_data_to_a_pod_of(state, &shown.instance));
+    let present =
+        until(&mut session, |now| now.approvals[0].id != shown.id).await.approvals[0].clone();
+    for (number, approval, cordons) in
         [(1, json!(shown.id), 0), (2, json!(null), 0), (3, json!(present.id), 1)]
     {
-        rig.edit(|state| {
-            let second = json!({"second": {"instance": shown.instance, "stage": "Drain", "gate": gate}});
+        harness.edit(|state| {
+            let second = json!({"second": {"instance": shown.instance, "stage": "Drain", "gate": approval}});
             let term = state.lease.as_ref().unwrap().term;
             let presence = json!({"person": "partner", "seen": state.now, "term": term, "requests": [[number, second]]});
-            let (document, key) = (INBOX.to_owned(), "partner".to_owned());
-            state.store(Store::Entry { document, key, value: Some(presence.to_string()) }).unwrap();
+            let (config_map, key) = (INBOX.to_owned(), "partner".to_owned());
+            state.store(Store::Entry { config_map, key, value: Some(presence.to_string()) }).unwrap();
         });
         pass(10).await;
-        assert_eq!(rig.writes("cordon").len(), cordons, "request {number}");
+        assert_eq!(harness.writes("cordon").len(), cordons, "request {number}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_group_s_own_failures_still_block_it_after_another_group_takes_its_name() {
-    let rig = Rig::new(
+    let harness = Harness::new(
         "{groups: [{name: A, size: 3, outdated: 2}, {name: B, size: 1}]}",
         json!({"forced": {"maxSurge": 1, "maxUnavailable": 0}}),
     );
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
-    rig.edit(|state| {
+    harness.edit(|state| {
         state.group("B").group.name = "A".into();
         let current = state.member("A", 2);
-        state.edit_node(&current, |node| node.trouble = Some("kubelet stopped".to_owned()));
+        state.edit_node(&current, |node| node.problem = Some("kubelet stopped".to_owned()));
     });
     let held = rest(&mut session).await;
     held.assert_held(Cause::Validation, "kubelet stopped");
@@ -208,26 +212,26 @@ async fn a_group_s_own_failures_still_block_it_after_another_group_takes_its_nam
 #[tokio::test(start_paused = true)]
 async fn an_etcd_member_still_counts_after_its_node_is_deleted() {
     let groups = "groups: [{name: e1, role: ControlPlane, size: 1, outdated: 1}, {name: e2, role: ControlPlane, size: 1}, {name: e3, role: ControlPlane, size: 1}, {name: api, role: ControlPlane, size: 2}]";
-    let rig = Rig::new(groups, json!({}));
-    rig.edit(|state| {
+    let harness = Harness::new(groups, json!({}));
+    harness.edit(|state| {
         for name in ["e1", "e2", "e3"] {
             let member = state.member(name, 0);
             state.edit_node(&member, |node| node.roles.push("etcd".to_owned()));
         }
     });
-    rig.after_write(|state, effect| {
+    harness.after_write(|state, effect| {
         if effect.to_string().starts_with("cordon") {
             let lost = state.member("e2", 0);
             state.collect_node(&lost);
         }
     });
-    rest(&mut rig.start().await).await.assert_held(Cause::NoRoom, "Quorum needs 2 of 3");
-    assert!(rig.terminated().is_empty());
+    rest(&mut harness.start().await).await.assert_held(Cause::NoRoom, "Quorum needs 2 of 3");
+    assert!(harness.terminated().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_write_whose_reply_is_always_lost_holds_in_the_end() {
-    let rig = Rig::new(THREE, json!({}));
-    rig.fail("resize", Some(Fault::new(FaultKind::LostReply, "injected")));
-    rest(&mut rig.start().await).await.assert_held(Cause::CallFailed, "could not resize");
+    let harness = Harness::new(THREE, json!({}));
+    harness.fail("resize", Some(Fault::new(FaultKind::LostReply, "injected")));
+    rest(&mut harness.start().await).await.assert_held(Cause::CallFailed, "could not resize");
 }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::{Rig, field_cases::THREE, pass, rest, until};
+use super::{Harness, field_cases::THREE, pass, rest, until};
 use crate::{
     driver::{Command, Handle, Purpose, Snapshot},
     roll::{Cause, Ending, Mode, Remedy, StopReason},
@@ -34,22 +34,22 @@ async fn forecast(session: &mut Handle) -> String {
 #[tokio::test(start_paused = true)]
 async fn case_06_only_a_machine_that_the_cloud_shows_as_off_may_skip_its_drain() {
     for is_off in [true, false] {
-        let mut rig = Rig::new(
+        let mut harness = Harness::new(
             "{zones: 1, groups: [{name: A, size: 2, outdated: 1}], workloads: [{name: web, replicas: 2}]}",
             json!({}),
         );
-        rig.shift.mode = Mode::Confirm;
-        let dead = rig.edit(|state| {
+        harness.driver_settings.mode = Mode::Confirm;
+        let dead = harness.edit(|state| {
             let id = state.member("A", 0);
             state.edit_node(&id, |node| {
-                (node.silent, node.trouble) = (true, Some("silent".to_owned()))
+                (node.silent, node.problem) = (true, Some("silent".to_owned()))
             });
             state.machine_mut(&id).unwrap().powered_off = is_off;
             id
         });
-        let mut session = rig.start().await;
-        let gate = until(&mut session, |now| !now.gates.is_empty()).await.gates[0].id;
-        session.send(Command::Confirm(gate));
+        let mut session = harness.start().await;
+        let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].id;
+        session.send(Command::Confirm(approval));
         rest(&mut session).await.assert_held(
             Cause::Blocked,
             if is_off {
@@ -62,41 +62,41 @@ async fn case_06_only_a_machine_that_the_cloud_shows_as_off_may_skip_its_drain()
         session.send(Command::Remedy(Remedy::SkipDrain { instance: dead }));
         let last = rest(&mut session).await;
         assert_eq!(
-            (last.told("chose to skip the drain"), rig.writes("terminate").len()),
+            (last.told("chose to skip the drain"), harness.writes("terminate").len()),
             (usize::from(is_off), usize::from(is_off))
         );
-        assert_eq!(rig.writes("evict"), [""; 0]);
-        rig.assert_safe();
+        assert_eq!(harness.writes("evict"), [""; 0]);
+        harness.assert_safe();
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_07_one_key_defers_a_machine_which_is_tried_again_last_and_the_number_is_capped() {
     let scenario = "{zones: 1, groups: [{name: A, size: 3, outdated: 3}], workloads: [{name: web, replicas: 6, minAvailable: 5, stall: 5m}]}";
-    let rig = Rig::new(scenario, json!({"max_deferred": 1}));
-    let first = rig.edit(|state| state.member("A", 0));
-    let mut session = rig.start().await;
+    let harness = Harness::new(scenario, json!({"max_deferred": 1}));
+    let first = harness.edit(|state| state.member("A", 0));
+    let mut session = harness.start().await;
     until(&mut session, |now| now.waits.iter().any(|wait| wait.blocked)).await;
-    rig.edit(|state| state.scenario.workloads[0].min_available = Some(3));
+    harness.edit(|state| state.scenario.workloads[0].min_available = Some(3));
     choose(&mut session, "defer").await;
     let later = until(&mut session, |now| now.told("cordon") == 3).await;
     assert!(later.offers.iter().all(|offer| !matches!(offer.remedy, Remedy::Defer { .. })));
     rest(&mut session).await.assert_ended(Ending::Complete);
     assert_eq!(
-        (rig.writes("terminate").pop(), rig.writes("resize").len()),
+        (harness.writes("terminate").pop(), harness.writes("resize").len()),
         (Some(format!("terminate {first}")), 3)
     );
-    rig.assert_no_trace();
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_11_a_daemon_set_that_fails_later_and_a_node_condition_restart_the_clean_period() {
     let scenario = "{zones: 1, groups: [{name: A, size: 2, outdated: 1}], workloads: [{name: logs, kind: DaemonSet}, {name: web, replicas: 2}]}";
-    let rig = Rig::new(
+    let harness = Harness::new(
         scenario,
         json!({"validate_interval": "30s", "node_conditions": {"KernelDeadlock": false}}),
     );
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     let waits_for = |words: &'static str| {
         move |now: &Snapshot| {
             now.waits
@@ -105,24 +105,24 @@ async fn case_11_a_daemon_set_that_fails_later_and_a_node_condition_restart_the_
         }
     };
     until(&mut session, waits_for("does not report KernelDeadlock")).await;
-    let new = rig.edit(|state| state.member("A", 2));
-    rig.edit(|state| {
+    let new = harness.edit(|state| state.member("A", 2));
+    harness.edit(|state| {
         state
             .edit_node(&new, |node| node.conditions = [("KernelDeadlock".to_owned(), false)].into())
     });
     until(&mut session, waits_for("to stay valid")).await;
     pass(10).await;
-    let pod = rig.edit(|state| {
+    let pod = harness.edit(|state| {
         state.pods_on(&state.node_of(&new).unwrap().name).next().unwrap().uid.clone()
     });
-    rig.edit(|state| state.set_ready(&pod, Some("CrashLoopBackOff")));
+    harness.edit(|state| state.set_ready(&pod, Some("CrashLoopBackOff")));
     until(&mut session, waits_for("of DaemonSet default/logs is not ready")).await;
     pass(60).await;
-    rig.edit(|state| state.set_ready(&pod, None));
+    harness.edit(|state| state.set_ready(&pod, None));
     pass(29).await;
-    assert_eq!(rig.writes("cordon"), [""; 0]);
+    assert_eq!(harness.writes("cordon"), [""; 0]);
     let last = rest(&mut session).await;
-    assert_eq!((last.told("validation starts over"), rig.writes("terminate").len()), (1, 1));
+    assert_eq!((last.told("validation starts over"), harness.writes("terminate").len()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,13 +131,15 @@ async fn case_14_a_workload_with_no_budget_keeps_a_ready_pod_unless_that_is_acce
         let scenario = format!(
             "{{zones: 1, podStart: 90s, groups: [{{name: A, size: {size}, outdated: {size}}}], workloads: [{{name: web, replicas: 2}}]}}"
         );
-        let rig =
-            Rig::new(&scenario, json!({"allow_downtime": accepted, "forced": {"maxSurge": surge}}));
+        let harness = Harness::new(
+            &scenario,
+            json!({"allow_downtime": accepted, "forced": {"maxSurge": surge}}),
+        );
         let (report, fewest) = std::sync::mpsc::channel();
-        rig.after_write(move |state, _| {
+        harness.after_write(move |state, _| {
             report.send(state.pods_of(0).filter(|pod| pod.ready).count()).unwrap()
         });
-        rig.complete().await;
+        harness.complete().await;
         assert_eq!(fewest.try_iter().min(), Some(usize::from(!accepted)), "{size} nodes");
     }
 }
@@ -145,31 +147,31 @@ async fn case_14_a_workload_with_no_budget_keeps_a_ready_pod_unless_that_is_acce
 #[tokio::test(start_paused = true)]
 async fn case_20_quota_is_checked_first_and_less_surge_is_offered_when_the_cloud_grants_less() {
     let scenario = "{zones: 1, groups: [{name: A, size: 8, outdated: 7, quota: 11}], workloads: [{name: web, replicas: 8}]}";
-    let rig = Rig::new(scenario, json!({"forced": {"maxSurge": 5}}));
-    let said = forecast(&mut rig.open(rig.setup("driver")).await).await;
+    let harness = Harness::new(scenario, json!({"forced": {"maxSurge": 5}}));
+    let said = forecast(&mut harness.open(harness.setup("driver")).await).await;
     assert!(
         said.contains("blocker: A has quota for 3 of a surge of 5")
             && said.contains("--max-surge 3 would fit"),
         "{said}"
     );
 
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     let held = rest(&mut session).await;
     held.assert_held(held.hold().unwrap().cause, "more vCPU capacity than your current limit");
     choose(&mut session, "go on with a surge of 3").await;
     rest(&mut session).await.assert_ended(Ending::Complete);
-    rig.assert_no_trace();
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_25_the_way_back_is_what_the_healthy_machines_run() {
     for (surge, is_deleted) in [(1, false), (0, false), (1, true)] {
-        let rig = Rig::new(THREE, json!({"forced": {"maxSurge": surge}}));
-        rig.edit(|state| {
+        let harness = Harness::new(THREE, json!({"forced": {"maxSurge": surge}}));
+        harness.edit(|state| {
             (state.group("A").spec.image, state.group("A").spec.no_way_back) =
                 (Image::NeverReady, is_deleted)
         });
-        let mut session = rig.open(rig.setup("driver")).await;
+        let mut session = harness.open(harness.setup("driver")).await;
         let exists = if is_deleted {
             "It has been deleted"
         } else {
@@ -193,48 +195,48 @@ async fn case_25_the_way_back_is_what_the_healthy_machines_run() {
             choose(&mut session, "point A back").await;
             rest(&mut session).await.assert_ended(Ending::Complete);
             assert_eq!(
-                rig.writes("terminate").len(),
+                harness.writes("terminate").len(),
                 2 - surge,
                 "only the bad machine goes, and the one that it replaced"
             );
-            assert!(rig.edit(|state| {
-                state.group("A").read().members().all(|each| each.currency == Default::default())
+            assert!(harness.edit(|state| {
+                state.group("A").read().members().all(|each| each.drift == Default::default())
             }));
-            rig.assert_no_trace();
+            harness.assert_no_trace();
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_29_no_machine_starts_that_would_outlast_the_window_and_the_roll_parks_clean() {
-    let rig = Rig::new(THREE, json!({"windows": ["21:00-22:05 UTC"]}));
-    rig.roll().await.assert_held(Cause::Window, "and A needs 8m It is open from Sat 7 Mar 21:00 UTC to Sat 7 Mar 22:05 UTC. The next is from Sun 8 Mar 21:00");
-    assert_eq!(rig.writes(""), [""; 0]);
+    let harness = Harness::new(THREE, json!({"windows": ["21:00-22:05 UTC"]}));
+    harness.roll().await.assert_held(Cause::Window, "and A needs 8m It is open from Sat 7 Mar 21:00 UTC to Sat 7 Mar 22:05 UTC. The next is from Sun 8 Mar 21:00");
+    assert_eq!(harness.writes(""), [""; 0]);
 
     // The guess would allow one machine; what is measured allows two.
-    let rig = Rig::new(
+    let harness = Harness::new(
         &THREE.replace("{groups", "{boot: 3m, groups"),
         json!({"windows": ["21:00-22:10 UTC"]}),
     );
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     let parked = rest(&mut session).await;
     parked.assert_held(Cause::Window, "the window closes in");
-    assert_eq!(rig.writes("terminate").len(), 2);
+    assert_eq!(harness.writes("terminate").len(), 2);
     assert_eq!(
         parked.roll.as_ref().unwrap().in_place(),
         ["A: AZRebalance suspended"],
         "the zones are uneven"
     );
-    assert!(rig.edit(|state| state.nodes.values().all(|node| node.marks.is_empty())));
+    assert!(harness.edit(|state| state.nodes.values().all(|node| node.markers.is_empty())));
     pass(23 * 3600).await;
     session.send(Command::Retry);
     rest(&mut session).await.assert_ended(Ending::Complete);
-    rig.assert_no_trace();
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
 async fn case_30_a_soak_runs_on_while_nobody_drives_and_can_be_extended_or_ended() {
-    let mut rig = Rig::new(
+    let mut harness = Harness::new(
         "{zones: 1, groups: [{name: A, size: 2, outdated: 1}], workloads: [{name: web, replicas: 2}]}",
         json!({"soak": "1h"}),
     );
@@ -249,33 +251,34 @@ async fn case_30_a_soak_runs_on_while_nobody_drives_and_can_be_extended_or_ended
                 .duration_since(session.clock.now()),
         )
     };
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     until(&mut session, |now| now.told("soaks for 1h00m") == 1).await;
     session.stop(StopReason::Quit).await;
     pass(20 * 60).await;
-    rig.shift.options.soak = None;
-    let mut session = rig.start().await;
+    harness.driver_settings.options.soak = None;
+    let mut session = harness.start().await;
     pass(30).await;
     assert_eq!(left(&session).map(|left| left.as_mins()), Some(39));
     choose(&mut session, "soak").await;
     pass(45 * 60).await;
     assert!(
-        left(&session) > Some(SignedDuration::from_mins(9)) && rig.writes("terminate").is_empty()
+        left(&session) > Some(SignedDuration::from_mins(9))
+            && harness.writes("terminate").is_empty()
     );
     choose(&mut session, "end the soak").await;
     pass(5).await;
-    assert_eq!(rig.writes("terminate").len(), 1);
+    assert_eq!(harness.writes("terminate").len(), 1);
     rest(&mut session).await.assert_ended(Ending::Complete);
-    rig.assert_no_trace();
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_surge_node_is_shielded_from_scale_down_and_an_abort_undoes_a_scale_up() {
     let scenario = "{zones: 1, podStart: 5m, groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: api, replicas: 1, minAvailable: 1}]}";
-    let rig = Rig::new(scenario, json!({}));
-    let mut setup = rig.setup("driver");
-    setup.wishes = vec![crate::roll::Wish::ScaleUp("default/api".parse().unwrap())];
-    let mut session = rig.open(setup).await;
+    let harness = Harness::new(scenario, json!({}));
+    let mut setup = harness.setup("driver");
+    setup.remedy_flags = vec![crate::roll::RemedyFlag::ScaleUp("default/api".parse().unwrap())];
+    let mut session = harness.open(setup).await;
     session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
     let changes = until(&mut session, |now| now.told("scale default/api from 1 to 2") == 1)
         .await
@@ -291,28 +294,28 @@ async fn a_surge_node_is_shielded_from_scale_down_and_an_abort_undoes_a_scale_up
     );
     session.send(Command::Abort);
     rest(&mut session).await.assert_ended(Ending::Aborted);
-    assert_eq!(rig.edit(|state| state.scenario.workloads[0].replicas), 1);
-    rig.assert_no_trace();
+    assert_eq!(harness.edit(|state| state.scenario.workloads[0].replicas), 1);
+    harness.assert_no_trace();
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_pod_asks_a_stuck_budget_again_for_all_and_all_go_once_it_gives_way() {
-    let rig = Rig::new(
+    let harness = Harness::new(
         "{zones: 1, groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 8, minAvailable: 8}]}",
         json!({"forecast": false, "drain_timeout": "0s"}),
     );
-    let mut session = rig.start().await;
+    let mut session = harness.start().await;
     until(&mut session, |now| {
         now.waits.iter().any(|wait| wait.headline.contains("cannot be evicted yet"))
     })
     .await;
-    let asked = || rig.journal().matches(r#""do":"evict""#).count();
+    let asked = || harness.journal().matches(r#""do":"evict""#).count();
     pass(1).await;
     assert_eq!(asked(), 8);
     pass(64).await;
     assert_eq!(asked(), 8 + 3);
 
-    rig.edit(|state| state.scenario.workloads[0].min_available = Some(7));
+    harness.edit(|state| state.scenario.workloads[0].min_available = Some(7));
     rest(&mut session).await.assert_ended(Ending::Complete);
-    rig.assert_safe();
+    harness.assert_safe();
 }

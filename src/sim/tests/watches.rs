@@ -76,7 +76,7 @@ impl Watches {
             return;
         }
         held.silence = Some((silence, link.now() + lasts));
-        link.referee().process(link.id).silent_since = Some(link.now());
+        link.invariants().process(link.id).silent_since = Some(link.now());
         if silence == Silence::Broken {
             link.note(Dimension::BrokenWatch, lasts);
             held.send(Feed::Broken(Source::Pods, Fault::new(FaultKind::BrokenWatch, "injected")));
@@ -96,7 +96,7 @@ impl Watches {
         if silence == Silence::Broken {
             held.send(Feed::Update(link.core.state().list(Listing::Pods)));
         }
-        link.referee().process(link.id).silent_since = None;
+        link.invariants().process(link.id).silent_since = None;
         self.changed.notify_one();
     }
 }

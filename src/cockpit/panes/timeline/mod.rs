@@ -1,6 +1,6 @@
 //! A row per machine against the clock, under a row of decisions, errors and outside changes.
 
-mod lane;
+mod machine_run;
 mod scale;
 
 use jiff::SignedDuration;
@@ -20,7 +20,7 @@ use crate::{
         theme::{self, time_of_day},
     },
     fleet::span,
-    roll::{Landmark, LandmarkKind, Lane},
+    roll::{MachineRun, TimelineEvent, TimelineEventKind},
 };
 
 /// A short stage still gets its name, which pushes the stages after it into this margin.
@@ -33,7 +33,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         return;
     }
     let (focused, tracks) = (app.focus == Focus::Timeline, app.tracks());
-    let has_begun = tracks.first().is_some_and(|track| track.lane.is_some());
+    let has_begun = tracks.first().is_some_and(|track| track.machine_run.is_some());
     let height = usize::from(inner.height).saturating_sub(if has_begun { 2 } else { 0 });
     let selected = focused.then(|| app.track(&tracks));
     let first = match selected {
@@ -54,7 +54,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let (mut rows, mut caption) = (inner.rows(), None);
     if has_begun && let Some((axis, marks)) = rows.next().zip(rows.next()) {
         frame.render_widget(format!("{:indent$}{}", "", scale.axis(&app.zone)).dim(), axis);
-        caption = landmarks(frame, marks, app, &scale, indent);
+        caption = timeline_events(frame, marks, app, &scale, indent);
     }
     for (((track, label), row), index) in shown.iter().zip(labels).zip(rows).zip(first..) {
         frame.render_widget(line(app, track, label, &scale, row, selected == Some(index)), row);
@@ -66,7 +66,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         .filter(|(number, _)| *number > 0)
         .map(|(number, words)| format!(" {number} {words} "));
     let hidden = Line::from(hidden.collect::<Vec<_>>().join("·")).not_dim();
-    let zoom = app.lens.length.map(|length| format!(" · {} wide · esc follows", span(length)));
+    let zoom =
+        app.lower_pane.length.map(|length| format!(" · {} wide · esc follows", span(length)));
     let mut block = theme::focusable(format!("Timeline{}", zoom.unwrap_or_default()), focused)
         .padding(Padding::ZERO);
     if let Some(words) = caption {
@@ -81,8 +82,11 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 /// The first row while nobody scrolls. A narrow window shows fewer finished lanes, so that the
 /// stages keep their shape.
 fn resting_place(tracks: &[Track], height: usize, width: usize) -> usize {
-    let lanes = tracks.iter().map_while(|track| track.lane);
-    let (all, open) = (lanes.clone().count(), lanes.filter(|lane| lane.fate.is_none()).count());
+    let machine_runs = tracks.iter().map_while(|track| track.machine_run);
+    let (all, open) = (
+        machine_runs.clone().count(),
+        machine_runs.filter(|machine_run| machine_run.result.is_none()).count(),
+    );
     all.saturating_sub(height.min((width / MARGIN).max(open + 1)))
 }
 
@@ -99,34 +103,41 @@ fn labels(tracks: &[Track], roomy: bool) -> Vec<Line<'static>> {
 }
 
 fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -> Scale {
-    let lanes = || shown.iter().filter_map(|track| track.lane);
-    let end_of =
-        |lane: &Lane| lane.spans.last().and_then(|last| last.to).filter(|_| lane.fate.is_some());
+    let machine_runs = || shown.iter().filter_map(|track| track.machine_run);
+    let end_of = |machine_run: &MachineRun| {
+        machine_run.spans.last().and_then(|last| last.to).filter(|_| machine_run.result.is_some())
+    };
     let latest =
         app.snapshot.roll.as_ref().and_then(|roll| roll.ended).map_or(app.now, |(_, at)| at);
-    let end = match (selected, app.lens.length) {
-        (Some(track), Some(_)) => track.lane.and_then(end_of).unwrap_or(latest),
-        (Some(_), None) => {
-            lanes().map(|lane| end_of(lane).unwrap_or(latest)).max().unwrap_or(latest)
-        }
+    let end = match (selected, app.lower_pane.length) {
+        (Some(track), Some(_)) => track.machine_run.and_then(end_of).unwrap_or(latest),
+        (Some(_), None) => machine_runs()
+            .map(|machine_run| end_of(machine_run).unwrap_or(latest))
+            .max()
+            .unwrap_or(latest),
         (None, _) => latest,
     };
-    let begins = lanes().filter_map(|lane| lane.spans.first()).map(|span| span.from).min();
+    let begins = machine_runs()
+        .filter_map(|machine_run| machine_run.spans.first())
+        .map(|span| span.from)
+        .min();
     let started = app.snapshot.roll.as_ref().map_or(end, |roll| roll.started);
     let begins = begins.unwrap_or(end - SHORTEST_WINDOW);
     // The decisions before the first stage are shown if they leave most of the room to the stages.
     let is_near =
         begins.duration_since(started) < end.duration_since(begins).max(SHORTEST_WINDOW) / 2;
     let begins = if is_near && app.first_track.get() == 0 { started } else { begins.max(started) };
-    let scale = match app.lens.length {
-        Some(length) => {
-            Scale { from: (app.lens.end.unwrap_or(end) - length).max(started), length, columns }
-        }
+    let scale = match app.lower_pane.length {
+        Some(length) => Scale {
+            from: (app.lower_pane.end.unwrap_or(end) - length).max(started),
+            length,
+            columns,
+        },
         None => {
             Scale { from: begins, length: end.duration_since(begins).max(SHORTEST_WINDOW), columns }
         }
     };
-    app.lens.shown.set((scale.length, scale.end()));
+    app.lower_pane.shown.set((scale.length, scale.end()));
     scale
 }
 
@@ -141,13 +152,13 @@ fn line(
     let mut line = Line::from(if is_selected { "▸".bold() } else { " ".into() });
     line.extend(label.spans.into_iter().map(|span| if is_selected { span.bold() } else { span }));
     app.hit(row, Hit::Row(Focus::Timeline, track.target(usize::MAX)));
-    let Some(lane) = track.lane else {
-        let words = theme::text(format!("{} · {}", track.standing.0, track.standing.1));
+    let Some(machine_run) = track.machine_run else {
+        let words = theme::text(format!("{} · {}", track.lease_status.0, track.lease_status.1));
         line.push_span(if is_selected { words.reversed() } else { words.dim() });
         return super::clip(line, usize::from(row.width).saturating_sub(1));
     };
-    let chosen = app.stage.min(lane.spans.len().saturating_sub(1));
-    for (piece, stage) in lane::pieces(app, lane, scale) {
+    let chosen = app.stage.min(machine_run.spans.len().saturating_sub(1));
+    for (piece, stage) in machine_run::pieces(app, machine_run, scale) {
         stage.inspect(|stage| {
             app.hit(
                 cells(row, line.width(), piece.width()),
@@ -166,33 +177,33 @@ fn cells(row: Rect, column: usize, width: usize) -> Rect {
 
 /// Draws their marks, the weightiest where several share a column. Returns a caption: the words of
 /// the latest one that is more than routine.
-fn landmarks(
+fn timeline_events(
     frame: &mut Frame,
     row: Rect,
     app: &App,
     scale: &Scale,
     indent: usize,
 ) -> Option<Line<'static>> {
-    let all = app.snapshot.roll.iter().flat_map(|roll| &roll.landmarks);
-    let mut shown: Vec<&Landmark> =
+    let all = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
+    let mut shown: Vec<&TimelineEvent> =
         all.map(AsRef::as_ref).filter(|each| scale.shows(each.at)).collect();
-    let words = |each: &Landmark| {
+    let words = |each: &TimelineEvent| {
         format!(
             "{} {} {}",
-            theme::landmark(each.kind).1,
+            theme::timeline_event(each.kind).1,
             time_of_day(each.at, &app.zone),
             each.text
         )
     };
-    let latest = shown.iter().copied().max_by_key(|each| each.kind > LandmarkKind::Approval);
+    let latest = shown.iter().copied().max_by_key(|each| each.kind > TimelineEventKind::Approval);
     frame.render_widget(fit(" events", indent).dim(), row);
     shown.sort_by_key(|each| (scale.column(each.at), std::cmp::Reverse((each.kind, each.at))));
     shown.dedup_by_key(|each| scale.column(each.at));
     for each in shown {
         let ((tone, shape), cell) =
-            (theme::landmark(each.kind), cells(row, indent + scale.column(each.at), 1));
+            (theme::timeline_event(each.kind), cells(row, indent + scale.column(each.at), 1));
         frame.render_widget(Span::styled(shape, tone.style()), cell);
         app.hit(cell, Hit::Words(words(each)));
     }
-    latest.map(|each| theme::landmark(each.kind).0.paint(format!(" {} ", words(each))).into())
+    latest.map(|each| theme::timeline_event(each.kind).0.paint(format!(" {} ", words(each))).into())
 }

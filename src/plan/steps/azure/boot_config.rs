@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::content;
-use crate::plan::{Flaw, Halt, Setup, Step, secrets::Secrets, step::RoleWord, steps::digest};
+use crate::plan::{
+    AzureErrorKind, Setup, Step, StepError, secrets::Secrets, step::RoleWord, steps::digest,
+};
 
 /// Azure's limit on custom data, before base64.
 pub const MOST_CUSTOM_DATA: usize = 65_535;
@@ -40,12 +42,13 @@ impl BootConfig {
         setup: &Setup,
         step: &Step,
         secrets: &mut Secrets,
-    ) -> Result<Rendered, Halt> {
+    ) -> Result<Rendered, StepError> {
         let invalid = |why: &str| {
-            Flaw::InvalidSetting.because(format!("the boot config of {} {why}", self.role.0))
+            AzureErrorKind::InvalidSetting
+                .because(format!("the boot config of {} {why}", self.role.0))
         };
         let mut url = self.url.clone();
-        secrets.fill(&mut url, &*setup.outside, &step.cluster).await?;
+        secrets.fill(&mut url, &*setup.environment, &step.cluster).await?;
         let url = url
             .as_str()
             .and_then(|text| Url::parse(text.trim()).ok())
@@ -63,15 +66,15 @@ impl BootConfig {
             }
             files.push((path.to_owned(), content(setup, step, given, secrets).await?));
         }
-        let document = ignition(&url, &files).to_string();
-        if document.len() > MOST_CUSTOM_DATA {
+        let config_map = ignition(&url, &files).to_string();
+        if config_map.len() > MOST_CUSTOM_DATA {
             return Err(invalid(
                 "is over Azure's 64 KB for custom data; move certificates into the full config",
             ));
         }
-        secrets.learn(&document);
+        secrets.learn(&config_map);
         Ok(Rendered {
-            custom_data: BASE64_STANDARD.encode(document),
+            custom_data: BASE64_STANDARD.encode(config_map),
             digest: digest(&json!(unsigned(&url)), &files),
         })
     }

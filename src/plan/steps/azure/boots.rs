@@ -1,30 +1,30 @@
 //! Recording what machines have booted, before a change makes that impossible to tell.
 
-use super::{futures::patiently, group_id, is_scale_set};
+use super::{group_id, is_scale_set, operations::retry_transient};
 use crate::{
-    cluster::{BOOTS, Document, Listing, Store, read_boots, with_boot},
-    fleet::{BootRecord, ClusterView, Demand, Fleet, Group, Instance, Status, count, list},
+    cluster::{BOOTS, Listing, StateConfigMap, Store, read_boots, with_boot},
+    fleet::{BootRecord, ClusterView, Fleet, Group, Instance, Status, UpdateCriteria, count, list},
     plan::{
-        Flaw, Halt,
-        steps::{Turn, Visit, roll},
+        AzureErrorKind, StepError,
+        steps::{LeasedCluster, StepRun, roll},
     },
 };
 
 pub struct Ledger {
-    document: Option<Document>,
+    config_map: Option<StateConfigMap>,
     view: ClusterView,
     is_changed: bool,
 }
 
 impl Ledger {
-    pub async fn open(visit: &Visit, fleet: &Fleet) -> Result<Self, Halt> {
-        let cluster = &visit.reach.cluster;
-        let document = cluster.document(BOOTS).await?;
+    pub async fn open(leased: &LeasedCluster, fleet: &Fleet) -> Result<Self, StepError> {
+        let cluster = &leased.clients.cluster;
+        let config_map = cluster.config_map(BOOTS).await?;
         let mut view = ClusterView::default();
         view.apply(cluster.list(Listing::Nodes).await?);
         view.bind(fleet);
-        view.boots = read_boots(document.as_ref());
-        Ok(Self { document, view, is_changed: false })
+        view.boots = read_boots(config_map.as_ref());
+        Ok(Self { config_map, view, is_changed: false })
     }
 
     pub fn record_of(&self, instance: &Instance) -> BootRecord {
@@ -33,21 +33,21 @@ impl Ledger {
 
     pub fn set(&mut self, instance: &Instance, record: BootRecord) {
         if record != self.record_of(instance) {
-            self.document = Some(with_boot(self.document.take(), &instance.id, Some(&record)));
+            self.config_map = Some(with_boot(self.config_map.take(), &instance.id, Some(&record)));
             self.is_changed = true;
         }
     }
 
     /// Drops the records of the sets' machines that have gone, so that the ConfigMap stays small.
-    pub async fn close(mut self, visit: &Visit, sets: &[&Group]) -> Result<(), Halt> {
+    pub async fn close(mut self, leased: &LeasedCluster, sets: &[&Group]) -> Result<(), StepError> {
         for id in self.view.boots.keys() {
             if self.is_changed && sets.iter().any(|set| set.once_had(id)) {
-                self.document = Some(with_boot(self.document.take(), id, None));
+                self.config_map = Some(with_boot(self.config_map.take(), id, None));
             }
         }
-        if let Some(document) = self.document.filter(|_| self.is_changed) {
-            visit.tenure.check().await?;
-            visit.reach.cluster.store(Store::Document(document)).await?;
+        if let Some(config_map) = self.config_map.filter(|_| self.is_changed) {
+            leased.held_lease.check().await?;
+            leased.clients.cluster.store(Store::ConfigMap(config_map)).await?;
         }
         Ok(())
     }
@@ -55,22 +55,22 @@ impl Ledger {
 
 /// A machine with no record has booted what the last submission made its set launch.
 pub async fn record_boots(
-    turn: &Turn<'_>,
-    visit: &Visit,
+    step_run: &StepRun<'_>,
+    leased: &LeasedCluster,
     remodelled: &[String],
-) -> Result<(), Halt> {
-    if turn.inputs.demand == Demand::default() {
+) -> Result<(), StepError> {
+    if step_run.inputs.criteria == UpdateCriteria::default() {
         return Ok(());
     }
-    let setup = match roll::connect(turn).await {
-        Err(Halt::NoGroups(_)) => return Ok(()),
+    let setup = match roll::connect(step_run).await {
+        Err(StepError::NoGroups(_)) => return Ok(()),
         setup => setup?,
     };
-    let fleet = patiently(turn.desk, || setup.cloud.fleet()).await?;
-    let launches = visit.copy.content.launches.clone().unwrap_or_default();
-    let assumed = launches.release.clone().or(turn.step.spec.booted_version.clone());
+    let fleet = retry_transient(step_run.context, || setup.cloud.fleet()).await?;
+    let launches = leased.copy.content.launches.clone().unwrap_or_default();
+    let assumed = launches.release.clone().or(step_run.step.spec.booted_version.clone());
     let sets: Vec<&Group> = fleet.groups.iter().filter(|group| group.pool.is_none()).collect();
-    let (mut ledger, mut unknown) = (Ledger::open(visit, &fleet).await?, Vec::new());
+    let (mut ledger, mut unknown) = (Ledger::open(leased, &fleet).await?, Vec::new());
     for (set, machine) in
         sets.iter().flat_map(|set| set.members().map(move |machine| (*set, machine)))
     {
@@ -83,12 +83,15 @@ pub async fn record_boots(
         let current_with = launches.stamp(set).filter(|_| keeps_its_model && is_current);
         ledger.set(machine, BootRecord { release, current_with, ..old });
     }
-    if !unknown.is_empty() && turn.inputs.demand.release.is_some() && !setup.scope.demand.force {
-        return Err(Flaw::EmptyVersionRecord.because(format!(
+    if !unknown.is_empty()
+        && step_run.inputs.criteria.release.is_some()
+        && !setup.scope.criteria.force
+    {
+        return Err(AzureErrorKind::EmptyVersionRecord.because(format!(
             "no boot version is recorded for {} ({}), so nothing was submitted. Say what they run with `bootedVersion`, or roll them all with --force.",
             count(unknown.len(), "machine"),
             list(unknown, 3)
         )));
     }
-    ledger.close(visit, &sets).await
+    ledger.close(leased, &sets).await
 }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::{
     COMPUTE, Place, Seat,
     boots::record_boots,
-    futures::{at_rest, at_rest_after_write, patiently},
-    group_id, is_scale_set, tenure_of,
+    group_id, held_lease_of, is_scale_set,
+    operations::{await_idle, await_idle_after_write, retry_transient},
     what_if::Prediction,
 };
 use crate::{
@@ -14,11 +14,11 @@ use crate::{
         Resource, Verb,
         json::{Lenient, STATE, describe},
     },
-    fleet::{Demand, FaultKind, list},
+    fleet::{FaultKind, UpdateCriteria, list},
     plan::{
-        Attempt, Flaw, Halt, Stage,
+        Attempt, AzureErrorKind, Stage, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{Done, Turn, consent::Consent, roll},
+        steps::{Done, StepRun, consent::Consent, roll},
     },
     roll::WRITE_SHOWS_WITHIN,
 };
@@ -27,51 +27,56 @@ const DEPLOYMENTS: &str = "2021-04-01";
 const MARK: &str = "rollcage-attempt";
 
 pub(super) struct Deployment<'a> {
-    pub turn: &'a Turn<'a>,
+    pub step_run: &'a StepRun<'a>,
     pub place: Place,
     pub resource: Resource,
     name: String,
 }
 
-pub async fn run(turn: &Turn<'_>) -> Result<(), Halt> {
-    let mut seat = turn.sit().await?;
+pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
+    let mut seat = step_run.acquire_lease().await?;
     let provisioned = async {
-        turn.begin()?;
+        step_run.begin()?;
         let (place, name) = (
-            Place::find(turn).await?,
-            turn.step.id.name.clone().unwrap_or(turn.desk.setup.file.name.to_string()),
+            Place::find(step_run).await?,
+            step_run.step.id.name.clone().unwrap_or(step_run.context.setup.file.name.to_string()),
         );
         let resource =
             place.resource(&format!("Microsoft.Resources/deployments/{name}"), DEPLOYMENTS);
-        let deployment = Deployment { turn, place, resource, name };
+        let deployment = Deployment { step_run, place, resource, name };
         deployment.provision(&mut seat).await.map(|sets| (deployment, sets))
     };
     let provisioned = provisioned.await;
     // The roll takes the lease itself.
-    let risen = turn.rise(seat).await;
+    let risen = step_run.release_lease(seat).await;
     let rolled = async {
         let (deployment, sets) = provisioned?;
         risen?;
         let rolled = deployment.upgrade(&sets).await?;
-        Ok((turn.sit().await?, format!("deployment {} is applied; {rolled}", deployment.name)))
+        Ok((
+            step_run.acquire_lease().await?,
+            format!("deployment {} is applied; {rolled}", deployment.name),
+        ))
     };
     match rolled.await {
         Ok((seat, message)) => {
             let recorded = match &seat {
-                Some(visit) => record_boots(turn, visit, &[]).await,
+                Some(leased) => record_boots(step_run, leased, &[]).await,
                 None => Ok(()),
             };
-            turn.finish(recorded.map(|()| Done::from(message))).and(turn.rise(seat).await)
+            step_run
+                .finish(recorded.map(|()| Done::from(message)))
+                .and(step_run.release_lease(seat).await)
         }
-        Err(halt) => turn.finish(Err(halt)),
+        Err(step_error) => step_run.finish(Err(step_error)),
     }
 }
 
 impl Deployment<'_> {
     /// Once no submission under its name is running.
-    async fn at_rest(&self) -> Result<Option<Value>, Halt> {
+    async fn await_idle(&self) -> Result<Option<Value>, StepError> {
         let subject = format!("deployment {}", self.name);
-        at_rest(self.turn.desk, &*self.place.azure, &self.resource, &subject).await
+        await_idle(self.step_run.context, &*self.place.azure, &self.resource, &subject).await
     }
 
     /// `is_recent` says that the submission may not show in every read yet.
@@ -81,40 +86,40 @@ impl Deployment<'_> {
         subject: &str,
         is_recent: bool,
         shows_write: impl Fn(&Value) -> bool,
-    ) -> Result<Option<Value>, Halt> {
-        let (desk, azure) = (self.turn.desk, &*self.place.azure);
+    ) -> Result<Option<Value>, StepError> {
+        let (context, azure) = (self.step_run.context, &*self.place.azure);
         match is_recent {
-            true => at_rest_after_write(desk, azure, resource, subject, shows_write).await,
-            false => at_rest(desk, azure, resource, subject).await,
+            true => await_idle_after_write(context, azure, resource, subject, shows_write).await,
+            false => await_idle(context, azure, resource, subject).await,
         }
     }
 
     /// For a submission with no recorded reply. It says no only once that can no longer arrive.
-    async fn has_arrived(&self, attempt: &Attempt) -> Result<bool, Halt> {
-        let (desk, clock) = (self.turn.desk, &self.turn.desk.setup.clock);
+    async fn has_arrived(&self, attempt: &Attempt) -> Result<bool, StepError> {
+        let (context, clock) = (self.step_run.context, &self.step_run.context.setup.clock);
         let (certain_at, mut has_told) = (clock.now() + WRITE_SHOWS_WITHIN, false);
         loop {
             let is_last_read = clock.now() >= certain_at;
-            let found = patiently(desk, || self.place.azure.read(&self.resource)).await?;
+            let found = retry_transient(context, || self.place.azure.read(&self.resource)).await?;
             let has_arrived = found.is_some_and(|found| found["tags"][MARK] == attempt.mark);
             if has_arrived || is_last_read {
                 return Ok(has_arrived);
             }
             if !std::mem::replace(&mut has_told, true) {
-                self.turn.tell_of_late_write()?;
+                self.step_run.tell_of_late_write()?;
             }
-            desk.rest(desk.setup.poll_interval.min(WRITE_SHOWS_WITHIN)).await?;
+            context.sleep(context.setup.poll_interval.min(WRITE_SHOWS_WITHIN)).await?;
         }
     }
 
-    async fn reach(
+    async fn clients(
         &self,
         seat: &mut Seat,
         attempt: &Attempt,
         stage: Stage,
         news: &str,
-    ) -> Result<(), Halt> {
-        self.turn
+    ) -> Result<(), StepError> {
+        self.step_run
             .advance(
                 seat.as_mut(),
                 Some(Attempt { stage: Some(stage), ..attempt.clone() }),
@@ -124,13 +129,13 @@ impl Deployment<'_> {
     }
 
     /// Returns the IDs of the scale sets that it has made or updated.
-    async fn provision(&self, seat: &mut Seat) -> Result<Vec<String>, Halt> {
-        let (turn, name) = (self.turn, &self.name);
+    async fn provision(&self, seat: &mut Seat) -> Result<Vec<String>, StepError> {
+        let (step_run, name) = (self.step_run, &self.name);
         // One with other inputs is waited for too, as it would overwrite ours if it came late.
-        let attempt = match turn.attempt() {
+        let attempt = match step_run.attempt() {
             Some(attempt)
                 if (attempt.stage.is_some() || self.has_arrived(&attempt).await?)
-                    && attempt.hash == turn.inputs.hash =>
+                    && attempt.hash == step_run.inputs.hash =>
             {
                 attempt
             }
@@ -138,7 +143,7 @@ impl Deployment<'_> {
         };
         let is_recent = matches!(attempt.stage, None | Some(Stage::DeploymentInitialized));
         if is_recent {
-            self.reach(
+            self.clients(
                 seat,
                 &attempt,
                 Stage::DeploymentInitialized,
@@ -149,21 +154,27 @@ impl Deployment<'_> {
         let is_ours = |found: &Value| found["tags"][MARK] == attempt.mark;
         let subject = format!("deployment {name}");
         let found = self.read(&self.resource, &subject, is_recent, is_ours).await?;
-        let (flaw, why) = match &found {
+        let (error_kind, why) = match &found {
             None => (
-                Flaw::MissingDeployment,
+                AzureErrorKind::MissingDeployment,
                 format!("ARM no longer has {name} in {}", self.place.resource_group),
             ),
-            Some(found) if !is_ours(found) => {
-                (Flaw::MissingDeployment, format!("someone else has submitted {name} since"))
-            }
+            Some(found) if !is_ours(found) => (
+                AzureErrorKind::MissingDeployment,
+                format!("someone else has submitted {name} since"),
+            ),
             Some(found) if found.says(STATE, "Succeeded") => {
                 if attempt.stage != Some(Stage::InstancesUpgrading) {
-                    seat.iter_mut().for_each(|visit| {
-                        visit.copy.content.launches = Some(turn.inputs.demand.clone())
+                    seat.iter_mut().for_each(|leased| {
+                        leased.copy.content.launches = Some(step_run.inputs.criteria.clone())
                     });
-                    self.reach(seat, &attempt, Stage::ProvisioningSuccessful, "ARM has applied it")
-                        .await?;
+                    self.clients(
+                        seat,
+                        &attempt,
+                        Stage::ProvisioningSuccessful,
+                        "ARM has applied it",
+                    )
+                    .await?;
                 }
                 let made = found
                     .items("/properties/outputResources")
@@ -171,7 +182,7 @@ impl Deployment<'_> {
                     .filter_map(|each| each.text("/id"));
                 let sets: Vec<_> = made.filter(|id| is_scale_set(id)).map(String::from).collect();
                 self.check_sets(&sets, is_recent).await?;
-                self.reach(
+                self.clients(
                     seat,
                     &attempt,
                     Stage::InstancesUpgrading,
@@ -180,19 +191,22 @@ impl Deployment<'_> {
                 .await?;
                 return Ok(sets);
             }
-            Some(found) => (Flaw::FailedExecution, self.failure(found).await),
+            Some(found) => (AzureErrorKind::FailedExecution, self.failure(found).await),
         };
-        turn.advance(seat.as_mut(), None, "a retry submits it again").await?;
-        Err(flaw.because(why))
+        step_run.advance(seat.as_mut(), None, "a retry submits it again").await?;
+        Err(error_kind.because(why))
     }
 
-    async fn submit(&self, seat: &mut Seat) -> Result<Attempt, Halt> {
-        let (turn, azure, name) = (self.turn, &self.place.azure, &self.name);
-        let (mut consent, mut sender) = (Consent::new(turn), Sender::new(turn.desk));
+    async fn submit(&self, seat: &mut Seat) -> Result<Attempt, StepError> {
+        let (step_run, azure, name) = (self.step_run, &self.place.azure, &self.name);
+        let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
         let action = format!("submit deployment {name} to {}", self.place.resource_group);
         loop {
-            self.at_rest().await?;
-            turn.tell(format!("{:?}: asking ARM what would change", Stage::DeploymentInitialized))?;
+            self.await_idle().await?;
+            step_run.tell(format!(
+                "{:?}: asking ARM what would change",
+                Stage::DeploymentInitialized
+            ))?;
             let Prediction { changes, remodelled, disruptions } = self.predict().await?;
             sender.has_read();
             let facts = json!(remodelled);
@@ -200,18 +214,18 @@ impl Deployment<'_> {
             if sender.has_waited() {
                 continue;
             }
-            if let Some(visit) = seat {
-                record_boots(turn, visit, &remodelled).await?;
+            if let Some(leased) = seat {
+                record_boots(step_run, leased, &remodelled).await?;
             }
             let attempt = Attempt {
-                hash: turn.inputs.hash.clone(),
+                hash: step_run.inputs.hash.clone(),
                 mark: format!("{:016x}", fastrand::u64(..)),
                 ..Attempt::default()
             };
-            let body = json!({"tags": {MARK: attempt.mark}, "properties": turn.inputs.values});
+            let body = json!({"tags": {MARK: attempt.mark}, "properties": step_run.inputs.values});
             let news = format!("submitting {name} in Incremental mode");
-            turn.advance(seat.as_mut(), Some(attempt.clone()), news).await?;
-            let permit = sender.permit(tenure_of(seat));
+            step_run.advance(seat.as_mut(), Some(attempt.clone()), news).await?;
+            let permit = sender.permit(held_lease_of(seat));
             let fault =
                 match azure.send(&permit, Verb::Put, &self.resource, Some(&body), None).await {
                     Ok(_) => return Ok(attempt),
@@ -220,10 +234,14 @@ impl Deployment<'_> {
             if fault.kind == FaultKind::LostReply && self.has_arrived(&attempt).await? {
                 return Ok(attempt);
             }
-            turn.advance(seat.as_mut(), None, format!("{name} was not submitted")).await?;
+            step_run.advance(seat.as_mut(), None, format!("{name} was not submitted")).await?;
             match fault.kind {
-                _ if may_be_sent_again(&fault) => sender.back_off(tenure_of(seat), fault).await?,
-                FaultKind::Rejected => return Err(Flaw::FailedExecution.because(fault.message)),
+                _ if may_be_sent_again(&fault) => {
+                    sender.back_off(held_lease_of(seat), fault).await?
+                }
+                FaultKind::Rejected => {
+                    return Err(AzureErrorKind::FailedExecution.because(fault.message));
+                }
                 _ => return Err(fault.into()),
             }
         }
@@ -231,7 +249,8 @@ impl Deployment<'_> {
 
     async fn failure(&self, found: &Value) -> String {
         let list_of = self.resource.child("operations");
-        let operations = patiently(self.turn.desk, || self.place.azure.read_all(&list_of)).await;
+        let operations =
+            retry_transient(self.step_run.context, || self.place.azure.read_all(&list_of)).await;
         let explain = |operation: &Value| {
             let said = &operation["properties"]["statusMessage"];
             let words = said.get("error").map_or(said.to_string(), describe);
@@ -254,11 +273,11 @@ impl Deployment<'_> {
         )
     }
 
-    async fn check_sets(&self, sets: &[String], is_recent: bool) -> Result<(), Halt> {
+    async fn check_sets(&self, sets: &[String], is_recent: bool) -> Result<(), StepError> {
         for id in sets {
             let resource = Resource { id: id.clone(), api_version: COMPUTE };
             if self.read(&resource, &group_id(id), is_recent, |_| true).await?.is_none() {
-                return Err(Flaw::MissingScaleSet.because(format!(
+                return Err(AzureErrorKind::MissingScaleSet.because(format!(
                     "{} lists {}, which is gone; reset the step to deploy it again",
                     self.name,
                     group_id(id)
@@ -268,16 +287,18 @@ impl Deployment<'_> {
         Ok(())
     }
 
-    async fn upgrade(&self, sets: &[String]) -> Result<String, Halt> {
+    async fn upgrade(&self, sets: &[String]) -> Result<String, StepError> {
         let unlabelled = |which: &str| {
-            Flaw::MissingLabel.because(format!("{which} lacks this cluster's KubernetesCluster tag, so it cannot be rolled; add that in the template"))
+            AzureErrorKind::MissingLabel.because(format!("{which} lacks this cluster's KubernetesCluster tag, so it cannot be rolled; add that in the template"))
         };
-        let mut setup = match (roll::connect(self.turn).await, sets.first()) {
-            (Err(Halt::NoGroups(_)), Some(id)) => return Err(unlabelled(&group_id(id))),
-            (Err(Halt::NoGroups(why)), None) => return Err(Flaw::MissingScaleSet.because(why)),
+        let mut setup = match (roll::connect(self.step_run).await, sets.first()) {
+            (Err(StepError::NoGroups(_)), Some(id)) => return Err(unlabelled(&group_id(id))),
+            (Err(StepError::NoGroups(why)), None) => {
+                return Err(AzureErrorKind::MissingScaleSet.because(why));
+            }
             (setup, _) => setup?,
         };
-        let fleet = patiently(self.turn.desk, || setup.cloud.fleet()).await?;
+        let fleet = retry_transient(self.step_run.context, || setup.cloud.fleet()).await?;
         if let Some(id) =
             sets.iter().map(|id| group_id(id)).find(|id| fleet.group(&id.as_str().into()).is_none())
         {
@@ -286,8 +307,10 @@ impl Deployment<'_> {
         if fleet.groups.iter().all(|group| group.pool.is_some()) {
             return Ok("AKS pools are left to an AKSPool step".to_owned());
         }
-        setup.scope.demand =
-            Demand { force: setup.scope.demand.force, ..self.turn.inputs.demand.clone() };
-        roll::roll_all(self.turn, setup).await
+        setup.scope.criteria = UpdateCriteria {
+            force: setup.scope.criteria.force,
+            ..self.step_run.inputs.criteria.clone()
+        };
+        roll::roll_all(self.step_run, setup).await
     }
 }

@@ -8,7 +8,7 @@ use crate::{
         AKS_POOL_TAG,
         json::{Lenient, upgrades_itself},
     },
-    plan::{Flaw, Halt, Setup, file::merged},
+    plan::{AzureErrorKind, Setup, StepError, file::merged},
 };
 
 pub struct ModelChange<'a> {
@@ -18,7 +18,12 @@ pub struct ModelChange<'a> {
 }
 
 /// Fails, without `--allow-managed`, if the write would hand the machines of `live` to another.
-pub fn check(setup: &Setup, name: &str, live: &Value, change: ModelChange) -> Result<(), Halt> {
+pub fn check(
+    setup: &Setup,
+    name: &str,
+    live: &Value,
+    change: ModelChange,
+) -> Result<(), StepError> {
     let before = &live["properties"]["upgradePolicy"];
     let [old, new] = [before, change.policy].map(|policy| policy.as_object().cloned());
     let after = Value::from(merged(old, new));
@@ -42,6 +47,6 @@ pub fn check(setup: &Setup, name: &str, live: &Value, change: ModelChange) -> Re
         }
         None => return Ok(()),
     };
-    Err(Flaw::InvalidSetting
+    Err(AzureErrorKind::InvalidSetting
         .because(format!("{why}; or pass --allow-managed. Nothing was written.")))
 }

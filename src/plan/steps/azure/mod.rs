@@ -5,10 +5,10 @@ mod boots;
 mod delta;
 pub(super) mod deployment;
 mod disruptions;
-pub mod futures;
 mod managed;
 pub(super) mod model;
 mod nested;
+pub mod operations;
 mod patch;
 pub(super) mod scale_set;
 mod sizes;
@@ -22,14 +22,14 @@ use serde_json::Value;
 pub use boot_config::BootConfig;
 pub use model::Model;
 
-use super::{Turn, Visit};
+use super::{LeasedCluster, StepRun};
 use crate::{
     cloud::{COMPUTE, Resource, Resources, json::segment},
     cluster::Listing,
-    driver::Tenure,
+    driver::HeldLease,
     fleet::{ClusterView, Node, list},
     plan::{
-        Flaw, Halt, Setup, Source, Step,
+        AzureErrorKind, Setup, Source, Step, StepError,
         secrets::{Secrets, is_reference},
     },
 };
@@ -44,31 +44,33 @@ struct Place {
 }
 
 impl Place {
-    async fn find(turn: &Turn<'_>) -> Result<Self, Halt> {
-        let place = turn.desk.unless_stopped(Self::connect(turn)).await??;
+    async fn find(step_run: &StepRun<'_>) -> Result<Self, StepError> {
+        let place = step_run.context.unless_stopped(Self::connect(step_run)).await??;
         let account = Some(place.azure.subscription().to_lowercase().into());
-        turn.desk.update_site(&turn.step.id, |site| {
-            (site.cloud, site.account) = ("azure".to_owned(), account)
+        step_run.context.update_location(&step_run.step.id, |location| {
+            (location.cloud, location.account) = ("azure".to_owned(), account)
         });
         Ok(place)
     }
 
-    async fn connect(turn: &Turn<'_>) -> Result<Self, Halt> {
-        let (setup, cluster) = (&turn.desk.setup, &turn.step.cluster);
+    async fn connect(step_run: &StepRun<'_>) -> Result<Self, StepError> {
+        let (setup, cluster) = (&step_run.context.setup, &step_run.step.cluster);
         let mut view = ClusterView::default();
         if !setup.cloud_only {
-            view.apply(setup.outside.cluster(cluster).await?.cluster.list(Listing::Nodes).await?);
+            view.apply(
+                setup.environment.cluster(cluster).await?.cluster.list(Listing::Nodes).await?,
+            );
         }
         let ids: Vec<_> = view.nodes().filter_map(Node::azure_id).collect();
         let seen: BTreeSet<_> = ids.iter().filter_map(|id| segment(id, "resourceGroups")).collect();
         let only = seen.first().filter(|_| seen.len() == 1).map(|name| (*name).to_owned());
         let resource_group =
-            setup.outside.target(cluster).resource_group.or(only).ok_or_else(|| {
+            setup.environment.target(cluster).resource_group.or(only).ok_or_else(|| {
                 let known = if seen.is_empty() { "none".to_owned() } else { list(&seen, 5) };
-                Flaw::InvalidSetting
+                AzureErrorKind::InvalidSetting
                     .because(format!("give the cluster a `resourceGroup`; its Nodes name {known}"))
             })?;
-        Ok(Self { azure: setup.outside.azure(cluster, &ids).await?, resource_group })
+        Ok(Self { azure: setup.environment.azure(cluster, &ids).await?, resource_group })
     }
 
     fn resource(&self, path: &str, api_version: &'static str) -> Resource {
@@ -81,30 +83,32 @@ impl Place {
 }
 
 /// With `--cloudonly` there is no lease and no copy.
-type Seat = Option<Visit>;
+type Seat = Option<LeasedCluster>;
 
-fn tenure_of(seat: &Seat) -> Option<&Tenure> {
-    seat.as_ref().map(|visit| &visit.tenure)
+fn held_lease_of(seat: &Seat) -> Option<&HeldLease> {
+    seat.as_ref().map(|leased| &leased.held_lease)
 }
 
-impl Turn<'_> {
-    async fn sit(&self) -> Result<Seat, Halt> {
-        if self.desk.setup.cloud_only { Ok(None) } else { self.enter().await.map(Some) }
+impl StepRun<'_> {
+    async fn acquire_lease(&self) -> Result<Seat, StepError> {
+        if self.context.setup.cloud_only { Ok(None) } else { self.enter().await.map(Some) }
     }
 
-    async fn rise(&self, seat: Seat) -> Result<(), Halt> {
+    async fn release_lease(&self, seat: Seat) -> Result<(), StepError> {
         match seat {
-            Some(visit) => self.leave(visit).await,
+            Some(leased) => self.leave(leased).await,
             None => Ok(()),
         }
     }
 }
 
-async fn read_file(setup: &Setup, path: &Path) -> Result<Vec<u8>, Halt> {
-    let mut files = setup.outside.read(&Source::Paths(vec![path.to_owned()]), None).await?.files;
+async fn read_file(setup: &Setup, path: &Path) -> Result<Vec<u8>, StepError> {
+    let mut files =
+        setup.environment.read(&Source::Paths(vec![path.to_owned()]), None).await?.files;
     let only = files.pop().filter(|(_, content)| files.is_empty() && !content.is_empty());
     only.map(|(_, content)| content).ok_or_else(|| {
-        Flaw::InvalidSetting.because(format!("{} must be one file, and not empty", path.display()))
+        AzureErrorKind::InvalidSetting
+            .because(format!("{} must be one file, and not empty", path.display()))
     })
 }
 
@@ -114,14 +118,14 @@ async fn content(
     step: &Step,
     given: &Value,
     secrets: &mut Secrets,
-) -> Result<Vec<u8>, Halt> {
+) -> Result<Vec<u8>, StepError> {
     let mut filled = given.clone();
-    secrets.fill(&mut filled, &*setup.outside, &step.cluster).await?;
+    secrets.fill(&mut filled, &*setup.environment, &step.cluster).await?;
     let bytes = match filled.as_str() {
         Some(secret) if is_reference(given) => secret.into(),
         Some(path) => read_file(setup, Path::new(path)).await?,
         None => {
-            return Err(Flaw::InvalidSetting
+            return Err(AzureErrorKind::InvalidSetting
                 .because("content is given as a file's path, or a secret's reference"));
         }
     };

@@ -10,7 +10,7 @@ use super::{boot_config::MOST_CUSTOM_DATA, content};
 use crate::{
     fleet::Role,
     plan::{
-        Flaw, Halt, Setup, Step,
+        AzureErrorKind, Setup, Step, StepError,
         secrets::Secrets,
         step::{Presence, RoleWord},
         steps::digest,
@@ -107,8 +107,8 @@ enum DiagnosticsKind {
     UserManaged,
 }
 
-fn invalid(why: &str) -> Halt {
-    Flaw::InvalidSetting.because(why)
+fn invalid(why: &str) -> StepError {
+    AzureErrorKind::InvalidSetting.because(why)
 }
 
 /// Without nulls, or the maps that held nothing else.
@@ -126,7 +126,11 @@ fn pruned(value: Value) -> Value {
 }
 
 /// The whole resource, but for its cluster's tag. Null if the set is to be absent.
-pub async fn declare(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<Value, Halt> {
+pub async fn declare(
+    setup: &Setup,
+    step: &Step,
+    secrets: &mut Secrets,
+) -> Result<Value, StepError> {
     let spec = &step.spec;
     let name = spec.name.as_ref().ok_or_else(|| invalid("a ScaleSet needs a `name`"))?;
     if spec.state == Some(Presence::Absent) {
@@ -155,7 +159,7 @@ pub async fn declare(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Resul
     let mut extensions = Vec::new();
     for extension in &model.extensions {
         let mut protected = json!(extension.protected_settings);
-        secrets.fill(&mut protected, &*setup.outside, &step.cluster).await?;
+        secrets.fill(&mut protected, &*setup.environment, &step.cluster).await?;
         secrets.learn_all(&protected);
         // ARM does not return protected settings either.
         let tag = digest(&json!([extension.settings, protected]), &[]);
@@ -173,7 +177,7 @@ pub async fn declare(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Resul
 }
 
 impl Model {
-    fn check(&self) -> Result<(), Halt> {
+    fn check(&self) -> Result<(), StepError> {
         let Image {
             publisher,
             offer,

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::model::{BOOTSTRAP_TAG, EXTERNAL_TAG};
 use crate::{
     cloud::json::Lenient,
-    plan::{Flaw, Halt, changes::leaves},
+    plan::{AzureErrorKind, StepError, changes::leaves},
 };
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
@@ -51,8 +51,8 @@ impl Patch {
     }
 }
 
-fn put(document: &mut Value, pointer: &str, value: Value) {
-    *pointer.split('/').skip(1).fold(document, |inner, key| &mut inner[key]) = value;
+fn put(config_map: &mut Value, pointer: &str, value: Value) {
+    *pointer.split('/').skip(1).fold(config_map, |inner, key| &mut inner[key]) = value;
 }
 
 /// ARM adds its defaults to what it was given, and changes letter case.
@@ -68,7 +68,7 @@ pub fn tag<'a>(set: &'a Value, name: &str) -> Option<&'a str> {
     set["tags"].as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_str()
 }
 
-pub fn between(live: &Value, wanted: &Value, may_grow: bool) -> Result<Patch, Halt> {
+pub fn between(live: &Value, wanted: &Value, may_grow: bool) -> Result<Patch, StepError> {
     let fixed =
         |set: &Value, pointer| set.text(pointer).map(|text| text.to_lowercase().replace(' ', ""));
     let zones = |set: &Value| set.items("/zones").to_vec();
@@ -79,7 +79,7 @@ pub fn between(live: &Value, wanted: &Value, may_grow: bool) -> Result<Patch, Ha
     if let Some(key) =
         changed.or(zones(live).iter().any(|zone| !zones(wanted).contains(zone)).then_some("zones"))
     {
-        return Err(Flaw::InvalidSetting.because(format!("Azure cannot change `{key}` of an existing scale set that way; declare a new set, and then make this one absent")));
+        return Err(AzureErrorKind::InvalidSetting.because(format!("Azure cannot change `{key}` of an existing scale set that way; declare a new set, and then make this one absent")));
     }
     let mut patch = Patch::default();
     let mut send = |pointer: &str, value: Value| {

@@ -5,26 +5,27 @@ use serde_json::{Value, json};
 use super::{
     COMPUTE, CUSTOM_DATA, Place, SCALE_SETS, Seat,
     boots::Ledger,
-    futures::{at_rest, at_rest_after_write, follow, patiently},
+    held_lease_of,
     managed::{self, ModelChange},
     model::{BOOTSTRAP_TAG, CLUSTER_TAG},
+    operations::{await_idle, await_idle_after_write, follow, retry_transient},
     patch::{self, Patch, tag},
-    sizes, tenure_of,
+    sizes,
 };
 use crate::{
     cloud::{Resource, Verb, json::Lenient},
     driver::{self, shared_roll},
-    fleet::{BootRecord, Demand, FaultKind, GroupName, OperationEnd, count},
+    fleet::{BootRecord, FaultKind, GroupName, OperationEnd, UpdateCriteria, count},
     plan::{
-        Action, Attempt, Changes, Flaw, Halt,
+        Action, Attempt, AzureErrorKind, Changes, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{Done, Turn, consent::Consent, roll},
+        steps::{Done, StepRun, consent::Consent, roll},
     },
     roll::{Change, DeletePolicy, Goal, Scope},
 };
 
 struct ScaleSet<'a> {
-    turn: &'a Turn<'a>,
+    step_run: &'a StepRun<'a>,
     place: Place,
     resource: Resource,
     name: &'a str,
@@ -39,14 +40,14 @@ struct Write<'a> {
     etag: Option<&'a str>,
 }
 
-pub async fn run(turn: &Turn<'_>) -> Result<(), Halt> {
+pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let work = async {
         let (place, name) =
-            (Place::find(turn).await?, turn.step.id.name.as_deref().unwrap_or_default());
+            (Place::find(step_run).await?, step_run.step.id.name.as_deref().unwrap_or_default());
         let resource = place.resource(&format!("{SCALE_SETS}/{name}"), COMPUTE);
-        let mut set = ScaleSet { turn, place, resource, name, done: Vec::new() };
+        let mut set = ScaleSet { step_run, place, resource, name, done: Vec::new() };
         set.finish_future().await?;
-        if turn.inputs.values.is_null() {
+        if step_run.inputs.values.is_null() {
             set.remove().await?
         } else {
             set.reconcile().await?
@@ -57,7 +58,7 @@ pub async fn run(turn: &Turn<'_>) -> Result<(), Halt> {
             set.done.join("; ")
         }))
     };
-    turn.alone(work).await
+    step_run.run_without_lease(work).await
 }
 
 impl ScaleSet<'_> {
@@ -67,29 +68,29 @@ impl ScaleSet<'_> {
     }
 
     fn is_external(&self) -> bool {
-        self.turn.step.spec.external_replicas == Some(true)
+        self.step_run.step.spec.external_replicas == Some(true)
     }
 
     /// The set, once nothing is being done to it.
-    async fn at_rest(&self) -> Result<Option<Value>, Halt> {
-        at_rest(self.turn.desk, &*self.place.azure, &self.resource, self.name).await
+    async fn await_idle(&self) -> Result<Option<Value>, StepError> {
+        await_idle(self.step_run.context, &*self.place.azure, &self.resource, self.name).await
     }
 
     /// The scope of this set's unfinished roll, if it has one.
-    async fn unfinished(&self) -> Result<Option<Scope>, Halt> {
-        let setup = &self.turn.desk.setup;
+    async fn unfinished(&self) -> Result<Option<Scope>, StepError> {
+        let setup = &self.step_run.context.setup;
         let roll = match setup.cloud_only {
             false => {
-                let reach = setup.outside.cluster(&self.turn.step.cluster).await?;
-                self.turn.desk.unless_stopped(shared_roll(&*reach.cluster)).await??
+                let clients = setup.environment.cluster(&self.step_run.step.cluster).await?;
+                self.step_run.context.unless_stopped(shared_roll(&*clients.cluster)).await??
             }
-            true => match roll::connect(self.turn).await {
-                Err(Halt::NoGroups(_)) => None,
+            true => match roll::connect(self.step_run).await {
+                Err(StepError::NoGroups(_)) => None,
                 connected => connected?.unfinished().await?,
             },
         };
         // A removal that the plan no longer asks for must not be finished.
-        let wanted = &self.turn.inputs.values;
+        let wanted = &self.step_run.inputs.values;
         let is_still_meant = |scope: &Scope| match scope.goal {
             Goal::Update => true,
             Goal::Shrink(size) => wanted.number("/sku/capacity") == Some(size),
@@ -103,28 +104,28 @@ impl ScaleSet<'_> {
         }
     }
 
-    async fn drive(&mut self, scope: Scope) -> Result<(), Halt> {
+    async fn drive(&mut self, scope: Scope) -> Result<(), StepError> {
         let unlabelled = || {
-            Flaw::MissingLabel.because(format!(
+            AzureErrorKind::MissingLabel.because(format!(
                 "{} lacks this cluster's {CLUSTER_TAG} tag, so it is not ours to drain",
                 self.name
             ))
         };
-        let mut setup = match roll::connect(self.turn).await {
-            Err(Halt::NoGroups(_)) if self.unfinished().await?.is_none() => {
+        let mut setup = match roll::connect(self.step_run).await {
+            Err(StepError::NoGroups(_)) if self.unfinished().await?.is_none() => {
                 return Err(unlabelled());
             }
             setup => setup?,
         };
-        let fleet = patiently(self.turn.desk, || setup.cloud.fleet()).await?;
+        let fleet = retry_transient(self.step_run.context, || setup.cloud.fleet()).await?;
         if fleet.group(&self.group().as_ref().into()).is_none()
             && self.unfinished().await?.is_none()
         {
             return Err(unlabelled());
         }
-        setup.shift.options.delete_policy.get_or_insert(DeletePolicy::Oldest);
+        setup.driver_settings.options.delete_policy.get_or_insert(DeletePolicy::Oldest);
         let goal = scope.goal.clone();
-        let rolled = roll::drive(self.turn, driver::Setup { scope, ..setup }).await?;
+        let rolled = roll::drive(self.step_run, driver::Setup { scope, ..setup }).await?;
         self.done.extend(match goal {
             _ if matches!(rolled, roll::Rolled::Nothing) => None,
             Goal::Shrink(size) => Some(format!("shrunk to {size}")),
@@ -134,10 +135,11 @@ impl ScaleSet<'_> {
         Ok(())
     }
 
-    async fn remove(&mut self) -> Result<(), Halt> {
-        let (mut consent, mut sender) = (Consent::new(self.turn), Sender::new(self.turn.desk));
+    async fn remove(&mut self) -> Result<(), StepError> {
+        let (mut consent, mut sender) =
+            (Consent::new(self.step_run), Sender::new(self.step_run.context));
         let action = format!("drain and delete {} in {}", self.name, self.place.resource_group);
-        while let Some(live) = self.at_rest().await? {
+        while let Some(live) = self.await_idle().await? {
             sender.has_read();
             let (mut changes, machines) =
                 (Changes::default(), live.number("/sku/capacity").unwrap_or_default());
@@ -161,7 +163,7 @@ impl ScaleSet<'_> {
         }
     }
 
-    async fn reconcile(&mut self) -> Result<(), Halt> {
+    async fn reconcile(&mut self) -> Result<(), StepError> {
         // The model is corrected first, as that may be what an unfinished roll holds for. Its
         // surge is not ours to count, so the size waits until it is over.
         if let Some(scope) = self.unfinished().await? {
@@ -172,10 +174,12 @@ impl ScaleSet<'_> {
         if self.is_external() {
             return Ok(());
         }
-        let wanted = &self.turn.inputs.values;
-        let demand =
-            Demand { bootstrap: tag(wanted, BOOTSTRAP_TAG).map(String::from), ..Demand::default() };
-        let scope = Scope { groups: vec![self.group()], demand, ..Scope::default() };
+        let wanted = &self.step_run.inputs.values;
+        let criteria = UpdateCriteria {
+            bootstrap: tag(wanted, BOOTSTRAP_TAG).map(String::from),
+            ..UpdateCriteria::default()
+        };
+        let scope = Scope { groups: vec![self.group()], criteria, ..Scope::default() };
         if let Some(size) = wanted.number("/sku/capacity").filter(|_| surplus > 0) {
             self.drive(Scope { goal: Goal::Shrink(size), ..scope.clone() }).await?;
         }
@@ -183,27 +187,33 @@ impl ScaleSet<'_> {
     }
 
     /// The declaration with its cluster's tag.
-    async fn wanted(&self, live: Option<&Value>) -> Result<Value, Halt> {
-        let (turn, mut wanted) = (self.turn, self.turn.inputs.values.clone());
-        let named =
-            turn.desk.setup.outside.target(&turn.step.cluster).cluster.map(|name| name.to_string());
-        let cluster =
-            match tag(&wanted, CLUSTER_TAG).map(String::from).or(named) {
-                Some(name) => name,
-                None => match roll::connect(turn).await {
-                    Err(Halt::NoGroups(_)) => return Err(Flaw::MissingLabel.because(format!(
+    async fn wanted(&self, live: Option<&Value>) -> Result<Value, StepError> {
+        let (step_run, mut wanted) = (self.step_run, self.step_run.inputs.values.clone());
+        let named = step_run
+            .context
+            .setup
+            .environment
+            .target(&step_run.step.cluster)
+            .cluster
+            .map(|name| name.to_string());
+        let cluster = match tag(&wanted, CLUSTER_TAG).map(String::from).or(named) {
+            Some(name) => name,
+            None => match roll::connect(step_run).await {
+                Err(StepError::NoGroups(_)) => {
+                    return Err(AzureErrorKind::MissingLabel.because(format!(
                         "nothing says what {}'s {CLUSTER_TAG} tag is; give the cluster a `name`",
                         self.name
-                    ))),
-                    connected => connected?.site.cluster.to_string(),
-                },
-            };
+                    )));
+                }
+                connected => connected?.location.cluster.to_string(),
+            },
+        };
         if live.is_some_and(|live| tag(live, CLUSTER_TAG) != Some(&cluster)) {
             let why = format!(
                 "{} exists without the tag {CLUSTER_TAG}={cluster}, so it is someone else's; tag it, or choose another name",
                 self.name
             );
-            return Err(Flaw::MissingLabel.because(why));
+            return Err(AzureErrorKind::MissingLabel.because(why));
         }
         if tag(&wanted, CLUSTER_TAG).is_none() {
             wanted["tags"][CLUSTER_TAG] = cluster.into();
@@ -212,21 +222,25 @@ impl ScaleSet<'_> {
     }
 
     /// Returns how many machines the set has too many.
-    async fn provision(&mut self, owns_size: bool) -> Result<u32, Halt> {
+    async fn provision(&mut self, owns_size: bool) -> Result<u32, StepError> {
         let mut seat = None;
         let surplus = self.write_differences(&mut seat, owns_size).await;
-        let risen = self.turn.rise(seat).await;
+        let risen = self.step_run.release_lease(seat).await;
         surplus.and_then(|surplus| risen.map(|()| surplus))
     }
 
     /// Each write follows a read of its own. The lease is taken into `seat` once one is due.
-    async fn write_differences(&mut self, seat: &mut Seat, owns_size: bool) -> Result<u32, Halt> {
-        let (turn, name) = (self.turn, self.name);
-        let (mut consent, mut sender) = (Consent::new(turn), Sender::new(turn.desk));
+    async fn write_differences(
+        &mut self,
+        seat: &mut Seat,
+        owns_size: bool,
+    ) -> Result<u32, StepError> {
+        let (step_run, name) = (self.step_run, self.name);
+        let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
         let action = format!("reconcile {name} in {}", self.place.resource_group);
         let mut extensions_set = Vec::new();
         loop {
-            let live = self.at_rest().await?;
+            let live = self.await_idle().await?;
             sender.has_read();
             let wanted = self.wanted(live.as_ref()).await?;
             let mut patch =
@@ -250,7 +264,7 @@ impl ScaleSet<'_> {
                     changes_model: patch.changes_model(),
                     policy: &patch.body["properties"]["upgradePolicy"],
                 };
-                managed::check(&turn.desk.setup, name, live, change)?;
+                managed::check(&step_run.context.setup, name, live, change)?;
             }
             self.check_size(&wanted).await?;
             let facts = json!(patch.as_ref().map(|patch| [&patch.before, &patch.body]));
@@ -261,8 +275,8 @@ impl ScaleSet<'_> {
                 continue;
             } else if !writes {
                 return Ok(surplus);
-            } else if seat.is_none() && !turn.desk.setup.cloud_only {
-                *seat = turn.sit().await?;
+            } else if seat.is_none() && !step_run.context.setup.cloud_only {
+                *seat = step_run.acquire_lease().await?;
                 self.settle(seat).await?;
                 continue;
             }
@@ -303,44 +317,54 @@ impl ScaleSet<'_> {
                 continue;
             }
             if live.is_none() {
-                at_rest_after_write(turn.desk, &*self.place.azure, &self.resource, name, |_| true)
-                    .await?;
+                await_idle_after_write(
+                    step_run.context,
+                    &*self.place.azure,
+                    &self.resource,
+                    name,
+                    |_| true,
+                )
+                .await?;
             }
             self.done
                 .push(format!("{name} is {}", if live.is_some() { "patched" } else { "created" }));
             // The set may have grown during the write, and the consent is for that many deletions.
-            if surplus == 0 || surplus_of(self.at_rest().await?.as_ref()) <= surplus {
+            if surplus == 0 || surplus_of(self.await_idle().await?.as_ref()) <= surplus {
                 return Ok(surplus);
             }
             extensions_set.clear();
         }
     }
 
-    async fn check_size(&self, wanted: &Value) -> Result<(), Halt> {
+    async fn check_size(&self, wanted: &Value) -> Result<(), StepError> {
         let [location, size] =
             ["/location", "/sku/name"].map(|key| wanted.text(key).unwrap_or_default());
-        let sku = patiently(self.turn.desk, || self.place.azure.size(location, size)).await?;
-        sizes::check(sku.as_ref(), wanted).map_err(|flaw| {
-            Flaw::UnsuitableSize
-                .because(format!("{size} {flaw}; choose another size. Nothing was written."))
+        let sku = retry_transient(self.step_run.context, || self.place.azure.size(location, size))
+            .await?;
+        sizes::check(sku.as_ref(), wanted).map_err(|error_kind| {
+            AzureErrorKind::UnsuitableSize
+                .because(format!("{size} {error_kind}; choose another size. Nothing was written."))
         })
     }
 
     fn changes(&self, wanted: &Value, patch: Option<&Patch>, surplus: u32) -> Changes {
-        let (mut changes, secrets, subject) =
-            (Changes::default(), self.turn.desk.secrets(), format!("scale set {}", self.name));
-        let mut discretion = self.turn.discretion(&secrets, vec![CUSTOM_DATA.to_owned()]);
+        let (mut changes, secrets, subject) = (
+            Changes::default(),
+            self.step_run.context.secrets(),
+            format!("scale set {}", self.name),
+        );
+        let mut redaction = self.step_run.redaction(&secrets, vec![CUSTOM_DATA.to_owned()]);
         // ARM returns no secret, so what it has may be shown.
-        discretion.hides_old = false;
+        redaction.hides_old = false;
         match patch {
             None => {
                 let image = wanted
                     .pointer("/properties/virtualMachineProfile/storageProfile/imageReference");
                 let brief = json!({"location": wanted["location"], "zones": wanted["zones"], "sku": wanted["sku"], "image": image});
-                changes.push(Action::Add, subject, discretion.compare(&Value::Null, &brief));
+                changes.push(Action::Add, subject, redaction.compare(&Value::Null, &brief));
             }
             Some(patch) => {
-                let mut details = discretion.compare(&patch.before, &patch.body);
+                let mut details = redaction.compare(&patch.before, &patch.body);
                 details.extend(patch.extensions.iter().map(|each| {
                     format!("extension {} is set", each.text("/name").unwrap_or_default())
                 }));
@@ -365,20 +389,20 @@ impl ScaleSet<'_> {
         seat: &Seat,
         live: &Value,
         wanted: &Value,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), StepError> {
         let booted = tag(live, BOOTSTRAP_TAG);
-        if let Some(visit) = seat.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
-            let setup = roll::connect(self.turn).await?;
-            let fleet = patiently(self.turn.desk, || setup.cloud.fleet()).await?;
+        if let Some(leased) = seat.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
+            let setup = roll::connect(self.step_run).await?;
+            let fleet = retry_transient(self.step_run.context, || setup.cloud.fleet()).await?;
             let (mut ledger, set) =
-                (Ledger::open(visit, &fleet).await?, fleet.group(&self.group().as_ref().into()));
+                (Ledger::open(leased, &fleet).await?, fleet.group(&self.group().as_ref().into()));
             for machine in set.iter().flat_map(|set| set.members()) {
                 let old = ledger.record_of(machine);
                 let bootstrap =
                     old.bootstrap.clone().or(Some(booted.unwrap_or("unknown").to_owned()));
                 ledger.set(machine, BootRecord { bootstrap, ..old });
             }
-            ledger.close(visit, set.as_slice()).await?;
+            ledger.close(leased, set.as_slice()).await?;
         }
         Ok(())
     }
@@ -389,33 +413,38 @@ impl ScaleSet<'_> {
         seat: &mut Seat,
         sender: &mut Sender<'_>,
         write: Write<'_>,
-    ) -> Result<bool, Halt> {
-        let (turn, Write { verb, resource, body, etag }) = (self.turn, write);
+    ) -> Result<bool, StepError> {
+        let (step_run, Write { verb, resource, body, etag }) = (self.step_run, write);
         let what =
             format!("{verb:?} of {}", resource.id.rsplit("ScaleSets/").next().unwrap_or_default());
-        let attempt = Attempt { hash: turn.inputs.hash.clone(), ..Attempt::default() };
-        turn.advance(seat.as_mut(), Some(attempt.clone()), format!("sending the {what}")).await?;
-        let permit = sender.permit(tenure_of(seat));
+        let attempt = Attempt { hash: step_run.inputs.hash.clone(), ..Attempt::default() };
+        step_run
+            .advance(seat.as_mut(), Some(attempt.clone()), format!("sending the {what}"))
+            .await?;
+        let permit = sender.permit(held_lease_of(seat));
         match self.place.azure.send(&permit, verb, &resource, Some(body), etag).await {
             Ok((Change::Begun(future), _)) => {
                 let attempt = Some(Attempt { future: Some(future), ..attempt });
-                turn.advance(seat.as_mut(), attempt, format!("Azure has begun the {what}")).await?;
+                step_run
+                    .advance(seat.as_mut(), attempt, format!("Azure has begun the {what}"))
+                    .await?;
                 self.settle(seat).await?
             }
-            Ok(_) => turn.advance(seat.as_mut(), None, format!("the {what} is done")).await?,
+            Ok(_) => step_run.advance(seat.as_mut(), None, format!("the {what} is done")).await?,
             Err(fault) => {
                 if fault.kind != FaultKind::LostReply {
-                    turn.advance(seat.as_mut(), None, format!("the {what} was not carried out"))
+                    step_run
+                        .advance(seat.as_mut(), None, format!("the {what} was not carried out"))
                         .await?;
                 }
-                let halt = match may_be_sent_again(&fault) {
-                    true => match sender.back_off(tenure_of(seat), fault).await {
+                let step_error = match may_be_sent_again(&fault) {
+                    true => match sender.back_off(held_lease_of(seat), fault).await {
                         Ok(()) => return Ok(false),
-                        Err(halt) => halt,
+                        Err(step_error) => step_error,
                     },
-                    false => Halt::Call(fault),
+                    false => StepError::Call(fault),
                 };
-                return Err(explain(halt));
+                return Err(explain(step_error));
             }
         }
         sender.has_sent();
@@ -424,19 +453,18 @@ impl ScaleSet<'_> {
 
     /// Waits until the last write, ours or an earlier driver's, has ended or can no longer arrive.
     /// A future is cleared however it ends, so that a failed one can be tried again.
-    async fn settle(&self, seat: &mut Seat) -> Result<(), Halt> {
-        let turn = self.turn;
-        let Some(attempt) = turn.attempt() else { return Ok(()) };
+    async fn settle(&self, seat: &mut Seat) -> Result<(), StepError> {
+        let step_run = self.step_run;
+        let Some(attempt) = step_run.attempt() else { return Ok(()) };
         let Some(future) = attempt.future else {
-            return turn.wait_for_late_write(seat.as_mut()).await;
+            return step_run.wait_for_late_write(seat.as_mut()).await;
         };
-        let (end, _) = follow(turn.desk, &*self.place.azure, future).await?;
-        turn.advance(seat.as_mut(), None, "Azure's operation has ended").await?;
+        let (end, _) = follow(step_run.context, &*self.place.azure, future).await?;
+        step_run.advance(seat.as_mut(), None, "Azure's operation has ended").await?;
         match end {
-            OperationEnd::Failed(fault) => {
-                Err(Flaw::FailedExecution.because(format!("{}: {}", self.name, fault.message)))
-            }
-            OperationEnd::Preempted => Err(Halt::WorkLeft(format!(
+            OperationEnd::Failed(fault) => Err(AzureErrorKind::FailedExecution
+                .because(format!("{}: {}", self.name, fault.message))),
+            OperationEnd::Preempted => Err(StepError::WorkLeft(format!(
                 "another operation on {} took the place of ours",
                 self.name
             ))),
@@ -445,25 +473,27 @@ impl ScaleSet<'_> {
     }
 
     /// One that an earlier run has left.
-    async fn finish_future(&self) -> Result<(), Halt> {
-        if self.turn.attempt().is_none() {
+    async fn finish_future(&self) -> Result<(), StepError> {
+        if self.step_run.attempt().is_none() {
             return Ok(());
         }
-        let mut seat = self.turn.sit().await?;
+        let mut seat = self.step_run.acquire_lease().await?;
         let awaited = self.settle(&mut seat).await;
-        awaited.and(self.turn.rise(seat).await)
+        awaited.and(self.step_run.release_lease(seat).await)
     }
 }
 
 /// Says what a failed write means for the step.
-fn explain(halt: Halt) -> Halt {
-    match halt {
-        Halt::Call(fault) if fault.kind == FaultKind::Rejected => {
-            Flaw::FailedExecution.because(fault.message)
+fn explain(step_error: StepError) -> StepError {
+    match step_error {
+        StepError::Call(fault) if fault.kind == FaultKind::Rejected => {
+            AzureErrorKind::FailedExecution.because(fault.message)
         }
-        Halt::Call(fault) if fault.kind.passes() && fault.kind != FaultKind::NotFound => {
-            Halt::WorkLeft(format!("{fault}. The next run looks at the set before it writes"))
+        StepError::Call(fault)
+            if fault.kind.is_transient() && fault.kind != FaultKind::NotFound =>
+        {
+            StepError::WorkLeft(format!("{fault}. The next run looks at the set before it writes"))
         }
-        halt => halt,
+        step_error => step_error,
     }
 }

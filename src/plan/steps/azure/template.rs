@@ -8,24 +8,24 @@ use serde_json::{Map, Value, json};
 use super::read_file;
 use crate::{
     cloud::json::Lenient,
-    fleet::Demand,
-    plan::{Flaw, Halt, Setup, Step, secrets::Secrets, steps::digest},
+    fleet::UpdateCriteria,
+    plan::{AzureErrorKind, Setup, Step, StepError, secrets::Secrets, steps::digest},
     yaml::suggest,
 };
 
 pub struct Prepared {
     /// The request's `properties`, secrets and all.
     pub properties: Value,
-    pub demand: Demand,
+    pub criteria: UpdateCriteria,
     pub hash: String,
 }
 
-fn invalid(why: impl ToString) -> Halt {
-    Flaw::InvalidSetting.because(why)
+fn invalid(why: impl ToString) -> StepError {
+    AzureErrorKind::InvalidSetting.because(why)
 }
 
 /// ARM's own files may hold comments, and strings that go on over several lines.
-async fn read_json(setup: &Setup, path: &Path) -> Result<Value, Halt> {
+async fn read_json(setup: &Setup, path: &Path) -> Result<Value, StepError> {
     let refuse = |why: &dyn ToString| {
         invalid(format!("{} is not JSON in UTF-8: {}", path.display(), why.to_string()))
     };
@@ -36,7 +36,11 @@ async fn read_json(setup: &Setup, path: &Path) -> Result<Value, Halt> {
     parse_to_serde_value(&text, &options).map_err(|error| refuse(&error))
 }
 
-pub async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<Prepared, Halt> {
+pub async fn read(
+    setup: &Setup,
+    step: &Step,
+    secrets: &mut Secrets,
+) -> Result<Prepared, StepError> {
     let spec = &step.spec;
     let path = spec.template.as_ref().ok_or_else(|| invalid("a Deployment needs a `template`"))?;
     let template = read_json(setup, path).await?;
@@ -87,14 +91,15 @@ pub async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<P
     };
     for (name, given) in &mut parameters {
         let before = given.clone();
-        secrets.fill(given, &*setup.outside, &step.cluster).await?;
+        secrets.fill(given, &*setup.environment, &step.cluster).await?;
         match is_secure(declaration(name)?) {
             true => secrets.learn_all(&given["value"]),
             false if *given != before => return Err(exposed(name)),
             false => {}
         }
     }
-    let mut demand = Demand { release: spec.version.clone(), ..Demand::default() };
+    let mut criteria =
+        UpdateCriteria { release: spec.version.clone(), ..UpdateCriteria::default() };
     let hashed = json!([template, parameters, spec.version]);
     for config in spec.boot.iter().flatten() {
         let name = &config.parameter;
@@ -102,7 +107,7 @@ pub async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<P
             return Err(exposed(name));
         }
         let rendered = config.render(setup, step, secrets).await?;
-        let has_twin = demand.boot_configs.iter().any(|(role, _)| *role == config.role.0);
+        let has_twin = criteria.boot_configs.iter().any(|(role, _)| *role == config.role.0);
         if parameters.insert(name.clone(), json!({"value": rendered.custom_data})).is_some()
             || has_twin
         {
@@ -111,7 +116,7 @@ pub async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<P
                 config.role.0
             )));
         }
-        demand.boot_configs.push((config.role.0, rendered.digest));
+        criteria.boot_configs.push((config.role.0, rendered.digest));
     }
     let is_given = |name: &str| parameters.keys().any(|given| given.eq_ignore_ascii_case(name));
     let is_needed = |declaration: &Value| {
@@ -123,8 +128,8 @@ pub async fn read(setup: &Setup, step: &Step, secrets: &mut Secrets) -> Result<P
         return Err(invalid(format!("the template needs `{name}`; give it under `parameters`")));
     }
     Ok(Prepared {
-        hash: digest(&json!([hashed, demand.boot_configs]), &[]),
+        hash: digest(&json!([hashed, criteria.boot_configs]), &[]),
         properties: json!({"mode": "Incremental", "template": template, "parameters": parameters}),
-        demand,
+        criteria,
     })
 }

@@ -6,11 +6,10 @@ use super::{
     COMPUTE,
     delta::Delta,
     deployment::Deployment,
-    disruptions,
-    futures::{follow, patiently},
-    group_id, is_scale_set,
+    disruptions, group_id, is_scale_set,
     managed::{self, ModelChange},
     nested::{Declared, ResourceType},
+    operations::{follow, retry_transient},
 };
 use crate::{
     cloud::{
@@ -19,7 +18,7 @@ use crate::{
     },
     fleet::{FaultKind, OperationEnd},
     plan::{
-        Action, Changes, Flaw, Halt,
+        Action, AzureErrorKind, Changes, StepError,
         changes::leaves,
         disruption::{Disruption, is_tagged_as_node},
         sending::permit_despite_stop,
@@ -39,29 +38,32 @@ pub(super) struct Prediction {
 }
 
 impl Deployment<'_> {
-    async fn what_if(&self) -> Result<Value, Halt> {
-        let (desk, azure) = (self.turn.desk, &*self.place.azure);
+    async fn what_if(&self) -> Result<Value, StepError> {
+        let (context, azure) = (self.step_run.context, &*self.place.azure);
         let (resource, body) =
-            (self.resource.child("whatIf"), json!({"properties": self.turn.inputs.values}));
+            (self.resource.child("whatIf"), json!({"properties": self.step_run.inputs.values}));
         let refused = |why: &str| {
-            Flaw::FailedExecution.because(format!("what-if: {why}; nothing was submitted"))
+            AzureErrorKind::FailedExecution
+                .because(format!("what-if: {why}; nothing was submitted"))
         };
         // It changes nothing, but the transport wants a permit for every POST.
         let ask = async || {
-            azure.send(&permit_despite_stop(desk), Verb::Post, &resource, Some(&body), None).await
+            azure
+                .send(&permit_despite_stop(context), Verb::Post, &resource, Some(&body), None)
+                .await
         };
-        let result = match patiently(desk, ask).await {
-            Ok((Change::Begun(operation), _)) => match follow(desk, azure, operation).await? {
+        let result = match retry_transient(context, ask).await {
+            Ok((Change::Begun(operation), _)) => match follow(context, azure, operation).await? {
                 (OperationEnd::Failed(fault), _) => return Err(refused(&fault.message)),
                 (_, result) => result,
             },
             Ok((_, result)) => result,
-            Err(Halt::Call(fault))
+            Err(StepError::Call(fault))
                 if matches!(fault.kind, FaultKind::Rejected | FaultKind::NotFound) =>
             {
                 return Err(refused(&fault.message));
             }
-            Err(halt) => return Err(halt),
+            Err(step_error) => return Err(step_error),
         };
         // No answer must not pass for no change.
         match result.says("/status", "Succeeded") {
@@ -70,7 +72,7 @@ impl Deployment<'_> {
         }
     }
 
-    pub(super) async fn predict(&self) -> Result<Prediction, Halt> {
+    pub(super) async fn predict(&self) -> Result<Prediction, StepError> {
         let (result, mut prediction) = (self.what_if().await?, Prediction::default());
         // ARM promises no order, and the same changes in another must not be asked about again.
         let mut listed: Vec<_> = result.items("/properties/changes").iter().collect();
@@ -91,7 +93,7 @@ impl Deployment<'_> {
             let subject = target.map_or("a part of the template", short_name);
             prediction.changes.push(Action::Unknown, subject, vec![words]);
         }
-        let version = self.turn.inputs.demand.release.as_ref();
+        let version = self.step_run.inputs.criteria.release.as_ref();
         let version = version.map(|version| format!(", or booted another version than {version},"));
         prediction.changes.push(
             Action::Note,
@@ -102,16 +104,21 @@ impl Deployment<'_> {
     }
 
     /// Null if it is gone.
-    async fn read_set(&self, id: &str) -> Result<Value, Halt> {
+    async fn read_set(&self, id: &str) -> Result<Value, StepError> {
         let resource = Resource { id: id.to_owned(), api_version: COMPUTE };
-        Ok(patiently(self.turn.desk, || self.place.azure.read(&resource))
+        Ok(retry_transient(self.step_run.context, || self.place.azure.read(&resource))
             .await?
             .unwrap_or_default())
     }
 
     /// Fails if Azure or AKS would act by itself on the set after this change.
-    async fn check_policy(&self, set: &str, change: ModelChange<'_>) -> Result<(), Halt> {
-        managed::check(&self.turn.desk.setup, &group_id(set), &self.read_set(set).await?, change)
+    async fn check_policy(&self, set: &str, change: ModelChange<'_>) -> Result<(), StepError> {
+        managed::check(
+            &self.step_run.context.setup,
+            &group_id(set),
+            &self.read_set(set).await?,
+            change,
+        )
     }
 
     /// Adds the resources that a nested deployment may change, though what-if does not describe them.
@@ -121,8 +128,9 @@ impl Deployment<'_> {
         resource_type: ResourceType,
         ignored: &[&Value],
         described: &[&Value],
-    ) -> Result<(), Halt> {
-        let declared = Declared::in_template(&self.turn.inputs.values["template"], resource_type);
+    ) -> Result<(), StepError> {
+        let declared =
+            Declared::in_template(&self.step_run.inputs.values["template"], resource_type);
         let is_of_type =
             |change: &&&Value| ResourceType::of(short_name(id_of(change))) == Some(resource_type);
         if !declared.may_be_left_out(described.iter().filter(is_of_type).count()) {
@@ -148,7 +156,11 @@ impl Deployment<'_> {
         Ok(())
     }
 
-    async fn add_change(&self, prediction: &mut Prediction, change: &Value) -> Result<(), Halt> {
+    async fn add_change(
+        &self,
+        prediction: &mut Prediction,
+        change: &Value,
+    ) -> Result<(), StepError> {
         let (id, delta) = (id_of(change), Delta::of(change));
         let kind = change.text("/changeType").unwrap_or_default().to_lowercase();
         let action = match &*kind {
@@ -184,8 +196,9 @@ impl Deployment<'_> {
         let all = leaves(before).into_keys().chain(leaves(after).into_keys());
         let hidden =
             all.filter(|path| NEVER_SHOWN.iter().any(|word| path.to_lowercase().contains(word)));
-        let secrets = self.turn.desk.secrets();
-        let mut details = self.turn.discretion(&secrets, hidden.collect()).compare(before, after);
+        let secrets = self.step_run.context.secrets();
+        let mut details =
+            self.step_run.redaction(&secrets, hidden.collect()).compare(before, after);
         details.extend(change.text("/unsupportedReason").map(String::from));
         prediction.changes.push(action, short_name(id), details);
         Ok(())

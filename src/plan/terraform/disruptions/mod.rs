@@ -130,11 +130,11 @@ pub fn find(plan: &Value) -> Vec<Disruption> {
 /// The expressions of the `provider` block that the resource uses. Null if the plan does not say.
 fn provider_of<'a>(plan: &'a Value, resource: &Value) -> &'a Value {
     let mut module = &plan["configuration"]["root_module"];
-    let mut rest = resource.text("/module_address").unwrap_or_default();
-    while let Some(call) = rest.strip_prefix("module.") {
+    let mut sleep = resource.text("/module_address").unwrap_or_default();
+    while let Some(call) = sleep.strip_prefix("module.") {
         module =
             &module["module_calls"][call.split(['.', '[']).next().unwrap_or_default()]["module"];
-        rest = call.find(".module.").map_or("", |next| &call[next + 1..]);
+        sleep = call.find(".module.").map_or("", |next| &call[next + 1..]);
     }
     let is_it =
         |each: &&Value| ["mode", "type", "name"].iter().all(|key| each[key] == resource[key]);

@@ -12,7 +12,7 @@ use crate::{
         Scenario,
         scenario::{GroupSpec, Image, Kind, WorkloadSpec},
         state::State,
-        tests::{Rig, dimension::Dimension, network::Rates},
+        tests::{Harness, dimension::Dimension, network::Rates},
     },
 };
 
@@ -49,7 +49,7 @@ pub struct Troubles {
     pub skews: [SignedDuration; 2],
 }
 
-pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Rig, Troubles) {
+pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harness, Troubles) {
     let (mut scenario, mut options) = basics(cloud, seed, rng);
     let mut drawn = vary_groups(cloud, &mut scenario, &mut options, &mut extras);
     let has_pool = drawn.contains(&Dimension::Pool);
@@ -57,19 +57,20 @@ pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (R
     drawn.extend(cloud_only.then_some(Dimension::CloudOnly));
     drawn.extend(vary_settings(&mut options, cloud_only, &mut extras));
 
-    let mut rig = Rig::seeded(scenario, options, seed);
-    rig.shift.mode = [Mode::Auto, Mode::Auto, Mode::Confirm, Mode::Step][rng.usize(..4)];
-    rig.shift.cloud_only = cloud_only;
-    rig.scope.demand.force = extras.percent(12);
-    drawn.extend(rig.scope.demand.force.then_some(Dimension::Force));
-    rig.edit(|state| {
-        if rig.scope.demand.force && extras.percent(70) {
+    let mut harness = Harness::seeded(scenario, options, seed);
+    harness.driver_settings.mode =
+        [Mode::Auto, Mode::Auto, Mode::Confirm, Mode::Step][rng.usize(..4)];
+    harness.driver_settings.cloud_only = cloud_only;
+    harness.scope.criteria.force = extras.percent(12);
+    drawn.extend(harness.scope.criteria.force.then_some(Dimension::Force));
+    harness.edit(|state| {
+        if harness.scope.criteria.force && extras.percent(70) {
             make_all_current(state);
         }
         drawn.extend(vary_machines(state, cloud_only, &mut extras));
     });
 
-    let two_person = rig.shift.options.two_person;
+    let two_person = harness.driver_settings.options.two_person;
     let mut rate = |chance, rates: &[f64]| f64::from(extras.percent(chance)) * extras.among(rates);
     let rates = Rates {
         fault: [0.0, 0.02, 0.06][rng.usize(..3)],
@@ -91,11 +92,11 @@ pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (R
         steers: extras.percent(10),
         skews,
     };
-    let mut referee = rig.referee();
-    referee.diary.dimensions.extend(drawn);
-    referee.seconded = two_person.then(Default::default);
-    drop(referee);
-    (rig, troubles)
+    let mut invariants = harness.invariants();
+    invariants.log.dimensions.extend(drawn);
+    invariants.seconded = two_person.then(Default::default);
+    drop(invariants);
+    (harness, troubles)
 }
 
 fn basics(cloud: Provider, seed: u64, rng: &mut Rng) -> (Scenario, Value) {

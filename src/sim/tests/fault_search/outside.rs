@@ -4,29 +4,30 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 
 use crate::{
-    fleet::{InstanceId, Mark, Role},
+    fleet::{InstanceId, NodeMarker, Role},
     journal::latest_copy,
     sim::{
         scenario::{Kind, WorkloadSpec},
-        state::{Happening, State},
-        tests::{Rig, dimension::Dimension},
+        state::{SimEvent, State},
+        tests::{Harness, dimension::Dimension},
     },
 };
 
 /// Perhaps does one thing, and says which.
-pub fn disturb(rig: &Rig, unrest: u32, rng: &mut Rng) -> Option<Dimension> {
+pub fn disturb(harness: &Harness, unrest: u32, rng: &mut Rng) -> Option<Dimension> {
     // A start that a crash keeps from the cluster is unknown to the other person.
-    let is_shared = rig.shift.cloud_only || latest_copy(&rig.sim.core.state().documents).is_some();
-    let has_started = is_shared && rig.referee().heard.has_started;
-    let is_calling = rig.network().is_in_a_cloud_call();
+    let is_shared = harness.driver_settings.cloud_only
+        || latest_copy(&harness.sim.core.state().config_maps).is_some();
+    let has_started = is_shared && harness.invariants().heard.has_started;
+    let is_calling = harness.network().is_in_a_cloud_call();
     // The instants between a decision and its write are few, and the ones that matter.
     let odds = 300 / unrest / if is_calling { 4 } else { 1 };
     let (draw, strays) = (rng.u32(..odds), rng.u8(..12) == 0);
     if draw >= 8 && !strays {
         return None;
     }
-    rig.edit(|state| {
-        rig.referee().observe(state);
+    harness.edit(|state| {
+        harness.invariants().observe(state);
         let index = rng.usize(..state.groups.len());
         let members = state.groups[index].group.members().map(|each| each.id.clone());
         let victim = rng.choice(members.collect::<Vec<_>>());
@@ -49,17 +50,17 @@ pub fn disturb(rig: &Rig, unrest: u32, rng: &mut Rng) -> Option<Dimension> {
             (7, _) => state.power_off(index, &victim?),
             _ => None,
         }?;
-        let mut referee = rig.referee();
+        let mut invariants = harness.invariants();
         let name = &state.groups[index].spec.name;
-        referee.diary.write(state.now, format!("others: {done:?} in {name} (drawn: {chosen})"));
-        referee.diary.dimensions.insert(done);
+        invariants.log.write(state.now, format!("others: {done:?} in {name} (drawn: {chosen})"));
+        invariants.log.dimensions.insert(done);
         if done == Dimension::NodeNotReady {
-            referee.note_unready_node(&state.groups[index].group.name, state.now);
+            invariants.note_unready_node(&state.groups[index].group.name, state.now);
         }
         if is_calling && matches!(done, Dimension::ScaleOut | Dimension::ScaleIn) {
-            referee.diary.dimensions.insert(Dimension::ScalingDuringOurCall);
+            invariants.log.dimensions.insert(Dimension::ScalingDuringOurCall);
         }
-        referee.observe(state);
+        invariants.observe(state);
         Some(done)
     })
 }
@@ -90,8 +91,8 @@ impl State {
     /// The cloud goes on showing the machine as in service.
     fn make_unready(&mut self, id: &InstanceId, seconds: i64) -> Option<Dimension> {
         self.node_of(id).filter(|node| node.is_ready())?;
-        self.edit_node(id, |node| node.trouble = Some("PLEG is not healthy".to_owned()));
-        self.after(SignedDuration::from_secs(seconds), Happening::NodeReady(id.clone()));
+        self.edit_node(id, |node| node.problem = Some("PLEG is not healthy".to_owned()));
+        self.after(SignedDuration::from_secs(seconds), SimEvent::NodeReady(id.clone()));
         Some(Dimension::NodeNotReady)
     }
 
@@ -102,7 +103,7 @@ impl State {
         let node = self.node_of(id).filter(|node| node.is_ready() && is_settled)?.name.clone();
         self.machine_mut(id)?.powered_off = true;
         self.edit_node(id, |node| {
-            (node.trouble, node.silent) = (Some("the kubelet stopped".to_owned()), true)
+            (node.problem, node.silent) = (Some("the kubelet stopped".to_owned()), true)
         });
         for uid in self.pods_on(&node).map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
             self.edit_pod(&uid, |pod| pod.ready = false);
@@ -112,7 +113,7 @@ impl State {
 
     /// A pod that names its Node lands there despite the cordon.
     fn land_stray_pod(&mut self) -> Option<Dimension> {
-        let node = self.nodes.values().find(|node| node.has(Mark::Cordon))?.name.clone();
+        let node = self.nodes.values().find(|node| node.has(NodeMarker::Cordon))?.name.clone();
         let index = self.scenario.workloads.len();
         let name = format!("stray{index}");
         let stray = WorkloadSpec { name, kind: Kind::Pod, replicas: 1, ..WorkloadSpec::default() };

@@ -7,14 +7,14 @@ use jiff::SignedDuration;
 
 use super::{draw::Troubles, terminal::Terminal};
 use crate::{
-    driver::{Command, Purpose, Refusal, Seat, Setup, Snapshot, TakeOver},
+    driver::{Command, LeaseState, Purpose, Refusal, Setup, Snapshot, TakeOver},
     journal::{Log, latest_copy},
-    roll::{Cause, Lane, Mode, Remedy, Roll, Shift, Shunt},
-    sim::tests::{Rig, dimension::Dimension, referee::Grounds, watches::Silence},
+    roll::{Cause, DriverSettings, MachineRun, Mode, MoveDirection, Remedy, Roll},
+    sim::tests::{Harness, dimension::Dimension, invariants::Grounds, watches::Silence},
 };
 
 pub struct People<'a> {
-    rig: &'a Rig,
+    harness: &'a Harness,
     troubles: &'a Troubles,
     seats: [Setup; 2],
     /// By seat. Without a partner, only one is open at a time.
@@ -22,12 +22,15 @@ pub struct People<'a> {
 }
 
 impl<'a> People<'a> {
-    pub fn sit_down(rig: &'a Rig, troubles: &'a Troubles) -> Self {
+    pub fn sit_down(harness: &'a Harness, troubles: &'a Troubles) -> Self {
         let seats = ["driver", "partner"].map(|person| Setup {
             poll_interval: SignedDuration::from_secs(2),
-            ..rig.sim.setup(rig.scope.clone(), Shift { driver: person.into(), ..rig.shift.clone() })
+            ..harness.sim.setup(
+                harness.scope.clone(),
+                DriverSettings { driver: person.into(), ..harness.driver_settings.clone() },
+            )
         });
-        let mut people = Self { rig, troubles, seats, terminals: [None, None] };
+        let mut people = Self { harness, troubles, seats, terminals: [None, None] };
         people.open(0);
         if troubles.has_partner {
             people.open(1);
@@ -35,16 +38,17 @@ impl<'a> People<'a> {
         people
     }
 
-    fn open(&mut self, seat: usize) {
+    fn open(&mut self, lease_state: usize) {
         let skews = self.troubles.skews;
-        self.terminals[seat] = Some(Terminal::open(self.rig, &self.seats[seat], skews[seat]));
-        if seat == 1 && skews[0] != skews[1] {
+        self.terminals[lease_state] =
+            Some(Terminal::open(self.harness, &self.seats[lease_state], skews[lease_state]));
+        if lease_state == 1 && skews[0] != skews[1] {
             self.note(Dimension::ClockSkew);
         }
     }
 
     fn note(&self, dimension: Dimension) {
-        self.rig.referee().diary.dimensions.insert(dimension);
+        self.harness.invariants().log.dimensions.insert(dimension);
     }
 
     /// The terminals that can be used, each with what it shows.
@@ -54,12 +58,14 @@ impl<'a> People<'a> {
     }
 
     fn driver(&self) -> Option<(&Terminal, Arc<Snapshot>)> {
-        self.screens().find(|(_, now)| now.seat == Seat::Ours)
+        self.screens().find(|(_, now)| now.lease_state == LeaseState::Ours)
     }
 
     fn is_anyone_at_it(&self) -> bool {
-        let is_at_it = |seat: &Seat| matches!(seat, Seat::Ours | Seat::Claiming | Seat::Leaving);
-        self.screens().any(|(_, now)| is_at_it(&now.seat))
+        let is_at_it = |lease_state: &LeaseState| {
+            matches!(lease_state, LeaseState::Ours | LeaseState::Claiming | LeaseState::Leaving)
+        };
+        self.screens().any(|(_, now)| is_at_it(&now.lease_state))
     }
 
     fn is_anyone_frozen(&self) -> bool {
@@ -68,7 +74,7 @@ impl<'a> People<'a> {
 
     /// The last screen, once the roll is over and every process has let go.
     pub fn final_screen(&self) -> Option<Arc<Snapshot>> {
-        let is_dead = self.screens().any(|(terminal, _)| terminal.wire.link.is_dead());
+        let is_dead = self.screens().any(|(terminal, _)| terminal.fault_injection.link.is_dead());
         if is_dead || self.is_anyone_at_it() || self.is_anyone_frozen() {
             return None;
         }
@@ -83,36 +89,44 @@ impl<'a> People<'a> {
 
     /// The roll in the cluster's copy, for a process that started after it had ended.
     pub fn recorded_roll(&self) -> Option<Arc<Roll>> {
-        let (origin, text) = latest_copy(&self.rig.sim.core.state().documents)?;
+        let (origin, text) = latest_copy(&self.harness.sim.core.state().config_maps)?;
         Some(<Log>::read(&origin, text.as_bytes()).unwrap()?.roll().clone())
     }
 
     pub fn describe(&self) -> String {
         let describe = |(_, now): (_, Arc<Snapshot>)| {
-            format!("{:?} {:?} {:?} {:?}\n", now.seat, now.refusal, now.hold(), now.waits)
+            format!("{:?} {:?} {:?} {:?}\n", now.lease_state, now.refusal, now.hold(), now.waits)
         };
         self.screens().map(describe).collect()
     }
 
     /// Restarts a dead process, takes the controls, and answers gates.
     pub fn attend(&mut self, rng: &mut Rng) {
-        for seat in 0..2 {
-            if self.terminals[seat].take_if(|each| each.wire.link.is_dead()).is_some() {
+        for lease_state in 0..2 {
+            if self.terminals[lease_state]
+                .take_if(|each| each.fault_injection.link.is_dead())
+                .is_some()
+            {
                 // With `--cloudonly` the journal is in one state folder only.
-                let may_move = !self.troubles.has_partner && !self.rig.shift.cloud_only;
-                self.open(if may_move { usize::from(rng.u8(..4) == 0) } else { seat });
+                let may_move =
+                    !self.troubles.has_partner && !self.harness.driver_settings.cloud_only;
+                self.open(if may_move { usize::from(rng.u8(..4) == 0) } else { lease_state });
             }
-            self.terminals[seat].iter_mut().for_each(Terminal::thaw_if_due);
+            self.terminals[lease_state].iter_mut().for_each(Terminal::thaw_if_due);
         }
         for (terminal, now) in self.screens() {
-            let is_driver = now.seat == Seat::Ours;
-            let Some(gate) = now.gates.iter().find(|gate| gate.needs_second != is_driver) else {
+            let is_driver = now.lease_state == LeaseState::Ours;
+            let Some(approval) =
+                now.approvals.iter().find(|approval| approval.needs_second != is_driver)
+            else {
                 continue;
             };
-            if let Some(seconded) = self.rig.referee().seconded.as_mut().filter(|_| !is_driver) {
-                seconded.insert((gate.instance.clone(), gate.stage));
+            if let Some(seconded) =
+                self.harness.invariants().seconded.as_mut().filter(|_| !is_driver)
+            {
+                seconded.insert((approval.instance.clone(), approval.stage));
             }
-            terminal.session.send(Command::Confirm(gate.id));
+            terminal.session.send(Command::Confirm(approval.id));
         }
         if !self.is_anyone_at_it() && self.final_screen().is_none() {
             self.take_the_controls(rng);
@@ -120,9 +134,9 @@ impl<'a> People<'a> {
     }
 
     fn take_the_controls(&self, rng: &mut Rng) {
-        let has_begun = match self.rig.shift.cloud_only {
-            true => self.seats[0].shelf.latest().unwrap().is_some(),
-            false => latest_copy(&self.rig.sim.core.state().documents).is_some(),
+        let has_begun = match self.harness.driver_settings.cloud_only {
+            true => self.seats[0].store.latest().unwrap().is_some(),
+            false => latest_copy(&self.harness.sim.core.state().config_maps).is_some(),
         };
         // With `--force`, a second start would roll every machine again.
         let purpose = if has_begun { Purpose::Resume } else { Purpose::StartOrResume };
@@ -139,17 +153,20 @@ impl<'a> People<'a> {
     pub fn answer(&self) {
         let Some((terminal, now)) = self.driver() else { return };
         let Some(roll) = now.unfinished() else { return };
-        let is_lasting = self.rig.referee().heard.grounds == Some(Grounds::Lasting);
+        let is_lasting = self.harness.invariants().heard.grounds == Some(Grounds::Lasting);
         let time = terminal.session.clock.now();
         terminal.session.send(match &roll.hold {
             None if roll.paused_by.is_some() => Command::Resume,
             None => {
-                let is_extended =
-                    |lane: &&Lane| lane.soaked.is_none() && !lane.soak_extra.is_zero();
-                let Some(lane) = roll.lanes().map(|(_, lane)| lane).find(is_extended) else {
+                let is_extended = |machine_run: &&MachineRun| {
+                    machine_run.soaked.is_none() && !machine_run.soak_extra.is_zero()
+                };
+                let Some(machine_run) =
+                    roll.machine_runs().map(|(_, machine_run)| machine_run).find(is_extended)
+                else {
                     return;
                 };
-                Command::Remedy(Remedy::EndSoak { instance: lane.id().clone() })
+                Command::Remedy(Remedy::EndSoak { instance: machine_run.id().clone() })
             }
             Some(hold) if hold.cause == Cause::Window => {
                 self.note(Dimension::ClosedWindow);
@@ -170,7 +187,7 @@ impl<'a> People<'a> {
     }
 
     /// One second's worth of keys and mishaps.
-    pub fn fidget(&mut self, rng: &mut Rng) {
+    pub fn act_at_random(&mut self, rng: &mut Rng) {
         if let Some((terminal, now)) = self.driver() {
             let steering = self.troubles.steers.then(|| self.steer(&now, rng)).flatten();
             let commands = self.press_a_key(&now, rng).into_iter().chain(steering);
@@ -179,12 +196,16 @@ impl<'a> People<'a> {
         }
         for terminal in self.terminals.iter_mut().flatten().filter(|each| !each.is_frozen()) {
             let seconds = |rng: &mut Rng, most| Duration::from_secs(rng.u64(2..=most));
-            if terminal.wire.link.take_freeze() {
+            if terminal.fault_injection.link.take_freeze() {
                 terminal.freeze(seconds(rng, 40));
             } else if self.troubles.silences && rng.u8(..15) == 0 {
                 let silence = [Silence::Everything, Silence::Workloads, Silence::Broken];
                 let (silence, lasts) = (silence[rng.usize(..3)], seconds(rng, 65));
-                terminal.wire.watches.fall_silent(&terminal.wire.link, silence, lasts);
+                terminal.fault_injection.watches.fall_silent(
+                    &terminal.fault_injection.link,
+                    silence,
+                    lasts,
+                );
             } else if self.troubles.freezes && rng.u8(..25) == 0 {
                 terminal.freeze(seconds(rng, 70));
             }
@@ -193,15 +214,20 @@ impl<'a> People<'a> {
 
     /// The watches of every process fall behind for a moment.
     pub fn delay_watches(&self) {
-        for (Terminal { wire, .. }, _) in self.screens() {
-            wire.watches.fall_silent(&wire.link, Silence::Everything, Duration::from_secs(3));
+        for (Terminal { fault_injection, .. }, _) in self.screens() {
+            fault_injection.watches.fall_silent(
+                &fault_injection.link,
+                Silence::Everything,
+                Duration::from_secs(3),
+            );
         }
     }
 
     /// The person who is not driving steps in.
     fn interfere(&self, rng: &mut Rng) {
-        let is_watching =
-            |now: &Snapshot| matches!(now.seat, Seat::Theirs { .. }) && now.unfinished().is_some();
+        let is_watching = |now: &Snapshot| {
+            matches!(now.lease_state, LeaseState::Theirs { .. }) && now.unfinished().is_some()
+        };
         let Some((terminal, _)) = self.screens().find(|(_, now)| is_watching(now)) else { return };
         let take_over = Some(if rng.bool() { TakeOver::Ask } else { TakeOver::Insist });
         let (dimension, command) = match rng.u8(..100) {
@@ -218,21 +244,22 @@ impl<'a> People<'a> {
     }
 
     fn press_a_key(&self, now: &Snapshot, rng: &mut Rng) -> Option<Command> {
-        let lane = now.unfinished().and_then(|roll| roll.lanes().next());
-        Some(match (rng.u8(..150), lane) {
+        let machine_run = now.unfinished().and_then(|roll| roll.machine_runs().next());
+        Some(match (rng.u8(..150), machine_run) {
             (0..4, _) => Command::Pause,
             (4..40, _) => Command::Resume,
             (40..80, _) => Command::Retry,
             (80..83, _) => {
                 Command::SetMode([Mode::Step, Mode::Confirm, Mode::Auto][rng.usize(..3)])
             }
-            (83, Some((run, lane))) => {
-                Command::Skip { group: run.name().clone(), instance: Some(lane.id().clone()) }
-            }
+            (83, Some((run, machine_run))) => Command::Skip {
+                group: run.name().clone(),
+                instance: Some(machine_run.id().clone()),
+            },
             (84, _) if rng.bool() => Command::Abort,
             (85..88, _) => {
                 let remedy = rng.choice(&now.offers)?.remedy.clone();
-                self.rig.referee().allow(&remedy);
+                self.harness.invariants().allow(&remedy);
                 Command::Remedy(remedy)
             }
             _ => return None,
@@ -243,21 +270,28 @@ impl<'a> People<'a> {
     fn steer(&self, now: &Snapshot, rng: &mut Rng) -> Option<Command> {
         let roll = now.unfinished()?;
         let run = rng.choice(&roll.groups)?;
-        let due: Vec<_> = run.lanes.iter().map(|lane| &lane.pick).chain(run.waiting()).collect();
+        let due: Vec<_> = run
+            .machine_runs
+            .iter()
+            .map(|machine_run| &machine_run.selected)
+            .chain(run.waiting())
+            .collect();
         let (group, instance) =
-            (run.name().clone(), rng.choice(due).map(|pick| pick.instance.clone()));
-        let shunt = if rng.bool() { Shunt::Earlier } else { Shunt::Later };
+            (run.name().clone(), rng.choice(due).map(|selected| selected.instance.clone()));
+        let direction = if rng.bool() { MoveDirection::Earlier } else { MoveDirection::Later };
         let command = match rng.u8(..30) {
-            0..3 => {
-                Command::Reorder { group, instance: instance.filter(|_| rng.u8(..4) > 0), shunt }
-            }
+            0..3 => Command::Reorder {
+                group,
+                instance: instance.filter(|_| rng.u8(..4) > 0),
+                direction,
+            },
             3 => Command::Skip { group, instance: instance.filter(|_| rng.u8(..4) > 0) },
             4..12 => Command::BringBack { group, instance: None },
-            12 if run.plan.fixed_surge(&roll.shift).is_none()
-                && !roll.scope.reimages(&roll.shift) =>
+            12 if run.selection.fixed_surge(&roll.driver_settings).is_none()
+                && !roll.scope.reimages(&roll.driver_settings) =>
             {
                 let surge = rng.u32(1..4);
-                self.rig.referee().allow_surge(group.as_ref(), surge);
+                self.harness.invariants().allow_surge(group.as_ref(), surge);
                 Command::SetSurge { group, surge }
             }
             _ => return None,

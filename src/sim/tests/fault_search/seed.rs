@@ -14,7 +14,7 @@ use crate::{
     cloud::Provider,
     driver::Snapshot,
     roll::{Effect, Ending, Roll},
-    sim::tests::{Rig, dimension::Dimension, network::Rates, pass},
+    sim::tests::{Harness, dimension::Dimension, network::Rates, pass},
 };
 
 /// How many seconds a roll gets to come to rest once the faults have stopped.
@@ -53,60 +53,64 @@ pub fn run(cloud: Provider, seed: u64, variety: Variety) -> Result<Passed, Faile
         let extras = Extras(
             matches!(variety, Variety::Full | Variety::Frozen).then(|| Rng::with_seed(!seed)),
         );
-        let (rig, mut troubles) = draw(cloud, seed, &mut rng, extras);
+        let (harness, mut troubles) = draw(cloud, seed, &mut rng, extras);
         troubles.steers |= variety == Variety::Steered;
         if variety == Variety::Frozen {
             troubles.rates.freeze = 0.2;
-            troubles.has_partner |= !rig.shift.cloud_only;
+            troubles.has_partner |= !harness.driver_settings.cloud_only;
         }
-        rig.referee().take_stock(&rig.sim.core.state(), &rig.shift, &rig.scope);
-        let mut people = People::sit_down(&rig, &troubles);
-        let last = play(&rig, &troubles, &mut people, &mut rng).await;
+        harness.invariants().record_start(
+            &harness.sim.core.state(),
+            &harness.driver_settings,
+            &harness.scope,
+        );
+        let mut people = People::sit_down(&harness, &troubles);
+        let last = play(&harness, &troubles, &mut people, &mut rng).await;
         let roll = last.and_then(|last| last.roll.clone().or_else(|| people.recorded_roll()));
         if let Some(roll) = &roll {
-            check_the_end(&rig, roll).await;
+            check_the_end(&harness, roll).await;
         }
-        let mut referee = rig.referee();
-        if referee.breaches.is_empty() {
+        let mut invariants = harness.invariants();
+        if invariants.breaches.is_empty() {
             let ending = roll.and_then(|roll| roll.ended).map(|(ending, _)| ending);
             return Ok(Passed {
                 ending,
-                dimensions: std::mem::take(&mut referee.diary.dimensions),
-                writes: std::mem::take(&mut referee.writes),
+                dimensions: std::mem::take(&mut invariants.log.dimensions),
+                writes: std::mem::take(&mut invariants.writes),
             });
         }
-        let state = rig.sim.core.state();
+        let state = harness.sim.core.state();
         let (groups, pods) = (&state.scenario.groups, state.pods.values().map(|each| &each.pod));
         let unready: Vec<_> = pods
             .filter(|pod| !pod.ready)
-            .map(|pod| (&pod.name.name, &pod.node, &pod.trouble))
+            .map(|pod| (&pod.name.name, &pod.node, &pod.problem))
             .collect();
         let story = format!(
             "{groups:?}\n{}\n{troubles:?}\n{:?}\n{}{}Unready pods: {unready:?}\n",
-            serde_json::to_string(&rig.shift).unwrap(),
-            referee.diary.dimensions,
-            referee.diary.text(),
+            serde_json::to_string(&harness.driver_settings).unwrap(),
+            invariants.log.dimensions,
+            invariants.log.text(),
             people.describe()
         );
-        Err(Failed { breaches: referee.breaches.clone(), story })
+        Err(Failed { breaches: invariants.breaches.clone(), story })
     })
 }
 
 /// The last screen, unless an invariant was broken first.
 async fn play(
-    rig: &Rig,
+    harness: &Harness,
     troubles: &Troubles,
     people: &mut People<'_>,
     rng: &mut Rng,
 ) -> Option<Arc<Snapshot>> {
     for second in 0..troubles.seconds + CALM {
         let is_calm = second >= troubles.seconds;
-        rig.network().rates = if is_calm { Rates::default() } else { troubles.rates };
+        harness.network().rates = if is_calm { Rates::default() } else { troubles.rates };
         pass(1).await;
-        let state = rig.sim.core.state();
-        rig.referee().examine(&state);
+        let state = harness.sim.core.state();
+        harness.invariants().examine(&state);
         drop(state);
-        if !rig.referee().breaches.is_empty() {
+        if !harness.invariants().breaches.is_empty() {
             return None;
         }
         people.attend(rng);
@@ -116,37 +120,37 @@ async fn play(
             people.answer();
             continue;
         }
-        people.fidget(rng);
-        if disturb(rig, troubles.unrest, rng) == Some(Dimension::StrayPod) {
+        people.act_at_random(rng);
+        if disturb(harness, troubles.unrest, rng) == Some(Dimension::StrayPod) {
             people.delay_watches();
         }
     }
-    rig.referee().breaches.push("the roll: it never came to rest".to_owned());
+    harness.invariants().breaches.push("the roll: it never came to rest".to_owned());
     None
 }
 
-async fn check_the_end(rig: &Rig, roll: &Roll) {
-    rig.network().rates = Rates::default();
-    while rig.network().under_way > 0 {
+async fn check_the_end(harness: &Harness, roll: &Roll) {
+    harness.network().rates = Rates::default();
+    while harness.network().under_way > 0 {
         pass(1).await;
     }
-    let state = rig.sim.core.state();
-    let mut referee = rig.referee();
-    referee.observe(&state);
-    let (is_work_left, mut breaches) = referee.work_left(&state);
-    breaches.extend(referee.traces(&state));
-    breaches.extend(referee.miscounts(&state, roll));
-    let heard = &referee.heard;
+    let state = harness.sim.core.state();
+    let mut invariants = harness.invariants();
+    invariants.observe(&state);
+    let (is_work_left, mut breaches) = invariants.work_left(&state);
+    breaches.extend(invariants.traces(&state));
+    breaches.extend(invariants.miscounts(&state, roll));
+    let heard = &invariants.heard;
     let is_whole =
         heard.skipped.is_empty() && heard.blocked.is_empty() && heard.rolled_back.is_empty();
     let is_true = match roll.ended.map(|(ending, _)| ending) {
-        Some(Ending::Complete) => !is_work_left || referee.was_disturbed() || !is_whole,
-        Some(Ending::Partial) => is_work_left || referee.was_disturbed() || !is_whole,
+        Some(Ending::Complete) => !is_work_left || invariants.was_disturbed() || !is_whole,
+        Some(Ending::Partial) => is_work_left || invariants.was_disturbed() || !is_whole,
         Some(Ending::Aborted) => heard.aborted,
         None => false,
     };
     if !is_true {
         breaches.push(format!("{:?}: the roll did not end as it says", roll.ended));
     }
-    referee.breaches.extend(breaches);
+    invariants.breaches.extend(breaches);
 }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use crate::{
     clock::Clock,
     driver::{Handle, Setup},
-    sim::tests::{Rig, dimension::Dimension, wire::Wire},
+    sim::tests::{Harness, dimension::Dimension, fault_injection::FaultyPorts},
 };
 
 /// At this speed no sleep of a frozen process ends within a seed.
@@ -16,32 +16,33 @@ const STANDSTILL: f64 = 1e-6;
 
 pub struct Terminal {
     pub session: Handle,
-    pub wire: Arc<Wire>,
+    pub fault_injection: Arc<FaultyPorts>,
     skew: SignedDuration,
     frozen_until: Option<Timestamp>,
 }
 
 impl Terminal {
-    pub fn open(rig: &Rig, seat: &Setup, skew: SignedDuration) -> Self {
-        let clock = Clock::scaled(rig.sim.core.clock.now() + skew, 1.0);
-        let (setup, wire) = Wire::connect(rig, Setup { clock, ..seat.clone() });
+    pub fn open(harness: &Harness, seat: &Setup, skew: SignedDuration) -> Self {
+        let clock = Clock::scaled(harness.sim.core.clock.now() + skew, 1.0);
+        let (setup, fault_injection) =
+            FaultyPorts::connect(harness, Setup { clock, ..seat.clone() });
         let mut session = Handle::spawn(setup);
         let mut records = std::mem::replace(&mut session.records, unbounded_channel().1);
-        let heard = wire.clone();
+        let heard = fault_injection.clone();
         tokio::spawn(async move {
             let link = &heard.link;
             while let Some((record, line)) = records.recv().await {
                 let state = link.core.state();
                 match link.is_dead() {
-                    false => link.referee().hear(&state, link.id, &record, line.as_deref()),
+                    false => link.invariants().hear(&state, link.id, &record, line.as_deref()),
                     // The last records of a process may have been stored before it died.
-                    true => link.referee().follow_choices(&record.event),
+                    true => link.invariants().follow_choices(&record.event),
                 }
             }
         });
-        let (link, who) = (&wire.link, &seat.shift.driver);
-        link.referee().diary.write(link.now(), format!("{} is {who}, {skew:#} ahead", link.id));
-        Self { session, wire, skew, frozen_until: None }
+        let (link, who) = (&fault_injection.link, &seat.driver_settings.driver);
+        link.invariants().log.write(link.now(), format!("{} is {who}, {skew:#} ahead", link.id));
+        Self { session, fault_injection, skew, frozen_until: None }
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -50,25 +51,25 @@ impl Terminal {
 
     /// Its clock stands still, and nothing reaches it or leaves it.
     pub fn freeze(&mut self, lasts: Duration) {
-        let link = &self.wire.link;
+        let link = &self.fault_injection.link;
         link.note(Dimension::Freeze, lasts);
         if lasts.as_secs() > crate::cluster::LEASE_SECONDS as u64 {
             link.note(Dimension::FreezePastTheLease, lasts);
         }
         link.set_frozen(true);
-        link.referee().process(link.id).frozen(link.now());
+        link.invariants().process(link.id).frozen(link.now());
         self.session.clock.set_speed(STANDSTILL);
         self.frozen_until = Some(link.now() + lasts);
     }
 
     /// Its clock jumps to the present, as the wall clock does.
     pub fn thaw_if_due(&mut self) {
-        let link = &self.wire.link;
+        let link = &self.fault_injection.link;
         if self.frozen_until.take_if(|until| link.now() >= *until).is_none() {
             return;
         }
         self.session.clock.set(link.now() + self.skew, 1.0);
         link.set_frozen(false);
-        link.referee().process(link.id).thawed(link.now());
+        link.invariants().process(link.id).thawed(link.now());
     }
 }

@@ -1,0 +1,83 @@
+//! The last words of a session: what was done, what is left in place, and how to go on.
+
+use serde_json::json;
+
+use super::{
+    args::Format,
+    failure::{Exit, Failure},
+    output::{json, say, warn},
+    wiring::Config,
+};
+use crate::{
+    driver::Snapshot,
+    roll::{Ending, Roll, Selection},
+};
+
+pub fn crashed() -> Failure {
+    Failure::new(
+        Exit::Failed,
+        "the driver stopped unexpectedly. The journal is intact: run the same command to resume.",
+    )
+}
+
+pub fn nothing_to_do(format: Format, selection: &Selection) -> Exit {
+    selection.left.iter().for_each(|left| warn(left.to_string()));
+    match format {
+        Format::Json => json(&json!({"event": "nothing_to_do", "left": selection.left})),
+        Format::Table => say("Nothing to roll."),
+    };
+    if selection.left.is_empty() { Exit::Done } else { Exit::WorkLeft }
+}
+
+/// `abort_was_the_job`: machines left by an abort are then no failure.
+pub fn account(last: &Snapshot, config: &Config, abort_was_the_job: bool) -> Exit {
+    let Some(roll) = &last.roll else {
+        warn("Stopped before anything was changed.");
+        return Exit::WorkLeft;
+    };
+    roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
+    match roll.ended {
+        Some((Ending::Complete, _)) => Exit::Done,
+        Some((Ending::Aborted, _)) if abort_was_the_job && roll.leftovers.is_empty() => Exit::Done,
+        Some(_) => {
+            roll.unfinished_business().into_iter().for_each(|line| warn(format!("{line}.")));
+            Exit::WorkLeft
+        }
+        None => {
+            // The current context may be another by then, and a plan's is that of its step.
+            let mut config = config.clone();
+            config.access.context = last.location.context.clone();
+            unfinished(roll, &config.place_flags());
+            for flag in last.offers.iter().filter_map(|offer| offer.remedy.flag()) {
+                warn(format!("A remedy: add {flag}"));
+            }
+            Exit::WorkLeft
+        }
+    }
+}
+
+fn unfinished(roll: &Roll, place_flags: &str) {
+    if let Some(hold) = &roll.hold {
+        warn(format!("On hold: {}.", hold.headline));
+        [&hold.detail, &hold.remedy]
+            .into_iter()
+            .chain(&hold.fix)
+            .filter(|line| !line.is_empty())
+            .for_each(|line| warn(format!("  {line}")));
+    }
+    let progress = roll.progress();
+    warn(format!(
+        "The roll of {} stopped with {} of {} {}s done.",
+        roll.cluster,
+        progress.done,
+        progress.total,
+        roll.unit().0
+    ));
+    let changes = roll.in_place();
+    warn(if changes.is_empty() { "Nothing of ours is left in place." } else { "Left in place:" });
+    changes.into_iter().for_each(|change| warn(format!("  {change}")));
+    let cloud_only = if roll.driver_settings.cloud_only { " --cloudonly" } else { "" };
+    warn(format!("To resume: `{}{cloud_only} --yes{place_flags}`", roll.scope));
+    warn(format!("In the cockpit: `rollcage{cloud_only}{place_flags}`"));
+    warn(format!("To undo: `rollcage abort{cloud_only}{place_flags}`"));
+}

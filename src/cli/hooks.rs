@@ -1,0 +1,60 @@
+//! The user's own gates, as the settings file spells them.
+
+use std::path::Path;
+
+use jiff::SignedDuration;
+use serde::Deserialize;
+
+use crate::duration::Interval;
+use crate::{
+    hooks::{Hook, Query, Test},
+    roll::{HookPoint, NamedHook},
+};
+
+const USUAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HookSetting {
+    name: String,
+    when: HookPoint,
+    #[serde(default, deserialize_with = "crate::yaml::arguments")]
+    run: Option<Vec<String>>,
+    prometheus: Option<Query>,
+    timeout: Option<Interval>,
+}
+
+impl HookSetting {
+    pub fn named(&self) -> NamedHook {
+        NamedHook { name: self.name.clone(), when: self.when }
+    }
+
+    fn hook(&self, folder: &Path) -> Result<Hook, String> {
+        let test = match (&self.run, &self.prometheus) {
+            (Some(arguments), None) if !arguments.is_empty() => {
+                Ok(Test::Command { arguments: arguments.clone(), folder: folder.to_owned() })
+            }
+            (None, Some(query)) => {
+                query.find_mistake().map_or(Ok(Test::Prometheus(query.clone())), Err)
+            }
+            _ => Err("give it either `run: [PROGRAM, ARGUMENT, …]` or `prometheus`"),
+        };
+        Ok(Hook {
+            name: self.name.clone(),
+            test: test.map_err(|why| format!("gate {}: {why}", self.name))?,
+            timeout: self.timeout.map_or(USUAL_TIMEOUT, |timeout| timeout.0).unsigned_abs(),
+        })
+    }
+}
+
+/// Commands run in `folder`.
+pub fn hooks(hooks: &[HookSetting], folder: &Path) -> Result<Vec<Hook>, String> {
+    let is_repeated =
+        |hook: &&HookSetting| hooks.iter().filter(|other| other.name == hook.name).count() > 1;
+    match hooks.iter().find(is_repeated) {
+        Some(hook) => {
+            Err(format!("two gates are named {}; give each a name of its own", hook.name))
+        }
+        None => hooks.iter().map(|hook| hook.hook(folder)).collect(),
+    }
+}

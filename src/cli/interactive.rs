@@ -1,0 +1,82 @@
+//! Opening the cockpit, and what is said once the terminal has been given back.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use super::{
+    archive, exit_summary, failed,
+    failure::{Exit, Failure, Finish},
+    headless,
+    signals::Signals,
+    wiring::Config,
+};
+use crate::{
+    cockpit::{self, Screen, SessionKind},
+    driver::{self, Handle, Purpose, Replay, Setup},
+};
+
+pub async fn run_cockpit(
+    config: &Config,
+    setup: impl Future<Output = Result<Setup, Failure>>,
+    venue: SessionKind,
+) -> Finish {
+    let is_demo = venue != SessionKind::Live;
+    let signals = Signals::catch().map_err(failed)?;
+    let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
+    let board = async {
+        let mut session = Handle::spawn(Setup { attended: true, ..setup.await? });
+        match &headless::loaded(&mut session).await?.preview {
+            Some(Err(error)) => Err(Failure::from(error.clone())),
+            _ => Ok(session),
+        }
+    };
+    let boarded = tokio::select! {
+        boarded = cockpit::meanwhile(&mut screen, board) => boarded,
+        _ = signals.stopped() => None,
+    };
+    let Some(mut session) = boarded.transpose()? else { return Ok(Exit::Done) };
+    // The seat is read before the stop, which gives it up.
+    let was_driving = Arc::new(AtomicBool::new(false));
+    let (stop, snapshots, lease_state) =
+        (session.stopper(), session.snapshots.clone(), was_driving.clone());
+    signals.on_stop(move |reason| {
+        lease_state
+            .store(snapshots.borrow().lease_state == driver::LeaseState::Ours, Ordering::SeqCst);
+        stop(reason);
+    });
+    if config.take_over.is_some() && session.snapshot().unfinished().is_some() {
+        session
+            .send(driver::Command::Drive { purpose: Purpose::Resume, take_over: config.take_over });
+    }
+    let reason = tokio::select! {
+        biased;
+        reason = signals.stopped() => reason,
+        reason = cockpit::run(&mut screen, &mut session, venue) => reason,
+    };
+    signals.stop(reason.clone());
+    drop(screen);
+    let last = session.stop(reason).await;
+    if !last.stopped {
+        return Err(exit_summary::crashed());
+    }
+    let ours_to_account_for =
+        was_driving.load(Ordering::SeqCst) || (last.has_driven && last.unfinished().is_none());
+    Ok(if ours_to_account_for && !is_demo {
+        exit_summary::account(&last, config, false)
+    } else {
+        Exit::Done
+    })
+}
+
+pub async fn replay(config: &Config, roll: Option<&str>, speed: f64) -> Finish {
+    let replay = Replay::new(archive::find(config, roll).await?)?;
+    let signals = Signals::catch().map_err(failed)?;
+    let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
+    tokio::select! {
+        played = cockpit::replay::run(&mut screen, replay, speed) => played?,
+        _ = signals.stopped() => {}
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,215 @@
+//! `pause`, `resume` and `abort`.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{
+    args::Format,
+    failure::{Exit, Failure, Finish},
+    headless,
+    output::{describe, json, say, warn},
+    wiring::Config,
+};
+use crate::{
+    clock::Clock,
+    cluster::{Cluster, Holder, Kube, Listing},
+    driver::{
+        PauseResult, Purpose, Refusal, Setup, StepReport, TakeOver, set_paused, set_step_paused,
+    },
+    fleet::{ClusterLocation, ClusterView, Identity, list},
+    journal::{Here, JournalError, JournalStore, Machines, StateFolder, choose, fetch},
+    roll::Roll,
+};
+
+const NO_ROLL: &str = "No roll is under way.";
+
+fn report(config: &Config, event: &str, message: &str) -> Finish {
+    match config.format {
+        Format::Json => json(&json!({"event": event, "message": message})),
+        Format::Table => say(message),
+    };
+    Ok(Exit::Done)
+}
+
+pub async fn pause(config: &Config, paused: bool) -> Finish {
+    let kube = config.cluster().await?;
+    if let Some(step) = set_step_paused(kube.clone(), Clock::Wall, paused).await? {
+        return report_step(config, &step, paused);
+    }
+    let steered = match set_paused(kube.clone(), Clock::Wall, paused).await? {
+        done @ PauseResult::Done(_) => done,
+        other => with_local_journals(config, &kube, other).await?,
+    };
+    match steered {
+        PauseResult::NoJournal(holder) => Err(Failure::new(Exit::Failed, no_journal(&holder))),
+        PauseResult::NoRoll => report(config, "nothing_to_do", NO_ROLL),
+        PauseResult::Done(roll) if paused => {
+            let in_flight = Some(list(roll.in_flight(), 6))
+                .filter(|calls| !calls.is_empty())
+                .unwrap_or("nothing".to_owned());
+            report(
+                config,
+                "paused",
+                &format!(
+                    "Paused: {} starts nothing new. Still in flight: {in_flight}.",
+                    roll.driver_settings.driver
+                ),
+            )
+        }
+        PauseResult::Done(roll) => report(
+            config,
+            "resumed",
+            &format!("Resumed: {} is driving.", roll.driver_settings.driver),
+        ),
+        PauseResult::NoDriver(_) if paused => {
+            report(config, "nothing_to_do", "Nobody is driving, so nothing moves.")
+        }
+        PauseResult::NoDriver(roll) => Err(Failure::new(
+            Exit::WorkLeft,
+            format!(
+                "nobody is driving; `{} --yes{}` resumes the roll",
+                roll.scope,
+                config.place_flags()
+            ),
+        )),
+        PauseResult::NoAnswer => Err(Failure::new(
+            Exit::Failed,
+            format!(
+                "the driver has not answered, and may have died. `rollcage --take-over{}` takes control from it.",
+                config.place_flags()
+            ),
+        )),
+    }
+}
+
+/// The result of `pause` or `resume` while a plan step holds the lease.
+fn report_step(config: &Config, step: &StepReport, paused: bool) -> Finish {
+    let work = &step.work;
+    match (step.paused_by.is_some(), paused) {
+        (true, true) => report(config, "paused", &format!("Paused: {work} starts nothing new.")),
+        (false, false) => report(config, "resumed", &format!("Resumed: {work} goes on.")),
+        _ => Err(Failure::new(
+            Exit::Failed,
+            format!(
+                "{work} has not answered. It may have ended, or its process may be gone; try again."
+            ),
+        )),
+    }
+}
+
+fn no_journal(holder: &Holder) -> String {
+    format!(
+        "{holder} holds this cluster's lease, but the cluster has no journal of an unfinished roll. That is a plan's step, a driver that has died, or a roll whose ConfigMaps were deleted. Stop that process where it runs; `rollcage watch` shows whether it is alive."
+    )
+}
+
+/// Corrects what the cluster says by this machine's journals, as `--cloudonly` writes no others.
+async fn with_local_journals(
+    config: &Config,
+    kube: &Kube,
+    mut steered: PauseResult,
+) -> Result<PauseResult, Failure> {
+    let identity = Identity { account: None, uid: kube.uid().await? };
+    let may_be_ours = |roll: &Roll| !roll.driver_settings.identity.differs_from(&identity);
+    if matches!(&steered, PauseResult::NoDriver(roll) if !may_be_ours(roll)) {
+        steered = PauseResult::NoRoll;
+    }
+    // A state folder that cannot be read must not fail a command that needs none.
+    for folder in StateFolder::of_every_cluster(&config.state_dir).unwrap_or_default() {
+        let store: &dyn JournalStore = &folder;
+        let latest = store.latest().ok().flatten().map(|log| log.roll().clone());
+        let is_named = |roll: &Roll| config.target.cluster.iter().all(|name| *name == roll.cluster);
+        let is_meant = |roll: &Arc<Roll>| {
+            !roll.is_over()
+                && roll.driver_settings.cloud_only
+                && may_be_ours(roll)
+                && is_named(roll)
+        };
+        let Some(roll) = latest.filter(is_meant) else { continue };
+        if roll.stopped.is_none()
+            && let Err(JournalError::Locked(driver)) = store.lock("`rollcage pause`")
+        {
+            return Err(Failure::new(
+                Exit::Failed,
+                format!(
+                    "{driver} drives roll {} of {} with --cloudonly, so no request reaches it. Stop it with Ctrl-C or SIGTERM.",
+                    roll.id, roll.cluster
+                ),
+            ));
+        }
+        if matches!(steered, PauseResult::NoRoll) {
+            let mut view = ClusterView::default();
+            view.apply(kube.list(Listing::Nodes).await?);
+            let nodes: Vec<_> = view.nodes().cloned().collect();
+            let (lease, config_maps) = (kube.lease().await?, fetch::newest(kube).await?);
+            let here = Here {
+                identity: &identity,
+                machines: Machines::Nodes(&nodes),
+                config_maps: &config_maps,
+                lease: lease.as_ref(),
+            };
+            steered = choose(store, here)?.unfinished().map_or(steered, PauseResult::NoDriver);
+        }
+    }
+    Ok(steered)
+}
+
+pub async fn abort(config: &Config, yes: bool) -> Finish {
+    let setup = config.connect().await?;
+    let (chosen, lease) = match setup.journal().await {
+        // The session waits for a live driver to write the missing parts again.
+        Err(Refusal::Journal(JournalError::Incomplete { .. })) if yes => {
+            return take_over_and_abort(config, setup).await;
+        }
+        found => found?,
+    };
+    let roll = chosen.unfinished();
+    let exit = if yes && (roll.is_some() || chosen.is_end_unshared) {
+        take_over_and_abort(config, setup).await?
+    } else if let Some(roll) = roll {
+        preview_abort(config, &setup.location, &roll, chosen.warnings())?
+    } else {
+        chosen.warnings().iter().for_each(|warning| warn(format!("warning: {warning}")));
+        match lease.and_then(|lease| lease.holder).filter(|_| !chosen.is_end_unshared) {
+            Some(holder) => return Err(Failure::new(Exit::Occupied, no_journal(&holder))),
+            None => report(config, "nothing_to_do", NO_ROLL)?,
+        }
+    };
+    let leaves_changes = chosen.dropped.is_some_and(|dropped| !dropped.in_place.is_empty());
+    Ok(if yes && leaves_changes && exit == Exit::Done { Exit::WorkLeft } else { exit })
+}
+
+async fn take_over_and_abort(config: &Config, setup: Setup) -> Finish {
+    config.may_write()?;
+    let config = Config { take_over: Some(TakeOver::Insist), ..config.clone() };
+    headless::run(&config, setup, Purpose::Abort).await
+}
+
+fn preview_abort(
+    config: &Config,
+    location: &ClusterLocation,
+    roll: &Roll,
+    mut warnings: Vec<String>,
+) -> Finish {
+    warnings.extend(roll.abort_warnings());
+    if config.format == Format::Json {
+        json(
+            &json!({"event": "preview", "cluster": location.cluster, "account": location.account, "context": location.context, "roll": roll.id, "undo": roll.in_place(), "warnings": warnings}),
+        );
+        return Ok(Exit::Done);
+    }
+    say(format!("Cluster {}", describe(location)));
+    say(format!(
+        "Aborting roll {} of {} keeps the machines already replaced, and undoes:",
+        roll.id, roll.cluster
+    ));
+    let changes = Some(roll.changes(usize::MAX))
+        .filter(|changes| !changes.is_empty())
+        .unwrap_or(vec!["nothing".to_owned()]);
+    for line in changes.iter().map(|change| format!("  {change}")).chain(warnings) {
+        say(line);
+    }
+    say("This is a preview; nothing was changed. Add --yes to go ahead.");
+    Ok(Exit::Done)
+}

@@ -1,0 +1,152 @@
+//! The real world of a plan: its clusters laid over the flags, its files, and its programs.
+
+use std::{path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+
+use super::{failure::Failure, wiring::Config};
+use crate::{
+    cloud::{self, Provider, Resources, Target},
+    cluster::{Access, ConnectError, Kube},
+    driver,
+    hooks::Facts,
+    plan::{
+        ClusterClients, ClusterSpec, Environment, Provisioner, Source, StepError, Terraform, Tree,
+    },
+};
+
+pub struct PlanEnvironment {
+    pub config: Config,
+    /// The plan file's folder.
+    pub base: PathBuf,
+    /// The plan's state folder.
+    pub home: PathBuf,
+}
+
+impl PlanEnvironment {
+    fn access(&self, cluster: &ClusterSpec) -> Result<Access, StepError> {
+        let (own, flags) = (cluster.clone(), self.config.access.clone());
+        let label = own.label.as_deref().unwrap_or("the cluster");
+        let is_named = own.kubeconfig.is_some() || own.context.is_some();
+        let served =
+            own.label.as_ref().map(|label| self.kubeconfig_of(label)).filter(|path| path.exists());
+        let (kubeconfig, context) = match (served, own.from_infra) {
+            (Some(path), Some(true)) => (Some(path), own.context),
+            (Some(path), None) if !is_named => (Some(path), None),
+            (None, Some(true)) => {
+                return Err(StepError::Invalid(format!(
+                    "no Infra step has given a kubeconfig for {label} on this machine; run that step, and see that it has the output"
+                )));
+            }
+            _ if cluster.is_one_of_many && !is_named => {
+                return Err(StepError::Invalid(format!(
+                    "the plan does not say how to reach {label}; give it a `context` or a `kubeconfig`"
+                )));
+            }
+            _ => (own.kubeconfig.or(flags.kubeconfig), own.context.or(flags.context)),
+        };
+        if cluster.is_one_of_many && flags.api_server.is_some() {
+            return Err(StepError::Invalid(
+                "--api-server names one server, and this plan has several clusters".to_owned(),
+            ));
+        }
+        let state_namespace = own.state_namespace.unwrap_or(flags.state_namespace);
+        Ok(Access { kubeconfig, context, state_namespace, api_server: flags.api_server })
+    }
+}
+
+#[async_trait]
+impl Environment for PlanEnvironment {
+    async fn read(&self, source: &Source, token: Option<&str>) -> Result<Tree, StepError> {
+        source.read(&self.base, token).await.map_err(StepError::Invalid)
+    }
+
+    async fn vault_secret(
+        &self,
+        cluster: &ClusterSpec,
+        identifier: &str,
+    ) -> Result<String, StepError> {
+        Ok(cloud::vault_secret(&self.target(cluster), identifier).await?)
+    }
+
+    fn provisioner(&self, program: Option<&str>) -> Result<Arc<dyn Provisioner>, StepError> {
+        Ok(Arc::new(Terraform::find(program, &self.base, &self.home)?))
+    }
+
+    fn command_lock(&self) -> Result<PathBuf, StepError> {
+        Ok(self.home.join("command.lock"))
+    }
+
+    fn facts_of(&self, cluster: &ClusterSpec) -> Facts {
+        let name = self.target(cluster).cluster.map(|name| name.to_string());
+        let access = self.access(cluster).ok();
+        let (context, kubeconfig) =
+            access.map(|it| (it.context, it.kubeconfig)).unwrap_or_default();
+        let kubeconfig = kubeconfig.and_then(|path| std::path::absolute(path).ok());
+        let facts = [
+            ("ROLLCAGE_CLUSTER", name.or(cluster.label.clone())),
+            ("ROLLCAGE_CONTEXT", context),
+            ("ROLLCAGE_KUBECONFIG", kubeconfig.map(|path| path.display().to_string())),
+        ];
+        facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    fn kubeconfig_of(&self, cluster: &str) -> PathBuf {
+        self.home.join("kubeconfigs").join(format!("{cluster}.yaml"))
+    }
+
+    async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError> {
+        if self.config.driver_settings.cloud_only {
+            return Err(StepError::Invalid(
+                "this step needs the cluster; leave it out with --steps, or drop --cloudonly"
+                    .to_owned(),
+            ));
+        }
+        let access = self.access(cluster)?;
+        let state_namespace = access.state_namespace.clone();
+        let kube = Kube::connect(access).await.map_err(|error| match error {
+            ConnectError::Misnamed(why) => StepError::Invalid(why),
+            other => Failure::from(other).into(),
+        });
+        let kube = Arc::new(kube?);
+        let context = kube.context().map(String::from);
+        Ok(ClusterClients { cluster: kube.clone(), objects: kube, state_namespace, context })
+    }
+
+    async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, StepError> {
+        let config = Config {
+            access: self.access(cluster)?,
+            target: self.target(cluster),
+            ..self.config.clone()
+        };
+        let setup = config.connect_with::<StepError>().await?;
+        super::check_groups(&config, &setup).await?;
+        Ok(setup)
+    }
+
+    fn target(&self, cluster: &ClusterSpec) -> Target {
+        let (own, flags) = (cluster.clone(), self.config.target.clone());
+        let for_azure = own.subscription.is_some()
+            || own.resource_group.is_some()
+            || own.arm_endpoint.is_some();
+        Target {
+            provider: own.cloud.or(for_azure.then_some(Provider::Azure)).or(flags.provider),
+            cluster: own.name.map(Into::into).or(flags.cluster),
+            region: own.region.or(flags.region),
+            profile: own.profile.or(flags.profile),
+            subscription: own.subscription.or(flags.subscription),
+            resource_group: own.resource_group.or(flags.resource_group),
+            arm_endpoint: own.arm_endpoint.or(flags.arm_endpoint),
+            azure_login: own.azure_login.or(flags.azure_login),
+            ..flags
+        }
+    }
+
+    async fn azure(
+        &self,
+        cluster: &ClusterSpec,
+        known_ids: &[String],
+    ) -> Result<Arc<dyn Resources>, StepError> {
+        Ok(cloud::resources(&self.target(cluster), known_ids).await?)
+    }
+}

@@ -1,0 +1,286 @@
+//! The commands that only look: `status`, `validate` and the previews.
+
+use serde_json::json;
+
+use super::{
+    args::{Format, ValidateFlags},
+    failure::{Exit, Failure, Finish},
+    output::{describe, json, say, table, warn},
+    wiring::Config,
+};
+use crate::{
+    cluster::Listing,
+    driver::Setup,
+    fleet::{ClusterView, Fleet, GroupStatus, Role, Status, UpdateCriteria, count, list, survey},
+    roll::{self, DrainList, FailureKind, Goal, GroupSelection, Selection, unknown_node},
+};
+
+fn selected(
+    config: &Config,
+    mut fleet: Fleet,
+    cluster: &ClusterView,
+) -> Result<Vec<GroupStatus>, Failure> {
+    config.scope.check(&fleet)?;
+    fleet.groups.retain(|group| config.scope.includes(group));
+    Ok(survey(&fleet, cluster, &config.scope.criteria))
+}
+
+fn group_table(groups: &[GroupStatus], with_nodes: bool) {
+    let header = ["NAME", "ROLE", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"];
+    let columns = header.len() - usize::from(!with_nodes);
+    let row = |group: &GroupStatus| {
+        let joined = group.instances.iter().filter(|each| each.node.is_some()).count();
+        let (stale, current) =
+            (group.count(Status::is_stale), group.count(|status| status == Status::UpToDate));
+        let numbers =
+            [stale, current, group.min as usize, group.target as usize, group.max as usize, joined];
+        let words = [group.name.to_string(), group.role.to_string(), group.status.to_string()];
+        words.into_iter().chain(numbers.map(|number| number.to_string())).take(columns).collect()
+    };
+    table(&header[..columns], groups.iter().map(row));
+}
+
+pub async fn status(config: &Config, setup: &Setup) -> Finish {
+    let (fleet, cluster) = config.read(setup, &[Listing::Nodes]).await?;
+    let groups = selected(config, fleet, &cluster)?;
+    let location = &setup.location;
+    if config.format == Format::Json {
+        json(
+            &json!({"cluster": location.cluster, "cloud": location.cloud, "region": location.region, "account": location.account, "context": location.context, "groups": groups}),
+        );
+        return Ok(Exit::Done);
+    }
+    say(format!("Cluster {}", describe(location)));
+    say("");
+    group_table(&groups, setup.cluster.is_some());
+    say("");
+    let or_dash =
+        |value: Option<String>| value.filter(|value| !value.is_empty()).unwrap_or("-".to_owned());
+    let instances =
+        groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)));
+    let rows = instances.map(|(group, each)| {
+        vec![
+            each.id.to_string(),
+            group.name.to_string(),
+            or_dash(each.node.as_ref().map(ToString::to_string)),
+            or_dash(Some(each.roles.join(","))),
+            or_dash(each.machine_type.clone()),
+            or_dash(each.private_ip.clone()),
+            each.zone.clone(),
+            each.state.clone() + if each.protected { ",protected" } else { "" },
+            each.status.to_string(),
+            each.reason.clone(),
+        ]
+    });
+    table(
+        &[
+            "ID",
+            "GROUP",
+            "NODE",
+            "ROLES",
+            "TYPE",
+            "PRIVATE-IP",
+            "ZONE",
+            "STATE",
+            "STATUS",
+            "REASON",
+        ],
+        rows,
+    );
+    for group in &groups {
+        group
+            .managed_by
+            .inspect(|manager| warn(format!("note: {} is managed by {manager}.", group.name)));
+        if let Some(pool) = &group.pool {
+            say(format!(
+                "Pool {} is {}: Kubernetes {}, node image {}",
+                group.name, pool.state, pool.version, pool.node_image
+            ));
+        }
+        for note in group.notes.iter().chain(&group.unread) {
+            warn(format!("note: {}: {note}", group.name));
+        }
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> Finish {
+    let deadline = setup.clock.now() + jiff::SignedDuration::from(flags.wait);
+    let mut clean = 0;
+    let (groups, failures) = loop {
+        let pass = async {
+            let (fleet, cluster) = config.read(setup, &[Listing::Nodes, Listing::Pods]).await?;
+            let mut failures = roll::validate(&fleet, &cluster);
+            roll::excuse_workers(&mut failures, &fleet, flags.max_unready_nodes);
+            failures.extend(roll::missing_groups(&fleet, &config.defined_groups));
+            Ok::<_, Failure>((survey(&fleet, &cluster, &UpdateCriteria::default()), failures))
+        };
+        let pass = pass.await;
+        clean = if pass.as_ref().is_ok_and(|(_, failures)| failures.is_empty()) {
+            clean + 1
+        } else {
+            0
+        };
+        if clean >= flags.count.max(1) || (clean == 0 && setup.clock.now() >= deadline) {
+            break pass?;
+        }
+        match pass {
+            Ok((_, failures)) if clean == 0 => {
+                warn(format!("Not valid yet: {}.", list(failures, 2)))
+            }
+            Ok(_) => warn(format!("Valid {clean} of {} times.", flags.count)),
+            Err(failure) => warn(failure.message),
+        }
+        setup.clock.sleep(flags.interval.0).await;
+    };
+    report_validation(config, setup, &groups, &failures);
+    Ok(if failures.is_empty() { Exit::Done } else { Exit::Failed })
+}
+
+fn report_validation(
+    config: &Config,
+    setup: &Setup,
+    groups: &[GroupStatus],
+    failures: &[roll::Failure],
+) {
+    let joined = groups.iter().flat_map(|group| {
+        group.instances.iter().filter_map(move |each| Some((group, each, each.node.as_ref()?)))
+    });
+    let readiness = |ready: Option<bool>| if ready == Some(true) { "True" } else { "False" };
+    if config.format == Format::Json {
+        let nodes = joined.map(|(group, each, name)| json!({"name": name, "zone": each.zone, "role": group.role, "status": readiness(each.ready)}));
+        json(
+            &json!({"cluster": setup.location.cluster, "failures": failures, "nodes": nodes.collect::<Vec<_>>()}),
+        );
+        return;
+    }
+    group_table(groups, true);
+    say("");
+    table(
+        &["NODE", "ROLE", "READY"],
+        joined.map(|(group, each, name)| {
+            vec![name.to_string(), group.role.to_string(), readiness(each.ready).to_owned()]
+        }),
+    );
+    say("");
+    if failures.is_empty() {
+        say(format!("Cluster {} is valid.", setup.location.cluster));
+        return;
+    }
+    let kind = |kind: FailureKind| format!("{kind:?}");
+    table(
+        &["KIND", "NAME", "MESSAGE"],
+        failures.iter().map(|each| vec![kind(each.kind), each.name.clone(), each.message.clone()]),
+    );
+    say("");
+    say(format!(
+        "Cluster {} is not valid: {}.",
+        setup.location.cluster,
+        count(failures.len(), "failure")
+    ));
+}
+
+pub async fn preview(config: &Config, setup: &Setup) -> Finish {
+    let (fleet, cluster) =
+        config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
+    let selection = Selection::make(
+        &fleet,
+        &cluster,
+        &config.scope,
+        &config.driver_settings,
+        &Default::default(),
+    )?
+    .with_baseline(&cluster);
+    let groups = selected(config, fleet.clone(), &cluster)?;
+    let mut warnings = config.driver_settings.warnings();
+    warnings.extend(config.hooks.unusable_hooks());
+    let rolled = groups
+        .iter()
+        .filter(|group| selection.groups.iter().any(|each| each.group.name == group.name));
+    warnings.extend(
+        rolled.flat_map(|group| group.notes.iter().map(|note| format!("{}: {note}", group.name))),
+    );
+    for node in selection.machines().filter_map(|selected| selected.node.as_ref()) {
+        let pods = DrainList::of(cluster.pods_on(node), &cluster);
+        warnings.extend(
+            pods.warnings(&config.driver_settings.options)
+                .into_iter()
+                .map(|warning| format!("{node}: {warning}")),
+        );
+    }
+    let checks_nodes = |group: &&GroupSelection| {
+        group.role != Role::Bastion && group.upgrade.is_none() && !config.driver_settings.cloud_only
+    };
+    for part in selection.groups.iter().filter(checks_nodes) {
+        let selected = part.machines.iter().filter(|selected| selected.node.is_none());
+        let machines = selected
+            .filter_map(|selected| fleet.group(&part.group.id)?.instance(&selected.instance));
+        warnings.extend(machines.filter_map(|machine| unknown_node(machine, &cluster)));
+    }
+    let mut is_unfinished = false;
+    match setup.journal().await {
+        Ok((chosen, _)) => {
+            is_unfinished = chosen.unfinished().is_some();
+            warnings.extend(chosen.unfinished().map(|roll| {
+                let rest = roll.rest();
+                let machines = Some(list(rest.machines().map(|selected| &selected.instance), 10))
+                    .filter(|ids| !ids.is_empty());
+                let (what, flags) = (
+                    machines.map_or("Only its clean-up is left".to_owned(), |ids| {
+                        format!("It has yet to take {ids}")
+                    }),
+                    config.place_flags(),
+                );
+                format!(
+                    "Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.",
+                    roll.id, roll.scope
+                )
+            }));
+            warnings.extend(chosen.warnings());
+        }
+        Err(refusal) => {
+            warnings.push(format!("Whether a roll is unfinished is unknown: {refusal}"))
+        }
+    }
+    if config.format == Format::Json {
+        json(
+            &json!({"event": "preview", "cluster": setup.location.cluster, "account": setup.location.account, "context": setup.location.context, "groups": groups, "plan": selection, "warnings": warnings}),
+        );
+        return Ok(Exit::Done);
+    }
+    say(format!("Cluster {}", describe(&setup.location)));
+    say("");
+    group_table(&groups, setup.cluster.is_some());
+    for group in &selection.groups {
+        say("");
+        say(match config.scope.goal {
+            Goal::DeleteGroup => format!(
+                "{} is deleted, after each of its machines is drained and terminated",
+                group.group.name
+            ),
+            _ => group.summary(&config.driver_settings),
+        });
+        for selected in &group.machines {
+            let nameless = if group.upgrade.is_some() { "the whole pool" } else { "no Node" };
+            let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
+            say(format!(
+                "  {}  {node}  {}{}",
+                selected.instance,
+                selected.reason,
+                if selected.unhealthy { " (unhealthy, so first)" } else { "" }
+            ));
+        }
+    }
+    say("");
+    for line in selection.left.iter().map(ToString::to_string).chain(warnings) {
+        say(format!("! {line}"));
+    }
+    say(if is_unfinished {
+        "This is a preview; nothing was changed. With --yes, the unfinished roll goes on first."
+    } else if selection.groups.is_empty() {
+        "Nothing to roll."
+    } else {
+        "This is a preview; nothing was changed. Add --yes to go ahead."
+    });
+    Ok(Exit::Done)
+}

@@ -1,0 +1,393 @@
+//! Whether a machine runs what its group would launch now, and how it differs.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Mutex, PoisonError},
+};
+
+use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
+
+use super::{clients::Clients, faults::reading};
+use crate::fleet::{Drift, Fault, FaultKind, Origin, Rollback, Spec, Template};
+
+/// A launch template at some version, or a launch configuration.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Template { id: Option<String>, name: Option<String>, version: String },
+    Configuration(String),
+}
+
+impl Source {
+    pub fn of(
+        configuration: Option<&str>,
+        template: Option<&LaunchTemplateSpecification>,
+    ) -> Option<Self> {
+        let template = template.map(|spec| Self::Template {
+            id: spec.launch_template_id().map(Into::into),
+            name: spec.launch_template_name().map(Into::into),
+            version: spec
+                .version()
+                .filter(|version| !version.is_empty())
+                .unwrap_or("$Default")
+                .to_owned(),
+        });
+        configuration
+            .filter(|name| !name.is_empty())
+            .map(|name| Self::Configuration(name.to_owned()))
+            .or(template)
+    }
+}
+
+/// A source with its version settled. User data is kept only as a digest, as it often holds secrets.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub template: Template,
+    name: String,
+    version: Option<i64>,
+    image: Option<String>,
+    /// The image comes from a parameter or an override, so it can change within a version.
+    floats: bool,
+    machine_type: Option<String>,
+    user_data: u64,
+}
+
+impl Resolved {
+    fn label(&self) -> String {
+        self.version.map_or_else(
+            || format!("launch configuration {}", self.name),
+            |version| format!("template v{version}"),
+        )
+    }
+}
+
+/// What old machines were launched from. A numbered version never changes.
+#[derive(Default)]
+pub struct Cache(Mutex<BTreeMap<Source, Result<Resolved, FaultKind>>>);
+
+/// Resolves each source once per reading of the fleet.
+pub struct Resolver<'a> {
+    clients: &'a Clients,
+    former: &'a Cache,
+    wanted: BTreeMap<Source, Result<Resolved, Fault>>,
+}
+
+/// What one group launches. Overrides with a template of their own are keyed by machine type.
+pub struct Wanted {
+    base: Result<Resolved, String>,
+    overrides: Vec<(Option<String>, Result<Resolved, String>)>,
+    /// Types that the mixed-instances policy lists; empty when it lists none.
+    types: Vec<String>,
+}
+
+/// What the cloud says that one machine runs.
+pub struct Launched<'a> {
+    pub source: Option<Source>,
+    pub image: Option<&'a str>,
+    pub machine_type: Option<&'a str>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(clients: &'a Clients, former: &'a Cache) -> Self {
+        Self { clients, former, wanted: BTreeMap::new() }
+    }
+
+    pub async fn wanted(&mut self, group: &AutoScalingGroup) -> Result<Wanted, Fault> {
+        let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
+        let template = group
+            .launch_template()
+            .or(mixed.and_then(|mixed| mixed.launch_template_specification()));
+        let base = match Source::of(group.launch_configuration_name(), template) {
+            Some(source) => self.current(source).await?,
+            None => Err("the group has no launch template or configuration".to_owned()),
+        };
+        let (mut overrides, mut types) = (Vec::new(), Vec::new());
+        for each in mixed.map(|mixed| mixed.overrides()).unwrap_or_default() {
+            types.extend(each.instance_type().map(Into::into));
+            let mut resolved = match Source::of(None, each.launch_template_specification()) {
+                Some(source) => self.current(source).await?,
+                None if each.image_id().is_some() => base.clone(),
+                None => continue,
+            };
+            if let (Ok(resolved), Some(image)) = (&mut resolved, each.image_id()) {
+                resolved.image = Some(image.to_owned()).filter(|id| !id.starts_with("resolve:"));
+                resolved.floats = true;
+            }
+            overrides.push((each.instance_type().map(Into::into), resolved));
+        }
+        Ok(Wanted { base, overrides, types })
+    }
+
+    /// A template that is gone makes its group Unknown; any other failure fails the reading.
+    async fn current(&mut self, source: Source) -> Result<Result<Resolved, String>, Fault> {
+        if !self.wanted.contains_key(&source) {
+            self.wanted.insert(source.clone(), resolve(self.clients, &source).await);
+        }
+        match self.wanted[&source].clone() {
+            Ok(resolved) => Ok(Ok(resolved)),
+            Err(Fault { kind: FaultKind::NotFound | FaultKind::Rejected, message }) => {
+                Ok(Err(message))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    pub async fn judge(&self, wanted: &Wanted, machine: &Launched<'_>) -> (Drift, Vec<String>) {
+        let want = match wanted.for_machine(machine) {
+            Ok(want) => want,
+            Err(why) => return (Drift::Unknown(why.clone()), Vec::new()),
+        };
+        let reason = match (&machine.source, &want.template) {
+            (Some(Source::Template { version, .. }), _) if version.starts_with('$') => {
+                return (
+                    Drift::Unknown(format!("the cloud reports its template version as {version}")),
+                    Vec::new(),
+                );
+            }
+            (Some(source @ Source::Template { version, .. }), _) if is_from(source, want) => {
+                if want.version.is_some_and(|number| number.to_string() != *version) {
+                    format!("template v{version}, group wants v{}", want.version.unwrap_or(0))
+                } else {
+                    match (machine.image, want.image.as_deref()) {
+                        (Some(has), Some(wants)) if want.floats && has != wants => {
+                            format!("image {has}, group wants {wants}")
+                        }
+                        (None, _) | (_, None) if want.floats => {
+                            return (
+                                Drift::Unknown(
+                                    "its image could not be compared with the group's".to_owned(),
+                                ),
+                                Vec::new(),
+                            );
+                        }
+                        _ => return (Drift::UpToDate, Vec::new()),
+                    }
+                }
+            }
+            (Some(Source::Configuration(name)), Template::LaunchConfiguration(wants))
+                if name == wants =>
+            {
+                return (Drift::UpToDate, Vec::new());
+            }
+            (Some(Source::Configuration(name)), _) => {
+                format!("launch configuration {name}, group wants {}", want.full_label())
+            }
+            (Some(Source::Template { id, name, version }), _) => {
+                let template = name.as_ref().or(id.as_ref()).map_or("", String::as_str);
+                format!("template {template} v{version}, group wants {}", want.full_label())
+            }
+            (None, _) => {
+                format!("launched from something since deleted, group wants {}", want.label())
+            }
+        };
+        (Drift::Outdated(reason), self.differences(wanted, want, machine).await)
+    }
+
+    async fn differences(
+        &self,
+        wanted: &Wanted,
+        want: &Resolved,
+        machine: &Launched<'_>,
+    ) -> Vec<String> {
+        let changed = |field: &str, has: Option<&str>, wants: Option<&str>| {
+            has.zip(wants)
+                .filter(|(has, wants)| has != wants)
+                .map(|(has, wants)| format!("{field} {has} -> {wants}"))
+        };
+        let listed =
+            machine.machine_type.is_some_and(|has| wanted.types.iter().any(|each| each == has));
+        let types = if wanted.types.is_empty() {
+            want.machine_type.clone()
+        } else {
+            Some(wanted.types.join(" or "))
+        };
+        let user_data = match self.former(machine.source.as_ref()).await {
+            Ok(former) if former.user_data == want.user_data => "user data unchanged",
+            Ok(_) => "user data changed",
+            Err(_) => "user data not compared",
+        };
+        let image = changed("image", machine.image, want.image.as_deref());
+        let machine_type =
+            changed("type", machine.machine_type, types.as_deref()).filter(|_| !listed);
+        image.into_iter().chain(machine_type).chain([user_data.to_owned()]).collect()
+    }
+
+    /// A machine whose launch configuration has been deleted names no source at all.
+    async fn former(&self, source: Option<&Source>) -> Result<Resolved, FaultKind> {
+        let (source, cache) = (source.ok_or(FaultKind::NotFound)?, || {
+            self.former.0.lock().unwrap_or_else(PoisonError::into_inner)
+        });
+        if let Some(known) = cache().get(source) {
+            return known.clone();
+        }
+        let resolved = resolve(self.clients, source).await.map_err(|fault| fault.kind);
+        if !resolved.as_ref().is_err_and(|kind| kind.is_transient() && *kind != FaultKind::NotFound)
+        {
+            cache().insert(source.clone(), resolved.clone());
+        }
+        resolved
+    }
+
+    pub async fn origin(&self, wanted: &Wanted, machine: &Launched<'_>) -> Option<Origin> {
+        let label = match &machine.source {
+            Some(Source::Template { version, .. }) => format!("template v{version}"),
+            Some(Source::Configuration(name)) => format!("launch configuration {name}"),
+            None => "a former launch configuration".to_owned(),
+        };
+        Some(match self.former(machine.source.as_ref()).await {
+            // Pointing back would not bring back an image that comes from a parameter or an override.
+            Ok(former) if former.floats || !wanted.overrides.is_empty() => Origin {
+                label: format!("{label} with {}", machine.image?),
+                rollback: Rollback::OnlyByOwner,
+            },
+            Ok(former) => {
+                Origin { label, rollback: Rollback::Possible(former.template, former.version) }
+            }
+            Err(FaultKind::NotFound) => Origin { label, rollback: Rollback::Deleted },
+            Err(_) => Origin { label, rollback: Rollback::OnlyByOwner },
+        })
+    }
+}
+
+impl Resolved {
+    fn full_label(&self) -> String {
+        self.version
+            .map_or_else(|| self.label(), |version| format!("template {} v{version}", self.name))
+    }
+}
+
+impl Wanted {
+    fn for_machine(&self, machine: &Launched) -> &Result<Resolved, String> {
+        let applies = |(machine_type, resolved): &&(Option<String>, Result<Resolved, String>)| {
+            match machine_type {
+                Some(machine_type) => machine.machine_type == Some(machine_type),
+                // Chosen by attributes, so only the machine's own template tells which override it was.
+                None => machine
+                    .source
+                    .as_ref()
+                    .zip(resolved.as_ref().ok())
+                    .is_some_and(|(has, want)| is_from(has, want)),
+            }
+        };
+        self.overrides.iter().find(applies).map_or(&self.base, |(_, resolved)| resolved)
+    }
+
+    pub fn spec(&self) -> Spec {
+        let all = || {
+            [&self.base]
+                .into_iter()
+                .chain(self.overrides.iter().map(|(_, resolved)| resolved))
+                .flatten()
+        };
+        let image = |each: &Resolved| {
+            each.image
+                .clone()
+                .filter(|_| each.floats)
+                .map(|image| format!(" {image}"))
+                .unwrap_or_default()
+        };
+        let id = all()
+            .map(|each| format!("{} {}{}", each.template, each.version.unwrap_or(0), image(each)));
+        let label = all().map(|each| each.label() + &image(each)).collect::<Vec<_>>().join(" + ");
+        Spec {
+            id: id.collect::<Vec<_>>().join(", "),
+            label: if label.is_empty() { "no template".to_owned() } else { label },
+        }
+    }
+
+    pub fn template(&self) -> Option<Template> {
+        self.base.as_ref().ok().map(|base| base.template.clone())
+    }
+}
+
+fn is_from(source: &Source, want: &Resolved) -> bool {
+    match (source, &want.template) {
+        (Source::Template { id: Some(id), .. }, Template::LaunchTemplate(wants)) => id == wants,
+        (Source::Template { name, .. }, Template::LaunchTemplate(_)) => {
+            name.as_ref() == Some(&want.name)
+        }
+        _ => false,
+    }
+}
+
+fn digest(user_data: Option<&str>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    user_data.unwrap_or_default().hash(&mut hasher);
+    hasher.finish()
+}
+
+async fn resolve(clients: &Clients, source: &Source) -> Result<Resolved, Fault> {
+    match source {
+        Source::Template { id, name, version } => {
+            let read = async |resolve_alias: Option<bool>| {
+                let request = clients
+                    .read
+                    .ec2
+                    .describe_launch_template_versions()
+                    .versions(version)
+                    .set_resolve_alias(resolve_alias);
+                let request = match id {
+                    Some(id) => request.launch_template_id(id),
+                    None => request.set_launch_template_name(name.clone()),
+                };
+                let reply =
+                    request.send().await.map_err(reading("ec2:DescribeLaunchTemplateVersions"))?;
+                let gone = || {
+                    Fault::new(
+                        FaultKind::NotFound,
+                        format!("its launch template has no version {version}"),
+                    )
+                };
+                reply.launch_template_versions.unwrap_or_default().pop().ok_or_else(gone)
+            };
+            let mut found = read(None).await?;
+            let floats = found
+                .launch_template_data()
+                .and_then(|data| data.image_id())
+                .is_some_and(|id| id.starts_with("resolve:ssm:"));
+            if floats {
+                found = read(Some(true)).await?;
+            }
+            let data = found.launch_template_data();
+            Ok(Resolved {
+                template: Template::LaunchTemplate(
+                    found.launch_template_id().unwrap_or_default().to_owned(),
+                ),
+                name: found.launch_template_name().unwrap_or_default().to_owned(),
+                version: Some(found.version_number().unwrap_or(0)),
+                image: data
+                    .and_then(|data| data.image_id())
+                    .filter(|id| !id.starts_with("resolve:"))
+                    .map(Into::into),
+                floats,
+                machine_type: data
+                    .and_then(|data| data.instance_type())
+                    .map(|each| each.as_str().to_owned()),
+                user_data: digest(data.and_then(|data| data.user_data())),
+            })
+        }
+        Source::Configuration(name) => {
+            let request = clients
+                .read
+                .groups
+                .describe_launch_configurations()
+                .launch_configuration_names(name);
+            let reply = request
+                .send()
+                .await
+                .map_err(reading("autoscaling:DescribeLaunchConfigurations"))?;
+            let gone =
+                || Fault::new(FaultKind::NotFound, format!("launch configuration {name} is gone"));
+            let found = reply.launch_configurations().first().ok_or_else(gone)?;
+            Ok(Resolved {
+                template: Template::LaunchConfiguration(name.clone()),
+                name: name.clone(),
+                version: None,
+                image: found.image_id().map(Into::into),
+                floats: false,
+                machine_type: found.instance_type().map(Into::into),
+                user_data: digest(found.user_data()),
+            })
+        }
+    }
+}

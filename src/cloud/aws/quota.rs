@@ -1,0 +1,131 @@
+//! Whether a group could grow: the vCPU quota, and free addresses in its subnets.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_sdk_ec2::types as ec2;
+use tokio::sync::Mutex;
+
+use super::{
+    clients::Clients,
+    faults::reading,
+    groups::{describe, one_group},
+};
+use crate::fleet::{Fault, FaultKind, Group, Quota};
+
+const CENSUS_KEPT: Duration = Duration::from_secs(10);
+/// Each quota on running On-Demand vCPUs, by the letters that its families begin with.
+const QUOTAS: [(&[&str], &str); 4] = [
+    (&["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"], "L-1216C47A"),
+    (&["g", "gr", "vt"], "L-DB2E81BA"),
+    (&["p"], "L-417A185B"),
+    (&["x"], "L-7295265B"),
+];
+
+fn unknown(why: &str) -> Fault {
+    Fault::new(FaultKind::NotFound, why)
+}
+
+/// `None` for a Spot machine, and for a family whose quota we do not know.
+fn quota_of(machine: &ec2::Instance) -> Option<&'static str> {
+    let family = machine
+        .instance_type()?
+        .as_str()
+        .split(|letter: char| !letter.is_ascii_alphabetic())
+        .next()?;
+    let quota = QUOTAS.iter().find(|(families, _)| families.contains(&family));
+    quota.filter(|_| machine.instance_lifecycle().is_none()).map(|(_, code)| *code)
+}
+
+fn vcpus(machine: &ec2::Instance) -> Option<u32> {
+    let options = machine.cpu_options()?;
+    (options.core_count()? * options.threads_per_core()?).try_into().ok()
+}
+
+/// The quota that each running machine of the account counts against, and its vCPUs.
+type Usage = BTreeMap<String, Option<(&'static str, u32)>>;
+
+/// One listing of the account serves all the groups of a forecast.
+#[derive(Default)]
+pub struct Census(Mutex<Option<(Instant, Arc<Usage>)>>);
+
+impl Census {
+    async fn usage(&self, clients: &Clients) -> Result<Arc<Usage>, Fault> {
+        let mut last = self.0.lock().await;
+        if let Some((_, usage)) = last.as_ref().filter(|(at, _)| at.elapsed() < CENSUS_KEPT) {
+            return Ok(usage.clone());
+        }
+        let running = describe(
+            clients,
+            "instance-state-name",
+            vec!["pending".to_owned(), "running".to_owned()],
+        )
+        .await?;
+        let usage =
+            running.into_iter().map(|(id, machine)| (id, quota_of(&machine).zip(vcpus(&machine))));
+        Ok(last.insert((Instant::now(), Arc::new(usage.collect()))).1.clone())
+    }
+}
+
+pub async fn quota(
+    clients: &Clients,
+    census: &Census,
+    group: &Group,
+) -> Result<(u32, String), Fault> {
+    let running = census.usage(clients).await?;
+    let sample = group.members().filter_map(|each| running.get(each.id.as_ref())).last();
+    let (code, each) = sample
+        .copied()
+        .flatten()
+        .ok_or_else(|| unknown("no On-Demand quota is known for its machines"))?;
+    let request = clients.once.quotas.get_service_quota().service_code("ec2").quota_code(code);
+    let answer = request.send().await.map_err(reading("servicequotas:GetServiceQuota"))?;
+    let limit = answer
+        .quota()
+        .and_then(|quota| quota.value())
+        .ok_or_else(|| unknown("the quota has no value"))?;
+    let used = running
+        .values()
+        .flatten()
+        .filter(|(quota, _)| *quota == code)
+        .map(|(_, vcpus)| vcpus)
+        .sum();
+    Ok(Quota::figures(used, limit as u32, each, "vCPUs"))
+}
+
+pub async fn addresses(clients: &Clients, group: &Group) -> Result<(u32, String), Fault> {
+    let found = one_group(clients, group.id.as_ref()).await?;
+    let ids: Vec<_> = found
+        .vpc_zone_identifier()
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|id| !id.is_empty())
+        .map(String::from)
+        .collect();
+    if ids.is_empty() {
+        return Err(unknown("the group names no subnet"));
+    }
+    let subnets = clients
+        .once
+        .ec2
+        .describe_subnets()
+        .set_subnet_ids(Some(ids))
+        .send()
+        .await
+        .map_err(reading("ec2:DescribeSubnets"))?;
+    let free = subnets
+        .subnets()
+        .iter()
+        .map(|subnet| u32::try_from(subnet.available_ip_address_count()?).ok());
+    let free = free
+        .sum::<Option<u32>>()
+        .ok_or_else(|| unknown("a subnet does not say how many are free"))?;
+    Ok((
+        free,
+        format!("{free} are free, and a machine takes one, or more if its pods get their own"),
+    ))
+}

@@ -1,0 +1,137 @@
+//! Whether a scale set could grow, and whether this login may change it.
+
+use serde_json::Value;
+
+use super::{
+    Azure,
+    arm::{Arm, COMPUTE},
+    json::{Lenient, capability},
+    sets::Address,
+};
+use crate::fleet::{Fault, FaultKind, Group, Quota, Quotas};
+
+const SKUS: &str = "2021-07-01";
+const NETWORK: &str = "2024-01-01";
+const AUTHORIZATION: &str = "2022-04-01";
+
+fn unknown(why: &str) -> Fault {
+    Fault::new(FaultKind::NotFound, why)
+}
+
+impl Arm {
+    /// `None` if the region does not have that size.
+    pub async fn sku(&self, location: &str, size: &str) -> Result<Option<Value>, Fault> {
+        let mut url = self.url(&self.path(None, "Microsoft.Compute/skus"), SKUS);
+        url.query_pairs_mut().append_pair("$filter", &format!("location eq '{location}'"));
+        let is_it =
+            |sku: &Value| sku.says("/resourceType", "virtualMachines") && sku.says("/name", size);
+        Ok(self.list(url).await?.into_iter().find(is_it))
+    }
+}
+
+impl Azure {
+    pub(super) async fn read_quotas(&self, group: &Group) -> Quotas {
+        let Some(at) = self.addresses.lock().await.get(&group.id).cloned() else {
+            return Quotas::default();
+        };
+        let (quota, addresses) = match self.get_set(&at).await {
+            Ok(set) => tokio::join!(self.quota(&set), self.free_addresses(&set)),
+            Err(fault) => (Err(fault.clone()), Err(fault)),
+        };
+        let quotas = vec![Quota::new("quota", quota), Quota::new("subnet addresses", addresses)];
+        Quotas { quotas, denied: self.denied(&at).await }
+    }
+
+    /// The tighter of the region's quota and the family's.
+    async fn quota(&self, set: &Value) -> Result<(u32, String), Fault> {
+        let (arm, location) = (&self.arm, set.text("/location").unwrap_or_default());
+        let sku =
+            arm.sku(location, set.text("/sku/name").unwrap_or_default()).await?.unwrap_or_default();
+        let each = capability(&sku, "vCPUs")
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| unknown("its size is not listed"))?;
+        let usages = arm
+            .list(arm.url(
+                &arm.path(None, &format!("Microsoft.Compute/locations/{location}/usages")),
+                COMPUTE,
+            ))
+            .await?;
+        let counted = match set.says("/properties/virtualMachineProfile/priority", "Spot") {
+            true => vec!["lowPriorityCores"],
+            false => vec!["cores", sku.text("/family").unwrap_or_default()],
+        };
+        let binding = usages
+            .iter()
+            .filter(|usage| counted.iter().any(|name| usage.says("/name/value", name)));
+        let figures = binding.filter_map(|usage| {
+            Some(Quota::figures(
+                usage.number("/currentValue")?,
+                usage.number("/limit")?,
+                each,
+                "cores",
+            ))
+        });
+        figures.min().ok_or_else(|| unknown("no quota is listed"))
+    }
+
+    async fn free_addresses(&self, set: &Value) -> Result<(u32, String), Fault> {
+        let interfaces = set
+            .items(
+                "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations",
+            )
+            .iter();
+        let configurations = interfaces.flat_map(|each| each.items("/properties/ipConfigurations"));
+        let wanted: Vec<_> =
+            configurations.filter_map(|each| each.text("/properties/subnet/id")).collect();
+        let subnet = wanted.first().ok_or_else(|| unknown("its model names no subnet"))?;
+        let network = subnet.rsplitn(3, '/').last().unwrap_or_default();
+        let usages = self.arm.list(self.arm.url(&format!("{network}/usages"), NETWORK)).await?;
+        let whole = |usage: &Value, key: &str| {
+            usage[key].as_f64().filter(|number| *number >= 0.0).map(|number| number as u32)
+        };
+        let usage = usages.iter().find(|usage| usage.says("/id", subnet));
+        let (used, limit) = usage
+            .and_then(|usage| whole(usage, "currentValue").zip(whole(usage, "limit")))
+            .ok_or_else(|| unknown("its subnet is not listed"))?;
+        Ok(Quota::figures(
+            used,
+            limit,
+            wanted.iter().filter(|each| *each == subnet).count() as u32,
+            "addresses",
+        ))
+    }
+
+    async fn denied(&self, at: &Address) -> Option<Vec<String>> {
+        let set = self.arm.path(
+            Some(&at.resource_group),
+            &format!("Microsoft.Compute/virtualMachineScaleSets/{}", at.name),
+        );
+        let (scope, needed): (_, &[&str]) = match &self.resources_of_cluster.aks {
+            Some(cluster) if at.pool.is_some() => {
+                (cluster.clone(), &["Microsoft.ContainerService/managedClusters/agentPools/write"])
+            }
+            _ => (set, &["Microsoft.Compute/virtualMachineScaleSets/write"]),
+        };
+        let url = self
+            .arm
+            .url(&format!("{scope}/providers/Microsoft.Authorization/permissions"), AUTHORIZATION);
+        let grants = self.arm.list(url).await.ok()?;
+        let lists = |grant: &Value, key, action: &str| {
+            grant.items(key).iter().filter_map(Value::as_str).any(|pattern| covers(pattern, action))
+        };
+        let is_granted = |action: &str| {
+            grants.iter().any(|grant| {
+                lists(grant, "/actions", action) && !lists(grant, "/notActions", action)
+            })
+        };
+        Some(needed.iter().filter(|action| !is_granted(action)).map(ToString::to_string).collect())
+    }
+}
+
+/// A role's action may have one wildcard.
+fn covers(pattern: &str, action: &str) -> bool {
+    let (pattern, action) = (pattern.to_lowercase(), action.to_lowercase());
+    pattern.split_once('*').map_or(pattern == action, |(start, end)| {
+        action.starts_with(start) && action.ends_with(end)
+    })
+}

@@ -1,0 +1,26 @@
+//! A thread for reading the whole fleet.
+//!
+//! A busy tokio worker can leave every socket unread, and parsing thousands of machines keeps it busy
+//! for hundreds of milliseconds. One lasting thread also keeps their memory in one allocator arena.
+
+use std::sync::LazyLock;
+
+use tokio::{
+    runtime::{Builder, Runtime},
+    task::JoinSet,
+};
+
+use crate::fleet::{Fault, FaultKind};
+
+static READER: LazyLock<std::io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+
+/// Dropping the result ends the read.
+pub async fn reader_thread<T: Send + 'static>(
+    read: impl Future<Output = Result<T, Fault>> + Send + 'static,
+) -> Result<T, Fault> {
+    let unread = |why: &dyn ToString| Fault::new(FaultKind::Unreachable, why.to_string());
+    let mut task = JoinSet::new();
+    task.spawn_on(read, READER.as_ref().map_err(|error| unread(error))?.handle());
+    task.join_all().await.pop().unwrap_or_else(|| Err(unread(&"the read was cut short")))
+}

@@ -1,0 +1,95 @@
+//! Making a forecast without holding up the roll, and granting the remedies that flags name.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    Refusal,
+    state::{Driver, Input},
+};
+use crate::roll::{DriverSettings, Forecast, ForecastInputs, Grants, Offer, Selection};
+
+/// How many groups' quotas are read at once.
+const ABREAST: usize = 4;
+
+impl Driver {
+    pub(super) fn remedy_flags(&self) -> Result<Vec<Offer>, Refusal> {
+        let Some(fleet) = &self.world.fleet else { return Ok(Vec::new()) };
+        let offer = |remedy_flag| {
+            Offer::for_flag(
+                remedy_flag,
+                &fleet.value,
+                &self.world.cluster,
+                &self.setup.driver_settings,
+            )
+        };
+        self.setup
+            .remedy_flags
+            .iter()
+            .map(offer)
+            .collect::<Result<_, _>>()
+            .map_err(Refusal::RemedyFlag)
+    }
+
+    pub(super) fn begin_forecast(&mut self) {
+        let Some(fleet) = self.world.fleet.as_ref().filter(|_| !self.forecasting) else { return };
+        let (selection, driver_settings, mut grants) = match (self.unfinished(), self.preview()) {
+            (Some(roll), _) => {
+                let own = DriverSettings {
+                    options: self.setup.driver_settings.options.clone().or(roll.options()),
+                    ..roll.driver_settings.clone()
+                };
+                (roll.rest(), own, roll.grants.clone())
+            }
+            (None, preview) => {
+                let selection = preview.and_then(Result::ok).map(|preview| preview.selection);
+                (
+                    selection.unwrap_or_else(Selection::default),
+                    self.setup.driver_settings.clone(),
+                    Grants::default(),
+                )
+            }
+        };
+        match self.remedy_flags() {
+            Ok(offers) => offers.iter().for_each(|offer| grants.add(&offer.remedy)),
+            Err(_) if self.has_driven => {}
+            Err(refusal) => return self.refusal = Some(refusal),
+        }
+        let mut survey = ForecastInputs {
+            timings: selection.timings.clone(),
+            fleet: fleet.value.clone(),
+            cluster: self.world.cluster.clone(),
+            quotas: BTreeMap::new(),
+            access: Ok(()),
+            unusable_hooks: self.setup.hooks.unusable_hooks(),
+            lists_pods: !self.setup.attended,
+            now: self.setup.clock.now(),
+            selection,
+            driver_settings,
+            grants,
+        };
+        let (cloud, cluster, inputs) =
+            (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
+        self.forecasting = true;
+        self.tasks.spawn(async move {
+            let groups = survey
+                .selection
+                .groups
+                .iter()
+                .filter_map(|part| survey.fleet.group(&part.group.id));
+            let reads: Vec<_> = groups
+                .map(|group| async { (group.id.clone(), cloud.quotas(group).await) })
+                .collect();
+            survey.quotas = stream::iter(reads).buffered(ABREAST).collect().await;
+            if let Some(cluster) = cluster.filter(|_| !survey.selection.groups.is_empty()) {
+                survey.access = cluster.check_access().await;
+            }
+            match tokio::task::spawn_blocking(move || Forecast::make(&survey)).await {
+                Ok(forecast) => drop(inputs.send(Input::ForecastMade(Arc::new(forecast)))),
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                Err(_) => {}
+            }
+        });
+    }
+}

@@ -1,0 +1,85 @@
+//! Following a drain's pods. What is seen goes into the journal beside records that are due anyway.
+
+use std::collections::BTreeSet;
+
+use super::state::Driver;
+use crate::{
+    fleet::{ClusterUpdate, Delta},
+    roll::{Arrival, Event, MachineRun, PodMoves},
+};
+
+impl Driver {
+    pub(super) fn apply_and_track(&mut self, update: ClusterUpdate) {
+        let (ClusterUpdate::Pods(Delta::Put(pod) | Delta::Remove(pod)), Some(log)) =
+            (&update, &self.log)
+        else {
+            return self.world.cluster.apply(update);
+        };
+        let (roll, is_gone) = (log.roll(), matches!(update, ClusterUpdate::Pods(Delta::Remove(_))));
+        let machine_runs = || roll.machine_runs().map(|(_, machine_run)| machine_run);
+        let was_placed = self.world.cluster.pod(&pod.uid).is_some_and(|known| known.node.is_some());
+        if let Some((owner, node)) =
+            pod.owner.as_ref().zip(pod.node.as_ref()).filter(|_| !was_placed && !is_gone)
+        {
+            let is_owed_one = |machine_run: &&MachineRun| {
+                let listed = machine_run.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+                let arrived = || {
+                    let seen = self
+                        .pod_moves
+                        .get(&machine_run.opened)
+                        .into_iter()
+                        .chain([&machine_run.pod_moves]);
+                    let own = seen
+                        .flat_map(|pod_moves| &pod_moves.arrivals)
+                        .filter(|each| each.owner == *owner);
+                    own.map(|each| &each.pod.uid).collect::<BTreeSet<_>>().len()
+                };
+                listed.is_some_and(|listed| arrived() < *listed as usize)
+            };
+            if let Some(machine_run) = machine_runs().find(is_owed_one) {
+                let arrival =
+                    Arrival { owner: owner.clone(), pod: pod.reference(), node: node.clone() };
+                self.pod_moves.entry(machine_run.opened).or_default().arrivals.push(arrival);
+            }
+        }
+        let weakened = (is_gone || !pod.is_serving()).then(|| pod.workload()).flatten();
+        self.world.cluster.apply(update);
+        if let Some(workload) = weakened {
+            for machine_run in machine_runs()
+                .filter(|machine_run| machine_run.ready_before.contains_key(&workload))
+            {
+                let ready = self.world.cluster.serving(&workload);
+                self.pod_moves
+                    .entry(machine_run.opened)
+                    .or_default()
+                    .lower(workload.clone(), ready);
+            }
+        }
+        self.pod_moves
+            .retain(|opened, _| machine_runs().any(|machine_run| machine_run.opened == *opened));
+    }
+
+    /// What the journal has, and what has been seen since.
+    pub(super) fn pod_moves_of(&self, machine_run: &MachineRun) -> PodMoves {
+        let mut pod_moves = machine_run.pod_moves.clone();
+        self.pod_moves.get(&machine_run.opened).inspect(|seen| pod_moves.absorb(seen));
+        pod_moves
+    }
+
+    pub(super) fn record_pod_moves_before(&mut self, event: &Event) {
+        use Event::{Held, MachineEnded, Paused, StageEnded, Stopped};
+        if !matches!(
+            event,
+            StageEnded { .. } | MachineEnded { .. } | Held { .. } | Paused { .. } | Stopped { .. }
+        ) {
+            return;
+        }
+        let machine_runs = self.unfinished().into_iter().flat_map(|roll| roll.machine_runs());
+        let notification = machine_runs.filter_map(|(_, machine_run)| {
+            let pod_moves = self.pod_moves.get(&machine_run.opened)?.beyond(&machine_run.pod_moves);
+            (pod_moves != PodMoves::default())
+                .then(|| Event::PodMovesSeen { instance: machine_run.id().clone(), pod_moves })
+        });
+        notification.collect::<Vec<_>>().into_iter().for_each(|event| self.record(event));
+    }
+}

@@ -1,0 +1,217 @@
+//! The points at which a roll waits for a person.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{DrainList, GroupRun, Losses, MachineRun, Mode, Roll, Slot, Stage};
+use crate::fleet::{ClusterView, GroupName, InstanceId, NodeName, NodeUid, count, list};
+
+/// A digest of what a person was shown. It changes with the facts, which voids an open dialog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApprovalId(u64);
+
+impl ApprovalId {
+    /// Partners compare it, so it is the same in every build.
+    pub fn of(facts: impl Serialize) -> Self {
+        let mut hasher = Sha256::new();
+        if let Err(error) = serde_json::to_writer(&mut hasher, &facts) {
+            unreachable!("the facts of an approval are plain data: {error}");
+        }
+        Self(hasher.finalize().iter().take(8).fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Approval {
+    pub id: ApprovalId,
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub stage: Stage,
+    /// Approving covers this stage and all after it.
+    pub rest: bool,
+    /// The driver has agreed; someone else must as well.
+    pub needs_second: bool,
+    /// Completes "Press n to …".
+    pub action: String,
+    pub effects: Vec<String>,
+    pub warnings: Vec<String>,
+    pub losses: Losses,
+}
+
+impl Approval {
+    pub fn is_irreversible(&self) -> bool {
+        self.rest || self.stage.is_irreversible()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Consent {
+    Given,
+    FromDriver,
+    FromSecond,
+}
+
+fn pods_of<'a>(machine_run: &MachineRun, cluster: &'a ClusterView) -> DrainList<'a> {
+    let node = cluster.node_of(machine_run.id());
+    DrainList::of(node.into_iter().flat_map(|node| cluster.pods_on(&node.name)), cluster)
+}
+
+pub(super) fn consent(
+    roll: &Roll,
+    machine_run: &MachineRun,
+    stage: Stage,
+    cluster: &ClusterView,
+) -> Consent {
+    // Minutes can pass between an approval and the drain, and pods land meanwhile.
+    let covers = |named: &Losses| {
+        stage != Stage::Drain || pods_of(machine_run, cluster).losses().is_subset(named)
+    };
+    let is_approved = machine_run.approved == Some(stage)
+        || (roll.driver_settings.mode == Mode::Confirm
+            && (machine_run.confirmed || stage == Stage::Validate));
+    // The abort dialog has already named the machines that clean-up removes.
+    let by_driver = roll.aborting
+        || roll.driver_settings.mode == Mode::Auto
+        || (is_approved && covers(&machine_run.approved_losses));
+    let is_seconded =
+        || machine_run.seconded == Some(stage) && covers(&machine_run.seconded_losses);
+    if !by_driver {
+        Consent::FromDriver
+    } else if roll.options().two_person && stage.is_irreversible() && !is_seconded() {
+        Consent::FromSecond
+    } else {
+        Consent::Given
+    }
+}
+
+pub fn approvals(roll: &Roll, cluster: &ClusterView) -> Vec<Approval> {
+    if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
+        return Vec::new();
+    }
+    roll.machine_runs()
+        .filter_map(|(run, machine_run)| approval(roll, run, machine_run, cluster))
+        .collect()
+}
+
+fn approval(
+    roll: &Roll,
+    run: &GroupRun,
+    machine_run: &MachineRun,
+    cluster: &ClusterView,
+) -> Option<Approval> {
+    let stage = machine_run.upcoming().filter(|_| machine_run.dropped.is_none())?;
+    let needs_second = match consent(roll, machine_run, stage, cluster) {
+        Consent::Given => return None,
+        consent => consent == Consent::FromSecond,
+    };
+    let rest = roll.driver_settings.mode == Mode::Confirm && !needs_second;
+    let (id, group) = (machine_run.id(), run.name());
+    let node = cluster.node_of(id);
+    let pods = pods_of(machine_run, cluster);
+    let mut losses = Losses::new();
+    let mut drain_facts = None;
+    let (mut effects, mut warnings) = (Vec::new(), Vec::new());
+    let covered = machine_run.stages.iter().skip(machine_run.spans.len()).take(if rest {
+        usize::MAX
+    } else {
+        1
+    });
+    for each in covered {
+        effects.push(match (each, node) {
+            (Stage::Surge, _) => {
+                format!(
+                    "Launch a machine on {} in {group} and validate it.",
+                    run.selection.spec.label
+                )
+            }
+            (Stage::Drain, Some(node)) => {
+                (warnings, losses) = (pods.warnings(roll.options()), pods.losses());
+                let alone = pods
+                    .leaving
+                    .iter()
+                    .filter(|pod| !roll.grants.scales_up(pod))
+                    .filter_map(|pod| cluster.kept_up_by(pod));
+                let alone: Vec<_> = alone.map(|workload| workload.name).collect();
+                let unmanaged: Vec<_> = pods.unmanaged.iter().map(|pod| &pod.name).collect();
+                drain_facts = Some((
+                    pods.leaving.len(),
+                    alone.clone(),
+                    unmanaged,
+                    roll.options().evict_unmanaged(),
+                ));
+                let alone = list(alone, 8);
+                warnings.extend(
+                    (!alone.is_empty())
+                        .then(|| format!("Down until its only Ready pod has moved: {alone}.")),
+                );
+                format!("Cordon {} and evict {}.", node.name, count(pods.leaving.len(), "pod"))
+            }
+            (Stage::Drain, None) => {
+                format!("No Node of {id} is known. The roll holds unless it never joined.")
+            }
+            (Stage::Upgrade, _) => {
+                warnings.push(
+                    "A pause does not stop AKS. An abort does, and leaves the pool mixed."
+                        .to_owned(),
+                );
+                let to =
+                    run.selection.upgrade.as_ref().map(ToString::to_string).unwrap_or_default();
+                format!(
+                    "AKS drains and reimages all {} of {group}, to {to}.",
+                    count(run.selection.size as usize, "machine")
+                )
+            }
+            (Stage::Replace, _) if machine_run.reimage.is_some() => {
+                format!("Apply the model to {id} and reimage it. Its OS disk is wiped.")
+            }
+            (Stage::Validate, _) if machine_run.reimage.is_some() => {
+                format!("Uncordon {id} and validate the cluster.")
+            }
+            (Stage::Replace, _) if machine_run.slot == Slot::Unavailable => {
+                format!("Terminate {id}. {group} is one short until its replacement joins.")
+            }
+            (Stage::Replace, _) => format!("Terminate {id}. This cannot be undone."),
+            (Stage::Validate, _) => "Validate the cluster.".to_owned(),
+        });
+    }
+    if roll.driver_settings.cloud_only {
+        warnings.push("--cloudonly: nothing is drained or validated.".to_owned());
+    }
+    let action = match stage {
+        Stage::Upgrade => format!("upgrade pool {group}"),
+        Stage::Validate if machine_run.renewed_at.is_some() => {
+            format!("validate the cluster with {id}")
+        }
+        _ if machine_run.reimage.is_some() && (rest || stage == Stage::Replace) => {
+            format!("reimage {id}")
+        }
+        _ if rest => format!("replace {id}"),
+        Stage::Surge => format!("launch a machine to stand in for {id}"),
+        Stage::Drain => format!("drain {}", node.map_or(id.as_ref(), |node| node.name.as_ref())),
+        Stage::Replace => format!("terminate {id}"),
+        Stage::Validate => format!("validate the cluster without {id}"),
+    };
+    let uid: Option<&NodeUid> = node.filter(|_| stage != Stage::Validate).map(|node| &node.uid);
+    // The facts and not their wording, so that partners with different versions get the same ID.
+    let subject = (&roll.id, id, uid, stage, rest, needs_second);
+    let target = (
+        &run.selection.spec,
+        &run.selection.upgrade,
+        machine_run.slot,
+        roll.driver_settings.cloud_only,
+    );
+    Some(Approval {
+        id: ApprovalId::of((subject, target, drain_facts, &losses)),
+        group: group.clone(),
+        instance: id.clone(),
+        node: node.map(|node| node.name.clone()),
+        stage,
+        rest,
+        needs_second,
+        action,
+        effects,
+        warnings,
+        losses,
+    })
+}

@@ -1,0 +1,255 @@
+//! One machine's stages: Surge, Drain, Replace, Validate.
+
+use super::{Flow, MachineRules, Need, ReadRequest, Wait, destroy::Destroy, need, record};
+use crate::{
+    fleet::{Instance, InstanceId, Lifecycle, NodeMarker, Role, Source},
+    roll::{
+        Cause, Check, Effect, Event, Goal, HookPoint, MachineResult, Removal, Slot, Stage,
+        approval::{Consent, consent},
+        selection::off_limits,
+    },
+};
+
+impl<'a> MachineRules<'a> {
+    pub(super) fn advance(&self) -> Flow {
+        let machine_run = self.machine_run;
+        let instance = machine_run.id().clone();
+        let result =
+            if machine_run.slot == Slot::Pool { self.pool_result()? } else { self.result() };
+        if let Some(result) = result {
+            if machine_run.reimage.as_ref().is_some_and(|reimage| reimage.done) {
+                self.record_boot(false)?;
+            }
+            let in_flight = |effect: &Effect| matches!(effect, Effect::Cluster { instance, .. } if instance == machine_run.id());
+            self.group_rules.wait_unless(
+                !self.eval.roll.intents.values().any(|intent| in_flight(&intent.effect)),
+            )?;
+            return record(Event::MachineEnded { instance, result });
+        }
+        if let Some(stage) = machine_run.running() {
+            match stage {
+                Stage::Surge => self.surge()?,
+                Stage::Drain => {
+                    self.pass_hooks(HookPoint::BeforeDrain)?;
+                    self.drain()?;
+                    self.pass_hooks(HookPoint::AfterDrain)?;
+                    self.soak()?;
+                }
+                Stage::Replace => self.replace()?,
+                Stage::Validate => self.validate()?,
+                Stage::Upgrade => {
+                    self.pass_hooks(HookPoint::BeforeDrain)?;
+                    self.upgrade_pool()?;
+                }
+            }
+            return record(Event::StageEnded { instance, stage });
+        }
+        let Some(stage) = machine_run.upcoming() else { return Ok(()) };
+        if consent(self.eval.roll, machine_run, stage, self.eval.cluster()) != Consent::Given {
+            return need(Need::Idle);
+        }
+        self.check_window()?;
+        if stage.is_irreversible() && !machine_run.is_taken() && machine_run.slot != Slot::Warm {
+            self.ready_to_take()?;
+        }
+        if matches!(stage, Stage::Surge | Stage::Drain) {
+            self.check_forecast(stage)?;
+        }
+        // Last, as everything above is judged again once the proof is there.
+        if stage.is_irreversible() && !machine_run.is_taken() {
+            self.confirm_watches(machine_run.opened)?;
+        }
+
+        record(Event::StageStarted { instance, stage })
+    }
+
+    /// A silent watch would show a cluster that is well, whatever has happened to it.
+    pub(super) fn confirm_watches(&self, after: u64) -> Flow {
+        let eval = self.eval;
+        if eval.roll.driver_settings.cloud_only {
+            return Ok(());
+        }
+        eval.fresh(eval.world.watches.as_ref(), after, Source::Watches, ReadRequest::Watches)
+            .map(drop)
+    }
+
+    /// The old machine, until it is on its way out.
+    pub(super) fn machine(&self) -> Option<&'a Instance> {
+        self.group_rules.group.living(self.machine_run.id())
+    }
+
+    /// Set once the lane has nothing more to do.
+    fn result(&self) -> Option<MachineResult> {
+        let machine_run = self.machine_run;
+        if machine_run.terminated_at.is_some() {
+            let replaced = matches!(machine_run.slot, Slot::Surge | Slot::Unavailable);
+            let result = if replaced { MachineResult::Replaced } else { MachineResult::Removed };
+            return (machine_run.has_run_through() || machine_run.dropped.is_some())
+                .then_some(result);
+        }
+        let Some(machine) = self.machine() else { return Some(MachineResult::Vanished) };
+        if machine_run.renewed_at.is_some() && machine_run.has_run_through() {
+            return Some(MachineResult::Reimaged);
+        }
+        if machine_run.deferring {
+            return Some(MachineResult::Deferred);
+        }
+        let ours = self.group_rules.run.launched.contains(machine_run.id());
+        let objection = match () {
+            () if machine_run.is_give_back && !machine_run.covered => {
+                Some("someone else shrank the group".to_owned())
+            }
+            () if machine_run.slot == Slot::Warm && machine.lifecycle != Lifecycle::Warm => {
+                Some("it left the warm pool; run the roll again".to_owned())
+            }
+            () => off_limits(machine, &self.eval.roll.driver_settings).filter(|_| !ours),
+        };
+        machine_run
+            .dropped
+            .clone()
+            .or(objection)
+            .map(MachineResult::Skipped)
+            .or(machine_run.has_run_through().then_some(MachineResult::Prepared))
+    }
+
+    fn surge(&self) -> Flow {
+        self.request_surge()?;
+        self.group_rules.soft_taint()?;
+        self.await_stable_validation()
+    }
+
+    /// The last look before a machine begins to leave service.
+    fn ready_to_take(&self) -> Flow {
+        if self.machine_run.slot != Slot::Pool {
+            self.node()?;
+            self.group_rules.suspend_rebalancing()?;
+            self.group_rules.soft_taint()?;
+            if !self.eval.roll.scope.heeds_forecast(&self.eval.roll.driver_settings) {
+                self.refuse_unmanaged_pods()?;
+            }
+            self.check_budgets()?;
+            self.checked(self.check_new_machines(), Check::Validation)?;
+        }
+        if self.machine_run.is_give_back || self.eval.options().validate_count() == 0 {
+            return Ok(());
+        }
+        self.checked(self.group_rules.validation_pass(Some(self.machine_run)), Check::Validation)
+    }
+
+    fn replace(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let Some(machine) = self.machine() else { return Ok(()) };
+        if machine_run.terminated_at.is_some() {
+            let wait =
+                Wait::on(format!("the cloud to begin terminating {}", machine_run.id())).stay();
+            let limit = eval.options().validation_timeout();
+            return eval.limit(
+                wait,
+                machine_run.since,
+                limit,
+                Cause::CallFailed,
+                "Look at the machine in the cloud's console.",
+            );
+        }
+        if let Some(reimage) = &machine_run.reimage {
+            return self.reimage(machine, reimage);
+        }
+        // A warm machine that has a Node may have gone into service, and must then be left alone.
+        if machine_run.slot == Slot::Warm
+            && self.node()?.is_some_and(|node| !node.has(NodeMarker::Cordon))
+        {
+            eval.fresh(
+                Some(group_rules.fleet),
+                machine_run.stage_began,
+                Source::Cloud,
+                ReadRequest::Fleet,
+            )?;
+        }
+        self.drain()?;
+        let shrinks =
+            group_rules.run.draws_on_surplus(machine_run) || eval.roll.scope.goal.removes();
+        let removal = match machine.lifecycle {
+            Lifecycle::Warm | Lifecycle::Detached => Removal::Direct,
+            _ if shrinks => group_rules.shrink_by(machine.weight)?,
+            _ if group_rules.group.is_scale_set() => Removal::Borrow,
+            _ => Removal::Refill,
+        };
+        self.destroy(self.confirm_empty(machine)?, Destroy::Terminate(removal))
+    }
+
+    fn validate(&self) -> Flow {
+        if self.machine_run.reimage.is_some() {
+            self.eval.remove_markers(|id, _| id == self.machine_run.id())?;
+        }
+        self.await_stable_validation()?;
+        self.pass_hooks(HookPoint::AfterValidate)?;
+        let rest = self.eval.options().interval(self.group_rules.run.selection.role);
+        match self.machine_run.gone_at().map(|at| at + rest) {
+            Some(until) if self.eval.now < until => {
+                let verb = if self.machine_run.terminated_at.is_some() {
+                    "terminating"
+                } else {
+                    "renewing"
+                };
+                Wait::on(format!("the interval after {verb} {}", self.machine_run.id()))
+                    .until(until)
+                    .stay()
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl super::GroupRules<'_> {
+    /// An autoscaler would take a surge node for idle, as it is until the drain fills it.
+    pub(super) fn disable_scale_down(&self) -> Flow {
+        let Self { eval, run, .. } = *self;
+        // With no drain to come, clean-up is taking shields off.
+        let is_needed = !run.queue.is_empty()
+            || run.machine_runs.iter().any(|machine_run| machine_run.slot == Slot::Surge);
+        let mut shields = self
+            .surge_machines()
+            .filter(|_| is_needed && !run.dropped)
+            .filter_map(|id| {
+                eval.marker_write(id, eval.cluster().node_of(id)?, NodeMarker::ScaleDownDisabled)
+            })
+            .peekable();
+        if shields.peek().is_some() { eval.change_cluster(shields) } else { Ok(()) }
+    }
+
+    pub(super) fn surge_machines(&self) -> impl Iterator<Item = &InstanceId> {
+        let standing_in =
+            self.run.machine_runs.iter().filter(|machine_run| machine_run.slot == Slot::Surge);
+        standing_in
+            .filter_map(|machine_run| machine_run.replacement.as_ref())
+            .chain(&self.run.spares)
+            .filter(|id| self.group.living(id).is_some())
+    }
+
+    /// Steers evicted pods away from the machines that go next.
+    pub(super) fn soft_taint(&self) -> Flow {
+        let Self { eval, run, .. } = *self;
+        if matches!(eval.roll.scope.goal, Goal::DeleteInstance(_)) {
+            return Ok(());
+        }
+        let in_machine_runs = run
+            .machine_runs
+            .iter()
+            .filter(|machine_run| !machine_run.is_taken() && machine_run.dropped.is_none());
+        let due = in_machine_runs
+            .filter(|machine_run| !machine_run.is_give_back)
+            .map(|machine_run| &machine_run.selected)
+            .chain(&run.queue);
+        let mut taints = due
+            .filter_map(|selected| {
+                Some((&selected.instance, eval.cluster().node_of(&selected.instance)?))
+            })
+            .filter(|(_, node)| {
+                !node.has(NodeMarker::Cordon) && run.selection.role != Role::Bastion
+            })
+            .filter_map(|(instance, node)| eval.marker_write(instance, node, NodeMarker::SoftTaint))
+            .take(super::writes::BATCH)
+            .peekable();
+        if taints.peek().is_some() { eval.change_cluster(taints) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,457 @@
+//! Which machines a roll takes, and in what order.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Allowance, Amount, Choice, DriverSettings, Goal, Pace, PoolUpgrade, Scope, SurgeMethod,
+    Timings, upgrade, validation::is_sound,
+};
+use crate::fleet::{
+    ClusterView, Drift, Fleet, Group, GroupKind, GroupName, GroupRef, Instance, InstanceId,
+    Lifecycle, NodeName, Pool, Protection, Role, Spec, Status, UpdateCriteria, Workload, count,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    pub groups: Vec<GroupSelection>,
+    /// Machines that are due and will not be touched.
+    pub left: Vec<SkippedMachine>,
+    /// Workloads with unready pods before the roll, and how many.
+    pub already_unready: Vec<(Workload, u32)>,
+    /// What the roll before measured.
+    #[serde(default)]
+    pub timings: Timings,
+    /// How many machines the control plane had, if the roll takes any of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane_size: Option<u32>,
+    /// How many of its Nodes had the role `etcd`, if any did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd_members: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupSelection {
+    pub group: GroupRef,
+    pub role: Role,
+    pub spec: Spec,
+    /// What percentages are taken of.
+    pub size: u32,
+    #[serde(rename = "picks")]
+    pub machines: Vec<SelectedMachine>,
+    /// Set for an AKS pool, whose one pick is the pool itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<PoolUpgrade>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub external_replicas: bool,
+    /// Chosen by hand, in place of what the settings say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surge: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SelectedMachine {
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    /// Shared, as the whole queue is copied for every snapshot.
+    pub reason: Arc<str>,
+    /// Goes first, and its failures do not block validation.
+    pub unhealthy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkippedMachine {
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub reason: String,
+}
+
+impl fmt::Display for SkippedMachine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} stays: {}.", self.instance, self.group, self.reason)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SelectionError {
+    #[error("there is no instance group named {name}; the groups are {known}")]
+    UnknownGroup { name: GroupName, known: String },
+    #[error("no machine or Node of this cluster is called {0}; `rollcage status` lists them")]
+    UnknownInstance(String),
+    #[error(
+        "group {0} has a role that rollcage cannot order; correct its role tag, or leave it out with --instance-group"
+    )]
+    UnknownRole(GroupName),
+    #[error(
+        "maxSurge and maxUnavailable are both 0 for group {0}, so nothing could move; raise one of them"
+    )]
+    NoAllowance(GroupName),
+    #[error("group {0} is the control plane, which cannot surge; remove its maxSurge")]
+    ControlPlaneSurge(GroupName),
+    #[error("{0} is the last control-plane group; deleting it would destroy the cluster")]
+    LastControlPlane(GroupName),
+    #[error("group {group} cannot be rolled that way: {why}")]
+    Unsupported { group: GroupName, why: &'static str },
+    #[error("pool {group} cannot be upgraded: {why}")]
+    Upgrade { group: GroupName, why: String },
+    #[error("group {group} cannot be deleted: {why}")]
+    Undeletable { group: GroupName, why: String },
+}
+
+impl Selection {
+    pub fn make(
+        fleet: &Fleet,
+        cluster: &ClusterView,
+        scope: &Scope,
+        driver_settings: &DriverSettings,
+        choice: &Choice,
+    ) -> Result<Self, SelectionError> {
+        scope.check(fleet)?;
+        let marked: BTreeMap<_, _> = choice.marked.iter().zip(0..).collect();
+        let is_chosen = |group: &Group| {
+            marked.is_empty() || group.instances.iter().any(|each| marked.contains_key(&each.id))
+        };
+        let mut selection = Self::default();
+        for group in fleet.groups.iter().filter(|group| scope.includes(group) && is_chosen(group)) {
+            if let Some(pool) = group.pool.as_ref().filter(|_| scope.goal == Goal::Update) {
+                selection.add_pool(group, pool, cluster, &scope.criteria)?;
+                continue;
+            }
+            let (selected, left) = select(group, cluster, scope, driver_settings, &marked);
+            let deleting = scope.goal == Goal::DeleteGroup;
+            if deleting {
+                check_deletable(fleet, group, &left, driver_settings)?;
+            }
+            selection.left.extend(left);
+            if selected.is_empty() && !deleting {
+                continue;
+            }
+            check_settings(group, driver_settings)?;
+            check_method(group, scope, driver_settings)?;
+            selection.groups.push(GroupSelection {
+                surge: choice.surges.get(&group.name).copied(),
+                ..GroupSelection::new(group, selected)
+            });
+        }
+        if let Goal::DeleteInstance(name) = &scope.goal
+            && selection.groups.is_empty()
+            && selection.left.is_empty()
+        {
+            return Err(SelectionError::UnknownInstance(name.clone()));
+        }
+        let takes_control_plane =
+            selection.groups.iter().any(|part| part.role == Role::ControlPlane);
+        selection.control_plane_size = takes_control_plane.then(|| fleet.control_plane_size());
+        let etcd_members =
+            cluster.control_plane_nodes().filter(|node| node.runs_etcd()).count() as u32;
+        selection.etcd_members = (takes_control_plane && etcd_members > 0).then_some(etcd_members);
+        selection.groups.sort_by_cached_key(|each| {
+            (
+                each.role,
+                !each.machines.iter().any(|selected| selected.unhealthy),
+                each.group.name.clone(),
+            )
+        });
+        Ok(selection)
+    }
+
+    fn add_pool(
+        &mut self,
+        group: &Group,
+        pool: &Pool,
+        cluster: &ClusterView,
+        criteria: &UpdateCriteria,
+    ) -> Result<(), SelectionError> {
+        let statuses =
+            group.members().map(|each| (each, Status::of(group, each, cluster, criteria)));
+        let (stale, rest): (Vec<_>, Vec<_>) =
+            statuses.partition(|(_, (status, _))| status.is_stale());
+        // A pool that is scaled to zero has a version too.
+        let own = Some(Status::of_empty(pool, criteria)).filter(|(status, _)| status.is_stale());
+        let Some((_, reason)) = stale.into_iter().map(|(_, status)| status).chain(own).next()
+        else {
+            let unknown = rest.into_iter().filter(|(_, (status, _))| *status == Status::Unknown);
+            self.left.extend(unknown.map(|(each, (_, reason))| SkippedMachine {
+                group: group.name.clone(),
+                instance: each.id.clone(),
+                reason: format!("its status is unknown: {reason}"),
+            }));
+            return Ok(());
+        };
+        let upgrade = upgrade::choose(group, pool, cluster, criteria)
+            .map_err(|why| SelectionError::Upgrade { group: group.name.clone(), why })?;
+        let selected = SelectedMachine {
+            instance: group.name.as_ref().into(),
+            node: None,
+            reason: reason.into(),
+            unhealthy: false,
+        };
+        self.groups.push(GroupSelection {
+            upgrade: Some(upgrade),
+            ..GroupSelection::new(group, vec![selected])
+        });
+        Ok(())
+    }
+
+    /// Notes what is already unready. A preview that is made again and again does without.
+    pub fn with_baseline(self, cluster: &ClusterView) -> Self {
+        Self { already_unready: already_unready(cluster), ..self }
+    }
+
+    /// Takes a whole group out of the plan.
+    pub fn leave(&mut self, name: &GroupName, reason: &str) {
+        let selected = self
+            .groups
+            .extract_if(.., |part| part.group.name == *name)
+            .flat_map(|part| part.machines);
+        self.left.extend(selected.map(|selected| SkippedMachine {
+            group: name.clone(),
+            instance: selected.instance,
+            reason: reason.to_owned(),
+        }));
+    }
+
+    /// `3 machines`, `1 pool`, or both.
+    pub fn extent(&self) -> String {
+        let pools = self.groups.iter().filter(|group| group.upgrade.is_some()).count();
+        match (self.machines().count() - pools, pools) {
+            (machines, 0) => count(machines, "machine"),
+            (0, _) => count(pools, "pool"),
+            (machines, _) => format!("{} and {}", count(machines, "machine"), count(pools, "pool")),
+        }
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &SelectedMachine> {
+        self.groups.iter().flat_map(|group| &group.machines)
+    }
+}
+
+impl GroupSelection {
+    fn new(group: &Group, selected: Vec<SelectedMachine>) -> Self {
+        Self {
+            group: group.reference(),
+            role: group.role,
+            spec: group.spec.clone(),
+            size: group.all_living().count() as u32,
+            machines: selected,
+            upgrade: None,
+            external_replicas: group.external_replicas,
+            surge: None,
+        }
+    }
+
+    pub fn allowance(&self, driver_settings: &DriverSettings) -> Allowance {
+        let chosen = Pace { max_surge: self.surge.map(Amount::Count), ..Pace::default() };
+        let asked = chosen.or(driver_settings.options.pace(&self.group.name)).allowance(self.size);
+        match asked {
+            _ if self.role == Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
+            Allowance { unavailable, .. }
+                if driver_settings.cloud_only || self.external_replicas || asked.surge == 0 =>
+            {
+                Allowance { surge: 0, unavailable: unavailable.max(1) }
+            }
+            _ => asked,
+        }
+    }
+}
+
+fn select(
+    group: &Group,
+    cluster: &ClusterView,
+    scope: &Scope,
+    driver_settings: &DriverSettings,
+    marked: &BTreeMap<&InstanceId, usize>,
+) -> (Vec<SelectedMachine>, Vec<SkippedMachine>) {
+    let (mut selected, mut left) = (Vec::new(), Vec::new());
+    for instance in group.all_living() {
+        let node = cluster.node_of(&instance.id);
+        let (status, reason) = match &scope.goal {
+            _ if !marked.is_empty() && !marked.contains_key(&instance.id) => continue,
+            Goal::Update => match Status::of(group, instance, cluster, &scope.criteria) {
+                (Status::UpToDate, _) if !marked.is_empty() => {
+                    (Status::NeedsUpdate, "marked, though up to date".to_owned())
+                }
+                found => found,
+            },
+            Goal::Shrink(size) => (Status::NeedsUpdate, format!("its group shrinks to {size}")),
+            Goal::DeleteGroup => (Status::NeedsUpdate, "its group is being deleted".to_owned()),
+            Goal::DeleteInstance(name)
+                if instance.id.is_called(name) || node.is_some_and(|n| n.name.as_ref() == name) =>
+            {
+                (Status::NeedsUpdate, "named for deletion".to_owned())
+            }
+            Goal::DeleteInstance(_) => continue,
+        };
+        let obstacle = match (status, group.manager) {
+            (Status::UpToDate, _) => continue,
+            (Status::Unknown, _) => Some(format!("its status is unknown: {reason}")),
+            (_, Some(manager)) if !driver_settings.options.allow_managed() => Some(format!(
+                "its group is managed by {manager}; pass --allow-managed to roll it anyway"
+            )),
+            _ if group.external_replicas && !scope.reimages(driver_settings) && !driver_settings.options.allow_managed() => Some(
+                "another controller sets its group's size; use --strategy reimage, or pass --allow-managed".to_owned(),
+            ),
+            _ => off_limits(instance, driver_settings),
+        };
+        match obstacle {
+            Some(reason) => {
+                left.push(SkippedMachine {
+                    group: group.name.clone(),
+                    instance: instance.id.clone(),
+                    reason,
+                });
+            }
+            None => selected.push((
+                instance,
+                SelectedMachine::of(group, instance, cluster, driver_settings, reason),
+            )),
+        }
+    }
+    // Replacements are drawn from the warm pool, so it goes first. Detached machines are spare
+    // capacity, so they go last.
+    selected.sort_by_key(|(instance, selected)| {
+        let outdated =
+            instance.drift != Drift::UpToDate || scope.criteria.behind(instance, cluster).is_some();
+        let by_policy = driver_settings.options.delete_policy.map(|policy| policy.rank(instance));
+        let lifecycle = instance.lifecycle;
+        (
+            lifecycle != Lifecycle::Warm,
+            lifecycle == Lifecycle::Detached,
+            !selected.unhealthy,
+            marked.get(&instance.id).copied(),
+            !outdated,
+            by_policy,
+        )
+    });
+    if let Goal::Shrink(size) = scope.goal {
+        let surplus = group.members().count().saturating_sub(size as usize);
+        selected.truncate(surplus);
+        left.truncate(surplus - selected.len());
+    }
+    (selected.into_iter().map(|(_, selected)| selected).collect(), left)
+}
+
+/// Why someone else has a claim on this machine.
+pub fn off_limits(instance: &Instance, driver_settings: &DriverSettings) -> Option<String> {
+    let why = match instance.protection {
+        _ if instance.lifecycle == Lifecycle::Standby => {
+            "it is in Standby; return it to service first"
+        }
+        _ if driver_settings.options.include_protected() => return None,
+        Protection::Off => return None,
+        Protection::On => "it is protected from scale-in; pass --include-protected to take it",
+        Protection::Unknown => {
+            "whether it is protected from scale-in cannot be read; allow that read, or pass --include-protected"
+        }
+    };
+    Some(why.to_owned())
+}
+
+impl SelectedMachine {
+    pub fn of(
+        group: &Group,
+        instance: &Instance,
+        cluster: &ClusterView,
+        driver_settings: &DriverSettings,
+        reason: String,
+    ) -> Self {
+        Self {
+            instance: instance.id.clone(),
+            node: cluster.node_of(&instance.id).map(|node| node.name.clone()),
+            reason: reason.into(),
+            unhealthy: instance.lifecycle != Lifecycle::Warm
+                && !is_serving(group, instance, cluster, driver_settings),
+        }
+    }
+}
+
+pub fn is_serving(
+    group: &Group,
+    instance: &Instance,
+    cluster: &ClusterView,
+    driver_settings: &DriverSettings,
+) -> bool {
+    if driver_settings.cloud_only {
+        matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
+            && !instance.powered_off
+    } else {
+        is_sound(group, instance, cluster)
+    }
+}
+
+pub(super) fn check_settings(
+    group: &Group,
+    driver_settings: &DriverSettings,
+) -> Result<(), SelectionError> {
+    let own_surge = driver_settings.options.groups.get(&group.name).and_then(|pace| pace.max_surge);
+    let surges = matches!(own_surge, Some(Amount::Count(1..) | Amount::Percent(1..)));
+    match group.role {
+        Role::Unknown => Err(SelectionError::UnknownRole(group.name.clone())),
+        Role::ControlPlane if surges => Err(SelectionError::ControlPlaneSurge(group.name.clone())),
+        _ if driver_settings.options.pace(&group.name).allows_no_progress() => {
+            Err(SelectionError::NoAllowance(group.name.clone()))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_method(
+    group: &Group,
+    scope: &Scope,
+    driver_settings: &DriverSettings,
+) -> Result<(), SelectionError> {
+    let options = &driver_settings.options;
+    let why = match group.kind {
+        GroupKind::AutoScaling if scope.reimages(driver_settings) => {
+            "--strategy reimage needs Azure scale sets; on AWS, --max-surge 0 rolls with no spare quota"
+        }
+        GroupKind::Flexible if scope.reimages(driver_settings) => {
+            "a Flexible set's model cannot be applied in place; --max-surge 0 rolls it with no spare quota"
+        }
+        GroupKind::AutoScaling => return Ok(()),
+        GroupKind::VirtualMachines => {
+            "it is an AKS pool with no scale set, so only AKS can add or remove its machines"
+        }
+        _ if options.surge_method() == SurgeMethod::Detach => {
+            "a scale set cannot detach a machine; leave out --surge-method detach"
+        }
+        _ if !options.drains_and_terminates(&group.name) => {
+            "drainAndTerminate: false detaches machines, which a scale set cannot do"
+        }
+        _ => return Ok(()),
+    };
+    Err(SelectionError::Unsupported { group: group.name.clone(), why })
+}
+
+fn check_deletable(
+    fleet: &Fleet,
+    group: &Group,
+    left: &[SkippedMachine],
+    driver_settings: &DriverSettings,
+) -> Result<(), SelectionError> {
+    let takes_over = |other: &Group| {
+        other.role == Role::ControlPlane && other.id != group.id && other.capacity() > 0
+    };
+    if group.role == Role::ControlPlane && !fleet.groups.iter().any(takes_over) {
+        return Err(SelectionError::LastControlPlane(group.name.clone()));
+    }
+    let why = match (group.manager, left.first()) {
+        (Some(manager), _) if !driver_settings.options.allow_managed() => {
+            format!("it is managed by {manager}; delete it there, or pass --allow-managed")
+        }
+        (_, Some(left)) => format!("{} must stay, as {}", left.instance, left.reason),
+        _ => return Ok(()),
+    };
+    Err(SelectionError::Undeletable { group: group.name.clone(), why })
+}
+
+fn already_unready(cluster: &ClusterView) -> Vec<(Workload, u32)> {
+    let mut counts = BTreeMap::<Workload, u32>::new();
+    for pod in cluster.ailing_pods().filter(|pod| pod.is_unready()) {
+        if let Some(owner) = &pod.owner {
+            *counts.entry(owner.clone()).or_default() += 1;
+        }
+    }
+    counts.into_iter().collect()
+}

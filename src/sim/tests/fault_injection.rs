@@ -1,0 +1,285 @@
+//! The ports of one process: each call goes over its link, and past the referee.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{
+    Harness,
+    dimension::Dimension,
+    invariants::{Inspected, InvariantChecker},
+    link::{Link, Request},
+    network::Network,
+    watches::Watches,
+};
+use crate::{
+    cloud::Cloud,
+    cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
+    driver::Setup,
+    fleet::{
+        Activity, BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef,
+        Inspection, Involved, Operation, OperationEnd, Person, Poll, Quotas, RollId,
+    },
+    journal::{JournalError, JournalStore, Lock},
+    permit::Permit,
+    roll::{Change, CloudChange, ClusterChange, Effect},
+    sim::{Port, state::State},
+};
+
+pub struct FaultyPorts {
+    pub link: Link,
+    pub watches: Watches,
+    port: Port,
+    store: Arc<dyn JournalStore>,
+}
+
+/// For a change to a Node's marks: its resource version, and whether the mark is still to change.
+fn marked_node(state: &State, effect: &Effect) -> Option<(u64, bool)> {
+    let (node, marker, wanted) = match effect {
+        Effect::Cluster { change: ClusterChange::AddMarker { node, marker }, .. } => {
+            (node, marker, true)
+        }
+        Effect::Cluster { change: ClusterChange::RemoveMarker { node, marker }, .. } => {
+            (node, marker, false)
+        }
+        _ => return None,
+    };
+    let differs = state.nodes.get(&node.name).is_some_and(|found| found.has(*marker) != wanted);
+    Some((state.node_versions.get(&node.name).copied().unwrap_or_default(), differs))
+}
+
+impl FaultyPorts {
+    pub fn connect(harness: &Harness, setup: Setup) -> (Setup, Arc<Self>) {
+        let id = harness.invariants().admit(setup.clock.clone(), setup.cluster.is_none());
+        let fault_injection = Arc::new(Self {
+            link: Link::new(harness, id),
+            watches: Watches::default(),
+            port: Port {
+                core: harness.sim.core.clone(),
+                person: setup.driver_settings.driver.clone(),
+            },
+            store: setup.store.clone(),
+        });
+        (
+            Setup {
+                cloud: fault_injection.clone(),
+                cluster: setup.cluster.as_ref().map(|_| fault_injection.clone() as _),
+                store: fault_injection.clone(),
+                ..setup
+            },
+            fault_injection,
+        )
+    }
+
+    /// The fleet as a read shows it, and the oldest moment that any part of it dates from.
+    async fn read_fleet(&self) -> Result<(Fleet, Timestamp), Fault> {
+        let (mut fleet, now) = (self.port.fleet().await?, self.link.now());
+        let moments = fleet.groups.iter_mut().map(|group| self.link.network().trail(group, now));
+        let as_of = moments.min().unwrap_or(now);
+        if as_of < now {
+            self.link.note(Dimension::TrailingRead, Duration::ZERO);
+        }
+        Ok((fleet, as_of))
+    }
+
+    /// `checked` is the moment that the adapter's own read of the group dates from.
+    async fn send(
+        &self,
+        weight: f64,
+        effect: Effect,
+        checked: Option<Timestamp>,
+    ) -> Result<Change, Fault> {
+        let leave = || {
+            Permit::before_sending()
+                .inspect_err(|_| self.link.note(Dimension::RequestNotSent, Duration::ZERO))?;
+            let state = self.link.core.state();
+            let marked = marked_node(&state, &effect);
+            let sent = self.link.invariants().depart(&state, self.link.id, effect, checked);
+            let land = move |state: &mut State,
+                             invariants: &mut InvariantChecker,
+                             network: &mut Network| {
+                // The adapter patches a Node only at the resource version that it read.
+                if marked_node(state, &sent.effect) != marked {
+                    return Err(Fault::new(FaultKind::Conflict, "the object has been modified"));
+                }
+                if let Effect::Cloud { group, .. } = &sent.effect
+                    && let Some(group) = state.groups.iter().find(|each| each.group.id == group.id)
+                {
+                    network.hide(|| group.read(), state.now);
+                }
+                invariants.witness(state, &sent)
+            };
+            Ok(Request { may_be_late: marked.is_none_or(|(_, differs)| differs), land })
+        };
+        self.link.write(weight, leave).await
+    }
+}
+
+#[async_trait]
+impl Cloud for FaultyPorts {
+    async fn fleet(&self) -> Result<Fleet, Fault> {
+        let (fleet, as_of) = self.link.read(self.read_fleet()).await?;
+        self.link.linger(0.5).await;
+        self.link.invariants().process(self.link.id).was_shown_fleet(as_of, self.link.now());
+        Ok(fleet)
+    }
+
+    async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
+        self.link.read(self.port.balancers(group)).await
+    }
+
+    async fn change(
+        &self,
+        permit: &Permit,
+        group: &GroupRef,
+        change: &CloudChange,
+    ) -> Result<Change, Fault> {
+        let effect = Effect::Cloud { group: group.clone(), change: change.clone() };
+        let _call = self.link.network().cloud_calls.clone();
+        let call = async {
+            let (fleet, as_of) = self.link.read(self.read_fleet()).await?;
+            if let Some(found) = fleet.group(&group.id).filter(|found| !found.is_scale_set()) {
+                change.check(found)?;
+            }
+            self.send(2.0, effect, Some(as_of)).await
+        };
+        permit.cover(call).await
+    }
+
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        self.link.read(self.port.activity(group)).await
+    }
+
+    async fn quotas(&self, group: &Group) -> Quotas {
+        self.port.quotas(group).await
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
+        let poll = self.link.read(self.port.poll(operation)).await?;
+        if self.link.strikes(1.0) {
+            self.link.note(Dimension::LostReply, Duration::ZERO);
+            return Ok(Poll::Ended(OperationEnd::Forgotten));
+        }
+        Ok(poll)
+    }
+}
+
+#[async_trait]
+impl Cluster for FaultyPorts {
+    async fn list(&self, listing: Listing) -> Result<ClusterUpdate, Fault> {
+        self.link.read(self.port.list(listing)).await
+    }
+
+    async fn watch(&self, feed: UnboundedSender<Feed>) {
+        self.watches.run(&self.link, feed).await
+    }
+
+    async fn confirm_watches(&self) -> Result<(), Fault> {
+        let confirm = async {
+            self.watches.catch_up(&self.link);
+            self.port.confirm_watches().await
+        };
+        self.link.read(confirm).await
+    }
+
+    async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault> {
+        let began = self.link.now();
+        let read = async {
+            let shown = self.port.inspect(machine).await?;
+            Ok((Inspected::of(&self.link.core.state(), &machine.id, &shown, began), shown))
+        };
+        let (inspected, shown) = self.link.read(read).await?;
+        self.link.linger(1.0).await;
+        self.link
+            .invariants()
+            .process(self.link.id)
+            .inspections
+            .insert(machine.id.clone(), inspected);
+        Ok(shown)
+    }
+
+    async fn change(&self, permit: &Permit, change: &ClusterChange) -> Result<Change, Fault> {
+        let effect = Effect::Cluster { instance: Default::default(), change: change.clone() };
+        permit.cover(self.send(0.7, effect, None)).await
+    }
+
+    async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
+        self.link.read(self.port.events(about)).await
+    }
+
+    async fn identify(&self) -> Result<Person, Fault> {
+        self.link.read(self.port.identify()).await
+    }
+
+    async fn check_access(&self) -> Result<(), Fault> {
+        self.port.check_access().await
+    }
+
+    async fn lease(&self) -> Result<Option<Lease>, Fault> {
+        self.link.read(self.port.lease()).await
+    }
+
+    async fn config_maps(&self) -> Result<StateConfigMaps, Fault> {
+        self.link.read(self.port.config_maps()).await
+    }
+
+    async fn config_map(&self, name: &str) -> Result<Option<StateConfigMap>, Fault> {
+        self.link.read(self.port.config_map(name)).await
+    }
+
+    async fn store(&self, write: Store) -> Result<String, Fault> {
+        if self.link.invariants().api_is_away {
+            return Err(Fault::new(FaultKind::Unreachable, "connection refused"));
+        }
+        let id = self.link.id;
+        let land = move |state: &mut State, invariants: &mut InvariantChecker, _: &mut Network| {
+            let is_lease = matches!(write, Store::Lease(_));
+            let version = state.store(write)?;
+            if is_lease {
+                invariants.lease_was_written(state, id);
+            }
+            Ok(version)
+        };
+        self.link.write(0.1, || Ok(Request { may_be_late: true, land })).await
+    }
+}
+
+impl JournalStore for FaultyPorts {
+    fn lock(&self, holder: &str) -> Result<Lock, JournalError> {
+        self.store.lock(holder)
+    }
+
+    fn state_dir_id(&self) -> Result<String, JournalError> {
+        self.store.state_dir_id()
+    }
+
+    fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError> {
+        self.store.read(age)
+    }
+
+    fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError> {
+        if self.link.is_dead() {
+            Ok(())
+        } else if self.link.invariants().disk_full {
+            Err(JournalError::Io {
+                path: "journal".to_owned(),
+                why: "No space left on device".to_owned(),
+            })
+        } else if from > 0 && self.link.dies(0.1) {
+            self.link.note(Dimension::TornRecord, Duration::ZERO);
+            self.store.write(roll, from, &text[..text.floor_char_boundary(text.len() / 2)])
+        } else {
+            self.store.write(roll, from, text)
+        }
+    }
+
+    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError> {
+        self.store.set_aside(roll)
+    }
+
+    fn prune(&self) -> Result<(), JournalError> {
+        self.store.prune()
+    }
+}

@@ -1,0 +1,284 @@
+//! One group's account: how it was found, and what others have done to it since.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::process::View;
+use crate::{
+    fleet::{Group, Instance, InstanceId, Lifecycle, NodeMarker, NodeUid, Role},
+    roll::{Allowance, DriverSettings, Scope},
+    sim::{machines::SimGroup, scheduler::STARTUP_TAINT, state::State},
+};
+
+/// How long before a doubt its write may have been decided, and how long after it is settled.
+const DOUBT_REACHES: SignedDuration = SignedDuration::from_secs(60);
+/// How long before a drain begins the watches may have been proved current.
+const WATCH_PROOF_LASTS: SignedDuration = SignedDuration::from_secs(10);
+
+pub struct Account {
+    pub found: Group,
+    /// The capacity that was serving then.
+    pub found_serving: u32,
+    pub allowance: Allowance,
+    /// Machines leave service before their replacements come.
+    pub goes_without_surge: bool,
+    /// The machines that the roll is to renew, until it has.
+    pub selected: BTreeSet<InstanceId>,
+    /// The versions on which a machine that is not selected has served.
+    pub proven: BTreeSet<u32>,
+    pub resizes: Vec<Resize>,
+    /// Machines that stopped serving, and not by our hand.
+    pub losses: Vec<Loss>,
+    /// Selected machines that were failing when a person said to go on.
+    pub excused: BTreeSet<InstanceId>,
+    /// The boot that each reimaged machine's Node reported before.
+    pub wiped: BTreeMap<InstanceId, String>,
+    /// When drivers were left without the outcome of a write to its size or its machines.
+    pub doubts: Vec<Timestamp>,
+    /// Capacity of ours that a person has been told is no longer counted as ours.
+    pub disowned: u32,
+    /// Capacity that our deletions took from a scale set, and that we have not put back.
+    pub borrowed: u32,
+    /// Machines that the cloud chose to terminate, as far as they are accounted for.
+    pub scaled_in: usize,
+    /// When a machine last left, and not by a call of ours that named it.
+    pub last_departure: Option<Timestamp>,
+    /// When each machine was seen to have left by the hand of others.
+    pub departures: BTreeMap<InstanceId, Timestamp>,
+    /// A person has been told that the world does not show what became of a write.
+    pub was_ambiguous: bool,
+    /// The outcome of a write to a limit was lost, so a change by others may be taken for it.
+    pub doubted_a_limit: bool,
+    /// Every maximum that the group was found with, or that others have set.
+    pub maxima: BTreeSet<u32>,
+    /// When others last made a Node unready, also one that was not healthy yet.
+    pub made_unready: Option<Timestamp>,
+    /// The limits as they were found, or as others have set them since.
+    pub limits: (u32, u32),
+    found_cordons: BTreeSet<NodeUid>,
+    cloud_only: bool,
+    /// The rest is as of the last look.
+    target: u32,
+    written_limits: (u32, u32),
+    living: BTreeSet<InstanceId>,
+    healthy: BTreeSet<InstanceId>,
+    /// When each machine was last seen not to be healthy.
+    unhealthy_at: BTreeMap<InstanceId, Timestamp>,
+}
+
+/// Someone else changed the target.
+pub struct Resize {
+    pub at: Timestamp,
+    pub by: i64,
+    /// No driver can tell it from a change of its own, so it may be kept or undone.
+    pub is_hidden: bool,
+}
+
+pub struct Loss {
+    pub at: Timestamp,
+    pub instance: InstanceId,
+    pub weight: u32,
+    pub shows_in_cloud: bool,
+    /// It is healthy again.
+    pub is_over: bool,
+}
+
+/// Percentages are taken of `size`.
+pub fn allowance(group: &SimGroup, driver_settings: &DriverSettings, size: u32) -> Allowance {
+    let asked = driver_settings.options.pace(&group.group.name).allowance(size);
+    match group.spec.role {
+        // AKS adds one machine, and takes one at a time.
+        _ if group.spec.is_pool() => Allowance { surge: 1, unavailable: 0 },
+        Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
+        _ if driver_settings.cloud_only => {
+            Allowance { surge: 0, unavailable: asked.unavailable.max(1) }
+        }
+        _ => asked,
+    }
+}
+
+impl Account {
+    pub fn open(
+        state: &State,
+        group: &SimGroup,
+        driver_settings: &DriverSettings,
+        scope: &Scope,
+    ) -> Self {
+        let found = group.group.clone();
+        let allowance = allowance(group, driver_settings, found.instances.len() as u32);
+        let is_selected = |id: &&InstanceId| {
+            scope.criteria.force
+                || group.booted[*id].0 != group.spec.version
+                || state.node_of(id).is_some_and(|node| node.flagged)
+        };
+        let cordoned = state.nodes.values().filter(|node| node.has(NodeMarker::Cordon));
+        let mut account = Self {
+            found_serving: 0,
+            allowance,
+            goes_without_surge: allowance.surge == 0
+                || found.instances.iter().any(|each| each.lifecycle == Lifecycle::Detached),
+            selected: found
+                .instances
+                .iter()
+                .map(|each| &each.id)
+                .filter(is_selected)
+                .cloned()
+                .collect(),
+            proven: BTreeSet::new(),
+            resizes: Vec::new(),
+            losses: Vec::new(),
+            excused: BTreeSet::new(),
+            wiped: BTreeMap::new(),
+            doubts: Vec::new(),
+            disowned: 0,
+            borrowed: 0,
+            scaled_in: group.scaled_in.len(),
+            found_cordons: cordoned.map(|node| node.uid.clone()).collect(),
+            cloud_only: driver_settings.cloud_only,
+            last_departure: None,
+            departures: BTreeMap::new(),
+            was_ambiguous: false,
+            doubted_a_limit: false,
+            maxima: BTreeSet::from([found.max]),
+            made_unready: None,
+            limits: (found.min, found.max),
+            target: found.target,
+            written_limits: (found.min, found.max),
+            living: BTreeSet::new(),
+            healthy: BTreeSet::new(),
+            unhealthy_at: BTreeMap::new(),
+            found,
+        };
+        account.found_serving = account.serving(state, group).min(group.group.target);
+        account.take_as_ours(state, group);
+        account
+    }
+
+    /// It runs, and has a Ready Node that can take pods if it is meant to have one.
+    pub fn is_healthy(&self, state: &State, group: &SimGroup, machine: &Instance) -> bool {
+        let runs = matches!(machine.lifecycle, Lifecycle::InService | Lifecycle::Detached)
+            && !machine.powered_off;
+        runs && (self.cloud_only
+            || group.spec.role == Role::Bastion
+            || state.node_of(&machine.id).is_some_and(|node| {
+                node.is_ready()
+                    && self.wiped.get(&machine.id) != Some(&node.boot)
+                    && node.taints.iter().all(|taint| taint.key != STARTUP_TAINT)
+            }))
+    }
+
+    pub fn is_cordoned(&self, state: &State, id: &InstanceId) -> bool {
+        let node = state.node_of(id).filter(|_| !self.cloud_only);
+        node.is_some_and(|node| {
+            node.has(NodeMarker::Cordon) && !self.found_cordons.contains(&node.uid)
+        })
+    }
+
+    pub fn is_serving(&self, state: &State, group: &SimGroup, machine: &Instance) -> bool {
+        self.is_healthy(state, group, machine) && !self.is_cordoned(state, &machine.id)
+    }
+
+    pub fn serving(&self, state: &State, group: &SimGroup) -> u32 {
+        let machines = group.group.instances.iter();
+        machines.filter(|each| self.is_serving(state, group, each)).map(|each| each.weight).sum()
+    }
+
+    /// Whatever has changed since the last look was done by others.
+    pub fn observe(&mut self, state: &State, group: &SimGroup) {
+        let by = i64::from(group.group.target) - i64::from(self.target);
+        if by != 0 && !group.spec.is_pool() {
+            // A cut looks like the loss of our surge, and growth like the repayment of our debt.
+            let (least, most) = self.sizes();
+            let has_detached =
+                group.group.instances.iter().any(|each| each.lifecycle == Lifecycle::Detached);
+            // A scale set also shrinks when it loses our replacement, which we then order again.
+            let was_new = |id: &InstanceId| self.found.instance(id).is_none();
+            let lost_a_new_machine = group.group.is_scale_set()
+                && self.living.iter().any(|id| was_new(id) && group.group.living(id).is_none());
+            let is_hidden = if by < 0 {
+                self.target + self.borrowed > least || has_detached || lost_a_new_machine
+            } else {
+                self.target < most || self.borrowed > 0
+            };
+            self.borrowed = self.borrowed.saturating_sub(by.max(0) as u32);
+            self.resizes.push(Resize { at: state.now, by, is_hidden });
+        }
+        if group.group.min != self.written_limits.0 {
+            self.limits.0 = group.group.min;
+        }
+        if group.group.max != self.written_limits.1 {
+            self.limits.1 = group.group.max;
+            self.maxima.insert(group.group.max);
+        }
+        for id in self.living.iter().filter(|id| group.group.living(id).is_none()) {
+            self.last_departure = Some(state.now);
+            self.departures.insert(id.clone(), state.now);
+        }
+        let before = std::mem::take(&mut self.healthy);
+        self.take_as_ours(state, group);
+        for id in before.difference(&self.healthy) {
+            self.losses.push(Loss {
+                at: state.now,
+                instance: id.clone(),
+                weight: self.found.instance(id).map_or(1, |each| each.weight),
+                shows_in_cloud: group.group.living(id).is_none_or(|each| each.powered_off),
+                is_over: false,
+            });
+        }
+        for loss in &mut self.losses {
+            loss.is_over |= self.healthy.contains(&loss.instance);
+        }
+    }
+
+    /// Whatever has changed since the last look was done by our write.
+    pub fn take_as_ours(&mut self, state: &State, group: &SimGroup) {
+        self.target = group.group.target;
+        self.written_limits = (group.group.min, group.group.max);
+        self.living = group.group.all_living().map(|each| each.id.clone()).collect();
+        let healthy =
+            group.group.instances.iter().filter(|each| self.is_healthy(state, group, each));
+        self.healthy = healthy.map(|each| each.id.clone()).collect();
+        self.unhealthy_at
+            .extend(self.living.difference(&self.healthy).map(|id| (id.clone(), state.now)));
+        let renewed = self.healthy.difference(&self.selected);
+        self.proven.extend(renewed.map(|id| group.booted[id].0));
+    }
+
+    /// The least and the greatest target that the group may be left with.
+    pub fn sizes(&self) -> (u32, u32) {
+        let (mut least, mut most) = (i64::from(self.found.target), i64::from(self.found.target));
+        for Resize { at, by, is_hidden } in &self.resizes {
+            let is_near = |doubted: &Timestamp| at.duration_since(*doubted).abs() <= DOUBT_REACHES;
+            let may_be_undone = *is_hidden || self.doubts.iter().any(is_near);
+            least += if may_be_undone { (*by).min(0) } else { *by };
+            most += if may_be_undone { (*by).max(0) } else { *by };
+        }
+        (least.max(0) as u32, most.max(0) as u32)
+    }
+
+    /// The losses that still last, and that a process with this view has had no word of.
+    pub fn unseen_losses(
+        &self,
+        view: View,
+        drain_began: Option<Timestamp>,
+    ) -> impl Iterator<Item = &Loss> {
+        let watched = drain_began.map(|began| began - WATCH_PROOF_LASTS).max(Some(view.cluster));
+        self.losses.iter().filter(move |loss| {
+            let seen_until = if loss.shows_in_cloud { Some(view.cloud) } else { watched };
+            !loss.is_over && Some(loss.at) >= seen_until
+        })
+    }
+
+    /// Whether a process whose watches have stood still since then can have missed its recovery.
+    pub fn was_unhealthy_since(&self, id: &InstanceId, since: Timestamp) -> bool {
+        self.unhealthy_at.get(id).is_some_and(|at| *at >= since)
+    }
+
+    /// Whether others have resized the group, or it has lost a machine, since then.
+    pub fn was_disturbed_since(&self, since: Timestamp) -> bool {
+        self.resizes.iter().any(|each| each.at >= since)
+            || self.losses.iter().any(|each| each.at >= since)
+            || self.made_unready >= Some(since)
+    }
+}

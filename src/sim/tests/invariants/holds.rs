@@ -1,0 +1,265 @@
+//! Whether the world bears out a hold, judged by its typed cause and by what it names.
+//!
+//! A hold needs a symptom in the group or machine that it names, and a cause for that symptom
+//! which is not the roll's own doing.
+
+use jiff::SignedDuration;
+
+use super::{InvariantChecker, ProcessId, account::Account, symptoms::Symptom};
+use crate::{
+    fleet::{InstanceId, Lifecycle, OperationEnd, Role},
+    roll::{Cause, Hold, Reason},
+    sim::{
+        azure::SimOperation, event_log::Topic, machines::SimGroup, scenario::Image, state::State,
+    },
+};
+
+/// The wait for a write in doubt, and then the search's own timeouts.
+const TROUBLE_LINGERS: SignedDuration = SignedDuration::from_secs(40 + 30 + 5);
+/// The slowest read of the fleet, and then the wait for a write in doubt.
+const DEPARTURE_LINGERS: SignedDuration = SignedDuration::from_secs(100 + 100 + 40);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grounds {
+    /// A retry may succeed.
+    Passing,
+    /// Only a skip or an abort gets past it.
+    Lasting,
+}
+
+fn lasting(is_so: bool) -> Option<Grounds> {
+    is_so.then_some(Grounds::Lasting)
+}
+
+fn passing(is_so: bool) -> Option<Grounds> {
+    is_so.then_some(Grounds::Passing)
+}
+
+impl SimGroup {
+    /// It has, or would launch, a machine that will never serve.
+    fn is_broken(&self) -> bool {
+        let never_serves = |image| matches!(image, Image::NeverJoins | Image::NeverReady);
+        let has_bad_machine = self
+            .group
+            .all_living()
+            .any(|each| each.powered_off || never_serves(self.booted[&each.id].1));
+        has_bad_machine
+            || never_serves(self.spec.image)
+            || self.spec.image == Image::NeverLaunches
+            || self.startup_taint.is_some_and(|lasts| lasts.as_hours() > 0)
+    }
+}
+
+impl State {
+    fn workers(&self) -> impl Iterator<Item = &SimGroup> {
+        self.groups.iter().filter(|each| each.spec.role == Role::Node)
+    }
+
+    /// The web workload's budget allows no eviction even when all its pods are Ready.
+    fn budget_is_shut(&self) -> bool {
+        self.budgets.values().any(|budget| budget.required >= budget.expected)
+    }
+}
+
+impl InvariantChecker {
+    /// Whether a fault, a delay or someone else's change can have used up a timeout.
+    fn is_troubled(&self, state: &State, group: Option<&SimGroup>) -> bool {
+        let since = state.now - TROUBLE_LINGERS;
+        self.log.troubled_until >= Some(since)
+            || group
+                .is_some_and(|group| self.accounts[&group.group.name].was_disturbed_since(since))
+    }
+
+    /// Why the group has a machine too few, or one that is not healthy.
+    fn ailment(&self, state: &State, by: ProcessId, group: &SimGroup) -> Option<Grounds> {
+        let has_unmatchable_node =
+            group.group.all_living().any(|each| state.has_unmatchable_node(&each.id));
+        let is_ailing = self.shows(state, by, Symptom::Ailing(group.group.name.clone()));
+        lasting(has_unmatchable_node || (is_ailing && group.is_broken()))
+            .or(passing(is_ailing && self.is_troubled(state, Some(group))))
+    }
+
+    /// Why pods find no Node to run on.
+    fn lack_of_nodes(&self, state: &State) -> Option<Grounds> {
+        let size = |group: &SimGroup| self.accounts[&group.group.name].sizes().0;
+        // Without the forecast, groups that go side by side may each give up their only machine.
+        let options = &self.driver_settings.options;
+        let takes_all = !self.scope.heeds_forecast(&self.driver_settings)
+            && options.max_parallel_groups() > 1
+            && state
+                .workers()
+                .all(|group| size(group) <= self.accounts[&group.group.name].allowance.unavailable);
+        lasting(
+            state.workers().any(SimGroup::is_broken)
+                || state.workers().map(size).sum::<u32>() <= 1
+                || takes_all,
+        )
+        .or(passing(state.workers().any(|group| self.is_troubled(state, Some(group)))))
+        // The replacement of a machine that a person skipped is not waited for.
+        .or(passing(!self.heard.skipped.is_empty()))
+        // A machine stays cordoned for as long as its reimage is in doubt.
+        .or(passing(!self.heard.in_doubt.is_empty()))
+    }
+
+    fn unready_pods(&self, state: &State, by: ProcessId) -> Option<Grounds> {
+        self.lack_of_nodes(state).filter(|_| self.shows(state, by, Symptom::PodsUnready))
+    }
+
+    /// Why the machine's pods cannot be moved.
+    pub(super) fn obstacle(
+        &self,
+        state: &State,
+        by: ProcessId,
+        id: &InstanceId,
+    ) -> Option<Grounds> {
+        let shows = |symptom: fn(InstanceId) -> Symptom| self.shows(state, by, symptom(id.clone()));
+        let is_off = state.machine(id).is_some_and(|(_, machine)| machine.powered_off);
+        let has_no_kubelet = state.node_of(id).is_some_and(|node| node.silent);
+        let refusal = lasting(state.budget_is_shut()).or(self.unready_pods(state, by));
+        [
+            refusal.filter(|_| shows(Symptom::Refused)),
+            self.lack_of_nodes(state).filter(|_| shows(Symptom::NowhereToGo)),
+            lasting((is_off || has_no_kubelet) && shows(Symptom::Occupied)),
+        ]
+        .into_iter()
+        .max()?
+    }
+
+    fn pods_return(&self, state: &State, id: &InstanceId) -> Option<Grounds> {
+        let node = state.node_of(id)?;
+        let pinned = || state.pins.iter().filter(|(_, pin)| **pin == node.name);
+        lasting(pinned().any(|(index, _)| state.scenario.workloads[*index].pinned))
+            .or(passing(pinned().count() > 3))
+    }
+
+    fn stuck_drain(&self, state: &State, by: ProcessId, id: &InstanceId) -> Option<Grounds> {
+        let shows = |symptom: fn(InstanceId) -> Symptom| self.shows(state, by, symptom(id.clone()));
+        let group = state.machine(id).map(|(group, _)| group);
+        let is_alone = |group: &SimGroup| self.accounts[&group.group.name].sizes().0 <= 1;
+        let no_other_target = group
+            .filter(|_| shows(Symptom::OnlyTarget))
+            .and_then(|group| lasting(is_alone(group)).or(self.ailment(state, by, group)));
+        [
+            self.obstacle(state, by, id),
+            no_other_target,
+            self.pods_return(state, id).filter(|_| shows(Symptom::Occupied)),
+            passing(shows(Symptom::Occupied) && self.is_troubled(state, group)),
+        ]
+        .into_iter()
+        .max()?
+    }
+
+    fn lack_of_room(&self, state: &State, by: ProcessId, group: &SimGroup) -> Option<Grounds> {
+        let (name, account) = (&group.group.name, &self.accounts[&group.group.name]);
+        let has_shrunk =
+            group.spec.role == Role::ControlPlane && account.sizes().0 < account.found.target;
+        let is_short = self.shows(state, by, Symptom::Short(name.clone()));
+        [
+            self.ailment(state, by, group),
+            lasting(has_shrunk || self.heard.surge_left.contains_key(name)),
+            passing(is_short && self.is_troubled(state, Some(group))),
+            passing(
+                account.last_departure.is_some()
+                    && group.spec.role == Role::ControlPlane
+                    && self.shows(state, by, Symptom::DeadMember),
+            ),
+        ]
+        .into_iter()
+        .max()?
+    }
+
+    /// Why nothing shows which Node the machine has, or that it has none.
+    fn doubt_of_node(&self, state: &State, by: ProcessId, id: &InstanceId) -> Option<Grounds> {
+        let is_unplaced = self.shows(state, by, Symptom::NoNode(id.clone()));
+        lasting(
+            state.has_unmatchable_node(id)
+                || (is_unplaced && self.shows(state, by, Symptom::NodesUnexplained)),
+        )
+    }
+
+    /// A machine that is selected, or on another version, has come into service during the roll.
+    fn has_outdated_newcomer(&self, group: &SimGroup) -> bool {
+        let Account { found, selected, .. } = &self.accounts[&group.group.name];
+        group.booted.iter().any(|(id, (version, _))| {
+            let is_warm =
+                group.group.instance(id).is_some_and(|is| is.lifecycle == Lifecycle::Warm);
+            (*version != group.spec.version || selected.contains(id))
+                && !is_warm
+                && found.instance(id).is_none_or(|was| was.lifecycle == Lifecycle::Warm)
+        })
+    }
+
+    pub(super) fn grounds(&self, state: &State, by: ProcessId, hold: &Hold) -> Option<Grounds> {
+        let group = hold.group.as_ref().map(|name| state.named(name));
+        let account = hold.group.as_ref().map(|name| &self.accounts[name]);
+        let machine = hold.instance.as_ref();
+        match hold.cause {
+            Cause::CallFailed | Cause::StaleData => passing(self.is_troubled(state, None)),
+            Cause::Window => {
+                let now = self.processes[by.0].clock.now();
+                let window = self.driver_settings.options.window(now)?;
+                // No turn in the search is estimated at more than this.
+                let closes_soon = window.end.timestamp().duration_since(now).as_mins() < 60;
+                passing(!window.is_open(now) || closes_soon)
+            }
+            Cause::Ambiguous => {
+                let account = account?;
+                passing(!account.resizes.is_empty() && !account.doubts.is_empty())
+            }
+            // The cloud does not say why a machine has gone, so any loss soon after a resize counts.
+            Cause::GroupUnfit if hold.reason == Some(Reason::MachinesVanished) => {
+                passing(account?.last_departure >= Some(state.now - DEPARTURE_LINGERS))
+            }
+            Cause::NodeChanged if hold.reason == Some(Reason::NodeUncertain) => {
+                self.doubt_of_node(state, by, machine?)
+            }
+            Cause::GroupUnfit => {
+                let is_busy = self.shows(state, by, Symptom::Busy(group?.group.name.clone()));
+                passing(is_busy && self.is_troubled(state, group))
+            }
+            Cause::LaunchFailed { at } => {
+                let activity = state.event_log.about(&Topic::Group(group?.group.id.clone()));
+                lasting(activity.iter().any(|entry| entry.is_trouble && entry.at == at))
+            }
+            Cause::OperationFailed => {
+                let name = &group?.group.name;
+                let has_failed = |operation: &SimOperation| {
+                    state.groups[operation.group].group.name == *name
+                        && matches!(operation.end, Some(OperationEnd::Failed(_)))
+                };
+                lasting(state.operations.iter().any(has_failed))
+            }
+            Cause::ReplacementLate => {
+                // A group that others have made smaller shows no gap for the replacement that it lacks.
+                let (group, was_cut) = (group?, account?.resizes.iter().any(|each| each.by < 0));
+                let lacks_none = hold.reason == Some(Reason::TargetLowered)
+                    && self.shows(state, by, Symptom::AtTarget(group.group.name.clone()));
+                // After a failed launch the cloud waits a minute, also if the group was rolled back since.
+                let name = &group.group.name;
+                let backs_off = self.heard.rolled_back.contains(name)
+                    && self.shows(state, by, Symptom::Ailing(name.clone()));
+                self.ailment(state, by, group)
+                    .or(lasting(was_cut && lacks_none))
+                    .or(passing(backs_off))
+            }
+            Cause::ReplacementOutdated => lasting(self.has_outdated_newcomer(group?)),
+            Cause::Validation => {
+                let name = &group?.group.name;
+                let bearing = state.groups.iter().filter(|each| {
+                    each.group.name == *name || each.spec.role == Role::ControlPlane
+                });
+                let ailments = bearing.map(|each| self.ailment(state, by, each));
+                ailments.chain([self.unready_pods(state, by)]).max()?
+            }
+            Cause::NoRoom => self.lack_of_room(state, by, group?),
+            Cause::Blocked => self.obstacle(state, by, machine?),
+            Cause::Drain => self.stuck_drain(state, by, machine?),
+            Cause::PodKeepsReturning => self.pods_return(state, machine?),
+            Cause::NodeChanged
+            | Cause::Journal
+            | Cause::SpecChanged
+            | Cause::UnmanagedPods
+            | Cause::Hook => None,
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! What must be true of one request: its lease, its intent, its consent, and what it destroys.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Inspected, InvariantChecker, ProcessId, destroys, process::View, takes};
+use crate::{
+    cluster::LEASE_SECONDS,
+    fleet::{InstanceId, NodeMarker, Protection, Role},
+    journal::{Log, latest_copy},
+    roll::{Check, CloudChange, ClusterChange, Effect, Event, Record, Remedy, Stage},
+    sim::{scenario::Image, state::State},
+};
+
+/// How long after its emptiness read began a destroying request may leave.
+const READ_LASTS: SignedDuration = SignedDuration::from_secs(8);
+
+/// How long a watch that is not silent takes to reach the driver's decisions.
+const WATCH_TAKES: SignedDuration = SignedDuration::from_millis(10);
+
+/// A request that has left.
+pub struct Sent {
+    pub effect: Effect,
+    pub(super) left: Timestamp,
+    /// The sender's view when it decided on it.
+    pub(super) view: View,
+    pub(super) takes_a_healthy_machine: bool,
+    /// The moment that the adapter's own read of the group dates from.
+    pub(super) checked: Option<Timestamp>,
+    inspected: Option<Inspected>,
+    cloud_only: bool,
+}
+
+/// Whether the cluster's copy of the journal has such a record.
+fn is_recorded(state: &State, wanted: impl Fn(&Record) -> bool) -> bool {
+    let mut found = false;
+    if let Some((origin, text)) = latest_copy(&state.config_maps) {
+        let each = |record: Record, _| found |= wanted(&record);
+        <Log>::default().catch_up(&origin, text.as_bytes(), each).unwrap();
+    }
+    found
+}
+
+/// Whether a person has let the machine go with pods on it.
+fn drain_is_overridden(state: &State, id: &InstanceId) -> bool {
+    let is_off = state.machine(id).is_some_and(|(_, machine)| machine.powered_off);
+    is_recorded(state, |record| match &record.event {
+        Event::Remedied { remedy: Remedy::SkipDrain { instance }, .. } => {
+            (is_off || state.has_unmatchable_node(id)) && instance == id
+        }
+        Event::Overridden { instance, check: Check::Evictions, .. } => {
+            instance.as_ref() == Some(id)
+        }
+        _ => false,
+    })
+}
+
+impl InvariantChecker {
+    /// Judges a request as it leaves.
+    pub fn depart(
+        &mut self,
+        state: &State,
+        by: ProcessId,
+        effect: Effect,
+        checked: Option<Timestamp>,
+    ) -> Sent {
+        let process = &self.processes[by.0];
+        let decided = process.decisions.get(&effect);
+        let sent = Sent {
+            left: state.now,
+            view: decided.map_or(process.view(state.now), |each| each.view),
+            takes_a_healthy_machine: decided.is_none_or(|each| each.takes_a_healthy_machine),
+            checked,
+            inspected: destroys(&effect).and_then(|id| process.inspections.get(id)).cloned(),
+            cloud_only: process.cloud_only,
+            effect,
+        };
+        let mut breaches = Vec::new();
+        if process.paused_at.is_some_and(|at| at < state.now) {
+            breaches.push("it left while the roll was paused");
+        }
+        if !sent.cloud_only {
+            breaches.extend(self.authority(state, by, &sent));
+        }
+        breaches.extend(self.consent(state, &sent.effect));
+        breaches.extend(self.repetition(state, &sent));
+        self.blame(&sent.effect, breaches);
+        sent
+    }
+
+    fn authority(&self, state: &State, by: ProcessId, sent: &Sent) -> Vec<&'static str> {
+        let mut breaches = Vec::new();
+        let has_lease = self.lease.is_some_and(|(holder, written)| {
+            holder == by && state.now.duration_since(written).as_secs() < LEASE_SECONDS.into()
+        });
+        if !has_lease {
+            breaches.push("it left after its sender's lease had gone");
+        }
+        let change = match &sent.effect {
+            Effect::Cloud { change, .. } => serde_json::to_string(change),
+            Effect::Cluster { change, .. } => serde_json::to_string(change),
+        };
+        if latest_copy(&state.config_maps).is_none_or(|(_, text)| !text.contains(&change.unwrap()))
+        {
+            breaches.push("its intent is not in the cluster");
+        }
+        let is_fresh = |read: &Inspected| state.now.duration_since(read.began) <= READ_LASTS;
+        if destroys(&sent.effect).is_some() && !sent.inspected.as_ref().is_some_and(is_fresh) {
+            breaches.push("it left with no fresh read of its Node");
+        }
+        let watched = self.processes[by.0].view(state.now).cluster - WATCH_TAKES;
+        let shows_a_pod = |id: &InstanceId| {
+            let node = state.node_of(id).filter(|_| !state.has_unmatchable_node(id));
+            let mut pods = node.into_iter().flat_map(|node| state.pods_to_move(&node.name));
+            pods.any(|pod| pod.since < Some(watched)) && !drain_is_overridden(state, id)
+        };
+        if destroys(&sent.effect).is_some_and(shows_a_pod) {
+            breaches.push("it left although the watch showed a pod on its machine");
+        }
+        breaches
+    }
+
+    fn consent(&self, state: &State, effect: &Effect) -> Vec<&'static str> {
+        let mut breaches = Vec::new();
+        let (id, stage) = match (effect, takes(state, effect)) {
+            (Effect::Cluster { change: ClusterChange::DeletePod { pod, .. }, .. }, _) => {
+                let asked = Remedy::DeletePod { pod: pod.clone() };
+                let is_it = |record: &Record| matches!(&record.event, Event::Remedied { remedy, .. } if *remedy == asked);
+                breaches.extend((!is_recorded(state, is_it)).then_some("it went round a budget"));
+                return breaches;
+            }
+            (Effect::Cloud { group, change: CloudChange::UpgradePool { .. } }, _) => {
+                (group.name.as_ref().into(), Stage::Upgrade)
+            }
+            (Effect::Cluster { .. }, Some(id)) => (id, Stage::Drain),
+            (Effect::Cloud { .. }, Some(id)) => (id, Stage::Replace),
+            (_, None) => return breaches,
+        };
+        if let Some((group, machine)) = state.machine(&id) {
+            if machine.protection == Protection::On
+                && !self.driver_settings.options.include_protected()
+            {
+                breaches.push("a protected machine was taken");
+            }
+            if group.spec.is_pool() {
+                breaches.push("a machine that AKS manages was taken");
+            }
+        }
+        if self.seconded.as_ref().is_some_and(|all| !all.contains(&(id, stage))) {
+            breaches.push("no second person approved it");
+        }
+        breaches
+    }
+
+    fn repetition(&self, state: &State, sent: &Sent) -> Option<&'static str> {
+        let Effect::Cloud { group, change } = &sent.effect else { return None };
+        let id = destroys(&sent.effect)?;
+        if self.owing_a_hold.contains(&group.name) {
+            return Some("the roll went on after the cloud chose a victim");
+        }
+        let may_repeat = change.renews() && self.is_reimage_unconfirmable(state, id);
+        (self.destroyed_at.contains_key(id) && !may_repeat).then_some("it was terminated twice")
+    }
+
+    /// Only a kubelet can show that a reimage took place, once Azure's answer is lost.
+    pub(super) fn is_reimage_unconfirmable(&self, state: &State, id: &InstanceId) -> bool {
+        state.machine(id).is_some_and(|(group, machine)| {
+            let skip_drain = Remedy::SkipDrain { instance: id.clone() };
+let had_no_known_node = is_recorded(state, |record| matches!(&record.event, Event::Remedied { remedy, .. } if *remedy == skip_drain));
+let has_no_kubelet = had_no_known_node || self.driver_settings.cloud_only
+                || group.spec.role == Role::Bastion
+                || group.booted[id].1 == Image::NeverJoins;
+            let answer_was_lost =
+                self.accounts[&group.group.name].doubts.last() >= self.destroyed_at.get(id);
+            machine.lifecycle.is_living() && has_no_kubelet && answer_was_lost
+        })
+    }
+
+    /// Judges a request just before it lands.
+    pub(super) fn harm_to_workloads(&self, state: &State, sent: &Sent) -> Vec<&'static str> {
+        let id = destroys(&sent.effect).filter(|_| !sent.cloud_only);
+        let Some((id, node)) = id.and_then(|id| Some((id, state.node_of(id)?))) else {
+            return Vec::new();
+        };
+        let read = sent.inspected.as_ref();
+        // No read can see a Node that registers after it, or a pod that ignores the cordon later.
+        if read.is_some_and(|read| !read.had_node) {
+            return Vec::new();
+        }
+        if read.is_some_and(|read| !read.showed_node) {
+            if drain_is_overridden(state, id) {
+                return Vec::new();
+            }
+            return vec!["its Node was not matched, and it was destroyed with no drain"];
+        }
+        let came_later = |uid| {
+            read.is_some_and(|read| !read.pods.contains(uid))
+                && state.pods[uid].workload.is_some_and(|index| state.pins.contains_key(&index))
+        };
+        let is_occupied = state.pods_to_move(&node.name).any(|pod| !came_later(&pod.uid));
+        if !node.has(NodeMarker::Cordon) || (is_occupied && !drain_is_overridden(state, id)) {
+            return vec!["it was destroyed under a workload"];
+        }
+        Vec::new()
+    }
+}

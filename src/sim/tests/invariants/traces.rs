@@ -1,0 +1,153 @@
+//! What a roll has left behind, and what it has left undone.
+
+use super::InvariantChecker;
+use crate::{
+    fleet::{Drift, Instance, Lifecycle, NodeMarker, Process, Protection},
+    roll::Roll,
+    sim::{machines::SimGroup, state::State},
+};
+
+impl InvariantChecker {
+    /// What differs from how the world was found, other than the machines, with no good reason.
+    pub fn traces(&self, state: &State) -> Vec<String> {
+        let mut traces = Vec::new();
+        for node in state.nodes.values() {
+            let machine = node.instance.as_ref().and_then(|id| state.machine(id));
+            let Some((group, _)) = machine.filter(|(_, each)| each.lifecycle.is_living()) else {
+                continue;
+            };
+            for marker in [
+                NodeMarker::Cordon,
+                NodeMarker::SoftTaint,
+                NodeMarker::BalancerExclusion,
+                NodeMarker::ScaleDownDisabled,
+            ] {
+                // An upgrade that is aborted leaves the cordons that AKS had placed.
+                let by_aks = marker == NodeMarker::Cordon && group.spec.is_pool();
+                if node.has(marker) != self.found_markers.contains(&(node.uid.clone(), marker))
+                    && !by_aks
+                {
+                    traces.push(format!("{}: its {marker} is not as found", node.name));
+                }
+            }
+        }
+        for group in state.groups.iter().filter(|each| !each.spec.is_pool()) {
+            let differences = self.differences(state, group).into_iter();
+            traces.extend(
+                differences.map(|what| format!("{}: {what} is not as found", group.spec.name)),
+            );
+        }
+        let victims = self.owing_a_hold.iter();
+        traces.extend(
+            victims.map(|name| format!("{name}: the roll went on after the cloud chose a victim")),
+        );
+        traces
+    }
+
+    fn differences(&self, state: &State, sim: &SimGroup) -> Vec<&'static str> {
+        let (group, account) = (&sim.group, &self.accounts[&sim.group.name]);
+        let (found, (least, most)) = (&account.found, account.sizes());
+        let kept = account.disowned + self.heard.surge_left.get(&group.name).copied().unwrap_or(0);
+        let mut suspended = group.suspended.clone();
+        if self.heard.uneven.contains(&group.name) {
+            suspended.remove(&Process::ZoneRebalance);
+        }
+        let is_loose = |each: &Instance| {
+            each.lifecycle == Lifecycle::Detached
+                && found.instance(&each.id).is_none_or(|was| was.lifecycle != each.lifecycle)
+        };
+        let is_unlisted = |each: &Instance| {
+            state.node_of(&each.id).is_some_and(|node| node.is_ready())
+                && sim.targets.get(&each.id) != Some(&crate::fleet::TargetState::Healthy)
+        };
+        let max_differs = group.max != account.limits.1
+            && !(account.doubted_a_limit && account.maxima.contains(&group.max))
+            && !self.heard.outgrown.contains(&group.name);
+        [
+            (!(least..=most + kept).contains(&group.target), "its target"),
+            (!group.is_scale_set() && group.min != account.limits.0, "its minimum"),
+            (!group.is_scale_set() && max_differs, "its maximum"),
+            (suspended != found.suspended, "a suspension"),
+            (group.instances.iter().any(is_loose), "a detached machine"),
+            (sim.spec.balancer.is_some() && group.members().any(is_unlisted), "its load balancer"),
+        ]
+        .into_iter()
+        .filter_map(|(differs, what)| differs.then_some(what))
+        .collect()
+    }
+
+    /// Whether any machine is still to be renewed, and those for which there is no good reason.
+    pub fn work_left(&self, state: &State) -> (bool, Vec<String>) {
+        let (mut is_any, mut unexplained) = (false, Vec::new());
+        for sim in &state.groups {
+            let (group, account) = (sim.read(), &self.accounts[&sim.group.name]);
+            let is_skipped = |id| self.heard.skipped.contains(&(group.name.clone(), id));
+            for machine in group.all_living() {
+                let id = &machine.id;
+                let is_outdated = machine.drift != Drift::UpToDate;
+                let is_due = is_outdated || (account.selected.contains(id) && !sim.spec.is_pool());
+                let was = account.found.instance(id).map(|was| was.lifecycle);
+                // The roll is planned once, so a later machine is for the next roll.
+                let came_later = was.is_none()
+                    || (was == Some(Lifecycle::Warm) && machine.lifecycle != Lifecycle::Warm);
+                let has_reason = self.heard.aborted
+                    || is_skipped(None)
+                    || is_skipped(Some(id.clone()))
+                    || is_skipped(Some(group.name.as_ref().into()))
+                    || self.heard.blocked.contains(id)
+                    || (machine.protection == Protection::On
+                        && !self.driver_settings.options.include_protected())
+                    || self.heard.rolled_back.contains(&group.name)
+                    || (came_later && account.was_disturbed_since(jiff::Timestamp::MIN))
+                    || (came_later
+                        && self.heard.skipped.iter().any(|(name, _)| *name == group.name));
+                is_any |= is_due;
+                if is_due && !has_reason {
+                    unexplained.push(format!("{id}: it was left out for no reason"));
+                }
+            }
+        }
+        (is_any, unexplained)
+    }
+
+    /// Where the journal and the cloud disagree about which machines the roll has destroyed.
+    pub fn miscounts(&self, state: &State, roll: &Roll) -> Vec<String> {
+        let gone = roll.all_machine_runs().filter(|(run, machine_run)| {
+            machine_run.gone_at().is_some() && run.selection.upgrade.is_none()
+        });
+        let recorded: Vec<_> = gone
+            .map(|(run, machine_run)| (run.name().to_string(), machine_run.id().clone()))
+            .collect();
+        let account = |group: &String| &self.accounts[&group.as_str().into()];
+        let missing = self.terminated.iter().filter(|each @ (group, id)| {
+            let account = account(group);
+            let was_doubted = account.doubts.last() >= self.destroyed_at.get(id);
+            let was_reimaged = roll
+                .all_machine_runs()
+                .any(|(_, machine_run)| machine_run.id() == id && machine_run.reimage.is_some());
+            // Others can hide a write whose reply is lost: they remove the machine that it reimaged, or
+            // restore the size that it lowered.
+            let is_hidden = match was_reimaged {
+                true => state.machine(id).is_none_or(|(_, machine)| !machine.lifecycle.is_living()),
+                false => account.resizes.iter().any(|each| each.by > 0),
+            };
+            let is_excused = (was_doubted && is_hidden)
+                || account.was_ambiguous
+                || self.is_reimage_unconfirmable(state, id);
+            !recorded.contains(each) && !is_excused
+        });
+        // A machine that others remove while our call is in doubt is taken for removed by us.
+        let invented = recorded.iter().filter(|each @ (group, _)| {
+            !self.terminated.contains(each) && account(group).last_departure.is_none()
+        });
+        missing
+            .chain(invented)
+            .map(|(_, id)| format!("{id}: the journal miscounts the terminations"))
+            .collect()
+    }
+
+    /// Whether others have changed any group.
+    pub fn was_disturbed(&self) -> bool {
+        self.accounts.values().any(|account| account.was_disturbed_since(jiff::Timestamp::MIN))
+    }
+}

@@ -1,0 +1,170 @@
+//! Pods and budgets made up on request, in place of 150,000 that two cores could not store.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use axum::{
+    body::Body,
+    http::{StatusCode, Uri},
+    response::{IntoResponse, Response},
+};
+use serde_json::json;
+use tokio::sync::{broadcast, mpsc};
+
+use crate::lab::crowd::{PODS_PER_WORKLOAD, home_of, node, pod};
+
+pub const PODS_PER_NODE: usize = 30;
+/// The first Node's own, under one budget. Each gives one sample.
+pub const GUARDED: usize = 200;
+const PAGE: usize = 500;
+/// Of so many workloads, one has anti-affinity and one a spread over the zones.
+const KINDS: usize = 6;
+
+pub struct LargeCluster {
+    nodes: usize,
+    /// Each kind of pod's JSON, split where its own words go.
+    models: Vec<Vec<String>>,
+    pods: broadcast::Sender<String>,
+    budgets: broadcast::Sender<String>,
+    /// The budget's version, and whether it lets a pod go.
+    budget: Mutex<(u32, bool)>,
+    evictions: mpsc::UnboundedSender<Instant>,
+}
+
+fn model(kind: usize) -> Vec<String> {
+    let mut model = pod("|space|", "|app|", "|number|", "|node|");
+    model["metadata"]["uid"] = json!("00000000-0000-4000-8000-|number|");
+    model["status"] =
+        json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "|ready|"}]});
+    let own = json!({"matchLabels": {"app": "|app|"}});
+    if kind == 1 {
+        let term = json!({"labelSelector": own, "topologyKey": "kubernetes.io/hostname"});
+        model["spec"]["affinity"] =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    } else if kind == 2 {
+        let spread = json!({"labelSelector": own, "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+        model["spec"]["topologySpreadConstraints"] = json!([spread]);
+    }
+    model.to_string().split('|').map(String::from).collect()
+}
+
+fn follow(events: &broadcast::Sender<String>) -> Response {
+    let lines = futures::stream::unfold(events.subscribe(), async |mut events| {
+        Some((Ok::<_, Infallible>(events.recv().await.ok()?), events))
+    });
+    Body::from_stream(lines).into_response()
+}
+
+fn list(items: impl Iterator<Item = String>, next: Option<usize>) -> Response {
+    let metadata = json!({"resourceVersion": "1", "continue": next.map(|next| next.to_string())});
+    format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, items.collect::<Vec<_>>().join(","))
+        .into_response()
+}
+
+impl LargeCluster {
+    /// Also returns the time of each eviction that it accepts.
+    pub fn new(nodes: usize) -> (Arc<Self>, mpsc::UnboundedReceiver<Instant>) {
+        let models = (0..KINDS).map(model).collect();
+        let ((evictions, times), channel) =
+            (mpsc::unbounded_channel(), || broadcast::Sender::new(1 << 16));
+        (
+            Arc::new(Self {
+                nodes,
+                models,
+                pods: channel(),
+                budgets: channel(),
+                budget: Mutex::default(),
+                evictions,
+            }),
+            times,
+        )
+    }
+
+    pub fn size(&self) -> usize {
+        self.nodes * PODS_PER_NODE
+    }
+
+    fn pod(&self, number: usize, is_ready: bool) -> String {
+        let ((space, app), home) = match number {
+            ..GUARDED => (("guarded".to_owned(), "guarded".to_owned()), node(0)),
+            _ => (home_of(number), node(1 + number % (self.nodes - 1))),
+        };
+        let kind = if number < GUARDED { 0 } else { number / PODS_PER_WORKLOAD % KINDS };
+        let number = format!("{number:012}");
+        let filled = self.models[kind].iter().map(|piece| match piece.as_str() {
+            "space" => space.as_str(),
+            "app" => &app,
+            "number" => &number,
+            "node" => &home,
+            "ready" if is_ready => "True",
+            "ready" => "False",
+            other => other,
+        });
+        filled.collect()
+    }
+
+    fn budget(&self) -> String {
+        let (version, allows) = *self.budget.lock().unwrap();
+        let status = json!({"disruptionsAllowed": u8::from(allows), "currentHealthy": 2, "desiredHealthy": 1, "expectedPods": 2});
+        let metadata = json!({"name": "guarded", "namespace": "guarded", "resourceVersion": version.to_string()});
+        json!({"metadata": metadata, "spec": {"selector": {}, "minAvailable": 1}, "status": status})
+            .to_string()
+    }
+
+    pub fn set_budget(&self, allows: bool) {
+        let version = self.budget.lock().unwrap().0;
+        *self.budget.lock().unwrap() = (version + 1, allows);
+        let _ =
+            self.budgets.send(format!("{{\"type\":\"MODIFIED\",\"object\":{}}}\n", self.budget()));
+    }
+
+    pub fn announce(&self, change: &str, number: usize, is_ready: bool) {
+        let _ = self
+            .pods
+            .send(format!("{{\"type\":\"{change}\",\"object\":{}}}\n", self.pod(number, is_ready)));
+    }
+
+    pub fn answer(&self, uri: &Uri) -> Option<Response> {
+        let query = uri.query().unwrap_or_default();
+        let parameter = |wanted: &str| {
+            let mut all = form_urlencoded::parse(query.as_bytes());
+            all.find(|(name, _)| name == wanted).map(|(_, value)| value)
+        };
+        Some(match (uri.path(), query.contains("watch=")) {
+            ("/api/v1/pods", true) => follow(&self.pods),
+            ("/api/v1/pods", false) => {
+                // The driver asks about the draining Node when the watch is behind its cordon.
+                if let Some(selector) = parameter("fieldSelector") {
+                    assert_eq!(selector, format!("spec.nodeName={}", node(0)));
+                    return Some(list((0..GUARDED).map(|number| self.pod(number, true)), None));
+                }
+                let first = parameter("continue").map_or(0, |token| token.parse().unwrap());
+                list(
+                    (first..first + PAGE).map(|number| self.pod(number, true)),
+                    Some(first + PAGE).filter(|next| *next < self.size()),
+                )
+            }
+            ("/apis/policy/v1/poddisruptionbudgets", true) => follow(&self.budgets),
+            ("/apis/policy/v1/poddisruptionbudgets", false) => {
+                list([self.budget()].into_iter(), None)
+            }
+            (path, _) => {
+                self.evict(path.strip_suffix("/eviction")?.rsplit('-').next()?.parse().ok()?)
+            }
+        })
+    }
+
+    fn evict(&self, number: usize) -> Response {
+        if !std::mem::take(&mut self.budget.lock().unwrap().1) {
+            let refusal = json!({"status": "Failure", "code": 429, "reason": "TooManyRequests", "message": "a disruption budget"});
+            return (StatusCode::TOO_MANY_REQUESTS, refusal.to_string()).into_response();
+        }
+        self.evictions.send(Instant::now()).unwrap();
+        self.set_budget(false);
+        self.announce("DELETED", number, true);
+        (StatusCode::CREATED, json!({"status": "Success", "code": 201}).to_string()).into_response()
+    }
+}
