@@ -64,7 +64,7 @@ impl Driver {
         let node_of = |id| self.world.cluster.node_of(id).map(|node| node.name.clone());
         let (node, new_node) = (
             node_of(instance).or(machine_run.selected.node.clone()),
-            machine_run.replacement.as_ref().and_then(node_of),
+            machine_run.replacement.machine.as_ref().and_then(node_of),
         );
         vec![
             ("ROLLCAGE_CLUSTER", roll.cluster.to_string()),
@@ -76,7 +76,7 @@ impl Driver {
             ("ROLLCAGE_NODE", node.unwrap_or_default().to_string()),
             (
                 "ROLLCAGE_NEW_INSTANCE",
-                machine_run.replacement.clone().unwrap_or_default().to_string(),
+                machine_run.replacement.machine.clone().unwrap_or_default().to_string(),
             ),
             ("ROLLCAGE_NEW_NODE", new_node.unwrap_or_default().to_string()),
         ]

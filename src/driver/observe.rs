@@ -252,7 +252,7 @@ impl Driver {
                     next.retry_after =
                         next.retry_after.max(self.setup.poll_interval.min(OPERATION_POLLS_APART));
                 }
-                let open = self.log.as_ref().map(|log| &log.roll().intents);
+                let open = self.log.as_ref().map(|log| &log.roll().writes.intents);
                 self.world
                     .operations
                     .retain(|seq, _| open.is_some_and(|open| open.contains_key(seq)));

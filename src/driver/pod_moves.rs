@@ -22,13 +22,14 @@ impl Driver {
             pod.owner.as_ref().zip(pod.node.as_ref()).filter(|_| !was_placed && !is_gone)
         {
             let is_owed_one = |machine_run: &&MachineRun| {
-                let listed = machine_run.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+                let listed =
+                    machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
                 let arrived = || {
                     let seen = self
                         .pod_moves
                         .get(&machine_run.opened)
                         .into_iter()
-                        .chain([&machine_run.pod_moves]);
+                        .chain([&machine_run.drain.pod_moves]);
                     let own = seen
                         .flat_map(|pod_moves| &pod_moves.arrivals)
                         .filter(|each| each.owner == *owner);
@@ -46,7 +47,7 @@ impl Driver {
         self.world.cluster.apply(update);
         if let Some(workload) = weakened {
             for machine_run in machine_runs()
-                .filter(|machine_run| machine_run.ready_before.contains_key(&workload))
+                .filter(|machine_run| machine_run.drain.ready_before.contains_key(&workload))
             {
                 let ready = self.world.cluster.serving(&workload);
                 self.pod_moves
@@ -61,7 +62,7 @@ impl Driver {
 
     /// What the journal has, and what has been seen since.
     pub(super) fn pod_moves_of(&self, machine_run: &MachineRun) -> PodMoves {
-        let mut pod_moves = machine_run.pod_moves.clone();
+        let mut pod_moves = machine_run.drain.pod_moves.clone();
         self.pod_moves.get(&machine_run.opened).inspect(|seen| pod_moves.absorb(seen));
         pod_moves
     }
@@ -76,7 +77,8 @@ impl Driver {
         }
         let machine_runs = self.unfinished().into_iter().flat_map(|roll| roll.machine_runs());
         let notification = machine_runs.filter_map(|(_, machine_run)| {
-            let pod_moves = self.pod_moves.get(&machine_run.opened)?.beyond(&machine_run.pod_moves);
+            let pod_moves =
+                self.pod_moves.get(&machine_run.opened)?.beyond(&machine_run.drain.pod_moves);
             (pod_moves != PodMoves::default())
                 .then(|| Event::PodMovesSeen { instance: machine_run.id().clone(), pod_moves })
         });

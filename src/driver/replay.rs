@@ -96,7 +96,7 @@ impl Replay {
                     None,
                     subject
                         .machine_run(roll)
-                        .map(|machine_run| (machine_run, &machine_run.pod_moves)),
+                        .map(|machine_run| (machine_run, &machine_run.drain.pod_moves)),
                     &nothing,
                     time,
                 ),
@@ -134,29 +134,30 @@ impl Replay {
             reason: run.selection.spec.label.clone(),
             ..InstanceStatus::default()
         };
-        let stand_ins =
-            machine_runs.values().filter_map(|machine_run| machine_run.replacement.as_ref());
-        let stand_ins: BTreeSet<_> = stand_ins.chain(&run.spares).collect();
+        let stand_ins = machine_runs
+            .values()
+            .filter_map(|machine_run| machine_run.replacement.machine.as_ref());
+        let stand_ins: BTreeSet<_> = stand_ins.chain(&run.machines.spares).collect();
         instances.extend(stand_ins.into_iter().map(current));
         instances.retain_mut(|each| match machine_runs.get(&each.id) {
-            Some(machine_run) if machine_run.renewed_at.is_some() => {
+            Some(machine_run) if machine_run.renewed_at().is_some() => {
                 *each = InstanceStatus { node: each.node.take(), ..current(&each.id) };
                 true
             }
             Some(machine_run) => {
-                machine_run.terminated_at.is_none()
+                machine_run.terminated_at().is_none()
                     && machine_run.result != Some(MachineResult::Vanished)
             }
             None => true,
         });
         let is_stale = instances.iter().any(|each| each.status.is_stale())
-            || roll.left.iter().any(|left| left.group == *run.name());
+            || roll.skipped.iter().any(|left| left.group == *run.name());
         GroupStatus {
             name: run.name().clone(),
             cloud_name: run.selection.group.id.clone(),
             role: run.selection.role,
             status: if is_stale { Status::NeedsUpdate } else { Status::UpToDate },
-            target: if run.target > 0 { run.target } else { run.selection.size },
+            target: if run.capacity.target > 0 { run.capacity.target } else { run.selection.size },
             spec: run.selection.spec.label.clone(),
             instances,
             ..GroupStatus::default()

@@ -12,13 +12,14 @@ impl Driver {
                 .flat_map(|roll| roll.machine_runs())
                 .map(|(_, machine_run)| machine_run)
         };
-        let moved = || machine_runs().flat_map(|machine_run| machine_run.ready_before.keys());
+        let moved = || machine_runs().flat_map(|machine_run| machine_run.drain.ready_before.keys());
         let is_in_a_machine_run = |pod: &Pod| {
             let home =
                 pod.node.as_ref().and_then(|name| self.world.cluster.node(name)?.instance.as_ref());
             home.is_some()
                 && machine_runs().any(|machine_run| {
-                    [Some(machine_run.id()), machine_run.replacement.as_ref()].contains(&home)
+                    [Some(machine_run.id()), machine_run.replacement.machine.as_ref()]
+                        .contains(&home)
                 })
         };
         match update {
@@ -28,7 +29,7 @@ impl Driver {
                     || pod.workload().is_some_and(|own| moved().any(|workload| *workload == own))
             }
             ClusterUpdate::Budgets(Delta::Put(budget)) => machine_runs().any(|machine_run| {
-                let mut owners = machine_run.listed.iter().flat_map(|owners| owners.keys());
+                let mut owners = machine_run.drain.listed.iter().flat_map(|owners| owners.keys());
                 owners.any(|owner| {
                     owner.as_ref().is_none_or(|owner| owner.name.namespace == budget.name.namespace)
                 })

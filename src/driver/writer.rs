@@ -244,7 +244,7 @@ impl Driver {
     fn withdraw_what_would_end_pods(&mut self) {
         let (Control::Driving(writer), Some(log)) = (&mut self.control, &self.log) else { return };
         let (roll, mut unsent) = (log.roll(), Vec::new());
-        for (seq, intent) in &roll.intents {
+        for (seq, intent) in &roll.writes.intents {
             if would_end_pods(&intent.effect, roll, &self.world) {
                 writer.in_flight.get(seq).into_iter().for_each(Call::withdraw);
                 unsent.extend(writer.unsent.remove(seq).map(|_| *seq));
@@ -259,7 +259,8 @@ impl Driver {
         let now = self.setup.clock.now();
         let (Control::Driving(writer), Some(log)) = (&mut self.control, &self.log) else { return };
         let roll = log.roll().clone();
-        let Some(oldest) = writer.unsent.keys().next().and_then(|seq| roll.intents.get(seq)) else {
+        let Some(oldest) = writer.unsent.keys().next().and_then(|seq| roll.writes.intents.get(seq))
+        else {
             return;
         };
         let expiry = oldest.at + SEND_WITHIN;
@@ -274,7 +275,8 @@ impl Driver {
             if now < lease_status.trusted_until { lease_status.copied } else { 0 }
         });
         for (intent, send_by) in writer.unsent.extract_if(..=durable, |_, _| true) {
-            let Some(effect) = roll.intents.get(&intent).map(|intent| intent.effect.clone()) else {
+            let Some(effect) = roll.writes.intents.get(&intent).map(|intent| intent.effect.clone())
+            else {
                 continue;
             };
             let (cloud, cluster) = (self.setup.cloud.clone(), self.setup.cluster.clone());

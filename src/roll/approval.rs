@@ -67,15 +67,17 @@ pub(super) fn consent(
     let covers = |named: &Losses| {
         stage != Stage::Drain || pods_of(machine_run, cluster).losses().is_subset(named)
     };
-    let is_approved = machine_run.approved == Some(stage)
+    let is_approved = machine_run.approvals.approved == Some(stage)
         || (roll.driver_settings.mode == Mode::Confirm
-            && (machine_run.confirmed || stage == Stage::Validate));
+            && (machine_run.approvals.confirmed || stage == Stage::Validate));
     // The abort dialog has already named the machines that clean-up removes.
     let by_driver = roll.aborting
         || roll.driver_settings.mode == Mode::Auto
-        || (is_approved && covers(&machine_run.approved_losses));
-    let is_seconded =
-        || machine_run.seconded == Some(stage) && covers(&machine_run.seconded_losses);
+        || (is_approved && covers(&machine_run.approvals.approved_losses));
+    let is_seconded = || {
+        machine_run.approvals.seconded == Some(stage)
+            && covers(&machine_run.approvals.seconded_losses)
+    };
     if !by_driver {
         Consent::FromDriver
     } else if roll.options().two_person && stage.is_irreversible() && !is_seconded() {
@@ -112,11 +114,12 @@ fn approval(
     let mut losses = Losses::new();
     let mut drain_facts = None;
     let (mut effects, mut warnings) = (Vec::new(), Vec::new());
-    let covered = machine_run.stages.iter().skip(machine_run.spans.len()).take(if rest {
-        usize::MAX
-    } else {
-        1
-    });
+    let covered = machine_run
+        .progress
+        .stages
+        .iter()
+        .skip(machine_run.progress.spans.len())
+        .take(if rest { usize::MAX } else { 1 });
     for each in covered {
         effects.push(match (each, node) {
             (Stage::Surge, _) => {
@@ -162,10 +165,10 @@ fn approval(
                     count(run.selection.size as usize, "machine")
                 )
             }
-            (Stage::Replace, _) if machine_run.reimage.is_some() => {
+            (Stage::Replace, _) if machine_run.in_place().is_some() => {
                 format!("Apply the model to {id} and reimage it. Its OS disk is wiped.")
             }
-            (Stage::Validate, _) if machine_run.reimage.is_some() => {
+            (Stage::Validate, _) if machine_run.in_place().is_some() => {
                 format!("Uncordon {id} and validate the cluster.")
             }
             (Stage::Replace, _) if machine_run.slot == Slot::Unavailable => {
@@ -180,10 +183,10 @@ fn approval(
     }
     let action = match stage {
         Stage::Upgrade => format!("upgrade pool {group}"),
-        Stage::Validate if machine_run.renewed_at.is_some() => {
+        Stage::Validate if machine_run.renewed_at().is_some() => {
             format!("validate the cluster with {id}")
         }
-        _ if machine_run.reimage.is_some() && (rest || stage == Stage::Replace) => {
+        _ if machine_run.in_place().is_some() && (rest || stage == Stage::Replace) => {
             format!("reimage {id}")
         }
         _ if rest => format!("replace {id}"),

@@ -200,7 +200,7 @@ impl Event {
             }
             Self::GroupStarted { group, .. } => format!("{group} begins"),
             Self::GroupEnded { group }
-                if roll.group(group).is_some_and(|run| !run.parked.is_empty()) =>
+                if roll.group(group).is_some_and(|run| !run.queue.parked.is_empty()) =>
             {
                 format!("{group} is tidied up")
             }
@@ -242,7 +242,7 @@ impl Event {
                 MachineResult::Skipped(why) => format!("{instance} left as it is: {why}"),
             },
             Self::WriteEnded { intent, outcome } => {
-                let intent = roll.intents.get(intent)?;
+                let intent = roll.writes.intents.get(intent)?;
                 let effect = &intent.effect;
                 match outcome {
                     Outcome::Done if intent.doubted.is_some() => {
@@ -261,7 +261,7 @@ impl Event {
                 }
             }
             Self::OperationEnded { intent, end } => {
-                let effect = &roll.intents.get(intent)?.effect;
+                let effect = &roll.writes.intents.get(intent)?.effect;
                 match end {
                     OperationEnd::Succeeded => format!("{effect}: done"),
                     OperationEnd::Failed(fault) => format!("{effect}: failed: {}", fault.message),

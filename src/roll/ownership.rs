@@ -19,7 +19,7 @@ impl GroupRun {
         let selected = selected
             .filter(|_| self.selection.upgrade.is_none())
             .map(|selected| &selected.instance);
-        selected.chain(&self.known).chain(&self.launched)
+        selected.chain(&self.machines.known).chain(&self.machines.launched)
     }
 
     /// `None` unless both have a launch template, whose ID is as unique as a machine's.
@@ -65,7 +65,7 @@ impl Roll {
     }
 
     fn is_terminating(&self, id: &InstanceId) -> bool {
-        self.intents.values().any(|intent| match &intent.effect {
+        self.writes.intents.values().any(|intent| match &intent.effect {
             Effect::Cloud { change: CloudChange::Terminate { instance, .. }, .. } => instance == id,
             _ => false,
         })

@@ -95,7 +95,7 @@ pub fn moves_of_pods(
 ) -> Vec<PodMove> {
     let mut arrivals =
         machine_run.map(|(_, pod_moves)| pod_moves.arrivals.clone()).unwrap_or_default();
-    let departures = machine_run.map_or(&[][..], |(machine_run, _)| &machine_run.departures);
+    let departures = machine_run.map_or(&[][..], |(machine_run, _)| &machine_run.drain.departures);
     let departed = |departure: &Departure| {
         let heirs = arrivals
             .iter()
@@ -133,10 +133,10 @@ pub fn moves_of_pods(
         .extend(pods.finished.iter().map(|pod| plain(pod, MoveState::Stays, "it has finished")));
     moves_of_pods.extend(pods.leaving.iter().map(|pod| {
         let verdict = verdict(pod, cluster, now);
-        let draining = machine_run
-            .map(|(machine_run, _)| machine_run)
-            .filter(|machine_run| machine_run.listed.is_some() && machine_run.result.is_none());
-        let way = match draining.map(|machine_run| machine_run.evictions.get(&pod.uid)) {
+        let draining = machine_run.map(|(machine_run, _)| machine_run).filter(|machine_run| {
+            machine_run.drain.listed.is_some() && machine_run.result.is_none()
+        });
+        let way = match draining.map(|machine_run| machine_run.drain.evictions.get(&pod.uid)) {
             _ if pod.deleting => plain(pod, MoveState::Evicting, "it is shutting down"),
             Some(Some(Eviction::Rejected(fault))) => {
                 plain(pod, MoveState::Rejected, &fault.message)

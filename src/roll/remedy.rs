@@ -321,13 +321,13 @@ fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
         .machine_runs
         .iter()
         .filter(|machine_run| machine_run.slot == Slot::Surge)
-        .partition(|machine_run| machine_run.replacement.is_some());
+        .partition(|machine_run| machine_run.replacement.machine.is_some());
     let surge = Some(granted.len() as u32)
         .filter(|_| wanting.iter().any(|machine_run| !machine_run.is_taken()))?;
     let loss = format!(
         "{} then runs one short of its {} while each is replaced.",
         run.name(),
-        count(group.target.saturating_sub(run.surplus) as usize, "machine")
+        count(group.target.saturating_sub(run.capacity.surplus) as usize, "machine")
     );
     let effect = format!(
         "The cloud granted {surge} of {}. The rest is no longer asked for.",

@@ -119,7 +119,7 @@ impl Report {
                 .iter()
                 .map(|(run, machine_run)| Machine::of(run, machine_run, until))
                 .collect(),
-            left: roll.left.iter().cloned().chain(unreached).collect(),
+            left: roll.skipped.iter().cloned().chain(unreached).collect(),
             relaxed,
             events: roll.timeline_events.clone(),
             workloads: dips(machine_runs.iter().map(|(_, machine_run)| *machine_run)),
@@ -162,7 +162,7 @@ impl MachineRun {
             Some(MachineResult::Prepared) => "given a stand-in",
             Some(MachineResult::Skipped(_)) => "left",
             Some(MachineResult::Deferred) => "deferred",
-            None if self.terminated_at.is_some() => "terminated",
+            None if self.terminated_at().is_some() => "terminated",
             None => "under way",
         }
     }
@@ -170,7 +170,7 @@ impl MachineRun {
 
 impl Machine {
     fn of(run: &GroupRun, machine_run: &MachineRun, until: Timestamp) -> Self {
-        let stages = machine_run.spans.iter().map(|span| StageTime {
+        let stages = machine_run.progress.spans.iter().map(|span| StageTime {
             stage: span.stage,
             from: span.from,
             to: span.to,
@@ -184,9 +184,10 @@ impl Machine {
             result: machine_run.result(),
             replacement: machine_run
                 .replacement
+                .machine
                 .clone()
                 .filter(|_| machine_run.is_done() || machine_run.result.is_none()),
-            pods_evicted: machine_run.departures.len(),
+            pods_evicted: machine_run.drain.departures.len(),
             stages: stages.collect(),
         }
     }
@@ -195,12 +196,12 @@ impl Machine {
 fn dips<'a>(machine_runs: impl Iterator<Item = &'a MachineRun>) -> Vec<Dip> {
     let mut dips = BTreeMap::new();
     for machine_run in machine_runs {
-        for (workload, ready) in &machine_run.ready_before {
+        for (workload, ready) in &machine_run.drain.ready_before {
             let dip =
                 Dip { workload: workload.to_string(), ready_before: *ready, lowest_ready: None };
             dips.entry(workload).or_insert(dip);
         }
-        for (workload, ready) in &machine_run.pod_moves.lowest {
+        for (workload, ready) in &machine_run.drain.pod_moves.lowest {
             if let Some(Dip { lowest_ready, .. }) = dips.get_mut(workload) {
                 *lowest_ready = Some(lowest_ready.map_or(*ready, |lowest| lowest.min(*ready)));
             }

@@ -77,30 +77,37 @@ impl Roll {
         let mut changes = Vec::new();
         for run in &self.groups {
             let name = run.name();
-            if run.surplus > 0 {
-                changes.push(format!("{name}: target raised by {}", run.surplus));
+            if run.capacity.surplus > 0 {
+                changes.push(format!("{name}: target raised by {}", run.capacity.surplus));
             }
-            if run.owed > 0 {
-                changes.push(format!("{name}: capacity lowered by {}", run.owed));
+            if run.capacity.owed > 0 {
+                changes.push(format!("{name}: capacity lowered by {}", run.capacity.owed));
             }
-            for (limit, (original, written)) in &run.limits {
+            for (limit, (original, written)) in &run.to_undo.limits {
                 let word = if *limit == Limit::Max { "maximum" } else { "minimum" };
                 changes.push(format!("{name}: {word} {written}, was {original}"));
             }
-            changes.extend(run.suspended.iter().map(|p| format!("{name}: {} suspended", p.name())));
-            changes.extend(run.detached.iter().map(|id| format!("{name}: {id} detached")));
-            changes
-                .extend(run.deregistered.iter().map(|(id, from)| format!("{id}: out of {from}")));
+            changes.extend(
+                run.to_undo.suspended.iter().map(|p| format!("{name}: {} suspended", p.name())),
+            );
+            changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detached")));
+            changes.extend(
+                run.to_undo.deregistered.iter().map(|(id, from)| format!("{id}: out of {from}")),
+            );
         }
-        changes
-            .extend(self.scaled.keys().map(|name| format!("Deployment {name}: 2 replicas, was 1")));
+        changes.extend(
+            self.cluster_changes
+                .scaled
+                .keys()
+                .map(|name| format!("Deployment {name}: 2 replicas, was 1")),
+        );
         for kind in [
             NodeMarker::Cordon,
             NodeMarker::BalancerExclusion,
             NodeMarker::SoftTaint,
             NodeMarker::ScaleDownDisabled,
         ] {
-            let marked = self.markers.keys().filter(|(_, marker)| *marker == kind);
+            let marked = self.cluster_changes.markers.keys().filter(|(_, marker)| *marker == kind);
             let nodes: Vec<_> = marked.map(|(node, _)| &node.name).collect();
             if !nodes.is_empty() {
                 changes.push(format!(
@@ -115,27 +122,31 @@ impl Roll {
 
     /// What goes on by itself even while the roll is paused.
     pub fn in_flight(&self) -> Vec<String> {
-        let calls = self.intents.values().map(|intent| match intent.operation {
+        let calls = self.writes.intents.values().map(|intent| match intent.operation {
             Some(_) => format!("Azure's operation to {}", intent.effect),
             None => format!("the call to {}", intent.effect),
         });
         let machine_runs = self.machine_runs().filter_map(|(run, machine_run)| {
             match (machine_run.running()?, machine_run.drain_progress()) {
-                (Stage::Surge, _) if machine_run.covered || run.free_surplus() > 0 => {
+                (Stage::Surge, _)
+                    if machine_run.replacement.has_surge || run.free_surplus() > 0 =>
+                {
                     Some(format!("the launch in place of {}", machine_run.id()))
                 }
-                (Stage::Drain, Some((evicted @ 1.., _))) if machine_run.emptied_at.is_none() => {
+                (Stage::Drain, Some((evicted @ 1.., _)))
+                    if machine_run.drain.emptied_at.is_none() =>
+                {
                     Some(format!(
                         "{} evicted from {}",
                         count(evicted as usize, "pod"),
                         machine_run.id()
                     ))
                 }
-                (Stage::Drain, None) if machine_run.deregistered_at.is_some() => {
+                (Stage::Drain, None) if machine_run.drain.deregistered_at.is_some() => {
                     Some(format!("{} leaving its load balancers", machine_run.id()))
                 }
                 _ => machine_run
-                    .terminated_at
+                    .terminated_at()
                     .map(|_| format!("the termination of {}", machine_run.id())),
             }
         });
@@ -148,19 +159,21 @@ impl Roll {
     }
 
     pub fn cautions(&self) -> impl Iterator<Item = &String> {
-        self.groups.iter().filter_map(|run| run.caution.as_ref())
+        self.groups.iter().filter_map(|run| run.spec.caution.as_ref())
     }
 
     fn surge_warning(&self) -> Option<String> {
-        let surged = self.groups.iter().filter(|run| run.surplus > 0 || !run.detached.is_empty());
+        let surged = self
+            .groups
+            .iter()
+            .filter(|run| run.capacity.surplus > 0 || !run.to_undo.detached.is_empty());
         let machines = surged.clone().flat_map(|run| {
-            let standing_in = run
-                .machine_runs
-                .iter()
-                .filter(|machine_run| machine_run.covered && machine_run.terminated_at.is_none());
+            let standing_in = run.machine_runs.iter().filter(|machine_run| {
+                machine_run.replacement.has_surge && machine_run.terminated_at().is_none()
+            });
             standing_in
-                .filter_map(|machine_run| machine_run.replacement.as_ref())
-                .chain(&run.spares)
+                .filter_map(|machine_run| machine_run.replacement.machine.as_ref())
+                .chain(&run.machines.spares)
         });
         let named = Some(list(machines, 5))
             .filter(|named| !named.is_empty())
@@ -171,7 +184,7 @@ impl Roll {
     /// Machines that were not replaced, and changes that were not undone.
     pub fn unfinished_business(&self) -> Vec<String> {
         let left = self
-            .left
+            .skipped
             .iter()
             .map(|left| format!("{} of {} was left: {}", left.instance, left.group, left.reason));
         left.chain(self.leftovers.iter().cloned()).collect()

@@ -71,7 +71,8 @@ impl Event {
     /// Its kind, and the machine that it concerns. `roll` is the state before it.
     fn timeline_event(&self, roll: &Roll) -> Option<(TimelineEventKind, Option<InstanceId>)> {
         use TimelineEventKind::*;
-        let concerned = |intent| roll.intents.get(intent).and_then(|each| each.effect.instance());
+        let concerned =
+            |intent| roll.writes.intents.get(intent).and_then(|each| each.effect.instance());
         let (kind, instance) = match self {
             Self::Started { .. }
             | Self::DriverChanged { .. }

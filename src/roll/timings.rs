@@ -31,9 +31,9 @@ impl Timings {
             })
             .take(REMEMBERED)
         {
-            for span in &machine_run.spans {
+            for span in &machine_run.progress.spans {
                 let soaked = if span.stage == Stage::Drain {
-                    machine_run.soaked.unwrap_or_default()
+                    machine_run.soak.lasted.unwrap_or_default()
                 } else {
                     SignedDuration::ZERO
                 };
@@ -96,12 +96,12 @@ impl Timings {
         let whole = self.per_machine(selection, driver_settings);
         let rest = || {
             self.of_stages(
-                &machine_run.stages[machine_run.spans.len()..],
+                &machine_run.progress.stages[machine_run.progress.spans.len()..],
                 machine_run.slot == Slot::Unavailable,
                 &driver_settings.options,
             )
         };
-        if machine_run.slot == Slot::Pool { whole } else { rest().min(whole) }
+        if machine_run.is_delegated() { whole } else { rest().min(whole) }
     }
 
     /// The canary goes alone.
@@ -129,7 +129,7 @@ impl Timings {
 impl Roll {
     /// What earlier rolls measured, corrected by this one.
     pub fn timings(&self) -> Timings {
-        let mut timings = self.inherited_timings.clone();
+        let mut timings = self.baseline.timings.clone();
         timings.learn(self.groups.iter().flat_map(|run| run.closed()));
         timings
     }

@@ -69,7 +69,10 @@ impl Track<'_> {
     pub fn target(&self, stage: usize) -> Target {
         let (group, instance) = (self.group.clone(), self.instance.clone());
         match self.machine_run.and_then(|machine_run| {
-            Some((machine_run.opened, machine_run.spans.get(stage).or(machine_run.spans.last())?))
+            Some((
+                machine_run.opened,
+                machine_run.progress.spans.get(stage).or(machine_run.progress.spans.last())?,
+            ))
         }) {
             Some((machine_run, span)) => {
                 Target::Stage { group, instance, machine_run, stage: span.stage }
@@ -87,15 +90,15 @@ impl App {
             roll.machine_runs().min_by_key(|(_, machine_run)| Some(machine_run.id()) != held)
         });
         if let Some((run, machine_run)) = machine_run {
-            let shown = if machine_run.terminated_at.is_some() {
-                machine_run.replacement.as_ref()
+            let shown = if machine_run.terminated_at().is_some() {
+                machine_run.replacement.machine.as_ref()
             } else {
                 Some(machine_run.id())
             };
             (self.group, self.instance) = (Some(run.name().clone()), shown.cloned());
             (self.track, self.stage) = (
                 Some((machine_run.id().clone(), Some(machine_run.opened))),
-                machine_run.spans.len().saturating_sub(1),
+                machine_run.progress.spans.len().saturating_sub(1),
             );
         } else if self.group.is_none() {
             self.group = self
@@ -196,7 +199,7 @@ impl App {
         let mut machine_runs: Vec<_> = roll
             .all_machine_runs()
             .filter(|(_, machine_run)| {
-                machine_run.result.is_none() || !machine_run.spans.is_empty()
+                machine_run.result.is_none() || !machine_run.progress.spans.is_empty()
             })
             .collect();
         machine_runs
@@ -215,7 +218,7 @@ impl App {
                 lease_status: ("queued", &selected.reason),
             })
         });
-        let left = roll.left.iter().map(|left| Track {
+        let left = roll.skipped.iter().map(|left| Track {
             group: &left.group,
             instance: &left.instance,
             machine_run: None,
@@ -262,7 +265,7 @@ impl App {
             let spans = tracks
                 .get(self.track(&tracks))
                 .and_then(|track| track.machine_run)
-                .map(|machine_run| &machine_run.spans);
+                .map(|machine_run| &machine_run.progress.spans);
             self.stage = spans
                 .and_then(|spans| spans.iter().position(|span| span.stage == *stage))
                 .unwrap_or(0);
@@ -287,7 +290,7 @@ impl App {
                 let stages = tracks
                     .get(self.track(&tracks))
                     .and_then(|track| track.machine_run)
-                    .map_or(0, |machine_run| machine_run.spans.len());
+                    .map_or(0, |machine_run| machine_run.progress.spans.len());
                 let (last, by) =
                     (stages.saturating_sub(1), if action == Action::Left { -1 } else { 1 });
                 self.stage = self.stage.min(last).saturating_add_signed(by).min(last);

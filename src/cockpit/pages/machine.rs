@@ -31,8 +31,12 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
     for (index, line) in each.differences.iter().enumerate() {
         page.fact(if index == 0 { "Differs" } else { "" }, line);
     }
-    let left =
-        app.snapshot.roll.iter().flat_map(|roll| &roll.left).find(|left| left.instance == each.id);
+    let left = app
+        .snapshot
+        .roll
+        .iter()
+        .flat_map(|roll| &roll.skipped)
+        .find(|left| left.instance == each.id);
     left.inspect(|left| page.fact("Left", &left.reason));
     let unjoined = if app.replay_position().is_some() { "" } else { "none" };
     page.fact("Node", each.node.as_ref().map_or(unjoined, AsRef::as_ref));
@@ -80,9 +84,10 @@ pub fn fill(
         }
         (None, None) => page.aside("The cloud does not list it."),
     }
-    let stand_in = machine_runs.last().and_then(|machine_run| machine_run.replacement.as_ref());
+    let stand_in =
+        machine_runs.last().and_then(|machine_run| machine_run.replacement.machine.as_ref());
     stand_in.inspect(|new| page.fact("Stand-in", new.name()));
-    if machine_runs.iter().any(|machine_run| !machine_run.spans.is_empty()) {
+    if machine_runs.iter().any(|machine_run| !machine_run.progress.spans.is_empty()) {
         page.heading("Stages");
         machine_runs.iter().for_each(|machine_run| stage::list(page, app, group, machine_run));
     }

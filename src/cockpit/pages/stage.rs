@@ -25,11 +25,11 @@ fn timing(app: &App, each: &Span) -> String {
 }
 
 pub fn list(page: &mut Page, app: &App, group: &GroupName, machine_run: &MachineRun) {
-    for (number, each) in (1..).zip(&machine_run.spans) {
+    for (number, each) in (1..).zip(&machine_run.progress.spans) {
         let shape = match each.to {
             None => "▸",
             Some(_)
-                if number == machine_run.spans.len()
+                if number == machine_run.progress.spans.len()
                     && machine_run.result.is_some()
                     && !machine_run.is_done() =>
             {
@@ -50,7 +50,7 @@ pub fn list(page: &mut Page, app: &App, group: &GroupName, machine_run: &Machine
 
 /// The user's own gates, with their output.
 pub fn hooks(page: &mut Page, machine_run: &MachineRun, only: Option<Stage>) {
-    for run in machine_run.hook_runs.iter().filter(|run| only.is_none() || run.stage == only) {
+    for run in machine_run.hooks.runs.iter().filter(|run| only.is_none() || run.stage == only) {
         page.heading(format!("Gate {}", run.name));
         let verdict = if run.passed {
             Tone::Good.paint("✓ passed  ")
@@ -79,14 +79,14 @@ pub fn fill(
         .map(|(_, machine_run)| machine_run);
     let machine_run = machine_runs.find(|machine_run| machine_run.opened == opened);
     let Some((machine_run, index)) = machine_run.and_then(|machine_run| {
-        Some((machine_run, machine_run.spans.iter().position(|each| each.stage == stage)?))
+        Some((machine_run, machine_run.progress.spans.iter().position(|each| each.stage == stage)?))
     }) else {
         return page.aside("The machine is back in the queue.");
     };
-    let each = &machine_run.spans[index];
+    let each = &machine_run.progress.spans[index];
     page.fact("Time", timing(app, each));
     page.fact("Node", machine_run.selected.node.as_ref().map_or("", AsRef::as_ref));
-    page.fact("Stand-in", machine_run.replacement.as_ref().map_or("", |new| new.name()));
+    page.fact("Stand-in", machine_run.replacement.machine.as_ref().map_or("", |new| new.name()));
     if each.to.is_none() {
         let hold = app.snapshot.unfinished().and_then(|roll| roll.hold.as_ref());
         if let Some(hold) = hold.filter(|hold| hold.instance.as_ref() == Some(id)) {
@@ -106,7 +106,7 @@ pub fn fill(
     }
     hooks(page, machine_run, Some(stage));
     // Its approval comes before it starts.
-    let from = index.checked_sub(1).and_then(|before| machine_run.spans[before].to);
+    let from = index.checked_sub(1).and_then(|before| machine_run.progress.spans[before].to);
     let is_during = |at| from.is_none_or(|from| at > from) && each.to.is_none_or(|to| at <= to);
     page.timeline_events(app, |timeline_event| {
         timeline_event.instance.as_ref() == Some(id) && is_during(timeline_event.at)

@@ -114,11 +114,11 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     };
     if each.ready != Some(true)
         && machine_runs()
-            .any(|machine_run| is_this(&machine_run.replacement) && is_awaited(machine_run))
+            .any(|machine_run| is_this(&machine_run.replacement.machine) && is_awaited(machine_run))
     {
         return Span::styled("+ Joining", theme::stage(Stage::Surge));
     }
-    if roll.is_some_and(|roll| roll.left.iter().any(|left| left.instance == each.id))
+    if roll.is_some_and(|roll| roll.skipped.iter().any(|left| left.instance == each.id))
         && each.status.is_stale()
     {
         return Tone::Warning.paint("- Left");

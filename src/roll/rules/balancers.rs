@@ -26,7 +26,7 @@ impl MachineRules<'_> {
     pub(super) fn leave_balancers(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let skipped = group_rules.group.balancers.is_empty()
-            || machine_run.listed.is_some()
+            || machine_run.drain.listed.is_some()
             || machine_run.slot == Slot::Warm
             || eval.roll.driver_settings.cloud_only
             || self.is_last_api_server();
@@ -40,10 +40,10 @@ impl MachineRules<'_> {
             .world
             .balancers
             .get(&group_rules.group.id)
-            .filter(|each| each.after >= group_rules.run.written);
+            .filter(|each| each.after >= group_rules.run.writes.read_after);
         let stale = match eval.fresh(
             reading,
-            group_rules.run.written,
+            group_rules.run.writes.read_after,
             Source::Balancers,
             read_request.clone(),
         ) {
@@ -73,7 +73,7 @@ impl MachineRules<'_> {
             let takes_over = |(other, state): (_, &TargetState)| {
                 other != id
                     && *state == TargetState::Healthy
-                    && !group_rules.run.deregistered.iter().any(|(gone, _)| gone == other)
+                    && !group_rules.run.to_undo.deregistered.iter().any(|(gone, _)| gone == other)
             };
             if !health.targets.iter().any(takes_over) && eval.roll.scope.goal != Goal::DeleteGroup {
                 let detail = "Taking it out would leave nothing to send traffic to.";
@@ -89,9 +89,13 @@ impl MachineRules<'_> {
         }
         let told = |health: &BalancerHealth| {
             let recently =
-                machine_run.deregistered_at.is_some_and(|at| eval.now < at + RECHECK * 5);
+                machine_run.drain.deregistered_at.is_some_and(|at| eval.now < at + RECHECK * 5);
             recently
-                && group_rules.run.deregistered.contains(&(id.clone(), health.balancer.clone()))
+                && group_rules
+                    .run
+                    .to_undo
+                    .deregistered
+                    .contains(&(id.clone(), health.balancer.clone()))
         };
         if let Some(health) = serving.iter().find(|each| !told(each)) {
             return group_rules.change(CloudChange::Deregister {
@@ -108,7 +112,7 @@ impl MachineRules<'_> {
         };
         let wait = Wait::on(format!("{} to drain its connections to {id}", slowest.balancer))
             .read_began(reading.began);
-        match machine_run.deregistered_at.zip(slowest.draining_time) {
+        match machine_run.drain.deregistered_at.zip(slowest.draining_time) {
             Some((since, time)) => wait.until(since + time).recheck(again).stay(),
             None => wait.recheck(again).stay(),
         }

@@ -22,16 +22,20 @@ impl GroupRules<'_> {
     pub(super) fn canary_passed(&self) -> bool {
         let Self { eval, run, group, .. } = *self;
         let on_trial = |instance: &Instance| {
-            run.spares.contains(&instance.id)
+            run.machines.spares.contains(&instance.id)
                 || eval.cluster().boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage)
                 || run.machine_runs_of(&instance.id).any(|machine_run| {
                     !machine_run.is_done()
-                        && machine_run.reimage.as_ref().is_some_and(|reimage| reimage.begun)
+                        && machine_run.in_place().is_some_and(|reimage| reimage.begun)
                 })
                 || run.machine_runs.iter().any(|machine_run| {
-                    machine_run.replacement.as_ref() == Some(&instance.id)
+                    machine_run.replacement.machine.as_ref() == Some(&instance.id)
                         && (machine_run.slot != Slot::Surge
-                            || machine_run.spans.first().is_none_or(|span| span.to.is_none()))
+                            || machine_run
+                                .progress
+                                .spans
+                                .first()
+                                .is_none_or(|span| span.to.is_none()))
                 })
         };
         let looks_current = |each: &&Instance| {
@@ -43,12 +47,12 @@ impl GroupRules<'_> {
         // And only our own validation has asked a machine's load balancers.
         let needs_our_own = eval.roll.scope.criteria.force
             || !group.balancers.is_empty()
-            || current().any(|each| run.selected.contains(&each.id) && !on_trial(each));
+            || current().any(|each| run.machines.selected.contains(&each.id) && !on_trial(each));
         let mut candidates = current().filter(|each| {
-            !run.selected.contains(&each.id) && !on_trial(each) && self.is_serving(each)
+            !run.machines.selected.contains(&each.id) && !on_trial(each) && self.is_serving(each)
         });
         candidates.any(|each| {
-            run.validated.contains(&each.id)
+            run.machines.validated.contains(&each.id)
                 || (!needs_our_own && self.missing_for_pods(&each.id).is_empty())
         })
     }
@@ -99,8 +103,9 @@ impl MachineRules<'_> {
     pub(super) fn check_new_machines(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         // After a change of spec a replacement has been selected itself, and is no longer on trial.
-        let replacement = machine_run.replacement.as_ref().filter(|id| !group_rules.run.is_due(id));
-        let new = replacement.into_iter().chain(machine_run.renewed_at.map(|_| machine_run.id()));
+        let replacement =
+            machine_run.replacement.machine.as_ref().filter(|id| !group_rules.run.is_due(id));
+        let new = replacement.into_iter().chain(machine_run.renewed_at().map(|_| machine_run.id()));
         new.filter_map(|id| group_rules.group.living(id))
             .filter(|_| !eval.roll.driver_settings.cloud_only)
             .try_for_each(|new| self.check_replacement(new))
@@ -159,7 +164,8 @@ impl MachineRules<'_> {
         let is_settled = |each: &&Instance| {
             each.id != *new
                 && each.lifecycle == Lifecycle::InService
-                && (run.selected.contains(&each.id) || run.validated.contains(&each.id))
+                && (run.machines.selected.contains(&each.id)
+                    || run.machines.validated.contains(&each.id))
                 && run.machine_runs_of(&each.id).all(|machine_run| !machine_run.is_taken())
                 && self.group_rules.is_serving(each)
         };

@@ -22,7 +22,7 @@ impl GroupRules<'_> {
             && self.group.zones.len() > 1
             && !self.group.suspended.contains(&process);
         // If someone resumed it against us, we do not fight them.
-        if needed && !self.run.suspended.contains(&process) {
+        if needed && !self.run.to_undo.suspended.contains(&process) {
             return self.change(CloudChange::Suspend { process });
         }
         Ok(())
@@ -41,11 +41,12 @@ impl GroupRules<'_> {
     /// then terminates machines with no drain, which a person must hear of before the roll goes on.
     pub(super) fn notice_overwritten_growth(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        let Some(resized) = run.resized_at.filter(|_| !group.is_scale_set() && !eval.roll.aborting)
+        let Some(resized) =
+            run.capacity.resized_at.filter(|_| !group.is_scale_set() && !eval.roll.aborting)
         else {
             return Ok(());
         };
-        let period = resized.max(run.losses_answered)..resized + SCALE_IN_SHOWS_WITHIN;
+        let period = resized.max(run.capacity.losses_answered)..resized + SCALE_IN_SHOWS_WITHIN;
         let removed = eval.world.departures.iter().filter(|(id, gone)| {
             gone.group == group.id
                 && period.contains(&gone.at)
@@ -92,8 +93,8 @@ impl MachineRules<'_> {
         let GroupRules { run, group, .. } = group_rules;
         let is_detached = self.machine().is_some_and(|each| each.lifecycle == Lifecycle::Detached);
         if machine_run.slot != Slot::Surge
-            || machine_run.covered
-            || machine_run.terminated_at.is_some()
+            || machine_run.replacement.has_surge
+            || machine_run.terminated_at().is_some()
             || is_detached
         {
             return Ok(());
@@ -105,7 +106,7 @@ impl MachineRules<'_> {
             .filter(|other| other.wants_machine())
             .map(|other| other.weight)
             .sum();
-        let machine_coming = machine_run.replacement.is_some()
+        let machine_coming = machine_run.replacement.machine.is_some()
             || group_rules.spares().next().is_some()
             || group.shortfall() > promised;
         if run.free_surplus() >= machine_run.weight
@@ -120,7 +121,9 @@ impl MachineRules<'_> {
         }
         // A scale set takes one operation at a time, so one has to serve every lane that is waiting.
         let uncovered = |other: &&MachineRun| {
-            other.running() == Some(Stage::Surge) && !other.covered && other.dropped.is_none()
+            other.running() == Some(Stage::Surge)
+                && !other.replacement.has_surge
+                && other.dropped.is_none()
         };
         let together = run.machine_runs.iter().filter(uncovered).filter(|_| group.is_scale_set());
         let units =
@@ -135,7 +138,7 @@ impl MachineRules<'_> {
         let Self { eval, group_rules, machine_run } = *self;
         let GroupRules { run, group, .. } = group_rules;
         let name = run.name();
-        let wait = match machine_run.replacement.as_ref().and_then(|id| group.living(id)) {
+        let wait = match machine_run.replacement.machine.as_ref().and_then(|id| group.living(id)) {
             Some(machine) => self.await_join(machine),
             None if !machine_run.wants_machine() => Ok(()),
             // The group is at its size without one, as when sizes are weighted or others scale it.
@@ -146,8 +149,8 @@ impl MachineRules<'_> {
             }
             None if group.is_scale_set()
                 && group.shortfall() == 0
-                && machine_run.terminated_at.is_some()
-                && !machine_run.relaunched =>
+                && machine_run.terminated_at().is_some()
+                && !machine_run.replacement.relaunched =>
             {
                 record(Event::ReplacementOwed {
                     group: name.clone(),
@@ -160,7 +163,7 @@ impl MachineRules<'_> {
                     machine_run.id()
                 ));
                 match &group.launch_failure {
-                    Some(failure) if failure.at > run.failures_seen => Wait::blocked(
+                    Some(failure) if failure.at > run.capacity.failures_seen => Wait::blocked(
                         format!("{name} could not launch a machine"),
                         format!("The cloud says: {}", failure.message),
                     )
@@ -179,7 +182,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
         let remedy = "Read the machine's console output. Correct the template and retry, or abort.";
         eval.limit(
             wait,
-            machine_run.since,
+            machine_run.progress.since,
             eval.options().validation_timeout(),
             Cause::ReplacementLate,
             remedy,
@@ -192,7 +195,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
         // After a change of spec it has been selected itself, and is no longer on trial. A warm
         // machine that a person has brought back into the roll has proved nothing.
         if group_rules.run.is_due(id)
-            && (group_rules.run.spec_has_changed || self.machine_run.is_taken())
+            && (group_rules.run.spec.has_changed || self.machine_run.is_taken())
         {
             return Ok(());
         }
@@ -206,7 +209,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
                 "Check what the group launches, then retry or abort.",
             );
         }
-        if group_rules.run.selected.contains(id) {
+        if group_rules.run.machines.selected.contains(id) {
             return Wait::blocked(
                 format!("the replacement {id} is not up to date either"),
                 "It came from the warm pool, and is itself selected for this roll.",
@@ -246,9 +249,9 @@ None => wait.detail(group.unread.join(" ")).stay(),
             self.request_surge()?;
             self.replacement()?;
             // One that came after the last look, in place of a replacement that was lost.
-            let is_untried = |id| !self.group_rules.run.validated.contains(id);
+            let is_untried = |id| !self.group_rules.run.machines.validated.contains(id);
             if self.machine_run.is_taken()
-                && self.machine_run.replacement.as_ref().is_some_and(is_untried)
+                && self.machine_run.replacement.machine.as_ref().is_some_and(is_untried)
             {
                 self.checked(self.check_new_machines(), Check::Validation)?;
             }
@@ -256,7 +259,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
         let limit = self.eval.options().validation_timeout();
         let remedy = "Bring the failing machines back, then retry; or abort.";
         // A machine that left the roll is put back into service only once no lost write can undo that.
-        let since = self.machine_run.since.max(self.eval.roll.lost_writes_end);
+        let since = self.machine_run.progress.since.max(self.eval.roll.writes.lost_expire);
         self.eval.limit(
             self.quorum().and_then(|()| self.keep_max_unavailable()),
             since,
@@ -274,16 +277,20 @@ None => wait.detail(group.unread.join(" ")).stay(),
         // A scale set mends nothing by itself, so finishing is the only way to get capacity back.
         let must_finish = group.is_scale_set()
             && machine_run.slot == Slot::Unavailable
-            && machine_run.emptied_at.is_some();
+            && machine_run.drain.emptied_at.is_some();
         if already_out || must_finish || eval.roll.scope.goal.removes() {
             return Ok(());
         }
         // A skipped machine is back in service only once our cordon is off it.
-        let cordons =
-            eval.roll.markers.iter().filter(|((_, marker), _)| *marker == NodeMarker::Cordon);
+        let cordons = eval
+            .roll
+            .cluster_changes
+            .markers
+            .iter()
+            .filter(|((_, marker), _)| *marker == NodeMarker::Cordon);
         let still_out: Vec<_> = cordons
             .map(|(_, marked)| &marked.instance)
-            .chain(run.deregistered.iter().map(|(id, _)| id))
+            .chain(run.to_undo.deregistered.iter().map(|(id, _)| id))
             .collect();
         let is_taken = |each: &Instance| {
             still_out.contains(&&each.id)
@@ -292,10 +299,11 @@ None => wait.detail(group.unread.join(" ")).stay(),
         };
         // A new machine that we have not validated may be Ready and still take no pod.
         let is_unfit = |each: &Instance| {
-            let is_new = run.launched.contains(&each.id) || run.reimage_of(&each.id).is_some();
-            let is_trusted = machine_run.replacement.as_ref() == Some(&each.id)
-                || run.validated.contains(&each.id)
-                || machine_run.waived.contains(&Check::Validation);
+            let is_new =
+                run.machines.launched.contains(&each.id) || run.reimage_of(&each.id).is_some();
+            let is_trusted = machine_run.replacement.machine.as_ref() == Some(&each.id)
+                || run.machines.validated.contains(&each.id)
+                || machine_run.progress.waived.contains(&Check::Validation);
             let lacks_something =
                 || !run.is_due(&each.id) && !group_rules.missing_for_pods(&each.id).is_empty();
             !is_trusted && (group_rules.is_starting(&each.id) || (is_new && lacks_something()))
@@ -304,7 +312,9 @@ None => wait.detail(group.unread.join(" ")).stay(),
         for each in group.all_living() {
             heaviest = heaviest.max(each.weight);
             if !group_rules.is_serving(each) {
-                excused += if run.excused.contains(&each.id) && !run.launched.contains(&each.id) {
+                excused += if run.machines.already_failing.contains(&each.id)
+                    && !run.machines.launched.contains(&each.id)
+                {
                     each.weight
                 } else {
                     0
@@ -313,12 +323,12 @@ None => wait.detail(group.unread.join(" ")).stay(),
                 serving += each.weight;
             }
         }
-        let wanted = group.target.saturating_sub(run.surplus);
+        let wanted = group.target.saturating_sub(run.capacity.surplus);
         // Skipping the canary's validation does not make the new spec any more proven.
         // Several are taken only after a canary has passed. They go on if others remove it.
         let taken = run.machine_runs.iter().filter(|other| other.is_taken()).count();
         let is_proven = group_rules.canary_passed()
-            || (machine_run.is_taken() && taken > 1 && !run.spec_has_changed);
+            || (machine_run.is_taken() && taken > 1 && !run.spec.has_changed);
         let most_out = if is_proven { u32::MAX } else { 1 };
         let needed = wanted.saturating_sub(excused).saturating_sub(
             group_rules.allowance().unavailable.min(most_out).saturating_mul(heaviest),

@@ -14,7 +14,7 @@ impl GroupRules<'_> {
         let Self { eval, fleet, run, .. } = *self;
         // A bastion may be the way in to mend the cluster, so the cluster's health is not asked first.
         let before_bastion = run.selection.role == Role::Bastion
-            && machine_run.is_none_or(|machine_run| machine_run.terminated_at.is_none());
+            && machine_run.is_none_or(|machine_run| machine_run.terminated_at().is_none());
         if eval.roll.driver_settings.cloud_only || before_bastion {
             return Ok(());
         }
@@ -25,13 +25,14 @@ impl GroupRules<'_> {
             .map(ToString::to_string)
             .collect();
         if let Some(machine_run) = machine_run {
-            if machine_run.gone_at().is_some() || machine_run.soaked.is_some() {
+            if machine_run.gone_at().is_some() || machine_run.soak.lasted.is_some() {
                 blocking.extend(self.unrecovered_workloads(machine_run));
             }
             let newcomers = machine_run
                 .replacement
+                .machine
                 .iter()
-                .chain(machine_run.renewed_at.map(|_| machine_run.id()));
+                .chain(machine_run.renewed_at().map(|_| machine_run.id()));
             let nodes = newcomers
                 .filter(|id| !run.is_due(id) || *id == machine_run.id())
                 .filter_map(|id| eval.cluster().node_of(id));
@@ -52,17 +53,18 @@ impl GroupRules<'_> {
         };
         if let Some(instance) = &failure.instance {
             let on_others_trial = eval.roll.machine_runs().any(|(_, other)| {
-                (!is_own(other) && other.replacement.as_ref() == Some(instance))
+                (!is_own(other) && other.replacement.machine.as_ref() == Some(instance))
                     || (other.id() == instance && (other.is_taken() || is_own(other)))
             });
             // A reimaged machine is its own replacement, so nothing excuses it.
             if machine_run.is_some_and(|machine_run| {
-                machine_run.id() == instance && machine_run.renewed_at.is_some()
+                machine_run.id() == instance && machine_run.renewed_at().is_some()
             }) {
                 return true;
             }
             let excused = |run: &crate::roll::GroupRun| {
-                run.excused.contains(instance) || run.spares.contains(instance)
+                run.machines.already_failing.contains(instance)
+                    || run.machines.spares.contains(instance)
             };
             if on_others_trial || eval.roll.groups.iter().any(excused) {
                 return false;
@@ -75,7 +77,7 @@ impl GroupRules<'_> {
             // An upgrade may be what mends the pool.
             Some(_)
                 if run.selection.upgrade.is_some()
-                    && machine_run.is_none_or(|machine_run| machine_run.renewed_at.is_none()) =>
+                    && machine_run.is_none_or(|machine_run| machine_run.renewed_at().is_none()) =>
             {
                 false
             }
@@ -130,12 +132,12 @@ impl GroupRules<'_> {
 
 impl MachineRules<'_> {
     pub(super) fn checked(&self, flow: Flow, check: Check) -> Flow {
-        if self.machine_run.waived.contains(&check) {
+        if self.machine_run.progress.waived.contains(&check) {
             return Ok(());
         }
         self.group_rules.with_check_deadline(
             flow,
-            self.machine_run.since,
+            self.machine_run.progress.since,
             check,
             Some(self.machine_run),
         )
@@ -148,7 +150,7 @@ impl MachineRules<'_> {
         let passes = eval.options().validate_count();
         let counts = passes > 0
             && !eval.roll.driver_settings.cloud_only
-            && !machine_run.waived.contains(&Check::Validation);
+            && !machine_run.progress.waived.contains(&Check::Validation);
         let replaced = if matches!(machine_run.slot, Slot::Surplus | Slot::Pool) {
             Ok(())
         } else {
@@ -164,7 +166,7 @@ impl MachineRules<'_> {
             self.probes_pass()
         };
         let pass = replaced.and_then(|()| self.checked(clean(), Check::Validation));
-        match (pass, machine_run.clean_since) {
+        match (pass, machine_run.progress.clean_since) {
             (Ok(()), None) => record(Event::ValidationPassed { instance }),
             (Ok(()), Some(since)) => {
                 let interval = eval.options().validate_interval();

@@ -24,12 +24,13 @@ impl Evaluation<'_> {
     ) -> Flow {
         let ours = self
             .roll
+            .cluster_changes
             .markers
             .iter()
             .filter(|((_, marker), marked)| released(&marked.instance, *marker));
         // A mark that is still being placed would land after its removal.
         let busy = |instance: &InstanceId| {
-            self.roll.intents.values().any(|intent| {
+            self.roll.writes.intents.values().any(|intent| {
                 matches!(&intent.effect, Effect::Cluster { instance: each, change: ClusterChange::AddMarker { .. } } if each == instance)
             })
         };
@@ -55,7 +56,7 @@ impl GroupRules<'_> {
         let stays = |id: &InstanceId| {
             group.living(id).is_some() && !run.is_due(id) && !run.has_terminated(id)
         };
-        let left = eval.roll.left.iter().map(|left| &left.instance);
+        let left = eval.roll.skipped.iter().map(|left| &left.instance);
         let given_up = run
             .closed()
             .filter(|machine_run| !machine_run.is_done())
@@ -72,7 +73,7 @@ impl GroupRules<'_> {
         eval.scale_back()?;
         // Attached again, it makes its replacement ordinary surge, for the next machine or to give back.
         let mut loose =
-            run.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
+            run.to_undo.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
         if let Some(machine) = loose.find(|each| each.lifecycle == Lifecycle::Detached) {
             self.raise_maximum(machine.weight)?;
             return self.change(CloudChange::Attach {
@@ -80,7 +81,7 @@ impl GroupRules<'_> {
                 weight: machine.weight,
             });
         }
-        match run.deregistered.iter().find(|(id, _)| stays(id)) {
+        match run.to_undo.deregistered.iter().find(|(id, _)| stays(id)) {
             Some((instance, balancer)) => self.change(CloudChange::Register {
                 instance: instance.clone(),
                 balancer: balancer.clone(),
@@ -98,14 +99,15 @@ impl GroupRules<'_> {
             .machine_runs
             .iter()
             .chain(run.closed())
-            .filter(|machine_run| machine_run.terminated_at.is_some());
+            .filter(|machine_run| machine_run.terminated_at().is_some());
         // On Azure a Node is tied to its machine only while that is listed; our marks remember it.
         let untied = LazyCell::new(|| {
-            let nodes = eval.roll.markers.iter().filter_map(|((node, _), marked)| {
-                let found = eval.cluster().node(&node.name)?;
-                (found.uid == node.uid && found.instance.is_none())
-                    .then_some((&marked.instance, found))
-            });
+            let nodes =
+                eval.roll.cluster_changes.markers.iter().filter_map(|((node, _), marked)| {
+                    let found = eval.cluster().node(&node.name)?;
+                    (found.uid == node.uid && found.instance.is_none())
+                        .then_some((&marked.instance, found))
+                });
             nodes.collect::<BTreeMap<_, _>>()
         });
         let marked = |id| untied.get(id).copied();
@@ -118,7 +120,9 @@ impl GroupRules<'_> {
                         .or_else(|| marked(machine_run.id()))?,
                 ))
             })
-            .filter(|(id, node)| is_off(id) && !eval.roll.deleted_nodes.contains(&node.uid))
+            .filter(|(id, node)| {
+                is_off(id) && !eval.roll.cluster_changes.deleted_nodes.contains(&node.uid)
+            })
             .map(|(id, node)| Effect::Cluster {
                 instance: id.clone(),
                 change: ClusterChange::DeleteNode { node: node.reference() },
@@ -136,14 +140,14 @@ impl GroupRules<'_> {
                 run.has_terminated(id)
                     && group.instance(id).is_some_and(|each| each.lifecycle == Lifecycle::Leaving)
             };
-            eval.remove_markers(|id, _| run.known.contains(id) && !hooked(id))?;
+            eval.remove_markers(|id, _| run.machines.known.contains(id) && !hooked(id))?;
         } else {
             self.soft_taint()?;
         }
         eval.scale_back()?;
         self.give_back_surge()?;
         // Uneven zones of a parked group are evened out, and rebalancing resumed, in the next window.
-        let stays_still = !run.parked.is_empty() && group.overfull_zone().is_some();
+        let stays_still = !run.queue.parked.is_empty() && group.overfull_zone().is_some();
         if !stays_still {
             self.even_out_zones()?;
         }
@@ -151,6 +155,7 @@ impl GroupRules<'_> {
         self.restore_limits()?;
         self.forget_boots()?;
         let mut lifted = run
+            .to_undo
             .suspended
             .iter()
             .filter(|process| !(stays_still && **process == Process::ZoneRebalance));
@@ -161,11 +166,9 @@ impl GroupRules<'_> {
     /// Keeps the record of boots from growing with machines that are gone.
     fn forget_boots(&self) -> Flow {
         let Self { eval, group, .. } = *self;
-        let mut gone = eval
-            .cluster()
-            .boots
-            .keys()
-            .filter(|id| group.once_had(id) && eval.roll.boots_written.get(id) != Some(&None));
+        let mut gone = eval.cluster().boots.keys().filter(|id| {
+            group.once_had(id) && eval.roll.cluster_changes.boots_written.get(id) != Some(&None)
+        });
         match gone.next() {
             Some(id) => eval.change_cluster([Effect::Cluster {
                 instance: id.clone(),
@@ -177,7 +180,8 @@ impl GroupRules<'_> {
 
     /// Lifts a suspension if it is ours and still stands.
     fn resume(&self, process: Process) -> Flow {
-        if self.run.suspended.contains(&process) && self.group.suspended.contains(&process) {
+        if self.run.to_undo.suspended.contains(&process) && self.group.suspended.contains(&process)
+        {
             return self.change(CloudChange::Resume { process });
         }
         Ok(())
@@ -209,7 +213,7 @@ impl GroupRules<'_> {
     /// Azure could remove a machine of its own choice.
     fn await_launches(&self) -> Flow {
         let Self { eval, run, group, fleet } = *self;
-        let written = run.last_write.iter().map(|(_, at)| *at);
+        let written = run.writes.last.iter().map(|(_, at)| *at);
         let until = written.fold(run.since.max(run.waits_from), Ord::max) + LAG;
         match () {
             () if !group.is_scale_set() || fleet.began >= until => Ok(()),
@@ -222,11 +226,11 @@ impl GroupRules<'_> {
 
     fn give_back_surge(&self) -> Flow {
         let Self { run, group, .. } = *self;
-        if run.surplus == 0 {
+        if run.capacity.surplus == 0 {
             return Ok(());
         }
-        let floor = group.target.saturating_sub(run.surplus).max(group.floor());
-        self.cancel_launches(run.surplus)?;
+        let floor = group.target.saturating_sub(run.capacity.surplus).max(group.floor());
+        self.cancel_launches(run.capacity.surplus)?;
         // A warm machine that was deferred can have become our surge since.
         let is_settled = |machine_run: &MachineRun| {
             machine_run.result.as_ref().is_some_and(|result| {
@@ -234,23 +238,29 @@ impl GroupRules<'_> {
             })
         };
         let ours = group.members().filter(|each| {
-            run.launched.contains(&each.id) && !run.machine_runs_of(&each.id).any(is_settled)
+            run.machines.launched.contains(&each.id)
+                && !run.machine_runs_of(&each.id).any(is_settled)
         });
         let fits = ours.filter(|each| each.weight <= group.target.saturating_sub(floor));
-        match fits.min_by_key(|each| (self.is_serving(each), !run.spares.contains(&each.id))) {
+        match fits
+            .min_by_key(|each| (self.is_serving(each), !run.machines.spares.contains(&each.id)))
+        {
             Some(machine) => self.give_back(machine, "surge that is no longer needed"),
-            None => record(Event::SurgeKept { group: run.name().clone(), units: run.surplus }),
+            None => {
+                record(Event::SurgeKept { group: run.name().clone(), units: run.capacity.surplus })
+            }
         }
     }
 
     /// If our roll left the zones uneven, the cloud would move a machine without draining it.
     fn even_out_zones(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        let ours_to_mend = run.was_balanced && run.suspended.contains(&Process::ZoneRebalance);
+        let ours_to_mend =
+            run.to_undo.was_balanced && run.to_undo.suspended.contains(&Process::ZoneRebalance);
         let Some(zone) = group.overfull_zone().filter(|_| ours_to_mend) else { return Ok(()) };
-        let may_replace = !run.was_added_to
+        let may_replace = !run.to_undo.was_added_to
             && !run.dropped
-            && !run.suspended.contains(&Process::Launch)
+            && !run.to_undo.suspended.contains(&Process::Launch)
             && !eval.roll.scope.goal.removes()
             && eval.options().drains_and_terminates(run.name());
         let movable = |each: &&Instance| {
@@ -273,7 +283,8 @@ impl GroupRules<'_> {
 
     fn delete_group(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        if eval.roll.scope.goal != Goal::DeleteGroup || run.dropped || !eval.roll.left.is_empty() {
+        if eval.roll.scope.goal != Goal::DeleteGroup || run.dropped || !eval.roll.skipped.is_empty()
+        {
             return Ok(());
         }
         if group.floor() > 0 {
@@ -310,7 +321,7 @@ impl GroupRules<'_> {
     fn restore_limits(&self) -> Flow {
         let Self { run, group, .. } = *self;
         for (limit, (original, written)) in
-            run.limits.iter().map(|(limit, values)| (*limit, *values))
+            run.to_undo.limits.iter().map(|(limit, values)| (*limit, *values))
         {
             let (word, current, fits) = match limit {
                 Limit::Max => ("maximum", group.max, original >= group.target.max(group.min)),

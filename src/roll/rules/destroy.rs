@@ -34,7 +34,7 @@ pub(super) enum Destroy {
 }
 
 fn may_lose_pods(roll: &Roll, machine_run: &MachineRun, machine: &Instance) -> bool {
-    roll.grants.skips_drain(machine) || machine_run.waived.contains(&Check::Evictions)
+    roll.grants.skips_drain(machine) || machine_run.progress.waived.contains(&Check::Evictions)
 }
 
 /// True if the watch has shown, since the write was decided, that its machine has or can get a pod.
@@ -79,7 +79,7 @@ impl<'a> MachineRules<'a> {
         let read_request = ReadRequest::Machine(machine_run.id().clone());
         let reading = eval.world.inspections.get(machine_run.id());
         let usable = reading.filter(|reading| eval.now < reading.began + INSPECTION_USABLE_FOR);
-        eval.fresh(usable, machine_run.touched, Source::Inspection, read_request)
+        eval.fresh(usable, machine_run.progress.touched, Source::Inspection, read_request)
     }
 
     /// Asks the API server itself, not the watch, whether anything would be destroyed.
@@ -89,11 +89,14 @@ impl<'a> MachineRules<'a> {
             return Ok(ConfirmedEmpty { read_began: eval.now, read_ended: eval.now, node: None });
         }
         // Quorum is judged from the watches, and this stage may have waited for minutes.
-        let proof =
-            eval.world.watches.as_ref().filter(|proof| proof.after >= machine_run.stage_began);
+        let proof = eval
+            .world
+            .watches
+            .as_ref()
+            .filter(|proof| proof.after >= machine_run.progress.stage_began);
         let is_proved = proof.is_some_and(|proof| eval.now < proof.at + QUORUM_PROOF_LASTS);
         if self.group_rules.run.selection.role == Role::ControlPlane && !is_proved {
-            self.confirm_watches(machine_run.stage_began)?;
+            self.confirm_watches(machine_run.progress.stage_began)?;
         }
         let Reading { value: inspection, began, at, .. } = self.inspect()?;
         let is_empty = DrainList::of(&inspection.pods, eval.cluster()).leaving.is_empty();
@@ -149,7 +152,7 @@ impl<'a> MachineRules<'a> {
             _ if machine.powered_off && machine.lifecycle == Lifecycle::Warm => return Ok(None),
             (NodeMatch::Uncertain(doubt @ Doubt::Disputed(_)), _) => doubt,
             // A cloud controller deletes the Node of a machine that restarts.
-            (_, Some(_)) if machine_run.emptied_at.is_some() && is_empty => return Ok(None),
+            (_, Some(_)) if machine_run.drain.emptied_at.is_some() && is_empty => return Ok(None),
             (_, Some(name)) => Doubt::NodeDeleted(name.clone()),
             (NodeMatch::NeverJoined, None) => return Ok(None),
             // A bastion is not meant to join, so only a Node that points at it is a reason to doubt.
@@ -160,7 +163,7 @@ impl<'a> MachineRules<'a> {
             }
             // This roll has seen other machines of these groups as Nodes here.
             (NodeMatch::Uncertain(Doubt::OtherCluster), None)
-                if !eval.roll.deleted_nodes.is_empty() =>
+                if !eval.roll.cluster_changes.deleted_nodes.is_empty() =>
             {
                 return Ok(None);
             }
@@ -189,7 +192,7 @@ impl<'a> MachineRules<'a> {
         let grace = limit.map_or(DOUBT_GRACE, |limit| limit.min(DOUBT_GRACE));
         eval.limit(
             wait.because(Reason::NodeUncertain).stay(),
-            machine_run.since,
+            machine_run.progress.since,
             grace,
             Cause::NodeChanged,
             &remedy,

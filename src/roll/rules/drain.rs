@@ -45,7 +45,7 @@ impl<'a> MachineRules<'a> {
         }
         self.leave_balancers()?;
         let pods = self.pods();
-        if machine_run.listed.is_none() {
+        if machine_run.drain.listed.is_none() {
             let mut owners = BTreeMap::new();
             for pod in pods.leaving.iter().chain(&pods.finished) {
                 *owners.entry(pod.owner.clone()).or_insert(0) += 1;
@@ -65,7 +65,7 @@ impl<'a> MachineRules<'a> {
             self.scale_up(&pods).and_then(|()| self.evict(node, &pods)),
             Check::Evictions,
         )?;
-        let Some(emptied) = machine_run.emptied_at else {
+        let Some(emptied) = machine_run.drain.emptied_at else {
             return record(Event::NodeEmptied { instance: machine_run.id().clone() });
         };
         let settled = emptied + eval.options().post_drain_delay();
@@ -144,7 +144,7 @@ impl<'a> MachineRules<'a> {
                     *asked <= budget.allowed || !pod.ready
                 })
             };
-            let again = match machine_run.evictions.get(&pod.uid) {
+            let again = match machine_run.drain.evictions.get(&pod.uid) {
                 known if eval.is_being_evicted(pod) => {
                     has_room();
                     retries.claim(pod);
@@ -168,7 +168,7 @@ impl<'a> MachineRules<'a> {
             };
             let (reference, owner) = (pod.reference(), pod.owner.clone());
             let is_sent = eval.is_being_evicted(pod)
-                || matches!(machine_run.evictions.get(&pod.uid), Some(Eviction::Accepted));
+                || matches!(machine_run.drain.evictions.get(&pod.uid), Some(Eviction::Accepted));
             // Where a budget keeps a pod up, it is the budget that says no.
             let is_guarded = budget.is_some_and(|budget| budget.required > 0);
             let change = if eval.roll.grants.doomed.contains(&pod.uid) && !is_sent {
@@ -264,8 +264,9 @@ impl<'a> MachineRules<'a> {
     }
 
     fn refuse_returning(&self, pod: &Pod, node: &Node) -> Flow {
-        let listed = self.machine_run.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
-        let evicted = self.machine_run.evicted.get(&pod.owner).copied().unwrap_or(0);
+        let listed =
+            self.machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+        let evicted = self.machine_run.drain.evicted.get(&pod.owner).copied().unwrap_or(0);
         if evicted < listed.copied().unwrap_or(0) + RETURNS {
             return Ok(());
         }
@@ -302,7 +303,7 @@ impl<'a> MachineRules<'a> {
         let remedy = "Check the API server's health, then retry.";
         self.eval.limit(
             flow,
-            self.machine_run.since,
+            self.machine_run.progress.since,
             self.eval.options().drain_timeout(),
             Cause::StaleData,
             remedy,

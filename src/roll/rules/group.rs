@@ -81,7 +81,7 @@ impl<'a> Evaluation<'a> {
                 result: MachineResult::Vanished,
             });
         }
-        self.remove_markers(|instance, _| run.known.contains(instance))?;
+        self.remove_markers(|instance, _| run.machines.known.contains(instance))?;
         record(Event::GroupEnded { group: run.name().clone() })
     }
 }
@@ -90,7 +90,7 @@ impl GroupRules<'_> {
     fn prepare(&self) -> Flow {
         let Self { run, group, .. } = *self;
         let name = || run.name().clone();
-        if run.phase == GroupPhase::Checking && run.dropped && run.suspended.is_empty() {
+        if run.phase == GroupPhase::Checking && run.dropped && run.to_undo.suspended.is_empty() {
             return record(Event::GroupEnded { group: name() });
         }
         // AKS adds and removes a pool's machines itself.
@@ -98,16 +98,16 @@ impl GroupRules<'_> {
         if is_ours {
             self.await_others_operation()?;
         }
-        if is_ours && run.phase == GroupPhase::Rolling && group.target != run.target {
+        if is_ours && run.phase == GroupPhase::Rolling && group.target != run.capacity.target {
             return record(Event::TargetMoved {
                 group: name(),
-                from: run.target,
+                from: run.capacity.target,
                 to: group.target,
             });
         }
         self.notice_overwritten_growth()?;
         self.restore_capacity()?;
-        if let Some(rollback) = run.rollback.clone().filter(|_| !run.dropped) {
+        if let Some(rollback) = run.spec.rollback.clone().filter(|_| !run.dropped) {
             return self.change(rollback);
         }
         if is_ours && !run.dropped {
@@ -115,7 +115,7 @@ impl GroupRules<'_> {
             self.check_group_is_rollable()?;
         }
         if run.phase == GroupPhase::Checking {
-            if !run.check_waived && !run.queue.is_empty() {
+            if !run.check_waived && !run.queue.due.is_empty() {
                 self.with_check_deadline(
                     self.validation_pass(None),
                     run.since,
@@ -144,7 +144,7 @@ impl GroupRules<'_> {
     fn review(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         let changed = run.selection.spec != group.spec;
-        if !run.review_due {
+        if !run.spec.review_due {
             if !changed || eval.roll.scope.goal != Goal::Update {
                 return Ok(());
             }
@@ -159,7 +159,7 @@ impl GroupRules<'_> {
         }
         let driver_settings = &eval.roll.driver_settings;
         let living = || group.all_living();
-        let is_left = |id: &InstanceId| eval.roll.left.iter().any(|left| left.instance == *id);
+        let is_left = |id: &InstanceId| eval.roll.skipped.iter().any(|left| left.instance == *id);
         let added: Vec<_> = living()
             .filter(|each| {
                 changed
@@ -169,7 +169,8 @@ impl GroupRules<'_> {
                     && !run.has_closed(&each.id)
             })
             .filter(|each| {
-                off_limits(each, driver_settings).is_none() || run.launched.contains(&each.id)
+                off_limits(each, driver_settings).is_none()
+                    || run.machines.launched.contains(&each.id)
             })
             .filter_map(|each| match &each.drift {
                 Drift::Outdated(reason) => Some(SelectedMachine::of(
@@ -250,7 +251,7 @@ impl GroupRules<'_> {
             let since = run
                 .machine_runs
                 .iter()
-                .map(|machine_run| machine_run.since)
+                .map(|machine_run| machine_run.progress.since)
                 .fold(run.since, Ord::max);
             return eval.limit(
                 wait.stay(),
@@ -273,7 +274,8 @@ impl GroupRules<'_> {
             .hold(Cause::GroupUnfit, remedy);
         }
         let launches = !eval.roll.scope.goal.removes();
-        let stopped = group.suspended.iter().filter(|process| !run.suspended.contains(process));
+        let stopped =
+            group.suspended.iter().filter(|process| !run.to_undo.suspended.contains(process));
         for process in stopped {
             let harm = match process {
                 Process::Launch if launches => "no replacement would start",
@@ -301,7 +303,7 @@ impl GroupRules<'_> {
         let Self { eval, run, group, .. } = *self;
         for machine_run in &run.machine_runs {
             if let Some(replacement) =
-                machine_run.replacement.clone().filter(|id| group.living(id).is_none())
+                machine_run.replacement.machine.clone().filter(|id| group.living(id).is_none())
             {
                 return record(Event::ReplacementLost {
                     instance: machine_run.id().clone(),
@@ -309,13 +311,14 @@ impl GroupRules<'_> {
                 });
             }
         }
-        let newcomer =
-            group.members().find(|each| !run.known.contains(&each.id) && !run.is_due(&each.id));
+        let newcomer = group
+            .members()
+            .find(|each| !run.machines.known.contains(&each.id) && !run.is_due(&each.id));
         // The group can put a selected warm machine into service before that machine's turn.
         let has_left_the_pool = |each: &&Instance| {
-            !run.known.contains(&each.id)
+            !run.machines.known.contains(&each.id)
                 && run.machine_run(&each.id).is_none()
-                && !run.spec_has_changed
+                && !run.spec.has_changed
         };
         if let Some(machine_run) =
             run.machine_runs.iter().find(|machine_run| machine_run.wants_machine())
@@ -343,7 +346,7 @@ impl GroupRules<'_> {
             );
             return record(Event::Added { group: group_name, selected });
         }
-        let returning = run.detached.iter().filter(|id| !run.is_due(id)).count() as u32;
+        let returning = run.to_undo.detached.iter().filter(|id| !run.is_due(id)).count() as u32;
         // The group has replaced a surge machine that it lost while we were giving that back.
         let is_lost = |machine_run: &&MachineRun| {
             machine_run.is_give_back
@@ -358,7 +361,7 @@ impl GroupRules<'_> {
     }
 
     pub(super) fn spares(&self) -> impl Iterator<Item = &Instance> {
-        self.run.spares.iter().filter_map(|id| self.group.living(id))
+        self.run.machines.spares.iter().filter_map(|id| self.group.living(id))
     }
 
     pub(super) fn wait_unless(&self, go_on: bool) -> Flow {

@@ -42,7 +42,7 @@ impl<'a> MachineRules<'a> {
     /// Each runs until it has passed once. One that a crash cut short runs again.
     pub(super) fn pass_hooks(&self, point: HookPoint) -> Flow {
         let id = self.machine_run.id();
-        self.hooks(point).try_for_each(|name| match self.machine_run.hooks.get(name) {
+        self.hooks(point).try_for_each(|name| match self.machine_run.hooks.statuses.get(name) {
             None => record(Event::HookStarted { instance: id.clone(), name: name.clone() }),
             Some(HookStatus::Started(seq)) => match self.hook_result(name, *seq) {
                 Some(reading) => self.ended(name, &reading.value),
@@ -60,13 +60,15 @@ impl<'a> MachineRules<'a> {
     /// The gates that go with every validation pass, as they last answered.
     pub(super) fn probes_pass(&self) -> Flow {
         self.hooks(HookPoint::Validate).try_for_each(|name| {
-            let Some(reading) = self.hook_result(name, self.machine_run.stage_began) else {
+            let Some(reading) = self.hook_result(name, self.machine_run.progress.stage_began)
+            else {
                 return self.run(name);
             };
             let HookResult { passed, output } = &reading.value;
             if self
                 .machine_run
                 .hooks
+                .statuses
                 .get(name)
                 .is_none_or(|known| (*known == HookStatus::Passed) != *passed)
             {
@@ -106,7 +108,7 @@ impl<'a> MachineRules<'a> {
     pub(super) fn soak(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let instance = machine_run.id().clone();
-        match (machine_run.soak_from, machine_run.soak_until(eval.options())) {
+        match (machine_run.soak.started, machine_run.soak_until(eval.options())) {
             (None, _) if eval.options().soak().is_zero() || machine_run.is_give_back => Ok(()),
             (None, _) => record(Event::SoakStarted { instance }),
             (_, Some(until)) if eval.now < until => {

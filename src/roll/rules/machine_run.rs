@@ -14,15 +14,14 @@ impl<'a> MachineRules<'a> {
     pub(super) fn advance(&self) -> Flow {
         let machine_run = self.machine_run;
         let instance = machine_run.id().clone();
-        let result =
-            if machine_run.slot == Slot::Pool { self.pool_result()? } else { self.result() };
+        let result = if machine_run.is_delegated() { self.pool_result()? } else { self.result() };
         if let Some(result) = result {
-            if machine_run.reimage.as_ref().is_some_and(|reimage| reimage.done) {
+            if machine_run.in_place().is_some_and(|reimage| reimage.is_done()) {
                 self.record_boot(false)?;
             }
             let in_flight = |effect: &Effect| matches!(effect, Effect::Cluster { instance, .. } if instance == machine_run.id());
             self.group_rules.wait_unless(
-                !self.eval.roll.intents.values().any(|intent| in_flight(&intent.effect)),
+                !self.eval.roll.writes.intents.values().any(|intent| in_flight(&intent.effect)),
             )?;
             return record(Event::MachineEnded { instance, result });
         }
@@ -81,22 +80,22 @@ impl<'a> MachineRules<'a> {
     /// Set once the lane has nothing more to do.
     fn result(&self) -> Option<MachineResult> {
         let machine_run = self.machine_run;
-        if machine_run.terminated_at.is_some() {
+        if machine_run.terminated_at().is_some() {
             let replaced = matches!(machine_run.slot, Slot::Surge | Slot::Unavailable);
             let result = if replaced { MachineResult::Replaced } else { MachineResult::Removed };
             return (machine_run.has_run_through() || machine_run.dropped.is_some())
                 .then_some(result);
         }
         let Some(machine) = self.machine() else { return Some(MachineResult::Vanished) };
-        if machine_run.renewed_at.is_some() && machine_run.has_run_through() {
+        if machine_run.renewed_at().is_some() && machine_run.has_run_through() {
             return Some(MachineResult::Reimaged);
         }
         if machine_run.deferring {
             return Some(MachineResult::Deferred);
         }
-        let ours = self.group_rules.run.launched.contains(machine_run.id());
+        let ours = self.group_rules.run.machines.launched.contains(machine_run.id());
         let objection = match () {
-            () if machine_run.is_give_back && !machine_run.covered => {
+            () if machine_run.is_give_back && !machine_run.replacement.has_surge => {
                 Some("someone else shrank the group".to_owned())
             }
             () if machine_run.slot == Slot::Warm && machine.lifecycle != Lifecycle::Warm => {
@@ -120,7 +119,7 @@ impl<'a> MachineRules<'a> {
 
     /// The last look before a machine begins to leave service.
     fn ready_to_take(&self) -> Flow {
-        if self.machine_run.slot != Slot::Pool {
+        if !self.machine_run.is_delegated() {
             self.node()?;
             self.group_rules.suspend_rebalancing()?;
             self.group_rules.soft_taint()?;
@@ -139,19 +138,19 @@ impl<'a> MachineRules<'a> {
     fn replace(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let Some(machine) = self.machine() else { return Ok(()) };
-        if machine_run.terminated_at.is_some() {
+        if machine_run.terminated_at().is_some() {
             let wait =
                 Wait::on(format!("the cloud to begin terminating {}", machine_run.id())).stay();
             let limit = eval.options().validation_timeout();
             return eval.limit(
                 wait,
-                machine_run.since,
+                machine_run.progress.since,
                 limit,
                 Cause::CallFailed,
                 "Look at the machine in the cloud's console.",
             );
         }
-        if let Some(reimage) = &machine_run.reimage {
+        if let Some(reimage) = machine_run.in_place() {
             return self.reimage(machine, reimage);
         }
         // A warm machine that has a Node may have gone into service, and must then be left alone.
@@ -160,7 +159,7 @@ impl<'a> MachineRules<'a> {
         {
             eval.fresh(
                 Some(group_rules.fleet),
-                machine_run.stage_began,
+                machine_run.progress.stage_began,
                 Source::Cloud,
                 ReadRequest::Fleet,
             )?;
@@ -178,7 +177,7 @@ impl<'a> MachineRules<'a> {
     }
 
     fn validate(&self) -> Flow {
-        if self.machine_run.reimage.is_some() {
+        if self.machine_run.in_place().is_some() {
             self.eval.remove_markers(|id, _| id == self.machine_run.id())?;
         }
         self.await_stable_validation()?;
@@ -186,7 +185,7 @@ impl<'a> MachineRules<'a> {
         let rest = self.eval.options().interval(self.group_rules.run.selection.role);
         match self.machine_run.gone_at().map(|at| at + rest) {
             Some(until) if self.eval.now < until => {
-                let verb = if self.machine_run.terminated_at.is_some() {
+                let verb = if self.machine_run.terminated_at().is_some() {
                     "terminating"
                 } else {
                     "renewing"
@@ -205,7 +204,7 @@ impl super::GroupRules<'_> {
     pub(super) fn disable_scale_down(&self) -> Flow {
         let Self { eval, run, .. } = *self;
         // With no drain to come, clean-up is taking shields off.
-        let is_needed = !run.queue.is_empty()
+        let is_needed = !run.queue.due.is_empty()
             || run.machine_runs.iter().any(|machine_run| machine_run.slot == Slot::Surge);
         let mut shields = self
             .surge_machines()
@@ -221,8 +220,8 @@ impl super::GroupRules<'_> {
         let standing_in =
             self.run.machine_runs.iter().filter(|machine_run| machine_run.slot == Slot::Surge);
         standing_in
-            .filter_map(|machine_run| machine_run.replacement.as_ref())
-            .chain(&self.run.spares)
+            .filter_map(|machine_run| machine_run.replacement.machine.as_ref())
+            .chain(&self.run.machines.spares)
             .filter(|id| self.group.living(id).is_some())
     }
 
@@ -239,7 +238,7 @@ impl super::GroupRules<'_> {
         let due = in_machine_runs
             .filter(|machine_run| !machine_run.is_give_back)
             .map(|machine_run| &machine_run.selected)
-            .chain(&run.queue);
+            .chain(&run.queue.due);
         let mut taints = due
             .filter_map(|selected| {
                 Some((&selected.instance, eval.cluster().node_of(&selected.instance)?))

@@ -285,11 +285,13 @@ impl<'a> Evaluation<'a> {
             Role::Node => self.options().max_parallel_groups() as usize,
             _ => 1,
         };
-        let hosts_driver =
-            |run: &&GroupRun| run.queue.iter().any(|selected| self.is_own_node(&selected.instance));
+        let hosts_driver = |run: &&GroupRun| {
+            run.queue.due.iter().any(|selected| self.is_own_node(&selected.instance))
+        };
         let queued =
             open().filter(|run| run.phase == GroupPhase::Queued && run.selection.role == role);
-        let upcoming = queued.min_by_key(|run| (hosts_driver(run), run.excused.is_empty()));
+        let upcoming =
+            queued.min_by_key(|run| (hosts_driver(run), run.machines.already_failing.is_empty()));
         if let Some(run) = upcoming.filter(|_| active < parallel) {
             decision.take(self.begin_group(run, active == 0), None, None);
         }
@@ -302,12 +304,12 @@ impl<'a> Evaluation<'a> {
     }
 
     fn end(&self) -> Flow {
-        if !self.roll.intents.is_empty() {
+        if !self.roll.writes.intents.is_empty() {
             return need(Need::Idle);
         }
-        let whole = self.roll.left.is_empty()
+        let whole = self.roll.skipped.is_empty()
             && self.roll.leftovers.is_empty()
-            && self.roll.scaled.is_empty()
+            && self.roll.cluster_changes.scaled.is_empty()
             && self.roll.groups.iter().all(|run| !run.dropped);
         let ending = match whole {
             _ if self.roll.aborting => Ending::Aborted,

@@ -81,7 +81,9 @@ impl Evaluation<'_> {
 
     pub(super) fn report_failure(&self, run: &GroupRun) -> Flow {
         // An upgrade that we aborted ends as cancelled.
-        let Some((change, fault)) = run.failed.as_ref().filter(|_| !run.pool_aborted) else {
+        let Some((change, fault)) =
+            run.writes.failed.as_ref().filter(|_| !run.delegated.was_aborted)
+        else {
             return Ok(());
         };
         let effect = Effect::Cloud { group: run.selection.group.clone(), change: change.clone() };
@@ -97,8 +99,11 @@ impl GroupRules<'_> {
         if !group.busy {
             return Ok(());
         }
-        let since =
-            run.machine_runs.iter().map(|machine_run| machine_run.since).fold(run.since, Ord::max);
+        let since = run
+            .machine_runs
+            .iter()
+            .map(|machine_run| machine_run.progress.since)
+            .fold(run.since, Ord::max);
         let wait = Wait::on(format!("Azure to finish another operation on {}", run.name())).stay();
         eval.limit(wait, since, eval.operation_timeout(run), Cause::GroupUnfit, STUCK)
     }
@@ -111,7 +116,7 @@ impl GroupRules<'_> {
         }
         // The next machine may get the dead one's name, and must not find its Node.
         self.delete_dead_nodes()?;
-        match run.owed {
+        match run.capacity.owed {
             0 => Ok(()),
             owed => {
                 self.change(CloudChange::Resize { from: group.target, to: group.target + owed })

@@ -41,7 +41,8 @@ impl Evaluation<'_> {
     /// end, so a roll parks between groups.
     pub(super) fn begin_group(&self, run: &GroupRun, is_alone: bool) -> Flow {
         let (needed, window) = (self.time_per_machine(run), self.options().window(self.now));
-        let Some(window) = window.filter(|_| !run.queue.is_empty() && !self.has_time_for(needed))
+        let Some(window) =
+            window.filter(|_| !run.queue.due.is_empty() && !self.has_time_for(needed))
         else {
             return record(Event::GroupReached { group: run.name().clone() });
         };
@@ -112,7 +113,7 @@ impl GroupRules<'_> {
     fn defer(&self, instance: &InstanceId, blocker: &Finding) -> Flow {
         let Self { eval, run, .. } = *self;
         if eval.roll.may_defer(instance)
-            && run.queue.iter().any(|other| other.instance != *instance)
+            && run.queue.due.iter().any(|other| other.instance != *instance)
         {
             return record(Event::Deferred {
                 group: run.name().clone(),
@@ -136,7 +137,7 @@ impl GroupRules<'_> {
         // The other lanes may be what is in its way.
         self.wait_unless(run.machine_runs.is_empty() && !eval.may_clear(&blocker))?;
         self.defer(&instance, &blocker)?;
-        let is_last_try = eval.roll.deferred.contains(&instance) || run.queue.len() == 1;
+        let is_last_try = eval.roll.deferred.contains(&instance) || run.queue.due.len() == 1;
         // Otherwise its lane opens and holds, where a person is offered the remedies.
         if is_last_try && eval.roll.driver_settings.mode == Mode::Auto {
             return record(Event::Blocked {
@@ -151,7 +152,7 @@ impl GroupRules<'_> {
 
     pub(super) fn recall_deferred(&self) -> Flow {
         let Self { run, .. } = *self;
-        if run.deferred.is_empty() {
+        if run.queue.deferred.is_empty() {
             Ok(())
         } else {
             record(Event::DeferredRequeued { group: run.name().clone() })
@@ -164,10 +165,10 @@ impl GroupRules<'_> {
         let surging =
             || run.machine_runs.iter().filter(|machine_run| machine_run.slot == Slot::Surge);
         let unserved = surging().rfind(|machine_run| {
-            machine_run.replacement.is_none()
+            machine_run.replacement.machine.is_none()
                 && !machine_run.is_taken()
                 && machine_run.dropped.is_none()
-                && !run.detached.contains(machine_run.id())
+                && !run.to_undo.detached.contains(machine_run.id())
         });
         if let Some(machine_run) =
             unserved.filter(|_| surging().count() as u32 > self.allowance().surge)
@@ -178,7 +179,7 @@ impl GroupRules<'_> {
                 why: "the surge is lower now".to_owned(),
             });
         }
-        if run.withdrawing {
+        if run.capacity.withdrawing {
             self.cancel_launches(run.free_surplus())?;
             return record(Event::SurgeWithdrawn { group: run.name().clone() });
         }
@@ -238,7 +239,9 @@ impl MachineRules<'_> {
             .iter()
             .map(|run| run.since)
             .filter(|_| blocker.kind == Kind::Placement);
-        let until = turns_ended.fold(machine_run.since.max(eval.roll.clock_from), Ord::max) + grace;
+        let until = turns_ended
+            .fold(machine_run.progress.since.max(eval.roll.clock_from), Ord::max)
+            + grace;
         if eval.now < until && stage != Stage::Surge {
             return Wait { deadline: Some(until), ..wait }.stay();
         }

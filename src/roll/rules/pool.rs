@@ -46,7 +46,7 @@ impl Evaluation<'_> {
             return Ok(None);
         };
         if run.machine_runs.iter().any(|machine_run| machine_run.dropped.is_some()) {
-            if run.pool_aborted || !pool.is_working() {
+            if run.delegated.was_aborted || !pool.is_working() {
                 return Ok(Some(Wait::on(format!("AKS to stop upgrading {}", run.name()))));
             }
             return self.change_cloud(run, CloudChange::AbortPool);
@@ -58,7 +58,7 @@ impl Evaluation<'_> {
             false => (node.is_ready() && runs(node, pool, to)).then_some(PoolStep::Upgraded),
         };
         for (node, step) in nodes.iter().filter_map(|node| Some((node, step(node)?))) {
-            if run.pool_nodes.get(&node.name) != Some(&step) {
+            if run.delegated.nodes.get(&node.name) != Some(&step) {
                 return record(Event::PoolNodeSeen {
                     group: run.name().clone(),
                     node: node.name.clone(),
@@ -92,7 +92,7 @@ impl Evaluation<'_> {
 impl GroupRules<'_> {
     pub(super) fn open_pool_machine_run(&self) -> Flow {
         let run = self.run;
-        let Some(selected) = run.queue.front() else {
+        let Some(selected) = run.queue.due.front() else {
             return self.wait_unless(run.machine_runs.is_empty());
         };
         self.check_may_start(selected, Slot::Pool)?;
@@ -123,7 +123,7 @@ impl<'a> MachineRules<'a> {
     pub(super) fn pool_result(&self) -> Flow<Option<MachineResult>> {
         let Self { eval, group_rules, machine_run } = *self;
         let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_working);
-        if machine_run.dropped.is_some() && machine_run.renewed_at.is_some() && working {
+        if machine_run.dropped.is_some() && machine_run.renewed_at().is_some() && working {
             return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }
         Ok(machine_run
@@ -139,7 +139,7 @@ impl<'a> MachineRules<'a> {
         if pool.is_working() {
             return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }
-        if machine_run.renewed_at.is_none() {
+        if machine_run.renewed_at().is_none() {
             if let PoolUpgrade::Kubernetes(version) = to {
                 let criteria = UpdateCriteria {
                     kubernetes_version: Some(*version),
@@ -182,7 +182,7 @@ impl<'a> MachineRules<'a> {
         let remedy = "Retry orders the upgrade again; or skip, or abort.";
         eval.limit(
             wait.stay(),
-            machine_run.since,
+            machine_run.progress.since,
             eval.options().validation_timeout(),
             Cause::OperationFailed,
             remedy,

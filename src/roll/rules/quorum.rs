@@ -40,7 +40,7 @@ impl<'a> MachineRules<'a> {
         // Where etcd has Nodes of its own, the other control-plane machines have no vote.
         if eval.cluster().node_of(machine_run.id()).is_some_and(Node::runs_etcd) {
             let voters = others.iter().filter(|member| member.node.is_some_and(Node::runs_etcd));
-            let had = (eval.roll.etcd_members.unwrap_or(0) as usize)
+            let had = (eval.roll.baseline.etcd_members.unwrap_or(0) as usize)
                 .saturating_sub(self.removed_members());
             self.keep_majority(voters.clone(), had.max(voters.count() + 1))?;
         }
@@ -73,7 +73,7 @@ impl<'a> MachineRules<'a> {
     fn removed_members(&self) -> usize {
         let roll = self.eval.roll;
         let terminated = roll.all_machine_runs().filter(|(run, machine_run)| {
-            run.selection.role == Role::ControlPlane && machine_run.terminated_at.is_some()
+            run.selection.role == Role::ControlPlane && machine_run.terminated_at().is_some()
         });
         if roll.scope.goal.removes() { terminated.count() } else { 0 }
     }
@@ -81,7 +81,7 @@ impl<'a> MachineRules<'a> {
     /// A scale set's target drops with a machine that someone deletes, so validation sees no gap.
     fn refuse_shrunk_control_plane(&self) -> Flow {
         let Self { eval, group_rules, .. } = *self;
-        let had = (eval.roll.control_plane_size.unwrap_or(0) as usize)
+        let had = (eval.roll.baseline.control_plane_size.unwrap_or(0) as usize)
             .saturating_sub(self.removed_members());
         let has = group_rules.fleet.value.control_plane_size() as usize;
         if has >= had {

@@ -7,7 +7,7 @@ use crate::{
     fleet::{BootRecord, Drift, Instance, InstanceId},
     roll::{
         Cause, ClusterChange, Effect, Event, GroupRun, Outcome,
-        state::{Intent, Reimage, WRITE_SHOWS_WITHIN},
+        state::{InPlaceState, Intent, WRITE_SHOWS_WITHIN},
     },
 };
 
@@ -15,15 +15,21 @@ use crate::{
 const BOOT_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
 impl MachineRules<'_> {
-    pub(super) fn reimage(&self, machine: &Instance, reimage: &Reimage) -> Flow {
+    pub(super) fn reimage(&self, machine: &Instance, reimage: &InPlaceState) -> Flow {
         let Self { eval, machine_run, .. } = *self;
-        if reimage.done {
+        if reimage.is_done() {
             self.record_boot(false)?;
             let remedy =
                 "Read the machine's boot diagnostics. Correct the model and retry, or abort.";
             let limit = eval.options().validation_timeout();
             let booted = self.await_boot(machine, reimage);
-            return eval.limit(booted, machine_run.since, limit, Cause::ReplacementLate, remedy);
+            return eval.limit(
+                booted,
+                machine_run.progress.since,
+                limit,
+                Cause::ReplacementLate,
+                remedy,
+            );
         }
         let instance = machine_run.id().clone();
         self.drain()?;
@@ -44,7 +50,8 @@ impl MachineRules<'_> {
     /// Outlasts the roll, so that no later look takes an old disk under a new model for current.
     pub(super) fn record_boot(&self, awaits_reimage: bool) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
-        let written = eval.roll.boots_written.get(machine_run.id()).and_then(Option::as_ref);
+        let written =
+            eval.roll.cluster_changes.boots_written.get(machine_run.id()).and_then(Option::as_ref);
         if written.is_some_and(|boot| boot.awaits_reimage == awaits_reimage) {
             return Ok(());
         }
@@ -61,7 +68,7 @@ impl MachineRules<'_> {
         eval.change_cluster([Effect::Cluster { instance, change }])
     }
 
-    fn await_boot(&self, machine: &Instance, reimage: &Reimage) -> Flow {
+    fn await_boot(&self, machine: &Instance, reimage: &InPlaceState) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let id = machine_run.id();
         if group_rules.run.selection.spec == group_rules.group.spec
@@ -89,7 +96,11 @@ impl MachineRules<'_> {
 
 impl Evaluation<'_> {
     /// `None` where there is no Node to ask.
-    pub(super) fn has_rebooted(&self, instance: &InstanceId, reimage: &Reimage) -> Option<bool> {
+    pub(super) fn has_rebooted(
+        &self,
+        instance: &InstanceId,
+        reimage: &InPlaceState,
+    ) -> Option<bool> {
         let node = self.cluster().node_of(instance)?;
         Some(*reimage.boot_before.as_ref()? != node.boot)
     }
@@ -103,8 +114,7 @@ impl Evaluation<'_> {
         seq: u64,
         intent: &Intent,
     ) -> Flow {
-        let reimage =
-            run.machine_run(instance).and_then(|machine_run| machine_run.reimage.as_ref());
+        let reimage = run.machine_run(instance).and_then(|machine_run| machine_run.in_place());
         let until = intent.doubted.unwrap_or(intent.at).max(run.waits_from) + BOOT_SHOWS_WITHIN;
         let sent_by = intent.doubted.unwrap_or(intent.at) + WRITE_SHOWS_WITHIN;
         let outcome = match reimage.and_then(|reimage| self.has_rebooted(instance, reimage)) {

@@ -23,12 +23,12 @@ impl<'a> SlowRetries<'a> {
     pub fn of(machine_run: &MachineRun, pods: &[&Pod], cluster: &'a ClusterView) -> Self {
         let mut retries = Self {
             cluster,
-            since: machine_run.since,
+            since: machine_run.progress.since,
             last_refusal: BTreeMap::new(),
             control_request: BTreeSet::new(),
         };
         for pod in pods {
-            if let Some(Eviction::Refused { at, .. }) = machine_run.evictions.get(&pod.uid)
+            if let Some(Eviction::Refused { at, .. }) = machine_run.drain.evictions.get(&pod.uid)
                 && let Some(budget) = retries.guard_of(pod)
             {
                 let last = retries.last_refusal.entry(budget).or_insert(*at);

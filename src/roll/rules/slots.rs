@@ -16,7 +16,7 @@ impl Evaluation<'_> {
         // The Node of a machine that is being reimaged goes on saying Ready for a while.
         let run = self.roll.groups.iter().find(|run| run.selection.group.id == group.id);
         let reimage =
-            run.and_then(|run| run.reimage_of(&instance.id)).filter(|reimage| reimage.done);
+            run.and_then(|run| run.reimage_of(&instance.id)).filter(|reimage| reimage.is_done());
         reimage.is_none_or(|reimage| self.has_rebooted(&instance.id, reimage) != Some(false))
             && is_serving(group, instance, self.cluster(), &self.roll.driver_settings)
     }
@@ -25,7 +25,7 @@ impl Evaluation<'_> {
 impl GroupRules<'_> {
     pub(super) fn allowance(&self) -> Allowance {
         let asked = self.run.selection.allowance(&self.eval.roll.driver_settings);
-        match self.run.surge_cap {
+        match self.run.capacity.surge_cap {
             Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
             cap => Allowance { surge: asked.surge.min(cap.unwrap_or(u32::MAX)), ..asked },
         }
@@ -41,7 +41,8 @@ impl GroupRules<'_> {
         let living = group.all_living();
         let living: HashMap<_, _> = living.map(|each| (&each.id, each.lifecycle)).collect();
         let lifecycle = |selected: &SelectedMachine| living.get(&selected.instance).copied();
-        if let Some(selected) = run.queue.iter().find(|selected| lifecycle(selected).is_none()) {
+        if let Some(selected) = run.queue.due.iter().find(|selected| lifecycle(selected).is_none())
+        {
             return self.open(selected.clone(), Slot::Surplus);
         }
         if let Some(unfit) = self
@@ -54,7 +55,7 @@ impl GroupRules<'_> {
         let eligible = |selected: &&SelectedMachine| {
             !(prepares_only && lifecycle(selected) == Some(Lifecycle::Detached))
         };
-        let upcoming = run.queue.iter().filter(eligible).min_by_key(|selected| {
+        let upcoming = run.queue.due.iter().filter(eligible).min_by_key(|selected| {
             let lifecycle = lifecycle(selected);
             let own = eval.is_own_node(&selected.instance);
             (
@@ -84,14 +85,14 @@ impl GroupRules<'_> {
         let Self { run, group, .. } = *self;
         let is_kept = |machine_run: &&MachineRun| {
             machine_run.is_give_back
-                && machine_run.covered
+                && machine_run.replacement.has_surge
                 && matches!(machine_run.result, Some(MachineResult::Skipped(_)))
         };
         let skipped: Vec<_> = run.closed().filter(is_kept).map(MachineRun::id).collect();
         let running: Vec<_> =
             skipped.iter().copied().filter(|id| group.living(id).is_some()).collect();
         // An Auto Scaling group replaces one that it loses, and so stays too large.
-        let kept = running.len().max(run.kept_surge as usize);
+        let kept = running.len().max(run.capacity.kept_surge as usize);
         let surging = run
             .machine_runs
             .iter()

@@ -16,7 +16,7 @@ const CONTROLLER_LAG: SignedDuration = SignedDuration::from_secs(5);
 
 impl Evaluation<'_> {
     pub(super) fn is_being_evicted(&self, pod: &Pod) -> bool {
-        self.roll.intents.values().any(|intent| match &intent.effect {
+        self.roll.writes.intents.values().any(|intent| match &intent.effect {
             Effect::Cluster { change: ClusterChange::Evict { pod: sent, .. } | ClusterChange::DeletePod { pod: sent, .. }, .. } => sent.uid == pod.uid,
             _ => false,
         })
@@ -24,7 +24,7 @@ impl Evaluation<'_> {
 
     fn is_leaving(&self, pod: &Pod) -> bool {
         let accepted = |machine_run: &MachineRun| {
-            matches!(machine_run.evictions.get(&pod.uid), Some(Eviction::Accepted))
+            matches!(machine_run.drain.evictions.get(&pod.uid), Some(Eviction::Accepted))
         };
         self.is_being_evicted(pod)
             || self.chosen.borrow().contains(&pod.uid)
@@ -32,26 +32,30 @@ impl Evaluation<'_> {
     }
 
     fn unready_at_start(&self, owner: &Workload) -> usize {
-        self.roll.already_unready.get(owner).copied().unwrap_or(0) as usize
+        self.roll.baseline.already_unready.get(owner).copied().unwrap_or(0) as usize
     }
 
     /// Takes each Deployment back to one replica once its machine is empty, or out of the roll.
     pub(super) fn scale_back(&self) -> Flow {
         let is_needed = |id| {
-            self.roll
-                .machine_runs()
-                .any(|(_, machine_run)| machine_run.id() == id && machine_run.emptied_at.is_none())
+            self.roll.machine_runs().any(|(_, machine_run)| {
+                machine_run.id() == id && machine_run.drain.emptied_at.is_none()
+            })
         };
         let in_flight = |effect: &Effect| {
             matches!(effect, Effect::Cluster { change: ClusterChange::Scale { to: 2, .. }, .. })
         };
-        let Some((deployment, scaled)) =
-            self.roll.scaled.iter().find(|(_, scaled)| !is_needed(&scaled.instance))
+        let Some((deployment, scaled)) = self
+            .roll
+            .cluster_changes
+            .scaled
+            .iter()
+            .find(|(_, scaled)| !is_needed(&scaled.instance))
         else {
             return Ok(());
         };
         let change = ClusterChange::Scale { deployment: deployment.clone(), from: 2, to: 1 };
-        let is_settled = !self.roll.intents.values().any(|intent| in_flight(&intent.effect));
+        let is_settled = !self.roll.writes.intents.values().any(|intent| in_flight(&intent.effect));
         self.change_cluster(
             is_settled.then(|| Effect::Cluster { instance: scaled.instance.clone(), change }),
         )
@@ -67,9 +71,10 @@ impl MachineRules<'_> {
         });
         for workload in granted.filter_map(|pod| pod.workload()) {
             let (deployment, instance) = (workload.name.clone(), machine_run.id().clone());
-            match eval.roll.scaled.get(&deployment).map(|scaled| scaled.certainty) {
+            match eval.roll.cluster_changes.scaled.get(&deployment).map(|scaled| scaled.certainty) {
                 None if eval
                     .roll
+                    .cluster_changes
                     .scaled_before
                     .contains(&(deployment.clone(), instance.clone())) => {}
                 Some(Certainty::Placed) if eval.cluster().serving(&workload) >= 2 => {}
@@ -118,8 +123,9 @@ impl MachineRules<'_> {
             return None;
         }
         let lag_ends = machine_run
+            .drain
             .last_eviction
-            .filter(|_| machine_run.evicted.contains_key(&pod.owner))
+            .filter(|_| machine_run.drain.evicted.contains_key(&pod.owner))
             .map(|at| at + CONTROLLER_LAG);
         let lag_ends = lag_ends.filter(|at| eval.now < *at);
         let coming = others().filter(|other| other.is_unready()).nth(eval.unready_at_start(owner));
@@ -146,7 +152,7 @@ impl GroupRules<'_> {
     /// The workloads that a drain moved and that are worse off than before it.
     pub(super) fn unrecovered_workloads(&self, machine_run: &MachineRun) -> Vec<String> {
         let (eval, cluster) = (self.eval, self.eval.cluster());
-        let owners = machine_run.listed.iter().flat_map(|owners| owners.keys().flatten());
+        let owners = machine_run.drain.listed.iter().flat_map(|owners| owners.keys().flatten());
         let unready: Vec<_> = owners
             .filter_map(|owner| {
                 let pod = cluster.unready_pods_of(owner).nth(eval.unready_at_start(owner))?;
@@ -159,7 +165,7 @@ impl GroupRules<'_> {
             })
             .collect();
         // A pod that its controller cannot even create is not among the unready.
-        let short = machine_run.ready_before.iter().filter_map(|(workload, before)| {
+        let short = machine_run.drain.ready_before.iter().filter_map(|(workload, before)| {
             let (wanted, has) = (
                 cluster.controller(workload)?.replicas.min(*before),
                 cluster

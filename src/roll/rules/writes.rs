@@ -51,10 +51,10 @@ impl Evaluation<'_> {
     }
 
     pub(super) fn may_send(&self, effect: &Effect) -> Flow {
-        if self.roll.intents.values().any(|intent| intent.effect == *effect) {
+        if self.roll.writes.intents.values().any(|intent| intent.effect == *effect) {
             return Wait::on_call(effect).stay();
         }
-        let undoing = self.roll.lost_writes.iter().filter(|(lost, _)| lost.undoes(effect));
+        let undoing = self.roll.writes.lost.iter().filter(|(lost, _)| lost.undoes(effect));
         let undoing = undoing
             .map(|(lost, at)| (lost, *at + WRITE_SHOWS_WITHIN))
             .find(|(_, until)| self.now < *until);
@@ -65,7 +65,7 @@ impl Evaluation<'_> {
                 .until(until)
                 .stay();
         }
-        let Some(attempts) = self.roll.failed_attempts.get(effect) else { return Ok(()) };
+        let Some(attempts) = self.roll.writes.failed_attempts.get(effect) else { return Ok(()) };
         let kind = attempts.fault.kind;
         let wait =
             Wait::blocked(format!("could not {effect}: {}", kind.label()), &attempts.fault.message);
@@ -90,7 +90,7 @@ impl Evaluation<'_> {
 
     /// When the pause after the write's last failure ends.
     pub(super) fn retry_time(&self, effect: &Effect) -> Timestamp {
-        self.roll.failed_attempts.get(effect).map_or(Timestamp::MIN, |attempts| {
+        self.roll.writes.failed_attempts.get(effect).map_or(Timestamp::MIN, |attempts| {
             let backoff = (1 << (attempts.count - 1).min(5)).min(LONGEST_BACKOFF_SECONDS);
             attempts.last + SignedDuration::from_secs(backoff)
         })
@@ -104,9 +104,9 @@ impl Evaluation<'_> {
         marker: NodeMarker,
     ) -> Option<Effect> {
         let key = (node.reference(), marker);
-        let settled = match self.roll.markers.get(&key) {
+        let settled = match self.roll.cluster_changes.markers.get(&key) {
             Some(marked) => marked.certainty == Certainty::Placed,
-            None => node.has(marker) || self.roll.foreign_markers.contains(&key),
+            None => node.has(marker) || self.roll.cluster_changes.foreign_markers.contains(&key),
         };
         let change = ClusterChange::AddMarker { node: key.0, marker };
         (!settled).then(|| Effect::Cluster { instance: instance.clone(), change })
@@ -114,7 +114,7 @@ impl Evaluation<'_> {
 
     /// Goes on only when the reading reflects every cloud write of ours to this group.
     pub(super) fn await_own_writes(&self, run: &GroupRun, fleet: &Reading<Fleet>) -> Flow {
-        let open = self.roll.intents.iter().find_map(|(seq, intent)| match &intent.effect {
+        let open = self.roll.writes.intents.iter().find_map(|(seq, intent)| match &intent.effect {
             Effect::Cloud { group, change } if *group == run.selection.group => {
                 Some((*seq, intent, change))
             }
@@ -126,7 +126,7 @@ impl Evaluation<'_> {
                 None => Wait::on_call(&intent.effect).stay(),
             };
         }
-        if fleet.after < run.written {
+        if fleet.after < run.writes.read_after {
             return need(Need::Read(ReadRequest::Fleet));
         }
         let group = fleet.value.group(&run.selection.group.id);
@@ -168,7 +168,7 @@ impl Evaluation<'_> {
             };
         }
         self.report_failure(run)?;
-        match &run.last_write {
+        match &run.writes.last {
             Some((change, at)) if fleet.began < *at + LAG && pod_moves(change, group, run) => {
                 look_again(format!("the cloud to show our change to {}", run.name()))
             }
@@ -182,7 +182,12 @@ impl GroupRules<'_> {
     pub(super) fn change<T>(&self, change: CloudChange) -> Flow<T> {
         let effect = Effect::Cloud { group: self.run.selection.group.clone(), change };
         self.eval.may_send(&effect)?;
-        self.eval.fresh(Some(self.fleet), self.run.written, Source::Cloud, ReadRequest::Fleet)?;
+        self.eval.fresh(
+            Some(self.fleet),
+            self.run.writes.read_after,
+            Source::Cloud,
+            ReadRequest::Fleet,
+        )?;
         need(Need::Act(vec![self.eval.write(effect)]))
     }
 }
@@ -204,8 +209,8 @@ fn shows(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> Option<
         // A machine can also be lost to the spot market just as our call is.
         CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
             return match group.target {
-                target if target + weight == run.target => Some(true),
-                target if target == run.target => Some(false),
+                target if target + weight == run.capacity.target => Some(true),
+                target if target == run.capacity.target => Some(false),
                 _ => None,
             };
         }
@@ -213,8 +218,8 @@ fn shows(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> Option<
         CloudChange::Detach { instance } => is_detached(instance) == Some(true),
         CloudChange::Attach { instance, weight } if group.living(instance).is_none() => {
             return match group.target {
-                target if target == run.target + weight => Some(true),
-                target if target == run.target => Some(false),
+                target if target == run.capacity.target + weight => Some(true),
+                target if target == run.capacity.target => Some(false),
                 _ => None,
             };
         }
@@ -242,12 +247,12 @@ fn pod_moves(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> boo
     match (change, group) {
         (_, None) | (CloudChange::UpgradePool { .. }, _) => false,
         (CloudChange::PointAt { .. }, Some(group)) => {
-            run.review_due && group.spec == run.selection.spec
+            run.spec.review_due && group.spec == run.selection.spec
         }
         (CloudChange::Terminate { instance, removal }, Some(group)) => {
             let shrinkage = removal.shrinkage();
             group.living(instance).is_some()
-                || (shrinkage > 0 && group.target == run.target + shrinkage)
+                || (shrinkage > 0 && group.target == run.capacity.target + shrinkage)
         }
         _ => shows(change, group, run) == Some(false),
     }

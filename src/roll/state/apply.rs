@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Certainty, GroupPhase, GroupRun, HookRun, HookStatus, MachineRun, Reimage, Roll, Span,
-    WRITE_SHOWS_WITHIN,
+    Baseline, Certainty, GroupPhase, GroupRun, HookRun, HookStatus, InPlaceState, MachineRun,
+    Replacement, Roll, Span, StageProgress, WRITE_SHOWS_WITHIN, Work,
 };
 use crate::{
     fleet::{Fault, FaultKind, GroupName, InstanceId, Process},
@@ -35,13 +35,15 @@ impl Roll {
                         .iter()
                         .map(|each| GroupRun::new(each.clone(), now))
                         .collect(),
-                    left: selection.left.clone(),
-                    left_at_start: selection.left.len(),
-                    already_unready: selection.already_unready.iter().cloned().collect(),
+                    skipped: selection.left.clone(),
                     clock_from: now,
-                    inherited_timings: selection.timings.clone(),
-                    control_plane_size: selection.control_plane_size,
-                    etcd_members: selection.etcd_members,
+                    baseline: Baseline {
+                        skipped: selection.left.len(),
+                        already_unready: selection.already_unready.iter().cloned().collect(),
+                        timings: selection.timings.clone(),
+                        control_plane_size: selection.control_plane_size,
+                        etcd_members: selection.etcd_members,
+                    },
                     ..Self::default()
                 };
             }
@@ -53,22 +55,23 @@ impl Roll {
                 self.paused_by = None;
                 self.clock_from = now;
                 self.groups.iter_mut().for_each(|run| run.waits_from = now);
-                self.open_machine_runs().for_each(|machine_run| machine_run.clean_since = None);
+                self.open_machine_runs()
+                    .for_each(|machine_run| machine_run.progress.clean_since = None);
             }
             Event::Noted { .. } | Event::ControlKept { .. } => {}
             Event::Approved { instance, stage, rest, losses, .. } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.approved_losses = losses.clone();
-                    machine_run.approved = Some(*stage);
-                    machine_run.confirmed |= *rest;
-                    machine_run.since = now;
+                    machine_run.approvals.approved_losses = losses.clone();
+                    machine_run.approvals.approved = Some(*stage);
+                    machine_run.approvals.confirmed |= *rest;
+                    machine_run.progress.since = now;
                 })
             }
             Event::Seconded { instance, stage, losses, .. } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.seconded_losses = losses.clone();
-                    machine_run.seconded = Some(*stage);
-                    machine_run.since = now;
+                    machine_run.approvals.seconded_losses = losses.clone();
+                    machine_run.approvals.seconded = Some(*stage);
+                    machine_run.progress.since = now;
                 })
             }
             Event::Held { hold } => self.hold(hold),
@@ -93,7 +96,7 @@ impl Roll {
             Event::PodMovesSeen { instance, pod_moves } => {
                 let machine_runs =
                     self.open_machine_runs().filter(|machine_run| machine_run.id() == instance);
-                machine_runs.for_each(|machine_run| machine_run.pod_moves.absorb(pod_moves));
+                machine_runs.for_each(|machine_run| machine_run.drain.pod_moves.absorb(pod_moves));
             }
             Event::AbortRequested { by } => {
                 self.aborting = true;
@@ -106,8 +109,8 @@ impl Roll {
             }
             Event::Overridden { group, instance, check, .. } => match instance {
                 Some(instance) => self.with_machine_run(instance, |machine_run| {
-                    machine_run.waived.insert(*check);
-                    machine_run.since = now;
+                    machine_run.progress.waived.insert(*check);
+                    machine_run.progress.since = now;
                 }),
                 None => self.with_group(group, |run| run.check_waived = true),
             },
@@ -117,31 +120,37 @@ impl Roll {
             Event::Remedied { remedy, .. } => self.remedy(remedy, now),
             Event::Deferred { instance, .. } => self.defer(instance),
             Event::DeferredRequeued { group } => {
-                self.with_group(group, |run| run.queue.extend(run.deferred.drain(..)))
+                self.with_group(group, |run| run.queue.due.extend(run.queue.deferred.drain(..)))
             }
             Event::Blocked { group, instance, why, .. } => {
                 self.skip_machines(group, Some(instance), why)
             }
             Event::Requeued { group, instance, .. } => self.with_group(group, |run| {
-                run.withdrawing |= run.machine_run(instance).is_some_and(MachineRun::wants_machine);
+                run.capacity.withdrawing |=
+                    run.machine_run(instance).is_some_and(MachineRun::wants_machine);
                 run.requeue(|machine_run| machine_run.id() == instance);
             }),
             Event::SurgeWithdrawn { group } => {
-                self.with_group(group, |run| run.withdrawing = false)
+                self.with_group(group, |run| run.capacity.withdrawing = false)
             }
             Event::Parked { group } => self.with_group(group, GroupRun::park),
             Event::ReplacementOwed { group, instance } => {
                 self.with_group(group, GroupRun::owe_replacement);
-                self.with_machine_run(instance, |machine_run| machine_run.relaunched = true);
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.replacement.relaunched = true
+                });
             }
             Event::HookStarted { instance, name } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.hooks.insert(name.clone(), HookStatus::Started(record.seq));
+                    machine_run
+                        .hooks
+                        .statuses
+                        .insert(name.clone(), HookStatus::Started(record.seq));
                 })
             }
             Event::HookEnded { instance, name, passed, output } => {
                 self.with_machine_run(instance, |machine_run| {
-                    let before = machine_run.hooks.insert(
+                    let before = machine_run.hooks.statuses.insert(
                         name.clone(),
                         if *passed {
                             HookStatus::Passed
@@ -150,8 +159,8 @@ impl Roll {
                         },
                     );
                     let (name, stage) = (name.clone(), machine_run.running());
-                    machine_run.hook_runs.retain(|run| (&run.name, run.stage) != (&name, stage));
-                    machine_run.hook_runs.push(HookRun {
+                    machine_run.hooks.runs.retain(|run| (&run.name, run.stage) != (&name, stage));
+                    machine_run.hooks.runs.push(HookRun {
                         name,
                         stage,
                         passed: *passed,
@@ -159,12 +168,12 @@ impl Roll {
                     });
                     // A gate that runs once has a deadline of its own.
                     if matches!(before, Some(HookStatus::Started(_))) {
-                        machine_run.since = now;
+                        machine_run.progress.since = now;
                     }
                 })
             }
             Event::SoakStarted { instance } => {
-                self.with_machine_run(instance, |machine_run| machine_run.soak_from = Some(now))
+                self.with_machine_run(instance, |machine_run| machine_run.soak.started = Some(now))
             }
             Event::SoakEnded { instance } => {
                 self.with_machine_run(instance, |machine_run| machine_run.end_soak(now))
@@ -172,32 +181,34 @@ impl Roll {
             Event::GroupReached { group } => self.with_group(group, |run| {
                 run.phase = GroupPhase::Checking;
                 run.since = now;
-                run.written = record.seq;
+                run.writes.read_after = record.seq;
             }),
             Event::GroupStarted { group, target, machines, balanced, template } => {
                 self.with_group(group, |run| {
                     run.phase = GroupPhase::Rolling;
-                    run.kept_surge =
-                        run.kept_surge.saturating_sub(run.target.saturating_sub(*target));
-                    run.target = *target;
-                    run.known = machines.iter().cloned().collect();
-                    run.was_balanced |= *balanced;
+                    run.capacity.kept_surge = run
+                        .capacity
+                        .kept_surge
+                        .saturating_sub(run.capacity.target.saturating_sub(*target));
+                    run.capacity.target = *target;
+                    run.machines.known = machines.iter().cloned().collect();
+                    run.to_undo.was_balanced |= *balanced;
                     run.template = template.clone();
-                    run.failures_seen = now - CLOCK_SKEW;
+                    run.capacity.failures_seen = now - CLOCK_SKEW;
                 });
             }
             Event::GroupEnded { group } => self.end_group(group),
             Event::TargetMoved { group, from, to } => self.follow_target(group, *from, *to, now),
             Event::MachineAppeared { group, instance, spare } => self.with_group(group, |run| {
-                run.known.insert(instance.clone());
-                run.launched.insert(instance.clone());
+                run.machines.known.insert(instance.clone());
+                run.machines.launched.insert(instance.clone());
                 if *spare {
-                    run.spares.insert(instance.clone());
+                    run.machines.spares.insert(instance.clone());
                 }
             }),
             Event::Added { group, selected } => self.with_group(group, |run| {
-                run.was_added_to = true;
-                run.known.insert(selected.instance.clone());
+                run.to_undo.was_added_to = true;
+                run.machines.known.insert(selected.instance.clone());
                 run.enqueue(selected.clone());
             }),
             Event::SurgeKept { group, units } => {
@@ -207,38 +218,60 @@ impl Roll {
             }
             Event::ZonesLeftUneven { group, zone } => {
                 self.with_group(group, |run| {
-                    run.suspended.retain(|process| *process != Process::ZoneRebalance)
+                    run.to_undo.suspended.retain(|process| *process != Process::ZoneRebalance)
                 });
                 self.leftovers.push(format!("{group}: AZRebalance stays suspended, as it would terminate a machine in {zone} with no drain. Move one with `rollcage delete instance`, then resume the process"));
             }
             Event::LimitKept { group, why } => {
-                self.with_group(group, |run| run.limits.clear());
+                self.with_group(group, |run| run.to_undo.limits.clear());
                 self.leftovers.push(format!("{group}: {why}"));
             }
             Event::MachineStarted { group, selected, slot, weight, stages, in_place } => self
                 .with_group(group, |run| {
-                    let mut machine_run =
-                        MachineRun::new(selected.clone(), *slot, *weight, stages.clone(), now);
-                    machine_run.opened = record.seq;
-                    machine_run.is_give_back = !run.is_due(machine_run.id());
-                    machine_run.covered = machine_run.is_give_back;
-                    machine_run.reimage = in_place.then(Reimage::default);
-                    run.queue.retain(|queued| queued.instance != selected.instance);
-                    run.spares.remove(machine_run.id());
-                    run.known.extend((*slot != Slot::Warm).then(|| machine_run.id().clone()));
+                    let is_give_back = !run.is_due(&selected.instance);
+                    let machine_run = MachineRun {
+                        selected: selected.clone(),
+                        opened: record.seq,
+                        slot: *slot,
+                        weight: *weight,
+                        is_give_back,
+                        progress: StageProgress {
+                            stages: stages.clone(),
+                            since: now,
+                            ..Default::default()
+                        },
+                        approvals: Default::default(),
+                        drain: Default::default(),
+                        soak: Default::default(),
+                        hooks: Default::default(),
+                        replacement: Replacement { has_surge: is_give_back, ..Default::default() },
+                        work: match (slot, in_place) {
+                            (Slot::Pool, _) => Work::Delegated { upgraded_at: None },
+                            (_, true) => Work::InPlace(InPlaceState::default()),
+                            (_, false) => Work::Replace { terminated_at: None },
+                        },
+                        dropped: None,
+                        deferring: false,
+                        result: None,
+                    };
+                    run.queue.due.retain(|queued| queued.instance != selected.instance);
+                    run.machines.spares.remove(machine_run.id());
+                    run.machines
+                        .known
+                        .extend((*slot != Slot::Warm).then(|| machine_run.id().clone()));
                     run.machine_runs.push(machine_run);
                 }),
             Event::StageStarted { instance, stage } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.spans.push(Span { stage: *stage, from: now, to: None });
-                    machine_run.stage_began = record.seq;
-                    machine_run.since = now;
+                    machine_run.progress.spans.push(Span { stage: *stage, from: now, to: None });
+                    machine_run.progress.stage_began = record.seq;
+                    machine_run.progress.since = now;
                 })
             }
             Event::StageEnded { instance, stage } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.end_span(now);
-                    (machine_run.since, machine_run.clean_since) = (now, None);
+                    (machine_run.progress.since, machine_run.progress.clean_since) = (now, None);
                 });
                 // A machine on the spec has validated after all.
                 let validated = |run: &&mut GroupRun| {
@@ -250,49 +283,51 @@ impl Roll {
                     .filter(validated)
                     .for_each(|run| run.note_validated(instance));
             }
-            Event::SurgeAssigned { instance } => {
-                self.with_machine_run(instance, |machine_run| machine_run.covered = true)
-            }
+            Event::SurgeAssigned { instance } => self
+                .with_machine_run(instance, |machine_run| machine_run.replacement.has_surge = true),
             Event::ReplacementFound { instance, replacement } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.replacement = Some(replacement.clone())
+                    machine_run.replacement.machine = Some(replacement.clone())
                 });
                 if let Some(run) =
                     self.groups.iter_mut().find(|run| run.machine_run(instance).is_some())
                 {
-                    run.known.insert(replacement.clone());
-                    run.launched.insert(replacement.clone());
-                    run.spares.remove(replacement);
+                    run.machines.known.insert(replacement.clone());
+                    run.machines.launched.insert(replacement.clone());
+                    run.machines.spares.remove(replacement);
                 }
             }
             Event::ReplacementLost { instance, .. } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.replacement = None;
-                    machine_run.clean_since = None;
+                    machine_run.replacement.machine = None;
+                    machine_run.progress.clean_since = None;
                 })
             }
             Event::PodsListed { instance, owners, ready } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.listed = Some(owners.iter().cloned().collect());
-                    machine_run.ready_before = ready.iter().cloned().collect();
-                    machine_run.since = now;
+                    machine_run.drain.listed = Some(owners.iter().cloned().collect());
+                    machine_run.drain.ready_before = ready.iter().cloned().collect();
+                    machine_run.progress.since = now;
                 });
             }
-            Event::NodeEmptied { instance } => {
-                self.with_machine_run(instance, |machine_run| machine_run.emptied_at = Some(now))
-            }
+            Event::NodeEmptied { instance } => self
+                .with_machine_run(instance, |machine_run| machine_run.drain.emptied_at = Some(now)),
             Event::BootNoted { instance, boot } => self.with_machine_run(instance, |machine_run| {
-                machine_run.reimage.get_or_insert_default().boot_before = Some(boot.clone());
+                machine_run.update_in_place(|state| state.boot_before = Some(boot.clone()));
             }),
             Event::PoolNodeSeen { group, node, step } => self.with_group(group, |run| {
-                run.pool_nodes.insert(node.clone(), *step);
+                run.delegated.nodes.insert(node.clone(), *step);
             }),
             Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
             Event::ValidationPassed { instance } => {
-                self.with_machine_run(instance, |machine_run| machine_run.clean_since = Some(now));
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.progress.clean_since = Some(now)
+                });
             }
             Event::ValidationFailed { instance, .. } => {
-                self.with_machine_run(instance, |machine_run| machine_run.clean_since = None);
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.progress.clean_since = None
+                });
             }
             Event::MachineEnded { instance, result } => {
                 self.close_machine_run(instance, result, now)
@@ -300,7 +335,7 @@ impl Roll {
             Event::WriteAnnounced { effect } => self.intend(record.seq, effect, now),
             Event::WriteEnded { intent, outcome } => self.settle(*intent, outcome, now),
             Event::Ended { ending } => {
-                let scaled = std::mem::take(&mut self.scaled).into_keys();
+                let scaled = std::mem::take(&mut self.cluster_changes.scaled).into_keys();
                 self.leftovers.extend(scaled.map(|name| format!("Deployment {name} may still have 2 replicas, as --cloudonly could not scale it back to 1")));
                 self.ended = Some((*ending, now));
             }
@@ -311,11 +346,11 @@ impl Roll {
         | Event::Approved { .. }
         | Event::Seconded { .. } = record.event
         {
-            self.groups.iter_mut().for_each(|run| run.written = record.seq);
+            self.groups.iter_mut().for_each(|run| run.writes.read_after = record.seq);
         }
-        self.lost_writes.retain(|_, lost| now < *lost + WRITE_SHOWS_WITHIN);
-        let ends = self.lost_writes.values().map(|lost| *lost + WRITE_SHOWS_WITHIN);
-        self.lost_writes_end = ends.fold(self.lost_writes_end, Ord::max);
+        self.writes.lost.retain(|_, lost| now < *lost + WRITE_SHOWS_WITHIN);
+        let ends = self.writes.lost.values().map(|lost| *lost + WRITE_SHOWS_WITHIN);
+        self.writes.lost_expire = ends.fold(self.writes.lost_expire, Ord::max);
     }
 
     pub(super) fn with_group(&mut self, name: &GroupName, change: impl FnOnce(&mut GroupRun)) {
@@ -333,7 +368,7 @@ impl Roll {
         if let Some(machine_run) =
             self.open_machine_runs().find(|machine_run| machine_run.id() == instance)
         {
-            machine_run.touched = seq;
+            machine_run.progress.touched = seq;
             change(machine_run);
         }
     }
@@ -344,18 +379,18 @@ impl Roll {
 
     fn follow_target(&mut self, group: &GroupName, from: u32, to: u32, now: Timestamp) {
         self.with_group(group, |run| {
-            (run.target, run.since) = (to, now);
-            run.resized_at = None;
+            (run.capacity.target, run.since) = (to, now);
+            run.capacity.resized_at = None;
             let cut = from.saturating_sub(to);
             if cut > 0 {
-                run.surplus_cut = cut.min(run.surplus);
-                run.kept_surge = run.kept_surge.saturating_sub(cut);
+                run.capacity.surplus_cut = cut.min(run.capacity.surplus);
+                run.capacity.kept_surge = run.capacity.kept_surge.saturating_sub(cut);
             }
             run.lose_surplus(cut);
-            run.owed = run.owed.saturating_sub(to.saturating_sub(from));
+            run.capacity.owed = run.capacity.owed.saturating_sub(to.saturating_sub(from));
         });
         // A write that the cloud rejected may have been computed from the former size.
-        self.failed_attempts.retain(|effect, attempts| {
+        self.writes.failed_attempts.retain(|effect, attempts| {
             !(effect.writes_to(group) && attempts.fault.kind == FaultKind::Rejected)
         });
     }
@@ -372,6 +407,7 @@ impl Roll {
         self.stopped = None;
         let lost = Outcome::Unknown(Fault::new(FaultKind::LostReply, "the driver stopped"));
         let in_flight = self
+            .writes
             .intents
             .iter()
             .filter(|(_, intent)| intent.doubted.is_none() && intent.operation.is_none());
@@ -379,13 +415,13 @@ impl Roll {
             self.settle(seq, &lost, now);
         }
         // The former driver could send until just now, and its times came from another clock.
-        let doubts = self.intents.values_mut().filter_map(|intent| intent.doubted.as_mut());
-        doubts.chain(self.lost_writes.values_mut()).for_each(|at| *at = now);
+        let doubts = self.writes.intents.values_mut().filter_map(|intent| intent.doubted.as_mut());
+        doubts.chain(self.writes.lost.values_mut()).for_each(|at| *at = now);
         for run in &mut self.groups {
-            run.last_write.iter_mut().for_each(|(_, at)| *at = now);
+            run.writes.last.iter_mut().for_each(|(_, at)| *at = now);
             run.waits_from = now;
-            run.written = self.seq;
-            run.surge_cap.take_if(|_| surge_is_new);
+            run.writes.read_after = self.seq;
+            run.capacity.surge_cap.take_if(|_| surge_is_new);
             run.selection.surge.take_if(|_| surge_is_new);
         }
         self.clear_hold(now);
@@ -395,13 +431,13 @@ impl Roll {
         let (held, reason) =
             self.hold.take().map_or((None, None), |hold| (hold.group, hold.reason));
         if let (Some(group), Some(Reason::MachinesVanished)) = (&held, reason) {
-            self.with_group(group, |run| run.losses_answered = now);
+            self.with_group(group, |run| run.capacity.losses_answered = now);
         }
         self.clock_from = now;
-        self.failed_attempts.clear();
+        self.writes.failed_attempts.clear();
         self.open_machine_runs().for_each(MachineRun::forget_approvals_and_checks);
         for run in &mut self.groups {
-            run.review_due = self.scope.goal == Goal::Update;
+            run.spec.review_due = self.scope.goal == Goal::Update;
             if held.as_ref().is_none_or(|group| group == run.name()) {
                 run.waits_from = now;
             }
@@ -411,29 +447,31 @@ impl Roll {
     fn hold(&mut self, hold: &Hold) {
         match (hold.cause, &hold.group) {
             (Cause::LaunchFailed { at }, Some(group)) => {
-                self.with_group(group, |run| run.failures_seen = at)
+                self.with_group(group, |run| run.capacity.failures_seen = at)
             }
             (Cause::OperationFailed, Some(group)) => self.with_group(group, |run| {
-                run.failed = None;
-                for machine_run in
-                    run.machine_runs.iter_mut().filter(|machine_run| machine_run.slot == Slot::Pool)
-                {
-                    machine_run.renewed_at = None;
+                run.writes.failed = None;
+                for machine_run in run.machine_runs.iter_mut().filter(|each| each.is_delegated()) {
+                    machine_run.work = Work::Delegated { upgraded_at: None };
                 }
             }),
             // Whatever we marked is to be looked at and placed again.
             (Cause::NodeChanged, _) => {
-                self.foreign_markers.clear();
-                self.markers.values_mut().for_each(|marker| marker.certainty = Certainty::Perhaps);
+                self.cluster_changes.foreign_markers.clear();
+                self.cluster_changes
+                    .markers
+                    .values_mut()
+                    .for_each(|marker| marker.certainty = Certainty::Perhaps);
             }
             (Cause::Ambiguous, Some(group)) => self
+                .writes
                 .intents
                 .values_mut()
                 .for_each(|intent| intent.queried |= intent.effect.writes_to(group)),
             _ => {}
         }
         if let Some((group, caution)) = hold.group.as_ref().zip(hold.caution.clone()) {
-            self.with_group(group, |run| run.caution = Some(caution));
+            self.with_group(group, |run| run.spec.caution = Some(caution));
         }
         self.hold = Some(hold.clone());
     }
@@ -442,16 +480,16 @@ impl Roll {
     fn skip_machines(&mut self, group: &GroupName, only: Option<&InstanceId>, why: &str) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         let meant = |instance: &InstanceId| only.is_none_or(|only| only == instance);
-        self.left.extend(run.waiting().filter(|selected| meant(&selected.instance)).map(
+        self.skipped.extend(run.waiting().filter(|selected| meant(&selected.instance)).map(
             |selected| SkippedMachine {
                 group: group.clone(),
                 instance: selected.instance.clone(),
                 reason: why.to_owned(),
             },
         ));
-        run.queue.retain(|selected| !meant(&selected.instance));
-        run.deferred.retain(|selected| !meant(&selected.instance));
-        run.parked.retain(|selected| !meant(&selected.instance));
+        run.queue.due.retain(|selected| !meant(&selected.instance));
+        run.queue.deferred.retain(|selected| !meant(&selected.instance));
+        run.queue.parked.retain(|selected| !meant(&selected.instance));
         // Giving surge back is part of clean-up, so only a skip that names the machine ends it.
         for machine_run in &mut run.machine_runs {
             if meant(machine_run.id()) && (only.is_some() || !machine_run.is_give_back) {
@@ -472,28 +510,30 @@ impl Roll {
             return;
         };
         if run.draws_on_surplus(&machine_run)
-            || (machine_run.covered
+            || (machine_run.replacement.has_surge
                 && matches!(result, MachineResult::Skipped(_) | MachineResult::Deferred))
         {
-            run.spares.extend(machine_run.replacement.clone());
+            run.machines.spares.extend(machine_run.replacement.machine.clone());
         }
         match result {
-            MachineResult::Skipped(_) if machine_run.is_give_back && machine_run.covered => {
+            MachineResult::Skipped(_)
+                if machine_run.is_give_back && machine_run.replacement.has_surge =>
+            {
                 run.lose_surplus(machine_run.weight);
-                run.kept_surge += 1;
+                run.capacity.kept_surge += 1;
                 self.leftovers
                     .push(format!("{}: surge machine {instance} is still running", run.name()));
             }
             MachineResult::Skipped(_) if machine_run.is_give_back => {}
-            MachineResult::Skipped(reason) => self.left.push(SkippedMachine {
+            MachineResult::Skipped(reason) => self.skipped.push(SkippedMachine {
                 group: run.name().clone(),
                 instance: instance.clone(),
                 reason: reason.clone(),
             }),
-            MachineResult::Deferred => run.deferred.push(machine_run.selected.clone()),
+            MachineResult::Deferred => run.queue.deferred.push(machine_run.selected.clone()),
             MachineResult::Prepared | MachineResult::Vanished => {
-                run.detached.remove(instance);
-                run.deregistered.retain(|(each, _)| each != instance);
+                run.to_undo.detached.remove(instance);
+                run.to_undo.deregistered.retain(|(each, _)| each != instance);
             }
             MachineResult::Replaced
             | MachineResult::Removed
@@ -501,7 +541,7 @@ impl Roll {
             | MachineResult::Upgraded => {}
         }
         if *result != MachineResult::Vanished
-            && machine_run.reimage.as_ref().is_some_and(Reimage::is_half_done)
+            && machine_run.in_place().is_some_and(InPlaceState::is_half_done)
         {
             self.leftovers.push(format!(
                 "{}: {instance} has the new model and its old disk; roll again to finish it",
@@ -509,7 +549,7 @@ impl Roll {
             ));
         }
         machine_run.end_span(now);
-        machine_run.evictions.clear();
+        machine_run.drain.evictions.clear();
         machine_run.result = Some(result.clone());
         run.since = now;
         run.close(machine_run);
@@ -519,27 +559,33 @@ impl Roll {
     fn end_group(&mut self, group: &GroupName) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         run.phase = GroupPhase::Done;
-        run.queue.clear();
-        run.suspended.retain(|_| !run.parked.is_empty());
-        run.detached.clear();
-        run.deregistered.clear();
-        run.surplus = 0;
-        run.owed = 0;
-        run.limits.clear();
+        run.queue.due.clear();
+        run.to_undo.suspended.retain(|_| !run.queue.parked.is_empty());
+        run.to_undo.detached.clear();
+        run.to_undo.deregistered.clear();
+        run.capacity.surplus = 0;
+        run.capacity.owed = 0;
+        run.to_undo.limits.clear();
         if self.driver_settings.cloud_only
-            && self.markers.values().any(|marker| run.known.contains(&marker.instance))
+            && self
+                .cluster_changes
+                .markers
+                .values()
+                .any(|marker| run.machines.known.contains(&marker.instance))
         {
             self.leftovers
                 .push(format!("{group}: --cloudonly could not undo our marks on its Nodes"));
         }
-        self.markers.retain(|_, marker| !run.known.contains(&marker.instance));
+        self.cluster_changes
+            .markers
+            .retain(|_, marker| !run.machines.known.contains(&marker.instance));
         run.unpark();
     }
 }
 
 impl MachineRun {
     fn end_span(&mut self, now: Timestamp) {
-        if let Some(span) = self.spans.last_mut() {
+        if let Some(span) = self.progress.spans.last_mut() {
             span.to.get_or_insert(now);
         }
     }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Certainty, Eviction, FailedAttempts, GroupRun, Intent, MachineRun, OwnChange, Roll};
+use super::{
+    Certainty, Eviction, FailedAttempts, GroupRun, Intent, MachineRun, OwnChange, Roll, Work,
+};
 use crate::{
     fleet::{Fault, FaultKind, InstanceId, OperationEnd, PodRef, Workload},
-    roll::{CloudChange, ClusterChange, Departure, Effect, Outcome, Removal, Slot},
+    roll::{CloudChange, ClusterChange, Departure, Effect, Outcome, Removal},
 };
 
 impl Roll {
@@ -16,22 +18,22 @@ impl Roll {
         match effect {
             Effect::Cluster { instance, change: ClusterChange::AddMarker { node, marker } } => {
                 let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
-                self.markers.entry((node.clone(), *marker)).or_insert(marked);
+                self.cluster_changes.markers.entry((node.clone(), *marker)).or_insert(marked);
             }
             Effect::Cluster { instance, change: ClusterChange::Scale { deployment, from, to } }
                 if to > from =>
             {
                 let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
-                self.scaled.entry(deployment.clone()).or_insert(marked);
+                self.cluster_changes.scaled.entry(deployment.clone()).or_insert(marked);
             }
             Effect::Cloud { group, change: CloudChange::Deregister { instance, balancer } } => {
                 self.with_group(&group.name, |run| {
-                    run.deregistered.insert((instance.clone(), balancer.clone()));
+                    run.to_undo.deregistered.insert((instance.clone(), balancer.clone()));
                 });
             }
             Effect::Cloud { change: CloudChange::ApplyModel { instance }, .. } => {
                 self.with_machine_run(instance, |machine_run| {
-                    machine_run.reimage.get_or_insert_default().begun = true
+                    machine_run.update_in_place(|state| state.begun = true)
                 });
             }
             _ => {}
@@ -39,22 +41,22 @@ impl Roll {
         let (effect, operation) = (effect.clone(), None);
         let intent =
             Intent { effect, doubted: None, queried: false, at: now, operation, cut_short: false };
-        self.intents.insert(seq, intent);
+        self.writes.intents.insert(seq, intent);
     }
 
     /// Anything but success leaves it to the next read to show how far the operation got.
     pub(super) fn end_operation(&mut self, seq: u64, end: &OperationEnd, now: Timestamp) {
-        let Some(intent) = self.intents.get_mut(&seq) else { return };
+        let Some(intent) = self.writes.intents.get_mut(&seq) else { return };
         intent.operation = None;
         intent.cut_short = matches!(end, OperationEnd::Failed(_) | OperationEnd::Preempted);
         let Effect::Cloud { group, change } = intent.effect.clone() else { return };
         self.with_group(&group.name, |run| {
             // The whole group has waited for it, which counts neither as lateness nor as health.
             for machine_run in &mut run.machine_runs {
-                (machine_run.since, machine_run.clean_since) = (now, None);
+                (machine_run.progress.since, machine_run.progress.clean_since) = (now, None);
             }
             if let OperationEnd::Failed(fault) = end {
-                run.failed = Some((change, fault.clone()));
+                run.writes.failed = Some((change, fault.clone()));
             }
         });
         let outcome = match end {
@@ -65,14 +67,14 @@ impl Roll {
     }
 
     pub(super) fn settle(&mut self, seq: u64, outcome: &Outcome, now: Timestamp) {
-        let Some(mut intent) = self.intents.remove(&seq) else { return };
+        let Some(mut intent) = self.writes.intents.remove(&seq) else { return };
         let effect = intent.effect.clone();
         match outcome {
-            Outcome::Done | Outcome::Unchanged => drop(self.failed_attempts.remove(&effect)),
+            Outcome::Done | Outcome::Unchanged => drop(self.writes.failed_attempts.remove(&effect)),
             Outcome::Failed(fault) | Outcome::Unknown(fault) => {
                 let fresh =
                     FailedAttempts { first: now, last: now, count: 0, fault: fault.clone() };
-                let attempts = self.failed_attempts.entry(effect.clone()).or_insert(fresh);
+                let attempts = self.writes.failed_attempts.entry(effect.clone()).or_insert(fresh);
                 *attempts = FailedAttempts {
                     last: now,
                     count: attempts.count + 1,
@@ -83,12 +85,12 @@ impl Roll {
             Outcome::NotDone => {}
             Outcome::Accepted(operation) => {
                 (intent.operation, intent.at) = (Some(operation.clone()), now);
-                self.intents.insert(seq, intent);
+                self.writes.intents.insert(seq, intent);
                 return;
             }
         }
         if matches!(outcome, Outcome::Unknown(_)) && effect.is_repeatable() {
-            self.lost_writes.insert(effect.clone(), now);
+            self.writes.lost.insert(effect.clone(), now);
         }
         match &effect {
             Effect::Cluster { instance, change } => {
@@ -97,10 +99,12 @@ impl Roll {
             Effect::Cloud { group, change } => {
                 let written = self.seq;
                 self.with_group(&group.name, |run| {
-                    run.written = written;
+                    run.writes.read_after = written;
                     // The whole group has waited for the doubt to be settled, which is not lateness.
                     if intent.doubted.is_some() {
-                        run.machine_runs.iter_mut().for_each(|machine_run| machine_run.since = now);
+                        run.machine_runs
+                            .iter_mut()
+                            .for_each(|machine_run| machine_run.progress.since = now);
                     }
 
                     if matches!(outcome, Outcome::Done | Outcome::Unchanged) {
@@ -109,7 +113,7 @@ impl Roll {
                 });
                 if matches!(outcome, Outcome::Unknown(_)) && !change.is_repeatable() {
                     intent.doubted = Some(now);
-                    self.intents.insert(seq, intent);
+                    self.writes.intents.insert(seq, intent);
                 }
             }
         }
@@ -128,19 +132,21 @@ impl Roll {
         match change {
             ClusterChange::AddMarker { node, marker } => {
                 let key = (node.clone(), *marker);
-                if settle_claim(&mut self.markers, &key, outcome) {
-                    self.foreign_markers.insert(key);
+                if settle_claim(&mut self.cluster_changes.markers, &key, outcome) {
+                    self.cluster_changes.foreign_markers.insert(key);
                 }
             }
             ClusterChange::Scale { deployment, from, to } => {
                 let is_over = if to > from {
-                    settle_claim(&mut self.scaled, deployment, outcome)
+                    settle_claim(&mut self.cluster_changes.scaled, deployment, outcome)
                 } else {
                     done
                 };
                 if is_over {
-                    self.scaled.remove(deployment);
-                    self.scaled_before.insert((deployment.clone(), instance.clone()));
+                    self.cluster_changes.scaled.remove(deployment);
+                    self.cluster_changes
+                        .scaled_before
+                        .insert((deployment.clone(), instance.clone()));
                 }
             }
             ClusterChange::DeletePod { pod, owner } if done => {
@@ -149,14 +155,14 @@ impl Roll {
                 });
             }
             ClusterChange::RemoveMarker { node, marker } if done => {
-                drop(self.markers.remove(&(node.clone(), *marker)))
+                drop(self.cluster_changes.markers.remove(&(node.clone(), *marker)))
             }
             ClusterChange::DeleteNode { node } if done => {
-                self.markers.retain(|(marked, _), _| marked != node);
-                self.deleted_nodes.insert(node.uid.clone());
+                self.cluster_changes.markers.retain(|(marked, _), _| marked != node);
+                self.cluster_changes.deleted_nodes.insert(node.uid.clone());
             }
             ClusterChange::RecordBoot { record, .. } if done => {
-                self.boots_written.insert(instance.clone(), record.clone());
+                self.cluster_changes.boots_written.insert(instance.clone(), record.clone());
             }
             ClusterChange::RemoveMarker { .. }
             | ClusterChange::DeleteNode { .. }
@@ -173,10 +179,10 @@ impl Roll {
                     }
                     _ => return,
                 };
-                self.failed_attempts.remove(effect);
+                self.writes.failed_attempts.remove(effect);
                 self.with_machine_run(instance, |machine_run| match eviction {
                     Eviction::Accepted => machine_run.note_departure(pod, owner, now),
-                    _ => drop(machine_run.evictions.insert(pod.uid.clone(), eviction)),
+                    _ => drop(machine_run.drain.evictions.insert(pod.uid.clone(), eviction)),
                 });
             }
         }
@@ -201,11 +207,15 @@ fn settle_claim<K: Ord>(claims: &mut BTreeMap<K, OwnChange>, key: &K, outcome: &
 
 impl MachineRun {
     fn note_departure(&mut self, pod: &PodRef, owner: &Option<Workload>, now: Timestamp) {
-        *self.evicted.entry(owner.clone()).or_default() += 1;
-        self.evictions.insert(pod.uid.clone(), Eviction::Accepted);
-        self.last_eviction = Some(now);
-        if self.departures.iter().all(|gone| gone.pod != *pod) {
-            self.departures.push(Departure { pod: pod.clone(), owner: owner.clone(), at: now });
+        *self.drain.evicted.entry(owner.clone()).or_default() += 1;
+        self.drain.evictions.insert(pod.uid.clone(), Eviction::Accepted);
+        self.drain.last_eviction = Some(now);
+        if self.drain.departures.iter().all(|gone| gone.pod != *pod) {
+            self.drain.departures.push(Departure {
+                pod: pod.clone(),
+                owner: owner.clone(),
+                at: now,
+            });
         }
     }
 
@@ -225,88 +235,87 @@ impl GroupRun {
     fn apply_write(&mut self, change: &CloudChange, now: Timestamp) {
         match change {
             CloudChange::Resize { from, to } => {
-                (self.target, self.resized_at) = (*to, Some(now));
-                let repaid = self.owed.min(to.saturating_sub(*from));
-                self.owed -= repaid;
-                self.surplus = (self.surplus + to).saturating_sub(from + repaid);
+                (self.capacity.target, self.capacity.resized_at) = (*to, Some(now));
+                let repaid = self.capacity.owed.min(to.saturating_sub(*from));
+                self.capacity.owed -= repaid;
+                self.capacity.surplus = (self.capacity.surplus + to).saturating_sub(from + repaid);
             }
             CloudChange::SetLimit { limit, from, to } => {
-                self.resized_at = Some(now);
+                self.capacity.resized_at = Some(now);
 
                 // A value that someone else wrote in between is the one to go back to.
-                let ours = self.limits.remove(limit).filter(|(_, written)| written == from);
+                let ours = self.to_undo.limits.remove(limit).filter(|(_, written)| written == from);
                 let original = ours.map_or(*from, |(original, _)| original);
                 if original != *to {
-                    self.limits.insert(*limit, (original, *to));
+                    self.to_undo.limits.insert(*limit, (original, *to));
                 }
             }
             CloudChange::Terminate { instance, removal } => {
-                self.target = self.target.saturating_sub(removal.shrinkage());
-                self.owed += u32::from(*removal == Removal::Borrow);
+                self.capacity.target = self.capacity.target.saturating_sub(removal.shrinkage());
+                self.capacity.owed += u32::from(*removal == Removal::Borrow);
                 if self
                     .machine_run(instance)
                     .is_some_and(|machine_run| self.draws_on_surplus(machine_run))
                 {
                     let weight =
                         self.machine_run(instance).map_or(0, |machine_run| machine_run.weight);
-                    self.surplus = self.surplus.saturating_sub(weight);
+                    self.capacity.surplus = self.capacity.surplus.saturating_sub(weight);
                 }
-                self.detached.remove(instance);
-                self.deregistered.retain(|(each, _)| each != instance);
+                self.to_undo.detached.remove(instance);
+                self.to_undo.deregistered.retain(|(each, _)| each != instance);
                 if let Some(machine_run) = self.machine_run_mut(instance) {
-                    machine_run.terminated_at = Some(now);
+                    machine_run.work = Work::Replace { terminated_at: Some(now) };
                     machine_run.cancel_deferral();
-                    machine_run.since = now;
+                    machine_run.progress.since = now;
                 }
             }
             CloudChange::Detach { instance } => {
-                self.detached.insert(instance.clone());
+                self.to_undo.detached.insert(instance.clone());
                 if let Some(machine_run) = self.machine_run_mut(instance) {
-                    machine_run.covered = true;
+                    machine_run.replacement.has_surge = true;
                 }
             }
             CloudChange::Attach { instance, weight } => {
-                self.detached.remove(instance);
-                self.target += weight;
-                self.surplus += weight;
+                self.to_undo.detached.remove(instance);
+                self.capacity.target += weight;
+                self.capacity.surplus += weight;
             }
-            CloudChange::Suspend { process } => drop(self.suspended.insert(*process)),
-            CloudChange::Resume { process } => drop(self.suspended.remove(process)),
+            CloudChange::Suspend { process } => drop(self.to_undo.suspended.insert(*process)),
+            CloudChange::Resume { process } => drop(self.to_undo.suspended.remove(process)),
             CloudChange::Deregister { instance, .. } => {
                 if let Some(machine_run) = self.machine_run_mut(instance) {
-                    machine_run.deregistered_at = Some(now);
+                    machine_run.drain.deregistered_at = Some(now);
                 }
             }
             CloudChange::Register { instance, balancer } => {
-                self.deregistered.remove(&(instance.clone(), balancer.clone()));
+                self.to_undo.deregistered.remove(&(instance.clone(), balancer.clone()));
             }
             CloudChange::ApplyModel { instance } => {
                 if let Some(machine_run) = self.machine_run_mut(instance) {
-                    machine_run.reimage.get_or_insert_default().model_applied = true;
+                    machine_run.update_in_place(|state| state.model_applied = true);
                     machine_run.cancel_deferral();
                 }
             }
             CloudChange::Reimage { instance } => {
-                self.excused.remove(instance);
+                self.machines.already_failing.remove(instance);
                 if let Some(machine_run) = self.machine_run_mut(instance) {
-                    machine_run.reimage.get_or_insert_default().done = true;
-                    (machine_run.renewed_at, machine_run.since) = (Some(now), now);
+                    machine_run.update_in_place(|state| state.reimaged_at = Some(now));
+                    machine_run.progress.since = now;
                 }
             }
             CloudChange::UpgradePool { .. } => {
-                for machine_run in self
-                    .machine_runs
-                    .iter_mut()
-                    .filter(|machine_run| machine_run.slot == Slot::Pool)
-                {
-                    (machine_run.renewed_at, machine_run.since) = (Some(now), now);
+                for machine_run in self.machine_runs.iter_mut().filter(|each| each.is_delegated()) {
+                    machine_run.work = Work::Delegated { upgraded_at: Some(now) };
+                    machine_run.progress.since = now;
                 }
             }
-            CloudChange::PointAt { .. } => (self.rollback, self.review_due) = (None, true),
-            CloudChange::AbortPool => self.pool_aborted = true,
+            CloudChange::PointAt { .. } => {
+                (self.spec.rollback, self.spec.review_due) = (None, true)
+            }
+            CloudChange::AbortPool => self.delegated.was_aborted = true,
             CloudChange::DeleteGroup => self.deleted = true,
             CloudChange::DeleteTemplate { .. } => self.template = None,
         }
-        self.last_write = Some((change.clone(), now));
+        self.writes.last = Some((change.clone(), now));
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{MachineRun, Reimage};
+use super::{InPlaceState, MachineRun};
 use crate::{
     fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
     roll::{CloudChange, GroupSelection, Limit, PoolStep, SelectedMachine},
@@ -15,83 +15,132 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct GroupRun {
-    /// Its picks have moved to `queue`.
+    /// Its machines have moved to `queue`.
     pub selection: GroupSelection,
     pub phase: GroupPhase,
+    /// When the group last made progress.
     pub since: Timestamp,
-    /// A wait for the cloud or a Node to show a change begins again here. An answer to another group's
-    /// hold does not move it, because that group may be held until this one goes on.
+    /// Waits for the cloud or a Node to show a change count from here. An answer to another group's
+    /// hold does not move it, because that group may be held until this one continues.
     pub waits_from: Timestamp,
-    pub queue: VecDeque<SelectedMachine>,
-    /// To be tried again once the queue is empty.
-    pub deferred: Vec<SelectedMachine>,
-    /// For when the group begins anew: in the next window, or after its clean-up.
-    pub parked: Vec<SelectedMachine>,
+    pub queue: Queue,
+    /// The machines in progress.
     pub machine_runs: Vec<MachineRun>,
-    /// Shared, as the state is copied for every snapshot.
+    /// The runs that have ended. They are shared, because the state is copied for every snapshot.
     closed: Vec<Arc<MachineRun>>,
-    /// Each machine's places in `closed`.
+    /// Each machine's indexes in `closed`.
     closed_at: BTreeSet<(InstanceId, usize)>,
-    /// Every machine that has been selected and is not renewed yet, skipped ones too.
+    pub machines: Machines,
+    pub capacity: Capacity,
+    pub to_undo: ChangesToUndo,
+    pub writes: GroupWrites,
+    pub spec: SpecState,
+    pub delegated: DelegatedRun,
+    /// True if `--fail-on-validate-error=false` has overridden the validation before the group starts.
+    pub check_waived: bool,
+    /// True if a person has skipped the rest of the group, or aborted the roll.
+    pub dropped: bool,
+    /// The template to delete after the group, with `delete group`.
+    pub template: Option<Template>,
+    pub deleted: bool,
+}
+
+/// The selected machines that are not in progress yet.
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    pub due: VecDeque<SelectedMachine>,
+    /// These are tried again once `due` is empty.
+    pub deferred: Vec<SelectedMachine>,
+    /// These wait until the group starts again: in the next window, or after its clean-up.
+    pub parked: Vec<SelectedMachine>,
+}
+
+/// What the roll knows about each of the group's machines.
+#[derive(Clone, Debug, Default)]
+pub struct Machines {
+    /// Every machine that has been selected and is not updated yet, including skipped ones.
     pub selected: BTreeSet<InstanceId>,
     /// Machines that this roll launched or reimaged, and has validated.
     pub validated: BTreeSet<InstanceId>,
-    /// Selected machines that were already failing.
-    pub excused: BTreeSet<InstanceId>,
-    /// A person said to go on, so the selection is to be judged again.
-    pub review_due: bool,
-    /// The roll has adopted another spec than it began with.
-    pub spec_has_changed: bool,
-    pub check_waived: bool,
-    pub dropped: bool,
-    /// Machines that are accounted for.
+    /// Selected machines that were already failing, so their failures do not block validation.
+    pub already_failing: BTreeSet<InstanceId>,
+    /// Every machine that the journal has a record of.
     pub known: BTreeSet<InstanceId>,
     /// Machines that joined during the roll.
     pub launched: BTreeSet<InstanceId>,
-    /// Launched by our surge, and standing in for nobody.
+    /// Surge machines that are not the replacement of any machine yet.
     pub spares: BTreeSet<InstanceId>,
-    /// The target that our own writes explain.
+}
+
+/// The group's size, and how much of it is due to this roll. Sizes are in capacity units.
+#[derive(Clone, Debug, Default)]
+pub struct Capacity {
+    /// The target size that the journal's records add up to.
     pub target: u32,
-    /// Capacity that we added and have not given back.
+    /// Capacity that this roll added and has not given back.
     pub surplus: u32,
-    /// What the latest cut of the target by others took from `surplus`.
+    /// How much was taken from `surplus` when someone else last lowered the target.
     pub(super) surplus_cut: u32,
-    /// Surge machines that a person skipped, less the cuts of the target since then.
+    /// Surge machines that a person skipped, minus the reductions of the target since then.
     pub kept_surge: u32,
-    /// Capacity that deleting a scale set's machine took away, and that we have yet to put back.
+    /// Capacity that our terminations took from a group that does not replace machines, and that
+    /// we have yet to put back.
     pub owed: u32,
-    /// An operation that failed, until a person has been told.
-    pub failed: Option<(CloudChange, Fault)>,
-    pub pool_nodes: BTreeMap<NodeName, PoolStep>,
-    pub pool_aborted: bool,
-    /// A surge that a person has settled for.
+    /// A lower surge that a person has chosen as a remedy.
     pub surge_cap: Option<u32>,
-    /// Capacity is on order that no lane wants any more.
+    /// True if capacity has been requested that no machine run needs any more.
     pub withdrawing: bool,
-    /// The write that a person has asked for to roll back, until it is made.
-    pub rollback: Option<CloudChange>,
-    /// Stands from a failed canary until the group's spec changes.
-    pub caution: Option<String>,
-    /// Each limit that we changed: as found, and as written.
+    /// When we last wrote the target or a limit, unless someone has changed the target since.
+    pub resized_at: Option<Timestamp>,
+    /// A person has answered a hold about the machines that the group lost up to this time.
+    pub losses_answered: Timestamp,
+    /// Launch failures up to this time have been reported, or are from before the roll.
+    pub failures_seen: Timestamp,
+}
+
+/// The temporary changes that clean-up reverses.
+#[derive(Clone, Debug, Default)]
+pub struct ChangesToUndo {
+    /// Each limit that we changed: its original value, and the value that we wrote.
     pub limits: BTreeMap<Limit, (u32, u32)>,
     pub suspended: BTreeSet<Process>,
     pub detached: BTreeSet<InstanceId>,
     pub deregistered: BTreeSet<(InstanceId, Balancer)>,
-    /// The zones were even at the start.
+    /// True if the zones were balanced at the start, so clean-up must leave them balanced.
     pub was_balanced: bool,
-    /// A machine joined the selection later, which evening out the zones does only once.
+    /// True if a machine was added to the selection later. Clean-up adds one to balance zones only once.
     pub was_added_to: bool,
-    pub template: Option<Template>,
-    pub deleted: bool,
-    /// Reads that began before this record may not show our latest write, or date from before a wait for a person.
-    pub written: u64,
-    pub last_write: Option<(CloudChange, Timestamp)>,
-    /// When we last wrote the target or a limit, unless someone has changed the target since.
-    pub resized_at: Option<Timestamp>,
-    /// A person has answered for the machines that the group lost up to this time.
-    pub losses_answered: Timestamp,
-    /// Launch failures up to this time have been reported or are not ours.
-    pub failures_seen: Timestamp,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GroupWrites {
+    /// Only a read that began after the record with this number may be used. An earlier read may
+    /// not show our latest write, or may be from before a wait for a person.
+    pub read_after: u64,
+    /// The last write that succeeded.
+    pub last: Option<(CloudChange, Timestamp)>,
+    /// An operation that failed. It is cleared once a hold has reported it.
+    pub failed: Option<(CloudChange, Fault)>,
+}
+
+/// Changes during the roll to what the group launches.
+#[derive(Clone, Debug, Default)]
+pub struct SpecState {
+    /// True if a person has said to continue, so the selection must be checked against the fleet again.
+    pub review_due: bool,
+    /// True if the roll now updates to a different spec than it began with.
+    pub has_changed: bool,
+    /// The rollback that a person has asked for, until it is written.
+    pub rollback: Option<CloudChange>,
+    /// A warning that is shown from a failed canary until the group's spec changes.
+    pub caution: Option<String>,
+}
+
+/// What has been seen of a group that its own controller upgrades.
+#[derive(Clone, Debug, Default)]
+pub struct DelegatedRun {
+    pub nodes: BTreeMap<NodeName, PoolStep>,
+    pub was_aborted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,52 +154,33 @@ pub enum GroupPhase {
 impl GroupRun {
     pub(super) fn new(mut selection: GroupSelection, now: Timestamp) -> Self {
         let queue: VecDeque<_> = std::mem::take(&mut selection.machines).into();
+        let ids = |only_unhealthy: bool| {
+            let machines = queue.iter().filter(|each| each.unhealthy || !only_unhealthy);
+            machines.map(|each| each.instance.clone()).collect()
+        };
         Self {
-            excused: queue.iter().filter(|p| p.unhealthy).map(|p| p.instance.clone()).collect(),
-            selected: queue.iter().map(|selected| selected.instance.clone()).collect(),
-            validated: BTreeSet::new(),
+            machines: Machines {
+                selected: ids(false),
+                already_failing: ids(true),
+                ..Machines::default()
+            },
             selection,
             phase: GroupPhase::Queued,
             since: now,
             waits_from: now,
-            queue,
+            queue: Queue { due: queue, ..Queue::default() },
             machine_runs: Vec::new(),
             closed: Vec::new(),
             closed_at: BTreeSet::new(),
-            review_due: false,
-            spec_has_changed: false,
+            capacity: Capacity { losses_answered: now, failures_seen: now, ..Capacity::default() },
+            to_undo: ChangesToUndo::default(),
+            writes: GroupWrites::default(),
+            spec: SpecState::default(),
+            delegated: DelegatedRun::default(),
             check_waived: false,
             dropped: false,
-            known: BTreeSet::new(),
-            launched: BTreeSet::new(),
-            spares: BTreeSet::new(),
-            target: 0,
-            surplus: 0,
-            surplus_cut: 0,
-            kept_surge: 0,
-            owed: 0,
-            failed: None,
-            pool_nodes: BTreeMap::new(),
-            pool_aborted: false,
-            deferred: Vec::new(),
-            parked: Vec::new(),
-            surge_cap: None,
-            withdrawing: false,
-            rollback: None,
-            caution: None,
-            limits: BTreeMap::new(),
-            suspended: BTreeSet::new(),
-            detached: BTreeSet::new(),
-            deregistered: BTreeSet::new(),
-            was_balanced: false,
-            was_added_to: false,
             template: None,
             deleted: false,
-            written: 0,
-            last_write: None,
-            resized_at: None,
-            losses_answered: now,
-            failures_seen: now,
         }
     }
 
@@ -173,14 +203,14 @@ impl GroupRun {
 
     /// The lane of `instance` has passed a validation, and so has its new machine or disk.
     pub(super) fn note_validated(&mut self, instance: &InstanceId) {
-        self.caution = None;
+        self.spec.caution = None;
         let Some(machine_run) = self.machine_run(instance) else { return };
         let (replacement, is_renewed) =
-            (machine_run.replacement.clone(), machine_run.renewed_at.is_some());
-        self.validated.extend(replacement);
+            (machine_run.replacement.machine.clone(), machine_run.renewed_at().is_some());
+        self.machines.validated.extend(replacement);
         if is_renewed {
-            self.selected.remove(instance);
-            self.validated.insert(instance.clone());
+            self.machines.selected.remove(instance);
+            self.machines.validated.insert(instance.clone());
         }
     }
 
@@ -196,16 +226,20 @@ impl GroupRun {
     /// Queued, or in a lane.
     pub fn is_due(&self, instance: &InstanceId) -> bool {
         self.machine_run(instance).is_some()
-            || self.queue.iter().any(|selected| selected.instance == *instance)
+            || self.queue.due.iter().any(|selected| selected.instance == *instance)
     }
 
     /// The machines that have no lane yet.
     pub fn waiting(&self) -> impl Iterator<Item = &SelectedMachine> {
-        self.queue.iter().chain(&self.deferred).chain(&self.parked)
+        self.queue.due.iter().chain(&self.queue.deferred).chain(&self.queue.parked)
     }
 
     pub fn is_set_aside(&self, instance: &InstanceId) -> bool {
-        self.deferred.iter().chain(&self.parked).any(|selected| selected.instance == *instance)
+        self.queue
+            .deferred
+            .iter()
+            .chain(&self.queue.parked)
+            .any(|selected| selected.instance == *instance)
     }
 
     pub fn has_closed(&self, instance: &InstanceId) -> bool {
@@ -213,21 +247,21 @@ impl GroupRun {
     }
 
     pub fn has_terminated(&self, instance: &InstanceId) -> bool {
-        self.machine_runs_of(instance).any(|machine_run| machine_run.terminated_at.is_some())
+        self.machine_runs_of(instance).any(|machine_run| machine_run.terminated_at().is_some())
     }
 
     /// The machine's reimage, once it has begun.
-    pub fn reimage_of(&self, instance: &InstanceId) -> Option<&Reimage> {
+    pub fn reimage_of(&self, instance: &InstanceId) -> Option<&InPlaceState> {
         self.machine_runs_of(instance)
-            .filter_map(|machine_run| machine_run.reimage.as_ref())
+            .filter_map(|machine_run| machine_run.in_place())
             .find(|reimage| reimage.begun)
     }
 
     /// Whether ending this lane gives back capacity that we added.
     pub fn draws_on_surplus(&self, machine_run: &MachineRun) -> bool {
-        machine_run.covered
-            && machine_run.terminated_at.is_none()
-            && !self.detached.contains(machine_run.id())
+        machine_run.replacement.has_surge
+            && machine_run.terminated_at().is_none()
+            && !self.to_undo.detached.contains(machine_run.id())
     }
 
     fn promised(&self) -> u32 {
@@ -240,23 +274,23 @@ impl GroupRun {
 
     /// Capacity that we added and no lane counts on.
     pub fn free_surplus(&self) -> u32 {
-        self.surplus.saturating_sub(self.promised())
+        self.capacity.surplus.saturating_sub(self.promised())
     }
 
     /// A scale set has lost a replacement, and is to launch another. If that loss was charged to our
     /// surge, the new machine is surge too; else the one loss would be made up for twice.
     pub(super) fn owe_replacement(&mut self) {
-        self.owed += 1;
-        if self.surplus_cut > 0 {
-            self.surplus_cut -= 1;
-            self.surplus += 1;
+        self.capacity.owed += 1;
+        if self.capacity.surplus_cut > 0 {
+            self.capacity.surplus_cut -= 1;
+            self.capacity.surplus += 1;
         }
     }
 
     /// Someone else took capacity away. Counting it as ours errs towards too many machines.
     pub(super) fn lose_surplus(&mut self, units: u32) {
-        self.surplus = self.surplus.saturating_sub(units);
-        while self.promised() > self.surplus {
+        self.capacity.surplus = self.capacity.surplus.saturating_sub(units);
+        while self.promised() > self.capacity.surplus {
             let Some(last) = self
                 .machine_runs
                 .iter()
@@ -264,10 +298,10 @@ impl GroupRun {
             else {
                 break;
             };
-            self.machine_runs[last].covered = false;
+            self.machine_runs[last].replacement.has_surge = false;
         }
         if self.free_surplus() == 0 {
-            self.spares.clear();
+            self.machines.spares.clear();
         }
     }
 }

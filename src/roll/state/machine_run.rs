@@ -11,64 +11,111 @@ use crate::{
     },
 };
 
+/// One attempt to take one machine through its stages.
+///
+/// A delegated group has a single one, which stands for the whole group and has the group's name as its ID.
 #[derive(Clone, Debug)]
 pub struct MachineRun {
     pub selected: SelectedMachine,
-    /// The record that opened it. A machine that is tried again has another lane.
+    /// The number of the record that started it. A machine that is tried again gets a new run.
     pub opened: u64,
     pub slot: Slot,
     pub weight: u32,
-    pub stages: Vec<Stage>,
-    pub spans: Vec<Span>,
-    /// Removes a machine that this roll launched and no longer needs.
+    /// True if it removes a surge machine that this roll launched and no longer needs.
     pub is_give_back: bool,
-    /// The last progress; deadlines count from here.
+    pub progress: StageProgress,
+    pub approvals: Approvals,
+    pub drain: DrainState,
+    pub soak: SoakState,
+    pub hooks: HookState,
+    pub replacement: Replacement,
+    pub work: Work,
+    /// Set if a person has taken the machine out of the roll. Holds the reason.
+    pub dropped: Option<String>,
+    /// True if it is taken out only for now, and will be tried again.
+    pub deferring: bool,
+    /// Set once the run has ended.
+    pub result: Option<MachineResult>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StageProgress {
+    pub stages: Vec<Stage>,
+    /// One for each stage that has started.
+    pub spans: Vec<Span>,
+    /// When the run last made progress. Timeouts count from here.
     pub since: Timestamp,
-    /// The last record about this lane; a direct read counts only if it began after it.
+    /// The number of the last record about this run. A direct read counts only if it began after that.
     pub touched: u64,
+    /// The number of the record that started the current stage.
+    pub stage_began: u64,
+    /// Since when validation has passed without a failure.
+    pub clean_since: Option<Timestamp>,
+    /// The checks that a `--fail-on-…=false` flag has overridden.
+    pub waived: BTreeSet<Check>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Approvals {
+    /// The stage that the driver has approved.
     pub approved: Option<Stage>,
-    /// One approval covered all the remaining stages.
+    /// True if one approval covered all the remaining stages.
     pub confirmed: bool,
+    /// The stage that a second person has approved.
     pub seconded: Option<Stage>,
-    /// What each approval named as lost with the drain. Anything further needs a new approval.
+    /// What each approval listed as lost with the drain. Any further loss needs a new approval.
     pub approved_losses: Losses,
     pub seconded_losses: Losses,
-    pub covered: bool,
-    pub replacement: Option<InstanceId>,
-    /// Pods per owner when evictions began.
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DrainState {
+    /// How many pods each owner had on the Node when evictions began.
     pub listed: Option<BTreeMap<Option<Workload>, u32>>,
+    /// How many Ready pods each of those workloads then had in the whole cluster.
+    pub ready_before: BTreeMap<Workload, u32>,
     pub evicted: BTreeMap<Option<Workload>, u32>,
     pub evictions: BTreeMap<PodUid, Eviction>,
-    /// When a balancer was last told to let go of the machine.
-    pub deregistered_at: Option<Timestamp>,
-    pub emptied_at: Option<Timestamp>,
-    pub terminated_at: Option<Timestamp>,
-    /// Set if the machine is reimaged in place.
-    pub reimage: Option<Reimage>,
-    /// When the reimage, or the pool's upgrade, was carried out.
-    pub renewed_at: Option<Timestamp>,
-    pub clean_since: Option<Timestamp>,
-    pub waived: BTreeSet<Check>,
-    /// Why a person took it out of the roll.
-    pub dropped: Option<String>,
-    /// It is dropped only for now.
-    pub deferring: bool,
-    /// The record that began its current stage.
-    pub stage_began: u64,
-    pub ready_before: BTreeMap<Workload, u32>,
     pub last_eviction: Option<Timestamp>,
-    pub hooks: BTreeMap<String, HookStatus>,
-    /// The last run of each gate in each stage.
-    pub hook_runs: Vec<HookRun>,
     pub departures: Vec<Departure>,
     pub pod_moves: PodMoves,
-    pub soak_from: Option<Timestamp>,
-    pub soak_extra: SignedDuration,
-    /// How long it soaked, once that is over.
-    pub soaked: Option<SignedDuration>,
-    /// Its replacement was lost and has been ordered again.
+    /// When the machine was last deregistered from a load balancer.
+    pub deregistered_at: Option<Timestamp>,
+    pub emptied_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SoakState {
+    pub started: Option<Timestamp>,
+    /// Time that a person has added.
+    pub extra: SignedDuration,
+    /// Set once the soak has ended.
+    pub lasted: Option<SignedDuration>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HookState {
+    pub statuses: BTreeMap<String, HookStatus>,
+    /// The last run of each hook in each stage.
+    pub runs: Vec<HookRun>,
+}
+
+/// The new machine that takes over the old machine's pods.
+#[derive(Clone, Debug, Default)]
+pub struct Replacement {
+    pub machine: Option<InstanceId>,
+    /// True if capacity that this roll added is assigned to this run.
+    pub has_surge: bool,
+    /// True if the replacement was lost once, and has been ordered again.
     pub relaunched: bool,
-    pub result: Option<MachineResult>,
+}
+
+/// What is done to the old machine, and how far that has come. There is one variant for each method.
+#[derive(Clone, Debug)]
+pub enum Work {
+    Replace { terminated_at: Option<Timestamp> },
+    InPlace(InPlaceState),
+    Delegated { upgraded_at: Option<Timestamp> },
 }
 
 /// Where one of the user's gates stands.
@@ -89,17 +136,22 @@ pub struct HookRun {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Reimage {
-    /// The call to apply the model has been sent, whatever came of it.
+pub struct InPlaceState {
+    /// True once the call to apply the model has been sent, whatever its result.
     pub begun: bool,
     pub model_applied: bool,
+    /// The boot ID that the Node reported just before the reimage.
     pub boot_before: Option<String>,
-    pub done: bool,
+    pub reimaged_at: Option<Timestamp>,
 }
 
-impl Reimage {
+impl InPlaceState {
+    pub fn is_done(&self) -> bool {
+        self.reimaged_at.is_some()
+    }
+
     pub fn is_half_done(&self) -> bool {
-        self.begun && !self.done
+        self.begun && !self.is_done()
     }
 }
 
@@ -122,55 +174,32 @@ pub enum Eviction {
 }
 
 impl MachineRun {
-    pub(super) fn new(
-        selected: SelectedMachine,
-        slot: Slot,
-        weight: u32,
-        stages: Vec<Stage>,
-        now: Timestamp,
-    ) -> Self {
-        Self {
-            selected,
-            slot,
-            weight,
-            stages,
-            spans: Vec::new(),
-            is_give_back: false,
-            since: now,
-            touched: 0,
-            approved: None,
-            confirmed: false,
-            seconded: None,
-            approved_losses: Losses::new(),
-            seconded_losses: Losses::new(),
-            covered: false,
-            replacement: None,
-            listed: None,
-            evicted: BTreeMap::new(),
-            evictions: BTreeMap::new(),
-            deregistered_at: None,
-            emptied_at: None,
-            terminated_at: None,
-            reimage: None,
-            renewed_at: None,
-            clean_since: None,
-            waived: BTreeSet::new(),
-            dropped: None,
-            result: None,
-            deferring: false,
-            stage_began: 0,
-            ready_before: BTreeMap::new(),
-            last_eviction: None,
-            hooks: BTreeMap::new(),
-            opened: 0,
-            hook_runs: Vec::new(),
-            departures: Vec::new(),
-            pod_moves: PodMoves::default(),
-            soak_from: None,
-            soak_extra: SignedDuration::ZERO,
-            soaked: None,
-            relaunched: false,
+    pub fn terminated_at(&self) -> Option<Timestamp> {
+        if let Work::Replace { terminated_at } = self.work { terminated_at } else { None }
+    }
+
+    /// When the machine was reimaged, or the delegated group was upgraded.
+    pub fn renewed_at(&self) -> Option<Timestamp> {
+        match &self.work {
+            Work::Replace { .. } => None,
+            Work::InPlace(state) => state.reimaged_at,
+            Work::Delegated { upgraded_at } => *upgraded_at,
         }
+    }
+
+    pub fn in_place(&self) -> Option<&InPlaceState> {
+        if let Work::InPlace(state) = &self.work { Some(state) } else { None }
+    }
+
+    /// Does nothing unless the machine is updated in place.
+    pub(super) fn update_in_place(&mut self, update: impl FnOnce(&mut InPlaceState)) {
+        if let Work::InPlace(state) = &mut self.work {
+            update(state);
+        }
+    }
+
+    pub fn is_delegated(&self) -> bool {
+        matches!(self.work, Work::Delegated { .. })
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -178,12 +207,16 @@ impl MachineRun {
     }
 
     pub fn running(&self) -> Option<Stage> {
-        self.spans.last().filter(|span| span.to.is_none()).map(|span| span.stage)
+        self.progress.spans.last().filter(|span| span.to.is_none()).map(|span| span.stage)
     }
 
     /// The stage that starts next, while none is running.
     pub fn upcoming(&self) -> Option<Stage> {
-        self.stages.get(self.spans.len()).copied().filter(|_| self.running().is_none())
+        self.progress
+            .stages
+            .get(self.progress.spans.len())
+            .copied()
+            .filter(|_| self.running().is_none())
     }
 
     pub fn has_run_through(&self) -> bool {
@@ -192,30 +225,30 @@ impl MachineRun {
 
     /// Nothing has been done for it.
     pub fn is_unbegun(&self) -> bool {
-        self.spans.is_empty() && self.dropped.is_none() && self.can_be_put_back()
+        self.progress.spans.is_empty() && self.dropped.is_none() && self.can_be_put_back()
     }
 
     /// The machine has begun to leave service.
     pub fn is_taken(&self) -> bool {
-        self.spans.iter().any(|span| span.stage.is_irreversible())
+        self.progress.spans.iter().any(|span| span.stage.is_irreversible())
     }
 
     /// A call that terminates or reimages the machine may have been sent.
     pub fn has_begun_to_replace(&self) -> bool {
-        self.spans.iter().any(|span| span.stage == Stage::Replace)
+        self.progress.spans.iter().any(|span| span.stage == Stage::Replace)
     }
 
     /// When the old machine, or its old disk, went.
     pub fn gone_at(&self) -> Option<Timestamp> {
-        self.terminated_at.or(self.renewed_at)
+        self.terminated_at().or(self.renewed_at())
     }
 
     /// The cloud owes this lane a machine.
     pub fn wants_machine(&self) -> bool {
-        self.replacement.is_none()
+        self.replacement.machine.is_none()
             && match self.slot {
-                Slot::Surge => self.covered || self.terminated_at.is_some(),
-                Slot::Unavailable => self.terminated_at.is_some(),
+                Slot::Surge => self.replacement.has_surge || self.terminated_at().is_some(),
+                Slot::Unavailable => self.terminated_at().is_some(),
                 Slot::Surplus | Slot::Warm | Slot::Pool => false,
             }
     }
@@ -226,38 +259,42 @@ impl MachineRun {
 
     /// The machine is as it was, apart from its pods.
     pub fn can_be_put_back(&self) -> bool {
-        let is_touched =
-            self.gone_at().is_some() || self.reimage.as_ref().is_some_and(|each| each.begun);
-        !is_touched && !self.is_give_back && self.slot != Slot::Pool
+        let is_touched = self.gone_at().is_some() || self.in_place().is_some_and(|each| each.begun);
+        !is_touched && !self.is_give_back && !self.is_delegated()
     }
 
     /// Set while it soaks. Time passes for a soak whether or not anyone drives.
     pub fn soak_until(&self, options: &Options) -> Option<Timestamp> {
-        Some(self.soak_from.filter(|_| self.soaked.is_none())? + options.soak() + self.soak_extra)
+        Some(
+            self.soak.started.filter(|_| self.soak.lasted.is_none())?
+                + options.soak()
+                + self.soak.extra,
+        )
     }
 
     pub(super) fn end_soak(&mut self, now: Timestamp) {
-        (self.soaked, self.since) = (self.soak_from.map(|from| now.duration_since(from)), now);
+        (self.soak.lasted, self.progress.since) =
+            (self.soak.started.map(|from| now.duration_since(from)), now);
     }
 
     /// Pods gone or going, and pods in all.
     pub fn drain_progress(&self) -> Option<(u32, u32)> {
-        let total: u32 = self.listed.as_ref()?.values().sum();
-        let evicted: u32 = self.evicted.values().sum();
-        Some((if self.emptied_at.is_some() { total } else { evicted.min(total) }, total))
+        let total: u32 = self.drain.listed.as_ref()?.values().sum();
+        let evicted: u32 = self.drain.evicted.values().sum();
+        Some((if self.drain.emptied_at.is_some() { total } else { evicted.min(total) }, total))
     }
 
     /// What was seen or agreed before an interruption is not relied on after it.
     pub(super) fn forget_approvals_and_checks(&mut self) {
-        self.approved = None;
-        self.seconded = None;
-        self.confirmed &= self.running().is_some();
-        self.relaunched = false;
-        self.clean_since = None;
-        self.hooks.retain(|_, hook| *hook == HookStatus::Passed);
-        self.evictions.retain(|_, eviction| matches!(eviction, Eviction::Accepted));
-        if let Some(listed) = &mut self.listed {
-            for (owner, evicted) in &self.evicted {
+        self.approvals.approved = None;
+        self.approvals.seconded = None;
+        self.approvals.confirmed &= self.running().is_some();
+        self.replacement.relaunched = false;
+        self.progress.clean_since = None;
+        self.hooks.statuses.retain(|_, hook| *hook == HookStatus::Passed);
+        self.drain.evictions.retain(|_, eviction| matches!(eviction, Eviction::Accepted));
+        if let Some(listed) = &mut self.drain.listed {
+            for (owner, evicted) in &self.drain.evicted {
                 let listed = listed.entry(owner.clone()).or_default();
                 *listed = (*listed).max(*evicted);
             }

@@ -15,7 +15,9 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 pub use group::{GroupPhase, GroupRun};
-pub use machine_run::{Eviction, HookRun, HookStatus, MachineRun, Reimage, Span};
+pub use machine_run::{
+    Eviction, HookRun, HookStatus, InPlaceState, MachineRun, Replacement, Span, StageProgress, Work,
+};
 
 use super::{
     DriverSettings, Effect, Ending, Grants, GroupSelection, Hold, Options, Scope, Selection,
@@ -46,38 +48,59 @@ pub struct Roll {
     pub stopped: Option<StopReason>,
     pub ended: Option<(Ending, Timestamp)>,
     pub groups: Vec<GroupRun>,
-    pub left: Vec<SkippedMachine>,
-    left_at_start: usize,
-    /// Changes of ours that could not be undone.
+    /// The machines that needed an update and will not get one in this roll.
+    pub skipped: Vec<SkippedMachine>,
+    /// Every machine that has been deferred.
+    pub deferred: BTreeSet<InstanceId>,
+    /// Changes that this roll made and could not undo.
     pub leftovers: Vec<String>,
+    pub baseline: Baseline,
+    pub writes: Writes,
+    pub cluster_changes: ClusterChanges,
+    pub grants: Grants,
+    pub timeline_events: Vec<Arc<TimelineEvent>>,
+    /// No timeout counts the time before this, because a pause, a hold or an absent driver is not a delay.
+    pub clock_from: Timestamp,
+}
+
+/// How things were when the roll started.
+#[derive(Clone, Debug, Default)]
+pub struct Baseline {
+    /// How many machines the selection had already left out.
+    skipped: usize,
     pub already_unready: BTreeMap<Workload, u32>,
-    /// Writes whose outcome is not known yet, by the `seq` that announced them.
+    /// What the roll before this one measured.
+    pub timings: Timings,
+    /// `None` for a roll that the first release started.
+    pub control_plane_size: Option<u32>,
+    pub etcd_members: Option<u32>,
+}
+
+/// The writes that have not succeeded yet.
+#[derive(Clone, Debug, Default)]
+pub struct Writes {
+    /// Writes whose outcome is not known yet, by the number of the record that announced them.
     pub intents: BTreeMap<u64, Intent>,
     /// Repeatable writes whose reply was lost, and when. Each may still take effect.
-    pub lost_writes: BTreeMap<Effect, Timestamp>,
-    /// When the last of them can no longer take effect, or could not.
-    pub lost_writes_end: Timestamp,
+    pub lost: BTreeMap<Effect, Timestamp>,
+    /// After this time, none of the lost writes can still take effect.
+    pub lost_expire: Timestamp,
+    pub failed_attempts: BTreeMap<Effect, FailedAttempts>,
+}
+
+/// What this roll has changed in the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct ClusterChanges {
     pub markers: BTreeMap<(NodeRef, NodeMarker), OwnChange>,
-    /// Marks that turned out to be there already, so they are not ours to undo.
+    /// Markers that turned out to be there already, so clean-up must not remove them.
     pub foreign_markers: BTreeSet<(NodeRef, NodeMarker)>,
     pub deleted_nodes: BTreeSet<NodeUid>,
     /// Our last write to each machine's boot record.
     pub boots_written: BTreeMap<InstanceId, Option<BootRecord>>,
-    pub grants: Grants,
-    /// Deployments that are, or may be, at two replicas by our hand, and for which machine.
+    /// Deployments that we have, or may have, scaled up to two replicas, and for which machine.
     pub scaled: BTreeMap<ObjectName, OwnChange>,
-    /// Those that are not to be scaled up for that machine again.
+    /// Deployments that must not be scaled up a second time for that machine.
     pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
-    /// Every machine that has been deferred.
-    pub deferred: BTreeSet<InstanceId>,
-    pub timeline_events: Vec<Arc<TimelineEvent>>,
-    pub inherited_timings: Timings,
-    /// As it was at the start. Not known for a roll that the first release began.
-    pub control_plane_size: Option<u32>,
-    pub etcd_members: Option<u32>,
-    pub failed_attempts: BTreeMap<Effect, FailedAttempts>,
-    /// No deadline counts time before this: a pause, a hold or an absent driver is not lateness.
-    pub clock_from: Timestamp,
 }
 
 #[derive(Clone, Debug)]
@@ -146,7 +169,8 @@ impl Roll {
 
     /// The name of the Node that a machine in progress has had at any time in this roll.
     pub fn former_node(&self, instance: &InstanceId) -> Option<&NodeName> {
-        let marked = self.markers.iter().find(|(_, marked)| marked.instance == *instance);
+        let marked =
+            self.cluster_changes.markers.iter().find(|(_, marked)| marked.instance == *instance);
         let picked =
             || self.groups.iter().find_map(|run| run.machine_run(instance)?.selected.node.as_ref());
         marked.map(|((node, _), _)| &node.name).or_else(picked)
@@ -167,7 +191,7 @@ impl Roll {
     pub fn boots(&self) -> Boots {
         let machine_runs = self.all_machine_runs().map(|(_, machine_run)| machine_run);
         let half = |machine_run: &&MachineRun| {
-            machine_run.reimage.as_ref().is_some_and(Reimage::is_half_done)
+            machine_run.in_place().is_some_and(InPlaceState::is_half_done)
         };
         let record = BootRecord { awaits_reimage: true, ..BootRecord::default() };
         machine_runs
@@ -183,7 +207,7 @@ impl Roll {
             .filter(due)
             .filter(|machine_run| machine_run.is_done())
             .count();
-        let skipped = self.left.len() - self.left_at_start;
+        let skipped = self.skipped.len() - self.baseline.skipped;
         let open =
             |run: &GroupRun| run.waiting().count() + run.machine_runs.iter().filter(due).count();
         let (timings, remaining): (_, usize) = (self.timings(), self.groups.iter().map(open).sum());
@@ -218,11 +242,11 @@ impl Roll {
             self.groups.iter().map(part).filter(|part| !part.machines.is_empty()).collect();
         Selection {
             groups,
-            left: self.left.clone(),
+            left: self.skipped.clone(),
             already_unready: Vec::new(),
             timings: self.timings(),
-            control_plane_size: self.control_plane_size,
-            etcd_members: self.etcd_members,
+            control_plane_size: self.baseline.control_plane_size,
+            etcd_members: self.baseline.etcd_members,
         }
     }
 }

@@ -21,10 +21,10 @@ impl Roll {
             (machine_run.dropped, machine_run.deferring) = (Some("deferred".to_owned()), true)
         });
         for run in &mut self.groups {
-            run.deferred.extend(
-                run.queue.iter().filter(|selected| selected.instance == *instance).cloned(),
+            run.queue.deferred.extend(
+                run.queue.due.iter().filter(|selected| selected.instance == *instance).cloned(),
             );
-            run.queue.retain(|selected| selected.instance != *instance);
+            run.queue.due.retain(|selected| selected.instance != *instance);
         }
     }
 
@@ -33,22 +33,22 @@ impl Roll {
         match remedy {
             Remedy::Defer { instance } => self.defer(instance),
             Remedy::ExtendSoak { instance, by } => {
-                self.with_machine_run(instance, |machine_run| machine_run.soak_extra += *by)
+                self.with_machine_run(instance, |machine_run| machine_run.soak.extra += *by)
             }
             Remedy::EndSoak { instance } => {
                 self.with_machine_run(instance, |machine_run| machine_run.end_soak(now))
             }
             Remedy::WaitLonger { instance } => {
-                self.with_machine_run(instance, |machine_run| machine_run.since = now)
+                self.with_machine_run(instance, |machine_run| machine_run.progress.since = now)
             }
             Remedy::LessSurge { group, surge } => {
-                self.with_group(group, |run| run.surge_cap = Some(*surge))
+                self.with_group(group, |run| run.capacity.surge_cap = Some(*surge))
             }
             Remedy::RollBack { group, template, version, .. } => self.with_group(group, |run| {
-                run.rollback =
+                run.spec.rollback =
                     Some(CloudChange::PointAt { template: template.clone(), version: *version });
             }),
-            _ => self.open_machine_runs().for_each(|machine_run| machine_run.since = now),
+            _ => self.open_machine_runs().for_each(|machine_run| machine_run.progress.since = now),
         }
         if self.hold.is_some() {
             self.clear_hold(now);
@@ -58,12 +58,12 @@ impl Roll {
 
 impl GroupRun {
     pub(super) fn enqueue(&mut self, selected: SelectedMachine) {
-        self.selected.insert(selected.instance.clone());
+        self.machines.selected.insert(selected.instance.clone());
         if selected.unhealthy {
-            self.excused.insert(selected.instance.clone());
-            self.queue.push_front(selected);
+            self.machines.already_failing.insert(selected.instance.clone());
+            self.queue.due.push_front(selected);
         } else {
-            self.queue.push_back(selected);
+            self.queue.due.push_back(selected);
         }
     }
 
@@ -76,22 +76,24 @@ impl GroupRun {
             .into_iter()
             .rev()
         {
-            self.spares.extend(machine_run.replacement);
-            self.queue.push_front(machine_run.selected);
+            self.machines.spares.extend(machine_run.replacement.machine);
+            self.queue.due.push_front(machine_run.selected);
         }
     }
 
     pub(super) fn park(&mut self) {
-        self.parked.splice(..0, self.queue.drain(..).chain(self.deferred.drain(..)));
+        self.queue
+            .parked
+            .splice(..0, self.queue.due.drain(..).chain(self.queue.deferred.drain(..)));
     }
 
     /// After its clean-up, a parked group begins anew with what is left of it.
     pub(super) fn unpark(&mut self) {
-        if !self.parked.is_empty() {
-            self.queue = std::mem::take(&mut self.parked).into();
-            (self.phase, self.review_due, self.dropped) = (GroupPhase::Queued, true, false);
-            self.launched.clear();
-            self.spares.clear();
+        if !self.queue.parked.is_empty() {
+            self.queue.due = std::mem::take(&mut self.queue.parked).into();
+            (self.phase, self.spec.review_due, self.dropped) = (GroupPhase::Queued, true, false);
+            self.machines.launched.clear();
+            self.machines.spares.clear();
         }
     }
 
@@ -102,30 +104,30 @@ impl GroupRun {
         unhealthy: &[InstanceId],
         kept: &[InstanceId],
     ) {
-        self.review_due = false;
+        self.spec.review_due = false;
         if self.selection.spec != *spec {
-            (self.selection.spec, self.caution) = (spec.clone(), None);
-            self.spec_has_changed = true;
+            (self.selection.spec, self.spec.caution) = (spec.clone(), None);
+            self.spec.has_changed = true;
             // A surge machine on the former spec stands in for nobody; its lane begins again.
-            let detached = self.detached.clone();
+            let detached = self.to_undo.detached.clone();
             self.requeue(|machine_run| {
                 let is_moot = kept.contains(machine_run.id())
                     || (machine_run.slot == Slot::Surge && !detached.contains(machine_run.id()));
                 is_moot && !machine_run.is_taken() && machine_run.dropped.is_none()
             });
         }
-        self.queue.retain(|selected| !kept.contains(&selected.instance));
-        self.deferred.retain(|selected| !kept.contains(&selected.instance));
-        self.selected.retain(|id| !kept.contains(id));
+        self.queue.due.retain(|selected| !kept.contains(&selected.instance));
+        self.queue.deferred.retain(|selected| !kept.contains(&selected.instance));
+        self.machines.selected.retain(|id| !kept.contains(id));
         for selected in added {
-            if !self.spares.contains(&selected.instance) {
+            if !self.machines.spares.contains(&selected.instance) {
                 self.enqueue(selected.clone());
             }
         }
         let failing_by_itself: Vec<_> =
             unhealthy.iter().filter(|id| self.reimage_of(id).is_none()).cloned().collect();
-        self.excused.extend(failing_by_itself);
-        for selected in &mut self.queue {
+        self.machines.already_failing.extend(failing_by_itself);
+        for selected in &mut self.queue.due {
             selected.unhealthy = unhealthy.contains(&selected.instance);
         }
     }

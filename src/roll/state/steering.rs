@@ -9,7 +9,7 @@ use crate::{
 impl Roll {
     /// The machines that have dropped out since the start, and can be made due again.
     pub fn returnable(&self) -> impl Iterator<Item = &SkippedMachine> {
-        self.left[self.left_at_start..].iter().filter(|left| {
+        self.skipped[self.baseline.skipped..].iter().filter(|left| {
             let run = self.group(&left.group).filter(|run| run.selection.upgrade.is_none());
             !self.aborting && run.is_some_and(|run| self.is_as_found(run, &left.instance))
         })
@@ -17,30 +17,30 @@ impl Roll {
 
     /// Clean-up passes over a machine that is due, so it must have finished with this one.
     fn is_as_found(&self, run: &GroupRun, id: &InstanceId) -> bool {
-        let is_marked = self.markers.iter().any(|((_, marker), marked)| {
+        let is_marked = self.cluster_changes.markers.iter().any(|((_, marker), marked)| {
             marked.instance == *id && *marker != NodeMarker::SoftTaint
         });
         !is_marked
             && run.reimage_of(id).is_none()
-            && !run.detached.contains(id)
-            && run.deregistered.iter().all(|(other, _)| other != id)
-            && self.intents.values().all(|intent| intent.effect.instance() != Some(id))
+            && !run.to_undo.detached.contains(id)
+            && run.to_undo.deregistered.iter().all(|(other, _)| other != id)
+            && self.writes.intents.values().all(|intent| intent.effect.instance() != Some(id))
     }
 
     pub(super) fn bring_back(&mut self, group: &GroupName, selected: &SelectedMachine) {
-        let skipped = self.left.split_off(self.left_at_start);
-        self.left.extend(skipped.into_iter().filter(|left| left.instance != selected.instance));
+        let skipped = self.skipped.split_off(self.baseline.skipped);
+        self.skipped.extend(skipped.into_iter().filter(|left| left.instance != selected.instance));
         self.with_group(group, |run| {
             if selected.unhealthy {
-                run.excused.insert(selected.instance.clone());
+                run.machines.already_failing.insert(selected.instance.clone());
             }
-            if !run.dropped && (run.phase == GroupPhase::Queued || !run.queue.is_empty()) {
-                return run.queue.push_back(selected.clone());
+            if !run.dropped && (run.phase == GroupPhase::Queued || !run.queue.due.is_empty()) {
+                return run.queue.due.push_back(selected.clone());
             }
             // Its clean-up may have begun, and is not broken off.
-            run.parked.push(selected.clone());
+            run.queue.parked.push(selected.clone());
             if matches!(run.phase, GroupPhase::Done | GroupPhase::Queued) {
-                run.parked.splice(..0, std::mem::take(&mut run.queue));
+                run.queue.parked.splice(..0, std::mem::take(&mut run.queue.due));
                 run.unpark();
             }
         });
@@ -88,7 +88,7 @@ impl Roll {
             (Ok((from, to)), None) => self.groups.swap(from, to),
             (Ok((from, to)), Some(_)) => self.with_group(group, |run| {
                 run.requeue(MachineRun::is_unbegun);
-                run.queue.swap(from, to);
+                run.queue.due.swap(from, to);
             }),
             (Err(_), _) => {}
         }
@@ -102,11 +102,11 @@ impl GroupRun {
             .iter()
             .filter(|machine_run| machine_run.is_unbegun())
             .map(|machine_run| &machine_run.selected)
-            .chain(&self.queue)
+            .chain(&self.queue.due)
     }
 
     pub(super) fn set_surge(&mut self, surge: u32) {
-        (self.selection.surge, self.surge_cap) = (Some(surge), None);
+        (self.selection.surge, self.capacity.surge_cap) = (Some(surge), None);
         // Their slots were given out under the former budget.
         self.requeue(MachineRun::is_unbegun);
     }

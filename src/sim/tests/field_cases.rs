@@ -340,7 +340,7 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
         let roll = paused.unfinished().unwrap();
         assert_eq!(roll.machine_runs().next().unwrap().1.running(), Some(stage));
         assert!(roll.in_flight().concat().contains(in_flight), "{:?}", roll.in_flight());
-        let most = harness.writes("").len() + roll.intents.len();
+        let most = harness.writes("").len() + roll.writes.intents.len();
         pass(3600).await;
         assert!(harness.writes("").len() <= most && session.snapshot().hold().is_none());
         session.send(Command::Resume);

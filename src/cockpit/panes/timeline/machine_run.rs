@@ -15,12 +15,12 @@ use crate::{
 /// Whether the cloud is carrying out an operation for this lane.
 fn awaits_azure(app: &App, machine_run: &MachineRun) -> bool {
     let Some(roll) = app.snapshot.unfinished() else { return false };
-    roll.intents.values().any(|intent| match &intent.effect {
+    roll.writes.intents.values().any(|intent| match &intent.effect {
         Effect::Cloud { group, change } if intent.operation.is_some() => {
             roll.group(&group.name).is_some_and(|run| run.machine_run(machine_run.id()).is_some())
                 && change
                     .instance()
-                    .map_or(machine_run.replacement.is_none(), |id| id == machine_run.id())
+                    .map_or(machine_run.replacement.machine.is_none(), |id| id == machine_run.id())
         }
         _ => false,
     })
@@ -33,17 +33,25 @@ pub fn pieces(
     scale: &Scale,
 ) -> Vec<(Span<'static>, Option<usize>)> {
     let (mut pieces, mut column) = (Vec::new(), 0);
-    let until = |index: usize| machine_run.spans[index].to.unwrap_or(app.now);
-    if machine_run.spans.first().is_some_and(|first| first.from > scale.end()) {
+    let until = |index: usize| machine_run.progress.spans[index].to.unwrap_or(app.now);
+    if machine_run.progress.spans.first().is_some_and(|first| first.from > scale.end()) {
         return vec![(format!("{:1$}later ▸", "", scale.columns).dim(), None)];
     } else if machine_run.result.is_some()
-        && machine_run.spans.last().is_some_and(|last| last.to.is_some_and(|to| to < scale.from))
+        && machine_run
+            .progress
+            .spans
+            .last()
+            .is_some_and(|last| last.to.is_some_and(|to| to < scale.from))
     {
         return vec![(format!("◂ earlier · {}", machine_run.result()).dim(), None)];
     }
     let limit = scale.columns + MARGIN - 2;
-    for (index, span) in
-        machine_run.spans.iter().enumerate().filter(|(index, _)| until(*index) >= scale.from)
+    for (index, span) in machine_run
+        .progress
+        .spans
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| until(*index) >= scale.from)
     {
         if span.from > scale.end() {
             return pieces;
@@ -51,7 +59,7 @@ pub fn pieces(
         let start = scale.column(span.from).max(column);
         pieces.push((if index == 0 { " " } else { "┄" }.repeat(start - column).dim(), None));
         let name = span.stage.to_string();
-        let room = limit.saturating_sub(start + (machine_run.spans.len() - index - 1) * 2);
+        let room = limit.saturating_sub(start + (machine_run.progress.spans.len() - index - 1) * 2);
         let name = if name.len() < room { &name[..] } else { &name[..1] };
         let width = scale.column(until(index)).saturating_sub(start).max(name.len() + 1);
         pieces.push((
@@ -86,7 +94,7 @@ fn outcome(app: &App, machine_run: &MachineRun, gap: usize) -> Span<'static> {
         }
         (None, Some(stage)) => Tone::Prompt.paint(format!(
             "{}◇ {stage}",
-            if machine_run.spans.is_empty() { " " } else { "┄" }.repeat(gap)
+            if machine_run.progress.spans.is_empty() { " " } else { "┄" }.repeat(gap)
         )),
         (None, None) if awaits_azure(app, machine_run) => "▸ Azure".bold(),
         (None, None) => "▸".bold(),

@@ -105,7 +105,12 @@ fn labels(tracks: &[Track], roomy: bool) -> Vec<Line<'static>> {
 fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -> Scale {
     let machine_runs = || shown.iter().filter_map(|track| track.machine_run);
     let end_of = |machine_run: &MachineRun| {
-        machine_run.spans.last().and_then(|last| last.to).filter(|_| machine_run.result.is_some())
+        machine_run
+            .progress
+            .spans
+            .last()
+            .and_then(|last| last.to)
+            .filter(|_| machine_run.result.is_some())
     };
     let latest =
         app.snapshot.roll.as_ref().and_then(|roll| roll.ended).map_or(app.now, |(_, at)| at);
@@ -118,7 +123,7 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
         (None, _) => latest,
     };
     let begins = machine_runs()
-        .filter_map(|machine_run| machine_run.spans.first())
+        .filter_map(|machine_run| machine_run.progress.spans.first())
         .map(|span| span.from)
         .min();
     let started = app.snapshot.roll.as_ref().map_or(end, |roll| roll.started);
@@ -157,7 +162,7 @@ fn line(
         line.push_span(if is_selected { words.reversed() } else { words.dim() });
         return super::clip(line, usize::from(row.width).saturating_sub(1));
     };
-    let chosen = app.stage.min(machine_run.spans.len().saturating_sub(1));
+    let chosen = app.stage.min(machine_run.progress.spans.len().saturating_sub(1));
     for (piece, stage) in machine_run::pieces(app, machine_run, scale) {
         stage.inspect(|stage| {
             app.hit(

@@ -159,7 +159,7 @@ impl<'a> People<'a> {
             None if roll.paused_by.is_some() => Command::Resume,
             None => {
                 let is_extended = |machine_run: &&MachineRun| {
-                    machine_run.soaked.is_none() && !machine_run.soak_extra.is_zero()
+                    machine_run.soak.lasted.is_none() && !machine_run.soak.extra.is_zero()
                 };
                 let Some(machine_run) =
                     roll.machine_runs().map(|(_, machine_run)| machine_run).find(is_extended)

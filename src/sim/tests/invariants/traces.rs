@@ -124,7 +124,7 @@ impl InvariantChecker {
             let was_doubted = account.doubts.last() >= self.destroyed_at.get(id);
             let was_reimaged = roll
                 .all_machine_runs()
-                .any(|(_, machine_run)| machine_run.id() == id && machine_run.reimage.is_some());
+                .any(|(_, machine_run)| machine_run.id() == id && machine_run.in_place().is_some());
             // Others can hide a write whose reply is lost: they remove the machine that it reimaged, or
             // restore the size that it lowered.
             let is_hidden = match was_reimaged {
