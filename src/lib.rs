@@ -9,6 +9,7 @@ mod cockpit;
 mod driver;
 mod duration;
 mod fleet;
+mod groups;
 mod hooks;
 mod journal;
 mod permit;

@@ -98,6 +98,7 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
     file.map(must_be_new).transpose()?;
     let setup = config.connect().await?;
     let (fleet, cluster) = config.read(&setup, &Listing::ALL).await?;
+    let fleet = fleet.complete()?;
     let cannot = |why: String| {
         Failure::new(
             Exit::Failed,

@@ -42,13 +42,25 @@ fn group_table(groups: &[GroupStatus], with_nodes: bool) {
 
 pub async fn status(config: &Config, setup: &Setup) -> Finish {
     let (fleet, cluster) = config.read(setup, &[Listing::Nodes]).await?;
+    for (backend, fault) in &fleet.unread {
+        warn(format!(
+            "The groups of {backend} are not shown, because they cannot be read: {fault}. {}",
+            fault.kind.remedy()
+        ));
+    }
+    let unread: Vec<_> = fleet
+        .unread
+        .iter()
+        .map(|(backend, fault)| json!({"backend": backend.key, "error": fault.to_string()}))
+        .collect();
+    let exit = if unread.is_empty() { Exit::Done } else { Exit::Failed };
     let groups = selected(config, fleet, &cluster)?;
     let location = &setup.location;
     if config.format == Format::Json {
         json(
-            &json!({"cluster": location.cluster, "cloud": location.cloud, "region": location.region, "account": location.account, "context": location.context, "groups": groups}),
+            &json!({"cluster": location.cluster, "cloud": location.cloud, "region": location.region, "account": location.account, "context": location.context, "groups": groups, "unreadBackends": unread}),
         );
-        return Ok(Exit::Done);
+        return Ok(exit);
     }
     say(format!("Cluster {}", describe(location)));
     say("");
@@ -101,7 +113,7 @@ pub async fn status(config: &Config, setup: &Setup) -> Finish {
             warn(format!("note: {}: {note}", group.name));
         }
     }
-    Ok(Exit::Done)
+    Ok(exit)
 }
 
 pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> Finish {
@@ -110,6 +122,7 @@ pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> 
     let (groups, failures) = loop {
         let pass = async {
             let (fleet, cluster) = config.read(setup, &[Listing::Nodes, Listing::Pods]).await?;
+            let fleet = fleet.complete()?;
             let mut failures = roll::validate(&fleet, &cluster);
             roll::excuse_workers(&mut failures, &fleet, flags.max_unready_nodes);
             failures.extend(roll::missing_groups(&fleet, &config.defined_groups));
@@ -209,7 +222,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
         );
     }
     let checks_nodes = |group: &&GroupSelection| {
-        group.role != Role::Bastion && group.upgrade.is_none() && !config.driver_settings.cloud_only
+        group.role != Role::Bastion && !group.is_delegated() && !config.driver_settings.cloud_only
     };
     for part in selection.groups.iter().filter(checks_nodes) {
         let selected = part.machines.iter().filter(|selected| selected.node.is_none());
@@ -261,7 +274,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
             _ => group.summary(&config.driver_settings),
         });
         for selected in &group.machines {
-            let nameless = if group.upgrade.is_some() { "the whole pool" } else { "no Node" };
+            let nameless = if group.is_delegated() { "the whole pool" } else { "no Node" };
             let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
             say(format!(
                 "  {}  {node}  {}{}",

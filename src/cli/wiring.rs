@@ -17,7 +17,8 @@ use crate::{
     cluster::{Access, BOOTS, Cluster, Kube, Listing, StateConfigMaps, read_boots},
     cockpit::Appearance,
     driver::{Setup, TakeOver},
-    fleet::{ClusterView, Fleet, Group, GroupName, Identity, UpdateCriteria},
+    fleet::{ClusterView, Fleet, GroupName, Identity, UpdateCriteria},
+    groups,
     hooks::{Hooks, Webhook},
     journal::{Here, Machines, StateFolder, choose},
     roll::{Amount, DriverSettings, Goal, Mode, RemedyFlag, Scope},
@@ -176,16 +177,16 @@ impl Config {
             .filter_map(|(flag, path)| Some((flag, path.clone()?)))
             .collect(),
         };
-        if let Some(Command::Delete(doomed)) = &cli.command {
-            config.for_cluster(doomed);
+        if let Some(Command::Delete(target)) = &cli.command {
+            config.for_deletion(target);
         }
         config.check().map(|()| config)
     }
 
-    fn for_cluster(&mut self, doomed: &DeleteTarget) {
+    fn for_deletion(&mut self, target: &DeleteTarget) {
         let forced = &mut self.driver_settings.options.forced;
         forced.drain_and_terminate = Some(true);
-        self.scope = match doomed {
+        self.scope = match target {
             DeleteTarget::Instance { instance, surge, .. } => {
                 (forced.max_surge, forced.max_unavailable) =
                     (Some(Amount::Count((*surge).into())), Some(Amount::Count((!surge).into())));
@@ -284,7 +285,7 @@ impl Config {
             Some(kube) => kube.uid().await.map_err(Failure::from)?,
             None => None,
         };
-        let (cloud, mut location) = cloud::connect(&self.target, &nodes).await?;
+        let (login, mut location) = cloud::connect(&self.target, &nodes).await?;
         location.context = context;
         let identity = Identity { account: location.account.clone(), uid };
         // Azure allows ten listings of a set a minute, which watchers and the cluster share.
@@ -293,7 +294,7 @@ impl Config {
         Ok(Setup {
             store: Arc::new(StateFolder::new(&self.state_dir, &location)),
             location,
-            cloud,
+            backends: groups::connect(&login),
             cluster,
             clock: Clock::Wall,
             scope: self.scope.clone(),
@@ -308,7 +309,7 @@ impl Config {
         })
     }
 
-    /// Reads the cluster and the fleet once, and joins them.
+    /// Reads the cluster and the fleet once, and joins them. The caller must handle `Fleet::unread`.
     pub async fn read(
         &self,
         setup: &Setup,
@@ -318,7 +319,8 @@ impl Config {
         let mut fleet = self.fleet(setup).await?;
         view.bind(&fleet);
         fleet.find_control_plane(view.control_plane_nodes());
-        if fleet.groups.iter().any(Group::is_scale_set) {
+        // Boot records are kept only for the groups whose machines can be told by their names.
+        if fleet.groups.iter().any(|group| group.machine_name_prefix.is_some()) {
             view.boots = match &setup.cluster {
                 Some(cluster) => read_boots(cluster.config_map(BOOTS).await?.as_ref()),
                 None => {
@@ -338,16 +340,17 @@ impl Config {
 
     /// Reads the fleet once, and refuses group names that it does not have.
     pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
-        let fleet = setup.cloud.fleet().await?;
+        let fleet = setup.backends.available_fleet().await?;
         let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
         match self.tuned_groups.iter().find(|name| !is_known(name)) {
-            Some(name) => {
+            // The group may belong to a backend that could not be read.
+            Some(name) if fleet.unread.is_empty() => {
                 let known = crate::fleet::list(fleet.groups.iter().map(|group| &group.name), 20);
                 Err(Failure::usage(format!(
                     "the settings name a group {name} that does not exist; the groups are {known}"
                 )))
             }
-            None => Ok(fleet),
+            _ => Ok(fleet),
         }
     }
 }

@@ -1,86 +1,41 @@
-//! Choosing and connecting a cloud adapter. The only place that knows the Cargo features.
+//! Finding out which cloud a cluster runs in, and logging in to it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::Cloud;
 #[cfg(not(feature = "azure"))]
 use super::Resources;
-use crate::fleet::{ClusterLocation, ClusterName, Fault, Node};
+use super::target::{ConnectError, Provider, Target};
+use crate::fleet::{ClusterLocation, Node};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Provider {
-    Aws,
-    Azure,
-}
-
-/// What the operator said. The rest follows from the Nodes and the groups' tags.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(
-    not(all(feature = "aws", feature = "azure")),
-    expect(dead_code, reason = "only adapters read these")
-)]
-pub struct Target {
-    pub provider: Option<Provider>,
-    pub cluster: Option<ClusterName>,
-    pub region: Option<String>,
-    pub profile: Option<String>,
-    pub subscription: Option<String>,
-    pub resource_group: Option<String>,
-    pub arm_endpoint: Option<String>,
-    pub azure_login: Option<AzureLogin>,
-    /// The operator has chosen how often to read, so the adapter does not slow reads down.
-    pub unpaced: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum AzureLogin {
-    Cli,
-    ClientSecret,
-    WorkloadIdentity,
-    ManagedIdentity,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("{0}")]
-    Call(#[from] Fault),
-    /// The operator has to say more, or say something else.
-    #[error("{0}")]
-    Unclear(String),
-    #[error("{0}")]
-    #[cfg_attr(
-        not(any(feature = "aws", feature = "azure")),
-        expect(dead_code, reason = "only adapters look for groups")
-    )]
-    NotFound(String),
-}
-
-#[cfg(any(feature = "aws", feature = "azure"))]
-impl ConnectError {
-    /// Its machines would all seem to have no Node, and so to need no drain.
-    pub(super) fn other_context(cluster: &str) -> Self {
-        Self::Unclear(format!(
-            "no machine of cluster {cluster} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
-        ))
-    }
+/// The login to a cluster's cloud, which all the kinds of group in that cloud share.
+#[derive(Default)]
+pub struct CloudLogin {
+    #[cfg(feature = "aws")]
+    pub aws: Option<Arc<super::aws::AwsCluster>>,
+    #[cfg(feature = "azure")]
+    pub azure: Option<Arc<super::azure::AzureCluster>>,
 }
 
 /// `nodes` is empty when the cluster is not consulted.
 pub async fn connect(
     target: &Target,
     nodes: &[Node],
-) -> Result<(Arc<dyn Cloud>, ClusterLocation), ConnectError> {
+) -> Result<(CloudLogin, ClusterLocation), ConnectError> {
     match target.provider.map_or_else(|| provider_of(nodes), Ok)? {
         #[cfg(feature = "aws")]
-        Provider::Aws => super::aws::connect(target, nodes).await,
+        Provider::Aws => {
+            let (aws, location) = super::aws::connect(target, nodes).await?;
+            Ok((CloudLogin { aws: Some(aws), ..CloudLogin::default() }, location))
+        }
         #[cfg(not(feature = "aws"))]
         Provider::Aws => Err(ConnectError::Unclear(
             "this build has no AWS support; build it with the `aws` feature".to_owned(),
         )),
         #[cfg(feature = "azure")]
-        Provider::Azure => super::azure::connect(target, nodes).await,
+        Provider::Azure => {
+            let (azure, location) = super::azure::connect(target, nodes).await?;
+            Ok((CloudLogin { azure: Some(azure), ..CloudLogin::default() }, location))
+        }
         #[cfg(not(feature = "azure"))]
         Provider::Azure => Err(no_azure()),
     }

@@ -169,9 +169,9 @@ impl Dialog {
             .zip(instance.as_ref())
             .is_some_and(|(run, id)| run.has_terminated(id));
         let (what, effect) = match &instance {
-            _ if roll.group(&group).is_some_and(|run| run.selection.upgrade.is_some()) => (
+            _ if roll.group(&group).is_some_and(|run| run.selection.is_delegated()) => (
                 format!("pool {group}"),
-                "If AKS is upgrading it, that is aborted, and its machines stay on mixed versions.",
+                "If it is being upgraded, that is aborted where possible, and its machines stay on mixed versions.",
             ),
             Some(id) if terminated => (
                 format!("the validation of {id}"),

@@ -155,7 +155,7 @@ impl Driver {
             left.group == *name && only.is_none_or(|id| *id == left.instance)
         };
         let returns = roll.returnable().filter(meant).filter_map(|left| {
-            let group = fleet.value.group(&roll.group(name)?.selection.group.id)?;
+            let group = fleet.group(&roll.group(name)?.selection.group.id)?;
             let (machine, reason) =
                 (group.living(&left.instance)?, format!("brought back by {by}"));
             let selected = SelectedMachine::of(

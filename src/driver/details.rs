@@ -122,10 +122,10 @@ impl Driver {
             }
             (None, None) => Vec::new(),
         };
-        let mut groups = self.world.fleet.iter().flat_map(|fleet| &fleet.value.groups);
+        let mut groups = self.world.fleet.iter().flat_map(|fleet| &fleet.groups);
         let group = groups.find(|group| group.name == subject.group && subject.pod.is_none());
-        let group = group.map(|group| group.reference());
-        let (cloud, inputs) = (self.setup.cloud.clone(), self.inputs.clone());
+        let group = group.map(|group| (group.backend, group.reference()));
+        let (backends, inputs) = (self.setup.backends.clone(), self.inputs.clone());
         let cluster = self.setup.cluster.clone().filter(|_| !involved.is_empty());
         self.tasks.spawn(async move {
             let events = async {
@@ -135,7 +135,10 @@ impl Driver {
                 );
                 Some(lists.await.map(|lists| newest(lists.concat())))
             };
-            let activity = async { Some(cloud.activity(&group?).await.map(newest)) };
+            let activity = async {
+                let (backend, group) = group?;
+                Some(backends.get(backend).ok()?.activity(&group).await.map(newest))
+            };
             let (events, activity) = tokio::join!(events, activity);
             let _ = inputs.send(Input::LogsRead(subject, Logs { events, activity }));
         });

@@ -37,7 +37,7 @@ pub(super) struct Following {
 
 impl Driver {
     fn fleet(&self) -> Option<&Fleet> {
-        self.world.fleet.as_ref().map(|fleet| &fleet.value)
+        self.world.fleet.as_ref()
     }
 
     /// Notes when the lease and the watchers' entries change.

@@ -17,12 +17,7 @@ impl Driver {
     pub(super) fn remedy_flags(&self) -> Result<Vec<Offer>, Refusal> {
         let Some(fleet) = &self.world.fleet else { return Ok(Vec::new()) };
         let offer = |remedy_flag| {
-            Offer::for_flag(
-                remedy_flag,
-                &fleet.value,
-                &self.world.cluster,
-                &self.setup.driver_settings,
-            )
+            Offer::for_flag(remedy_flag, fleet, &self.world.cluster, &self.setup.driver_settings)
         };
         self.setup
             .remedy_flags
@@ -58,7 +53,7 @@ impl Driver {
         }
         let mut survey = ForecastInputs {
             timings: selection.timings.clone(),
-            fleet: fleet.value.clone(),
+            fleet: fleet.clone(),
             cluster: self.world.cluster.clone(),
             quotas: BTreeMap::new(),
             access: Ok(()),
@@ -69,8 +64,8 @@ impl Driver {
             driver_settings,
             grants,
         };
-        let (cloud, cluster, inputs) =
-            (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
+        let (backends, cluster, inputs) =
+            (self.setup.backends.clone(), self.setup.cluster.clone(), self.inputs.clone());
         self.forecasting = true;
         self.tasks.spawn(async move {
             let groups = survey
@@ -78,9 +73,13 @@ impl Driver {
                 .groups
                 .iter()
                 .filter_map(|part| survey.fleet.group(&part.group.id));
-            let reads: Vec<_> = groups
-                .map(|group| async { (group.id.clone(), cloud.quotas(group).await) })
-                .collect();
+            let reads: Vec<_> =
+                groups
+                    .filter_map(|group| Some((group, backends.get(group.backend).ok()?)))
+                    .map(|(group, backend)| async move {
+                        (group.id.clone(), backend.quotas(group).await)
+                    })
+                    .collect();
             survey.quotas = stream::iter(reads).buffered(ABREAST).collect().await;
             if let Some(cluster) = cluster.filter(|_| !survey.selection.groups.is_empty()) {
                 survey.access = cluster.check_access().await;

@@ -34,9 +34,9 @@ pub use steer::{PauseResult, set_paused, shared_roll};
 
 use crate::{
     clock::Clock,
-    cloud::{self, Cloud},
     cluster::{self, Cluster},
     fleet::{ClusterLocation, GroupName, InstanceId},
+    groups::Backends,
     hooks::Hooks,
     journal::JournalStore,
     roll::{
@@ -48,7 +48,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Setup {
     pub location: ClusterLocation,
-    pub cloud: Arc<dyn Cloud>,
+    pub backends: Backends,
     /// `None` with `--cloudonly`.
     pub cluster: Option<Arc<dyn Cluster>>,
     pub store: Arc<dyn JournalStore>,
@@ -146,7 +146,7 @@ pub struct Handle {
 impl Handle {
     pub fn spawn(mut setup: Setup) -> Self {
         if setup.read_only {
-            setup.cloud = Arc::new(cloud::ReadOnly(setup.cloud));
+            setup.backends = setup.backends.read_only();
             setup.cluster = setup.cluster.map(|inner| Arc::new(cluster::ReadOnly(inner)) as _);
         }
         let (commands, orders) = mpsc::unbounded_channel();

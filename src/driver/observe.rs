@@ -8,7 +8,7 @@ use super::state::{Control, Driver, Input};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
-        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Fleet, Group, GroupRef, HookResult,
+        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Group, GroupRef, HookResult,
         Inspection, Poll, Reading, Role, Source, span,
     },
     journal::{Log, is_copy},
@@ -23,7 +23,7 @@ const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) enum ReadResult {
-    Fleet(Fleet),
+    Groups(Vec<Group>),
     Machine(Box<Inspection>),
     Watches,
     Balancers(Vec<BalancerHealth>),
@@ -33,11 +33,11 @@ pub(super) enum ReadResult {
 
 fn source_of(read_request: &ReadRequest) -> Source {
     match read_request {
-        ReadRequest::Fleet => Source::Cloud,
+        ReadRequest::Groups(backend) => Source::Groups(*backend),
         ReadRequest::Machine(_) | ReadRequest::Hook(..) => Source::Inspection,
         ReadRequest::Watches => Source::Watches,
-        ReadRequest::Balancers(_) => Source::Balancers,
-        ReadRequest::Operation(..) => Source::Operation,
+        ReadRequest::Balancers(backend, _) => Source::Balancers(*backend),
+        ReadRequest::Operation(backend, ..) => Source::Operation(*backend),
     }
 }
 
@@ -87,14 +87,23 @@ impl Driver {
         true
     }
 
+    fn unselect_departed_machines(&mut self) {
+        if !self.choice.marked.is_empty() {
+            let groups = self.world.fleet.iter().flat_map(|fleet| &fleet.groups);
+            let living: BTreeSet<_> =
+                groups.flat_map(Group::all_living).map(|each| &each.id).collect();
+            self.choice.marked.retain(|id| living.contains(id));
+        }
+    }
+
     fn rolling_groups(&self) -> Vec<(GroupRef, Role)> {
         let runs = self.unfinished().into_iter().flat_map(|roll| &roll.groups);
         runs.map(|run| (run.selection.group.clone(), run.selection.role)).collect()
     }
 
-    pub(super) fn poll_cloud(&mut self) {
+    pub(super) fn poll_backends(&mut self) {
         let moving = self.unfinished().is_some() && !self.waits.is_empty();
-        let groups = self.world.fleet.iter().flat_map(|fleet| &fleet.value.groups);
+        let groups = self.world.fleet.iter().flat_map(|fleet| &fleet.groups);
         let thousands = groups.map(|group| group.instances.len()).sum::<usize>() / 1000;
         let slowdown = match self.unfinished() {
             _ if moving => 1,
@@ -103,10 +112,12 @@ impl Driver {
             None => IDLE_SLOWDOWN * (1 + thousands.min(9) as i32),
         };
         let interval = self.setup.poll_interval * slowdown;
-        let failing = self.world.source_errors.contains_key(&Source::Cloud);
-        match self.world.fleet.as_ref().map(|fleet| fleet.at + interval) {
-            Some(due) if !failing && self.setup.clock.now() < due => self.wake_by(due),
-            _ => self.start_read(ReadRequest::Fleet),
+        for backend in self.setup.backends.ids() {
+            let is_failing = self.world.source_errors.contains_key(&Source::Groups(backend));
+            match self.world.group_reads.get(&backend).map(|read| read.at + interval) {
+                Some(due) if !is_failing && self.setup.clock.now() < due => self.wake_by(due),
+                _ => self.start_read(ReadRequest::Groups(backend)),
+            }
         }
     }
 
@@ -122,41 +133,51 @@ impl Driver {
         if !self.reads_in_progress.insert(read_request.clone()) {
             return;
         }
-        let machine = if let ReadRequest::Machine(id) = &read_request {
+        let node = if let ReadRequest::Machine(id) = &read_request {
             let former = self.unfinished().and_then(|roll| roll.former_node(id)).cloned();
-            let node = self.world.cluster.node_of(id).map(|node| node.name.clone());
-            Some(Machine { id: id.clone(), node: node.or(former) })
+            self.world.cluster.node_of(id).map(|node| node.name.clone()).or(former)
         } else {
             None
         };
-        let (cloud, cluster, inputs) =
-            (self.setup.cloud.clone(), self.setup.cluster.clone(), self.inputs.clone());
-        let hook = if let ReadRequest::Hook(id, name) = &read_request {
-            Some((self.setup.hooks.clone(), self.facts(id, name)))
-        } else {
-            None
+        let (backends, cluster, inputs) =
+            (self.setup.backends.clone(), self.setup.cluster.clone(), self.inputs.clone());
+        let hooks = self.setup.hooks.clone();
+        let facts = match &read_request {
+            ReadRequest::Hook(id, name) => self.facts(id, name),
+            _ => Vec::new(),
         };
         let (epoch, after) = (self.epoch, self.log.as_ref().map_or(0, |log| log.roll().seq));
         let began = self.setup.clock.now();
         self.tasks.spawn(async move {
-            let result = match (&read_request, cluster.as_ref().zip(machine), hook) {
-                (ReadRequest::Watches, ..) if let Some(cluster) = &cluster => {
-                    cluster.confirm_watches().await.map(|()| ReadResult::Watches)
-                }
-                (ReadRequest::Hook(_, name), _, Some((hooks, facts))) => {
-                    Ok(ReadResult::Hook(hooks.run(name, facts).await))
-                }
-                (_, Some((cluster, machine)), _) => {
-                    cluster.inspect(&machine).await.map(|seen| ReadResult::Machine(Box::new(seen)))
-                }
-                (ReadRequest::Balancers(group), ..) => {
-                    cloud.balancers(group).await.map(ReadResult::Balancers)
-                }
-                (ReadRequest::Operation(_, operation), ..) => {
-                    cloud.poll(operation).await.map(ReadResult::Operation)
-                }
-                _ => cloud.fleet().await.map(ReadResult::Fleet),
+            let read = async {
+                let cluster = || {
+                    cluster.as_deref().ok_or_else(|| {
+                        Fault::new(
+                            FaultKind::Rejected,
+                            "--cloudonly reads nothing from the cluster",
+                        )
+                    })
+                };
+                Ok(match &read_request {
+                    ReadRequest::Groups(backend) => {
+                        ReadResult::Groups(backends.get(*backend)?.groups().await?)
+                    }
+                    ReadRequest::Balancers(backend, group) => {
+                        ReadResult::Balancers(backends.get(*backend)?.balancers(group).await?)
+                    }
+                    ReadRequest::Operation(backend, _, operation) => {
+                        ReadResult::Operation(backends.get(*backend)?.poll(operation).await?)
+                    }
+                    ReadRequest::Machine(id) => ReadResult::Machine(Box::new(
+                        cluster()?.inspect(&Machine { id: id.clone(), node }).await?,
+                    )),
+                    ReadRequest::Watches => {
+                        cluster()?.confirm_watches().await.map(|()| ReadResult::Watches)?
+                    }
+                    ReadRequest::Hook(_, name) => ReadResult::Hook(hooks.run(name, facts).await),
+                })
             };
+            let result = read.await;
             let _ = inputs.send(Input::ReadEnded {
                 read_request,
                 epoch,
@@ -224,17 +245,11 @@ impl Driver {
             self.not_before.insert(read_request.clone(), at + self.setup.poll_interval);
         }
         match (read_request, seen) {
-            (_, ReadResult::Fleet(value)) => {
-                if !self.choice.marked.is_empty() {
-                    let living = value.groups.iter().flat_map(Group::all_living);
-                    let living: BTreeSet<_> = living.map(|each| &each.id).collect();
-                    self.choice.marked.retain(|id| living.contains(id));
-                }
-                if self
-                    .world
-                    .read_fleet(Reading { value, began, at, after }, &self.rolling_groups())
-                {
+            (ReadRequest::Groups(backend), ReadResult::Groups(groups)) => {
+                let read = Reading { value: backend, began, at, after };
+                if self.world.update_groups(read, groups, &self.rolling_groups()) {
                     self.survey = None;
+                    self.unselect_departed_machines();
                 }
             }
             (_, ReadResult::Watches) => {
@@ -244,10 +259,10 @@ impl Driver {
                 self.world.inspections.retain(|_, old| at.duration_since(old.at) < LONGEST_BACKOFF);
                 self.world.inspections.insert(id, Reading { value: *value, began, at, after });
             }
-            (ReadRequest::Balancers(group), ReadResult::Balancers(value)) => {
+            (ReadRequest::Balancers(_, group), ReadResult::Balancers(value)) => {
                 self.world.balancers.insert(group.id, Reading { value, began, at, after });
             }
-            (ReadRequest::Operation(intent, _), ReadResult::Operation(mut value)) => {
+            (ReadRequest::Operation(_, intent, _), ReadResult::Operation(mut value)) => {
                 if let Poll::Running(next) = &mut value {
                     next.retry_after =
                         next.retry_after.max(self.setup.poll_interval.min(OPERATION_POLLS_APART));
@@ -279,8 +294,6 @@ impl Driver {
         if let Some(log) = self.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
             self.world.cluster.boots = log.roll().boots();
         }
-        if let Some(fleet) = &mut self.world.fleet {
-            fleet.after = 0;
-        }
+        self.world.group_reads.values_mut().for_each(|read| read.after = 0);
     }
 }

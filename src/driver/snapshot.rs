@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     cluster::Holder,
-    fleet::{ClusterLocation, GroupStatus, Person, Source, SourceError, UpdateCriteria, survey},
+    fleet::{
+        BackendId, ClusterLocation, GroupStatus, Person, Source, SourceError, UpdateCriteria,
+        survey,
+    },
     roll::{
         Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Roll, Selection,
         SelectionError, Wait, approvals, offers,
@@ -25,7 +28,8 @@ pub struct Snapshot {
     pub groups: Arc<Vec<GroupStatus>>,
     /// When the least recent source was last heard from.
     pub data_time: Option<Timestamp>,
-    pub cloud_time: Option<Timestamp>,
+    /// Each backend, and when its groups were last read.
+    pub backends: Vec<(BackendId, Option<Timestamp>)>,
     /// Sources that have not been read yet, or may not be.
     pub unknown: Vec<Source>,
     pub source_errors: Vec<(Source, SourceError)>,
@@ -100,8 +104,17 @@ pub struct ControlRequest {
 }
 
 impl Snapshot {
+    /// True if the cluster's data is failing, or that of every backend. While only some backends
+    /// fail, the groups of the others can still be rolled.
     pub fn is_stale(&self) -> bool {
-        self.source_errors.iter().any(|(source, _)| !source.is_on_demand())
+        let failing = self
+            .source_errors
+            .iter()
+            .map(|(source, _)| source)
+            .filter(|source| !source.is_on_demand());
+        let (backends, others): (Vec<&Source>, Vec<_>) =
+            failing.partition(|source| matches!(source, Source::Groups(_)));
+        !others.is_empty() || (!backends.is_empty() && backends.len() >= self.backends.len())
     }
 
     pub fn unfinished(&self) -> Option<&Roll> {
@@ -113,7 +126,7 @@ impl Driver {
     pub(super) fn preview(&self) -> Option<Result<Preview, SelectionError>> {
         let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
         let selection = Selection::make(
-            &fleet.value,
+            fleet,
             &self.world.cluster,
             &self.setup.scope,
             &self.setup.driver_settings,
@@ -138,7 +151,7 @@ impl Driver {
         let Some((roll, fleet)) = self.unfinished().zip(self.world.fleet.as_ref()) else {
             return Vec::new();
         };
-        offers(roll, &fleet.value, &self.world.cluster, self.setup.clock.now())
+        offers(roll, fleet, &self.world.cluster, self.setup.clock.now())
     }
 
     pub(super) fn snapshot(&mut self) -> Snapshot {
@@ -148,7 +161,7 @@ impl Driver {
             let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).criteria;
             let criteria =
                 UpdateCriteria { force: asked.force && !self.has_seen_roll, ..asked.clone() };
-            self.survey = Some(Arc::new(survey(&fleet.value, &self.world.cluster, &criteria)));
+            self.survey = Some(Arc::new(survey(fleet, &self.world.cluster, &criteria)));
         }
         let unfinished = self.unfinished();
         let shown = self.log.as_ref().filter(|_| self.has_seen_roll);
@@ -167,18 +180,23 @@ impl Driver {
             (Control::Watching, _) => LeaseState::Vacant,
         };
 
-        let heard = self.world.fleet.as_ref().map(|fleet| fleet.at);
+        let read_at = |backend: &BackendId| {
+            (*backend, self.world.group_reads.get(backend).map(|read| read.at))
+        };
         Snapshot {
             location: self.setup.location.clone(),
             loaded: self.following.is_open
                 && self.world.fleet.is_some()
                 && self.world.unread.is_empty(),
             groups: self.survey.clone().unwrap_or_default(),
-            data_time: heard
-                .into_iter()
+            data_time: self
+                .world
+                .group_reads
+                .values()
+                .map(|read| read.at)
                 .chain(self.world.source_errors.values().map(|problem| problem.since))
                 .min(),
-            cloud_time: heard,
+            backends: self.world.backends().iter().map(read_at).collect(),
             unknown: self.world.unread.union(&self.world.cluster.unreadable).copied().collect(),
             source_errors: self
                 .world

@@ -114,8 +114,8 @@ impl Driver {
             ..Snapshot::default()
         };
         Self {
+            world: World::new(setup.backends.ids(), unread),
             setup,
-            world: World { unread, ..World::default() },
             config_maps: BTreeMap::new(),
             config_maps_changed: false,
             following: Following::default(),
@@ -296,7 +296,7 @@ impl Driver {
             self.follow();
             self.evaluate_as_watcher();
         }
-        self.poll_cloud();
+        self.poll_backends();
         self.refresh_details();
     }
 

@@ -82,7 +82,7 @@ impl Setup {
         // The fleet takes many calls to read, and most journals show their owner without it.
         let mut chosen = choose(&*self.store, here)?;
         if chosen.needs_machines {
-            let fleet = self.cloud.fleet().await?;
+            let fleet = self.backends.fleet().await?;
             chosen = choose(&*self.store, Here { machines: Machines::Fleet(&fleet), ..here })?;
         }
         if !self.read_only {

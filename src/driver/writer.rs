@@ -279,7 +279,12 @@ impl Driver {
             else {
                 continue;
             };
-            let (cloud, cluster) = (self.setup.cloud.clone(), self.setup.cluster.clone());
+            let backend = if let Effect::Group { group, .. } = &effect {
+                self.world.backend_of(group)
+            } else {
+                None
+            };
+            let (backends, cluster) = (self.setup.backends.clone(), self.setup.cluster.clone());
             let (inputs, epoch) = (self.inputs.clone(), self.epoch);
             let withdrawn = Arc::new(AtomicBool::new(false));
             let flag = withdrawn.clone();
@@ -292,8 +297,14 @@ impl Driver {
             }
             let task = self.tasks.spawn(async move {
                 let result = match (&effect, cluster) {
-                    (Effect::Cloud { group, change }, _) => {
-                        cloud.change(&permit, group, change).await
+                    (Effect::Group { group, change }, _) => {
+                        match backend.map(|id| backends.get(id)) {
+                            Some(Ok(backend)) => backend.change(&permit, group, change).await,
+                            _ => Err(Fault::new(
+                                FaultKind::Rejected,
+                                "the group's backend is not connected",
+                            )),
+                        }
                     }
                     (Effect::Cluster { change, .. }, Some(cluster)) => {
                         cluster.change(&permit, change).await

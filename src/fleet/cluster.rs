@@ -158,7 +158,7 @@ impl ClusterView {
 
     /// Matches the Nodes to these machines, and to no others from now on.
     pub fn bind(&mut self, fleet: &Fleet) {
-        let matcher = Matcher::of(fleet);
+        let matcher = Matcher::of(fleet.instances().map(|(_, machine)| machine));
         if matcher != *self.matcher {
             let moved = self.nodes().filter(|node| matcher.machine_of(node) != node.instance);
             let moved: Vec<_> = moved.cloned().collect();
@@ -182,6 +182,11 @@ impl ClusterView {
             Some(name) => NodeMatch::Uncertain(Doubt::NodeDeleted(name.clone())),
             None => self.matcher.node_among(&machine.id, self.nodes()),
         }
+    }
+
+    /// The Nodes of the group's members.
+    pub fn nodes_of(&self, group: &super::Group) -> Vec<&Node> {
+        group.members().filter_map(|each| self.node_of(&each.id)).collect()
     }
 
     pub fn control_plane_nodes(&self) -> impl Iterator<Item = &Node> {

@@ -5,80 +5,25 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Balancer, CloudGroupId, Fault, GroupName, InstanceId, Node, Pool};
+use super::{
+    BackendId, Balancer, Capabilities, CloudGroupId, Fault, GroupKind, GroupName, Instance,
+    InstanceId, Pool, Process, Template,
+};
 
-/// Every group of one cluster.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Fleet {
-    pub groups: Vec<Group>,
-}
-
-impl Fleet {
-    /// Two groups with one name tag are told apart by their cloud names.
-    pub fn of(mut groups: Vec<Group>) -> Self {
-        let names: Vec<_> = groups.iter().map(|group| group.name.clone()).collect();
-        for group in &mut groups {
-            if names.iter().filter(|name| **name == group.name).count() > 1 {
-                group.name = group.id.as_ref().into();
-            }
-        }
-        Self { groups }
-    }
-
-    /// Only kOps and Cluster API tag a group with its role, so a control-plane Node counts as well.
-    pub fn find_control_plane<'a>(&mut self, nodes: impl Iterator<Item = &'a Node>) {
-        for id in nodes.filter_map(|node| node.instance.as_ref()) {
-            let hosts = self
-                .groups
-                .iter_mut()
-                .filter(|group| group.role == Role::Node && group.instance(id).is_some());
-            hosts.for_each(|group| group.role = Role::ControlPlane);
-        }
-    }
-
-    /// A name changes when a second group gets the same name tag, and a roll must not follow that.
-    pub fn keep_identities(&mut self, rolling: &[(GroupRef, Role)]) {
-        for group in &mut self.groups {
-            match rolling.iter().find(|(known, _)| known.id == group.id) {
-                Some((known, role)) => {
-                    group.name = known.name.clone();
-                    if *role == Role::ControlPlane {
-                        group.role = *role;
-                    }
-                }
-                None if rolling.iter().any(|(known, _)| known.name == group.name) => {
-                    group.name = group.id.as_ref().into()
-                }
-                None => {}
-            }
-        }
-    }
-
-    pub fn control_plane(&self) -> impl Iterator<Item = &Group> {
-        self.groups.iter().filter(|group| group.role == Role::ControlPlane)
-    }
-
-    /// The machines that the control plane has, and those that the cloud still owes it.
-    pub fn control_plane_size(&self) -> u32 {
-        self.control_plane().map(|group| group.members().count() as u32 + group.shortfall()).sum()
-    }
-
-    pub fn group(&self, id: &CloudGroupId) -> Option<&Group> {
-        self.groups.iter().find(|group| group.id == *id)
-    }
-
-    pub fn instances(&self) -> impl Iterator<Item = (&Group, &Instance)> {
-        self.groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub name: GroupName,
     pub id: CloudGroupId,
+    /// The last part of `id`, where people also call the group by that.
+    pub short_id: Option<String>,
+    /// What its machines' names begin with, where the rest of a name is only letters and digits.
+    pub machine_name_prefix: Option<String>,
     pub role: Role,
+    pub backend: BackendId,
     pub kind: GroupKind,
-    /// Sizes are capacity units, which are machines unless the group weighs them.
+    pub capabilities: Capabilities,
+    /// Sizes are in capacity units. A unit is one machine, unless the group gives machines weights.
+    /// A group with no target size reports its present capacity as all three.
     pub min: u32,
     pub target: u32,
     pub max: u32,
@@ -89,7 +34,7 @@ pub struct Group {
     pub manager: Option<Manager>,
     /// Set when it could not be read whether another controller is rolling the group.
     pub manager_unknown: Option<Fault>,
-    /// Set when AKS owns the group and its pool could be read.
+    /// Set if the group supports `Method::Delegated`, and its controller could be read.
     pub pool: Option<Pool>,
     /// Something else sets the size, so no machine may be added or removed.
     pub external_replicas: bool,
@@ -108,30 +53,47 @@ pub struct Group {
     pub instances: Vec<Instance>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum GroupKind {
-    #[default]
-    AutoScaling,
-    Uniform,
-    Flexible,
-    /// An AKS pool with no scale set.
-    VirtualMachines,
-}
-
 impl Group {
-    /// A scale set has no limits of its own, and replaces no machine that is deleted.
-    pub fn is_scale_set(&self) -> bool {
-        self.kind != GroupKind::AutoScaling
+    /// A group with no machines and an unknown role, which a roll refuses. For simulations and tests:
+    /// a backend lists every field, so that it cannot forget one.
+    pub fn empty(backend: BackendId, kind: GroupKind, capabilities: Capabilities) -> Self {
+        Self {
+            backend,
+            kind,
+            capabilities,
+            name: GroupName::default(),
+            id: CloudGroupId::default(),
+            short_id: None,
+            machine_name_prefix: None,
+            role: Role::Unknown,
+            min: 0,
+            target: 0,
+            max: 0,
+            spec: Spec::default(),
+            template: None,
+            zones: Vec::new(),
+            manager: None,
+            manager_unknown: None,
+            pool: None,
+            external_replicas: false,
+            busy: false,
+            deletion_delay: jiff::SignedDuration::ZERO,
+            notes: Vec::new(),
+            suspended: BTreeSet::new(),
+            balancers: Vec::new(),
+            launch_failure: None,
+            unread: Vec::new(),
+            instances: Vec::new(),
+        }
     }
 
-    /// The least target that the cloud accepts.
+    /// The lowest target size that the group accepts.
     pub fn floor(&self) -> u32 {
-        if self.is_scale_set() { 0 } else { self.min }
+        if self.capabilities.has_limits() { self.min } else { 0 }
     }
 
     pub fn reference(&self) -> GroupRef {
-        GroupRef { name: self.name.clone(), id: self.id.clone() }
+        GroupRef { name: self.name.clone(), id: self.id.clone(), backend: self.backend.stored() }
     }
 
     pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
@@ -147,15 +109,10 @@ impl Group {
         self.instances.iter().filter(|instance| instance.lifecycle.is_living())
     }
 
-    /// A scale set's ID is its resource group and this.
-    pub fn set_name(&self) -> Option<&str> {
-        self.id.as_ref().rsplit('/').next().filter(|_| self.is_scale_set())
-    }
-
-    /// Whether a machine that the cloud no longer lists was this scale set's, as its name tells.
+    /// True for a machine that the backend no longer lists, if its name shows that it was in this group.
     pub fn once_had(&self, id: &InstanceId) -> bool {
-        let names = id.name().rsplit_once('_').zip(self.set_name());
-        names.is_some_and(|((set, _), own)| set.eq_ignore_ascii_case(own))
+        let prefix = id.name().trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+        self.machine_name_prefix.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(prefix))
             && self.instance(id).is_none()
     }
 
@@ -186,6 +143,9 @@ impl Group {
 pub struct GroupRef {
     pub name: GroupName,
     pub id: CloudGroupId,
+    /// The key of its backend. `None` for the backends that existed in format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
 }
 
 /// Ordered as groups are rolled.
@@ -246,23 +206,6 @@ pub struct Spec {
     pub label: String,
 }
 
-/// What a group launches from, where that is an object of its own.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Template {
-    LaunchTemplate(String),
-    LaunchConfiguration(String),
-}
-
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::LaunchTemplate(id) => write!(f, "launch template {id}"),
-            Self::LaunchConfiguration(name) => write!(f, "launch configuration {name}"),
-        }
-    }
-}
-
 /// Another controller that rolls a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Manager {
@@ -286,126 +229,10 @@ impl fmt::Display for Manager {
     }
 }
 
-/// The automatic processes of a group that matter to a roll.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Process {
-    Launch,
-    Terminate,
-    AddToLoadBalancer,
-    #[serde(rename = "AZRebalance")]
-    ZoneRebalance,
-}
-
-impl Process {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Launch => "Launch",
-            Self::Terminate => "Terminate",
-            Self::AddToLoadBalancer => "AddToLoadBalancer",
-            Self::ZoneRebalance => "AZRebalance",
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaunchFailure {
     pub at: Timestamp,
     pub message: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Instance {
-    pub id: InstanceId,
-    pub lifecycle: Lifecycle,
-    /// The cloud's own word for `lifecycle`.
-    pub state: String,
-    pub drift: Drift,
-    /// How it differs from the group's spec, field by field.
-    pub differences: Vec<String>,
-    pub origin: Option<Origin>,
-    pub machine_type: Option<String>,
-    pub private_ip: Option<String>,
-    pub zone: String,
-    pub weight: u32,
-    pub protection: Protection,
-    /// Azure's `latestModelApplied`, which says nothing about the disk.
-    pub model_applied: bool,
-    pub created: Option<jiff::Timestamp>,
-    /// Azure is carrying out an operation on it.
-    pub busy: bool,
-    /// The cloud says that it is stopped.
-    pub powered_off: bool,
-    /// In lower case. Set where a Node's provider ID names a place and not a machine.
-    pub provider_id: Option<String>,
-    pub host_name: Option<String>,
-}
-
-/// Whether someone has protected a machine from scale-in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protection {
-    #[default]
-    Off,
-    On,
-    Unknown,
-}
-
-impl From<Option<bool>> for Protection {
-    fn from(protected: Option<bool>) -> Self {
-        protected.map_or(Self::Unknown, |on| if on { Self::On } else { Self::Off })
-    }
-}
-
-/// What an outdated machine was launched from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub label: String,
-    pub rollback: Rollback,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rollback {
-    /// The group can be pointed at it again.
-    Possible(Template, Option<i64>),
-    Deleted,
-    /// Only whoever owns the group's definition can restore it.
-    OnlyByOwner,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lifecycle {
-    Pending,
-    #[default]
-    InService,
-    /// Its provisioning failed. It may be running all the same.
-    Failed,
-    Standby,
-    Warm,
-    /// Running, but cut loose from its group by a surge.
-    Detached,
-    /// On its way out but still running, as under a lifecycle hook.
-    Leaving,
-    Terminating,
-    /// A state that this version does not know.
-    Other,
-}
-
-impl Lifecycle {
-    pub fn is_member(self) -> bool {
-        matches!(self, Self::Pending | Self::InService | Self::Failed | Self::Other)
-    }
-
-    pub fn is_living(self) -> bool {
-        !matches!(self, Self::Leaving | Self::Terminating)
-    }
-}
-
-/// Whether a machine runs what its group launches now.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Drift {
-    #[default]
-    UpToDate,
-    Outdated(String),
-    Unknown(String),
 }
 
 #[cfg(test)]

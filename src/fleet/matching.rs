@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fleet, Instance, InstanceId, Lifecycle, Node, NodeName};
+use super::{Instance, InstanceId, Lifecycle, Node, NodeName};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeMatch<'a> {
@@ -34,15 +34,20 @@ pub enum Doubt {
 }
 
 /// What a provider ID says about a Node's machine.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum ProviderId {
     Ec2(InstanceId),
     /// Subscription, resource group and name. Azure reuses them, so they are no identity.
     Azure(String),
     /// The Node runs on no machine that a group could have.
     NoMachine,
-    /// Missing, or written by a distribution such as k3s.
-    Unknown,
+    /// Any other form, in lower case. It names a machine only if a backend reports IDs with that scheme,
+    /// because a distribution such as k3s writes its own.
+    Other {
+        scheme: String,
+        path: String,
+    },
+    Missing,
 }
 
 impl ProviderId {
@@ -64,7 +69,7 @@ impl ProviderId {
                     ["subscriptions", "resourcegroups"].map(|word| after(word).unwrap_or_default());
                 Self::Azure(format!("{subscription}/{group}/{name}"))
             }
-            _ => Self::Unknown,
+            _ => Self::Other { scheme: scheme.to_owned(), path: parts.join("/") },
         }
     }
 
@@ -74,7 +79,7 @@ impl ProviderId {
             None if node.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet") => {
                 Self::NoMachine
             }
-            None => Self::Unknown,
+            None => Self::Missing,
         }
     }
 }
@@ -122,22 +127,25 @@ impl Instance {
 pub struct Matcher {
     machines: BTreeSet<InstanceId>,
     terminating: BTreeSet<InstanceId>,
-    azure: BTreeMap<String, InstanceId>,
+    by_provider_id: BTreeMap<ProviderId, InstanceId>,
+    /// The schemes of the `Other` provider IDs among them.
+    schemes: BTreeSet<String>,
     aliases: BTreeMap<String, Vec<InstanceId>>,
 }
 
 impl Matcher {
-    pub fn of(fleet: &Fleet) -> Self {
+    pub fn of<'a>(machines: impl IntoIterator<Item = &'a Instance>) -> Self {
         let mut matcher = Self::default();
-        for (_, machine) in fleet.instances() {
+        for machine in machines {
             matcher.machines.insert(machine.id.clone());
             if machine.lifecycle == Lifecycle::Terminating {
                 matcher.terminating.insert(machine.id.clone());
             }
-            if let Some(ProviderId::Azure(place)) =
-                machine.provider_id.as_deref().map(ProviderId::parse)
-            {
-                matcher.azure.insert(place, machine.id.clone());
+            if let Some(id) = machine.provider_id.as_deref().map(ProviderId::parse) {
+                if let ProviderId::Other { scheme, .. } = &id {
+                    matcher.schemes.insert(scheme.clone());
+                }
+                matcher.by_provider_id.insert(id, machine.id.clone());
             }
             for alias in machine.aliases() {
                 matcher.aliases.entry(alias).or_default().push(machine.id.clone());
@@ -152,14 +160,24 @@ impl Matcher {
 
     /// A provider ID that names a machine decides. Otherwise address and name must agree on one.
     pub fn machine_of(&self, node: &Node) -> Option<InstanceId> {
-        match ProviderId::of(node) {
-            ProviderId::Ec2(id) => Some(id),
-            ProviderId::Azure(place) => self.azure.get(&place).cloned(),
-            ProviderId::NoMachine => None,
-            ProviderId::Unknown => {
+        let id = ProviderId::of(node);
+        match (self.by_provider_id.get(&id), id) {
+            (Some(machine), _) => Some(machine.clone()),
+            (None, ProviderId::Ec2(machine)) => Some(machine),
+            (None, id) if self.understands(&id) => None,
+            (None, _) => {
                 let fitting = self.by_alias(node);
                 fitting.first().filter(|_| fitting.len() == 1).map(|id| (*id).clone())
             }
+        }
+    }
+
+    /// True if the provider ID alone says whether the Node runs on one of the fleet's machines.
+    fn understands(&self, id: &ProviderId) -> bool {
+        match id {
+            ProviderId::Other { scheme, .. } => self.schemes.contains(scheme),
+            ProviderId::Missing => false,
+            ProviderId::Ec2(_) | ProviderId::Azure(_) | ProviderId::NoMachine => true,
         }
     }
 
@@ -182,9 +200,7 @@ impl Matcher {
                 Some(machine) if self.machines.contains(&machine) => is_our_cluster = true,
                 // A kubelet adopts a dead machine's Node of the same name, and leaves its provider ID.
                 _ if self.by_alias(node).contains(id) => disputed = Some(node.name.clone()),
-                _ if ProviderId::of(node) == ProviderId::Unknown => {
-                    unknown = Some(node.name.clone())
-                }
+                _ if !self.understands(&ProviderId::of(node)) => unknown = Some(node.name.clone()),
                 _ => {}
             }
         }
@@ -212,7 +228,6 @@ impl<'a> NodeMatch<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::Group;
 
     const SET: &str = "azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachineScaleSets/set";
 
@@ -220,16 +235,16 @@ mod tests {
         let ec2 = |id: &str, ip: &str| Instance {
             id: id.into(),
             private_ip: Some(ip.into()),
-            ..Instance::default()
+            ..Instance::unknown("".into())
         };
         let vm = Instance {
             id: "set_7@1".into(),
             provider_id: Some(format!("{SET}/virtualMachines/7")),
             host_name: Some("set000007".into()),
-            ..Instance::default()
+            ..Instance::unknown("".into())
         };
-        let instances = vec![ec2("i-1", "10.0.0.1"), ec2("i-2", "10.0.0.2"), vm];
-        Matcher::of(&Fleet { groups: vec![Group { instances, ..Group::default() }] })
+        let instances = [ec2("i-1", "10.0.0.1"), ec2("i-2", "10.0.0.2"), vm];
+        Matcher::of(&instances)
     }
 
     fn node(name: &str, provider_id: &str, ip: &str) -> Node {
@@ -238,6 +253,7 @@ mod tests {
             name: name.into(),
             provider_id: given(provider_id),
             internal_ip: given(ip),
+            problem: None,
             ..Node::default()
         }
     }
@@ -271,11 +287,11 @@ mod tests {
             id: id.into(),
             lifecycle,
             private_ip: Some("10.0.0.1".into()),
-            ..Instance::default()
+            ..Instance::unknown("".into())
         };
         let instances =
-            vec![machine("i-0", Lifecycle::Terminating), machine("i-1", Lifecycle::InService)];
-        let matcher = Matcher::of(&Fleet { groups: vec![Group { instances, ..Group::default() }] });
+            [machine("i-0", Lifecycle::Terminating), machine("i-1", Lifecycle::InService)];
+        let matcher = Matcher::of(&instances);
         let adopted = [node("ip-10-0-0-1", "aws:///z/i-0", "10.0.0.1")];
         let found = matcher.node_among(&"i-1".into(), adopted.iter());
         assert!(matches!(found, NodeMatch::Uncertain(Doubt::Disputed(_))));

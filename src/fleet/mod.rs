@@ -1,13 +1,17 @@
 //! Plain data: what the cloud and the cluster look like.
 
 mod activity;
+mod backend;
 mod balancer;
 mod boot;
+mod capabilities;
 mod cluster;
 mod fault;
 mod group;
+mod groups;
 mod identity;
 mod ids;
+mod instance;
 mod matching;
 mod needs;
 mod node;
@@ -16,23 +20,25 @@ mod pool;
 mod quota;
 mod status;
 mod text;
+mod version;
 mod workload;
 mod world;
 
 pub use activity::{Activity, Involved};
+pub use backend::{BackendId, GroupKind};
 pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
+pub use capabilities::{AfterRemoval, Capabilities, Method, Process, Sizing, SurgeBy};
 pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Volume};
 pub use fault::{Fault, FaultKind, causes, is_refused_connection, root_cause};
-pub use group::{
-    Drift, Fleet, Group, GroupKind, GroupRef, Instance, LaunchFailure, Lifecycle, Manager, Origin,
-    Process, Protection, Role, Rollback, Spec, Template,
-};
+pub use group::{Group, GroupRef, LaunchFailure, Manager, Role, Spec};
+pub use groups::Fleet;
 pub use identity::Identity;
 pub use ids::{
     AccountId, CloudGroupId, ClusterName, ClusterUid, GroupName, InstanceId, NodeName, NodeUid,
     ObjectName, Person, PlanName, PodUid, RollId,
 };
+pub use instance::{Drift, Instance, Lifecycle, Origin, Protection, Rollback, Template};
 pub use matching::{Doubt, Matcher, NodeMatch};
 pub use needs::{
     HOSTNAME, HostPort, Needs, NodeChoice, PodTerm, Requirement, Resources, Selector, Spread,
@@ -40,10 +46,11 @@ pub use needs::{
 };
 pub use node::{Node, NodeMarker, NodeRef};
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
-pub use pool::{Pool, PoolState, Version};
+pub use pool::{Delegation, Pool, PoolRules, PoolState, PoolUpgrade};
 pub use quota::{Quota, Quotas};
 pub use status::{ClusterLocation, GroupStatus, InstanceStatus, Status, UpdateCriteria, survey};
 pub use text::{count, list, printable, shorten, span};
+pub use version::Version;
 pub use workload::{
     Autoscaler, Budget, BudgetRule, Controller, Criticality, DaemonSet, Labels, Phase, Pod, PodRef,
     Share, Workload,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{InstanceId, Labels, NodeName, NodeUid, Resources, Taint};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: NodeName,
     pub uid: NodeUid,
@@ -36,6 +36,31 @@ pub struct Node {
     /// Those that keep pods away, as opposed to discouraging them.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
+}
+
+/// A Node is not Ready until something says that it is.
+impl Default for Node {
+    fn default() -> Self {
+        Self {
+            name: NodeName::default(),
+            uid: NodeUid::default(),
+            provider_id: None,
+            instance: None,
+            internal_ip: None,
+            roles: Vec::new(),
+            version: String::new(),
+            image: None,
+            boot: String::new(),
+            problem: Some("it has not reported".to_owned()),
+            markers: BTreeSet::new(),
+            flagged: false,
+            silent: false,
+            conditions: BTreeMap::new(),
+            labels: Labels::default(),
+            taints: Vec::new(),
+            allocatable: Resources::default(),
+        }
+    }
 }
 
 impl Node {

@@ -105,7 +105,7 @@ impl Status {
             _ if !pool.is_working() && !wanted.admits(pool.version) => {
                 stale(format!("Kubernetes {}, pool wants {wanted}", pool.version))
             }
-            (_, Some(latest)) if !Pool::image_reaches(image, latest) => {
+            (_, Some(latest)) if !pool.rules.image_reaches(image, latest) => {
                 stale(format!("node image {image}, latest is {latest}"))
             }
             _ if criteria.force => stale("--force".to_owned()),
@@ -272,7 +272,7 @@ fn survey_group(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
         target: group.target,
         max: group.max,
         spec: group.spec.label.clone(),
-        kind: group.kind,
+        kind: group.kind.clone(),
         managed_by: group.manager,
         pool: group.pool.clone(),
         notes: group.notes.clone(),

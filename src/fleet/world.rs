@@ -8,13 +8,22 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, GroupRef, InstanceId, Lifecycle, Node,
-    NodeName, Pod, Poll, Role,
+    BackendId, BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, Group, GroupRef,
+    InstanceId, Lifecycle, Node, NodeName, Pod, Poll, Role,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
-    pub fleet: Option<Reading<Fleet>>,
+    /// `None` until every backend has answered or failed, and at least one has answered.
+    pub fleet: Option<Fleet>,
+    /// In the order of their registration.
+    backends: Vec<BackendId>,
+    /// When each backend's groups were last read. The value is the backend itself.
+    pub group_reads: BTreeMap<BackendId, Reading<BackendId>>,
+    /// The groups that have been read while `fleet` is still `None`.
+    first_groups: Vec<Group>,
+    /// The backend that last listed each group. It is kept after the group has been deleted.
+    listed_by: BTreeMap<CloudGroupId, BackendId>,
     pub cluster: ClusterView,
     /// Sources whose first complete list has not arrived. Their emptiness means nothing.
     pub unread: BTreeSet<Source>,
@@ -32,19 +41,40 @@ pub struct World {
 }
 
 impl World {
-    /// Takes in a read of the fleet. True if the fleet has changed.
-    pub fn read_fleet(
+    pub fn new(backends: Vec<BackendId>, unread: BTreeSet<Source>) -> Self {
+        Self { backends, unread, ..Self::default() }
+    }
+
+    pub fn backends(&self) -> &[BackendId] {
+        &self.backends
+    }
+
+    /// The backend to ask about a group. `None` if the journal names one that is not connected.
+    ///
+    /// A journal in format 1 names none. If no backend has listed the group either, it is not taken
+    /// to be gone while some backend has yet to be read.
+    pub fn backend_of(&self, group: &GroupRef) -> Option<BackendId> {
+        let mut all = self.backends.iter().copied();
+        match &group.backend {
+            Some(key) => all.find(|backend| backend.key == key),
+            None => (self.listed_by.get(&group.id).copied())
+                .or_else(|| all.find(|backend| !self.group_reads.contains_key(backend)))
+                .or(self.backends.first().copied()),
+        }
+    }
+
+    /// Replaces one backend's groups with those just read. Returns true if the fleet has changed.
+    pub fn update_groups(
         &mut self,
-        mut reading: Reading<Fleet>,
+        read: Reading<BackendId>,
+        mut groups: Vec<Group>,
         rolling: &[(GroupRef, Role)],
     ) -> bool {
-        self.cluster.bind(&reading.value);
-        let former = self.fleet.take().map(|former| former.value);
-        self.departures
-            .retain(|_, gone| reading.at.duration_since(gone.at) < Departure::REMEMBERED);
-        for before in former.iter().flat_map(|fleet| &fleet.groups) {
-            let Some(group) = reading.value.groups.iter_mut().find(|group| group.id == before.id)
-            else {
+        let (backend, former) = (read.value, self.fleet.take());
+        let known = former.as_ref().map_or(&self.first_groups, |fleet| &fleet.groups);
+        self.departures.retain(|_, gone| read.at.duration_since(gone.at) < Departure::REMEMBERED);
+        for before in known {
+            let Some(group) = groups.iter_mut().find(|group| group.id == before.id) else {
                 continue;
             };
             // The only Node of a control-plane group is missing while its machine is replaced.
@@ -57,21 +87,40 @@ impl World {
             });
             let departure = Departure {
                 group: group.id.clone(),
-                at: reading.at,
+                at: read.at,
                 left_a_gap: group.shortfall() > 0,
             };
             self.departures.extend(gone.map(|each| (each.id.clone(), departure.clone())));
         }
-        self.fleet = Some(reading);
+        groups.extend(known.iter().filter(|group| group.backend != backend).cloned());
+        groups.sort_by_key(|group| self.backends.iter().position(|each| *each == group.backend));
+        self.group_reads.insert(backend, read);
+        self.set_groups(groups);
         self.identify_groups(rolling);
-        self.fleet.as_ref().map(|fleet| &fleet.value) != former.as_ref()
+        self.fleet != former
+    }
+
+    /// Makes them the fleet, unless some backend has neither answered nor failed yet.
+    fn set_groups(&mut self, groups: Vec<Group>) {
+        let unread = self.backends.iter().filter(|each| !self.group_reads.contains_key(each));
+        let with_error = |backend: &BackendId| {
+            Some((*backend, self.source_errors.get(&Source::Groups(*backend))?.fault.clone()))
+        };
+        let Some(unread) = unread.map(with_error).collect() else {
+            self.first_groups = groups;
+            return;
+        };
+        let fleet = Fleet { unread, ..Fleet::of(groups) };
+        self.listed_by.extend(fleet.groups.iter().map(|group| (group.id.clone(), group.backend)));
+        self.cluster.bind(&fleet);
+        (self.fleet, self.first_groups) = (Some(fleet), Vec::new());
     }
 
     /// Corrects the groups' roles by their Nodes, and keeps the names and roles that a roll began with.
     pub fn identify_groups(&mut self, rolling: &[(GroupRef, Role)]) {
         if let Some(fleet) = &mut self.fleet {
-            fleet.value.find_control_plane(self.cluster.control_plane_nodes());
-            fleet.value.keep_identities(rolling);
+            fleet.find_control_plane(self.cluster.control_plane_nodes());
+            fleet.keep_identities(rolling);
         }
     }
 
@@ -91,6 +140,15 @@ impl World {
         let same_kind = before.filter(|problem| problem.fault.kind == fault.kind);
         let kind_since = same_kind.map_or(now, |problem| problem.kind_since);
         self.source_errors.insert(source, SourceError { since, kind_since, last: now, fault });
+        // A backend that fails from the start must not hide the groups of the others.
+        if matches!(source, Source::Groups(_))
+            && self.fleet.is_none()
+            && !self.group_reads.is_empty()
+        {
+            let groups = std::mem::take(&mut self.first_groups);
+            self.set_groups(groups);
+            self.identify_groups(&[]);
+        }
     }
 }
 
@@ -156,7 +214,7 @@ impl SourceError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
-    Cloud,
+    Groups(BackendId),
     ApiServer,
     Nodes,
     Pods,
@@ -175,8 +233,8 @@ pub enum Source {
     Lease,
     Inspection,
     Watches,
-    Balancers,
-    Operation,
+    Balancers(BackendId),
+    Operation(BackendId),
 }
 
 impl Source {
@@ -195,14 +253,14 @@ impl Source {
 
     /// Read only when a rule asks, so its trouble stops only that rule.
     pub fn is_on_demand(self) -> bool {
-        matches!(self, Self::Inspection | Self::Watches | Self::Balancers | Self::Operation)
+        matches!(self, Self::Inspection | Self::Watches | Self::Balancers(_) | Self::Operation(_))
     }
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Cloud => "the cloud",
+            Self::Groups(backend) => backend.name,
             Self::ApiServer => "the API server",
             Self::Nodes => "Nodes",
             Self::Pods => "pods",
@@ -218,8 +276,8 @@ impl fmt::Display for Source {
             Self::Lease => "the Lease",
             Self::Inspection => "the node's pods",
             Self::Watches => "the watches",
-            Self::Balancers => "the load balancers",
-            Self::Operation => "the operation's status",
+            Self::Balancers(_) => "the load balancers",
+            Self::Operation(_) => "the operation's status",
         })
     }
 }

@@ -38,7 +38,7 @@ impl Dropped {
                 | Event::DriverChanged { driver_settings } => {
                     cloud_only = driver_settings.cloud_only
                 }
-                Event::WriteAnnounced { effect: effect @ Effect::Cloud { .. } } if cloud_only => {
+                Event::WriteAnnounced { effect: effect @ Effect::Group { .. } } if cloud_only => {
                     made.insert(record.seq, effect.to_string());
                 }
                 Event::WriteEnded {

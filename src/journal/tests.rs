@@ -253,7 +253,7 @@ async fn a_roll_whose_machines_are_all_gone_is_still_known_to_its_own_cluster() 
         session.stop(StopReason::Quit).await;
         pass(1800).await;
 
-        let (log, fleet) = (local(&setup), setup.cloud.fleet().await.unwrap());
+        let (log, fleet) = (local(&setup), setup.backends.fleet().await.unwrap());
         assert!(fleet.instances().all(|(_, each)| !log.roll().machines().contains(&each.id)));
         assert!(setup.unfinished().await.unwrap().is_some(), "{kind}, {goal:?}");
         if goal == Goal::DeleteGroup {

@@ -252,7 +252,7 @@ async fn ask(
         }
         let roll = setup.environment.roll(cluster).await?;
         location = roll.location;
-        Ok(if needs_groups { Some((roll.scope, roll.cloud.fleet().await?)) } else { None })
+        Ok(if needs_groups { Some((roll.scope, roll.backends.fleet().await?)) } else { None })
     };
     let fleet = tokio::select! {
         biased;

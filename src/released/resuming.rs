@@ -118,13 +118,13 @@ impl<'a> World<'a> {
         for listing in [Listing::Nodes, Listing::Pods] {
             view.apply(self.cluster().list(listing).await.unwrap());
         }
-        view.bind(&self.setup.cloud.fleet().await.unwrap());
+        view.bind(&self.setup.backends.fleet().await.unwrap());
         view
     }
 
     /// What a roll changes for a while, and has to put back.
     async fn settings(&self) -> Value {
-        let (fleet, view) = (self.setup.cloud.fleet().await.unwrap(), self.view().await);
+        let (fleet, view) = (self.setup.backends.fleet().await.unwrap(), self.view().await);
         let groups = fleet.groups.iter().map(|group| {
             json!([group.min, group.target, group.max, group.members().count(), group.suspended])
         });
@@ -133,7 +133,7 @@ impl<'a> World<'a> {
     }
 
     async fn learn_names(&mut self) {
-        let (fleet, view) = (self.setup.cloud.fleet().await.unwrap(), self.view().await);
+        let (fleet, view) = (self.setup.backends.fleet().await.unwrap(), self.view().await);
         for machine in fleet.groups.iter().flat_map(|group| &group.instances) {
             if !self.machines.contains(&machine.id) {
                 self.machines.push(machine.id.clone());
@@ -183,8 +183,13 @@ impl<'a> World<'a> {
             }
             let permit = Permit::new(self.setup.clock.clone(), Timestamp::MAX);
             let result = match typed(&effect) {
-                Effect::Cloud { group, change } => {
-                    self.setup.cloud.change(&permit, &group, &change).await
+                Effect::Group { group, change } => {
+                    self.setup
+                        .backends
+                        .get(self.setup.backends.ids()[0])
+                        .unwrap()
+                        .change(&permit, &group, &change)
+                        .await
                 }
                 Effect::Cluster { change, .. } => self.cluster().change(&permit, &change).await,
             };

@@ -57,15 +57,15 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             AutoscalerClaimed, AutoscalerOutdated, AutoscalerSettled, PlanPaused, PlanResumed,
             PlanModeSet, PlanFinished, StateRecorded
         }
-        "effect" => roll::Effect { Cloud, Cluster }
-        "cloud-change" => roll::CloudChange {
+        "effect" => roll::Effect { Group, Cluster }
+        "cloud-change" => roll::GroupChange {
             Resize, SetLimit, Terminate, Detach, Attach, Suspend, Resume, Deregister, Register,
             DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt
         }
         "cluster-change" => roll::ClusterChange {
             AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot
         }
-        "pool-upgrade" => roll::PoolUpgrade { Kubernetes, NodeImage }
+        "pool-upgrade" => fleet::PoolUpgrade { Kubernetes, NodeImage }
         "limit" => roll::Limit { Min, Max }
         "removal" => roll::Removal { Shrink, Refill, Borrow, Direct }
         "outcome" => roll::Outcome { Done, Unchanged, Failed, Unknown, NotDone, Accepted }
@@ -106,7 +106,6 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "mark" => fleet::NodeMarker { SoftTaint, Cordon, BalancerExclusion, ScaleDownDisabled }
         "poll-style" => fleet::PollStyle { Status, Location, Resource }
         "operation-end" => fleet::OperationEnd { Succeeded, Failed, Preempted, Forgotten }
-        "group-kind" => fleet::GroupKind { AutoScaling, Uniform, Flexible, VirtualMachines }
         "manager" => fleet::Manager { Eks, ClusterApi, InstanceRefresh, Aks, UpgradePolicy }
         "lifecycle" => fleet::Lifecycle {
             Pending, InService, Failed, Standby, Warm, Detached, Leaving, Terminating, Other
@@ -197,4 +196,11 @@ fn json_output_keeps_its_enum_values() {
         "plan change" => plan::Action { Add, Change, Delete, Replace, Note, Unknown }
     };
     assert_eq!(printed, serde_json::from_str::<Value>(&fixture("printed-enums.json")).unwrap());
+}
+
+#[test]
+fn the_kinds_of_group_keep_their_names() {
+    use crate::groups::{aks, aws_asg, azure_vmss};
+    let kinds = [aws_asg::KIND, azure_vmss::UNIFORM, azure_vmss::FLEXIBLE, aks::VIRTUAL_MACHINES];
+    assert_eq!(round_trip::<fleet::GroupKind>("group-kind"), kinds);
 }

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{DrainList, GroupRun, Losses, MachineRun, Mode, Roll, Slot, Stage};
-use crate::fleet::{ClusterView, GroupName, InstanceId, NodeName, NodeUid, count, list};
+use crate::fleet::{
+    ClusterView, Delegation, GroupName, InstanceId, NodeName, NodeUid, count, list,
+};
 
 /// A digest of what a person was shown. It changes with the facts, which voids an open dialog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,14 +156,15 @@ fn approval(
                 format!("No Node of {id} is known. The roll holds unless it never joined.")
             }
             (Stage::Upgrade, _) => {
-                warnings.push(
-                    "A pause does not stop AKS. An abort does, and leaves the pool mixed."
-                        .to_owned(),
-                );
+                let Delegation { controller, can_abort, .. } = &run.selection.delegation;
+                warnings.push(match can_abort {
+ true => format!("A pause does not stop {controller}. An abort does, and leaves the pool mixed."),
+ false => format!("Neither a pause nor an abort stops {controller} once it has started."),
+});
                 let to =
                     run.selection.upgrade.as_ref().map(ToString::to_string).unwrap_or_default();
                 format!(
-                    "AKS drains and reimages all {} of {group}, to {to}.",
+                    "{controller} drains and reimages all {} of {group}, to {to}.",
                     count(run.selection.size as usize, "machine")
                 )
             }

@@ -47,7 +47,7 @@ impl GroupSelection {
     pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
         match () {
             () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
-            () if self.upgrade.is_some() => Some("AKS surges by the pool's own setting."),
+            () if self.is_delegated() => Some("The pool's own setting decides its surge."),
             () if self.external_replicas => Some("Another controller sets this group's size."),
             () if driver_settings.cloud_only => Some("With --cloudonly nothing surges."),
             () if !driver_settings.options.drains_and_terminates(&self.group.name) => {

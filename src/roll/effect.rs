@@ -4,20 +4,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
     Balancer, BootRecord, Fault, FaultKind, Group, GroupName, GroupRef, Instance, InstanceId,
-    Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, PodRef, Process, Template, Version,
+    Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, PodRef, PoolUpgrade, Process, Template,
     Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "on", rename_all = "snake_case")]
 pub enum Effect {
-    Cloud { group: GroupRef, change: CloudChange },
-    Cluster { instance: InstanceId, change: ClusterChange },
+    #[serde(rename = "cloud")]
+    Group {
+        group: GroupRef,
+        change: GroupChange,
+    },
+    Cluster {
+        instance: InstanceId,
+        change: ClusterChange,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case")]
-pub enum CloudChange {
+pub enum GroupChange {
     /// Absolute, so that repeating it cannot add capacity twice.
     Resize {
         from: u32,
@@ -76,15 +83,7 @@ pub enum CloudChange {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PoolUpgrade {
-    /// Brings the latest node image with it.
-    Kubernetes(Version),
-    NodeImage(String),
-}
-
-impl CloudChange {
+impl GroupChange {
     /// Whether it would end the pods of a machine.
     pub fn destroys(&self) -> bool {
         matches!(self, Self::Terminate { .. } | Self::ApplyModel { .. } | Self::Reimage { .. })
@@ -292,19 +291,19 @@ impl From<Result<Change, Fault>> for Outcome {
 impl Effect {
     pub fn is_repeatable(&self) -> bool {
         match self {
-            Self::Cloud { change, .. } => change.is_repeatable(),
+            Self::Group { change, .. } => change.is_repeatable(),
             Self::Cluster { .. } => true,
         }
     }
 
     pub fn writes_to(&self, name: &GroupName) -> bool {
-        matches!(self, Self::Cloud { group, .. } if group.name == *name)
+        matches!(self, Self::Group { group, .. } if group.name == *name)
     }
 
     /// Whether this write would undo `other`, were it to take effect after it.
     pub fn undoes(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Cloud { group, change }, Self::Cloud { group: its, change: other }) => {
+            (Self::Group { group, change }, Self::Group { group: its, change: other }) => {
                 group == its && (change.reverses(other) || other.reverses(change))
             }
             (Self::Cluster { change, .. }, Self::Cluster { change: other, .. }) => {
@@ -316,7 +315,7 @@ impl Effect {
 
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
-            Self::Cloud { change, .. } => change.instance(),
+            Self::Group { change, .. } => change.instance(),
             Self::Cluster { instance, .. } => Some(instance),
         }
     }

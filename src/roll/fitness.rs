@@ -113,6 +113,7 @@ mod tests {
             name: "old".into(),
             labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
             allocatable: [("example.com/gpu".to_owned(), 1000)].into(),
+            problem: None,
             ..Node::default()
         }
     }

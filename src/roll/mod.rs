@@ -23,15 +23,12 @@ mod state;
 mod summary;
 mod timeline_event;
 mod timings;
-mod upgrade;
 mod validation;
 mod window;
 
 pub use approval::{Approval, ApprovalId, approvals};
 pub use choice::{Choice, MoveDirection};
-pub use effect::{
-    Change, CloudChange, ClusterChange, Effect, Limit, Outcome, PoolUpgrade, Removal,
-};
+pub use effect::{Change, ClusterChange, Effect, GroupChange, Limit, Outcome, Removal};
 pub use event::{
     Check, DriverSettings, Ending, Event, Losses, MachineResult, Mode, PoolStep, Record, Slot,
     Stage, StopReason,

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Check, CloudChange, ClusterChange, Effect, Ending, Event, Limit, MachineResult, MoveDirection,
-    Outcome, PoolStep, PoolUpgrade, Roll, StopReason,
+    Check, ClusterChange, Effect, Ending, Event, GroupChange, Limit, MachineResult, MoveDirection,
+    Outcome, PoolStep, Roll, StopReason,
 };
 use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, span};
 
@@ -15,45 +15,45 @@ const NOT_OURS: &str = "not ours: ";
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Cloud { group, change } => {
+            Self::Group { group, change } => {
                 let group = &group.name;
                 match change {
-                    CloudChange::Resize { from, to } => {
+                    GroupChange::Resize { from, to } => {
                         write!(f, "resize {group} from {from} to {to}")
                     }
-                    CloudChange::SetLimit { limit, from, to } => {
+                    GroupChange::SetLimit { limit, from, to } => {
                         let limit = if *limit == Limit::Max { "maximum" } else { "minimum" };
                         write!(f, "change the {limit} of {group} from {from} to {to}")
                     }
-                    CloudChange::Terminate { instance, .. } => write!(f, "terminate {instance}"),
-                    CloudChange::Detach { instance } => write!(f, "detach {instance} from {group}"),
-                    CloudChange::Attach { instance, .. } => {
+                    GroupChange::Terminate { instance, .. } => write!(f, "terminate {instance}"),
+                    GroupChange::Detach { instance } => write!(f, "detach {instance} from {group}"),
+                    GroupChange::Attach { instance, .. } => {
                         write!(f, "attach {instance} to {group} again")
                     }
-                    CloudChange::Suspend { process } => {
+                    GroupChange::Suspend { process } => {
                         write!(f, "suspend {} on {group}", process.name())
                     }
-                    CloudChange::Resume { process } => {
+                    GroupChange::Resume { process } => {
                         write!(f, "resume {} on {group}", process.name())
                     }
-                    CloudChange::Deregister { instance, balancer } => {
+                    GroupChange::Deregister { instance, balancer } => {
                         write!(f, "take {instance} out of {balancer}")
                     }
-                    CloudChange::Register { instance, balancer } => {
+                    GroupChange::Register { instance, balancer } => {
                         write!(f, "put {instance} back in {balancer}")
                     }
-                    CloudChange::ApplyModel { instance } => {
+                    GroupChange::ApplyModel { instance } => {
                         write!(f, "apply the model to {instance}")
                     }
-                    CloudChange::Reimage { instance } => write!(f, "reimage {instance}"),
-                    CloudChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
-                    CloudChange::AbortPool => write!(f, "abort the upgrade of {group}"),
-                    CloudChange::PointAt { template, version } => {
+                    GroupChange::Reimage { instance } => write!(f, "reimage {instance}"),
+                    GroupChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
+                    GroupChange::AbortPool => write!(f, "abort the upgrade of {group}"),
+                    GroupChange::PointAt { template, version } => {
                         write!(f, "point {group} at {template}")?;
                         version.map_or(Ok(()), |version| write!(f, " v{version}"))
                     }
-                    CloudChange::DeleteGroup => write!(f, "delete group {group}"),
-                    CloudChange::DeleteTemplate { template } => {
+                    GroupChange::DeleteGroup => write!(f, "delete group {group}"),
+                    GroupChange::DeleteTemplate { template } => {
                         write!(f, "delete {template} if nothing else uses it")
                     }
                 }
@@ -87,15 +87,6 @@ impl fmt::Display for Effect {
                     write!(f, "delete the dead Node {}", node.name)
                 }
             },
-        }
-    }
-}
-
-impl fmt::Display for PoolUpgrade {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Kubernetes(version) => write!(f, "Kubernetes {version}"),
-            Self::NodeImage(image) => write!(f, "node image {image}"),
         }
     }
 }
@@ -252,7 +243,7 @@ impl Event {
                         format!("{effect}: it had not taken effect")
                     }
                     Outcome::Done => effect.to_string(),
-                    Outcome::Accepted(_) => format!("Azure has begun to {effect}"),
+                    Outcome::Accepted(_) => format!("started an operation to {effect}"),
                     Outcome::Failed(fault) if fault.kind == FaultKind::Budget => return None,
                     Outcome::Failed(fault) | Outcome::Unknown(fault) => {
                         format!("{effect}: {fault}")
@@ -269,12 +260,12 @@ impl Event {
                         format!("{NOT_OURS}a newer operation preempted ours to {effect}")
                     }
                     OperationEnd::Forgotten => {
-                        format!("{effect}: Azure no longer knows the operation")
+                        format!("{effect}: the status of its operation is no longer available")
                     }
                 }
             }
-            Self::PoolNodeSeen { node, step: PoolStep::Draining, .. } => {
-                format!("AKS is draining {node}")
+            Self::PoolNodeSeen { group, node, step: PoolStep::Draining } => {
+                format!("{} is draining {node}", roll.group(group)?.selection.delegation.controller)
             }
             Self::PoolNodeSeen { node, step: PoolStep::Upgraded, .. } => {
                 format!("{node} is Ready on the new version")

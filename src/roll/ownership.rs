@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{CloudChange, Effect, Goal, GroupRun, Roll};
+use super::{Effect, Goal, GroupChange, GroupRun, Roll};
 use crate::fleet::{Fleet, Group, Instance, InstanceId, Template};
 
 /// How far the cloud's clock may be behind the driver's.
@@ -12,13 +12,12 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 impl GroupRun {
     fn machines(&self) -> impl Iterator<Item = &InstanceId> {
-        // An AKS pool's one pick is the pool's name, which another cluster may have too.
+        // A delegated group's one entry is the group's name, which another cluster may have too.
         let selected = self
             .waiting()
             .chain(self.machine_runs.iter().chain(self.closed()).map(|l| &l.selected));
-        let selected = selected
-            .filter(|_| self.selection.upgrade.is_none())
-            .map(|selected| &selected.instance);
+        let selected =
+            selected.filter(|_| !self.selection.is_delegated()).map(|selected| &selected.instance);
         selected.chain(&self.machines.known).chain(&self.machines.launched)
     }
 
@@ -66,7 +65,7 @@ impl Roll {
 
     fn is_terminating(&self, id: &InstanceId) -> bool {
         self.writes.intents.values().any(|intent| match &intent.effect {
-            Effect::Cloud { change: CloudChange::Terminate { instance, .. }, .. } => instance == id,
+            Effect::Group { change: GroupChange::Terminate { instance, .. }, .. } => instance == id,
             _ => false,
         })
     }

@@ -288,7 +288,7 @@ pub fn offers(
     now: jiff::Timestamp,
 ) -> Vec<Offer> {
     let mut offers = Vec::new();
-    for run in roll.groups.iter().filter(|run| run.selection.upgrade.is_none() && !roll.aborting) {
+    for run in roll.groups.iter().filter(|run| !run.selection.is_delegated() && !roll.aborting) {
         let Some(group) = fleet.group(&run.selection.group.id) else { continue };
         let cause = roll
             .hold

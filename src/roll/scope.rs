@@ -41,10 +41,10 @@ impl Scope {
     pub fn check(&self, fleet: &Fleet) -> Result<(), SelectionError> {
         let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
         match self.groups.iter().find(|name| !exists(name)) {
-            Some(name) => Err(SelectionError::UnknownGroup {
+            Some(name) => SelectionError::if_unread(fleet).and(Err(SelectionError::UnknownGroup {
                 name: name.clone(),
                 known: list(fleet.groups.iter().map(|group| &group.name), 20),
-            }),
+            })),
             None => Ok(()),
         }
     }
@@ -97,5 +97,5 @@ impl fmt::Display for Scope {
 fn is_called(group: &Group, name: &GroupName) -> bool {
     group.name == *name
         || group.id.as_ref() == name.as_ref()
-        || group.set_name().is_some_and(|set| set.eq_ignore_ascii_case(name.as_ref()))
+        || group.short_id.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(name.as_ref()))
 }

@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, Amount, Choice, DriverSettings, Goal, Pace, PoolUpgrade, Scope, SurgeMethod,
-    Timings, upgrade, validation::is_sound,
+    Allowance, Amount, Choice, DriverSettings, Goal, Pace, Scope, SurgeMethod, Timings,
+    validation::is_sound,
 };
 use crate::fleet::{
-    ClusterView, Drift, Fleet, Group, GroupKind, GroupName, GroupRef, Instance, InstanceId,
-    Lifecycle, NodeName, Pool, Protection, Role, Spec, Status, UpdateCriteria, Workload, count,
+    BackendId, ClusterView, Delegation, Drift, Fault, Fleet, Group, GroupName, GroupRef, Instance,
+    InstanceId, Lifecycle, Method, NodeName, Pool, PoolUpgrade, Protection, Role, Spec, Status,
+    SurgeBy, UpdateCriteria, Workload, count,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,9 +41,15 @@ pub struct GroupSelection {
     pub size: u32,
     #[serde(rename = "picks")]
     pub machines: Vec<SelectedMachine>,
-    /// Set for an AKS pool, whose one pick is the pool itself.
+    /// Set for a delegated group. `machines` then has one entry, which stands for the whole group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<PoolUpgrade>,
+    /// Used only together with `upgrade`.
+    #[serde(
+        default = "Delegation::of_format_1",
+        skip_serializing_if = "Delegation::is_of_format_1"
+    )]
+    pub delegation: Delegation,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub external_replicas: bool,
     /// Chosen by hand, in place of what the settings say.
@@ -97,6 +104,17 @@ pub enum SelectionError {
     Upgrade { group: GroupName, why: String },
     #[error("group {group} cannot be deleted: {why}")]
     Undeletable { group: GroupName, why: String },
+    #[error(
+        "the groups of {backend} cannot be read ({fault}), so some machines would be left out. Fix that, or name the groups to roll with --instance-group"
+    )]
+    UnreadBackend { backend: BackendId, fault: Fault },
+}
+
+impl SelectionError {
+    pub(super) fn if_unread(fleet: &Fleet) -> Result<(), Self> {
+        let unread = fleet.unread.first().cloned();
+        unread.map_or(Ok(()), |(backend, fault)| Err(Self::UnreadBackend { backend, fault }))
+    }
 }
 
 impl Selection {
@@ -108,6 +126,12 @@ impl Selection {
         choice: &Choice,
     ) -> Result<Self, SelectionError> {
         scope.check(fleet)?;
+        let names_what_to_take = !scope.groups.is_empty()
+            || !choice.marked.is_empty()
+            || matches!(scope.goal, Goal::DeleteInstance(_));
+        if !names_what_to_take {
+            SelectionError::if_unread(fleet)?;
+        }
         let marked: BTreeMap<_, _> = choice.marked.iter().zip(0..).collect();
         let is_chosen = |group: &Group| {
             marked.is_empty() || group.instances.iter().any(|each| marked.contains_key(&each.id))
@@ -138,6 +162,7 @@ impl Selection {
             && selection.groups.is_empty()
             && selection.left.is_empty()
         {
+            SelectionError::if_unread(fleet)?;
             return Err(SelectionError::UnknownInstance(name.clone()));
         }
         let takes_control_plane =
@@ -179,7 +204,9 @@ impl Selection {
             }));
             return Ok(());
         };
-        let upgrade = upgrade::choose(group, pool, cluster, criteria)
+        let upgrade = pool
+            .rules
+            .choose_upgrade(pool, &cluster.nodes_of(group), criteria.kubernetes_version)
             .map_err(|why| SelectionError::Upgrade { group: group.name.clone(), why })?;
         let selected = SelectedMachine {
             instance: group.name.as_ref().into(),
@@ -189,6 +216,7 @@ impl Selection {
         };
         self.groups.push(GroupSelection {
             upgrade: Some(upgrade),
+            delegation: pool.rules.delegation(),
             ..GroupSelection::new(group, vec![selected])
         });
         Ok(())
@@ -214,7 +242,7 @@ impl Selection {
 
     /// `3 machines`, `1 pool`, or both.
     pub fn extent(&self) -> String {
-        let pools = self.groups.iter().filter(|group| group.upgrade.is_some()).count();
+        let pools = self.groups.iter().filter(|group| group.is_delegated()).count();
         match (self.machines().count() - pools, pools) {
             (machines, 0) => count(machines, "machine"),
             (0, _) => count(pools, "pool"),
@@ -236,9 +264,14 @@ impl GroupSelection {
             size: group.all_living().count() as u32,
             machines: selected,
             upgrade: None,
+            delegation: Delegation::of_format_1(),
             external_replicas: group.external_replicas,
             surge: None,
         }
+    }
+
+    pub fn is_delegated(&self) -> bool {
+        self.upgrade.is_some()
     }
 
     pub fn allowance(&self, driver_settings: &DriverSettings) -> Allowance {
@@ -402,24 +435,19 @@ pub(super) fn check_method(
     driver_settings: &DriverSettings,
 ) -> Result<(), SelectionError> {
     let options = &driver_settings.options;
-    let why = match group.kind {
-        GroupKind::AutoScaling if scope.reimages(driver_settings) => {
-            "--strategy reimage needs Azure scale sets; on AWS, --max-surge 0 rolls with no spare quota"
-        }
-        GroupKind::Flexible if scope.reimages(driver_settings) => {
-            "a Flexible set's model cannot be applied in place; --max-surge 0 rolls it with no spare quota"
-        }
-        GroupKind::AutoScaling => return Ok(()),
-        GroupKind::VirtualMachines => {
-            "it is an AKS pool with no scale set, so only AKS can add or remove its machines"
-        }
-        _ if options.surge_method() == SurgeMethod::Detach => {
-            "a scale set cannot detach a machine; leave out --surge-method detach"
-        }
-        _ if !options.drains_and_terminates(&group.name) => {
-            "drainAndTerminate: false detaches machines, which a scale set cannot do"
-        }
-        _ => return Ok(()),
+    let capabilities = &group.capabilities;
+    let can_detach = capabilities.can_surge_by(SurgeBy::Detach);
+    let why = if !capabilities.supports(Method::Replace) && !capabilities.supports(Method::InPlace)
+    {
+        "only its own controller can add or remove its machines"
+    } else if scope.reimages(driver_settings) && !capabilities.supports(Method::InPlace) {
+        "its machines cannot be reimaged in place, as those of a Uniform scale set can. To roll it with no spare quota, use --max-surge 0"
+    } else if options.surge_method() == SurgeMethod::Detach && !can_detach {
+        "it cannot detach a machine. Leave out --surge-method detach"
+    } else if !options.drains_and_terminates(&group.name) && !can_detach {
+        "drainAndTerminate: false detaches machines, which this group cannot do"
+    } else {
+        return Ok(());
     };
     Err(SelectionError::Unsupported { group: group.name.clone(), why })
 }

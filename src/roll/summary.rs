@@ -7,7 +7,10 @@ impl GroupSelection {
     pub fn summary(&self, driver_settings: &DriverSettings) -> String {
         if let Some(to) = &self.upgrade {
             let machines = count(self.size as usize, "machine");
-            return format!("{}: AKS upgrades its {machines} to {to}", self.group.name);
+            return format!(
+                "{}: {} upgrades its {machines} to {to}",
+                self.group.name, self.delegation.controller
+            );
         }
         let allowance = self.allowance(driver_settings);
         let (name, machines) = (&self.group.name, count(self.machines.len(), "machine"));
@@ -60,7 +63,7 @@ impl DriverSettings {
 impl Roll {
     /// What its progress counts, and what becomes of each.
     pub fn unit(&self) -> (&'static str, &'static str) {
-        match self.groups.iter().all(|run| run.selection.upgrade.is_some()) {
+        match self.groups.iter().all(|run| run.selection.is_delegated()) {
             true => ("pool", "upgraded"),
             false if self.scope.reimages(&self.driver_settings) => ("machine", "reimaged"),
             false => ("machine", "replaced"),
@@ -123,7 +126,7 @@ impl Roll {
     /// What goes on by itself even while the roll is paused.
     pub fn in_flight(&self) -> Vec<String> {
         let calls = self.writes.intents.values().map(|intent| match intent.operation {
-            Some(_) => format!("Azure's operation to {}", intent.effect),
+            Some(_) => format!("the operation to {}", intent.effect),
             None => format!("the call to {}", intent.effect),
         });
         let machine_runs = self.machine_runs().filter_map(|(run, machine_run)| {

@@ -9,7 +9,6 @@ use super::{DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Sta
 
 /// How many of the latest measurements of a stage count.
 const REMEMBERED: usize = 9;
-const AKS_PER_MACHINE: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timings(BTreeMap<Stage, SignedDuration>);
@@ -74,8 +73,8 @@ impl Timings {
         selection: &GroupSelection,
         driver_settings: &DriverSettings,
     ) -> SignedDuration {
-        if selection.upgrade.is_some() {
-            return AKS_PER_MACHINE * selection.size as i32;
+        if selection.is_delegated() {
+            return selection.delegation.time_per_machine * selection.size as i32;
         }
         let stages = [Stage::Surge, Stage::Drain, Stage::Replace, Stage::Validate];
         let allowance = selection.allowance(driver_settings);
@@ -118,7 +117,7 @@ impl Timings {
             allowance.surge.saturating_add(allowance.unavailable).max(1)
         };
         let turns = match machines {
-            _ if selection.upgrade.is_some() => 1,
+            _ if selection.is_delegated() => 1,
             0 => 0,
             more => 1 + (more - 1).div_ceil(abreast as usize),
         };

@@ -9,8 +9,8 @@ use super::{
     scenario::{GroupSpec, Kind, MOST_MACHINES, MOST_PODS, MOST_ZONES, WorkloadSpec},
 };
 use crate::fleet::{
-    Budget, ClusterLocation, ClusterView, Fleet, Group, GroupKind, Lifecycle, Manager, Node, Pod,
-    Role, Status, UpdateCriteria, Workload,
+    Budget, ClusterLocation, ClusterView, Fleet, Group, Lifecycle, Manager, Node, Pod, Role,
+    Status, UpdateCriteria, Workload,
 };
 
 /// Guesses, for what one look does not show.
@@ -105,12 +105,12 @@ impl Original<'_> {
         GroupSpec {
             name: group.name.to_string(),
             role: group.role,
-            kind: if is_pool { GroupKind::Uniform } else { group.kind },
+            kind: if is_pool { crate::groups::azure_vmss::UNIFORM } else { group.kind.clone() },
             size,
             outdated: group.members().filter(is_stale).count() as u32,
             warm: group.instances.iter().filter(|each| each.lifecycle == Lifecycle::Warm).count()
                 as u32,
-            max: Some(group.max).filter(|max| *max > size && !group.is_scale_set()),
+            max: Some(group.max).filter(|max| *max > size && group.capabilities.has_limits()),
             machine_type: group.members().find_map(|each| each.machine_type.clone()),
             managed_by: group.manager,
             balancer: (!group.balancers.is_empty()).then_some(DEREGISTRATION),

@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    azure,
     event_log::Topic,
+    groups::{Model, NewMachine, aks},
     scenario::{GroupSpec, Image},
     scheduler::{GROUP, STARTUP_TAINT, ZONE},
     state::{SimEvent, State},
 };
 use crate::fleet::{
-    Balancer, ClusterUpdate, Delta, Drift, Group, GroupKind, Instance, InstanceId, Involved,
-    LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Protection, Role, Rollback, Spec,
-    Taint, TargetState, Template,
+    Balancer, ClusterUpdate, Delta, Drift, Fault, FaultKind, Group, GroupRef, Instance, InstanceId,
+    Involved, LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Protection, Role,
+    Rollback, Spec, Taint, TargetState, span,
 };
+use crate::roll::{Change, GroupChange};
 
 /// How long a group takes to notice that it is short.
 const REACTION: SignedDuration = SignedDuration::from_secs(2);
@@ -26,6 +27,7 @@ const NODE_LINGERS: SignedDuration = SignedDuration::from_secs(40);
 const KUBELET_GRACE: SignedDuration = SignedDuration::from_secs(50);
 
 pub struct SimGroup {
+    pub model: &'static dyn Model,
     pub spec: GroupSpec,
     pub group: Group,
     /// The version and image that each machine booted.
@@ -77,9 +79,7 @@ impl SimGroup {
                 ];
             }
         }
-        if group.is_scale_set() {
-            self.read_as_scale_set(&mut group);
-        }
+        self.model.report(self, &mut group);
         group
     }
 
@@ -89,37 +89,59 @@ impl SimGroup {
 }
 
 impl State {
+    pub fn check_login(&self) -> Result<(), Fault> {
+        let Some((lapse, first)) = self.scenario.login_lapse.zip(self.first_cloud_write) else {
+            return Ok(());
+        };
+        let (from, until) = (first + lapse.after, first + lapse.after + lapse.lasts);
+        if !(from..until).contains(&self.now) {
+            return Ok(());
+        }
+        let message = format!(
+            "ExpiredToken: the security token has expired. The demo logs in by itself {} later; retry then.",
+            span(lapse.lasts)
+        );
+        Err(Fault::new(FaultKind::LoginExpired, message))
+    }
+
+    pub fn change_group(
+        &mut self,
+        which: &GroupRef,
+        change: &GroupChange,
+    ) -> Result<Change, Fault> {
+        self.check_login()?;
+        self.first_cloud_write.get_or_insert(self.now);
+        match self.groups.iter().position(|each| each.group.id == which.id) {
+            Some(index) => self.groups[index].model.change(self, index, change),
+            None if matches!(change, GroupChange::DeleteTemplate { .. }) => Ok(Change::Made),
+            None => Err(Fault::new(FaultKind::NotFound, format!("{} was not found", which.id))),
+        }
+    }
+
     pub fn create_groups(&mut self) {
         for (index, mut spec) in self.scenario.groups.clone().into_iter().enumerate() {
             spec.version = spec.version.max(2);
-            let on_azure = spec.kind != GroupKind::AutoScaling;
+            let Some(model) = spec.model() else { continue };
             let zones = (1..=self.scenario.zones)
                 .filter(|zone| spec.zones.is_empty() || spec.zones.contains(zone));
             let group = Group {
-                kind: spec.kind,
-                pool: azure::pool_of(&spec),
                 name: spec.name.as_str().into(),
-                id: match on_azure {
-                    true => format!("{}/{}", self.scenario.cluster, spec.name).into(),
-                    false => format!("{}.{}", spec.name, self.scenario.cluster).into(),
-                },
                 role: spec.role,
                 min: spec.size,
                 target: spec.size,
                 max: spec.max.unwrap_or(spec.size),
-                template: (!on_azure)
-                    .then(|| Template::LaunchTemplate(format!("lt-{}", spec.name))),
-                zones: zones.map(|zone| self.scenario.zone_name(zone, spec.kind)).collect(),
+                zones: zones.map(|zone| model.zone_name(&self.scenario.region, zone)).collect(),
                 manager: spec.managed_by,
                 balancers: spec
                     .balancer
                     .map(|_| Balancer::TargetGroup(format!("targetgroup/{}/1", spec.name)))
                     .into_iter()
                     .collect(),
-                ..Group::default()
+                ..model.new_group(&self.scenario, &spec)
             };
             let (booted, targets) = (BTreeMap::new(), BTreeMap::new());
             self.groups.push(SimGroup {
+                model,
                 spec: spec.clone(),
                 group,
                 booted,
@@ -161,14 +183,9 @@ impl State {
     ) -> InstanceId {
         let serial = self.serial();
         let random = self.rng.u64(..1 << 48);
+        let NewMachine { id, machine_type, provider_id } =
+            self.groups[index].model.new_machine(&self.groups[index], serial, random);
         let SimGroup { group, spec, booted, .. } = &mut self.groups[index];
-        let id: InstanceId = match group.is_scale_set() {
-            true => InstanceId::of_vm(
-                &format!("{}_{}", spec.name, booted.len()),
-                &format!("{serial:08x}-0000-4000-8000-{random:012x}"),
-            ),
-            false => format!("i-0{:04x}{random:012x}", serial * 40_503 % 0x10000).into(),
-        };
         let crowd = |zone: &String| group.members().filter(|each| each.zone == *zone).count();
         let (number, zone) = group
             .zones
@@ -177,18 +194,11 @@ impl State {
             .min_by_key(|(_, zone)| crowd(zone))
             .map(|(n, z)| (n, z.clone()))
             .unwrap_or_default();
-        let size = match spec.role {
-            _ if group.is_scale_set() => "Standard_D4s_v5",
-            Role::Bastion => "t3.micro",
-            Role::Node => "m7i.xlarge",
-            _ => "m7i.large",
-        };
         group.instances.push(Instance {
-            id: id.clone(),
             lifecycle,
             // A warm pool keeps its machines stopped, unless it is told otherwise.
             powered_off: lifecycle == Lifecycle::Warm,
-            machine_type: Some(spec.machine_type.clone().unwrap_or(size.to_owned())),
+            machine_type: Some(spec.machine_type.clone().unwrap_or(machine_type.to_owned())),
             private_ip: Some(format!(
                 "10.{}.{}.{}",
                 serial / 2500,
@@ -197,10 +207,10 @@ impl State {
             )),
             zone,
             weight: 1,
-            provider_id: group
-                .is_scale_set()
-                .then(|| format!("azure:///virtualMachines/{}", id.name())),
-            ..Instance::default()
+            provider_id,
+            drift: Drift::UpToDate,
+            protection: Protection::Off,
+            ..Instance::unknown(id.clone())
         });
         booted.insert(id.clone(), (version, image));
         id
@@ -268,7 +278,7 @@ impl State {
             // A reimaged machine finds its Node as it left it.
             markers: self.node_of(id).map(|node| node.markers.clone()).unwrap_or_default(),
             boot: self.now.to_string(),
-            image: group.spec.is_pool().then(|| azure::node_image(version)),
+            image: group.spec.is_pool().then(|| aks::node_image(version)),
             uid: format!("node-{id}").into(),
             provider_id: (group.provider_id)(
                 machine.provider_id.clone().unwrap_or(format!("aws:///{}/{id}", machine.zone)),
@@ -338,7 +348,13 @@ impl State {
 
     pub fn shut_down(&mut self, id: &InstanceId) {
         self.note_machine("Terminating", id);
-        self.shrink_scale_set(id);
+        for SimGroup { group, .. } in &mut self.groups {
+            let is_member =
+                group.instance(id).is_some_and(|each| each.lifecycle != Lifecycle::Terminating);
+            if is_member && !group.capabilities.replaces_machines() {
+                group.target = group.target.saturating_sub(1);
+            }
+        }
         if let Some(machine) = self.machine_mut(id) {
             machine.lifecycle = Lifecycle::Terminating;
             self.groups.iter_mut().for_each(|group| group.targets.retain(|each, _| each != id));
@@ -381,7 +397,7 @@ impl State {
                 continue;
             }
             *launch_at = None;
-            let rebalances = !group.is_scale_set()
+            let rebalances = group.capabilities.can_suspend(Process::ZoneRebalance)
                 && group.shortfall() == 0
                 && runs(Process::ZoneRebalance)
                 && runs(Process::Launch);

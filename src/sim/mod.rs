@@ -1,10 +1,10 @@
 //! A seeded fleet and cluster behind the real ports: the demo, and the search for faults.
 
-mod aws;
-mod azure;
 mod capture;
 mod event_log;
+mod groups;
 mod machines;
+mod operations;
 mod plan;
 mod pods;
 mod ports;
@@ -28,7 +28,7 @@ use store::MemoryStore;
 use crate::{
     clock::Clock,
     driver::Setup,
-    fleet::{ClusterLocation, Identity, Person},
+    fleet::{BackendId, ClusterLocation, Identity, Person},
     journal::latest_copy,
     roll::{DriverSettings, Scope},
 };
@@ -45,7 +45,13 @@ struct Core {
     schedule_changed: Notify,
 }
 
-/// The simulated cloud and cluster, as one person reaches them.
+/// The simulated groups of one backend.
+struct Backend {
+    id: BackendId,
+    core: Arc<Core>,
+}
+
+/// The simulated cluster, as one person reaches it.
 #[derive(Clone)]
 struct Port {
     core: Arc<Core>,
@@ -103,7 +109,11 @@ impl Sim {
                 region: state.scenario.region.clone(),
                 ..ClusterLocation::default()
             },
-            cloud: port.clone(),
+            backends: state
+                .backends()
+                .into_iter()
+                .map(|id| Arc::new(Backend { id, core: self.core.clone() }) as _)
+                .collect(),
             cluster: (!driver_settings.cloud_only).then_some(port as _),
             store: Arc::new(MemoryStore::new(driver_settings.driver.to_string())),
             clock: self.core.clock.clone(),

@@ -1,43 +1,54 @@
 //! The cloud and cluster ports, on the simulated state.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Port,
+    Backend, Core, Port,
     event_log::Topic,
     machines::{SimGroup, as_reported},
-    scenario::Kind,
+    scenario::{GroupSpec, Kind},
     state::State,
 };
 use crate::{
-    cloud::Cloud,
     cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
     fleet::{
-        Activity, BalancerHealth, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind, Fleet, Group,
-        GroupRef, Inspection, Involved, Needs, Operation, Person, Poll, Quota, Quotas, Toleration,
+        Activity, BackendId, BalancerHealth, ClusterUpdate, DaemonSet, Delta, Fault, FaultKind,
+        Group, GroupRef, Inspection, Involved, Needs, Operation, Person, Poll, Quota, Quotas,
+        Toleration,
     },
+    groups::GroupBackend,
     permit::Permit,
-    roll::{Change, CloudChange, ClusterChange},
+    roll::{Change, ClusterChange, GroupChange},
 };
 
-impl Port {
+impl Core {
     async fn send(
         &self,
         permit: &Permit,
         change: impl FnOnce(&mut State) -> Result<Change, Fault>,
     ) -> Result<Change, Fault> {
-        permit
-            .cover(async { Permit::before_sending().and_then(|()| self.core.change(change)) })
-            .await
+        permit.cover(async { Permit::before_sending().and_then(|()| self.change(change)) }).await
     }
 }
 
 #[async_trait]
-impl Cloud for Port {
-    async fn fleet(&self) -> Result<Fleet, Fault> {
+impl GroupBackend for Backend {
+    fn id(&self) -> BackendId {
+        self.id
+    }
+
+    async fn groups(&self) -> Result<Vec<Group>, Fault> {
         let state = self.core.state();
-        state.check_login().map(|()| Fleet::of(state.groups.iter().map(SimGroup::read).collect()))
+        state.check_login()?;
+        Ok(state
+            .groups
+            .iter()
+            .filter(|each| each.group.backend == self.id)
+            .map(SimGroup::read)
+            .collect())
     }
 
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
@@ -64,9 +75,9 @@ impl Cloud for Port {
         &self,
         permit: &Permit,
         group: &GroupRef,
-        change: &CloudChange,
+        change: &GroupChange,
     ) -> Result<Change, Fault> {
-        self.send(permit, |state| state.change_group(group, change)).await
+        self.core.send(permit, |state| state.change_group(group, change)).await
     }
 
     async fn quotas(&self, group: &Group) -> Quotas {
@@ -114,7 +125,7 @@ impl Cluster for Port {
     }
 
     async fn change(&self, permit: &Permit, change: &ClusterChange) -> Result<Change, Fault> {
-        self.send(permit, |state| state.change_cluster(change)).await
+        self.core.send(permit, |state| state.change_cluster(change)).await
     }
 
     async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
@@ -147,6 +158,22 @@ impl Cluster for Port {
 }
 
 impl State {
+    /// The backends of the scenario's groups.
+    pub fn backends(&self) -> Vec<BackendId> {
+        let backend = |spec: &GroupSpec| {
+            Some(
+                spec.model()?
+                    .new_group(&self.scenario, &GroupSpec { version: 2, ..spec.clone() })
+                    .backend,
+            )
+        };
+        let mut backends: BTreeSet<_> = self.scenario.groups.iter().filter_map(backend).collect();
+        if backends.is_empty() {
+            backends.extend(backend(&GroupSpec::default()));
+        }
+        backends.into_iter().collect()
+    }
+
     pub fn list(&self, listing: Listing) -> ClusterUpdate {
         match listing {
             Listing::Nodes => {

@@ -5,8 +5,10 @@ use std::path::Path;
 use jiff::{SignedDuration, fmt::serde::duration::friendly::compact};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
+use super::groups::{MODELS, Model};
 use crate::{
     fleet::{Criticality, GroupKind, Lifecycle, Manager, Role, list},
+    groups::aws_asg,
     yaml::{self, FileError},
 };
 
@@ -97,14 +99,14 @@ impl Default for Scenario {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct GroupSpec {
     pub name: String,
     #[serde(deserialize_with = "role_in_any_spelling")]
     pub role: Role,
     /// `uniform` or `flexible` makes it an Azure scale set; with `managedBy: Aks`, a pool.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_auto_scaling")]
     pub kind: GroupKind,
     pub size: u32,
     /// How many of them run the version before.
@@ -138,6 +140,40 @@ pub struct GroupSpec {
     /// The zones that it spans, counted from 1; without it, all.
     #[serde(skip_serializing_if = "is_default")]
     pub zones: Vec<u8>,
+}
+
+fn is_auto_scaling(kind: &GroupKind) -> bool {
+    *kind == aws_asg::KIND
+}
+
+impl Default for GroupSpec {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            role: Role::Node,
+            kind: aws_asg::KIND,
+            size: 0,
+            outdated: 0,
+            warm: 0,
+            max: None,
+            version: 0,
+            image: Image::Good,
+            machine_type: None,
+            managed_by: None,
+            states: Vec::new(),
+            balancer: None,
+            quota: None,
+            no_way_back: false,
+            zones: Vec::new(),
+        }
+    }
+}
+
+impl GroupSpec {
+    /// `None` if its kind is not known, which `Scenario::load` refuses.
+    pub fn model(&self) -> Option<&'static dyn Model> {
+        MODELS.iter().copied().rfind(|model| model.simulates(self))
+    }
 }
 
 /// What becomes of a machine launched now.
@@ -210,14 +246,6 @@ impl Scenario {
         BUILT_IN.iter().map(|(name, _)| *name)
     }
 
-    /// Counted from 1. Azure numbers its zones.
-    pub fn zone_name(&self, number: u8, kind: GroupKind) -> String {
-        match kind {
-            GroupKind::AutoScaling => format!("{}{}", self.region, char::from(b'a' + number - 1)),
-            _ => format!("{}-{number}", self.region),
-        }
-    }
-
     pub fn load(name_or_file: Option<&str>) -> Result<Self, FileError> {
         let name = name_or_file.unwrap_or(BUILT_IN[0].0);
         let refuse = |why: String| FileError { origin: name.to_owned(), why };
@@ -281,9 +309,14 @@ impl Scenario {
         } else if self
             .groups
             .iter()
-            .any(|group| group.is_pool() && group.kind != GroupKind::Uniform)
+            .any(|group| group.is_pool() && group.kind != crate::groups::azure_vmss::UNIFORM)
         {
             Some("a group with `managedBy: Aks` needs `kind: uniform`".to_owned())
+        } else if let Some(group) = self.groups.iter().find(|group| group.model().is_none()) {
+            Some(format!(
+                "group {} has the kind `{}`, which cannot be simulated; docs/rehearsing.md lists the kinds",
+                group.name, group.kind
+            ))
         } else if machines > MOST_MACHINES
             || pods > MOST_PODS
             || !(1..=MOST_ZONES).contains(&self.zones)

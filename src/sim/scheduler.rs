@@ -32,8 +32,8 @@ impl WorkloadSpec {
 
 impl State {
     fn within_zone(&self, zone: u8) -> NodeChoice {
-        let kind = self.scenario.groups.first().map(|group| group.kind).unwrap_or_default();
-        among(ZONE, vec![self.scenario.zone_name(zone, kind)])
+        let model = self.groups.first().map_or(super::groups::MODELS[0], |each| each.model);
+        among(ZONE, vec![model.zone_name(&self.scenario.region, zone)])
     }
 
     pub fn needs_of(&self, spec: &WorkloadSpec) -> Needs {

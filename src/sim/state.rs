@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Scenario, azure::SimOperation, event_log::EventLog, machines::SimGroup, pods::SimPod};
+use super::{
+    Scenario, event_log::EventLog, machines::SimGroup, operations::SimOperation, pods::SimPod,
+};
 use crate::{
     cluster::{Feed, Lease, StateConfigMaps},
     fleet::{Attachment, Budget, ClusterUpdate, InstanceId, Node, NodeName, PodUid},

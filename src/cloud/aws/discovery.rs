@@ -8,20 +8,26 @@ use aws_config::{
 };
 
 use super::{
-    Aws,
     clients::Connection,
-    groups::{account_of, all_groups},
+    listing::{account_of, all_groups},
     tags::Tags,
 };
 use crate::{
-    cloud::{Cloud, ConnectError, Target},
-    fleet::{ClusterLocation, Node, list},
+    cloud::target::{ConnectError, Target},
+    fleet::{AccountId, ClusterLocation, ClusterName, Node, list},
 };
+
+/// A login to the account and region in which a cluster runs.
+pub struct AwsCluster {
+    pub connection: Connection,
+    pub cluster: ClusterName,
+    pub account: Option<AccountId>,
+}
 
 pub async fn connect(
     target: &Target,
     nodes: &[Node],
-) -> Result<(Arc<dyn Cloud>, ClusterLocation), ConnectError> {
+) -> Result<(Arc<AwsCluster>, ClusterLocation), ConnectError> {
     let node_regions: BTreeSet<_> =
         nodes.iter().filter_map(|node| region_of(node.provider_id.as_ref()?)).collect();
     let region = choose_region(target, &node_regions).await?;
@@ -83,12 +89,10 @@ pub async fn connect(
         context: None,
     };
     Ok((
-        Arc::new(Aws {
+        Arc::new(AwsCluster {
             connection,
             cluster: location.cluster.clone(),
             account: location.account.clone(),
-            census: Default::default(),
-            templates: Default::default(),
         }),
         location,
     ))

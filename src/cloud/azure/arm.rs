@@ -10,10 +10,10 @@ use serde_json::Value;
 
 use super::{
     faults,
-    json::Lenient,
     login::Login,
     transport::{Transport, Writes},
 };
+use crate::cloud::json::Lenient;
 use crate::fleet::{Fault, FaultKind};
 
 pub use crate::cloud::COMPUTE;

@@ -8,22 +8,30 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Azure,
     arm::{Arm, COMPUTE},
-    json::{Lenient, segment},
     login::{Login, variable},
-    pace::Pace,
-    pools::AKS,
     tags::Tags,
     transport,
 };
 use crate::{
-    cloud::{Cloud, ConnectError, Target},
+    cloud::{
+        AKS,
+        json::{Lenient, segment},
+        target::{ConnectError, Target},
+    },
     fleet::{ClusterLocation, Fault, FaultKind, Node, list},
 };
 
 const NODE_RESOURCE_GROUP: &str = "/properties/nodeResourceGroup";
 const PUBLIC_CLOUD: &str = "https://management.azure.com";
+
+/// A login to the subscription in which a cluster runs.
+pub struct AzureCluster {
+    pub arm: Arm,
+    pub resources: ClusterResources,
+    /// True if the user has chosen the poll interval, so reads are not slowed down.
+    pub unpaced: bool,
+}
 
 /// Which scale sets are the cluster's.
 #[derive(Default)]
@@ -33,7 +41,7 @@ pub struct ClusterResources {
     pub resource_groups: BTreeSet<String>,
     /// The resource ID of the managed cluster, on AKS.
     pub aks: Option<String>,
-    owns_pools: bool,
+    pub owns_pools: bool,
     hosts_a_node: bool,
 }
 
@@ -104,29 +112,26 @@ impl Arm {
 pub async fn connect(
     target: &Target,
     nodes: &[Node],
-) -> Result<(Arc<dyn Cloud>, ClusterLocation), ConnectError> {
+) -> Result<(Arc<AzureCluster>, ClusterLocation), ConnectError> {
     let node_ids: Vec<_> = nodes.iter().filter_map(Node::azure_id).collect();
     let arm = Arm::open(target, &node_ids).await?;
     let (mut sets, managed) = discover(&arm, target, &node_ids).await?;
     let is_in_region =
         |each: &Value| target.region.as_ref().is_none_or(|region| each.says("/location", region));
     sets.retain(is_in_region);
-    let mut resources_by_cluster = resources_by_cluster(&sets, &managed, &node_ids);
+    let mut candidates = candidates(&sets, &managed, &node_ids);
     for cluster in managed.iter().filter(|cluster| is_in_region(cluster)) {
-        add_managed(&mut resources_by_cluster, cluster, &node_ids);
+        add_managed(&mut candidates, cluster, &node_ids);
     }
-    let resources_of_cluster = choose(resources_by_cluster, target, !node_ids.is_empty(), &arm)?;
+    let resources = choose(candidates, target, !node_ids.is_empty(), &arm)?;
     let location = ClusterLocation {
-        cluster: resources_of_cluster.cluster.as_str().into(),
+        cluster: resources.cluster.as_str().into(),
         cloud: "azure".to_owned(),
-        region: resources_of_cluster.location.clone(),
+        region: resources.location.clone(),
         account: Some(arm.subscription.to_lowercase().into()),
         context: None,
     };
-    let pace = (!target.unpaced).then(Pace::new);
-    let (catalogue, addresses, upgrade_profiles) = Default::default();
-    let azure = Azure { arm, resources_of_cluster, pace, catalogue, addresses, upgrade_profiles };
-    Ok((Arc::new(Arc::new(azure)), location))
+    Ok((Arc::new(AzureCluster { arm, resources, unpaced: target.unpaced }), location))
 }
 
 /// The scale sets that could be the cluster's, and the managed clusters that could own them.
@@ -171,11 +176,7 @@ async fn discover(
     Ok((sets, managed))
 }
 
-fn resources_by_cluster(
-    sets: &[Value],
-    managed: &[Value],
-    node_ids: &[String],
-) -> Vec<ClusterResources> {
+fn candidates(sets: &[Value], managed: &[Value], node_ids: &[String]) -> Vec<ClusterResources> {
     // Two AKS clusters may have one name, but never one node resource group.
     let mut found = BTreeMap::<(String, Option<String>), ClusterResources>::new();
     for set in sets {
@@ -185,30 +186,22 @@ fn resources_by_cluster(
         let name =
             aks.and_then(|aks| aks.text("/name")).or(is_pool.then_some(place)).or(tags.cluster());
         let Some(name) = name else { continue };
-        let resources_of_cluster =
+        let resources =
             found.entry((name.to_owned(), is_pool.then(|| place.to_lowercase()))).or_default();
-        resources_of_cluster.cluster = name.to_owned();
-        resources_of_cluster.location = set.text("/location").unwrap_or_default().to_lowercase();
-        if !resources_of_cluster
-            .resource_groups
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(place))
-        {
-            resources_of_cluster.resource_groups.insert(place.to_owned());
+        resources.cluster = name.to_owned();
+        resources.location = set.text("/location").unwrap_or_default().to_lowercase();
+        if !resources.resource_groups.iter().any(|known| known.eq_ignore_ascii_case(place)) {
+            resources.resource_groups.insert(place.to_owned());
         }
-        resources_of_cluster.aks = aks.and_then(|aks| aks.text("/id")).map(Into::into);
-        resources_of_cluster.owns_pools = is_pool;
-        resources_of_cluster.hosts_a_node |= node_ids.iter().any(|id| hosts(set, id));
+        resources.aks = aks.and_then(|aks| aks.text("/id")).map(Into::into);
+        resources.owns_pools = is_pool;
+        resources.hosts_a_node |= node_ids.iter().any(|id| hosts(set, id));
     }
     found.into_values().collect()
 }
 
 /// A managed cluster counts even if it has no scale set, or none that hosts a Node.
-fn add_managed(
-    resources_by_cluster: &mut Vec<ClusterResources>,
-    cluster: &Value,
-    node_ids: &[String],
-) {
+fn add_managed(candidates: &mut Vec<ClusterResources>, cluster: &Value, node_ids: &[String]) {
     let [Some(id), Some(name), Some(place)] =
         ["/id", "/name", NODE_RESOURCE_GROUP].map(|key| cluster.text(key))
     else {
@@ -216,12 +209,9 @@ fn add_managed(
     };
     let mut places = node_ids.iter().filter_map(|id| segment(id, "resourceGroups"));
     let hosts_a_node = places.any(|each| each.eq_ignore_ascii_case(place));
-    match resources_by_cluster
-        .iter_mut()
-        .find(|resources_of_cluster| resources_of_cluster.aks.as_deref() == Some(id))
-    {
+    match candidates.iter_mut().find(|resources| resources.aks.as_deref() == Some(id)) {
         Some(known) => known.hosts_a_node |= hosts_a_node,
-        None => resources_by_cluster.push(ClusterResources {
+        None => candidates.push(ClusterResources {
             cluster: name.to_owned(),
             location: cluster.text("/location").unwrap_or_default().to_lowercase(),
             resource_groups: [place.to_owned()].into(),
@@ -244,32 +234,31 @@ fn hosts(set: &Value, node_id: &str) -> bool {
 }
 
 fn choose(
-    mut resources_by_cluster: Vec<ClusterResources>,
+    mut candidates: Vec<ClusterResources>,
     target: &Target,
     has_nodes: bool,
     arm: &Arm,
 ) -> Result<ClusterResources, ConnectError> {
-    let seen = Some(list(resources_by_cluster.iter().map(|each| &each.cluster), 10))
-        .filter(|seen| !seen.is_empty());
+    let seen =
+        Some(list(candidates.iter().map(|each| &each.cluster), 10)).filter(|seen| !seen.is_empty());
     let hint = format!(
         "Clusters with scale sets there: {}. Check --context, --subscription, --resource-group and --name.",
         seen.as_deref().unwrap_or("none")
     );
     let name = target.cluster.as_ref().map(AsRef::as_ref);
-    resources_by_cluster
-        .retain(|each| name.is_none_or(|name| each.cluster.eq_ignore_ascii_case(name)));
-    let is_known = !resources_by_cluster.is_empty();
-    resources_by_cluster.retain(|each| each.hosts_a_node || !has_nodes);
+    candidates.retain(|each| name.is_none_or(|name| each.cluster.eq_ignore_ascii_case(name)));
+    let is_known = !candidates.is_empty();
+    candidates.retain(|each| each.hosts_a_node || !has_nodes);
     let place = &arm.subscription;
-    match (resources_by_cluster.pop(), name) {
-        (Some(only), _) if resources_by_cluster.is_empty() => Ok(only),
+    match (candidates.pop(), name) {
+        (Some(only), _) if candidates.is_empty() => Ok(only),
         (Some(last), _) => {
             let place = |each: &ClusterResources| {
                 format!("{} in {}", each.cluster, list(&each.resource_groups, 3))
             };
             Err(ConnectError::Unclear(format!(
                 "several clusters fit: {}. Choose one with --name or --resource-group.",
-                list(resources_by_cluster.iter().chain([&last]).map(place), 20)
+                list(candidates.iter().chain([&last]).map(place), 20)
             )))
         }
         (None, Some(name)) if is_known => Err(ConnectError::other_context(name)),

@@ -3,7 +3,7 @@
 use azure_core::error::ErrorKind;
 use serde_json::Value;
 
-use super::json::{Lenient, describe};
+use crate::cloud::json::{Lenient, describe};
 use crate::fleet::{Fault, FaultKind};
 
 /// Codes and phrases, in lower case, of the 409s that end when another operation does.

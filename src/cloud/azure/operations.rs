@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     arm::{Answer, Arm},
-    json::{Lenient, STATE, describe},
     transport::retry_after,
 };
+use crate::cloud::json::{Lenient, STATE, describe};
 use crate::{
     fleet::{Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle},
     roll::Change,

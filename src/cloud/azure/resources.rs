@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::{
     arm::Arm,
-    json::Lenient,
     login::{Login, variable},
     transport,
 };
+use crate::cloud::json::Lenient;
 use crate::{
     cloud::{ConnectError, Resource, Resources, Target, Verb},
     fleet::{Fault, FaultKind, Operation, Poll},

@@ -46,7 +46,7 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Detai
     }
     page.fact("Launches", &group.spec);
     facts(page, app, group);
-    if let Some(part) = app.part(name).filter(|part| part.upgrade.is_none()) {
+    if let Some(part) = app.part(name).filter(|part| !part.is_delegated()) {
         let allowance = part.allowance(&app.snapshot.driver_settings);
         page.fact(
             "Pace",

@@ -15,7 +15,7 @@ use crate::{
         pages::Target,
         theme::{self, Tone},
     },
-    fleet::{InstanceStatus, Pool},
+    fleet::InstanceStatus,
     roll::{MachineRun, Stage},
 };
 
@@ -102,11 +102,14 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
             (None, None) => theme::status(each.status),
         };
     }
-    let is_upgrading =
-        app.group().is_some_and(|group| group.pool.as_ref().is_some_and(Pool::is_working));
-    if is_upgrading && each.cordoned == Some(true) {
+    let upgrading =
+        app.group().and_then(|group| group.pool.as_ref()).filter(|pool| pool.is_working());
+    if let Some(pool) = upgrading.filter(|_| each.cordoned == Some(true)) {
         let stage = if each.ready == Some(true) { Stage::Drain } else { Stage::Upgrade };
-        return Span::styled(format!("▸ AKS {stage}"), theme::stage(stage));
+        return Span::styled(
+            format!("▸ {} {stage}", pool.rules.delegation().controller),
+            theme::stage(stage),
+        );
     }
     // A replay knows only that the stage which waits for it has ended.
     let is_awaited = |machine_run: &MachineRun| {

@@ -97,7 +97,7 @@ pub(super) async fn roll_all(
     let version = version(step_run.step).or(scope.criteria.kubernetes_version);
     scope.criteria.kubernetes_version = version.filter(|_| for_pools);
 
-    let fleet = step_run.context.unless_stopped(setup.cloud.fleet()).await??;
+    let fleet = step_run.context.unless_stopped(setup.backends.fleet()).await??;
     setup.scope.groups = own_groups(step_run.step, &setup.scope.groups, &fleet)?;
     drive(step_run, setup).await.map(String::from)
 }

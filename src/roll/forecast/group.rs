@@ -18,8 +18,8 @@ pub fn findings(
     let name = &group.name;
     let surge = part.allowance(driver_settings).surge.min(part.machines.len() as u32);
     let mut findings = Vec::new();
-    if part.upgrade.is_none() && surge > 0 {
-        if !group.is_scale_set() && group.target + surge > group.max {
+    if !part.is_delegated() && surge > 0 {
+        if group.capabilities.has_limits() && group.target + surge > group.max {
             let message = format!(
                 "The maximum of {name} is raised from {} for the surge, and put back.",
                 group.max
@@ -76,7 +76,7 @@ pub fn findings(
         _ => {}
     }
     findings.extend(
-        rollback(group, cluster, driver_settings).filter(|_| part.upgrade.is_none()).map(
+        rollback(group, cluster, driver_settings).filter(|_| !part.is_delegated()).map(
             |(origin, words)| {
                 let severity = if origin.rollback == Rollback::Deleted {
                     Severity::Warning

@@ -190,8 +190,8 @@ impl Forecast {
                 driver_settings,
                 quotas.get(&group.id),
             ));
-            // AKS surges by itself.
-            let newcomer = if allowance.surge > 0 || part.upgrade.is_some() {
+            // A delegated group's controller surges by itself.
+            let newcomer = if allowance.surge > 0 || part.is_delegated() {
                 Newcomer::Before
             } else {
                 Newcomer::After

@@ -235,7 +235,7 @@ mod tests {
     fn node(number: usize, rng: &mut Rng) -> Node {
         let zone = (rng.u8(..6) > 0).then(|| ("zone".to_owned(), rng.u8(..3).to_string()));
         let labels = [(HOSTNAME.to_owned(), number.to_string())].into_iter().chain(zone).collect();
-        Node { name: number.to_string().into(), labels, ..Node::default() }
+        Node { name: number.to_string().into(), labels, problem: None, ..Node::default() }
     }
 
     fn pod(number: usize, rng: &mut Rng) -> Pod {

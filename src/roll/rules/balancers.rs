@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Flow, MachineRules, Need, ReadRequest, Wait, need};
 use crate::{
     fleet::{BalancerHealth, Reading, Source, TargetState},
-    roll::{Check, CloudChange, Goal, Reason, Slot},
+    roll::{Check, Goal, GroupChange, Reason, Slot},
 };
 
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
@@ -14,7 +14,7 @@ impl MachineRules<'_> {
     /// The drain itself goes through this machine, so it must stay reachable to the end.
     pub(super) fn is_last_api_server(&self) -> bool {
         let Self { group_rules, machine_run, .. } = *self;
-        let mut machines = group_rules.fleet.value.instances();
+        let mut machines = group_rules.fleet.instances();
         group_rules.group.role.serves_api()
             && !machines.any(|(group, each)| {
                 group.role.serves_api()
@@ -35,7 +35,8 @@ impl MachineRules<'_> {
 
     fn deregister(&self) -> Flow {
         let Self { eval, group_rules, .. } = *self;
-        let read_request = ReadRequest::Balancers(group_rules.group.reference());
+        let read_request =
+            ReadRequest::Balancers(group_rules.group.backend, group_rules.group.reference());
         let reading = eval
             .world
             .balancers
@@ -44,7 +45,7 @@ impl MachineRules<'_> {
         let stale = match eval.fresh(
             reading,
             group_rules.run.writes.read_after,
-            Source::Balancers,
+            Source::Balancers(group_rules.group.backend),
             read_request.clone(),
         ) {
             Ok(balancers) => return self.judge(balancers),
@@ -98,7 +99,7 @@ impl MachineRules<'_> {
                     .contains(&(id.clone(), health.balancer.clone()))
         };
         if let Some(health) = serving.iter().find(|each| !told(each)) {
-            return group_rules.change(CloudChange::Deregister {
+            return group_rules.change(GroupChange::Deregister {
                 instance: id.clone(),
                 balancer: health.balancer.clone(),
             });

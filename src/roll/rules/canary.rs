@@ -132,9 +132,16 @@ impl MachineRules<'_> {
 
     fn gets_traffic(&self, new: &InstanceId) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
-        let read_request = ReadRequest::Balancers(group_rules.group.reference());
-        if let Some(problem) = eval.world.source_errors.get(&Source::Balancers) {
-            return eval.source_failed(Source::Balancers, problem, Some(read_request));
+        let read_request =
+            ReadRequest::Balancers(group_rules.group.backend, group_rules.group.reference());
+        if let Some(problem) =
+            eval.world.source_errors.get(&Source::Balancers(group_rules.group.backend))
+        {
+            return eval.source_failed(
+                Source::Balancers(group_rules.group.backend),
+                problem,
+                Some(read_request),
+            );
         }
         let reading = eval
             .world

@@ -6,7 +6,7 @@ use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
     fleet::{Drift, Instance, Lifecycle, Node, NodeMarker, Process, Role, list},
     roll::{
-        Cause, Check, CloudChange, Event, Goal, Limit, MachineRun, Reason, Removal, Slot, Stage,
+        Cause, Check, Event, Goal, GroupChange, Limit, MachineRun, Reason, Removal, Slot, Stage,
         SurgeMethod, validation,
     },
 };
@@ -18,31 +18,33 @@ impl GroupRules<'_> {
     /// Rebalancing would answer a surge by terminating a machine that nobody drained.
     pub(super) fn suspend_rebalancing(&self) -> Flow {
         let process = Process::ZoneRebalance;
-        let needed = !self.group.is_scale_set()
+        let needed = self.group.capabilities.can_suspend(process)
             && self.group.zones.len() > 1
             && !self.group.suspended.contains(&process);
         // If someone resumed it against us, we do not fight them.
         if needed && !self.run.to_undo.suspended.contains(&process) {
-            return self.change(CloudChange::Suspend { process });
+            return self.change(GroupChange::Suspend { process });
         }
         Ok(())
     }
 
     pub(super) fn raise_maximum(&self, units: u32) -> Flow {
         let (from, to) = (self.group.max, self.group.target + units);
-        if to > from && !self.group.is_scale_set() {
-            self.change(CloudChange::SetLimit { limit: Limit::Max, from, to })
+        if to > from && self.group.capabilities.has_limits() {
+            self.change(GroupChange::SetLimit { limit: Limit::Max, from, to })
         } else {
             Ok(())
         }
     }
 
-    /// AWS has no conditional write, so ours can overwrite a growth that came just before it. The group
+    /// Without a conditional resize, ours can overwrite a growth that came just before it. The group
     /// then terminates machines with no drain, which a person must hear of before the roll goes on.
     pub(super) fn notice_overwritten_growth(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        let Some(resized) =
-            run.capacity.resized_at.filter(|_| !group.is_scale_set() && !eval.roll.aborting)
+        let Some(resized) = run
+            .capacity
+            .resized_at
+            .filter(|_| !group.capabilities.conditional_resize && !eval.roll.aborting)
         else {
             return Ok(());
         };
@@ -78,7 +80,7 @@ format!("{} lost {removed} just after rollcage changed its size", run.name()),
         if group.target >= group.floor() + weight {
             Ok(Removal::Shrink { weight })
         } else if self.eval.roll.scope.goal == Goal::DeleteGroup && group.floor() > 0 {
-            self.change(CloudChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
+            self.change(GroupChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
         } else {
             // Someone raised the minimum, so the extra capacity is theirs now.
             Ok(Removal::Refill)
@@ -117,20 +119,24 @@ impl MachineRules<'_> {
         let detaches = eval.options().surge_method() == SurgeMethod::Detach
             || !eval.options().drains_and_terminates(run.name());
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
-            return group_rules.change(CloudChange::Detach { instance: machine_run.id().clone() });
+            return group_rules.change(GroupChange::Detach { instance: machine_run.id().clone() });
         }
-        // A scale set takes one operation at a time, so one has to serve every lane that is waiting.
+        // If the group takes one write at a time, one resize must serve every machine that is waiting.
         let uncovered = |other: &&MachineRun| {
             other.running() == Some(Stage::Surge)
                 && !other.replacement.has_surge
                 && other.dropped.is_none()
         };
-        let together = run.machine_runs.iter().filter(uncovered).filter(|_| group.is_scale_set());
+        let together = run
+            .machine_runs
+            .iter()
+            .filter(uncovered)
+            .filter(|_| group.capabilities.one_write_at_a_time);
         let units =
             together.map(|other| other.weight).sum::<u32>().saturating_sub(run.free_surplus());
         let units = units.max(machine_run.weight);
         group_rules.raise_maximum(units)?;
-        group_rules.change(CloudChange::Resize { from: group.target, to: group.target + units })
+        group_rules.change(GroupChange::Resize { from: group.target, to: group.target + units })
     }
 
     /// Waits for the replacement itself: launched, registered, Ready and on the group's spec.
@@ -147,7 +153,7 @@ impl MachineRules<'_> {
             {
                 Ok(())
             }
-            None if group.is_scale_set()
+            None if !group.capabilities.replaces_machines()
                 && group.shortfall() == 0
                 && machine_run.terminated_at().is_some()
                 && !machine_run.replacement.relaunched =>
@@ -274,8 +280,9 @@ None => wait.detail(group.unread.join(" ")).stay(),
         let Self { eval, group_rules, machine_run } = *self;
         let GroupRules { run, group, .. } = group_rules;
         let already_out = self.machine().is_none_or(|each| !group_rules.can_hold_pods(each));
-        // A scale set mends nothing by itself, so finishing is the only way to get capacity back.
-        let must_finish = group.is_scale_set()
+        // This group does not replace failed machines. The Node is already drained, so continue:
+        // waiting would not restore capacity.
+        let must_finish = !group.capabilities.replaces_machines()
             && machine_run.slot == Slot::Unavailable
             && machine_run.drain.emptied_at.is_some();
         if already_out || must_finish || eval.roll.scope.goal.removes() {

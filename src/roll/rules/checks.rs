@@ -18,7 +18,7 @@ impl GroupRules<'_> {
         if eval.roll.driver_settings.cloud_only || before_bastion {
             return Ok(());
         }
-        let failures = eval.failures.get_or_init(|| validate(&fleet.value, eval.cluster()));
+        let failures = eval.failures.get_or_init(|| validate(fleet, eval.cluster()));
         let mut blocking: Vec<_> = failures
             .iter()
             .filter(|each| self.blocks(each, machine_run))
@@ -47,7 +47,7 @@ impl GroupRules<'_> {
     }
 
     fn blocks(&self, failure: &Failure, machine_run: Option<&MachineRun>) -> bool {
-        let Self { eval, fleet, run, group } = *self;
+        let Self { eval, fleet, run, group, .. } = *self;
         let is_own = |other: &MachineRun| {
             machine_run.is_some_and(|machine_run| machine_run.id() == other.id())
         };
@@ -72,11 +72,11 @@ impl GroupRules<'_> {
         }
         match &failure.group_id {
             None => true,
-            Some(id) if *id != group.id => fleet.value.control_plane().any(|other| other.id == *id),
+            Some(id) if *id != group.id => fleet.control_plane().any(|other| other.id == *id),
             Some(_) if eval.roll.scope.goal == Goal::DeleteGroup => false,
             // An upgrade may be what mends the pool.
             Some(_)
-                if run.selection.upgrade.is_some()
+                if run.selection.is_delegated()
                     && machine_run.is_none_or(|machine_run| machine_run.renewed_at().is_none()) =>
             {
                 false

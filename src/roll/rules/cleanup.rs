@@ -12,7 +12,7 @@ use super::{
 use crate::{
     fleet::{Drift, Instance, InstanceId, Lifecycle, NodeMarker, Process},
     roll::{
-        Cause, CloudChange, ClusterChange, Effect, Event, Goal, Limit, MachineResult, MachineRun,
+        Cause, ClusterChange, Effect, Event, Goal, GroupChange, Limit, MachineResult, MachineRun,
         SelectedMachine, Slot, selection::off_limits,
     },
 };
@@ -76,13 +76,13 @@ impl GroupRules<'_> {
             run.to_undo.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
         if let Some(machine) = loose.find(|each| each.lifecycle == Lifecycle::Detached) {
             self.raise_maximum(machine.weight)?;
-            return self.change(CloudChange::Attach {
+            return self.change(GroupChange::Attach {
                 instance: machine.id.clone(),
                 weight: machine.weight,
             });
         }
         match run.to_undo.deregistered.iter().find(|(id, _)| stays(id)) {
-            Some((instance, balancer)) => self.change(CloudChange::Register {
+            Some((instance, balancer)) => self.change(GroupChange::Register {
                 instance: instance.clone(),
                 balancer: balancer.clone(),
             }),
@@ -182,7 +182,7 @@ impl GroupRules<'_> {
     fn resume(&self, process: Process) -> Flow {
         if self.run.to_undo.suspended.contains(&process) && self.group.suspended.contains(&process)
         {
-            return self.change(CloudChange::Resume { process });
+            return self.change(GroupChange::Resume { process });
         }
         Ok(())
     }
@@ -190,34 +190,35 @@ impl GroupRules<'_> {
     /// Lowers the target by up to `units`, as far as machines have not been launched for it.
     pub(super) fn cancel_launches(&self, units: u32) -> Flow {
         let group = self.group;
-        // A scale set cannot be told to stop launching. If our surge is there, the machines that it
+        let can_stop_launches = group.capabilities.can_suspend(Process::Launch);
+        // Some groups cannot be told to stop launching. If our surge is there, the machines that the group
         // lacks are someone else's, and may be running by the time that our write lands.
-        let launched = if group.is_scale_set() { self.spares().count() as u32 } else { 0 };
+        let launched = if can_stop_launches { 0 } else { self.spares().count() as u32 };
         let floor = group.target.saturating_sub(units.saturating_sub(launched)).max(group.floor());
         // Lowering the target is safe only as far as no machine becomes one too many.
         let lightest = group.members().map(|each| each.weight).min().unwrap_or(1);
         let to = floor.max((group.capacity() + 1).saturating_sub(lightest));
         if to < group.target {
             // Else a launch between our read and our write would cost some other machine its life.
-            if !group.is_scale_set() && !group.suspended.contains(&Process::Launch) {
-                return self.change(CloudChange::Suspend { process: Process::Launch });
+            if can_stop_launches && !group.suspended.contains(&Process::Launch) {
+                return self.change(GroupChange::Suspend { process: Process::Launch });
             }
             self.await_launches()?;
-            return self.change(CloudChange::Resize { from: group.target, to });
+            return self.change(GroupChange::Resize { from: group.target, to });
         }
         // Giving a machine back takes a while, and the group must be able to mend itself meanwhile.
         self.resume(Process::Launch)
     }
 
-    /// A scale set that has only just been resized is still launching. Were it made smaller now,
-    /// Azure could remove a machine of its own choice.
+    /// A group that has just been resized may still be launching. If launches cannot be suspended,
+    /// lowering its target now could make it remove a machine of its own choice, with no drain.
     fn await_launches(&self) -> Flow {
-        let Self { eval, run, group, fleet } = *self;
+        let Self { eval, run, group, read, .. } = *self;
         let written = run.writes.last.iter().map(|(_, at)| *at);
         let until = written.fold(run.since.max(run.waits_from), Ord::max) + LAG;
         match () {
-            () if !group.is_scale_set() || fleet.began >= until => Ok(()),
-            () if eval.now >= until => need(Need::Read(ReadRequest::Fleet)),
+            () if group.capabilities.can_suspend(Process::Launch) || read.began >= until => Ok(()),
+            () if eval.now >= until => need(Need::Read(ReadRequest::Groups(read.value))),
             () => Wait::on(format!("{} to show whether it launches a machine", run.name()))
                 .until(until)
                 .stay(),
@@ -288,7 +289,7 @@ impl GroupRules<'_> {
             return Ok(());
         }
         if group.floor() > 0 {
-            return self.change(CloudChange::SetLimit {
+            return self.change(GroupChange::SetLimit {
                 limit: Limit::Min,
                 from: group.min,
                 to: 0,
@@ -299,9 +300,9 @@ impl GroupRules<'_> {
             |each: &&Instance| !matches!(each.lifecycle, Lifecycle::Warm | Lifecycle::Terminating);
         match group.instances.iter().find(running) {
             None if group.target > 0 => {
-                self.change(CloudChange::Resize { from: group.target, to: 0 })
+                self.change(GroupChange::Resize { from: group.target, to: 0 })
             }
-            None => self.change(CloudChange::DeleteGroup),
+            None => self.change(GroupChange::DeleteGroup),
             Some(machine) => {
                 let wait = Wait::on(format!("{} to leave {}", machine.id, run.name()))
                     .detail(format!("The cloud shows it as {}.", machine.state));
@@ -328,7 +329,7 @@ impl GroupRules<'_> {
                 Limit::Min => ("minimum", group.min, original <= group.target),
             };
             if current == written && fits {
-                return self.change(CloudChange::SetLimit { limit, from: written, to: original });
+                return self.change(GroupChange::SetLimit { limit, from: written, to: original });
             } else if current == written {
                 let why = format!(
                     "the {word} stays {written}, as {original} would not fit the target of {}",

@@ -10,7 +10,7 @@ use crate::{
         Doubt, Inspection, Instance, Lifecycle, Node, NodeMarker, NodeMatch, Reading, Role, Source,
         World,
     },
-    roll::{Cause, Check, CloudChange, DrainList, Effect, MachineRun, Reason, Removal, Roll},
+    roll::{Cause, Check, DrainList, Effect, GroupChange, MachineRun, Reason, Removal, Roll},
 };
 
 /// How long a doubt gets to pass, as it does when a dead machine's Node is deleted.
@@ -40,9 +40,9 @@ fn may_lose_pods(roll: &Roll, machine_run: &MachineRun, machine: &Instance) -> b
 /// True if the watch has shown, since the write was decided, that its machine has or can get a pod.
 pub fn would_end_pods(effect: &Effect, roll: &Roll, world: &World) -> bool {
     let found = || {
-        let Effect::Cloud { group, change } = effect else { return None };
+        let Effect::Group { group, change } = effect else { return None };
         let id = change.instance().filter(|_| change.destroys())?;
-        let machine = world.fleet.as_ref()?.value.group(&group.id)?.instance(id)?;
+        let machine = world.fleet.as_ref()?.group(&group.id)?.instance(id)?;
         Some((roll.group(&group.name)?.machine_run(id)?, machine, world.cluster.node_of(id)?))
     };
     found().is_some_and(|(machine_run, machine, node)| {
@@ -57,18 +57,18 @@ impl<'a> MachineRules<'a> {
         let Self { eval, group_rules, machine_run } = *self;
         let instance = machine_run.id().clone();
         let change = match how {
-            Destroy::Terminate(removal) => CloudChange::Terminate { instance, removal },
-            Destroy::ApplyModel => CloudChange::ApplyModel { instance },
-            Destroy::Reimage => CloudChange::Reimage { instance },
+            Destroy::Terminate(removal) => GroupChange::Terminate { instance, removal },
+            Destroy::ApplyModel => GroupChange::ApplyModel { instance },
+            Destroy::Reimage => GroupChange::Reimage { instance },
         };
-        let effect = Effect::Cloud { group: group_rules.run.selection.group.clone(), change };
+        let effect = Effect::Group { group: group_rules.run.selection.group.clone(), change };
         eval.may_send(&effect)?;
         // Measured against the direct read, so that two slow reads cannot outdate each other for ever.
-        if group_rules.fleet.at + FRESH <= proof.read_began {
-            return need(Need::Read(ReadRequest::Fleet));
+        if group_rules.read.at + FRESH <= proof.read_began {
+            return need(Need::Read(ReadRequest::Groups(group_rules.read.value)));
         }
         // A Node can register, and a pod can land, during any wait. So the direct read comes last.
-        if proof.read_ended < group_rules.fleet.at.max(eval.retry_time(&effect)) {
+        if proof.read_ended < group_rules.read.at.max(eval.retry_time(&effect)) {
             return need(Need::Read(ReadRequest::Machine(machine_run.id().clone())));
         }
         need(Need::Act(vec![Write { effect, send_by: proof.read_began + INSPECTION_USABLE_FOR }]))
@@ -97,6 +97,9 @@ impl<'a> MachineRules<'a> {
         let is_proved = proof.is_some_and(|proof| eval.now < proof.at + QUORUM_PROOF_LASTS);
         if self.group_rules.run.selection.role == Role::ControlPlane && !is_proved {
             self.confirm_watches(machine_run.progress.stage_began)?;
+        }
+        if self.group_rules.run.selection.role == Role::ControlPlane {
+            self.group_rules.await_other_control_plane_reads(machine_run.progress.stage_began)?;
         }
         let Reading { value: inspection, began, at, .. } = self.inspect()?;
         let is_empty = DrainList::of(&inspection.pods, eval.cluster()).leaving.is_empty();

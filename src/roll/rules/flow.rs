@@ -6,7 +6,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    fleet::{GroupRef, InstanceId, Operation, span},
+    fleet::{BackendId, GroupRef, InstanceId, Operation, span},
     roll::{Cause, Effect, Event, Reason},
 };
 
@@ -46,13 +46,13 @@ pub struct Write {
 /// A read that a rule needs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReadRequest {
-    Fleet,
+    Groups(BackendId),
     Machine(InstanceId),
     /// Proof that the watches have missed nothing.
     Watches,
-    Balancers(GroupRef),
+    Balancers(BackendId, GroupRef),
     /// Of the write that this record announced.
-    Operation(u64, Operation),
+    Operation(BackendId, u64, Operation),
     /// One of the user's gates, by name.
     Hook(InstanceId, String),
 }
@@ -61,7 +61,7 @@ impl ReadRequest {
     /// A read that takes this long has failed, as its answer is too old when it arrives.
     pub fn usable_for(&self) -> Option<SignedDuration> {
         match self {
-            Self::Fleet => Some(FLEET_USABLE_FOR),
+            Self::Groups(_) => Some(FLEET_USABLE_FOR),
             Self::Machine(_) => Some(INSPECTION_USABLE_FOR),
             _ => None,
         }

@@ -2,9 +2,9 @@
 
 use super::{Decision, Evaluation, Flow, GroupRules, MachineRules, Need, Wait, need, record};
 use crate::{
-    fleet::{Drift, Fleet, Instance, InstanceId, Lifecycle, Manager, Process, Reading, Role},
+    fleet::{Drift, Fleet, Instance, InstanceId, Lifecycle, Manager, Process, Role},
     roll::{
-        Cause, Check, CloudChange, Event, Goal, GroupRun, MachineResult, MachineRun, Reason,
+        Cause, Check, Event, Goal, GroupChange, GroupRun, MachineResult, MachineRun, Reason,
         SelectedMachine, rollback,
         selection::{is_serving, off_limits},
         state::GroupPhase,
@@ -14,13 +14,19 @@ use crate::{
 impl<'a> Evaluation<'a> {
     pub(super) fn advance_group(
         &'a self,
-        fleet: &'a Reading<Fleet>,
+        fleet: &'a Fleet,
         run: &'a GroupRun,
         decision: &mut Decision,
     ) {
-        let group_rules = self.await_own_writes(run, fleet).and_then(|()| {
-            match fleet.value.group(&run.selection.group.id) {
-                Some(group) if !run.deleted => Ok(GroupRules { eval: self, fleet, run, group }),
+        let read = match self.group_read(fleet, run) {
+            Ok(read) => read,
+            Err(need) => return decision.take(Err(need), Some(run), None),
+        };
+        let group_rules = self.await_own_writes(run, fleet, read).and_then(|()| {
+            match fleet.group(&run.selection.group.id) {
+                Some(group) if !run.deleted => {
+                    Ok(GroupRules { eval: self, fleet, read, run, group })
+                }
                 _ => self.without_group(run),
             }
         });
@@ -43,7 +49,7 @@ impl<'a> Evaluation<'a> {
             }
         }
         if is_tidy && decision.event.is_none() {
-            let opened = if run.selection.upgrade.is_some() {
+            let opened = if run.selection.is_delegated() {
                 group_rules.open_pool_machine_run()
             } else {
                 group_rules.open_machine_run()
@@ -65,8 +71,8 @@ impl<'a> Evaluation<'a> {
     fn without_group<T>(&self, run: &GroupRun) -> Flow<T> {
         if let Some(template) = run.template.clone().filter(|_| run.deleted && !self.roll.aborting)
         {
-            let change = CloudChange::DeleteTemplate { template };
-            return self.change_cloud(run, change);
+            let change = GroupChange::DeleteTemplate { template };
+            return self.change_unlisted_group(run, change);
         }
         if !run.deleted && !run.dropped {
             return Wait::blocked(
@@ -93,8 +99,8 @@ impl GroupRules<'_> {
         if run.phase == GroupPhase::Checking && run.dropped && run.to_undo.suspended.is_empty() {
             return record(Event::GroupEnded { group: name() });
         }
-        // AKS adds and removes a pool's machines itself.
-        let is_ours = run.selection.upgrade.is_none();
+        // A delegated group's controller adds and removes its machines.
+        let is_ours = !run.selection.is_delegated();
         if is_ours {
             self.await_others_operation()?;
         }
@@ -245,7 +251,7 @@ impl GroupRules<'_> {
             )
             .because(Reason::ManagerUnknown);
             let remedy = format!("{} Or run again with --allow-managed.", fault.kind.remedy());
-            if !fault.kind.is_transient() && self.fleet.began >= eval.roll.clock_from {
+            if !fault.kind.is_transient() && self.read.began >= eval.roll.clock_from {
                 return wait.hold(Cause::GroupUnfit, remedy);
             }
             let since = run

@@ -157,12 +157,7 @@ impl<'a> MachineRules<'a> {
         if machine_run.slot == Slot::Warm
             && self.node()?.is_some_and(|node| !node.has(NodeMarker::Cordon))
         {
-            eval.fresh(
-                Some(group_rules.fleet),
-                machine_run.progress.stage_began,
-                Source::Cloud,
-                ReadRequest::Fleet,
-            )?;
+            group_rules.await_fresh_read(machine_run.progress.stage_began)?;
         }
         self.drain()?;
         let shrinks =
@@ -170,7 +165,7 @@ impl<'a> MachineRules<'a> {
         let removal = match machine.lifecycle {
             Lifecycle::Warm | Lifecycle::Detached => Removal::Direct,
             _ if shrinks => group_rules.shrink_by(machine.weight)?,
-            _ if group_rules.group.is_scale_set() => Removal::Borrow,
+            _ if !group_rules.group.capabilities.replaces_machines() => Removal::Borrow,
             _ => Removal::Refill,
         };
         self.destroy(self.confirm_empty(machine)?, Destroy::Terminate(removal))

@@ -5,19 +5,20 @@ mod canary;
 mod capacity;
 mod checks;
 mod cleanup;
+mod delegated;
 mod destroy;
 mod drain;
 mod flow;
 mod group;
 mod hooks;
+mod in_place;
 mod machine_run;
 mod operations;
 mod order;
-mod pool;
 mod quorum;
-mod reimage;
 mod retries;
 mod slots;
+mod sources;
 mod workloads;
 mod writes;
 
@@ -37,13 +38,11 @@ use super::{
     state::GroupPhase,
 };
 use crate::fleet::{
-    ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, Source, SourceError, World, span,
+    BackendId, ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, World, span,
 };
 
 /// How old a read may be when a write relies on it.
 const FRESH: SignedDuration = SignedDuration::from_secs(3);
-/// An API server that has just started refuses everyone until it has loaded its RBAC rules.
-const STARTUP_REFUSALS: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Debug, Default)]
 pub struct Decision {
@@ -67,7 +66,7 @@ impl Decision {
             Need::Act(writes) => {
                 // One cloud write per group at a time, each decided on a read that follows the last.
                 let group = |effect: &Effect| match effect {
-                    Effect::Cloud { group, .. } => Some(group.id.clone()),
+                    Effect::Group { group, .. } => Some(group.id.clone()),
                     Effect::Cluster { .. } => None,
                 };
                 for write in writes {
@@ -136,7 +135,9 @@ struct Evaluation<'a> {
 #[derive(Clone, Copy)]
 struct GroupRules<'a> {
     eval: &'a Evaluation<'a>,
-    fleet: &'a Reading<Fleet>,
+    fleet: &'a Fleet,
+    /// The last read of the group's backend.
+    read: &'a Reading<BackendId>,
     run: &'a GroupRun,
     group: &'a Group,
 }
@@ -156,77 +157,6 @@ impl<'a> Evaluation<'a> {
 
     fn cluster(&self) -> &'a ClusterView {
         &self.world.cluster
-    }
-
-    /// Nothing is decided while any source is failing, incomplete or old.
-    fn current_fleet(&self) -> Flow<&'a Reading<Fleet>> {
-        let source_errors =
-            self.world.source_errors.iter().filter(|(source, _)| !source.is_on_demand());
-        if let Some((source, problem)) =
-            source_errors.min_by_key(|(_, problem)| problem.fault.kind.is_transient())
-        {
-            return self.source_failed(*source, problem, None);
-        }
-        match (&self.world.fleet, self.world.unread.first()) {
-            (_, Some(source)) => Wait::on(format!("the first list of {source}")).stay(),
-            (Some(fleet), _) if self.now.duration_since(fleet.began) <= FLEET_USABLE_FOR => {
-                Ok(fleet)
-            }
-            _ => need(Need::Read(ReadRequest::Fleet)),
-        }
-    }
-
-    fn source_failed<T>(
-        &self,
-        source: Source,
-        problem: &SourceError,
-        meanwhile: Option<ReadRequest>,
-    ) -> Flow<T> {
-        let kind = problem.fault.kind;
-        let wait =
-            Wait::blocked(format!("cannot use {source}: {}", kind.label()), &problem.fault.message);
-        let grace = if source == Source::Cloud { SignedDuration::ZERO } else { STARTUP_REFUSALS };
-        let lasting = problem.last >= problem.kind_since + grace;
-        // A failure from before the retry says nothing about the login that the person just renewed.
-        if !kind.is_transient() && lasting && problem.last > self.roll.clock_from {
-            return wait.hold(Cause::CallFailed, kind.remedy());
-        }
-        // A source that is read on demand may not have been asked for a long time.
-        let wait = if meanwhile.is_some() { wait.read_began(problem.last) } else { wait };
-        let limit = self.options().validation_timeout();
-        let flow = need(Need::Wait { wait, meanwhile });
-        self.limit(flow, problem.since, limit, Cause::StaleData, kind.remedy())
-    }
-
-    /// A read made just now, after record `after`.
-    fn fresh<T>(
-        &self,
-        reading: Option<&'a Reading<T>>,
-        after: u64,
-        source: Source,
-        read_request: ReadRequest,
-    ) -> Flow<&'a Reading<T>> {
-        match (reading, self.world.source_errors.get(&source)) {
-            (_, Some(problem)) => self.source_failed(source, problem, Some(read_request)),
-            (Some(reading), _)
-                if reading.after >= after && self.now.duration_since(reading.at) < FRESH =>
-            {
-                Ok(reading)
-            }
-            _ => need(Need::Read(read_request)),
-        }
-    }
-
-    /// Goes on once the fleet and the watches show everything up to `time`. It also goes on if the
-    /// watches cannot be asked, so that a hold is not put off for ever.
-    fn catch_up(&self, time: Timestamp) -> Flow {
-        if self.world.fleet.as_ref().is_some_and(|fleet| fleet.began < time) {
-            return need(Need::Read(ReadRequest::Fleet));
-        }
-        let has_watched = self.roll.driver_settings.cloud_only
-            || self.world.source_errors.contains_key(&Source::Watches)
-            || self.world.watches.as_ref().is_some_and(|proof| proof.began >= time);
-        if has_watched { Ok(()) } else { need(Need::Read(ReadRequest::Watches)) }
     }
 
     /// Turns a wait that has outlasted `limit` into a hold.
@@ -267,7 +197,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    fn advance(&'a self, fleet: &'a Reading<Fleet>, decision: &mut Decision) {
+    fn advance(&'a self, fleet: &'a Fleet, decision: &mut Decision) {
         let open = || self.roll.groups.iter().filter(|run| run.phase != GroupPhase::Done);
         for run in open().filter(|run| run.phase != GroupPhase::Queued) {
             self.advance_group(fleet, run, decision);
@@ -290,8 +220,10 @@ impl<'a> Evaluation<'a> {
         };
         let queued =
             open().filter(|run| run.phase == GroupPhase::Queued && run.selection.role == role);
-        let upcoming =
-            queued.min_by_key(|run| (hosts_driver(run), run.machines.already_failing.is_empty()));
+        let upcoming = queued.min_by_key(|run| {
+            let is_unreadable = self.group_read(fleet, run).is_err();
+            (is_unreadable, hosts_driver(run), run.machines.already_failing.is_empty())
+        });
         if let Some(run) = upcoming.filter(|_| active < parallel) {
             decision.take(self.begin_group(run, active == 0), None, None);
         }

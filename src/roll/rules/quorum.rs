@@ -35,7 +35,7 @@ impl<'a> MachineRules<'a> {
         self.refuse_shrunk_control_plane()?;
         let others = self.other_members();
         let nodes = eval.cluster().control_plane_nodes().count();
-        let size = (group_rules.fleet.value.control_plane_size() as usize).max(nodes);
+        let size = (group_rules.fleet.control_plane_size() as usize).max(nodes);
         self.keep_majority(others.iter(), size)?;
         // Where etcd has Nodes of its own, the other control-plane machines have no vote.
         if eval.cluster().node_of(machine_run.id()).is_some_and(Node::runs_etcd) {
@@ -83,7 +83,7 @@ impl<'a> MachineRules<'a> {
         let Self { eval, group_rules, .. } = *self;
         let had = (eval.roll.baseline.control_plane_size.unwrap_or(0) as usize)
             .saturating_sub(self.removed_members());
-        let has = group_rules.fleet.value.control_plane_size() as usize;
+        let has = group_rules.fleet.control_plane_size() as usize;
         if has >= had {
             return Ok(());
         }
@@ -96,7 +96,7 @@ impl<'a> MachineRules<'a> {
 
     fn other_members(&self) -> Vec<Member<'a>> {
         let Self { eval, group_rules, machine_run } = *self;
-        let (fleet, cluster) = (&group_rules.fleet.value, eval.cluster());
+        let (fleet, cluster) = (group_rules.fleet, eval.cluster());
         let machines = || {
             fleet.control_plane().flat_map(|group| group.members().map(move |each| (group, each)))
         };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Evaluation, Flow, GroupRules, Wait, record};
 use crate::{
-    fleet::{Drift, Group, GroupKind, Instance, Lifecycle, Role, list},
+    fleet::{Drift, Group, Instance, Lifecycle, Method, Role, list},
     roll::{
         Allowance, Cause, Event, Goal, MachineResult, MachineRun, Reason, SelectedMachine, Slot,
         Stage, selection::is_serving,
@@ -189,7 +189,7 @@ impl GroupRules<'_> {
         record(Event::MachineStarted {
             group: run.name().clone(),
             in_place: eval.roll.scope.reimages(&eval.roll.driver_settings)
-                && group.kind == GroupKind::Uniform
+                && group.capabilities.supports(Method::InPlace)
                 && slot != Slot::Surplus,
             weight: group.instance(&selected.instance).map_or(1, |each| each.weight),
             selected,

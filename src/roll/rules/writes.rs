@@ -4,9 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Evaluation, Flow, GroupRules, Need, ReadRequest, Wait, Write, need, record};
 use crate::{
-    fleet::{Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading, Source},
+    fleet::{BackendId, Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading},
     roll::{
-        Cause, CloudChange, ClusterChange, Effect, Event, GroupRun, Limit, Outcome, Removal,
+        Cause, ClusterChange, Effect, Event, GroupChange, GroupRun, Limit, Outcome, Removal,
         state::{Certainty, WRITE_SHOWS_WITHIN},
     },
 };
@@ -27,8 +27,8 @@ impl Evaluation<'_> {
     }
 
     /// A cloud write that rests on no read of its group.
-    pub(super) fn change_cloud<T>(&self, run: &GroupRun, change: CloudChange) -> Flow<T> {
-        self.send([Effect::Cloud { group: run.selection.group.clone(), change }])
+    pub(super) fn change_unlisted_group<T>(&self, run: &GroupRun, change: GroupChange) -> Flow<T> {
+        self.send([Effect::Group { group: run.selection.group.clone(), change }])
     }
 
     /// Sends those of `effects` that are neither in flight nor backing off.
@@ -46,7 +46,7 @@ impl Evaluation<'_> {
 
     /// A write that destroys gets no time to leave here. Only `destroy`, with its proof, gives it any.
     fn write(&self, effect: Effect) -> Write {
-        let destroys = matches!(&effect, Effect::Cloud { change, .. } if change.destroys());
+        let destroys = matches!(&effect, Effect::Group { change, .. } if change.destroys());
         Write { effect, send_by: if destroys { Timestamp::MIN } else { self.now + SEND_WITHIN } }
     }
 
@@ -113,46 +113,55 @@ impl Evaluation<'_> {
     }
 
     /// Goes on only when the reading reflects every cloud write of ours to this group.
-    pub(super) fn await_own_writes(&self, run: &GroupRun, fleet: &Reading<Fleet>) -> Flow {
+    pub(super) fn await_own_writes(
+        &self,
+        run: &GroupRun,
+        fleet: &Fleet,
+        read: &Reading<BackendId>,
+    ) -> Flow {
+        let backend = read.value;
         let open = self.roll.writes.intents.iter().find_map(|(seq, intent)| match &intent.effect {
-            Effect::Cloud { group, change } if *group == run.selection.group => {
+            Effect::Group { group, change } if *group == run.selection.group => {
                 Some((*seq, intent, change))
             }
             _ => None,
         });
         if let Some((seq, intent, _)) = open.filter(|(_, intent, _)| intent.doubted.is_none()) {
             return match &intent.operation {
-                Some(operation) => self.await_operation(run, seq, intent, operation),
+                Some(operation) => self.await_operation(backend, run, seq, intent, operation),
                 None => Wait::on_call(&intent.effect).stay(),
             };
         }
-        if fleet.after < run.writes.read_after {
-            return need(Need::Read(ReadRequest::Fleet));
+        if read.after < run.writes.read_after {
+            return need(Need::Read(ReadRequest::Groups(backend)));
         }
-        let group = fleet.value.group(&run.selection.group.id);
+        let group = fleet.group(&run.selection.group.id);
         let look_again = |headline: String| {
-            if self.now >= fleet.at + RECHECK {
-                need(Need::Wait { wait: Wait::on(headline), meanwhile: Some(ReadRequest::Fleet) })
+            if self.now >= read.at + RECHECK {
+                need(Need::Wait {
+                    wait: Wait::on(headline),
+                    meanwhile: Some(ReadRequest::Groups(backend)),
+                })
             } else {
-                Wait::on(headline).recheck(fleet.at + RECHECK).stay()
+                Wait::on(headline).recheck(read.at + RECHECK).stay()
             }
         };
         if let Some((seq, intent, change)) = open {
             let settled = |outcome| record(Event::WriteEnded { intent: seq, outcome });
             self.await_idle_group(run, group, change, intent)?;
-            if let (CloudChange::Reimage { instance }, false) = (change, intent.cut_short) {
+            if let (GroupChange::Reimage { instance }, false) = (change, intent.cut_short) {
                 return self.judge_lost_reimage(run, instance, seq, intent);
             }
             // The cloud calls a machine current from the start of these, so a read proves nothing.
             let unfinished = intent.cut_short && change.renews();
             // Under `--force` it may have had the model all along, while our request is still on its way.
-            let may_be_under_way = matches!(change, CloudChange::ApplyModel { .. })
-                && intent.doubted.is_some_and(|lost| fleet.began < lost + WRITE_SHOWS_WITHIN);
+            let may_be_under_way = matches!(change, GroupChange::ApplyModel { .. })
+                && intent.doubted.is_some_and(|lost| read.began < lost + WRITE_SHOWS_WITHIN);
             return match shows(change, group, run).filter(|_| !unfinished && !may_be_under_way) {
                 Some(true) => settled(Outcome::Done),
                 None if unfinished => settled(Outcome::NotDone),
-                Some(false) if intent.cut_short && intent.doubted.is_some_and(|ended| fleet.began >= ended + LAG) => settled(Outcome::NotDone),
-                _ if intent.doubted.is_some_and(|lost| fleet.began < lost + WRITE_SHOWS_WITHIN) => {
+                Some(false) if intent.cut_short && intent.doubted.is_some_and(|ended| read.began >= ended + LAG) => settled(Outcome::NotDone),
+                _ if intent.doubted.is_some_and(|lost| read.began < lost + WRITE_SHOWS_WITHIN) => {
                     look_again(format!("the cloud to show whether the call to {} took effect", intent.effect))
                 }
                 Some(false) => settled(Outcome::NotDone),
@@ -167,9 +176,11 @@ impl Evaluation<'_> {
                 ),
             };
         }
-        self.report_failure(run)?;
+        self.report_failure(backend, run)?;
         match &run.writes.last {
-            Some((change, at)) if fleet.began < *at + LAG && pod_moves(change, group, run) => {
+            Some((change, at))
+                if read.began < *at + LAG && is_not_shown_yet(change, group, run) =>
+            {
                 look_again(format!("the cloud to show our change to {}", run.name()))
             }
             _ => Ok(()),
@@ -179,77 +190,72 @@ impl Evaluation<'_> {
 
 impl GroupRules<'_> {
     /// A cloud write, decided on a read made just before it.
-    pub(super) fn change<T>(&self, change: CloudChange) -> Flow<T> {
-        let effect = Effect::Cloud { group: self.run.selection.group.clone(), change };
+    pub(super) fn change<T>(&self, change: GroupChange) -> Flow<T> {
+        let effect = Effect::Group { group: self.run.selection.group.clone(), change };
         self.eval.may_send(&effect)?;
-        self.eval.fresh(
-            Some(self.fleet),
-            self.run.writes.read_after,
-            Source::Cloud,
-            ReadRequest::Fleet,
-        )?;
+        self.await_fresh_read(self.run.writes.read_after)?;
         need(Need::Act(vec![self.eval.write(effect)]))
     }
 }
 
 /// Whether a change that is not accounted for yet took effect. `None` when others' changes hide it.
-fn shows(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> Option<bool> {
-    let Some(group) = group else { return Some(*change == CloudChange::DeleteGroup) };
+fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<bool> {
+    let Some(group) = group else { return Some(*change == GroupChange::DeleteGroup) };
     let is_detached = |id| group.instance(id).map(|each| each.lifecycle == Lifecycle::Detached);
     Some(match change {
-        CloudChange::Resize { from, to } if group.target != *from && group.target != *to => {
+        GroupChange::Resize { from, to } if group.target != *from && group.target != *to => {
             return None;
         }
-        CloudChange::Resize { to, .. } => group.target == *to,
-        CloudChange::SetLimit { limit: Limit::Max, to, .. } => group.max == *to,
-        CloudChange::SetLimit { limit: Limit::Min, to, .. } => group.min == *to,
-        CloudChange::Terminate { instance, .. } if group.living(instance).is_some() => false,
-        // However a scale set loses a machine, its capacity drops with it.
-        CloudChange::Terminate { .. } if group.is_scale_set() => true,
+        GroupChange::Resize { to, .. } => group.target == *to,
+        GroupChange::SetLimit { limit: Limit::Max, to, .. } => group.max == *to,
+        GroupChange::SetLimit { limit: Limit::Min, to, .. } => group.min == *to,
+        GroupChange::Terminate { instance, .. } if group.living(instance).is_some() => false,
+        // Such a group shrinks however it loses a machine, so its size says nothing about our call.
+        GroupChange::Terminate { .. } if !group.capabilities.replaces_machines() => true,
         // A machine can also be lost to the spot market just as our call is.
-        CloudChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
+        GroupChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
             return match group.target {
                 target if target + weight == run.capacity.target => Some(true),
                 target if target == run.capacity.target => Some(false),
                 _ => None,
             };
         }
-        CloudChange::Terminate { .. } => true,
-        CloudChange::Detach { instance } => is_detached(instance) == Some(true),
-        CloudChange::Attach { instance, weight } if group.living(instance).is_none() => {
+        GroupChange::Terminate { .. } => true,
+        GroupChange::Detach { instance } => is_detached(instance) == Some(true),
+        GroupChange::Attach { instance, weight } if group.living(instance).is_none() => {
             return match group.target {
                 target if target == run.capacity.target + weight => Some(true),
                 target if target == run.capacity.target => Some(false),
                 _ => None,
             };
         }
-        CloudChange::Attach { instance, .. } => is_detached(instance) == Some(false),
-        CloudChange::Suspend { process } => group.suspended.contains(process),
-        CloudChange::Resume { process } => !group.suspended.contains(process),
-        CloudChange::DeleteGroup => false,
-        CloudChange::ApplyModel { instance } => {
+        GroupChange::Attach { instance, .. } => is_detached(instance) == Some(false),
+        GroupChange::Suspend { process } => group.suspended.contains(process),
+        GroupChange::Resume { process } => !group.suspended.contains(process),
+        GroupChange::DeleteGroup => false,
+        GroupChange::ApplyModel { instance } => {
             group.instance(instance).is_none_or(|each| each.model_applied)
         }
-        CloudChange::Reimage { .. } => true,
-        CloudChange::UpgradePool { to } => group
+        GroupChange::Reimage { .. } => true,
+        GroupChange::UpgradePool { to } => group
             .pool
             .as_ref()
-            .is_some_and(|pool| pool.is_working() || super::pool::has_reached(pool, to)),
-        CloudChange::AbortPool | CloudChange::PointAt { .. } => true,
-        CloudChange::Deregister { .. }
-        | CloudChange::Register { .. }
-        | CloudChange::DeleteTemplate { .. } => true,
+            .is_some_and(|pool| pool.is_working() || super::delegated::has_reached(pool, to)),
+        GroupChange::AbortPool | GroupChange::PointAt { .. } => true,
+        GroupChange::Deregister { .. }
+        | GroupChange::Register { .. }
+        | GroupChange::DeleteTemplate { .. } => true,
     })
 }
 
 /// Whether a reading still shows the group as it was before a change that is known to be done.
-fn pod_moves(change: &CloudChange, group: Option<&Group>, run: &GroupRun) -> bool {
+fn is_not_shown_yet(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> bool {
     match (change, group) {
-        (_, None) | (CloudChange::UpgradePool { .. }, _) => false,
-        (CloudChange::PointAt { .. }, Some(group)) => {
+        (_, None) | (GroupChange::UpgradePool { .. }, _) => false,
+        (GroupChange::PointAt { .. }, Some(group)) => {
             run.spec.review_due && group.spec == run.selection.spec
         }
-        (CloudChange::Terminate { instance, removal }, Some(group)) => {
+        (GroupChange::Terminate { instance, removal }, Some(group)) => {
             let shrinkage = removal.shrinkage();
             group.living(instance).is_some()
                 || (shrinkage > 0 && group.target == run.capacity.target + shrinkage)

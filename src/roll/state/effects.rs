@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     fleet::{Fault, FaultKind, InstanceId, OperationEnd, PodRef, Workload},
-    roll::{CloudChange, ClusterChange, Departure, Effect, Outcome, Removal},
+    roll::{ClusterChange, Departure, Effect, GroupChange, Outcome, Removal},
 };
 
 impl Roll {
@@ -26,12 +26,12 @@ impl Roll {
                 let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
                 self.cluster_changes.scaled.entry(deployment.clone()).or_insert(marked);
             }
-            Effect::Cloud { group, change: CloudChange::Deregister { instance, balancer } } => {
+            Effect::Group { group, change: GroupChange::Deregister { instance, balancer } } => {
                 self.with_group(&group.name, |run| {
                     run.to_undo.deregistered.insert((instance.clone(), balancer.clone()));
                 });
             }
-            Effect::Cloud { change: CloudChange::ApplyModel { instance }, .. } => {
+            Effect::Group { change: GroupChange::ApplyModel { instance }, .. } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.update_in_place(|state| state.begun = true)
                 });
@@ -49,7 +49,7 @@ impl Roll {
         let Some(intent) = self.writes.intents.get_mut(&seq) else { return };
         intent.operation = None;
         intent.cut_short = matches!(end, OperationEnd::Failed(_) | OperationEnd::Preempted);
-        let Effect::Cloud { group, change } = intent.effect.clone() else { return };
+        let Effect::Group { group, change } = intent.effect.clone() else { return };
         self.with_group(&group.name, |run| {
             // The whole group has waited for it, which counts neither as lateness nor as health.
             for machine_run in &mut run.machine_runs {
@@ -96,7 +96,7 @@ impl Roll {
             Effect::Cluster { instance, change } => {
                 self.settle_cluster(&effect, instance, change, outcome, now)
             }
-            Effect::Cloud { group, change } => {
+            Effect::Group { group, change } => {
                 let written = self.seq;
                 self.with_group(&group.name, |run| {
                     run.writes.read_after = written;
@@ -232,15 +232,15 @@ impl GroupRun {
         self.machine_runs.iter_mut().find(|machine_run| machine_run.id() == instance)
     }
 
-    fn apply_write(&mut self, change: &CloudChange, now: Timestamp) {
+    fn apply_write(&mut self, change: &GroupChange, now: Timestamp) {
         match change {
-            CloudChange::Resize { from, to } => {
+            GroupChange::Resize { from, to } => {
                 (self.capacity.target, self.capacity.resized_at) = (*to, Some(now));
                 let repaid = self.capacity.owed.min(to.saturating_sub(*from));
                 self.capacity.owed -= repaid;
                 self.capacity.surplus = (self.capacity.surplus + to).saturating_sub(from + repaid);
             }
-            CloudChange::SetLimit { limit, from, to } => {
+            GroupChange::SetLimit { limit, from, to } => {
                 self.capacity.resized_at = Some(now);
 
                 // A value that someone else wrote in between is the one to go back to.
@@ -250,7 +250,7 @@ impl GroupRun {
                     self.to_undo.limits.insert(*limit, (original, *to));
                 }
             }
-            CloudChange::Terminate { instance, removal } => {
+            GroupChange::Terminate { instance, removal } => {
                 self.capacity.target = self.capacity.target.saturating_sub(removal.shrinkage());
                 self.capacity.owed += u32::from(*removal == Removal::Borrow);
                 if self
@@ -269,52 +269,52 @@ impl GroupRun {
                     machine_run.progress.since = now;
                 }
             }
-            CloudChange::Detach { instance } => {
+            GroupChange::Detach { instance } => {
                 self.to_undo.detached.insert(instance.clone());
                 if let Some(machine_run) = self.machine_run_mut(instance) {
                     machine_run.replacement.has_surge = true;
                 }
             }
-            CloudChange::Attach { instance, weight } => {
+            GroupChange::Attach { instance, weight } => {
                 self.to_undo.detached.remove(instance);
                 self.capacity.target += weight;
                 self.capacity.surplus += weight;
             }
-            CloudChange::Suspend { process } => drop(self.to_undo.suspended.insert(*process)),
-            CloudChange::Resume { process } => drop(self.to_undo.suspended.remove(process)),
-            CloudChange::Deregister { instance, .. } => {
+            GroupChange::Suspend { process } => drop(self.to_undo.suspended.insert(*process)),
+            GroupChange::Resume { process } => drop(self.to_undo.suspended.remove(process)),
+            GroupChange::Deregister { instance, .. } => {
                 if let Some(machine_run) = self.machine_run_mut(instance) {
                     machine_run.drain.deregistered_at = Some(now);
                 }
             }
-            CloudChange::Register { instance, balancer } => {
+            GroupChange::Register { instance, balancer } => {
                 self.to_undo.deregistered.remove(&(instance.clone(), balancer.clone()));
             }
-            CloudChange::ApplyModel { instance } => {
+            GroupChange::ApplyModel { instance } => {
                 if let Some(machine_run) = self.machine_run_mut(instance) {
                     machine_run.update_in_place(|state| state.model_applied = true);
                     machine_run.cancel_deferral();
                 }
             }
-            CloudChange::Reimage { instance } => {
+            GroupChange::Reimage { instance } => {
                 self.machines.already_failing.remove(instance);
                 if let Some(machine_run) = self.machine_run_mut(instance) {
                     machine_run.update_in_place(|state| state.reimaged_at = Some(now));
                     machine_run.progress.since = now;
                 }
             }
-            CloudChange::UpgradePool { .. } => {
+            GroupChange::UpgradePool { .. } => {
                 for machine_run in self.machine_runs.iter_mut().filter(|each| each.is_delegated()) {
                     machine_run.work = Work::Delegated { upgraded_at: Some(now) };
                     machine_run.progress.since = now;
                 }
             }
-            CloudChange::PointAt { .. } => {
+            GroupChange::PointAt { .. } => {
                 (self.spec.rollback, self.spec.review_due) = (None, true)
             }
-            CloudChange::AbortPool => self.delegated.was_aborted = true,
-            CloudChange::DeleteGroup => self.deleted = true,
-            CloudChange::DeleteTemplate { .. } => self.template = None,
+            GroupChange::AbortPool => self.delegated.was_aborted = true,
+            GroupChange::DeleteGroup => self.deleted = true,
+            GroupChange::DeleteTemplate { .. } => self.template = None,
         }
         self.writes.last = Some((change.clone(), now));
     }

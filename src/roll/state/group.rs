@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{InPlaceState, MachineRun};
 use crate::{
     fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
-    roll::{CloudChange, GroupSelection, Limit, PoolStep, SelectedMachine},
+    roll::{GroupChange, GroupSelection, Limit, PoolStep, SelectedMachine},
 };
 
 #[derive(Clone, Debug)]
@@ -118,9 +118,9 @@ pub struct GroupWrites {
     /// not show our latest write, or may be from before a wait for a person.
     pub read_after: u64,
     /// The last write that succeeded.
-    pub last: Option<(CloudChange, Timestamp)>,
+    pub last: Option<(GroupChange, Timestamp)>,
     /// An operation that failed. It is cleared once a hold has reported it.
-    pub failed: Option<(CloudChange, Fault)>,
+    pub failed: Option<(GroupChange, Fault)>,
 }
 
 /// Changes during the roll to what the group launches.
@@ -131,7 +131,7 @@ pub struct SpecState {
     /// True if the roll now updates to a different spec than it began with.
     pub has_changed: bool,
     /// The rollback that a person has asked for, until it is written.
-    pub rollback: Option<CloudChange>,
+    pub rollback: Option<GroupChange>,
     /// A warning that is shown from a failed canary until the group's spec changes.
     pub caution: Option<String>,
 }

@@ -227,7 +227,7 @@ impl Roll {
     pub fn rest(&self) -> Selection {
         let part = |run: &GroupRun| {
             let in_machine_runs = run.machine_runs.iter().filter(|machine_run| {
-                machine_run.can_be_put_back() || run.selection.upgrade.is_some()
+                machine_run.can_be_put_back() || run.selection.is_delegated()
             });
             GroupSelection {
                 machines: in_machine_runs

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{GroupPhase, GroupRun, Roll};
 use crate::{
     fleet::{InstanceId, Spec},
-    roll::{CloudChange, MachineRun, Remedy, SelectedMachine, Slot},
+    roll::{GroupChange, MachineRun, Remedy, SelectedMachine, Slot},
 };
 
 impl Roll {
@@ -46,7 +46,7 @@ impl Roll {
             }
             Remedy::RollBack { group, template, version, .. } => self.with_group(group, |run| {
                 run.spec.rollback =
-                    Some(CloudChange::PointAt { template: template.clone(), version: *version });
+                    Some(GroupChange::PointAt { template: template.clone(), version: *version });
             }),
             _ => self.open_machine_runs().for_each(|machine_run| machine_run.progress.since = now),
         }

@@ -10,7 +10,7 @@ impl Roll {
     /// The machines that have dropped out since the start, and can be made due again.
     pub fn returnable(&self) -> impl Iterator<Item = &SkippedMachine> {
         self.skipped[self.baseline.skipped..].iter().filter(|left| {
-            let run = self.group(&left.group).filter(|run| run.selection.upgrade.is_none());
+            let run = self.group(&left.group).filter(|run| !run.selection.is_delegated());
             !self.aborting && run.is_some_and(|run| self.is_as_found(run, &left.instance))
         })
     }

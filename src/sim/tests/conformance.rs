@@ -9,7 +9,7 @@ use crate::{
     driver::Refusal,
     fleet::{Fault, FaultKind, Lifecycle, Node, NodeMarker, Role, Source, Status},
     roll::{
-        Allowance, Amount, Cause, CloudChange, Effect, Ending, Options, Pace, SelectionError,
+        Allowance, Amount, Cause, Effect, Ending, GroupChange, Options, Pace, SelectionError,
         SurgeMethod,
     },
     sim::{scenario::Image, state::State},
@@ -52,6 +52,7 @@ impl State {
             self.put_node(Node {
                 name: "edge".into(),
                 roles: vec!["control-plane".to_owned()],
+                problem: None,
                 ..Node::default()
             });
             self.reconcile();
@@ -81,7 +82,7 @@ async fn with_dns(harness: Harness) -> Harness {
 
 fn once_short(harness: &Harness, name: &'static str, harm: fn(&mut State)) {
     harness.after_write(move |state, effect| {
-        if matches!(effect, Effect::Cloud { group, change: CloudChange::Terminate { .. } } if group.name.as_ref() == name) {
+        if matches!(effect, Effect::Group { group, change: GroupChange::Terminate { .. } } if group.name.as_ref() == name) {
             harm(state);
         }
     });

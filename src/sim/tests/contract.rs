@@ -11,22 +11,22 @@ use serde_json::json;
 use super::Harness;
 use crate::{
     clock::Clock,
-    cloud::Cloud,
     fleet::{Drift, Fault, FaultKind, Group, Lifecycle, OperationEnd, Poll},
+    groups::GroupBackend,
     permit::Permit,
-    roll::{Change, CloudChange, Limit, Removal},
+    roll::{Change, GroupChange, Limit, Removal},
 };
 
 const PAUSE: SignedDuration = SignedDuration::from_millis(1100);
 
-struct Subject<'a>(&'a dyn Cloud, Clock);
+struct Subject<'a>(&'a dyn GroupBackend, Clock);
 
 impl Subject<'_> {
     /// The one group, once it has the machines that its target asks for.
     async fn settled(&self) -> Group {
         for _ in 0..100 {
-            let [group] = <[_; 1]>::try_from(self.0.fleet().await.unwrap().groups)
-                .expect("others' groups show");
+            let [group] =
+                <[_; 1]>::try_from(self.0.groups().await.unwrap()).expect("others' groups show");
             if group.capacity() == group.target
                 && group.members().all(|each| each.lifecycle == Lifecycle::InService)
             {
@@ -37,13 +37,13 @@ impl Subject<'_> {
         panic!("the group never settled");
     }
 
-    async fn send(&self, group: &Group, change: &CloudChange) -> Result<Change, Fault> {
+    async fn send(&self, group: &Group, change: &GroupChange) -> Result<Change, Fault> {
         self.0
             .change(&Permit::new(self.1.clone(), Timestamp::MAX), &group.reference(), change)
             .await
     }
 
-    async fn change(&self, group: &Group, change: CloudChange) -> Group {
+    async fn change(&self, group: &Group, change: GroupChange) -> Group {
         let mut made = self.send(group, &change).await;
         while made.as_ref().is_err_and(|fault| fault.kind == FaultKind::Throttled) {
             self.1.sleep(PAUSE).await;
@@ -72,7 +72,7 @@ impl Subject<'_> {
         );
         assert_eq!(self.settled().await, found, "a second read differs");
         let too_late = Permit::new(self.1.clone(), self.1.now());
-        let late = CloudChange::Terminate {
+        let late = GroupChange::Terminate {
             instance: found.instances[0].id.clone(),
             removal: Removal::Refill,
         };
@@ -81,10 +81,10 @@ impl Subject<'_> {
         assert_eq!(self.settled().await, found, "a request left after its permit had run out");
         let [first, second] = [0, 1].map(|index| found.instances[index].id.clone());
 
-        if !found.is_scale_set() {
-            self.change(&found, CloudChange::SetLimit { limit: Limit::Max, from: 2, to: 3 }).await;
+        if found.capabilities.has_limits() {
+            self.change(&found, GroupChange::SetLimit { limit: Limit::Max, from: 2, to: 3 }).await;
         }
-        let surged = self.change(&found, CloudChange::Resize { from: 2, to: 3 }).await;
+        let surged = self.change(&found, GroupChange::Resize { from: 2, to: 3 }).await;
         let new: Vec<_> =
             surged.members().filter(|each| found.instance(&each.id).is_none()).collect();
         assert_eq!(
@@ -92,7 +92,7 @@ impl Subject<'_> {
             (3, 1, &Drift::UpToDate, &found.spec)
         );
 
-        let remove = |instance: &_, removal| CloudChange::Terminate {
+        let remove = |instance: &_, removal| GroupChange::Terminate {
             instance: Clone::clone(instance),
             removal,
         };
@@ -103,10 +103,10 @@ impl Subject<'_> {
             (2, false, true)
         );
 
-        let refilled = match found.is_scale_set() {
+        let refilled = match !found.capabilities.replaces_machines() {
             true => {
                 assert_eq!(self.change(&shrunk, remove(&second, Removal::Borrow)).await.target, 1);
-                self.change(&shrunk, CloudChange::Resize { from: 1, to: 2 }).await
+                self.change(&shrunk, GroupChange::Resize { from: 1, to: 2 }).await
             }
             false => self.change(&shrunk, remove(&second, Removal::Refill)).await,
         };
@@ -131,7 +131,9 @@ async fn the_simulation_keeps_it() {
             json!({}),
         );
         let setup = harness.sim.setup(harness.scope.clone(), harness.driver_settings.clone());
-        Subject(&*setup.cloud, setup.clock).keeps_the_contract().await;
+        Subject(setup.backends.get(setup.backends.ids()[0]).unwrap(), setup.clock)
+            .keeps_the_contract()
+            .await;
     }
 }
 
@@ -167,8 +169,8 @@ mod adapters {
             unpaced: true,
             ..Target::default()
         };
-        let (cloud, _) = cloud::connect(&target, &[]).await.unwrap();
-        Subject(&*cloud, Clock::Wall).keeps_the_contract().await;
+        let backends = crate::groups::connect(&cloud::connect(&target, &[]).await.unwrap().0);
+        Subject(backends.get(backends.ids()[0]).unwrap(), Clock::Wall).keeps_the_contract().await;
     }
 
     #[tokio::test]

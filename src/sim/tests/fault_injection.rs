@@ -15,17 +15,17 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    cloud::Cloud,
     cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
     driver::Setup,
     fleet::{
-        Activity, BalancerHealth, ClusterUpdate, Fault, FaultKind, Fleet, Group, GroupRef,
+        Activity, BackendId, BalancerHealth, ClusterUpdate, Fault, FaultKind, Group, GroupRef,
         Inspection, Involved, Operation, OperationEnd, Person, Poll, Quotas, RollId,
     },
+    groups::GroupBackend,
     journal::{JournalError, JournalStore, Lock},
     permit::Permit,
-    roll::{Change, CloudChange, ClusterChange, Effect},
-    sim::{Port, state::State},
+    roll::{Change, ClusterChange, Effect, GroupChange},
+    sim::{Backend, Port, state::State},
 };
 
 pub struct FaultyPorts {
@@ -53,7 +53,7 @@ fn marked_node(state: &State, effect: &Effect) -> Option<(u64, bool)> {
 impl FaultyPorts {
     pub fn connect(harness: &Harness, setup: Setup) -> (Setup, Arc<Self>) {
         let id = harness.invariants().admit(setup.clock.clone(), setup.cluster.is_none());
-        let fault_injection = Arc::new(Self {
+        let ports = Arc::new(Self {
             link: Link::new(harness, id),
             watches: Watches::default(),
             port: Port {
@@ -64,24 +64,21 @@ impl FaultyPorts {
         });
         (
             Setup {
-                cloud: fault_injection.clone(),
-                cluster: setup.cluster.as_ref().map(|_| fault_injection.clone() as _),
-                store: fault_injection.clone(),
+                backends: setup
+                    .backends
+                    .ids()
+                    .into_iter()
+                    .map(|id| {
+                        let real = Backend { id, core: harness.sim.core.clone() };
+                        Arc::new(FaultyBackend { ports: ports.clone(), real }) as _
+                    })
+                    .collect(),
+                cluster: setup.cluster.as_ref().map(|_| ports.clone() as _),
+                store: ports.clone(),
                 ..setup
             },
-            fault_injection,
+            ports,
         )
-    }
-
-    /// The fleet as a read shows it, and the oldest moment that any part of it dates from.
-    async fn read_fleet(&self) -> Result<(Fleet, Timestamp), Fault> {
-        let (mut fleet, now) = (self.port.fleet().await?, self.link.now());
-        let moments = fleet.groups.iter_mut().map(|group| self.link.network().trail(group, now));
-        let as_of = moments.min().unwrap_or(now);
-        if as_of < now {
-            self.link.note(Dimension::TrailingRead, Duration::ZERO);
-        }
-        Ok((fleet, as_of))
     }
 
     /// `checked` is the moment that the adapter's own read of the group dates from.
@@ -104,7 +101,7 @@ impl FaultyPorts {
                 if marked_node(state, &sent.effect) != marked {
                     return Err(Fault::new(FaultKind::Conflict, "the object has been modified"));
                 }
-                if let Effect::Cloud { group, .. } = &sent.effect
+                if let Effect::Group { group, .. } = &sent.effect
                     && let Some(group) = state.groups.iter().find(|each| each.group.id == group.id)
                 {
                     network.hide(|| group.read(), state.now);
@@ -117,49 +114,78 @@ impl FaultyPorts {
     }
 }
 
+struct FaultyBackend {
+    ports: Arc<FaultyPorts>,
+    real: Backend,
+}
+
+impl FaultyBackend {
+    /// The groups as a read shows them, and the oldest moment that any part of it dates from.
+    async fn read_groups(&self) -> Result<(Vec<Group>, Timestamp), Fault> {
+        let (mut groups, now) = (self.real.groups().await?, self.ports.link.now());
+        let moments = groups.iter_mut().map(|group| self.ports.link.network().trail(group, now));
+        let as_of = moments.min().unwrap_or(now);
+        if as_of < now {
+            self.ports.link.note(Dimension::TrailingRead, Duration::ZERO);
+        }
+        Ok((groups, as_of))
+    }
+}
+
 #[async_trait]
-impl Cloud for FaultyPorts {
-    async fn fleet(&self) -> Result<Fleet, Fault> {
-        let (fleet, as_of) = self.link.read(self.read_fleet()).await?;
-        self.link.linger(0.5).await;
-        self.link.invariants().process(self.link.id).was_shown_fleet(as_of, self.link.now());
-        Ok(fleet)
+impl GroupBackend for FaultyBackend {
+    fn id(&self) -> BackendId {
+        self.real.id
+    }
+
+    async fn groups(&self) -> Result<Vec<Group>, Fault> {
+        let (groups, as_of) = self.ports.link.read(self.read_groups()).await?;
+        self.ports.link.linger(0.5).await;
+        self.ports.link.invariants().process(self.ports.link.id).was_shown_groups(
+            self.real.id,
+            as_of,
+            self.ports.link.now(),
+        );
+        Ok(groups)
     }
 
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
-        self.link.read(self.port.balancers(group)).await
+        self.ports.link.read(self.real.balancers(group)).await
     }
 
     async fn change(
         &self,
         permit: &Permit,
         group: &GroupRef,
-        change: &CloudChange,
+        change: &GroupChange,
     ) -> Result<Change, Fault> {
-        let effect = Effect::Cloud { group: group.clone(), change: change.clone() };
-        let _call = self.link.network().cloud_calls.clone();
+        let effect = Effect::Group { group: group.clone(), change: change.clone() };
+        let _call = self.ports.link.network().cloud_calls.clone();
         let call = async {
-            let (fleet, as_of) = self.link.read(self.read_fleet()).await?;
-            if let Some(found) = fleet.group(&group.id).filter(|found| !found.is_scale_set()) {
+            let (groups, as_of) = self.ports.link.read(self.read_groups()).await?;
+            if let Some(found) = groups
+                .iter()
+                .find(|found| found.id == group.id && !found.capabilities.conditional_resize)
+            {
                 change.check(found)?;
             }
-            self.send(2.0, effect, Some(as_of)).await
+            self.ports.send(2.0, effect, Some(as_of)).await
         };
         permit.cover(call).await
     }
 
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
-        self.link.read(self.port.activity(group)).await
+        self.ports.link.read(self.real.activity(group)).await
     }
 
     async fn quotas(&self, group: &Group) -> Quotas {
-        self.port.quotas(group).await
+        self.real.quotas(group).await
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
-        let poll = self.link.read(self.port.poll(operation)).await?;
-        if self.link.strikes(1.0) {
-            self.link.note(Dimension::LostReply, Duration::ZERO);
+        let poll = self.ports.link.read(self.real.poll(operation)).await?;
+        if self.ports.link.strikes(1.0) {
+            self.ports.link.note(Dimension::LostReply, Duration::ZERO);
             return Ok(Poll::Ended(OperationEnd::Forgotten));
         }
         Ok(poll)

@@ -7,7 +7,7 @@ use crate::{
     cluster::Feed,
     driver::Command,
     fleet::{Fault, FaultKind, Node, NodeMarker, Process, Source},
-    roll::{Cause, CloudChange, ClusterChange, Effect, Ending, Mode, Stage},
+    roll::{Cause, ClusterChange, Effect, Ending, GroupChange, Mode, Stage},
     sim::scenario::Image,
 };
 
@@ -203,7 +203,7 @@ async fn a_new_machine_with_an_old_name_is_never_the_victim() {
     for recreated in [false, true] {
         let harness = Harness::new("{groups: [{name: A, size: 1, outdated: 1}]}", json!({}));
         harness.after_write(move |state, effect| {
-            if let Effect::Cloud { change: CloudChange::Terminate { instance, .. }, .. } = effect {
+            if let Effect::Group { change: GroupChange::Terminate { instance, .. }, .. } = effect {
                 let (old, new) = (state.node_of(instance).unwrap().clone(), state.member("A", 1));
                 let own = state.node_of(&new).unwrap().clone();
                 state.remove_node(&own.name);

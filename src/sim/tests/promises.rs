@@ -8,7 +8,7 @@ use crate::{
     driver::{Command, Purpose, Setup},
     fleet::{Fault, FaultKind, InstanceId},
     journal::INBOX,
-    roll::{Cause, CloudChange, Effect, Ending, Mode, RemedyFlag, StopReason},
+    roll::{Cause, Effect, Ending, GroupChange, Mode, RemedyFlag, StopReason},
     sim::state::State,
 };
 
@@ -69,7 +69,7 @@ async fn a_growth_that_our_resize_overwrote_holds_the_roll_once() {
     let harness = Harness::new(THREE, json!({}));
     let mut is_first = true;
     harness.after_write(move |state, effect| {
-        if matches!(effect, Effect::Cloud { change: CloudChange::Resize { .. }, .. })
+        if matches!(effect, Effect::Group { change: GroupChange::Resize { .. }, .. })
             && std::mem::take(&mut is_first)
         {
             lose_a_machine_to_an_overwritten_growth(state);

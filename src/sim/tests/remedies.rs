@@ -200,7 +200,11 @@ async fn case_25_the_way_back_is_what_the_healthy_machines_run() {
                 "only the bad machine goes, and the one that it replaced"
             );
             assert!(harness.edit(|state| {
-                state.group("A").read().members().all(|each| each.drift == Default::default())
+                state
+                    .group("A")
+                    .read()
+                    .members()
+                    .all(|each| each.drift == crate::fleet::Drift::UpToDate)
             }));
             harness.assert_no_trace();
         }

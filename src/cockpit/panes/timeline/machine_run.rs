@@ -13,10 +13,10 @@ use crate::{
 };
 
 /// Whether the cloud is carrying out an operation for this lane.
-fn awaits_azure(app: &App, machine_run: &MachineRun) -> bool {
+fn awaits_operation(app: &App, machine_run: &MachineRun) -> bool {
     let Some(roll) = app.snapshot.unfinished() else { return false };
     roll.writes.intents.values().any(|intent| match &intent.effect {
-        Effect::Cloud { group, change } if intent.operation.is_some() => {
+        Effect::Group { group, change } if intent.operation.is_some() => {
             roll.group(&group.name).is_some_and(|run| run.machine_run(machine_run.id()).is_some())
                 && change
                     .instance()
@@ -96,7 +96,7 @@ fn outcome(app: &App, machine_run: &MachineRun, gap: usize) -> Span<'static> {
             "{}◇ {stage}",
             if machine_run.progress.spans.is_empty() { " " } else { "┄" }.repeat(gap)
         )),
-        (None, None) if awaits_azure(app, machine_run) => "▸ Azure".bold(),
+        (None, None) if awaits_operation(app, machine_run) => "▸ cloud".bold(),
         (None, None) => "▸".bold(),
     }
 }

@@ -66,7 +66,7 @@ pub async fn record_boots(
         Err(StepError::NoGroups(_)) => return Ok(()),
         setup => setup?,
     };
-    let fleet = retry_transient(step_run.context, || setup.cloud.fleet()).await?;
+    let fleet = retry_transient(step_run.context, || setup.backends.fleet()).await?;
     let launches = leased.copy.content.launches.clone().unwrap_or_default();
     let assumed = launches.release.clone().or(step_run.step.spec.booted_version.clone());
     let sets: Vec<&Group> = fleet.groups.iter().filter(|group| group.pool.is_none()).collect();

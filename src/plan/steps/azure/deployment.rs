@@ -298,7 +298,7 @@ impl Deployment<'_> {
             }
             (setup, _) => setup?,
         };
-        let fleet = retry_transient(self.step_run.context, || setup.cloud.fleet()).await?;
+        let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
         if let Some(id) =
             sets.iter().map(|id| group_id(id)).find(|id| fleet.group(&id.as_str().into()).is_none())
         {

@@ -117,7 +117,7 @@ impl ScaleSet<'_> {
             }
             setup => setup?,
         };
-        let fleet = retry_transient(self.step_run.context, || setup.cloud.fleet()).await?;
+        let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
         if fleet.group(&self.group().as_ref().into()).is_none()
             && self.unfinished().await?.is_none()
         {
@@ -393,7 +393,7 @@ impl ScaleSet<'_> {
         let booted = tag(live, BOOTSTRAP_TAG);
         if let Some(leased) = seat.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
             let setup = roll::connect(self.step_run).await?;
-            let fleet = retry_transient(self.step_run.context, || setup.cloud.fleet()).await?;
+            let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
             let (mut ledger, set) =
                 (Ledger::open(leased, &fleet).await?, fleet.group(&self.group().as_ref().into()));
             for machine in set.iter().flat_map(|set| set.members()) {

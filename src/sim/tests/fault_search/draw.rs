@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     cloud::Provider,
-    fleet::{GroupKind, InstanceId, Manager, Node, NodeName, Protection, Role},
+    fleet::{InstanceId, Manager, Node, NodeName, Protection, Role},
+    groups::azure_vmss,
     roll::Mode,
     sim::{
         Scenario,
@@ -159,7 +160,7 @@ fn basics(cloud: Provider, seed: u64, rng: &mut Rng) -> (Scenario, Value) {
         options["strategy"] = ["replace", "reimage"][rng.usize(..2)].into();
         scenario.boot = seconds(8);
         for group in &mut scenario.groups {
-            (group.kind, group.warm, group.balancer) = (GroupKind::Uniform, 0, None);
+            (group.kind, group.warm, group.balancer) = (azure_vmss::UNIFORM, 0, None);
         }
     }
     options["forecast"] = (!seed.is_multiple_of(4)).into();
@@ -181,7 +182,7 @@ fn vary_groups(
         drawn.push(Dimension::LargeGroup);
     }
     if groups.len() == 1 && extras.percent(12) {
-        let (size, kind) = (extras.among(&[2, 3, 3, 3, 3, 5]), groups[0].kind);
+        let (size, kind) = (extras.among(&[2, 3, 3, 3, 3, 5]), groups[0].kind.clone());
         let (name, role) = ("m".to_owned(), Role::ControlPlane);
         groups.push(GroupSpec { name, role, kind, size, outdated: size, ..GroupSpec::default() });
     }
@@ -193,7 +194,7 @@ fn vary_groups(
         groups.iter_mut().for_each(|group| group.image = Image::Good);
         drawn.push(Dimension::Pool);
     } else if options["strategy"] == "replace" && extras.percent(25) {
-        groups.iter_mut().for_each(|group| group.kind = GroupKind::Flexible);
+        groups.iter_mut().for_each(|group| group.kind = azure_vmss::FLEXIBLE);
         drawn.push(Dimension::FlexibleSet);
     }
     drawn.extend(groups.iter().any(|group| group.warm > 0).then_some(Dimension::WarmPool));

@@ -79,7 +79,7 @@ impl State {
     /// A scale set shrinks with every machine that it loses, whether or not that was meant.
     fn remove(&mut self, index: usize, id: &InstanceId, shrinks: bool) -> Option<Dimension> {
         let group = &mut self.groups[index].group;
-        if shrinks && !group.is_scale_set() {
+        if shrinks && group.capabilities.replaces_machines() {
             let may_shrink = group.target > group.min || group.role == Role::ControlPlane;
             group.target = group.target.checked_sub(1).filter(|_| may_shrink)?;
             group.min = group.min.min(group.target);
@@ -99,7 +99,7 @@ impl State {
     /// An Auto Scaling group would replace it, but a scale set leaves it so.
     fn power_off(&mut self, index: usize, id: &InstanceId) -> Option<Dimension> {
         let group = &self.groups[index];
-        let is_settled = group.group.is_scale_set() && !group.group.busy;
+        let is_settled = !group.group.capabilities.replaces_machines() && !group.group.busy;
         let node = self.node_of(id).filter(|node| node.is_ready() && is_settled)?.name.clone();
         self.machine_mut(id)?.powered_off = true;
         self.edit_node(id, |node| {

@@ -74,7 +74,7 @@ impl<'a> People<'a> {
 
     /// The last screen, once the roll is over and every process has let go.
     pub fn final_screen(&self) -> Option<Arc<Snapshot>> {
-        let is_dead = self.screens().any(|(terminal, _)| terminal.fault_injection.link.is_dead());
+        let is_dead = self.screens().any(|(terminal, _)| terminal.ports.link.is_dead());
         if is_dead || self.is_anyone_at_it() || self.is_anyone_frozen() {
             return None;
         }
@@ -103,10 +103,7 @@ impl<'a> People<'a> {
     /// Restarts a dead process, takes the controls, and answers gates.
     pub fn attend(&mut self, rng: &mut Rng) {
         for lease_state in 0..2 {
-            if self.terminals[lease_state]
-                .take_if(|each| each.fault_injection.link.is_dead())
-                .is_some()
-            {
+            if self.terminals[lease_state].take_if(|each| each.ports.link.is_dead()).is_some() {
                 // With `--cloudonly` the journal is in one state folder only.
                 let may_move =
                     !self.troubles.has_partner && !self.harness.driver_settings.cloud_only;
@@ -196,16 +193,12 @@ impl<'a> People<'a> {
         }
         for terminal in self.terminals.iter_mut().flatten().filter(|each| !each.is_frozen()) {
             let seconds = |rng: &mut Rng, most| Duration::from_secs(rng.u64(2..=most));
-            if terminal.fault_injection.link.take_freeze() {
+            if terminal.ports.link.take_freeze() {
                 terminal.freeze(seconds(rng, 40));
             } else if self.troubles.silences && rng.u8(..15) == 0 {
                 let silence = [Silence::Everything, Silence::Workloads, Silence::Broken];
                 let (silence, lasts) = (silence[rng.usize(..3)], seconds(rng, 65));
-                terminal.fault_injection.watches.fall_silent(
-                    &terminal.fault_injection.link,
-                    silence,
-                    lasts,
-                );
+                terminal.ports.watches.fall_silent(&terminal.ports.link, silence, lasts);
             } else if self.troubles.freezes && rng.u8(..25) == 0 {
                 terminal.freeze(seconds(rng, 70));
             }
@@ -214,12 +207,8 @@ impl<'a> People<'a> {
 
     /// The watches of every process fall behind for a moment.
     pub fn delay_watches(&self) {
-        for (Terminal { fault_injection, .. }, _) in self.screens() {
-            fault_injection.watches.fall_silent(
-                &fault_injection.link,
-                Silence::Everything,
-                Duration::from_secs(3),
-            );
+        for (Terminal { ports, .. }, _) in self.screens() {
+            ports.watches.fall_silent(&ports.link, Silence::Everything, Duration::from_secs(3));
         }
     }
 

@@ -16,7 +16,7 @@ const STANDSTILL: f64 = 1e-6;
 
 pub struct Terminal {
     pub session: Handle,
-    pub fault_injection: Arc<FaultyPorts>,
+    pub ports: Arc<FaultyPorts>,
     skew: SignedDuration,
     frozen_until: Option<Timestamp>,
 }
@@ -24,11 +24,10 @@ pub struct Terminal {
 impl Terminal {
     pub fn open(harness: &Harness, seat: &Setup, skew: SignedDuration) -> Self {
         let clock = Clock::scaled(harness.sim.core.clock.now() + skew, 1.0);
-        let (setup, fault_injection) =
-            FaultyPorts::connect(harness, Setup { clock, ..seat.clone() });
+        let (setup, ports) = FaultyPorts::connect(harness, Setup { clock, ..seat.clone() });
         let mut session = Handle::spawn(setup);
         let mut records = std::mem::replace(&mut session.records, unbounded_channel().1);
-        let heard = fault_injection.clone();
+        let heard = ports.clone();
         tokio::spawn(async move {
             let link = &heard.link;
             while let Some((record, line)) = records.recv().await {
@@ -40,9 +39,9 @@ impl Terminal {
                 }
             }
         });
-        let (link, who) = (&fault_injection.link, &seat.driver_settings.driver);
+        let (link, who) = (&ports.link, &seat.driver_settings.driver);
         link.invariants().log.write(link.now(), format!("{} is {who}, {skew:#} ahead", link.id));
-        Self { session, fault_injection, skew, frozen_until: None }
+        Self { session, ports, skew, frozen_until: None }
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -51,7 +50,7 @@ impl Terminal {
 
     /// Its clock stands still, and nothing reaches it or leaves it.
     pub fn freeze(&mut self, lasts: Duration) {
-        let link = &self.fault_injection.link;
+        let link = &self.ports.link;
         link.note(Dimension::Freeze, lasts);
         if lasts.as_secs() > crate::cluster::LEASE_SECONDS as u64 {
             link.note(Dimension::FreezePastTheLease, lasts);
@@ -64,7 +63,7 @@ impl Terminal {
 
     /// Its clock jumps to the present, as the wall clock does.
     pub fn thaw_if_due(&mut self) {
-        let link = &self.fault_injection.link;
+        let link = &self.ports.link;
         if self.frozen_until.take_if(|until| link.now() >= *until).is_none() {
             return;
         }

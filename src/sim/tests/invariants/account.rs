@@ -194,7 +194,7 @@ impl Account {
                 group.group.instances.iter().any(|each| each.lifecycle == Lifecycle::Detached);
             // A scale set also shrinks when it loses our replacement, which we then order again.
             let was_new = |id: &InstanceId| self.found.instance(id).is_none();
-            let lost_a_new_machine = group.group.is_scale_set()
+            let lost_a_new_machine = !group.group.capabilities.replaces_machines()
                 && self.living.iter().any(|id| was_new(id) && group.group.living(id).is_none());
             let is_hidden = if by < 0 {
                 self.target + self.borrowed > least || has_detached || lost_a_new_machine

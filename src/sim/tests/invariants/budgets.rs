@@ -3,7 +3,7 @@
 use super::{InvariantChecker, requests::Sent};
 use crate::{
     fleet::{Group, InstanceId, Lifecycle, Role},
-    roll::{CloudChange, Effect, Goal, Limit},
+    roll::{Effect, Goal, GroupChange, Limit},
     sim::{machines::SimGroup, state::State},
 };
 
@@ -20,7 +20,7 @@ fn detached(group: &Group) -> u32 {
 }
 
 fn written<'a>(state: &'a State, effect: &Effect) -> Option<&'a SimGroup> {
-    let Effect::Cloud { group, .. } = effect else { return None };
+    let Effect::Group { group, .. } = effect else { return None };
     state.groups.iter().find(|each| each.group.id == group.id)
 }
 
@@ -127,17 +127,17 @@ impl InvariantChecker {
 
     /// AWS has no conditional write, so only a change since the adapter's own read may be lost.
     pub(super) fn overwriting(&mut self, state: &State, sent: &Sent) -> Option<&'static str> {
-        let (group, Effect::Cloud { change, .. }) = (written(state, &sent.effect)?, &sent.effect)
+        let (group, Effect::Group { change, .. }) = (written(state, &sent.effect)?, &sent.effect)
         else {
             return None;
         };
-        let group = Some(&group.group).filter(|group| !group.is_scale_set())?;
+        let group = Some(&group.group).filter(|group| !group.capabilities.conditional_resize)?;
         let overwrites = match change {
-            CloudChange::Resize { from, .. } => *from != group.target,
-            CloudChange::SetLimit { limit: Limit::Max, from, to } => {
+            GroupChange::Resize { from, .. } => *from != group.target,
+            GroupChange::SetLimit { limit: Limit::Max, from, to } => {
                 *from != group.max || *to < group.target
             }
-            CloudChange::SetLimit { limit: Limit::Min, from, to } => {
+            GroupChange::SetLimit { limit: Limit::Min, from, to } => {
                 *from != group.min || *to > group.target
             }
             _ => false,
@@ -159,7 +159,7 @@ impl InvariantChecker {
         account.last_departure = Some(state.now);
         // Resuming a process only lets the cloud even out what others have made uneven.
         let resumes =
-            matches!(sent.effect, Effect::Cloud { change: CloudChange::Resume { .. }, .. });
+            matches!(sent.effect, Effect::Group { change: GroupChange::Resume { .. }, .. });
         let read = if resumes { Some(sent.view.cloud) } else { sent.checked };
         if !read.is_some_and(|read| account.was_disturbed_since(read)) {
             return Some("the cloud chose a victim");

@@ -10,7 +10,8 @@ use crate::{
     fleet::{InstanceId, Lifecycle, OperationEnd, Role},
     roll::{Cause, Hold, Reason},
     sim::{
-        azure::SimOperation, event_log::Topic, machines::SimGroup, scenario::Image, state::State,
+        event_log::Topic, machines::SimGroup, operations::SimOperation, scenario::Image,
+        state::State,
     },
 };
 

@@ -25,9 +25,9 @@ use symptoms::Symptom;
 
 use crate::{
     clock::Clock,
-    fleet::{Fault, GroupName, InstanceId, NodeMarker, NodeUid},
+    fleet::{BackendId, Fault, GroupName, InstanceId, NodeMarker, NodeUid},
     roll::{
-        Change, CloudChange, ClusterChange, DriverSettings, Effect, Remedy, Removal, Scope, Stage,
+        Change, ClusterChange, DriverSettings, Effect, GroupChange, Remedy, Removal, Scope, Stage,
     },
     sim::state::State,
 };
@@ -69,15 +69,26 @@ pub struct InvariantChecker {
 /// The machine that a write terminates, reimages or restarts.
 fn destroys(effect: &Effect) -> Option<&InstanceId> {
     match effect {
-        Effect::Cloud {
+        Effect::Group {
             change:
-                CloudChange::Terminate { instance, .. }
-                | CloudChange::ApplyModel { instance }
-                | CloudChange::Reimage { instance },
+                GroupChange::Terminate { instance, .. }
+                | GroupChange::ApplyModel { instance }
+                | GroupChange::Reimage { instance },
             ..
         } => Some(instance),
         _ => None,
     }
+}
+
+/// The backend of the group that a write changes, or takes a machine from.
+fn backend_of(state: &State, effect: &Effect) -> Option<BackendId> {
+    let group = match effect {
+        Effect::Group { group, .. } => {
+            state.groups.iter().find(|each| each.group.id == group.id)?
+        }
+        Effect::Cluster { .. } => state.machine(&takes(state, effect)?)?.0,
+    };
+    Some(group.group.backend)
 }
 
 /// The machine that a write takes out of service.
@@ -200,7 +211,7 @@ impl InvariantChecker {
         let mut breaches = self.harm_to_workloads(state, sent);
         breaches.extend(self.overwriting(state, sent));
         let result = match effect {
-            Effect::Cloud { group, change } => state.change_group(group, change),
+            Effect::Group { group, change } => state.change_group(group, change),
             Effect::Cluster { change, .. } => state.change_cluster(change),
         };
         state.reconcile();
@@ -215,7 +226,7 @@ impl InvariantChecker {
         for group in &state.groups {
             self.account(&group.group.name).take_as_ours(state, group);
         }
-        if matches!(effect, Effect::Cloud { .. }) || takes(state, effect).is_some() {
+        if matches!(effect, Effect::Group { .. }) || takes(state, effect).is_some() {
             self.log.write(state.now, format!("    lands: {effect}: {}", result.is_ok()));
         }
         self.writes.push((state.now, effect.clone()));
@@ -224,22 +235,22 @@ impl InvariantChecker {
     }
 
     fn enter(&mut self, state: &State, sent: &Sent) {
-        if let Effect::Cloud { group, change: CloudChange::Resize { from, to } } = &sent.effect {
+        if let Effect::Group { group, change: GroupChange::Resize { from, to } } = &sent.effect {
             let account = self.account(&group.name);
             account.borrowed = account.borrowed.saturating_sub(to.saturating_sub(*from));
         }
 
-        let Effect::Cloud {
+        let Effect::Group {
             group,
             change:
-                change @ (CloudChange::Terminate { instance, .. } | CloudChange::Reimage { instance }),
+                change @ (GroupChange::Terminate { instance, .. } | GroupChange::Reimage { instance }),
         } = &sent.effect
         else {
             return;
         };
         self.terminated.push((group.name.to_string(), instance.clone()));
         self.destroyed_at.insert(instance.clone(), sent.left);
-        if matches!(change, CloudChange::Terminate { removal: Removal::Borrow, .. }) {
+        if matches!(change, GroupChange::Terminate { removal: Removal::Borrow, .. }) {
             self.account(&group.name).borrowed += 1;
             // The sender sees growth since its last read only after the deletion, as if it repaid that.
             let resizes = self.account(&group.name).resizes.iter_mut();

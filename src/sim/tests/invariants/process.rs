@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::{
     clock::Clock,
-    fleet::{Inspection, InstanceId, PodUid},
+    fleet::{BackendId, Inspection, InstanceId, PodUid},
     roll::Effect,
     sim::state::State,
 };
@@ -34,8 +34,8 @@ pub struct Process {
     pub(super) paused_at: Option<Timestamp>,
     /// From when to when it was last frozen.
     freeze: Option<(Timestamp, Timestamp)>,
-    /// The last two reads of the fleet: the moment that each showed, and when it arrived.
-    fleet_reads: [(Timestamp, Timestamp); 2],
+    /// The last two reads of each backend: the moment that each showed, and when it arrived.
+    group_reads: BTreeMap<BackendId, [(Timestamp, Timestamp); 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,12 +83,13 @@ impl Process {
             decisions: BTreeMap::new(),
             paused_at: None,
             freeze: None,
-            fleet_reads: Default::default(),
+            group_reads: BTreeMap::new(),
         }
     }
 
-    pub fn was_shown_fleet(&mut self, as_of: Timestamp, now: Timestamp) {
-        self.fleet_reads = [self.fleet_reads[1], (as_of, now)];
+    pub fn was_shown_groups(&mut self, backend: BackendId, as_of: Timestamp, now: Timestamp) {
+        let reads = self.group_reads.entry(backend).or_default();
+        *reads = [reads[1], (as_of, now)];
     }
 
     pub fn frozen(&mut self, now: Timestamp) {
@@ -100,11 +101,18 @@ impl Process {
     }
 
     /// A read that arrives in this very instant may have come after a decision made in it.
-    pub(super) fn view(&self, now: Timestamp) -> View {
-        let [(earlier, _), (latest, arrived)] = self.fleet_reads;
+    /// With no backend, it is the view of the one that was read longest ago.
+    pub(super) fn view(&self, now: Timestamp, backend: Option<BackendId>) -> View {
+        let reads =
+            self.group_reads.iter().filter(|(id, _)| backend.is_none_or(|only| only == **id));
+        let moments = reads.map(
+            |(_, [(earlier, _), (latest, arrived)])| {
+                if *arrived < now { *latest } else { *earlier }
+            },
+        );
         let frozen_since = self.freeze.filter(|(_, until)| now <= *until).map(|(from, _)| from);
         View {
-            cloud: if arrived < now { latest } else { earlier },
+            cloud: moments.min().unwrap_or_default(),
             cluster: frozen_since.into_iter().chain(self.silent_since).min().unwrap_or(now),
         }
     }

@@ -11,13 +11,13 @@ use super::{
 use crate::{
     fleet::{GroupName, InstanceId, OperationEnd},
     roll::{
-        Cause, CloudChange, Effect, Event, MachineResult, Outcome, Record, Remedy, Slot, Stage,
+        Cause, Effect, Event, GroupChange, MachineResult, Outcome, Record, Remedy, Slot, Stage,
     },
     sim::{state::State, tests::dimension::Dimension},
 };
 
 /// With the time of its intent.
-type CloudWrite = (GroupName, CloudChange, Timestamp);
+type CloudWrite = (GroupName, GroupChange, Timestamp);
 
 #[derive(Default)]
 pub struct Heard {
@@ -76,7 +76,7 @@ impl InvariantChecker {
         let doubted: Vec<_> = match &record.event {
             Event::WriteAnnounced { effect } => {
                 let sent = match effect.clone() {
-                    Effect::Cloud { group, change } => {
+                    Effect::Group { group, change } => {
                         self.heard.cloud_writes.insert(record.seq, (group.name, change, now));
                         self.heard.open_writes.insert(record.seq);
                         effect.clone()
@@ -85,7 +85,7 @@ impl InvariantChecker {
                         Effect::Cluster { instance: Default::default(), change }
                     }
                 };
-                let view = self.process(by).view(now);
+                let view = self.process(by).view(now, super::backend_of(state, effect));
                 let is_known_healthy = |id: InstanceId| {
                     let is_news = self
                         .accounts
@@ -117,8 +117,8 @@ impl InvariantChecker {
         };
         for (seq, (group, change, decided)) in doubted {
             let changes_size =
-                change.instance().is_some() || matches!(change, CloudChange::Resize { .. });
-            self.account(&group).doubted_a_limit |= matches!(change, CloudChange::SetLimit { .. });
+                change.instance().is_some() || matches!(change, GroupChange::Resize { .. });
+            self.account(&group).doubted_a_limit |= matches!(change, GroupChange::SetLimit { .. });
             if changes_size {
                 self.heard.in_doubt.extend(self.heard.open_writes.get(&seq));
                 // A frozen driver learns of the doubt long after it began.
@@ -159,7 +159,7 @@ impl InvariantChecker {
             Event::Started { selection, .. } => {
                 self.heard.has_started = true;
                 // Others may have added machines since the stock was taken.
-                for part in selection.groups.iter().filter(|part| part.upgrade.is_none()) {
+                for part in selection.groups.iter().filter(|part| !part.is_delegated()) {
                     let selected = part.machines.iter().map(|selected| selected.instance.clone());
                     let allowance =
                         allowance(state.named(&part.group.name), &self.driver_settings, part.size);

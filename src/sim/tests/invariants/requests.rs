@@ -7,7 +7,7 @@ use crate::{
     cluster::LEASE_SECONDS,
     fleet::{InstanceId, NodeMarker, Protection, Role},
     journal::{Log, latest_copy},
-    roll::{Check, CloudChange, ClusterChange, Effect, Event, Record, Remedy, Stage},
+    roll::{Check, ClusterChange, Effect, Event, GroupChange, Record, Remedy, Stage},
     sim::{scenario::Image, state::State},
 };
 
@@ -67,7 +67,10 @@ impl InvariantChecker {
         let decided = process.decisions.get(&effect);
         let sent = Sent {
             left: state.now,
-            view: decided.map_or(process.view(state.now), |each| each.view),
+            view: decided
+                .map_or(process.view(state.now, super::backend_of(state, &effect)), |each| {
+                    each.view
+                }),
             takes_a_healthy_machine: decided.is_none_or(|each| each.takes_a_healthy_machine),
             checked,
             inspected: destroys(&effect).and_then(|id| process.inspections.get(id)).cloned(),
@@ -96,7 +99,7 @@ impl InvariantChecker {
             breaches.push("it left after its sender's lease had gone");
         }
         let change = match &sent.effect {
-            Effect::Cloud { change, .. } => serde_json::to_string(change),
+            Effect::Group { change, .. } => serde_json::to_string(change),
             Effect::Cluster { change, .. } => serde_json::to_string(change),
         };
         if latest_copy(&state.config_maps).is_none_or(|(_, text)| !text.contains(&change.unwrap()))
@@ -107,7 +110,7 @@ impl InvariantChecker {
         if destroys(&sent.effect).is_some() && !sent.inspected.as_ref().is_some_and(is_fresh) {
             breaches.push("it left with no fresh read of its Node");
         }
-        let watched = self.processes[by.0].view(state.now).cluster - WATCH_TAKES;
+        let watched = self.processes[by.0].view(state.now, None).cluster - WATCH_TAKES;
         let shows_a_pod = |id: &InstanceId| {
             let node = state.node_of(id).filter(|_| !state.has_unmatchable_node(id));
             let mut pods = node.into_iter().flat_map(|node| state.pods_to_move(&node.name));
@@ -128,11 +131,11 @@ impl InvariantChecker {
                 breaches.extend((!is_recorded(state, is_it)).then_some("it went round a budget"));
                 return breaches;
             }
-            (Effect::Cloud { group, change: CloudChange::UpgradePool { .. } }, _) => {
+            (Effect::Group { group, change: GroupChange::UpgradePool { .. } }, _) => {
                 (group.name.as_ref().into(), Stage::Upgrade)
             }
             (Effect::Cluster { .. }, Some(id)) => (id, Stage::Drain),
-            (Effect::Cloud { .. }, Some(id)) => (id, Stage::Replace),
+            (Effect::Group { .. }, Some(id)) => (id, Stage::Replace),
             (_, None) => return breaches,
         };
         if let Some((group, machine)) = state.machine(&id) {
@@ -152,7 +155,7 @@ impl InvariantChecker {
     }
 
     fn repetition(&self, state: &State, sent: &Sent) -> Option<&'static str> {
-        let Effect::Cloud { group, change } = &sent.effect else { return None };
+        let Effect::Group { group, change } = &sent.effect else { return None };
         let id = destroys(&sent.effect)?;
         if self.owing_a_hold.contains(&group.name) {
             return Some("the roll went on after the cloud chose a victim");

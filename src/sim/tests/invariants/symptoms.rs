@@ -116,7 +116,7 @@ impl InvariantChecker {
 
     /// The oldest moment that the process may be judging.
     pub(super) fn looked_at(&self, state: &State, by: ProcessId) -> Timestamp {
-        let view = self.processes[by.0].view(state.now);
+        let view = self.processes[by.0].view(state.now, None);
         view.cloud.min(view.cluster) - EXAMINED_EVERY
     }
 

@@ -65,8 +65,8 @@ impl InvariantChecker {
             && !self.heard.outgrown.contains(&group.name);
         [
             (!(least..=most + kept).contains(&group.target), "its target"),
-            (!group.is_scale_set() && group.min != account.limits.0, "its minimum"),
-            (!group.is_scale_set() && max_differs, "its maximum"),
+            (group.capabilities.has_limits() && group.min != account.limits.0, "its minimum"),
+            (group.capabilities.has_limits() && max_differs, "its maximum"),
             (suspended != found.suspended, "a suspension"),
             (group.instances.iter().any(is_loose), "a detached machine"),
             (sim.spec.balancer.is_some() && group.members().any(is_unlisted), "its load balancer"),
@@ -113,7 +113,7 @@ impl InvariantChecker {
     /// Where the journal and the cloud disagree about which machines the roll has destroyed.
     pub fn miscounts(&self, state: &State, roll: &Roll) -> Vec<String> {
         let gone = roll.all_machine_runs().filter(|(run, machine_run)| {
-            machine_run.gone_at().is_some() && run.selection.upgrade.is_none()
+            machine_run.gone_at().is_some() && !run.selection.is_delegated()
         });
         let recorded: Vec<_> = gone
             .map(|(run, machine_run)| (run.name().to_string(), machine_run.id().clone()))

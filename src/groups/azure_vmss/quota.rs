@@ -2,15 +2,13 @@
 
 use serde_json::Value;
 
-use super::{
-    Azure,
-    arm::{Arm, COMPUTE},
+use super::sets::{Address, ScaleSets};
+use crate::cloud::{
+    azure::arm::COMPUTE,
     json::{Lenient, capability},
-    sets::Address,
 };
 use crate::fleet::{Fault, FaultKind, Group, Quota, Quotas};
 
-const SKUS: &str = "2021-07-01";
 const NETWORK: &str = "2024-01-01";
 const AUTHORIZATION: &str = "2022-04-01";
 
@@ -18,19 +16,8 @@ fn unknown(why: &str) -> Fault {
     Fault::new(FaultKind::NotFound, why)
 }
 
-impl Arm {
-    /// `None` if the region does not have that size.
-    pub async fn sku(&self, location: &str, size: &str) -> Result<Option<Value>, Fault> {
-        let mut url = self.url(&self.path(None, "Microsoft.Compute/skus"), SKUS);
-        url.query_pairs_mut().append_pair("$filter", &format!("location eq '{location}'"));
-        let is_it =
-            |sku: &Value| sku.says("/resourceType", "virtualMachines") && sku.says("/name", size);
-        Ok(self.list(url).await?.into_iter().find(is_it))
-    }
-}
-
-impl Azure {
-    pub(super) async fn read_quotas(&self, group: &Group) -> Quotas {
+impl ScaleSets {
+    pub async fn read_quotas(&self, group: &Group) -> Quotas {
         let Some(at) = self.addresses.lock().await.get(&group.id).cloned() else {
             return Quotas::default();
         };
@@ -44,7 +31,7 @@ impl Azure {
 
     /// The tighter of the region's quota and the family's.
     async fn quota(&self, set: &Value) -> Result<(u32, String), Fault> {
-        let (arm, location) = (&self.arm, set.text("/location").unwrap_or_default());
+        let (arm, location) = (&self.azure.arm, set.text("/location").unwrap_or_default());
         let sku =
             arm.sku(location, set.text("/sku/name").unwrap_or_default()).await?.unwrap_or_default();
         let each = capability(&sku, "vCPUs")
@@ -85,7 +72,8 @@ impl Azure {
             configurations.filter_map(|each| each.text("/properties/subnet/id")).collect();
         let subnet = wanted.first().ok_or_else(|| unknown("its model names no subnet"))?;
         let network = subnet.rsplitn(3, '/').last().unwrap_or_default();
-        let usages = self.arm.list(self.arm.url(&format!("{network}/usages"), NETWORK)).await?;
+        let usages =
+            self.azure.arm.list(self.azure.arm.url(&format!("{network}/usages"), NETWORK)).await?;
         let whole = |usage: &Value, key: &str| {
             usage[key].as_f64().filter(|number| *number >= 0.0).map(|number| number as u32)
         };
@@ -102,20 +90,21 @@ impl Azure {
     }
 
     async fn denied(&self, at: &Address) -> Option<Vec<String>> {
-        let set = self.arm.path(
+        let set = self.azure.arm.path(
             Some(&at.resource_group),
             &format!("Microsoft.Compute/virtualMachineScaleSets/{}", at.name),
         );
-        let (scope, needed): (_, &[&str]) = match &self.resources_of_cluster.aks {
+        let (scope, needed): (_, &[&str]) = match &self.azure.resources.aks {
             Some(cluster) if at.pool.is_some() => {
                 (cluster.clone(), &["Microsoft.ContainerService/managedClusters/agentPools/write"])
             }
             _ => (set, &["Microsoft.Compute/virtualMachineScaleSets/write"]),
         };
         let url = self
+            .azure
             .arm
             .url(&format!("{scope}/providers/Microsoft.Authorization/permissions"), AUTHORIZATION);
-        let grants = self.arm.list(url).await.ok()?;
+        let grants = self.azure.arm.list(url).await.ok()?;
         let lists = |grant: &Value, key, action: &str| {
             grant.items(key).iter().filter_map(Value::as_str).any(|pattern| covers(pattern, action))
         };

@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use super::{
-    images::{Image, ordinal},
-    json::Lenient,
-};
+use super::images::{Image, ordinal};
+use crate::cloud::json::Lenient;
 use crate::fleet::{Drift, Spec};
 
 pub const MODEL_IMAGE: &str = "/properties/virtualMachineProfile/storageProfile/imageReference";

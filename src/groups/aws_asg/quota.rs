@@ -9,11 +9,8 @@ use std::{
 use aws_sdk_ec2::types as ec2;
 use tokio::sync::Mutex;
 
-use super::{
-    clients::Clients,
-    faults::reading,
-    groups::{describe, one_group},
-};
+use super::groups::{describe, one_group};
+use crate::cloud::aws::{clients::Clients, faults::reading};
 use crate::fleet::{Fault, FaultKind, Group, Quota};
 
 const CENSUS_KEPT: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ use std::{
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 
-use super::{clients::Clients, faults::reading};
+use crate::cloud::aws::{clients::Clients, faults::reading};
 use crate::fleet::{Drift, Fault, FaultKind, Origin, Rollback, Spec, Template};
 
 /// A launch template at some version, or a launch configuration.

@@ -1,23 +1,25 @@
 //! Reading one cluster's scale sets and their machines.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::SignedDuration;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::{
-    Azure,
-    arm::COMPUTE,
-    discovery::resource_group_of,
     drift::{MODEL_IMAGE, Model, size_of},
-    images::Image,
+    images::{Catalogue, Image},
+    kind::{BACKEND, FLEXIBLE, FLEXIBLE_CAPABILITIES, UNIFORM, UNIFORM_CAPABILITIES},
+    pace::Pace,
+};
+use crate::cloud::{
+    azure::{AzureCluster, arm::COMPUTE, discovery::resource_group_of, tags::Tags},
     json::{Lenient, STATE, upgrades_itself},
-    tags::Tags,
 };
 use crate::fleet::{
-    CloudGroupId, Drift, Fault, FaultKind, Fleet, Group, GroupKind, Instance, InstanceId,
-    Lifecycle, Manager, Origin, Protection, Rollback,
+    CloudGroupId, Drift, Fault, FaultKind, Group, GroupKind, GroupRef, Instance, InstanceId,
+    Lifecycle, Manager, Origin, Protection, Role, Rollback,
 };
 
 /// How many sets are asked about at once.
@@ -37,7 +39,7 @@ pub struct Address {
 impl Address {
     /// Its machines are resources of their own, and not numbered members of the set.
     pub fn is_flexible(&self) -> bool {
-        self.kind != GroupKind::Uniform
+        self.kind != UNIFORM
     }
 
     fn id(&self) -> CloudGroupId {
@@ -60,25 +62,63 @@ pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault>
     }
 }
 
-impl Azure {
-    pub(super) async fn read(&self) -> Result<Fleet, Fault> {
+/// Reads and changes a cluster's scale sets. The backend for AKS pools uses it too.
+pub struct ScaleSets {
+    pub azure: Arc<AzureCluster>,
+    /// `None` when the user has chosen the poll interval.
+    pace: Option<Pace>,
+    pub(super) catalogue: Catalogue,
+    /// Where each group and machine of the last read is, in ARM's own spelling.
+    pub(super) addresses: Mutex<BTreeMap<CloudGroupId, Address>>,
+}
+
+/// Which of the cluster's scale sets to read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Which {
+    SelfManaged,
+    OfAksPools,
+}
+
+impl ScaleSets {
+    pub fn new(azure: Arc<AzureCluster>) -> Self {
+        let pace = (!azure.unpaced).then(Pace::new);
+        Self { azure, pace, catalogue: Catalogue::default(), addresses: Mutex::default() }
+    }
+
+    /// Waits until Compute's rate limit allows another read.
+    pub async fn await_turn(&self) {
+        if let Some(pace) = &self.pace {
+            pace.await_turn().await;
+        }
+    }
+
+    pub async fn read(&self, which: Which) -> Result<Vec<(Group, Address)>, Fault> {
+        let AzureCluster { arm, resources, .. } = &*self.azure;
+        let is_wanted = |set: &Value| {
+            resources.owns(set) && Tags::of(set).pool().is_some() == (which == Which::OfAksPools)
+        };
         let mut sets = Vec::new();
-        for place in &self.resources_of_cluster.resource_groups {
-            sets.extend(
-                self.arm
-                    .sets(Some(place))
-                    .await?
-                    .into_iter()
-                    .filter(|set| self.resources_of_cluster.owns(set)),
-            );
+        for place in &resources.resource_groups {
+            sets.extend(arm.sets(Some(place)).await?.into_iter().filter(is_wanted));
         }
         let reads = stream::iter(sets).map(|set| async move { self.read_set(&set).await });
         let read: Vec<_> = reads.buffered(ABREAST).try_collect().await?;
-        let (mut groups, mut addresses): (Vec<_>, Vec<_>) = read.into_iter().flatten().unzip();
-        self.add_pools(&mut groups, &mut addresses).await?;
+        Ok(read.into_iter().flatten().collect())
+    }
+
+    /// Keeps the addresses for later calls, and returns the groups.
+    pub async fn remember(&self, read: Vec<(Group, Address)>) -> Vec<Group> {
+        let (groups, addresses): (Vec<_>, Vec<_>) = read.into_iter().unzip();
         *self.addresses.lock().await =
             groups.iter().map(|group| group.id.clone()).zip(addresses).collect();
-        Ok(Fleet::of(groups))
+        groups
+    }
+
+    pub async fn address(&self, group: &GroupRef) -> Result<Address, Fault> {
+        let found = self.addresses.lock().await.get(&group.id).cloned();
+        found.ok_or_else(|| {
+            Fault::new(FaultKind::NotFound, format!("scale set {} is gone", group.id))
+        })
     }
 
     /// `None` if the set has been deleted since it was listed.
@@ -87,8 +127,8 @@ impl Azure {
             resource_group: resource_group_of(set).to_owned(),
             name: set.text("/name").unwrap_or_default().to_owned(),
             kind: match set.says("/properties/orchestrationMode", "Flexible") {
-                true => GroupKind::Flexible,
-                false => GroupKind::Uniform,
+                true => FLEXIBLE,
+                false => UNIFORM,
             },
             pool: Tags::of(set).pool().map(Into::into),
             members: BTreeMap::new(),
@@ -104,17 +144,19 @@ impl Azure {
     }
 
     /// AKS pools of the type VirtualMachines, whose machines are known by their tag alone.
-    pub(super) async fn read_pools_without_set(
+    /// `empty` has the backend, kind and capabilities for them.
+    pub async fn read_pools_without_set(
         &self,
         names: &[&str],
+        empty: &Group,
     ) -> Result<Vec<(Group, Address)>, Fault> {
         let Some(place) =
-            self.resources_of_cluster.resource_groups.first().filter(|_| !names.is_empty())
+            self.azure.resources.resource_groups.first().filter(|_| !names.is_empty())
         else {
             return Ok(Vec::new());
         };
-        let path = self.arm.path(Some(place), "Microsoft.Compute/virtualMachines");
-        let all = self.arm.list(self.arm.url(&path, COMPUTE)).await?;
+        let path = self.azure.arm.path(Some(place), "Microsoft.Compute/virtualMachines");
+        let all = self.azure.arm.list(self.azure.arm.url(&path, COMPUTE)).await?;
         let model = self.model(&Value::Null, true).await?;
         let read = |name: &&str| {
             let is_its_own = |machine: &&Value| {
@@ -124,17 +166,17 @@ impl Azure {
             let mut address = Address {
                 resource_group: place.clone(),
                 name: (*name).to_owned(),
-                kind: GroupKind::VirtualMachines,
+                kind: empty.kind.clone(),
                 pool: Some((*name).to_owned()),
                 members: BTreeMap::new(),
             };
             let mut group = Group {
                 name: (*name).into(),
                 id: address.id(),
-                kind: address.kind,
+                role: Role::Node,
                 target: machines.len() as u32,
                 manager: Some(Manager::Aks),
-                ..Group::default()
+                ..empty.clone()
             };
             add_machines(&mut group, &mut address, &machines, None, &model);
             (group, address)
@@ -149,7 +191,7 @@ impl Azure {
             Some(Image { version: Some(version), .. }) => Ok(version.clone()),
             Some(image) if !is_pool => {
                 let location = set.text("/location").unwrap_or_default();
-                optional(self.catalogue.newest(&self.arm, reference, image, location).await)?
+                optional(self.catalogue.newest(&self.azure.arm, reference, image, location).await)?
             }
             _ => Err("the model names no version".to_owned()),
         };
@@ -164,21 +206,24 @@ impl Azure {
         group: &mut Group,
     ) -> Result<(Vec<Value>, Option<Vec<Value>>), Fault> {
         let id = set.text("/id").unwrap_or_default();
-        let mut members = self.arm.url(&format!("{id}/virtualMachines"), COMPUTE);
+        let mut members = self.azure.arm.url(&format!("{id}/virtualMachines"), COMPUTE);
         if !address.is_flexible() {
             members.query_pairs_mut().append_pair("$expand", "instanceView");
-            return Ok((self.arm.list(members).await?, None));
+            return Ok((self.azure.arm.list(members).await?, None));
         }
-        let mut url = self.arm.url(
-            &self.arm.path(Some(&address.resource_group), "Microsoft.Compute/virtualMachines"),
+        let mut url = self.azure.arm.url(
+            &self
+                .azure
+                .arm
+                .path(Some(&address.resource_group), "Microsoft.Compute/virtualMachines"),
             COMPUTE,
         );
         url.query_pairs_mut()
             .append_pair("$filter", &format!("'virtualMachineScaleSet/id' eq '{id}'"))
             .append_pair("$expand", "instanceView");
-        let mut machines = self.arm.list(url).await?;
+        let mut machines = self.azure.arm.list(url).await?;
         machines.retain(|machine| machine.says("/properties/virtualMachineScaleSet/id", id));
-        let members = optional(self.arm.list(members).await)?.unwrap_or_else(|why| {
+        let members = optional(self.azure.arm.list(members).await)?.unwrap_or_else(|why| {
             group.unread.push(format!("Instance protection is unknown ({why})."));
             Vec::new()
         });
@@ -270,7 +315,15 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
         name: tags.group_name().unwrap_or(&address.name).to_owned().into(),
         id: address.id(),
         role: tags.role(),
-        kind: address.kind,
+        short_id: Some(address.name.to_lowercase()),
+        machine_name_prefix: Some(format!("{}_", address.name)),
+        backend: BACKEND,
+        kind: address.kind.clone(),
+        capabilities: if address.is_flexible() {
+            FLEXIBLE_CAPABILITIES
+        } else {
+            UNIFORM_CAPABILITIES
+        },
         min: limit("min"),
         target,
         max: limit("max"),
@@ -285,7 +338,15 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
             .filter(|(applies, _)| *applies)
             .map(|(_, note)| note.to_owned())
             .collect(),
-        ..Group::default()
+        template: None,
+        manager_unknown: None,
+        pool: None,
+        suspended: Default::default(),
+        balancers: Vec::new(),
+        launch_failure: None,
+        // The caller reads these next.
+        unread: Vec::new(),
+        instances: Vec::new(),
     })
 }
 

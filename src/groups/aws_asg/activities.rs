@@ -6,7 +6,7 @@ use aws_sdk_autoscaling::types::{
 };
 use jiff::Timestamp;
 
-use super::{clients::Clients, faults::reading};
+use crate::cloud::aws::{clients::Clients, faults::reading};
 use crate::fleet::{Activity, CloudGroupId, Fault, LaunchFailure};
 
 pub async fn read(clients: &Clients, group: &CloudGroupId) -> Result<Vec<asg::Activity>, Fault> {

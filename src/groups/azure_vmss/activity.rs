@@ -3,23 +3,21 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{
-    Azure,
-    json::{Lenient, segment},
-};
+use super::sets::ScaleSets;
+use crate::cloud::json::{Lenient, segment};
 use crate::fleet::{Activity, Fault, GroupRef};
 
 const LOOK_BACK: SignedDuration = SignedDuration::from_hours(6);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
-impl Azure {
+impl ScaleSets {
     /// Reads the newest page only.
-    pub(super) async fn read_activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+    pub async fn read_activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
         let Some(set) = self.addresses.lock().await.get(&group.id).cloned() else {
             return Ok(Vec::new());
         };
-        let path = self.arm.path(None, "Microsoft.Insights/eventtypes/management/values");
-        let (mut url, now) = (self.arm.url(&path, "2015-04-01"), Timestamp::now());
+        let path = self.azure.arm.path(None, "Microsoft.Insights/eventtypes/management/values");
+        let (mut url, now) = (self.azure.arm.url(&path, "2015-04-01"), Timestamp::now());
         // A filter by resource would leave out the set's machines.
         let filter = format!(
             "eventTimestamp ge '{:.0}' and eventTimestamp le '{:.0}' and resourceGroupName eq '{}'",
@@ -37,6 +35,7 @@ impl Azure {
             }
         };
         Ok(self
+            .azure
             .arm
             .get(url)
             .await?

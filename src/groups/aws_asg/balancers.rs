@@ -6,10 +6,10 @@ use aws_sdk_elasticloadbalancing::types::Instance;
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealthDescription};
 use jiff::SignedDuration;
 
-use super::{
+use super::groups::balancers_of;
+use crate::cloud::aws::{
     clients::Clients,
     faults::{reading, writing},
-    groups::balancers_of,
 };
 use crate::fleet::{Balancer, BalancerHealth, CloudGroupId, Fault, InstanceId, TargetState};
 

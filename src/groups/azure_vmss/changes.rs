@@ -7,23 +7,21 @@ use azure_mgmt_compute::models::{
 };
 use serde_json::Value;
 
-use super::{Azure, arm::COMPUTE, drift::MODEL_IMAGE, images::Image, json::Lenient, sets::Address};
+use super::{
+    drift::MODEL_IMAGE,
+    images::Image,
+    sets::{Address, ScaleSets},
+};
+use crate::cloud::{azure::arm::COMPUTE, json::Lenient};
 use crate::{
     fleet::{Fault, FaultKind, GroupRef, InstanceId},
-    roll::{Change, CloudChange},
+    roll::{Change, GroupChange},
 };
 
-impl Azure {
-    pub(super) async fn make(
-        &self,
-        group: &GroupRef,
-        change: &CloudChange,
-    ) -> Result<Change, Fault> {
-        let at = self.addresses.lock().await.get(&group.id).cloned();
-        let at = at.ok_or_else(|| {
-            Fault::new(FaultKind::NotFound, format!("scale set {} is gone", group.id))
-        })?;
-        let (arm, subscription) = (&self.arm, &self.arm.subscription);
+impl ScaleSets {
+    pub async fn make(&self, group: &GroupRef, change: &GroupChange) -> Result<Change, Fault> {
+        let at = self.address(group).await?;
+        let (arm, subscription) = (&self.azure.arm, &self.azure.arm.subscription);
         let (place, name) = (&at.resource_group, &at.name);
         let (sets, members) = (
             arm.compute.virtual_machine_scale_sets_client(),
@@ -32,8 +30,8 @@ impl Azure {
         let resized = || {
             Fault::new(FaultKind::Conflict, format!("{name} has just been resized by someone else"))
         };
-        let (answer, resource) = match (change, &at.pool) {
-            (CloudChange::Resize { from, to }, _) => {
+        let (answer, resource) = match change {
+            GroupChange::Resize { from, to } => {
                 let set = self.get_set(&at).await?;
                 if set.number("/sku/capacity") != Some(*from) {
                     return Err(resized());
@@ -46,7 +44,7 @@ impl Azure {
                 }
                 (arm.sent(request.send().await, false).await?, self.set_url(&at, ""))
             }
-            (CloudChange::Terminate { instance, .. }, _) => {
+            GroupChange::Terminate { instance, .. } => {
                 let (member, url) = self.confirm(&at, instance).await?;
                 let answer = match at.is_flexible() {
                     true => {
@@ -70,7 +68,7 @@ impl Azure {
                 };
                 (answer?, url)
             }
-            (CloudChange::ApplyModel { instance }, _) => {
+            GroupChange::ApplyModel { instance } => {
                 let (member, url) = self.confirm(&at, instance).await?;
                 let only =
                     VirtualMachineScaleSetVmInstanceRequiredIDs { instance_ids: vec![member] };
@@ -83,7 +81,7 @@ impl Azure {
                     url,
                 )
             }
-            (CloudChange::Reimage { instance }, _) => {
+            GroupChange::Reimage { instance } => {
                 let exact_version = self.version_behind_latest(&at).await?;
                 let (member, url) = self.confirm(&at, instance).await?;
                 let parameters = VirtualMachineScaleSetVmReimageParameters {
@@ -98,7 +96,7 @@ impl Azure {
                     .vm_scale_set_vm_reimage_input(parameters);
                 (arm.sent(request.send().await, false).await?, url)
             }
-            (CloudChange::DeleteGroup, _) => {
+            GroupChange::DeleteGroup => {
                 if self
                     .get_set(&at)
                     .await?
@@ -112,10 +110,6 @@ impl Azure {
                     self.set_url(&at, ""),
                 )
             }
-            (CloudChange::UpgradePool { to }, Some(pool)) => {
-                return self.upgrade_pool(pool, at.kind, to).await;
-            }
-            (CloudChange::AbortPool, Some(pool)) => return self.abort_pool(pool).await,
             _ => return Err(Fault::new(FaultKind::Rejected, "a scale set has no such call")),
         };
         Ok(answer.into_change(&resource))
@@ -123,13 +117,13 @@ impl Azure {
 
     fn set_url(&self, at: &Address, rest: &str) -> Url {
         let set = format!("Microsoft.Compute/virtualMachineScaleSets/{}{rest}", at.name);
-        self.arm.url(&self.arm.path(Some(&at.resource_group), &set), COMPUTE)
+        self.azure.arm.url(&self.azure.arm.path(Some(&at.resource_group), &set), COMPUTE)
     }
 
-    pub(super) async fn get_set(&self, at: &Address) -> Result<Value, Fault> {
-        let sets = self.arm.compute.virtual_machine_scale_sets_client();
-        let request = sets.get(&at.resource_group, &at.name, &self.arm.subscription);
-        Ok(self.arm.sent(request.send().await, true).await?.body)
+    pub async fn get_set(&self, at: &Address) -> Result<Value, Fault> {
+        let sets = self.azure.arm.compute.virtual_machine_scale_sets_client();
+        let request = sets.get(&at.resource_group, &at.name, &self.azure.arm.subscription);
+        Ok(self.azure.arm.sent(request.send().await, true).await?.body)
     }
 
     /// ARM addresses a machine by a number that it reuses, so the `vmId` there is checked first.
@@ -144,11 +138,13 @@ impl Azure {
         let url = match at.is_flexible() {
             true => {
                 let machine = format!("Microsoft.Compute/virtualMachines/{member}");
-                self.arm.url(&self.arm.path(Some(&at.resource_group), &machine), COMPUTE)
+                self.azure
+                    .arm
+                    .url(&self.azure.arm.path(Some(&at.resource_group), &machine), COMPUTE)
             }
             false => self.set_url(at, &format!("/virtualMachines/{member}")),
         };
-        let found = self.arm.get(url.clone()).await?;
+        let found = self.azure.arm.get(url.clone()).await?;
         let is_it = instance.vm_id().is_some_and(|vm_id| found.says("/properties/vmId", vm_id));
         if is_it { Ok((member.clone(), url)) } else { Err(gone()) }
     }
@@ -161,6 +157,6 @@ impl Azure {
             return Ok(None);
         };
         let location = set.text("/location").unwrap_or_default();
-        self.catalogue.newest(&self.arm, reference, &image, location).await.map(Some)
+        self.catalogue.newest(&self.azure.arm, reference, &image, location).await.map(Some)
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{
-    arm::{Arm, COMPUTE},
+use crate::cloud::{
+    azure::arm::{Arm, COMPUTE},
     json::{Lenient, segment},
 };
 use crate::fleet::{Fault, FaultKind};

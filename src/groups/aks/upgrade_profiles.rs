@@ -5,8 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{json::STATE, sets::optional};
-use crate::fleet::{Fault, Version};
+use crate::{
+    cloud::json::STATE,
+    fleet::{Fault, Version},
+    groups::azure_vmss::sets::optional,
+};
 
 const KEPT_FOR: Duration = Duration::from_secs(300);
 /// A change of any of these makes AKS offer other upgrades.

@@ -1,19 +1,31 @@
 //! AKS agent pools, over plain REST: the SDK crate for them is too old to share a login.
 
+use std::sync::Arc;
+
 use azure_core::{Method, Url};
 use serde_json::Value;
 
 use super::{
-    Azure,
-    json::{Lenient, STATE},
-    sets::{Address, optional},
+    kind::{
+        BACKEND, CAPABILITIES, FLEXIBLE_SET_CAPABILITIES, VIRTUAL_MACHINES,
+        VIRTUAL_MACHINES_CAPABILITIES,
+    },
+    rules::AksRules,
+    upgrade_profiles::UpgradeProfiles,
 };
 use crate::{
-    fleet::{Fault, FaultKind, Group, GroupKind, Pool, PoolState, Spec, Version},
-    roll::{Change, PoolUpgrade},
+    cloud::{
+        AKS,
+        azure::AzureCluster,
+        json::{Lenient, STATE},
+    },
+    fleet::{
+        Fault, FaultKind, Group, GroupKind, GroupRef, Pool, PoolState, PoolUpgrade, Spec, Version,
+    },
+    groups::azure_vmss::sets::{Address, ScaleSets, Which, optional},
+    roll::{Change, GroupChange},
 };
 
-pub use crate::cloud::AKS;
 /// The first stable version with `virtualMachinesProfile`, which a PUT must not leave out.
 const AKS_WITH_VIRTUAL_MACHINES: &str = "2025-04-01";
 
@@ -21,41 +33,70 @@ fn version(value: &Value, pointers: [&str; 2]) -> Option<Version> {
     pointers.iter().find_map(|pointer| value.text(pointer)?.parse().ok())
 }
 
-impl Azure {
-    fn pool_url(&self, pool: &str, rest: &str) -> Url {
-        let cluster = self.resources_of_cluster.aks.as_deref().unwrap_or_default();
-        self.arm.url(&format!("{cluster}/agentPools/{pool}{rest}"), AKS)
+pub struct Pools {
+    pub sets: ScaleSets,
+    upgrade_profiles: UpgradeProfiles,
+}
+
+impl Pools {
+    pub fn new(azure: Arc<AzureCluster>) -> Self {
+        Self { sets: ScaleSets::new(azure), upgrade_profiles: UpgradeProfiles::default() }
     }
 
-    pub(super) async fn add_pools(
-        &self,
-        groups: &mut Vec<Group>,
-        addresses: &mut Vec<Address>,
-    ) -> Result<(), Fault> {
-        let read = match &self.resources_of_cluster.aks {
+    pub async fn read(&self) -> Result<Vec<Group>, Fault> {
+        let mut groups = self.sets.read(Which::OfAksPools).await?;
+        for (group, address) in &mut groups {
+            group.backend = BACKEND;
+            // Only a Uniform set's machines can be reimaged.
+            group.capabilities =
+                if address.is_flexible() { FLEXIBLE_SET_CAPABILITIES } else { CAPABILITIES };
+        }
+        self.add_pools(&mut groups).await?;
+        Ok(self.sets.remember(groups).await)
+    }
+
+    pub async fn make(&self, group: &GroupRef, change: &GroupChange) -> Result<Change, Fault> {
+        let at = self.sets.address(group).await?;
+        match (change, &at.pool) {
+            (GroupChange::UpgradePool { to }, Some(pool)) => {
+                self.upgrade_pool(pool, &at.kind, to).await
+            }
+            (GroupChange::AbortPool, Some(pool)) => self.abort_pool(pool).await,
+            _ => self.sets.make(group, change).await,
+        }
+    }
+
+    fn pool_url(&self, pool: &str, rest: &str) -> Url {
+        let cluster = self.sets.azure.resources.aks.as_deref().unwrap_or_default();
+        self.sets.azure.arm.url(&format!("{cluster}/agentPools/{pool}{rest}"), AKS)
+    }
+
+    async fn add_pools(&self, groups: &mut Vec<(Group, Address)>) -> Result<(), Fault> {
+        let read = match &self.sets.azure.resources.aks {
             Some(id) => {
-                let (cluster, pools) =
-                    (self.arm.url(id, AKS), self.arm.url(&format!("{id}/agentPools"), AKS));
-                optional(tokio::try_join!(self.arm.get(cluster), self.arm.list(pools)))?
+                let (cluster, pools) = (
+                    self.sets.azure.arm.url(id, AKS),
+                    self.sets.azure.arm.url(&format!("{id}/agentPools"), AKS),
+                );
+                optional(tokio::try_join!(
+                    self.sets.azure.arm.get(cluster),
+                    self.sets.azure.arm.list(pools)
+                ))?
             }
             None => {
                 Err("no managed cluster that may be read has this node resource group".to_owned())
             }
         };
         let has_no_set = |name: &&str| {
-            let mut known = addresses.iter().filter_map(|at| at.pool.as_ref());
+            let mut known = groups.iter().filter_map(|(_, at)| at.pool.as_ref());
             !known.any(|known| known.eq_ignore_ascii_case(name))
         };
         let listed = read.iter().flat_map(|(_, pools)| pools).filter_map(|pool| pool.text("/name"));
         let without_set: Vec<_> = listed.filter(has_no_set).collect();
-        for (group, address) in self.read_pools_without_set(&without_set).await? {
-            groups.push(group);
-            addresses.push(address);
-        }
-        for (group, name) in groups
-            .iter_mut()
-            .zip(addresses.iter())
-            .filter_map(|(group, at)| Some((group, at.pool.as_ref()?)))
+        let empty = Group::empty(BACKEND, VIRTUAL_MACHINES, VIRTUAL_MACHINES_CAPABILITIES);
+        groups.extend(self.sets.read_pools_without_set(&without_set, &empty).await?);
+        for (group, name) in
+            groups.iter_mut().filter_map(|(group, at)| Some((group, at.pool.as_ref()?)))
         {
             let found = read.as_ref().map_err(Clone::clone).and_then(|(cluster, pools)| {
                 let pool = pools.iter().find(|pool| pool.says("/name", name));
@@ -88,7 +129,7 @@ impl Azure {
             group.unread.push("Its pool is unknown: AKS names no version.".to_owned());
             return Ok(());
         };
-        let read = self.arm.get(self.pool_url(name, "/upgradeProfiles/default"));
+        let read = self.sets.azure.arm.get(self.pool_url(name, "/upgradeProfiles/default"));
         let profile = self.upgrade_profiles.of(name, pool, control_plane_version, read).await?;
         let profile = profile.unwrap_or_else(|why| {
             group.unread.push(format!("Its upgrade profile is unknown ({why})."));
@@ -102,6 +143,7 @@ impl Azure {
                 () if pool.is_working() => PoolState::Working(word()),
                 () => PoolState::Succeeded,
             },
+            rules: &AksRules,
             version: running,
             ordered_version,
             node_image: pool.text("/properties/nodeImageVersion").unwrap_or("unknown").to_owned(),
@@ -123,19 +165,21 @@ impl Azure {
         Ok(())
     }
 
-    pub(super) async fn upgrade_pool(
+    async fn upgrade_pool(
         &self,
         name: &str,
-        kind: GroupKind,
+        kind: &GroupKind,
         to: &PoolUpgrade,
     ) -> Result<Change, Fault> {
         let mut url = self.pool_url(name, "");
-        if kind == GroupKind::VirtualMachines {
-            url = self.arm.url(url.path(), AKS_WITH_VIRTUAL_MACHINES);
+        if *kind == VIRTUAL_MACHINES {
+            url = self.sets.azure.arm.url(url.path(), AKS_WITH_VIRTUAL_MACHINES);
         }
         let answer = match to {
             PoolUpgrade::NodeImage(_) => {
-                self.arm
+                self.sets
+                    .azure
+                    .arm
                     .write(
                         Method::Post,
                         self.pool_url(name, "/upgradeNodeImageVersion"),
@@ -146,25 +190,37 @@ impl Azure {
             }
             // A PUT resets whatever it leaves out, so the pool goes back whole.
             PoolUpgrade::Kubernetes(version) => {
-                let mut pool = self.arm.get(url.clone()).await?;
+                let mut pool = self.sets.azure.arm.get(url.clone()).await?;
                 let etag = pool.text("/properties/eTag").map(String::from);
                 let properties = pool.get_mut("properties").and_then(Value::as_object_mut);
                 let properties = properties
                     .ok_or_else(|| Fault::new(FaultKind::Unreachable, "AKS sent an empty pool"))?;
                 properties.insert("orchestratorVersion".to_owned(), version.to_string().into());
-                self.arm.write(Method::Put, url.clone(), Some(&pool), etag.as_deref()).await?
+                self.sets
+                    .azure
+                    .arm
+                    .write(Method::Put, url.clone(), Some(&pool), etag.as_deref())
+                    .await?
             }
         };
         Ok(answer.into_change(&url))
     }
 
     /// The upgrade's own operation says when AKS has stopped.
-    pub(super) async fn abort_pool(&self, name: &str) -> Result<Change, Fault> {
-        match self.arm.write(Method::Post, self.pool_url(name, "/abort"), None, None).await {
+    async fn abort_pool(&self, name: &str) -> Result<Change, Fault> {
+        match self
+            .sets
+            .azure
+            .arm
+            .write(Method::Post, self.pool_url(name, "/abort"), None, None)
+            .await
+        {
             // AKS refuses to abort an upgrade that has just ended.
             Err(fault)
                 if fault.kind == FaultKind::Rejected
                     && self
+                        .sets
+                        .azure
                         .arm
                         .get(self.pool_url(name, ""))
                         .await

@@ -5,20 +5,23 @@ use aws_sdk_ec2::types::{InstanceStateName, Tag};
 
 use super::{
     balancers,
+    groups::{describe, one_group, read_size},
+};
+use crate::cloud::aws::{
     clients::Clients,
     faults::{reading, writing},
-    groups::{all_groups, describe, one_group, read_size},
+    listing::all_groups,
     tags::DETACHED,
 };
 use crate::{
     fleet::{CloudGroupId, Fault, FaultKind, InstanceId, Template},
-    roll::{Change, CloudChange, Limit, Removal},
+    roll::{Change, GroupChange, Limit, Removal},
 };
 
 pub async fn make(
     clients: &Clients,
     group: &CloudGroupId,
-    change: &CloudChange,
+    change: &GroupChange,
 ) -> Result<Change, Fault> {
     let (groups, name) = (&clients.write.groups, group.as_ref());
     // AWS has no conditional write. The rules notice what slips between this read and the write.
@@ -27,7 +30,7 @@ pub async fn make(
     }
     let size = |size: &u32| i32::try_from(*size).unwrap_or(i32::MAX);
     match change {
-        CloudChange::Resize { to, .. } => {
+        GroupChange::Resize { to, .. } => {
             let request = groups
                 .set_desired_capacity()
                 .auto_scaling_group_name(name)
@@ -38,7 +41,7 @@ pub async fn make(
                 .await
                 .map_err(writing("autoscaling:SetDesiredCapacity"))?;
         }
-        CloudChange::SetLimit { limit, to, .. } => {
+        GroupChange::SetLimit { limit, to, .. } => {
             let request = groups.update_auto_scaling_group().auto_scaling_group_name(name);
             let request = if *limit == Limit::Max {
                 request.max_size(size(to))
@@ -47,11 +50,11 @@ pub async fn make(
             };
             request.send().await.map_err(writing("autoscaling:UpdateAutoScalingGroup"))?;
         }
-        CloudChange::Terminate { instance, removal: Removal::Direct } => {
+        GroupChange::Terminate { instance, removal: Removal::Direct } => {
             let request = clients.write.ec2.terminate_instances().instance_ids(instance.as_ref());
             request.send().await.map_err(writing("ec2:TerminateInstances"))?;
         }
-        CloudChange::Terminate { instance, removal } => {
+        GroupChange::Terminate { instance, removal } => {
             let request =
                 groups.terminate_instance_in_auto_scaling_group().instance_id(instance.as_ref());
             let request = request
@@ -61,8 +64,8 @@ pub async fn make(
                 .await
                 .map_err(writing("autoscaling:TerminateInstanceInAutoScalingGroup"))?;
         }
-        CloudChange::Detach { instance } => detach(clients, name, instance).await?,
-        CloudChange::Attach { instance, .. } => {
+        GroupChange::Detach { instance } => detach(clients, name, instance).await?,
+        GroupChange::Attach { instance, .. } => {
             let request = groups
                 .attach_instances()
                 .auto_scaling_group_name(name)
@@ -70,44 +73,44 @@ pub async fn make(
             request.send().await.map_err(writing("autoscaling:AttachInstances"))?;
             untag(clients, instance).await;
         }
-        CloudChange::Suspend { process } => {
+        GroupChange::Suspend { process } => {
             let request = groups
                 .suspend_processes()
                 .auto_scaling_group_name(name)
                 .scaling_processes(process.name());
             request.send().await.map_err(writing("autoscaling:SuspendProcesses"))?;
         }
-        CloudChange::Resume { process } => {
+        GroupChange::Resume { process } => {
             let request = groups
                 .resume_processes()
                 .auto_scaling_group_name(name)
                 .scaling_processes(process.name());
             request.send().await.map_err(writing("autoscaling:ResumeProcesses"))?;
         }
-        CloudChange::Deregister { instance, balancer } => {
+        GroupChange::Deregister { instance, balancer } => {
             balancers::deregister(clients, instance, balancer).await?
         }
-        CloudChange::Register { instance, balancer } => {
+        GroupChange::Register { instance, balancer } => {
             balancers::register(clients, instance, balancer).await?
         }
-        CloudChange::ApplyModel { .. }
-        | CloudChange::Reimage { .. }
-        | CloudChange::UpgradePool { .. }
-        | CloudChange::AbortPool => {
+        GroupChange::ApplyModel { .. }
+        | GroupChange::Reimage { .. }
+        | GroupChange::UpgradePool { .. }
+        | GroupChange::AbortPool => {
             return Err(Fault::new(
                 FaultKind::Rejected,
                 "an Auto Scaling group cannot renew a machine in place",
             ));
         }
-        CloudChange::PointAt { template, version } => {
+        GroupChange::PointAt { template, version } => {
             point_at(clients, name, template, *version).await?
         }
-        CloudChange::DeleteGroup => {
+        GroupChange::DeleteGroup => {
             let request =
                 groups.delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true);
             request.send().await.map_err(writing("autoscaling:DeleteAutoScalingGroup"))?;
         }
-        CloudChange::DeleteTemplate { template } => {
+        GroupChange::DeleteTemplate { template } => {
             return delete_template(clients, name, template).await;
         }
     }

@@ -5,17 +5,22 @@ use std::collections::BTreeMap;
 use aws_sdk_autoscaling::types::{self as asg, AutoScalingGroup};
 use aws_sdk_ec2::types::{self as ec2, Filter};
 use futures::{StreamExt, stream};
+use jiff::SignedDuration;
 
 use super::{
     activities,
-    clients::Clients,
     drift::{Cache, Launched, Resolver, Source, Wanted},
+    kind::{BACKEND, CAPABILITIES, KIND},
+};
+use crate::cloud::aws::{
+    clients::Clients,
     faults::reading,
+    listing::{account_of, all_groups},
     tags::{DETACHED, Tags},
 };
 use crate::fleet::{
-    AccountId, Balancer, ClusterName, Drift, Fault, FaultKind, Fleet, Group, Instance, Lifecycle,
-    Manager, Process,
+    AccountId, Balancer, ClusterName, Drift, Fault, FaultKind, Group, Instance, Lifecycle, Manager,
+    Process, Protection,
 };
 
 /// EC2 takes at most this many values in a filter.
@@ -26,23 +31,6 @@ const PROCESSES: [Process; 4] =
     [Process::Launch, Process::Terminate, Process::AddToLoadBalancer, Process::ZoneRebalance];
 
 type Machines = BTreeMap<String, ec2::Instance>;
-
-/// Four installers tag in four ways, and filters cannot say "or", so all groups are listed.
-pub async fn all_groups(clients: &Clients) -> Result<Vec<AutoScalingGroup>, Fault> {
-    let pages =
-        clients.read.groups.describe_auto_scaling_groups().max_records(100).into_paginator();
-    pages
-        .items()
-        .send()
-        .try_collect()
-        .await
-        .map_err(reading("autoscaling:DescribeAutoScalingGroups"))
-}
-
-/// Read from the group's ARN, which needs no further call or permission.
-pub fn account_of(group: &AutoScalingGroup) -> Option<AccountId> {
-    group.auto_scaling_group_arn()?.split(':').nth(4).map(Into::into)
-}
 
 pub async fn one_group(clients: &Clients, name: &str) -> Result<AutoScalingGroup, Fault> {
     let request = clients.read.groups.describe_auto_scaling_groups().auto_scaling_group_names(name);
@@ -59,7 +47,7 @@ pub async fn read_size(clients: &Clients, name: &str) -> Result<Group, Fault> {
     let group = one_group(clients, name).await?;
     let member = |each: &asg::Instance| Instance {
         lifecycle: lifecycle(each.lifecycle_state().map_or("", |state| state.as_str()), false),
-        ..Instance::default()
+        ..Instance::unknown(each.instance_id().unwrap_or_default().into())
     };
     Ok(Group { instances: group.instances().iter().map(member).collect(), ..sized(&group)? })
 }
@@ -75,7 +63,7 @@ fn sized(group: &AutoScalingGroup) -> Result<Group, Fault> {
         min: size(group.min_size())?,
         target: size(group.desired_capacity())?,
         max: size(group.max_size())?,
-        ..Group::default()
+        ..Group::empty(BACKEND, KIND, CAPABILITIES)
     })
 }
 
@@ -85,7 +73,7 @@ pub async fn read(
     cluster: &ClusterName,
     account: Option<&AccountId>,
     cache: &Cache,
-) -> Result<Fleet, Fault> {
+) -> Result<Vec<Group>, Fault> {
     let mut found = all_groups(clients).await?;
     // Credentials are read again after a new login, and another account can have the same names.
     if let Some((first, now)) =
@@ -123,7 +111,7 @@ pub async fn read(
     stream::iter(&mut groups)
         .for_each_concurrent(ABREAST, |group| read_optional_facts(clients, group))
         .await;
-    Ok(Fleet::of(groups))
+    Ok(groups)
 }
 
 pub fn balancers_of(group: &AutoScalingGroup) -> Vec<Balancer> {
@@ -134,6 +122,7 @@ pub fn balancers_of(group: &AutoScalingGroup) -> Vec<Balancer> {
 fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Result<Group, Fault> {
     let (tags, id) = (Tags::of(group), group.auto_scaling_group_name().unwrap_or_default());
 
+    let Group { min, target, max, .. } = sized(group)?;
     let is_suspended = |process: &Process| {
         group.suspended_processes().iter().any(|each| each.process_name() == Some(process.name()))
     };
@@ -146,7 +135,25 @@ fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Result<Group, Fault>
         manager: tags.manager(),
         suspended: PROCESSES.into_iter().filter(is_suspended).collect(),
         balancers: balancers_of(group),
-        ..sized(group)?
+        id: id.into(),
+        short_id: None,
+        machine_name_prefix: None,
+        backend: BACKEND,
+        kind: KIND,
+        capabilities: CAPABILITIES,
+        min,
+        target,
+        max,
+        pool: None,
+        external_replicas: false,
+        busy: false,
+        deletion_delay: SignedDuration::ZERO,
+        notes: Vec::new(),
+        // The caller reads these next.
+        manager_unknown: None,
+        launch_failure: None,
+        unread: Vec::new(),
+        instances: Vec::new(),
     })
 }
 
@@ -200,7 +207,10 @@ async fn instances(
             protection: member.protected_from_scale_in().into(),
             host_name: machine.and_then(host_name),
             powered_off: machine.is_some_and(is_stopped),
-            ..Instance::default()
+            model_applied: false,
+            created: None,
+            busy: false,
+            provider_id: None,
         });
     }
     let is_listed = |id: &str| members.iter().any(|member| member.instance_id() == Some(id));
@@ -223,7 +233,14 @@ async fn instances(
             weight: 1,
             host_name: host_name(machine),
             powered_off: is_stopped(machine),
-            ..Instance::default()
+            differences: Vec::new(),
+            origin: None,
+            // Only a group's members can be protected from scale-in.
+            protection: Protection::Off,
+            model_applied: false,
+            created: None,
+            busy: false,
+            provider_id: None,
         }
     }));
     instances

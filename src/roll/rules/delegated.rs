@@ -1,18 +1,18 @@
-//! An AKS pool: one lane, in which AKS does the work and we follow its Nodes.
+//! The method `Delegated`: the pool's own controller upgrades it, and the roll follows its Nodes.
 
 use super::{Evaluation, Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
-    fleet::{Group, Node, NodeMarker, Pool, PoolState, UpdateCriteria, count, list},
+    fleet::{Delegation, Group, Node, NodeMarker, Pool, PoolState, PoolUpgrade, count, list},
     roll::{
-        Cause, CloudChange, DrainList, Event, GroupRun, MachineResult, PoolStep, PoolUpgrade,
-        Prospect, Slot, Stage, forecast::verdict, upgrade,
+        Cause, DrainList, Event, GroupChange, GroupRun, MachineResult, PoolStep, Prospect, Slot,
+        Stage, forecast::verdict,
     },
 };
 
-/// AKS takes whichever image is the latest when it starts.
+/// The controller takes whichever image is the latest when it starts.
 fn is_upgraded(image: &str, wanted: &str, pool: &Pool) -> bool {
     let mut accepted = [wanted].into_iter().chain(pool.latest_node_image.as_deref());
-    accepted.any(|accepted| Pool::image_reaches(image, accepted))
+    accepted.any(|accepted| pool.rules.image_reaches(image, accepted))
 }
 
 pub(super) fn has_reached(pool: &Pool, to: &PoolUpgrade) -> bool {
@@ -36,20 +36,30 @@ fn runs(node: &Node, pool: &Pool, to: &PoolUpgrade) -> bool {
 }
 
 impl Evaluation<'_> {
-    /// What AKS is at, or is stuck on. `None` for a group that is no pool.
+    /// What the controller is working on, or what blocks it. `None` unless the group is delegated.
     pub(super) fn follow_pool(&self, run: &GroupRun) -> Flow<Option<Wait>> {
         let group =
-            self.world.fleet.as_ref().and_then(|fleet| fleet.value.group(&run.selection.group.id));
+            self.world.fleet.as_ref().and_then(|fleet| fleet.group(&run.selection.group.id));
         let (Some(to), Some(group @ Group { pool: Some(pool), .. })) =
             (&run.selection.upgrade, group)
         else {
             return Ok(None);
         };
+        let Delegation { controller, can_abort, .. } = &run.selection.delegation;
         if run.machine_runs.iter().any(|machine_run| machine_run.dropped.is_some()) {
-            if run.delegated.was_aborted || !pool.is_working() {
-                return Ok(Some(Wait::on(format!("AKS to stop upgrading {}", run.name()))));
+            if !can_abort {
+                return Ok(Some(
+                    Wait::on(format!("{controller} to finish upgrading {}", run.name()))
+                        .detail("The upgrade cannot be aborted."),
+                ));
             }
-            return self.change_cloud(run, CloudChange::AbortPool);
+            if run.delegated.was_aborted || !pool.is_working() {
+                return Ok(Some(Wait::on(format!(
+                    "{controller} to stop upgrading {}",
+                    run.name()
+                ))));
+            }
+            return self.change_unlisted_group(run, GroupChange::AbortPool);
         }
         let cluster = self.cluster();
         let nodes: Vec<_> = group.members().filter_map(|each| cluster.node_of(&each.id)).collect();
@@ -67,7 +77,7 @@ impl Evaluation<'_> {
             }
         }
         let done = nodes.iter().filter(|node| step(node) == Some(PoolStep::Upgraded)).count();
-        let mut wait = Wait::on(format!("AKS to upgrade {}", run.name()))
+        let mut wait = Wait::on(format!("{controller} to upgrade {}", run.name()))
             .detail(format!("{done} of {} upgraded.", count(nodes.len(), "node")));
         for node in nodes.iter().filter(|node| node.has(NodeMarker::Cordon)) {
             let pods = DrainList::of(cluster.pods_on(&node.name), cluster).leaving;
@@ -76,7 +86,8 @@ impl Evaluation<'_> {
             if let Some((pod, verdict)) =
                 worst.filter(|(_, verdict)| verdict.prospect != Prospect::Leaving)
             {
-                let headline = format!("AKS cannot evict {} from {} yet", pod.name, node.name);
+                let headline =
+                    format!("{controller} cannot evict {} from {} yet", pod.name, node.name);
                 wait = Wait::blocked(headline, verdict.why).fix(verdict.fix);
                 break;
             }
@@ -119,7 +130,7 @@ impl<'a> MachineRules<'a> {
         }
     }
 
-    /// A pool that we told to upgrade is given up only once AKS has stopped.
+    /// A pool that we told to upgrade is given up only once its controller has stopped.
     pub(super) fn pool_result(&self) -> Flow<Option<MachineResult>> {
         let Self { eval, group_rules, machine_run } = *self;
         let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_working);
@@ -141,13 +152,8 @@ impl<'a> MachineRules<'a> {
         }
         if machine_run.renewed_at().is_none() {
             if let PoolUpgrade::Kubernetes(version) = to {
-                let criteria = UpdateCriteria {
-                    kubernetes_version: Some(*version),
-                    ..UpdateCriteria::default()
-                };
-                if let Err(why) =
-                    upgrade::choose(group_rules.group, pool, eval.cluster(), &criteria)
-                {
+                let nodes = eval.cluster().nodes_of(group_rules.group);
+                if let Err(why) = pool.rules.choose_upgrade(pool, &nodes, Some(*version)) {
                     return Wait::blocked(
                         format!("{name} can no longer be upgraded"),
                         format!("{why}."),
@@ -155,11 +161,14 @@ impl<'a> MachineRules<'a> {
                     .hold(Cause::SpecChanged, "Skip the pool, or abort.");
                 }
             }
-            return group_rules.change(CloudChange::UpgradePool { to: to.clone() });
+            return group_rules.change(GroupChange::UpgradePool { to: to.clone() });
         }
         let says = format!(
-            "AKS shows it as {}, on {} with {}.",
-            pool.state, pool.version, pool.node_image
+            "{} shows it as {}, on {} with {}.",
+            group_rules.run.selection.delegation.controller,
+            pool.state,
+            pool.version,
+            pool.node_image
         );
         if matches!(pool.state, PoolState::Broken(_)) {
             return Wait::blocked(format!("the upgrade of {name} did not succeed"), says).hold(

@@ -1,0 +1,19 @@
+//! What Azure says about a machine size.
+
+use serde_json::Value;
+
+use super::arm::Arm;
+use crate::{cloud::json::Lenient, fleet::Fault};
+
+const SKUS: &str = "2021-07-01";
+
+impl Arm {
+    /// `None` if the region does not have that size.
+    pub async fn sku(&self, location: &str, size: &str) -> Result<Option<Value>, Fault> {
+        let mut url = self.url(&self.path(None, "Microsoft.Compute/skus"), SKUS);
+        url.query_pairs_mut().append_pair("$filter", &format!("location eq '{location}'"));
+        let is_it =
+            |sku: &Value| sku.says("/resourceType", "virtualMachines") && sku.says("/name", size);
+        Ok(self.list(url).await?.into_iter().find(is_it))
+    }
+}

@@ -1,0 +1,141 @@
+//! One machine, as its backend reports it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::InstanceId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub lifecycle: Lifecycle,
+    /// The cloud's own word for `lifecycle`.
+    pub state: String,
+    pub drift: Drift,
+    /// How it differs from the group's spec, field by field.
+    pub differences: Vec<String>,
+    pub origin: Option<Origin>,
+    pub machine_type: Option<String>,
+    pub private_ip: Option<String>,
+    pub zone: String,
+    pub weight: u32,
+    pub protection: Protection,
+    /// Azure's `latestModelApplied`, which says nothing about the disk.
+    pub model_applied: bool,
+    pub created: Option<jiff::Timestamp>,
+    /// Azure is carrying out an operation on it.
+    pub busy: bool,
+    /// The cloud says that it is stopped.
+    pub powered_off: bool,
+    /// In lower case. Set where a Node's provider ID names a place and not a machine.
+    pub provider_id: Option<String>,
+    pub host_name: Option<String>,
+}
+
+impl Instance {
+    /// A machine of which only the ID is known. Nothing about it permits a roll to touch it.
+    pub fn unknown(id: InstanceId) -> Self {
+        Self {
+            id,
+            lifecycle: Lifecycle::Other,
+            state: "unknown".to_owned(),
+            drift: Drift::Unknown("it has not been read".to_owned()),
+            differences: Vec::new(),
+            origin: None,
+            machine_type: None,
+            private_ip: None,
+            zone: String::new(),
+            weight: 1,
+            protection: Protection::Unknown,
+            model_applied: false,
+            created: None,
+            busy: false,
+            powered_off: false,
+            provider_id: None,
+            host_name: None,
+        }
+    }
+}
+
+/// Whether someone has protected a machine from scale-in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    Off,
+    On,
+    Unknown,
+}
+
+impl From<Option<bool>> for Protection {
+    fn from(protected: Option<bool>) -> Self {
+        protected.map_or(Self::Unknown, |on| if on { Self::On } else { Self::Off })
+    }
+}
+
+/// What an outdated machine was launched from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub label: String,
+    pub rollback: Rollback,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rollback {
+    /// The group can be pointed at it again.
+    Possible(Template, Option<i64>),
+    Deleted,
+    /// Only whoever owns the group's definition can restore it.
+    OnlyByOwner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifecycle {
+    Pending,
+    InService,
+    /// Its provisioning failed. It may be running all the same.
+    Failed,
+    Standby,
+    Warm,
+    /// Running, but cut loose from its group by a surge.
+    Detached,
+    /// On its way out but still running, as under a lifecycle hook.
+    Leaving,
+    Terminating,
+    /// A state that this version does not know.
+    Other,
+}
+
+impl Lifecycle {
+    pub fn is_member(self) -> bool {
+        matches!(self, Self::Pending | Self::InService | Self::Failed | Self::Other)
+    }
+
+    pub fn is_living(self) -> bool {
+        !matches!(self, Self::Leaving | Self::Terminating)
+    }
+}
+
+/// Whether a machine runs what its group launches now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Drift {
+    UpToDate,
+    Outdated(String),
+    Unknown(String),
+}
+
+/// What a group launches from, where that is an object of its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Template {
+    LaunchTemplate(String),
+    LaunchConfiguration(String),
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LaunchTemplate(id) => write!(f, "launch template {id}"),
+            Self::LaunchConfiguration(name) => write!(f, "launch configuration {name}"),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The names and capabilities of AKS pools. The simulation uses them too.
+
+use crate::{
+    fleet::{BackendId, Capabilities, GroupKind, Method},
+    groups::azure_vmss::UNIFORM_CAPABILITIES,
+};
+
+pub const BACKEND: BackendId = BackendId { key: "aks", name: "AKS" };
+/// A pool with no scale set. Any other pool has the kind of its scale set.
+pub const VIRTUAL_MACHINES: GroupKind = GroupKind::new("virtual-machines");
+
+/// The last two methods write to the pool's scale set, which needs `--allow-managed`.
+pub const CAPABILITIES: Capabilities = Capabilities {
+    methods: &[Method::Delegated, Method::Replace, Method::InPlace],
+    ..UNIFORM_CAPABILITIES
+};
+
+#[cfg(feature = "azure")]
+pub(super) const VIRTUAL_MACHINES_CAPABILITIES: Capabilities =
+    Capabilities { methods: &[Method::Delegated], surge: &[], ..CAPABILITIES };
+
+#[cfg(feature = "azure")]
+pub(super) const FLEXIBLE_SET_CAPABILITIES: Capabilities =
+    Capabilities { methods: &[Method::Delegated, Method::Replace], ..CAPABILITIES };

@@ -1,0 +1,97 @@
+//! `GroupBackend` for Auto Scaling groups.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{activities, balancers, changes, drift, groups, kind::BACKEND, quota};
+use crate::{
+    cloud::{CloudLogin, aws::AwsCluster},
+    fleet::{
+        Activity, BackendId, BalancerHealth, Fault, Group, GroupRef, Operation, OperationEnd, Poll,
+        Quota, Quotas,
+    },
+    groups::{backend::GroupBackend, reader_thread::reader_thread},
+    permit::Permit,
+    roll::{Change, GroupChange},
+};
+
+struct AutoScaling {
+    aws: Arc<AwsCluster>,
+    templates: Arc<drift::Cache>,
+    census: Arc<quota::Census>,
+}
+
+pub fn connect(login: &CloudLogin) -> Option<Arc<dyn GroupBackend>> {
+    let aws = login.aws.clone()?;
+    Some(Arc::new(AutoScaling { aws, templates: Arc::default(), census: Arc::default() }))
+}
+
+#[async_trait]
+impl GroupBackend for AutoScaling {
+    fn id(&self) -> BackendId {
+        BACKEND
+    }
+
+    async fn groups(&self) -> Result<Vec<Group>, Fault> {
+        let (aws, templates) = (self.aws.clone(), self.templates.clone());
+        self.aws
+            .connection
+            .with(|clients| {
+                reader_thread(async move {
+                    groups::read(&clients, &aws.cluster, aws.account.as_ref(), &templates).await
+                })
+            })
+            .await
+    }
+
+    /// Auto Scaling answers no write with an operation.
+    async fn poll(&self, _: &Operation) -> Result<Poll, Fault> {
+        Ok(Poll::Ended(OperationEnd::Forgotten))
+    }
+
+    async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
+        self.aws
+            .connection
+            .with(|clients| async move { balancers::read(&clients, &group.id).await })
+            .await
+    }
+
+    async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
+        let read = self
+            .aws
+            .connection
+            .with(|clients| async move { activities::read(&clients, &group.id).await });
+        Ok(read.await?.iter().map(activities::in_words).collect())
+    }
+
+    /// Auto Scaling has no dry run, so rights cannot be asked about.
+    async fn quotas(&self, group: &Group) -> Quotas {
+        let (census, own) = (self.census.clone(), group.clone());
+        let quota = self.aws.connection.with(|clients| {
+            reader_thread(async move { quota::quota(&clients, &census, &own).await })
+        });
+        let addresses = self
+            .aws
+            .connection
+            .with(|clients| async move { quota::addresses(&clients, group).await });
+        let (quota, addresses) = tokio::join!(quota, addresses);
+        Quotas {
+            quotas: vec![Quota::new("quota", quota), Quota::new("subnet addresses", addresses)],
+            denied: None,
+        }
+    }
+
+    async fn change(
+        &self,
+        permit: &Permit,
+        group: &GroupRef,
+        change: &GroupChange,
+    ) -> Result<Change, Fault> {
+        let call = self
+            .aws
+            .connection
+            .with(|clients| async move { changes::make(&clients, &group.id, change).await });
+        permit.cover(call).await
+    }
+}

@@ -1,0 +1,21 @@
+//! EC2 Auto Scaling groups.
+
+#[cfg(feature = "aws")]
+mod activities;
+#[cfg(feature = "aws")]
+mod backend;
+#[cfg(feature = "aws")]
+mod balancers;
+#[cfg(feature = "aws")]
+mod changes;
+#[cfg(feature = "aws")]
+mod drift;
+#[cfg(feature = "aws")]
+mod groups;
+mod kind;
+#[cfg(feature = "aws")]
+mod quota;
+
+#[cfg(feature = "aws")]
+pub use backend::connect;
+pub use kind::*;

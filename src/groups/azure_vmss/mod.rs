@@ -1,0 +1,23 @@
+//! Azure Virtual Machine Scale Sets, in Uniform and Flexible orchestration mode.
+
+#[cfg(feature = "azure")]
+mod activity;
+#[cfg(feature = "azure")]
+mod backend;
+#[cfg(feature = "azure")]
+mod changes;
+#[cfg(feature = "azure")]
+mod drift;
+#[cfg(feature = "azure")]
+mod images;
+mod kind;
+#[cfg(feature = "azure")]
+mod pace;
+#[cfg(feature = "azure")]
+mod quota;
+#[cfg(feature = "azure")]
+pub(super) mod sets;
+
+#[cfg(feature = "azure")]
+pub use backend::connect;
+pub use kind::*;

@@ -1,0 +1,35 @@
+//! The kinds of group. Each has a folder here, with its capabilities and its `GroupBackend`.
+
+pub mod aks;
+pub mod aws_asg;
+pub mod azure_vmss;
+mod backend;
+mod backends;
+mod read_only;
+#[cfg(any(feature = "aws", feature = "azure"))]
+mod reader_thread;
+
+use std::sync::Arc;
+
+pub use backend::GroupBackend;
+pub use backends::Backends;
+
+use crate::cloud::CloudLogin;
+
+/// Returns `None` if the cluster cannot have groups of that kind.
+type Connect = fn(&CloudLogin) -> Option<Arc<dyn GroupBackend>>;
+
+/// Every backend. If two report the same group, it belongs to the later one, so a managed service
+/// comes after the kind of group that it is built on.
+const BACKENDS: &[Connect] = &[
+    #[cfg(feature = "aws")]
+    aws_asg::connect,
+    #[cfg(feature = "azure")]
+    azure_vmss::connect,
+    #[cfg(feature = "azure")]
+    aks::connect,
+];
+
+pub fn connect(login: &CloudLogin) -> Backends {
+    BACKENDS.iter().filter_map(|connect| connect(login)).collect()
+}

@@ -1,0 +1,175 @@
+//! Whether the data that a decision rests on is complete, healthy and recent.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Evaluation, FLEET_USABLE_FOR, FRESH, Flow, GroupRules, Need, ReadRequest, Wait, need};
+use crate::{
+    fleet::{BackendId, Fleet, Node, Reading, Source, SourceError},
+    roll::{Cause, GroupRun},
+};
+
+/// An API server that has just started refuses everyone until it has loaded its RBAC rules.
+const STARTUP_REFUSALS: SignedDuration = SignedDuration::from_secs(20);
+
+impl<'a> Evaluation<'a> {
+    /// Nothing is decided while the cluster's data is failing or incomplete, or while no backend
+    /// can be used. If only some backends fail, `group_read` stops the groups that need them.
+    pub(super) fn current_fleet(&self) -> Flow<&'a Fleet> {
+        let world = self.world;
+        let is_failing =
+            |backend: &BackendId| world.source_errors.contains_key(&Source::Groups(*backend));
+        let all_backends_fail = world.backends().iter().all(is_failing);
+        let errors = world.source_errors.iter().filter(|(source, _)| match source {
+            Source::Groups(_) => all_backends_fail,
+            other => !other.is_on_demand(),
+        });
+        if let Some((source, error)) =
+            errors.min_by_key(|(_, error)| error.fault.kind.is_transient())
+        {
+            return self.source_failed(*source, error, None);
+        }
+        if let Some(source) = world.unread.first() {
+            return Wait::on(format!("the first list of {source}")).stay();
+        }
+        // The driver reads every backend that has not answered yet, without being asked.
+        let Some(fleet) = &world.fleet else { return need(Need::Idle) };
+        let mut healthy = world.backends().iter().filter(|backend| !is_failing(backend));
+        match healthy.clone().any(|backend| self.backend_read(*backend).is_ok()) {
+            true => Ok(fleet),
+            false => need(
+                healthy
+                    .next()
+                    .map_or(Need::Idle, |backend| Need::Read(ReadRequest::Groups(*backend))),
+            ),
+        }
+    }
+
+    fn backend_read(&self, backend: BackendId) -> Flow<&'a Reading<BackendId>> {
+        let source = Source::Groups(backend);
+        match (self.world.source_errors.get(&source), self.world.group_reads.get(&backend)) {
+            (Some(error), _) => self.source_failed(source, error, None),
+            (_, Some(read)) if self.now.duration_since(read.began) <= FLEET_USABLE_FOR => Ok(read),
+            _ => need(Need::Read(ReadRequest::Groups(backend))),
+        }
+    }
+
+    /// The backends that have control-plane machines, or may have them but have not been read.
+    fn control_plane_backends(&self, fleet: &Fleet) -> Vec<BackendId> {
+        let is_listed = |node: &Node| {
+            node.instance
+                .as_ref()
+                .is_some_and(|id| fleet.control_plane().any(|group| group.instance(id).is_some()))
+        };
+        let unread =
+            fleet.unread.iter().filter(|_| !self.cluster().control_plane_nodes().all(is_listed));
+        fleet
+            .control_plane()
+            .map(|group| group.backend)
+            .chain(unread.map(|(backend, _)| *backend))
+            .collect()
+    }
+
+    /// The last read of the group's backend. The control plane's backends must be usable as well,
+    /// because its health is part of every group's validation.
+    pub(super) fn group_read(&self, fleet: &Fleet, run: &GroupRun) -> Flow<&'a Reading<BackendId>> {
+        let Some(backend) = self.world.backend_of(&run.selection.group) else {
+            let key = run.selection.group.backend.as_deref().unwrap_or_default();
+            return Wait::blocked(
+                format!("cannot read group {}", run.name()),
+                format!(
+                    "It belongs to the backend {key}, to which this rollcage is not connected."
+                ),
+            )
+            .hold(
+                Cause::GroupUnfit,
+                "Resume with the rollcage version and the settings that started this roll.",
+            );
+        };
+        let read = self.backend_read(backend)?;
+        for other in self.control_plane_backends(fleet) {
+            self.backend_read(other)?;
+        }
+        Ok(read)
+    }
+
+    pub(super) fn source_failed<T>(
+        &self,
+        source: Source,
+        problem: &SourceError,
+        meanwhile: Option<ReadRequest>,
+    ) -> Flow<T> {
+        let kind = problem.fault.kind;
+        let wait =
+            Wait::blocked(format!("cannot use {source}: {}", kind.label()), &problem.fault.message);
+        let grace = if matches!(source, Source::Groups(_)) {
+            SignedDuration::ZERO
+        } else {
+            STARTUP_REFUSALS
+        };
+        let lasting = problem.last >= problem.kind_since + grace;
+        // A failure from before the retry says nothing about the login that the person just renewed.
+        if !kind.is_transient() && lasting && problem.last > self.roll.clock_from {
+            return wait.hold(Cause::CallFailed, kind.remedy());
+        }
+        // A source that is read on demand may not have been asked for a long time.
+        let wait = if meanwhile.is_some() { wait.read_began(problem.last) } else { wait };
+        let limit = self.options().validation_timeout();
+        let flow = need(Need::Wait { wait, meanwhile });
+        self.limit(flow, problem.since, limit, Cause::StaleData, kind.remedy())
+    }
+
+    /// A read made just now, after record `after`.
+    pub(super) fn fresh<T>(
+        &self,
+        reading: Option<&'a Reading<T>>,
+        after: u64,
+        source: Source,
+        read_request: ReadRequest,
+    ) -> Flow<&'a Reading<T>> {
+        match (reading, self.world.source_errors.get(&source)) {
+            (_, Some(problem)) => self.source_failed(source, problem, Some(read_request)),
+            (Some(reading), _)
+                if reading.after >= after && self.now.duration_since(reading.at) < FRESH =>
+            {
+                Ok(reading)
+            }
+            _ => need(Need::Read(read_request)),
+        }
+    }
+
+    /// Goes on once the fleet and the watches show everything up to `time`. It also goes on if the
+    /// watches cannot be asked, so that a hold is not put off for ever.
+    pub(super) fn catch_up(&self, time: Timestamp) -> Flow {
+        let is_healthy = |backend| !self.world.source_errors.contains_key(&Source::Groups(backend));
+        if let Some(read) =
+            self.world.group_reads.values().find(|read| read.began < time && is_healthy(read.value))
+        {
+            return need(Need::Read(ReadRequest::Groups(read.value)));
+        }
+        let has_watched = self.roll.driver_settings.cloud_only
+            || self.world.source_errors.contains_key(&Source::Watches)
+            || self.world.watches.as_ref().is_some_and(|proof| proof.began >= time);
+        if has_watched { Ok(()) } else { need(Need::Read(ReadRequest::Watches)) }
+    }
+}
+
+impl GroupRules<'_> {
+    /// Continues once the group has been read just now, and after the record numbered `after`.
+    pub(super) fn await_fresh_read(&self, after: u64) -> Flow {
+        let backend = self.read.value;
+        self.eval
+            .fresh(Some(self.read), after, Source::Groups(backend), ReadRequest::Groups(backend))
+            .map(drop)
+    }
+
+    /// Quorum also counts the control-plane machines of other backends, so they must have been
+    /// read after the record numbered `after`.
+    pub(super) fn await_other_control_plane_reads(&self, after: u64) -> Flow {
+        for backend in self.eval.control_plane_backends(self.fleet) {
+            if backend != self.read.value && self.eval.backend_read(backend)?.after < after {
+                return need(Need::Read(ReadRequest::Groups(backend)));
+            }
+        }
+        Ok(())
+    }
+}

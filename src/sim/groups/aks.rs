@@ -1,0 +1,156 @@
+//! Simulated AKS pools: scale sets that AKS upgrades itself.
+
+use jiff::SignedDuration;
+
+use super::{Model, NewMachine, azure_vmss::ScaleSets};
+use crate::{
+    fleet::{
+        Fault, FaultKind, Group, Manager, Node, NodeMarker, OperationEnd, Pool, PoolState, Spec,
+        Version,
+    },
+    groups::{
+        aks::{AksRules, CAPABILITIES},
+        azure_vmss::UNIFORM,
+    },
+    roll::{Change, GroupChange},
+    sim::{Scenario, machines::SimGroup, scenario::GroupSpec, state::State},
+};
+
+const TIME_BETWEEN_STEPS: SignedDuration = SignedDuration::from_secs(3);
+const KUBERNETES: Version = Version { major: 1, minor: 34, patch: Some(3) };
+
+pub fn node_image(version: u32) -> String {
+    format!("AKSUbuntu-2404-2026.{version}.0")
+}
+
+impl GroupSpec {
+    pub fn is_pool(&self) -> bool {
+        self.managed_by == Some(Manager::Aks)
+    }
+}
+
+pub struct AksPools;
+
+impl Model for AksPools {
+    fn simulates(&self, spec: &GroupSpec) -> bool {
+        spec.is_pool() && spec.kind == UNIFORM
+    }
+
+    fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group {
+        let pool = Pool {
+            state: PoolState::Succeeded,
+            version: KUBERNETES,
+            ordered_version: KUBERNETES,
+            control_plane_version: KUBERNETES,
+            node_image: node_image(spec.version - u32::from(spec.outdated > 0)),
+            latest_node_image: Some(node_image(spec.version)),
+            upgrades: Vec::new(),
+            rules: &AksRules,
+        };
+        Group {
+            capabilities: CAPABILITIES,
+            pool: Some(pool),
+            ..ScaleSets.new_group(scenario, spec)
+        }
+    }
+
+    fn zone_name(&self, region: &str, number: u8) -> String {
+        ScaleSets.zone_name(region, number)
+    }
+
+    fn new_machine(&self, group: &SimGroup, serial: u64, random: u64) -> NewMachine {
+        ScaleSets.new_machine(group, serial, random)
+    }
+
+    fn report(&self, group: &SimGroup, read: &mut Group) {
+        ScaleSets.report(group, read);
+        if let Some(pool) = &read.pool {
+            let label = format!("{}, {}", pool.version, pool.node_image);
+            read.spec = Spec { id: label.clone(), label };
+        }
+    }
+
+    fn change(
+        &self,
+        state: &mut State,
+        index: usize,
+        change: &GroupChange,
+    ) -> Result<Change, Fault> {
+        let SimGroup { group, spec, .. } = &mut state.groups[index];
+        match change {
+            GroupChange::AbortPool => Ok(state.abort_upgrade(index)),
+            GroupChange::UpgradePool { .. } if !group.busy => {
+                group
+                    .pool
+                    .iter_mut()
+                    .for_each(|pool| pool.state = PoolState::Working("Upgrading".to_owned()));
+                // An upgrade that was aborted has left its buffer machine.
+                group.target += u32::from(group.target <= spec.size);
+                Ok(state.begin_operation(index, change, TIME_BETWEEN_STEPS, |state, index, _| {
+                    (!state.upgrade_a_little(index)).then_some(TIME_BETWEEN_STEPS)
+                }))
+            }
+            _ => ScaleSets.change(state, index, change),
+        }
+    }
+}
+
+impl State {
+    /// One step of what AKS does: a buffer machine, then each old one drained and reimaged.
+    fn upgrade_a_little(&mut self, index: usize) -> bool {
+        let SimGroup { group, spec, booted, .. } = &self.groups[index];
+        let wanted = node_image(spec.version);
+        let nodes: Option<Vec<_>> =
+            group.members().map(|each| self.node_of(&each.id).cloned()).collect();
+        let Some(nodes) =
+            nodes.filter(|nodes| group.shortfall() == 0 && nodes.iter().all(Node::is_ready))
+        else {
+            return false;
+        };
+        let is_old = |node: &&Node| node.image.as_ref() != Some(&wanted);
+        let buffer = nodes.last().filter(|_| group.target > spec.size);
+        let next = nodes.iter().find(is_old).or(buffer);
+        if let Some(node) =
+            nodes.iter().find(|node| node.has(NodeMarker::Cordon) && Some(*node) != next)
+        {
+            self.put_node(Node { markers: Default::default(), ..node.clone() });
+            return false;
+        }
+        let Some((node, id)) = next.and_then(|node| Some((node.clone(), node.instance.clone()?)))
+        else {
+            self.groups[index].group.pool.iter_mut().for_each(|pool| {
+                (pool.state, pool.node_image) = (PoolState::Succeeded, wanted.clone());
+            });
+            return true;
+        };
+        let (goes, is_wiped) = (!is_old(&&node), booted[&id].0 == spec.version);
+        let stays = |pod: &&crate::fleet::Pod| {
+            pod.owner.as_ref().is_some_and(|owner| owner.is_daemon_set())
+        };
+        let pods: Vec<_> =
+            self.pods_on(&node.name).filter(|pod| !stays(pod)).map(|pod| pod.uid.clone()).collect();
+        self.put_node(Node { markers: [NodeMarker::Cordon].into(), ..node });
+        match pods.is_empty() {
+            // A refusal is tried again at the next step.
+            false => pods.iter().for_each(|uid| drop(self.evict(uid))),
+            true if goes => self.shut_down(&id),
+            true if is_wiped => {}
+            true => self.reimage(index, &id),
+        }
+        false
+    }
+
+    fn abort_upgrade(&mut self, index: usize) -> Change {
+        let running =
+            self.operations.iter_mut().find(|each| each.group == index && each.end.is_none());
+        let Some(running) = running else { return Change::NotNeeded };
+        running.end = Some(OperationEnd::Failed(Fault::new(FaultKind::Rejected, "it was aborted")));
+        let group = &mut self.groups[index].group;
+        group.busy = false;
+        group
+            .pool
+            .iter_mut()
+            .for_each(|pool| pool.state = PoolState::Broken("Canceled".to_owned()));
+        Change::Made
+    }
+}

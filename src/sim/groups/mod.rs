@@ -1,0 +1,11 @@
+//! A simulated model for each kind of group.
+
+pub mod aks;
+mod aws_asg;
+pub mod azure_vmss;
+mod model;
+
+pub use model::{Model, NewMachine};
+
+/// Every model. If two simulate a group, it belongs to the later one.
+pub const MODELS: &[&dyn Model] = &[&aws_asg::AutoScaling, &azure_vmss::ScaleSets, &aks::AksPools];

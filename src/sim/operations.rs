@@ -1,0 +1,67 @@
+//! Simulated long-running operations.
+
+use jiff::SignedDuration;
+
+use super::state::{SimEvent, State};
+use crate::{
+    fleet::{Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle},
+    roll::{Change, GroupChange},
+};
+
+pub struct SimOperation {
+    /// An index of `State::groups`.
+    pub group: usize,
+    change: GroupChange,
+    /// Does the operation's next step. Returns the time until the one after it, or `None` if it has finished.
+    step: Step,
+    pub end: Option<OperationEnd>,
+}
+
+type Step = fn(&mut State, usize, &GroupChange) -> Option<SignedDuration>;
+
+impl State {
+    /// The group is busy until the operation ends. Its first step comes after `delay`.
+    pub fn begin_operation(
+        &mut self,
+        group: usize,
+        change: &GroupChange,
+        delay: SignedDuration,
+        step: Step,
+    ) -> Change {
+        let number = self.operations.len();
+        self.groups[group].group.busy = true;
+        self.operations.push(SimOperation { group, change: change.clone(), step, end: None });
+        self.after(delay, SimEvent::OperationDue(number));
+        Change::Begun(Operation {
+            url: number.to_string(),
+            style: PollStyle::Status,
+            retry_after: SignedDuration::from_secs(1),
+        })
+    }
+
+    pub fn poll(&self, operation: &Operation) -> Poll {
+        match operation.url.parse().ok().and_then(|number: usize| self.operations.get(number)) {
+            Some(found) => found.end.clone().map_or(Poll::Running(operation.clone()), Poll::Ended),
+            None => Poll::Ended(OperationEnd::Forgotten),
+        }
+    }
+
+    pub fn advance_operation(&mut self, number: usize) {
+        let SimOperation { group: index, change, step, end: None } = &self.operations[number]
+        else {
+            return;
+        };
+        let (index, change, step) = (*index, change.clone(), *step);
+        if let Some(delay) = step(self, index, &change) {
+            return self.after(delay, SimEvent::OperationDue(number));
+        }
+        let group = &mut self.groups[index].group;
+        let failure =
+            group.launch_failure.clone().filter(|_| matches!(change, GroupChange::Resize { .. }));
+        group.busy = false;
+        self.operations[number].end = Some(match failure {
+            Some(failure) => OperationEnd::Failed(Fault::new(FaultKind::Rejected, failure.message)),
+            None => OperationEnd::Succeeded,
+        });
+    }
+}
