@@ -102,7 +102,7 @@ async fn every_way_of_stopping_is_recorded_and_a_damaged_journal_is_left_alone()
     let whole = fs::read_to_string(&path).unwrap();
     for (bad, complaint) in [
         (whole.replacen("group_reached", "group_touched", 1), ":2: the journal is damaged"),
-        (whole.replacen(r#""format":1"#, r#""format":2"#, 1), ":1: the journal is in format 2"),
+        (whole.replacen(r#""format":1"#, r#""format":99"#, 1), ":1: the journal is in format 99"),
     ] {
         fs::write(&path, &bad).unwrap();
         lab.roll("driver", "").run().await.refused(1, &[&format!("{}{complaint}", path.display())]);
