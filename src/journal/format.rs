@@ -9,7 +9,8 @@ use serde_json::{Value, value::RawValue};
 use super::JournalError;
 use crate::roll::{Event, Record, Roll};
 
-const FORMAT: u64 = 1;
+/// The newest format that this version reads.
+const NEWEST_FORMAT: u64 = 2;
 const LINES_TOLD: usize = 200;
 const LONGEST_QUOTE: usize = 120;
 
@@ -20,6 +21,10 @@ pub trait JournalState: Clone + Default {
     /// Whether it is the event that a journal begins with.
     fn opens(event: &Self::Event) -> bool;
 
+    /// The oldest format in which this event may be written. An older version refuses a newer format,
+    /// so it cannot misread the record.
+    fn format_of(&self, event: &Self::Event) -> u64;
+
     /// Takes the event in, and returns the line that tells a person about it.
     fn apply_and_describe(&mut self, record: &Record<Self::Event>) -> Option<String>;
 }
@@ -29,6 +34,17 @@ impl JournalState for Roll {
 
     fn opens(event: &Event) -> bool {
         matches!(event, Event::Started { .. })
+    }
+
+    /// Format 2 is for rolls that include a kind of group that format 1 did not have.
+    fn format_of(&self, event: &Event) -> u64 {
+        let names_a_backend = match event {
+            Event::Started { selection, .. } => {
+                selection.groups.iter().any(|each| each.group.backend.is_some())
+            }
+            _ => self.groups.iter().any(|run| run.selection.group.backend.is_some()),
+        };
+        if names_a_backend { 2 } else { 1 }
     }
 
     fn apply_and_describe(&mut self, record: &Record) -> Option<String> {
@@ -106,10 +122,11 @@ impl<S: JournalState> Log<S> {
         event: S::Event,
         at: Timestamp,
     ) -> (Record<S::Event>, Option<Arc<str>>) {
+        let format = self.state.format_of(&event);
         let record = Record { seq: self.seq + 1, at, event };
         let json = serde_json::to_string(&record).expect("records have only string keys");
         let line = format!(
-            r#"{{"format":{FORMAT},"crc":{},"record":{json}}}"#,
+            r#"{{"format":{format},"crc":{},"record":{json}}}"#,
             crc32fast::hash(json.as_bytes())
         );
         let told = self.push(&record, &line);
@@ -157,7 +174,7 @@ fn decode<'a, S: JournalState>(
     };
     let text = str::from_utf8(bytes).map_err(|error| damaged(&error))?.trim_end();
     let Version { format } = serde_json::from_str(text).map_err(|_| damaged(&"not a record"))?;
-    if format > FORMAT {
+    if format > NEWEST_FORMAT {
         return Err(JournalError::Newer { origin: origin.to_owned(), line, format });
     }
     let Line { crc, record } = serde_json::from_str(text).map_err(|_| damaged(&"not a record"))?;

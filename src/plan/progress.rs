@@ -292,6 +292,10 @@ impl JournalState for Progress {
         matches!(event, Event::PlanOpened { .. })
     }
 
+    fn format_of(&self, _: &Event) -> u64 {
+        1
+    }
+
     fn apply_and_describe(&mut self, record: &Record<Event>) -> Option<String> {
         self.apply(&record.event, record.at);
         Some(match &record.event {

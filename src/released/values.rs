@@ -8,7 +8,7 @@ use crate::{cluster, fleet, journal, plan, roll, sim::Scenario, yaml};
 
 /// Reads the lines of values.txt that have this label, and checks that each is written back as it was.
 fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
-    let text = fixture("values.txt");
+    let text = fixture("values.txt") + &fixture("../values-format-2.txt");
     let samples = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(' '));
     let read = |sample: &str| {
         let value: T = serde_json::from_str(sample)
@@ -49,7 +49,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             StageStarted, StageEnded, SurgeAssigned, ReplacementFound, ReplacementLost, PodsListed,
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
-            OperationEnded, Ended
+            OperationEnded, Ended, SurgeLost
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,
@@ -60,7 +60,8 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "effect" => roll::Effect { Group, Cluster }
         "cloud-change" => roll::GroupChange {
             Resize, SetLimit, Terminate, Detach, Attach, Suspend, Resume, Deregister, Register,
-            DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt
+            DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt,
+            CreateMachine
         }
         "cluster-change" => roll::ClusterChange {
             AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot
@@ -129,6 +130,8 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
 #[test]
 fn what_is_kept_in_config_maps_opens_and_is_written_back_unchanged() {
     round_trip::<journal::Presence>("inbox-entry");
+    round_trip::<fleet::GroupRef>("group-ref");
+    round_trip::<fleet::Delegation>("delegation");
     round_trip::<fleet::BootRecord>("boot-record");
     round_trip::<cluster::ObjectRef>("applied-object");
     round_trip::<plan::Status>("step-status");

@@ -81,6 +81,12 @@ pub enum GroupChange {
         template: Template,
         version: Option<i64>,
     },
+    /// The name is recorded first, so that repeating the call cannot create two machines.
+    CreateMachine {
+        name: String,
+        /// The machine that it is to replace, whose zone and size it should have.
+        like: InstanceId,
+    },
 }
 
 impl GroupChange {

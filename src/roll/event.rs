@@ -209,6 +209,11 @@ pub enum Event {
         group: GroupName,
         units: u32,
     },
+    /// A group with no target size has lost surge machines that this roll created.
+    SurgeLost {
+        group: GroupName,
+        units: u32,
+    },
     /// Zone rebalancing stays suspended, as resuming it would cost an undrained machine.
     ZonesLeftUneven {
         group: GroupName,

@@ -90,6 +90,8 @@ pub enum Reason {
     WindowTooShort,
     /// The rules recorded the same event again and again.
     NoProgress,
+    /// The machines that were created to replace this one have disappeared again.
+    ReplacementsRemoved,
 }
 
 impl Hold {

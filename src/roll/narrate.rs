@@ -47,6 +47,9 @@ impl fmt::Display for Effect {
                     }
                     GroupChange::Reimage { instance } => write!(f, "reimage {instance}"),
                     GroupChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
+                    GroupChange::CreateMachine { name, .. } => {
+                        write!(f, "create machine {name} in {group}")
+                    }
                     GroupChange::AbortPool => write!(f, "abort the upgrade of {group}"),
                     GroupChange::PointAt { template, version } => {
                         write!(f, "point {group} at {template}")?;
@@ -207,6 +210,9 @@ impl Event {
             }
             Self::SurgeKept { group, units } => {
                 format!("{group} keeps {units} of surge: no machine of ours fits")
+            }
+            Self::SurgeLost { group, units } => {
+                format!("{NOT_OURS}{group} has lost {}", count(*units as usize, "surge machine"))
             }
             Self::ZonesLeftUneven { group, zone } => {
                 format!("AZRebalance stays suspended on {group}, as {zone} is overfull")

@@ -81,7 +81,12 @@ impl Roll {
         for run in &self.groups {
             let name = run.name();
             if run.capacity.surplus > 0 {
-                changes.push(format!("{name}: target raised by {}", run.capacity.surplus));
+                changes.push(match run.machines.created.is_empty() {
+                    true => format!("{name}: target raised by {}", run.capacity.surplus),
+                    false => {
+                        format!("{name}: {}", count(run.capacity.surplus as usize, "surge machine"))
+                    }
+                });
             }
             if run.capacity.owed > 0 {
                 changes.push(format!("{name}: capacity lowered by {}", run.capacity.owed));

@@ -97,6 +97,7 @@ impl Event {
             Self::Noted { .. } => (Note, None),
             Self::Overridden { instance, .. } => (Override, instance.as_ref()),
             Self::TargetMoved { .. }
+            | Self::SurgeLost { .. }
             | Self::OperationEnded { end: OperationEnd::Preempted, .. } => (Outside, None),
             Self::MachineAppeared { instance, .. }
             | Self::ReplacementLost { instance, .. }

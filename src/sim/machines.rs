@@ -158,6 +158,7 @@ impl State {
                     spec.version - u32::from(number < spec.outdated),
                     Image::Good,
                     Lifecycle::Pending,
+                    None,
                 );
                 self.boot(&id);
                 self.register(&id);
@@ -169,7 +170,7 @@ impl State {
                 }
             }
             for _ in 0..spec.warm {
-                self.add_machine(index, spec.version - 1, Image::Good, Lifecycle::Warm);
+                self.add_machine(index, spec.version - 1, Image::Good, Lifecycle::Warm, None);
             }
         }
     }
@@ -180,11 +181,12 @@ impl State {
         version: u32,
         image: Image,
         lifecycle: Lifecycle,
+        name: Option<&str>,
     ) -> InstanceId {
         let serial = self.serial();
         let random = self.rng.u64(..1 << 48);
         let NewMachine { id, machine_type, provider_id } =
-            self.groups[index].model.new_machine(&self.groups[index], serial, random);
+            self.groups[index].model.new_machine(&self.groups[index], name, serial, random);
         let SimGroup { group, spec, booted, .. } = &mut self.groups[index];
         let crowd = |zone: &String| group.members().filter(|each| each.zone == *zone).count();
         let (number, zone) = group
@@ -387,7 +389,8 @@ impl State {
             let runs = |process| !group.suspended.contains(&process);
             if group.shortfall() > 0 && runs(Process::Launch) {
                 match *launch_at {
-                    Some(due) if due <= self.now => self.launch(index),
+                    _ if !group.capabilities.has_target() => self.launch(index, None),
+                    Some(due) if due <= self.now => self.launch(index, None),
                     Some(_) => {}
                     None => {
                         *launch_at = Some(self.now + REACTION);
@@ -420,7 +423,8 @@ impl State {
         }
     }
 
-    fn launch(&mut self, index: usize) {
+    /// Launches the machines that the group lacks. `name` is for the case of a single one.
+    pub fn launch(&mut self, index: usize, name: Option<&str>) {
         let GroupSpec { version, image, .. } = self.groups[index].spec;
         let is_full =
             |each: &SimGroup| each.spec.quota.is_some_and(|quota| each.group.capacity() >= quota);
@@ -438,6 +442,12 @@ impl State {
                 format!("Failed: {message}"),
             );
             self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
+            let group = &mut self.groups[index].group;
+            if !group.capabilities.has_target() {
+                // Nothing remembers that the machine was wanted.
+                group.target = group.capacity();
+                return;
+            }
             self.groups[index].launch_at = Some(self.now + REACTION * 30);
             return self.after(REACTION * 30, SimEvent::Tick);
         }
@@ -459,6 +469,7 @@ impl State {
                     version - u32::from(image == Image::Outdated),
                     image,
                     Lifecycle::Pending,
+                    name,
                 ),
             };
             self.groups[index].targets.insert(id.clone(), TargetState::Unhealthy);

@@ -96,6 +96,7 @@ pub async fn make(
         GroupChange::ApplyModel { .. }
         | GroupChange::Reimage { .. }
         | GroupChange::UpgradePool { .. }
+        | GroupChange::CreateMachine { .. }
         | GroupChange::AbortPool => {
             return Err(Fault::new(
                 FaultKind::Rejected,

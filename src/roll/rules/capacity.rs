@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
-    fleet::{Drift, Instance, Lifecycle, Node, NodeMarker, Process, Role, list},
+    fleet::{Drift, Instance, Lifecycle, Node, NodeMarker, Process, Role, SurgeBy, list},
     roll::{
         Cause, Check, Event, Goal, GroupChange, Limit, MachineRun, Reason, Removal, Slot, Stage,
         SurgeMethod, validation,
@@ -108,13 +108,18 @@ impl MachineRules<'_> {
             .filter(|other| other.wants_machine())
             .map(|other| other.weight)
             .sum();
+        let creates = group.capabilities.surge.first() == Some(&SurgeBy::CreateMachine);
         let machine_coming = machine_run.replacement.machine.is_some()
             || group_rules.spares().next().is_some()
             || group.shortfall() > promised;
         if run.free_surplus() >= machine_run.weight
-            && (machine_coming || group_rules.canary_passed())
+            && (machine_coming || (!creates && group_rules.canary_passed()))
         {
             return record(Event::SurgeAssigned { instance: machine_run.id().clone() });
+        }
+        if creates {
+            self.check_creations()?;
+            return group_rules.create_machine(machine_run.id());
         }
         let detaches = eval.options().surge_method() == SurgeMethod::Detach
             || !eval.options().drains_and_terminates(run.name());
@@ -147,6 +152,13 @@ impl MachineRules<'_> {
         let wait = match machine_run.replacement.machine.as_ref().and_then(|id| group.living(id)) {
             Some(machine) => self.await_join(machine),
             None if !machine_run.wants_machine() => Ok(()),
+            None if !group.capabilities.has_target() => {
+                self.check_creations()?;
+                record(Event::ReplacementOwed {
+                    group: name.clone(),
+                    instance: machine_run.id().clone(),
+                })
+            }
             // The group is at its size without one, as when sizes are weighted or others scale it.
             None if group.shortfall() == 0
                 && (group_rules.canary_passed() || group.target == 0) =>
@@ -168,15 +180,8 @@ impl MachineRules<'_> {
                     "{name} to launch a machine in place of {}",
                     machine_run.id()
                 ));
+                self.report_launch_failure()?;
                 match &group.launch_failure {
-                    Some(failure) if failure.at > run.capacity.failures_seen => Wait::blocked(
-                        format!("{name} could not launch a machine"),
-                        format!("The cloud says: {}", failure.message),
-                    )
-                    .hold(
-                        Cause::LaunchFailed { at: failure.at },
-                        "Correct that and retry, or abort.",
-                    ),
                     Some(failure) => {
                         wait.detail(format!("Its last launch failed: {}", failure.message)).stay()
                     }
@@ -193,6 +198,19 @@ None => wait.detail(group.unread.join(" ")).stay(),
             Cause::ReplacementLate,
             remedy,
         )
+    }
+
+    /// Holds if a launch has failed since the last such hold.
+    pub(super) fn report_launch_failure(&self) -> Flow {
+        let GroupRules { run, group, .. } = self.group_rules;
+        match &group.launch_failure {
+            Some(failure) if failure.at > run.capacity.failures_seen => Wait::blocked(
+                format!("{} could not launch a machine", run.name()),
+                format!("The cloud says: {}", failure.message),
+            )
+            .hold(Cause::LaunchFailed { at: failure.at }, "Correct that and retry, or abort."),
+            _ => Ok(()),
+        }
     }
 
     fn await_join(&self, machine: &Instance) -> Flow {
@@ -330,7 +348,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
                 serving += each.weight;
             }
         }
-        let wanted = group.target.saturating_sub(run.capacity.surplus);
+        let wanted = group_rules.size_without_roll();
         // Skipping the canary's validation does not make the new spec any more proven.
         // Several are taken only after a canary has passed. They go on if others remove it.
         let taken = run.machine_runs.iter().filter(|other| other.is_taken()).count();

@@ -190,6 +190,9 @@ impl GroupRules<'_> {
     /// Lowers the target by up to `units`, as far as machines have not been launched for it.
     pub(super) fn cancel_launches(&self, units: u32) -> Flow {
         let group = self.group;
+        if !group.capabilities.has_target() {
+            return Ok(());
+        }
         let can_stop_launches = group.capabilities.can_suspend(Process::Launch);
         // Some groups cannot be told to stop launching. If our surge is there, the machines that the group
         // lacks are someone else's, and may be running by the time that our write lands.
@@ -240,6 +243,7 @@ impl GroupRules<'_> {
         };
         let ours = group.members().filter(|each| {
             run.machines.launched.contains(&each.id)
+                && self.may_be_ours(each)
                 && !run.machine_runs_of(&each.id).any(is_settled)
         });
         let fits = ours.filter(|each| each.weight <= group.target.saturating_sub(floor));

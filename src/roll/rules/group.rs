@@ -104,7 +104,8 @@ impl GroupRules<'_> {
         if is_ours {
             self.await_others_operation()?;
         }
-        if is_ours && run.phase == GroupPhase::Rolling && group.target != run.capacity.target {
+        let has_target = is_ours && group.capabilities.has_target();
+        if has_target && run.phase == GroupPhase::Rolling && group.target != run.capacity.target {
             return record(Event::TargetMoved {
                 group: name(),
                 from: run.capacity.target,
@@ -143,7 +144,12 @@ impl GroupRules<'_> {
                 template: group.template.clone(),
             });
         }
-        if is_ours { self.account_for_newcomers().and_then(|()| self.cut_surge()) } else { Ok(()) }
+        if is_ours {
+            self.account_for_newcomers()?;
+            self.notice_lost_surge()?;
+            self.cut_surge()?;
+        }
+        Ok(())
     }
 
     /// After a person says to go on, takes the group as it is now: its spec, and who is failing.
@@ -331,8 +337,10 @@ impl GroupRules<'_> {
             && let Some(found) = self
                 .spares()
                 .min_by_key(|each| each.drift != Drift::UpToDate)
-                .or(newcomer)
-                .or_else(|| group.members().find(has_left_the_pool))
+                .or(newcomer.filter(|each| self.may_be_ours(each)))
+                .or_else(|| {
+                    group.members().filter(|each| self.may_be_ours(each)).find(has_left_the_pool)
+                })
         {
             return record(Event::ReplacementFound {
                 instance: machine_run.id().clone(),
@@ -361,8 +369,9 @@ impl GroupRules<'_> {
         };
         let freed: u32 =
             run.machine_runs.iter().filter(is_lost).map(|machine_run| machine_run.weight).sum();
-        let spare = self.spares().map(|each| each.weight).sum::<u32>()
-            < run.free_surplus() + returning + freed;
+        let spare = self.may_be_ours(newcomer)
+            && self.spares().map(|each| each.weight).sum::<u32>()
+                < run.free_surplus() + returning + freed;
         record(Event::MachineAppeared { group: group_name, instance: newcomer.id.clone(), spare })
     }
 

@@ -13,6 +13,7 @@ mod group;
 mod hooks;
 mod in_place;
 mod machine_run;
+mod on_demand;
 mod operations;
 mod order;
 mod quorum;

@@ -124,6 +124,7 @@ impl GroupRules<'_> {
         self.delete_dead_nodes()?;
         match run.capacity.owed {
             0 => Ok(()),
+            _ if !group.capabilities.has_target() => self.create_owed_machine(),
             owed => {
                 self.change(GroupChange::Resize { from: group.target, to: group.target + owed })
             }

@@ -92,7 +92,8 @@ impl GroupRules<'_> {
         let running: Vec<_> =
             skipped.iter().copied().filter(|id| group.living(id).is_some()).collect();
         // An Auto Scaling group replaces one that it loses, and so stays too large.
-        let kept = running.len().max(run.capacity.kept_surge as usize);
+        let replaced = if group.capabilities.has_target() { run.capacity.kept_surge } else { 0 };
+        let kept = running.len().max(replaced as usize);
         let surging = run
             .machine_runs
             .iter()

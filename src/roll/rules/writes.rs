@@ -232,6 +232,9 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
         GroupChange::Attach { instance, .. } => is_detached(instance) == Some(false),
         GroupChange::Suspend { process } => group.suspended.contains(process),
         GroupChange::Resume { process } => !group.suspended.contains(process),
+        GroupChange::CreateMachine { name, .. } => {
+            group.instances.iter().any(|each| each.id.name() == name)
+        }
         GroupChange::DeleteGroup => false,
         GroupChange::ApplyModel { instance } => {
             group.instance(instance).is_none_or(|each| each.model_applied)
@@ -256,7 +259,7 @@ fn is_not_shown_yet(change: &GroupChange, group: Option<&Group>, run: &GroupRun)
             run.spec.review_due && group.spec == run.selection.spec
         }
         (GroupChange::Terminate { instance, removal }, Some(group)) => {
-            let shrinkage = removal.shrinkage();
+            let shrinkage = if group.capabilities.has_target() { removal.shrinkage() } else { 0 };
             group.living(instance).is_some()
                 || (shrinkage > 0 && group.target == run.capacity.target + shrinkage)
         }

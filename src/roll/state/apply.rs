@@ -216,6 +216,9 @@ impl Roll {
                 self.leftovers
                     .push(format!("{group}: the target may be {units} higher than it was found"));
             }
+            Event::SurgeLost { group, units } => {
+                self.with_group(group, |run| run.lose_created_surge(*units))
+            }
             Event::ZonesLeftUneven { group, zone } => {
                 self.with_group(group, |run| {
                     run.to_undo.suspended.retain(|process| *process != Process::ZoneRebalance)
@@ -547,6 +550,14 @@ impl Roll {
                 "{}: {instance} has the new model and its old disk; roll again to finish it",
                 run.name()
             ));
+        }
+        // A group with a target size goes on trying to launch the machine. One without does not.
+        if machine_run.terminated_at().is_some()
+            && machine_run.wants_machine()
+            && !run.machines.created.is_empty()
+        {
+            self.leftovers
+                .push(format!("{}: {instance} was terminated and has no replacement", run.name()));
         }
         machine_run.end_span(now);
         machine_run.drain.evictions.clear();

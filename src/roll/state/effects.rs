@@ -240,6 +240,16 @@ impl GroupRun {
                 self.capacity.owed -= repaid;
                 self.capacity.surplus = (self.capacity.surplus + to).saturating_sub(from + repaid);
             }
+            GroupChange::CreateMachine { name, like } => {
+                self.machines.created.insert(name.clone());
+                match self.capacity.owed {
+                    0 => self.capacity.surplus += 1,
+                    _ => self.capacity.owed -= 1,
+                }
+                if let Some(machine_run) = self.machine_run_mut(like) {
+                    machine_run.replacement.creations += 1;
+                }
+            }
             GroupChange::SetLimit { limit, from, to } => {
                 self.capacity.resized_at = Some(now);
 

@@ -70,6 +70,8 @@ pub struct Machines {
     pub launched: BTreeSet<InstanceId>,
     /// Surge machines that are not the replacement of any machine yet.
     pub spares: BTreeSet<InstanceId>,
+    /// The names of the machines that this roll has created with `SurgeBy::CreateMachine`.
+    pub created: BTreeSet<String>,
 }
 
 /// The group's size, and how much of it is due to this roll. Sizes are in capacity units.
@@ -284,6 +286,19 @@ impl GroupRun {
         if self.capacity.surplus_cut > 0 {
             self.capacity.surplus_cut -= 1;
             self.capacity.surplus += 1;
+        }
+    }
+
+    /// Surge machines that this roll created are gone. The runs that counted on them must ask again.
+    pub(super) fn lose_created_surge(&mut self, units: u32) {
+        self.capacity.surplus = self.capacity.surplus.saturating_sub(units);
+        while self.promised() > self.capacity.surplus
+            && let Some(index) = self
+                .machine_runs
+                .iter()
+                .rposition(|each| self.draws_on_surplus(each) && each.wants_machine())
+        {
+            self.machine_runs[index].replacement.has_surge = false;
         }
     }
 

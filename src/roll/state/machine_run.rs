@@ -108,6 +108,8 @@ pub struct Replacement {
     pub has_surge: bool,
     /// True if the replacement was lost once, and has been ordered again.
     pub relaunched: bool,
+    /// How many machines have been created for this run since it started, or since the last retry.
+    pub creations: u32,
 }
 
 /// What is done to the old machine, and how far that has come. There is one variant for each method.
@@ -289,7 +291,7 @@ impl MachineRun {
         self.approvals.approved = None;
         self.approvals.seconded = None;
         self.approvals.confirmed &= self.running().is_some();
-        self.replacement.relaunched = false;
+        (self.replacement.relaunched, self.replacement.creations) = (false, 0);
         self.progress.clean_since = None;
         self.hooks.statuses.retain(|_, hook| *hook == HookStatus::Passed);
         self.drain.evictions.retain(|_, eviction| matches!(eviction, Eviction::Accepted));

@@ -58,8 +58,14 @@ impl Model for AksPools {
         ScaleSets.zone_name(region, number)
     }
 
-    fn new_machine(&self, group: &SimGroup, serial: u64, random: u64) -> NewMachine {
-        ScaleSets.new_machine(group, serial, random)
+    fn new_machine(
+        &self,
+        group: &SimGroup,
+        _: Option<&str>,
+        serial: u64,
+        random: u64,
+    ) -> NewMachine {
+        ScaleSets.new_machine(group, None, serial, random)
     }
 
     fn report(&self, group: &SimGroup, read: &mut Group) {

@@ -36,7 +36,13 @@ impl Model for AutoScaling {
         format!("{region}{}", char::from(b'a' + number - 1))
     }
 
-    fn new_machine(&self, group: &SimGroup, serial: u64, random: u64) -> NewMachine {
+    fn new_machine(
+        &self,
+        group: &SimGroup,
+        _: Option<&str>,
+        serial: u64,
+        random: u64,
+    ) -> NewMachine {
         NewMachine {
             id: format!("i-0{:04x}{random:012x}", serial * 40_503 % 0x10000).into(),
             machine_type: match group.spec.role {

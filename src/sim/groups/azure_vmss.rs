@@ -34,7 +34,13 @@ impl Model for ScaleSets {
         format!("{region}-{number}")
     }
 
-    fn new_machine(&self, group: &SimGroup, serial: u64, random: u64) -> NewMachine {
+    fn new_machine(
+        &self,
+        group: &SimGroup,
+        _: Option<&str>,
+        serial: u64,
+        random: u64,
+    ) -> NewMachine {
         let name = format!("{}_{}", group.spec.name, group.booted.len());
         let id = InstanceId::of_vm(&name, &format!("{serial:08x}-0000-4000-8000-{random:012x}"));
         NewMachine {

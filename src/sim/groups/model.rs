@@ -16,8 +16,14 @@ pub trait Model: Sync {
     /// Zones are counted from 1.
     fn zone_name(&self, region: &str, number: u8) -> String;
 
-    /// `serial` is unique, and `random` has 48 bits.
-    fn new_machine(&self, group: &SimGroup, serial: u64, random: u64) -> NewMachine;
+    /// `name` is set for `GroupChange::CreateMachine`. `serial` is unique, and `random` has 48 bits.
+    fn new_machine(
+        &self,
+        group: &SimGroup,
+        name: Option<&str>,
+        serial: u64,
+        random: u64,
+    ) -> NewMachine;
 
     /// Adjusts a read of the group to what this kind's backend would report.
     fn report(&self, group: &SimGroup, read: &mut Group);

@@ -230,6 +230,13 @@ impl InvariantChecker {
                 };
                 lasting(state.operations.iter().any(has_failed))
             }
+            Cause::ReplacementLate if hold.reason == Some(Reason::ReplacementsRemoved) => {
+                let removed = account?
+                    .departures
+                    .keys()
+                    .filter(|id| account.is_some_and(|it| it.found.instance(id).is_none()));
+                lasting(group?.spec.image == Image::NeverLaunches).or(passing(removed.count() >= 2))
+            }
             Cause::ReplacementLate => {
                 // A group that others have made smaller shows no gap for the replacement that it lacks.
                 let (group, was_cut) = (group?, account?.resizes.iter().any(|each| each.by < 0));

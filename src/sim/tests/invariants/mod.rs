@@ -239,6 +239,13 @@ impl InvariantChecker {
             let account = self.account(&group.name);
             account.borrowed = account.borrowed.saturating_sub(to.saturating_sub(*from));
         }
+        if let Effect::Group { group, change: GroupChange::CreateMachine { name, .. } } =
+            &sent.effect
+            && state.named(&group.name).group.all_living().any(|each| each.id.name() == name)
+        {
+            let account = self.account(&group.name);
+            account.borrowed = account.borrowed.saturating_sub(1);
+        }
 
         let Effect::Group {
             group,

@@ -116,8 +116,8 @@ impl InvariantChecker {
             _ => return,
         };
         for (seq, (group, change, decided)) in doubted {
-            let changes_size =
-                change.instance().is_some() || matches!(change, GroupChange::Resize { .. });
+            let changes_size = change.instance().is_some()
+                || matches!(change, GroupChange::Resize { .. } | GroupChange::CreateMachine { .. });
             self.account(&group).doubted_a_limit |= matches!(change, GroupChange::SetLimit { .. });
             if changes_size {
                 self.heard.in_doubt.extend(self.heard.open_writes.get(&seq));

@@ -4,7 +4,7 @@ use super::InvariantChecker;
 use crate::{
     fleet::{Drift, Instance, Lifecycle, NodeMarker, Process, Protection},
     roll::Roll,
-    sim::{machines::SimGroup, state::State},
+    sim::{machines::SimGroup, scenario::Image, state::State},
 };
 
 impl InvariantChecker {
@@ -48,6 +48,10 @@ impl InvariantChecker {
         let (group, account) = (&sim.group, &self.accounts[&sim.group.name]);
         let (found, (least, most)) = (&account.found, account.sizes());
         let kept = account.disowned + self.heard.surge_left.get(&group.name).copied().unwrap_or(0);
+        // A group with no target cannot keep an order for a machine that it is unable to launch.
+        let cannot_launch =
+            !group.capabilities.has_target() && sim.spec.image == Image::NeverLaunches;
+        let least = least.saturating_sub(if cannot_launch { account.borrowed } else { 0 });
         let mut suspended = group.suspended.clone();
         if self.heard.uneven.contains(&group.name) {
             suspended.remove(&Process::ZoneRebalance);
