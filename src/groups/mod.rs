@@ -5,6 +5,7 @@ pub mod aws_asg;
 pub mod azure_vmss;
 mod backend;
 mod backends;
+pub mod on_demand;
 mod read_only;
 #[cfg(any(feature = "aws", feature = "azure"))]
 mod reader_thread;

@@ -4,8 +4,10 @@ pub mod aks;
 mod aws_asg;
 pub mod azure_vmss;
 mod model;
+mod on_demand;
 
 pub use model::{Model, NewMachine};
 
 /// Every model. If two simulate a group, it belongs to the later one.
-pub const MODELS: &[&dyn Model] = &[&aws_asg::AutoScaling, &azure_vmss::ScaleSets, &aks::AksPools];
+pub const MODELS: &[&dyn Model] =
+    &[&aws_asg::AutoScaling, &azure_vmss::ScaleSets, &aks::AksPools, &on_demand::OnDemand];
