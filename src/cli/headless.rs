@@ -24,7 +24,6 @@ use crate::{
 
 struct Printer {
     format: Format,
-    /// The waits that have been printed since the last event.
     /// The waits that have been printed, and whether each is a blocker.
     told: BTreeMap<String, bool>,
     listening: bool,
@@ -131,7 +130,12 @@ pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
         if let Some(refusal) = &snapshot.refusal {
             return Err(refusal.clone().into());
         }
-        let mut source_errors = snapshot.source_errors.iter().map(|(_, problem)| problem);
+        // One backend's failure is no reason to refuse the groups of the others.
+        let mut source_errors = snapshot
+            .source_errors
+            .iter()
+            .filter(|_| snapshot.is_stale())
+            .map(|(_, problem)| problem);
         if let Some(problem) = source_errors.find(|problem| problem.is_lasting(problem.last)) {
             return Err(problem.fault.clone().into());
         }

@@ -20,29 +20,29 @@ use crate::{
 pub async fn run_cockpit(
     config: &Config,
     setup: impl Future<Output = Result<Setup, Failure>>,
-    venue: SessionKind,
+    session_kind: SessionKind,
 ) -> Finish {
-    let is_demo = venue != SessionKind::Live;
+    let is_demo = session_kind != SessionKind::Live;
     let signals = Signals::catch().map_err(failed)?;
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
-    let board = async {
+    let load = async {
         let mut session = Handle::spawn(Setup { attended: true, ..setup.await? });
         match &headless::loaded(&mut session).await?.preview {
             Some(Err(error)) => Err(Failure::from(error.clone())),
             _ => Ok(session),
         }
     };
-    let boarded = tokio::select! {
-        boarded = cockpit::meanwhile(&mut screen, board) => boarded,
+    let loaded = tokio::select! {
+        loaded = cockpit::meanwhile(&mut screen, load) => loaded,
         _ = signals.stopped() => None,
     };
-    let Some(mut session) = boarded.transpose()? else { return Ok(Exit::Done) };
+    let Some(mut session) = loaded.transpose()? else { return Ok(Exit::Done) };
     // The seat is read before the stop, which gives it up.
     let was_driving = Arc::new(AtomicBool::new(false));
-    let (stop, snapshots, lease_state) =
+    let (stop, snapshots, was_driving_now) =
         (session.stopper(), session.snapshots.clone(), was_driving.clone());
     signals.on_stop(move |reason| {
-        lease_state
+        was_driving_now
             .store(snapshots.borrow().lease_state == driver::LeaseState::Ours, Ordering::SeqCst);
         stop(reason);
     });
@@ -53,7 +53,7 @@ pub async fn run_cockpit(
     let reason = tokio::select! {
         biased;
         reason = signals.stopped() => reason,
-        reason = cockpit::run(&mut screen, &mut session, venue) => reason,
+        reason = cockpit::run(&mut screen, &mut session, session_kind) => reason,
     };
     signals.stop(reason.clone());
     drop(screen);

@@ -309,26 +309,26 @@ async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
     let (signals, warnings) = (Signals::catch().map_err(failed)?, exit_warnings(&setup));
     signals.warn_on_exit(exit_warnings(&setup));
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
-    let boarded = tokio::select! {
-        boarded = cockpit::meanwhile(&mut screen, Handle::start(setup)) => boarded,
+    let started = tokio::select! {
+        started = cockpit::meanwhile(&mut screen, Handle::start(setup)) => started,
         _ = signals.stopped() => None,
     };
-    let Some(mut handle) = boarded.transpose()? else {
+    let Some(mut handle) = started.transpose()? else {
         drop(screen);
         let warnings = warnings();
         warnings.iter().for_each(warn);
         return Ok(if warnings.is_empty() { Exit::Done } else { Exit::WorkLeft });
     };
     signals.on_stop(handle.stopper());
-    let mut interactive = None;
+    let mut roll = None;
     let reason = tokio::select! {
         biased;
         reason = signals.stopped() => reason,
-        reason = cockpit::plan::run(&mut screen, &mut handle, &mut interactive) => reason,
+        reason = cockpit::plan::run(&mut screen, &mut handle, &mut roll) => reason,
     };
     signals.stop(reason.clone());
     drop(screen);
-    if let Some(RollHandover { mut session, done }) = interactive {
+    if let Some(RollHandover { mut session, done }) = roll {
         let last = session.stop(reason.clone()).await;
         if last.has_driven {
             exit_summary::account(&last, config, false);

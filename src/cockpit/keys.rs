@@ -265,7 +265,7 @@ pub fn speed(action: Action, now: f64) -> Option<f64> {
 }
 
 /// The wheel, as the key that does the same.
-pub fn of_writer(mouse: MouseEvent) -> Option<Action> {
+pub fn of_mouse_wheel(mouse: MouseEvent) -> Option<Action> {
     let zooms = mouse.modifiers.contains(KeyModifiers::CONTROL);
     Some(match mouse.kind {
         MouseEventKind::ScrollUp if zooms => Action::ZoomIn,

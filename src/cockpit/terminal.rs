@@ -99,10 +99,10 @@ impl Screen {
     }
 
     /// Sets the title, and rings once for each new `call` for a person.
-    pub(super) fn announce(&mut self, lease_status: &str, call: Option<String>) {
+    pub(super) fn announce(&mut self, status: &str, call: Option<String>) {
         let mut title = printable(&match &call {
-            Some(call) => format!("(!) {call} - rollcage {lease_status}"),
-            None => format!("rollcage {lease_status}"),
+            Some(call) => format!("(!) {call} - rollcage {status}"),
+            None => format!("rollcage {status}"),
         });
         if self.appearance.ascii {
             title = title.chars().map(ascii).collect();

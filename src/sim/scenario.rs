@@ -172,7 +172,11 @@ impl Default for GroupSpec {
 impl GroupSpec {
     /// `None` if its kind is not known, which `Scenario::load` refuses.
     pub fn model(&self) -> Option<&'static dyn Model> {
-        MODELS.iter().copied().rfind(|model| model.simulates(self))
+        let fits = |example: &GroupSpec| {
+            example.kind == self.kind
+                && example.managed_by.is_none_or(|manager| self.managed_by == Some(manager))
+        };
+        MODELS.iter().copied().rfind(|model| model.examples().iter().any(fits))
     }
 }
 
@@ -313,9 +317,13 @@ impl Scenario {
         {
             Some("a group with `managedBy: Aks` needs `kind: uniform`".to_owned())
         } else if let Some(group) = self.groups.iter().find(|group| group.model().is_none()) {
+            let examples = MODELS.iter().flat_map(|model| model.examples());
+            let kinds = examples.filter(|each| each.managed_by.is_none()).map(|each| each.kind);
             Some(format!(
-                "group {} has the kind `{}`, which cannot be simulated; docs/rehearsing.md lists the kinds",
-                group.name, group.kind
+                "group {} has the kind `{}`, which cannot be simulated; use one of {}",
+                group.name,
+                group.kind,
+                list(kinds, usize::MAX)
             ))
         } else if machines > MOST_MACHINES
             || pods > MOST_PODS

@@ -65,9 +65,9 @@ impl App {
         let hits = self.hits.borrow().clone();
         let under =
             hits.into_iter().rfind(|(area, _)| area.contains((mouse.column, mouse.row).into()));
-        let (under, writer) = (under.map(|(_, hit)| hit), keys::of_writer(mouse));
+        let (under, wheel) = (under.map(|(_, hit)| hit), keys::of_mouse_wheel(mouse));
         let clicks = mouse.kind == MouseEventKind::Down(MouseButton::Left);
-        match (self.overlay.take(), writer, under) {
+        match (self.overlay.take(), wheel, under) {
             (Some(Overlay::Inspect(visits)), _, Some(Hit::Link(target))) if clicks => {
                 self.inspect(visits, target)
             }

@@ -42,7 +42,7 @@ pub struct App {
     pub flash: Option<String>,
     pub errors: Errors,
     pub shows_hint: bool,
-    pub lower_pane: LowerPane,
+    pub timeline_window: TimelineWindow,
     /// How far a reader is scrolled. Drawing clamps it, as only drawing knows the text's height.
     pub scroll: Cell<usize>,
     /// Where the last frame put what can be clicked. Later ones lie on top.
@@ -81,7 +81,7 @@ pub enum Focus {
 
 /// The stretch of time that the timeline shows. What is not set follows the roll.
 #[derive(Default)]
-pub struct LowerPane {
+pub struct TimelineWindow {
     pub length: Option<SignedDuration>,
     pub end: Option<Timestamp>,
     /// As last drawn.
@@ -151,7 +151,7 @@ impl App {
             overlay: None,
             flash: None,
             errors: Errors::default(),
-            lower_pane: LowerPane::default(),
+            timeline_window: TimelineWindow::default(),
             scroll: Cell::new(0),
             hits: RefCell::default(),
             stage: 0,

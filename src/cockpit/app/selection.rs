@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{App, Focus, LowerPane, Reaction};
+use super::{App, Focus, Reaction, TimelineWindow};
 use crate::{
     cockpit::{
         keys::{Action, distance},
@@ -309,7 +309,7 @@ impl App {
                 if let Some((group, key)) = to.map(|track| (track.group.clone(), track.key())) {
                     (self.group, self.instance, self.track) =
                         (Some(group), Some(key.0.clone()), Some(key));
-                    self.lower_pane.end = None;
+                    self.timeline_window.end = None;
                 }
             }
             _ => {}
@@ -319,10 +319,10 @@ impl App {
 
     /// Changes how things are shown, and leaves the selection be.
     pub(super) fn adjust(&mut self, action: Action) -> Reaction {
-        let (length, end) = self.lower_pane.shown.get();
+        let (length, end) = self.timeline_window.shown.get();
         let (length, end) = match action {
-            Action::ZoomIn => (length / 2, self.lower_pane.end),
-            Action::ZoomOut => (length * 2, self.lower_pane.end),
+            Action::ZoomIn => (length / 2, self.timeline_window.end),
+            Action::ZoomOut => (length * 2, self.timeline_window.end),
             Action::Past => (length, Some(end - length / 4)),
             Action::Future => (length, Some(end + length / 4)),
             _ => {
@@ -334,7 +334,7 @@ impl App {
         let earliest =
             self.snapshot.roll.as_ref().map_or(self.now, |roll| roll.started + length / 2);
         let end = end.map(|end| end.max(earliest)).filter(|end| *end < self.now);
-        self.lower_pane = LowerPane {
+        self.timeline_window = TimelineWindow {
             length: Some(length),
             end,
             shown: (length, end.unwrap_or(self.now)).into(),
@@ -345,8 +345,8 @@ impl App {
     pub(super) fn go_back(&mut self) -> Reaction {
         if !self.errors.dismiss() && !std::mem::take(&mut self.shows_hint) {
             self.filter.clear();
-            (self.focus, self.following, self.lower_pane) =
-                (Focus::Groups, true, LowerPane::default());
+            (self.focus, self.following, self.timeline_window) =
+                (Focus::Groups, true, TimelineWindow::default());
             self.follow();
         }
         Reaction::Nothing

@@ -132,7 +132,7 @@ impl PlanApp {
             under.and_then(|(_, id)| self.file.steps.iter().position(|step| step.id == *id));
         match (
             self.overlay.take(),
-            keys::of_writer(mouse).filter(|action| distance(*action).is_some()),
+            keys::of_mouse_wheel(mouse).filter(|action| distance(*action).is_some()),
         ) {
             (Some(overlay), action) => self.read(overlay, action),
             (None, Some(action)) => self.act(action),

@@ -9,7 +9,7 @@ use crate::{
         Version,
     },
     groups::{
-        aks::{AksRules, CAPABILITIES},
+        aks::{AksRules, BACKEND, CAPABILITIES},
         azure_vmss::UNIFORM,
     },
     roll::{Change, GroupChange},
@@ -32,8 +32,8 @@ impl GroupSpec {
 pub struct AksPools;
 
 impl Model for AksPools {
-    fn simulates(&self, spec: &GroupSpec) -> bool {
-        spec.is_pool() && spec.kind == UNIFORM
+    fn examples(&self) -> Vec<GroupSpec> {
+        vec![GroupSpec { kind: UNIFORM, managed_by: Some(Manager::Aks), ..GroupSpec::default() }]
     }
 
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group {
@@ -48,6 +48,7 @@ impl Model for AksPools {
             rules: &AksRules,
         };
         Group {
+            backend: BACKEND,
             capabilities: CAPABILITIES,
             pool: Some(pool),
             ..ScaleSets.new_group(scenario, spec)

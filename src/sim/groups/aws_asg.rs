@@ -20,8 +20,8 @@ fn rejected(message: String) -> Fault {
 pub struct AutoScaling;
 
 impl Model for AutoScaling {
-    fn simulates(&self, spec: &GroupSpec) -> bool {
-        spec.kind == KIND
+    fn examples(&self) -> Vec<GroupSpec> {
+        vec![GroupSpec { kind: KIND, ..GroupSpec::default() }]
     }
 
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group {

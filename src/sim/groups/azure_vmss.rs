@@ -15,8 +15,8 @@ const MODEL_TAKES: SignedDuration = SignedDuration::from_secs(3);
 pub struct ScaleSets;
 
 impl Model for ScaleSets {
-    fn simulates(&self, spec: &GroupSpec) -> bool {
-        [UNIFORM, FLEXIBLE].contains(&spec.kind)
+    fn examples(&self) -> Vec<GroupSpec> {
+        [UNIFORM, FLEXIBLE].map(|kind| GroupSpec { kind, ..GroupSpec::default() }).into()
     }
 
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group {

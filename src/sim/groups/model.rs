@@ -8,7 +8,9 @@ use crate::{
 
 /// Booting, Nodes and pods are the same for every kind, and are not part of a model.
 pub trait Model: Sync {
-    fn simulates(&self, spec: &GroupSpec) -> bool;
+    /// One group for each variety that it simulates. Only `kind` and `managed_by` matter.
+    /// The contract test runs on each.
+    fn examples(&self) -> Vec<GroupSpec>;
 
     /// The group with its backend, kind, capabilities, ID and whatever else is particular to its kind.
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group;

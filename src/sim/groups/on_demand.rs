@@ -11,8 +11,8 @@ use crate::{
 pub struct OnDemand;
 
 impl Model for OnDemand {
-    fn simulates(&self, spec: &GroupSpec) -> bool {
-        spec.kind == KIND
+    fn examples(&self) -> Vec<GroupSpec> {
+        vec![GroupSpec { kind: KIND, ..GroupSpec::default() }]
     }
 
     fn new_group(&self, _: &Scenario, spec: &GroupSpec) -> Group {

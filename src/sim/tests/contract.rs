@@ -1,4 +1,4 @@
-//! What the rules expect of every cloud, checked on the simulation and on both adapters.
+//! What the rules expect of every `GroupBackend`, checked on each backend and on its simulated model.
 
 #[cfg(all(feature = "aws", feature = "azure"))]
 #[path = "../../../tests/binary/lab/mod.rs"]
@@ -11,10 +11,13 @@ use serde_json::json;
 use super::Harness;
 use crate::{
     clock::Clock,
-    fleet::{Drift, Fault, FaultKind, Group, Lifecycle, OperationEnd, Poll},
+    fleet::{
+        Drift, Fault, FaultKind, Group, Lifecycle, Method, OperationEnd, Poll, PoolState, SurgeBy,
+    },
     groups::GroupBackend,
     permit::Permit,
     roll::{Change, GroupChange, Limit, Removal},
+    sim::{Scenario, groups::MODELS, scenario::GroupSpec},
 };
 
 const PAUSE: SignedDuration = SignedDuration::from_millis(1100);
@@ -24,7 +27,7 @@ struct Subject<'a>(&'a dyn GroupBackend, Clock);
 impl Subject<'_> {
     /// The one group, once it has the machines that its target asks for.
     async fn settled(&self) -> Group {
-        for _ in 0..100 {
+        for _ in 0..200 {
             let [group] =
                 <[_; 1]>::try_from(self.0.groups().await.unwrap()).expect("others' groups show");
             if group.capacity() == group.target
@@ -61,30 +64,95 @@ impl Subject<'_> {
         self.settled().await
     }
 
-    /// The cloud has a group `nodes` of two outdated machines.
+    /// The backend has one group, `nodes`, of two outdated machines. It must do all that the
+    /// group's capabilities claim.
     async fn keeps_the_contract(&self) {
         let found = self.settled().await;
-        assert_eq!((found.name.as_ref(), found.target, found.manager), ("nodes", 2, None));
+        let capabilities = found.capabilities;
+        assert_eq!((found.name.as_ref(), found.target, found.backend), ("nodes", 2, self.0.id()));
+        assert_eq!(found.manager.is_some(), capabilities.supports(Method::Delegated));
+        assert_eq!(found.pool.is_some(), capabilities.supports(Method::Delegated));
+        assert_eq!(self.settled().await, found, "a second read differs");
+        assert_eq!(self.0.balancers(&found.reference()).await, Ok(Vec::new()));
+        match capabilities.methods[0] {
+            Method::Delegated => self.upgrades_its_pool(&found).await,
+            _ => self.replaces_machines(&found).await,
+        }
+    }
+
+    async fn refuses_without_a_permit(&self, found: &Group, change: &GroupChange) {
+        let too_late = Permit::new(self.1.clone(), self.1.now());
+        let refusal = self.0.change(&too_late, &found.reference(), change).await.unwrap_err();
+        assert_eq!(refusal.kind, FaultKind::Unreachable, "{refusal}");
+        assert_eq!(&self.settled().await, found, "a request left after its permit had run out");
+    }
+
+    async fn upgrades_its_pool(&self, found: &Group) {
+        let pool = found.pool.as_ref().unwrap();
+        let latest = pool.latest_node_image.as_ref().unwrap();
+        assert!(!pool.rules.image_reaches(&pool.node_image, latest));
+        let upgrade =
+            GroupChange::UpgradePool { to: pool.rules.choose_upgrade(pool, &[], None).unwrap() };
+        self.refuses_without_a_permit(found, &upgrade).await;
+        if pool.rules.delegation().can_abort {
+            assert!(matches!(self.send(found, &upgrade).await, Ok(Change::Begun(_))));
+            let aborted = self.change(found, GroupChange::AbortPool).await.pool.unwrap();
+            assert!(matches!(aborted.state, PoolState::Broken(_)), "{aborted:?}");
+        }
+        let upgraded = self.change(found, upgrade).await;
+        let pool = upgraded.pool.as_ref().unwrap();
+        assert_eq!((&pool.state, upgraded.target), (&PoolState::Succeeded, 2));
+        assert!(pool.rules.image_reaches(&pool.node_image, latest));
+    }
+
+    /// Adds one machine in the group's default way.
+    async fn grow(&self, group: &Group, name: &str) -> Group {
+        if group.capabilities.surge[0] == SurgeBy::CreateMachine {
+            let create = GroupChange::CreateMachine {
+                name: name.to_owned(),
+                like: group.instances[0].id.clone(),
+            };
+            let grown = self.change(group, create.clone()).await;
+            assert!(grown.members().any(|each| each.id.name() == name));
+            assert_eq!(self.send(group, &create).await, Ok(Change::NotNeeded));
+            return self.settled().await;
+        }
+        let (from, to) = (group.target, group.target + 1);
+        if group.capabilities.has_limits() && to > group.max {
+            self.change(group, GroupChange::SetLimit { limit: Limit::Max, from: group.max, to })
+                .await;
+        }
+        let stale = self.send(group, &GroupChange::Resize { from: to, to: from }).await;
+        assert_eq!(stale.unwrap_err().kind, FaultKind::Conflict);
+        self.change(group, GroupChange::Resize { from, to }).await
+    }
+
+    async fn replaces_machines(&self, found: &Group) {
         assert!(
             found
                 .members()
                 .all(|each| matches!(each.drift, Drift::Outdated(_)) && each.weight == 1)
         );
-        assert_eq!(self.settled().await, found, "a second read differs");
-        let too_late = Permit::new(self.1.clone(), self.1.now());
-        let late = GroupChange::Terminate {
-            instance: found.instances[0].id.clone(),
-            removal: Removal::Refill,
-        };
-        let refusal = self.0.change(&too_late, &found.reference(), &late).await.unwrap_err();
-        assert_eq!(refusal.kind, FaultKind::Unreachable, "{refusal}");
-        assert_eq!(self.settled().await, found, "a request left after its permit had run out");
         let [first, second] = [0, 1].map(|index| found.instances[index].id.clone());
+        let remove = |instance: &_, removal| GroupChange::Terminate {
+            instance: Clone::clone(instance),
+            removal,
+        };
+        self.refuses_without_a_permit(found, &remove(&first, Removal::Refill)).await;
 
-        if found.capabilities.has_limits() {
-            self.change(&found, GroupChange::SetLimit { limit: Limit::Max, from: 2, to: 3 }).await;
+        for &process in found.capabilities.suspendable {
+            let suspended = self.change(found, GroupChange::Suspend { process }).await;
+            assert!(suspended.suspended.contains(&process));
+            assert!(self.change(found, GroupChange::Resume { process }).await.suspended.is_empty());
         }
-        let surged = self.change(&found, GroupChange::Resize { from: 2, to: 3 }).await;
+        if found.capabilities.supports(Method::InPlace) {
+            self.change(found, GroupChange::ApplyModel { instance: first.clone() }).await;
+            let reimaged =
+                self.change(found, GroupChange::Reimage { instance: first.clone() }).await;
+            assert_eq!(reimaged.living(&first).unwrap().drift, Drift::UpToDate);
+        }
+
+        let surged = self.grow(found, "nodes-surge").await;
         let new: Vec<_> =
             surged.members().filter(|each| found.instance(&each.id).is_none()).collect();
         assert_eq!(
@@ -92,10 +160,6 @@ impl Subject<'_> {
             (3, 1, &Drift::UpToDate, &found.spec)
         );
 
-        let remove = |instance: &_, removal| GroupChange::Terminate {
-            instance: Clone::clone(instance),
-            removal,
-        };
         let shrink = Removal::Shrink { weight: 1 };
         let shrunk = self.change(&surged, remove(&first, shrink)).await;
         assert_eq!(
@@ -103,13 +167,14 @@ impl Subject<'_> {
             (2, false, true)
         );
 
-        let refilled = match !found.capabilities.replaces_machines() {
-            true => {
-                assert_eq!(self.change(&shrunk, remove(&second, Removal::Borrow)).await.target, 1);
-                self.change(&shrunk, GroupChange::Resize { from: 1, to: 2 }).await
-            }
-            false => self.change(&shrunk, remove(&second, Removal::Refill)).await,
+        let refilled = if found.capabilities.replaces_machines() {
+            self.change(&shrunk, remove(&second, Removal::Refill)).await
+        } else {
+            let short = self.change(&shrunk, remove(&second, Removal::Borrow)).await;
+            assert_eq!(short.target, 1);
+            self.grow(&short, "nodes-replacement").await
         };
+        assert_eq!(refilled.target, 2);
         assert!(
             refilled
                 .members()
@@ -117,23 +182,21 @@ impl Subject<'_> {
         );
 
         // A machine that is gone stays gone, even where another has its name by now.
-        assert!(self.send(&found, &remove(&first, shrink)).await.is_err());
+        assert!(self.send(found, &remove(&first, shrink)).await.is_err());
         let ids = |group: &Group| group.members().map(|each| each.id.clone()).collect::<Vec<_>>();
         assert_eq!(ids(&self.settled().await), ids(&refilled));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_simulation_keeps_it() {
-    for kind in ["auto-scaling", "uniform"] {
-        let harness = Harness::new(
-            &format!("{{zones: 1, groups: [{{name: nodes, kind: {kind}, size: 2, outdated: 2}}]}}"),
-            json!({}),
-        );
+async fn every_simulated_model_keeps_it() {
+    for spec in MODELS.iter().flat_map(|model| model.examples()) {
+        let group = GroupSpec { name: "nodes".to_owned(), size: 2, outdated: 2, ..spec };
+        let scenario = Scenario { zones: 1, groups: vec![group], ..Scenario::default() };
+        let harness = Harness::seeded(scenario, json!({}), 1);
         let setup = harness.sim.setup(harness.scope.clone(), harness.driver_settings.clone());
-        Subject(setup.backends.get(setup.backends.ids()[0]).unwrap(), setup.clock)
-            .keeps_the_contract()
-            .await;
+        let backend = setup.backends.get(setup.backends.ids()[0]).unwrap();
+        Subject(backend, setup.clock.clone()).keeps_the_contract().await;
     }
 }
 
@@ -158,11 +221,11 @@ mod adapters {
         child.run().await.expect(0, &["1 passed"]);
     }
 
-    async fn check_adapter(provider: Provider, arm_endpoint: String) {
+    async fn check_adapter(provider: Provider, cluster: &str, arm_endpoint: String) {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let target = Target {
             provider: Some(provider),
-            cluster: Some(lab::CLUSTER.into()),
+            cluster: Some(cluster.into()),
             region: (provider == Provider::Aws).then(|| "eu-west-1".to_owned()),
             subscription: Some(lab::arm::SUBSCRIPTION.to_owned()),
             arm_endpoint: Some(arm_endpoint),
@@ -170,14 +233,17 @@ mod adapters {
             ..Target::default()
         };
         let backends = crate::groups::connect(&cloud::connect(&target, &[]).await.unwrap().0);
-        Subject(backends.get(backends.ids()[0]).unwrap(), Clock::Wall).keeps_the_contract().await;
+        // The last is the one that manages the group.
+        Subject(backends.get(*backends.ids().last().unwrap()).unwrap(), Clock::Wall)
+            .keeps_the_contract()
+            .await;
     }
 
     #[tokio::test]
     #[ignore = "needs the lab"]
     async fn aws_keeps_it() {
         if let Ok(endpoint) = std::env::var(TARGET) {
-            return check_adapter(Provider::Aws, endpoint).await;
+            return check_adapter(Provider::Aws, lab::CLUSTER, endpoint).await;
         }
         let folder = tempfile::tempdir().unwrap();
         let moto = lab::Cloud::start(folder.path()).await;
@@ -187,9 +253,21 @@ mod adapters {
     }
 
     #[tokio::test]
+    #[ignore = "needs the lab"]
+    async fn aks_keeps_it() {
+        if let Ok(endpoint) = std::env::var(TARGET) {
+            return check_adapter(Provider::Azure, "lab-aks", endpoint).await;
+        }
+        let lab = lab::Lab::<Arm>::start().await;
+        lab.cloud.add_pool("nodes", 2);
+        lab::eventually("the nodes join", async || lab.kube.list("nodes").await.len() == 2).await;
+        in_a_process_of_its_own(&*lab.cloud, "aks_keeps_it", &lab.cloud.origin).await;
+    }
+
+    #[tokio::test]
     async fn azure_keeps_it() {
         if let Ok(endpoint) = std::env::var(TARGET) {
-            return check_adapter(Provider::Azure, endpoint).await;
+            return check_adapter(Provider::Azure, lab::CLUSTER, endpoint).await;
         }
         for mode in ["Uniform", "Flexible"] {
             let arm = Arm::start(std::path::Path::new("")).await;

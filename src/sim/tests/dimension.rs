@@ -19,23 +19,13 @@ dimensions! {
     TakeOverFromLiveDriver, AbortByPartner, PauseByPartner,
     // The network.
     RefusedCall, LostReply, SlowCall, CallPastItsDeadline, RequestNotSent, LateWrite,
-    WriteAfterItsCallEnded, TrailingRead, SilentWatch, BrokenWatch,
+    WriteAfterItsCallEnded, TrailingRead, SilentWatch, BrokenWatch, BackendOutage,
     // Other people and controllers.
     ScaleOut, ScaleIn, ScalingDuringOurCall, MachineLost, ControlPlaneMemberLost, NodeNotReady,
     PowerOff, StrayPod,
     // The fleet.
-    LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
+    NoTargetSize, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
     RespelledProviderId, ForeignProviderId, MissingProviderId, UnmatchableNode,
     // Settings.
     Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering,
-}
-
-impl Dimension {
-    pub fn needs_azure(self) -> bool {
-        matches!(self, Self::Pool | Self::FlexibleSet | Self::PowerOff)
-    }
-
-    pub fn needs_aws(self) -> bool {
-        self == Self::WarmPool
-    }
 }

@@ -122,6 +122,13 @@ struct FaultyBackend {
 impl FaultyBackend {
     /// The groups as a read shows them, and the oldest moment that any part of it dates from.
     async fn read_groups(&self) -> Result<(Vec<Group>, Timestamp), Fault> {
+        let outage = self.ports.link.network().outage;
+        if outage.is_some_and(|(backend, until)| {
+            backend == self.real.id && self.ports.link.now() < until
+        }) {
+            self.ports.link.note(Dimension::BackendOutage, Duration::ZERO);
+            return Err(Fault::new(FaultKind::Unreachable, "injected outage"));
+        }
         let (mut groups, now) = (self.real.groups().await?, self.ports.link.now());
         let moments = groups.iter_mut().map(|group| self.ports.link.network().trail(group, now));
         let as_of = moments.min().unwrap_or(now);

@@ -1,5 +1,6 @@
 //! The real driver on the simulated fleet, with a referee outside it.
 
+mod backends;
 mod conformance;
 mod contract;
 mod dimension;

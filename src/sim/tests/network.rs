@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{fleet::Group, permit::REQUEST_DEADLINE};
+use crate::{
+    fleet::{BackendId, Group},
+    permit::REQUEST_DEADLINE,
+};
 
 /// How long the cloud's reads may trail a write.
 const MOST_TRAIL_MILLIS: i64 = 10_000;
@@ -16,6 +19,8 @@ pub struct Network {
     pub under_way: usize,
     /// Each call that changes the cloud holds a clone.
     pub cloud_calls: Arc<()>,
+    /// A backend that refuses every call, and until when.
+    pub outage: Option<(BackendId, Timestamp)>,
     hidden: Vec<Hidden>,
 }
 
@@ -45,6 +50,7 @@ impl Network {
             rates: Rates::default(),
             under_way: 0,
             cloud_calls: Arc::default(),
+            outage: None,
             hidden: Vec::new(),
         }
     }

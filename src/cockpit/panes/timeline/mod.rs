@@ -67,7 +67,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         .map(|(number, words)| format!(" {number} {words} "));
     let hidden = Line::from(hidden.collect::<Vec<_>>().join("·")).not_dim();
     let zoom =
-        app.lower_pane.length.map(|length| format!(" · {} wide · esc follows", span(length)));
+        app.timeline_window.length.map(|length| format!(" · {} wide · esc follows", span(length)));
     let mut block = theme::focusable(format!("Timeline{}", zoom.unwrap_or_default()), focused)
         .padding(Padding::ZERO);
     if let Some(words) = caption {
@@ -114,7 +114,7 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
     };
     let latest =
         app.snapshot.roll.as_ref().and_then(|roll| roll.ended).map_or(app.now, |(_, at)| at);
-    let end = match (selected, app.lower_pane.length) {
+    let end = match (selected, app.timeline_window.length) {
         (Some(track), Some(_)) => track.machine_run.and_then(end_of).unwrap_or(latest),
         (Some(_), None) => machine_runs()
             .map(|machine_run| end_of(machine_run).unwrap_or(latest))
@@ -132,9 +132,9 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
     let is_near =
         begins.duration_since(started) < end.duration_since(begins).max(SHORTEST_WINDOW) / 2;
     let begins = if is_near && app.first_track.get() == 0 { started } else { begins.max(started) };
-    let scale = match app.lower_pane.length {
+    let scale = match app.timeline_window.length {
         Some(length) => Scale {
-            from: (app.lower_pane.end.unwrap_or(end) - length).max(started),
+            from: (app.timeline_window.end.unwrap_or(end) - length).max(started),
             length,
             columns,
         },
@@ -142,7 +142,7 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
             Scale { from: begins, length: end.duration_since(begins).max(SHORTEST_WINDOW), columns }
         }
     };
-    app.lower_pane.shown.set((scale.length, scale.end()));
+    app.timeline_window.shown.set((scale.length, scale.end()));
     scale
 }
 

@@ -5,9 +5,8 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
-    cloud::Provider,
     fleet::{InstanceId, Manager, Node, NodeName, Protection, Role},
-    groups::azure_vmss,
+    groups::{aws_asg, azure_vmss, on_demand},
     roll::Mode,
     sim::{
         Scenario,
@@ -19,6 +18,27 @@ use crate::{
 
 const fn seconds(count: i64) -> SignedDuration {
     SignedDuration::from_secs(count)
+}
+
+/// The kinds of group in a seed's fleet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kinds {
+    Aws,
+    Azure,
+    /// At least two groups with different backends, and usually one with no target size.
+    Mixed,
+}
+
+impl Kinds {
+    pub fn can_have(self, dimension: Dimension) -> bool {
+        match dimension {
+            Dimension::Pool | Dimension::FlexibleSet => self == Self::Azure,
+            Dimension::PowerOff => self != Self::Aws,
+            Dimension::WarmPool => self != Self::Azure,
+            Dimension::NoTargetSize | Dimension::BackendOutage => self == Self::Mixed,
+            _ => true,
+        }
+    }
 }
 
 /// Draws the less common features. Each is rare enough that most rolls get far.
@@ -43,6 +63,8 @@ pub struct Troubles {
     pub has_partner: bool,
     pub freezes: bool,
     pub silences: bool,
+    /// One backend at a time refuses every call for a while.
+    pub outages: bool,
     /// Others change the groups this many times as often as usual.
     pub unrest: u32,
     pub steers: bool,
@@ -50,9 +72,12 @@ pub struct Troubles {
     pub skews: [SignedDuration; 2],
 }
 
-pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harness, Troubles) {
-    let (mut scenario, mut options) = basics(cloud, seed, rng);
-    let mut drawn = vary_groups(cloud, &mut scenario, &mut options, &mut extras);
+pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harness, Troubles) {
+    let (mut scenario, mut options) = basics(kinds, seed, rng);
+    let mut drawn = vary_groups(kinds, &mut scenario, &mut options, &mut extras);
+    if kinds == Kinds::Mixed {
+        drawn.extend(mix_kinds(&mut scenario, &mut options, rng));
+    }
     let has_pool = drawn.contains(&Dimension::Pool);
     let cloud_only = !has_pool && extras.percent(6);
     drawn.extend(cloud_only.then_some(Dimension::CloudOnly));
@@ -92,6 +117,7 @@ pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (H
         unrest: extras.among(&[1, 1, 1, 5]),
         steers: extras.percent(10),
         skews,
+        outages: kinds == Kinds::Mixed && extras.percent(30),
     };
     let mut invariants = harness.invariants();
     invariants.log.dimensions.extend(drawn);
@@ -100,7 +126,7 @@ pub fn draw(cloud: Provider, seed: u64, rng: &mut Rng, mut extras: Extras) -> (H
     (harness, troubles)
 }
 
-fn basics(cloud: Provider, seed: u64, rng: &mut Rng) -> (Scenario, Value) {
+fn basics(kinds: Kinds, seed: u64, rng: &mut Rng) -> (Scenario, Value) {
     let group = |name: &str, role, size: u32, rng: &mut Rng| GroupSpec {
         name: name.to_owned(),
         role,
@@ -155,7 +181,7 @@ fn basics(cloud: Provider, seed: u64, rng: &mut Rng) -> (Scenario, Value) {
         "validation_timeout": "30s", "drain_timeout": "30s", "post_drain_delay": "1s", "evict_unmanaged": true,
         "node_interval": "1s", "control_plane_interval": "1s", "bastion_interval": "1s",
     });
-    if cloud == Provider::Azure {
+    if kinds == Kinds::Azure {
         options["surge_method"] = "capacity".into();
         options["strategy"] = ["replace", "reimage"][rng.usize(..2)].into();
         scenario.boot = seconds(8);
@@ -168,7 +194,7 @@ fn basics(cloud: Provider, seed: u64, rng: &mut Rng) -> (Scenario, Value) {
 }
 
 fn vary_groups(
-    cloud: Provider,
+    kinds: Kinds,
     scenario: &mut Scenario,
     options: &mut Value,
     extras: &mut Extras,
@@ -186,7 +212,7 @@ fn vary_groups(
         let (name, role) = ("m".to_owned(), Role::ControlPlane);
         groups.push(GroupSpec { name, role, kind, size, outdated: size, ..GroupSpec::default() });
     }
-    if cloud == Provider::Azure && extras.percent(12) {
+    if kinds == Kinds::Azure && extras.percent(12) {
         // AKS gives up on a drain or a machine only after far longer than a seed lasts.
         (groups[0].managed_by, groups[0].image) = (Some(Manager::Aks), Image::Good);
         let web = &mut scenario.workloads[0];
@@ -199,6 +225,28 @@ fn vary_groups(
     }
     drawn.extend(groups.iter().any(|group| group.warm > 0).then_some(Dimension::WarmPool));
     drawn
+}
+
+fn mix_kinds(scenario: &mut Scenario, options: &mut Value, rng: &mut Rng) -> Option<Dimension> {
+    let groups = &mut scenario.groups;
+    if groups.len() == 1 {
+        let size = rng.u32(1..=2);
+        groups.push(GroupSpec {
+            name: "b".to_owned(),
+            size,
+            outdated: size,
+            ..GroupSpec::default()
+        });
+    }
+    let mut kinds = [on_demand::KIND, aws_asg::KIND, azure_vmss::UNIFORM];
+    let first_to_shuffle = usize::from(rng.u8(..3) > 0);
+    rng.shuffle(&mut kinds[first_to_shuffle..]);
+    for (group, kind) in groups.iter_mut().zip(kinds).filter(|(_, kind)| *kind != aws_asg::KIND) {
+        (group.kind, group.warm, group.balancer) = (kind, 0, None);
+    }
+    options["surge_method"] = "capacity".into();
+    scenario.boot = seconds(8);
+    groups.iter().any(|group| group.kind == on_demand::KIND).then_some(Dimension::NoTargetSize)
 }
 
 fn vary_settings(options: &mut Value, cloud_only: bool, extras: &mut Extras) -> Vec<Dimension> {

@@ -21,7 +21,7 @@ use std::{
 };
 
 use super::dimension::Dimension;
-use crate::cloud::Provider;
+use draw::Kinds;
 use seed::{Failed, Variety};
 
 /// The search stops after this many seeds have failed.
@@ -31,19 +31,24 @@ const COVERAGE: (u64, usize) = (700, 5);
 
 #[test]
 fn every_seed_is_safe_and_comes_to_rest() {
-    search_all(Provider::Aws, Variety::Full, 0..2000);
+    search_all(Kinds::Aws, Variety::Full, 0..2000);
 }
 
 #[test]
 fn every_seed_on_azure_is_safe_and_comes_to_rest() {
-    search_all(Provider::Azure, Variety::Full, 0..700);
+    search_all(Kinds::Azure, Variety::Full, 0..700);
+}
+
+#[test]
+fn every_seed_with_mixed_kinds_is_safe_and_comes_to_rest() {
+    search_all(Kinds::Mixed, Variety::Full, 0..700);
 }
 
 /// A freeze at a random moment almost never falls between a decision and its request.
 #[test]
 fn a_freeze_just_before_a_request_breaks_no_invariant() {
-    search_all(Provider::Aws, Variety::Frozen, 0..200);
-    search_all(Provider::Azure, Variety::Frozen, 0..200);
+    search_all(Kinds::Aws, Variety::Frozen, 0..200);
+    search_all(Kinds::Azure, Variety::Frozen, 0..200);
 }
 
 #[derive(Default)]
@@ -53,38 +58,35 @@ struct Tally {
     dimensions: BTreeMap<Dimension, usize>,
 }
 
-fn search_all(cloud: Provider, variety: Variety, usual: Range<u64>) {
+fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
     let seeds = std::env::var("ROLLCAGE_SEEDS").map_or(usual, |seeds| {
         let (first, end) = seeds.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let Tally { failures, endings, dimensions } = search(cloud, variety, &seeds);
-    println!("{cloud:?} seeds {seeds:?}: {endings:?}\n{dimensions:?}");
+    let Tally { failures, endings, dimensions } = search(kinds, variety, &seeds);
+    println!("{kinds:?} seeds {seeds:?}: {endings:?}\n{dimensions:?}");
     for (seed, Failed { breaches, story }) in &failures {
         if seeds.end - seeds.start == 1 {
             println!("{story}");
         }
-        println!("{cloud:?} ROLLCAGE_SEEDS={seed}..{} {}", seed + 1, breaches.join("; "));
+        println!("{kinds:?} ROLLCAGE_SEEDS={seed}..{} {}", seed + 1, breaches.join("; "));
     }
     assert!(failures.is_empty(), "{} seeds failed", failures.len());
-    let applies = |dimension: &&Dimension| match cloud {
-        Provider::Aws => !dimension.needs_azure(),
-        Provider::Azure => !dimension.needs_aws(),
-    };
+    let applies = |dimension: &&Dimension| kinds.can_have(**dimension);
     let is_rare =
         |dimension: &&Dimension| dimensions.get(dimension).is_none_or(|n| *n < COVERAGE.1);
     let rare: Vec<_> = Dimension::ALL.iter().filter(applies).filter(is_rare).collect();
     assert!(rare.is_empty() || seeds.end - seeds.start < COVERAGE.0, "hardly drawn: {rare:?}");
 }
 
-fn search(cloud: Provider, variety: Variety, seeds: &Range<u64>) -> Tally {
+fn search(kinds: Kinds, variety: Variety, seeds: &Range<u64>) -> Tally {
     let (next, tally) = (AtomicU64::new(seeds.start), Mutex::new(Tally::default()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
             && tally.lock().unwrap().failures.len() < MOST_FAILURES
         {
-            let result = catch_unwind(|| seed::run(cloud, seed, variety));
+            let result = catch_unwind(|| seed::run(kinds, seed, variety));
             let panicked =
                 |_| Failed { breaches: vec!["it panicked".to_owned()], story: String::new() };
             let mut tally = tally.lock().unwrap();
@@ -108,10 +110,10 @@ fn search(cloud: Provider, variety: Variety, seeds: &Range<u64>) -> Tally {
 
 /// Whether the seed's roll began.
 #[track_caller]
-fn passes(cloud: Provider, seed: u64, variety: Variety) -> bool {
-    match seed::run(cloud, seed, variety) {
+fn passes(kinds: Kinds, seed: u64, variety: Variety) -> bool {
+    match seed::run(kinds, seed, variety) {
         Ok(passed) => passed.ending.is_some(),
-        Err(Failed { breaches, story }) => panic!("{story}{cloud:?} seed {seed}: {breaches:?}"),
+        Err(Failed { breaches, story }) => panic!("{story}{kinds:?} seed {seed}: {breaches:?}"),
     }
 }
 
@@ -119,11 +121,11 @@ fn passes(cloud: Provider, seed: u64, variety: Variety) -> bool {
 #[test]
 fn seeds_that_found_faults_stay_mended() {
     let on_aws = [2070, 2099, 2400, 2568, 2678, 4032, 7638, 8895, 22936, 23025, 96483]
-        .map(|seed| (Provider::Aws, seed));
-    let on_azure = [1789, 2219, 3653, 5866, 6399, 7167, 7945, 12288, 13130]
-        .map(|seed| (Provider::Azure, seed));
-    for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
-        assert!(passes(cloud, seed, Variety::Basic), "seed {seed} no longer rolls anything");
+        .map(|seed| (Kinds::Aws, seed));
+    let on_azure =
+        [1789, 2219, 3653, 5866, 6399, 7167, 7945, 12288, 13130].map(|seed| (Kinds::Azure, seed));
+    for (kinds, seed) in on_aws.into_iter().chain(on_azure) {
+        assert!(passes(kinds, seed, Variety::Basic), "seed {seed} no longer rolls anything");
     }
 }
 
@@ -134,20 +136,20 @@ fn seeds_that_found_faults_with_every_dimension_stay_mended() {
         2768, 4039, 6866, 12784, 18732, 21637, 22812, 23357, 25315, 25676, 26745, 29427, 34222,
         37583, 40690, 54964, 61660, 66078, 68343, 77933, 99660,
     ]
-    .map(|seed| (Provider::Aws, seed));
+    .map(|seed| (Kinds::Aws, seed));
     let on_azure = [
         1214, 1613, 1820, 1845, 2225, 3791, 3930, 4520, 5075, 5163, 6235, 14208, 16106, 17732,
         21452, 27847, 30085, 58424, 73914, 92171,
     ]
-    .map(|seed| (Provider::Azure, seed));
-    for (cloud, seed) in on_aws.into_iter().chain(on_azure) {
-        assert!(passes(cloud, seed, Variety::Full), "seed {seed} no longer rolls anything");
+    .map(|seed| (Kinds::Azure, seed));
+    for (kinds, seed) in on_aws.into_iter().chain(on_azure) {
+        assert!(passes(kinds, seed, Variety::Full), "seed {seed} no longer rolls anything");
     }
 }
 
 #[test]
 fn steering_by_hand_breaks_no_invariant() {
-    let cloud = |seed: u64| if seed.is_multiple_of(8) { Provider::Azure } else { Provider::Aws };
-    let began = (0..160).filter(|seed| passes(cloud(*seed), *seed, Variety::Steered)).count();
+    let kinds = |seed: u64| if seed.is_multiple_of(8) { Kinds::Azure } else { Kinds::Aws };
+    let began = (0..160).filter(|seed| passes(kinds(*seed), *seed, Variety::Steered)).count();
     assert!(began > 150, "only {began} rolls began");
 }

@@ -3,15 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fastrand::Rng;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    draw::{Extras, Troubles, draw},
+    draw::{Extras, Kinds, Troubles, draw},
     outside::disturb,
     people::People,
 };
 use crate::{
-    cloud::Provider,
     driver::Snapshot,
     roll::{Effect, Ending, Roll},
     sim::tests::{Harness, dimension::Dimension, network::Rates, pass},
@@ -45,7 +44,7 @@ pub struct Failed {
     pub story: String,
 }
 
-pub fn run(cloud: Provider, seed: u64, variety: Variety) -> Result<Passed, Failed> {
+pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
         fastrand::seed(seed);
@@ -53,7 +52,7 @@ pub fn run(cloud: Provider, seed: u64, variety: Variety) -> Result<Passed, Faile
         let extras = Extras(
             matches!(variety, Variety::Full | Variety::Frozen).then(|| Rng::with_seed(!seed)),
         );
-        let (harness, mut troubles) = draw(cloud, seed, &mut rng, extras);
+        let (harness, mut troubles) = draw(kinds, seed, &mut rng, extras);
         troubles.steers |= variety == Variety::Steered;
         if variety == Variety::Frozen {
             troubles.rates.freeze = 0.2;
@@ -121,6 +120,11 @@ async fn play(
             continue;
         }
         people.act_at_random(rng);
+        if troubles.outages && rng.u8(..20) == 0 {
+            let state = harness.sim.core.state();
+            let until = state.now + SignedDuration::from_secs(rng.i64(2..60));
+            harness.network().outage = rng.choice(state.backends()).map(|backend| (backend, until));
+        }
         if disturb(harness, troubles.unrest, rng) == Some(Dimension::StrayPod) {
             people.delay_watches();
         }

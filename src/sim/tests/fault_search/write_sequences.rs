@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
+use super::draw::Kinds;
 use super::seed::{self, Variety};
-use crate::cloud::Provider;
 
 const SEEDS: u64 = 200;
 
@@ -11,8 +11,8 @@ const SEEDS: u64 = 200;
 #[test]
 fn every_seed_makes_the_same_writes_at_the_same_times() {
     let lines = std::thread::scope(|scope| {
-        let threads =
-            [Provider::Aws, Provider::Azure].map(|cloud| scope.spawn(move || summarise(cloud)));
+        let threads = [Kinds::Aws, Kinds::Azure, Kinds::Mixed]
+            .map(|kinds| scope.spawn(move || summarise(kinds)));
         threads.map(|thread| thread.join().unwrap()).concat()
     });
     insta::with_settings!({
@@ -22,13 +22,13 @@ fn every_seed_makes_the_same_writes_at_the_same_times() {
     }, { insta::assert_snapshot!("write-sequences", lines) });
 }
 
-fn summarise(cloud: Provider) -> String {
+fn summarise(kinds: Kinds) -> String {
     let mut lines = String::new();
     for seed in 0..SEEDS {
-        let passed = seed::run(cloud, seed, Variety::Full).unwrap();
+        let passed = seed::run(kinds, seed, Variety::Full).unwrap();
         let checksum = crc32fast::hash(&serde_json::to_vec(&passed.writes).unwrap());
         let (ending, writes) = (passed.ending, passed.writes.len());
-        writeln!(lines, "{cloud:?} {seed}: {ending:?}, {writes} writes, {checksum:08x}").unwrap();
+        writeln!(lines, "{kinds:?} {seed}: {ending:?}, {writes} writes, {checksum:08x}").unwrap();
     }
     lines
 }
