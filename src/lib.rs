@@ -17,6 +17,7 @@ mod plan;
 #[cfg(test)]
 mod released;
 mod roll;
+mod session;
 mod sim;
 mod yaml;
 

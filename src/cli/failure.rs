@@ -9,6 +9,7 @@ use crate::{
     journal::JournalError,
     plan::{AzureErrorKind, StepError},
     roll::{SelectionError, StopReason},
+    session::SessionError,
     yaml::FileError,
 };
 
@@ -120,5 +121,11 @@ impl From<cloud::ConnectError> for Failure {
             cloud::ConnectError::Unclear(_) => Self::usage(error),
             cloud::ConnectError::NotFound(_) => Self::new(Exit::Failed, error),
         }
+    }
+}
+
+impl From<SessionError> for Failure {
+    fn from(error: SessionError) -> Self {
+        Refusal::from(error).into()
     }
 }

@@ -15,11 +15,13 @@ use super::{
     failure::{Exit, Failure, Finish},
     output::{describe, in_brackets, json, say_at, warn},
     signals::Signals,
+    step_printer::StepPrinter,
     wiring::Config,
 };
 use crate::{
     driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
     roll::{Approval, ApprovalId, Mode, Record, StopReason},
+    session::SessionCommand,
 };
 
 struct Printer {
@@ -245,16 +247,29 @@ pub async fn drive(
     }
 }
 
-/// Prints someone else's roll until it ends.
+/// Like [`loaded`], but a plan step can be watched while the cloud cannot be read.
+pub async fn loaded_to_watch(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
+    let mut snapshots = session.snapshots.clone();
+    tokio::select! {
+        biased;
+        Ok(snapshot) = snapshots.wait_for(|now| now.plan_step.is_some()) => Ok(snapshot.clone()),
+        loaded = loaded(session) => loaded,
+    }
+}
+
+/// Prints someone else's plan steps, and their roll until it ends.
 pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> Finish {
     let mut printer = Printer::new(config.format);
     signals.on_stop(session.stopper());
     let first = tokio::select! {
         biased;
         _ = signals.stopped() => return Ok(Exit::Done),
-        first = loaded(&mut session) => first?,
+        first = loaded_to_watch(&mut session) => first?,
     };
+    let mut steps = StepPrinter::new(config.format);
+    printer.listening &= steps.print(&first, session.clock.now());
     match (first.unfinished(), config.format) {
+        (None, _) if first.plan_step.is_some() => {}
         (None, _) => warn("No roll is under way; waiting for one."),
         (Some(_), Format::Table) => first.log.iter().for_each(|(at, told)| printer.line(*at, told)),
         (Some(_), Format::Json) => {}
@@ -267,6 +282,7 @@ pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> 
         };
         printer.records(&mut session);
         printer.waits(&snapshot, session.clock.now());
+        printer.listening &= steps.print(&snapshot, session.clock.now());
         if snapshot.roll.as_ref().is_some_and(|roll| roll.is_over()) {
             break;
         }
@@ -306,8 +322,8 @@ impl Prompt {
     async fn answer(&mut self) -> Option<Command> {
         let Some(approval) = self.open else { return std::future::pending().await };
         let command = match self.consent().await? {
-            Answer::Once => Command::Confirm(approval),
-            Answer::Always => Command::SetMode(Mode::Auto),
+            Answer::Once => Command::Session(SessionCommand::Confirm(approval)),
+            Answer::Always => Command::Session(SessionCommand::SetMode(Mode::Auto)),
         };
         self.open = None;
         Some(command)

@@ -27,13 +27,14 @@ pub async fn run_cockpit(
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
     let load = async {
         let mut session = Handle::spawn(Setup { attended: true, ..setup.await? });
-        match &headless::loaded(&mut session).await?.preview {
-            Some(Err(error)) => Err(Failure::from(error.clone())),
+        let first = headless::loaded_to_watch(&mut session).await?;
+        match &first.preview {
+            Some(Err(error)) if first.plan_step.is_none() => Err(Failure::from(error.clone())),
             _ => Ok(session),
         }
     };
     let loaded = tokio::select! {
-        loaded = cockpit::meanwhile(&mut screen, load) => loaded,
+        loaded = cockpit::while_loading(&mut screen, load) => loaded,
         _ = signals.stopped() => None,
     };
     let Some(mut session) = loaded.transpose()? else { return Ok(Exit::Done) };
@@ -75,7 +76,7 @@ pub async fn replay(config: &Config, roll: Option<&str>, speed: f64) -> Finish {
     let signals = Signals::catch().map_err(failed)?;
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
     tokio::select! {
-        played = cockpit::replay::run(&mut screen, replay, speed) => played?,
+        played = cockpit::run_replay(&mut screen, replay, speed) => played?,
         _ = signals.stopped() => {}
     }
     Ok(Exit::Done)

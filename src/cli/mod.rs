@@ -20,6 +20,7 @@ mod roll_flags;
 mod settings;
 mod signals;
 mod status;
+mod step_printer;
 mod wiring;
 
 use std::{
@@ -104,7 +105,8 @@ async fn dispatch(cli: &Cli) -> Finish {
             Err(Failure::usage("this command needs the cluster, so it cannot go with --cloudonly"))
         }
         Some(Command::Watch) => {
-            let announced = async { Ok(Setup { announce: true, ..config.connect().await? }) };
+            let announced =
+                async { Ok(Setup { announce: true, ..config.connect_to_watch().await? }) };
             if on_screen {
                 return interactive::run_cockpit(&config, announced, SessionKind::Live).await;
             }

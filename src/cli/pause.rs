@@ -14,12 +14,11 @@ use super::{
 use crate::{
     clock::Clock,
     cluster::{Cluster, Holder, Kube, Listing},
-    driver::{
-        PauseResult, Purpose, Refusal, Setup, StepReport, TakeOver, set_paused, set_step_paused,
-    },
+    driver::{Purpose, Refusal, Setup},
     fleet::{ClusterLocation, ClusterView, Identity, list},
     journal::{Here, JournalError, JournalStore, Machines, StateFolder, choose, fetch},
     roll::Roll,
+    session::{PauseResult, TakeOver, set_paused},
 };
 
 const NO_ROLL: &str = "No roll is under way.";
@@ -34,15 +33,26 @@ fn report(config: &Config, event: &str, message: &str) -> Finish {
 
 pub async fn pause(config: &Config, paused: bool) -> Finish {
     let kube = config.cluster().await?;
-    if let Some(step) = set_step_paused(kube.clone(), Clock::Wall, paused).await? {
-        return report_step(config, &step, paused);
-    }
     let steered = match set_paused(kube.clone(), Clock::Wall, paused).await? {
-        done @ PauseResult::Done(_) => done,
+        done @ (PauseResult::Done(_)
+        | PauseResult::StepDone(_)
+        | PauseResult::NoAnswerFromStep(_)) => done,
         other => with_local_journals(config, &kube, other).await?,
     };
     match steered {
         PauseResult::NoJournal(holder) => Err(Failure::new(Exit::Failed, no_journal(&holder))),
+        PauseResult::StepDone(work) if paused => {
+            report(config, "paused", &format!("Paused: {work} starts nothing new."))
+        }
+        PauseResult::StepDone(work) => {
+            report(config, "resumed", &format!("Resumed: {work} goes on."))
+        }
+        PauseResult::NoAnswerFromStep(work) => Err(Failure::new(
+            Exit::Failed,
+            format!(
+                "{work} has not answered. It may have ended, or its process may be gone; try again."
+            ),
+        )),
         PauseResult::NoRoll => report(config, "nothing_to_do", NO_ROLL),
         PauseResult::Done(roll) if paused => {
             let in_flight = Some(list(roll.in_flight(), 6))
@@ -78,21 +88,6 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
             format!(
                 "the driver has not answered, and may have died. `rollcage --take-over{}` takes control from it.",
                 config.place_flags()
-            ),
-        )),
-    }
-}
-
-/// The result of `pause` or `resume` while a plan step holds the lease.
-fn report_step(config: &Config, step: &StepReport, paused: bool) -> Finish {
-    let work = &step.work;
-    match (step.paused_by.is_some(), paused) {
-        (true, true) => report(config, "paused", &format!("Paused: {work} starts nothing new.")),
-        (false, false) => report(config, "resumed", &format!("Resumed: {work} goes on.")),
-        _ => Err(Failure::new(
-            Exit::Failed,
-            format!(
-                "{work} has not answered. It may have ended, or its process may be gone; try again."
             ),
         )),
     }

@@ -22,10 +22,11 @@ use crate::{
     fleet::{ClusterLocation, list, shorten},
     journal::{JournalStore, StateFolder},
     plan::{
-        self, AllowedDisruptions, Command, Environment, Handle, PlanFile, Precheck, Progress,
-        RollHandover, Setup, Snapshot, State, StepError,
+        self, AllowedDisruptions, Environment, Handle, PlanFile, Precheck, Progress, RollHandover,
+        Setup, Snapshot, State, StepError,
     },
     roll::{Mode, StopReason},
+    session::SessionCommand,
     sim::Staged,
 };
 
@@ -54,6 +55,7 @@ fn setup(
         disruptions: AllowedDisruptions::default(),
         hooks: config.hooks.clone(),
         allow_managed: config.driver_settings.options.allow_managed(),
+        two_person: config.driver_settings.options.two_person,
         take_over: config.take_over,
         attended: false,
         cloud_only: config.driver_settings.cloud_only,
@@ -132,7 +134,7 @@ async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finis
 async fn show(config: &Config, setup: &Setup) -> Finish {
     let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
     let (progress, steps) = (log.state(), &setup.file.steps);
-    let Precheck { outlooks, locations, mistakes, outages, left_for_later } =
+    let Precheck { outlooks, locations, mistakes, outages, left_for_later, .. } =
         Precheck::make(setup, progress, plan::Purpose::Show).await;
     let shown = steps.iter().zip(&outlooks).filter(|(step, _)| setup.selects(step));
     let shown =
@@ -255,7 +257,7 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
     loop {
         let now = handle.snapshots.borrow_and_update().clone();
         if !print(config.format, &mut handle) {
-            handle.send(Command::Stop(StopReason::TerminalLost));
+            handle.send(SessionCommand::Stop(StopReason::TerminalLost));
         }
         if now.ended.is_some() {
             return account(&now);
@@ -263,8 +265,9 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
         if now.stopping.is_some() && !std::mem::replace(&mut has_said_stopping, true) {
             warn(STOPPING);
         }
-        if now.approval != asked {
-            asked = now.approval.clone();
+        let question = now.approval.clone().filter(|approval| !approval.needs_second);
+        if question != asked {
+            asked = question;
             asked.iter().for_each(|approval| {
                 let location = now.location_of(&approval.step).map(in_brackets).unwrap_or_default();
                 warn(format!(
@@ -295,9 +298,9 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
             answer = prompt.consent(), if asked.is_some() && now.stopping.is_none() && !now.is_paused() => {
                 let approval = asked.as_ref().map(|approval| approval.id);
                 handle.send(match answer.zip(approval) {
-                    Some((Answer::Once, approval)) => Command::Confirm { approval, typed: handle.setup().confirm_destroy.clone() },
-                    Some((Answer::Always, _)) => Command::SetMode(Mode::Auto),
-                    None => Command::Stop(StopReason::Unattended),
+                    Some((Answer::Once, approval)) => SessionCommand::ConfirmByName(approval, handle.setup().confirm_destroy.clone().unwrap_or_default()),
+                    Some((Answer::Always, _)) => SessionCommand::SetMode(Mode::Auto),
+                    None => SessionCommand::Stop(StopReason::Unattended),
                 });
                 let _ = handle.snapshots.wait_for(|now| now.approval != asked || now.stopping.is_some() || now.is_paused()).await;
             }
@@ -310,7 +313,7 @@ async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
     signals.warn_on_exit(exit_warnings(&setup));
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
     let started = tokio::select! {
-        started = cockpit::meanwhile(&mut screen, Handle::start(setup)) => started,
+        started = cockpit::while_loading(&mut screen, Handle::start(setup)) => started,
         _ = signals.stopped() => None,
     };
     let Some(mut handle) = started.transpose()? else {
@@ -324,7 +327,7 @@ async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
     let reason = tokio::select! {
         biased;
         reason = signals.stopped() => reason,
-        reason = cockpit::plan::run(&mut screen, &mut handle, &mut roll) => reason,
+        reason = cockpit::run_plan(&mut screen, &mut handle, &mut roll) => reason,
     };
     signals.stop(reason.clone());
     drop(screen);

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{failure::Failure, wiring::Config};
 use crate::{
-    cloud::{self, Provider, Resources, Target},
+    cloud::{self, Resources, Target},
     cluster::{Access, ConnectError, Kube},
     driver,
     hooks::Facts,
@@ -95,6 +95,10 @@ impl Environment for PlanEnvironment {
         self.home.join("kubeconfigs").join(format!("{cluster}.yaml"))
     }
 
+    fn is_named(&self, cluster: &ClusterSpec) -> bool {
+        self.access(cluster).is_ok_and(|it| it.kubeconfig.is_some() || it.context.is_some())
+    }
+
     async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError> {
         if self.config.driver_settings.cloud_only {
             return Err(StepError::Invalid(
@@ -125,21 +129,19 @@ impl Environment for PlanEnvironment {
     }
 
     fn target(&self, cluster: &ClusterSpec) -> Target {
-        let (own, flags) = (cluster.clone(), self.config.target.clone());
-        let for_azure = own.subscription.is_some()
-            || own.resource_group.is_some()
-            || own.arm_endpoint.is_some();
-        Target {
-            provider: own.cloud.or(for_azure.then_some(Provider::Azure)).or(flags.provider),
-            cluster: own.name.map(Into::into).or(flags.cluster),
-            region: own.region.or(flags.region),
-            profile: own.profile.or(flags.profile),
-            subscription: own.subscription.or(flags.subscription),
-            resource_group: own.resource_group.or(flags.resource_group),
-            arm_endpoint: own.arm_endpoint.or(flags.arm_endpoint),
-            azure_login: own.azure_login.or(flags.azure_login),
-            ..flags
-        }
+        let own = cluster.clone();
+        let from_plan = Target {
+            provider: own.cloud,
+            cluster: own.name.map(Into::into),
+            region: own.region,
+            profile: own.profile,
+            subscription: own.subscription,
+            resource_group: own.resource_group,
+            arm_endpoint: own.arm_endpoint,
+            azure_login: own.azure_login,
+            unpaced: false,
+        };
+        from_plan.or(self.config.target.clone())
     }
 
     async fn azure(

@@ -16,12 +16,13 @@ use crate::{
     cloud::{self, Provider, Target},
     cluster::{Access, BOOTS, Cluster, Kube, Listing, StateConfigMaps, read_boots},
     cockpit::Appearance,
-    driver::{Setup, TakeOver},
-    fleet::{ClusterView, Fleet, GroupName, Identity, UpdateCriteria},
-    groups,
+    driver::Setup,
+    fleet::{ClusterLocation, ClusterView, Fleet, GroupName, Identity, UpdateCriteria},
+    groups::{self, Backends},
     hooks::{Hooks, Webhook},
     journal::{Here, Machines, StateFolder, choose},
     roll::{Amount, DriverSettings, Goal, Mode, RemedyFlag, Scope},
+    session::{StepReport, TakeOver},
 };
 
 const STATE_NAMESPACE: &str = "kube-system";
@@ -88,16 +89,29 @@ impl Config {
                 "the kOps spec describes {described}, not {asked}; give the spec of that cluster"
             )));
         }
-        let or_setting =
-            |flag: &Option<String>, setting: &Option<String>| flag.clone().or(setting.clone());
-        let for_azure = place.subscription.is_some()
-            || place.resource_group.is_some()
-            || place.arm_endpoint.is_some();
-        let provider = (place.cloud.or(for_azure.then_some(Provider::Azure)))
-            .or(settings.cloud)
-            .or(settings.subscription.as_ref().map(|_| Provider::Azure));
         let poll_interval =
             place.poll_interval.or(settings.poll_interval).map(|interval| interval.0);
+        let from_flags = Target {
+            provider: place.cloud,
+            cluster: name.or(kops.cluster).map(Into::into),
+            region: place.region.clone(),
+            profile: place.profile.clone(),
+            subscription: place.subscription.clone(),
+            resource_group: place.resource_group.clone(),
+            arm_endpoint: place.arm_endpoint.clone(),
+            azure_login: place.azure_login,
+            unpaced: poll_interval.is_some(),
+        };
+        let from_settings = Target {
+            provider: settings.cloud.or(settings.subscription.as_ref().map(|_| Provider::Azure)),
+            region: settings.region.clone(),
+            profile: settings.profile.clone(),
+            subscription: settings.subscription.clone(),
+            resource_group: settings.resource_group.clone(),
+            arm_endpoint: settings.arm_endpoint.clone(),
+            azure_login: settings.azure_login,
+            ..Target::default()
+        };
         let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
         let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
         let on = |switch: Option<bool>| switch == Some(true);
@@ -121,17 +135,7 @@ impl Config {
                     .or(settings.state_namespace.clone())
                     .unwrap_or(STATE_NAMESPACE.to_owned()),
             },
-            target: Target {
-                provider,
-                cluster: name.or(kops.cluster).map(Into::into),
-                region: or_setting(&place.region, &settings.region),
-                profile: or_setting(&place.profile, &settings.profile),
-                subscription: or_setting(&place.subscription, &settings.subscription),
-                resource_group: or_setting(&place.resource_group, &settings.resource_group),
-                arm_endpoint: or_setting(&place.arm_endpoint, &settings.arm_endpoint),
-                azure_login: place.azure_login.or(settings.azure_login),
-                unpaced: poll_interval.is_some(),
-            },
+            target: from_flags.or(from_settings),
             scope: Scope {
                 goal: Goal::Update,
                 groups: flags.instance_group.iter().map(|name| name.trim().into()).collect(),
@@ -288,13 +292,42 @@ impl Config {
         let (login, mut location) = cloud::connect(&self.target, &nodes).await?;
         location.context = context;
         let identity = Identity { account: location.account.clone(), uid };
+        Ok(self.setup(location, groups::connect(&login), cluster, identity))
+    }
+
+    /// A plan step can be watched without a cloud login, and after it has destroyed the groups.
+    pub async fn connect_to_watch(&self) -> Result<Setup, Failure> {
+        let failure = match self.connect().await {
+            Ok(setup) => return Ok(setup),
+            Err(failure) => failure,
+        };
+        let Ok(kube) = self.cluster().await else { return Err(failure) };
+        if !matches!(StepReport::current(&*kube).await, Ok(Some(_))) {
+            return Err(failure);
+        }
+        tracing::warn!(why = failure.message, "watching the plan step without the cloud");
+        let location = ClusterLocation {
+            cluster: self.target.cluster.clone().unwrap_or_default(),
+            context: kube.context().map(String::from),
+            ..ClusterLocation::default()
+        };
+        Ok(self.setup(location, Backends::from_iter([]), Some(kube), Identity::default()))
+    }
+
+    fn setup(
+        &self,
+        location: ClusterLocation,
+        backends: Backends,
+        cluster: Option<Arc<dyn Cluster>>,
+        identity: Identity,
+    ) -> Setup {
         // Azure allows ten listings of a set a minute, which watchers and the cluster share.
         let usual_interval =
             SignedDuration::from_secs(if location.cloud == "azure" { 15 } else { 5 });
-        Ok(Setup {
+        Setup {
             store: Arc::new(StateFolder::new(&self.state_dir, &location)),
             location,
-            backends: groups::connect(&login),
+            backends,
             cluster,
             clock: Clock::Wall,
             scope: self.scope.clone(),
@@ -306,7 +339,7 @@ impl Config {
             read_only: self.read_only,
             announce: false,
             attended: false,
-        })
+        }
     }
 
     /// Reads the cluster and the fleet once, and joins them. The caller must handle `Fleet::unread`.

@@ -11,10 +11,6 @@ pub enum Provider {
 
 /// What the operator said. The rest follows from the Nodes and the groups' tags.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(
-    not(all(feature = "aws", feature = "azure")),
-    expect(dead_code, reason = "only adapters read these")
-)]
 pub struct Target {
     pub provider: Option<Provider>,
     pub cluster: Option<ClusterName>,
@@ -26,6 +22,30 @@ pub struct Target {
     pub azure_login: Option<AzureLogin>,
     /// The operator has chosen how often to read, so the adapter does not slow reads down.
     pub unpaced: bool,
+}
+
+impl Target {
+    /// Takes each field that is not set from `fallback`. A field that only Azure has counts as
+    /// choosing Azure, so it also overrides the fallback's provider.
+    pub fn or(self, fallback: Self) -> Self {
+        let is_for_azure = self.subscription.is_some()
+            || self.resource_group.is_some()
+            || self.arm_endpoint.is_some();
+        Self {
+            provider: self
+                .provider
+                .or(is_for_azure.then_some(Provider::Azure))
+                .or(fallback.provider),
+            cluster: self.cluster.or(fallback.cluster),
+            region: self.region.or(fallback.region),
+            profile: self.profile.or(fallback.profile),
+            subscription: self.subscription.or(fallback.subscription),
+            resource_group: self.resource_group.or(fallback.resource_group),
+            arm_endpoint: self.arm_endpoint.or(fallback.arm_endpoint),
+            azure_login: self.azure_login.or(fallback.azure_login),
+            unpaced: self.unpaced || fallback.unpaced,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]

@@ -3,26 +3,26 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
-use tokio::sync::{mpsc, watch};
 
 use super::{
-    Command, ControlRequest, Purpose, Refusal, TakeOver,
+    Command, Purpose, Refusal,
     claim::{Claimed, claim},
-    state::{Control, Driver, Input},
+    state::{Driver, Input, ProcessRole},
     writer::{Shared, Writer},
 };
 use crate::{
     fleet::{GroupName, InstanceId, Person, RollId},
-    journal::{Log, Request},
+    journal::Log,
     roll::{
         Approval, ApprovalId, DriverSettings, Event, RemedyFlag, Roll, SelectedMachine,
         SkippedMachine, StopReason, approvals,
     },
+    session::{
+        Answer, DriverState, HeldLease, NewRequests, Request, SessionCommand, TakeOver, answer,
+        check_second_approval,
+    },
 };
 
-/// How long a driver at a cockpit has to refuse a request for control.
-const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
-const LONGEST_NOTE: usize = 500;
 const ROLL_ID: &str = "%Y%m%d-%H%M%S";
 
 impl Driver {
@@ -33,7 +33,7 @@ impl Driver {
             .and(self.unfinished())
             .map(|roll| roll.driver_settings.driver.clone());
         match (command, driver) {
-            (Command::Stop(reason), _) => {
+            (Command::Session(SessionCommand::Stop(reason)), _) => {
                 self.give_up_claim();
                 self.leave(Some(reason.clone()));
                 self.stopping = Some(reason);
@@ -47,17 +47,29 @@ impl Driver {
                 self.choice.surges.insert(group, surge);
             }
             (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
+            (Command::Session(SessionCommand::AskForControl), _) => {
+                self.begin_claim(Purpose::Resume, Some(TakeOver::Ask))
+            }
+            // Nothing in a roll needs a typed name.
+            (Command::Session(SessionCommand::ConfirmByName(id, _)), _) => {
+                self.handle_command(SessionCommand::Confirm(id).into())
+            }
             (command, Some(driver)) => self.handle_driver_command(command, driver),
-            (Command::SetMode(mode), None) if self.unfinished().is_none() => {
+            (Command::Session(SessionCommand::SetMode(mode)), None)
+                if self.unfinished().is_none() =>
+            {
                 self.setup.driver_settings.mode = mode
             }
-            (Command::Pause, None) => self.ask(Request::Pause),
-            (Command::Resume, None) => self.ask(Request::Resume),
-            (Command::Note(text), None) => self.ask(Request::Note(text)),
-            (Command::Confirm(id), None) => {
+            (Command::Session(SessionCommand::Pause), None) => self.ask(Request::Pause),
+            (Command::Session(SessionCommand::Resume), None) => self.ask(Request::Resume),
+            (Command::Session(SessionCommand::Note(text)), None) => self.ask(Request::Note(text)),
+            (Command::Session(SessionCommand::Confirm(id)), None) => {
                 match self.approval(id).filter(|approval| approval.needs_second) {
                     Some(Approval { instance, stage, .. }) => {
                         self.ask(Request::Second { instance, stage, approval: Some(id) })
+                    }
+                    None if self.plan_step().is_some() => {
+                        self.ask(Request::SecondStep { approval: id })
                     }
                     None => self.tell("Only the driver can take that step."),
                 }
@@ -74,7 +86,7 @@ impl Driver {
 
     fn handle_driver_command(&mut self, command: Command, by: Person) {
         match command {
-            Command::Confirm(id) => match self.approval(id) {
+            Command::Session(SessionCommand::Confirm(id)) => match self.approval(id) {
                 Some(approval) if approval.needs_second => {
                     self.tell("A second person must approve this, in `rollcage watch`.")
                 }
@@ -83,14 +95,16 @@ impl Driver {
                 }
                 None => self.tell("The facts changed, so that step was not taken."),
             },
-            Command::SetMode(mode) => {
+            Command::Session(SessionCommand::SetMode(mode)) => {
                 self.setup.driver_settings.mode = mode;
                 self.record(Event::ModeChanged { mode, by });
             }
-            Command::Pause => self.grant(Request::Pause, by),
-            Command::Resume => self.grant(Request::Resume, by),
-            Command::Note(text) => self.grant(Request::Note(text), by),
-            Command::Retry if self.unfinished().is_some_and(|roll| roll.hold.is_some()) => {
+            Command::Session(SessionCommand::Pause) => self.grant(Request::Pause, by),
+            Command::Session(SessionCommand::Resume) => self.grant(Request::Resume, by),
+            Command::Session(SessionCommand::Note(text)) => self.grant(Request::Note(text), by),
+            Command::Session(SessionCommand::Retry)
+                if self.unfinished().is_some_and(|roll| roll.hold.is_some()) =>
+            {
                 self.not_before.clear();
                 self.record(Event::Retried { by });
             }
@@ -131,7 +145,7 @@ impl Driver {
                 self.withdraw();
                 self.record(Event::AbortRequested { by });
             }
-            Command::AnswerRequestForControl { hand_over } => {
+            Command::Session(SessionCommand::AnswerRequestForControl { hand_over }) => {
                 match self.writer_mut().and_then(|writer| writer.control_request.take()) {
                     Some(control_request) if hand_over => self.hand_over(control_request.by),
                     Some(control_request) => {
@@ -140,12 +154,16 @@ impl Driver {
                     None => {}
                 }
             }
-            Command::Retry
+            Command::Session(SessionCommand::Retry)
             | Command::Forecast
             | Command::Inspect(_)
             | Command::Select(_)
             | Command::Drive { .. }
-            | Command::Stop(_) => {}
+            | Command::Session(
+                SessionCommand::Stop(_)
+                | SessionCommand::AskForControl
+                | SessionCommand::ConfirmByName(..),
+            ) => {}
         }
     }
 
@@ -200,45 +218,38 @@ impl Driver {
 
     fn grant(&mut self, request: Request, by: Person) {
         let Some(roll) = self.unfinished() else { return };
-        match request {
-            Request::Pause if roll.paused_by.is_none() => {
+        let driver = DriverState {
+            is_paused: roll.paused_by.is_some(),
+            is_attended: self.setup.attended,
+            now: self.setup.clock.now(),
+        };
+        match answer(request, &by, driver) {
+            Answer::Nothing | Answer::SecondForStep(_) => {}
+            Answer::Pause => {
                 self.withdraw();
                 self.record(Event::Paused { by });
             }
-            Request::Resume if roll.paused_by.is_some() => self.record(Event::Resumed { by }),
-            Request::Pause | Request::Resume => {}
-            Request::Note(text) => {
-                self.record(Event::Noted { by, text: text.chars().take(LONGEST_NOTE).collect() })
-            }
-            Request::Second { instance, stage, approval: shown } => {
+            Answer::Resume => self.record(Event::Resumed { by }),
+            Answer::Note(text) => self.record(Event::Noted { by, text }),
+            Answer::SecondForMachine { instance, stage, shown } => {
                 let awaited = approvals(roll, &self.world.cluster).into_iter().find(|approval| {
                     approval.needs_second
                         && approval.instance == instance
                         && approval.stage == stage
                 });
-                let refusal = match (awaited, shown) {
-                    _ if by == roll.driver_settings.driver => {
-                        "a second approval must come from another identity"
+                let awaited_id = awaited.as_ref().map(|approval| approval.id);
+                let driver = &roll.driver_settings.driver;
+                match (check_second_approval(&by, driver, awaited_id, shown), awaited) {
+                    (Ok(true), Some(Approval { losses, .. })) => {
+                        self.record(Event::Seconded { instance, stage, by, losses })
                     }
-                    (None, _) => return,
-                    (_, None) => {
-                        "a second approval from this older rollcage does not say what was shown; upgrade it and approve again"
-                    }
-                    (Some(approval), Some(shown)) if approval.id != shown => {
-                        "the facts changed after the second approval was shown; approve again"
-                    }
-                    (Some(Approval { losses, .. }), _) => {
-                        return self.record(Event::Seconded { instance, stage, by, losses });
-                    }
-                };
-                self.record(Event::Noted { by, text: refusal.to_owned() });
+                    (Ok(_), _) => {}
+                    (Err(why), _) => self.record(Event::Noted { by, text: why.to_owned() }),
+                }
             }
-            Request::Control { insist } if insist || !self.setup.attended => self.hand_over(by),
-            Request::Control { .. } => {
-                let granted_at = self.setup.clock.now() + TIME_TO_REFUSE;
-                self.writer_mut().map(|writer| {
-                    writer.control_request.get_or_insert(ControlRequest { by, granted_at })
-                });
+            Answer::HandOver => self.hand_over(by),
+            Answer::AskDriver(request) => {
+                self.writer_mut().map(|writer| writer.control_request.get_or_insert(request));
             }
         }
     }
@@ -249,7 +260,7 @@ impl Driver {
     }
 
     fn begin_claim(&mut self, purpose: Purpose, take_over: Option<TakeOver>) {
-        if !matches!(self.control, Control::Watching) {
+        if !matches!(self.role, ProcessRole::Watching) {
             return;
         }
         if self.setup.read_only {
@@ -270,22 +281,22 @@ impl Driver {
         let task = self.tasks.spawn(async move {
             let _ = inputs.send(Input::Claimed(Box::new(claim(setup, known, take_over).await)));
         });
-        self.control = Control::Claiming { task, purpose };
+        self.role = ProcessRole::Claiming { task, purpose };
     }
 
     pub(super) fn give_up_claim(&mut self) {
-        if let Control::Claiming { task, .. } = &self.control {
+        if let ProcessRole::Claiming { task, .. } = &self.role {
             task.abort();
-            self.control = Control::Watching;
+            self.role = ProcessRole::Watching;
         }
     }
 
     pub(super) fn claimed(&mut self, result: Result<Claimed, Refusal>) {
-        let Control::Claiming { purpose, .. } = self.control else { return };
+        let ProcessRole::Claiming { purpose, .. } = self.role else { return };
         let Claimed { person, lock, lease_task, chosen } = match result {
             Ok(claimed) => claimed,
             Err(refusal) => {
-                (self.control, self.refusal) = (Control::Watching, Some(refusal));
+                (self.role, self.refusal) = (ProcessRole::Watching, Some(refusal));
                 return;
             }
         };
@@ -293,20 +304,22 @@ impl Driver {
         self.not_before.clear();
         self.use_journal(chosen);
         let shared = lease_task.map(|lease_task| {
-            let (orders, taken) = mpsc::unbounded_channel();
-            let (report, lease_status) = watch::channel(lease_task.lease_status());
-            let term = lease_task.term();
-            self.tasks.spawn(lease_task.run(taken, report));
-            Shared { term, orders, lease_status, given: 0, overdue: 0 }
+            let (lease, renewing) = HeldLease::start(lease_task);
+            self.tasks.spawn(renewing);
+            Shared {
+                new_requests: NewRequests::for_term(lease.term()),
+                lease,
+                given: 0,
+                overdue: 0,
+            }
         });
-        let (unsent, in_flight, heard) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        self.control = Control::Driving(Box::new(Writer {
+        let (unsent, in_flight) = (BTreeMap::new(), BTreeMap::new());
+        self.role = ProcessRole::Driving(Box::new(Writer {
             _lock: lock,
             shared,
             saved: 0,
             unsent,
             in_flight,
-            heard,
             control_request: None,
             leaving: None,
         }));

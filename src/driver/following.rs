@@ -1,20 +1,24 @@
 //! A session's view of the journal and of the other people: at its start, and as they write.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Purpose, Refusal,
     claim::Known,
-    state::{Control, Driver},
+    state::{Driver, ProcessRole},
+    writer::Shared,
 };
 use crate::{
     cluster::{StateConfigMap, names},
     fleet::{Fleet, Person, Source},
     journal::{
-        Chosen, Dropped, Foreign, Here, JournalError, LeaseCommand, LeaseTimer, Log, Machines,
-        Request, Watchers, choose, latest_copy, read_copy, read_inbox, reconcile,
+        Chosen, Dropped, Foreign, Here, JournalError, Log, Machines, choose, latest_copy,
+        read_copy, reconcile,
     },
     roll::{Event, Roll},
+    session::{LeaseCommand, LeaseTimer, Request, StepReport, Watchers},
 };
 
 /// How long a session that starts waits for a live driver to write deleted parts again.
@@ -33,6 +37,7 @@ pub(super) struct Following {
     dropped: Option<Dropped>,
     pub lease: LeaseTimer,
     pub watchers: Watchers,
+    plan_step: Option<Arc<StepReport>>,
 }
 
 impl Driver {
@@ -47,6 +52,14 @@ impl Driver {
         if !self.world.unread.contains(&Source::StateConfigMaps) {
             self.following.watchers.observe(&self.config_maps, now);
         }
+        let was_watched = self.following.plan_step.is_some();
+        let lease = self.lease.as_ref().filter(|lease| lease.holder.is_some() || was_watched);
+        self.following.plan_step =
+            lease.and_then(|lease| StepReport::of_lease(lease, &self.config_maps)).map(Arc::new);
+    }
+
+    pub(super) fn plan_step(&self) -> Option<&Arc<StepReport>> {
+        self.following.plan_step.as_ref()
     }
 
     /// Reads what the driver has added to the cluster's copy.
@@ -78,7 +91,7 @@ impl Driver {
         // A copy that its driver has written again is no longer a reason to refuse.
         self.refusal.take_if(|refusal| Some(&*refusal) == former.as_ref());
         self.refusal = self.following.unreadable.clone().or(self.refusal.take());
-        if let Some(asker) = kept_from.filter(|_| matches!(self.control, Control::Claiming { .. }))
+        if let Some(asker) = kept_from.filter(|_| matches!(self.role, ProcessRole::Claiming { .. }))
         {
             self.give_up_claim();
             self.tell(format!("The driver keeps control, though {asker} asked for it."));
@@ -169,26 +182,16 @@ impl Driver {
         if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref())
             && self.log.as_ref().is_some_and(is_ours)
         {
-            let _ = shared.orders.send(LeaseCommand::Restore);
+            shared.lease.send(LeaseCommand::Restore);
         }
     }
 
     /// The requests that have not been heard yet, from the watch or from the keeper's poll.
     pub(super) fn new_requests(&mut self) -> Vec<(Request, Person)> {
-        let mut requests = Vec::new();
-        let Control::Driving(writer) = &mut self.control else { return requests };
-        let Some(shared) = &writer.shared else { return requests };
-        let (term, polled) = (shared.term, shared.lease_status.borrow().inbox.clone());
-        let entries = read_inbox(&self.config_maps).chain(read_inbox(&polled));
-        for (key, presence) in entries.filter(|(_, each)| each.term == term) {
-            let heard = writer.heard.entry(key.clone()).or_default();
-            for (number, request) in presence.requests {
-                if number > *heard {
-                    *heard = number;
-                    requests.push((request, presence.person.clone()));
-                }
-            }
-        }
-        requests
+        let ProcessRole::Driving(writer) = &mut self.role else { return Vec::new() };
+        let Some(Shared { lease, new_requests, .. }) = &mut writer.shared else {
+            return Vec::new();
+        };
+        [new_requests.take(&self.config_maps), new_requests.take(&lease.status().inbox)].concat()
     }
 }

@@ -5,15 +5,13 @@ mod commands;
 mod details;
 mod following;
 mod forecast;
-mod held_lease;
 mod notifications;
 mod observe;
 mod pod_moves;
-mod presence;
 mod replay;
 mod snapshot;
 mod state;
-mod steer;
+mod stored_roll;
 mod watch_filter;
 mod writer;
 
@@ -25,12 +23,10 @@ use tokio::{
     task::JoinHandle,
 };
 
-pub use claim::{Refusal, occupied_if_locked};
+pub use claim::Refusal;
 pub use details::{Details, Heard, Subject};
-pub use held_lease::{HeldLease, LeasedWork, StepReport, set_step_paused};
 pub use replay::Replay;
-pub use snapshot::{ControlRequest, LeaseState, Notice, Preview, Snapshot};
-pub use steer::{PauseResult, set_paused, shared_roll};
+pub use snapshot::{LeaseState, Notice, Preview, Snapshot};
 
 use crate::{
     clock::Clock,
@@ -40,9 +36,9 @@ use crate::{
     hooks::Hooks,
     journal::JournalStore,
     roll::{
-        ApprovalId, DriverSettings, Mode, MoveDirection, Record, Remedy, RemedyFlag, Scope,
-        StopReason,
+        ApprovalId, DriverSettings, MoveDirection, Record, Remedy, RemedyFlag, Scope, StopReason,
     },
+    session::{SessionCommand, TakeOver},
 };
 
 #[derive(Clone)]
@@ -76,12 +72,7 @@ pub enum Command {
         purpose: Purpose,
         take_over: Option<TakeOver>,
     },
-    /// Names its gate, so a held key cannot approve the next machine.
-    Confirm(ApprovalId),
-    SetMode(Mode),
-    Pause,
-    Resume,
-    Retry,
+    Session(SessionCommand),
     Skip {
         group: GroupName,
         instance: Option<InstanceId>,
@@ -109,11 +100,12 @@ pub enum Command {
     /// Puts a new forecast in the snapshots.
     Forecast,
     Abort,
-    Note(String),
-    AnswerRequestForControl {
-        hand_over: bool,
-    },
-    Stop(StopReason),
+}
+
+impl From<SessionCommand> for Command {
+    fn from(command: SessionCommand) -> Self {
+        Self::Session(command)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,12 +115,6 @@ pub enum Purpose {
     Resume,
     StartOrResume,
     Abort,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TakeOver {
-    Ask,
-    Insist,
 }
 
 /// A record, and its line for a person if it has one.
@@ -157,15 +143,15 @@ impl Handle {
         Self { commands, snapshots, records, clock, task: tokio::spawn(session.run(orders)) }
     }
 
-    pub fn send(&self, command: Command) {
+    pub fn send(&self, command: impl Into<Command>) {
         // After the session has ended, the last snapshot says so.
-        let _ = self.commands.send(command);
+        let _ = self.commands.send(command.into());
     }
 
     /// Stops the session from another task, which a blocked screen or pipe cannot hold up.
     pub fn stopper(&self) -> impl Fn(StopReason) + Send + Sync + use<> {
         let commands = self.commands.clone();
-        move |reason| drop(commands.send(Command::Stop(reason)))
+        move |reason| drop(commands.send(Command::Session(SessionCommand::Stop(reason))))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -180,7 +166,7 @@ impl Handle {
 
     /// Starts nothing new, records the stop and lets go. Returns the last snapshot.
     pub async fn stop(&mut self, reason: StopReason) -> Arc<Snapshot> {
-        self.send(Command::Stop(reason));
+        self.send(SessionCommand::Stop(reason));
         while self.changed().await.is_some() {}
         self.snapshot()
     }

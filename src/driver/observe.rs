@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::state::{Control, Driver, Input};
+use super::state::{Driver, Input, ProcessRole};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
@@ -240,7 +240,7 @@ impl Driver {
             return;
         }
         self.world.heard(source);
-        if !matches!(self.control, Control::Driving(_)) {
+        if !matches!(self.role, ProcessRole::Driving(_)) {
             // Watchers share the driver's rate limits.
             self.not_before.insert(read_request.clone(), at + self.setup.poll_interval);
         }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Details, Refusal,
-    state::{Control, Driver},
+    state::{Driver, ProcessRole},
 };
 use crate::{
     cluster::Holder,
@@ -18,6 +18,7 @@ use crate::{
         Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Roll, Selection,
         SelectionError, Wait, approvals, offers,
     },
+    session::{ControlRequest, StepReport},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +51,8 @@ pub struct Snapshot {
     pub remedy_flags: Vec<Offer>,
     pub log: VecDeque<(Timestamp, Arc<str>)>,
     pub lease_state: LeaseState,
+    /// The plan step that holds the lease, or that held it last while this process was watching.
+    pub plan_step: Option<Arc<StepReport>>,
     pub watchers: Vec<Person>,
     pub control_request: Option<ControlRequest>,
     /// Why the last attempt to drive failed.
@@ -94,13 +97,6 @@ pub enum LeaseState {
         since: Timestamp,
         silent_for: Option<SignedDuration>,
     },
-}
-
-/// A watcher's request for the controls, granted if the driver does not answer.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ControlRequest {
-    pub by: Person,
-    pub granted_at: Timestamp,
 }
 
 impl Snapshot {
@@ -166,18 +162,18 @@ impl Driver {
         let unfinished = self.unfinished();
         let shown = self.log.as_ref().filter(|_| self.has_seen_roll);
         let holder = self.lease.as_ref().and_then(|lease| Some((lease, lease.holder.clone()?)));
-        let lease_state = match (&self.control, holder) {
-            (Control::Claiming { .. }, _) => LeaseState::Claiming,
-            (Control::Driving(writer), _) if writer.leaving.is_some() => LeaseState::Leaving,
-            (Control::Driving(_), _) => LeaseState::Ours,
-            (Control::Watching, Some((lease, holder)))
+        let lease_state = match (&self.role, holder) {
+            (ProcessRole::Claiming { .. }, _) => LeaseState::Claiming,
+            (ProcessRole::Driving(writer), _) if writer.leaving.is_some() => LeaseState::Leaving,
+            (ProcessRole::Driving(_), _) => LeaseState::Ours,
+            (ProcessRole::Watching, Some((lease, holder)))
                 if Some(lease.term) != self.released_term =>
             {
                 let timer = &self.following.lease;
                 let silent_for = timer.has_run_out(now).then(|| timer.silence(now));
                 LeaseState::Theirs { holder, since: timer.held_since().unwrap_or(now), silent_for }
             }
-            (Control::Watching, _) => LeaseState::Vacant,
+            (ProcessRole::Watching, _) => LeaseState::Vacant,
         };
 
         let read_at = |backend: &BackendId| {
@@ -223,6 +219,7 @@ impl Driver {
             },
             log: shown.map(|log| log.told().clone()).unwrap_or_default(),
             lease_state,
+            plan_step: self.plan_step().cloned(),
             watchers: self.following.watchers.present(now),
             control_request: self.writer().and_then(|writer| writer.control_request.clone()),
             refusal: self.refusal.clone(),

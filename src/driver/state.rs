@@ -19,7 +19,6 @@ use super::{
     details::{DetailRequest, Logs},
     following::Following,
     observe::ReadResult,
-    presence::RequestSender,
     writer::Writer,
 };
 use crate::{
@@ -27,6 +26,7 @@ use crate::{
     fleet::{Fault, GroupStatus, Source, World},
     journal::Log,
     roll::{Choice, Forecast, Outcome, PodMoves, ReadRequest, Roll, StopReason, Wait, next},
+    session::{RequestSender, SessionCommand},
 };
 
 /// Snapshots are for eyes, so a burst of changes makes one.
@@ -58,7 +58,7 @@ pub(super) enum Input {
     BackgroundError(String),
 }
 
-pub(super) enum Control {
+pub(super) enum ProcessRole {
     Watching,
     Claiming { task: AbortHandle, purpose: Purpose },
     Driving(Box<Writer>),
@@ -78,7 +78,7 @@ pub(super) struct Driver {
     pub epoch: u32,
     pub has_seen_roll: bool,
     pub has_driven: bool,
-    pub control: Control,
+    pub role: ProcessRole,
     pub reads_in_progress: BTreeSet<ReadRequest>,
     pub not_before: BTreeMap<ReadRequest, Timestamp>,
     pub waits: Vec<Wait>,
@@ -125,7 +125,7 @@ impl Driver {
             epoch: 0,
             has_seen_roll: false,
             has_driven: false,
-            control: Control::Watching,
+            role: ProcessRole::Watching,
             reads_in_progress: BTreeSet::new(),
             not_before: BTreeMap::new(),
             waits: Vec::new(),
@@ -159,11 +159,11 @@ impl Driver {
     }
 
     pub fn writer(&self) -> Option<&Writer> {
-        if let Control::Driving(writer) = &self.control { Some(writer) } else { None }
+        if let ProcessRole::Driving(writer) = &self.role { Some(writer) } else { None }
     }
 
     pub fn has_ended(&self) -> bool {
-        self.stopping.is_some() && matches!(self.control, Control::Watching)
+        self.stopping.is_some() && matches!(self.role, ProcessRole::Watching)
     }
 
     pub fn wake_by(&mut self, time: Timestamp) {
@@ -215,7 +215,7 @@ impl Driver {
                 tokio::select! {
                     biased;
                     command = commands.recv(), if self.stopping.is_none() => {
-                        self.handle_command(command.unwrap_or(Command::Stop(StopReason::Quit)));
+                        self.handle_command(command.unwrap_or(Command::Session(SessionCommand::Stop(StopReason::Quit))));
                         next_publish = Instant::now();
                     }
                     Some(input) = self.received.recv() => self.handle_input(input),
@@ -226,7 +226,7 @@ impl Driver {
                             continue;
                         }
                     }
-                    () = Self::lease_status_changed(&mut self.control) => {}
+                    () = Self::lease_status_changed(&mut self.role) => {}
                     Some(Err(error)) = self.tasks.join_next() => {
                         // A bug in a task must not leave the roll waiting for its answer.
                         if let Ok(panic) = error.try_into_panic() {
@@ -247,10 +247,10 @@ impl Driver {
         }
     }
 
-    async fn lease_status_changed(control: &mut Control) {
-        if let Control::Driving(writer) = control
+    async fn lease_status_changed(role: &mut ProcessRole) {
+        if let ProcessRole::Driving(writer) = role
             && let Some(shared) = &mut writer.shared
-            && shared.lease_status.changed().await.is_ok()
+            && shared.lease.changed().await
         {
             return;
         }
@@ -289,10 +289,10 @@ impl Driver {
     fn evaluate(&mut self) {
         self.wake = None;
         self.observe_lease_and_watchers();
-        if matches!(self.control, Control::Driving(_)) {
+        if matches!(self.role, ProcessRole::Driving(_)) {
             self.drive();
         }
-        if !matches!(self.control, Control::Driving(_)) {
+        if !matches!(self.role, ProcessRole::Driving(_)) {
             self.follow();
             self.evaluate_as_watcher();
         }

@@ -9,20 +9,18 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::{
-    sync::{mpsc::UnboundedSender, watch},
-    task::AbortHandle,
-};
+use tokio::task::AbortHandle;
 
 use super::{
-    ControlRequest, Refusal,
-    state::{Control, Driver, Input},
+    Refusal,
+    state::{Driver, Input, ProcessRole},
 };
 use crate::{
     fleet::{Fault, FaultKind, Source},
-    journal::{JournalError, LeaseCommand, LeaseStatus, Lock},
+    journal::{JournalError, Lock},
     permit::Permit,
     roll::{Cause, Effect, Event, Hold, Outcome, Repeats, StopReason, next, would_end_pods},
+    session::{ControlRequest, HeldLease, LeaseCommand, NewRequests},
 };
 
 /// The reads behind an intent are too old to act on after this.
@@ -42,8 +40,6 @@ pub(super) struct Writer {
     /// Intents that are recorded and not yet sent, each with the last moment at which it may be.
     pub unsent: BTreeMap<u64, Timestamp>,
     pub in_flight: BTreeMap<u64, Call>,
-    /// The last request heard from each watcher.
-    pub heard: BTreeMap<String, u32>,
     pub control_request: Option<ControlRequest>,
     pub leaving: Option<Leaving>,
 }
@@ -69,9 +65,8 @@ impl Drop for Call {
 }
 
 pub(super) struct Shared {
-    pub term: i32,
-    pub orders: UnboundedSender<LeaseCommand>,
-    pub lease_status: watch::Receiver<LeaseStatus>,
+    pub lease: HeldLease,
+    pub new_requests: NewRequests,
     /// How much of the journal's text the keeper has been given.
     pub given: usize,
     /// A record that the cluster was too slow to take. Nothing is decided until it has.
@@ -87,7 +82,7 @@ pub(super) struct Leaving {
 
 impl Driver {
     pub(super) fn writer_mut(&mut self) -> Option<&mut Writer> {
-        if let Control::Driving(writer) = &mut self.control { Some(writer) } else { None }
+        if let ProcessRole::Driving(writer) = &mut self.role { Some(writer) } else { None }
     }
 
     pub(super) fn record(&mut self, event: Event) {
@@ -129,8 +124,8 @@ impl Driver {
         let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref()) else {
             return true;
         };
-        let (lease_status, now) = (shared.lease_status.borrow().clone(), self.setup.clock.now());
-        let successor = self.lease.as_ref().filter(|lease| lease.term > shared.term);
+        let (lease_status, now) = (shared.lease.status(), self.setup.clock.now());
+        let successor = self.lease.as_ref().filter(|lease| lease.term > shared.lease.term());
         if lease_status.deposed || successor.is_some() {
             let holder = successor.and_then(|lease| lease.holder.as_ref());
             let who = holder.map_or("someone else".to_owned(), ToString::to_string);
@@ -203,13 +198,13 @@ impl Driver {
                 self.record(Event::Held { hold });
             }
         }
-        if let (Control::Driving(writer), Some(log)) = (&mut self.control, &self.log)
+        if let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log)
             && let Some(shared) =
                 writer.shared.as_mut().filter(|shared| shared.given < log.text().len())
         {
             let text = log.text()[shared.given..].to_owned();
             shared.given = log.text().len();
-            let _ = shared.orders.send(LeaseCommand::Copy {
+            shared.lease.send(LeaseCommand::Copy {
                 roll: log.roll().id.clone(),
                 text,
                 seq: log.roll().seq,
@@ -219,7 +214,7 @@ impl Driver {
     }
 
     fn write_to_disk(&mut self) -> Result<(), JournalError> {
-        let (Control::Driving(writer), Some(log)) = (&mut self.control, &self.log) else {
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
             return Ok(());
         };
         if writer.saved < log.text().len() {
@@ -242,7 +237,9 @@ impl Driver {
 
     /// The direct read is up to 8 s old when a request leaves, and the watch can know better by then.
     fn withdraw_what_would_end_pods(&mut self) {
-        let (Control::Driving(writer), Some(log)) = (&mut self.control, &self.log) else { return };
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+            return;
+        };
         let (roll, mut unsent) = (log.roll(), Vec::new());
         for (seq, intent) in &roll.writes.intents {
             if would_end_pods(&intent.effect, roll, &self.world) {
@@ -257,7 +254,9 @@ impl Driver {
 
     fn send_what_is_durable(&mut self) {
         let now = self.setup.clock.now();
-        let (Control::Driving(writer), Some(log)) = (&mut self.control, &self.log) else { return };
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+            return;
+        };
         let roll = log.roll().clone();
         let Some(oldest) = writer.unsent.keys().next().and_then(|seq| roll.writes.intents.get(seq))
         else {
@@ -271,7 +270,7 @@ impl Driver {
             return self.save();
         }
         let durable = writer.shared.as_ref().map_or(roll.seq, |shared| {
-            let lease_status = shared.lease_status.borrow();
+            let lease_status = shared.lease.status();
             if now < lease_status.trusted_until { lease_status.copied } else { 0 }
         });
         for (intent, send_by) in writer.unsent.extract_if(..=durable, |_, _| true) {
@@ -290,10 +289,8 @@ impl Driver {
             let flag = withdrawn.clone();
             let mut permit = Permit::new(self.setup.clock.clone(), send_by)
                 .unless(move || flag.load(Ordering::SeqCst));
-            if let Some(lease_status) =
-                writer.shared.as_ref().map(|shared| shared.lease_status.clone())
-            {
-                permit = permit.under_lease(move || lease_status.borrow().may_send_until());
+            if let Some(shared) = &writer.shared {
+                permit = shared.lease.limit(permit);
             }
             let task = self.tasks.spawn(async move {
                 let result = match (&effect, cluster) {
@@ -361,12 +358,12 @@ impl Driver {
             {
                 tracing::warn!(%error, "old journals stay");
             }
-            self.writer()
-                .and_then(|writer| writer.shared.as_ref())
-                .map(|shared| shared.orders.send(LeaseCommand::Release));
+            if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref()) {
+                shared.lease.send(LeaseCommand::Release);
+            }
         }
         let Some(Writer { leaving: Some(leaving), shared, .. }) = self.writer() else { return };
-        let released = shared.as_ref().is_none_or(|shared| shared.lease_status.borrow().released);
+        let released = shared.as_ref().is_none_or(|shared| shared.lease.status().released);
         if leaving.releasing && (released || now >= leaving.deadline) {
             self.stop_driving();
         } else {
@@ -375,8 +372,9 @@ impl Driver {
     }
 
     fn stop_driving(&mut self) {
-        self.released_term = self.writer().and_then(|writer| Some(writer.shared.as_ref()?.term));
-        self.control = Control::Watching;
+        self.released_term =
+            self.writer().and_then(|writer| Some(writer.shared.as_ref()?.lease.term()));
+        self.role = ProcessRole::Watching;
         self.config_maps_changed = true;
         self.world.heard(Source::Journal);
         self.survey = None;

@@ -1,4 +1,4 @@
-//! The events of rolls and plans: on disk, in the cluster, and the lease that says who may add to them.
+//! Journals: the recorded events of rolls and plans, on disk and as a copy in the cluster.
 
 mod choice;
 mod copy;
@@ -6,23 +6,21 @@ mod dropped;
 pub mod fetch;
 mod folder;
 mod format;
-mod inbox;
-mod lease_task;
 mod owner;
-mod silence;
 #[cfg(test)]
 mod tests;
 mod upload;
 
 pub use choice::{Chosen, check_against_lease, choose, reconcile};
-pub use copy::{all as all_copies, gaps, is_copy, latest as latest_copy, read as read_copy};
+pub use copy::{
+    all as all_copies, expired as expired_copies, gaps, is_copy, latest as latest_copy,
+    read as read_copy,
+};
 pub use dropped::Dropped;
 pub use folder::StateFolder;
 pub use format::{JournalState, Log};
-pub use inbox::{Presence, Request, STEP_REPORT, Watchers, read as read_inbox};
-pub use lease_task::{LeaseCommand, LeaseStatus, LeaseTask};
 pub use owner::{Foreign, Here, Machines, Owner};
-pub use silence::LeaseTimer;
+pub use upload::Upload;
 
 pub use crate::cluster::names::INBOX;
 use crate::fleet::{Person, RollId};

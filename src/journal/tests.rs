@@ -9,9 +9,10 @@ use super::{INBOX, JournalError, Log, latest_copy};
 use crate::{
     clock::Clock,
     cluster::{Cluster, Store, names},
-    driver::{Command, Handle, LeaseState, Purpose, Refusal, Setup, Snapshot, TakeOver},
+    driver::{Command, Handle, LeaseState, Purpose, Refusal, Setup, Snapshot},
     fleet::{Fault, FaultKind, Identity},
     roll::{DriverSettings, Ending, Goal, Mode, StopReason},
+    session::{SessionCommand, TakeOver},
     sim::tests::{Harness, pass, rest, until},
 };
 
@@ -33,7 +34,7 @@ async fn drive(harness: &Harness, setup: &Setup) -> Handle {
 
 /// Adds about one part to the journal.
 async fn lengthen(session: &Handle) {
-    (0..60).for_each(|_| session.send(Command::Note("x".repeat(500))));
+    (0..60).for_each(|_| session.send(SessionCommand::Note("x".repeat(500))));
     pass(2).await;
 }
 
@@ -164,7 +165,7 @@ async fn a_partner_with_a_wrong_clock_sees_a_live_driver_and_has_to_ask() {
             now.control_request.is_some() || now.lease_state != LeaseState::Ours
         })
         .await;
-        driver.send(Command::AnswerRequestForControl { hand_over: false });
+        driver.send(SessionCommand::AnswerRequestForControl { hand_over: false });
         pass(60).await;
         assert_eq!(driver.snapshot().lease_state, LeaseState::Ours);
 

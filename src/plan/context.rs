@@ -1,124 +1,20 @@
-//! Where a running plan meets its operator: the journal, the gates, and the snapshots.
+//! What every step of a running plan uses: the journal, the snapshot, and waits that end on a stop.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use jiff::{SignedDuration, Timestamp};
-use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
-};
+use jiff::SignedDuration;
+use tokio::sync::{mpsc, watch};
 
 use super::{
-    AllowedDisruptions, Changes, Environment, Event, Outlook, PlanFile, Progress, RollHandover,
-    Step, StepError, StepId, StepType, precheck::Unchecked, runner, secrets::Secrets,
+    Changes, Event, Progress, RollHandover, Setup, Snapshot, State, StepError, StepId,
+    secrets::Secrets,
 };
 use crate::{
-    clock::Clock,
-    driver::{ControlRequest, TakeOver, occupied_if_locked},
     fleet::{ClusterLocation, Person, RollId, shorten, span},
-    hooks::Hooks,
-    journal::{JournalStore, Lock, Log},
-    roll::{ApprovalId, Mode, Record, StopReason, Windows},
+    journal::{Lock, Log},
+    roll::{Record, StopReason},
+    session::occupied_if_locked,
 };
-
-#[derive(Clone)]
-pub struct Setup {
-    pub file: Arc<PlanFile>,
-    pub environment: Arc<dyn Environment>,
-    pub store: Arc<dyn JournalStore>,
-    pub clock: Clock,
-    pub person: Person,
-    pub host: String,
-    pub mode: Mode,
-    /// With none, every type.
-    pub only: Vec<StepType>,
-    /// For the steps that have none of their own.
-    pub windows: Windows,
-    /// Steps in Error are tried again.
-    pub retry: bool,
-    /// The plan's name, typed beforehand.
-    pub confirm_destroy: Option<String>,
-    pub disruptions: AllowedDisruptions,
-    /// Scale sets that Azure or AKS upgrades by itself may be written to.
-    pub allow_managed: bool,
-    /// The gates of its rolls.
-    pub hooks: Arc<Hooks>,
-    pub take_over: Option<TakeOver>,
-    /// A person is at a cockpit, so an error or a closed window is waited out.
-    pub attended: bool,
-    pub poll_interval: SignedDuration,
-    pub cloud_only: bool,
-}
-
-impl Setup {
-    pub fn selects(&self, step: &Step) -> bool {
-        self.only.is_empty() || self.only.contains(&step.id.kind)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Approval {
-    pub id: ApprovalId,
-    pub step: StepId,
-    /// Completes "Press n to …".
-    pub action: String,
-    /// `None` if passing it changes nothing yet.
-    pub changes: Option<Changes>,
-    /// The plan's name must be typed.
-    pub destroys: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Command {
-    Confirm { approval: ApprovalId, typed: Option<String> },
-    SetMode(Mode),
-    Pause,
-    Resume,
-    Retry,
-    AnswerRequestForControl { hand_over: bool },
-    Stop(StopReason),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    pub opened: Timestamp,
-    pub progress: Arc<Progress>,
-    /// What this run expects to do with each step, or has done.
-    pub outlooks: BTreeMap<StepId, Outlook>,
-    pub unchecked: Vec<Unchecked>,
-    pub current: Option<StepId>,
-    pub mode: Mode,
-    pub paused_by: Option<Person>,
-    /// Counts the waits at a gate, for a window and in a pause. What was read before one is stale.
-    pub waits: u64,
-    /// A partner's request for the lease, which the operator may still refuse.
-    pub control_request: Option<ControlRequest>,
-    /// Where each cluster is, by its label, as far as this run has found out.
-    pub locations: BTreeMap<Option<String>, ClusterLocation>,
-    pub approval: Option<Approval>,
-    /// What each step last proposed.
-    pub proposals: BTreeMap<StepId, Changes>,
-    /// What is under way, each with its latest news.
-    pub in_flight: BTreeMap<String, String>,
-    /// Waits for a retry.
-    pub held: Option<StepError>,
-    pub stopping: Option<StopReason>,
-    pub log: VecDeque<(Timestamp, Arc<str>)>,
-    pub ended: Option<Result<(), StepError>>,
-}
-
-impl Snapshot {
-    pub fn is_paused(&self) -> bool {
-        self.paused_by.is_some()
-    }
-
-    pub fn location_of(&self, step: &StepId) -> Option<&ClusterLocation> {
-        self.locations.get(&step.cluster).filter(|_| step.kind.takes_lease())
-    }
-}
 
 pub type LoggedRecord = (Record<Event>, Option<Arc<str>>, Option<Changes>);
 
@@ -136,30 +32,42 @@ pub struct PlanContext {
     record_sender: mpsc::UnboundedSender<LoggedRecord>,
 }
 
-/// Dropping it ends the run at once, as a crash would.
-pub struct Handle {
-    context: Arc<PlanContext>,
-    pub snapshots: watch::Receiver<Snapshot>,
+/// What the context sends to whoever shows the plan.
+pub(super) struct Outputs {
     pub records: mpsc::UnboundedReceiver<LoggedRecord>,
-    /// Rolls, which the operator drives as any other.
     pub handovers: mpsc::UnboundedReceiver<RollHandover>,
-    tasks: JoinSet<()>,
 }
 
-impl Handle {
-    /// Takes the plan's lock and opens a journal. Nothing runs yet.
-    pub(super) fn open(setup: Setup) -> Result<Self, StepError> {
-        let _lock = setup.store.lock_as(&setup.person, &setup.host).map_err(occupied_if_locked)?;
-        let mut progress = setup
-            .store
-            .latest_of::<Progress>()?
-            .map(|log| Progress::clone(log.state()))
-            .unwrap_or_default();
-        // Counted, not dated: a clock that is set back must not hide the newest journal.
+/// The plan's state directory, locked, with the progress that earlier runs left in it.
+pub(super) struct LockedProgress {
+    lock: Lock,
+    pub progress: Progress,
+}
+
+impl LockedProgress {
+    pub fn read(setup: &Setup) -> Result<Self, StepError> {
+        let lock = setup.store.lock_as(&setup.person, &setup.host).map_err(occupied_if_locked)?;
+        let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
+        Ok(Self { lock, progress: Progress::clone(log.state()) })
+    }
+}
+
+impl PlanContext {
+    /// Starts this run's journal. No step runs yet.
+    pub(super) fn open(
+        setup: Setup,
+        earlier: LockedProgress,
+    ) -> Result<(Self, Outputs), StepError> {
+        let LockedProgress { lock: _lock, mut progress } = earlier;
+        // Runs are numbered, not dated, so that a clock set back cannot hide the newest journal.
         progress.run =
             RollId::from(format!("{:08}", progress.run.as_ref().parse().unwrap_or(0u64) + 1));
-        let (snapshot, snapshots) = watch::channel(Snapshot {
+        let snapshot = watch::Sender::new(Snapshot {
+            name: setup.file.name.clone(),
+            steps: Arc::new(setup.file.steps.iter().map(|step| step.id.clone()).collect()),
             mode: setup.mode,
+            two_person: setup.two_person,
+            take_over: setup.take_over,
             opened: setup.clock.now(),
             ..Snapshot::default()
         });
@@ -169,81 +77,12 @@ impl Handle {
             Event::PlanOpened { plan: setup.file.name.clone(), by: setup.person.clone(), progress };
         let journal =
             Mutex::new(JournalWriter { log: Log::default(), secrets: Secrets::default(), _lock });
-        let context =
-            Arc::new(PlanContext { setup, snapshot, handovers: sender, journal, record_sender });
+        let context = Self { setup, snapshot, handovers: sender, journal, record_sender };
         context.record(opened)?;
         context.setup.store.prune()?;
-        Ok(Self { context, snapshots, records, handovers, tasks: JoinSet::new() })
+        Ok((context, Outputs { records, handovers }))
     }
 
-    /// Every mistake that can be known beforehand is reported here, before anything runs.
-    pub async fn start(setup: Setup) -> Result<Self, StepError> {
-        let found = match runner::check(&setup).await {
-            Ok(found) => found,
-            Err(mistake) => return Err(runner::refuse(setup, mistake).await),
-        };
-        let mut handle = Self::open(setup)?;
-        let context = handle.context.clone();
-        context.snapshot.send_modify(|snapshot| (snapshot.outlooks, snapshot.unchecked) = found);
-        handle.tasks.spawn(async move {
-            let ending = Ending(&context);
-            let ended = runner::run(&context)
-                .await
-                .map_err(|step_error| step_error.map(|text| context.error_text(text)));
-            ending
-                .0
-                .snapshot
-                .send_modify(|snapshot| (snapshot.ended, snapshot.current) = (Some(ended), None));
-        });
-        Ok(handle)
-    }
-
-    pub(super) fn context(&self) -> &PlanContext {
-        &self.context
-    }
-
-    pub fn setup(&self) -> &Setup {
-        &self.context.setup
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        self.snapshots.borrow().clone()
-    }
-
-    pub fn send(&self, command: Command) {
-        self.context.handle_command(command);
-    }
-
-    /// Stops the plan from another task, which a blocked screen or pipe cannot hold up.
-    pub fn stopper(&self) -> impl Fn(StopReason) + Send + Sync + use<> {
-        let context = Arc::downgrade(&self.context);
-        move |reason| context.upgrade().into_iter().for_each(|context| context.stop(reason.clone()))
-    }
-
-    /// Starts nothing new, and waits for what is in flight.
-    pub async fn stop(&mut self, reason: StopReason) -> Snapshot {
-        self.send(Command::Stop(reason));
-        self.handovers.close();
-        while self.handovers.try_recv().is_ok() {}
-        while self.tasks.join_next().await.is_some() {}
-        self.snapshot()
-    }
-}
-
-/// Sees to it that a run which panics is not waited for.
-struct Ending<'a>(&'a PlanContext);
-
-impl Drop for Ending<'_> {
-    fn drop(&mut self) {
-        let crashed =
-            "the plan stopped unexpectedly. The journal is intact: run the same command to resume.";
-        self.0.snapshot.send_modify(|snapshot| {
-            snapshot.ended.get_or_insert(Err(StepError::Failed(crashed.to_owned())));
-        });
-    }
-}
-
-impl PlanContext {
     fn journal(&self) -> MutexGuard<'_, JournalWriter> {
         self.journal.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -311,38 +150,6 @@ impl PlanContext {
                 None => snapshot.in_flight.remove(&subject),
             };
         });
-    }
-
-    fn handle_command(&self, command: Command) {
-        let (by, now) = (self.setup.person.clone(), self.snapshot.borrow().clone());
-        let is_paused = now.is_paused();
-        // A decision that cannot be recorded is not taken.
-        let record = |event| self.record(event).is_ok();
-        match command {
-            Command::Confirm { approval: id, typed } => {
-                let is_named = typed.as_deref() == Some(self.setup.file.name.as_ref());
-                if let Some(approval) = now
-                    .approval
-                    .filter(|approval| approval.id == id && (is_named || !approval.destroys))
-                    && !is_paused
-                    && (approval.changes.is_none()
-                        || record(Event::StepApproved { step: approval.step, by }))
-                {
-                    self.snapshot.send_modify(|snapshot| snapshot.approval = None);
-                }
-            }
-            Command::SetMode(mode) if record(Event::PlanModeSet { by: by.clone(), mode }) => {
-                self.snapshot.send_modify(|snapshot| snapshot.mode = mode)
-            }
-            Command::SetMode(_) => {}
-            Command::Pause => self.pause(by),
-            Command::Resume => self.resume(by),
-            Command::Retry => self.snapshot.send_modify(|snapshot| snapshot.held = None),
-            Command::AnswerRequestForControl { hand_over } => {
-                self.answer_request_for_control(hand_over)
-            }
-            Command::Stop(reason) => self.stop(reason),
-        }
     }
 
     /// It takes effect before it is recorded, and also if it cannot be.
@@ -415,23 +222,25 @@ impl PlanContext {
         self.unless_stopped(self.setup.clock.sleep(time)).await
     }
 
-    pub async fn pass(&self, approval: Approval) -> Result<(), StepError> {
-        let is_named = self.setup.confirm_destroy.as_deref() == Some(self.setup.file.name.as_ref());
-        let is_free = |now: &Snapshot| match now.mode {
-            Mode::Auto => is_named || !approval.destroys,
-            Mode::Confirm => approval.changes.is_none(),
-            Mode::Step => false,
-        };
-        self.wait_if_paused().await?;
-        if is_free(&self.snapshot.borrow()) {
-            return Ok(());
+    /// Records why a step that was Running did not become Ready.
+    pub(super) fn record_failure(
+        &self,
+        step: &StepId,
+        step_error: &StepError,
+    ) -> Result<(), StepError> {
+        self.snapshot.send_modify(|snapshot| snapshot.in_flight.clear());
+        let (status, step, text) =
+            (self.progress().status(step), step.clone(), self.error_text(&step_error.to_string()));
+        let error_kind =
+            if let StepError::Azure(error_kind, _) = step_error { Some(*error_kind) } else { None };
+        match status.state {
+            State::Running if step_error.is_error() => {
+                self.record(Event::StepFailed { step, error: text, error_kind })
+            }
+            State::Running if status.message != text => {
+                self.record(Event::StepLeft { step, why: text })
+            }
+            _ => Ok(()),
         }
-        self.snapshot.send_modify(|snapshot| snapshot.approval = Some(approval.clone()));
-        let passed =
-            self.until(|now| !now.is_paused() && (now.approval.is_none() || is_free(now))).await;
-        self.snapshot.send_modify(|snapshot| {
-            (snapshot.approval, snapshot.waits) = (None, snapshot.waits + 1)
-        });
-        passed
     }
 }

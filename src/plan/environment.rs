@@ -14,6 +14,7 @@ use crate::{
     hooks::Facts,
     journal::JournalError,
     roll::StopReason,
+    session::SessionError,
 };
 
 #[async_trait]
@@ -37,6 +38,10 @@ pub trait Environment: Send + Sync {
 
     /// Where the kubeconfig from an Infra step's outputs is kept.
     fn kubeconfig_of(&self, cluster: &str) -> PathBuf;
+
+    /// Whether the plan, a flag or an Infra step says how to reach the cluster. If not, connecting
+    /// would use the current kube context.
+    fn is_named(&self, cluster: &ClusterSpec) -> bool;
 
     async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError>;
 
@@ -167,5 +172,11 @@ impl From<ConnectError> for StepError {
             ConnectError::Unclear(why) => Self::Invalid(why),
             ConnectError::NotFound(why) => Self::NoGroups(why),
         }
+    }
+}
+
+impl From<SessionError> for StepError {
+    fn from(error: SessionError) -> Self {
+        Refusal::from(error).into()
     }
 }

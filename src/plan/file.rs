@@ -32,6 +32,8 @@ pub struct PlanFile {
     pub folder: PathBuf,
     pub steps: Vec<Step>,
     pub defaults: ClusterSpec,
+    /// Those under `clusters`. If there are none, just the defaults.
+    pub clusters: Vec<ClusterSpec>,
 }
 
 #[derive(Deserialize)]
@@ -251,7 +253,7 @@ impl PlanFile {
                 "the plan has no steps; add one under `steps`".to_owned(),
             ));
         }
-        Ok(Self { name: document.name.value.into(), folder, steps, defaults })
+        Ok(Self { name: document.name.value.into(), folder, steps, defaults, clusters })
     }
 }
 

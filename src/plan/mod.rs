@@ -1,35 +1,43 @@
-//! Maintenance plans: ordered, hashed steps, with the journal, lease and gates of a roll.
+//! Maintenance plans: ordered, hashed steps, with a journal, and with the same lease and approvals as a roll.
 
+mod approvals;
 mod changes;
+mod commands;
 mod context;
 mod copy;
 mod disruption;
 mod environment;
 mod file;
+mod handle;
 mod outlook;
 mod precheck;
 mod program_lock;
 mod progress;
-mod requests;
 mod runner;
 mod secrets;
 mod sending;
+mod setup;
+mod snapshot;
 mod source;
 mod step;
 mod steps;
 mod terraform;
 #[cfg(test)]
 pub mod tests;
+mod view;
+mod windows;
 
 pub use changes::{Action, Changes};
-pub use context::{Approval, Command, Handle, Setup, Snapshot};
 pub use disruption::AllowedDisruptions;
 pub use environment::{AzureErrorKind, ClusterClients, Environment, StepError};
 pub use file::{ClusterSpec, PlanFile};
+pub use handle::Handle;
 pub use outlook::Outlook;
 pub use precheck::{Precheck, Purpose};
 pub use progress::{Attempt, Event, Progress, Stage, State, Status};
 pub use runner::{mark_done, reset};
+pub use setup::Setup;
+pub use snapshot::{Approval, Snapshot};
 pub use source::{Source, Tree};
 pub use step::{Step, StepId, StepType};
 pub use steps::roll::RollHandover;

@@ -1,11 +1,11 @@
 //! What a run would do with a step, by its recorded state and its inputs.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Setup, State, Status, Step};
 
 /// What a run would do with a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outlook {
     Run,

@@ -2,17 +2,18 @@
 //!
 //! What an earlier step may still create is not held against the plan. It is checked in its turn.
 
-use std::fmt;
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     ClusterSpec, Outlook, Progress, Setup, Step, StepError, StepId, StepType,
+    snapshot::Unchecked,
     steps::{Inputs, roll},
 };
 use crate::{
-    fleet::{ClusterLocation, Fault, FaultKind, Fleet, shorten, span},
+    fleet::{ClusterLocation, Fault, FaultKind, Fleet, span},
     roll::Scope,
     yaml,
 };
@@ -36,8 +37,13 @@ impl Purpose {
     }
 }
 
+/// The inputs that the check has read, up to the first step that will run. The run uses them until
+/// it has waited or changed anything, so that a git source is not fetched twice.
+pub type FirstInputs = BTreeMap<StepId, Inputs>;
+
 #[derive(Default)]
 pub struct Precheck {
+    pub first_inputs: FirstInputs,
     /// For each step of the file, with the hash of its inputs. `None` if those cannot be read.
     pub outlooks: Vec<Option<(Outlook, Option<String>)>>,
     /// Each cluster of the selected steps, by its label, as far as it is known.
@@ -47,20 +53,6 @@ pub struct Precheck {
     /// Clusters and clouds that gave no answer, or refused the login.
     pub outages: Vec<StepError>,
     pub left_for_later: Vec<Unchecked>,
-}
-
-/// What is missing now, and may be created by an earlier step.
-#[derive(Clone, Debug)]
-pub struct Unchecked {
-    pub creator: StepId,
-    why: String,
-}
-
-impl fmt::Display for Unchecked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = shorten(self.why.trim_end_matches('.'));
-        write!(f, "not checked: {why}. That is left for later, as {} runs first.", self.creator)
-    }
 }
 
 /// What a cluster and its cloud answered.
@@ -86,16 +78,14 @@ impl Precheck {
         found.check_hooks(setup);
 
         let mut clusters: Vec<&ClusterSpec> = Vec::new();
-        for step in selected(setup).filter(|step| step.id.kind.takes_lease()) {
+        for step in selected(setup).filter(|step| step.id.kind.needs_cluster()) {
             if clusters.iter().all(|known| known.label != step.cluster.label) {
                 clusters.push(&step.cluster);
             }
         }
         let deadline = setup.clock.now() + purpose.limit();
-        let control_request: Vec<_> =
-            clusters.iter().map(|it| ask(setup, it, deadline, purpose)).collect();
-        let answers: Vec<_> =
-            stream::iter(control_request).buffered(CLUSTERS_AT_ONCE).collect().await;
+        let asking: Vec<_> = clusters.iter().map(|it| ask(setup, it, deadline, purpose)).collect();
+        let answers: Vec<_> = stream::iter(asking).buffered(CLUSTERS_AT_ONCE).collect().await;
         for (cluster, Answers { location, fleet }) in clusters.into_iter().zip(answers) {
             found.check_cluster(setup, cluster, fleet);
             found.locations.push((cluster.label.clone(), location));
@@ -133,7 +123,11 @@ impl Precheck {
         }
         let status = progress.status(&step.id);
         let step_error = match Inputs::gather(setup, step).await {
-            Ok(Inputs { hash, .. }) => {
+            Ok(inputs) => {
+                let hash = inputs.hash.clone();
+                if self.earlier(setup, step, |_| true).is_none() {
+                    self.first_inputs.insert(step.id.clone(), inputs);
+                }
                 return Some((Outlook::of(setup, step, &status, &hash), Some(hash)));
             }
             Err(step_error) => step_error,
@@ -217,7 +211,8 @@ fn selected(setup: &Setup) -> impl Iterator<Item = &Step> {
 }
 
 fn steps_on<'a>(setup: &'a Setup, cluster: &ClusterSpec) -> impl Iterator<Item = &'a Step> {
-    selected(setup).filter(|step| step.id.kind.takes_lease() && step.cluster.label == cluster.label)
+    selected(setup)
+        .filter(|step| step.id.kind.needs_cluster() && step.cluster.label == cluster.label)
 }
 
 fn names_groups(step: &Step) -> bool {

@@ -50,7 +50,8 @@ pub struct Attempt {
     /// Of the inputs that it was made with.
     pub hash: String,
     /// Tags a deployment, which shows whether a write with no reply arrived.
-    pub mark: String,
+    #[serde(rename = "mark")]
+    pub attempt_tag: String,
     pub stage: Option<Stage>,
     /// The write that Azure has accepted and not finished.
     pub future: Option<Operation>,
@@ -187,12 +188,22 @@ impl Status {
         step.kind == StepType::Command && self.state == State::Running && self.attempt.is_some()
     }
 
+    /// A reset asks for the step to run again, even if a partner has made it Ready.
+    pub fn is_reset(&self) -> bool {
+        self.state == State::Pending && self.last_update.is_some() && self.began.is_none()
+    }
+
     pub fn is_ready_with(&self, hash: &str) -> bool {
         self.state == State::Ready && self.hash.as_deref() == Some(hash)
     }
 }
 
 impl Progress {
+    /// For a watcher, which is sent these and has no journal.
+    pub fn of_statuses(steps: Vec<(StepId, Status)>) -> Self {
+        Self { steps, ..Self::default() }
+    }
+
     pub fn status(&self, step: &StepId) -> Status {
         self.steps
             .iter()
@@ -303,14 +314,7 @@ impl JournalState for Progress {
             Event::StepSkipped { step } => {
                 format!("{step} is skipped: Ready, and its inputs are unchanged")
             }
-            Event::StepBegan { step, .. } if step.kind.takes_lease() => {
-                format!("{step} is Running")
-            }
-            Event::StepBegan { step, .. } => {
-                format!(
-                    "{step} is Running, under this machine's lock and journal alone, as it takes no lease"
-                )
-            }
+            Event::StepBegan { step, .. } => format!("{step} is Running"),
             Event::StepRetried { step, by } => format!("{step} is retried by {by}"),
             Event::StepProgressed { step, message } | Event::StepAdvanced { step, message, .. } => {
                 format!("{step}: {message}")

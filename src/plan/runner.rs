@@ -2,25 +2,26 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::SignedDuration;
-
 use super::{
-    Approval, Event, Handle, Outlook, Progress, Setup, State, Step, StepError, StepId, StepType,
-    context::PlanContext,
+    Approval, Event, Outlook, Progress, Setup, State, Step, StepError, StepId, StepType,
+    changes::Counts,
+    context::{LockedProgress, PlanContext},
     copy::ClusterCopy,
-    precheck::{Precheck, Purpose, Unchecked},
+    precheck::{FirstInputs, Precheck, Purpose},
+    snapshot::Unchecked,
     steps::{self, Inputs, autoscalers, command},
+    windows::await_window,
 };
-use crate::{
-    roll::{ApprovalId, Windows},
-    yaml::suggest,
-};
+use crate::{roll::ApprovalId, yaml::suggest};
 
-const WINDOW_CHECK: SignedDuration = SignedDuration::from_secs(30);
+/// What the check before a run has found.
+pub(super) struct Checked {
+    pub outlooks: BTreeMap<StepId, Outlook>,
+    pub unchecked: Vec<Unchecked>,
+    pub first_inputs: FirstInputs,
+}
 
-pub(super) async fn check(
-    setup: &Setup,
-) -> Result<(BTreeMap<StepId, Outlook>, Vec<Unchecked>), StepError> {
+pub(super) async fn check(setup: &Setup, progress: &Progress) -> Result<Checked, StepError> {
     let (name, mut selected) =
         (&setup.file.name, setup.file.steps.iter().filter(|step| setup.selects(step)).peekable());
     if selected.peek().is_none() {
@@ -42,35 +43,38 @@ pub(super) async fn check(
         }
         _ => {}
     }
-    let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
-    let found = Precheck::make(setup, log.state(), Purpose::Run).await;
+    let found = Precheck::make(setup, progress, Purpose::Run).await;
     let outlooks = setup.file.steps.iter().zip(found.outlooks);
     let outlooks: BTreeMap<_, _> =
         outlooks.filter_map(|(step, outlook)| Some((step.id.clone(), outlook?.0))).collect();
     // A cluster that is down must not keep the work that is under way on another from its end.
     let is_resumed = outlooks.values().any(|outlook| *outlook == Outlook::Resume);
     let outages = found.outages.into_iter().filter(|_| !is_resumed);
-    found
-        .mistakes
-        .into_iter()
-        .chain(outages)
-        .next()
-        .map_or(Ok((outlooks, found.left_for_later)), Err)
+    found.mistakes.into_iter().chain(outages).next().map_or(
+        Ok(Checked { outlooks, unchecked: found.left_for_later, first_inputs: found.first_inputs }),
+        Err,
+    )
 }
 
 /// A mistake keeps the plan from running, but must not keep off an autoscaler that a crash left off.
-pub(super) async fn refuse(setup: Setup, mistake: StepError) -> StepError {
-    let log = setup.store.latest_of::<Progress>().ok().flatten();
-    if log.is_none_or(|log| log.state().autoscalers.is_empty()) {
+pub(super) async fn refuse(setup: Setup, earlier: LockedProgress, mistake: StepError) -> StepError {
+    if earlier.progress.autoscalers.is_empty() {
         return mistake;
     }
-    let news = match async { autoscalers::restore_left_over(Handle::open(setup)?.context()).await }
-        .await
-    {
-        Ok(()) => "the autoscalers that the last run left off are restored".to_owned(),
-        Err(step_error) => step_error.to_string(),
-    };
+    let news =
+        match async { autoscalers::restore_left_over(&PlanContext::open(setup, earlier)?.0).await }
+            .await
+        {
+            Ok(()) => "the autoscalers that the last run left off are restored".to_owned(),
+            Err(step_error) => step_error.to_string(),
+        };
     mistake.map(|text| format!("{text} (Meanwhile, {news}.)"))
+}
+
+/// For a command that records something and runs no step.
+pub(super) fn open(setup: Setup) -> Result<PlanContext, StepError> {
+    let earlier = LockedProgress::read(&setup)?;
+    Ok(PlanContext::open(setup, earlier)?.0)
 }
 
 /// With no name, every selected step in Error; with `all`, every selected step.
@@ -89,8 +93,8 @@ pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>,
         let hint = suggest(name, ids.iter().map(ToString::to_string));
         return Err(StepError::Invalid(format!("the plan has no step `{name}`{hint}")));
     }
-    let handle = Handle::open(setup)?;
-    let (context, progress) = (handle.context(), handle.context().progress());
+    let context = open(setup)?;
+    let progress = context.progress();
     let is_due = |id: &StepId| {
         name.map_or(all || progress.status(id).state == State::Error, |name| is_named(id, name))
     };
@@ -117,11 +121,17 @@ pub async fn mark_done(setup: Setup, name: &str) -> Result<StepId, StepError> {
         let hint = suggest(name, commands.map(|step| step.id.to_string()));
         return Err(StepError::Invalid(format!("the plan has no Command step `{name}`{hint}")));
     };
-    command::mark_done(Handle::open(setup)?.context(), step).await.map(|()| step.id.clone())
+    command::mark_done(&open(setup)?, step).await.map(|()| step.id.clone())
 }
 
-pub(super) async fn run(context: &Arc<PlanContext>) -> Result<(), StepError> {
+pub(super) async fn run(
+    context: &Arc<PlanContext>,
+    mut first_inputs: FirstInputs,
+) -> Result<(), StepError> {
     let (setup, steps) = (&context.setup, &context.setup.file.steps);
+    if !context.progress().autoscalers.is_empty() {
+        first_inputs.clear();
+    }
     // What a crash has left switched off comes first, whatever else is wrong.
     while let Err(step_error) = autoscalers::restore_left_over(context).await {
         hold(context, step_error).await?;
@@ -131,6 +141,7 @@ pub(super) async fn run(context: &Arc<PlanContext>) -> Result<(), StepError> {
     {
         context.snapshot.send_modify(|snapshot| snapshot.current = Some(step.id.clone()));
         if !setup.retry {
+            first_inputs.clear();
             let error = context.progress().status(&step.id).message;
             hold(
                 context,
@@ -141,10 +152,13 @@ pub(super) async fn run(context: &Arc<PlanContext>) -> Result<(), StepError> {
         context.record(Event::StepRetried { step: step.id.clone(), by: setup.person.clone() })?;
     }
     for step in steps.iter().filter(|step| setup.selects(step)) {
-        context.snapshot.send_modify(|snapshot| snapshot.current = Some(step.id.clone()));
-        while let Err(step_error) = attempt(context, step).await {
+        context.snapshot.send_modify(|snapshot| {
+            (snapshot.current, snapshot.take_over) = (Some(step.id.clone()), setup.take_over)
+        });
+        while let Err(step_error) = attempt(context, step, &mut first_inputs).await {
+            first_inputs.clear();
             let step_error = step_error.map(|text| context.error_text(text));
-            record_failure(context, &step.id, &step_error)?;
+            context.record_failure(&step.id, &step_error)?;
             hold(context, step_error).await?;
             if context.progress().status(&step.id).state == State::Error {
                 context.record(Event::StepRetried {
@@ -157,31 +171,6 @@ pub(super) async fn run(context: &Arc<PlanContext>) -> Result<(), StepError> {
     context.record(Event::PlanFinished)
 }
 
-/// Records how a step that was Running has fallen short.
-pub(super) fn record_failure(
-    context: &PlanContext,
-    step: &StepId,
-    step_error: &StepError,
-) -> Result<(), StepError> {
-    context.snapshot.send_modify(|snapshot| snapshot.in_flight.clear());
-    let (status, step, text) = (
-        context.progress().status(step),
-        step.clone(),
-        context.error_text(&step_error.to_string()),
-    );
-    let error_kind =
-        if let StepError::Azure(error_kind, _) = step_error { Some(*error_kind) } else { None };
-    match status.state {
-        State::Running if step_error.is_error() => {
-            context.record(Event::StepFailed { step, error: text, error_kind })
-        }
-        State::Running if status.message != text => {
-            context.record(Event::StepLeft { step, why: text })
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Waits for a person to retry, if there is one.
 async fn hold(context: &PlanContext, step_error: StepError) -> Result<(), StepError> {
     if !context.setup.attended || matches!(step_error, StepError::Stopped(_)) {
@@ -191,7 +180,11 @@ async fn hold(context: &PlanContext, step_error: StepError) -> Result<(), StepEr
     context.until(|now| now.held.is_none()).await.map_err(|_| step_error)
 }
 
-async fn attempt(context: &Arc<PlanContext>, step: &Step) -> Result<(), StepError> {
+async fn attempt(
+    context: &Arc<PlanContext>,
+    step: &Step,
+    first_inputs: &mut FirstInputs,
+) -> Result<(), StepError> {
     let (setup, id) = (&context.setup, &step.id);
     let expect = |outlook| {
         context.snapshot.send_modify(|snapshot| {
@@ -200,9 +193,12 @@ async fn attempt(context: &Arc<PlanContext>, step: &Step) -> Result<(), StepErro
     };
     context.wait_if_paused().await?;
     let waits = context.snapshot.borrow().waits;
-    let inputs = context.unless_stopped(Inputs::gather(setup, step)).await??;
+    let inputs = match first_inputs.remove(id).filter(|_| waits == 0) {
+        Some(inputs) => inputs,
+        None => context.unless_stopped(Inputs::gather(setup, step)).await??,
+    };
     context.keep_secret(&inputs.secrets);
-    if id.kind.takes_lease()
+    if id.kind.needs_cluster()
         && !matches!(id.kind, StepType::Roll | StepType::AksPool)
         && !setup.cloud_only
     {
@@ -213,17 +209,21 @@ async fn attempt(context: &Arc<PlanContext>, step: &Step) -> Result<(), StepErro
     if outlook == Outlook::Skip {
         return context.record(Event::StepSkipped { step: id.clone() });
     }
+    // This step may change the sources of later ones.
+    first_inputs.clear();
     let action = format!("{} {id}", if outlook == Outlook::Resume { "resume" } else { "start" });
     let approval = Approval {
         id: ApprovalId::of((&action, &inputs.hash)),
         step: id.clone(),
         action,
         changes: None,
+        counts: Counts::default(),
         destroys: false,
+        needs_second: false,
     };
     // A roll keeps to the windows itself, machine by machine.
     let is_roll = matches!(id.kind, StepType::Roll | StepType::AksPool);
-    context.pass(approval).await?;
+    context.await_approval(approval).await?;
     if !is_roll {
         await_window(context, step).await?;
     }
@@ -245,10 +245,7 @@ async fn agree_with_cluster(context: &PlanContext, step: &Step) -> Result<(), St
     let is_newer =
         copy.is_newer_than(&context.progress(), &step, &context.setup.store.state_dir_id()?);
     let theirs = copy.status;
-    // A reset reads no record. It asks for the step to run again, whoever has made it Ready.
-    let was_reset =
-        ours.state == State::Pending && ours.last_update.is_some() && ours.began.is_none();
-    if is_newer && (theirs.attempt.is_some() || theirs.state == State::Ready && !was_reset) {
+    if is_newer && (theirs.attempt.is_some() || theirs.state == State::Ready && !ours.is_reset()) {
         context.record(Event::StepAdopted { step, status: theirs })
     } else if ours.state == State::Ready
         && !step.kind.is_live()
@@ -260,31 +257,5 @@ async fn agree_with_cluster(context: &PlanContext, step: &Step) -> Result<(), St
         })
     } else {
         Ok(())
-    }
-}
-
-pub(super) fn windows_of(context: &PlanContext, step: &Step) -> Windows {
-    step.cluster.windows.clone().map_or(context.setup.windows.clone(), Windows)
-}
-
-pub(super) async fn await_window(context: &PlanContext, step: &Step) -> Result<(), StepError> {
-    let windows = windows_of(context, step);
-    loop {
-        // First, as the window may close during a pause.
-        context.wait_if_paused().await?;
-        let now = context.setup.clock.now();
-        let Some(next) = windows.current_or_next(now).filter(|next| !next.is_open(now)) else {
-            context.in_flight("the window", None);
-            return Ok(());
-        };
-        if !context.setup.attended {
-            return Err(StepError::WorkLeft(format!(
-                "{} waits for the next window, {next}",
-                step.id
-            )));
-        }
-        context.in_flight("the window", Some(&format!("closed; the next is {next}")));
-        context.sleep(next.start.timestamp().duration_since(now).min(WINDOW_CHECK)).await?;
-        context.snapshot.send_modify(|snapshot| snapshot.waits += 1);
     }
 }

@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{StepError, context::PlanContext};
 use crate::{
-    driver::HeldLease,
     fleet::{Fault, FaultKind},
     permit::Permit,
+    session::StepLease,
 };
 
 /// How long a fault that may pass is retried.
@@ -58,7 +58,7 @@ impl<'a> Sender<'a> {
     }
 
     /// `tenure` is `None` for a step that has no cluster, and with `--cloudonly`.
-    pub fn permit(&self, held_lease: Option<&HeldLease>) -> Permit {
+    pub fn permit(&self, held_lease: Option<&StepLease>) -> Permit {
         let (snapshot, waits) = (self.context.snapshot.subscribe(), self.waits);
         let permit =
             Permit::new(self.context.setup.clock.clone(), self.send_by).unless(move || {
@@ -75,7 +75,7 @@ impl<'a> Sender<'a> {
     /// once it has lasted too long.
     pub async fn back_off(
         &mut self,
-        held_lease: Option<&HeldLease>,
+        held_lease: Option<&StepLease>,
         fault: Fault,
     ) -> Result<(), StepError> {
         let context = self.context;

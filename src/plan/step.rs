@@ -51,8 +51,9 @@ impl StepType {
         !matches!(self, Self::Infra | Self::Destroy)
     }
 
-    /// It connects to its cluster, and works under that cluster's lease.
-    pub fn takes_lease(self) -> bool {
+    /// The step connects to its cluster, and cannot run without that cluster's lease. The other
+    /// types take the lease only if they can.
+    pub fn needs_cluster(self) -> bool {
         self.has_cluster() && self != Self::Command
     }
 

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    ClusterClients, ClusterSpec, Command, Environment, Event, Handle, Provisioner, Setup, Snapshot,
-    Source, StepError, StepType, Tree, steps::autoscalers::Autoscaler,
+    ClusterClients, ClusterSpec, Environment, Event, Handle, Provisioner, Setup, Snapshot, Source,
+    StepError, StepType, Tree, steps::autoscalers::Autoscaler,
 };
 use crate::{
     clock::Clock,
@@ -20,9 +20,10 @@ use crate::{
     driver,
     fleet::{Fault, Operation, Poll},
     hooks::Facts,
-    journal::{INBOX, Presence, Request},
+    journal::INBOX,
     permit::Permit,
     roll::{Change, Mode, StopReason},
+    session::{Presence, Request, SessionCommand},
     sim::{Scenario, Sim, tests::pass},
 };
 
@@ -112,6 +113,10 @@ impl Environment for World {
         self.demo.kubeconfig_of(cluster)
     }
 
+    fn is_named(&self, cluster: &ClusterSpec) -> bool {
+        self.demo.is_named(cluster)
+    }
+
     async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError> {
         Ok(ClusterClients {
             context: Some("admin@prod-eu".to_owned()),
@@ -160,6 +165,7 @@ impl Harness {
             disruptions: Default::default(),
             hooks: Arc::default(),
             allow_managed: false,
+            two_person: false,
             take_over: None,
             attended: true,
             cloud_only: false,
@@ -178,8 +184,8 @@ impl Harness {
     fn claim_autoscaler(&self) {
         let (pool, address) = ("agentPools/user".to_owned(), "pool".to_owned());
         let autoscaler = Autoscaler { pool, address, owed: Some((1, 3)), planned: None };
-        let killed = Handle::open(self.setup.clone()).unwrap();
-        killed.context().record(Event::AutoscalerClaimed { autoscaler }).unwrap();
+        let killed = super::runner::open(self.setup.clone()).unwrap();
+        killed.record(Event::AutoscalerClaimed { autoscaler }).unwrap();
     }
 
     async fn clients(&self) -> ClusterClients {
@@ -214,7 +220,7 @@ async fn restoring_an_autoscaler_outlasts_a_stop_but_not_its_deadline() {
     harness.claim_autoscaler();
     harness.pool.set("Updating", false);
     let handle = harness.start(Mode::Auto, false).await;
-    handle.send(Command::Stop(StopReason::Quit));
+    handle.send(SessionCommand::Stop(StopReason::Quit));
     pass(14 * 60).await;
     assert_eq!(handle.snapshot().ended, None);
     pass(2 * 60).await;
@@ -246,7 +252,7 @@ async fn a_request_for_control_can_be_refused_and_is_granted_after_ten_seconds_o
     let handle = harness.start(Mode::Confirm, true).await;
     assert!(handle.snapshot().approval.is_some());
     harness.partner_asks(Request::Control { insist: false }).await;
-    handle.send(Command::AnswerRequestForControl { hand_over: false });
+    handle.send(SessionCommand::AnswerRequestForControl { hand_over: false });
     pass(30).await;
     assert!(harness.is_lease_held().await);
 
@@ -269,7 +275,7 @@ async fn add_ons_that_were_paused_half_way_are_compared_again_and_counted_whole(
 
     let harness = Harness::new(&[StepType::Addons]);
     let handle = harness.start(Mode::Auto, false).await;
-    handle.send(Command::Pause);
+    handle.send(SessionCommand::Pause);
     pass(5).await;
     let objects = harness.clients().await.objects;
     let deployments =
@@ -277,7 +283,7 @@ async fn add_ons_that_were_paused_half_way_are_compared_again_and_counted_whole(
     let before = deployments().await;
     pass(600).await;
     assert_eq!((handle.snapshot().ended, deployments().await), (None, before.clone()));
-    handle.send(Command::Resume);
+    handle.send(SessionCommand::Resume);
     pass(60).await;
     let last = handle.snapshot();
     assert_ne!(deployments().await, before);

@@ -2,16 +2,13 @@
 
 // The table is private to the cockpit, so it is compiled here a second time.
 #[allow(dead_code, clippy::duplicate_mod, reason = "only the table is used")]
-#[path = "../cockpit/keys.rs"]
+#[path = "../cockpit/shell/keys.rs"]
 mod keys;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use keys::{Action, Keyset};
+use keys::{Action, Keyset, Seek};
 
-use crate::{
-    cockpit::replay::{self, Seek},
-    roll::MoveDirection,
-};
+use crate::roll::MoveDirection;
 
 #[track_caller]
 fn assert_bound<K: Copy>(keyset: Keyset, press: fn(K) -> KeyEvent, bindings: &[(K, Action)]) {

@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::fixture;
-use crate::{cluster, fleet, journal, plan, roll, sim::Scenario, yaml};
+use crate::{cluster, fleet, plan, roll, session, sim::Scenario, yaml};
 
 /// Reads the lines of values.txt that have this label, and checks that each is written back as it was.
 fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
@@ -123,13 +123,13 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             MissingDeployment, MissingScaleSet, EmptyVersionRecord, MissingLabel, InvalidSetting,
             UnsuitableSize, FailedExecution
         }
-        "request" => journal::Request { Pause, Resume, Note, Second, Control }
+        "request" => session::Request { Pause, Resume, Note, Second, Control, SecondStep }
     }
 }
 
 #[test]
 fn what_is_kept_in_config_maps_opens_and_is_written_back_unchanged() {
-    round_trip::<journal::Presence>("inbox-entry");
+    round_trip::<session::Presence>("inbox-entry");
     round_trip::<fleet::GroupRef>("group-ref");
     round_trip::<fleet::Delegation>("delegation");
     round_trip::<fleet::BootRecord>("boot-record");

@@ -128,6 +128,10 @@ impl Environment for Stage {
         cluster.into()
     }
 
+    fn is_named(&self, _: &ClusterSpec) -> bool {
+        true
+    }
+
     async fn cluster(&self, _: &ClusterSpec) -> Result<ClusterClients, StepError> {
         let Some(cluster) = self.roll.cluster.clone() else {
             return lacks("cluster with --cloudonly");

@@ -1,27 +1,30 @@
 //! What the operator has selected and opened in a plan, and what each key does to that.
 
-use std::{
-    cell::{Cell, RefCell},
-    sync::Arc,
-};
+use std::cell::{Cell, RefCell};
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEventKind};
 use jiff::{Timestamp, tz::TimeZone};
 use ratatui::layout::Rect;
 
 use crate::{
-    cockpit::keys::{self, Action, Keyset, distance},
-    plan::{Approval, Command, PlanFile, Snapshot, State, Step, StepId},
+    cockpit::shell::{
+        keys::{self, Action, Keyset, distance},
+        view,
+    },
+    driver::{self, LeaseState, Notice},
+    fleet::ClusterLocation,
+    plan::{Approval, Snapshot, State, StepError, StepId},
     roll::Mode,
+    session::SessionCommand,
 };
 
 pub struct PlanApp {
-    pub file: Arc<PlanFile>,
+    pub viewer: Viewer,
     pub snapshot: Snapshot,
     pub now: Timestamp,
     pub zone: TimeZone,
     pub overlay: Option<Overlay>,
-    pub flash: Option<&'static str>,
+    pub flash: Option<String>,
     pub scroll: Cell<usize>,
     /// The steps are shown although one of them is rolling.
     pub overview: bool,
@@ -36,7 +39,10 @@ pub struct PlanApp {
 #[derive(Debug, PartialEq)]
 pub enum Overlay {
     /// With what has been typed, if it destroys.
-    Gate(Approval, String),
+    Approval(Approval, String),
+    /// With what has been typed so far.
+    Note(String),
+    AskForControl,
     Auto,
     Quit,
     Help,
@@ -44,20 +50,26 @@ pub enum Overlay {
     Events,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Response {
-    Nothing,
-    Send(Command),
-    Copy(String),
-    Speed(f64),
-    Quit,
+/// Whose screen it is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Viewer {
+    Driver,
+    Watcher {
+        /// Who holds the lease, and whether they still renew it.
+        lease: LeaseState,
+        read_only: bool,
+        /// The last answer to one of this watcher's commands.
+        notice: Option<Notice>,
+    },
 }
 
+pub type Reaction = view::Reaction<SessionCommand>;
+
 impl PlanApp {
-    pub fn new(file: Arc<PlanFile>, snapshot: Snapshot, now: Timestamp, zone: TimeZone) -> Self {
+    pub fn new(snapshot: Snapshot, viewer: Viewer, now: Timestamp, zone: TimeZone) -> Self {
         Self {
-            file,
             snapshot,
+            viewer,
             now,
             zone,
             overlay: None,
@@ -70,6 +82,60 @@ impl PlanApp {
         }
     }
 
+    /// Updates or creates a watcher's screen. Returns `None` if there is no plan step to show.
+    pub fn watch(
+        known: Option<Self>,
+        cluster: &driver::Snapshot,
+        now: Timestamp,
+        zone: &TimeZone,
+    ) -> Option<Self> {
+        let report = cluster.plan_step.as_ref();
+        let Some(mut snapshot) = report.and_then(|report| Snapshot::from_report(report)) else {
+            // The next step takes the lease a moment before it reports. Keep the screen meanwhile.
+            return known.filter(|_| report.is_none() && cluster.unfinished().is_none());
+        };
+        let label = snapshot.current.as_ref().and_then(|step| step.cluster.clone());
+        snapshot.locations.insert(label, cluster.location.clone());
+        let (lease, notice) = (cluster.lease_state.clone(), cluster.notice.clone());
+        let viewer = Viewer::Watcher { lease, read_only: cluster.read_only, notice };
+        let Some(mut app) = known else {
+            return Some(Self::new(snapshot, viewer, now, zone.clone()));
+        };
+        if matches!(&app.viewer, Viewer::Watcher { notice, .. } if *notice != cluster.notice) {
+            app.flash = cluster.notice.as_ref().map(|notice| notice.text.clone());
+        }
+        app.viewer = viewer;
+        app.show(snapshot, now);
+        Some(app)
+    }
+
+    /// A watcher knows the cluster that it watches, whatever the step's type.
+    pub fn location_of(&self, step: &StepId) -> Option<&ClusterLocation> {
+        match self.viewer {
+            Viewer::Driver => self.snapshot.location_of(step),
+            Viewer::Watcher { .. } => self.snapshot.locations.get(&step.cluster),
+        }
+    }
+
+    pub fn is_driver(&self) -> bool {
+        self.viewer == Viewer::Driver
+    }
+
+    /// Whether a watcher's requests can reach a step.
+    pub fn is_step_running(&self) -> bool {
+        matches!(self.viewer, Viewer::Watcher { lease: LeaseState::Theirs { .. }, .. })
+    }
+
+    /// The approval that this viewer can give: the driver gives the first, a watcher the second.
+    pub fn own_approval(&self) -> Option<&Approval> {
+        self.snapshot.approval.as_ref().filter(|it| it.needs_second != self.is_driver())
+    }
+
+    /// Whether the plan is on hold because someone else holds the lease.
+    pub fn is_occupied(&self) -> bool {
+        matches!(self.snapshot.held, Some(StepError::Occupied(_)))
+    }
+
     pub fn show(&mut self, snapshot: Snapshot, now: Timestamp) {
         // An open sheet would hide the request until it is too late to refuse.
         if snapshot.control_request.is_some() && self.snapshot.control_request.is_none() {
@@ -79,17 +145,14 @@ impl PlanApp {
     }
 
     fn position(&self) -> usize {
-        let current = self
-            .file
-            .steps
-            .iter()
-            .position(|step| Some(&step.id) == self.snapshot.current.as_ref());
-        let resting = if self.snapshot.ended.is_some() { self.file.steps.len() - 1 } else { 0 };
-        self.selected.or(current).unwrap_or(resting)
+        let steps = &self.snapshot.steps;
+        let current = steps.iter().position(|id| Some(id) == self.snapshot.current.as_ref());
+        let resting = if self.snapshot.ended.is_some() { usize::MAX } else { 0 };
+        self.selected.or(current).unwrap_or(resting).min(steps.len() - 1)
     }
 
-    pub fn step(&self) -> &Step {
-        &self.file.steps[self.position()]
+    pub fn step(&self) -> &StepId {
+        &self.snapshot.steps[self.position()]
     }
 
     /// Whether the facts that a dialog shows still hold.
@@ -105,7 +168,8 @@ impl PlanApp {
     }
 
     pub fn keyset(&self) -> Keyset {
-        Keyset { writes: true, simulated: self.speed.is_some(), replays: false }
+        let writes = !matches!(self.viewer, Viewer::Watcher { read_only: true, .. });
+        Keyset { writes, simulated: self.speed.is_some(), replays: false }
     }
 
     /// What a person is needed for.
@@ -113,23 +177,23 @@ impl PlanApp {
         if let Some(control_request) = &self.snapshot.control_request {
             return Some(format!("{} asks for control", control_request.by));
         }
-        match (&self.snapshot.ended, &self.snapshot.held, &self.snapshot.approval) {
+        match (&self.snapshot.ended, &self.snapshot.held, self.own_approval()) {
             (Some(_), ..) => Some("the plan has ended".to_owned()),
             (_, Some(_), _) => Some(format!("hold: {}", self.snapshot.current.as_ref()?)),
-            (.., approval) => Some(format!("{}?", approval.as_ref()?.action)),
+            (.., approval) => Some(format!("{}?", approval?.action)),
         }
     }
 
-    pub fn take(&mut self, event: Event) -> Response {
+    pub fn take(&mut self, event: Event) -> Reaction {
         let mouse = match event {
             Event::Key(key) => return self.press(key),
             Event::Mouse(mouse) => mouse,
-            _ => return Response::Nothing,
+            _ => return Reaction::Nothing,
         };
         let hits = self.hits.borrow().clone();
         let under = hits.iter().find(|(area, _)| area.contains((mouse.column, mouse.row).into()));
         let under =
-            under.and_then(|(_, id)| self.file.steps.iter().position(|step| step.id == *id));
+            under.and_then(|(_, id)| self.snapshot.steps.iter().position(|step| step == id));
         match (
             self.overlay.take(),
             keys::of_mouse_wheel(mouse).filter(|action| distance(*action).is_some()),
@@ -137,138 +201,175 @@ impl PlanApp {
             (Some(overlay), action) => self.read(overlay, action),
             (None, Some(action)) => self.act(action),
             _ if under.is_none() || mouse.kind != MouseEventKind::Down(MouseButton::Left) => {
-                Response::Nothing
+                Reaction::Nothing
             }
             _ if std::mem::replace(&mut self.selected, under) == under => self.act(Action::Inspect),
-            _ => Response::Nothing,
+            _ => Reaction::Nothing,
         }
     }
 
-    fn press(&mut self, key: KeyEvent) -> Response {
+    fn press(&mut self, key: KeyEvent) -> Reaction {
         self.flash = None;
         if keys::interrupts(key) {
-            return Response::Quit;
+            return Reaction::Quit;
         }
         let action = keys::action(key, self.keyset());
         match (self.overlay.take(), action) {
-            (Some(Overlay::Gate(approval, typed)), _)
-                if approval.destroys && self.stands(&approval) =>
+            (Some(Overlay::Approval(approval, typed)), _)
+                if approval.destroys && self.is_driver() && self.stands(&approval) =>
             {
                 self.type_name(approval, typed, key)
             }
-            (Some(Overlay::Gate(approval, _)), _)
+            (Some(Overlay::Approval(approval, _)), _)
                 if keys::accepts(key) && self.stands(&approval) =>
             {
-                Response::Send(Command::Confirm { approval: approval.id, typed: None })
+                Reaction::Send(SessionCommand::Confirm(approval.id))
+            }
+            (Some(Overlay::Note(text)), _) => self.type_note(text, key),
+            (Some(Overlay::AskForControl), _) if keys::accepts(key) => {
+                Reaction::Send(SessionCommand::AskForControl)
             }
             (Some(Overlay::Auto), _) if keys::accepts(key) => {
-                Response::Send(Command::SetMode(Mode::Auto))
+                Reaction::Send(SessionCommand::SetMode(Mode::Auto))
             }
             (Some(Overlay::Auto), Some(Action::Mode)) => {
-                Response::Send(Command::SetMode(Mode::Step))
+                Reaction::Send(SessionCommand::SetMode(Mode::Step))
             }
-            (Some(Overlay::Quit), _) if keys::accepts(key) => Response::Quit,
+            (Some(Overlay::Quit), _) if keys::accepts(key) => Reaction::Quit,
             (Some(_), Some(Action::Back | Action::Next | Action::Quit | Action::Inspect)) => {
-                Response::Nothing
+                Reaction::Nothing
             }
             (Some(overlay), action) => self.read(overlay, action),
             (None, Some(action)) => self.act(action),
-            (None, None) => Response::Nothing,
+            (None, None) => Reaction::Nothing,
         }
     }
 
-    fn type_name(&mut self, approval: Approval, mut typed: String, key: KeyEvent) -> Response {
+    fn type_name(&mut self, approval: Approval, mut typed: String, key: KeyEvent) -> Reaction {
         match key.code {
-            KeyCode::Esc => return Response::Nothing,
-            KeyCode::Enter if typed == self.file.name.as_ref() => {
-                return Response::Send(Command::Confirm {
-                    approval: approval.id,
-                    typed: Some(typed),
-                });
+            KeyCode::Esc => return Reaction::Nothing,
+            KeyCode::Enter if typed == self.snapshot.name.as_ref() => {
+                return Reaction::Send(SessionCommand::ConfirmByName(approval.id, typed));
             }
-            KeyCode::Enter => self.flash = Some("That is not the plan's name."),
+            KeyCode::Enter => self.flash = Some("That is not the plan's name.".to_owned()),
             KeyCode::Backspace => drop(typed.pop()),
             KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => {
                 typed.push(letter)
             }
             _ => {
-                return self.read(Overlay::Gate(approval, typed), keys::action(key, self.keyset()));
+                return self
+                    .read(Overlay::Approval(approval, typed), keys::action(key, self.keyset()));
             }
         }
-        self.overlay = Some(Overlay::Gate(approval, typed));
-        Response::Nothing
+        self.overlay = Some(Overlay::Approval(approval, typed));
+        Reaction::Nothing
     }
 
-    fn read(&mut self, overlay: Overlay, action: Option<Action>) -> Response {
+    fn type_note(&mut self, mut text: String, key: KeyEvent) -> Reaction {
+        match key.code {
+            KeyCode::Enter if !text.trim().is_empty() => {
+                return Reaction::Send(SessionCommand::Note(text.trim().to_owned()));
+            }
+            KeyCode::Esc | KeyCode::Enter => return Reaction::Nothing,
+            KeyCode::Backspace => drop(text.pop()),
+            KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => {
+                text.push(letter)
+            }
+            _ => {}
+        }
+        self.open(Overlay::Note(text))
+    }
+
+    fn read(&mut self, overlay: Overlay, action: Option<Action>) -> Reaction {
         self.scroll
             .set(self.scroll.get().saturating_add_signed(action.and_then(distance).unwrap_or(0)));
         self.overlay = Some(overlay);
-        Response::Nothing
+        Reaction::Nothing
     }
 
-    fn open(&mut self, overlay: Overlay) -> Response {
+    fn open(&mut self, overlay: Overlay) -> Reaction {
         self.scroll.set(if overlay == Overlay::Events { usize::MAX } else { 0 });
         self.overlay = Some(overlay);
-        Response::Nothing
+        Reaction::Nothing
     }
 
-    fn say(&mut self, text: &'static str) -> Response {
-        self.flash = Some(text);
-        Response::Nothing
+    fn say(&mut self, text: &str) -> Reaction {
+        self.flash = Some(text.to_owned());
+        Reaction::Nothing
     }
 
-    fn act(&mut self, action: Action) -> Response {
+    fn act(&mut self, action: Action) -> Reaction {
         if let Some(distance) = distance(action) {
             self.selected = Some(
-                self.position().saturating_add_signed(distance).min(self.file.steps.len() - 1),
+                self.position().saturating_add_signed(distance).min(self.snapshot.steps.len() - 1),
             );
-            return Response::Nothing;
+            return Reaction::Nothing;
         }
         if let Some(speed) = self.speed.and_then(|now| keys::speed(action, now)) {
-            return Response::Speed(speed);
+            return Reaction::Speed(speed);
         }
         let now = &self.snapshot;
-        match (action, now.approval.clone()) {
-            (Action::Quit, _) if self.is_at_work() => self.open(Overlay::Quit),
-            (Action::Quit, _) => Response::Quit,
+        match (action, self.own_approval().cloned()) {
+            (Action::Quit, _) if self.is_driver() && self.is_at_work() => self.open(Overlay::Quit),
+            (Action::Quit, _) => Reaction::Quit,
             (Action::Help, _) => self.open(Overlay::Help),
             (Action::Inspect, _) => self.open(Overlay::Inspect),
             (Action::Events, _) => self.open(Overlay::Events),
             (Action::Back | Action::Control, _) if now.control_request.is_some() => {
-                Response::Send(Command::AnswerRequestForControl {
+                Reaction::Send(SessionCommand::AnswerRequestForControl {
                     hand_over: action == Action::Control,
                 })
             }
             (Action::Back, _) => {
                 self.selected = None;
-                Response::Nothing
+                Reaction::Nothing
             }
             (Action::Copy | Action::CopyAll, _) => {
                 let text = now
                     .held
                     .as_ref()
-                    .map_or(now.progress.status(&self.step().id).message, ToString::to_string);
-                self.flash = Some("Copied.");
-                Response::Copy(text)
+                    .map_or(now.progress.status(self.step()).message, ToString::to_string);
+                self.flash = Some("Copied.".to_owned());
+                Reaction::Copy(text)
             }
             _ if now.ended.is_some() => self.say("The plan has ended. Press q to leave."),
-            (Action::Pause, _) => {
-                Response::Send(if now.is_paused() { Command::Resume } else { Command::Pause })
+            _ if !self.is_driver() && !self.is_step_running() => {
+                self.say("No step holds this cluster's lease now.")
             }
+            (Action::Note, _)
+                if now
+                    .current
+                    .as_ref()
+                    .is_some_and(|id| now.progress.status(id).state == State::Running) =>
+            {
+                self.open(Overlay::Note(String::new()))
+            }
+            (Action::Note, _) => {
+                self.say("A note is added to a running step, and none is running.")
+            }
+            (Action::Control, _) if self.is_occupied() => self.open(Overlay::AskForControl),
+            (Action::Control, _) if self.is_driver() => self.say("You are driving."),
+            (Action::Control, _) => {
+                self.say("To take over, start `rollcage plan run FILE` and press t at this step.")
+            }
+            (Action::Pause, _) => Reaction::Send(if now.is_paused() {
+                SessionCommand::Resume
+            } else {
+                SessionCommand::Pause
+            }),
             (Action::Next, _) if now.is_paused() => self.say("Paused. Press space to resume."),
             (Action::Next, Some(approval)) if approval.changes.is_some() => {
-                self.open(Overlay::Gate(approval, String::new()))
+                self.open(Overlay::Approval(approval, String::new()))
             }
-            (Action::Next, Some(approval)) => {
-                Response::Send(Command::Confirm { approval: approval.id, typed: None })
-            }
+            (Action::Next, Some(approval)) => Reaction::Send(SessionCommand::Confirm(approval.id)),
             (Action::Next, None) => self.say("Nothing waits for you now."),
-            (Action::Retry, _) if now.held.is_some() => Response::Send(Command::Retry),
+            _ if !self.is_driver() => self.say("Only the driver can do that."),
+            (Action::Retry, _) if now.held.is_some() => Reaction::Send(SessionCommand::Retry),
             (Action::Retry, _) => self.say("Nothing is on hold."),
             (Action::Mode, _) => match now.mode {
-                Mode::Step => Response::Send(Command::SetMode(Mode::Confirm)),
+                Mode::Step => Reaction::Send(SessionCommand::SetMode(Mode::Confirm)),
                 Mode::Confirm => self.open(Overlay::Auto),
-                Mode::Auto => Response::Send(Command::SetMode(Mode::Step)),
+                Mode::Auto => Reaction::Send(SessionCommand::SetMode(Mode::Step)),
             },
             _ => self.say("That key is for a roll, and none is under way."),
         }

@@ -11,28 +11,35 @@ use ratatui::{
     widgets::{Paragraph, Wrap},
 };
 
-use super::{app::PlanApp, sheets::sheet, timeline::row};
+use super::{
+    app::{Overlay, PlanApp, Viewer},
+    details::{detail, events, look},
+    sheets::sheet,
+    timeline::row,
+};
 use crate::{
     cockpit::{
-        app::App,
-        keys::Action,
-        location::header_row,
-        panes::{
-            self,
-            overlay::{self, hint},
+        roll::{app::App, panes},
+        shell::{
+            footer::offer,
+            keys::Action,
+            layout,
+            location::header_row,
+            sheet::{hint, show},
+            theme::{self, Tone, text},
         },
-        theme::{self, Tone, text},
     },
-    driver::ControlRequest,
+    driver::LeaseState,
     fleet::{list, span},
-    plan::{self, Approval, AzureErrorKind, Changes, Outlook, State, StepError, StepId},
+    plan::{Approval, AzureErrorKind, Outlook, StepError},
     roll::Mode,
+    session::ControlRequest,
 };
 
 const TALL: u16 = 32;
 
 pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
-    if !panes::is_large_enough(frame) {
+    if !layout::is_large_enough(frame) {
         return;
     }
     let area = frame.area();
@@ -58,7 +65,7 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     ] = Layout::vertical([
         Length(1),
         Length(location_height),
-        Length(height(app.file.steps.len(), area.height / 3)),
+        Length(height(app.snapshot.steps.len(), area.height / 3)),
         Fill(3),
         if area.height >= TALL { Fill(2) } else { Length(0) },
         Length(height(waiting.line_count(area.width - 4).max(1), area.height / 2)),
@@ -66,13 +73,11 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     ])
     .areas(area);
     frame.render_widget(header(app), header_area);
-    let location = app
-        .snapshot
-        .location_of(&app.step().id)
-        .and_then(|location| header_row(location, area.width));
+    let location =
+        app.location_of(app.step()).and_then(|location| header_row(location, area.width));
     frame.render_widget(location.unwrap_or_default(), location_area);
-    let steps: Vec<_> = app.file.steps.iter().collect();
-    let placed = panes::list(
+    let steps: Vec<_> = app.snapshot.steps.iter().collect();
+    let placed = layout::list(
         frame,
         steps_area,
         theme::pane("Steps", Tone::Plain),
@@ -81,9 +86,9 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
         false,
         |steps, width| steps.iter().map(|step| row(app, step, width)).collect(),
     );
-    app.hits.replace(placed.into_iter().map(|(area, step)| (area, step.id.clone())).collect());
+    app.hits.replace(placed.into_iter().map(|(area, step)| (area, step.clone())).collect());
     let detail = Paragraph::new(detail(app)).wrap(Wrap { trim: false });
-    let mut block = theme::pane(app.step().id.to_string(), Tone::Plain);
+    let mut block = theme::pane(app.step().to_string(), Tone::Plain);
     if detail.line_count(area.width - 4) + 2 > detail_area.height.into() {
         block = block.title_bottom(hint("enter", "shows all").right_aligned());
     }
@@ -95,22 +100,13 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     );
     frame.render_widget(waiting.block(theme::pane(title, tone)), waiting_area);
     frame.render_widget(footer(app), footer_area);
-    if let Some(open) = &app.overlay {
-        overlay::show(
+    if let Some(sheet) = app.overlay.as_ref().and_then(|open| sheet(app, open)) {
+        show(
             frame,
             Rect { y: steps_area.y, height: area.height - 2 - location_height, ..area },
-            sheet(app, open),
+            sheet,
             &app.scroll,
         );
-    }
-}
-
-pub fn look(state: State) -> (Tone, &'static str) {
-    match state {
-        State::Pending => (Tone::Plain, "○"),
-        State::Running => (Tone::Prompt, "▶"),
-        State::Ready => (Tone::Good, "✓"),
-        State::Error => (Tone::Bad, "!"),
     }
 }
 
@@ -123,7 +119,7 @@ fn header(app: &PlanApp) -> Line<'static> {
     let done = count(|outlook| matches!(outlook, Outlook::Done | Outlook::Skip));
     let mut line = Line::from(vec![
         " rollcage".cyan().bold(),
-        text(format!("  plan {}   ", app.file.name)).bold(),
+        text(format!("  plan {}   ", app.snapshot.name)).bold(),
     ]);
     line.extend(badge(
         if now.mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
@@ -131,6 +127,8 @@ fn header(app: &PlanApp) -> Line<'static> {
     ));
     line.extend(now.held.iter().flat_map(|_| badge(Tone::Bad, "HOLD")));
     line.extend(now.is_paused().then(|| badge(Tone::Warning, "PAUSED")).into_iter().flatten());
+    line.extend(now.two_person.then(|| badge(Tone::Plain, "TWO-PERSON")).into_iter().flatten());
+    line.extend((!app.is_driver()).then(|| badge(Tone::Plain, "WATCHING")).into_iter().flatten());
     line.push_span(format!(
         "  {done}/{} steps done",
         count(|outlook| *outlook != Outlook::Filtered)
@@ -141,65 +139,23 @@ fn header(app: &PlanApp) -> Line<'static> {
 
 /// The plan in one line: as many steps as fit, from the one before the current.
 fn strip(app: &PlanApp, width: usize) -> Line<'static> {
-    let steps = &app.file.steps;
+    let steps = &app.snapshot.steps;
     let current =
-        steps.iter().position(|step| Some(&step.id) == app.snapshot.current.as_ref()).unwrap_or(0);
+        steps.iter().position(|step| Some(step) == app.snapshot.current.as_ref()).unwrap_or(0);
     let from = |first: usize| {
-        let mut line =
-            Line::from(vec![" p".cyan().bold(), text(format!(" plan {} ", app.file.name)).bold()]);
+        let mut line = Line::from(vec![
+            " p".cyan().bold(),
+            text(format!(" plan {} ", app.snapshot.name)).bold(),
+        ]);
         line.extend(steps[first..].iter().map(|step| {
-            let (tone, shape) = look(app.snapshot.progress.status(&step.id).state);
-            tone.paint(format!(" {shape} {} ", step.id))
+            let (tone, shape) = look(app.snapshot.progress.status(step).state);
+            tone.paint(format!(" {shape} {step} "))
         }));
         line
     };
     Some(from(0))
         .filter(|line| line.width() <= width)
         .unwrap_or_else(|| from(current.saturating_sub(1)))
-}
-
-pub fn diff(changes: &Changes) -> impl Iterator<Item = Line<'static>> {
-    changes.lines().map(|(action, line)| {
-        Line::from(match action {
-            plan::Action::Add => Tone::Good.paint(line),
-            plan::Action::Change => Tone::Warning.paint(line),
-            plan::Action::Note => text(line),
-            _ => Tone::Bad.paint(line).bold(),
-        })
-    })
-}
-
-/// What later steps lack, and this one is trusted to create.
-pub fn unchecked(app: &PlanApp, step: &StepId) -> Vec<Line<'static>> {
-    let is_done = app.snapshot.outlooks.get(step) == Some(&Outlook::Done);
-    let own = app.snapshot.unchecked.iter().filter(|each| each.creator == *step && !is_done);
-    own.map(|each| Line::from(Tone::Warning.paint(each.to_string()))).collect()
-}
-
-pub fn detail(app: &PlanApp) -> Vec<Line<'static>> {
-    let (step, now) = (app.step(), &app.snapshot);
-    let status = now.progress.status(&step.id);
-    let labelled = |label: &'static str, value: String| Line::from(vec![label.dim(), text(value)]);
-    let mut lines = vec![Line::from(step.id.kind.purpose().dim())];
-    lines.extend(unchecked(app, &step.id));
-    if let Some(at) = status.last_update {
-        let time = at.to_zoned(app.zone.clone()).strftime("%-d %b %H:%M  ").to_string();
-        lines.push(Line::from(vec![time.dim(), text(&status.message)]));
-    }
-    lines.extend(
-        status
-            .last_error
-            .filter(|error| *error != status.message)
-            .map(|error| labelled("Last error: ", error)),
-    );
-    lines.extend(now.proposals.get(&step.id).into_iter().flat_map(diff));
-    lines
-}
-
-pub fn events(app: &PlanApp, most: usize) -> Vec<Line<'static>> {
-    let log = &app.snapshot.log;
-    let latest = log.iter().skip(log.len().saturating_sub(most));
-    latest.map(|(at, told)| theme::dated(*at, &app.zone, text(told))).collect()
 }
 
 /// What the plan waits for, or what `n` will do.
@@ -209,12 +165,17 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
     let in_flight: Vec<_> =
         now.in_flight.iter().map(|(subject, news)| format!("{subject}: {news}")).collect();
     let or = |line: String| if in_flight.is_empty() { vec![line] } else { in_flight.clone() };
+    let message =
+        || now.current.as_ref().map(|id| now.progress.status(id).message).unwrap_or_default();
     if let Some(ControlRequest { by, granted_at }) = &now.control_request {
         let left = span(granted_at.duration_since(app.now));
         let line = format!(
             "In {left} the plan stops and hands over. Press esc to refuse, or t to hand over now."
         );
         return (format!("{by} asks for control"), Tone::Warning, vec![line]);
+    }
+    if let Viewer::Watcher { lease, .. } = &app.viewer {
+        return watchers_sentence(app, lease, &step, or(message()));
     }
     match (&now.ended, &now.held, &now.approval) {
         (Some(Ok(())), ..) => {
@@ -223,6 +184,11 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
         (Some(Err(step_error)), ..) => {
             ("The plan has stopped".to_owned(), Tone::Bad, vec![step_error.to_string()])
         }
+        (_, Some(step_error @ StepError::Occupied(_)), _) => (
+            format!("Hold: {step}; press r to retry, or t to ask for control"),
+            Tone::Bad,
+            vec![step_error.to_string()],
+        ),
         (_, Some(step_error), _) => {
             let may_need_an_edit = matches!(
                 step_error,
@@ -240,6 +206,13 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
             Tone::Warning,
             or(format!("Paused by {}. Press space to resume.", list(&now.paused_by, 1))),
         ),
+        (.., Some(Approval { action, needs_second: true, .. })) => (
+            "Waiting for a second approval".to_owned(),
+            Tone::Warning,
+            vec![format!(
+                "A second person must agree to {action}. They do so in `rollcage watch`."
+            )],
+        ),
         (.., Some(Approval { action, changes: Some(changes), .. })) => (
             "Press n to review and confirm".to_owned(),
             Tone::Prompt,
@@ -255,24 +228,69 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
             Tone::Plain,
             vec!["Press p to go back to the roll.".to_owned()],
         ),
-        _ => {
-            let message = now.current.as_ref().map(|id| now.progress.status(id).message);
-            (format!("Waiting for {step}"), Tone::Plain, or(message.unwrap_or_default()))
-        }
+        _ => (format!("Waiting for {step}"), Tone::Plain, or(message())),
+    }
+}
+
+fn watchers_sentence(
+    app: &PlanApp,
+    lease: &LeaseState,
+    step: &str,
+    latest: Vec<String>,
+) -> (String, Tone, Vec<String>) {
+    let now = &app.snapshot;
+    let LeaseState::Theirs { holder, silent_for, .. } = lease else {
+        let title = format!("{step} has released this cluster's lease");
+        return (
+            title,
+            Tone::Plain,
+            [latest, vec!["Press p to see the fleet.".to_owned()]].concat(),
+        );
+    };
+    let driver = &holder.person;
+    match (silent_for, &now.paused_by, &now.approval) {
+        (Some(silence), ..) => (
+            format!("{driver} has not renewed the lease for {}", span(*silence)),
+            Tone::Bad,
+            vec!["That process may have died. `rollcage plan run FILE --take-over` continues the plan.".to_owned()],
+        ),
+        (_, Some(by), _) => (
+            "Paused: nothing new starts".to_owned(),
+            Tone::Warning,
+            vec![format!("Paused by {by}. Press space to resume.")],
+        ),
+        (.., Some(Approval { action, counts, needs_second: true, .. })) => (
+            "Press n to review and give the second approval".to_owned(),
+            Tone::Prompt,
+            vec![format!("{driver} wants to {action}, with {counts}.")],
+        ),
+        (.., Some(Approval { action, counts, .. })) => (
+            format!("Waiting for {driver} to approve"),
+            Tone::Plain,
+            vec![format!("Next: {action}, with {counts}.")],
+        ),
+        _ => (format!("{driver} is running {step}"), Tone::Plain, latest),
     }
 }
 
 fn footer(app: &PlanApp) -> Line<'static> {
-    if let Some(flash) = app.flash {
+    if let Some(Overlay::Note(typed)) = &app.overlay {
+        return Line::from(vec![" note: ".cyan().bold(), text(typed), "▏".into()]);
+    }
+    if let Some(flash) = &app.flash {
         return Line::from(Tone::Warning.paint(format!(" {flash}")).bold());
     }
     let first: &[Action] = match (&app.snapshot.ended, &app.snapshot.held) {
+        _ if !app.is_driver() => &[Action::Next, Action::Pause, Action::Note, Action::Overview],
         (Some(_), _) => &[],
+        _ if app.is_occupied() => &[Action::Retry, Action::Control, Action::Copy],
         (_, Some(_)) => &[Action::Retry, Action::Copy],
         _ => &[Action::Next, Action::Pause, Action::Mode],
     };
     let wanted = [first, &[Action::Inspect, Action::Events, Action::Slower]].concat();
-    panes::footer::offer(app.keyset(), &wanted, |action| {
-        (action == Action::Pause && app.snapshot.is_paused()).then_some("resume")
+    offer(app.keyset(), &wanted, |action| match action {
+        Action::Pause if app.snapshot.is_paused() => Some("resume"),
+        Action::Overview => Some("fleet"),
+        _ => None,
     })
 }

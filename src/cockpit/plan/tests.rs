@@ -3,26 +3,26 @@
 use jiff::tz::TimeZone;
 
 use super::{
-    app::{PlanApp, Response},
+    app::{PlanApp, Reaction, Viewer},
     panes,
 };
 use crate::{
-    cockpit::tests::{key, screens::keep_drawn},
-    journal::Request,
+    cockpit::roll::tests::{key, screens::keep_drawn},
     plan::{Handle, StepType, tests::Harness},
+    session::Request,
     sim::tests::pass,
 };
 
 async fn open(harness: &Harness) -> (Handle, PlanApp) {
     let handle = Handle::start(harness.setup.clone()).await.unwrap();
-    let (file, now) = (harness.setup.file.clone(), harness.setup.clock.now());
-    let app = PlanApp::new(file, handle.snapshot(), now, TimeZone::UTC);
+    let app =
+        PlanApp::new(handle.snapshot(), Viewer::Driver, harness.setup.clock.now(), TimeZone::UTC);
     (handle, app)
 }
 
 async fn press(handle: &Handle, app: &mut PlanApp, keys: &str) {
     for letter in keys.chars() {
-        if let Response::Send(command) = app.take(key(letter)) {
+        if let Reaction::Send(command) = app.take(key(letter)) {
             handle.send(command);
         }
         pass(30).await;

@@ -3,16 +3,16 @@
 use jiff::Timestamp;
 use ratatui::{style::Stylize, text::Line};
 
-use super::{app::PlanApp, panes::look};
+use super::{app::PlanApp, details::look};
 use crate::{
-    cockpit::{names::fit, theme::text},
+    cockpit::shell::{names::fit, theme::text},
     fleet::span,
-    plan::{State, Step, StepType},
+    plan::{State, StepId, StepType},
 };
 
 /// When a step was at work during this run.
-fn stretch(app: &PlanApp, step: &Step) -> Option<(Timestamp, Timestamp)> {
-    let status = app.snapshot.progress.status(&step.id);
+fn stretch(app: &PlanApp, step: &StepId) -> Option<(Timestamp, Timestamp)> {
+    let status = app.snapshot.progress.status(step);
     let is_going = status.state == State::Running
         && app.snapshot.held.is_none()
         && app.snapshot.ended.is_none();
@@ -20,17 +20,17 @@ fn stretch(app: &PlanApp, step: &Step) -> Option<(Timestamp, Timestamp)> {
     Some((began, if is_going { app.now } else { status.last_update? }))
 }
 
-pub fn row(app: &PlanApp, step: &Step, width: usize) -> Line<'static> {
-    let (steps, state) = (&app.file.steps, app.snapshot.progress.status(&step.id).state);
+pub fn row(app: &PlanApp, step: &StepId, width: usize) -> Line<'static> {
+    let (steps, state) = (&app.snapshot.steps, app.snapshot.progress.status(step).state);
     let name_width =
-        steps.iter().map(|each| each.id.to_string().len()).max().unwrap_or(0).min(width / 3);
+        steps.iter().map(|each| each.to_string().len()).max().unwrap_or(0).min(width / 3);
     let (tone, shape) = look(state);
     let mut line = Line::from(vec![
-        text(format!(" {}  ", fit(&step.id.to_string(), name_width))),
+        text(format!(" {}  ", fit(&step.to_string(), name_width))),
         tone.paint(format!("{shape} {state:<9}")),
     ]);
     let Some((from, to)) = stretch(app, step) else {
-        line.extend(app.snapshot.outlooks.get(&step.id).map(|outlook| outlook.words().dim()));
+        line.extend(app.snapshot.outlooks.get(step).map(|outlook| outlook.words().dim()));
         return line;
     };
     let all = || steps.iter().filter_map(|each| stretch(app, each));
@@ -41,11 +41,11 @@ pub fn row(app: &PlanApp, step: &Step, width: usize) -> Line<'static> {
     let stage = app
         .snapshot
         .progress
-        .status(&step.id)
+        .status(step)
         .attempt
         .and_then(|attempt| attempt.stage)
         .map(|stage| format!(" {stage:?}"));
-    let has_stages = steps.iter().any(|each| each.id.kind == StepType::Deployment);
+    let has_stages = steps.iter().any(|each| each.kind == StepType::Deployment);
     let room = width.saturating_sub(line.width() + if has_stages { 32 } else { 9 }) as f64;
     let column = |at: Timestamp| {
         (room * at.duration_since(start).as_secs_f64()

@@ -3,13 +3,19 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::{Done, StepRun, consent::Consent, digest};
+use super::{
+    Done, StepRun,
+    consent::Consent,
+    digest,
+    leases::{ClusterLease, LeasedCluster},
+};
 use crate::{
     fleet::span,
     hooks::{self, IfOrphaned, Run, find_program},
     plan::{
         Action, Attempt, Changes, Event, Setup, Source, Step, StepError,
         context::PlanContext,
+        copy::ClusterCopy,
         program_lock::{await_earlier_run, try_lock},
         sending::Sender,
     },
@@ -35,6 +41,51 @@ pub(super) async fn hash(setup: &Setup, step: &Step) -> Result<String, StepError
 }
 
 pub(super) async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
+    let clusters = std::slice::from_ref(&step_run.step.cluster);
+    let mut leases = step_run.lease_reachable(clusters).await?;
+    let Some(lease) = leases.held.pop() else {
+        return run_unless_in_doubt(step_run, None, &leases.missing).await;
+    };
+    let adopted = adopt_partners_run(step_run, &lease).await;
+    if !matches!(adopted, Ok(false)) {
+        step_run.release_all(vec![lease]).await;
+        return adopted.map(drop);
+    }
+    let mut leased = step_run.read_record(lease).await?;
+    let finished = run_unless_in_doubt(step_run, Some(&mut leased), &[]).await;
+    // The program may have taken the cluster down on purpose, so this does not fail the step.
+    if let Err(error) = step_run.release_cluster(leased).await {
+        tracing::warn!(%error, "the command's result was not stored in the cluster");
+    }
+    finished
+}
+
+/// Copies a partner's run from the cluster's record, so that a take-over does not run the program
+/// twice. Returns true if that run has made the step Ready with the same inputs.
+async fn adopt_partners_run(
+    step_run: &StepRun<'_>,
+    lease: &ClusterLease,
+) -> Result<bool, StepError> {
+    let (context, step) = (step_run.context, step_run.step.id.clone());
+    let record =
+        ClusterCopy::read(lease.clients.clone(), &context.setup.file.name, &step).await?.content;
+    let own = context.setup.store.state_dir_id()?;
+    let is_partners = record.written_by.as_ref() != Some(&own)
+        && record.is_newer_than(&context.progress(), &step, &own);
+    let is_done = record.status.is_ready_with(&step_run.inputs.hash)
+        && !context.progress().status(&step).is_reset();
+    let is_adopted = is_partners && (is_done || record.status.may_have_run(&step));
+    if is_adopted {
+        context.record(Event::StepAdopted { step, status: record.status })?;
+    }
+    Ok(is_adopted && is_done)
+}
+
+async fn run_unless_in_doubt(
+    step_run: &StepRun<'_>,
+    leased: Option<&mut LeasedCluster>,
+    missing_leases: &[String],
+) -> Result<(), StepError> {
     let (id, setup) = (&step_run.step.id, &step_run.context.setup);
     if step_run.context.progress().status(id).may_have_run(id) && !setup.retry {
         return step_run.finish(Err(StepError::Failed(format!(
@@ -42,7 +93,12 @@ pub(super) async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
             command_line(step_run.step)
         ))));
     }
-    step_run.run_without_lease(run_once(step_run)).await
+    step_run
+        .record_run(async {
+            step_run.tell_of_missing_leases(missing_leases)?;
+            run_once(step_run, leased).await
+        })
+        .await
 }
 
 /// Makes the step Ready with its present inputs, on a person's word that its work is done.
@@ -62,12 +118,15 @@ fn command_line(step: &Step) -> String {
     shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
 }
 
-async fn run_once(step_run: &StepRun<'_>) -> Result<Done, StepError> {
+async fn run_once(
+    step_run: &StepRun<'_>,
+    mut leased: Option<&mut LeasedCluster>,
+) -> Result<Done, StepError> {
     let (context, step, setup) = (step_run.context, step_run.step, &step_run.context.setup);
     let (lock_file, program) = (setup.environment.command_lock()?, &arguments(step)[0]);
     await_earlier_run(context, &step.id, "command", || Ok(try_lock(&lock_file)?.is_none())).await?;
     if step_run.attempt().is_some() {
-        step_run.advance(None, None, "it is to run again").await?;
+        step_run.advance(leased.as_deref_mut(), None, "it is to run again").await?;
     }
     let hash = ask(step_run).await?;
 
@@ -75,7 +134,7 @@ async fn run_once(step_run: &StepRun<'_>) -> Result<Done, StepError> {
         .ok_or_else(|| StepError::WorkLeft("an earlier command is still at work".to_owned()))?;
     let input = lock.try_clone().map_err(|error| StepError::Failed(error.to_string()))?.into();
     let attempt = Attempt { hash: hash.clone(), ..Attempt::default() };
-    step_run.advance(None, Some(attempt), format!("running {}", command_line(step))).await?;
+    step_run.advance(leased, Some(attempt), format!("running {}", command_line(step))).await?;
     let timeout = step.spec.timeout.map_or(TIMEOUT, |timeout| timeout.0);
     context.in_flight(program, Some(&format!("running, for up to {}", span(timeout))));
     let mut facts = setup.environment.facts_of(&step.cluster);

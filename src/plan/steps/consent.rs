@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{StepRun, destroys, digest};
 use crate::{
-    plan::{Approval, Changes, Event, StepError, disruption::Disruption, runner::await_window},
+    plan::{Approval, Changes, Event, StepError, disruption::Disruption, windows::await_window},
     roll::ApprovalId,
 };
 
@@ -80,7 +80,10 @@ impl<'a> Consent<'a> {
             self.show(&changes)?;
             changes.check(step_run.step.spec.budget)?;
             let destroys = destroys(step_run.step);
-            context.pass(Approval { id, step, action, changes: Some(changes), destroys }).await?;
+            let (counts, changes) = (changes.counts(), Some(changes));
+            let approval =
+                Approval { id, step, action, changes, counts, destroys, needs_second: false };
+            context.await_approval(approval).await?;
             self.given = Some(id);
         }
         await_window(context, step_run.step).await

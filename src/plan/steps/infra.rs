@@ -8,7 +8,9 @@ use super::{
     Done, StepRun,
     autoscalers::{self, Switch},
     consent::Consent,
-    digest, kubeconfigs, state_location,
+    digest, kubeconfigs,
+    leases::{ClusterLease, OptionalLeases},
+    state_location,
 };
 use crate::{
     plan::{
@@ -131,6 +133,7 @@ impl Listener for StepRun<'_> {
 /// A step whose init has run.
 struct Infra<'a> {
     step_run: &'a StepRun<'a>,
+    leases: &'a [ClusterLease],
     provisioner: Arc<dyn Provisioner>,
     directory: Box<dyn WorkingDirectory>,
     job: Job<'a>,
@@ -154,7 +157,11 @@ impl Proposal {
     }
 }
 
-pub(super) async fn run(step_run: &StepRun<'_>) -> Result<Done, StepError> {
+pub(super) async fn run(
+    step_run: &StepRun<'_>,
+    leases: &OptionalLeases,
+) -> Result<Done, StepError> {
+    step_run.tell_of_missing_leases(&leases.missing)?;
     let (context, inputs) = (step_run.context, &step_run.inputs);
     let provisioner =
         context.setup.environment.provisioner(step_run.step.spec.program.as_deref())?;
@@ -168,7 +175,8 @@ pub(super) async fn run(step_run: &StepRun<'_>) -> Result<Done, StepError> {
     state_location::check(step_run, &found)?;
     // From here on, a `workspace select` in that folder changes nothing.
     let job = Job { workspace: Some(&found.state.workspace), ..job };
-    let infra = Infra { step_run, provisioner, directory, job, state: &found.state };
+    let infra =
+        Infra { step_run, leases: &leases.held, provisioner, directory, job, state: &found.state };
     let Proposal { hash, changes, .. } = infra.reconcile().await?;
     let outputs = match job.destroys {
         true => state_location::forget(step_run, &found.state).map(|()| Value::Null)?,
@@ -261,6 +269,10 @@ impl Infra<'_> {
         let applied = async {
             for autoscaler in autoscalers::in_the_way(&plan.json) {
                 switch.off(autoscaler).await?;
+            }
+            // Terraform is not interrupted if a lease is lost later: a Destroy deletes the cluster.
+            for lease in self.leases {
+                step_run.context.unless_stopped(lease.held_lease.check()).await??;
             }
             step_run.context.wait_if_paused().await?;
             if sender.has_waited() {

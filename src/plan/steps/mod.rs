@@ -8,6 +8,7 @@ pub mod command;
 mod consent;
 mod infra;
 mod kubeconfigs;
+mod leases;
 mod manifests;
 mod preflight;
 pub mod roll;
@@ -18,20 +19,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use self::leases::LeasedCluster;
 use super::{
-    Attempt, ClusterClients, Event, Setup, Source, Step, StepError, StepType, Tree,
+    Attempt, Event, Setup, Source, Step, StepError, StepType, Tree,
     changes::Redaction,
     context::PlanContext,
-    copy::ClusterCopy,
     file::merged,
-    runner,
     secrets::{Secrets, is_reference},
     step::Presence,
 };
 use crate::{
-    driver::{HeldLease, LeasedWork},
     fleet::{UpdateCriteria, span},
-    journal::Lock,
     roll::WRITE_SHOWS_WITHIN,
 };
 
@@ -144,24 +142,17 @@ pub struct StepRun<'a> {
     inputs: Inputs,
 }
 
-/// A cluster whose lease is held.
-struct LeasedCluster {
-    clients: ClusterClients,
-    held_lease: HeldLease,
-    copy: ClusterCopy,
-    _lock: Option<Lock>,
-}
-
 pub async fn run(context: &Arc<PlanContext>, step: &Step, inputs: Inputs) -> Result<(), StepError> {
     let step_run = StepRun { context, step, inputs };
     match step.id.kind {
         StepType::Infra | StepType::Destroy => {
-            step_run.run_without_lease(infra::run(&step_run)).await
+            let leases = step_run.lease_reachable(&context.setup.file.clusters).await?;
+            let finished = step_run.record_run(infra::run(&step_run, &leases)).await;
+            step_run.release_all(leases.held).await;
+            finished
         }
-        StepType::Roll | StepType::AksPool => {
-            step_run.run_without_lease(roll::run(&step_run)).await
-        }
-        StepType::Preflight | StepType::Addons => step_run.leased().await,
+        StepType::Roll | StepType::AksPool => step_run.record_run(roll::run(&step_run)).await,
+        StepType::Preflight | StepType::Addons => step_run.run_under_lease().await,
         StepType::Deployment => azure::deployment::run(&step_run).await,
         StepType::ScaleSet => azure::scale_set::run(&step_run).await,
         StepType::Command => command::run(&step_run).await,
@@ -185,95 +176,16 @@ impl StepRun<'_> {
                     (hash.unwrap_or(self.inputs.hash.clone()), self.context.hide(&message));
                 self.context.record(Event::StepReady { step, hash, message, serves })
             }
-            Err(step_error) => {
-                runner::record_failure(self.context, &step, &step_error).and(Err(step_error))
-            }
+            Err(step_error) => self.context.record_failure(&step, &step_error).and(Err(step_error)),
         }
     }
 
-    async fn run_without_lease(
+    async fn record_run(
         &self,
         work: impl Future<Output = Result<Done, StepError>>,
     ) -> Result<(), StepError> {
         self.begin()?;
         self.finish(work.await)
-    }
-
-    /// A roll holds the lease from a state folder of its own. If that folder is ours and its lock
-    /// is free, the roll's process is dead, and we may sit there in its place.
-    async fn seat_of_dead_roll(
-        &self,
-        clients: &ClusterClients,
-        own: &str,
-    ) -> Option<(String, Lock)> {
-        let setup = &self.context.setup;
-        let holder = clients
-            .cluster
-            .lease()
-            .await
-            .ok()??
-            .holder
-            .filter(|holder| holder.host == setup.host && holder.state_dir_id != own)?;
-        let store = setup.environment.roll(&self.step.cluster).await.ok()?.store;
-        let state_dir_id = store
-            .state_dir_id()
-            .ok()
-            .filter(|state_dir_id| *state_dir_id == holder.state_dir_id)?;
-        Some((state_dir_id, store.lock_as(&setup.person, &setup.host).ok()?))
-    }
-
-    async fn enter(&self) -> Result<LeasedCluster, StepError> {
-        let (context, setup, step) = (self.context, &self.context.setup, &self.step.id);
-        let clients =
-            context.unless_stopped(setup.environment.cluster(&self.step.cluster)).await??;
-        let own = setup.store.state_dir_id()?;
-        let (state_dir_id, _lock) =
-            match context.unless_stopped(self.seat_of_dead_roll(&clients, &own)).await? {
-                Some((state_dir_id, lock)) => (state_dir_id, Some(lock)),
-                None => (own.clone(), None),
-            };
-        let state_dir_id = (setup.host.clone(), state_dir_id);
-        let work: Arc<dyn LeasedWork> = context.clone();
-        let work = (format!("step {step} of plan {}", setup.file.name), work);
-        let taking = HeldLease::take(
-            clients.cluster.clone(),
-            setup.clock.clone(),
-            state_dir_id,
-            setup.take_over,
-            work,
-        );
-        let held_lease = context.unless_stopped(taking).await??;
-        let read = async {
-            let mut copy = ClusterCopy::read(clients.clone(), &setup.file.name, step).await?;
-            // The last holder may have begun or ended a write since this run read the record without the lease.
-            let attempt = copy.content.status.attempt.clone();
-            if attempt != self.attempt()
-                && copy.content.is_newer_than(&context.progress(), step, &own)
-            {
-                let message = "going on from where the last driver was".to_owned();
-                context.record(Event::StepAdvanced { step: step.clone(), attempt, message })?;
-            }
-            copy.content.written_by = Some(own);
-            Ok(copy)
-        };
-        match read.await {
-            Ok(copy) => Ok(LeasedCluster { clients, held_lease, copy, _lock }),
-            Err(step_error) => {
-                self.release(held_lease).await;
-                Err(step_error)
-            }
-        }
-    }
-
-    async fn leave(&self, mut leased: LeasedCluster) -> Result<(), StepError> {
-        let copied = self.copy_status(&mut leased).await;
-        self.release(leased.held_lease).await;
-        copied
-    }
-
-    async fn release(&self, held_lease: HeldLease) {
-        held_lease.release().await;
-        self.context.lease_released();
     }
 
     fn attempt(&self) -> Option<Attempt> {
@@ -317,8 +229,8 @@ impl StepRun<'_> {
     }
 
     /// Works under the cluster's lease, with the step's state copied to the cluster before and after.
-    async fn leased(&self) -> Result<(), StepError> {
-        let mut leased = self.enter().await?;
+    async fn run_under_lease(&self) -> Result<(), StepError> {
+        let mut leased = self.lease_cluster().await?;
         let work = async {
             self.begin()?;
             self.copy_status(&mut leased).await?;
@@ -328,15 +240,7 @@ impl StepRun<'_> {
             }
         };
         let finished = self.finish(work.await);
-        finished.and(self.leave(leased).await)
-    }
-
-    async fn copy_status(&self, leased: &mut LeasedCluster) -> Result<(), StepError> {
-        leased.held_lease.check().await?;
-        let mut status = self.context.progress().status(&self.step.id);
-        status.had_secrets |= leased.copy.content.status.had_secrets;
-        leased.copy.content.status = status;
-        leased.copy.write().await
+        finished.and(self.release_cluster(leased).await)
     }
 
     fn tell(&self, message: impl AsRef<str>) -> Result<(), StepError> {

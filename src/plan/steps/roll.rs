@@ -9,7 +9,7 @@ use super::{Done, StepRun, digest};
 use crate::{
     driver::{self, Handle, Refusal, Snapshot},
     fleet::{Fleet, GroupName, Version, count, list},
-    plan::{Step, StepError, StepType, runner::windows_of},
+    plan::{Step, StepError, StepType, windows::windows_of},
     roll::{Ending, Pace, Scope},
 };
 
@@ -115,6 +115,7 @@ pub(super) async fn connect(step_run: &StepRun<'_>) -> Result<driver::Setup, Ste
         drain_and_terminate: None,
     };
     options.forced = pace.or(options.forced);
+    options.two_person |= context.snapshot.borrow().two_person;
     options.delete_policy = spec.delete_policy;
     options.strategy = spec.strategy.or(options.strategy);
     options.windows =

@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::{Harness, pass, rest, until};
 use crate::{
-    driver::{Command, Refusal},
+    driver::Refusal,
     fleet::{BackendId, Source},
     groups::{aws_asg, azure_vmss, on_demand},
     roll::{Cause, Effect, Ending, GroupChange, Reason, SelectionError},
+    session::SessionCommand,
 };
 
 fn mixed(control_plane_kind: &str) -> Harness {
@@ -80,7 +81,7 @@ async fn a_backend_that_fails_mid_roll_stops_only_its_own_groups() {
     assert_eq!((harness.terminations().as_str(), held.groups.len()), ("aa", 3));
 
     harness.network().outage = None;
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_no_trace();
 }
@@ -135,7 +136,7 @@ async fn a_roll_holds_when_its_new_machines_keep_being_removed() {
     assert_eq!(held.hold().unwrap().reason, Some(Reason::ReplacementsRemoved));
     assert_eq!((harness.writes("create machine").len(), harness.writes("cordon").len()), (2, 0));
 
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_no_trace();
 }

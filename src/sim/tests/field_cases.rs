@@ -8,6 +8,7 @@ use crate::{
     driver::Command,
     fleet::{Fault, FaultKind, Node, NodeMarker, Process, Source},
     roll::{Cause, ClusterChange, Effect, Ending, GroupChange, Mode, Stage},
+    session::SessionCommand,
     sim::scenario::Image,
 };
 
@@ -116,14 +117,14 @@ async fn a_timeout_in_confirm_mode_holds_and_skips_no_question() {
     harness.driver_settings.mode = Mode::Confirm;
     let mut session = harness.start().await;
     let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].id;
-    session.send(Command::Confirm(approval));
+    session.send(SessionCommand::Confirm(approval));
     rest(&mut session).await.assert_held(Cause::ReplacementLate, "timed out after 3m");
     let writes = harness.writes("");
     pass(3600).await;
     assert_eq!(harness.writes(""), writes);
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     until(&mut session, |now| !now.approvals.is_empty()).await;
-    session.send(Command::Confirm(approval));
+    session.send(SessionCommand::Confirm(approval));
     pass(3600).await;
     assert_eq!(harness.terminations(), "A");
 }
@@ -317,7 +318,7 @@ async fn a_version_published_mid_roll_holds_until_a_person_accepts_it() {
     until(&mut session, |now| now.told(" replaced") > 0).await;
     harness.edit(|state| state.group("A").spec.version = 3);
     rest(&mut session).await.assert_held(Cause::SpecChanged, "now launches template v3");
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     let last = rest(&mut session).await;
     last.assert_ended(Ending::Complete);
     assert!(last.groups[0].count(|status| status.is_stale()) == 0);
@@ -335,7 +336,7 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
         let harness = Harness::new(THREE, json!({}));
         let mut session = harness.start().await;
         until(&mut session, |now| now.told(after) > 0).await;
-        session.send(Command::Pause);
+        session.send(SessionCommand::Pause);
         let paused = until(&mut session, |now| now.told("paused") > 0).await;
         let roll = paused.unfinished().unwrap();
         assert_eq!(roll.machine_runs().next().unwrap().1.running(), Some(stage));
@@ -343,7 +344,7 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
         let most = harness.writes("").len() + roll.writes.intents.len();
         pass(3600).await;
         assert!(harness.writes("").len() <= most && session.snapshot().hold().is_none());
-        session.send(Command::Resume);
+        session.send(SessionCommand::Resume);
         rest(&mut session).await.assert_ended(Ending::Complete);
     }
 }

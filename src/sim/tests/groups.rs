@@ -7,6 +7,7 @@ use crate::{
     driver::Command,
     fleet::{NodeMarker, Process},
     roll::{Cause, Ending, Goal, Mode},
+    session::SessionCommand,
 };
 
 #[tokio::test(start_paused = true)]
@@ -50,10 +51,10 @@ async fn a_machine_waits_for_the_room_that_another_group_has_taken() {
         for _ in 0..100 {
             let now = session.snapshot();
             let approvals = now.approvals.iter().filter(|approval| approval.group.as_ref() == "A");
-            approvals.for_each(|approval| session.send(Command::Confirm(approval.id)));
+            approvals.for_each(|approval| session.send(SessionCommand::Confirm(approval.id)));
             pass(1).await;
         }
-        session.send(Command::SetMode(Mode::Auto));
+        session.send(SessionCommand::SetMode(Mode::Auto));
         if names.contains('C') {
             let replacement =
                 harness.edit(|state| state.group("A").group.members().next().cloned());

@@ -9,6 +9,7 @@ use crate::{
     fleet::{Fault, FaultKind, InstanceId},
     journal::INBOX,
     roll::{Cause, Effect, Ending, GroupChange, Mode, RemedyFlag, StopReason},
+    session::SessionCommand,
     sim::state::State,
 };
 
@@ -55,11 +56,11 @@ async fn a_machine_lost_to_our_resize_during_a_pause_holds_the_roll() {
     let harness = Harness::new(THREE, json!({}));
     let mut session = harness.start().await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
-    session.send(Command::Pause);
+    session.send(SessionCommand::Pause);
     pass(1).await;
     harness.edit(lose_a_machine_to_an_overwritten_growth);
     pass(70).await;
-    session.send(Command::Resume);
+    session.send(SessionCommand::Resume);
     pass(20).await;
     session.snapshot().assert_held(Cause::GroupUnfit, "just after rollcage changed its size");
 }
@@ -78,7 +79,7 @@ async fn a_growth_that_our_resize_overwrote_holds_the_roll_once() {
     let mut session = harness.start().await;
     rest(&mut session).await.assert_held(Cause::GroupUnfit, "just after rollcage changed its size");
     assert!(harness.writes("cordon").is_empty());
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     pass(60).await;
     assert!(session.snapshot().hold().is_none());
 }
@@ -158,13 +159,13 @@ async fn an_approval_does_not_cover_data_that_it_did_not_name() {
     harness.driver_settings.mode = Mode::Confirm;
     let mut session = harness.start().await;
     let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].clone();
-    session.send(Command::Confirm(approval.id));
+    session.send(SessionCommand::Confirm(approval.id));
     pass(10).await;
     harness.edit(|state| give_local_data_to_a_pod_of(state, &approval.instance));
     let again = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].clone();
     assert_eq!((&again.instance, harness.writes("cordon").len()), (&approval.instance, 0));
     assert!(again.warnings[0].contains("emptyDir"));
-    session.send(Command::Confirm(again.id));
+    session.send(SessionCommand::Confirm(again.id));
     until(&mut session, |_| harness.terminated().len() == 1).await;
 }
 

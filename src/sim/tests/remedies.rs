@@ -7,6 +7,7 @@ use super::{Harness, field_cases::THREE, pass, rest, until};
 use crate::{
     driver::{Command, Handle, Purpose, Snapshot},
     roll::{Cause, Ending, Mode, Remedy, StopReason},
+    session::SessionCommand,
     sim::scenario::Image,
 };
 
@@ -49,7 +50,7 @@ async fn case_06_only_a_machine_that_the_cloud_shows_as_off_may_skip_its_drain()
         });
         let mut session = harness.start().await;
         let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].id;
-        session.send(Command::Confirm(approval));
+        session.send(SessionCommand::Confirm(approval));
         rest(&mut session).await.assert_held(
             Cause::Blocked,
             if is_off {
@@ -58,7 +59,7 @@ async fn case_06_only_a_machine_that_the_cloud_shows_as_off_may_skip_its_drain()
                 "may still be running"
             },
         );
-        session.send(Command::SetMode(Mode::Auto));
+        session.send(SessionCommand::SetMode(Mode::Auto));
         session.send(Command::Remedy(Remedy::SkipDrain { instance: dead }));
         let last = rest(&mut session).await;
         assert_eq!(
@@ -233,7 +234,7 @@ async fn case_29_no_machine_starts_that_would_outlast_the_window_and_the_roll_pa
     );
     assert!(harness.edit(|state| state.nodes.values().all(|node| node.markers.is_empty())));
     pass(23 * 3600).await;
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_no_trace();
 }

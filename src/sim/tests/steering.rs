@@ -4,9 +4,10 @@ use serde_json::json;
 
 use super::{Harness, field_cases::THREE, pass, rest, until};
 use crate::{
-    driver::{Command, LeaseState, Purpose, Refusal, Setup, TakeOver},
+    driver::{Command, LeaseState, Purpose, Refusal, Setup},
     journal::{ROLLS_KEPT, latest_copy},
     roll::{Cause, Ending, Mode},
+    session::{SessionCommand, TakeOver},
 };
 
 #[tokio::test(start_paused = true)]
@@ -19,11 +20,11 @@ async fn a_journal_that_cannot_be_written_holds_the_roll() {
     harness.invariants().disk_full = true;
     let writes = harness.writes("");
     rest(&mut session).await.assert_held(Cause::Journal, "No space left");
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     rest(&mut session).await.assert_held(Cause::Journal, "");
     assert_eq!(harness.writes(""), writes);
     harness.invariants().disk_full = false;
-    session.send(Command::Retry);
+    session.send(SessionCommand::Retry);
     rest(&mut session).await.assert_ended(Ending::Complete);
     assert_eq!(
         setup.store.latest().unwrap().unwrap().text(),
@@ -41,7 +42,7 @@ async fn a_driver_at_the_cockpit_may_refuse_control_and_silence_grants_it() {
     let ask = Command::Drive { purpose: Purpose::Resume, take_over: Some(TakeOver::Ask) };
     partner.send(ask.clone());
     until(&mut driver, |now| now.control_request.is_some()).await;
-    driver.send(Command::AnswerRequestForControl { hand_over: false });
+    driver.send(SessionCommand::AnswerRequestForControl { hand_over: false });
     pass(60).await;
     assert!(
         driver.snapshot().lease_state == LeaseState::Ours
@@ -63,7 +64,7 @@ async fn read_only_holds_below_the_commands() {
     let session = harness.open(setup).await;
     for command in [
         Command::Drive { purpose: Purpose::StartOrResume, take_over: Some(TakeOver::Insist) },
-        Command::Pause,
+        Command::Session(SessionCommand::Pause),
         Command::Abort,
     ] {
         session.send(command);

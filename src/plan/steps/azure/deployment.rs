@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    COMPUTE, Place, Seat,
+    COMPUTE, Place,
     boots::record_boots,
     group_id, held_lease_of, is_scale_set,
     operations::{await_idle, await_idle_after_write, retry_transient},
@@ -18,13 +18,13 @@ use crate::{
     plan::{
         Attempt, AzureErrorKind, Stage, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{Done, StepRun, consent::Consent, roll},
+        steps::{Done, LeasedCluster, StepRun, consent::Consent, roll},
     },
     roll::WRITE_SHOWS_WITHIN,
 };
 
 const DEPLOYMENTS: &str = "2021-04-01";
-const MARK: &str = "rollcage-attempt";
+const ATTEMPT_TAG: &str = "rollcage-attempt";
 
 pub(super) struct Deployment<'a> {
     pub step_run: &'a StepRun<'a>,
@@ -34,7 +34,7 @@ pub(super) struct Deployment<'a> {
 }
 
 pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
-    let mut seat = step_run.acquire_lease().await?;
+    let mut leased = step_run.acquire_lease().await?;
     let provisioned = async {
         step_run.begin()?;
         let (place, name) = (
@@ -44,11 +44,11 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
         let resource =
             place.resource(&format!("Microsoft.Resources/deployments/{name}"), DEPLOYMENTS);
         let deployment = Deployment { step_run, place, resource, name };
-        deployment.provision(&mut seat).await.map(|sets| (deployment, sets))
+        deployment.provision(&mut leased).await.map(|sets| (deployment, sets))
     };
     let provisioned = provisioned.await;
     // The roll takes the lease itself.
-    let risen = step_run.release_lease(seat).await;
+    let risen = step_run.release_lease(leased).await;
     let rolled = async {
         let (deployment, sets) = provisioned?;
         risen?;
@@ -59,14 +59,14 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
         ))
     };
     match rolled.await {
-        Ok((seat, message)) => {
-            let recorded = match &seat {
+        Ok((leased, message)) => {
+            let recorded = match &leased {
                 Some(leased) => record_boots(step_run, leased, &[]).await,
                 None => Ok(()),
             };
             step_run
                 .finish(recorded.map(|()| Done::from(message)))
-                .and(step_run.release_lease(seat).await)
+                .and(step_run.release_lease(leased).await)
         }
         Err(step_error) => step_run.finish(Err(step_error)),
     }
@@ -101,7 +101,8 @@ impl Deployment<'_> {
         loop {
             let is_last_read = clock.now() >= certain_at;
             let found = retry_transient(context, || self.place.azure.read(&self.resource)).await?;
-            let has_arrived = found.is_some_and(|found| found["tags"][MARK] == attempt.mark);
+            let has_arrived =
+                found.is_some_and(|found| found["tags"][ATTEMPT_TAG] == attempt.attempt_tag);
             if has_arrived || is_last_read {
                 return Ok(has_arrived);
             }
@@ -114,14 +115,14 @@ impl Deployment<'_> {
 
     async fn clients(
         &self,
-        seat: &mut Seat,
+        leased: &mut Option<LeasedCluster>,
         attempt: &Attempt,
         stage: Stage,
         news: &str,
     ) -> Result<(), StepError> {
         self.step_run
             .advance(
-                seat.as_mut(),
+                leased.as_mut(),
                 Some(Attempt { stage: Some(stage), ..attempt.clone() }),
                 format!("{stage:?}: {news}"),
             )
@@ -129,7 +130,10 @@ impl Deployment<'_> {
     }
 
     /// Returns the IDs of the scale sets that it has made or updated.
-    async fn provision(&self, seat: &mut Seat) -> Result<Vec<String>, StepError> {
+    async fn provision(
+        &self,
+        leased: &mut Option<LeasedCluster>,
+    ) -> Result<Vec<String>, StepError> {
         let (step_run, name) = (self.step_run, &self.name);
         // One with other inputs is waited for too, as it would overwrite ours if it came late.
         let attempt = match step_run.attempt() {
@@ -139,19 +143,19 @@ impl Deployment<'_> {
             {
                 attempt
             }
-            _ => self.submit(seat).await?,
+            _ => self.submit(leased).await?,
         };
         let is_recent = matches!(attempt.stage, None | Some(Stage::DeploymentInitialized));
         if is_recent {
             self.clients(
-                seat,
+                leased,
                 &attempt,
                 Stage::DeploymentInitialized,
                 &format!("ARM has accepted {name}"),
             )
             .await?;
         }
-        let is_ours = |found: &Value| found["tags"][MARK] == attempt.mark;
+        let is_ours = |found: &Value| found["tags"][ATTEMPT_TAG] == attempt.attempt_tag;
         let subject = format!("deployment {name}");
         let found = self.read(&self.resource, &subject, is_recent, is_ours).await?;
         let (error_kind, why) = match &found {
@@ -165,11 +169,11 @@ impl Deployment<'_> {
             ),
             Some(found) if found.says(STATE, "Succeeded") => {
                 if attempt.stage != Some(Stage::InstancesUpgrading) {
-                    seat.iter_mut().for_each(|leased| {
+                    leased.iter_mut().for_each(|leased| {
                         leased.copy.content.launches = Some(step_run.inputs.criteria.clone())
                     });
                     self.clients(
-                        seat,
+                        leased,
                         &attempt,
                         Stage::ProvisioningSuccessful,
                         "ARM has applied it",
@@ -183,7 +187,7 @@ impl Deployment<'_> {
                 let sets: Vec<_> = made.filter(|id| is_scale_set(id)).map(String::from).collect();
                 self.check_sets(&sets, is_recent).await?;
                 self.clients(
-                    seat,
+                    leased,
                     &attempt,
                     Stage::InstancesUpgrading,
                     "rolling the scale sets, control plane first",
@@ -193,11 +197,11 @@ impl Deployment<'_> {
             }
             Some(found) => (AzureErrorKind::FailedExecution, self.failure(found).await),
         };
-        step_run.advance(seat.as_mut(), None, "a retry submits it again").await?;
+        step_run.advance(leased.as_mut(), None, "a retry submits it again").await?;
         Err(error_kind.because(why))
     }
 
-    async fn submit(&self, seat: &mut Seat) -> Result<Attempt, StepError> {
+    async fn submit(&self, leased: &mut Option<LeasedCluster>) -> Result<Attempt, StepError> {
         let (step_run, azure, name) = (self.step_run, &self.place.azure, &self.name);
         let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
         let action = format!("submit deployment {name} to {}", self.place.resource_group);
@@ -214,18 +218,18 @@ impl Deployment<'_> {
             if sender.has_waited() {
                 continue;
             }
-            if let Some(leased) = seat {
+            if let Some(leased) = leased {
                 record_boots(step_run, leased, &remodelled).await?;
             }
             let attempt = Attempt {
                 hash: step_run.inputs.hash.clone(),
-                mark: format!("{:016x}", fastrand::u64(..)),
+                attempt_tag: format!("{:016x}", fastrand::u64(..)),
                 ..Attempt::default()
             };
-            let body = json!({"tags": {MARK: attempt.mark}, "properties": step_run.inputs.values});
+            let body = json!({"tags": {ATTEMPT_TAG: attempt.attempt_tag}, "properties": step_run.inputs.values});
             let news = format!("submitting {name} in Incremental mode");
-            step_run.advance(seat.as_mut(), Some(attempt.clone()), news).await?;
-            let permit = sender.permit(held_lease_of(seat));
+            step_run.advance(leased.as_mut(), Some(attempt.clone()), news).await?;
+            let permit = sender.permit(held_lease_of(leased));
             let fault =
                 match azure.send(&permit, Verb::Put, &self.resource, Some(&body), None).await {
                     Ok(_) => return Ok(attempt),
@@ -234,10 +238,10 @@ impl Deployment<'_> {
             if fault.kind == FaultKind::LostReply && self.has_arrived(&attempt).await? {
                 return Ok(attempt);
             }
-            step_run.advance(seat.as_mut(), None, format!("{name} was not submitted")).await?;
+            step_run.advance(leased.as_mut(), None, format!("{name} was not submitted")).await?;
             match fault.kind {
                 _ if may_be_sent_again(&fault) => {
-                    sender.back_off(held_lease_of(seat), fault).await?
+                    sender.back_off(held_lease_of(leased), fault).await?
                 }
                 FaultKind::Rejected => {
                     return Err(AzureErrorKind::FailedExecution.because(fault.message));

@@ -26,12 +26,12 @@ use super::{LeasedCluster, StepRun};
 use crate::{
     cloud::{COMPUTE, Resource, Resources, json::segment},
     cluster::Listing,
-    driver::HeldLease,
     fleet::{ClusterView, Node, list},
     plan::{
         AzureErrorKind, Setup, Source, Step, StepError,
         secrets::{Secrets, is_reference},
     },
+    session::StepLease,
 };
 
 const CUSTOM_DATA: &str = "properties.virtualMachineProfile.osProfile.customData";
@@ -82,21 +82,18 @@ impl Place {
     }
 }
 
-/// With `--cloudonly` there is no lease and no copy.
-type Seat = Option<LeasedCluster>;
-
-fn held_lease_of(seat: &Seat) -> Option<&HeldLease> {
-    seat.as_ref().map(|leased| &leased.held_lease)
+fn held_lease_of(leased: &Option<LeasedCluster>) -> Option<&StepLease> {
+    leased.as_ref().map(|leased| &leased.held_lease)
 }
 
 impl StepRun<'_> {
-    async fn acquire_lease(&self) -> Result<Seat, StepError> {
-        if self.context.setup.cloud_only { Ok(None) } else { self.enter().await.map(Some) }
+    async fn acquire_lease(&self) -> Result<Option<LeasedCluster>, StepError> {
+        if self.context.setup.cloud_only { Ok(None) } else { self.lease_cluster().await.map(Some) }
     }
 
-    async fn release_lease(&self, seat: Seat) -> Result<(), StepError> {
-        match seat {
-            Some(leased) => self.leave(leased).await,
+    async fn release_lease(&self, leased: Option<LeasedCluster>) -> Result<(), StepError> {
+        match leased {
+            Some(leased) => self.release_cluster(leased).await,
             None => Ok(()),
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    COMPUTE, CUSTOM_DATA, Place, SCALE_SETS, Seat,
+    COMPUTE, CUSTOM_DATA, Place, SCALE_SETS,
     boots::Ledger,
     held_lease_of,
     managed::{self, ModelChange},
@@ -14,14 +14,15 @@ use super::{
 };
 use crate::{
     cloud::{Resource, Verb, json::Lenient},
-    driver::{self, shared_roll},
+    driver,
     fleet::{BootRecord, FaultKind, GroupName, OperationEnd, UpdateCriteria, count},
     plan::{
         Action, Attempt, AzureErrorKind, Changes, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{Done, StepRun, consent::Consent, roll},
+        steps::{Done, LeasedCluster, StepRun, consent::Consent, roll},
     },
     roll::{Change, DeletePolicy, Goal, Scope},
+    session::shared_roll,
 };
 
 struct ScaleSet<'a> {
@@ -58,7 +59,7 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
             set.done.join("; ")
         }))
     };
-    step_run.run_without_lease(work).await
+    step_run.record_run(work).await
 }
 
 impl ScaleSet<'_> {
@@ -223,16 +224,16 @@ impl ScaleSet<'_> {
 
     /// Returns how many machines the set has too many.
     async fn provision(&mut self, owns_size: bool) -> Result<u32, StepError> {
-        let mut seat = None;
-        let surplus = self.write_differences(&mut seat, owns_size).await;
-        let risen = self.step_run.release_lease(seat).await;
+        let mut leased = None;
+        let surplus = self.write_differences(&mut leased, owns_size).await;
+        let risen = self.step_run.release_lease(leased).await;
         surplus.and_then(|surplus| risen.map(|()| surplus))
     }
 
-    /// Each write follows a read of its own. The lease is taken into `seat` once one is due.
+    /// Each write follows a read of its own. The lease is taken into `leased` once one is due.
     async fn write_differences(
         &mut self,
-        seat: &mut Seat,
+        leased: &mut Option<LeasedCluster>,
         owns_size: bool,
     ) -> Result<u32, StepError> {
         let (step_run, name) = (self.step_run, self.name);
@@ -275,13 +276,13 @@ impl ScaleSet<'_> {
                 continue;
             } else if !writes {
                 return Ok(surplus);
-            } else if seat.is_none() && !step_run.context.setup.cloud_only {
-                *seat = step_run.acquire_lease().await?;
-                self.settle(seat).await?;
+            } else if leased.is_none() && !step_run.context.setup.cloud_only {
+                *leased = step_run.acquire_lease().await?;
+                self.settle(leased).await?;
                 continue;
             }
             if let Some(live) = &live {
-                self.record_bootstrap(seat, live, &wanted).await?;
+                self.record_bootstrap(leased, live, &wanted).await?;
             }
             // Extensions go first, so that the machines which the patch adds have them.
             let extension =
@@ -308,7 +309,7 @@ impl ScaleSet<'_> {
                 }),
             };
             if let Some(write) = write
-                && !self.write(seat, &mut sender, write).await?
+                && !self.write(leased, &mut sender, write).await?
             {
                 continue;
             }
@@ -386,12 +387,12 @@ impl ScaleSet<'_> {
     /// Records what the machines have booted, before new bootstrap data makes that impossible to tell.
     async fn record_bootstrap(
         &self,
-        seat: &Seat,
+        leased: &Option<LeasedCluster>,
         live: &Value,
         wanted: &Value,
     ) -> Result<(), StepError> {
         let booted = tag(live, BOOTSTRAP_TAG);
-        if let Some(leased) = seat.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
+        if let Some(leased) = leased.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
             let setup = roll::connect(self.step_run).await?;
             let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
             let (mut ledger, set) =
@@ -410,7 +411,7 @@ impl ScaleSet<'_> {
     /// Returns false if it was not carried out, and may be tried again after a new read.
     async fn write(
         &self,
-        seat: &mut Seat,
+        leased: &mut Option<LeasedCluster>,
         sender: &mut Sender<'_>,
         write: Write<'_>,
     ) -> Result<bool, StepError> {
@@ -419,26 +420,26 @@ impl ScaleSet<'_> {
             format!("{verb:?} of {}", resource.id.rsplit("ScaleSets/").next().unwrap_or_default());
         let attempt = Attempt { hash: step_run.inputs.hash.clone(), ..Attempt::default() };
         step_run
-            .advance(seat.as_mut(), Some(attempt.clone()), format!("sending the {what}"))
+            .advance(leased.as_mut(), Some(attempt.clone()), format!("sending the {what}"))
             .await?;
-        let permit = sender.permit(held_lease_of(seat));
+        let permit = sender.permit(held_lease_of(leased));
         match self.place.azure.send(&permit, verb, &resource, Some(body), etag).await {
             Ok((Change::Begun(future), _)) => {
                 let attempt = Some(Attempt { future: Some(future), ..attempt });
                 step_run
-                    .advance(seat.as_mut(), attempt, format!("Azure has begun the {what}"))
+                    .advance(leased.as_mut(), attempt, format!("Azure has begun the {what}"))
                     .await?;
-                self.settle(seat).await?
+                self.settle(leased).await?
             }
-            Ok(_) => step_run.advance(seat.as_mut(), None, format!("the {what} is done")).await?,
+            Ok(_) => step_run.advance(leased.as_mut(), None, format!("the {what} is done")).await?,
             Err(fault) => {
                 if fault.kind != FaultKind::LostReply {
                     step_run
-                        .advance(seat.as_mut(), None, format!("the {what} was not carried out"))
+                        .advance(leased.as_mut(), None, format!("the {what} was not carried out"))
                         .await?;
                 }
                 let step_error = match may_be_sent_again(&fault) {
-                    true => match sender.back_off(held_lease_of(seat), fault).await {
+                    true => match sender.back_off(held_lease_of(leased), fault).await {
                         Ok(()) => return Ok(false),
                         Err(step_error) => step_error,
                     },
@@ -453,14 +454,14 @@ impl ScaleSet<'_> {
 
     /// Waits until the last write, ours or an earlier driver's, has ended or can no longer arrive.
     /// A future is cleared however it ends, so that a failed one can be tried again.
-    async fn settle(&self, seat: &mut Seat) -> Result<(), StepError> {
+    async fn settle(&self, leased: &mut Option<LeasedCluster>) -> Result<(), StepError> {
         let step_run = self.step_run;
         let Some(attempt) = step_run.attempt() else { return Ok(()) };
         let Some(future) = attempt.future else {
-            return step_run.wait_for_late_write(seat.as_mut()).await;
+            return step_run.wait_for_late_write(leased.as_mut()).await;
         };
         let (end, _) = follow(step_run.context, &*self.place.azure, future).await?;
-        step_run.advance(seat.as_mut(), None, "Azure's operation has ended").await?;
+        step_run.advance(leased.as_mut(), None, "Azure's operation has ended").await?;
         match end {
             OperationEnd::Failed(fault) => Err(AzureErrorKind::FailedExecution
                 .because(format!("{}: {}", self.name, fault.message))),
@@ -477,9 +478,9 @@ impl ScaleSet<'_> {
         if self.step_run.attempt().is_none() {
             return Ok(());
         }
-        let mut seat = self.step_run.acquire_lease().await?;
-        let awaited = self.settle(&mut seat).await;
-        awaited.and(self.step_run.release_lease(seat).await)
+        let mut leased = self.step_run.acquire_lease().await?;
+        let awaited = self.settle(&mut leased).await;
+        awaited.and(self.step_run.release_lease(leased).await)
     }
 }
 

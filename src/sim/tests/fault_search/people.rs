@@ -7,9 +7,10 @@ use jiff::SignedDuration;
 
 use super::{draw::Troubles, terminal::Terminal};
 use crate::{
-    driver::{Command, LeaseState, Purpose, Refusal, Setup, Snapshot, TakeOver},
+    driver::{Command, LeaseState, Purpose, Refusal, Setup, Snapshot},
     journal::{Log, latest_copy},
     roll::{Cause, DriverSettings, MachineRun, Mode, MoveDirection, Remedy, Roll},
+    session::{SessionCommand, TakeOver},
     sim::tests::{Harness, dimension::Dimension, invariants::Grounds, watches::Silence},
 };
 
@@ -123,7 +124,7 @@ impl<'a> People<'a> {
             {
                 seconded.insert((approval.instance.clone(), approval.stage));
             }
-            terminal.session.send(Command::Confirm(approval.id));
+            terminal.session.send(SessionCommand::Confirm(approval.id));
         }
         if !self.is_anyone_at_it() && self.final_screen().is_none() {
             self.take_the_controls(rng);
@@ -153,7 +154,7 @@ impl<'a> People<'a> {
         let is_lasting = self.harness.invariants().heard.grounds == Some(Grounds::Lasting);
         let time = terminal.session.clock.now();
         terminal.session.send(match &roll.hold {
-            None if roll.paused_by.is_some() => Command::Resume,
+            None if roll.paused_by.is_some() => Command::Session(SessionCommand::Resume),
             None => {
                 let is_extended = |machine_run: &&MachineRun| {
                     machine_run.soak.lasted.is_none() && !machine_run.soak.extra.is_zero()
@@ -173,9 +174,9 @@ impl<'a> People<'a> {
                 {
                     return;
                 }
-                Command::Retry
+                Command::Session(SessionCommand::Retry)
             }
-            Some(_) if !is_lasting => Command::Retry,
+            Some(_) if !is_lasting => Command::Session(SessionCommand::Retry),
             Some(hold) => match hold.group.clone().filter(|_| roll.aborting) {
                 Some(group) => Command::Skip { group, instance: hold.instance.clone() },
                 None => Command::Abort,
@@ -225,7 +226,7 @@ impl<'a> People<'a> {
                 Command::Drive { purpose: Purpose::Resume, take_over },
             ),
             5 => (Dimension::AbortByPartner, Command::Drive { purpose: Purpose::Abort, take_over }),
-            6..9 => (Dimension::PauseByPartner, Command::Pause),
+            6..9 => (Dimension::PauseByPartner, Command::Session(SessionCommand::Pause)),
             _ => return,
         };
         self.note(dimension);
@@ -235,12 +236,12 @@ impl<'a> People<'a> {
     fn press_a_key(&self, now: &Snapshot, rng: &mut Rng) -> Option<Command> {
         let machine_run = now.unfinished().and_then(|roll| roll.machine_runs().next());
         Some(match (rng.u8(..150), machine_run) {
-            (0..4, _) => Command::Pause,
-            (4..40, _) => Command::Resume,
-            (40..80, _) => Command::Retry,
-            (80..83, _) => {
-                Command::SetMode([Mode::Step, Mode::Confirm, Mode::Auto][rng.usize(..3)])
-            }
+            (0..4, _) => Command::Session(SessionCommand::Pause),
+            (4..40, _) => Command::Session(SessionCommand::Resume),
+            (40..80, _) => Command::Session(SessionCommand::Retry),
+            (80..83, _) => Command::Session(SessionCommand::SetMode(
+                [Mode::Step, Mode::Confirm, Mode::Auto][rng.usize(..3)],
+            )),
             (83, Some((run, machine_run))) => Command::Skip {
                 group: run.name().clone(),
                 instance: Some(machine_run.id().clone()),

@@ -1,0 +1,105 @@
+//! The cockpit of `rollcage` and `rollcage watch`: the fleet and its roll, or the plan step that
+//! someone else is running on this cluster.
+
+use std::{ops::ControlFlow, sync::Arc};
+
+use crossterm::event::Event;
+use jiff::tz::TimeZone;
+use ratatui::Frame;
+
+use super::{
+    plan::{self, app::PlanApp},
+    roll::{
+        app::{App, SessionKind},
+        panes, sentence,
+    },
+    shell::{
+        keys::{self, Action},
+        terminal::Screen,
+        view::{self, View},
+    },
+};
+use crate::{
+    driver::{Handle, Snapshot},
+    roll::StopReason,
+};
+
+struct ClusterView<'a> {
+    session: &'a mut Handle,
+    app: App,
+    /// Its `overview` says whether it is shown in place of the fleet.
+    plan_app: Option<PlanApp>,
+}
+
+/// Runs until the person leaves, and returns why. The session is still running afterwards.
+pub async fn run(screen: &mut Screen, session: &mut Handle, kind: SessionKind) -> StopReason {
+    let app = App::new(session.snapshot(), session.clock.now(), TimeZone::system(), kind);
+    view::run(screen, &mut ClusterView { session, app, plan_app: None }).await
+}
+
+impl ClusterView<'_> {
+    fn shown_plan(&self) -> Option<&PlanApp> {
+        self.plan_app.as_ref().filter(|plan_app| plan_app.overview)
+    }
+}
+
+impl View for ClusterView<'_> {
+    type Update = Option<Arc<Snapshot>>;
+
+    fn refresh(&mut self) -> ControlFlow<()> {
+        self.app.keep_up_with(self.session);
+        let is_new = self.plan_app.is_none();
+        self.plan_app =
+            PlanApp::watch(self.plan_app.take(), &self.app.snapshot, self.app.now, &self.app.zone);
+        // The plan must not cover an open dialog, or a key meant for that dialog would go to the plan.
+        if let Some(plan_app) = self.plan_app.as_mut().filter(|_| is_new) {
+            plan_app.overview = self.app.overlay.is_none();
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn draw(&self, frame: &mut Frame) {
+        match &self.plan_app {
+            Some(plan_app) if plan_app.overview => plan::panes::draw(frame, plan_app, None),
+            Some(plan_app) => plan::panes::draw(frame, plan_app, Some(&self.app)),
+            None => panes::draw(frame, &self.app),
+        }
+    }
+
+    fn title(&self) -> (String, Option<String>) {
+        match self.shown_plan() {
+            Some(plan_app) => (format!("plan {}", plan_app.snapshot.name), plan_app.call()),
+            None => (sentence::standing(&self.app), sentence::call(&self.app)),
+        }
+    }
+
+    fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()> {
+        let Self { session, app, plan_app } = self;
+        let action = event.as_key_event().and_then(|key| keys::action(key, app.keyset()));
+        let Some(plan_app) = plan_app else {
+            return app.take(event).carry_out(screen, &session.clock, |it| session.send(it));
+        };
+        let is_closed = app.overlay.is_none() && plan_app.overlay.is_none();
+        if is_closed && action == Some(Action::Overview) {
+            plan_app.overview ^= true;
+            return ControlFlow::Continue(());
+        }
+        // The pause key pauses the step, whichever screen is shown.
+        plan_app.overview |=
+            is_closed && action == Some(Action::Pause) && plan_app.is_step_running();
+        match plan_app.overview {
+            true => plan_app.take(event).carry_out(screen, &session.clock, |it| session.send(it)),
+            false => app.take(event).carry_out(screen, &session.clock, |it| session.send(it)),
+        }
+    }
+
+    async fn next_update(&mut self) -> Self::Update {
+        self.session.changed().await
+    }
+
+    async fn handle_update(&mut self, update: Self::Update) -> ControlFlow<()> {
+        let Some(snapshot) = update else { return ControlFlow::Break(()) };
+        self.app.show(snapshot);
+        ControlFlow::Continue(())
+    }
+}

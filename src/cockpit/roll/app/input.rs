@@ -1,0 +1,255 @@
+//! Keys, clicks and pasted text, handed to whatever is open.
+
+use crossterm::event::{
+    Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
+};
+
+use super::{App, Entry, Hit, Overlay, Reaction};
+use crate::{
+    cockpit::{
+        roll::{
+            dialog::Dialog,
+            pages::{self, OpenPage, Target},
+            sentence,
+        },
+        shell::keys::{self, Action, Seek, distance},
+    },
+    driver::Command,
+    fleet::printable,
+    roll::Mode,
+    session::SessionCommand,
+};
+
+const LONGEST_ENTRY: usize = 500;
+
+impl App {
+    pub fn take(&mut self, event: Event) -> Reaction {
+        match (event, &self.overlay) {
+            (Event::Key(key), _) => self.press(key),
+            (Event::Mouse(mouse), _) => self.point(mouse),
+            (Event::Paste(text), Some(Overlay::Typing(..))) => {
+                for letter in printable(&text).chars().take(LONGEST_ENTRY) {
+                    self.press(KeyCode::Char(letter).into());
+                }
+                Reaction::Nothing
+            }
+            _ => Reaction::Nothing,
+        }
+    }
+
+    fn press(&mut self, key: KeyEvent) -> Reaction {
+        self.flash = None;
+        if keys::interrupts(key) {
+            return Reaction::Quit;
+        }
+        let digit = key.code.as_char().and_then(|digit| digit.to_digit(10));
+        let action = match keys::action(key, self.keyset()).zip(digit) {
+            Some((Action::Jump, tenth)) => Some(Action::Seek(Seek::Tenth(tenth as i32))),
+            _ => keys::action(key, self.keyset()),
+        };
+        match (self.overlay.take(), action) {
+            (Some(Overlay::Dialog(dialog)), _) => self.answer(dialog, key, action),
+            (Some(Overlay::Typing(entry, text)), _) => self.type_into(entry, text, key),
+            (Some(Overlay::Remedies(offers)), None) => {
+                match digit.and_then(|number| offers.get(number.checked_sub(1)? as usize)) {
+                    Some(offer) => self.ask(Dialog::remedy(offer)),
+                    None => self.open(Overlay::Remedies(offers)),
+                }
+            }
+            (Some(reader), Some(action)) => self.read(reader, action),
+            (None, Some(action)) => self.act(action),
+            (overlay, None) => self.open(overlay),
+        }
+    }
+
+    /// The mouse selects, scrolls and opens. It never steers.
+    fn point(&mut self, mouse: MouseEvent) -> Reaction {
+        let hits = self.hits.borrow().clone();
+        let under =
+            hits.into_iter().rfind(|(area, _)| area.contains((mouse.column, mouse.row).into()));
+        let (under, wheel) = (under.map(|(_, hit)| hit), keys::of_mouse_wheel(mouse));
+        let clicks = mouse.kind == MouseEventKind::Down(MouseButton::Left);
+        match (self.overlay.take(), wheel, under) {
+            (Some(Overlay::Inspect(visits)), _, Some(Hit::Link(target))) if clicks => {
+                self.inspect(visits, target)
+            }
+            (Some(reader), Some(action @ (Action::Up | Action::Down)), _) => {
+                self.read(reader, action)
+            }
+            (None, Some(action), under) => {
+                if let Some(Hit::Pane(focus) | Hit::Row(focus, _)) = under {
+                    self.focus = focus;
+                }
+                self.act(action)
+            }
+            (None, _, Some(Hit::Row(focus, target))) if clicks => {
+                let is_again = !self.following
+                    && self.focus == focus
+                    && self.target().as_ref() == Some(&target);
+                self.select(focus, &target);
+                if is_again { self.act(Action::Inspect) } else { Reaction::Nothing }
+            }
+            (None, _, Some(Hit::Words(words))) if clicks => self.say(&words),
+            (overlay, ..) => self.open(overlay),
+        }
+    }
+
+    fn answer(&mut self, dialog: Dialog, key: KeyEvent, action: Option<Action>) -> Reaction {
+        match (&dialog.command, action) {
+            _ if keys::accepts(key) && dialog.stands(&self.snapshot) => {
+                dialog.command.map_or(Reaction::Quit, Reaction::Send)
+            }
+            _ if keys::accepts(key) => self.say("The facts changed, so nothing was done."),
+            (Some(Command::Session(SessionCommand::SetMode(_))), Some(Action::Mode)) => {
+                Reaction::Send(Command::Session(SessionCommand::SetMode(Mode::Step)))
+            }
+            (
+                Some(Command::Session(SessionCommand::AnswerRequestForControl { .. })),
+                Some(Action::Back),
+            ) => Reaction::Send(Command::Session(SessionCommand::AnswerRequestForControl {
+                hand_over: false,
+            })),
+            (
+                Some(Command::Session(SessionCommand::AnswerRequestForControl { .. })),
+                Some(Action::Next),
+            ) => self.open(Overlay::Dialog(dialog)),
+            (_, Some(Action::Back | Action::Next | Action::Quit | Action::Inspect)) => {
+                Reaction::Nothing
+            }
+            (_, Some(action)) => self.read(Overlay::Dialog(dialog), action),
+            (_, None) => self.open(Overlay::Dialog(dialog)),
+        }
+    }
+
+    fn type_into(&mut self, entry: Entry, mut text: String, key: KeyEvent) -> Reaction {
+        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Char(letter), false) if text.chars().count() < LONGEST_ENTRY => {
+                text.push(letter)
+            }
+            (KeyCode::Backspace, _) => drop(text.pop()),
+            (KeyCode::Esc, _) | (KeyCode::Char('u'), true) => text.clear(),
+            _ => {}
+        }
+        if entry == Entry::Filter {
+            self.filter.clone_from(&text);
+        }
+        match (key.code, entry, text.trim()) {
+            (KeyCode::Enter | KeyCode::Esc, Entry::Filter, _)
+            | (KeyCode::Enter | KeyCode::Esc, _, "") => Reaction::Nothing,
+            (KeyCode::Enter, Entry::Note, note) => {
+                Reaction::Send(Command::Session(SessionCommand::Note(note.to_owned())))
+            }
+            (KeyCode::Enter, Entry::Surge(group), amount) => self.change_surge(&group, amount),
+            (KeyCode::Enter, Entry::Prompt, "q" | "quit") => self.act(Action::Quit),
+            (KeyCode::Enter, Entry::Prompt, _) => self.say("The only command is :q."),
+            (_, entry, _) => self.open(Overlay::Typing(entry, text)),
+        }
+    }
+
+    fn read(&mut self, reader: Overlay, action: Action) -> Reaction {
+        match (reader, action, distance(action)) {
+            (Overlay::Inspect(visits), _, Some(by)) => self.browse(visits, by),
+            (Overlay::Inspect(mut visits), Action::Back | Action::Left, _) => {
+                visits.pop();
+                self.scroll.set(0);
+                self.open(Some(visits).filter(|visits| !visits.is_empty()).map(Overlay::Inspect))
+            }
+            (Overlay::Inspect(visits), Action::Inspect | Action::Right, _) => {
+                match visits.last().and_then(|open_page| {
+                    open_page.cursor(&pages::of(self, &open_page.page)).cloned()
+                }) {
+                    Some(target) => self.inspect(visits, target),
+                    None => self.open(Overlay::Inspect(visits)),
+                }
+            }
+            (reader, _, Some(by)) => {
+                self.scroll.set(self.scroll.get().saturating_add_signed(by));
+                self.open(reader)
+            }
+            // The brake works from anywhere.
+            (
+                reader,
+                Action::Pause
+                | Action::Copy
+                | Action::CopyAll
+                | Action::Slower
+                | Action::Faster
+                | Action::Seek(_),
+                _,
+            ) => {
+                self.overlay = Some(reader);
+                self.act(action)
+            }
+            (_, Action::Forecast, _) => self.act(action),
+            (dialog @ Overlay::Dialog(_), ..) => self.open(dialog),
+            _ => Reaction::Nothing,
+        }
+    }
+
+    fn inspect(&mut self, mut visits: Vec<OpenPage>, page: Target) -> Reaction {
+        visits.last_mut().into_iter().for_each(|open_page| open_page.link = Some(page.clone()));
+        visits.push(OpenPage { page, link: None });
+        self.scroll.set(0);
+        self.open(Overlay::Inspect(visits))
+    }
+
+    /// Moves from link to link, and past the last one scrolls.
+    fn browse(&mut self, mut visits: Vec<OpenPage>, by: isize) -> Reaction {
+        if let Some(open_page) = visits.last_mut() {
+            let page = pages::of(self, &open_page.page);
+            let links: Vec<_> = page.links().collect();
+            let last = links.len().saturating_sub(1);
+            let from =
+                links.iter().position(|link| Some(*link) == open_page.cursor(&page)).unwrap_or(0);
+            let to = (from + self.scroll.get()).saturating_add_signed(by);
+            open_page.link = links.get(to.min(last)).copied().cloned();
+            self.scroll.set(to.saturating_sub(last));
+        }
+        self.open(Overlay::Inspect(visits))
+    }
+
+    fn act(&mut self, action: Action) -> Reaction {
+        if self.overlay.is_none() {
+            self.scroll.set(if action == Action::Events { usize::MAX } else { 0 });
+        }
+        match action {
+            _ if keys::steers(action) => self.steer(action),
+            Action::Seek(seek) => Reaction::Seek(seek),
+            Action::Slower | Action::Faster => self
+                .speed
+                .and_then(|now| keys::speed(action, now))
+                .map_or(Reaction::Nothing, Reaction::Speed),
+            Action::Forecast | Action::Sources if self.replay_position().is_some() => {
+                self.say("A journal does not hold that.")
+            }
+            Action::Sources => self.open(Overlay::Sources),
+            Action::Forecast => {
+                self.overlay = Some(Overlay::Forecast);
+                Reaction::Send(Command::Forecast)
+            }
+            Action::Changes if self.snapshot.unfinished().is_none() => {
+                self.say("No roll is under way.")
+            }
+            Action::Changes => self.open(Overlay::Changes),
+            Action::Overview => self.say("This roll is not part of a plan."),
+            Action::Copy | Action::CopyAll => {
+                let text = sentence::to_copy(self, action == Action::CopyAll);
+                self.flash = Some(format!("Copied: {text}"));
+                Reaction::Copy(text)
+            }
+            Action::Inspect => match self.target() {
+                Some(target) => self.inspect(Vec::new(), target),
+                None => self.say("Nothing is selected."),
+            },
+            Action::Events => self.open(Overlay::Events),
+            Action::Help => self.open(Overlay::Help),
+            Action::Filter => self.open(Overlay::Typing(Entry::Filter, self.filter.clone())),
+            Action::Prompt => self.open(Overlay::Typing(Entry::Prompt, String::new())),
+            Action::Back => self.go_back(),
+            Action::Sort | Action::ZoomIn | Action::ZoomOut | Action::Past | Action::Future => {
+                self.adjust(action)
+            }
+            _ => self.navigate(action),
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! Which rows there are, in what order, and which of them is selected.
+
+use jiff::SignedDuration;
+
+use super::{App, Focus, Reaction, TimelineWindow};
+use crate::{
+    cockpit::{
+        roll::pages::Target,
+        shell::keys::{Action, distance},
+    },
+    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, Status},
+    roll::MachineRun,
+};
+
+const CLOSEST_ZOOM: SignedDuration = SignedDuration::from_secs(30);
+const WIDEST_ZOOM: SignedDuration = SignedDuration::from_hours(24 * 7);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sort {
+    /// Groups by role, and machines as the cloud lists them.
+    #[default]
+    Usual,
+    Name,
+    Status,
+    Zone,
+}
+
+impl Sort {
+    /// For a pane's title.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Usual => "",
+            Self::Name => " · by name",
+            Self::Status => " · by status",
+            Self::Zone => " · by zone",
+        }
+    }
+
+    fn next(self) -> Self {
+        match self {
+            Self::Usual => Self::Name,
+            Self::Name => Self::Status,
+            Self::Status => Self::Zone,
+            Self::Zone => Self::Usual,
+        }
+    }
+}
+
+fn urgency(status: Status) -> (bool, bool) {
+    (status != Status::Unknown, !status.is_stale())
+}
+
+/// A row of the timeline.
+#[derive(Clone, Copy)]
+pub struct Track<'a> {
+    pub group: &'a GroupName,
+    pub instance: &'a InstanceId,
+    pub machine_run: Option<&'a MachineRun>,
+    /// With no lane: where it stands, and why.
+    pub lease_status: (&'static str, &'a str),
+}
+
+impl Track<'_> {
+    fn key(&self) -> (InstanceId, Option<u64>) {
+        (self.instance.clone(), self.machine_run.map(|machine_run| machine_run.opened))
+    }
+
+    /// That stage of it, or its last, or the machine if it has had none.
+    pub fn target(&self, stage: usize) -> Target {
+        let (group, instance) = (self.group.clone(), self.instance.clone());
+        match self.machine_run.and_then(|machine_run| {
+            Some((
+                machine_run.opened,
+                machine_run.progress.spans.get(stage).or(machine_run.progress.spans.last())?,
+            ))
+        }) {
+            Some((machine_run, span)) => {
+                Target::Stage { group, instance, machine_run, stage: span.stage }
+            }
+            None => Target::Machine { group, instance },
+        }
+    }
+}
+
+impl App {
+    pub(super) fn follow(&mut self) {
+        let held =
+            self.snapshot.unfinished().and_then(|roll| roll.hold.as_ref()?.instance.as_ref());
+        let machine_run = self.snapshot.unfinished().and_then(|roll| {
+            roll.machine_runs().min_by_key(|(_, machine_run)| Some(machine_run.id()) != held)
+        });
+        if let Some((run, machine_run)) = machine_run {
+            let shown = if machine_run.terminated_at().is_some() {
+                machine_run.replacement.machine.as_ref()
+            } else {
+                Some(machine_run.id())
+            };
+            (self.group, self.instance) = (Some(run.name().clone()), shown.cloned());
+            (self.track, self.stage) = (
+                Some((machine_run.id().clone(), Some(machine_run.opened))),
+                machine_run.progress.spans.len().saturating_sub(1),
+            );
+        } else if self.group.is_none() {
+            self.group = self
+                .snapshot
+                .groups
+                .iter()
+                .find(|group| group.status.is_stale())
+                .map(|group| group.name.clone());
+        }
+    }
+
+    fn passes(&self, texts: &[&str]) -> bool {
+        let (wanted, pattern) =
+            self.filter.strip_prefix('!').map_or((true, &*self.filter), |rest| (false, rest));
+        let pattern = pattern.to_lowercase();
+        pattern.is_empty()
+            || texts.iter().any(|text| text.to_lowercase().contains(&pattern)) == wanted
+    }
+
+    fn shows(&self, group: &GroupStatus, each: &InstanceStatus) -> bool {
+        let node = each.node.as_ref().map_or("", AsRef::as_ref);
+        self.filter.is_empty()
+            || self.passes(&[
+                group.name.as_ref(),
+                each.id.as_ref(),
+                node,
+                &each.zone,
+                &each.status.to_string(),
+            ])
+    }
+
+    pub fn groups(&self) -> Vec<&GroupStatus> {
+        let shown = |group: &&GroupStatus| match &group.instances[..] {
+            [] => self.passes(&[group.name.as_ref()]),
+            all => all.iter().any(|each| self.shows(group, each)),
+        };
+        let mut groups: Vec<_> = self.snapshot.groups.iter().filter(shown).collect();
+        match self.sort {
+            Sort::Name => groups.sort_by_key(|group| &group.name),
+            Sort::Status => groups.sort_by_key(|group| urgency(group.status)),
+            Sort::Usual | Sort::Zone => {}
+        }
+        groups
+    }
+
+    pub fn group(&self) -> Option<&GroupStatus> {
+        let groups = self.groups();
+        groups
+            .iter()
+            .find(|group| Some(&group.name) == self.group.as_ref())
+            .or(groups.first())
+            .copied()
+    }
+
+    pub fn instances(&self) -> Vec<&InstanceStatus> {
+        let shown = self
+            .group()
+            .into_iter()
+            .flat_map(|group| group.instances.iter().filter(|each| self.shows(group, each)));
+        let mut instances: Vec<_> = shown.collect();
+        match self.sort {
+            Sort::Name => instances.sort_by_key(|each| (&each.node, &each.id)),
+            Sort::Status => {
+                instances.sort_by_key(|each| (each.ready == Some(true), urgency(each.status)))
+            }
+            Sort::Zone => instances.sort_by_key(|each| &each.zone),
+            Sort::Usual => {}
+        }
+        instances
+    }
+
+    pub fn instance(&self) -> Option<&InstanceStatus> {
+        let instances = self.instances();
+        instances
+            .iter()
+            .find(|each| Some(&each.id) == self.instance.as_ref())
+            .or(instances.first())
+            .copied()
+    }
+
+    /// Lanes that have ended, those at work, the queue, and last what was skipped unbegun.
+    pub fn tracks(&self) -> Vec<Track<'_>> {
+        let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.selection);
+        let roll = self.snapshot.roll.as_deref().filter(|_| self.snapshot.choice.marked.is_empty());
+        let Some(roll) = roll else {
+            let selected = next
+                .flat_map(|selection| &selection.groups)
+                .flat_map(|part| part.machines.iter().map(move |selected| (part, selected)));
+            return selected
+                .map(|(part, selected)| Track {
+                    group: &part.group.name,
+                    instance: &selected.instance,
+                    machine_run: None,
+                    lease_status: ("queued", &selected.reason),
+                })
+                .collect();
+        };
+        let mut machine_runs: Vec<_> = roll
+            .all_machine_runs()
+            .filter(|(_, machine_run)| {
+                machine_run.result.is_none() || !machine_run.progress.spans.is_empty()
+            })
+            .collect();
+        machine_runs
+            .sort_by_key(|(_, machine_run)| (machine_run.result.is_none(), machine_run.opened));
+        let machine_runs = machine_runs.into_iter().map(|(run, machine_run)| Track {
+            group: run.name(),
+            instance: machine_run.id(),
+            machine_run: Some(machine_run),
+            lease_status: ("", ""),
+        });
+        let queued = roll.groups.iter().flat_map(|run| {
+            run.waiting().map(|selected| Track {
+                group: run.name(),
+                instance: &selected.instance,
+                machine_run: None,
+                lease_status: ("queued", &selected.reason),
+            })
+        });
+        let left = roll.skipped.iter().map(|left| Track {
+            group: &left.group,
+            instance: &left.instance,
+            machine_run: None,
+            lease_status: ("left", &left.reason),
+        });
+        machine_runs.chain(queued).chain(left).collect()
+    }
+
+    /// The selected one's place among `tracks`.
+    pub fn track(&self, tracks: &[Track]) -> usize {
+        let Some((id, machine_run)) = &self.track else { return 0 };
+        let exact = tracks.iter().position(|each| {
+            each.instance == id
+                && each.machine_run.map(|machine_run| machine_run.opened) == *machine_run
+        });
+        exact.or_else(|| tracks.iter().rposition(|each| each.instance == id)).unwrap_or(0)
+    }
+
+    /// What is selected in the pane that has the focus.
+    pub fn target(&self) -> Option<Target> {
+        let group = || Some(self.group()?.name.clone());
+        match self.focus {
+            Focus::Groups => group().map(Target::Group),
+            Focus::Instances => {
+                Some(Target::Machine { group: group()?, instance: self.instance()?.id.clone() })
+            }
+            Focus::Timeline => {
+                let tracks = self.tracks();
+                tracks.get(self.track(&tracks)).map(|track| track.target(self.stage))
+            }
+        }
+    }
+
+    pub(super) fn select(&mut self, focus: Focus, target: &Target) {
+        let subject = target.subject();
+        let machine_run =
+            if let Target::Stage { machine_run, .. } = target { Some(*machine_run) } else { None };
+        (self.focus, self.following, self.group) = (focus, false, Some(subject.group));
+        if let Some(id) = subject.instance {
+            (self.track, self.instance) = (Some((id.clone(), machine_run)), Some(id));
+        }
+        if let Target::Stage { stage, .. } = target {
+            let tracks = self.tracks();
+            let spans = tracks
+                .get(self.track(&tracks))
+                .and_then(|track| track.machine_run)
+                .map(|machine_run| &machine_run.progress.spans);
+            self.stage = spans
+                .and_then(|spans| spans.iter().position(|span| span.stage == *stage))
+                .unwrap_or(0);
+        }
+    }
+
+    pub(super) fn navigate(&mut self, action: Action) -> Reaction {
+        use Focus::{Groups, Instances, Timeline};
+        self.following = false;
+        match (action, distance(action), self.focus) {
+            (Action::Pane | Action::Right, _, Groups) | (Action::PaneBefore, _, Timeline) => {
+                self.focus = Instances
+            }
+            (Action::Pane | Action::Right, _, Instances) | (Action::PaneBefore, _, Groups) => {
+                self.focus = Timeline
+            }
+            (Action::Pane, _, Timeline) | (Action::PaneBefore | Action::Left, _, Instances) => {
+                self.focus = Groups
+            }
+            (Action::Left | Action::Right, _, Timeline) => {
+                let tracks = self.tracks();
+                let stages = tracks
+                    .get(self.track(&tracks))
+                    .and_then(|track| track.machine_run)
+                    .map_or(0, |machine_run| machine_run.progress.spans.len());
+                let (last, by) =
+                    (stages.saturating_sub(1), if action == Action::Left { -1 } else { 1 });
+                self.stage = self.stage.min(last).saturating_add_signed(by).min(last);
+            }
+            (_, Some(by), Groups) => {
+                self.group = moved(&self.groups(), self.group(), by).map(|each| each.name.clone())
+            }
+            (_, Some(by), Instances) => {
+                self.instance =
+                    moved(&self.instances(), self.instance(), by).map(|each| each.id.clone())
+            }
+            (_, Some(by), Timeline) => {
+                let tracks = self.tracks();
+                let to =
+                    tracks.get(self.track(&tracks).saturating_add_signed(by)).or(tracks.last());
+                if let Some((group, key)) = to.map(|track| (track.group.clone(), track.key())) {
+                    (self.group, self.instance, self.track) =
+                        (Some(group), Some(key.0.clone()), Some(key));
+                    self.timeline_window.end = None;
+                }
+            }
+            _ => {}
+        }
+        Reaction::Nothing
+    }
+
+    /// Changes how things are shown, and leaves the selection be.
+    pub(super) fn adjust(&mut self, action: Action) -> Reaction {
+        let (length, end) = self.timeline_window.shown.get();
+        let (length, end) = match action {
+            Action::ZoomIn => (length / 2, self.timeline_window.end),
+            Action::ZoomOut => (length * 2, self.timeline_window.end),
+            Action::Past => (length, Some(end - length / 4)),
+            Action::Future => (length, Some(end + length / 4)),
+            _ => {
+                self.sort = self.sort.next();
+                return Reaction::Nothing;
+            }
+        };
+        let length = length.clamp(CLOSEST_ZOOM, WIDEST_ZOOM);
+        let earliest =
+            self.snapshot.roll.as_ref().map_or(self.now, |roll| roll.started + length / 2);
+        let end = end.map(|end| end.max(earliest)).filter(|end| *end < self.now);
+        self.timeline_window = TimelineWindow {
+            length: Some(length),
+            end,
+            shown: (length, end.unwrap_or(self.now)).into(),
+        };
+        Reaction::Nothing
+    }
+
+    pub(super) fn go_back(&mut self) -> Reaction {
+        if !self.errors.dismiss() && !std::mem::take(&mut self.shows_hint) {
+            self.filter.clear();
+            (self.focus, self.following, self.timeline_window) =
+                (Focus::Groups, true, TimelineWindow::default());
+            self.follow();
+        }
+        Reaction::Nothing
+    }
+}
+
+fn moved<'a, T>(items: &[&'a T], from: Option<&T>, by: isize) -> Option<&'a T> {
+    let position =
+        items.iter().position(|item| from.is_some_and(|from| std::ptr::eq(*item, from)))?;
+    items.get(position.saturating_add_signed(by)).or(items.last()).copied()
+}

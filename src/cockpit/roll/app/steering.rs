@@ -1,0 +1,212 @@
+//! The keys that change a roll, and which of them ask first.
+
+use super::{App, Entry, Focus, Overlay, Reaction, SessionKind};
+use crate::{
+    cockpit::{roll::dialog::Dialog, shell::keys::Action},
+    driver::{Command, LeaseState, Subject},
+    fleet::{GroupName, InstanceId},
+    roll::{Amount, Goal, GroupSelection, Mode, Offer, Pace, Remedy},
+    session::SessionCommand,
+};
+
+const NOT_THE_DRIVER: &str = "Only the driver can do that. Press t to ask for control.";
+
+impl App {
+    pub(super) fn steer(&mut self, action: Action) -> Reaction {
+        let snapshot = self.snapshot.clone();
+        let (roll, drives) = (snapshot.unfinished(), snapshot.lease_state == LeaseState::Ours);
+        match (action, roll) {
+            (Action::Next, _) => self.next(),
+            (Action::Quit, Some(roll)) if drives => self.ask(Dialog::quit(roll)),
+            (Action::Quit, _) => Reaction::Quit,
+            (Action::Pause, Some(roll)) if roll.paused_by.is_some() => {
+                Reaction::Send(Command::Session(SessionCommand::Resume))
+            }
+            (Action::Pause, Some(_)) => Reaction::Send(Command::Session(SessionCommand::Pause)),
+            (Action::Note, Some(_)) => self.open(Overlay::Typing(Entry::Note, String::new())),
+            (Action::Control, Some(roll)) => match &snapshot.control_request {
+                Some(control_request) => self.ask(Dialog::hand_over(control_request)),
+                None if drives => self.say("You are driving."),
+                None => self.ask(Dialog::take_control(&snapshot, roll)),
+            },
+            (_, Some(_)) if !drives => self.say(NOT_THE_DRIVER),
+            (Action::Mode, _) => match snapshot.driver_settings.mode {
+                Mode::Step => {
+                    Reaction::Send(Command::Session(SessionCommand::SetMode(Mode::Confirm)))
+                }
+                Mode::Confirm => self.ask(Dialog::auto(&snapshot)),
+                Mode::Auto => Reaction::Send(Command::Session(SessionCommand::SetMode(Mode::Step))),
+            },
+            (Action::Surge, _) => self.ask_for_surge(),
+            (Action::Mark, None) => self.mark(),
+            (Action::Mark, _) => {
+                self.say("Marks are for a new roll. In this one, s skips and b brings back.")
+            }
+            (Action::Shunt(_), None) => {
+                self.say("Start the roll first, or mark machines with v in the order wanted.")
+            }
+            (_, None) => self.say("No roll is under way."),
+            (Action::Retry, Some(roll)) if roll.hold.is_none() => self.say("Nothing is on hold."),
+            (Action::Retry, _) => Reaction::Send(Command::Session(SessionCommand::Retry)),
+            (Action::Abort, Some(roll)) => self.ask(Dialog::abort(roll)),
+            (Action::Skip, Some(roll)) => match self.to_skip() {
+                Some((group, instance)) => self.ask(Dialog::skip(roll, group, instance)),
+                None => self.say("Select a machine that the roll has yet to finish."),
+            },
+            (Action::BringBack, Some(roll)) => {
+                let chosen = self.chosen().filter(|_| !self.following);
+                let meant = roll.returnable().filter(|left| {
+                    chosen.as_ref().is_none_or(|(group, id)| {
+                        *group == left.group && id.as_ref().is_none_or(|id| *id == left.instance)
+                    })
+                });
+                match meant.last() {
+                    Some(left) => {
+                        let (group, instance) =
+                            chosen.unwrap_or((left.group.clone(), Some(left.instance.clone())));
+                        self.ask(Dialog::bring_back(&snapshot, group, instance))
+                    }
+                    None => {
+                        self.say("Select a skipped machine that is back in service, or its group.")
+                    }
+                }
+            }
+            (Action::Shunt(direction), _) => {
+                let Some(target) = self.target() else { return Reaction::Nothing };
+                // The selection goes with what is moved.
+                self.select(self.focus, &target);
+                let Subject { group, instance, .. } = target.subject();
+                Reaction::Send(Command::Reorder { group, instance, direction })
+            }
+            (Action::Defer, _) => {
+                match self.offers().iter().find(|offer| matches!(offer.remedy, Remedy::Defer { .. })) {
+                    Some(offer) => self.ask(Dialog::remedy(offer)),
+                    None => self.say("No machine at work can be deferred; each can be once, up to --max-deferred."),
+                }
+            }
+            _ if snapshot.offers.is_empty() => self.say("No machine needs a remedy now."),
+            _ => self.open(Overlay::Remedies(self.offers())),
+        }
+    }
+
+    fn next(&mut self) -> Reaction {
+        let snapshot = self.snapshot.clone();
+        match (snapshot.unfinished(), self.approval(), &snapshot.preview) {
+            (_, Some(approval), _) if approval.is_irreversible() => {
+                self.ask(Dialog::approval(approval))
+            }
+            (_, Some(approval), _) => {
+                Reaction::Send(Command::Session(SessionCommand::Confirm(approval.id)))
+            }
+            _ if matches!(snapshot.lease_state, LeaseState::Claiming | LeaseState::Leaving) => {
+                Reaction::Nothing
+            }
+            (Some(roll), ..) if snapshot.lease_state == LeaseState::Vacant => {
+                self.ask(Dialog::take_control(&snapshot, roll))
+            }
+            (Some(_), ..) if snapshot.lease_state != LeaseState::Ours => self.say(NOT_THE_DRIVER),
+            (Some(roll), ..) if roll.hold.is_some() => {
+                self.say("The roll is on hold: r retries, s skips, a aborts.")
+            }
+            (Some(roll), ..) if roll.paused_by.is_some() => {
+                self.say("The roll is paused: space resumes it.")
+            }
+            (Some(_), ..) => self.say("No step is waiting for you yet."),
+            (None, _, Some(Ok(preview))) if !preview.selection.groups.is_empty() => {
+                self.ask(Dialog::start(&snapshot, preview));
+                Reaction::Send(Command::Forecast)
+            }
+            (None, ..) => self.say("There is nothing to roll."),
+        }
+    }
+
+    /// Those for the machine in view come first. There are nine number keys.
+    fn offers(&self) -> Vec<Offer> {
+        let (in_view, mut offers) =
+            (self.to_skip().and_then(|(_, instance)| instance), self.snapshot.offers.clone());
+        offers.sort_by_key(|offer| offer.instance.is_some() && offer.instance != in_view);
+        offers.truncate(9);
+        offers
+    }
+
+    fn chosen(&self) -> Option<(GroupName, Option<InstanceId>)> {
+        self.target()
+            .map(|target| target.subject())
+            .map(|subject| (subject.group, subject.instance))
+    }
+
+    /// The machine that the operator has picked, else the one that holds the roll or is at work.
+    fn to_skip(&self) -> Option<(GroupName, Option<InstanceId>)> {
+        let roll = self.snapshot.unfinished()?;
+        if self.focus != Focus::Groups && !self.following {
+            let (group, id) = self.chosen()?;
+            return roll.group(&group)?.is_due(id.as_ref()?).then_some((group, id));
+        }
+        let held =
+            roll.hold.as_ref().and_then(|hold| Some((hold.group.clone()?, hold.instance.clone())));
+        held.or_else(|| {
+            roll.machine_runs()
+                .next()
+                .map(|(run, machine_run)| (run.name().clone(), Some(machine_run.id().clone())))
+        })
+    }
+
+    /// A group stands for its outdated machines that are in view, or for all if none is outdated.
+    fn mark(&mut self) -> Reaction {
+        if self.session_kind == SessionKind::Plan {
+            return self.say("The plan says what this step rolls.");
+        }
+        let shown = self.instances();
+        let takes_all = !shown.iter().any(|each| each.status.is_stale());
+        let is_pool = self.group().is_some_and(|group| group.pool.is_some());
+        let instances = match self.chosen() {
+            Some((_, Some(id))) if !is_pool => vec![id],
+            _ => shown
+                .iter()
+                .filter(|each| takes_all || each.status.is_stale())
+                .map(|each| each.id.clone())
+                .collect(),
+        };
+        Reaction::Send(Command::Select(instances))
+    }
+
+    /// Its part in the roll that is under way, or that a start would make.
+    pub fn part(&self, name: &GroupName) -> Option<&GroupSelection> {
+        match (self.snapshot.unfinished(), &self.snapshot.preview) {
+            (Some(roll), _) => {
+                Some(&roll.group(name).filter(|_| roll.scope.goal == Goal::Update)?.selection)
+            }
+            (_, preview) => preview
+                .as_ref()?
+                .as_ref()
+                .ok()?
+                .selection
+                .groups
+                .iter()
+                .find(|part| part.group.name == *name),
+        }
+    }
+
+    fn ask_for_surge(&mut self) -> Reaction {
+        let Some((group, _)) = self.chosen() else { return Reaction::Nothing };
+        match self.part(&group).map(|part| part.fixed_surge(&self.snapshot.driver_settings)) {
+            None => self.say("Select a group that is being updated."),
+            Some(Some(why)) => self.say(why),
+            Some(None) => self.open(Overlay::Typing(Entry::Surge(group), String::new())),
+        }
+    }
+
+    pub(super) fn change_surge(&mut self, group: &GroupName, typed: &str) -> Reaction {
+        let Some(part) = self.part(group) else {
+            return self.say("That group is no longer in the roll.");
+        };
+        match typed.parse::<Amount>() {
+            Ok(amount) => {
+                let surge =
+                    Pace { max_surge: Some(amount), ..Pace::default() }.allowance(part.size).surge;
+                self.ask(Dialog::surge(&self.snapshot, part, surge.min(part.size.max(1))))
+            }
+            Err(error) => self.say(&format!("{error}.")),
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! The questions that only `y` answers. Each is drawn under the cluster, its account and its context.
+
+use crate::{
+    driver::{Command, LeaseState, Preview, Purpose, Snapshot},
+    fleet::{GroupName, InstanceId, list},
+    roll::{Approval, GroupSelection, Mode, Offer, Roll, Stage, SurgeMethod},
+    session::{ControlRequest, SessionCommand, TakeOver},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dialog {
+    pub title: String,
+    /// Labels and values, which follow those of the cluster.
+    pub fields: Vec<(&'static str, String)>,
+    pub lines: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Completes "y …".
+    pub verb: &'static str,
+    /// `None` leaves the cockpit.
+    pub command: Option<Command>,
+}
+
+impl Dialog {
+    fn new(
+        title: String,
+        verb: &'static str,
+        command: Option<Command>,
+        lines: Vec<String>,
+    ) -> Self {
+        Self { title, fields: Vec::new(), lines, warnings: Vec::new(), verb, command }
+    }
+
+    /// Whether it takes something out of service, which nobody should agree to on stale data.
+    pub fn disrupts(&self) -> bool {
+        self.starts_a_roll()
+            || matches!(
+                &self.command,
+                Some(
+                    Command::Session(SessionCommand::Confirm(_))
+                        | Command::Session(SessionCommand::SetMode(Mode::Auto))
+                )
+            )
+            || matches!(&self.command, Some(Command::Remedy(remedy)) if remedy.overrides())
+    }
+
+    /// Whether the facts that it shows still hold.
+    pub fn stands(&self, snapshot: &Snapshot) -> bool {
+        let drives = snapshot.lease_state == LeaseState::Ours;
+        match &self.command {
+            _ if self.disrupts() && snapshot.is_stale() => false,
+            Some(Command::Session(SessionCommand::Confirm(id))) => {
+                snapshot.approvals.iter().any(|approval| approval.id == *id)
+            }
+            Some(Command::Drive { purpose: Purpose::Start(id), .. }) => {
+                matches!(&snapshot.preview, Some(Ok(preview)) if preview.id == *id)
+            }
+            Some(Command::Drive { .. }) => !drives && snapshot.unfinished().is_some(),
+            Some(Command::Skip { group, instance }) => {
+                let run = snapshot.unfinished().and_then(|roll| roll.group(group));
+                drives && run.is_some_and(|run| instance.as_ref().is_none_or(|id| run.is_due(id)))
+            }
+            Some(Command::Abort) => drives,
+            Some(Command::BringBack { group, .. }) => {
+                drives
+                    && snapshot
+                        .unfinished()
+                        .is_some_and(|roll| roll.returnable().any(|left| left.group == *group))
+            }
+            Some(Command::SetSurge { .. }) => drives || snapshot.unfinished().is_none(),
+            Some(Command::Remedy(remedy)) => {
+                drives && snapshot.offers.iter().any(|offer| offer.remedy == *remedy)
+            }
+            Some(Command::Session(SessionCommand::AnswerRequestForControl { .. })) => {
+                snapshot.control_request.is_some()
+            }
+            _ => true,
+        }
+    }
+
+    pub fn start(snapshot: &Snapshot, preview: &Preview) -> Self {
+        let driver_settings = &snapshot.driver_settings;
+        let mut lines: Vec<_> =
+            preview.selection.groups.iter().map(|group| group.summary(driver_settings)).collect();
+        lines.extend([
+            String::new(),
+            format!("{} mode {}.", driver_settings.mode, stops(driver_settings.mode)),
+        ]);
+        // A lease that has run out with no roll behind it guards nothing.
+        let take_over =
+            matches!(snapshot.lease_state, LeaseState::Theirs { silent_for: Some(_), .. })
+                .then_some(TakeOver::Ask);
+        let command = Command::Drive { purpose: Purpose::Start(preview.id), take_over };
+        let title =
+            format!("Roll {} of {}?", preview.selection.extent(), snapshot.location.cluster);
+        let mut warnings: Vec<_> = preview
+            .selection
+            .left
+            .iter()
+            .take(3)
+            .map(|left| format!("{} stays: {}.", left.instance, left.reason))
+            .collect();
+        warnings.extend(driver_settings.warnings());
+        if !snapshot.choice.marked.is_empty() {
+            warnings.push("Only the marked machines are rolled.".to_owned());
+        }
+        warnings.extend(
+            snapshot
+                .remedy_flags
+                .iter()
+                .map(|offer| format!("{} {}", offer.effect, offer.warnings.join(" "))),
+        );
+        if driver_settings.options.surge_method() == SurgeMethod::Detach {
+            warnings.push(
+                "Detaching takes a machine out of its load balancers before it is drained."
+                    .to_owned(),
+            );
+        }
+        Self { warnings, ..Self::new(title, "start", Some(command), lines) }
+    }
+
+    pub fn approval(approval: &Approval) -> Self {
+        let node = approval.node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
+        let instance = match approval.stage {
+            Stage::Upgrade => "every one of the pool".to_owned(),
+            _ => format!("{}{node}", approval.instance),
+        };
+        let mut fields = vec![("Group", approval.group.to_string()), ("Instance", instance)];
+        fields.extend(approval.instance.vm_id().map(|id| ("vmId", id.to_string())));
+        let lines = approval.effects.clone();
+        let (opening, verb) = if approval.needs_second {
+            ("Second approval:", "approve")
+        } else {
+            ("Confirm:", "go ahead")
+        };
+        let dialog = Self::new(
+            format!("{opening} {}?", approval.action),
+            verb,
+            Some(Command::Session(SessionCommand::Confirm(approval.id))),
+            lines,
+        );
+        Self { fields, warnings: approval.warnings.clone(), ..dialog }
+    }
+
+    pub fn remedy(offer: &Offer) -> Self {
+        let lines = vec![offer.effect.clone()];
+        let command = Some(Command::Remedy(offer.remedy.clone()));
+        Self {
+            warnings: offer.warnings.clone(),
+            ..Self::new(format!("Confirm: {}?", offer.remedy), "go ahead", command, lines)
+        }
+    }
+
+    pub fn starts_a_roll(&self) -> bool {
+        matches!(self.command, Some(Command::Drive { purpose: Purpose::Start(_), .. }))
+    }
+
+    pub fn auto(snapshot: &Snapshot) -> Self {
+        let lines = vec![
+            format!(
+                "Machines of {} are drained and terminated with no further question.",
+                snapshot.location.cluster
+            ),
+            "The roll stops only at a hold, or when someone pauses it.".to_owned(),
+            String::new(),
+            "Press m again for Step mode.".to_owned(),
+        ];
+        Self::new(
+            "Switch to Auto mode?".to_owned(),
+            "switch",
+            Some(Command::Session(SessionCommand::SetMode(Mode::Auto))),
+            lines,
+        )
+    }
+
+    pub fn skip(roll: &Roll, group: GroupName, instance: Option<InstanceId>) -> Self {
+        let terminated = roll
+            .group(&group)
+            .zip(instance.as_ref())
+            .is_some_and(|(run, id)| run.has_terminated(id));
+        let (what, effect) = match &instance {
+            _ if roll.group(&group).is_some_and(|run| run.selection.is_delegated()) => (
+                format!("pool {group}"),
+                "If it is being upgraded, that is aborted where possible, and its machines stay on mixed versions.",
+            ),
+            Some(id) if terminated => (
+                format!("the validation of {id}"),
+                "It is already terminated. The roll goes on without waiting for its checks.",
+            ),
+            Some(id) => (
+                format!("{id} of {group}"),
+                "It keeps running as it is, and our cordon and taint come off it.",
+            ),
+            None => (
+                format!("the rest of {group}"),
+                "Its machines keep running as they are, and our changes to it are undone.",
+            ),
+        };
+        let lines = vec![effect.to_owned()];
+        Self::new(format!("Skip {what}?"), "skip", Some(Command::Skip { group, instance }), lines)
+    }
+
+    pub fn bring_back(snapshot: &Snapshot, group: GroupName, instance: Option<InstanceId>) -> Self {
+        let what = instance.as_ref().map_or("the skipped machines".to_owned(), ToString::to_string);
+        let mode = snapshot.driver_settings.mode;
+        let lines = vec![format!("That goes last in its group. {mode} mode {}.", stops(mode))];
+        Self::new(
+            format!("Roll {what} of {group} after all?"),
+            "bring back",
+            Some(Command::BringBack { group, instance }),
+            lines,
+        )
+    }
+
+    pub fn surge(snapshot: &Snapshot, part: &GroupSelection, surge: u32) -> Self {
+        let (group, driver_settings) = (part.group.name.clone(), &snapshot.driver_settings);
+        let (was, will) = (
+            part.allowance(driver_settings),
+            GroupSelection { surge: Some(surge), ..part.clone() }.allowance(driver_settings),
+        );
+        let fields = vec![
+            ("Surge", format!("{} → {}", was.surge, will.surge)),
+            ("Unavailable", format!("{} → {}", was.unavailable, will.unavailable)),
+        ];
+        let lines = vec![format!(
+            "After its canary, {group} replaces {} at a time. Machines that have begun to drain go on.",
+            will.surge.saturating_add(will.unavailable)
+        )];
+        let short = (will.unavailable > was.unavailable)
+            .then(|| format!("{group} runs short while each machine is replaced."));
+        let title = format!("Set the surge of {group} to {surge}?");
+        Self {
+            fields,
+            warnings: short.into_iter().collect(),
+            ..Self::new(title, "set it", Some(Command::SetSurge { group, surge }), lines)
+        }
+    }
+
+    pub fn abort(roll: &Roll) -> Self {
+        let lines = with_changes("Replaced machines stay replaced. Clean-up undoes:", roll);
+        let warnings = roll.abort_warnings();
+        Self {
+            warnings,
+            ..Self::new(
+                format!("Abort the roll of {}?", roll.cluster),
+                "abort",
+                Some(Command::Abort),
+                lines,
+            )
+        }
+    }
+
+    pub fn quit(roll: &Roll) -> Self {
+        let mut lines = with_changes("Nothing new starts. Left in place:", roll);
+        lines.extend([
+            String::new(),
+            "Open rollcage again to resume, here or on a partner's machine.".to_owned(),
+        ]);
+        Self::new(format!("Leave the roll of {} unfinished?", roll.cluster), "quit", None, lines)
+    }
+
+    pub fn take_control(snapshot: &Snapshot, roll: &Roll) -> Self {
+        let (first, take_over) = match &snapshot.lease_state {
+            LeaseState::Theirs { holder, silent_for: None, .. } => {
+                (format!("{} is asked, and has 10s to say no.", holder.person), Some(TakeOver::Ask))
+            }
+            LeaseState::Theirs { holder, .. } => {
+                (format!("The lease of {} has run out.", holder.person), Some(TakeOver::Ask))
+            }
+            _ => ("Nobody is driving.".to_owned(), None),
+        };
+        let (progress, mode) = (roll.progress(), snapshot.own_mode);
+        let lines = vec![
+            first,
+            format!(
+                "The roll goes on from {}/{}, in {mode} mode, which {}.",
+                progress.done,
+                progress.total,
+                stops(mode)
+            ),
+        ];
+        Self::new(
+            format!("Drive the roll of {}?", roll.cluster),
+            "drive",
+            Some(Command::Drive { purpose: Purpose::Resume, take_over }),
+            lines,
+        )
+    }
+
+    pub fn hand_over(control_request: &ControlRequest) -> Self {
+        let lines = vec![
+            "With no answer within 10s, it is handed over, and you go on watching.".to_owned(),
+        ];
+        let command = Command::Session(SessionCommand::AnswerRequestForControl { hand_over: true });
+        Self::new(
+            format!("{} asks for control. Hand it over?", control_request.by),
+            "hand over",
+            Some(command),
+            lines,
+        )
+    }
+}
+
+fn stops(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Step => "stops before every stage",
+        Mode::Confirm => "stops once before each machine",
+        Mode::Auto => "drains and terminates with no further question",
+    }
+}
+
+fn with_changes(opening: &str, roll: &Roll) -> Vec<String> {
+    let mut changes = roll.in_place();
+    if changes.is_empty() {
+        changes.push("nothing".to_owned());
+    }
+    let rest = changes.split_off(changes.len().min(7));
+    changes.extend((!rest.is_empty()).then(|| list(rest, 1)));
+    [opening.to_owned()]
+        .into_iter()
+        .chain(changes.into_iter().map(|change| format!("· {change}")))
+        .collect()
+}

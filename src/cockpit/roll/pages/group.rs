@@ -1,0 +1,71 @@
+//! A group: why it is outdated, its part in the roll, its machines and what the cloud has done.
+
+use std::collections::BTreeMap;
+
+use super::{Page, Target};
+use crate::{
+    cockpit::{
+        roll::app::App,
+        shell::{
+            names::fit_apart,
+            theme::{self, text},
+        },
+    },
+    driver::Details,
+    fleet::{GroupName, GroupStatus, Status, count},
+};
+
+const MACHINES_LISTED: usize = 100;
+
+pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
+    page.fact("Group", format!("{} ({})", group.cloud_name, group.role));
+    // A journal does not have the limits.
+    if app.replay_position().is_none() {
+        page.fact("Size", format!("min {}, target {}, max {}", group.min, group.target, group.max));
+    }
+    group.managed_by.inspect(|manager| page.fact("Managed", format!("by {manager}")));
+    if let Some(pool) = &group.pool {
+        page.fact("Pool", format!("{}, Kubernetes {}", pool.state, pool.version));
+        page.fact("", &pool.node_image);
+    }
+    group.notes.iter().for_each(|note| page.fact("Note", note));
+    group.unread.iter().for_each(|unread| page.fact("Unknown", unread));
+}
+
+pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Details>) {
+    page.title = format!("Group {name}");
+    let Some(group) = app.snapshot.groups.iter().find(|group| group.name == *name) else {
+        return page.aside("The cloud no longer lists it.");
+    };
+    page.labelled("Status", theme::status(group.status));
+    let mut reasons = BTreeMap::<_, usize>::new();
+    for each in group.instances.iter().filter(|each| each.status != Status::UpToDate) {
+        *reasons.entry((&each.reason, &each.differences)).or_default() += 1;
+    }
+    for ((reason, differences), machines) in reasons.into_iter().take(5) {
+        page.fact("Why", format!("{}: {reason}", count(machines, "machine")));
+        differences.iter().for_each(|line| page.fact("", line));
+    }
+    page.fact("Launches", &group.spec);
+    facts(page, app, group);
+    if let Some(part) = app.part(name).filter(|part| !part.is_delegated()) {
+        let allowance = part.allowance(&app.snapshot.driver_settings);
+        page.fact(
+            "Pace",
+            format!("surge {}, unavailable {}", allowance.surge, allowance.unavailable),
+        );
+    }
+    page.heading(count(group.instances.len(), "machine"));
+    let listed = &group.instances[..group.instances.len().min(MACHINES_LISTED)];
+    let ids = fit_apart(listed.iter().map(|each| each.id.name()), 20);
+    let nodes =
+        fit_apart(listed.iter().map(|each| each.node.as_ref().map_or("-", AsRef::as_ref)), 30);
+    for ((each, id), node) in listed.iter().zip(ids).zip(nodes) {
+        let target = Target::Machine { group: name.clone(), instance: each.id.clone() };
+        page.link(vec![text(format!("{id} {node} ")), theme::status(each.status)], target);
+    }
+    if listed.len() < group.instances.len() {
+        page.aside("The rest are in the pane of instances.");
+    }
+    page.logs(app, details, |_| true);
+}

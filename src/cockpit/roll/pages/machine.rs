@@ -1,0 +1,106 @@
+//! A machine: why it is outdated, its stages, its pods, and what is said of it.
+
+use super::{Page, group, pod, stage};
+use crate::{
+    cockpit::{roll::app::App, shell::theme},
+    driver::Details,
+    fleet::{GroupName, InstanceId, InstanceStatus},
+};
+
+/// For the pane beside the lists.
+pub fn summary(app: &App) -> Page {
+    let mut page = Page {
+        title: app.instance().map_or("Detail", |each| each.id.name()).to_owned(),
+        ..Page::default()
+    };
+    if let Some(each) = app.instance() {
+        facts(&mut page, app, each);
+        page.push("");
+    }
+    app.group().inspect(|each| group::facts(&mut page, app, each));
+    page
+}
+
+fn joined<const N: usize>(parts: [Option<&str>; N]) -> String {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
+    page.labelled("Status", theme::status(each.status));
+    page.fact("Reason", &each.reason);
+    for (index, line) in each.differences.iter().enumerate() {
+        page.fact(if index == 0 { "Differs" } else { "" }, line);
+    }
+    let left = app
+        .snapshot
+        .roll
+        .iter()
+        .flat_map(|roll| &roll.skipped)
+        .find(|left| left.instance == each.id);
+    left.inspect(|left| page.fact("Left", &left.reason));
+    let unjoined = if app.replay_position().is_some() { "" } else { "none" };
+    page.fact("Node", each.node.as_ref().map_or(unjoined, AsRef::as_ref));
+    let ready = each.ready.map(|ready| if ready { "Ready" } else { "NotReady" });
+    let cordoned = (each.cordoned == Some(true)).then_some("cordoned");
+    page.fact(
+        "",
+        joined([ready, cordoned, Some(&each.roles.join(", ")), each.kubelet_version.as_deref()]),
+    );
+    page.fact(
+        "Machine",
+        joined([
+            each.machine_type.as_deref(),
+            Some(&each.state),
+            each.protected.then_some("protected"),
+        ]),
+    );
+    page.fact("vmId", each.id.vm_id().unwrap_or_default());
+    page.fact("Image", each.node_image.as_deref().unwrap_or_default());
+    page.fact("Place", joined([Some(&each.zone), each.private_ip.as_deref()]));
+}
+
+pub fn fill(
+    page: &mut Page,
+    app: &App,
+    group: &GroupName,
+    id: &InstanceId,
+    details: Option<&Details>,
+) {
+    page.title = format!("Machine {id} of {group}");
+    let machine_runs = app
+        .snapshot
+        .roll
+        .iter()
+        .flat_map(|roll| roll.all_machine_runs())
+        .map(|(_, machine_run)| machine_run);
+    let machine_runs: Vec<_> = machine_runs.filter(|machine_run| machine_run.id() == id).collect();
+    let mut all = app.snapshot.groups.iter().flat_map(|group| &group.instances);
+    match (all.find(|each| each.id == *id), machine_runs.last()) {
+        (Some(each), _) => facts(page, app, each),
+        (None, Some(machine_run)) => {
+            page.fact("Status", machine_run.result());
+            page.fact("Reason", &machine_run.selected.reason);
+            page.fact("Node", machine_run.selected.node.as_ref().map_or("", AsRef::as_ref));
+        }
+        (None, None) => page.aside("The cloud does not list it."),
+    }
+    let stand_in =
+        machine_runs.last().and_then(|machine_run| machine_run.replacement.machine.as_ref());
+    stand_in.inspect(|new| page.fact("Stand-in", new.name()));
+    if machine_runs.iter().any(|machine_run| !machine_run.progress.spans.is_empty()) {
+        page.heading("Stages");
+        machine_runs.iter().for_each(|machine_run| stage::list(page, app, group, machine_run));
+    }
+    pod::list(page, app, details);
+    machine_runs.iter().for_each(|machine_run| stage::hooks(page, machine_run, None));
+    page.timeline_events(app, |timeline_event| timeline_event.instance.as_ref() == Some(id));
+    page.logs(app, details, |entry| {
+        [Some(id), stand_in].into_iter().flatten().any(|id| names(&entry.text, id))
+            || entry.is_trouble
+    });
+}
+
+/// As a whole word, since `nodes_1` is not `nodes_12`.
+fn names(text: &str, id: &InstanceId) -> bool {
+    text.split([' ', ',', ':']).any(|word| word.eq_ignore_ascii_case(id.name()))
+}

@@ -1,0 +1,28 @@
+//! What has happened, newest last.
+
+use ratatui::{Frame, layout::Rect, style::Stylize, text::Line, widgets::Paragraph};
+
+use crate::cockpit::{
+    roll::app::App,
+    shell::theme::{self, Tone},
+};
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let lines = lines(app, area.height.saturating_sub(2).into());
+    frame.render_widget(Paragraph::new(lines).block(theme::pane("Events", Tone::Plain)), area);
+}
+
+pub fn lines(app: &App, most: usize) -> Vec<Line<'static>> {
+    let log = &app.snapshot.log;
+    let Some((oldest, _)) = log.front() else {
+        return vec![Line::from("Each change, decision and note of a roll is listed here.".dim())];
+    };
+    // Decisions and errors outlast the other lines.
+    let timeline_events = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
+    let earlier = timeline_events
+        .take_while(|each| each.at < *oldest)
+        .map(|each| (each.at, each.text.as_str()));
+    let all: Vec<_> = earlier.chain(log.iter().map(|(at, told)| (*at, &**told))).collect();
+    let latest = &all[all.len().saturating_sub(most)..];
+    latest.iter().map(|(at, told)| theme::dated(*at, &app.zone, theme::text(told))).collect()
+}

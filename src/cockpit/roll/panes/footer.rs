@@ -1,0 +1,103 @@
+//! The keys that matter now, or what is being typed.
+
+use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
+
+use crate::{
+    cockpit::{
+        roll::app::{App, Entry, Focus, Overlay},
+        shell::{
+            footer::offer,
+            keys::{self, Action},
+            theme::{Tone, text},
+        },
+    },
+    driver::LeaseState,
+    roll,
+};
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    match (&app.overlay, &app.flash) {
+        (Some(Overlay::Typing(entry, typed)), _) => {
+            let opening = match entry {
+                Entry::Filter => " /".to_owned(),
+                Entry::Note => " note: ".to_owned(),
+                Entry::Prompt => " :".to_owned(),
+                Entry::Surge(group) => format!(" surge of {group}, as 2 or 25%: "),
+            };
+            let line = Line::from(vec![text(opening).cyan().bold(), text(typed), "▏".into()]);
+            // Right-aligned text is cut at its start, which keeps the cursor in view.
+            frame.render_widget(
+                if line.width() > area.width.into() { line.right_aligned() } else { line },
+                area,
+            );
+        }
+        (_, Some(flash)) => {
+            frame.render_widget(Tone::Warning.paint(format!(" {flash}")).bold(), area)
+        }
+        // What is open names its own keys.
+        (Some(_), _) => {}
+        _ => frame.render_widget(hints(app, area.width.into()), area),
+    }
+}
+
+fn hints(app: &App, width: usize) -> Line<'static> {
+    use Action::*;
+    let roll = app.snapshot.unfinished();
+    let mut wanted = match (roll, &app.snapshot.lease_state) {
+        _ if app.replay_position().is_some() => {
+            vec![
+                Seek(keys::Seek::PlayOrPause),
+                Seek(keys::Seek::Back),
+                Seek(keys::Seek::NextEvent),
+                Jump,
+                Slower,
+                Inspect,
+                ZoomIn,
+                Events,
+            ]
+        }
+        (None, _) => {
+            vec![Next, Forecast, Mode, Mark, Inspect, Slower, Filter, Pane, Sort, Surge]
+        }
+        (Some(roll), LeaseState::Ours) if roll.hold.is_some() => {
+            vec![Retry, Remedies, Skip, Defer, Abort, Copy, Inspect, Events, Note]
+        }
+        (Some(_), LeaseState::Ours) if app.snapshot.waits.iter().any(|wait| wait.blocked) => {
+            vec![Remedies, Defer, Copy, Pause, Skip, Inspect, Abort, Events, Slower]
+        }
+        (Some(_), LeaseState::Ours) if app.focus == Focus::Timeline => {
+            vec![
+                Next,
+                Pause,
+                Inspect,
+                Shunt(roll::MoveDirection::Earlier),
+                ZoomIn,
+                Past,
+                Skip,
+                BringBack,
+            ]
+        }
+        (Some(_), LeaseState::Ours) => {
+            vec![
+                Next, Pause, Mode, Skip, Inspect, Slower, Filter, Pane, Surge, Abort, Changes,
+                Forecast, Note, Events,
+            ]
+        }
+        (Some(_), _) => vec![Pause, Control, Note, Inspect, Filter, Pane, Events],
+    };
+    let label = |action| match action {
+        Pause if roll.is_some_and(|roll| roll.paused_by.is_some()) => Some("resume"),
+        Seek(keys::Seek::PlayOrPause)
+            if app.replay_position().is_some_and(|replay_position| !replay_position.playing) =>
+        {
+            Some("play")
+        }
+        _ => None,
+    };
+    loop {
+        let line = offer(app.keyset(), &wanted, label);
+        if line.width() <= width || wanted.pop().is_none() {
+            return line;
+        }
+    }
+}

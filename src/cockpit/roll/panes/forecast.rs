@@ -1,0 +1,81 @@
+//! What the roll will run into, machine by machine.
+
+use ratatui::{style::Stylize, text::Line};
+
+use crate::{
+    cockpit::{
+        roll::app::App,
+        shell::theme::{Tone, text},
+    },
+    fleet::span,
+    roll::{Finding, Forecast, Severity},
+};
+
+/// Every frame wraps the whole text.
+const MACHINES_LISTED: usize = 100;
+
+fn tone(severity: Severity) -> Tone {
+    match severity {
+        Severity::Blocker => Tone::Bad,
+        Severity::Warning => Tone::Warning,
+        Severity::NotChecked | Severity::Note => Tone::Plain,
+    }
+}
+
+fn finding(finding: &Finding) -> impl Iterator<Item = Line<'static>> {
+    let label = tone(finding.severity).paint(format!("{}: ", finding.severity.label()));
+    let fix = finding.fix.as_ref().map(|fix| Line::from(text(format!("  {fix}"))).cyan());
+    [Line::from(vec![label, text(&finding.message)])].into_iter().chain(fix)
+}
+
+pub fn summary(app: &App) -> Line<'static> {
+    let worst = |forecast: &Forecast| {
+        forecast.all().map(|each| each.severity).min().map_or(Tone::Plain, tone)
+    };
+    match &app.snapshot.forecast {
+        Some(forecast) => {
+            Line::from(worst(forecast).paint(format!("Forecast: {}", forecast.summary())))
+        }
+        None => Line::from("The forecast is being made.".dim()),
+    }
+}
+
+pub fn lines(app: &App) -> Vec<Line<'static>> {
+    let mut lines = vec![summary(app).bold()];
+    let Some(forecast) = &app.snapshot.forecast else { return lines };
+    lines.push(
+        Line::from(format!(
+            "Made {} ago; f makes it again.",
+            span(app.now.duration_since(forecast.at))
+        ))
+        .dim(),
+    );
+    // What blocks is what the reader came for, so it goes first.
+    let mut order: Vec<_> = forecast.order.iter().zip(1..).collect();
+    order.sort_by_key(|(outlook, _)| !outlook.is_blocked());
+    let (blockers, others): (Vec<_>, Vec<_>) =
+        forecast.findings.iter().partition(|each| each.blocks());
+    lines.extend(blockers.into_iter().flat_map(finding));
+    let unlisted = order.split_off(order.len().min(MACHINES_LISTED)).len();
+    for (outlook, number) in order {
+        let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
+        let state = if outlook.is_blocked() {
+            Tone::Bad.paint("✗ blocked")
+        } else {
+            Tone::Good.paint("✓ clear")
+        };
+        lines.push(Line::default());
+        lines.push(Line::from(vec![
+            text(format!("{number}. {}  {}  {node}  ", outlook.group, outlook.instance)).bold(),
+            state,
+        ]));
+        lines.extend(outlook.findings.iter().flat_map(finding));
+    }
+    lines.push(Line::default());
+    lines
+        .extend((unlisted > 0).then(|| {
+            Line::from(format!("`rollcage check` lists the other {unlisted} too.").dim())
+        }));
+    lines.extend(others.into_iter().flat_map(finding));
+    lines
+}

@@ -1,0 +1,38 @@
+//! How a machine's row begins: its short ID, and whether it is selected for the next roll.
+
+use std::collections::BTreeSet;
+
+use ratatui::{style::Stylize, text::Span};
+use unicode_width::UnicodeWidthStr;
+
+use crate::{
+    cockpit::shell::names::{fit, fit_apart},
+    fleet::InstanceId,
+};
+
+/// Enough of each machine's name to tell it from its neighbours, or all of it where there is room.
+pub fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>, whole: bool) -> Vec<String> {
+    let names: Vec<_> = ids.map(InstanceId::name).collect();
+    let width = names
+        .iter()
+        .map(|name| name.width())
+        .max()
+        .unwrap_or(0)
+        .clamp(8, if whole { 24 } else { 10 });
+    // People know an EC2 ID by its start, as they do a commit.
+    let starts = names.iter().map(|name| name.get(..8).filter(|start| start.starts_with("i-")));
+    let starts = starts.collect::<Option<Vec<_>>>().filter(|starts| {
+        !whole
+            && starts.iter().collect::<BTreeSet<_>>().len()
+                == names.iter().collect::<BTreeSet<_>>().len()
+    });
+    match starts {
+        Some(starts) => starts.into_iter().map(|start| fit(start, 8)).collect(),
+        None => fit_apart(names, width),
+    }
+}
+
+/// Shown before the name of what is marked.
+pub fn mark(is_marked: bool) -> Span<'static> {
+    if is_marked { "■ ".cyan() } else { "  ".into() }
+}

@@ -1,0 +1,57 @@
+//! The box above the waiting line: the latest error, or else the hint for a first run.
+
+use ratatui::{style::Stylize, text::Line};
+
+use super::waiting::Boxed;
+use crate::cockpit::{
+    roll::app::{App, SessionKind},
+    shell::{
+        sheet::hint,
+        theme::{self, Tone, text, time_of_day},
+    },
+};
+
+pub fn pane(app: &App) -> Option<Boxed> {
+    let errors = app.errors.open();
+    let Some(error) = errors.last() else { return app.shows_hint.then(|| first_run(app)) };
+    let times = if error.times > 1 { format!(", {} times", error.times) } else { String::new() };
+    let others = if errors.len() > 1 {
+        format!(" · {} more behind it", errors.len() - 1)
+    } else {
+        String::new()
+    };
+    let block = theme::pane(
+        format!("✗ Error at {}{times}{others}", time_of_day(error.at, &app.zone)),
+        Tone::Bad,
+    );
+    let keys = Line::from([hint("c", "copy").spans, hint("esc", "dismiss").spans].concat());
+    Some(Boxed {
+        lines: vec![text(&error.text).into()],
+        block: block.title_bottom(keys.centered()),
+    })
+}
+
+fn first_run(app: &App) -> Boxed {
+    let (title, about) = match &app.session_kind {
+        SessionKind::Demo { about } => ("A rehearsal: nothing here is real", about.as_str()),
+        _ => (
+            "First time here?",
+            "Nothing changes until a key asks. `rollcage demo` is a place to practise.",
+        ),
+    };
+    let key = |key: &'static str| key.cyan().bold();
+    let keys = vec![
+        key("n"),
+        " takes each step, and ".into(),
+        key("y"),
+        " confirms what cannot be undone. ".into(),
+        key("m"),
+        " asks less often.".into(),
+    ];
+    let lines =
+        [Line::from(text(about)), Line::from(keys)].into_iter().filter(|line| line.width() > 0);
+    Boxed {
+        lines: lines.collect(),
+        block: theme::pane(title, Tone::Plain).title_bottom(hint("esc", "hide").right_aligned()),
+    }
+}

@@ -1,0 +1,119 @@
+//! What opens over the panes: dialogs, the help and the readers.
+
+use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
+
+use crate::{
+    cockpit::{
+        roll::{
+            app::{App, Overlay, SessionKind},
+            dialog::Dialog,
+            sentence,
+        },
+        shell::{
+            keys::{self, Action},
+            location,
+            names::fit,
+            sheet::{self, DIALOG_WIDTH, Sheet, hint, reader, show},
+            theme::{self, Tone, text},
+        },
+    },
+    roll::Offer,
+};
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let sheet = match &app.overlay {
+        Some(Overlay::Dialog(dialog)) => question(dialog, app),
+        Some(Overlay::Help) => reader("Keys", help(app), 80),
+        Some(Overlay::Inspect(visits)) => {
+            return visits
+                .last()
+                .into_iter()
+                .for_each(|open_page| super::detail::draw_over(frame, area, app, open_page));
+        }
+        Some(Overlay::Forecast) => reader("Forecast", super::forecast::lines(app), 120),
+        Some(Overlay::Sources) => reader("Data sources", super::sources::lines(app), 100),
+        Some(Overlay::Changes) => reader("Our changes", changes(app), 100),
+        Some(Overlay::Remedies(offers)) => {
+            let row = |(offer, number): (&Offer, u8)| {
+                [
+                    Line::from(vec![
+                        format!("{number} ").cyan().bold(),
+                        text(offer.remedy.to_string()).bold(),
+                    ]),
+                    Line::from(text(format!("  {}", offer.effect))).dim(),
+                ]
+            };
+            let keys =
+                Line::from([hint("1-9", "choose").spans, hint("esc", "close").spans].concat());
+            Sheet {
+                keys,
+                ..reader(
+                    "Remedies",
+                    offers.iter().zip(1..).flat_map(row).collect(),
+                    DIALOG_WIDTH + 4,
+                )
+            }
+        }
+        Some(Overlay::Events) => {
+            let now = sentence::of(app);
+            let mut lines = super::events::lines(app, usize::MAX);
+            lines.extend([Line::default(), Line::from(now.tone.paint(now.title).bold())]);
+            lines.extend(now.lines.iter().map(|line| Line::from(text(line))));
+            for error in app.errors.open() {
+                lines.extend([
+                    Line::default(),
+                    theme::dated(error.at, &app.zone, Tone::Bad.paint(format!("✗ {}", error.text))),
+                ]);
+            }
+            reader("Events", lines, 140)
+        }
+        Some(Overlay::Typing(..)) | None => return,
+    };
+    show(frame, area, sheet, &app.scroll);
+}
+
+fn question(dialog: &Dialog, app: &App) -> Sheet {
+    let mut lines = location::dialog_fields(&app.snapshot.location, &dialog.fields);
+    lines.extend(dialog.lines.iter().map(|line| Line::from(text(line))));
+    lines.extend(dialog.starts_a_roll().then(|| super::forecast::summary(app)));
+    if !dialog.warnings.is_empty() {
+        lines.push(Line::default());
+        lines.extend(
+            dialog
+                .warnings
+                .iter()
+                .map(|warning| Line::from(Tone::Warning.paint(format!("! {warning}")))),
+        );
+    }
+    let is_current = dialog.stands(&app.snapshot);
+    sheet::question(&dialog.title, lines, hint("y", dialog.verb), is_current)
+}
+
+fn changes(app: &App) -> Vec<Line<'static>> {
+    let changes =
+        app.snapshot.unfinished().map(|roll| roll.changes(usize::MAX)).unwrap_or_default();
+    let opening = if changes.is_empty() {
+        "Nothing of ours is in place."
+    } else {
+        "In place now; the end of the roll, or an abort, undoes each:"
+    };
+    [Line::from(opening)]
+        .into_iter()
+        .chain(changes.iter().map(|change| Line::from(text(format!("· {change}")))))
+        .collect()
+}
+
+fn help(app: &App) -> Vec<Line<'static>> {
+    let is_live = |each: &&keys::Binding| {
+        !each.help.is_empty()
+            && (each.action != Action::Overview || app.session_kind == SessionKind::Plan)
+    };
+    let bindings: Vec<_> = app.keyset().bindings().filter(is_live).collect();
+    let (left, right) = bindings.split_at(bindings.len().div_ceil(2));
+    let cell = |each: &&keys::Binding| [fit(each.keys, 8).cyan().bold(), fit(each.help, 27).into()];
+    let rows = left.iter().enumerate().map(|(row, each)| {
+        Line::from_iter(cell(each).into_iter().chain(right.get(row).into_iter().flat_map(cell)))
+    });
+    let legend = ["On the timeline: ▲ a person, ◆ an outside change, ✗ an error."];
+    rows.chain(legend.map(Line::from)).collect()
+}

@@ -1,0 +1,217 @@
+//! A row per machine against the clock, under a row of decisions, errors and outside changes.
+
+mod machine_run;
+mod scale;
+
+use jiff::SignedDuration;
+use ratatui::{
+    Frame,
+    layout::{Margin, Rect},
+    style::Stylize,
+    text::{Line, Span},
+    widgets::Padding,
+};
+
+use self::scale::Scale;
+use super::labels::short_ids;
+use crate::{
+    cockpit::{
+        roll::app::{App, Focus, Hit, Track},
+        shell::{
+            layout::{WIDE, clip},
+            names::{fit, fit_apart},
+            theme::{self, time_of_day},
+        },
+    },
+    fleet::span,
+    roll::{MachineRun, TimelineEvent, TimelineEventKind},
+};
+
+/// A short stage still gets its name, which pushes the stages after it into this margin.
+const MARGIN: usize = 18;
+const SHORTEST_WINDOW: SignedDuration = SignedDuration::from_mins(4);
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    let inner = area.inner(Margin::new(1, 1));
+    if inner.is_empty() {
+        return;
+    }
+    let (focused, tracks) = (app.focus == Focus::Timeline, app.tracks());
+    let has_begun = tracks.first().is_some_and(|track| track.machine_run.is_some());
+    let height = usize::from(inner.height).saturating_sub(if has_begun { 2 } else { 0 });
+    let selected = focused.then(|| app.track(&tracks));
+    let first = match selected {
+        Some(selected) => {
+            app.first_track.get().min(selected).max((selected + 1).saturating_sub(height))
+        }
+        None => resting_place(&tracks, height, inner.width.into()),
+    };
+    let first = first.min(tracks.len());
+    app.first_track.set(first);
+    let shown = &tracks[first..tracks.len().min(first + height)];
+    let labels = labels(shown, area.width >= WIDE);
+    let indent = labels.first().map_or(0, Line::width) + 1;
+    let columns = usize::from(inner.width).saturating_sub(indent + MARGIN + 1).max(1);
+    let scale = scale(app, shown, selected.and_then(|index| tracks.get(index)), columns);
+
+    app.hit(area, Hit::Pane(Focus::Timeline));
+    let (mut rows, mut caption) = (inner.rows(), None);
+    if has_begun && let Some((axis, marks)) = rows.next().zip(rows.next()) {
+        frame.render_widget(format!("{:indent$}{}", "", scale.axis(&app.zone)).dim(), axis);
+        caption = timeline_events(frame, marks, app, &scale, indent);
+    }
+    for (((track, label), row), index) in shown.iter().zip(labels).zip(rows).zip(first..) {
+        frame.render_widget(line(app, track, label, &scale, row, selected == Some(index)), row);
+    }
+
+    let hidden = [(first, "earlier"), (tracks.len() - first - shown.len(), "more")];
+    let hidden = hidden
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, words)| format!(" {number} {words} "));
+    let hidden = Line::from(hidden.collect::<Vec<_>>().join("·")).not_dim();
+    let zoom =
+        app.timeline_window.length.map(|length| format!(" · {} wide · esc follows", span(length)));
+    let mut block = theme::focusable(format!("Timeline{}", zoom.unwrap_or_default()), focused)
+        .padding(Padding::ZERO);
+    if let Some(words) = caption {
+        block = block.title_bottom(
+            clip(words, usize::from(inner.width).saturating_sub(hidden.width() + 1)).not_dim(),
+        );
+    }
+    frame.render_widget(block.title_bottom(hidden.right_aligned()), area);
+}
+
+/// The first row while nobody scrolls. A narrow window shows fewer finished lanes, so that the
+/// stages keep their shape.
+fn resting_place(tracks: &[Track], height: usize, width: usize) -> usize {
+    let machine_runs = tracks.iter().map_while(|track| track.machine_run);
+    let (all, open) = (
+        machine_runs.clone().count(),
+        machine_runs.filter(|machine_run| machine_run.result.is_none()).count(),
+    );
+    all.saturating_sub(height.min((width / MARGIN).max(open + 1)))
+}
+
+fn labels(tracks: &[Track], roomy: bool) -> Vec<Line<'static>> {
+    let groups =
+        fit_apart(tracks.iter().map(|track| track.group.as_ref()), if roomy { 14 } else { 0 });
+    let ids = short_ids(tracks.iter().map(|track| track.instance), roomy);
+    let gap = if roomy { " " } else { "" };
+    groups
+        .into_iter()
+        .zip(ids)
+        .map(|(group, id)| Line::from(vec![(group + gap).dim(), (id + " ").into()]))
+        .collect()
+}
+
+fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -> Scale {
+    let machine_runs = || shown.iter().filter_map(|track| track.machine_run);
+    let end_of = |machine_run: &MachineRun| {
+        machine_run
+            .progress
+            .spans
+            .last()
+            .and_then(|last| last.to)
+            .filter(|_| machine_run.result.is_some())
+    };
+    let latest =
+        app.snapshot.roll.as_ref().and_then(|roll| roll.ended).map_or(app.now, |(_, at)| at);
+    let end = match (selected, app.timeline_window.length) {
+        (Some(track), Some(_)) => track.machine_run.and_then(end_of).unwrap_or(latest),
+        (Some(_), None) => machine_runs()
+            .map(|machine_run| end_of(machine_run).unwrap_or(latest))
+            .max()
+            .unwrap_or(latest),
+        (None, _) => latest,
+    };
+    let begins = machine_runs()
+        .filter_map(|machine_run| machine_run.progress.spans.first())
+        .map(|span| span.from)
+        .min();
+    let started = app.snapshot.roll.as_ref().map_or(end, |roll| roll.started);
+    let begins = begins.unwrap_or(end - SHORTEST_WINDOW);
+    // The decisions before the first stage are shown if they leave most of the room to the stages.
+    let is_near =
+        begins.duration_since(started) < end.duration_since(begins).max(SHORTEST_WINDOW) / 2;
+    let begins = if is_near && app.first_track.get() == 0 { started } else { begins.max(started) };
+    let scale = match app.timeline_window.length {
+        Some(length) => Scale {
+            from: (app.timeline_window.end.unwrap_or(end) - length).max(started),
+            length,
+            columns,
+        },
+        None => {
+            Scale { from: begins, length: end.duration_since(begins).max(SHORTEST_WINDOW), columns }
+        }
+    };
+    app.timeline_window.shown.set((scale.length, scale.end()));
+    scale
+}
+
+fn line(
+    app: &App,
+    track: &Track,
+    label: Line<'static>,
+    scale: &Scale,
+    row: Rect,
+    is_selected: bool,
+) -> Line<'static> {
+    let mut line = Line::from(if is_selected { "▸".bold() } else { " ".into() });
+    line.extend(label.spans.into_iter().map(|span| if is_selected { span.bold() } else { span }));
+    app.hit(row, Hit::Row(Focus::Timeline, track.target(usize::MAX)));
+    let Some(machine_run) = track.machine_run else {
+        let words = theme::text(format!("{} · {}", track.lease_status.0, track.lease_status.1));
+        line.push_span(if is_selected { words.reversed() } else { words.dim() });
+        return clip(line, usize::from(row.width).saturating_sub(1));
+    };
+    let chosen = app.stage.min(machine_run.progress.spans.len().saturating_sub(1));
+    for (piece, stage) in machine_run::pieces(app, machine_run, scale) {
+        stage.inspect(|stage| {
+            app.hit(
+                cells(row, line.width(), piece.width()),
+                Hit::Row(Focus::Timeline, track.target(*stage)),
+            )
+        });
+        line.push_span(if is_selected && stage == Some(chosen) { piece.reversed() } else { piece });
+    }
+    line
+}
+
+fn cells(row: Rect, column: usize, width: usize) -> Rect {
+    let [column, width] = [column, width].map(|number| u16::try_from(number).unwrap_or(u16::MAX));
+    Rect::new(row.x.saturating_add(column), row.y, width, 1).intersection(row)
+}
+
+/// Draws their marks, the weightiest where several share a column. Returns a caption: the words of
+/// the latest one that is more than routine.
+fn timeline_events(
+    frame: &mut Frame,
+    row: Rect,
+    app: &App,
+    scale: &Scale,
+    indent: usize,
+) -> Option<Line<'static>> {
+    let all = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
+    let mut shown: Vec<&TimelineEvent> =
+        all.map(AsRef::as_ref).filter(|each| scale.shows(each.at)).collect();
+    let words = |each: &TimelineEvent| {
+        format!(
+            "{} {} {}",
+            theme::timeline_event(each.kind).1,
+            time_of_day(each.at, &app.zone),
+            each.text
+        )
+    };
+    let latest = shown.iter().copied().max_by_key(|each| each.kind > TimelineEventKind::Approval);
+    frame.render_widget(fit(" events", indent).dim(), row);
+    shown.sort_by_key(|each| (scale.column(each.at), std::cmp::Reverse((each.kind, each.at))));
+    shown.dedup_by_key(|each| scale.column(each.at));
+    for each in shown {
+        let ((tone, shape), cell) =
+            (theme::timeline_event(each.kind), cells(row, indent + scale.column(each.at), 1));
+        frame.render_widget(Span::styled(shape, tone.style()), cell);
+        app.hit(cell, Hit::Words(words(each)));
+    }
+    latest.map(|each| theme::timeline_event(each.kind).0.paint(format!(" {} ", words(each))).into())
+}

@@ -1,0 +1,62 @@
+//! The waiting line, in a box that grows with its text.
+
+use ratatui::{
+    Frame,
+    layout::Rect,
+    style::Stylize,
+    text::Line,
+    widgets::{Block, Paragraph, Wrap},
+};
+use unicode_width::UnicodeWidthStr;
+
+use crate::cockpit::{
+    roll::{
+        app::App,
+        sentence::{self, Sentence},
+    },
+    shell::{
+        sheet::hint,
+        theme::{self, text},
+    },
+};
+
+pub struct Boxed {
+    pub lines: Vec<Line<'static>>,
+    pub block: Block<'static>,
+}
+
+impl Boxed {
+    fn text(&self) -> Paragraph<'static> {
+        Paragraph::new(self.lines.clone()).wrap(Wrap { trim: true })
+    }
+
+    /// That would show all of it.
+    pub fn height(&self, width: u16) -> u16 {
+        u16::try_from(self.text().line_count(width.saturating_sub(4)) + 2).unwrap_or(u16::MAX)
+    }
+
+    pub fn draw(self, frame: &mut Frame, area: Rect) {
+        let is_cut = self.height(area.width) > area.height;
+        let (text, more) = (self.text(), hint("e", "shows all").right_aligned());
+        frame.render_widget(
+            text.block(if is_cut { self.block.title_bottom(more) } else { self.block }),
+            area,
+        );
+    }
+}
+
+pub fn pane(app: &App, width: u16) -> Boxed {
+    let Sentence { mut title, lines, tone, fix } = sentence::of(app);
+    let mut lines: Vec<_> = lines.iter().map(|line| Line::from(text(line))).collect();
+    lines.extend(fix.map(|fix| Line::from(vec!["c ".cyan().bold(), "copies: ".dim(), text(fix)])));
+    // A border cannot wrap, so a long title moves inside.
+    if title.width() + 4 > usize::from(width) {
+        lines.insert(0, Line::from(tone.paint(&title).bold()));
+        title = title
+            .split([':', ' '])
+            .find(|word| word.len() > 3)
+            .unwrap_or_default()
+            .replace("Press", "Next");
+    }
+    Boxed { lines, block: theme::pane(title, tone) }
+}

@@ -1,0 +1,312 @@
+//! The one sentence that says what we are waiting for, or what `n` will do.
+
+use super::{
+    app::{App, Overlay},
+    pages,
+};
+use crate::{
+    cockpit::shell::theme::{Tone, time_of_day},
+    driver::{LeaseState, Snapshot},
+    fleet::{count, list, printable, span},
+    roll::{Cause, Ending, Roll, Wait},
+};
+
+pub struct Sentence {
+    pub title: String,
+    pub lines: Vec<String>,
+    pub tone: Tone,
+    /// A command to copy.
+    pub fix: Option<String>,
+}
+
+fn say<const N: usize>(tone: Tone, title: impl Into<String>, lines: [String; N]) -> Sentence {
+    Sentence {
+        title: title.into(),
+        lines: lines.into_iter().filter(|line| !line.is_empty()).collect(),
+        tone,
+        fix: None,
+    }
+}
+
+pub fn of(app: &App) -> Sentence {
+    let snapshot = &*app.snapshot;
+    let mut sentence = match (&snapshot.lease_state, snapshot.unfinished()) {
+        _ if let Some(roll) =
+            snapshot.roll.as_ref().filter(|_| app.replay_position().is_some())
+            && roll.hold.is_none() =>
+        {
+            replayed(app, roll)
+        }
+        (LeaseState::Claiming, _) => say(
+            Tone::Plain,
+            "Taking the controls",
+            ["Waiting for the lease, and for its holder if it has one.".to_owned()],
+        ),
+        (LeaseState::Leaving, Some(roll)) => {
+            say(Tone::Plain, "Letting go of the controls", [in_flight(roll)])
+        }
+        (_, Some(roll)) => rolling(app, roll),
+        (_, None) => idle(snapshot),
+    };
+    if let Some(control_request) = &snapshot.control_request {
+        let left = span(control_request.granted_at.duration_since(app.now));
+        sentence.lines.insert(
+            0,
+            format!(
+                "{} asks for control, and gets it in {left}. Press t to answer.",
+                control_request.by
+            ),
+        );
+    }
+    if let Some(refusal) =
+        snapshot.refusal.as_ref().filter(|_| snapshot.lease_state != LeaseState::Ours)
+    {
+        sentence.lines.push(format!("Not driving: {refusal}"));
+    }
+    sentence
+}
+
+/// The error or the fix that is in view, else the message. `whole` passes over the fixes.
+pub fn to_copy(app: &App, whole: bool) -> String {
+    let forecast = app.snapshot.forecast.iter().filter(|_| app.overlay == Some(Overlay::Forecast));
+    let findings: Vec<_> =
+        forecast.flat_map(|forecast| forecast.all()).filter(|each| each.blocks()).collect();
+    let page = app.open_page().map(|open_page| pages::of(app, &open_page.page));
+    let (fixes, all) = match (page, app.errors.open().last()) {
+        (Some(page), _) => {
+            (Vec::from_iter(page.fix), page.rows.iter().map(|row| row.line.to_string()).collect())
+        }
+        _ if !findings.is_empty() => (
+            findings.iter().filter_map(|each| each.fix.clone()).collect(),
+            findings.iter().map(|each| each.message.clone()).collect(),
+        ),
+        (_, Some(error)) => (Vec::new(), vec![error.text.clone()]),
+        _ => {
+            let Sentence { title, lines, fix, .. } = of(app);
+            (Vec::from_iter(fix), vec![format!("{title}. {}", lines.join(" "))])
+        }
+    };
+    let lines = if whole || fixes.is_empty() { all } else { fixes };
+    let mut lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+    lines.dedup();
+    lines.join("\n")
+}
+
+/// For the terminal's title.
+pub fn standing(app: &App) -> String {
+    let progress = app.snapshot.roll.as_ref().map(|roll| roll.progress());
+    let progress = progress.map(|progress| format!(" {}/{}", progress.done, progress.total));
+    format!("{}{}", app.snapshot.location.cluster, progress.unwrap_or_default())
+}
+
+/// What a person is needed for.
+pub fn call(app: &App) -> Option<String> {
+    let snapshot = &app.snapshot;
+    let roll = snapshot.roll.as_ref()?;
+    match (
+        &snapshot.control_request,
+        &roll.hold,
+        app.approval().filter(|_| !snapshot.read_only),
+        &snapshot.lease_state,
+    ) {
+        (Some(control_request), ..) => Some(format!("{} asks for control", control_request.by)),
+        (.., LeaseState::Theirs { holder, silent_for: Some(_), .. }) => {
+            Some(format!("{} is silent", holder.person))
+        }
+        (_, Some(hold), ..) => Some(format!("hold: {}", hold.headline)),
+        (_, _, Some(approval), LeaseState::Ours | LeaseState::Theirs { .. }) => {
+            Some(format!("{}?", approval.action))
+        }
+        _ if !app.errors.open().is_empty() => Some("an error".to_owned()),
+        _ if roll.is_over() => Some("the roll has ended".to_owned()),
+        (.., LeaseState::Vacant) => Some("nobody is driving".to_owned()),
+        _ => None,
+    }
+}
+
+fn replayed(app: &App, roll: &Roll) -> Sentence {
+    let log = app.snapshot.log.iter().rev().take(2).rev();
+    let lines = log.map(|(at, told)| format!("{}  {told}", time_of_day(*at, &app.zone)));
+    let title = match roll.ended {
+        Some(_) => "The roll has ended; space plays it again",
+        None if app
+            .replay_position()
+            .is_some_and(|replay_position| app.now >= replay_position.until) =>
+        {
+            "The journal ends here, with the roll unfinished"
+        }
+        None => "Last in the journal",
+    };
+    Sentence { lines: lines.collect(), ..say(Tone::Plain, title, []) }
+}
+
+fn idle(snapshot: &Snapshot) -> Sentence {
+    if let Some((source, problem)) = snapshot.source_errors.first() {
+        let fault = &problem.fault;
+        return say(
+            Tone::Bad,
+            format!("Cannot read {source}: {}", fault.kind.label()),
+            [fault.message.clone(), fault.kind.remedy().to_owned()],
+        );
+    }
+    let (due, left) = match &snapshot.preview {
+        None => return say(Tone::Plain, "Reading the cluster and the cloud", []),
+        Some(Err(error)) => return say(Tone::Bad, "Cannot plan a roll", [error.to_string()]),
+        Some(Ok(preview)) => (&preview.selection, &preview.selection.left),
+    };
+    let staying = left.first().map(|first| {
+        format!(
+            "{} will stay, such as {}: {}.",
+            count(left.len(), "machine"),
+            first.instance,
+            first.reason
+        )
+    });
+    let groups = list(due.groups.iter().map(|group| &group.group.name), 4);
+    let offer = match due.machines().count() {
+        0 => String::new(),
+        _ if snapshot.read_only => format!("{} due in {groups}.", due.extent()),
+        _ => format!(
+            "Press n to review a roll of {}{} in {groups}, or f for its forecast.",
+            due.extent(),
+            if snapshot.choice.marked.is_empty() { "" } else { ", as marked," }
+        ),
+    };
+    match snapshot.roll.as_ref().and_then(|roll| Some((roll, roll.ended?))) {
+        Some((roll, (ending, at))) => {
+            let (noun, verb) = roll.unit();
+            let done = format!(
+                "{} {verb} in {}.",
+                count(roll.progress().done, noun),
+                span(at.duration_since(roll.started))
+            );
+            let unfinished = roll.unfinished_business();
+            match ending {
+                Ending::Complete => say(
+                    Tone::Good,
+                    "✓ The roll is complete",
+                    [format!("{done} Nothing of ours is left in place."), offer],
+                ),
+                Ending::Partial => say(
+                    Tone::Warning,
+                    "The roll ended with work left",
+                    [format!("{done} {}.", list(unfinished, 2)), offer],
+                ),
+                Ending::Aborted => say(
+                    Tone::Warning,
+                    "The roll is aborted and cleaned up",
+                    [format!("{done} {}", list(&roll.leftovers, 2)), offer],
+                ),
+            }
+        }
+        None if offer.is_empty() && left.is_empty() => say(
+            Tone::Good,
+            "✓ Nothing to roll",
+            ["Every selected machine is up to date.".to_owned()],
+        ),
+        None if offer.is_empty() => {
+            say(Tone::Warning, "Nothing can be rolled", [staying.unwrap_or_default()])
+        }
+        None => say(Tone::Prompt, "Nothing has been changed", [offer, staying.unwrap_or_default()]),
+    }
+}
+
+fn rolling(app: &App, roll: &Roll) -> Sentence {
+    let snapshot = &*app.snapshot;
+    let key = |text: &str| if snapshot.read_only { String::new() } else { text.to_owned() };
+    let driver = &roll.driver_settings.driver;
+    let held = roll
+        .hold
+        .as_ref()
+        .map(|hold| format!("It was on hold: {}.", hold.headline))
+        .unwrap_or_default();
+    match &snapshot.lease_state {
+        LeaseState::Vacant => {
+            let why = roll.stopped.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
+            let title = "A roll is unfinished, and nobody is driving";
+            return say(
+                Tone::Warning,
+                title,
+                [format!("{driver} stopped{why}. {}", key("Press n to resume it.")), held],
+            );
+        }
+        LeaseState::Theirs { holder, silent_for: Some(silence), .. } => {
+            let title = format!("{} has been silent for {}", holder.person, span(*silence));
+            return say(
+                Tone::Bad,
+                title,
+                [format!("Their lease has run out. {}", key("Press t to take over.")), held],
+            );
+        }
+        _ => {}
+    }
+    if let Some(hold) = &roll.hold {
+        let (tone, word) = if hold.cause == Cause::Window {
+            (Tone::Warning, "Parked")
+        } else {
+            (Tone::Bad, "✗ Hold")
+        };
+        let lines =
+            [hold.detail.clone(), hold.caution.clone().unwrap_or_default(), hold.remedy.clone()];
+        return Sentence {
+            fix: hold.fix.clone(),
+            ..say(tone, format!("{word}: {}", hold.headline), lines)
+        };
+    }
+    if let Some(by) = &roll.paused_by {
+        return say(
+            Tone::Warning,
+            format!("Paused by {by}"),
+            [format!("Nothing new starts. {}", key("Space resumes.")), in_flight(roll)],
+        );
+    }
+    let mut waits: Vec<_> = snapshot.waits.iter().collect();
+    waits.sort_by_key(|wait| !wait.blocked);
+    let also = |waits: &[&Wait]| match waits {
+        [] => String::new(),
+        more => format!("Also: {}.", list(more.iter().map(|wait| &wait.headline), 2)),
+    };
+    match (
+        app.approval().filter(|_| !snapshot.read_only),
+        snapshot.approvals.first(),
+        waits.split_first(),
+    ) {
+        (Some(approval), ..) => {
+            let title = if approval.needs_second {
+                format!("Press n to second {driver}: {}", approval.action)
+            } else {
+                format!("Press n to {}", approval.action)
+            };
+            say(Tone::Prompt, title, [approval.effects.join(" "), also(&waits)])
+        }
+        (_, _, Some((wait, others))) => {
+            let tone = if wait.blocked { Tone::Warning } else { Tone::Plain };
+            Sentence {
+                fix: wait.fix.clone(),
+                ..say(tone, wait.sentence(), [wait.particulars(app.now), also(others)])
+            }
+        }
+        (_, Some(approval), _) if approval.needs_second => {
+            let how =
+                "Someone with another identity approves with n in `rollcage watch`.".to_owned();
+            say(
+                Tone::Prompt,
+                format!("Waiting for a second person to agree to {}", approval.action),
+                [how],
+            )
+        }
+        (_, Some(approval), _) => say(
+            Tone::Plain,
+            format!("Waiting for {driver} to {}", approval.action),
+            [approval.effects.join(" ")],
+        ),
+        (_, None, None) => say(Tone::Plain, "Waiting for a fresh read before the next step", []),
+    }
+}
+
+fn in_flight(roll: &Roll) -> String {
+    match &roll.in_flight()[..] {
+        [] => "Nothing is in flight.".to_owned(),
+        some => format!("Still in flight: {}.", list(some, 4)),
+    }
+}

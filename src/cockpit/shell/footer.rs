@@ -1,0 +1,23 @@
+//! The line of key hints at the bottom of the screen.
+
+use ratatui::{style::Stylize, text::Line};
+
+use super::keys::{Action, Keyset};
+
+/// Help and quit come last. `label` says where a key now does the opposite of its name.
+pub fn offer(
+    keyset: Keyset,
+    actions: &[Action],
+    label: impl Fn(Action) -> Option<&'static str>,
+) -> Line<'static> {
+    let bindings = actions
+        .iter()
+        .chain(&[Action::Help, Action::Quit])
+        .filter_map(|action| keyset.binding(*action));
+    Line::from_iter(bindings.flat_map(|each| {
+        [
+            format!(" {}", each.keys).cyan().bold(),
+            format!(" {} ", label(each.action).unwrap_or(each.label)).into(),
+        ]
+    }))
+}

@@ -1,0 +1,106 @@
+//! The event loop of the cockpit. A roll, a plan and a replay are each a [`View`] that it runs.
+
+use std::{ops::ControlFlow, pin::pin, time::Duration};
+
+use crossterm::event::Event;
+use ratatui::Frame;
+
+use super::{
+    keys::{self, Seek},
+    layout,
+    terminal::Screen,
+};
+use crate::{clock::Clock, roll::StopReason};
+
+/// Keeps clocks and countdowns moving.
+const REDRAW: Duration = Duration::from_secs(1);
+
+/// What a key or a click asks for, beyond a change on the screen. `C` is the type of command.
+#[derive(Debug, PartialEq)]
+pub enum Reaction<C> {
+    Nothing,
+    Send(C),
+    Copy(String),
+    Speed(f64),
+    Seek(Seek),
+    Quit,
+}
+
+impl<C> Reaction<C> {
+    /// Breaks if the person wants to leave.
+    pub fn carry_out(
+        self,
+        screen: &Screen,
+        clock: &Clock,
+        send: impl FnOnce(C),
+    ) -> ControlFlow<()> {
+        match self {
+            Self::Send(command) => send(command),
+            Self::Copy(text) => screen.copy(&text),
+            Self::Speed(speed) => clock.set_speed(speed),
+            Self::Quit => return ControlFlow::Break(()),
+            Self::Nothing | Self::Seek(_) => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// A method that breaks ends the loop.
+pub trait View {
+    type Update;
+
+    /// Called before each frame.
+    fn refresh(&mut self) -> ControlFlow<()>;
+
+    fn draw(&self, frame: &mut Frame);
+
+    /// The window's title, and what a person is needed for, if anything.
+    fn title(&self) -> (String, Option<String>);
+
+    fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()>;
+
+    /// Waits for news from the backend. It is cancelled by each key, so it must lose nothing then.
+    async fn next_update(&mut self) -> Self::Update;
+
+    async fn handle_update(&mut self, update: Self::Update) -> ControlFlow<()>;
+}
+
+/// Runs until the person leaves or the terminal is lost, and returns which.
+pub async fn run(screen: &mut Screen, view: &mut impl View) -> StopReason {
+    while view.refresh().is_continue() {
+        if screen.draw(|frame| view.draw(frame)).is_err() {
+            return StopReason::TerminalLost;
+        }
+        let (title, needs_person) = view.title();
+        screen.announce(&title, needs_person);
+        let flow = tokio::select! {
+            biased;
+            event = screen.input() => match event {
+                Some(event) => view.handle_input(event, screen),
+                None => return StopReason::TerminalLost,
+            },
+            update = view.next_update() => view.handle_update(update).await,
+            () = tokio::time::sleep(REDRAW) => ControlFlow::Continue(()),
+        };
+        if flow.is_break() {
+            break;
+        }
+    }
+    StopReason::Quit
+}
+
+/// Shows a waiting screen until `work` ends. Returns `None` if the person leaves first.
+pub async fn while_loading<T>(screen: &mut Screen, work: impl Future<Output = T>) -> Option<T> {
+    let (mut work, words) =
+        (pin!(work), "rollcage is reading the cluster and the cloud. Press q to leave.");
+    loop {
+        screen.draw(|frame| layout::notice(frame, words)).ok()?;
+        tokio::select! {
+            result = &mut work => return Some(result),
+            event = screen.input() => match event? {
+                Event::Key(key) if keys::leaves(key) => return None,
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Finding the roll that a resume would continue, without starting a driver.
+
+use std::sync::Arc;
+
+use super::{Refusal, Setup};
+use crate::{
+    cluster::{Lease, StateConfigMaps},
+    journal::{Chosen, Here, Machines, choose, fetch},
+    roll::Roll,
+};
+
+impl Setup {
+    /// The journal that a resume would go on from, and the lease.
+    pub async fn journal(&self) -> Result<(Chosen, Option<Lease>), Refusal> {
+        let (lease, config_maps) = match &self.cluster {
+            Some(cluster) => (cluster.lease().await?, fetch::newest(&**cluster).await?),
+            None => (None, StateConfigMaps::new()),
+        };
+        let here = Here {
+            identity: &self.driver_settings.identity,
+            machines: Machines::Unread,
+            config_maps: &config_maps,
+            lease: lease.as_ref(),
+        };
+        // The fleet takes many calls to read, and most journals show their owner without it.
+        let mut chosen = choose(&*self.store, here)?;
+        if chosen.needs_machines {
+            let fleet = self.backends.fleet().await?;
+            chosen = choose(&*self.store, Here { machines: Machines::Fleet(&fleet), ..here })?;
+        }
+        if !self.read_only {
+            chosen.store_end(&*self.store);
+        }
+        Ok((chosen, lease))
+    }
+
+    pub async fn unfinished(&self) -> Result<Option<Arc<Roll>>, Refusal> {
+        Ok(self.journal().await?.0.unfinished())
+    }
+}

@@ -1,0 +1,125 @@
+//! What a plan does with the driver's commands and with partners' requests.
+
+use super::{Event, State, StepError, context::PlanContext, view::PlanView};
+use crate::{
+    fleet::Person,
+    roll::StopReason,
+    session::{
+        Answer, ControlRequest, DriverState, LeasedStep, Request, SessionCommand, StepReport,
+        TakeOver, answer,
+    },
+};
+
+impl PlanContext {
+    pub(super) fn handle_command(&self, command: SessionCommand) {
+        let by = self.setup.person.clone();
+        match command {
+            SessionCommand::Confirm(id) => self.confirm(id, None),
+            SessionCommand::ConfirmByName(id, typed) => self.confirm(id, Some(&typed)),
+            SessionCommand::SetMode(mode) => {
+                // A change of mode that cannot be recorded is not made.
+                if self.record(Event::PlanModeSet { by, mode }).is_ok() {
+                    self.snapshot.send_modify(|snapshot| snapshot.mode = mode)
+                }
+            }
+            SessionCommand::Pause => self.grant(Request::Pause, &by, &by),
+            SessionCommand::Resume => self.grant(Request::Resume, &by, &by),
+            SessionCommand::Note(text) => self.grant(Request::Note(text), &by, &by),
+            SessionCommand::Retry => self.snapshot.send_modify(|snapshot| snapshot.held = None),
+            SessionCommand::AskForControl => self.snapshot.send_modify(|snapshot| {
+                if snapshot.held.take_if(|error| matches!(error, StepError::Occupied(_))).is_some()
+                {
+                    snapshot.take_over.get_or_insert(TakeOver::Ask);
+                }
+            }),
+            SessionCommand::AnswerRequestForControl { hand_over } => {
+                self.answer_request_for_control(hand_over)
+            }
+            SessionCommand::Stop(reason) => self.stop(reason),
+        }
+    }
+
+    fn grant(&self, request: Request, by: &Person, driver: &Person) {
+        let state = DriverState {
+            is_paused: self.snapshot.borrow().is_paused(),
+            is_attended: self.setup.attended,
+            now: self.setup.clock.now(),
+        };
+        match answer(request, by, state) {
+            Answer::Nothing | Answer::SecondForMachine { .. } => {}
+            Answer::Pause => self.pause(by.clone()),
+            Answer::Resume => self.resume(by.clone()),
+            Answer::Note(text) => self.note(by, &text),
+            Answer::SecondForStep(shown) => {
+                self.second(shown, by, driver).unwrap_or_else(|why| self.note(by, why))
+            }
+            Answer::HandOver => self.stop(StopReason::HandedOver(by.clone())),
+            Answer::AskDriver(request) => self.snapshot.send_modify(|snapshot| {
+                snapshot.control_request.get_or_insert(request);
+            }),
+        }
+    }
+
+    fn note(&self, by: &Person, text: &str) {
+        let current = self.snapshot.borrow().current.clone();
+        // A note becomes the step's latest message, which must not replace an error or a result.
+        let running = current.filter(|id| self.progress().status(id).state == State::Running);
+        if let Some(Err(error)) =
+            running.map(|id| self.tell(&id, format!("note from {by}: {text}")))
+        {
+            tracing::warn!(%error, "the note was not recorded");
+        }
+    }
+
+    fn answer_request_for_control(&self, hand_over: bool) {
+        let mut request = None;
+        self.snapshot.send_modify(|snapshot| request = snapshot.control_request.take());
+        if let Some(ControlRequest { by, .. }) = request.filter(|_| hand_over) {
+            self.stop(StopReason::HandedOver(by));
+        }
+    }
+
+    pub(super) fn lease_taken(&self) {
+        self.snapshot.send_modify(|snapshot| snapshot.leases += 1);
+    }
+
+    /// Without a lease no partner's request reaches the plan. So a headless plan that is paused
+    /// stops here, because nobody could resume it.
+    pub(super) fn lease_released(&self) {
+        self.snapshot.send_modify(|snapshot| snapshot.leases -= 1);
+        self.answer_request_for_control(false);
+        if !self.setup.attended && self.snapshot.borrow().is_paused() {
+            self.stop(StopReason::Unattended);
+        }
+    }
+}
+
+impl LeasedStep for PlanContext {
+    fn follows(&self, earlier: &StepReport) {
+        if earlier.two_person && earlier.work == self.report().work {
+            self.snapshot.send_modify(|snapshot| snapshot.two_person = true);
+        }
+    }
+
+    fn answer(&self, requests: Vec<(Request, Person)>, driver: &Person) {
+        for (request, by) in requests {
+            self.grant(request, &by, driver);
+        }
+        let granted_at = self.snapshot.borrow().control_request.as_ref().map(|it| it.granted_at);
+        if granted_at.is_some_and(|time| self.setup.clock.now() >= time) {
+            self.answer_request_for_control(true);
+        }
+    }
+
+    fn report(&self) -> StepReport {
+        let now = self.snapshot.borrow();
+        let Some(step) = &now.current else { return StepReport::default() };
+        StepReport {
+            work: format!("step {step} of plan {}", now.name),
+            paused_by: now.paused_by.clone(),
+            two_person: now.two_person && now.progress.status(step).state != State::Ready,
+            view: serde_json::json!(PlanView::of(&now, step)),
+            ..StepReport::default()
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The state of a running plan at one moment, for a screen or a printer.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Changes, Outlook, Progress, StepError, StepId, changes::Counts};
+use crate::{
+    fleet::{ClusterLocation, Person, PlanName, shorten},
+    roll::{ApprovalId, Mode, StopReason},
+    session::{ControlRequest, TakeOver},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub name: PlanName,
+    /// In the order in which they run.
+    pub steps: Arc<Vec<StepId>>,
+    /// When this run began.
+    pub opened: Timestamp,
+    pub progress: Arc<Progress>,
+    /// What this run expects to do with each step, or has done.
+    pub outlooks: BTreeMap<StepId, Outlook>,
+    pub unchecked: Vec<Unchecked>,
+    pub current: Option<StepId>,
+    pub mode: Mode,
+    /// Set by the flag, or because the step's last driver had set it.
+    pub two_person: bool,
+    /// Set by the flag for the whole run, or in the cockpit for the current step.
+    pub take_over: Option<TakeOver>,
+    /// How many clusters' leases the current step holds. With none, partners cannot reach it.
+    pub leases: usize,
+    pub paused_by: Option<Person>,
+    /// Counts the waits for an approval, a window or a resume. A step reads again after each.
+    pub waits: u64,
+    /// A partner's request for control, which the driver may still refuse.
+    pub control_request: Option<ControlRequest>,
+    /// Where each cluster is, by its label, as far as this run has found out.
+    pub locations: BTreeMap<Option<String>, ClusterLocation>,
+    pub approval: Option<Approval>,
+    /// The changes that each step last proposed.
+    pub proposals: BTreeMap<StepId, Changes>,
+    /// The work in progress, by its subject, with its latest status.
+    pub in_flight: BTreeMap<String, String>,
+    /// The error that the plan is on hold for, until a retry.
+    pub held: Option<StepError>,
+    pub stopping: Option<StopReason>,
+    pub log: VecDeque<(Timestamp, Arc<str>)>,
+    pub ended: Option<Result<(), StepError>>,
+}
+
+impl Snapshot {
+    pub fn is_paused(&self) -> bool {
+        self.paused_by.is_some()
+    }
+
+    pub fn location_of(&self, step: &StepId) -> Option<&ClusterLocation> {
+        self.locations.get(&step.cluster).filter(|_| step.kind.needs_cluster())
+    }
+}
+
+/// A question that the plan waits on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    pub id: ApprovalId,
+    pub step: StepId,
+    /// Completes "Press n to …".
+    pub action: String,
+    /// `None` if approving only starts the step, and changes nothing yet.
+    pub changes: Option<Changes>,
+    /// Of all the changes, even when a watcher is sent only some of them.
+    pub counts: Counts,
+    /// The driver must type the plan's name.
+    pub destroys: bool,
+    /// The driver has approved, and someone else must too.
+    pub needs_second: bool,
+}
+
+/// What is missing now, and may be created by an earlier step.
+#[derive(Clone, Debug)]
+pub struct Unchecked {
+    pub creator: StepId,
+    pub(super) why: String,
+}
+
+impl fmt::Display for Unchecked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = shorten(self.why.trim_end_matches('.'));
+        write!(f, "not checked: {why}. That is left for later, as {} runs first.", self.creator)
+    }
+}

@@ -1,0 +1,223 @@
+//! Taking and releasing clusters' leases for a step, and keeping the step's record in the cluster.
+
+use jiff::SignedDuration;
+
+use super::StepRun;
+use crate::{
+    cluster::Holder,
+    fleet::{Fault, FaultKind, Person, span},
+    journal::Lock,
+    plan::{ClusterClients, ClusterSpec, Event, StepError, copy::ClusterCopy},
+    session::StepLease,
+};
+
+/// How long a step that can run without its cluster waits for that cluster to answer.
+const REACH_WITHIN: SignedDuration = SignedDuration::from_secs(10);
+
+pub(super) struct ClusterLease {
+    pub clients: ClusterClients,
+    pub held_lease: StepLease,
+    lock: Option<Lock>,
+}
+
+/// The leases of a step that can run without them.
+#[derive(Default)]
+pub(super) struct OptionalLeases {
+    pub held: Vec<ClusterLease>,
+    /// For each lease that is not held, the reason.
+    pub missing: Vec<String>,
+}
+
+/// A cluster whose lease is held, with the step's record in that cluster.
+pub(super) struct LeasedCluster {
+    pub clients: ClusterClients,
+    pub held_lease: StepLease,
+    pub copy: ClusterCopy,
+    _lock: Option<Lock>,
+}
+
+impl StepRun<'_> {
+    /// For a step that cannot run without its cluster.
+    pub(super) async fn lease_cluster(&self) -> Result<LeasedCluster, StepError> {
+        let cluster = &self.step.cluster;
+        let (clients, person) = self.context.unless_stopped(self.connect(cluster)).await??;
+        self.read_record(self.take_lease(cluster, clients, person).await?).await
+    }
+
+    /// For a step that can run without its clusters, as Terraform must before it has created them.
+    /// It fails if someone else holds a lease, and goes on without a cluster that does not answer.
+    pub(super) async fn lease_reachable(
+        &self,
+        clusters: &[ClusterSpec],
+    ) -> Result<OptionalLeases, StepError> {
+        let (context, setup) = (self.context, &self.context.setup);
+        // The current kube context may be any cluster at all, so it is not leased unasked.
+        let two_person = context.snapshot.borrow().two_person;
+        let is_meant =
+            |it: &&ClusterSpec| !setup.cloud_only && (two_person || setup.environment.is_named(it));
+        let meant: Vec<_> = clusters.iter().filter(is_meant).collect();
+        let mut leases = OptionalLeases::default();
+        if meant.is_empty() {
+            leases.missing.push("no `context` or `kubeconfig` is given for a cluster".to_owned());
+        }
+        let deadline = setup.clock.now() + REACH_WITHIN;
+        let reach = async |cluster| {
+            tokio::select! {
+                biased;
+                found = self.connect_and_check(cluster) => found,
+                () = setup.clock.sleep_until(deadline) => {
+                    Err(Fault::new(FaultKind::Unreachable, format!("no answer in {}", span(REACH_WITHIN))).into())
+                }
+            }
+        };
+        let reaching = futures::future::join_all(meant.iter().map(|cluster| reach(cluster)));
+        let reached = context.unless_stopped(reaching).await?;
+        let taking = async {
+            let mut servers = Vec::new();
+            for (cluster, found) in meant.into_iter().zip(reached) {
+                match found {
+                    Ok((clients, person)) => {
+                        // Two labels can name one cluster, whose lease can be held only once.
+                        let server = (clients.objects.server(), clients.state_namespace.clone());
+                        if !servers.contains(&server) {
+                            servers.push(server);
+                            leases.held.push(self.take_lease(cluster, clients, person).await?);
+                        }
+                    }
+                    Err(error) => {
+                        let label = cluster.label.as_deref().unwrap_or("the cluster");
+                        leases.missing.push(format!("{label} cannot be used: {error}"))
+                    }
+                }
+            }
+            Ok(())
+        };
+        match taking.await {
+            Ok(()) => Ok(leases),
+            Err(error) => {
+                self.release_all(leases.held).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) fn tell_of_missing_leases(&self, reasons: &[String]) -> Result<(), StepError> {
+        reasons.iter().try_for_each(|why| {
+            self.tell(format!("takes no lease, so partners cannot watch or pause it: {why}"))
+        })
+    }
+
+    async fn connect(&self, cluster: &ClusterSpec) -> Result<(ClusterClients, Person), StepError> {
+        let clients = self.context.setup.environment.cluster(cluster).await?;
+        let person = clients.cluster.identify().await?;
+        Ok((clients, person))
+    }
+
+    async fn connect_and_check(
+        &self,
+        cluster: &ClusterSpec,
+    ) -> Result<(ClusterClients, Person), StepError> {
+        let (clients, person) = self.connect(cluster).await?;
+        clients.cluster.lease().await?;
+        Ok((clients, person))
+    }
+
+    async fn take_lease(
+        &self,
+        cluster: &ClusterSpec,
+        clients: ClusterClients,
+        person: Person,
+    ) -> Result<ClusterLease, StepError> {
+        let (context, setup) = (self.context, &self.context.setup);
+        let own = setup.store.state_dir_id()?;
+        let dead_roll =
+            context.unless_stopped(self.lock_of_dead_roll(cluster, &clients, &own)).await?;
+        let (state_dir_id, lock) = dead_roll.unzip();
+        let me =
+            Holder { person, host: setup.host.clone(), state_dir_id: state_dir_id.unwrap_or(own) };
+        let take_over = context.snapshot.borrow().take_over;
+        let taking = StepLease::take(
+            clients.cluster.clone(),
+            setup.clock.clone(),
+            me,
+            take_over,
+            context.clone(),
+        );
+        let held_lease = context.unless_stopped(taking).await??;
+        context.lease_taken();
+        Ok(ClusterLease { clients, held_lease, lock })
+    }
+
+    /// A roll's lease names the roll's own state directory. If that is on this computer and is not
+    /// locked, the roll's process has died, and the step may take the lease without waiting.
+    async fn lock_of_dead_roll(
+        &self,
+        cluster: &ClusterSpec,
+        clients: &ClusterClients,
+        own: &str,
+    ) -> Option<(String, Lock)> {
+        let setup = &self.context.setup;
+        let holder = clients.cluster.lease().await.ok()??.holder;
+        let holder = holder.filter(|it| it.host == setup.host && it.state_dir_id != own)?;
+        let store = setup.environment.roll(cluster).await.ok()?.store;
+        let state_dir_id = store.state_dir_id().ok().filter(|id| *id == holder.state_dir_id)?;
+        Some((state_dir_id, store.lock_as(&setup.person, &setup.host).ok()?))
+    }
+
+    /// Releases the lease if the record cannot be read.
+    pub(super) async fn read_record(
+        &self,
+        lease: ClusterLease,
+    ) -> Result<LeasedCluster, StepError> {
+        let (context, setup, step) = (self.context, &self.context.setup, &self.step.id);
+        let ClusterLease { clients, held_lease, lock: _lock } = lease;
+        let read = async {
+            let own = setup.store.state_dir_id()?;
+            let mut copy = ClusterCopy::read(clients.clone(), &setup.file.name, step).await?;
+            // This run first read the record without the lease. The last driver may have started
+            // or finished a write since then.
+            let attempt = copy.content.status.attempt.clone();
+            if attempt != self.attempt()
+                && copy.content.is_newer_than(&context.progress(), step, &own)
+            {
+                let message = "going on from where the last driver was".to_owned();
+                context.record(Event::StepAdvanced { step: step.clone(), attempt, message })?;
+            }
+            copy.content.written_by = Some(own);
+            Ok(copy)
+        };
+        match read.await {
+            Ok(copy) => Ok(LeasedCluster { clients, held_lease, copy, _lock }),
+            Err(error) => {
+                self.release(held_lease).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Writes the step's status to its record in the cluster.
+    pub(super) async fn copy_status(&self, leased: &mut LeasedCluster) -> Result<(), StepError> {
+        leased.held_lease.check().await?;
+        let mut status = self.context.progress().status(&self.step.id);
+        status.had_secrets |= leased.copy.content.status.had_secrets;
+        leased.copy.content.status = status;
+        leased.copy.write().await
+    }
+
+    /// Writes the step's last status, and releases the lease even if that fails.
+    pub(super) async fn release_cluster(&self, mut leased: LeasedCluster) -> Result<(), StepError> {
+        let copied = self.copy_status(&mut leased).await;
+        self.release(leased.held_lease).await;
+        copied
+    }
+
+    pub(super) async fn release_all(&self, leases: Vec<ClusterLease>) {
+        let release = async |lease: ClusterLease| self.release(lease.held_lease).await;
+        futures::future::join_all(leases.into_iter().map(|lease| release(lease))).await;
+    }
+
+    async fn release(&self, held_lease: StepLease) {
+        held_lease.release().await;
+        self.context.lease_released();
+    }
+}

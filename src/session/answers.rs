@@ -1,0 +1,86 @@
+//! How a driver answers a partner's request. Rolls and plans follow the same rules.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::inbox::Request;
+use crate::{
+    fleet::{InstanceId, Person},
+    roll::{ApprovalId, Stage},
+};
+
+/// How long a driver at a cockpit has to refuse a request for control.
+const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
+const LONGEST_NOTE: usize = 500;
+
+/// A partner's request for control. It is granted unless the driver refuses it in time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ControlRequest {
+    pub by: Person,
+    pub granted_at: Timestamp,
+}
+
+pub struct DriverState {
+    pub is_paused: bool,
+    /// A person is at the driver's cockpit, and can refuse a request for control.
+    pub is_attended: bool,
+    pub now: Timestamp,
+}
+
+/// What the driver must do about a request.
+pub enum Answer {
+    Nothing,
+    Pause,
+    Resume,
+    Note(String),
+    /// The driver passes it through [`check_second_approval`] before it counts.
+    SecondForMachine {
+        instance: InstanceId,
+        stage: Stage,
+        shown: Option<ApprovalId>,
+    },
+    /// The driver passes it through [`check_second_approval`] before it counts.
+    SecondForStep(ApprovalId),
+    /// Stop now, and release the lease.
+    HandOver,
+    /// Show the request, and hand over when its time is up.
+    AskDriver(ControlRequest),
+}
+
+pub fn answer(request: Request, by: &Person, driver: DriverState) -> Answer {
+    match request {
+        Request::Pause if !driver.is_paused => Answer::Pause,
+        Request::Resume if driver.is_paused => Answer::Resume,
+        Request::Pause | Request::Resume => Answer::Nothing,
+        Request::Note(text) => Answer::Note(text.chars().take(LONGEST_NOTE).collect()),
+        Request::Second { instance, stage, approval } => {
+            Answer::SecondForMachine { instance, stage, shown: approval }
+        }
+        Request::SecondStep { approval } => Answer::SecondForStep(approval),
+        Request::Control { insist } if insist || !driver.is_attended => Answer::HandOver,
+        Request::Control { .. } => Answer::AskDriver(ControlRequest {
+            by: by.clone(),
+            granted_at: driver.now + TIME_TO_REFUSE,
+        }),
+    }
+}
+
+/// Returns whether the second approval counts. It is `Ok(false)` if the driver is not waiting for
+/// one. An error is the reason for refusing it, which the driver records for the partner to read.
+pub fn check_second_approval(
+    by: &Person,
+    driver: &Person,
+    awaited: Option<ApprovalId>,
+    shown: Option<ApprovalId>,
+) -> Result<bool, &'static str> {
+    match (awaited, shown) {
+        _ if by == driver => Err("a second approval must come from another identity"),
+        (None, _) => Ok(false),
+        (_, None) => Err(
+            "a second approval from this older rollcage does not say what was shown; upgrade it and approve again",
+        ),
+        _ if awaited != shown => {
+            Err("the facts changed after the second approval was shown; approve again")
+        }
+        _ => Ok(true),
+    }
+}

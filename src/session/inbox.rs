@@ -1,0 +1,152 @@
+//! How watchers reach the driver: each keeps one entry of a ConfigMap.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{
+    cluster::{LEASE_SECONDS, StateConfigMaps, names::INBOX},
+    fleet::{InstanceId, Person},
+    roll::{ApprovalId, Stage},
+};
+
+/// The one entry that is not a watcher's. A plan step that holds the lease says there what it does.
+pub const STEP_REPORT: &str = "plan-step";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Presence {
+    pub person: Person,
+    /// By the watcher's clock, so all that it tells a reader is that the entry was written again.
+    pub seen: Timestamp,
+    /// The lease term that the requests are meant for, so a later driver never replays them.
+    pub term: i32,
+    /// The latest few, numbered.
+    #[serde(deserialize_with = "known_requests")]
+    pub requests: Vec<(u32, Request)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Pause,
+    Resume,
+    Note(String),
+    Second {
+        instance: InstanceId,
+        stage: Stage,
+        /// What the partner was shown. The first release does not send it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(rename = "gate")]
+        approval: Option<ApprovalId>,
+    },
+    /// With `insist`, the driver gets no time to refuse.
+    Control {
+        insist: bool,
+    },
+    /// A second approval of a plan step's changes.
+    SecondStep {
+        approval: ApprovalId,
+    },
+}
+
+/// Picks out the requests that the driver of one lease term has not handled yet.
+pub struct NewRequests {
+    term: i32,
+    /// The number of the last handled request, for each watcher's entry.
+    handled: BTreeMap<String, u32>,
+}
+
+impl NewRequests {
+    pub fn for_term(term: i32) -> Self {
+        Self { term, handled: BTreeMap::new() }
+    }
+
+    /// Returns each request once, however often it is read.
+    pub fn take(&mut self, config_maps: &StateConfigMaps) -> Vec<(Request, Person)> {
+        let mut requests = Vec::new();
+        for (key, presence) in read(config_maps).filter(|(_, each)| each.term == self.term) {
+            let handled = self.handled.entry(key.clone()).or_default();
+            for (number, request) in presence.requests {
+                if number > *handled {
+                    *handled = number;
+                    requests.push((request, presence.person.clone()));
+                }
+            }
+        }
+        requests
+    }
+}
+
+/// An entry that does not parse is from another version, or not from rollcage, and is ignored.
+fn read(config_maps: &StateConfigMaps) -> impl Iterator<Item = (&String, Presence)> {
+    let entries = config_maps.get(INBOX).into_iter().flat_map(|inbox| &inbox.entries);
+    entries.filter_map(|(key, json)| Some((key, serde_json::from_str(json).ok()?)))
+}
+
+/// A request that only a newer version knows must not hide the pause that stands beside it.
+fn known_requests<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(u32, Request)>, D::Error> {
+    let all = Vec::<serde_json::Value>::deserialize(from)?;
+    Ok(all.into_iter().filter_map(|each| serde_json::from_value(each).ok()).collect())
+}
+
+/// Who is watching, told by whose entries keep changing and timed on our own clock.
+#[derive(Default)]
+pub struct Watchers {
+    has_looked: bool,
+    entries: BTreeMap<String, Sighting>,
+}
+
+struct Sighting {
+    text: String,
+    since: Timestamp,
+    /// `None` until we have seen the entry written: at first sight it may be days old.
+    person: Option<Person>,
+}
+
+impl Sighting {
+    fn is_recent(&self, now: Timestamp) -> bool {
+        now.duration_since(self.since).as_secs() < i64::from(LEASE_SECONDS)
+    }
+}
+
+impl Watchers {
+    pub fn observe(&mut self, config_maps: &StateConfigMaps, now: Timestamp) {
+        let entries = config_maps.get(INBOX).map(|inbox| &inbox.entries);
+        self.entries.retain(|key, known| entries.and_then(|all| all.get(key)) == Some(&known.text));
+        for (key, text) in entries.into_iter().flatten() {
+            if key != STEP_REPORT && !self.entries.contains_key(key) {
+                let presence = serde_json::from_str::<Presence>(text).ok();
+                let person = presence.filter(|_| self.has_looked).map(|each| each.person);
+                self.entries
+                    .insert(key.clone(), Sighting { text: text.clone(), since: now, person });
+            }
+        }
+        self.has_looked = true;
+    }
+
+    pub fn present(&self, now: Timestamp) -> Vec<Person> {
+        let recent = self.entries.values().filter(|each| each.is_recent(now));
+        recent.filter_map(|each| each.person.clone()).collect()
+    }
+
+    /// The keys of the entries that are no longer written.
+    pub fn abandoned(&self, now: Timestamp) -> Vec<String> {
+        let old = self.entries.iter().filter(|(_, each)| !each.is_recent(now));
+        old.map(|(key, _)| key.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_request_does_not_hide_a_pause() {
+        let entry = r#"{"person":"a","seen":"2026-01-01T00:00:00Z","term":1,"requests":[[1,{"slow":2}],[2,"pause"]]}"#;
+        assert_eq!(
+            serde_json::from_str::<Presence>(entry).unwrap().requests,
+            [(2, Request::Pause)]
+        );
+    }
+}

@@ -1,0 +1,32 @@
+//! Who may change a cluster, and how people control that work. Rolls and plans both use it.
+//!
+//! The driver holds the cluster's Lease. Partners send it requests through the inbox ConfigMap:
+//! pause, resume, a note, a second approval, or a request for control.
+
+mod acquire;
+mod answers;
+mod command;
+mod error;
+mod held_lease;
+mod inbox;
+mod lease_task;
+mod lease_timer;
+mod remote_pause;
+mod request_sender;
+mod step_lease;
+mod step_report;
+
+pub use acquire::{TakeOver, acquire_lease};
+pub use answers::{Answer, ControlRequest, DriverState, answer, check_second_approval};
+pub use command::SessionCommand;
+pub use error::{SessionError, occupied_if_locked};
+pub use held_lease::HeldLease;
+#[cfg(test)]
+pub use inbox::Presence;
+pub use inbox::{NewRequests, Request, Watchers};
+pub use lease_task::{LeaseCommand, LeaseTask};
+pub use lease_timer::LeaseTimer;
+pub use remote_pause::{PauseResult, set_paused, shared_roll};
+pub use request_sender::RequestSender;
+pub use step_lease::{LeasedStep, StepLease};
+pub use step_report::StepReport;

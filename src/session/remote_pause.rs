@@ -1,0 +1,153 @@
+//! `rollcage pause` and `resume`. They need only the cluster, so an expired cloud login cannot
+//! delay them.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use tokio::sync::mpsc;
+
+use super::{
+    error::SessionError, inbox::Request, request_sender::RequestSender, step_report::StepReport,
+};
+use crate::{
+    clock::Clock,
+    cluster::{Cluster, Holder, Lease, StateConfigMaps},
+    journal::{JournalError, Log, check_against_lease, fetch, read_copy},
+    roll::Roll,
+};
+
+const POLL: SignedDuration = SignedDuration::from_millis(200);
+/// With no roll to follow, each poll lists the names of all our ConfigMaps.
+const SEARCH: SignedDuration = SignedDuration::from_secs(1);
+const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+
+pub enum PauseResult {
+    /// The driver has recorded it.
+    Done(Arc<Roll>),
+    NoRoll,
+    NoDriver(Arc<Roll>),
+    NoAnswer,
+    /// The plan step with this description has confirmed it.
+    StepDone(String),
+    NoAnswerFromStep(String),
+    /// Someone holds the lease, and the cluster has no journal that says what for.
+    NoJournal(Holder),
+}
+
+/// The cluster's copy of the newest roll. Each read downloads only what is new.
+#[derive(Default)]
+struct Reader {
+    parts: StateConfigMaps,
+    log: Option<Log>,
+}
+
+impl Reader {
+    async fn unfinished(
+        &mut self,
+        cluster: &dyn Cluster,
+        lease: Option<&Lease>,
+    ) -> Result<Option<Arc<Roll>>, SessionError> {
+        let known = self.log.take();
+        let is_current = match under_way(known.as_ref()) {
+            Some(roll) => fetch::tail(cluster, &roll.id, &mut self.parts).await?,
+            None => false,
+        };
+        if !is_current {
+            fetch::refresh(cluster, &mut self.parts).await?;
+        }
+        let log = read_copy(&self.parts, known.as_ref())?;
+        check_against_lease(log.as_ref(), lease)?;
+        self.log = log;
+        Ok(under_way(self.log.as_ref()))
+    }
+}
+
+/// The unfinished roll in the cluster's copy.
+pub async fn shared_roll(cluster: &dyn Cluster) -> Result<Option<Arc<Roll>>, SessionError> {
+    let lease = cluster.lease().await?;
+    Reader::default().unfinished(cluster, lease.as_ref()).await
+}
+
+fn under_way(log: Option<&Log>) -> Option<Arc<Roll>> {
+    log.map(|log| log.roll().clone()).filter(|roll| !roll.is_over())
+}
+
+/// Asks the roll or plan step that holds the lease to pause or resume, and waits until it has.
+pub async fn set_paused(
+    cluster: Arc<dyn Cluster>,
+    clock: Clock,
+    paused: bool,
+) -> Result<PauseResult, SessionError> {
+    let (report, mut undelivered) = mpsc::unbounded_channel();
+    // The sender adds an entry to the inbox, so it is started only when there is a driver to ask.
+    let (mut sending, mut asked_in) = (None, None);
+    let mut ask = |term| {
+        if asked_in.replace(term) != Some(term) {
+            let (sender, _) = sending.get_or_insert_with(|| {
+                let report = report.clone();
+                let report = move |fault| drop(report.send(fault));
+                let (sender, task) = RequestSender::new(cluster.clone(), clock.clone(), report);
+                (sender, tokio::spawn(task))
+            });
+            sender.send(term, if paused { Request::Pause } else { Request::Resume });
+        }
+    };
+    let (began, mut reader) = (clock.now(), Reader::default());
+    let mut last_step = None;
+    let result = loop {
+        if let Ok(fault) = undelivered.try_recv() {
+            return Err(SessionError::Call(fault));
+        }
+        let lease = cluster.lease().await?;
+        // The holder counts even if its lease has run out: after an API server outage it continues.
+        let held = lease.as_ref().and_then(|lease| Some((lease.term, lease.holder.clone()?)));
+        // A pause is sent before the journal is read, because that may be long or missing.
+        if let Some((term, _)) = held.as_ref().filter(|_| paused) {
+            ask(*term);
+        }
+        let is_late = clock.now() >= began + PATIENCE;
+        if let Some(lease) = &lease
+            && (held.is_some() || last_step.is_some())
+        {
+            last_step = StepReport::of_lease(lease, &fetch::inbox(&*cluster).await?);
+        }
+        // Between two steps nobody holds the lease, so this waits and asks the next step too.
+        match last_step.as_ref() {
+            Some(step) if step.paused_by.is_some() == paused => {
+                break PauseResult::StepDone(step.work.clone());
+            }
+            Some(step) if is_late => break PauseResult::NoAnswerFromStep(step.work.clone()),
+            Some(step) => {
+                ask(step.term);
+                clock.sleep(POLL).await;
+                continue;
+            }
+            None => {}
+        }
+        let roll = match reader.unfinished(&*cluster, lease.as_ref()).await {
+            // A live driver writes the missing parts again.
+            Err(SessionError::Journal(JournalError::Incomplete { .. }))
+                if held.is_some() && !is_late =>
+            {
+                None
+            }
+            roll => roll?,
+        };
+        let Some((term, holder)) = held else {
+            break roll.map_or(PauseResult::NoRoll, PauseResult::NoDriver);
+        };
+        match roll {
+            Some(roll) if roll.paused_by.is_some() == paused => break PauseResult::Done(roll),
+            Some(_) if is_late => break PauseResult::NoAnswer,
+            None if is_late => break PauseResult::NoJournal(holder),
+            Some(_) => ask(term),
+            None => clock.sleep(SEARCH).await,
+        }
+        clock.sleep(POLL).await;
+    };
+    if let Some((sender, task)) = sending {
+        drop(sender);
+        let _ = task.await;
+    }
+    Ok(result)
+}

@@ -1,0 +1,101 @@
+//! A watcher's entry in the inbox: that it is there, and what it asks of the driver.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::inbox::{Presence, Request};
+use crate::{
+    clock::Clock,
+    cluster::{Cluster, Store},
+    fleet::{Fault, FaultKind},
+    journal::INBOX,
+};
+
+const HEARTBEAT: SignedDuration = SignedDuration::from_secs(5);
+const RETRY: SignedDuration = SignedDuration::from_millis(500);
+const REQUESTS_KEPT: usize = 8;
+/// A driver creates a missing inbox in less.
+const TIME_TO_CREATE: SignedDuration = SignedDuration::from_secs(8);
+
+/// The entry is removed when the last clone is dropped.
+#[derive(Clone)]
+pub struct RequestSender(UnboundedSender<(i32, Request)>);
+
+impl RequestSender {
+    /// Returns the task that does the writing. It reports each request that it could not deliver.
+    pub fn new(
+        cluster: Arc<dyn Cluster>,
+        clock: Clock,
+        report: impl Fn(Fault) + Send,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        let (sender, requests) = mpsc::unbounded_channel();
+        (Self(sender), write_requests(cluster, clock, requests, report))
+    }
+
+    pub fn send(&self, term: i32, request: Request) {
+        let _ = self.0.send((term, request));
+    }
+}
+
+async fn write_requests(
+    cluster: Arc<dyn Cluster>,
+    clock: Clock,
+    mut requests: UnboundedReceiver<(i32, Request)>,
+    report: impl Fn(Fault),
+) {
+    let key = format!("{:016x}", fastrand::u64(..));
+    let entry = |value| Store::Entry { config_map: INBOX.to_owned(), key: key.clone(), value };
+    let (mut person, mut term, mut asked, mut number, mut undelivered) =
+        (None, 0, Vec::new(), 0, false);
+    let mut asked_at = clock.now();
+    loop {
+        let write = async {
+            let person = match &person {
+                Some(person) => person,
+                None => person.insert(cluster.identify().await?),
+            };
+            let presence = Presence {
+                person: Clone::clone(person),
+                seen: clock.now(),
+                term,
+                requests: asked.clone(),
+            };
+            cluster.store(entry(serde_json::to_string(&presence).ok())).await
+        };
+        let pause = match write.await {
+            Err(fault)
+                if undelivered
+                    && fault.kind.is_transient()
+                    && (fault.kind != FaultKind::NotFound
+                        || clock.now() < asked_at + TIME_TO_CREATE) =>
+            {
+                RETRY
+            }
+            result => {
+                if let Some(fault) = result.err().filter(|_| undelivered) {
+                    report(fault);
+                }
+                undelivered = false;
+                HEARTBEAT
+            }
+        };
+        tokio::select! {
+            biased;
+            request = requests.recv() => {
+                let Some((for_term, request)) = request else { break };
+                if for_term != term {
+                    asked.clear();
+                } else if asked.len() == REQUESTS_KEPT {
+                    asked.remove(0);
+                }
+                (term, number, undelivered) = (for_term, number + 1, true);
+                asked_at = clock.now();
+                asked.push((number, request));
+            }
+            () = clock.sleep(pause) => {}
+        }
+    }
+    let _ = cluster.store(entry(None)).await;
+}
