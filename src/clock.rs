@@ -1,4 +1,4 @@
-//! The time, real or sped up.
+//! The clock: either real time, or simulated time that runs at a chosen speed.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -10,16 +10,17 @@ use tokio::{sync::Notify, time::Instant};
 
 #[derive(Clone, Debug)]
 pub enum Clock {
-    /// The wall clock: unlike a monotonic one, it counts the time that a laptop slept.
+    /// The wall clock. Unlike a monotonic clock, it keeps counting while a laptop is asleep.
     Wall,
-    /// Its clones share one speed.
+    /// Simulated time. All clones share the same time and speed.
     Scaled(Arc<ScaledClock>),
 }
 
 #[derive(Debug)]
 pub struct ScaledClock {
     setting: Mutex<Setting>,
-    /// Wakes sleepers in a fixed order, unlike a watch channel, so that a seeded run repeats exactly.
+    /// Wakes sleeping tasks when the setting changes. Unlike a watch channel, `Notify` wakes them
+    /// in a fixed order, so a run with the same seed repeats exactly.
     changed: Notify,
 }
 
@@ -55,12 +56,12 @@ impl Clock {
         }
     }
 
-    /// `None` for the wall clock.
+    /// Returns the speed of a scaled clock, or `None` for the wall clock.
     pub fn speed(&self) -> Option<f64> {
         if let Self::Scaled(clock) = self { Some(clock.setting().speed) } else { None }
     }
 
-    /// Also moves the end of every sleep that is under way.
+    /// Changes the speed. Sleeps that are in progress continue at the new speed.
     pub fn set_speed(&self, speed: f64) {
         self.set(self.now(), speed);
     }

@@ -1,4 +1,4 @@
-//! Durations as flags and settings spell them.
+//! Parses the durations in flags and settings.
 
 use std::str::FromStr;
 
@@ -11,7 +11,7 @@ const LONGEST: SignedDuration = SignedDuration::from_hours(24 * 30);
 #[serde(try_from = "String")]
 pub struct Duration(SignedDuration);
 
-/// A duration that something repeats at or may last, so never zero.
+/// A duration that must not be zero, such as a poll interval or a timeout.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Interval(pub SignedDuration);
@@ -20,7 +20,7 @@ impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // Go, and so kOps, takes a bare zero.
+        // Accept `0` with no unit, because Go and therefore kOps accept it.
         let duration =
             if text == "0" { Some(SignedDuration::ZERO) } else { text.trim().parse().ok() };
         let duration =

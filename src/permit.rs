@@ -1,8 +1,9 @@
-//! Permission to send one change, checked at the moment that its request leaves.
+//! Permission to send one write. It is checked at the moment when the request is sent.
 //!
-//! A login, a read, a wait or a frozen process can come between the decision and the request. So the
-//! ports take a [`Permit`], and each transport calls [`Permit::before_sending`] as its last step.
-//! docs/recovery.md has the timing argument that rests on this.
+//! Time can pass between the decision to write and the request, because of a login, a read, a wait
+//! or a suspended process. So every method that makes a change takes a [`Permit`], and each
+//! transport calls [`Permit::before_sending`] as its last step. docs/recovery.md explains the
+//! timing guarantee that depends on this.
 
 use std::{
     future::poll_fn,
@@ -19,14 +20,15 @@ use crate::{
     fleet::{Fault, FaultKind},
 };
 
-/// Every request is given up after this long.
+/// The timeout for every request.
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(20);
 
 /// How long a request that has passed its check may take to connect.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 tokio::task_local! {
-    /// The SDKs offer no way to pass a value down to their transports.
+    /// The permit of the call in progress. It is task-local because the SDKs offer no way to pass a
+    /// value down to their transports.
     static CURRENT: Permit;
 }
 
@@ -44,7 +46,8 @@ fn not_sent(why: &str) -> Fault {
 }
 
 impl Permit {
-    /// After `send_by`, the reads behind the change are too old to act on.
+    /// Creates a permit that expires at `send_by`. After that time, the data that the write was
+    /// based on is too old to act on.
     pub fn new(clock: Clock, send_by: Timestamp) -> Self {
         Self {
             clock,
@@ -55,12 +58,14 @@ impl Permit {
         }
     }
 
-    /// `until` says how long the lease is certain to be ours, as of the moment it is asked.
+    /// Also requires the lease. `until` is called at each check, and returns the time up to which
+    /// this process is certain to hold the lease.
     pub fn under_lease(self, until: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         Self { lease_until: Arc::new(until), ..self }
     }
 
-    /// `is_withdrawn` turns true when a person pauses, stops or changes the work.
+    /// Lets the permit be withdrawn. `is_withdrawn` returns true once a person has paused, stopped
+    /// or changed the work.
     pub fn unless(self, is_withdrawn: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { is_withdrawn: Arc::new(is_withdrawn), ..self }
     }
@@ -69,12 +74,13 @@ impl Permit {
         self.last_sent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// True if it was withdrawn before any request left, so the failure of the call is no fault.
+    /// Returns true if the permit was withdrawn before any request was sent. The call's failure is
+    /// then expected, and is not a problem to report.
     pub fn was_withdrawn_unused(&self) -> bool {
         (self.is_withdrawn)() && self.last_sent().is_none()
     }
 
-    /// Fails unless the call in progress has a permit that lets a changing request leave now.
+    /// Fails unless the call in progress has a permit that allows a write to be sent now.
     pub fn before_sending() -> Result<(), Fault> {
         CURRENT
             .try_with(Self::check)
@@ -95,8 +101,11 @@ impl Permit {
         }
     }
 
-    /// For a client that refreshes its token after the check, which can take longer than connecting.
-    /// Drops the request, and returns `None`, if the permit is withdrawn and that time has passed.
+    /// Runs `request`, but cancels it and returns `None` if the permit is withdrawn and more than
+    /// `CONNECT_DEADLINE` has passed since the check.
+    ///
+    /// This is for a client that refreshes its token after the check. The refresh can take longer
+    /// than that, and the request must not be sent late after a pause.
     pub async fn unless_withdrawn<T>(request: impl Future<Output = T>) -> Option<T> {
         let is_overdue = |permit: &Self| {
             (permit.is_withdrawn)()
@@ -114,8 +123,9 @@ impl Permit {
 
     /// Runs a call under this permit.
     ///
-    /// A request that has passed the check may still have to connect or to refresh a token. So the
-    /// call is dropped, before it can take another step, once the lease or the deadline has passed.
+    /// A request that has passed the check may still have to connect or to refresh a token. So once
+    /// the lease has expired or the request has timed out, the call is cancelled before it can
+    /// continue.
     pub async fn cover<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         let mut call = pin!(CURRENT.scope(self.clone(), call));
         poll_fn(|context| {
@@ -125,7 +135,9 @@ impl Permit {
                 Some(_) if now >= (self.lease_until)() => {
                     lost("the lease was not renewed in time, so the reply was not awaited")
                 }
-                // The transport's own timer has better words, but it does not count a laptop's sleep.
+                // Allow an extra second, so that the transport's own timeout and clearer message
+                // normally come first. This check is needed because that timer stops while a laptop
+                // sleeps.
                 Some(sent) if now > sent + REQUEST_DEADLINE + Duration::from_secs(1) => {
                     lost("no reply came in time")
                 }
@@ -150,7 +162,7 @@ mod tests {
         START + Duration::from_secs(second)
     }
 
-    /// A call that waits, is checked, waits again, and only then puts its request on the wire.
+    /// Simulates a call that waits, checks the permit, waits again and then sends its request.
     async fn outcome(
         permit: impl FnOnce(Clock) -> Permit,
         [before, after]: [i64; 2],

@@ -1,4 +1,4 @@
-//! Reading the files that people write, which are YAML.
+//! Reads the YAML files that users write.
 
 use std::{
     fs::File,
@@ -13,10 +13,11 @@ use serde::{
 use serde_saphyr::{Error, UserMessageFormatter};
 
 const LARGEST_MIB: u64 = 4;
-/// Counted with every alias expanded.
+/// The most values that a file may contain, counted after every alias is expanded.
 const MOST_VALUES: usize = 250_000;
 const DEEPEST: usize = 64;
-/// A longer word is no typing mistake, and comparing it would take long.
+/// Longer words get no spelling suggestion. They are unlikely to be typos, and comparing them is
+/// slow.
 const LONGEST_SUGGESTED: usize = 256;
 const UTF_16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
@@ -27,7 +28,8 @@ pub struct FileError {
     pub why: String,
 }
 
-/// A path as a file in `folder` means it.
+/// Resolves a path that was written in a file in `folder`. A relative path starts from `folder`,
+/// and `~` is the home directory.
 pub fn path_from(folder: &Path, path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -35,10 +37,10 @@ pub fn path_from(folder: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// The whole file, unless it is larger than that.
+/// Reads a whole file. Fails if it is larger than `largest_mib` MiB.
 pub fn bytes_of(path: &Path, largest_mib: u64) -> Result<Vec<u8>, FileError> {
     let (mut bytes, limit) = (Vec::new(), largest_mib << 20);
-    // A pipe has no size to ask for.
+    // A pipe reports no size, so the read itself is also limited.
     let size = File::open(path).and_then(|file| match file.metadata()?.len() {
         size if size > limit => Ok(size),
         _ => file.take(limit + 1).read_to_end(&mut bytes).map(|size| size as u64),
@@ -53,9 +55,10 @@ pub fn bytes_of(path: &Path, largest_mib: u64) -> Result<Vec<u8>, FileError> {
     Err(FileError { origin: path.display().to_string(), why })
 }
 
-/// Fails with the line of the first byte that is not text in UTF-8.
+/// Returns the bytes as text. If they are not UTF-8 text, the error names the first bad line.
 pub fn text_of<'a>(origin: &str, bytes: &'a [u8]) -> Result<&'a str, FileError> {
-    // UTF-16 with no mark passes for UTF-8, but is full of zeros.
+    // UTF-16 with no byte order mark can be valid UTF-8, so also reject zero bytes, which it is
+    // full of.
     let end = bytes.iter().position(|byte| *byte == 0).unwrap_or(bytes.len());
     let valid = match str::from_utf8(&bytes[..end]) {
         Ok(text) if end == bytes.len() => return Ok(text),
@@ -67,7 +70,7 @@ pub fn text_of<'a>(origin: &str, bytes: &'a [u8]) -> Result<&'a str, FileError> 
     Err(FileError { origin: origin.to_owned(), why })
 }
 
-/// Every document of the file, skipping empty ones.
+/// Parses every document in the file, and skips empty ones.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, FileError> {
     parse(&path.display().to_string(), &bytes_of(path, LARGEST_MIB)?)
 }
@@ -79,7 +82,7 @@ pub fn parse<T: DeserializeOwned>(origin: &str, bytes: &[u8]) -> Result<Vec<T>, 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     Ours,
-    /// As kubectl reads it, where `0644` is octal.
+    /// YAML as kubectl reads it, in which `0644` is an octal number.
     Kubernetes,
 }
 
@@ -88,7 +91,8 @@ pub fn parse_as<T: DeserializeOwned>(
     mut bytes: &[u8],
     dialect: Dialect,
 ) -> Result<Vec<T>, FileError> {
-    // The parser reads UTF-16 that has its mark. For anything else it would only say "IO error".
+    // The parser can read UTF-16 that has a byte order mark. For other encodings it only says "IO
+    // error", so check here to give a better message.
     if !UTF_16_MARKS.iter().any(|mark| bytes.starts_with(mark)) {
         text_of(origin, bytes)?;
     }
@@ -113,14 +117,16 @@ fn remedy(error: &Error) -> String {
     }
 }
 
-/// For a key whose absence means "all" or "no limit", so that leaving it empty must not.
+/// Deserializes an optional key that must have a value if it is present. Use it where a missing key
+/// means "all" or "no limit", so that a key left empty by mistake does not mean the same.
 pub fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     value: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(value).map(Some)
 }
 
-/// A program and its arguments, for which people often write one line of shell.
+/// Deserializes a program and its arguments from a list. People often write one shell command line
+/// instead, so the error explains what is expected.
 pub fn arguments<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Vec<String>>, D::Error> {
     struct List;
 
@@ -146,12 +152,12 @@ fn distance(word: &str, other: &str) -> usize {
     strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase())
 }
 
-/// They differ by one letter, or by one in six at most.
+/// Returns true if the words differ by at most one edit, or by one edit for every six letters.
 pub fn is_misspelling_of(word: &str, other: &str) -> bool {
     word.len() <= LONGEST_SUGGESTED && distance(word, other) <= (other.len() / 6).max(1)
 }
 
-/// Completes a complaint about `word` with the nearest of the valid ones.
+/// Returns a "did you mean" suffix for an error about `word`, naming the closest valid word.
 pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String {
     let is_short = |other: &str| word.len().max(other.len()) <= LONGEST_SUGGESTED;
     let nearest = valid

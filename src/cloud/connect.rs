@@ -1,4 +1,4 @@
-//! Finding out which cloud a cluster runs in, and logging in to it.
+//! Finds out which cloud a cluster runs in, and logs in to it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -7,7 +7,7 @@ use super::Resources;
 use super::target::{ConnectError, Provider, Target};
 use crate::fleet::{ClusterLocation, Node};
 
-/// The login to a cluster's cloud, which all the kinds of group in that cloud share.
+/// The login to a cluster's cloud. All backends for that cloud share it.
 #[derive(Default)]
 pub struct CloudLogin {
     #[cfg(feature = "aws")]
@@ -16,7 +16,7 @@ pub struct CloudLogin {
     pub azure: Option<Arc<super::azure::AzureCluster>>,
 }
 
-/// `nodes` is empty when the cluster is not consulted.
+/// Logs in to the cloud and finds the cluster. `nodes` is empty if the Kubernetes API is not used.
 pub async fn connect(
     target: &Target,
     nodes: &[Node],

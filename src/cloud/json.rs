@@ -1,4 +1,5 @@
-//! ARM's answers, read leniently: the SDK's models fail a whole page on one missing field.
+//! Helpers that read ARM responses as plain JSON. The SDK's models are not used for this, because
+//! they reject a whole page when one field is missing.
 
 use serde_json::Value;
 
@@ -11,12 +12,14 @@ pub trait Lenient {
 
     fn items(&self, pointer: &str) -> &[Value];
 
-    /// ARM's casing varies from call to call.
+    /// Returns true if the text at `pointer` equals `word`. Case is ignored, because ARM's casing
+    /// varies from call to call.
     fn says(&self, pointer: &str, word: &str) -> bool {
         self.text(pointer).is_some_and(|text| text.eq_ignore_ascii_case(word))
     }
 
-    /// Whether its provisioning state is one that passes. An absent one does not.
+    /// Returns true if the provisioning state shows an operation in progress. Returns false if
+    /// there is no provisioning state.
     fn is_working(&self) -> bool {
         self.text(STATE).is_some() && !self.says(STATE, "Succeeded") && !self.has_failed()
     }
@@ -46,18 +49,18 @@ impl Lenient for Value {
     }
 }
 
-/// The part of a resource ID that follows `key`, such as `resourceGroups`.
+/// Returns the segment of a resource ID that follows `key`, such as `resourceGroups`.
 pub fn segment<'a>(id: &'a str, key: &str) -> Option<&'a str> {
     let mut parts = id.split('/').skip_while(|part| !part.eq_ignore_ascii_case(key));
     parts.nth(1).filter(|part| !part.is_empty())
 }
 
-/// What a machine size, or one of its zones, says that it can do.
+/// Returns the value of a named capability of a machine size, or of one of that size's zones.
 pub fn capability<'a>(sku: &'a Value, name: &str) -> Option<&'a str> {
     sku.items("/capabilities").iter().find(|each| each.says("/name", name))?.text("/value")
 }
 
-/// An ARM error with all its details, which is where the cause usually is.
+/// Formats an ARM error with all its nested details, because they usually contain the cause.
 pub fn describe(error: &Value) -> String {
     let own = [error.text("/code"), error.text("/message")].into_iter().flatten();
     let own = own.collect::<Vec<_>>().join(": ");
@@ -65,7 +68,7 @@ pub fn describe(error: &Value) -> String {
     [own].into_iter().chain(details).filter(|each| !each.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-/// Whether Azure itself brings a set with this `upgradePolicy` to a new model.
+/// Returns true if this `upgradePolicy` makes Azure upgrade the scale set's machines automatically.
 pub fn upgrades_itself(policy: &Value) -> bool {
     (policy.text("/mode").is_some() && !policy.says("/mode", "Manual"))
         || policy.flag("/automaticOSUpgradePolicy/enableAutomaticOSUpgrade") == Some(true)

@@ -1,4 +1,5 @@
-//! Logins, transports and errors for each cloud. The kinds of group in `groups` and the plan steps use them.
+//! Logins, transports and errors for each cloud. The backends in `groups` and the plan steps use
+//! them.
 
 #[cfg(feature = "aws")]
 pub mod aws;

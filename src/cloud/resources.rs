@@ -1,4 +1,4 @@
-//! The port to Azure resources by ID, for the steps of a plan.
+//! The interface through which plan steps read and write Azure resources by ID.
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -35,13 +35,13 @@ pub trait Resources: Send + Sync {
 
     async fn read_all(&self, collection: &Resource) -> Result<Vec<Value>, Fault>;
 
-    /// `None` if the region does not have that machine size.
+    /// Reads the details of a machine size. Returns `None` if the region does not offer that size.
     async fn size(&self, location: &str, name: &str) -> Result<Option<Value>, Fault>;
 
-    /// `None` if there is no such resource.
+    /// Returns `None` if the resource does not exist.
     async fn read(&self, resource: &Resource) -> Result<Option<Value>, Fault>;
 
-    /// Sends the write once.
+    /// Sends the write once, with no retry.
     async fn send(
         &self,
         permit: &Permit,
@@ -51,12 +51,12 @@ pub trait Resources: Send + Sync {
         etag: Option<&str>,
     ) -> Result<(Change, Value), Fault>;
 
-    /// Also returns the body, which is the result of some operations.
+    /// Polls an operation once. Also returns the response body, which holds the result of some
+    /// operations.
     async fn follow(&self, operation: &Operation) -> Result<(Poll, Value), Fault>;
 }
 
-/// The API versions that the adapter and the plan's steps speak.
-/// In lower case. AKS sets it on the scale sets and machines of its pools.
+/// The tag, in lower case, that AKS puts on the scale sets and machines of its pools.
 pub const AKS_POOL_TAG: &str = "aks-managed-poolname";
 pub const AKS: &str = "2024-09-01";
 pub const COMPUTE: &str = "2024-07-01";

@@ -1,17 +1,19 @@
-//! The ConfigMap that says what each machine last booted.
+//! The ConfigMap that records what each machine last booted from.
 
 use super::StateConfigMap;
 use crate::fleet::{BootRecord, Boots, InstanceId};
 
 pub const BOOTS: &str = "rollcage-booted";
 
-/// A ConfigMap's keys cannot hold an `@`, and a `vmId` has no dot.
+/// Returns a machine's key. ConfigMap keys cannot contain `@`, so it is replaced with `..`. This
+/// can be reversed, because the `vmId` that follows contains no dot.
 fn key(instance: &InstanceId) -> String {
     instance.as_ref().replace('@', "..")
 }
 
 pub fn read_boots(config_map: Option<&StateConfigMap>) -> Boots {
-    // A record that cannot be read must not pass for a finished reimage.
+    // Treat an unreadable record as awaiting a reimage, so that it is not mistaken for a finished
+    // one.
     let doubtful = || BootRecord { awaits_reimage: true, ..BootRecord::default() };
     let entries = config_map.into_iter().flat_map(|config_map| &config_map.entries);
     entries

@@ -1,4 +1,4 @@
-//! The port to a Kubernetes cluster, and its adapter.
+//! The interface to a Kubernetes cluster, and its implementation for a real API server.
 
 mod boots;
 mod kube;
@@ -26,18 +26,19 @@ use crate::{
     roll::{Change, ClusterChange},
 };
 
-/// How long a driver's claim outlasts its last renewal.
+/// How long the lease stays valid after the driver last renewed it.
 pub const LEASE_SECONDS: i32 = 15;
 
 #[async_trait]
 pub trait Cluster: Send + Sync {
-    /// One complete list, for commands that look once.
+    /// Lists all objects of one kind, for commands that read the cluster only once.
     async fn list(&self, listing: Listing) -> Result<ClusterUpdate, Fault>;
 
-    /// Reports every source and its changes until dropped, mending broken watches on the way.
+    /// Sends every source's objects to `feed`, and then their changes, until the future is dropped.
+    /// Broken watches are restarted.
     async fn watch(&self, feed: UnboundedSender<Feed>);
 
-    /// Returns once `watch` has reported all that happened to `Source::WATCHED` before this call.
+    /// Returns when `watch` has reported every change to `Source::WATCHED` from before this call.
     async fn confirm_watches(&self) -> Result<(), Fault>;
 
     async fn inspect(&self, machine: &Machine) -> Result<Inspection, Fault>;
@@ -53,10 +54,11 @@ pub trait Cluster: Send + Sync {
 
     async fn lease(&self) -> Result<Option<Lease>, Fault>;
 
-    /// Every ConfigMap of ours, past rolls' journals included, which can be tens of megabytes.
+    /// Reads all of rollcage's ConfigMaps. They include the journals of past rolls, so they can add
+    /// up to tens of megabytes.
     async fn config_maps(&self) -> Result<StateConfigMaps, Fault>;
 
-    /// The names and versions of those ConfigMaps, without their content.
+    /// Reads the names and versions of rollcage's ConfigMaps, without their content.
     async fn versions(&self) -> Result<Versions, Fault> {
         let all = self.config_maps().await?.into_values();
         Ok(all.map(|each| (each.name, each.version)).collect())
@@ -66,7 +68,7 @@ pub trait Cluster: Send + Sync {
         Ok(self.config_maps().await?.remove(name))
     }
 
-    /// Returns the new version of what was written.
+    /// Writes rollcage's own state, and returns the new resourceVersion of the object.
     async fn store(&self, write: Store) -> Result<String, Fault>;
 }
 
@@ -90,27 +92,27 @@ pub enum Feed {
     Update(ClusterUpdate),
     ConfigMaps(Delta<StateConfigMap>),
     Lease(Option<Lease>),
-    /// The API server answers.
+    /// The API server has answered a heartbeat request.
     Alive,
     Broken(Source, Fault),
 }
 
-/// What is known of a machine whose Node is to be read.
+/// Identifies a machine whose Node `inspect` should read.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub id: InstanceId,
-    /// The name that its Node has, or last had.
+    /// The current or last known name of the machine's Node.
     pub node: Option<NodeName>,
 }
 
-/// A write to rollcage's own state. One with a version succeeds only on that version; one
-/// without, only if nothing is there.
+/// A write to rollcage's own state. If the object has a version, the write succeeds only if that
+/// version is still current. If it has none, the write succeeds only if the object does not exist.
 #[derive(Clone, Debug)]
 pub enum Store {
     Lease(Lease),
     ConfigMap(StateConfigMap),
     Delete(String),
-    /// Sets or removes one entry, whatever the document's version.
+    /// Sets or removes one entry, without checking the ConfigMap's version.
     Entry {
         config_map: String,
         key: String,
@@ -127,7 +129,7 @@ pub type Versions = BTreeMap<String, Option<String>>;
 /// How many ConfigMaps are read at once.
 pub const READ_ABREAST: usize = 8;
 
-/// A ConfigMap of ours.
+/// One of rollcage's own ConfigMaps.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StateConfigMap {
     pub name: String,
@@ -138,22 +140,23 @@ pub struct StateConfigMap {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
     pub holder: Option<Holder>,
-    /// Counts the times that someone has taken it.
+    /// How many times the lease has been taken.
     pub term: i32,
-    /// By the holder's clock, so never to be compared with ours.
+    /// When the lease was taken, by the holder's clock. Never compare it with the local clock.
     pub acquired: Timestamp,
-    /// By the holder's clock too.
+    /// When the lease was last renewed, also by the holder's clock.
     pub renewed: Timestamp,
-    /// Stays when the lease is released.
+    /// The roll that has not ended, if there is one. It is kept when the lease is released.
     pub unfinished: Option<Unfinished>,
     pub version: Option<String>,
 }
 
-/// The Lease's note of the roll under way, which shows when that roll's ConfigMaps are missing.
+/// The Lease's record of the roll in progress. It lets rollcage detect that the roll's ConfigMaps
+/// are missing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unfinished {
     pub roll: RollId,
-    /// The cluster's copy has had at least this many.
+    /// The cluster copy of the journal should contain at least this many records.
     pub records: u64,
 }
 
@@ -161,7 +164,7 @@ pub struct Unfinished {
 pub struct Holder {
     pub person: Person,
     pub host: String,
-    /// Identifies a state folder on a host.
+    /// Identifies the holder's state directory on its host.
     pub state_dir_id: String,
 }
 

@@ -5,17 +5,17 @@ use crate::fleet::RollId;
 pub const INBOX: &str = "rollcage-inbox";
 const PART: &str = "rollcage-roll-";
 
-/// The name of one part of a roll's journal.
+/// Returns the name of the ConfigMap that holds one part of a roll's journal.
 pub fn part(roll: &RollId, index: usize) -> String {
     format!("{PART}{roll}-{index:05}")
 }
 
-/// Stands for all parts of a roll's journal, in messages.
+/// Returns a phrase for messages that refers to all ConfigMaps of a roll's journal.
 pub fn every_part(roll: &RollId) -> String {
     format!("ConfigMaps {PART}{roll}-*")
 }
 
-/// The roll that `name` is a part of.
+/// Returns the ID of the roll whose journal the ConfigMap `name` belongs to.
 pub fn roll_of(name: &str) -> Option<&str> {
     Some(name.strip_prefix(PART)?.rsplit_once('-')?.0)
 }

@@ -1,4 +1,4 @@
-//! The port to objects of any kind, for the steps of a plan.
+//! The interface through which plan steps read and write Kubernetes objects of any kind.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{fleet::Fault, permit::Permit};
 
-/// The name under which the API server records the fields that we apply.
+/// The field manager name that rollcage uses for server-side apply.
 pub const FIELD_MANAGER: &str = "rollcage";
 
 #[async_trait]
@@ -16,10 +16,10 @@ pub trait Objects: Send + Sync {
     /// The API server's address.
     fn server(&self) -> String;
 
-    /// `None` if the server does not serve that kind.
+    /// Returns `None` if the server does not serve that kind.
     async fn is_namespaced(&self, kind: &ObjectKind) -> Result<Option<bool>, Fault>;
 
-    /// In whichever version is served, if the named one no longer is.
+    /// Reads an object. If its API version is no longer served, a version that is served is used.
     async fn get(&self, object: &ObjectRef) -> Result<Option<Value>, Fault>;
 
     async fn all(&self, kind: &ObjectKind) -> Result<Vec<Value>, Fault>;
@@ -27,7 +27,7 @@ pub trait Objects: Send + Sync {
     /// Returns the object as [`Self::apply`] would store it. Changes nothing.
     async fn dry_run(&self, object: &ObjectRef, body: &Value, how: Apply) -> Result<Value, Fault>;
 
-    /// Server-side apply.
+    /// Applies `body` with server-side apply.
     async fn apply(
         &self,
         permit: &Permit,
@@ -39,16 +39,16 @@ pub trait Objects: Send + Sync {
     /// Returns the object as [`Self::patch`] would store it. Changes nothing.
     async fn dry_run_patch(&self, object: &ObjectRef, patch: &Value) -> Result<Value, Fault>;
 
-    /// A JSON merge patch.
+    /// Applies a JSON merge patch.
     async fn patch(&self, permit: &Permit, object: &ObjectRef, patch: &Value) -> Result<(), Fault>;
 
-    /// Deletes it only if it still has this UID.
+    /// Deletes the object only if it still has this UID.
     async fn delete(&self, permit: &Permit, object: &ObjectRef, uid: &str) -> Result<(), Fault>;
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Apply {
-    /// Take fields that another manager owns.
+    /// Take ownership of fields that another field manager owns.
     pub force: bool,
 }
 
@@ -83,7 +83,7 @@ impl ObjectKind {
 }
 
 impl ObjectRef {
-    /// The same in every version of its kind.
+    /// Returns a key for the object that is the same in every API version of its kind.
     pub fn identity(&self) -> (&str, &str, Option<&str>, &str) {
         (self.kind.group(), &self.kind.kind, self.namespace.as_deref(), &self.name)
     }

@@ -1,4 +1,5 @@
-//! `--read-only`, below every key and command.
+//! Enforces `--read-only` for the cluster. It wraps the connection, so no key press or command can
+//! bypass it.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use crate::{
     roll::{Change, ClusterChange},
 };
 
-/// Lets reads through and nothing else. The two reviews store nothing, but they are POSTs.
+/// Allows only reads. It also refuses `identify` and `check_access`: they store nothing, but they
+/// send POST requests.
 pub struct ReadOnly(pub Arc<dyn Cluster>);
 
 fn refused<T>() -> Result<T, Fault> {

@@ -8,16 +8,17 @@ use crate::{
     roll::{Change, GroupChange},
 };
 
-/// No method has a default body, so a new backend must decide each one.
+/// No method has a default body, so that a new backend has to implement each one deliberately.
 #[async_trait]
 pub trait GroupBackend: Send + Sync {
     fn id(&self) -> BackendId;
 
-    /// All of this cluster's groups of this kind, and none of another cluster's.
+    /// Reads all of this cluster's groups of this kind. It must not return another cluster's
+    /// groups.
     async fn groups(&self) -> Result<Vec<Group>, Fault>;
 
-    /// Sends the write once, and only if `permit` still allows it when the request leaves.
-    /// The rules decide whether to send it again.
+    /// Sends the write once, and only if `permit` still allows it at the moment of sending. The
+    /// rules decide whether to send it again.
     async fn change(
         &self,
         permit: &Permit,
@@ -30,9 +31,10 @@ pub trait GroupBackend: Send + Sync {
 
     async fn balancers(&self, group: &GroupRef) -> Result<Vec<BalancerHealth>, Fault>;
 
-    /// Whether the group can grow. Whatever cannot be read is reported as unknown.
+    /// Reads the quotas that limit the group's growth. Any that cannot be read is reported as
+    /// unknown.
     async fn quotas(&self, group: &Group) -> Quotas;
 
-    /// The latest entries about the group in its provider's activity log.
+    /// Reads the latest entries about the group from its provider's activity log.
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault>;
 }

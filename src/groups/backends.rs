@@ -37,7 +37,8 @@ impl Backends {
         self.available_fleet().await?.complete()
     }
 
-    /// Reads every backend once, and fails only if all of them fail. `Fleet::unread` lists those that did.
+    /// Reads every backend once, and fails only if all of them fail. `Fleet::unread` lists the
+    /// backends that failed.
     pub async fn available_fleet(&self) -> Result<Fleet, Fault> {
         let results = join_all(self.0.iter().map(|backend| backend.groups())).await;
         let (mut groups, mut unread) = (Vec::new(), Vec::new());

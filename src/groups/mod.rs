@@ -1,4 +1,4 @@
-//! The kinds of group. Each has a folder here, with its capabilities and its `GroupBackend`.
+//! The kinds of group. Each has a directory here, with its capabilities and its `GroupBackend`.
 
 pub mod aks;
 pub mod aws_asg;
@@ -17,11 +17,11 @@ pub use backends::Backends;
 
 use crate::cloud::CloudLogin;
 
-/// Returns `None` if the cluster cannot have groups of that kind.
+/// Creates a backend. Returns `None` if the cluster cannot have groups of that kind.
 type Connect = fn(&CloudLogin) -> Option<Arc<dyn GroupBackend>>;
 
-/// Every backend. If two report the same group, it belongs to the later one, so a managed service
-/// comes after the kind of group that it is built on.
+/// Every backend. If two backends report the same group, the later one gets it. So a managed
+/// service must be listed after the kind of group that it is built on.
 const BACKENDS: &[Connect] = &[
     #[cfg(feature = "aws")]
     aws_asg::connect,

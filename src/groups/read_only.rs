@@ -1,4 +1,5 @@
-//! `--read-only` for groups. It is enforced here, below every key and command.
+//! Enforces `--read-only` for groups. It wraps each backend, so no key press or command can bypass
+//! it.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
-//! A thread for reading the whole fleet.
+//! A separate thread for reading the whole fleet.
 //!
-//! A busy tokio worker can leave every socket unread, and parsing thousands of machines keeps it busy
-//! for hundreds of milliseconds. One lasting thread also keeps their memory in one allocator arena.
+//! Parsing thousands of machines takes hundreds of milliseconds. If a shared tokio worker did that,
+//! no socket might be read meanwhile. Using one long-lived thread also keeps the memory for the
+//! machines in one allocator arena.
 
 use std::sync::LazyLock;
 
@@ -15,7 +16,7 @@ use crate::fleet::{Fault, FaultKind};
 static READER: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
 
-/// Dropping the result ends the read.
+/// Runs `read` on the reader thread. Dropping the returned future cancels the read.
 pub async fn reader_thread<T: Send + 'static>(
     read: impl Future<Output = Result<T, Fault>> + Send + 'static,
 ) -> Result<T, Fault> {

@@ -1,4 +1,4 @@
-//! Running a program with a deadline, and keeping secrets out of what it printed.
+//! Runs a program with a timeout, and removes secrets from its output.
 
 use std::{io, path::Path, process::Stdio, time::Duration};
 
@@ -12,23 +12,25 @@ use super::{Facts, IfOrphaned, find_program, output::Output};
 const SHOWN_CHARACTERS: usize = 1000;
 const SECRET_WORDS: [&str; 7] =
     ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "_KEY", "CREDENTIAL", "WEBHOOK"];
-/// A shorter value is too likely to stand in the text by chance.
+/// Shorter values are not redacted, because they are too likely to appear in the text by chance.
 const SHORTEST_SECRET: usize = 6;
-/// How long output may go on after the command has ended, as from a daemon that it started.
+/// How long to keep reading output after the command exits. A daemon that it started may keep the
+/// output open.
 const AFTERGLOW: Duration = Duration::from_millis(200);
 
-/// A process in a session of its own, with no terminal. Ctrl-C does not reach it, its children can
-/// be ended with it, and a prompt for a login fails instead of stopping it for good.
+/// A child process in its own session, with no terminal. As a result, Ctrl-C does not reach it, its
+/// children can be killed with it, and a login prompt fails instead of hanging forever.
 pub struct Child(pub tokio::process::Child);
 
 impl Child {
     pub fn spawn(command: &mut Command, input: impl Into<Stdio>) -> io::Result<Self> {
-        // The wrapper's own child type cannot be awaited, so only its set-up is used.
+        // Only the wrapper's set-up step is used, because its own child type cannot be awaited.
         ProcessSession.pre_spawn(command.as_std_mut(), &CommandWrap::with_new("", |_| ()))?;
         command.env("GIT_TERMINAL_PROMPT", "0").stdin(input).spawn().map(Self)
     }
 
-    /// Does nothing once it has been waited for, when its ID may be another's.
+    /// Sends a signal to the child's process group. Does nothing once the child has been reaped,
+    /// because another process may have its ID by then.
     pub fn signal(&self, signal: Signal) {
         if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             let _ = kill_process_group(group, signal);
@@ -44,7 +46,8 @@ impl Drop for KilledOnDrop {
     }
 }
 
-/// The text without the values of this process's variables that are named like secrets.
+/// Replaces secrets in `text` with `[secret]`. A secret is the value of an environment variable
+/// whose name contains one of `SECRET_WORDS`.
 pub fn redacted(text: &str) -> String {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
@@ -63,11 +66,12 @@ pub struct Run<'a> {
     pub deadline: Duration,
     pub input: Stdio,
     pub if_orphaned: IfOrphaned,
-    /// Takes the secrets out of its output, before that is cut.
+    /// Removes secrets from the output. It runs before the output is cut to `SHOWN_CHARACTERS`.
     pub hide: &'a (dyn Fn(&str) -> String + Sync),
 }
 
-/// Returns the end of the program's output. When `stop` returns, the program is interrupted once.
+/// Runs the program and returns the end of its output. If `stop` completes first, the program is
+/// sent one SIGINT.
 pub async fn run(run: Run<'_>, stop: impl Future<Output = ()>) -> Result<String, String> {
     let Run { arguments, folder, facts, deadline, input, if_orphaned, hide } = run;
     let (program, arguments) = arguments.split_first().ok_or("It names no program.")?;

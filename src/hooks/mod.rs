@@ -1,4 +1,5 @@
-//! The user's own gates and webhook: what a roll runs and calls besides the cloud and the cluster.
+//! The user's gates (called hooks in the code) and webhook. Besides the cloud and the cluster,
+//! these are what a roll runs or calls.
 
 mod command;
 mod output;
@@ -35,11 +36,11 @@ pub enum Test {
     Prometheus(Query),
 }
 
-/// What a command is told about the machine, as environment variables.
+/// Details of the machine, which a command receives as environment variables.
 pub type Facts = Vec<(&'static str, String)>;
 
 impl Hooks {
-    /// A sentence for each gate whose program cannot be run.
+    /// Returns an error message for each gate whose program cannot be run.
     pub fn unusable_hooks(&self) -> Vec<String> {
         let find_mistake = |hook: &Hook| {
             let Test::Command { arguments, folder } = &hook.test else { return None };
@@ -70,7 +71,7 @@ impl Hooks {
     }
 }
 
-/// The cause of a failed request, without its URL, which may be a secret.
+/// Returns the cause of a failed request. The URL is left out, because it may be a secret.
 fn describe(error: reqwest::Error) -> String {
     root_cause(&error.without_url())
 }

@@ -1,4 +1,4 @@
-//! Keeping the end of what a program prints.
+//! Captures the last part of a program's output.
 
 use std::{
     collections::VecDeque,
@@ -11,16 +11,16 @@ use std::{
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 
 const KEPT_BYTES: usize = 16 * 1024;
-/// A file that grows past this is emptied, so that endless output fills no disk.
+/// The output file is emptied when it grows past this size, so that it cannot fill the disk.
 const LARGEST_FILE: u64 = 8 << 20;
 const READ_EVERY: Duration = Duration::from_millis(50);
 
-/// What becomes of a program when rollcage is killed.
+/// What happens to a running program if rollcage is killed.
 #[derive(Clone, Copy)]
 pub enum IfOrphaned {
-    /// It prints to a pipe, so its next write ends it.
+    /// The program writes to a pipe, so its next write kills it with SIGPIPE.
     Ends,
-    /// It prints to a nameless file, and goes on to its end.
+    /// The program writes to an unnamed temporary file, so it can run to completion.
     Finishes,
 }
 
@@ -35,7 +35,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Also returns what the program writes to.
+    /// Returns the reader, and the file descriptor that the program should write to.
     pub fn new(if_orphaned: IfOrphaned) -> io::Result<(Self, OwnedFd)> {
         let (channel, writer) = match if_orphaned {
             IfOrphaned::Ends => {
@@ -50,7 +50,7 @@ impl Output {
         Ok((Self { channel, tail: VecDeque::new() }, writer))
     }
 
-    /// Never returns, and loses nothing when it is dropped.
+    /// Keeps reading the output, and never returns. No output is lost if the future is dropped.
     pub async fn follow(&mut self) {
         match &mut self.channel {
             Channel::Pipe(pipe) => {
@@ -70,7 +70,8 @@ impl Output {
         }
     }
 
-    /// Without colour codes, which could split a secret so that it is not found.
+    /// Returns the output without colour codes. A code inside a secret would stop it being
+    /// redacted.
     pub fn into_text(mut self) -> String {
         if let Channel::File(file) = &self.channel {
             keep(&mut self.tail, &end_of(file).unwrap_or_default());

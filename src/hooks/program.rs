@@ -1,4 +1,4 @@
-//! Finding the program that a command names.
+//! Finds the program that a command names.
 
 use std::{
     fs::File,
@@ -25,7 +25,8 @@ pub enum ProgramError {
     NoInterpreter(String, String),
 }
 
-/// A name with a slash is a path from `folder`. Any other is looked for on PATH.
+/// Finds a program. A name with a slash is a path, relative to `folder` unless it is absolute. Any
+/// other name is looked up on PATH.
 pub fn find_program(name: &str, folder: &Path) -> Result<PathBuf, ProgramError> {
     let path = find_file(name, folder)?;
     match interpreter_of(&path).filter(|interpreter| !Path::new(interpreter).exists()) {
@@ -34,7 +35,8 @@ pub fn find_program(name: &str, folder: &Path) -> Result<PathBuf, ProgramError> 
     }
 }
 
-/// As the kernel reads it, for which a carriage return is part of the name.
+/// Returns the interpreter on the `#!` line. Like the kernel, it treats a carriage return as part
+/// of the name.
 fn interpreter_of(program: &Path) -> Option<String> {
     let mut start = Vec::new();
     File::open(program).ok()?.take(LONGEST_FIRST_LINE).read_to_end(&mut start).ok()?;

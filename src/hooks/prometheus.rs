@@ -1,4 +1,4 @@
-//! A gate that asks Prometheus.
+//! A gate that runs a Prometheus query.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use super::describe;
 pub struct Query {
     url: String,
     query: String,
-    /// Every value must lie within these, and there must be one.
+    /// The query must return at least one value, and every value must be between `min` and `max`.
     min: Option<f64>,
     max: Option<f64>,
-    /// It must return nothing, as an alert that is not firing does.
+    /// If true, the query must return no series, like the query of an alert that is not firing.
     #[serde(default)]
     empty: bool,
-    /// The variable that holds a bearer token.
+    /// The name of the environment variable that holds a bearer token.
     token_from_env: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Telling a chat channel, in the form that Slack's incoming webhooks take.
+//! Posts messages to a chat channel, in the format of Slack's incoming webhooks.
 
 use std::{fmt, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::fleet::{ClusterName, printable};
 #[derive(Clone)]
 pub struct Webhook(Url);
 
-/// The URL is the secret.
+/// Hides the URL, because it is a secret.
 impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Webhook")
@@ -31,7 +31,7 @@ impl Webhook {
         event: &str,
         message: &str,
     ) -> Result<(), String> {
-        // Slack reads `<!channel>` and links even where markup is off.
+        // Escape the text, because Slack interprets `<!channel>` and links even when markup is off.
         let text = printable(&format!("rollcage, {cluster}: {message}"))
             .replace('&', "&amp;")
             .replace('<', "&lt;")

@@ -1,4 +1,5 @@
-//! The one choice of the journal to go on from, for every command.
+//! Chooses which journal to continue from: the local one or the cluster copy. Every command uses
+//! this code, so they all make the same choice.
 
 use std::sync::Arc;
 
@@ -13,18 +14,20 @@ use crate::{
 
 #[derive(Default)]
 pub struct Chosen {
-    /// This cluster's latest roll, finished or not.
+    /// The journal of this cluster's latest roll, whether or not that roll has ended.
     pub log: Option<Log>,
-    /// While there is one, no roll may start.
+    /// An unfinished roll of another cluster with the same name. No roll may start while it exists.
     pub foreign: Option<Foreign>,
     pub dropped: Option<Dropped>,
-    /// A local journal that the chosen one would overwrite, and does not contain.
+    /// A local journal that the chosen one would overwrite, and whose records would then be lost.
     pub superseded: Option<RollId>,
-    /// The roll was ended with `--cloudonly`, which the cluster's copy does not say yet.
+    /// True if the roll was ended with `--cloudonly`, and the cluster copy does not record that
+    /// yet.
     pub is_end_unshared: bool,
-    /// A partner has ended the roll, which the local journal does not say yet.
+    /// True if a partner has ended the roll, and the local journal does not record that yet.
     is_end_not_local: bool,
-    /// The latest local journal was passed over, and the machines may yet show it to be ours.
+    /// True if the latest local journal was skipped because nothing showed that it belongs to this
+    /// cluster. Choosing again with the fleet's machines may show that it does.
     pub needs_machines: bool,
 }
 
@@ -33,8 +36,9 @@ impl Chosen {
         self.log.as_ref().map(|log| log.roll().clone()).filter(|roll| !roll.is_over())
     }
 
-    /// Stores the end that a partner wrote, so that `--cloudonly` cannot take the roll up again. A
-    /// folder that is in use or cannot be written is left for the next command.
+    /// Updates the local journal after a partner has ended the roll, so that `--cloudonly` cannot
+    /// resume that roll. If the state directory is locked or not writable, a later command tries
+    /// again.
     pub fn store_end(&self, store: &(dyn JournalStore + 'static)) {
         let Some(log) = self.log.as_ref().filter(|_| self.is_end_not_local) else { return };
         let store = || {
@@ -49,19 +53,19 @@ impl Chosen {
         }
     }
 
-    /// What a person should know about the journals that were not chosen.
+    /// Returns warnings about the journals that were not chosen.
     pub fn warnings(&self) -> Vec<String> {
         let foreign = self.foreign.iter().map(ToString::to_string);
         foreign.chain(self.dropped.iter().map(ToString::to_string)).collect()
     }
 }
 
-/// Whether `log` is `local` and the rest of its roll.
+/// Returns true if `local` is unfinished, and `log` continues it to the end of the roll.
 fn ends(log: &Log, local: &Log) -> bool {
     log.roll().is_over() && !local.roll().is_over() && log.text().starts_with(local.text())
 }
 
-/// Changes nothing.
+/// Chooses the journal to continue from. This function writes nothing.
 pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, JournalError> {
     let Local { own: local, foreign, needs_machines } = read_store(store, here)?;
     let shared = copy::read(here.config_maps, local.as_ref())?;
@@ -76,7 +80,8 @@ pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, Journa
     let is_shared_whole = check_against_lease(shared.as_ref(), here.lease).is_ok();
     let log = reconcile(local.clone(), shared);
     if !is_shared_whole {
-        // Only the same roll makes up for it: a later local one knows nothing of its changes.
+        // The cluster copy is incomplete. Only a local journal of the same roll can replace it,
+        // because the journal of a later roll does not record this roll's changes.
         let named = here.lease.and_then(|lease| lease.unfinished.as_ref()).map(|it| &it.roll);
         check_against_lease(log.as_ref().filter(|log| Some(&log.roll().id) == named), here.lease)?;
     }
@@ -100,8 +105,8 @@ pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, Journa
     })
 }
 
-/// Which of one cluster's copies to go on from. Every partner acts on the cluster's, so it wins
-/// unless the local one only adds to it.
+/// Chooses between the local journal and the cluster copy. Every partner acts on the cluster copy,
+/// so that is chosen unless the local journal continues it, or is of a later roll after it ended.
 pub fn reconcile(local: Option<Log>, shared: Option<Log>) -> Option<Log> {
     match (local, shared) {
         (Some(local), Some(shared)) => {
@@ -113,7 +118,7 @@ pub fn reconcile(local: Option<Log>, shared: Option<Log>) -> Option<Log> {
     }
 }
 
-/// Fails if the lease tells of records that `latest`, the latest journal, does not have.
+/// Fails if the Lease shows that records were written which `latest`, the latest journal, lacks.
 pub fn check_against_lease(
     latest: Option<&Log>,
     lease: Option<&Lease>,
@@ -143,7 +148,8 @@ fn read_store(store: &dyn JournalStore, here: Here<'_>) -> Result<Local, Journal
     let (mut own, mut foreign, mut is_decided) = (None, None, false);
     let mut others: Vec<Identity> = Vec::new();
     for found in (0..).map_while(|age| store.read(age).transpose()) {
-        // Older journals matter only if they are another cluster's, so their damage stops nothing.
+        // An older journal matters only if it belongs to another cluster, so a damaged one is
+        // skipped.
         let (origin, log, is_over) = match found {
             Ok((origin, bytes)) if is_decided => {
                 let is_over = has_ended(&bytes);
@@ -163,7 +169,7 @@ fn read_store(store: &dyn JournalStore, here: Here<'_>) -> Result<Local, Journal
         let Some(log) = log else { continue };
         let is_in_the_way = match here.owner_of(&log) {
             Owner::Other => {
-                // Only a cluster's latest journal says whether it has a roll under way.
+                // Only that cluster's latest journal shows whether it has a roll in progress.
                 let identity = &log.roll().driver_settings.identity;
                 let is_its_latest = others.iter().all(|other| other.differs_from(identity));
                 others.push(identity.clone());
@@ -176,8 +182,9 @@ fn read_store(store: &dyn JournalStore, here: Here<'_>) -> Result<Local, Journal
             }
             Owner::Unproven => {
                 is_decided = true;
-                // It may be an old one of ours that a partner has finished and followed with
-                // another, or one that stopped before it had read a machine.
+                // Do not let this journal block a roll if it could be this cluster's own. That is
+                // possible if a partner finished its roll and started another, or if its roll
+                // stopped before it read any machine.
                 let is_outdated = names::newest_roll(here.config_maps.keys())
                     .is_some_and(|newest| newest > log.roll().id);
                 !is_outdated && !log.roll().machines().is_empty()

@@ -1,4 +1,4 @@
-//! The journal in the cluster: its text, cut into ConfigMaps.
+//! The cluster copy of a journal. The text is split into parts, with one ConfigMap for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,8 @@ use crate::{
     fleet::RollId,
 };
 
-/// Far below a ConfigMap's 1 MiB, because the last part is rewritten with every record.
+/// The size of a part. It is far below a ConfigMap's limit of 1 MiB, because the last part is
+/// rewritten for every record.
 const PART_BYTES: usize = 32 * 1024;
 const ENTRY: &str = "journal";
 
@@ -31,30 +32,31 @@ pub fn is_copy(config_map: &StateConfigMap) -> bool {
     roll_of(&config_map.name).is_some()
 }
 
-/// A part with room left is the last, whatever a former driver wrote after it.
+/// Returns true if a part has no room left. A part that is not full is the last one: any later part
+/// was left by a former driver, and is ignored.
 pub fn is_full(part: &str) -> bool {
     part.len() > PART_BYTES - char::MAX_LEN_UTF8
 }
 
-/// The newest roll's text up to its first missing part, and where it is from.
+/// Returns the newest roll's origin (for messages) and its text up to the first missing part.
 pub fn latest(config_maps: &StateConfigMaps) -> Option<(String, String)> {
     let roll = newest_roll(config_maps.keys())?;
     Some((every_part(&roll), join(config_maps, &roll, "").text))
 }
 
-/// The same for every roll.
+/// Like `latest`, but for every roll.
 pub fn all(config_maps: &StateConfigMaps) -> impl Iterator<Item = (String, String)> {
     rolls(config_maps).map(|roll| (every_part(&roll), join(config_maps, &roll, "").text))
 }
 
-/// Each roll that lacks a part before its last, and where it is from.
+/// Returns the origin and an error for each roll that is missing a part other than its last.
 pub fn gaps(config_maps: &StateConfigMaps) -> impl Iterator<Item = (String, JournalError)> {
     rolls(config_maps).filter_map(|roll| {
         Some((every_part(&roll), missing(&roll, &join(config_maps, &roll, "").gap?)))
     })
 }
 
-/// The newest roll. `local` supplies the parts that are missing, if it has them.
+/// Reads the newest roll's journal. Missing parts are taken from `local`, if it has them.
 pub fn read(
     config_maps: &StateConfigMaps,
     local: Option<&Log>,
@@ -70,7 +72,7 @@ pub fn read(
         None => Log::read(&origin, text.as_bytes()),
     };
     match (log, supplied) {
-        // The local journal went another way, so its part does not fit the next.
+        // The local journal differs from the cluster copy, so the part taken from it does not fit.
         (Err(JournalError::Damaged { .. }), Some(name)) => Err(missing(&roll, &name)),
         (log, _) => log,
     }
@@ -88,9 +90,9 @@ fn rolls(config_maps: &StateConfigMaps) -> impl Iterator<Item = RollId> {
 #[derive(Default)]
 struct Joined {
     text: String,
-    /// A missing part that the local text stood in for.
+    /// The name of a missing part that was taken from the local journal instead.
     supplied: Option<String>,
-    /// The missing part at which `text` ends, though later parts exist.
+    /// The name of the missing part at which `text` ends, although later parts exist.
     gap: Option<String>,
 }
 
@@ -115,7 +117,7 @@ fn join(config_maps: &StateConfigMaps, roll: &RollId, local: &str) -> Joined {
     joined
 }
 
-/// The parts of all but the newest rolls.
+/// Returns the names of the parts to delete: those of all but the newest `ROLLS_KEPT` rolls.
 pub fn expired<'a>(names: impl Iterator<Item = &'a String> + Clone) -> Vec<String> {
     let rolls: BTreeSet<_> = names.clone().filter_map(|name| roll_of(name)).collect();
     let kept: BTreeSet<_> = rolls.into_iter().rev().take(ROLLS_KEPT).collect();

@@ -1,7 +1,7 @@
-//! The changes that only a local journal records, when the cluster's journal is used instead.
+//! Finds changes that only a local journal records, when the cluster copy is chosen instead of it.
 //!
-//! With a cluster, no write is sent before its intent is stored there. With `--cloudonly` it is,
-//! so those local records describe real changes.
+//! Normally a write is recorded in the cluster copy before it is sent. With `--cloudonly` it is
+//! recorded only locally, so those local records describe real changes.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -16,14 +16,14 @@ const MOST_NAMED: usize = 50;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dropped {
     roll: RollId,
-    /// The calls that took effect, or may have.
+    /// The writes that took effect, or may have.
     made: Vec<String>,
-    /// What those records left for clean-up, which no roll will now undo.
+    /// The temporary changes that those writes made. No roll will undo them now.
     pub in_place: Vec<String>,
 }
 
 impl Dropped {
-    /// `None` if going on from `chosen` loses nothing that had an effect.
+    /// Returns `None` if `chosen` lacks none of the writes in `local` that may have taken effect.
     pub(super) fn between(local: &Log, chosen: &Log) -> Result<Option<Self>, JournalError> {
         let is_other_roll = local.roll().id != chosen.roll().id;
         if chosen.text().starts_with(local.text()) || (is_other_roll && local.roll().is_over()) {
@@ -47,7 +47,8 @@ impl Dropped {
                 } => drop(made.remove(&intent)),
                 _ => {}
             }
-            // A driver with a cluster has stored all that came before, in that roll's own copy.
+            // A driver without `--cloudonly` has stored all earlier records in the cluster copy of
+            // that roll, so they are not lost.
             if is_other_roll && !cloud_only {
                 shared = record.seq;
             }

@@ -1,4 +1,4 @@
-//! Downloading one roll's journal from the cluster, and no other's.
+//! Downloads one roll's journal from the cluster, without downloading those of other rolls.
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -8,13 +8,13 @@ use crate::{
     fleet::{Fault, RollId},
 };
 
-/// The parts of the newest roll.
+/// Downloads the parts of the newest roll's journal.
 pub async fn newest(cluster: &dyn Cluster) -> Result<StateConfigMaps, Fault> {
     let mut parts = StateConfigMaps::new();
     refresh(cluster, &mut parts).await.map(|()| parts)
 }
 
-/// Makes `parts` those of the newest roll. A part that has not changed is not read again.
+/// Updates `parts` to hold the newest roll's journal. Unchanged parts are not downloaded again.
 pub async fn refresh(cluster: &dyn Cluster, parts: &mut StateConfigMaps) -> Result<(), Fault> {
     let mut versions = cluster.versions().await?;
     let newest = names::newest_roll(versions.keys()).unwrap_or_default();
@@ -25,7 +25,7 @@ pub async fn refresh(cluster: &dyn Cluster, parts: &mut StateConfigMaps) -> Resu
     Ok(())
 }
 
-/// Empty if there is no inbox.
+/// Downloads the inbox ConfigMap. The result is empty if there is none.
 pub async fn inbox(cluster: &dyn Cluster) -> Result<StateConfigMaps, Fault> {
     let found = cluster.config_map(names::INBOX).await?;
     Ok(found.into_iter().map(|inbox| (inbox.name.clone(), inbox)).collect())
@@ -37,7 +37,8 @@ pub async fn roll(cluster: &dyn Cluster, roll: &RollId) -> Result<StateConfigMap
     listed(cluster, &versions).await
 }
 
-/// Reads the last of the `parts` of `roll` again, and any that follow it. False if it is gone.
+/// Downloads the last known part of `roll` again, and any parts after it. Returns false if that
+/// part has been deleted.
 pub async fn tail(
     cluster: &dyn Cluster,
     roll: &RollId,
@@ -59,7 +60,7 @@ pub async fn tail(
     }
 }
 
-/// Those of the listed ConfigMaps that still exist.
+/// Downloads the ConfigMaps named in `which`, and skips any that no longer exist.
 pub(super) async fn listed(
     cluster: &dyn Cluster,
     which: &Versions,

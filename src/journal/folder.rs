@@ -1,4 +1,4 @@
-//! Journals as private files in the state folder.
+//! Stores journals in the state directory, as files that only their owner can read.
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
@@ -12,7 +12,7 @@ use crate::fleet::{ClusterLocation, PlanName, RollId};
 
 const EXTENSION: &str = "jsonl";
 
-/// Nothing is created until something is written.
+/// The directory for one cluster's or one plan's journals. It is created on the first write.
 pub struct StateFolder {
     path: PathBuf,
 }
@@ -21,7 +21,7 @@ fn at(path: &Path) -> impl Fn(io::Error) -> JournalError {
     move |error| JournalError::Io { path: path.display().to_string(), why: error.to_string() }
 }
 
-/// In order. A folder that is not there has none.
+/// Returns a directory's entries, sorted. A directory that does not exist has no entries.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -34,7 +34,8 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
 
 impl StateFolder {
     pub fn new(state_dir: &Path, location: &ClusterLocation) -> Self {
-        // The cluster's name comes from a tag, which may hold anything.
+        // The cluster's name comes from a tag and can contain any character, so unsafe ones are
+        // replaced.
         let name = format!("{}.{}.{}", location.cloud, location.region, location.cluster);
         Self {
             path: state_dir
@@ -46,7 +47,7 @@ impl StateFolder {
         Self { path: state_dir.join(format!("plan.{plan}")) }
     }
 
-    /// One for each cluster that has been driven from here.
+    /// Returns the directory of each cluster that has been driven with this state directory.
     pub fn of_every_cluster(state_dir: &Path) -> Result<Vec<Self>, JournalError> {
         let is_a_clusters = |path: &PathBuf| {
             path.is_dir()
@@ -79,7 +80,7 @@ impl StateFolder {
             .map_err(at(path))
     }
 
-    /// Oldest first.
+    /// Returns the paths of the journals, oldest first.
     fn journals(&self) -> Result<Vec<PathBuf>, JournalError> {
         let mut paths = entries(&self.path)?;
         paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION));
@@ -112,7 +113,8 @@ impl JournalStore for StateFolder {
             token = format!("{:016x}", fastrand::u64(..));
             file.write_all(token.as_bytes()).and_then(|()| file.sync_all()).map_err(at(&path))?;
         }
-        // A copy of the folder has a lock of its own, so it must not pass for the original.
+        // A copy of the directory has its own lock, so it must get a different ID from the
+        // original. The host name and the path are therefore part of the ID.
         let place = format!(
             "{:?}{:?}",
             gethostname::gethostname(),

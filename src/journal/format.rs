@@ -1,4 +1,5 @@
-//! The journal's text: a JSON line per record, each with its format version and checksum.
+//! The journal's file format: one line of JSON for each record, with a format version and a
+//! checksum.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -14,18 +15,18 @@ const NEWEST_FORMAT: u64 = 2;
 const LINES_TOLD: usize = 200;
 const LONGEST_QUOTE: usize = 120;
 
-/// What a journal's events add up to: a roll, or a plan's progress.
+/// The state that is built by applying a journal's events: a roll, or a plan's progress.
 pub trait JournalState: Clone + Default {
     type Event: Serialize + DeserializeOwned;
 
-    /// Whether it is the event that a journal begins with.
+    /// Returns true if this is the kind of event that a journal must begin with.
     fn opens(event: &Self::Event) -> bool;
 
-    /// The oldest format in which this event may be written. An older version refuses a newer format,
-    /// so it cannot misread the record.
+    /// Returns the oldest format in which this event may be written. An older rollcage refuses a
+    /// newer format, so it cannot misread the record.
     fn format_of(&self, event: &Self::Event) -> u64;
 
-    /// Takes the event in, and returns the line that tells a person about it.
+    /// Applies the event to the state, and returns a line that describes it to the user.
     fn apply_and_describe(&mut self, record: &Record<Self::Event>) -> Option<String>;
 }
 
@@ -52,7 +53,7 @@ impl JournalState for Roll {
     }
 }
 
-/// A journal, and the state that it adds up to.
+/// A journal's text, and the state that is built from its events.
 #[derive(Clone, Debug, Default)]
 pub struct Log<S = Roll> {
     text: String,
@@ -80,14 +81,15 @@ impl Log {
 }
 
 impl<S: JournalState> Log<S> {
-    /// `None` if not even the first record is whole.
+    /// Parses a journal. Returns `None` if it has no complete record.
     pub fn read(origin: &str, bytes: &[u8]) -> Result<Option<Self>, JournalError> {
         let mut log = Self::default();
         log.catch_up(origin, bytes, |_, _| ())?;
         Ok((log.seq > 0).then_some(log))
     }
 
-    /// Reads what follows this log in `bytes`, which must begin with it.
+    /// Applies the records in `bytes` that this log does not have yet. `bytes` must begin with this
+    /// log's text.
     pub fn catch_up(
         &mut self,
         origin: &str,
@@ -100,7 +102,7 @@ impl<S: JournalState> Log<S> {
                     let told = self.push(&record, text);
                     each(record, told);
                 }
-                // A record is written with its newline last, so without one it was torn.
+                // The newline is written last, so a line without one is from an interrupted write.
                 Err(JournalError::Damaged { .. }) if !line.ends_with(b"\n") => break,
                 Err(error) => return Err(error),
             }
@@ -108,7 +110,7 @@ impl<S: JournalState> Log<S> {
         Ok(())
     }
 
-    /// Goes through its records again, from the first.
+    /// Calls `each` for every record, from the first.
     pub fn replay(
         &self,
         each: impl FnMut(Record<S::Event>, Option<Arc<str>>),
@@ -116,7 +118,7 @@ impl<S: JournalState> Log<S> {
         Self::default().catch_up("the journal", self.text.as_bytes(), each)
     }
 
-    /// Returns the record, and the line that tells a person about it.
+    /// Appends an event. Returns its record, and the line that describes it to the user.
     pub fn append(
         &mut self,
         event: S::Event,
@@ -155,7 +157,7 @@ impl<S: JournalState> Log<S> {
         &self.state
     }
 
-    /// The most recent events, in words.
+    /// Returns the descriptions of the most recent events.
     pub fn told(&self) -> &VecDeque<(Timestamp, Arc<str>)> {
         &self.told
     }
@@ -181,7 +183,8 @@ fn decode<'a, S: JournalState>(
     if crc != crc32fast::hash(record.get().as_bytes()) {
         return Err(damaged(&"its checksum does not match"));
     }
-    // The checksum shows that this is what was written, so what cannot be understood is newer.
+    // The checksum matches, so the record is not damaged. If it cannot be parsed, a newer rollcage
+    // must have written it.
     let unknown = |what| JournalError::Unknown { origin: origin.to_owned(), line, what };
     let written = record.get();
     let record: Record<S::Event> =
@@ -195,7 +198,7 @@ fn decode<'a, S: JournalState>(
     Ok((record, text))
 }
 
-/// serde goes on to list every name that it knows.
+/// Returns serde's message without the long list of names that it expected.
 fn first_clause(error: &serde_json::Error) -> String {
     shorten(error.to_string().split(", expected").next().unwrap_or_default())
 }
@@ -204,7 +207,7 @@ fn shorten(text: &str) -> String {
     text.chars().take(LONGEST_QUOTE).collect()
 }
 
-/// A field of `written` that reading it into `read` has lost.
+/// Returns a field of `written` that was dropped when it was parsed into `read`, if there is one.
 fn ignored_field(written: &str, read: &impl Serialize) -> Option<String> {
     let again = serde_json::to_string(read).ok().filter(|again| again != written)?;
     lost_key(&serde_json::from_str(written).ok()?, &serde_json::from_str(&again).ok()?)
@@ -225,8 +228,8 @@ fn lost_key(written: &Value, again: &Value) -> Option<String> {
     }
 }
 
-/// Whether a roll's journal has its end, found without reading every record. Quotes inside a
-/// JSON string are escaped, so no note or message can pass for the event.
+/// Returns true if a roll's journal has an `ended` event, without parsing every record. Quotes in a
+/// JSON string are escaped, so the text of a note or message cannot match by accident.
 pub(super) fn has_ended(bytes: &[u8]) -> bool {
     String::from_utf8_lossy(bytes).contains(r#""event":"ended""#)
 }
@@ -255,7 +258,7 @@ mod tests {
         }
     }
 
-    /// The journal with `from` replaced once, under a checksum that matches.
+    /// Replaces the first `from` in the journal with `to`, and recomputes the checksums.
     fn rewritten(journal: &str, from: &str, to: &str) -> String {
         assert!(journal.contains(from), "{from}");
         let changed = journal.replacen(from, to, 1);

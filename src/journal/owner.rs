@@ -1,4 +1,5 @@
-//! Whose journal it is. Clusters of one name and region share a state folder.
+//! Decides which cluster a journal belongs to. This is needed because clusters with the same name
+//! and region keep their journals in the same directory.
 
 use std::fmt;
 
@@ -8,14 +9,15 @@ use crate::{
     fleet::{ClusterName, Fleet, Identity, Node, RollId},
 };
 
-/// What is known of the cluster that a command is aimed at.
+/// What is known about the cluster that the command is running against.
 #[derive(Clone, Copy)]
 pub struct Here<'a> {
     pub identity: &'a Identity,
     pub machines: Machines<'a>,
-    /// At least the newest roll's parts. Empty with `--cloudonly`.
+    /// The cluster's ConfigMaps, including at least the newest roll's parts. Empty with
+    /// `--cloudonly`.
     pub config_maps: &'a StateConfigMaps,
-    /// Read before `documents`.
+    /// Must be read before `config_maps`, so that it never counts more records than they contain.
     pub lease: Option<&'a Lease>,
 }
 
@@ -23,7 +25,7 @@ pub struct Here<'a> {
 pub enum Machines<'a> {
     Unread,
     Fleet(&'a Fleet),
-    /// For commands that have no cloud login.
+    /// Only the Nodes are known. This is for commands that do not log in to the cloud.
     Nodes(&'a [Node]),
 }
 
@@ -31,7 +33,7 @@ pub enum Machines<'a> {
 pub enum Owner {
     This,
     Other,
-    /// Nothing shows that it is this cluster's, so it is not treated as such.
+    /// Nothing proves that the journal belongs to this cluster, so it is not used.
     Unproven,
 }
 
@@ -62,7 +64,8 @@ impl Here<'_> {
 
     fn has_record_of(&self, log: &Log) -> bool {
         let id = &log.roll().id;
-        // A roll's ID is only a second, so its first record is compared where that is left.
+        // A roll's ID is only its start time in seconds, so two clusters can have the same one.
+        // Compare the first record if the cluster still has it.
         if let Some(first) = self.config_maps.get(&names::part(id, 0)) {
             return text_of(first).lines().next().is_some_and(|line| log.text().starts_with(line));
         }
@@ -84,7 +87,7 @@ impl Here<'_> {
     }
 }
 
-/// An unfinished roll that is not this cluster's, and stands where this cluster's would be kept.
+/// An unfinished roll of another cluster, whose journal is stored where this cluster's would be.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Foreign {
     origin: String,
@@ -92,7 +95,8 @@ pub struct Foreign {
     cluster: ClusterName,
     theirs: Identity,
     ours: Identity,
-    /// Its ConfigMaps are in this cluster, as after a restore from the other's backup.
+    /// True if its ConfigMaps are in this cluster, for example after a restore from the other
+    /// cluster's backup.
     pub(super) is_in_cluster: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Writing a journal's text into its ConfigMaps, and again into those that were deleted or changed.
+//! Writes a journal's text to its ConfigMaps, and rewrites any that were deleted or changed.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +11,11 @@ use crate::{
 #[derive(Default)]
 pub struct Upload {
     roll: RollId,
-    /// All of it, as any part may have to be written again.
+    /// The whole text of the journal. It is all kept because any part may have to be written again.
     text: String,
-    /// What the cluster is known to hold, by name.
+    /// The parts that the cluster is known to hold, by ConfigMap name.
     stored: BTreeMap<String, Stored>,
-    /// The first part that may differ from the cluster's, and where in `text` it begins.
+    /// The index of the first part that may differ from the cluster's, and its offset in `text`.
     next: (usize, usize),
     is_behind: bool,
 }
@@ -30,7 +30,8 @@ fn digest(text: &str) -> (usize, u32) {
 }
 
 impl Upload {
-    /// Notes what the cluster holds. The first write to each part is conditional on this version.
+    /// Records which parts the cluster holds. The next write to each part succeeds only if the part
+    /// still has the recorded version.
     pub fn note(&mut self, parts: &StateConfigMaps) {
         for (name, part) in parts {
             let digest = digest(copy::text_of(part));
@@ -57,7 +58,9 @@ impl Upload {
         self.is_behind
     }
 
-    /// Whether a list, which may be older than our last write, gives a reason to `compare`.
+    /// Returns true if `listed` suggests that a part was deleted or changed, so `compare` should
+    /// run. The last part's version is ignored, because the list may be older than the latest
+    /// write.
     pub fn is_doubted_by(&self, listed: &Versions) -> bool {
         let last = names::part(&self.roll, self.next.0);
         self.stored.iter().any(|(name, stored)| match listed.get(name) {
@@ -66,7 +69,8 @@ impl Upload {
         })
     }
 
-    /// Finds out what the cluster holds. Returns the list of all our ConfigMaps.
+    /// Reads which parts the cluster holds, and arranges to rewrite any that are missing or
+    /// changed. Returns the names and versions of all of rollcage's ConfigMaps.
     pub async fn compare(&mut self, cluster: &dyn Cluster) -> Result<Versions, Fault> {
         let listed = cluster.versions().await?;
         let known = self.stored.len();
@@ -82,7 +86,8 @@ impl Upload {
         Ok(listed)
     }
 
-    /// Makes at most one write, as the lease may be due for renewal before the next.
+    /// Writes the next part that differs. It makes at most one write, so that the caller can renew
+    /// the lease between writes.
     pub async fn write_next(&mut self, cluster: &dyn Cluster) -> Result<(), Fault> {
         let mut has_written = false;
         while self.is_behind && !has_written {

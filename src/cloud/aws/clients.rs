@@ -1,4 +1,4 @@
-//! SDK clients with deadlines, rebuilt when their login has run out.
+//! AWS SDK clients with timeouts. They are rebuilt when their credentials expire.
 
 use std::sync::Arc;
 
@@ -34,9 +34,10 @@ pub struct Services {
 
 pub struct Clients {
     pub read: Services,
-    /// For reads that a forecast can do without, and so should not wait for.
+    /// Clients that do not retry. They are for optional reads, which should not delay a forecast.
     pub once: Services,
-    /// Never retries, as a repeated call could shrink a group twice. Sends nothing without a permit.
+    /// Clients for writes. They never retry, because a repeated call could shrink a group twice,
+    /// and they send nothing without a permit.
     pub write: Services,
 }
 
@@ -46,7 +47,8 @@ pub struct Connection {
     clients: Mutex<Option<Arc<Clients>>>,
 }
 
-/// Runs after the login and the signature, as the last step before a request leaves.
+/// What a client is used for. This is also an SDK interceptor that checks the permit of a write. It
+/// runs after the request is signed, as the last step before the request is sent.
 #[derive(Clone, Copy, Debug)]
 enum Purpose {
     Read,
@@ -113,14 +115,16 @@ impl Connection {
             }
         };
         let result = work(clients).await;
-        // The SDK reads the credentials file once, so a new login needs new clients.
+        // The SDK reads the credentials file only once, so new clients are needed to see a new
+        // login.
         if result.as_ref().is_err_and(|fault| fault.kind == FaultKind::LoginExpired) {
             self.clients.lock().await.take();
         }
         result
     }
 
-    /// The SDK's default chain would prefer keys in the environment, which the AWS CLI does not.
+    /// Returns the credentials provider for `--profile`. The SDK's default chain is not used,
+    /// because it prefers keys in the environment to the profile. The AWS CLI prefers the profile.
     async fn login_of(&self, profile: &str) -> Result<CredentialsProviderChain, Fault> {
         let config =
             ProviderConfig::without_region().with_region(Some(Region::new(self.region.clone())));
@@ -138,7 +142,8 @@ impl Connection {
                 );
                 return Err(Fault::new(FaultKind::LoginExpired, message));
             }
-            // The profile's own provider reports what is wrong with the files.
+            // The profile files cannot be read. The profile provider will report why when it is
+            // used.
             Err(_) => return Ok(chain),
         }
         let container = EcsCredentialsProvider::builder().configure(&config).build();

@@ -1,4 +1,4 @@
-//! Working out region and cluster from the Nodes and the groups' tags.
+//! Finds the AWS region and the cluster name from the Nodes and the tags of Auto Scaling groups.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::{
     fleet::{AccountId, ClusterLocation, ClusterName, Node, list},
 };
 
-/// A login to the account and region in which a cluster runs.
+/// A connection to the AWS account and region in which a cluster runs.
 pub struct AwsCluster {
     pub connection: Connection,
     pub cluster: ClusterName,
@@ -98,7 +98,8 @@ pub async fn connect(
     ))
 }
 
-/// The Nodes know better than a default in the environment.
+/// Uses `--region` if it is given, then the Nodes' region, then the default from the environment or
+/// the profile. The default comes last because it may have been set for another cluster.
 async fn choose_region(
     target: &Target,
     node_regions: &BTreeSet<&str>,
@@ -127,7 +128,8 @@ async fn choose_region(
     }
 }
 
-/// A region is its zone's name up to the first number: `us-west-2` of `us-west-2-lax-1a`.
+/// Returns the region in a Node's provider ID. The region is the zone's name up to the end of its
+/// first number: zone `us-west-2-lax-1a` is in `us-west-2`.
 fn region_of(provider_id: &str) -> Option<&str> {
     let zone = provider_id
         .strip_prefix("aws://")?

@@ -1,4 +1,4 @@
-//! Telling AWS's failures apart.
+//! Converts AWS errors to a `Fault` of the right kind.
 
 use std::error::Error;
 
@@ -6,14 +6,15 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use crate::fleet::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 
-/// For `map_err` on a read. `action` is the IAM name of the call.
+/// Converts the error of a read, for use with `map_err`. `action` is the IAM name of the call.
 pub fn reading<E: ProvideErrorMetadata + Error + 'static>(
     action: &'static str,
 ) -> impl Fn(SdkError<E>) -> Fault {
     move |error| classify(action, &error, FaultKind::Unreachable)
 }
 
-/// For `map_err` on a write, where no answer is not the same as no effect.
+/// Converts the error of a write, for use with `map_err`. A write that got no reply may still have
+/// taken effect, so it is reported as `LostReply`.
 pub fn writing<E: ProvideErrorMetadata + Error + 'static>(
     action: &'static str,
 ) -> impl Fn(SdkError<E>) -> Fault {
@@ -25,7 +26,7 @@ fn classify<E: ProvideErrorMetadata + Error + 'static>(
     error: &SdkError<E>,
     no_answer: FaultKind,
 ) -> Fault {
-    // The permit has refused it.
+    // A `Fault` among the causes means that the permit check stopped the request.
     if let Some(fault) = causes(error).find_map(|cause| cause.downcast_ref::<Fault>()) {
         return Fault::new(fault.kind, format!("{action}: {}", fault.message));
     }

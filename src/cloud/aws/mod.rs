@@ -1,4 +1,4 @@
-//! What every kind of group on AWS shares: the login, the SDK clients, errors, and finding the cluster.
+//! Code that all AWS backends share: login, SDK clients, errors and finding the cluster.
 
 pub mod clients;
 mod discovery;

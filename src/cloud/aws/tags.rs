@@ -1,4 +1,4 @@
-//! What the tags of kOps, eksctl, EKS and Cluster API say about a group.
+//! Reads the tags that kOps, eksctl, EKS and Cluster API put on an Auto Scaling group.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 
 use crate::fleet::{Manager, Role};
 
-/// kOps's mark on a machine that a surge has detached. Its value is the group.
+/// The tag that kOps puts on a machine that it detaches for a surge. Its value is the group's name.
 pub const DETACHED: &str = "kops.k8s.io/detached-from-asg";
 
 const CLUSTER_KEYS: [&str; 4] = [
@@ -36,7 +36,8 @@ impl<'a> Tags<'a> {
         keys.iter().find_map(|key| self.0.get(key).copied())
     }
 
-    /// `shared` in place of `owned` marks something that a cluster only uses.
+    /// Returns the cluster name from a tag `PREFIX + NAME` whose value is `owned`. The value
+    /// `shared` is ignored, because it means that the cluster only uses the resource.
     fn owner(&self, prefix: &str) -> Option<&'a str> {
         self.0
             .iter()

@@ -1,4 +1,5 @@
-//! One subscription on ARM: the Compute SDK, and plain REST on the same transport and login.
+//! A client for one subscription on Azure Resource Manager (ARM). Calls through the Compute SDK and
+//! plain REST calls share the same transport and login.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::cloud::json::Lenient;
 use crate::fleet::{Fault, FaultKind};
 
 pub use crate::cloud::COMPUTE;
-/// A `nextLink` that never ends is an error, not a list.
+/// A list fails after this many pages, so that an endless chain of `nextLink`s cannot hang a read.
 const MOST_PAGES: usize = 10_000;
 
 pub struct Arm {
@@ -31,7 +32,7 @@ pub struct Arm {
 pub struct Answer {
     pub status: StatusCode,
     pub headers: Headers,
-    /// Null when there is none.
+    /// `Value::Null` if the response has no body.
     pub body: Value,
 }
 
@@ -39,7 +40,7 @@ impl Arm {
     pub fn new(endpoint: Url, login: Arc<Login>, subscription: String) -> Result<Self, Fault> {
         let scope = format!("{endpoint}.default");
         let transport = Arc::new(Transport::new(endpoint.clone(), Writes::ChangeResources)?);
-        // Its retries would repeat writes.
+        // The SDK's retries are turned off, because they would repeat writes.
         let compute = azure_mgmt_compute::Client::builder(login.clone())
             .endpoint(endpoint)
             .scopes(&[&scope])
@@ -50,7 +51,8 @@ impl Arm {
         Ok(Self { subscription, compute, login, transport, scope })
     }
 
-    /// The path of what a provider has in a resource group, or in the whole subscription.
+    /// Returns the path of a provider's resources in `resource_group`, or in the whole subscription
+    /// if that is `None`.
     pub fn path(&self, resource_group: Option<&str>, rest: &str) -> String {
         let group =
             resource_group.map(|name| format!("/resourceGroups/{name}")).unwrap_or_default();
@@ -64,7 +66,8 @@ impl Arm {
         url
     }
 
-    /// A URL that ARM has handed us. The transport refuses it if it leads elsewhere.
+    /// Parses a URL that ARM has returned. The transport refuses to use it if it is on another
+    /// host.
     pub fn link(&self, text: &str) -> Result<Url, Fault> {
         self.transport.origin.join(text).map_err(|error| {
             Fault::new(FaultKind::Rejected, format!("Azure sent a link that is no URL: {error}"))
@@ -78,7 +81,8 @@ impl Arm {
         self.receive(self.transport.send(&request).await, is_read).await
     }
 
-    /// The answer to an SDK call's `send()`. Awaiting the call itself would repeat the write.
+    /// Reads the response from an SDK call's `send()`. Always use `send()`: awaiting the SDK call
+    /// directly would repeat the write.
     pub async fn sent(
         &self,
         result: azure_core::Result<impl Into<Response>>,
@@ -100,7 +104,8 @@ impl Arm {
             Some(bytes) if bytes.is_empty() => Some(Value::Null),
             bytes => bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()),
         };
-        // The headers already say that a write was accepted.
+        // A write succeeds even if its body is unreadable, because the headers show that it was
+        // accepted.
         let body = body.or((!is_read).then_some(Value::Null)).ok_or_else(|| {
             Fault::new(FaultKind::Unreachable, "Azure's answer was cut short, or is not JSON")
         })?;
@@ -129,7 +134,8 @@ impl Arm {
         self.send(request).await
     }
 
-    /// Every page. A page with no list is an error, as nothing must not pass for none.
+    /// Reads every page of a list. A page with no `value` array is an error, so that a broken
+    /// response is not mistaken for an empty list.
     pub async fn list(&self, mut url: Url) -> Result<Vec<Value>, Fault> {
         let (path, mut items) = (url.path().to_owned(), Vec::new());
         for _ in 0..MOST_PAGES {

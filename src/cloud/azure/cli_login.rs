@@ -1,5 +1,5 @@
-//! Tokens from the Azure CLI. The SDK's own credential cannot name a subscription, so it gets
-//! tokens for the default subscription's tenant alone.
+//! Gets tokens from the Azure CLI. The SDK's own CLI credential is not used because it cannot pass
+//! a subscription, so it only gets tokens for the tenant of the default subscription.
 
 use std::{io, process::Stdio, time::SystemTime};
 
@@ -28,17 +28,18 @@ async fn ask(options: &[&str]) -> azure_core::Result<Value> {
         let printed = String::from_utf8_lossy(&output.stderr);
         return Err(failure(format!("`az account get-access-token` failed: {}", printed.trim())));
     }
-    // The parser's message could quote the token.
+    // The parser's error message is left out, because it could quote the token.
     serde_json::from_slice(&output.stdout)
         .map_err(|_| failure("az printed something other than JSON".to_owned()))
 }
 
-/// The one that `az account set` has chosen.
+/// Returns the subscription that was chosen with `az account set`.
 pub async fn default_subscription() -> Option<String> {
     ask(&[]).await.ok()?.text("/subscription").map(String::from)
 }
 
-/// Before version 2.54 the CLI gives only `expiresOn`, in local time.
+/// Returns when the token expires. Before version 2.54, the CLI prints only `expiresOn`, which is
+/// in local time.
 fn expiry(answer: &Value) -> Option<Timestamp> {
     match answer["expires_on"].as_i64() {
         Some(seconds) => Timestamp::from_second(seconds).ok(),

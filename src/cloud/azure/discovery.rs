@@ -1,4 +1,5 @@
-//! Working out subscription, resource groups and cluster from the Nodes and the sets' tags.
+//! Finds the subscription, the resource groups and the cluster name from the Nodes and the tags of
+//! scale sets.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,21 +26,21 @@ use crate::{
 const NODE_RESOURCE_GROUP: &str = "/properties/nodeResourceGroup";
 const PUBLIC_CLOUD: &str = "https://management.azure.com";
 
-/// A login to the subscription in which a cluster runs.
+/// A connection to the Azure subscription in which a cluster runs.
 pub struct AzureCluster {
     pub arm: Arm,
     pub resources: ClusterResources,
-    /// True if the user has chosen the poll interval, so reads are not slowed down.
+    /// True if the user has set the poll interval. rollcage then does not limit the rate of reads.
     pub unpaced: bool,
 }
 
-/// Which scale sets are the cluster's.
+/// Identifies the scale sets that belong to a cluster.
 #[derive(Default)]
 pub struct ClusterResources {
     pub cluster: String,
     pub location: String,
     pub resource_groups: BTreeSet<String>,
-    /// The resource ID of the managed cluster, on AKS.
+    /// The resource ID of the managed cluster, if this is an AKS cluster.
     pub aks: Option<String>,
     pub owns_pools: bool,
     hosts_a_node: bool,
@@ -97,7 +98,8 @@ impl Arm {
         .await
     }
 
-    /// Those that may be read. Without them, pools are shown and not upgraded.
+    /// Lists the AKS clusters, or none if this login may not list them. In that case rollcage still
+    /// shows the pools, but cannot upgrade them.
     async fn managed_clusters(&self, resource_group: Option<&str>) -> Result<Vec<Value>, Fault> {
         let path = self.path(resource_group, "Microsoft.ContainerService/managedClusters");
         match self.list(self.url(&path, AKS)).await {
@@ -134,7 +136,8 @@ pub async fn connect(
     Ok((Arc::new(AzureCluster { arm, resources, unpaced: target.unpaced }), location))
 }
 
-/// The scale sets that could be the cluster's, and the managed clusters that could own them.
+/// Returns the scale sets that might belong to the cluster, and the AKS clusters that might own
+/// them.
 async fn discover(
     arm: &Arm,
     target: &Target,
@@ -160,13 +163,15 @@ async fn discover(
     let has_pools = sets.iter().any(|set| Tags::of(set).pool().is_some());
     let has_others = sets.iter().any(|set| Tags::of(set).cluster().is_some());
     if !has_pools && !has_others && given.is_some() {
-        // An AKS cluster keeps its sets in a resource group of their own.
+        // The given resource group may hold an AKS cluster, whose scale sets are in a separate node
+        // resource group.
         managed = arm.managed_clusters(given).await?;
         for place in managed.iter().filter_map(|cluster| cluster.text(NODE_RESOURCE_GROUP)) {
             sets.extend(arm.sets(Some(place)).await?);
         }
     }
-    // An AKS cluster whose pools are all of plain machines has no set at all.
+    // Look for AKS clusters even if no scale set was found: a cluster whose pools are all of type
+    // VirtualMachines has no scale sets.
     if has_pools || !has_others && managed.is_empty() {
         managed = arm.managed_clusters(None).await?;
         managed.retain(|cluster| {
@@ -177,7 +182,7 @@ async fn discover(
 }
 
 fn candidates(sets: &[Value], managed: &[Value], node_ids: &[String]) -> Vec<ClusterResources> {
-    // Two AKS clusters may have one name, but never one node resource group.
+    // The key includes the node resource group, because two AKS clusters can have the same name.
     let mut found = BTreeMap::<(String, Option<String>), ClusterResources>::new();
     for set in sets {
         let (tags, place) = (Tags::of(set), resource_group_of(set));
@@ -200,7 +205,8 @@ fn candidates(sets: &[Value], managed: &[Value], node_ids: &[String]) -> Vec<Clu
     found.into_values().collect()
 }
 
-/// A managed cluster counts even if it has no scale set, or none that hosts a Node.
+/// Adds an AKS cluster as a candidate, even if it has no scale set or none of its scale sets hosts
+/// a Node.
 fn add_managed(candidates: &mut Vec<ClusterResources>, cluster: &Value, node_ids: &[String]) {
     let [Some(id), Some(name), Some(place)] =
         ["/id", "/name", NODE_RESOURCE_GROUP].map(|key| cluster.text(key))
@@ -222,7 +228,8 @@ fn add_managed(candidates: &mut Vec<ClusterResources>, cluster: &Value, node_ids
     }
 }
 
-/// A Flexible member's ID does not name its set, but its name begins with the set's.
+/// Returns true if the Node's machine is in this scale set. In a Flexible set, a machine's ID does
+/// not include the set, so the set's name is matched against the start of the machine's name.
 fn hosts(set: &Value, node_id: &str) -> bool {
     let own = format!("azure://{}/", set.text("/id").unwrap_or_default().to_lowercase());
     let place = own.split("/providers/").next().unwrap_or_default();

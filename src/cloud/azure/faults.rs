@@ -1,4 +1,4 @@
-//! Telling ARM's failures apart.
+//! Converts ARM errors to a `Fault` of the right kind.
 
 use azure_core::error::ErrorKind;
 use serde_json::Value;
@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::cloud::json::{Lenient, describe};
 use crate::fleet::{Fault, FaultKind};
 
-/// Codes and phrases, in lower case, of the 409s that end when another operation does.
+/// Error codes and phrases, in lower case, which show that an HTTP 409 is temporary: it lasts only
+/// until another operation ends.
 const PASSING_CODES: [&str; 7] = [
     "anotheroperationinprogress",
     "conflict",
@@ -27,7 +28,8 @@ const PASSING_PHRASES: [&str; 8] = [
     "being deleted",
 ];
 
-/// ARM also answers 409 to a request that can never succeed, such as a change of a fixed property.
+/// Returns true if an HTTP 409 is temporary. ARM also returns 409 for a request that can never
+/// succeed, such as a change to an immutable property.
 fn is_passing(code: &str, words: &str) -> bool {
     let words = words.to_lowercase();
     code.is_empty()
@@ -46,7 +48,7 @@ pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) ->
         403 => FaultKind::Denied,
         404 => FaultKind::NotFound,
         _ if words.contains("InstanceIdsListInstanceIdNotActiveVM") => FaultKind::NotFound,
-        // A lock that another operation holds, though it comes as a 429.
+        // This error has status 429, but it is not throttling: another operation holds a lock.
         _ if code == "RetryableErrorDueToAnotherOperation" => FaultKind::Conflict,
         429 => FaultKind::Throttled,
         409 if words.to_lowercase().contains("quota") || code == "ScopeLocked" => {
@@ -60,7 +62,7 @@ pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) ->
     Fault::new(kind, format!("{what}: {words}"))
 }
 
-/// Carries a fault through the SDK's pipeline.
+/// Wraps a fault in the SDK's error type, so that `unwrap` can recover it after the SDK call.
 pub fn wrap(fault: Fault) -> azure_core::Error {
     azure_core::Error::new(ErrorKind::Other, fault)
 }

@@ -1,4 +1,5 @@
-//! Getting tokens. The SDK's default chain is not used, as it calls the metadata address.
+//! Gets Azure access tokens. The SDK's default credential chain is not used, because it calls the
+//! instance metadata service.
 
 use std::{collections::BTreeMap, env, fmt, sync::Arc, time::Duration};
 
@@ -27,7 +28,7 @@ const LONGEST_MESSAGE: usize = 400;
 pub struct Login {
     kind: AzureLogin,
     options: TokenCredentialOptions,
-    /// Tells the CLI which of its logins, and so which tenant, to use.
+    /// Passed to the Azure CLI, which uses it to choose the account and the tenant.
     subscription: Option<String>,
     tokens: Mutex<BTreeMap<String, AccessToken>>,
 }
@@ -58,7 +59,8 @@ impl Login {
             .map_err(|why| ConnectError::Unclear(format!("AZURE_AUTHORITY_HOST {why}")))?;
         let kind = asked.or(described).unwrap_or(AzureLogin::Cli);
         let http: Arc<dyn HttpClient> = match kind {
-            // It asks this machine's metadata address, which no proxy could reach.
+            // A managed identity uses the local instance metadata service, which cannot be reached
+            // through a proxy.
             AzureLogin::ManagedIdentity => Arc::new(transport::client(true)?),
             _ => Arc::new(transport::Transport::new(
                 authority.clone(),
@@ -74,7 +76,7 @@ impl Login {
         Self { subscription, ..self }
     }
 
-    /// The subscription that `az account set` has chosen.
+    /// Returns the subscription that was chosen with `az account set`, if the login uses the CLI.
     pub async fn usual_subscription(&self) -> Option<String> {
         if self.kind != AzureLogin::Cli {
             return None;
@@ -98,12 +100,13 @@ impl Login {
         Ok(token)
     }
 
-    /// After ARM has refused a token, the next call logs in afresh.
+    /// Clears the cached tokens after ARM has refused one, so that the next call logs in again.
     pub async fn forget(&self) {
         self.tokens.lock().await.clear();
     }
 
-    /// The credential is built anew each time, because it reads a federated token file only once.
+    /// Fetches a new token. The credential is rebuilt each time, because it reads the federated
+    /// token file only once.
     async fn fetch(&self, scope: &str) -> azure_core::Result<AccessToken> {
         let options = self.options.clone();
         let credential: Box<dyn TokenCredential> = match self.kind {
@@ -130,7 +133,8 @@ impl Login {
         let answer = causes(error).find_map(|cause| cause.downcast_ref::<Fault>());
         let away = answer
             .is_some_and(|fault| fault.kind.is_transient() && fault.kind != FaultKind::NotFound);
-        // A parser's message may quote the answer, which holds the token.
+        // Parser errors are left out, because they may quote the response, which contains the
+        // token.
         let is_quote = |cause: &dyn std::error::Error| cause.to_string().contains("expected");
         let causes = causes(error).take_while(|cause| !is_quote(*cause));
         let causes: Vec<_> = causes.map(|cause| cause.to_string().trim().to_owned()).collect();

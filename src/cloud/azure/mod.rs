@@ -1,4 +1,5 @@
-//! What everything on Azure shares: the login, the transport, errors, operations, and finding the cluster.
+//! Code that all users of Azure share: login, transport, errors, long-running operations and
+//! finding the cluster.
 
 pub mod arm;
 mod cli_login;

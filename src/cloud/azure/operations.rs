@@ -1,4 +1,4 @@
-//! Long-running operations: where to poll one, and what a poll says.
+//! ARM's long-running operations: finds the URL to poll, and interprets the response to a poll.
 
 use azure_core::{Method, Request, StatusCode, Url, headers::HeaderName};
 use jiff::SignedDuration;
@@ -25,7 +25,8 @@ impl Answer {
         Operation { url, style, retry_after: pause.unwrap_or_default() }
     }
 
-    /// What a write has set going. `resource` is polled if ARM names nothing better.
+    /// Returns whether a write has finished or has started an operation. If the response names no
+    /// URL to poll, `resource` itself is polled.
     pub fn into_change(self, resource: &Url) -> Change {
         let status = self.header("azure-asyncoperation").map(|url| (url, PollStyle::Status));
         let location = self.header("location").map(|url| (url, PollStyle::Location));
@@ -48,14 +49,16 @@ fn failure(state: &str, error: &Value) -> OperationEnd {
 }
 
 impl Arm {
-    /// Also returns the body, which is the result of some operations.
+    /// Polls an operation once. Also returns the response body, which holds the result of some
+    /// operations.
     pub async fn poll(&self, operation: &Operation) -> Result<(Poll, Value), Fault> {
         let ended = |end| Ok((Poll::Ended(end), Value::Null));
         let answer = match self.link(&operation.url) {
             Ok(url) if url.origin() == self.url("", "").origin() => {
                 self.send(Request::new(url, Method::Get)).await
             }
-            // The token cannot follow it there, so the resource itself has to tell.
+            // The URL is invalid or on another host, where the token must not be sent. The caller
+            // has to read the resource to learn the result.
             _ => return ended(OperationEnd::Forgotten),
         };
         let answer = match answer {
@@ -66,7 +69,7 @@ impl Arm {
             Err(fault) if fault.message.contains("OperationPreempted") => {
                 return ended(OperationEnd::Preempted);
             }
-            // A `Location` answers with the operation's own failure.
+            // When an operation fails, its `Location` URL returns that failure as an HTTP error.
             Err(fault)
                 if operation.style == PollStyle::Location
                     && matches!(fault.kind, FaultKind::Rejected | FaultKind::Conflict) =>

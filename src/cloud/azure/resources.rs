@@ -1,4 +1,4 @@
-//! Resources by ID, and secrets in Key Vault.
+//! Reads and writes Azure resources by ID, and reads secrets from Key Vault.
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ use crate::{
 };
 
 const KEY_VAULT: &str = "7.4";
-/// Each cloud's vault domain, which is also its tokens' audience, and its ARM.
+/// The Key Vault domain and the ARM endpoint of each Azure cloud. The domain is also the audience
+/// of Key Vault tokens.
 const VAULT_DOMAINS: [(&str, &str); 3] = [
     ("vault.azure.net", "https://management.azure.com"),
     ("vault.usgovcloudapi.net", "https://management.usgovcloudapi.net"),
@@ -79,7 +80,8 @@ impl Resources for Arm {
     }
 }
 
-/// A vault token opens every vault of its owner, so it goes to no other kind of host.
+/// Parses a secret's URL. Returns `None` unless the host is a Key Vault or a loopback address,
+/// because the token that is sent to it works for every vault that this login can access.
 fn vault_of(identifier: &str) -> Option<(Url, Url, (&'static str, &'static str))> {
     let url = Url::parse(identifier).ok().filter(|url| url.path().starts_with("/secrets/"))?;
     let origin = transport::trusted(&url.origin().ascii_serialization()).ok()?;

@@ -1,4 +1,4 @@
-//! What Azure says about a machine size.
+//! Reads the details of a machine size (its SKU) from Azure.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ use crate::{cloud::json::Lenient, fleet::Fault};
 const SKUS: &str = "2021-07-01";
 
 impl Arm {
-    /// `None` if the region does not have that size.
+    /// Returns `None` if the region does not offer that size.
     pub async fn sku(&self, location: &str, size: &str) -> Result<Option<Value>, Fault> {
         let mut url = self.url(&self.path(None, "Microsoft.Compute/skus"), SKUS);
         url.query_pairs_mut().append_pair("$filter", &format!("location eq '{location}'"));

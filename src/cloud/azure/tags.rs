@@ -1,4 +1,4 @@
-//! What the tags of kOps, Cluster API and AKS say about a scale set.
+//! Reads the tags that kOps, Cluster API and AKS put on a scale set.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use crate::{cloud::AKS_POOL_TAG, fleet::Role};
 
 const CAPZ_CLUSTER: &str = "sigs.k8s.io_cluster-api-provider-azure_cluster_";
 
-/// Keys are in lower case, as Azure does not tell their spellings apart.
+/// Maps each key, in lower case, to the original key and its value. Azure's tag keys are not
+/// case-sensitive.
 pub struct Tags<'a>(BTreeMap<String, (&'a str, &'a str)>);
 
 impl<'a> Tags<'a> {
@@ -31,13 +32,17 @@ impl<'a> Tags<'a> {
         owned.find(|(key, _)| key.starts_with(CAPZ_CLUSTER))?.1.0.get(CAPZ_CLUSTER.len()..)
     }
 
-    /// An AKS set's tags do not name its cluster.
+    /// Returns the cluster name. It is `None` for an AKS scale set, whose tags do not name the
+    /// cluster.
     pub fn cluster(&self) -> Option<&'a str> {
         self.get("kubernetescluster").or(self.capz_cluster()).filter(|_| self.pool().is_none())
     }
 
-    /// AKS copies a pool's own tags to its set, so no other tag outweighs `aks-managed-poolName`.
-    /// Older pools have only `poolName`, which other installers use too.
+    /// Returns the name of the AKS pool, if the scale set belongs to one.
+    ///
+    /// `aks-managed-poolName` takes priority over all other tags, because AKS also copies the
+    /// user's pool tags to the scale set. Older pools have only `poolName`, which other installers
+    /// use too.
     pub fn pool(&self) -> Option<&'a str> {
         let older = self.get("poolname").filter(|_| self.get("kubernetescluster").is_none());
         self.get(AKS_POOL_TAG).or(older)

@@ -1,6 +1,7 @@
-//! Asking the watches to prove that they have missed nothing.
+//! Asks the watches to confirm that they have missed no events.
 //!
-//! A watch on a dead connection looks like a quiet cluster, even while other requests succeed.
+//! This is needed because a watch on a dead connection looks the same as a cluster in which nothing
+//! changes, and other requests can still succeed meanwhile.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use crate::{
     permit::REQUEST_DEADLINE,
 };
 
-/// Requests are numbered, and each watch reports the last one that it has answered.
+/// Confirmation requests are numbered. Each watch reports the number of the last one it answered.
 #[derive(Default)]
 pub struct Confirmations {
     asked: Sender<u64>,
@@ -34,7 +35,8 @@ impl Confirmations {
         })
     }
 
-    /// A read that begins now answers the requests up to this one.
+    /// Returns the number of the latest request. A read that starts now answers all requests up to
+    /// that number.
     pub fn latest(&self) -> u64 {
         *self.asked.borrow()
     }

@@ -1,4 +1,4 @@
-//! A client with a deadline on every request, rebuilt when its login has run out.
+//! A Kubernetes client with a timeout on every request. It is rebuilt when its credentials expire.
 
 use std::{future::Future, path::PathBuf};
 
@@ -19,7 +19,7 @@ use crate::{
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    /// In place of the kubeconfig's server address.
+    /// Overrides the server address in the kubeconfig.
     pub api_server: Option<http::Uri>,
     pub state_namespace: String,
 }
@@ -30,7 +30,7 @@ pub enum ConnectError {
         "no cluster to talk to: {0}. Set KUBECONFIG, or pass --kubeconfig and --context; `rollcage demo` needs no cluster."
     )]
     Kubeconfig(String),
-    /// A context or a kubeconfig file was asked for by a name that does not exist.
+    /// The user named a context or a kubeconfig file that does not exist.
     #[error("{}", Self::Kubeconfig(.0.clone()))]
     Misnamed(String),
     #[error(
@@ -55,13 +55,14 @@ pub struct Connection {
 impl Connection {
     pub async fn open(mut access: Access) -> Result<Self, ConnectError> {
         let (config, context) = load(&access).await?;
-        // A later reload must not follow `kubectl config use-context` to another cluster.
+        // Remember the context, so that a later reload stays on this cluster even if the user has
+        // run `kubectl config use-context`.
         access.context = context;
         refuse_placeholder(&config.cluster_url).await?;
         Ok(Self { access, server: config.cluster_url, client: Mutex::new(None) })
     }
 
-    /// `None` inside a pod, where no kubeconfig is used.
+    /// Returns the kubeconfig context, or `None` inside a pod, where no kubeconfig is used.
     pub fn context(&self) -> Option<&str> {
         self.access.context.as_deref()
     }
@@ -158,7 +159,8 @@ async fn load(access: &Access) -> Result<(Config, Option<String>), ConnectError>
         }
         Err(error) => match Config::incluster() {
             Ok(config) if may_be_a_pod => (config, None),
-            // A parser's message quotes the file, which holds credentials.
+            // The parser's message is left out, because it quotes the file, which contains
+            // credentials.
             _ if matches!(error, kube::config::KubeconfigError::Parse(_)) => {
                 let why = "the kubeconfig is not valid; `kubectl config view` shows where";
                 return Err(ConnectError::Kubeconfig(why.to_owned()));
@@ -173,7 +175,8 @@ async fn load(access: &Access) -> Result<(Config, Option<String>), ConnectError>
         config.cluster_url = server.clone();
     }
     config.connect_timeout = Some(CONNECT_DEADLINE);
-    // Its silent retries of 429 would hide a budget's refusal.
+    // By default the client retries HTTP 429 silently, which would hide that a PDB refused an
+    // eviction.
     config.default_retry = false;
     if let Some(plugin) = &mut config.auth_info.exec {
         plugin.interactive_mode = Some(ExecInteractiveMode::Never);
@@ -181,7 +184,8 @@ async fn load(access: &Access) -> Result<(Config, Option<String>), ConnectError>
     Ok((config, context))
 }
 
-/// kOps publishes a placeholder address until the control plane has come up.
+/// Fails if the API server's name resolves to the placeholder address that kOps publishes in DNS
+/// until the control plane is up.
 async fn refuse_placeholder(server: &http::Uri) -> Result<(), ConnectError> {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let addresses = timeout(CONNECT_DEADLINE, tokio::net::lookup_host((host, 0))).await;

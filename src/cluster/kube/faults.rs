@@ -1,4 +1,4 @@
-//! Telling the API server's failures apart.
+//! Converts Kubernetes API errors to a `Fault` of the right kind.
 
 use kube::{client::AuthError, core::Status};
 
@@ -7,9 +7,10 @@ use crate::fleet::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     Read,
-    /// To rollcage's own Lease or ConfigMaps, which a former driver cannot write: it has an old version.
+    /// A write to rollcage's own Lease or ConfigMaps. It needs no permit: a former driver has an
+    /// old resourceVersion, so the API server refuses its write.
     Write,
-    /// To anything else. It needs a permit.
+    /// A write to any other object. It needs a permit.
     Change,
 }
 
@@ -39,7 +40,7 @@ fn of_status(status: &Status, direction: Direction) -> FaultKind {
     };
     match status.code {
         401 => FaultKind::LoginExpired,
-        // The namespace's own deletion will take the pod.
+        // The namespace is being deleted, which will remove the pod anyway.
         403 if caused_by("NamespaceTerminating") => FaultKind::Conflict,
         403 if !status.message.contains("denied the request") => FaultKind::Denied,
         404 => FaultKind::NotFound,
@@ -62,7 +63,7 @@ fn auth_error(error: &kube::Error) -> Option<&AuthError> {
 pub fn describe(error: &kube::Error) -> String {
     match (error, auth_error(error)) {
         (kube::Error::Api(status), _) => status.message.trim().to_owned(),
-        // A plugin's standard output is the credential, so it is never quoted.
+        // Quote only standard error, because a plugin's standard output contains the credential.
         (_, Some(AuthError::AuthExecRun { cmd, out })) => {
             format!(
                 "the credential plugin {cmd} failed: {}",

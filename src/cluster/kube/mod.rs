@@ -1,4 +1,4 @@
-//! The cluster port on a real API server.
+//! Implements `Cluster` for a real Kubernetes API server.
 
 mod changes;
 mod confirmations;
@@ -68,7 +68,8 @@ impl Kube {
         self.connection.context()
     }
 
-    /// `None` for a login that may not read the namespace.
+    /// Returns the UID of the kube-system namespace, which identifies the cluster. Returns `None`
+    /// if the namespace is missing or this login may not read it.
     pub async fn uid(&self) -> Result<Option<ClusterUid>, Fault> {
         let request = |client| async { Api::<Namespace>::all(client).get("kube-system").await };
         match self.connection.call(Direction::Read, "get namespace kube-system", request).await {
@@ -169,7 +170,8 @@ impl Cluster for Kube {
     }
 
     async fn watch(&self, feed: UnboundedSender<Feed>) {
-        // A watch on a dead connection looks like a quiet cluster. Only a request can tell.
+        // A watch on a dead connection looks the same as a cluster in which nothing changes. Send a
+        // request at intervals to detect a lost connection.
         let until_it_fails = || async {
             loop {
                 sleep(HEARTBEAT).await;
@@ -241,7 +243,7 @@ impl Cluster for Kube {
                 format!("involvedObject.kind=Pod,involvedObject.name={}", pod.name)
             }
         };
-        // Naming the namespace spares the API server a walk through every event that it has.
+        // With a namespace, the API server does not have to search every event in the cluster.
         let namespace = if let Involved::Pod(pod) = about { &pod.namespace } else { "default" };
         let kind = Kind {
             api: Box::new(|client| Api::namespaced(client, namespace)),

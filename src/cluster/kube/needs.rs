@@ -1,4 +1,4 @@
-//! A pod's spec, cut down to what the scheduler asks of a Node.
+//! Extracts from a pod's spec the requirements that the scheduler checks against a Node.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +58,8 @@ pub fn node_choice(selector: &core::NodeSelector) -> NodeChoice {
     NodeChoice(selector.node_selector_terms.iter().map(term).collect())
 }
 
-/// Init containers run one at a time, beside the sidecars that started before them.
+/// Returns a pod's effective requests: the larger of what it needs to start and to run, plus its
+/// overhead. Init containers run one at a time, together with the sidecars started before them.
 fn requests(spec: &core::PodSpec) -> Resources {
     let of = |container: &core::Container| {
         resources(container.resources.as_ref().and_then(|all| all.requests.as_ref()))
@@ -154,7 +155,8 @@ fn host_port(port: &core::ContainerPort) -> Option<HostPort> {
     })
 }
 
-/// `None` if it picks namespaces by their labels, which we do not read.
+/// Returns `None` if the term selects namespaces by label, because rollcage does not read namespace
+/// labels.
 fn pod_term(term: &core::PodAffinityTerm, namespace: &str) -> Option<PodTerm> {
     let named = term.namespaces.clone().filter(|names| !names.is_empty());
     let namespaces = match term.namespace_selector.as_ref().map(requirements) {

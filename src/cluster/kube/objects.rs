@@ -1,4 +1,4 @@
-//! Objects of any kind, found through discovery.
+//! Reads and writes Kubernetes objects of any kind, using API discovery to find each kind.
 
 use async_trait::async_trait;
 use kube::{
@@ -18,7 +18,7 @@ use crate::{
     permit::Permit,
 };
 
-/// A kind's place in the API, and whether it has namespaces.
+/// The API resource that serves a kind, and whether that kind is namespaced.
 pub type Served = (ApiResource, bool);
 
 fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
@@ -37,7 +37,8 @@ fn api(client: Client, (resource, _): &Served, object: &ObjectRef) -> Api<Dynami
 }
 
 impl Kube {
-    /// Only hits are remembered, as a definition may add the kind at any moment.
+    /// Looks up a kind through discovery. A missing kind is not cached, because a CRD can add it at
+    /// any time.
     async fn served(&self, kind: &ObjectKind) -> Result<Option<Served>, Fault> {
         if let Some(known) = self.kinds.lock().await.get(kind) {
             return Ok(Some(known.clone()));
@@ -59,7 +60,7 @@ impl Kube {
         Ok(Some(served))
     }
 
-    /// With [`Direction::Read`] it is a dry run.
+    /// If `direction` is [`Direction::Read`], the request is a dry run.
     async fn server_side_apply(
         &self,
         direction: Direction,
@@ -78,7 +79,7 @@ impl Kube {
         Ok(json!(self.connection.call(direction, &format!("apply {object}"), request).await?))
     }
 
-    /// With [`Direction::Read`] it is a dry run.
+    /// If `direction` is [`Direction::Read`], the request is a dry run.
     async fn merge_patch(
         &self,
         direction: Direction,

@@ -1,4 +1,5 @@
-//! One copy of what many pods have alike, which is most of what is kept of a pod.
+//! Stores one shared copy of values that many pods have in common, such as labels. These values are
+//! most of the data that rollcage keeps for a pod.
 
 use std::{
     collections::HashSet,
@@ -25,7 +26,7 @@ impl<T: ?Sized + Eq + Hash> Shared<T> {
         if let Some(known) = all.get(&value) {
             return known.clone();
         }
-        // In place of growing, it first lets go of what no pod uses any more.
+        // Before the set grows, remove the values that no pod uses any more.
         if all.len() == all.capacity() {
             all.retain(|each| Arc::strong_count(each) > 1);
             let kept = all.len();

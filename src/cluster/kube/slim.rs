@@ -1,4 +1,4 @@
-//! Kubernetes objects, cut down to what a roll reads.
+//! Converts Kubernetes objects to smaller types that hold only the fields that a roll reads.
 
 use jiff::SignedDuration;
 use k8s_openapi::{
@@ -21,11 +21,11 @@ use crate::fleet::{
     DaemonSet, Node, NodeMarker, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
 };
 
-/// kOps's key, so that either tool recognises what the other began.
+/// The same taint key that kOps uses, so that each tool recognises a roll that the other started.
 pub const SOFT_TAINT: &str = "kops.k8s.io/scheduled-for-update";
 pub const BALANCER_EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const SCALE_DOWN_SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-/// Annotations by which a pod asks an autoscaler to leave it be, and the value that does so.
+/// The annotations, with their values, that ask an autoscaler not to evict a pod.
 const PINS: [(&str, &str); 3] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
     ("karpenter.sh/do-not-disrupt", "true"),

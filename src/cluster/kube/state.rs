@@ -1,4 +1,4 @@
-//! rollcage's own objects: one Lease and some ConfigMaps.
+//! Reads and writes rollcage's own objects: one Lease and some ConfigMaps.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +50,8 @@ impl Kube {
         }
     }
 
-    /// For a watch that begins without past rolls. It reports every change from then on.
+    /// Like `config_map_kind`, but a watch's first list leaves out the journals of past rolls.
+    /// After that list, the watch reports changes to all of rollcage's ConfigMaps.
     pub(super) fn current_config_maps(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
         Kind {
             first_list: Some(Box::new(|| Box::pin(self.list_current()))),
@@ -70,7 +71,8 @@ impl Kube {
         Ok((found.into_iter().flatten().collect(), at))
     }
 
-    /// Also returns the version of the list.
+    /// Lists the names and versions of rollcage's ConfigMaps. Also returns the list's
+    /// resourceVersion.
     pub(super) async fn list_versions(&self) -> Result<(Versions, String), Fault> {
         let kind = self.config_map_kind();
         let (mut versions, mut params) = (Versions::new(), kind.filter.clone().limit(PAGE));
@@ -88,7 +90,8 @@ impl Kube {
         }
     }
 
-    /// As it is now, or as it was `at` a list's version. The roles allow `list`, and not `get`.
+    /// Reads one ConfigMap, either as it is now or as it was at the resourceVersion `at`. It uses a
+    /// filtered list, because rollcage's RBAC roles allow `list` but not `get`.
     pub(super) async fn read_config_map(
         &self,
         name: &str,

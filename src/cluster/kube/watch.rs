@@ -1,6 +1,7 @@
-//! Paged lists, and watches that say when they are broken.
+//! Paged lists, and watches that report when they break.
 //!
-//! kube's own watcher gives no sign when a failed watch has recovered, which the rules must know.
+//! The kube crate's watcher is not used, because it does not report when a failed watch has
+//! recovered. The rules need to know that.
 
 use std::{fmt::Debug, pin::pin, time::Duration};
 
@@ -26,25 +27,28 @@ use crate::{
 };
 
 pub const PAGE: u32 = 500;
-/// The server ends each watch after this long, so longer silence means a dead connection.
+/// The server is asked to end each watch after this long. If nothing arrives for much longer
+/// (`SILENCE`), the connection is dead.
 const WATCH_SECONDS: u32 = 50;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
-/// A watch that the server ends after this long has delivered all that came before it.
+/// The length of the short watch that answers a confirmation request. If the server ends it on
+/// time, every event from before its start has been delivered.
 const PROOF_SECONDS: u32 = 1;
 const PROOF_SILENCE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// One kind of object: where it is, and how to slim it.
+/// Describes how to list one kind of object, and how to convert it to rollcage's smaller type.
 pub struct Kind<'a, K, T> {
     pub connection: &'a Connection,
     pub api: Box<dyn Fn(Client) -> Api<K> + Send + Sync + 'a>,
     pub slim: fn(K) -> T,
     pub filter: ListParams,
-    /// What a watch begins with, where that is less than all that `filter` matches.
+    /// Replaces a watch's first list, for a watch that should start with only some of the objects
+    /// that `filter` matches.
     pub first_list: Option<FirstList<'a, T>>,
 }
 
-/// Returns the objects, and the version of the list that they are from.
+/// Returns the objects, and the resourceVersion of the list that they came from.
 pub type FirstList<'a, T> =
     Box<dyn Fn() -> BoxFuture<'a, Result<(Vec<T>, String), Fault>> + Send + Sync + 'a>;
 
@@ -92,7 +96,8 @@ where
         self.follow_and_confirm(source, None, feed, wrap).await;
     }
 
-    /// After any failure it lists again, so nothing deleted in the gap lingers.
+    /// Watches the objects and answers confirmation requests. After any failure it lists the
+    /// objects again, so that those deleted while the watch was broken are removed.
     pub async fn follow_and_confirm(
         self,
         source: Source,
@@ -127,7 +132,8 @@ where
         loop {
             let asked = confirmations.latest();
             let is_proof = asked > answered;
-            // The list is reported once the watch is open, so that a refused watch never looks healthy.
+            // Report the list only once the watch is open, so that a refused watch never looks
+            // healthy.
             let opened = || {
                 if let Some(items) = listed.take() {
                     emit(Delta::Reset(items));
@@ -137,7 +143,8 @@ where
             if is_proof {
                 let earliest_end = Instant::now() + Duration::from_secs(PROOF_SECONDS.into());
                 self.watch(&mut version, PROOF_SECONDS, PROOF_SILENCE, opened, &emit).await?;
-                // A cut connection, and a server that shuts down, also end the stream with no error.
+                // The stream also ends with no error if the connection is cut or the server shuts
+                // down. So a watch that ended early confirms nothing, and is repeated.
                 if Instant::now() < earliest_end {
                     sleep_until(earliest_end).await;
                     continue;
@@ -154,7 +161,7 @@ where
         }
     }
 
-    /// One request, from `version` until the server ends it.
+    /// Makes one watch request, which starts at `version` and lasts until the server ends it.
     async fn watch(
         &self,
         version: &mut String,

@@ -30,7 +30,8 @@ impl GroupBackend for Arc<Pools> {
         reader_thread(async move { this.read().await }).await
     }
 
-    /// The cloud provider takes a Node out of Azure's load balancers when it gets the exclusion label.
+    /// Returns no load balancers. Azure's cloud provider removes a Node from them by itself when
+    /// the Node gets the `exclude-from-external-load-balancers` label.
     async fn balancers(&self, _: &GroupRef) -> Result<Vec<BalancerHealth>, Fault> {
         Ok(Vec::new())
     }

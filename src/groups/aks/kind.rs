@@ -6,10 +6,10 @@ use crate::{
 };
 
 pub const BACKEND: BackendId = BackendId { key: "aks", name: "AKS" };
-/// A pool with no scale set. Any other pool has the kind of its scale set.
+/// The kind of a pool that has no scale set. Any other pool has the same kind as its scale set.
 pub const VIRTUAL_MACHINES: GroupKind = GroupKind::new("virtual-machines");
 
-/// The last two methods write to the pool's scale set, which needs `--allow-managed`.
+/// `Replace` and `InPlace` write directly to the pool's scale set, so they need `--allow-managed`.
 pub const CAPABILITIES: Capabilities = Capabilities {
     methods: &[Method::Delegated, Method::Replace, Method::InPlace],
     ..UNIFORM_CAPABILITIES

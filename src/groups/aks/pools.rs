@@ -1,4 +1,5 @@
-//! AKS agent pools, over plain REST: the SDK crate for them is too old to share a login.
+//! Reads and upgrades AKS agent pools with plain REST calls. The SDK crate for AKS is too old to
+//! share a login with the other Azure crates.
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ use crate::{
     roll::{Change, GroupChange},
 };
 
-/// The first stable version with `virtualMachinesProfile`, which a PUT must not leave out.
+/// The first stable API version that has `virtualMachinesProfile`. A PUT of a VirtualMachines pool
+/// must include that field.
 const AKS_WITH_VIRTUAL_MACHINES: &str = "2025-04-01";
 
 fn version(value: &Value, pointers: [&str; 2]) -> Option<Version> {
@@ -188,7 +190,7 @@ impl Pools {
                     )
                     .await?
             }
-            // A PUT resets whatever it leaves out, so the pool goes back whole.
+            // A PUT resets every field that it leaves out, so read the whole pool and send it back.
             PoolUpgrade::Kubernetes(version) => {
                 let mut pool = self.sets.azure.arm.get(url.clone()).await?;
                 let etag = pool.text("/properties/eTag").map(String::from);
@@ -206,7 +208,8 @@ impl Pools {
         Ok(answer.into_change(&url))
     }
 
-    /// The upgrade's own operation says when AKS has stopped.
+    /// Asks AKS to abort the upgrade, and does not wait. Polling the upgrade's operation shows when
+    /// AKS has stopped.
     async fn abort_pool(&self, name: &str) -> Result<Change, Fault> {
         match self
             .sets

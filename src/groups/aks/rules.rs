@@ -1,8 +1,10 @@
-//! Which upgrade an AKS pool is to get, checked against its upgrade profile and the version skew.
+//! Chooses the upgrade for an AKS pool, and checks it against the pool's upgrade profile and the
+//! version skew policy.
 
 use crate::fleet::{Delegation, Node, Pool, PoolRules, PoolState, PoolUpgrade, Version, list};
 
-/// From this minor version on, a pool may trail the control plane by three and not two.
+/// From this minor version on, a pool may be three minor versions behind the control plane. Before
+/// it, the limit is two.
 const WIDER_SKEW_FROM: u32 = 28;
 
 #[derive(Debug)]
@@ -17,7 +19,7 @@ impl PoolRules for AksRules {
         let (Some(own), Some(other)) = (NodeImage::of(image), NodeImage::of(wanted)) else {
             return image.eq_ignore_ascii_case(wanted);
         };
-        // Only a name with a patch date can say that one is missing.
+        // A security patch counts as missing only if both image names have a patch date.
         let lacks_patch = own.patch.zip(other.patch).is_some_and(|(own, wanted)| own < wanted);
         own.kind.eq_ignore_ascii_case(other.kind)
             && (own.version > other.version || own.version == other.version && !lacks_patch)
@@ -39,7 +41,7 @@ impl PoolRules for AksRules {
             .latest_node_image
             .as_ref()
             .is_some_and(|new| !self.image_reaches(&pool.node_image, new));
-        // Ordering the same version again is how AKS is told to finish an upgrade.
+        // To make AKS finish an incomplete upgrade, request the same version again.
         if half_done && !image_is_behind {
             return Ok(PoolUpgrade::Kubernetes(pool.version));
         }
@@ -72,7 +74,8 @@ fn offered(pool: &Pool, wanted: Version) -> Result<Version, String> {
     })
 }
 
-/// `AKSUbuntu-2204gen2containerd-202410.27.0`, and on the SecurityPatch channel `-2024.12.01` after it.
+/// A parsed node image name, such as `AKSUbuntu-2204gen2containerd-202410.27.0`. On the
+/// SecurityPatch channel, the name ends with a patch date, such as `-2024.12.01`.
 struct NodeImage<'a> {
     kind: &'a str,
     version: [u64; 3],

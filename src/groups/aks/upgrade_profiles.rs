@@ -1,4 +1,5 @@
-//! Pools' upgrade profiles, kept for a while: AKS allows a subscription 60 such reads a minute.
+//! Caches the upgrade profiles of pools, because AKS allows only 60 such reads a minute for each
+//! subscription.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,7 +13,7 @@ use crate::{
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(300);
-/// A change of any of these makes AKS offer other upgrades.
+/// When any of these fields changes, AKS offers different upgrades, so the profile is read again.
 const POOL_FACTS: [&str; 4] = [
     STATE,
     "/properties/currentOrchestratorVersion",
@@ -26,12 +27,13 @@ struct Kept {
     profile: Value,
 }
 
-/// By the pool's name.
+/// The cached profiles, by pool name.
 #[derive(Default)]
 pub struct UpgradeProfiles(Mutex<BTreeMap<String, Kept>>);
 
 impl UpgradeProfiles {
-    /// The inner error says why it cannot be read. That is not kept, so that a new role counts at once.
+    /// Returns the pool's upgrade profile. The inner error says why it cannot be read. Errors are
+    /// not cached, so a newly granted role takes effect immediately.
     pub async fn of(
         &self,
         name: &str,

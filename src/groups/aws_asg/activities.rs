@@ -1,4 +1,4 @@
-//! A group's scaling activities.
+//! Reads the scaling activities of an Auto Scaling group.
 
 use aws_sdk_autoscaling::types::{
     self as asg,

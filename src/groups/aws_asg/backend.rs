@@ -45,7 +45,7 @@ impl GroupBackend for AutoScaling {
             .await
     }
 
-    /// Auto Scaling answers no write with an operation.
+    /// Auto Scaling writes never return a long-running operation, so there is nothing to poll.
     async fn poll(&self, _: &Operation) -> Result<Poll, Fault> {
         Ok(Poll::Ended(OperationEnd::Forgotten))
     }
@@ -65,7 +65,7 @@ impl GroupBackend for AutoScaling {
         Ok(read.await?.iter().map(activities::in_words).collect())
     }
 
-    /// Auto Scaling has no dry run, so rights cannot be asked about.
+    /// Permissions are not checked (`denied` is `None`), because Auto Scaling has no dry run.
     async fn quotas(&self, group: &Group) -> Quotas {
         let (census, own) = (self.census.clone(), group.clone());
         let quota = self.aws.connection.with(|clients| {

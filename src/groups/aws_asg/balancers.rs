@@ -1,4 +1,4 @@
-//! The health of a group's load balancer targets, and moving a machine in and out.
+//! Reads the health of a group's load balancer targets, and registers and deregisters machines.
 
 use std::collections::BTreeMap;
 
@@ -76,7 +76,8 @@ async fn target_group(clients: &Clients, arn: &str) -> Result<Targets, Fault> {
         let state = match each.target_health()?.state()?.as_str() {
             "unused" => return None,
             "draining" | "unhealthy.draining" => TargetState::Draining,
-            // With health checks off, a target is `unavailable` and gets traffic.
+            // If health checks are turned off, a target is `unavailable` but still receives
+            // traffic.
             "healthy" | "unavailable" => TargetState::Healthy,
             _ => TargetState::Unhealthy,
         };
@@ -110,7 +111,7 @@ pub async fn deregister(
                 .map_err(writing("elasticloadbalancing:DeregisterInstancesFromLoadBalancer"))
         }
         Balancer::TargetGroup(arn) => {
-            // A target on a port of its own has to be named with that port.
+            // A target that was registered with its own port must be deregistered with that port.
             let all = target_health(clients, arn).await?.into_iter().filter_map(|each| each.target);
             let own: Vec<_> = all.filter(|target| target.id() == Some(instance.as_ref())).collect();
             if own.is_empty() {

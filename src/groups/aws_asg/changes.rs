@@ -1,4 +1,4 @@
-//! Each cloud write as its AWS call.
+//! Makes the AWS call for each `GroupChange`.
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::{InstanceStateName, Tag};
@@ -24,7 +24,8 @@ pub async fn make(
     change: &GroupChange,
 ) -> Result<Change, Fault> {
     let (groups, name) = (&clients.write.groups, group.as_ref());
-    // AWS has no conditional write. The rules notice what slips between this read and the write.
+    // AWS has no conditional write, so check the size first. If someone changes it between this
+    // read and the write, the rules detect that later.
     if change.rests_on_size() {
         change.check(&read_size(clients, name).await?)?;
     }
@@ -132,7 +133,8 @@ async fn point_at(
                 .launch_template_id(id)
                 .set_version(version.map(|n| n.to_string()))
                 .build();
-            // Naming a plain template would throw the mixed-instances policy away.
+            // If the group has a mixed instances policy, set the template inside the policy.
+            // Setting it on the group would remove the policy.
             match one_group(clients, group).await?.mixed_instances_policy {
                 Some(mut policy) => {
                     policy.launch_template.iter_mut().for_each(|mixed| {
@@ -147,7 +149,8 @@ async fn point_at(
     request.send().await.map(drop).map_err(writing("autoscaling:UpdateAutoScalingGroup"))
 }
 
-/// The tag goes first: without it, a detached machine could never be found again.
+/// Tags the machine and then detaches it. The tag must come first, because it is the only way to
+/// find a detached machine again.
 async fn detach(clients: &Clients, group: &str, instance: &InstanceId) -> Result<(), Fault> {
     let tag = Tag::builder().key(DETACHED).value(group).build();
     clients
@@ -178,7 +181,8 @@ async fn detach(clients: &Clients, group: &str, instance: &InstanceId) -> Result
     }
 }
 
-/// The tag means nothing on a member of the group, so failing to remove it fails nothing.
+/// Removes the `DETACHED` tag. A failure is only logged, because the tag has no effect on a machine
+/// that is in its group.
 async fn untag(clients: &Clients, instance: &InstanceId) {
     let request = clients
         .write

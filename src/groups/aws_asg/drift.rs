@@ -1,4 +1,4 @@
-//! Whether a machine runs what its group would launch now, and how it differs.
+//! Finds drift: whether a machine matches what its group would launch now, and how it differs.
 
 use std::{
     collections::BTreeMap,
@@ -39,14 +39,16 @@ impl Source {
     }
 }
 
-/// A source with its version settled. User data is kept only as a digest, as it often holds secrets.
+/// A `Source` whose version has been resolved to a number. Only a digest of the user data is kept,
+/// because user data often contains secrets.
 #[derive(Clone, Debug)]
 pub struct Resolved {
     pub template: Template,
     name: String,
     version: Option<i64>,
     image: Option<String>,
-    /// The image comes from a parameter or an override, so it can change within a version.
+    /// True if the image comes from an SSM parameter or an override. The image can then change
+    /// while the template version stays the same.
     floats: bool,
     machine_type: Option<String>,
     user_data: u64,
@@ -61,26 +63,28 @@ impl Resolved {
     }
 }
 
-/// What old machines were launched from. A numbered version never changes.
+/// Caches the sources that old machines were launched from. This is safe because a numbered version
+/// never changes.
 #[derive(Default)]
 pub struct Cache(Mutex<BTreeMap<Source, Result<Resolved, FaultKind>>>);
 
-/// Resolves each source once per reading of the fleet.
+/// Resolves each source only once during one read of the fleet.
 pub struct Resolver<'a> {
     clients: &'a Clients,
     former: &'a Cache,
     wanted: BTreeMap<Source, Result<Resolved, Fault>>,
 }
 
-/// What one group launches. Overrides with a template of their own are keyed by machine type.
+/// What a group would launch now. Overrides with their own template or image are keyed by machine
+/// type.
 pub struct Wanted {
     base: Result<Resolved, String>,
     overrides: Vec<(Option<String>, Result<Resolved, String>)>,
-    /// Types that the mixed-instances policy lists; empty when it lists none.
+    /// The machine types in the mixed instances policy. Empty if the policy lists none.
     types: Vec<String>,
 }
 
-/// What the cloud says that one machine runs.
+/// What one machine was launched with, according to AWS.
 pub struct Launched<'a> {
     pub source: Option<Source>,
     pub image: Option<&'a str>,
@@ -118,7 +122,8 @@ impl<'a> Resolver<'a> {
         Ok(Wanted { base, overrides, types })
     }
 
-    /// A template that is gone makes its group Unknown; any other failure fails the reading.
+    /// Resolves a source that a group uses now. A missing or invalid template gives the inner
+    /// error, which makes the group's drift Unknown. Any other failure fails the read of the fleet.
     async fn current(&mut self, source: Source) -> Result<Result<Resolved, String>, Fault> {
         if !self.wanted.contains_key(&source) {
             self.wanted.insert(source.clone(), resolve(self.clients, &source).await);
@@ -212,7 +217,8 @@ impl<'a> Resolver<'a> {
         image.into_iter().chain(machine_type).chain([user_data.to_owned()]).collect()
     }
 
-    /// A machine whose launch configuration has been deleted names no source at all.
+    /// Resolves the source that a machine was launched from. `source` is `None` if the machine's
+    /// launch configuration has been deleted.
     async fn former(&self, source: Option<&Source>) -> Result<Resolved, FaultKind> {
         let (source, cache) = (source.ok_or(FaultKind::NotFound)?, || {
             self.former.0.lock().unwrap_or_else(PoisonError::into_inner)
@@ -235,7 +241,8 @@ impl<'a> Resolver<'a> {
             None => "a former launch configuration".to_owned(),
         };
         Some(match self.former(machine.source.as_ref()).await {
-            // Pointing back would not bring back an image that comes from a parameter or an override.
+            // rollcage cannot roll back here: returning to the old template version would not
+            // restore an image that comes from an SSM parameter or an override.
             Ok(former) if former.floats || !wanted.overrides.is_empty() => Origin {
                 label: format!("{label} with {}", machine.image?),
                 rollback: Rollback::OnlyByOwner,
@@ -261,7 +268,8 @@ impl Wanted {
         let applies = |(machine_type, resolved): &&(Option<String>, Result<Resolved, String>)| {
             match machine_type {
                 Some(machine_type) => machine.machine_type == Some(machine_type),
-                // Chosen by attributes, so only the machine's own template tells which override it was.
+                // This override selects machine types by attributes, so match it by the template
+                // that the machine was launched from.
                 None => machine
                     .source
                     .as_ref()

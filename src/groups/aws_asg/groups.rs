@@ -1,4 +1,4 @@
-//! Reading one cluster's Auto Scaling groups and their machines.
+//! Reads one cluster's Auto Scaling groups and their machines.
 
 use std::collections::BTreeMap;
 
@@ -23,9 +23,9 @@ use crate::fleet::{
     Process, Protection,
 };
 
-/// EC2 takes at most this many values in a filter.
+/// EC2 accepts at most this many values in a filter.
 const FILTER_VALUES: usize = 200;
-/// How many groups are asked about at once.
+/// How many groups are read concurrently.
 const ABREAST: usize = 4;
 const PROCESSES: [Process; 4] =
     [Process::Launch, Process::Terminate, Process::AddToLoadBalancer, Process::ZoneRebalance];
@@ -42,7 +42,7 @@ pub async fn one_group(clients: &Clients, name: &str) -> Result<AutoScalingGroup
         .ok_or_else(|| Fault::new(FaultKind::NotFound, format!("group {name} is gone")))
 }
 
-/// Only the group's sizes and its members' states, in one call.
+/// Reads only the group's sizes and the lifecycle states of its machines, in one call.
 pub async fn read_size(clients: &Clients, name: &str) -> Result<Group, Fault> {
     let group = one_group(clients, name).await?;
     let member = |each: &asg::Instance| Instance {
@@ -67,7 +67,7 @@ fn sized(group: &AutoScalingGroup) -> Result<Group, Fault> {
     })
 }
 
-/// `account` is the one that the first login belonged to.
+/// Reads the cluster's groups. `account` is the AWS account that rollcage first connected to.
 pub async fn read(
     clients: &Clients,
     cluster: &ClusterName,
@@ -75,7 +75,8 @@ pub async fn read(
     cache: &Cache,
 ) -> Result<Vec<Group>, Fault> {
     let mut found = all_groups(clients).await?;
-    // Credentials are read again after a new login, and another account can have the same names.
+    // After a new login, the credentials may be for another account that has groups with the same
+    // names.
     if let Some((first, now)) =
         account.zip(found.iter().find_map(account_of)).filter(|(first, now)| *first != now)
     {
@@ -149,7 +150,7 @@ fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Result<Group, Fault>
         busy: false,
         deletion_delay: SignedDuration::ZERO,
         notes: Vec::new(),
-        // The caller reads these next.
+        // The caller fills in these fields.
         manager_unknown: None,
         launch_failure: None,
         unread: Vec::new(),
@@ -172,7 +173,8 @@ async fn instances(
         let state = member.lifecycle_state().map_or("", |state| state.as_str());
         let source = match Source::of(member.launch_configuration_name(), member.launch_template())
         {
-            // The tag holds the number that an alias stood for at launch.
+            // The version is an alias such as `$Latest`. This tag holds the version number that the
+            // alias meant when the machine was launched.
             Some(Source::Template { id, name, version }) if version.starts_with('$') => {
                 let number =
                     machine.and_then(|machine| tag(machine, "aws:ec2launchtemplate:version"));
@@ -273,13 +275,15 @@ fn is_stopped(machine: &ec2::Instance) -> bool {
     machine.state().and_then(|state| state.name()) == Some(&ec2::InstanceStateName::Stopped)
 }
 
-/// A group learns of a termination through EC2 only a minute or two later.
+/// Returns true if EC2 is terminating or has terminated the machine. If it was terminated directly
+/// through EC2, its group shows that only a minute or two later.
 fn is_ending(machine: &ec2::Instance) -> bool {
     use ec2::InstanceStateName::{ShuttingDown, Terminated};
     matches!(machine.state().and_then(|state| state.name()), Some(ShuttingDown | Terminated))
 }
 
-/// By filter, because asking for an ID that EC2 does not know yet fails the whole call.
+/// Reads the machines that match a filter. A filter is used even for IDs, because asking directly
+/// for an ID that EC2 does not know yet fails the whole call.
 pub async fn describe(
     clients: &Clients,
     filter: &str,
@@ -324,14 +328,15 @@ async fn warm_pool(
         .try_collect()
         .await
         .map_err(reading("autoscaling:DescribeWarmPool"))?;
-    // One that was drawn from the pool between the two calls is in both lists.
+    // A machine that left the warm pool between the two calls is in both lists. Keep it only once.
     warm.retain(|each| {
         group.instances().iter().all(|member| member.instance_id() != each.instance_id())
     });
     Ok(warm)
 }
 
-/// Both lists come newest first, and only the newest entries matter.
+/// Reads whether an Instance Refresh is running and whether a launch has failed. AWS returns both
+/// lists newest first, so the first few entries are enough.
 async fn read_optional_facts(clients: &Clients, group: &mut Group) {
     let (client, name) = (&clients.read.groups, group.id.as_ref());
     match client

@@ -1,4 +1,4 @@
-//! Whether a group could grow: the vCPU quota, and free addresses in its subnets.
+//! Checks whether a group can grow, using the vCPU quota and the free addresses in its subnets.
 
 use std::{
     collections::BTreeMap,
@@ -14,7 +14,8 @@ use crate::cloud::aws::{clients::Clients, faults::reading};
 use crate::fleet::{Fault, FaultKind, Group, Quota};
 
 const CENSUS_KEPT: Duration = Duration::from_secs(10);
-/// Each quota on running On-Demand vCPUs, by the letters that its families begin with.
+/// The code of each On-Demand vCPU quota, with the prefixes of the instance families that it
+/// covers.
 const QUOTAS: [(&[&str], &str); 4] = [
     (&["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"], "L-1216C47A"),
     (&["g", "gr", "vt"], "L-DB2E81BA"),
@@ -26,7 +27,8 @@ fn unknown(why: &str) -> Fault {
     Fault::new(FaultKind::NotFound, why)
 }
 
-/// `None` for a Spot machine, and for a family whose quota we do not know.
+/// Returns the code of the quota that a machine counts against. Returns `None` for a Spot machine,
+/// and for a family that is not in `QUOTAS`.
 fn quota_of(machine: &ec2::Instance) -> Option<&'static str> {
     let family = machine
         .instance_type()?
@@ -42,10 +44,10 @@ fn vcpus(machine: &ec2::Instance) -> Option<u32> {
     (options.core_count()? * options.threads_per_core()?).try_into().ok()
 }
 
-/// The quota that each running machine of the account counts against, and its vCPUs.
+/// For each running machine in the account and region: its quota code and its number of vCPUs.
 type Usage = BTreeMap<String, Option<(&'static str, u32)>>;
 
-/// One listing of the account serves all the groups of a forecast.
+/// Caches the list of running machines briefly, so that a forecast reads it once for all groups.
 #[derive(Default)]
 pub struct Census(Mutex<Option<(Instant, Arc<Usage>)>>);
 

@@ -1,4 +1,4 @@
-//! A scale set's part of the activity log.
+//! Reads a scale set's entries from the Azure activity log.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -18,7 +18,8 @@ impl ScaleSets {
         };
         let path = self.azure.arm.path(None, "Microsoft.Insights/eventtypes/management/values");
         let (mut url, now) = (self.azure.arm.url(&path, "2015-04-01"), Timestamp::now());
-        // A filter by resource would leave out the set's machines.
+        // Filter by resource group, because a filter by resource would leave out the set's
+        // machines.
         let filter = format!(
             "eventTimestamp ge '{:.0}' and eventTimestamp le '{:.0}' and resourceGroupName eq '{}'",
             now - LOOK_BACK,

@@ -1,4 +1,5 @@
-//! Each cloud write as its ARM call. Only calls that name one machine destroy anything.
+//! Makes the ARM call for each `GroupChange`. A machine is only ever deleted or reimaged by a call
+//! that names that one machine.
 
 use azure_core::Url;
 use azure_mgmt_compute::models::{
@@ -126,7 +127,8 @@ impl ScaleSets {
         Ok(self.azure.arm.sent(request.send().await, true).await?.body)
     }
 
-    /// ARM addresses a machine by a number that it reuses, so the `vmId` there is checked first.
+    /// Checks that the machine's address still has the expected `vmId`, because ARM reuses instance
+    /// numbers. Returns the machine's number or name, and its URL.
     async fn confirm(&self, at: &Address, instance: &InstanceId) -> Result<(String, Url), Fault> {
         let gone = || {
             Fault::new(
@@ -149,7 +151,8 @@ impl ScaleSets {
         if is_it { Ok((member.clone(), url)) } else { Err(gone()) }
     }
 
-    /// Without a version, a reimage may keep the one that the disk has.
+    /// Returns the newest image version if the model uses `latest`. A reimage that names no version
+    /// may keep the version that is already on the disk.
     async fn version_behind_latest(&self, at: &Address) -> Result<Option<String>, Fault> {
         let set = self.get_set(at).await?;
         let reference = set.pointer(MODEL_IMAGE).unwrap_or(&Value::Null);

@@ -1,4 +1,4 @@
-//! Whether a machine runs what its scale set would create now.
+//! Finds drift: whether a machine matches what its scale set would create now.
 
 use serde_json::Value;
 
@@ -8,16 +8,17 @@ use crate::fleet::{Drift, Spec};
 
 pub const MODEL_IMAGE: &str = "/properties/virtualMachineProfile/storageProfile/imageReference";
 
-/// A set's model, with `latest` resolved.
+/// A scale set's model, with the image version `latest` resolved.
 pub struct Model<'a> {
     pub set: &'a Value,
     pub image: Option<Image>,
-    /// The version that a new machine gets, or why that is not known.
+    /// The image version that a new machine would get, or the reason why it is unknown.
     pub version: Result<String, String>,
 }
 
 impl Model<'_> {
-    /// The network profile is left out, as the cloud provider edits it.
+    /// Returns the spec. It leaves out the network profile, because Azure's cloud provider edits
+    /// that.
     pub fn spec(&self) -> Spec {
         let profile = &self.set["properties"]["virtualMachineProfile"];
         let version = self.version.as_deref().ok();
@@ -70,7 +71,8 @@ impl Model<'_> {
             let (runs, gets) = (own.exact.as_deref(), self.version.as_deref().ok());
             let is_behind = runs.zip(gets).is_some_and(|(runs, gets)| match wanted.version {
                 Some(_) => runs != gets,
-                // It may have been created since the newest version was looked up.
+                // A newer version is not drift: the machine may have been created after rollcage
+                // last looked up the newest version.
                 None => ordinal(runs) < ordinal(gets),
             });
             if own.source != wanted.source || is_behind {

@@ -1,4 +1,5 @@
-//! What `latest` means now. Publishing an image does not change a set's model.
+//! Finds which image version `latest` means now. This has to be looked up, because publishing an
+//! image does not change a scale set's model.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,11 +19,11 @@ const IDS: [&str; 3] = ["/id", "/sharedGalleryImageId", "/communityGalleryImageI
 /// An `imageReference`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
-    /// In lower case, and without the version.
+    /// The image's ID or name, in lower case and without the version.
     pub source: String,
-    /// `None` for `latest`.
+    /// The requested version, or `None` for `latest`.
     pub version: Option<String>,
-    /// What a machine really runs.
+    /// The version that a machine actually runs.
     pub exact: Option<String>,
 }
 
@@ -55,7 +56,7 @@ impl Image {
         })
     }
 
-    /// Its last name and its version.
+    /// Returns the last segment of the image's name, followed by the version.
     pub fn label(&self, version: Option<&str>) -> String {
         let name = self.source.rsplit(['/', ':']).next().unwrap_or_default();
         format!("{name} {}", version.unwrap_or("latest")).trim_end().to_owned()
@@ -86,7 +87,8 @@ impl Catalogue {
                 self.0.lock().await.insert(image.source.clone(), (Instant::now(), version.clone()));
                 Ok(version)
             }
-            // A passing failure must not look like a change of spec.
+            // After a temporary failure, use the cached version so that the spec does not seem to
+            // change.
             (Err(fault), Some((_, version))) if fault.kind.is_transient() => Ok(version),
             (Err(fault), _) => Err(fault),
         }

@@ -1,4 +1,5 @@
-//! Keeping reads inside Compute's limit for one set: a burst of 30, then 10 a minute.
+//! Keeps reads within Azure Compute's rate limit for one scale set: a burst of 30, then 10 a
+//! minute.
 
 use std::time::Duration;
 
@@ -7,11 +8,13 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-/// Both leave some of the allowance to the cloud provider and the autoscaler.
+/// `BURST` and `APART` stay below the limit, because the cloud provider and the autoscaler share
+/// it.
 const BURST: u32 = 15;
 const APART: Duration = Duration::from_millis(7500);
 
-/// Holds the time by which all reads so far will have been earned.
+/// A rate limiter. It stores the time at which the reads so far would be done if they were spaced
+/// `APART`. Reads may run ahead of that time by up to `BURST` reads.
 pub struct Pace(Mutex<Instant>);
 
 impl Pace {

@@ -1,4 +1,4 @@
-//! Whether a scale set could grow, and whether this login may change it.
+//! Checks whether a scale set can grow, and whether this login may change it.
 
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ impl ScaleSets {
         Quotas { quotas, denied: self.denied(&at).await }
     }
 
-    /// The tighter of the region's quota and the family's.
+    /// Returns how many more machines fit in both the region's vCPU quota and the machine family's.
     async fn quota(&self, set: &Value) -> Result<(u32, String), Fault> {
         let (arm, location) = (&self.azure.arm, set.text("/location").unwrap_or_default());
         let sku =
@@ -117,7 +117,7 @@ impl ScaleSets {
     }
 }
 
-/// A role's action may have one wildcard.
+/// Returns true if `pattern`, from a role definition, matches `action`. It may contain one `*`.
 fn covers(pattern: &str, action: &str) -> bool {
     let (pattern, action) = (pattern.to_lowercase(), action.to_lowercase());
     pattern.split_once('*').map_or(pattern == action, |(start, end)| {

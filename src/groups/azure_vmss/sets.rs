@@ -1,4 +1,4 @@
-//! Reading one cluster's scale sets and their machines.
+//! Reads one cluster's scale sets and their machines.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -22,7 +22,7 @@ use crate::fleet::{
     Lifecycle, Manager, Origin, Protection, Role, Rollback,
 };
 
-/// How many sets are asked about at once.
+/// How many scale sets are read concurrently.
 const ABREAST: usize = 4;
 const LONGEST_DELETION_DELAY: SignedDuration = SignedDuration::from_mins(15);
 
@@ -32,12 +32,12 @@ pub struct Address {
     pub name: String,
     pub kind: GroupKind,
     pub pool: Option<String>,
-    /// A Uniform member's number, or a Flexible member's name.
+    /// How ARM addresses each machine: by number in a Uniform set, and by name in a Flexible set.
     pub members: BTreeMap<InstanceId, String>,
 }
 
 impl Address {
-    /// Its machines are resources of their own, and not numbered members of the set.
+    /// Returns true if the machines are separate resources, and not numbered members of the set.
     pub fn is_flexible(&self) -> bool {
         self.kind != UNIFORM
     }
@@ -47,7 +47,8 @@ impl Address {
     }
 }
 
-/// What an optional read gave, or why it never will. A passing failure fails the whole read.
+/// Handles the result of an optional read. A permanent failure becomes the inner error, which the
+/// caller can show. Any other failure is the outer error, and fails the whole read.
 pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault> {
     match result {
         Err(fault)
@@ -65,10 +66,10 @@ pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault>
 /// Reads and changes a cluster's scale sets. The backend for AKS pools uses it too.
 pub struct ScaleSets {
     pub azure: Arc<AzureCluster>,
-    /// `None` when the user has chosen the poll interval.
+    /// The rate limiter for reads. It is `None` if the user has set the poll interval.
     pace: Option<Pace>,
     pub(super) catalogue: Catalogue,
-    /// Where each group and machine of the last read is, in ARM's own spelling.
+    /// The address of each group and machine from the last read, in the casing that ARM returned.
     pub(super) addresses: Mutex<BTreeMap<CloudGroupId, Address>>,
 }
 
@@ -106,7 +107,7 @@ impl ScaleSets {
         Ok(read.into_iter().flatten().collect())
     }
 
-    /// Keeps the addresses for later calls, and returns the groups.
+    /// Stores the addresses for later calls, and returns the groups.
     pub async fn remember(&self, read: Vec<(Group, Address)>) -> Vec<Group> {
         let (groups, addresses): (Vec<_>, Vec<_>) = read.into_iter().unzip();
         *self.addresses.lock().await =
@@ -121,7 +122,7 @@ impl ScaleSets {
         })
     }
 
-    /// `None` if the set has been deleted since it was listed.
+    /// Returns `None` if the scale set has been deleted since it was listed.
     async fn read_set(&self, set: &Value) -> Result<Option<(Group, Address)>, Fault> {
         let mut address = Address {
             resource_group: resource_group_of(set).to_owned(),
@@ -143,8 +144,8 @@ impl ScaleSets {
         Ok(Some((group, address)))
     }
 
-    /// AKS pools of the type VirtualMachines, whose machines are known by their tag alone.
-    /// `empty` has the backend, kind and capabilities for them.
+    /// Reads AKS pools of type VirtualMachines, whose machines can only be found by their pool tag.
+    /// `empty` supplies the backend, kind and capabilities of the returned groups.
     pub async fn read_pools_without_set(
         &self,
         names: &[&str],
@@ -198,7 +199,8 @@ impl ScaleSets {
         Ok(Model { set, image, version })
     }
 
-    /// With a Flexible set's own list of its members, which alone shows their protection.
+    /// Lists the machines. For a Flexible set it also returns the set's own list of members,
+    /// because only that list shows instance protection.
     async fn machines(
         &self,
         set: &Value,
@@ -231,7 +233,7 @@ impl ScaleSets {
     }
 }
 
-/// `members` is a Flexible set's own list of them.
+/// Adds the machines to the group and its address. `members` is a Flexible set's own member list.
 fn add_machines(
     group: &mut Group,
     address: &mut Address,
@@ -240,7 +242,7 @@ fn add_machines(
     model: &Model,
 ) {
     for machine in machines {
-        // One that is only just being created has no identity yet.
+        // A machine whose creation has only just started has no `vmId` yet.
         let Some(vm_id) = machine.text("/properties/vmId") else {
             group.busy = true;
             continue;
@@ -262,7 +264,7 @@ fn add_machines(
     }
 }
 
-/// How long Azure may hold back each deletion, so that the machine hears of it first.
+/// Returns how long Azure may delay each deletion to send the machine a terminate notification.
 fn deletion_delay(set: &Value) -> SignedDuration {
     let profile = &set["properties"]["virtualMachineProfile"]["scheduledEventsProfile"];
     let profile = &profile["terminateNotificationProfile"];
@@ -284,7 +286,7 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
     let tags = Tags::of(set);
     let target = match set.number("/sku/capacity") {
         Some(capacity) => capacity,
-        // A Flexible set that only holds machines made elsewhere has no SKU.
+        // A Flexible set has no SKU if all its machines are created separately and added to it.
         None if address.is_flexible() && set["sku"].is_null() => 0,
         None => {
             return Err(Fault::new(
@@ -309,7 +311,8 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
             "Only image, size and OS disk are compared; after a change of custom data, use --force.",
         ),
     ];
-    // The autoscaler's limits, which are shown and do not bind a roll.
+    // These tags hold the cluster autoscaler's limits. rollcage shows them, but they do not limit a
+    // roll.
     let limit = |key| tags.get(key).and_then(|text| text.parse().ok()).unwrap_or(target);
     Ok(Group {
         name: tags.group_name().unwrap_or(&address.name).to_owned().into(),
@@ -344,7 +347,7 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
         suspended: Default::default(),
         balancers: Vec::new(),
         launch_failure: None,
-        // The caller reads these next.
+        // The caller fills in these fields.
         unread: Vec::new(),
         instances: Vec::new(),
     })
@@ -364,7 +367,8 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         "deleting" => Lifecycle::Terminating,
         "failed" => Lifecycle::Failed,
         _ if machine.has_failed() => Lifecycle::Failed,
-        // Attaching a disk is enough to make a machine Updating.
+        // Updating counts as in service, because even attaching a disk puts a machine in that
+        // state.
         "succeeded" | "updating" | "migrating" => Lifecycle::InService,
         _ => Lifecycle::Other,
     };
