@@ -27,7 +27,7 @@ impl FromStr for Duration {
             duration.filter(|duration| (SignedDuration::ZERO..=LONGEST).contains(duration));
         duration.map(Self).ok_or_else(|| {
             format!(
-                "`{text}` is not a time from 0s to 720h; write it with a unit, as 30s, 15m or 1h30m"
+                "`{text}` is not a duration from 0s to 720h; write it with a unit, such as 30s, 15m or 1h30m"
             )
         })
     }

@@ -94,7 +94,7 @@ impl Permit {
         } else if now >= (self.lease_until)() {
             Err(not_sent("the lease was not renewed in time"))
         } else if now >= self.send_by {
-            Err(not_sent("a login, a read or a wait took so long that the facts were too old"))
+            Err(not_sent("its data became too old during a slow login, read or wait"))
         } else {
             *self.last_sent() = Some(now);
             Ok(())
@@ -132,9 +132,9 @@ impl Permit {
             let (now, sent) = (self.clock.now(), *self.last_sent());
             let lost = |why: &str| Poll::Ready(Err(Fault::new(FaultKind::LostReply, why)));
             match sent {
-                Some(_) if now >= (self.lease_until)() => {
-                    lost("the lease was not renewed in time, so the reply was not awaited")
-                }
+                Some(_) if now >= (self.lease_until)() => lost(
+                    "the lease was not renewed in time, so rollcage stopped waiting for the reply",
+                ),
                 // Allow an extra second, so that the transport's own timeout and clearer message
                 // normally come first. This check is needed because that timer stops while a laptop
                 // sleeps.

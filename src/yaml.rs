@@ -66,7 +66,7 @@ pub fn text_of<'a>(origin: &str, bytes: &'a [u8]) -> Result<&'a str, FileError> 
         Err(error) => error.valid_up_to(),
     };
     let line = bytes[..valid].split(|byte| *byte == b'\n').count();
-    let why = format!("line {line} is not text in UTF-8; save the file as UTF-8");
+    let why = format!("line {line} is not UTF-8 text; save the file as UTF-8");
     Err(FileError { origin: origin.to_owned(), why })
 }
 
@@ -96,7 +96,7 @@ pub fn parse_as<T: DeserializeOwned>(
     if !UTF_16_MARKS.iter().any(|mark| bytes.starts_with(mark)) {
         text_of(origin, bytes)?;
     }
-    // Snippets are off because the neighbouring lines may hold secrets.
+    // Errors do not quote the file (`with_snippet`), because nearby lines may contain secrets.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: MOST_VALUES, max_depth: DEEPEST }, with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes };
     let documents: Result<_, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
     documents.map_err(|error| FileError {
@@ -134,7 +134,9 @@ pub fn arguments<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Vec<Strin
         type Value = Option<Vec<String>>;
 
         fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("a list such as [PROGRAM, ARGUMENT], as no shell splits it")
+            f.write_str(
+                "a list such as [PROGRAM, ARGUMENT], because the command is not run by a shell",
+            )
         }
 
         fn visit_unit<E>(self) -> Result<Self::Value, E> {

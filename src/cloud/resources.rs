@@ -58,5 +58,7 @@ pub trait Resources: Send + Sync {
 
 /// The tag, in lower case, that AKS puts on the scale sets and machines of its pools.
 pub const AKS_POOL_TAG: &str = "aks-managed-poolname";
+/// The AKS API version that the backends and the plan steps use.
 pub const AKS: &str = "2024-09-01";
+/// The Compute API version that the backends and the plan steps use.
 pub const COMPUTE: &str = "2024-07-01";

@@ -120,10 +120,10 @@ pub enum Store {
     },
 }
 
-/// By name.
+/// rollcage's ConfigMaps, by name.
 pub type StateConfigMaps = BTreeMap<String, StateConfigMap>;
 
-/// By name.
+/// The resourceVersion of each ConfigMap, by name.
 pub type Versions = BTreeMap<String, Option<String>>;
 
 /// How many ConfigMaps are read at once.

@@ -23,5 +23,5 @@ pub async fn reader_thread<T: Send + 'static>(
     let unread = |why: &dyn ToString| Fault::new(FaultKind::Unreachable, why.to_string());
     let mut task = JoinSet::new();
     task.spawn_on(read, READER.as_ref().map_err(|error| unread(error))?.handle());
-    task.join_all().await.pop().unwrap_or_else(|| Err(unread(&"the read was cut short")))
+    task.join_all().await.pop().unwrap_or_else(|| Err(unread(&"the read was cancelled")))
 }

@@ -16,7 +16,7 @@ const SECRET_WORDS: [&str; 7] =
 const SHORTEST_SECRET: usize = 6;
 /// How long to keep reading output after the command exits. A daemon that it started may keep the
 /// output open.
-const AFTERGLOW: Duration = Duration::from_millis(200);
+const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 
 /// A child process in its own session, with no terminal. As a result, Ctrl-C does not reach it, its
 /// children can be killed with it, and a login prompt fails instead of hanging forever.
@@ -74,7 +74,7 @@ pub struct Run<'a> {
 /// sent one SIGINT.
 pub async fn run(run: Run<'_>, stop: impl Future<Output = ()>) -> Result<String, String> {
     let Run { arguments, folder, facts, deadline, input, if_orphaned, hide } = run;
-    let (program, arguments) = arguments.split_first().ok_or("It names no program.")?;
+    let (program, arguments) = arguments.split_first().ok_or("The command is empty.")?;
     let path = find_program(program, folder).map_err(|error| format!("{error}."))?;
     let start = || {
         let (output, writer) = Output::new(if_orphaned)?;
@@ -102,7 +102,7 @@ pub async fn run(run: Run<'_>, stop: impl Future<Output = ()>) -> Result<String,
             status = timeout(deadline, exit) => status,
             () = &mut reading => unreachable!("reading never ends"),
         };
-        let _ = timeout(AFTERGLOW, reading).await;
+        let _ = timeout(OUTPUT_GRACE, reading).await;
         status
     };
     let printed = hide(output.into_text().trim());
@@ -112,7 +112,7 @@ pub async fn run(run: Run<'_>, stop: impl Future<Output = ()>) -> Result<String,
         Ok(Ok(status)) if status.success() => return Ok(printed.to_owned()),
         Ok(Ok(status)) => status.to_string(),
         Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("ended at its deadline of {deadline:?}"),
+        Err(_) => format!("timed out after {deadline:?}"),
     };
     Err(format!("{printed} ({failure})").trim_start().to_owned())
 }

@@ -65,7 +65,7 @@ impl Hooks {
                 command::run(run, std::future::pending()).await
             }
             Some(Hook { test: Test::Prometheus(query), timeout, .. }) => query.judge(*timeout).await,
-            None => Err("These settings do not define it. Pass the --config that does, or one with `gates: []` to do without.".to_owned()),
+            None => Err("This gate is not in the current settings. Pass the --config file that defines it, or one with `gates: []` to continue without gates.".to_owned()),
         };
         HookResult { passed: verdict.is_ok(), output: verdict.unwrap_or_else(|why| why) }
     }

@@ -20,7 +20,7 @@ pub enum ProgramError {
     #[error("{0} cannot be run: it is not executable. Run `chmod +x` on it")]
     NotExecutable(String),
     #[error(
-        "{0} cannot be run: its first line names {1:?}, which does not exist. Correct that line, and save the file with Unix line ends"
+        "{0} cannot be run: its first line names {1:?}, which does not exist. Correct that line, and save the file with Unix line endings"
     )]
     NoInterpreter(String, String),
 }

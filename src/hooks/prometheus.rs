@@ -31,7 +31,7 @@ impl Query {
                 Some("its `url` must begin with http:// or https://")
             }
             (false, false) | (true, true) => {
-                Some("say what passes, with either `min` and `max` or `empty: true`")
+                Some("set a pass condition: either `min`, `max` or both, or else `empty: true`")
             }
             _ => None,
         }
@@ -44,7 +44,8 @@ impl Query {
             .query(&[("query", &self.query)]);
         if let Some(name) = &self.token_from_env {
             request = request.bearer_auth(
-                std::env::var(name).map_err(|_| format!("The variable {name} is not set."))?,
+                std::env::var(name)
+                    .map_err(|_| format!("The environment variable {name} is not set."))?,
             );
         }
         let response = request
@@ -78,9 +79,11 @@ impl Query {
             _ if self.empty => {
                 Err(format!("The query returned {} series, and must return none.", values.len()))
             }
-            (_, Some(value)) => {
-                Err(format!("{value} is outside {} to {}.", bounds.start(), bounds.end()))
-            }
+            (_, Some(value)) => Err(format!(
+                "The query returned {value}, which is outside {} to {}.",
+                bounds.start(),
+                bounds.end()
+            )),
             (Some(value), None) => Ok(value.to_string()),
         }
     }

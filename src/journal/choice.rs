@@ -132,7 +132,7 @@ pub fn check_against_lease(
         Some(found) if found.id == *roll => {
             format!("it had {records} records, and only {} are left", found.seq)
         }
-        _ => "the Lease names it as unfinished, but its ConfigMaps are gone".to_owned(),
+        _ => "the Lease says that the roll is unfinished, but its ConfigMaps are gone".to_owned(),
     };
     Err(JournalError::Incomplete { roll: roll.clone(), what })
 }

@@ -70,7 +70,7 @@ impl fmt::Display for Dropped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "The cluster's journal lacks what roll {} did with --cloudonly: {}.",
+            "The cluster copy of the journal does not record these changes, which roll {} made with --cloudonly: {}.",
             self.roll,
             list(&self.made, MOST_NAMED)
         )?;

@@ -134,7 +134,7 @@ impl JournalStore for StateFolder {
         let file = self.open(&path)?;
         let write = || {
             if file.metadata()?.len() < from as u64 {
-                return Err(io::Error::other("it has been cut short or removed"));
+                return Err(io::Error::other("the file has been truncated or removed"));
             }
             file.write_all_at(text.as_bytes(), from as u64)?;
             file.set_len((from + text.len()) as u64)?;

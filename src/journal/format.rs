@@ -193,7 +193,7 @@ fn decode<'a, S: JournalState>(
         return Err(unknown(format!("unknown field `{}`", shorten(&field))));
     }
     if record.seq != seq || (seq == 1) != S::opens(&record.event) {
-        return Err(damaged(&format!("record {} stands where record {seq} belongs", record.seq)));
+        return Err(damaged(&format!("expected record {seq}, but found record {}", record.seq)));
     }
     Ok((record, text))
 }

@@ -107,7 +107,7 @@ impl fmt::Display for Foreign {
             if theirs.differs_from(ours) { "" } else { ", and has none of that roll's machines" };
         let remedy = match is_in_cluster {
             true => {
-                "Check --context and the cloud login. If they are right, delete those ConfigMaps and the Lease here."
+                "Check --context and the cloud login. If they are right, delete those ConfigMaps and the Lease from this cluster."
             }
             false => {
                 "Give each cluster its own --state-dir. If a partner has ended that roll, run `rollcage abort` on the other cluster once. If that cluster no longer exists, move that file away."

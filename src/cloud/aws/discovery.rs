@@ -52,7 +52,7 @@ pub async fn connect(
             None => "Check --context, --region, --profile and --name.".to_owned(),
         };
         let seen = if tagged.is_empty() { "none".to_owned() } else { list(&tagged, 10) };
-        format!("Clusters with groups there: {seen}. {hint}")
+        format!("Clusters found in that region: {seen}. {hint}")
     };
     let candidates = if joined.is_empty() { &tagged } else { &hosting };
     let cluster = match (target.cluster.as_ref().map(AsRef::as_ref), candidates.first()) {
@@ -69,7 +69,7 @@ pub async fn connect(
         (None, Some(only)) if candidates.len() == 1 => only,
         (None, Some(_)) => {
             return Err(ConnectError::Unclear(format!(
-                "several clusters fit: {}. Choose one with --name.",
+                "several clusters match: {}. Choose one with --name.",
                 list(candidates, 20)
             )));
         }

@@ -70,7 +70,7 @@ impl Arm {
     /// host.
     pub fn link(&self, text: &str) -> Result<Url, Fault> {
         self.transport.origin.join(text).map_err(|error| {
-            Fault::new(FaultKind::Rejected, format!("Azure sent a link that is no URL: {error}"))
+            Fault::new(FaultKind::Rejected, format!("Azure sent an invalid link: {error}"))
         })
     }
 
@@ -107,7 +107,7 @@ impl Arm {
         // A write succeeds even if its body is unreadable, because the headers show that it was
         // accepted.
         let body = body.or((!is_read).then_some(Value::Null)).ok_or_else(|| {
-            Fault::new(FaultKind::Unreachable, "Azure's answer was cut short, or is not JSON")
+            Fault::new(FaultKind::Unreachable, "Azure's response is incomplete or is not JSON")
         })?;
         Ok(Answer { status, headers, body })
     }
@@ -149,7 +149,7 @@ impl Arm {
         }
         Err(Fault::new(
             FaultKind::Unreachable,
-            format!("GET {path}: the answer is not a whole list"),
+            format!("GET {path}: the response is not a complete list"),
         ))
     }
 }

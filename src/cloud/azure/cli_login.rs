@@ -57,6 +57,6 @@ pub async fn token(scope: &str, subscription: Option<&str>) -> azure_core::Resul
     let (token, expiry) = answer
         .text("/accessToken")
         .zip(expiry(&answer))
-        .ok_or_else(|| failure("az printed no token, or no time for its expiry".to_owned()))?;
+        .ok_or_else(|| failure("az did not print a token and its expiry time".to_owned()))?;
     Ok(AccessToken::new(token.to_owned(), SystemTime::from(expiry).into()))
 }

@@ -249,7 +249,7 @@ fn choose(
     let seen =
         Some(list(candidates.iter().map(|each| &each.cluster), 10)).filter(|seen| !seen.is_empty());
     let hint = format!(
-        "Clusters with scale sets there: {}. Check --context, --subscription, --resource-group and --name.",
+        "Clusters with scale sets in that subscription: {}. Check --context, --subscription, --resource-group and --name.",
         seen.as_deref().unwrap_or("none")
     );
     let name = target.cluster.as_ref().map(AsRef::as_ref);
@@ -264,7 +264,7 @@ fn choose(
                 format!("{} in {}", each.cluster, list(&each.resource_groups, 3))
             };
             Err(ConnectError::Unclear(format!(
-                "several clusters fit: {}. Choose one with --name or --resource-group.",
+                "several clusters match: {}. Choose one with --name or --resource-group.",
                 list(candidates.iter().chain([&last]).map(place), 20)
             )))
         }

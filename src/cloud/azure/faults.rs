@@ -8,7 +8,7 @@ use crate::fleet::{Fault, FaultKind};
 
 /// Error codes and phrases, in lower case, which show that an HTTP 409 is temporary: it lasts only
 /// until another operation ends.
-const PASSING_CODES: [&str; 7] = [
+const TEMPORARY_CODES: [&str; 7] = [
     "anotheroperationinprogress",
     "conflict",
     "deploymentactive",
@@ -17,7 +17,7 @@ const PASSING_CODES: [&str; 7] = [
     "requestconflict",
     "retryableerror",
 ];
-const PASSING_PHRASES: [&str; 8] = [
+const TEMPORARY_PHRASES: [&str; 8] = [
     "another operation",
     "concurrent",
     "in progress",
@@ -30,11 +30,11 @@ const PASSING_PHRASES: [&str; 8] = [
 
 /// Returns true if an HTTP 409 is temporary. ARM also returns 409 for a request that can never
 /// succeed, such as a change to an immutable property.
-fn is_passing(code: &str, words: &str) -> bool {
+fn is_temporary(code: &str, words: &str) -> bool {
     let words = words.to_lowercase();
     code.is_empty()
-        || PASSING_CODES.contains(&&*code.to_lowercase())
-        || PASSING_PHRASES.iter().any(|phrase| words.contains(phrase))
+        || TEMPORARY_CODES.contains(&&*code.to_lowercase())
+        || TEMPORARY_PHRASES.iter().any(|phrase| words.contains(phrase))
 }
 
 pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) -> Fault {
@@ -54,7 +54,7 @@ pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) ->
         409 if words.to_lowercase().contains("quota") || code == "ScopeLocked" => {
             FaultKind::Rejected
         }
-        409 if is_passing(code, &words) => FaultKind::Conflict,
+        409 if is_temporary(code, &words) => FaultKind::Conflict,
         412 => FaultKind::Conflict,
         408 | 500.. => no_answer,
         _ => FaultKind::Rejected,

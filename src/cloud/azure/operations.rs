@@ -42,7 +42,7 @@ impl Answer {
 
 fn failure(state: &str, error: &Value) -> OperationEnd {
     let words = Some(describe(error)).filter(|words| !words.is_empty());
-    match words.unwrap_or(format!("it ended as {state}, with no message")) {
+    match words.unwrap_or(format!("the operation ended as {state}, with no message")) {
         words if words.contains("OperationPreempted") => OperationEnd::Preempted,
         words => OperationEnd::Failed(Fault::new(FaultKind::Rejected, words)),
     }

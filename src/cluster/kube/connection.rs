@@ -34,7 +34,7 @@ pub enum ConnectError {
     #[error("{}", Self::Kubeconfig(.0.clone()))]
     Misnamed(String),
     #[error(
-        "the API server's name {0} still resolves to kOps's placeholder address. Wait until the control plane has published its own."
+        "the API server's name {0} still resolves to kOps's placeholder address. Wait until the control plane has published its real address."
     )]
     Placeholder(String),
 }
@@ -81,7 +81,7 @@ impl Connection {
         let (config, _) = load(&self.access).await.map_err(|error| no_login(error.cause()))?;
         if config.cluster_url != self.server {
             return Err(no_login(format!(
-                "the kubeconfig now names {}, not {}",
+                "the kubeconfig now points to the server {}, not {}",
                 config.cluster_url, self.server
             )));
         }

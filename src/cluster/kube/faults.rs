@@ -7,8 +7,8 @@ use crate::fleet::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     Read,
-    /// A write to rollcage's own Lease or ConfigMaps. It needs no permit: a former driver has an
-    /// old resourceVersion, so the API server refuses its write.
+    /// A write to rollcage's own Lease or ConfigMaps. It needs no permit: writes to the Lease and
+    /// the journal carry a resourceVersion, so the API server refuses those of a former driver.
     Write,
     /// A write to any other object. It needs a permit.
     Change,

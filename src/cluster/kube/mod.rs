@@ -206,7 +206,7 @@ impl Cluster for Kube {
         let nodes = match named {
             Some(node) => vec![node],
             None => {
-                tracing::debug!(%machine.id, "all Nodes are listed, as the machine has no known Node");
+                tracing::debug!(%machine.id, "listing all Nodes, as the machine has no known Node");
                 Kind::all(&self.connection, slim::node).list().await?
             }
         };
@@ -261,7 +261,10 @@ impl Cluster for Kube {
             self.connection.call(Direction::Read, "create selfsubjectreviews", request).await?;
         let name = review.status.and_then(|status| status.user_info?.username);
         name.map(Into::into).ok_or_else(|| {
-            Fault::new(FaultKind::LoginExpired, "the API server does not know who this is")
+            Fault::new(
+                FaultKind::LoginExpired,
+                "the API server returned no user name for this login",
+            )
         })
     }
 
@@ -303,7 +306,7 @@ impl Cluster for Kube {
                 denied.push(format!("{verb} {resource}{place}"));
             }
         }
-        let why = format!("a roll must {}, which is forbidden to this user", denied.join(", "));
+        let why = format!("this user lacks permissions that a roll needs: {}", denied.join(", "));
         if denied.is_empty() { Ok(()) } else { Err(Fault::new(FaultKind::Denied, why)) }
     }
 

@@ -104,10 +104,10 @@ pub fn of(spec: &core::PodSpec, namespace: &str, labels: Option<&Labels>) -> Nee
     let terms = |terms: Option<&Vec<_>>| {
         terms.into_iter().flatten().filter_map(|term| pod_term(term, namespace)).collect()
     };
-    let beyond_us = [
+    let unchecked_rules = [
         (
             spec.scheduler_name.as_deref().is_some_and(|name| name != "default-scheduler"),
-            "a scheduler of its own",
+            "a custom schedulerName",
         ),
         (spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()), "resource claims"),
         (
@@ -132,7 +132,7 @@ pub fn of(spec: &core::PodSpec, namespace: &str, labels: Option<&Labels>) -> Nee
             .filter(|each| each.when_unsatisfiable == "DoNotSchedule")
             .map(|each| spread(each, namespace, labels))
             .collect(),
-        unchecked: beyond_us
+        unchecked: unchecked_rules
             .into_iter()
             .filter(|(has, _)| *has)
             .map(|(_, rule)| rule.to_owned())

@@ -42,7 +42,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_in_use_is_shared_and_the_rest_is_let_go() {
+    fn what_is_in_use_is_shared_and_the_rest_is_dropped() {
         let words = Shared::<str>::new();
         let kept = words.one("kept");
         (0..10_000).for_each(|number| drop(words.one(number.to_string())));

@@ -29,9 +29,9 @@ use crate::{
 };
 
 const LEASE: &str = "rollcage";
-const OURS: (&str, &str) = ("app.kubernetes.io/managed-by", "rollcage");
+const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "rollcage");
 const HOST: &str = "rollcage/host";
-const SEAT: &str = "rollcage/seat";
+const STATE_DIR_ID: &str = "rollcage/seat";
 const UNFINISHED: &str = "rollcage/unfinished-roll";
 const RECORDS: &str = "rollcage/records";
 
@@ -45,7 +45,7 @@ impl Kube {
                 version: map.resource_version(),
                 entries: map.data.unwrap_or_default(),
             },
-            filter: ListParams::default().labels(&format!("{}={}", OURS.0, OURS.1)),
+            filter: ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1)),
             first_list: None,
         }
     }
@@ -183,13 +183,13 @@ where
 }
 
 fn meta(name: &str, resource_version: Option<String>) -> ObjectMeta {
-    let labels = Some(BTreeMap::from([(OURS.0.to_owned(), OURS.1.to_owned())]));
+    let labels = Some(BTreeMap::from([(MANAGED_BY.0.to_owned(), MANAGED_BY.1.to_owned())]));
     ObjectMeta { name: Some(name.to_owned()), resource_version, labels, ..Default::default() }
 }
 
 fn read_lease(lease: coordination::Lease) -> Lease {
     let note = |key| lease.annotations().get(key).cloned().unwrap_or_default();
-    let (host, state_dir_id) = (note(HOST), note(SEAT));
+    let (host, state_dir_id) = (note(HOST), note(STATE_DIR_ID));
     let unfinished = Some(note(UNFINISHED))
         .filter(|roll| !roll.is_empty())
         .map(|roll| Unfinished { roll: roll.into(), records: note(RECORDS).parse().unwrap_or(1) });
@@ -209,7 +209,7 @@ fn write_lease(lease: Lease) -> coordination::Lease {
     let holder = lease
         .holder
         .iter()
-        .flat_map(|it| [(HOST, it.host.clone()), (SEAT, it.state_dir_id.clone())]);
+        .flat_map(|it| [(HOST, it.host.clone()), (STATE_DIR_ID, it.state_dir_id.clone())]);
     let unfinished = lease.unfinished.iter();
     let unfinished = unfinished
         .flat_map(|it| [(UNFINISHED, it.roll.to_string()), (RECORDS, it.records.to_string())]);

@@ -180,8 +180,9 @@ where
             fault if fault.kind.is_transient() => Fault { kind: FaultKind::BrokenWatch, ..fault },
             fault => fault,
         };
-        let silent =
-            |_| Fault::new(FaultKind::BrokenWatch, format!("{what}: the connection fell silent"));
+        let silent = |_| {
+            Fault::new(FaultKind::BrokenWatch, format!("{what}: the connection stopped responding"))
+        };
         let request = |client| {
             let (api, version) = ((self.api)(client), version.clone());
             async move { api.watch(&params, &version).await }

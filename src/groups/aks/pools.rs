@@ -86,7 +86,8 @@ impl Pools {
                 ))?
             }
             None => {
-                Err("no managed cluster that may be read has this node resource group".to_owned())
+                Err("this login cannot read any AKS cluster that uses this node resource group"
+                    .to_owned())
             }
         };
         let has_no_set = |name: &&str| {
@@ -102,11 +103,13 @@ impl Pools {
         {
             let found = read.as_ref().map_err(Clone::clone).and_then(|(cluster, pools)| {
                 let pool = pools.iter().find(|pool| pool.says("/name", name));
-                Ok((cluster, pool.ok_or("AKS does not list it")?))
+                Ok((cluster, pool.ok_or("AKS does not list the pool")?))
             });
             match found {
                 Ok((cluster, pool)) => self.add_pool(group, name, cluster, pool).await?,
-                Err(why) => group.unread.push(format!("Its pool is unknown: {why}.")),
+                Err(why) => {
+                    group.unread.push(format!("The AKS pool's details are unknown: {why}."))
+                }
             }
         }
         Ok(())
@@ -128,13 +131,15 @@ impl Pools {
         let (Some(running), Some(ordered_version), Some(control_plane_version)) =
             (version(pool, [current, ordered]), version(pool, [ordered, current]), plane)
         else {
-            group.unread.push("Its pool is unknown: AKS names no version.".to_owned());
+            group.unread.push(
+                "The AKS pool's details are unknown: AKS reports no Kubernetes version.".to_owned(),
+            );
             return Ok(());
         };
         let read = self.sets.azure.arm.get(self.pool_url(name, "/upgradeProfiles/default"));
         let profile = self.upgrade_profiles.of(name, pool, control_plane_version, read).await?;
         let profile = profile.unwrap_or_else(|why| {
-            group.unread.push(format!("Its upgrade profile is unknown ({why})."));
+            group.unread.push(format!("The pool's upgrade profile cannot be read ({why})."));
             Value::Null
         });
         let word = || pool.text(STATE).unwrap_or_default().to_owned();
@@ -157,7 +162,7 @@ impl Pools {
         };
         if running < control_plane_version {
             group.notes.push(format!(
-                "It trails the control plane; --kubernetes-version {control_plane_version} upgrades it."
+                "The pool is behind the control plane. Upgrade it with --kubernetes-version {control_plane_version}."
             ));
         }
         group.min = pool.number("/properties/minCount").unwrap_or(group.target);
@@ -195,8 +200,9 @@ impl Pools {
                 let mut pool = self.sets.azure.arm.get(url.clone()).await?;
                 let etag = pool.text("/properties/eTag").map(String::from);
                 let properties = pool.get_mut("properties").and_then(Value::as_object_mut);
-                let properties = properties
-                    .ok_or_else(|| Fault::new(FaultKind::Unreachable, "AKS sent an empty pool"))?;
+                let properties = properties.ok_or_else(|| {
+                    Fault::new(FaultKind::Unreachable, "AKS returned a pool with no properties")
+                })?;
                 properties.insert("orchestratorVersion".to_owned(), version.to_string().into());
                 self.sets
                     .azure

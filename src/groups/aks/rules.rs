@@ -58,10 +58,13 @@ fn offered(pool: &Pool, wanted: Version) -> Result<Version, String> {
             "{wanted} is ahead of the control plane's {plane}; upgrade the control plane first"
         ));
     } else if wanted < pool.version {
-        return Err(format!("{wanted} is older than its {}, and AKS cannot go back", pool.version));
+        return Err(format!(
+            "{wanted} is older than the pool's {}, and AKS cannot downgrade",
+            pool.version
+        ));
     } else if wanted.minor + skew < plane.minor {
         return Err(format!(
-            "{wanted} trails the control plane's {plane} by more than {skew} minor versions"
+            "{wanted} is behind the control plane's {plane} by more than {skew} minor versions"
         ));
     }
     let fitting =
@@ -69,8 +72,8 @@ fn offered(pool: &Pool, wanted: Version) -> Result<Version, String> {
     let ordered = (wanted == pool.ordered_version).then_some(wanted);
     fitting.max().or(ordered).ok_or_else(|| match &pool.upgrades[..] {
         _ if pool.latest_node_image.is_none() => "its upgrade profile cannot be read".to_owned(),
-        [] => format!("AKS offers it no upgrade from {}", pool.version),
-        some => format!("AKS does not offer it {wanted}, only {}", list(some, 8)),
+        [] => format!("AKS offers no upgrade from {}", pool.version),
+        some => format!("AKS does not offer {wanted}, only {}", list(some, 8)),
     })
 }
 
@@ -122,9 +125,9 @@ mod tests {
         for (asked, words) in [
             ("1.33.5", "ahead of the control plane"),
             ("1.34", "ahead of the control plane"),
-            ("1.28", "cannot go back"),
+            ("1.28", "cannot downgrade"),
             ("1.29.9", "by more than 3 minor versions"),
-            ("1.31", "does not offer it 1.31, only 1.29.9"),
+            ("1.31", "does not offer 1.31, only 1.29.9"),
         ] {
             assert!(answer(asked).contains(words), "{asked}: {}", answer(asked));
         }

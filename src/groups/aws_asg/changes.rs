@@ -101,7 +101,7 @@ pub async fn make(
         | GroupChange::AbortPool => {
             return Err(Fault::new(
                 FaultKind::Rejected,
-                "an Auto Scaling group cannot renew a machine in place",
+                "an Auto Scaling group does not support this change",
             ));
         }
         GroupChange::PointAt { template, version } => {
@@ -191,7 +191,7 @@ async fn untag(clients: &Clients, instance: &InstanceId) {
         .resources(instance.as_ref())
         .tags(Tag::builder().key(DETACHED).build());
     if let Err(fault) = request.send().await.map_err(writing("ec2:DeleteTags")) {
-        tracing::warn!(%instance, %fault, "the detach tag stays");
+        tracing::warn!(%instance, %fault, "could not remove the tag kops.k8s.io/detached-from-asg");
     }
 }
 

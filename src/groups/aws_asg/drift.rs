@@ -182,7 +182,10 @@ impl<'a> Resolver<'a> {
                 format!("template {template} v{version}, group wants {}", want.full_label())
             }
             (None, _) => {
-                format!("launched from something since deleted, group wants {}", want.label())
+                format!(
+                    "its launch configuration or template was deleted, group wants {}",
+                    want.label()
+                )
             }
         };
         (Drift::Outdated(reason), self.differences(wanted, want, machine).await)

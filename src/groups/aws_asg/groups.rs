@@ -26,7 +26,7 @@ use crate::fleet::{
 /// EC2 accepts at most this many values in a filter.
 const FILTER_VALUES: usize = 200;
 /// How many groups are read concurrently.
-const ABREAST: usize = 4;
+const CONCURRENT_READS: usize = 4;
 const PROCESSES: [Process; 4] =
     [Process::Launch, Process::Terminate, Process::AddToLoadBalancer, Process::ZoneRebalance];
 
@@ -86,7 +86,7 @@ pub async fn read(
         ));
     }
 
-    // A status is present only while a group is being deleted.
+    // Skip groups that are being deleted. Only those have a status.
     found.retain(|group| {
         group.status().is_none() && Tags::of(group).cluster() == Some(cluster.as_ref())
     });
@@ -110,7 +110,7 @@ pub async fn read(
         groups.push(read);
     }
     stream::iter(&mut groups)
-        .for_each_concurrent(ABREAST, |group| read_optional_facts(clients, group))
+        .for_each_concurrent(CONCURRENT_READS, |group| read_optional_facts(clients, group))
         .await;
     Ok(groups)
 }
@@ -363,7 +363,7 @@ async fn read_optional_facts(clients: &Clients, group: &mut Group) {
         Err(error) => {
             let fault = reading("autoscaling:DescribeInstanceRefreshes")(error);
             group.unread.push(format!(
-                "Whether an Instance Refresh is running is unknown ({}).",
+                "Cannot check whether an Instance Refresh is running ({}).",
                 fault.kind.label()
             ));
             group.manager_unknown = Some(fault);
@@ -375,7 +375,7 @@ async fn read_optional_facts(clients: &Clients, group: &mut Group) {
     match activities::read(clients, &group.id).await {
         Ok(found) => group.launch_failure = activities::launch_failure(&found),
         Err(fault) => {
-            group.unread.push(format!("Whether a launch has failed is unknown ({fault})."));
+            group.unread.push(format!("Cannot check whether a launch has failed ({fault})."));
         }
     }
 }

@@ -85,7 +85,7 @@ pub async fn quota(
     let limit = answer
         .quota()
         .and_then(|quota| quota.value())
-        .ok_or_else(|| unknown("the quota has no value"))?;
+        .ok_or_else(|| unknown("AWS returned no value for the quota"))?;
     let used = running
         .values()
         .flatten()
@@ -106,7 +106,7 @@ pub async fn addresses(clients: &Clients, group: &Group) -> Result<(u32, String)
         .map(String::from)
         .collect();
     if ids.is_empty() {
-        return Err(unknown("the group names no subnet"));
+        return Err(unknown("the group has no subnet"));
     }
     let subnets = clients
         .once
@@ -122,9 +122,11 @@ pub async fn addresses(clients: &Clients, group: &Group) -> Result<(u32, String)
         .map(|subnet| u32::try_from(subnet.available_ip_address_count()?).ok());
     let free = free
         .sum::<Option<u32>>()
-        .ok_or_else(|| unknown("a subnet does not say how many are free"))?;
+        .ok_or_else(|| unknown("AWS did not report a subnet's free addresses"))?;
     Ok((
         free,
-        format!("{free} are free, and a machine takes one, or more if its pods get their own"),
+        format!(
+            "{free} addresses are free, and a machine takes one, or more if its pods use subnet addresses"
+        ),
     ))
 }

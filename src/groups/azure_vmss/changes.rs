@@ -111,7 +111,12 @@ impl ScaleSets {
                     self.set_url(&at, ""),
                 )
             }
-            _ => return Err(Fault::new(FaultKind::Rejected, "a scale set has no such call")),
+            _ => {
+                return Err(Fault::new(
+                    FaultKind::Rejected,
+                    "a scale set does not support this change",
+                ));
+            }
         };
         Ok(answer.into_change(&resource))
     }
@@ -133,7 +138,7 @@ impl ScaleSets {
         let gone = || {
             Fault::new(
                 FaultKind::NotFound,
-                format!("{instance} is gone, or its name has passed to another machine"),
+                format!("{instance} is gone, or another machine now has its name"),
             )
         };
         let member = at.members.get(instance).ok_or_else(gone)?;

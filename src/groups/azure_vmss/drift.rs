@@ -51,7 +51,7 @@ impl Model<'_> {
                 && (self.image.is_none() || own.is_none() || size_of(machine).is_none()) =>
             {
                 unknown(
-                    "it cannot be compared with its set's model, as one of them names no image or size",
+                    "it cannot be compared with the scale set's model, because Azure reports no image or size for one of them",
                 )
             }
             (_, Err(why)) if floats => {

@@ -123,7 +123,7 @@ async fn look_up(arm: &Arm, reference: &Value, location: &str) -> Result<String,
         }
     };
     newest_of(&versions, location)
-        .ok_or_else(|| Fault::new(FaultKind::NotFound, "the image has no version here"))
+        .ok_or_else(|| Fault::new(FaultKind::NotFound, "the image has no version in this region"))
 }
 
 fn newest_of(versions: &[Value], location: &str) -> Option<String> {

@@ -36,7 +36,7 @@ impl ScaleSets {
             arm.sku(location, set.text("/sku/name").unwrap_or_default()).await?.unwrap_or_default();
         let each = capability(&sku, "vCPUs")
             .and_then(|text| text.parse().ok())
-            .ok_or_else(|| unknown("its size is not listed"))?;
+            .ok_or_else(|| unknown("Azure does not list the group's machine size"))?;
         let usages = arm
             .list(arm.url(
                 &arm.path(None, &format!("Microsoft.Compute/locations/{location}/usages")),
@@ -58,7 +58,7 @@ impl ScaleSets {
                 "cores",
             ))
         });
-        figures.min().ok_or_else(|| unknown("no quota is listed"))
+        figures.min().ok_or_else(|| unknown("Azure lists no quota for the group's machine size"))
     }
 
     async fn free_addresses(&self, set: &Value) -> Result<(u32, String), Fault> {
@@ -70,7 +70,8 @@ impl ScaleSets {
         let configurations = interfaces.flat_map(|each| each.items("/properties/ipConfigurations"));
         let wanted: Vec<_> =
             configurations.filter_map(|each| each.text("/properties/subnet/id")).collect();
-        let subnet = wanted.first().ok_or_else(|| unknown("its model names no subnet"))?;
+        let subnet =
+            wanted.first().ok_or_else(|| unknown("the scale set's model has no subnet"))?;
         let network = subnet.rsplitn(3, '/').last().unwrap_or_default();
         let usages =
             self.azure.arm.list(self.azure.arm.url(&format!("{network}/usages"), NETWORK)).await?;
@@ -80,7 +81,7 @@ impl ScaleSets {
         let usage = usages.iter().find(|usage| usage.says("/id", subnet));
         let (used, limit) = usage
             .and_then(|usage| whole(usage, "currentValue").zip(whole(usage, "limit")))
-            .ok_or_else(|| unknown("its subnet is not listed"))?;
+            .ok_or_else(|| unknown("Azure does not list the usage of the group's subnet"))?;
         Ok(Quota::figures(
             used,
             limit,

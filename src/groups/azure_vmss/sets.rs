@@ -23,7 +23,7 @@ use crate::fleet::{
 };
 
 /// How many scale sets are read concurrently.
-const ABREAST: usize = 4;
+const CONCURRENT_READS: usize = 4;
 const LONGEST_DELETION_DELAY: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Clone)]
@@ -103,7 +103,7 @@ impl ScaleSets {
             sets.extend(arm.sets(Some(place)).await?.into_iter().filter(is_wanted));
         }
         let reads = stream::iter(sets).map(|set| async move { self.read_set(&set).await });
-        let read: Vec<_> = reads.buffered(ABREAST).try_collect().await?;
+        let read: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
         Ok(read.into_iter().flatten().collect())
     }
 
@@ -194,7 +194,7 @@ impl ScaleSets {
                 let location = set.text("/location").unwrap_or_default();
                 optional(self.catalogue.newest(&self.azure.arm, reference, image, location).await)?
             }
-            _ => Err("the model names no version".to_owned()),
+            _ => Err("the model has no image version".to_owned()),
         };
         Ok(Model { set, image, version })
     }
@@ -303,9 +303,9 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
     let notes = [
         (
             set.flag("/properties/overprovision") == Some(true),
-            "It overprovisions: spare machines boot with each surge, may join, and are deleted by Azure with no drain.",
+            "Overprovisioning is on: in each surge Azure starts extra machines, which may join the cluster, and deletes them with no drain.",
         ),
-        (tags.has_external_replicas(), "Another controller sets its size."),
+        (tags.has_external_replicas(), "Another controller sets this group's size."),
         (
             address.is_flexible(),
             "Only image, size and OS disk are compared; after a change of custom data, use --force.",
