@@ -1,4 +1,4 @@
-//! Taking a machine out of its group's load balancers before its pods go.
+//! Deregistering a machine from its group's load balancers before its pods are evicted.
 
 use jiff::SignedDuration;
 
@@ -11,7 +11,8 @@ use crate::{
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
 
 impl MachineRules<'_> {
-    /// The drain itself goes through this machine, so it must stay reachable to the end.
+    /// Returns true if no other machine serves the Kubernetes API. The drain's own requests then go
+    /// to this machine, so it must stay in its load balancers.
     pub(super) fn is_last_api_server(&self) -> bool {
         let Self { group_rules, machine_run, .. } = *self;
         let mut machines = group_rules.fleet.instances();
@@ -51,7 +52,8 @@ impl MachineRules<'_> {
             Ok(balancers) => return self.judge(balancers),
             Err(need) => need,
         };
-        // The countdown stays on the screen, and keeps its deadline, while the next read is made.
+        // Keep returning the previous wait during the next read, so that its countdown stays on the
+        // screen and its deadline still applies.
         match (&*stale, reading.and_then(|old| self.judge(old).err()).map(|need| *need)) {
             (Need::Read(_), Some(Need::Wait { wait, .. })) => {
                 need(Need::Wait { wait, meanwhile: Some(read_request) })
@@ -77,7 +79,7 @@ impl MachineRules<'_> {
                     && !group_rules.run.to_undo.deregistered.iter().any(|(gone, _)| gone == other)
             };
             if !health.targets.iter().any(takes_over) && eval.roll.scope.goal != Goal::DeleteGroup {
-                let detail = "Taking it out would leave nothing to send traffic to.";
+                let detail = "Deregistering it would leave no target to send traffic to.";
                 return Wait::blocked(
                     format!("{id} is the only healthy target of {}", health.balancer),
                     detail,
@@ -88,7 +90,7 @@ impl MachineRules<'_> {
                 .stay();
             }
         }
-        let told = |health: &BalancerHealth| {
+        let just_deregistered = |health: &BalancerHealth| {
             let recently =
                 machine_run.drain.deregistered_at.is_some_and(|at| eval.now < at + RECHECK * 5);
             recently
@@ -98,7 +100,7 @@ impl MachineRules<'_> {
                     .deregistered
                     .contains(&(id.clone(), health.balancer.clone()))
         };
-        if let Some(health) = serving.iter().find(|each| !told(each)) {
+        if let Some(health) = serving.iter().find(|each| !just_deregistered(each)) {
             return group_rules.change(GroupChange::Deregister {
                 instance: id.clone(),
                 balancer: health.balancer.clone(),

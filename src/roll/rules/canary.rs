@@ -1,4 +1,5 @@
-//! Whether a machine that is launched now works: it joins, and can take the old ones' pods and traffic.
+//! Checking that a new machine works: it joins the cluster, and can take the old machines' pods and
+//! traffic.
 
 use jiff::SignedDuration;
 
@@ -11,17 +12,19 @@ use crate::{
     roll::{Reason, Slot, fitness::shortcomings},
 };
 
-/// How many old Nodes a new one is compared with. Each is compared again when its own turn comes.
+/// How many old Nodes a new Node is compared with. Later Nodes are compared when they are about to
+/// be replaced.
 const COMPARED: usize = 10;
 const BALANCERS_RECHECK: SignedDuration = SignedDuration::from_secs(3);
-/// How long a read that showed a healthy target stands.
-const HEALTH_STANDS: SignedDuration = SignedDuration::from_secs(15);
+/// How long a read that showed a healthy load balancer target remains valid.
+const HEALTH_VALID_FOR: SignedDuration = SignedDuration::from_secs(15);
 
 impl GroupRules<'_> {
-    /// Some machine on the group's spec has joined, and is not still being validated.
+    /// Returns true if some machine with the group's current spec has joined the cluster and is not
+    /// still being validated.
     pub(super) fn canary_passed(&self) -> bool {
         let Self { eval, run, group, .. } = *self;
-        let on_trial = |instance: &Instance| {
+        let is_unproven = |instance: &Instance| {
             run.machines.spares.contains(&instance.id)
                 || eval.cluster().boot_of(&instance.id).is_some_and(|boot| boot.awaits_reimage)
                 || run.machine_runs_of(&instance.id).any(|machine_run| {
@@ -43,13 +46,14 @@ impl GroupRules<'_> {
                 && eval.roll.scope.criteria.behind(each, eval.cluster()).is_none()
         };
         let current = || group.members().filter(looks_current);
-        // Where a selected machine looks current, looking current says nothing about a new launch.
-        // And only our own validation has asked a machine's load balancers.
+        // In some cases only a machine that this roll validated counts as a canary. If a selected
+        // machine also looks up to date, looking up to date does not prove that a new launch works.
+        // And only this roll's validation checks a machine's health in its load balancers.
         let needs_our_own = eval.roll.scope.criteria.force
             || !group.balancers.is_empty()
-            || current().any(|each| run.machines.selected.contains(&each.id) && !on_trial(each));
+            || current().any(|each| run.machines.selected.contains(&each.id) && !is_unproven(each));
         let mut candidates = current().filter(|each| {
-            !run.machines.selected.contains(&each.id) && !on_trial(each) && self.is_serving(each)
+            !run.machines.selected.contains(&each.id) && !is_unproven(each) && self.is_serving(each)
         });
         candidates.any(|each| {
             run.machines.validated.contains(&each.id)
@@ -57,13 +61,14 @@ impl GroupRules<'_> {
         })
     }
 
-    /// Its Node is Ready, and still has a startup taint that keeps the other Nodes' pods away.
+    /// Returns true if the machine's Node still has a startup taint, and cannot take the old Nodes'
+    /// pods yet.
     pub(super) fn is_starting(&self, id: &InstanceId) -> bool {
         self.eval.cluster().node_of(id).is_some_and(Node::has_startup_taint)
             && !self.missing_for_pods(id).is_empty()
     }
 
-    /// What the machine's Node lacks that the pods of the next old Nodes need.
+    /// Describes what the machine's Node lacks to run the pods of the next old Nodes.
     pub(super) fn missing_for_pods(&self, id: &InstanceId) -> Vec<String> {
         let Self { eval, run, .. } = *self;
         let cluster = eval.cluster();
@@ -78,7 +83,8 @@ impl GroupRules<'_> {
             .filter_map(|selected| cluster.node_of(&selected.instance));
         let old: Vec<_> = old.take(COMPARED).collect();
         let mut missing_for_pods = shortcomings(node, &old, cluster);
-        // Once the old machines are gone, the pods that are still to move are those of the surge.
+        // The pods on surge machines must also move when those machines are removed, so compare
+        // with their Nodes too.
         if missing_for_pods.is_empty() {
             let given_back = run
                 .machine_runs
@@ -99,10 +105,11 @@ impl GroupRules<'_> {
 }
 
 impl MachineRules<'_> {
-    /// Ready is not enough: the lane's new machine, and its reimaged one, must offer what the old ones did.
+    /// Checks that the replacement, or the reimaged machine, can take the same pods and traffic as
+    /// the old machines. Being Ready does not prove that.
     pub(super) fn check_new_machines(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
-        // After a change of spec a replacement has been selected itself, and is no longer on trial.
+        // If the spec has changed, the replacement is now selected too and is not checked here.
         let replacement =
             machine_run.replacement.machine.as_ref().filter(|id| !group_rules.run.is_due(id));
         let new = replacement.into_iter().chain(machine_run.renewed_at().map(|_| machine_run.id()));
@@ -151,7 +158,7 @@ impl MachineRules<'_> {
         let Some(reading) = reading else { return need(Need::Read(read_request)) };
         let Some(health) = reading.value.iter().find(|health| self.is_missed_by(new, health))
         else {
-            return if eval.now < reading.at + HEALTH_STANDS {
+            return if eval.now < reading.at + HEALTH_VALID_FOR {
                 Ok(())
             } else {
                 need(Need::Read(read_request))
@@ -159,12 +166,13 @@ impl MachineRules<'_> {
         };
         let again = reading.at + BALANCERS_RECHECK;
         let wait = Wait::on(format!("{new} to become healthy in {}", health.balancer))
-            .detail("All the other machines are healthy there. If health follows a pod that has yet to move, pass --allow-downtime.")
+            .detail("All the other machines are healthy there. If the health check needs a pod that has not moved yet, run again with --allow-downtime.")
             .because(Reason::TargetUnhealthy).read_began(reading.began);
         if eval.now < again { wait.recheck(again).stay() } else { wait.while_reading(read_request) }
     }
 
-    /// True if the balancer sends traffic to every settled machine of the group, and not to this one.
+    /// Returns true if the new machine is not healthy in this load balancer, although all the
+    /// group's established machines are.
     fn is_missed_by(&self, new: &InstanceId, health: &BalancerHealth) -> bool {
         let GroupRules { run, group, .. } = self.group_rules;
         let is_healthy = |id: &InstanceId| health.targets.get(id) == Some(&TargetState::Healthy);

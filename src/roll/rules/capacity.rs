@@ -1,4 +1,5 @@
-//! Surge, and the budgets that must hold before a machine leaves service.
+//! Adding surge machines, and checking `maxUnavailable` and quorum before a machine is taken out of
+//! service.
 
 use jiff::SignedDuration;
 
@@ -11,17 +12,18 @@ use crate::{
     },
 };
 
-/// How long a group may take to terminate the machines that it has too many.
+/// How long a group that is above its target size may take to terminate the extra machines.
 const SCALE_IN_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
 impl GroupRules<'_> {
-    /// Rebalancing would answer a surge by terminating a machine that nobody drained.
+    /// Suspends zone rebalancing. After a surge, it could terminate a machine that has not been
+    /// drained.
     pub(super) fn suspend_rebalancing(&self) -> Flow {
         let process = Process::ZoneRebalance;
         let needed = self.group.capabilities.can_suspend(process)
             && self.group.zones.len() > 1
             && !self.group.suspended.contains(&process);
-        // If someone resumed it against us, we do not fight them.
+        // If this roll suspended the process and someone resumed it, leave it running.
         if needed && !self.run.to_undo.suspended.contains(&process) {
             return self.change(GroupChange::Suspend { process });
         }
@@ -37,8 +39,10 @@ impl GroupRules<'_> {
         }
     }
 
-    /// Without a conditional resize, ours can overwrite a growth that came just before it. The group
-    /// then terminates machines with no drain, which a person must hear of before the roll goes on.
+    /// Holds if the group lost machines just after this roll resized it. Without a conditional
+    /// resize, the roll can overwrite an increase that someone made a moment earlier. The group
+    /// then terminates machines without draining them, and a person must know that before the roll
+    /// continues.
     pub(super) fn notice_overwritten_growth(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         let Some(resized) = run
@@ -60,11 +64,15 @@ impl GroupRules<'_> {
             return Ok(());
         }
         Wait::blocked(
-format!("{} lost {removed} just after rollcage changed its size", run.name()),
-"They were not drained. An autoscaler may have raised the size at the same moment, and been overwritten.",
-)
-.because(Reason::MachinesVanished)
-.hold(Cause::GroupUnfit, "Check the workloads and the group's activity, set the size that you want, then retry.")
+            format!("{} lost {removed} just after rollcage changed its size", run.name()),
+            "Those machines were not drained. rollcage may have overwritten a size increase that \
+             an autoscaler made at the same moment.",
+        )
+        .because(Reason::MachinesVanished)
+        .hold(
+            Cause::GroupUnfit,
+            "Check the workloads and the group's activity, set the size that you want, then retry.",
+        )
     }
 
     /// The cloud's reads can go on showing a machine as launching after its Node has taken pods.
@@ -82,14 +90,16 @@ format!("{} lost {removed} just after rollcage changed its size", run.name()),
         } else if self.eval.roll.scope.goal == Goal::DeleteGroup && group.floor() > 0 {
             self.change(GroupChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
         } else {
-            // Someone raised the minimum, so the extra capacity is theirs now.
+            // Someone has raised the group's minimum size, so the group must keep the extra
+            // capacity.
             Ok(Removal::Refill)
         }
     }
 }
 
 impl MachineRules<'_> {
-    /// Gets the cloud to promise a machine in place of this one.
+    /// Asks the cloud for a surge machine to replace this one, unless unassigned surge already
+    /// exists.
     pub(super) fn request_surge(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let GroupRules { run, group, .. } = group_rules;
@@ -126,7 +136,8 @@ impl MachineRules<'_> {
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
             return group_rules.change(GroupChange::Detach { instance: machine_run.id().clone() });
         }
-        // If the group takes one write at a time, one resize must serve every machine that is waiting.
+        // If the group accepts only one write at a time, one resize must add the surge for every
+        // machine that is waiting.
         let uncovered = |other: &&MachineRun| {
             other.running() == Some(Stage::Surge)
                 && !other.replacement.has_surge
@@ -159,7 +170,8 @@ impl MachineRules<'_> {
                     instance: machine_run.id().clone(),
                 })
             }
-            // The group is at its size without one, as when sizes are weighted or others scale it.
+            // The group has reached its target size without a replacement. This happens when
+            // machines have weights, or when someone else resizes the group.
             None if group.shortfall() == 0
                 && (group_rules.canary_passed() || group.target == 0) =>
             {
@@ -185,12 +197,21 @@ impl MachineRules<'_> {
                     Some(failure) => {
                         wait.detail(format!("Its last launch failed: {}", failure.message)).stay()
                     }
-                    None if group.shortfall() == 0 => wait.detail(format!("It is at its target of {}, so it launches none. Someone may have lowered that; raise it, or skip this machine.", group.target)).because(Reason::TargetLowered).stay(),
-None => wait.detail(group.unread.join(" ")).stay(),
+                    None if group.shortfall() == 0 => {
+                        let detail = format!(
+                            "The group is already at its target size of {}, so it will not launch \
+                             one. Someone may have lowered the target size. Raise it, or skip \
+                             this machine.",
+                            group.target
+                        );
+                        wait.detail(detail).because(Reason::TargetLowered).stay()
+                    }
+                    None => wait.detail(group.unread.join(" ")).stay(),
                 }
             }
         };
-        let remedy = "Read the machine's console output. Correct the template and retry, or abort.";
+        let remedy =
+            "Check the new machine's console output. Fix the template and retry, or abort.";
         eval.limit(
             wait,
             machine_run.progress.since,
@@ -208,7 +229,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
                 format!("{} could not launch a machine", run.name()),
                 format!("The cloud says: {}", failure.message),
             )
-            .hold(Cause::LaunchFailed { at: failure.at }, "Correct that and retry, or abort."),
+            .hold(Cause::LaunchFailed { at: failure.at }, "Fix the cause and retry, or abort."),
             _ => Ok(()),
         }
     }
@@ -216,8 +237,9 @@ None => wait.detail(group.unread.join(" ")).stay(),
     fn await_join(&self, machine: &Instance) -> Flow {
         let Self { eval, group_rules, .. } = *self;
         let id = &machine.id;
-        // After a change of spec it has been selected itself, and is no longer on trial. A warm
-        // machine that a person has brought back into the roll has proved nothing.
+        // If the spec has changed, the replacement is now selected too and is not checked here. A
+        // replacement can also be selected because it is a warm pool machine that a person put back
+        // in the roll. That one must still be checked before the drain starts.
         if group_rules.run.is_due(id)
             && (group_rules.run.spec.has_changed || self.machine_run.is_taken())
         {
@@ -226,7 +248,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
         if let Drift::Outdated(reason) | Drift::Unknown(reason) = &machine.drift {
             return Wait::blocked(
                 format!("the replacement {id} is not up to date either"),
-                format!("It was just launched, yet: {reason}."),
+                format!("It was just launched, but it does not match the group's spec: {reason}."),
             )
             .hold(
                 Cause::ReplacementOutdated,
@@ -264,7 +286,8 @@ None => wait.detail(group.unread.join(" ")).stay(),
         Wait::on(format!("the replacement {id} {step}")).detail(detail).stay()
     }
 
-    /// Whether the group, and the control plane, can do without this machine right now.
+    /// Continues only if the group and the control plane have enough healthy machines without this
+    /// one.
     pub(super) fn check_budgets(&self) -> Flow {
         if self.machine_run.slot == Slot::Warm {
             return Ok(());
@@ -272,7 +295,8 @@ None => wait.detail(group.unread.join(" ")).stay(),
         if self.machine_run.slot == Slot::Surge {
             self.request_surge()?;
             self.replacement()?;
-            // One that came after the last look, in place of a replacement that was lost.
+            // The first replacement may have been lost after the drain started. Validate the
+            // machine that took its place.
             let is_untried = |id| !self.group_rules.run.machines.validated.contains(id);
             if self.machine_run.is_taken()
                 && self.machine_run.replacement.machine.as_ref().is_some_and(is_untried)
@@ -281,8 +305,9 @@ None => wait.detail(group.unread.join(" ")).stay(),
             }
         }
         let limit = self.eval.options().validation_timeout();
-        let remedy = "Bring the failing machines back, then retry; or abort.";
-        // A machine that left the roll is put back into service only once no lost write can undo that.
+        let remedy = "Repair the failing machines and retry, or abort.";
+        // A machine that has left the roll returns to service only once no write with a lost reply
+        // can undo that. The timeout does not start before then.
         let since = self.machine_run.progress.since.max(self.eval.roll.writes.lost_expire);
         self.eval.limit(
             self.quorum().and_then(|()| self.keep_max_unavailable()),
@@ -293,7 +318,8 @@ None => wait.detail(group.unread.join(" ")).stay(),
         )
     }
 
-    /// Counts machines in service, independently of which lane opened on which slot.
+    /// Waits until taking this machine out of service stays within `maxUnavailable`. It counts the
+    /// machines that are really in service, and does not rely on the slots of the machine runs.
     fn keep_max_unavailable(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let GroupRules { run, group, .. } = group_rules;
@@ -306,7 +332,8 @@ None => wait.detail(group.unread.join(" ")).stay(),
         if already_out || must_finish || eval.roll.scope.goal.removes() {
             return Ok(());
         }
-        // A skipped machine is back in service only once our cordon is off it.
+        // A skipped machine is back in service only once the roll has uncordoned it and registered
+        // it with its load balancers again.
         let cordons = eval
             .roll
             .cluster_changes
@@ -322,7 +349,7 @@ None => wait.detail(group.unread.join(" ")).stay(),
                 || each.id == *machine_run.id()
                 || run.machine_run(&each.id).is_some_and(|other| other.is_taken())
         };
-        // A new machine that we have not validated may be Ready and still take no pod.
+        // A new machine that has not been validated may be Ready but still unable to run pods.
         let is_unfit = |each: &Instance| {
             let is_new =
                 run.machines.launched.contains(&each.id) || run.reimage_of(&each.id).is_some();
@@ -349,8 +376,9 @@ None => wait.detail(group.unread.join(" ")).stay(),
             }
         }
         let wanted = group_rules.size_without_roll();
-        // Skipping the canary's validation does not make the new spec any more proven.
-        // Several are taken only after a canary has passed. They go on if others remove it.
+        // Until a canary has passed, only one machine may be unavailable, even if the canary's
+        // validation was skipped. If several are already out of service, a canary must have passed
+        // earlier, so they continue even if someone has removed that canary since.
         let taken = run.machine_runs.iter().filter(|other| other.is_taken()).count();
         let is_proven = group_rules.canary_passed()
             || (machine_run.is_taken() && taken > 1 && !run.spec.has_changed);
@@ -362,8 +390,8 @@ None => wait.detail(group.unread.join(" ")).stay(),
             return Ok(());
         }
         Wait::blocked(
-            format!("{} cannot spare {} yet", run.name(), machine_run.id()),
-            format!("It must keep {needed} of {wanted} in service, and would have {serving}."),
+            format!("cannot take {} out of service yet", machine_run.id()),
+            format!("To stay within maxUnavailable, {} must keep {needed} of {wanted} in service, but would have {serving}.", run.name()),
         )
         .because(Reason::MaxUnavailable)
         .stay()

@@ -9,10 +9,12 @@ use crate::{
 };
 
 impl GroupRules<'_> {
-    /// One pass, as it bears on this group and, if given, on one of its lanes.
+    /// Runs one validation pass. Only failures that matter to this group, and to `machine_run` if
+    /// given, make it wait.
     pub(super) fn validation_pass(&self, machine_run: Option<&MachineRun>) -> Flow {
         let Self { eval, fleet, run, .. } = *self;
-        // A bastion may be the way in to mend the cluster, so the cluster's health is not asked first.
+        // A bastion may be needed to repair the cluster, so the cluster does not have to be healthy
+        // before a bastion is replaced.
         let before_bastion = run.selection.role == Role::Bastion
             && machine_run.is_none_or(|machine_run| machine_run.terminated_at().is_none());
         if eval.roll.driver_settings.cloud_only || before_bastion {
@@ -52,11 +54,11 @@ impl GroupRules<'_> {
             machine_run.is_some_and(|machine_run| machine_run.id() == other.id())
         };
         if let Some(instance) = &failure.instance {
-            let on_others_trial = eval.roll.machine_runs().any(|(_, other)| {
+            let is_checked_elsewhere = eval.roll.machine_runs().any(|(_, other)| {
                 (!is_own(other) && other.replacement.machine.as_ref() == Some(instance))
                     || (other.id() == instance && (other.is_taken() || is_own(other)))
             });
-            // A reimaged machine is its own replacement, so nothing excuses it.
+            // A reimaged machine is its own replacement, so its failures always block.
             if machine_run.is_some_and(|machine_run| {
                 machine_run.id() == instance && machine_run.renewed_at().is_some()
             }) {
@@ -66,7 +68,7 @@ impl GroupRules<'_> {
                 run.machines.already_failing.contains(instance)
                     || run.machines.spares.contains(instance)
             };
-            if on_others_trial || eval.roll.groups.iter().any(excused) {
+            if is_checked_elsewhere || eval.roll.groups.iter().any(excused) {
                 return false;
             }
         }
@@ -74,7 +76,7 @@ impl GroupRules<'_> {
             None => true,
             Some(id) if *id != group.id => fleet.control_plane().any(|other| other.id == *id),
             Some(_) if eval.roll.scope.goal == Goal::DeleteGroup => false,
-            // An upgrade may be what mends the pool.
+            // The upgrade may be what repairs the pool, so the pool's failures do not block it.
             Some(_)
                 if run.selection.is_delegated()
                     && machine_run.is_none_or(|machine_run| machine_run.renewed_at().is_none()) =>
@@ -91,7 +93,8 @@ impl GroupRules<'_> {
         }
     }
 
-    /// Gives a check its deadline. Past it the roll holds, unless a flag overrides that check.
+    /// Applies the check's timeout. When it expires the roll holds, unless a `--fail-on-…=false`
+    /// flag overrides the check.
     pub(super) fn with_check_deadline(
         &self,
         flow: Flow,
@@ -104,13 +107,13 @@ impl GroupRules<'_> {
             Check::Validation => (
                 options.validation_timeout(),
                 Cause::Validation,
-                "Mend what fails and retry; or skip, or abort.",
+                "Fix the failures and retry, or skip, or abort.",
                 options.fail_on_validate_error(),
             ),
             _ => (
                 options.drain_timeout(),
                 Cause::Drain,
-                "Clear what blocks the drain and retry; or skip this machine.",
+                "Fix what blocks the drain and retry, or skip this machine.",
                 options.fail_on_drain_error(),
             ),
         };
@@ -143,7 +146,8 @@ impl MachineRules<'_> {
         )
     }
 
-    /// The replacement is up, and validation has passed for an unbroken `--validate-count` passes.
+    /// Waits until the replacement is Ready and validation has passed `--validate-count` times in a
+    /// row.
     pub(super) fn await_stable_validation(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let instance = machine_run.id().clone();
@@ -176,7 +180,7 @@ impl MachineRules<'_> {
                     return if passes > 1 { self.probed_since(until) } else { Ok(()) };
                 }
                 self.probing(
-                    Wait::on(format!("the cluster to stay valid for {passes} passes")).until(until),
+                    Wait::on(format!("validation to pass {passes} times in a row")).until(until),
                 )
             }
             (Err(need), Some(_)) => match *need {

@@ -1,4 +1,4 @@
-//! Undoing our own changes, and nobody else's.
+//! Clean-up: undoing this roll's temporary changes, without touching anyone else's.
 
 use std::{
     cell::LazyCell,
@@ -28,7 +28,8 @@ impl Evaluation<'_> {
             .markers
             .iter()
             .filter(|((_, marker), marked)| released(&marked.instance, *marker));
-        // A mark that is still being placed would land after its removal.
+        // Do not remove a marker while a write that adds one is in flight. That write could take
+        // effect after the removal.
         let busy = |instance: &InstanceId| {
             self.roll.writes.intents.values().any(|intent| {
                 matches!(&intent.effect, Effect::Cluster { instance: each, change: ClusterChange::AddMarker { .. } } if each == instance)
@@ -48,7 +49,8 @@ impl Evaluation<'_> {
 }
 
 impl GroupRules<'_> {
-    /// Tidies up after machines that have left the roll, one way or the other.
+    /// Undoes the temporary changes for machines that have left the roll, whether they were
+    /// replaced or skipped.
     pub(super) fn undo_for_departed(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         self.delete_dead_nodes()?;
@@ -66,12 +68,14 @@ impl GroupRules<'_> {
             NodeMarker::ScaleDownDisabled => {
                 stays(id) && !self.surge_machines().any(|surge| surge == id)
             }
-            // Pods should not be moved to a machine that is only deferred.
+            // A deferred or parked machine will still be drained, so keep the taint that makes pods
+            // avoid it.
             NodeMarker::SoftTaint if run.is_set_aside(id) => false,
             _ => !kept && released.contains(id) && stays(id),
         })?;
         eval.scale_back()?;
-        // Attached again, it makes its replacement ordinary surge, for the next machine or to give back.
+        // Attach a detached machine that is staying. Its replacement then counts as ordinary surge,
+        // which the roll uses for the next machine or removes.
         let mut loose =
             run.to_undo.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
         if let Some(machine) = loose.find(|each| each.lifecycle == Lifecycle::Detached) {
@@ -90,7 +94,8 @@ impl GroupRules<'_> {
         }
     }
 
-    /// Left alone, a dead machine's Node says Ready, and passes its cordon to the next of its name.
+    /// Deletes the Nodes of terminated machines. Otherwise such a Node still reports Ready, and a
+    /// new machine with the same name inherits its cordon.
     pub(super) fn delete_dead_nodes(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         let is_off =
@@ -100,7 +105,8 @@ impl GroupRules<'_> {
             .iter()
             .chain(run.closed())
             .filter(|machine_run| machine_run.terminated_at().is_some());
-        // On Azure a Node is tied to its machine only while that is listed; our marks remember it.
+        // On Azure, a Node can be matched to its machine only while the cloud lists that machine.
+        // After that, use the roll's markers, which record both the Node and the machine.
         let untied = LazyCell::new(|| {
             let nodes =
                 eval.roll.cluster_changes.markers.iter().filter_map(|((node, _), marked)| {
@@ -131,7 +137,8 @@ impl GroupRules<'_> {
         if deletions.peek().is_some() { eval.change_cluster(deletions) } else { Ok(()) }
     }
 
-    /// Runs once the group has no lane and none to open.
+    /// Cleans up the group and ends it. Call it once no machine run is in progress or left to
+    /// start.
     pub(super) fn close(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         if eval.options().drains_and_terminates(run.name()) || run.dropped {
@@ -146,9 +153,10 @@ impl GroupRules<'_> {
         }
         eval.scale_back()?;
         self.give_back_surge()?;
-        // Uneven zones of a parked group are evened out, and rebalancing resumed, in the next window.
-        let stays_still = !run.queue.parked.is_empty() && group.overfull_zone().is_some();
-        if !stays_still {
+        // If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
+        // zones and resumes rebalancing in the next window.
+        let postpones_rebalancing = !run.queue.parked.is_empty() && group.overfull_zone().is_some();
+        if !postpones_rebalancing {
             self.even_out_zones()?;
         }
         self.delete_group()?;
@@ -158,12 +166,13 @@ impl GroupRules<'_> {
             .to_undo
             .suspended
             .iter()
-            .filter(|process| !(stays_still && **process == Process::ZoneRebalance));
+            .filter(|process| !(postpones_rebalancing && **process == Process::ZoneRebalance));
         lifted.try_for_each(|process| self.resume(*process))?;
         record(Event::GroupEnded { group: run.name().clone() })
     }
 
-    /// Keeps the record of boots from growing with machines that are gone.
+    /// Deletes the boot records of machines that no longer exist, so that the records do not pile
+    /// up.
     fn forget_boots(&self) -> Flow {
         let Self { eval, group, .. } = *self;
         let mut gone = eval.cluster().boots.keys().filter(|id| {
@@ -178,7 +187,7 @@ impl GroupRules<'_> {
         }
     }
 
-    /// Lifts a suspension if it is ours and still stands.
+    /// Resumes the process if this roll suspended it and it is still suspended.
     fn resume(&self, process: Process) -> Flow {
         if self.run.to_undo.suspended.contains(&process) && self.group.suspended.contains(&process)
         {
@@ -187,29 +196,33 @@ impl GroupRules<'_> {
         Ok(())
     }
 
-    /// Lowers the target by up to `units`, as far as machines have not been launched for it.
+    /// Lowers the target size by up to `units`, but only by capacity that has not been launched
+    /// yet.
     pub(super) fn cancel_launches(&self, units: u32) -> Flow {
         let group = self.group;
         if !group.capabilities.has_target() {
             return Ok(());
         }
         let can_stop_launches = group.capabilities.can_suspend(Process::Launch);
-        // Some groups cannot be told to stop launching. If our surge is there, the machines that the group
-        // lacks are someone else's, and may be running by the time that our write lands.
+        // Some groups cannot suspend launches. If this roll's surge machines already exist, any
+        // machines that are still missing were requested by someone else. They may be running by
+        // the time this write takes effect, so do not cancel them.
         let launched = if can_stop_launches { 0 } else { self.spares().count() as u32 };
         let floor = group.target.saturating_sub(units.saturating_sub(launched)).max(group.floor());
-        // Lowering the target is safe only as far as no machine becomes one too many.
+        // Do not lower the target size so far that the group would terminate a running machine.
         let lightest = group.members().map(|each| each.weight).min().unwrap_or(1);
         let to = floor.max((group.capacity() + 1).saturating_sub(lightest));
         if to < group.target {
-            // Else a launch between our read and our write would cost some other machine its life.
+            // Suspend launches first. If a machine launched between the read and the write, the
+            // group would be too large and would terminate some machine without a drain.
             if can_stop_launches && !group.suspended.contains(&Process::Launch) {
                 return self.change(GroupChange::Suspend { process: Process::Launch });
             }
             self.await_launches()?;
             return self.change(GroupChange::Resize { from: group.target, to });
         }
-        // Giving a machine back takes a while, and the group must be able to mend itself meanwhile.
+        // Removing a surge machine takes a while, and the group must be able to replace failed
+        // machines during that time.
         self.resume(Process::Launch)
     }
 
@@ -222,7 +235,7 @@ impl GroupRules<'_> {
         match () {
             () if group.capabilities.can_suspend(Process::Launch) || read.began >= until => Ok(()),
             () if eval.now >= until => need(Need::Read(ReadRequest::Groups(read.value))),
-            () => Wait::on(format!("{} to show whether it launches a machine", run.name()))
+            () => Wait::on(format!("{} to show any launch in progress", run.name()))
                 .until(until)
                 .stay(),
         }
@@ -235,7 +248,8 @@ impl GroupRules<'_> {
         }
         let floor = group.target.saturating_sub(run.capacity.surplus).max(group.floor());
         self.cancel_launches(run.capacity.surplus)?;
-        // A warm machine that was deferred can have become our surge since.
+        // A warm pool machine that was deferred may have become one of this roll's surge machines
+        // since.
         let is_settled = |machine_run: &MachineRun| {
             machine_run.result.as_ref().is_some_and(|result| {
                 *result != MachineResult::Deferred || machine_run.slot != Slot::Warm
@@ -257,12 +271,13 @@ impl GroupRules<'_> {
         }
     }
 
-    /// If our roll left the zones uneven, the cloud would move a machine without draining it.
+    /// Replaces one more machine if this roll left the zones uneven. Otherwise the cloud would
+    /// rebalance them by terminating a machine without draining it.
     fn even_out_zones(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        let ours_to_mend =
+        let must_rebalance =
             run.to_undo.was_balanced && run.to_undo.suspended.contains(&Process::ZoneRebalance);
-        let Some(zone) = group.overfull_zone().filter(|_| ours_to_mend) else { return Ok(()) };
+        let Some(zone) = group.overfull_zone().filter(|_| must_rebalance) else { return Ok(()) };
         let may_replace = !run.to_undo.was_added_to
             && !run.dropped
             && !run.to_undo.suspended.contains(&Process::Launch)
@@ -299,7 +314,7 @@ impl GroupRules<'_> {
                 to: 0,
             });
         }
-        // Deleting takes the warm pool with it, and must find nothing else running.
+        // Deleting the group also deletes its warm pool. No other machine may still be running.
         let running =
             |each: &&Instance| !matches!(each.lifecycle, Lifecycle::Warm | Lifecycle::Terminating);
         match group.instances.iter().find(running) {
@@ -322,7 +337,8 @@ impl GroupRules<'_> {
         }
     }
 
-    /// A limit goes back only while it holds our value, and only if that moves no machine.
+    /// Restores the group's minimum and maximum size. Each is restored only if it still has the
+    /// value that this roll wrote, and if restoring it would not launch or terminate a machine.
     fn restore_limits(&self) -> Flow {
         let Self { run, group, .. } = *self;
         for (limit, (original, written)) in
@@ -336,7 +352,7 @@ impl GroupRules<'_> {
                 return self.change(GroupChange::SetLimit { limit, from: written, to: original });
             } else if current == written {
                 let why = format!(
-                    "the {word} stays {written}, as {original} would not fit the target of {}",
+                    "the {word} stays {written}, because the original {original} would not allow the target size of {}",
                     group.target
                 );
                 return record(Event::LimitKept { group: run.name().clone(), why });

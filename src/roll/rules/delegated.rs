@@ -1,4 +1,5 @@
-//! The method `Delegated`: the pool's own controller upgrades it, and the roll follows its Nodes.
+//! `Method::Delegated`: the pool's own controller upgrades the pool, and the roll follows the
+//! progress of its Nodes.
 
 use super::{Evaluation, Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
@@ -9,7 +10,8 @@ use crate::{
     },
 };
 
-/// The controller takes whichever image is the latest when it starts.
+/// Also accepts the pool's latest image, because the controller uses whichever image is the latest
+/// when it starts.
 fn is_upgraded(image: &str, wanted: &str, pool: &Pool) -> bool {
     let mut accepted = [wanted].into_iter().chain(pool.latest_node_image.as_deref());
     accepted.any(|accepted| pool.rules.image_reaches(image, accepted))
@@ -36,7 +38,8 @@ fn runs(node: &Node, pool: &Pool, to: &PoolUpgrade) -> bool {
 }
 
 impl Evaluation<'_> {
-    /// What the controller is working on, or what blocks it. `None` unless the group is delegated.
+    /// Returns a wait that describes what the controller is working on, or what blocks it. Returns
+    /// `None` unless the group is delegated.
     pub(super) fn follow_pool(&self, run: &GroupRun) -> Flow<Option<Wait>> {
         let group =
             self.world.fleet.as_ref().and_then(|fleet| fleet.group(&run.selection.group.id));
@@ -125,12 +128,13 @@ impl<'a> MachineRules<'a> {
             Some(both) => Ok(both),
             None => {
                 Wait::blocked(format!("pool {} cannot be read", run.name()), group.unread.join(" "))
-                    .hold(Cause::GroupUnfit, "Correct that and retry, or skip the pool.")
+                    .hold(Cause::GroupUnfit, "Fix the cause and retry, or skip the pool.")
             }
         }
     }
 
-    /// A pool that we told to upgrade is given up only once its controller has stopped.
+    /// Returns the result of the pool's run, once it has one. If the upgrade has started, a skip or
+    /// an abort ends the run only after the controller has stopped.
     pub(super) fn pool_result(&self) -> Flow<Option<MachineResult>> {
         let Self { eval, group_rules, machine_run } = *self;
         let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_working);
@@ -173,7 +177,7 @@ impl<'a> MachineRules<'a> {
         if matches!(pool.state, PoolState::Broken(_)) {
             return Wait::blocked(format!("the upgrade of {name} did not succeed"), says).hold(
                 Cause::OperationFailed,
-                "Read the cluster's activity log, then retry; or skip, or abort.",
+                "Check the cluster's activity log. Then retry, skip or abort.",
             );
         }
         let cluster = eval.cluster();
@@ -182,13 +186,13 @@ impl<'a> MachineRules<'a> {
             nodes.filter(|node| !runs(node, pool, to)).map(|node| &node.name).collect();
         let wait = match &behind[..] {
             [] if has_reached(pool, to) => return Ok(()),
-            [] => Wait::on(format!("{name} to show its upgrade")).detail(says),
+            [] => Wait::on(format!("{name} to report its new version")).detail(says),
             _ => Wait::blocked(
-                format!("{name} and its Nodes disagree"),
+                format!("some Nodes of {name} are not upgraded"),
                 format!("{says} Not upgraded: {}.", list(behind, 4)),
             ),
         };
-        let remedy = "Retry orders the upgrade again; or skip, or abort.";
+        let remedy = "Retry to request the upgrade again, or skip, or abort.";
         eval.limit(
             wait.stay(),
             machine_run.progress.since,

@@ -1,4 +1,5 @@
-//! The only way to terminate, reimage or restart a machine: with proof that no workload is on it.
+//! Terminating, reimaging or restarting a machine. Each needs proof that no workload is running on
+//! the machine, and no other code can send these writes.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -13,13 +14,16 @@ use crate::{
     roll::{Cause, Check, DrainList, Effect, GroupChange, MachineRun, Reason, Removal, Roll},
 };
 
-/// How long a doubt gets to pass, as it does when a dead machine's Node is deleted.
+/// How long to wait before holding when a machine's Node is uncertain. The doubt can clear by
+/// itself, for example when a dead machine's Node is deleted.
 const DOUBT_GRACE: SignedDuration = SignedDuration::from_secs(20);
 
-/// Longer than `FRESH`, so that the proof outlasts the direct read that follows it.
+/// How long a confirmation of the watches is trusted for quorum. It is longer than `FRESH`, so that
+/// it is still valid after the direct read that follows it.
 const QUORUM_PROOF_LASTS: SignedDuration = SignedDuration::from_secs(10);
 
-/// Made only by `confirm_empty`: from a direct read, or from a person's recorded override.
+/// Proof that a machine may be destroyed. Only `confirm_empty` creates one, from a direct read of
+/// the API server or from an override that a person has recorded.
 pub(super) struct ConfirmedEmpty<'a> {
     read_began: Timestamp,
     read_ended: Timestamp,
@@ -37,7 +41,8 @@ fn may_lose_pods(roll: &Roll, machine_run: &MachineRun, machine: &Instance) -> b
     roll.grants.skips_drain(machine) || machine_run.progress.waived.contains(&Check::Evictions)
 }
 
-/// True if the watch has shown, since the write was decided, that its machine has or can get a pod.
+/// Returns true if this write destroys a machine whose Node, according to the watch, now has pods
+/// to evict or is not cordoned. That can change after the rules decide on the write.
 pub fn would_end_pods(effect: &Effect, roll: &Roll, world: &World) -> bool {
     let found = || {
         let Effect::Group { group, change } = effect else { return None };
@@ -63,11 +68,13 @@ impl<'a> MachineRules<'a> {
         };
         let effect = Effect::Group { group: group_rules.run.selection.group.clone(), change };
         eval.may_send(&effect)?;
-        // Measured against the direct read, so that two slow reads cannot outdate each other for ever.
+        // Measure the age of the group's read from the start of the direct read, not from now.
+        // Otherwise two slow reads could keep making each other too old.
         if group_rules.read.at + FRESH <= proof.read_began {
             return need(Need::Read(ReadRequest::Groups(group_rules.read.value)));
         }
-        // A Node can register, and a pod can land, during any wait. So the direct read comes last.
+        // During any wait, a Node can register or a pod can be scheduled. So the direct read must
+        // be the last thing before the write.
         if proof.read_ended < group_rules.read.at.max(eval.retry_time(&effect)) {
             return need(Need::Read(ReadRequest::Machine(machine_run.id().clone())));
         }
@@ -82,13 +89,15 @@ impl<'a> MachineRules<'a> {
         eval.fresh(usable, machine_run.progress.touched, Source::Inspection, read_request)
     }
 
-    /// Asks the API server itself, not the watch, whether anything would be destroyed.
+    /// Confirms that destroying the machine would stop no workload. It reads directly from the API
+    /// server, because the watch may be behind.
     pub(super) fn confirm_empty(&self, machine: &Instance) -> Flow<ConfirmedEmpty<'a>> {
         let Self { eval, machine_run, .. } = *self;
         if eval.roll.driver_settings.cloud_only {
             return Ok(ConfirmedEmpty { read_began: eval.now, read_ended: eval.now, node: None });
         }
-        // Quorum is judged from the watches, and this stage may have waited for minutes.
+        // Quorum is calculated from the watches, and this stage may have waited for minutes. So
+        // confirm that the watches are still up to date.
         let proof = eval
             .world
             .watches
@@ -139,7 +148,9 @@ impl<'a> MachineRules<'a> {
         self.accept(machine, found, is_empty)
     }
 
-    /// `is_empty` says that no pod to move is bound to the name that its Node last had.
+    /// Decides whether the result of matching the machine to a Node is certain enough to continue.
+    /// `is_empty` is true if no pod that needs evicting is bound to the last known name of its
+    /// Node.
     fn accept(
         &self,
         machine: &Instance,
@@ -158,13 +169,15 @@ impl<'a> MachineRules<'a> {
             (_, Some(_)) if machine_run.drain.emptied_at.is_some() && is_empty => return Ok(None),
             (_, Some(name)) => Doubt::NodeDeleted(name.clone()),
             (NodeMatch::NeverJoined, None) => return Ok(None),
-            // A bastion is not meant to join, so only a Node that points at it is a reason to doubt.
+            // A bastion normally has no Node, so doubt that only if some Node has its address or
+            // name.
             (NodeMatch::Uncertain(Doubt::UnknownNode(_) | Doubt::OtherCluster), None)
                 if group_rules.run.selection.role == Role::Bastion =>
             {
                 return Ok(None);
             }
-            // This roll has seen other machines of these groups as Nodes here.
+            // This roll has already deleted Nodes of these groups here, so this is the right
+            // cluster.
             (NodeMatch::Uncertain(Doubt::OtherCluster), None)
                 if !eval.roll.cluster_changes.deleted_nodes.is_empty() =>
             {
@@ -178,18 +191,18 @@ impl<'a> MachineRules<'a> {
                 "Drain and delete the Node that is not in use, then retry.".to_owned()
             }
             Doubt::OtherCluster => format!(
-                "Check --context and --name. Only if they are right and it runs no pod, run again with --skip-drain {id}."
+                "Check --context and --name. If they are right and you are sure that the machine runs no pods, run again with --skip-drain {id}."
             ),
             Doubt::NodeDeleted(_) => format!(
-                "Restart its kubelet and retry, or skip this machine. If it runs no pod, run again with --skip-drain {id}."
+                "Restart its kubelet and retry, or skip this machine. If it runs no pods, run again with --skip-drain {id}."
             ),
             _ => format!(
-                "If that Node is this machine's, drain it with kubectl, then run again with --skip-drain {id}. Or skip this machine."
+                "If that Node belongs to this machine, drain it with kubectl, then run again with --skip-drain {id}. Or skip this machine."
             ),
         };
         let wait = Wait::blocked(
             format!("the Node of {id} is not known"),
-            format!("It cannot be drained, because {doubt}."),
+            format!("The machine cannot be drained, because {doubt}."),
         );
         let limit = Some(eval.options().validation_timeout()).filter(|limit| !limit.is_zero());
         let grace = limit.map_or(DOUBT_GRACE, |limit| limit.min(DOUBT_GRACE));

@@ -1,4 +1,4 @@
-//! Emptying a node.
+//! Draining a Node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,8 @@ use crate::{
     },
 };
 
-/// How many more pods of one owner may land on a cordoned node before the drain holds.
+/// The drain holds once it has evicted this many more pods of one owner than the Node had at the
+/// start. Such pods keep returning to the cordoned Node.
 const RETURNS: u32 = 3;
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
 
@@ -70,7 +71,7 @@ impl<'a> MachineRules<'a> {
         };
         let settled = emptied + eval.options().post_drain_delay();
         if eval.now < settled {
-            return Wait::on(format!("the pause after draining {}", node.name))
+            return Wait::on(format!("the post-drain delay on {}", node.name))
                 .until(settled)
                 .stay();
         }
@@ -94,7 +95,10 @@ impl<'a> MachineRules<'a> {
                 self.machine_run.id(),
                 count(unmanaged.len(), "pod")
             ),
-            format!("Nothing would bring back {}.", list(unmanaged.iter().map(|pod| &pod.name), 8)),
+            format!(
+                "Nothing would recreate {} after an eviction.",
+                list(unmanaged.iter().map(|pod| &pod.name), 8)
+            ),
         )
         .hold(
             Cause::UnmanagedPods,
@@ -115,7 +119,7 @@ impl<'a> MachineRules<'a> {
         match self.inspect()?.value.nodes.iter().find(|fresh| fresh.uid == node.uid) {
             Some(fresh) if !fresh.has(NodeMarker::Cordon) => Wait::blocked(
                 format!("someone has uncordoned {}", node.name),
-                "New pods can land on it, so the drain has stopped.",
+                "New pods can be scheduled on it, so the drain has stopped.",
             )
             .because(Reason::Uncordoned)
             .hold(
@@ -129,9 +133,9 @@ impl<'a> MachineRules<'a> {
     fn evict(&self, node: &Node, pods: &DrainList) -> Flow {
         let Self { eval, machine_run, .. } = *self;
         let cluster = eval.cluster();
-        let mut spared = None;
+        let mut last_ready = None;
         let (mut due, mut refused, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
-        // Only as many are asked again as their budget now allows.
+        // When a PDB changes, retry only as many evictions as it now allows.
         let mut asked: BTreeMap<_, u32> = BTreeMap::new();
         let mut retries = SlowRetries::of(machine_run, &pods.leaving, cluster);
         for pod in pods.leaving.iter().chain(&pods.finished).copied().filter(|pod| !pod.deleting) {
@@ -169,7 +173,8 @@ impl<'a> MachineRules<'a> {
             let (reference, owner) = (pod.reference(), pod.owner.clone());
             let is_sent = eval.is_being_evicted(pod)
                 || matches!(machine_run.drain.evictions.get(&pod.uid), Some(Eviction::Accepted));
-            // Where a budget keeps a pod up, it is the budget that says no.
+            // If a PDB requires at least one healthy pod, rely on the PDB to protect the last Ready
+            // pod.
             let is_guarded = budget.is_some_and(|budget| budget.required > 0);
             let change = if eval.roll.grants.doomed.contains(&pod.uid) && !is_sent {
                 rejected.retain(|(other, _)| other.uid != pod.uid);
@@ -180,7 +185,7 @@ impl<'a> MachineRules<'a> {
                 (!is_guarded).then(|| self.keep_last_ready_pod(pod, node)).flatten()
             {
                 refused.retain(|(other, _)| other.uid != pod.uid);
-                spared = Some(wait);
+                last_ready = Some(wait);
                 continue;
             } else {
                 ClusterChange::Evict { pod: reference, owner, budget_version: version }
@@ -188,7 +193,8 @@ impl<'a> MachineRules<'a> {
             eval.chosen.borrow_mut().insert(pod.uid.clone());
             due.push(Effect::Cluster { instance: machine_run.id().clone(), change });
         }
-        // With the override, the other pods still get their orderly exit first.
+        // With `--fail-on-drain-error=false`, evict all the other pods before reporting the
+        // rejected ones, so that they can shut down gracefully.
         let only_rejected_left = rejected.len() >= pods.leaving.len();
         if let Some((pod, fault)) =
             rejected.first().filter(|_| eval.options().fail_on_drain_error() || only_rejected_left)
@@ -198,7 +204,7 @@ impl<'a> MachineRules<'a> {
                 .because(Reason::Eviction)
                 .hold(
                     Cause::Drain,
-                    "Correct what the message names and retry, or skip this machine.",
+                    "Fix the cause of this error and retry, or skip this machine.",
                 );
         }
         if !due.is_empty() {
@@ -207,16 +213,16 @@ impl<'a> MachineRules<'a> {
         let again = refused
             .iter()
             .map(|(_, at)| *at)
-            .chain(spared.as_ref().and_then(|wait| wait.recheck))
+            .chain(last_ready.as_ref().and_then(|wait| wait.recheck))
             .min();
         let worst = retries
             .one_per_budget(refused.iter().map(|(pod, _)| *pod))
             .map(|pod| (pod, verdict(pod, cluster, eval.now)))
             .max_by_key(|(_, each)| each.prospect);
-        let wait = match (worst, spared) {
+        let wait = match (worst, last_ready) {
             (Some((pod, verdict)), _) if verdict.prospect == Prospect::Leaving => Wait::blocked(
                 format!("{} cannot be evicted yet", pod.name),
-                "The API server refuses for a disruption budget.",
+                "The API server refuses the eviction because of a PDB.",
             )
             .because(Reason::Eviction),
             (Some((pod, verdict)), _) => {
@@ -224,7 +230,7 @@ impl<'a> MachineRules<'a> {
                     .fix(verdict.fix)
                     .because(Reason::Eviction)
             }
-            (None, Some(spared)) => spared,
+            (None, Some(last_ready)) => last_ready,
             _ if pods.leaving.is_empty() => return Ok(()),
             _ => self.await_exits(node, pods),
         };
@@ -242,7 +248,7 @@ impl<'a> MachineRules<'a> {
                     &machine.state
                 };
                 let headline =
-                    format!("the pods of {} cannot finish without its kubelet", node.name);
+                    format!("the pods on {} cannot terminate without its kubelet", node.name);
                 Wait::blocked(headline, format!("The cloud shows the machine as {cloud}. {left}"))
             }
             _ => {
@@ -272,7 +278,7 @@ impl<'a> MachineRules<'a> {
         }
         Wait::blocked(
             format!("{} keeps coming back to {}", pod.name, node.name),
-            "It is evicted and placed there again, so it tolerates the cordon or names the node.",
+            "After each eviction a new pod appears on the same Node. It either tolerates the cordon or sets nodeName.",
         )
         .hold(
             Cause::PodKeepsReturning,
@@ -280,7 +286,8 @@ impl<'a> MachineRules<'a> {
         )
     }
 
-    /// A volume still attached to a terminated machine takes minutes to come free.
+    /// Waits for the Node's volumes to detach. A volume that is still attached when its machine is
+    /// terminated takes minutes to become usable elsewhere.
     fn volumes_detached(&self, node: &Node, pods: &DrainList) -> Flow {
         let cluster = self.eval.cluster();
         let still_used = pods.staying.iter().chain(&pods.leaving).flat_map(|pod| &pod.claims);

@@ -1,7 +1,7 @@
 //! How a rule says that something must happen before it can go on.
 //!
-//! Rules are chains of preconditions joined by `?`. Each looks at the state and the world as they
-//! are now, so the same chain serves a first attempt, a retry and a resume.
+//! A rule is a chain of preconditions joined by `?`. Each precondition looks only at the current
+//! state and world, so the same code works for a first attempt, a retry and a resume.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -10,9 +10,10 @@ use crate::{
     roll::{Cause, Effect, Event, Reason},
 };
 
-/// Nothing is decided on a read of the fleet that began longer ago.
+/// The rules do not use a read of the fleet that began longer ago than this.
 pub const FLEET_USABLE_FOR: SignedDuration = SignedDuration::from_secs(90);
-/// A request that destroys a machine leaves within this long of the start of its direct read.
+/// A request that destroys a machine must be sent within this time after the direct read of its
+/// Node and pods began.
 pub const INSPECTION_USABLE_FOR: SignedDuration = SignedDuration::from_secs(8);
 
 pub type Flow<T = ()> = Result<T, Box<Need>>;
@@ -32,14 +33,15 @@ pub enum Need {
         wait: Wait,
         remedy: String,
     },
-    /// Nothing to do or to say: a person, or another lane, is next.
+    /// There is nothing to do or to show. A person or another machine run must act first.
     Idle,
 }
 
 #[derive(Debug)]
 pub struct Write {
     pub effect: Effect,
-    /// After this, the reads that it was decided on are too old, and its request must not leave.
+    /// The request must not be sent after this time, because the reads that it is based on are then
+    /// too old.
     pub send_by: Timestamp,
 }
 
@@ -48,17 +50,18 @@ pub struct Write {
 pub enum ReadRequest {
     Groups(BackendId),
     Machine(InstanceId),
-    /// Proof that the watches have missed nothing.
+    /// A check that the Kubernetes watches have not missed any change.
     Watches,
     Balancers(BackendId, GroupRef),
-    /// Of the write that this record announced.
+    /// The status of a long-running operation. The number identifies the journal record that
+    /// announced its write.
     Operation(BackendId, u64, Operation),
-    /// One of the user's gates, by name.
+    /// A run of the hook with this name, for this machine.
     Hook(InstanceId, String),
 }
 
 impl ReadRequest {
-    /// A read that takes this long has failed, as its answer is too old when it arrives.
+    /// The timeout for this read. A slower answer would already be too old to use.
     pub fn usable_for(&self) -> Option<SignedDuration> {
         match self {
             Self::Groups(_) => Some(FLEET_USABLE_FOR),
@@ -75,19 +78,19 @@ pub struct Wait {
     pub headline: String,
     pub detail: String,
     pub reason: Option<Reason>,
-    /// A command to copy.
+    /// A command that the user can copy and run to fix the problem.
     pub fix: Option<String>,
-    /// Something is in the way, as opposed to under way.
+    /// True if a problem blocks the roll. False if the roll is waiting for normal progress.
     pub blocked: bool,
-    /// A call that is about to return, and so not worth a line of output.
+    /// True for a call that should return at once, so the wait is not worth printing.
     pub fleeting: bool,
-    /// When it is expected to end by itself.
+    /// When the wait is expected to end by itself.
     pub until: Option<Timestamp>,
-    /// When it turns into a hold.
+    /// When the wait times out and becomes a hold.
     pub deadline: Option<Timestamp>,
-    /// When the read began that it rests on, if that is made only on demand.
+    /// When the read that this wait is based on began. Set only for data that is read on demand.
     pub(super) read_began: Option<Timestamp>,
-    /// When the rules are to be asked again.
+    /// When the driver must run the rules again.
     pub(super) recheck: Option<Timestamp>,
 }
 
@@ -96,7 +99,7 @@ impl Wait {
         format!("Waiting{} {}", if self.blocked { ":" } else { " for" }, self.headline)
     }
 
-    /// The detail, and how long there is to go.
+    /// Returns the detail, followed by the time until the wait ends or times out.
     pub fn particulars(&self, now: Timestamp) -> String {
         let ends = self
             .until
@@ -104,10 +107,10 @@ impl Wait {
             .map(|until| format!("{} to go.", span(until.duration_since(now))));
         let holds = self
             .deadline
-            .map(|deadline| format!("Holds in {}.", span(deadline.duration_since(now))));
+            .map(|deadline| format!("Times out in {}.", span(deadline.duration_since(now))));
         match ends.or(holds) {
             Some(time) if self.detail.is_empty() => time,
-            // Outside text may lack its full stop.
+            // Text from the cloud or from a hook may not end with a full stop.
             Some(time) => format!("{}. {time}", self.detail.trim_end_matches(['.', ' '])),
             None => self.detail.trim().to_owned(),
         }

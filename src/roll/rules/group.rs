@@ -1,4 +1,5 @@
-//! A group's course: review, first validation, lanes, clean-up.
+//! The rules for one group: review the selection, validate the cluster, advance the machine runs,
+//! and clean up.
 
 use super::{Decision, Evaluation, Flow, GroupRules, MachineRules, Need, Wait, need, record};
 use crate::{
@@ -67,7 +68,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// The group no longer exists, by our hand or another's.
+    /// Handles a group that no longer exists, whether this roll or someone else deleted it.
     fn without_group<T>(&self, run: &GroupRun) -> Flow<T> {
         if let Some(template) = run.template.clone().filter(|_| run.deleted && !self.roll.aborting)
         {
@@ -77,9 +78,9 @@ impl<'a> Evaluation<'a> {
         if !run.deleted && !run.dropped {
             return Wait::blocked(
                 format!("group {} is gone", run.name()),
-                "The cloud no longer lists it under this cluster's tags.",
+                "The cloud no longer lists it among the groups with this cluster's tags.",
             )
-            .hold(Cause::GroupUnfit, "Check that the login is still for this account. Otherwise restore its tags and retry, or skip the group.");
+            .hold(Cause::GroupUnfit, "Check that you are still logged in to the right account. If you are, restore the group's tags and retry, or skip the group.");
         }
         if let Some(machine_run) = run.machine_runs.first() {
             return record(Event::MachineEnded {
@@ -152,7 +153,8 @@ impl GroupRules<'_> {
         Ok(())
     }
 
-    /// After a person says to go on, takes the group as it is now: its spec, and who is failing.
+    /// Holds if the group's spec has changed. After a person says to continue, updates the
+    /// selection to match the group's current spec and the machines that are failing now.
     fn review(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         let changed = run.selection.spec != group.spec;
@@ -164,10 +166,10 @@ impl GroupRules<'_> {
             return Wait::blocked(
                 format!("{} now launches {is}", run.name()),
                 format!(
-                    "This roll was planned for {was}, and someone has changed the group since."
+                    "This roll was updating to {was}, but someone has changed the group since."
                 ),
             )
-            .hold(Cause::SpecChanged, format!("Retry to bring every machine to {is}, or abort."));
+            .hold(Cause::SpecChanged, format!("Retry to update every machine to {is}, or abort."));
         }
         let driver_settings = &eval.roll.driver_settings;
         let living = || group.all_living();
@@ -207,7 +209,8 @@ impl GroupRules<'_> {
             })
             .map(|each| each.id.clone())
             .collect();
-        // As when the group has been pointed back at what they run.
+        // A selected machine can become up to date, for example when the group is rolled back to
+        // the spec that the machine runs.
         let is_current_now = |each: &&Instance| {
             let node = eval.cluster().node_of(&each.id);
             each.drift == Drift::UpToDate
@@ -231,7 +234,7 @@ impl GroupRules<'_> {
         let (_, rollback) = rollback(group, eval.cluster(), &eval.roll.driver_settings)
             .filter(|_| !self.canary_passed() && !run.machine_runs.is_empty())?;
         Some(format!(
-            "{} still launches {}, for an autoscaler too. {rollback}",
+            "{} still launches {}, even when an autoscaler adds a machine. {rollback}",
             run.name(),
             group.spec.label
         ))
@@ -243,7 +246,7 @@ impl GroupRules<'_> {
         if group.role == Role::ControlPlane && run.selection.role != group.role {
             return Wait::blocked(
                 format!("{name} has control-plane Nodes"),
-                "This roll was planned for workers, and would not keep quorum.",
+                "This roll treats it as a worker group, so it would not protect etcd quorum.",
             )
             .because(Reason::RoleChanged)
             .hold(Cause::GroupUnfit, "Skip the group or abort, then start a new roll.");
@@ -252,7 +255,7 @@ impl GroupRules<'_> {
             group.manager_unknown.as_ref().filter(|_| !eval.options().allow_managed())
         {
             let wait = Wait::blocked(
-                format!("whether another controller is rolling {name} is unknown"),
+                format!("cannot tell whether another controller is rolling {name}"),
                 fault.to_string(),
             )
             .because(Reason::ManagerUnknown);
@@ -275,13 +278,15 @@ impl GroupRules<'_> {
         }
         if let Some(manager) = group.manager.filter(|_| !eval.options().allow_managed()) {
             let remedy = match manager {
-                Manager::InstanceRefresh => "Cancel the refresh or let it finish, then retry.",
+                Manager::InstanceRefresh => {
+                    "Cancel the Instance Refresh or let it finish, then retry."
+                }
                 Manager::UpgradePolicy => "Set the upgrade policy to Manual, then retry.",
                 _ => "Skip the group, or run again with --allow-managed.",
             };
             return Wait::blocked(
                 format!("{name} is being managed by {manager}"),
-                "Two controllers must not roll one group.",
+                "rollcage must not roll a group that another controller also rolls.",
             )
             .hold(Cause::GroupUnfit, remedy);
         }
@@ -291,7 +296,7 @@ impl GroupRules<'_> {
         for process in stopped {
             let harm = match process {
                 Process::Launch if launches => "no replacement would start",
-                Process::Terminate => "the group would not let a machine go",
+                Process::Terminate => "the group would not terminate machines",
                 Process::AddToLoadBalancer if launches && !group.balancers.is_empty() => {
                     "replacements would get no traffic"
                 }
@@ -300,7 +305,7 @@ impl GroupRules<'_> {
             let process = process.name();
             return Wait::blocked(
                 format!("{name} has {process} suspended"),
-                format!("While it is, {harm}."),
+                format!("While that process is suspended, {harm}."),
             )
             .hold(
                 Cause::GroupUnfit,
@@ -310,7 +315,8 @@ impl GroupRules<'_> {
         Ok(())
     }
 
-    /// Every machine that turns up is a lane's replacement, a spare of ours, or someone else's.
+    /// Records what each new machine is: the replacement in a machine run, a surge machine that is
+    /// not assigned yet, or a machine that someone else added.
     fn account_for_newcomers(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         for machine_run in &run.machine_runs {
@@ -361,7 +367,8 @@ impl GroupRules<'_> {
             return record(Event::Added { group: group_name, selected });
         }
         let returning = run.to_undo.detached.iter().filter(|id| !run.is_due(id)).count() as u32;
-        // The group has replaced a surge machine that it lost while we were giving that back.
+        // The group can lose a surge machine while the roll is removing it, and launch another.
+        // That new machine is surge too.
         let is_lost = |machine_run: &&MachineRun| {
             machine_run.is_give_back
                 && run.draws_on_surplus(machine_run)

@@ -1,4 +1,4 @@
-//! The user's own gates, and the soak.
+//! Hooks, which users know as gates, and the soak.
 
 use jiff::Timestamp;
 
@@ -9,7 +9,8 @@ use crate::{
 };
 
 impl<'a> MachineRules<'a> {
-    /// An abort is not held up by them.
+    /// Returns the names of the hooks for this point. During an abort it returns none, so that
+    /// hooks cannot block the abort.
     fn hooks(&self, point: HookPoint) -> impl Iterator<Item = &'a String> {
         let roll = self.eval.roll;
         roll.options().hooks_at(point).filter(|_| !roll.aborting)
@@ -39,7 +40,8 @@ impl<'a> MachineRules<'a> {
             .while_reading(ReadRequest::Hook(id.clone(), name.to_owned()))
     }
 
-    /// Each runs until it has passed once. One that a crash cut short runs again.
+    /// Runs each hook for this point until it has passed once. A hook that a crash interrupted runs
+    /// again.
     pub(super) fn pass_hooks(&self, point: HookPoint) -> Flow {
         let id = self.machine_run.id();
         self.hooks(point).try_for_each(|name| match self.machine_run.hooks.statuses.get(name) {
@@ -52,12 +54,13 @@ impl<'a> MachineRules<'a> {
                 format!("your gate {name} failed on {id}"),
                 output,
             )
-            .hold(Cause::Hook, "Mend that and retry, which runs it again; or skip, or abort."),
+            .hold(Cause::Hook, "Fix the cause and retry to run the gate again, or skip, or abort."),
             Some(HookStatus::Passed) => Ok(()),
         })
     }
 
-    /// The gates that go with every validation pass, as they last answered.
+    /// Checks the latest result of each probe. A probe is a hook that runs with every validation
+    /// pass.
     pub(super) fn probes_pass(&self) -> Flow {
         self.hooks(HookPoint::Validate).try_for_each(|name| {
             let Some(reading) = self.hook_result(name, self.machine_run.progress.stage_began)
@@ -79,7 +82,7 @@ impl<'a> MachineRules<'a> {
         })
     }
 
-    /// Waits, running each of those gates again whenever it is due.
+    /// Waits, and runs each probe again whenever it is due.
     pub(super) fn probing(&self, wait: Wait) -> Flow {
         let interval = self.eval.options().validate_interval().max(super::writes::RECHECK);
         match self.oldest_probe().map(|(at, name)| (at + interval, name)) {
@@ -93,7 +96,8 @@ impl<'a> MachineRules<'a> {
         }
     }
 
-    /// A period is clean only once they have all answered for its end.
+    /// Continues once every probe has a result from `time` or later. Older results do not show that
+    /// the cluster stayed healthy until then.
     pub(super) fn probed_since(&self, time: Timestamp) -> Flow {
         self.oldest_probe().filter(|(at, _)| *at < time).map_or(Ok(()), |(_, name)| self.run(name))
     }
@@ -104,7 +108,7 @@ impl<'a> MachineRules<'a> {
             .min()
     }
 
-    /// The drained machine stays for a while, in case its pods are wanted back.
+    /// Keeps the drained machine running for a while, in case its pods need to move back.
     pub(super) fn soak(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let instance = machine_run.id().clone();
@@ -113,7 +117,7 @@ impl<'a> MachineRules<'a> {
             (None, _) => record(Event::SoakStarted { instance }),
             (_, Some(until)) if eval.now < until => {
                 let detail =
-                    "It is drained and still there. Skip or abort puts it back in service.";
+                    "It is drained but still running. Skip or abort to put it back in service.";
                 Wait::on(format!("the soak of {instance}")).detail(detail).until(until).stay()
             }
             (_, Some(_)) => record(Event::SoakEnded { instance }),

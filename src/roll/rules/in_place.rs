@@ -1,4 +1,5 @@
-//! Renewing a machine in place: the model, the reimage, a new boot, and back into service.
+//! Updating a machine in place: apply the scale set model, reimage the machine, wait for it to
+//! boot, and return it to service.
 
 use jiff::SignedDuration;
 
@@ -11,7 +12,7 @@ use crate::{
     },
 };
 
-/// How long a reimaged machine's kubelet may take to report, once Azure has gone quiet.
+/// How long a reimaged machine's kubelet may take to report, after Azure has finished its work.
 const BOOT_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
 impl MachineRules<'_> {
@@ -19,8 +20,7 @@ impl MachineRules<'_> {
         let Self { eval, machine_run, .. } = *self;
         if reimage.is_done() {
             self.record_boot(false)?;
-            let remedy =
-                "Read the machine's boot diagnostics. Correct the model and retry, or abort.";
+            let remedy = "Check the machine's boot diagnostics. Fix the model and retry, or abort.";
             let limit = eval.options().validation_timeout();
             let booted = self.await_boot(machine, reimage);
             return eval.limit(
@@ -38,7 +38,8 @@ impl MachineRules<'_> {
         if !reimage.model_applied {
             return self.destroy(proof, Destroy::ApplyModel);
         }
-        // Applying the model can restart the machine, so the boot to compare with is read last.
+        // Applying the model can restart the machine. So record the boot ID only now, just before
+        // the reimage, to compare with the one after it.
         if let Some(node) = proof.node
             && reimage.boot_before.as_ref() != Some(&node.boot)
         {
@@ -47,7 +48,8 @@ impl MachineRules<'_> {
         self.destroy(proof, Destroy::Reimage)
     }
 
-    /// Outlasts the roll, so that no later look takes an old disk under a new model for current.
+    /// Writes the machine's boot record to the cluster. The record remains after the roll, so that
+    /// a machine with the new model but its old disk is never mistaken for up to date.
     pub(super) fn record_boot(&self, awaits_reimage: bool) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let written =
@@ -80,11 +82,11 @@ impl MachineRules<'_> {
             )
             .hold(
                 Cause::ReplacementOutdated,
-                "Skip it or abort, and replace it with --strategy replace.",
+                "Skip this machine or abort. Then run again with --strategy replace.",
             );
         }
         if eval.has_rebooted(id, reimage) == Some(false) {
-            let detail = "Its Node still reports the boot from before the reimage.";
+            let detail = "Its Node still reports the boot ID from before the reimage.";
             return Wait::on(format!("{id} to boot again")).detail(detail).stay();
         }
         if group_rules.is_serving(machine) {
@@ -95,7 +97,8 @@ impl MachineRules<'_> {
 }
 
 impl Evaluation<'_> {
-    /// `None` where there is no Node to ask.
+    /// Returns whether the Node reports a different boot ID than before the reimage. Returns `None`
+    /// if there is no Node, or no earlier boot ID.
     pub(super) fn has_rebooted(
         &self,
         instance: &InstanceId,
@@ -105,8 +108,9 @@ impl Evaluation<'_> {
         Some(*reimage.boot_before.as_ref()? != node.boot)
     }
 
-    /// Only a new boot shows that a reimage took place. Without one it is made again, on a machine
-    /// that is still cordoned and empty.
+    /// Decides whether a reimage whose reply was lost took place. Only a new boot ID proves that.
+    /// Without one the reimage is repeated, which is safe because the Node is still cordoned and
+    /// empty.
     pub(super) fn judge_lost_reimage(
         &self,
         run: &GroupRun,
@@ -120,8 +124,7 @@ impl Evaluation<'_> {
         let outcome = match reimage.and_then(|reimage| self.has_rebooted(instance, reimage)) {
             Some(true) => Outcome::Done,
             Some(false) if self.now < until => {
-                let headline =
-                    format!("a new boot of {instance} to show that its reimage took place");
+                let headline = format!("{instance} to boot again, which would confirm its reimage");
                 return Wait::on(headline).until(until).stay();
             }
             None if self.now < sent_by => {

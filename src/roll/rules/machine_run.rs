@@ -54,7 +54,8 @@ impl<'a> MachineRules<'a> {
         if matches!(stage, Stage::Surge | Stage::Drain) {
             self.check_forecast(stage)?;
         }
-        // Last, as everything above is judged again once the proof is there.
+        // This check comes last, because all the checks above run again once the watches are
+        // confirmed.
         if stage.is_irreversible() && !machine_run.is_taken() {
             self.confirm_watches(machine_run.opened)?;
         }
@@ -62,7 +63,8 @@ impl<'a> MachineRules<'a> {
         record(Event::StageStarted { instance, stage })
     }
 
-    /// A silent watch would show a cluster that is well, whatever has happened to it.
+    /// Confirms that the watches are up to date. A stalled watch would keep showing a healthy
+    /// cluster, whatever has happened since.
     pub(super) fn confirm_watches(&self, after: u64) -> Flow {
         let eval = self.eval;
         if eval.roll.driver_settings.cloud_only {
@@ -72,12 +74,12 @@ impl<'a> MachineRules<'a> {
             .map(drop)
     }
 
-    /// The old machine, until it is on its way out.
+    /// Returns the old machine, or `None` once it is terminating or gone.
     pub(super) fn machine(&self) -> Option<&'a Instance> {
         self.group_rules.group.living(self.machine_run.id())
     }
 
-    /// Set once the lane has nothing more to do.
+    /// Returns the result of the machine run, or `None` while it still has work to do.
     fn result(&self) -> Option<MachineResult> {
         let machine_run = self.machine_run;
         if machine_run.terminated_at().is_some() {
@@ -117,7 +119,7 @@ impl<'a> MachineRules<'a> {
         self.await_stable_validation()
     }
 
-    /// The last look before a machine begins to leave service.
+    /// The final checks and preparations before a machine is taken out of service.
     fn ready_to_take(&self) -> Flow {
         if !self.machine_run.is_delegated() {
             self.node()?;
@@ -147,13 +149,14 @@ impl<'a> MachineRules<'a> {
                 machine_run.progress.since,
                 limit,
                 Cause::CallFailed,
-                "Look at the machine in the cloud's console.",
+                "Check the machine's state in the cloud console.",
             );
         }
         if let Some(reimage) = machine_run.in_place() {
             return self.reimage(machine, reimage);
         }
-        // A warm machine that has a Node may have gone into service, and must then be left alone.
+        // A warm pool machine that has a Node may have gone into service, and then it must not be
+        // terminated. Read the group again to find out.
         if machine_run.slot == Slot::Warm
             && self.node()?.is_some_and(|node| !node.has(NodeMarker::Cordon))
         {
@@ -183,7 +186,7 @@ impl<'a> MachineRules<'a> {
                 let verb = if self.machine_run.terminated_at().is_some() {
                     "terminating"
                 } else {
-                    "renewing"
+                    "updating"
                 };
                 Wait::on(format!("the interval after {verb} {}", self.machine_run.id()))
                     .until(until)
@@ -195,20 +198,21 @@ impl<'a> MachineRules<'a> {
 }
 
 impl super::GroupRules<'_> {
-    /// An autoscaler would take a surge node for idle, as it is until the drain fills it.
+    /// Annotates surge Nodes so that cluster-autoscaler does not remove them. They look unused
+    /// until the drain moves pods onto them.
     pub(super) fn disable_scale_down(&self) -> Flow {
         let Self { eval, run, .. } = *self;
-        // With no drain to come, clean-up is taking shields off.
+        // If no drain is left, clean-up is removing these annotations, so do not add them again.
         let is_needed = !run.queue.due.is_empty()
             || run.machine_runs.iter().any(|machine_run| machine_run.slot == Slot::Surge);
-        let mut shields = self
+        let mut annotations = self
             .surge_machines()
             .filter(|_| is_needed && !run.dropped)
             .filter_map(|id| {
                 eval.marker_write(id, eval.cluster().node_of(id)?, NodeMarker::ScaleDownDisabled)
             })
             .peekable();
-        if shields.peek().is_some() { eval.change_cluster(shields) } else { Ok(()) }
+        if annotations.peek().is_some() { eval.change_cluster(annotations) } else { Ok(()) }
     }
 
     pub(super) fn surge_machines(&self) -> impl Iterator<Item = &InstanceId> {
@@ -220,7 +224,8 @@ impl super::GroupRules<'_> {
             .filter(|id| self.group.living(id).is_some())
     }
 
-    /// Steers evicted pods away from the machines that go next.
+    /// Adds a `PreferNoSchedule` taint to the Nodes that are still to be drained, so that evicted
+    /// pods avoid them.
     pub(super) fn soft_taint(&self) -> Flow {
         let Self { eval, run, .. } = *self;
         if matches!(eval.roll.scope.goal, Goal::DeleteInstance(_)) {

@@ -1,4 +1,5 @@
-//! `next`: what a roll does now, given its state, the world and the time.
+//! The rules of a roll. `next` decides what to do now, from the roll's state, the observed cloud
+//! and cluster, and the time.
 
 mod balancers;
 mod canary;
@@ -42,12 +43,13 @@ use crate::fleet::{
     BackendId, ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, World, span,
 };
 
-/// How old a read may be when a write relies on it.
+/// The maximum age of a read that a write is based on.
 const FRESH: SignedDuration = SignedDuration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// To be recorded before anything else, after which the rules are asked again.
+    /// An event that the driver must record before it does anything else. It then runs the rules
+    /// again.
     pub event: Option<Event>,
     pub writes: Vec<Write>,
     pub read_requests: Vec<ReadRequest>,
@@ -65,7 +67,8 @@ impl Decision {
         match *need {
             Need::Record(event) => drop(self.event.get_or_insert(event)),
             Need::Act(writes) => {
-                // One cloud write per group at a time, each decided on a read that follows the last.
+                // Send only one cloud write per group at a time, so that each write is based on a
+                // read made after the previous write.
                 let group = |effect: &Effect| match effect {
                     Effect::Group { group, .. } => Some(group.id.clone()),
                     Effect::Cluster { .. } => None,
@@ -128,7 +131,7 @@ struct Evaluation<'a> {
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
-    /// Pods that some lane is about to evict.
+    /// The pods that a machine run has decided to evict or delete during this evaluation.
     chosen: RefCell<BTreeSet<PodUid>>,
 }
 
@@ -143,7 +146,7 @@ struct GroupRules<'a> {
     group: &'a Group,
 }
 
-/// The rules' view of one machine's turn.
+/// The rules' view of one machine run.
 #[derive(Clone, Copy)]
 struct MachineRules<'a> {
     eval: &'a Evaluation<'a>,
@@ -160,7 +163,8 @@ impl<'a> Evaluation<'a> {
         &self.world.cluster
     }
 
-    /// Turns a wait that has outlasted `limit` into a hold.
+    /// Gives a wait a deadline of `limit` after `since`, and turns the wait into a hold once that
+    /// has passed. A `limit` of zero means no deadline.
     fn limit<T>(
         &self,
         flow: Flow<T>,
@@ -178,8 +182,8 @@ impl<'a> Evaluation<'a> {
                         meanwhile,
                     });
                 }
-                // What was waited for may have happened since the last read, or unseen by a watch that has
-                // gone silent.
+                // Do not hold because of old data. The awaited change may have happened after the
+                // last read, or a stalled watch may have missed it.
                 if wait.read_began.is_some_and(|began| began < deadline) {
                     return need(Need::Wait { wait, meanwhile });
                 }

@@ -1,7 +1,8 @@
 //! Groups with no target size.
 //!
-//! Their controller adds and removes machines at any time, so their size says nothing about our
-//! surge. The roll creates each new machine by name, and counts only machines with those names.
+//! The controller of such a group adds and removes machines at any time, so the group's size does
+//! not show the roll's surge. The roll creates each new machine by name, and counts only machines
+//! with those names.
 
 use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
@@ -9,13 +10,14 @@ use crate::{
     roll::{Cause, Event, GroupChange, MachineRun, Reason},
 };
 
-/// After this many machines created for one run have disappeared, the roll holds.
+/// The roll holds once this many machines that it created for one machine run have disappeared.
 const MOST_CREATIONS: u32 = 2;
 
 impl GroupRules<'_> {
     pub(super) fn create_machine<T>(&self, like: &InstanceId) -> Flow<T> {
         let Self { eval, run, .. } = *self;
-        // The name stays the same until a creation has succeeded, so a repeated call creates nothing.
+        // The name stays the same until a creation has succeeded, so repeating the call cannot
+        // create a second machine.
         let roll = crc32fast::hash(eval.roll.id.as_ref().as_bytes());
         let name = format!("{}-{roll:08x}-{}", run.name(), run.machines.created.len());
         self.change(GroupChange::CreateMachine { name, like: like.clone() })
@@ -28,13 +30,14 @@ impl GroupRules<'_> {
         self.create_machine(terminated.map_or(&InstanceId::default(), MachineRun::id))
     }
 
-    /// False for a new machine that is known to be someone else's.
+    /// Returns false for a new machine that this roll is known not to have created.
     pub(super) fn may_be_ours(&self, machine: &Instance) -> bool {
         self.group.capabilities.has_target()
             || self.run.machines.created.contains(machine.id.name())
     }
 
-    /// Call it once every new machine is accounted for.
+    /// Records that surge machines have disappeared. Call it only after every new machine has been
+    /// recorded.
     pub(super) fn notice_lost_surge(&self) -> Flow {
         let Self { run, group, .. } = *self;
         if group.capabilities.has_target() {
@@ -54,7 +57,8 @@ impl GroupRules<'_> {
     /// The size that the group would have without this roll.
     pub(super) fn size_without_roll(&self) -> u32 {
         let Self { run, group, .. } = *self;
-        // With no target, a terminated machine is not counted until its replacement exists.
+        // A group with no target size does not count a terminated machine, so add each one whose
+        // replacement does not exist yet.
         let missing = run.machine_runs.iter().filter(|each| {
             !group.capabilities.has_target()
                 && each.terminated_at().is_some()
@@ -82,7 +86,7 @@ impl MachineRules<'_> {
                 .because(Reason::ReplacementsRemoved)
                 .hold(
                     Cause::ReplacementLate,
-                    "Find out what removes them. Then retry, skip this machine, or abort.",
+                    "Find out what is removing them. Then retry, skip this machine, or abort.",
                 )
             }
         }

@@ -1,4 +1,4 @@
-//! Long-running operations: writes that a backend accepts and then carries out in its own time.
+//! Long-running operations: writes that a backend accepts at once and completes later.
 
 use jiff::SignedDuration;
 
@@ -8,10 +8,11 @@ use crate::{
     roll::{Cause, Effect, Event, GroupChange, GroupRun, state::Intent},
 };
 
-const STUCK: &str = "Look at the group's activity log. Retry to wait longer.";
+const STUCK: &str = "Check the group's activity log. Retry to wait longer.";
 
 impl Evaluation<'_> {
-    /// A terminate notification adds its time to a deletion, ours or another's. Zero is no limit.
+    /// The timeout for an operation, or zero for none. It includes the group's terminate
+    /// notification delay, which makes every deletion take longer, whoever requested it.
     fn operation_timeout(&self, run: &GroupRun) -> SignedDuration {
         let group = self.world.fleet.as_ref().and_then(|it| it.group(&run.selection.group.id));
         match self.options().validation_timeout() {
@@ -28,7 +29,7 @@ impl Evaluation<'_> {
         intent: &Intent,
         accepted: &Operation,
     ) -> Flow {
-        let (operation, heard) =
+        let (operation, polled_at) =
             match self.world.operations.get(&seq).map(|poll| (&poll.value, poll.at)) {
                 Some((Poll::Ended(end), _)) => {
                     return record(Event::OperationEnded { intent: seq, end: end.clone() });
@@ -40,7 +41,7 @@ impl Evaluation<'_> {
         if let Some(problem) = self.world.source_errors.get(&Source::Operation(backend)) {
             return self.source_failed(Source::Operation(backend), problem, Some(read_request));
         }
-        let due = heard + operation.retry_after;
+        let due = polled_at + operation.retry_after;
         let wait = match self.follow_pool(run)? {
             Some(wait) => wait,
             None => Wait::on(format!("{backend} to {}", intent.effect)),
@@ -56,7 +57,8 @@ impl Evaluation<'_> {
         self.limit(flow, intent.at, self.operation_timeout(run), Cause::CallFailed, STUCK)
     }
 
-    /// A write whose operation we lost sight of cannot be judged while the backend may still be working on it.
+    /// Waits until the backend has finished working on the group. Before then, a read cannot show
+    /// the outcome of a write whose operation can no longer be polled.
     pub(super) fn await_idle_group(
         &self,
         run: &GroupRun,
@@ -81,7 +83,7 @@ impl Evaluation<'_> {
     }
 
     pub(super) fn report_failure(&self, backend: BackendId, run: &GroupRun) -> Flow {
-        // An upgrade that we aborted ends as cancelled.
+        // An upgrade that this roll aborted ends as cancelled, which is not a failure to report.
         let Some((change, fault)) =
             run.writes.failed.as_ref().filter(|_| !run.delegated.was_aborted)
         else {
@@ -90,14 +92,15 @@ impl Evaluation<'_> {
         let effect = Effect::Group { group: run.selection.group.clone(), change: change.clone() };
         Wait::blocked(
             format!("{backend} could not {effect}"),
-            format!("It says: {}", fault.message),
+            format!("The cloud says: {}", fault.message),
         )
-        .hold(Cause::OperationFailed, "Correct that and retry; or skip, or abort.")
+        .hold(Cause::OperationFailed, "Fix the cause and retry, or skip, or abort.")
     }
 }
 
 impl GroupRules<'_> {
-    /// With overprovisioning, a set that is scaling out lists machines that will not stay.
+    /// Waits for an operation that someone else started. With overprovisioning, a scale set that is
+    /// scaling out lists extra machines that it will delete again.
     pub(super) fn await_others_operation(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         if !group.busy {
@@ -120,7 +123,8 @@ impl GroupRules<'_> {
         if group.capabilities.replaces_machines() {
             return Ok(());
         }
-        // The next machine may get the dead one's name, and must not find its Node.
+        // The next machine may get the same name as the terminated one, and must not reuse its
+        // Node.
         self.delete_dead_nodes()?;
         match run.capacity.owed {
             0 => Ok(()),

@@ -1,4 +1,4 @@
-//! Keeping to the window, and passing over machines whose drain could not end well.
+//! Staying inside the maintenance window, and deferring machines whose drain is forecast to fail.
 
 use jiff::SignedDuration;
 
@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// How long a blocker gets to pass by itself, as one does that rests on a count about to change.
+/// How long to wait for a forecast blocker to clear by itself. It may be based on a count that is
+/// about to change.
 const BLOCKER_GRACE: SignedDuration = SignedDuration::from_secs(20);
 
 fn reason_of(blocker: &Finding) -> Reason {
@@ -26,8 +27,8 @@ impl Evaluation<'_> {
         })
     }
 
-    /// The room that is lacking may come back with a machine that some lane has out of service.
-    /// That lane has deadlines of its own.
+    /// Returns true if pods have no room to move to while some machine run has a machine out of
+    /// service. The room may return when that run finishes, and that run has its own timeouts.
     fn may_clear(&self, blocker: &Finding) -> bool {
         blocker.kind == Kind::Placement
             && self.roll.machine_runs().any(|(_, machine_run)| machine_run.is_taken())
@@ -37,8 +38,8 @@ impl Evaluation<'_> {
         self.roll.timings().per_machine(&run.selection, &self.roll.driver_settings)
     }
 
-    /// Begins a group if the window has time for one of its machines. A group is tidied up at its
-    /// end, so a roll parks between groups.
+    /// Begins a group if the window has time for one of its machines. Otherwise the roll holds
+    /// here, between groups, where the previous group has already been cleaned up.
     pub(super) fn begin_group(&self, run: &GroupRun, is_alone: bool) -> Flow {
         let (needed, window) = (self.time_per_machine(run), self.options().window(self.now));
         let Some(window) =
@@ -67,13 +68,13 @@ impl Evaluation<'_> {
                     run.name(),
                     span(needed)
                 ),
-                format!("It is open {window}. The next is {next}."),
+                format!("This window is {window}. The next is {next}."),
             ),
-            _ => Wait::blocked("the window is closed", format!("The next is {window}.")),
+            _ => Wait::blocked("the window is closed", format!("The next window is {window}.")),
         };
         wait.hold(
             Cause::Window,
-            "The roll is parked. Resume it in the next window, or with another --window.",
+            "The roll is parked until a window opens. Resume it in the next window, or with another --window.",
         )
     }
 }
@@ -95,7 +96,8 @@ impl GroupRules<'_> {
         };
         let placement = || {
             let mut scheduler = SchedulerModel::of(eval.cluster());
-            // The cordon of a machine that another lane has just taken may not show yet.
+            // Another machine run may have just cordoned its Node, and the watch may not show that
+            // yet.
             let taken = eval.roll.machine_runs().filter(|(_, machine_run)| {
                 machine_run.is_taken() && machine_run.gone_at().is_none()
             });
@@ -109,7 +111,7 @@ impl GroupRules<'_> {
         terms.evictions(machine, node).0.into_iter().find(Finding::blocks).or_else(placement)
     }
 
-    /// Deferring helps only while another machine could go instead.
+    /// Defers the machine, but only if another machine can be replaced in the meantime.
     fn defer(&self, instance: &InstanceId, blocker: &Finding) -> Flow {
         let Self { eval, run, .. } = *self;
         if eval.roll.may_defer(instance)
@@ -124,7 +126,7 @@ impl GroupRules<'_> {
         Ok(())
     }
 
-    /// Goes on if the machine may have its turn now.
+    /// Continues if the window and the forecast allow this machine to start now.
     pub(super) fn check_may_start(&self, selected: &SelectedMachine, slot: Slot) -> Flow {
         let Self { eval, run, .. } = *self;
         let (group, instance) = (run.name().clone(), selected.instance.clone());
@@ -134,11 +136,12 @@ impl GroupRules<'_> {
         }
         let newcomer = if slot == Slot::Surge { Newcomer::Before } else { Newcomer::After };
         let Some(blocker) = self.blocker(&instance, newcomer) else { return Ok(()) };
-        // The other lanes may be what is in its way.
+        // The other machine runs may be causing the blocker, so wait for them to finish.
         self.wait_unless(run.machine_runs.is_empty() && !eval.may_clear(&blocker))?;
         self.defer(&instance, &blocker)?;
         let is_last_try = eval.roll.deferred.contains(&instance) || run.queue.due.len() == 1;
-        // Otherwise its lane opens and holds, where a person is offered the remedies.
+        // In Auto mode, skip a machine that is still blocked on its last try. In the other modes
+        // its machine run starts and then holds, so that a person can choose a remedy.
         if is_last_try && eval.roll.driver_settings.mode == Mode::Auto {
             return record(Event::Blocked {
                 group,
@@ -159,7 +162,7 @@ impl GroupRules<'_> {
         }
     }
 
-    /// After the surge has been lowered, gives up the machines that have not come.
+    /// After the surge has been lowered, cancels the surge machines that have not launched yet.
     pub(super) fn cut_surge(&self) -> Flow {
         let Self { run, .. } = *self;
         let surging =
@@ -176,7 +179,7 @@ impl GroupRules<'_> {
             return record(Event::Requeued {
                 group: run.name().clone(),
                 instance: machine_run.id().clone(),
-                why: "the surge is lower now".to_owned(),
+                why: "maxSurge was lowered".to_owned(),
             });
         }
         if run.capacity.withdrawing {
@@ -188,7 +191,8 @@ impl GroupRules<'_> {
 }
 
 impl MachineRules<'_> {
-    /// A lane may have waited long for a person, so the window is asked again before each stage.
+    /// Checks the window again before each stage, because the machine run may have waited a long
+    /// time for an approval.
     pub(super) fn check_window(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let needed = || {
@@ -213,7 +217,8 @@ impl MachineRules<'_> {
         })
     }
 
-    /// Asked before the surge, and again of the Nodes as they are before the drain.
+    /// Checks that the drain is forecast to succeed. This runs before the surge, and again before
+    /// the drain with the Nodes that exist by then.
     pub(super) fn check_forecast(&self, stage: Stage) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let newcomer = if stage == Stage::Surge { Newcomer::Before } else { Newcomer::Present };
@@ -232,7 +237,7 @@ impl MachineRules<'_> {
         let grace = Some(eval.options().drain_timeout())
             .filter(|limit| !limit.is_zero())
             .map_or(BLOCKER_GRACE, |limit| limit.min(BLOCKER_GRACE));
-        // The room that another machine's turn has given back takes a moment to show.
+        // When another machine run ends, the room that it frees takes a moment to appear.
         let turns_ended = eval
             .roll
             .groups
@@ -246,6 +251,6 @@ impl MachineRules<'_> {
             return Wait { deadline: Some(until), ..wait }.stay();
         }
         group_rules.defer(machine_run.id(), &blocker)?;
-        wait.hold(Cause::Blocked, "Mend that and retry, choose a remedy, or skip this machine.")
+        wait.hold(Cause::Blocked, "Fix the cause and retry, choose a remedy, or skip this machine.")
     }
 }

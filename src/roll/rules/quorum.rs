@@ -1,6 +1,7 @@
 //! Whether the control plane keeps a majority without one of its machines.
 //!
-//! etcd goes on counting a member whose machine is gone, so the count is the largest one known.
+//! etcd still counts a member whose machine is gone, so the majority is calculated from the largest
+//! known number of members.
 
 use jiff::SignedDuration;
 
@@ -10,8 +11,8 @@ use crate::{
     roll::{Reason, validation},
 };
 
-/// A dead machine's Node goes on saying Ready for less than this: a grace period of 50 s,
-/// which starts again if the controller manager's leader died with it.
+/// The longest time that a dead machine's Node can still report Ready. The grace period is 50 s,
+/// and it restarts if the controller manager's leader ran on that machine.
 const READY_LINGERS: SignedDuration = SignedDuration::from_secs(120);
 
 /// A control-plane machine, or a control-plane Node that has no machine in the groups.
@@ -21,7 +22,8 @@ struct Member<'a> {
     is_sound: bool,
 }
 
-/// One or two members have no majority to spare, so all that can be asked is that the rest are well.
+/// Returns true if `sound` healthy members are enough. A cluster of one or two members loses its
+/// majority without any one of them, so it is enough that all the others are healthy.
 fn is_enough(sound: usize, size: usize) -> bool {
     sound > size / 2 || sound + 1 >= size
 }
@@ -37,7 +39,7 @@ impl<'a> MachineRules<'a> {
         let nodes = eval.cluster().control_plane_nodes().count();
         let size = (group_rules.fleet.control_plane_size() as usize).max(nodes);
         self.keep_majority(others.iter(), size)?;
-        // Where etcd has Nodes of its own, the other control-plane machines have no vote.
+        // If etcd runs on dedicated Nodes, only those Nodes count towards its quorum.
         if eval.cluster().node_of(machine_run.id()).is_some_and(Node::runs_etcd) {
             let voters = others.iter().filter(|member| member.node.is_some_and(Node::runs_etcd));
             let had = (eval.roll.baseline.etcd_members.unwrap_or(0) as usize)
@@ -54,22 +56,22 @@ impl<'a> MachineRules<'a> {
         }
         let failing = list(failing.iter().map(|member| &member.name), 5);
         let failing =
-            if failing.is_empty() { "a machine that is not launched yet" } else { &failing };
+            if failing.is_empty() { "a machine that has not launched yet" } else { &failing };
         let detail = format!(
-            "Quorum needs {} of {size} machines, and {} would be left. Failing: {failing}.",
+            "Quorum needs {} of {size} machines, but only {} would be left. Failing: {failing}.",
             size / 2 + 1,
             sound.len()
         );
-        self.cannot_spare(detail, Reason::Quorum)
+        self.block_removal(detail, Reason::Quorum)
     }
 
-    fn cannot_spare(&self, detail: String, reason: Reason) -> Flow {
-        Wait::blocked(format!("the control plane cannot spare {}", self.machine_run.id()), detail)
+    fn block_removal(&self, detail: String, reason: Reason) -> Flow {
+        Wait::blocked(format!("the control plane still needs {}", self.machine_run.id()), detail)
             .because(reason)
             .stay()
     }
 
-    /// How many control-plane machines this roll has removed for good.
+    /// How many control-plane machines this roll has removed without replacing them.
     fn removed_members(&self) -> usize {
         let roll = self.eval.roll;
         let terminated = roll.all_machine_runs().filter(|(run, machine_run)| {
@@ -78,7 +80,8 @@ impl<'a> MachineRules<'a> {
         if roll.scope.goal.removes() { terminated.count() } else { 0 }
     }
 
-    /// A scale set's target drops with a machine that someone deletes, so validation sees no gap.
+    /// Waits if the control plane is smaller than when the roll started. Validation does not notice
+    /// this, because deleting a machine from a scale set also lowers its target size.
     fn refuse_shrunk_control_plane(&self) -> Flow {
         let Self { eval, group_rules, .. } = *self;
         let had = (eval.roll.baseline.control_plane_size.unwrap_or(0) as usize)
@@ -88,10 +91,10 @@ impl<'a> MachineRules<'a> {
             return Ok(());
         }
         let detail = format!(
-            "It had {}, and someone has reduced it to {has}. Restore its size; or remove the lost etcd member, abort, and start a new roll.",
+            "The control plane had {}, and someone has reduced it to {has}. Restore its size. Or remove the lost etcd member, abort, and start a new roll.",
             count(had, "machine")
         );
-        self.cannot_spare(detail, Reason::ControlPlaneShrank)
+        self.block_removal(detail, Reason::ControlPlaneShrank)
     }
 
     fn other_members(&self) -> Vec<Member<'a>> {
@@ -109,7 +112,8 @@ impl<'a> MachineRules<'a> {
                     is_sound: eval.is_serving(group, each),
                 }
             });
-        // Such a Node is a dead machine's, unless it has stayed Ready for longer than those do.
+        // A control-plane Node that is in no group is assumed to belong to a dead machine, until it
+        // has stayed Ready for longer than `READY_LINGERS`.
         let departures = eval
             .world
             .departures
@@ -133,7 +137,7 @@ impl<'a> MachineRules<'a> {
             })
         };
         let outside = cluster.control_plane_nodes().filter(is_outside).map(|node| Member {
-            name: format!("Node {}, which no group has", node.name),
+            name: format!("Node {}, which is in no group", node.name),
             node: Some(node),
             is_sound: node.is_ready() && is_alive(node),
         });

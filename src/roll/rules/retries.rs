@@ -1,4 +1,4 @@
-//! Asking again for a refused eviction whose budget has shown no change.
+//! Retrying a refused eviction even though the pod's PDB has not changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::{
 
 pub const SLOW_RETRY: SignedDuration = SignedDuration::from_secs(20);
 
-/// A budget gives all its Ready pods the same answer, so one of them asks for all.
+/// A PDB gives the same answer for all its Ready pods, so only one pod per PDB is retried.
 pub struct SlowRetries<'a> {
     cluster: &'a ClusterView,
     since: Timestamp,
@@ -29,7 +29,7 @@ impl<'a> SlowRetries<'a> {
         };
         for pod in pods {
             if let Some(Eviction::Refused { at, .. }) = machine_run.drain.evictions.get(&pod.uid)
-                && let Some(budget) = retries.guard_of(pod)
+                && let Some(budget) = retries.protecting_pdb(pod)
             {
                 let last = retries.last_refusal.entry(budget).or_insert(*at);
                 *last = (*last).max(*at);
@@ -38,19 +38,22 @@ impl<'a> SlowRetries<'a> {
         retries
     }
 
-    fn guard_of(&self, pod: &Pod) -> Option<&'a ObjectName> {
+    fn protecting_pdb(&self, pod: &Pod) -> Option<&'a ObjectName> {
         let budget = self.cluster.budget_of(pod).filter(|budget| pod.ready && budget.required > 0);
         budget.map(|budget| &budget.name)
     }
 
-    /// Each try is journalled, so a drain that is stuck for hours tries ever less often.
+    /// Returns when to retry the eviction. Every attempt is written to the journal, so the interval
+    /// grows the longer the drain is blocked.
     pub fn due(&self, pod: &Pod, refused: Timestamp) -> Timestamp {
-        let last =
-            self.guard_of(pod).and_then(|budget| self.last_refusal.get(budget)).unwrap_or(&refused);
+        let last = self
+            .protecting_pdb(pod)
+            .and_then(|budget| self.last_refusal.get(budget))
+            .unwrap_or(&refused);
         *last + SLOW_RETRY.max(last.duration_since(self.since) / 10)
     }
 
-    /// Keeps the last of those that get the same answer.
+    /// Of the pods that would get the same answer from one PDB, keeps only the last.
     pub fn one_per_budget<'p>(
         &self,
         pods: impl DoubleEndedIterator<Item = &'p Pod>,
@@ -58,13 +61,14 @@ impl<'a> SlowRetries<'a> {
         let mut seen = BTreeSet::new();
         let kept: Vec<_> = pods
             .rev()
-            .filter(|pod| self.guard_of(pod).is_none_or(|budget| seen.insert(budget)))
+            .filter(|pod| self.protecting_pdb(pod).is_none_or(|budget| seen.insert(budget)))
             .collect();
         kept.into_iter().rev()
     }
 
-    /// False if another pod is asking its budget already.
+    /// Reserves the retry of the pod's PDB for this pod. Returns false if another pod already has
+    /// it.
     pub fn claim(&mut self, pod: &Pod) -> bool {
-        self.guard_of(pod).is_none_or(|budget| self.control_request.insert(budget))
+        self.protecting_pdb(pod).is_none_or(|budget| self.control_request.insert(budget))
     }
 }

@@ -1,4 +1,4 @@
-//! Which machine goes next, and whether the group's budget has a slot for it.
+//! Choosing the next machine, and checking that `maxSurge` and `maxUnavailable` allow it to start.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::{
 
 impl Evaluation<'_> {
     pub(super) fn is_serving(&self, group: &Group, instance: &Instance) -> bool {
-        // The Node of a machine that is being reimaged goes on saying Ready for a while.
+        // The Node of a machine that is being reimaged still reports Ready for a while.
         let run = self.roll.groups.iter().find(|run| run.selection.group.id == group.id);
         let reimage =
             run.and_then(|run| run.reimage_of(&instance.id)).filter(|reimage| reimage.is_done());
@@ -35,7 +35,8 @@ impl GroupRules<'_> {
         self.eval.is_serving(self.group, instance)
     }
 
-    /// Opens one more lane if there is room. Goes on only when the group has no work left.
+    /// Starts one more machine run if the limits allow it. Returns `Ok` only when the group has no
+    /// queued machines to start and no machine runs in progress.
     pub(super) fn open_machine_run(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
         let living = group.all_living();
@@ -49,7 +50,7 @@ impl GroupRules<'_> {
             .spares()
             .find(|each| each.drift != Drift::UpToDate && each.weight <= run.free_surplus())
         {
-            return self.give_back(unfit, "launched by our surge, and already outdated");
+            return self.give_back(unfit, "surge machine that is already outdated");
         }
         let prepares_only = !eval.options().drains_and_terminates(run.name());
         let eligible = |selected: &&SelectedMachine| {
@@ -111,11 +112,11 @@ impl GroupRules<'_> {
                 "Raise --max-surge, or skip the group.",
             ),
             false => (
-                format!("The surge machine {} was skipped, and still runs.", list(running, 3)),
+                format!("The surge machine {} was skipped and is still running.", list(running, 3)),
                 "Remove it and retry, raise --max-surge, or skip the group.",
             ),
         };
-        Wait::blocked(format!("{} has no surge left", run.name()), detail)
+        Wait::blocked(format!("{} has reached maxSurge", run.name()), detail)
             .because(Reason::SurgeKept)
             .hold(Cause::NoRoom, remedy)
     }
@@ -140,28 +141,30 @@ impl GroupRules<'_> {
         if alone && !run.machine_runs.is_empty() {
             return None;
         }
-        // A machine that an earlier surge detached uses up surge, and is capacity to spare.
-        let spare: Vec<_> = group
+        // A machine that an earlier surge detached counts against `maxSurge`. If it is healthy it
+        // is also extra capacity, so one more machine may be unavailable.
+        let detached: Vec<_> = group
             .instances
             .iter()
             .filter(|each| {
                 each.lifecycle == Lifecycle::Detached && run.machine_run(&each.id).is_none()
             })
             .collect();
-        let lent = spare.iter().filter(|each| self.is_serving(each)).count() as u32;
+        let healthy_detached = detached.iter().filter(|each| self.is_serving(each)).count() as u32;
         let Allowance { surge, unavailable } = self.allowance();
         match lifecycle {
             Lifecycle::Warm => Some(Slot::Warm),
             _ if eval.roll.scope.goal.removes() => Some(Slot::Surplus),
             Lifecycle::Detached => (using(Slot::Unavailable) == 0).then_some(Slot::Surplus),
-            _ if using(Slot::Surge) + using(Slot::Surplus) + (spare.len() as u32) < surge => {
+            _ if using(Slot::Surge) + using(Slot::Surplus) + (detached.len() as u32) < surge => {
                 Some(Slot::Surge)
             }
             _ if prepares_only => None,
-            _ if using(Slot::Unavailable) < unavailable.saturating_add(lent) => {
+            _ if using(Slot::Unavailable) < unavailable.saturating_add(healthy_detached) => {
                 Some(Slot::Unavailable)
             }
-            // Failing detached machines fill the surge and lend nothing; they must not stall the group.
+            // Unhealthy detached machines can use up `maxSurge` without adding capacity. Allow one
+            // surge anyway, so that they do not block the group for ever.
             _ => run.machine_runs.is_empty().then_some(Slot::Surge),
         }
     }

@@ -1,4 +1,4 @@
-//! Whether the data that a decision rests on is complete, healthy and recent.
+//! Checking that the data for a decision is complete, recent and free of read errors.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -29,7 +29,7 @@ impl<'a> Evaluation<'a> {
             return self.source_failed(*source, error, None);
         }
         if let Some(source) = world.unread.first() {
-            return Wait::on(format!("the first list of {source}")).stay();
+            return Wait::on(format!("{source} to load")).stay();
         }
         // The driver reads every backend that has not answered yet, without being asked.
         let Some(fleet) = &world.fleet else { return need(Need::Idle) };
@@ -76,9 +76,7 @@ impl<'a> Evaluation<'a> {
             let key = run.selection.group.backend.as_deref().unwrap_or_default();
             return Wait::blocked(
                 format!("cannot read group {}", run.name()),
-                format!(
-                    "It belongs to the backend {key}, to which this rollcage is not connected."
-                ),
+                format!("It belongs to the backend {key}, which this process is not connected to."),
             )
             .hold(
                 Cause::GroupUnfit,
@@ -107,18 +105,21 @@ impl<'a> Evaluation<'a> {
             STARTUP_REFUSALS
         };
         let lasting = problem.last >= problem.kind_since + grace;
-        // A failure from before the retry says nothing about the login that the person just renewed.
+        // Ignore failures from before the last retry, because the user may have logged in again
+        // since.
         if !kind.is_transient() && lasting && problem.last > self.roll.clock_from {
             return wait.hold(Cause::CallFailed, kind.remedy());
         }
-        // A source that is read on demand may not have been asked for a long time.
+        // A source that is read on demand may have last been read long ago, so its error may be
+        // old.
         let wait = if meanwhile.is_some() { wait.read_began(problem.last) } else { wait };
         let limit = self.options().validation_timeout();
         let flow = need(Need::Wait { wait, meanwhile });
         self.limit(flow, problem.since, limit, Cause::StaleData, kind.remedy())
     }
 
-    /// A read made just now, after record `after`.
+    /// Returns the reading if it is recent and began after the record numbered `after`. Otherwise
+    /// asks for a new read.
     pub(super) fn fresh<T>(
         &self,
         reading: Option<&'a Reading<T>>,
@@ -137,8 +138,8 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// Goes on once the fleet and the watches show everything up to `time`. It also goes on if the
-    /// watches cannot be asked, so that a hold is not put off for ever.
+    /// Continues once the fleet and the watches show every change up to `time`. It also continues
+    /// if the watches cannot be checked, so that a hold is not delayed for ever.
     pub(super) fn catch_up(&self, time: Timestamp) -> Flow {
         let is_healthy = |backend| !self.world.source_errors.contains_key(&Source::Groups(backend));
         if let Some(read) =

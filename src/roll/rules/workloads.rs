@@ -1,4 +1,5 @@
-//! Keeping workloads up through a drain, budget or not, and knowing when they are back.
+//! Keeping workloads available during a drain, with or without a PDB, and checking that they have
+//! recovered afterwards.
 
 use jiff::SignedDuration;
 
@@ -11,7 +12,7 @@ use crate::{
     },
 };
 
-/// How long a controller may take to create the pod that stands in for an evicted one.
+/// How long a controller may take to create the replacement for an evicted pod.
 const CONTROLLER_LAG: SignedDuration = SignedDuration::from_secs(5);
 
 impl Evaluation<'_> {
@@ -35,7 +36,8 @@ impl Evaluation<'_> {
         self.roll.baseline.already_unready.get(owner).copied().unwrap_or(0) as usize
     }
 
-    /// Takes each Deployment back to one replica once its machine is empty, or out of the roll.
+    /// Scales each Deployment that the roll scaled up back to one replica, once its machine has
+    /// been drained or has left the roll.
     pub(super) fn scale_back(&self) -> Flow {
         let is_needed = |id| {
             self.roll.machine_runs().any(|(_, machine_run)| {
@@ -63,7 +65,8 @@ impl Evaluation<'_> {
 }
 
 impl MachineRules<'_> {
-    /// After the cordon, so that the second pod lands elsewhere.
+    /// Scales the Deployments that the user chose from one replica to two. Call it after the
+    /// cordon, so that the second pod is scheduled on another Node.
     pub(super) fn scale_up(&self, pods: &DrainList) -> Flow {
         let Self { eval, machine_run, .. } = *self;
         let granted = pods.leaving.iter().filter(|pod| {
@@ -98,7 +101,7 @@ impl MachineRules<'_> {
         Ok(())
     }
 
-    /// Holds back the last Ready pod of a workload while another of its pods is on the way.
+    /// Delays the eviction of a workload's last Ready pod while another of its pods is starting.
     pub(super) fn keep_last_ready_pod(&self, pod: &Pod, node: &Node) -> Option<Wait> {
         let Self { eval, group_rules, machine_run } = *self;
         let (owner, workload) = pod
@@ -116,7 +119,8 @@ impl MachineRules<'_> {
         {
             return None;
         }
-        // Where nothing can be launched first, the other pod may be waiting for this very drain.
+        // If no machine can be launched first, the other pod may be unschedulable until this drain
+        // finishes. Waiting for it would block the drain for ever.
         let has_no_surge = group_rules.run.selection.role == Role::ControlPlane
             || !eval.roll.scope.heeds_forecast(&eval.roll.driver_settings);
         if has_no_surge && others().any(Pod::is_unschedulable) {
@@ -131,12 +135,12 @@ impl MachineRules<'_> {
         let coming = others().filter(|other| other.is_unready()).nth(eval.unready_at_start(owner));
         let detail = match coming {
             Some(other) => format!(
-                "It goes once another is Ready; {} is not ({}).",
+                "It will be evicted once another pod is Ready. {} is not Ready ({}).",
                 other.name.name,
                 other.why_unready()
             ),
             None if lag_ends.is_some() || others().any(|other| eval.is_leaving(other)) => {
-                "It goes once another is Ready.".to_owned()
+                "It will be evicted once another pod is Ready.".to_owned()
             }
             None => return None,
         };
@@ -149,7 +153,8 @@ impl MachineRules<'_> {
 }
 
 impl GroupRules<'_> {
-    /// The workloads that a drain moved and that are worse off than before it.
+    /// Describes each workload that the drain evicted pods from and that is less healthy than
+    /// before.
     pub(super) fn unrecovered_workloads(&self, machine_run: &MachineRun) -> Vec<String> {
         let (eval, cluster) = (self.eval, self.eval.cluster());
         let owners = machine_run.drain.listed.iter().flat_map(|owners| owners.keys().flatten());
@@ -157,14 +162,15 @@ impl GroupRules<'_> {
             .filter_map(|owner| {
                 let pod = cluster.unready_pods_of(owner).nth(eval.unready_at_start(owner))?;
                 Some(format!(
-                    "pod {} of the moved {} is not ready ({})",
+                    "pod {} of an evicted {} is not ready ({})",
                     pod.name,
                     owner.kind,
                     pod.why_unready()
                 ))
             })
             .collect();
-        // A pod that its controller cannot even create is not among the unready.
+        // Also count the pods, because a pod that its controller cannot create never appears as
+        // unready.
         let short = machine_run.drain.ready_before.iter().filter_map(|(workload, before)| {
             let (wanted, has) = (
                 cluster.controller(workload)?.replicas.min(*before),
@@ -173,13 +179,15 @@ impl GroupRules<'_> {
                     .filter(|pod| !pod.deleting && !pod.phase.is_finished())
                     .count(),
             );
-            (has < wanted as usize)
-                .then(|| format!("the moved {workload} has {} of {wanted}", count(has, "pod")))
+            (has < wanted as usize).then(|| {
+                format!("the evicted {workload} has {} but needs {wanted}", count(has, "pod"))
+            })
         });
         unready.into_iter().chain(short).collect()
     }
 
-    /// What a new Node lacks: the conditions asked for, and DaemonSets that run well elsewhere.
+    /// Describes what is wrong with a new Node: required conditions that it does not meet, and
+    /// DaemonSets that are healthy on other Nodes but not on this one.
     pub(super) fn new_node_problems(&self, node: &Node) -> Vec<String> {
         let (eval, cluster) = (self.eval, self.eval.cluster());
         let conditions =

@@ -1,4 +1,5 @@
-//! Making a write once, and finding out what became of one whose reply was lost.
+//! Sending each write only once, and finding out whether a write took effect when its reply was
+//! lost.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -11,9 +12,9 @@ use crate::{
     },
 };
 
-/// How long the cloud's reads may trail a write.
+/// How long a write may take to appear in the cloud's reads.
 pub const LAG: SignedDuration = SignedDuration::from_secs(10);
-/// How long after its decision a write that destroys nothing may leave.
+/// A write that destroys nothing must be sent within this time after the rules decide on it.
 const SEND_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 /// How many Nodes are written to at once.
 pub const BATCH: usize = 20;
@@ -21,12 +22,13 @@ pub const RECHECK: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF_SECONDS: i64 = 30;
 
 impl Evaluation<'_> {
-    /// The one way to write to the cluster. With `--cloudonly` nothing is sent, and the rule goes on.
+    /// All writes to the cluster go through this function. With `--cloudonly` it sends nothing, and
+    /// the rule continues.
     pub(super) fn change_cluster(&self, effects: impl IntoIterator<Item = Effect>) -> Flow {
         if self.roll.driver_settings.cloud_only { Ok(()) } else { self.send(effects) }
     }
 
-    /// A cloud write that rests on no read of its group.
+    /// Sends a cloud write without first reading its group.
     pub(super) fn change_unlisted_group<T>(&self, run: &GroupRun, change: GroupChange) -> Flow<T> {
         self.send([Effect::Group { group: run.selection.group.clone(), change }])
     }
@@ -44,7 +46,9 @@ impl Evaluation<'_> {
         if ready.is_empty() { waiting } else { need(Need::Act(ready)) }
     }
 
-    /// A write that destroys gets no time to leave here. Only `destroy`, with its proof, gives it any.
+    /// Sets the time by which the write must be sent. A write that destroys a machine gets a time
+    /// in the past, so it is never sent from here. Only `destroy` can send one, because it has
+    /// proof that the machine is empty.
     fn write(&self, effect: Effect) -> Write {
         let destroys = matches!(&effect, Effect::Group { change, .. } if change.destroys());
         Write { effect, send_by: if destroys { Timestamp::MIN } else { self.now + SEND_WITHIN } }
@@ -59,7 +63,8 @@ impl Evaluation<'_> {
             .map(|(lost, at)| (lost, *at + WRITE_SHOWS_WITHIN))
             .find(|(_, until)| self.now < *until);
         if let Some((lost, until)) = undoing {
-            let detail = "Its reply was lost, so it could still take effect after the next write.";
+            let detail =
+                "Its reply was lost, so it could still take effect and undo the next write.";
             return Wait::on(format!("the call to {lost} to expire"))
                 .detail(detail)
                 .until(until)
@@ -74,7 +79,8 @@ impl Evaluation<'_> {
         }
         let again = self.retry_time(effect);
         let limit = self.options().validation_timeout();
-        // Settling a lost reply takes longer than any pause, so the pause alone would never hold.
+        // Finding out what happened after a lost reply takes longer than the longest backoff.
+        // Without this check, such a write would be retried for ever and the roll would never hold.
         let has_failed_too_long = !limit.is_zero() && attempts.last >= attempts.first + limit;
         if self.now >= again && !has_failed_too_long {
             return Ok(());
@@ -88,7 +94,7 @@ impl Evaluation<'_> {
         )
     }
 
-    /// When the pause after the write's last failure ends.
+    /// Returns when the backoff after the write's last failure ends.
     pub(super) fn retry_time(&self, effect: &Effect) -> Timestamp {
         self.roll.writes.failed_attempts.get(effect).map_or(Timestamp::MIN, |attempts| {
             let backoff = (1 << (attempts.count - 1).min(5)).min(LONGEST_BACKOFF_SECONDS);
@@ -96,7 +102,8 @@ impl Evaluation<'_> {
         })
     }
 
-    /// The write that puts a mark on a Node, unless it is there or has been put there.
+    /// Returns the write that adds a cordon, taint, label or annotation to a Node. Returns `None`
+    /// if the Node already has it, or if this roll has already added it.
     pub(super) fn marker_write(
         &self,
         instance: &InstanceId,
@@ -112,7 +119,8 @@ impl Evaluation<'_> {
         (!settled).then(|| Effect::Cluster { instance: instance.clone(), change })
     }
 
-    /// Goes on only when the reading reflects every cloud write of ours to this group.
+    /// Continues only when the last read of the group shows every cloud write that this roll made
+    /// to it.
     pub(super) fn await_own_writes(
         &self,
         run: &GroupRun,
@@ -152,9 +160,11 @@ impl Evaluation<'_> {
             if let (GroupChange::Reimage { instance }, false) = (change, intent.cut_short) {
                 return self.judge_lost_reimage(run, instance, seq, intent);
             }
-            // The cloud calls a machine current from the start of these, so a read proves nothing.
+            // The cloud reports a machine as up to date as soon as such an operation starts. If the
+            // operation ended early, a read cannot show whether it took effect.
             let unfinished = intent.cut_short && change.renews();
-            // Under `--force` it may have had the model all along, while our request is still on its way.
+            // With `--force`, the machine may have had the latest model from the start. A read that
+            // shows the model then does not prove that the request has arrived.
             let may_be_under_way = matches!(change, GroupChange::ApplyModel { .. })
                 && intent.doubted.is_some_and(|lost| read.began < lost + WRITE_SHOWS_WITHIN);
             return match shows(change, group, run).filter(|_| !unfinished && !may_be_under_way) {
@@ -172,7 +182,7 @@ impl Evaluation<'_> {
                 )
                 .hold(
                     Cause::Ambiguous,
-                    "Set the group to the size that it should have, then retry; that size is then taken as not ours.",
+                    format!("Set the size of {} to the value you want, then retry. rollcage will keep that size when it cleans up.", run.name()),
                 ),
             };
         }
@@ -181,7 +191,7 @@ impl Evaluation<'_> {
             Some((change, at))
                 if read.began < *at + LAG && is_not_shown_yet(change, group, run) =>
             {
-                look_again(format!("the cloud to show our change to {}", run.name()))
+                look_again(format!("the cloud to show rollcage's change to {}", run.name()))
             }
             _ => Ok(()),
         }
@@ -189,7 +199,7 @@ impl Evaluation<'_> {
 }
 
 impl GroupRules<'_> {
-    /// A cloud write, decided on a read made just before it.
+    /// Sends a cloud write, after making sure that the group has just been read.
     pub(super) fn change<T>(&self, change: GroupChange) -> Flow<T> {
         let effect = Effect::Group { group: self.run.selection.group.clone(), change };
         self.eval.may_send(&effect)?;
@@ -198,7 +208,8 @@ impl GroupRules<'_> {
     }
 }
 
-/// Whether a change that is not accounted for yet took effect. `None` when others' changes hide it.
+/// Returns whether the group shows the effect of a write whose outcome is not recorded yet. Returns
+/// `None` if someone else's changes make it impossible to tell.
 fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<bool> {
     let Some(group) = group else { return Some(*change == GroupChange::DeleteGroup) };
     let is_detached = |id| group.instance(id).map(|each| each.lifecycle == Lifecycle::Detached);
@@ -210,9 +221,11 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
         GroupChange::SetLimit { limit: Limit::Max, to, .. } => group.max == *to,
         GroupChange::SetLimit { limit: Limit::Min, to, .. } => group.min == *to,
         GroupChange::Terminate { instance, .. } if group.living(instance).is_some() => false,
-        // Such a group shrinks however it loses a machine, so its size says nothing about our call.
+        // This kind of group shrinks whenever it loses a machine, for any reason. Its size does not
+        // show whether this call took effect.
         GroupChange::Terminate { .. } if !group.capabilities.replaces_machines() => true,
-        // A machine can also be lost to the spot market just as our call is.
+        // The machine may be gone for another reason, such as a spot interruption. Only a lower
+        // target size shows that this call took effect.
         GroupChange::Terminate { removal: Removal::Shrink { weight }, .. } => {
             return match group.target {
                 target if target + weight == run.capacity.target => Some(true),
@@ -251,7 +264,8 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
     })
 }
 
-/// Whether a reading still shows the group as it was before a change that is known to be done.
+/// Returns true if a write is known to have succeeded, but the read still shows the group as it was
+/// before.
 fn is_not_shown_yet(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> bool {
     match (change, group) {
         (_, None) | (GroupChange::UpgradePool { .. }, _) => false,
