@@ -1,4 +1,4 @@
-//! What the cluster or the cloud says has happened lately.
+//! Recent Kubernetes events and entries of the cloud's activity log.
 
 use jiff::Timestamp;
 

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 pub struct BackendId {
     /// Stored in journals, so it must never change.
     pub key: &'static str,
-    /// What messages call it, as in "cannot read AWS".
+    /// The backend's name in messages, as in "cannot read AWS".
     pub name: &'static str,
 }
 
 impl BackendId {
-    /// Journals in format 1 name no backend, because they can only be about these. Never add to this list.
+    /// Journals in format 1 name no backend, because only these backends existed then. Never add to
+    /// this list.
     const IN_FORMAT_1: [&str; 3] = ["aws-asg", "azure-vmss", "aks"];
 
     /// What a journal stores for this backend.

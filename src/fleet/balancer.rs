@@ -28,7 +28,7 @@ impl fmt::Display for Balancer {
 #[derive(Clone, Debug, PartialEq)]
 pub struct BalancerHealth {
     pub balancer: Balancer,
-    /// How long a removed target keeps its connections, where that could be read.
+    /// How long a deregistered target keeps its connections. `None` if that could not be read.
     pub draining_time: Option<SignedDuration>,
     pub targets: BTreeMap<InstanceId, TargetState>,
 }

@@ -1,8 +1,9 @@
-//! What a group can do. The rules ask this, and never which kind of group it is.
+//! What a group can do. The rules check these capabilities, and never the kind of the group.
 
 use serde::{Deserialize, Serialize};
 
-/// Each backend fills this in for its groups. It has no default, so no answer can be forgotten.
+/// Each backend fills this in for its groups. It has no default, so that a backend cannot forget a
+/// field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     pub methods: &'static [Method],
@@ -12,8 +13,8 @@ pub struct Capabilities {
     pub after_removal: AfterRemoval,
     /// True if the group carries out one write at a time, as a long-running operation.
     pub one_write_at_a_time: bool,
-    /// True if a resize fails when someone else has resized the group since it was read.
-    /// If false, ours can overwrite theirs.
+    /// True if a resize fails when someone else has resized the group since it was read. If false,
+    /// a resize by rollcage can overwrite the other one.
     pub conditional_resize: bool,
     /// The group's automatic processes that a roll may suspend.
     pub suspendable: &'static [Process],
@@ -26,7 +27,8 @@ pub enum Method {
     Replace,
     /// rollcage drains each machine, reimages it, and waits for its Node to report a new boot ID.
     InPlace,
-    /// The group's own controller rolls it. rollcage starts that, follows it and validates the result.
+    /// The group's own controller rolls it. rollcage starts that, follows it and validates the
+    /// result.
     Delegated,
 }
 
@@ -34,7 +36,8 @@ pub enum Method {
 pub enum SurgeBy {
     /// Raise the group's target size.
     RaiseTarget,
-    /// Detach the old machine, so that the group launches a replacement while the old one still runs.
+    /// Detach the old machine, so that the group launches a replacement while the old one still
+    /// runs.
     Detach,
     /// Create one machine, with a name that rollcage has chosen and recorded.
     CreateMachine,
@@ -44,7 +47,8 @@ pub enum SurgeBy {
 pub enum Sizing {
     /// The group has a target size, which must lie between its minimum and its maximum.
     Bounded,
-    /// The group has a target size. Its minimum and maximum are only shown.
+    /// The group has a target size. Its minimum and maximum are displayed, but do not limit the
+    /// target.
     Target,
     /// The group has no target size. Its controller adds and removes machines as pods need them.
     OnDemand,

@@ -1,4 +1,5 @@
-//! The cluster as its watches report it, indexed for the questions that a roll asks.
+//! The state of the cluster as its watches report it, with indexes for the lookups that a roll
+//! makes.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, btree_map, hash_map},
@@ -30,13 +31,13 @@ pub struct Claim {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     pub name: String,
-    /// The Nodes that can mount it, if not all can.
+    /// The Nodes that can mount the volume. `None` if every Node can.
     pub reach: Option<NodeChoice>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Delta<T> {
-    /// A complete list, which replaces all that was known.
+    /// A complete list, which replaces all earlier objects of this kind.
     Reset(Vec<T>),
     Put(T),
     Remove(T),
@@ -83,7 +84,8 @@ impl ClusterUpdate {
     }
 }
 
-/// Its sets are shared, as a forecast works on a copy of the whole view.
+/// An index of pods. The sets are in an `Arc` to make cloning cheap, because a forecast works on a
+/// copy of the whole view.
 type Index<K> = BTreeMap<K, Arc<BTreeSet<PodUid>>>;
 
 #[derive(Clone, Debug, Default)]
@@ -93,10 +95,11 @@ pub struct ClusterView {
     pods: HashMap<PodUid, Arc<Pod>>,
     pods_by_workload: Index<Workload>,
     pods_by_node: Index<NodeName>,
-    /// Pods that are not ready, or critical with an unready container: all that validation reads.
-    /// By namespace first, as a budget or a workload asks only about its own.
+    /// Pods that are not Ready, and critical pods with a container that is not ready. Validation
+    /// reads no other pods. The key starts with the namespace, because lookups for a PDB or a
+    /// workload need only one namespace.
     ailing: BTreeMap<(Arc<str>, PodUid), Arc<Pod>>,
-    /// The node-critical ones among them.
+    /// The node-critical pods in `ailing`, by Node.
     ailing_by_node: Index<NodeName>,
     budgets: BTreeMap<ObjectName, Budget>,
     daemon_sets: BTreeMap<ObjectName, DaemonSet>,
@@ -106,7 +109,7 @@ pub struct ClusterView {
     deployments: BTreeMap<Workload, Controller>,
     stateful_sets: BTreeMap<Workload, Controller>,
     autoscalers: BTreeMap<ObjectName, Autoscaler>,
-    /// Optional sources that cannot be read, so that what rests on them is not checked.
+    /// Optional sources that cannot be read. The checks that need them are skipped.
     pub unreadable: BTreeSet<Source>,
     matcher: Arc<Matcher>,
     control_plane: BTreeSet<NodeName>,
@@ -156,7 +159,8 @@ impl ClusterView {
         }
     }
 
-    /// Matches the Nodes to these machines, and to no others from now on.
+    /// Matches every Node to the machines of this fleet. Nodes that arrive later are matched to the
+    /// same machines, until the next call.
     pub fn bind(&mut self, fleet: &Fleet) {
         let matcher = Matcher::of(fleet.instances().map(|(_, machine)| machine));
         if matcher != *self.matcher {
@@ -232,7 +236,8 @@ impl ClusterView {
         self.reindex(uid, former.as_ref(), None);
     }
 
-    /// Most events change only a pod's status, and so leave the large indexes alone.
+    /// Updates the indexes for one pod. Most events change only a pod's status, and do not touch
+    /// the large indexes.
     fn reindex(&mut self, uid: &PodUid, former: Option<&Arc<Pod>>, present: Option<&Arc<Pod>>) {
         let both = [former, present];
         refile(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
@@ -259,14 +264,16 @@ impl ClusterView {
         self.nodes.get(name).map(Arc::as_ref)
     }
 
-    /// As after a kubelet's heartbeat, which changes nothing that we keep.
+    /// Returns true if the view already has this Node with the same data. That is the case after a
+    /// kubelet heartbeat, which changes no field that rollcage keeps.
     pub fn has_as_is(&self, node: &Node) -> bool {
         self.node(&node.name).is_some_and(|known| {
             *known == Node { instance: self.matcher.machine_of(node), ..node.clone() }
         })
     }
 
-    /// A machine that registered again under a new name has two Nodes; the ready one is its own.
+    /// Returns the machine's Node. A machine that registered again under a new name has two Nodes,
+    /// and the Ready one is returned.
     pub fn node_of(&self, instance: &InstanceId) -> Option<&Node> {
         let own = self.nodes_by_instance.get(instance)?.iter().map(Arc::as_ref);
         own.max_by_key(|node| (node.is_ready(), &node.name))
@@ -318,7 +325,7 @@ impl ClusterView {
         self.pods.get(uid).map(Arc::as_ref)
     }
 
-    /// In no order.
+    /// Returns all pods, in no particular order.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.values().map(Arc::as_ref)
     }
@@ -331,7 +338,7 @@ impl ClusterView {
         self.pods_of(workload).filter(|pod| pod.is_serving()).count() as u32
     }
 
-    /// The workload of which this is the only Ready pod.
+    /// Returns the pod's workload if this is its only Ready pod. Jobs are ignored.
     pub fn kept_up_by(&self, pod: &Pod) -> Option<Workload> {
         let is_alone = |workload: &Workload| {
             self.pods_of(workload).all(|other| other.uid == pod.uid || !other.is_serving())

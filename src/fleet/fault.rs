@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[error("{}: {message}", kind.label())]
 pub struct Fault {
     pub kind: FaultKind,
-    /// The call, and the other side's own words.
+    /// Names the call, and quotes the error that the server returned.
     pub message: String,
 }
 
@@ -23,9 +23,9 @@ pub enum FaultKind {
     /// The request may or may not have been carried out.
     LostReply,
     BrokenWatch,
-    /// Someone else wrote first.
+    /// Someone else changed the object first.
     Conflict,
-    /// A disruption budget refused an eviction.
+    /// A PDB refused an eviction.
     Budget,
     NotFound,
     Rejected,
@@ -38,7 +38,7 @@ impl Fault {
     }
 }
 
-/// An error, and each of its sources in turn.
+/// Returns the error, followed by each error in its chain of sources.
 pub fn causes<'a>(
     error: &'a (dyn Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
@@ -49,7 +49,7 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// Such a request is known not to have arrived.
+/// Returns true if the connection was refused, which proves that the request never arrived.
 pub fn is_refused_connection(error: &(dyn Error + 'static)) -> bool {
     causes(error)
         .filter_map(<dyn Error>::downcast_ref::<io::Error>)
@@ -57,7 +57,7 @@ pub fn is_refused_connection(error: &(dyn Error + 'static)) -> bool {
 }
 
 impl FaultKind {
-    /// Whether the same call may succeed later with nobody's help.
+    /// Returns true if the same call may succeed later without anyone fixing anything.
     pub fn is_transient(self) -> bool {
         !matches!(self, Self::LoginExpired | Self::Denied | Self::Rejected | Self::ReadOnly)
     }
@@ -71,7 +71,7 @@ impl FaultKind {
             Self::LostReply => "reply lost",
             Self::BrokenWatch => "watch broken",
             Self::Conflict => "conflicting write",
-            Self::Budget => "refused by a disruption budget",
+            Self::Budget => "refused by a PDB",
             Self::NotFound => "not found",
             Self::Rejected => "rejected",
             Self::ReadOnly => "read-only",
@@ -84,14 +84,16 @@ impl FaultKind {
             Self::LoginExpired => {
                 "Log in (for example with `aws sso login` or `az login`), or choose another --profile or --context."
             }
-            Self::Denied => "Grant this permission; docs/permissions.md lists all that are needed.",
+            Self::Denied => {
+                "Grant this permission. docs/permissions.md lists all the permissions that rollcage needs."
+            }
             Self::Unreachable | Self::LostReply | Self::BrokenWatch => {
                 "Check the network or VPN, and that --context and --region are the right ones."
             }
             Self::Conflict => "Stop whatever else is changing this object.",
-            Self::Budget => "Add a healthy replica or relax the budget.",
+            Self::Budget => "Add a healthy replica or relax the PDB.",
             Self::NotFound => "Check that it exists, and that --state-namespace is right.",
-            Self::Rejected => "Correct what the message names.",
+            Self::Rejected => "Fix the cause of this error.",
             Self::ReadOnly => "Start again without --read-only.",
         }
     }

@@ -14,9 +14,9 @@ use super::{
 pub struct Group {
     pub name: GroupName,
     pub id: CloudGroupId,
-    /// The last part of `id`, where people also call the group by that.
+    /// The last part of `id`, if people also use that as the group's name.
     pub short_id: Option<String>,
-    /// What its machines' names begin with, where the rest of a name is only letters and digits.
+    /// The prefix of its machines' names. Set only if the rest of each name is letters and digits.
     pub machine_name_prefix: Option<String>,
     pub role: Role,
     pub backend: BackendId,
@@ -32,17 +32,18 @@ pub struct Group {
     pub template: Option<Template>,
     pub zones: Vec<String>,
     pub manager: Option<Manager>,
-    /// Set when it could not be read whether another controller is rolling the group.
+    /// The error, if rollcage could not find out whether another controller is rolling the group.
     pub manager_unknown: Option<Fault>,
     /// Set if the group supports `Method::Delegated`, and its controller could be read.
     pub pool: Option<Pool>,
-    /// Something else sets the size, so no machine may be added or removed.
+    /// True if something else controls the group's size, so no machine may be added or removed.
     pub external_replicas: bool,
-    /// The cloud is carrying out an operation on it, so its machines cannot be counted yet.
+    /// True while the cloud runs an operation on the group. Its list of machines is not reliable
+    /// until that ends.
     pub busy: bool,
-    /// How long the cloud may hold back the deletion of a machine.
+    /// How long the cloud may delay the deletion of a machine.
     pub deletion_delay: jiff::SignedDuration,
-    /// What an operator should know before rolling it.
+    /// What an operator should know before rolling the group.
     pub notes: Vec<String>,
     pub suspended: BTreeSet<Process>,
     pub balancers: Vec<Balancer>,
@@ -54,8 +55,9 @@ pub struct Group {
 }
 
 impl Group {
-    /// A group with no machines and an unknown role, which a roll refuses. For simulations and tests:
-    /// a backend lists every field, so that it cannot forget one.
+    /// A group with no machines and an unknown role, which a roll refuses. Use it only in
+    /// simulations and tests. A real backend must set every field itself, so that it cannot forget
+    /// one.
     pub fn empty(backend: BackendId, kind: GroupKind, capabilities: Capabilities) -> Self {
         Self {
             backend,
@@ -100,7 +102,7 @@ impl Group {
         self.instances.iter().find(|instance| instance.id == *id)
     }
 
-    /// The machine, unless it is gone or on its way out.
+    /// Returns the machine, unless it is gone or being terminated.
     pub fn living(&self, id: &InstanceId) -> Option<&Instance> {
         self.instance(id).filter(|instance| instance.lifecycle.is_living())
     }
@@ -109,7 +111,8 @@ impl Group {
         self.instances.iter().filter(|instance| instance.lifecycle.is_living())
     }
 
-    /// True for a machine that the backend no longer lists, if its name shows that it was in this group.
+    /// True for a machine that the backend no longer lists, if its name shows that it was in this
+    /// group.
     pub fn once_had(&self, id: &InstanceId) -> bool {
         let prefix = id.name().trim_end_matches(|c: char| c.is_ascii_alphanumeric());
         self.machine_name_prefix.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(prefix))
@@ -125,12 +128,13 @@ impl Group {
         self.members().map(|instance| instance.weight).sum()
     }
 
-    /// Capacity that the cloud has promised and not launched yet.
+    /// The part of the target size that the cloud has not launched yet.
     pub fn shortfall(&self) -> u32 {
         self.target.saturating_sub(self.capacity())
     }
 
-    /// The fullest zone, when the cloud would move a machine out of it.
+    /// Returns the zone with the most machines, if the zones are so uneven that the cloud would
+    /// rebalance them.
     pub fn overfull_zone(&self) -> Option<&str> {
         let size = |zone: &&String| self.members().filter(|each| each.zone == **zone).count();
         let fullest = self.zones.iter().max_by_key(size)?;
@@ -148,7 +152,7 @@ pub struct GroupRef {
     pub backend: Option<String>,
 }
 
-/// Ordered as groups are rolled.
+/// The variants are in the order in which groups are rolled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     Bastion,
@@ -157,7 +161,8 @@ pub enum Role {
     ApiServer,
     #[default]
     Node,
-    /// Tagged with a role whose place in the order is not known.
+    /// The group is tagged with a role that rollcage does not know, so its place in the order is
+    /// unknown.
     Unknown,
 }
 
@@ -200,9 +205,9 @@ impl FromStr for Role {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
-    /// Differs whenever a launch would give a different machine.
+    /// Changes whenever the group would launch a different machine.
     pub id: String,
-    /// Such as `template v42`.
+    /// The spec's name in messages, such as `template v42`.
     pub label: String,
 }
 

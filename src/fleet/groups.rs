@@ -8,7 +8,8 @@ use super::{BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Rol
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fleet {
     pub groups: Vec<Group>,
-    /// The backends that have not been read successfully yet, with their errors. Their groups are missing.
+    /// The backends that have not been read successfully yet, with their errors. Their groups are
+    /// missing from `groups`.
     pub unread: Vec<(BackendId, Fault)>,
 }
 
@@ -33,7 +34,8 @@ impl Fleet {
         self.unread.first().map(|(_, fault)| fault.clone()).map_or(Ok(self), Err)
     }
 
-    /// Only kOps and Cluster API tag a group with its role, so a control-plane Node counts as well.
+    /// Gives the control-plane role to each group that has one of these control-plane Nodes. This
+    /// is needed because only kOps and Cluster API tag a group with its role.
     pub fn find_control_plane<'a>(&mut self, nodes: impl Iterator<Item = &'a Node>) {
         for id in nodes.filter_map(|node| node.instance.as_ref()) {
             let hosts = self
@@ -44,7 +46,8 @@ impl Fleet {
         }
     }
 
-    /// A name changes when a second group gets the same name tag, and a roll must not follow that.
+    /// Keeps the names and control-plane roles that the groups in a roll began with. Otherwise a
+    /// group would be renamed during the roll if a second group got the same name tag.
     pub fn keep_identities(&mut self, rolling: &[(GroupRef, Role)]) {
         for group in &mut self.groups {
             match rolling.iter().find(|(known, _)| known.id == group.id) {
@@ -66,7 +69,7 @@ impl Fleet {
         self.groups.iter().filter(|group| group.role == Role::ControlPlane)
     }
 
-    /// The machines that the control plane has, and those that the cloud still owes it.
+    /// The number of control-plane machines, including those that the cloud has not launched yet.
     pub fn control_plane_size(&self) -> u32 {
         self.control_plane().map(|group| group.members().count() as u32 + group.shortfall()).sum()
     }

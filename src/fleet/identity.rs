@@ -1,4 +1,4 @@
-//! What tells two clusters of the same name and region apart.
+//! The identity that distinguishes two clusters with the same name and region.
 
 use std::fmt;
 
@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{AccountId, ClusterUid};
 
-/// Either part may be unknown: `--cloudonly` reads no UID, and a login may be denied it.
+/// Either part may be unknown. With `--cloudonly` the UID is not read, and the user may not have
+/// permission to read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -36,8 +37,8 @@ impl Identity {
         differ(&self.account, &other.account) || differ(&self.uid, &other.uid)
     }
 
-    /// Whether the two are certain to be one cluster. The account alone does not show that: a
-    /// cluster can be deleted and created again under its old name.
+    /// Whether the two are certain to be the same cluster. The same account does not prove that,
+    /// because a cluster can be deleted and created again under its old name.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.uid.is_some() && self.uid == other.uid && !self.differs_from(other)
     }

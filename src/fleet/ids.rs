@@ -56,7 +56,7 @@ id! {
     NodeName,
     NodeUid,
     PodUid,
-    /// Sorts in the order in which rolls began.
+    /// The ID of a roll. IDs sort in the order in which the rolls began.
     RollId,
     /// A user name, as the API server reports it.
     Person,

@@ -10,10 +10,10 @@ use super::InstanceId;
 pub struct Instance {
     pub id: InstanceId,
     pub lifecycle: Lifecycle,
-    /// The cloud's own word for `lifecycle`.
+    /// The cloud's own name for the state in `lifecycle`.
     pub state: String,
     pub drift: Drift,
-    /// How it differs from the group's spec, field by field.
+    /// How the machine differs from the group's spec, field by field.
     pub differences: Vec<String>,
     pub origin: Option<Origin>,
     pub machine_type: Option<String>,
@@ -21,20 +21,22 @@ pub struct Instance {
     pub zone: String,
     pub weight: u32,
     pub protection: Protection,
-    /// Azure's `latestModelApplied`, which says nothing about the disk.
+    /// Azure's `latestModelApplied`. It does not show whether the disk has been reimaged.
     pub model_applied: bool,
     pub created: Option<jiff::Timestamp>,
-    /// Azure is carrying out an operation on it.
+    /// True while Azure runs an operation on the machine.
     pub busy: bool,
-    /// The cloud says that it is stopped.
+    /// True if the cloud reports the machine as stopped.
     pub powered_off: bool,
-    /// In lower case. Set where a Node's provider ID names a place and not a machine.
+    /// The provider ID that the machine's Node would have, in lower case. Set if that ID does not
+    /// contain the machine's own ID, as on Azure, where it contains a name that can be reused.
     pub provider_id: Option<String>,
     pub host_name: Option<String>,
 }
 
 impl Instance {
-    /// A machine of which only the ID is known. Nothing about it permits a roll to touch it.
+    /// A machine of which only the ID is known. Every other field has a value that does not allow a
+    /// roll to change the machine.
     pub fn unknown(id: InstanceId) -> Self {
         Self {
             id,
@@ -81,7 +83,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rollback {
-    /// The group can be pointed at it again.
+    /// The group can be set to launch from this template, and version, again.
     Possible(Template, Option<i64>),
     Deleted,
     /// Only whoever owns the group's definition can restore it.
@@ -92,16 +94,16 @@ pub enum Rollback {
 pub enum Lifecycle {
     Pending,
     InService,
-    /// Its provisioning failed. It may be running all the same.
+    /// The machine's provisioning failed, but it may still be running.
     Failed,
     Standby,
     Warm,
-    /// Running, but cut loose from its group by a surge.
+    /// The machine is running, but a surge has detached it from its group.
     Detached,
-    /// On its way out but still running, as under a lifecycle hook.
+    /// The machine is being terminated but is still running, for example during a lifecycle hook.
     Leaving,
     Terminating,
-    /// A state that this version does not know.
+    /// A state that this version of rollcage does not know.
     Other,
 }
 
@@ -123,7 +125,7 @@ pub enum Drift {
     Unknown(String),
 }
 
-/// What a group launches from, where that is an object of its own.
+/// The cloud object that a group launches machines from, if that is separate from the group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Template {

@@ -1,6 +1,7 @@
-//! Which machine a Node runs on.
+//! Matching Nodes to the machines that they run on.
 //!
-//! Not finding a machine's Node does not show that it has none, so the answer has three values.
+//! Failing to find a machine's Node does not prove that it has none. So a match has three possible
+//! results: found, never joined, or uncertain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,12 +10,13 @@ use super::{Instance, InstanceId, Lifecycle, Node, NodeName};
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeMatch<'a> {
     Found(&'a Node),
-    /// The only answer with which a running machine needs no drain.
+    /// The machine is known to have no Node. This is the only result that lets the roll terminate a
+    /// running machine without a drain.
     NeverJoined,
     Uncertain(Doubt),
 }
 
-/// Why a machine may have pods that we cannot see.
+/// Why a machine may be running pods that rollcage cannot see.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Doubt {
     #[error("Node {0} has its address or name, but may belong to another machine")]
@@ -22,13 +24,13 @@ pub enum Doubt {
     #[error("it has two Ready Nodes, {0} and {1}")]
     TwoNodes(NodeName, NodeName),
     #[error(
-        "no known machine fits the provider ID, address or name of Node {0}, so that Node may be its own"
+        "no known machine matches the provider ID, address or name of Node {0}, so that Node may belong to this machine"
     )]
     UnknownNode(NodeName),
-    #[error("its Node {0} was deleted before it was drained, and its pods may still run")]
+    #[error("its Node {0} was deleted before it was drained, and its pods may still be running")]
     NodeDeleted(NodeName),
     #[error(
-        "no machine of these groups is a Node here, so the kube context may belong to another cluster"
+        "no machine of these groups has a Node in this cluster, so the kube context may belong to another cluster"
     )]
     OtherCluster,
 }
@@ -37,12 +39,13 @@ pub enum Doubt {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum ProviderId {
     Ec2(InstanceId),
-    /// Subscription, resource group and name. Azure reuses them, so they are no identity.
+    /// The subscription, resource group and name. Azure reuses names, so this does not identify one
+    /// machine for all time.
     Azure(String),
-    /// The Node runs on no machine that a group could have.
+    /// The Node does not run on a machine of any group. A Fargate Node is an example.
     NoMachine,
-    /// Any other form, in lower case. It names a machine only if a backend reports IDs with that scheme,
-    /// because a distribution such as k3s writes its own.
+    /// Any other form, in lower case. It identifies a machine only if a backend reports IDs with
+    /// the same scheme, because distributions such as k3s write their own provider IDs.
     Other {
         scheme: String,
         path: String,
@@ -91,7 +94,7 @@ impl Node {
         if let ProviderId::Ec2(id) = ProviderId::of(self) { Some(id) } else { None }
     }
 
-    /// Its address, its host name, and the last part of its provider ID.
+    /// The Node's address, its host name, and the last part of its provider ID.
     fn aliases(&self) -> impl Iterator<Item = String> {
         let tail =
             self.provider_id.as_deref().and_then(|id| id.trim_end_matches('/').rsplit('/').next());
@@ -100,14 +103,14 @@ impl Node {
     }
 }
 
-/// A host name without its domain. An address stays whole.
+/// Removes the domain from a host name. An IP address is not shortened.
 fn short_name(name: &str) -> String {
     let is_address = name.parse::<std::net::IpAddr>().is_ok();
     name.split('.').next().filter(|_| !is_address).unwrap_or(name).to_lowercase()
 }
 
 impl Instance {
-    /// Every address and name under which its kubelet could have registered.
+    /// Every address and name under which the machine's kubelet could have registered.
     fn aliases(&self) -> impl Iterator<Item = String> {
         let from_address =
             self.private_ip.as_ref().map(|ip| format!("ip-{}", ip.replace('.', "-")));
@@ -115,20 +118,20 @@ impl Instance {
         names.map(short_name).chain(from_address).chain(self.private_ip.clone())
     }
 
-    /// True if a Node of this name could be its own.
+    /// True if a Node with this name could belong to this machine.
     pub fn could_be_called(&self, node: &NodeName) -> bool {
         let name = short_name(node.as_ref());
         self.aliases().any(|alias| alias == name)
     }
 }
 
-/// The machines of a fleet, by all that a Node can say about its machine.
+/// An index of a fleet's machines by provider ID, address and name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matcher {
     machines: BTreeSet<InstanceId>,
     terminating: BTreeSet<InstanceId>,
     by_provider_id: BTreeMap<ProviderId, InstanceId>,
-    /// The schemes of the `Other` provider IDs among them.
+    /// The schemes of the `ProviderId::Other` keys in `by_provider_id`.
     schemes: BTreeSet<String>,
     aliases: BTreeMap<String, Vec<InstanceId>>,
 }
@@ -158,7 +161,8 @@ impl Matcher {
         node.aliases().filter_map(|alias| self.aliases.get(&alias)).flatten().collect()
     }
 
-    /// A provider ID that names a machine decides. Otherwise address and name must agree on one.
+    /// Returns the Node's machine. If the provider ID is in a known form, it alone decides.
+    /// Otherwise the Node's address and names must together match exactly one machine.
     pub fn machine_of(&self, node: &Node) -> Option<InstanceId> {
         let id = ProviderId::of(node);
         match (self.by_provider_id.get(&id), id) {
@@ -181,7 +185,7 @@ impl Matcher {
         }
     }
 
-    /// `nodes` is every Node of the cluster.
+    /// Finds the Node of machine `id`. `nodes` must be all the Nodes of the cluster.
     pub fn node_among<'a>(
         &self,
         id: &InstanceId,
@@ -198,7 +202,8 @@ impl Matcher {
                     disputed = Some(node.name.clone())
                 }
                 Some(machine) if self.machines.contains(&machine) => is_our_cluster = true,
-                // A kubelet adopts a dead machine's Node of the same name, and leaves its provider ID.
+                // A kubelet reuses a dead machine's Node of the same name, and the Node keeps the
+                // old provider ID.
                 _ if self.by_alias(node).contains(id) => disputed = Some(node.name.clone()),
                 _ if !self.understands(&ProviderId::of(node)) => unknown = Some(node.name.clone()),
                 _ => {}
@@ -213,7 +218,8 @@ impl Matcher {
 }
 
 impl<'a> NodeMatch<'a> {
-    /// A machine that registered again under a new name has two Nodes, of which one is Ready.
+    /// Chooses among the Nodes that match one machine. A machine that registered again under a new
+    /// name has two Nodes, and normally only one of them is Ready.
     pub(super) fn among_own(mut own: Vec<&'a Node>) -> Option<Self> {
         own.sort_by_key(|node| (node.is_ready(), &node.name));
         match own[..] {

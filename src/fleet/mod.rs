@@ -1,4 +1,4 @@
-//! Plain data: what the cloud and the cluster look like.
+//! Plain data types that describe the cloud and the cluster.
 
 mod activity;
 mod backend;

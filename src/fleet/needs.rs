@@ -1,14 +1,15 @@
-//! What a pod asks of the Node that it is to run on.
+//! A pod's scheduling requirements.
 
 use std::collections::BTreeMap;
 
 use super::{Labels, Node, Pod};
 
-/// In thousandths of each resource's unit.
+/// Amounts by resource name, in thousandths of each resource's unit.
 pub type Resources = BTreeMap<String, i64>;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
-/// Stands among the labels for the one field that a node selector can match.
+/// The only field that a node selector can match. A requirement on it is stored like one on a
+/// label.
 const NAME_FIELD: &str = "metadata.name";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,7 +22,7 @@ pub struct Needs {
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
-    /// The rules that it has and that are beyond us.
+    /// The pod's scheduling rules that rollcage cannot evaluate.
     pub unchecked: Vec<String>,
 }
 
@@ -35,7 +36,8 @@ impl Needs {
     }
 }
 
-/// A Node must meet all the requirements of any one of these.
+/// A list of node selector terms. A Node matches if it meets all the requirements of at least one
+/// term.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeChoice(pub Vec<Vec<Requirement>>);
 
@@ -106,7 +108,7 @@ pub struct Taint {
     pub effect: String,
 }
 
-/// `None` matches anything.
+/// A field that is `None` matches any value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: Option<String>,
@@ -138,7 +140,8 @@ impl HostPort {
     }
 }
 
-/// Pods that share a value of one node label.
+/// Selects pods for an affinity or spread rule. `topology` is the Node label whose values divide
+/// the Nodes into domains.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodTerm {
     pub selector: Selector,
@@ -156,7 +159,7 @@ impl PodTerm {
     }
 }
 
-/// A topology spread constraint that refuses to schedule.
+/// A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Spread {
     pub term: PodTerm,

@@ -1,4 +1,4 @@
-//! Nodes, and what a roll puts on them.
+//! Nodes, and the cordons, taints, labels and annotations that a roll adds to them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,31 +14,31 @@ pub struct Node {
     pub name: NodeName,
     pub uid: NodeUid,
     pub provider_id: Option<String>,
-    /// Set by the view that holds the Node.
+    /// The Node's machine. `ClusterView` sets this when it stores the Node.
     pub instance: Option<InstanceId>,
     pub internal_ip: Option<String>,
     pub roles: Vec<String>,
     pub version: String,
-    /// The node image that AKS labels it with.
+    /// The node image version, from the label that AKS sets.
     pub image: Option<String>,
-    /// Changes with every boot.
+    /// The boot ID, which changes with every boot.
     pub boot: String,
-    /// Set while the Node is not ready; says why.
+    /// Why the Node is not Ready. `None` if it is Ready.
     pub problem: Option<String>,
     pub markers: BTreeSet<NodeMarker>,
-    /// Carries the annotation `kops.k8s.io/needs-update`.
+    /// True if the Node has the annotation `kops.k8s.io/needs-update`.
     pub flagged: bool,
-    /// Its kubelet has stopped reporting, so nothing on it can be stopped in good order.
+    /// True if the kubelet has stopped reporting, so the Node's pods cannot shut down gracefully.
     pub silent: bool,
-    /// Which of its conditions are true.
+    /// Whether each of the Node's conditions is true.
     pub conditions: BTreeMap<String, bool>,
     pub labels: Labels,
-    /// Those that keep pods away, as opposed to discouraging them.
+    /// The `NoSchedule` and `NoExecute` taints. `PreferNoSchedule` taints are left out.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
 }
 
-/// A Node is not Ready until something says that it is.
+/// The default Node is not Ready, so that missing data is never mistaken for a healthy Node.
 impl Default for Node {
     fn default() -> Self {
         Self {
@@ -51,7 +51,7 @@ impl Default for Node {
             version: String::new(),
             image: None,
             boot: String::new(),
-            problem: Some("it has not reported".to_owned()),
+            problem: Some("it has not reported its status".to_owned()),
             markers: BTreeSet::new(),
             flagged: false,
             silent: false,
@@ -68,7 +68,8 @@ impl Node {
         NodeRef { name: self.name.clone(), uid: self.uid.clone() }
     }
 
-    /// Its provider ID in lower case, if it runs on Azure, whose own casing varies.
+    /// Returns the provider ID if the Node runs on Azure. It is in lower case, because Azure is not
+    /// consistent about case.
     pub fn azure_id(&self) -> Option<String> {
         let id = self.provider_id.as_ref()?.to_lowercase();
         id.starts_with("azure://").then_some(id)
@@ -78,14 +79,16 @@ impl Node {
         self.roles.iter().any(|own| own == role)
     }
 
-    /// `master` is the label's former name and `controlplane` is RKE's. RKE2 and k3s can run etcd on Nodes of its own.
+    /// `master` is the former name of the role, and `controlplane` is RKE's name for it. `etcd`
+    /// counts too, because RKE2 and k3s can run etcd on dedicated Nodes.
     pub fn is_control_plane(&self) -> bool {
         ["control-plane", "controlplane", "master", "etcd"]
             .into_iter()
             .any(|role| self.has_role(role))
     }
 
-    /// Cilium, the CSI drivers and the cloud controller lift such a taint once they have set a Node up.
+    /// Returns true if the Node has a taint that Cilium, a CSI driver or the cloud controller
+    /// removes once it has set the Node up.
     pub fn has_startup_taint(&self) -> bool {
         self.taints.iter().any(|taint| {
             taint.key.ends_with("/agent-not-ready")
@@ -112,14 +115,14 @@ pub struct NodeRef {
     pub uid: NodeUid,
 }
 
-/// What a roll puts on a Node.
+/// A cordon, taint, label or annotation that a roll adds to a Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeMarker {
     SoftTaint,
     Cordon,
     BalancerExclusion,
-    /// Keeps cluster-autoscaler from removing a surge node that is still empty.
+    /// Keeps cluster-autoscaler from removing a surge Node that is still empty.
     #[serde(rename = "scale_down_shield")]
     ScaleDownDisabled,
 }
@@ -127,10 +130,14 @@ pub enum NodeMarker {
 impl fmt::Display for NodeMarker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::SoftTaint => "soft taint",
+            Self::SoftTaint => "taint kops.k8s.io/scheduled-for-update",
             Self::Cordon => "cordon",
-            Self::ScaleDownDisabled => "scale-down shield",
-            Self::BalancerExclusion => "load balancer exclusion label",
+            Self::ScaleDownDisabled => {
+                "annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"
+            }
+            Self::BalancerExclusion => {
+                "label node.kubernetes.io/exclude-from-external-load-balancers"
+            }
         })
     }
 }

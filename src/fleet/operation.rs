@@ -1,4 +1,4 @@
-//! A write that the cloud has accepted and carries out in its own time.
+//! Long-running operations: writes that the cloud accepts at once and completes later.
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
@@ -7,27 +7,28 @@ use super::Fault;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Operation {
-    /// Opaque, and of no use without a login.
+    /// The URL to poll. It is opaque, and gives no access without credentials.
     pub url: String,
     pub style: PollStyle,
-    /// The least time until it may be polled.
+    /// The minimum time to wait before the next poll.
     pub retry_after: SignedDuration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PollStyle {
-    /// `Azure-AsyncOperation`: the body has a status.
+    /// The `Azure-AsyncOperation` header gave the URL. The status is in the response body.
     Status,
-    /// `Location`: the HTTP status tells.
+    /// The `Location` header gave the URL. The HTTP status code shows whether the operation has
+    /// ended.
     Location,
-    /// Neither: the resource has a provisioning state.
+    /// Neither header was sent. The resource's own provisioning state is polled.
     Resource,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Poll {
-    /// Says where and when to ask next.
+    /// The operation is still running. The value says where and when to poll next.
     Running(Operation),
     Ended(OperationEnd),
 }
@@ -36,10 +37,10 @@ pub enum Poll {
 #[serde(rename_all = "snake_case")]
 pub enum OperationEnd {
     Succeeded,
-    /// Part of it may have taken effect.
+    /// The operation failed, but part of it may have taken effect.
     Failed(Fault),
     /// A newer operation took its place.
     Preempted,
-    /// The cloud no longer knows it.
+    /// The cloud no longer has a record of the operation.
     Forgotten,
 }

@@ -11,9 +11,9 @@ use super::{Node, Version};
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
     pub state: PoolState,
-    /// What its controller says that it runs.
+    /// The Kubernetes version that the controller reports for the pool.
     pub version: Version,
-    /// What it was last told to run.
+    /// The Kubernetes version that was last requested for the pool.
     pub ordered_version: Version,
     pub node_image: String,
     pub control_plane_version: Version,
@@ -24,15 +24,15 @@ pub struct Pool {
     pub rules: &'static dyn PoolRules,
 }
 
-/// What is particular to one controller's pools. Every method is a pure function.
+/// The behaviour that differs between pool controllers. Every method is a pure function.
 pub trait PoolRules: fmt::Debug + Send + Sync {
     fn delegation(&self) -> Delegation;
 
     /// True if the node image `image` is `wanted`, or a later one of the same kind.
     fn image_reaches(&self, image: &str, wanted: &str) -> bool;
 
-    /// The upgrade to order, given the pool's Nodes and the version that the user asked for, if any.
-    /// An error completes the sentence "the pool cannot be upgraded: …".
+    /// Chooses the upgrade to request, from the pool's Nodes and the version that the user asked
+    /// for, if any. An error completes the sentence "the pool cannot be upgraded: …".
     fn choose_upgrade(
         &self,
         pool: &Pool,
@@ -50,10 +50,10 @@ impl PartialEq for dyn PoolRules {
 /// What a roll records about the controller that upgrades a pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delegation {
-    /// What messages call it.
+    /// The controller's name in messages.
     pub controller: String,
     pub can_abort: bool,
-    /// An estimate.
+    /// An estimate of how long the controller takes to upgrade one machine.
     pub time_per_machine: SignedDuration,
 }
 
@@ -75,7 +75,7 @@ impl Delegation {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PoolUpgrade {
-    /// Brings the latest node image with it.
+    /// A Kubernetes upgrade, which also installs the latest node image.
     Kubernetes(Version),
     NodeImage(String),
 }
@@ -93,7 +93,8 @@ impl fmt::Display for PoolUpgrade {
 #[serde(into = "String")]
 pub enum PoolState {
     Succeeded,
-    /// Failed or cancelled, in its controller's word.
+    /// The last operation failed or was cancelled. The string is the controller's own name for the
+    /// state.
     Broken(String),
     Working(String),
 }
@@ -118,7 +119,7 @@ impl Pool {
         matches!(self.state, PoolState::Working(_))
     }
 
-    /// The Node's kubelet, unless it is at `version`.
+    /// Returns the Node's kubelet version if it does not match `version`.
     pub fn kubelet_apart(node: &Node, version: Version) -> Option<Version> {
         node.version.parse().ok().filter(|kubelet| !version.admits(*kubelet))
     }

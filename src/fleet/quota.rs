@@ -1,9 +1,10 @@
-//! What a cloud says about whether a group could grow, and whether we may change it.
+//! What the cloud reports about a group's quotas, and about the permissions needed to change it.
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quotas {
     pub quotas: Vec<Quota>,
-    /// Writes that this login may not make. `None` where the cloud cannot be asked.
+    /// The writes that the current credentials are not allowed to make. `None` if the cloud cannot
+    /// report that.
     pub denied: Option<Vec<String>>,
 }
 
@@ -11,7 +12,8 @@ pub struct Quotas {
 pub struct Quota {
     /// Such as `quota` or `subnet addresses`.
     pub what: &'static str,
-    /// How many more machines fit, with the figures in words; or why that is unknown.
+    /// How many more machines fit, with a sentence that gives the numbers. The error says why that
+    /// is unknown.
     pub left: Result<(u32, String), String>,
 }
 
@@ -21,7 +23,7 @@ impl Quota {
     }
 
     pub fn figures(used: u32, limit: u32, each: u32, unit: &str) -> (u32, String) {
-        let words = format!("{used} of {limit} {unit} are in use, and a machine takes {each}");
+        let words = format!("{used} of {limit} {unit} are in use, and each machine needs {each}");
         (limit.saturating_sub(used) / each.max(1), words)
     }
 }

@@ -1,4 +1,4 @@
-//! Machines joined to Nodes, each with a status and its reason.
+//! The status of each group and machine, with the reason for it and the machine's Node.
 
 use std::fmt;
 
@@ -25,7 +25,8 @@ pub struct ClusterLocation {
 }
 
 impl ClusterLocation {
-    /// Those that are known, each after the word for it. They tell two clusters of one name apart.
+    /// Returns the account and the kube context, if known, each with its label. They distinguish
+    /// two clusters with the same name.
     pub fn account_and_context(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let word = if self.cloud == "azure" { "subscription" } else { "account" };
         let account = self.account.as_ref().map(|account| (word, account.as_ref()));
@@ -84,12 +85,13 @@ impl Status {
         }
     }
 
-    /// What a pool's own state says, with no Node to ask.
+    /// Returns a pool's status from the pool's own state alone, without looking at a Node.
     pub fn of_empty(pool: &Pool, criteria: &UpdateCriteria) -> (Self, String) {
         Self::in_pool(pool, None, criteria)
     }
 
-    /// A pool's word counts only as far as the Node bears it out.
+    /// Returns the status of a machine in a pool. The version that the pool reports is trusted only
+    /// if the Node confirms it.
     fn in_pool(pool: &Pool, node: Option<&Node>, criteria: &UpdateCriteria) -> (Self, String) {
         let stale = |reason| (Self::NeedsUpdate, reason);
         let wanted = criteria.kubernetes_version.unwrap_or(pool.ordered_version);
@@ -118,25 +120,28 @@ impl Status {
     }
 }
 
-/// What the operator asks for beyond the groups' own specs.
+/// Reasons to update a machine, in addition to drift from its group's spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UpdateCriteria {
     pub force: bool,
-    /// For AKS pools.
+    /// The Kubernetes version that AKS pools should run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<Version>,
-    /// Machines recorded with another of these two are outdated.
+    /// A machine is outdated if its boot record has a different `release` or `bootstrap` from
+    /// these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<String>,
-    /// Digests of each role's small boot config, without its URL's signature.
+    /// A digest of each role's small boot config. The signature in its URL is left out of the
+    /// digest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub boot_configs: Vec<(Role, String)>,
 }
 
 impl UpdateCriteria {
-    /// Why the machine's boot record makes it outdated, whatever its cloud says.
+    /// Returns why the machine's boot record makes it outdated, even if the cloud reports it as up
+    /// to date.
     pub fn behind(&self, instance: &Instance, cluster: &ClusterView) -> Option<String> {
         let boot = cluster.boot_of(&instance.id)?;
         let differing = |had: &Option<String>, wanted: &Option<String>| {
@@ -145,16 +150,17 @@ impl UpdateCriteria {
         let release = differing(&boot.release, &self.release)
             .map(|(had, wanted)| format!("it booted version {had}, and the plan wants {wanted}"));
         release.or(differing(&boot.bootstrap, &self.bootstrap)
-            .map(|_| "it booted with other bootstrap data".to_owned()))
+            .map(|_| "it booted with different bootstrap data".to_owned()))
     }
 
-    /// What a machine that is current would have as its record's `current_with`.
+    /// Returns the value of `BootRecord::current_with` for an up-to-date machine of this group.
     pub fn stamp(&self, group: &Group) -> Option<String> {
         let (_, digest) = self.boot_configs.iter().find(|(role, _)| *role == group.role)?;
         Some(format!("{}/{digest}", group.spec.id))
     }
 
-    /// Azure calls it outdated, and all that has changed is a signature in its custom data.
+    /// Returns true if Azure reports the machine as outdated only because a signature in its custom
+    /// data has changed.
     fn excuses(&self, group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
         let recorded = cluster.boot_of(&instance.id).and_then(|boot| boot.current_with.clone());
         instance.differences.is_empty() && recorded.is_some() && recorded == self.stamp(group)

@@ -1,16 +1,18 @@
-//! Wording that every message shares.
+//! Formatting helpers for messages.
 
 use std::fmt::Display;
 
 use jiff::SignedDuration;
 
-/// Outside text with nothing left in it that a terminal would act on.
+/// Makes untrusted text safe for a terminal, by replacing control characters and characters that
+/// change the text direction with spaces.
 pub fn printable(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c }).collect()
 }
 
-/// An error with its long words cut, and its middle if it is still long. Hide secrets first.
+/// Shortens an error message: first its very long words, then its middle if it is still too long.
+/// Hide secrets before calling this, because a secret that has been cut is no longer recognised.
 pub fn shorten(text: &str) -> String {
     const LONGEST_WORD: usize = 400;
     const LONGEST_TEXT: usize = 3000;
@@ -26,12 +28,12 @@ pub fn shorten(text: &str) -> String {
     cut(&words.join(" "), LONGEST_TEXT)
 }
 
-/// `1 pod`, `2 pods`.
+/// Formats a number with its noun: `1 pod`, `2 pods`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The first few items, and how many more there are.
+/// Lists up to `most` items, and says how many more there are.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
@@ -41,7 +43,7 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Stri
     }
 }
 
-/// A duration in its two largest units.
+/// Formats a duration with its two largest units, such as `1m01s`.
 pub fn span(duration: SignedDuration) -> String {
     let seconds = duration.as_secs().max(0);
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {

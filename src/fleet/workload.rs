@@ -1,4 +1,4 @@
-//! Pods and the budgets that guard them.
+//! Pods, their controllers, and the PDBs that protect them.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -18,21 +18,21 @@ pub struct Pod {
     pub labels: Arc<Labels>,
     pub phase: Phase,
     pub ready: bool,
-    /// Set while a regular container is not ready; says why.
+    /// Why a regular container is not ready, or why the pod is not scheduled.
     pub problem: Option<String>,
     pub criticality: Criticality,
     pub mirror: bool,
-    /// Has an `emptyDir` volume, whose content goes with the pod.
+    /// True if the pod has an `emptyDir` volume, whose data is deleted with the pod.
     pub local_data: bool,
     pub claims: Vec<ObjectName>,
     pub deleting: bool,
     pub needs: Arc<Needs>,
     pub grace: SignedDuration,
-    /// When its grace period runs out, once it is being deleted.
+    /// When the pod's grace period ends. Set once the pod is being deleted.
     pub gone_by: Option<Timestamp>,
-    /// When it last turned Ready or unready.
+    /// When the pod's Ready condition last changed.
     pub since: Option<Timestamp>,
-    /// The annotation by which it asks an autoscaler not to evict it.
+    /// The pod's annotation that tells an autoscaler not to evict it, if it has one.
     pub pinned_by: Option<&'static str>,
 }
 
@@ -41,7 +41,7 @@ impl Pod {
         PodRef { name: self.name.clone(), uid: self.uid.clone() }
     }
 
-    /// Its controller, or the Deployment behind that.
+    /// Returns the pod's controller. For a ReplicaSet of a Deployment, returns the Deployment.
     pub fn workload(&self) -> Option<Workload> {
         let owner = self.owner.as_ref()?;
         let hash = self.labels.get("pod-template-hash").filter(|_| &*owner.kind == "ReplicaSet");
@@ -56,12 +56,12 @@ impl Pod {
         self.ready && !self.deleting
     }
 
-    /// Meant to be serving, and not doing so.
+    /// Returns true if the pod is not Ready, and is neither finished nor being deleted.
     pub fn is_unready(&self) -> bool {
         !self.ready && !self.deleting && !self.phase.is_finished()
     }
 
-    /// The scheduler has set the `PodScheduled` condition to false, with this reason.
+    /// Returns true if the pod's `PodScheduled` condition is false with the reason `Unschedulable`.
     pub fn is_unschedulable(&self) -> bool {
         self.problem.as_deref() == Some("Unschedulable")
     }
@@ -110,7 +110,7 @@ pub enum Criticality {
 /// A pod's controller.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Workload {
-    /// Kinds outside the built-in API groups carry their group: `DaemonSet.apps.kruise.io`.
+    /// A kind outside the built-in API groups includes its group, as in `DaemonSet.apps.kruise.io`.
     pub kind: Arc<str>,
     pub name: ObjectName,
 }
@@ -120,7 +120,7 @@ impl Workload {
         Self { kind: "Deployment".into(), name }
     }
 
-    /// Meant to keep running, unlike a Job.
+    /// Returns true if the workload is meant to keep running, which is every kind except a Job.
     pub fn is_service(&self) -> bool {
         &*self.kind != "Job"
     }
@@ -140,15 +140,16 @@ impl fmt::Display for Workload {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Budget {
     pub name: ObjectName,
-    /// Changes with every write to the budget.
+    /// The PDB's `resourceVersion`, which changes with every write to it.
     pub version: String,
     pub selector: Selector,
     pub rule: Option<BudgetRule>,
-    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    /// True if the PDB has `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub lets_unhealthy_go: bool,
-    /// Why the controller cannot work it out, which makes it refuse everything.
+    /// Why the disruption controller cannot calculate the PDB's status. While this is set, the PDB
+    /// refuses every eviction.
     pub failure: Option<String>,
-    /// The controller has seen its current spec.
+    /// True if the disruption controller has observed the PDB's current spec.
     pub is_settled: bool,
     pub expected: u32,
     pub healthy: u32,
@@ -210,7 +211,7 @@ pub struct DaemonSet {
 pub struct Controller {
     pub workload: Workload,
     pub replicas: u32,
-    /// The GitOps tool that would put its count back.
+    /// The GitOps tool that would revert a change to `replicas`.
     pub synced_by: Option<&'static str>,
 }
 

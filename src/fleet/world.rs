@@ -1,4 +1,5 @@
-//! Everything that has been observed, with the age and health of each source.
+//! Everything that rollcage has read from the cloud and the cluster, with the age and the errors of
+//! each source.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,7 +17,7 @@ use super::{
 pub struct World {
     /// `None` until every backend has answered or failed, and at least one has answered.
     pub fleet: Option<Fleet>,
-    /// In the order of their registration.
+    /// The backends, in the order in which they were registered.
     backends: Vec<BackendId>,
     /// When each backend's groups were last read. The value is the backend itself.
     pub group_reads: BTreeMap<BackendId, Reading<BackendId>>,
@@ -25,18 +26,20 @@ pub struct World {
     /// The backend that last listed each group. It is kept after the group has been deleted.
     listed_by: BTreeMap<CloudGroupId, BackendId>,
     pub cluster: ClusterView,
-    /// Sources whose first complete list has not arrived. Their emptiness means nothing.
+    /// Sources whose first complete list has not arrived. Until it does, an empty list does not
+    /// mean that there are no such objects.
     pub unread: BTreeSet<Source>,
     pub source_errors: BTreeMap<Source, SourceError>,
     /// Machines that were in service at one read of the fleet, and gone at the next.
     pub departures: BTreeMap<InstanceId, Departure>,
-    /// The last proof that the watches are current.
+    /// The last confirmation that the watches are up to date.
     pub watches: Option<Reading<()>>,
     pub inspections: BTreeMap<InstanceId, Reading<Inspection>>,
     pub balancers: BTreeMap<CloudGroupId, Reading<Vec<BalancerHealth>>>,
-    /// The last poll of each operation, by the record that announced its write.
+    /// The last poll of each operation, by the number of the journal record that announced its
+    /// write.
     pub operations: BTreeMap<u64, Reading<Poll>>,
-    /// The last run of each of the user's gates, by machine and name.
+    /// The last result of each hook, by machine and hook name.
     pub hook_results: BTreeMap<(InstanceId, String), Reading<HookResult>>,
 }
 
@@ -51,8 +54,9 @@ impl World {
 
     /// The backend to ask about a group. `None` if the journal names one that is not connected.
     ///
-    /// A journal in format 1 names none. If no backend has listed the group either, it is not taken
-    /// to be gone while some backend has yet to be read.
+    /// A journal in format 1 names no backend. If no backend has listed the group either, this
+    /// returns a backend that has not been read yet, so that the group is not assumed to be gone
+    /// too early.
     pub fn backend_of(&self, group: &GroupRef) -> Option<BackendId> {
         let mut all = self.backends.iter().copied();
         match &group.backend {
@@ -77,7 +81,8 @@ impl World {
             let Some(group) = groups.iter_mut().find(|group| group.id == before.id) else {
                 continue;
             };
-            // The only Node of a control-plane group is missing while its machine is replaced.
+            // Keep the control-plane role. It may come from the group's only Node, which is missing
+            // while its machine is replaced.
             if (before.role, group.role) == (Role::ControlPlane, Role::Node) {
                 group.role = Role::ControlPlane;
             }
@@ -100,7 +105,8 @@ impl World {
         self.fleet != former
     }
 
-    /// Makes them the fleet, unless some backend has neither answered nor failed yet.
+    /// Stores the groups as the fleet. If some backend has neither answered nor failed yet, keeps
+    /// them in `first_groups` instead.
     fn set_groups(&mut self, groups: Vec<Group>) {
         let unread = self.backends.iter().filter(|each| !self.group_reads.contains_key(each));
         let with_error = |backend: &BackendId| {
@@ -116,7 +122,8 @@ impl World {
         (self.fleet, self.first_groups) = (Some(fleet), Vec::new());
     }
 
-    /// Corrects the groups' roles by their Nodes, and keeps the names and roles that a roll began with.
+    /// Gives the control-plane role to groups that have control-plane Nodes. Groups in a roll keep
+    /// the names and roles that they had when it began.
     pub fn identify_groups(&mut self, rolling: &[(GroupRef, Role)]) {
         if let Some(fleet) = &mut self.fleet {
             fleet.find_control_plane(self.cluster.control_plane_nodes());
@@ -155,9 +162,10 @@ impl World {
 #[derive(Clone, Debug)]
 pub struct Departure {
     pub group: CloudGroupId,
-    /// When it was first seen to be gone.
+    /// When a read first showed that the machine was gone.
     pub at: Timestamp,
-    /// The group was then below its target, so it had not removed the machine as one too many.
+    /// True if the group was then below its target size. In that case it did not remove the machine
+    /// to scale in.
     pub left_a_gap: bool,
 }
 
@@ -168,18 +176,19 @@ impl Departure {
 #[derive(Clone, Debug)]
 pub struct Reading<T> {
     pub value: T,
-    /// The value may be as old as this.
+    /// When the read began. The value may describe any moment from then on.
     pub began: Timestamp,
     /// When the read ended.
     pub at: Timestamp,
-    /// The last journal record at the moment the read began. Orders reads after writes.
+    /// The number of the last journal record when the read began. It shows whether the read came
+    /// after a given write.
     pub after: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HookResult {
     pub passed: bool,
-    /// The end of what it printed, or what the query returned.
+    /// The end of the command's output, or the result of the query.
     pub output: String,
 }
 
@@ -187,26 +196,28 @@ pub struct HookResult {
 #[derive(Clone, Debug, Default)]
 pub struct Inspection {
     pub asked_for: Option<NodeName>,
-    /// The Node of that name, or all Nodes if there is none.
+    /// The Node named `asked_for`, or all Nodes if there is no such Node.
     pub nodes: Vec<Node>,
-    /// The pods that are bound to that name.
+    /// The pods that are bound to the Node name `asked_for`.
     pub pods: Vec<Pod>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceError {
     pub since: Timestamp,
-    /// Since when it has failed in this way.
+    /// When the source began to fail with this kind of fault.
     pub kind_since: Timestamp,
     pub last: Timestamp,
     pub fault: Fault,
 }
 
 impl SourceError {
-    /// A watch breaks and mends itself in less, as whenever an API server restarts.
+    /// A broken watch normally reconnects within this time, for example after an API server
+    /// restart.
     const PASSING: SignedDuration = SignedDuration::from_secs(10);
 
-    /// Whether a person should hear of it by then.
+    /// Returns true if, at time `at`, the error is serious enough or has lasted long enough to
+    /// show.
     pub fn is_lasting(&self, at: Timestamp) -> bool {
         !self.fault.kind.is_transient() || at.duration_since(self.since) >= Self::PASSING
     }
@@ -228,7 +239,7 @@ pub enum Source {
     Autoscalers,
     /// The Lease and the cluster's copy of the journal, as the driver writes them.
     Journal,
-    /// The same, as a watcher reads them.
+    /// The cluster's copy of the journal, as a watcher reads it.
     StateConfigMaps,
     Lease,
     Inspection,
@@ -238,20 +249,21 @@ pub enum Source {
 }
 
 impl Source {
-    /// What the rules need from the cluster.
+    /// The cluster's sources that the rules cannot work without.
     pub const WATCHED: [Self; 6] =
         [Self::Nodes, Self::Pods, Self::Budgets, Self::DaemonSets, Self::Attachments, Self::Claims];
 
-    /// What the forecast and the remedies use, and a roll can do without.
+    /// Sources that the forecast and the remedies use. A roll can run without them.
     pub const OPTIONAL: [Self; 4] =
         [Self::Volumes, Self::Deployments, Self::StatefulSets, Self::Autoscalers];
 
-    /// Every source that a session watches.
+    /// Every source in the cluster that rollcage watches.
     pub fn in_the_cluster() -> impl Iterator<Item = Self> {
         Self::WATCHED.into_iter().chain(Self::OPTIONAL).chain([Self::StateConfigMaps, Self::Lease])
     }
 
-    /// Read only when a rule asks, so its trouble stops only that rule.
+    /// Returns true if the source is read only when a rule asks for it. An error from such a source
+    /// stops only that rule.
     pub fn is_on_demand(self) -> bool {
         matches!(self, Self::Inspection | Self::Watches | Self::Balancers(_) | Self::Operation(_))
     }
@@ -264,10 +276,10 @@ impl fmt::Display for Source {
             Self::ApiServer => "the API server",
             Self::Nodes => "Nodes",
             Self::Pods => "pods",
-            Self::Budgets => "disruption budgets",
+            Self::Budgets => "PDBs",
             Self::DaemonSets => "DaemonSets",
-            Self::Attachments => "volume attachments",
-            Self::Claims => "volume claims",
+            Self::Attachments => "VolumeAttachments",
+            Self::Claims => "PersistentVolumeClaims",
             Self::Volumes => "PersistentVolumes",
             Self::Deployments => "Deployments",
             Self::StatefulSets => "StatefulSets",
