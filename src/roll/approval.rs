@@ -8,12 +8,13 @@ use crate::fleet::{
     ClusterView, Delegation, GroupName, InstanceId, NodeName, NodeUid, count, list,
 };
 
-/// A digest of what a person was shown. It changes with the facts, which voids an open dialog.
+/// A digest of the facts that a person was shown. When the facts change, the ID changes, and an
+/// answer to a dialog that is still open no longer counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApprovalId(u64);
 
 impl ApprovalId {
-    /// Partners compare it, so it is the same in every build.
+    /// The driver and its watchers compare IDs, so every build must compute the same ID.
     pub fn of(facts: impl Serialize) -> Self {
         let mut hasher = Sha256::new();
         if let Err(error) = serde_json::to_writer(&mut hasher, &facts) {
@@ -30,11 +31,11 @@ pub struct Approval {
     pub instance: InstanceId,
     pub node: Option<NodeName>,
     pub stage: Stage,
-    /// Approving covers this stage and all after it.
+    /// True if the approval covers this stage and all later stages.
     pub rest: bool,
-    /// The driver has agreed; someone else must as well.
+    /// True if the driver has approved, and a second person must approve too.
     pub needs_second: bool,
-    /// Completes "Press n to …".
+    /// The action to approve. It completes the sentence "Press n to …".
     pub action: String,
     pub effects: Vec<String>,
     pub warnings: Vec<String>,
@@ -65,14 +66,16 @@ pub(super) fn consent(
     stage: Stage,
     cluster: &ClusterView,
 ) -> Consent {
-    // Minutes can pass between an approval and the drain, and pods land meanwhile.
+    // Minutes can pass between an approval and the drain, and new pods can arrive in that time. The
+    // approval counts only if it listed every pod that would now lose something.
     let covers = |named: &Losses| {
         stage != Stage::Drain || pods_of(machine_run, cluster).losses().is_subset(named)
     };
     let is_approved = machine_run.approvals.approved == Some(stage)
         || (roll.driver_settings.mode == Mode::Confirm
             && (machine_run.approvals.confirmed || stage == Stage::Validate));
-    // The abort dialog has already named the machines that clean-up removes.
+    // An abort needs no further approval from the driver, because the abort dialog already named
+    // the machines that clean-up removes.
     let by_driver = roll.aborting
         || roll.driver_settings.mode == Mode::Auto
         || (is_approved && covers(&machine_run.approvals.approved_losses));
@@ -199,7 +202,7 @@ fn approval(
         Stage::Validate => format!("validate the cluster without {id}"),
     };
     let uid: Option<&NodeUid> = node.filter(|_| stage != Stage::Validate).map(|node| &node.uid);
-    // The facts and not their wording, so that partners with different versions get the same ID.
+    // Hash the facts and not their wording, so that different versions of rollcage get the same ID.
     let subject = (&roll.id, id, uid, stage, rest, needs_second);
     let target = (
         &run.selection.spec,

@@ -1,4 +1,5 @@
-//! What an operator chooses by hand: which machines go, in what order, and how many at once.
+//! What a person chooses in the cockpit: which machines to replace, in what order, and how many at
+//! once.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::{DriverSettings, GroupSelection};
 use crate::fleet::{GroupName, InstanceId, Role};
 
-/// For a roll that has yet to start.
+/// The choices for a roll that has not started yet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Choice {
-    /// If there are any, the roll takes these and no others, in this order.
+    /// If not empty, the roll replaces only these machines, in this order.
     pub marked: Vec<InstanceId>,
     pub surges: BTreeMap<GroupName, u32>,
 }
@@ -23,7 +24,7 @@ pub enum MoveDirection {
 }
 
 impl Choice {
-    /// Marks them all, or unmarks them if they all are.
+    /// Marks all of `instances`. If they are all marked already, unmarks them.
     pub fn toggle(&mut self, mut instances: Vec<InstanceId>) {
         if instances.iter().all(|id| self.marked.contains(id)) {
             self.marked.retain(|id| !instances.contains(id));
@@ -35,7 +36,7 @@ impl Choice {
 }
 
 impl MoveDirection {
-    /// The place that `from` changes with, in a list of that length.
+    /// The index to swap with `from` in a list of `length` items. `None` if `from` is at that end.
     pub(super) fn neighbour(self, from: usize, length: usize) -> Option<usize> {
         from.checked_add_signed(if self == Self::Earlier { -1 } else { 1 })
             .filter(|to| *to < length)
@@ -43,7 +44,7 @@ impl MoveDirection {
 }
 
 impl GroupSelection {
-    /// Why its surge cannot be chosen.
+    /// Returns the reason why a person cannot change this group's surge, if there is one.
     pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
         match () {
             () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),

@@ -25,7 +25,8 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case")]
 pub enum GroupChange {
-    /// Absolute, so that repeating it cannot add capacity twice.
+    /// Sets the target size to an absolute value, so that repeating the call cannot add capacity
+    /// twice.
     Resize {
         from: u32,
         to: u32,
@@ -61,11 +62,11 @@ pub enum GroupChange {
         balancer: Balancer,
     },
     DeleteGroup,
-    /// Leaves a template alone that anything else uses.
+    /// Deletes the template, unless something else uses it.
     DeleteTemplate {
         template: Template,
     },
-    /// Can restart the machine.
+    /// Applies the scale set's model to the machine. This can restart the machine.
     ApplyModel {
         instance: InstanceId,
     },
@@ -76,7 +77,7 @@ pub enum GroupChange {
         to: PoolUpgrade,
     },
     AbortPool,
-    /// Makes the group launch from this again.
+    /// Makes the group launch new machines from an earlier template or version again.
     PointAt {
         template: Template,
         version: Option<i64>,
@@ -90,19 +91,21 @@ pub enum GroupChange {
 }
 
 impl GroupChange {
-    /// Whether it would end the pods of a machine.
+    /// Returns true if the change would kill the pods on a machine.
     pub fn destroys(&self) -> bool {
         matches!(self, Self::Terminate { .. } | Self::ApplyModel { .. } | Self::Reimage { .. })
     }
 
-    /// Whether its numbers were computed from the group's size, so that [`Self::check`] applies.
+    /// Returns true if the change was computed from the group's size, so that [`Self::check`] must
+    /// pass before it is sent.
     #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only the adapter asks"))]
     pub fn rests_on_size(&self) -> bool {
         matches!(self, Self::Resize { .. } | Self::SetLimit { .. } | Self::DeleteGroup)
     }
 
-    /// Fails if the group, read just before the write, is no longer as the rules saw it. The write
-    /// could then make the cloud remove machines of its own choice, with no drain.
+    /// Fails if the group's size or limits have changed since the rules decided on this write.
+    /// `group` must be read just before the write. A write that is based on an old size could make
+    /// the cloud choose machines and remove them without a drain.
     pub fn check(&self, group: &Group) -> Result<(), Fault> {
         let is_running =
             |each: &Instance| !matches!(each.lifecycle, Lifecycle::Warm | Lifecycle::Terminating);
@@ -126,7 +129,7 @@ impl GroupChange {
         is_as_seen.then_some(()).ok_or_else(conflict)
     }
 
-    /// Whether it changes what machines run, in place.
+    /// Returns true if the change updates existing machines in place.
     pub fn renews(&self) -> bool {
         matches!(self, Self::ApplyModel { .. } | Self::Reimage { .. } | Self::UpgradePool { .. })
     }
@@ -156,7 +159,7 @@ impl GroupChange {
         }
     }
 
-    /// Whether a lost reply can be answered by making the call again.
+    /// Returns true if it is safe to send the call again when its reply was lost.
     pub fn is_repeatable(&self) -> bool {
         matches!(
             self,
@@ -179,18 +182,19 @@ pub enum Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Removal {
-    /// The target drops by the machine's weight in the same call.
+    /// The same call lowers the target size by the machine's weight.
     Shrink { weight: u32 },
-    /// The group launches another.
+    /// The target size stays the same, so the group launches a replacement.
     Refill,
-    /// The target drops in the same call, and we owe the group a machine.
+    /// The same call lowers the target size by one, and rollcage must add a machine afterwards.
     Borrow,
-    /// The machine is warm or detached, so the group's own call does not reach it.
+    /// The machine is in the warm pool or detached. The group's API cannot terminate it, so it is
+    /// terminated directly.
     Direct,
 }
 
 impl Removal {
-    /// How far the target drops.
+    /// How much this removal lowers the target size.
     pub fn shrinkage(self) -> u32 {
         match self {
             Self::Shrink { weight } => weight,
@@ -218,24 +222,25 @@ pub enum ClusterChange {
     Evict {
         pod: PodRef,
         owner: Option<Workload>,
-        /// The version of the pod's budget at the time; a refusal stands until it changes.
+        /// The version of the pod's PDB when the eviction was sent. If the PDB refuses, a new
+        /// version shows that it is worth trying again.
         budget_version: Option<String>,
     },
     DeleteNode {
         node: NodeRef,
     },
-    /// Goes round the pod's budget.
+    /// Deletes the pod directly, which bypasses its PDB.
     DeletePod {
         pod: PodRef,
         owner: Option<Workload>,
     },
-    /// Takes effect only while the count is `from`.
+    /// Scales a Deployment, but only if it still has `from` replicas.
     Scale {
         deployment: ObjectName,
         from: u32,
         to: u32,
     },
-    /// With no record, the machine is forgotten.
+    /// Stores what a machine has booted. If `record` is `None`, deletes the machine's boot record.
     RecordBoot {
         instance: InstanceId,
         record: Option<BootRecord>,
@@ -263,18 +268,18 @@ impl ClusterChange {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Done,
-    /// There was nothing to change: it was so already, or the object is gone.
+    /// There was nothing to change: the object was already in that state, or is gone.
     Unchanged,
     Failed(Fault),
-    /// It may or may not have happened.
+    /// The write may or may not have taken effect.
     Unknown(Fault),
-    /// It was never sent, or a later read showed that it did not happen.
+    /// The write was never sent, or a later read showed that it did not take effect.
     NotDone,
-    /// The cloud has begun it. The intent stays open until the operation ends.
+    /// The cloud has started a long-running operation. The intent stays open until that ends.
     Accepted(Operation),
 }
 
-/// What a write that succeeded found.
+/// The result of a write that succeeded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Made,
@@ -306,7 +311,7 @@ impl Effect {
         matches!(self, Self::Group { group, .. } if group.name == *name)
     }
 
-    /// Whether this write would undo `other`, were it to take effect after it.
+    /// Returns true if this write would undo `other` by taking effect after it.
     pub fn undoes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Group { group, change }, Self::Group { group: its, change: other }) => {

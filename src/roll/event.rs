@@ -1,6 +1,6 @@
-//! The one vocabulary of the journal, the cockpit and the JSON output.
+//! The events of a roll. The journal, the cockpit and the JSON output all use these types.
 //!
-//! These types are stored. A change that an older record could not satisfy needs a new format
+//! These types are stored. A change that would make an older record unreadable needs a new format
 //! version and a migration.
 
 use std::{collections::BTreeSet, fmt};
@@ -19,7 +19,7 @@ use crate::fleet::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record<E = Event> {
-    /// Counts from 1 within a roll.
+    /// The number of the record. The first record of a roll is 1.
     pub seq: u64,
     pub at: Timestamp,
     #[serde(flatten)]
@@ -83,20 +83,21 @@ pub enum Event {
     Retried {
         by: Person,
     },
-    /// With no instance, all that is left of the group.
+    /// A person skipped a machine. If `instance` is `None`, they skipped the rest of the group.
     Skipped {
         group: GroupName,
         instance: Option<InstanceId>,
         by: Person,
     },
-    /// A machine that was skipped is due again.
+    /// A person put a skipped machine back in the queue.
     BroughtBack {
         group: GroupName,
         #[serde(rename = "pick")]
         selected: SelectedMachine,
         by: Person,
     },
-    /// With no instance, the group among those of its role.
+    /// A person moved a machine in its queue. If `instance` is `None`, they moved the group among
+    /// the groups of the same role.
     Reordered {
         group: GroupName,
         instance: Option<InstanceId>,
@@ -116,7 +117,7 @@ pub enum Event {
         remedy: Remedy,
         by: Person,
     },
-    /// A check that a `--fail-on-…=false` flag let pass.
+    /// A check failed, and the roll continued because of a `--fail-on-…=false` flag.
     Overridden {
         group: GroupName,
         instance: Option<InstanceId>,
@@ -125,14 +126,14 @@ pub enum Event {
         by: Person,
     },
 
-    /// The group's selection was judged again against the live fleet.
+    /// The group's selection was checked again against the current fleet.
     #[serde(rename = "reviewed")]
     SelectionReviewed {
         group: GroupName,
         spec: Spec,
         added: Vec<SelectedMachine>,
         unhealthy: Vec<InstanceId>,
-        /// Selected machines that the new spec makes current.
+        /// Selected machines that are up to date with the new spec, and so leave the selection.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         kept: Vec<InstanceId>,
     },
@@ -149,18 +150,18 @@ pub enum Event {
     GroupEnded {
         group: GroupName,
     },
-    /// The machine goes last in its group.
+    /// The machine is moved to the end of its group, to be tried again later.
     Deferred {
         group: GroupName,
         instance: InstanceId,
         why: String,
     },
-    /// The deferred machines get their second try.
+    /// The deferred machines return to the queue for their second try.
     #[serde(rename = "recalled")]
     DeferredRequeued {
         group: GroupName,
     },
-    /// It stays, as it is still blocked at its last try.
+    /// The machine is skipped, because its drain is still blocked on its last try.
     Blocked {
         group: GroupName,
         instance: InstanceId,
@@ -168,26 +169,29 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<Reason>,
     },
-    /// A lane that has disrupted nothing goes back to the head of the queue.
+    /// A machine run that has not disrupted anything is cancelled, and its machine returns to the
+    /// front of the queue.
     Requeued {
         group: GroupName,
         instance: InstanceId,
         why: String,
     },
-    /// Capacity that requeued lanes had asked for is no longer on order.
+    /// The surge capacity that was requested for requeued machines has been cancelled.
     SurgeWithdrawn {
         group: GroupName,
     },
-    /// The group is tidied up, and its other machines wait for the next window.
+    /// The maintenance window has no time for another machine. The group is cleaned up, and its
+    /// remaining machines wait for the next window.
     Parked {
         group: GroupName,
     },
-    /// A scale set has lost this machine's replacement, and will not launch another unasked.
+    /// This machine's replacement is gone, and the group does not launch another by itself.
+    /// rollcage must request one.
     ReplacementOwed {
         group: GroupName,
         instance: InstanceId,
     },
-    /// Someone else changed the target.
+    /// Someone else changed the group's target size.
     TargetMoved {
         group: GroupName,
         from: u32,
@@ -198,13 +202,13 @@ pub enum Event {
         instance: InstanceId,
         spare: bool,
     },
-    /// Selected after the start, for the reason in the pick.
+    /// A machine was added to the selection after the roll started. `selected.reason` says why.
     Added {
         group: GroupName,
         #[serde(rename = "pick")]
         selected: SelectedMachine,
     },
-    /// Surge that could not be given back safely.
+    /// Surge capacity stays in the group, because rollcage could not remove it safely.
     SurgeKept {
         group: GroupName,
         units: u32,
@@ -214,7 +218,7 @@ pub enum Event {
         group: GroupName,
         units: u32,
     },
-    /// Zone rebalancing stays suspended, as resuming it would cost an undrained machine.
+    /// AZRebalance stays suspended, because resuming it would terminate a machine without a drain.
     ZonesLeftUneven {
         group: GroupName,
         zone: String,
@@ -244,7 +248,7 @@ pub enum Event {
         instance: InstanceId,
         stage: Stage,
     },
-    /// Capacity that this roll added now stands in for the machine.
+    /// Surge capacity that this roll added is now assigned to this machine as its replacement.
     #[serde(rename = "covered")]
     SurgeAssigned {
         instance: InstanceId,
@@ -260,11 +264,11 @@ pub enum Event {
     PodsListed {
         instance: InstanceId,
         owners: Vec<(Option<Workload>, u32)>,
-        /// How many Ready pods each of their workloads had in all.
+        /// How many Ready pods each of those workloads had in the whole cluster.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         ready: Vec<(Workload, u32)>,
     },
-    /// What has been seen of the moved pods since the last such record.
+    /// What has happened to the evicted pods since the previous record of this kind.
     #[serde(rename = "traced")]
     PodMovesSeen {
         instance: InstanceId,
@@ -291,12 +295,12 @@ pub enum Event {
     NodeEmptied {
         instance: InstanceId,
     },
-    /// The boot that the Node reported just before its machine was reimaged.
+    /// The boot ID that the Node reported just before its machine was reimaged.
     BootNoted {
         instance: InstanceId,
         boot: String,
     },
-    /// AKS has moved one of a pool's Nodes on.
+    /// The controller of a delegated group, such as AKS, is draining this Node or has upgraded it.
     PoolNodeSeen {
         group: GroupName,
         node: NodeName,
@@ -334,10 +338,11 @@ pub enum Event {
     },
 }
 
-/// The pods whose data, or which themselves, would not survive a drain.
+/// The pods that lose something in a drain: they have emptyDir data, or no controller recreates
+/// them.
 pub type Losses = BTreeSet<ObjectName>;
 
-/// Who drives, and how.
+/// Who the driver is, and the settings that it runs with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DriverSettings {
     pub driver: Person,
@@ -348,7 +353,7 @@ pub struct DriverSettings {
     pub one_at_a_time: bool,
     /// The Node that the driver itself runs on.
     pub own_node: Option<NodeName>,
-    /// The cluster that is driven.
+    /// The identity of the cluster that the roll changes.
     #[serde(default, skip_serializing_if = "Identity::is_unknown")]
     pub identity: Identity,
 }
@@ -368,7 +373,7 @@ pub enum Stage {
     Drain,
     Replace,
     Validate,
-    /// A whole pool, by AKS.
+    /// A controller such as AKS upgrades a whole pool.
     Upgrade,
 }
 
@@ -378,18 +383,18 @@ impl Stage {
     }
 }
 
-/// Which part of a group's budget a machine's turn uses.
+/// How a machine run counts against its group's `maxSurge` and `maxUnavailable`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Slot {
-    /// The replacement comes first.
+    /// The replacement is launched before the old machine is drained. Counts against `maxSurge`.
     Surge,
-    /// The replacement comes after.
+    /// The old machine is taken out of service first. Counts against `maxUnavailable`.
     Unavailable,
-    /// No replacement is due: the machine is extra, or its group is being deleted.
+    /// No replacement is needed: the machine is extra, or its group is being deleted.
     Surplus,
     Warm,
-    /// The lane stands for a whole AKS pool.
+    /// The machine run represents a whole delegated group, such as an AKS pool.
     Pool,
 }
 
@@ -407,13 +412,14 @@ pub enum MachineResult {
     Removed,
     Reimaged,
     Upgraded,
-    /// Someone else removed it first.
+    /// Someone else removed the machine before rollcage did.
     Vanished,
-    /// Surged for and left running, as `drainAndTerminate: false` asks.
+    /// A replacement was launched and the machine keeps running, because of
+    /// `drainAndTerminate: false`.
     Prepared,
     #[serde(rename = "left")]
     Skipped(String),
-    /// Back in service, to be tried again.
+    /// The machine is back in service, and will be tried again later.
     Deferred,
 }
 
@@ -432,7 +438,7 @@ pub enum StopReason {
     Quit,
     Signal(String),
     TerminalLost,
-    /// A hold or a question with nobody to answer it.
+    /// The roll reached a hold or an approval, and no person was there to answer it.
     Unattended,
     HandedOver(Person),
 }
@@ -441,7 +447,7 @@ pub enum StopReason {
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Complete,
-    /// Finished, with machines or changes left as they are.
+    /// The roll finished, but some machines were skipped or some changes were not undone.
     Partial,
     Aborted,
 }

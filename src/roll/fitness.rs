@@ -1,16 +1,17 @@
-//! What a new Node lacks, compared with the Nodes whose pods it is to take.
+//! Checks whether a new Node can run the pods of the old Nodes that it replaces.
 //!
-//! A new template may differ on purpose, so a difference counts only if it keeps some pod away.
+//! A new template may differ on purpose, so a difference counts only if it prevents one of those
+//! pods from being scheduled on the new Node.
 
 use std::{cell::LazyCell, collections::BTreeSet};
 
 use super::DrainList;
 use crate::fleet::{ClusterView, HOSTNAME, Node, Pod, Taint};
 
-/// Kubernetes adds it with a cordon.
+/// Kubernetes adds this taint to a Node that is cordoned.
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
-/// Each completes "Its Node is Ready, but …".
+/// Returns the problems of the new Node. Each completes the sentence "Its Node is Ready, but …".
 pub fn shortcomings(new: &Node, old: &[&Node], cluster: &ClusterView) -> Vec<String> {
     let Some(first) = old.first() else { return Vec::new() };
     let pods = LazyCell::new(|| {
@@ -38,7 +39,8 @@ pub fn shortcomings(new: &Node, old: &[&Node], cluster: &ClusterView) -> Vec<Str
                 labels_read_for(pod, cluster).contains(key.as_str())
                     && !fits_without(pod, key, new, cluster)
             }),
-            // Where a machine lands is the cloud's choice, and the forecast judges it.
+            // The hostname always differs, and the cloud chooses the zone. The forecast checks
+            // whether the pods fit in that zone.
             Some(_) if key == HOSTNAME || key.contains("zone") => None,
             Some(_) if old.iter().any(|node| node.labels.get(key) != Some(value)) => None,
             Some(_) => pods.iter().find(|pod| is_kept_away_by(key, pod, new)),
@@ -48,7 +50,8 @@ pub fn shortcomings(new: &Node, old: &[&Node], cluster: &ClusterView) -> Vec<Str
         );
     }
 
-    // `NotIn` and `DoesNotExist` keep a pod away from a label that only the new Node has.
+    // A label that only the new Node has can also exclude a pod, if the pod's node affinity uses
+    // `NotIn` or `DoesNotExist`.
     let added =
         new.labels.iter().filter(|(key, _)| old.iter().all(|node| !node.labels.contains_key(*key)));
     for (key, value) in added {
@@ -76,7 +79,7 @@ fn is_kept_away_by(key: &str, pod: &Pod, node: &Node) -> bool {
         && !pod.needs.selects(node)
 }
 
-/// The Node labels that decide where the pod and its volumes can go.
+/// The keys of the Node labels that decide where the pod and its volumes can be placed.
 fn labels_read_for<'a>(pod: &'a Pod, cluster: &'a ClusterView) -> BTreeSet<&'a str> {
     let reaches = pod.claims.iter().filter_map(|claim| cluster.volume(claim)?.reach.as_ref());
     let choices = pod.needs.nodes.iter().chain(reaches);
@@ -92,7 +95,8 @@ fn topologies(pod: &Pod) -> impl Iterator<Item = &str> {
     terms.map(|term| term.topology.as_str())
 }
 
-/// A selector can be met in more than one way, or by the absence of a label.
+/// Returns true if the pod fits on the Node although the label `key` is missing. A selector can
+/// have alternative terms, or can require that a label is absent.
 fn fits_without(pod: &Pod, key: &str, node: &Node, cluster: &ClusterView) -> bool {
     let mut reaches = pod.claims.iter().filter_map(|claim| cluster.volume(claim)?.reach.as_ref());
     pod.needs.selects(node)

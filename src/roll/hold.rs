@@ -1,4 +1,4 @@
-//! Why a roll has stopped for a person. These types are stored, as events are.
+//! The reasons why a roll stops and waits for a person. These types are stored in the journal.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,10 +16,11 @@ pub struct Hold {
     pub headline: String,
     pub detail: String,
     pub remedy: String,
-    /// A command to copy.
+    /// A command that the user can copy to investigate or fix the problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
-    /// After a failed canary: what the healthy machines run, and what the group still launches.
+    /// A warning that is set after a canary fails. It says which spec the healthy machines run, and
+    /// which spec the group still launches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caution: Option<String>,
 }
@@ -31,7 +32,7 @@ pub enum Cause {
     OperationFailed,
     StaleData,
     Journal,
-    /// A lost reply that the group's size does not settle.
+    /// The reply to a write was lost, and the group's size does not show whether it took effect.
     Ambiguous,
     GroupUnfit,
     SpecChanged,
@@ -46,7 +47,7 @@ pub enum Cause {
     PodKeepsReturning,
     NodeChanged,
     Drain,
-    /// The forecast says that the drain could not end well.
+    /// The forecast predicts that the drain would fail or cause downtime.
     Blocked,
     Hook,
     Window,
@@ -55,14 +56,14 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
-    /// The machine's Node is not known, and the machine is not shown never to have joined.
+    /// No Node is known for the machine, but there is no proof that the machine never joined.
     NodeUncertain,
-    /// Someone has removed our cordon.
+    /// Someone has removed the cordon that rollcage set.
     Uncordoned,
     Quorum,
     /// The control plane has fewer machines than when the roll began.
     ControlPlaneShrank,
-    /// The group was planned as workers, and has turned out to be the control plane.
+    /// The group was selected as a worker group, but has turned out to be the control plane.
     RoleChanged,
     /// The group would have too few machines in service.
     MaxUnavailable,
@@ -77,14 +78,14 @@ pub enum Reason {
     LastReadyPod,
     /// A new Node lacks something that the old Nodes' pods need.
     ReplacementUnfit,
-    /// The group is at its target without a replacement, so it will launch none.
+    /// The group has reached its target size without a replacement, so it will not launch one.
     TargetLowered,
     /// A new machine fails its load balancer's health check.
     TargetUnhealthy,
     OnlyHealthyTarget,
     /// The cloud removed machines just after we changed the group's size.
     MachinesVanished,
-    /// Whether another controller is rolling the group cannot be read.
+    /// rollcage cannot read whether another controller is rolling the group.
     ManagerUnknown,
     /// No window is long enough for one machine or pool.
     WindowTooShort,
@@ -95,7 +96,7 @@ pub enum Reason {
 }
 
 impl Hold {
-    /// A hold that concerns no one group.
+    /// Creates a hold for the whole roll, not for one group.
     pub fn of_roll(cause: Cause, headline: &str, detail: String, remedy: &str) -> Self {
         Self {
             cause,
@@ -112,7 +113,7 @@ impl Hold {
 }
 
 impl Cause {
-    /// Whether what the group launches may be to blame.
+    /// Returns true if the group's spec may have caused this hold.
     pub fn doubts_the_spec(self) -> bool {
         matches!(
             self,

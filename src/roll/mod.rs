@@ -1,4 +1,5 @@
-//! The rules of a roll. Pure: events fold into a [`Roll`], and [`next`] says what follows.
+//! The logic of a roll. This module does no I/O: events are applied to a [`Roll`], and [`next`]
+//! decides from that state what to do next.
 
 mod approval;
 mod choice;

@@ -1,4 +1,4 @@
-//! Events and effects in words, for the cockpit's log and for plain output.
+//! Describes events and effects as text, for the cockpit's log and for plain output.
 
 use std::fmt;
 
@@ -8,10 +8,10 @@ use super::{
 };
 use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, span};
 
-/// Opens the line about anything that someone else did to the fleet.
+/// The prefix of a line about a change to the fleet that rollcage did not make.
 const NOT_OURS: &str = "not ours: ";
 
-/// Reads as an order: "raise nodes-a from 3 to 4".
+/// The text is an imperative, such as "resize nodes-a from 3 to 4".
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -107,7 +107,8 @@ impl fmt::Display for StopReason {
 }
 
 impl Event {
-    /// One line, or nothing for bookkeeping. `roll` is the state before this event.
+    /// Describes the event in one line. Returns `None` for an internal event that people need not
+    /// see. `roll` is the state before this event.
     pub fn narrate(&self, roll: &Roll) -> Option<String> {
         Some(match self {
             Self::Started { roll, selection, driver_settings, .. } => {

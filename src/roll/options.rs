@@ -1,4 +1,5 @@
-//! How a roll is paced. Only what was asked for is stored, so a resumed roll keeps its settings.
+//! The options of a roll. Only the options that the user set are stored, so that a resumed roll
+//! keeps them unless the user sets them again.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Windows, window::Opening};
 use crate::fleet::{GroupName, Instance, Role};
 
-/// A number of machines, or a share of a group.
+/// A number of machines, or a percentage of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Scalar", into = "String")]
 pub enum Amount {
@@ -88,7 +89,9 @@ impl Pace {
             && self.max_unavailable == Some(Amount::Count(0))
     }
 
-    /// Surge rounds up; unavailability rounds down, but a share is never less than one machine.
+    /// Converts the settings to machine counts for a group of `size` machines. A `maxSurge`
+    /// percentage rounds up. A `maxUnavailable` percentage rounds down, but to at least one
+    /// machine.
     pub fn allowance(self, size: u32) -> Allowance {
         let surge = match self.max_surge {
             None => 1,
@@ -104,7 +107,7 @@ impl Pace {
     }
 }
 
-/// How many machines a group may have too many, and too few.
+/// `maxSurge` and `maxUnavailable` of one group, as numbers of machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Allowance {
     pub surge: u32,
@@ -126,11 +129,11 @@ pub enum SurgeMethod {
 pub enum Strategy {
     #[default]
     Replace,
-    /// In place, for a scale set with no spare quota.
+    /// Reimage each machine in place. This suits a scale set that has no quota for extra machines.
     Reimage,
 }
 
-/// Which of two machines goes first, all else being equal.
+/// Decides which machine is replaced first when no other rule decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeletePolicy {
     #[serde(alias = "oldest")]
@@ -142,13 +145,13 @@ pub enum DeletePolicy {
 }
 
 impl DeletePolicy {
-    /// A machine of unknown age goes last.
+    /// Returns a sort key: the lowest is replaced first. A machine of unknown age comes last.
     pub fn rank(self, instance: &Instance) -> i128 {
         let created = instance.created.map(|time| time.as_nanosecond());
         match self {
             Self::Oldest => created.unwrap_or(i128::MAX),
             Self::Newest => created.map_or(i128::MAX, |time| -time),
-            // Drawn from the ID, so that the preview and the roll agree.
+            // Use a hash of the ID, so that the preview and the roll get the same order.
             Self::Random => crc32fast::hash(instance.id.as_ref().as_bytes()).into(),
         }
     }
@@ -160,12 +163,13 @@ impl DeletePolicy {
 pub enum HookPoint {
     BeforeDrain,
     AfterDrain,
-    /// With every validation pass.
+    /// The gate runs with every validation pass.
     Validate,
     AfterValidate,
 }
 
-/// All that the journal knows of such a gate. What it runs stays in each driver's own settings.
+/// The part of a gate that is stored in the journal. The gate's command or query is not stored:
+/// each driver reads it from its own settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamedHook {
     pub name: String,
@@ -177,11 +181,11 @@ macro_rules! options {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
         pub struct Options {
-            /// From flags; beats `groups`, which beats `cluster`.
+            /// Set by flags. It overrides `groups`, which overrides `cluster`.
             pub forced: Pace,
             pub groups: BTreeMap<GroupName, Pace>,
             pub cluster: Pace,
-            /// Once on, it stays on for the rest of the roll.
+            /// Once two-person mode is on, it stays on for the rest of the roll.
             pub two_person: bool,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub hooks: Option<Vec<NamedHook>>,
@@ -189,14 +193,14 @@ macro_rules! options {
             pub windows: Option<Windows>,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub delete_policy: Option<DeletePolicy>,
-            /// What a new Node's conditions must say.
+            /// The status that each of these conditions must have on a new Node.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub node_conditions: Option<BTreeMap<String, bool>>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)*
         }
 
         impl Options {
-            /// These options, with the gaps filled from `fallback`.
+            /// Returns these options, with each unset one taken from `fallback`.
             pub fn or(mut self, fallback: &Self) -> Self {
                 for (name, pace) in &fallback.groups {
                     let own = self.groups.entry(name.clone()).or_default();
@@ -257,7 +261,7 @@ impl Options {
         self.hooks.iter().flatten().filter(move |hook| hook.when == point).map(|hook| &hook.name)
     }
 
-    /// The window that is open or opens next. `None` if any time will do.
+    /// The window that is open now or opens next. `None` if the roll may run at any time.
     pub fn window(&self, now: Timestamp) -> Option<Opening> {
         self.windows.as_ref()?.current_or_next(now)
     }
@@ -266,7 +270,7 @@ impl Options {
         self.pace(group).drain_and_terminate.unwrap_or(true)
     }
 
-    /// The least time from a termination to the end of that machine's turn.
+    /// The minimum time between a machine's termination and the end of its machine run.
     pub fn interval(&self, role: Role) -> SignedDuration {
         match role {
             Role::Bastion => self.bastion_interval(),

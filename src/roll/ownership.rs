@@ -1,4 +1,5 @@
-//! Whether a roll's machines show that it belongs to a fleet, where no identity does.
+//! Decides whether a roll belongs to a fleet by comparing their machines. This is used when the
+//! cluster's identity cannot answer the question.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,8 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 impl GroupRun {
     fn machines(&self) -> impl Iterator<Item = &InstanceId> {
-        // A delegated group's one entry is the group's name, which another cluster may have too.
+        // A delegated group has one entry, which is the group's name and not a machine ID. Ignore
+        // it, because another cluster may have a group of the same name.
         let selected = self
             .waiting()
             .chain(self.machine_runs.iter().chain(self.closed()).map(|l| &l.selected));
@@ -21,7 +23,8 @@ impl GroupRun {
         selected.chain(&self.machines.known).chain(&self.machines.launched)
     }
 
-    /// `None` unless both have a launch template, whose ID is as unique as a machine's.
+    /// Whether the group still has the launch template that the roll recorded. Returns `None`
+    /// unless both have a launch template, because only that kind of template has a unique ID.
     fn has_template_of(&self, group: &Group) -> Option<bool> {
         match (&self.template, &group.template) {
             (Some(Template::LaunchTemplate(then)), Some(Template::LaunchTemplate(now))) => {
@@ -38,7 +41,8 @@ impl Roll {
         self.groups.iter().flat_map(GroupRun::machines).collect()
     }
 
-    /// `same_account`: the roll is known to have run in the account that `fleet` is in.
+    /// Returns true if this roll ran on `fleet`. `same_account` is true if the roll is known to
+    /// have run in the cloud account of `fleet`.
     pub fn is_of(&self, fleet: &Fleet, same_account: bool) -> bool {
         let machines = self.machines();
         let groups = || self.groups.iter().map(|run| (run, fleet.group(&run.selection.group.id)));
@@ -47,8 +51,9 @@ impl Roll {
         {
             return true;
         }
-        // None of its machines is here. That fits only a roll that removed them all itself, and
-        // groups that hold nothing older than the roll.
+        // None of the roll's machines is in this fleet. The roll can still belong to the fleet, but
+        // only if it terminated them all itself and no machine in its groups is older than the
+        // roll.
         let is_newer = |each: &Instance| {
             each.created.map_or(same_account, |at| self.started.duration_since(at) < CLOCK_SKEW)
         };

@@ -1,4 +1,4 @@
-//! Where a drain's pods went, and how low their workloads fell.
+//! Tracks where the pods of a drain moved to, and the lowest Ready count of their workloads.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ pub struct PodMoves {
     pub lowest: Vec<(Workload, u32)>,
 }
 
-/// A new pod of a moved pod's owner.
+/// A new pod that has the same owner as an evicted pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Arrival {
     pub owner: Workload,
@@ -42,7 +42,7 @@ impl PodMoves {
         news.lowest.into_iter().for_each(|(workload, ready)| self.lower(workload, ready));
     }
 
-    /// What `known` does not say yet.
+    /// Returns the information in `self` that is not in `known` yet.
     pub fn beyond(&self, known: &Self) -> Self {
         let is_lower = |(workload, ready): &&(Workload, u32)| {
             !known.lowest.iter().any(|(other, lowest)| other == workload && lowest <= ready)
@@ -67,26 +67,27 @@ pub struct PodMove {
     pub why: String,
     pub fix: Option<String>,
     pub evicted_at: Option<Timestamp>,
-    /// Kubernetes does not say which new pod stands for which old one, so they are paired in order.
+    /// The pod that replaced this one. Kubernetes does not record which new pod replaces which old
+    /// pod, so they are paired in order.
     pub successor: Option<Arrival>,
 }
 
-/// What needs a person comes first.
+/// The variants are in display order: those that need a person's attention come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MoveState {
     Rejected,
     Waiting,
     Evicting,
-    /// Gone, with no new pod on a Node.
+    /// The pod was evicted, and no replacement pod has been scheduled.
     Evicted,
     Starting,
     Landed,
-    /// Nobody has asked it to go yet.
+    /// The pod's eviction has not been requested yet.
     Running,
     Stays,
 }
 
-/// Every pod that is on the Node, or that the lane has moved off it.
+/// Lists every pod that is on the Node, or that the machine run has evicted from it.
 pub fn moves_of_pods(
     node: Option<&Node>,
     machine_run: Option<(&MachineRun, &PodMoves)>,
@@ -97,15 +98,16 @@ pub fn moves_of_pods(
         machine_run.map(|(_, pod_moves)| pod_moves.arrivals.clone()).unwrap_or_default();
     let departures = machine_run.map_or(&[][..], |(machine_run, _)| &machine_run.drain.departures);
     let departed = |departure: &Departure| {
-        let heirs = arrivals
+        let same_owner = arrivals
             .iter()
             .enumerate()
             .filter(|(_, each)| Some(&each.owner) == departure.owner.as_ref());
-        let is_spoken_for =
+        let matches_a_departure =
             |each: &Arrival| departures.iter().any(|gone| gone.pod.name == each.pod.name);
-        let heir =
-            heirs.filter(|(_, each)| each.pod.name == departure.pod.name || !is_spoken_for(each));
-        let successor = heir.map(|(index, _)| index).next().map(|index| arrivals.remove(index));
+        let candidates = same_owner
+            .filter(|(_, each)| each.pod.name == departure.pod.name || !matches_a_departure(each));
+        let successor =
+            candidates.map(|(index, _)| index).next().map(|index| arrivals.remove(index));
         let (way, why) = whereabouts(departure, successor.as_ref(), cluster);
         let Departure { pod, owner, at } = departure.clone();
         PodMove { pod, owner, way, why, fix: None, evicted_at: Some(at), successor }

@@ -1,18 +1,18 @@
-//! kubectl's rules for which pods a drain moves.
+//! Decides which pods a drain evicts, by the same rules as `kubectl drain`.
 
 use super::{Losses, Options};
 use crate::fleet::{ClusterView, Pod, list};
 
-/// A node's pods, sorted by what a drain does with them.
+/// A Node's pods, grouped by what a drain does with them.
 #[derive(Debug, Default)]
 pub struct DrainList<'a> {
-    /// Must be gone before the node counts as empty.
+    /// Pods that must be gone before the Node counts as empty.
     pub leaving: Vec<&'a Pod>,
-    /// Evicted, but not waited for.
+    /// Pods that have already finished. The drain evicts them, but does not wait for them.
     pub finished: Vec<&'a Pod>,
-    /// DaemonSet and mirror pods.
+    /// DaemonSet pods and mirror pods, which the drain does not evict.
     pub staying: Vec<&'a Pod>,
-    /// The part of `leaving` that no controller would bring back.
+    /// The pods in `leaving` that no controller would recreate.
     pub unmanaged: Vec<&'a Pod>,
 }
 
@@ -45,7 +45,7 @@ impl<'a> DrainList<'a> {
         local.chain(&self.unmanaged).map(|pod| pod.name.clone()).collect()
     }
 
-    /// What a person should know before agreeing to the drain.
+    /// The warnings to show to a person before they approve the drain.
     pub fn warnings(&self, options: &Options) -> Vec<String> {
         let local: Vec<_> =
             self.leaving.iter().filter(|pod| pod.local_data).map(|pod| &pod.name).collect();

@@ -1,4 +1,5 @@
-//! What a person can do about a blocker. Each is confirmed, and goes into the journal.
+//! Remedies: the actions that rollcage offers for a hold or a blocked drain. A person confirms each
+//! one, and it is recorded in the journal.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -30,7 +31,7 @@ pub enum Remedy {
     RollBack { group: GroupName, label: String, template: Template, version: Option<i64> },
 }
 
-/// Reads as an order.
+/// The text is an imperative, such as "defer i-0123".
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -55,7 +56,7 @@ impl fmt::Display for Remedy {
 }
 
 impl Remedy {
-    /// Whether it sets a safeguard aside.
+    /// Returns true if the remedy turns off a safety check.
     pub fn overrides(&self) -> bool {
         matches!(
             self,
@@ -66,7 +67,7 @@ impl Remedy {
         )
     }
 
-    /// How a headless roll is given it.
+    /// The flag that applies this remedy to a headless roll, if there is one.
     pub fn flag(&self) -> Option<String> {
         Some(match self {
             Self::ScaleUp { deployment } => format!("--scale-up {deployment}"),
@@ -79,7 +80,7 @@ impl Remedy {
     }
 }
 
-/// The remedies that stand for the rest of a roll.
+/// The chosen remedies that stay in effect for the rest of the roll.
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
     pub scale_ups: BTreeSet<ObjectName>,
@@ -99,12 +100,14 @@ impl Grants {
         };
     }
 
-    /// Holds only for as long as the cloud says that the machine is off.
+    /// Returns true if a person chose to skip this machine's drain. The choice applies only while
+    /// the cloud reports the machine as powered off.
     pub fn skips_drain(&self, machine: &Instance) -> bool {
         machine.powered_off && self.undrained.contains(&machine.id)
     }
 
-    /// A person has said that the machine runs no pod. Holds only for as long as it has no Node.
+    /// Returns true if a person has confirmed that the machine runs no pods. Callers must rely on
+    /// this only while the machine has no Node.
     pub fn accepts_no_node(&self, machine: &Instance) -> bool {
         self.undrained.contains(&machine.id)
     }
@@ -121,7 +124,7 @@ impl Grants {
     }
 }
 
-/// A remedy as a flag names it.
+/// A remedy as it was given on the command line.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RemedyFlag {
     ScaleUp(ObjectName),
@@ -133,7 +136,7 @@ pub enum RemedyFlag {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offer {
     pub remedy: Remedy,
-    /// The machine whose lane it would help.
+    /// The machine that this remedy would help.
     pub instance: Option<InstanceId>,
     pub effect: String,
     pub warnings: Vec<String>,
@@ -144,7 +147,7 @@ impl Offer {
         Self { remedy, instance: None, effect: effect.into(), warnings: Vec::new() }
     }
 
-    /// An error says why it cannot be had.
+    /// Builds the offer that a flag asks for. The error says why the remedy is not available.
     pub fn for_flag(
         remedy_flag: &RemedyFlag,
         fleet: &Fleet,
@@ -280,7 +283,7 @@ impl Offer {
     }
 }
 
-/// What may be done about the roll as it stands.
+/// Returns the remedies that are available in the roll's current state.
 pub fn offers(
     roll: &Roll,
     fleet: &Fleet,
@@ -373,7 +376,8 @@ fn for_machine_run(
         hold.reason == Some(Reason::NodeUncertain) && hold.instance == Some(instance())
     };
     if roll.hold.as_ref().is_some_and(is_in_doubt) {
-        // With the wrong context, the machine is likely to be serving another cluster.
+        // If the kubeconfig context is wrong, the machine probably runs pods of another cluster. Do
+        // not offer to skip its drain then.
         let may_be_elsewhere =
             matches!(cluster.match_node(machine), NodeMatch::Uncertain(Doubt::OtherCluster));
         offers.extend(Offer::skip_drain(machine, cluster).ok().filter(|_| !may_be_elsewhere));

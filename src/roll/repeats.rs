@@ -1,10 +1,11 @@
-//! Noticing that the rules record events without getting anywhere.
+//! Detects a loop in which the rules keep recording the same events and make no progress.
 
 use std::collections::VecDeque;
 
 use super::{Cause, Event, Hold, Reason};
 
-/// A cycle of more events than this, divided by `MOST_REPEATS`, goes unnoticed.
+/// How many events are remembered. A loop is detected only if it is at most
+/// `REMEMBERED / MOST_REPEATS` events long.
 const REMEMBERED: usize = 64;
 const MOST_REPEATS: usize = 4;
 
@@ -13,7 +14,8 @@ const MOST_REPEATS: usize = 4;
 pub struct Repeats(VecDeque<Event>);
 
 impl Repeats {
-    /// Returns the event to record: this one, or a hold if it keeps coming back.
+    /// Returns the event to record. That is `event` itself, or a hold if `event` has been repeated
+    /// too often.
     pub fn screen(&mut self, event: Event) -> Event {
         if self.0.iter().filter(|earlier| **earlier == event).count() < MOST_REPEATS {
             self.0.push_front(event.clone());

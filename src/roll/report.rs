@@ -1,4 +1,4 @@
-//! A roll as a change record.
+//! The report of a roll, for use as a change record.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,19 +18,19 @@ pub struct Report {
     pub cluster: ClusterName,
     pub outcome: &'static str,
     pub started: Timestamp,
-    /// When it ended, or else of its last record.
+    /// When the roll ended. For an unfinished roll, the time of its last record.
     pub until: Timestamp,
     pub done: usize,
     pub total: usize,
     pub drivers: Vec<Person>,
     pub machines: Vec<Machine>,
-    /// Skipped, off limits, or not reached.
+    /// Machines that were skipped, that rollcage may not change, or that the roll did not reach.
     pub left: Vec<SkippedMachine>,
-    /// The safeguards that flags switched off.
+    /// The safety checks that flags turned off.
     pub relaxed: Vec<String>,
     pub events: Vec<Arc<TimelineEvent>>,
     pub workloads: Vec<Dip>,
-    /// Changes of ours that have not been undone.
+    /// Temporary changes that have not been undone.
     pub in_place: Vec<String>,
     pub resume: Option<String>,
     pub undo: Option<String>,
@@ -62,14 +62,14 @@ pub struct StageTime {
 #[serde(rename_all = "camelCase")]
 pub struct Dip {
     pub workload: String,
-    /// Before its first pod was moved.
+    /// How many Ready pods the workload had before its first pod was evicted.
     pub ready_before: u32,
-    /// `None` if no driver saw a pod of it go.
+    /// The lowest number of Ready pods seen. `None` if no driver saw one of its pods leave.
     pub lowest_ready: Option<u32>,
 }
 
 impl Report {
-    /// `records` add up to `roll`.
+    /// `roll` must be the state that results from applying `records`.
     pub fn of(roll: &Roll, records: &[Record]) -> Self {
         let until = roll
             .ended
@@ -150,7 +150,8 @@ fn outcome(roll: &Roll) -> &'static str {
 }
 
 impl MachineRun {
-    /// What became of its machine, in a word or two.
+    /// What happened to the machine, in a few words. These are values in the JSON report, so they
+    /// must not change.
     pub fn result(&self) -> &'static str {
         match &self.result {
             Some(MachineResult::Removed) if self.is_give_back => "surge given back",

@@ -1,4 +1,5 @@
-//! The settings of a resumed roll: today's flags over the stored ones, checked as a whole.
+//! Checks the settings of a resumed roll. These are the stored settings, overridden by the flags of
+//! the command that resumes it.
 
 use super::{
     DriverSettings, Roll, SelectionError, StopReason,
@@ -22,7 +23,7 @@ pub enum SettingsError {
 }
 
 impl Roll {
-    /// Refuses `own` if a new roll with the merged settings would have been refused.
+    /// Merges `own` over the stored settings. Fails if a new roll would be refused with the result.
     pub fn check_resumed_with(
         &self,
         own: &DriverSettings,
@@ -40,7 +41,8 @@ impl Roll {
             return Err(SettingsError::HandedOver(self.id.clone(), to.clone()));
         }
         match self.check_groups(&merged, fleet) {
-            // What is wrong with the stored settings alone must not stand in the way of an abort.
+            // An abort must stay possible even if the stored settings are invalid. Refuse it only
+            // if the new flags cause the error.
             Err(error) if !to_abort || self.check_groups(&self.driver_settings, fleet).is_ok() => {
                 Err(SettingsError::Group(self.id.clone(), error))
             }

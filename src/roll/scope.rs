@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{DriverSettings, SelectionError, Strategy};
 use crate::fleet::{Fleet, Group, GroupName, Role, UpdateCriteria, list};
 
-/// What was asked for. Fixed when the roll starts.
+/// What the user asked the roll to do. It does not change after the roll starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     pub goal: Goal,
@@ -22,22 +22,22 @@ pub struct Scope {
 pub enum Goal {
     #[default]
     Update,
-    /// Names an instance ID or a Node.
+    /// Deletes one machine, given by its instance ID or its Node's name.
     DeleteInstance(String),
     DeleteGroup,
-    /// Takes each group down to this many machines.
+    /// Reduces each group to this many machines.
     Shrink(u32),
 }
 
 impl Goal {
-    /// Whether machines go with nothing in their place.
+    /// Returns true if machines are removed and not replaced.
     pub fn removes(&self) -> bool {
         matches!(self, Self::DeleteGroup | Self::Shrink(_))
     }
 }
 
 impl Scope {
-    /// Refuses names that match no group.
+    /// Fails if a group name in the scope matches no group of the fleet.
     pub fn check(&self, fleet: &Fleet) -> Result<(), SelectionError> {
         let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
         match self.groups.iter().find(|name| !exists(name)) {
@@ -49,13 +49,15 @@ impl Scope {
         }
     }
 
-    /// Whether asking for this goes on with a roll that was asked for `unfinished`.
+    /// Returns true if a command with this scope resumes an unfinished roll whose scope is
+    /// `unfinished`.
     pub fn resumes(&self, unfinished: &Self) -> bool {
         let deletes = unfinished.goal != Goal::Update;
         self == unfinished || (*self == Self::default() && !deletes)
     }
 
-    /// Whether the forecast decides which machines go. An override of the drain overrides it too.
+    /// Returns true if a blocker in the forecast prevents a machine's drain.
+    /// `--fail-on-drain-error=false` also turns this off.
     pub fn heeds_forecast(&self, driver_settings: &DriverSettings) -> bool {
         self.goal == Goal::Update
             && !driver_settings.cloud_only
@@ -73,7 +75,7 @@ impl Scope {
     }
 }
 
-/// The command that asks for it.
+/// The text is the command line that starts a roll with this scope.
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let groups = self.groups.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");

@@ -1,4 +1,4 @@
-//! Which machines a roll takes, and in what order.
+//! Selects the machines that a roll replaces, and their order.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -17,17 +17,17 @@ use crate::fleet::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Selection {
     pub groups: Vec<GroupSelection>,
-    /// Machines that are due and will not be touched.
+    /// Machines that need an update, or may need one, but that the roll will skip.
     pub left: Vec<SkippedMachine>,
-    /// Workloads with unready pods before the roll, and how many.
+    /// Workloads that had unready pods before the roll, and the number of those pods.
     pub already_unready: Vec<(Workload, u32)>,
-    /// What the roll before measured.
+    /// The stage durations that the previous roll measured.
     #[serde(default)]
     pub timings: Timings,
-    /// How many machines the control plane had, if the roll takes any of them.
+    /// How many machines the control plane had. Set only if the roll replaces any of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane_size: Option<u32>,
-    /// How many of its Nodes had the role `etcd`, if any did.
+    /// How many control-plane Nodes had the role `etcd`, if any did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub etcd_members: Option<u32>,
 }
@@ -37,11 +37,12 @@ pub struct GroupSelection {
     pub group: GroupRef,
     pub role: Role,
     pub spec: Spec,
-    /// What percentages are taken of.
+    /// The number of machines in the group. `maxSurge` and `maxUnavailable` percentages refer to
+    /// it.
     pub size: u32,
     #[serde(rename = "picks")]
     pub machines: Vec<SelectedMachine>,
-    /// Set for a delegated group. `machines` then has one entry, which stands for the whole group.
+    /// Set for a delegated group. `machines` then has one entry, which represents the whole group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<PoolUpgrade>,
     /// Used only together with `upgrade`.
@@ -52,7 +53,7 @@ pub struct GroupSelection {
     pub delegation: Delegation,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub external_replicas: bool,
-    /// Chosen by hand, in place of what the settings say.
+    /// The surge that a person chose in the cockpit. It overrides `maxSurge` from the settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub surge: Option<u32>,
 }
@@ -61,9 +62,10 @@ pub struct GroupSelection {
 pub struct SelectedMachine {
     pub instance: InstanceId,
     pub node: Option<NodeName>,
-    /// Shared, as the whole queue is copied for every snapshot.
+    /// Why the machine was selected. It is an `Arc`, because every snapshot copies the whole queue.
     pub reason: Arc<str>,
-    /// Goes first, and its failures do not block validation.
+    /// True if the machine is already unhealthy. It is then replaced first, and its failures do not
+    /// block validation.
     pub unhealthy: bool,
 }
 
@@ -192,7 +194,7 @@ impl Selection {
             group.members().map(|each| (each, Status::of(group, each, cluster, criteria)));
         let (stale, rest): (Vec<_>, Vec<_>) =
             statuses.partition(|(_, (status, _))| status.is_stale());
-        // A pool that is scaled to zero has a version too.
+        // A pool that is scaled to zero has no machines, but its own version can be outdated.
         let own = Some(Status::of_empty(pool, criteria)).filter(|(status, _)| status.is_stale());
         let Some((_, reason)) = stale.into_iter().map(|(_, status)| status).chain(own).next()
         else {
@@ -222,12 +224,13 @@ impl Selection {
         Ok(())
     }
 
-    /// Notes what is already unready. A preview that is made again and again does without.
+    /// Records which workloads are already unready. This is separate from `make`, so that a
+    /// preview, which is rebuilt often, can skip the work.
     pub fn with_baseline(self, cluster: &ClusterView) -> Self {
         Self { already_unready: already_unready(cluster), ..self }
     }
 
-    /// Takes a whole group out of the plan.
+    /// Removes a whole group from the selection, and lists its machines as skipped.
     pub fn leave(&mut self, name: &GroupName, reason: &str) {
         let selected = self
             .groups
@@ -240,7 +243,7 @@ impl Selection {
         }));
     }
 
-    /// `3 machines`, `1 pool`, or both.
+    /// The size of the selection as text: `3 machines`, `1 pool`, or `3 machines and 1 pool`.
     pub fn extent(&self) -> String {
         let pools = self.groups.iter().filter(|group| group.is_delegated()).count();
         match (self.machines().count() - pools, pools) {
@@ -341,8 +344,8 @@ fn select(
             )),
         }
     }
-    // Replacements are drawn from the warm pool, so it goes first. Detached machines are spare
-    // capacity, so they go last.
+    // Warm pool machines come first, because the group takes replacements from the warm pool.
+    // Detached machines come last, because they provide extra capacity until they are removed.
     selected.sort_by_key(|(instance, selected)| {
         let outdated =
             instance.drift != Drift::UpToDate || scope.criteria.behind(instance, cluster).is_some();
@@ -365,7 +368,7 @@ fn select(
     (selected.into_iter().map(|(_, selected)| selected).collect(), left)
 }
 
-/// Why someone else has a claim on this machine.
+/// Returns the reason why rollcage must not replace this machine, if there is one.
 pub fn off_limits(instance: &Instance, driver_settings: &DriverSettings) -> Option<String> {
     let why = match instance.protection {
         _ if instance.lifecycle == Lifecycle::Standby => {

@@ -1,4 +1,4 @@
-//! A plan or a roll's standing in words, for dialogs, previews and parting messages.
+//! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
 use super::{DriverSettings, GroupSelection, Limit, Roll, Stage, Strategy};
 use crate::fleet::{NodeMarker, count, list};
@@ -27,7 +27,7 @@ impl GroupSelection {
 }
 
 impl DriverSettings {
-    /// The flags that let through what would otherwise hold or be left.
+    /// The flags in use that let the roll continue where it would otherwise hold or skip a machine.
     pub fn leniencies(&self) -> impl Iterator<Item = String> {
         let options = &self.options;
         let flags = [
@@ -40,7 +40,7 @@ impl DriverSettings {
         flags.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned())
     }
 
-    /// The safeguards that are switched off.
+    /// Returns a warning for each safety check that is turned off.
     pub fn warnings(&self) -> Vec<String> {
         let warnings = [
             (
@@ -61,7 +61,7 @@ impl DriverSettings {
 }
 
 impl Roll {
-    /// What its progress counts, and what becomes of each.
+    /// The noun and verb for the roll's progress, such as "machine" and "replaced".
     pub fn unit(&self) -> (&'static str, &'static str) {
         match self.groups.iter().all(|run| run.selection.is_delegated()) {
             true => ("pool", "upgraded"),
@@ -70,12 +70,12 @@ impl Roll {
         }
     }
 
-    /// Every change of ours that clean-up would undo.
+    /// Describes every temporary change that clean-up would undo.
     pub fn in_place(&self) -> Vec<String> {
         self.changes(3)
     }
 
-    /// The same, with at most this many Nodes named in a line.
+    /// Like [`Self::in_place`], but names at most `most` Nodes in each line.
     pub fn changes(&self, most: usize) -> Vec<String> {
         let mut changes = Vec::new();
         for run in &self.groups {
@@ -128,7 +128,7 @@ impl Roll {
         changes
     }
 
-    /// What goes on by itself even while the roll is paused.
+    /// Describes the work that has already started, and continues even while the roll is paused.
     pub fn in_flight(&self) -> Vec<String> {
         let calls = self.writes.intents.values().map(|intent| match intent.operation {
             Some(_) => format!("the operation to {}", intent.effect),
@@ -161,7 +161,7 @@ impl Roll {
         calls.chain(machine_runs).collect()
     }
 
-    /// What to know before an abort.
+    /// The warnings to show to a person before they abort the roll.
     pub fn abort_warnings(&self) -> Vec<String> {
         self.surge_warning().into_iter().chain(self.cautions().cloned()).collect()
     }

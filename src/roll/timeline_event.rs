@@ -1,4 +1,4 @@
-//! The events that stay in view: decisions, errors, and what others did.
+//! The events that the timeline shows: decisions, errors, and changes made outside rollcage.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ pub struct TimelineEvent {
     pub kind: TimelineEventKind,
     pub instance: Option<InstanceId>,
     pub text: String,
-    /// For an error: what the cloud, the cluster or the user's gate said.
+    /// For an error, the message from the cloud, the cluster or the user's gate.
     #[serde(skip)]
     pub error_message: Option<String>,
 }
@@ -22,7 +22,7 @@ pub struct TimelineEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimelineEventKind {
-    /// Someone took or left the controls.
+    /// Someone started or stopped driving, or refused a request for control.
     Driver,
     Approval,
     Decision,
@@ -34,11 +34,11 @@ pub enum TimelineEventKind {
 }
 
 impl Roll {
-    /// Takes a record in, and returns the line that tells a person about it.
+    /// Applies a record to the roll, and returns the log line that describes it.
     pub fn apply_and_describe(&mut self, record: &Record) -> Option<String> {
-        let told = record.event.narrate(self);
+        let line = record.event.narrate(self);
         let timeline_event =
-            record.event.timeline_event(self).zip(told.clone()).map(|((kind, instance), text)| {
+            record.event.timeline_event(self).zip(line.clone()).map(|((kind, instance), text)| {
                 let text = match &record.event {
                     Event::Held { hold } => format!("{text}. {}", hold.detail),
                     Event::Started { driver_settings, .. }
@@ -52,7 +52,7 @@ impl Roll {
             });
         self.apply(record);
         self.timeline_events.extend(timeline_event);
-        told
+        line
     }
 }
 
@@ -68,7 +68,8 @@ impl Event {
         }
     }
 
-    /// Its kind, and the machine that it concerns. `roll` is the state before it.
+    /// The event's kind on the timeline and the machine that it concerns, or `None` if the timeline
+    /// does not show it. `roll` is the state before the event.
     fn timeline_event(&self, roll: &Roll) -> Option<(TimelineEventKind, Option<InstanceId>)> {
         use TimelineEventKind::*;
         let concerned =

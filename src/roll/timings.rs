@@ -1,4 +1,4 @@
-//! How long each stage takes: measured where it has been, and guessed until then.
+//! Estimates how long each stage takes. A default is used until the stage has been measured.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Stage};
 
-/// How many of the latest measurements of a stage count.
+/// How many of the most recent machine runs are used for the estimate.
 const REMEMBERED: usize = 9;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,7 +18,8 @@ impl Timings {
         !self.0.is_empty()
     }
 
-    /// The median, so that one stage that was held or paused does not count.
+    /// Stores the median duration of each stage, so that one hold or pause does not distort the
+    /// estimate.
     fn learn<'a>(&mut self, machine_runs: impl DoubleEndedIterator<Item = &'a MachineRun>) {
         let mut samples = BTreeMap::<_, Vec<_>>::new();
         for machine_run in machine_runs
@@ -67,7 +68,8 @@ impl Timings {
         stages.iter().map(time).sum()
     }
 
-    /// One machine's whole turn, in the slowest way that its group allows; or a whole pool's.
+    /// The time to replace one machine, by the slowest method that its group allows. For a
+    /// delegated group, the time to upgrade the whole group.
     pub fn per_machine(
         &self,
         selection: &GroupSelection,
@@ -85,7 +87,8 @@ impl Timings {
         surged.max(unsurged).unwrap_or_default()
     }
 
-    /// What is left of a turn. Never more than the whole, by which the lane was let in.
+    /// The time that the remaining stages of a machine run need. It is capped at `per_machine`,
+    /// because that estimate was used to decide that the run fits in the window.
     pub fn of_rest(
         &self,
         machine_run: &MachineRun,
@@ -103,7 +106,8 @@ impl Timings {
         if machine_run.is_delegated() { whole } else { rest().min(whole) }
     }
 
-    /// The canary goes alone.
+    /// The time to replace `machines` machines of a group. The canary is replaced alone, and the
+    /// others in parallel as far as the settings allow.
     pub fn of_group(
         &self,
         selection: &GroupSelection,
@@ -126,7 +130,7 @@ impl Timings {
 }
 
 impl Roll {
-    /// What earlier rolls measured, corrected by this one.
+    /// The timings of earlier rolls, updated with what this roll has measured.
     pub fn timings(&self) -> Timings {
         let mut timings = self.baseline.timings.clone();
         timings.learn(self.groups.iter().flat_map(|run| run.closed()));

@@ -18,13 +18,13 @@ pub struct Failure {
     pub kind: FailureKind,
     pub name: String,
     pub message: String,
-    /// `None` blocks every group.
+    /// The group that this failure blocks. If `None`, it blocks every group.
     #[serde(rename = "instanceGroup")]
     pub group: Option<GroupName>,
-    /// What a roll decides by, as a name can change.
+    /// The ID of that group. A roll compares IDs, because a group's name can change.
     #[serde(skip)]
     pub group_id: Option<CloudGroupId>,
-    /// The machine that it happens on.
+    /// The machine that has the failure.
     pub instance: Option<InstanceId>,
 }
 
@@ -67,7 +67,8 @@ pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
     if critical.peek().is_some() {
         let homes: BTreeMap<_, _> = fleet.instances().map(|(g, i)| (&i.id, (g, i))).collect();
         failures.extend(critical.filter_map(|pod| {
-            // Pods outlive their machine until the garbage collector finds them.
+            // Ignore a pod whose Node or machine is gone. It stays listed until Kubernetes' garbage
+            // collector deletes it.
             let node = match &pod.node {
                 Some(name) => Some(cluster.node(name)?),
                 None => None,
@@ -92,7 +93,7 @@ pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
     failures
 }
 
-/// Drops the failures of unready workers and of their pods, if there are at most `most` of them.
+/// If at most `most` workers are unready, removes the failures of those workers and their pods.
 pub fn excuse_workers(failures: &mut Vec<Failure>, fleet: &Fleet, most: usize) {
     let workers = fleet
         .instances()
@@ -122,7 +123,7 @@ pub fn missing_groups(fleet: &Fleet, defined: &[GroupName]) -> Vec<Failure> {
     missing.map(failure).collect()
 }
 
-/// What is wrong with one machine and its Node.
+/// Returns the validation failure of one machine or its Node, if there is one.
 pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Option<Failure> {
     let checked = instance.lifecycle.is_member() || instance.lifecycle == Lifecycle::Detached;
     if !checked || group.role == Role::Bastion {
@@ -147,9 +148,10 @@ pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Opt
     Some(Failure { kind, name, message, group: Some(group.name.clone()), group_id, instance })
 }
 
-/// Whether a machine is in service with nothing wrong on it.
+/// Returns true if the machine is in service, and its Node and critical pods are healthy.
 pub fn is_sound(group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
-    // A machine whose provisioning failed is judged by its Node, if it is meant to have one.
+    // A machine whose provisioning failed may still work, so its Node decides. A bastion has no
+    // Node, so a failed bastion is unhealthy.
     let running = matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
         || (instance.lifecycle == Lifecycle::Failed && group.role != Role::Bastion);
     let node_is_sound = |node: &Node| {

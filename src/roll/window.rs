@@ -1,4 +1,4 @@
-//! Maintenance windows: hours of the wall clock, on certain days, in one time zone.
+//! Maintenance windows. Each is a range of local times on certain weekdays, in one time zone.
 
 use std::{fmt, str::FromStr};
 
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// Such as `Mon-Fri 21:00-05:00 Europe/Berlin`. The days are those on which it opens.
+/// A window such as `Mon-Fri 21:00-05:00 Europe/Berlin`. The days are the days on which it starts,
+/// so `Mon 21:00-05:00` starts on Monday and ends on Tuesday.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Window {
@@ -23,7 +24,7 @@ pub struct Window {
     zone: TimeZone,
 }
 
-/// With none, any time will do.
+/// All windows of a roll. If the list is empty, the roll may run at any time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Windows(pub Vec<Window>);
 
@@ -97,7 +98,8 @@ impl From<Window> for String {
 }
 
 impl Window {
-    /// A time that the clocks skip is taken an hour later; one that they repeat, the first time.
+    /// The opening that starts on `date`, if there is one. A time that a daylight saving change
+    /// skips is moved an hour later. For a time that occurs twice, the first is used.
     fn on(&self, date: Date) -> Option<Opening> {
         let last = if self.closes > self.opens { date } else { date.tomorrow().ok()? };
         let at = |date: Date, time| date.to_datetime(time).to_zoned(self.zone.clone()).ok();
@@ -107,7 +109,7 @@ impl Window {
 }
 
 impl Windows {
-    /// The longest opening that begins within a week of the end of this one.
+    /// The length of the longest opening, from the current or next one until a week after it ends.
     pub fn longest(&self, now: Timestamp) -> SignedDuration {
         let next = |opening: &Opening| self.current_or_next(opening.end.timestamp());
         let mut openings = std::iter::successors(self.current_or_next(now), next).peekable();
@@ -117,7 +119,8 @@ impl Windows {
         week.map(|opening| opening.start.duration_until(&opening.end)).max().unwrap_or_default()
     }
 
-    /// Windows that touch are one. A fortnight of them is looked at.
+    /// The opening that is in progress or starts next. Openings that touch or overlap are merged.
+    /// The search covers the next two weeks.
     pub fn current_or_next(&self, now: Timestamp) -> Option<Opening> {
         let around = |window: &Window| {
             let yesterday = now.to_zoned(window.zone.clone()).date().saturating_sub(1.day());

@@ -1,4 +1,4 @@
-//! One drain, played out before it is made.
+//! Simulates the drain of one Node, to find problems before the real drain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use crate::{
 
 const ZONES: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
 
-/// What every drain of a forecast is judged by.
+/// The inputs that all simulated drains of a forecast share.
 #[derive(Clone, Copy)]
 pub struct DrainSimulation<'a> {
     pub cluster: &'a ClusterView,
@@ -25,18 +25,20 @@ pub struct DrainSimulation<'a> {
     pub now: Timestamp,
 }
 
-/// When a machine like the drained one is there to take its pods.
+/// When the replacement of the drained machine becomes available for pods.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Newcomer {
-    /// It is launched first, and has not been yet.
+    /// The replacement will be launched before the drain, but does not exist yet.
     Before,
+    /// The replacement will be launched after the drain.
     After,
-    /// The Nodes are as they will be.
+    /// No new Node is simulated: the drain has only the Nodes that exist now.
     Present,
 }
 
 impl<'a> DrainSimulation<'a> {
-    /// Everything about a Node's pods but where they would go.
+    /// Checks whether the Node's pods can be evicted, and what would be lost. `placement` checks
+    /// where they can be scheduled afterwards.
     pub fn evictions(&self, machine: &Instance, node: &Node) -> (Vec<Finding>, Vec<PodVerdict>) {
         let pods = DrainList::of(self.cluster.pods_on(&node.name), self.cluster);
         if self.grants.skips_drain(machine) {
@@ -83,7 +85,7 @@ impl<'a> DrainSimulation<'a> {
                 why: verdict.why,
             });
         }
-        findings.extend(self.spent_budgets(&pods));
+        findings.extend(self.exhausted_pdbs(&pods));
         (findings, verdicts)
     }
 
@@ -137,8 +139,9 @@ impl<'a> DrainSimulation<'a> {
         .flatten()
     }
 
-    /// A pod that nothing brings back uses up its budget for good.
-    fn spent_budgets(&self, pods: &DrainList) -> Vec<Finding> {
+    /// Finds PDBs that would block the drain partway. An evicted pod with no controller is never
+    /// recreated, so the disruption that it uses is never given back to its PDB.
+    fn exhausted_pdbs(&self, pods: &DrainList) -> Vec<Finding> {
         let mut lost = BTreeMap::new();
         for budget in pods
             .unmanaged
@@ -161,8 +164,8 @@ impl<'a> DrainSimulation<'a> {
         overdrawn.map(finding).collect()
     }
 
-    /// Moves the Node's pods on the board, and says which have nowhere to go. If any has, the
-    /// board is left as it was, since that drain would not be made.
+    /// Moves the Node's pods in the scheduler model, and reports those that fit on no other Node.
+    /// If that blocks the drain, the moves are undone, because the drain would not happen.
     pub fn placement(
         &self,
         scheduler: &mut SchedulerModel<'a>,
@@ -181,18 +184,19 @@ impl<'a> DrainSimulation<'a> {
         fresh.filter(|_| surge.is_none()).inspect(|spot| scheduler.set(*spot, State::Gone));
         scheduler.set(home, State::Closed);
 
-        // The scheduler takes them in no fixed order, so with no empty Node the worst order counts.
+        // The real scheduler places pods in no fixed order. If there is no empty surge Node, the
+        // pods must fit both smallest first and largest first.
         movers.sort_by_key(|pod| (pod.needs.requests.get("cpu"), pod.needs.requests.get("memory")));
-        let mut homeless =
-            if surge.is_none() { settle(scheduler, &movers, None) } else { Vec::new() };
-        if homeless.is_empty() {
+        let mut unplaced =
+            if surge.is_none() { place_pods(scheduler, &movers, None) } else { Vec::new() };
+        if unplaced.is_empty() {
             movers.reverse();
-            homeless = settle(scheduler, &movers, surge);
+            unplaced = place_pods(scheduler, &movers, surge);
         }
-        // The control plane cannot surge, and its pods are made to wait for the next machine.
+        // The control plane cannot surge, so its pods are expected to wait for the replacement.
         let is_accepted =
             group.role == Role::ControlPlane || self.grants.accepts_downtime(node, self.options);
-        for (pod, refusals) in &homeless {
+        for (pod, refusals) in &unplaced {
             let reasons = refusals.iter().map(|(fit_failure, nodes)| {
                 format!("{} {}", count(*nodes, "node"), fit_failure.describe())
             });
@@ -210,12 +214,12 @@ impl<'a> DrainSimulation<'a> {
                 .about(pod),
             );
         }
-        if let Some(surge) = surge.filter(|_| homeless.is_empty() && group.zones.len() > 1) {
+        if let Some(surge) = surge.filter(|_| unplaced.is_empty() && group.zones.len() > 1) {
             findings.extend(self.zone_risks(scheduler, &movers, surge));
         }
-        if homeless.is_empty() || is_accepted {
+        if unplaced.is_empty() || is_accepted {
             fresh.inspect(|spot| scheduler.set(*spot, State::Open));
-            homeless.iter().for_each(|(pod, _)| scheduler.put(pod, fresh));
+            unplaced.iter().for_each(|(pod, _)| scheduler.put(pod, fresh));
             scheduler.set(home, State::Gone);
         } else {
             movers.iter().for_each(|pod| scheduler.put(pod, Some(home)));
@@ -239,7 +243,8 @@ impl<'a> DrainSimulation<'a> {
         (!rules.is_empty()).then(|| Finding::not_checked(Kind::Placement, message()).about(pod))
     }
 
-    /// Pods that fit only because the surge machine was taken to land in the drained one's zone.
+    /// Warns of pods that fit only if the surge machine is launched in the drained machine's zone.
+    /// The simulation assumes that zone, but the cloud may choose another.
     fn zone_risks(
         &self,
         scheduler: &mut SchedulerModel<'a>,
@@ -276,7 +281,8 @@ impl<'a> DrainSimulation<'a> {
         at_risk.into_iter().map(warn).collect()
     }
 
-    /// A new Node of the group: what all of its Nodes have in common, in this one's zone.
+    /// Predicts a new Node of the group. It is in the same zone as `node`, and has the labels and
+    /// taints that the group's Nodes have in common.
     fn model_node(&self, group: &Group, node: &Node) -> Node {
         let peers: Vec<_> =
             group.members().filter_map(|each| self.cluster.node_of(&each.id)).take(PEERS).collect();
@@ -290,7 +296,8 @@ impl<'a> DrainSimulation<'a> {
         fresh.labels.retain(|key, value| {
             key.ends_with("/zone") || peers.iter().all(|peer| peer.labels.get(key) == Some(value))
         });
-        // A local volume's driver labels each Node with its own name.
+        // A CSI driver for local volumes labels each Node with that Node's name, so such a label
+        // must get the new name.
         fresh
             .labels
             .values_mut()
@@ -310,8 +317,9 @@ const PEERS: usize = 8;
 
 type UnplacedPod<'a> = Vec<(&'a Pod, BTreeMap<FitFailure, usize>)>;
 
-/// Places what can be placed, going round again as one pod may be waiting for another.
-fn settle<'a>(
+/// Places as many pods as possible, and returns the others. It repeats while it makes progress,
+/// because pod affinity can make one pod fit only after another is placed.
+fn place_pods<'a>(
     scheduler: &mut SchedulerModel<'a>,
     movers: &[&'a Pod],
     first_choice: Option<usize>,
@@ -319,16 +327,16 @@ fn settle<'a>(
     movers.iter().for_each(|pod| scheduler.put(pod, None));
     let mut waiting = movers.to_vec();
     loop {
-        let mut homeless = Vec::new();
+        let mut unplaced = Vec::new();
         for pod in &waiting {
             match scheduler.place(pod, first_choice) {
                 Ok(spot) => scheduler.put(pod, Some(spot)),
-                Err(refusals) => homeless.push((*pod, refusals)),
+                Err(refusals) => unplaced.push((*pod, refusals)),
             }
         }
-        if homeless.len() == waiting.len() || homeless.is_empty() {
-            return homeless;
+        if unplaced.len() == waiting.len() || unplaced.is_empty() {
+            return unplaced;
         }
-        waiting = homeless.into_iter().map(|(pod, _)| pod).collect();
+        waiting = unplaced.into_iter().map(|(pod, _)| pod).collect();
     }
 }

@@ -1,10 +1,11 @@
-//! What the Eviction API will say of a pod, why, and the smallest thing that would change it.
+//! Predicts whether the Eviction API will accept a pod's eviction. If not, explains why and
+//! suggests the smallest fix.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::fleet::{Budget, ClusterView, Phase, Pod, count, list, span};
 
-/// Reasons that a pod does not get over by itself.
+/// Reasons for being unready from which a pod does not recover by itself.
 const LASTING: [&str; 7] = [
     "CrashLoopBackOff",
     "ImagePullBackOff",
@@ -14,17 +15,17 @@ const LASTING: [&str; 7] = [
     "CreateContainerError",
     "Unschedulable",
 ];
-/// A pod that has been unready for this long is not just starting.
+/// A pod that has been unready for longer than this counts as stuck, not as starting.
 const LONGEST_START: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Prospect {
-    /// It will be evicted, and be gone within its grace period.
+    /// The pod will be evicted, and will be gone within its grace period.
     Leaving,
-    /// Its budget refuses for now.
+    /// The pod's PDB refuses the eviction now, but should allow it later.
     Waiting,
-    /// Waiting will not help.
+    /// The pod cannot be evicted until someone fixes the cause.
     Never,
 }
 
@@ -32,7 +33,7 @@ pub enum Prospect {
 pub struct Verdict {
     pub prospect: Prospect,
     pub why: String,
-    /// A command to copy.
+    /// A command that the user can copy to investigate or fix the problem.
     pub fix: Option<String>,
 }
 
@@ -42,7 +43,7 @@ fn is_stuck(pod: &Pod, now: Timestamp) -> bool {
             || pod.since.is_some_and(|since| now.duration_since(since) > LONGEST_START))
 }
 
-/// A command whose every word is safe to paste into a shell.
+/// Builds a kubectl command, quoted so that it is safe to paste into a shell.
 pub fn kubectl(namespace: &str, words: &[&str]) -> Option<String> {
     shlex::try_join(["kubectl", "-n", namespace].iter().chain(words).copied()).ok()
 }
@@ -80,9 +81,9 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
 }
 
 fn allows_eviction(budget: &Budget, pod: &Pod) -> bool {
-    let can_spare_the_unready =
+    let allows_unready_pods =
         budget.lets_unhealthy_go || (budget.required > 0 && budget.healthy >= budget.required);
-    budget.allowed > 0 || (!pod.ready && can_spare_the_unready)
+    budget.allowed > 0 || (!pod.ready && allows_unready_pods)
 }
 
 fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) -> Verdict {
@@ -118,8 +119,8 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
         let place = sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
         format!("{}{place} is {}", sibling.name.name, readiness_problem(sibling, now))
     };
-    // The most that could be healthy without anyone's help.
-    let in_reach = expected.saturating_sub(stuck.len() as u32 + u32::from(is_stuck(pod, now)));
+    // The highest number of pods that can become healthy unless someone fixes the stuck ones.
+    let most_healthy = expected.saturating_sub(stuck.len() as u32 + u32::from(is_stuck(pod, now)));
     match (stuck.first(), starting.first()) {
         _ if budget.failure.is_some() => {
             let cause = format!(
@@ -131,7 +132,7 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
         _ if !budget.is_settled => {
             say(Prospect::Waiting, "Its controller has yet to count the pods.".to_owned(), None)
         }
-        _ if is_stuck(pod, now) && in_reach < (*required).max(1) => {
+        _ if is_stuck(pod, now) && most_healthy < (*required).max(1) => {
             let cause = format!(
                 "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow it could go.",
                 readiness_problem(pod, now)
@@ -159,7 +160,7 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
             };
             say(Prospect::Never, cause, fix)
         }
-        (Some(sibling), _) if in_reach <= *required && pod.ready => {
+        (Some(sibling), _) if most_healthy <= *required && pod.ready => {
             let fix = kubectl(&name.namespace, &["describe", "pod", &sibling.name.name]);
             say(Prospect::Never, format!("{}, so waiting will not help.", about(sibling)), fix)
         }

@@ -1,4 +1,5 @@
-//! What stands in the way of a whole group: room to surge, rights, and the way back.
+//! The forecast's checks of a whole group: quota for the surge, permissions, and whether a rollback
+//! is possible.
 
 use std::collections::BTreeMap;
 
@@ -90,7 +91,9 @@ pub fn findings(
     findings.into_iter().map(|finding| Finding { group: Some(name.clone()), ..finding }).collect()
 }
 
-/// What most of the healthy old machines run. The group's own history could name a bad version.
+/// Returns the rollback target and a sentence about it. The target is the spec that most of the
+/// healthy old machines run. The group's version history is not used, because its previous version
+/// could be broken too.
 pub fn rollback<'a>(
     group: &'a Group,
     cluster: &ClusterView,

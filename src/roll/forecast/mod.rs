@@ -1,4 +1,5 @@
-//! What a roll will run into, worked out from one look at the world.
+//! The forecast: predicts the problems that a roll will have, from one read of the cloud and the
+//! cluster.
 
 mod drain;
 mod eviction;
@@ -26,12 +27,12 @@ use crate::fleet::{
 #[serde(rename_all = "camelCase")]
 pub struct Forecast {
     pub at: Timestamp,
-    /// Those that concern no one machine.
+    /// The findings that are not about one particular machine.
     pub findings: Vec<Finding>,
-    /// In the order proposed: blocked machines last in their group.
+    /// The machines in the proposed order. Blocked machines come last in their group.
     pub order: Vec<Outlook>,
     pub expected_duration: SignedDuration,
-    /// The duration rests on stages that were measured, not on a guess.
+    /// True if `expected_duration` is based on measured stages, and not only on defaults.
     pub measured: bool,
 }
 
@@ -60,7 +61,7 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     pub message: String,
-    /// A command to copy.
+    /// A command that the user can copy to investigate or fix the problem.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
 }
@@ -125,7 +126,7 @@ impl Finding {
 }
 
 impl Severity {
-    /// A shape and a word.
+    /// A symbol and a word, so that the severity is clear without colour.
     pub fn label(self) -> &'static str {
         match self {
             Self::Blocker => "✗ blocker",
@@ -142,7 +143,7 @@ impl Outlook {
     }
 }
 
-/// All that a forecast is made from.
+/// Everything that is needed to compute a forecast.
 pub struct ForecastInputs {
     pub selection: Selection,
     pub driver_settings: DriverSettings,
@@ -151,17 +152,18 @@ pub struct ForecastInputs {
     pub fleet: Fleet,
     pub cluster: ClusterView,
     pub quotas: BTreeMap<CloudGroupId, Quotas>,
-    /// Whether this login may make a roll's writes to the cluster.
+    /// Whether these credentials allow the Kubernetes writes that a roll makes.
     pub access: Result<(), Fault>,
     /// A sentence for each of the user's gates whose program cannot be run.
     pub unusable_hooks: Vec<String>,
     pub now: Timestamp,
-    /// Whether to keep a verdict on every pod, which is most of a large forecast.
+    /// True to keep a verdict for every pod. In a large cluster, these take most of the forecast's
+    /// size.
     pub lists_pods: bool,
 }
 
 impl Forecast {
-    pub fn make(survey: &ForecastInputs) -> Self {
+    pub fn make(inputs: &ForecastInputs) -> Self {
         let ForecastInputs {
             selection,
             driver_settings,
@@ -172,8 +174,8 @@ impl Forecast {
             quotas,
             now,
             ..
-        } = survey;
-        let terms =
+        } = inputs;
+        let simulation =
             DrainSimulation { cluster, options: &driver_settings.options, grants, now: *now };
         let (mut forecast, mut scheduler) = (
             Self { at: *now, measured: timings.is_measured(), ..Self::default() },
@@ -190,7 +192,7 @@ impl Forecast {
                 driver_settings,
                 quotas.get(&group.id),
             ));
-            // A delegated group's controller surges by itself.
+            // The controller of a delegated group launches its own surge machines.
             let newcomer = if allowance.surge > 0 || part.is_delegated() {
                 Newcomer::Before
             } else {
@@ -211,10 +213,11 @@ impl Forecast {
             for machine in machines {
                 let node = cluster.node_of(&machine.id).filter(|_| group.role != Role::Bastion);
                 let (mut findings, pods) =
-                    node.map(|node| terms.evictions(machine, node)).unwrap_or_default();
+                    node.map(|node| simulation.evictions(machine, node)).unwrap_or_default();
                 findings.extend(
-                    node.into_iter()
-                        .flat_map(|node| terms.placement(&mut scheduler, group, node, newcomer)),
+                    node.into_iter().flat_map(|node| {
+                        simulation.placement(&mut scheduler, group, node, newcomer)
+                    }),
                 );
                 if group.role != Role::Bastion
                     && !driver_settings.cloud_only
@@ -231,14 +234,14 @@ impl Forecast {
                     instance: machine.id.clone(),
                     node: node.map(|node| node.name.clone()),
                     findings,
-                    pods: if survey.lists_pods { pods } else { Vec::new() },
+                    pods: if inputs.lists_pods { pods } else { Vec::new() },
                 });
             }
             outlooks.sort_by_key(Outlook::is_blocked);
             forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);
             forecast.order.extend(outlooks);
         }
-        forecast.findings.extend(survey.access.as_ref().err().map(|fault| match fault.kind {
+        forecast.findings.extend(inputs.access.as_ref().err().map(|fault| match fault.kind {
             FaultKind::Denied => {
                 Finding::blocker(Kind::Permission, format!("{fault}. {}", fault.kind.remedy()))
             }
@@ -247,7 +250,7 @@ impl Forecast {
                 format!("Kubernetes permissions are not checked: {fault}."),
             ),
         }));
-        let hooks = survey.unusable_hooks.iter().cloned();
+        let hooks = inputs.unusable_hooks.iter().cloned();
         forecast.findings.extend(hooks.map(|why| Finding::blocker(Kind::Gate, why)));
         forecast.findings.extend(window(
             &driver_settings.options,
@@ -265,7 +268,7 @@ impl Forecast {
         self.findings.iter().chain(self.order.iter().flat_map(|outlook| &outlook.findings))
     }
 
-    /// Why a group cannot be rolled at all.
+    /// Returns a finding that blocks the whole group, if there is one.
     pub fn obstacle(&self, group: &GroupName) -> Option<&Finding> {
         self.findings
             .iter()
@@ -308,7 +311,8 @@ fn window(options: &Options, needed: SignedDuration, now: Timestamp) -> Option<F
     )
 }
 
-/// A warning if the machine has no known Node, and is not shown never to have joined.
+/// Returns a warning if no Node is known for the machine, unless it is certain that the machine
+/// never joined the cluster.
 pub fn unknown_node(machine: &Instance, cluster: &ClusterView) -> Option<String> {
     let NodeMatch::Uncertain(doubt) = cluster.match_node(machine) else { return None };
     let is_stopped_warm = machine.powered_off && machine.lifecycle == Lifecycle::Warm;

@@ -10,23 +10,24 @@ use std::{
 use super::scheduler::{FitFailure, NodeIndex, SchedulerModel, State, occupies};
 use crate::fleet::{Labels, Pod, PodTerm, Spread, Taint};
 
-/// Which pods each term is about. That does not change as they move, so it is worked out once.
+/// Caches which pods each term matches. Moving a pod does not change that, so it is computed once.
 #[derive(Default)]
 pub struct Neighbours<'a> {
-    /// By namespace, in sets that share their labels.
+    /// The pods of each namespace, grouped into sets that have the same labels.
     alike: OnceCell<HashMap<&'a str, HashMap<*const Labels, Vec<&'a Pod>>>>,
     matched: RefCell<HashMap<&'a PodTerm, Matched<'a>>>,
-    /// By the namespace that they look at; `None` is all.
+    /// The anti-affinity terms, by the namespace that they apply to. `None` means all namespaces.
     repellers: OnceCell<HashMap<Option<&'a str>, Repellers<'a>>>,
-    /// By node label.
+    /// The topology of each Node label key.
     topologies: RefCell<HashMap<&'a str, Rc<Topology>>>,
 }
 
 type Matched<'a> = Rc<[(&'a Pod, NodeIndex)]>;
-/// The pods that have each anti-affinity term, and whether it matches those pods themselves.
+/// Where the pods with each anti-affinity term are. The `bool` in the key is true if the term also
+/// matches those pods themselves.
 type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<NodeIndex>>;
 
-/// The values of one node label, numbered. Each is a domain.
+/// The topology domains of one Node label. Each value of the label is a domain, and has a number.
 #[derive(Clone, Default)]
 struct Topology {
     numbers: HashMap<String, usize>,
@@ -34,12 +35,14 @@ struct Topology {
     spots_in: Vec<Vec<usize>>,
 }
 
-/// What the rest of the board means for one pod, worked out once for all its candidates.
+/// The constraints that other pods put on one pod. They are computed once, and then checked against
+/// each candidate Node.
 pub struct PlanEnvironment<'a> {
     spreads: Vec<Skew<'a>>,
-    /// For each term, the domains that will do.
+    /// For each affinity term, the domains that satisfy it.
     attracted: Vec<(Rc<Topology>, Vec<usize>)>,
-    /// The first pod of a set that clings to itself may go anywhere.
+    /// True if the pod matches its own affinity terms and no placed pod does. The scheduler lets
+    /// such a first pod run in any domain.
     is_first: bool,
     repelled: Vec<(Rc<Topology>, Vec<usize>)>,
 }
@@ -48,7 +51,7 @@ struct Skew<'a> {
     label: &'a str,
     topology: Rc<Topology>,
     pods_in: BTreeMap<usize, usize>,
-    /// A domain with this many pods takes no more.
+    /// A domain that has this many matching pods cannot take another without exceeding `maxSkew`.
     full: usize,
 }
 
@@ -84,7 +87,8 @@ impl<'a> SchedulerModel<'a> {
         self.neighbours.matched.borrow_mut().entry(term).or_insert_with(find).clone()
     }
 
-    /// Others' anti-affinity terms that match the pod, but for those that its own already stand for.
+    /// The anti-affinity terms of other pods that match this pod. A term is left out if checking
+    /// this pod's own identical term already covers it.
     fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<NodeIndex>)> {
         let repellers = self.neighbours.repellers.get_or_init(|| {
             let mut repellers = HashMap::<_, Repellers>::new();
@@ -190,7 +194,7 @@ impl<'a> SchedulerModel<'a> {
             .filter_map(|spot| topology.domain_of[spot])
             .for_each(|domain| *pods_in.entry(domain).or_default() += 1);
 
-        // The newest are the likeliest to be there still.
+        // Search the newest Nodes first, because they are the least likely to have been removed.
         let is_empty = |(domain, spots): (usize, &Vec<usize>)| {
             !pods_in.contains_key(&domain) && spots.iter().rev().any(counts_in)
         };
@@ -272,8 +276,13 @@ mod tests {
         }
     }
 
-    /// The rules as the scheduler's documentation states them, with no index.
-    fn by_the_book(scheduler: &SchedulerModel, pod: &Pod, spot: usize) -> Option<FitFailure> {
+    /// A simple implementation of the rules in the scheduler's documentation, with no indexes. The
+    /// test compares the real implementation with it.
+    fn reference_fit_failure(
+        scheduler: &SchedulerModel,
+        pod: &Pod,
+        spot: usize,
+    ) -> Option<FitFailure> {
         let label = |spot, term: &PodTerm| scheduler.node(spot).labels.get(&term.topology);
         let live = || (0..scheduler.size()).filter(|spot| scheduler.state(*spot) != State::Gone);
         let placed = || {
@@ -338,7 +347,11 @@ mod tests {
                     .collect();
                 for spot in live.iter().copied() {
                     let verdict = scheduler.placement_context(mover).fit_failure(spot);
-                    assert_eq!(verdict, by_the_book(&scheduler, mover, spot), "seed {seed}");
+                    assert_eq!(
+                        verdict,
+                        reference_fit_failure(&scheduler, mover, spot),
+                        "seed {seed}"
+                    );
                     *verdicts.entry(verdict).or_default() += 1;
                 }
                 scheduler.put(mover, rng.choice(live));

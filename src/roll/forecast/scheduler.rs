@@ -1,4 +1,5 @@
-//! The scheduler's hard rules, played out on a copy of the cluster that can be changed.
+//! Simulates the required rules of the Kubernetes scheduler, on a model of the cluster in which
+//! pods can be moved and Nodes added.
 
 use std::{
     borrow::Cow,
@@ -11,7 +12,8 @@ use std::{
 use super::neighbours::{Neighbours, PlanEnvironment};
 use crate::fleet::{ClusterView, Node, NodeMarker, NodeName, Pod, Resources};
 
-/// As the scheduler does in a large cluster, a search ends once enough Nodes have fitted.
+/// In a cluster with more Nodes than this, a search stops once `ENOUGH_FITS` Nodes fit. The real
+/// scheduler also stops early in a large cluster.
 const LARGE: usize = 100;
 const ENOUGH_FITS: usize = 4;
 
@@ -19,31 +21,32 @@ pub struct SchedulerModel<'a> {
     pub(super) cluster: &'a ClusterView,
     spots: Vec<Spot<'a>>,
     by_name: HashMap<&'a NodeName, usize>,
-    /// By the pod's address, which is quick to hash.
+    /// The position of each pod. The key is the pod's memory address, which is fast to hash.
     node_indexes: RefCell<HashMap<*const Pod, NodeIndex>>,
     pub(super) neighbours: Neighbours<'a>,
 }
 
-/// Where a pod is on the board. Whoever keeps one sees the pod move.
+/// The index of the Node that a pod is on in the model. It is shared, so every clone is updated
+/// when the pod moves.
 pub type NodeIndex = Rc<Cell<Option<usize>>>;
 
 struct Spot<'a> {
     node: Cow<'a, Node>,
     state: State,
     pods_on: OnceCell<Vec<&'a Pod>>,
-    /// What its guests request in all.
+    /// The total resource requests of the pods on this Node.
     used: OnceCell<Vec<(&'a str, i64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Open,
-    /// Cordoned or not Ready. Its Node still counts in a spread.
+    /// The Node is cordoned or not Ready. It still counts for topology spread constraints.
     Closed,
     Gone,
 }
 
-/// Why a Node will not take a pod, in the order that the scheduler asks.
+/// Why a pod does not fit on a Node. The variants are in the order of the scheduler's checks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FitFailure {
     Closed,
@@ -86,7 +89,7 @@ impl<'a> SchedulerModel<'a> {
         self.by_name.get(name).copied()
     }
 
-    /// No pod is placed on the Node from now on.
+    /// Makes the Node unschedulable in the model.
     pub fn close(&mut self, name: &NodeName) {
         if let Some(spot) = self.find(name) {
             self.set(spot, State::Closed);
@@ -109,7 +112,7 @@ impl<'a> SchedulerModel<'a> {
         self.spots[spot].state = state;
     }
 
-    /// A Node that is yet to be launched, with the pods that its DaemonSets will give it.
+    /// Adds a Node that is not launched yet, with the DaemonSet pods that it will run.
     pub fn add(&mut self, node: Node, daemons: Vec<&'a Pod>) -> usize {
         self.spots.push(Spot {
             node: Cow::Owned(node),
@@ -134,21 +137,22 @@ impl<'a> SchedulerModel<'a> {
         node_index.get().filter(|spot| self.spots[*spot].state != State::Gone)
     }
 
-    /// `None` takes it off the board.
+    /// Moves the pod to the Node with index `to`. With `None`, the pod is on no Node.
     pub fn put(&mut self, pod: &'a Pod, to: Option<usize>) {
         let node_index = self.node_index(pod);
         for spot in self.home(&node_index).into_iter().chain(to) {
             self.pods_on(spot);
             self.spots[spot].used.take();
             if let Some(pods_on) = self.spots[spot].pods_on.get_mut() {
-                pods_on.retain(|guest| !ptr::eq(*guest, pod));
+                pods_on.retain(|other_pod| !ptr::eq(*other_pod, pod));
                 pods_on.extend((Some(spot) == to).then_some(pod));
             }
         }
         node_index.set(to);
     }
 
-    /// The Node with the most room that takes the pod, or how many refuse for each reason.
+    /// Returns `first_choice` if the pod fits there, or else the fitting Node with the most free
+    /// resources. If no Node fits, returns how many Nodes were rejected for each reason.
     pub fn place(
         &self,
         pod: &'a Pod,
@@ -163,7 +167,8 @@ impl<'a> SchedulerModel<'a> {
         let (mut best, mut refusals) = (None, BTreeMap::new());
         let (is_large, last, mut fits) =
             (self.by_name.len() > LARGE, self.spots.len().saturating_sub(1), 0);
-        // A search that ends early begins with the newest Nodes, which have the most room.
+        // In a large cluster the search stops early, so start with the newest Nodes, which have the
+        // most free resources.
         let spots = (0..self.spots.len()).map(|spot| if is_large { last - spot } else { spot });
         for spot in spots.filter(|spot| self.spots[*spot].state != State::Gone) {
             if fits == ENOUGH_FITS && is_large {
@@ -174,7 +179,7 @@ impl<'a> SchedulerModel<'a> {
                 None if pod.needs.requests.is_empty() && self.pods_on(spot).is_empty() => {
                     return Ok(spot);
                 }
-                None => (best, fits) = (best.max(Some((self.quotas(spot), spot))), fits + 1),
+                None => (best, fits) = (best.max(Some((self.free_score(spot), spot))), fits + 1),
             }
         }
         best.map(|(_, spot)| spot).ok_or(refusals)
@@ -183,7 +188,8 @@ impl<'a> SchedulerModel<'a> {
     fn used(&self, spot: usize, resource: &str) -> i64 {
         let used = self.spots[spot].used.get_or_init(|| {
             let mut used = Vec::<(&str, i64)>::new();
-            for (name, amount) in self.pods_on(spot).iter().flat_map(|guest| &guest.needs.requests)
+            for (name, amount) in
+                self.pods_on(spot).iter().flat_map(|other_pod| &other_pod.needs.requests)
             {
                 match used.iter_mut().find(|(known, _)| known == name) {
                     Some((_, sum)) => *sum = sum.saturating_add(*amount),
@@ -195,8 +201,8 @@ impl<'a> SchedulerModel<'a> {
         used.iter().find(|(name, _)| *name == resource).map_or(0, |(_, sum)| *sum)
     }
 
-    /// In hundredths of its CPU plus hundredths of its memory, as the scheduler scores it.
-    fn quotas(&self, spot: usize) -> i64 {
+    /// Scores a Node as the scheduler does: its percentage of free CPU plus that of free memory.
+    fn free_score(&self, spot: usize) -> i64 {
         let share = |resource| {
             let whole = *self.node(spot).allocatable.get(resource)?;
             (whole - self.used(spot, resource)).checked_div(whole / 100)
@@ -222,7 +228,7 @@ impl<'a> SchedulerModel<'a> {
     fn fit_failure(&self, pod: &Pod, spot: usize, around: &PlanEnvironment) -> Option<FitFailure> {
         let (node, needs) = (self.node(spot), &*pod.needs);
         let mut volumes = pod.claims.iter().filter_map(|claim| self.cluster.volume(claim));
-        let taken = || self.pods_on(spot).iter().flat_map(|guest| &guest.needs.host_ports);
+        let taken = || self.pods_on(spot).iter().flat_map(|other_pod| &other_pod.needs.host_ports);
         None.or((self.spots[spot].state != State::Open).then_some(FitFailure::Closed))
             .or_else(|| needs.untolerated(node).map(|taint| FitFailure::Taint(taint.key.clone())))
             .or_else(|| (!needs.selects(node)).then_some(FitFailure::Selector))
@@ -244,7 +250,7 @@ impl<'a> SchedulerModel<'a> {
 }
 
 impl FitFailure {
-    /// Completes "2 nodes …".
+    /// The reason as a short phrase. The caller adds the number of Nodes that it applies to.
     pub fn describe(&self) -> String {
         match self {
             Self::Closed => "being drained, cordoned or not Ready".to_owned(),

@@ -1,4 +1,4 @@
-//! The one transition function, used live and on resume.
+//! Applies a journal record to the state of a roll. A running roll and a resume use the same code.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// How far the cloud's clock may be behind ours.
+/// How far the cloud's clock may be behind the driver's.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 impl Roll {
@@ -166,7 +166,8 @@ impl Roll {
                         passed: *passed,
                         output: output.clone(),
                     });
-                    // A gate that runs once has a deadline of its own.
+                    // A gate that runs once has its own timeout, so the time that it took must not
+                    // count towards the stage's timeout.
                     if matches!(before, Some(HookStatus::Started(_))) {
                         machine_run.progress.since = now;
                     }
@@ -276,7 +277,8 @@ impl Roll {
                     machine_run.end_span(now);
                     (machine_run.progress.since, machine_run.progress.clean_since) = (now, None);
                 });
-                // A machine on the spec has validated after all.
+                // The end of a Surge or Validate stage means that the new machine passed
+                // validation.
                 let validated = |run: &&mut GroupRun| {
                     matches!(stage, Stage::Surge | Stage::Validate)
                         && run.machine_run(instance).is_some()
@@ -343,7 +345,8 @@ impl Roll {
                 self.ended = Some((*ending, now));
             }
         }
-        // The cloud is read less often while a roll waits for a person.
+        // The cloud is read less often while a roll waits for a person, so require a new read
+        // before the roll continues.
         if let Event::Resumed { .. }
         | Event::Retried { .. }
         | Event::Approved { .. }
@@ -399,7 +402,7 @@ impl Roll {
     }
 
     fn change_driver(&mut self, driver_settings: &DriverSettings, now: Timestamp) {
-        // Taking the controls again lifts one's own pause, and nobody else's.
+        // A person who becomes the driver ends their own pause, but not someone else's.
         self.paused_by.take_if(|by| *by == driver_settings.driver);
         let surge_is_new =
             driver_settings.options.forced.max_surge != self.options().forced.max_surge;
@@ -417,7 +420,8 @@ impl Roll {
         for seq in in_flight.map(|(seq, _)| *seq).collect::<Vec<_>>() {
             self.settle(seq, &lost, now);
         }
-        // The former driver could send until just now, and its times came from another clock.
+        // The previous driver may have sent writes until just now, and its timestamps came from
+        // another clock. Restart the waits for those writes from now.
         let doubts = self.writes.intents.values_mut().filter_map(|intent| intent.doubted.as_mut());
         doubts.chain(self.writes.lost.values_mut()).for_each(|at| *at = now);
         for run in &mut self.groups {
@@ -458,7 +462,8 @@ impl Roll {
                     machine_run.work = Work::Delegated { upgraded_at: None };
                 }
             }),
-            // Whatever we marked is to be looked at and placed again.
+            // Someone has changed the Node, so check every cordon, taint, label and annotation
+            // again, and restore those that are missing.
             (Cause::NodeChanged, _) => {
                 self.cluster_changes.foreign_markers.clear();
                 self.cluster_changes
@@ -479,7 +484,7 @@ impl Roll {
         self.hold = Some(hold.clone());
     }
 
-    /// Takes one machine, or all that are left of a group, out of the roll.
+    /// Skips one machine, or all remaining machines of the group if `only` is `None`.
     fn skip_machines(&mut self, group: &GroupName, only: Option<&InstanceId>, why: &str) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         let meant = |instance: &InstanceId| only.is_none_or(|only| only == instance);
@@ -493,7 +498,8 @@ impl Roll {
         run.queue.due.retain(|selected| !meant(&selected.instance));
         run.queue.deferred.retain(|selected| !meant(&selected.instance));
         run.queue.parked.retain(|selected| !meant(&selected.instance));
-        // Giving surge back is part of clean-up, so only a skip that names the machine ends it.
+        // Removing a surge machine is part of clean-up, so it continues when the whole group is
+        // skipped. Only a skip of that one machine stops it.
         for machine_run in &mut run.machine_runs {
             if meant(machine_run.id()) && (only.is_some() || !machine_run.is_give_back) {
                 (machine_run.dropped, machine_run.deferring) = (Some(why.to_owned()), false);
@@ -551,7 +557,8 @@ impl Roll {
                 run.name()
             ));
         }
-        // A group with a target size goes on trying to launch the machine. One without does not.
+        // A group with a target size keeps trying to launch the replacement. A group without one
+        // does not, so report the missing machine.
         if machine_run.terminated_at().is_some()
             && machine_run.wants_machine()
             && !run.machines.created.is_empty()
@@ -566,7 +573,8 @@ impl Roll {
         run.close(machine_run);
     }
 
-    /// What is still recorded as ours by now was asked to stay, or is past undoing.
+    /// Ends a group and forgets its temporary changes. Any that are still recorded at this point
+    /// are meant to stay, or can no longer be undone.
     fn end_group(&mut self, group: &GroupName) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         run.phase = GroupPhase::Done;

@@ -1,4 +1,4 @@
-//! What announcing and settling a write does to the state.
+//! Updates the state of a roll when a write is announced, and when its outcome is known.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,8 @@ use crate::{
 };
 
 impl Roll {
-    /// Anything repeatable counts as ours from its announcement, so clean-up cannot miss it.
+    /// Records that a write is about to be sent. A repeatable change counts as made from this
+    /// moment, so that clean-up undoes it even if the outcome is never recorded.
     pub(super) fn intend(&mut self, seq: u64, effect: &Effect, now: Timestamp) {
         match effect {
             Effect::Cluster { instance, change: ClusterChange::AddMarker { node, marker } } => {
@@ -44,14 +45,16 @@ impl Roll {
         self.writes.intents.insert(seq, intent);
     }
 
-    /// Anything but success leaves it to the next read to show how far the operation got.
+    /// Records the end of a long-running operation. Unless it succeeded, the outcome is unknown
+    /// until the next read shows how much of it took effect.
     pub(super) fn end_operation(&mut self, seq: u64, end: &OperationEnd, now: Timestamp) {
         let Some(intent) = self.writes.intents.get_mut(&seq) else { return };
         intent.operation = None;
         intent.cut_short = matches!(end, OperationEnd::Failed(_) | OperationEnd::Preempted);
         let Effect::Group { group, change } = intent.effect.clone() else { return };
         self.with_group(&group.name, |run| {
-            // The whole group has waited for it, which counts neither as lateness nor as health.
+            // The whole group has waited for the operation. That time must not count towards a
+            // timeout, or as time in which validation passed.
             for machine_run in &mut run.machine_runs {
                 (machine_run.progress.since, machine_run.progress.clean_since) = (now, None);
             }
@@ -100,7 +103,8 @@ impl Roll {
                 let written = self.seq;
                 self.with_group(&group.name, |run| {
                     run.writes.read_after = written;
-                    // The whole group has waited for the doubt to be settled, which is not lateness.
+                    // The whole group has waited to learn the outcome of this write. That time must
+                    // not count towards a timeout.
                     if intent.doubted.is_some() {
                         run.machine_runs
                             .iter_mut()
@@ -189,7 +193,8 @@ impl Roll {
     }
 }
 
-/// Settles whether something that we asked for is ours to undo. True if it is someone else's.
+/// Uses a write's outcome to decide whether this roll made the change, and so must undo it. Returns
+/// true if someone else had already made the change.
 fn settle_claim<K: Ord>(claims: &mut BTreeMap<K, OwnChange>, key: &K, outcome: &Outcome) -> bool {
     let Some(marked) = claims.get_mut(key) else { return false };
     match (outcome, marked.certainty) {
@@ -219,7 +224,8 @@ impl MachineRun {
         }
     }
 
-    /// A deferral comes too late for a machine whose end was already under way.
+    /// Cancels a deferral that came too late: the machine's termination or reimage had already
+    /// begun.
     fn cancel_deferral(&mut self) {
         if std::mem::take(&mut self.deferring) {
             self.dropped = None;
@@ -253,7 +259,8 @@ impl GroupRun {
             GroupChange::SetLimit { limit, from, to } => {
                 self.capacity.resized_at = Some(now);
 
-                // A value that someone else wrote in between is the one to go back to.
+                // If someone else has changed the limit since this roll last wrote it, clean-up
+                // must restore their value.
                 let ours = self.to_undo.limits.remove(limit).filter(|(_, written)| written == from);
                 let original = ours.map_or(*from, |(original, _)| original);
                 if original != *to {

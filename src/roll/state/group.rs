@@ -1,4 +1,4 @@
-//! One group's part in a roll.
+//! The state of one group during a roll.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -15,18 +15,18 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct GroupRun {
-    /// Its machines have moved to `queue`.
+    /// The group's selection. Its `machines` list is empty, because they were moved to `queue`.
     pub selection: GroupSelection,
     pub phase: GroupPhase,
     /// When the group last made progress.
     pub since: Timestamp,
-    /// Waits for the cloud or a Node to show a change count from here. An answer to another group's
-    /// hold does not move it, because that group may be held until this one continues.
+    /// The start time for waits until the cloud or a Node shows a change. Answering another group's
+    /// hold does not reset it, because that group may be unable to continue until this one does.
     pub waits_from: Timestamp,
     pub queue: Queue,
     /// The machines in progress.
     pub machine_runs: Vec<MachineRun>,
-    /// The runs that have ended. They are shared, because the state is copied for every snapshot.
+    /// The runs that have ended. Each is an `Arc`, because every snapshot copies the state.
     closed: Vec<Arc<MachineRun>>,
     /// Each machine's indexes in `closed`.
     closed_at: BTreeSet<(InstanceId, usize)>,
@@ -77,22 +77,23 @@ pub struct Machines {
 /// The group's size, and how much of it is due to this roll. Sizes are in capacity units.
 #[derive(Clone, Debug, Default)]
 pub struct Capacity {
-    /// The target size that the journal's records add up to.
+    /// The target size according to the journal's records.
     pub target: u32,
-    /// Capacity that this roll added and has not given back.
+    /// Capacity that this roll added and has not removed yet.
     pub surplus: u32,
     /// How much was taken from `surplus` when someone else last lowered the target.
     pub(super) surplus_cut: u32,
     /// Surge machines that a person skipped, minus the reductions of the target since then.
     pub kept_surge: u32,
-    /// Capacity that our terminations took from a group that does not replace machines, and that
-    /// we have yet to put back.
+    /// Capacity that this roll's terminations took from a group that does not replace machines by
+    /// itself. The roll must still add it back.
     pub owed: u32,
     /// A lower surge that a person has chosen as a remedy.
     pub surge_cap: Option<u32>,
     /// True if capacity has been requested that no machine run needs any more.
     pub withdrawing: bool,
-    /// When we last wrote the target or a limit, unless someone has changed the target since.
+    /// When this roll last wrote the target size or a limit. `None` if someone else has changed the
+    /// target size since.
     pub resized_at: Option<Timestamp>,
     /// A person has answered a hold about the machines that the group lost up to this time.
     pub losses_answered: Timestamp,
@@ -103,7 +104,7 @@ pub struct Capacity {
 /// The temporary changes that clean-up reverses.
 #[derive(Clone, Debug, Default)]
 pub struct ChangesToUndo {
-    /// Each limit that we changed: its original value, and the value that we wrote.
+    /// Each limit that this roll changed: its original value, and the value that the roll wrote.
     pub limits: BTreeMap<Limit, (u32, u32)>,
     pub suspended: BTreeSet<Process>,
     pub detached: BTreeSet<InstanceId>,
@@ -117,7 +118,7 @@ pub struct ChangesToUndo {
 #[derive(Clone, Debug, Default)]
 pub struct GroupWrites {
     /// Only a read that began after the record with this number may be used. An earlier read may
-    /// not show our latest write, or may be from before a wait for a person.
+    /// not show the latest write, or may be from before a wait for a person.
     pub read_after: u64,
     /// The last write that succeeded.
     pub last: Option<(GroupChange, Timestamp)>,
@@ -203,7 +204,8 @@ impl GroupRun {
         self.closed.push(machine_run.into());
     }
 
-    /// The lane of `instance` has passed a validation, and so has its new machine or disk.
+    /// Records that the machine run of `instance` passed validation. Its replacement, or the
+    /// machine itself if it was reimaged, now counts as validated.
     pub(super) fn note_validated(&mut self, instance: &InstanceId) {
         self.spec.caution = None;
         let Some(machine_run) = self.machine_run(instance) else { return };
@@ -216,7 +218,7 @@ impl GroupRun {
         }
     }
 
-    /// The machine's open lane, and then its closed ones.
+    /// The machine's run that is in progress, followed by its runs that have ended.
     pub fn machine_runs_of(
         &self,
         instance: &InstanceId,
@@ -225,13 +227,13 @@ impl GroupRun {
         self.machine_run(instance).into_iter().chain(places.map(|(_, place)| &*self.closed[*place]))
     }
 
-    /// Queued, or in a lane.
+    /// Returns true if the machine is in `queue.due` or in progress.
     pub fn is_due(&self, instance: &InstanceId) -> bool {
         self.machine_run(instance).is_some()
             || self.queue.due.iter().any(|selected| selected.instance == *instance)
     }
 
-    /// The machines that have no lane yet.
+    /// The selected machines that are not in progress yet, including deferred and parked ones.
     pub fn waiting(&self) -> impl Iterator<Item = &SelectedMachine> {
         self.queue.due.iter().chain(&self.queue.deferred).chain(&self.queue.parked)
     }
@@ -259,7 +261,8 @@ impl GroupRun {
             .find(|reimage| reimage.begun)
     }
 
-    /// Whether ending this lane gives back capacity that we added.
+    /// Returns true if terminating this run's machine will remove surge capacity that the roll
+    /// added.
     pub fn draws_on_surplus(&self, machine_run: &MachineRun) -> bool {
         machine_run.replacement.has_surge
             && machine_run.terminated_at().is_none()
@@ -274,13 +277,14 @@ impl GroupRun {
             .sum()
     }
 
-    /// Capacity that we added and no lane counts on.
+    /// Capacity that this roll added and that is not assigned to any machine run.
     pub fn free_surplus(&self) -> u32 {
         self.capacity.surplus.saturating_sub(self.promised())
     }
 
-    /// A scale set has lost a replacement, and is to launch another. If that loss was charged to our
-    /// surge, the new machine is surge too; else the one loss would be made up for twice.
+    /// Records that a replacement is gone and rollcage must request another. If the loss was
+    /// already subtracted from the surge, the new machine counts as surge again. Otherwise the roll
+    /// would launch two machines for one loss.
     pub(super) fn owe_replacement(&mut self) {
         self.capacity.owed += 1;
         if self.capacity.surplus_cut > 0 {
@@ -302,7 +306,8 @@ impl GroupRun {
         }
     }
 
-    /// Someone else took capacity away. Counting it as ours errs towards too many machines.
+    /// Subtracts capacity from the surge, for example when someone else lowers the target size. If
+    /// that was not really surge capacity, the group ends with too many machines, never too few.
     pub(super) fn lose_surplus(&mut self, units: u32) {
         self.capacity.surplus = self.capacity.surplus.saturating_sub(units);
         while self.promised() > self.capacity.surplus {

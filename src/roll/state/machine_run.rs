@@ -1,4 +1,4 @@
-//! One machine's way through the stages.
+//! The state of one machine as it passes through the stages of a roll.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,8 @@ use crate::{
 
 /// One attempt to take one machine through its stages.
 ///
-/// A delegated group has a single one, which stands for the whole group and has the group's name as its ID.
+/// A delegated group has a single run, which represents the whole group and has the group's name as
+/// its ID.
 #[derive(Clone, Debug)]
 pub struct MachineRun {
     pub selected: SelectedMachine,
@@ -30,9 +31,9 @@ pub struct MachineRun {
     pub hooks: HookState,
     pub replacement: Replacement,
     pub work: Work,
-    /// Set if a person has taken the machine out of the roll. Holds the reason.
+    /// The reason why the machine was taken out of the roll, if it was.
     pub dropped: Option<String>,
-    /// True if it is taken out only for now, and will be tried again.
+    /// True if the machine is only deferred, and will be tried again.
     pub deferring: bool,
     /// Set once the run has ended.
     pub result: Option<MachineResult>,
@@ -45,7 +46,8 @@ pub struct StageProgress {
     pub spans: Vec<Span>,
     /// When the run last made progress. Timeouts count from here.
     pub since: Timestamp,
-    /// The number of the last record about this run. A direct read counts only if it began after that.
+    /// The number of the last record about this run. A direct read of the machine counts only if it
+    /// began after that record.
     pub touched: u64,
     /// The number of the record that started the current stage.
     pub stage_began: u64,
@@ -63,7 +65,8 @@ pub struct Approvals {
     pub confirmed: bool,
     /// The stage that a second person has approved.
     pub seconded: Option<Stage>,
-    /// What each approval listed as lost with the drain. Any further loss needs a new approval.
+    /// The pods that each approval listed as losing something in the drain. If another pod would
+    /// lose something, a new approval is needed.
     pub approved_losses: Losses,
     pub seconded_losses: Losses,
 }
@@ -106,13 +109,13 @@ pub struct Replacement {
     pub machine: Option<InstanceId>,
     /// True if capacity that this roll added is assigned to this run.
     pub has_surge: bool,
-    /// True if the replacement was lost once, and has been ordered again.
+    /// True if the replacement was lost once, and has been requested again.
     pub relaunched: bool,
     /// How many machines have been created for this run since it started, or since the last retry.
     pub creations: u32,
 }
 
-/// What is done to the old machine, and how far that has come. There is one variant for each method.
+/// What is done to the old machine, and its progress. There is one variant for each method.
 #[derive(Clone, Debug)]
 pub enum Work {
     Replace { terminated_at: Option<Timestamp> },
@@ -120,10 +123,10 @@ pub enum Work {
     Delegated { upgraded_at: Option<Timestamp> },
 }
 
-/// Where one of the user's gates stands.
+/// The status of one of the user's gates.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HookStatus {
-    /// By this record.
+    /// The gate was started by the record with this number.
     Started(u64),
     Passed,
     Failed(String),
@@ -171,7 +174,7 @@ pub enum Eviction {
         at: Timestamp,
         budget_version: Option<String>,
     },
-    /// Asking again would not help.
+    /// The API server rejected the eviction, and a retry would not help.
     Rejected(Fault),
 }
 
@@ -225,27 +228,27 @@ impl MachineRun {
         self.running().is_none() && self.upcoming().is_none()
     }
 
-    /// Nothing has been done for it.
+    /// Returns true if no work has started on this machine.
     pub fn is_unbegun(&self) -> bool {
         self.progress.spans.is_empty() && self.dropped.is_none() && self.can_be_put_back()
     }
 
-    /// The machine has begun to leave service.
+    /// Returns true if the machine's drain, replacement or upgrade has started.
     pub fn is_taken(&self) -> bool {
         self.progress.spans.iter().any(|span| span.stage.is_irreversible())
     }
 
-    /// A call that terminates or reimages the machine may have been sent.
+    /// Returns true if a call that terminates or reimages the machine may have been sent.
     pub fn has_begun_to_replace(&self) -> bool {
         self.progress.spans.iter().any(|span| span.stage == Stage::Replace)
     }
 
-    /// When the old machine, or its old disk, went.
+    /// When the old machine was terminated, reimaged or upgraded.
     pub fn gone_at(&self) -> Option<Timestamp> {
         self.terminated_at().or(self.renewed_at())
     }
 
-    /// The cloud owes this lane a machine.
+    /// Returns true if this run is waiting for its replacement to be launched.
     pub fn wants_machine(&self) -> bool {
         self.replacement.machine.is_none()
             && match self.slot {
@@ -259,13 +262,13 @@ impl MachineRun {
         !matches!(self.result, None | Some(MachineResult::Skipped(_) | MachineResult::Deferred))
     }
 
-    /// The machine is as it was, apart from its pods.
+    /// Returns true if the machine can return to service: at most its pods have been evicted.
     pub fn can_be_put_back(&self) -> bool {
         let is_touched = self.gone_at().is_some() || self.in_place().is_some_and(|each| each.begun);
         !is_touched && !self.is_give_back && !self.is_delegated()
     }
 
-    /// Set while it soaks. Time passes for a soak whether or not anyone drives.
+    /// When the soak ends, if one is in progress. The soak continues even while there is no driver.
     pub fn soak_until(&self, options: &Options) -> Option<Timestamp> {
         Some(
             self.soak.started.filter(|_| self.soak.lasted.is_none())?
@@ -279,14 +282,15 @@ impl MachineRun {
             (self.soak.started.map(|from| now.duration_since(from)), now);
     }
 
-    /// Pods gone or going, and pods in all.
+    /// Returns the number of evicted pods and the total number of pods to evict.
     pub fn drain_progress(&self) -> Option<(u32, u32)> {
         let total: u32 = self.drain.listed.as_ref()?.values().sum();
         let evicted: u32 = self.drain.evicted.values().sum();
         Some((if self.drain.emptied_at.is_some() { total } else { evicted.min(total) }, total))
     }
 
-    /// What was seen or agreed before an interruption is not relied on after it.
+    /// Clears approvals and check results after a hold or a change of driver, because the facts may
+    /// have changed in the meantime.
     pub(super) fn forget_approvals_and_checks(&mut self) {
         self.approvals.approved = None;
         self.approvals.seconded = None;

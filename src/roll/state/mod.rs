@@ -1,4 +1,4 @@
-//! A roll as its journal tells it.
+//! The state of a roll, which is built by applying the records of its journal.
 
 mod apply;
 mod effects;
@@ -28,9 +28,9 @@ use crate::fleet::{
     NodeUid, ObjectName, Operation, Person, RollId, Workload,
 };
 
-/// How long after its reply was lost, or after its driver lost the lease, a write can still come to
-/// show: 10 s in which that driver trusts its lease, 20 s for the request, and 10 s by which reads
-/// trail. docs/recovery.md has the argument.
+/// How long a write can take to become visible after its reply was lost, or after its driver lost
+/// the lease. It is the sum of 10 s in which that driver still trusts its lease, 20 s for the
+/// request, and 10 s by which reads can lag. docs/recovery.md explains this.
 pub const WRITE_SHOWS_WITHIN: SignedDuration = SignedDuration::from_secs(40);
 
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ pub struct Roll {
     pub paused_by: Option<Person>,
     pub hold: Option<Hold>,
     pub aborting: bool,
-    /// Set while nobody drives, if the last driver left in good order.
+    /// Why the last driver stopped. `None` while there is a driver, or if the last one crashed.
     pub stopped: Option<StopReason>,
     pub ended: Option<(Ending, Timestamp)>,
     pub groups: Vec<GroupRun>,
@@ -59,19 +59,20 @@ pub struct Roll {
     pub cluster_changes: ClusterChanges,
     pub grants: Grants,
     pub timeline_events: Vec<Arc<TimelineEvent>>,
-    /// No timeout counts the time before this, because a pause, a hold or an absent driver is not a delay.
+    /// Timeouts ignore the time before this, so that a pause, a hold or a period with no driver
+    /// cannot cause a timeout.
     pub clock_from: Timestamp,
 }
 
-/// How things were when the roll started.
+/// Facts that were recorded when the roll started.
 #[derive(Clone, Debug, Default)]
 pub struct Baseline {
     /// How many machines the selection had already left out.
     skipped: usize,
     pub already_unready: BTreeMap<Workload, u32>,
-    /// What the roll before this one measured.
+    /// The stage durations that the previous roll measured.
     pub timings: Timings,
-    /// `None` for a roll that the first release started.
+    /// `None` if the roll replaces no control-plane machine, or was started by the first release.
     pub control_plane_size: Option<u32>,
     pub etcd_members: Option<u32>,
 }
@@ -95,9 +96,10 @@ pub struct ClusterChanges {
     /// Markers that turned out to be there already, so clean-up must not remove them.
     pub foreign_markers: BTreeSet<(NodeRef, NodeMarker)>,
     pub deleted_nodes: BTreeSet<NodeUid>,
-    /// Our last write to each machine's boot record.
+    /// The last value that this roll wrote to each machine's boot record.
     pub boots_written: BTreeMap<InstanceId, Option<BootRecord>>,
-    /// Deployments that we have, or may have, scaled up to two replicas, and for which machine.
+    /// Deployments that this roll has, or may have, scaled up to two replicas, and for which
+    /// machine.
     pub scaled: BTreeMap<ObjectName, OwnChange>,
     /// Deployments that must not be scaled up a second time for that machine.
     pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
@@ -108,16 +110,16 @@ pub struct Intent {
     pub effect: Effect,
     /// Set once the reply is known to be lost.
     pub doubted: Option<Timestamp>,
-    /// A person has been told that the world does not settle it.
+    /// True if a hold has reported that rollcage cannot tell whether this write took effect.
     pub queried: bool,
     pub at: Timestamp,
-    /// Set while the cloud is carrying it out.
+    /// Set while the cloud's long-running operation for this write is in progress.
     pub operation: Option<Operation>,
-    /// Its operation failed or was preempted, so it is certain not to have gone all the way.
+    /// True if the operation failed or was preempted, so the write certainly did not complete.
     pub cut_short: bool,
 }
 
-/// A mark that is, or may be, ours.
+/// A Node marker or a Deployment scale-up that this roll has made, or may have made.
 #[derive(Clone, Debug)]
 pub struct OwnChange {
     pub instance: InstanceId,
@@ -127,7 +129,8 @@ pub struct OwnChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
     Asked,
-    /// An attempt lost its reply, so a mark found later is taken to be ours.
+    /// The reply to an attempt was lost. If the change is found later, this roll is assumed to have
+    /// made it.
     Perhaps,
     Placed,
 }
@@ -144,7 +147,7 @@ pub struct FailedAttempts {
 pub struct Progress {
     pub done: usize,
     pub total: usize,
-    /// From the pace so far; `None` until a stage has been measured.
+    /// The estimated time left. `None` until a stage has been measured, or if no machine is left.
     pub remaining: Option<SignedDuration>,
 }
 
@@ -180,14 +183,15 @@ impl Roll {
         self.groups.iter().flat_map(GroupRun::closed)
     }
 
-    /// Closed or open, each group's in the order that they ended.
+    /// All machine runs, group by group: first those that have ended, in that order, then those in
+    /// progress.
     pub fn all_machine_runs(&self) -> impl DoubleEndedIterator<Item = (&GroupRun, &MachineRun)> {
         self.groups.iter().flat_map(|run| {
             run.closed().chain(&run.machine_runs).map(move |machine_run| (run, machine_run))
         })
     }
 
-    /// Machines that were given the model and not reimaged.
+    /// Boot records for the machines that have had the new model applied, but are not reimaged yet.
     pub fn boots(&self) -> Boots {
         let machine_runs = self.all_machine_runs().map(|(_, machine_run)| machine_run);
         let half = |machine_run: &&MachineRun| {
@@ -223,7 +227,7 @@ impl Roll {
         }
     }
 
-    /// What is still to do, as if it were planned now.
+    /// The remaining work, in the form of a new selection.
     pub fn rest(&self) -> Selection {
         let part = |run: &GroupRun| {
             let in_machine_runs = run.machine_runs.iter().filter(|machine_run| {

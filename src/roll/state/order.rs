@@ -1,4 +1,5 @@
-//! What changes the order of a group's machines, and the remedies that people choose.
+//! Applies the events that change the order of a group's machines, and the remedies that people
+//! choose.
 
 use jiff::Timestamp;
 
@@ -9,7 +10,7 @@ use crate::{
 };
 
 impl Roll {
-    /// A machine is deferred once at most.
+    /// A machine can be deferred only once, and a roll defers at most `max_deferred` machines.
     pub fn may_defer(&self, instance: &InstanceId) -> bool {
         !self.deferred.contains(instance)
             && self.deferred.len() < self.options().max_deferred() as usize
@@ -67,7 +68,8 @@ impl GroupRun {
         }
     }
 
-    /// Their surge machines become spares.
+    /// Cancels the machine runs that match, and puts their machines at the front of the queue.
+    /// Their surge machines become unassigned, so that other runs can use them.
     pub(super) fn requeue(&mut self, meant: impl Fn(&MachineRun) -> bool) {
         for machine_run in self
             .machine_runs
@@ -87,7 +89,7 @@ impl GroupRun {
             .splice(..0, self.queue.due.drain(..).chain(self.queue.deferred.drain(..)));
     }
 
-    /// After its clean-up, a parked group begins anew with what is left of it.
+    /// Queues a group again after its clean-up, if it has machines in `parked`.
     pub(super) fn unpark(&mut self) {
         if !self.queue.parked.is_empty() {
             self.queue.due = std::mem::take(&mut self.queue.parked).into();
@@ -108,7 +110,8 @@ impl GroupRun {
         if self.selection.spec != *spec {
             (self.selection.spec, self.spec.caution) = (spec.clone(), None);
             self.spec.has_changed = true;
-            // A surge machine on the former spec stands in for nobody; its lane begins again.
+            // A surge machine with the old spec is no longer a valid replacement, so its machine
+            // run starts again.
             let detached = self.to_undo.detached.clone();
             self.requeue(|machine_run| {
                 let is_moot = kept.contains(machine_run.id())

@@ -1,4 +1,5 @@
-//! Bringing machines back, moving them in the queue, and changing the surge.
+//! A person's changes to a running roll: putting skipped machines back, reordering the queue, and
+//! changing the surge.
 
 use super::{GroupPhase, GroupRun, MachineRun, Roll};
 use crate::{
@@ -7,16 +8,17 @@ use crate::{
 };
 
 impl Roll {
-    /// The machines that have dropped out since the start, and can be made due again.
+    /// The machines that were skipped after the roll started, and can be put back in the queue.
     pub fn returnable(&self) -> impl Iterator<Item = &SkippedMachine> {
         self.skipped[self.baseline.skipped..].iter().filter(|left| {
             let run = self.group(&left.group).filter(|run| !run.selection.is_delegated());
-            !self.aborting && run.is_some_and(|run| self.is_as_found(run, &left.instance))
+            !self.aborting && run.is_some_and(|run| self.is_cleaned_up(run, &left.instance))
         })
     }
 
-    /// Clean-up passes over a machine that is due, so it must have finished with this one.
-    fn is_as_found(&self, run: &GroupRun, id: &InstanceId) -> bool {
+    /// Returns true if clean-up has finished with this machine. Only then may the machine return to
+    /// the queue, because clean-up ignores queued machines.
+    fn is_cleaned_up(&self, run: &GroupRun, id: &InstanceId) -> bool {
         let is_marked = self.cluster_changes.markers.iter().any(|((_, marker), marked)| {
             marked.instance == *id && *marker != NodeMarker::SoftTaint
         });
@@ -37,7 +39,8 @@ impl Roll {
             if !run.dropped && (run.phase == GroupPhase::Queued || !run.queue.due.is_empty()) {
                 return run.queue.due.push_back(selected.clone());
             }
-            // Its clean-up may have begun, and is not broken off.
+            // The group's clean-up may have started, and must not be interrupted. The machine waits
+            // in `parked` until the group starts again.
             run.queue.parked.push(selected.clone());
             if matches!(run.phase, GroupPhase::Done | GroupPhase::Queued) {
                 run.queue.parked.splice(..0, std::mem::take(&mut run.queue.due));
@@ -46,7 +49,7 @@ impl Roll {
         });
     }
 
-    /// The two places that a move would exchange, or why there is no such move.
+    /// Returns the two positions that a move would swap, or the reason why the move is not allowed.
     pub fn exchange(
         &self,
         group: &GroupName,
@@ -107,7 +110,7 @@ impl GroupRun {
 
     pub(super) fn set_surge(&mut self, surge: u32) {
         (self.selection.surge, self.capacity.surge_cap) = (Some(surge), None);
-        // Their slots were given out under the former budget.
+        // Runs that have not begun got their slots under the old surge, so queue them again.
         self.requeue(MachineRun::is_unbegun);
     }
 }
