@@ -151,19 +151,23 @@ fn approval(
                 let alone = list(alone, 8);
                 warnings.extend(
                     (!alone.is_empty())
-                        .then(|| format!("Down until its only Ready pod has moved: {alone}.")),
+                        .then(|| format!("These workloads are down until their only Ready pod has moved: {alone}.")),
                 );
                 format!("Cordon {} and evict {}.", node.name, count(pods.leaving.len(), "pod"))
             }
             (Stage::Drain, None) => {
-                format!("No Node of {id} is known. The roll holds unless it never joined.")
+                format!("No Node is known for {id}. The roll will hold, unless the machine never joined the cluster.")
             }
             (Stage::Upgrade, _) => {
                 let Delegation { controller, can_abort, .. } = &run.selection.delegation;
                 warnings.push(match can_abort {
- true => format!("A pause does not stop {controller}. An abort does, and leaves the pool mixed."),
- false => format!("Neither a pause nor an abort stops {controller} once it has started."),
-});
+                    true => format!(
+                        "A pause does not stop {controller}. An abort does, and leaves the pool partly upgraded."
+                    ),
+                    false => format!(
+                        "Neither a pause nor an abort stops {controller} once it has started."
+                    ),
+                });
                 let to =
                     run.selection.upgrade.as_ref().map(ToString::to_string).unwrap_or_default();
                 format!(
@@ -178,7 +182,7 @@ fn approval(
                 format!("Uncordon {id} and validate the cluster.")
             }
             (Stage::Replace, _) if machine_run.slot == Slot::Unavailable => {
-                format!("Terminate {id}. {group} is one short until its replacement joins.")
+                format!("Terminate {id}. {group} has one machine fewer until its replacement joins.")
             }
             (Stage::Replace, _) => format!("Terminate {id}. This cannot be undone."),
             (Stage::Validate, _) => "Validate the cluster.".to_owned(),
@@ -196,7 +200,7 @@ fn approval(
             format!("reimage {id}")
         }
         _ if rest => format!("replace {id}"),
-        Stage::Surge => format!("launch a machine to stand in for {id}"),
+        Stage::Surge => format!("launch a replacement for {id}"),
         Stage::Drain => format!("drain {}", node.map_or(id.as_ref(), |node| node.name.as_ref())),
         Stage::Replace => format!("terminate {id}"),
         Stage::Validate => format!("validate the cluster without {id}"),

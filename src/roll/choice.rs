@@ -50,7 +50,7 @@ impl GroupSelection {
             () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
             () if self.is_delegated() => Some("The pool's own setting decides its surge."),
             () if self.external_replicas => Some("Another controller sets this group's size."),
-            () if driver_settings.cloud_only => Some("With --cloudonly nothing surges."),
+            () if driver_settings.cloud_only => Some("There is no surge with --cloudonly."),
             () if !driver_settings.options.drains_and_terminates(&self.group.name) => {
                 Some("With drainAndTerminate: false, the surge is fixed at the start.")
             }

@@ -9,7 +9,7 @@ use super::{
 use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, span};
 
 /// The prefix of a line about a change to the fleet that rollcage did not make.
-const NOT_OURS: &str = "not ours: ";
+const OUTSIDE_CHANGE: &str = "outside change: ";
 
 /// The text is an imperative, such as "resize nodes-a from 3 to 4".
 impl fmt::Display for Effect {
@@ -37,10 +37,10 @@ impl fmt::Display for Effect {
                         write!(f, "resume {} on {group}", process.name())
                     }
                     GroupChange::Deregister { instance, balancer } => {
-                        write!(f, "take {instance} out of {balancer}")
+                        write!(f, "deregister {instance} from {balancer}")
                     }
                     GroupChange::Register { instance, balancer } => {
-                        write!(f, "put {instance} back in {balancer}")
+                        write!(f, "register {instance} with {balancer} again")
                     }
                     GroupChange::ApplyModel { instance } => {
                         write!(f, "apply the model to {instance}")
@@ -80,7 +80,7 @@ impl fmt::Display for Effect {
                         write!(f, "record that {instance} awaits a reimage")
                     }
                     Some(_) => write!(f, "record what {instance} has booted"),
-                    None => write!(f, "forget what {instance} booted"),
+                    None => write!(f, "delete the boot record of {instance}"),
                 },
                 ClusterChange::DeletePod { pod, .. } => write!(f, "delete the pod {}", pod.name),
                 ClusterChange::Scale { deployment, from, to } => {
@@ -99,8 +99,8 @@ impl fmt::Display for StopReason {
         match self {
             Self::Quit => f.write_str("quit"),
             Self::Signal(name) => f.write_str(name),
-            Self::TerminalLost => f.write_str("the terminal went away"),
-            Self::Unattended => f.write_str("nobody was there to answer"),
+            Self::TerminalLost => f.write_str("the terminal was disconnected"),
+            Self::Unattended => f.write_str("a person is needed (headless)"),
             Self::HandedOver(to) => write!(f, "handed over to {to}"),
         }
     }
@@ -115,7 +115,7 @@ impl Event {
                 format!("{} started roll {roll}: {}", driver_settings.driver, selection.extent())
             }
             Self::DriverChanged { driver_settings } => {
-                format!("{} drives, resuming roll {}", driver_settings.driver, roll.id)
+                format!("{} is now the driver, resuming roll {}", driver_settings.driver, roll.id)
             }
             Self::Stopped { reason } => {
                 format!("{} stopped driving: {reason}", roll.driver_settings.driver)
@@ -134,7 +134,7 @@ impl Event {
                 format!("{instance} {stage} approved by {by}")
             }
             Self::Seconded { instance, stage, by, .. } => {
-                format!("{instance} {stage} seconded by {by}")
+                format!("{instance} {stage} got a second approval from {by}")
             }
             Self::Held { hold } => format!("HOLD: {}", hold.headline),
             Self::Retried { by } => format!("{by} retried"),
@@ -143,7 +143,7 @@ impl Event {
             }
             Self::Skipped { group, by, .. } => format!("{by} skipped the rest of {group}"),
             Self::BroughtBack { selected, by, .. } => {
-                format!("{by} brought {} back", selected.instance)
+                format!("{by} put {} back in the queue", selected.instance)
             }
             Self::Reordered { group, instance, direction, by } => {
                 let way = if *direction == MoveDirection::Earlier { "earlier" } else { "later" };
@@ -171,14 +171,16 @@ impl Event {
             Self::Remedied { remedy, by } => format!("{by} chose to {remedy}"),
             Self::Deferred { instance, why, .. } => format!("{instance} is deferred: {why}"),
             Self::DeferredRequeued { group } => {
-                format!("{group} goes back to its deferred machines")
+                format!("{group} retries its deferred machines")
             }
-            Self::Blocked { instance, why, .. } => format!("{instance} left as it is: {why}"),
+            Self::Blocked { instance, why, .. } => format!("{instance} was skipped: {why}"),
             Self::Requeued { instance, why, .. } => {
-                format!("{instance} goes back in the queue, as {why}")
+                format!("{instance} goes back in the queue, because {why}")
             }
             Self::Parked { group } => {
-                format!("{group} parks: the window has no time for another machine")
+                format!(
+                    "{group} waits for the next window: this one has no time for another machine"
+                )
             }
             Self::ReplacementOwed { instance, .. } => {
                 format!("{instance} needs another replacement")
@@ -197,26 +199,33 @@ impl Event {
             Self::GroupEnded { group }
                 if roll.group(group).is_some_and(|run| !run.queue.parked.is_empty()) =>
             {
-                format!("{group} is tidied up")
+                format!("{group} is cleaned up, and has machines left for later")
             }
             Self::GroupEnded { group } => format!("{group} is done"),
             Self::TargetMoved { group, from, to } => {
-                format!("{NOT_OURS}{group} was resized from {from} to {to}")
+                format!("{OUTSIDE_CHANGE}{group} was resized from {from} to {to}")
             }
             Self::MachineAppeared { group, instance, spare: false } => {
-                format!("{NOT_OURS}{instance} joined {group}")
+                format!("{OUTSIDE_CHANGE}{instance} joined {group}")
             }
             Self::Added { selected, .. } => {
                 format!("{} joins the roll: {}", selected.instance, selected.reason)
             }
             Self::SurgeKept { group, units } => {
-                format!("{group} keeps {units} of surge: no machine of ours fits")
+                format!(
+                    "{group} keeps {units} extra capacity: no surge machine can be removed safely"
+                )
             }
             Self::SurgeLost { group, units } => {
-                format!("{NOT_OURS}{group} has lost {}", count(*units as usize, "surge machine"))
+                format!(
+                    "{OUTSIDE_CHANGE}{group} has lost {}",
+                    count(*units as usize, "surge machine")
+                )
             }
             Self::ZonesLeftUneven { group, zone } => {
-                format!("AZRebalance stays suspended on {group}, as {zone} is overfull")
+                format!(
+                    "AZRebalance stays suspended on {group}, because {zone} has too many machines"
+                )
             }
             Self::LimitKept { group, why } => format!("{group}: {why}"),
             Self::StageStarted { instance, stage } => format!("{instance} {stage}"),
@@ -224,7 +233,7 @@ impl Event {
                 format!("{replacement} launched in place of {instance}")
             }
             Self::ReplacementLost { replacement, .. } => {
-                format!("{NOT_OURS}the replacement {replacement} is gone")
+                format!("{OUTSIDE_CHANGE}the replacement {replacement} is gone")
             }
             Self::ValidationFailed { instance, why } => {
                 format!("{instance} validation starts over, waiting for {why}")
@@ -234,20 +243,22 @@ impl Event {
                 MachineResult::Removed => format!("{instance} removed"),
                 MachineResult::Reimaged => format!("{instance} reimaged"),
                 MachineResult::Upgraded => format!("{instance} upgraded"),
-                MachineResult::Vanished => format!("{NOT_OURS}{instance} is gone"),
-                MachineResult::Prepared => format!("{instance} has a stand-in and keeps running"),
+                MachineResult::Vanished => format!("{OUTSIDE_CHANGE}{instance} is gone"),
+                MachineResult::Prepared => {
+                    format!("{instance} has a replacement and keeps running")
+                }
                 MachineResult::Deferred => format!("{instance} is back in service for now"),
-                MachineResult::Skipped(why) => format!("{instance} left as it is: {why}"),
+                MachineResult::Skipped(why) => format!("{instance} was skipped: {why}"),
             },
             Self::WriteEnded { intent, outcome } => {
                 let intent = roll.writes.intents.get(intent)?;
                 let effect = &intent.effect;
                 match outcome {
                     Outcome::Done if intent.doubted.is_some() => {
-                        format!("{effect}: it had taken effect")
+                        format!("{effect}: its outcome was unknown, but it had taken effect")
                     }
                     Outcome::NotDone if intent.doubted.is_some() => {
-                        format!("{effect}: it had not taken effect")
+                        format!("{effect}: its outcome was unknown, and it now counts as not done")
                     }
                     Outcome::Done => effect.to_string(),
                     Outcome::Accepted(_) => format!("started an operation to {effect}"),
@@ -264,7 +275,9 @@ impl Event {
                     OperationEnd::Succeeded => format!("{effect}: done"),
                     OperationEnd::Failed(fault) => format!("{effect}: failed: {}", fault.message),
                     OperationEnd::Preempted => {
-                        format!("{NOT_OURS}a newer operation preempted ours to {effect}")
+                        format!(
+                            "{OUTSIDE_CHANGE}a newer operation preempted rollcage's operation to {effect}"
+                        )
                     }
                     OperationEnd::Forgotten => {
                         format!("{effect}: the status of its operation is no longer available")

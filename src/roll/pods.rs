@@ -51,14 +51,14 @@ impl<'a> DrainList<'a> {
             self.leaving.iter().filter(|pod| pod.local_data).map(|pod| &pod.name).collect();
         let mut warnings = Vec::new();
         if !local.is_empty() {
-            warnings.push(format!("emptyDir data is lost with: {}.", list(local, 8)));
+            warnings.push(format!("These pods lose their emptyDir data: {}.", list(local, 8)));
         }
         if !self.unmanaged.is_empty() {
             let names = list(self.unmanaged.iter().map(|pod| &pod.name), 8);
             warnings.push(if options.evict_unmanaged() {
-                format!("No controller will bring back: {names}.")
+                format!("No controller will recreate these pods: {names}.")
             } else {
-                format!("The drain will hold, as these have no controller: {names}.")
+                format!("The drain will hold, because these pods have no controller: {names}.")
             });
         }
         warnings

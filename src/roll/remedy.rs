@@ -37,7 +37,7 @@ impl fmt::Display for Remedy {
         match self {
             Self::WaitLonger { instance } => write!(f, "wait longer for {instance}"),
             Self::Defer { instance } => write!(f, "defer {instance}"),
-            Self::ScaleUp { deployment } => write!(f, "scale {deployment} up for its move"),
+            Self::ScaleUp { deployment } => write!(f, "scale {deployment} up while its pod moves"),
             Self::DeletePod { pod } => write!(f, "delete the pod {}", pod.name),
             Self::SkipDrain { instance } => write!(f, "skip the drain of {instance}"),
             Self::AcceptDowntime { instance } => {
@@ -48,7 +48,7 @@ impl fmt::Display for Remedy {
             }
             Self::EndSoak { instance } => write!(f, "end the soak of {instance} now"),
             Self::LessSurge { group, surge } => {
-                write!(f, "go on with a surge of {surge} in {group}")
+                write!(f, "continue with a surge of {surge} in {group}")
             }
             Self::RollBack { group, label, .. } => write!(f, "point {group} back at {label}"),
         }
@@ -187,36 +187,36 @@ impl Offer {
 
     fn scale_up(workload: &Workload, cluster: &ClusterView) -> Result<Self, String> {
         let controller = cluster.controller(workload).filter(|_| &*workload.kind == "Deployment");
-        let controller = controller
-            .ok_or(format!("{workload} does not exist, or Deployments may not be listed"))?;
+        let controller = controller.ok_or(format!(
+            "{workload} does not exist, or rollcage has no permission to list Deployments"
+        ))?;
         let pod = cluster.pods_of(workload).find(|pod| !pod.deleting);
         let budget = pod.and_then(|pod| cluster.budget_of(pod));
         if controller.replicas != 1 {
             return Err(format!(
-                "{workload} has {} and not one",
+                "{workload} has {}, and this remedy needs exactly one",
                 count(controller.replicas as usize, "replica")
             ));
         } else if let Some(budget) =
             budget.filter(|budget| budget.rule.is_none_or(|rule| rule.requires(2) > 1))
         {
             return Err(format!(
-                "budget {} would refuse the eviction with two replicas too",
+                "PDB {} would refuse the eviction even with two replicas",
                 budget.name
             ));
         }
-        let autoscaler = cluster
-            .autoscaler_of(workload)
-            .map(|each| format!("The autoscaler {} owns its count, and may undo this.", each.name));
-        let unread = cluster
-            .unreadable
-            .contains(&Source::Autoscalers)
-            .then(|| "Whether an autoscaler owns its count is not checked.".to_owned());
+        let autoscaler = cluster.autoscaler_of(workload).map(|each| {
+            format!("The autoscaler {} controls its replica count, and may undo this.", each.name)
+        });
+        let unread = cluster.unreadable.contains(&Source::Autoscalers).then(|| {
+            "rollcage could not check whether an autoscaler controls its replica count.".to_owned()
+        });
         let warnings = [
-            Some("Two copies run for a while. Go on only if it is safe for them to.".to_owned()),
+            Some("Two replicas will run at the same time. Continue only if that is safe for this workload.".to_owned()),
             autoscaler.or(unread),
             controller.synced_by.map(|tool| format!("{tool} manages it, and may undo this.")),
             pod.filter(|pod| !pod.claims.is_empty())
-                .map(|_| "It has a volume, which a second copy may be unable to mount.".to_owned()),
+                .map(|_| "It has a volume, which a second replica may be unable to mount.".to_owned()),
         ];
         let effect =
             format!("{workload} goes to 2 replicas until its pod has moved, then back to 1.");
@@ -226,7 +226,7 @@ impl Offer {
 
     fn delete(pod: &Pod) -> Self {
         let effect = format!(
-            "When its Node is drained, {} is deleted with its usual grace period. Its budget is not asked.",
+            "When its Node is drained, {} is deleted with its usual grace period. This bypasses its PDB.",
             pod.name
         );
         let warning =
@@ -240,18 +240,22 @@ impl Offer {
     fn skip_drain(machine: &Instance, cluster: &ClusterView) -> Result<Self, String> {
         let remedy = Remedy::SkipDrain { instance: machine.id.clone() };
         if !machine.powered_off && cluster.node_of(&machine.id).is_none() {
-            let effect =
-                format!("No Node of {} is known. It is removed with no drain.", machine.id);
-            let warnings = vec!["Any pod that does run on it is lost without notice.".to_owned()];
+            let effect = format!(
+                "No Node is known for {}. The machine is removed without a drain.",
+                machine.id
+            );
+            let warnings = vec![
+                "If any pods run on it, they are killed without a graceful shutdown.".to_owned(),
+            ];
             return Ok(Self { warnings, ..Self::new(remedy, effect) });
         }
         let effect = format!(
-            "The cloud shows {} as off. It is removed with its pods still listed on it.",
+            "The cloud shows {} as powered off. It is removed without evicting its pods.",
             machine.id
         );
         let offer = Self::new(remedy, effect);
         machine.powered_off.then_some(offer).ok_or(format!(
-            "the cloud does not show {} as off, so its drain cannot be skipped",
+            "the cloud does not show {} as powered off, so its drain cannot be skipped",
             machine.id
         ))
     }
@@ -261,9 +265,11 @@ impl Offer {
         cluster: &ClusterView,
         driver_settings: &super::DriverSettings,
     ) -> Result<Self, String> {
-        let (origin, words) = forecast::rollback(group, cluster, driver_settings).ok_or(
-            format!("{} has no healthy old machine to take the way back from", group.name),
-        )?;
+        let (origin, words) =
+            forecast::rollback(group, cluster, driver_settings).ok_or(format!(
+                "{} has no healthy old machine, so rollcage cannot tell which spec to roll back to",
+                group.name
+            ))?;
         let Rollback::Possible(template, version) = origin.rollback.clone() else {
             return Err(words.trim_end_matches('.').to_owned());
         };
@@ -273,7 +279,7 @@ impl Offer {
             group.spec.label
         );
         let warnings = vec![
-            "kOps or Terraform will point it forward again, unless you revert it there too."
+            "The next kOps or Terraform apply will undo this rollback, unless you revert the change there too."
                 .to_owned(),
         ];
         Ok(Self {
@@ -328,12 +334,12 @@ fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
     let surge = Some(granted.len() as u32)
         .filter(|_| wanting.iter().any(|machine_run| !machine_run.is_taken()))?;
     let loss = format!(
-        "{} then runs one short of its {} while each is replaced.",
+        "{} then has one fewer than its {} during each replacement.",
         run.name(),
         count(group.target.saturating_sub(run.capacity.surplus) as usize, "machine")
     );
     let effect = format!(
-        "The cloud granted {surge} of {}. The rest is no longer asked for.",
+        "The cloud launched {surge} of {} surge machines. rollcage stops requesting the rest.",
         granted.len() + wanting.len()
     );
     let offer = Offer::new(Remedy::LessSurge { group: run.name().clone(), surge }, effect);
@@ -352,16 +358,18 @@ fn for_machine_run(
         return vec![
             Offer::new(
                 Remedy::EndSoak { instance: instance() },
-                "The roll goes on to remove the machine.",
+                "The roll continues and removes the machine.",
             ),
             Offer::new(
                 Remedy::ExtendSoak { instance: instance(), by: MORE_SOAK },
-                "The drained machine stays for longer.",
+                "The drained machine is kept for longer before it is removed.",
             ),
         ];
     }
-    let mut offers =
-        vec![Offer::new(Remedy::WaitLonger { instance: instance() }, "Its timeout starts over.")];
+    let mut offers = vec![Offer::new(
+        Remedy::WaitLonger { instance: instance() },
+        "The timeout for this machine restarts.",
+    )];
     let Some(machine) = group.living(machine_run.id()).filter(|_| machine_run.can_be_put_back())
     else {
         return offers;
@@ -369,7 +377,7 @@ fn for_machine_run(
     offers.extend(roll.may_defer(machine_run.id()).then(|| {
         Offer::new(
             Remedy::Defer { instance: instance() },
-            "It goes back into service, and is tried again last in its group.",
+            "The machine returns to service, and is tried again after the rest of its group.",
         )
     }));
     let is_in_doubt = |hold: &Hold| {
@@ -400,7 +408,7 @@ fn for_machine_run(
         );
     }
     if !pods.is_empty() && !roll.grants.accepts_downtime(node, roll.options()) {
-        let effect = "Its pods are evicted even if they have nowhere to go, or are the last Ready ones. Budgets still hold.";
+        let effect = "Its pods are evicted even if they fit on no other Node, or are their workload's last Ready pods. PDBs still apply.";
         offers.push(Offer::new(Remedy::AcceptDowntime { instance: instance() }, effect));
     }
     offers

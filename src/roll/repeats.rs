@@ -26,8 +26,8 @@ impl Repeats {
         let hold = Hold::of_roll(
             Cause::GroupUnfit,
             "the roll keeps repeating one step",
-            "The last lines of its log show which. This is a fault in rollcage.".to_owned(),
-            "Retry, skip the machine, or abort; and please report it with the journal.",
+            "This is a bug in rollcage. The last lines of the roll's log show the step.".to_owned(),
+            "Retry, skip the machine, or abort. Please report the bug and attach the journal.",
         );
         Event::Held { hold: Hold { reason: Some(Reason::NoProgress), ..hold } }
     }

@@ -100,7 +100,7 @@ impl Report {
             unbegun.chain(run.waiting()).map(|selected| SkippedMachine {
                 group: run.name().clone(),
                 instance: selected.instance.clone(),
-                reason: "its turn had not come".to_owned(),
+                reason: "the roll had not reached it".to_owned(),
             })
         });
         let (progress, flags) =

@@ -11,11 +11,11 @@ use crate::fleet::{Fleet, Person, RollId};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingsError {
     #[error(
-        "roll {0} is in two-person mode, and with --cloudonly no approval can arrive. Leave out --cloudonly once the API server answers. Until then, `rollcage abort --cloudonly` without --yes lists the changes to undo by hand."
+        "roll {0} is in two-person mode, but a second approval cannot be received with --cloudonly. Run the command without --cloudonly when the API server is reachable. Until then, `rollcage abort --cloudonly` without --yes lists the changes to undo by hand."
     )]
     NoSecondPerson(RollId),
     #[error(
-        "roll {0} was handed over to {1}, so the journal on this machine is out of date, and --cloudonly cannot read the cluster's. Go on from {1}'s machine, or leave out --cloudonly once the API server answers."
+        "roll {0} was handed over to {1}, so the journal on this computer is out of date, and --cloudonly cannot read the cluster copy. Continue on {1}'s computer, or run the command without --cloudonly when the API server is reachable."
     )]
     HandedOver(RollId, Person),
     #[error("with the settings that roll {0} has stored, {1}")]

@@ -78,7 +78,7 @@ pub struct SkippedMachine {
 
 impl fmt::Display for SkippedMachine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} stays: {}.", self.instance, self.group, self.reason)
+        write!(f, "{} of {} is skipped: {}.", self.instance, self.group, self.reason)
     }
 }
 
@@ -89,18 +89,18 @@ pub enum SelectionError {
     #[error("no machine or Node of this cluster is called {0}; `rollcage status` lists them")]
     UnknownInstance(String),
     #[error(
-        "group {0} has a role that rollcage cannot order; correct its role tag, or leave it out with --instance-group"
+        "group {0} has an unknown role, so rollcage cannot tell when to roll it; correct its role tag, or leave it out with --instance-group"
     )]
     UnknownRole(GroupName),
     #[error(
-        "maxSurge and maxUnavailable are both 0 for group {0}, so nothing could move; raise one of them"
+        "maxSurge and maxUnavailable are both 0 for group {0}, so no machine can be replaced; raise one of them"
     )]
     NoAllowance(GroupName),
     #[error("group {0} is the control plane, which cannot surge; remove its maxSurge")]
     ControlPlaneSurge(GroupName),
     #[error("{0} is the last control-plane group; deleting it would destroy the cluster")]
     LastControlPlane(GroupName),
-    #[error("group {group} cannot be rolled that way: {why}")]
+    #[error("group {group} cannot be rolled with these settings: {why}")]
     Unsupported { group: GroupName, why: &'static str },
     #[error("pool {group} cannot be upgraded: {why}")]
     Upgrade { group: GroupName, why: String },
@@ -315,7 +315,7 @@ fn select(
             Goal::DeleteInstance(name)
                 if instance.id.is_called(name) || node.is_some_and(|n| n.name.as_ref() == name) =>
             {
-                (Status::NeedsUpdate, "named for deletion".to_owned())
+                (Status::NeedsUpdate, "requested with `delete instance`".to_owned())
             }
             Goal::DeleteInstance(_) => continue,
         };
@@ -376,9 +376,9 @@ pub fn off_limits(instance: &Instance, driver_settings: &DriverSettings) -> Opti
         }
         _ if driver_settings.options.include_protected() => return None,
         Protection::Off => return None,
-        Protection::On => "it is protected from scale-in; pass --include-protected to take it",
+        Protection::On => "it is protected from scale-in; pass --include-protected to include it",
         Protection::Unknown => {
-            "whether it is protected from scale-in cannot be read; allow that read, or pass --include-protected"
+            "rollcage cannot read whether it is protected from scale-in; grant permission to read that, or pass --include-protected"
         }
     };
     Some(why.to_owned())
@@ -444,7 +444,7 @@ pub(super) fn check_method(
     {
         "only its own controller can add or remove its machines"
     } else if scope.reimages(driver_settings) && !capabilities.supports(Method::InPlace) {
-        "its machines cannot be reimaged in place, as those of a Uniform scale set can. To roll it with no spare quota, use --max-surge 0"
+        "its machines cannot be reimaged in place; that needs a Uniform scale set. To roll it without extra quota, use --max-surge 0"
     } else if options.surge_method() == SurgeMethod::Detach && !can_detach {
         "it cannot detach a machine. Leave out --surge-method detach"
     } else if !options.drains_and_terminates(&group.name) && !can_detach {
@@ -471,7 +471,7 @@ fn check_deletable(
         (Some(manager), _) if !driver_settings.options.allow_managed() => {
             format!("it is managed by {manager}; delete it there, or pass --allow-managed")
         }
-        (_, Some(left)) => format!("{} must stay, as {}", left.instance, left.reason),
+        (_, Some(left)) => format!("{} cannot be removed, because {}", left.instance, left.reason),
         _ => return Ok(()),
     };
     Err(SelectionError::Undeletable { group: group.name.clone(), why })

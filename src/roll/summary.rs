@@ -45,7 +45,7 @@ impl DriverSettings {
         let warnings = [
             (
                 self.cloud_only,
-                "--cloudonly: nothing is drained or validated, and with no lease only the local lock keeps a second driver out.",
+                "--cloudonly: nothing is drained or validated. No lease is taken, so nothing stops a second driver on another computer.",
             ),
             (
                 !self.options.fail_on_drain_error(),
@@ -53,7 +53,7 @@ impl DriverSettings {
             ),
             (
                 !self.options.fail_on_validate_error(),
-                "--fail-on-validate-error=false: the roll goes on when validation times out.",
+                "--fail-on-validate-error=false: the roll continues when validation times out.",
             ),
         ];
         warnings.into_iter().filter(|(on, _)| *on).map(|(_, warning)| warning.to_owned()).collect()
@@ -100,7 +100,10 @@ impl Roll {
             );
             changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detached")));
             changes.extend(
-                run.to_undo.deregistered.iter().map(|(id, from)| format!("{id}: out of {from}")),
+                run.to_undo
+                    .deregistered
+                    .iter()
+                    .map(|(id, from)| format!("{id}: deregistered from {from}")),
             );
         }
         changes.extend(
@@ -139,7 +142,7 @@ impl Roll {
                 (Stage::Surge, _)
                     if machine_run.replacement.has_surge || run.free_surplus() > 0 =>
                 {
-                    Some(format!("the launch in place of {}", machine_run.id()))
+                    Some(format!("the launch of a replacement for {}", machine_run.id()))
                 }
                 (Stage::Drain, Some((evicted @ 1.., _)))
                     if machine_run.drain.emptied_at.is_none() =>
@@ -176,25 +179,24 @@ impl Roll {
             .iter()
             .filter(|run| run.capacity.surplus > 0 || !run.to_undo.detached.is_empty());
         let machines = surged.clone().flat_map(|run| {
-            let standing_in = run.machine_runs.iter().filter(|machine_run| {
+            let with_surge = run.machine_runs.iter().filter(|machine_run| {
                 machine_run.replacement.has_surge && machine_run.terminated_at().is_none()
             });
-            standing_in
+            with_surge
                 .filter_map(|machine_run| machine_run.replacement.machine.as_ref())
                 .chain(&run.machines.spares)
         });
         let named = Some(list(machines, 5))
             .filter(|named| !named.is_empty())
-            .unwrap_or("any that launches".to_owned());
+            .unwrap_or("any that are still launching".to_owned());
         (surged.count() > 0).then(|| format!("Surge machines are drained and terminated: {named}."))
     }
 
     /// Machines that were not replaced, and changes that were not undone.
     pub fn unfinished_business(&self) -> Vec<String> {
-        let left = self
-            .skipped
-            .iter()
-            .map(|left| format!("{} of {} was left: {}", left.instance, left.group, left.reason));
+        let left = self.skipped.iter().map(|left| {
+            format!("{} of {} was skipped: {}", left.instance, left.group, left.reason)
+        });
         left.chain(self.leftovers.iter().cloned()).collect()
     }
 }

@@ -115,7 +115,7 @@ pub fn missing_groups(fleet: &Fleet, defined: &[GroupName]) -> Vec<Failure> {
     let failure = |name: &GroupName| Failure {
         kind: FailureKind::InstanceGroup,
         name: name.to_string(),
-        message: format!("group {name} is defined, but the cloud does not have it"),
+        message: format!("group {name} is defined, but does not exist in the cloud"),
         group: Some(name.clone()),
         group_id: None,
         instance: None,

@@ -40,7 +40,7 @@ impl FromStr for Window {
     fn from_str(text: &str) -> Result<Self, String> {
         let shape = || {
             format!(
-                "`{text}` is not a window; write it as `Mon-Fri 21:00-05:00 Europe/Berlin`, where the days may be left out"
+                "`{text}` is not a window; write it as `Mon-Fri 21:00-05:00 Europe/Berlin` (the days are optional)"
             )
         };
         let words: Vec<_> = text.split_whitespace().collect();

@@ -47,15 +47,16 @@ impl<'a> DrainSimulation<'a> {
         let (mut findings, mut verdicts) = (Vec::new(), Vec::new());
         if !pods.leaving.is_empty() && (machine.powered_off || node.silent) {
             let remedy = match machine.powered_off {
-                true => format!("Its drain can be skipped: --skip-drain {}.", machine.id),
-                false => "The cloud does not say that it is off, so they may still be running. Mend or stop it.".to_owned(),
+                true => format!("To skip its drain, pass --skip-drain {}.", machine.id),
+                false => "The cloud does not show it as powered off, so the pods may still be running. Repair or stop the machine.".to_owned(),
             };
-            let says = if node.silent { "its kubelet is silent" } else { "its Node still reports" };
+            let says =
+                if node.silent { "its kubelet is not reporting" } else { "its Node still reports" };
             let message = format!(
-                "{} on {} can never finish: the cloud shows {}, and {says}. {remedy}",
+                "{} on {} can never finish terminating: the cloud shows the machine as {}, and {says}. {remedy}",
                 count(pods.leaving.len(), "pod"),
                 node.name,
-                if machine.powered_off { "it stopped" } else { &machine.state },
+                if machine.powered_off { "stopped" } else { &machine.state },
             );
             findings.push(Finding::blocker(Kind::DeadNode, message));
         }
@@ -69,7 +70,7 @@ impl<'a> DrainSimulation<'a> {
                 )),
                 Prospect::Waiting => Some(Finding::warning(
                     Kind::Eviction,
-                    format!("{} will have to wait. {}", pod.name, verdict.why),
+                    format!("{} will have to wait for its PDB. {}", pod.name, verdict.why),
                 )),
                 Prospect::Leaving => self.slow_exit(pod),
             };
@@ -93,7 +94,7 @@ impl<'a> DrainSimulation<'a> {
         let timeout = self.options.drain_timeout();
         let message = || {
             format!(
-                "{} may take {} to stop, and the drain holds after {}; raise --drain-timeout.",
+                "{} may take {} to stop, but the drain times out after {}; raise --drain-timeout.",
                 pod.name,
                 span(pod.grace),
                 span(timeout)
@@ -108,12 +109,12 @@ impl<'a> DrainSimulation<'a> {
         let alone = self.cluster.kept_up_by(pod).filter(|_| !self.grants.scales_up(pod));
         let unmanaged = is_unmanaged.then(|| match self.options.evict_unmanaged() {
             true => {
-                Finding::warning(Kind::Unmanaged, format!("No controller will bring back {name}."))
+                Finding::warning(Kind::Unmanaged, format!("No controller will recreate {name}."))
             }
             false => Finding::blocker(
                 Kind::Unmanaged,
                 format!(
-                    "{name} has no controller to bring it back. Move it, or pass --evict-unmanaged."
+                    "{name} has no controller to recreate it. Move it, or pass --evict-unmanaged."
                 ),
             ),
         });
@@ -122,7 +123,7 @@ impl<'a> DrainSimulation<'a> {
             alone.map(|owner| {
                 Finding::warning(
                     Kind::Downtime,
-                    format!("{owner} falls to zero Ready while its only Ready pod moves."),
+                    format!("{owner} will be down while its only Ready pod moves."),
                 )
             }),
             pod.local_data.then(|| {
@@ -131,7 +132,7 @@ impl<'a> DrainSimulation<'a> {
             pod.pinned_by.map(|key| {
                 Finding::warning(
                     Kind::DoNotEvict,
-                    format!("{name} is annotated {key}, and will be evicted all the same."),
+                    format!("{name} is annotated {key}, but will be evicted anyway."),
                 )
             }),
         ]
@@ -155,7 +156,7 @@ impl<'a> DrainSimulation<'a> {
             lost.into_values().filter(|(budget, pods)| (1..*pods).contains(&budget.allowed));
         let finding = |(budget, pods): (&crate::fleet::Budget, u32)| {
             let message = format!(
-                "Budget {} lets {} go, and {pods} here have no controller to replace them.",
+                "PDB {} allows only {} to be evicted, but covers {pods} pods on this Node that no controller will recreate.",
                 budget.name,
                 count(budget.allowed as usize, "pod")
             );
@@ -198,9 +199,9 @@ impl<'a> DrainSimulation<'a> {
             group.role == Role::ControlPlane || self.grants.accepts_downtime(node, self.options);
         for (pod, refusals) in &unplaced {
             let reasons = refusals.iter().map(|(fit_failure, nodes)| {
-                format!("{} {}", count(*nodes, "node"), fit_failure.describe())
+                format!("{} ({})", fit_failure.describe(), count(*nodes, "node"))
             });
-            let message = format!("{} has nowhere to go: {}.", pod.name, list(reasons, 6));
+            let message = format!("{} fits on no other Node: {}.", pod.name, list(reasons, 6));
             let finding = if is_accepted {
                 Finding::warning(Kind::Placement, message)
             } else {
@@ -235,7 +236,7 @@ impl<'a> DrainSimulation<'a> {
         let rules: Vec<_> = pod.needs.unchecked.iter().map(String::as_str).chain(volumes).collect();
         let message = || {
             format!(
-                "Where {} can go is not checked in full: it has {}.",
+                "rollcage cannot fully check where {} can be scheduled: it has {}.",
                 pod.name,
                 rules.join(" and ")
             )
@@ -273,7 +274,7 @@ impl<'a> DrainSimulation<'a> {
         scheduler.set(surge, State::Open);
         let warn = |pod: &&Pod| {
             let message = format!(
-                "{} fits only if the surge machine lands in {zone}. That is checked again before the drain.",
+                "{} fits only if the surge machine is launched in {zone}. rollcage checks this again before the drain.",
                 pod.name
             );
             Finding::warning(Kind::Placement, message).about(pod)

@@ -62,9 +62,10 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
             "It is shutting down, for {} more at most.",
             span(by.duration_since(now))
         )),
-        _ if pod.deleting => {
-            leaving("Its grace period is over; a finalizer or its kubelet keeps it.".to_owned())
-        }
+        _ if pod.deleting => leaving(
+            "Its grace period is over, but a finalizer or its kubelet delays its deletion."
+                .to_owned(),
+        ),
         _ if pod.phase == Phase::Pending || pod.phase.is_finished() => unhindered(),
         ([], _) => unhindered(),
         ([budget], _) if allows_eviction(budget, pod) => unhindered(),
@@ -72,7 +73,7 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
         ([.., last], _) => Verdict {
             prospect: Prospect::Never,
             why: format!(
-                "{} cover it, and the API server evicts no pod that has two budgets. Waiting will not help.",
+                "The PDBs {} cover it, and the API server refuses to evict a pod that has more than one PDB. Waiting will not help.",
                 list(budgets.iter().map(|budget| &budget.name), 4)
             ),
             fix: kubectl(&last.name.namespace, &["edit", "pdb", &last.name.name]),
@@ -88,11 +89,10 @@ fn allows_eviction(budget: &Budget, pod: &Pod) -> bool {
 
 fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) -> Verdict {
     let Budget { name, required, healthy, expected, .. } = budget;
-    let owner = pod.workload().map(|owner| format!(" It belongs to {owner}.")).unwrap_or_default();
-    let counts = format!(
-        "Budget {name} needs {} and has {healthy}.",
-        count(*required as usize, "healthy pod")
-    );
+    let owner =
+        pod.workload().map(|owner| format!(" The pod belongs to {owner}.")).unwrap_or_default();
+    let counts =
+        format!("PDB {name} allows 0 disruptions ({healthy} healthy, {required} required).");
     let patch = |spec: &str| {
         kubectl(
             &name.namespace,
@@ -124,17 +124,19 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
     match (stuck.first(), starting.first()) {
         _ if budget.failure.is_some() => {
             let cause = format!(
-                "Its controller fails ({}), so waiting will not help.",
+                "Kubernetes cannot compute the PDB's status ({}), so waiting will not help.",
                 budget.failure.as_deref().unwrap_or_default()
             );
             say(Prospect::Never, cause, kubectl(&name.namespace, &["describe", "pdb", &name.name]))
         }
-        _ if !budget.is_settled => {
-            say(Prospect::Waiting, "Its controller has yet to count the pods.".to_owned(), None)
-        }
+        _ if !budget.is_settled => say(
+            Prospect::Waiting,
+            "Kubernetes has not updated the PDB's status yet.".to_owned(),
+            None,
+        ),
         _ if is_stuck(pod, now) && most_healthy < (*required).max(1) => {
             let cause = format!(
-                "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow it could go.",
+                "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow, it could be evicted.",
                 readiness_problem(pod, now)
             );
             say(Prospect::Never, cause, patch(r#""unhealthyPodEvictionPolicy":"AlwaysAllow""#))
@@ -142,7 +144,7 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
         _ if pod.ready && expected <= required => {
             let rule = budget.rule.map_or("its rule".to_owned(), |rule| rule.to_string());
             let cause = format!(
-                "With {rule} and {}, none can ever go, so waiting will not help.",
+                "With {rule} and {}, no pod can ever be evicted, so waiting will not help.",
                 count(*expected as usize, "replica")
             );
             let more = (*expected..=required + 1).find(|replicas| {
@@ -169,7 +171,7 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
         }
         _ => say(
             Prospect::Waiting,
-            "Another of its pods is on the move, so waiting should help.".to_owned(),
+            "Another of the PDB's pods is being replaced, so waiting should help.".to_owned(),
             None,
         ),
     }

@@ -22,7 +22,7 @@ pub fn findings(
     if !part.is_delegated() && surge > 0 {
         if group.capabilities.has_limits() && group.target + surge > group.max {
             let message = format!(
-                "The maximum of {name} is raised from {} for the surge, and put back.",
+                "The maximum size of {name} will be raised from {} for the surge, and restored afterwards.",
                 group.max
             );
             findings.push(Finding::new(Severity::Note, Kind::Room, message));
@@ -32,13 +32,13 @@ pub fn findings(
             Ok((fit, figures)) if *fit < surge => {
                 let less = match fit {
                     0 => format!(
-                        "With --max-surge 0 it runs one short of its {} while each is replaced.",
+                        "With --max-surge 0, the group has one fewer than its {} during each replacement.",
                         count(group.target as usize, "machine")
                     ),
                     _ => format!("--max-surge {fit} would fit."),
                 };
                 let message = format!(
-                    "{name} has {} for {fit} of a surge of {surge}: {figures}. {less}",
+                    "{name} has {} for {fit} more, but the surge needs {surge}: {figures}. {less}",
                     quota.what
                 );
                 Finding {
@@ -53,7 +53,7 @@ pub fn findings(
             ),
             Err(why) => Finding::not_checked(
                 Kind::Room,
-                format!("Whether {name} has {} to surge is unknown: {why}.", quota.what),
+                format!("rollcage cannot tell whether {name} has enough {} to surge: {why}.", quota.what),
             ),
         }));
     }
@@ -61,14 +61,14 @@ pub fn findings(
         group.manager_unknown.as_ref().filter(|_| !driver_settings.options.allow_managed())
     {
         let message = format!(
-            "The roll will wait, and then hold, unless it can read whether another controller is rolling {name}: {fault}. --allow-managed goes ahead without that."
+            "rollcage cannot read whether another controller is rolling {name}: {fault}. The roll will wait for that read, and then hold. Pass --allow-managed to continue without it."
         );
         findings.push(Finding::warning(Kind::Permission, message));
     }
     match quotas.map(|quotas| quotas.denied.as_deref()) {
         Some(None) => findings.push(Finding::not_checked(
             Kind::Permission,
-            format!("The cloud cannot be asked whether this login may change {name}."),
+            format!("rollcage cannot check in advance whether this login may change {name}."),
         )),
         Some(Some(denied @ [_, ..])) => findings.push(Finding::blocker(
             Kind::Permission,
@@ -109,10 +109,12 @@ pub fn rollback<'a>(
     let (_, origin) = tally.into_values().max_by_key(|(machines, _)| *machines)?;
     let how = match origin.rollback {
         Rollback::Possible(..) => {
-            "It still exists, and rollcage can point the group back; then revert it in kOps or Terraform too"
+            "That version still exists, so rollcage can roll the group back to it. After a rollback, revert the change in kOps or Terraform too"
         }
-        Rollback::Deleted => "It has been deleted, so there is no way back to it",
-        Rollback::OnlyByOwner => "To go back, restore it with whatever defines the group",
+        Rollback::Deleted => "That version has been deleted, so no rollback is possible",
+        Rollback::OnlyByOwner => {
+            "To roll back, restore that version with the tool that manages the group"
+        }
     };
     Some((origin, format!("The healthy machines of {} run {}. {how}.", group.name, origin.label)))
 }

@@ -284,9 +284,9 @@ impl Forecast {
 
     pub fn summary(&self) -> String {
         let tally = |severity| self.all().filter(|finding| finding.severity == severity).count();
-        let basis = if self.measured { "by the stages measured" } else { "by a first guess" };
+        let basis = if self.measured { "from measured times" } else { "rough estimate" };
         format!(
-            "{}, {}; {} should take about {}, {basis}.",
+            "{}, {}; {} should take about {} ({basis}).",
             count(tally(Severity::Blocker), "blocker"),
             count(tally(Severity::Warning), "warning"),
             count(self.order.len(), "machine"),
@@ -303,7 +303,7 @@ fn window(options: &Options, needed: SignedDuration, now: Timestamp) -> Option<F
             true => Finding::warning(
                 Kind::Window,
                 format!(
-                    "{state} {opening}. That is too short for all of it, so the roll will park."
+                    "{state} {opening}. That is too short for the whole roll, so it will hold until a later window."
                 ),
             ),
             false => Finding::new(Severity::Note, Kind::Window, format!("{state} {opening}.")),

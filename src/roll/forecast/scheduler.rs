@@ -253,14 +253,14 @@ impl FitFailure {
     /// The reason as a short phrase. The caller adds the number of Nodes that it applies to.
     pub fn describe(&self) -> String {
         match self {
-            Self::Closed => "being drained, cordoned or not Ready".to_owned(),
-            Self::Taint(key) => format!("tainted {key}"),
-            Self::Selector => "outside its node selector or affinity".to_owned(),
-            Self::Volume(name) => format!("out of reach of its volume {name}"),
-            Self::Port(number) => format!("with host port {number} taken"),
-            Self::Short(resource) => format!("short of {resource}"),
-            Self::Spread(key) => format!("against its spread over {key}"),
-            Self::Affinity => "away from the pods that it must be near".to_owned(),
+            Self::Closed => "draining, cordoned or not Ready".to_owned(),
+            Self::Taint(key) => format!("untolerated taint {key}"),
+            Self::Selector => "node selector or affinity does not match".to_owned(),
+            Self::Volume(name) => format!("its volume {name} cannot be attached there"),
+            Self::Port(number) => format!("host port {number} is in use"),
+            Self::Short(resource) => format!("insufficient {resource}"),
+            Self::Spread(key) => format!("topology spread over {key} is not met"),
+            Self::Affinity => "pod affinity is not met".to_owned(),
             Self::AntiAffinity => "ruled out by pod anti-affinity".to_owned(),
         }
     }

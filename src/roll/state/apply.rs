@@ -214,8 +214,9 @@ impl Roll {
             }),
             Event::SurgeKept { group, units } => {
                 self.with_group(group, |run| run.lose_surplus(*units));
-                self.leftovers
-                    .push(format!("{group}: the target may be {units} higher than it was found"));
+                self.leftovers.push(format!(
+                    "{group}: the target size may be {units} higher than before the roll"
+                ));
             }
             Event::SurgeLost { group, units } => {
                 self.with_group(group, |run| run.lose_created_surge(*units))
@@ -224,7 +225,7 @@ impl Roll {
                 self.with_group(group, |run| {
                     run.to_undo.suspended.retain(|process| *process != Process::ZoneRebalance)
                 });
-                self.leftovers.push(format!("{group}: AZRebalance stays suspended, as it would terminate a machine in {zone} with no drain. Move one with `rollcage delete instance`, then resume the process"));
+                self.leftovers.push(format!("{group}: AZRebalance stays suspended, because it would terminate a machine in {zone} without a drain. Replace one machine in that zone with `rollcage delete instance`, then resume AZRebalance"));
             }
             Event::LimitKept { group, why } => {
                 self.with_group(group, |run| run.to_undo.limits.clear());
@@ -341,7 +342,7 @@ impl Roll {
             Event::WriteEnded { intent, outcome } => self.settle(*intent, outcome, now),
             Event::Ended { ending } => {
                 let scaled = std::mem::take(&mut self.cluster_changes.scaled).into_keys();
-                self.leftovers.extend(scaled.map(|name| format!("Deployment {name} may still have 2 replicas, as --cloudonly could not scale it back to 1")));
+                self.leftovers.extend(scaled.map(|name| format!("Deployment {name} may still have 2 replicas, because --cloudonly could not scale it back to 1")));
                 self.ended = Some((*ending, now));
             }
         }
@@ -553,7 +554,7 @@ impl Roll {
             && machine_run.in_place().is_some_and(InPlaceState::is_half_done)
         {
             self.leftovers.push(format!(
-                "{}: {instance} has the new model and its old disk; roll again to finish it",
+                "{}: {instance} has the new model but is not reimaged yet; roll again to finish it",
                 run.name()
             ));
         }
@@ -593,7 +594,7 @@ impl Roll {
                 .any(|marker| run.machines.known.contains(&marker.instance))
         {
             self.leftovers
-                .push(format!("{group}: --cloudonly could not undo our marks on its Nodes"));
+                .push(format!("{group}: with --cloudonly, rollcage could not remove the cordons, taints, labels and annotations that it put on the Nodes"));
         }
         self.cluster_changes
             .markers

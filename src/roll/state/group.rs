@@ -36,7 +36,8 @@ pub struct GroupRun {
     pub writes: GroupWrites,
     pub spec: SpecState,
     pub delegated: DelegatedRun,
-    /// True if `--fail-on-validate-error=false` has overridden the validation before the group starts.
+    /// True if `--fail-on-validate-error=false` has overridden the validation that runs before the
+    /// group starts.
     pub check_waived: bool,
     /// True if a person has skipped the rest of the group, or aborted the roll.
     pub dropped: bool,
@@ -111,7 +112,8 @@ pub struct ChangesToUndo {
     pub deregistered: BTreeSet<(InstanceId, Balancer)>,
     /// True if the zones were balanced at the start, so clean-up must leave them balanced.
     pub was_balanced: bool,
-    /// True if a machine was added to the selection later. Clean-up adds one to balance zones only once.
+    /// True if a machine was added to the selection after the start. Clean-up adds a machine to
+    /// balance the zones only once.
     pub was_added_to: bool,
 }
 
@@ -129,7 +131,7 @@ pub struct GroupWrites {
 /// Changes during the roll to what the group launches.
 #[derive(Clone, Debug, Default)]
 pub struct SpecState {
-    /// True if a person has said to continue, so the selection must be checked against the fleet again.
+    /// True if the selection must be checked against the fleet again, for example after a hold.
     pub review_due: bool,
     /// True if the roll now updates to a different spec than it began with.
     pub has_changed: bool,
@@ -293,7 +295,8 @@ impl GroupRun {
         }
     }
 
-    /// Surge machines that this roll created are gone. The runs that counted on them must ask again.
+    /// Records that surge machines which this roll created are gone. The runs that they were
+    /// assigned to must request surge again.
     pub(super) fn lose_created_surge(&mut self, units: u32) {
         self.capacity.surplus = self.capacity.surplus.saturating_sub(units);
         while self.promised() > self.capacity.surplus

@@ -66,7 +66,7 @@ impl Roll {
             });
             return Ok((
                 from,
-                to.ok_or("A group moves only among the waiting groups of its role.")?,
+                to.ok_or("A group can swap places only with a waiting group of the same role.")?,
             ));
         };
         let line: Vec<_> = self.group(group).into_iter().flat_map(GroupRun::line).collect();
@@ -74,7 +74,7 @@ impl Roll {
         let from = from.ok_or("Only a machine that is queued can be moved.")?;
         let to = direction
             .neighbour(from, line.len())
-            .ok_or("It is at that end of its group's queue.")?;
+            .ok_or("The machine is already at that end of its group's queue.")?;
         if line[from].unhealthy != line[to].unhealthy {
             return Err("Machines that are already failing go first.");
         }
