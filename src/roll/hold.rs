@@ -83,7 +83,7 @@ pub enum Reason {
     /// A new machine fails its load balancer's health check.
     TargetUnhealthy,
     OnlyHealthyTarget,
-    /// The cloud removed machines just after we changed the group's size.
+    /// The cloud removed machines just after rollcage changed the group's size.
     MachinesVanished,
     /// rollcage cannot read whether another controller is rolling the group.
     ManagerUnknown,
