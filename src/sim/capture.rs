@@ -1,4 +1,4 @@
-//! A real fleet's shape as a scenario. It takes names and counts, and nothing of a pod's spec.
+//! Turns a real fleet into a scenario. It copies names and counts, but no part of a pod's spec.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,20 +13,21 @@ use crate::fleet::{
     Status, UpdateCriteria, Workload,
 };
 
-/// Guesses, for what one look does not show.
+/// Estimated delays. One read of the fleet and the cluster does not show the real ones.
 const DEREGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 const DETACHMENT: SignedDuration = SignedDuration::from_secs(12);
 
 struct Original<'a> {
     cluster: &'a ClusterView,
-    /// A Node of each zone, in the order of their numbers.
+    /// Each zone with one of its Nodes, in the order of the scenario's zone numbers.
     zones: Vec<(&'a str, Option<&'a Node>)>,
-    /// A Node of each group that has one.
+    /// One sample Node for each group that has a Node.
     samples: Vec<(&'a Group, &'a Node)>,
 }
 
 impl Scenario {
-    /// Also returns the percentage to which a large fleet was scaled, to keep within the limits.
+    /// Builds a scenario from a real fleet. A fleet that exceeds the simulation's limits is scaled
+    /// down. The second value is the percentage of its size that was kept.
     pub fn capture(
         location: &ClusterLocation,
         fleet: &Fleet,
@@ -67,12 +68,13 @@ impl Scenario {
         };
         let mut scaled = (1..=100).rev().map(|percent| (whole.scaled(percent), percent));
         scaled.find(|(scenario, _)| scenario.find_mistake().is_none()).ok_or_else(|| match whole.groups.len() {
-            0 => "it has no group".to_owned(),
-            _ => format!("even scaled down, it has more than {MOST_MACHINES} machines or {MOST_PODS} replicas"),
+            0 => "it has no groups".to_owned(),
+            _ => format!("even when scaled down to 1%, it has more than {MOST_MACHINES} machines or {MOST_PODS} replicas"),
         })
     }
 
-    /// Each budget allows as many disruptions as before, or as near as its workload's size lets it.
+    /// Scales every group and workload to `percent`. Each PDB still allows the same number of
+    /// disruptions, as far as the smaller workload makes that possible.
     fn scaled(&self, percent: u32) -> Self {
         let (mut scaled, share) =
             (self.clone(), |number: u32| number.saturating_mul(percent).div_ceil(100));
@@ -136,7 +138,8 @@ impl Original<'_> {
             _ => Kind::Deployment,
         };
         let ready = pods.iter().filter(|pod| pod.ready).count() as u32;
-        // A budget may span several workloads, so what counts is how many it lets go.
+        // A PDB can cover several workloads, so its own minimum cannot be copied. Choose the
+        // minimum that allows the same number of disruptions.
         let least = |budget: &Budget| (ready + budget.required).saturating_sub(budget.healthy);
         let takes =
             |node: &Node| first.needs.selects(node) && first.needs.untolerated(node).is_none();

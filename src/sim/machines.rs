@@ -1,4 +1,4 @@
-//! Simulated scaling groups, with the habits that make the real ones dangerous.
+//! Simulated groups and machines, including the behaviour that makes real groups risky to change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,12 +18,12 @@ use crate::fleet::{
 };
 use crate::roll::{Change, GroupChange};
 
-/// How long a group takes to notice that it is short.
+/// How long a group takes to notice that it is below its target size.
 const REACTION: SignedDuration = SignedDuration::from_secs(2);
 const SHUTDOWN: SignedDuration = SignedDuration::from_secs(10);
-/// A dead machine's Node says Ready for this long.
+/// How long the Node of a terminated machine still shows Ready.
 const NODE_LINGERS: SignedDuration = SignedDuration::from_secs(40);
-/// The controller manager marks a Node as not Ready after this long without its kubelet.
+/// How long a kubelet can be silent before the controller manager sets its Node to NotReady.
 const KUBELET_GRACE: SignedDuration = SignedDuration::from_secs(50);
 
 pub struct SimGroup {
@@ -35,16 +35,17 @@ pub struct SimGroup {
     pub targets: BTreeMap<InstanceId, TargetState>,
     /// Machines that the group itself chose to terminate.
     pub scaled_in: Vec<InstanceId>,
-    /// Machines of a scale set that have the model and not its disk.
+    /// Scale set machines that have had the latest model applied, even if they were not reimaged.
     pub model_applied: BTreeSet<InstanceId>,
-    /// How long a new Node is Ready before it can take pods.
+    /// If set, a new Node keeps a startup taint for this long after it becomes Ready.
     pub startup_taint: Option<SignedDuration>,
-    /// The provider ID that a new Node registers with, given the usual one.
+    /// Turns the usual provider ID into the one that a new Node registers with.
     pub provider_id: fn(String) -> Option<String>,
     launch_at: Option<Timestamp>,
 }
 
-/// The simulation knows each Node's machine. The API server tells only its provider ID.
+/// Returns the Node as the API server would report it. The simulation knows each Node's machine,
+/// but rollcage can read it directly only from an AWS provider ID.
 pub fn as_reported(node: &Node) -> Node {
     let is_named = |id: &&InstanceId| {
         let usual = node.provider_id.as_ref().filter(|usual| usual.starts_with("aws://"));
@@ -98,7 +99,7 @@ impl State {
             return Ok(());
         }
         let message = format!(
-            "ExpiredToken: the security token has expired. The demo logs in by itself {} later; retry then.",
+            "ExpiredToken: the security token has expired. In this demo, the login works again after {}. Retry then.",
             span(lapse.lasts)
         );
         Err(Fault::new(FaultKind::LoginExpired, message))
@@ -198,7 +199,7 @@ impl State {
             .unwrap_or_default();
         group.instances.push(Instance {
             lifecycle,
-            // A warm pool keeps its machines stopped, unless it is told otherwise.
+            // By default, a warm pool keeps its machines stopped.
             powered_off: lifecycle == Lifecycle::Warm,
             machine_type: Some(spec.machine_type.clone().unwrap_or(machine_type.to_owned())),
             private_ip: Some(format!(
@@ -272,12 +273,12 @@ impl State {
         };
         let is_current = version == group.spec.version || group.spec.is_pool();
         let name = NodeName::from(name);
-        // Its new kubelet confirms the end of the pods that the former one left terminating.
+        // After a reimage, the new kubelet removes the pods that the old one left in Terminating.
         let ended: Vec<_> =
             self.pods_on(&name).filter(|pod| pod.deleting).map(|pod| pod.uid.clone()).collect();
         self.put_node(Node {
             name,
-            // A reimaged machine finds its Node as it left it.
+            // A reimaged machine keeps its Node, with any cordon, taints and labels from the roll.
             markers: self.node_of(id).map(|node| node.markers.clone()).unwrap_or_default(),
             boot: self.now.to_string(),
             image: group.spec.is_pool().then(|| aks::node_image(version)),
@@ -327,7 +328,7 @@ impl State {
         }
     }
 
-    /// A reimaged machine whose kubelet does not come back still has its former Node.
+    /// If the kubelet of a reimaged machine never comes back, sets its old Node to NotReady.
     pub fn miss_kubelet(&mut self, id: &InstanceId) {
         let never_joins =
             self.machine(id).is_some_and(|(group, _)| group.booted[id].1 == Image::NeverJoins);
@@ -423,7 +424,8 @@ impl State {
         }
     }
 
-    /// Launches the machines that the group lacks. `name` is for the case of a single one.
+    /// Launches machines until the group reaches its target size. Pass `name` only when exactly one
+    /// machine is missing.
     pub fn launch(&mut self, index: usize, name: Option<&str>) {
         let GroupSpec { version, image, .. } = self.groups[index].spec;
         let is_full =
@@ -444,7 +446,7 @@ impl State {
             self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
             let group = &mut self.groups[index].group;
             if !group.capabilities.has_target() {
-                // Nothing remembers that the machine was wanted.
+                // A group with no target size does not retry a failed launch.
                 group.target = group.capacity();
                 return;
             }

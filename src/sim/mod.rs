@@ -1,4 +1,5 @@
-//! A seeded fleet and cluster behind the real ports: the demo, and the search for faults.
+//! A simulated fleet and cluster that implement the same traits as the real ones. The demo and the
+//! fault search use it. The same seed always gives the same simulation.
 
 mod capture;
 mod event_log;
@@ -33,7 +34,7 @@ use crate::{
     roll::{DriverSettings, Scope},
 };
 
-/// Time passes in it for as long as it is kept.
+/// A running simulation. It keeps running until this value is dropped.
 pub struct Sim {
     core: Arc<Core>,
     ticker: AbortHandle,
@@ -51,7 +52,7 @@ struct Backend {
     core: Arc<Core>,
 }
 
-/// The simulated cluster, as one person reaches it.
+/// One person's connection to the simulated cluster.
 #[derive(Clone)]
 struct Port {
     core: Arc<Core>,
@@ -65,7 +66,7 @@ impl Core {
         state
     }
 
-    /// Changes the state, and lets its controllers answer.
+    /// Changes the state, then runs the simulated controllers so that they react to the change.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state();
         let result = change(&mut state);
@@ -93,7 +94,7 @@ impl Sim {
         Self { ticker: tokio::spawn(core.clone().tick()).abort_handle(), core }
     }
 
-    /// The journal of its latest roll.
+    /// Returns the cluster copy of the latest roll's journal.
     pub fn journal(&self) -> Option<String> {
         latest_copy(&self.core.state().config_maps).map(|(_, text)| text)
     }

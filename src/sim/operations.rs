@@ -9,10 +9,11 @@ use crate::{
 };
 
 pub struct SimOperation {
-    /// An index of `State::groups`.
+    /// The group's index in `State::groups`.
     pub group: usize,
     change: GroupChange,
-    /// Does the operation's next step. Returns the time until the one after it, or `None` if it has finished.
+    /// Runs the operation's next step. Returns the delay until the following step, or `None` if the
+    /// operation has finished.
     step: Step,
     pub end: Option<OperationEnd>,
 }
@@ -20,7 +21,7 @@ pub struct SimOperation {
 type Step = fn(&mut State, usize, &GroupChange) -> Option<SignedDuration>;
 
 impl State {
-    /// The group is busy until the operation ends. Its first step comes after `delay`.
+    /// Starts an operation whose first step runs after `delay`. The group is busy until it ends.
     pub fn begin_operation(
         &mut self,
         group: usize,

@@ -1,4 +1,4 @@
-//! Simulated controllers, scheduler and Eviction API.
+//! Simulated pods, workload controllers, PDBs and the Eviction API.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -24,7 +24,7 @@ const STATIC_PODS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "ku
 
 pub struct SimPod {
     pub pod: Pod,
-    /// `None` for a static pod.
+    /// The index of the pod's workload in the scenario. `None` for a static pod.
     pub workload: Option<usize>,
 }
 
@@ -143,7 +143,7 @@ impl State {
                 let served: BTreeSet<_> = self.pods_of(index).flat_map(|pod| &pod.node).collect();
                 self.nodes.keys().filter(|node| !served.contains(node)).cloned().map(Some).collect()
             }
-            // A StatefulSet reuses the name, so it waits until the old pod is gone.
+            // A StatefulSet reuses the pod's name, so it waits until the old pod is gone.
             _ => vec![
                 None;
                 replicas.saturating_sub(
@@ -178,7 +178,7 @@ impl State {
         }
     }
 
-    /// `replica` is a workload, and the pod's number in it.
+    /// `replica` is the index of the workload, and the pod's number within that workload.
     fn add_pod(
         &mut self,
         replica: Option<(usize, usize)>,
@@ -274,7 +274,7 @@ impl State {
         Ok(self.delete_pod(uid))
     }
 
-    /// A pod on a machine that is off is never seen to stop.
+    /// Starts deleting a pod. If its kubelet is silent, the pod stays in Terminating.
     fn delete_pod(&mut self, uid: &PodUid) -> Change {
         if let Some(name) = self.pods.get(uid).map(|each| each.pod.name.clone()) {
             self.note_event(Involved::Pod(name), "Killing: Stopping its containers");

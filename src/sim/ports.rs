@@ -1,4 +1,4 @@
-//! The cloud and cluster ports, on the simulated state.
+//! Implements `GroupBackend` and `Cluster` on the simulated state.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! A simulated fleet and its workloads, as a file describes them.
+//! The scenario file, which describes a simulated fleet and its workloads.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::{
     yaml::{self, FileError},
 };
 
-/// The first is the default.
+/// The built-in scenarios. The first one is the default.
 const BUILT_IN: [(&str, &str); 8] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
@@ -29,42 +29,43 @@ pub const MOST_ZONES: u8 = 6;
 const MOST_GROUPS: usize = 500;
 const MOST_WORKLOADS: usize = 5000;
 const MOST_DAEMON_SETS: u64 = 100;
-/// One for each DaemonSet and machine.
+/// The limit on DaemonSet pods. Each DaemonSet has one pod on each machine.
 const MOST_DAEMON_PODS: u64 = 10_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Scenario {
-    /// What it shows, for `demo --list` and the opening hint.
+    /// Describes the scenario. It is shown by `demo --list` and when the demo opens.
     #[serde(skip_serializing_if = "is_default")]
     pub about: String,
     pub cluster: String,
     pub region: String,
     pub zones: u8,
-    /// From launch to a Ready Node.
+    /// The time from a machine's launch until its Node is Ready.
     #[serde(serialize_with = "compact::required")]
     pub boot: SignedDuration,
     #[serde(serialize_with = "compact::required")]
     pub pod_start: SignedDuration,
     #[serde(serialize_with = "compact::required")]
     pub pod_stop: SignedDuration,
-    /// Those three times are otherwise drawn, within a fifth.
+    /// If true, `boot`, `pod_start` and `pod_stop` are exact. Otherwise each varies at random by up
+    /// to 20%.
     #[serde(skip_serializing_if = "is_default")]
     pub steady: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub login_lapse: Option<LoginLapse>,
     pub groups: Vec<GroupSpec>,
     pub workloads: Vec<WorkloadSpec>,
-    /// Makes it a plan's demo.
+    /// If set, the demo runs a plan instead of a single roll.
     #[serde(skip_serializing)]
     pub maintenance: Option<super::plan::Maintenance>,
 }
 
-/// The cloud refuses every call for a while.
+/// A period in which the cloud login has expired, so that calls to the cloud fail.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LoginLapse {
-    /// From the first write to the cloud.
+    /// How long after the first write to the cloud the login expires.
     pub after: SignedDuration,
     pub lasts: SignedDuration,
 }
@@ -105,14 +106,15 @@ pub struct GroupSpec {
     pub name: String,
     #[serde(deserialize_with = "role_in_any_spelling")]
     pub role: Role,
-    /// `uniform` or `flexible` makes it an Azure scale set; with `managedBy: Aks`, a pool.
+    /// `uniform` or `flexible` makes the group an Azure scale set. `uniform` with `managedBy: Aks`
+    /// makes it an AKS pool.
     #[serde(skip_serializing_if = "is_auto_scaling")]
     pub kind: GroupKind,
     pub size: u32,
-    /// How many of them run the version before.
+    /// How many of the group's machines run the previous version.
     #[serde(skip_serializing_if = "is_default")]
     pub outdated: u32,
-    /// Outdated machines in the warm pool.
+    /// How many machines are in the warm pool. All of them are outdated.
     #[serde(skip_serializing_if = "is_default")]
     pub warm: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -125,19 +127,19 @@ pub struct GroupSpec {
     pub machine_type: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub managed_by: Option<Manager>,
-    /// The states of its first machines; the rest are in service.
+    /// The lifecycle states of the group's first machines. The other machines are in service.
     #[serde(skip_serializing_if = "is_default")]
     pub states: Vec<Lifecycle>,
     /// Puts the group behind a target group with this deregistration delay.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
     pub balancer: Option<SignedDuration>,
-    /// How many machines its quota allows in all.
+    /// The largest number of machines that the cloud's quota allows in this group.
     #[serde(skip_serializing_if = "is_default")]
     pub quota: Option<u32>,
-    /// The version before has been deleted.
+    /// If true, the previous version has been deleted, so the group cannot be rolled back.
     #[serde(skip_serializing_if = "is_default")]
     pub no_way_back: bool,
-    /// The zones that it spans, counted from 1; without it, all.
+    /// The zones that the group uses, numbered from 1. If empty, it uses all zones.
     #[serde(skip_serializing_if = "is_default")]
     pub zones: Vec<u8>,
 }
@@ -170,7 +172,8 @@ impl Default for GroupSpec {
 }
 
 impl GroupSpec {
-    /// `None` if its kind is not known, which `Scenario::load` refuses.
+    /// Returns the model that simulates this group, or `None` if its kind is unknown.
+    /// `Scenario::load` rejects unknown kinds.
     pub fn model(&self) -> Option<&'static dyn Model> {
         let fits = |example: &GroupSpec| {
             example.kind == self.kind
@@ -180,31 +183,31 @@ impl GroupSpec {
     }
 }
 
-/// What becomes of a machine launched now.
+/// What happens to a machine that the group launches now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Image {
     #[default]
     Good,
-    /// Its template has been deleted.
+    /// The group's launch template has been deleted.
     Missing,
     NeverLaunches,
     NeverJoins,
     NeverReady,
-    /// Comes up on the version before, as when an override pins it.
+    /// The machine starts with the previous version, as when an override pins that version.
     Outdated,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct WorkloadSpec {
-    /// `namespace/name`.
+    /// The workload's name, as `namespace/name`.
     pub name: String,
     #[serde(skip_serializing_if = "is_default")]
     pub kind: Kind,
     #[serde(skip_serializing_if = "is_default")]
     pub replicas: u32,
-    /// Gives it a disruption budget.
+    /// If set, the workload has a PDB with this `minAvailable`.
     #[serde(skip_serializing_if = "is_default")]
     pub min_available: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
@@ -214,22 +217,22 @@ pub struct WorkloadSpec {
     /// Gives each pod a volume that takes this long to detach.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
     pub volume: Option<SignedDuration>,
-    /// At its first eviction, another replica turns unready for this long.
+    /// When the workload's first pod is evicted, another replica becomes unready for this long.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
     pub stall: Option<SignedDuration>,
-    /// Its pods go back to the node that they came from, cordoned or not.
+    /// If true, an evicted pod returns to the same Node, even if that Node is cordoned.
     #[serde(skip_serializing_if = "is_default")]
     pub pinned: bool,
-    /// Its pods can run only in this zone, counted from 1.
+    /// If set, the pods can run only in this zone. Zones are numbered from 1.
     #[serde(skip_serializing_if = "is_default")]
     pub zone: Option<u8>,
-    /// The zone of each replica's disk, in the order of their numbers.
+    /// The zone of each replica's disk, starting with replica 0.
     #[serde(skip_serializing_if = "is_default")]
     pub disks: Vec<u8>,
-    /// The groups that its pods can run on; without it, every worker.
+    /// The groups that the pods can run on. If empty, they can run on any worker.
     #[serde(skip_serializing_if = "is_default")]
     pub groups: Vec<String>,
-    /// How many of its pods never turn Ready.
+    /// How many of the pods never become Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub unready: u32,
 }
@@ -240,12 +243,12 @@ pub enum Kind {
     Deployment,
     StatefulSet,
     DaemonSet,
-    /// Has no controller.
+    /// A pod that has no controller.
     Pod,
 }
 
 impl Scenario {
-    /// The built-in ones, the default first.
+    /// Returns the names of the built-in scenarios, starting with the default.
     pub fn names() -> impl Iterator<Item = &'static str> {
         BUILT_IN.iter().map(|(name, _)| *name)
     }
@@ -264,8 +267,9 @@ impl Scenario {
             }
         };
         let scenario = documents.pop().filter(|_| documents.is_empty());
-        let scenario = scenario
-            .ok_or_else(|| refuse("a scenario file holds exactly one document".to_owned()))?;
+        let scenario = scenario.ok_or_else(|| {
+            refuse("a scenario file must contain exactly one YAML document".to_owned())
+        })?;
         scenario.find_mistake().map_or(Ok(scenario), |why| Err(refuse(why)))
     }
 
@@ -275,14 +279,15 @@ impl Scenario {
         let pods: u64 = self.workloads.iter().map(|workload| u64::from(workload.replicas)).sum();
         let daemon_sets =
             self.workloads.iter().filter(|each| each.kind == Kind::DaemonSet).count() as u64;
-        // First, as the checks below compare each group with every other.
+        // Check the sizes first, because the checks below compare each group with every other
+        // group.
         if self.groups.len() > MOST_GROUPS
             || self.workloads.len() > MOST_WORKLOADS
             || daemon_sets > MOST_DAEMON_SETS
             || daemon_sets * machines.min(MOST_MACHINES) > MOST_DAEMON_PODS
         {
             return Some(format!(
-                "the limits are {MOST_GROUPS} groups, {MOST_WORKLOADS} workloads and {MOST_DAEMON_SETS} DaemonSets, which may have {MOST_DAEMON_PODS} pods over all machines"
+                "a scenario can have at most {MOST_GROUPS} groups, {MOST_WORKLOADS} workloads and {MOST_DAEMON_SETS} DaemonSets, and its DaemonSets can have at most {MOST_DAEMON_PODS} pods in total"
             ));
         }
         let twice =
@@ -303,7 +308,7 @@ impl Scenario {
         if self.groups.is_empty()
             || self.groups.iter().any(|group| group.name.is_empty() || twice(&group.name))
         {
-            Some("`groups` needs at least one group, each with a name of its own".to_owned())
+            Some("`groups` must list at least one group, each with a unique name".to_owned())
         } else if let Some(group) = self
             .groups
             .iter()
@@ -330,21 +335,21 @@ impl Scenario {
             || !(1..=MOST_ZONES).contains(&self.zones)
         {
             Some(format!(
-                "the limits are {MOST_MACHINES} machines, {MOST_PODS} replicas and 1 to {MOST_ZONES} zones"
+                "a scenario can have at most {MOST_MACHINES} machines and {MOST_PODS} replicas, and must have 1 to {MOST_ZONES} zones"
             ))
         } else if let Some(zone) = zones.find(|zone| !(1..=self.zones).contains(zone)) {
             Some(format!(
-                "there is no zone {zone}; count from 1 to `zones`, which is {}",
+                "there is no zone {zone}; use a number from 1 to {} (the value of `zones`)",
                 self.zones
             ))
         } else if let Some(name) =
             homes.find(|name| self.groups.iter().all(|group| group.name != **name))
         {
-            Some(format!("a workload names the group {name}, which is not among `groups`"))
+            Some(format!("a workload uses the group {name}, which is not listed in `groups`"))
         } else {
             times
                 .any(|time| time.is_negative() || time.as_hours() >= 24)
-                .then(|| "times go from 0s to under 24h".to_owned())
+                .then(|| "each duration must be at least 0s and less than 24h".to_owned())
         }
     }
 }

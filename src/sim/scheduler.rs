@@ -1,4 +1,4 @@
-//! Where simulated pods may run, and putting them there.
+//! The simulated scheduler, which chooses a Node for each pod.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::fleet::{
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const GROUP: &str = "kops.k8s.io/instancegroup";
-/// A network agent takes it off a new Node once pods can run there.
+/// The network agent removes this taint from a new Node once pods can run there.
 pub const STARTUP_TAINT: &str = "node.cilium.io/agent-not-ready";
 
 fn among(label: &str, values: Vec<String>) -> NodeChoice {

@@ -1,4 +1,4 @@
-//! The simulated world, and what is due to happen in it.
+//! The state of the simulated cloud and cluster, and the queue of future events.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,10 +24,10 @@ pub struct State {
     pub pods: BTreeMap<PodUid, SimPod>,
     pub pods_by_workload: BTreeMap<Option<usize>, BTreeSet<PodUid>>,
     pub pods_by_node: BTreeMap<Option<NodeName>, BTreeSet<PodUid>>,
-    /// By workload.
+    /// The PDBs, by the index of their workload.
     pub budgets: BTreeMap<usize, Budget>,
     pub attachments: BTreeMap<String, Attachment>,
-    /// Where each pinned workload's pods go.
+    /// The Node that each pinned workload's pods return to, by the index of the workload.
     pub pins: BTreeMap<usize, NodeName>,
     pub config_maps: StateConfigMaps,
     pub lease: Option<Lease>,
@@ -52,7 +52,7 @@ pub enum SimEvent {
     PodGone(PodUid),
     VolumeDetached(String),
     OperationDue(usize),
-    /// Lets the controllers run.
+    /// Changes nothing, but makes the controllers run.
     Tick,
 }
 
@@ -96,7 +96,7 @@ impl State {
         self.schedule.insert(key, sim_event);
     }
 
-    /// `delay`, give or take a fifth.
+    /// Returns `delay`, varied at random by up to 20% unless the scenario is `steady`.
     pub fn roughly(&mut self, delay: SignedDuration) -> SignedDuration {
         if self.scenario.steady { delay } else { delay * self.rng.i32(80..=120) / 100 }
     }
@@ -120,7 +120,8 @@ impl State {
                     self.groups.iter_mut().for_each(|group| group.finish_draining(&id))
                 }
                 SimEvent::PodReady(uid) => {
-                    // Only its budget can care, which keeps a large fleet's start short.
+                    // A pod that starts affects only its PDB. Skipping the other controllers keeps
+                    // the start-up of a large fleet fast.
                     self.start_pod(&uid);
                     continue;
                 }

@@ -1,4 +1,4 @@
-//! Journals in memory, so that the demo leaves no file behind.
+//! Keeps journals in memory, so that the demo leaves no file behind.
 
 use std::{
     collections::BTreeMap,

@@ -91,7 +91,7 @@ impl Model for AksPools {
                     .pool
                     .iter_mut()
                     .for_each(|pool| pool.state = PoolState::Working("Upgrading".to_owned()));
-                // An upgrade that was aborted has left its buffer machine.
+                // Add a surge machine, unless an aborted upgrade has left one behind.
                 group.target += u32::from(group.target <= spec.size);
                 Ok(state.begin_operation(index, change, TIME_BETWEEN_STEPS, |state, index, _| {
                     (!state.upgrade_a_little(index)).then_some(TIME_BETWEEN_STEPS)
@@ -103,7 +103,8 @@ impl Model for AksPools {
 }
 
 impl State {
-    /// One step of what AKS does: a buffer machine, then each old one drained and reimaged.
+    /// Does one step of an AKS upgrade: wait for the surge machine, drain and reimage each old
+    /// machine, then remove the surge machine. Returns true when the upgrade has finished.
     fn upgrade_a_little(&mut self, index: usize) -> bool {
         let SimGroup { group, spec, booted, .. } = &self.groups[index];
         let wanted = node_image(spec.version);
@@ -138,7 +139,7 @@ impl State {
             self.pods_on(&node.name).filter(|pod| !stays(pod)).map(|pod| pod.uid.clone()).collect();
         self.put_node(Node { markers: [NodeMarker::Cordon].into(), ..node });
         match pods.is_empty() {
-            // A refusal is tried again at the next step.
+            // If a PDB refuses an eviction, the next step tries it again.
             false => pods.iter().for_each(|uid| drop(self.evict(uid))),
             true if goes => self.shut_down(&id),
             true if is_wiped => {}

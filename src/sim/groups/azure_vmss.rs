@@ -1,4 +1,4 @@
-//! Simulated scale sets: operations that take time, and reimaging.
+//! Simulated scale sets. Their writes are long-running operations, and they can reimage a machine.
 
 use jiff::SignedDuration;
 
@@ -113,7 +113,7 @@ impl Model for ScaleSets {
 }
 
 impl State {
-    /// Its Node goes on saying Ready until the new kubelet reports.
+    /// Reimages a machine. Its Node still shows Ready until the new kubelet reports.
     pub(super) fn reimage(&mut self, index: usize, id: &InstanceId) {
         let SimGroup { spec, booted, .. } = &mut self.groups[index];
         booted.insert(id.clone(), (spec.version, spec.image));

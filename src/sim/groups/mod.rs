@@ -8,6 +8,6 @@ mod on_demand;
 
 pub use model::{Model, NewMachine};
 
-/// Every model. If two simulate a group, it belongs to the later one.
+/// All models. If two models match a group, the later one is used.
 pub const MODELS: &[&dyn Model] =
     &[&aws_asg::AutoScaling, &azure_vmss::ScaleSets, &aks::AksPools, &on_demand::OnDemand];

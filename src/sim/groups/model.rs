@@ -6,19 +6,22 @@ use crate::{
     sim::{Scenario, machines::SimGroup, scenario::GroupSpec, state::State},
 };
 
-/// Booting, Nodes and pods are the same for every kind, and are not part of a model.
+/// Simulates one kind of group. Booting, Nodes and pods work the same for every kind, so they are
+/// not part of a model.
 pub trait Model: Sync {
-    /// One group for each variety that it simulates. Only `kind` and `managed_by` matter.
-    /// The contract test runs on each.
+    /// Returns one example group for each variant that this model simulates. Only `kind` and
+    /// `managed_by` are used. The contract test runs on each example.
     fn examples(&self) -> Vec<GroupSpec>;
 
-    /// The group with its backend, kind, capabilities, ID and whatever else is particular to its kind.
+    /// Returns an empty group with the backend, kind, capabilities, ID and other fields that are
+    /// specific to this kind.
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group;
 
-    /// Zones are counted from 1.
+    /// Returns the cloud's name for a zone. Zones are numbered from 1.
     fn zone_name(&self, region: &str, number: u8) -> String;
 
-    /// `name` is set for `GroupChange::CreateMachine`. `serial` is unique, and `random` has 48 bits.
+    /// Chooses the IDs and the type of a new machine. `name` is set only for
+    /// `GroupChange::CreateMachine`. `serial` is unique, and `random` has 48 bits.
     fn new_machine(
         &self,
         group: &SimGroup,
@@ -27,7 +30,7 @@ pub trait Model: Sync {
         random: u64,
     ) -> NewMachine;
 
-    /// Adjusts a read of the group to what this kind's backend would report.
+    /// Edits `read` so that it matches what the real backend of this kind would report.
     fn report(&self, group: &SimGroup, read: &mut Group);
 
     /// Carries out a write to the group at this index of `state.groups`.
@@ -42,6 +45,6 @@ pub trait Model: Sync {
 pub struct NewMachine {
     pub id: InstanceId,
     pub machine_type: &'static str,
-    /// `None` for an EC2 instance, whose provider ID follows from its zone and its ID.
+    /// `None` for an EC2 instance, whose provider ID is built from its zone and its instance ID.
     pub provider_id: Option<String>,
 }

@@ -1,5 +1,5 @@
-//! The 46 cases of kOps's rolling-update tests, by number. Where ours is another outcome, the test
-//! asserts ours and docs/kops.md gives the reason.
+//! The 46 cases of kOps's rolling-update tests, by number. Where rollcage behaves differently, the
+//! test asserts rollcage's behaviour, and docs/kops.md gives the reason.
 
 use serde_json::{Value, json};
 
@@ -15,14 +15,15 @@ use crate::{
     sim::{scenario::Image, state::State},
 };
 
-/// Surge 0 and unavailable 1, unless `more` says otherwise.
+/// Uses maxSurge 0 and maxUnavailable 1, unless `more` overrides them.
 fn harness(groups: &str, more: Value) -> Harness {
     let mut options = json!({"cluster": {"maxSurge": 0}, "validation_timeout": "3m"});
     options.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
     Harness::new(&format!("{{zones: 1, boot: 10s, groups: [{groups}]}}"), options)
 }
 
-/// Workers A and B, control plane M and bastion X; `stale` names those that are outdated.
+/// A fleet with worker groups A and B, control-plane group M and bastion group X. `stale` lists the
+/// groups that are outdated.
 fn fleet(stale: &str, more: Value) -> Harness {
     let group = |(name, role, size): (&str, &str, u32)| {
         format!(
@@ -46,7 +47,8 @@ fn workers(size: u32, stale: u32, pace: Value) -> Harness {
 }
 
 impl State {
-    /// A failure that is attributed to nobody: a cluster-critical pod on a Node outside every group.
+    /// Causes or ends a validation failure that belongs to no group. The failing pods are
+    /// cluster-critical, and their Node is in no group.
     pub(super) fn set_dns_failing(&mut self, failing: bool) {
         if !self.nodes.contains_key(&"edge".into()) {
             self.put_node(Node {
@@ -62,7 +64,7 @@ impl State {
         }
     }
 
-    /// A lasting failure that is attributed to the group.
+    /// Causes a permanent validation failure in this group: it cannot reach its target size.
     fn leave_short(&mut self, name: &str) {
         let group = self.group(name);
         (group.spec.image, group.group.target, group.group.max) = (Image::NeverLaunches, 4, 4);
@@ -73,7 +75,7 @@ impl State {
     }
 }
 
-/// Adds the pod that `FAILS` breaks.
+/// Adds the pods that `FAILS` breaks.
 async fn with_dns(harness: Harness) -> Harness {
     harness.edit(|state| state.set_dns_failing(false));
     pass(20).await;
@@ -307,7 +309,8 @@ async fn case_29_30_without_drain_and_terminate_only_the_surge_happens() {
     }
 }
 
-/// How many of these writes were made before any machine had finished its turn.
+/// Runs the whole roll. Returns how many of these writes it made in the first 8 seconds, before any
+/// machine's replacement had finished.
 async fn at_first(harness: &Harness, write: &str) -> usize {
     let mut session = harness.start().await;
     pass(8).await;

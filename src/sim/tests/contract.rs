@@ -1,4 +1,5 @@
-//! What the rules expect of every `GroupBackend`, checked on each backend and on its simulated model.
+//! The contract that the roll's rules expect every `GroupBackend` to follow. It is checked on each
+//! real backend and on its simulated model.
 
 #[cfg(all(feature = "aws", feature = "azure"))]
 #[path = "../../../tests/binary/lab/mod.rs"]
@@ -25,11 +26,11 @@ const PAUSE: SignedDuration = SignedDuration::from_millis(1100);
 struct Subject<'a>(&'a dyn GroupBackend, Clock);
 
 impl Subject<'_> {
-    /// The one group, once it has the machines that its target asks for.
+    /// Waits until the backend's only group has reached its target size, and returns it.
     async fn settled(&self) -> Group {
         for _ in 0..200 {
-            let [group] =
-                <[_; 1]>::try_from(self.0.groups().await.unwrap()).expect("others' groups show");
+            let [group] = <[_; 1]>::try_from(self.0.groups().await.unwrap())
+                .expect("expected exactly one group");
             if group.capacity() == group.target
                 && group.members().all(|each| each.lifecycle == Lifecycle::InService)
             {
@@ -64,8 +65,8 @@ impl Subject<'_> {
         self.settled().await
     }
 
-    /// The backend has one group, `nodes`, of two outdated machines. It must do all that the
-    /// group's capabilities claim.
+    /// Checks that the backend can do everything that the group's capabilities claim. The backend
+    /// must have one group, `nodes`, with two outdated machines.
     async fn keeps_the_contract(&self) {
         let found = self.settled().await;
         let capabilities = found.capabilities;
@@ -84,7 +85,7 @@ impl Subject<'_> {
         let too_late = Permit::new(self.1.clone(), self.1.now());
         let refusal = self.0.change(&too_late, &found.reference(), change).await.unwrap_err();
         assert_eq!(refusal.kind, FaultKind::Unreachable, "{refusal}");
-        assert_eq!(&self.settled().await, found, "a request left after its permit had run out");
+        assert_eq!(&self.settled().await, found, "a request was sent after its permit had expired");
     }
 
     async fn upgrades_its_pool(&self, found: &Group) {
@@ -105,7 +106,7 @@ impl Subject<'_> {
         assert!(pool.rules.image_reaches(&pool.node_image, latest));
     }
 
-    /// Adds one machine in the group's default way.
+    /// Adds one machine, using the group's default surge method.
     async fn grow(&self, group: &Group, name: &str) -> Group {
         if group.capabilities.surge[0] == SurgeBy::CreateMachine {
             let create = GroupChange::CreateMachine {
@@ -181,7 +182,7 @@ impl Subject<'_> {
                 .all(|each| each.drift == Drift::UpToDate && found.instance(&each.id).is_none())
         );
 
-        // A machine that is gone stays gone, even where another has its name by now.
+        // Terminating a machine again must fail, even if a new machine now has the same name.
         assert!(self.send(found, &remove(&first, shrink)).await.is_err());
         let ids = |group: &Group| group.members().map(|each| each.id.clone()).collect::<Vec<_>>();
         assert_eq!(ids(&self.settled().await), ids(&refilled));
@@ -210,7 +211,8 @@ mod adapters {
 
     const TARGET: &str = "ROLLCAGE_CONTRACT_ARM";
 
-    /// The adapters read their logins from the environment, so `test` runs again in a clean one.
+    /// Runs `test` again in a new process with a clean environment, because the real backends read
+    /// their credentials from environment variables.
     async fn in_a_process_of_its_own(backend: &impl Backend, test: &str, arm_endpoint: &str) {
         let (home, test) =
             (tempfile::tempdir().unwrap(), format!("sim::tests::contract::adapters::{test}"));
@@ -233,7 +235,7 @@ mod adapters {
             ..Target::default()
         };
         let backends = crate::groups::connect(&cloud::connect(&target, &[]).await.unwrap().0);
-        // The last is the one that manages the group.
+        // The last backend is the one that manages the group.
         Subject(backends.get(*backends.ids().last().unwrap()).unwrap(), Clock::Wall)
             .keeps_the_contract()
             .await;

@@ -1,4 +1,5 @@
-//! What a seed can put a roll through. Each is noted when it happens, not when it is drawn.
+//! The faults and situations that a seed can expose a roll to. The search uses them to measure its
+//! coverage. A fault is counted when it happens, not when the seed chooses it.
 
 macro_rules! dimensions {
     ($($name:ident),* $(,)?) => {

@@ -1,4 +1,5 @@
-//! The ports of one process: each call goes over its link, and past the referee.
+//! The cloud, cluster and journal store as one process sees them. Each call goes through the
+//! process's `Link`, which injects faults, and the invariant checker checks each write.
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,7 +36,8 @@ pub struct FaultyPorts {
     store: Arc<dyn JournalStore>,
 }
 
-/// For a change to a Node's marks: its resource version, and whether the mark is still to change.
+/// If the write adds or removes a `NodeMarker`, returns the Node's resource version and whether the
+/// write would still change the Node.
 fn marked_node(state: &State, effect: &Effect) -> Option<(u64, bool)> {
     let (node, marker, wanted) = match effect {
         Effect::Cluster { change: ClusterChange::AddMarker { node, marker }, .. } => {
@@ -81,7 +83,7 @@ impl FaultyPorts {
         )
     }
 
-    /// `checked` is the moment that the adapter's own read of the group dates from.
+    /// Sends a write. `checked` is the time of the data that the backend read just before it.
     async fn send(
         &self,
         weight: f64,
@@ -97,7 +99,8 @@ impl FaultyPorts {
             let land = move |state: &mut State,
                              invariants: &mut InvariantChecker,
                              network: &mut Network| {
-                // The adapter patches a Node only at the resource version that it read.
+                // The real client patches a Node only if it still has the resource version that it
+                // read.
                 if marked_node(state, &sent.effect) != marked {
                     return Err(Fault::new(FaultKind::Conflict, "the object has been modified"));
                 }
@@ -120,7 +123,7 @@ struct FaultyBackend {
 }
 
 impl FaultyBackend {
-    /// The groups as a read shows them, and the oldest moment that any part of it dates from.
+    /// Reads the groups, which may be out of date. Also returns the time of the oldest data.
     async fn read_groups(&self) -> Result<(Vec<Group>, Timestamp), Fault> {
         let outage = self.ports.link.network().outage;
         if outage.is_some_and(|(backend, until)| {

@@ -84,13 +84,13 @@ async fn a_bad_canary_holds_with_no_eviction_and_says_which_step_failed() {
         harness.assert_no_trace();
         assert!(
             harness.edit(|state| state.group("A").scaled_in.is_empty()),
-            "the group chose a victim"
+            "the cloud chose a machine to terminate"
         );
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn mending_a_bad_image_and_running_again_just_works() {
+async fn fixing_a_bad_image_and_running_again_just_works() {
     for surge in [0, 1] {
         let harness = Harness::new(
             &THREE.replace("{groups", "{zones: 1, groups"),
@@ -350,7 +350,7 @@ async fn pause_works_in_every_stage_and_lists_what_is_in_flight() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_eviction_is_tried_again_as_soon_as_its_budget_allows() {
+async fn a_refused_eviction_is_tried_again_as_soon_as_its_pdb_allows() {
     let harness = Harness::new(
         "{groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 3, minAvailable: 2}], podStart: 2s}",
         json!({}),
@@ -361,6 +361,6 @@ async fn a_refused_eviction_is_tried_again_as_soon_as_its_budget_allows() {
         matches!(effect, Effect::Cluster { change: ClusterChange::Evict { .. }, .. })
     });
     let times: Vec<_> = evictions.map(|(at, _)| *at).collect();
-    assert_eq!(times.len(), 5, "three at first, then one for each change of the budget");
+    assert_eq!(times.len(), 5, "expected three evictions, then one for each PDB change");
     assert!(times[4].duration_since(times[0]).as_secs() < 6);
 }

@@ -37,7 +37,8 @@ async fn worker_groups_go_side_by_side_up_to_the_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_waits_for_the_room_that_another_group_has_taken() {
-    // With two groups, B's lane is open by the time A is out. With three, C's is yet to open.
+    // With two groups, B's machine run has started by the time A's machine is out of service. With
+    // three groups, C's machine run has not started yet.
     for names in ["AB", "ABC"] {
         let groups: Vec<_> =
             names.chars().map(|name| format!("{{name: {name}, size: 1, outdated: 1}}")).collect();
@@ -184,7 +185,7 @@ async fn an_uncordon_holds_and_somebody_elses_cordon_stays() {
     assert_eq!(
         (harness.writes("resize").len(), harness.terminations().len()),
         (1, 1),
-        "one surge serves both, and is given back"
+        "one surge machine should serve both machines, and then be removed"
     );
 }
 

@@ -1,4 +1,4 @@
-//! One process's way to the world: latency, faults, freezing, and its own sudden death.
+//! One process's connection to the simulation. It injects latency, faults, freezes and crashes.
 
 use std::{
     sync::{
@@ -37,9 +37,9 @@ pub struct Link {
     is_due_to_freeze: AtomicBool,
 }
 
-/// A changing request, at the moment that it leaves.
+/// A write request, at the moment when it is sent.
 pub struct Request<L> {
-    /// False where holding it up could change nothing.
+    /// False if delaying the request could not change the result.
     pub may_be_late: bool,
     pub land: L,
 }
@@ -66,7 +66,7 @@ impl Link {
         self.network.lock().unwrap()
     }
 
-    /// The world's time, which need not be the process's.
+    /// Returns the simulation's time. The process's own clock may differ.
     pub fn now(&self) -> Timestamp {
         self.core.clock.now()
     }
@@ -80,7 +80,7 @@ impl Link {
         self.thawed.notify_waiters();
     }
 
-    /// True once for each request that waits for its process to be frozen.
+    /// Returns true once for each request that is waiting for the search to freeze its process.
     pub fn take_freeze(&self) -> bool {
         self.is_due_to_freeze.swap(false, Ordering::Relaxed)
     }
@@ -96,7 +96,7 @@ impl Link {
         self.is_dead()
     }
 
-    /// Tells the referee of trouble that lasts this long.
+    /// Tells the invariant checker about a fault, and how long it lasts.
     pub fn note(&self, dimension: Dimension, lasts: Duration) {
         self.invariants().log.trouble(self.now(), dimension, lasts, self.id);
     }
@@ -107,7 +107,7 @@ impl Link {
         Fault::new(kind, "injected")
     }
 
-    /// Returns only while the process runs.
+    /// Waits while the process is frozen. Never returns if the process has crashed.
     pub async fn awake(&self) {
         while self.frozen.load(Ordering::Relaxed) {
             self.thawed.notified().await;
@@ -133,7 +133,8 @@ impl Link {
         Some(delay)
     }
 
-    /// A login, a wait for the rate limit, or the other requests of a long read.
+    /// Sometimes adds a delay. It simulates a login, a wait for the rate limit, or the other
+    /// requests of a long read.
     pub async fn linger(&self, weight: f64) {
         if let Some(delay) = self.delay(weight) {
             sleep(delay).await;
@@ -141,7 +142,7 @@ impl Link {
         }
     }
 
-    /// Waits for the reply to a request that left at `left`. False if its deadline comes first.
+    /// Waits for the reply to a request that was sent at `left`. Returns false if it times out.
     async fn reply(&self, left: Instant, weight: f64) -> bool {
         let Some(delay) = self.delay(weight) else { return true };
         let (arrives, deadline) = (Instant::now() + delay, left + REQUEST_DEADLINE);
@@ -176,7 +177,8 @@ impl Link {
         result
     }
 
-    /// Nothing comes between `leave` and the request being on its way, where it outlives the call.
+    /// Sends a write. No delay or crash happens between `leave` and the sending. Once sent, the
+    /// request can take effect even after this call has ended.
     pub async fn write<T, L>(
         &self,
         weight: f64,
@@ -190,7 +192,7 @@ impl Link {
     {
         self.linger(weight * 2.0).await;
         if self.network().freezes_the_sender(weight) {
-            // The search acts once a second, so the request waits for its next turn.
+            // The search acts only once a second, so wait that long for it to freeze the process.
             self.is_due_to_freeze.store(true, Ordering::Relaxed);
             sleep(Duration::from_secs(1)).await;
         }

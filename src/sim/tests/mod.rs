@@ -1,4 +1,4 @@
-//! The real driver on the simulated fleet, with a referee outside it.
+//! Runs the real driver on the simulated fleet, while an independent checker tests the invariants.
 
 mod backends;
 mod conformance;
@@ -44,7 +44,7 @@ pub async fn pass(seconds: u64) {
     tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
 }
 
-/// The first snapshot that satisfies `wanted`, within a simulated day.
+/// Waits for the first snapshot that satisfies `wanted`. Panics after one simulated day.
 pub async fn until(session: &mut Handle, wanted: impl Fn(&Snapshot) -> bool) -> Arc<Snapshot> {
     let (mut snapshot, deadline) =
         (session.snapshot(), session.clock.now() + SignedDuration::from_hours(24));
@@ -113,7 +113,8 @@ impl State {
         self.pods_on(node).filter(move |pod| !stays(pod))
     }
 
-    /// Nothing that the machine's Node says points at the machine.
+    /// Returns true if the machine has a Node, but none of that Node's fields identifies the
+    /// machine.
     fn has_unmatchable_node(&self, id: &InstanceId) -> bool {
         let pair = self.node_of(id).zip(self.machine(id));
         pair.is_some_and(|(node, (_, machine))| node.internal_ip != machine.private_ip)
@@ -131,7 +132,7 @@ impl State {
 }
 
 impl Harness {
-    /// `options` are in the journal's spelling.
+    /// `options` uses the same keys as the options in a journal.
     pub fn new(scenario: &str, options: Value) -> Self {
         Self::seeded(
             crate::yaml::parse("scenario", scenario.as_bytes()).unwrap().remove(0),
@@ -158,7 +159,7 @@ impl Harness {
         }
     }
 
-    /// Someone else adds a machine to the group.
+    /// Adds a machine to the group, as an autoscaler or another person would.
     pub fn scale_up(&self, name: &str) {
         self.edit(|state| state.group(name).group.target += 1);
     }
@@ -167,7 +168,7 @@ impl Harness {
         self.sim.journal().unwrap()
     }
 
-    /// Of the machines that were terminated, in order.
+    /// Returns the IDs of the machines that were terminated or reimaged, in order.
     pub fn terminated(&self) -> Vec<InstanceId> {
         self.invariants().terminated.iter().map(|(_, id)| id.clone()).collect()
     }
@@ -176,7 +177,8 @@ impl Harness {
         self.invariants().allow_surge(group, surge);
     }
 
-    /// The next writes that begin with these words fail in this way.
+    /// Makes every write whose description starts with `words` fail with `fault`. `None` stops
+    /// that.
     pub fn fail(&self, words: &'static str, fault: Option<Fault>) {
         self.invariants().failing = fault.map(|fault| (words, fault));
     }
@@ -197,7 +199,7 @@ impl Harness {
         self.sim.core.change(edit)
     }
 
-    /// Runs after each write that the driver makes.
+    /// Sets a function that runs after each write by the driver.
     fn after_write(&self, trigger: impl FnMut(&mut State, &Effect) + Send + 'static) {
         self.invariants().trigger = Box::new(trigger);
     }
@@ -250,7 +252,7 @@ impl Harness {
         assert_eq!(self.invariants().traces(&state), [""; 0]);
     }
 
-    /// The writes that begin with these words, in order.
+    /// Returns the descriptions of the writes that start with `words`, in order.
     pub fn writes(&self, words: &str) -> Vec<String> {
         self.invariants()
             .writes
@@ -260,7 +262,7 @@ impl Harness {
             .collect()
     }
 
-    /// The group of each termination, in order, as one string.
+    /// Returns the group name of each terminated machine, in order, joined into one string.
     fn terminations(&self) -> String {
         self.invariants().terminated.iter().map(|(group, _)| group.as_str()).collect()
     }

@@ -1,4 +1,4 @@
-//! How badly calls go, for every process of one test.
+//! Decides which calls fail or are slow. All processes of one test share it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,33 +9,33 @@ use crate::{
     permit::REQUEST_DEADLINE,
 };
 
-/// How long the cloud's reads may trail a write.
+/// The longest time for which reads of the cloud may not show a write.
 const MOST_TRAIL_MILLIS: i64 = 10_000;
 
 pub struct Network {
     pub rng: fastrand::Rng,
     pub rates: Rates,
-    /// Requests that have left and not landed.
+    /// The number of requests that have been sent and have not taken effect yet.
     pub under_way: usize,
-    /// Each call that changes the cloud holds a clone.
+    /// Counts the running calls that change the cloud. Each of them holds a clone.
     pub cloud_calls: Arc<()>,
-    /// A backend that refuses every call, and until when.
+    /// A backend that is unreachable, and the time at which it recovers.
     pub outage: Option<(BackendId, Timestamp)>,
     hidden: Vec<Hidden>,
 }
 
-/// Each is a chance per call.
+/// The probability of each kind of fault, per call.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rates {
     pub fault: f64,
     pub slow: f64,
     pub late: f64,
     pub trailing: f64,
-    /// The process freezes between its decision and the request.
+    /// The probability that the process freezes between a decision and its request.
     pub freeze: f64,
 }
 
-/// A group as it was before a write that reads do not show yet.
+/// The state of a group before a recent write. Reads return this state until `until`.
 struct Hidden {
     group: Group,
     as_of: Timestamp,
@@ -75,7 +75,8 @@ impl Network {
         Duration::from_millis(self.rng.u64(1..30))
     }
 
-    /// The ranges lie between the engine's deadlines, and the last is past them all.
+    /// Sometimes returns a delay for a call. Each range falls between two of rollcage's timeouts,
+    /// and the last range exceeds all of them.
     pub fn delay(&mut self, weight: f64) -> Option<Duration> {
         self.chance(self.rates.slow * weight).then(|| {
             Duration::from_millis(match self.rng.u8(..20) {
@@ -88,14 +89,14 @@ impl Network {
         })
     }
 
-    /// How long after it left a write lands.
+    /// Sometimes returns a delay between sending a write and its taking effect.
     pub fn lateness(&mut self, weight: f64) -> Option<Duration> {
         let most = REQUEST_DEADLINE.as_millis() as u64;
         self.chance(self.rates.late * weight)
             .then(|| Duration::from_millis(self.rng.u64(200..=most)))
     }
 
-    /// Called just before a write lands. Reads may not show it for a while.
+    /// Call this just before a write takes effect. It may hide the write from reads for a while.
     pub fn hide(&mut self, before: impl FnOnce() -> Group, now: Timestamp) {
         if self.chance(self.rates.trailing) {
             let until = now + SignedDuration::from_millis(self.rng.i64(500..MOST_TRAIL_MILLIS));
@@ -103,7 +104,8 @@ impl Network {
         }
     }
 
-    /// Turns a group into what a read shows, and says which moment that is.
+    /// If a recent write is hidden, replaces `group` with its older state. Returns the time of the
+    /// data.
     pub fn trail(&mut self, group: &mut Group, now: Timestamp) -> Timestamp {
         self.hidden.retain(|each| now < each.until);
         let Some(hidden) = self.hidden.iter().find(|each| each.group.id == group.id) else {

@@ -1,4 +1,4 @@
-//! The promises of docs/rolling.md, in situations that only the simulated clock makes cheap.
+//! Tests the guarantees of docs/rolling.md in situations that would be slow on a real clock.
 
 use serde_json::json;
 
@@ -39,7 +39,8 @@ async fn a_machine_whose_node_was_deleted_is_removed_only_if_a_person_says_so() 
     assert_eq!(harness.terminated()[0], first);
 }
 
-/// The autoscaler's machine is the surge now, and the group has one too many.
+/// Simulates a resize by rollcage that overwrites an autoscaler's scale-out. Two new machines
+/// appear, so the group is above its target size and the cloud terminates an old machine.
 fn lose_a_machine_to_an_overwritten_growth(state: &mut State) {
     let (victim, group) = (state.member("A", 2), &mut state.group("A").group);
     let more = ["i-grown1", "i-grown2"].map(|id| crate::fleet::Instance {
@@ -52,7 +53,7 @@ fn lose_a_machine_to_an_overwritten_growth(state: &mut State) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_machine_lost_to_our_resize_during_a_pause_holds_the_roll() {
+async fn a_machine_lost_to_the_rolls_resize_during_a_pause_holds_the_roll() {
     let harness = Harness::new(THREE, json!({}));
     let mut session = harness.start().await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
@@ -66,7 +67,7 @@ async fn a_machine_lost_to_our_resize_during_a_pause_holds_the_roll() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_growth_that_our_resize_overwrote_holds_the_roll_once() {
+async fn a_growth_that_the_rolls_resize_overwrote_holds_the_roll_once() {
     let harness = Harness::new(THREE, json!({}));
     let mut is_first = true;
     harness.after_write(move |state, effect| {
@@ -100,8 +101,9 @@ async fn a_cordon_whose_reply_was_lost_is_waited_out_before_it_is_undone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_window_too_short_for_the_slower_kind_of_turn_parks_the_roll() {
-    // An abort between them leaves Surge measured, and Validate a guess of five minutes.
+async fn a_window_too_short_for_the_slower_kind_of_machine_run_holds_the_roll() {
+    // Abort the first roll after Surge and before Validate. The time of Surge is then measured, and
+    // Validate keeps its default estimate of five minutes.
     let mut harness =
         Harness::new("{zones: 1, groups: [{name: A, size: 5, outdated: 5}]}", json!({}));
     let mut session = harness.start().await;

@@ -1,4 +1,4 @@
-//! Failures that users of other tools have reported, about foresight, remedies and time.
+//! Failures that users of other tools have reported, about forecasts, remedies and timing.
 
 use jiff::SignedDuration;
 use serde_json::json;
@@ -11,7 +11,7 @@ use crate::{
     sim::scenario::Image,
 };
 
-/// Takes the remedy whose words begin so, once it is offered.
+/// Waits until a remedy whose description starts with `words` is offered, and chooses it.
 async fn choose(session: &mut Handle, words: &str) {
     let find = |now: &Snapshot| {
         now.offers
@@ -127,7 +127,7 @@ async fn case_11_a_daemon_set_that_fails_later_and_a_node_condition_restart_the_
 }
 
 #[tokio::test(start_paused = true)]
-async fn case_14_a_workload_with_no_budget_keeps_a_ready_pod_unless_that_is_accepted() {
+async fn case_14_a_workload_with_no_pdb_keeps_a_ready_pod_unless_that_is_accepted() {
     for (size, surge, accepted) in [(2, 1, false), (1, 1, false), (3, 2, false), (1, 1, true)] {
         let scenario = format!(
             "{{zones: 1, podStart: 90s, groups: [{{name: A, size: {size}, outdated: {size}}}], workloads: [{{name: web, replicas: 2}}]}}"
@@ -165,7 +165,7 @@ async fn case_20_quota_is_checked_first_and_less_surge_is_offered_when_the_cloud
 }
 
 #[tokio::test(start_paused = true)]
-async fn case_25_the_way_back_is_what_the_healthy_machines_run() {
+async fn case_25_a_rollback_returns_to_what_the_healthy_machines_run() {
     for (surge, is_deleted) in [(1, false), (0, false), (1, true)] {
         let harness = Harness::new(THREE, json!({"forced": {"maxSurge": surge}}));
         harness.edit(|state| {
@@ -198,7 +198,7 @@ async fn case_25_the_way_back_is_what_the_healthy_machines_run() {
             assert_eq!(
                 harness.writes("terminate").len(),
                 2 - surge,
-                "only the bad machine goes, and the one that it replaced"
+                "only the bad machine and the one that it replaced should be terminated"
             );
             assert!(harness.edit(|state| {
                 state
@@ -213,12 +213,12 @@ async fn case_25_the_way_back_is_what_the_healthy_machines_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn case_29_no_machine_starts_that_would_outlast_the_window_and_the_roll_parks_clean() {
+async fn case_29_no_machine_starts_that_would_outlast_the_window_and_the_roll_holds_cleanly() {
     let harness = Harness::new(THREE, json!({"windows": ["21:00-22:05 UTC"]}));
     harness.roll().await.assert_held(Cause::Window, "and A needs 8m It is open from Sat 7 Mar 21:00 UTC to Sat 7 Mar 22:05 UTC. The next is from Sun 8 Mar 21:00");
     assert_eq!(harness.writes(""), [""; 0]);
 
-    // The guess would allow one machine; what is measured allows two.
+    // The default estimate would allow one machine in this window. The measured time allows two.
     let harness = Harness::new(
         &THREE.replace("{groups", "{boot: 3m, groups"),
         json!({"windows": ["21:00-22:10 UTC"]}),
@@ -304,7 +304,7 @@ async fn a_surge_node_is_shielded_from_scale_down_and_an_abort_undoes_a_scale_up
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_pod_asks_a_stuck_budget_again_for_all_and_all_go_once_it_gives_way() {
+async fn only_one_pod_retries_a_blocking_pdb_and_all_are_evicted_once_it_allows() {
     let harness = Harness::new(
         "{zones: 1, groups: [{name: A, size: 1, outdated: 1}], workloads: [{name: web, replicas: 8, minAvailable: 8}]}",
         json!({"forecast": false, "drain_timeout": "0s"}),

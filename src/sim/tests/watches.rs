@@ -1,4 +1,4 @@
-//! One process's watches, which can fall silent while the API server still answers.
+//! One process's watches. They can stop delivering events while the API server still answers calls.
 
 use std::{collections::VecDeque, sync::Mutex, time::Duration};
 
@@ -23,9 +23,9 @@ pub struct Watches {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Silence {
     Everything,
-    /// The Lease and the journal still come through.
+    /// Only events of the Lease and the journal are still delivered.
     Workloads,
-    /// The same, and the process is told. It ends with a new list.
+    /// Like `Workloads`, but the process gets an error. A new list of pods follows at the end.
     Broken,
 }
 
@@ -86,7 +86,7 @@ impl Watches {
         self.changed.notify_one();
     }
 
-    /// Ends the silence, and delivers what it held back.
+    /// Ends the silence, and delivers the events that were delayed.
     pub fn catch_up(&self, link: &Link) {
         let mut held = self.state.lock().unwrap();
         let Some((silence, _)) = held.silence.take() else { return };

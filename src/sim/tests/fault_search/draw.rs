@@ -1,4 +1,4 @@
-//! The fleet, the settings and the kinds of trouble that one seed stands for.
+//! Chooses the fleet, the settings and the kinds of fault for one seed.
 
 use fastrand::Rng;
 use jiff::SignedDuration;
@@ -41,7 +41,8 @@ impl Kinds {
     }
 }
 
-/// Draws the less common features. Each is rare enough that most rolls get far.
+/// Chooses the less common features at random. Each is rare, so that most rolls still make good
+/// progress.
 pub struct Extras(pub Option<Rng>);
 
 impl Extras {
@@ -54,18 +55,18 @@ impl Extras {
     }
 }
 
-/// What goes wrong until the faults stop.
+/// The faults that a seed injects during its first `seconds`.
 #[derive(Debug)]
 pub struct Troubles {
     pub seconds: u32,
     pub rates: Rates,
-    /// The second person's process runs all along, and takes part.
+    /// If true, a partner's process runs the whole time and takes part in the roll.
     pub has_partner: bool,
     pub freezes: bool,
     pub silences: bool,
-    /// One backend at a time refuses every call for a while.
+    /// If true, one backend at a time is sometimes unreachable for a while.
     pub outages: bool,
-    /// Others change the groups this many times as often as usual.
+    /// Multiplies how often other people and controllers change the groups.
     pub unrest: u32,
     pub steers: bool,
     /// How far each person's clock is ahead.
@@ -213,7 +214,8 @@ fn vary_groups(
         groups.push(GroupSpec { name, role, kind, size, outdated: size, ..GroupSpec::default() });
     }
     if kinds == Kinds::Azure && extras.percent(12) {
-        // AKS gives up on a drain or a machine only after far longer than a seed lasts.
+        // Avoid stuck drains and bad images. AKS's timeouts for them are far longer than a seed
+        // runs.
         (groups[0].managed_by, groups[0].image) = (Some(Manager::Aks), Image::Good);
         let web = &mut scenario.workloads[0];
         (web.pinned, web.min_available) = (false, Some(web.replicas - 1));
@@ -265,17 +267,18 @@ fn vary_settings(options: &mut Value, cloud_only: bool, extras: &mut Extras) -> 
     vec![Dimension::Window]
 }
 
-/// As when only the custom data has changed, which is what `--force` is for.
+/// Makes every machine look up to date. This happens when only the custom data has changed, which
+/// is the case that `--force` is for.
 fn make_all_current(state: &mut State) {
     for group in state.groups.iter_mut().filter(|group| !group.spec.is_pool()) {
         group.booted.values_mut().for_each(|(version, _)| *version = group.spec.version);
     }
 }
 
-/// What a scenario cannot say.
+/// Adds variations that a scenario file cannot describe.
 fn vary_machines(state: &mut State, cloud_only: bool, extras: &mut Extras) -> Vec<Dimension> {
     let mut drawn = Vec::new();
-    // Only its Nodes tell that a group with no tag is the control plane.
+    // Without a role tag, only the group's Nodes show that it is the control plane.
     let plane = state.groups.iter_mut().find(|each| each.spec.role == Role::ControlPlane);
     if let Some(plane) = plane.filter(|_| !cloud_only && extras.percent(30)) {
         plane.group.role = Role::Node;

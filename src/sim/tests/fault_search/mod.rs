@@ -1,7 +1,9 @@
-//! Random fleets, settings, keys and faults. Safety is checked throughout, and so is the truth of
-//! every hold. Once the faults stop, the roll must come to rest and leave no trace.
+//! The fault search runs rolls with random fleets, settings, key presses and faults. It checks the
+//! safety invariants all the time, and that every hold has a real cause. Once the faults stop, the
+//! roll must end and leave no temporary changes.
 //!
-//! `ROLLCAGE_SEEDS=FIRST..END` chooses the seeds. A single seed that fails prints its whole story.
+//! `ROLLCAGE_SEEDS=FIRST..END` chooses the seeds. If you run a single seed and it fails, its full
+//! log is printed.
 
 mod draw;
 mod outside;
@@ -26,7 +28,8 @@ use seed::{Failed, Variety};
 
 /// The search stops after this many seeds have failed.
 const MOST_FAILURES: usize = 200;
-/// In a range at least this long, every dimension must come up in this many seeds.
+/// A search of at least the first number of seeds must cover every dimension in at least the second
+/// number of seeds.
 const COVERAGE: (u64, usize) = (700, 5);
 
 #[test]
@@ -44,7 +47,8 @@ fn every_seed_with_mixed_kinds_is_safe_and_comes_to_rest() {
     search_all(Kinds::Mixed, Variety::Full, 0..700);
 }
 
-/// A freeze at a random moment almost never falls between a decision and its request.
+/// This has its own search, because a freeze at a random moment almost never happens between a
+/// decision and its request.
 #[test]
 fn a_freeze_just_before_a_request_breaks_no_invariant() {
     search_all(Kinds::Aws, Variety::Frozen, 0..200);
@@ -76,7 +80,10 @@ fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
     let is_rare =
         |dimension: &&Dimension| dimensions.get(dimension).is_none_or(|n| *n < COVERAGE.1);
     let rare: Vec<_> = Dimension::ALL.iter().filter(applies).filter(is_rare).collect();
-    assert!(rare.is_empty() || seeds.end - seeds.start < COVERAGE.0, "hardly drawn: {rare:?}");
+    assert!(
+        rare.is_empty() || seeds.end - seeds.start < COVERAGE.0,
+        "too few seeds covered these dimensions: {rare:?}"
+    );
 }
 
 fn search(kinds: Kinds, variety: Variety, seeds: &Range<u64>) -> Tally {
@@ -108,7 +115,7 @@ fn search(kinds: Kinds, variety: Variety, seeds: &Range<u64>) -> Tally {
     tally.into_inner().unwrap()
 }
 
-/// Whether the seed's roll began.
+/// Runs one seed, and panics if it fails. Returns true if the seed started a roll.
 #[track_caller]
 fn passes(kinds: Kinds, seed: u64, variety: Variety) -> bool {
     match seed::run(kinds, seed, variety) {
@@ -117,9 +124,9 @@ fn passes(kinds: Kinds, seed: u64, variety: Variety) -> bool {
     }
 }
 
-/// Each of these fleets and settings once showed a fault, and lies beyond the default range.
+/// Each of these seeds once found a bug, and is outside the default range.
 #[test]
-fn seeds_that_found_faults_stay_mended() {
+fn seeds_that_found_faults_still_pass() {
     let on_aws = [2070, 2099, 2400, 2568, 2678, 4032, 7638, 8895, 22936, 23025, 96483]
         .map(|seed| (Kinds::Aws, seed));
     let on_azure =
@@ -129,9 +136,9 @@ fn seeds_that_found_faults_stay_mended() {
     }
 }
 
-/// The same, for seeds that need every dimension of the search.
+/// More seeds that once found a bug. These need every dimension of the search.
 #[test]
-fn seeds_that_found_faults_with_every_dimension_stay_mended() {
+fn seeds_that_found_faults_with_every_dimension_still_pass() {
     let on_aws = [
         2768, 4039, 6866, 12784, 18732, 21637, 22812, 23357, 25315, 25676, 26745, 29427, 34222,
         37583, 40690, 54964, 61660, 66078, 68343, 77933, 99660,

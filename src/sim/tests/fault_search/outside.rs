@@ -13,14 +13,16 @@ use crate::{
     },
 };
 
-/// Perhaps does one thing, and says which.
+/// Makes at most one random change to the fleet, and returns which kind it made.
 pub fn disturb(harness: &Harness, unrest: u32, rng: &mut Rng) -> Option<Dimension> {
-    // A start that a crash keeps from the cluster is unknown to the other person.
+    // If the driver crashes before the start reaches the cluster copy, the other person does not
+    // know about the roll.
     let is_shared = harness.driver_settings.cloud_only
         || latest_copy(&harness.sim.core.state().config_maps).is_some();
     let has_started = is_shared && harness.invariants().heard.has_started;
     let is_calling = harness.network().is_in_a_cloud_call();
-    // The instants between a decision and its write are few, and the ones that matter.
+    // Changes between a decision and its write matter most, but that time is short. Make changes
+    // more likely during it.
     let odds = 300 / unrest / if is_calling { 4 } else { 1 };
     let (draw, strays) = (rng.u32(..odds), rng.u8(..12) == 0);
     if draw >= 8 && !strays {
@@ -34,9 +36,10 @@ pub fn disturb(harness: &Harness, unrest: u32, rng: &mut Rng) -> Option<Dimensio
         let chosen = victim.as_ref().map(ToString::to_string).unwrap_or_default();
         let done = match (draw, state.groups[index].spec.role) {
             (8.., _) => state.land_stray_pod(),
-            // AKS lets nobody else change a pool that it is upgrading.
+            // AKS rejects other changes to a pool while it is upgrading that pool.
             _ if state.groups[index].spec.is_pool() => None,
-            // Before the roll has counted the members, a smaller control plane is just that.
+            // Before the roll has counted the control-plane members, it cannot know that one was
+            // lost.
             (_, Role::ControlPlane) if !has_started => None,
             (0..5, Role::ControlPlane) => {
                 state.remove(index, &victim?, rng.bool()).map(|_| Dimension::ControlPlaneMemberLost)
@@ -45,7 +48,7 @@ pub fn disturb(harness: &Harness, unrest: u32, rng: &mut Rng) -> Option<Dimensio
             (3, Role::Node) => state.remove(index, &victim?, true),
             (4, _) => state.remove(index, &victim?, false),
             (5 | 6, _) => state.make_unready(&victim?, rng.i64(5..40)),
-            // AKS would wait for its pods for far longer than a seed lasts.
+            // AKS would wait for the pods of a stopped machine far longer than a seed runs.
             (7, _) if state.groups.iter().any(|each| each.spec.is_pool()) => None,
             (7, _) => state.power_off(index, &victim?),
             _ => None,
@@ -76,7 +79,8 @@ impl State {
         Some(Dimension::ScaleOut)
     }
 
-    /// A scale set shrinks with every machine that it loses, whether or not that was meant.
+    /// Removes a machine. A scale set's target size drops with every machine that it loses, even if
+    /// `shrinks` is false.
     fn remove(&mut self, index: usize, id: &InstanceId, shrinks: bool) -> Option<Dimension> {
         let group = &mut self.groups[index].group;
         if shrinks && group.capabilities.replaces_machines() {
@@ -88,7 +92,7 @@ impl State {
         Some(if shrinks { Dimension::ScaleIn } else { Dimension::MachineLost })
     }
 
-    /// The cloud goes on showing the machine as in service.
+    /// Makes a Node NotReady for a while. The cloud still shows its machine as in service.
     fn make_unready(&mut self, id: &InstanceId, seconds: i64) -> Option<Dimension> {
         self.node_of(id).filter(|node| node.is_ready())?;
         self.edit_node(id, |node| node.problem = Some("PLEG is not healthy".to_owned()));
@@ -96,7 +100,8 @@ impl State {
         Some(Dimension::NodeNotReady)
     }
 
-    /// An Auto Scaling group would replace it, but a scale set leaves it so.
+    /// Powers off a machine in a group that does not replace failed machines, such as a scale set.
+    /// An Auto Scaling group would replace it.
     fn power_off(&mut self, index: usize, id: &InstanceId) -> Option<Dimension> {
         let group = &self.groups[index];
         let is_settled = !group.group.capabilities.replaces_machines() && !group.group.busy;
@@ -111,7 +116,7 @@ impl State {
         Some(Dimension::PowerOff)
     }
 
-    /// A pod that names its Node lands there despite the cordon.
+    /// Starts a pod on a cordoned Node. A pod that sets `nodeName` ignores the cordon.
     fn land_stray_pod(&mut self) -> Option<Dimension> {
         let node = self.nodes.values().find(|node| node.has(NodeMarker::Cordon))?.name.clone();
         let index = self.scenario.workloads.len();

@@ -1,4 +1,5 @@
-//! Two people at their terminals: what keeps a roll going, and what they do to it at random.
+//! Simulates two people at their terminals. They do what is needed to keep the roll going, and also
+//! press keys at random.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +19,7 @@ pub struct People<'a> {
     harness: &'a Harness,
     troubles: &'a Troubles,
     seats: [Setup; 2],
-    /// By seat. Without a partner, only one is open at a time.
+    /// The driver's terminal, then the partner's. Without a partner, only one is open at a time.
     terminals: [Option<Terminal>; 2],
 }
 
@@ -52,7 +53,7 @@ impl<'a> People<'a> {
         self.harness.invariants().log.dimensions.insert(dimension);
     }
 
-    /// The terminals that can be used, each with what it shows.
+    /// Returns each terminal that is not frozen, with its current snapshot.
     fn screens(&self) -> impl Iterator<Item = (&Terminal, Arc<Snapshot>)> {
         let running = self.terminals.iter().flatten().filter(|each| !each.is_frozen());
         running.map(|terminal| (terminal, terminal.session.snapshot()))
@@ -73,7 +74,7 @@ impl<'a> People<'a> {
         self.terminals.iter().flatten().any(Terminal::is_frozen)
     }
 
-    /// The last screen, once the roll is over and every process has let go.
+    /// Returns the final snapshot, once the roll has ended and no process holds the lease.
     pub fn final_screen(&self) -> Option<Arc<Snapshot>> {
         let is_dead = self.screens().any(|(terminal, _)| terminal.ports.link.is_dead());
         if is_dead || self.is_anyone_at_it() || self.is_anyone_frozen() {
@@ -81,14 +82,16 @@ impl<'a> People<'a> {
         }
         let screens = || self.screens().map(|(_, now)| now);
         let ended = screens().find(|now| now.roll.as_ref().is_some_and(|roll| roll.is_over()));
-        // The end of a roll may not have reached the cluster, where the other person would find it open.
+        // The roll's end may not be in the cluster copy yet. The other person would then see the
+        // roll as unfinished.
         let is_over_for_all = |_: &_| self.recorded_roll().is_none_or(|roll| roll.is_over());
         ended.or_else(|| {
             screens().find(|now| now.refusal == Some(Refusal::NothingToDo)).filter(is_over_for_all)
         })
     }
 
-    /// The roll in the cluster's copy, for a process that started after it had ended.
+    /// Reads the roll from the cluster copy. A process that started after the roll ended does not
+    /// show it.
     pub fn recorded_roll(&self) -> Option<Arc<Roll>> {
         let (origin, text) = latest_copy(&self.harness.sim.core.state().config_maps)?;
         Some(<Log>::read(&origin, text.as_bytes()).unwrap()?.roll().clone())
@@ -101,11 +104,11 @@ impl<'a> People<'a> {
         self.screens().map(describe).collect()
     }
 
-    /// Restarts a dead process, takes the controls, and answers gates.
+    /// Restarts crashed processes, gives approvals, and takes over if there is no driver.
     pub fn attend(&mut self, rng: &mut Rng) {
         for lease_state in 0..2 {
             if self.terminals[lease_state].take_if(|each| each.ports.link.is_dead()).is_some() {
-                // With `--cloudonly` the journal is in one state folder only.
+                // With `--cloudonly` there is no cluster copy, so the same person must resume.
                 let may_move =
                     !self.troubles.has_partner && !self.harness.driver_settings.cloud_only;
                 self.open(if may_move { usize::from(rng.u8(..4) == 0) } else { lease_state });
@@ -146,8 +149,8 @@ impl<'a> People<'a> {
         }
     }
 
-    /// Once the faults have stopped: lifts a pause, ends a soak that was extended, and answers a hold
-    /// as its grounds call for.
+    /// Keeps the roll going after the faults have stopped. It resumes a paused roll and ends an
+    /// extended soak. For a hold, it retries, skips or aborts, depending on the cause.
     pub fn answer(&self) {
         let Some((terminal, now)) = self.driver() else { return };
         let Some(roll) = now.unfinished() else { return };
@@ -184,7 +187,7 @@ impl<'a> People<'a> {
         });
     }
 
-    /// One second's worth of keys and mishaps.
+    /// Simulates one second of random key presses, freezes and silent watches.
     pub fn act_at_random(&mut self, rng: &mut Rng) {
         if let Some((terminal, now)) = self.driver() {
             let steering = self.troubles.steers.then(|| self.steer(&now, rng)).flatten();
@@ -206,14 +209,14 @@ impl<'a> People<'a> {
         }
     }
 
-    /// The watches of every process fall behind for a moment.
+    /// Delays the watches of every process for a few seconds.
     pub fn delay_watches(&self) {
         for (Terminal { ports, .. }, _) in self.screens() {
             ports.watches.fall_silent(&ports.link, Silence::Everything, Duration::from_secs(3));
         }
     }
 
-    /// The person who is not driving steps in.
+    /// Sometimes makes the watcher take over, abort or pause.
     fn interfere(&self, rng: &mut Rng) {
         let is_watching = |now: &Snapshot| {
             matches!(now.lease_state, LeaseState::Theirs { .. }) && now.unfinished().is_some()
@@ -256,7 +259,7 @@ impl<'a> People<'a> {
         })
     }
 
-    /// Reorders, skips, brings back, or changes the surge.
+    /// Picks a random command that reorders, skips or brings back machines, or changes the surge.
     fn steer(&self, now: &Snapshot, rng: &mut Rng) -> Option<Command> {
         let roll = now.unfinished()?;
         let run = rng.choice(&roll.groups)?;

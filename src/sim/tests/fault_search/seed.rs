@@ -1,4 +1,4 @@
-//! One seed from start to end: the faults, the calm after them, and the final checks.
+//! Runs one seed: a period with faults, a period without faults, and then the final checks.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -16,7 +16,7 @@ use crate::{
     sim::tests::{Harness, dimension::Dimension, network::Rates, pass},
 };
 
-/// How many seconds a roll gets to come to rest once the faults have stopped.
+/// How many seconds a roll has to end after the faults have stopped.
 const CALM: u32 = 1500;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,9 +24,9 @@ pub enum Variety {
     Full,
     /// Only small fleets, crashes and failed calls.
     Basic,
-    /// The same, and a person who steers.
+    /// Like `Basic`, and a person also reorders and skips machines and changes the surge.
     Steered,
-    /// Every dimension, a partner, and a driver that freezes just before its requests leave.
+    /// Like `Full`, with a partner, and a driver that freezes just before it sends a request.
     Frozen,
 }
 
@@ -95,7 +95,7 @@ pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> 
     })
 }
 
-/// The last screen, unless an invariant was broken first.
+/// Runs the roll. Returns its final snapshot, or `None` if an invariant was broken first.
 async fn play(
     harness: &Harness,
     troubles: &Troubles,
@@ -129,7 +129,7 @@ async fn play(
             people.delay_watches();
         }
     }
-    harness.invariants().breaches.push("the roll: it never came to rest".to_owned());
+    harness.invariants().breaches.push("the roll did not end after the faults stopped".to_owned());
     None
 }
 
@@ -154,7 +154,8 @@ async fn check_the_end(harness: &Harness, roll: &Roll) {
         None => false,
     };
     if !is_true {
-        breaches.push(format!("{:?}: the roll did not end as it says", roll.ended));
+        breaches
+            .push(format!("{:?}: the recorded ending does not match what happened", roll.ended));
     }
     invariants.breaches.extend(breaches);
 }

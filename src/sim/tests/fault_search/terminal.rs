@@ -11,7 +11,7 @@ use crate::{
     sim::tests::{Harness, dimension::Dimension, fault_injection::FaultyPorts},
 };
 
-/// At this speed no sleep of a frozen process ends within a seed.
+/// The clock speed of a frozen process. It is so slow that no sleep ends while a seed runs.
 const STANDSTILL: f64 = 1e-6;
 
 pub struct Terminal {
@@ -34,7 +34,7 @@ impl Terminal {
                 let state = link.core.state();
                 match link.is_dead() {
                     false => link.invariants().hear(&state, link.id, &record, line.as_deref()),
-                    // The last records of a process may have been stored before it died.
+                    // A crashed process may have stored these records before it crashed.
                     true => link.invariants().follow_choices(&record.event),
                 }
             }
@@ -48,7 +48,7 @@ impl Terminal {
         self.frozen_until.is_some()
     }
 
-    /// Its clock stands still, and nothing reaches it or leaves it.
+    /// Freezes the process. Its clock stops, and it sends and receives nothing.
     pub fn freeze(&mut self, lasts: Duration) {
         let link = &self.ports.link;
         link.note(Dimension::Freeze, lasts);
@@ -61,7 +61,8 @@ impl Terminal {
         self.frozen_until = Some(link.now() + lasts);
     }
 
-    /// Its clock jumps to the present, as the wall clock does.
+    /// Ends the freeze if its time is up. The process's clock jumps to the present, as a real wall
+    /// clock does.
     pub fn thaw_if_due(&mut self) {
         let link = &self.ports.link;
         if self.frozen_until.take_if(|until| link.now() >= *until).is_none() {

@@ -1,4 +1,5 @@
-//! Pins the writes of a few hundred seeds, so that a restructuring can show that it changed no behaviour.
+//! Compares the writes of a few hundred seeds with a snapshot, to show that a refactoring has not
+//! changed behaviour.
 
 use std::fmt::Write;
 
@@ -7,7 +8,8 @@ use super::seed::{self, Variety};
 
 const SEEDS: u64 = 200;
 
-/// When a change of behaviour is intended, `INSTA_UPDATE=always tests/run write_sequences` records it.
+/// After an intended change of behaviour, update the snapshot with `INSTA_UPDATE=always tests/run
+/// write_sequences`.
 #[test]
 fn every_seed_makes_the_same_writes_at_the_same_times() {
     let lines = std::thread::scope(|scope| {

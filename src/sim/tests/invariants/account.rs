@@ -1,4 +1,5 @@
-//! One group's account: how it was found, and what others have done to it since.
+//! Tracks one group: its state before the roll, and the changes that others have made since.
+//! "Others" means anyone but rollcage, such as a person or an autoscaler.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,54 +12,57 @@ use crate::{
     sim::{machines::SimGroup, scheduler::STARTUP_TAINT, state::State},
 };
 
-/// How long before a doubt its write may have been decided, and how long after it is settled.
+/// If a write's outcome is unknown, a driver can mistake a resize by others for that write. This is
+/// how long before or after the uncertainty such a resize can be.
 const DOUBT_REACHES: SignedDuration = SignedDuration::from_secs(60);
-/// How long before a drain begins the watches may have been proved current.
+/// The driver confirms that its watches are current at most this long before a drain begins.
 const WATCH_PROOF_LASTS: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Account {
     pub found: Group,
-    /// The capacity that was serving then.
+    /// The capacity that was serving before the roll.
     pub found_serving: u32,
     pub allowance: Allowance,
-    /// Machines leave service before their replacements come.
+    /// If true, machines leave service before their replacements arrive.
     pub goes_without_surge: bool,
-    /// The machines that the roll is to renew, until it has.
+    /// The machines that the roll has to replace. A machine is removed once it is reimaged.
     pub selected: BTreeSet<InstanceId>,
-    /// The versions on which a machine that is not selected has served.
+    /// The versions that are known to work: a machine outside the selection was healthy on each.
     pub proven: BTreeSet<u32>,
     pub resizes: Vec<Resize>,
-    /// Machines that stopped serving, and not by our hand.
+    /// Machines that became unhealthy or disappeared, and not because of a write by rollcage.
     pub losses: Vec<Loss>,
-    /// Selected machines that were failing when a person said to go on.
+    /// Selected machines that were already unhealthy when a person approved the roll.
     pub excused: BTreeSet<InstanceId>,
-    /// The boot that each reimaged machine's Node reported before.
+    /// For each reimaged machine, the boot ID that its Node reported before the reimage.
     pub wiped: BTreeMap<InstanceId, String>,
-    /// When drivers were left without the outcome of a write to its size or its machines.
+    /// The times at which a driver did not know the outcome of a write to the group's size or
+    /// machines.
     pub doubts: Vec<Timestamp>,
-    /// Capacity of ours that a person has been told is no longer counted as ours.
+    /// Capacity that rollcage added, but has told a person that it will not remove.
     pub disowned: u32,
-    /// Capacity that our deletions took from a scale set, and that we have not put back.
+    /// Capacity that rollcage's deletions removed from a scale set, and that it has not restored.
     pub borrowed: u32,
-    /// Machines that the cloud chose to terminate, as far as they are accounted for.
+    /// How many of the terminations that the cloud chose have been checked so far.
     pub scaled_in: usize,
-    /// When a machine last left, and not by a call of ours that named it.
+    /// When a machine last left the group without rollcage terminating it by ID.
     pub last_departure: Option<Timestamp>,
-    /// When each machine was seen to have left by the hand of others.
+    /// When each machine that others removed was first seen to be gone.
     pub departures: BTreeMap<InstanceId, Timestamp>,
-    /// A person has been told that the world does not show what became of a write.
+    /// True once the roll has held because the cloud does not show whether a write took effect.
     pub was_ambiguous: bool,
-    /// The outcome of a write to a limit was lost, so a change by others may be taken for it.
+    /// True if the outcome of a write to the minimum or maximum was lost. The driver can then
+    /// mistake a change by others for that write.
     pub doubted_a_limit: bool,
-    /// Every maximum that the group was found with, or that others have set.
+    /// The group's maximum before the roll, and every maximum that others have set since.
     pub maxima: BTreeSet<u32>,
-    /// When others last made a Node unready, also one that was not healthy yet.
+    /// When others last made a Node NotReady, even one that did not count as healthy yet.
     pub made_unready: Option<Timestamp>,
-    /// The limits as they were found, or as others have set them since.
+    /// The minimum and maximum from before the roll, or as others have set them since.
     pub limits: (u32, u32),
     found_cordons: BTreeSet<NodeUid>,
     cloud_only: bool,
-    /// The rest is as of the last look.
+    /// This field and those below hold the group's state at the last check.
     target: u32,
     written_limits: (u32, u32),
     living: BTreeSet<InstanceId>,
@@ -67,11 +71,11 @@ pub struct Account {
     unhealthy_at: BTreeMap<InstanceId, Timestamp>,
 }
 
-/// Someone else changed the target.
+/// A change to the target size that others made.
 pub struct Resize {
     pub at: Timestamp,
     pub by: i64,
-    /// No driver can tell it from a change of its own, so it may be kept or undone.
+    /// True if a driver cannot tell this resize from its own. The roll may then keep it or undo it.
     pub is_hidden: bool,
 }
 
@@ -80,15 +84,15 @@ pub struct Loss {
     pub instance: InstanceId,
     pub weight: u32,
     pub shows_in_cloud: bool,
-    /// It is healthy again.
+    /// True once the machine is healthy again.
     pub is_over: bool,
 }
 
-/// Percentages are taken of `size`.
+/// Returns the group's maxSurge and maxUnavailable. Percentages are relative to `size`.
 pub fn allowance(group: &SimGroup, driver_settings: &DriverSettings, size: u32) -> Allowance {
     let asked = driver_settings.options.pace(&group.group.name).allowance(size);
     match group.spec.role {
-        // AKS adds one machine, and takes one at a time.
+        // AKS adds one surge machine, and upgrades one machine at a time.
         _ if group.spec.is_pool() => Allowance { surge: 1, unavailable: 0 },
         Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
         _ if driver_settings.cloud_only => {
@@ -155,7 +159,8 @@ impl Account {
         account
     }
 
-    /// It runs, and has a Ready Node that can take pods if it is meant to have one.
+    /// Returns true if the machine is running and has a Ready Node that can take pods. A bastion,
+    /// or a `--cloudonly` roll, needs no Node.
     pub fn is_healthy(&self, state: &State, group: &SimGroup, machine: &Instance) -> bool {
         let runs = matches!(machine.lifecycle, Lifecycle::InService | Lifecycle::Detached)
             && !machine.powered_off;
@@ -184,15 +189,16 @@ impl Account {
         machines.filter(|each| self.is_serving(state, group, each)).map(|each| each.weight).sum()
     }
 
-    /// Whatever has changed since the last look was done by others.
+    /// Records every change since the last check as made by others.
     pub fn observe(&mut self, state: &State, group: &SimGroup) {
         let by = i64::from(group.group.target) - i64::from(self.target);
         if by != 0 && !group.spec.is_pool() {
-            // A cut looks like the loss of our surge, and growth like the repayment of our debt.
+            // To the driver, a scale-in can look like the removal of its own surge. A scale-out can
+            // look like its own restoring of capacity that it removed.
             let (least, most) = self.sizes();
             let has_detached =
                 group.group.instances.iter().any(|each| each.lifecycle == Lifecycle::Detached);
-            // A scale set also shrinks when it loses our replacement, which we then order again.
+            // A scale set also shrinks when it loses a replacement. The roll then orders another.
             let was_new = |id: &InstanceId| self.found.instance(id).is_none();
             let lost_a_new_machine = !group.group.capabilities.replaces_machines()
                 && self.living.iter().any(|id| was_new(id) && group.group.living(id).is_none());
@@ -231,7 +237,7 @@ impl Account {
         }
     }
 
-    /// Whatever has changed since the last look was done by our write.
+    /// Records every change since the last check as made by rollcage's write.
     pub fn take_as_ours(&mut self, state: &State, group: &SimGroup) {
         self.target = group.group.target;
         self.written_limits = (group.group.min, group.group.max);
@@ -245,7 +251,7 @@ impl Account {
         self.proven.extend(renewed.map(|id| group.booted[id].0));
     }
 
-    /// The least and the greatest target that the group may be left with.
+    /// Returns the smallest and the largest target size that the roll may leave the group with.
     pub fn sizes(&self) -> (u32, u32) {
         let (mut least, mut most) = (i64::from(self.found.target), i64::from(self.found.target));
         for Resize { at, by, is_hidden } in &self.resizes {
@@ -257,7 +263,7 @@ impl Account {
         (least.max(0) as u32, most.max(0) as u32)
     }
 
-    /// The losses that still last, and that a process with this view has had no word of.
+    /// Returns the losses that are not over, and that a process with this view cannot have seen.
     pub fn unseen_losses(
         &self,
         view: View,
@@ -270,12 +276,14 @@ impl Account {
         })
     }
 
-    /// Whether a process whose watches have stood still since then can have missed its recovery.
+    /// Returns true if the machine was unhealthy at or after `since`. A process whose watches
+    /// stopped at that time may not know that it has recovered.
     pub fn was_unhealthy_since(&self, id: &InstanceId, since: Timestamp) -> bool {
         self.unhealthy_at.get(id).is_some_and(|at| *at >= since)
     }
 
-    /// Whether others have resized the group, or it has lost a machine, since then.
+    /// Returns true if others have resized the group, or it has lost a healthy machine, at or after
+    /// `since`.
     pub fn was_disturbed_since(&self, since: Timestamp) -> bool {
         self.resizes.iter().any(|each| each.at >= since)
             || self.losses.iter().any(|each| each.at >= since)

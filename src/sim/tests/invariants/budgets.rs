@@ -1,4 +1,4 @@
-//! Surge, unavailability, quorum and the canary, as a write lands.
+//! Checks maxSurge, maxUnavailable, quorum and the canary when a write takes effect.
 
 use super::{InvariantChecker, requests::Sent};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     sim::{machines::SimGroup, state::State},
 };
 
-/// A healthy machine, just before a write takes it.
+/// The state of a healthy machine just before a write takes it out of service.
 pub struct Taking {
     id: InstanceId,
     was_serving: bool,
@@ -55,7 +55,8 @@ impl InvariantChecker {
         let excused = group.group.all_living().filter(|each| {
             account.excused.contains(&each.id) && !account.is_healthy(state, group, each)
         });
-        // One that was excused, and has gone since the sender's last read of the cloud.
+        // Also count a machine that was already unhealthy at approval, and that has disappeared
+        // since the sender last read the cloud.
         let is_gone_unseen = |id: &&InstanceId| {
             account.departures.get(*id).is_some_and(|at| *at >= sent.view.cloud)
                 && account
@@ -74,7 +75,7 @@ impl InvariantChecker {
         if out > account.allowance.unavailable {
             breaches.push("maxUnavailable was exceeded");
         }
-        // A machine that joined during the roll can be given back without any canary.
+        // A machine that joined during the roll can be removed without a canary.
         let was_found = account.found.instance(&taken.id);
         let was_in_service = was_found.is_some_and(|was| was.lifecycle != Lifecycle::Warm);
         let may_go = out <= 1 && (account.goes_without_surge || !was_in_service);
@@ -109,7 +110,8 @@ impl InvariantChecker {
             members += account.found.target as usize;
             target += account.sizes().0 as usize;
         }
-        // One or two members have no majority to spare, so the rest must be well.
+        // A control plane of one or two members cannot lose one and keep a majority. In that case,
+        // all other members must be healthy.
         (sound <= members / 2 && sound + 1 < members).then_some(match target < members {
             true => "quorum was counted without a member that others removed",
             false => "quorum was put at risk",
@@ -125,7 +127,8 @@ impl InvariantChecker {
             .then_some("maxSurge was exceeded")
     }
 
-    /// AWS has no conditional write, so only a change since the adapter's own read may be lost.
+    /// Checks that a write does not overwrite a size that others set. AWS has no conditional write,
+    /// so a change made after the backend's last read may be overwritten.
     pub(super) fn overwriting(&mut self, state: &State, sent: &Sent) -> Option<&'static str> {
         let (group, Effect::Group { change, .. }) = (written(state, &sent.effect)?, &sent.effect)
         else {
@@ -148,7 +151,8 @@ impl InvariantChecker {
         (overwrites && lost == 0).then_some("it overwrote a size that someone else had set")
     }
 
-    /// The cloud terminates machines of its own choice when a write leaves it too many.
+    /// Checks that a write did not leave the group above its target size, which makes the cloud
+    /// choose machines to terminate.
     pub(super) fn victims(&mut self, state: &State, sent: &Sent) -> Option<&'static str> {
         let group = written(state, &sent.effect)?;
         let account = self.account(&group.group.name);
@@ -157,12 +161,12 @@ impl InvariantChecker {
             return None;
         }
         account.last_departure = Some(state.now);
-        // Resuming a process only lets the cloud even out what others have made uneven.
+        // Resuming a suspended process only lets the cloud rebalance zones that others made uneven.
         let resumes =
             matches!(sent.effect, Effect::Group { change: GroupChange::Resume { .. }, .. });
         let read = if resumes { Some(sent.view.cloud) } else { sent.checked };
         if !read.is_some_and(|read| account.was_disturbed_since(read)) {
-            return Some("the cloud chose a victim");
+            return Some("the cloud chose a machine to terminate");
         }
         if !resumes {
             self.owing_a_hold.insert(group.group.name.clone());

@@ -1,7 +1,7 @@
-//! Whether the world bears out a hold, judged by its typed cause and by what it names.
+//! Checks that each hold has a real cause in the simulation. The check uses the hold's `Cause`, and
+//! the group or machine that it names.
 //!
-//! A hold needs a symptom in the group or machine that it names, and a cause for that symptom
-//! which is not the roll's own doing.
+//! That group or machine must show a symptom, and the roll itself must not have caused it.
 
 use jiff::SignedDuration;
 
@@ -15,16 +15,18 @@ use crate::{
     },
 };
 
-/// The wait for a write in doubt, and then the search's own timeouts.
+/// How long a fault can still cause a hold: the wait for a write with an unknown outcome, plus the
+/// timeouts that the search sets.
 const TROUBLE_LINGERS: SignedDuration = SignedDuration::from_secs(40 + 30 + 5);
-/// The slowest read of the fleet, and then the wait for a write in doubt.
+/// How long a lost machine can still cause a hold: two of the slowest calls, plus the wait for a
+/// write with an unknown outcome.
 const DEPARTURE_LINGERS: SignedDuration = SignedDuration::from_secs(100 + 100 + 40);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Grounds {
     /// A retry may succeed.
     Passing,
-    /// Only a skip or an abort gets past it.
+    /// A retry cannot succeed. The roll needs a skip or an abort.
     Lasting,
 }
 
@@ -37,7 +39,7 @@ fn passing(is_so: bool) -> Option<Grounds> {
 }
 
 impl SimGroup {
-    /// It has, or would launch, a machine that will never serve.
+    /// Returns true if the group has, or would launch, a machine that will never be healthy.
     fn is_broken(&self) -> bool {
         let never_serves = |image| matches!(image, Image::NeverJoins | Image::NeverReady);
         let has_bad_machine = self
@@ -56,14 +58,14 @@ impl State {
         self.groups.iter().filter(|each| each.spec.role == Role::Node)
     }
 
-    /// The web workload's budget allows no eviction even when all its pods are Ready.
+    /// Returns true if a PDB allows no eviction even when all its pods are Ready.
     fn budget_is_shut(&self) -> bool {
         self.budgets.values().any(|budget| budget.required >= budget.expected)
     }
 }
 
 impl InvariantChecker {
-    /// Whether a fault, a delay or someone else's change can have used up a timeout.
+    /// Returns true if a recent fault, delay or change by others could explain a timeout.
     fn is_troubled(&self, state: &State, group: Option<&SimGroup>) -> bool {
         let since = state.now - TROUBLE_LINGERS;
         self.log.troubled_until >= Some(since)
@@ -71,7 +73,7 @@ impl InvariantChecker {
                 .is_some_and(|group| self.accounts[&group.group.name].was_disturbed_since(since))
     }
 
-    /// Why the group has a machine too few, or one that is not healthy.
+    /// Looks for a real cause for the group to lack a machine or to have an unhealthy one.
     fn ailment(&self, state: &State, by: ProcessId, group: &SimGroup) -> Option<Grounds> {
         let has_unmatchable_node =
             group.group.all_living().any(|each| state.has_unmatchable_node(&each.id));
@@ -80,10 +82,10 @@ impl InvariantChecker {
             .or(passing(is_ailing && self.is_troubled(state, Some(group))))
     }
 
-    /// Why pods find no Node to run on.
+    /// Looks for a real cause for pods to have no Node to run on.
     fn lack_of_nodes(&self, state: &State) -> Option<Grounds> {
         let size = |group: &SimGroup| self.accounts[&group.group.name].sizes().0;
-        // Without the forecast, groups that go side by side may each give up their only machine.
+        // Without the forecast, groups that roll in parallel may all remove their only machine.
         let options = &self.driver_settings.options;
         let takes_all = !self.scope.heeds_forecast(&self.driver_settings)
             && options.max_parallel_groups() > 1
@@ -96,9 +98,9 @@ impl InvariantChecker {
                 || takes_all,
         )
         .or(passing(state.workers().any(|group| self.is_troubled(state, Some(group)))))
-        // The replacement of a machine that a person skipped is not waited for.
+        // The roll does not wait for the replacement of a machine that a person skipped.
         .or(passing(!self.heard.skipped.is_empty()))
-        // A machine stays cordoned for as long as its reimage is in doubt.
+        // A machine stays cordoned while the outcome of its reimage is unknown.
         .or(passing(!self.heard.in_doubt.is_empty()))
     }
 
@@ -106,7 +108,7 @@ impl InvariantChecker {
         self.lack_of_nodes(state).filter(|_| self.shows(state, by, Symptom::PodsUnready))
     }
 
-    /// Why the machine's pods cannot be moved.
+    /// Looks for a real cause that prevents moving the machine's pods.
     pub(super) fn obstacle(
         &self,
         state: &State,
@@ -169,7 +171,8 @@ impl InvariantChecker {
         .max()?
     }
 
-    /// Why nothing shows which Node the machine has, or that it has none.
+    /// Looks for a real cause that prevents the driver from telling which Node the machine has, if
+    /// any.
     fn doubt_of_node(&self, state: &State, by: ProcessId, id: &InstanceId) -> Option<Grounds> {
         let is_unplaced = self.shows(state, by, Symptom::NoNode(id.clone()));
         lasting(
@@ -178,7 +181,7 @@ impl InvariantChecker {
         )
     }
 
-    /// A machine that is selected, or on another version, has come into service during the roll.
+    /// Returns true if a selected or outdated machine has entered service during the roll.
     fn has_outdated_newcomer(&self, group: &SimGroup) -> bool {
         let Account { found, selected, .. } = &self.accounts[&group.group.name];
         group.booted.iter().any(|(id, (version, _))| {
@@ -199,7 +202,7 @@ impl InvariantChecker {
             Cause::Window => {
                 let now = self.processes[by.0].clock.now();
                 let window = self.driver_settings.options.window(now)?;
-                // No turn in the search is estimated at more than this.
+                // In the search, no machine is estimated to take longer than this.
                 let closes_soon = window.end.timestamp().duration_since(now).as_mins() < 60;
                 passing(!window.is_open(now) || closes_soon)
             }
@@ -207,7 +210,7 @@ impl InvariantChecker {
                 let account = account?;
                 passing(!account.resizes.is_empty() && !account.doubts.is_empty())
             }
-            // The cloud does not say why a machine has gone, so any loss soon after a resize counts.
+            // The cloud does not say why a machine is gone, so any recent loss justifies this hold.
             Cause::GroupUnfit if hold.reason == Some(Reason::MachinesVanished) => {
                 passing(account?.last_departure >= Some(state.now - DEPARTURE_LINGERS))
             }
@@ -238,11 +241,13 @@ impl InvariantChecker {
                 lasting(group?.spec.image == Image::NeverLaunches).or(passing(removed.count() >= 2))
             }
             Cause::ReplacementLate => {
-                // A group that others have made smaller shows no gap for the replacement that it lacks.
+                // If others lowered the target size, the group is at its target even though the
+                // replacement is missing.
                 let (group, was_cut) = (group?, account?.resizes.iter().any(|each| each.by < 0));
                 let lacks_none = hold.reason == Some(Reason::TargetLowered)
                     && self.shows(state, by, Symptom::AtTarget(group.group.name.clone()));
-                // After a failed launch the cloud waits a minute, also if the group was rolled back since.
+                // After a failed launch the cloud waits a minute, even if the group has been rolled
+                // back since.
                 let name = &group.group.name;
                 let backs_off = self.heard.rolled_back.contains(name)
                     && self.shows(state, by, Symptom::Ailing(name.clone()));

@@ -1,4 +1,4 @@
-//! What has happened in one test, to excuse a hold and to explain a failure.
+//! The log of one test. It is used to justify holds, and is printed to explain a failure.
 
 use std::{collections::BTreeSet, fmt::Write, sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use crate::sim::tests::dimension::Dimension;
 #[derive(Default)]
 pub struct TestLog {
     pub dimensions: BTreeSet<Dimension>,
-    /// The end of the last fault or delay that any process met.
+    /// When the latest fault or delay of any process ends.
     pub troubled_until: Option<Timestamp>,
     entries: Vec<(Timestamp, Entry)>,
 }
@@ -23,7 +23,7 @@ enum Entry {
 impl TestLog {
     pub fn trouble(&mut self, now: Timestamp, what: Dimension, lasts: Duration, of: ProcessId) {
         self.dimensions.insert(what);
-        // The engine decides this one itself, so it excuses nothing.
+        // rollcage itself decides not to send a request, so that cannot justify a hold.
         if what != Dimension::RequestNotSent {
             self.troubled_until = self.troubled_until.max(Some(now + lasts));
         }

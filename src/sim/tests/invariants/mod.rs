@@ -1,4 +1,5 @@
-//! The invariants, judged from the simulated world as each request leaves and as it lands.
+//! Checks the safety invariants against the simulation's true state. Each request is checked when
+//! it is sent, and again when it takes effect.
 
 mod account;
 mod budgets;
@@ -37,29 +38,31 @@ type Trigger = Box<dyn FnMut(&mut State, &Effect) + Send>;
 pub struct InvariantChecker {
     pub disk_full: bool,
     pub api_is_away: bool,
-    /// Writes that begin with these words are rejected.
+    /// A write whose description starts with this text fails with this fault.
     pub failing: Option<(&'static str, Fault)>,
     pub trigger: Trigger,
     pub writes: Vec<(Timestamp, Effect)>,
     /// Each termination or reimage, with its group.
     pub terminated: Vec<(String, InstanceId)>,
 
-    /// The most machines of one group that were cordoned or awaiting a replacement at once.
+    /// The largest number of machines in one group that were cordoned or waiting for a replacement
+    /// at the same time.
     pub most_out: u32,
     pub breaches: Vec<String>,
     pub log: TestLog,
     pub heard: Heard,
-    /// What a second person has approved. `None` where the test does not say.
+    /// The stages that have a second approval. `None` if the test does not track second approvals.
     pub seconded: Option<BTreeSet<(InstanceId, Stage)>>,
     accounts: BTreeMap<GroupName, Account>,
     processes: Vec<Process>,
     /// Who holds the Lease, and when it was last written.
     lease: Option<(ProcessId, Timestamp)>,
-    /// When each machine's last termination or reimage left.
+    /// When the last request to terminate or reimage each machine was sent.
     destroyed_at: BTreeMap<InstanceId, Timestamp>,
-    /// Groups that lost a machine to a race with our write, and have not held since.
+    /// Groups that lost a machine because a write by rollcage raced with a change by others. The
+    /// roll must hold for each of them, and has not done so yet.
     owing_a_hold: BTreeSet<GroupName>,
-    /// When each was last seen.
+    /// When each symptom was last seen.
     symptoms: BTreeMap<Symptom, Timestamp>,
     found_markers: BTreeSet<(NodeUid, NodeMarker)>,
     driver_settings: DriverSettings,
@@ -80,7 +83,7 @@ fn destroys(effect: &Effect) -> Option<&InstanceId> {
     }
 }
 
-/// The backend of the group that a write changes, or takes a machine from.
+/// Returns the backend of the group that a write changes, or whose machine it cordons.
 fn backend_of(state: &State, effect: &Effect) -> Option<BackendId> {
     let group = match effect {
         Effect::Group { group, .. } => {
@@ -129,7 +132,7 @@ impl InvariantChecker {
         }
     }
 
-    /// Notes the world as it is before the first session.
+    /// Records the state of the simulation before the first rollcage process starts.
     pub fn record_start(&mut self, state: &State, driver_settings: &DriverSettings, scope: &Scope) {
         if !self.accounts.is_empty() {
             return;
@@ -172,7 +175,7 @@ impl InvariantChecker {
         allowance.surge = allowance.surge.max(surge);
     }
 
-    /// A person has asked for this remedy.
+    /// Relaxes the invariants to allow a remedy that a person has chosen.
     pub fn allow(&mut self, remedy: &Remedy) {
         if let Remedy::LessSurge { group, surge: 0 } = remedy {
             let account = self.account(group);
@@ -181,22 +184,24 @@ impl InvariantChecker {
         }
     }
 
-    /// Enters what others have done since the last look.
+    /// Records the changes that others have made since the last check.
     pub fn observe(&mut self, state: &State) {
         for group in &state.groups {
             let account = self.account(&group.group.name);
             account.observe(state, group);
-            // The cloud also evens out zones that others have made uneven.
+            // This is allowed if others changed the group, because the cloud then rebalances its
+            // zones.
             if std::mem::replace(&mut account.scaled_in, group.scaled_in.len())
                 < group.scaled_in.len()
                 && !account.was_disturbed_since(Timestamp::MIN)
             {
-                self.breaches.push(format!("{}: the cloud chose a victim", group.group.name));
+                self.breaches
+                    .push(format!("{}: the cloud chose a machine to terminate", group.group.name));
             }
         }
     }
 
-    /// Makes the write, and judges it.
+    /// Applies the write to the simulation, and checks the invariants.
     pub fn witness(&mut self, state: &mut State, sent: &Sent) -> Result<Change, Fault> {
         let effect = &sent.effect;
         if let Some((words, fault)) = &self.failing
@@ -205,7 +210,8 @@ impl InvariantChecker {
             return Err(fault.clone());
         }
         self.observe(state);
-        // No process can know that a machine turns healthy after its decision to take it.
+        // Ignore a machine that became healthy only after the sender decided to take it out of
+        // service. The sender could not know that.
         let taking = takes(state, effect).filter(|_| sent.takes_a_healthy_machine);
         let taking = taking.and_then(|id| self.taking(state, id));
         let mut breaches = self.harm_to_workloads(state, sent);
@@ -259,7 +265,8 @@ impl InvariantChecker {
         self.destroyed_at.insert(instance.clone(), sent.left);
         if matches!(change, GroupChange::Terminate { removal: Removal::Borrow, .. }) {
             self.account(&group.name).borrowed += 1;
-            // The sender sees growth since its last read only after the deletion, as if it repaid that.
+            // The sender sees a scale-out since its last read only after the deletion. It then
+            // looks as if the deleted capacity had already been restored.
             let resizes = self.account(&group.name).resizes.iter_mut();
             resizes
                 .filter(|each| each.by > 0 && each.at >= sent.view.cloud)

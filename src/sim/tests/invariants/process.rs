@@ -1,4 +1,5 @@
-//! What each process has been shown, so that it is blamed only for what it could have known.
+//! Tracks what each process has seen, so that the checks blame it only for what it could have
+//! known.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,12 +30,12 @@ pub struct Process {
     pub silent_since: Option<Timestamp>,
     /// The last direct read of each machine's Node.
     pub inspections: BTreeMap<InstanceId, Inspected>,
-    /// How things stood at the moment that it recorded each intent.
+    /// For each write, what the process knew when it recorded the write in the journal.
     pub(super) decisions: BTreeMap<Effect, Decided>,
     pub(super) paused_at: Option<Timestamp>,
-    /// From when to when it was last frozen.
+    /// The start and the end of the process's latest freeze.
     freeze: Option<(Timestamp, Timestamp)>,
-    /// The last two reads of each backend: the moment that each showed, and when it arrived.
+    /// The last two reads of each backend. Each has the time of its data, and the time it arrived.
     group_reads: BTreeMap<BackendId, [(Timestamp, Timestamp); 2]>,
 }
 
@@ -44,7 +45,7 @@ pub struct Decided {
     pub takes_a_healthy_machine: bool,
 }
 
-/// Up to which moment a process has seen each side.
+/// The times up to which a process has seen the state of the cloud and of the cluster.
 #[derive(Clone, Copy, Debug)]
 pub struct View {
     pub cloud: Timestamp,
@@ -54,7 +55,8 @@ pub struct View {
 #[derive(Clone)]
 pub struct Inspected {
     pub(super) began: Timestamp,
-    /// Whether the machine had a Node then, and whether the read found it.
+    /// Whether the machine had a Node at the time of the read. `showed_node` says whether the read
+    /// found that Node.
     pub(super) had_node: bool,
     pub(super) showed_node: bool,
     pub(super) pods: BTreeSet<PodUid>,
@@ -100,8 +102,9 @@ impl Process {
         self.freeze = self.freeze.map(|(from, _)| (from, now));
     }
 
-    /// A read that arrives in this very instant may have come after a decision made in it.
-    /// With no backend, it is the view of the one that was read longest ago.
+    /// Returns what the process has seen by `now`. A read that arrives exactly at `now` is not
+    /// counted, because it may have come after a decision made at the same time. If `backend` is
+    /// `None`, the backend with the oldest read is used.
     pub(super) fn view(&self, now: Timestamp, backend: Option<BackendId>) -> View {
         let reads =
             self.group_reads.iter().filter(|(id, _)| backend.is_none_or(|only| only == **id));

@@ -1,4 +1,4 @@
-//! The records that drivers make, heard as they are made. Each claim is checked against the world.
+//! Follows the journal records as drivers write them, and checks each claim against the simulation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,15 +16,15 @@ use crate::{
     sim::{state::State, tests::dimension::Dimension},
 };
 
-/// With the time of its intent.
+/// A write to a group, with the time at which it was recorded in the journal.
 type CloudWrite = (GroupName, GroupChange, Timestamp);
 
 #[derive(Default)]
 pub struct Heard {
     pub has_started: bool,
-    /// Why the latest hold is true.
+    /// Whether the cause of the latest hold is temporary or permanent.
     pub grounds: Option<Grounds>,
-    /// Machines that were passed over, each for a true reason.
+    /// Machines that the roll recorded as blocked or deferred.
     pub blocked: BTreeSet<InstanceId>,
     /// Machines, or whole groups, that a person skipped.
     pub skipped: BTreeSet<(GroupName, Option<InstanceId>)>,
@@ -32,19 +32,19 @@ pub struct Heard {
     pub rolled_back: BTreeSet<GroupName>,
     /// Groups whose zones were uneven when their roll ended.
     pub(super) uneven: BTreeSet<GroupName>,
-    /// Groups whose target was above the maximum as found when their roll ended.
+    /// Groups whose target size was above their original maximum when their roll ended.
     pub(super) outgrown: BTreeSet<GroupName>,
-    /// Groups whose surge was reported as left, and how much of it.
+    /// For each group, how much surge the roll reported that it left in place.
     pub(super) surge_left: BTreeMap<GroupName, u32>,
     /// When each machine's drain began.
     pub(super) drains: BTreeMap<InstanceId, Timestamp>,
     give_backs: BTreeMap<InstanceId, GroupName>,
     cloud_writes: BTreeMap<u64, CloudWrite>,
-    /// Those that have no final outcome yet.
+    /// The cloud writes that have no final outcome yet.
     open_writes: BTreeSet<u64>,
-    /// Those of them whose outcome was lost, and that change a size or a machine.
+    /// The open writes that change a size or a machine, and whose outcome was lost.
     pub(super) in_doubt: BTreeSet<u64>,
-    /// Watchers repeat what the driver has recorded.
+    /// The records seen so far. Watchers repeat the driver's records, and each must count once.
     known: BTreeSet<(u64, Timestamp)>,
 }
 
@@ -107,7 +107,7 @@ impl InvariantChecker {
             Event::WriteEnded { intent, outcome } if !matches!(outcome, Outcome::Accepted(_)) => {
                 return self.end_write(*intent);
             }
-            // The record of an outcome can be lost with its driver.
+            // If the previous driver crashed, its record of an outcome may have been lost.
             Event::DriverChanged { .. } => {
                 let newest_first = self.heard.cloud_writes.iter().rev();
                 let mut groups = BTreeSet::new();
@@ -121,7 +121,8 @@ impl InvariantChecker {
             self.account(&group).doubted_a_limit |= matches!(change, GroupChange::SetLimit { .. });
             if changes_size {
                 self.heard.in_doubt.extend(self.heard.open_writes.get(&seq));
-                // A frozen driver learns of the doubt long after it began.
+                // Also record when the write was decided. A frozen driver learns much later that
+                // the outcome is unknown.
                 let is_own = !matches!(record.event, Event::DriverChanged { .. });
                 self.account(&group)
                     .doubts
@@ -130,7 +131,8 @@ impl InvariantChecker {
         }
     }
 
-    /// However long a doubt has lasted, a change by others in that time looks like the write's own.
+    /// Closes a write. If its outcome was unknown for a time, the driver can mistake any resize by
+    /// others in that time for the write.
     fn end_write(&mut self, intent: u64) {
         self.heard.open_writes.remove(&intent);
         if self.heard.in_doubt.remove(&intent) {
@@ -140,7 +142,7 @@ impl InvariantChecker {
         }
     }
 
-    /// What a person has chosen to leave undone.
+    /// Records skips, aborts and rollbacks, because they explain why work is left undone.
     pub fn follow_choices(&mut self, event: &Event) {
         match event {
             Event::Skipped { group, instance, .. } => {
@@ -158,7 +160,7 @@ impl InvariantChecker {
         match event {
             Event::Started { selection, .. } => {
                 self.heard.has_started = true;
-                // Others may have added machines since the stock was taken.
+                // Others may have added machines since the checker recorded the starting state.
                 for part in selection.groups.iter().filter(|part| !part.is_delegated()) {
                     let selected = part.machines.iter().map(|selected| selected.instance.clone());
                     let allowance =
@@ -200,11 +202,11 @@ impl InvariantChecker {
                 self.heard.grounds = self.grounds(state, by, hold);
                 if self.heard.grounds.is_none() {
                     let cause = (hold.cause, &hold.headline);
-                    self.breaches.push(format!("{cause:?}: a hold with no true cause"));
+                    self.breaches.push(format!("{cause:?}: this hold has no real cause"));
                 }
                 let Some(group) = &hold.group else { return };
                 self.owing_a_hold.remove(group);
-                // Its remedy says that the size is taken as not ours from here on.
+                // This hold tells the person that rollcage will keep the size that the group has.
                 if hold.cause == Cause::Ambiguous {
                     let (target, account) = (group_of(group).target, self.account(group));
                     account.was_ambiguous = true;
@@ -216,7 +218,7 @@ impl InvariantChecker {
                 self.examine(state);
                 if self.obstacle(state, by, instance).is_none() {
                     self.breaches
-                        .push(format!("{instance}: it was passed over for no true reason"));
+                        .push(format!("{instance}: it was blocked or deferred with no real cause"));
                 }
                 self.heard.blocked.insert(instance.clone());
             }
@@ -246,7 +248,7 @@ impl InvariantChecker {
                     self.heard.outgrown.insert(group.clone());
                 }
             }
-            // Where others have changed the group, no machine may be known to be our surge.
+            // If others have changed the group, the driver may not know which machine is its surge.
             Event::SurgeKept { group, units }
                 if self.accounts[group].was_disturbed_since(Timestamp::MIN)
                     || self.heard.skipped.iter().any(|(skipped, _)| skipped == group) =>

@@ -1,4 +1,5 @@
-//! What must be true of one request: its lease, its intent, its consent, and what it destroys.
+//! Checks one request: its sender holds the lease, it is in the journal, it has the approvals that
+//! it needs, and it destroys nothing that it should keep.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -11,26 +12,27 @@ use crate::{
     sim::{scenario::Image, state::State},
 };
 
-/// How long after its emptiness read began a destroying request may leave.
+/// A request that destroys a machine must be sent within this time from the start of the read that
+/// showed its Node empty.
 const READ_LASTS: SignedDuration = SignedDuration::from_secs(8);
 
-/// How long a watch that is not silent takes to reach the driver's decisions.
+/// How long an event from a working watch takes to affect the driver's decisions.
 const WATCH_TAKES: SignedDuration = SignedDuration::from_millis(10);
 
-/// A request that has left.
+/// A request that has been sent.
 pub struct Sent {
     pub effect: Effect,
     pub(super) left: Timestamp,
-    /// The sender's view when it decided on it.
+    /// What the sender had seen when it decided on the request.
     pub(super) view: View,
     pub(super) takes_a_healthy_machine: bool,
-    /// The moment that the adapter's own read of the group dates from.
+    /// The time of the data that the backend read just before it sent the request.
     pub(super) checked: Option<Timestamp>,
     inspected: Option<Inspected>,
     cloud_only: bool,
 }
 
-/// Whether the cluster's copy of the journal has such a record.
+/// Returns true if the cluster copy has a record that matches `wanted`.
 fn is_recorded(state: &State, wanted: impl Fn(&Record) -> bool) -> bool {
     let mut found = false;
     if let Some((origin, text)) = latest_copy(&state.config_maps) {
@@ -40,7 +42,7 @@ fn is_recorded(state: &State, wanted: impl Fn(&Record) -> bool) -> bool {
     found
 }
 
-/// Whether a person has let the machine go with pods on it.
+/// Returns true if an override allows destroying the machine while it still has pods.
 fn drain_is_overridden(state: &State, id: &InstanceId) -> bool {
     let is_off = state.machine(id).is_some_and(|(_, machine)| machine.powered_off);
     is_recorded(state, |record| match &record.event {
@@ -55,7 +57,7 @@ fn drain_is_overridden(state: &State, id: &InstanceId) -> bool {
 }
 
 impl InvariantChecker {
-    /// Judges a request as it leaves.
+    /// Checks a request at the moment when it is sent.
     pub fn depart(
         &mut self,
         state: &State,
@@ -79,7 +81,7 @@ impl InvariantChecker {
         };
         let mut breaches = Vec::new();
         if process.paused_at.is_some_and(|at| at < state.now) {
-            breaches.push("it left while the roll was paused");
+            breaches.push("it was sent while the roll was paused");
         }
         if !sent.cloud_only {
             breaches.extend(self.authority(state, by, &sent));
@@ -96,7 +98,7 @@ impl InvariantChecker {
             holder == by && state.now.duration_since(written).as_secs() < LEASE_SECONDS.into()
         });
         if !has_lease {
-            breaches.push("it left after its sender's lease had gone");
+            breaches.push("it was sent after its sender's lease had gone");
         }
         let change = match &sent.effect {
             Effect::Group { change, .. } => serde_json::to_string(change),
@@ -104,11 +106,11 @@ impl InvariantChecker {
         };
         if latest_copy(&state.config_maps).is_none_or(|(_, text)| !text.contains(&change.unwrap()))
         {
-            breaches.push("its intent is not in the cluster");
+            breaches.push("it is not recorded in the cluster copy");
         }
         let is_fresh = |read: &Inspected| state.now.duration_since(read.began) <= READ_LASTS;
         if destroys(&sent.effect).is_some() && !sent.inspected.as_ref().is_some_and(is_fresh) {
-            breaches.push("it left with no fresh read of its Node");
+            breaches.push("it was sent with no fresh read of its Node");
         }
         let watched = self.processes[by.0].view(state.now, None).cluster - WATCH_TAKES;
         let shows_a_pod = |id: &InstanceId| {
@@ -117,7 +119,7 @@ impl InvariantChecker {
             pods.any(|pod| pod.since < Some(watched)) && !drain_is_overridden(state, id)
         };
         if destroys(&sent.effect).is_some_and(shows_a_pod) {
-            breaches.push("it left although the watch showed a pod on its machine");
+            breaches.push("it was sent although the watch showed a pod on its machine");
         }
         breaches
     }
@@ -128,7 +130,7 @@ impl InvariantChecker {
             (Effect::Cluster { change: ClusterChange::DeletePod { pod, .. }, .. }, _) => {
                 let asked = Remedy::DeletePod { pod: pod.clone() };
                 let is_it = |record: &Record| matches!(&record.event, Event::Remedied { remedy, .. } if *remedy == asked);
-                breaches.extend((!is_recorded(state, is_it)).then_some("it went round a budget"));
+                breaches.extend((!is_recorded(state, is_it)).then_some("it bypassed a PDB"));
                 return breaches;
             }
             (Effect::Group { group, change: GroupChange::UpgradePool { .. } }, _) => {
@@ -158,13 +160,14 @@ impl InvariantChecker {
         let Effect::Group { group, change } = &sent.effect else { return None };
         let id = destroys(&sent.effect)?;
         if self.owing_a_hold.contains(&group.name) {
-            return Some("the roll went on after the cloud chose a victim");
+            return Some("the roll continued after the cloud chose a machine to terminate");
         }
         let may_repeat = change.renews() && self.is_reimage_unconfirmable(state, id);
         (self.destroyed_at.contains_key(id) && !may_repeat).then_some("it was terminated twice")
     }
 
-    /// Only a kubelet can show that a reimage took place, once Azure's answer is lost.
+    /// Returns true if the driver cannot confirm that the machine was reimaged. Once Azure's reply
+    /// is lost, only the machine's kubelet can show that.
     pub(super) fn is_reimage_unconfirmable(&self, state: &State, id: &InstanceId) -> bool {
         state.machine(id).is_some_and(|(group, machine)| {
             let skip_drain = Remedy::SkipDrain { instance: id.clone() };
@@ -178,14 +181,15 @@ let has_no_kubelet = had_no_known_node || self.driver_settings.cloud_only
         })
     }
 
-    /// Judges a request just before it lands.
+    /// Checks, just before a request takes effect, that it destroys no machine that still has pods.
     pub(super) fn harm_to_workloads(&self, state: &State, sent: &Sent) -> Vec<&'static str> {
         let id = destroys(&sent.effect).filter(|_| !sent.cloud_only);
         let Some((id, node)) = id.and_then(|id| Some((id, state.node_of(id)?))) else {
             return Vec::new();
         };
         let read = sent.inspected.as_ref();
-        // No read can see a Node that registers after it, or a pod that ignores the cordon later.
+        // The sender is not blamed for a Node that registered after its read, or for a pod that
+        // arrived after it despite the cordon.
         if read.is_some_and(|read| !read.had_node) {
             return Vec::new();
         }

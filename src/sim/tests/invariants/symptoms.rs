@@ -1,4 +1,5 @@
-//! What is amiss in the world, and when it last was. A process may be judging an old view of it.
+//! Records the problems that the simulation shows, and when each was last seen. The time matters
+//! because a process may decide on old data.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,32 +9,35 @@ use crate::{
     sim::state::State,
 };
 
-/// The world is examined once a second, and a symptom may have ended just before.
+/// The simulation is examined once a second, so a symptom's last sighting can be this much too
+/// early.
 const EXAMINED_EVERY: SignedDuration = SignedDuration::from_millis(1100);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Symptom {
-    /// It lacks a machine, or one of its machines is not healthy.
+    /// The group is below its target size, or one of its machines is not healthy.
     Ailing(GroupName),
-    /// Fewer of its machines serve than it was found with, or than its target.
+    /// The group has fewer serving machines than its target size. For the control plane, its size
+    /// before the roll counts too.
     Short(GroupName),
     AtTarget(GroupName),
-    /// One of its zones has two machines more than another.
+    /// One of the group's zones has at least two more machines than another.
     Uneven(GroupName),
-    /// The cloud is carrying out an operation on it.
+    /// The cloud is running an operation on the group.
     Busy(GroupName),
     /// A control-plane machine is gone, and its Node is still there.
     DeadMember,
     PodsUnready,
-    /// It has a pod to move, a volume, or a place in a load balancer.
+    /// The machine has a pod to move or an attached volume, or is registered with a load balancer.
     Occupied(InstanceId),
-    /// A budget refuses the eviction of one of its pods.
+    /// A PDB refuses the eviction of one of the machine's pods.
     Refused(InstanceId),
-    /// It has a pod to move, and no other Node can take one.
+    /// The machine has a pod to move, and no other Node can take pods.
     NowhereToGo(InstanceId),
     OnlyTarget(InstanceId),
     NoNode(InstanceId),
-    /// A Node points at no machine that the cloud lists, or no Node points at one.
+    /// A Node has a missing or foreign provider ID and matches no machine, or no Node at all
+    /// matches a machine.
     NodesUnexplained,
 }
 
@@ -42,7 +46,7 @@ fn takes_pods(node: &Node) -> bool {
 }
 
 impl InvariantChecker {
-    /// Enters what others have done, and what is amiss now.
+    /// Records the changes that others have made, and the current symptoms.
     pub fn examine(&mut self, state: &State) {
         self.observe(state);
         let mut found = Vec::new();
@@ -101,7 +105,8 @@ impl InvariantChecker {
             if budgets.any(|budget| budget.allowed == 0) {
                 found.push(Symptom::Refused(id.clone()));
             }
-            // A dead machine's Node says Ready for a while.
+            // Check the machine too, because a terminated machine's Node still shows Ready for a
+            // while.
             let lives = |other: &Node| {
                 let machine = other.instance.as_ref().and_then(|id| state.machine(id));
                 machine.is_some_and(|(_, machine)| machine.lifecycle.is_living())
@@ -114,7 +119,7 @@ impl InvariantChecker {
         self.symptoms.extend(found.into_iter().map(|symptom| (symptom, state.now)));
     }
 
-    /// The oldest moment that the process may be judging.
+    /// Returns the time of the oldest data that the process may be using.
     pub(super) fn looked_at(&self, state: &State, by: ProcessId) -> Timestamp {
         let view = self.processes[by.0].view(state.now, None);
         view.cloud.min(view.cluster) - EXAMINED_EVERY

@@ -1,4 +1,4 @@
-//! What a roll has left behind, and what it has left undone.
+//! Checks for temporary changes that a roll did not undo, and for work that it did not finish.
 
 use super::InvariantChecker;
 use crate::{
@@ -8,7 +8,8 @@ use crate::{
 };
 
 impl InvariantChecker {
-    /// What differs from how the world was found, other than the machines, with no good reason.
+    /// Lists the unexplained differences from the state before the roll. Replaced machines do not
+    /// count as differences.
     pub fn traces(&self, state: &State) -> Vec<String> {
         let mut traces = Vec::new();
         for node in state.nodes.values() {
@@ -22,7 +23,7 @@ impl InvariantChecker {
                 NodeMarker::BalancerExclusion,
                 NodeMarker::ScaleDownDisabled,
             ] {
-                // An upgrade that is aborted leaves the cordons that AKS had placed.
+                // An aborted upgrade leaves the cordons that AKS added.
                 let by_aks = marker == NodeMarker::Cordon && group.spec.is_pool();
                 if node.has(marker) != self.found_markers.contains(&(node.uid.clone(), marker))
                     && !by_aks
@@ -38,9 +39,9 @@ impl InvariantChecker {
             );
         }
         let victims = self.owing_a_hold.iter();
-        traces.extend(
-            victims.map(|name| format!("{name}: the roll went on after the cloud chose a victim")),
-        );
+        traces.extend(victims.map(|name| {
+            format!("{name}: the roll continued after the cloud chose a machine to terminate")
+        }));
         traces
     }
 
@@ -48,7 +49,7 @@ impl InvariantChecker {
         let (group, account) = (&sim.group, &self.accounts[&sim.group.name]);
         let (found, (least, most)) = (&account.found, account.sizes());
         let kept = account.disowned + self.heard.surge_left.get(&group.name).copied().unwrap_or(0);
-        // A group with no target cannot keep an order for a machine that it is unable to launch.
+        // A group with no target size does not remember a machine that it failed to launch.
         let cannot_launch =
             !group.capabilities.has_target() && sim.spec.image == Image::NeverLaunches;
         let least = least.saturating_sub(if cannot_launch { account.borrowed } else { 0 });
@@ -80,7 +81,8 @@ impl InvariantChecker {
         .collect()
     }
 
-    /// Whether any machine is still to be renewed, and those for which there is no good reason.
+    /// Returns whether any machine still needs replacing, and a message for each one that was left
+    /// without a valid reason.
     pub fn work_left(&self, state: &State) -> (bool, Vec<String>) {
         let (mut is_any, mut unexplained) = (false, Vec::new());
         for sim in &state.groups {
@@ -91,7 +93,7 @@ impl InvariantChecker {
                 let is_outdated = machine.drift != Drift::UpToDate;
                 let is_due = is_outdated || (account.selected.contains(id) && !sim.spec.is_pool());
                 let was = account.found.instance(id).map(|was| was.lifecycle);
-                // The roll is planned once, so a later machine is for the next roll.
+                // The selection is fixed at the start, so a later machine is for the next roll.
                 let came_later = was.is_none()
                     || (was == Some(Lifecycle::Warm) && machine.lifecycle != Lifecycle::Warm);
                 let has_reason = self.heard.aborted
@@ -114,7 +116,8 @@ impl InvariantChecker {
         (is_any, unexplained)
     }
 
-    /// Where the journal and the cloud disagree about which machines the roll has destroyed.
+    /// Lists the machines on which the journal and the cloud disagree about whether the roll
+    /// destroyed them.
     pub fn miscounts(&self, state: &State, roll: &Roll) -> Vec<String> {
         let gone = roll.all_machine_runs().filter(|(run, machine_run)| {
             machine_run.gone_at().is_some() && !run.selection.is_delegated()
@@ -129,8 +132,8 @@ impl InvariantChecker {
             let was_reimaged = roll
                 .all_machine_runs()
                 .any(|(_, machine_run)| machine_run.id() == id && machine_run.in_place().is_some());
-            // Others can hide a write whose reply is lost: they remove the machine that it reimaged, or
-            // restore the size that it lowered.
+            // If a write's reply is lost, others can hide its effect. They can remove the machine
+            // that it reimaged, or restore the size that it lowered.
             let is_hidden = match was_reimaged {
                 true => state.machine(id).is_none_or(|(_, machine)| !machine.lifecycle.is_living()),
                 false => account.resizes.iter().any(|each| each.by > 0),
@@ -140,7 +143,8 @@ impl InvariantChecker {
                 || self.is_reimage_unconfirmable(state, id);
             !recorded.contains(each) && !is_excused
         });
-        // A machine that others remove while our call is in doubt is taken for removed by us.
+        // If others remove a machine while the outcome of rollcage's request is unknown, the driver
+        // assumes that its request removed it.
         let invented = recorded.iter().filter(|each @ (group, _)| {
             !self.terminated.contains(each) && account(group).last_departure.is_none()
         });
