@@ -1,4 +1,5 @@
-//! The figures of docs/performance.md, taken from outside the release binary. `tests/bench/run` starts it.
+//! Measures the figures in docs/performance.md by running the release binary. Start it with
+//! `tests/bench/run`.
 #![allow(clippy::unwrap_used, reason = "a failed assumption is a failed measurement")]
 
 mod drain;

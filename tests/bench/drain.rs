@@ -1,4 +1,5 @@
-//! Six pods under a one-at-a-time budget, drained by kubectl and then by rollcage.
+//! Compares drain times of kubectl and rollcage, for six pods whose PDB allows one eviction at a
+//! time.
 
 use std::time::Instant;
 

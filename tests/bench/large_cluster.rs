@@ -1,4 +1,5 @@
-//! Pods and budgets made up on request, in place of 150,000 that two cores could not store.
+//! Generates pods and PDBs for each request. A real API server on two cores could not store 150,000
+//! pods.
 
 use std::{
     convert::Infallible,
@@ -17,19 +18,19 @@ use tokio::sync::{broadcast, mpsc};
 use crate::lab::crowd::{PODS_PER_WORKLOAD, home_of, node, pod};
 
 pub const PODS_PER_NODE: usize = 30;
-/// The first Node's own, under one budget. Each gives one sample.
+/// The number of pods on the first Node. They share one PDB, and each eviction gives one sample.
 pub const GUARDED: usize = 200;
 const PAGE: usize = 500;
-/// Of so many workloads, one has anti-affinity and one a spread over the zones.
+/// In every set of this many workloads, one has anti-affinity and one is spread over the zones.
 const KINDS: usize = 6;
 
 pub struct LargeCluster {
     nodes: usize,
-    /// Each kind of pod's JSON, split where its own words go.
+    /// A JSON template for each kind of pod, split at the placeholders for the pod's own values.
     models: Vec<Vec<String>>,
     pods: broadcast::Sender<String>,
     budgets: broadcast::Sender<String>,
-    /// The budget's version, and whether it lets a pod go.
+    /// The PDB's resource version, and whether it allows an eviction.
     budget: Mutex<(u32, bool)>,
     evictions: mpsc::UnboundedSender<Instant>,
 }
@@ -65,7 +66,7 @@ fn list(items: impl Iterator<Item = String>, next: Option<usize>) -> Response {
 }
 
 impl LargeCluster {
-    /// Also returns the time of each eviction that it accepts.
+    /// Returns the cluster, and a channel that receives the time of each accepted eviction.
     pub fn new(nodes: usize) -> (Arc<Self>, mpsc::UnboundedReceiver<Instant>) {
         let models = (0..KINDS).map(model).collect();
         let ((evictions, times), channel) =
@@ -136,7 +137,8 @@ impl LargeCluster {
         Some(match (uri.path(), query.contains("watch=")) {
             ("/api/v1/pods", true) => follow(&self.pods),
             ("/api/v1/pods", false) => {
-                // The driver asks about the draining Node when the watch is behind its cordon.
+                // The driver lists the draining Node's pods if its watch has not shown the cordon
+                // yet.
                 if let Some(selector) = parameter("fieldSelector") {
                     assert_eq!(selector, format!("spec.nodeName={}", node(0)));
                     return Some(list((0..GUARDED).map(|number| self.pod(number, true)), None));

@@ -1,4 +1,4 @@
-//! 1,000 nodes and 30,000 pods on the real API server, loaded by k9s and then by rollcage.
+//! Compares how k9s and rollcage load 1,000 Nodes and 30,000 pods from a real API server.
 
 use std::{
     fs,
@@ -18,7 +18,7 @@ pub async fn against_k9s() {
     tokio::time::sleep(SETTLING).await;
     let rollcage = crowd.rollcage(&crowd.plane.kubeconfig("admin"), "");
 
-    // Else it asks the internet for its latest version.
+    // Without this setting, k9s checks the internet for a newer version.
     fs::write(crowd.home.path().join("config.yaml"), "k9s: {skipLatestRevCheck: true}").unwrap();
     let k9s =
         rollcage.clone().instead("k9s".into(), &["-A", "-c", "pods", "--readonly", "--splashless"]);

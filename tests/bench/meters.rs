@@ -1,4 +1,4 @@
-//! Reading a process's memory and processor time from /proc, and an event's time from its output.
+//! Reads a process's memory and CPU time from /proc, and the times of events from its output.
 
 use std::{
     fs,
@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::lab::Terminal;
 
-/// `field` is `VmHWM` for the peak, or `VmRSS`.
+/// Returns the process's memory use. `field` is `VmHWM` for the peak, or `VmRSS` for the current
+/// use.
 pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find(|line| line.starts_with(field))?;
@@ -21,7 +22,7 @@ pub fn peak(terminal: &Terminal) -> f64 {
     mebibytes(terminal.child.process_id().unwrap(), "VmHWM").unwrap()
 }
 
-/// The share of one core that it uses over that long.
+/// Measures the process for `seconds`, and returns the fraction of one core that it used.
 pub async fn load(terminal: &Terminal, seconds: u64) -> f64 {
     let hundredths = || {
         let stat =
@@ -38,7 +39,7 @@ pub async fn load(terminal: &Terminal, seconds: u64) -> f64 {
     (hundredths() - before) / 100.0 / seconds as f64
 }
 
-/// Until it next writes these bytes.
+/// Waits until the process's output contains `bytes`.
 pub async fn until_written(terminal: &Terminal, bytes: &str) {
     let began = Instant::now();
     while !terminal.bytes().contains(bytes) {
@@ -61,7 +62,7 @@ pub fn time(text: &Value) -> Timestamp {
     text.as_str().unwrap().parse().unwrap()
 }
 
-/// From the first event that passes one test to the first that passes the other.
+/// Returns the seconds from the first event that matches `from` to the first that matches `to`.
 pub fn seconds_between(
     events: &[Value],
     from: impl Fn(&&Value) -> bool,

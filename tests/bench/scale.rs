@@ -1,4 +1,4 @@
-//! The cockpit in the middle of a drain, at 500 nodes and at 5,000.
+//! Measures the cockpit during a drain, with 500 Nodes and with 5,000.
 
 use std::{
     collections::VecDeque,
@@ -22,9 +22,9 @@ use crate::{
 
 const KEYS: usize = 300;
 const UNREADY: usize = 500;
-/// Pod events a second, while their cost is measured.
+/// The number of pod events per second while their cost is measured.
 const FLOOD: usize = 2000;
-/// The selected row, drawn anew.
+/// The cockpit writes this escape sequence when it redraws the selected row.
 const REVERSE_VIDEO: &str = "\x1b[7m";
 
 pub async fn tenfold() {
@@ -36,7 +36,8 @@ pub async fn tenfold() {
     }
 }
 
-/// Pod events at that rate a second, until the result is dropped. Pods turn unready, and then Ready.
+/// Sends `rate` pod events per second until the result is dropped. Pods become unready, and later
+/// Ready again.
 fn churn(large_cluster: &Arc<LargeCluster>, rate: Arc<AtomicUsize>) -> JoinSet<()> {
     let (large_cluster, mut tasks) = (large_cluster.clone(), JoinSet::new());
     tasks.spawn(async move {
@@ -59,7 +60,8 @@ fn churn(large_cluster: &Arc<LargeCluster>, rate: Arc<AtomicUsize>) -> JoinSet<(
     tasks
 }
 
-/// The median of several seconds, which leaves out those with a read of the cloud.
+/// Returns the median CPU load of several seconds. The median ignores the seconds in which rollcage
+/// reads the cloud.
 async fn usual_load(cockpit: &Terminal) -> f64 {
     let mut seconds = Vec::new();
     for _ in 0..11 {
@@ -69,7 +71,8 @@ async fn usual_load(cockpit: &Terminal) -> f64 {
     seconds[seconds.len() / 2]
 }
 
-/// From each opening of the budget to the intent of the eviction that used it.
+/// For each time that the PDB allowed an eviction, returns how long the driver took to record that
+/// eviction in the journal.
 fn decisions(crowd: &Crowd, openings: &[Timestamp], reactions: &[Duration]) -> Vec<Duration> {
     let state = fs::read_dir(crowd.home.path().join(".local/state/rollcage")).unwrap();
     let files = state
@@ -84,13 +87,14 @@ fn decisions(crowd: &Crowd, openings: &[Timestamp], reactions: &[Duration]) -> V
     let times: Vec<_> = intents.map(|record| time(&record["at"])).collect();
     let wait = |(opened, reaction): (&Timestamp, &Duration)| {
         let wait = times.iter().find(|at| *at >= opened)?.duration_since(*opened).unsigned_abs();
-        // A request that was already on its way may use an opening. The next intent is then another pod's.
+        // A request that was already sent may use the allowed eviction. The next record is then for
+        // another pod, so ignore it.
         (wait < *reaction).then_some(wait)
     };
     openings.iter().zip(reactions).filter_map(wait).collect()
 }
 
-/// How long each write to the journal's cluster copy took, by the API server's audit log.
+/// Returns how long each write to the cluster copy took, according to the API server's audit log.
 fn stores(crowd: &Crowd, since: Timestamp) -> Vec<Duration> {
     let log = events(&fs::read_to_string(crowd.home.path().join("audit.log")).unwrap());
     let writes = log.iter().filter(|entry| entry["objectRef"]["resource"] == "configmaps");
@@ -108,7 +112,7 @@ async fn measure(nodes: usize) -> [f64; 4] {
     let source = large_cluster.clone();
     let gateway =
         Gateway::start(crowd.home.path(), &crowd.plane, move |uri: &Uri| source.answer(uri)).await;
-    // The fixed account launches nothing. With no surge, the forecast also has the most to search.
+    // The fake AWS account cannot launch machines. No surge is also the forecast's slowest case.
     let rollcage = crowd.rollcage(&gateway.kubeconfig, "--max-surge=0");
     println!("{nodes} nodes, {} pods", large_cluster.size());
     let (began, mut cockpit) = (Instant::now(), rollcage.in_terminal());
@@ -156,7 +160,7 @@ async fn measure(nodes: usize) -> [f64; 4] {
     println!("  {cost:.0} µs of processor time for each pod event");
     rate.store(200, Relaxed);
 
-    // The one made for the start is more than 20 s old by now.
+    // The forecast from the start of the roll is over 20 s old by now, so a younger one is new.
     let asked = Instant::now();
     cockpit.press("f");
     while !(0..20).any(|age| cockpit.screen().contains(&format!("Made {age}s"))) {

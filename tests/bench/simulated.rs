@@ -1,4 +1,5 @@
-//! Whole rolls in the demo: their length against the floor, and what six hours leave behind.
+//! Measures whole rolls in the demo: their duration compared with the shortest possible one, and
+//! their memory use and journal size over six hours.
 
 use std::{fs, time::Duration};
 
@@ -9,8 +10,8 @@ use crate::{
     meters::{events, mebibytes, seconds_between},
 };
 
-/// Launch 2 s, boot 60 s, two validation passes 10 s apart, the pods' exit 5 s, the pause after a
-/// drain 5 s, and the interval after a termination 15 s.
+/// The shortest possible time for one machine: launch 2 s, boot 60 s, two validation passes 10 s
+/// apart, pod shutdown 5 s, post-drain delay 5 s, and the interval after a termination 15 s.
 const FLOOR_SECONDS: f64 = 97.0;
 const NIGHT_SPEED: u64 = 200;
 

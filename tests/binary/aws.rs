@@ -1,4 +1,5 @@
-//! The AWS adapter through the real SDK: on moto, and on scripted replies for what moto lacks.
+//! Tests the AWS backend through the real SDK. It uses moto, and scripted replies for what moto
+//! lacks.
 
 use std::sync::Arc;
 
@@ -61,7 +62,7 @@ fn group(name: &str, launches: &str, member: &str) -> String {
     )
 }
 
-/// The groups come in two pages.
+/// Also tests pagination: the groups are returned in two pages.
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn every_version_form_is_resolved_in_plain_mixed_and_override_templates() {
@@ -263,7 +264,7 @@ async fn what_belongs_to_others_is_shown_and_left_alone() {
     );
 }
 
-/// Also reads through throttling, and a warm pool with a second page.
+/// Also tests a throttled read, and a warm pool that is returned in two pages.
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn a_failed_launch_holds_in_the_clouds_own_words() {

@@ -94,7 +94,7 @@ async fn a_crash_between_model_and_reimage_is_not_mistaken_for_up_to_date() {
     let latest = json!({"storageProfile": {"imageReference": {"version": "latest"}}});
     let lab = outdated(2, json!({"properties": {"virtualMachineProfile": latest}})).await;
     {
-        // Only the custom data differs, which no read shows once the model is applied.
+        // Only the custom data differs. Once the model is applied, no read shows that difference.
         let mut state = lab.cloud.state();
         state.newest_image = "24.04.1".to_owned();
         state.set("nodes").patch(&json!({"properties": {"virtualMachineProfile": {"osProfile": {"customData": "bmV3"}}}}));

@@ -175,7 +175,7 @@ async fn a_group_shows_its_own_part_of_the_activity_log() {
 async fn the_cli_is_asked_for_a_token_of_the_clusters_subscription() {
     let account = Account::new().await;
     account.0.add_set("nodes", 1, json!({}));
-    // As before version 2.54, with no `expires_on`.
+    // Imitates the Azure CLI before version 2.54, which returns no `expires_on`.
     let answer = |token: &str| json!({"accessToken": token, "expiresOn": "2099-01-01 00:00:00.000000", "subscription": "default", "tenant": "t", "tokenType": "Bearer"});
     let (own, other) = (answer(TOKEN), answer("of-another-tenant"));
     let script = format!(

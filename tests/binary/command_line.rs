@@ -11,7 +11,7 @@ async fn run(arguments: &str) -> Finished {
     Rollcage::new(TempDir::new().unwrap().path(), arguments).run().await
 }
 
-/// The demo's preview under a settings file.
+/// Runs the demo's preview, passing a file with this content to `flag`.
 async fn with_file(flag: &str, content: impl AsRef<[u8]>, more: &str) -> Finished {
     let home = TempDir::new().unwrap();
     fs::write(home.path().join("file.yaml"), content).unwrap();
@@ -128,7 +128,8 @@ async fn interactive_takes_only_a_yes_for_a_yes() {
     }
 }
 
-/// The hard moment is between a frame and the next look for keys. A busy machine makes it longer.
+/// The risky moment is between drawing a frame and the next check for keys. Running several
+/// cockpits at once makes that moment longer.
 #[tokio::test]
 async fn the_cockpit_leaves_whenever_its_terminal_goes() {
     let home = TempDir::new().unwrap();
@@ -153,6 +154,6 @@ async fn the_demo_runs_in_a_terminal_and_leaves_no_file() {
     cockpit.answer("Budget shop/checkout needs 5 healthy pods", "q").await;
     cockpit.answer("y quit", "y").await;
     assert_eq!(cockpit.exit_code().await, 0);
-    eventually("the terminal is given back", async || cockpit.is_restored()).await;
+    eventually("the terminal is restored", async || cockpit.is_restored()).await;
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 0);
 }

@@ -8,7 +8,7 @@ use crate::lab::{
     project::{Project, assert_no_file_holds},
 };
 
-/// Counts its starts in `runs`, and lasts until the file `go` exists.
+/// A script that adds a line to `runs` each time it starts, and runs until the file `go` exists.
 const SLOW: &str =
     "#!/bin/sh\necho x >> runs\nfor _ in $(seq 600); do [ -e go ] && exit; sleep 0.1; done\n";
 

@@ -1,4 +1,5 @@
-//! Files as people save them, files past the limits, and the formats that must go on opening.
+//! Tests files as editors save them, files that exceed the limits, and old formats that must still
+//! open.
 
 use std::{fs, path::Path};
 
@@ -178,7 +179,7 @@ async fn a_cluster_copy_of_format_1_opens_whole() {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn a_step_copy_of_format_1_spares_a_partner_the_step_and_says_what_to_prune() {
+async fn a_step_copy_of_format_1_lets_a_partner_skip_the_step_and_says_what_to_prune() {
     let lab = Lab::empty().await;
     lab.kube
         .apply(&fs::read_to_string(Path::new(FIXTURES).join("step-copy-format-1.yaml")).unwrap())

@@ -6,7 +6,7 @@ use crate::lab::{
     Arm, BRISK, Backend, CLUSTER, Kube, Lab, Reply, eventually, workloads::App, xml_values,
 };
 
-/// Only the first `outdated` machines are; the others have the new model.
+/// A scale set whose first `outdated` machines are outdated. The others have the new model.
 async fn fleet(size: usize, outdated: usize) -> Lab<Arm> {
     let lab = Lab::<Arm>::start().await;
     lab.cloud.add_set("nodes", size, json!({}));
@@ -23,7 +23,7 @@ fn node(number: usize) -> String {
     format!("nodes{number:06}")
 }
 
-/// Keeps the fewest Ready pods that an app has had.
+/// Tracks the lowest number of Ready pods that an app has had.
 fn watch_ready(kube: &Kube, app: &'static str) -> tokio::sync::watch::Receiver<usize> {
     let (kube, (report, fewest)) = (kube.clone(), tokio::sync::watch::channel(usize::MAX));
     tokio::spawn(async move {

@@ -27,7 +27,8 @@ async fn roll(home: &TempDir, settings: &str) -> Finished {
     Rollcage::new(home.path(), &arguments).env("API_TOKEN", "secret-of-the-user").run().await
 }
 
-/// Answers each request with the next of `answers`, and then with the last. Keeps what it was sent.
+/// Starts a server that replies with each of `answers` in turn, and then repeats the last one.
+/// Returns its URL and the requests that it has received.
 async fn serve(answers: &'static [(u16, &'static str)]) -> (String, Arc<Mutex<Vec<String>>>) {
     let (listener, heard) = (
         tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),

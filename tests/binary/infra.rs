@@ -20,7 +20,7 @@ use crate::lab::{
 
 const PLAN: &str = "name: prod\nsteps:\n  - {type: Infra, source: infra}\n";
 const ONE: &str = "resource \"terraform_data\" \"one\" { input = 1 }\n";
-/// Its creation lasts until the file `go` exists, and is counted in `made`.
+/// A resource whose creation runs until the file `go` exists. Each creation adds a line to `made`.
 const SLOW: &str = r#"resource "terraform_data" "slow" {
   depends_on = [terraform_data.one]
   provisioner "local-exec" { command = "touch ../begun; for i in $(seq 600); do [ -e ../go ] && break; sleep 0.1; done; echo x >> ../made" }
@@ -59,7 +59,7 @@ impl Bench {
             .join(" ")
     }
 
-    /// What an operator does by hand, in a folder of the project.
+    /// Runs a shell script in a directory of the project, as an operator would by hand.
     fn shell(&self, folder: &str, script: &str) {
         let mut shell = Command::new("sh");
         shell.args(["-c", script]).env("HOME", self.home.path());
@@ -79,7 +79,7 @@ impl Bench {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn over_budget_applies_nothing_and_the_error_stands_until_it_is_reset() {
+async fn over_budget_applies_nothing_and_the_error_remains_until_it_is_reset() {
     let bench = Bench::new(&PLAN.replace("}", ", budget: {add: 1, delete: 0}}"), ONE);
     bench.plan("run").run().await.expect(0, &["will run", "Nothing was changed"]);
     bench
@@ -264,8 +264,8 @@ async fn a_vault_secret_reaches_terraform_and_nothing_else_even_once_rotated() {
     assert!(arm.state().logins[0].ends_with("for https://vault.azure.net/.default"));
 }
 
-/// The azurerm provider needs Azure itself, so a script stands in for the program. Its plan is
-/// `saved.json`, and its apply lasts until the file `go` exists.
+/// The azurerm provider needs real Azure, so a script replaces OpenTofu. The script prints
+/// `saved.json` as the Terraform plan, and its apply runs until the file `go` exists.
 fn scripted() -> Bench {
     let script = r#"#!/bin/sh
 case $1 in
@@ -398,7 +398,8 @@ async fn an_autoscaler_stays_on_while_terraform_changes_its_bounds() {
     bench.project.edit("saved.json", r#"["delete","create"]"#, r#"["update"]"#);
     let plan = arm.rollcage(bench.home.path(), &bench.project.plan("run --yes")).start();
     bench.await_begun().await;
-    // The provider sends the new bounds with the live pool's switch, and fails if that is off.
+    // The provider sends the new minimum and maximum with the pool's current `enableAutoScaling`,
+    // and fails if that is false.
     assert_eq!(arm.state().pools[0]["properties"]["enableAutoScaling"], true);
     bench.project.write("go", "complete\n");
     plan.finish().await.expect(0, &["max_count: 3 → 6", "1 changed"]);

@@ -29,7 +29,7 @@ const LEASE: &str = "apis/coordination.k8s.io/v1/namespaces/rollcage/leases/roll
 const MAPS: &str = "api/v1/namespaces/rollcage/configmaps";
 const BLOCKED: &str = "cannot be evicted yet";
 
-/// A roll of it waits at its first eviction, with a surge machine in place.
+/// A lab in which a PDB blocks the roll's first eviction, after a surge machine has been added.
 async fn blocked_lab() -> Lab {
     let lab = Lab::outdated(1).await;
     lab.set_budget(4).await;
@@ -43,7 +43,8 @@ async fn roll_and_stop(roll: Rollcage, at: &str) {
     roll.finish().await.expect(3, &[]);
 }
 
-/// For a command that would otherwise go on to wait for ever.
+/// Runs a command that must be refused. Fails as soon as it prints to stdout, because a command
+/// that is not refused would wait forever.
 async fn run_to_refusal(command: Rollcage) -> Finished {
     let mut running = command.start();
     eventually("it exits or drives", async || running.has_exited() || !running.output().is_empty())
@@ -58,7 +59,7 @@ fn journal_in(state_dir: &Path) -> PathBuf {
     files.find(|path| path.extension().is_some_and(|extension| extension == "jsonl")).unwrap()
 }
 
-/// With each record's checksum made to match.
+/// Returns the journal with a correct checksum on each record.
 fn sealed(journal: &str) -> String {
     let seal = |line: &str| {
         let record = line.split_once(r#""record":"#).unwrap().1.strip_suffix('}').unwrap();
@@ -143,7 +144,7 @@ async fn a_cluster_of_the_same_name_never_takes_up_the_others_roll() {
     lab.rollcage("driver", "report").run().await.expect(1, &["not known to be this cluster's"]);
     lab.rollcage("driver", "report --list").run().await.expect(0, &["(another cluster)"]);
 
-    // A roll of its own, begun from another folder, can still be finished from this one.
+    // This cluster's own roll, started from another state directory, can be finished from this one.
     lab.set_budget(4).await;
     roll_and_stop(lab.roll("partner", "--forecast=false"), BLOCKED).await;
     lab.set_budget(3).await;
@@ -153,7 +154,8 @@ async fn a_cluster_of_the_same_name_never_takes_up_the_others_roll() {
     lab.assert_rolled().await;
 }
 
-/// Its first termination is denied, after zone rebalancing has been suspended.
+/// A lab in which a `--cloudonly` roll has suspended zone rebalancing, and then held because its
+/// first termination was denied.
 async fn lab_after_a_cloud_only_roll() -> Lab {
     let lab = Lab::empty().await;
     lab.cloud.add_group("nodes", "node", 2, &["AvailabilityZones.member.2=eu-west-1b"]).await;
@@ -176,7 +178,8 @@ async fn suspended(lab: &Lab) -> Vec<String> {
 #[ignore = "needs the lab"]
 async fn abort_undoes_a_cloud_only_roll_once_the_api_server_is_back() {
     let lab = lab_after_a_cloud_only_roll().await;
-    // Neither the journal nor the login tells the cluster's identity, so the machines have to.
+    // The journal has no cluster identity and the login cannot read one. rollcage must recognise
+    // the cluster by its machines.
     deny_the_namespace(&lab).await;
     let path = journal_in(&lab.state_dir("driver"));
     fs::write(&path, without_identity(&fs::read_to_string(&path).unwrap())).unwrap();
@@ -265,7 +268,7 @@ async fn deleted_config_maps_are_written_again_and_never_pass_for_no_roll() {
     lab.assert_rolled().await;
 }
 
-/// As renewed just now by `elsewhere`, whose clock is ten minutes behind.
+/// A Lease that was just renewed by `elsewhere`, whose clock is ten minutes behind.
 fn lease_with_a_slow_clock() -> Value {
     let then = Timestamp::now() - SignedDuration::from_mins(10);
     let time = then.strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();

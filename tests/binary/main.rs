@@ -1,4 +1,4 @@
-//! The real binary. Tests marked `ignore` need the lab, which `tests/run` installs.
+//! Tests of the real binary. Those marked `ignore` need the lab, which `tests/run` installs.
 #![allow(clippy::unwrap_used, reason = "a failed assumption is a failed test")]
 
 mod aks;

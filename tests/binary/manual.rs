@@ -9,7 +9,8 @@ use crate::lab::{Backend, Lab, Rollcage};
 
 const README: &str = include_str!("../../README.md");
 
-/// The arguments of each `rollcage` in the page's code, up to a comment, pipe or redirection.
+/// Returns the arguments of each `rollcage` command in the page's code, up to a comment, pipe or
+/// redirection.
 fn commands(page: &str) -> Vec<String> {
     let command =
         Regex::new(r"(?m)(?:^rollcage|[`(]rollcage)(| [^`\n#|>)]*)(?:$|[`#|>)])").unwrap();

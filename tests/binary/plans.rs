@@ -27,7 +27,7 @@ async fn exists(kube: &Kube, path: &str) -> bool {
         .is_ok_and(|found| found["metadata"]["deletionTimestamp"].is_null())
 }
 
-/// No container runs in the lab, so the test ends the probe as its `curl` would.
+/// The lab runs no containers, so this sets the probe pod to Succeeded, as its `curl` would.
 async fn complete_probe(kube: &Kube) {
     eventually("the probe runs", async || {
         kube.send("GET", PROBE, Value::Null)
@@ -146,7 +146,7 @@ async fn add_ons_go_in_order_keep_to_their_budget_and_prune_only_their_own() {
     plan(&lab, &project, "run --yes").run().await.expect(1, &["2 to delete, limit 1"]);
     assert!(exists(&lab.kube, &map("gone")).await && !exists(&lab.kube, &map("new")).await);
 
-    // A partner, whose machine has no journal.
+    // Simulate a partner whose computer has no journal.
     let partner = |verb| plan(&lab, &project, verb).without("HOME").env("HOME", "/nonexistent");
     fs::rename(lab.state_dir("admin"), lab.home.path().join("set-aside")).unwrap();
     project.write("addons/b.yaml", &config_map("kept"));

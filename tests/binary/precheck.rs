@@ -1,4 +1,4 @@
-//! Typos surface before a plan or a roll changes anything.
+//! Typos are reported before a plan or a roll changes anything.
 
 use serde_json::json;
 

@@ -23,7 +23,7 @@ struct Site {
 }
 
 impl Site {
-    /// Two current machines under a workload, and a copy of that example.
+    /// A lab with two up-to-date machines that run a workload, and a copy of the named example.
     async fn new(example: &str) -> Self {
         let lab = Lab::<Arm>::start().await;
         lab.cloud.add_set("nodes", 2, json!({}));
@@ -70,7 +70,7 @@ impl Site {
     async fn assert_no_secret_in(&self, output: &str) {
         let copy =
             format!("{:?}{output}", self.lab.kube.list("namespaces/rollcage/configmaps").await);
-        // The last two begin the base64 of a secret, and of an Ignition document.
+        // The last two are how a secret and an Ignition document start in base64.
         for secret in ["hush-hush", "aHVzaC1odXNo", "eyJpZ25pdGlvbi"] {
             assert!(!copy.contains(secret), "{copy}");
             assert_no_file_holds(&self.lab.state_dir("driver"), secret);
@@ -243,7 +243,7 @@ async fn a_scale_set_is_created_patched_rolled_shrunk_and_removed() {
     assert_eq!(cloud.writes(), ["PUT batch"]);
     assert_eq!(site.last_body("PUT", "batch")["tags"]["KubernetesCluster"], "lab.example.com");
 
-    // On a Flexible set, only our own record shows which bootstrap data a machine had.
+    // On a Flexible set, only rollcage's own record shows which bootstrap data a machine had.
     let first = site.machines("batch");
     cloud.state().set("batch").patch(&json!({"tags": {"owner": "finance"}}));
     let rotated = |verb| site.plan(verb).env("JOIN_SCRIPT", "hush-hush-rotated");
@@ -346,7 +346,7 @@ async fn each_rule_of_a_size_has_its_message_and_a_failed_write_can_be_retried()
     run("--name=prod").run().await.expect(0, &["batch is created"]);
 }
 
-/// Azure alone, as for a cluster that does not exist yet.
+/// A fake Azure with no Kubernetes cluster, as before the cluster is created.
 struct Bare {
     home: TempDir,
     arm: Arc<Arm>,
@@ -414,7 +414,7 @@ async fn a_throttled_write_is_not_sent_again_after_a_stop() {
         plan.finish().await.expect(3, &["stopped by SIGTERM"]);
         assert_eq!(bare.arm.writes(), writes);
 
-        // It is known not to have been carried out, so the next run need not wait for it.
+        // rollcage knows that the write did not take effect, so the next run does not wait for it.
         let next = bare.plan("run --yes").run().await.expect(0, &["the plan is complete"]);
         assert!(!next.stdout.contains("may still arrive"), "{next:?}");
     }
@@ -437,7 +437,8 @@ async fn a_throttled_write_is_not_sent_again_while_paused_or_once_the_lease_is_l
     lab.rollcage("watcher", "resume").run().await.expect(0, &[]);
     eventually("it is tried again", async || arm.writes() != writes).await;
 
-    // A frozen process outlives the 10 s for which it trusts a renewal, and another takes the lease.
+    // Freeze the process for longer than the 10 s for which it trusts a lease renewal. Meanwhile,
+    // another process takes the lease.
     plan.signal(Signal::STOP);
     let lease = "apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage";
     lab.kube

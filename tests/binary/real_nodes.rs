@@ -35,15 +35,16 @@ impl Serving {
         Self { requests, old_machines, lab }
     }
 
-    /// `log` is the binary's output, to compare with the time of any loss.
+    /// `log` is the binary's output. It is printed on failure, to compare with the times of the
+    /// lost requests.
     async fn assert_rolled_with_no_loss(self, log: &str) {
         let Self { requests, old_machines, mut lab } = self;
-        // Whatever the roll did last must have time to lose a request too.
+        // Keep sending for a moment, because the roll's last action could also lose requests.
         quiet_spell().await;
         let tally = requests.stop().await;
         println!("{tally}");
         assert!(tally.lost.is_empty(), "requests were lost during this roll:\n{log}");
-        // The default pauses of three machines alone add up to more than a minute.
+        // The default delays for three machines already add up to more than a minute.
         assert!(tally.sent >= 60 * PER_SECOND as usize, "too few requests were sent");
 
         let new_machines = lab.machines();
@@ -93,7 +94,7 @@ async fn a_roll_that_is_killed_mid_drain_and_taken_over_loses_no_request() {
     let serving = Serving::start().await;
     let lab = &serving.lab;
     let mut first = lab.rollcage("driver", "roll --yes").start();
-    // One of the three Nodes has two of the four pods, and the budget lets only one go at a time.
+    // One of the three Nodes has two of the four pods, and the PDB allows one eviction at a time.
     let deadline = Instant::now() + LONGEST_ROLL;
     let pod_left = loop {
         if let Some(pod) = pod_awaiting_eviction(lab).await {
@@ -128,7 +129,8 @@ async fn terminating_a_machine_under_its_pods_loses_requests() {
     eventually("the machine is killed", async || !lab.machines().contains(victim)).await;
     assert!(is_ready(&lab.kube.get(&format!("api/v1/nodes/{victim}")).await));
 
-    // Requests are lost both at the dead Node's own port and on the way from another to its pods.
+    // Requests are lost in two ways: those sent to the dead Node, and those that another Node
+    // forwards to the dead Node's pods.
     eventually("requests are lost both ways", async || {
         let through: Vec<_> =
             requests.so_far().lost.into_iter().filter_map(|loss| loss.through).collect();

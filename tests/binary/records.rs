@@ -77,10 +77,12 @@ async fn the_cockpit_calls_for_a_person_and_gives_the_title_back() {
     cockpit.answer("Press n to launch", "n").await;
     assert!(!cockpit.bytes().contains("?\x07\x07") && cockpit.screen().is_ascii());
     cockpit.see("Press n to drain").await;
-    eventually("it rings", async || cockpit.bytes().contains("? - rollcage staging 0/5\x07\x07"))
-        .await;
+    eventually("the bell rings", async || {
+        cockpit.bytes().contains("? - rollcage staging 0/5\x07\x07")
+    })
+    .await;
     cockpit.press("\x03");
-    eventually("it lets go", async || {
+    eventually("the terminal is restored", async || {
         cockpit.is_restored() && cockpit.bytes().contains("\x1b[23;0t")
     })
     .await;
@@ -159,7 +161,7 @@ async fn a_real_fleet_is_inspected_rehearsed_rolled_and_reported() {
 
     lab.cloud.script(|_| Reply::Pass);
     lab.roll("driver", "").run().await.expect(0, &[]);
-    // The partner has no journal but the cluster's, and no cloud login.
+    // The partner has only the cluster copy of the journal, and no cloud login.
     let report = lab
         .rollcage("partner", "report -o json")
         .without("AWS_ACCESS")

@@ -150,7 +150,7 @@ async fn an_absent_api_server_throttling_and_an_expired_login_do_not_lose_the_pl
     lab.assert_rolled().await;
 }
 
-/// The lab runs no containers, so the test stands in for the Job's: one process per pod.
+/// The lab runs no containers, so the test starts one process for each of the Job's pods.
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn the_job_takes_its_own_node_last_and_survives_its_own_eviction() {

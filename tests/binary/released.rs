@@ -1,4 +1,4 @@
-//! What the first release offered and stored, which every later version must keep.
+//! Tests that the interfaces and stored formats of the first release still work.
 //!
 //! The fixtures are in tests/fixtures/released. src/released has the tests that need the library.
 

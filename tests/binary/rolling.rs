@@ -40,7 +40,7 @@ async fn a_headless_roll_replaces_every_machine_and_leaves_no_trace() {
     quiet_spell().await;
     cockpit.press("q");
     assert_eq!(cockpit.exit_code().await, 0);
-    assert_eq!(lab.writes(), [""; 0], "looking wrote something");
+    assert_eq!(lab.writes(), [""; 0], "a read-only command wrote something");
     assert!(!lab.state_dir("driver").exists());
 
     let roll = lab.roll("driver", "-o json").env("RUST_LOG", "trace").run().await.expect(0, &[]);
@@ -108,7 +108,7 @@ async fn a_roll_by_keys_takes_each_step_when_asked() {
     cockpit.answer("y go ahead", "y").await;
     cockpit.answer("The roll is complete", "q").await;
     assert_eq!(cockpit.exit_code().await, 0);
-    eventually("the terminal is given back", async || cockpit.is_restored()).await;
+    eventually("the terminal is restored", async || cockpit.is_restored()).await;
     lab.assert_rolled().await;
 }
 
@@ -265,7 +265,7 @@ async fn what_retrying_cannot_cure_holds_at_once_and_abort_gives_the_surge_back(
     );
 }
 
-/// The second machine is surged for as kOps does it.
+/// The second machine is replaced with `--surge-method=detach`, which is how kOps surges.
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn a_machine_leaves_its_balancers_and_its_volumes_before_it_goes() {

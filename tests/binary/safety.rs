@@ -1,4 +1,4 @@
-//! The promises of docs/rolling.md, in clusters and clouds that misbehave.
+//! Tests the guarantees of docs/rolling.md in clusters and clouds that misbehave.
 
 mod autoscaler;
 mod canary;
@@ -15,7 +15,7 @@ use crate::lab::{Backend, Lab, eventually, observer::is_ready, quiet_spell};
 
 const NOTHING: [&str; 0] = [];
 
-/// The cloud writes that take a machine away.
+/// Returns the cloud writes that remove a machine.
 fn terminations(cloud: &impl Backend) -> Vec<String> {
     let mut writes = cloud.writes();
     writes.retain(|write| {
@@ -49,7 +49,8 @@ impl<C: Backend> Lab<C> {
         cordons.chain(moves).chain(terminations(&*self.cloud)).collect()
     }
 
-    /// The roll surges to `nodes` Nodes, disrupts nothing, and holds with `name` in its output.
+    /// Asserts that the roll surges to `nodes` Nodes, disrupts nothing, and holds with `name` in
+    /// its output.
     ///
     /// Only the second run has a short timeout, so a slow launch cannot be the cause of the hold.
     async fn assert_canary_fails(&self, nodes: usize, name: &str) {

@@ -1,4 +1,5 @@
-//! The forecast against the truth: generated clusters, each drained on the real control plane.
+//! Measures the forecast's accuracy. It generates clusters, drains a Node of each on the real
+//! control plane, and compares the result with the forecast.
 //!
 //! `ROLLCAGE_CLUSTERS=FIRST..END` chooses the seeds.
 
@@ -15,10 +16,10 @@ use crate::lab::{
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
-/// Nothing has moved for this long, so nothing will.
+/// If no pod has changed for this long, the test assumes that none will.
 const STILLNESS: Duration = Duration::from_secs(3);
 
-/// What all of a group's Nodes have in common.
+/// Returns the labels, annotations and taints that all Nodes of a group share.
 fn traits(group: &str, zone: &str) -> Value {
     let taints = (group == "tainted")
         .then(|| json!([{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]));
@@ -82,7 +83,7 @@ async fn random_app(
     app.template(json!({"spec": {"containers": [container]}}))
 }
 
-/// Runs `meanwhile` until no pod and no budget has changed for a while.
+/// Calls `meanwhile` repeatedly until no pod has changed for `stillness`. Returns the pods.
 async fn until_still(kube: &Kube, stillness: Duration, meanwhile: impl AsyncFn()) -> Vec<Value> {
     let (mut last, mut since) = (Vec::new(), Instant::now());
     while since.elapsed() < stillness {
@@ -116,7 +117,8 @@ async fn dress(kube: &Kube, node: &str, traits: Value) {
         .await;
 }
 
-/// What the forecast says of draining the first node, and what a drain shows.
+/// Returns the blocker that the forecast predicts for draining the first Node, and the problem that
+/// a real drain runs into.
 async fn judge(lab: &Lab<Arm>, seed: u64) -> (Option<String>, Option<String>) {
     let (kube, mut rng) = (&lab.kube, Rng::with_seed(seed));
     let (plain, surge) = (rng.usize(2..=4), rng.u8(..3) > 0);
@@ -137,7 +139,8 @@ async fn judge(lab: &Lab<Arm>, seed: u64) -> (Option<String>, Option<String>) {
             (format!("s{seed}-{number}"), format!("s{seed}-{}", number.max(1) - 1));
         random_app(kube, &name, &earlier, &nodes, &mut rng).await.create(kube).await;
     }
-    // Each app keeps the replicas that found a place, so that the cluster starts at rest.
+    // Scale each app down to the replicas that were scheduled, so that no pod is Pending at the
+    // start.
     let pods = until_still(kube, STILLNESS / 2, async || ()).await;
     for app in pods
         .iter()

@@ -8,7 +8,8 @@ use tokio::net::unix::pipe;
 use crate::lab::{BRISK, Backend, Lab, Rollcage, eventually, project::Project, quiet_spell};
 
 const LEASE: &str = "apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage";
-/// After its first machine the roll waits, so only a stop can make it release the lease.
+/// With these flags the roll waits after its first machine, so it releases the lease only if it is
+/// stopped.
 const SLOW: &str =
     "--poll-interval=200ms --validate-interval=200ms --post-drain-delay=0 --node-interval=1h";
 
@@ -36,7 +37,7 @@ async fn fill(pipe: &pipe::Sender) {
     while pipe.try_write(b".").is_ok() {}
 }
 
-/// `arguments` may redirect, as a shell runs them.
+/// Runs the binary through a shell, so that `arguments` can include redirections.
 fn through_shell(lab: &Lab, user: &str, arguments: &str) -> Rollcage {
     let program = std::env::var("ROLLCAGE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rollcage").into());
     let state = lab.state_dir(user);
@@ -63,7 +64,7 @@ async fn a_roll_whose_output_and_log_are_not_read_stops_at_a_signal_and_exits_at
     roll.signal(Signal::TERM);
     await_release(&lab).await;
     let writes = lab.cloud.writes();
-    // A dropped SSH line sends it twice, and nobody means "exit now" by that.
+    // A dropped SSH connection sends SIGHUP twice, so SIGHUP must not count as "exit now".
     roll.signal(Signal::HUP);
     quiet_spell().await;
     assert!(!roll.has_exited(), "its output was not blocked");
@@ -105,7 +106,8 @@ async fn a_cockpit_whose_terminal_is_not_read_stops_at_a_signal_or_ctrl_c() {
         cockpit.answer(opening, "y").await;
         cockpit.see("you drive").await;
 
-        // The terminal's reader needs this lock. The help is then drawn until its buffer is full.
+        // Holding this lock stops the terminal's reader. Drawing the help many times then fills the
+        // terminal's buffer.
         let (written, (read_again, blocked)) = (cockpit.written.clone(), mpsc::channel::<()>());
         std::thread::spawn(move || {
             let _held = written.lock().unwrap();
@@ -130,7 +132,7 @@ async fn a_cockpit_whose_terminal_is_not_read_stops_at_a_signal_or_ctrl_c() {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn a_plan_step_at_its_gate_answers_pause_resume_and_take_over() {
+async fn a_plan_step_that_waits_for_approval_answers_pause_resume_and_take_over() {
     let lab = Lab::outdated(2).await;
     let files = [
         ("plan.yaml", "name: prod\nsteps: [{type: Addons, source: map.yaml}]"),

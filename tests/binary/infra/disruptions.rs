@@ -1,4 +1,4 @@
-//! Applies that would take machines away outside a roll.
+//! Terraform applies that would remove or reimage machines without a roll.
 
 use serde_json::{Value, json};
 

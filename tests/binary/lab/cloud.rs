@@ -1,4 +1,5 @@
-//! moto behind a proxy that logs each call, corrects moto's gaps, and plays scripted replies.
+//! A fake AWS: moto behind a proxy. The proxy logs each call, corrects what moto gets wrong, and
+//! can return scripted replies.
 
 use std::{
     collections::BTreeMap,
@@ -29,7 +30,7 @@ const NO_REFRESHES: &str = "<DescribeInstanceRefreshesResponse><DescribeInstance
 #[derive(Clone, Debug)]
 pub struct Call {
     parameters: BTreeMap<String, String>,
-    /// The ID of the access key that signed it.
+    /// The ID of the access key that signed the call.
     pub key: String,
 }
 
@@ -61,11 +62,11 @@ pub enum Reply {
     Pass,
     Body(String),
     Error(u16, &'static str),
-    /// moto's answer, edited.
+    /// Passes the call to moto, and edits its reply with this function.
     Edit(Box<dyn FnOnce(String) -> String + Send>),
     /// The call takes effect, and no answer ever comes.
     Lose,
-    /// As `Pass`, once this has run.
+    /// Runs this future, and then passes the call to moto.
     After(BoxFuture<'static, ()>),
 }
 
@@ -76,7 +77,7 @@ pub struct Group {
     pub suspended: Vec<String>,
 }
 
-/// What stays the same for a machine's whole life.
+/// The facts about a machine that never change.
 #[derive(Clone)]
 struct Machine {
     group: String,
@@ -91,7 +92,8 @@ pub struct Cloud {
     http: reqwest::Client,
     script: Mutex<Script>,
     calls: Mutex<Vec<Call>>,
-    /// The version of every template, and the one that each machine was launched from.
+    /// The current version of all launch templates, and the version that each machine was launched
+    /// from.
     versions: Mutex<(u32, BTreeMap<String, u32>)>,
     running: Mutex<BTreeMap<String, String>>,
     machines: Mutex<BTreeMap<String, Machine>>,
@@ -153,7 +155,7 @@ impl Cloud {
         body
     }
 
-    /// The lab's own call; parameters are separated by white space.
+    /// Calls moto directly, without scripts or checks. Separate the parameters with white space.
     pub async fn call(&self, service: &str, query: &str) -> String {
         let _turn = self.turn.lock().await;
         let body = self.ask(service, query).await;
@@ -193,7 +195,7 @@ impl Cloud {
         self.hosts().into_iter().find(|(_, host)| host.machine == id).map(|(name, _)| name)
     }
 
-    /// moto reports every member at version 1.
+    /// Corrects the launch template versions in a reply. moto reports version 1 for every machine.
     fn correct_versions(&self, xml: &str) -> String {
         static VERSION: OnceLock<Regex> = OnceLock::new();
         let (version, launched) = (
@@ -213,7 +215,8 @@ impl Cloud {
         members.collect()
     }
 
-    /// A group as kOps makes it. `more` adds to the call, or stands in for the parameter of its name.
+    /// Adds a group as kOps would create it. Each entry of `more` adds a parameter to the call, or
+    /// replaces the parameter with the same name.
     pub async fn add_group(&self, name: &str, role: &str, size: u32, more: &[&str]) {
         let image =
             "LaunchTemplateData.ImageId=ami-12c6146b LaunchTemplateData.InstanceType=t3.large";
@@ -242,8 +245,8 @@ impl Cloud {
         .await;
     }
 
-    /// A new version of every template: another image and type, and no user data, which moto
-    /// cannot launch from a later version.
+    /// Creates a new version of every launch template, with another image and instance type. It has
+    /// no user data, because moto cannot launch a later version that has any.
     pub async fn publish(&self) {
         for name in xml_values(
             &self.call("ec2", "Action=DescribeLaunchTemplates").await,
@@ -275,15 +278,15 @@ impl Cloud {
         self.observer.lock().unwrap().assert_no_breach();
     }
 
-    /// Runs just before a write reaches the cloud.
+    /// Checks the invariants just before a write reaches the cloud.
     async fn judge(&self, kube: &Kube, call: &Call) {
         let check = |holds, breach: &str| {
             self.observer.lock().unwrap().check(holds, format!("{call} {breach}"))
         };
-        check(is_announced(kube).await, "was sent with no open intent in the cluster");
+        check(is_announced(kube).await, "is not an open write in the cluster copy");
         if let Some(size) = call.get("DesiredCapacity") {
             let group = &self.groups().await[call.get("AutoScalingGroupName").unwrap()];
-            check(size.parse::<usize>().unwrap() >= group.members.len(), "shrinks by count");
+            check(size.parse::<usize>().unwrap() >= group.members.len(), "lowers the capacity");
         }
         let victim = call.get("InstanceId").or(call.get("InstanceId.1"));
         if let Some(id) = victim.filter(|_| call.action().starts_with("Terminate")) {
@@ -329,7 +332,7 @@ async fn serve(
 ) -> (StatusCode, String) {
     let cloud = cloud.upgrade().unwrap();
     let mut parameters = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
-    // Service Quotas speaks JSON, and moto has none for EC2.
+    // Only Service Quotas uses JSON. moto has no quotas for EC2.
     let is_json = headers.contains_key("x-amz-target");
     if is_json {
         parameters = [("Action".to_owned(), "DescribeQuota".to_owned())].into();
@@ -339,7 +342,7 @@ async fn serve(
     let call = Call { parameters, key };
     let mut reply = (cloud.script.lock().unwrap())(&call);
     if let Reply::After(work) = reply {
-        // In a task of its own, so that a caller that hangs up does not cut it short.
+        // Use a separate task, so that the work finishes even if the caller disconnects.
         tokio::spawn(work).await.unwrap();
         reply = Reply::Pass;
     }

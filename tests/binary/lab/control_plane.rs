@@ -27,9 +27,9 @@ const AUDIT_POLICY: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStage
 /// The kind of nodes that a control plane serves.
 #[derive(Clone, Copy)]
 pub enum Nodes {
-    /// The API server listens on loopback.
+    /// Fake kubelets. The API server listens on loopback.
     StandIns,
-    /// The API server listens on the bridge of the closed network.
+    /// Real kubelets. The API server listens on the bridge of the closed network.
     Real { bridge: Ipv4Addr },
 }
 
@@ -129,7 +129,8 @@ impl ControlPlane {
         eventually("the API server is ready", async || ready().await.is_ok()).await;
     }
 
-    /// For thousands of objects that nothing is to act on.
+    /// Stops the controller manager and the scheduler, for tests that create thousands of objects
+    /// and need nothing to act on them.
     pub fn stop_controllers(&mut self) {
         self.controllers.clear();
     }
@@ -164,7 +165,7 @@ impl ControlPlane {
         Kube { client: config.try_into().unwrap() }
     }
 
-    /// From the audit log, as `user verb path`.
+    /// Returns the write requests in the audit log, each as `user verb path`.
     pub fn writes(&self) -> Vec<String> {
         let log = fs::read_to_string(self.folder.join("audit.log")).unwrap_or_default();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -177,7 +178,7 @@ impl ControlPlane {
     }
 }
 
-/// The API server, in plain JSON.
+/// A client for the API server that sends and receives plain JSON.
 #[derive(Clone)]
 pub struct Kube {
     client: kube::Client,

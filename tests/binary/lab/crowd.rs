@@ -1,5 +1,5 @@
-//! Thousands of Nodes on the real API server. moto cannot list that many machines, so a fixed
-//! account stands in, in which every machine is outdated and no write has an effect.
+//! Thousands of Nodes on the real API server. moto cannot list that many machines, so a fake AWS
+//! account replaces it. In that account every machine is outdated, and writes have no effect.
 
 use std::{
     collections::BTreeMap,
@@ -36,7 +36,7 @@ pub fn node(number: usize) -> String {
     format!("node-{number:05}")
 }
 
-/// With 20 variables.
+/// Returns a pod with 20 environment variables, so that it has a realistic size.
 pub fn pod(namespace: &str, app: &str, number: &str, node: &str) -> Value {
     let variables: Vec<_> = (0..20).map(|n| json!({"name": format!("SETTING_NUMBER_{n}"), "value": format!("a value of some length for {n}")})).collect();
     let (set, requests) = (format!("{app}-6d9f7c5b8"), json!({"cpu": "50m", "memory": "64Mi"}));
@@ -84,14 +84,14 @@ impl Crowd {
             let action = call.get("Action").map_or("GetServiceQuota", String::as_str);
             log.lock().unwrap().push(action.to_owned());
             let action = action.to_owned();
-            // On a worker, so long an answer would hold up the gateway's watches.
+            // Building such a long reply on an async worker would delay the gateway's watches.
             tokio::task::spawn_blocking(move || answer(&action, &call, nodes)).await.unwrap()
         };
         tokio::spawn(async { axum::serve(listener, Router::new().fallback(serve)).await });
         Self { plane, kube, home, calls, endpoint, nodes }
     }
 
-    /// Spread evenly. No kubelet starts them.
+    /// Adds pods, spread evenly over the Nodes. No kubelet starts them.
     pub async fn add_pods(&self, pods: usize) {
         for number in (0..pods).step_by(PODS_PER_WORKLOAD * WORKLOADS_PER_NAMESPACE) {
             self.kube.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home_of(number).0}})).await;

@@ -1,4 +1,4 @@
-//! A proxy before the API server, which can answer in its place, and cut or silence watches.
+//! A proxy in front of the API server. It can answer requests itself, and break or silence watches.
 
 use std::{
     path::{Path, PathBuf},
@@ -25,7 +25,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// It acts as the user `driver`.
+    /// Starts the proxy. It forwards requests as the user `driver`.
     pub async fn start(
         folder: &Path,
         plane: &ControlPlane,
@@ -85,7 +85,8 @@ impl Gateway {
         self.cut.notify_waiters();
     }
 
-    /// The pod watches that are open now deliver nothing more, as on a dead connection. New ones work.
+    /// Makes the open pod watches deliver no more events, as on a dead connection. New watches
+    /// work.
     pub fn silence_pod_watches(&self) {
         self.silence.send_replace(());
     }

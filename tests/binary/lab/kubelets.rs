@@ -1,4 +1,4 @@
-//! What kubelets and the cloud controller would do, since no container can run in the lab.
+//! Fake kubelets and a fake cloud controller, for the lab that runs no containers.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Backend, Kube, arm::merge};
 
 const BOOT: Duration = Duration::from_millis(600);
-/// A dead machine's Node goes on saying Ready for this long.
+/// How long the Node of a terminated machine still shows Ready.
 const LINGER: Duration = Duration::from_secs(8);
 /// A pod with this annotation takes that many seconds to turn Ready.
 const SLOW_START: &str = "lab/start-seconds";
@@ -25,19 +25,20 @@ pub struct Host {
     pub group: String,
     pub address: Option<String>,
     pub provider_id: String,
-    /// `None` while it is down.
+    /// The boot ID. `None` while the machine is down.
     pub boot: Option<String>,
     pub version: String,
     pub labels: BTreeMap<String, String>,
-    /// Merged into the Node that it registers.
+    /// A patch that is merged into the Node when the machine registers it.
     pub patch: Option<Value>,
 }
 
-/// By the name of their Nodes.
+/// The machines, by the name of their Node.
 pub type Hosts = BTreeMap<String, Host>;
 type Edit = Box<dyn Fn(&mut Hosts) + Send>;
 
-/// A test's changes to what the kubelets report. A Node that has registered keeps what it has.
+/// Lets a test change what the kubelets report. It does not affect Nodes that have already
+/// registered.
 #[derive(Default)]
 pub struct Kubelets(Mutex<Option<Edit>>);
 
@@ -46,7 +47,7 @@ impl Kubelets {
         *self.0.lock().unwrap() = Some(Box::new(edit));
     }
 
-    /// No other machine registers a Node.
+    /// Lets only these machines register a Node.
     pub fn start_only_on(&self, machines: Vec<String>) {
         self.script(move |hosts| {
             let others = hosts.values_mut().filter(|host| !machines.contains(&host.machine));
@@ -66,13 +67,14 @@ impl Kubelets {
     }
 }
 
-/// When each machine's boot or pod's start began. A machine's is cleared once it has reported.
+/// When each machine began to boot, or each pod began to start. A machine's time becomes `None`
+/// once its Node is registered.
 type Boots = BTreeMap<String, Option<Instant>>;
 
 pub async fn run(kube: Kube, cloud: Weak<impl Backend>) {
     let (mut boots, mut died) = (BTreeMap::new(), BTreeMap::new());
     while let Some(cloud) = cloud.upgrade() {
-        // An API server that is away is one of the things under test.
+        // Ignore errors, because some tests stop the API server.
         let _ = tend(&kube, &*cloud, &mut boots, &mut died).await;
         drop(cloud);
         tokio::time::sleep(Duration::from_millis(150)).await;

@@ -1,5 +1,5 @@
-//! A real control plane, moto as the cloud, stand-in kubelets, and an observer of the invariants.
-//! The module `real` has real kubelets in place of the stand-ins.
+//! The lab: a real control plane, a fake cloud, fake kubelets, and an observer that checks the
+//! invariants. The module `real` uses real kubelets instead.
 
 pub mod arm;
 mod cloud;
@@ -36,20 +36,20 @@ pub use process::{Finished, Rollcage};
 pub use process::{Running, Terminal};
 
 pub const CLUSTER: &str = "lab.example.com";
-/// The waits that only a real fleet needs, cut short.
+/// Flags that shorten the waits that only a real fleet needs.
 pub const BRISK: &str = "--poll-interval=200ms --validate-interval=200ms --post-drain-delay=0 --node-interval=0 --control-plane-interval=0";
 
-/// A stand-in for one cloud, with its observer.
+/// A fake cloud, with its observer.
 pub trait Backend: Send + Sync + Sized + 'static {
     async fn start(folder: &Path) -> Arc<Self>;
     fn observe(&self, kube: Kube);
-    /// By the name of its Node.
+    /// Returns each machine, by the name of its Node.
     fn hosts(&self) -> BTreeMap<String, kubelets::Host>;
     fn sample(&self, nodes: &[Value], pods: &[Value]);
-    /// Outdates every machine, and begins to check the invariants.
+    /// Makes every machine outdated, and starts checking the invariants.
     async fn outdate(&self);
     fn rollcage(&self, home: &Path, arguments: &str) -> Rollcage;
-    /// The binary's writes, in order, each listed once it has been answered or lost.
+    /// Returns the binary's writes, in order. A write is listed once its reply is sent or dropped.
     fn writes(&self) -> Vec<String>;
     fn assert_every_machine_replaced_once(&self);
     async fn assert_as_found(&self);
@@ -63,7 +63,8 @@ pub struct Lab<C = Cloud> {
 }
 
 impl Lab {
-    /// Workers `nodes`, all outdated, under a DaemonSet and a Deployment with a tight budget.
+    /// A lab with one worker group, `nodes`, whose machines are all outdated. They run a DaemonSet,
+    /// and a Deployment whose PDB allows one eviction at a time.
     pub async fn outdated(size: u32) -> Self {
         let lab = Self::empty().await;
         lab.cloud.add_group("nodes", "node", size, &[]).await;
@@ -93,7 +94,7 @@ impl<C: Backend> Lab<C> {
         Self { cloud, plane, kube, home }
     }
 
-    /// Adds the workloads, waits for them, and then outdates every machine.
+    /// Adds the workloads, waits until they run, and then makes every machine outdated.
     pub async fn populate(&self, nodes: u32) {
         self.add_workloads(nodes).await;
         self.cloud.outdate().await;
@@ -128,7 +129,8 @@ impl<C: Backend> Lab<C> {
         self.kube.patch(path, json!({"spec": {"minAvailable": min_available}})).await;
     }
 
-    /// The binary, as `user`, with only the rights of config/rbac.yaml and a state folder of their own.
+    /// Prepares to run the binary as `user`, with a separate state directory for each user. Users
+    /// other than `admin` have only the rights in config/rbac.yaml.
     pub fn rollcage(&self, user: &str, arguments: &str) -> Rollcage {
         let arguments = format!(
             "{arguments} --state-namespace=rollcage --state-dir={}",
@@ -165,7 +167,7 @@ impl<C: Backend> Lab<C> {
                 || node["metadata"]["labels"]
                     .to_string()
                     .contains("exclude-from-external-load-balancers");
-            assert!(!marked, "a mark is left on {node}");
+            assert!(!marked, "a cordon, taint or label is left on {node}");
         }
         let lease =
             self.kube.get("apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage").await;
@@ -181,7 +183,7 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
-/// Long enough for a roll at the lab's pace to have made its next write, were it going to.
+/// Waits long enough for a roll in the lab to make its next write, if it is going to make one.
 pub async fn quiet_spell() {
     tokio::time::sleep(Duration::from_secs(3)).await;
 }

@@ -1,4 +1,4 @@
-//! The invariants, checked from the cloud's and the cluster's side.
+//! Checks the safety invariants from outside rollcage, by looking at the cloud and the cluster.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +33,7 @@ pub fn is_ready(object: &Value) -> bool {
         && conditions.into_iter().any(|each| each["type"] == "Ready" && each["status"] == "True")
 }
 
-/// Whether the last cloud write that the cluster's copy announces is still open.
+/// Returns true if the cluster copy has a cloud write that is recorded and has no outcome yet.
 pub async fn is_announced(kube: &Kube) -> bool {
     let maps = kube.list("namespaces/rollcage/configmaps").await;
     let is_about_to_write = |step: &str| {
@@ -48,7 +48,7 @@ pub async fn is_announced(kube: &Kube) -> bool {
     open_change_in(&maps).is_some()
 }
 
-/// The cloud write that the cluster's copy of a roll has announced and not yet settled.
+/// Returns the last cloud write in the cluster copy of a roll, if it has no outcome yet.
 pub async fn open_change(kube: &Kube) -> Option<Value> {
     open_change_in(&kube.list("namespaces/rollcage/configmaps").await)
 }
@@ -74,7 +74,7 @@ pub async fn movable_pods(kube: &Kube, node: &str) -> Vec<Value> {
     pods
 }
 
-/// Cordoned and empty, or not there.
+/// Returns true if the Node is cordoned and has no pods to move, or does not exist.
 pub async fn is_empty(kube: &Kube, node: &str) -> bool {
     let Ok(found) = kube.send("GET", &format!("api/v1/nodes/{node}"), Value::Null).await else {
         return kube.list("nodes").await.iter().all(|each| each["metadata"]["name"] != node);
@@ -102,7 +102,7 @@ impl Observer {
             "too few nodes were in service",
         );
         self.check(cordoned <= self.surge.max(1), "too many nodes were cordoned at once");
-        self.check(web.count() >= 3, "the budget of web was broken");
+        self.check(web.count() >= 3, "the PDB of web was violated");
         self.check(machines <= wanted + self.surge, "the surge was exceeded");
     }
 

@@ -1,4 +1,4 @@
-//! Starting servers and the binary, each with a clean environment and ended by its own id.
+//! Starts servers and the binary. Each gets a clean environment, and is stopped by its process ID.
 
 use std::{
     fs::{self, File},
@@ -19,7 +19,8 @@ use tempfile::NamedTempFile;
 
 use super::eventually;
 
-/// Below the kernel's own range, so that no outgoing connection takes it before its server does.
+/// Returns a free port below the kernel's ephemeral range, so that no outgoing connection takes it
+/// before the server starts.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + (std::process::id() % 20) as u16 * 500;
@@ -108,7 +109,7 @@ impl Rollcage {
         Self { input, ..self }
     }
 
-    /// Another program, in the same environment.
+    /// Runs another program instead of rollcage, in the same environment.
     pub fn instead(self, program: PathBuf, arguments: &[&str]) -> Self {
         Self { program, arguments: arguments.iter().map(ToString::to_string).collect(), ..self }
     }
@@ -194,7 +195,7 @@ impl Running {
     }
 
     pub async fn finish(mut self) -> Finished {
-        // A kill in the middle of an eviction can leave the budget counting that pod for 2 minutes.
+        // If rollcage is killed during an eviction, the PDB can count that pod for 2 more minutes.
         let deadline = Instant::now() + Duration::from_secs(240);
         while !self.has_exited() {
             assert!(Instant::now() < deadline, "it never exited:\n{}", self.output());
@@ -224,7 +225,7 @@ impl Finished {
         self
     }
 
-    /// Failed with one line on stderr, and nothing on stdout.
+    /// Asserts that the command failed with one line on stderr and nothing on stdout.
     #[track_caller]
     pub fn refused(self, code: i32, texts: &[&str]) {
         let finished = self.expect(code, texts);
@@ -253,7 +254,7 @@ impl Terminal {
         self.line.as_ref().unwrap().2.lock().unwrap().screen().contents()
     }
 
-    /// All that it has written, escapes included.
+    /// Returns everything that the process has written, including escape sequences.
     pub fn bytes(&self) -> String {
         String::from_utf8_lossy(&self.written.lock().unwrap()).into_owned()
     }
@@ -275,7 +276,7 @@ impl Terminal {
         }
     }
 
-    /// Presses keys once the screen invites them.
+    /// Waits until the screen shows `text`, and then presses `keys`.
     pub async fn answer(&mut self, text: &str, keys: &str) {
         self.see(text).await;
         self.press(keys);
@@ -286,7 +287,7 @@ impl Terminal {
         kill_process(pid, signal).unwrap();
     }
 
-    /// Closes the far end, as a dropped SSH line does.
+    /// Closes the terminal, as a dropped SSH connection does.
     pub fn hang_up(&mut self) {
         self.line = None;
     }

@@ -1,4 +1,4 @@
-//! A folder with a plan and its sources.
+//! A directory with a plan and its sources.
 
 use std::{
     fs,
@@ -20,7 +20,7 @@ impl Project {
         project
     }
 
-    /// A copy of a folder of config/.
+    /// Copies an example directory from config/.
     pub fn example(home: &Path, name: &str) -> Self {
         let (project, root) =
             (Self::new(home, &[]), Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(name));
@@ -52,13 +52,13 @@ impl Project {
         self.write(name, &self.read(name).replace(old, new));
     }
 
-    /// The arguments of `plan VERB`.
+    /// Returns the arguments that run `plan VERB` on this project's plan.
     pub fn plan(&self, verb: &str) -> String {
         let (verb, rest) = verb.split_once(' ').unwrap_or((verb, ""));
         format!("plan {verb} {} {rest}", self.0.join("plan.yaml").display())
     }
 
-    /// The names in the local state of the folder `infra`.
+    /// Returns the resource names in the local Terraform state of the directory `infra`.
     pub fn resources(&self) -> Vec<String> {
         let state: Value =
             serde_json::from_str(&self.read("infra/terraform.tfstate")).unwrap_or_default();
@@ -87,7 +87,7 @@ pub fn assert_no_file_holds(folder: &Path, secret: &str) {
 }
 
 impl Rollcage {
-    /// With the lab's programs on its PATH.
+    /// Puts the lab's programs on the binary's PATH.
     pub fn with_tools(self) -> Self {
         self.env("PATH", &std::env::var("PATH").unwrap())
     }

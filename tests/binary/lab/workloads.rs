@@ -1,4 +1,4 @@
-//! Workloads for a test, placed where it wants them.
+//! Creates workloads for a test, on the Nodes that the test chooses.
 
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ impl App {
         self
     }
 
-    /// Leaves it to the scheduler.
+    /// Creates the workload, and lets the scheduler choose its Nodes.
     pub async fn create(&self, kube: &Kube) {
         let (name, selector) = (&self.name, json!({"matchLabels": {"app": self.name}}));
         let spec =
@@ -45,7 +45,8 @@ impl App {
         }
     }
 
-    /// One pod on each of these Nodes, with nothing that ties it there. Returns their names.
+    /// Starts one pod on each of these Nodes, and returns the pods' names. The pods can later move
+    /// to any Node.
     pub async fn start_on(mut self, kube: &Kube, nodes: &[String]) -> Vec<String> {
         let (all, name) = (kube.list("nodes").await, self.name.clone());
         let others = all.iter().map(|node| node["metadata"]["name"].as_str().unwrap());
@@ -61,7 +62,7 @@ impl App {
                 )
                 .await;
             }
-            // The scheduler's own copy of the Nodes has to catch up.
+            // Give the scheduler's cache time to see the new taints.
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             kube.patch(
                 &format!("apis/apps/v1/namespaces/default/deployments/{name}"),
@@ -101,13 +102,13 @@ impl Kube {
     }
 
     async fn await_healthy(&self, budget: &str, healthy: usize) {
-        eventually("the budget has counted", async || {
+        eventually("the PDB has counted its pods", async || {
             self.get(&Self::budget_path(budget)).await["status"]["currentHealthy"] == healthy
         })
         .await;
     }
 
-    /// True once there is nothing left to evict.
+    /// Tries to evict each pod of the Node. Returns true if there was nothing left to evict.
     pub async fn evict_all(&self, node: &str) -> bool {
         let pods = movable_pods(self, node).await;
         for pod in &pods {
@@ -141,13 +142,14 @@ impl Kube {
         self.patch(&path, json!({"status": status_of(None)})).await;
     }
 
-    /// Turns a pod unready, and waits until its budget counts `healthy`.
+    /// Makes a pod unready, and waits until its PDB reports `healthy` healthy pods.
     pub async fn afflict(&self, pod: &str, ailment: &str, budget: &str, healthy: usize) {
         self.set_ailment(pod, ailment).await;
         self.await_healthy(budget, healthy).await;
     }
 
-    /// A volume that only Nodes with this label can mount. Returns what a pod needs to use it.
+    /// Creates a volume that only Nodes with this label can mount. Returns the pod template patch
+    /// that uses it.
     pub async fn bound_claim(&self, name: &str, key: &str, value: &str) -> Value {
         let (size, reach) = (
             json!({"storage": "1Gi"}),

@@ -1,4 +1,5 @@
-//! Ready means applied: fields that leave a manifest leave the cluster, on the real API server.
+//! Tests on the real API server that a field which is removed from a manifest is also removed from
+//! the cluster.
 
 use std::process::Command;
 
@@ -45,7 +46,7 @@ async fn what_kubectl_applied_is_adopted_as_shown_and_what_others_set_is_kept() 
     let container = json!({"name": "c", "image": "v1", "args": ["-v"], "env": [variable("A"), variable("GONE")], "ports": [{"containerPort": 80}]});
     project.write("addons/web.json", &deployment(container));
     kubectl(&lab, &project, "apply -f addons/web.json");
-    // As the first release applied a Secret.
+    // Apply the Secret in the way that the first release did.
     project.write("addons/keys.json", &secret("keys", json!({"a": "1", "b": "2", "revoked": "3"})));
     kubectl(&lab, &project, "apply --server-side --field-manager=rollcage -f addons/keys.json");
     kubectl(&lab, &project, "label deployment web team=shop");
@@ -94,7 +95,8 @@ async fn what_kubectl_applied_is_adopted_as_shown_and_what_others_set_is_kept() 
 async fn a_definition_and_its_object_gain_a_field_together() {
     let lab = Lab::<Arm>::start().await;
     let project = Project::new(lab.home.path(), &[("plan.yaml", ADDONS)]);
-    // The server takes a moment to use a new schema, and the object does not always lose that race.
+    // The API server takes a moment to use a new schema. That race does not show every time, so
+    // repeat the test.
     for round in 0..8 {
         let field = format!("field{round}");
         let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, &field: 1});

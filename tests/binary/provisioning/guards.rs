@@ -1,4 +1,4 @@
-//! What ARM does that a step must not take at its word.
+//! Cases in which a step must not trust what ARM reports.
 
 use serde_json::{Value, json};
 

@@ -27,7 +27,8 @@ const COMMANDS: [&str; 19] = [
     "snapshot", "completions", "man",
 ];
 
-/// By flag: its short form, whether it takes a value, and its default, variable and choices.
+/// Reads a command's help. For each flag, returns its short form, whether it takes a value, and its
+/// default, environment variable and choices.
 async fn flags_of(home: &Path, command: &str) -> BTreeMap<String, Vec<String>> {
     let help = Rollcage::new(home, &format!("{command} -h")).run().await.expect(0, &[]).stdout;
     let start = Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+|<[A-Z]+>)( <|\[=)?").unwrap();
@@ -49,7 +50,7 @@ async fn flags_of(home: &Path, command: &str) -> BTreeMap<String, Vec<String>> {
                 None => facts.push(format!("{} {}", &note[1], &note[2])),
             }
         }
-        // The placeholder of an argument is wording too.
+        // An argument's placeholder may also be reworded, so it is not compared.
         (if start[2].starts_with('<') { "argument" } else { &start[2] }.to_owned(), facts)
     };
     starts.iter().zip(ends).map(flag).collect()
@@ -75,7 +76,7 @@ async fn every_command_keeps_its_flags_with_their_defaults_and_choices() {
     assert_same_keys("commands", &json!({"commands": commands}), &["commands"]);
 }
 
-/// `--help` comes last, so all before it is parsed and nothing is run.
+/// `--help` comes last, so everything before it is parsed and nothing is run.
 #[tokio::test]
 async fn aliases_hidden_flags_and_spellings_are_still_accepted() {
     let home = TempDir::new().unwrap();
@@ -91,7 +92,7 @@ async fn aliases_hidden_flags_and_spellings_are_still_accepted() {
 }
 
 #[tokio::test]
-async fn the_settings_file_the_state_folder_and_the_webhook_are_found_where_they_were() {
+async fn the_settings_file_the_state_directory_and_the_webhook_are_found_where_they_were() {
     let home = TempDir::new().unwrap();
     let report = || Rollcage::new(home.path(), "report --cloudonly");
     report().run().await.expect(1, &[]);

@@ -1,4 +1,5 @@
-//! Comparing JSON with the release's, so that additions and new wording pass and a removal fails.
+//! Compares JSON with the first release's output. Additions and new wording pass, and removals
+//! fail.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +12,10 @@ const WORDING: [&str; 6] = ["message", "text", "reason", "lastError", "relaxed",
 
 #[derive(Clone, Copy)]
 enum Pinned<'a> {
-    /// Every value but the wording, and the length and order of lists.
+    /// Compares every value except the wording. Also compares the length and order of lists.
     Everything,
-    /// Every key and its type, and the values at or under these keys. Lists are in any order.
+    /// Compares every key and its type, and the values at or under these keys. Lists can be in any
+    /// order.
     Keys(&'a [&'a str]),
 }
 
@@ -63,19 +65,20 @@ fn assert_kept(name: &str, now: &Value, pinned: Pinned) {
     assert!(missing.is_empty(), "output/{name}.json has {missing:#?}, which is not in {now}");
 }
 
-/// `now` has every value of output/NAME.json in the same place, apart from the wording.
+/// Asserts that `now` has every value of output/NAME.json in the same place, except the wording.
 #[track_caller]
 pub fn assert_same_values(name: &str, now: &Value) {
     assert_kept(name, now, Pinned::Everything);
 }
 
-/// `now` has every key of output/NAME.json, and the same values at or under the keys `exact`.
+/// Asserts that `now` has every key of output/NAME.json, and the same values at or under the keys
+/// in `exact`.
 #[track_caller]
 pub fn assert_same_keys(name: &str, now: &Value, exact: &[&str]) {
     assert_kept(name, now, Pinned::Keys(exact));
 }
 
-/// The lines of a headless run that are of these events.
+/// Returns the JSON lines of a headless run whose event is in `wanted`.
 pub fn events(stdout: &str, wanted: &[&str]) -> Value {
     let lines = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     lines.filter(|line| wanted.iter().any(|event| line["event"] == *event)).collect()

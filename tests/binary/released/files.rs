@@ -11,7 +11,7 @@ use super::{
 };
 use crate::lab::{Finished, Rollcage};
 
-/// `@` stands for the folder of the fixtures.
+/// Runs the binary. Each `@` in `arguments` is replaced with the directory of the fixtures.
 async fn run(home: &TempDir, arguments: &str) -> Finished {
     let arguments = format!(
         "{} -o json --state-dir={}",
@@ -30,7 +30,7 @@ async fn journals_give_the_same_reports() {
     }
 }
 
-/// A step whose hash changes runs again, which for Infra means Terraform.
+/// If a step's hash changed, the step would run again. For Infra, that would run Terraform.
 #[tokio::test]
 async fn every_type_of_step_keeps_its_id_and_its_hash() {
     let home = TempDir::new().unwrap();
@@ -52,7 +52,7 @@ async fn a_plan_finds_its_journal_and_respects_the_lock_of_a_running_release() {
     let lock = File::create(folder.join("lock")).unwrap();
     lock.lock().unwrap();
     run(&home, "plan reset @/plan/plan.yaml").await.expect(4, &[]);
-    // Closing is not enough while a child of another test still shares the descriptor.
+    // Closing the file does not unlock it while another test's child process shares the descriptor.
     lock.unlock().unwrap();
     let reset = run(&home, "plan reset @/plan/plan.yaml").await;
     assert_same_values("plan-reset", &reset.expect(0, &[]).json());

@@ -1,4 +1,5 @@
-//! The IDs that are read from the clouds, and the names of what is written to them and to a cluster.
+//! Tests that the IDs read from the clouds, and the names written to the clouds and the cluster,
+//! are the same as in the first release.
 
 use std::{fs, path::Path};
 
@@ -18,7 +19,7 @@ use crate::lab::{
 };
 
 const LEASE: &str = "apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage";
-/// What a resumed roll compares with its journal, and the enums beside it.
+/// The keys that a resumed roll compares with its journal, and the enum keys next to them.
 const IDENTITY: [&str; 12] = [
     "event",
     "cluster",
@@ -34,14 +35,14 @@ const IDENTITY: [&str; 12] = [
     "status",
 ];
 
-/// The lab draws these at random.
+/// Replaces the lab's random VM IDs with fixed ones.
 fn fix_vm_ids(arm: &Arm) {
     for (vm, number) in arm.state().sets.iter_mut().flat_map(|set| &mut set.vms).zip(1..) {
         vm.vm_id = format!("ABCDEF{number:02}-AAAA-4000-8000-000000000000");
     }
 }
 
-/// With the lab's random AWS IDs and the roll's ID replaced by fixed ones.
+/// Returns `value` with the lab's random AWS IDs and the roll's ID replaced by fixed ones.
 fn with_fixed_ids(value: &Value) -> Value {
     let random = Regex::new(r"\b(i|lt)-[0-9a-f]{8,}|\d{8}-\d{6}").unwrap();
     serde_json::from_str(&random.replace_all(&value.to_string(), "${1}-ID")).unwrap()
@@ -82,7 +83,8 @@ async fn aks_pools_keep_their_ids_and_specs() {
     assert_same_keys("aks-preview", &preview.expect(0, &[]).json(), &exact);
 }
 
-/// The next run compares these with the scale set, and patches or rolls it if they differ.
+/// The next run compares these tags with the scale set's, and patches or rolls the set if they
+/// differ.
 #[tokio::test]
 async fn a_declared_scale_set_keeps_its_tags_and_their_digests() {
     let home = TempDir::new().unwrap();
@@ -95,7 +97,7 @@ async fn a_declared_scale_set_keeps_its_tags_and_their_digests() {
     assert_same_keys("plan-run", &lines, &["event", "plan", "step", "action", "hash"]);
 }
 
-/// How the release tells that a lease was taken from this state folder.
+/// Computes the ID by which the first release recognises a lease taken from this state directory.
 fn seat_of(folder: &Path) -> String {
     let file = folder.join("seat").canonicalize().unwrap();
     let place = format!("{:?}{file:?}", gethostname::gethostname());
@@ -114,7 +116,7 @@ fn written(object: &Value) -> Value {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn a_roll_on_aws_keeps_its_output_its_marks_and_the_names_of_its_objects() {
+async fn a_roll_on_aws_keeps_its_output_its_node_changes_and_the_names_of_its_objects() {
     let lab = Lab::outdated(1).await;
     let output = async |user: &str, command: &str, code: i32| {
         let finished = lab.rollcage(user, &format!("{command} -o json")).run().await;
@@ -165,7 +167,8 @@ async fn a_roll_on_aws_keeps_its_output_its_marks_and_the_names_of_its_objects()
     assert_same_keys("aws-check", &output("watcher", "check", 1).await, &exact);
 }
 
-/// The release was killed after it had sent the Deployment, and before it had the reply.
+/// In the fixture, the first release was killed after it sent the Deployment and before the reply
+/// came.
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn an_unfinished_plan_is_resumed_without_repeating_a_step_or_a_deployment() {
@@ -185,7 +188,7 @@ async fn an_unfinished_plan_is_resumed_without_repeating_a_step_or_a_deployment(
     for line in fixture("unfinished-plan/cluster.jsonl").lines() {
         lab.kube.create(serde_json::from_str(line).unwrap()).await;
     }
-    // The lease is the dead process's, so it is taken with no --take-over.
+    // The lease belongs to the killed process, so it can be taken without --take-over.
     let holder = json!({
         "rollcage/host": gethostname::gethostname().to_str(), "rollcage/seat": seat_of(&folder),
     });

@@ -1,4 +1,5 @@
-//! AWS has no conditional write, and an autoscaler changes the same numbers as a roll.
+//! An autoscaler changes the same sizes as a roll, and AWS has no conditional write to prevent a
+//! race.
 
 use std::sync::Arc;
 
@@ -6,8 +7,8 @@ use tokio::sync::Mutex;
 
 use crate::lab::{Backend, CLUSTER, Lab, Reply, observer::open_change};
 
-/// Makes `update` to the group once the roll has recorded its intent to make `change`, and before
-/// the cloud answers any later call. Then rolls, and returns the group's sizes.
+/// Runs a roll, and returns the group's final sizes. After the roll has recorded `change` in the
+/// journal, and before the cloud answers its next call, `update` is applied to the group.
 async fn roll_against(lab: &Lab, change: &'static str, update: &'static str) -> [String; 3] {
     let (cloud, kube) = (Arc::downgrade(&lab.cloud), lab.kube.clone());
     let pending = Arc::new(Mutex::new(Some(update)));
@@ -40,7 +41,7 @@ async fn growth_just_before_a_surge_is_not_overwritten() {
     let lab = Lab::empty().await;
     lab.cloud.add_group("nodes", "node", 3, &["MaxSize=10"]).await;
     lab.populate(3).await;
-    // The autoscaler's three machines, and the roll's one.
+    // Allow for the autoscaler's three machines and the roll's one surge machine.
     lab.cloud.observer.lock().unwrap().surge = 4;
     assert_eq!(roll_against(&lab, "resize", "DesiredCapacity=6").await, ["3", "6", "10"]);
 }

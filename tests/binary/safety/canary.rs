@@ -1,4 +1,4 @@
-//! One new machine has to show that it can do an old one's work before any more are taken.
+//! One new machine must show that it can do an old machine's work before the roll replaces more.
 
 use std::sync::{
     Arc,
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{NOTHING, terminations};
 use crate::lab::{Backend, Lab, Reply, eventually, quiet_spell, workloads::App, xml_values};
 
-/// Three machines that are up to date. They have no pods, so that no budget slows the roll down.
+/// Three machines that are up to date. They have no pods, so that no PDB slows the roll down.
 async fn current_machines() -> Lab {
     let lab = Lab::empty().await;
     lab.cloud.add_group("nodes", "node", 3, &[]).await;
@@ -54,7 +54,8 @@ async fn a_roll_of_annotated_nodes_takes_one_machine_until_its_replacement_has_v
     assert_one_machine_goes_alone(&lab, "").await;
 }
 
-/// Two outdated machines, whose Nodes register with `old`. Their replacements register with `new`.
+/// Two outdated machines, whose Nodes register with the patch `old`. Their replacements register
+/// with the patch `new`.
 async fn nodes_that_differ(old: Value, new: Value) -> Lab {
     let lab = Lab::empty().await;
     lab.cloud.kubelets.start_only_on(Vec::new());
@@ -69,7 +70,8 @@ async fn nodes_that_differ(old: Value, new: Value) -> Lab {
     lab
 }
 
-/// One pod for each old Node. The other old Node has room for it, so only the canary is in doubt.
+/// Adds one pod on each old Node. The other old Node has room for that pod, so only the canary
+/// check can stop the drain.
 async fn add_pods_that_need(lab: &Lab, spec: Value) {
     let nodes: Vec<_> = lab.cloud.hosts().into_keys().collect();
     App::new("needy", 2).template(json!({"spec": spec})).start_on(&lab.kube, &nodes).await;

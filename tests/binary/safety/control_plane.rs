@@ -17,7 +17,7 @@ async fn with_labelled_servers() -> Lab {
             host.labels.insert(LABEL.to_owned(), String::new());
         }
     });
-    // DaemonSets stand in for the static pods.
+    // DaemonSets replace the static pods, which the lab cannot run.
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         let labels = json!({"component": name});
         let pod =
@@ -37,7 +37,7 @@ async fn await_static_pods(lab: &Lab) {
 #[ignore = "needs the lab"]
 async fn an_untagged_group_of_control_plane_nodes_goes_first_and_one_at_a_time_with_no_surge() {
     let lab = with_labelled_servers().await;
-    // By name, the workers would go first.
+    // If the groups were sorted by name, the workers would be rolled first.
     lab.cloud.add_group("agents", "node", 1, &NO_ROLE_TAG).await;
     let worker = lab.machines().remove(0);
     lab.cloud.add_group("servers", "node", 3, &NO_ROLE_TAG).await;
@@ -65,7 +65,7 @@ async fn no_member_is_taken_while_a_control_plane_node_has_lost_its_machine() {
     let (node, host) = lab.cloud.hosts().pop_first().unwrap();
     let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     lab.kube.patch(&format!("api/v1/nodes/{node}/status"), not_ready).await;
-    // No cloud controller removes the Node.
+    // Keep the Node, as if no cloud controller were running to delete it.
     lab.cloud.kubelets.script(move |hosts| drop(hosts.insert(node.clone(), Default::default())));
     let scale_in = format!(
         "Action=TerminateInstanceInAutoScalingGroup InstanceId={} ShouldDecrementDesiredCapacity=true",
@@ -88,7 +88,7 @@ async fn no_second_member_is_taken_after_someone_deletes_one_during_the_roll() {
     lab.cloud.outdate().await;
     let old = lab.machines();
 
-    // The first replacement does not join yet, which keeps the roll from its second machine.
+    // Stop the first replacement from joining, so that the roll cannot start its second machine.
     lab.cloud.kubelets.start_only_on(old.clone());
     let mut roll = lab.roll("driver", "--validation-timeout=15s").start();
     eventually("the first replacement runs", async || {

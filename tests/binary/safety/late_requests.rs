@@ -1,4 +1,4 @@
-//! Time passes between the read that shows a Node empty and the deletion of its machine.
+//! Tests what can happen between the read that shows a Node empty and the deletion of its machine.
 
 use std::{
     sync::{Arc, Mutex},
@@ -18,7 +18,7 @@ use crate::{
 const OLD_MACHINE: &str = "nodes/virtualmachines/0";
 const OLD_NODE: &str = "nodes000000";
 const ABORT: &str = "abort --yes --poll-interval=200ms --post-drain-delay=0";
-/// Just under the longest wait, and the longest request, that rollcage puts up with.
+/// Just under the longest `Retry-After`, and the longest request, that rollcage waits for.
 const LONG: Duration = Duration::from_secs(19);
 
 /// ARM answers 429 to the read of the old machine's `vmId`, which comes just before its deletion.
@@ -45,7 +45,7 @@ impl Throttling {
         eventually("the read is throttled", async || self.until.lock().unwrap().is_some()).await;
     }
 
-    /// Returns when the read may be tried again.
+    /// Stops throttling, and waits until rollcage may retry the read.
     async fn end(self, lab: &Lab<Arm>) {
         lab.cloud.script(|_| Reply::Pass);
         let until = self.until.lock().unwrap().unwrap();
@@ -124,7 +124,7 @@ async fn a_pod_that_lands_while_a_deletion_waits_on_a_throttled_read_keeps_its_m
     let spec = json!({"nodeName": OLD_NODE, "containers": [{"name": "c", "image": "none"}]});
     lab.kube.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "latecomer"}, "spec": spec})).await;
     throttling.end(&lab).await;
-    // The pod has no controller, so the roll holds for it.
+    // The pod has no controller, so the roll holds instead of evicting it.
     let held = roll.finish().await;
     assert_eq!(terminations(&*lab.cloud), NOTHING, "{}", held.stdout);
     held.expect(3, &["latecomer"]);

@@ -79,14 +79,14 @@ async fn a_machine_that_never_joined_is_replaced_only_once_every_node_has_a_know
     lab.assert_rolled().await;
 }
 
-/// The machines may be the Nodes of another cluster, full of pods.
+/// The machines may be Nodes of another cluster and full of pods, so none may be terminated.
 async fn assert_nothing_is_terminated_through_an_empty_cluster(command: &str) {
     let (lab, _) = before_boot(2).await;
     lab.cloud.publish().await;
     let command = format!("{command} --yes {BRISK} --region=eu-west-1 --validation-timeout=3s");
     let finished = lab.rollcage("driver", &command).run().await;
     assert_eq!(terminations(&*lab.cloud), NOTHING, "{finished:?}");
-    // A refusal is as good as a hold.
+    // Accept either a refusal or a hold.
     let code = finished.code.filter(|code| matches!(code, 1 | 2)).unwrap_or(3);
     finished.expect(code, &["--context"]);
 }

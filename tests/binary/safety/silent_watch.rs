@@ -23,7 +23,8 @@ async fn a_watch_that_a_stopping_api_server_ends_at_once_proves_nothing() {
     roll_behind_a_silent_watch(3).await;
 }
 
-/// The first `cut_short` watches that are to prove the pods current end at once, with no event.
+/// rollcage starts short watches to confirm that its pod data is current. The first `cut_short` of
+/// them end at once, with no event.
 async fn roll_behind_a_silent_watch(cut_short: u32) {
     let lab = Lab::empty().await;
     lab.cloud.add_group("system", "node", 1, &[]).await;
@@ -31,7 +32,8 @@ async fn roll_behind_a_silent_watch(cut_short: u32) {
     lab.cloud.add_group("nodes", "node", 1, &[]).await;
     let worker = lab.cloud.hosts().into_keys().find(|node| *node != system).unwrap();
     lab.await_ready_nodes(2).await;
-    // There is no DaemonSet: the roll would wait for its pod on the new Node, and never see it.
+    // Add no DaemonSet. The roll would wait for its pod on the new Node, and the silent watch would
+    // never show that pod.
     let critical = json!({"spec": {"priorityClassName": "system-cluster-critical"}});
     let dns = App::new("dns", 2).template(critical);
     let dns = dns.start_on(&lab.kube, &[system.clone(), system]).await;
@@ -45,7 +47,7 @@ async fn roll_behind_a_silent_watch(cut_short: u32) {
         if query.any(|pair| pair == "timeoutSeconds=1") {
             has_ended.store(counted.fetch_add(1, Ordering::Relaxed) < cut_short, Ordering::Relaxed);
         }
-        // So does an ordinary watch after it, which would otherwise bring the news in time.
+        // Also end any ordinary watch that follows. Otherwise it would deliver the missed events.
         let is_watch = uri.query()?.contains("watch=true");
         (is_watch && has_ended.load(Ordering::Relaxed)).then(Response::default)
     };

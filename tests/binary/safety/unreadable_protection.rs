@@ -1,4 +1,5 @@
-//! When rollcage cannot read whether a machine is someone else's to keep, it leaves it alone.
+//! If rollcage cannot read whether a machine is protected or managed by another tool, it leaves
+//! that machine alone.
 
 use serde_json::json;
 use tempfile::TempDir;

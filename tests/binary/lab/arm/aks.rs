@@ -1,4 +1,4 @@
-//! One managed cluster, whose pools are upgraded through the real Eviction API.
+//! A fake AKS cluster. It drains Nodes through the real Eviction API when it upgrades a pool.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ fn set_of(pool: &str) -> String {
 }
 
 impl Arm {
-    /// On Kubernetes 1.33.5 and an old node image, under a control plane on 1.34.1.
+    /// Adds a pool with Kubernetes 1.33.5 and an old node image. The control plane runs 1.34.1.
     pub fn add_pool(&self, name: &str, size: usize) {
         let tags = json!({"KubernetesCluster": null, "kops.k8s.io_instancegroup": null, "k8s.io_role_node": null, "aks-managed-poolName": name});
         self.add_set(&set_of(name), size, json!({"tags": tags}));
@@ -31,7 +31,7 @@ impl Arm {
         }}));
     }
 
-    /// A pool of the type VirtualMachines.
+    /// Adds a pool of the type `VirtualMachines`, which has no scale set.
     pub fn add_pool_without_set(&self, name: &str, size: usize) {
         self.add_pool(name, size);
         let mut state = self.state();
@@ -108,7 +108,7 @@ impl Arm {
             }
             ("PUT", [], None) => {
                 let whole = call.body["properties"]["settingOfTheFuture"] == true;
-                // Older versions of the API leave out such a pool's sizes.
+                // Older API versions leave out the sizes of a `VirtualMachines` pool.
                 let is_new_enough = pool["properties"]["type"] != "VirtualMachines"
                     || call.query["api-version"].as_str() >= "2025-04-01";
                 state.observer.check(
@@ -163,7 +163,7 @@ impl Arm {
         if is_aborted() {
             return;
         }
-        // As in AKS, even a pool that failed halfway claims the new version.
+        // As in real AKS, a pool reports the new version even if its upgrade failed halfway.
         let mut state = self.state();
         let (status, error) = state.next_failure.take().unwrap_or(("Succeeded", Value::Null));
         let claim = json!({"provisioningState": status, "currentOrchestratorVersion": version, "nodeImageVersion": NEW_IMAGE});

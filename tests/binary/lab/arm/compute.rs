@@ -11,7 +11,7 @@ pub struct Set {
     pub resource: Value,
     pub resource_group: String,
     pub vms: Vec<Vm>,
-    /// Counts changes of the model.
+    /// The model's version. It increases each time the model changes.
     pub model: u32,
     /// False for the machines of an AKS pool that has no scale set.
     pub is_listed: bool,
@@ -23,9 +23,9 @@ pub struct Vm {
     pub number: usize,
     pub vm_id: String,
     pub state: &'static str,
-    /// `None` leaves `latestModelApplied` out.
+    /// The version of the applied model. If `None`, replies leave out `latestModelApplied`.
     pub model: Option<u32>,
-    /// The model that its disk was made from.
+    /// The version of the model that the machine's disk was made from.
     pub disk: u32,
     pub image: Value,
     pub size: Value,
@@ -185,7 +185,8 @@ impl Set {
 }
 
 impl State {
-    /// Takes the lowest free number, so that names and provider IDs are reused at once.
+    /// Adds machines. Each gets the lowest free number, so names and provider IDs are reused at
+    /// once.
     pub fn grow(&mut self, name: &str, by: usize, state: &'static str) {
         for _ in 0..by {
             let (newest, vm_id) = (
@@ -212,7 +213,7 @@ impl State {
         }
     }
 
-    /// What a failed operation leaves behind.
+    /// Sets the machines that a failed operation was changing to `Failed`.
     pub(super) fn break_off(&mut self, name: &str) {
         let sets = self.sets.iter_mut().filter(|set| set.name().eq_ignore_ascii_case(name));
         for vm in sets.flat_map(|set| &mut set.vms).filter(|vm| vm.state != "Succeeded") {
@@ -220,7 +221,8 @@ impl State {
         }
     }
 
-    /// The set and the place in it of the machine that a call names.
+    /// Finds the machine that a call names. Returns the index of its set, and its index in that
+    /// set.
     fn addressed(&self, call: &Call) -> Option<(usize, usize)> {
         let named = call.body["instanceIds"][0].as_str();
         let member =
@@ -236,7 +238,7 @@ impl State {
         })
     }
 
-    /// The Node that a write would take down.
+    /// Returns the name of the Node that a write would stop.
     pub(super) fn victim_of(&self, call: &Call) -> Option<String> {
         self.addressed(call).map(|(set, vm)| self.sets[set].node_name(&self.sets[set].vms[vm]))
     }
@@ -297,7 +299,7 @@ impl State {
 
     fn refusal(&mut self, call: &Call, name: &str) -> Option<Reply> {
         let is_aks = self.set(name).pool().is_some();
-        self.observer.check(!is_aks, format!("{call} goes behind AKS's back"));
+        self.observer.check(!is_aks, format!("{call} changes a scale set that AKS manages"));
         let stale = call
             .if_match
             .as_ref()
@@ -317,13 +319,13 @@ impl State {
         }
         let has = self.set(name).capacity();
         if call.method == "DELETE" {
-            self.observer.check(has == 0, format!("{call} takes machines with it"));
+            self.observer.check(has == 0, format!("{call} deletes a set that still has machines"));
             let finish = move |state: &mut Self| state.sets.retain(|set| set.name() != own);
             return Reply::Operation(self.begin(name, Some(Box::new(finish))));
         }
         let wanted =
             call.body["sku"]["capacity"].as_u64().map_or(has, |capacity| capacity as usize);
-        self.observer.check(wanted >= has, format!("{call} shrinks by count"));
+        self.observer.check(wanted >= has, format!("{call} lowers the capacity"));
         self.observer.check(
             call.body.pointer("/properties/virtualMachineProfile/networkProfile").is_none(),
             format!("{call} overwrites the network profile"),

@@ -1,4 +1,5 @@
-//! Deployments of templates whose only expression is `[parameters('NAME')]`, and machine sizes.
+//! Fake ARM deployments and machine sizes. The only template expression that is supported is
+//! `[parameters('NAME')]`.
 
 use std::collections::BTreeMap;
 
@@ -25,8 +26,8 @@ fn resources(call: &Call) -> Vec<Value> {
     serde_json::from_str(&text).unwrap()
 }
 
-/// The resources of nested deployments stand in their place, each with whether what-if can see it.
-/// It cannot if the deployment takes a parameter from `reference()`.
+/// Replaces each nested deployment with its resources. Each resource comes with whether what-if can
+/// see it. What-if cannot see into a deployment that takes a parameter from `reference()`.
 fn unnested(resources: Vec<Value>) -> Vec<(Value, bool)> {
     let unnest = |resource: Value| match resource["properties"]["template"]["resources"].as_array()
     {
@@ -53,7 +54,7 @@ fn delta(path: &str, before: &Value, after: &Value) -> Vec<Value> {
 }
 
 impl State {
-    /// Creates the set, or merges into it.
+    /// Creates the scale set, or merges into the existing one. Returns how many machines it lacks.
     pub(super) fn put_set(&mut self, resource: &Value) -> usize {
         let name = resource["name"].as_str().unwrap();
         match self.sets.iter_mut().find(|set| set.name().eq_ignore_ascii_case(name)) {

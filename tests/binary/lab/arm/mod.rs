@@ -1,4 +1,5 @@
-//! A loopback Azure: logins, and an ARM that pages, throttles, mixes case and answers with operations.
+//! A fake Azure on loopback, with logins and ARM. Like the real ARM, it paginates, throttles, mixes
+//! upper and lower case, and answers writes with long-running operations.
 
 mod aks;
 mod compute;
@@ -43,15 +44,15 @@ pub struct State {
     pub sets: Vec<Set>,
     pub pools: Vec<Value>,
     pub deployments: deployments::Deployments,
-    /// The bodies that `Reply::Later` has promised.
+    /// The bodies that are served at the `Location` of each `Reply::Later`.
     results: Vec<Value>,
     pub newest_image: String,
-    /// What AKS's SecurityPatch channel adds to the image in an upgraded Node's label.
+    /// The suffix that AKS's SecurityPatch channel adds to the image label of an upgraded Node.
     pub security_patch: &'static str,
     pub observer: Observer,
     /// Operations stay in progress while this is set.
     pub stalled: bool,
-    /// The next operation ends with this status and error, in place of its second half.
+    /// If set, the next operation ends with this status and error, and its `finish` does not run.
     pub next_failure: Option<(&'static str, Value)>,
     pub calls: Vec<Call>,
     pub logins: Vec<String>,
@@ -67,7 +68,7 @@ struct Operation {
     set: String,
     due: Option<Instant>,
     finish: Option<Finish>,
-    /// `None` while it runs.
+    /// `None` while the operation is running.
     result: Option<Value>,
     next_poll: Instant,
 }
@@ -97,7 +98,7 @@ impl Arm {
         state.capacities = state.sets.iter().map(Set::capacity).collect();
     }
 
-    /// A set as kOps makes it. `patch` is merged into its resource.
+    /// Adds a scale set as kOps would create it. `patch` is merged into its resource.
     pub fn add_set(&self, name: &str, size: usize, patch: Value) {
         let image = json!({"publisher": "Canonical", "offer": "ubuntu", "sku": "server", "version": "24.04.1"});
         let mut resource = json!({

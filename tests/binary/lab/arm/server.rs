@@ -1,4 +1,4 @@
-//! ARM's habits: tokens, pages, throttling and operations.
+//! The HTTP side of the fake ARM: tokens, pagination, throttling and long-running operations.
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Call {
     pub method: String,
-    /// In lower case.
+    /// The request's path, in lower case.
     pub path: String,
     pub query: BTreeMap<String, String>,
     pub body: Value,
@@ -55,9 +55,9 @@ pub enum Reply {
     Json(Value),
     List(Vec<Value>),
     Error(u16, &'static str, String),
-    /// An empty 202, whose `Location` has this.
+    /// An empty 202, whose `Location` URL returns this body.
     Later(Value),
-    /// By its number.
+    /// A 202 that points to the operation with this number.
     Operation(usize),
     /// The call takes effect, and no answer ever comes.
     Lose,
@@ -72,7 +72,7 @@ pub fn not_found() -> Reply {
 }
 
 impl State {
-    /// With no second half, whoever begins it also ends it.
+    /// Starts an operation and returns its number. If `finish` is `None`, the caller must end it.
     pub(super) fn begin(&mut self, set: &str, finish: Option<super::Finish>) -> usize {
         let (now, set) = (Instant::now(), set.to_lowercase());
         let due = finish.as_ref().map(|_| now + OPERATION_TAKES);
@@ -144,7 +144,7 @@ impl Arm {
                 &json!({"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret"}),
             );
         }
-        // Each login has a token of its own, which tells the clients apart.
+        // Each login gets its own token, so that the server can tell clients apart.
         let token = format!("{TOKEN}-{}", self.state().logins.len());
         answer(
             200,
@@ -153,7 +153,8 @@ impl Arm {
         )
     }
 
-    /// Operations with an odd number offer only a `Location`.
+    /// Answers a poll. Odd-numbered operations use the `Location` style, and even-numbered ones use
+    /// `Azure-AsyncOperation`.
     fn poll(&self, number: usize) -> Response {
         let mut state = self.state();
         // A process that takes over a stalled operation cannot know when it was last polled.
@@ -188,8 +189,9 @@ impl Arm {
         )
     }
 
-    /// Only the client that was told to wait is refused for calling early. Otherwise two clients
-    /// that both wait as told would renew each other's wait without end.
+    /// Returns true if this call is throttled. An early retry is refused only for the client that
+    /// got the 429. Otherwise two clients that both obey `Retry-After` could keep extending each
+    /// other's wait.
     fn throttles(&self, token: &str, call: &Call) -> bool {
         let (mut state, key) = (self.state(), format!("{token} {} {}", call.method, call.path));
         let early = state.embargoes.get(&key).is_some_and(|until| Instant::now() < *until);
@@ -201,7 +203,7 @@ impl Arm {
         false
     }
 
-    /// Runs just before a write takes effect.
+    /// Checks the invariants just before a write takes effect.
     async fn judge(&self, call: &Call) {
         let Some(kube) = self.kube.get().filter(|_| !self.state().observer.found.is_empty()) else {
             return;
@@ -209,7 +211,7 @@ impl Arm {
         let announced = is_announced(kube).await;
         self.state()
             .observer
-            .check(announced, format!("{call} was sent with no open intent in the cluster"));
+            .check(announced, format!("{call} is not an open write in the cluster copy"));
         let victim = self.state().victim_of(call);
         if let Some(node) = victim {
             let empty = is_empty(kube, &node).await;

@@ -10,7 +10,8 @@ use std::{
 
 use super::super::{kubelets::Host, process::Server};
 
-/// Static busybox. Every machine has this image, and no registry can be reached for another.
+/// An image with static busybox. Every machine has it, and no registry is reachable for other
+/// images.
 pub const IMAGE: &str = "lab.invalid/busybox:1";
 /// Machine N has the address N + 1 in the bridge's /24.
 const MOST_MACHINES: usize = 253;
@@ -23,7 +24,7 @@ struct Machine {
 pub struct Machines {
     folder: PathBuf,
     kubeconfig: PathBuf,
-    /// By the name of its Node.
+    /// The running machines, by the name of their Node.
     running: BTreeMap<String, Machine>,
 }
 
@@ -72,7 +73,7 @@ impl Machines {
         Machine { _process: Server::start(&folder, &command), folder }
     }
 
-    /// The end of each running machine's logs, since the files do not outlive the test.
+    /// Prints the end of each running machine's logs, because the files are deleted after the test.
     pub fn print_logs(&self) {
         for (name, machine) in &self.running {
             for program in ["bash", "containerd", "kubelet", "kube-proxy"] {

@@ -22,7 +22,7 @@ use machines::Machines;
 
 /// The address that `tests/closed-network` gives its bridge.
 const BRIDGE: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
-/// How long a dead machine's Node stays, as it does until a cloud controller notices.
+/// How long a terminated machine's Node remains. A real cloud controller also takes time to notice.
 const NODE_DELETION_DELAY: Duration = Duration::from_secs(8);
 
 pub struct RealLab {
@@ -92,7 +92,7 @@ pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
 }
 
-/// The folder of the `tests/closed-network` that this process runs in.
+/// Returns the directory of the `tests/closed-network` that this process runs in.
 fn closed_network() -> PathBuf {
     std::env::var_os("ROLLCAGE_CLOSED_NETWORK")
         .filter(|_| TcpListener::bind((BRIDGE, 0)).is_ok())
@@ -100,7 +100,8 @@ fn closed_network() -> PathBuf {
         .into()
 }
 
-/// Makes no request to the API server, so a slow one cannot keep a terminated machine alive.
+/// Starts and kills machines to match the cloud. It never calls the API server, so a slow API
+/// server cannot keep a terminated machine running.
 async fn follow_instances(cloud: Arc<Cloud>, machines: Arc<Mutex<Machines>>) {
     loop {
         machines.lock().unwrap().follow(&cloud.hosts());

@@ -72,7 +72,8 @@ impl Balancer {
         Some(format!("http://{}:{}/", address["address"].as_str()?, self.port))
     }
 
-    /// Only the cluster takes a Node out. A health check that did so would hide lost requests.
+    /// Keeps the targets current. A Node is removed only when it is gone, NotReady or labelled as
+    /// excluded. Removing it after a failed health check would hide lost requests.
     async fn follow(self: Arc<Self>, kube: Kube) {
         let mut ticks = tokio::time::interval(BALANCER_INTERVAL);
         loop {
@@ -98,7 +99,7 @@ impl Balancer {
         }
     }
 
-    /// Sends one request to the Node whose turn it is, and never repeats it.
+    /// Sends one request to the next Node in round-robin order, with no retry.
     async fn request(self: Arc<Self>, turn: usize, tally: Arc<Mutex<Tally>>) {
         let target = {
             let targets = self.targets.lock().unwrap();
@@ -124,7 +125,7 @@ impl Balancer {
     }
 }
 
-/// Dropping it ends the stream.
+/// A running stream of requests. Dropping this value ends the stream.
 pub struct Requests {
     tally: Arc<Mutex<Tally>>,
     stop: oneshot::Sender<()>,
@@ -133,7 +134,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    /// Begins once every Node answers on this NodePort.
+    /// Starts the stream once every Node answers on this NodePort.
     pub async fn start(kube: &Kube, port: u16) -> Self {
         // Each request gets a new connection, so kube-proxy chooses a pod each time.
         let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(TIMEOUT);
@@ -166,7 +167,7 @@ impl Requests {
     }
 }
 
-/// Keeps its rate however long the answers take.
+/// Sends requests at a fixed rate, however long the answers take.
 async fn stream(
     balancer: Arc<Balancer>,
     tally: Arc<Mutex<Tally>>,

@@ -47,8 +47,8 @@ impl RealLab {
         serde_json::from_value(service["spec"]["ports"][0]["nodePort"].clone()).unwrap()
     }
 
-    /// The workloads that the observer expects: the DaemonSet `agent`, and four pods of `web` with
-    /// a budget of three. Returns the NodePort of `web` once all of them are Ready.
+    /// Adds the workloads that the observer expects: the DaemonSet `agent`, and four `web` pods
+    /// with a PDB of `minAvailable: 3`. Returns the NodePort of `web` once all of them are Ready.
     pub async fn add_web(&self) -> u16 {
         let labels = json!({"app": "agent"});
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container("sleep 2147483647")]}});
