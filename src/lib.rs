@@ -16,6 +16,7 @@ mod permit;
 mod plan;
 #[cfg(test)]
 mod released;
+mod retry;
 mod roll;
 mod session;
 mod sim;

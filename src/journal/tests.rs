@@ -199,7 +199,7 @@ async fn changes_that_only_a_superseded_journal_has_are_named_and_noted() {
     drive(&harness, &partner).await.stop(StopReason::Quit).await;
 
     let now = drive(&harness, &driver).await.stop(StopReason::Quit).await;
-    let words = format!("did with --cloudonly: terminate {}", harness.terminated()[0]);
+    let words = format!("made with --cloudonly: terminate {}", harness.terminated()[0]);
     assert!(now.notice.as_ref().unwrap().text.contains(&words), "{:?}", now.notice);
     assert!(harness.journal().contains(&words));
 }

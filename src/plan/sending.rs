@@ -8,6 +8,7 @@ use super::{StepError, context::PlanContext};
 use crate::{
     fleet::{Fault, FaultKind},
     permit::Permit,
+    retry::Backoff,
     session::StepLease,
 };
 
@@ -15,7 +16,11 @@ use crate::{
 pub const RETRY_FOR: SignedDuration = SignedDuration::from_mins(2);
 /// How long after a read a change that rests on it may leave.
 const SEND_WITHIN: SignedDuration = SignedDuration::from_mins(2);
-const LONGEST_DELAY: SignedDuration = SignedDuration::from_secs(30);
+
+/// A plan's calls are not retried more often than it polls.
+pub fn backoff(context: &PlanContext) -> Backoff {
+    Backoff { first: context.setup.poll_interval, ..Backoff::CALLS }
+}
 
 /// The permit refused the request, or it never arrived, or it was throttled.
 pub fn may_be_sent_again(fault: &Fault) -> bool {
@@ -32,8 +37,8 @@ pub struct Sender<'a> {
     send_by: Timestamp,
     /// The plan's count of waits at the last read.
     waits: u64,
-    /// When the first try failed, and the delay before the next.
-    retry: Option<(Timestamp, SignedDuration)>,
+    /// When the first try failed, and how many tries have failed.
+    retry: Option<(Timestamp, u32)>,
 }
 
 impl<'a> Sender<'a> {
@@ -88,13 +93,14 @@ impl<'a> Sender<'a> {
             return Ok(());
         }
         let now = context.setup.clock.now();
-        let (since, delay) = self.retry.unwrap_or((now, context.setup.poll_interval));
+        let (since, failures) =
+            self.retry.map_or((now, 1), |(since, failures)| (since, failures + 1));
         if now >= since + RETRY_FOR {
             return Err(fault.into());
         }
-        self.retry = Some((since, delay.saturating_mul(2).min(LONGEST_DELAY)));
+        self.retry = Some((since, failures));
         context.in_flight("to be tried again", Some(&fault.to_string()));
-        let rested = context.sleep(delay).await;
+        let rested = context.sleep(backoff(context).delay(failures)).await;
         context.in_flight("to be tried again", None);
         rested?;
         context.wait_if_paused().await

@@ -20,7 +20,7 @@ async fn each_pool_is_confirmed_followed_and_can_be_aborted() {
     let shown = [
         "Cluster lab-aks on azure westeurope",
         "Pool user is Succeeded: Kubernetes 1.33.5, node image AKSUbuntu-2404-202601.01.0",
-        "trails the control plane",
+        "is behind the control plane",
     ];
     lab.rollcage("watcher", "status --resource-group=lab-rg").run().await.expect(0, &shown);
     lab.roll("driver", "--kubernetes-version=1.35")
@@ -30,7 +30,7 @@ async fn each_pool_is_confirmed_followed_and_can_be_aborted() {
     lab.roll("driver", "--kubernetes-version=1.33.9")
         .run()
         .await
-        .refused(2, &["does not offer it 1.33.9"]);
+        .refused(2, &["does not offer 1.33.9"]);
     lab.rollcage("driver", "delete group user --yes").run().await.refused(1, &["managed by AKS"]);
     assert_eq!(lab.cloud.writes(), [""; 0]);
 
@@ -44,11 +44,11 @@ async fn each_pool_is_confirmed_followed_and_can_be_aborted() {
     lab.set_budget(4).await;
     let mut roll = lab.roll("driver", "--forecast=false").start();
     roll.wait_for("Waiting: AKS cannot evict default/web-").await;
-    assert!(roll.output().contains("Budget default/web needs 4 healthy pods and has 4"));
+    assert!(roll.output().contains("PDB default/web allows 0 disruptions (4 healthy, 4 required)"));
     lab.rollcage("partner", &format!("abort --yes {BRISK}"))
         .run()
         .await
-        .expect(0, &["abort the upgrade of user", "user left as it is"]);
+        .expect(0, &["abort the upgrade of user", "user was skipped"]);
     roll.finish().await.expect(4, &["AKS is draining aks-user-"]);
     assert_eq!(
         lab.cloud.writes()[1..],

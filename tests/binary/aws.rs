@@ -176,7 +176,7 @@ async fn differences_are_shown_field_by_field_and_a_parameter_image_is_followed(
     let status = account
         .run("status -o json")
         .await
-        .expect(0, &["Whether an Instance Refresh is running is unknown"]);
+        .expect(0, &["Cannot check whether an Instance Refresh is running"]);
     let differences = json!([
         "image ami-12c6146b -> ami-1812bb61",
         "type t3.large -> t3.xlarge",
@@ -237,13 +237,13 @@ async fn what_belongs_to_others_is_shown_and_left_alone() {
     assert!(!left.stderr.contains("foreign"));
     account.run("delete group refreshing --yes").await.expect(1, &["the last control-plane group"]);
     let unnamed = cloud.rollcage(account.home.path(), "status --cloudonly --region=eu-west-1");
-    unnamed.run().await.refused(2, &["several clusters fit: another, lab.example.com", "--name"]);
+    unnamed.run().await.refused(2, &["several clusters match: another, lab.example.com", "--name"]);
     assert_eq!(cloud.writes(), [""; 0]);
 
     account
         .run(&format!("roll --yes {BRISK} --allow-managed --include-protected --roles=Nodes"))
         .await
-        .expect(0, &["with no lease"]);
+        .expect(0, &["No lease is taken"]);
     let verdicts = account.verdicts().await;
     assert_eq!(
         ["eks", "guarded", "refreshing"].map(|name| verdicts[name][0].clone()),

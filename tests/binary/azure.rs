@@ -41,7 +41,7 @@ async fn a_uniform_set_rolls_with_and_without_surge_though_names_are_reused_and_
         assert!(!text.contains("secret-of"), "{text}");
     }
     assert!(
-        finished.stderr.contains("DEBUG") && !finished.stdout.contains("not ours"),
+        finished.stderr.contains("DEBUG") && !finished.stdout.contains("outside change"),
         "{finished:?}"
     );
     lab.assert_rolled().await;
@@ -112,7 +112,7 @@ async fn a_crash_between_model_and_reimage_is_not_mistaken_for_up_to_date() {
     lab.rollcage("driver", "abort --yes --poll-interval=200ms")
         .run()
         .await
-        .expect(3, &["has the new model and its old disk"]);
+        .expect(3, &["has the new model but is not reimaged yet"]);
     assert_eq!(statuses(&lab).await[0], half);
 
     lab.cloud.script(|_| Reply::Pass);
@@ -211,7 +211,7 @@ async fn refusals_failures_and_preemption_hold_with_azures_words_or_are_tried_ag
     lab.rollcage("driver", "abort --yes --poll-interval=200ms")
         .run()
         .await
-        .expect(0, &["a newer operation preempted ours", "nodes_1 removed"]);
+        .expect(0, &["a newer operation preempted rollcage's operation", "nodes_1 removed"]);
     assert_eq!(lab.cloud.state().set("nodes").vms[0].number, 0);
     lab.assert_no_trace().await;
 }

@@ -90,14 +90,18 @@ async fn what_belongs_to_others_is_hidden_or_named_and_left() {
     arm.add_set("theirs", 1, json!({"tags": {"KubernetesCluster": "other"}}));
     arm.outdate().await;
     ["guarded", "flex"].iter().for_each(|name| arm.state().set(name).vms[0].protected = true);
-    account.rollcage("status").run().await.refused(2, &["several clusters fit", "other in Lab-RG"]);
+    account
+        .rollcage("status")
+        .run()
+        .await
+        .refused(2, &["several clusters match", "other in Lab-RG"]);
     let left = [
-        "capz_0 of capz stays: its group is managed by Cluster API",
-        "rolling_0 of rolling stays: its group is managed by an upgrade policy that is not Manual",
-        "patched_0 of patched stays: its group is managed by an upgrade policy",
-        "external_0 of external stays: another controller sets its group's size",
-        "guarded_0 of guarded stays: it is protected",
-        "of flex stays: it is protected",
+        "capz_0 of capz is skipped: its group is managed by Cluster API",
+        "rolling_0 of rolling is skipped: its group is managed by an upgrade policy that is not Manual",
+        "patched_0 of patched is skipped: its group is managed by an upgrade policy",
+        "external_0 of external is skipped: another controller sets its group's size",
+        "guarded_0 of guarded is skipped: it is protected",
+        "of flex is skipped: it is protected",
     ];
     let finished =
         account.rollcage(&format!("roll --yes --name={CLUSTER}")).run().await.expect(3, &left);

@@ -151,7 +151,7 @@ async fn the_demo_runs_in_a_terminal_and_leaves_no_file() {
     cockpit.answer("y start", "y").await;
     cockpit.answer("Press n to replace", "n").await;
     cockpit.answer("y go ahead", "y").await;
-    cockpit.answer("Budget shop/checkout needs 5 healthy pods", "q").await;
+    cockpit.answer("PDB shop/checkout allows 0 disruptions (5 healthy, 5 required)", "q").await;
     cockpit.answer("y quit", "y").await;
     assert_eq!(cockpit.exit_code().await, 0);
     eventually("the terminal is restored", async || cockpit.is_restored()).await;

@@ -71,7 +71,7 @@ async fn a_command_that_fails_or_overruns_is_an_error_until_it_is_retried() {
     bench.plan("run --yes").run().await.expect(1, &["in Error from an earlier run"]);
     assert_eq!(bench.runs(), 1);
     bench.project.write_program("step.sh", SLOW);
-    bench.plan("run --yes --retry").run().await.expect(1, &["ended at its deadline of 1s"]);
+    bench.plan("run --yes --retry").run().await.expect(1, &["timed out after 1s"]);
 
     for (run, words) in [("[]", "Command needs `run"), ("[kosp]", "kosp cannot be run")] {
         Bench::new(&format!("run: {run}"), "").plan("show").run().await.expect(2, &[words]);

@@ -147,7 +147,7 @@ async fn settings_plans_scenarios_and_journals_of_format_1_open_whole() {
         &[
             "| complete | 2 of 2 |",
             "set the surge of nodes to 2",
-            "brought i-",
+            " back in the queue",
             "moved i-",
             "| 4 | 3 |",
         ],

@@ -42,10 +42,10 @@ async fn field_cases_1_2_and_4_each_pod_gets_a_verdict_with_its_cause() {
     let lab = fleet(2, 1).await;
     let (kube, check) = (&lab.kube, async || lab.rollcage("driver", "check").run().await);
     check().await.expect(0, &["! warning: default/web-", "loses its emptyDir data", "0 blockers"]);
-    lab.rollcage("watcher", "check")
-        .run()
-        .await
-        .expect(1, &["a roll must patch nodes, delete nodes, create pods/eviction"]);
+    lab.rollcage("watcher", "check").run().await.expect(
+        1,
+        &["lacks permissions that a roll needs: patch nodes, delete nodes, create pods/eviction"],
+    );
 
     let patient = json!({"spec": {"terminationGracePeriodSeconds": 3600}, "metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
     App::new("patient", 1).template(patient).start_on(kube, &[node(0)]).await;
@@ -75,7 +75,7 @@ async fn field_cases_1_2_and_4_each_pod_gets_a_verdict_with_its_cause() {
         );
         let why = of("shop")["why"].as_str().unwrap();
         let named = [
-            "Budget default/shop needs 2 healthy pods and has 2",
+            "PDB default/shop allows 0 disruptions (2 healthy, 2 required)",
             &format!("{} on {} is not ready ({ailment}", pods[1], node(1)),
             words,
             "Deployment default/shop",
@@ -142,14 +142,14 @@ async fn field_cases_3_and_14_a_single_replica_is_scaled_up_by_key_and_nothing_f
         &[
             "With minAvailable: 1 and 1 replica",
             "scale deployment/solo '--replicas=2'",
-            "Deployment default/solo falls to zero Ready",
+            "Deployment default/solo will be down while its only Ready pod moves",
         ],
     );
     lab.rollcage("driver", "check --scale-up=default/solo").run().await.expect(0, &[]);
     lab.roll("driver", "--scale-up=default/pair")
         .run()
         .await
-        .refused(2, &["has 2 replicas and not one"]);
+        .refused(2, &["has 2 replicas, and this remedy needs exactly one"]);
 
     let fewest = ["solo", "pair"].map(|app| watch_ready(kube, app));
     let mut cockpit = lab.rollcage("driver", &format!("{BRISK} -i")).in_terminal();
@@ -162,9 +162,11 @@ async fn field_cases_3_and_14_a_single_replica_is_scaled_up_by_key_and_nothing_f
     cockpit.answer("Hold: nodes_0 cannot be drained", "c").await;
     cockpit.answer("Copied: kubectl -n default scale", "x").await;
     cockpit.answer("3 scale default/solo up", "3").await;
-    for warning in
-        ["Two copies run", "The autoscaler default/solo owns its count", "Argo CD manages it"]
-    {
+    for warning in [
+        "Two replicas will run",
+        "The autoscaler default/solo controls its replica count",
+        "Argo CD manages it",
+    ] {
         cockpit.see(warning).await;
     }
     assert!(
@@ -192,8 +194,8 @@ async fn field_case_7_a_blocked_machine_is_deferred_and_listed_while_the_others_
         .await;
     let told = [
         "nodes_1 is deferred",
-        "goes back to its deferred machines",
-        "nodes_1 of nodes was left: default/strict-",
+        "retries its deferred machines",
+        "nodes_1 of nodes was skipped: default/strict-",
         "maxUnavailable: 0",
     ];
     lab.roll("driver", "").run().await.expect(3, &told);
@@ -217,11 +219,14 @@ async fn field_case_15_no_pod_is_evicted_whose_volume_cannot_follow_it() {
     lab.rollcage("driver", "check")
         .run()
         .await
-        .expect(0, &["fits only if the surge machine lands in westeurope-3"]);
-    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &["has nowhere to go: 1 node being drained, cordoned or not Ready, 1 node out of reach of its volume data"]);
+        .expect(0, &["fits only if the surge machine is launched in westeurope-3"]);
+    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &["fits on no other Node: draining, cordoned or not Ready (1 node), its volume data cannot be attached there (1 node)"]);
     lab.roll("driver", "--drain-timeout=2s").run().await.expect(
         3,
-        &["On hold: nodes_0 cannot be drained", "2 nodes out of reach of its volume data"],
+        &[
+            "On hold: nodes_0 cannot be drained",
+            "its volume data cannot be attached there (2 nodes)",
+        ],
     );
     assert!(!lab.plane.writes().concat().contains("eviction"));
     lab.cloud.state().observer.assert_no_breach();
@@ -233,7 +238,10 @@ async fn field_case_20_azures_quota_addresses_and_rights_are_read_first() {
     let lab = fleet(2, 2).await;
     lab.rollcage("driver", "check").run().await.expect(
         0,
-        &["Whether nodes has quota to surge is unknown", "cannot be asked whether this login"],
+        &[
+            "cannot tell whether nodes has enough quota to surge",
+            "cannot check in advance whether this login",
+        ],
     );
     let subnet = format!(
         "/subscriptions/{}/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/v/subnets/s",
@@ -253,7 +261,7 @@ async fn field_case_20_azures_quota_addresses_and_rights_are_read_first() {
         }])
     });
     let told = [
-        "nodes has quota for 0 of a surge of 1: 8 of 10 cores are in use, and a machine takes 4. With --max-surge 0 it runs one short of its 2 machines",
+        "nodes has quota for 0 more, but the surge needs 1: 8 of 10 cores are in use, and each machine needs 4. With --max-surge 0, the group has one fewer than its 2 machines",
         "nodes has subnet addresses for 249 more",
         "This login lacks Microsoft.Compute/virtualMachineScaleSets/write",
     ];
@@ -289,8 +297,8 @@ async fn field_case_25_a_bad_template_is_rolled_back_to_what_the_healthy_machine
     lab.rollcage("driver", "check").run().await.expect(
         0,
         &[
-            "run template v1. It still exists",
-            "The maximum of nodes is raised from 2",
+            "run template v1. That version still exists",
+            "The maximum size of nodes will be raised from 2",
             "nodes has quota for 30 more: 4 of 64 vCPUs",
             "nodes has subnet addresses for",
         ],
@@ -302,7 +310,7 @@ async fn field_case_25_a_bad_template_is_rolled_back_to_what_the_healthy_machine
         "--validation-timeout=4s --config={}",
         lab.home.path().join("strict.yaml").display()
     );
-    let caution = "nodes still launches template v2, for an autoscaler too. The healthy machines of nodes run template v1";
+    let caution = "nodes still launches template v2, even when an autoscaler adds a machine. The healthy machines of nodes run template v1";
     lab.roll("driver", &strict)
         .run()
         .await

@@ -108,7 +108,7 @@ async fn a_command_that_fails_or_overruns_holds_and_its_output_is_no_markup() {
 
     roll(&home, &gate("[sh, -c, '(sleep 2; touch late) & wait']"))
         .await
-        .expect(3, &["ended at its deadline of 1s"]);
+        .expect(3, &["timed out after 1s"]);
     roll(&home, &gate("[./absent]")).await.expect(3, &["./absent cannot be run"]);
     roll(&home, &gate("[]")).await.refused(2, &["settings.yaml: gate lag: give it either"]);
     assert!(!home.path().join("late").exists(), "a child of the command outlived it");
@@ -130,7 +130,7 @@ async fn field_case_11_a_query_must_stay_good_for_the_whole_clean_period() {
     let finished = roll(&home, &settings).await.expect(0, &[]);
     let steps = [
         "gate errors passed",
-        "0.2 is outside -inf to 0.01",
+        "returned 0.2, which is outside -inf to 0.01",
         "validation starts over",
         "cordon ip-",
     ];

@@ -197,7 +197,7 @@ async fn abort_names_cloud_only_changes_that_a_partners_roll_has_passed_over() {
     let lab = lab_after_a_cloud_only_roll().await;
     lab.roll("partner", "").run().await.expect(0, &["the roll is complete"]);
     assert_eq!(suspended(&lab).await, ["AZRebalance"]);
-    let named = ["did with --cloudonly", "undo them by hand: nodes: AZRebalance suspended"];
+    let named = ["made with --cloudonly", "undo them by hand: nodes: AZRebalance suspended"];
     lab.rollcage("driver", "abort --yes").run().await.expect(3, &named);
     lab.roll("driver", "").run().await.expect(0, &named);
 }
@@ -398,7 +398,7 @@ async fn flags_that_clash_with_a_rolls_stored_settings_are_refused_at_once() {
     roll_and_stop(roll, "Waiting for a second person").await;
     let path = journal_in(&lab.state_dir("driver"));
     let before = (fs::read_to_string(&path).unwrap(), lab.cloud.writes());
-    let no_approval = "two-person mode, and with --cloudonly no approval can arrive. Leave out";
+    let no_approval = "two-person mode, but a second approval cannot be received with --cloudonly. Run the command without";
     for (command, why) in [
         ("roll --yes --cloudonly --region=eu-west-1", no_approval),
         ("abort --yes --cloudonly --region=eu-west-1", no_approval),

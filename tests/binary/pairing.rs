@@ -49,7 +49,7 @@ async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
     watch.answer("partner drives", " ").await;
     watch.answer("Press n to second partner: terminate", "n").await;
     watch.answer("y approve", "y").await;
-    second.finish().await.expect(0, &["Replace seconded by watcher"]);
+    second.finish().await.expect(0, &["Replace got a second approval from watcher"]);
     watch.see("The roll is complete").await;
     lab.assert_rolled().await;
 }

@@ -55,7 +55,7 @@ async fn a_recorded_rehearsal_is_reported_in_three_forms_and_replayed() {
     let unfinished = [
         "| unfinished | 0 of 2 |",
         "`rollcage roll --yes`",
-        "its turn had not come",
+        "the roll had not reached it",
         "cordon on 1 node",
     ];
     rollcage("report").run().await.expect(0, &unfinished);

@@ -136,7 +136,7 @@ async fn an_absent_api_server_throttling_and_an_expired_login_do_not_lose_the_pl
     lab.cloud.script(|_| Reply::Pass);
     let mut roll =
         lab.rollcage("driver", "roll --yes --poll-interval=200ms --post-drain-delay=1h").start();
-    roll.wait_for("Waiting for the pause after draining").await;
+    roll.wait_for("Waiting for the post-drain delay on").await;
     let writes = lab.cloud.writes();
     lab.plane.stop_api_server();
     roll.wait_for("Waiting: cannot use").await;

@@ -32,7 +32,7 @@ async fn a_headless_roll_replaces_every_machine_and_leaves_no_trace() {
         0,
         &[
             "nodes: 3 machines to template v2, surge 1, unavailable 0",
-            "emptyDir data is lost with: default/web-",
+            "These pods lose their emptyDir data: default/web-",
         ],
     );
     let mut cockpit = lab.rollcage("driver", "").in_terminal();
@@ -92,14 +92,14 @@ async fn a_roll_by_keys_takes_each_step_when_asked() {
     let mut cockpit = lab.rollcage("driver", BRISK).in_terminal();
     cockpit.answer("NeedsUpdate", "n").await;
     cockpit.answer("Roll 2 machines of lab.example.com?", "y").await;
-    cockpit.see("Press n to launch a machine").await;
+    cockpit.see("Press n to launch a replacement").await;
     assert_eq!(lab.cloud.writes(), [""; 0]);
     cockpit.press("n");
     cockpit.answer("Press n to drain", "yyy").await;
     quiet_spell().await;
     assert!(!lab.writes().concat().contains("eviction"), "y outside a dialog did something");
     cockpit.press("n");
-    cockpit.answer("emptyDir data is lost with: default/web-", "y").await;
+    cockpit.answer("These pods lose their emptyDir data: default/web-", "y").await;
     cockpit.answer("Press n to terminate", "n").await;
     cockpit.answer("y go ahead", "y").await;
     cockpit.answer("Press n to validate", "n").await;
@@ -146,7 +146,7 @@ async fn each_mistake_gets_one_message_and_changes_nothing() {
         .run()
         .await
         .refused(1, &["permission denied", "cannot list resource \"nodes\"", "Grant"]);
-    lab.roll("watcher", "").run().await.refused(1, &["must patch nodes", "Grant"]);
+    lab.roll("watcher", "").run().await.refused(1, &["a roll needs: patch nodes", "Grant"]);
     lab.cloud.script(|call| {
         if call.action() == "DescribeLaunchTemplateVersions" {
             Reply::Error(403, "UnauthorizedOperation")
@@ -210,7 +210,7 @@ async fn a_pod_that_returns_under_its_name_elsewhere_is_left_alone() {
     let roll = lab.rollcage("driver", "roll --yes --poll-interval=200ms --validate-count=1 --node-interval=0 --post-drain-delay=4s --forecast=false");
     let mut roll = roll.start();
     roll.wait_for(
-        "default/db-0 cannot be evicted yet. Budget default/db needs 1 healthy pod and has 1.",
+        "default/db-0 cannot be evicted yet. PDB default/db allows 0 disruptions (1 healthy, 1 required).",
     )
     .await;
     lab.kube.send("DELETE", "api/v1/namespaces/default/pods/db-0", Value::Null).await.unwrap();
@@ -234,11 +234,7 @@ async fn what_retrying_cannot_cure_holds_at_once_and_abort_gives_the_surge_back(
     lab.kube.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "twin"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}})).await;
     lab.roll("driver", "--forecast=false").run().await.expect(
         3,
-        &[
-            "Nothing would bring back default/bare",
-            "--evict-unmanaged",
-            "nodes: target raised by 1",
-        ],
+        &["Nothing would recreate default/bare", "--evict-unmanaged", "nodes: target raised by 1"],
     );
     assert!(!lab.writes().concat().contains("eviction"));
     lab.roll("driver", "--evict-unmanaged")
@@ -306,7 +302,7 @@ async fn a_machine_leaves_its_balancers_and_its_volumes_before_it_goes() {
     lab.rollcage("driver", &format!("delete instance node-{id}"))
         .run()
         .await
-        .expect(0, &["named for deletion", "nothing was changed"]);
+        .expect(0, &["requested with `delete instance`", "nothing was changed"]);
     let mut deletion =
         lab.rollcage("driver", &format!("delete instance node-{id} --yes {BRISK}")).start();
     deletion.wait_for("Waiting for 1 volume to detach").await;

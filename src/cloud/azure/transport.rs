@@ -11,12 +11,14 @@ use tokio::{
 
 use super::faults;
 use crate::{
+    clock::Clock,
     fleet::{Fault, FaultKind, causes, root_cause},
     permit::{CONNECT_DEADLINE, Permit, REQUEST_DEADLINE},
+    retry::{Backoff, Limit},
 };
 
 /// How often a throttled read is tried, and how long it may wait each time.
-const READ_ATTEMPTS: u32 = 4;
+const READ_RETRIES: usize = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const LONGEST_RETRY_AFTER: u64 = 3600;
 
@@ -100,22 +102,21 @@ impl Transport {
             request.method(),
             url.path().rsplit("/providers/").next().unwrap_or_default()
         );
-        let mut attempts = if is_read { READ_ATTEMPTS } else { 1 };
-        loop {
+        let call = || async {
             let embargo = self.embargoes.lock().await.get(&what).cloned();
             match embargo.filter(|(until, _)| *until > Instant::now()) {
                 Some((until, _)) if is_read && until <= Instant::now() + LONGEST_WAIT => {
                     sleep_until(until).await
                 }
-                Some((_, fault)) => return Err(fault),
+                // It was not sent, and trying again within seconds would end the same way.
+                Some((_, fault)) => return Ok(Err(fault)),
                 None => {}
             }
-            attempts -= 1;
-            match self.send_once(request, &what, is_read).await {
-                Err(fault) if fault.kind == FaultKind::Throttled && attempts > 0 => {}
-                result => return result,
-            }
-        }
+            self.send_once(request, &what, is_read).await.map(Ok)
+        };
+        let limit = Limit::Retries(if is_read { READ_RETRIES } else { 0 });
+        let is_throttled = |fault: &Fault| fault.kind == FaultKind::Throttled;
+        Backoff::CALLS.retry(&Clock::Wall, limit, call, is_throttled).await?
     }
 
     async fn send_once(

@@ -13,12 +13,14 @@ use super::{
     slim::{self, BALANCER_EXCLUSION, SCALE_DOWN_SHIELD, SOFT_TAINT},
 };
 use crate::{
+    clock::Clock,
     fleet::{Fault, FaultKind, NodeMarker, NodeName, NodeRef, ObjectName, PodRef},
+    retry::{Backoff, Limit},
     roll::Change,
 };
 
 /// A kubelet's status report between our read and our write is no reason to back off.
-const CONFLICT_RETRIES: u32 = 3;
+const CONFLICT_RETRIES: usize = 3;
 
 fn only(uid: &str) -> DeleteParams {
     DeleteParams::default()
@@ -38,8 +40,7 @@ impl Kube {
         marker: NodeMarker,
         on: bool,
     ) -> Result<Change, Fault> {
-        let mut retries = 0;
-        loop {
+        let call = || async {
             let found = self.read_node(&node.name).await?;
             let Some(found) =
                 found.filter(|found| found.metadata.uid.as_deref() == Some(node.uid.as_ref()))
@@ -60,13 +61,15 @@ impl Kube {
                 .call(Direction::Change, &format!("patch node {}", node.name), request)
                 .await
             {
-                Err(fault) if fault.kind == FaultKind::Conflict && retries < CONFLICT_RETRIES => {
-                    retries += 1
-                }
-                Err(fault) if fault.kind == FaultKind::NotFound => return Ok(Change::NotNeeded),
-                result => return result.map(|_| Change::Made),
+                Err(fault) if fault.kind == FaultKind::NotFound => Ok(Change::NotNeeded),
+                result => result.map(|_| Change::Made),
             }
-        }
+        };
+        // The kubelet updates its Node often, and each update makes the patch's version stale.
+        let is_conflict = |fault: &Fault| fault.kind == FaultKind::Conflict;
+        Backoff::URGENT
+            .retry(&Clock::Wall, Limit::Retries(CONFLICT_RETRIES), call, is_conflict)
+            .await
     }
 
     pub(super) async fn evict(&self, pod: &PodRef) -> Result<Change, Fault> {

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Evaluation, Flow, GroupRules, Need, ReadRequest, Wait, Write, need, record};
 use crate::{
     fleet::{BackendId, Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading},
+    retry::Backoff,
     roll::{
         Cause, ClusterChange, Effect, Event, GroupChange, GroupRun, Limit, Outcome, Removal,
         state::{Certainty, WRITE_SHOWS_WITHIN},
@@ -19,7 +20,6 @@ const SEND_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 /// How many Nodes are written to at once.
 pub const BATCH: usize = 20;
 pub const RECHECK: SignedDuration = SignedDuration::from_secs(1);
-const LONGEST_BACKOFF_SECONDS: i64 = 30;
 
 impl Evaluation<'_> {
     /// All writes to the cluster go through this function. With `--cloudonly` it sends nothing, and
@@ -96,10 +96,11 @@ impl Evaluation<'_> {
 
     /// Returns when the backoff after the write's last failure ends.
     pub(super) fn retry_time(&self, effect: &Effect) -> Timestamp {
-        self.roll.writes.failed_attempts.get(effect).map_or(Timestamp::MIN, |attempts| {
-            let backoff = (1 << (attempts.count - 1).min(5)).min(LONGEST_BACKOFF_SECONDS);
-            attempts.last + SignedDuration::from_secs(backoff)
-        })
+        self.roll
+            .writes
+            .failed_attempts
+            .get(effect)
+            .map_or(Timestamp::MIN, |attempts| attempts.last + Backoff::CALLS.delay(attempts.count))
     }
 
     /// Returns the write that adds a cordon, taint, label or annotation to a Node. Returns `None`

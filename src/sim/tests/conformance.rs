@@ -119,7 +119,11 @@ async fn case_02_roles_go_in_order_and_each_node_is_tainted_once_before_its_cord
             .collect();
         assert_eq!(
             own[..3],
-            ["put the soft taint on", "cordon", "put the load balancer exclusion label on"]
+            [
+                "put the taint kops.k8s.io/scheduled-for-update on",
+                "cordon",
+                "put the label node.kubernetes.io/exclude-from-external-load-balancers on"
+            ]
         );
     }
 }
@@ -280,7 +284,10 @@ async fn case_27_28_only_stale_nodes_are_tainted_and_the_control_plane_never_sur
             json!({"cluster": {"maxSurge": surge}}),
         );
         harness.complete().await;
-        assert_eq!(harness.writes("put the soft taint"), harness.writes("")[..2]);
+        assert_eq!(
+            harness.writes("put the taint kops.k8s.io/scheduled-for-update"),
+            harness.writes("")[..2]
+        );
         assert_eq!((harness.terminations().as_str(), harness.writes("resize").len()), ("AA", 0));
     }
 }
@@ -398,7 +405,10 @@ async fn case_38_39_a_roll_that_kops_left_half_done_is_finished() {
             "{terminated:?}"
         );
         assert_eq!(
-            (harness.writes("put the soft").len(), harness.writes("detach").is_empty()),
+            (
+                harness.writes("put the taint kops.k8s.io/scheduled-for-update").len(),
+                harness.writes("detach").is_empty()
+            ),
             (0, detached == surge)
         );
     }

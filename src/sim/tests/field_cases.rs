@@ -156,7 +156,7 @@ async fn churn_elsewhere_and_old_damage_do_not_block_but_new_damage_does() {
         });
         let last = harness.roll().await;
         if new_damage {
-            last.assert_held(Cause::Validation, "of the moved Deployment")
+            last.assert_held(Cause::Validation, "of an evicted Deployment")
         } else {
             last.assert_ended(Ending::Complete)
         }
@@ -191,12 +191,12 @@ async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_
             .0
             .as_second()
     };
-    assert!(at("evict") - at("out of target group") >= 30 && at("terminate") - at("evict") >= 34);
+    assert!(at("evict") - at("from target group") >= 30 && at("terminate") - at("evict") >= 34);
 
     let harness =
         Harness::new(scenario, json!({"forced": {"maxSurge": 0}, "allow_downtime": true}));
     harness.roll().await.assert_held(Cause::Drain, "the only healthy target");
-    assert_eq!(harness.writes("take i-"), [""; 0]);
+    assert_eq!(harness.writes("deregister i-"), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -299,7 +299,7 @@ async fn outside_changes_are_shown_and_kept() {
     last.assert_ended(Ending::Complete);
     assert_eq!(
         (
-            last.told("not ours: A was resized from 4 to 5"),
+            last.told("outside change: A was resized from 4 to 5"),
             last.told("is gone"),
             harness.terminations().as_str()
         ),

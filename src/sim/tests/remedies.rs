@@ -54,7 +54,7 @@ async fn case_06_only_a_machine_that_the_cloud_shows_as_off_may_skip_its_drain()
         rest(&mut session).await.assert_held(
             Cause::Blocked,
             if is_off {
-                "the cloud shows it stopped, and its kubelet is silent"
+                "the cloud shows the machine as stopped, and its kubelet is not reporting"
             } else {
                 "may still be running"
             },
@@ -111,7 +111,7 @@ async fn case_11_a_daemon_set_that_fails_later_and_a_node_condition_restart_the_
         state
             .edit_node(&new, |node| node.conditions = [("KernelDeadlock".to_owned(), false)].into())
     });
-    until(&mut session, waits_for("to stay valid")).await;
+    until(&mut session, waits_for("times in a row")).await;
     pass(10).await;
     let pod = harness.edit(|state| {
         state.pods_on(&state.node_of(&new).unwrap().name).next().unwrap().uid.clone()
@@ -151,7 +151,7 @@ async fn case_20_quota_is_checked_first_and_less_surge_is_offered_when_the_cloud
     let harness = Harness::new(scenario, json!({"forced": {"maxSurge": 5}}));
     let said = forecast(&mut harness.open(harness.setup("driver")).await).await;
     assert!(
-        said.contains("blocker: A has quota for 3 of a surge of 5")
+        said.contains("blocker: A has quota for 3 more, but the surge needs 5")
             && said.contains("--max-surge 3 would fit"),
         "{said}"
     );
@@ -159,7 +159,7 @@ async fn case_20_quota_is_checked_first_and_less_surge_is_offered_when_the_cloud
     let mut session = harness.start().await;
     let held = rest(&mut session).await;
     held.assert_held(held.hold().unwrap().cause, "more vCPU capacity than your current limit");
-    choose(&mut session, "go on with a surge of 3").await;
+    choose(&mut session, "continue with a surge of 3").await;
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_no_trace();
 }
@@ -174,9 +174,9 @@ async fn case_25_a_rollback_returns_to_what_the_healthy_machines_run() {
         });
         let mut session = harness.open(harness.setup("driver")).await;
         let exists = if is_deleted {
-            "It has been deleted"
+            "That version has been deleted"
         } else {
-            "It still exists, and rollcage can point the group back"
+            "That version still exists, so rollcage can roll the group back"
         };
         assert!(forecast(&mut session).await.contains(&format!("run template v1. {exists}")));
         session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
@@ -215,7 +215,7 @@ async fn case_25_a_rollback_returns_to_what_the_healthy_machines_run() {
 #[tokio::test(start_paused = true)]
 async fn case_29_no_machine_starts_that_would_outlast_the_window_and_the_roll_holds_cleanly() {
     let harness = Harness::new(THREE, json!({"windows": ["21:00-22:05 UTC"]}));
-    harness.roll().await.assert_held(Cause::Window, "and A needs 8m It is open from Sat 7 Mar 21:00 UTC to Sat 7 Mar 22:05 UTC. The next is from Sun 8 Mar 21:00");
+    harness.roll().await.assert_held(Cause::Window, "and A needs 8m This window is from Sat 7 Mar 21:00 UTC to Sat 7 Mar 22:05 UTC. The next is from Sun 8 Mar 21:00");
     assert_eq!(harness.writes(""), [""; 0]);
 
     // The default estimate would allow one machine in this window. The measured time allows two.
@@ -294,7 +294,9 @@ async fn a_surge_node_is_shielded_from_scale_down_and_an_abort_undoes_a_scale_up
         .join("; ");
     assert!(
         changes.contains("default/api: 2 replicas, was 1")
-            && changes.contains("scale-down shield on 1 node"),
+            && changes.contains(
+                "annotation cluster-autoscaler.kubernetes.io/scale-down-disabled on 1 node"
+            ),
         "{changes}"
     );
     session.send(Command::Abort);

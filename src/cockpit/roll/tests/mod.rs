@@ -145,7 +145,7 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
     cockpit.press("wn").await;
     let dialog = cockpit.screen(80, 24);
     assert!(
-        ["Cluster   prod-eu", "Instance  i-0", "emptyDir data is lost with: shop/search-"]
+        ["Cluster   prod-eu", "Instance  i-0", "These pods lose their emptyDir data: shop/search-"]
             .iter()
             .all(|words| dialog.contains(words)),
         "{dialog}"
@@ -162,7 +162,7 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
             "Surge━",
             "! blocked",
             "cannot be evicted yet",
-            "Budget shop/checkout needs 5",
+            "PDB shop/checkout allows 0 disruptions (5 healthy, 5 required)",
             "ImagePullBackOff",
         ];
         assert!(wanted.iter().all(|words| screen.contains(words)), "{screen}");
@@ -177,7 +177,7 @@ async fn what_others_do_appears_on_the_timeline() {
     cockpit.wait(90).await;
     let screen = cockpit.screen(80, 24);
     assert!(
-        screen.lines().any(|line| line.contains("◆") && line.contains("not ours: i-")),
+        screen.lines().any(|line| line.contains("◆") && line.contains("outside change: i-")),
         "{screen}"
     );
 }

@@ -62,7 +62,7 @@ async fn each_scenario_comes_to_its_point() {
     for (scenario, words) in [
         ("smooth", "The roll is complete"),
         ("bad-image", "Hold"),
-        ("zone-bound-disk", "out of reach of its volume"),
+        ("zone-bound-disk", "its volume pv-data-postgres-1"),
         ("expired-login", "login missing or expired"),
         ("azure", "The roll is complete"),
         ("aks", "The roll is complete"),

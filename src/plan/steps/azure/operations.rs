@@ -9,7 +9,12 @@ use crate::{
         json::{Lenient, STATE},
     },
     fleet::{Fault, FaultKind, Operation, OperationEnd, Poll},
-    plan::{StepError, context::PlanContext, sending::RETRY_FOR},
+    plan::{
+        StepError,
+        context::PlanContext,
+        sending::{RETRY_FOR, backoff},
+    },
+    retry::Limit,
     roll::WRITE_SHOWS_WITHIN,
 };
 
@@ -68,25 +73,14 @@ pub async fn follow(
     context.within(LONGEST_WAIT, "Azure's operation", wait).await
 }
 
-/// As [`patiently`], but a stop does not end it.
+/// As [`retry_transient`], but a stop does not end it.
 pub async fn retry<T, F: Future<Output = Result<T, Fault>>>(
     context: &PlanContext,
     call: impl Fn() -> F,
 ) -> Result<T, Fault> {
-    let clock = &context.setup.clock;
-    let deadline = clock.now() + RETRY_FOR;
-    loop {
-        match call().await {
-            Err(fault)
-                if fault.kind.is_transient()
-                    && fault.kind != FaultKind::NotFound
-                    && clock.now() < deadline =>
-            {
-                clock.sleep(context.setup.poll_interval).await
-            }
-            result => return result,
-        }
-    }
+    // For these calls NotFound is an answer, not a passing fault.
+    let is_retried = |fault: &Fault| fault.kind.is_transient() && fault.kind != FaultKind::NotFound;
+    backoff(context).retry(&context.setup.clock, Limit::Time(RETRY_FOR), call, is_retried).await
 }
 
 /// As [`await_idle`], but a stop does not end it, and the caller must set a deadline.
