@@ -8,7 +8,7 @@ use super::{
     args::Format,
     exit_summary,
     failure::{Exit, Failure, Finish},
-    headless::loaded,
+    loading::loaded,
     output::{describe, json, say, warn},
     wiring::Config,
 };

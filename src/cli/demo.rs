@@ -7,12 +7,11 @@ use serde_json::json;
 
 use super::{
     args::{DemoFlags, Format},
-    check_groups,
     failure::{Exit, Failure, Finish},
     headless, interactive,
     output::{emit, json, table, warn},
     plan, status,
-    wiring::Config,
+    wiring::{Config, check_groups},
 };
 use crate::{
     clock::Clock,

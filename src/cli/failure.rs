@@ -129,3 +129,7 @@ impl From<SessionError> for Failure {
         Refusal::from(error).into()
     }
 }
+
+pub(super) fn failed(error: std::io::Error) -> Failure {
+    Failure::new(Exit::Failed, error)
+}

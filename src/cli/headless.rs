@@ -4,24 +4,21 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader, stdin},
-    sync::mpsc,
-};
 
 use super::{
     args::Format,
-    check, exit_summary, failed,
-    failure::{Exit, Failure, Finish},
-    output::{describe, in_brackets, json, say_at, warn},
+    check, exit_summary,
+    failure::{Exit, Failure, Finish, failed},
+    loading::{loaded, loaded_to_watch},
+    output::{describe, json, say_at, warn},
+    prompt::Prompt,
     signals::Signals,
     step_printer::StepPrinter,
     wiring::Config,
 };
 use crate::{
     driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
-    roll::{Approval, ApprovalId, Mode, Record, StopReason},
-    session::SessionCommand,
+    roll::{Mode, Record, StopReason},
 };
 
 struct Printer {
@@ -125,29 +122,6 @@ impl Printer {
     }
 }
 
-/// Waits for the first complete reading, so that a bad login fails before anything is changed.
-pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
-    let mut snapshot = session.snapshot();
-    loop {
-        if let Some(refusal) = &snapshot.refusal {
-            return Err(refusal.clone().into());
-        }
-        // One backend's failure is no reason to refuse the groups of the others.
-        let mut source_errors = snapshot
-            .source_errors
-            .iter()
-            .filter(|_| snapshot.is_stale())
-            .map(|(_, problem)| problem);
-        if let Some(problem) = source_errors.find(|problem| problem.is_lasting(problem.last)) {
-            return Err(problem.fault.clone().into());
-        }
-        if snapshot.loaded {
-            return Ok(snapshot);
-        }
-        snapshot = session.changed().await.ok_or_else(exit_summary::crashed)?;
-    }
-}
-
 /// Drives a roll that is no part of a plan.
 pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {
     let signals = Signals::catch().map_err(failed)?;
@@ -247,16 +221,6 @@ pub async fn drive(
     }
 }
 
-/// Like [`loaded`], but a plan step can be watched while the cloud cannot be read.
-pub async fn loaded_to_watch(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
-    let mut snapshots = session.snapshots.clone();
-    tokio::select! {
-        biased;
-        Ok(snapshot) = snapshots.wait_for(|now| now.plan_step.is_some()) => Ok(snapshot.clone()),
-        loaded = loaded(session) => loaded,
-    }
-}
-
 /// Prints someone else's plan steps, and their roll until it ends.
 pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> Finish {
     let mut printer = Printer::new(config.format);
@@ -289,69 +253,4 @@ pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> 
     }
     session.stop(StopReason::Quit).await;
     Ok(Exit::Done)
-}
-
-/// The question of `--interactive`, on standard input.
-#[derive(Default)]
-pub struct Prompt {
-    lines: Option<mpsc::Receiver<String>>,
-    open: Option<ApprovalId>,
-    last: Option<ApprovalId>,
-}
-
-impl Prompt {
-    fn ask(&mut self, snapshot: &Snapshot) {
-        let approval = snapshot.approvals.iter().find(|approval| !approval.needs_second);
-        if approval.map(|approval| approval.id) == self.last {
-            return;
-        }
-        (self.open, self.last) =
-            (approval.map(|approval| approval.id), approval.map(|approval| approval.id));
-        if let Some(Approval { action, effects, warnings, .. }) = approval {
-            effects.iter().chain(warnings).for_each(|line| warn(format!("  {line}")));
-            let location = &snapshot.location;
-            warn(format!(
-                "In {}{}, {action}? [y]es, [n]o, [a]lways",
-                location.cluster,
-                in_brackets(location)
-            ));
-        }
-    }
-
-    /// `None` is a no. So is the end of input: a question that nobody can answer is not consent.
-    async fn answer(&mut self) -> Option<Command> {
-        let Some(approval) = self.open else { return std::future::pending().await };
-        let command = match self.consent().await? {
-            Answer::Once => Command::Session(SessionCommand::Confirm(approval)),
-            Answer::Always => Command::Session(SessionCommand::SetMode(Mode::Auto)),
-        };
-        self.open = None;
-        Some(command)
-    }
-
-    pub async fn consent(&mut self) -> Option<Answer> {
-        let lines = self.lines.get_or_insert_with(|| {
-            let (sender, lines) = mpsc::channel(1);
-            tokio::spawn(async move {
-                let mut input = BufReader::new(stdin()).lines();
-                while let Ok(Some(line)) = input.next_line().await
-                    && sender.send(line).await.is_ok()
-                {}
-            });
-            lines
-        });
-        loop {
-            match lines.recv().await?.trim().to_lowercase().as_str() {
-                "y" | "yes" => return Some(Answer::Once),
-                "a" | "always" => return Some(Answer::Always),
-                "n" | "no" => return None,
-                _ => warn("Answer y, n or a."),
-            }
-        }
-    }
-}
-
-pub enum Answer {
-    Once,
-    Always,
 }

@@ -6,9 +6,9 @@ use std::sync::{
 };
 
 use super::{
-    archive, exit_summary, failed,
-    failure::{Exit, Failure, Finish},
-    headless,
+    archive, exit_summary,
+    failure::{Exit, Failure, Finish, failed},
+    loading::loaded_to_watch,
     signals::Signals,
     wiring::Config,
 };
@@ -27,7 +27,7 @@ pub async fn run_cockpit(
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
     let load = async {
         let mut session = Handle::spawn(Setup { attended: true, ..setup.await? });
-        let first = headless::loaded_to_watch(&mut session).await?;
+        let first = loaded_to_watch(&mut session).await?;
         match &first.preview {
             Some(Err(error)) if first.plan_step.is_none() => Err(Failure::from(error.clone())),
             _ => Ok(session),

@@ -6,8 +6,7 @@ use clap::CommandFactory;
 
 use super::{
     args::Cli,
-    failed,
-    failure::{Exit, Failure, Finish},
+    failure::{Exit, Failure, Finish, failed},
     output::emit,
 };
 

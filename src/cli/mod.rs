@@ -9,12 +9,14 @@ mod failure;
 mod headless;
 mod hooks;
 mod interactive;
+mod loading;
 mod logging;
 mod manual;
 mod output;
 mod pause;
 mod plan;
 mod plan_environment;
+mod prompt;
 mod report;
 mod roll_flags;
 mod settings;
@@ -32,11 +34,12 @@ use clap::Parser;
 use jiff::SignedDuration;
 
 use args::{Cli, Command, Consent, DeleteTarget, DemoFlags, PlanCommand};
-use failure::{Exit, Failure, Finish};
+use failure::{Failure, Finish};
 use output::warn;
 use signals::Signals;
 use wiring::Config;
 
+use self::{failure::failed, wiring::connect};
 use crate::{
     cockpit::SessionKind,
     driver::{Handle, Purpose, Setup},
@@ -61,10 +64,6 @@ pub fn run() -> color_eyre::Result<ExitCode> {
     runtime.shutdown_background();
     logging::flush();
     Ok(ExitCode::from(exit as u8))
-}
-
-fn failed(error: std::io::Error) -> Failure {
-    Failure::new(Exit::Failed, error)
 }
 
 async fn dispatch(cli: &Cli) -> Finish {
@@ -169,14 +168,4 @@ async fn dispatch(cli: &Cli) -> Finish {
         }
         Some(Command::Abort(Consent { yes })) => pause::abort(&config, *yes).await,
     }
-}
-
-/// Connects, and checks the settings against the fleet.
-async fn connect(config: &Config) -> Result<Setup, Failure> {
-    let setup = config.connect().await?;
-    check_groups(config, &setup).await.map(|()| setup)
-}
-
-async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
-    if config.tuned_groups.is_empty() { Ok(()) } else { config.fleet(setup).await.map(drop) }
 }

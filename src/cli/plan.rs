@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::{
     args::{Format, PlanChoice, PlanCommand},
-    exit_summary, failed,
-    failure::{Exit, Failure, Finish},
-    headless::{self, Answer, Prompt},
+    exit_summary,
+    failure::{Exit, Failure, Finish, failed},
+    headless,
     output::{in_brackets, json, say, say_at, table, warn},
     plan_environment::PlanEnvironment,
+    prompt::{Answer, Prompt},
     signals::Signals,
     wiring::Config,
 };

@@ -4,7 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{failure::Failure, wiring::Config};
+use super::{
+    failure::Failure,
+    wiring::{Config, check_groups},
+};
 use crate::{
     cloud::{self, Resources, Target},
     cluster::{Access, ConnectError, Kube},
@@ -124,7 +127,7 @@ impl Environment for PlanEnvironment {
             ..self.config.clone()
         };
         let setup = config.connect_with::<StepError>().await?;
-        super::check_groups(&config, &setup).await?;
+        check_groups(&config, &setup).await?;
         Ok(setup)
     }
 

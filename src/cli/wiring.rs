@@ -405,3 +405,13 @@ async fn view(cluster: Option<&dyn Cluster>, listings: &[Listing]) -> Result<Clu
     }
     Ok(view)
 }
+
+/// Connects, and checks the settings against the fleet.
+pub(super) async fn connect(config: &Config) -> Result<Setup, Failure> {
+    let setup = config.connect().await?;
+    check_groups(config, &setup).await.map(|()| setup)
+}
+
+pub(super) async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
+    if config.tuned_groups.is_empty() { Ok(()) } else { config.fleet(setup).await.map(drop) }
+}

@@ -1,43 +1,12 @@
 //! Becoming the driver: the local lock, the lease, and the journal to go on from.
 
-use super::Setup;
+use super::{Setup, refusal::Refusal};
 use crate::{
     cluster::{Holder, StateConfigMaps},
-    fleet::{Fault, Fleet, Person},
-    journal::{Chosen, Foreign, Here, JournalError, Lock, Machines, choose},
-    roll::{SelectionError, SettingsError},
-    session::{
-        LeaseTask, LeaseTimer, RequestSender, SessionError, TakeOver, acquire_lease,
-        occupied_if_locked,
-    },
+    fleet::{Fleet, Person},
+    journal::{Chosen, Here, Lock, Machines, choose},
+    session::{LeaseTask, LeaseTimer, RequestSender, TakeOver, acquire_lease, occupied_if_locked},
 };
-
-/// Why this session does not drive.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0}")]
-    Occupied(String),
-    #[error("{0}. {remedy}", remedy = .0.kind.remedy())]
-    Call(#[from] Fault),
-    #[error(transparent)]
-    Journal(#[from] JournalError),
-    #[error(transparent)]
-    Selection(#[from] SelectionError),
-    #[error("the fleet has changed since that plan was shown; look again")]
-    SelectionChanged,
-    #[error(
-        "other work on this cluster is unfinished. Finish it with `{0} --yes`, or end it with `rollcage abort`."
-    )]
-    OtherScope(String),
-    #[error("{0}")]
-    OtherCluster(Box<Foreign>),
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
-    #[error("that remedy cannot be had: {0}")]
-    RemedyFlag(String),
-    #[error("there is nothing to do")]
-    NothingToDo,
-}
 
 pub struct Claimed {
     pub person: Person,
@@ -107,14 +76,4 @@ async fn choose_journal(
         setup.store.set_aside(roll)?;
     }
     Ok(chosen)
-}
-
-impl From<SessionError> for Refusal {
-    fn from(error: SessionError) -> Self {
-        match error {
-            SessionError::Occupied(who) => Self::Occupied(who),
-            SessionError::Call(fault) => Self::Call(fault),
-            SessionError::Journal(error) => Self::Journal(error),
-        }
-    }
 }

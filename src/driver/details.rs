@@ -2,17 +2,12 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::state::{Driver, Input};
 use crate::{
-    fleet::{Activity, Fault, GroupName, InstanceId, Involved, PodRef},
-    roll::{MachineRun, PodMove, Roll, moves_of_pods},
+    fleet::{Activity, Fault, GroupName, InstanceId, PodRef},
+    roll::{MachineRun, PodMove, Roll},
 };
-
-/// These reads share the cloud's rate limits with the roll.
-const REFRESH: SignedDuration = SignedDuration::from_secs(15);
-const ENTRIES_KEPT: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Subject {
@@ -41,9 +36,9 @@ pub struct Details {
 
 pub(super) struct DetailRequest {
     pub subject: Subject,
-    logs: Option<Arc<Logs>>,
+    pub(super) logs: Option<Arc<Logs>>,
     /// `None` while a read is under way.
-    due: Option<Timestamp>,
+    pub(super) due: Option<Timestamp>,
 }
 
 impl Subject {
@@ -52,95 +47,5 @@ impl Subject {
         roll.all_machine_runs()
             .map(|(_, machine_run)| machine_run)
             .rfind(|machine_run| Some(machine_run.id()) == self.instance.as_ref())
-    }
-}
-
-fn newest(mut entries: Vec<Activity>) -> Vec<Activity> {
-    entries.sort_by_key(|entry| std::cmp::Reverse(entry.at));
-    entries.truncate(ENTRIES_KEPT);
-    entries
-}
-
-impl Driver {
-    pub(super) fn show_details(&mut self, subject: Option<Subject>) {
-        self.detail_request =
-            subject.map(|subject| DetailRequest { subject, logs: None, due: Some(Timestamp::MIN) });
-    }
-
-    pub(super) fn handle_logs(&mut self, subject: &Subject, logs: Logs) {
-        if let Some(detail_request) =
-            self.detail_request.as_mut().filter(|detail_request| detail_request.subject == *subject)
-        {
-            (detail_request.logs, detail_request.due) =
-                (Some(logs.into()), Some(self.setup.clock.now() + REFRESH));
-        }
-    }
-
-    pub(super) fn details(&self) -> Option<Details> {
-        let (DetailRequest { subject, logs, .. }, cluster) =
-            (self.detail_request.as_ref()?, &self.world.cluster);
-        let machine_run = self
-            .log
-            .as_ref()
-            .filter(|_| self.has_seen_roll)
-            .and_then(|log| subject.machine_run(log.roll()));
-        let pod_moves = machine_run.map(|machine_run| self.pod_moves_of(machine_run));
-        let node = subject.instance.as_ref().and_then(|id| cluster.node_of(id));
-        let pods = moves_of_pods(
-            node,
-            machine_run.zip(pod_moves.as_ref()),
-            cluster,
-            self.setup.clock.now(),
-        );
-        Some(Details { subject: subject.clone(), pods, logs: logs.clone() })
-    }
-
-    pub(super) fn refresh_details(&mut self) {
-        let Some(due) = self.detail_request.as_ref().and_then(|detail_request| detail_request.due)
-        else {
-            return;
-        };
-        if self.setup.clock.now() < due {
-            return self.wake_by(due);
-        }
-        let Some(Details { subject, pods, .. }) = self.details() else { return };
-        self.detail_request.iter_mut().for_each(|detail_request| detail_request.due = None);
-        let machine_run = self.log.as_ref().and_then(|log| subject.machine_run(log.roll()));
-        let involved: Vec<_> = match (&subject.pod, &subject.instance) {
-            (Some(pod), _) => {
-                let heir =
-                    pods.iter().find(|way| way.pod == *pod).and_then(|way| way.successor.as_ref());
-                let heir = heir.map(|heir| &heir.pod.name).filter(|name| **name != pod.name);
-                [&pod.name].into_iter().chain(heir).cloned().map(Involved::Pod).collect()
-            }
-            (None, Some(id)) => {
-                let node = self.world.cluster.node_of(id).map(|node| node.name.clone());
-                node.or(machine_run.and_then(|machine_run| machine_run.selected.node.clone()))
-                    .map(Involved::Node)
-                    .into_iter()
-                    .collect()
-            }
-            (None, None) => Vec::new(),
-        };
-        let mut groups = self.world.fleet.iter().flat_map(|fleet| &fleet.groups);
-        let group = groups.find(|group| group.name == subject.group && subject.pod.is_none());
-        let group = group.map(|group| (group.backend, group.reference()));
-        let (backends, inputs) = (self.setup.backends.clone(), self.inputs.clone());
-        let cluster = self.setup.cluster.clone().filter(|_| !involved.is_empty());
-        self.tasks.spawn(async move {
-            let events = async {
-                let cluster = cluster?;
-                let lists = futures::future::try_join_all(
-                    involved.iter().map(|about| cluster.events(about)),
-                );
-                Some(lists.await.map(|lists| newest(lists.concat())))
-            };
-            let activity = async {
-                let (backend, group) = group?;
-                Some(backends.get(backend).ok()?.activity(&group).await.map(newest))
-            };
-            let (events, activity) = tokio::join!(events, activity);
-            let _ = inputs.send(Input::LogsRead(subject, Logs { events, activity }));
-        });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
     Purpose, Refusal,
@@ -14,31 +14,14 @@ use crate::{
     cluster::{StateConfigMap, names},
     fleet::{Fleet, Person, Source},
     journal::{
-        Chosen, Dropped, Foreign, Here, JournalError, Log, Machines, choose, latest_copy,
-        read_copy, reconcile,
+        Chosen, Here, JournalError, Log, Machines, choose, latest_copy, read_copy, reconcile,
     },
     roll::{Event, Roll},
-    session::{LeaseCommand, LeaseTimer, Request, StepReport, Watchers},
+    session::{LeaseCommand, Request, StepReport},
 };
 
 /// How long a session that starts waits for a live driver to write deleted parts again.
 const TIME_TO_RESTORE: SignedDuration = SignedDuration::from_secs(10);
-
-#[derive(Default)]
-pub(super) struct Following {
-    /// The journal has been chosen, or found unusable.
-    pub is_open: bool,
-    /// Set while the cluster's copy is incomplete at the start.
-    waits_until: Option<Timestamp>,
-    /// Why the cluster's copy could not be followed, at the last attempt.
-    unreadable: Option<Refusal>,
-    pub foreign: Option<Foreign>,
-    /// To be noted in the journal that this session drives.
-    dropped: Option<Dropped>,
-    pub lease: LeaseTimer,
-    pub watchers: Watchers,
-    plan_step: Option<Arc<StepReport>>,
-}
 
 impl Driver {
     fn fleet(&self) -> Option<&Fleet> {

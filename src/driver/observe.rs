@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::state::{Driver, Input, ProcessRole};
+use super::{
+    reads::ReadResult,
+    state::{Driver, Input, ProcessRole},
+};
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
-        BalancerHealth, ClusterUpdate, Delta, Fault, FaultKind, Group, GroupRef, HookResult,
-        Inspection, Poll, Reading, Role, Source, span,
+        ClusterUpdate, Delta, Fault, FaultKind, Group, GroupRef, Poll, Reading, Role, Source, span,
     },
     journal::{Log, is_copy},
     roll::ReadRequest,
@@ -21,15 +23,6 @@ const IDLE_SLOWDOWN: i32 = 6;
 const OPERATION_POLLS_APART: SignedDuration = SignedDuration::from_secs(5);
 const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
-
-pub(super) enum ReadResult {
-    Groups(Vec<Group>),
-    Machine(Box<Inspection>),
-    Watches,
-    Balancers(Vec<BalancerHealth>),
-    Operation(Poll),
-    Hook(HookResult),
-}
 
 fn source_of(read_request: &ReadRequest) -> Source {
     match read_request {

@@ -4,19 +4,13 @@ use std::{collections::VecDeque, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    Details, Refusal,
-    state::{Driver, ProcessRole},
-};
+use super::{Details, Refusal};
 use crate::{
     cluster::Holder,
-    fleet::{
-        BackendId, ClusterLocation, GroupStatus, Person, Source, SourceError, UpdateCriteria,
-        survey,
-    },
+    fleet::{BackendId, ClusterLocation, GroupStatus, Person, Source, SourceError},
     roll::{
-        Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Roll, Selection,
-        SelectionError, Wait, approvals, offers,
+        Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Record, Roll,
+        Selection, SelectionError, Wait,
     },
     session::{ControlRequest, StepReport},
 };
@@ -118,118 +112,5 @@ impl Snapshot {
     }
 }
 
-impl Driver {
-    pub(super) fn preview(&self) -> Option<Result<Preview, SelectionError>> {
-        let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
-        let selection = Selection::make(
-            fleet,
-            &self.world.cluster,
-            &self.setup.scope,
-            &self.setup.driver_settings,
-            &self.choice,
-        );
-        Some(selection.map(|mut selection| {
-            selection.timings =
-                self.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
-            let specs = selection
-                .groups
-                .iter()
-                .map(|group| (&group.spec.id, group.upgrade.as_ref().map(ToString::to_string)));
-            let specs: Vec<_> = specs.collect();
-            let mut selected: Vec<_> =
-                selection.machines().map(|selected| &selected.instance).collect();
-            selected.sort();
-            Preview { id: ApprovalId::of((specs, selected, &self.choice)), selection }
-        }))
-    }
-
-    pub(super) fn offers(&self) -> Vec<Offer> {
-        let Some((roll, fleet)) = self.unfinished().zip(self.world.fleet.as_ref()) else {
-            return Vec::new();
-        };
-        offers(roll, fleet, &self.world.cluster, self.setup.clock.now())
-    }
-
-    pub(super) fn snapshot(&mut self) -> Snapshot {
-        let now = self.setup.clock.now();
-        if let Some(fleet) = self.world.fleet.as_ref().filter(|_| self.survey.is_none()) {
-            // Once a roll has begun, `--force` must not paint its replacements as outdated.
-            let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).criteria;
-            let criteria =
-                UpdateCriteria { force: asked.force && !self.has_seen_roll, ..asked.clone() };
-            self.survey = Some(Arc::new(survey(fleet, &self.world.cluster, &criteria)));
-        }
-        let unfinished = self.unfinished();
-        let shown = self.log.as_ref().filter(|_| self.has_seen_roll);
-        let holder = self.lease.as_ref().and_then(|lease| Some((lease, lease.holder.clone()?)));
-        let lease_state = match (&self.role, holder) {
-            (ProcessRole::Claiming { .. }, _) => LeaseState::Claiming,
-            (ProcessRole::Driving(writer), _) if writer.leaving.is_some() => LeaseState::Leaving,
-            (ProcessRole::Driving(_), _) => LeaseState::Ours,
-            (ProcessRole::Watching, Some((lease, holder)))
-                if Some(lease.term) != self.released_term =>
-            {
-                let timer = &self.following.lease;
-                let silent_for = timer.has_run_out(now).then(|| timer.silence(now));
-                LeaseState::Theirs { holder, since: timer.held_since().unwrap_or(now), silent_for }
-            }
-            (ProcessRole::Watching, _) => LeaseState::Vacant,
-        };
-
-        let read_at = |backend: &BackendId| {
-            (*backend, self.world.group_reads.get(backend).map(|read| read.at))
-        };
-        Snapshot {
-            location: self.setup.location.clone(),
-            loaded: self.following.is_open
-                && self.world.fleet.is_some()
-                && self.world.unread.is_empty(),
-            groups: self.survey.clone().unwrap_or_default(),
-            data_time: self
-                .world
-                .group_reads
-                .values()
-                .map(|read| read.at)
-                .chain(self.world.source_errors.values().map(|problem| problem.since))
-                .min(),
-            backends: self.world.backends().iter().map(read_at).collect(),
-            unknown: self.world.unread.union(&self.world.cluster.unreadable).copied().collect(),
-            source_errors: self
-                .world
-                .source_errors
-                .iter()
-                .map(|(source, problem)| (*source, problem.clone()))
-                .collect(),
-            roll: shown.map(|log| log.roll().clone()),
-            preview: if unfinished.is_some() { None } else { self.preview() },
-            driver_settings: unfinished
-                .map_or(&self.setup.driver_settings, |roll| &roll.driver_settings)
-                .clone(),
-            own_mode: self.setup.driver_settings.mode,
-            approvals: unfinished
-                .map(|roll| approvals(roll, &self.world.cluster))
-                .unwrap_or_default(),
-            waits: self.waits.clone(),
-            offers: self.offers(),
-            forecast: self.forecast.clone(),
-            remedy_flags: if self.has_driven {
-                Vec::new()
-            } else {
-                self.remedy_flags().unwrap_or_default()
-            },
-            log: shown.map(|log| log.told().clone()).unwrap_or_default(),
-            lease_state,
-            plan_step: self.plan_step().cloned(),
-            watchers: self.following.watchers.present(now),
-            control_request: self.writer().and_then(|writer| writer.control_request.clone()),
-            refusal: self.refusal.clone(),
-            notice: self.notice.clone(),
-            choice: self.choice.clone(),
-            details: self.details(),
-            is_first_run: self.log.is_none(),
-            read_only: self.setup.read_only,
-            has_driven: self.has_driven,
-            stopped: self.has_ended(),
-        }
-    }
-}
+/// A record, and its line for a person if it has one.
+pub type LoggedRecord = (Record, Option<Arc<str>>);

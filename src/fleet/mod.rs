@@ -12,12 +12,14 @@ mod groups;
 mod identity;
 mod ids;
 mod instance;
+mod labels;
 mod matching;
 mod needs;
 mod node;
 mod operation;
 mod pool;
 mod quota;
+mod source;
 mod status;
 mod text;
 mod version;
@@ -39,20 +41,22 @@ pub use ids::{
     ObjectName, Person, PlanName, PodUid, RollId,
 };
 pub use instance::{Drift, Instance, Lifecycle, Origin, Protection, Rollback, Template};
+pub use labels::Labels;
+pub use labels::{Resources, Taint};
 pub use matching::{Doubt, Matcher, NodeMatch};
 pub use needs::{
-    HOSTNAME, HostPort, Needs, NodeChoice, PodTerm, Requirement, Resources, Selector, Spread,
-    Taint, Toleration,
+    HOSTNAME, HostPort, Needs, NodeChoice, PodTerm, Requirement, Selector, Spread, Toleration,
 };
 pub use node::{Node, NodeMarker, NodeRef};
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use pool::{Delegation, Pool, PoolRules, PoolState, PoolUpgrade};
 pub use quota::{Quota, Quotas};
+pub use source::{Source, SourceError};
 pub use status::{ClusterLocation, GroupStatus, InstanceStatus, Status, UpdateCriteria, survey};
 pub use text::{count, list, printable, shorten, span};
 pub use version::Version;
 pub use workload::{
-    Autoscaler, Budget, BudgetRule, Controller, Criticality, DaemonSet, Labels, Phase, Pod, PodRef,
-    Share, Workload,
+    Autoscaler, Budget, BudgetRule, Controller, Criticality, DaemonSet, Phase, Pod, PodRef, Share,
+    Workload,
 };
-pub use world::{HookResult, Inspection, Reading, Source, SourceError, World};
+pub use world::{HookResult, Inspection, Reading, World};

@@ -1,11 +1,9 @@
 //! A pod's scheduling requirements.
 
-use std::collections::BTreeMap;
-
-use super::{Labels, Node, Pod};
-
-/// Amounts by resource name, in thousandths of each resource's unit.
-pub type Resources = BTreeMap<String, i64>;
+use super::{
+    Node,
+    labels::{Labels, Resources, Taint},
+};
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The only field that a node selector can match. A requirement on it is stored like one on a
@@ -97,17 +95,6 @@ impl Requirement {
 /// `None` selects no pod; an empty list selects all.
 pub type Selector = Option<Vec<Requirement>>;
 
-pub fn selects(selector: &Selector, pod: &Pod) -> bool {
-    selector.as_ref().is_some_and(|all| all.iter().all(|each| each.is_met(&pod.labels)))
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
-}
-
 /// A field that is `None` matches any value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Toleration {
@@ -148,15 +135,6 @@ pub struct PodTerm {
     /// `None` for every namespace.
     pub namespaces: Option<Vec<String>>,
     pub topology: String,
-}
-
-impl PodTerm {
-    pub fn matches(&self, pod: &Pod) -> bool {
-        self.namespaces
-            .as_ref()
-            .is_none_or(|all| all.iter().any(|each| *each == *pod.name.namespace))
-            && selects(&self.selector, pod)
-    }
 }
 
 /// A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`.

@@ -1,13 +1,11 @@
 //! Pods, their controllers, and the PDBs that protect them.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, NodeName, ObjectName, PodUid, Selector, needs::selects};
-
-pub type Labels = BTreeMap<String, String>;
+use super::{Needs, NodeName, ObjectName, PodUid, Selector, labels::Labels, needs::PodTerm};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -220,4 +218,17 @@ pub struct Controller {
 pub struct Autoscaler {
     pub name: ObjectName,
     pub target: Workload,
+}
+
+pub fn selects(selector: &Selector, pod: &Pod) -> bool {
+    selector.as_ref().is_some_and(|all| all.iter().all(|each| each.is_met(&pod.labels)))
+}
+
+impl PodTerm {
+    pub fn matches(&self, pod: &Pod) -> bool {
+        self.namespaces
+            .as_ref()
+            .is_none_or(|all| all.iter().any(|each| *each == *pod.name.namespace))
+            && selects(&self.selector, pod)
+    }
 }

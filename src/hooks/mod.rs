@@ -2,14 +2,17 @@
 //! these are what a roll runs or calls.
 
 mod command;
+mod facts;
 mod output;
 mod program;
 mod prometheus;
 mod webhook;
 
+pub use facts::Facts;
+
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
-use crate::fleet::{HookResult, root_cause};
+use crate::fleet::HookResult;
 
 pub use command::{Child, Run, redacted, run};
 pub use output::IfOrphaned;
@@ -35,9 +38,6 @@ pub enum Test {
     Command { arguments: Vec<String>, folder: PathBuf },
     Prometheus(Query),
 }
-
-/// Details of the machine, which a command receives as environment variables.
-pub type Facts = Vec<(&'static str, String)>;
 
 impl Hooks {
     /// Returns an error message for each gate whose program cannot be run.
@@ -69,9 +69,4 @@ impl Hooks {
         };
         HookResult { passed: verdict.is_ok(), output: verdict.unwrap_or_else(|why| why) }
     }
-}
-
-/// Returns the cause of a failed request. The URL is left out, because it may be a secret.
-fn describe(error: reqwest::Error) -> String {
-    root_cause(&error.without_url())
 }

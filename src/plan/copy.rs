@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ClusterClients, Progress, Status, StepError, StepId, steps::digest};
+use super::{ClusterClients, Progress, Status, StepError, StepId, digest::digest};
 use crate::{
     cluster::{ObjectRef, StateConfigMap, Store},
     fleet::{PlanName, UpdateCriteria},

@@ -3,18 +3,13 @@
 use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 
-use super::{ClusterSpec, Provisioner, Source, Tree};
+use super::{ClusterSpec, Provisioner, Source, Tree, error::StepError};
 use crate::{
-    cloud::{ConnectError, Resources, Target},
+    cloud::{Resources, Target},
     cluster::{Cluster, Objects},
-    driver::{self, Refusal},
-    fleet::Fault,
+    driver::{self},
     hooks::Facts,
-    journal::JournalError,
-    roll::StopReason,
-    session::SessionError,
 };
 
 #[async_trait]
@@ -66,117 +61,4 @@ pub struct ClusterClients {
     pub state_namespace: String,
     /// The kube context. `None` inside a pod.
     pub context: Option<String>,
-}
-
-/// Why a step is not Ready.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum StepError {
-    /// In the plan or its sources.
-    #[error("{0}")]
-    Invalid(String),
-    #[error("over budget, so nothing was applied: {0}. Correct the source, or raise the budget.")]
-    OverBudget(String),
-    #[error("{0}")]
-    Failed(String),
-    /// The cloud has no group of this cluster.
-    #[error("{0}")]
-    NoGroups(String),
-    #[error("{0}: {1}")]
-    Azure(AzureErrorKind, String),
-    #[error("{0}. {remedy}", remedy = .0.kind.remedy())]
-    Call(#[from] Fault),
-    #[error(transparent)]
-    Journal(#[from] JournalError),
-    /// Someone else drives the cluster.
-    #[error("{0}")]
-    Occupied(String),
-    /// It can go on later, as it is.
-    #[error("{0}")]
-    WorkLeft(String),
-    #[error("{}", stopped(.0))]
-    Stopped(StopReason),
-}
-
-fn stopped(reason: &StopReason) -> String {
-    match reason {
-        StopReason::HandedOver(to) => format!("{to} asked for control, and drives now"),
-        StopReason::Unattended | StopReason::TerminalLost => format!("stopped, as {reason}"),
-        StopReason::Quit | StopReason::Signal(_) => format!("stopped by {reason}"),
-    }
-}
-
-/// What can be wrong with a `Deployment` or a `ScaleSet`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[serde(rename_all = "snake_case")]
-pub enum AzureErrorKind {
-    #[error("missing deployment")]
-    MissingDeployment,
-    #[error("missing scale set")]
-    MissingScaleSet,
-    #[error("empty version record")]
-    EmptyVersionRecord,
-    #[error("missing label")]
-    MissingLabel,
-    #[error("invalid setting")]
-    InvalidSetting,
-    #[error("unsuitable size")]
-    UnsuitableSize,
-    #[error("failed execution")]
-    FailedExecution,
-}
-
-impl AzureErrorKind {
-    pub fn because(self, why: impl ToString) -> StepError {
-        StepError::Azure(self, why.to_string())
-    }
-}
-
-impl StepError {
-    /// An error stops the plan until it is retried or reset. Anything else just resumes.
-    pub fn is_error(&self) -> bool {
-        !matches!(self, Self::Occupied(_) | Self::WorkLeft(_) | Self::Stopped(_))
-    }
-
-    pub fn map(self, reword: impl FnOnce(&str) -> String) -> Self {
-        match self {
-            Self::Invalid(text) => Self::Invalid(reword(&text)),
-            Self::OverBudget(text) => Self::OverBudget(reword(&text)),
-            Self::Failed(text) => Self::Failed(reword(&text)),
-            Self::NoGroups(text) => Self::NoGroups(reword(&text)),
-            Self::Azure(error_kind, text) => Self::Azure(error_kind, reword(&text)),
-            Self::Call(fault) => Self::Call(Fault::new(fault.kind, reword(&fault.message))),
-            Self::Occupied(text) => Self::Occupied(reword(&text)),
-            Self::WorkLeft(text) => Self::WorkLeft(reword(&text)),
-            Self::Journal(_) | Self::Stopped(_) => self,
-        }
-    }
-}
-
-impl From<Refusal> for StepError {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Occupied(who) => Self::Occupied(who),
-            Refusal::Call(fault) => Self::Call(fault),
-            Refusal::Journal(error) => Self::Journal(error),
-            Refusal::OtherScope(_) => Self::WorkLeft(refusal.to_string()),
-            Refusal::OtherCluster(_) | Refusal::Settings(_) => Self::Invalid(refusal.to_string()),
-            other => Self::Failed(other.to_string()),
-        }
-    }
-}
-
-impl From<ConnectError> for StepError {
-    fn from(error: ConnectError) -> Self {
-        match error {
-            ConnectError::Call(fault) => Self::Call(fault),
-            ConnectError::Unclear(why) => Self::Invalid(why),
-            ConnectError::NotFound(why) => Self::NoGroups(why),
-        }
-    }
-}
-
-impl From<SessionError> for StepError {
-    fn from(error: SessionError) -> Self {
-        Refusal::from(error).into()
-    }
 }

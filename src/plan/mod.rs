@@ -1,19 +1,26 @@
 //! Maintenance plans: ordered, hashed steps, with a journal, and with the same lease and approvals as a roll.
 
 mod approvals;
+mod autoscaler;
 mod changes;
+mod cluster_spec;
 mod commands;
 mod context;
 mod copy;
+mod digest;
 mod disruption;
 mod environment;
+mod error;
 mod file;
 mod handle;
+mod handover;
 mod outlook;
 mod precheck;
 mod program_lock;
 mod progress;
 mod runner;
+mod scale_set_spec;
+mod secret_references;
 mod secrets;
 mod sending;
 mod setup;
@@ -28,10 +35,13 @@ mod view;
 mod windows;
 
 pub use changes::{Action, Changes};
+pub use cluster_spec::ClusterSpec;
 pub use disruption::AllowedDisruptions;
-pub use environment::{AzureErrorKind, ClusterClients, Environment, StepError};
-pub use file::{ClusterSpec, PlanFile};
+pub use environment::{ClusterClients, Environment};
+pub use error::{AzureErrorKind, StepError};
+pub use file::PlanFile;
 pub use handle::Handle;
+pub use handover::RollHandover;
 pub use outlook::Outlook;
 pub use precheck::{Precheck, Purpose};
 pub use progress::{Attempt, Event, Progress, Stage, State, Status};
@@ -40,7 +50,6 @@ pub use setup::Setup;
 pub use snapshot::{Approval, Snapshot};
 pub use source::{Source, Tree};
 pub use step::{Step, StepId, StepType};
-pub use steps::roll::RollHandover;
 pub use terraform::{
     Job, Listener, OtherInputs, Provisioner, Report, SavedPlan, Terraform, WorkingDirectory,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::SignedDuration;
 
-use super::{StepError, StepId, context::PlanContext};
+use super::{Provisioner, StepError, StepId, context::PlanContext};
 
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(3);
 const POLL: SignedDuration = SignedDuration::from_millis(250);
@@ -42,4 +42,12 @@ pub async fn await_earlier_run(
         Ok(())
     };
     context.within(LONGEST_WAIT, &subject, wait).await
+}
+
+pub(super) async fn await_survivor(
+    context: &PlanContext,
+    step: &StepId,
+    provisioner: &dyn Provisioner,
+) -> Result<(), StepError> {
+    await_earlier_run(context, step, "Terraform", || provisioner.is_busy()).await
 }

@@ -6,9 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AzureErrorKind, StepId, StepType,
-    changes::Counts,
-    steps::{autoscalers::Autoscaler, state_location::AppliedState},
+    AzureErrorKind, StepId, StepType, autoscaler::Autoscaler, changes::Counts,
+    terraform::StateLocation,
 };
 use crate::{
     fleet::{Operation, Person, PlanName, RollId},
@@ -339,6 +338,14 @@ impl JournalState for Progress {
             Event::PlanFinished => "the plan is complete".to_owned(),
         })
     }
+}
+
+/// Where an `Infra` step last applied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppliedState {
+    /// The source and its `main`, by which a `Destroy` of another name is matched.
+    pub source: String,
+    pub location: StateLocation,
 }
 
 #[cfg(test)]

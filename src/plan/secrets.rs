@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{ClusterSpec, Environment, StepError};
-use crate::{hooks, yaml::suggest};
+use crate::hooks;
 
 pub const HIDDEN: &str = "[secret]";
 /// A shorter text is too likely to stand in others by chance.
 const SHORTEST_FRAGMENT: usize = 8;
-const KEYS: [&str; 3] = ["fromEnv", "fromVault", "field"];
+pub(super) const KEYS: [&str; 3] = ["fromEnv", "fromVault", "field"];
 
 #[derive(Clone, Default)]
 pub struct Secrets(BTreeSet<String>);
@@ -55,30 +54,6 @@ impl Secrets {
                 .fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN)),
         )
     }
-
-    /// Replaces every reference in `value` with its secret.
-    pub async fn fill(
-        &mut self,
-        value: &mut Value,
-        environment: &dyn Environment,
-        cluster: &ClusterSpec,
-    ) -> Result<(), StepError> {
-        let mut open = vec![value];
-        while let Some(value) = open.pop() {
-            if is_reference(value) {
-                let secret = fetch(value, environment, cluster).await?;
-                self.learn(&secret);
-                *value = secret.into();
-                continue;
-            }
-            match value {
-                Value::Array(items) => open.extend(items),
-                Value::Object(fields) => open.extend(fields.values_mut()),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
 }
 
 /// A near miss counts, so that a slip is reported and not passed on as a value.
@@ -90,47 +65,6 @@ pub fn is_reference(value: &Value) -> bool {
             .any(|word| strsim::damerau_levenshtein(&key.to_lowercase(), &word.to_lowercase()) <= 1)
     };
     value.as_object().is_some_and(|fields| fields.keys().any(is_near))
-}
-
-async fn fetch(
-    reference: &Value,
-    environment: &dyn Environment,
-    cluster: &ClusterSpec,
-) -> Result<String, StepError> {
-    let mut keys = reference.as_object().into_iter().flat_map(|fields| fields.keys());
-    if let Some(key) = keys.find(|key| !KEYS.contains(&key.as_str())) {
-        return Err(StepError::Invalid(format!(
-            "a secret's reference takes no `{key}`{}",
-            suggest(key, KEYS)
-        )));
-    }
-    let (origin, secret) = match (reference["fromEnv"].as_str(), reference["fromVault"].as_str()) {
-        (Some(name), None) => {
-            let found = std::env::var(name).ok().filter(|secret| !secret.is_empty());
-            (
-                name,
-                found.ok_or_else(|| {
-                    StepError::Invalid(format!("the variable {name} is not set; export it first"))
-                })?,
-            )
-        }
-        (None, Some(identifier)) => {
-            (identifier, environment.vault_secret(cluster, identifier).await?)
-        }
-        _ => {
-            return Err(StepError::Invalid(
-                "a secret's reference takes a name as either `fromEnv` or `fromVault`".to_owned(),
-            ));
-        }
-    };
-    let Some(field) = reference["field"].as_str() else { return Ok(secret) };
-    match serde_json::from_str::<Value>(&secret).unwrap_or_default().get(field) {
-        Some(Value::String(text)) => Ok(text.clone()),
-        Some(other) => Ok(other.to_string()),
-        None => {
-            Err(StepError::Invalid(format!("{origin} is not a JSON object with a field `{field}`")))
-        }
-    }
 }
 
 #[cfg(test)]

@@ -8,11 +8,11 @@ use serde_json::{Map, Value};
 use super::{
     ClusterSpec, Source,
     changes::Budget,
-    steps::azure::{BootConfig, Model},
+    scale_set_spec::{BootConfig, Model, RoleWord},
 };
 use crate::{
     duration::Interval,
-    fleet::{GroupName, Role},
+    fleet::GroupName,
     roll::{Amount, DeletePolicy, Strategy},
     yaml::{filled, suggest},
 };
@@ -252,19 +252,6 @@ pub struct StepSpec {
 pub enum Presence {
     Present,
     Absent,
-}
-
-/// A role as the flags spell it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct RoleWord(pub Role);
-
-impl TryFrom<String> for RoleWord {
-    type Error = <Role as FromStr>::Err;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map(Self)
-    }
 }
 
 impl StepSpec {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     ClusterClients, ClusterSpec, Environment, Event, Handle, Provisioner, Setup, Snapshot, Source,
-    StepError, StepType, Tree, steps::autoscalers::Autoscaler,
+    StepError, StepType, Tree, autoscaler::Autoscaler,
 };
 use crate::{
     clock::Clock,

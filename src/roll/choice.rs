@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DriverSettings, GroupSelection};
-use crate::fleet::{GroupName, InstanceId, Role};
+use crate::fleet::{GroupName, InstanceId};
 
 /// The choices for a roll that has not started yet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -40,21 +39,5 @@ impl MoveDirection {
     pub(super) fn neighbour(self, from: usize, length: usize) -> Option<usize> {
         from.checked_add_signed(if self == Self::Earlier { -1 } else { 1 })
             .filter(|to| *to < length)
-    }
-}
-
-impl GroupSelection {
-    /// Returns the reason why a person cannot change this group's surge, if there is one.
-    pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
-        match () {
-            () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
-            () if self.is_delegated() => Some("The pool's own setting decides its surge."),
-            () if self.external_replicas => Some("Another controller sets this group's size."),
-            () if driver_settings.cloud_only => Some("There is no surge with --cloudonly."),
-            () if !driver_settings.options.drains_and_terminates(&self.group.name) => {
-                Some("With drainAndTerminate: false, the surge is fixed at the start.")
-            }
-            () => None,
-        }
     }
 }

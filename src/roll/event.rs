@@ -3,18 +3,19 @@
 //! These types are stored. A change that would make an older record unreadable needs a new format
 //! version and a migration.
 
-use std::{collections::BTreeSet, fmt};
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Effect, Hold, MoveDirection, Options, Outcome, PodMoves, Reason, Remedy, Scope,
-    SelectedMachine, Selection,
+    Effect, Hold, MoveDirection, Outcome, PodMoves, Reason, Remedy, Scope, SelectedMachine,
+    Selection,
+    driver_settings::{DriverSettings, Mode},
+    ending::{Ending, StopReason},
+    stage::{Check, Losses, MachineResult, PoolStep, Slot, Stage},
 };
 use crate::fleet::{
-    ClusterName, GroupName, Identity, InstanceId, NodeName, ObjectName, OperationEnd, Person,
-    RollId, Spec, Template, Workload,
+    ClusterName, GroupName, InstanceId, NodeName, OperationEnd, Person, RollId, Spec, Template,
+    Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -337,129 +338,3 @@ pub enum Event {
         ending: Ending,
     },
 }
-
-/// The pods that lose something in a drain: they have emptyDir data, or no controller recreates
-/// them.
-pub type Losses = BTreeSet<ObjectName>;
-
-/// Who the driver is, and the settings that it runs with.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DriverSettings {
-    pub driver: Person,
-    pub mode: Mode,
-    pub options: Options,
-    pub cloud_only: bool,
-    /// One machine at a time, as with `--interactive`.
-    pub one_at_a_time: bool,
-    /// The Node that the driver itself runs on.
-    pub own_node: Option<NodeName>,
-    /// The identity of the cluster that the roll changes.
-    #[serde(default, skip_serializing_if = "Identity::is_unknown")]
-    pub identity: Identity,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    #[default]
-    Step,
-    Confirm,
-    Auto,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Stage {
-    Surge,
-    Drain,
-    Replace,
-    Validate,
-    /// A controller such as AKS upgrades a whole pool.
-    Upgrade,
-}
-
-impl Stage {
-    pub fn is_irreversible(self) -> bool {
-        matches!(self, Self::Drain | Self::Replace | Self::Upgrade)
-    }
-}
-
-/// How a machine run counts against its group's `maxSurge` and `maxUnavailable`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Slot {
-    /// The replacement is launched before the old machine is drained. Counts against `maxSurge`.
-    Surge,
-    /// The old machine is taken out of service first. Counts against `maxUnavailable`.
-    Unavailable,
-    /// No replacement is needed: the machine is extra, or its group is being deleted.
-    Surplus,
-    Warm,
-    /// The machine run represents a whole delegated group, such as an AKS pool.
-    Pool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PoolStep {
-    Draining,
-    Upgraded,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MachineResult {
-    Replaced,
-    Removed,
-    Reimaged,
-    Upgraded,
-    /// Someone else removed the machine before rollcage did.
-    Vanished,
-    /// A replacement was launched and the machine keeps running, because of
-    /// `drainAndTerminate: false`.
-    Prepared,
-    #[serde(rename = "left")]
-    Skipped(String),
-    /// The machine is back in service, and will be tried again later.
-    Deferred,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Check {
-    Balancers,
-    Evictions,
-    Volumes,
-    Validation,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StopReason {
-    Quit,
-    Signal(String),
-    TerminalLost,
-    /// The roll reached a hold or an approval, and no person was there to answer it.
-    Unattended,
-    HandedOver(Person),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    Complete,
-    /// The roll finished, but some machines were skipped or some changes were not undone.
-    Partial,
-    Aborted,
-}
-
-macro_rules! display_as_debug {
-    ($($type:ty),*) => {$(
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&format!("{self:?}"))
-            }
-        }
-    )*};
-}
-
-display_as_debug!(Mode, Stage);

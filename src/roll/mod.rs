@@ -3,15 +3,20 @@
 
 mod approval;
 mod choice;
+mod driver_settings;
 mod effect;
+mod ending;
+mod estimates;
 mod event;
 mod fitness;
 mod forecast;
 mod hold;
 mod narrate;
+mod offers;
 mod options;
 mod ownership;
 mod pod_moves;
+mod pod_whereabouts;
 mod pods;
 mod remedy;
 mod repeats;
@@ -20,6 +25,8 @@ mod resuming;
 mod rules;
 mod scope;
 mod selection;
+mod selection_error;
+mod stage;
 mod state;
 mod summary;
 mod timeline_event;
@@ -29,25 +36,28 @@ mod window;
 
 pub use approval::{Approval, ApprovalId, approvals};
 pub use choice::{Choice, MoveDirection};
+pub use driver_settings::{DriverSettings, Mode};
 pub use effect::{Change, ClusterChange, Effect, GroupChange, Limit, Outcome, Removal};
-pub use event::{
-    Check, DriverSettings, Ending, Event, Losses, MachineResult, Mode, PoolStep, Record, Slot,
-    Stage, StopReason,
-};
+pub use ending::{Ending, StopReason};
+pub use event::{Event, Record};
 pub use forecast::{Finding, Forecast, ForecastInputs, Prospect, Severity, rollback, unknown_node};
 pub use hold::{Cause, Hold, Reason};
+pub use offers::{Offer, offers};
 pub use options::{
     Allowance, Amount, DeletePolicy, HookPoint, NamedHook, Options, Pace, Strategy, SurgeMethod,
 };
-pub use pod_moves::{Arrival, Departure, MoveState, PodMove, PodMoves, moves_of_pods};
+pub use pod_moves::{Arrival, Departure, PodMoves};
+pub use pod_whereabouts::{MoveState, PodMove, moves_of_pods};
 pub use pods::DrainList;
-pub use remedy::{Grants, Offer, Remedy, RemedyFlag, offers};
+pub use remedy::{Grants, Remedy, RemedyFlag};
 pub use repeats::Repeats;
 pub use report::Report;
 pub use resuming::SettingsError;
 pub use rules::{ReadRequest, Wait, next, would_end_pods};
 pub use scope::{Goal, Scope};
-pub use selection::{GroupSelection, SelectedMachine, Selection, SelectionError, SkippedMachine};
+pub use selection::{GroupSelection, SelectedMachine, Selection, SkippedMachine};
+pub use selection_error::SelectionError;
+pub use stage::{Check, Losses, MachineResult, PoolStep, Slot, Stage};
 pub use state::{GroupRun, MachineRun, Roll, Span, WRITE_SHOWS_WITHIN};
 pub use timeline_event::{TimelineEvent, TimelineEventKind};
 pub use timings::Timings;

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Allowance, Amount, Choice, DriverSettings, Goal, Pace, Scope, SurgeMethod, Timings,
-    validation::is_sound,
+    selection_error::SelectionError, validation::is_sound,
 };
 use crate::fleet::{
-    BackendId, ClusterView, Delegation, Drift, Fault, Fleet, Group, GroupName, GroupRef, Instance,
-    InstanceId, Lifecycle, Method, NodeName, Pool, PoolUpgrade, Protection, Role, Spec, Status,
-    SurgeBy, UpdateCriteria, Workload, count,
+    ClusterView, Delegation, Drift, Fleet, Group, GroupName, GroupRef, Instance, InstanceId,
+    Lifecycle, Method, NodeName, Pool, PoolUpgrade, Protection, Role, Spec, Status, SurgeBy,
+    UpdateCriteria, Workload, count,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,43 +79,6 @@ pub struct SkippedMachine {
 impl fmt::Display for SkippedMachine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} is skipped: {}.", self.instance, self.group, self.reason)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SelectionError {
-    #[error("there is no instance group named {name}; the groups are {known}")]
-    UnknownGroup { name: GroupName, known: String },
-    #[error("no machine or Node of this cluster is called {0}; `rollcage status` lists them")]
-    UnknownInstance(String),
-    #[error(
-        "group {0} has an unknown role, so rollcage cannot tell when to roll it; correct its role tag, or leave it out with --instance-group"
-    )]
-    UnknownRole(GroupName),
-    #[error(
-        "maxSurge and maxUnavailable are both 0 for group {0}, so no machine can be replaced; raise one of them"
-    )]
-    NoAllowance(GroupName),
-    #[error("group {0} is the control plane, which cannot surge; remove its maxSurge")]
-    ControlPlaneSurge(GroupName),
-    #[error("{0} is the last control-plane group; deleting it would destroy the cluster")]
-    LastControlPlane(GroupName),
-    #[error("group {group} cannot be rolled with these settings: {why}")]
-    Unsupported { group: GroupName, why: &'static str },
-    #[error("pool {group} cannot be upgraded: {why}")]
-    Upgrade { group: GroupName, why: String },
-    #[error("group {group} cannot be deleted: {why}")]
-    Undeletable { group: GroupName, why: String },
-    #[error(
-        "the groups of {backend} cannot be read ({fault}), so some machines would be left out. Fix that, or name the groups to roll with --instance-group"
-    )]
-    UnreadBackend { backend: BackendId, fault: Fault },
-}
-
-impl SelectionError {
-    pub(super) fn if_unread(fleet: &Fleet) -> Result<(), Self> {
-        let unread = fleet.unread.first().cloned();
-        unread.map_or(Ok(()), |(backend, fault)| Err(Self::UnreadBackend { backend, fault }))
     }
 }
 
@@ -485,4 +448,20 @@ fn already_unready(cluster: &ClusterView) -> Vec<(Workload, u32)> {
         }
     }
     counts.into_iter().collect()
+}
+
+impl GroupSelection {
+    /// Returns the reason why a person cannot change this group's surge, if there is one.
+    pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
+        match () {
+            () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
+            () if self.is_delegated() => Some("The pool's own setting decides its surge."),
+            () if self.external_replicas => Some("Another controller sets this group's size."),
+            () if driver_settings.cloud_only => Some("There is no surge with --cloudonly."),
+            () if !driver_settings.options.drains_and_terminates(&self.group.name) => {
+                Some("With drainAndTerminate: false, the surge is fixed at the start.")
+            }
+            () => None,
+        }
+    }
 }

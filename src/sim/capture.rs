@@ -6,7 +6,8 @@ use jiff::SignedDuration;
 
 use super::{
     Scenario,
-    scenario::{GroupSpec, Kind, MOST_MACHINES, MOST_PODS, MOST_ZONES, WorkloadSpec},
+    scenario::{GroupSpec, Kind, WorkloadSpec},
+    scenario_file::{MOST_MACHINES, MOST_PODS, MOST_ZONES},
 };
 use crate::fleet::{
     Budget, ClusterLocation, ClusterView, Fleet, Group, Lifecycle, Manager, Node, Pod, Role,
@@ -180,7 +181,7 @@ mod tests {
     use super::*;
     use crate::{
         cluster::Listing,
-        sim::{machines::SimGroup, state::State},
+        sim::{state::SimGroup, state::State},
     };
 
     fn captured(text: &str) -> (Scenario, u32) {

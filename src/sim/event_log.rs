@@ -1,20 +1,9 @@
 //! The simulated cluster's events, and the simulated cloud's activity log.
 
-use std::collections::VecDeque;
-
-use super::state::State;
-use crate::fleet::{Activity, CloudGroupId, InstanceId, Involved};
+use super::state::{EventLog, State, Topic};
+use crate::fleet::{Activity, InstanceId, Involved};
 
 const ENTRIES_KEPT: usize = 2000;
-
-#[derive(PartialEq)]
-pub enum Topic {
-    Object(Involved),
-    Group(CloudGroupId),
-}
-
-#[derive(Default)]
-pub struct EventLog(VecDeque<(Topic, Activity)>);
 
 impl EventLog {
     pub fn about(&self, topic: &Topic) -> Vec<Activity> {

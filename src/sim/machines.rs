@@ -2,21 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
-    event_log::Topic,
-    groups::{Model, NewMachine, aks},
+    groups::aks,
     scenario::{GroupSpec, Image},
     scheduler::{GROUP, STARTUP_TAINT, ZONE},
-    state::{SimEvent, State},
+    state::{NewMachine, SimEvent, SimGroup, State, Topic},
 };
-use crate::fleet::{
-    Balancer, ClusterUpdate, Delta, Drift, Fault, FaultKind, Group, GroupRef, Instance, InstanceId,
-    Involved, LaunchFailure, Lifecycle, Node, NodeName, Origin, Process, Protection, Role,
-    Rollback, Spec, Taint, TargetState, span,
+use crate::{
+    fleet::{
+        Balancer, ClusterUpdate, Delta, Drift, Fault, FaultKind, Group, GroupRef, Instance,
+        InstanceId, Involved, LaunchFailure, Lifecycle, Node, NodeName, Origin, Process,
+        Protection, Role, Rollback, Spec, Taint, TargetState, span,
+    },
+    roll::{Change, GroupChange},
 };
-use crate::roll::{Change, GroupChange};
 
 /// How long a group takes to notice that it is below its target size.
 const REACTION: SignedDuration = SignedDuration::from_secs(2);
@@ -25,24 +26,6 @@ const SHUTDOWN: SignedDuration = SignedDuration::from_secs(10);
 const NODE_LINGERS: SignedDuration = SignedDuration::from_secs(40);
 /// How long a kubelet can be silent before the controller manager sets its Node to NotReady.
 const KUBELET_GRACE: SignedDuration = SignedDuration::from_secs(50);
-
-pub struct SimGroup {
-    pub model: &'static dyn Model,
-    pub spec: GroupSpec,
-    pub group: Group,
-    /// The version and image that each machine booted.
-    pub booted: BTreeMap<InstanceId, (u32, Image)>,
-    pub targets: BTreeMap<InstanceId, TargetState>,
-    /// Machines that the group itself chose to terminate.
-    pub scaled_in: Vec<InstanceId>,
-    /// Scale set machines that have had the latest model applied, even if they were not reimaged.
-    pub model_applied: BTreeSet<InstanceId>,
-    /// If set, a new Node keeps a startup taint for this long after it becomes Ready.
-    pub startup_taint: Option<SignedDuration>,
-    /// Turns the usual provider ID into the one that a new Node registers with.
-    pub provider_id: fn(String) -> Option<String>,
-    launch_at: Option<Timestamp>,
-}
 
 /// Returns the Node as the API server would report it. The simulation knows each Node's machine,
 /// but rollcage can read it directly only from an AWS provider ID.

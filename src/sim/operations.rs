@@ -2,23 +2,11 @@
 
 use jiff::SignedDuration;
 
-use super::state::{SimEvent, State};
+use super::state::{SimEvent, SimOperation, State, Step};
 use crate::{
     fleet::{Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle},
     roll::{Change, GroupChange},
 };
-
-pub struct SimOperation {
-    /// The group's index in `State::groups`.
-    pub group: usize,
-    change: GroupChange,
-    /// Runs the operation's next step. Returns the delay until the following step, or `None` if the
-    /// operation has finished.
-    step: Step,
-    pub end: Option<OperationEnd>,
-}
-
-type Step = fn(&mut State, usize, &GroupChange) -> Option<SignedDuration>;
 
 impl State {
     /// Starts an operation whose first step runs after `delay`. The group is busy until it ends.

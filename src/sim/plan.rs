@@ -1,17 +1,15 @@
 //! The world of a plan in the demo: its files, a Terraform that acts a script, and stored objects.
 
 use std::{
-    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Sim, store::MemoryStore};
+use super::{Sim, scenario::Maintenance, store::MemoryStore};
 use crate::{
     clock::Clock,
     cloud::{Resources, Target, json::Lenient},
@@ -34,19 +32,6 @@ const RESOURCE: SignedDuration = SignedDuration::from_secs(20);
 const PROBE: SignedDuration = SignedDuration::from_secs(20);
 const WITHOUT_NAMESPACE: [&str; 5] =
     ["Namespace", "StorageClass", "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding"];
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Maintenance {
-    /// The plan file's text.
-    plan: String,
-    /// Its sources, by path.
-    files: BTreeMap<PathBuf, String>,
-    /// What Terraform finds, as `show -json` lists it.
-    resource_changes: Vec<Value>,
-    /// What the cluster has at the start.
-    objects: Vec<Value>,
-}
 
 pub struct Staged {
     pub file: PlanFile,

@@ -5,9 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::SignedDuration;
 
 use super::{
-    event_log::Topic,
     scenario::{Kind, WorkloadSpec},
-    state::{SimEvent, State},
+    state::{SimEvent, SimPod, State, Topic},
 };
 use crate::{
     cluster::{BOOTS, Store, with_boot},
@@ -21,12 +20,6 @@ use crate::{
 
 const CRASHING: &str = "CrashLoopBackOff";
 const STATIC_PODS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
-
-pub struct SimPod {
-    pub pod: Pod,
-    /// The index of the pod's workload in the scenario. `None` for a static pod.
-    pub workload: Option<usize>,
-}
 
 impl WorkloadSpec {
     pub fn object_name(&self) -> ObjectName {

@@ -6,11 +6,10 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Backend, Core, Port,
-    event_log::Topic,
-    machines::{SimGroup, as_reported},
+    machines::as_reported,
     scenario::{GroupSpec, Kind},
-    state::State,
+    simulation::{Backend, Core, Port},
+    state::{SimGroup, State, Topic},
 };
 use crate::{
     cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    event_log::Topic,
-    pods::SimPod,
     scenario::WorkloadSpec,
-    state::{SimEvent, State},
+    state::{SimEvent, SimPod, State, Topic},
 };
 use crate::fleet::{
     Attachment, Claim, ClusterUpdate, Delta, Involved, Needs, Node, NodeChoice, NodeMarker,

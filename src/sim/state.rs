@@ -1,16 +1,22 @@
 //! The state of the simulated cloud and cluster, and the queue of future events.
 
+use std::collections::VecDeque;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Scenario, event_log::EventLog, machines::SimGroup, operations::SimOperation, pods::SimPod,
+    Scenario,
+    scenario::{GroupSpec, Image},
 };
 use crate::{
     cluster::{Feed, Lease, StateConfigMaps},
-    fleet::{Attachment, Budget, ClusterUpdate, InstanceId, Node, NodeName, PodUid},
+    fleet::{
+        Activity, Attachment, Budget, CloudGroupId, ClusterUpdate, Fault, Group, InstanceId,
+        Involved, Node, NodeName, OperationEnd, Pod, PodUid, TargetState,
+    },
+    roll::{Change, GroupChange},
 };
 
 pub struct State {
@@ -147,4 +153,92 @@ impl State {
     pub fn update(&mut self, update: ClusterUpdate) {
         self.emit(Feed::Update(update));
     }
+}
+
+#[derive(PartialEq)]
+pub enum Topic {
+    Object(Involved),
+    Group(CloudGroupId),
+}
+
+#[derive(Default)]
+pub struct EventLog(pub(super) VecDeque<(Topic, Activity)>);
+
+pub struct SimGroup {
+    pub model: &'static dyn Model,
+    pub spec: GroupSpec,
+    pub group: Group,
+    /// The version and image that each machine booted.
+    pub booted: BTreeMap<InstanceId, (u32, Image)>,
+    pub targets: BTreeMap<InstanceId, TargetState>,
+    /// Machines that the group itself chose to terminate.
+    pub scaled_in: Vec<InstanceId>,
+    /// Scale set machines that have had the latest model applied, even if they were not reimaged.
+    pub model_applied: BTreeSet<InstanceId>,
+    /// If set, a new Node keeps a startup taint for this long after it becomes Ready.
+    pub startup_taint: Option<SignedDuration>,
+    /// Turns the usual provider ID into the one that a new Node registers with.
+    pub provider_id: fn(String) -> Option<String>,
+    pub(super) launch_at: Option<Timestamp>,
+}
+
+pub struct SimOperation {
+    /// The group's index in `State::groups`.
+    pub group: usize,
+    pub(super) change: GroupChange,
+    /// Runs the operation's next step. Returns the delay until the following step, or `None` if the
+    /// operation has finished.
+    pub(super) step: Step,
+    pub end: Option<OperationEnd>,
+}
+
+pub(super) type Step = fn(&mut State, usize, &GroupChange) -> Option<SignedDuration>;
+
+pub struct SimPod {
+    pub pod: Pod,
+    /// The index of the pod's workload in the scenario. `None` for a static pod.
+    pub workload: Option<usize>,
+}
+
+/// Simulates one kind of group. Booting, Nodes and pods work the same for every kind, so they are
+/// not part of a model.
+pub trait Model: Sync {
+    /// Returns one example group for each variant that this model simulates. Only `kind` and
+    /// `managed_by` are used. The contract test runs on each example.
+    fn examples(&self) -> Vec<GroupSpec>;
+
+    /// Returns an empty group with the backend, kind, capabilities, ID and other fields that are
+    /// specific to this kind.
+    fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group;
+
+    /// Returns the cloud's name for a zone. Zones are numbered from 1.
+    fn zone_name(&self, region: &str, number: u8) -> String;
+
+    /// Chooses the IDs and the type of a new machine. `name` is set only for
+    /// `GroupChange::CreateMachine`. `serial` is unique, and `random` has 48 bits.
+    fn new_machine(
+        &self,
+        group: &SimGroup,
+        name: Option<&str>,
+        serial: u64,
+        random: u64,
+    ) -> NewMachine;
+
+    /// Edits `read` so that it matches what the real backend of this kind would report.
+    fn report(&self, group: &SimGroup, read: &mut Group);
+
+    /// Carries out a write to the group at this index of `state.groups`.
+    fn change(
+        &self,
+        state: &mut State,
+        index: usize,
+        change: &GroupChange,
+    ) -> Result<Change, Fault>;
+}
+
+pub struct NewMachine {
+    pub id: InstanceId,
+    pub machine_type: &'static str,
+    /// `None` for an EC2 instance, whose provider ID is built from its zone and its instance ID.
+    pub provider_id: Option<String>,
 }

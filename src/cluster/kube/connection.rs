@@ -1,5 +1,6 @@
 //! A Kubernetes client with a timeout on every request. It is rebuilt when its credentials expire.
 
+use kube::api::ApiResource;
 use std::{future::Future, path::PathBuf};
 
 use kube::{
@@ -199,6 +200,9 @@ async fn refuse_placeholder(server: &http::Uri) -> Result<(), ConnectError> {
 fn is_placeholder(address: std::net::IpAddr) -> bool {
     matches!(address.to_string().as_str(), "203.0.113.123" | "fd00:dead:add::")
 }
+
+/// The API resource that serves a kind, and whether that kind is namespaced.
+pub type Served = (ApiResource, bool);
 
 #[cfg(test)]
 mod tests {

@@ -11,6 +11,8 @@ mod slim;
 mod state;
 mod watch;
 
+pub use connection::Served;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
@@ -52,7 +54,7 @@ const HEARTBEAT: Duration = Duration::from_secs(3);
 pub struct Kube {
     connection: Connection,
     confirmations: Confirmations,
-    kinds: Mutex<BTreeMap<ObjectKind, objects::Served>>,
+    kinds: Mutex<BTreeMap<ObjectKind, Served>>,
 }
 
 impl Kube {

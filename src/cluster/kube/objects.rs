@@ -3,23 +3,18 @@
 use async_trait::async_trait;
 use kube::{
     Api, Client,
-    api::{
-        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions,
-    },
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions},
     core::gvk::{GroupVersion, ParseGroupVersionError},
     discovery::{self, Scope},
 };
 use serde_json::{Value, json};
 
-use super::{Kube, faults::Direction};
+use super::{Kube, Served, faults::Direction};
 use crate::{
     cluster::{Apply, FIELD_MANAGER, ObjectKind, ObjectRef, Objects},
     fleet::{Fault, FaultKind},
     permit::Permit,
 };
-
-/// The API resource that serves a kind, and whether that kind is namespaced.
-pub type Served = (ApiResource, bool);
 
 fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
     match result {

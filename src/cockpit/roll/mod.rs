@@ -7,5 +7,6 @@ mod pages;
 pub mod panes;
 pub mod replay;
 pub mod sentence;
+mod target;
 #[cfg(test)]
 pub mod tests;

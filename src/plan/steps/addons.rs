@@ -4,7 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    Done, LeasedCluster, StepRun, adoption::Adoption, consent::Consent, manifests::Manifest,
+    LeasedCluster, StepRun, adoption::Adoption, consent::Consent, manifests::Manifest,
+    step_run::Done,
 };
 use crate::{
     cloud::json::Lenient,

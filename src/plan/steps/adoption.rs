@@ -9,7 +9,7 @@ use crate::{
     cloud::json::Lenient,
     cluster::{Apply, FIELD_MANAGER, ObjectRef, Objects},
     fleet::Fault,
-    plan::{changes::leaves, file::merged},
+    plan::{changes::leaves, cluster_spec::merged},
 };
 
 const ENTRIES: &str = "/metadata/managedFields";

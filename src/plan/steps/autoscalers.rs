@@ -1,9 +1,8 @@
 //! The autoscalers of AKS pools that Terraform is about to change: off before, restored after.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::azure::operations::{await_idle, follow, poll_operation, poll_resource, retry};
@@ -13,7 +12,9 @@ use crate::{
     permit::Permit,
     plan::{
         Event, StepError, StepType,
+        autoscaler::{Autoscaler, Bounds},
         context::PlanContext,
+        program_lock::await_survivor,
         sending::{Sender, permit_despite_stop},
         terraform::disruptions::POOL,
     },
@@ -23,40 +24,6 @@ use crate::{
 const BUSY_POOL: &str = "the pool";
 /// How long the restoring of one autoscaler may take.
 const RESTORE_WITHIN: SignedDuration = SignedDuration::from_mins(15);
-
-/// The least and most machines.
-type Bounds = (u32, u32);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Autoscaler {
-    /// The pool's resource ID.
-    pub pool: String,
-    /// Its name to Terraform.
-    pub address: String,
-    /// What to restore. `None` leaves it off.
-    pub owed: Option<Bounds>,
-    /// What is owed once Terraform has changed the pool.
-    pub planned: Option<Bounds>,
-}
-
-impl fmt::Display for Autoscaler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pool {}", self.pool.rsplit('/').next().unwrap_or_default())
-    }
-}
-
-impl Autoscaler {
-    async fn clients(
-        &self,
-        context: &PlanContext,
-    ) -> Result<(Arc<dyn Resources>, Resource), StepError> {
-        let azure = context
-            .setup
-            .environment
-            .azure(&context.setup.file.defaults, std::slice::from_ref(&self.pool));
-        Ok((azure.await?, Resource { id: self.pool.clone(), api_version: AKS }))
-    }
-}
 
 fn bounds(pool: &Value) -> Option<Bounds> {
     let is_off =
@@ -273,7 +240,7 @@ pub async fn restore_left_over(context: &PlanContext) -> Result<(), StepError> {
     }
     let is_terraform = |kind| matches!(kind, StepType::Infra | StepType::Destroy);
     if let Some(step) = context.setup.file.steps.iter().find(|step| is_terraform(step.id.kind)) {
-        super::infra::await_survivor(
+        await_survivor(
             context,
             &step.id,
             &*context.setup.environment.provisioner(step.spec.program.as_deref())?,
@@ -281,6 +248,19 @@ pub async fn restore_left_over(context: &PlanContext) -> Result<(), StepError> {
         .await?;
     }
     Switch::after_earlier_run(context).restore().await
+}
+
+impl Autoscaler {
+    async fn clients(
+        &self,
+        context: &PlanContext,
+    ) -> Result<(Arc<dyn Resources>, Resource), StepError> {
+        let azure = context
+            .setup
+            .environment
+            .azure(&context.setup.file.defaults, std::slice::from_ref(&self.pool));
+        Ok((azure.await?, Resource { id: self.pool.clone(), api_version: AKS }))
+    }
 }
 
 #[cfg(test)]

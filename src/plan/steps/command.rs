@@ -4,10 +4,10 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::{
-    Done, StepRun,
+    StepRun,
     consent::Consent,
-    digest,
-    leases::{ClusterLease, LeasedCluster},
+    leases::ClusterLease,
+    step_run::{Done, LeasedCluster},
 };
 use crate::{
     fleet::span,
@@ -16,6 +16,7 @@ use crate::{
         Action, Attempt, Changes, Event, Setup, Source, Step, StepError,
         context::PlanContext,
         copy::ClusterCopy,
+        digest::digest,
         program_lock::{await_earlier_run, try_lock},
         sending::Sender,
     },

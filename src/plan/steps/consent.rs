@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
-use super::{StepRun, destroys, digest};
+use super::{StepRun, destroys};
 use crate::{
-    plan::{Approval, Changes, Event, StepError, disruption::Disruption, windows::await_window},
+    plan::{
+        Approval, Changes, Event, StepError, digest::digest, disruption::Disruption,
+        windows::await_window,
+    },
     roll::ApprovalId,
 };
 

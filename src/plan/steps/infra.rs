@@ -5,19 +5,20 @@ use std::{io::ErrorKind, path::Path, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Done, StepRun,
+    StepRun,
     autoscalers::{self, Switch},
     consent::Consent,
-    digest, kubeconfigs,
+    kubeconfigs,
     leases::{ClusterLease, OptionalLeases},
     state_location,
+    step_run::Done,
 };
 use crate::{
     plan::{
         Action, Changes, Event, Job, Provisioner, Report, Setup, Source, Step, StepError, StepId,
         StepType, Tree,
-        context::PlanContext,
-        program_lock::await_earlier_run,
+        digest::digest,
+        program_lock::await_survivor,
         sending::Sender,
         source::stays_inside,
         terraform::{
@@ -81,14 +82,6 @@ pub(super) fn check(
 
 fn source_hash(step: &Step, job: &Job<'_>) -> String {
     digest(&json!([step.spec.main, job.values]), &job.tree.files)
-}
-
-pub(super) async fn await_survivor(
-    context: &PlanContext,
-    step: &StepId,
-    provisioner: &dyn Provisioner,
-) -> Result<(), StepError> {
-    await_earlier_run(context, step, "Terraform", || provisioner.is_busy()).await
 }
 
 #[async_trait::async_trait]

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::StepRun;
+use super::{StepRun, step_run::LeasedCluster};
 use crate::{
     cluster::Holder,
     fleet::{Fault, FaultKind, Person, span},
@@ -26,14 +26,6 @@ pub(super) struct OptionalLeases {
     pub held: Vec<ClusterLease>,
     /// For each lease that is not held, the reason.
     pub missing: Vec<String>,
-}
-
-/// A cluster whose lease is held, with the step's record in that cluster.
-pub(super) struct LeasedCluster {
-    pub clients: ClusterClients,
-    pub held_lease: StepLease,
-    pub copy: ClusterCopy,
-    _lock: Option<Lock>,
 }
 
 impl StepRun<'_> {

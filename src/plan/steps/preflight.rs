@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Done, LeasedCluster, StepRun, digest};
+use super::{LeasedCluster, StepRun, step_run::Done};
 use crate::{
     cloud::json::Lenient,
     cluster::{Apply, ObjectKind, ObjectRef, Objects},
@@ -11,6 +11,7 @@ use crate::{
     permit::Permit,
     plan::{
         Progress, Setup, Step, StepError, StepType,
+        digest::digest,
         sending::{Sender, may_be_sent_again, permit_despite_stop},
     },
 };

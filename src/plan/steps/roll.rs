@@ -5,11 +5,13 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::{Done, StepRun, digest};
+use super::{StepRun, step_run::Done};
 use crate::{
     driver::{self, Handle, Refusal, Snapshot},
     fleet::{Fleet, GroupName, Version, count, list},
-    plan::{Step, StepError, StepType, windows::windows_of},
+    plan::{
+        Step, StepError, StepType, digest::digest, handover::RollHandover, windows::windows_of,
+    },
     roll::{Ending, Pace, Scope},
 };
 
@@ -26,13 +28,6 @@ impl From<Rolled> for String {
             Rolled::Complete { summary } => summary,
         }
     }
-}
-
-/// A roll's session, for the operator to drive and then stop.
-pub struct RollHandover {
-    pub session: Handle,
-    /// Told why, if the roll could not be driven at all.
-    pub done: oneshot::Sender<Result<(), StepError>>,
 }
 
 fn version(step: &Step) -> Option<Version> {

@@ -1,21 +1,13 @@
 //! Holding `Infra` and `Destroy` to the workspace and backend that `Infra` last applied to.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::StepRun;
 use crate::plan::{
     Event, Progress, Step, StepError, StepId, StepType,
+    progress::AppliedState,
     terraform::{ChosenBy, OtherInputs, StateLocation},
 };
-
-/// Where an `Infra` step last applied.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AppliedState {
-    /// The source and its `main`, by which a `Destroy` of another name is matched.
-    pub source: String,
-    pub location: StateLocation,
-}
 
 fn source_of(step: &Step) -> String {
     let source = step.spec.source.as_ref().map(ToString::to_string).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::Duration};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
 
-use super::{Job, Listener, Report, Terraform, at, stream::Stream};
+use super::{Job, Listener, Report, Terraform, program::at, stream::Stream};
 use crate::{
     hooks::Child,
     plan::{StepError, program_lock},

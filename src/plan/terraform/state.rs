@@ -5,11 +5,11 @@ use std::{fmt, path::Path};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{is_configuration, variable};
+use super::{is_configuration, job::variable};
 use crate::{
     cloud::json::Lenient,
     fleet::list,
-    plan::{Tree, changes::leaves, steps::digest},
+    plan::{Tree, changes::leaves, digest::digest},
 };
 
 pub(super) const DEFAULT_WORKSPACE: &str = "default";

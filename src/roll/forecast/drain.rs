@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     Finding, Kind, PodVerdict,
     eviction::{self, Prospect, kubectl},
-    scheduler::{FitFailure, SchedulerModel, State},
+    scheduler_model::{FitFailure, SchedulerModel, State},
 };
 use crate::{
     fleet::{ClusterView, Group, HOSTNAME, Instance, Node, Pod, Role, Source, count, list, span},

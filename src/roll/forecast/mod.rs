@@ -3,9 +3,13 @@
 
 mod drain;
 mod eviction;
+mod finding;
 mod group;
 mod neighbours;
 mod scheduler;
+mod scheduler_model;
+
+pub use finding::{Finding, Kind, PodVerdict, Severity};
 
 use std::collections::BTreeMap;
 
@@ -15,12 +19,12 @@ use serde::Serialize;
 pub use drain::{DrainSimulation, Newcomer};
 pub use eviction::{Prospect, verdict};
 pub use group::rollback;
-pub use scheduler::SchedulerModel;
+pub use scheduler_model::SchedulerModel;
 
 use super::{DriverSettings, Grants, Options, Selection, Timings};
 use crate::fleet::{
     CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, InstanceId, Lifecycle,
-    NodeMatch, NodeName, Pod, Quotas, Role, count, span,
+    NodeMatch, NodeName, Quotas, Role, count, span,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -43,98 +47,6 @@ pub struct Outlook {
     pub node: Option<NodeName>,
     pub findings: Vec<Finding>,
     pub pods: Vec<PodVerdict>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct PodVerdict {
-    pub pod: String,
-    pub verdict: Prospect,
-    pub why: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub severity: Severity,
-    pub kind: Kind,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub group: Option<GroupName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod: Option<String>,
-    pub message: String,
-    /// A command that the user can copy to investigate or fix the problem.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Blocker,
-    Warning,
-    NotChecked,
-    Note,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Eviction,
-    SlowExit,
-    Unmanaged,
-    DeadNode,
-    UnknownNode,
-    Placement,
-    Downtime,
-    LocalData,
-    DoNotEvict,
-    Room,
-    Permission,
-    WayBack,
-    Window,
-    Left,
-    Gate,
-}
-
-impl Finding {
-    fn new(severity: Severity, kind: Kind, message: String) -> Self {
-        Self { severity, kind, group: None, pod: None, message, fix: None }
-    }
-
-    fn blocker(kind: Kind, message: String) -> Self {
-        Self::new(Severity::Blocker, kind, message)
-    }
-
-    fn warning(kind: Kind, message: String) -> Self {
-        Self::new(Severity::Warning, kind, message)
-    }
-
-    fn not_checked(kind: Kind, message: String) -> Self {
-        Self::new(Severity::NotChecked, kind, message)
-    }
-
-    fn about(self, pod: &Pod) -> Self {
-        Self { pod: Some(pod.name.to_string()), ..self }
-    }
-
-    pub fn is_about_the_login(&self) -> bool {
-        self.kind == Kind::Permission && self.group.is_none() && self.blocks()
-    }
-
-    pub fn blocks(&self) -> bool {
-        self.severity == Severity::Blocker
-    }
-}
-
-impl Severity {
-    /// A symbol and a word, so that the severity is clear without colour.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Blocker => "✗ blocker",
-            Self::Warning => "! warning",
-            Self::NotChecked => "? not checked",
-            Self::Note => "· note",
-        }
-    }
 }
 
 impl Outlook {

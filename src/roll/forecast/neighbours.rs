@@ -1,39 +1,15 @@
 //! The scheduler's rules that depend on where other pods are: affinity, anti-affinity and spread.
 
 use std::{
-    cell::{OnceCell, RefCell},
     collections::{BTreeMap, HashMap},
     rc::Rc,
     sync::Arc,
 };
 
-use super::scheduler::{FitFailure, NodeIndex, SchedulerModel, State, occupies};
-use crate::fleet::{Labels, Pod, PodTerm, Spread, Taint};
-
-/// Caches which pods each term matches. Moving a pod does not change that, so it is computed once.
-#[derive(Default)]
-pub struct Neighbours<'a> {
-    /// The pods of each namespace, grouped into sets that have the same labels.
-    alike: OnceCell<HashMap<&'a str, HashMap<*const Labels, Vec<&'a Pod>>>>,
-    matched: RefCell<HashMap<&'a PodTerm, Matched<'a>>>,
-    /// The anti-affinity terms, by the namespace that they apply to. `None` means all namespaces.
-    repellers: OnceCell<HashMap<Option<&'a str>, Repellers<'a>>>,
-    /// The topology of each Node label key.
-    topologies: RefCell<HashMap<&'a str, Rc<Topology>>>,
-}
-
-type Matched<'a> = Rc<[(&'a Pod, NodeIndex)]>;
-/// Where the pods with each anti-affinity term are. The `bool` in the key is true if the term also
-/// matches those pods themselves.
-type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<NodeIndex>>;
-
-/// The topology domains of one Node label. Each value of the label is a domain, and has a number.
-#[derive(Clone, Default)]
-struct Topology {
-    numbers: HashMap<String, usize>,
-    domain_of: Vec<Option<usize>>,
-    spots_in: Vec<Vec<usize>>,
-}
+use super::scheduler_model::{
+    FitFailure, Matched, NodeIndex, Repellers, SchedulerModel, State, Topology, occupies,
+};
+use crate::fleet::{Pod, PodTerm, Spread, Taint};
 
 /// The constraints that other pods put on one pod. They are computed once, and then checked against
 /// each candidate Node.

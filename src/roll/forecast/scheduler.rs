@@ -4,65 +4,21 @@
 use std::{
     borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     ptr,
     rc::Rc,
 };
 
-use super::neighbours::{Neighbours, PlanEnvironment};
+use super::{
+    neighbours::PlanEnvironment,
+    scheduler_model::{FitFailure, Neighbours, NodeIndex, SchedulerModel, Spot, State, occupies},
+};
 use crate::fleet::{ClusterView, Node, NodeMarker, NodeName, Pod, Resources};
 
 /// In a cluster with more Nodes than this, a search stops once `ENOUGH_FITS` Nodes fit. The real
 /// scheduler also stops early in a large cluster.
 const LARGE: usize = 100;
 const ENOUGH_FITS: usize = 4;
-
-pub struct SchedulerModel<'a> {
-    pub(super) cluster: &'a ClusterView,
-    spots: Vec<Spot<'a>>,
-    by_name: HashMap<&'a NodeName, usize>,
-    /// The position of each pod. The key is the pod's memory address, which is fast to hash.
-    node_indexes: RefCell<HashMap<*const Pod, NodeIndex>>,
-    pub(super) neighbours: Neighbours<'a>,
-}
-
-/// The index of the Node that a pod is on in the model. It is shared, so every clone is updated
-/// when the pod moves.
-pub type NodeIndex = Rc<Cell<Option<usize>>>;
-
-struct Spot<'a> {
-    node: Cow<'a, Node>,
-    state: State,
-    pods_on: OnceCell<Vec<&'a Pod>>,
-    /// The total resource requests of the pods on this Node.
-    used: OnceCell<Vec<(&'a str, i64)>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
-    Open,
-    /// The Node is cordoned or not Ready. It still counts for topology spread constraints.
-    Closed,
-    Gone,
-}
-
-/// Why a pod does not fit on a Node. The variants are in the order of the scheduler's checks.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FitFailure {
-    Closed,
-    Taint(String),
-    Selector,
-    Volume(String),
-    Port(i32),
-    Short(String),
-    Spread(String),
-    Affinity,
-    AntiAffinity,
-}
-
-pub fn occupies(pod: &&Pod) -> bool {
-    !pod.phase.is_finished() && !pod.deleting
-}
 
 impl<'a> SchedulerModel<'a> {
     pub fn of(cluster: &'a ClusterView) -> Self {
@@ -246,22 +202,5 @@ impl<'a> SchedulerModel<'a> {
             })
             .or_else(|| self.shortage(spot, &needs.requests).map(FitFailure::Short))
             .or_else(|| around.fit_failure(spot))
-    }
-}
-
-impl FitFailure {
-    /// The reason as a short phrase. The caller adds the number of Nodes that it applies to.
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Closed => "draining, cordoned or not Ready".to_owned(),
-            Self::Taint(key) => format!("untolerated taint {key}"),
-            Self::Selector => "node selector or affinity does not match".to_owned(),
-            Self::Volume(name) => format!("its volume {name} cannot be attached there"),
-            Self::Port(number) => format!("host port {number} is in use"),
-            Self::Short(resource) => format!("insufficient {resource}"),
-            Self::Spread(key) => format!("topology spread over {key} is not met"),
-            Self::Affinity => "pod affinity is not met".to_owned(),
-            Self::AntiAffinity => "ruled out by pod anti-affinity".to_owned(),
-        }
     }
 }

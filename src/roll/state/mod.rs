@@ -6,6 +6,7 @@ mod group;
 mod machine_run;
 mod order;
 mod steering;
+mod timeline;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

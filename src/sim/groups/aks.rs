@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Model, NewMachine, azure_vmss::ScaleSets};
+use super::azure_vmss::ScaleSets;
 use crate::{
     fleet::{
         Fault, FaultKind, Group, Manager, Node, NodeMarker, OperationEnd, Pool, PoolState, Spec,
@@ -13,7 +13,11 @@ use crate::{
         azure_vmss::UNIFORM,
     },
     roll::{Change, GroupChange},
-    sim::{Scenario, machines::SimGroup, scenario::GroupSpec, state::State},
+    sim::{
+        Scenario,
+        scenario::GroupSpec,
+        state::{Model, NewMachine, SimGroup, State},
+    },
 };
 
 const TIME_BETWEEN_STEPS: SignedDuration = SignedDuration::from_secs(3);

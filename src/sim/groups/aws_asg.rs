@@ -1,15 +1,13 @@
 //! Simulated Auto Scaling groups.
 
-use super::{Model, NewMachine};
 use crate::{
     fleet::{Fault, FaultKind, Group, InstanceId, Lifecycle, Role, TargetState, Template},
     groups::aws_asg::{BACKEND, CAPABILITIES, KIND},
     roll::{Change, GroupChange, Limit, Removal},
     sim::{
         Scenario,
-        machines::SimGroup,
         scenario::{GroupSpec, Image},
-        state::{SimEvent, State},
+        state::{Model, NewMachine, SimEvent, SimGroup, State},
     },
 };
 

@@ -2,12 +2,15 @@
 
 use jiff::SignedDuration;
 
-use super::{Model, NewMachine};
 use crate::{
     fleet::{Drift, Fault, FaultKind, Group, InstanceId},
     groups::azure_vmss::{BACKEND, FLEXIBLE, FLEXIBLE_CAPABILITIES, UNIFORM, UNIFORM_CAPABILITIES},
     roll::{Change, GroupChange},
-    sim::{Scenario, machines::SimGroup, scenario::GroupSpec, state::State},
+    sim::{
+        Scenario,
+        scenario::GroupSpec,
+        state::{Model, NewMachine, SimGroup, State},
+    },
 };
 
 const MODEL_TAKES: SignedDuration = SignedDuration::from_secs(3);

@@ -3,10 +3,9 @@
 pub mod aks;
 mod aws_asg;
 pub mod azure_vmss;
-mod model;
 mod on_demand;
 
-pub use model::{Model, NewMachine};
+use super::state::Model;
 
 /// All models. If two models match a group, the later one is used.
 pub const MODELS: &[&dyn Model] =

@@ -1,11 +1,15 @@
 //! Simulated groups with no target size.
 
-use super::{Model, NewMachine, aws_asg::AutoScaling};
+use super::aws_asg::AutoScaling;
 use crate::{
     fleet::{Fault, FaultKind, Group},
     groups::on_demand::{BACKEND, CAPABILITIES, KIND},
     roll::{Change, GroupChange},
-    sim::{Scenario, machines::SimGroup, scenario::GroupSpec, state::State},
+    sim::{
+        Scenario,
+        scenario::GroupSpec,
+        state::{Model, NewMachine, SimGroup, State},
+    },
 };
 
 pub struct OnDemand;

@@ -26,7 +26,10 @@ use crate::{
     journal::{JournalError, JournalStore, Lock},
     permit::Permit,
     roll::{Change, ClusterChange, Effect, GroupChange},
-    sim::{Backend, Port, state::State},
+    sim::{
+        simulation::{Backend, Port},
+        state::State,
+    },
 };
 
 pub struct FaultyPorts {

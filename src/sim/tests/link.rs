@@ -23,7 +23,7 @@ use super::{
 use crate::{
     fleet::{Fault, FaultKind},
     permit::REQUEST_DEADLINE,
-    sim::{Core, state::State},
+    sim::{simulation::Core, state::State},
 };
 
 pub struct Link {

@@ -21,7 +21,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use jiff::SignedDuration;
 use serde_json::Value;
 
-use super::{Scenario, Sim, machines::SimGroup, state::State};
+use super::{
+    Scenario, Sim,
+    state::{SimGroup, State},
+};
 use crate::{
     clock::Clock,
     driver::{Command, Handle, LeaseState, Purpose, Setup, Snapshot},

@@ -9,8 +9,8 @@ use crate::{
     cockpit::{
         roll::{
             dialog::Dialog,
-            pages::{self, OpenPage, Target},
-            sentence,
+            pages, sentence,
+            target::{OpenPage, Target},
         },
         shell::keys::{self, Action, Seek, distance},
     },

@@ -2,6 +2,7 @@
 
 mod input;
 mod selection;
+mod sort;
 mod steering;
 
 use std::{
@@ -12,12 +13,13 @@ use std::{
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use ratatui::layout::Rect;
 
-pub use selection::{Sort, Track};
+pub use selection::Track;
+pub use sort::Sort;
 
 use super::{
     dialog::Dialog,
     errors::Errors,
-    pages::{OpenPage, Target},
+    target::{OpenPage, Target},
 };
 use crate::{
     cockpit::shell::{keys::Keyset, view},

@@ -2,53 +2,21 @@
 
 use jiff::SignedDuration;
 
-use super::{App, Focus, Reaction, TimelineWindow};
+use super::{
+    App, Focus, Reaction, TimelineWindow,
+    sort::{Sort, urgency},
+};
 use crate::{
     cockpit::{
-        roll::pages::Target,
+        roll::target::Target,
         shell::keys::{Action, distance},
     },
-    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, Status},
+    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus},
     roll::MachineRun,
 };
 
 const CLOSEST_ZOOM: SignedDuration = SignedDuration::from_secs(30);
 const WIDEST_ZOOM: SignedDuration = SignedDuration::from_hours(24 * 7);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Sort {
-    /// Groups by role, and machines as the cloud lists them.
-    #[default]
-    Usual,
-    Name,
-    Status,
-    Zone,
-}
-
-impl Sort {
-    /// For a pane's title.
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Usual => "",
-            Self::Name => " · by name",
-            Self::Status => " · by status",
-            Self::Zone => " · by zone",
-        }
-    }
-
-    fn next(self) -> Self {
-        match self {
-            Self::Usual => Self::Name,
-            Self::Name => Self::Status,
-            Self::Status => Self::Zone,
-            Self::Zone => Self::Usual,
-        }
-    }
-}
-
-fn urgency(status: Status) -> (bool, bool) {
-    (status != Status::Unknown, !status.is_stale())
-}
 
 /// A row of the timeline.
 #[derive(Clone, Copy)]

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Page, Target};
+use super::Page;
 use crate::{
     cockpit::{
-        roll::app::App,
+        roll::{app::App, target::Target},
         shell::{
             names::fit_apart,
             theme::{self, text},

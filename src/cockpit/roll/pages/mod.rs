@@ -2,82 +2,13 @@
 
 mod group;
 pub mod machine;
+mod page;
 mod pod;
 mod stage;
 
-use ratatui::{
-    style::Stylize,
-    text::{Line, Span},
-};
+pub use page::{Page, Row};
 
-use super::app::App;
-use crate::{
-    cockpit::shell::theme::{self, Tone, text},
-    driver::{Details, Heard, Subject},
-    fleet::{Activity, GroupName, InstanceId, PodRef},
-    roll::{Stage, TimelineEvent},
-};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Target {
-    Group(GroupName),
-    Machine {
-        group: GroupName,
-        instance: InstanceId,
-    },
-    /// `lane` is the record that opened it.
-    Stage {
-        group: GroupName,
-        instance: InstanceId,
-        machine_run: u64,
-        stage: Stage,
-    },
-    Pod {
-        group: GroupName,
-        instance: InstanceId,
-        pod: PodRef,
-    },
-}
-
-impl Target {
-    pub fn subject(&self) -> Subject {
-        let (group, instance, pod) = match self.clone() {
-            Self::Group(group) => (group, None, None),
-            Self::Machine { group, instance } | Self::Stage { group, instance, .. } => {
-                (group, Some(instance), None)
-            }
-            Self::Pod { group, instance, pod } => (group, Some(instance), Some(pod)),
-        };
-        Subject { group, instance, pod }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct OpenPage {
-    pub page: Target,
-    /// The link that the operator has moved to.
-    pub link: Option<Target>,
-}
-
-impl OpenPage {
-    pub fn cursor<'a>(&self, page: &'a Page) -> Option<&'a Target> {
-        page.links().find(|link| Some(*link) == self.link.as_ref()).or(page.links().next())
-    }
-}
-
-#[derive(Default)]
-pub struct Page {
-    pub title: String,
-    pub rows: Vec<Row>,
-    /// A command to copy.
-    pub fix: Option<String>,
-}
-
-/// Its first span is a label, past which the rest wraps. One with a link is cut instead.
-pub struct Row {
-    pub line: Line<'static>,
-    pub link: Option<Target>,
-}
+use super::{app::App, target::Target};
 
 pub fn of(app: &App, target: &Target) -> Page {
     let mut page = Page::default();
@@ -94,95 +25,4 @@ pub fn of(app: &App, target: &Target) -> Page {
         Target::Pod { pod, .. } => pod::fill(&mut page, app, pod, details),
     }
     page
-}
-
-impl Page {
-    pub fn links(&self) -> impl Iterator<Item = &Target> {
-        self.rows.iter().filter_map(|row| row.link.as_ref())
-    }
-
-    fn push(&mut self, line: impl Into<Line<'static>>) {
-        self.rows.push(Row { line: line.into(), link: None });
-    }
-
-    fn link(&mut self, line: Vec<Span<'static>>, target: Target) {
-        self.rows.push(Row { line: line.into(), link: Some(target) });
-    }
-
-    fn labelled(&mut self, label: &str, value: Span<'static>) {
-        self.push(vec![format!("{label:<10}").dim(), value]);
-    }
-
-    fn fact(&mut self, label: &str, value: impl AsRef<str>) {
-        if !value.as_ref().is_empty() {
-            self.labelled(label, text(value));
-        }
-    }
-
-    fn heading(&mut self, words: impl AsRef<str>) {
-        self.push("");
-        self.push(vec!["".into(), text(words).bold()]);
-    }
-
-    fn aside(&mut self, words: impl AsRef<str>) {
-        self.push(vec!["".into(), text(words).dim()]);
-    }
-
-    fn timeline_events(&mut self, app: &App, is_relevant: impl Fn(&TimelineEvent) -> bool) {
-        let all = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
-        for (index, timeline_event) in all.filter(|each| is_relevant(each)).enumerate() {
-            if index == 0 {
-                self.heading("Decisions and errors");
-            }
-            let (tone, shape) = theme::timeline_event(timeline_event.kind);
-            self.push(theme::dated(
-                timeline_event.at,
-                &app.zone,
-                tone.paint(format!("{shape} {}", timeline_event.text)),
-            ));
-        }
-    }
-
-    /// The cluster's events, and the entries of the cloud's log that pass the test.
-    fn logs(
-        &mut self,
-        app: &App,
-        details: Option<&Details>,
-        is_relevant: impl Fn(&Activity) -> bool,
-    ) {
-        let Some(logs) = details.and_then(|details| details.logs.as_ref()) else {
-            self.push("");
-            return self.aside("Reading events and activity…");
-        };
-        self.log(app, "Kubernetes events", logs.events.as_ref(), &|_| true);
-        self.log(app, "Cloud activity", logs.activity.as_ref(), &is_relevant);
-    }
-
-    fn log(
-        &mut self,
-        app: &App,
-        heading: &str,
-        heard: Option<&Heard>,
-        is_relevant: &dyn Fn(&Activity) -> bool,
-    ) {
-        let Some(heard) = heard else { return };
-        self.heading(heading);
-        match heard
-            .as_ref()
-            .map(|all| all.iter().filter(|each| is_relevant(each)).collect::<Vec<_>>())
-        {
-            Err(fault) => {
-                self.push(vec!["? ".into(), Tone::Warning.paint(format!("Not known: {fault}"))])
-            }
-            Ok(entries) if entries.is_empty() => self.aside("None lately."),
-            Ok(entries) => entries.into_iter().for_each(|each| {
-                let words = if each.is_trouble {
-                    Tone::Warning.paint(format!("! {}", each.text))
-                } else {
-                    text(&each.text)
-                };
-                self.push(theme::dated(each.at, &app.zone, words));
-            }),
-        }
-    }
 }

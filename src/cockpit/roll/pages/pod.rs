@@ -2,10 +2,10 @@
 
 use ratatui::{style::Stylize, text::Span};
 
-use super::{Page, Target};
+use super::Page;
 use crate::{
     cockpit::{
-        roll::app::App,
+        roll::{app::App, target::Target},
         shell::{
             names::fit_apart,
             theme::{Tone, text, time_of_day},

@@ -2,10 +2,10 @@
 
 use ratatui::{style::Stylize, text::Span as Text};
 
-use super::{Page, Target, pod};
+use super::{Page, pod};
 use crate::{
     cockpit::{
-        roll::app::App,
+        roll::{app::App, target::Target},
         shell::theme::{self, Tone, time_of_day},
     },
     driver::Details,

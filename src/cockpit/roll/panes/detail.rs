@@ -15,7 +15,8 @@ use ratatui::{
 use crate::cockpit::{
     roll::{
         app::{App, Hit},
-        pages::{self, OpenPage, Row},
+        pages::{self, Row},
+        target::OpenPage,
     },
     shell::{
         layout::clip,

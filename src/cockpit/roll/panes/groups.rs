@@ -7,7 +7,7 @@ use crate::{
     cockpit::{
         roll::{
             app::{App, Focus, Hit, Sort},
-            pages::Target,
+            target::Target,
         },
         shell::{
             layout::list,

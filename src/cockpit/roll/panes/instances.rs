@@ -13,7 +13,7 @@ use crate::{
     cockpit::{
         roll::{
             app::{App, Focus, Hit},
-            pages::Target,
+            target::Target,
         },
         shell::{
             layout::list,

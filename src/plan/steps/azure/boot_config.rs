@@ -1,33 +1,17 @@
 //! The small Ignition document that fetches a role's full one.
 
-use std::collections::BTreeMap;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Url;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::content;
 use crate::plan::{
-    AzureErrorKind, Setup, Step, StepError, secrets::Secrets, step::RoleWord, steps::digest,
+    AzureErrorKind, Setup, Step, StepError, digest::digest, scale_set_spec::BootConfig,
+    secrets::Secrets,
 };
 
 /// Azure's limit on custom data, before base64.
 pub const MOST_CUSTOM_DATA: usize = 65_535;
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct BootConfig {
-    pub role: RoleWord,
-    /// The template's secure parameter that takes it.
-    pub parameter: String,
-    url: Value,
-    key: Value,
-    iv: Value,
-    /// By their paths on the machine.
-    #[serde(default)]
-    certificates: BTreeMap<String, Value>,
-}
 
 pub struct Rendered {
     /// In base64.

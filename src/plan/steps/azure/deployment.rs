@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     COMPUTE, Place,
     boots::record_boots,
+    deployment_run::Deployment,
     group_id, held_lease_of, is_scale_set,
     operations::{await_idle, await_idle_after_write, retry_transient},
     what_if::Prediction,
@@ -18,20 +19,13 @@ use crate::{
     plan::{
         Attempt, AzureErrorKind, Stage, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{Done, LeasedCluster, StepRun, consent::Consent, roll},
+        steps::{LeasedCluster, StepRun, consent::Consent, roll, step_run::Done},
     },
     roll::WRITE_SHOWS_WITHIN,
 };
 
 const DEPLOYMENTS: &str = "2021-04-01";
 const ATTEMPT_TAG: &str = "rollcage-attempt";
-
-pub(super) struct Deployment<'a> {
-    pub step_run: &'a StepRun<'a>,
-    pub place: Place,
-    pub resource: Resource,
-    name: String,
-}
 
 pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let mut leased = step_run.acquire_lease().await?;

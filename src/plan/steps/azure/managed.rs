@@ -8,7 +8,7 @@ use crate::{
         AKS_POOL_TAG,
         json::{Lenient, upgrades_itself},
     },
-    plan::{AzureErrorKind, Setup, StepError, file::merged},
+    plan::{AzureErrorKind, Setup, StepError, cluster_spec::merged},
 };
 
 pub struct ModelChange<'a> {

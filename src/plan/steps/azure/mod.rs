@@ -4,6 +4,7 @@ mod boot_config;
 mod boots;
 mod delta;
 pub(super) mod deployment;
+mod deployment_run;
 mod disruptions;
 mod managed;
 pub(super) mod model;
@@ -18,9 +19,6 @@ mod what_if;
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use serde_json::Value;
-
-pub use boot_config::BootConfig;
-pub use model::Model;
 
 use super::{LeasedCluster, StepRun};
 use crate::{

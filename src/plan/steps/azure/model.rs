@@ -1,9 +1,6 @@
 //! A scale set as a plan declares it, and as ARM takes it.
 
-use std::collections::BTreeMap;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{boot_config::MOST_CUSTOM_DATA, content};
@@ -11,9 +8,10 @@ use crate::{
     fleet::Role,
     plan::{
         AzureErrorKind, Setup, Step, StepError,
+        digest::digest,
+        scale_set_spec::{DiagnosticsKind, Image, Model, Orchestration},
         secrets::Secrets,
-        step::{Presence, RoleWord},
-        steps::digest,
+        step::Presence,
     },
 };
 
@@ -21,91 +19,6 @@ use crate::{
 pub const BOOTSTRAP_TAG: &str = "rollcage-bootstrap";
 pub const EXTERNAL_TAG: &str = "rollcage-replicas-managed-by";
 pub const CLUSTER_TAG: &str = "KubernetesCluster";
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Model {
-    location: String,
-    size: String,
-    image: Image,
-    subnet: String,
-    ssh_key: String,
-    admin_user: Option<String>,
-    role: Option<RoleWord>,
-    #[serde(default)]
-    orchestration: Orchestration,
-    #[serde(default)]
-    zones: Vec<String>,
-    #[serde(default)]
-    os_disk: OsDisk,
-    #[serde(default)]
-    backend_pools: Vec<String>,
-    /// A file, or a secret's reference.
-    bootstrap: Option<Value>,
-    #[serde(default)]
-    tags: BTreeMap<String, String>,
-    #[serde(default)]
-    extensions: Vec<Extension>,
-    encryption_at_host: Option<bool>,
-    ultra_disks: Option<bool>,
-    boot_diagnostics: Option<Diagnostics>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Image {
-    publisher: Option<String>,
-    offer: Option<String>,
-    sku: Option<String>,
-    version: Option<String>,
-    id: Option<String>,
-    community_gallery_image_id: Option<String>,
-    shared_gallery_image_id: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Orchestration {
-    #[default]
-    Uniform,
-    Flexible,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-struct OsDisk {
-    #[serde(rename = "sizeGB")]
-    size_gb: Option<u32>,
-    storage: Option<String>,
-    ephemeral: bool,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Extension {
-    name: String,
-    publisher: String,
-    /// Its name, if left out.
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    version: String,
-    settings: Option<Value>,
-    protected_settings: Option<Value>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Diagnostics {
-    #[serde(rename = "type")]
-    kind: DiagnosticsKind,
-    uri: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-enum DiagnosticsKind {
-    Disabled,
-    Managed,
-    UserManaged,
-}
 
 fn invalid(why: &str) -> StepError {
     AzureErrorKind::InvalidSetting.because(why)

@@ -19,7 +19,7 @@ use crate::{
     plan::{
         Action, Attempt, AzureErrorKind, Changes, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{Done, LeasedCluster, StepRun, consent::Consent, roll},
+        steps::{LeasedCluster, StepRun, consent::Consent, roll, step_run::Done},
     },
     roll::{Change, DeletePolicy, Goal, Scope},
     session::shared_roll,

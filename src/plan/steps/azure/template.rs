@@ -9,7 +9,7 @@ use super::read_file;
 use crate::{
     cloud::json::Lenient,
     fleet::UpdateCriteria,
-    plan::{AzureErrorKind, Setup, Step, StepError, secrets::Secrets, steps::digest},
+    plan::{AzureErrorKind, Setup, Step, StepError, digest::digest, secrets::Secrets},
     yaml::suggest,
 };
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     COMPUTE,
     delta::Delta,
-    deployment::Deployment,
+    deployment_run::Deployment,
     disruptions, group_id, is_scale_set,
     managed::{self, ModelChange},
     nested::{Declared, ResourceType},

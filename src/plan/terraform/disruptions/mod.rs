@@ -6,88 +6,14 @@ mod aws;
 mod azurerm;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use serde_json::Value;
 
 pub use azurerm::POOL;
 
-use crate::{
-    cloud::json::Lenient,
-    plan::{changes::leaves, disruption::Disruption},
-};
-
-/// An effect and its remedy.
-type Finding = (String, String);
-
-/// A resource, or a block of one, before and after the apply.
-#[derive(Clone, Copy)]
-struct Update<'a> {
-    before: &'a Value,
-    after: &'a Value,
-    /// True where the new value is not known yet.
-    unknown: &'a Value,
-    /// The way to the block, as `ignore_changes` spells it.
-    prefix: &'a str,
-}
-
-impl<'a> Update<'a> {
-    /// `prefix` is the block's name followed by `[0].`.
-    fn block(&self, prefix: &'a str) -> Self {
-        let name = prefix.trim_end_matches("[0].");
-        let unknown = &self.unknown[name];
-        Self {
-            before: &self.before[name][0],
-            after: &self.after[name][0],
-            unknown: if *unknown == true { unknown } else { &unknown[0] },
-            prefix,
-        }
-    }
-
-    fn is_unknown(&self, key: &str) -> bool {
-        *self.unknown == true || leaves(&self.unknown[key]).values().any(|mark| **mark == true)
-    }
-
-    /// A value that is not known yet counts as changed.
-    fn has_changed(&self, key: &str) -> bool {
-        // The providers spell an unset attribute as null, empty or false.
-        let set = |side: &'a Value| {
-            let mut found = leaves(&side[key]);
-            found.retain(|_, value| **value != "" && **value != false);
-            found
-        };
-        self.is_unknown(key) || set(self.before) != set(self.after)
-    }
-
-    /// Those of `keys` that change, as a list.
-    fn changes_of<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Option<String> {
-        let changed = keys.into_iter().filter(|key| self.has_changed(key));
-        let names: Vec<_> = changed.map(|key| format!("{}{key}", self.prefix)).collect();
-        (!names.is_empty()).then(|| names.join(", "))
-    }
-
-    /// If `key` is, or may be, lowered below the present number of machines, which is `size`.
-    fn shrinks(&self, key: &str, size: &str) -> Option<Finding> {
-        let has = self.before[size].as_u64().or(self.before[key].as_u64())?;
-        let gets = match self.after[key].as_u64() {
-            _ if has == 0 || !self.has_changed(key) => return None,
-            _ if self.is_unknown(key) => "a number that is not known yet".to_owned(),
-            Some(gets) if gets < has => gets.to_string(),
-            _ => return None,
-        };
-        let name = format!("{}{key}", self.prefix);
-        Some((
-            format!(
-                "{name} takes it from {has} machines to {gets}, and the cloud chooses which go"
-            ),
-            format!("Keep {name} at {has} or more, or add it to `ignore_changes`"),
-        ))
-    }
-
-    /// Whether it is known to have no machines.
-    fn is_empty(&self, size: &str) -> bool {
-        self.before[size] == 0
-    }
-}
+use self::update::{Finding, Update};
+use crate::{cloud::json::Lenient, plan::disruption::Disruption};
 
 /// For a group that is deleted or replaced.
 fn removal(is_replaced: bool, remedy: &str) -> Finding {

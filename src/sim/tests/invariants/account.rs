@@ -9,7 +9,10 @@ use super::process::View;
 use crate::{
     fleet::{Group, Instance, InstanceId, Lifecycle, NodeMarker, NodeUid, Role},
     roll::{Allowance, DriverSettings, Scope},
-    sim::{machines::SimGroup, scheduler::STARTUP_TAINT, state::State},
+    sim::{
+        scheduler::STARTUP_TAINT,
+        state::{SimGroup, State},
+    },
 };
 
 /// If a write's outcome is unknown, a driver can mistake a resize by others for that write. This is

@@ -4,7 +4,7 @@ use super::{InvariantChecker, requests::Sent};
 use crate::{
     fleet::{Group, InstanceId, Lifecycle, Role},
     roll::{Effect, Goal, GroupChange, Limit},
-    sim::{machines::SimGroup, state::State},
+    sim::state::{SimGroup, State},
 };
 
 /// The state of a healthy machine just before a write takes it out of service.

@@ -10,8 +10,8 @@ use crate::{
     fleet::{InstanceId, Lifecycle, OperationEnd, Role},
     roll::{Cause, Hold, Reason},
     sim::{
-        event_log::Topic, machines::SimGroup, operations::SimOperation, scenario::Image,
-        state::State,
+        scenario::Image,
+        state::{SimGroup, SimOperation, State, Topic},
     },
 };
 

@@ -4,7 +4,10 @@ use super::InvariantChecker;
 use crate::{
     fleet::{Drift, Instance, Lifecycle, NodeMarker, Process, Protection},
     roll::Roll,
-    sim::{machines::SimGroup, scenario::Image, state::State},
+    sim::{
+        scenario::Image,
+        state::{SimGroup, State},
+    },
 };
 
 impl InvariantChecker {

@@ -2,7 +2,7 @@
 
 use ratatui::{style::Stylize, text::Span};
 
-use super::{MARGIN, scale::Scale};
+use super::scale::{MARGIN, Scale};
 use crate::{
     cockpit::{
         roll::app::App,

@@ -12,7 +12,7 @@ use ratatui::{
     widgets::Padding,
 };
 
-use self::scale::Scale;
+use self::scale::{MARGIN, Scale};
 use super::labels::short_ids;
 use crate::{
     cockpit::{
@@ -27,8 +27,6 @@ use crate::{
     roll::{MachineRun, TimelineEvent, TimelineEventKind},
 };
 
-/// A short stage still gets its name, which pushes the stages after it into this margin.
-const MARGIN: usize = 18;
 const SHORTEST_WINDOW: SignedDuration = SignedDuration::from_mins(4);
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {

@@ -40,3 +40,6 @@ impl Scale {
         })
     }
 }
+
+/// A short stage still gets its name, which pushes the stages after it into this margin.
+pub(super) const MARGIN: usize = 18;

@@ -1,0 +1,48 @@
+//! What can be selected and opened on the screen of a roll.
+
+use crate::{
+    driver::Subject,
+    fleet::{GroupName, InstanceId, PodRef},
+    roll::Stage,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Group(GroupName),
+    Machine {
+        group: GroupName,
+        instance: InstanceId,
+    },
+    /// `lane` is the record that opened it.
+    Stage {
+        group: GroupName,
+        instance: InstanceId,
+        machine_run: u64,
+        stage: Stage,
+    },
+    Pod {
+        group: GroupName,
+        instance: InstanceId,
+        pod: PodRef,
+    },
+}
+
+impl Target {
+    pub fn subject(&self) -> Subject {
+        let (group, instance, pod) = match self.clone() {
+            Self::Group(group) => (group, None, None),
+            Self::Machine { group, instance } | Self::Stage { group, instance, .. } => {
+                (group, Some(instance), None)
+            }
+            Self::Pod { group, instance, pod } => (group, Some(instance), Some(pod)),
+        };
+        Subject { group, instance, pod }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenPage {
+    pub page: Target,
+    /// The link that the operator has moved to.
+    pub link: Option<Target>,
+}

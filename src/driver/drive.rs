@@ -1,0 +1,331 @@
+//! Driving: recording what the rules decide, and sending a write only after it is stored in the
+//! journal.
+
+use jiff::SignedDuration;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use super::{
+    Refusal,
+    state::{Driver, Input, ProcessRole},
+    writer::{Call, Leaving, Writer},
+};
+use crate::{
+    fleet::{Fault, FaultKind, Source},
+    journal::JournalError,
+    permit::Permit,
+    roll::{Cause, Effect, Event, Hold, Outcome, Repeats, StopReason, next, would_end_pods},
+    session::LeaseCommand,
+};
+
+/// The reads behind an intent are too old to act on after this.
+const SEND_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+
+/// How long a leaving driver waits for calls in flight, and then for the lease to be released.
+const LEAVE_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+
+/// After this many, keys, signals and partners are heard before the rules go on.
+const DECISIONS_PER_TURN: usize = 200;
+
+impl Driver {
+    pub(super) fn writer_mut(&mut self) -> Option<&mut Writer> {
+        if let ProcessRole::Driving(writer) = &mut self.role { Some(writer) } else { None }
+    }
+
+    pub(super) fn record(&mut self, event: Event) {
+        self.record_pod_moves_before(&event);
+        self.notify(&event);
+        if matches!(event, Event::Held { .. }) {
+            self.writer()
+                .into_iter()
+                .flat_map(|writer| writer.in_flight.values())
+                .for_each(Call::withdraw);
+        }
+        if let Some(log) = &mut self.log {
+            tracing::debug!(?event);
+            let _ = self.record_sender.send(log.append(event, self.setup.clock.now()));
+        }
+    }
+
+    pub(super) fn drive(&mut self) {
+        if !self.check_lease() {
+            return;
+        }
+        if self.writer().is_some_and(|writer| writer.leaving.is_none()) {
+            self.handle_requests();
+        }
+        if self.writer().is_some_and(|writer| writer.leaving.is_none()) {
+            self.withdraw_what_would_end_pods();
+            self.decide();
+            self.save();
+            self.send_what_is_durable();
+        }
+        if self.unfinished().is_none() {
+            self.leave(None);
+        }
+        self.continue_leaving();
+    }
+
+    /// Turns what the keeper reports into the world's terms. False once someone else drives.
+    fn check_lease(&mut self) -> bool {
+        let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref()) else {
+            return true;
+        };
+        let (lease_status, now) = (shared.lease.status(), self.setup.clock.now());
+        let successor = self.lease.as_ref().filter(|lease| lease.term > shared.lease.term());
+        if lease_status.deposed || successor.is_some() {
+            let holder = successor.and_then(|lease| lease.holder.as_ref());
+            let who = holder.map_or("someone else".to_owned(), ToString::to_string);
+            self.refusal = Some(Refusal::Occupied(format!(
+                "{who} has taken over, so this process has stopped driving."
+            )));
+            self.stop_driving();
+            return false;
+        }
+        let late = |what: &str| Some(Fault::new(FaultKind::Unreachable, what));
+        let fault = match lease_status.fault {
+            None if now >= lease_status.trusted_until => {
+                late("the lease could not be renewed in time")
+            }
+            None if lease_status.copied < shared.overdue => {
+                late("the API server is slow to store the journal")
+            }
+            fault => fault,
+        };
+        match fault {
+            Some(fault) => self.world.failed(Source::Journal, fault, now),
+            None => {
+                self.world.heard(Source::Journal);
+                self.wake_by(lease_status.trusted_until);
+            }
+        }
+        true
+    }
+
+    fn decide(&mut self) {
+        let mut repeats = Repeats::default();
+        for _ in 0..DECISIONS_PER_TURN {
+            let Some(roll) = self.unfinished() else { return self.waits.clear() };
+            let decision = next(roll, &self.world, self.setup.clock.now());
+            if let Some(event) = decision.event {
+                self.record(repeats.screen(event));
+            } else if decision.writes.is_empty() {
+                if let Some(wake) = decision.wake() {
+                    self.wake_by(wake);
+                }
+                // What a lane waited for stays on the screen during the read that may end the wait.
+                if decision.read_requests.is_empty() || !decision.waits.is_empty() {
+                    self.waits = decision.waits;
+                }
+                return decision
+                    .read_requests
+                    .into_iter()
+                    .for_each(|read_request| self.start_read(read_request));
+            } else {
+                for (write, intent) in decision.writes.into_iter().zip(roll.seq + 1..) {
+                    self.record(Event::WriteAnnounced { effect: write.effect });
+                    self.writer_mut().map(|writer| writer.unsent.insert(intent, write.send_by));
+                }
+            }
+        }
+        self.wake_by(self.setup.clock.now());
+    }
+
+    /// Writes the journal to disk and hands it to the keeper. A disk that fails holds the roll.
+    pub(super) fn save(&mut self) {
+        if let Err(error) = self.write_to_disk() {
+            self.withdraw();
+            if self.unfinished().is_some_and(|roll| roll.hold.is_none()) {
+                let hold = Hold::of_roll(
+                    Cause::Journal,
+                    "the journal cannot be written",
+                    error.to_string(),
+                    "Nothing is changed without a record. Retry once it can be written.",
+                );
+                self.record(Event::Held { hold });
+            }
+        }
+        if let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log)
+            && let Some(shared) =
+                writer.shared.as_mut().filter(|shared| shared.given < log.text().len())
+        {
+            let text = log.text()[shared.given..].to_owned();
+            shared.given = log.text().len();
+            shared.lease.send(LeaseCommand::Copy {
+                roll: log.roll().id.clone(),
+                text,
+                seq: log.roll().seq,
+                is_over: log.roll().is_over(),
+            });
+        }
+    }
+
+    fn write_to_disk(&mut self) -> Result<(), JournalError> {
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+            return Ok(());
+        };
+        if writer.saved < log.text().len() {
+            // After a failure nothing about the file is known, so the next attempt writes it whole.
+            let from = std::mem::take(&mut writer.saved);
+            self.setup.store.write(&log.roll().id, from, &log.text()[from..])?;
+            writer.saved = log.text().len();
+        }
+        Ok(())
+    }
+
+    /// Takes back the intents whose requests have not left.
+    pub(super) fn withdraw(&mut self) {
+        let Some(writer) = self.writer_mut() else { return };
+        writer.in_flight.values().for_each(Call::withdraw);
+        for intent in std::mem::take(&mut writer.unsent).into_keys() {
+            self.record(Event::WriteEnded { intent, outcome: Outcome::NotDone });
+        }
+    }
+
+    /// The direct read is up to 8 s old when a request leaves, and the watch can know better by then.
+    fn withdraw_what_would_end_pods(&mut self) {
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+            return;
+        };
+        let (roll, mut unsent) = (log.roll(), Vec::new());
+        for (seq, intent) in &roll.writes.intents {
+            if would_end_pods(&intent.effect, roll, &self.world) {
+                writer.in_flight.get(seq).into_iter().for_each(Call::withdraw);
+                unsent.extend(writer.unsent.remove(seq).map(|_| *seq));
+            }
+        }
+        for intent in unsent {
+            self.record(Event::WriteEnded { intent, outcome: Outcome::NotDone });
+        }
+    }
+
+    fn send_what_is_durable(&mut self) {
+        let now = self.setup.clock.now();
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+            return;
+        };
+        let roll = log.roll().clone();
+        let Some(oldest) = writer.unsent.keys().next().and_then(|seq| roll.writes.intents.get(seq))
+        else {
+            return;
+        };
+        let expiry = oldest.at + SEND_WITHIN;
+        if now >= expiry || roll.hold.is_some() {
+            writer.shared.iter_mut().for_each(|shared| shared.overdue = roll.seq);
+            self.withdraw();
+            self.wake_by(now);
+            return self.save();
+        }
+        let durable = writer.shared.as_ref().map_or(roll.seq, |shared| {
+            let lease_status = shared.lease.status();
+            if now < lease_status.trusted_until { lease_status.copied } else { 0 }
+        });
+        for (intent, send_by) in writer.unsent.extract_if(..=durable, |_, _| true) {
+            let Some(effect) = roll.writes.intents.get(&intent).map(|intent| intent.effect.clone())
+            else {
+                continue;
+            };
+            let backend = if let Effect::Group { group, .. } = &effect {
+                self.world.backend_of(group)
+            } else {
+                None
+            };
+            let (backends, cluster) = (self.setup.backends.clone(), self.setup.cluster.clone());
+            let (inputs, epoch) = (self.inputs.clone(), self.epoch);
+            let withdrawn = Arc::new(AtomicBool::new(false));
+            let flag = withdrawn.clone();
+            let mut permit = Permit::new(self.setup.clock.clone(), send_by)
+                .unless(move || flag.load(Ordering::SeqCst));
+            if let Some(shared) = &writer.shared {
+                permit = shared.lease.limit(permit);
+            }
+            let task = self.tasks.spawn(async move {
+                let result = match (&effect, cluster) {
+                    (Effect::Group { group, change }, _) => {
+                        match backend.map(|id| backends.get(id)) {
+                            Some(Ok(backend)) => backend.change(&permit, group, change).await,
+                            _ => Err(Fault::new(
+                                FaultKind::Rejected,
+                                "the group's backend is not connected",
+                            )),
+                        }
+                    }
+                    (Effect::Cluster { change, .. }, Some(cluster)) => {
+                        cluster.change(&permit, change).await
+                    }
+                    (Effect::Cluster { .. }, None) => {
+                        Err(Fault::new(FaultKind::Rejected, "--cloudonly"))
+                    }
+                };
+                let outcome = match result {
+                    Err(_) if permit.was_withdrawn_unused() => Outcome::NotDone,
+                    result => result.into(),
+                };
+                let _ = inputs.send(Input::Settled { epoch, intent, outcome });
+            });
+            writer.in_flight.insert(intent, Call { task, withdrawn });
+        }
+        if !writer.unsent.is_empty() {
+            self.wake_by(expiry);
+        }
+    }
+
+    pub(super) fn settled(&mut self, intent: u64, outcome: Outcome) {
+        let recording = |writer: &mut Writer| writer.in_flight.remove(&intent).is_some();
+        if self.writer_mut().is_some_and(recording) {
+            self.record(Event::WriteEnded { intent, outcome });
+        }
+    }
+
+    pub(super) fn leave(&mut self, reason: Option<StopReason>) {
+        self.withdraw();
+        let deadline = self.setup.clock.now() + LEAVE_WITHIN;
+        if let Some(writer) = self.writer_mut() {
+            writer.control_request = None;
+            writer.leaving.get_or_insert(Leaving { reason, deadline, releasing: false });
+        }
+    }
+
+    fn continue_leaving(&mut self) {
+        let now = self.setup.clock.now();
+        let Some(Writer { leaving: Some(leaving), in_flight, .. }) = self.writer_mut() else {
+            return;
+        };
+        if !leaving.releasing && (in_flight.is_empty() || now >= leaving.deadline) {
+            // Their intents stay open, and the next driver finds out what became of them.
+            in_flight.clear();
+            (leaving.releasing, leaving.deadline) = (true, now + LEAVE_WITHIN);
+            if let Some(reason) = leaving.reason.take() {
+                self.record(Event::Stopped { reason });
+            }
+            self.save();
+            // Another cluster's unfinished journal may be the oldest in the folder.
+            if self.following.foreign.is_none()
+                && let Err(error) = self.setup.store.prune()
+            {
+                tracing::warn!(%error, "old journals stay");
+            }
+            if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref()) {
+                shared.lease.send(LeaseCommand::Release);
+            }
+        }
+        let Some(Writer { leaving: Some(leaving), shared, .. }) = self.writer() else { return };
+        let released = shared.as_ref().is_none_or(|shared| shared.lease.status().released);
+        if leaving.releasing && (released || now >= leaving.deadline) {
+            self.stop_driving();
+        } else {
+            self.wake_by(leaving.deadline);
+        }
+    }
+
+    fn stop_driving(&mut self) {
+        self.released_term =
+            self.writer().and_then(|writer| Some(writer.shared.as_ref()?.lease.term()));
+        self.role = ProcessRole::Watching;
+        self.config_maps_changed = true;
+        self.world.heard(Source::Journal);
+        self.survey = None;
+    }
+}

@@ -1,0 +1,11 @@
+//! What a hook is told about the machine, and how its errors are described.
+
+use crate::fleet::root_cause;
+
+/// Details of the machine, which a command receives as environment variables.
+pub type Facts = Vec<(&'static str, String)>;
+
+/// Returns the cause of a failed request. The URL is left out, because it may be a secret.
+pub(super) fn describe(error: reqwest::Error) -> String {
+    root_cause(&error.without_url())
+}

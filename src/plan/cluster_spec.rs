@@ -1,0 +1,75 @@
+//! What a plan file says about one cluster.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::{fmt::Debug, path::PathBuf};
+
+use crate::{
+    cloud::{AzureLogin, Provider},
+    fleet::Version,
+    roll::Window,
+};
+
+macro_rules! cluster_spec {
+    ($($(#[$doc:meta])* $key:ident: $type:ty),* $(,)?) => {
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub struct ClusterSpec {
+            $($(#[$doc])* pub $key: Option<$type>,)*
+            pub values: Option<Map<String, Value>>,
+            /// Its key under `clusters`.
+            #[serde(skip)]
+            pub label: Option<String>,
+            /// The plan has others, so the current context cannot stand in for it.
+            #[serde(skip)]
+            pub is_one_of_many: bool,
+        }
+
+        impl ClusterSpec {
+            pub(super) fn over(self, defaults: &Self) -> Self {
+                Self {
+                    $($key: self.$key.or(defaults.$key.clone()),)*
+                    values: merged(defaults.values.clone(), self.values),
+                    ..self
+                }
+            }
+        }
+    };
+}
+
+/// Maps are merged key by key; anything else is replaced.
+pub fn merged(
+    base: Option<Map<String, Value>>,
+    over: Option<Map<String, Value>>,
+) -> Option<Map<String, Value>> {
+    let Some(mut base) = base else { return over };
+    for (key, value) in over.unwrap_or_default() {
+        let value = match (base.remove(&key), value) {
+            (Some(Value::Object(old)), Value::Object(new)) => {
+                merged(Some(old), Some(new)).unwrap_or_default().into()
+            }
+            (_, value) => value,
+        };
+        base.insert(key, value);
+    }
+    Some(base)
+}
+
+cluster_spec! {
+    /// The cluster's name in the groups' tags.
+    name: String,
+    kubeconfig: PathBuf,
+    context: String,
+    /// Only a kubeconfig from an Infra step's outputs will do.
+    from_infra: bool,
+    state_namespace: String,
+    cloud: Provider,
+    region: String,
+    profile: String,
+    subscription: String,
+    resource_group: String,
+    arm_endpoint: String,
+    azure_login: AzureLogin,
+    version: Version,
+    windows: Vec<Window>,
+}

@@ -1,0 +1,135 @@
+//! One attempt at one step, and how it records its progress.
+
+use std::sync::Arc;
+
+use super::inputs::Inputs;
+use crate::{
+    fleet::span,
+    journal::Lock,
+    plan::{
+        Attempt, ClusterClients, Event, Step, StepError, StepType, changes::Redaction,
+        context::PlanContext, copy::ClusterCopy, secrets::Secrets, step::Presence,
+    },
+    roll::WRITE_SHOWS_WITHIN,
+    session::StepLease,
+};
+
+/// What a step that is Ready has to say.
+#[derive(Default)]
+pub(super) struct Done {
+    pub(super) message: String,
+    /// In place of the hash that it began with.
+    pub(super) hash: Option<String>,
+    pub(super) serves: Vec<String>,
+}
+
+impl From<String> for Done {
+    fn from(message: String) -> Self {
+        Self { message, ..Self::default() }
+    }
+}
+
+pub fn destroys(step: &Step) -> bool {
+    step.id.kind == StepType::Destroy || step.spec.state == Some(Presence::Absent)
+}
+
+/// One attempt at one step.
+pub struct StepRun<'a> {
+    pub(super) context: &'a Arc<PlanContext>,
+    pub(super) step: &'a Step,
+    pub(super) inputs: Inputs,
+}
+
+impl StepRun<'_> {
+    pub(super) fn begin(&self) -> Result<(), StepError> {
+        self.context.record(Event::StepBegan {
+            step: self.step.id.clone(),
+            has_secrets: !self.inputs.secrets.is_empty(),
+        })
+    }
+
+    pub(super) fn finish(&self, done: Result<Done, StepError>) -> Result<(), StepError> {
+        let step = self.step.id.clone();
+        match done {
+            Ok(Done { message, hash, serves }) => {
+                self.context.snapshot.send_modify(|snapshot| snapshot.in_flight.clear());
+                let (hash, message) =
+                    (hash.unwrap_or(self.inputs.hash.clone()), self.context.hide(&message));
+                self.context.record(Event::StepReady { step, hash, message, serves })
+            }
+            Err(step_error) => self.context.record_failure(&step, &step_error).and(Err(step_error)),
+        }
+    }
+
+    pub(super) async fn record_run(
+        &self,
+        work: impl Future<Output = Result<Done, StepError>>,
+    ) -> Result<(), StepError> {
+        self.begin()?;
+        self.finish(work.await)
+    }
+
+    pub(super) fn attempt(&self) -> Option<Attempt> {
+        self.context.progress().status(&self.step.id).attempt
+    }
+
+    /// Returns once it is on disk and in the cluster, so that a write may follow.
+    pub(super) async fn advance(
+        &self,
+        leased: Option<&mut LeasedCluster>,
+        attempt: Option<Attempt>,
+        message: impl AsRef<str>,
+    ) -> Result<(), StepError> {
+        let message = self.context.hide(message.as_ref());
+        self.context.record(Event::StepAdvanced {
+            step: self.step.id.clone(),
+            attempt,
+            message,
+        })?;
+        match leased {
+            Some(leased) => self.copy_status(leased).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn tell_of_late_write(&self) -> Result<(), StepError> {
+        self.tell(format!(
+            "an earlier write has no recorded reply; waiting up to {}, as it may still arrive",
+            span(WRITE_SHOWS_WITHIN)
+        ))
+    }
+
+    /// After this, a write that got no reply has either arrived and shows, or never will.
+    pub(super) async fn wait_for_late_write(
+        &self,
+        leased: Option<&mut LeasedCluster>,
+    ) -> Result<(), StepError> {
+        self.tell_of_late_write()?;
+        self.context.sleep(WRITE_SHOWS_WITHIN).await?;
+        self.advance(leased, None, "the earlier write can no longer arrive").await
+    }
+
+    pub(super) fn tell(&self, message: impl AsRef<str>) -> Result<(), StepError> {
+        self.context.tell(&self.step.id, message)
+    }
+
+    pub(super) fn redaction<'a>(
+        &self,
+        secrets: &'a Secrets,
+        sensitive: Vec<String>,
+    ) -> Redaction<'a> {
+        Redaction {
+            secrets,
+            hides_old: self.context.progress().status(&self.step.id).had_secrets,
+            sensitive,
+        }
+    }
+}
+
+/// A cluster whose lease is held, with the step's record in that cluster.
+pub(super) struct LeasedCluster {
+    pub clients: ClusterClients,
+    pub held_lease: StepLease,
+    pub copy: ClusterCopy,
+    pub(super) _lock: Option<Lock>,
+}

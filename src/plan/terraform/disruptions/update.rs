@@ -1,0 +1,78 @@
+//! One resource that Terraform would update in place.
+
+use serde_json::Value;
+
+use crate::plan::changes::leaves;
+
+/// An effect and its remedy.
+pub(super) type Finding = (String, String);
+
+/// A resource, or a block of one, before and after the apply.
+#[derive(Clone, Copy)]
+pub(super) struct Update<'a> {
+    pub(super) before: &'a Value,
+    pub(super) after: &'a Value,
+    /// True where the new value is not known yet.
+    pub(super) unknown: &'a Value,
+    /// The way to the block, as `ignore_changes` spells it.
+    pub(super) prefix: &'a str,
+}
+
+impl<'a> Update<'a> {
+    /// `prefix` is the block's name followed by `[0].`.
+    pub(super) fn block(&self, prefix: &'a str) -> Self {
+        let name = prefix.trim_end_matches("[0].");
+        let unknown = &self.unknown[name];
+        Self {
+            before: &self.before[name][0],
+            after: &self.after[name][0],
+            unknown: if *unknown == true { unknown } else { &unknown[0] },
+            prefix,
+        }
+    }
+
+    pub(super) fn is_unknown(&self, key: &str) -> bool {
+        *self.unknown == true || leaves(&self.unknown[key]).values().any(|mark| **mark == true)
+    }
+
+    /// A value that is not known yet counts as changed.
+    pub(super) fn has_changed(&self, key: &str) -> bool {
+        // The providers spell an unset attribute as null, empty or false.
+        let set = |side: &'a Value| {
+            let mut found = leaves(&side[key]);
+            found.retain(|_, value| **value != "" && **value != false);
+            found
+        };
+        self.is_unknown(key) || set(self.before) != set(self.after)
+    }
+
+    /// Those of `keys` that change, as a list.
+    pub(super) fn changes_of<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Option<String> {
+        let changed = keys.into_iter().filter(|key| self.has_changed(key));
+        let names: Vec<_> = changed.map(|key| format!("{}{key}", self.prefix)).collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    /// If `key` is, or may be, lowered below the present number of machines, which is `size`.
+    pub(super) fn shrinks(&self, key: &str, size: &str) -> Option<Finding> {
+        let has = self.before[size].as_u64().or(self.before[key].as_u64())?;
+        let gets = match self.after[key].as_u64() {
+            _ if has == 0 || !self.has_changed(key) => return None,
+            _ if self.is_unknown(key) => "a number that is not known yet".to_owned(),
+            Some(gets) if gets < has => gets.to_string(),
+            _ => return None,
+        };
+        let name = format!("{}{key}", self.prefix);
+        Some((
+            format!(
+                "{name} takes it from {has} machines to {gets}, and the cloud chooses which go"
+            ),
+            format!("Keep {name} at {has} or more, or add it to `ignore_changes`"),
+        ))
+    }
+
+    /// Whether it is known to have no machines.
+    pub(super) fn is_empty(&self, size: &str) -> bool {
+        self.before[size] == 0
+    }
+}

@@ -1,0 +1,48 @@
+//! What a step needs from Terraform. The demo implements it too.
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::{
+    job::{Job, SavedPlan},
+    other_inputs::OtherInputs,
+    stream::Report,
+};
+use crate::{plan::StepError, roll::StopReason};
+
+#[async_trait]
+pub trait Listener: Send + Sync {
+    fn hear(&self, report: Report);
+
+    /// Returns when the program should be interrupted.
+    async fn stopped(&self) -> StopReason;
+}
+
+#[async_trait]
+pub trait Provisioner: Send + Sync {
+    /// Whether a program that an earlier run started is still at work.
+    fn is_busy(&self) -> Result<bool, StepError>;
+
+    /// As far as the last init has found them. Writes nothing.
+    fn other_inputs(&self, job: &Job<'_>) -> Result<OtherInputs, StepError>;
+
+    async fn init(
+        &self,
+        job: &Job<'_>,
+        listener: &dyn Listener,
+    ) -> Result<Box<dyn WorkingDirectory>, StepError>;
+}
+
+#[async_trait]
+pub trait WorkingDirectory: Send + Sync {
+    async fn plan(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, StepError>;
+
+    async fn apply(
+        &self,
+        job: &Job<'_>,
+        plan: &SavedPlan,
+        listener: &dyn Listener,
+    ) -> Result<(), StepError>;
+
+    async fn outputs(&self, job: &Job<'_>, listener: &dyn Listener) -> Result<Value, StepError>;
+}

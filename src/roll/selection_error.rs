@@ -1,0 +1,40 @@
+//! Why the machines of a roll cannot be selected.
+
+use crate::fleet::{BackendId, Fault, Fleet, GroupName};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SelectionError {
+    #[error("there is no instance group named {name}; the groups are {known}")]
+    UnknownGroup { name: GroupName, known: String },
+    #[error("no machine or Node of this cluster is called {0}; `rollcage status` lists them")]
+    UnknownInstance(String),
+    #[error(
+        "group {0} has an unknown role, so rollcage cannot tell when to roll it; correct its role tag, or leave it out with --instance-group"
+    )]
+    UnknownRole(GroupName),
+    #[error(
+        "maxSurge and maxUnavailable are both 0 for group {0}, so no machine can be replaced; raise one of them"
+    )]
+    NoAllowance(GroupName),
+    #[error("group {0} is the control plane, which cannot surge; remove its maxSurge")]
+    ControlPlaneSurge(GroupName),
+    #[error("{0} is the last control-plane group; deleting it would destroy the cluster")]
+    LastControlPlane(GroupName),
+    #[error("group {group} cannot be rolled with these settings: {why}")]
+    Unsupported { group: GroupName, why: &'static str },
+    #[error("pool {group} cannot be upgraded: {why}")]
+    Upgrade { group: GroupName, why: String },
+    #[error("group {group} cannot be deleted: {why}")]
+    Undeletable { group: GroupName, why: String },
+    #[error(
+        "the groups of {backend} cannot be read ({fault}), so some machines would be left out. Fix that, or name the groups to roll with --instance-group"
+    )]
+    UnreadBackend { backend: BackendId, fault: Fault },
+}
+
+impl SelectionError {
+    pub(super) fn if_unread(fleet: &Fleet) -> Result<(), Self> {
+        let unread = fleet.unread.first().cloned();
+        unread.map_or(Ok(()), |(backend, fault)| Err(Self::UnreadBackend { backend, fault }))
+    }
+}
