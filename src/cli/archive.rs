@@ -18,8 +18,8 @@ use crate::{
     cluster::{Cluster, Listing, StateConfigMaps},
     fleet::{ClusterName, ClusterView, Identity, Node, RollId, list},
     journal::{
-        Here, JournalError, JournalStore, Log, Machines, Owner, StateFolder, all_copies, fetch,
-        gaps, reconcile,
+        CurrentCluster, JournalDirectory, JournalError, JournalStore, Log, Machines, Owner,
+        all_copies, fetch, gaps, reconcile,
     },
     plan::Progress,
     roll::{Report, Roll},
@@ -79,15 +79,20 @@ impl Context {
 
     fn owner_of(&self, log: &Log) -> Owner {
         let (identity, config_maps) = (&self.identity, &self.config_maps);
-        Here { identity, machines: Machines::Nodes(&self.nodes), config_maps, lease: None }
-            .owner_of(log)
+        CurrentCluster {
+            identity,
+            machines: Machines::Nodes(&self.nodes),
+            config_maps,
+            lease: None,
+        }
+        .owner_of(log)
     }
 }
 
 impl Archive {
     async fn open(config: &Config, extent: Extent<'_>) -> Result<Self, Failure> {
         let mut archive = Self { cluster: config.target.cluster.clone(), ..Self::default() };
-        for folder in StateFolder::of_every_cluster(&config.state_dir)? {
+        for folder in JournalDirectory::of_every_cluster(&config.state_dir)? {
             for found in (0..).map_while(|age| folder.read(age).transpose()) {
                 let (origin, bytes) = found?;
                 archive.take(origin, &bytes);

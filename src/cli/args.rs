@@ -22,7 +22,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationFlags,
     #[command(flatten)]
     pub roll: RollFlags,
     #[command(flatten)]
@@ -261,7 +261,7 @@ pub enum Format {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where")]
-pub struct Place {
+pub struct LocationFlags {
     /// The cluster's name in the groups' tags [default: found from the Nodes]
     #[arg(
         long,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     driver::{Command, Handle, Setup},
-    roll::{Finding, Forecast, Prospect, Severity},
+    roll::{EvictionOutlook, Finding, Forecast, Severity},
 };
 
 async fn make_forecast(session: &mut Handle) -> Result<Arc<Forecast>, Failure> {
@@ -57,7 +57,8 @@ pub async fn check(config: &Config, setup: Setup) -> Finish {
     forecast.findings.iter().flat_map(|finding| lines(finding, "")).for_each(print);
     for (outlook, number) in forecast.order.iter().zip(1..) {
         let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
-        let leaving = outlook.pods.iter().filter(|pod| pod.verdict == Prospect::Leaving).count();
+        let leaving =
+            outlook.pods.iter().filter(|pod| pod.verdict == EvictionOutlook::Leaving).count();
         let state = if outlook.is_blocked() { "blocked" } else { "clear" };
         say(format!(
             "{number}. {}  {}  {node}  {state}, {leaving} of {} pods free to leave",

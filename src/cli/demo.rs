@@ -47,7 +47,7 @@ async fn run_demo(
     yes: bool,
     on_screen: bool,
 ) -> Finish {
-    if let Some(staged) = sim.stage_plan(&config.scope, &config.driver_settings)? {
+    if let Some(staged) = sim.demo_plan(&config.scope, &config.driver_settings)? {
         config.may_write()?;
         return plan::run_demo(config, staged, yes, on_screen).await;
     }

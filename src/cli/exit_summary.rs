@@ -30,7 +30,7 @@ pub fn nothing_to_do(format: Format, selection: &Selection) -> Exit {
 }
 
 /// `abort_was_the_job`: machines left by an abort are then no failure.
-pub fn account(last: &Snapshot, config: &Config, abort_was_the_job: bool) -> Exit {
+pub fn report_exit(last: &Snapshot, config: &Config, abort_was_the_job: bool) -> Exit {
     let Some(roll) = &last.roll else {
         warn("Stopped before anything was changed.");
         return Exit::WorkLeft;
@@ -40,14 +40,14 @@ pub fn account(last: &Snapshot, config: &Config, abort_was_the_job: bool) -> Exi
         Some((Ending::Complete, _)) => Exit::Done,
         Some((Ending::Aborted, _)) if abort_was_the_job && roll.leftovers.is_empty() => Exit::Done,
         Some(_) => {
-            roll.unfinished_business().into_iter().for_each(|line| warn(format!("{line}.")));
+            roll.unfinished_work().into_iter().for_each(|line| warn(format!("{line}.")));
             Exit::WorkLeft
         }
         None => {
             // The current context may be another by then, and a plan's is that of its step.
             let mut config = config.clone();
             config.access.context = last.location.context.clone();
-            unfinished(roll, &config.place_flags());
+            unfinished(roll, &config.location_flags());
             for flag in last.offers.iter().filter_map(|offer| offer.remedy.flag()) {
                 warn(format!("A remedy: add {flag}"));
             }
@@ -56,7 +56,7 @@ pub fn account(last: &Snapshot, config: &Config, abort_was_the_job: bool) -> Exi
     }
 }
 
-fn unfinished(roll: &Roll, place_flags: &str) {
+fn unfinished(roll: &Roll, location_flags: &str) {
     if let Some(hold) = &roll.hold {
         warn(format!("On hold: {}.", hold.headline));
         [&hold.detail, &hold.remedy]
@@ -77,7 +77,7 @@ fn unfinished(roll: &Roll, place_flags: &str) {
     warn(if changes.is_empty() { "Nothing of ours is left in place." } else { "Left in place:" });
     changes.into_iter().for_each(|change| warn(format!("  {change}")));
     let cloud_only = if roll.driver_settings.cloud_only { " --cloudonly" } else { "" };
-    warn(format!("To resume: `{}{cloud_only} --yes{place_flags}`", roll.scope));
-    warn(format!("In the cockpit: `rollcage{cloud_only}{place_flags}`"));
-    warn(format!("To undo: `rollcage abort{cloud_only}{place_flags}`"));
+    warn(format!("To resume: `{}{cloud_only} --yes{location_flags}`", roll.scope));
+    warn(format!("In the cockpit: `rollcage{cloud_only}{location_flags}`"));
+    warn(format!("To undo: `rollcage abort{cloud_only}{location_flags}`"));
 }

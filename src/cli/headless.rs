@@ -71,10 +71,10 @@ impl Printer {
             .waits
             .iter()
             .filter(|wait| wait.blocked || wait.deadline.is_some() || wait.until.is_some());
-        let waits = lasting.filter(|wait| !wait.fleeting).map(|wait| {
+        let waits = lasting.filter(|wait| !wait.is_brief).map(|wait| {
             (
                 wait.sentence(),
-                wait.particulars(now),
+                wait.detail_with_time(now),
                 wait.instance.as_ref(),
                 wait.fix.clone(),
                 wait.blocked,
@@ -159,7 +159,7 @@ pub async fn drive(
         }
         _ => {}
     }
-    if first.unfinished().is_none() && config.scope.heeds_forecast(&config.driver_settings) {
+    if first.unfinished().is_none() && config.scope.uses_forecast(&config.driver_settings) {
         tokio::select! {
             biased;
             reason = &mut stop => return Err(interrupted(reason)),
@@ -217,7 +217,7 @@ pub async fn drive(
             Ok(exit_summary::nothing_to_do(config.format, &Default::default()))
         }
         Some(refusal) => Err(refusal.clone().into()),
-        None => Ok(exit_summary::account(&last, config, purpose == Purpose::Abort)),
+        None => Ok(exit_summary::report_exit(&last, config, purpose == Purpose::Abort)),
     }
 }
 

@@ -65,7 +65,7 @@ pub async fn run_cockpit(
     let ours_to_account_for =
         was_driving.load(Ordering::SeqCst) || (last.has_driven && last.unfinished().is_none());
     Ok(if ours_to_account_for && !is_demo {
-        exit_summary::account(&last, config, false)
+        exit_summary::report_exit(&last, config, false)
     } else {
         Exit::Done
     })

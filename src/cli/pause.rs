@@ -16,7 +16,9 @@ use crate::{
     cluster::{Cluster, Holder, Kube, Listing},
     driver::{Purpose, Refusal, Setup},
     fleet::{ClusterLocation, ClusterView, Identity, list},
-    journal::{Here, JournalError, JournalStore, Machines, StateFolder, choose, fetch},
+    journal::{
+        CurrentCluster, JournalDirectory, JournalError, JournalStore, Machines, choose, fetch,
+    },
     roll::Roll,
     session::{PauseResult, TakeOver, set_paused},
 };
@@ -33,13 +35,13 @@ fn report(config: &Config, event: &str, message: &str) -> Finish {
 
 pub async fn pause(config: &Config, paused: bool) -> Finish {
     let kube = config.cluster().await?;
-    let steered = match set_paused(kube.clone(), Clock::Wall, paused).await? {
+    let result = match set_paused(kube.clone(), Clock::Wall, paused).await? {
         done @ (PauseResult::Done(_)
         | PauseResult::StepDone(_)
         | PauseResult::NoAnswerFromStep(_)) => done,
         other => with_local_journals(config, &kube, other).await?,
     };
-    match steered {
+    match result {
         PauseResult::NoJournal(holder) => Err(Failure::new(Exit::Failed, no_journal(&holder))),
         PauseResult::StepDone(work) if paused => {
             report(config, "paused", &format!("Paused: {work} starts nothing new."))
@@ -80,14 +82,14 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
             format!(
                 "nobody is driving; `{} --yes{}` resumes the roll",
                 roll.scope,
-                config.place_flags()
+                config.location_flags()
             ),
         )),
         PauseResult::NoAnswer => Err(Failure::new(
             Exit::Failed,
             format!(
                 "the driver has not answered, and may have died. `rollcage --take-over{}` takes control from it.",
-                config.place_flags()
+                config.location_flags()
             ),
         )),
     }
@@ -103,15 +105,15 @@ fn no_journal(holder: &Holder) -> String {
 async fn with_local_journals(
     config: &Config,
     kube: &Kube,
-    mut steered: PauseResult,
+    mut result: PauseResult,
 ) -> Result<PauseResult, Failure> {
     let identity = Identity { account: None, uid: kube.uid().await? };
     let may_be_ours = |roll: &Roll| !roll.driver_settings.identity.differs_from(&identity);
-    if matches!(&steered, PauseResult::NoDriver(roll) if !may_be_ours(roll)) {
-        steered = PauseResult::NoRoll;
+    if matches!(&result, PauseResult::NoDriver(roll) if !may_be_ours(roll)) {
+        result = PauseResult::NoRoll;
     }
     // A state folder that cannot be read must not fail a command that needs none.
-    for folder in StateFolder::of_every_cluster(&config.state_dir).unwrap_or_default() {
+    for folder in JournalDirectory::of_every_cluster(&config.state_dir).unwrap_or_default() {
         let store: &dyn JournalStore = &folder;
         let latest = store.latest().ok().flatten().map(|log| log.roll().clone());
         let is_named = |roll: &Roll| config.target.cluster.iter().all(|name| *name == roll.cluster);
@@ -133,21 +135,21 @@ async fn with_local_journals(
                 ),
             ));
         }
-        if matches!(steered, PauseResult::NoRoll) {
+        if matches!(result, PauseResult::NoRoll) {
             let mut view = ClusterView::default();
             view.apply(kube.list(Listing::Nodes).await?);
             let nodes: Vec<_> = view.nodes().cloned().collect();
             let (lease, config_maps) = (kube.lease().await?, fetch::newest(kube).await?);
-            let here = Here {
+            let here = CurrentCluster {
                 identity: &identity,
                 machines: Machines::Nodes(&nodes),
                 config_maps: &config_maps,
                 lease: lease.as_ref(),
             };
-            steered = choose(store, here)?.unfinished().map_or(steered, PauseResult::NoDriver);
+            result = choose(store, here)?.unfinished().map_or(result, PauseResult::NoDriver);
         }
     }
-    Ok(steered)
+    Ok(result)
 }
 
 pub async fn abort(config: &Config, yes: bool) -> Finish {

@@ -21,14 +21,14 @@ use crate::{
     cockpit::{self, Screen},
     driver::Purpose,
     fleet::{ClusterLocation, list, shorten},
-    journal::{JournalStore, StateFolder},
+    journal::{JournalDirectory, JournalStore},
     plan::{
         self, AllowedDisruptions, Environment, Handle, PlanFile, Precheck, Progress, RollHandover,
         Setup, Snapshot, State, StepError,
     },
     roll::{Mode, StopReason},
     session::SessionCommand,
-    sim::Staged,
+    sim::DemoPlan,
 };
 
 const MOST_MISTAKES: usize = 20;
@@ -66,7 +66,7 @@ fn setup(
 
 fn open(config: &Config, choice: &PlanChoice) -> Result<Setup, Failure> {
     let file = PlanFile::read(&choice.file)?;
-    let store = StateFolder::of_plan(&config.state_dir, &file.name);
+    let store = JournalDirectory::of_plan(&config.state_dir, &file.name);
     let environment = PlanEnvironment {
         config: config.clone(),
         base: file.folder.clone(),
@@ -114,7 +114,7 @@ pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -
 }
 
 /// The demo's plan.
-pub async fn run_demo(config: &Config, staged: Staged, yes: bool, on_screen: bool) -> Finish {
+pub async fn run_demo(config: &Config, staged: DemoPlan, yes: bool, on_screen: bool) -> Finish {
     let setup = setup(config, staged.file, staged.environment, staged.store, staged.clock);
     run(config, Setup { person: "operator".into(), ..setup }, yes, on_screen).await
 }
@@ -261,7 +261,7 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
             handle.send(SessionCommand::Stop(StopReason::TerminalLost));
         }
         if now.ended.is_some() {
-            return account(&now);
+            return report_exit(&now);
         }
         if now.stopping.is_some() && !std::mem::replace(&mut has_said_stopping, true) {
             warn(STOPPING);
@@ -335,17 +335,17 @@ async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
     if let Some(RollHandover { mut session, done }) = roll {
         let last = session.stop(reason.clone()).await;
         if last.has_driven {
-            exit_summary::account(&last, config, false);
+            exit_summary::report_exit(&last, config, false);
         }
         let _ = done.send(Ok(()));
     }
     for subject in handle.snapshot().in_flight.keys() {
         warn(format!("Waiting for {subject} to stop in good order. Ctrl-C exits at once."));
     }
-    account(&handle.stop(reason).await)
+    report_exit(&handle.stop(reason).await)
 }
 
-fn account(last: &Snapshot) -> Finish {
+fn report_exit(last: &Snapshot) -> Finish {
     autoscaler_warnings(&last.progress).into_iter().for_each(warn);
     let step_error = match last.ended.clone() {
         Some(Err(step_error)) => step_error,

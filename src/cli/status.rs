@@ -242,7 +242,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
                     machines.map_or("Only its clean-up is left".to_owned(), |ids| {
                         format!("It has yet to take {ids}")
                     }),
-                    config.place_flags(),
+                    config.location_flags(),
                 );
                 format!(
                     "Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.",

@@ -20,7 +20,7 @@ use crate::{
     fleet::{ClusterLocation, ClusterView, Fleet, GroupName, Identity, UpdateCriteria},
     groups::{self, Backends},
     hooks::{Hooks, Webhook},
-    journal::{Here, Machines, StateFolder, choose},
+    journal::{CurrentCluster, JournalDirectory, Machines, choose},
     roll::{Amount, DriverSettings, Goal, Mode, RemedyFlag, Scope},
     session::{StepReport, TakeOver},
 };
@@ -220,7 +220,7 @@ impl Config {
     }
 
     /// The flags that make a suggested command reach this cluster and this journal, each after a space.
-    pub fn place_flags(&self) -> String {
+    pub fn location_flags(&self) -> String {
         let (Access { kubeconfig, context, api_server, state_namespace }, target) =
             (&self.access, &self.target);
         let shown = |path: &PathBuf| path.display().to_string();
@@ -325,7 +325,7 @@ impl Config {
         let usual_interval =
             SignedDuration::from_secs(if location.cloud == "azure" { 15 } else { 5 });
         Setup {
-            store: Arc::new(StateFolder::new(&self.state_dir, &location)),
+            store: Arc::new(JournalDirectory::new(&self.state_dir, &location)),
             location,
             backends,
             cluster,
@@ -357,7 +357,7 @@ impl Config {
             view.boots = match &setup.cluster {
                 Some(cluster) => read_boots(cluster.config_map(BOOTS).await?.as_ref()),
                 None => {
-                    let here = Here {
+                    let here = CurrentCluster {
                         identity: &setup.driver_settings.identity,
                         machines: Machines::Fleet(&fleet),
                         config_maps: &StateConfigMaps::new(),

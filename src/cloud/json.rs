@@ -20,7 +20,7 @@ pub trait Lenient {
 
     /// Returns true if the provisioning state shows an operation in progress. Returns false if
     /// there is no provisioning state.
-    fn is_working(&self) -> bool {
+    fn is_provisioning(&self) -> bool {
         self.text(STATE).is_some() && !self.says(STATE, "Succeeded") && !self.has_failed()
     }
 

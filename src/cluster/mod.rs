@@ -127,7 +127,7 @@ pub type StateConfigMaps = BTreeMap<String, StateConfigMap>;
 pub type Versions = BTreeMap<String, Option<String>>;
 
 /// How many ConfigMaps are read at once.
-pub const READ_ABREAST: usize = 8;
+pub const CONCURRENT_READS: usize = 8;
 
 /// One of rollcage's own ConfigMaps.
 #[derive(Clone, Debug, Default, PartialEq)]

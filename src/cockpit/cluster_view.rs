@@ -47,7 +47,7 @@ impl View for ClusterView<'_> {
     type Update = Option<Arc<Snapshot>>;
 
     fn refresh(&mut self) -> ControlFlow<()> {
-        self.app.keep_up_with(self.session);
+        self.app.sync_with(self.session);
         let is_new = self.plan_app.is_none();
         self.plan_app =
             PlanApp::watch(self.plan_app.take(), &self.app.snapshot, self.app.now, &self.app.zone);
@@ -68,8 +68,8 @@ impl View for ClusterView<'_> {
 
     fn title(&self) -> (String, Option<String>) {
         match self.shown_plan() {
-            Some(plan_app) => (format!("plan {}", plan_app.snapshot.name), plan_app.call()),
-            None => (sentence::standing(&self.app), sentence::call(&self.app)),
+            Some(plan_app) => (format!("plan {}", plan_app.snapshot.name), plan_app.needs_person()),
+            None => (sentence::window_title(&self.app), sentence::needs_person(&self.app)),
         }
     }
 

@@ -76,7 +76,7 @@ impl View for PlanView<'_> {
         app.speed = clock.speed();
         while handle.records.try_recv().is_ok() {}
         if let Some((handover, roll_app)) = self.handover.as_mut().zip(self.roll_app.as_mut()) {
-            roll_app.keep_up_with(&mut handover.session);
+            roll_app.sync_with(&mut handover.session);
             // In Auto mode the driver has already approved the whole plan.
             if !self.has_started_roll
                 && roll_app.snapshot.loaded
@@ -97,7 +97,8 @@ impl View for PlanView<'_> {
     }
 
     fn title(&self) -> (String, Option<String>) {
-        let needs_person = self.roll_app.as_ref().map_or_else(|| self.app.call(), sentence::call);
+        let needs_person =
+            self.roll_app.as_ref().map_or_else(|| self.app.needs_person(), sentence::needs_person);
         (format!("plan {}", self.app.snapshot.name), needs_person)
     }
 
@@ -116,7 +117,8 @@ impl View for PlanView<'_> {
             }
             // Keys that control the work go to the roll, so that one key pauses what is running.
             Some((handover, roll_app))
-                if !app.overview || (app.overlay.is_none() && action.is_some_and(keys::steers)) =>
+                if !app.overview
+                    || (app.overlay.is_none() && action.is_some_and(keys::controls_work)) =>
             {
                 app.overview = false;
                 let reaction = roll_app.take(event);

@@ -4,7 +4,7 @@ use super::{Setup, refusal::Refusal};
 use crate::{
     cluster::{Holder, StateConfigMaps},
     fleet::{Fleet, Person},
-    journal::{Chosen, Here, Lock, Machines, choose},
+    journal::{ChosenJournal, CurrentCluster, Lock, Machines, choose},
     session::{LeaseTask, LeaseTimer, RequestSender, TakeOver, acquire_lease, occupied_if_locked},
 };
 
@@ -12,22 +12,22 @@ pub struct Claimed {
     pub person: Person,
     pub lock: Lock,
     pub lease_task: Option<LeaseTask>,
-    pub chosen: Chosen,
+    pub chosen: ChosenJournal,
 }
 
 /// What the session has seen before it claims.
-pub struct Known {
+pub struct SeenBeforeClaim {
     pub fleet: Option<Fleet>,
     pub lease: LeaseTimer,
 }
 
 pub async fn claim(
     setup: Setup,
-    known: Known,
+    known: SeenBeforeClaim,
     take_over: Option<(TakeOver, RequestSender)>,
 ) -> Result<Claimed, Refusal> {
     let lock = |person: &Person| setup.store.lock_as(person, &setup.host);
-    let here = Here {
+    let here = CurrentCluster {
         identity: &setup.driver_settings.identity,
         machines: known.fleet.as_ref().map_or(Machines::Unread, Machines::Fleet),
         config_maps: &StateConfigMaps::new(),
@@ -66,11 +66,12 @@ pub async fn claim(
 /// Picks between the local journal and the cluster's, which cannot change while we hold the lease.
 async fn choose_journal(
     setup: &Setup,
-    here: Here<'_>,
+    here: CurrentCluster<'_>,
     lease_task: &mut LeaseTask,
-) -> Result<Chosen, Refusal> {
+) -> Result<ChosenJournal, Refusal> {
     let config_maps = lease_task.read_copy().await?;
-    let here = Here { config_maps: &config_maps, lease: Some(lease_task.lease()), ..here };
+    let here =
+        CurrentCluster { config_maps: &config_maps, lease: Some(lease_task.lease()), ..here };
     let chosen = choose(&*setup.store, here)?;
     if let Some(roll) = &chosen.superseded {
         setup.store.set_aside(roll)?;

@@ -8,7 +8,7 @@ use super::{
     Command, Purpose, Refusal,
     claim::{Claimed, claim},
     state::{Driver, Input, ProcessRole},
-    writer::{Shared, Writer},
+    writer::{ClusterWriter, Writer},
 };
 use crate::{
     fleet::{GroupName, InstanceId, Person, RollId},
@@ -105,7 +105,7 @@ impl Driver {
             Command::Session(SessionCommand::Retry)
                 if self.unfinished().is_some_and(|roll| roll.hold.is_some()) =>
             {
-                self.not_before.clear();
+                self.reads.not_before.clear();
                 self.record(Event::Retried { by });
             }
             Command::Skip { group, instance } => {
@@ -193,8 +193,12 @@ impl Driver {
     }
 
     fn ask(&mut self, request: Request) {
-        let term =
-            self.lease.as_ref().filter(|lease| lease.holder.is_some()).map(|lease| lease.term);
+        let term = self
+            .stored
+            .lease
+            .as_ref()
+            .filter(|lease| lease.holder.is_some())
+            .map(|lease| lease.term);
         match term.map(|term| (term, self.request_sender())) {
             Some((term, Some(request_sender))) => request_sender.send(term, request),
             Some((_, None)) => self.tell("This session is read-only."),
@@ -277,8 +281,9 @@ impl Driver {
         }
         self.refusal = None;
         let take_over = take_over.and_then(|how| Some((how, self.request_sender()?)));
-        let (setup, known, inputs) = (self.setup.clone(), self.known(), self.inputs.clone());
-        let task = self.tasks.spawn(async move {
+        let (setup, known, inputs) =
+            (self.setup.clone(), self.known(), self.channels.inputs.clone());
+        let task = self.tasks.work.spawn(async move {
             let _ = inputs.send(Input::Claimed(Box::new(claim(setup, known, take_over).await)));
         });
         self.role = ProcessRole::Claiming { task, purpose };
@@ -300,13 +305,13 @@ impl Driver {
                 return;
             }
         };
-        self.request_sender = None;
-        self.not_before.clear();
+        self.channels.request_sender = None;
+        self.reads.not_before.clear();
         self.use_journal(chosen);
         let shared = lease_task.map(|lease_task| {
             let (lease, renewing) = HeldLease::start(lease_task);
-            self.tasks.spawn(renewing);
-            Shared {
+            self.tasks.work.spawn(renewing);
+            ClusterWriter {
                 new_requests: NewRequests::for_term(lease.term()),
                 lease,
                 given: 0,
@@ -323,7 +328,7 @@ impl Driver {
             control_request: None,
             leaving: None,
         }));
-        self.config_maps_changed = true;
+        self.stored.config_maps_changed = true;
         match self.start_or_resume(purpose, person) {
             Ok(()) => {
                 self.has_driven = true;
@@ -383,8 +388,11 @@ impl Driver {
             _ if preview.selection.groups.is_empty() => return Err(Refusal::NothingToDo),
             _ => self.may_start()?,
         }
-        if let Some(forecast) =
-            self.forecast.as_ref().filter(|_| self.setup.scope.heeds_forecast(&driver_settings))
+        if let Some(forecast) = self
+            .screen
+            .forecast
+            .as_ref()
+            .filter(|_| self.setup.scope.uses_forecast(&driver_settings))
         {
             for name in preview
                 .selection
@@ -394,11 +402,12 @@ impl Driver {
                 .collect::<Vec<_>>()
             {
                 forecast.obstacle(&name).inspect(|why| {
-                    preview.selection.leave(&name, why.message.trim_end_matches('.'))
+                    preview.selection.skip_group(&name, why.message.trim_end_matches('.'))
                 });
             }
         }
-        let roll = next_id(self.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
+        let roll =
+            next_id(self.journal.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
         let (cluster, scope) = (self.setup.location.cluster.clone(), self.setup.scope.clone());
         self.adopt(Some(Log::default()));
         self.choice = Default::default();

@@ -17,13 +17,13 @@ pub struct Subject {
 }
 
 /// Newest first.
-pub type Heard = Result<Vec<Activity>, Fault>;
+pub type ActivityResult = Result<Vec<Activity>, Fault>;
 
 /// `None` where there is no such log to read.
 #[derive(Clone, Debug, Default)]
 pub struct Logs {
-    pub events: Option<Heard>,
-    pub activity: Option<Heard>,
+    pub events: Option<ActivityResult>,
+    pub activity: Option<ActivityResult>,
 }
 
 #[derive(Clone, Debug)]

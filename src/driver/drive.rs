@@ -43,9 +43,9 @@ impl Driver {
                 .flat_map(|writer| writer.in_flight.values())
                 .for_each(Call::withdraw);
         }
-        if let Some(log) = &mut self.log {
+        if let Some(log) = &mut self.journal.log {
             tracing::debug!(?event);
-            let _ = self.record_sender.send(log.append(event, self.setup.clock.now()));
+            let _ = self.channels.records.send(log.append(event, self.setup.clock.now()));
         }
     }
 
@@ -74,7 +74,7 @@ impl Driver {
             return true;
         };
         let (lease_status, now) = (shared.lease.status(), self.setup.clock.now());
-        let successor = self.lease.as_ref().filter(|lease| lease.term > shared.lease.term());
+        let successor = self.stored.lease.as_ref().filter(|lease| lease.term > shared.lease.term());
         if lease_status.deposed || successor.is_some() {
             let holder = successor.and_then(|lease| lease.holder.as_ref());
             let who = holder.map_or("someone else".to_owned(), ToString::to_string);
@@ -97,7 +97,7 @@ impl Driver {
         match fault {
             Some(fault) => self.world.failed(Source::Journal, fault, now),
             None => {
-                self.world.heard(Source::Journal);
+                self.world.mark_read(Source::Journal);
                 self.wake_by(lease_status.trusted_until);
             }
         }
@@ -107,7 +107,7 @@ impl Driver {
     fn decide(&mut self) {
         let mut repeats = Repeats::default();
         for _ in 0..DECISIONS_PER_TURN {
-            let Some(roll) = self.unfinished() else { return self.waits.clear() };
+            let Some(roll) = self.unfinished() else { return self.screen.waits.clear() };
             let decision = next(roll, &self.world, self.setup.clock.now());
             if let Some(event) = decision.event {
                 self.record(repeats.screen(event));
@@ -117,7 +117,7 @@ impl Driver {
                 }
                 // What a lane waited for stays on the screen during the read that may end the wait.
                 if decision.read_requests.is_empty() || !decision.waits.is_empty() {
-                    self.waits = decision.waits;
+                    self.screen.waits = decision.waits;
                 }
                 return decision
                     .read_requests
@@ -147,7 +147,7 @@ impl Driver {
                 self.record(Event::Held { hold });
             }
         }
-        if let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log)
+        if let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.journal.log)
             && let Some(shared) =
                 writer.shared.as_mut().filter(|shared| shared.given < log.text().len())
         {
@@ -163,7 +163,7 @@ impl Driver {
     }
 
     fn write_to_disk(&mut self) -> Result<(), JournalError> {
-        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.journal.log) else {
             return Ok(());
         };
         if writer.saved < log.text().len() {
@@ -186,7 +186,7 @@ impl Driver {
 
     /// The direct read is up to 8 s old when a request leaves, and the watch can know better by then.
     fn withdraw_what_would_end_pods(&mut self) {
-        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.journal.log) else {
             return;
         };
         let (roll, mut unsent) = (log.roll(), Vec::new());
@@ -203,7 +203,7 @@ impl Driver {
 
     fn send_what_is_durable(&mut self) {
         let now = self.setup.clock.now();
-        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.log) else {
+        let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.journal.log) else {
             return;
         };
         let roll = log.roll().clone();
@@ -233,7 +233,7 @@ impl Driver {
                 None
             };
             let (backends, cluster) = (self.setup.backends.clone(), self.setup.cluster.clone());
-            let (inputs, epoch) = (self.inputs.clone(), self.epoch);
+            let (inputs, epoch) = (self.channels.inputs.clone(), self.journal.epoch);
             let withdrawn = Arc::new(AtomicBool::new(false));
             let flag = withdrawn.clone();
             let mut permit = Permit::new(self.setup.clock.clone(), send_by)
@@ -241,7 +241,7 @@ impl Driver {
             if let Some(shared) = &writer.shared {
                 permit = shared.lease.limit(permit);
             }
-            let task = self.tasks.spawn(async move {
+            let task = self.tasks.work.spawn(async move {
                 let result = match (&effect, cluster) {
                     (Effect::Group { group, change }, _) => {
                         match backend.map(|id| backends.get(id)) {
@@ -321,11 +321,11 @@ impl Driver {
     }
 
     fn stop_driving(&mut self) {
-        self.released_term =
+        self.stored.released_term =
             self.writer().and_then(|writer| Some(writer.shared.as_ref()?.lease.term()));
         self.role = ProcessRole::Watching;
-        self.config_maps_changed = true;
-        self.world.heard(Source::Journal);
-        self.survey = None;
+        self.stored.config_maps_changed = true;
+        self.world.mark_read(Source::Journal);
+        self.screen.group_statuses = None;
     }
 }

@@ -31,14 +31,15 @@ impl Driver {
     pub async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         let (feeder, mut feed) = mpsc::unbounded_channel::<Feed>();
         if let Some(cluster) = self.setup.cluster.clone() {
-            self.tasks.spawn(async move { cluster.watch(feeder).await });
+            self.tasks.work.spawn(async move { cluster.watch(feeder).await });
         }
         let mut next_publish = Instant::now();
         loop {
             self.evaluate();
             let ended = self.has_ended();
-            while ended && self.webhook_tasks.join_next().await.is_some() {
-                while let Ok(input @ Input::BackgroundError(_)) = self.received.try_recv() {
+            while ended && self.tasks.webhooks.join_next().await.is_some() {
+                while let Ok(input @ Input::BackgroundError(_)) = self.channels.received.try_recv()
+                {
                     self.handle_input(input);
                 }
             }
@@ -47,13 +48,13 @@ impl Driver {
                 // The writes that this turn has started are queued behind this task.
                 tokio::task::yield_now().await;
                 let snapshot = self.snapshot();
-                self.publisher.send_replace(Arc::new(snapshot));
+                self.channels.snapshots.send_replace(Arc::new(snapshot));
                 next_publish = Instant::now() + PUBLISH_EVERY;
             }
             if ended {
-                self.request_sender = None;
+                self.channels.request_sender = None;
                 let _ = timeout(GOODBYE, async {
-                    while self.request_tasks.join_next().await.is_some() {}
+                    while self.tasks.requests.join_next().await.is_some() {}
                 })
                 .await;
                 return;
@@ -67,7 +68,7 @@ impl Driver {
                         self.handle_command(command.unwrap_or(Command::Session(SessionCommand::Stop(StopReason::Quit))));
                         next_publish = Instant::now();
                     }
-                    Some(input) = self.received.recv() => self.handle_input(input),
+                    Some(input) = self.channels.received.recv() => self.handle_input(input),
                     Some(item) = feed.recv() => {
                         let is_urgent = self.handle_watch_event(item);
                         wake = wake.min(clock.now() + NOISE_WAITS);
@@ -76,7 +77,7 @@ impl Driver {
                         }
                     }
                     () = Self::lease_status_changed(&mut self.role) => {}
-                    Some(Err(error)) = self.tasks.join_next() => {
+                    Some(Err(error)) = self.tasks.work.join_next() => {
                         // A bug in a task must not leave the roll waiting for its answer.
                         if let Ok(panic) = error.try_into_panic() {
                             std::panic::resume_unwind(panic);
@@ -87,7 +88,7 @@ impl Driver {
                 }
                 break;
             }
-            while let Ok(input) = self.received.try_recv() {
+            while let Ok(input) = self.channels.received.try_recv() {
                 self.handle_input(input);
             }
             while let Ok(item) = feed.try_recv() {
@@ -113,22 +114,22 @@ impl Driver {
                 read_request: read_request @ ReadRequest::Operation(..),
                 epoch,
                 ..
-            } if epoch != self.epoch => {
-                self.reads_in_progress.remove(&read_request);
+            } if epoch != self.journal.epoch => {
+                self.reads.in_progress.remove(&read_request);
             }
             Input::ReadEnded { read_request, epoch, after, began, result } => self.handle_read(
                 read_request,
-                if epoch == self.epoch { after } else { 0 },
+                if epoch == self.journal.epoch { after } else { 0 },
                 began,
                 *result,
             ),
-            Input::Settled { epoch, intent, outcome } if epoch == self.epoch => {
+            Input::Settled { epoch, intent, outcome } if epoch == self.journal.epoch => {
                 self.settled(intent, outcome)
             }
             Input::Settled { .. } => {}
             Input::Claimed(result) => self.claimed(*result),
             Input::ForecastMade(forecast) => {
-                (self.forecast, self.forecasting) = (Some(forecast), false)
+                (self.screen.forecast, self.screen.is_forecasting) = (Some(forecast), false)
             }
             Input::LogsRead(subject, logs) => self.handle_logs(&subject, logs),
             Input::BackgroundError(text) => self.post_notice(text, true),
@@ -151,20 +152,22 @@ impl Driver {
 
     /// A watcher runs the same rules on its own view, to show what the driver is waiting for.
     fn evaluate_as_watcher(&mut self) {
-        let is_driven = self.lease.as_ref().is_some_and(|lease| lease.holder.is_some());
+        let is_driven = self.stored.lease.as_ref().is_some_and(|lease| lease.holder.is_some());
         if is_driven
             && self.setup.announce
             && self.stopping.is_none()
-            && self.config_maps.contains_key(crate::journal::INBOX)
+            && self.stored.config_maps.contains_key(crate::journal::INBOX)
         {
             self.request_sender();
         }
-        let Some(roll) = self.unfinished().filter(|_| is_driven) else { return self.waits.clear() };
+        let Some(roll) = self.unfinished().filter(|_| is_driven) else {
+            return self.screen.waits.clear();
+        };
         let decision = next(roll, &self.world, self.setup.clock.now());
         if decision.event.is_none()
             && (decision.read_requests.is_empty() || !decision.waits.is_empty())
         {
-            self.waits = decision.waits;
+            self.screen.waits = decision.waits;
         }
         for read_request in decision.read_requests.into_iter().filter(|read_request| {
             !matches!(

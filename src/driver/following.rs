@@ -6,15 +6,16 @@ use jiff::SignedDuration;
 
 use super::{
     Purpose, Refusal,
-    claim::Known,
+    claim::SeenBeforeClaim,
     state::{Driver, ProcessRole},
-    writer::Shared,
+    writer::ClusterWriter,
 };
 use crate::{
     cluster::{StateConfigMap, names},
     fleet::{Fleet, Person, Source},
     journal::{
-        Chosen, Here, JournalError, Log, Machines, choose, latest_copy, read_copy, reconcile,
+        ChosenJournal, CurrentCluster, JournalError, Log, Machines, choose, latest_copy, read_copy,
+        reconcile,
     },
     roll::{Event, Roll},
     session::{LeaseCommand, Request, StepReport},
@@ -31,14 +32,16 @@ impl Driver {
     /// Notes when the lease and the watchers' entries change.
     pub(super) fn observe_lease_and_watchers(&mut self) {
         let now = self.setup.clock.now();
-        self.following.lease.observe(self.lease.as_ref(), now);
+        self.following.lease.observe(self.stored.lease.as_ref(), now);
         if !self.world.unread.contains(&Source::StateConfigMaps) {
-            self.following.watchers.observe(&self.config_maps, now);
+            self.following.watchers.observe(&self.stored.config_maps, now);
         }
         let was_watched = self.following.plan_step.is_some();
-        let lease = self.lease.as_ref().filter(|lease| lease.holder.is_some() || was_watched);
-        self.following.plan_step =
-            lease.and_then(|lease| StepReport::of_lease(lease, &self.config_maps)).map(Arc::new);
+        let lease =
+            self.stored.lease.as_ref().filter(|lease| lease.holder.is_some() || was_watched);
+        self.following.plan_step = lease
+            .and_then(|lease| StepReport::of_lease(lease, &self.stored.config_maps))
+            .map(Arc::new);
     }
 
     pub(super) fn plan_step(&self) -> Option<&Arc<StepReport>> {
@@ -50,24 +53,23 @@ impl Driver {
         if !self.following.is_open {
             return self.open_journal();
         }
-        if !std::mem::take(&mut self.config_maps_changed) {
+        if !std::mem::take(&mut self.stored.config_maps_changed) {
             return;
         }
-        let Some((origin, text)) = latest_copy(&self.config_maps) else { return };
+        let Some((origin, text)) = latest_copy(&self.stored.config_maps) else { return };
         let mut kept_from = None;
-        let result = match &mut self.log {
+        let result = match &mut self.journal.log {
             Some(log) if text.starts_with(log.text()) => {
                 log.catch_up(&origin, text.as_bytes(), |record, told| {
                     if let Event::ControlKept { asked_by } = &record.event {
                         kept_from = Some(asked_by.clone());
                     }
-                    let _ = self.record_sender.send((record, told));
+                    let _ = self.channels.records.send((record, told));
                 })
             }
             Some(log) if !text.is_empty() && log.text().starts_with(&text) => Ok(()),
-            _ => {
-                read_copy(&self.config_maps, self.log.as_ref()).map(|shared| self.switch_to(shared))
-            }
+            _ => read_copy(&self.stored.config_maps, self.journal.log.as_ref())
+                .map(|shared| self.switch_to(shared)),
         };
         let former =
             std::mem::replace(&mut self.following.unreadable, result.err().map(Into::into));
@@ -85,8 +87,8 @@ impl Driver {
         let is_ours = |log: &Log| {
             !log.roll().driver_settings.identity.differs_from(&self.setup.driver_settings.identity)
         };
-        let chosen = reconcile(self.log.clone(), shared.filter(is_ours));
-        if chosen.as_ref().map(Log::text) != self.log.as_ref().map(Log::text) {
+        let chosen = reconcile(self.journal.log.clone(), shared.filter(is_ours));
+        if chosen.as_ref().map(Log::text) != self.journal.log.as_ref().map(Log::text) {
             self.adopt(chosen);
         }
     }
@@ -100,18 +102,18 @@ impl Driver {
             return;
         }
         match self.following.waits_until {
-            Some(end) if now < end && !self.config_maps_changed => return self.wake_by(end),
+            Some(end) if now < end && !self.stored.config_maps_changed => return self.wake_by(end),
             _ => {}
         }
-        let here = Here {
+        let here = CurrentCluster {
             identity: &self.setup.driver_settings.identity,
             machines: Machines::Fleet(fleet),
-            config_maps: &self.config_maps,
-            lease: self.lease.as_ref(),
+            config_maps: &self.stored.config_maps,
+            lease: self.stored.lease.as_ref(),
         };
         let chosen = choose(&*self.setup.store, here);
-        self.config_maps_changed = false;
-        let is_held = self.lease.as_ref().is_some_and(|lease| lease.holder.is_some());
+        self.stored.config_maps_changed = false;
+        let is_held = self.stored.lease.as_ref().is_some_and(|lease| lease.holder.is_some());
         let end = *self.following.waits_until.get_or_insert(now + TIME_TO_RESTORE);
         match chosen {
             Ok(chosen) => {
@@ -125,8 +127,8 @@ impl Driver {
         }
     }
 
-    pub(super) fn use_journal(&mut self, chosen: Chosen) {
-        let Chosen { log, foreign, dropped, .. } = chosen;
+    pub(super) fn use_journal(&mut self, chosen: ChosenJournal) {
+        let ChosenJournal { log, foreign, dropped, .. } = chosen;
         if let Some(dropped) = dropped.as_ref().filter(|_| dropped != self.following.dropped) {
             self.tell(dropped.to_string());
         }
@@ -135,8 +137,8 @@ impl Driver {
         self.adopt(log);
     }
 
-    pub(super) fn known(&self) -> Known {
-        Known { fleet: self.fleet().cloned(), lease: self.following.lease.clone() }
+    pub(super) fn known(&self) -> SeenBeforeClaim {
+        SeenBeforeClaim { fleet: self.fleet().cloned(), lease: self.following.lease.clone() }
     }
 
     /// So that partners and the report have it too.
@@ -163,7 +165,7 @@ impl Driver {
     pub(super) fn restore(&self, deleted: &StateConfigMap) {
         let is_ours = |log: &Log| names::is_part_of(&deleted.name, &log.roll().id);
         if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref())
-            && self.log.as_ref().is_some_and(is_ours)
+            && self.journal.log.as_ref().is_some_and(is_ours)
         {
             shared.lease.send(LeaseCommand::Restore);
         }
@@ -172,9 +174,10 @@ impl Driver {
     /// The requests that have not been heard yet, from the watch or from the keeper's poll.
     pub(super) fn new_requests(&mut self) -> Vec<(Request, Person)> {
         let ProcessRole::Driving(writer) = &mut self.role else { return Vec::new() };
-        let Some(Shared { lease, new_requests, .. }) = &mut writer.shared else {
+        let Some(ClusterWriter { lease, new_requests, .. }) = &mut writer.shared else {
             return Vec::new();
         };
-        [new_requests.take(&self.config_maps), new_requests.take(&lease.status().inbox)].concat()
+        [new_requests.take(&self.stored.config_maps), new_requests.take(&lease.status().inbox)]
+            .concat()
     }
 }

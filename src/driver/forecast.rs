@@ -11,7 +11,7 @@ use super::{
 use crate::roll::{DriverSettings, Forecast, ForecastInputs, Grants, Offer, Selection};
 
 /// How many groups' quotas are read at once.
-const ABREAST: usize = 4;
+const CONCURRENT_READS: usize = 4;
 
 impl Driver {
     pub(super) fn remedy_flags(&self) -> Result<Vec<Offer>, Refusal> {
@@ -28,7 +28,9 @@ impl Driver {
     }
 
     pub(super) fn begin_forecast(&mut self) {
-        let Some(fleet) = self.world.fleet.as_ref().filter(|_| !self.forecasting) else { return };
+        let Some(fleet) = self.world.fleet.as_ref().filter(|_| !self.screen.is_forecasting) else {
+            return;
+        };
         let (selection, driver_settings, mut grants) = match (self.unfinished(), self.preview()) {
             (Some(roll), _) => {
                 let own = DriverSettings {
@@ -65,9 +67,9 @@ impl Driver {
             grants,
         };
         let (backends, cluster, inputs) =
-            (self.setup.backends.clone(), self.setup.cluster.clone(), self.inputs.clone());
-        self.forecasting = true;
-        self.tasks.spawn(async move {
+            (self.setup.backends.clone(), self.setup.cluster.clone(), self.channels.inputs.clone());
+        self.screen.is_forecasting = true;
+        self.tasks.work.spawn(async move {
             let groups = survey
                 .selection
                 .groups
@@ -80,7 +82,7 @@ impl Driver {
                         (group.id.clone(), backend.quotas(group).await)
                     })
                     .collect();
-            survey.quotas = stream::iter(reads).buffered(ABREAST).collect().await;
+            survey.quotas = stream::iter(reads).buffered(CONCURRENT_READS).collect().await;
             if let Some(cluster) = cluster.filter(|_| !survey.selection.groups.is_empty()) {
                 survey.access = cluster.check_access().await;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Refusal;
 use crate::{
-    journal::{Dropped, Foreign},
+    journal::{DroppedRoll, ForeignRoll},
     session::{LeaseTimer, StepReport, Watchers},
 };
 
@@ -17,9 +17,9 @@ pub(super) struct Following {
     pub(super) waits_until: Option<Timestamp>,
     /// Why the cluster's copy could not be followed, at the last attempt.
     pub(super) unreadable: Option<Refusal>,
-    pub foreign: Option<Foreign>,
+    pub foreign: Option<ForeignRoll>,
     /// To be noted in the journal that this session drives.
-    pub(super) dropped: Option<Dropped>,
+    pub(super) dropped: Option<DroppedRoll>,
     pub lease: LeaseTimer,
     pub watchers: Watchers,
     pub(super) plan_step: Option<Arc<StepReport>>,

@@ -33,7 +33,7 @@ pub use command::{Command, Purpose};
 
 pub use setup::Setup;
 
-pub use details::{Details, Heard, Subject};
+pub use details::{ActivityResult, Details, Subject};
 pub use refusal::Refusal;
 pub use replay::Replay;
 pub use snapshot::{LeaseState, Notice, Preview, Snapshot};

@@ -21,10 +21,7 @@ fn notification(event: &Event, roll: &Roll) -> Option<(&'static str, String)> {
         }
         Event::Ended { ending: Ending::Partial } => (
             "failure",
-            format!(
-                "the roll ended with work left, {done}. {}.",
-                list(roll.unfinished_business(), 3)
-            ),
+            format!("the roll ended with work left, {done}. {}.", list(roll.unfinished_work(), 3)),
         ),
         Event::Ended { ending: Ending::Aborted } => {
             ("failure", format!("the roll was aborted, {done}."))
@@ -45,8 +42,8 @@ impl Driver {
         else {
             return;
         };
-        let (cluster, inputs) = (self.setup.location.cluster.clone(), self.inputs.clone());
-        self.webhook_tasks.spawn(async move {
+        let (cluster, inputs) = (self.setup.location.cluster.clone(), self.channels.inputs.clone());
+        self.tasks.webhooks.spawn(async move {
             if let Err(why) = webhook.post(&cluster, kind, &message).await {
                 let _ = inputs
                     .send(Input::BackgroundError(format!("The webhook was not told: {why}.")));

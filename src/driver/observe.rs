@@ -39,17 +39,17 @@ impl Driver {
     pub(super) fn handle_watch_event(&mut self, item: Feed) -> bool {
         match item {
             Feed::Update(ClusterUpdate::Nodes(Delta::Put(node)))
-                if self.world.cluster.has_as_is(&node) =>
+                if self.world.cluster.is_unchanged(&node) =>
             {
                 return false;
             }
             Feed::Update(update) => {
                 let is_urgent = self.is_urgent(&update);
                 let source = update.source();
-                self.world.heard(source);
+                self.world.mark_read(source);
                 self.apply_and_track(update);
                 if source == Source::Nodes {
-                    self.survey = None;
+                    self.screen.group_statuses = None;
                     self.world.identify_groups(&self.rolling_groups());
                 }
 
@@ -61,20 +61,20 @@ impl Driver {
                 if let Delta::Remove(config_map) = &delta {
                     self.restore(config_map);
                 }
-                self.world.heard(Source::StateConfigMaps);
-                delta.apply_to(&mut self.config_maps, |config_map| config_map.name.clone());
-                self.config_maps_changed = true;
-                let boots = read_boots(self.config_maps.get(BOOTS));
+                self.world.mark_read(Source::StateConfigMaps);
+                delta.apply_to(&mut self.stored.config_maps, |config_map| config_map.name.clone());
+                self.stored.config_maps_changed = true;
+                let boots = read_boots(self.stored.config_maps.get(BOOTS));
                 if boots != self.world.cluster.boots {
-                    (self.world.cluster.boots, self.survey) = (boots, None);
+                    (self.world.cluster.boots, self.screen.group_statuses) = (boots, None);
                 }
                 return !is_own_echo;
             }
             Feed::Lease(lease) => {
-                self.world.heard(Source::Lease);
-                self.lease = lease;
+                self.world.mark_read(Source::Lease);
+                self.stored.lease = lease;
             }
-            Feed::Alive => self.world.heard(Source::ApiServer),
+            Feed::Alive => self.world.mark_read(Source::ApiServer),
             Feed::Broken(source, fault) => self.world.failed(source, fault, self.setup.clock.now()),
         }
         true
@@ -95,7 +95,7 @@ impl Driver {
     }
 
     pub(super) fn poll_backends(&mut self) {
-        let moving = self.unfinished().is_some() && !self.waits.is_empty();
+        let moving = self.unfinished().is_some() && !self.screen.waits.is_empty();
         let groups = self.world.fleet.iter().flat_map(|fleet| &fleet.groups);
         let thousands = groups.map(|group| group.instances.len()).sum::<usize>() / 1000;
         let slowdown = match self.unfinished() {
@@ -116,6 +116,7 @@ impl Driver {
 
     pub(super) fn start_read(&mut self, read_request: ReadRequest) {
         if let Some(later) = self
+            .reads
             .not_before
             .get(&read_request)
             .copied()
@@ -123,7 +124,7 @@ impl Driver {
         {
             return self.wake_by(later);
         }
-        if !self.reads_in_progress.insert(read_request.clone()) {
+        if !self.reads.in_progress.insert(read_request.clone()) {
             return;
         }
         let node = if let ReadRequest::Machine(id) = &read_request {
@@ -133,15 +134,16 @@ impl Driver {
             None
         };
         let (backends, cluster, inputs) =
-            (self.setup.backends.clone(), self.setup.cluster.clone(), self.inputs.clone());
+            (self.setup.backends.clone(), self.setup.cluster.clone(), self.channels.inputs.clone());
         let hooks = self.setup.hooks.clone();
         let facts = match &read_request {
             ReadRequest::Hook(id, name) => self.facts(id, name),
             _ => Vec::new(),
         };
-        let (epoch, after) = (self.epoch, self.log.as_ref().map_or(0, |log| log.roll().seq));
+        let (epoch, after) =
+            (self.journal.epoch, self.journal.log.as_ref().map_or(0, |log| log.roll().seq));
         let began = self.setup.clock.now();
-        self.tasks.spawn(async move {
+        self.tasks.work.spawn(async move {
             let read = async {
                 let cluster = || {
                     cluster.as_deref().ok_or_else(|| {
@@ -189,8 +191,8 @@ impl Driver {
         result: Result<ReadResult, Fault>,
     ) {
         let (at, source) = (self.setup.clock.now(), source_of(&read_request));
-        self.reads_in_progress.remove(&read_request);
-        self.not_before.remove(&read_request);
+        self.reads.in_progress.remove(&read_request);
+        self.reads.not_before.remove(&read_request);
         let took = at.duration_since(began);
         let in_time = |seen| match read_request.usable_for() {
             Some(limit) if took >= limit => {
@@ -214,13 +216,14 @@ impl Driver {
                     .map(|problem| at.duration_since(problem.since));
                 let pause =
                     (failing_for.unwrap_or_default() / 2).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
-                self.not_before.insert(read_request, at + pause);
+                self.reads.not_before.insert(read_request, at + pause);
                 return;
             }
         };
         if let (ReadRequest::Hook(id, name), ReadResult::Hook(value)) = (&read_request, &seen) {
             let is_open = |id: &_| {
-                self.log
+                self.journal
+                    .log
                     .iter()
                     .flat_map(|log| log.roll().machine_runs())
                     .any(|(_, machine_run)| machine_run.id() == id)
@@ -232,16 +235,16 @@ impl Driver {
             );
             return;
         }
-        self.world.heard(source);
+        self.world.mark_read(source);
         if !matches!(self.role, ProcessRole::Driving(_)) {
             // Watchers share the driver's rate limits.
-            self.not_before.insert(read_request.clone(), at + self.setup.poll_interval);
+            self.reads.not_before.insert(read_request.clone(), at + self.setup.poll_interval);
         }
         match (read_request, seen) {
             (ReadRequest::Groups(backend), ReadResult::Groups(groups)) => {
                 let read = Reading { value: backend, began, at, after };
                 if self.world.update_groups(read, groups, &self.rolling_groups()) {
-                    self.survey = None;
+                    self.screen.group_statuses = None;
                     self.unselect_departed_machines();
                 }
             }
@@ -260,7 +263,7 @@ impl Driver {
                     next.retry_after =
                         next.retry_after.max(self.setup.poll_interval.min(OPERATION_POLLS_APART));
                 }
-                let open = self.log.as_ref().map(|log| &log.roll().writes.intents);
+                let open = self.journal.log.as_ref().map(|log| &log.roll().writes.intents);
                 self.world
                     .operations
                     .retain(|seq, _| open.is_some_and(|open| open.contains_key(seq)));
@@ -272,19 +275,19 @@ impl Driver {
 
     /// Makes `log` the journal that record numbers refer to.
     pub(super) fn adopt(&mut self, log: Option<Log>) {
-        self.log = log;
-        self.epoch += 1;
-        self.has_seen_roll |= self.unfinished().is_some();
-        self.survey = None;
+        self.journal.log = log;
+        self.journal.epoch += 1;
+        self.journal.has_seen_roll |= self.unfinished().is_some();
+        self.screen.group_statuses = None;
         self.world.identify_groups(&self.rolling_groups());
         self.world.watches = None;
         self.world.inspections.clear();
         self.world.balancers.clear();
         self.world.operations.clear();
         self.world.hook_results.clear();
-        self.pod_moves.clear();
+        self.journal.pod_moves.clear();
         // With no cluster to keep the record in, the journal has to serve.
-        if let Some(log) = self.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
+        if let Some(log) = self.journal.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
             self.world.cluster.boots = log.roll().boots();
         }
         self.world.group_reads.values_mut().for_each(|read| read.after = 0);

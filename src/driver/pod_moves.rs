@@ -11,7 +11,7 @@ use crate::{
 impl Driver {
     pub(super) fn apply_and_track(&mut self, update: ClusterUpdate) {
         let (ClusterUpdate::Pods(Delta::Put(pod) | Delta::Remove(pod)), Some(log)) =
-            (&update, &self.log)
+            (&update, &self.journal.log)
         else {
             return self.world.cluster.apply(update);
         };
@@ -26,6 +26,7 @@ impl Driver {
                     machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
                 let arrived = || {
                     let seen = self
+                        .journal
                         .pod_moves
                         .get(&machine_run.opened)
                         .into_iter()
@@ -40,7 +41,12 @@ impl Driver {
             if let Some(machine_run) = machine_runs().find(is_owed_one) {
                 let arrival =
                     Arrival { owner: owner.clone(), pod: pod.reference(), node: node.clone() };
-                self.pod_moves.entry(machine_run.opened).or_default().arrivals.push(arrival);
+                self.journal
+                    .pod_moves
+                    .entry(machine_run.opened)
+                    .or_default()
+                    .arrivals
+                    .push(arrival);
             }
         }
         let weakened = (is_gone || !pod.is_serving()).then(|| pod.workload()).flatten();
@@ -50,20 +56,22 @@ impl Driver {
                 .filter(|machine_run| machine_run.drain.ready_before.contains_key(&workload))
             {
                 let ready = self.world.cluster.serving(&workload);
-                self.pod_moves
+                self.journal
+                    .pod_moves
                     .entry(machine_run.opened)
                     .or_default()
                     .lower(workload.clone(), ready);
             }
         }
-        self.pod_moves
+        self.journal
+            .pod_moves
             .retain(|opened, _| machine_runs().any(|machine_run| machine_run.opened == *opened));
     }
 
     /// What the journal has, and what has been seen since.
     pub(super) fn pod_moves_of(&self, machine_run: &MachineRun) -> PodMoves {
         let mut pod_moves = machine_run.drain.pod_moves.clone();
-        self.pod_moves.get(&machine_run.opened).inspect(|seen| pod_moves.absorb(seen));
+        self.journal.pod_moves.get(&machine_run.opened).inspect(|seen| pod_moves.absorb(seen));
         pod_moves
     }
 
@@ -77,8 +85,11 @@ impl Driver {
         }
         let machine_runs = self.unfinished().into_iter().flat_map(|roll| roll.machine_runs());
         let notification = machine_runs.filter_map(|(_, machine_run)| {
-            let pod_moves =
-                self.pod_moves.get(&machine_run.opened)?.beyond(&machine_run.drain.pod_moves);
+            let pod_moves = self
+                .journal
+                .pod_moves
+                .get(&machine_run.opened)?
+                .beyond(&machine_run.drain.pod_moves);
             (pod_moves != PodMoves::default())
                 .then(|| Event::PodMovesSeen { instance: machine_run.id().clone(), pod_moves })
         });

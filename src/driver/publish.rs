@@ -23,7 +23,7 @@ impl Driver {
         );
         Some(selection.map(|mut selection| {
             selection.timings =
-                self.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
+                self.journal.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
             let specs = selection
                 .groups
                 .iter()
@@ -45,22 +45,28 @@ impl Driver {
 
     pub(super) fn snapshot(&mut self) -> Snapshot {
         let now = self.setup.clock.now();
-        if let Some(fleet) = self.world.fleet.as_ref().filter(|_| self.survey.is_none()) {
+        if let Some(fleet) =
+            self.world.fleet.as_ref().filter(|_| self.screen.group_statuses.is_none())
+        {
             // Once a roll has begun, `--force` must not paint its replacements as outdated.
             let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).criteria;
-            let criteria =
-                UpdateCriteria { force: asked.force && !self.has_seen_roll, ..asked.clone() };
-            self.survey = Some(Arc::new(survey(fleet, &self.world.cluster, &criteria)));
+            let criteria = UpdateCriteria {
+                force: asked.force && !self.journal.has_seen_roll,
+                ..asked.clone()
+            };
+            self.screen.group_statuses =
+                Some(Arc::new(survey(fleet, &self.world.cluster, &criteria)));
         }
         let unfinished = self.unfinished();
-        let shown = self.log.as_ref().filter(|_| self.has_seen_roll);
-        let holder = self.lease.as_ref().and_then(|lease| Some((lease, lease.holder.clone()?)));
+        let shown = self.journal.log.as_ref().filter(|_| self.journal.has_seen_roll);
+        let holder =
+            self.stored.lease.as_ref().and_then(|lease| Some((lease, lease.holder.clone()?)));
         let lease_state = match (&self.role, holder) {
             (ProcessRole::Claiming { .. }, _) => LeaseState::Claiming,
             (ProcessRole::Driving(writer), _) if writer.leaving.is_some() => LeaseState::Leaving,
             (ProcessRole::Driving(_), _) => LeaseState::Ours,
             (ProcessRole::Watching, Some((lease, holder)))
-                if Some(lease.term) != self.released_term =>
+                if Some(lease.term) != self.stored.released_term =>
             {
                 let timer = &self.following.lease;
                 let silent_for = timer.has_run_out(now).then(|| timer.silence(now));
@@ -77,7 +83,7 @@ impl Driver {
             loaded: self.following.is_open
                 && self.world.fleet.is_some()
                 && self.world.unread.is_empty(),
-            groups: self.survey.clone().unwrap_or_default(),
+            groups: self.screen.group_statuses.clone().unwrap_or_default(),
             data_time: self
                 .world
                 .group_reads
@@ -102,24 +108,24 @@ impl Driver {
             approvals: unfinished
                 .map(|roll| approvals(roll, &self.world.cluster))
                 .unwrap_or_default(),
-            waits: self.waits.clone(),
+            waits: self.screen.waits.clone(),
             offers: self.offers(),
-            forecast: self.forecast.clone(),
+            forecast: self.screen.forecast.clone(),
             remedy_flags: if self.has_driven {
                 Vec::new()
             } else {
                 self.remedy_flags().unwrap_or_default()
             },
-            log: shown.map(|log| log.told().clone()).unwrap_or_default(),
+            log: shown.map(|log| log.recent_lines().clone()).unwrap_or_default(),
             lease_state,
             plan_step: self.plan_step().cloned(),
             watchers: self.following.watchers.present(now),
             control_request: self.writer().and_then(|writer| writer.control_request.clone()),
             refusal: self.refusal.clone(),
-            notice: self.notice.clone(),
+            notice: self.screen.notice.clone(),
             choice: self.choice.clone(),
             details: self.details(),
-            is_first_run: self.log.is_none(),
+            is_first_run: self.journal.log.is_none(),
             read_only: self.setup.read_only,
             has_driven: self.has_driven,
             stopped: self.has_ended(),

@@ -24,13 +24,16 @@ fn newest(mut entries: Vec<Activity>) -> Vec<Activity> {
 
 impl Driver {
     pub(super) fn show_details(&mut self, subject: Option<Subject>) {
-        self.detail_request =
+        self.screen.detail_request =
             subject.map(|subject| DetailRequest { subject, logs: None, due: Some(Timestamp::MIN) });
     }
 
     pub(super) fn handle_logs(&mut self, subject: &Subject, logs: Logs) {
-        if let Some(detail_request) =
-            self.detail_request.as_mut().filter(|detail_request| detail_request.subject == *subject)
+        if let Some(detail_request) = self
+            .screen
+            .detail_request
+            .as_mut()
+            .filter(|detail_request| detail_request.subject == *subject)
         {
             (detail_request.logs, detail_request.due) =
                 (Some(logs.into()), Some(self.setup.clock.now() + REFRESH));
@@ -39,11 +42,12 @@ impl Driver {
 
     pub(super) fn details(&self) -> Option<Details> {
         let (DetailRequest { subject, logs, .. }, cluster) =
-            (self.detail_request.as_ref()?, &self.world.cluster);
+            (self.screen.detail_request.as_ref()?, &self.world.cluster);
         let machine_run = self
+            .journal
             .log
             .as_ref()
-            .filter(|_| self.has_seen_roll)
+            .filter(|_| self.journal.has_seen_roll)
             .and_then(|log| subject.machine_run(log.roll()));
         let pod_moves = machine_run.map(|machine_run| self.pod_moves_of(machine_run));
         let node = subject.instance.as_ref().and_then(|id| cluster.node_of(id));
@@ -57,7 +61,8 @@ impl Driver {
     }
 
     pub(super) fn refresh_details(&mut self) {
-        let Some(due) = self.detail_request.as_ref().and_then(|detail_request| detail_request.due)
+        let Some(due) =
+            self.screen.detail_request.as_ref().and_then(|detail_request| detail_request.due)
         else {
             return;
         };
@@ -65,8 +70,8 @@ impl Driver {
             return self.wake_by(due);
         }
         let Some(Details { subject, pods, .. }) = self.details() else { return };
-        self.detail_request.iter_mut().for_each(|detail_request| detail_request.due = None);
-        let machine_run = self.log.as_ref().and_then(|log| subject.machine_run(log.roll()));
+        self.screen.detail_request.iter_mut().for_each(|detail_request| detail_request.due = None);
+        let machine_run = self.journal.log.as_ref().and_then(|log| subject.machine_run(log.roll()));
         let involved: Vec<_> = match (&subject.pod, &subject.instance) {
             (Some(pod), _) => {
                 let heir =
@@ -86,9 +91,9 @@ impl Driver {
         let mut groups = self.world.fleet.iter().flat_map(|fleet| &fleet.groups);
         let group = groups.find(|group| group.name == subject.group && subject.pod.is_none());
         let group = group.map(|group| (group.backend, group.reference()));
-        let (backends, inputs) = (self.setup.backends.clone(), self.inputs.clone());
+        let (backends, inputs) = (self.setup.backends.clone(), self.channels.inputs.clone());
         let cluster = self.setup.cluster.clone().filter(|_| !involved.is_empty());
-        self.tasks.spawn(async move {
+        self.tasks.work.spawn(async move {
             let events = async {
                 let cluster = cluster?;
                 let lists = futures::future::try_join_all(

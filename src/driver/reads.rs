@@ -1,6 +1,13 @@
 //! The reads that a driver has started, and their results.
 
-use crate::fleet::{BalancerHealth, Group, HookResult, Inspection, Poll};
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use crate::{
+    fleet::{BalancerHealth, Group, HookResult, Inspection, Poll},
+    roll::ReadRequest,
+};
 
 pub(super) enum ReadResult {
     Groups(Vec<Group>),
@@ -9,4 +16,11 @@ pub(super) enum ReadResult {
     Balancers(Vec<BalancerHealth>),
     Operation(Poll),
     Hook(HookResult),
+}
+
+#[derive(Default)]
+pub(super) struct Reads {
+    pub in_progress: BTreeSet<ReadRequest>,
+    /// The earliest time for the next try of each read that has failed, or that a watcher has made.
+    pub not_before: BTreeMap<ReadRequest, Timestamp>,
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     fleet::Fault,
-    journal::{Foreign, JournalError},
+    journal::{ForeignRoll, JournalError},
     roll::{SelectionError, SettingsError},
     session::SessionError,
 };
@@ -25,7 +25,7 @@ pub enum Refusal {
     )]
     OtherScope(String),
     #[error("{0}")]
-    OtherCluster(Box<Foreign>),
+    OtherCluster(Box<ForeignRoll>),
     #[error(transparent)]
     Settings(#[from] SettingsError),
     #[error("that remedy cannot be had: {0}")]

@@ -84,7 +84,7 @@ impl Replay {
             roll: Some(roll.clone()),
             driver_settings: roll.driver_settings.clone(),
             approvals: approvals(roll, &nothing),
-            log: self.played.told().clone(),
+            log: self.played.recent_lines().clone(),
             lease_state: if is_driven {
                 LeaseState::Theirs { holder, since: roll.started, silent_for: None }
             } else {

@@ -1,9 +1,6 @@
-//! The loop: take in what has happened, let the rules decide, publish.
+//! The state of a process that drives or watches a roll.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use tokio::{
@@ -16,7 +13,7 @@ use super::{
     claim::Claimed,
     details::{DetailRequest, Logs},
     journal_view::Following,
-    reads::ReadResult,
+    reads::{ReadResult, Reads},
     writer::Writer,
 };
 use crate::{
@@ -58,44 +55,79 @@ pub(super) enum ProcessRole {
 pub(super) struct Driver {
     pub setup: Setup,
     pub world: World,
+    pub role: ProcessRole,
+    pub stored: StoredInCluster,
+    pub journal: OpenJournal,
+    pub following: Following,
+    pub reads: Reads,
+    pub screen: ScreenData,
+    pub tasks: Tasks,
+    pub channels: Channels,
+    /// What a person has selected for the next roll.
+    pub choice: Choice,
+    /// When the rules must run next, at the latest.
+    pub wake: Option<Timestamp>,
+    pub has_driven: bool,
+    /// Why the last attempt to drive failed.
+    pub refusal: Option<Refusal>,
+    pub stopping: Option<StopReason>,
+}
+
+/// rollcage's own objects in the cluster, as the watch last showed them.
+#[derive(Default)]
+pub(super) struct StoredInCluster {
     pub config_maps: StateConfigMaps,
     pub config_maps_changed: bool,
-    pub following: Following,
     pub lease: Option<Lease>,
-    /// A lease of ours that the watch may not yet show as released.
+    /// The term of a lease that this process has released. The watch may still show it as held.
     pub released_term: Option<i32>,
+}
+
+/// The journal of the latest roll.
+#[derive(Default)]
+pub(super) struct OpenJournal {
     pub log: Option<Log>,
     /// Changes whenever `log` becomes another journal, whose record numbers mean something else.
     pub epoch: u32,
     pub has_seen_roll: bool,
-    pub has_driven: bool,
-    pub role: ProcessRole,
-    pub reads_in_progress: BTreeSet<ReadRequest>,
-    pub not_before: BTreeMap<ReadRequest, Timestamp>,
-    pub waits: Vec<Wait>,
-    pub wake: Option<Timestamp>,
-    pub survey: Option<Arc<Vec<GroupStatus>>>,
-    pub refusal: Option<Refusal>,
-    pub notice: Option<Notice>,
-    pub choice: Choice,
-    pub detail_request: Option<DetailRequest>,
-    /// By the record that opened each lane.
+    /// Pod moves that may not be recorded yet, by the record that started each machine's run.
     pub pod_moves: BTreeMap<u64, PodMoves>,
-    pub request_sender: Option<RequestSender>,
-    pub stopping: Option<StopReason>,
-    pub tasks: JoinSet<()>,
-    pub request_tasks: JoinSet<()>,
-    pub webhook_tasks: JoinSet<()>,
+}
+
+/// What is kept only to be shown in snapshots.
+#[derive(Default)]
+pub(super) struct ScreenData {
+    pub waits: Vec<Wait>,
+    /// `None` if the fleet or the Nodes have changed since it was computed.
+    pub group_statuses: Option<Arc<Vec<GroupStatus>>>,
+    pub notice: Option<Notice>,
+    pub detail_request: Option<DetailRequest>,
     pub forecast: Option<Arc<Forecast>>,
-    pub forecasting: bool,
+    pub is_forecasting: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tasks {
+    /// Watches, reads, writes and the lease. They are aborted when the driver ends.
+    pub work: JoinSet<()>,
+    /// The driver waits a moment for these when it ends, so that its inbox entry is removed.
+    pub requests: JoinSet<()>,
+    /// The driver waits for these when it ends, so that the last notification is sent.
+    pub webhooks: JoinSet<()>,
+}
+
+pub(super) struct Channels {
+    /// Background tasks send their results here.
     pub inputs: mpsc::UnboundedSender<Input>,
-    pub(super) received: mpsc::UnboundedReceiver<Input>,
-    pub record_sender: mpsc::UnboundedSender<LoggedRecord>,
-    pub(super) publisher: watch::Sender<Arc<Snapshot>>,
+    pub received: mpsc::UnboundedReceiver<Input>,
+    pub records: mpsc::UnboundedSender<LoggedRecord>,
+    pub snapshots: watch::Sender<Arc<Snapshot>>,
+    /// For a watcher's requests to the driver. It is created on first use.
+    pub request_sender: Option<RequestSender>,
 }
 
 impl Driver {
-    pub fn new(setup: Setup, record_sender: mpsc::UnboundedSender<LoggedRecord>) -> Self {
+    pub fn new(setup: Setup, records: mpsc::UnboundedSender<LoggedRecord>) -> Self {
         let (inputs, received) = mpsc::unbounded_channel();
         let unread = Source::in_the_cluster().filter(|_| setup.cluster.is_some()).collect();
         let first = Snapshot {
@@ -107,46 +139,34 @@ impl Driver {
         Self {
             world: World::new(setup.backends.ids(), unread),
             setup,
-            config_maps: BTreeMap::new(),
-            config_maps_changed: false,
-            following: Following::default(),
-            lease: None,
-            released_term: None,
-            log: None,
-            epoch: 0,
-            has_seen_roll: false,
-            has_driven: false,
             role: ProcessRole::Watching,
-            reads_in_progress: BTreeSet::new(),
-            not_before: BTreeMap::new(),
-            waits: Vec::new(),
-            wake: None,
-            survey: None,
-            refusal: None,
-            notice: None,
+            stored: StoredInCluster::default(),
+            journal: OpenJournal::default(),
+            following: Following::default(),
+            reads: Reads::default(),
+            screen: ScreenData::default(),
+            tasks: Tasks::default(),
+            channels: Channels {
+                inputs,
+                received,
+                records,
+                snapshots: watch::Sender::new(Arc::new(first)),
+                request_sender: None,
+            },
             choice: Choice::default(),
-            detail_request: None,
-            pod_moves: BTreeMap::new(),
-            request_sender: None,
+            wake: None,
+            has_driven: false,
+            refusal: None,
             stopping: None,
-            tasks: JoinSet::new(),
-            request_tasks: JoinSet::new(),
-            webhook_tasks: JoinSet::new(),
-            forecast: None,
-            forecasting: false,
-            inputs,
-            received,
-            record_sender,
-            publisher: watch::Sender::new(Arc::new(first)),
         }
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<Snapshot>> {
-        self.publisher.subscribe()
+        self.channels.snapshots.subscribe()
     }
 
     pub fn unfinished(&self) -> Option<&Roll> {
-        self.log.as_ref().map(|log| &**log.roll()).filter(|roll| !roll.is_over())
+        self.journal.log.as_ref().map(|log| &**log.roll()).filter(|roll| !roll.is_over())
     }
 
     pub fn writer(&self) -> Option<&Writer> {
@@ -166,13 +186,13 @@ impl Driver {
     }
 
     pub(super) fn post_notice(&mut self, text: String, is_error: bool) {
-        let number = self.notice.as_ref().map_or(1, |last| last.number + 1);
-        self.notice = Some(Notice { number, text, is_error });
+        let number = self.screen.notice.as_ref().map_or(1, |last| last.number + 1);
+        self.screen.notice = Some(Notice { number, text, is_error });
     }
 
     pub fn request_sender(&mut self) -> Option<RequestSender> {
-        if self.request_sender.is_none() && !self.setup.read_only {
-            let inputs = self.inputs.clone();
+        if self.channels.request_sender.is_none() && !self.setup.read_only {
+            let inputs = self.channels.inputs.clone();
             let report = move |fault| {
                 drop(
                     inputs
@@ -181,9 +201,9 @@ impl Driver {
             };
             let (request_sender, task) =
                 RequestSender::new(self.setup.cluster.clone()?, self.setup.clock.clone(), report);
-            self.request_tasks.spawn(task);
-            self.request_sender = Some(request_sender);
+            self.tasks.requests.spawn(task);
+            self.channels.request_sender = Some(request_sender);
         }
-        self.request_sender.clone()
+        self.channels.request_sender.clone()
     }
 }

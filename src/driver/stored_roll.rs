@@ -5,18 +5,18 @@ use std::sync::Arc;
 use super::{Refusal, Setup};
 use crate::{
     cluster::{Lease, StateConfigMaps},
-    journal::{Chosen, Here, Machines, choose, fetch},
+    journal::{ChosenJournal, CurrentCluster, Machines, choose, fetch},
     roll::Roll,
 };
 
 impl Setup {
     /// The journal that a resume would go on from, and the lease.
-    pub async fn journal(&self) -> Result<(Chosen, Option<Lease>), Refusal> {
+    pub async fn journal(&self) -> Result<(ChosenJournal, Option<Lease>), Refusal> {
         let (lease, config_maps) = match &self.cluster {
             Some(cluster) => (cluster.lease().await?, fetch::newest(&**cluster).await?),
             None => (None, StateConfigMaps::new()),
         };
-        let here = Here {
+        let here = CurrentCluster {
             identity: &self.driver_settings.identity,
             machines: Machines::Unread,
             config_maps: &config_maps,
@@ -26,7 +26,8 @@ impl Setup {
         let mut chosen = choose(&*self.store, here)?;
         if chosen.needs_machines {
             let fleet = self.backends.fleet().await?;
-            chosen = choose(&*self.store, Here { machines: Machines::Fleet(&fleet), ..here })?;
+            chosen =
+                choose(&*self.store, CurrentCluster { machines: Machines::Fleet(&fleet), ..here })?;
         }
         if !self.read_only {
             chosen.store_end(&*self.store);

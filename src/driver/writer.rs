@@ -20,7 +20,7 @@ use crate::{
 pub(super) struct Writer {
     pub _lock: Lock,
     /// `None` with `--cloudonly`.
-    pub shared: Option<Shared>,
+    pub shared: Option<ClusterWriter>,
     /// How much of the journal's text is on disk.
     pub saved: usize,
     /// Intents that are recorded and not yet sent, each with the last moment at which it may be.
@@ -50,7 +50,7 @@ impl Drop for Call {
     }
 }
 
-pub(super) struct Shared {
+pub(super) struct ClusterWriter {
     pub lease: HeldLease,
     pub new_requests: NewRequests,
     /// How much of the journal's text the keeper has been given.

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Autoscaler, BootRecord, Boots, Budget, Controller, Criticality, DaemonSet, Doubt, Fleet,
-    Instance, InstanceId, Matcher, Node, NodeChoice, NodeMatch, NodeName, ObjectName, Pod, PodUid,
+    Autoscaler, BootRecord, Boots, Controller, Criticality, DaemonSet, Doubt, Fleet, Instance,
+    InstanceId, Matcher, Node, NodeChoice, NodeMatch, NodeName, ObjectName, Pdb, Pod, PodUid,
     Source, Workload,
 };
 
@@ -57,7 +57,7 @@ impl<T> Delta<T> {
 pub enum ClusterUpdate {
     Nodes(Delta<Node>),
     Pods(Delta<Pod>),
-    Budgets(Delta<Budget>),
+    Budgets(Delta<Pdb>),
     DaemonSets(Delta<DaemonSet>),
     Attachments(Delta<Attachment>),
     Claims(Delta<Claim>),
@@ -98,10 +98,10 @@ pub struct ClusterView {
     /// Pods that are not Ready, and critical pods with a container that is not ready. Validation
     /// reads no other pods. The key starts with the namespace, because lookups for a PDB or a
     /// workload need only one namespace.
-    ailing: BTreeMap<(Arc<str>, PodUid), Arc<Pod>>,
+    unhealthy: BTreeMap<(Arc<str>, PodUid), Arc<Pod>>,
     /// The node-critical pods in `ailing`, by Node.
-    ailing_by_node: Index<NodeName>,
-    budgets: BTreeMap<ObjectName, Budget>,
+    unhealthy_by_node: Index<NodeName>,
+    budgets: BTreeMap<ObjectName, Pdb>,
     daemon_sets: BTreeMap<ObjectName, DaemonSet>,
     attachments: BTreeMap<String, Attachment>,
     claims: BTreeMap<ObjectName, Claim>,
@@ -133,8 +133,8 @@ impl ClusterView {
                 self.pods.clear();
                 self.pods_by_node.clear();
                 self.pods_by_workload.clear();
-                self.ailing.clear();
-                self.ailing_by_node.clear();
+                self.unhealthy.clear();
+                self.unhealthy_by_node.clear();
                 self.pods.reserve(pods.len());
                 pods.into_iter().for_each(|pod| self.put_pod(pod));
             }
@@ -243,17 +243,17 @@ impl ClusterView {
         refile(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
         refile(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
 
-        let is_ailing = |pod: &&Arc<Pod>| {
+        let is_unhealthy = |pod: &&Arc<Pod>| {
             !pod.ready || (pod.criticality != Criticality::Ordinary && pod.problem.is_some())
         };
-        let [former, present] = both.map(|pod| pod.filter(is_ailing));
+        let [former, present] = both.map(|pod| pod.filter(is_unhealthy));
         let key = |pod: &Pod| (pod.name.namespace.clone(), uid.clone());
-        former.map(|pod| self.ailing.remove(&key(pod)));
-        self.ailing.extend(present.map(|pod| (key(pod), pod.clone())));
+        former.map(|pod| self.unhealthy.remove(&key(pod)));
+        self.unhealthy.extend(present.map(|pod| (key(pod), pod.clone())));
         let critical_on = |pod: Option<&Arc<Pod>>| {
             pod.filter(|pod| pod.criticality == Criticality::NodeCritical)?.node.clone()
         };
-        refile(&mut self.ailing_by_node, [former, present].map(critical_on), uid);
+        refile(&mut self.unhealthy_by_node, [former, present].map(critical_on), uid);
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -266,7 +266,7 @@ impl ClusterView {
 
     /// Returns true if the view already has this Node with the same data. That is the case after a
     /// kubelet heartbeat, which changes no field that rollcage keeps.
-    pub fn has_as_is(&self, node: &Node) -> bool {
+    pub fn is_unchanged(&self, node: &Node) -> bool {
         self.node(&node.name).is_some_and(|known| {
             *known == Node { instance: self.matcher.machine_of(node), ..node.clone() }
         })
@@ -283,8 +283,8 @@ impl ClusterView {
         self.among(self.pods_by_node.get(node))
     }
 
-    pub fn ailing_critical_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
-        self.among(self.ailing_by_node.get(node))
+    pub fn unhealthy_critical_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
+        self.among(self.unhealthy_by_node.get(node))
     }
 
     fn among<'a>(
@@ -294,12 +294,12 @@ impl ClusterView {
         uids.into_iter().flat_map(|uids| uids.iter()).filter_map(|uid| self.pod(uid))
     }
 
-    pub fn ailing_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.ailing.values().map(Arc::as_ref)
+    pub fn unhealthy_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.unhealthy.values().map(Arc::as_ref)
     }
 
     pub fn unready_pods_in(&self, namespace: &Arc<str>) -> impl Iterator<Item = &Pod> {
-        let onwards = self.ailing.range((namespace.clone(), PodUid::default())..);
+        let onwards = self.unhealthy.range((namespace.clone(), PodUid::default())..);
         let own = onwards.take_while(move |((other, _), _)| other == namespace);
         own.map(|(_, pod)| &**pod).filter(|pod| pod.is_unready())
     }
@@ -309,11 +309,11 @@ impl ClusterView {
             .filter(move |pod| pod.owner.as_ref() == Some(workload))
     }
 
-    pub fn budget_of(&self, pod: &Pod) -> Option<&Budget> {
+    pub fn pdb_of(&self, pod: &Pod) -> Option<&Pdb> {
         self.budgets_of(pod).next()
     }
 
-    pub fn budgets_of(&self, pod: &Pod) -> impl Iterator<Item = &Budget> {
+    pub fn budgets_of(&self, pod: &Pod) -> impl Iterator<Item = &Pdb> {
         let first = ObjectName { namespace: pod.name.namespace.clone(), ..ObjectName::default() };
         let onwards = self.budgets.range(first..).map(|(_, budget)| budget);
         onwards
@@ -339,7 +339,7 @@ impl ClusterView {
     }
 
     /// Returns the pod's workload if this is its only Ready pod. Jobs are ignored.
-    pub fn kept_up_by(&self, pod: &Pod) -> Option<Workload> {
+    pub fn workload_if_only_ready_pod(&self, pod: &Pod) -> Option<Workload> {
         let is_alone = |workload: &Workload| {
             self.pods_of(workload).all(|other| other.uid == pod.uid || !other.is_serving())
         };
@@ -430,11 +430,11 @@ mod tests {
             assert!(view.pods_on(node).eq(pods().filter(is_here)));
             assert!(view.pods_of(&web).eq(pods().filter(is_webs)));
             assert!(view.unready_pods_of(&web).eq(unready().filter(is_webs)));
-            assert_eq!(view.ailing_pods().count(), unready().count());
+            assert_eq!(view.unhealthy_pods().count(), unready().count());
             let critical = unready()
                 .filter(is_here)
                 .filter(|pod| pod.criticality == Criticality::NodeCritical);
-            assert!(view.ailing_critical_on(node).eq(critical));
+            assert!(view.unhealthy_critical_on(node).eq(critical));
         }
     }
 }

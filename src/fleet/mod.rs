@@ -56,7 +56,7 @@ pub use status::{ClusterLocation, GroupStatus, InstanceStatus, Status, UpdateCri
 pub use text::{count, list, printable, shorten, span};
 pub use version::Version;
 pub use workload::{
-    Autoscaler, Budget, BudgetRule, Controller, Criticality, DaemonSet, Phase, Pod, PodRef, Share,
+    Autoscaler, Controller, Criticality, DaemonSet, Pdb, PdbRule, Phase, Pod, PodRef, Share,
     Workload,
 };
 pub use world::{HookResult, Inspection, Reading, World};

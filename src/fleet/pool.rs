@@ -115,12 +115,12 @@ impl From<PoolState> for String {
 }
 
 impl Pool {
-    pub fn is_working(&self) -> bool {
+    pub fn is_provisioning(&self) -> bool {
         matches!(self.state, PoolState::Working(_))
     }
 
     /// Returns the Node's kubelet version if it does not match `version`.
-    pub fn kubelet_apart(node: &Node, version: Version) -> Option<Version> {
+    pub fn mismatched_kubelet(node: &Node, version: Version) -> Option<Version> {
         node.version.parse().ok().filter(|kubelet| !version.admits(*kubelet))
     }
 }

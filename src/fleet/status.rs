@@ -96,7 +96,10 @@ impl Status {
         let stale = |reason| (Self::NeedsUpdate, reason);
         let wanted = criteria.kubernetes_version.unwrap_or(pool.ordered_version);
         let image = node.and_then(|node| node.image.as_ref()).unwrap_or(&pool.node_image);
-        match (node.and_then(|node| Pool::kubelet_apart(node, wanted)), &pool.latest_node_image) {
+        match (
+            node.and_then(|node| Pool::mismatched_kubelet(node, wanted)),
+            &pool.latest_node_image,
+        ) {
             (Some(kubelet), _) if wanted.admits(pool.version) => {
                 stale(format!("the pool says {}, but its kubelet is {kubelet}", pool.version))
             }
@@ -104,7 +107,7 @@ impl Status {
             _ if matches!(pool.state, PoolState::Broken(_)) => {
                 stale(format!("the pool's last operation ended as {}", pool.state))
             }
-            _ if !pool.is_working() && !wanted.admits(pool.version) => {
+            _ if !pool.is_provisioning() && !wanted.admits(pool.version) => {
                 stale(format!("Kubernetes {}, pool wants {wanted}", pool.version))
             }
             (_, Some(latest)) if !pool.rules.image_reaches(image, latest) => {

@@ -136,14 +136,14 @@ impl fmt::Display for Workload {
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Budget {
+pub struct Pdb {
     pub name: ObjectName,
     /// The PDB's `resourceVersion`, which changes with every write to it.
     pub version: String,
     pub selector: Selector,
-    pub rule: Option<BudgetRule>,
+    pub rule: Option<PdbRule>,
     /// True if the PDB has `unhealthyPodEvictionPolicy: AlwaysAllow`.
-    pub lets_unhealthy_go: bool,
+    pub always_evicts_unhealthy: bool,
     /// Why the disruption controller cannot calculate the PDB's status. While this is set, the PDB
     /// refuses every eviction.
     pub failure: Option<String>,
@@ -156,7 +156,7 @@ pub struct Budget {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BudgetRule {
+pub enum PdbRule {
     MinAvailable(Share),
     MaxUnavailable(Share),
 }
@@ -167,7 +167,7 @@ pub enum Share {
     Percent(u32),
 }
 
-impl BudgetRule {
+impl PdbRule {
     /// How many of `replicas` must stay healthy.
     pub fn requires(self, replicas: u32) -> u32 {
         let (Self::MinAvailable(share) | Self::MaxUnavailable(share)) = self;
@@ -179,7 +179,7 @@ impl BudgetRule {
     }
 }
 
-impl fmt::Display for BudgetRule {
+impl fmt::Display for PdbRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (word, share) = match self {
             Self::MinAvailable(share) => ("minAvailable", share),
@@ -192,7 +192,7 @@ impl fmt::Display for BudgetRule {
     }
 }
 
-impl Budget {
+impl Pdb {
     pub fn covers(&self, pod: &Pod) -> bool {
         self.name.namespace == pod.name.namespace && selects(&self.selector, pod)
     }

@@ -129,7 +129,7 @@ impl World {
         }
     }
 
-    pub fn heard(&mut self, source: Source) {
+    pub fn mark_read(&mut self, source: Source) {
         self.unread.remove(&source);
         self.source_errors.remove(&source);
     }

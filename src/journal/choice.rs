@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    Dropped, Foreign, Here, JournalError, JournalStore, Log, Owner, copy, format::has_ended,
+    CurrentCluster, DroppedRoll, ForeignRoll, JournalError, JournalStore, Log, Owner, copy,
+    format::has_ended,
 };
 use crate::{
     cluster::{Lease, Unfinished, names},
@@ -13,12 +14,12 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Chosen {
+pub struct ChosenJournal {
     /// The journal of this cluster's latest roll, whether or not that roll has ended.
     pub log: Option<Log>,
     /// An unfinished roll of another cluster with the same name. No roll may start while it exists.
-    pub foreign: Option<Foreign>,
-    pub dropped: Option<Dropped>,
+    pub foreign: Option<ForeignRoll>,
+    pub dropped: Option<DroppedRoll>,
     /// A local journal that the chosen one would overwrite, and whose records would then be lost.
     pub superseded: Option<RollId>,
     /// True if the roll was ended with `--cloudonly`, and the cluster copy does not record that
@@ -31,7 +32,7 @@ pub struct Chosen {
     pub needs_machines: bool,
 }
 
-impl Chosen {
+impl ChosenJournal {
     pub fn unfinished(&self) -> Option<Arc<Roll>> {
         self.log.as_ref().map(|log| log.roll().clone()).filter(|roll| !roll.is_over())
     }
@@ -66,7 +67,10 @@ fn ends(log: &Log, local: &Log) -> bool {
 }
 
 /// Chooses the journal to continue from. This function writes nothing.
-pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, JournalError> {
+pub fn choose(
+    store: &dyn JournalStore,
+    here: CurrentCluster<'_>,
+) -> Result<ChosenJournal, JournalError> {
     let Local { own: local, foreign, needs_machines } = read_store(store, here)?;
     let shared = copy::read(here.config_maps, local.as_ref())?;
     let is_unfinished = |log: &&Log| !log.roll().is_over();
@@ -74,7 +78,7 @@ pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, Journa
     if let Some(log) = unfinished.filter(|log| here.owner_of(log) == Owner::Other) {
         let mut foreign = here.foreign(names::every_part(&log.roll().id), log);
         foreign.is_in_cluster = true;
-        return Ok(Chosen { foreign: Some(foreign), ..Chosen::default() });
+        return Ok(ChosenJournal { foreign: Some(foreign), ..ChosenJournal::default() });
     }
     let is_open_in_cluster = unfinished.is_some();
     let is_shared_whole = check_against_lease(shared.as_ref(), here.lease).is_ok();
@@ -88,13 +92,13 @@ pub fn choose(store: &dyn JournalStore, here: Here<'_>) -> Result<Chosen, Journa
     let is_end_unshared = is_open_in_cluster && log.as_ref().filter(is_unfinished).is_none();
     let (mut dropped, mut superseded) = (None, None);
     if let Some((local, log)) = local.as_ref().zip(log.as_ref()) {
-        dropped = Dropped::between(local, log)?;
+        dropped = DroppedRoll::between(local, log)?;
         superseded = Some(local.roll().id.clone())
             .filter(|id| *id == log.roll().id && !log.text().starts_with(local.text()));
     }
     let is_end_not_local =
         local.as_ref().zip(log.as_ref()).is_some_and(|(local, log)| ends(log, local));
-    Ok(Chosen {
+    Ok(ChosenJournal {
         log,
         foreign,
         dropped,
@@ -140,11 +144,11 @@ pub fn check_against_lease(
 struct Local {
     /// This cluster's latest journal.
     own: Option<Log>,
-    foreign: Option<Foreign>,
+    foreign: Option<ForeignRoll>,
     needs_machines: bool,
 }
 
-fn read_store(store: &dyn JournalStore, here: Here<'_>) -> Result<Local, JournalError> {
+fn read_store(store: &dyn JournalStore, here: CurrentCluster<'_>) -> Result<Local, JournalError> {
     let (mut own, mut foreign, mut is_decided) = (None, None, false);
     let mut others: Vec<Identity> = Vec::new();
     for found in (0..).map_while(|age| store.read(age).transpose()) {

@@ -14,7 +14,7 @@ use crate::{
 const MOST_NAMED: usize = 50;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Dropped {
+pub struct DroppedRoll {
     roll: RollId,
     /// The writes that took effect, or may have.
     made: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Dropped {
     pub in_place: Vec<String>,
 }
 
-impl Dropped {
+impl DroppedRoll {
     /// Returns `None` if `chosen` lacks none of the writes in `local` that may have taken effect.
     pub(super) fn between(local: &Log, chosen: &Log) -> Result<Option<Self>, JournalError> {
         let is_other_roll = local.roll().id != chosen.roll().id;
@@ -66,7 +66,7 @@ impl Dropped {
     }
 }
 
-impl fmt::Display for Dropped {
+impl fmt::Display for DroppedRoll {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::copy::{is_full, text_of};
 use crate::{
-    cluster::{Cluster, READ_ABREAST, StateConfigMaps, Versions, names},
+    cluster::{CONCURRENT_READS, Cluster, StateConfigMaps, Versions, names},
     fleet::{Fault, RollId},
 };
 
@@ -66,6 +66,6 @@ pub(super) async fn listed(
     which: &Versions,
 ) -> Result<StateConfigMaps, Fault> {
     let reads: Vec<_> = which.keys().map(|name| cluster.config_map(name)).collect();
-    let found: Vec<_> = stream::iter(reads).buffered(READ_ABREAST).try_collect().await?;
+    let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
     Ok(found.into_iter().flatten().map(|each| (each.name.clone(), each)).collect())
 }

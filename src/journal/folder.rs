@@ -13,7 +13,7 @@ use crate::fleet::{ClusterLocation, PlanName, RollId};
 const EXTENSION: &str = "jsonl";
 
 /// The directory for one cluster's or one plan's journals. It is created on the first write.
-pub struct StateFolder {
+pub struct JournalDirectory {
     path: PathBuf,
 }
 
@@ -32,7 +32,7 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
     Ok(paths)
 }
 
-impl StateFolder {
+impl JournalDirectory {
     pub fn new(state_dir: &Path, location: &ClusterLocation) -> Self {
         // The cluster's name comes from a tag and can contain any character, so unsafe ones are
         // replaced.
@@ -88,7 +88,7 @@ impl StateFolder {
     }
 }
 
-impl JournalStore for StateFolder {
+impl JournalStore for JournalDirectory {
     fn lock(&self, holder: &str) -> Result<Lock, JournalError> {
         let path = self.path.join("lock");
         let mut file = self.open(&path)?;

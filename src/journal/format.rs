@@ -158,7 +158,7 @@ impl<S: JournalState> Log<S> {
     }
 
     /// Returns the descriptions of the most recent events.
-    pub fn told(&self) -> &VecDeque<(Timestamp, Arc<str>)> {
+    pub fn recent_lines(&self) -> &VecDeque<(Timestamp, Arc<str>)> {
         &self.told
     }
 }

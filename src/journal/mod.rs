@@ -14,15 +14,15 @@ mod upload;
 
 pub use error::JournalError;
 
-pub use choice::{Chosen, check_against_lease, choose, reconcile};
+pub use choice::{ChosenJournal, check_against_lease, choose, reconcile};
 pub use copy::{
     all as all_copies, expired as expired_copies, gaps, is_copy, latest as latest_copy,
     read as read_copy,
 };
-pub use dropped::Dropped;
-pub use folder::StateFolder;
+pub use dropped::DroppedRoll;
+pub use folder::JournalDirectory;
 pub use format::{JournalState, Log};
-pub use owner::{Foreign, Here, Machines, Owner};
+pub use owner::{CurrentCluster, ForeignRoll, Machines, Owner};
 pub use upload::Upload;
 
 pub use crate::cluster::names::INBOX;

@@ -11,7 +11,7 @@ use crate::{
 
 /// What is known about the cluster that the command is running against.
 #[derive(Clone, Copy)]
-pub struct Here<'a> {
+pub struct CurrentCluster<'a> {
     pub identity: &'a Identity,
     pub machines: Machines<'a>,
     /// The cluster's ConfigMaps, including at least the newest roll's parts. Empty with
@@ -37,7 +37,7 @@ pub enum Owner {
     Unproven,
 }
 
-impl Here<'_> {
+impl CurrentCluster<'_> {
     pub fn owner_of(&self, log: &Log) -> Owner {
         let (roll, recorded) = (log.roll(), &log.roll().driver_settings.identity);
         if recorded.differs_from(self.identity) {
@@ -74,9 +74,9 @@ impl Here<'_> {
             || self.config_maps.keys().any(|name| names::is_part_of(name, id))
     }
 
-    pub(super) fn foreign(&self, origin: String, log: &Log) -> Foreign {
+    pub(super) fn foreign(&self, origin: String, log: &Log) -> ForeignRoll {
         let roll = log.roll();
-        Foreign {
+        ForeignRoll {
             origin,
             roll: roll.id.clone(),
             cluster: roll.cluster.clone(),
@@ -89,7 +89,7 @@ impl Here<'_> {
 
 /// An unfinished roll of another cluster, whose journal is stored where this cluster's would be.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Foreign {
+pub struct ForeignRoll {
     origin: String,
     roll: RollId,
     cluster: ClusterName,
@@ -100,7 +100,7 @@ pub struct Foreign {
     pub(super) is_in_cluster: bool,
 }
 
-impl fmt::Display for Foreign {
+impl fmt::Display for ForeignRoll {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { origin, roll, cluster, theirs, ours, is_in_cluster } = self;
         let because =

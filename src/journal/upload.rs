@@ -61,7 +61,7 @@ impl Upload {
     /// Returns true if `listed` suggests that a part was deleted or changed, so `compare` should
     /// run. The last part's version is ignored, because the list may be older than the latest
     /// write.
-    pub fn is_doubted_by(&self, listed: &Versions) -> bool {
+    pub fn may_differ_from(&self, listed: &Versions) -> bool {
         let last = names::part(&self.roll, self.next.0);
         self.stored.iter().any(|(name, stored)| match listed.get(name) {
             Some(version) => *name != last && *version != stored.version,

@@ -20,7 +20,7 @@ const LONGEST_VALUE: usize = 200;
 /// An absent limit is none.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Budget {
+pub struct ChangeBudget {
     #[serde(default, deserialize_with = "filled")]
     add: Option<usize>,
     #[serde(default, deserialize_with = "filled")]
@@ -135,7 +135,7 @@ impl Changes {
     }
 
     /// Names every limit that is exceeded.
-    pub fn check(&self, budget: Option<Budget>) -> Result<(), StepError> {
+    pub fn check(&self, budget: Option<ChangeBudget>) -> Result<(), StepError> {
         let Some(budget) = budget else { return Ok(()) };
         let limits = [("add", budget.add), ("change", budget.change), ("delete", budget.delete)];
         let mut over: Vec<_> = (limits.into_iter().zip(self.counted()))

@@ -128,7 +128,7 @@ impl PlanContext {
         // Before the snapshot, which is what wakes a printer.
         let _ = self.record_sender.send((record, told, changes));
         self.snapshot.send_modify(|snapshot| {
-            (snapshot.progress, snapshot.log) = (log.state().clone(), log.told().clone())
+            (snapshot.progress, snapshot.log) = (log.state().clone(), log.recent_lines().clone())
         });
         journal.log = log;
         Ok(())

@@ -44,7 +44,7 @@ pub async fn await_earlier_run(
     context.within(LONGEST_WAIT, &subject, wait).await
 }
 
-pub(super) async fn await_survivor(
+pub(super) async fn await_earlier_terraform(
     context: &PlanContext,
     step: &StepId,
     provisioner: &dyn Provisioner,

@@ -202,7 +202,7 @@ async fn attempt(
         && !matches!(id.kind, StepType::Roll | StepType::AksPool)
         && !setup.cloud_only
     {
-        context.unless_stopped(agree_with_cluster(context, step)).await??;
+        context.unless_stopped(sync_with_cluster_record(context, step)).await??;
     }
     let outlook = Outlook::of(setup, step, &context.progress().status(id), &inputs.hash);
     expect(outlook);
@@ -237,7 +237,7 @@ async fn attempt(
 }
 
 /// A partner may have run the step since, or the cluster may be a new one that has never seen it.
-async fn agree_with_cluster(context: &PlanContext, step: &Step) -> Result<(), StepError> {
+async fn sync_with_cluster_record(context: &PlanContext, step: &Step) -> Result<(), StepError> {
     let clients = context.setup.environment.cluster(&step.cluster).await?;
     context.update_location(&step.id, |location| location.context = clients.context.clone());
     let copy = ClusterCopy::read(clients, &context.setup.file.name, &step.id).await?.content;

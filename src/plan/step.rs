@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     ClusterSpec, Source,
-    changes::Budget,
+    changes::ChangeBudget,
     scale_set_spec::{BootConfig, Model, RoleWord},
 };
 use crate::{
@@ -88,7 +88,7 @@ impl StepType {
     }
 
     /// What starting it does, before any further question.
-    pub fn first_move(self) -> &'static str {
+    pub fn first_action(self) -> &'static str {
         match self {
             Self::Preflight => "It starts one small pod, and removes it afterwards.",
             Self::Command => "It shows the command first.",
@@ -216,7 +216,7 @@ pub struct StepSpec {
     #[serde(default, deserialize_with = "filled")]
     pub backend: Option<Value>,
     pub values: Option<Map<String, Value>>,
-    pub budget: Option<Budget>,
+    pub budget: Option<ChangeBudget>,
     #[serde(default, deserialize_with = "filled")]
     pub groups: Option<Vec<GroupName>>,
     #[serde(default, deserialize_with = "filled")]

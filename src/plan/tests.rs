@@ -148,7 +148,7 @@ impl Harness {
     pub fn new(only: &[StepType]) -> Self {
         let clock = Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0);
         let sim = Sim::new(Scenario::load(Some("plan")).unwrap(), 1, clock);
-        let staged = sim.stage_plan(&Default::default(), &Default::default()).unwrap().unwrap();
+        let staged = sim.demo_plan(&Default::default(), &Default::default()).unwrap().unwrap();
         let pool = Arc::new(Pool(Mutex::default()));
         let setup = Setup {
             file: Arc::new(staged.file),

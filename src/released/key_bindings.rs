@@ -57,8 +57,8 @@ fn the_keys_that_steer_are_unchanged() {
     #[rustfmt::skip]
     let letters = [
         ('n', Action::Next), (' ', Action::Pause), ('m', Action::Mode), ('r', Action::Retry),
-        ('s', Action::Skip), ('b', Action::BringBack), ('v', Action::Mark), ('S', Action::Surge),
-        ('K', Action::Shunt(MoveDirection::Earlier)), ('J', Action::Shunt(MoveDirection::Later)),
+        ('s', Action::Skip), ('b', Action::BringBack), ('v', Action::Select), ('S', Action::Surge),
+        ('K', Action::Reorder(MoveDirection::Earlier)), ('J', Action::Reorder(MoveDirection::Later)),
         ('z', Action::Defer), ('x', Action::Remedies), ('a', Action::Abort),
         ('t', Action::Control), ('o', Action::Note),
     ];

@@ -191,7 +191,7 @@ fn json_output_keeps_its_enum_values() {
         "status" => fleet::Status { UpToDate, NeedsUpdate, Detached, Unknown }
         "validation failure" => roll::FailureKind { InstanceGroup, Machine, Node, Pod }
         "forecast severity" => roll::Severity { Blocker, Warning, NotChecked, Note }
-        "forecast verdict" => roll::Prospect { Leaving, Waiting, Never }
+        "forecast verdict" => roll::EvictionOutlook { Leaving, Waiting, Never }
         "report event" => roll::TimelineEventKind {
             Driver, Approval, Decision, Note, Override, Outside, Error, Hold
         }

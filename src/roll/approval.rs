@@ -139,7 +139,7 @@ fn approval(
                     .leaving
                     .iter()
                     .filter(|pod| !roll.grants.scales_up(pod))
-                    .filter_map(|pod| cluster.kept_up_by(pod));
+                    .filter_map(|pod| cluster.workload_if_only_ready_pod(pod));
                 let alone: Vec<_> = alone.map(|workload| workload.name).collect();
                 let unmanaged: Vec<_> = pods.unmanaged.iter().map(|pod| &pod.name).collect();
                 drain_facts = Some((

@@ -99,7 +99,7 @@ impl GroupChange {
     /// Returns true if the change was computed from the group's size, so that [`Self::check`] must
     /// pass before it is sent.
     #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only the AWS backend calls this"))]
-    pub fn rests_on_size(&self) -> bool {
+    pub fn depends_on_size(&self) -> bool {
         matches!(self, Self::Resize { .. } | Self::SetLimit { .. } | Self::DeleteGroup)
     }
 

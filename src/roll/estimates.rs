@@ -24,7 +24,7 @@ impl Timings {
             .filter(|machine_run| {
                 machine_run.gone_at().is_some()
                     && machine_run.is_done()
-                    && !machine_run.is_give_back
+                    && !machine_run.removes_surge
             })
             .take(REMEMBERED)
         {

@@ -114,7 +114,7 @@ impl Hold {
 
 impl Cause {
     /// Returns true if the group's spec may have caused this hold.
-    pub fn doubts_the_spec(self) -> bool {
+    pub fn may_be_caused_by_spec(self) -> bool {
         matches!(
             self,
             Self::LaunchFailed { .. }

@@ -40,7 +40,9 @@ pub use driver_settings::{DriverSettings, Mode};
 pub use effect::{Change, ClusterChange, Effect, GroupChange, Limit, Outcome, Removal};
 pub use ending::{Ending, StopReason};
 pub use event::{Event, Record};
-pub use forecast::{Finding, Forecast, ForecastInputs, Prospect, Severity, rollback, unknown_node};
+pub use forecast::{
+    EvictionOutlook, Finding, Forecast, ForecastInputs, Severity, rollback, unknown_node,
+};
 pub use hold::{Cause, Hold, Reason};
 pub use offers::{Offer, offers};
 pub use options::{

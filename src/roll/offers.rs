@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{
-    Cause, DrainList, GroupRun, Hold, MachineRun, Prospect, Reason, Roll, Slot, forecast,
+    Cause, DrainList, EvictionOutlook, GroupRun, Hold, MachineRun, Reason, Roll, Slot, forecast,
     remedy::{Remedy, RemedyFlag},
 };
 use crate::fleet::{
@@ -71,7 +71,7 @@ impl Offer {
             "{workload} does not exist, or rollcage has no permission to list Deployments"
         ))?;
         let pod = cluster.pods_of(workload).find(|pod| !pod.deleting);
-        let budget = pod.and_then(|pod| cluster.budget_of(pod));
+        let budget = pod.and_then(|pod| cluster.pdb_of(pod));
         if controller.replicas != 1 {
             return Err(format!(
                 "{workload} has {}, and this remedy needs exactly one",
@@ -184,7 +184,7 @@ pub fn offers(
             .as_ref()
             .filter(|hold| hold.group.as_ref() == Some(run.name()))
             .map(|hold| hold.cause);
-        if cause.is_some_and(Cause::doubts_the_spec) {
+        if cause.is_some_and(Cause::may_be_caused_by_spec) {
             offers.extend(Offer::roll_back(group, cluster, &roll.driver_settings));
         }
         if matches!(
@@ -279,11 +279,13 @@ fn for_machine_run(
     offers.extend(Offer::skip_drain(machine, cluster));
     let pods = DrainList::of(cluster.pods_on(&node.name), cluster).leaving;
     for pod in pods.iter().filter(|pod| {
-        !pod.deleting && !roll.grants.doomed.contains(&pod.uid) && !roll.grants.scales_up(pod)
+        !pod.deleting
+            && !roll.grants.pods_to_delete.contains(&pod.uid)
+            && !roll.grants.scales_up(pod)
     }) {
         offers.extend(pod.workload().and_then(|owner| Offer::scale_up(&owner, cluster).ok()));
         offers.extend(
-            (forecast::verdict(pod, cluster, now).prospect == Prospect::Never)
+            (forecast::verdict(pod, cluster, now).prospect == EvictionOutlook::Never)
                 .then(|| Offer::delete(pod)),
         );
     }

@@ -79,7 +79,7 @@ impl Remedy {
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
     pub scale_ups: BTreeSet<ObjectName>,
-    pub doomed: BTreeSet<PodUid>,
+    pub pods_to_delete: BTreeSet<PodUid>,
     undrained: BTreeSet<InstanceId>,
     downtime: BTreeSet<InstanceId>,
 }
@@ -88,7 +88,7 @@ impl Grants {
     pub fn add(&mut self, remedy: &Remedy) {
         match remedy {
             Remedy::ScaleUp { deployment } => self.scale_ups.insert(deployment.clone()),
-            Remedy::DeletePod { pod } => self.doomed.insert(pod.uid.clone()),
+            Remedy::DeletePod { pod } => self.pods_to_delete.insert(pod.uid.clone()),
             Remedy::SkipDrain { instance } => self.undrained.insert(instance.clone()),
             Remedy::AcceptDowntime { instance } => self.downtime.insert(instance.clone()),
             _ => false,

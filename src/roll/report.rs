@@ -29,7 +29,7 @@ pub struct Report {
     /// The safety checks that flags turned off.
     pub relaxed: Vec<String>,
     pub events: Vec<Arc<TimelineEvent>>,
-    pub workloads: Vec<Dip>,
+    pub workloads: Vec<WorkloadAvailability>,
     /// Temporary changes that have not been undone.
     pub in_place: Vec<String>,
     pub resume: Option<String>,
@@ -60,7 +60,7 @@ pub struct StageTime {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Dip {
+pub struct WorkloadAvailability {
     pub workload: String,
     /// How many Ready pods the workload had before its first pod was evicted.
     pub ready_before: u32,
@@ -84,7 +84,7 @@ impl Report {
                 add_once(&mut drivers, [driver_settings.driver.clone()]);
                 add_once(
                     &mut relaxed,
-                    driver_settings.warnings().into_iter().chain(driver_settings.leniencies()),
+                    driver_settings.warnings().into_iter().chain(driver_settings.override_flags()),
                 );
             }
         }
@@ -154,7 +154,7 @@ impl MachineRun {
     /// must not change.
     pub fn result(&self) -> &'static str {
         match &self.result {
-            Some(MachineResult::Removed) if self.is_give_back => "surge given back",
+            Some(MachineResult::Removed) if self.removes_surge => "surge given back",
             Some(MachineResult::Replaced) => "replaced",
             Some(MachineResult::Removed) => "removed",
             Some(MachineResult::Reimaged) => "reimaged",
@@ -194,16 +194,19 @@ impl Machine {
     }
 }
 
-fn dips<'a>(machine_runs: impl Iterator<Item = &'a MachineRun>) -> Vec<Dip> {
+fn dips<'a>(machine_runs: impl Iterator<Item = &'a MachineRun>) -> Vec<WorkloadAvailability> {
     let mut dips = BTreeMap::new();
     for machine_run in machine_runs {
         for (workload, ready) in &machine_run.drain.ready_before {
-            let dip =
-                Dip { workload: workload.to_string(), ready_before: *ready, lowest_ready: None };
+            let dip = WorkloadAvailability {
+                workload: workload.to_string(),
+                ready_before: *ready,
+                lowest_ready: None,
+            };
             dips.entry(workload).or_insert(dip);
         }
         for (workload, ready) in &machine_run.drain.pod_moves.lowest {
-            if let Some(Dip { lowest_ready, .. }) = dips.get_mut(workload) {
+            if let Some(WorkloadAvailability { lowest_ready, .. }) = dips.get_mut(workload) {
                 *lowest_ready = Some(lowest_ready.map_or(*ready, |lowest| lowest.min(*ready)));
             }
         }

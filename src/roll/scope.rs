@@ -58,7 +58,7 @@ impl Scope {
 
     /// Returns true if a blocker in the forecast prevents a machine's drain.
     /// `--fail-on-drain-error=false` also turns this off.
-    pub fn heeds_forecast(&self, driver_settings: &DriverSettings) -> bool {
+    pub fn uses_forecast(&self, driver_settings: &DriverSettings) -> bool {
         self.goal == Goal::Update
             && !driver_settings.cloud_only
             && driver_settings.options.forecast()

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Allowance, Amount, Choice, DriverSettings, Goal, Pace, Scope, SurgeMethod, Timings,
-    selection_error::SelectionError, validation::is_sound,
+    selection_error::SelectionError, validation::is_healthy,
 };
 use crate::fleet::{
     ClusterView, Delegation, Drift, Fleet, Group, GroupName, GroupRef, Instance, InstanceId,
@@ -194,7 +194,7 @@ impl Selection {
     }
 
     /// Removes a whole group from the selection, and lists its machines as skipped.
-    pub fn leave(&mut self, name: &GroupName, reason: &str) {
+    pub fn skip_group(&mut self, name: &GroupName, reason: &str) {
         let selected = self
             .groups
             .extract_if(.., |part| part.group.name == *name)
@@ -375,7 +375,7 @@ pub fn is_serving(
         matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
             && !instance.powered_off
     } else {
-        is_sound(group, instance, cluster)
+        is_healthy(group, instance, cluster)
     }
 }
 
@@ -442,7 +442,7 @@ fn check_deletable(
 
 fn already_unready(cluster: &ClusterView) -> Vec<(Workload, u32)> {
     let mut counts = BTreeMap::<Workload, u32>::new();
-    for pod in cluster.ailing_pods().filter(|pod| pod.is_unready()) {
+    for pod in cluster.unhealthy_pods().filter(|pod| pod.is_unready()) {
         if let Some(owner) = &pod.owner {
             *counts.entry(owner.clone()).or_default() += 1;
         }

@@ -28,7 +28,7 @@ impl GroupSelection {
 
 impl DriverSettings {
     /// The flags in use that let the roll continue where it would otherwise hold or skip a machine.
-    pub fn leniencies(&self) -> impl Iterator<Item = String> {
+    pub fn override_flags(&self) -> impl Iterator<Item = String> {
         let options = &self.options;
         let flags = [
             (options.allow_downtime(), "--allow-downtime"),
@@ -193,7 +193,7 @@ impl Roll {
     }
 
     /// Machines that were not replaced, and changes that were not undone.
-    pub fn unfinished_business(&self) -> Vec<String> {
+    pub fn unfinished_work(&self) -> Vec<String> {
         let left = self.skipped.iter().map(|left| {
             format!("{} of {} was skipped: {}", left.instance, left.group, left.reason)
         });

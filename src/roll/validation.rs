@@ -63,7 +63,7 @@ pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
         }
         failures.extend(group.instances.iter().filter_map(|each| machine(group, each, cluster)));
     }
-    let mut critical = cluster.ailing_pods().filter(|pod| is_failing_critical(pod)).peekable();
+    let mut critical = cluster.unhealthy_pods().filter(|pod| is_failing_critical(pod)).peekable();
     if critical.peek().is_some() {
         let homes: BTreeMap<_, _> = fleet.instances().map(|(g, i)| (&i.id, (g, i))).collect();
         failures.extend(critical.filter_map(|pod| {
@@ -149,14 +149,14 @@ pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Opt
 }
 
 /// Returns true if the machine is in service, and its Node and critical pods are healthy.
-pub fn is_sound(group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
+pub fn is_healthy(group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
     // A machine whose provisioning failed may still work, so its Node decides. A bastion has no
     // Node, so a failed bastion is unhealthy.
     let running = matches!(instance.lifecycle, Lifecycle::InService | Lifecycle::Detached)
         || (instance.lifecycle == Lifecycle::Failed && group.role != Role::Bastion);
     let node_is_sound = |node: &Node| {
         machine(group, instance, cluster).is_none()
-            && !cluster.ailing_critical_on(&node.name).any(is_failing_critical)
+            && !cluster.unhealthy_critical_on(&node.name).any(is_failing_critical)
     };
     running
         && !instance.powered_off

@@ -194,7 +194,7 @@ impl LeaseTask {
             tokio::select! {
                 biased;
                 order = orders.recv() => releasing |= self.accept(order.unwrap_or(LeaseCommand::Release)),
-                Some(listed) = lists.recv() => self.must_compare |= self.upload.is_doubted_by(&listed),
+                Some(listed) = lists.recv() => self.must_compare |= self.upload.may_differ_from(&listed),
                 () = self.clock.sleep_until(wake) => {}
             }
         }

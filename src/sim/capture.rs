@@ -10,8 +10,8 @@ use super::{
     scenario_file::{MOST_MACHINES, MOST_PODS, MOST_ZONES},
 };
 use crate::fleet::{
-    Budget, ClusterLocation, ClusterView, Fleet, Group, Lifecycle, Manager, Node, Pod, Role,
-    Status, UpdateCriteria, Workload,
+    ClusterLocation, ClusterView, Fleet, Group, Lifecycle, Manager, Node, Pdb, Pod, Role, Status,
+    UpdateCriteria, Workload,
 };
 
 /// Estimated delays. One read of the fleet and the cluster does not show the real ones.
@@ -141,7 +141,7 @@ impl Original<'_> {
         let ready = pods.iter().filter(|pod| pod.ready).count() as u32;
         // A PDB can cover several workloads, so its own minimum cannot be copied. Choose the
         // minimum that allows the same number of disruptions.
-        let least = |budget: &Budget| (ready + budget.required).saturating_sub(budget.healthy);
+        let least = |budget: &Pdb| (ready + budget.required).saturating_sub(budget.healthy);
         let takes =
             |node: &Node| first.needs.selects(node) && first.needs.untolerated(node).is_none();
         let is_choosy =

@@ -20,5 +20,5 @@ pub mod tests;
 
 pub use simulation::Sim;
 
-pub use plan::Staged;
+pub use plan::DemoPlan;
 pub use scenario::Scenario;

@@ -33,7 +33,7 @@ const PROBE: SignedDuration = SignedDuration::from_secs(20);
 const WITHOUT_NAMESPACE: [&str; 5] =
     ["Namespace", "StorageClass", "CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding"];
 
-pub struct Staged {
+pub struct DemoPlan {
     pub file: PlanFile,
     pub environment: Arc<dyn Environment>,
     pub store: Arc<dyn JournalStore>,
@@ -48,11 +48,11 @@ struct Stage {
 
 impl Sim {
     /// `None` if the scenario has no plan.
-    pub fn stage_plan(
+    pub fn demo_plan(
         &self,
         scope: &Scope,
         driver_settings: &DriverSettings,
-    ) -> Result<Option<Staged>, FileError> {
+    ) -> Result<Option<DemoPlan>, FileError> {
         let Some(maintenance) = self.core.state().scenario.maintenance.clone() else {
             return Ok(None);
         };
@@ -62,7 +62,7 @@ impl Sim {
             DriverSettings { driver: "operator".into(), ..driver_settings.clone() },
         );
         let environment = Arc::new(Stage { roll, maintenance: Arc::new(Mutex::new(maintenance)) });
-        Ok(Some(Staged {
+        Ok(Some(DemoPlan {
             file,
             environment,
             store: Arc::new(MemoryStore::new("plan".to_owned())),
@@ -157,7 +157,7 @@ impl Provisioner for Stage {
         _: &Job<'_>,
         listener: &dyn Listener,
     ) -> Result<Box<dyn WorkingDirectory>, StepError> {
-        listener.hear(Report::Said("tofu init".to_owned()));
+        listener.handle_report(Report::Said("tofu init".to_owned()));
         self.roll.clock.sleep(CALL).await;
         Ok(Box::new(self.clone()))
     }
@@ -166,7 +166,7 @@ impl Provisioner for Stage {
 #[async_trait]
 impl WorkingDirectory for Stage {
     async fn plan(&self, _: &Job<'_>, listener: &dyn Listener) -> Result<SavedPlan, StepError> {
-        listener.hear(Report::Said("planning".to_owned()));
+        listener.handle_report(Report::Said("planning".to_owned()));
         self.roll.clock.sleep(CALL * 3).await;
         let json =
             json!({"format_version": "1.2", "resource_changes": self.state().resource_changes});
@@ -183,7 +183,7 @@ impl WorkingDirectory for Stage {
         for resource in due {
             let [address, action] = ["/address", "/change/actions/0"]
                 .map(|key| resource.text(key).unwrap_or_default().to_owned());
-            listener.hear(Report::Began {
+            listener.handle_report(Report::Began {
                 address: address.clone(),
                 action: format!("{action} begins"),
             });
@@ -191,7 +191,7 @@ impl WorkingDirectory for Stage {
                 () = self.roll.clock.sleep(RESOURCE) => self.state().resource_changes.retain(|each| *each != resource),
                 reason = listener.stopped() => return Err(StepError::Stopped(reason)),
             }
-            listener.hear(Report::Ended {
+            listener.handle_report(Report::Ended {
                 address,
                 news: format!("{action} done in {}s", RESOURCE.as_secs()),
                 changed: true,

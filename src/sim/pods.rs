@@ -11,9 +11,9 @@ use super::{
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
-        Budget, BudgetRule, ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind,
-        Involved, Labels, Node, NodeMarker, NodeName, ObjectName, Phase, Pod, PodUid, Requirement,
-        Share, Workload,
+        ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind, Involved, Labels, Node,
+        NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase, Pod, PodUid, Requirement, Share,
+        Workload,
     },
     roll::{Change, ClusterChange},
 };
@@ -63,7 +63,7 @@ impl State {
         let wanted = self.scenario.workloads[index].unready as usize;
         let crashes = wanted > 0 && self.pods_of(index).filter(is_crashing).count() < wanted;
         self.set_ready(uid, crashes.then_some(CRASHING));
-        self.settle_budget(index);
+        self.update_pdb(index);
     }
 
     pub fn set_ready(&mut self, uid: &PodUid, problem: Option<&str>) {
@@ -123,7 +123,7 @@ impl State {
         }
         for index in 0..self.scenario.workloads.len() {
             self.replenish(index);
-            self.settle_budget(index);
+            self.update_pdb(index);
         }
         self.schedule();
     }
@@ -213,7 +213,7 @@ impl State {
         uid
     }
 
-    fn settle_budget(&mut self, index: usize) {
+    fn update_pdb(&mut self, index: usize) {
         let Some(required) = self.scenario.workloads[index].min_available else { return };
         let healthy = self.pods_of(index).filter(|pod| pod.ready).count() as u32;
         let expected = self.scenario.workloads[index].replicas;
@@ -225,7 +225,7 @@ impl State {
         let name = self.scenario.workloads[index].object_name();
         let selector = Some(vec![Requirement::In("app".to_owned(), vec![name.name.to_string()])]);
         let version = self.serial().to_string();
-        let budget = Budget {
+        let budget = Pdb {
             name,
             version,
             selector,
@@ -233,9 +233,9 @@ impl State {
             required,
             allowed: healthy.saturating_sub(required),
             expected,
-            rule: Some(BudgetRule::MinAvailable(Share::Pods(required))),
+            rule: Some(PdbRule::MinAvailable(Share::Pods(required))),
             is_settled: true,
-            ..Budget::default()
+            ..Pdb::default()
         };
         self.budgets.insert(index, budget.clone());
         self.update(ClusterUpdate::Budgets(Delta::Put(budget)));
@@ -253,9 +253,9 @@ impl State {
         if let Some((stall, sibling)) = self.scenario.workloads[index].stall.take().zip(sibling) {
             self.set_ready(&sibling, Some("ImagePullBackOff"));
             self.after(stall, SimEvent::PodReady(sibling));
-            self.settle_budget(index);
+            self.update_pdb(index);
         }
-        let refuses = |budget: &Budget| {
+        let refuses = |budget: &Pdb| {
             pod.phase != Phase::Pending && budget.healthy < budget.required + u32::from(pod.ready)
         };
         if self.budgets.get(&index).is_some_and(refuses) {

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     cluster::{Feed, Lease, StateConfigMaps},
     fleet::{
-        Activity, Attachment, Budget, CloudGroupId, ClusterUpdate, Fault, Group, InstanceId,
-        Involved, Node, NodeName, OperationEnd, Pod, PodUid, TargetState,
+        Activity, Attachment, CloudGroupId, ClusterUpdate, Fault, Group, InstanceId, Involved,
+        Node, NodeName, OperationEnd, Pdb, Pod, PodUid, TargetState,
     },
     roll::{Change, GroupChange},
 };
@@ -31,7 +31,7 @@ pub struct State {
     pub pods_by_workload: BTreeMap<Option<usize>, BTreeSet<PodUid>>,
     pub pods_by_node: BTreeMap<Option<NodeName>, BTreeSet<PodUid>>,
     /// The PDBs, by the index of their workload.
-    pub budgets: BTreeMap<usize, Budget>,
+    pub budgets: BTreeMap<usize, Pdb>,
     pub attachments: BTreeMap<String, Attachment>,
     /// The Node that each pinned workload's pods return to, by the index of the workload.
     pub pins: BTreeMap<usize, NodeName>,

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub struct MemoryStore {
-    seat: String,
+    state_dir_id: String,
     contents: Mutex<Contents>,
 }
 
@@ -22,8 +22,8 @@ struct Contents {
 }
 
 impl MemoryStore {
-    pub fn new(seat: String) -> Self {
-        Self { seat, contents: Mutex::default() }
+    pub fn new(state_dir_id: String) -> Self {
+        Self { state_dir_id, contents: Mutex::default() }
     }
 
     fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -43,7 +43,7 @@ impl JournalStore for MemoryStore {
     }
 
     fn state_dir_id(&self) -> Result<String, JournalError> {
-        Ok(self.seat.clone())
+        Ok(self.state_dir_id.clone())
     }
 
     fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError> {

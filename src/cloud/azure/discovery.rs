@@ -77,7 +77,7 @@ impl Arm {
                 )));
             }
             (None, None) => match variable("AZURE_SUBSCRIPTION_ID") {
-                None => login.usual_subscription().await,
+                None => login.default_subscription().await,
                 given => given,
             },
         };

@@ -77,7 +77,7 @@ impl Login {
     }
 
     /// Returns the subscription that was chosen with `az account set`, if the login uses the CLI.
-    pub async fn usual_subscription(&self) -> Option<String> {
+    pub async fn default_subscription(&self) -> Option<String> {
         if self.kind != AzureLogin::Cli {
             return None;
         }

@@ -30,8 +30,9 @@ impl Answer {
     pub fn into_change(self, resource: &Url) -> Change {
         let status = self.header("azure-asyncoperation").map(|url| (url, PollStyle::Status));
         let location = self.header("location").map(|url| (url, PollStyle::Location));
-        let unfinished =
-            self.body.is_working() || self.body.has_failed() || self.status == StatusCode::Accepted;
+        let unfinished = self.body.is_provisioning()
+            || self.body.has_failed()
+            || self.status == StatusCode::Accepted;
         let own = unfinished.then(|| (resource.to_string(), PollStyle::Resource));
         status
             .or(location)
@@ -94,7 +95,7 @@ impl Arm {
             PollStyle::Resource if body.has_failed() => {
                 Some(failure(body.text(STATE).unwrap_or_default(), &body["properties"]["error"]))
             }
-            PollStyle::Resource => (!body.is_working()).then_some(OperationEnd::Succeeded),
+            PollStyle::Resource => (!body.is_provisioning()).then_some(OperationEnd::Succeeded),
         };
         let moved = answer.header("location").filter(|_| operation.style == PollStyle::Location);
         let next = answer.operation(moved.unwrap_or(operation.url.clone()), operation.style);

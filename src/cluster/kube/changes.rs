@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     Kube,
     faults::Direction,
-    slim::{self, BALANCER_EXCLUSION, SCALE_DOWN_SHIELD, SOFT_TAINT},
+    slim::{self, BALANCER_EXCLUSION, SCALE_DOWN_DISABLED, SOFT_TAINT},
 };
 use crate::{
     clock::Clock,
@@ -166,7 +166,7 @@ fn marker_patch(node: core::Node, marker: NodeMarker, on: bool) -> Value {
             json!({"metadata": {"resourceVersion": version, "labels": {BALANCER_EXCLUSION: on.then_some("")}}})
         }
         NodeMarker::ScaleDownDisabled => {
-            json!({"metadata": {"resourceVersion": version, "annotations": {SCALE_DOWN_SHIELD: on.then_some("true")}}})
+            json!({"metadata": {"resourceVersion": version, "annotations": {SCALE_DOWN_DISABLED: on.then_some("true")}}})
         }
         NodeMarker::SoftTaint => {
             let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();

@@ -17,14 +17,14 @@ use super::{
     shared::{LABELS, NEEDS, WORDS},
 };
 use crate::fleet::{
-    Activity, Attachment, Autoscaler, Budget, BudgetRule, Claim, Controller, Criticality,
-    DaemonSet, Node, NodeMarker, ObjectName, Phase, Pod, Share, Taint, Volume, Workload,
+    Activity, Attachment, Autoscaler, Claim, Controller, Criticality, DaemonSet, Node, NodeMarker,
+    ObjectName, Pdb, PdbRule, Phase, Pod, Share, Taint, Volume, Workload,
 };
 
 /// The same taint key that kOps uses, so that each tool recognises a roll that the other started.
 pub const SOFT_TAINT: &str = "kops.k8s.io/scheduled-for-update";
 pub const BALANCER_EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-pub const SCALE_DOWN_SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 /// The annotations, with their values, that ask an autoscaler not to evict a pod.
 const PINS: [(&str, &str); 3] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
@@ -60,7 +60,7 @@ pub fn node(node: core::Node) -> Node {
     let annotations = meta.annotations.unwrap_or_default();
     let silent = condition("Ready").is_some_and(|ready| ready.status == "Unknown");
     let markers = [
-        (NodeMarker::ScaleDownDisabled, annotations.contains_key(SCALE_DOWN_SHIELD)),
+        (NodeMarker::ScaleDownDisabled, annotations.contains_key(SCALE_DOWN_DISABLED)),
         (NodeMarker::Cordon, spec.unschedulable == Some(true)),
         (NodeMarker::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
         (NodeMarker::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
@@ -186,7 +186,7 @@ fn workload(owner: &OwnerReference, namespace: &str) -> Workload {
     }
 }
 
-pub fn budget(budget: policy::PodDisruptionBudget) -> Budget {
+pub fn budget(budget: policy::PodDisruptionBudget) -> Pdb {
     let (spec, status) = (budget.spec.unwrap_or_default(), budget.status.unwrap_or_default());
     let whole = |number: Option<i32>| number.and_then(|n| u32::try_from(n).ok()).unwrap_or(0);
     let share = |amount: IntOrString| match amount {
@@ -194,13 +194,14 @@ pub fn budget(budget: policy::PodDisruptionBudget) -> Budget {
         IntOrString::String(text) => Share::Percent(whole(text.trim_end_matches('%').parse().ok())),
     };
     let failure = status.conditions.into_iter().flatten().find(|each| each.reason == "SyncFailed");
-    Budget {
+    Pdb {
         name: name_of(&budget.metadata),
         version: budget.metadata.resource_version.unwrap_or_default(),
         selector: spec.selector.as_ref().map(needs::requirements),
-        rule: (spec.min_available.map(share).map(BudgetRule::MinAvailable))
-            .or(spec.max_unavailable.map(share).map(BudgetRule::MaxUnavailable)),
-        lets_unhealthy_go: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+        rule: (spec.min_available.map(share).map(PdbRule::MinAvailable))
+            .or(spec.max_unavailable.map(share).map(PdbRule::MaxUnavailable)),
+        always_evicts_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref()
+            == Some("AlwaysAllow"),
         failure: failure.map(|condition| condition.message),
         is_settled: status.observed_generation >= budget.metadata.generation,
         expected: whole(status.expected_pods.into()),

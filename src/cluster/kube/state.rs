@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        BOOTS, Holder, LEASE_SECONDS, Lease, READ_ABREAST, StateConfigMap, Store, Unfinished,
+        BOOTS, CONCURRENT_READS, Holder, LEASE_SECONDS, Lease, StateConfigMap, Store, Unfinished,
         Versions, names, with_boot,
     },
     fleet::{BootRecord, Fault, InstanceId},
@@ -67,7 +67,7 @@ impl Kube {
         };
         let current = versions.keys().filter(is_current);
         let reads: Vec<_> = current.map(|name| self.read_config_map(name, Some(&at))).collect();
-        let found: Vec<_> = stream::iter(reads).buffered(READ_ABREAST).try_collect().await?;
+        let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
         Ok((found.into_iter().flatten().collect(), at))
     }
 

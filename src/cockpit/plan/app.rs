@@ -156,7 +156,7 @@ impl PlanApp {
     }
 
     /// Whether the facts that a dialog shows still hold.
-    pub fn stands(&self, approval: &Approval) -> bool {
+    pub fn is_current(&self, approval: &Approval) -> bool {
         self.snapshot.approval.as_ref() == Some(approval) && !self.snapshot.is_paused()
     }
 
@@ -173,7 +173,7 @@ impl PlanApp {
     }
 
     /// What a person is needed for.
-    pub fn call(&self) -> Option<String> {
+    pub fn needs_person(&self) -> Option<String> {
         if let Some(control_request) = &self.snapshot.control_request {
             return Some(format!("{} asks for control", control_request.by));
         }
@@ -216,12 +216,12 @@ impl PlanApp {
         let action = keys::action(key, self.keyset());
         match (self.overlay.take(), action) {
             (Some(Overlay::Approval(approval, typed)), _)
-                if approval.destroys && self.is_driver() && self.stands(&approval) =>
+                if approval.destroys && self.is_driver() && self.is_current(&approval) =>
             {
                 self.type_name(approval, typed, key)
             }
             (Some(Overlay::Approval(approval, _)), _)
-                if keys::accepts(key) && self.stands(&approval) =>
+                if keys::accepts(key) && self.is_current(&approval) =>
             {
                 Reaction::Send(SessionCommand::Confirm(approval.id))
             }

@@ -8,7 +8,7 @@ use crate::{
     plan::{self, Changes, Outlook, State, StepId},
 };
 
-pub fn look(state: State) -> (Tone, &'static str) {
+pub fn state_style(state: State) -> (Tone, &'static str) {
     match state {
         State::Pending => (Tone::Plain, "○"),
         State::Running => (Tone::Prompt, "▶"),

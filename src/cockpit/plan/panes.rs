@@ -13,7 +13,7 @@ use ratatui::{
 
 use super::{
     app::{Overlay, PlanApp, Viewer},
-    details::{detail, events, look},
+    details::{detail, events, state_style},
     sheets::sheet,
     timeline::row,
 };
@@ -148,7 +148,7 @@ fn strip(app: &PlanApp, width: usize) -> Line<'static> {
             text(format!(" plan {} ", app.snapshot.name)).bold(),
         ]);
         line.extend(steps[first..].iter().map(|step| {
-            let (tone, shape) = look(app.snapshot.progress.status(step).state);
+            let (tone, shape) = state_style(app.snapshot.progress.status(step).state);
             tone.paint(format!(" {shape} {step} "))
         }));
         line
@@ -221,7 +221,7 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
         (.., Some(approval)) => (
             format!("Press n to {}", approval.action),
             Tone::Prompt,
-            vec![approval.step.kind.first_move().to_owned()],
+            vec![approval.step.kind.first_action().to_owned()],
         ),
         _ if is_rolling => (
             format!("{step} is rolling"),

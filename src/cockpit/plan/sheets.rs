@@ -92,7 +92,7 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
             };
             let second = if approval.needs_second { "Second approval: " } else { "" };
             let title = format!("{second}{} of plan {}", approval.step, app.snapshot.name);
-            Sheet { width: 110, ..question(&title, lines, keys, app.stands(approval)) }
+            Sheet { width: 110, ..question(&title, lines, keys, app.is_current(approval)) }
         }
         Overlay::AskForControl => {
             let lines = [

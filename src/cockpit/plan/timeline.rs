@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use ratatui::{style::Stylize, text::Line};
 
-use super::{app::PlanApp, details::look};
+use super::{app::PlanApp, details::state_style};
 use crate::{
     cockpit::shell::{names::fit, theme::text},
     fleet::span,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// When a step was at work during this run.
-fn stretch(app: &PlanApp, step: &StepId) -> Option<(Timestamp, Timestamp)> {
+fn working_time(app: &PlanApp, step: &StepId) -> Option<(Timestamp, Timestamp)> {
     let status = app.snapshot.progress.status(step);
     let is_going = status.state == State::Running
         && app.snapshot.held.is_none()
@@ -24,16 +24,16 @@ pub fn row(app: &PlanApp, step: &StepId, width: usize) -> Line<'static> {
     let (steps, state) = (&app.snapshot.steps, app.snapshot.progress.status(step).state);
     let name_width =
         steps.iter().map(|each| each.to_string().len()).max().unwrap_or(0).min(width / 3);
-    let (tone, shape) = look(state);
+    let (tone, shape) = state_style(state);
     let mut line = Line::from(vec![
         text(format!(" {}  ", fit(&step.to_string(), name_width))),
         tone.paint(format!("{shape} {state:<9}")),
     ]);
-    let Some((from, to)) = stretch(app, step) else {
+    let Some((from, to)) = working_time(app, step) else {
         line.extend(app.snapshot.outlooks.get(step).map(|outlook| outlook.words().dim()));
         return line;
     };
-    let all = || steps.iter().filter_map(|each| stretch(app, each));
+    let all = || steps.iter().filter_map(|each| working_time(app, each));
     let (start, end) = (
         all().map(|(from, _)| from).min().unwrap_or(from),
         all().map(|(_, to)| to).max().unwrap_or(to),

@@ -44,7 +44,7 @@ impl Dialog {
     }
 
     /// Whether the facts that it shows still hold.
-    pub fn stands(&self, snapshot: &Snapshot) -> bool {
+    pub fn is_current(&self, snapshot: &Snapshot) -> bool {
         let drives = snapshot.lease_state == LeaseState::Ours;
         match &self.command {
             _ if self.disrupts() && snapshot.is_stale() => false,

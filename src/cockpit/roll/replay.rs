@@ -109,7 +109,7 @@ impl View for ReplayView {
     }
 
     fn title(&self) -> (String, Option<String>) {
-        (sentence::standing(&self.player.app), None)
+        (sentence::window_title(&self.player.app), None)
     }
 
     fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()> {

@@ -93,14 +93,14 @@ pub fn to_copy(app: &App, whole: bool) -> String {
 }
 
 /// For the terminal's title.
-pub fn standing(app: &App) -> String {
+pub fn window_title(app: &App) -> String {
     let progress = app.snapshot.roll.as_ref().map(|roll| roll.progress());
     let progress = progress.map(|progress| format!(" {}/{}", progress.done, progress.total));
     format!("{}{}", app.snapshot.location.cluster, progress.unwrap_or_default())
 }
 
 /// What a person is needed for.
-pub fn call(app: &App) -> Option<String> {
+pub fn needs_person(app: &App) -> Option<String> {
     let snapshot = &app.snapshot;
     let roll = snapshot.roll.as_ref()?;
     match (
@@ -180,7 +180,7 @@ fn idle(snapshot: &Snapshot) -> Sentence {
                 count(roll.progress().done, noun),
                 span(at.duration_since(roll.started))
             );
-            let unfinished = roll.unfinished_business();
+            let unfinished = roll.unfinished_work();
             match ending {
                 Ending::Complete => say(
                     Tone::Good,
@@ -283,7 +283,7 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
             let tone = if wait.blocked { Tone::Warning } else { Tone::Plain };
             Sentence {
                 fix: wait.fix.clone(),
-                ..say(tone, wait.sentence(), [wait.particulars(app.now), also(others)])
+                ..say(tone, wait.sentence(), [wait.detail_with_time(app.now), also(others)])
             }
         }
         (_, Some(approval), _) if approval.needs_second => {

@@ -21,9 +21,9 @@ pub enum Action {
     Sources,
     Copy,
     CopyAll,
-    Mark,
+    Select,
     BringBack,
-    Shunt(MoveDirection),
+    Reorder(MoveDirection),
     Surge,
     Sort,
     Seek(Seek),
@@ -145,16 +145,16 @@ const TABLE: &[Binding] = &[
     bind(Action::Retry, &[Char('r')], "r", "retry", "retry after a hold").writing(),
     bind(Action::Skip, &[Char('s')], "s", "skip", "skip a machine").writing(),
     bind(Action::BringBack, &[Char('b')], "b", "bring back", "bring a skipped one back").writing(),
-    bind(Action::Mark, &[Char('v')], "v", "mark", "mark it for the next roll").writing(),
+    bind(Action::Select, &[Char('v')], "v", "mark", "mark it for the next roll").writing(),
     bind(
-        Action::Shunt(MoveDirection::Earlier),
+        Action::Reorder(MoveDirection::Earlier),
         &[Char('K')],
         "K J",
         "reorder",
         "roll it earlier, later",
     )
     .writing(),
-    bind(Action::Shunt(MoveDirection::Later), &[Char('J')], "", "", "").writing(),
+    bind(Action::Reorder(MoveDirection::Later), &[Char('J')], "", "", "").writing(),
     bind(Action::Surge, &[Char('S')], "S", "surge", "change the group's surge").writing(),
     bind(Action::Defer, &[Char('z')], "z", "defer", "put a machine off to last").writing(),
     bind(Action::Remedies, &[Char('x')], "x", "remedies", "choose a remedy").writing(),
@@ -234,7 +234,7 @@ pub fn action(key: KeyEvent, keyset: Keyset) -> Option<Action> {
 }
 
 /// Whether it changes or ends what is under way.
-pub fn steers(action: Action) -> bool {
+pub fn controls_work(action: Action) -> bool {
     action == Action::Quit
         || TABLE.iter().any(|binding| binding.action == action && binding.when == When::Writing)
 }

@@ -147,7 +147,7 @@ impl Pools {
         let read = Pool {
             state: match () {
                 () if pool.has_failed() => PoolState::Broken(word()),
-                () if pool.is_working() => PoolState::Working(word()),
+                () if pool.is_provisioning() => PoolState::Working(word()),
                 () => PoolState::Succeeded,
             },
             rules: &AksRules,
@@ -233,7 +233,7 @@ impl Pools {
                         .arm
                         .get(self.pool_url(name, ""))
                         .await
-                        .is_ok_and(|it| !it.is_working()) =>
+                        .is_ok_and(|it| !it.is_provisioning()) =>
             {
                 Err(Fault { kind: FaultKind::Conflict, ..fault })
             }

@@ -36,7 +36,7 @@ impl PoolRules for AksRules {
             return offered(pool, wanted).map(PoolUpgrade::Kubernetes);
         }
         let half_done = matches!(pool.state, PoolState::Broken(_))
-            || nodes.iter().any(|node| Pool::kubelet_apart(node, pool.version).is_some());
+            || nodes.iter().any(|node| Pool::mismatched_kubelet(node, pool.version).is_some());
         let image_is_behind = pool
             .latest_node_image
             .as_ref()

@@ -28,7 +28,7 @@ fn has_failed(activity: &asg::Activity) -> bool {
     matches!(activity.status_code(), Some(Failed | Cancelled))
 }
 
-pub fn in_words(activity: &asg::Activity) -> Activity {
+pub fn to_activity(activity: &asg::Activity) -> Activity {
     let status = activity.status_code().map(|code| code.as_str());
     let parts = [status, activity.description(), activity.status_message()];
     let parts: Vec<_> = parts.into_iter().flatten().collect();

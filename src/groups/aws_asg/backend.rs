@@ -19,7 +19,7 @@ use crate::{
 struct AutoScaling {
     aws: Arc<AwsCluster>,
     templates: Arc<drift::Cache>,
-    census: Arc<quota::Census>,
+    census: Arc<quota::RunningMachinesCache>,
 }
 
 pub fn connect(login: &CloudLogin) -> Option<Arc<dyn GroupBackend>> {
@@ -62,7 +62,7 @@ impl GroupBackend for AutoScaling {
             .aws
             .connection
             .with(|clients| async move { activities::read(&clients, &group.id).await });
-        Ok(read.await?.iter().map(activities::in_words).collect())
+        Ok(read.await?.iter().map(activities::to_activity).collect())
     }
 
     /// Permissions are not checked (`denied` is `None`), because Auto Scaling has no dry run.

@@ -26,7 +26,7 @@ pub async fn make(
     let (groups, name) = (&clients.write.groups, group.as_ref());
     // AWS has no conditional write, so check the size first. If someone changes it between this
     // read and the write, the rules detect that later.
-    if change.rests_on_size() {
+    if change.depends_on_size() {
         change.check(&read_size(clients, name).await?)?;
     }
     let size = |size: &u32| i32::try_from(*size).unwrap_or(i32::MAX);

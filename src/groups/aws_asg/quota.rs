@@ -49,9 +49,9 @@ type Usage = BTreeMap<String, Option<(&'static str, u32)>>;
 
 /// Caches the list of running machines briefly, so that a forecast reads it once for all groups.
 #[derive(Default)]
-pub struct Census(Mutex<Option<(Instant, Arc<Usage>)>>);
+pub struct RunningMachinesCache(Mutex<Option<(Instant, Arc<Usage>)>>);
 
-impl Census {
+impl RunningMachinesCache {
     async fn usage(&self, clients: &Clients) -> Result<Arc<Usage>, Fault> {
         let mut last = self.0.lock().await;
         if let Some((_, usage)) = last.as_ref().filter(|(at, _)| at.elapsed() < CENSUS_KEPT) {
@@ -71,7 +71,7 @@ impl Census {
 
 pub async fn quota(
     clients: &Clients,
-    census: &Census,
+    census: &RunningMachinesCache,
     group: &Group,
 ) -> Result<(u32, String), Fault> {
     let running = census.usage(clients).await?;

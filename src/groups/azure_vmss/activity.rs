@@ -43,12 +43,12 @@ impl ScaleSets {
             .items("/value")
             .iter()
             .filter(is_its_own)
-            .map(in_words)
+            .map(to_activity)
             .collect())
     }
 }
 
-fn in_words(entry: &Value) -> Activity {
+fn to_activity(entry: &Value) -> Activity {
     let id = entry.text("/resourceId").unwrap_or_default();
     let names = ["virtualMachineScaleSets", "virtualMachines"].map(|kind| segment(id, kind));
     let name = names.into_iter().flatten().collect::<Vec<_>>().join("_");

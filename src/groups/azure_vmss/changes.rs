@@ -165,6 +165,6 @@ impl ScaleSets {
             return Ok(None);
         };
         let location = set.text("/location").unwrap_or_default();
-        self.catalogue.newest(&self.azure.arm, reference, &image, location).await.map(Some)
+        self.latest_images.newest(&self.azure.arm, reference, &image, location).await.map(Some)
     }
 }

@@ -68,9 +68,9 @@ pub fn ordinal(version: &str) -> Vec<u64> {
 }
 
 #[derive(Default)]
-pub struct Catalogue(Mutex<BTreeMap<String, (Instant, String)>>);
+pub struct LatestImageCache(Mutex<BTreeMap<String, (Instant, String)>>);
 
-impl Catalogue {
+impl LatestImageCache {
     pub async fn newest(
         &self,
         arm: &Arm,
@@ -137,7 +137,7 @@ fn newest_of(versions: &[Value], location: &str) -> Option<String> {
         let regions = version.items("/properties/publishingProfile/targetRegions");
         let excluded =
             ["/properties/publishingProfile/excludeFromLatest", "/properties/excludeFromLatest"];
-        !version.is_working()
+        !version.is_provisioning()
             && !version.has_failed()
             && !excluded.iter().any(|key| version.flag(key) == Some(true))
             && (regions.is_empty() || regions.iter().any(is_here))

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::{
     drift::{MODEL_IMAGE, Model, size_of},
-    images::{Catalogue, Image},
+    images::{Image, LatestImageCache},
     kind::{BACKEND, FLEXIBLE, FLEXIBLE_CAPABILITIES, UNIFORM, UNIFORM_CAPABILITIES},
     pace::Pace,
 };
@@ -68,7 +68,7 @@ pub struct ScaleSets {
     pub azure: Arc<AzureCluster>,
     /// The rate limiter for reads. It is `None` if the user has set the poll interval.
     pace: Option<Pace>,
-    pub(super) catalogue: Catalogue,
+    pub(super) latest_images: LatestImageCache,
     /// The address of each group and machine from the last read, in the casing that ARM returned.
     pub(super) addresses: Mutex<BTreeMap<CloudGroupId, Address>>,
 }
@@ -83,7 +83,12 @@ pub enum Which {
 impl ScaleSets {
     pub fn new(azure: Arc<AzureCluster>) -> Self {
         let pace = (!azure.unpaced).then(Pace::new);
-        Self { azure, pace, catalogue: Catalogue::default(), addresses: Mutex::default() }
+        Self {
+            azure,
+            pace,
+            latest_images: LatestImageCache::default(),
+            addresses: Mutex::default(),
+        }
     }
 
     /// Waits until Compute's rate limit allows another read.
@@ -192,7 +197,9 @@ impl ScaleSets {
             Some(Image { version: Some(version), .. }) => Ok(version.clone()),
             Some(image) if !is_pool => {
                 let location = set.text("/location").unwrap_or_default();
-                optional(self.catalogue.newest(&self.azure.arm, reference, image, location).await)?
+                optional(
+                    self.latest_images.newest(&self.azure.arm, reference, image, location).await,
+                )?
             }
             _ => Err("the model has no image version".to_owned()),
         };
@@ -334,7 +341,7 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
         zones: set.items("/zones").iter().filter_map(Value::as_str).map(Into::into).collect(),
         manager: managers.into_iter().find(|(applies, _)| *applies).map(|(_, manager)| manager),
         external_replicas: tags.has_external_replicas(),
-        busy: set.is_working(),
+        busy: set.is_provisioning(),
         deletion_delay: deletion_delay(set),
         notes: notes
             .into_iter()
@@ -392,7 +399,7 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         protection: Protection::Unknown,
         model_applied: machine.flag("/properties/latestModelApplied") == Some(true),
         created: machine.text("/properties/timeCreated").and_then(|time| time.parse().ok()),
-        busy: machine.is_working(),
+        busy: machine.is_provisioning(),
         powered_off,
         provider_id: machine.text("/id").map(|id| format!("azure://{id}").to_lowercase()),
         host_name: machine.text("/properties/osProfile/computerName").map(str::to_lowercase),

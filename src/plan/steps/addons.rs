@@ -32,7 +32,7 @@ struct Preview {
     /// Indexes of the manifests that would add or change something, and which of the two.
     due: Vec<(usize, Action)>,
     /// Each with its UID.
-    doomed: Vec<(ObjectRef, String)>,
+    pods_to_delete: Vec<(ObjectRef, String)>,
 }
 
 struct Addons<'a> {
@@ -76,13 +76,15 @@ impl Addons<'_> {
             if preview.changes.0.is_empty() {
                 break;
             }
-            consent.ask(action.clone(), preview.changes.clone(), &json!(preview.doomed)).await?;
+            consent
+                .ask(action.clone(), preview.changes.clone(), &json!(preview.pods_to_delete))
+                .await?;
             if self.sender.has_waited() {
                 continue;
             }
             // Widened first and narrowed last, so that a crash loses track of nothing.
-            let doomed = preview.doomed.iter().map(|(object, _)| object);
-            leased.copy.content.applied = wanted.iter().chain(doomed).cloned().collect();
+            let pods_to_delete = preview.pods_to_delete.iter().map(|(object, _)| object);
+            leased.copy.content.applied = wanted.iter().chain(pods_to_delete).cloned().collect();
             let attempt = Attempt { hash: step_run.inputs.hash.clone(), ..Attempt::default() };
             step_run.advance(Some(leased), Some(attempt), "applying the changes").await?;
             match self.apply(leased, &preview).await {
@@ -116,7 +118,7 @@ impl Addons<'_> {
                 definitions.push((manifest, step_run.context.setup.clock.now()));
             }
         }
-        for (object, uid) in &preview.doomed {
+        for (object, uid) in &preview.pods_to_delete {
             step_run.tell(format!("deleting {object}"))?;
             let reply = objects.delete(&self.sender.permit(held_lease), object, uid).await;
             self.count(Action::Delete, reply.map_err(StepError::Call))?;
@@ -330,7 +332,7 @@ async fn look(
         } else {
             preview.changes.push(Action::Delete, object, Vec::new());
             preview
-                .doomed
+                .pods_to_delete
                 .push((object.clone(), live.text("/metadata/uid").unwrap_or_default().to_owned()));
         }
     }

@@ -14,7 +14,7 @@ use crate::{
         Event, StepError, StepType,
         autoscaler::{Autoscaler, Bounds},
         context::PlanContext,
-        program_lock::await_survivor,
+        program_lock::await_earlier_terraform,
         sending::{Sender, permit_despite_stop},
         terraform::disruptions::POOL,
     },
@@ -240,7 +240,7 @@ pub async fn restore_left_over(context: &PlanContext) -> Result<(), StepError> {
     }
     let is_terraform = |kind| matches!(kind, StepType::Infra | StepType::Destroy);
     if let Some(step) = context.setup.file.steps.iter().find(|step| is_terraform(step.id.kind)) {
-        await_survivor(
+        await_earlier_terraform(
             context,
             &step.id,
             &*context.setup.environment.provisioner(step.spec.program.as_deref())?,

@@ -18,7 +18,7 @@ use crate::{
         Action, Changes, Event, Job, Provisioner, Report, Setup, Source, Step, StepError, StepId,
         StepType, Tree,
         digest::digest,
-        program_lock::await_survivor,
+        program_lock::await_earlier_terraform,
         sending::Sender,
         source::stays_inside,
         terraform::{
@@ -86,7 +86,7 @@ fn source_hash(step: &Step, job: &Job<'_>) -> String {
 
 #[async_trait::async_trait]
 impl Listener for StepRun<'_> {
-    fn hear(&self, report: Report) {
+    fn handle_report(&self, report: Report) {
         let recorded = match report {
             Report::Began { address, action } => {
                 let told = self.tell(format!("{address}: {action}"));
@@ -158,7 +158,7 @@ pub(super) async fn run(
     let (context, inputs) = (step_run.context, &step_run.inputs);
     let provisioner =
         context.setup.environment.provisioner(step_run.step.spec.program.as_deref())?;
-    await_survivor(context, &step_run.step.id, &*provisioner).await?;
+    await_earlier_terraform(context, &step_run.step.id, &*provisioner).await?;
     Switch::after_earlier_run(context).restore().await?;
     let job = job(step_run.step, &inputs.tree, &inputs.values)?;
     let job = Job { git_token: inputs.git_token.as_deref(), ..job };

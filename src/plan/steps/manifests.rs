@@ -39,8 +39,8 @@ impl Manifest {
         let is_text = |map: &&Map<String, Value>| map.values().all(Value::is_string);
         let texts = self.body["stringData"].as_object().filter(is_text).cloned();
         // The server has the better words for a Secret that is malformed.
-        let is_sound = self.body["data"].is_null() || self.body["data"].is_object();
-        let Some(texts) = texts.filter(|_| self.object.kind.is("", "Secret") && is_sound) else {
+        let is_healthy = self.body["data"].is_null() || self.body["data"].is_object();
+        let Some(texts) = texts.filter(|_| self.object.kind.is("", "Secret") && is_healthy) else {
             return;
         };
         for (key, text) in texts {

@@ -200,7 +200,7 @@ fn judge(last: &Snapshot) -> Result<Rolled, StepError> {
         (Some(_), _) => Err(StepError::WorkLeft(format!(
             "roll {} left work: {}",
             roll.id,
-            list(roll.unfinished_business(), 3)
+            list(roll.unfinished_work(), 3)
         ))),
         (None, Some(hold)) => {
             Err(StepError::WorkLeft(format!("roll {} is on hold: {}", roll.id, hold.headline)))

@@ -76,7 +76,7 @@ impl Terraform {
                 reason = listener.stopped(), if interrupted.is_none() => {
                     // A second signal would make it quit without saving its state.
                     interrupted = Some(reason);
-                    listener.hear(Report::Said(format!("{what} was interrupted once; waiting for it to save its state")));
+                    listener.handle_report(Report::Said(format!("{what} was interrupted once; waiting for it to save its state")));
                     if let Some(process) = child.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
                         let _ = kill_process(process, Signal::INT);
                     }
@@ -87,7 +87,10 @@ impl Terraform {
                 () = tokio::time::sleep(READ_EVERY) => None,
             };
             if is_stream {
-                stream.read(out.catch_up()).into_iter().for_each(|report| listener.hear(report));
+                stream
+                    .read(out.catch_up())
+                    .into_iter()
+                    .for_each(|report| listener.handle_report(report));
             }
             if let Some(status) = status {
                 break status.map_err(at(&self.program))?;

@@ -150,7 +150,7 @@ impl Provisioner for Terraform {
         let directory = Initialised { terraform: self.clone(), scratch, with_variables };
         let (file, values) = (directory.variables(), job.values.as_object().cloned());
         fs::write(&file, json!(values.unwrap_or_default()).to_string()).map_err(at(&file))?;
-        listener.hear(Report::Said(format!(
+        listener.handle_report(Report::Said(format!(
             "{} init, in {}",
             self.name(),
             self.working_directory(job).display()
@@ -205,7 +205,7 @@ impl WorkingDirectory for Initialised {
         let out = format!("-out={}", file.display());
         let mut options = vec!["-input=false", "-json", &out];
         options.extend(job.destroys.then_some("-destroy"));
-        listener.hear(Report::Said("planning".to_owned()));
+        listener.handle_report(Report::Said("planning".to_owned()));
         self.run(job, "plan", &options, listener).await?;
         let json =
             self.document(job, "show", &["-json", &file.to_string_lossy()], listener).await?;

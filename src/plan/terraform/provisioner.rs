@@ -12,7 +12,7 @@ use crate::{plan::StepError, roll::StopReason};
 
 #[async_trait]
 pub trait Listener: Send + Sync {
-    fn hear(&self, report: Report);
+    fn handle_report(&self, report: Report);
 
     /// Returns when the program should be interrupted.
     async fn stopped(&self) -> StopReason;

@@ -32,12 +32,12 @@ impl Stream {
         whole
             .filter_map(|line| {
                 self.position += line.len();
-                self.hear(&serde_json::from_slice(line).ok()?)
+                self.handle_report(&serde_json::from_slice(line).ok()?)
             })
             .collect()
     }
 
-    fn hear(&mut self, line: &Value) -> Option<Report> {
+    fn handle_report(&mut self, line: &Value) -> Option<Report> {
         let address = line.text("/hook/resource/addr").unwrap_or_default().to_owned();
         let action = line.text("/hook/action").unwrap_or("change");
         let seconds = line["hook"]["elapsed_seconds"].as_f64().unwrap_or_default();

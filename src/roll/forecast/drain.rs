@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Finding, Kind, PodVerdict,
-    eviction::{self, Prospect, kubectl},
+    eviction::{self, EvictionOutlook, kubectl},
     scheduler_model::{FitFailure, SchedulerModel, State},
 };
 use crate::{
@@ -27,7 +27,7 @@ pub struct DrainSimulation<'a> {
 
 /// When the replacement of the drained machine becomes available for pods.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Newcomer {
+pub enum ReplacementTiming {
     /// The replacement will be launched before the drain, but does not exist yet.
     Before,
     /// The replacement will be launched after the drain.
@@ -60,19 +60,20 @@ impl<'a> DrainSimulation<'a> {
             );
             findings.push(Finding::blocker(Kind::DeadNode, message));
         }
-        for pod in pods.leaving.iter().filter(|pod| !self.grants.doomed.contains(&pod.uid)) {
+        for pod in pods.leaving.iter().filter(|pod| !self.grants.pods_to_delete.contains(&pod.uid))
+        {
             let verdict = eviction::verdict(pod, self.cluster, self.now);
             let finding = match verdict.prospect {
                 _ if self.grants.scales_up(pod) => None,
-                Prospect::Never => Some(Finding::blocker(
+                EvictionOutlook::Never => Some(Finding::blocker(
                     Kind::Eviction,
                     format!("{} can never be evicted. {}", pod.name, verdict.why),
                 )),
-                Prospect::Waiting => Some(Finding::warning(
+                EvictionOutlook::Waiting => Some(Finding::warning(
                     Kind::Eviction,
                     format!("{} will have to wait for its PDB. {}", pod.name, verdict.why),
                 )),
-                Prospect::Leaving => self.slow_exit(pod),
+                EvictionOutlook::Leaving => self.slow_exit(pod),
             };
             findings.extend(
                 finding.map(|finding| Finding { fix: verdict.fix.clone(), ..finding }.about(pod)),
@@ -106,7 +107,8 @@ impl<'a> DrainSimulation<'a> {
 
     fn cautions(&self, pod: &Pod, is_unmanaged: bool) -> impl Iterator<Item = Finding> {
         let name = &pod.name;
-        let alone = self.cluster.kept_up_by(pod).filter(|_| !self.grants.scales_up(pod));
+        let alone =
+            self.cluster.workload_if_only_ready_pod(pod).filter(|_| !self.grants.scales_up(pod));
         let unmanaged = is_unmanaged.then(|| match self.options.evict_unmanaged() {
             true => {
                 Finding::warning(Kind::Unmanaged, format!("No controller will recreate {name}."))
@@ -144,17 +146,14 @@ impl<'a> DrainSimulation<'a> {
     /// recreated, so the disruption that it uses is never given back to its PDB.
     fn exhausted_pdbs(&self, pods: &DrainList) -> Vec<Finding> {
         let mut lost = BTreeMap::new();
-        for budget in pods
-            .unmanaged
-            .iter()
-            .filter(|pod| pod.ready)
-            .filter_map(|pod| self.cluster.budget_of(pod))
+        for budget in
+            pods.unmanaged.iter().filter(|pod| pod.ready).filter_map(|pod| self.cluster.pdb_of(pod))
         {
             lost.entry(&budget.name).or_insert((budget, 0)).1 += 1;
         }
         let overdrawn =
             lost.into_values().filter(|(budget, pods)| (1..*pods).contains(&budget.allowed));
-        let finding = |(budget, pods): (&crate::fleet::Budget, u32)| {
+        let finding = |(budget, pods): (&crate::fleet::Pdb, u32)| {
             let message = format!(
                 "PDB {} allows only {} to be evicted, but covers {pods} pods on this Node that no controller will recreate.",
                 budget.name,
@@ -172,17 +171,19 @@ impl<'a> DrainSimulation<'a> {
         scheduler: &mut SchedulerModel<'a>,
         group: &Group,
         node: &'a Node,
-        newcomer: Newcomer,
+        newcomer: ReplacementTiming,
     ) -> Vec<Finding> {
         let Some(home) = scheduler.find(&node.name) else { return Vec::new() };
         let pods = DrainList::of(scheduler.pods_on(home).iter().copied(), self.cluster);
         let mut movers: Vec<_> =
             pods.leaving.iter().copied().filter(|pod| !pods.unmanaged.contains(pod)).collect();
         let mut findings: Vec<_> = movers.iter().filter_map(|pod| self.unchecked(pod)).collect();
-        let fresh = (newcomer != Newcomer::Present)
+        let fresh = (newcomer != ReplacementTiming::Present)
             .then(|| scheduler.add(self.model_node(group, node), pods.staying.clone()));
-        let surge = fresh.filter(|_| newcomer == Newcomer::Before);
-        fresh.filter(|_| surge.is_none()).inspect(|spot| scheduler.set(*spot, State::Gone));
+        let surge = fresh.filter(|_| newcomer == ReplacementTiming::Before);
+        fresh
+            .filter(|_| surge.is_none())
+            .inspect(|node_index| scheduler.set(*node_index, State::Gone));
         scheduler.set(home, State::Closed);
 
         // The real scheduler places pods in no fixed order. If there is no empty surge Node, the
@@ -219,12 +220,12 @@ impl<'a> DrainSimulation<'a> {
             findings.extend(self.zone_risks(scheduler, &movers, surge));
         }
         if unplaced.is_empty() || is_accepted {
-            fresh.inspect(|spot| scheduler.set(*spot, State::Open));
+            fresh.inspect(|node_index| scheduler.set(*node_index, State::Open));
             unplaced.iter().for_each(|(pod, _)| scheduler.put(pod, fresh));
             scheduler.set(home, State::Gone);
         } else {
             movers.iter().for_each(|pod| scheduler.put(pod, Some(home)));
-            fresh.inspect(|spot| scheduler.set(*spot, State::Gone));
+            fresh.inspect(|node_index| scheduler.set(*node_index, State::Gone));
             scheduler.set(home, State::Open);
         }
         findings
@@ -316,7 +317,7 @@ impl<'a> DrainSimulation<'a> {
 /// How many of a group's Nodes are compared to find what they have in common.
 const PEERS: usize = 8;
 
-type UnplacedPod<'a> = Vec<(&'a Pod, BTreeMap<FitFailure, usize>)>;
+type UnplacedPods<'a> = Vec<(&'a Pod, BTreeMap<FitFailure, usize>)>;
 
 /// Places as many pods as possible, and returns the others. It repeats while it makes progress,
 /// because pod affinity can make one pod fit only after another is placed.
@@ -324,14 +325,14 @@ fn place_pods<'a>(
     scheduler: &mut SchedulerModel<'a>,
     movers: &[&'a Pod],
     first_choice: Option<usize>,
-) -> UnplacedPod<'a> {
+) -> UnplacedPods<'a> {
     movers.iter().for_each(|pod| scheduler.put(pod, None));
     let mut waiting = movers.to_vec();
     loop {
         let mut unplaced = Vec::new();
         for pod in &waiting {
             match scheduler.place(pod, first_choice) {
-                Ok(spot) => scheduler.put(pod, Some(spot)),
+                Ok(node_index) => scheduler.put(pod, Some(node_index)),
                 Err(refusals) => unplaced.push((*pod, refusals)),
             }
         }

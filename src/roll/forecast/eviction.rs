@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::fleet::{Budget, ClusterView, Phase, Pod, count, list, span};
+use crate::fleet::{ClusterView, Pdb, Phase, Pod, count, list, span};
 
 /// Reasons for being unready from which a pod does not recover by itself.
 const LASTING: [&str; 7] = [
@@ -20,7 +20,7 @@ const LONGEST_START: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Prospect {
+pub enum EvictionOutlook {
     /// The pod will be evicted, and will be gone within its grace period.
     Leaving,
     /// The pod's PDB refuses the eviction now, but should allow it later.
@@ -31,7 +31,7 @@ pub enum Prospect {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
-    pub prospect: Prospect,
+    pub prospect: EvictionOutlook,
     pub why: String,
     /// A command that the user can copy to investigate or fix the problem.
     pub fix: Option<String>,
@@ -55,7 +55,7 @@ fn readiness_problem(pod: &Pod, now: Timestamp) -> String {
 
 pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
     let budgets: Vec<_> = cluster.budgets_of(pod).collect();
-    let leaving = |why| Verdict { prospect: Prospect::Leaving, why, fix: None };
+    let leaving = |why| Verdict { prospect: EvictionOutlook::Leaving, why, fix: None };
     let unhindered = || leaving(format!("It has a grace period of {}.", span(pod.grace)));
     match (&budgets[..], pod.gone_by) {
         (_, Some(by)) if by > now => leaving(format!(
@@ -71,7 +71,7 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
         ([budget], _) if allows_eviction(budget, pod) => unhindered(),
         ([budget], _) => refusal(pod, budget, cluster, now),
         ([.., last], _) => Verdict {
-            prospect: Prospect::Never,
+            prospect: EvictionOutlook::Never,
             why: format!(
                 "The PDBs {} cover it, and the API server refuses to evict a pod that has more than one PDB. Waiting will not help.",
                 list(budgets.iter().map(|budget| &budget.name), 4)
@@ -81,14 +81,14 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
     }
 }
 
-fn allows_eviction(budget: &Budget, pod: &Pod) -> bool {
-    let allows_unready_pods =
-        budget.lets_unhealthy_go || (budget.required > 0 && budget.healthy >= budget.required);
+fn allows_eviction(budget: &Pdb, pod: &Pod) -> bool {
+    let allows_unready_pods = budget.always_evicts_unhealthy
+        || (budget.required > 0 && budget.healthy >= budget.required);
     budget.allowed > 0 || (!pod.ready && allows_unready_pods)
 }
 
-fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) -> Verdict {
-    let Budget { name, required, healthy, expected, .. } = budget;
+fn refusal(pod: &Pod, budget: &Pdb, cluster: &ClusterView, now: Timestamp) -> Verdict {
+    let Pdb { name, required, healthy, expected, .. } = budget;
     let owner =
         pod.workload().map(|owner| format!(" The pod belongs to {owner}.")).unwrap_or_default();
     let counts =
@@ -127,10 +127,14 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
                 "Kubernetes cannot compute the PDB's status ({}), so waiting will not help.",
                 budget.failure.as_deref().unwrap_or_default()
             );
-            say(Prospect::Never, cause, kubectl(&name.namespace, &["describe", "pdb", &name.name]))
+            say(
+                EvictionOutlook::Never,
+                cause,
+                kubectl(&name.namespace, &["describe", "pdb", &name.name]),
+            )
         }
         _ if !budget.is_settled => say(
-            Prospect::Waiting,
+            EvictionOutlook::Waiting,
             "Kubernetes has not updated the PDB's status yet.".to_owned(),
             None,
         ),
@@ -139,7 +143,11 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
                 "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow, it could be evicted.",
                 readiness_problem(pod, now)
             );
-            say(Prospect::Never, cause, patch(r#""unhealthyPodEvictionPolicy":"AlwaysAllow""#))
+            say(
+                EvictionOutlook::Never,
+                cause,
+                patch(r#""unhealthyPodEvictionPolicy":"AlwaysAllow""#),
+            )
         }
         _ if pod.ready && expected <= required => {
             let rule = budget.rule.map_or("its rule".to_owned(), |rule| rule.to_string());
@@ -160,17 +168,23 @@ fn refusal(pod: &Pod, budget: &Budget, cluster: &ClusterView, now: Timestamp) ->
                 }
                 None => patch(r#""minAvailable":null,"maxUnavailable":1"#),
             };
-            say(Prospect::Never, cause, fix)
+            say(EvictionOutlook::Never, cause, fix)
         }
         (Some(sibling), _) if most_healthy <= *required && pod.ready => {
             let fix = kubectl(&name.namespace, &["describe", "pod", &sibling.name.name]);
-            say(Prospect::Never, format!("{}, so waiting will not help.", about(sibling)), fix)
+            say(
+                EvictionOutlook::Never,
+                format!("{}, so waiting will not help.", about(sibling)),
+                fix,
+            )
         }
-        (_, Some(sibling)) => {
-            say(Prospect::Waiting, format!("{}, so waiting should help.", about(sibling)), None)
-        }
+        (_, Some(sibling)) => say(
+            EvictionOutlook::Waiting,
+            format!("{}, so waiting should help.", about(sibling)),
+            None,
+        ),
         _ => say(
-            Prospect::Waiting,
+            EvictionOutlook::Waiting,
             "Another of the PDB's pods is being replaced, so waiting should help.".to_owned(),
             None,
         ),

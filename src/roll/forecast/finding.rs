@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use super::eviction::Prospect;
+use super::eviction::EvictionOutlook;
 use crate::fleet::{GroupName, Pod};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PodVerdict {
     pub pod: String,
-    pub verdict: Prospect,
+    pub verdict: EvictionOutlook,
     pub why: String,
 }
 

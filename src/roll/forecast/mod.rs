@@ -16,8 +16,8 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-pub use drain::{DrainSimulation, Newcomer};
-pub use eviction::{Prospect, verdict};
+pub use drain::{DrainSimulation, ReplacementTiming};
+pub use eviction::{EvictionOutlook, verdict};
 pub use group::rollback;
 pub use scheduler_model::SchedulerModel;
 
@@ -34,14 +34,14 @@ pub struct Forecast {
     /// The findings that are not about one particular machine.
     pub findings: Vec<Finding>,
     /// The machines in the proposed order. Blocked machines come last in their group.
-    pub order: Vec<Outlook>,
+    pub order: Vec<MachineForecast>,
     pub expected_duration: SignedDuration,
     /// True if `expected_duration` is based on measured stages, and not only on defaults.
     pub measured: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Outlook {
+pub struct MachineForecast {
     pub group: GroupName,
     pub instance: InstanceId,
     pub node: Option<NodeName>,
@@ -49,7 +49,7 @@ pub struct Outlook {
     pub pods: Vec<PodVerdict>,
 }
 
-impl Outlook {
+impl MachineForecast {
     pub fn is_blocked(&self) -> bool {
         self.findings.iter().any(Finding::blocks)
     }
@@ -106,9 +106,9 @@ impl Forecast {
             ));
             // The controller of a delegated group launches its own surge machines.
             let newcomer = if allowance.surge > 0 || part.is_delegated() {
-                Newcomer::Before
+                ReplacementTiming::Before
             } else {
-                Newcomer::After
+                ReplacementTiming::After
             };
             let machines: Vec<_> = match part.upgrade {
                 Some(_) => group.members().collect(),
@@ -141,7 +141,7 @@ impl Forecast {
                     );
                 }
                 findings.sort_by_key(|finding| finding.severity);
-                outlooks.push(Outlook {
+                outlooks.push(MachineForecast {
                     group: group.name.clone(),
                     instance: machine.id.clone(),
                     node: node.map(|node| node.name.clone()),
@@ -149,7 +149,7 @@ impl Forecast {
                     pods: if inputs.lists_pods { pods } else { Vec::new() },
                 });
             }
-            outlooks.sort_by_key(Outlook::is_blocked);
+            outlooks.sort_by_key(MachineForecast::is_blocked);
             forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);
             forecast.order.extend(outlooks);
         }
@@ -188,8 +188,9 @@ impl Forecast {
     }
 
     pub fn allows_nothing(&self) -> bool {
-        let is_blocked =
-            |outlook: &Outlook| outlook.is_blocked() || self.obstacle(&outlook.group).is_some();
+        let is_blocked = |outlook: &MachineForecast| {
+            outlook.is_blocked() || self.obstacle(&outlook.group).is_some()
+        };
         let lacks_a_hook = self.findings.iter().any(|finding| finding.kind == Kind::Gate);
         !self.order.is_empty() && (lacks_a_hook || self.order.iter().all(is_blocked))
     }

@@ -7,13 +7,13 @@ use std::{
 };
 
 use super::scheduler_model::{
-    FitFailure, Matched, NodeIndex, Repellers, SchedulerModel, State, Topology, occupies,
+    FitFailure, Matched, PodPosition, Repellers, SchedulerModel, State, Topology, occupies,
 };
 use crate::fleet::{Pod, PodTerm, Spread, Taint};
 
 /// The constraints that other pods put on one pod. They are computed once, and then checked against
 /// each candidate Node.
-pub struct PlanEnvironment<'a> {
+pub struct PlacementContext<'a> {
     spreads: Vec<Skew<'a>>,
     /// For each affinity term, the domains that satisfy it.
     attracted: Vec<(Rc<Topology>, Vec<usize>)>,
@@ -57,7 +57,7 @@ impl<'a> SchedulerModel<'a> {
             let sets = namespaces.into_iter().flat_map(HashMap::values);
             sets.filter(|set| term.matches(set[0]))
                 .flatten()
-                .map(|pod| (*pod, self.node_index(pod)))
+                .map(|pod| (*pod, self.pod_position(pod)))
                 .collect()
         };
         self.neighbours.matched.borrow_mut().entry(term).or_insert_with(find).clone()
@@ -65,7 +65,7 @@ impl<'a> SchedulerModel<'a> {
 
     /// The anti-affinity terms of other pods that match this pod. A term is left out if checking
     /// this pod's own identical term already covers it.
-    fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<NodeIndex>)> {
+    fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<PodPosition>)> {
         let repellers = self.neighbours.repellers.get_or_init(|| {
             let mut repellers = HashMap::<_, Repellers>::new();
             for other in self.occupants() {
@@ -76,7 +76,7 @@ impl<'a> SchedulerModel<'a> {
                             .entry(namespace)
                             .or_default()
                             .entry((term, term.matches(other)));
-                        holders.or_default().push(self.node_index(other));
+                        holders.or_default().push(self.pod_position(other));
                     }
                 }
             }
@@ -93,12 +93,12 @@ impl<'a> SchedulerModel<'a> {
     fn topology(&self, term: &'a PodTerm) -> Rc<Topology> {
         let mut topologies = self.neighbours.topologies.borrow_mut();
         let topology = topologies.entry(&term.topology).or_default();
-        for spot in topology.domain_of.len()..self.size() {
+        for node_index in topology.domain_of.len()..self.size() {
             let Topology { numbers, domain_of, spots_in } = Rc::make_mut(topology);
-            domain_of.push(self.node(spot).labels.get(&term.topology).map(|value| {
+            domain_of.push(self.node(node_index).labels.get(&term.topology).map(|value| {
                 let domain = *numbers.entry(value.clone()).or_insert(spots_in.len());
                 spots_in.resize_with(numbers.len(), Vec::new);
-                spots_in[domain].push(spot);
+                spots_in[domain].push(node_index);
                 domain
             }));
         }
@@ -108,17 +108,17 @@ impl<'a> SchedulerModel<'a> {
     fn domains<'s>(
         &self,
         term: &'a PodTerm,
-        node_indexes: impl Iterator<Item = &'s NodeIndex>,
+        node_indexes: impl Iterator<Item = &'s PodPosition>,
     ) -> (Rc<Topology>, Vec<usize>) {
         let topology = self.topology(term);
         let mut domains: Vec<_> = node_indexes
-            .filter_map(|node_index| topology.domain_of[self.home(node_index)?])
+            .filter_map(|pod_position| topology.domain_of[self.home(pod_position)?])
             .collect();
         domains.sort_unstable();
         (topology, domains)
     }
 
-    pub(super) fn placement_context(&self, pod: &'a Pod) -> PlanEnvironment<'a> {
+    pub(super) fn placement_context(&self, pod: &'a Pod) -> PlacementContext<'a> {
         let needs = &*pod.needs;
         let fits_all = |other: &Pod| needs.affinity.iter().all(|term| term.matches(other));
         let attracted = needs.affinity.iter().map(|term| {
@@ -127,16 +127,16 @@ impl<'a> SchedulerModel<'a> {
                 self.matching(term)
                     .iter()
                     .filter(|(other, _)| fits_all(other))
-                    .map(|(_, node_index)| node_index),
+                    .map(|(_, pod_position)| pod_position),
             )
         });
         let attracted: Vec<_> = attracted.collect();
         let avoided = needs.anti_affinity.iter().map(|term| {
-            self.domains(term, self.matching(term).iter().map(|(_, node_index)| node_index))
+            self.domains(term, self.matching(term).iter().map(|(_, pod_position)| pod_position))
         });
         let avoiding =
             self.repelling(pod).map(|(term, holders)| self.domains(term, holders.iter()));
-        PlanEnvironment {
+        PlacementContext {
             spreads: needs.spread.iter().map(|spread| self.skew(pod, spread)).collect(),
             is_first: attracted.iter().all(|(_, domains)| domains.is_empty()) && fits_all(pod),
             attracted,
@@ -152,27 +152,27 @@ impl<'a> SchedulerModel<'a> {
         };
         let takes_cordons = pod.needs.tolerations.iter().any(|each| each.covers(&cordon));
         let all: Vec<_> = pod.needs.spread.iter().map(|each| self.topology(&each.term)).collect();
-        let counts_in = |spot: &usize| {
-            let (node, state) = (self.node(*spot), self.state(*spot));
+        let counts_in = |node_index: &usize| {
+            let (node, state) = (self.node(*node_index), self.state(*node_index));
             let is_tainted = || {
                 pod.needs.untolerated(node).is_some() || (state == State::Closed && !takes_cordons)
             };
             state != State::Gone
-                && all.iter().all(|topology| topology.domain_of[*spot].is_some())
+                && all.iter().all(|topology| topology.domain_of[*node_index].is_some())
                 && (!spread.honours_affinity || pod.needs.selects(node))
                 && !(spread.honours_taints && is_tainted())
         };
         let (topology, mut pods_in) = (self.topology(&spread.term), BTreeMap::new());
         let homes = self.matching(&spread.term);
         let homes =
-            homes.iter().filter_map(|(_, node_index)| self.home(node_index)).filter(counts_in);
+            homes.iter().filter_map(|(_, pod_position)| self.home(pod_position)).filter(counts_in);
         homes
-            .filter_map(|spot| topology.domain_of[spot])
+            .filter_map(|node_index| topology.domain_of[node_index])
             .for_each(|domain| *pods_in.entry(domain).or_default() += 1);
 
         // Search the newest Nodes first, because they are the least likely to have been removed.
-        let is_empty = |(domain, spots): (usize, &Vec<usize>)| {
-            !pods_in.contains_key(&domain) && spots.iter().rev().any(counts_in)
+        let is_empty = |(domain, model_nodes): (usize, &Vec<usize>)| {
+            !pods_in.contains_key(&domain) && model_nodes.iter().rev().any(counts_in)
         };
         let has_floor = pods_in.len() >= spread.min_domains
             && !topology.spots_in.iter().enumerate().rev().any(is_empty);
@@ -182,14 +182,14 @@ impl<'a> SchedulerModel<'a> {
     }
 }
 
-impl PlanEnvironment<'_> {
-    pub fn fit_failure(&self, spot: usize) -> Option<FitFailure> {
+impl PlacementContext<'_> {
+    pub fn fit_failure(&self, node_index: usize) -> Option<FitFailure> {
         let is_full = |skew: &&Skew| {
-            skew.topology.domain_of[spot]
+            skew.topology.domain_of[node_index]
                 .is_none_or(|domain| *skew.pods_in.get(&domain).unwrap_or(&0) >= skew.full)
         };
         let is_among = |(topology, domains): &(Rc<Topology>, Vec<usize>)| {
-            topology.domain_of[spot].map(|domain| domains.binary_search(&domain).is_ok())
+            topology.domain_of[node_index].map(|domain| domains.binary_search(&domain).is_ok())
         };
         let is_near = |term| is_among(term).is_some_and(|shares| shares || self.is_first);
         (self.spreads.iter().find(is_full).map(|skew| FitFailure::Spread(skew.label.to_owned())))
@@ -257,15 +257,18 @@ mod tests {
     fn reference_fit_failure(
         scheduler: &SchedulerModel,
         pod: &Pod,
-        spot: usize,
+        node_index: usize,
     ) -> Option<FitFailure> {
-        let label = |spot, term: &PodTerm| scheduler.node(spot).labels.get(&term.topology);
-        let live = || (0..scheduler.size()).filter(|spot| scheduler.state(*spot) != State::Gone);
+        let label =
+            |node_index, term: &PodTerm| scheduler.node(node_index).labels.get(&term.topology);
+        let live = || {
+            (0..scheduler.size()).filter(|node_index| scheduler.state(*node_index) != State::Gone)
+        };
         let placed = || {
             live().flat_map(|home| scheduler.pods_on(home).iter().map(move |other| (*other, home)))
         };
         let shares = |home, term: &PodTerm| {
-            label(spot, term).is_some() && label(home, term) == label(spot, term)
+            label(node_index, term).is_some() && label(home, term) == label(node_index, term)
         };
         for Spread { term, min_domains, .. } in &pod.needs.spread {
             let pods_in = |domain| {
@@ -280,7 +283,7 @@ mod tests {
                 .map(|domain| (domain, pods_in(domain)))
                 .collect();
             let fewest = all.values().min().filter(|_| all.len() >= *min_domains).unwrap_or(&0);
-            if label(spot, term)
+            if label(node_index, term)
                 .is_none_or(|own| pods_in(own) + usize::from(term.matches(pod)) > fewest + 1)
             {
                 return Some(FitFailure::Spread(term.topology.clone()));
@@ -291,7 +294,7 @@ mod tests {
                 .filter(|(other, home)| term.matches(other) && label(*home, term).is_some())
                 .peekable();
             let is_first =
-                peers.peek().is_none() && term.matches(pod) && label(spot, term).is_some();
+                peers.peek().is_none() && term.matches(pod) && label(node_index, term).is_some();
             if !is_first && !peers.any(|(_, home)| shares(home, term)) {
                 return Some(FitFailure::Affinity);
             }
@@ -319,13 +322,13 @@ mod tests {
                 let mover = cluster.pod(&pods[rng.usize(..8)].uid).unwrap();
                 scheduler.put(mover, None);
                 let live: Vec<_> = (0..scheduler.size())
-                    .filter(|spot| scheduler.state(*spot) != State::Gone)
+                    .filter(|node_index| scheduler.state(*node_index) != State::Gone)
                     .collect();
-                for spot in live.iter().copied() {
-                    let verdict = scheduler.placement_context(mover).fit_failure(spot);
+                for node_index in live.iter().copied() {
+                    let verdict = scheduler.placement_context(mover).fit_failure(node_index);
                     assert_eq!(
                         verdict,
-                        reference_fit_failure(&scheduler, mover, spot),
+                        reference_fit_failure(&scheduler, mover, node_index),
                         "seed {seed}"
                     );
                     *verdicts.entry(verdict).or_default() += 1;

@@ -10,8 +10,10 @@ use std::{
 };
 
 use super::{
-    neighbours::PlanEnvironment,
-    scheduler_model::{FitFailure, Neighbours, NodeIndex, SchedulerModel, Spot, State, occupies},
+    neighbours::PlacementContext,
+    scheduler_model::{
+        FitFailure, ModelNode, Neighbours, PodPosition, SchedulerModel, State, occupies,
+    },
 };
 use crate::fleet::{ClusterView, Node, NodeMarker, NodeName, Pod, Resources};
 
@@ -22,7 +24,7 @@ const ENOUGH_FITS: usize = 4;
 
 impl<'a> SchedulerModel<'a> {
     pub fn of(cluster: &'a ClusterView) -> Self {
-        let spot = |node: &'a Node| Spot {
+        let node_index = |node: &'a Node| ModelNode {
             state: if node.is_ready() && !node.has(NodeMarker::Cordon) {
                 State::Open
             } else {
@@ -34,7 +36,7 @@ impl<'a> SchedulerModel<'a> {
         };
         Self {
             cluster,
-            spots: cluster.nodes().map(spot).collect(),
+            model_nodes: cluster.nodes().map(node_index).collect(),
             by_name: cluster.nodes().enumerate().map(|(index, node)| (&node.name, index)).collect(),
             node_indexes: RefCell::default(),
             neighbours: Neighbours::default(),
@@ -47,64 +49,64 @@ impl<'a> SchedulerModel<'a> {
 
     /// Makes the Node unschedulable in the model.
     pub fn close(&mut self, name: &NodeName) {
-        if let Some(spot) = self.find(name) {
-            self.set(spot, State::Closed);
+        if let Some(node_index) = self.find(name) {
+            self.set(node_index, State::Closed);
         }
     }
 
-    pub fn node(&self, spot: usize) -> &Node {
-        &self.spots[spot].node
+    pub fn node(&self, node_index: usize) -> &Node {
+        &self.model_nodes[node_index].node
     }
 
-    pub(super) fn state(&self, spot: usize) -> State {
-        self.spots[spot].state
+    pub(super) fn state(&self, node_index: usize) -> State {
+        self.model_nodes[node_index].state
     }
 
     pub(super) fn size(&self) -> usize {
-        self.spots.len()
+        self.model_nodes.len()
     }
 
-    pub fn set(&mut self, spot: usize, state: State) {
-        self.spots[spot].state = state;
+    pub fn set(&mut self, node_index: usize, state: State) {
+        self.model_nodes[node_index].state = state;
     }
 
     /// Adds a Node that is not launched yet, with the DaemonSet pods that it will run.
     pub fn add(&mut self, node: Node, daemons: Vec<&'a Pod>) -> usize {
-        self.spots.push(Spot {
+        self.model_nodes.push(ModelNode {
             node: Cow::Owned(node),
             state: State::Open,
             pods_on: daemons.into(),
             used: OnceCell::new(),
         });
-        self.spots.len() - 1
+        self.model_nodes.len() - 1
     }
 
-    pub fn pods_on(&self, spot: usize) -> &[&'a Pod] {
-        let Spot { node, pods_on, .. } = &self.spots[spot];
+    pub fn pods_on(&self, node_index: usize) -> &[&'a Pod] {
+        let ModelNode { node, pods_on, .. } = &self.model_nodes[node_index];
         pods_on.get_or_init(|| self.cluster.pods_on(&node.name).filter(occupies).collect())
     }
 
-    pub(super) fn node_index(&self, pod: &Pod) -> NodeIndex {
+    pub(super) fn pod_position(&self, pod: &Pod) -> PodPosition {
         let as_found = || Rc::new(Cell::new(pod.node.as_ref().and_then(|name| self.find(name))));
         self.node_indexes.borrow_mut().entry(pod).or_insert_with(as_found).clone()
     }
 
-    pub(super) fn home(&self, node_index: &NodeIndex) -> Option<usize> {
-        node_index.get().filter(|spot| self.spots[*spot].state != State::Gone)
+    pub(super) fn home(&self, pod_position: &PodPosition) -> Option<usize> {
+        pod_position.get().filter(|node_index| self.model_nodes[*node_index].state != State::Gone)
     }
 
     /// Moves the pod to the Node with index `to`. With `None`, the pod is on no Node.
     pub fn put(&mut self, pod: &'a Pod, to: Option<usize>) {
-        let node_index = self.node_index(pod);
-        for spot in self.home(&node_index).into_iter().chain(to) {
-            self.pods_on(spot);
-            self.spots[spot].used.take();
-            if let Some(pods_on) = self.spots[spot].pods_on.get_mut() {
+        let pod_position = self.pod_position(pod);
+        for node_index in self.home(&pod_position).into_iter().chain(to) {
+            self.pods_on(node_index);
+            self.model_nodes[node_index].used.take();
+            if let Some(pods_on) = self.model_nodes[node_index].pods_on.get_mut() {
                 pods_on.retain(|other_pod| !ptr::eq(*other_pod, pod));
-                pods_on.extend((Some(spot) == to).then_some(pod));
+                pods_on.extend((Some(node_index) == to).then_some(pod));
             }
         }
-        node_index.set(to);
+        pod_position.set(to);
     }
 
     /// Returns `first_choice` if the pod fits there, or else the fitting Node with the most free
@@ -115,37 +117,43 @@ impl<'a> SchedulerModel<'a> {
         first_choice: Option<usize>,
     ) -> Result<usize, BTreeMap<FitFailure, usize>> {
         let around = self.placement_context(pod);
-        if let Some(spot) =
-            first_choice.filter(|spot| self.fit_failure(pod, *spot, &around).is_none())
+        if let Some(node_index) =
+            first_choice.filter(|node_index| self.fit_failure(pod, *node_index, &around).is_none())
         {
-            return Ok(spot);
+            return Ok(node_index);
         }
         let (mut best, mut refusals) = (None, BTreeMap::new());
         let (is_large, last, mut fits) =
-            (self.by_name.len() > LARGE, self.spots.len().saturating_sub(1), 0);
+            (self.by_name.len() > LARGE, self.model_nodes.len().saturating_sub(1), 0);
         // In a large cluster the search stops early, so start with the newest Nodes, which have the
         // most free resources.
-        let spots = (0..self.spots.len()).map(|spot| if is_large { last - spot } else { spot });
-        for spot in spots.filter(|spot| self.spots[*spot].state != State::Gone) {
+        let model_nodes = (0..self.model_nodes.len())
+            .map(|node_index| if is_large { last - node_index } else { node_index });
+        for node_index in
+            model_nodes.filter(|node_index| self.model_nodes[*node_index].state != State::Gone)
+        {
             if fits == ENOUGH_FITS && is_large {
                 break;
             }
-            match self.fit_failure(pod, spot, &around) {
+            match self.fit_failure(pod, node_index, &around) {
                 Some(fit_failure) => *refusals.entry(fit_failure).or_default() += 1,
-                None if pod.needs.requests.is_empty() && self.pods_on(spot).is_empty() => {
-                    return Ok(spot);
+                None if pod.needs.requests.is_empty() && self.pods_on(node_index).is_empty() => {
+                    return Ok(node_index);
                 }
-                None => (best, fits) = (best.max(Some((self.free_score(spot), spot))), fits + 1),
+                None => {
+                    (best, fits) =
+                        (best.max(Some((self.free_score(node_index), node_index))), fits + 1)
+                }
             }
         }
-        best.map(|(_, spot)| spot).ok_or(refusals)
+        best.map(|(_, node_index)| node_index).ok_or(refusals)
     }
 
-    fn used(&self, spot: usize, resource: &str) -> i64 {
-        let used = self.spots[spot].used.get_or_init(|| {
+    fn used(&self, node_index: usize, resource: &str) -> i64 {
+        let used = self.model_nodes[node_index].used.get_or_init(|| {
             let mut used = Vec::<(&str, i64)>::new();
             for (name, amount) in
-                self.pods_on(spot).iter().flat_map(|other_pod| &other_pod.needs.requests)
+                self.pods_on(node_index).iter().flat_map(|other_pod| &other_pod.needs.requests)
             {
                 match used.iter_mut().find(|(known, _)| known == name) {
                     Some((_, sum)) => *sum = sum.saturating_add(*amount),
@@ -158,34 +166,40 @@ impl<'a> SchedulerModel<'a> {
     }
 
     /// Scores a Node as the scheduler does: its percentage of free CPU plus that of free memory.
-    fn free_score(&self, spot: usize) -> i64 {
+    fn free_score(&self, node_index: usize) -> i64 {
         let share = |resource| {
-            let whole = *self.node(spot).allocatable.get(resource)?;
-            (whole - self.used(spot, resource)).checked_div(whole / 100)
+            let whole = *self.node(node_index).allocatable.get(resource)?;
+            (whole - self.used(node_index, resource)).checked_div(whole / 100)
         };
         share("cpu").unwrap_or(0) + share("memory").unwrap_or(0)
     }
 
-    fn shortage(&self, spot: usize, requests: &Resources) -> Option<String> {
-        let allocatable = &self.node(spot).allocatable;
+    fn shortage(&self, node_index: usize, requests: &Resources) -> Option<String> {
+        let allocatable = &self.node(node_index).allocatable;
         if allocatable
             .get("pods")
-            .is_some_and(|most| self.pods_on(spot).len() as i64 >= most / 1000)
+            .is_some_and(|most| self.pods_on(node_index).len() as i64 >= most / 1000)
         {
             return Some("pod slots".to_owned());
         }
         let is_short = |(name, amount): &(&String, &i64)| {
-            self.used(spot, name).saturating_add(**amount)
+            self.used(node_index, name).saturating_add(**amount)
                 > allocatable.get(*name).copied().unwrap_or(0)
         };
         requests.iter().find(is_short).map(|(name, _)| name.clone())
     }
 
-    fn fit_failure(&self, pod: &Pod, spot: usize, around: &PlanEnvironment) -> Option<FitFailure> {
-        let (node, needs) = (self.node(spot), &*pod.needs);
+    fn fit_failure(
+        &self,
+        pod: &Pod,
+        node_index: usize,
+        around: &PlacementContext,
+    ) -> Option<FitFailure> {
+        let (node, needs) = (self.node(node_index), &*pod.needs);
         let mut volumes = pod.claims.iter().filter_map(|claim| self.cluster.volume(claim));
-        let taken = || self.pods_on(spot).iter().flat_map(|other_pod| &other_pod.needs.host_ports);
-        None.or((self.spots[spot].state != State::Open).then_some(FitFailure::Closed))
+        let taken =
+            || self.pods_on(node_index).iter().flat_map(|other_pod| &other_pod.needs.host_ports);
+        None.or((self.model_nodes[node_index].state != State::Open).then_some(FitFailure::Closed))
             .or_else(|| needs.untolerated(node).map(|taint| FitFailure::Taint(taint.key.clone())))
             .or_else(|| (!needs.selects(node)).then_some(FitFailure::Selector))
             .or_else(|| {
@@ -200,7 +214,7 @@ impl<'a> SchedulerModel<'a> {
                     .find(|port| taken().any(|other| port.clashes_with(other)))
                     .map(|port| FitFailure::Port(port.number))
             })
-            .or_else(|| self.shortage(spot, &needs.requests).map(FitFailure::Short))
-            .or_else(|| around.fit_failure(spot))
+            .or_else(|| self.shortage(node_index, &needs.requests).map(FitFailure::Short))
+            .or_else(|| around.fit_failure(node_index))
     }
 }

@@ -11,18 +11,18 @@ use crate::fleet::{ClusterView, Labels, Node, NodeName, Pod, PodTerm};
 
 pub struct SchedulerModel<'a> {
     pub(super) cluster: &'a ClusterView,
-    pub(super) spots: Vec<Spot<'a>>,
+    pub(super) model_nodes: Vec<ModelNode<'a>>,
     pub(super) by_name: HashMap<&'a NodeName, usize>,
     /// The position of each pod. The key is the pod's memory address, which is fast to hash.
-    pub(super) node_indexes: RefCell<HashMap<*const Pod, NodeIndex>>,
+    pub(super) node_indexes: RefCell<HashMap<*const Pod, PodPosition>>,
     pub(super) neighbours: Neighbours<'a>,
 }
 
 /// The index of the Node that a pod is on in the model. It is shared, so every clone is updated
 /// when the pod moves.
-pub type NodeIndex = Rc<Cell<Option<usize>>>;
+pub type PodPosition = Rc<Cell<Option<usize>>>;
 
-pub(super) struct Spot<'a> {
+pub(super) struct ModelNode<'a> {
     pub(super) node: Cow<'a, Node>,
     pub(super) state: State,
     pub(super) pods_on: OnceCell<Vec<&'a Pod>>,
@@ -85,11 +85,11 @@ pub struct Neighbours<'a> {
     pub(super) topologies: RefCell<HashMap<&'a str, Rc<Topology>>>,
 }
 
-pub(super) type Matched<'a> = Rc<[(&'a Pod, NodeIndex)]>;
+pub(super) type Matched<'a> = Rc<[(&'a Pod, PodPosition)]>;
 
 /// Where the pods with each anti-affinity term are. The `bool` in the key is true if the term also
 /// matches those pods themselves.
-pub(super) type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<NodeIndex>>;
+pub(super) type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<PodPosition>>;
 
 /// The topology domains of one Node label. Each value of the label is a domain, and has a number.
 #[derive(Clone, Default)]

@@ -76,7 +76,7 @@ impl GroupRules<'_> {
         let in_progress = run
             .machine_runs
             .iter()
-            .filter(|machine_run| machine_run.gone_at().is_none() && !machine_run.is_give_back);
+            .filter(|machine_run| machine_run.gone_at().is_none() && !machine_run.removes_surge);
         let old = in_progress.map(|machine_run| &machine_run.selected).chain(run.waiting());
         let old = old
             .filter(|selected| selected.instance != *id)
@@ -89,7 +89,7 @@ impl GroupRules<'_> {
             let given_back = run
                 .machine_runs
                 .iter()
-                .filter(|machine_run| machine_run.is_give_back)
+                .filter(|machine_run| machine_run.removes_surge)
                 .map(|machine_run| machine_run.id());
             let standing_in = self.surge_machines().filter(|_| run.reimage_of(id).is_some());
             let surge = given_back.chain(standing_in).filter_map(|id| cluster.node_of(id));

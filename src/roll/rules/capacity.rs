@@ -288,7 +288,7 @@ impl MachineRules<'_> {
 
     /// Continues only if the group and the control plane have enough healthy machines without this
     /// one.
-    pub(super) fn check_budgets(&self) -> Flow {
+    pub(super) fn check_availability(&self) -> Flow {
         if self.machine_run.slot == Slot::Warm {
             return Ok(());
         }

@@ -5,8 +5,8 @@ use super::{Evaluation, Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
     fleet::{Delegation, Group, Node, NodeMarker, Pool, PoolState, PoolUpgrade, count, list},
     roll::{
-        Cause, DrainList, Event, GroupChange, GroupRun, MachineResult, PoolStep, Prospect, Slot,
-        Stage, forecast::verdict,
+        Cause, DrainList, Event, EvictionOutlook, GroupChange, GroupRun, MachineResult, PoolStep,
+        Slot, Stage, forecast::verdict,
     },
 };
 
@@ -56,7 +56,7 @@ impl Evaluation<'_> {
                         .detail("The upgrade cannot be aborted."),
                 ));
             }
-            if run.delegated.was_aborted || !pool.is_working() {
+            if run.delegated.was_aborted || !pool.is_provisioning() {
                 return Ok(Some(Wait::on(format!(
                     "{controller} to stop upgrading {}",
                     run.name()
@@ -87,7 +87,7 @@ impl Evaluation<'_> {
             let verdicts = pods.iter().map(|pod| (pod, verdict(pod, cluster, self.now)));
             let worst = verdicts.max_by_key(|(_, verdict)| verdict.prospect);
             if let Some((pod, verdict)) =
-                worst.filter(|(_, verdict)| verdict.prospect != Prospect::Leaving)
+                worst.filter(|(_, verdict)| verdict.prospect != EvictionOutlook::Leaving)
             {
                 let headline =
                     format!("{controller} cannot evict {} from {} yet", pod.name, node.name);
@@ -107,7 +107,7 @@ impl GroupRules<'_> {
     pub(super) fn open_pool_machine_run(&self) -> Flow {
         let run = self.run;
         let Some(selected) = run.queue.due.front() else {
-            return self.wait_unless(run.machine_runs.is_empty());
+            return self.idle_unless(run.machine_runs.is_empty());
         };
         self.check_may_start(selected, Slot::Pool)?;
         record(Event::MachineStarted {
@@ -137,7 +137,7 @@ impl<'a> MachineRules<'a> {
     /// an abort ends the run only after the controller has stopped.
     pub(super) fn pool_result(&self) -> Flow<Option<MachineResult>> {
         let Self { eval, group_rules, machine_run } = *self;
-        let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_working);
+        let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_provisioning);
         if machine_run.dropped.is_some() && machine_run.renewed_at().is_some() && working {
             return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }
@@ -151,7 +151,7 @@ impl<'a> MachineRules<'a> {
     pub(super) fn upgrade_pool(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let ((pool, to), name) = (self.pool()?, group_rules.run.name());
-        if pool.is_working() {
+        if pool.is_provisioning() {
             return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }
         if machine_run.renewed_at().is_none() {

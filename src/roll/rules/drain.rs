@@ -11,8 +11,8 @@ use super::{
 use crate::{
     fleet::{Node, NodeMarker, Pod, count, list, span},
     roll::{
-        Cause, Check, ClusterChange, DrainList, Effect, Event, Prospect, Reason, forecast::verdict,
-        state::Eviction,
+        Cause, Check, ClusterChange, DrainList, Effect, Event, EvictionOutlook, Reason,
+        forecast::verdict, state::Eviction,
     },
 };
 
@@ -31,7 +31,7 @@ impl<'a> MachineRules<'a> {
     pub(super) fn drain(&self) -> Flow {
         let Self { eval, machine_run, .. } = *self;
         let node = self.node()?;
-        self.check_budgets()?;
+        self.check_availability()?;
         let Some(node) = node else { return self.leave_balancers() };
         if self.skips_drain() {
             return self.cordon(node).and_then(|()| self.leave_balancers());
@@ -84,8 +84,9 @@ impl<'a> MachineRules<'a> {
 
     pub(super) fn refuse_unmanaged_pods(&self) -> Flow {
         let mut unmanaged = self.pods().unmanaged;
-        unmanaged
-            .retain(|pod| !self.eval.roll.grants.doomed.contains(&pod.uid) && !self.skips_drain());
+        unmanaged.retain(|pod| {
+            !self.eval.roll.grants.pods_to_delete.contains(&pod.uid) && !self.skips_drain()
+        });
         if unmanaged.is_empty() || self.eval.options().evict_unmanaged() {
             return Ok(());
         }
@@ -139,7 +140,7 @@ impl<'a> MachineRules<'a> {
         let mut asked: BTreeMap<_, u32> = BTreeMap::new();
         let mut retries = SlowRetries::of(machine_run, &pods.leaving, cluster);
         for pod in pods.leaving.iter().chain(&pods.finished).copied().filter(|pod| !pod.deleting) {
-            let budget = cluster.budget_of(pod);
+            let budget = cluster.pdb_of(pod);
             let version = budget.map(|budget| budget.version.clone());
             let mut has_room = || {
                 budget.is_none_or(|budget| {
@@ -176,7 +177,7 @@ impl<'a> MachineRules<'a> {
             // If a PDB requires at least one healthy pod, rely on the PDB to protect the last Ready
             // pod.
             let is_guarded = budget.is_some_and(|budget| budget.required > 0);
-            let change = if eval.roll.grants.doomed.contains(&pod.uid) && !is_sent {
+            let change = if eval.roll.grants.pods_to_delete.contains(&pod.uid) && !is_sent {
                 rejected.retain(|(other, _)| other.uid != pod.uid);
                 ClusterChange::DeletePod { pod: reference, owner }
             } else if !again {
@@ -216,15 +217,17 @@ impl<'a> MachineRules<'a> {
             .chain(last_ready.as_ref().and_then(|wait| wait.recheck))
             .min();
         let worst = retries
-            .one_per_budget(refused.iter().map(|(pod, _)| *pod))
+            .one_per_pdb(refused.iter().map(|(pod, _)| *pod))
             .map(|pod| (pod, verdict(pod, cluster, eval.now)))
             .max_by_key(|(_, each)| each.prospect);
         let wait = match (worst, last_ready) {
-            (Some((pod, verdict)), _) if verdict.prospect == Prospect::Leaving => Wait::blocked(
-                format!("{} cannot be evicted yet", pod.name),
-                "The API server refuses the eviction because of a PDB.",
-            )
-            .because(Reason::Eviction),
+            (Some((pod, verdict)), _) if verdict.prospect == EvictionOutlook::Leaving => {
+                Wait::blocked(
+                    format!("{} cannot be evicted yet", pod.name),
+                    "The API server refuses the eviction because of a PDB.",
+                )
+                .because(Reason::Eviction)
+            }
             (Some((pod, verdict)), _) => {
                 Wait::blocked(format!("{} cannot be evicted yet", pod.name), verdict.why)
                     .fix(verdict.fix)

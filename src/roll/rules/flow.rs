@@ -83,7 +83,7 @@ pub struct Wait {
     /// True if a problem blocks the roll. False if the roll is waiting for normal progress.
     pub blocked: bool,
     /// True for a call that should return at once, so the wait is not worth printing.
-    pub fleeting: bool,
+    pub is_brief: bool,
     /// When the wait is expected to end by itself.
     pub until: Option<Timestamp>,
     /// When the wait times out and becomes a hold.
@@ -100,7 +100,7 @@ impl Wait {
     }
 
     /// Returns the detail, followed by the time until the wait ends or times out.
-    pub fn particulars(&self, now: Timestamp) -> String {
+    pub fn detail_with_time(&self, now: Timestamp) -> String {
         let ends = self
             .until
             .filter(|until| *until > now)
@@ -121,7 +121,7 @@ impl Wait {
     }
 
     pub(super) fn on_call(effect: &Effect) -> Self {
-        Self { fleeting: true, ..Self::on(format!("the call to {effect}")) }
+        Self { is_brief: true, ..Self::on(format!("the call to {effect}")) }
     }
 
     pub(super) fn blocked(headline: impl Into<String>, detail: impl Into<String>) -> Self {

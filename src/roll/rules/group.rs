@@ -64,7 +64,7 @@ impl<'a> Evaluation<'a> {
             );
         }
         if let Some(Event::Held { hold }) = &mut decision.event {
-            hold.caution = group_rules.caution().filter(|_| hold.cause.doubts_the_spec());
+            hold.caution = group_rules.caution().filter(|_| hold.cause.may_be_caused_by_spec());
         }
     }
 
@@ -370,7 +370,7 @@ impl GroupRules<'_> {
         // The group can lose a surge machine while the roll is removing it, and launch another.
         // That new machine is surge too.
         let is_lost = |machine_run: &&MachineRun| {
-            machine_run.is_give_back
+            machine_run.removes_surge
                 && run.draws_on_surplus(machine_run)
                 && group.living(machine_run.id()).is_none()
         };
@@ -386,7 +386,7 @@ impl GroupRules<'_> {
         self.run.machines.spares.iter().filter_map(|id| self.group.living(id))
     }
 
-    pub(super) fn wait_unless(&self, go_on: bool) -> Flow {
+    pub(super) fn idle_unless(&self, go_on: bool) -> Flow {
         if go_on { Ok(()) } else { need(Need::Idle) }
     }
 }

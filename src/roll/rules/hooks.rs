@@ -113,7 +113,7 @@ impl<'a> MachineRules<'a> {
         let Self { eval, group_rules, machine_run } = *self;
         let instance = machine_run.id().clone();
         match (machine_run.soak.started, machine_run.soak_until(eval.options())) {
-            (None, _) if eval.options().soak().is_zero() || machine_run.is_give_back => Ok(()),
+            (None, _) if eval.options().soak().is_zero() || machine_run.removes_surge => Ok(()),
             (None, _) => record(Event::SoakStarted { instance }),
             (_, Some(until)) if eval.now < until => {
                 let detail =

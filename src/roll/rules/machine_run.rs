@@ -20,7 +20,7 @@ impl<'a> MachineRules<'a> {
                 self.record_boot(false)?;
             }
             let in_flight = |effect: &Effect| matches!(effect, Effect::Cluster { instance, .. } if instance == machine_run.id());
-            self.group_rules.wait_unless(
+            self.group_rules.idle_unless(
                 !self.eval.roll.writes.intents.values().any(|intent| in_flight(&intent.effect)),
             )?;
             return record(Event::MachineEnded { instance, result });
@@ -97,7 +97,7 @@ impl<'a> MachineRules<'a> {
         }
         let ours = self.group_rules.run.machines.launched.contains(machine_run.id());
         let objection = match () {
-            () if machine_run.is_give_back && !machine_run.replacement.has_surge => {
+            () if machine_run.removes_surge && !machine_run.replacement.has_surge => {
                 Some("someone else shrank the group".to_owned())
             }
             () if machine_run.slot == Slot::Warm && machine.lifecycle != Lifecycle::Warm => {
@@ -125,13 +125,13 @@ impl<'a> MachineRules<'a> {
             self.node()?;
             self.group_rules.suspend_rebalancing()?;
             self.group_rules.soft_taint()?;
-            if !self.eval.roll.scope.heeds_forecast(&self.eval.roll.driver_settings) {
+            if !self.eval.roll.scope.uses_forecast(&self.eval.roll.driver_settings) {
                 self.refuse_unmanaged_pods()?;
             }
-            self.check_budgets()?;
+            self.check_availability()?;
             self.checked(self.check_new_machines(), Check::Validation)?;
         }
-        if self.machine_run.is_give_back || self.eval.options().validate_count() == 0 {
+        if self.machine_run.removes_surge || self.eval.options().validate_count() == 0 {
             return Ok(());
         }
         self.checked(self.group_rules.validation_pass(Some(self.machine_run)), Check::Validation)
@@ -236,7 +236,7 @@ impl super::GroupRules<'_> {
             .iter()
             .filter(|machine_run| !machine_run.is_taken() && machine_run.dropped.is_none());
         let due = in_machine_runs
-            .filter(|machine_run| !machine_run.is_give_back)
+            .filter(|machine_run| !machine_run.removes_surge)
             .map(|machine_run| &machine_run.selected)
             .chain(&run.queue.due);
         let mut taints = due

@@ -7,7 +7,7 @@ use crate::{
     fleet::{InstanceId, Role, span},
     roll::{
         Cause, Event, Finding, GroupRun, Mode, Reason, SelectedMachine, Slot, Stage,
-        forecast::{DrainSimulation, Kind, Newcomer, SchedulerModel},
+        forecast::{DrainSimulation, Kind, ReplacementTiming, SchedulerModel},
     },
 };
 
@@ -80,14 +80,14 @@ impl Evaluation<'_> {
 }
 
 impl GroupRules<'_> {
-    fn blocker(&self, instance: &InstanceId, newcomer: Newcomer) -> Option<Finding> {
+    fn blocker(&self, instance: &InstanceId, newcomer: ReplacementTiming) -> Option<Finding> {
         let Self { eval, run, group, .. } = *self;
         let drains =
             run.selection.role != Role::Bastion && eval.options().drains_and_terminates(run.name());
         let (machine, node) = group
             .living(instance)
             .zip(eval.cluster().node_of(instance))
-            .filter(|_| drains && eval.roll.scope.heeds_forecast(&eval.roll.driver_settings))?;
+            .filter(|_| drains && eval.roll.scope.uses_forecast(&eval.roll.driver_settings))?;
         let terms = DrainSimulation {
             cluster: eval.cluster(),
             options: eval.options(),
@@ -131,13 +131,14 @@ impl GroupRules<'_> {
         let Self { eval, run, .. } = *self;
         let (group, instance) = (run.name().clone(), selected.instance.clone());
         if !eval.has_time_for(eval.time_per_machine(run)) {
-            self.wait_unless(run.machine_runs.is_empty())?;
+            self.idle_unless(run.machine_runs.is_empty())?;
             return record(Event::Parked { group });
         }
-        let newcomer = if slot == Slot::Surge { Newcomer::Before } else { Newcomer::After };
+        let newcomer =
+            if slot == Slot::Surge { ReplacementTiming::Before } else { ReplacementTiming::After };
         let Some(blocker) = self.blocker(&instance, newcomer) else { return Ok(()) };
         // The other machine runs may be causing the blocker, so wait for them to finish.
-        self.wait_unless(run.machine_runs.is_empty() && !eval.may_clear(&blocker))?;
+        self.idle_unless(run.machine_runs.is_empty() && !eval.may_clear(&blocker))?;
         self.defer(&instance, &blocker)?;
         let is_last_try = eval.roll.deferred.contains(&instance) || run.queue.due.len() == 1;
         // In Auto mode, skip a machine that is still blocked on its last try. In the other modes
@@ -203,7 +204,7 @@ impl MachineRules<'_> {
             )
         };
         if eval.options().windows.is_none()
-            || machine_run.is_give_back
+            || machine_run.removes_surge
             || machine_run.is_taken()
             || eval.has_time_for(needed())
         {
@@ -221,9 +222,13 @@ impl MachineRules<'_> {
     /// the drain with the Nodes that exist by then.
     pub(super) fn check_forecast(&self, stage: Stage) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
-        let newcomer = if stage == Stage::Surge { Newcomer::Before } else { Newcomer::Present };
+        let newcomer = if stage == Stage::Surge {
+            ReplacementTiming::Before
+        } else {
+            ReplacementTiming::Present
+        };
         let Some(blocker) =
-            group_rules.blocker(machine_run.id(), newcomer).filter(|_| !machine_run.is_give_back)
+            group_rules.blocker(machine_run.id(), newcomer).filter(|_| !machine_run.removes_surge)
         else {
             return Ok(());
         };

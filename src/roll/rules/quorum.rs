@@ -19,7 +19,7 @@ const READY_LINGERS: SignedDuration = SignedDuration::from_secs(120);
 struct Member<'a> {
     name: String,
     node: Option<&'a Node>,
-    is_sound: bool,
+    is_healthy: bool,
 }
 
 /// Returns true if `sound` healthy members are enough. A cluster of one or two members loses its
@@ -50,7 +50,7 @@ impl<'a> MachineRules<'a> {
     }
 
     fn keep_majority<'m>(&self, others: impl Iterator<Item = &'m Member<'m>>, size: usize) -> Flow {
-        let (sound, failing): (Vec<_>, Vec<_>) = others.partition(|member| member.is_sound);
+        let (sound, failing): (Vec<_>, Vec<_>) = others.partition(|member| member.is_healthy);
         if is_enough(sound.len(), size) {
             return Ok(());
         }
@@ -109,7 +109,7 @@ impl<'a> MachineRules<'a> {
                     name: validation::machine(group, each, cluster)
                         .map_or(each.id.to_string(), |failure| format!("{} ({failure})", each.id)),
                     node: cluster.node_of(&each.id),
-                    is_sound: eval.is_serving(group, each),
+                    is_healthy: eval.is_serving(group, each),
                 }
             });
         // A control-plane Node that is in no group is assumed to belong to a dead machine, until it
@@ -139,7 +139,7 @@ impl<'a> MachineRules<'a> {
         let outside = cluster.control_plane_nodes().filter(is_outside).map(|node| Member {
             name: format!("Node {}, which is in no group", node.name),
             node: Some(node),
-            is_sound: node.is_ready() && is_alive(node),
+            is_healthy: node.is_ready() && is_alive(node),
         });
         inside.chain(outside).collect()
     }

@@ -16,7 +16,7 @@ pub struct SlowRetries<'a> {
     cluster: &'a ClusterView,
     since: Timestamp,
     last_refusal: BTreeMap<&'a ObjectName, Timestamp>,
-    control_request: BTreeSet<&'a ObjectName>,
+    retrying: BTreeSet<&'a ObjectName>,
 }
 
 impl<'a> SlowRetries<'a> {
@@ -25,7 +25,7 @@ impl<'a> SlowRetries<'a> {
             cluster,
             since: machine_run.progress.since,
             last_refusal: BTreeMap::new(),
-            control_request: BTreeSet::new(),
+            retrying: BTreeSet::new(),
         };
         for pod in pods {
             if let Some(Eviction::Refused { at, .. }) = machine_run.drain.evictions.get(&pod.uid)
@@ -39,7 +39,7 @@ impl<'a> SlowRetries<'a> {
     }
 
     fn protecting_pdb(&self, pod: &Pod) -> Option<&'a ObjectName> {
-        let budget = self.cluster.budget_of(pod).filter(|budget| pod.ready && budget.required > 0);
+        let budget = self.cluster.pdb_of(pod).filter(|budget| pod.ready && budget.required > 0);
         budget.map(|budget| &budget.name)
     }
 
@@ -54,7 +54,7 @@ impl<'a> SlowRetries<'a> {
     }
 
     /// Of the pods that would get the same answer from one PDB, keeps only the last.
-    pub fn one_per_budget<'p>(
+    pub fn one_per_pdb<'p>(
         &self,
         pods: impl DoubleEndedIterator<Item = &'p Pod>,
     ) -> impl Iterator<Item = &'p Pod> {
@@ -69,6 +69,6 @@ impl<'a> SlowRetries<'a> {
     /// Reserves the retry of the pod's PDB for this pod. Returns false if another pod already has
     /// it.
     pub fn claim(&mut self, pod: &Pod) -> bool {
-        self.protecting_pdb(pod).is_none_or(|budget| self.control_request.insert(budget))
+        self.protecting_pdb(pod).is_none_or(|budget| self.retrying.insert(budget))
     }
 }

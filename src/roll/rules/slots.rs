@@ -77,7 +77,7 @@ impl GroupRules<'_> {
                 self.check_may_start(selected, slot)
                     .and_then(|()| self.open(selected.clone(), slot))
             }
-            None => self.wait_unless(run.machine_runs.is_empty()),
+            None => self.idle_unless(run.machine_runs.is_empty()),
         }
     }
 
@@ -85,7 +85,7 @@ impl GroupRules<'_> {
     fn room_beside_kept_surge(&self) -> Flow {
         let Self { run, group, .. } = *self;
         let is_kept = |machine_run: &&MachineRun| {
-            machine_run.is_give_back
+            machine_run.removes_surge
                 && machine_run.replacement.has_surge
                 && matches!(machine_run.result, Some(MachineResult::Skipped(_)))
         };
@@ -102,7 +102,7 @@ impl GroupRules<'_> {
         if kept == 0 || kept + surging.count() < self.allowance().surge as usize {
             return Ok(());
         }
-        self.wait_unless(run.machine_runs.is_empty())?;
+        self.idle_unless(run.machine_runs.is_empty())?;
         let (detail, remedy) = match running.is_empty() {
             true => (
                 format!(

@@ -122,7 +122,7 @@ impl MachineRules<'_> {
         // If no machine can be launched first, the other pod may be unschedulable until this drain
         // finishes. Waiting for it would block the drain for ever.
         let has_no_surge = group_rules.run.selection.role == Role::ControlPlane
-            || !eval.roll.scope.heeds_forecast(&eval.roll.driver_settings);
+            || !eval.roll.scope.uses_forecast(&eval.roll.driver_settings);
         if has_no_surge && others().any(Pod::is_unschedulable) {
             return None;
         }

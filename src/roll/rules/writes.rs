@@ -257,7 +257,7 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
         GroupChange::UpgradePool { to } => group
             .pool
             .as_ref()
-            .is_some_and(|pool| pool.is_working() || super::delegated::has_reached(pool, to)),
+            .is_some_and(|pool| pool.is_provisioning() || super::delegated::has_reached(pool, to)),
         GroupChange::AbortPool | GroupChange::PointAt { .. } => true,
         GroupChange::Deregister { .. }
         | GroupChange::Register { .. }

@@ -233,13 +233,13 @@ impl Roll {
             }
             Event::MachineStarted { group, selected, slot, weight, stages, in_place } => self
                 .with_group(group, |run| {
-                    let is_give_back = !run.is_due(&selected.instance);
+                    let removes_surge = !run.is_due(&selected.instance);
                     let machine_run = MachineRun {
                         selected: selected.clone(),
                         opened: record.seq,
                         slot: *slot,
                         weight: *weight,
-                        is_give_back,
+                        removes_surge,
                         progress: StageProgress {
                             stages: stages.clone(),
                             since: now,
@@ -249,7 +249,7 @@ impl Roll {
                         drain: Default::default(),
                         soak: Default::default(),
                         hooks: Default::default(),
-                        replacement: Replacement { has_surge: is_give_back, ..Default::default() },
+                        replacement: Replacement { has_surge: removes_surge, ..Default::default() },
                         work: match (slot, in_place) {
                             (Slot::Pool, _) => Work::Delegated { upgraded_at: None },
                             (_, true) => Work::InPlace(InPlaceState::default()),
@@ -502,7 +502,7 @@ impl Roll {
         // Removing a surge machine is part of clean-up, so it continues when the whole group is
         // skipped. Only a skip of that one machine stops it.
         for machine_run in &mut run.machine_runs {
-            if meant(machine_run.id()) && (only.is_some() || !machine_run.is_give_back) {
+            if meant(machine_run.id()) && (only.is_some() || !machine_run.removes_surge) {
                 (machine_run.dropped, machine_run.deferring) = (Some(why.to_owned()), false);
             }
         }
@@ -527,14 +527,14 @@ impl Roll {
         }
         match result {
             MachineResult::Skipped(_)
-                if machine_run.is_give_back && machine_run.replacement.has_surge =>
+                if machine_run.removes_surge && machine_run.replacement.has_surge =>
             {
                 run.lose_surplus(machine_run.weight);
                 run.capacity.kept_surge += 1;
                 self.leftovers
                     .push(format!("{}: surge machine {instance} is still running", run.name()));
             }
-            MachineResult::Skipped(_) if machine_run.is_give_back => {}
+            MachineResult::Skipped(_) if machine_run.removes_surge => {}
             MachineResult::Skipped(reason) => self.skipped.push(SkippedMachine {
                 group: run.name().clone(),
                 instance: instance.clone(),

@@ -23,7 +23,7 @@ pub struct MachineRun {
     pub slot: Slot,
     pub weight: u32,
     /// True if it removes a surge machine that this roll launched and no longer needs.
-    pub is_give_back: bool,
+    pub removes_surge: bool,
     pub progress: StageProgress,
     pub approvals: Approvals,
     pub drain: DrainState,
@@ -265,7 +265,7 @@ impl MachineRun {
     /// Returns true if the machine can return to service: at most its pods have been evicted.
     pub fn can_be_put_back(&self) -> bool {
         let is_touched = self.gone_at().is_some() || self.in_place().is_some_and(|each| each.begun);
-        !is_touched && !self.is_give_back && !self.is_delegated()
+        !is_touched && !self.removes_surge && !self.is_delegated()
     }
 
     /// When the soak ends, if one is in progress. The soak continues even while there is no driver.

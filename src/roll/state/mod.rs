@@ -206,7 +206,7 @@ impl Roll {
     }
 
     pub fn progress(&self) -> Progress {
-        let due = |machine_run: &&MachineRun| !machine_run.is_give_back;
+        let due = |machine_run: &&MachineRun| !machine_run.removes_surge;
         let done = self
             .closed_machine_runs()
             .filter(due)

@@ -98,7 +98,7 @@ impl Model for AksPools {
                 // Add a surge machine, unless an aborted upgrade has left one behind.
                 group.target += u32::from(group.target <= spec.size);
                 Ok(state.begin_operation(index, change, TIME_BETWEEN_STEPS, |state, index, _| {
-                    (!state.upgrade_a_little(index)).then_some(TIME_BETWEEN_STEPS)
+                    (!state.advance_upgrade(index)).then_some(TIME_BETWEEN_STEPS)
                 }))
             }
             _ => ScaleSets.change(state, index, change),
@@ -109,7 +109,7 @@ impl Model for AksPools {
 impl State {
     /// Does one step of an AKS upgrade: wait for the surge machine, drain and reimage each old
     /// machine, then remove the surge machine. Returns true when the upgrade has finished.
-    fn upgrade_a_little(&mut self, index: usize) -> bool {
+    fn advance_upgrade(&mut self, index: usize) -> bool {
         let SimGroup { group, spec, booted, .. } = &self.groups[index];
         let wanted = node_image(spec.version);
         let nodes: Option<Vec<_>> =

@@ -107,7 +107,7 @@ async fn standby_protected_and_unknown_machines_are_named_and_left() {
     });
     let last = harness.roll().await;
     last.assert_ended(Ending::Partial);
-    let left = last.roll.as_ref().unwrap().unfinished_business().concat();
+    let left = last.roll.as_ref().unwrap().unfinished_work().concat();
     assert!(
         ["in Standby", "is not known", "protected from scale-in", "launch template is gone"]
             .iter()

@@ -70,8 +70,8 @@ impl App {
         let (under, wheel) = (under.map(|(_, hit)| hit), keys::of_mouse_wheel(mouse));
         let clicks = mouse.kind == MouseEventKind::Down(MouseButton::Left);
         match (self.overlay.take(), wheel, under) {
-            (Some(Overlay::Inspect(visits)), _, Some(Hit::Link(target))) if clicks => {
-                self.inspect(visits, target)
+            (Some(Overlay::Inspect(open_pages)), _, Some(Hit::Link(target))) if clicks => {
+                self.inspect(open_pages, target)
             }
             (Some(reader), Some(action @ (Action::Up | Action::Down)), _) => {
                 self.read(reader, action)
@@ -96,7 +96,7 @@ impl App {
 
     fn answer(&mut self, dialog: Dialog, key: KeyEvent, action: Option<Action>) -> Reaction {
         match (&dialog.command, action) {
-            _ if keys::accepts(key) && dialog.stands(&self.snapshot) => {
+            _ if keys::accepts(key) && dialog.is_current(&self.snapshot) => {
                 dialog.command.map_or(Reaction::Quit, Reaction::Send)
             }
             _ if keys::accepts(key) => self.say("The facts changed, so nothing was done."),
@@ -148,18 +148,22 @@ impl App {
 
     fn read(&mut self, reader: Overlay, action: Action) -> Reaction {
         match (reader, action, distance(action)) {
-            (Overlay::Inspect(visits), _, Some(by)) => self.browse(visits, by),
-            (Overlay::Inspect(mut visits), Action::Back | Action::Left, _) => {
-                visits.pop();
+            (Overlay::Inspect(open_pages), _, Some(by)) => self.browse(open_pages, by),
+            (Overlay::Inspect(mut open_pages), Action::Back | Action::Left, _) => {
+                open_pages.pop();
                 self.scroll.set(0);
-                self.open(Some(visits).filter(|visits| !visits.is_empty()).map(Overlay::Inspect))
+                self.open(
+                    Some(open_pages)
+                        .filter(|open_pages| !open_pages.is_empty())
+                        .map(Overlay::Inspect),
+                )
             }
-            (Overlay::Inspect(visits), Action::Inspect | Action::Right, _) => {
-                match visits.last().and_then(|open_page| {
+            (Overlay::Inspect(open_pages), Action::Inspect | Action::Right, _) => {
+                match open_pages.last().and_then(|open_page| {
                     open_page.cursor(&pages::of(self, &open_page.page)).cloned()
                 }) {
-                    Some(target) => self.inspect(visits, target),
-                    None => self.open(Overlay::Inspect(visits)),
+                    Some(target) => self.inspect(open_pages, target),
+                    None => self.open(Overlay::Inspect(open_pages)),
                 }
             }
             (reader, _, Some(by)) => {
@@ -186,16 +190,16 @@ impl App {
         }
     }
 
-    fn inspect(&mut self, mut visits: Vec<OpenPage>, page: Target) -> Reaction {
-        visits.last_mut().into_iter().for_each(|open_page| open_page.link = Some(page.clone()));
-        visits.push(OpenPage { page, link: None });
+    fn inspect(&mut self, mut open_pages: Vec<OpenPage>, page: Target) -> Reaction {
+        open_pages.last_mut().into_iter().for_each(|open_page| open_page.link = Some(page.clone()));
+        open_pages.push(OpenPage { page, link: None });
         self.scroll.set(0);
-        self.open(Overlay::Inspect(visits))
+        self.open(Overlay::Inspect(open_pages))
     }
 
     /// Moves from link to link, and past the last one scrolls.
-    fn browse(&mut self, mut visits: Vec<OpenPage>, by: isize) -> Reaction {
-        if let Some(open_page) = visits.last_mut() {
+    fn browse(&mut self, mut open_pages: Vec<OpenPage>, by: isize) -> Reaction {
+        if let Some(open_page) = open_pages.last_mut() {
             let page = pages::of(self, &open_page.page);
             let links: Vec<_> = page.links().collect();
             let last = links.len().saturating_sub(1);
@@ -205,7 +209,7 @@ impl App {
             open_page.link = links.get(to.min(last)).copied().cloned();
             self.scroll.set(to.saturating_sub(last));
         }
-        self.open(Overlay::Inspect(visits))
+        self.open(Overlay::Inspect(open_pages))
     }
 
     fn act(&mut self, action: Action) -> Reaction {
@@ -213,7 +217,7 @@ impl App {
             self.scroll.set(if action == Action::Events { usize::MAX } else { 0 });
         }
         match action {
-            _ if keys::steers(action) => self.steer(action),
+            _ if keys::controls_work(action) => self.steer(action),
             Action::Seek(seek) => Reaction::Seek(seek),
             Action::Slower | Action::Faster => self
                 .speed

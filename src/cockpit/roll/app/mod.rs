@@ -60,7 +60,7 @@ pub struct App {
     /// The selection follows the roll until the operator moves it.
     following: bool,
     /// What the driver was last asked to look into.
-    studied: Option<Subject>,
+    inspected: Option<Subject>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -161,17 +161,17 @@ impl App {
             instance: None,
             track: None,
             following: true,
-            studied: None,
+            inspected: None,
         };
         app.show(snapshot);
         app
     }
 
-    pub fn keep_up_with(&mut self, session: &mut Handle) {
+    pub fn sync_with(&mut self, session: &mut Handle) {
         (self.now, self.speed) = (session.clock.now(), session.clock.speed());
         while session.records.try_recv().is_ok() {}
-        if self.subject() != self.studied {
-            self.studied = self.subject();
+        if self.subject() != self.inspected {
+            self.inspected = self.subject();
             session.send(Command::Inspect(self.subject()));
         }
     }
@@ -227,7 +227,11 @@ impl App {
 
     /// The page that is open.
     pub fn open_page(&self) -> Option<&OpenPage> {
-        if let Some(Overlay::Inspect(visits)) = &self.overlay { visits.last() } else { None }
+        if let Some(Overlay::Inspect(open_pages)) = &self.overlay {
+            open_pages.last()
+        } else {
+            None
+        }
     }
 
     pub fn subject(&self) -> Option<Subject> {

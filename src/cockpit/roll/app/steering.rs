@@ -38,11 +38,11 @@ impl App {
                 Mode::Auto => Reaction::Send(Command::Session(SessionCommand::SetMode(Mode::Step))),
             },
             (Action::Surge, _) => self.ask_for_surge(),
-            (Action::Mark, None) => self.mark(),
-            (Action::Mark, _) => {
+            (Action::Select, None) => self.mark(),
+            (Action::Select, _) => {
                 self.say("Marks are for a new roll. In this one, s skips and b brings back.")
             }
-            (Action::Shunt(_), None) => {
+            (Action::Reorder(_), None) => {
                 self.say("Start the roll first, or mark machines with v in the order wanted.")
             }
             (_, None) => self.say("No roll is under way."),
@@ -71,7 +71,7 @@ impl App {
                     }
                 }
             }
-            (Action::Shunt(direction), _) => {
+            (Action::Reorder(direction), _) => {
                 let Some(target) = self.target() else { return Reaction::Nothing };
                 // The selection goes with what is moved.
                 self.select(self.focus, &target);

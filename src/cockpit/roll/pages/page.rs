@@ -13,7 +13,7 @@ use crate::{
         },
         shell::theme::{self, Tone, text},
     },
-    driver::{Details, Heard},
+    driver::{ActivityResult, Details},
     fleet::Activity,
     roll::TimelineEvent,
 };
@@ -108,7 +108,7 @@ impl Page {
         &mut self,
         app: &App,
         heading: &str,
-        heard: Option<&Heard>,
+        heard: Option<&ActivityResult>,
         is_relevant: &dyn Fn(&Activity) -> bool,
     ) {
         let Some(heard) = heard else { return };

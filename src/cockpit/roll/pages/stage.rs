@@ -97,7 +97,7 @@ pub fn fill(
             page.fix.clone_from(&hold.fix);
         }
         for wait in app.snapshot.waits.iter().filter(|wait| wait.instance.as_ref() == Some(id)) {
-            page.fact("Now", format!("{}. {}", wait.sentence(), wait.particulars(app.now)));
+            page.fact("Now", format!("{}. {}", wait.sentence(), wait.detail_with_time(app.now)));
             page.fix.clone_from(&wait.fix);
         }
     }

@@ -57,7 +57,7 @@ fn hints(app: &App, width: usize) -> Line<'static> {
             ]
         }
         (None, _) => {
-            vec![Next, Forecast, Mode, Mark, Inspect, Slower, Filter, Pane, Sort, Surge]
+            vec![Next, Forecast, Mode, Select, Inspect, Slower, Filter, Pane, Sort, Surge]
         }
         (Some(roll), LeaseState::Ours) if roll.hold.is_some() => {
             vec![Retry, Remedies, Skip, Defer, Abort, Copy, Inspect, Events, Note]
@@ -70,7 +70,7 @@ fn hints(app: &App, width: usize) -> Line<'static> {
                 Next,
                 Pause,
                 Inspect,
-                Shunt(roll::MoveDirection::Earlier),
+                Reorder(roll::MoveDirection::Earlier),
                 ZoomIn,
                 Past,
                 Skip,

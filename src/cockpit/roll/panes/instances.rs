@@ -107,7 +107,7 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
         };
     }
     let upgrading =
-        app.group().and_then(|group| group.pool.as_ref()).filter(|pool| pool.is_working());
+        app.group().and_then(|group| group.pool.as_ref()).filter(|pool| pool.is_provisioning());
     if let Some(pool) = upgrading.filter(|_| each.cordoned == Some(true)) {
         let stage = if each.ready == Some(true) { Stage::Drain } else { Stage::Upgrade };
         return Span::styled(

@@ -2,7 +2,7 @@
 
 use ratatui::{style::Stylize, text::Line};
 
-use super::waiting::Boxed;
+use super::waiting::MessageBox;
 use crate::cockpit::{
     roll::app::{App, SessionKind},
     shell::{
@@ -11,7 +11,7 @@ use crate::cockpit::{
     },
 };
 
-pub fn pane(app: &App) -> Option<Boxed> {
+pub fn pane(app: &App) -> Option<MessageBox> {
     let errors = app.errors.open();
     let Some(error) = errors.last() else { return app.shows_hint.then(|| first_run(app)) };
     let times = if error.times > 1 { format!(", {} times", error.times) } else { String::new() };
@@ -25,13 +25,13 @@ pub fn pane(app: &App) -> Option<Boxed> {
         Tone::Bad,
     );
     let keys = Line::from([hint("c", "copy").spans, hint("esc", "dismiss").spans].concat());
-    Some(Boxed {
+    Some(MessageBox {
         lines: vec![text(&error.text).into()],
         block: block.title_bottom(keys.centered()),
     })
 }
 
-fn first_run(app: &App) -> Boxed {
+fn first_run(app: &App) -> MessageBox {
     let (title, about) = match &app.session_kind {
         SessionKind::Demo { about } => ("A rehearsal: nothing here is real", about.as_str()),
         _ => (
@@ -50,7 +50,7 @@ fn first_run(app: &App) -> Boxed {
     ];
     let lines =
         [Line::from(text(about)), Line::from(keys)].into_iter().filter(|line| line.width() > 0);
-    Boxed {
+    MessageBox {
         lines: lines.collect(),
         block: theme::pane(title, Tone::Plain).title_bottom(hint("esc", "hide").right_aligned()),
     }

@@ -24,8 +24,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let sheet = match &app.overlay {
         Some(Overlay::Dialog(dialog)) => question(dialog, app),
         Some(Overlay::Help) => reader("Keys", help(app), 80),
-        Some(Overlay::Inspect(visits)) => {
-            return visits
+        Some(Overlay::Inspect(open_pages)) => {
+            return open_pages
                 .last()
                 .into_iter()
                 .for_each(|open_page| super::detail::draw_over(frame, area, app, open_page));
@@ -85,7 +85,7 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
                 .map(|warning| Line::from(Tone::Warning.paint(format!("! {warning}")))),
         );
     }
-    let is_current = dialog.stands(&app.snapshot);
+    let is_current = dialog.is_current(&app.snapshot);
     sheet::question(&dialog.title, lines, hint("y", dialog.verb), is_current)
 }
 

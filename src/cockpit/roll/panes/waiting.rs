@@ -20,12 +20,12 @@ use crate::cockpit::{
     },
 };
 
-pub struct Boxed {
+pub struct MessageBox {
     pub lines: Vec<Line<'static>>,
     pub block: Block<'static>,
 }
 
-impl Boxed {
+impl MessageBox {
     fn text(&self) -> Paragraph<'static> {
         Paragraph::new(self.lines.clone()).wrap(Wrap { trim: true })
     }
@@ -45,7 +45,7 @@ impl Boxed {
     }
 }
 
-pub fn pane(app: &App, width: u16) -> Boxed {
+pub fn pane(app: &App, width: u16) -> MessageBox {
     let Sentence { mut title, lines, tone, fix } = sentence::of(app);
     let mut lines: Vec<_> = lines.iter().map(|line| Line::from(text(line))).collect();
     lines.extend(fix.map(|fix| Line::from(vec!["c ".cyan().bold(), "copies: ".dim(), text(fix)])));
@@ -58,5 +58,5 @@ pub fn pane(app: &App, width: u16) -> Boxed {
             .unwrap_or_default()
             .replace("Press", "Next");
     }
-    Boxed { lines, block: theme::pane(title, tone) }
+    MessageBox { lines, block: theme::pane(title, tone) }
 }

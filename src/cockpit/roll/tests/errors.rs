@@ -39,9 +39,13 @@ async fn a_long_error_stays_whole_until_it_is_dismissed_and_then_stays_on_the_ti
             }
         }
         cockpit.press("jC").await;
-        assert!(cockpit.clipboard.contains(&message) && sentence::call(&cockpit.app).is_some());
+        assert!(
+            cockpit.clipboard.contains(&message) && sentence::needs_person(&cockpit.app).is_some()
+        );
         cockpit.press(answer).await;
-        assert!(!is_whole(cockpit.screen(80, 24)) && sentence::call(&cockpit.app).is_none());
+        assert!(
+            !is_whole(cockpit.screen(80, 24)) && sentence::needs_person(&cockpit.app).is_none()
+        );
         let screen = cockpit.screen(80, 24);
         assert!(
             screen.lines().any(|line| line.contains(" events ") && line.contains('✗')),

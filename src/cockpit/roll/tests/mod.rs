@@ -87,9 +87,9 @@ impl Cockpit {
     }
 
     async fn wait(&mut self, seconds: u64) {
-        self.app.keep_up_with(&mut self.session);
+        self.app.sync_with(&mut self.session);
         pass(seconds).await;
-        self.app.keep_up_with(&mut self.session);
+        self.app.sync_with(&mut self.session);
         self.app.show(self.session.snapshot());
     }
 

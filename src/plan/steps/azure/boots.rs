@@ -10,13 +10,13 @@ use crate::{
     },
 };
 
-pub struct Ledger {
+pub struct BootRecords {
     config_map: Option<StateConfigMap>,
     view: ClusterView,
     is_changed: bool,
 }
 
-impl Ledger {
+impl BootRecords {
     pub async fn open(leased: &LeasedCluster, fleet: &Fleet) -> Result<Self, StepError> {
         let cluster = &leased.clients.cluster;
         let config_map = cluster.config_map(BOOTS).await?;
@@ -70,7 +70,7 @@ pub async fn record_boots(
     let launches = leased.copy.content.launches.clone().unwrap_or_default();
     let assumed = launches.release.clone().or(step_run.step.spec.booted_version.clone());
     let sets: Vec<&Group> = fleet.groups.iter().filter(|group| group.pool.is_none()).collect();
-    let (mut ledger, mut unknown) = (Ledger::open(leased, &fleet).await?, Vec::new());
+    let (mut ledger, mut unknown) = (BootRecords::open(leased, &fleet).await?, Vec::new());
     for (set, machine) in
         sets.iter().flat_map(|set| set.members().map(move |machine| (*set, machine)))
     {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    COMPUTE, Place,
+    COMPUTE, ResourceGroup,
     boots::record_boots,
     deployment_run::Deployment,
     group_id, held_lease_of, is_scale_set,
@@ -32,7 +32,7 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let provisioned = async {
         step_run.begin()?;
         let (place, name) = (
-            Place::find(step_run).await?,
+            ResourceGroup::find(step_run).await?,
             step_run.step.id.name.clone().unwrap_or(step_run.context.setup.file.name.to_string()),
         );
         let resource =
@@ -42,10 +42,10 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     };
     let provisioned = provisioned.await;
     // The roll takes the lease itself.
-    let risen = step_run.release_lease(leased).await;
+    let released = step_run.release_lease(leased).await;
     let rolled = async {
         let (deployment, sets) = provisioned?;
-        risen?;
+        released?;
         let rolled = deployment.upgrade(&sets).await?;
         Ok((
             step_run.acquire_lease().await?,

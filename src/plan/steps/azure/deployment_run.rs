@@ -1,11 +1,11 @@
 //! What a Deployment step knows while it runs.
 
-use super::Place;
+use super::ResourceGroup;
 use crate::{cloud::Resource, plan::steps::StepRun};
 
 pub(super) struct Deployment<'a> {
     pub step_run: &'a StepRun<'a>,
-    pub place: Place,
+    pub place: ResourceGroup,
     pub resource: Resource,
     pub(super) name: String,
 }

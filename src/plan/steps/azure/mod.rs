@@ -36,12 +36,12 @@ const CUSTOM_DATA: &str = "properties.virtualMachineProfile.osProfile.customData
 const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
 
 /// One resource group.
-struct Place {
+struct ResourceGroup {
     azure: Arc<dyn Resources>,
     resource_group: String,
 }
 
-impl Place {
+impl ResourceGroup {
     async fn find(step_run: &StepRun<'_>) -> Result<Self, StepError> {
         let place = step_run.context.unless_stopped(Self::connect(step_run)).await??;
         let account = Some(place.azure.subscription().to_lowercase().into());

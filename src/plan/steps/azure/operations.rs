@@ -92,8 +92,10 @@ pub async fn poll_resource(
 ) -> Result<Option<Value>, Fault> {
     loop {
         let found = retry(context, || azure.read(resource)).await?;
-        let state =
-            found.as_ref().filter(|found| found.is_working()).and_then(|found| found.text(STATE));
+        let state = found
+            .as_ref()
+            .filter(|found| found.is_provisioning())
+            .and_then(|found| found.text(STATE));
         context.in_flight(subject, state);
         if state.is_none() {
             return Ok(found);

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    COMPUTE, CUSTOM_DATA, Place, SCALE_SETS,
-    boots::Ledger,
+    COMPUTE, CUSTOM_DATA, ResourceGroup, SCALE_SETS,
+    boots::BootRecords,
     held_lease_of,
     managed::{self, ModelChange},
     model::{BOOTSTRAP_TAG, CLUSTER_TAG},
@@ -27,7 +27,7 @@ use crate::{
 
 struct ScaleSet<'a> {
     step_run: &'a StepRun<'a>,
-    place: Place,
+    place: ResourceGroup,
     resource: Resource,
     name: &'a str,
     /// What has been done, for the step's message.
@@ -43,8 +43,10 @@ struct Write<'a> {
 
 pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let work = async {
-        let (place, name) =
-            (Place::find(step_run).await?, step_run.step.id.name.as_deref().unwrap_or_default());
+        let (place, name) = (
+            ResourceGroup::find(step_run).await?,
+            step_run.step.id.name.as_deref().unwrap_or_default(),
+        );
         let resource = place.resource(&format!("{SCALE_SETS}/{name}"), COMPUTE);
         let mut set = ScaleSet { step_run, place, resource, name, done: Vec::new() };
         set.finish_future().await?;
@@ -226,8 +228,8 @@ impl ScaleSet<'_> {
     async fn provision(&mut self, owns_size: bool) -> Result<u32, StepError> {
         let mut leased = None;
         let surplus = self.write_differences(&mut leased, owns_size).await;
-        let risen = self.step_run.release_lease(leased).await;
-        surplus.and_then(|surplus| risen.map(|()| surplus))
+        let released = self.step_run.release_lease(leased).await;
+        surplus.and_then(|surplus| released.map(|()| surplus))
     }
 
     /// Each write follows a read of its own. The lease is taken into `leased` once one is due.
@@ -278,7 +280,7 @@ impl ScaleSet<'_> {
                 return Ok(surplus);
             } else if leased.is_none() && !step_run.context.setup.cloud_only {
                 *leased = step_run.acquire_lease().await?;
-                self.settle(leased).await?;
+                self.await_last_write(leased).await?;
                 continue;
             }
             if let Some(live) = &live {
@@ -395,8 +397,10 @@ impl ScaleSet<'_> {
         if let Some(leased) = leased.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
             let setup = roll::connect(self.step_run).await?;
             let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
-            let (mut ledger, set) =
-                (Ledger::open(leased, &fleet).await?, fleet.group(&self.group().as_ref().into()));
+            let (mut ledger, set) = (
+                BootRecords::open(leased, &fleet).await?,
+                fleet.group(&self.group().as_ref().into()),
+            );
             for machine in set.iter().flat_map(|set| set.members()) {
                 let old = ledger.record_of(machine);
                 let bootstrap =
@@ -429,7 +433,7 @@ impl ScaleSet<'_> {
                 step_run
                     .advance(leased.as_mut(), attempt, format!("Azure has begun the {what}"))
                     .await?;
-                self.settle(leased).await?
+                self.await_last_write(leased).await?
             }
             Ok(_) => step_run.advance(leased.as_mut(), None, format!("the {what} is done")).await?,
             Err(fault) => {
@@ -454,7 +458,7 @@ impl ScaleSet<'_> {
 
     /// Waits until the last write, ours or an earlier driver's, has ended or can no longer arrive.
     /// A future is cleared however it ends, so that a failed one can be tried again.
-    async fn settle(&self, leased: &mut Option<LeasedCluster>) -> Result<(), StepError> {
+    async fn await_last_write(&self, leased: &mut Option<LeasedCluster>) -> Result<(), StepError> {
         let step_run = self.step_run;
         let Some(attempt) = step_run.attempt() else { return Ok(()) };
         let Some(future) = attempt.future else {
@@ -479,7 +483,7 @@ impl ScaleSet<'_> {
             return Ok(());
         }
         let mut leased = self.step_run.acquire_lease().await?;
-        let awaited = self.settle(&mut leased).await;
+        let awaited = self.await_last_write(&mut leased).await;
         awaited.and(self.step_run.release_lease(leased).await)
     }
 }

@@ -57,7 +57,7 @@ impl Extras {
 
 /// The faults that a seed injects during its first `seconds`.
 #[derive(Debug)]
-pub struct Troubles {
+pub struct Faults {
     pub seconds: u32,
     pub rates: Rates,
     /// If true, a partner's process runs the whole time and takes part in the roll.
@@ -67,13 +67,13 @@ pub struct Troubles {
     /// If true, one backend at a time is sometimes unreachable for a while.
     pub outages: bool,
     /// Multiplies how often other people and controllers change the groups.
-    pub unrest: u32,
+    pub outside_change_rate: u32,
     pub steers: bool,
     /// How far each person's clock is ahead.
     pub skews: [SignedDuration; 2],
 }
 
-pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harness, Troubles) {
+pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harness, Faults) {
     let (mut scenario, mut options) = basics(kinds, seed, rng);
     let mut drawn = vary_groups(kinds, &mut scenario, &mut options, &mut extras);
     if kinds == Kinds::Mixed {
@@ -109,13 +109,13 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
     let is_skewed = extras.percent(25);
     let mut skew = || seconds(i64::from(is_skewed) * extras.among(&[-45, -16, -4, 0, 7, 13, 45]));
     let skews = [skew(), skew()];
-    let troubles = Troubles {
+    let faults = Faults {
         seconds: rng.u32(10..70) + extras.among(&[0, 0, 0, 60]),
         rates,
         has_partner: two_person || (!cloud_only && extras.percent(25)),
         freezes: extras.percent(20),
         silences: extras.percent(20),
-        unrest: extras.among(&[1, 1, 1, 5]),
+        outside_change_rate: extras.among(&[1, 1, 1, 5]),
         steers: extras.percent(10),
         skews,
         outages: kinds == Kinds::Mixed && extras.percent(30),
@@ -124,7 +124,7 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
     invariants.log.dimensions.extend(drawn);
     invariants.seconded = two_person.then(Default::default);
     drop(invariants);
-    (harness, troubles)
+    (harness, faults)
 }
 
 fn basics(kinds: Kinds, seed: u64, rng: &mut Rng) -> (Scenario, Value) {

@@ -69,9 +69,9 @@ fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
     });
     let Tally { failures, endings, dimensions } = search(kinds, variety, &seeds);
     println!("{kinds:?} seeds {seeds:?}: {endings:?}\n{dimensions:?}");
-    for (seed, Failed { breaches, story }) in &failures {
+    for (seed, Failed { breaches, log_text }) in &failures {
         if seeds.end - seeds.start == 1 {
-            println!("{story}");
+            println!("{log_text}");
         }
         println!("{kinds:?} ROLLCAGE_SEEDS={seed}..{} {}", seed + 1, breaches.join("; "));
     }
@@ -95,7 +95,7 @@ fn search(kinds: Kinds, variety: Variety, seeds: &Range<u64>) -> Tally {
         {
             let result = catch_unwind(|| seed::run(kinds, seed, variety));
             let panicked =
-                |_| Failed { breaches: vec!["it panicked".to_owned()], story: String::new() };
+                |_| Failed { breaches: vec!["it panicked".to_owned()], log_text: String::new() };
             let mut tally = tally.lock().unwrap();
             match result.map_err(panicked).and_then(|result| result) {
                 Ok(passed) => {
@@ -120,7 +120,9 @@ fn search(kinds: Kinds, variety: Variety, seeds: &Range<u64>) -> Tally {
 fn passes(kinds: Kinds, seed: u64, variety: Variety) -> bool {
     match seed::run(kinds, seed, variety) {
         Ok(passed) => passed.ending.is_some(),
-        Err(Failed { breaches, story }) => panic!("{story}{kinds:?} seed {seed}: {breaches:?}"),
+        Err(Failed { breaches, log_text }) => {
+            panic!("{log_text}{kinds:?} seed {seed}: {breaches:?}")
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Makes at most one random change to the fleet, and returns which kind it made.
-pub fn disturb(harness: &Harness, unrest: u32, rng: &mut Rng) -> Option<Dimension> {
+pub fn disturb(harness: &Harness, outside_change_rate: u32, rng: &mut Rng) -> Option<Dimension> {
     // If the driver crashes before the start reaches the cluster copy, the other person does not
     // know about the roll.
     let is_shared = harness.driver_settings.cloud_only
@@ -23,7 +23,7 @@ pub fn disturb(harness: &Harness, unrest: u32, rng: &mut Rng) -> Option<Dimensio
     let is_calling = harness.network().is_in_a_cloud_call();
     // Changes between a decision and its write matter most, but that time is short. Make changes
     // more likely during it.
-    let odds = 300 / unrest / if is_calling { 4 } else { 1 };
+    let odds = 300 / outside_change_rate / if is_calling { 4 } else { 1 };
     let (draw, strays) = (rng.u32(..odds), rng.u8(..12) == 0);
     if draw >= 8 && !strays {
         return None;

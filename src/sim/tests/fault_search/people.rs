@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use fastrand::Rng;
 use jiff::SignedDuration;
 
-use super::{draw::Troubles, terminal::Terminal};
+use super::{draw::Faults, terminal::Terminal};
 use crate::{
     driver::{Command, LeaseState, Purpose, Refusal, Setup, Snapshot},
     journal::{Log, latest_copy},
@@ -17,34 +17,34 @@ use crate::{
 
 pub struct People<'a> {
     harness: &'a Harness,
-    troubles: &'a Troubles,
-    seats: [Setup; 2],
+    faults: &'a Faults,
+    setups: [Setup; 2],
     /// The driver's terminal, then the partner's. Without a partner, only one is open at a time.
     terminals: [Option<Terminal>; 2],
 }
 
 impl<'a> People<'a> {
-    pub fn sit_down(harness: &'a Harness, troubles: &'a Troubles) -> Self {
-        let seats = ["driver", "partner"].map(|person| Setup {
+    pub fn new(harness: &'a Harness, faults: &'a Faults) -> Self {
+        let setups = ["driver", "partner"].map(|person| Setup {
             poll_interval: SignedDuration::from_secs(2),
             ..harness.sim.setup(
                 harness.scope.clone(),
                 DriverSettings { driver: person.into(), ..harness.driver_settings.clone() },
             )
         });
-        let mut people = Self { harness, troubles, seats, terminals: [None, None] };
+        let mut people = Self { harness, faults, setups, terminals: [None, None] };
         people.open(0);
-        if troubles.has_partner {
+        if faults.has_partner {
             people.open(1);
         }
         people
     }
 
-    fn open(&mut self, lease_state: usize) {
-        let skews = self.troubles.skews;
-        self.terminals[lease_state] =
-            Some(Terminal::open(self.harness, &self.seats[lease_state], skews[lease_state]));
-        if lease_state == 1 && skews[0] != skews[1] {
+    fn open(&mut self, person: usize) {
+        let skews = self.faults.skews;
+        self.terminals[person] =
+            Some(Terminal::open(self.harness, &self.setups[person], skews[person]));
+        if person == 1 && skews[0] != skews[1] {
             self.note(Dimension::ClockSkew);
         }
     }
@@ -106,14 +106,13 @@ impl<'a> People<'a> {
 
     /// Restarts crashed processes, gives approvals, and takes over if there is no driver.
     pub fn attend(&mut self, rng: &mut Rng) {
-        for lease_state in 0..2 {
-            if self.terminals[lease_state].take_if(|each| each.ports.link.is_dead()).is_some() {
+        for person in 0..2 {
+            if self.terminals[person].take_if(|each| each.ports.link.is_dead()).is_some() {
                 // With `--cloudonly` there is no cluster copy, so the same person must resume.
-                let may_move =
-                    !self.troubles.has_partner && !self.harness.driver_settings.cloud_only;
-                self.open(if may_move { usize::from(rng.u8(..4) == 0) } else { lease_state });
+                let may_move = !self.faults.has_partner && !self.harness.driver_settings.cloud_only;
+                self.open(if may_move { usize::from(rng.u8(..4) == 0) } else { person });
             }
-            self.terminals[lease_state].iter_mut().for_each(Terminal::thaw_if_due);
+            self.terminals[person].iter_mut().for_each(Terminal::thaw_if_due);
         }
         for (terminal, now) in self.screens() {
             let is_driver = now.lease_state == LeaseState::Ours;
@@ -130,13 +129,13 @@ impl<'a> People<'a> {
             terminal.session.send(SessionCommand::Confirm(approval.id));
         }
         if !self.is_anyone_at_it() && self.final_screen().is_none() {
-            self.take_the_controls(rng);
+            self.take_over(rng);
         }
     }
 
-    fn take_the_controls(&self, rng: &mut Rng) {
+    fn take_over(&self, rng: &mut Rng) {
         let has_begun = match self.harness.driver_settings.cloud_only {
-            true => self.seats[0].store.latest().unwrap().is_some(),
+            true => self.setups[0].store.latest().unwrap().is_some(),
             false => latest_copy(&self.harness.sim.core.state().config_maps).is_some(),
         };
         // With `--force`, a second start would roll every machine again.
@@ -190,7 +189,7 @@ impl<'a> People<'a> {
     /// Simulates one second of random key presses, freezes and silent watches.
     pub fn act_at_random(&mut self, rng: &mut Rng) {
         if let Some((terminal, now)) = self.driver() {
-            let steering = self.troubles.steers.then(|| self.steer(&now, rng)).flatten();
+            let steering = self.faults.steers.then(|| self.steer(&now, rng)).flatten();
             let commands = self.press_a_key(&now, rng).into_iter().chain(steering);
             commands.for_each(|command| terminal.session.send(command));
             self.interfere(rng);
@@ -199,11 +198,11 @@ impl<'a> People<'a> {
             let seconds = |rng: &mut Rng, most| Duration::from_secs(rng.u64(2..=most));
             if terminal.ports.link.take_freeze() {
                 terminal.freeze(seconds(rng, 40));
-            } else if self.troubles.silences && rng.u8(..15) == 0 {
+            } else if self.faults.silences && rng.u8(..15) == 0 {
                 let silence = [Silence::Everything, Silence::Workloads, Silence::Broken];
                 let (silence, lasts) = (silence[rng.usize(..3)], seconds(rng, 65));
                 terminal.ports.watches.fall_silent(&terminal.ports.link, silence, lasts);
-            } else if self.troubles.freezes && rng.u8(..25) == 0 {
+            } else if self.faults.freezes && rng.u8(..25) == 0 {
                 terminal.freeze(seconds(rng, 70));
             }
         }

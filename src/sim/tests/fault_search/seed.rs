@@ -6,7 +6,7 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    draw::{Extras, Kinds, Troubles, draw},
+    draw::{Extras, Faults, Kinds, draw},
     outside::disturb,
     people::People,
 };
@@ -41,7 +41,7 @@ pub struct Passed {
 #[derive(Debug)]
 pub struct Failed {
     pub breaches: Vec<String>,
-    pub story: String,
+    pub log_text: String,
 }
 
 pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> {
@@ -52,19 +52,19 @@ pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> 
         let extras = Extras(
             matches!(variety, Variety::Full | Variety::Frozen).then(|| Rng::with_seed(!seed)),
         );
-        let (harness, mut troubles) = draw(kinds, seed, &mut rng, extras);
-        troubles.steers |= variety == Variety::Steered;
+        let (harness, mut faults) = draw(kinds, seed, &mut rng, extras);
+        faults.steers |= variety == Variety::Steered;
         if variety == Variety::Frozen {
-            troubles.rates.freeze = 0.2;
-            troubles.has_partner |= !harness.driver_settings.cloud_only;
+            faults.rates.freeze = 0.2;
+            faults.has_partner |= !harness.driver_settings.cloud_only;
         }
         harness.invariants().record_start(
             &harness.sim.core.state(),
             &harness.driver_settings,
             &harness.scope,
         );
-        let mut people = People::sit_down(&harness, &troubles);
-        let last = play(&harness, &troubles, &mut people, &mut rng).await;
+        let mut people = People::new(&harness, &faults);
+        let last = play(&harness, &faults, &mut people, &mut rng).await;
         let roll = last.and_then(|last| last.roll.clone().or_else(|| people.recorded_roll()));
         if let Some(roll) = &roll {
             check_the_end(&harness, roll).await;
@@ -84,27 +84,27 @@ pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> 
             .filter(|pod| !pod.ready)
             .map(|pod| (&pod.name.name, &pod.node, &pod.problem))
             .collect();
-        let story = format!(
-            "{groups:?}\n{}\n{troubles:?}\n{:?}\n{}{}Unready pods: {unready:?}\n",
+        let log_text = format!(
+            "{groups:?}\n{}\n{faults:?}\n{:?}\n{}{}Unready pods: {unready:?}\n",
             serde_json::to_string(&harness.driver_settings).unwrap(),
             invariants.log.dimensions,
             invariants.log.text(),
             people.describe()
         );
-        Err(Failed { breaches: invariants.breaches.clone(), story })
+        Err(Failed { breaches: invariants.breaches.clone(), log_text })
     })
 }
 
 /// Runs the roll. Returns its final snapshot, or `None` if an invariant was broken first.
 async fn play(
     harness: &Harness,
-    troubles: &Troubles,
+    faults: &Faults,
     people: &mut People<'_>,
     rng: &mut Rng,
 ) -> Option<Arc<Snapshot>> {
-    for second in 0..troubles.seconds + CALM {
-        let is_calm = second >= troubles.seconds;
-        harness.network().rates = if is_calm { Rates::default() } else { troubles.rates };
+    for second in 0..faults.seconds + CALM {
+        let is_calm = second >= faults.seconds;
+        harness.network().rates = if is_calm { Rates::default() } else { faults.rates };
         pass(1).await;
         let state = harness.sim.core.state();
         harness.invariants().examine(&state);
@@ -120,12 +120,12 @@ async fn play(
             continue;
         }
         people.act_at_random(rng);
-        if troubles.outages && rng.u8(..20) == 0 {
+        if faults.outages && rng.u8(..20) == 0 {
             let state = harness.sim.core.state();
             let until = state.now + SignedDuration::from_secs(rng.i64(2..60));
             harness.network().outage = rng.choice(state.backends()).map(|backend| (backend, until));
         }
-        if disturb(harness, troubles.unrest, rng) == Some(Dimension::StrayPod) {
+        if disturb(harness, faults.outside_change_rate, rng) == Some(Dimension::StrayPod) {
             people.delay_watches();
         }
     }

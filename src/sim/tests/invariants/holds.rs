@@ -77,9 +77,9 @@ impl InvariantChecker {
     fn ailment(&self, state: &State, by: ProcessId, group: &SimGroup) -> Option<Grounds> {
         let has_unmatchable_node =
             group.group.all_living().any(|each| state.has_unmatchable_node(&each.id));
-        let is_ailing = self.shows(state, by, Symptom::Ailing(group.group.name.clone()));
-        lasting(has_unmatchable_node || (is_ailing && group.is_broken()))
-            .or(passing(is_ailing && self.is_troubled(state, Some(group))))
+        let is_unhealthy = self.shows(state, by, Symptom::Ailing(group.group.name.clone()));
+        lasting(has_unmatchable_node || (is_unhealthy && group.is_broken()))
+            .or(passing(is_unhealthy && self.is_troubled(state, Some(group))))
     }
 
     /// Looks for a real cause for pods to have no Node to run on.
@@ -87,7 +87,7 @@ impl InvariantChecker {
         let size = |group: &SimGroup| self.accounts[&group.group.name].sizes().0;
         // Without the forecast, groups that roll in parallel may all remove their only machine.
         let options = &self.driver_settings.options;
-        let takes_all = !self.scope.heeds_forecast(&self.driver_settings)
+        let takes_all = !self.scope.uses_forecast(&self.driver_settings)
             && options.max_parallel_groups() > 1
             && state
                 .workers()

@@ -42,7 +42,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         Some(selected) => {
             app.first_track.get().min(selected).max((selected + 1).saturating_sub(height))
         }
-        None => resting_place(&tracks, height, inner.width.into()),
+        None => default_position(&tracks, height, inner.width.into()),
     };
     let first = first.min(tracks.len());
     app.first_track.set(first);
@@ -82,7 +82,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 
 /// The first row while nobody scrolls. A narrow window shows fewer finished lanes, so that the
 /// stages keep their shape.
-fn resting_place(tracks: &[Track], height: usize, width: usize) -> usize {
+fn default_position(tracks: &[Track], height: usize, width: usize) -> usize {
     let machine_runs = tracks.iter().map_while(|track| track.machine_run);
     let (all, open) = (
         machine_runs.clone().count(),
