@@ -14,6 +14,7 @@ use crate::{
         ClusterUpdate, Delta, Fault, FaultKind, Group, GroupRef, Poll, Reading, Role, Source, span,
     },
     journal::{Log, is_copy},
+    retry::Backoff,
     roll::ReadRequest,
 };
 
@@ -21,8 +22,10 @@ use crate::{
 const IDLE_SLOWDOWN: i32 = 6;
 /// Azure allows 15 polls of an operation a minute.
 const OPERATION_POLLS_APART: SignedDuration = SignedDuration::from_secs(5);
-const SHORTEST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
-const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
+/// A direct read of a machine is too old to act on long before this.
+const INSPECTIONS_KEPT_FOR: SignedDuration = SignedDuration::from_secs(30);
+/// The longest delay is short, because a roll waits for as long as one of its reads is failing.
+const READ_BACKOFF: Backoff = Backoff { longest: SignedDuration::from_secs(10), ..Backoff::CALLS };
 
 fn source_of(read_request: &ReadRequest) -> Source {
     match read_request {
@@ -206,17 +209,15 @@ impl Driver {
             _ => Ok(seen),
         };
         let seen = match result.and_then(in_time) {
-            Ok(seen) => seen,
+            Ok(seen) => {
+                self.reads.failures.remove(&read_request);
+                seen
+            }
             Err(fault) => {
                 self.world.failed(source, fault, at);
-                let failing_for = self
-                    .world
-                    .source_errors
-                    .get(&source)
-                    .map(|problem| at.duration_since(problem.since));
-                let pause =
-                    (failing_for.unwrap_or_default() / 2).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
-                self.reads.not_before.insert(read_request, at + pause);
+                let failures = self.reads.failures.entry(read_request.clone()).or_default();
+                *failures += 1;
+                self.reads.not_before.insert(read_request, at + READ_BACKOFF.delay(*failures));
                 return;
             }
         };
@@ -252,7 +253,9 @@ impl Driver {
                 self.world.watches = Some(Reading { value: (), began, at, after })
             }
             (ReadRequest::Machine(id), ReadResult::Machine(value)) => {
-                self.world.inspections.retain(|_, old| at.duration_since(old.at) < LONGEST_BACKOFF);
+                self.world
+                    .inspections
+                    .retain(|_, old| at.duration_since(old.at) < INSPECTIONS_KEPT_FOR);
                 self.world.inspections.insert(id, Reading { value: *value, began, at, after });
             }
             (ReadRequest::Balancers(_, group), ReadResult::Balancers(value)) => {

@@ -23,4 +23,6 @@ pub(super) struct Reads {
     pub in_progress: BTreeSet<ReadRequest>,
     /// The earliest time for the next try of each read that has failed, or that a watcher has made.
     pub not_before: BTreeMap<ReadRequest, Timestamp>,
+    /// How many times in a row each read has failed.
+    pub failures: BTreeMap<ReadRequest, u32>,
 }

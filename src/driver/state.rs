@@ -194,10 +194,9 @@ impl Driver {
         if self.channels.request_sender.is_none() && !self.setup.read_only {
             let inputs = self.channels.inputs.clone();
             let report = move |fault| {
-                drop(
-                    inputs
-                        .send(Input::BackgroundError(format!("The driver was not told: {fault}"))),
-                )
+                drop(inputs.send(Input::BackgroundError(format!(
+                    "Your request has not reached the driver: {fault}"
+                ))))
             };
             let (request_sender, task) =
                 RequestSender::new(self.setup.cluster.clone()?, self.setup.clock.clone(), report);

@@ -16,6 +16,7 @@ use crate::{
     cluster::{Cluster, Holder},
     fleet::{FaultKind, span},
     journal::JournalError,
+    retry::Backoff,
 };
 
 const POLL: SignedDuration = SignedDuration::from_millis(250);
@@ -42,7 +43,7 @@ pub async fn acquire_lease<L>(
     take_over: Option<(TakeOver, RequestSender)>,
     mut timer: LeaseTimer,
 ) -> Result<(L, LeaseTask), SessionError> {
-    let (began, mut asked_in) = (clock.now(), None);
+    let (began, mut asked_in, mut failures) = (clock.now(), None, 0);
     loop {
         let (locked, lease, now) = (lock(), cluster.lease().await?, clock.now());
         timer.observe(lease.as_ref(), now);
@@ -81,7 +82,8 @@ pub async fn acquire_lease<L>(
                         if matches!(fault.kind, FaultKind::Conflict | FaultKind::LostReply)
                             && now < began + PATIENCE =>
                     {
-                        clock.sleep(POLL).await;
+                        failures += 1;
+                        clock.sleep(Backoff::URGENT.delay(failures)).await;
                         continue;
                     }
                     Err(fault) => return Err(fault.into()),

@@ -19,12 +19,12 @@ use crate::{
     },
     fleet::{Fault, FaultKind, RollId},
     journal::{INBOX, Upload, expired_copies, fetch},
+    retry::Backoff,
 };
 
 const RENEW_EVERY: SignedDuration = SignedDuration::from_secs(4);
 /// Shorter than the lease, so that we stop before anyone else may start.
 const TRUSTED_FOR: SignedDuration = SignedDuration::from_secs(10);
-const RETRY: SignedDuration = SignedDuration::from_secs(1);
 // The watch reports requests and deletions at once. These polls serve when it has gone silent.
 const READ_INBOX_EVERY: SignedDuration = SignedDuration::from_secs(3);
 const LIST_PARTS_EVERY: SignedDuration = SignedDuration::from_secs(30);
@@ -161,12 +161,13 @@ impl LeaseTask {
         mut lists: UnboundedReceiver<Versions>,
         report: &watch::Sender<LeaseStatus>,
     ) {
-        let (mut releasing, mut has_looked_last) = (false, false);
+        let (mut releasing, mut has_looked_last, mut failures) = (false, false, 0);
         loop {
             while let Ok(order) = orders.try_recv() {
                 releasing |= self.accept(order);
             }
             self.lease_status.fault = self.step().await.err();
+            failures = if self.lease_status.fault.is_some() { failures + 1 } else { 0 };
             if releasing && self.is_idle() && !has_looked_last {
                 // The next driver has only the cluster's copy, so it is left whole.
                 (self.must_compare, has_looked_last) = (!self.upload.is_empty(), true);
@@ -187,7 +188,7 @@ impl LeaseTask {
                 return;
             }
             let wake = match &self.lease_status.fault {
-                Some(_) => self.clock.now() + RETRY,
+                Some(_) => self.clock.now() + Backoff::URGENT.delay(failures),
                 None if is_idle => self.lease.renewed + RENEW_EVERY,
                 None => continue,
             };

@@ -11,10 +11,12 @@ use crate::{
     cluster::{Cluster, Store},
     fleet::{Fault, FaultKind},
     journal::INBOX,
+    retry::Backoff,
 };
 
 const HEARTBEAT: SignedDuration = SignedDuration::from_secs(5);
-const RETRY: SignedDuration = SignedDuration::from_millis(500);
+/// After this, the person is told that a request has not arrived. Each heartbeat still carries it.
+const DELIVER_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 const REQUESTS_KEPT: usize = 8;
 /// A driver creates a missing inbox in less.
 const TIME_TO_CREATE: SignedDuration = SignedDuration::from_secs(8);
@@ -39,6 +41,10 @@ impl RequestSender {
     }
 }
 
+fn time_to_deliver(fault: &Fault) -> SignedDuration {
+    if fault.kind == FaultKind::NotFound { TIME_TO_CREATE } else { DELIVER_WITHIN }
+}
+
 async fn write_requests(
     cluster: Arc<dyn Cluster>,
     clock: Clock,
@@ -49,7 +55,7 @@ async fn write_requests(
     let entry = |value| Store::Entry { config_map: INBOX.to_owned(), key: key.clone(), value };
     let (mut person, mut term, mut asked, mut number, mut undelivered) =
         (None, 0, Vec::new(), 0, false);
-    let mut asked_at = clock.now();
+    let (mut asked_at, mut failures) = (clock.now(), 0);
     loop {
         let write = async {
             let person = match &person {
@@ -68,10 +74,10 @@ async fn write_requests(
             Err(fault)
                 if undelivered
                     && fault.kind.is_transient()
-                    && (fault.kind != FaultKind::NotFound
-                        || clock.now() < asked_at + TIME_TO_CREATE) =>
+                    && clock.now() < asked_at + time_to_deliver(&fault) =>
             {
-                RETRY
+                failures += 1;
+                Backoff::URGENT.delay(failures)
             }
             result => {
                 if let Some(fault) = result.err().filter(|_| undelivered) {
@@ -91,7 +97,7 @@ async fn write_requests(
                     asked.remove(0);
                 }
                 (term, number, undelivered) = (for_term, number + 1, true);
-                asked_at = clock.now();
+                (asked_at, failures) = (clock.now(), 0);
                 asked.push((number, request));
             }
             () = clock.sleep(pause) => {}
