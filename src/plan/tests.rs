@@ -24,7 +24,7 @@ use crate::{
     permit::Permit,
     roll::{Change, Mode, StopReason},
     session::{Presence, Request, SessionCommand},
-    sim::{Scenario, Sim, tests::pass},
+    sim::{DemoPlan, Scenario, Sim, tests::pass},
 };
 
 /// One AKS pool, which takes each write at once.
@@ -137,6 +137,31 @@ impl Environment for World {
     }
 }
 
+/// At a cockpit, in Step mode.
+pub fn demo_setup(plan: DemoPlan) -> Setup {
+    Setup {
+        file: Arc::new(plan.file),
+        environment: plan.environment,
+        store: plan.store,
+        clock: plan.clock,
+        person: "operator".into(),
+        host: "here".to_owned(),
+        mode: Mode::Step,
+        only: Vec::new(),
+        windows: Default::default(),
+        retry: false,
+        confirm_destroy: None,
+        disruptions: Default::default(),
+        hooks: Arc::default(),
+        allow_managed: false,
+        two_person: false,
+        take_over: None,
+        attended: true,
+        cloud_only: false,
+        poll_interval: SignedDuration::from_secs(5),
+    }
+}
+
 pub struct Harness {
     pub setup: Setup,
     pool: Arc<Pool>,
@@ -150,27 +175,9 @@ impl Harness {
         let sim = Sim::new(Scenario::load(Some("plan")).unwrap(), 1, clock);
         let staged = sim.demo_plan(&Default::default(), &Default::default()).unwrap().unwrap();
         let pool = Arc::new(Pool(Mutex::default()));
-        let setup = Setup {
-            file: Arc::new(staged.file),
-            environment: Arc::new(World { demo: staged.environment, pool: pool.clone() }),
-            store: staged.store,
-            clock: staged.clock,
-            person: "operator".into(),
-            host: "here".to_owned(),
-            mode: Mode::Step,
-            only: only.to_vec(),
-            windows: Default::default(),
-            retry: false,
-            confirm_destroy: None,
-            disruptions: Default::default(),
-            hooks: Arc::default(),
-            allow_managed: false,
-            two_person: false,
-            take_over: None,
-            attended: true,
-            cloud_only: false,
-            poll_interval: SignedDuration::from_secs(5),
-        };
+        let demo = demo_setup(staged);
+        let environment = Arc::new(World { demo: demo.environment.clone(), pool: pool.clone() });
+        let setup = Setup { environment, only: only.to_vec(), ..demo };
         Self { setup, pool, _sim: sim }
     }
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
-    driver::Setup,
+    driver::{Handle, Setup},
     fleet::{
         Activity, BackendId, BalancerHealth, ClusterUpdate, Fault, FaultKind, Group, GroupRef,
         Inspection, Involved, Operation, OperationEnd, Person, Poll, Quotas, RollId,
@@ -84,6 +84,24 @@ impl FaultyPorts {
             },
             ports,
         )
+    }
+
+    /// Passes each record of this driver on to the invariant checker.
+    pub fn check_records_of(self: &Arc<Self>, session: &mut Handle) {
+        let mut records =
+            std::mem::replace(&mut session.records, tokio::sync::mpsc::unbounded_channel().1);
+        let heard = self.clone();
+        tokio::spawn(async move {
+            let link = &heard.link;
+            while let Some((record, line)) = records.recv().await {
+                let state = link.core.state();
+                match link.is_dead() {
+                    false => link.invariants().hear(&state, link.id, &record, line.as_deref()),
+                    // A crashed process may have stored these records before it crashed.
+                    true => link.invariants().follow_choices(&record.event),
+                }
+            }
+        });
     }
 
     /// Sends a write. `checked` is the time of the data that the backend read just before it.

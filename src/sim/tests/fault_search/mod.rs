@@ -62,11 +62,15 @@ struct Tally {
     dimensions: BTreeMap<Dimension, usize>,
 }
 
-fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
-    let seeds = std::env::var("ROLLCAGE_SEEDS").map_or(usual, |seeds| {
+pub fn chosen_seeds(usual: Range<u64>) -> Range<u64> {
+    std::env::var("ROLLCAGE_SEEDS").map_or(usual, |seeds| {
         let (first, end) = seeds.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
-    });
+    })
+}
+
+fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
+    let seeds = chosen_seeds(usual);
     let Tally { failures, endings, dimensions } = search(kinds, variety, &seeds);
     println!("{kinds:?} seeds {seeds:?}: {endings:?}\n{dimensions:?}");
     for (seed, Failed { breaches, log_text }) in &failures {

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::mpsc::unbounded_channel;
 
 use crate::{
     clock::Clock,
@@ -26,19 +25,7 @@ impl Terminal {
         let clock = Clock::scaled(harness.sim.core.clock.now() + skew, 1.0);
         let (setup, ports) = FaultyPorts::connect(harness, Setup { clock, ..seat.clone() });
         let mut session = Handle::spawn(setup);
-        let mut records = std::mem::replace(&mut session.records, unbounded_channel().1);
-        let heard = ports.clone();
-        tokio::spawn(async move {
-            let link = &heard.link;
-            while let Some((record, line)) = records.recv().await {
-                let state = link.core.state();
-                match link.is_dead() {
-                    false => link.invariants().hear(&state, link.id, &record, line.as_deref()),
-                    // A crashed process may have stored these records before it crashed.
-                    true => link.invariants().follow_choices(&record.event),
-                }
-            }
-        });
+        ports.check_records_of(&mut session);
         let (link, who) = (&ports.link, &seat.driver_settings.driver);
         link.invariants().log.write(link.now(), format!("{} is {who}, {skew:#} ahead", link.id));
         Self { session, ports, skew, frozen_until: None }
