@@ -1,4 +1,5 @@
-//! The command line.
+//! The commands and their flags, except those in `roll_flags`. Most doc comments here are the text
+//! of `--help`.
 
 use std::path::PathBuf;
 
@@ -14,8 +15,8 @@ use crate::{
 
 /// Replace the machines under a live Kubernetes cluster, and watch it happen.
 ///
-/// With no command, opens the cockpit on the current kube context. It changes nothing until a key
-/// asks it to.
+/// With no command, rollcage opens the cockpit, its full-screen interface, on the current kube
+/// context. It changes nothing until you start a roll.
 #[derive(Debug, Parser)]
 #[command(version, max_term_width = 100, after_help = EXIT_CODES)]
 pub struct Cli {
@@ -31,73 +32,73 @@ pub struct Cli {
     pub kops: KopsOnly,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or settings, 3 stopped with work left, 4 someone else drives.";
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or settings, 3 stopped with work left, 4 another rollcage process is in control.";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Open the cockpit on a simulated fleet; needs no cluster, account or network
+    /// Open the cockpit on a simulated cluster; needs no real cluster, account or network
     Demo(DemoFlags),
-    /// List groups and instances, each with its status and the reason
+    /// List the groups and their machines, and show which need an update and why
     Status,
-    /// Check the cluster's health; exits 1 if anything fails
+    /// Check the cluster's health; exits 1 if any check fails
     Validate(ValidateFlags),
-    /// Forecast a roll, node by node; exits 1 if anything blocks it
+    /// Predict what a roll will run into on each node; exits 1 if anything would block it
     Check,
-    /// Preview a roll; with --yes, run or resume it headless
+    /// Preview a roll; with --yes, run or resume it without the cockpit
     Roll {
-        /// The same as --name
+        /// The cluster's name; the same as --name
         cluster: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Follow the roll that someone else drives
+    /// Watch the roll or plan step that someone else is running
     Watch,
-    /// Pause the roll, whoever drives it
+    /// Pause the running roll or plan step, whoever runs it, so that it starts nothing new
     Pause,
-    /// Lift a pause
+    /// Continue a paused roll or plan step
     Resume,
-    /// Preview the clean-up of an unfinished roll; with --yes, take control and do it
+    /// Preview what aborting the unfinished roll would undo; with --yes, take control and abort it
     Abort(Consent),
-    /// Drain, then remove
+    /// Drain and then delete one machine or a whole group
     #[command(subcommand)]
     Delete(DeleteTarget),
-    /// Show, run or reset a plan of several steps
+    /// Show, run or reset a plan, which is a file that lists maintenance steps
     #[command(subcommand)]
     Plan(PlanCommand),
-    /// Print a roll as a change record
+    /// Print a report of what a roll did, for use as a change record
     Report {
         /// A roll's ID, or a journal file [default: the latest roll]
         #[arg(value_name = "ROLL|FILE")]
         roll: Option<String>,
-        /// [default: markdown, or json with -o json]
+        /// The format of the report [default: markdown, or json with -o json]
         #[arg(long, value_enum, ignore_case = true)]
         format: Option<ReportFormat>,
-        /// List the rolls that are on record
+        /// List the recorded rolls
         #[arg(long, conflicts_with_all = ["roll", "format"])]
         list: bool,
     },
-    /// Play a roll's journal in the cockpit
+    /// Replay a recorded roll in the cockpit
     Replay {
         /// A roll's ID, or a journal file [default: the latest roll]
         #[arg(value_name = "ROLL|FILE")]
         roll: Option<String>,
-        /// How many times faster than life
+        /// How many times faster than real time to run
         #[arg(long, value_name = "X", default_value_t = 10.0, value_parser = speed)]
         speed: f64,
     },
-    /// Save the shape of the fleet and its workloads, for `demo --scenario FILE`
+    /// Save the cluster's groups and workloads as a scenario for `demo --scenario FILE`
     Snapshot {
-        /// A new file [default: standard output]
+        /// The file to write, which must not exist yet [default: standard output]
         file: Option<PathBuf>,
     },
-    /// Print a shell's completion script
+    /// Print the completion script for a shell
     Completions {
         #[arg(value_enum, ignore_case = true)]
         shell: clap_complete::Shell,
     },
     /// Print the man page
     Man {
-        /// Write a page for every command into this folder
+        /// Write a man page for every command into this directory
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
     },
@@ -105,22 +106,22 @@ pub enum Command {
 
 #[derive(Debug, Args)]
 pub struct DemoFlags {
-    /// One that --list names, or a file [default: blocked-budget]
+    /// A built-in scenario (see --list) or a scenario file [default: blocked-budget]
     #[arg(long, value_name = "NAME|FILE")]
     pub scenario: Option<String>,
     /// List the built-in scenarios
     #[arg(long)]
     pub list: bool,
-    /// Decides names and timings
+    /// The random seed for the simulation's names and timings
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
-    /// How many times faster than life
+    /// How many times faster than real time to run
     #[arg(long, value_name = "X", default_value_t = 10.0, value_parser = speed)]
     pub speed: f64,
     /// Save the roll's journal in a new file, for `replay` and `report`
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
-    /// Roll headless, as `roll --yes` does
+    /// Run without the cockpit, as `roll --yes` does
     #[arg(short, long)]
     pub yes: bool,
 }
@@ -136,7 +137,7 @@ pub enum ReportFormat {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Screen")]
 pub struct ScreenFlags {
-    /// Colours for this terminal's background
+    /// Choose colours that suit the terminal's background
     #[arg(
         long,
         global = true,
@@ -150,78 +151,83 @@ pub struct ScreenFlags {
     /// Draw with ASCII only [default: on if the locale is not UTF-8]
     #[arg(long, global = true)]
     pub ascii: bool,
-    /// Leave the mouse to the terminal
+    /// Do not capture the mouse, so that the terminal can select text
     #[arg(long, global = true)]
     pub no_mouse: bool,
-    /// Do not ring when a person is needed
+    /// Do not ring the terminal bell when rollcage needs your attention
     #[arg(long, global = true)]
     pub no_bell: bool,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum PlanCommand {
-    /// List the steps, each with its state and what a run would do
+    /// List the steps, with the state of each and what `plan run` would do with it
     Show {
         #[command(flatten)]
         plan: PlanChoice,
     },
-    /// Run or resume it in the cockpit; with --yes, headless
+    /// Run or resume the plan in the cockpit; with --yes, without the cockpit
     Run {
         #[command(flatten)]
         plan: PlanChoice,
-        /// Try the steps in Error again
+        /// Run the steps that are in state Error again
         #[arg(long)]
         retry: bool,
-        /// The plan's name, without which nothing is destroyed headless
+        /// Confirm a Destroy step by giving the plan's name; required to destroy with --yes
         #[arg(long, value_name = "NAME")]
         confirm_destroy: Option<String>,
-        /// Let Terraform or ARM replace or remove this resource's machines; may be repeated. With no name, any resource's
+        /// Let Terraform or ARM replace or remove this resource's machines without a drain; may be
+        /// repeated. With no value, this applies to every resource
         #[arg(long, value_name = "RESOURCE", num_args = 0..=1, require_equals = true, default_missing_value = crate::plan::AllowedDisruptions::ALL)]
         allow_disruption: Vec<String>,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Make the steps in Error pending again, or the one that is named
+    /// Reset the steps that are in state Error, or the named step, so that they run again
     Reset {
         #[command(flatten)]
         plan: PlanChoice,
-        /// As `plan show` names it, or a type
+        /// A step's name as `plan show` prints it, or a step type
         step: Option<String>,
-        /// Every step, Ready ones too
+        /// Reset every step, including those that are Ready
         #[arg(long, conflicts_with = "step")]
         all: bool,
     },
-    /// Make a Command step Ready without running it, when you know that its work is done
+    /// Mark a Command step as Ready without running it, when you know that its work is done
     MarkDone {
+        /// The plan file
         file: PathBuf,
-        /// As `plan show` names it
+        /// The step's name as `plan show` prints it
         step: String,
     },
 }
 
 #[derive(Debug, Args)]
 pub struct PlanChoice {
+    /// The plan file
     pub file: PathBuf,
-    /// Only steps of these types
+    /// Include only steps of these types
     #[arg(long, value_name = "TYPES", value_delimiter = ',')]
     pub steps: Vec<StepType>,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum DeleteTarget {
-    /// One machine; its group replaces it
+    /// Drain and terminate one machine; its group replaces it
     Instance {
+        /// The machine's instance ID, or the name of its Node
         #[arg(value_name = "ID|NODE")]
         instance: String,
-        /// Launch the replacement first
+        /// Launch the replacement before draining the machine
         #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         surge: bool,
         #[command(flatten)]
         consent: Consent,
     },
-    /// A whole group, and its launch template if nothing else uses it
+    /// Drain and delete a whole group, and delete its launch template if nothing else uses it
     #[command(aliases = ["instancegroup", "instancegroups", "ig"])]
     Group {
+        /// The group's name
         #[arg(value_name = "NAME")]
         group: String,
         #[command(flatten)]
@@ -231,23 +237,23 @@ pub enum DeleteTarget {
 
 #[derive(Debug, Args)]
 pub struct Consent {
-    /// Do it; without this, nothing is changed
+    /// Make the changes, without the cockpit
     #[arg(short, long, value_name = "BOOL", default_value_t = false, hide_default_value = true, hide_possible_values = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub yes: bool,
 }
 
 #[derive(Debug, Args)]
 pub struct ValidateFlags {
-    /// Keep trying for this long
+    /// Keep checking for this long until the cluster is healthy
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub wait: Duration,
-    /// Clean passes needed in a row; above 1, needs --wait
+    /// How many checks in a row must pass; a value above 1 needs --wait
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub count: u32,
-    /// Time between passes
+    /// The time between checks
     #[arg(long, value_name = "TIME", default_value = "10s")]
     pub interval: Interval,
-    /// Excuse up to this many unready or unjoined workers
+    /// Pass even if up to this many worker nodes are not Ready or have not joined
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub max_unready_nodes: usize,
 }
@@ -262,7 +268,7 @@ pub enum Format {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where")]
 pub struct LocationFlags {
-    /// The cluster's name in the groups' tags [default: found from the Nodes]
+    /// The cluster's name, as it appears in the groups' tags [default: found from the Nodes]
     #[arg(
         long,
         global = true,
@@ -271,52 +277,56 @@ pub struct LocationFlags {
         hide_env_values = true
     )]
     pub name: Option<String>,
-    /// [default: found from the Nodes]
+    /// The cloud provider [default: found from the Nodes]
     #[arg(long, global = true, value_parser = one_of::<Provider>(&["aws", "azure"]))]
     pub cloud: Option<Provider>,
-    /// [default: found from the Nodes]
+    /// The cloud region [default: found from the Nodes]
     #[arg(long, global = true)]
     pub region: Option<String>,
-    /// AWS profile
+    /// The AWS profile to use
     #[arg(long, global = true)]
     pub profile: Option<String>,
-    /// Azure subscription [default: found from the Nodes]
+    /// The Azure subscription [default: found from the Nodes]
     #[arg(long, global = true, value_name = "ID")]
     pub subscription: Option<String>,
-    /// Of the scale sets, or of the AKS cluster [default: found from the Nodes]
+    /// The Azure resource group of the scale sets or the AKS cluster [default: found from the
+    /// Nodes]
     #[arg(long, global = true, value_name = "NAME")]
     pub resource_group: Option<String>,
-    /// For a sovereign cloud [default: https://management.azure.com]
+    /// The Azure Resource Manager URL, for a sovereign cloud
+    /// [default: https://management.azure.com]
     #[arg(long, global = true, value_name = "URL")]
     pub arm_endpoint: Option<String>,
-    /// [default: what the AZURE_* variables describe, else cli]
+    /// How to log in to Azure [default: chosen from the AZURE_* variables, or else cli]
     #[arg(long, global = true, value_name = "KIND", value_enum)]
     pub azure_login: Option<AzureLogin>,
-    /// [default: $KUBECONFIG, or ~/.kube/config]
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// Kube context [default: the current one]
+    /// The kube context [default: the current one]
     #[arg(long, global = true)]
     pub context: Option<String>,
-    /// Reach the API server here instead
+    /// Use this API server URL instead of the one in the kubeconfig
     #[arg(long, global = true, value_name = "URL")]
     pub api_server: Option<http::Uri>,
-    /// Settings [default: ~/.config/rollcage/config.yaml]
+    /// The settings file [default: ~/.config/rollcage/config.yaml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The output of `kops get -o yaml`, for its rollingUpdate settings
+    /// Read the rollingUpdate settings from this file, the output of `kops get -o yaml`
     #[arg(long, global = true, value_name = "FILE")]
     pub kops_spec: Option<PathBuf>,
-    /// Where journals are kept [default: ~/.local/state/rollcage]
+    /// The local directory for journals, the records of rolls and plans
+    /// [default: ~/.local/state/rollcage]
     #[arg(long, global = true, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// Where the lease and the journal's copy are kept [default: kube-system]
+    /// The namespace for rollcage's Lease and the cluster's copy of the journal
+    /// [default: kube-system]
     #[arg(long, global = true, value_name = "NAMESPACE")]
     pub state_namespace: Option<String>,
-    /// How often the cloud is read while a roll waits [default: 5s, or 15s on Azure]
+    /// How often to poll the cloud while a roll waits [default: 5s, or 15s on Azure]
     #[arg(long, global = true, value_name = "TIME")]
     pub poll_interval: Option<Interval>,
-    /// Output format
+    /// The output format
     #[arg(
         short,
         long,
@@ -327,12 +337,12 @@ pub struct LocationFlags {
         ignore_case = true
     )]
     pub output: Format,
-    /// Send no write of any kind
+    /// Never change anything in the cloud or the cluster
     #[arg(long, global = true)]
     pub read_only: bool,
 }
 
-/// Accepted so that a kOps command line runs unchanged. rollcage has no use for them.
+/// Flags that are accepted and ignored, so that a kOps command line runs unchanged.
 #[derive(Debug, Args)]
 pub struct KopsOnly {
     #[arg(long, global = true, hide = true)]

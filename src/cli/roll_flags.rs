@@ -1,4 +1,5 @@
-//! The flags that pace a roll, and the options that they become.
+//! The flags that control a roll, and their conversion to `Options`. The doc comments on the flags
+//! are the text of `--help`.
 
 use clap::{
     Args,
@@ -14,7 +15,7 @@ use crate::{
     roll::{Amount, Options, Pace, RemedyFlag, Strategy, SurgeMethod, Window, Windows},
 };
 
-/// Switches take kOps's `--flag=false` spelling too.
+/// Defines `RollFlags`. Every switch also accepts `--flag=false`, as it does in kOps.
 macro_rules! roll_flags {
     (switches { $($(#[$switch_meta:meta])* $switch:ident,)* } values { $($values:tt)* }) => {
         #[derive(Debug, Args)]
@@ -32,112 +33,126 @@ macro_rules! roll_flags {
 
 roll_flags! {
     switches {
-        /// Replace machines that are up to date as well
+        /// Also replace machines that are already up to date
         force,
-        /// Ask before each machine
+        /// Ask for approval before replacing each machine
         #[arg(short = 'i')]
         interactive,
-        /// Leave Kubernetes out of it: no drain, validation or lease
+        /// Do not contact Kubernetes: terminate machines with no drain, validation or lease
         cloudonly,
-        /// Evict pods that have no controller
+        /// Also evict pods that have no controller, although nothing will recreate them
         evict_unmanaged,
-        /// Take machines that are protected from scale-in
+        /// Also replace machines that are protected from scale-in
         include_protected,
-        /// Roll groups that another controller manages, such as EKS or Cluster API
+        /// Also roll groups that another controller manages, such as EKS or Cluster API
         allow_managed,
-        /// =false terminates a machine whose drain failed, as a recorded override
+        /// With =false, terminate a machine even if its drain failed; this is recorded as an
+        /// override
         fail_on_drain_error,
-        /// =false goes on when validation times out, as a recorded override
+        /// With =false, continue even if validation times out; this is recorded as an override
         fail_on_validate_error,
-        /// Evict pods that have nowhere to go, or are the last Ready ones; budgets still hold
+        /// Evict a pod even if it fits on no other node or is its workload's last Ready pod; PDBs
+        /// still apply
         allow_downtime,
-        /// =false drains a machine even if the forecast calls it blocked; budgets still hold
+        /// With =false, drain a machine even if the forecast says it is blocked; PDBs still apply
         forecast,
-        /// Each drain and termination needs a second identity's approval
+        /// Require a second person to approve, in `rollcage watch`, each drain, each termination,
+        /// and each plan step that changes or deletes resources
         two_person,
-        /// Get control from whoever has it
+        /// Take control from the rollcage process that is running a roll or plan step on this
+        /// cluster, or that crashed while it did
         take_over,
     }
     values {
-        /// Only these groups
+        /// Include only these groups
         #[arg(long, global = true, value_name = "NAMES", value_delimiter = ',', aliases = ["ig", "instance-groups"])]
         pub instance_group: Vec<String>,
-        /// Only these roles: bastion, control-plane, apiserver, node
+        /// Include only groups with these roles: bastion, control-plane, apiserver, node
         #[arg(long, global = true, value_name = "ROLES", value_delimiter = ',', aliases = ["role", "roles", "instance-group-role"])]
         pub instance_group_roles: Vec<Role>,
-        /// Extra machines per group, as 2 or 25% [default: 1]
+        /// How many extra machines a group may have during the roll, such as 2 or 25% [default: 1]
         #[arg(long, global = true, value_name = "N|N%", allow_hyphen_values = true)]
         pub max_surge: Option<Amount>,
-        /// Missing machines per group [default: 0, or 1 with no surge]
+        /// How many of a group's machines may be unavailable at once [default: 0, or 1 with no
+        /// surge]
         #[arg(long, global = true, value_name = "N|N%", allow_hyphen_values = true)]
         pub max_unavailable: Option<Amount>,
-        /// Worker groups rolled side by side [default: 1]
+        /// How many worker groups to roll at the same time [default: 1]
         #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         pub max_parallel_groups: Option<u32>,
-        /// Raise the group's capacity, or detach the old machine as kOps does [default: capacity]
+        /// How to get extra machines: raise the group's capacity, or detach the old machine as kOps
+        /// does [default: capacity]
         #[arg(long, global = true, value_name = "METHOD", value_parser = one_of::<SurgeMethod>(&["capacity", "detach"]))]
         pub surge_method: Option<SurgeMethod>,
-        /// New machines, or on Azure the same ones reimaged in place [default: replace]
+        /// Replace machines with new ones, or (on Azure) reimage them in place [default: replace]
         #[arg(long, global = true, value_parser = one_of::<Strategy>(&["replace", "reimage"]))]
         pub strategy: Option<Strategy>,
-        /// Upgrade AKS pools to this version; without it, only their node image is upgraded
+        /// Upgrade AKS pools to this Kubernetes version; without this flag, only their node image
+        /// is upgraded
         #[arg(long, global = true, value_name = "VERSION")]
         pub kubernetes_version: Option<Version>,
-        /// Clean validation passes needed in a row [default: 2]
+        /// How many times in a row validation must pass [default: 2]
         #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(..=MOST_PASSES))]
         pub validate_count: Option<u32>,
-        /// Time between clean passes [default: 10s]
+        /// The time between successful validations [default: 10s]
         #[arg(long, global = true, value_name = "TIME")]
         pub validate_interval: Option<Duration>,
-        /// Hold when a launch or a validation takes longer; 0 never does [default: 15m]
+        /// Put the roll on hold if a launch or a validation takes longer than this; 0 means no
+        /// limit [default: 15m]
         #[arg(long, global = true, value_name = "TIME")]
         pub validation_timeout: Option<Duration>,
-        /// Hold when a drain takes longer; 0 never does [default: 15m]
+        /// Put the roll on hold if a drain takes longer than this; 0 means no limit [default: 15m]
         #[arg(long, global = true, value_name = "TIME")]
         pub drain_timeout: Option<Duration>,
-        /// Pause between a drain and the termination [default: 5s]
+        /// The time to wait after draining a machine, before terminating it [default: 5s]
         #[arg(long, global = true, value_name = "TIME")]
         pub post_drain_delay: Option<Duration>,
-        /// Least time after terminating a bastion [default: 15s]
+        /// The minimum time to wait after terminating a bastion [default: 15s]
         #[arg(long, global = true, value_name = "TIME")]
         pub bastion_interval: Option<Duration>,
-        /// Least time after terminating a control-plane machine [default: 15s]
+        /// The minimum time to wait after terminating a control-plane machine [default: 15s]
         #[arg(long, global = true, value_name = "TIME", alias = "master-interval")]
         pub control_plane_interval: Option<Duration>,
-        /// Least time after terminating any other machine [default: 15s]
+        /// The minimum time to wait after terminating any other machine [default: 15s]
         #[arg(long, global = true, value_name = "TIME")]
         pub node_interval: Option<Duration>,
-        /// Keep each drained machine for this long before it goes [default: 0s]
+        /// Keep each drained machine for this long before terminating it, so that you can still
+        /// move pods back [default: 0s]
         #[arg(long, global = true, value_name = "TIME")]
         pub soak: Option<Duration>,
-        /// Start machines only within this, as "Mon-Fri 21:00-05:00 Europe/Berlin"; may be repeated
+        /// Start replacing a machine only within this time window, such as "Mon-Fri 21:00-05:00
+        /// Europe/Berlin"; may be repeated
         #[arg(long, global = true, value_name = "WHEN")]
         pub window: Vec<Window>,
-        /// How long one machine is taken to need, until that has been measured [default: 8m]
+        /// The estimated time to replace one machine, used until rollcage has measured it
+        /// [default: 8m]
         #[arg(long, global = true, value_name = "TIME")]
         pub node_estimate: Option<Duration>,
-        /// Hold when more blocked machines than this would be put off [default: 5]
+        /// How many blocked machines may be postponed to the end of their group before the roll
+        /// goes on hold [default: 5]
         #[arg(long, global = true, value_name = "N")]
         pub max_deferred: Option<u32>,
-        /// Remedy: give this single-replica Deployment a second pod for its move
+        /// Remedy: scale this single-replica Deployment to two pods while its pod is moved
         #[arg(long, global = true, value_name = "NAMESPACE/NAME")]
         pub scale_up: Vec<ObjectName>,
-        /// Remedy: delete this one pod in place of evicting it
+        /// Remedy: delete this pod instead of evicting it, which bypasses its PDB
         #[arg(long, global = true, value_name = "NAMESPACE/NAME")]
         pub delete_pod: Vec<ObjectName>,
-        /// Remedy: do not drain this machine, which the cloud must show as off, or which has no known Node
+        /// Remedy: do not drain this machine; allowed only if the cloud shows it as powered off, or
+        /// it has no known Node
         #[arg(long, global = true, value_name = "ID|NODE")]
         pub skip_drain: Vec<String>,
-        /// Remedy, for an unfinished roll on AWS: go back to what the group's healthy machines run
+        /// Remedy for an unfinished roll on AWS: set this group back to the version that its
+        /// healthy machines run
         #[arg(long, global = true, value_name = "GROUP")]
         pub roll_back: Vec<String>,
-        /// The Node that rollcage itself runs on; it goes last
+        /// The Node that rollcage itself runs on, which is replaced last
         #[arg(long, global = true, value_name = "NODE", env = "ROLLCAGE_OWN_NODE", hide_env_values = true)]
         pub own_node: Option<String>,
     }
 }
 
-/// A flag that takes the same words as its setting.
+/// Returns a parser for a flag that accepts the same values as its key in the settings file.
 pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
     words: &'static [&'static str],
 ) -> impl TypedValueParser<Value = T> {
