@@ -1,4 +1,5 @@
-//! Finding past rolls, in the cluster and on this machine. It needs no cloud login.
+//! Finds the journals of past rolls, in the cluster and in the state directory, for `report` and
+//! `replay`. This needs no cloud login.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,11 +32,11 @@ const LARGEST_MIB: u64 = 1024;
 #[derive(Default)]
 struct Archive {
     rolls: BTreeMap<(RollId, ClusterName), Log>,
-    /// The cluster that the flags or the kube context point at, if they do.
+    /// The name of the cluster that the flags or the kube context select, if it is known.
     cluster: Option<ClusterName>,
-    /// The cluster was read, and has no roll on record.
-    is_cluster_bare: bool,
-    /// Where each unreadable journal is, and why it is.
+    /// True if the cluster was read and has no recorded roll, and no cluster name was given.
+    cluster_has_no_rolls: bool,
+    /// The location of each journal that cannot be read, and the reason.
     damaged: Vec<(String, JournalError)>,
     /// `None` if the cluster was not read.
     context: Option<Context>,
@@ -43,7 +44,7 @@ struct Archive {
 
 /// The cluster that the kube context points at.
 struct Context {
-    /// Known from its rolls, if it has any.
+    /// The cluster's name, taken from its recorded rolls. `None` if it has none.
     name: Option<ClusterName>,
     identity: Identity,
     config_maps: StateConfigMaps,
@@ -67,7 +68,8 @@ impl Context {
             Extent::All => kube.config_maps().await?,
         };
         let identity = Identity { account: None, uid: kube.uid().await? };
-        // Nodes are only more evidence of whose a local journal is, so a report does without.
+        // The Nodes only help to decide which cluster a local journal belongs to, so a failure to
+        // list them is ignored.
         let mut view = ClusterView::default();
         if let Extent::Newest = extent
             && let Ok(nodes) = kube.list(Listing::Nodes).await
@@ -111,16 +113,18 @@ impl Archive {
                         recorded = roll.driver_settings.identity.clone();
                     }
                 }
-                // With no cloud login, the cluster's own journal is what tells its account.
+                // There is no cloud login here, so take the account from the cluster's own journal.
                 if !recorded.differs_from(&context.identity) {
                     context.identity = context.identity.or(&recorded);
                 }
                 archive.cluster = archive.cluster.or(context.name.clone());
-                archive.is_cluster_bare = archive.cluster.is_none();
+                archive.cluster_has_no_rolls = archive.cluster.is_none();
                 archive.context = Some(context);
             }
             Err(Failure { message, .. }) => {
-                warn(format!("warning: only this machine's journals are read: {message}"));
+                warn(format!(
+                    "warning: the cluster cannot be read, so only the journals on this computer are used: {message}"
+                ));
             }
         }
         Ok(archive)
@@ -137,18 +141,19 @@ impl Archive {
         Some(roll)
     }
 
-    /// Whether it is certain to be of another cluster than the kube context's.
+    /// Returns true if the journal certainly belongs to a different cluster than the kube
+    /// context's.
     fn is_foreign(&self, log: &Log) -> bool {
         self.context.as_ref().is_some_and(|context| context.owner_of(log) == Owner::Other)
     }
 
-    /// Whether it may stand as the latest roll of the cluster that is meant.
+    /// Returns true if this journal may be used as the latest roll of the selected cluster.
     fn may_be_latest(&self, log: &Log) -> bool {
         let Some(context) = &self.context else { return true };
         match &context.name {
             Some(name) => *name != log.roll().cluster || context.owner_of(log) == Owner::This,
-            // With --name, the context may have nothing to do with it.
-            None => !self.is_cluster_bare || !self.is_foreign(log),
+            // If --name was given, the kube context may point at an unrelated cluster.
+            None => !self.cluster_has_no_rolls || !self.is_foreign(log),
         }
     }
 
@@ -157,7 +162,8 @@ impl Archive {
     }
 }
 
-/// The journal in that file, or of the roll with that ID, or else of the latest roll.
+/// Returns the journal that `wanted` names, as a file path or a roll ID. With `None`, returns the
+/// journal of the latest roll.
 pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure> {
     if let Some(path) =
         wanted.map(Path::new).filter(|path| path.exists() || path.extension().is_some())
@@ -166,7 +172,7 @@ pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure>
     }
     let mut archive = Archive::open(config, wanted.map_or(Extent::Newest, Extent::One)).await?;
     let is_wanted = |(origin, _): &&(String, _)| wanted.is_some_and(|id| origin.contains(id));
-    // A roll's own ID says which cluster is meant, unless --name does.
+    // A roll ID is looked up in every cluster, unless --name selects one.
     let cluster = if wanted.is_some() { &config.target.cluster } else { &archive.cluster };
     let fits = |(id, name): &&(RollId, ClusterName)| {
         wanted.is_none_or(|wanted| id.as_ref() == wanted)
@@ -177,7 +183,7 @@ pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure>
     let clusters: BTreeSet<_> = found.iter().map(|(_, cluster)| cluster).collect();
     if clusters.len() > 1 {
         return Err(Failure::usage(format!(
-            "there are rolls of {}; choose one with --name",
+            "rolls of several clusters were found ({}); choose one with --name",
             list(clusters, 10)
         )));
     }
@@ -187,29 +193,31 @@ pub async fn find(config: &Config, wanted: Option<&str>) -> Result<Log, Failure>
     archive.warn_of_damage();
     if let Some((id, name)) = passed_over.last().filter(|key| Some(*key) > found.last()) {
         warn(format!(
-            "warning: roll {id} of {name}, on this machine, is not known to be this cluster's. `rollcage report {id}` shows it."
+            "warning: roll {id} of {name} on this computer was skipped, because it may belong to another cluster. To see it, run `rollcage report {id}`."
         ));
     }
     if let Some(log) = found.last().map(|key| &archive.rolls[key])
         && archive.is_foreign(log)
     {
         warn(format!(
-            "warning: this roll is of another cluster ({}) than the kube context points at.",
+            "warning: this roll belongs to another cluster ({}), not to the one in the kube context.",
             log.roll().driver_settings.identity
         ));
     }
-    if let Some((_, name)) = found.last().filter(|_| archive.is_cluster_bare && wanted.is_none()) {
+    if let Some((_, name)) =
+        found.last().filter(|_| archive.cluster_has_no_rolls && wanted.is_none())
+    {
         warn(format!(
-            "warning: this kube context has no roll on record, so this is the latest on this machine, of {name}."
+            "warning: the cluster in this kube context has no recorded roll. Showing the latest roll on this computer instead, which is of cluster {name}."
         ));
     }
     found.last().and_then(|key| archive.rolls.remove(key)).ok_or_else(|| match wanted {
         Some(id) => Failure::usage(format!(
-            "{id} is neither a file nor a roll on record; `rollcage report --list` names them"
+            "{id} is neither a file nor the ID of a recorded roll; `rollcage report --list` shows the IDs"
         )),
         None => Failure::new(
             Exit::Failed,
-            "no roll is on record; check --context, --state-namespace and --state-dir",
+            "no recorded roll was found; check --context, --state-namespace and --state-dir",
         ),
     })
 }
@@ -218,7 +226,7 @@ fn read_file(path: &Path) -> Result<Log, Failure> {
     let origin = path.display().to_string();
     let refuse = |why: String| Failure::usage(format!("{origin}: {why}"));
     let bytes = yaml::bytes_of(path, LARGEST_MIB)?;
-    // Mail and tickets add these to an attachment.
+    // Mail and ticket systems may add a byte order mark, CRLF line ends or trailing blank lines.
     let text = String::from_utf8_lossy(&bytes)
         .trim_start_matches('\u{feff}')
         .trim_end()
@@ -227,12 +235,12 @@ fn read_file(path: &Path) -> Result<Log, Failure> {
     match Log::read(&origin, text.as_bytes()) {
         Err(_) if matches!(Log::<Progress>::read(&origin, text.as_bytes()), Ok(Some(_))) => {
             Err(refuse(
-                "it is a plan's journal; use `rollcage plan show`, or name one of its rolls"
+                "it is a plan's journal; use `rollcage plan show`, or give the ID of one of its rolls"
                     .to_owned(),
             ))
         }
         log => log?.ok_or_else(|| {
-            refuse("it holds no record of a roll; check that this is the right file".to_owned())
+            refuse("it contains no record of a roll; check that this is the right file".to_owned())
         }),
     }
 }

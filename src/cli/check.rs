@@ -1,4 +1,4 @@
-//! `check`, and the same forecast before a headless roll.
+//! The `check` command, and the forecast that is printed before a headless roll.
 
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ pub async fn check(config: &Config, setup: Setup) -> Finish {
             outlook.pods.iter().filter(|pod| pod.verdict == EvictionOutlook::Leaving).count();
         let state = if outlook.is_blocked() { "blocked" } else { "clear" };
         say(format!(
-            "{number}. {}  {}  {node}  {state}, {leaving} of {} pods free to leave",
+            "{number}. {}  {}  {node}  {state}, {leaving} of {} pods can be evicted",
             outlook.group,
             outlook.instance,
             outlook.pods.len()
@@ -73,10 +73,10 @@ pub async fn check(config: &Config, setup: Setup) -> Finish {
     Ok(exit)
 }
 
-/// Prints what a new roll will run into, and refuses it if nothing at all could be done.
+/// Prints the blockers and warnings of a new roll. Fails if no machine could be replaced.
 pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(), Failure> {
     let forecast = make_forecast(session).await?;
-    // Taking the controls reports missing rights, in its own words.
+    // Missing permissions are reported when the driver takes the lease, so do not repeat them here.
     if forecast.findings.iter().any(Finding::is_about_the_login) {
         return Ok(());
     }
@@ -85,12 +85,12 @@ pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(),
     if !forecast.allows_nothing() {
         return Ok(());
     }
-    let message = "every machine is blocked, so nothing was changed. Mend what is named, or see the remedies in `rollcage roll --help`.";
+    let message = "every machine is blocked, so nothing was changed. Fix the blockers that the forecast lists, or see the remedies in `rollcage roll --help`.";
     if let Some(webhook) = &config.hooks.webhook
         && let Err(why) =
             webhook.post(&session.snapshot().location.cluster, "failure", message).await
     {
-        warn(format!("The webhook was not told: {why}."));
+        warn(format!("Posting to the webhook failed: {why}."));
     }
     Err(Failure::new(Exit::WorkLeft, message))
 }

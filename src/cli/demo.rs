@@ -1,4 +1,4 @@
-//! Rehearsing: `demo`, and `snapshot`, which makes a scenario for it.
+//! The `demo` command, and the `snapshot` command, which saves a real cluster as a demo scenario.
 
 use std::{fs::File, io::Write, path::Path};
 
@@ -29,9 +29,9 @@ pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Finish 
     }
     let scenario = Scenario::load(flags.scenario.as_deref())?;
     flags.record.as_deref().map(must_be_new).transpose()?;
-    let venue = SessionKind::Demo { about: scenario.about.clone() };
+    let session_kind = SessionKind::Demo { about: scenario.about.clone() };
     let sim = Sim::new(scenario, flags.seed, Clock::scaled(Timestamp::now(), flags.speed));
-    let finish = run_demo(config, &sim, venue, flags.yes, on_screen).await;
+    let finish = run_demo(config, &sim, session_kind, flags.yes, on_screen).await;
     match flags.record.as_ref().map(|path| (path, sim.journal())) {
         Some((path, Some(journal))) => save(path, &journal)?,
         Some((_, None)) => warn("The simulated cluster has no journal, so none was saved."),
@@ -43,13 +43,13 @@ pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Finish 
 async fn run_demo(
     config: &Config,
     sim: &Sim,
-    venue: SessionKind,
+    session_kind: SessionKind,
     yes: bool,
     on_screen: bool,
 ) -> Finish {
-    if let Some(staged) = sim.demo_plan(&config.scope, &config.driver_settings)? {
+    if let Some(demo_plan) = sim.demo_plan(&config.scope, &config.driver_settings)? {
         config.may_write()?;
-        return plan::run_demo(config, staged, yes, on_screen).await;
+        return plan::run_demo(config, demo_plan, yes, on_screen).await;
     }
     let setup = sim.setup(
         config.scope.clone(),
@@ -69,7 +69,7 @@ async fn run_demo(
         config.may_write()?;
         headless::run(config, setup, Purpose::StartOrResume).await
     } else if on_screen {
-        interactive::run_cockpit(config, async { Ok(setup) }, venue).await
+        interactive::run_cockpit(config, async { Ok(setup) }, session_kind).await
     } else {
         status::preview(config, &setup)
             .await
@@ -101,7 +101,7 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
     let cannot = |why: String| {
         Failure::new(
             Exit::Failed,
-            format!("{} cannot be made a scenario: {why}", setup.location.cluster),
+            format!("{} cannot be saved as a scenario: {why}", setup.location.cluster),
         )
     };
     let (scenario, percent) =
@@ -109,10 +109,10 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
             .map_err(cannot)?;
     if percent < 100 {
         warn(format!(
-            "warning: to fit the simulation, every group and workload is scaled to {percent}%."
+            "warning: the cluster is too large to simulate, so every group and workload is scaled to {percent}%."
         ));
     }
-    // JSON is YAML too, so either serves as a scenario.
+    // JSON is valid YAML, so both formats can be loaded as a scenario.
     let text = match config.format {
         Format::Json => json!(scenario).to_string() + "\n",
         Format::Table => {
@@ -130,13 +130,14 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
     Ok(Exit::Done)
 }
 
-/// Asked before the work, so that a rehearsal is not lost to a mistyped path.
+/// Checks that `path` can be a new file. This runs first, so that a mistyped path does not lose the
+/// result of a whole demo.
 fn must_be_new(path: &Path) -> Result<(), Failure> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let why = match () {
         () if path.exists() => "exists already; remove it, or choose another name",
         () if folder.is_some_and(|folder| !folder.is_dir()) => {
-            "is in no folder that exists; make that first"
+            "is in a directory that does not exist; create the directory first"
         }
         () => return Ok(()),
     };
@@ -147,7 +148,7 @@ fn save(path: &Path, text: &str) -> Result<(), Failure> {
     File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
         Failure::new(
             Exit::Failed,
-            format!("cannot write {}: {error}; choose another place", path.display()),
+            format!("cannot write {}: {error}; choose another path", path.display()),
         )
     })
 }

@@ -1,4 +1,5 @@
-//! The last words of a session: what was done, what is left in place, and how to go on.
+//! The summary that is printed on exit: what was done, which temporary changes remain, and how to
+//! continue.
 
 use serde_json::json;
 
@@ -29,8 +30,9 @@ pub fn nothing_to_do(format: Format, selection: &Selection) -> Exit {
     if selection.left.is_empty() { Exit::Done } else { Exit::WorkLeft }
 }
 
-/// `abort_was_the_job`: machines left by an abort are then no failure.
-pub fn report_exit(last: &Snapshot, config: &Config, abort_was_the_job: bool) -> Exit {
+/// Prints the summary and returns the exit code. If `abort_was_requested`, machines that the abort
+/// left unreplaced do not count as work left.
+pub fn report_exit(last: &Snapshot, config: &Config, abort_was_requested: bool) -> Exit {
     let Some(roll) = &last.roll else {
         warn("Stopped before anything was changed.");
         return Exit::WorkLeft;
@@ -38,18 +40,21 @@ pub fn report_exit(last: &Snapshot, config: &Config, abort_was_the_job: bool) ->
     roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
     match roll.ended {
         Some((Ending::Complete, _)) => Exit::Done,
-        Some((Ending::Aborted, _)) if abort_was_the_job && roll.leftovers.is_empty() => Exit::Done,
+        Some((Ending::Aborted, _)) if abort_was_requested && roll.leftovers.is_empty() => {
+            Exit::Done
+        }
         Some(_) => {
             roll.unfinished_work().into_iter().for_each(|line| warn(format!("{line}.")));
             Exit::WorkLeft
         }
         None => {
-            // The current context may be another by then, and a plan's is that of its step.
+            // Name the kube context in the suggested commands. The current context may change
+            // before they are run, and a plan step may use a different one.
             let mut config = config.clone();
             config.access.context = last.location.context.clone();
             unfinished(roll, &config.location_flags());
             for flag in last.offers.iter().filter_map(|offer| offer.remedy.flag()) {
-                warn(format!("A remedy: add {flag}"));
+                warn(format!("Possible remedy: run again with {flag}"));
             }
             Exit::WorkLeft
         }
@@ -74,10 +79,14 @@ fn unfinished(roll: &Roll, location_flags: &str) {
         roll.unit().0
     ));
     let changes = roll.in_place();
-    warn(if changes.is_empty() { "Nothing of ours is left in place." } else { "Left in place:" });
+    warn(if changes.is_empty() {
+        "rollcage left no temporary changes (cordons, taints or extra machines)."
+    } else {
+        "Left in place:"
+    });
     changes.into_iter().for_each(|change| warn(format!("  {change}")));
     let cloud_only = if roll.driver_settings.cloud_only { " --cloudonly" } else { "" };
     warn(format!("To resume: `{}{cloud_only} --yes{location_flags}`", roll.scope));
-    warn(format!("In the cockpit: `rollcage{cloud_only}{location_flags}`"));
+    warn(format!("To open the cockpit: `rollcage{cloud_only}{location_flags}`"));
     warn(format!("To undo: `rollcage abort{cloud_only}{location_flags}`"));
 }

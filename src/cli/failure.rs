@@ -1,4 +1,4 @@
-//! How a command ends: its exit code, and its one message if it failed.
+//! The exit codes, and the conversion of each kind of error to an exit code and a message.
 
 use std::fmt::Display;
 

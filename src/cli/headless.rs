@@ -1,4 +1,4 @@
-//! Driving or following a roll with no screen: a line, or a JSON object, per event.
+//! Drives or watches a roll without the cockpit, and prints a line or a JSON object for each event.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -23,15 +23,15 @@ use crate::{
 
 struct Printer {
     format: Format,
-    /// The waits that have been printed, and whether each is a blocker.
-    told: BTreeMap<String, bool>,
+    /// The waits that have already been printed. The value is true if the wait is a blocker.
+    printed_waits: BTreeMap<String, bool>,
     listening: bool,
     notices: u32,
 }
 
 impl Printer {
     fn new(format: Format) -> Self {
-        Self { format, told: BTreeMap::new(), listening: true, notices: 0 }
+        Self { format, printed_waits: BTreeMap::new(), listening: true, notices: 0 }
     }
 
     fn line(&mut self, at: Timestamp, text: &str) {
@@ -40,7 +40,7 @@ impl Printer {
 
     fn records(&mut self, session: &mut Handle) {
         #[derive(serde::Serialize)]
-        struct Told<'a> {
+        struct RecordLine<'a> {
             #[serde(flatten)]
             record: &'a Record,
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,11 +54,11 @@ impl Printer {
         }
         while let Ok((record, message)) = session.records.try_recv() {
             if message.is_some() {
-                self.told.retain(|_, is_blocker| *is_blocker);
+                self.printed_waits.retain(|_, is_blocker| *is_blocker);
             }
             match (self.format, message) {
                 (Format::Json, message) => {
-                    self.listening &= json(&Told { record: &record, message })
+                    self.listening &= json(&RecordLine { record: &record, message })
                 }
                 (Format::Table, Some(message)) => self.line(record.at, &message),
                 (Format::Table, None) => {}
@@ -80,11 +80,11 @@ impl Printer {
                 wait.blocked,
             )
         });
-        let seconds = snapshot.approvals.iter().filter(|approval| approval.needs_second);
-        let seconds = seconds.map(|approval| {
+        let second_approvals = snapshot.approvals.iter().filter(|approval| approval.needs_second);
+        let second_approvals = second_approvals.map(|approval| {
             (
-                format!("Waiting for a second person to agree to {}", approval.action),
-                "They do so in `rollcage watch`.".to_owned(),
+                format!("Waiting for a second person's approval to {}", approval.action),
+                "They can approve it in `rollcage watch`.".to_owned(),
                 Some(&approval.instance),
                 None,
                 false,
@@ -94,19 +94,22 @@ impl Printer {
         let pause = pause.map(|by| {
             (
                 format!("Waiting: paused by {by}"),
-                "`rollcage resume` lifts the pause.".to_owned(),
+                "To continue, run `rollcage resume`.".to_owned(),
                 None,
                 None,
                 true,
             )
         });
         let mut current = BTreeMap::new();
-        for (sentence, detail, instance, fix, is_blocker) in waits.chain(seconds).chain(pause) {
-            // A blocker is told again when it turns from passing to lasting.
+        for (sentence, detail, instance, fix, is_blocker) in
+            waits.chain(second_approvals).chain(pause)
+        {
+            // The key includes the fix, so that a blocker is printed again when it changes from
+            // temporary to lasting.
             let key = format!("{sentence}{}", fix.as_deref().unwrap_or_default());
             current.insert(key.clone(), is_blocker);
             match self.format {
-                _ if self.told.contains_key(&key) => {}
+                _ if self.printed_waits.contains_key(&key) => {}
                 Format::Json => {
                     self.listening &= json(
                         &json!({"at": now, "event": "waiting", "instance": instance, "message": sentence, "detail": detail, "fix": fix}),
@@ -118,11 +121,11 @@ impl Printer {
                 }
             }
         }
-        self.told.extend(current);
+        self.printed_waits.extend(current);
     }
 }
 
-/// Drives a roll that is no part of a plan.
+/// Drives a roll that is not part of a plan.
 pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {
     let signals = Signals::catch().map_err(failed)?;
     if setup.driver_settings.mode == Mode::Step {
@@ -133,8 +136,8 @@ pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish 
     drive(config, session, purpose, signals.stopped(), &mut Default::default()).await
 }
 
-/// `stop` returns when the operator wants to. The caller also stops the session itself, from
-/// another task, as this one can block on its output.
+/// Drives the roll until it ends or `stop` completes, which means that the user wants to stop. The
+/// caller must also stop the session from another task, because this task can block on output.
 pub async fn drive(
     config: &Config,
     mut session: Handle,
@@ -179,7 +182,7 @@ pub async fn drive(
     session.send(Command::Drive { purpose, take_over: config.take_over });
 
     let mut printer = Printer::new(config.format);
-    // A refusal stays one line.
+    // The heading is printed only once the roll is driven, so that a refusal is a single line.
     let mut heading = Some(format!("Cluster {}", describe(&first.location)));
     let reason = loop {
         let snapshot = tokio::select! {
@@ -221,7 +224,7 @@ pub async fn drive(
     }
 }
 
-/// Prints someone else's plan steps, and their roll until it ends.
+/// Prints the progress of the plan steps and the roll that someone else runs, until the roll ends.
 pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> Finish {
     let mut printer = Printer::new(config.format);
     signals.on_stop(session.stopper());
@@ -234,8 +237,8 @@ pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> 
     printer.listening &= steps.print(&first, session.clock.now());
     match (first.unfinished(), config.format) {
         (None, _) if first.plan_step.is_some() => {}
-        (None, _) => warn("No roll is under way; waiting for one."),
-        (Some(_), Format::Table) => first.log.iter().for_each(|(at, told)| printer.line(*at, told)),
+        (None, _) => warn("No roll or plan step is running; waiting for one to start."),
+        (Some(_), Format::Table) => first.log.iter().for_each(|(at, text)| printer.line(*at, text)),
         (Some(_), Format::Json) => {}
     }
     while printer.listening {

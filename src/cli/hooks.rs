@@ -1,4 +1,4 @@
-//! The user's own gates, as the settings file spells them.
+//! Reads the `gates` of the settings file, and converts them to hooks.
 
 use std::path::Path;
 
@@ -47,14 +47,12 @@ impl HookSetting {
     }
 }
 
-/// Commands run in `folder`.
+/// Checks the gates' settings and converts them to hooks. Their commands will run in `folder`.
 pub fn hooks(hooks: &[HookSetting], folder: &Path) -> Result<Vec<Hook>, String> {
     let is_repeated =
         |hook: &&HookSetting| hooks.iter().filter(|other| other.name == hook.name).count() > 1;
     match hooks.iter().find(is_repeated) {
-        Some(hook) => {
-            Err(format!("two gates are named {}; give each a name of its own", hook.name))
-        }
+        Some(hook) => Err(format!("two gates are named {}; give each a different name", hook.name)),
         None => hooks.iter().map(|hook| hook.hook(folder)).collect(),
     }
 }

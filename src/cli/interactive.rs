@@ -1,4 +1,4 @@
-//! Opening the cockpit, and what is said once the terminal has been given back.
+//! Opens the cockpit for a roll or a replay, and prints the exit summary after the cockpit closes.
 
 use std::sync::{
     Arc,
@@ -38,7 +38,7 @@ pub async fn run_cockpit(
         _ = signals.stopped() => None,
     };
     let Some(mut session) = loaded.transpose()? else { return Ok(Exit::Done) };
-    // The seat is read before the stop, which gives it up.
+    // Stopping releases the lease, so record first whether this process was the driver.
     let was_driving = Arc::new(AtomicBool::new(false));
     let (stop, snapshots, was_driving_now) =
         (session.stopper(), session.snapshots.clone(), was_driving.clone());
@@ -62,9 +62,9 @@ pub async fn run_cockpit(
     if !last.stopped {
         return Err(exit_summary::crashed());
     }
-    let ours_to_account_for =
+    let needs_summary =
         was_driving.load(Ordering::SeqCst) || (last.has_driven && last.unfinished().is_none());
-    Ok(if ours_to_account_for && !is_demo {
+    Ok(if needs_summary && !is_demo {
         exit_summary::report_exit(&last, config, false)
     } else {
         Exit::Done

@@ -1,4 +1,4 @@
-//! Waiting until a driver has read the cluster and the cloud for the first time.
+//! Waits until a driver has read the cluster and the cloud for the first time.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
         if let Some(refusal) = &snapshot.refusal {
             return Err(refusal.clone().into());
         }
-        // One backend's failure is no reason to refuse the groups of the others.
+        // If only one backend fails, continue: the groups of the other backends can still be
+        // rolled.
         let mut source_errors = snapshot
             .source_errors
             .iter()
@@ -28,7 +29,8 @@ pub async fn loaded(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
     }
 }
 
-/// Like [`loaded`], but a plan step can be watched while the cloud cannot be read.
+/// Like [`loaded`], but also returns as soon as a running plan step is seen, because a step can be
+/// watched without reading the cloud.
 pub async fn loaded_to_watch(session: &mut Handle) -> Result<Arc<Snapshot>, Failure> {
     let mut snapshots = session.snapshots.clone();
     tokio::select! {

@@ -1,4 +1,5 @@
-//! `RUST_LOG`, without the credentials that libraries print at their lower levels.
+//! Sets up logging for `RUST_LOG`. Libraries log credentials at their verbose levels, so those
+//! levels are filtered out.
 
 use std::{
     fs::{DirBuilder, OpenOptions},
@@ -23,11 +24,12 @@ static QUEUE: OnceLock<SyncSender<Entry>> = OnceLock::new();
 
 enum Entry {
     Line(Vec<u8>),
-    /// Dropped once the lines before it are written.
+    /// The logging thread drops this sender once it has written all earlier lines.
     Marker(SyncSender<()>),
 }
 
-/// Drops lines if stderr is not read. The driver logs too, and must never block on it.
+/// A writer that drops lines when nobody reads stderr, because the driver must never block on a log
+/// line.
 struct Queue(SyncSender<Entry>);
 
 impl Queue {
@@ -66,7 +68,8 @@ pub fn flush() {
     });
 }
 
-/// Logs to `rollcage.log` in `folder` if given, as the cockpit owns the terminal; else to stderr.
+/// Starts logging to `rollcage.log` in `folder`, or to stderr if `folder` is `None`. The cockpit
+/// needs the file, because log lines would corrupt its screen.
 pub fn start(folder: Option<&Path>) -> io::Result<()> {
     let Ok(wanted) = EnvFilter::try_from_default_env() else { return Ok(()) };
     let writer = match folder {
@@ -82,7 +85,7 @@ pub fn start(folder: Option<&Path>) -> io::Result<()> {
         }
         None => BoxMakeWriter::new(Mutex::new(Queue::to_stderr()?)),
     };
-    // The SDKs log signed requests, tokens and user data, so they are heard only when they warn.
+    // The SDKs log signed requests, tokens and user data, so keep only their warnings and errors.
     let safe =
         filter_fn(|line| line.target().starts_with("rollcage") || *line.level() <= Level::WARN);
     tracing_subscriber::registry()

@@ -1,4 +1,4 @@
-//! Completions and man pages, made from the command definitions.
+//! The `completions` and `man` commands, whose output is generated from the command definitions.
 
 use std::path::Path;
 
@@ -27,7 +27,7 @@ pub fn pages(into: Option<&Path>) -> Finish {
     written.map(|()| Exit::Done).map_err(|error| {
         Failure::new(
             Exit::Failed,
-            format!("cannot write to {}: {error}; choose another folder", folder.display()),
+            format!("cannot write to {}: {error}; choose another directory", folder.display()),
         )
     })
 }

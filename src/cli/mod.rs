@@ -1,4 +1,4 @@
-//! Arguments, settings, wiring, and plain and JSON output.
+//! The command-line program: its entry point, and the dispatch of each command to its module.
 
 mod archive;
 mod args;
@@ -46,21 +46,21 @@ use crate::{
     fleet::shorten,
 };
 
-/// Runs the command line of this process.
+/// Parses the arguments of this process, runs the command, and returns the exit code.
 pub fn run() -> color_eyre::Result<ExitCode> {
     color_eyre::install()?;
-    // The SDKs link two TLS providers, and rustls will not choose between them.
-    #[allow(deprecated, reason = "ring is the one that every build has, the demo's too")]
+    // The SDKs link two TLS providers. rustls does not pick one by itself, so one is set here.
+    #[allow(deprecated, reason = "ring is the only provider that every build includes")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let cli = Cli::parse();
-    // More workers would only add allocator arenas, and so memory.
+    // More worker threads would not be faster, and each would use memory for an allocator arena.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let exit = runtime.block_on(dispatch(&cli)).unwrap_or_else(|Failure { exit, message }| {
         warn(format!("error: {}", shorten(&message)));
         exit
     });
-    // A credential plugin or a read of standard input may never return.
+    // Do not wait for tasks: a credential plugin or a read of standard input may never return.
     runtime.shutdown_background();
     logging::flush();
     Ok(ExitCode::from(exit as u8))
@@ -83,7 +83,7 @@ async fn dispatch(cli: &Cli) -> Finish {
     logging::start(on_screen.then_some(&config.state_dir)).map_err(failed)?;
     if cli.kops.state.is_some() && config.defined_groups.is_empty() {
         warn(
-            "warning: the kOps state store is not read. For its rollingUpdate settings, pass the output of `kops get -o yaml` as --kops-spec.",
+            "warning: rollcage does not read the kOps state store. To use its rollingUpdate settings, save the output of `kops get -o yaml` and pass that file as --kops-spec.",
         );
     }
     match &cli.command {
@@ -100,9 +100,9 @@ async fn dispatch(cli: &Cli) -> Finish {
             | Command::Validate(_)
             | Command::Pause
             | Command::Resume,
-        ) if config.driver_settings.cloud_only => {
-            Err(Failure::usage("this command needs the cluster, so it cannot go with --cloudonly"))
-        }
+        ) if config.driver_settings.cloud_only => Err(Failure::usage(
+            "this command needs the cluster, so it cannot be used with --cloudonly",
+        )),
         Some(Command::Watch) => {
             let announced =
                 async { Ok(Setup { announce: true, ..config.connect_to_watch().await? }) };

@@ -1,4 +1,5 @@
-//! Printing. Outside text is made printable here, and a closed stream never panics.
+//! Helpers that print text, tables and JSON. They remove control characters, because text may come
+//! from the cluster or the cloud, and they do not panic if a stream is closed.
 
 use std::io::{self, Write};
 
@@ -9,12 +10,12 @@ use unicode_width::UnicodeWidthStr;
 use super::failure::{Exit, Failure, Finish};
 use crate::fleet::{ClusterLocation, printable};
 
-/// A line of the result. False if nobody is reading any more.
+/// Prints a line to stdout. Returns false if the write fails, for example on a closed pipe.
 pub fn say(line: impl AsRef<str>) -> bool {
     writeln!(io::stdout(), "{}", printable(line.as_ref()).trim_end()).is_ok()
 }
 
-/// A whole document, whose outside text has been dealt with already.
+/// Writes a whole document to stdout unchanged. The caller must already have made it printable.
 pub fn emit(bytes: &[u8]) -> Finish {
     match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -24,24 +25,24 @@ pub fn emit(bytes: &[u8]) -> Finish {
     }
 }
 
-/// A line of the result, after its time of day.
+/// Like [`say`], but starts the line with the local time of `at`.
 pub fn say_at(at: Timestamp, text: &str) -> bool {
     say(format!("{}  {text}", at.to_zoned(TimeZone::system()).strftime("%H:%M:%S")))
 }
 
-/// A line of diagnostics.
+/// Prints a line to stderr.
 pub fn warn(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
 }
 
-/// ` (account 123456789012, context prod)`, or nothing if neither is known.
+/// Returns text such as ` (account 123456789012, context prod)`. It is empty if neither is known.
 pub fn in_brackets(location: &ClusterLocation) -> String {
     let parts: Vec<_> =
         location.account_and_context().map(|(label, value)| format!("{label} {value}")).collect();
     if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
 }
 
-/// `prod on aws eu-west-1 (account 123456789012, context prod)`.
+/// Returns text such as `prod on aws eu-west-1 (account 123456789012, context prod)`.
 pub fn describe(location: &ClusterLocation) -> String {
     format!(
         "{} on {} {}{}",
@@ -52,7 +53,7 @@ pub fn describe(location: &ClusterLocation) -> String {
     )
 }
 
-/// One JSON value on one line.
+/// Prints a JSON value on one line of stdout. Returns false if that fails.
 pub fn json(value: &impl Serialize) -> bool {
     serde_json::to_string(value).is_ok_and(say)
 }

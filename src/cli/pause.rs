@@ -1,4 +1,4 @@
-//! `pause`, `resume` and `abort`.
+//! The `pause` and `resume` commands, for a roll or a plan step, and the `abort` command.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ use crate::{
     session::{PauseResult, TakeOver, set_paused},
 };
 
-const NO_ROLL: &str = "No roll is under way.";
+const NO_ROLL: &str = "No roll is running.";
 
 fn report(config: &Config, event: &str, message: &str) -> Finish {
     match config.format {
@@ -44,15 +44,15 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
     match result {
         PauseResult::NoJournal(holder) => Err(Failure::new(Exit::Failed, no_journal(&holder))),
         PauseResult::StepDone(work) if paused => {
-            report(config, "paused", &format!("Paused: {work} starts nothing new."))
+            report(config, "paused", &format!("Paused: {work} will start nothing new."))
         }
         PauseResult::StepDone(work) => {
-            report(config, "resumed", &format!("Resumed: {work} goes on."))
+            report(config, "resumed", &format!("Resumed: {work} continues."))
         }
         PauseResult::NoAnswerFromStep(work) => Err(Failure::new(
             Exit::Failed,
             format!(
-                "{work} has not answered. It may have ended, or its process may be gone; try again."
+                "{work} has not answered. It may have ended, or its process may have died. Try again."
             ),
         )),
         PauseResult::NoRoll => report(config, "nothing_to_do", NO_ROLL),
@@ -64,7 +64,7 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
                 config,
                 "paused",
                 &format!(
-                    "Paused: {} starts nothing new. Still in flight: {in_flight}.",
+                    "Paused: {} will start nothing new. Still in progress: {in_flight}.",
                     roll.driver_settings.driver
                 ),
             )
@@ -74,13 +74,15 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
             "resumed",
             &format!("Resumed: {} is driving.", roll.driver_settings.driver),
         ),
-        PauseResult::NoDriver(_) if paused => {
-            report(config, "nothing_to_do", "Nobody is driving, so nothing moves.")
-        }
+        PauseResult::NoDriver(_) if paused => report(
+            config,
+            "nothing_to_do",
+            "The unfinished roll has no driver, so there is nothing to pause.",
+        ),
         PauseResult::NoDriver(roll) => Err(Failure::new(
             Exit::WorkLeft,
             format!(
-                "nobody is driving; `{} --yes{}` resumes the roll",
+                "the unfinished roll has no driver. To resume it, run `{} --yes{}`",
                 roll.scope,
                 config.location_flags()
             ),
@@ -88,7 +90,7 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
         PauseResult::NoAnswer => Err(Failure::new(
             Exit::Failed,
             format!(
-                "the driver has not answered, and may have died. `rollcage --take-over{}` takes control from it.",
+                "the driver has not answered, and may have died. To take control from it, run `rollcage --take-over{}`.",
                 config.location_flags()
             ),
         )),
@@ -97,22 +99,23 @@ pub async fn pause(config: &Config, paused: bool) -> Finish {
 
 fn no_journal(holder: &Holder) -> String {
     format!(
-        "{holder} holds this cluster's lease, but the cluster has no journal of an unfinished roll. That is a plan's step, a driver that has died, or a roll whose ConfigMaps were deleted. Stop that process where it runs; `rollcage watch` shows whether it is alive."
+        "{holder} holds this cluster's lease, but the cluster has no journal of an unfinished roll. That process may be running a plan step, it may have died, or its roll's ConfigMaps may have been deleted. Run `rollcage watch` to see whether it is alive, and stop it on the computer where it runs."
     )
 }
 
-/// Corrects what the cluster says by this machine's journals, as `--cloudonly` writes no others.
+/// Corrects `result` with the journals in the state directory. A roll that runs with `--cloudonly`
+/// writes no cluster copy, so only a local journal shows it.
 async fn with_local_journals(
     config: &Config,
     kube: &Kube,
     mut result: PauseResult,
 ) -> Result<PauseResult, Failure> {
     let identity = Identity { account: None, uid: kube.uid().await? };
-    let may_be_ours = |roll: &Roll| !roll.driver_settings.identity.differs_from(&identity);
-    if matches!(&result, PauseResult::NoDriver(roll) if !may_be_ours(roll)) {
+    let may_be_this_cluster = |roll: &Roll| !roll.driver_settings.identity.differs_from(&identity);
+    if matches!(&result, PauseResult::NoDriver(roll) if !may_be_this_cluster(roll)) {
         result = PauseResult::NoRoll;
     }
-    // A state folder that cannot be read must not fail a command that needs none.
+    // Ignore an unreadable state directory, because `pause` and `resume` can work without one.
     for folder in JournalDirectory::of_every_cluster(&config.state_dir).unwrap_or_default() {
         let store: &dyn JournalStore = &folder;
         let latest = store.latest().ok().flatten().map(|log| log.roll().clone());
@@ -120,7 +123,7 @@ async fn with_local_journals(
         let is_meant = |roll: &Arc<Roll>| {
             !roll.is_over()
                 && roll.driver_settings.cloud_only
-                && may_be_ours(roll)
+                && may_be_this_cluster(roll)
                 && is_named(roll)
         };
         let Some(roll) = latest.filter(is_meant) else { continue };
@@ -130,7 +133,7 @@ async fn with_local_journals(
             return Err(Failure::new(
                 Exit::Failed,
                 format!(
-                    "{driver} drives roll {} of {} with --cloudonly, so no request reaches it. Stop it with Ctrl-C or SIGTERM.",
+                    "{driver} drives roll {} of {} with --cloudonly, so it cannot receive a pause or resume request. Stop that process with Ctrl-C or SIGTERM.",
                     roll.id, roll.cluster
                 ),
             ));
@@ -155,7 +158,8 @@ async fn with_local_journals(
 pub async fn abort(config: &Config, yes: bool) -> Finish {
     let setup = config.connect().await?;
     let (chosen, lease) = match setup.journal().await {
-        // The session waits for a live driver to write the missing parts again.
+        // Parts of the cluster copy are missing. If the driver is alive it writes them again, and
+        // the session waits for that.
         Err(Refusal::Journal(JournalError::Incomplete { .. })) if yes => {
             return take_over_and_abort(config, setup).await;
         }

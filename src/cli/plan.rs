@@ -1,4 +1,4 @@
-//! `plan show`, `plan run`, `plan reset` and `plan mark-done`.
+//! The commands `plan show`, `plan run`, `plan reset` and `plan mark-done`.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -32,7 +32,7 @@ use crate::{
 };
 
 const MOST_MISTAKES: usize = 20;
-const STOPPING: &str = "Stopping in good order. Another signal exits at once.";
+const STOPPING: &str = "Stopping cleanly. Another signal exits at once.";
 
 fn setup(
     config: &Config,
@@ -94,9 +94,9 @@ pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -
             let reset = plan::reset(open(config, plan)?, step.as_deref(), *all)?;
             match config.format {
                 Format::Json => json(&json!({"reset": reset})),
-                Format::Table if reset.is_empty() => {
-                    say("No step is in Error. To run another again, name it.")
-                }
+                Format::Table if reset.is_empty() => say(
+                    "No step is in Error, so nothing was reset. To reset another step, give its name.",
+                ),
                 Format::Table => say(format!("Pending again: {}.", list(reset, usize::MAX))),
             };
             Ok(Exit::Done)
@@ -113,9 +113,9 @@ pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -
     }
 }
 
-/// The demo's plan.
-pub async fn run_demo(config: &Config, staged: DemoPlan, yes: bool, on_screen: bool) -> Finish {
-    let setup = setup(config, staged.file, staged.environment, staged.store, staged.clock);
+/// Runs the plan of a demo scenario.
+pub async fn run_demo(config: &Config, demo: DemoPlan, yes: bool, on_screen: bool) -> Finish {
+    let setup = setup(config, demo.file, demo.environment, demo.store, demo.clock);
     run(config, Setup { person: "operator".into(), ..setup }, yes, on_screen).await
 }
 
@@ -126,9 +126,9 @@ async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finis
     } else if on_screen {
         run_cockpit(config, Setup { attended: true, ..setup }).await
     } else {
-        show(config, &setup)
-            .await
-            .inspect(|_| warn("Nothing was changed. Add --yes to run it headless."))
+        show(config, &setup).await.inspect(|_| {
+            warn("Nothing was changed. Add --yes to run the plan without the cockpit.")
+        })
     }
 }
 
@@ -184,7 +184,7 @@ async fn show(config: &Config, setup: &Setup) -> Finish {
     autoscaler_warnings(progress).into_iter().for_each(warn);
     outages.iter().for_each(|why| warn(format!("not checked: {}", shorten(&why.to_string()))));
     left_for_later.iter().for_each(|unchecked| warn(unchecked.to_string()));
-    // The caller prints the last, and all are to be seen at once.
+    // Show all mistakes in one run. The last one is returned, and the caller prints it.
     let mut seen = BTreeSet::new();
     let mut mistakes: Vec<_> = mistakes.into_iter().map(Failure::from).collect();
     mistakes.retain(|mistake| seen.insert(mistake.message.clone()));
@@ -203,21 +203,22 @@ fn autoscaler_warnings(progress: &Progress) -> Vec<String> {
     progress.autoscalers.iter().map(warning).collect()
 }
 
-/// What an exit in the middle of the plan leaves behind. It reads the journal, so it needs no handle.
+/// Returns a function that lists what an exit in the middle of the plan leaves changed. It reads
+/// the journal, so it also works before the plan has a `Handle`.
 fn exit_warnings(setup: &Setup) -> impl FnOnce() -> Vec<String> + Send + use<> {
     let store = setup.store.clone();
     move || {
         let log = store.latest_of::<Progress>().ok().flatten().unwrap_or_default();
         let left = |autoscaler| {
             format!(
-                "warning: the autoscaler of {autoscaler} is off, unless AKS is already switching it on; the next `plan run` restores it."
+                "warning: the autoscaler of {autoscaler} is off, unless AKS is already turning it back on; the next `plan run` restores it."
             )
         };
         log.state().autoscalers.iter().map(left).collect()
     }
 }
 
-/// False if nobody is reading any more.
+/// Prints the plan's new records. Returns false if nobody reads the output any more.
 fn print(format: Format, handle: &mut Handle) -> bool {
     let mut listening = true;
     while let Ok((record, message, changes)) = handle.records.try_recv() {
@@ -279,7 +280,7 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
         }
         let current: Vec<_> =
             now.in_flight.iter().map(|(subject, news)| format!("{subject}: {news}")).collect();
-        let is_on_record = |line: &String| now.log.iter().any(|(_, told)| told.ends_with(line));
+        let is_on_record = |line: &String| now.log.iter().any(|(_, text)| text.ends_with(line));
         for line in current.iter().filter(|line| !waits.contains(*line) && !is_on_record(line)) {
             warn(format!("          {line}"));
         }
@@ -340,7 +341,7 @@ async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
         let _ = done.send(Ok(()));
     }
     for subject in handle.snapshot().in_flight.keys() {
-        warn(format!("Waiting for {subject} to stop in good order. Ctrl-C exits at once."));
+        warn(format!("Waiting for {subject} to stop cleanly. Ctrl-C exits at once."));
     }
     report_exit(&handle.stop(reason).await)
 }
@@ -362,7 +363,7 @@ fn report_exit(last: &Snapshot) -> Finish {
         (_, Some(step)) => &format!(
             "{step} did not finish. Add --retry to run it again, or use `rollcage plan mark-done`."
         ),
-        (Exit::WorkLeft, _) => "Run the same command to go on.",
+        (Exit::WorkLeft, _) => "Run the same command to continue.",
         _ => "",
     };
     Err(Failure::new(exit, format!("{}. {advice}", message.trim_end_matches('.')).trim_end()))

@@ -1,4 +1,5 @@
-//! The real world of a plan: its clusters laid over the flags, its files, and its programs.
+//! The `Environment` of a real plan: how it reaches its clusters, reads its files and finds
+//! Terraform. A cluster's settings in the plan override the flags.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -20,9 +21,9 @@ use crate::{
 
 pub struct PlanEnvironment {
     pub config: Config,
-    /// The plan file's folder.
+    /// The directory that contains the plan file.
     pub base: PathBuf,
-    /// The plan's state folder.
+    /// The plan's own directory inside the state directory.
     pub home: PathBuf,
 }
 
@@ -38,7 +39,7 @@ impl PlanEnvironment {
             (Some(path), None) if !is_named => (Some(path), None),
             (None, Some(true)) => {
                 return Err(StepError::Invalid(format!(
-                    "no Infra step has given a kubeconfig for {label} on this machine; run that step, and see that it has the output"
+                    "no Infra step has produced a kubeconfig for {label} on this computer; run that step, and check that its Terraform outputs include the kubeconfig"
                 )));
             }
             _ if cluster.is_one_of_many && !is_named => {
@@ -50,7 +51,7 @@ impl PlanEnvironment {
         };
         if cluster.is_one_of_many && flags.api_server.is_some() {
             return Err(StepError::Invalid(
-                "--api-server names one server, and this plan has several clusters".to_owned(),
+                "--api-server names one server, so it cannot be used with a plan that has several clusters".to_owned(),
             ));
         }
         let state_namespace = own.state_namespace.unwrap_or(flags.state_namespace);
@@ -105,7 +106,7 @@ impl Environment for PlanEnvironment {
     async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError> {
         if self.config.driver_settings.cloud_only {
             return Err(StepError::Invalid(
-                "this step needs the cluster; leave it out with --steps, or drop --cloudonly"
+                "this step needs the cluster; leave it out with --steps, or remove --cloudonly"
                     .to_owned(),
             ));
         }

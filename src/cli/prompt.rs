@@ -1,4 +1,4 @@
-//! The yes-or-no question of `--interactive`, on standard input.
+//! Asks for approvals on the terminal when `--interactive` is used without the cockpit.
 
 use tokio::{
     io::{AsyncBufReadExt, BufReader, stdin},
@@ -12,7 +12,7 @@ use crate::{
     session::SessionCommand,
 };
 
-/// The question of `--interactive`, on standard input.
+/// Prints each approval question to stderr, and reads the answer from standard input.
 #[derive(Default)]
 pub struct Prompt {
     lines: Option<mpsc::Receiver<String>>,
@@ -39,7 +39,8 @@ impl Prompt {
         }
     }
 
-    /// `None` is a no. So is the end of input: a question that nobody can answer is not consent.
+    /// Waits for the answer to the open question. Returns `None` for "no", and also at the end of
+    /// input, because a missing answer must not count as approval.
     pub async fn answer(&mut self) -> Option<Command> {
         let Some(approval) = self.open else { return std::future::pending().await };
         let command = match self.consent().await? {

@@ -1,4 +1,4 @@
-//! The settings file, and the `rollingUpdate` settings in the output of `kops get -o yaml`.
+//! Reads the settings file, and the `rollingUpdate` settings in the output of `kops get -o yaml`.
 
 use std::{
     collections::BTreeMap,
@@ -61,7 +61,7 @@ pub struct Settings {
     node_conditions: Option<BTreeMap<String, bool>>,
     gates: Option<Vec<HookSetting>>,
     pub webhook: Option<String>,
-    /// The gates, ready to run.
+    /// The hooks that are built from `gates` after the file is read.
     #[serde(skip)]
     pub hooks: Vec<Hook>,
 }
@@ -104,11 +104,11 @@ impl Settings {
         let mut settings = documents.pop().unwrap_or_default();
         if !documents.is_empty() {
             return Err(refuse(
-                "it holds several YAML documents; keep the settings in one".to_owned(),
+                "it contains several YAML documents; put all settings in one document".to_owned(),
             ));
         }
         if settings.validate_count.is_some_and(|count| i64::from(count) > MOST_PASSES) {
-            return Err(refuse(format!("validateCount is at most {MOST_PASSES}")));
+            return Err(refuse(format!("validateCount must be at most {MOST_PASSES}")));
         }
         let folder = std::path::absolute(path)
             .map_err(|error| refuse(error.to_string()))?
@@ -163,7 +163,7 @@ impl Settings {
 #[derive(Debug, Default)]
 pub struct KopsSpec {
     pub cluster: Option<String>,
-    /// Has an entry for every group that the spec defines.
+    /// `options.groups` has an entry for every group that the kOps spec defines.
     pub options: Options,
 }
 

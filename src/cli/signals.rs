@@ -1,6 +1,7 @@
-//! Signals. The first stops the work in good order, and a second ends the process.
+//! Signal handling. The first signal stops the work cleanly, and a second exits the process.
 //!
-//! They are heard on a thread of their own, as the main thread can block on a pipe or a terminal.
+//! Signals are handled on their own thread, because the main thread can block on a pipe or a
+//! terminal.
 
 use std::{
     io,
@@ -17,7 +18,8 @@ use tokio::{
 use super::{failure::Exit, output::warn};
 use crate::{cockpit, roll::StopReason};
 
-/// A signal this soon after the first is the same request: `timeout`, for one, sends two.
+/// A signal this soon after the first counts as the same request. For example, the `timeout`
+/// command sends two.
 const SAME_REQUEST: Duration = Duration::from_millis(300);
 /// How long a blocked stream may delay the exit.
 const WRITE_WITHIN: Duration = Duration::from_secs(1);
@@ -51,7 +53,7 @@ impl Signals {
         let listen = async move {
             loop {
                 tokio::select! {
-                    // It comes from the kernel and again from the shell, so it never means "exit now".
+                    // Both the kernel and the shell send SIGHUP, so a second one does not exit.
                     _ = hangup.recv() => own.stop(StopReason::Signal("SIGHUP".to_owned())),
                     _ = interrupt.recv() => own.stop_or_exit("SIGINT"),
                     _ = terminate.recv() => own.stop_or_exit("SIGTERM"),
@@ -68,30 +70,31 @@ impl Signals {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `stopper` must not block. It is called at once if a signal has come already.
+    /// Sets the function that the first signal calls. It must not block. It is called at once if a
+    /// signal has already arrived.
     pub fn on_stop(&self, stopper: impl Fn(StopReason) + Send + 'static) {
         let mut state = self.state();
         self.reason.borrow().clone().into_iter().for_each(&stopper);
         state.stopper = Some(Box::new(stopper));
     }
 
-    /// What to say if a second signal ends the process.
+    /// Sets the warnings to print if a second signal exits the process.
     pub fn warn_on_exit(&self, warnings: impl FnOnce() -> Vec<String> + Send + 'static) {
         self.state().warnings = Some(Box::new(warnings));
     }
 
-    /// Does what a first signal does, so the next signal exits.
+    /// Starts a clean stop, as the first signal does. The next signal then exits the process.
     pub fn stop(&self, reason: StopReason) {
         let mut state = self.state();
         if state.stopping_since.is_none() {
             state.stopping_since = Some(Instant::now());
-            // Before the work ends, so that whoever sees it end also knows why.
+            // Publish the reason first, so that a task that sees the work end can also read why.
             self.reason.send_replace(Some(reason.clone()));
             state.stopper.iter().for_each(|stop| stop(reason.clone()));
         }
     }
 
-    /// For ctrl-c in the cockpit, where the terminal sends a key in place of a signal.
+    /// Returns the handler for Ctrl-C in the cockpit, where the terminal sends a key, not a signal.
     pub fn quitter(&self) -> impl Fn() + Send + use<> {
         let signals = self.clone();
         move || signals.stop(StopReason::Quit)
@@ -112,14 +115,15 @@ impl Signals {
         unless_blocked(move || {
             warnings.into_iter().flat_map(|warnings| warnings()).for_each(warn);
             warn(format!(
-                "error: {name} came while stopping, so rollcage exits at once. The journal is intact: run the same command to go on."
+                "error: rollcage received {name} while it was stopping, so it exits at once. The journal is intact: run the same command to continue."
             ));
         });
         std::process::exit(Exit::WorkLeft as i32);
     }
 }
 
-/// Waits for `write`, but not for a stream that nobody reads.
+/// Runs `write` on another thread and waits at most `WRITE_WITHIN` for it, because writing to a
+/// stream that nobody reads can block forever.
 pub fn unless_blocked(write: impl FnOnce() + Send + 'static) {
     let (done, waiting) = mpsc::channel();
     let _ = thread::Builder::new().spawn(move || {

@@ -1,4 +1,4 @@
-//! The commands that only look: `status`, `validate` and the previews.
+//! The read-only commands: `status`, `validate`, and the previews of `roll` and `delete`.
 
 use serde_json::json;
 
@@ -141,7 +141,9 @@ pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> 
             Ok((_, failures)) if clean == 0 => {
                 warn(format!("Not valid yet: {}.", list(failures, 2)))
             }
-            Ok(_) => warn(format!("Valid {clean} of {} times.", flags.count)),
+            Ok(_) => {
+                warn(format!("Validation has passed {clean} of {} times in a row.", flags.count))
+            }
             Err(failure) => warn(failure.message),
         }
         setup.clock.sleep(flags.interval.0).await;
@@ -240,7 +242,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
                     .filter(|ids| !ids.is_empty());
                 let (what, flags) = (
                     machines.map_or("Only its clean-up is left".to_owned(), |ids| {
-                        format!("It has yet to take {ids}")
+                        format!("Remaining machines: {ids}")
                     }),
                     config.location_flags(),
                 );
@@ -251,9 +253,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
             }));
             warnings.extend(chosen.warnings());
         }
-        Err(refusal) => {
-            warnings.push(format!("Whether a roll is unfinished is unknown: {refusal}"))
-        }
+        Err(refusal) => warnings.push(format!("Cannot check for an unfinished roll: {refusal}")),
     }
     if config.format == Format::Json {
         json(
@@ -268,7 +268,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
         say("");
         say(match config.scope.goal {
             Goal::DeleteGroup => format!(
-                "{} is deleted, after each of its machines is drained and terminated",
+                "{} will be deleted, after each of its machines is drained and terminated",
                 group.group.name
             ),
             _ => group.summary(&config.driver_settings),
@@ -280,7 +280,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
                 "  {}  {node}  {}{}",
                 selected.instance,
                 selected.reason,
-                if selected.unhealthy { " (unhealthy, so first)" } else { "" }
+                if selected.unhealthy { " (unhealthy, so it goes first)" } else { "" }
             ));
         }
     }
@@ -289,7 +289,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> Finish {
         say(format!("! {line}"));
     }
     say(if is_unfinished {
-        "This is a preview; nothing was changed. With --yes, the unfinished roll goes on first."
+        "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
     } else if selection.groups.is_empty() {
         "Nothing to roll."
     } else {

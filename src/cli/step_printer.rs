@@ -1,4 +1,4 @@
-//! Printing the plan step that someone else is running, for `watch` without a terminal.
+//! Prints the plan step that someone else is running, for `watch` without a terminal.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub struct StepPrinter {
     format: Format,
     /// The lines of the last report. Each report repeats the latest lines of the one before.
     printed: Vec<(Timestamp, Arc<str>)>,
-    /// The lease term, and the step that was announced for it.
+    /// The lease term and the step for which the "Watching" line was last printed.
     announced: Option<(i32, String)>,
 }
 

@@ -1,4 +1,5 @@
-//! Flags and settings become one configuration, and that becomes live ports.
+//! `Config`, which merges the flags with the settings file, and connects to the cluster and the
+//! cloud.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -45,7 +46,7 @@ pub struct Config {
     pub tuned_groups: Vec<GroupName>,
     /// Groups that the kOps spec defines.
     pub defined_groups: Vec<GroupName>,
-    /// The flags that named a file or a folder, with their values.
+    /// The flags that were given a file or directory path, with their values.
     pub path_flags: Vec<(&'static str, PathBuf)>,
 }
 
@@ -86,7 +87,7 @@ impl Config {
             name.as_ref().zip(kops.cluster.as_ref()).filter(|(asked, described)| asked != described)
         {
             return Err(Failure::usage(format!(
-                "the kOps spec describes {described}, not {asked}; give the spec of that cluster"
+                "the kOps spec describes {described}, not {asked}; pass the spec of {asked} as --kops-spec"
             )));
         }
         let poll_interval =
@@ -115,7 +116,8 @@ impl Config {
         let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
         let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
         let on = |switch: Option<bool>| switch == Some(true);
-        // The demo tells no channel that it was not pointed at by name.
+        // The demo ignores ROLLCAGE_WEBHOOK, so that it does not post to a real channel by
+        // accident.
         let from_environment = variable("ROLLCAGE_WEBHOOK").filter(|_| !is_demo);
         let webhook = from_environment.or(settings.webhook.clone()).map(|url| {
             Webhook::new(&url).ok_or_else(|| {
@@ -156,7 +158,7 @@ impl Config {
                 identity: Identity::default(),
             },
             state_dir: state_dir.ok_or_else(|| {
-                Failure::usage("there is no home folder to keep journals in; pass --state-dir")
+                Failure::usage("there is no home directory to store journals in; pass --state-dir")
             })?,
             poll_interval,
             format: place.output,
@@ -208,18 +210,19 @@ impl Config {
         let options = &self.driver_settings.options;
         if options.forced.allows_no_progress() {
             return Err(Failure::usage(
-                "--max-surge and --max-unavailable are both 0, so nothing could move; raise one of them",
+                "--max-surge and --max-unavailable are both 0, so no machine could be replaced; raise one of them",
             ));
         }
         if self.driver_settings.cloud_only && options.two_person {
             return Err(Failure::usage(
-                "--two-person needs the cluster to reach the second person, so it cannot go with --cloudonly",
+                "--two-person needs the cluster to reach the second person, so it cannot be used with --cloudonly",
             ));
         }
         Ok(())
     }
 
-    /// The flags that make a suggested command reach this cluster and this journal, each after a space.
+    /// Returns the flags that a suggested command needs to reach the same cluster and journal. Each
+    /// flag is preceded by a space.
     pub fn location_flags(&self) -> String {
         let (Access { kubeconfig, context, api_server, state_namespace }, target) =
             (&self.access, &self.target);
@@ -258,12 +261,14 @@ impl Config {
 
     pub fn may_write(&self) -> Result<(), Failure> {
         match self.read_only {
-            true => Err(Failure::usage("this command writes, so it cannot go with --read-only")),
+            true => Err(Failure::usage(
+                "this command makes changes, so it cannot be used with --read-only",
+            )),
             false => Ok(()),
         }
     }
 
-    /// For commands that need no cloud login.
+    /// Connects to Kubernetes only, for commands that need no cloud login.
     pub async fn cluster(&self) -> Result<Arc<Kube>, Failure> {
         Ok(Arc::new(Kube::connect(self.access.clone()).await?))
     }
@@ -272,7 +277,7 @@ impl Config {
         self.connect_with().await
     }
 
-    /// For a caller that tells the cloud's answers apart.
+    /// Like `connect`, for a caller that needs to distinguish the cloud's connection errors.
     pub async fn connect_with<E: From<Failure> + From<cloud::ConnectError>>(
         &self,
     ) -> Result<Setup, E> {
@@ -295,7 +300,8 @@ impl Config {
         Ok(self.setup(location, groups::connect(&login), cluster, identity))
     }
 
-    /// A plan step can be watched without a cloud login, and after it has destroyed the groups.
+    /// Like `connect`, but falls back to Kubernetes alone if a plan step is running. A step can
+    /// then be watched without a cloud login, or after it has destroyed the groups.
     pub async fn connect_to_watch(&self) -> Result<Setup, Failure> {
         let failure = match self.connect().await {
             Ok(setup) => return Ok(setup),
@@ -321,7 +327,8 @@ impl Config {
         cluster: Option<Arc<dyn Cluster>>,
         identity: Identity,
     ) -> Setup {
-        // Azure allows ten listings of a set a minute, which watchers and the cluster share.
+        // Azure allows ten list requests a minute for each scale set. The driver shares that limit
+        // with watchers and the cluster's own controllers, so it polls less often there.
         let usual_interval =
             SignedDuration::from_secs(if location.cloud == "azure" { 15 } else { 5 });
         Setup {
@@ -342,7 +349,8 @@ impl Config {
         }
     }
 
-    /// Reads the cluster and the fleet once, and joins them. The caller must handle `Fleet::unread`.
+    /// Reads the cluster and the fleet once, and matches Nodes to machines. The caller must handle
+    /// `Fleet::unread`.
     pub async fn read(
         &self,
         setup: &Setup,
@@ -352,7 +360,7 @@ impl Config {
         let mut fleet = self.fleet(setup).await?;
         view.bind(&fleet);
         fleet.find_control_plane(view.control_plane_nodes());
-        // Boot records are kept only for the groups whose machines can be told by their names.
+        // Boot records exist only for groups whose machines can be recognised by a name prefix.
         if fleet.groups.iter().any(|group| group.machine_name_prefix.is_some()) {
             view.boots = match &setup.cluster {
                 Some(cluster) => read_boots(cluster.config_map(BOOTS).await?.as_ref()),
@@ -371,7 +379,7 @@ impl Config {
         Ok((fleet, view))
     }
 
-    /// Reads the fleet once, and refuses group names that it does not have.
+    /// Reads the fleet once. Fails if the settings file names a group that does not exist.
     pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
         let fleet = setup.backends.available_fleet().await?;
         let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
@@ -392,12 +400,13 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Containers set no locale, and the terminals that reach them speak UTF-8.
+/// An unset locale counts as UTF-8: containers usually set none, and the terminals that are
+/// attached to them support UTF-8.
 fn is_utf8(locale: Option<String>) -> bool {
     locale.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"))
 }
 
-/// Lists the cluster once. With no cluster, the view is empty.
+/// Lists the given kinds of object once. If `cluster` is `None`, the view is empty.
 async fn view(cluster: Option<&dyn Cluster>, listings: &[Listing]) -> Result<ClusterView, Failure> {
     let mut view = ClusterView::default();
     for (cluster, listing) in listings.iter().filter_map(|listing| Some((cluster?, listing))) {

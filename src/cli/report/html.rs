@@ -1,4 +1,4 @@
-//! The change record as one page that loads nothing, with the timeline drawn.
+//! Renders a roll's report as one self-contained HTML page, with a timeline.
 
 use jiff::Timestamp;
 use minijinja::{Environment, value::Serde};
@@ -25,17 +25,17 @@ pub fn render(report: &Report) -> Result<String, minijinja::Error> {
         });
         json!({"name": printable(machine.instance.name()), "result": machine.result, "bars": bars.collect::<Vec<_>>()})
     });
-    let marks = report.events.iter().map(|event| json!({"kind": event.kind, "at": percent(event.at), "text": printable(&event.text)}));
+    let events = report.events.iter().map(|event| json!({"kind": event.kind, "at": percent(event.at), "text": printable(&event.text)}));
     let ticks = (0..=TICKS).map(|tick| report.started + length / TICKS * tick);
     let ticks = ticks.map(|at| json!({"at": percent(at), "text": at.strftime("%T").to_string()}));
     let page = json!({
         "title": printable(&format!("Roll {} of {}", report.roll, report.cluster)),
         "sections": sections::of(report),
-        "lanes": machine_runs.collect::<Vec<_>>(),
-        "marks": marks.collect::<Vec<_>>(),
+        "machine_runs": machine_runs.collect::<Vec<_>>(),
+        "events": events.collect::<Vec<_>>(),
         "ticks": ticks.collect::<Vec<_>>(),
     });
-    // The name's ending is what turns escaping on.
+    // minijinja turns HTML escaping on because the template's name ends in `.html`.
     Environment::new().render_named_str(
         "report.html",
         include_str!("../../../assets/report.html"),

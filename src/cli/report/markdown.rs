@@ -1,4 +1,4 @@
-//! The change record as GitHub-flavoured Markdown.
+//! Renders a roll's report as GitHub-flavoured Markdown.
 
 use super::sections::{self, Cell, Section};
 use crate::{fleet::printable, roll::Report};
@@ -26,9 +26,10 @@ fn section(Section { title, header, rows, if_empty }: &Section) -> String {
     format!("## {title}\n\n{body}")
 }
 
-/// Backslashes would not stop links and mentions; a code span does.
+/// Wraps text in a code span. Backslash escapes would not stop GitHub from making links and
+/// mentions.
 fn code(text: &str) -> String {
-    // Renderers disagree on what an escaped bar means after a backslash.
+    // Replace `|` instead of escaping it: renderers disagree about `\|` after another backslash.
     let text = printable(text).trim().replace('|', "¦");
     match text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0) {
         _ if text.is_empty() => text,

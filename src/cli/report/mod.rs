@@ -1,4 +1,4 @@
-//! `report`: one list of sections, printed as Markdown or as a page.
+//! The `report` command, which prints a roll's report as Markdown, HTML or JSON.
 
 mod html;
 mod markdown;

@@ -1,4 +1,4 @@
-//! What a change record says, whatever its form.
+//! The sections and tables of a roll's report, shared by the Markdown and HTML formats.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -13,14 +13,14 @@ pub struct Section {
     pub title: &'static str,
     pub header: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
-    /// Said in place of a table with no rows. Without it, such a section is left out.
+    /// The text to show if there are no rows. If it is `None`, an empty section is left out.
     pub if_empty: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 pub struct Cell {
     pub text: String,
-    /// It may hold words from the cluster, the cloud or a person.
+    /// True if the text may come from the cluster, the cloud or a person, and so must be escaped.
     pub outside: bool,
 }
 
@@ -47,7 +47,7 @@ fn section(
 
 pub fn of(report: &Report) -> Vec<Section> {
     use TimelineEventKind::*;
-    let told = |kinds: &'static [TimelineEventKind]| {
+    let events_of = |kinds: &'static [TimelineEventKind]| {
         let events = report.events.iter().filter(move |event| kinds.contains(&event.kind));
         events.map(|event| vec![time(event.at), outside(&event.text)])
     };
@@ -61,30 +61,30 @@ pub fn of(report: &Report) -> Vec<Section> {
         let lowest = dip.lowest_ready.map_or(own("not recorded"), own);
         vec![outside(&dip.workload), own(dip.ready_before), lowest]
     });
-    let ways_on = [("To go on", &report.resume), ("To undo", &report.undo)];
-    let ways_on = ways_on
+    let commands = [("To resume", &report.resume), ("To undo", &report.undo)];
+    let commands = commands
         .into_iter()
         .filter_map(|(aim, command)| Some(vec![own(aim), outside(command.as_ref()?)]));
     let sections = [
         summary(report),
-        section("How to resume", &["Aim", "Command"], ways_on),
+        section("How to resume", &["Purpose", "Command"], commands),
         or_none(machines(report)),
-        or_none(section("Left as they were", &["Group", "Instance", "Why"], left)),
+        or_none(section("Machines not replaced", &["Group", "Instance", "Why"], left)),
         or_none(section(
             "Changes still in place",
             &["Change"],
             report.in_place.iter().map(|each| vec![outside(each)]),
         )),
         section("Workloads", &["Workload", "Ready before", "Lowest Ready"], dips),
-        or_none(section("Overrides", &["When", "What"], flags.chain(told(&[Override])))),
+        or_none(section("Overrides", &["When", "What"], flags.chain(events_of(&[Override])))),
         section(
             "Drivers, approvals and decisions",
             &["When", "What"],
-            told(&[Driver, Approval, Decision]),
+            events_of(&[Driver, Approval, Decision]),
         ),
-        section("Notes", &["When", "What"], told(&[Note])),
-        section("Holds and errors", &["When", "What"], told(&[Hold, Error])),
-        section("Outside changes", &["When", "What"], told(&[Outside])),
+        section("Notes", &["When", "What"], events_of(&[Note])),
+        section("Holds and errors", &["When", "What"], events_of(&[Hold, Error])),
+        section("Outside changes", &["When", "What"], events_of(&[Outside])),
     ];
     sections
         .into_iter()
