@@ -1,4 +1,5 @@
-//! Records the README's picture: runs the demo in a terminal, and keeps some screens as a moving SVG.
+//! Records the README's picture: runs the demo in a terminal, and saves some of its screens as an
+//! animated SVG.
 
 use std::{
     fmt::Write as _,
@@ -19,7 +20,7 @@ const BACKGROUND: &str = "#15171c";
 const COLOURS: [&str; 8] =
     ["#7b8290", "#f07178", "#7ed491", "#e8c66a", "#72a7f5", "#cf9cf0", "#63cfd8", "#dde1e8"];
 
-/// The words to wait for, whether to keep that screen, and the keys to press then.
+/// Each step has the text to wait for, whether to save that screen, and the keys to press next.
 const SCRIPT: [(&str, bool, &str); 11] = [
     ("Press n to review", false, "m"),
     ("CONFIRM", false, "n"),
@@ -68,7 +69,8 @@ fn main() -> Result<()> {
         keyboard.write_all(keys.as_bytes())?;
     }
     child.wait()?;
-    // The fullest screen goes first, for a viewer that shows nothing move.
+    // Put the most informative screen first, because a viewer without animation shows only that
+    // one.
     frames.rotate_right(1);
     Ok(std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/assets/demo.svg"), svg(&frames)?)?)
 }
@@ -96,7 +98,7 @@ fn svg(frames: &[Screen]) -> Result<String> {
     Ok(svg + "</svg>\n")
 }
 
-/// Colour, bold, reversed, and whether it is blank.
+/// Returns the cell's colour, and whether it is bold, reversed and blank.
 fn style(cell: &Cell) -> (&'static str, bool, bool, bool) {
     let colour = match cell.fgcolor() {
         Color::Idx(index) => COLOURS[usize::from(index % 8)],

@@ -1,5 +1,5 @@
-# An unattended roll. Apply rbac.yaml first, and give the ServiceAccount a cloud role with
-# aws-watcher-policy.json and aws-driver-policy.json.
+# Runs a roll unattended, as a Job. Apply rbac.yaml first, and give the ServiceAccount an IAM role
+# with aws-watcher-policy.json and aws-driver-policy.json.
 # Follow it from a laptop with: rollcage watch --state-namespace rollcage
 apiVersion: v1
 kind: ServiceAccount
@@ -10,14 +10,15 @@ kind: Job
 metadata: {name: rollcage, namespace: rollcage}
 spec:
   backoffLimit: 3
-  # The evicted pod lets go of the lease before the next one asks for it.
+  # Start a new pod only after the evicted one has exited, and so has released the lease.
   podReplacementPolicy: Failed
   podFailurePolicy:
     rules:
-      # Its own eviction is part of the roll. The next pod resumes from the cluster's journal.
+      # The roll evicts this pod when it drains the pod's Node, so that is not a failure. The next
+      # pod resumes from the cluster's copy of the journal.
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
-      # Bad settings, a hold and a hand-over all need a person.
+      # Do not retry after bad settings (2), a hold (3) or a take-over (4): each needs a person.
       - action: FailJob
         onExitCodes: {operator: In, values: [2, 3, 4]}
   template:
@@ -28,7 +29,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532}
       containers:
         - name: rollcage
-          # Build it with the Dockerfile, and push it to your registry.
+          # Build this image with the Dockerfile, and push it to your registry.
           image: rollcage:0.1.0
           args: [roll, --yes, --state-namespace=rollcage, --state-dir=/state]
           env:

@@ -1,5 +1,6 @@
-# The least that a watcher and a driver need. Run rollcage with --state-namespace rollcage:
-# listing ConfigMaps cannot be narrowed by name, and kube-system holds other people's.
+# The minimum permissions for a watcher and a driver. Run rollcage with --state-namespace rollcage.
+# It needs to list ConfigMaps, which RBAC cannot limit by name, so using kube-system would let it
+# read other components' ConfigMaps.
 apiVersion: v1
 kind: Namespace
 metadata: {name: rollcage}
@@ -12,13 +13,14 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
-  # Optional: without these, what rests on them is reported as not checked.
+  # Optional: without these, the checks that need them are reported as not checked.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
-  # Optional: its UID tells clusters of the same name apart. Without it, their machines do.
+  # Optional: rollcage uses the UID of kube-system to distinguish clusters that have the same name.
+  # Without this rule, it compares their machines instead.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  # Optional: for the cockpit's detail of a machine or a pod.
+  # Optional: lets the cockpit show Events on the detail page of a machine or a pod.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -27,7 +29,8 @@ metadata: {name: rollcage-watcher, namespace: rollcage}
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rollcage], verbs: [list, watch]}
-  # To pause, add a note, second a step and be seen. Leave it out for --read-only.
+  # Lets a watcher pause, add a note, give a second approval and appear in the list of watchers.
+  # Leave it out for users who only run with --read-only.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [rollcage-inbox], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,7 +39,7 @@ metadata: {name: rollcage-driver}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # Optional: the remedies that scale a Deployment up for its move, and delete one named pod.
+  # Optional: needed only for the remedies --scale-up and --delete-pod.
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
 ---
@@ -48,7 +51,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rollcage], verbs: [update]}
 ---
-# Drivers get both sets of rules. Put your own groups in place of these two.
+# Drivers need both the watcher and the driver roles. Replace the groups rollcage-watchers and
+# rollcage-drivers with your own.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: rollcage-watcher}

@@ -9,4 +9,4 @@ groups:
   nodes-b: {maxSurge: 0}
 # windows: ["Mon-Fri 21:00-05:00 Europe/Berlin"]
 # soak: 5m
-# docs/gates.md shows `gates` and `webhook`.
+# docs/gates.md describes the `gates` and `webhook` keys.

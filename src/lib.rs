@@ -1,5 +1,5 @@
 //! rollcage replaces the machines under a live Kubernetes cluster while an engineer watches and
-//! steers. The command line is the product; the library offers only its entry point.
+//! controls it. This library exports only `run`, the entry point of the command-line program.
 
 mod cli;
 mod clock;

@@ -1,4 +1,4 @@
-about: AKS upgrades each pool itself, and a budget gets in its way.
+about: AKS upgrades each pool itself, and a PDB blocks one of its drains.
 cluster: aks-prod
 region: northeurope
 groups:

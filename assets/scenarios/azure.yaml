@@ -1,4 +1,4 @@
-about: Scale sets, where each write is an operation. Also try --strategy reimage.
+about: Azure scale sets, whose changes take time. Also try --strategy reimage.
 cluster: prod-weu
 region: westeurope
 groups:

@@ -1,4 +1,4 @@
-about: The new image never joins. The canary holds the roll before any drain.
+about: The first new machine never joins, so the roll holds before any drain.
 cluster: prod-us
 region: us-east-1
 groups:

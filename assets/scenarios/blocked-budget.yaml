@@ -1,4 +1,4 @@
-about: Two groups of five are outdated, and a budget blocks a drain for a while.
+about: Two of the five groups are outdated, and a PDB blocks a drain for a while.
 cluster: prod-eu
 region: eu-west-1
 zones: 2

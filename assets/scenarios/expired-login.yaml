@@ -1,4 +1,4 @@
-about: The cloud login runs out mid-roll. The roll holds, and goes on after a retry.
+about: The cloud login expires mid-roll. The roll holds until you retry.
 cluster: prod-ap
 region: ap-southeast-2
 zones: 1

@@ -1,4 +1,4 @@
-about: A whole window of Terraform, the roll, a preflight and add-ons.
+about: A maintenance plan with Terraform, a roll, a preflight check and add-ons.
 cluster: prod-eu
 groups:
   - {name: control-plane, role: ControlPlane, size: 3, version: 18}

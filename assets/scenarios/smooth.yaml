@@ -1,4 +1,4 @@
-about: Every role is replaced in its turn, and nothing gets in the way.
+about: The bastion, control plane and workers are replaced with no problems.
 cluster: staging
 region: us-east-2
 zones: 2

@@ -1,5 +1,6 @@
 about: A disk ties a pod to one zone, and the surge machine lands in another.
-# The roll holds before that drain. With --max-surge 0 --allow-downtime it goes through.
+# The roll goes on hold before it drains that pod's node. To let it finish, run it with --max-surge
+# 0 --allow-downtime.
 cluster: data-eu
 groups:
   - {name: control-plane, role: ControlPlane, size: 3, version: 17}

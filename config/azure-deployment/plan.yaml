@@ -1,12 +1,13 @@
-# One ARM deployment, and the roll that follows from it. docs/provisioning.md has every key.
+# Submits one ARM deployment, then rolls the machines that it made outdated.
+# docs/provisioning.md describes every key.
 name: fleet
 clusters:
-  main: {} # resourceGroup and subscription follow from the Nodes
+  main: {} # resourceGroup and subscription are found from the Nodes
 steps:
   - type: Deployment
     template: workers.json
     version: "2026.12"
-    bootedVersion: "2026.12" # what machines with no record yet are taken to run
+    bootedVersion: "2026.12" # the version to assume for machines that have no boot record yet
     budget: {delete: 0}
     parameters:
       cluster: lab.example.com

@@ -1,7 +1,7 @@
-# A declared scale set: created, patched, shrunk and rolled as this file changes.
+# Declares a scale set. `plan run` creates, updates, shrinks and rolls it to match this file.
 name: workers
 clusters:
-  main: {} # resourceGroup, subscription and the cluster's tag follow from the Nodes
+  main: {} # resourceGroup, subscription and the cluster's tag are found from the Nodes
 steps:
   - type: ScaleSet
     name: batch

@@ -1,12 +1,13 @@
-# The usual kOps window: `rollcage plan run config/kops-window/plan.yaml`.
-# It needs kops on PATH, and KOPS_STATE_STORE in the environment. Put your cluster's name in all three places.
+# A typical kOps maintenance window. Run it with `rollcage plan run config/kops-window/plan.yaml`.
+# It needs kops on PATH, and KOPS_STATE_STORE in the environment.
+# Replace prod.example.com with your cluster's name in all three places.
 name: kops-window
 
 clusters:
   prod: {name: prod.example.com}
 
 steps:
-  # A Command is skipped while its arguments and its inputs are as they were when it last succeeded.
+  # A Command step is skipped if its arguments and inputs are unchanged since it last succeeded.
   - type: Command
     name: replace
     run: [kops, replace, --name, prod.example.com, -f, cluster.yaml]

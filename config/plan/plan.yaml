@@ -1,4 +1,5 @@
-# A maintenance window: `rollcage plan run config/plan/plan.yaml`. docs/plans.md has every key.
+# An example maintenance window. Run it with `rollcage plan run config/plan/plan.yaml`.
+# docs/plans.md describes every key.
 name: example
 # windows: ["Sat 21:00-05:00 Europe/Berlin"]
 
@@ -6,7 +7,7 @@ defaults:
   values: {greeting: hello}
 
 clusters:
-  # With no context or kubeconfig, the flags or the current context say where it is.
+  # With no `context` or `kubeconfig` here, rollcage uses the flags or the current kube context.
   main: {}
 
 steps:

@@ -1,4 +1,5 @@
-//! What the user has said about where the cluster is, and why it may not be found.
+//! `Target`, the user's settings for finding the cluster in the cloud, and the errors of connecting
+//! to it.
 
 use crate::fleet::{ClusterName, Fault};
 
@@ -9,7 +10,8 @@ pub enum Provider {
     Azure,
 }
 
-/// What the operator said. The rest follows from the Nodes and the groups' tags.
+/// The values that the user gave. Those that are not set are found from the Nodes and the groups'
+/// tags.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub provider: Option<Provider>,
@@ -20,7 +22,7 @@ pub struct Target {
     pub resource_group: Option<String>,
     pub arm_endpoint: Option<String>,
     pub azure_login: Option<AzureLogin>,
-    /// The operator has chosen how often to read, so the adapter does not slow reads down.
+    /// True if the user set a poll interval. The backend then does not limit its own rate of reads.
     pub unpaced: bool,
 }
 
@@ -61,7 +63,7 @@ pub enum AzureLogin {
 pub enum ConnectError {
     #[error("{0}")]
     Call(#[from] Fault),
-    /// The operator has to say more, or say something else.
+    /// The user must add or correct a flag or setting.
     #[error("{0}")]
     Unclear(String),
     #[error("{0}")]
@@ -74,10 +76,11 @@ pub enum ConnectError {
 
 #[cfg(any(feature = "aws", feature = "azure"))]
 impl ConnectError {
-    /// Its machines would all seem to have no Node, and so to need no drain.
+    /// The error for a kube context that seems to belong to another cluster. Continuing would be
+    /// unsafe: every machine would seem to have no Node, and would be terminated without a drain.
     pub(super) fn other_context(cluster: &str) -> Self {
         Self::Unclear(format!(
-            "no machine of cluster {cluster} is a Node of this kube context; pass the right --context, or --cloudonly if none has joined"
+            "no machine of cluster {cluster} is a Node in this kube context; pass the right --context, or use --cloudonly if no machine has joined the cluster"
         ))
     }
 }

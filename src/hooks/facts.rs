@@ -1,8 +1,8 @@
-//! What a hook is told about the machine, and how its errors are described.
+//! The details that a hook receives, and the description of a hook's failed HTTP request.
 
 use crate::fleet::root_cause;
 
-/// Details of the machine, which a command receives as environment variables.
+/// Details of the machine or cluster, which a command receives as environment variables.
 pub type Facts = Vec<(&'static str, String)>;
 
 /// Returns the cause of a failed request. The URL is left out, because it may be a secret.

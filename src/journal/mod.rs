@@ -31,21 +31,23 @@ use crate::fleet::{Person, RollId};
 /// How many rolls are kept, on disk and in the cluster.
 pub const ROLLS_KEPT: usize = 10;
 
-/// Where one cluster's journals lie on this machine.
+/// The local storage for the journals of one cluster or one plan.
 pub trait JournalStore: Send + Sync {
-    /// Keeps other processes out until the result is dropped.
+    /// Locks the store against other processes until the returned value is dropped.
     fn lock(&self, holder: &str) -> Result<Lock, JournalError>;
 
-    /// The same for every process that uses this shelf, and for no other.
+    /// Returns an ID that is the same for all processes that use this store, and different for
+    /// every other store.
     fn state_dir_id(&self) -> Result<String, JournalError>;
 
-    /// Where a journal is from, and its bytes. The newest has age 0.
+    /// Returns a journal's location and its bytes. `age` 0 is the newest, 1 the one before it.
     fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError>;
 
-    /// Durably replaces everything from byte `from` on.
+    /// Replaces everything from byte `from` onwards with `text`, and syncs it to disk.
     fn write(&self, roll: &RollId, from: usize, text: &str) -> Result<(), JournalError>;
 
-    /// Keeps a journal that lost to the cluster's copy, out of the way.
+    /// Renames a journal that the cluster copy has superseded, so that it is kept but no longer
+    /// read.
     fn set_aside(&self, roll: &RollId) -> Result<(), JournalError>;
 
     fn prune(&self) -> Result<(), JournalError>;
@@ -56,12 +58,13 @@ impl dyn JournalStore {
         self.lock(&format!("{person} on {host} (process {})", std::process::id()))
     }
 
-    /// Clusters of one name and region share a shelf, so it may be another's: see [`choose`].
+    /// Returns the newest journal. Clusters with the same name and region share a store, so it may
+    /// belong to another cluster: see [`choose`].
     pub fn latest(&self) -> Result<Option<Log>, JournalError> {
         self.latest_of()
     }
 
-    /// The newest journal that has a whole record.
+    /// Returns the newest journal that has at least one complete record.
     pub fn latest_of<S: JournalState>(&self) -> Result<Option<Log<S>>, JournalError> {
         for found in (0..).map_while(|age| self.read(age).transpose()) {
             let (origin, bytes) = found?;

@@ -1,4 +1,5 @@
-//! Lost parts, other clusters' journals and skewed clocks, with real drivers on the simulation.
+//! Tests of missing journal parts, other clusters' journals and clock skew. They run real drivers
+//! against the simulation.
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ async fn drive(harness: &Harness, setup: &Setup) -> Handle {
     session
 }
 
-/// Adds about one part to the journal.
+/// Adds enough notes to the journal to fill about one more ConfigMap of the cluster copy.
 async fn lengthen(session: &Handle) {
     (0..60).for_each(|_| session.send(SessionCommand::Note("x".repeat(500))));
     pass(2).await;

@@ -1,4 +1,5 @@
-//! What every request to one Azure origin passes through, the SDK's too.
+//! The HTTP transport for one Azure origin, which the SDK's requests also use. It checks the
+//! destination, requires a permit for writes, and obeys `Retry-After`.
 
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
@@ -17,15 +18,16 @@ use crate::{
     retry::{Backoff, Limit},
 };
 
-/// How often a throttled read is tried, and how long it may wait each time.
+/// How many times a throttled read is retried.
 const READ_RETRIES: usize = 3;
+/// The longest `Retry-After` that a read waits for. With a longer one, the read fails at once.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const LONGEST_RETRY_AFTER: u64 = 3600;
 
-/// What the requests other than GET do at an origin.
+/// What requests other than GET do at this origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writes {
-    /// Each needs a permit.
+    /// They change resources, so each needs a `Permit`.
     ChangeResources,
     FetchTokens,
 }
@@ -35,8 +37,9 @@ pub struct Transport {
     pub origin: Url,
     writes: Writes,
     http: reqwest::Client,
-    /// Calling sooner than `Retry-After` only earns a longer one.
-    embargoes: Mutex<BTreeMap<String, (Instant, Fault)>>,
+    /// For each throttled method and path, when it may be sent again and the fault to return until
+    /// then. Azure extends the wait if a request is repeated before its `Retry-After` has passed.
+    throttled_calls: Mutex<BTreeMap<String, (Instant, Fault)>>,
 }
 
 pub fn is_loopback(url: &Url) -> bool {
@@ -44,7 +47,8 @@ pub fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// An address that a secret may be sent to. An error completes "NAME …".
+/// Parses a URL, and checks that it is safe to send a secret to it. The error text has no subject:
+/// the caller puts the name of the flag or variable before it.
 pub fn trusted(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).map_err(|error| format!("is not a URL ({error})"))?;
     match url.scheme() {
@@ -53,11 +57,12 @@ pub fn trusted(text: &str) -> Result<Url, String> {
         }
         "https" => Ok(url),
         "http" if is_loopback(&url) => Ok(url),
-        _ => Err("must use https; plain http is for loopback only".to_owned()),
+        _ => Err("must use https; plain http is allowed only for loopback addresses".to_owned()),
     }
 }
 
-/// Follows no redirect, so that nothing is sent anywhere else.
+/// Builds an HTTP client that follows no redirects, so that a token cannot be sent to another host.
+/// With `is_direct`, it also uses no proxy.
 pub fn client(is_direct: bool) -> Result<reqwest::Client, Fault> {
     let builder = reqwest::Client::builder()
         .connect_timeout(CONNECT_DEADLINE)
@@ -72,7 +77,7 @@ pub fn retry_after(headers: &azure_core::headers::Headers) -> Option<Duration> {
     Some(Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)))
 }
 
-/// Whether the request is known not to have left this machine.
+/// Returns true if the connection failed, which means that the request was certainly not sent.
 fn never_connected(error: &azure_core::Error) -> bool {
     causes(error).any(|cause| cause.downcast_ref().is_some_and(reqwest::Error::is_connect))
 }
@@ -83,17 +88,20 @@ impl Transport {
             http: client(is_loopback(&origin))?,
             origin,
             writes,
-            embargoes: Mutex::default(),
+            throttled_calls: Mutex::default(),
         })
     }
 
-    /// A write is sent once, whatever happens. Anything but success is a fault.
+    /// Sends a request. A throttled read is retried, but a write never is. Any response that is not
+    /// a success is returned as a fault.
     pub async fn send(&self, request: &Request) -> Result<Response, Fault> {
         let url = request.url();
         if url.origin() != self.origin.origin() {
             let (named, own) =
                 (url.origin().ascii_serialization(), self.origin.origin().ascii_serialization());
-            let why = format!("Azure pointed to {named}, but the token goes to {own} alone");
+            let why = format!(
+                "Azure returned a URL on {named}, but rollcage sends its token only to {own}"
+            );
             return Err(Fault::new(FaultKind::Rejected, why));
         }
         let is_read = *request.method() == Method::Get;
@@ -103,12 +111,12 @@ impl Transport {
             url.path().rsplit("/providers/").next().unwrap_or_default()
         );
         let call = || async {
-            let embargo = self.embargoes.lock().await.get(&what).cloned();
-            match embargo.filter(|(until, _)| *until > Instant::now()) {
+            let throttle = self.throttled_calls.lock().await.get(&what).cloned();
+            match throttle.filter(|(until, _)| *until > Instant::now()) {
                 Some((until, _)) if is_read && until <= Instant::now() + LONGEST_WAIT => {
                     sleep_until(until).await
                 }
-                // It was not sent, and trying again within seconds would end the same way.
+                // Fail without sending or retrying, because Azure's `Retry-After` has not passed.
                 Some((_, fault)) => return Ok(Err(fault)),
                 None => {}
             }
@@ -127,7 +135,7 @@ impl Transport {
     ) -> Result<Response, Fault> {
         let no_answer = if is_read { FaultKind::Unreachable } else { FaultKind::LostReply };
         let mut request = request.clone();
-        // ARM answers 411 to a POST that does not state its length.
+        // ARM answers 411 to a POST that has no Content-Length header.
         if !is_read && request.body().is_empty() {
             request.insert_header("content-length", "0");
         }
@@ -151,18 +159,19 @@ impl Transport {
         if fault.kind == FaultKind::Denied
             && matches!(path[..], ["subscriptions", _, "providers", ..])
         {
-            fault.message += " (This read needs the watcher role on the subscription; one on resource groups does not cover it)";
+            fault.message += " (This read needs the watcher role on the subscription; assigning it on resource groups is not enough)";
         }
         let throttled = (fault.kind == FaultKind::Throttled).then_some(Duration::from_secs(1));
         if let Some(pause) =
             retry_after(&headers).filter(|_| fault.kind.is_transient()).or(throttled)
         {
-            // The call that an embargo turns away is not sent, so its reply cannot be lost.
+            // The stored fault is returned for later calls that are not sent at all. It must not be
+            // `LostReply`, which would mean that they may have taken effect.
             let kind =
                 if fault.kind == FaultKind::LostReply { FaultKind::Throttled } else { fault.kind };
-            let mut embargoes = self.embargoes.lock().await;
-            embargoes.retain(|_, (until, _)| *until > Instant::now());
-            embargoes
+            let mut throttled_calls = self.throttled_calls.lock().await;
+            throttled_calls.retain(|_, (until, _)| *until > Instant::now());
+            throttled_calls
                 .insert(what.to_owned(), (Instant::now() + pause, Fault { kind, ..fault.clone() }));
         }
         Err(fault)

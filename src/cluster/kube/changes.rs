@@ -1,4 +1,5 @@
-//! Writes to Nodes and pods, each tied to a UID.
+//! Writes to Nodes, pods and Deployments' replica counts. A write to a Node or pod checks its UID,
+//! so that it cannot affect a new object with the same name.
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1 as core};
 use kube::{
@@ -19,10 +20,10 @@ use crate::{
     roll::Change,
 };
 
-/// A kubelet's status report between our read and our write is no reason to back off.
+/// How many times to retry a Node patch that conflicts with another update of the Node.
 const CONFLICT_RETRIES: usize = 3;
 
-fn only(uid: &str) -> DeleteParams {
+fn with_uid_precondition(uid: &str) -> DeleteParams {
     DeleteParams::default()
         .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
 }
@@ -65,7 +66,8 @@ impl Kube {
                 result => result.map(|_| Change::Made),
             }
         };
-        // The kubelet updates its Node often, and each update makes the patch's version stale.
+        // The kubelet updates its Node often. An update between the read and the patch causes a
+        // conflict, so read the Node again and retry.
         let is_conflict = |fault: &Fault| fault.kind == FaultKind::Conflict;
         Backoff::URGENT
             .retry(&Clock::Wall, Limit::Retries(CONFLICT_RETRIES), call, is_conflict)
@@ -73,14 +75,16 @@ impl Kube {
     }
 
     pub(super) async fn evict(&self, pod: &PodRef) -> Result<Change, Fault> {
-        let params =
-            EvictParams { delete_options: Some(only(pod.uid.as_ref())), ..Default::default() };
+        let params = EvictParams {
+            delete_options: Some(with_uid_precondition(pod.uid.as_ref())),
+            ..Default::default()
+        };
         let request = |client| async move {
             Api::<core::Pod>::namespaced(client, &pod.name.namespace)
                 .evict(&pod.name.name, &params)
                 .await
         };
-        gone_is_fine(
+        ignore_if_gone(
             self.connection
                 .call(Direction::Change, &format!("evict pod {}", pod.name), request)
                 .await,
@@ -90,17 +94,17 @@ impl Kube {
     pub(super) async fn delete_pod(&self, pod: &PodRef) -> Result<Change, Fault> {
         let request = |client| async move {
             Api::<core::Pod>::namespaced(client, &pod.name.namespace)
-                .delete(&pod.name.name, &only(pod.uid.as_ref()))
+                .delete(&pod.name.name, &with_uid_precondition(pod.uid.as_ref()))
                 .await
         };
-        gone_is_fine(
+        ignore_if_gone(
             self.connection
                 .call(Direction::Change, &format!("delete pod {}", pod.name), request)
                 .await,
         )
     }
 
-    /// Changes nothing unless the count is still `from`.
+    /// Sets a Deployment's replicas to `to`, but only if it still has `from` replicas.
     pub(super) async fn scale(
         &self,
         name: &ObjectName,
@@ -132,10 +136,10 @@ impl Kube {
     pub(super) async fn delete_node(&self, node: &NodeRef) -> Result<Change, Fault> {
         let request = |client| async move {
             Api::<core::Node>::all(client)
-                .delete(node.name.as_ref(), &only(node.uid.as_ref()))
+                .delete(node.name.as_ref(), &with_uid_precondition(node.uid.as_ref()))
                 .await
         };
-        gone_is_fine(
+        ignore_if_gone(
             self.connection
                 .call(Direction::Change, &format!("delete node {}", node.name), request)
                 .await,
@@ -143,8 +147,9 @@ impl Kube {
     }
 }
 
-/// A failed UID precondition means that the name has passed to another object.
-fn gone_is_fine<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
+/// Treats an object that is already gone as needing no change. A failed UID precondition also means
+/// that it is gone, and that a new object has its name.
+fn ignore_if_gone<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
     match result {
         Ok(_) => Ok(Change::Made),
         Err(Fault { kind: FaultKind::NotFound, .. }) => Ok(Change::NotNeeded),
@@ -155,7 +160,8 @@ fn gone_is_fine<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
     }
 }
 
-/// The version makes the write conditional: a merge patch replaces the whole list of taints.
+/// Builds the patch that sets or removes a marker. It includes the resourceVersion, because a merge
+/// patch replaces the whole list of taints and could otherwise undo someone else's change.
 fn marker_patch(node: core::Node, marker: NodeMarker, on: bool) -> Value {
     let version = node.metadata.resource_version;
     match marker {
