@@ -1,5 +1,5 @@
-//! The cockpit of `rollcage` and `rollcage watch`: the fleet and its roll, or the plan step that
-//! someone else is running on this cluster.
+//! The cockpit of `rollcage` and `rollcage watch`. It shows the fleet and its roll, or the plan
+//! step that someone else is running on this cluster.
 
 use std::{ops::ControlFlow, sync::Arc};
 
@@ -27,11 +27,13 @@ use crate::{
 struct ClusterView<'a> {
     session: &'a mut Handle,
     app: App,
-    /// Its `overview` says whether it is shown in place of the fleet.
+    /// The screen of the plan that another process runs. It is shown in place of the fleet while
+    /// its `overview` is true.
     plan_app: Option<PlanApp>,
 }
 
-/// Runs until the person leaves, and returns why. The session is still running afterwards.
+/// Runs until the user quits or the terminal is lost, and returns the reason. The session is still
+/// running afterwards.
 pub async fn run(screen: &mut Screen, session: &mut Handle, kind: SessionKind) -> StopReason {
     let app = App::new(session.snapshot(), session.clock.now(), TimeZone::system(), kind);
     view::run(screen, &mut ClusterView { session, app, plan_app: None }).await
@@ -51,7 +53,8 @@ impl View for ClusterView<'_> {
         let is_new = self.plan_app.is_none();
         self.plan_app =
             PlanApp::watch(self.plan_app.take(), &self.app.snapshot, self.app.now, &self.app.zone);
-        // The plan must not cover an open dialog, or a key meant for that dialog would go to the plan.
+        // The plan must not cover an open dialog. Otherwise a key that is meant for the dialog
+        // would go to the plan.
         if let Some(plan_app) = self.plan_app.as_mut().filter(|_| is_new) {
             plan_app.overview = self.app.overlay.is_none();
         }

@@ -1,4 +1,4 @@
-//! The full-screen interface. It turns keys into commands, and snapshots into frames.
+//! The full-screen interface. It turns key presses into commands, and draws snapshots.
 
 mod cluster_view;
 mod plan;

@@ -1,4 +1,5 @@
-//! The cockpit of `plan run`. While a step runs a roll, it shows that roll below a line of the steps.
+//! The cockpit of `plan run`. While a step runs a roll, it shows the roll's screen, with the plan's
+//! steps in one line above it.
 
 use std::{ops::ControlFlow, sync::Arc};
 
@@ -30,7 +31,8 @@ use crate::{
 struct PlanView<'a> {
     handle: &'a mut Handle,
     app: PlanApp,
-    /// The roll that the current step runs, and its screen. Both are set, or neither.
+    /// The roll that the current step runs. `roll_app` is its screen. Either both are set or
+    /// neither is.
     handover: &'a mut Option<RollHandover>,
     roll_app: Option<App>,
     has_started_roll: bool,
@@ -43,8 +45,8 @@ enum Update {
     Roll(Option<Arc<driver::Snapshot>>),
 }
 
-/// Runs until the person leaves, and returns why. The plan, and the roll in `handover` if there is
-/// one, are still running afterwards.
+/// Runs until the user quits or the terminal is lost, and returns the reason. The plan is still
+/// running afterwards, and so is the roll in `handover`, if there is one.
 pub async fn run(
     screen: &mut Screen,
     handle: &mut Handle,
@@ -122,7 +124,8 @@ impl View for PlanView<'_> {
             {
                 app.overview = false;
                 let reaction = roll_app.take(event);
-                // A more careful mode applies to the rest of the plan too. Auto does not.
+                // A switch to Step or Confirm mode also applies to the rest of the plan. A switch
+                // to Auto applies only to this roll.
                 if let Reaction::Send(driver::Command::Session(
                     command @ SessionCommand::SetMode(Mode::Step | Mode::Confirm),
                 )) = &reaction
@@ -164,7 +167,8 @@ impl View for PlanView<'_> {
                 match snapshot.filter(|now| !is_over(now)).zip(self.roll_app.as_mut()) {
                     Some((snapshot, roll_app)) => roll_app.show(snapshot),
                     None => {
-                        // It stays in `handover` during the stop, so that a signal still finds it.
+                        // The roll stays in `handover` while it stops, so that the code that
+                        // handles a signal can still find it.
                         if let Some(handover) = self.handover.as_mut() {
                             handover.session.stop(StopReason::Quit).await;
                         }

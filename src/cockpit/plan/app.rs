@@ -1,4 +1,4 @@
-//! What the operator has selected and opened in a plan, and what each key does to that.
+//! The state of a plan's screen (what is selected and open), and how keys and clicks change it.
 
 use std::cell::{Cell, RefCell};
 
@@ -26,21 +26,21 @@ pub struct PlanApp {
     pub overlay: Option<Overlay>,
     pub flash: Option<String>,
     pub scroll: Cell<usize>,
-    /// The steps are shown although one of them is rolling.
+    /// If true, the plan's steps are shown instead of the screen of the roll or fleet.
     pub overview: bool,
-    /// Of the demo's clock.
+    /// The speed of the demo's clock. `None` outside the demo.
     pub speed: Option<f64>,
-    /// Where the last frame put each step.
+    /// Where the last frame drew each step, so that a click can be matched to a step.
     pub hits: RefCell<Vec<(Rect, StepId)>>,
-    /// `None` follows the plan.
+    /// The index of the selected step. With `None`, the selection follows the current step.
     selected: Option<usize>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Overlay {
-    /// With what has been typed, if it destroys.
+    /// The string is what the user has typed. A step that destroys requires the plan's name.
     Approval(Approval, String),
-    /// With what has been typed so far.
+    /// The string is the text that the user has typed so far.
     Note(String),
     AskForControl,
     Auto,
@@ -50,7 +50,7 @@ pub enum Overlay {
     Events,
 }
 
-/// Whose screen it is.
+/// Whether this screen belongs to the plan's driver or to a watcher.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Viewer {
     Driver,
@@ -109,7 +109,8 @@ impl PlanApp {
         Some(app)
     }
 
-    /// A watcher knows the cluster that it watches, whatever the step's type.
+    /// Returns the cluster that a step works on. A watcher always knows the cluster that it
+    /// watches, whatever the step's type.
     pub fn location_of(&self, step: &StepId) -> Option<&ClusterLocation> {
         match self.viewer {
             Viewer::Driver => self.snapshot.location_of(step),
@@ -137,7 +138,8 @@ impl PlanApp {
     }
 
     pub fn show(&mut self, snapshot: Snapshot, now: Timestamp) {
-        // An open sheet would hide the request until it is too late to refuse.
+        // Close any overlay, because it would hide the request for control until it is too late to
+        // refuse.
         if snapshot.control_request.is_some() && self.snapshot.control_request.is_none() {
             self.overlay = None;
         }
@@ -155,7 +157,7 @@ impl PlanApp {
         &self.snapshot.steps[self.position()]
     }
 
-    /// Whether the facts that a dialog shows still hold.
+    /// Returns true if the approval that a dialog shows can still be given.
     pub fn is_current(&self, approval: &Approval) -> bool {
         self.snapshot.approval.as_ref() == Some(approval) && !self.snapshot.is_paused()
     }
@@ -172,7 +174,8 @@ impl PlanApp {
         Keyset { writes, simulated: self.speed.is_some(), replays: false }
     }
 
-    /// What a person is needed for.
+    /// Says why the plan needs a person's attention, if it does. Used for the window title and the
+    /// bell.
     pub fn needs_person(&self) -> Option<String> {
         if let Some(control_request) = &self.snapshot.control_request {
             return Some(format!("{} asks for control", control_request.by));
@@ -332,9 +335,9 @@ impl PlanApp {
                 self.flash = Some("Copied.".to_owned());
                 Reaction::Copy(text)
             }
-            _ if now.ended.is_some() => self.say("The plan has ended. Press q to leave."),
+            _ if now.ended.is_some() => self.say("The plan has ended. Press q to quit."),
             _ if !self.is_driver() && !self.is_step_running() => {
-                self.say("No step holds this cluster's lease now.")
+                self.say("No plan step is running on this cluster now.")
             }
             (Action::Note, _)
                 if now
@@ -344,11 +347,9 @@ impl PlanApp {
             {
                 self.open(Overlay::Note(String::new()))
             }
-            (Action::Note, _) => {
-                self.say("A note is added to a running step, and none is running.")
-            }
+            (Action::Note, _) => self.say("You can add a note only while a step is running."),
             (Action::Control, _) if self.is_occupied() => self.open(Overlay::AskForControl),
-            (Action::Control, _) if self.is_driver() => self.say("You are driving."),
+            (Action::Control, _) if self.is_driver() => self.say("You are already the driver."),
             (Action::Control, _) => {
                 self.say("To take over, start `rollcage plan run FILE` and press t at this step.")
             }
@@ -362,7 +363,7 @@ impl PlanApp {
                 self.open(Overlay::Approval(approval, String::new()))
             }
             (Action::Next, Some(approval)) => Reaction::Send(SessionCommand::Confirm(approval.id)),
-            (Action::Next, None) => self.say("Nothing waits for you now."),
+            (Action::Next, None) => self.say("Nothing is waiting for your approval."),
             _ if !self.is_driver() => self.say("Only the driver can do that."),
             (Action::Retry, _) if now.held.is_some() => Reaction::Send(SessionCommand::Retry),
             (Action::Retry, _) => self.say("Nothing is on hold."),
@@ -371,7 +372,7 @@ impl PlanApp {
                 Mode::Confirm => self.open(Overlay::Auto),
                 Mode::Auto => Reaction::Send(SessionCommand::SetMode(Mode::Step)),
             },
-            _ => self.say("That key is for a roll, and none is under way."),
+            _ => self.say("That key works only during a roll, and no roll is in progress."),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Lines about a step that both the panes and the dialogs show.
+//! The lines about a plan's steps and events that both the panes and the dialogs show.
 
 use ratatui::{style::Stylize, text::Line};
 
@@ -28,7 +28,8 @@ pub fn diff(changes: &Changes) -> impl Iterator<Item = Line<'static>> {
     })
 }
 
-/// What later steps lack, and this one is trusted to create.
+/// Lists what later steps need and this step is expected to create. These things do not exist yet,
+/// so they could not be checked.
 pub fn unchecked(app: &PlanApp, step: &StepId) -> Vec<Line<'static>> {
     let is_done = app.snapshot.outlooks.get(step) == Some(&Outlook::Done);
     let own = app.snapshot.unchecked.iter().filter(|each| each.creator == *step && !is_done);

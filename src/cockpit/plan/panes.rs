@@ -1,4 +1,4 @@
-//! A plan's screen: its steps on one timeline, the selected step, and what it waits for.
+//! Draws a plan's screen: the timeline of steps, the selected step, and what the plan waits for.
 
 use ratatui::{
     Frame,
@@ -52,7 +52,8 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     let waiting = Paragraph::new(Vec::from_iter(lines.iter().map(|line| Line::from(text(line)))))
         .wrap(Wrap { trim: true });
     let height = |rows: usize, most: u16| u16::try_from(rows + 2).unwrap_or(most).min(most);
-    // The row is kept while any cluster is known, so that the steps do not move with the selection.
+    // Keep the row if any step's cluster is known, so that the list of steps does not jump when the
+    // selection moves.
     let location_height = u16::from(!app.snapshot.locations.is_empty());
     let [
         header_area,
@@ -90,7 +91,7 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
     let detail = Paragraph::new(detail(app)).wrap(Wrap { trim: false });
     let mut block = theme::pane(app.step().to_string(), Tone::Plain);
     if detail.line_count(area.width - 4) + 2 > detail_area.height.into() {
-        block = block.title_bottom(hint("enter", "shows all").right_aligned());
+        block = block.title_bottom(hint("enter", "show all").right_aligned());
     }
     frame.render_widget(detail.block(block), detail_area);
     let events = events(app, events_area.height.saturating_sub(2).into());
@@ -137,7 +138,8 @@ fn header(app: &PlanApp) -> Line<'static> {
     line
 }
 
-/// The plan in one line: as many steps as fit, from the one before the current.
+/// Shows the plan's steps in one line. If they do not all fit, the line starts at the step before
+/// the current one.
 fn strip(app: &PlanApp, width: usize) -> Line<'static> {
     let steps = &app.snapshot.steps;
     let current =
@@ -158,7 +160,7 @@ fn strip(app: &PlanApp, width: usize) -> Line<'static> {
         .unwrap_or_else(|| from(current.saturating_sub(1)))
 }
 
-/// What the plan waits for, or what `n` will do.
+/// Returns the title, tone and text of the box that says what the plan waits for, or what `n` does.
 fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
     let now = &app.snapshot;
     let step = now.current.as_ref().map(ToString::to_string).unwrap_or("the plan".to_owned());
@@ -170,7 +172,7 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
     if let Some(ControlRequest { by, granted_at }) = &now.control_request {
         let left = span(granted_at.duration_since(app.now));
         let line = format!(
-            "In {left} the plan stops and hands over. Press esc to refuse, or t to hand over now."
+            "In {left} the plan will stop and hand over control. Press esc to refuse, or t to hand over now."
         );
         return (format!("{by} asks for control"), Tone::Warning, vec![line]);
     }
@@ -179,7 +181,7 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
     }
     match (&now.ended, &now.held, &now.approval) {
         (Some(Ok(())), ..) => {
-            ("The plan is complete".to_owned(), Tone::Good, vec!["Press q to leave.".to_owned()])
+            ("The plan is complete".to_owned(), Tone::Good, vec!["Press q to quit.".to_owned()])
         }
         (Some(Err(step_error)), ..) => {
             ("The plan has stopped".to_owned(), Tone::Bad, vec![step_error.to_string()])
@@ -196,7 +198,7 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
                     | StepError::OverBudget(_)
                     | StepError::Azure(AzureErrorKind::InvalidSetting, _)
             );
-            let note = "If you edit the plan file itself, leave with q and run it again.";
+            let note = "A retry does not reread the plan file. If you edit it, press q and run the plan again.";
             let lines =
                 [step_error.to_string()].into_iter().chain(may_need_an_edit.then(|| note.into()));
             (format!("Hold: {step}; press r to retry"), Tone::Bad, lines.collect())
@@ -209,9 +211,7 @@ fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) {
         (.., Some(Approval { action, needs_second: true, .. })) => (
             "Waiting for a second approval".to_owned(),
             Tone::Warning,
-            vec![format!(
-                "A second person must agree to {action}. They do so in `rollcage watch`."
-            )],
+            vec![format!("A second person must approve this in `rollcage watch`: {action}.")],
         ),
         (.., Some(Approval { action, changes: Some(changes), .. })) => (
             "Press n to review and confirm".to_owned(),

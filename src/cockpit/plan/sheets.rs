@@ -1,4 +1,4 @@
-//! What opens over a plan's panes: its dialogs, the help and the readers.
+//! The boxes that open over a plan's panes: dialogs, the help, a step's details and the events.
 
 use ratatui::{style::Stylize, text::Line};
 
@@ -44,7 +44,7 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
                 .filter_map(|action| app.keyset().binding(*action))
                 .map(|each| Line::from(vec![fit(each.keys, 8).cyan().bold(), each.help.into()]));
             let notes =
-                ["", "Step stops before each step and each change; Confirm, before each change."];
+                ["", "Step mode asks before each step and change. Confirm asks only for changes."];
             reader("Keys", rows.chain(notes.map(Line::from)).collect(), 80)
         }
         Overlay::Auto => {
@@ -56,8 +56,10 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
             };
             let due = list(app.snapshot.steps.iter().filter(is_due), 8);
             let lines = [
-                format!("Auto applies, drains and terminates with no further question: {due}."),
-                "Budgets still hold, and what destroys still asks.".to_owned(),
+                format!(
+                    "In Auto mode, these steps apply changes, drain and terminate without asking: {due}."
+                ),
+                "Change budgets still apply, and a step that destroys still asks first.".to_owned(),
             ];
             question(
                 &format!("Run the rest of {} in Auto mode?", app.snapshot.name),
@@ -67,8 +69,8 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
             )
         }
         Overlay::Quit => {
-            let line = "What is in flight is stopped in good order; Terraform or a command is interrupted once, and waited for. `plan run` resumes.";
-            question("Leave while a step is running?", vec![line.into()], hint("y", "leave"), true)
+            let line = "rollcage stops the running step. If Terraform or a command is running, rollcage interrupts it once and waits for it to exit. To resume, use `rollcage plan run` again.";
+            question("Quit while a step is running?", vec![line.into()], hint("y", "quit"), true)
         }
         Overlay::Approval(approval, typed) => {
             let changes = approval.changes.clone().unwrap_or_default();
@@ -96,8 +98,8 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
         }
         Overlay::AskForControl => {
             let lines = [
-                "The driver that holds the lease is asked, and has 10s to refuse. If it agrees, it stops its work, which interrupts a running Terraform or command.",
-                "If that driver has died, the step starts once the lease has run out.",
+                "The current driver has 10s to refuse. If they do not refuse, their work stops, and a running Terraform or command is interrupted.",
+                "If the driver's process has died, this step starts when its lease expires.",
             ];
             question(
                 "Ask for control of this cluster?",

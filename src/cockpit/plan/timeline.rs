@@ -1,4 +1,4 @@
-//! A step's row: its state, and when it was at work.
+//! Draws one step's row: its state, and a bar that shows when it ran.
 
 use jiff::Timestamp;
 use ratatui::{style::Stylize, text::Line};
@@ -10,7 +10,7 @@ use crate::{
     plan::{State, StepId, StepType},
 };
 
-/// When a step was at work during this run.
+/// Returns the start and end of the time that a step has run since this process opened the plan.
 fn working_time(app: &PlanApp, step: &StepId) -> Option<(Timestamp, Timestamp)> {
     let status = app.snapshot.progress.status(step);
     let is_going = status.state == State::Running

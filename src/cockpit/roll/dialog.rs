@@ -1,4 +1,5 @@
-//! The questions that only `y` answers. Each is drawn under the cluster, its account and its context.
+//! The confirmation dialogs of a roll. Only `y` accepts one. Each dialog first names the cluster,
+//! its account and its kube context.
 
 use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
@@ -10,13 +11,13 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dialog {
     pub title: String,
-    /// Labels and values, which follow those of the cluster.
+    /// Labels and values that are shown below the cluster's fields.
     pub fields: Vec<(&'static str, String)>,
     pub lines: Vec<String>,
     pub warnings: Vec<String>,
-    /// Completes "y …".
+    /// The label of the `y` key, such as "start".
     pub verb: &'static str,
-    /// `None` leaves the cockpit.
+    /// The command that `y` sends. With `None`, `y` quits the cockpit.
     pub command: Option<Command>,
 }
 
@@ -30,7 +31,8 @@ impl Dialog {
         Self { title, fields: Vec::new(), lines, warnings: Vec::new(), verb, command }
     }
 
-    /// Whether it takes something out of service, which nobody should agree to on stale data.
+    /// Returns true if accepting can take something out of service. Such a dialog cannot be
+    /// accepted while data is stale.
     pub fn disrupts(&self) -> bool {
         self.starts_a_roll()
             || matches!(
@@ -43,7 +45,7 @@ impl Dialog {
             || matches!(&self.command, Some(Command::Remedy(remedy)) if remedy.overrides())
     }
 
-    /// Whether the facts that it shows still hold.
+    /// Returns true if what the dialog shows is still true, so that it may be accepted.
     pub fn is_current(&self, snapshot: &Snapshot) -> bool {
         let drives = snapshot.lease_state == LeaseState::Ours;
         match &self.command {
@@ -85,7 +87,7 @@ impl Dialog {
             String::new(),
             format!("{} mode {}.", driver_settings.mode, stops(driver_settings.mode)),
         ]);
-        // A lease that has run out with no roll behind it guards nothing.
+        // No roll is unfinished, so it is safe to take over a lease that has expired.
         let take_over =
             matches!(snapshot.lease_state, LeaseState::Theirs { silent_for: Some(_), .. })
                 .then_some(TakeOver::Ask);
@@ -97,11 +99,11 @@ impl Dialog {
             .left
             .iter()
             .take(3)
-            .map(|left| format!("{} stays: {}.", left.instance, left.reason))
+            .map(|left| format!("{} is skipped: {}.", left.instance, left.reason))
             .collect();
         warnings.extend(driver_settings.warnings());
         if !snapshot.choice.marked.is_empty() {
-            warnings.push("Only the marked machines are rolled.".to_owned());
+            warnings.push("Only the marked machines will be replaced.".to_owned());
         }
         warnings.extend(
             snapshot
@@ -121,7 +123,7 @@ impl Dialog {
     pub fn approval(approval: &Approval) -> Self {
         let node = approval.node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
         let instance = match approval.stage {
-            Stage::Upgrade => "every one of the pool".to_owned(),
+            Stage::Upgrade => "all machines of the pool".to_owned(),
             _ => format!("{}{node}", approval.instance),
         };
         let mut fields = vec![("Group", approval.group.to_string()), ("Instance", instance)];
@@ -157,7 +159,7 @@ impl Dialog {
     pub fn auto(snapshot: &Snapshot) -> Self {
         let lines = vec![
             format!(
-                "Machines of {} are drained and terminated with no further question.",
+                "rollcage will drain and terminate machines of {} without asking.",
                 snapshot.location.cluster
             ),
             "The roll stops only at a hold, or when someone pauses it.".to_owned(),
@@ -180,19 +182,19 @@ impl Dialog {
         let (what, effect) = match &instance {
             _ if roll.group(&group).is_some_and(|run| run.selection.is_delegated()) => (
                 format!("pool {group}"),
-                "If it is being upgraded, that is aborted where possible, and its machines stay on mixed versions.",
+                "If the pool is being upgraded, rollcage aborts the upgrade where possible. Its machines then stay on mixed versions.",
             ),
             Some(id) if terminated => (
                 format!("the validation of {id}"),
-                "It is already terminated. The roll goes on without waiting for its checks.",
+                "The machine is already terminated. The roll continues without waiting for its checks.",
             ),
             Some(id) => (
                 format!("{id} of {group}"),
-                "It keeps running as it is, and our cordon and taint come off it.",
+                "The machine keeps running. rollcage removes the cordon and taint that it added.",
             ),
             None => (
                 format!("the rest of {group}"),
-                "Its machines keep running as they are, and our changes to it are undone.",
+                "The group's remaining machines keep running. rollcage undoes its temporary changes to the group.",
             ),
         };
         let lines = vec![effect.to_owned()];
@@ -202,9 +204,12 @@ impl Dialog {
     pub fn bring_back(snapshot: &Snapshot, group: GroupName, instance: Option<InstanceId>) -> Self {
         let what = instance.as_ref().map_or("the skipped machines".to_owned(), ToString::to_string);
         let mode = snapshot.driver_settings.mode;
-        let lines = vec![format!("That goes last in its group. {mode} mode {}.", stops(mode))];
+        let lines = vec![format!(
+            "A machine that is brought back is replaced last in its group. {mode} mode {}.",
+            stops(mode)
+        )];
         Self::new(
-            format!("Roll {what} of {group} after all?"),
+            format!("Bring {what} of {group} back into the roll?"),
             "bring back",
             Some(Command::BringBack { group, instance }),
             lines,
@@ -218,16 +223,16 @@ impl Dialog {
             GroupSelection { surge: Some(surge), ..part.clone() }.allowance(driver_settings),
         );
         let fields = vec![
-            ("Surge", format!("{} → {}", was.surge, will.surge)),
-            ("Unavailable", format!("{} → {}", was.unavailable, will.unavailable)),
+            ("maxSurge", format!("{} → {}", was.surge, will.surge)),
+            ("maxUnavailable", format!("{} → {}", was.unavailable, will.unavailable)),
         ];
         let lines = vec![format!(
-            "After its canary, {group} replaces {} at a time. Machines that have begun to drain go on.",
+            "After its canary, {group} replaces {} at a time. Drains that have already started continue.",
             will.surge.saturating_add(will.unavailable)
         )];
         let short = (will.unavailable > was.unavailable)
-            .then(|| format!("{group} runs short while each machine is replaced."));
-        let title = format!("Set the surge of {group} to {surge}?");
+            .then(|| format!("{group} will have less capacity while each machine is replaced."));
+        let title = format!("Set maxSurge of {group} to {surge}?");
         Self {
             fields,
             warnings: short.into_iter().collect(),
@@ -253,18 +258,19 @@ impl Dialog {
         let mut lines = with_changes("Nothing new starts. Left in place:", roll);
         lines.extend([
             String::new(),
-            "Open rollcage again to resume, here or on a partner's machine.".to_owned(),
+            "To resume, run rollcage again on this or another computer.".to_owned(),
         ]);
         Self::new(format!("Leave the roll of {} unfinished?", roll.cluster), "quit", None, lines)
     }
 
     pub fn take_control(snapshot: &Snapshot, roll: &Roll) -> Self {
         let (first, take_over) = match &snapshot.lease_state {
-            LeaseState::Theirs { holder, silent_for: None, .. } => {
-                (format!("{} is asked, and has 10s to say no.", holder.person), Some(TakeOver::Ask))
-            }
+            LeaseState::Theirs { holder, silent_for: None, .. } => (
+                format!("rollcage asks {} for control. They have 10s to refuse.", holder.person),
+                Some(TakeOver::Ask),
+            ),
             LeaseState::Theirs { holder, .. } => {
-                (format!("The lease of {} has run out.", holder.person), Some(TakeOver::Ask))
+                (format!("The lease of {} has expired.", holder.person), Some(TakeOver::Ask))
             }
             _ => ("Nobody is driving.".to_owned(), None),
         };
@@ -272,7 +278,7 @@ impl Dialog {
         let lines = vec![
             first,
             format!(
-                "The roll goes on from {}/{}, in {mode} mode, which {}.",
+                "The roll continues from {}/{} in {mode} mode, which {}.",
                 progress.done,
                 progress.total,
                 stops(mode)
@@ -288,7 +294,8 @@ impl Dialog {
 
     pub fn hand_over(control_request: &ControlRequest) -> Self {
         let lines = vec![
-            "With no answer within 10s, it is handed over, and you go on watching.".to_owned(),
+            "If you do not answer within 10s, they get control and you become a watcher."
+                .to_owned(),
         ];
         let command = Command::Session(SessionCommand::AnswerRequestForControl { hand_over: true });
         Self::new(
@@ -304,7 +311,7 @@ fn stops(mode: Mode) -> &'static str {
     match mode {
         Mode::Step => "stops before every stage",
         Mode::Confirm => "stops once before each machine",
-        Mode::Auto => "drains and terminates with no further question",
+        Mode::Auto => "drains and terminates without asking",
     }
 }
 

@@ -1,4 +1,4 @@
-//! Errors, kept on the screen until a person has dismissed them.
+//! Keeps errors on the screen until the user dismisses them.
 
 use jiff::Timestamp;
 
@@ -11,7 +11,7 @@ pub struct Problem {
     pub at: Timestamp,
     pub text: String,
     pub times: usize,
-    /// What the cloud, the cluster or the user's gate said.
+    /// The original message from the cloud, the cluster or the user's gate.
     message: Option<String>,
 }
 
@@ -19,7 +19,7 @@ pub struct Problem {
 pub struct Errors {
     /// Oldest first.
     open: Vec<Problem>,
-    /// When the outage began that has been raised.
+    /// The start time of the last outage that was reported, so that each is reported only once.
     outage: Option<Timestamp>,
 }
 
@@ -28,7 +28,7 @@ impl Errors {
         &self.open
     }
 
-    /// False if there was none.
+    /// Removes the newest error. Returns false if there was none.
     pub fn dismiss(&mut self) -> bool {
         self.open.pop().is_some()
     }
@@ -72,7 +72,8 @@ impl Errors {
                 Some(&problem.fault.message),
             );
         }
-        // A hold says it too, and stays until someone has answered it.
+        // Drop an error that the hold repeats. The hold stays on the screen until someone acts on
+        // it.
         if let Some(hold) = after.unfinished().and_then(|roll| roll.hold.as_ref()) {
             self.open.retain(|each| each.message.as_ref() != Some(&hold.detail));
         }

@@ -1,4 +1,4 @@
-//! A journal played in the cockpit, with seek.
+//! Plays a journal in the cockpit. The user can pause it and seek in both directions.
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
@@ -22,7 +22,7 @@ use crate::{
 };
 
 const FRAME: Duration = Duration::from_millis(100);
-/// How many presses of an arrow cross the whole roll.
+/// The number of arrow key presses that it takes to seek through the whole roll.
 const STRIDES: i32 = 20;
 
 pub(super) struct Player {
@@ -84,7 +84,7 @@ impl Player {
 
 struct ReplayView {
     player: Player,
-    /// When the player's time was last moved on.
+    /// When the replay's time was last advanced.
     moved: Instant,
     result: Result<(), JournalError>,
 }
@@ -113,7 +113,7 @@ impl View for ReplayView {
     }
 
     fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()> {
-        // The time up to this key passed at the old speed, or was paused.
+        // Advance the time first, because this key may change the speed or pause the replay.
         self.refresh()?;
         match self.player.app.take(event) {
             Reaction::Quit => return ControlFlow::Break(()),
@@ -140,7 +140,7 @@ impl View for ReplayView {
     }
 }
 
-/// Runs until the viewer leaves.
+/// Runs until the user quits.
 pub async fn run(screen: &mut Screen, replay: Replay, speed: f64) -> Result<(), JournalError> {
     let player = Player::new(replay, speed, TimeZone::system())?;
     let mut replay_view = ReplayView { player, moved: Instant::now(), result: Ok(()) };

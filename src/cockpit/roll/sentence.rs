@@ -1,4 +1,4 @@
-//! The one sentence that says what we are waiting for, or what `n` will do.
+//! The text of the status box: what the roll is waiting for, or what `n` will do.
 
 use super::{
     app::{App, Overlay},
@@ -15,7 +15,7 @@ pub struct Sentence {
     pub title: String,
     pub lines: Vec<String>,
     pub tone: Tone,
-    /// A command to copy.
+    /// A command that may fix the problem. The `c` key copies it.
     pub fix: Option<String>,
 }
 
@@ -39,11 +39,11 @@ pub fn of(app: &App) -> Sentence {
         }
         (LeaseState::Claiming, _) => say(
             Tone::Plain,
-            "Taking the controls",
-            ["Waiting for the lease, and for its holder if it has one.".to_owned()],
+            "Becoming the driver",
+            ["Waiting for the cluster's lease. If another process holds it, that process must release it first.".to_owned()],
         ),
         (LeaseState::Leaving, Some(roll)) => {
-            say(Tone::Plain, "Letting go of the controls", [in_flight(roll)])
+            say(Tone::Plain, "Stopping and releasing the lease", [in_flight(roll)])
         }
         (_, Some(roll)) => rolling(app, roll),
         (_, None) => idle(snapshot),
@@ -66,7 +66,8 @@ pub fn of(app: &App) -> Sentence {
     sentence
 }
 
-/// The error or the fix that is in view, else the message. `whole` passes over the fixes.
+/// Returns the text to copy from the open page, the forecast, the latest error or the status box.
+/// If that text has commands that fix a problem, only they are returned, unless `whole` is true.
 pub fn to_copy(app: &App, whole: bool) -> String {
     let forecast = app.snapshot.forecast.iter().filter(|_| app.overlay == Some(Overlay::Forecast));
     let findings: Vec<_> =
@@ -92,14 +93,15 @@ pub fn to_copy(app: &App, whole: bool) -> String {
     lines.join("\n")
 }
 
-/// For the terminal's title.
+/// Returns the cluster's name and the roll's progress, for the terminal's title.
 pub fn window_title(app: &App) -> String {
     let progress = app.snapshot.roll.as_ref().map(|roll| roll.progress());
     let progress = progress.map(|progress| format!(" {}/{}", progress.done, progress.total));
     format!("{}{}", app.snapshot.location.cluster, progress.unwrap_or_default())
 }
 
-/// What a person is needed for.
+/// Says why the roll needs a person's attention, if it does. Used for the window title and the
+/// bell.
 pub fn needs_person(app: &App) -> Option<String> {
     let snapshot = &app.snapshot;
     let roll = snapshot.roll.as_ref()?;
@@ -111,7 +113,7 @@ pub fn needs_person(app: &App) -> Option<String> {
     ) {
         (Some(control_request), ..) => Some(format!("{} asks for control", control_request.by)),
         (.., LeaseState::Theirs { holder, silent_for: Some(_), .. }) => {
-            Some(format!("{} is silent", holder.person))
+            Some(format!("{} is not responding", holder.person))
         }
         (_, Some(hold), ..) => Some(format!("hold: {}", hold.headline)),
         (_, _, Some(approval), LeaseState::Ours | LeaseState::Theirs { .. }) => {
@@ -128,14 +130,14 @@ fn replayed(app: &App, roll: &Roll) -> Sentence {
     let log = app.snapshot.log.iter().rev().take(2).rev();
     let lines = log.map(|(at, told)| format!("{}  {told}", time_of_day(*at, &app.zone)));
     let title = match roll.ended {
-        Some(_) => "The roll has ended; space plays it again",
+        Some(_) => "The roll has ended. Press space to play it again",
         None if app
             .replay_position()
             .is_some_and(|replay_position| app.now >= replay_position.until) =>
         {
             "The journal ends here, with the roll unfinished"
         }
-        None => "Last in the journal",
+        None => "Latest journal entries",
     };
     Sentence { lines: lines.collect(), ..say(Tone::Plain, title, []) }
 }
@@ -151,12 +153,14 @@ fn idle(snapshot: &Snapshot) -> Sentence {
     }
     let (due, left) = match &snapshot.preview {
         None => return say(Tone::Plain, "Reading the cluster and the cloud", []),
-        Some(Err(error)) => return say(Tone::Bad, "Cannot plan a roll", [error.to_string()]),
+        Some(Err(error)) => {
+            return say(Tone::Bad, "Cannot select the machines to replace", [error.to_string()]);
+        }
         Some(Ok(preview)) => (&preview.selection, &preview.selection.left),
     };
     let staying = left.first().map(|first| {
         format!(
-            "{} will stay, such as {}: {}.",
+            "{} will be skipped, such as {}: {}.",
             count(left.len(), "machine"),
             first.instance,
             first.reason
@@ -165,7 +169,7 @@ fn idle(snapshot: &Snapshot) -> Sentence {
     let groups = list(due.groups.iter().map(|group| &group.group.name), 4);
     let offer = match due.machines().count() {
         0 => String::new(),
-        _ if snapshot.read_only => format!("{} due in {groups}.", due.extent()),
+        _ if snapshot.read_only => format!("A roll would update {} in {groups}.", due.extent()),
         _ => format!(
             "Press n to review a roll of {}{} in {groups}, or f for its forecast.",
             due.extent(),
@@ -185,7 +189,7 @@ fn idle(snapshot: &Snapshot) -> Sentence {
                 Ending::Complete => say(
                     Tone::Good,
                     "✓ The roll is complete",
-                    [format!("{done} Nothing of ours is left in place."), offer],
+                    [format!("{done} All cordons, taints and size changes are undone."), offer],
                 ),
                 Ending::Partial => say(
                     Tone::Warning,
@@ -231,18 +235,19 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
             );
         }
         LeaseState::Theirs { holder, silent_for: Some(silence), .. } => {
-            let title = format!("{} has been silent for {}", holder.person, span(*silence));
+            let title =
+                format!("{} has not renewed the lease for {}", holder.person, span(*silence));
             return say(
                 Tone::Bad,
                 title,
-                [format!("Their lease has run out. {}", key("Press t to take over.")), held],
+                [format!("The lease has expired. {}", key("Press t to take over.")), held],
             );
         }
         _ => {}
     }
     if let Some(hold) = &roll.hold {
         let (tone, word) = if hold.cause == Cause::Window {
-            (Tone::Warning, "Parked")
+            (Tone::Warning, "Hold")
         } else {
             (Tone::Bad, "✗ Hold")
         };
@@ -257,14 +262,14 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
         return say(
             Tone::Warning,
             format!("Paused by {by}"),
-            [format!("Nothing new starts. {}", key("Space resumes.")), in_flight(roll)],
+            [format!("Nothing new starts. {}", key("Press space to resume.")), in_flight(roll)],
         );
     }
     let mut waits: Vec<_> = snapshot.waits.iter().collect();
     waits.sort_by_key(|wait| !wait.blocked);
     let also = |waits: &[&Wait]| match waits {
         [] => String::new(),
-        more => format!("Also: {}.", list(more.iter().map(|wait| &wait.headline), 2)),
+        more => format!("Also waiting: {}.", list(more.iter().map(|wait| &wait.headline), 2)),
     };
     match (
         app.approval().filter(|_| !snapshot.read_only),
@@ -273,7 +278,7 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
     ) {
         (Some(approval), ..) => {
             let title = if approval.needs_second {
-                format!("Press n to second {driver}: {}", approval.action)
+                format!("Press n to give {driver} a second approval: {}", approval.action)
             } else {
                 format!("Press n to {}", approval.action)
             };
@@ -288,10 +293,11 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
         }
         (_, Some(approval), _) if approval.needs_second => {
             let how =
-                "Someone with another identity approves with n in `rollcage watch`.".to_owned();
+                "Someone with a different Kubernetes identity must press n in `rollcage watch`."
+                    .to_owned();
             say(
                 Tone::Prompt,
-                format!("Waiting for a second person to agree to {}", approval.action),
+                format!("Waiting for a second approval to {}", approval.action),
                 [how],
             )
         }
@@ -300,13 +306,13 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
             format!("Waiting for {driver} to {}", approval.action),
             [approval.effects.join(" ")],
         ),
-        (_, None, None) => say(Tone::Plain, "Waiting for a fresh read before the next step", []),
+        (_, None, None) => say(Tone::Plain, "Reading the current state before continuing", []),
     }
 }
 
 fn in_flight(roll: &Roll) -> String {
     match &roll.in_flight()[..] {
-        [] => "Nothing is in flight.".to_owned(),
-        some => format!("Still in flight: {}.", list(some, 4)),
+        [] => "Nothing is in progress.".to_owned(),
+        some => format!("Still in progress: {}.", list(some, 4)),
     }
 }

@@ -13,7 +13,7 @@ pub enum Target {
         group: GroupName,
         instance: InstanceId,
     },
-    /// `lane` is the record that opened it.
+    /// `machine_run` is the number of the journal record that started the machine run.
     Stage {
         group: GroupName,
         instance: InstanceId,
@@ -43,6 +43,6 @@ impl Target {
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenPage {
     pub page: Target,
-    /// The link that the operator has moved to.
+    /// The link that the user has moved the cursor to.
     pub link: Option<Target>,
 }

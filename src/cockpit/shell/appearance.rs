@@ -1,4 +1,4 @@
-//! Fitting a finished frame to the terminal: its background, its colours and its character set.
+//! Adapts a drawn frame to the terminal's background, colours and character set.
 
 use ratatui::{buffer::Buffer, style::Color};
 
@@ -21,7 +21,8 @@ pub struct Appearance {
     pub bell: bool,
 }
 
-/// Each colour that the panes use, and its index among the 256 for any background and for a light one.
+/// Each colour that the panes use, with its index in the 256-colour palette for `Palette::Any` and
+/// for `Palette::Light`.
 const COLOURS: [(Color, u8, u8); 6] = [
     (Color::Green, 29, 22),
     (Color::Cyan, 31, 24),
@@ -31,7 +32,7 @@ const COLOURS: [(Color, u8, u8); 6] = [
     (Color::Magenta, 134, 90),
 ];
 
-const STAND_INS: [(&str, char); 13] = [
+const ASCII_REPLACEMENTS: [(&str, char); 13] = [
     ("╭╮╰╯✓", '+'),
     ("─┄·", '-'),
     ("│╷▏", '|'),
@@ -48,8 +49,8 @@ const STAND_INS: [(&str, char); 13] = [
 ];
 
 pub fn ascii(letter: char) -> char {
-    let stand_in = || STAND_INS.iter().find(|(shapes, _)| shapes.contains(letter));
-    if letter.is_ascii() { letter } else { stand_in().map_or('?', |(_, plain)| *plain) }
+    let replacement = || ASCII_REPLACEMENTS.iter().find(|(shapes, _)| shapes.contains(letter));
+    if letter.is_ascii() { letter } else { replacement().map_or('?', |(_, plain)| *plain) }
 }
 
 impl Appearance {
@@ -73,7 +74,7 @@ impl Appearance {
 mod tests {
     use super::*;
 
-    /// WCAG's relative luminance of a colour of xterm's cube.
+    /// Returns the WCAG relative luminance of a colour in xterm's 6x6x6 colour cube.
     fn luminance(index: u8) -> f64 {
         let channel = |step: u8| {
             let value = if step == 0 { 0.0 } else { (55.0 + 40.0 * f64::from(step)) / 255.0 };

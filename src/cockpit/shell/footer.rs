@@ -4,7 +4,8 @@ use ratatui::{style::Stylize, text::Line};
 
 use super::keys::{Action, Keyset};
 
-/// Help and quit come last. `label` says where a key now does the opposite of its name.
+/// Returns the hints for `actions`, followed by help and quit. `label` can replace a key's usual
+/// label, such as "resume" instead of "pause".
 pub fn offer(
     keyset: Keyset,
     actions: &[Action],

@@ -1,4 +1,4 @@
-//! The one key table. Dispatch, the footer and the help all come from it.
+//! The table of key bindings. Key handling, the footer and the help all use it.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseEvent, MouseEventKind};
 
@@ -68,9 +68,9 @@ pub enum Seek {
 pub struct Binding {
     pub action: Action,
     codes: &'static [KeyCode],
-    /// With Ctrl held.
+    /// A letter that triggers the same action when Ctrl is held.
     control: Option<char>,
-    /// Empty for one that the row before it explains.
+    /// The keys as the help shows them. Empty if the help does not list this binding separately.
     pub keys: &'static str,
     pub label: &'static str,
     pub help: &'static str,
@@ -80,9 +80,9 @@ pub struct Binding {
 #[derive(Clone, Copy, PartialEq)]
 enum When {
     Always,
-    /// Not under `--read-only`.
+    /// The key is disabled by `--read-only`.
     Writing,
-    /// In the demo and in a replay.
+    /// The key works only in the demo and in a replay.
     Simulated,
     Replaying,
 }
@@ -130,77 +130,80 @@ const DIGITS: [KeyCode; 10] = [
 const SPEEDS: [f64; 7] = [1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0];
 
 const TABLE: &[Binding] = &[
-    bind(Action::Seek(Seek::PlayOrPause), &[Char(' ')], "space", "pause", "pause, or play")
+    bind(Action::Seek(Seek::PlayOrPause), &[Char(' ')], "space", "pause", "pause or play")
         .only(When::Replaying),
-    bind(Action::Seek(Seek::Back), &[KeyCode::Left], "← →", "seek", "seek back, forward")
+    bind(Action::Seek(Seek::Back), &[KeyCode::Left], "← →", "seek", "seek back or forward")
         .only(When::Replaying),
     bind(Action::Seek(Seek::Forward), &[KeyCode::Right], "", "", "").only(When::Replaying),
-    bind(Action::Seek(Seek::NextEvent), &[Char('n')], "n N", "event", "the next event, the last")
+    bind(Action::Seek(Seek::NextEvent), &[Char('n')], "n N", "event", "next or previous event")
         .only(When::Replaying),
     bind(Action::Seek(Seek::PreviousEvent), &[Char('N')], "", "", "").only(When::Replaying),
-    bind(Action::Jump, &DIGITS, "0-9", "jump", "to that tenth of the roll").only(When::Replaying),
+    bind(Action::Jump, &DIGITS, "0-9", "jump", "jump to 0%-90% of the roll").only(When::Replaying),
     bind(Action::Next, &[Char('n')], "n", "next", "take the next step").writing(),
-    bind(Action::Pause, &[Char(' ')], "space", "pause", "pause, or resume").writing(),
-    bind(Action::Mode, &[Char('m')], "m", "mode", "Step, Confirm or Auto").writing(),
+    bind(Action::Pause, &[Char(' ')], "space", "pause", "pause or resume").writing(),
+    bind(Action::Mode, &[Char('m')], "m", "mode", "mode: Step, Confirm, Auto").writing(),
     bind(Action::Retry, &[Char('r')], "r", "retry", "retry after a hold").writing(),
     bind(Action::Skip, &[Char('s')], "s", "skip", "skip a machine").writing(),
-    bind(Action::BringBack, &[Char('b')], "b", "bring back", "bring a skipped one back").writing(),
-    bind(Action::Select, &[Char('v')], "v", "mark", "mark it for the next roll").writing(),
+    bind(Action::BringBack, &[Char('b')], "b", "bring back", "bring back skipped machine")
+        .writing(),
+    bind(Action::Select, &[Char('v')], "v", "mark", "mark for the next roll").writing(),
     bind(
         Action::Reorder(MoveDirection::Earlier),
         &[Char('K')],
         "K J",
         "reorder",
-        "roll it earlier, later",
+        "move up or down the queue",
     )
     .writing(),
     bind(Action::Reorder(MoveDirection::Later), &[Char('J')], "", "", "").writing(),
-    bind(Action::Surge, &[Char('S')], "S", "surge", "change the group's surge").writing(),
-    bind(Action::Defer, &[Char('z')], "z", "defer", "put a machine off to last").writing(),
+    bind(Action::Surge, &[Char('S')], "S", "surge", "set the group's maxSurge").writing(),
+    bind(Action::Defer, &[Char('z')], "z", "defer", "defer a machine to the end").writing(),
     bind(Action::Remedies, &[Char('x')], "x", "remedies", "choose a remedy").writing(),
     bind(Action::Abort, &[Char('a')], "a", "abort", "abort and clean up").writing(),
-    bind(Action::Control, &[Char('t')], "t", "take control", "ask for the controls").writing(),
+    bind(Action::Control, &[Char('t')], "t", "take control", "ask the driver for control")
+        .writing(),
     bind(Action::Note, &[Char('o')], "o", "note", "add a note").writing(),
     bind(
         Action::Inspect,
         &[KeyCode::Enter, Char('d')],
         "enter",
         "inspect",
-        "inspect the selection",
+        "show details of this row",
     ),
-    bind(Action::Events, &[Char('e')], "e", "events", "read events in full"),
-    bind(Action::Forecast, &[Char('f')], "f", "forecast", "what the roll will meet"),
-    bind(Action::Changes, &[Char('u')], "u", "changes", "what an abort would undo"),
-    bind(Action::Sources, &[Char('i')], "i", "sources", "how current the data is"),
+    bind(Action::Events, &[Char('e')], "e", "events", "show events in full"),
+    bind(Action::Forecast, &[Char('f')], "f", "forecast", "forecast likely problems"),
+    bind(Action::Changes, &[Char('u')], "u", "changes", "list temporary changes"),
+    bind(Action::Sources, &[Char('i')], "i", "sources", "show the age of the data"),
     bind(Action::Copy, &[Char('c')], "c", "copy", "copy the fix or the error"),
     bind(Action::CopyAll, &[Char('C')], "C", "copy all", "copy the whole text"),
-    bind(Action::Overview, &[Char('p')], "p", "plan", "a plan's steps or its roll"),
-    bind(Action::Filter, &[Char('/')], "/", "filter", "filter; ! inverts"),
+    bind(Action::Overview, &[Char('p')], "p", "plan", "show the plan or its roll"),
+    bind(Action::Filter, &[Char('/')], "/", "filter", "filter rows (! inverts)"),
     bind(Action::Sort, &[Char('O')], "O", "sort", "sort by name, status, zone"),
-    bind(Action::Pane, &[KeyCode::Tab], "tab", "pane", "the next pane"),
+    bind(Action::Pane, &[KeyCode::Tab], "tab", "pane", "go to the next pane"),
     bind(Action::PaneBefore, &[KeyCode::BackTab], "", "", ""),
-    bind(Action::Down, &[Char('j'), KeyCode::Down], "h j k l", "move", "move, as the arrows do"),
+    bind(Action::Down, &[Char('j'), KeyCode::Down], "h j k l", "move", "move (or use arrow keys)"),
     bind(Action::Up, &[Char('k'), KeyCode::Up], "", "", ""),
     bind(Action::Left, &[Char('h'), KeyCode::Left], "", "", ""),
     bind(Action::Right, &[Char('l'), KeyCode::Right], "", "", ""),
-    bind(Action::PageDown, &[KeyCode::PageDown], "^f ^b", "page", "a page down, up")
+    bind(Action::PageDown, &[KeyCode::PageDown], "^f ^b", "page", "page down or up")
         .or_control('f'),
     bind(Action::PageUp, &[KeyCode::PageUp], "", "", "").or_control('b'),
-    bind(Action::First, &[Char('g'), KeyCode::Home], "g G", "ends", "first, last"),
+    bind(Action::First, &[Char('g'), KeyCode::Home], "g G", "ends", "go to first or last row"),
     bind(Action::Last, &[Char('G'), KeyCode::End], "", "", ""),
     bind(Action::ZoomIn, &[Char('+'), Char('=')], "+ -", "zoom", "zoom the timeline"),
     bind(Action::ZoomOut, &[Char('-')], "", "", ""),
     bind(Action::Past, &[Char('[')], "[ ]", "scroll", "scroll the timeline"),
     bind(Action::Future, &[Char(']')], "", "", ""),
-    bind(Action::Slower, &[Char('<')], "< >", "speed", "slower, faster").only(When::Simulated),
+    bind(Action::Slower, &[Char('<')], "< >", "speed", "run slower or faster")
+        .only(When::Simulated),
     bind(Action::Faster, &[Char('>')], "", "", "").only(When::Simulated),
-    bind(Action::Back, &[KeyCode::Esc], "esc", "back", "close, dismiss, follow"),
+    bind(Action::Back, &[KeyCode::Esc], "esc", "back", "close, or reset the view"),
     bind(Action::Prompt, &[Char(':')], "", "", ""),
     bind(Action::Help, &[Char('?')], "?", "help", ""),
-    bind(Action::Quit, &[Char('q')], "q", "quit", "quit; ^c does not ask"),
+    bind(Action::Quit, &[Char('q')], "q", "quit", "quit (^c: without asking)"),
 ];
 
-/// Which keys there are.
+/// Decides which key bindings are active.
 #[derive(Clone, Copy, Default)]
 pub struct Keyset {
     pub writes: bool,
@@ -233,7 +236,7 @@ pub fn action(key: KeyEvent, keyset: Keyset) -> Option<Action> {
     keyset.bindings().find(matches).map(|binding| binding.action)
 }
 
-/// Whether it changes or ends what is under way.
+/// Returns true if the action changes or stops the running roll or plan.
 pub fn controls_work(action: Action) -> bool {
     action == Action::Quit
         || TABLE.iter().any(|binding| binding.action == action && binding.when == When::Writing)
@@ -251,7 +254,7 @@ pub fn accepts(key: KeyEvent) -> bool {
     key.code == Char('y') && key.modifiers.is_empty()
 }
 
-/// How far a key moves a selection or a reader.
+/// Returns the number of rows by which an action moves the cursor or scrolls a text.
 pub fn distance(action: Action) -> Option<isize> {
     Some(match action {
         Action::Down => 1,
@@ -264,7 +267,7 @@ pub fn distance(action: Action) -> Option<isize> {
     })
 }
 
-/// The speed that a key asks for.
+/// Returns the next slower or faster speed, or `None` if the action does not change the speed.
 pub fn speed(action: Action, now: f64) -> Option<f64> {
     let step = match action {
         Action::Slower => SPEEDS.into_iter().rfind(|speed| *speed < now),
@@ -274,7 +277,7 @@ pub fn speed(action: Action, now: f64) -> Option<f64> {
     Some(step.unwrap_or(now))
 }
 
-/// The wheel, as the key that does the same.
+/// Returns the action for a movement of the mouse wheel.
 pub fn of_mouse_wheel(mouse: MouseEvent) -> Option<Action> {
     let zooms = mouse.modifiers.contains(KeyModifiers::CONTROL);
     Some(match mouse.kind {

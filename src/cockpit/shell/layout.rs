@@ -1,4 +1,4 @@
-//! Parts of a screen that rolls and plans share: the smallest size, a notice, and a list.
+//! Layout helpers for all screens: the minimum window size, a centred notice, and a scrolling list.
 
 use ratatui::{
     Frame,
@@ -11,10 +11,10 @@ use ratatui::{
 use super::{names::fit, theme};
 
 const SMALLEST: (u16, u16) = (60, 16);
-/// From here on there is room for the detail pane and more columns.
+/// The detail pane and extra columns are shown if the screen is at least this wide.
 pub const WIDE: u16 = 130;
 
-/// Says so if it is not.
+/// Returns whether the window is large enough. If it is not, this also draws a notice.
 pub fn is_large_enough(frame: &mut Frame) -> bool {
     let fits = frame.area().width >= SMALLEST.0 && frame.area().height >= SMALLEST.1;
     if !fits {
@@ -34,8 +34,9 @@ pub fn notice(frame: &mut Frame, text: &str) {
     );
 }
 
-/// A list that keeps its selection in view, and says how much is out of view. `rows` is given the
-/// visible items and their width. Returns where each of them went.
+/// Draws a list that keeps the selected item visible. If not all items fit, the border shows the
+/// position. `rows` receives the visible items and the width. Returns the area of each visible
+/// item.
 pub fn list<'a, T>(
     frame: &mut Frame,
     area: Rect,
@@ -50,7 +51,7 @@ pub fn list<'a, T>(
         .iter()
         .position(|item| chosen.is_some_and(|chosen| std::ptr::eq(*item, chosen)))
         .unwrap_or(0);
-    // By the page, so that a row stays under the mouse that has just selected it.
+    // Scroll by whole pages, so that a clicked row does not move away from the mouse pointer.
     let first = (selected - selected % height.max(1)).min(items.len().saturating_sub(height));
     let visible = &items[first..items.len().min(first + height)];
     let mut block = block.padding(Padding::ZERO);
@@ -73,7 +74,7 @@ pub fn list<'a, T>(
     inner.rows().zip(visible.iter().copied()).collect()
 }
 
-/// With a sign that it goes on, if it is too long.
+/// Cuts the line to `width` columns, and ends it with an ellipsis if it was too long.
 pub fn clip(mut line: Line<'static>, width: usize) -> Line<'static> {
     let mut room = width;
     for span in &mut line.spans {

@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 use super::theme::text;
 use crate::fleet::ClusterLocation;
 
-/// A row of the header, or `None` if neither is known.
+/// Returns the header row with the account and the kube context, or `None` if neither is known.
 pub fn header_row(location: &ClusterLocation, width: u16) -> Option<Line<'static>> {
     let mut row = Line::default();
     for (label, value) in location.account_and_context() {
@@ -17,7 +17,8 @@ pub fn header_row(location: &ClusterLocation, width: u16) -> Option<Line<'static
     (!row.spans.is_empty()).then_some(row)
 }
 
-/// A context's name often ends with what tells it from others, as an EKS cluster's ARN does.
+/// Shortens a name by cutting its start. Context names often differ only at the end, as the ARNs of
+/// EKS clusters do.
 fn keep_end(name: &str, room: usize) -> String {
     if name.width() <= room {
         return name.to_owned();
@@ -26,7 +27,8 @@ fn keep_end(name: &str, room: usize) -> String {
     format!("…{}", ends.find(|end| end.width() < room).unwrap_or_default())
 }
 
-/// The opening of a dialog: the site's fields, then `more`, then an empty line. Nothing is cut.
+/// Returns the first lines of a dialog: the cluster, account and context, then the fields in
+/// `more`, then an empty line. No value is shortened.
 pub fn dialog_fields(
     location: &ClusterLocation,
     more: &[(&'static str, String)],

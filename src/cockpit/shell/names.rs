@@ -7,12 +7,13 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::fleet::printable;
 
-/// Exactly `width` columns of `text`, cut at its end.
+/// Pads `text`, or cuts its end, so that it is exactly `width` columns wide.
 pub fn fit(text: &str, width: usize) -> String {
     cut(&printable(text), width, width.saturating_sub(1))
 }
 
-/// Exactly `width` columns of each, all cut at the place where they differ least.
+/// Makes each name exactly `width` columns wide. Long names are all cut at the same position, which
+/// is chosen so that they stay as different as possible.
 pub fn fit_apart<'a>(names: impl IntoIterator<Item = &'a str>, width: usize) -> Vec<String> {
     let names: Vec<_> = names.into_iter().map(printable).collect();
     let cut_at = |head| names.iter().map(|name| cut(name, width, head)).collect::<Vec<_>>();
@@ -36,7 +37,8 @@ pub fn fit_apart<'a>(names: impl IntoIterator<Item = &'a str>, width: usize) -> 
     cut_at((0..width).max_by_key(merit).unwrap_or(0))
 }
 
-/// Keeps `head` columns of its start, and fills the rest from its end.
+/// If `text` is too long, keeps its first `head` columns, then an ellipsis, then as much of its end
+/// as fits. Pads the result to `width`.
 fn cut(text: &str, width: usize, head: usize) -> String {
     fn take<'a>(letters: impl Iterator<Item = &'a str>, mut room: usize) -> usize {
         let fitting = letters.map_while(|letter| {

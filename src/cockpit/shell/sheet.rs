@@ -39,10 +39,13 @@ pub fn question(
         return Sheet { tone: Tone::Warning, keys, ..reader(title, lines, DIALOG_WIDTH) };
     }
     let lines = lines.into_iter().map(Line::dim).collect();
-    Sheet { tone: Tone::Bad, ..reader("Void: the facts have changed", lines, DIALOG_WIDTH) }
+    Sheet {
+        tone: Tone::Bad,
+        ..reader("Out of date: the situation has changed", lines, DIALOG_WIDTH)
+    }
 }
 
-/// Clamps `scroll` to the text's height.
+/// Draws the box, and limits `scroll` to the height of its text.
 pub fn show(frame: &mut Frame, area: Rect, sheet: Sheet, scroll: &Cell<usize>) {
     let width = sheet.width.min(area.width);
     let paragraph = Paragraph::new(sheet.lines).wrap(Wrap { trim: false });

@@ -1,4 +1,4 @@
-//! Taking over the terminal, and always giving it back.
+//! Switches the terminal to full-screen mode, and restores it on exit or on a panic.
 
 use std::{
     io::{self, Stdout, stdout},
@@ -26,19 +26,21 @@ use super::{
 };
 use crate::fleet::printable;
 
-/// Clicks and the wheel. crossterm's own command would report every movement too.
+/// Enables reports of clicks and of the mouse wheel. crossterm's own command would also report
+/// every movement of the mouse.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 const SAVE_TITLE: &str = "\x1b[22;0t";
-/// Blank first, for a terminal that has saved none.
+/// Clears the title first, in case the terminal could not save the old one.
 const RESTORE_TITLE: &str = "\x1b]0;\x07\x1b[23;0t";
-/// Someone who has just pressed a key needs no bell.
+/// The bell does not ring for this long after a key press, because the user is already looking.
 const ATTENTIVE_FOR: Duration = Duration::from_secs(2);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen {
-    /// Its own `Drop` reports failure with `eprintln!`, which panics on a dead terminal.
+    /// Never dropped, because its `Drop` reports errors with `eprintln!`, which panics if the
+    /// terminal is gone.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
     events: UnboundedReceiver<Event>,
     appearance: Appearance,
@@ -48,7 +50,8 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// `on_interrupt` is called for ctrl-c from another thread, so also while drawing is blocked.
+    /// `on_interrupt` is called on ctrl-c. Another thread calls it, so it works even if drawing is
+    /// blocked.
     pub fn open(
         appearance: Appearance,
         on_interrupt: impl Fn() + Send + 'static,
@@ -68,7 +71,7 @@ impl Screen {
         };
         TAKEN.store(true, Ordering::SeqCst);
         terminal::enable_raw_mode()?;
-        // Pasted text arrives as one event, so it can never be taken for keys.
+        // With bracketed paste, pasted text arrives as one event and cannot act as key presses.
         execute!(
             stdout(),
             terminal::EnterAlternateScreen,
@@ -79,7 +82,7 @@ impl Screen {
         Ok(screen)
     }
 
-    /// `None` once the terminal is gone.
+    /// Returns the next input event, or `None` if the terminal is gone.
     pub async fn input(&mut self) -> Option<Event> {
         loop {
             match self.events.recv().await? {
@@ -92,13 +95,14 @@ impl Screen {
         }
     }
 
-    /// By OSC 52, which reaches the clipboard through SSH and tmux too.
+    /// Copies text with the OSC 52 escape sequence, which also works through SSH and tmux.
     pub fn copy(&self, text: &str) {
         let _ =
             execute!(stdout(), Print(format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text))));
     }
 
-    /// Sets the title, and rings once for each new `call` for a person.
+    /// Sets the window title. `call` says why a person is needed. The bell rings once when it
+    /// changes.
     pub fn announce(&mut self, status: &str, call: Option<String>) {
         let mut title = printable(&match &call {
             Some(call) => format!("(!) {call} - rollcage {status}"),
@@ -122,7 +126,7 @@ impl Screen {
 
     pub fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
         if !TAKEN.load(Ordering::SeqCst) {
-            return Err(io::Error::other("the terminal was given back after a panic"));
+            return Err(io::Error::other("cannot draw: the cockpit was closed after a panic"));
         }
         let appearance = self.appearance;
         let render = |frame: &mut Frame| {
@@ -139,7 +143,8 @@ impl Drop for Screen {
     }
 }
 
-/// On a thread of its own, since crossterm never returns from reading a terminal that has hung up.
+/// Reads input on a separate thread, because crossterm blocks forever when it reads a terminal that
+/// has hung up.
 fn listen(on_interrupt: impl Fn() + Send + 'static) -> UnboundedReceiver<Event> {
     let (sender, receiver) = unbounded_channel();
     std::thread::spawn(move || {
@@ -154,10 +159,10 @@ fn listen(on_interrupt: impl Fn() + Send + 'static) -> UnboundedReceiver<Event> 
     receiver
 }
 
-/// Failures are ignored: they mean that there is no terminal left to restore.
+/// Restores the terminal. Errors are ignored, because they mean that the terminal is gone.
 pub fn restore() {
     if TAKEN.swap(false, Ordering::SeqCst) {
-        // First, as the write below blocks if the terminal is not read.
+        // Do this first, because the write below blocks if nothing reads the terminal's output.
         let _ = terminal::disable_raw_mode();
         let _ = execute!(
             stdout(),

@@ -1,4 +1,4 @@
-//! Colours and shapes. A status is always a shape and a word, never a colour alone.
+//! Colours and symbols. A status always has a symbol and a word, so it can be read without colour.
 
 use jiff::{Timestamp, tz::TimeZone};
 use ratatui::{
@@ -16,7 +16,7 @@ use crate::{
 pub enum Tone {
     Plain,
     Good,
-    /// It is a person's turn.
+    /// rollcage is waiting for the user.
     Prompt,
     Warning,
     Bad,
@@ -60,7 +60,7 @@ pub fn stage(stage: Stage) -> Style {
     })
 }
 
-/// The one that the keys move in has a brighter border.
+/// Returns the border of a pane. The pane that has the keyboard focus gets a brighter one.
 pub fn focusable(title: impl AsRef<str>, focused: bool) -> Block<'static> {
     let block = pane(title, Tone::Plain);
     if focused { block.border_style(Tone::Prompt.style()) } else { block }
@@ -79,7 +79,7 @@ pub fn timeline_event(kind: TimelineEventKind) -> (Tone, &'static str) {
     }
 }
 
-/// A line of a log.
+/// Returns a log line: the time of day, followed by `words`.
 pub fn dated(at: Timestamp, zone: &TimeZone, words: Span<'static>) -> Line<'static> {
     Line::from(vec![format!("{}  ", time_of_day(at, zone)).dim(), words])
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{clock::Clock, roll::StopReason};
 
-/// Keeps clocks and countdowns moving.
+/// The screen is redrawn at least this often, so that clocks and countdowns stay current.
 const REDRAW: Duration = Duration::from_secs(1);
 
 /// What a key or a click asks for, beyond a change on the screen. `C` is the type of command.
@@ -27,7 +27,7 @@ pub enum Reaction<C> {
 }
 
 impl<C> Reaction<C> {
-    /// Breaks if the person wants to leave.
+    /// Performs the reaction. Returns `Break` if the user wants to quit.
     pub fn carry_out(
         self,
         screen: &Screen,
@@ -45,7 +45,7 @@ impl<C> Reaction<C> {
     }
 }
 
-/// A method that breaks ends the loop.
+/// A screen that the event loop can run. The loop ends when a method returns `Break`.
 pub trait View {
     type Update;
 
@@ -54,18 +54,18 @@ pub trait View {
 
     fn draw(&self, frame: &mut Frame);
 
-    /// The window's title, and what a person is needed for, if anything.
+    /// Returns the window title, and the reason why a person is needed, if there is one.
     fn title(&self) -> (String, Option<String>);
 
     fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()>;
 
-    /// Waits for news from the backend. It is cancelled by each key, so it must lose nothing then.
+    /// Waits for new data to show. It must be cancel-safe, because each key press cancels it.
     async fn next_update(&mut self) -> Self::Update;
 
     async fn handle_update(&mut self, update: Self::Update) -> ControlFlow<()>;
 }
 
-/// Runs until the person leaves or the terminal is lost, and returns which.
+/// Runs until the user quits or the terminal is lost, and returns which of the two happened.
 pub async fn run(screen: &mut Screen, view: &mut impl View) -> StopReason {
     while view.refresh().is_continue() {
         if screen.draw(|frame| view.draw(frame)).is_err() {
@@ -89,10 +89,10 @@ pub async fn run(screen: &mut Screen, view: &mut impl View) -> StopReason {
     StopReason::Quit
 }
 
-/// Shows a waiting screen until `work` ends. Returns `None` if the person leaves first.
+/// Shows a waiting screen until `work` ends. Returns `None` if the user quits first.
 pub async fn while_loading<T>(screen: &mut Screen, work: impl Future<Output = T>) -> Option<T> {
     let (mut work, words) =
-        (pin!(work), "rollcage is reading the cluster and the cloud. Press q to leave.");
+        (pin!(work), "rollcage is reading the cluster and the cloud. Press q to quit.");
     loop {
         screen.draw(|frame| layout::notice(frame, words)).ok()?;
         tokio::select! {

@@ -1,4 +1,4 @@
-//! Keys, clicks and pasted text, handed to whatever is open.
+//! Passes keys, clicks and pasted text to the open overlay, or else to the panes.
 
 use crossterm::event::{
     Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
@@ -62,7 +62,7 @@ impl App {
         }
     }
 
-    /// The mouse selects, scrolls and opens. It never steers.
+    /// Handles the mouse. It can select, scroll and open pages, but it never changes the roll.
     fn point(&mut self, mouse: MouseEvent) -> Reaction {
         let hits = self.hits.borrow().clone();
         let under =
@@ -99,7 +99,9 @@ impl App {
             _ if keys::accepts(key) && dialog.is_current(&self.snapshot) => {
                 dialog.command.map_or(Reaction::Quit, Reaction::Send)
             }
-            _ if keys::accepts(key) => self.say("The facts changed, so nothing was done."),
+            _ if keys::accepts(key) => {
+                self.say("The situation changed while the dialog was open, so nothing was done.")
+            }
             (Some(Command::Session(SessionCommand::SetMode(_))), Some(Action::Mode)) => {
                 Reaction::Send(Command::Session(SessionCommand::SetMode(Mode::Step)))
             }
@@ -170,7 +172,7 @@ impl App {
                 self.scroll.set(self.scroll.get().saturating_add_signed(by));
                 self.open(reader)
             }
-            // The brake works from anywhere.
+            // These keys work while an overlay is open. Above all, pause must work.
             (
                 reader,
                 Action::Pause
@@ -197,7 +199,7 @@ impl App {
         self.open(Overlay::Inspect(open_pages))
     }
 
-    /// Moves from link to link, and past the last one scrolls.
+    /// Moves the cursor from link to link. After the last link, it scrolls the page instead.
     fn browse(&mut self, mut open_pages: Vec<OpenPage>, by: isize) -> Reaction {
         if let Some(open_page) = open_pages.last_mut() {
             let page = pages::of(self, &open_page.page);
@@ -224,7 +226,7 @@ impl App {
                 .and_then(|now| keys::speed(action, now))
                 .map_or(Reaction::Nothing, Reaction::Speed),
             Action::Forecast | Action::Sources if self.replay_position().is_some() => {
-                self.say("A journal does not hold that.")
+                self.say("That is not available in a replay: the journal does not record it.")
             }
             Action::Sources => self.open(Overlay::Sources),
             Action::Forecast => {
@@ -232,7 +234,7 @@ impl App {
                 Reaction::Send(Command::Forecast)
             }
             Action::Changes if self.snapshot.unfinished().is_none() => {
-                self.say("No roll is under way.")
+                self.say("No roll is in progress.")
             }
             Action::Changes => self.open(Overlay::Changes),
             Action::Overview => self.say("This roll is not part of a plan."),

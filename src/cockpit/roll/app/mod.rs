@@ -1,4 +1,4 @@
-//! What the operator has selected and opened.
+//! The state of a roll's screen: the latest snapshot, and what the user has selected and opened.
 
 mod input;
 mod selection;
@@ -34,32 +34,35 @@ pub struct App {
     pub now: Timestamp,
     pub zone: TimeZone,
     pub session_kind: SessionKind,
-    /// Of a clock that is not the wall's.
+    /// The speed of the clock in a demo or replay. `None` if the clock is the real one.
     pub speed: Option<f64>,
     pub focus: Focus,
     pub filter: String,
     pub sort: Sort,
     pub overlay: Option<Overlay>,
-    /// An answer to the last key. It stays until the next.
+    /// The message in the footer that answers the last key. The next key clears it.
     pub flash: Option<String>,
     pub errors: Errors,
     pub shows_hint: bool,
     pub timeline_window: TimelineWindow,
-    /// How far a reader is scrolled. Drawing clamps it, as only drawing knows the text's height.
+    /// How far the open overlay is scrolled. The drawing code limits it, because only that code
+    /// knows the height of the text.
     pub scroll: Cell<usize>,
-    /// Where the last frame put what can be clicked. Later ones lie on top.
+    /// The clickable areas of the last frame. Where they overlap, the later entry is on top.
     pub hits: RefCell<Vec<(Rect, Hit)>>,
-    /// The timeline's top row, as last drawn.
+    /// The index of the timeline's top row in the last frame.
     pub first_track: Cell<usize>,
-    /// Counts the selected lane's stages from its first.
+    /// The index of the selected stage within the selected machine run.
     pub stage: usize,
     group: Option<GroupName>,
     instance: Option<InstanceId>,
-    /// The selected row of the timeline: its machine, and the record that opened its lane.
+    /// The selected row of the timeline: its machine, and the number of the journal record that
+    /// started its machine run.
     track: Option<(InstanceId, Option<u64>)>,
-    /// The selection follows the roll until the operator moves it.
+    /// If true, the cursor moves to the machine that the roll is working on. It becomes false when
+    /// the user moves the cursor.
     following: bool,
-    /// What the driver was last asked to look into.
+    /// What the driver was last asked to read details about.
     inspected: Option<Subject>,
 }
 
@@ -69,7 +72,7 @@ pub enum SessionKind {
     Demo {
         about: String,
     },
-    /// A step of a plan, which says what is rolled.
+    /// The roll is a step of a plan, so the plan decides which machines are replaced.
     Plan,
     Replay(ReplayPosition),
 }
@@ -88,12 +91,12 @@ pub enum Focus {
     Timeline,
 }
 
-/// The stretch of time that the timeline shows. What is not set follows the roll.
+/// The time range that the timeline shows. A field that is `None` is chosen to fit the roll.
 #[derive(Default)]
 pub struct TimelineWindow {
     pub length: Option<SignedDuration>,
     pub end: Option<Timestamp>,
-    /// As last drawn.
+    /// The length and the end of the range in the last frame.
     pub shown: Cell<(SignedDuration, Timestamp)>,
 }
 
@@ -109,13 +112,14 @@ pub enum Hit {
 pub enum Overlay {
     Dialog(Dialog),
     Help,
-    /// The pages that lead to the one in view.
+    /// The stack of open pages. The last one is shown.
     Inspect(Vec<OpenPage>),
     Events,
     Forecast,
     Changes,
     Sources,
-    /// As they were when it opened, so that a number keeps its meaning.
+    /// The offers at the time the list was opened, so that a number key cannot come to mean another
+    /// remedy.
     Remedies(Vec<Offer>),
     Typing(Entry, String),
 }
@@ -190,7 +194,8 @@ impl App {
         let hands_over =
             Some(Command::Session(SessionCommand::AnswerRequestForControl { hand_over: true }));
         match (&snapshot.control_request, &self.overlay) {
-            // It never replaces another dialog, so a `y` meant for that one cannot answer it.
+            // This dialog never replaces another overlay, so a `y` that is meant for another dialog
+            // cannot hand over control.
             (Some(control_request), None) if self.snapshot.control_request.is_none() => {
                 self.overlay = Some(Overlay::Dialog(Dialog::hand_over(control_request)))
             }
@@ -201,7 +206,8 @@ impl App {
         }
         self.shows_hint &= snapshot.roll.is_none();
         self.snapshot = snapshot;
-        // A selection that moved under an open question would change its meaning.
+        // Do not move the cursor while a page is open or the user is typing, because both refer to
+        // the selected row.
         if self.following
             && !matches!(self.overlay, Some(Overlay::Inspect(_) | Overlay::Typing(..)))
         {
@@ -225,7 +231,7 @@ impl App {
         }
     }
 
-    /// The page that is open.
+    /// Returns the detail page that is shown, if any.
     pub fn open_page(&self) -> Option<&OpenPage> {
         if let Some(Overlay::Inspect(open_pages)) = &self.overlay {
             open_pages.last()
@@ -242,7 +248,8 @@ impl App {
         self.hits.borrow_mut().push((area, hit));
     }
 
-    /// The gate that `n` answers: the selected machine's, else the first that is ours to answer.
+    /// Returns the approval that `n` gives: the selected machine's if it has one, or else the first
+    /// one that this user may give.
     pub fn approval(&self) -> Option<&Approval> {
         let drives = self.snapshot.lease_state == LeaseState::Ours;
         let ours =
@@ -257,7 +264,8 @@ impl App {
 
     fn ask(&mut self, dialog: Dialog) -> Reaction {
         if dialog.disrupts() && self.snapshot.is_stale() {
-            return self.say("The data is stale, so that has to wait. Press i to see which.");
+            return self
+                .say("You cannot do that while data is stale. Press i to see which source fails.");
         }
         self.scroll.set(0);
         self.open(Overlay::Dialog(dialog))

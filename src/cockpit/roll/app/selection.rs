@@ -1,4 +1,4 @@
-//! Which rows there are, in what order, and which of them is selected.
+//! The rows of each pane, their order, and the keys that move the cursor and the timeline.
 
 use jiff::SignedDuration;
 
@@ -24,7 +24,7 @@ pub struct Track<'a> {
     pub group: &'a GroupName,
     pub instance: &'a InstanceId,
     pub machine_run: Option<&'a MachineRun>,
-    /// With no lane: where it stands, and why.
+    /// For a machine that has no machine run: its state ("queued" or "skipped"), and the reason.
     pub lease_status: (&'static str, &'a str),
 }
 
@@ -33,7 +33,8 @@ impl Track<'_> {
         (self.instance.clone(), self.machine_run.map(|machine_run| machine_run.opened))
     }
 
-    /// That stage of it, or its last, or the machine if it has had none.
+    /// Returns the stage with this index, or the last stage if there are fewer. Returns the machine
+    /// itself if no stage has started.
     pub fn target(&self, stage: usize) -> Target {
         let (group, instance) = (self.group.clone(), self.instance.clone());
         match self.machine_run.and_then(|machine_run| {
@@ -147,7 +148,8 @@ impl App {
             .copied()
     }
 
-    /// Lanes that have ended, those at work, the queue, and last what was skipped unbegun.
+    /// Returns the timeline's rows in order: ended machine runs, active machine runs, queued
+    /// machines, and skipped machines.
     pub fn tracks(&self) -> Vec<Track<'_>> {
         let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.selection);
         let roll = self.snapshot.roll.as_deref().filter(|_| self.snapshot.choice.marked.is_empty());
@@ -190,12 +192,12 @@ impl App {
             group: &left.group,
             instance: &left.instance,
             machine_run: None,
-            lease_status: ("left", &left.reason),
+            lease_status: ("skipped", &left.reason),
         });
         machine_runs.chain(queued).chain(left).collect()
     }
 
-    /// The selected one's place among `tracks`.
+    /// Returns the index of the selected row in `tracks`.
     pub fn track(&self, tracks: &[Track]) -> usize {
         let Some((id, machine_run)) = &self.track else { return 0 };
         let exact = tracks.iter().position(|each| {
@@ -285,7 +287,7 @@ impl App {
         Reaction::Nothing
     }
 
-    /// Changes how things are shown, and leaves the selection be.
+    /// Zooms or scrolls the timeline, or changes the sort order. The cursor does not move.
     pub(super) fn adjust(&mut self, action: Action) -> Reaction {
         let (length, end) = self.timeline_window.shown.get();
         let (length, end) = match action {

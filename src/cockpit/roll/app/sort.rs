@@ -13,7 +13,7 @@ pub enum Sort {
 }
 
 impl Sort {
-    /// For a pane's title.
+    /// Returns the text to add to a pane's title.
     pub fn words(self) -> &'static str {
         match self {
             Self::Usual => "",

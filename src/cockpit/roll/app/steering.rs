@@ -1,4 +1,4 @@
-//! The keys that change a roll, and which of them ask first.
+//! Handles the keys that change a roll. Some of them open a confirmation dialog first.
 
 use super::{App, Entry, Focus, Overlay, Reaction, SessionKind};
 use crate::{
@@ -26,7 +26,7 @@ impl App {
             (Action::Note, Some(_)) => self.open(Overlay::Typing(Entry::Note, String::new())),
             (Action::Control, Some(roll)) => match &snapshot.control_request {
                 Some(control_request) => self.ask(Dialog::hand_over(control_request)),
-                None if drives => self.say("You are driving."),
+                None if drives => self.say("You are already the driver."),
                 None => self.ask(Dialog::take_control(&snapshot, roll)),
             },
             (_, Some(_)) if !drives => self.say(NOT_THE_DRIVER),
@@ -39,19 +39,18 @@ impl App {
             },
             (Action::Surge, _) => self.ask_for_surge(),
             (Action::Select, None) => self.mark(),
-            (Action::Select, _) => {
-                self.say("Marks are for a new roll. In this one, s skips and b brings back.")
-            }
-            (Action::Reorder(_), None) => {
-                self.say("Start the roll first, or mark machines with v in the order wanted.")
-            }
-            (_, None) => self.say("No roll is under way."),
+            (Action::Select, _) => self.say(
+                "You can mark only before a roll. Press s to skip a machine, b to bring it back.",
+            ),
+            (Action::Reorder(_), None) => self
+                .say("Start the roll first, or mark machines with v in the order that you want."),
+            (_, None) => self.say("No roll is in progress."),
             (Action::Retry, Some(roll)) if roll.hold.is_none() => self.say("Nothing is on hold."),
             (Action::Retry, _) => Reaction::Send(Command::Session(SessionCommand::Retry)),
             (Action::Abort, Some(roll)) => self.ask(Dialog::abort(roll)),
             (Action::Skip, Some(roll)) => match self.to_skip() {
                 Some((group, instance)) => self.ask(Dialog::skip(roll, group, instance)),
-                None => self.say("Select a machine that the roll has yet to finish."),
+                None => self.say("Select a machine that is queued or being replaced."),
             },
             (Action::BringBack, Some(roll)) => {
                 let chosen = self.chosen().filter(|_| !self.following);
@@ -73,7 +72,7 @@ impl App {
             }
             (Action::Reorder(direction), _) => {
                 let Some(target) = self.target() else { return Reaction::Nothing };
-                // The selection goes with what is moved.
+                // Keep the cursor on the row that moves.
                 self.select(self.focus, &target);
                 let Subject { group, instance, .. } = target.subject();
                 Reaction::Send(Command::Reorder { group, instance, direction })
@@ -81,7 +80,7 @@ impl App {
             (Action::Defer, _) => {
                 match self.offers().iter().find(|offer| matches!(offer.remedy, Remedy::Defer { .. })) {
                     Some(offer) => self.ask(Dialog::remedy(offer)),
-                    None => self.say("No machine at work can be deferred; each can be once, up to --max-deferred."),
+                    None => self.say("No machine can be deferred now. The limits: once each, and --max-deferred."),
                 }
             }
             _ if snapshot.offers.is_empty() => self.say("No machine needs a remedy now."),
@@ -106,12 +105,12 @@ impl App {
             }
             (Some(_), ..) if snapshot.lease_state != LeaseState::Ours => self.say(NOT_THE_DRIVER),
             (Some(roll), ..) if roll.hold.is_some() => {
-                self.say("The roll is on hold: r retries, s skips, a aborts.")
+                self.say("The roll is on hold. Press r to retry, s to skip or a to abort.")
             }
             (Some(roll), ..) if roll.paused_by.is_some() => {
-                self.say("The roll is paused: space resumes it.")
+                self.say("The roll is paused. Press space to resume.")
             }
-            (Some(_), ..) => self.say("No step is waiting for you yet."),
+            (Some(_), ..) => self.say("Nothing is waiting for your approval yet."),
             (None, _, Some(Ok(preview))) if !preview.selection.groups.is_empty() => {
                 self.ask(Dialog::start(&snapshot, preview));
                 Reaction::Send(Command::Forecast)
@@ -120,7 +119,8 @@ impl App {
         }
     }
 
-    /// Those for the machine in view come first. There are nine number keys.
+    /// Returns at most nine offers, one for each number key. Offers for machines other than the
+    /// selected one come last.
     fn offers(&self) -> Vec<Offer> {
         let (in_view, mut offers) =
             (self.to_skip().and_then(|(_, instance)| instance), self.snapshot.offers.clone());
@@ -135,7 +135,8 @@ impl App {
             .map(|subject| (subject.group, subject.instance))
     }
 
-    /// The machine that the operator has picked, else the one that holds the roll or is at work.
+    /// Returns the machine that the user has selected. Otherwise returns the machine or group that
+    /// caused the hold, or else the first machine that is being replaced.
     fn to_skip(&self) -> Option<(GroupName, Option<InstanceId>)> {
         let roll = self.snapshot.unfinished()?;
         if self.focus != Focus::Groups && !self.following {
@@ -151,10 +152,12 @@ impl App {
         })
     }
 
-    /// A group stands for its outdated machines that are in view, or for all if none is outdated.
+    /// Marks the selected machine for the next roll. For a group, it marks the outdated machines
+    /// that pass the filter, or all that pass it if none is outdated.
     fn mark(&mut self) -> Reaction {
         if self.session_kind == SessionKind::Plan {
-            return self.say("The plan says what this step rolls.");
+            return self
+                .say("You cannot mark machines here: the plan decides what this step replaces.");
         }
         let shown = self.instances();
         let takes_all = !shown.iter().any(|each| each.status.is_stale());
@@ -170,7 +173,7 @@ impl App {
         Reaction::Send(Command::Select(instances))
     }
 
-    /// Its part in the roll that is under way, or that a start would make.
+    /// Returns the group's selection in the current roll, or in the roll that would start now.
     pub fn part(&self, name: &GroupName) -> Option<&GroupSelection> {
         match (self.snapshot.unfinished(), &self.snapshot.preview) {
             (Some(roll), _) => {

@@ -1,4 +1,5 @@
-//! A group: why it is outdated, its part in the roll, its machines and what the cloud has done.
+//! The detail page of a group: why it is outdated, its maxSurge and maxUnavailable, its machines,
+//! and the cloud's recent activity.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ const MACHINES_LISTED: usize = 100;
 
 pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
     page.fact("Group", format!("{} ({})", group.cloud_name, group.role));
-    // A journal does not have the limits.
+    // A replay cannot show the size, because the journal does not record the minimum and maximum.
     if app.replay_position().is_none() {
         page.fact("Size", format!("min {}, target {}, max {}", group.min, group.target, group.max));
     }
@@ -35,7 +36,7 @@ pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
 pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Details>) {
     page.title = format!("Group {name}");
     let Some(group) = app.snapshot.groups.iter().find(|group| group.name == *name) else {
-        return page.aside("The cloud no longer lists it.");
+        return page.aside("The cloud no longer lists this group.");
     };
     page.labelled("Status", theme::status(group.status));
     let mut reasons = BTreeMap::<_, usize>::new();
@@ -46,13 +47,13 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Detai
         page.fact("Why", format!("{}: {reason}", count(machines, "machine")));
         differences.iter().for_each(|line| page.fact("", line));
     }
-    page.fact("Launches", &group.spec);
+    page.fact("Spec", &group.spec);
     facts(page, app, group);
     if let Some(part) = app.part(name).filter(|part| !part.is_delegated()) {
         let allowance = part.allowance(&app.snapshot.driver_settings);
         page.fact(
-            "Pace",
-            format!("surge {}, unavailable {}", allowance.surge, allowance.unavailable),
+            "Limits",
+            format!("maxSurge {}, maxUnavailable {}", allowance.surge, allowance.unavailable),
         );
     }
     page.heading(count(group.instances.len(), "machine"));
@@ -65,7 +66,7 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Detai
         page.link(vec![text(format!("{id} {node} ")), theme::status(each.status)], target);
     }
     if listed.len() < group.instances.len() {
-        page.aside("The rest are in the pane of instances.");
+        page.aside("The other machines are listed on the main screen.");
     }
     page.logs(app, details, |_| true);
 }

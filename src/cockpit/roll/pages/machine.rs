@@ -1,4 +1,4 @@
-//! A machine: why it is outdated, its stages, its pods, and what is said of it.
+//! The detail page of a machine: why it is outdated, its stages, its pods and its events.
 
 use super::{Page, group, pod, stage};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     fleet::{GroupName, InstanceId, InstanceStatus},
 };
 
-/// For the pane beside the lists.
+/// Returns the short page that is shown in the pane beside the lists.
 pub fn summary(app: &App) -> Page {
     let mut page = Page {
         title: app.instance().map_or("Detail", |each| each.id.name()).to_owned(),
@@ -37,7 +37,7 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
         .iter()
         .flat_map(|roll| &roll.skipped)
         .find(|left| left.instance == each.id);
-    left.inspect(|left| page.fact("Left", &left.reason));
+    left.inspect(|left| page.fact("Skipped", &left.reason));
     let unjoined = if app.replay_position().is_some() { "" } else { "none" };
     page.fact("Node", each.node.as_ref().map_or(unjoined, AsRef::as_ref));
     let ready = each.ready.map(|ready| if ready { "Ready" } else { "NotReady" });
@@ -56,7 +56,7 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
     );
     page.fact("vmId", each.id.vm_id().unwrap_or_default());
     page.fact("Image", each.node_image.as_deref().unwrap_or_default());
-    page.fact("Place", joined([Some(&each.zone), each.private_ip.as_deref()]));
+    page.fact("Zone / IP", joined([Some(&each.zone), each.private_ip.as_deref()]));
 }
 
 pub fn fill(
@@ -82,11 +82,11 @@ pub fn fill(
             page.fact("Reason", &machine_run.selected.reason);
             page.fact("Node", machine_run.selected.node.as_ref().map_or("", AsRef::as_ref));
         }
-        (None, None) => page.aside("The cloud does not list it."),
+        (None, None) => page.aside("The cloud does not list this machine."),
     }
-    let stand_in =
+    let replacement =
         machine_runs.last().and_then(|machine_run| machine_run.replacement.machine.as_ref());
-    stand_in.inspect(|new| page.fact("Stand-in", new.name()));
+    replacement.inspect(|new| page.fact("Successor", new.name()));
     if machine_runs.iter().any(|machine_run| !machine_run.progress.spans.is_empty()) {
         page.heading("Stages");
         machine_runs.iter().for_each(|machine_run| stage::list(page, app, group, machine_run));
@@ -95,12 +95,13 @@ pub fn fill(
     machine_runs.iter().for_each(|machine_run| stage::hooks(page, machine_run, None));
     page.timeline_events(app, |timeline_event| timeline_event.instance.as_ref() == Some(id));
     page.logs(app, details, |entry| {
-        [Some(id), stand_in].into_iter().flatten().any(|id| names(&entry.text, id))
+        [Some(id), replacement].into_iter().flatten().any(|id| mentions(&entry.text, id))
             || entry.is_trouble
     });
 }
 
-/// As a whole word, since `nodes_1` is not `nodes_12`.
-fn names(text: &str, id: &InstanceId) -> bool {
+/// Returns true if `text` contains the machine's name as a whole word, so that `nodes_1` does not
+/// match `nodes_12`.
+fn mentions(text: &str, id: &InstanceId) -> bool {
     text.split([' ', ',', ':']).any(|word| word.eq_ignore_ascii_case(id.name()))
 }

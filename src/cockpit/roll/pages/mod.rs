@@ -1,4 +1,5 @@
-//! What Enter shows: a page about a group, a machine, a stage or a pod, with links to the others.
+//! The detail pages that Enter opens. Each describes a group, a machine, a stage or a pod, and
+//! links to related pages.
 
 mod group;
 pub mod machine;

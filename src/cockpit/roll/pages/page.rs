@@ -28,11 +28,12 @@ impl OpenPage {
 pub struct Page {
     pub title: String,
     pub rows: Vec<Row>,
-    /// A command to copy.
+    /// A command that may fix the problem. The `c` key copies it.
     pub fix: Option<String>,
 }
 
-/// Its first span is a label, past which the rest wraps. One with a link is cut instead.
+/// One row of a page. The first span is a label, and the other spans wrap to the right of it. A row
+/// that has a link is cut to one line instead.
 pub struct Row {
     pub line: Line<'static>,
     pub link: Option<Target>,
@@ -89,7 +90,8 @@ impl Page {
         }
     }
 
-    /// The cluster's events, and the entries of the cloud's log that pass the test.
+    /// Adds the Kubernetes events, and the entries of the cloud's activity log that pass
+    /// `is_relevant`.
     pub(super) fn logs(
         &mut self,
         app: &App,
@@ -108,19 +110,18 @@ impl Page {
         &mut self,
         app: &App,
         heading: &str,
-        heard: Option<&ActivityResult>,
+        result: Option<&ActivityResult>,
         is_relevant: &dyn Fn(&Activity) -> bool,
     ) {
-        let Some(heard) = heard else { return };
+        let Some(result) = result else { return };
         self.heading(heading);
-        match heard
+        match result
             .as_ref()
             .map(|all| all.iter().filter(|each| is_relevant(each)).collect::<Vec<_>>())
         {
-            Err(fault) => {
-                self.push(vec!["? ".into(), Tone::Warning.paint(format!("Not known: {fault}"))])
-            }
-            Ok(entries) if entries.is_empty() => self.aside("None lately."),
+            Err(fault) => self
+                .push(vec!["? ".into(), Tone::Warning.paint(format!("Cannot be read: {fault}"))]),
+            Ok(entries) if entries.is_empty() => self.aside("No recent entries."),
             Ok(entries) => entries.into_iter().for_each(|each| {
                 let words = if each.is_trouble {
                     Tone::Warning.paint(format!("! {}", each.text))

@@ -1,4 +1,4 @@
-//! A pod, and its way off a machine.
+//! The list of a machine's pods, and the detail page of one pod. Both show how far an eviction is.
 
 use ratatui::{style::Stylize, text::Span};
 
@@ -23,7 +23,7 @@ fn state(way: MoveState) -> Span<'static> {
         MoveState::Evicting => (Tone::Prompt, "▸ evicting"),
         MoveState::Evicted => (Tone::Prompt, "◇ evicted"),
         MoveState::Starting => (Tone::Prompt, "▸ starting"),
-        MoveState::Landed => (Tone::Good, "✓ landed"),
+        MoveState::Landed => (Tone::Good, "✓ moved"),
         MoveState::Running => (Tone::Plain, "○ running"),
         MoveState::Stays => (Tone::Plain, "- stays"),
     };
@@ -33,8 +33,10 @@ fn state(way: MoveState) -> Span<'static> {
 pub fn list(page: &mut Page, app: &App, details: Option<&Details>) {
     if app.snapshot.source_errors.iter().any(|(source, _)| *source == Source::Pods) {
         page.heading("Pods");
-        return page
-            .push(vec!["? ".into(), Tone::Warning.paint("Not known: the list of pods is stale.")]);
+        return page.push(vec![
+            "? ".into(),
+            Tone::Warning.paint("Unknown, because the list of pods is stale."),
+        ]);
     }
     let Some(Details { subject: Subject { group, instance: Some(instance), .. }, pods, .. }) =
         details.filter(|each| !each.pods.is_empty())
@@ -55,14 +57,14 @@ pub fn fill(page: &mut Page, app: &App, pod: &PodRef, details: Option<&Details>)
     page.title = format!("Pod {}", pod.name);
     match details.map(|details| details.pods.iter().find(|each| each.pod == *pod)) {
         Some(Some(each)) => {
-            page.labelled("Way", state(each.way));
+            page.labelled("State", state(each.way));
             page.fact("", &each.why);
             page.fact("Owner", each.owner.as_ref().map_or("none".to_owned(), ToString::to_string));
             each.evicted_at.inspect(|at| page.fact("Evicted", time_of_day(*at, &app.zone)));
             page.fact("Fix", each.fix.as_deref().unwrap_or_default());
             page.fix.clone_from(&each.fix);
         }
-        Some(None) => page.aside("It is no longer on that machine."),
+        Some(None) => page.aside("This pod is no longer on the machine."),
         None => {}
     }
     page.fact("UID", &pod.uid);

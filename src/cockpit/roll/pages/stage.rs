@@ -1,4 +1,4 @@
-//! One stage of one machine: its times, what it waits for, and what happened in it.
+//! The detail page of one stage of a machine run: its times, what it waits for, and its events.
 
 use ratatui::{style::Stylize, text::Span as Text};
 
@@ -48,7 +48,7 @@ pub fn list(page: &mut Page, app: &App, group: &GroupName, machine_run: &Machine
     }
 }
 
-/// The user's own gates, with their output.
+/// Adds the result and output of each of the user's gates. `only` limits them to one stage.
 pub fn hooks(page: &mut Page, machine_run: &MachineRun, only: Option<Stage>) {
     for run in machine_run.hooks.runs.iter().filter(|run| only.is_none() || run.stage == only) {
         page.heading(format!("Gate {}", run.name));
@@ -86,7 +86,7 @@ pub fn fill(
     let each = &machine_run.progress.spans[index];
     page.fact("Time", timing(app, each));
     page.fact("Node", machine_run.selected.node.as_ref().map_or("", AsRef::as_ref));
-    page.fact("Stand-in", machine_run.replacement.machine.as_ref().map_or("", |new| new.name()));
+    page.fact("Successor", machine_run.replacement.machine.as_ref().map_or("", |new| new.name()));
     if each.to.is_none() {
         let hold = app.snapshot.unfinished().and_then(|roll| roll.hold.as_ref());
         if let Some(hold) = hold.filter(|hold| hold.instance.as_ref() == Some(id)) {
@@ -105,7 +105,7 @@ pub fn fill(
         pod::list(page, app, details);
     }
     hooks(page, machine_run, Some(stage));
-    // Its approval comes before it starts.
+    // A stage is approved before it starts, so include all events since the previous stage ended.
     let from = index.checked_sub(1).and_then(|before| machine_run.progress.spans[before].to);
     let is_during = |at| from.is_none_or(|from| at > from) && each.to.is_none_or(|to| at <= to);
     page.timeline_events(app, |timeline_event| {
@@ -118,7 +118,7 @@ pub fn fill(
         .filter(|(at, _)| *at >= each.from && each.to.is_none_or(|to| *at <= to));
     for (index, (at, told)) in told.enumerate() {
         if index == 0 {
-            page.heading("In the journal meanwhile");
+            page.heading("Journal entries during this stage");
         }
         page.push(theme::dated(*at, &app.zone, theme::text(told)));
     }

@@ -1,4 +1,4 @@
-//! A page, in the pane beside the lists or over them.
+//! Draws a detail page, either in the pane beside the lists or over the whole screen.
 
 use ratatui::{
     Frame,
@@ -48,7 +48,8 @@ pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, open_page: &OpenPage)
     let hidden = heights.iter().sum::<usize>().saturating_sub(inner.height.into());
     let link = open_page.cursor(&page);
     let cursor = page.rows.iter().position(|row| link.is_some() && row.link.as_ref() == link);
-    // The first link leaves the top of the page in view, wherever it is itself.
+    // While the cursor is on the first link, show the top of the page, even if that link is too far
+    // down to be visible.
     let above =
         cursor.filter(|_| link != page.links().next()).map_or(0, |row| heights[..row].iter().sum());
     let base = (above + 3).saturating_sub(inner.height.into()).min(hidden);
@@ -73,7 +74,7 @@ pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, open_page: &OpenPage)
     }
 }
 
-/// The label's width, and the text that wraps beside it.
+/// Returns the width of the row's label, and the text that wraps beside it.
 fn body(row: &Row, width: u16) -> (u16, Paragraph<'static>) {
     let Some((label, rest)) = row.line.spans.split_first() else { return (0, Paragraph::new("")) };
     let label = u16::try_from(label.width()).unwrap_or(width).min(width / 2);
@@ -85,7 +86,7 @@ fn height(row: &Row, width: u16) -> usize {
     if row.link.is_some() { 1 } else { body.line_count(width - label).max(1) }
 }
 
-/// Returns where each visible row went.
+/// Draws the rows, and returns the area of each visible one.
 fn paint<'a>(
     buffer: &mut Buffer,
     mut area: Rect,

@@ -1,4 +1,4 @@
-//! What has happened, newest last.
+//! The pane that lists the roll's events, newest last.
 
 use ratatui::{Frame, layout::Rect, style::Stylize, text::Line, widgets::Paragraph};
 
@@ -17,7 +17,7 @@ pub fn lines(app: &App, most: usize) -> Vec<Line<'static>> {
     let Some((oldest, _)) = log.front() else {
         return vec![Line::from("Each change, decision and note of a roll is listed here.".dim())];
     };
-    // Decisions and errors outlast the other lines.
+    // The log keeps only recent lines. Older decisions and errors are taken from the timeline.
     let timeline_events = app.snapshot.roll.iter().flat_map(|roll| &roll.timeline_events);
     let earlier = timeline_events
         .take_while(|each| each.at < *oldest)

@@ -1,4 +1,4 @@
-//! The keys that matter now, or what is being typed.
+//! The footer: the keys that are useful now, the answer to the last key, or the text being typed.
 
 use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
 
@@ -22,7 +22,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
                 Entry::Filter => " /".to_owned(),
                 Entry::Note => " note: ".to_owned(),
                 Entry::Prompt => " :".to_owned(),
-                Entry::Surge(group) => format!(" surge of {group}, as 2 or 25%: "),
+                Entry::Surge(group) => format!(" maxSurge of {group} (such as 2 or 25%): "),
             };
             let line = Line::from(vec![text(opening).cyan().bold(), text(typed), "▏".into()]);
             // Right-aligned text is cut at its start, which keeps the cursor in view.
@@ -34,7 +34,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         (_, Some(flash)) => {
             frame.render_widget(Tone::Warning.paint(format!(" {flash}")).bold(), area)
         }
-        // What is open names its own keys.
+        // An overlay shows its own keys.
         (Some(_), _) => {}
         _ => frame.render_widget(hints(app, area.width.into()), area),
     }

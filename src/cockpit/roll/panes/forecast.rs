@@ -1,4 +1,4 @@
-//! What the roll will run into, machine by machine.
+//! The text of the forecast: the problems that the roll is expected to meet, for each machine.
 
 use ratatui::{style::Stylize, text::Line};
 
@@ -11,7 +11,7 @@ use crate::{
     roll::{Finding, Forecast, Severity},
 };
 
-/// Every frame wraps the whole text.
+/// The list is limited because the whole text is wrapped again for every frame.
 const MACHINES_LISTED: usize = 100;
 
 fn tone(severity: Severity) -> Tone {
@@ -36,7 +36,7 @@ pub fn summary(app: &App) -> Line<'static> {
         Some(forecast) => {
             Line::from(worst(forecast).paint(format!("Forecast: {}", forecast.summary())))
         }
-        None => Line::from("The forecast is being made.".dim()),
+        None => Line::from("Computing the forecast…".dim()),
     }
 }
 
@@ -45,12 +45,12 @@ pub fn lines(app: &App) -> Vec<Line<'static>> {
     let Some(forecast) = &app.snapshot.forecast else { return lines };
     lines.push(
         Line::from(format!(
-            "Made {} ago; f makes it again.",
+            "Computed {} ago. Press f to refresh.",
             span(app.now.duration_since(forecast.at))
         ))
         .dim(),
     );
-    // What blocks is what the reader came for, so it goes first.
+    // Blockers come first, because they matter most to the reader.
     let mut order: Vec<_> = forecast.order.iter().zip(1..).collect();
     order.sort_by_key(|(outlook, _)| !outlook.is_blocked());
     let (blockers, others): (Vec<_>, Vec<_>) =
@@ -72,10 +72,9 @@ pub fn lines(app: &App) -> Vec<Line<'static>> {
         lines.extend(outlook.findings.iter().flat_map(finding));
     }
     lines.push(Line::default());
-    lines
-        .extend((unlisted > 0).then(|| {
-            Line::from(format!("`rollcage check` lists the other {unlisted} too.").dim())
-        }));
+    lines.extend((unlisted > 0).then(|| {
+        Line::from(format!("{unlisted} more not shown. `rollcage check` lists all machines.").dim())
+    }));
     lines.extend(others.into_iter().flat_map(finding));
     lines
 }

@@ -1,4 +1,4 @@
-//! The groups, in the order that they roll.
+//! The pane that lists the groups.
 
 use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
 

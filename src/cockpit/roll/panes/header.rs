@@ -1,4 +1,4 @@
-//! Cluster, account, context, mode, who drives, progress and the age of the data.
+//! The header: cluster, account, kube context, mode, driver, progress and the age of the data.
 
 use jiff::SignedDuration;
 use ratatui::{
@@ -96,7 +96,7 @@ fn people(app: &App, width: u16) -> String {
             format!("{} drives, for {}", holder.person, span(app.now.duration_since(*since)))
         }
         LeaseState::Theirs { holder, .. } => format!("{} drives", holder.person),
-        LeaseState::Vacant | LeaseState::Claiming => return "nobody drives".to_owned(),
+        LeaseState::Vacant | LeaseState::Claiming => return "no roll running".to_owned(),
     };
     let names = list(&snapshot.watchers, 3);
     match snapshot.watchers.len() {
@@ -149,7 +149,9 @@ fn age(app: &App) -> Span<'static> {
         return format!("{}  {played} of {length} ", time_of_day(app.now, &app.zone)).into();
     }
     match app.snapshot.data_time.map(|time| span(app.now.duration_since(time))) {
-        Some(age) if app.snapshot.source_errors.is_empty() => format!("data {age} old ").dim(),
+        Some(age) if app.snapshot.source_errors.is_empty() => {
+            format!("cloud read {age} ago ").dim()
+        }
         Some(age) => Tone::Bad.paint(format!("! stale for {age} ")).bold(),
         None => "no data yet ".dim(),
     }

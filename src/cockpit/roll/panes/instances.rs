@@ -1,4 +1,4 @@
-//! The selected group's machines.
+//! The pane that lists the selected group's machines.
 
 use ratatui::{
     Frame,
@@ -82,7 +82,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     }
 }
 
-/// What the roll is doing with the machine, else its status.
+/// Returns what the roll is doing with the machine, or else the machine's status.
 fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     let roll = app.snapshot.unfinished();
     let machine_runs = || {
@@ -115,7 +115,8 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
             theme::stage(stage),
         );
     }
-    // A replay knows only that the stage which waits for it has ended.
+    // A replay has no data on Node readiness. There, a new machine counts as joining only while the
+    // Surge stage runs.
     let is_awaited = |machine_run: &MachineRun| {
         app.replay_position().is_none() || machine_run.running() == Some(Stage::Surge)
     };
@@ -128,7 +129,7 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     if roll.is_some_and(|roll| roll.skipped.iter().any(|left| left.instance == each.id))
         && each.status.is_stale()
     {
-        return Tone::Warning.paint("- Left");
+        return Tone::Warning.paint("- Skipped");
     }
     if each.ready == Some(false) && !each.status.is_stale() {
         return Tone::Bad.paint("✗ NotReady");

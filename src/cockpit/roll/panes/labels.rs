@@ -1,4 +1,4 @@
-//! How a machine's row begins: its short ID, and whether it is selected for the next roll.
+//! The start of a machine's row: its short ID, and whether it is marked for the next roll.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::{
     fleet::InstanceId,
 };
 
-/// Enough of each machine's name to tell it from its neighbours, or all of it where there is room.
+/// Shortens the machines' names so that they still differ. With `whole`, up to 24 columns are kept.
 pub fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>, whole: bool) -> Vec<String> {
     let names: Vec<_> = ids.map(InstanceId::name).collect();
     let width = names
@@ -19,7 +19,7 @@ pub fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>, whole: bool) -> 
         .max()
         .unwrap_or(0)
         .clamp(8, if whole { 24 } else { 10 });
-    // People know an EC2 ID by its start, as they do a commit.
+    // People recognise an EC2 instance ID by its first characters, like a Git commit hash.
     let starts = names.iter().map(|name| name.get(..8).filter(|start| start.starts_with("i-")));
     let starts = starts.collect::<Option<Vec<_>>>().filter(|starts| {
         !whole
@@ -32,7 +32,7 @@ pub fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>, whole: bool) -> 
     }
 }
 
-/// Shown before the name of what is marked.
+/// Returns the symbol that is shown before a marked machine or group, or blank space.
 pub fn mark(is_marked: bool) -> Span<'static> {
     if is_marked { "■ ".cyan() } else { "  ".into() }
 }

@@ -1,4 +1,4 @@
-//! The layout. Each pane draws itself from the app, and changes nothing.
+//! The layout of a roll's screen. Each pane draws itself from the `App`, and sends no commands.
 
 mod detail;
 mod events;
@@ -25,9 +25,9 @@ use ratatui::{
 use super::app::App;
 use crate::cockpit::shell::layout::{WIDE, is_large_enough};
 
-/// That a pane needs to show anything.
+/// The smallest height at which a pane can show anything.
 const FEWEST_ROWS: u16 = 5;
-/// From here on there is room for the events.
+/// The events pane is shown if the screen has at least this many rows.
 const TALL: u16 = 32;
 
 pub fn draw(frame: &mut Frame, app: &App) {
@@ -39,7 +39,7 @@ pub fn draw(frame: &mut Frame, app: &App) {
 pub fn draw_within(frame: &mut Frame, area: Rect, app: &App) {
     app.hits.borrow_mut().clear();
     let (notice, waiting) = (notices::pane(app), waiting::pane(app, area.width));
-    // A long message takes its room from the timeline, and then from the lists.
+    // A long message takes rows from the timeline first, and then from the lists.
     let header_height = header::height(app);
     let room = area.height.saturating_sub(header_height + 1 + FEWEST_ROWS);
     let notice_height =

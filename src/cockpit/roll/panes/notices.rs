@@ -1,4 +1,4 @@
-//! The box above the waiting line: the latest error, or else the hint for a first run.
+//! The box above the status box. It shows the latest error, or else a hint on the first run.
 
 use ratatui::{style::Stylize, text::Line};
 
@@ -15,11 +15,8 @@ pub fn pane(app: &App) -> Option<MessageBox> {
     let errors = app.errors.open();
     let Some(error) = errors.last() else { return app.shows_hint.then(|| first_run(app)) };
     let times = if error.times > 1 { format!(", {} times", error.times) } else { String::new() };
-    let others = if errors.len() > 1 {
-        format!(" · {} more behind it", errors.len() - 1)
-    } else {
-        String::new()
-    };
+    let others =
+        if errors.len() > 1 { format!(" · {} more", errors.len() - 1) } else { String::new() };
     let block = theme::pane(
         format!("✗ Error at {}{times}{others}", time_of_day(error.at, &app.zone)),
         Tone::Bad,
@@ -36,17 +33,17 @@ fn first_run(app: &App) -> MessageBox {
         SessionKind::Demo { about } => ("A rehearsal: nothing here is real", about.as_str()),
         _ => (
             "First time here?",
-            "Nothing changes until a key asks. `rollcage demo` is a place to practise.",
+            "Nothing changes until you confirm it. To practise, run `rollcage demo`.",
         ),
     };
     let key = |key: &'static str| key.cyan().bold();
     let keys = vec![
         key("n"),
-        " takes each step, and ".into(),
+        " takes the next step. ".into(),
         key("y"),
         " confirms what cannot be undone. ".into(),
         key("m"),
-        " asks less often.".into(),
+        " changes the mode.".into(),
     ];
     let lines =
         [Line::from(text(about)), Line::from(keys)].into_iter().filter(|line| line.width() > 0);

@@ -1,4 +1,4 @@
-//! What opens over the panes: dialogs, the help and the readers.
+//! Draws the boxes that open over the panes: dialogs, the help, detail pages and longer texts.
 
 use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
 
@@ -32,7 +32,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         }
         Some(Overlay::Forecast) => reader("Forecast", super::forecast::lines(app), 120),
         Some(Overlay::Sources) => reader("Data sources", super::sources::lines(app), 100),
-        Some(Overlay::Changes) => reader("Our changes", changes(app), 100),
+        Some(Overlay::Changes) => reader("Temporary changes", changes(app), 100),
         Some(Overlay::Remedies(offers)) => {
             let row = |(offer, number): (&Offer, u8)| {
                 [
@@ -93,9 +93,9 @@ fn changes(app: &App) -> Vec<Line<'static>> {
     let changes =
         app.snapshot.unfinished().map(|roll| roll.changes(usize::MAX)).unwrap_or_default();
     let opening = if changes.is_empty() {
-        "Nothing of ours is in place."
+        "rollcage has no temporary changes in place."
     } else {
-        "In place now; the end of the roll, or an abort, undoes each:"
+        "rollcage undoes these changes when the roll ends or is aborted:"
     };
     [Line::from(opening)]
         .into_iter()
@@ -114,6 +114,6 @@ fn help(app: &App) -> Vec<Line<'static>> {
     let rows = left.iter().enumerate().map(|(row, each)| {
         Line::from_iter(cell(each).into_iter().chain(right.get(row).into_iter().flat_map(cell)))
     });
-    let legend = ["On the timeline: ▲ a person, ◆ an outside change, ✗ an error."];
+    let legend = ["On the timeline: ▲ a person's action, ◆ an outside change, ✗ an error."];
     rows.chain(legend.map(Line::from)).collect()
 }

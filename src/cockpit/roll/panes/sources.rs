@@ -1,4 +1,4 @@
-//! How current each source of data is.
+//! Lists each source of data, with its age or its error.
 
 use ratatui::text::Line;
 

@@ -1,4 +1,4 @@
-//! The waiting line, in a box that grows with its text.
+//! The status box, which says what the roll is waiting for. It grows to fit its text.
 
 use ratatui::{
     Frame,
@@ -30,14 +30,14 @@ impl MessageBox {
         Paragraph::new(self.lines.clone()).wrap(Wrap { trim: true })
     }
 
-    /// That would show all of it.
+    /// Returns the height that is needed to show all of the text.
     pub fn height(&self, width: u16) -> u16 {
         u16::try_from(self.text().line_count(width.saturating_sub(4)) + 2).unwrap_or(u16::MAX)
     }
 
     pub fn draw(self, frame: &mut Frame, area: Rect) {
         let is_cut = self.height(area.width) > area.height;
-        let (text, more) = (self.text(), hint("e", "shows all").right_aligned());
+        let (text, more) = (self.text(), hint("e", "show all").right_aligned());
         frame.render_widget(
             text.block(if is_cut { self.block.title_bottom(more) } else { self.block }),
             area,
@@ -49,7 +49,7 @@ pub fn pane(app: &App, width: u16) -> MessageBox {
     let Sentence { mut title, lines, tone, fix } = sentence::of(app);
     let mut lines: Vec<_> = lines.iter().map(|line| Line::from(text(line))).collect();
     lines.extend(fix.map(|fix| Line::from(vec!["c ".cyan().bold(), "copies: ".dim(), text(fix)])));
-    // A border cannot wrap, so a long title moves inside.
+    // Text in a border cannot wrap, so a long title becomes the first line inside the box.
     if title.width() + 4 > usize::from(width) {
         lines.insert(0, Line::from(tone.paint(&title).bold()));
         title = title

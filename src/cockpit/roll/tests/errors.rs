@@ -1,4 +1,4 @@
-//! A drain's error must not flash and vanish.
+//! Tests that an error during a drain stays on the screen until the user acts on it.
 
 use serde_json::json;
 
@@ -14,7 +14,7 @@ async fn a_long_error_stays_whole_until_it_is_dismissed_and_then_stays_on_the_ti
     let words: Vec<_> = (100..200).map(|number| format!("no{number}")).collect();
     let message = words.join(" ") + ".";
     assert_eq!(message.len(), 600);
-    // One passes by itself, and the other holds the roll.
+    // A throttling error is retried automatically. A rejection puts the roll on hold.
     for (kind, answer) in [(FaultKind::Throttled, "\x1b"), (FaultKind::Rejected, "r")] {
         let harness = Harness::new(
             "{groups: [{name: a, size: 2, outdated: 2}], workloads: [{name: web, replicas: 2}]}",

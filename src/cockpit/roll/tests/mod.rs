@@ -1,4 +1,4 @@
-//! The cockpit, driven by keys against the real driver on a simulated fleet.
+//! Tests that press keys in the cockpit, with the real driver and a simulated fleet.
 
 mod errors;
 mod random;
@@ -108,7 +108,7 @@ impl Cockpit {
         }
     }
 
-    /// On the first place at 80x24 where these words stand.
+    /// Clicks the first place where these words appear on an 80x24 screen.
     async fn click(&mut self, words: &str) {
         let screen = self.screen(80, 24);
         let found = screen
@@ -119,7 +119,7 @@ impl Cockpit {
         self.give(mouse(MouseEventKind::Down(MouseButton::Left), column as u16, row)).await;
     }
 
-    /// Until the roll ends or holds.
+    /// Waits until the roll ends or is on hold.
     async fn rest(&mut self) {
         rest(&mut self.session).await;
         self.wait(1).await;
@@ -190,7 +190,7 @@ async fn a_dialog_is_void_once_its_facts_change() {
     cockpit.press("wn").await;
     cockpit.session.send(SessionCommand::SetMode(Mode::Confirm));
     cockpit.wait(1).await;
-    assert!(cockpit.screen(80, 24).contains("Void: the facts have changed"));
+    assert!(cockpit.screen(80, 24).contains("Out of date: the situation has changed"));
     cockpit.press("y").await;
     cockpit.wait(60).await;
     assert_eq!(cockpit.harness.writes("cordon"), [""; 0]);

@@ -1,4 +1,4 @@
-//! Random keys, clicks and sizes.
+//! Tests the cockpit with random keys, clicks and window sizes.
 
 use std::cell::Cell;
 
@@ -44,14 +44,14 @@ async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
     let harness = Harness::new(FLEET, json!({"validate_count": 1, "post_drain_delay": "0s"}));
     let mut cockpit = Cockpit::on(harness, SessionKind::Live).await;
     cockpit.press("ny").await;
-    // The writes that a `y` in a dialog has agreed to, each with its machine or Node.
-    let (mut agreed, mut is_unleashed) = (Vec::new(), false);
+    // `agreed` lists the writes that a `y` in a dialog has approved, each with its machine or Node.
+    let (mut agreed, mut approves_all) = (Vec::new(), false);
     for (event, width, height) in steps {
         if let Some(Overlay::Dialog(Dialog { command: Some(command), .. })) = &cockpit.app.overlay
             && event == key('y')
         {
-            // These two dialogs agree to all that follows.
-            is_unleashed = matches!(
+            // Accepting Auto mode or an abort approves all later writes, so the check ends there.
+            approves_all = matches!(
                 command,
                 Command::Session(SessionCommand::SetMode(Mode::Auto)) | Command::Abort
             );
@@ -68,7 +68,7 @@ async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
                 );
             }
         }
-        if is_unleashed {
+        if approves_all {
             break;
         }
         cockpit.give(event).await;
@@ -76,7 +76,7 @@ async fn play(steps: Vec<(Event, u16, u16)>) -> usize {
         for write in
             [cockpit.harness.writes("cordon"), cockpit.harness.writes("terminate")].concat()
         {
-            assert!(agreed.contains(&write), "{write} had no dialog");
+            assert!(agreed.contains(&write), "{write} was sent without a confirmation dialog");
         }
     }
     cockpit.harness.writes("cordon").len()
@@ -102,5 +102,5 @@ fn nothing_panics_and_nothing_irreversible_goes_without_its_dialog() {
         Ok(())
     });
     result.unwrap();
-    assert!(cordons.get() > 0, "the keys never got as far as a drain");
+    assert!(cordons.get() > 0, "the random keys never started a drain");
 }

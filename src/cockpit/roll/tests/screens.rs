@@ -1,4 +1,5 @@
-//! Whole screens, each at two sizes. `INSTA_UPDATE=always` rewrites them.
+//! Snapshot tests of whole screens, each at two sizes. `INSTA_UPDATE=always` rewrites the
+//! snapshots.
 
 use jiff::tz::TimeZone;
 use ratatui::Frame;
@@ -68,7 +69,7 @@ async fn each_scenario_comes_to_its_point() {
         ("aks", "The roll is complete"),
     ] {
         let mut cockpit = Cockpit::of(scenario).await;
-        // Auto would leave a blocked machine, where a person is offered the remedies.
+        // Auto mode would skip the blocked machine. Confirm mode offers the remedies instead.
         cockpit.press(if scenario == "zone-bound-disk" { "mny" } else { "mmyny" }).await;
         while cockpit.app.snapshot.unfinished().is_some_and(|roll| roll.hold.is_none()) {
             if cockpit.app.approval().is_some() {
@@ -99,7 +100,9 @@ async fn a_replay_seeks_both_ways() {
         for letter in keys.chars() {
             match player.app.take(key(letter)) {
                 Reaction::Seek(seek) => player.seek(seek).unwrap(),
-                reaction => assert_eq!(reaction, Reaction::Nothing, "a replay steers nothing"),
+                reaction => {
+                    assert_eq!(reaction, Reaction::Nothing, "a replay must not send commands")
+                }
             }
         }
         text(&frame(&player.app, 80, 24))
@@ -133,7 +136,7 @@ async fn outside_text_stays_text_in_any_look() {
         assert_eq!(
             text(&frame).matches('?').count(),
             own_shapes + foreign,
-            "a shape has no stand-in:\n{}",
+            "a symbol has no ASCII replacement:\n{}",
             text(&frame)
         );
     }

@@ -1,4 +1,5 @@
-//! Marks, order, skips, surge, the mouse and the timeline.
+//! Tests of marking, reordering and skipping machines, changing maxSurge, the mouse and the
+//! timeline.
 
 use crossterm::event::MouseEventKind;
 use serde_json::json;
@@ -14,7 +15,7 @@ use crate::{
 const FLEET: &str = "{zones: 1, groups: [{name: a, size: 4, outdated: 3}, {name: b, size: 1, outdated: 1}, {name: c, size: 1, outdated: 1}],
     workloads: [{name: shop/web, replicas: 12, minAvailable: 11}]}";
 
-/// With every machine, in the order listed.
+/// Opens the cockpit. Also returns all machines, in the order in which they are listed.
 async fn open() -> (Cockpit, Vec<InstanceId>) {
     let cockpit = Cockpit::on(Harness::new(FLEET, json!({})), SessionKind::Live).await;
     let machines = cockpit
@@ -60,7 +61,7 @@ async fn machines_and_groups_change_places() {
 async fn a_skipped_machine_comes_back_even_after_its_group_has_ended() {
     let (mut cockpit, machines) = open().await;
     cockpit.press("nysy").await;
-    cockpit.shows("- Left");
+    cockpit.shows("- Skipped");
     cockpit.press("mmy").await;
     super::until(&mut cockpit.session, |now| now.told("b begins") == 1).await;
     cockpit.wait(1).await;
@@ -74,7 +75,7 @@ async fn a_new_surge_is_confirmed_and_then_holds() {
     cockpit.press("nySx\r").await;
     cockpit.shows("neither a whole number");
     cockpit.press("S75%\r").await;
-    cockpit.shows("Surge        1 → 3");
+    cockpit.shows("maxSurge        1 → 3");
     cockpit.harness.allow_surge("a", 3);
     cockpit.press("y").await;
     assert_eq!(cockpit.app.snapshot.approvals.len(), 3);
@@ -117,7 +118,7 @@ async fn the_mouse_and_the_timeline_lead_to_where_each_pod_landed() {
     cockpit.click("Drain").await;
     cockpit.click("Drain").await;
     cockpit.shows("Drain of i-");
-    cockpit.click("✓ landed").await;
+    cockpit.click("✓ moved").await;
     cockpit.shows("Scheduled: Assigned to ip-");
 
     let report = Report::of(cockpit.app.snapshot.roll.as_ref().unwrap(), &[]);

@@ -1,4 +1,4 @@
-//! One machine's stages against the clock.
+//! Draws the stages of one machine run as bars on the timeline.
 
 use ratatui::{style::Stylize, text::Span};
 
@@ -12,7 +12,7 @@ use crate::{
     roll::{Effect, MachineResult, MachineRun},
 };
 
-/// Whether the cloud is carrying out an operation for this lane.
+/// Returns true if a long-running cloud operation is in progress for this machine run.
 fn awaits_operation(app: &App, machine_run: &MachineRun) -> bool {
     let Some(roll) = app.snapshot.unfinished() else { return false };
     roll.writes.intents.values().any(|intent| match &intent.effect {
@@ -26,7 +26,7 @@ fn awaits_operation(app: &App, machine_run: &MachineRun) -> bool {
     })
 }
 
-/// Each piece, with the number of the stage that it shows.
+/// Returns the pieces of the row. A piece that shows a stage comes with that stage's index.
 pub fn pieces(
     app: &App,
     machine_run: &MachineRun,
@@ -75,7 +75,8 @@ pub fn pieces(
     pieces
 }
 
-/// `gap` is how many columns it is from there to now.
+/// Returns the end of the row: the result, or what the machine waits for. `gap` is the number of
+/// columns between the last stage and the current time.
 fn outcome(app: &App, machine_run: &MachineRun, gap: usize) -> Span<'static> {
     let is_this = |id: &Option<InstanceId>| id.as_ref() == Some(machine_run.id());
     let held = app
@@ -84,7 +85,7 @@ fn outcome(app: &App, machine_run: &MachineRun, gap: usize) -> Span<'static> {
         .and_then(|roll| roll.hold.as_ref())
         .is_some_and(|hold| is_this(&hold.instance));
     match (&machine_run.result, machine_run.upcoming()) {
-        (Some(MachineResult::Skipped(_)), _) => Tone::Warning.paint("✗ left"),
+        (Some(MachineResult::Skipped(_)), _) => Tone::Warning.paint("✗ skipped"),
         (Some(MachineResult::Deferred), _) => Tone::Warning.paint("↷ deferred"),
         (Some(MachineResult::Vanished), _) => Tone::Plain.paint("- gone"),
         (Some(_), _) => Tone::Good.paint("✓"),

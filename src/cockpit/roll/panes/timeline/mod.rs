@@ -1,4 +1,5 @@
-//! A row per machine against the clock, under a row of decisions, errors and outside changes.
+//! The timeline pane. It has one row for each machine, below a row of symbols for decisions, errors
+//! and outside changes.
 
 mod machine_run;
 mod scale;
@@ -68,8 +69,10 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         .filter(|(number, _)| *number > 0)
         .map(|(number, words)| format!(" {number} {words} "));
     let hidden = Line::from(hidden.collect::<Vec<_>>().join("·")).not_dim();
-    let zoom =
-        app.timeline_window.length.map(|length| format!(" · {} wide · esc follows", span(length)));
+    let zoom = app
+        .timeline_window
+        .length
+        .map(|length| format!(" · showing {} · esc resets", span(length)));
     let mut block = theme::focusable(format!("Timeline{}", zoom.unwrap_or_default()), focused)
         .padding(Padding::ZERO);
     if let Some(words) = caption {
@@ -80,8 +83,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     frame.render_widget(block.title_bottom(hidden.right_aligned()), area);
 }
 
-/// The first row while nobody scrolls. A narrow window shows fewer finished lanes, so that the
-/// stages keep their shape.
+/// Returns the first row to show while the timeline does not have the focus. A narrow window shows
+/// fewer finished machine runs, so that each stage is still wide enough to read.
 fn default_position(tracks: &[Track], height: usize, width: usize) -> usize {
     let machine_runs = tracks.iter().map_while(|track| track.machine_run);
     let (all, open) = (
@@ -129,7 +132,7 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
         .min();
     let started = app.snapshot.roll.as_ref().map_or(end, |roll| roll.started);
     let begins = begins.unwrap_or(end - SHORTEST_WINDOW);
-    // The decisions before the first stage are shown if they leave most of the room to the stages.
+    // Include the time before the first stage only if the stages still get most of the width.
     let is_near =
         begins.duration_since(started) < end.duration_since(begins).max(SHORTEST_WINDOW) / 2;
     let begins = if is_near && app.first_track.get() == 0 { started } else { begins.max(started) };
@@ -181,8 +184,8 @@ fn cells(row: Rect, column: usize, width: usize) -> Rect {
     Rect::new(row.x.saturating_add(column), row.y, width, 1).intersection(row)
 }
 
-/// Draws their marks, the weightiest where several share a column. Returns a caption: the words of
-/// the latest one that is more than routine.
+/// Draws a symbol for each event. If several share a column, the most important one is drawn.
+/// Returns a caption with the text of the latest event, preferring events other than approvals.
 fn timeline_events(
     frame: &mut Frame,
     row: Rect,

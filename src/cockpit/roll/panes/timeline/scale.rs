@@ -1,4 +1,4 @@
-//! Time as columns.
+//! Converts times to columns of the timeline, and draws the time axis.
 
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
@@ -41,5 +41,6 @@ impl Scale {
     }
 }
 
-/// A short stage still gets its name, which pushes the stages after it into this margin.
+/// Extra columns at the right of the timeline. A short stage is drawn wide enough for its name,
+/// which pushes the later stages into this margin.
 pub(super) const MARGIN: usize = 18;
