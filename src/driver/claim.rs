@@ -1,4 +1,5 @@
-//! Becoming the driver: the local lock, the lease, and the journal to go on from.
+//! Becoming the driver: locking the state directory, taking the lease, and choosing the journal to
+//! continue.
 
 use super::{Setup, refusal::Refusal};
 use crate::{
@@ -15,7 +16,7 @@ pub struct Claimed {
     pub chosen: ChosenJournal,
 }
 
-/// What the session has seen before it claims.
+/// What this process observed as a watcher, before it tried to become the driver.
 pub struct SeenBeforeClaim {
     pub fleet: Option<Fleet>,
     pub lease: LeaseTimer,
@@ -50,7 +51,8 @@ pub async fn claim(
         host: setup.host.clone(),
         state_dir_id: setup.store.state_dir_id()?,
     };
-    // Nobody is to lose the controls to a session that cannot read its own journal.
+    // Check that the local journal is readable first, so that the current driver is not stopped for
+    // a process that then cannot continue.
     setup.store.latest()?;
     let (lock, mut lease_task) =
         acquire_lease(cluster, &setup.clock, me, || lock(&person), take_over, known.lease).await?;
@@ -63,7 +65,8 @@ pub async fn claim(
     }
 }
 
-/// Picks between the local journal and the cluster's, which cannot change while we hold the lease.
+/// Chooses between the local journal and the cluster copy. The copy cannot change while this
+/// process holds the lease.
 async fn choose_journal(
     setup: &Setup,
     here: CurrentCluster<'_>,

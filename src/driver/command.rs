@@ -1,4 +1,4 @@
-//! What a person can ask of a roll.
+//! The commands that a person can send to a roll.
 
 use super::details::Subject;
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
-    /// Takes the controls, then starts or resumes a roll.
+    /// Becomes the driver, then starts or resumes a roll.
     Drive {
         purpose: Purpose,
         take_over: Option<TakeOver>,
@@ -19,7 +19,8 @@ pub enum Command {
         group: GroupName,
         instance: Option<InstanceId>,
     },
-    /// With no instance, every machine of the group that has dropped out.
+    /// Returns a skipped machine to the queue. With no `instance`, it returns all of the group's
+    /// skipped machines.
     BringBack {
         group: GroupName,
         instance: Option<InstanceId>,
@@ -33,13 +34,13 @@ pub enum Command {
         group: GroupName,
         surge: u32,
     },
-    /// Marks these for the next roll, or unmarks them if they all are.
+    /// Marks these machines for the next roll. If all of them are already marked, unmarks them.
     Select(Vec<InstanceId>),
-    /// Puts its detail in the snapshots.
+    /// Includes details about this subject in later snapshots. `None` stops that.
     Inspect(Option<Subject>),
-    /// One of the snapshot's offers.
+    /// Applies a remedy. It must be one of the snapshot's `offers`.
     Remedy(Remedy),
-    /// Puts a new forecast in the snapshots.
+    /// Computes a new forecast, which appears in a later snapshot.
     Forecast,
     Abort,
 }
@@ -52,7 +53,7 @@ impl From<SessionCommand> for Command {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// Starts the plan that a person was shown, and no other.
+    /// Starts a roll only if its selection still matches the preview with this ID.
     Start(ApprovalId),
     Resume,
     StartOrResume,

@@ -1,4 +1,4 @@
-//! What people ask for, here or from a partner's terminal.
+//! Handles the local user's commands and partners' requests, including starting or resuming a roll.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +50,7 @@ impl Driver {
             (Command::Session(SessionCommand::AskForControl), _) => {
                 self.begin_claim(Purpose::Resume, Some(TakeOver::Ask))
             }
-            // Nothing in a roll needs a typed name.
+            // A roll never requires a typed name, so treat this as a normal approval.
             (Command::Session(SessionCommand::ConfirmByName(id, _)), _) => {
                 self.handle_command(SessionCommand::Confirm(id).into())
             }
@@ -71,7 +71,7 @@ impl Driver {
                     None if self.plan_step().is_some() => {
                         self.ask(Request::SecondStep { approval: id })
                     }
-                    None => self.tell("Only the driver can take that step."),
+                    None => self.tell("Only the driver can give that approval."),
                 }
             }
             (_, None) => self.tell("Only the driver can do that."),
@@ -93,7 +93,8 @@ impl Driver {
                 Some(Approval { instance, stage, rest, losses, .. }) => {
                     self.record(Event::Approved { instance, stage, rest, by, losses })
                 }
-                None => self.tell("The facts changed, so that step was not taken."),
+                None => self
+                    .tell("The situation changed, so your approval was not used. Review it again."),
             },
             Command::Session(SessionCommand::SetMode(mode)) => {
                 self.setup.driver_settings.mode = mode;
@@ -140,7 +141,9 @@ impl Driver {
                 self.withdraw();
                 self.record(Event::Remedied { remedy, by });
             }
-            Command::Remedy(_) => self.tell("The facts changed, so that remedy was not taken."),
+            Command::Remedy(_) => {
+                self.tell("The situation changed, so that remedy was not applied.")
+            }
             Command::Abort => {
                 self.withdraw();
                 self.record(Event::AbortRequested { by });
@@ -259,7 +262,8 @@ impl Driver {
     }
 
     fn hand_over(&mut self, to: Person) {
-        self.refusal = Some(Refusal::Occupied(format!("{to} asked for control, and drives now.")));
+        self.refusal =
+            Some(Refusal::Occupied(format!("{to} asked for control, and is now the driver.")));
         self.leave(Some(StopReason::HandedOver(to)));
     }
 
@@ -270,7 +274,8 @@ impl Driver {
         if self.setup.read_only {
             return self.tell("This session is read-only.");
         }
-        // A running roll must not be taken from its driver only to be refused.
+        // Check before taking over that this process could resume the roll. Otherwise the current
+        // driver would be stopped for nothing.
         if let Some(Err(refusal)) = self
             .unfinished()
             .map(|roll| self.may_resume(roll, purpose))
@@ -418,7 +423,8 @@ impl Driver {
     }
 }
 
-/// The start time, pushed past the previous roll's so that a slow clock cannot reorder them.
+/// Returns the ID of a new roll, which is its start time. It is always later than the previous ID,
+/// so that rolls stay in order even if this computer's clock is behind.
 fn next_id(previous: Option<&RollId>, now: Timestamp) -> RollId {
     let previous = previous.and_then(|id| DateTime::strptime(ROLL_ID, id.as_ref()).ok());
     let earliest = previous.map(|time| time.saturating_add(SignedDuration::from_secs(1)));

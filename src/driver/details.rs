@@ -1,4 +1,4 @@
-//! The detail of what the operator is looking at, kept current for as long as they look.
+//! The data for the detail page that the user has open. It is refreshed until the page is closed.
 
 use std::sync::Arc;
 
@@ -16,10 +16,10 @@ pub struct Subject {
     pub pod: Option<PodRef>,
 }
 
-/// Newest first.
+/// The entries of one log, newest first.
 pub type ActivityResult = Result<Vec<Activity>, Fault>;
 
-/// `None` where there is no such log to read.
+/// A field is `None` if the subject has no such log.
 #[derive(Clone, Debug, Default)]
 pub struct Logs {
     pub events: Option<ActivityResult>,
@@ -30,19 +30,19 @@ pub struct Logs {
 pub struct Details {
     pub subject: Subject,
     pub pods: Vec<PodMove>,
-    /// `None` until they have been read.
+    /// `None` until the logs have been read.
     pub logs: Option<Arc<Logs>>,
 }
 
 pub(super) struct DetailRequest {
     pub subject: Subject,
     pub(super) logs: Option<Arc<Logs>>,
-    /// `None` while a read is under way.
+    /// When to read the logs next. `None` while a read is in progress.
     pub(super) due: Option<Timestamp>,
 }
 
 impl Subject {
-    /// Its machine's latest.
+    /// Returns the latest machine run of the subject's machine.
     pub(super) fn machine_run<'a>(&self, roll: &'a Roll) -> Option<&'a MachineRun> {
         roll.all_machine_runs()
             .map(|(_, machine_run)| machine_run)

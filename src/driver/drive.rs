@@ -1,5 +1,5 @@
-//! Driving: recording what the rules decide, and sending a write only after it is stored in the
-//! journal.
+//! The work of the driver: checking the lease, recording what the rules decide, sending each write
+//! after it is stored in the journal, and stopping.
 
 use jiff::SignedDuration;
 use std::sync::{
@@ -20,13 +20,16 @@ use crate::{
     session::LeaseCommand,
 };
 
-/// The reads behind an intent are too old to act on after this.
+/// A recorded write that is not sent within this time is cancelled, because the data that it was
+/// based on is then too old.
 const SEND_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 
-/// How long a leaving driver waits for calls in flight, and then for the lease to be released.
+/// How long a stopping driver waits for its calls to finish. It then waits as long again for the
+/// lease to be released.
 const LEAVE_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 
-/// After this many, keys, signals and partners are heard before the rules go on.
+/// After this many decisions, the loop handles keys, signals and partners' requests before it runs
+/// the rules again.
 const DECISIONS_PER_TURN: usize = 200;
 
 impl Driver {
@@ -68,7 +71,8 @@ impl Driver {
         self.continue_leaving();
     }
 
-    /// Turns what the keeper reports into the world's terms. False once someone else drives.
+    /// Copies any failure of the lease task into the `World`, where the rules see it. Returns false
+    /// if another process has become the driver.
     fn check_lease(&mut self) -> bool {
         let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref()) else {
             return true;
@@ -115,7 +119,7 @@ impl Driver {
                 if let Some(wake) = decision.wake() {
                     self.wake_by(wake);
                 }
-                // What a lane waited for stays on the screen during the read that may end the wait.
+                // Keep showing the previous waits while a read that may end them is in progress.
                 if decision.read_requests.is_empty() || !decision.waits.is_empty() {
                     self.screen.waits = decision.waits;
                 }
@@ -133,7 +137,8 @@ impl Driver {
         self.wake_by(self.setup.clock.now());
     }
 
-    /// Writes the journal to disk and hands it to the keeper. A disk that fails holds the roll.
+    /// Writes the journal to disk, and passes the new text to the lease task for the cluster copy.
+    /// If the disk write fails, the roll is put on hold.
     pub(super) fn save(&mut self) {
         if let Err(error) = self.write_to_disk() {
             self.withdraw();
@@ -142,7 +147,7 @@ impl Driver {
                     Cause::Journal,
                     "the journal cannot be written",
                     error.to_string(),
-                    "Nothing is changed without a record. Retry once it can be written.",
+                    "rollcage changes nothing that it cannot record. Make the journal writable, then retry.",
                 );
                 self.record(Event::Held { hold });
             }
@@ -167,7 +172,8 @@ impl Driver {
             return Ok(());
         };
         if writer.saved < log.text().len() {
-            // After a failure nothing about the file is known, so the next attempt writes it whole.
+            // After a failed write the file's contents are unknown. `saved` then stays 0, so that
+            // the next attempt rewrites the whole file.
             let from = std::mem::take(&mut writer.saved);
             self.setup.store.write(&log.roll().id, from, &log.text()[from..])?;
             writer.saved = log.text().len();
@@ -175,7 +181,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Takes back the intents whose requests have not left.
+    /// Cancels the recorded writes whose requests have not been sent yet.
     pub(super) fn withdraw(&mut self) {
         let Some(writer) = self.writer_mut() else { return };
         writer.in_flight.values().for_each(Call::withdraw);
@@ -184,7 +190,8 @@ impl Driver {
         }
     }
 
-    /// The direct read is up to 8 s old when a request leaves, and the watch can know better by then.
+    /// Cancels the unsent writes that would now kill pods. The direct read behind a write can be 8
+    /// s old when the request is sent, and the watch may have reported new pods since.
     fn withdraw_what_would_end_pods(&mut self) {
         let (ProcessRole::Driving(writer), Some(log)) = (&mut self.role, &self.journal.log) else {
             return;
@@ -255,9 +262,10 @@ impl Driver {
                     (Effect::Cluster { change, .. }, Some(cluster)) => {
                         cluster.change(&permit, change).await
                     }
-                    (Effect::Cluster { .. }, None) => {
-                        Err(Fault::new(FaultKind::Rejected, "--cloudonly"))
-                    }
+                    (Effect::Cluster { .. }, None) => Err(Fault::new(
+                        FaultKind::Rejected,
+                        "--cloudonly changes nothing in the cluster",
+                    )),
                 };
                 let outcome = match result {
                     Err(_) if permit.was_withdrawn_unused() => Outcome::NotDone,
@@ -294,18 +302,20 @@ impl Driver {
             return;
         };
         if !leaving.releasing && (in_flight.is_empty() || now >= leaving.deadline) {
-            // Their intents stay open, and the next driver finds out what became of them.
+            // These writes stay open in the journal, and the next driver finds out whether they
+            // took effect.
             in_flight.clear();
             (leaving.releasing, leaving.deadline) = (true, now + LEAVE_WITHIN);
             if let Some(reason) = leaving.reason.take() {
                 self.record(Event::Stopped { reason });
             }
             self.save();
-            // Another cluster's unfinished journal may be the oldest in the folder.
+            // Do not prune if the state directory has another cluster's unfinished journal. It may
+            // be the oldest one, and would be deleted.
             if self.following.foreign.is_none()
                 && let Err(error) = self.setup.store.prune()
             {
-                tracing::warn!(%error, "old journals stay");
+                tracing::warn!(%error, "could not delete old journals");
             }
             if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref()) {
                 shared.lease.send(LeaseCommand::Release);

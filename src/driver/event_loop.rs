@@ -17,12 +17,13 @@ use crate::{
     session::SessionCommand,
 };
 
-/// Snapshots are for eyes, so a burst of changes makes one.
+/// Snapshots are only for display, so a burst of changes produces one snapshot in this time.
 pub(super) const PUBLISH_EVERY: Duration = Duration::from_millis(50);
 
 pub(super) const GOODBYE: Duration = Duration::from_secs(1);
 
-/// A turn costs more the larger the fleet, so events that no lane waits for share one.
+/// The longest delay for watch events that no machine run is waiting for. They are handled in one
+/// batch, because running the rules is slow for a large fleet.
 pub(super) const NOISE_WAITS: SignedDuration = SignedDuration::from_secs(1);
 
 pub(super) const LONGEST_SLEEP: SignedDuration = SignedDuration::from_secs(5);
@@ -45,7 +46,8 @@ impl Driver {
             }
             let publish = ended || Instant::now() >= next_publish;
             if publish {
-                // The writes that this turn has started are queued behind this task.
+                // Yield first, so that the writes that were just started do not wait while the
+                // snapshot is built.
                 tokio::task::yield_now().await;
                 let snapshot = self.snapshot();
                 self.channels.snapshots.send_replace(Arc::new(snapshot));
@@ -78,7 +80,8 @@ impl Driver {
                     }
                     () = Self::lease_status_changed(&mut self.role) => {}
                     Some(Err(error)) = self.tasks.work.join_next() => {
-                        // A bug in a task must not leave the roll waiting for its answer.
+                        // Pass on a task's panic. Otherwise the roll would wait forever for its
+                        // result.
                         if let Ok(panic) = error.try_into_panic() {
                             std::panic::resume_unwind(panic);
                         }
@@ -109,7 +112,7 @@ impl Driver {
 
     fn handle_input(&mut self, input: Input) {
         match input {
-            // Its record number belongs to another journal.
+            // Discard this result: its record number refers to a journal that is no longer open.
             Input::ReadEnded {
                 read_request: read_request @ ReadRequest::Operation(..),
                 epoch,

@@ -1,4 +1,5 @@
-//! A session's view of the journal and of the other people: at its start, and as they write.
+//! Opens the journal at startup, then follows the cluster copy, the lease and the inbox as other
+//! processes change them.
 
 use std::sync::Arc;
 
@@ -21,7 +22,8 @@ use crate::{
     session::{LeaseCommand, Request, StepReport},
 };
 
-/// How long a session that starts waits for a live driver to write deleted parts again.
+/// If parts of the cluster copy are missing at startup, this is how long to wait for a running
+/// driver to write them again.
 const TIME_TO_RESTORE: SignedDuration = SignedDuration::from_secs(10);
 
 impl Driver {
@@ -29,7 +31,8 @@ impl Driver {
         self.world.fleet.as_ref()
     }
 
-    /// Notes when the lease and the watchers' entries change.
+    /// Records when the lease and the watchers' inbox entries last changed, and reads the report of
+    /// the plan step that holds the lease.
     pub(super) fn observe_lease_and_watchers(&mut self) {
         let now = self.setup.clock.now();
         self.following.lease.observe(self.stored.lease.as_ref(), now);
@@ -48,7 +51,7 @@ impl Driver {
         self.following.plan_step.as_ref()
     }
 
-    /// Reads what the driver has added to the cluster's copy.
+    /// Reads the records that the driver has added to the cluster copy.
     pub(super) fn follow(&mut self) {
         if !self.following.is_open {
             return self.open_journal();
@@ -73,13 +76,14 @@ impl Driver {
         };
         let former =
             std::mem::replace(&mut self.following.unreadable, result.err().map(Into::into));
-        // A copy that its driver has written again is no longer a reason to refuse.
+        // Clear the earlier error about an unreadable copy, because the driver may have repaired
+        // it.
         self.refusal.take_if(|refusal| Some(&*refusal) == former.as_ref());
         self.refusal = self.following.unreadable.clone().or(self.refusal.take());
         if let Some(asker) = kept_from.filter(|_| matches!(self.role, ProcessRole::Claiming { .. }))
         {
             self.give_up_claim();
-            self.tell(format!("The driver keeps control, though {asker} asked for it."));
+            self.tell(format!("The driver refused to hand over control to {asker}."));
         }
     }
 
@@ -93,7 +97,8 @@ impl Driver {
         }
     }
 
-    /// Waits for the fleet, as its machines may be all that shows whose a local journal is.
+    /// Chooses the journal to show. It first waits for the fleet to be read, because the machines
+    /// may be the only way to tell which cluster a local journal belongs to.
     fn open_journal(&mut self) {
         let now = self.setup.clock.now();
         let is_unread = |source| self.world.unread.contains(&source);
@@ -141,7 +146,8 @@ impl Driver {
         SeenBeforeClaim { fleet: self.fleet().cloned(), lease: self.following.lease.clone() }
     }
 
-    /// So that partners and the report have it too.
+    /// If the chosen journal lacks writes that the local one had, records a note about them, so
+    /// that partners and the report show them too.
     pub(super) fn note_dropped_changes(&mut self) {
         let by = self.unfinished().map(|roll| roll.driver_settings.driver.clone());
         if let Some((by, dropped)) = by.zip(self.following.dropped.take()) {
@@ -161,7 +167,8 @@ impl Driver {
         Ok(roll.check_resumed_with(&self.setup.driver_settings, fleet, to_abort)?)
     }
 
-    /// Has the keeper write a part of the driven roll's copy again.
+    /// If the deleted ConfigMap was part of this roll's cluster copy, asks the lease task to write
+    /// it again.
     pub(super) fn restore(&self, deleted: &StateConfigMap) {
         let is_ours = |log: &Log| names::is_part_of(&deleted.name, &log.roll().id);
         if let Some(shared) = self.writer().and_then(|writer| writer.shared.as_ref())
@@ -171,7 +178,8 @@ impl Driver {
         }
     }
 
-    /// The requests that have not been heard yet, from the watch or from the keeper's poll.
+    /// Returns the partners' requests that have not been handled yet. They come from the watch, or
+    /// from the lease task's poll of the inbox.
     pub(super) fn new_requests(&mut self) -> Vec<(Request, Person)> {
         let ProcessRole::Driving(writer) = &mut self.role else { return Vec::new() };
         let Some(ClusterWriter { lease, new_requests, .. }) = &mut writer.shared else {

@@ -1,4 +1,4 @@
-//! Making a forecast without holding up the roll, and granting the remedies that flags name.
+//! Computes a forecast in the background, and turns remedy flags into offers.
 
 use std::{collections::BTreeMap, sync::Arc};
 

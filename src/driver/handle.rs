@@ -9,7 +9,7 @@ use tokio::{
 use super::{LoggedRecord, command::Command, setup::Setup, snapshot::Snapshot, state};
 use crate::{clock::Clock, cluster, roll::StopReason, session::SessionCommand};
 
-/// Dropping it ends the session at once, as a crash would.
+/// A handle to a running session. Dropping it ends the session at once, as a crash would.
 pub struct Handle {
     commands: mpsc::UnboundedSender<Command>,
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
@@ -33,11 +33,12 @@ impl Handle {
     }
 
     pub fn send(&self, command: impl Into<Command>) {
-        // After the session has ended, the last snapshot says so.
+        // Sending fails only if the session has ended, and the last snapshot already shows that.
         let _ = self.commands.send(command.into());
     }
 
-    /// Stops the session from another task, which a blocked screen or pipe cannot hold up.
+    /// Returns a function that stops the session. Another task can call it, so stopping works even
+    /// if the screen or an output pipe is blocked.
     pub fn stopper(&self) -> impl Fn(StopReason) + Send + Sync + use<> {
         let commands = self.commands.clone();
         move |reason| drop(commands.send(Command::Session(SessionCommand::Stop(reason))))
@@ -53,7 +54,8 @@ impl Handle {
         Some(self.snapshots.borrow_and_update().clone())
     }
 
-    /// Starts nothing new, records the stop and lets go. Returns the last snapshot.
+    /// Stops the session: starts no new work, records the stop and releases the lease. Returns the
+    /// last snapshot.
     pub async fn stop(&mut self, reason: StopReason) -> Arc<Snapshot> {
         self.send(SessionCommand::Stop(reason));
         while self.changed().await.is_some() {}

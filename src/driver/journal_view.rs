@@ -11,14 +11,16 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Following {
-    /// The journal has been chosen, or found unusable.
+    /// True once the journal has been chosen, or has been found to be unusable.
     pub is_open: bool,
-    /// Set while the cluster's copy is incomplete at the start.
+    /// The deadline for an incomplete cluster copy to be repaired. It is set at the first attempt
+    /// to open the journal.
     pub(super) waits_until: Option<Timestamp>,
-    /// Why the cluster's copy could not be followed, at the last attempt.
+    /// The error from the last attempt to read the cluster copy, if that failed.
     pub(super) unreadable: Option<Refusal>,
     pub foreign: Option<ForeignRoll>,
-    /// To be noted in the journal that this session drives.
+    /// The writes in the local journal that the chosen journal lacks. If this process becomes the
+    /// driver, it records a note about them.
     pub(super) dropped: Option<DroppedRoll>,
     pub lease: LeaseTimer,
     pub watchers: Watchers,

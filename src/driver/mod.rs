@@ -1,4 +1,5 @@
-//! The only writer: observe, decide, record, act. Takes commands and publishes snapshots.
+//! Runs or watches a roll. It reads the cloud and the cluster, lets the rules decide, records each
+//! decision and sends the writes. It takes commands and publishes snapshots.
 
 mod claim;
 mod command;

@@ -1,4 +1,4 @@
-//! What the user's webhook and gates are told.
+//! The notifications for the user's webhook, and the environment variables for the user's gates.
 
 use super::state::{Driver, Input};
 use crate::{
@@ -7,7 +7,8 @@ use crate::{
     roll::{Ending, Event, Roll, StopReason},
 };
 
-/// The kind of news that an event is, and its words. `roll` is the state before it.
+/// Returns the kind and the text of the notification for an event, if it has one. `roll` is the
+/// state before the event.
 fn notification(event: &Event, roll: &Roll) -> Option<(&'static str, String)> {
     let progress = roll.progress();
     let done = format!("{} of {} done", progress.done, progress.total);
@@ -34,7 +35,8 @@ fn notification(event: &Event, roll: &Roll) -> Option<(&'static str, String)> {
 }
 
 impl Driver {
-    /// The roll never waits for the webhook, and a failure of it is only reported.
+    /// Calls the webhook in the background. A failure is shown to the user, but does not stop the
+    /// roll.
     pub(super) fn notify(&mut self, event: &Event) {
         let webhook = self.setup.hooks.webhook.clone();
         let Some((webhook, (kind, message))) =
@@ -46,7 +48,7 @@ impl Driver {
         self.tasks.webhooks.spawn(async move {
             if let Err(why) = webhook.post(&cluster, kind, &message).await {
                 let _ = inputs
-                    .send(Input::BackgroundError(format!("The webhook was not told: {why}.")));
+                    .send(Input::BackgroundError(format!("Could not notify the webhook: {why}.")));
             }
         });
     }

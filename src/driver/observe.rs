@@ -1,4 +1,4 @@
-//! Keeping the world current: watches, polls, the reads that rules ask for, and others' journals.
+//! Keeps the `World` current from watches, from polls, and from the reads that the rules ask for.
 
 use std::collections::BTreeSet;
 
@@ -18,13 +18,13 @@ use crate::{
     roll::ReadRequest,
 };
 
-/// How many times less often the cloud is read while nothing waits on it.
+/// The poll interval is multiplied by this while the roll is not waiting for anything.
 const IDLE_SLOWDOWN: i32 = 6;
 /// Azure allows 15 polls of an operation a minute.
 const OPERATION_POLLS_APART: SignedDuration = SignedDuration::from_secs(5);
 /// A direct read of a machine is too old to act on long before this.
 const INSPECTIONS_KEPT_FOR: SignedDuration = SignedDuration::from_secs(30);
-/// The longest delay is short, because a roll waits for as long as one of its reads is failing.
+/// The longest delay is short, because the roll cannot continue while one of its reads is failing.
 const READ_BACKOFF: Backoff = Backoff { longest: SignedDuration::from_secs(10), ..Backoff::CALLS };
 
 fn source_of(read_request: &ReadRequest) -> Source {
@@ -38,7 +38,7 @@ fn source_of(read_request: &ReadRequest) -> Source {
 }
 
 impl Driver {
-    /// Takes it in, and says whether the rules should be asked at once.
+    /// Stores a watch event. Returns true if the rules should run now.
     pub(super) fn handle_watch_event(&mut self, item: Feed) -> bool {
         match item {
             Feed::Update(ClusterUpdate::Nodes(Delta::Put(node)))
@@ -104,7 +104,8 @@ impl Driver {
         let slowdown = match self.unfinished() {
             _ if moving => 1,
             Some(_) => IDLE_SLOWDOWN,
-            // A large fleet takes many calls to read, from limits that the cluster shares.
+            // Reading a large fleet takes many calls, and the cluster's own controllers share the
+            // same rate limits.
             None => IDLE_SLOWDOWN * (1 + thousands.min(9) as i32),
         };
         let interval = self.setup.poll_interval * slowdown;
@@ -200,7 +201,7 @@ impl Driver {
         let in_time = |seen| match read_request.usable_for() {
             Some(limit) if took >= limit => {
                 let why = format!(
-                    "the read took {}, and is too old to act on after {}",
+                    "the read took {}, but rollcage does not act on data older than {}",
                     span(took),
                     span(limit)
                 );
@@ -238,7 +239,7 @@ impl Driver {
         }
         self.world.mark_read(source);
         if !matches!(self.role, ProcessRole::Driving(_)) {
-            // Watchers share the driver's rate limits.
+            // A watcher reads less often, because it shares the driver's rate limits.
             self.reads.not_before.insert(read_request.clone(), at + self.setup.poll_interval);
         }
         match (read_request, seen) {
@@ -276,7 +277,8 @@ impl Driver {
         }
     }
 
-    /// Makes `log` the journal that record numbers refer to.
+    /// Switches to another journal, and discards the reads that refer to the old journal's record
+    /// numbers.
     pub(super) fn adopt(&mut self, log: Option<Log>) {
         self.journal.log = log;
         self.journal.epoch += 1;
@@ -289,7 +291,8 @@ impl Driver {
         self.world.operations.clear();
         self.world.hook_results.clear();
         self.journal.pod_moves.clear();
-        // With no cluster to keep the record in, the journal has to serve.
+        // With `--cloudonly`, the boot records cannot be read from the cluster, so take them from
+        // the journal.
         if let Some(log) = self.journal.log.as_ref().filter(|_| self.setup.cluster.is_none()) {
             self.world.cluster.boots = log.roll().boots();
         }

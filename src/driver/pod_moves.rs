@@ -1,4 +1,5 @@
-//! Following a drain's pods. What is seen goes into the journal beside records that are due anyway.
+//! Tracks where the pods of a drain move to. The moves are written to the journal only together
+//! with records that would be written anyway.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +22,7 @@ impl Driver {
         if let Some((owner, node)) =
             pod.owner.as_ref().zip(pod.node.as_ref()).filter(|_| !was_placed && !is_gone)
         {
-            let is_owed_one = |machine_run: &&MachineRun| {
+            let awaits_replacement_pod = |machine_run: &&MachineRun| {
                 let listed =
                     machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
                 let arrived = || {
@@ -38,7 +39,7 @@ impl Driver {
                 };
                 listed.is_some_and(|listed| arrived() < *listed as usize)
             };
-            if let Some(machine_run) = machine_runs().find(is_owed_one) {
+            if let Some(machine_run) = machine_runs().find(awaits_replacement_pod) {
                 let arrival =
                     Arrival { owner: owner.clone(), pod: pod.reference(), node: node.clone() };
                 self.journal
@@ -68,7 +69,7 @@ impl Driver {
             .retain(|opened, _| machine_runs().any(|machine_run| machine_run.opened == *opened));
     }
 
-    /// What the journal has, and what has been seen since.
+    /// Returns the pod moves in the journal, together with those seen since they were recorded.
     pub(super) fn pod_moves_of(&self, machine_run: &MachineRun) -> PodMoves {
         let mut pod_moves = machine_run.drain.pod_moves.clone();
         self.journal.pod_moves.get(&machine_run.opened).inspect(|seen| pod_moves.absorb(seen));
@@ -84,7 +85,7 @@ impl Driver {
             return;
         }
         let machine_runs = self.unfinished().into_iter().flat_map(|roll| roll.machine_runs());
-        let notification = machine_runs.filter_map(|(_, machine_run)| {
+        let events = machine_runs.filter_map(|(_, machine_run)| {
             let pod_moves = self
                 .journal
                 .pod_moves
@@ -93,6 +94,6 @@ impl Driver {
             (pod_moves != PodMoves::default())
                 .then(|| Event::PodMovesSeen { instance: machine_run.id().clone(), pod_moves })
         });
-        notification.collect::<Vec<_>>().into_iter().for_each(|event| self.record(event));
+        events.collect::<Vec<_>>().into_iter().for_each(|event| self.record(event));
     }
 }

@@ -48,7 +48,8 @@ impl Driver {
         if let Some(fleet) =
             self.world.fleet.as_ref().filter(|_| self.screen.group_statuses.is_none())
         {
-            // Once a roll has begun, `--force` must not paint its replacements as outdated.
+            // Ignore `--force` once a roll has begun. Otherwise the new machines would be shown as
+            // outdated.
             let asked = &self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).criteria;
             let criteria = UpdateCriteria {
                 force: asked.force && !self.journal.has_seen_roll,

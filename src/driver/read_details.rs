@@ -11,7 +11,8 @@ use crate::{
     roll::moves_of_pods,
 };
 
-/// These reads share the cloud's rate limits with the roll.
+/// How often the logs are read again. It is long because these reads share the cloud's rate limits
+/// with the roll.
 const REFRESH: SignedDuration = SignedDuration::from_secs(15);
 
 const ENTRIES_KEPT: usize = 20;
@@ -74,10 +75,12 @@ impl Driver {
         let machine_run = self.journal.log.as_ref().and_then(|log| subject.machine_run(log.roll()));
         let involved: Vec<_> = match (&subject.pod, &subject.instance) {
             (Some(pod), _) => {
-                let heir =
+                let successor =
                     pods.iter().find(|way| way.pod == *pod).and_then(|way| way.successor.as_ref());
-                let heir = heir.map(|heir| &heir.pod.name).filter(|name| **name != pod.name);
-                [&pod.name].into_iter().chain(heir).cloned().map(Involved::Pod).collect()
+                let successor = successor
+                    .map(|successor| &successor.pod.name)
+                    .filter(|name| **name != pod.name);
+                [&pod.name].into_iter().chain(successor).cloned().map(Involved::Pod).collect()
             }
             (None, Some(id)) => {
                 let node = self.world.cluster.node_of(id).map(|node| node.name.clone());

@@ -21,7 +21,8 @@ pub(super) enum ReadResult {
 #[derive(Default)]
 pub(super) struct Reads {
     pub in_progress: BTreeSet<ReadRequest>,
-    /// The earliest time for the next try of each read that has failed, or that a watcher has made.
+    /// The earliest time at which each read may run again. It is set after a failure, and after
+    /// every read by a watcher.
     pub not_before: BTreeMap<ReadRequest, Timestamp>,
     /// How many times in a row each read has failed.
     pub failures: BTreeMap<ReadRequest, u32>,

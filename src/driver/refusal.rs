@@ -1,4 +1,4 @@
-//! Why a process does not drive.
+//! The reasons why a process cannot become the driver, or has stopped being the driver.
 
 use crate::{
     fleet::Fault,
@@ -7,7 +7,7 @@ use crate::{
     session::SessionError,
 };
 
-/// Why this session does not drive.
+/// Why this process is not the driver.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
@@ -18,7 +18,7 @@ pub enum Refusal {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Selection(#[from] SelectionError),
-    #[error("the fleet has changed since that plan was shown; look again")]
+    #[error("the machines to replace have changed since they were shown; review the roll again")]
     SelectionChanged,
     #[error(
         "other work on this cluster is unfinished. Finish it with `{0} --yes`, or end it with `rollcage abort`."
@@ -28,7 +28,7 @@ pub enum Refusal {
     OtherCluster(Box<ForeignRoll>),
     #[error(transparent)]
     Settings(#[from] SettingsError),
-    #[error("that remedy cannot be had: {0}")]
+    #[error("that remedy is not available: {0}")]
     RemedyFlag(String),
     #[error("there is nothing to do")]
     NothingToDo,

@@ -1,4 +1,4 @@
-//! The snapshots that a journal would have given, at any moment of it.
+//! Rebuilds from a journal the snapshot for any moment of its roll.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,10 +19,11 @@ use crate::{
 
 pub struct Replay {
     whole: Log,
-    /// For each record: its time, where its line ends, and whether it has words.
+    /// For each record: its time, the byte offset at which its line ends, and whether it has a line
+    /// in the log.
     marks: Vec<(Timestamp, usize, bool)>,
     played: Log,
-    /// As they were at the start.
+    /// The machines that were selected when the roll started.
     selected: Vec<(GroupName, SelectedMachine)>,
 }
 
@@ -50,7 +51,7 @@ impl Replay {
         (time(self.marks.first()), time(self.marks.last()))
     }
 
-    /// The times of the records that have words.
+    /// Returns the times of the records that have a line in the log.
     pub fn moments(&self) -> impl DoubleEndedIterator<Item = Timestamp> {
         self.marks.iter().filter(|(.., told)| *told).map(|(at, ..)| *at)
     }
@@ -107,7 +108,8 @@ impl Replay {
         })
     }
 
-    /// A journal knows only the machines that its roll selected or launched.
+    /// Returns the group's status. It lists only the machines that the roll selected or launched,
+    /// because the journal records no others.
     fn group(&self, roll: &Roll, run: &GroupRun) -> GroupStatus {
         let machine_runs: BTreeMap<&InstanceId, _> = run
             .closed()
@@ -134,11 +136,11 @@ impl Replay {
             reason: run.selection.spec.label.clone(),
             ..InstanceStatus::default()
         };
-        let stand_ins = machine_runs
+        let replacements = machine_runs
             .values()
             .filter_map(|machine_run| machine_run.replacement.machine.as_ref());
-        let stand_ins: BTreeSet<_> = stand_ins.chain(&run.machines.spares).collect();
-        instances.extend(stand_ins.into_iter().map(current));
+        let replacements: BTreeSet<_> = replacements.chain(&run.machines.spares).collect();
+        instances.extend(replacements.into_iter().map(current));
         instances.retain_mut(|each| match machine_runs.get(&each.id) {
             Some(machine_run) if machine_run.renewed_at().is_some() => {
                 *each = InstanceStatus { node: each.node.take(), ..current(&each.id) };

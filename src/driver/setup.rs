@@ -22,17 +22,19 @@ pub struct Setup {
     pub store: Arc<dyn JournalStore>,
     pub clock: Clock,
     pub scope: Scope,
-    /// Its driver is the local user, until the API server gives a name.
+    /// Its `driver` field is the local user's name, until the API server reports the user's
+    /// identity.
     pub driver_settings: DriverSettings,
     pub hooks: Arc<Hooks>,
-    /// Remedies that flags ask for, granted on taking the controls.
+    /// The remedies that flags ask for. They are applied when this process becomes the driver.
     pub remedy_flags: Vec<RemedyFlag>,
     pub host: String,
     /// How often the cloud is read while a roll waits on it.
     pub poll_interval: SignedDuration,
     pub read_only: bool,
-    /// Tell the driver that we are watching, without waiting for a key.
+    /// If true, a watcher adds itself to the inbox at once, so that the driver sees it. Otherwise
+    /// it does so only when it sends its first request.
     pub announce: bool,
-    /// A person is at a cockpit, and can say no to a request for control.
+    /// True if a person is at the cockpit, and can therefore refuse a request for control.
     pub attended: bool,
 }

@@ -1,4 +1,4 @@
-//! Everything that a screen or a printer needs, at one moment.
+//! The state of a session at one moment, as the cockpit and the plain output need it.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -18,28 +18,29 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub location: ClusterLocation,
-    /// Every source has been read once.
+    /// True once every source has been read at least once.
     pub loaded: bool,
     pub groups: Arc<Vec<GroupStatus>>,
-    /// When the least recent source was last heard from.
+    /// The time of the oldest data: the oldest read of a backend, or the start of a source's
+    /// failure if that is earlier.
     pub data_time: Option<Timestamp>,
     /// Each backend, and when its groups were last read.
     pub backends: Vec<(BackendId, Option<Timestamp>)>,
-    /// Sources that have not been read yet, or may not be.
+    /// The sources that have not been read yet, or that rollcage has no permission to read.
     pub unknown: Vec<Source>,
     pub source_errors: Vec<(Source, SourceError)>,
-    /// The roll under way, or one that ended while this session looked on.
+    /// The unfinished roll, or a roll that ended while this session was running.
     pub roll: Option<Arc<Roll>>,
-    /// What starting now would do; `None` while a roll is under way.
+    /// What a roll that starts now would do. `None` while a roll is unfinished.
     pub preview: Option<Result<Preview, SelectionError>>,
-    /// The settings in force, or that a start would use.
+    /// The settings of the unfinished roll, or else those that a new roll would use.
     pub driver_settings: DriverSettings,
-    /// The mode that this session would drive in.
+    /// The mode that this process would use if it became the driver.
     pub own_mode: Mode,
     pub approvals: Vec<Approval>,
     pub waits: Vec<Wait>,
     pub offers: Vec<Offer>,
-    /// The last one that was asked for.
+    /// The most recent forecast.
     pub forecast: Option<Arc<Forecast>>,
     /// The remedies that flags ask for.
     pub remedy_flags: Vec<Offer>,
@@ -54,19 +55,19 @@ pub struct Snapshot {
     pub notice: Option<Notice>,
     pub choice: Choice,
     pub details: Option<Details>,
-    /// No roll of this cluster is on record.
+    /// True if no journal of this cluster was found.
     pub is_first_run: bool,
     pub read_only: bool,
-    /// This session has driven a roll.
+    /// True if this process has been the driver of a roll.
     pub has_driven: bool,
-    /// This session has ended in good order.
+    /// True if this session was asked to stop, and has finished stopping.
     pub stopped: bool,
 }
 
-/// An answer to the last command, or a failure beside the roll.
+/// A message for the user: the answer to the last command, or an error from a background task.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
-    /// So that a repeat shows.
+    /// Increases with each notice, so that the same text is shown again if it is repeated.
     pub number: u32,
     pub text: String,
     pub is_error: bool,
@@ -84,7 +85,7 @@ pub enum LeaseState {
     Vacant,
     Claiming,
     Ours,
-    /// We are finishing what is in flight before we let go.
+    /// This process is waiting for its last calls to finish, and will then release the lease.
     Leaving,
     Theirs {
         holder: Holder,
@@ -94,8 +95,8 @@ pub enum LeaseState {
 }
 
 impl Snapshot {
-    /// True if the cluster's data is failing, or that of every backend. While only some backends
-    /// fail, the groups of the others can still be rolled.
+    /// Returns true if reading the cluster is failing, or if reading every backend is. While only
+    /// some backends fail, the groups of the others can still be rolled.
     pub fn is_stale(&self) -> bool {
         let failing = self
             .source_errors
@@ -112,5 +113,5 @@ impl Snapshot {
     }
 }
 
-/// A record, and its line for a person if it has one.
+/// A journal record, and its line in the log if it has one.
 pub type LoggedRecord = (Record, Option<Arc<str>>);

@@ -24,9 +24,9 @@ use crate::{
     session::RequestSender,
 };
 
-/// What a background task has to say.
+/// A result that a background task sends to the driver's loop.
 pub(super) enum Input {
-    /// `epoch` and `after` place the start of the read in the journal.
+    /// `epoch` identifies the journal, and `after` its last record, at the time the read began.
     ReadEnded {
         read_request: ReadRequest,
         epoch: u32,
@@ -42,7 +42,7 @@ pub(super) enum Input {
     Claimed(Box<Result<Claimed, Refusal>>),
     ForecastMade(Arc<Forecast>),
     LogsRead(Subject, Logs),
-    /// Something beside the roll has failed.
+    /// A task that the roll does not depend on has failed, such as a call to the webhook.
     BackgroundError(String),
 }
 
@@ -90,7 +90,8 @@ pub(super) struct OpenJournal {
     /// Changes whenever `log` becomes another journal, whose record numbers mean something else.
     pub epoch: u32,
     pub has_seen_roll: bool,
-    /// Pod moves that may not be recorded yet, by the record that started each machine's run.
+    /// Pod moves that may not be in the journal yet. The key is the number of the record that
+    /// started the machine run.
     pub pod_moves: BTreeMap<u64, PodMoves>,
 }
 

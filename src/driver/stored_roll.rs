@@ -10,7 +10,7 @@ use crate::{
 };
 
 impl Setup {
-    /// The journal that a resume would go on from, and the lease.
+    /// Returns the journal that a resume would continue, and the lease.
     pub async fn journal(&self) -> Result<(ChosenJournal, Option<Lease>), Refusal> {
         let (lease, config_maps) = match &self.cluster {
             Some(cluster) => (cluster.lease().await?, fetch::newest(&**cluster).await?),
@@ -22,7 +22,8 @@ impl Setup {
             config_maps: &config_maps,
             lease: lease.as_ref(),
         };
-        // The fleet takes many calls to read, and most journals show their owner without it.
+        // Try without the fleet first. Reading it takes many calls, and most journals identify
+        // their cluster without it.
         let mut chosen = choose(&*self.store, here)?;
         if chosen.needs_machines {
             let fleet = self.backends.fleet().await?;

@@ -1,10 +1,12 @@
-//! Telling the watch events that a roll may be waiting for from a large cluster's background noise.
+//! Separates the watch events that a roll may be waiting for from the many others in a large
+//! cluster.
 
 use super::state::Driver;
 use crate::fleet::{ClusterUpdate, Criticality, Delta, Pod};
 
 impl Driver {
-    /// What does not is still taken in, and the rules see it a moment later.
+    /// Returns true if this update should run the rules now. Other updates are stored, and handled
+    /// within a second.
     pub(super) fn is_urgent(&self, update: &ClusterUpdate) -> bool {
         let machine_runs = || {
             self.unfinished()

@@ -1,4 +1,5 @@
-//! Driving: record what the rules decide, and send a write only once its intent is durable.
+//! The state that a process has only while it is the driver: its lock, its lease and its open
+//! writes.
 
 use std::{
     collections::BTreeMap,
@@ -21,23 +22,24 @@ pub(super) struct Writer {
     pub _lock: Lock,
     /// `None` with `--cloudonly`.
     pub shared: Option<ClusterWriter>,
-    /// How much of the journal's text is on disk.
+    /// The number of bytes of the journal that are on disk.
     pub saved: usize,
-    /// Intents that are recorded and not yet sent, each with the last moment at which it may be.
+    /// The writes that are recorded but not sent yet, by record number, each with its deadline for
+    /// sending.
     pub unsent: BTreeMap<u64, Timestamp>,
     pub in_flight: BTreeMap<u64, Call>,
     pub control_request: Option<ControlRequest>,
     pub leaving: Option<Leaving>,
 }
 
-/// A write that an adapter is working on. Dropping it ends that work.
+/// A write that a backend or the cluster client is performing. Dropping this cancels its task.
 pub(super) struct Call {
     pub(super) task: AbortHandle,
     pub(super) withdrawn: Arc<AtomicBool>,
 }
 
 impl Call {
-    /// If its request has not left yet, it never will.
+    /// Prevents the request from being sent, unless it has been sent already.
     pub(super) fn withdraw(&self) {
         self.withdrawn.store(true, Ordering::SeqCst);
     }
@@ -53,14 +55,15 @@ impl Drop for Call {
 pub(super) struct ClusterWriter {
     pub lease: HeldLease,
     pub new_requests: NewRequests,
-    /// How much of the journal's text the keeper has been given.
+    /// The number of bytes of the journal that have been passed to the lease task.
     pub given: usize,
-    /// A record that the cluster was too slow to take. Nothing is decided until it has.
+    /// The number of a record that did not reach the cluster copy in time. The roll waits until
+    /// that record is stored.
     pub overdue: u64,
 }
 
 pub(super) struct Leaving {
-    /// `None` when there is nothing to record.
+    /// The reason to record in the journal. `None` if no stop needs to be recorded.
     pub reason: Option<StopReason>,
     pub deadline: Timestamp,
     pub releasing: bool,

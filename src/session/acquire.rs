@@ -20,9 +20,10 @@ use crate::{
 };
 
 const POLL: SignedDuration = SignedDuration::from_millis(250);
-/// Time for a live driver to answer and finish its calls, or a dead one's lease to run out.
+/// Long enough for a running driver to answer and finish its calls, or for a dead driver's lease to
+/// expire.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(45);
-/// A live holder renews its lease in less.
+/// A running driver renews its lease more often than this.
 const SIGN_OF_LIFE: SignedDuration = SignedDuration::from_secs(6);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,8 +34,9 @@ pub enum TakeOver {
     Insist,
 }
 
-/// `lock` locks the state directory that `me` names. `timer` holds how long the caller has already
-/// seen the lease go without renewal, which shortens the wait for a dead driver.
+/// Takes the local lock and the cluster's lease. `lock` locks the state directory that `me` names.
+/// `timer` says how long the caller has already seen the lease go without renewal, which shortens
+/// the wait for a dead driver.
 pub async fn acquire_lease<L>(
     cluster: Arc<dyn Cluster>,
     clock: &Clock,
@@ -48,7 +50,8 @@ pub async fn acquire_lease<L>(
         let (locked, lease, now) = (lock(), cluster.lease().await?, clock.now());
         timer.observe(lease.as_ref(), now);
         let holder = lease.as_ref().and_then(|lease| Some((lease.term, lease.holder.as_ref()?)));
-        // With the folder's lock in hand, a lease from this seat can only be a dead process's.
+        // If the lease names this process's state directory and that directory was not locked, the
+        // holder has died. Take the lease without waiting.
         let holder =
             holder.filter(|(_, holder)| holder.state_dir_id != me.state_dir_id || locked.is_err());
         let in_the_way = match (holder, &take_over) {
@@ -77,7 +80,8 @@ pub async fn acquire_lease<L>(
             (Ok(lock), None) => {
                 match LeaseTask::take(cluster.clone(), clock.clone(), me.clone(), lease).await {
                     Ok(lease_task) => return Ok((lock, lease_task)),
-                    // Someone was quicker, or it was we and the reply was lost: look again.
+                    // Either another process took the lease first, or this write succeeded and its
+                    // reply was lost. Read the lease again.
                     Err(fault)
                         if matches!(fault.kind, FaultKind::Conflict | FaultKind::LostReply)
                             && now < began + PATIENCE =>
@@ -97,7 +101,8 @@ pub async fn acquire_lease<L>(
     }
 }
 
-/// Watches the lease for a moment, to say whether its holder is alive.
+/// Watches the lease for a few seconds, so that the error can say whether its holder is still
+/// running.
 async fn occupied(
     cluster: &dyn Cluster,
     clock: &Clock,
@@ -112,7 +117,7 @@ async fn occupied(
         if !is_unchanged {
             let age = span(clock.now().duration_since(since));
             return SessionError::Occupied(format!(
-                "{holder} has been driving this cluster for {age}. Follow with `rollcage watch`, or pass --take-over."
+                "{holder} has been driving this cluster for {age}. Use `rollcage watch` to follow their work, or pass --take-over."
             ));
         }
     }

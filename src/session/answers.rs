@@ -21,7 +21,7 @@ pub struct ControlRequest {
 
 pub struct DriverState {
     pub is_paused: bool,
-    /// A person is at the driver's cockpit, and can refuse a request for control.
+    /// True if a person is at the driver's cockpit, and can therefore refuse a request for control.
     pub is_attended: bool,
     pub now: Timestamp,
 }
@@ -76,7 +76,7 @@ pub fn check_second_approval(
         _ if by == driver => Err("a second approval must come from another identity"),
         (None, _) => Ok(false),
         (_, None) => Err(
-            "a second approval from this older rollcage does not say what was shown; upgrade it and approve again",
+            "the second approval came from an older rollcage, which does not say what was shown; upgrade it and approve again",
         ),
         _ if awaited != shown => {
             Err("the facts changed after the second approval was shown; approve again")

@@ -1,13 +1,14 @@
-//! What a person can ask of a roll or a plan.
+//! The commands that a person can send to both a roll and a plan.
 
 use crate::roll::{ApprovalId, Mode, StopReason};
 
 /// A watcher's process passes `Pause`, `Resume`, `Note` and a second approval on to the driver.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SessionCommand {
-    /// Names the approval that was shown, so that a key held down cannot approve the next one too.
+    /// Gives the approval with this ID. The ID prevents a repeated key from also giving the next
+    /// approval.
     Confirm(ApprovalId),
-    /// As `Confirm`, with the name that the person typed. A step that destroys accepts only this.
+    /// Like `Confirm`, with the name that the person typed. A step that destroys accepts only this.
     ConfirmByName(ApprovalId, String),
     SetMode(Mode),
     Pause,

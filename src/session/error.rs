@@ -13,7 +13,8 @@ pub enum SessionError {
     Journal(#[from] JournalError),
 }
 
-/// A locked state directory means that another process is at work, not that the journal is broken.
+/// Turns a locked state directory into `Occupied`. It means that another process is running, not
+/// that the journal is broken.
 pub fn occupied_if_locked(error: JournalError) -> SessionError {
     match error {
         JournalError::Locked(_) => SessionError::Occupied(format!(

@@ -19,14 +19,15 @@ pub struct HeldLease {
 }
 
 impl HeldLease {
-    /// The caller must spawn the returned task. If that is aborted, the lease runs out by itself.
+    /// The caller must spawn the returned task. If the task is aborted, the lease is not released
+    /// and expires instead.
     pub fn start(lease_task: LeaseTask) -> (Self, impl Future<Output = ()> + Send) {
         let (commands, received) = mpsc::unbounded_channel();
         let (reporter, status) = watch::channel(lease_task.lease_status());
         (Self { term: lease_task.term(), commands, status }, lease_task.run(received, reporter))
     }
 
-    /// Goes up by one each time that any process takes the lease.
+    /// Returns the lease's term, which goes up by one each time that any process takes the lease.
     pub fn term(&self) -> i32 {
         self.term
     }
@@ -60,7 +61,7 @@ impl HeldLease {
             found = status.wait_for(is_known) => found.is_ok_and(|now| !now.deposed),
             () = clock.sleep(WAIT_FOR_RENEWAL) => false,
         };
-        let lost = "this cluster's lease could not be kept; see who has it with `rollcage watch`";
+        let lost = "rollcage lost this cluster's lease, or cannot renew it; run `rollcage watch` to see who holds it";
         if is_held { Ok(()) } else { Err(SessionError::Occupied(lost.to_owned())) }
     }
 }

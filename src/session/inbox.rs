@@ -1,4 +1,4 @@
-//! How watchers reach the driver: each keeps one entry of a ConfigMap.
+//! The inbox: a ConfigMap in which each watcher has one entry with its requests to the driver.
 
 use std::collections::BTreeMap;
 
@@ -11,17 +11,20 @@ use crate::{
     roll::{ApprovalId, Stage},
 };
 
-/// The one entry that is not a watcher's. A plan step that holds the lease says there what it does.
+/// The key of the only entry that does not belong to a watcher. The plan step that holds the lease
+/// publishes its `StepReport` there.
 pub const STEP_REPORT: &str = "plan-step";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Presence {
     pub person: Person,
-    /// By the watcher's clock, so all that it tells a reader is that the entry was written again.
+    /// The time on the watcher's clock. Clocks may differ, so readers use it only to notice that
+    /// the entry was written again.
     pub seen: Timestamp,
-    /// The lease term that the requests are meant for, so a later driver never replays them.
+    /// The lease term that the requests are meant for, so that a later driver does not handle them
+    /// again.
     pub term: i32,
-    /// The latest few, numbered.
+    /// The most recent requests, each with its sequence number.
     #[serde(deserialize_with = "known_requests")]
     pub requests: Vec<(u32, Request)>,
 }
@@ -35,7 +38,8 @@ pub enum Request {
     Second {
         instance: InstanceId,
         stage: Stage,
-        /// What the partner was shown. The first release does not send it.
+        /// The ID of the approval that the partner was shown. The first release of rollcage does
+        /// not send it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         #[serde(rename = "gate")]
         approval: Option<ApprovalId>,
@@ -78,19 +82,22 @@ impl NewRequests {
     }
 }
 
-/// An entry that does not parse is from another version, or not from rollcage, and is ignored.
+/// Returns the watchers' entries. An entry that cannot be parsed is ignored: it comes from another
+/// version, or not from rollcage.
 fn read(config_maps: &StateConfigMaps) -> impl Iterator<Item = (&String, Presence)> {
     let entries = config_maps.get(INBOX).into_iter().flat_map(|inbox| &inbox.entries);
     entries.filter_map(|(key, json)| Some((key, serde_json::from_str(json).ok()?)))
 }
 
-/// A request that only a newer version knows must not hide the pause that stands beside it.
+/// Skips requests that only a newer version understands, so that a pause in the same entry still
+/// works.
 fn known_requests<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(u32, Request)>, D::Error> {
     let all = Vec::<serde_json::Value>::deserialize(from)?;
     Ok(all.into_iter().filter_map(|each| serde_json::from_value(each).ok()).collect())
 }
 
-/// Who is watching, told by whose entries keep changing and timed on our own clock.
+/// Tracks who is watching. A watcher counts as present while its entry keeps changing, as timed by
+/// this computer's clock.
 #[derive(Default)]
 pub struct Watchers {
     has_looked: bool,
@@ -100,7 +107,8 @@ pub struct Watchers {
 struct Sighting {
     text: String,
     since: Timestamp,
-    /// `None` until we have seen the entry written: at first sight it may be days old.
+    /// `None` until this process has seen the entry change. An entry that was already there at the
+    /// first read may be days old.
     person: Option<Person>,
 }
 
@@ -130,7 +138,7 @@ impl Watchers {
         recent.filter_map(|each| each.person.clone()).collect()
     }
 
-    /// The keys of the entries that are no longer written.
+    /// Returns the keys of the entries that their watchers no longer update.
     pub fn abandoned(&self, now: Timestamp) -> Vec<String> {
         let old = self.entries.iter().filter(|(_, each)| !each.is_recent(now));
         old.map(|(key, _)| key.clone()).collect()

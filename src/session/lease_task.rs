@@ -1,7 +1,8 @@
-//! Holding the lease and keeping the cluster's copy of the journal current.
+//! The task that renews the lease and keeps the cluster copy of the journal current.
 //!
-//! Every write is conditional on the version last seen. A new driver's first record changes the
-//! copy, so a former driver's next one fails, and with it the effect that was waiting for it.
+//! Every write succeeds only if the object still has the version that was last seen. A new driver's
+//! first record changes the copy, so the former driver cannot store its next record. It then cannot
+//! send the change that this record announces either.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -23,40 +24,42 @@ use crate::{
 };
 
 const RENEW_EVERY: SignedDuration = SignedDuration::from_secs(4);
-/// Shorter than the lease, so that we stop before anyone else may start.
+/// How long after a renewal this process may send writes. It is shorter than the lease's duration,
+/// so that this process stops before another one can start.
 const TRUSTED_FOR: SignedDuration = SignedDuration::from_secs(10);
-// The watch reports requests and deletions at once. These polls serve when it has gone silent.
+// The watch normally reports requests and deletions at once. These polls are the fallback if the
+// watch stops delivering events.
 const READ_INBOX_EVERY: SignedDuration = SignedDuration::from_secs(3);
 const LIST_PARTS_EVERY: SignedDuration = SignedDuration::from_secs(30);
 
 pub enum LeaseCommand {
-    /// The journal's next text, which ends with record `seq`.
+    /// Appends text to the cluster copy. The text ends with record `seq`.
     Copy {
         roll: RollId,
         text: String,
         seq: u64,
         is_over: bool,
     },
-    /// A part of the copy has been deleted.
+    /// A ConfigMap of the cluster copy was deleted, and must be written again.
     Restore,
     Release,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct LeaseStatus {
-    /// The last record that is in the cluster.
+    /// The number of the last record that is stored in the cluster copy.
     pub copied: u64,
     pub trusted_until: Timestamp,
     pub fault: Option<Fault>,
-    /// Someone else drives now.
+    /// True if this process has lost the lease.
     pub deposed: bool,
     pub released: bool,
-    /// The inbox, as last read directly.
+    /// The inbox from the last poll, which does not depend on the watch.
     pub inbox: Arc<StateConfigMaps>,
 }
 
 impl LeaseStatus {
-    /// Until when a changing request may leave.
+    /// Returns the time until which this process may send writes.
     pub fn may_send_until(&self) -> Timestamp {
         if self.deposed || self.released { Timestamp::MIN } else { self.trusted_until }
     }
@@ -69,16 +72,16 @@ pub struct LeaseTask {
     upload: Upload,
     seq: u64,
     is_over: bool,
-    /// What the next write of the lease is to say.
+    /// The unfinished roll to record in the Lease at its next write.
     unfinished: Option<Unfinished>,
     must_compare: bool,
-    /// All our ConfigMaps, at the last comparison.
+    /// The versions of all of rollcage's ConfigMaps, as listed at the last comparison.
     listed: Versions,
     lease_status: LeaseStatus,
 }
 
 impl LeaseTask {
-    /// Takes the lease from `previous`, unless someone else does first.
+    /// Takes the lease. Fails if another process has changed it since `previous` was read.
     pub async fn take(
         cluster: Arc<dyn Cluster>,
         clock: Clock,
@@ -120,7 +123,7 @@ impl LeaseTask {
         }
     }
 
-    /// The parts of the newest roll, which no other driver may change from now on.
+    /// Reads the ConfigMaps of the newest roll. No other driver may change them from now on.
     pub async fn read_copy(&mut self) -> Result<StateConfigMaps, Fault> {
         let parts = fetch::newest(&*self.cluster).await?;
         self.upload.note(&parts);
@@ -146,7 +149,7 @@ impl LeaseTask {
     ) {
         let (cluster, clock) = (self.cluster.clone(), self.clock.clone());
         let (lister, lists) = mpsc::unbounded_channel();
-        // Side by side, so that a slow read delays neither a renewal nor a record.
+        // These run concurrently, so that a slow poll does not delay a renewal or a record.
         tokio::select! {
             biased;
             () = self.keep(orders, lists, &report) => {}
@@ -169,7 +172,8 @@ impl LeaseTask {
             self.lease_status.fault = self.step().await.err();
             failures = if self.lease_status.fault.is_some() { failures + 1 } else { 0 };
             if releasing && self.is_idle() && !has_looked_last {
-                // The next driver has only the cluster's copy, so it is left whole.
+                // Check once more that the cluster copy is complete, because the next driver may
+                // have no other copy.
                 (self.must_compare, has_looked_last) = (!self.upload.is_empty(), true);
             }
             let is_idle = self.is_idle() && !self.must_compare;
@@ -177,12 +181,14 @@ impl LeaseTask {
                 && !self.lease_status.deposed
                 && (is_idle || self.lease_status.fault.is_some())
             {
-                // No request may leave once someone else can take the lease.
+                // Block all writes first, because another process can take the lease as soon as it
+                // is released.
                 report.send_modify(|lease_status| lease_status.trusted_until = Timestamp::MIN);
                 self.release().await;
             }
-            report.send_modify(|told| {
-                *told = LeaseStatus { inbox: told.inbox.clone(), ..self.lease_status.clone() }
+            report.send_modify(|published| {
+                *published =
+                    LeaseStatus { inbox: published.inbox.clone(), ..self.lease_status.clone() }
             });
             if self.lease_status.deposed || self.lease_status.released {
                 return;
@@ -201,7 +207,7 @@ impl LeaseTask {
         }
     }
 
-    /// Whether it is the order to let go.
+    /// Applies a command. Returns true if the command is to release the lease.
     fn accept(&mut self, order: LeaseCommand) -> bool {
         match order {
             LeaseCommand::Copy { roll, text, seq, is_over } => {
@@ -222,7 +228,8 @@ impl LeaseTask {
         if self.clock.now() >= self.lease.renewed + RENEW_EVERY {
             self.renew().await?;
         }
-        // The last write may have landed without a reply. The lease says whose any change is.
+        // The last write may have succeeded although it returned an error, so compare the copy
+        // again. If this process still holds the lease, any change in the copy is its own.
         self.must_compare |= self.lease_status.fault.is_some() && !self.is_idle();
         if self.must_compare && !self.lease_status.deposed {
             self.listed = self.upload.compare(&*self.cluster).await?;
@@ -236,7 +243,8 @@ impl LeaseTask {
         if self.upload.is_behind() { Ok(()) } else { self.note_copied().await }
     }
 
-    /// A roll changes nothing until the lease names it. Its count of records follows with renewals.
+    /// Reports the records as stored. A new roll is first written to the Lease, so it changes
+    /// nothing until the Lease names it. Later renewals update the Lease's count of records.
     async fn note_copied(&mut self) -> Result<(), Fault> {
         let roll = self.upload.roll().clone();
         let is_named = self.lease.unfinished.as_ref().is_some_and(|named| named.roll == roll);
@@ -250,7 +258,8 @@ impl LeaseTask {
         Ok(())
     }
 
-    /// Reads the lease again, after a lapse or a write whose result is not known.
+    /// Checks that this process still holds the lease. This is needed after a late renewal, or
+    /// after a write whose result is unknown.
     async fn confirm(&mut self) -> Result<(), Fault> {
         match self.cluster.lease().await? {
             Some(found) if found.term == self.lease.term && found.holder == self.lease.holder => {
@@ -280,7 +289,8 @@ impl LeaseTask {
         Ok(())
     }
 
-    /// Best effort: a lease that is not released runs out.
+    /// Releases the lease and deletes the copies of old rolls. Errors are only logged, because a
+    /// lease that is not released expires.
     pub async fn release(&mut self) {
         self.lease_status.released = true;
         let release = async {
@@ -291,7 +301,7 @@ impl LeaseTask {
             for name in expired_copies(self.listed.keys()) {
                 match self.cluster.store(Store::Delete(name)).await {
                     Err(fault) if fault.kind != FaultKind::NotFound => {
-                        tracing::warn!(%fault, "an old roll stays")
+                        tracing::warn!(%fault, "could not delete the cluster copy of an old roll")
                     }
                     _ => {}
                 }
@@ -324,7 +334,7 @@ async fn read_or_create_inbox(
     Ok(found)
 }
 
-/// Reports the inbox, and removes the entries of watchers that have gone.
+/// Polls the inbox, and removes the entries of watchers that have stopped.
 async fn poll_inbox(
     cluster: &dyn Cluster,
     clock: &Clock,
@@ -334,17 +344,17 @@ async fn poll_inbox(
     let mut watchers = Watchers::default();
     loop {
         clock.sleep(READ_INBOX_EVERY).await;
-        // A renewal fails in the same way, and is what reports it.
+        // Ignore the error. If the API server is failing, the next renewal reports it.
         let Ok(inbox) = read_or_create_inbox(cluster, may_write).await else { continue };
         watchers.observe(&inbox, clock.now());
-        report.send_if_modified(|told| {
-            let before = std::mem::replace(&mut told.inbox, Arc::new(inbox));
-            before != told.inbox
+        report.send_if_modified(|published| {
+            let before = std::mem::replace(&mut published.inbox, Arc::new(inbox));
+            before != published.inbox
         });
         if let Some(key) = watchers.abandoned(clock.now()).pop().filter(|_| may_write()) {
             let removal = Store::Entry { config_map: INBOX.to_owned(), key, value: None };
             if let Err(fault) = cluster.store(removal).await {
-                tracing::debug!(%fault, "a former watcher's entry stays");
+                tracing::debug!(%fault, "could not remove a former watcher's inbox entry");
             }
         }
     }

@@ -1,13 +1,13 @@
-//! How long a lease has gone without renewal, measured on our own clock.
+//! Measures how long a lease has gone without renewal, on this computer's clock.
 //!
-//! The times in a Lease come from its holder's clock. Set against ours, they would make a live
-//! driver look dead to any machine whose clock is ahead.
+//! The times in a Lease come from its holder's clock. If they were compared with the local time, a
+//! running driver would look dead to any computer whose clock is ahead.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::{LEASE_SECONDS, Lease};
 
-/// The lease as it was last seen, and when we first saw it so.
+/// The latest state of the lease, and the local time at which that state was first seen.
 #[derive(Clone, Debug, Default)]
 pub struct LeaseTimer(Option<(Lease, Timestamp)>);
 
@@ -29,7 +29,7 @@ impl LeaseTimer {
         self.silence(now).as_secs() >= i64::from(LEASE_SECONDS)
     }
 
-    /// When the holder took the lease, at the latest, by our clock.
+    /// Returns the latest local time at which the holder can have taken the lease.
     pub fn held_since(&self) -> Option<Timestamp> {
         let (lease, seen) = self.0.as_ref()?;
         seen.checked_sub(lease.renewed.duration_since(lease.acquired)).ok()

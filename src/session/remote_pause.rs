@@ -17,24 +17,25 @@ use crate::{
 };
 
 const POLL: SignedDuration = SignedDuration::from_millis(200);
-/// With no roll to follow, each poll lists the names of all our ConfigMaps.
+/// An extra delay between polls while no roll has been found, because each such poll lists all of
+/// rollcage's ConfigMaps.
 const SEARCH: SignedDuration = SignedDuration::from_secs(1);
 const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
 
 pub enum PauseResult {
-    /// The driver has recorded it.
+    /// The driver has recorded the pause or resume.
     Done(Arc<Roll>),
     NoRoll,
     NoDriver(Arc<Roll>),
     NoAnswer,
-    /// The plan step with this description has confirmed it.
+    /// The plan step with this description has confirmed the pause or resume.
     StepDone(String),
     NoAnswerFromStep(String),
-    /// Someone holds the lease, and the cluster has no journal that says what for.
+    /// Someone holds the lease, but the cluster has no journal of an unfinished roll.
     NoJournal(Holder),
 }
 
-/// The cluster's copy of the newest roll. Each read downloads only what is new.
+/// Reads the cluster copy of the newest roll. Each read downloads only what is new.
 #[derive(Default)]
 struct Reader {
     parts: StateConfigMaps,
@@ -62,7 +63,7 @@ impl Reader {
     }
 }
 
-/// The unfinished roll in the cluster's copy.
+/// Returns the unfinished roll in the cluster copy, if there is one.
 pub async fn shared_roll(cluster: &dyn Cluster) -> Result<Option<Arc<Roll>>, SessionError> {
     let lease = cluster.lease().await?;
     Reader::default().unfinished(cluster, lease.as_ref()).await
@@ -99,9 +100,10 @@ pub async fn set_paused(
             return Err(SessionError::Call(fault));
         }
         let lease = cluster.lease().await?;
-        // The holder counts even if its lease has run out: after an API server outage it continues.
+        // Ask the holder even if its lease has expired, because it continues after an outage of the
+        // API server.
         let held = lease.as_ref().and_then(|lease| Some((lease.term, lease.holder.clone()?)));
-        // A pause is sent before the journal is read, because that may be long or missing.
+        // Send a pause before reading the journal, because the journal may be long or missing.
         if let Some((term, _)) = held.as_ref().filter(|_| paused) {
             ask(*term);
         }
@@ -125,7 +127,7 @@ pub async fn set_paused(
             None => {}
         }
         let roll = match reader.unfinished(&*cluster, lease.as_ref()).await {
-            // A live driver writes the missing parts again.
+            // A running driver writes the missing parts again, so keep waiting.
             Err(SessionError::Journal(JournalError::Incomplete { .. }))
                 if held.is_some() && !is_late =>
             {

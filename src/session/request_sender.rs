@@ -1,4 +1,5 @@
-//! A watcher's entry in the inbox: that it is there, and what it asks of the driver.
+//! Writes a watcher's entry in the inbox. The entry shows that the watcher is present, and holds
+//! its requests to the driver.
 
 use std::sync::Arc;
 
@@ -15,18 +16,20 @@ use crate::{
 };
 
 const HEARTBEAT: SignedDuration = SignedDuration::from_secs(5);
-/// After this, the person is told that a request has not arrived. Each heartbeat still carries it.
+/// After this time, the user sees an error that the request has not arrived. Later heartbeats still
+/// include the request.
 const DELIVER_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 const REQUESTS_KEPT: usize = 8;
-/// A driver creates a missing inbox in less.
+/// If the inbox is missing, a running driver creates it within this time.
 const TIME_TO_CREATE: SignedDuration = SignedDuration::from_secs(8);
 
-/// The entry is removed when the last clone is dropped.
+/// Sends requests to the driver. The inbox entry is removed when the last clone is dropped.
 #[derive(Clone)]
 pub struct RequestSender(UnboundedSender<(i32, Request)>);
 
 impl RequestSender {
-    /// Returns the task that does the writing. It reports each request that it could not deliver.
+    /// Also returns the task that writes the entry, which the caller must spawn. The task calls
+    /// `report` when it cannot deliver a request.
     pub fn new(
         cluster: Arc<dyn Cluster>,
         clock: Clock,

@@ -27,7 +27,7 @@ use crate::{
 
 const READ_INBOX_EVERY: SignedDuration = SignedDuration::from_secs(1);
 const LAST_REPORT_WITHIN: SignedDuration = SignedDuration::from_secs(2);
-/// After this, the lease is left to run out.
+/// If the release takes longer than this, the lease is left to expire.
 const RELEASE_WITHIN: SignedDuration = SignedDuration::from_secs(10);
 
 /// The step that the lease is held for.
@@ -39,13 +39,15 @@ pub trait LeasedStep: Send + Sync + 'static {
     /// cluster that the requests come from.
     fn answer(&self, requests: Vec<(Request, Person)>, driver: &Person);
 
-    /// The caller fills in the term.
+    /// Returns the step's current report. The caller fills in the term.
     fn report(&self) -> StepReport;
 }
 
-/// Dropping it lets the lease run out, as a crash would.
+/// A lease that is held for a plan step. If this is dropped without `release`, the lease expires,
+/// as it would after a crash.
 pub struct StepLease {
-    // Declared first and so dropped first: the lease task must not see `lease` go and release it.
+    // This field is declared first so that it is dropped first. Otherwise the lease task would
+    // notice that `lease` was dropped, and would release the lease.
     _tasks: JoinSet<()>,
     answering: JoinSet<()>,
     lease: HeldLease,
@@ -58,8 +60,8 @@ struct Reporter {
     cluster: Arc<dyn Cluster>,
     step: Arc<dyn LeasedStep>,
     term: i32,
-    /// The term of the report that was there when the lease was taken. If the Lease has been
-    /// deleted since that report, it is higher than `term`.
+    /// The term of the report that was in the inbox when the lease was taken. It can be higher than
+    /// `term`, because terms start again if the Lease is deleted.
     earlier_term: Option<i32>,
 }
 
