@@ -1,4 +1,4 @@
-//! The status of each group and machine, with the reason for it and the machine's Node.
+//! The status of each group and machine, the criteria that decide it, and the cluster's location.
 
 use std::fmt;
 

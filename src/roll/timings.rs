@@ -1,4 +1,4 @@
-//! Estimates how long each stage takes. A default is used until the stage has been measured.
+//! The measured duration of each stage. The `estimates` module learns and uses these durations.
 
 use std::collections::BTreeMap;
 

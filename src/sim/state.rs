@@ -1,4 +1,5 @@
-//! The state of the simulated cloud and cluster, and the queue of future events.
+//! The state of the simulated cloud and cluster, the queue of future events, and the `Model` trait
+//! that each simulated kind of group implements.
 
 use std::collections::VecDeque;
 use std::collections::{BTreeMap, BTreeSet};
