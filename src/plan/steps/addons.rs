@@ -1,4 +1,5 @@
-//! `Addons`: server-side apply of a source's manifests, and pruning of those that have left it.
+//! The `Addons` step: applies a source's manifests with server-side apply, and prunes the objects
+//! that were removed from the source.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -20,18 +21,18 @@ use crate::{
 
 const OWNER: &str = "rollcage/applied-by";
 const ESTABLISHING: SignedDuration = SignedDuration::from_secs(60);
-/// How long the server may go on judging objects by a definition's earlier schema.
+/// How long the API server may keep validating objects against a CRD's previous schema.
 const NEW_SCHEMA_APPLIES_WITHIN: SignedDuration = SignedDuration::from_secs(15);
-/// A controller's write of the status is enough to make one try fail.
+/// Adoption needs several tries, because even a controller's status update causes a conflict.
 const ADOPTION_TRIES: usize = 5;
 const POLL: SignedDuration = SignedDuration::from_millis(200);
 
 #[derive(Default)]
 struct Preview {
     changes: Changes,
-    /// Indexes of the manifests that would add or change something, and which of the two.
+    /// The index of each manifest that would add or change an object, with that action.
     due: Vec<(usize, Action)>,
-    /// Each with its UID.
+    /// The objects to prune, of any kind, each with its UID.
     pods_to_delete: Vec<(ObjectRef, String)>,
 }
 
@@ -58,7 +59,7 @@ pub(super) async fn run(
         Ok(()) => Ok(addons.made.made().into()),
         Err(step_error) if addons.is_unanswered || step_run.attempt().is_none() => Err(step_error),
         Err(step_error) => {
-            let news = format!("cut short with {}", addons.made.made());
+            let news = format!("stopped early after {}", addons.made.made());
             step_run.advance(None, None, news).await.and(Err(step_error))
         }
     }
@@ -82,9 +83,10 @@ impl Addons<'_> {
             if self.sender.has_waited() {
                 continue;
             }
-            // Widened first and narrowed last, so that a crash loses track of nothing.
-            let pods_to_delete = preview.pods_to_delete.iter().map(|(object, _)| object);
-            leased.copy.content.applied = wanted.iter().chain(pods_to_delete).cloned().collect();
+            // Until the apply has finished, record both the wanted objects and those to prune. That
+            // way, a crash cannot leave an object untracked.
+            let to_prune = preview.pods_to_delete.iter().map(|(object, _)| object);
+            leased.copy.content.applied = wanted.iter().chain(to_prune).cloned().collect();
             let attempt = Attempt { hash: step_run.inputs.hash.clone(), ..Attempt::default() };
             step_run.advance(Some(leased), Some(attempt), "applying the changes").await?;
             match self.apply(leased, &preview).await {
@@ -141,7 +143,8 @@ impl Addons<'_> {
         }
     }
 
-    /// Until `retry_until`, a refusal may come from a schema that has just been replaced.
+    /// A rejection is retried until `retry_until`, because the API server may still be using a
+    /// CRD's previous schema.
     async fn apply_one(
         &self,
         leased: &LeasedCluster,
@@ -172,7 +175,8 @@ impl Addons<'_> {
             Action::Delete => self.made.delete += 1,
             _ => self.made.change += 1,
         }
-        // A long list takes a while, so only the gap between two writes is limited.
+        // Applying many manifests takes time, so the time limit for sending restarts after each
+        // write.
         self.sender.has_sent();
         if !self.sender.has_waited() {
             self.sender.has_read();
@@ -185,7 +189,8 @@ fn how(step_run: &StepRun) -> Apply {
     Apply { force: step_run.step.spec.force_conflicts == Some(true) }
 }
 
-/// The server's schema errors are 500s, which would read as a network fault.
+/// The API server reports schema errors with status 500, so they would otherwise look like network
+/// faults.
 fn breaks_schema(fault: &Fault) -> bool {
     fault.message.contains("typed patch object")
 }
@@ -193,7 +198,7 @@ fn breaks_schema(fault: &Fault) -> bool {
 fn refusal(manifest: &Manifest, fault: Fault) -> StepError {
     match fault.kind {
         FaultKind::Conflict => StepError::Failed(format!(
-            "{}: {}. Leave those fields out, or set forceConflicts to take them over.",
+            "{}: {}. Remove those fields from the manifest, or set forceConflicts to take ownership of them.",
             manifest.file, fault.message
         )),
         _ if fault.kind == FaultKind::NotFound || breaks_schema(&fault) => {
@@ -205,7 +210,7 @@ fn refusal(manifest: &Manifest, fault: Fault) -> StepError {
     }
 }
 
-/// Gives each manifest its namespace, or none, and our mark.
+/// Sets or clears each manifest's namespace, and adds the `rollcage/applied-by` annotation.
 async fn place(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Result<Vec<Manifest>, StepError> {
     let (all, mut placed) = (&step_run.inputs.manifests, Vec::<Manifest>::new());
     for mut manifest in all.iter().cloned() {
@@ -216,7 +221,7 @@ async fn place(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Result<Vec<Man
             .map(|each| each.body.says("/spec/scope", "Namespaced"));
         let is_namespaced = leased.clients.objects.is_namespaced(kind).await?.or(defined).ok_or_else(|| {
             StepError::Failed(format!(
-                "{}: the cluster has no {} in {}; correct it, or add its definition to the source",
+                "{}: the cluster has no {} in {}; correct the manifest, or add the CustomResourceDefinition to the source",
                 manifest.file, kind.kind, kind.api_version
             ))
         })?;
@@ -243,7 +248,7 @@ fn owner(live: &Value) -> Option<&str> {
     live["metadata"]["annotations"][OWNER].as_str()
 }
 
-/// Without what the server keeps for itself.
+/// Returns the object without its status and the metadata that the API server maintains.
 fn content(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
@@ -269,7 +274,7 @@ async fn look(
         let action = if live.is_some() { Action::Change } else { Action::Add };
         if live.as_ref().is_some_and(|live| live.text("/metadata/deletionTimestamp").is_some()) {
             return Err(StepError::Failed(format!(
-                "{object} is being deleted, so applying it would not last. Wait until it is gone, or look at its finalizers"
+                "{object} is being deleted, so it cannot be applied now. Wait until it is gone, or check its finalizers"
             )));
         }
         let (tried, is_adopted) = match live.as_ref().and_then(|live| Adoption::of(object, live)) {
@@ -339,7 +344,8 @@ async fn look(
     Ok(preview)
 }
 
-/// A kind is served a moment after its definition is accepted.
+/// Waits until the API server serves the manifest's kind. That takes a moment after the CRD is
+/// accepted.
 async fn await_kind(
     step_run: &StepRun<'_>,
     objects: &dyn Objects,
@@ -350,7 +356,7 @@ async fn await_kind(
     while objects.is_namespaced(kind).await?.is_none() {
         if clock.now() > deadline {
             let why = format!(
-                "{} in {} is still not served; check its definition's versions and conditions",
+                "{} in {} is still not served; check the versions and conditions of its CustomResourceDefinition",
                 kind.kind, kind.api_version
             );
             return Err(StepError::Failed(why));

@@ -1,7 +1,8 @@
-//! Taking over the fields that `kubectl apply` has set, so that those which leave a manifest are removed.
+//! Taking ownership of the fields that `kubectl apply` has set, so that a field that is removed
+//! from a manifest is also removed from the object.
 //!
-//! Server-side apply removes only the fields that the same manager applied before. So the record of
-//! who owns what, `managedFields`, is rewritten first.
+//! Server-side apply removes only the fields that the same field manager applied before. So
+//! rollcage first rewrites `managedFields`, which records the owner of each field.
 
 use serde_json::{Map, Value, json};
 
@@ -25,7 +26,7 @@ fn is_main(entry: &Value) -> bool {
     entry.text("/subresource").is_none()
 }
 
-/// Whether the entry records a `kubectl apply`, on the client's side or the server's.
+/// Returns true if the entry records a client-side or server-side `kubectl apply`.
 fn is_kubectl_apply(entry: &Value) -> bool {
     let manager = entry.text("/manager").unwrap_or_default();
     let is_client_side = manager == "kubectl-client-side-apply"
@@ -36,7 +37,7 @@ fn is_kubectl_apply(entry: &Value) -> bool {
 
 pub struct Adoption<'a> {
     live: &'a Value,
-    /// Our entry, with the adopted fields in it.
+    /// rollcage's entry in `managedFields`, including the adopted fields.
     entry: Value,
     /// The entries that stay as they are.
     others: Vec<&'a Value>,
@@ -47,7 +48,8 @@ impl<'a> Adoption<'a> {
     pub fn of(object: &ObjectRef, live: &'a Value) -> Option<Self> {
         let (mut taken, others): (Vec<_>, Vec<_>) =
             live.items(ENTRIES).iter().partition(|it| is_ours(it) || is_kubectl_apply(it));
-        // The server stores a Secret's `stringData` as `data`, but records the former as owned.
+        // The API server stores a Secret's `stringData` as `data`, but `managedFields` still lists
+        // `stringData`.
         let has_string_data = |entry: &Value| {
             object.kind.is("", "Secret") && entry["fieldsV1"].get(STRING_DATA).is_some()
         };
@@ -56,7 +58,8 @@ impl<'a> Adoption<'a> {
         }
         taken.sort_by_key(|entry| !is_ours(entry));
         let first = *taken.first()?;
-        // Fields of different versions cannot be joined; kubectl drops them too.
+        // Entries for different API versions cannot be merged, so the others are dropped. kubectl
+        // does the same.
         let same_version = taken.iter().filter(|entry| entry["apiVersion"] == first["apiVersion"]);
         let sets = same_version.map(|entry| entry["fieldsV1"].as_object().cloned());
         let mut fields = sets.fold(None, merged).unwrap_or_default();
@@ -71,17 +74,20 @@ impl<'a> Adoption<'a> {
         Some(Self { live, entry, others })
     }
 
-    /// It is refused if the object has changed since it was read.
+    /// Returns the patch that adopts the fields. The API server refuses it if the object has
+    /// changed since it was read.
     pub fn patch(&self) -> Value {
         let entries: Vec<_> = self.others.iter().copied().chain([&self.entry]).collect();
         let version = &self.live["metadata"]["resourceVersion"];
         json!({"metadata": {"resourceVersion": version, "managedFields": entries}})
     }
 
-    /// The object as the adoption and then an apply of `body` would leave it. Changes nothing.
+    /// Returns the object as it would be after the adoption and an apply of `body`. Changes
+    /// nothing.
     ///
-    /// One dry run cannot do both. So the apply is tried with force, the adopted fields that nobody
-    /// then owns are taken out here, and a second dry run fills in the server's defaults.
+    /// One dry run cannot cover both writes. So this dry-runs the apply with force, removes the
+    /// adopted fields that no longer have an owner, and uses a second dry run to fill in the API
+    /// server's defaults.
     pub async fn dry_run(
         &self,
         objects: &dyn Objects,
@@ -93,7 +99,7 @@ impl<'a> Adoption<'a> {
         let mut kept = after.items(ENTRIES).to_vec();
         kept.retain(|entry| !is_kubectl_apply(entry));
         if !how.force && self.others.iter().any(|entry| has_lost_fields(entry, &kept)) {
-            // For the server's own words on the conflict.
+            // Repeat the dry run without force, to get the API server's own conflict message.
             objects.dry_run(object, body, how).await?;
         }
         let kept: Vec<_> = kept.iter().map(|entry| &entry["fieldsV1"]).collect();
@@ -118,7 +124,8 @@ fn includes(set: &Value, part: &Value) -> bool {
     fields.all(|(key, inner)| set.get(key).is_some_and(|own| includes(own, inner)))
 }
 
-/// Removes the fields of the set `fields` that are in none of `kept`. The sets are in FieldsV1 form.
+/// Removes from `value` the fields that are in `fields` and in none of `kept`. These sets are in
+/// FieldsV1 format.
 fn remove_fields(value: &mut Value, fields: &Value, kept: &[&Value]) {
     for (key, inner) in fields.as_object().into_iter().flatten() {
         let kept: Vec<_> = kept.iter().filter_map(|set| set.get(key)).collect();

@@ -1,4 +1,5 @@
-//! The autoscalers of AKS pools that Terraform is about to change: off before, restored after.
+//! Turning off the autoscalers of AKS pools before Terraform changes those pools, and restoring
+//! them afterwards.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -22,7 +23,7 @@ use crate::{
 };
 
 const BUSY_POOL: &str = "the pool";
-/// How long the restoring of one autoscaler may take.
+/// The time limit for restoring one autoscaler.
 const RESTORE_WITHIN: SignedDuration = SignedDuration::from_mins(15);
 
 fn bounds(pool: &Value) -> Option<Bounds> {
@@ -33,8 +34,9 @@ fn bounds(pool: &Value) -> Option<Bounds> {
         .filter(|(_, most)| !is_off && *most > 0)
 }
 
-/// The provider takes "autoscaling is on" from the live pool, and fails if it is off and bounds are
-/// to be sent. Version 4 sends the bounds that change; version 3 sends them with every update.
+/// Returns true if the update would fail with the autoscaler off. The provider reads from the live
+/// pool whether autoscaling is on, and fails if it has bounds to send while it is off. Version 4
+/// sends the bounds only if they change. Version 3 sends them with every update.
 fn needs_autoscaler_on(change: &Value) -> bool {
     let (before, after) = (&change["before"], &change["after"]);
     let is_version_3 = before.get("enable_auto_scaling").is_some();
@@ -44,7 +46,8 @@ fn needs_autoscaler_on(change: &Value) -> bool {
             .any(|key| before[key] != after[key])
 }
 
-/// Those that would fight a saved plan, by changing a pool's size under it.
+/// Returns the autoscalers to turn off, because they could resize a pool while the Terraform plan
+/// is applied to it.
 pub fn in_the_way(plan: &Value) -> Vec<Autoscaler> {
     let is_touched = |each: &&Value| {
         let does = |action| each.items("/change/actions").iter().any(|each| each == action);
@@ -67,7 +70,7 @@ fn live_bounds(pool: &Value) -> Option<Bounds> {
     pool.number("/properties/minCount").zip(pool.number("/properties/maxCount")).filter(|_| is_on)
 }
 
-/// Sends the pool back as it was read, but for its autoscaler.
+/// Writes the pool back as it was read, changing only its autoscaler settings.
 async fn put(
     azure: &dyn Resources,
     permit: &Permit,
@@ -77,8 +80,9 @@ async fn put(
 ) -> Result<Change, Fault> {
     let etag = pool.text("/properties/eTag").map(String::from);
     let properties = pool.get_mut("properties").and_then(Value::as_object_mut);
-    let properties =
-        properties.ok_or_else(|| Fault::new(FaultKind::Unreachable, "AKS sent an empty pool"))?;
+    let properties = properties.ok_or_else(|| {
+        Fault::new(FaultKind::Unreachable, "AKS returned a pool with no properties")
+    })?;
     let (least, most) = to.unzip();
     properties.extend(
         [
@@ -95,14 +99,18 @@ fn succeeded(end: OperationEnd) -> Result<(), Fault> {
     match end {
         OperationEnd::Succeeded => Ok(()),
         OperationEnd::Failed(fault) => Err(fault),
-        _ => Err(Fault::new(FaultKind::Conflict, "the pool's update has no known end")),
+        _ => Err(Fault::new(
+            FaultKind::Conflict,
+            "Azure did not report whether the pool's update succeeded",
+        )),
     }
 }
 
-/// Switches autoscalers off and on again.
+/// Turns autoscalers off and on again.
 pub struct Switch<'a> {
     context: &'a PlanContext,
-    /// By pool. Until then a write that switches it off may still arrive, so "on" proves nothing.
+    /// For each pool, the time until which a write that turns its autoscaler off may still arrive.
+    /// Until then, an autoscaler that reads as on may not stay on.
     uncertain_until: BTreeMap<String, Timestamp>,
 }
 
@@ -164,7 +172,8 @@ impl<'a> Switch<'a> {
         }
     }
 
-    /// Reads first, so that it is safe to repeat. Returns the bounds that the pool then has.
+    /// Turns the autoscaler on, and returns the pool's resulting bounds. It reads the pool first,
+    /// so it is safe to repeat.
     async fn on(
         &self,
         azure: &dyn Resources,
@@ -182,7 +191,7 @@ impl<'a> Switch<'a> {
                 found if is_certain => return Ok(found),
                 Some(_) => context.in_flight(
                     "the autoscaler",
-                    Some("on, but the write that switches it off may still arrive"),
+                    Some("on, but an earlier request to turn it off may still arrive"),
                 ),
             }
             clock.sleep(context.setup.poll_interval).await;
@@ -195,7 +204,8 @@ impl<'a> Switch<'a> {
         Ok(Some(to))
     }
 
-    /// It goes on through a pause or a stop, until its deadline. One that fails does not keep the others off.
+    /// Restores every autoscaler that rollcage turned off. A pause or a stop does not interrupt
+    /// this; only the time limit does. If one autoscaler fails, the others are still restored.
     pub async fn restore(&self) -> Result<(), StepError> {
         let (context, mut result) = (self.context, Ok(()));
         for autoscaler in &context.progress().autoscalers {
@@ -208,7 +218,7 @@ impl<'a> Switch<'a> {
                 let outcome = match found {
                     Some((least, most)) => {
                         format!(
-                            "the autoscaler of {autoscaler} is on again, from {least} to {most}"
+                            "the autoscaler of {autoscaler} is on again, with {least} to {most} machines"
                         )
                     }
                     None => format!("{autoscaler} is gone, or no longer has an autoscaler"),
@@ -217,7 +227,7 @@ impl<'a> Switch<'a> {
             };
             let still_off = |why: String| {
                 format!(
-                    "the autoscaler of {autoscaler} is still off, and the next run restores it: {why}"
+                    "the autoscaler of {autoscaler} is still off, and the next run will try to restore it: {why}"
                 )
             };
             let restored = tokio::select! {
@@ -233,7 +243,8 @@ impl<'a> Switch<'a> {
     }
 }
 
-/// After a crash. An apply that has outlived us must end first.
+/// Restores the autoscalers that an earlier run left off. If that run's Terraform is still running,
+/// waits for it first.
 pub async fn restore_left_over(context: &PlanContext) -> Result<(), StepError> {
     if context.progress().autoscalers.is_empty() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! `Command`: a program of the user's, run once for each change of its inputs.
+//! The `Command` step: runs the user's program, and runs it again only when its inputs change.
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -28,14 +28,15 @@ fn arguments(step: &Step) -> &[String] {
     step.spec.run.as_deref().unwrap_or_default()
 }
 
-/// Also checks that the program and the inputs are there.
+/// Returns the step's hash. Fails if the program or an input is missing.
 pub(super) async fn hash(setup: &Setup, step: &Step) -> Result<String, StepError> {
     let program = arguments(step).first().map_or("", String::as_str);
     find_program(program, &setup.file.folder)
         .map_err(|error| StepError::Invalid(error.to_string()))?;
     let inputs = Source::Paths(step.spec.inputs.clone().unwrap_or_default());
     let files = setup.environment.read(&inputs, None).await?.files;
-    // The kubeconfig's path differs between machines, and appears only once an Infra has run.
+    // Leave out the kubeconfig's path. It differs between computers, and may be set only after an
+    // Infra step has run.
     let mut cluster = setup.environment.facts_of(&step.cluster);
     cluster.retain(|(name, _)| *name != "ROLLCAGE_KUBECONFIG");
     Ok(digest(&json!([arguments(step), cluster]), &files))
@@ -61,8 +62,8 @@ pub(super) async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     finished
 }
 
-/// Copies a partner's run from the cluster's record, so that a take-over does not run the program
-/// twice. Returns true if that run has made the step Ready with the same inputs.
+/// Copies the status of a partner's run from the cluster copy, so that a take-over does not run the
+/// program twice. Returns true if that run made the step Ready with the same inputs.
 async fn adopt_partners_run(
     step_run: &StepRun<'_>,
     lease: &ClusterLease,
@@ -90,7 +91,7 @@ async fn run_unless_in_doubt(
     let (id, setup) = (&step_run.step.id, &step_run.context.setup);
     if step_run.context.progress().status(id).may_have_run(id) && !setup.retry {
         return step_run.finish(Err(StepError::Failed(format!(
-            "an earlier run started `{}` and did not see it finish, so it is not run again unasked. Check what it did. If it need not run again, use `rollcage plan mark-done FILE {id}`",
+            "an earlier run started `{}` and did not see it finish, so rollcage does not run it again automatically. Check what the command did. To run it again, retry the step. If it need not run again, use `rollcage plan mark-done FILE {id}`",
             command_line(step_run.step)
         ))));
     }
@@ -102,12 +103,13 @@ async fn run_unless_in_doubt(
         .await
 }
 
-/// Makes the step Ready with its present inputs, on a person's word that its work is done.
+/// Makes the step Ready with its current inputs without running it, because a person says that its
+/// work is done.
 pub async fn mark_done(context: &PlanContext, step: &Step) -> Result<(), StepError> {
     let setup = &context.setup;
     if try_lock(&setup.environment.command_lock()?)?.is_none() {
         return Err(StepError::WorkLeft(
-            "an earlier run's command is still at work; wait until it has ended".to_owned(),
+            "an earlier run's command is still running; wait until it has ended".to_owned(),
         ));
     }
     let (hash, message) = (hash(setup, step).await?, format!("marked as done by {}", setup.person));
@@ -127,12 +129,12 @@ async fn run_once(
     let (lock_file, program) = (setup.environment.command_lock()?, &arguments(step)[0]);
     await_earlier_run(context, &step.id, "command", || Ok(try_lock(&lock_file)?.is_none())).await?;
     if step_run.attempt().is_some() {
-        step_run.advance(leased.as_deref_mut(), None, "it is to run again").await?;
+        step_run.advance(leased.as_deref_mut(), None, "the command will run again").await?;
     }
     let hash = ask(step_run).await?;
 
     let lock = try_lock(&lock_file)?
-        .ok_or_else(|| StepError::WorkLeft("an earlier command is still at work".to_owned()))?;
+        .ok_or_else(|| StepError::WorkLeft("an earlier command is still running".to_owned()))?;
     let input = lock.try_clone().map_err(|error| StepError::Failed(error.to_string()))?.into();
     let attempt = Attempt { hash: hash.clone(), ..Attempt::default() };
     step_run.advance(leased, Some(attempt), format!("running {}", command_line(step))).await?;
@@ -151,7 +153,7 @@ async fn run_once(
         hide: &|text| context.hide(text),
     };
     let result = hooks::run(run, async { drop(context.until(|_| false).await) }).await;
-    // A helper that it started may live on with the file open.
+    // Unlock explicitly, because a child process of the program may still have the file open.
     let _ = lock.unlock();
     match (result, context.until(|_| true).await) {
         (Ok(output), _) => {
@@ -162,9 +164,10 @@ async fn run_once(
             step_run.tell(format!("{program} was interrupted: {output}"))?;
             Err(stopped)
         }
-        // The last line usually has the cause, and a small screen shows only a message's start.
+        // Put the last line first. It usually gives the cause, and a small screen shows only the
+        // start of a message.
         (Err(output), Ok(())) => Err(StepError::Failed(match output.rsplit_once('\n') {
-            Some((earlier, last)) => format!("{program} failed: {last}. Before that: {earlier}"),
+            Some((earlier, last)) => format!("{program} failed: {last}. Earlier output: {earlier}"),
             None => format!("{program} failed: {output}"),
         })),
     }

@@ -1,4 +1,5 @@
-//! A person's consent to a step's changes. It holds only for the changes that were shown.
+//! Showing a step's changes and getting approval. An approval counts only for the changes that were
+//! shown.
 
 use serde_json::Value;
 
@@ -40,7 +41,7 @@ impl<'a> Consent<'a> {
         context.record(Event::StepProposed { step, counts: changes.counts() })
     }
 
-    /// As [`Self::ask`], but the changes are shown and refused if a disruption is not allowed.
+    /// Like [`Self::ask`], but if a disruption is not allowed, it shows the changes and then fails.
     pub async fn ask_unless_disruptive(
         &mut self,
         action: String,
@@ -61,8 +62,11 @@ impl<'a> Consent<'a> {
         })
     }
 
-    /// Shows the changes, holds them to the budget and asks, unless it has consent for just these.
-    /// `facts` are what else the changes rest on, such as values that are hidden or cut when shown.
+    /// Shows the changes, checks them against the change budget and waits for approval, unless
+    /// exactly these changes are already approved. Then waits for the maintenance window.
+    ///
+    /// `facts` holds anything else that the approval depends on, such as values that are hidden or
+    /// shortened on screen.
     pub async fn ask(
         &mut self,
         action: String,
@@ -74,9 +78,9 @@ impl<'a> Consent<'a> {
         let id = ApprovalId::of((&action, &changes, &step_run.inputs.hash, digest(facts, &[])));
         if self.given != Some(id) {
             if self.given.take().is_some() {
-                step_run.tell("the changes are no longer those that were shown")?;
+                step_run.tell("the changes now differ from those that were approved")?;
                 changes.lead_with(
-                    "asked again, as the changes or their inputs now differ",
+                    "approval is needed again, because the changes or their inputs now differ",
                     Vec::new(),
                 );
             }

@@ -37,7 +37,7 @@ impl Inputs {
         };
         if !token.is_null() && !is_reference(&token) {
             return Err(StepError::Invalid(
-                "give `token` by reference, as {fromEnv: NAME}".to_owned(),
+                "`token` must be a secret reference, such as {fromEnv: NAME}".to_owned(),
             ));
         }
         secrets.fill(&mut token, environment, &step.cluster).await?;

@@ -1,4 +1,5 @@
-//! `Infra` and `Destroy`: a saved Terraform plan, shown, held to its budget, and then applied.
+//! The `Infra` and `Destroy` steps: save a Terraform plan, show it, check it against the change
+//! budget, and apply it.
 
 use std::{io::ErrorKind, path::Path, sync::Arc};
 
@@ -35,7 +36,7 @@ fn job<'a>(step: &'a Step, tree: &'a Tree, values: &'a Value) -> Result<Job<'a>,
         source: spec
             .source
             .as_ref()
-            .ok_or_else(|| StepError::Invalid("it has no source".to_owned()))?,
+            .ok_or_else(|| StepError::Invalid("the step has no `source`".to_owned()))?,
         tree,
         git_token: None,
         main: Path::new(spec.main.as_deref().unwrap_or_default()),
@@ -46,7 +47,7 @@ fn job<'a>(step: &'a Step, tree: &'a Tree, values: &'a Value) -> Result<Job<'a>,
     })
 }
 
-/// Returns the step's hash.
+/// Checks the step's source and settings, and returns the step's hash.
 pub(super) fn check(
     setup: &Setup,
     step: &Step,
@@ -63,13 +64,13 @@ pub(super) fn check(
         || !stays_inside(main)
     {
         return Err(StepError::Invalid(
-            "`source` must be one folder, and `main` a folder inside it".to_owned(),
+            "`source` must be one directory, and `main` must be a directory inside it".to_owned(),
         ));
     }
     if !tree.files.iter().any(|(name, _)| is_main_configuration(name)) {
         return Err(StepError::Invalid(match &step.spec.main {
             Some(main) => format!("the source has no .tf file in `{main}`; correct `main`"),
-            None => "the source has no .tf file; check its path, or name the subfolder as `main`"
+            None => "the source has no .tf file; check its path, or set `main` to the subdirectory"
                 .to_owned(),
         }));
     }
@@ -109,7 +110,8 @@ impl Listener for StepRun<'_> {
             }
             Report::Said(text) => self.tell(text),
         };
-        // An apply is not broken off for the journal's sake; the step's last record reports it.
+        // Do not interrupt an apply because the journal cannot be written. If the problem lasts,
+        // the step fails when it writes its last record.
         if let Err(step_error) = recorded {
             tracing::warn!(%step_error, "progress was not recorded");
         }
@@ -123,7 +125,7 @@ impl Listener for StepRun<'_> {
     }
 }
 
-/// A step whose init has run.
+/// An Infra or Destroy step for which Terraform's init has finished.
 struct Infra<'a> {
     step_run: &'a StepRun<'a>,
     leases: &'a [ClusterLease],
@@ -135,14 +137,15 @@ struct Infra<'a> {
 
 struct Proposal {
     plan: SavedPlan,
-    /// Of the inputs that the plan was made from.
+    /// The hash of the inputs that the Terraform plan was made from.
     hash: String,
     changes: Changes,
 }
 
 impl Proposal {
-    /// Whether `later` found the same resources, and would only write other values to them.
-    /// Values such as `plantimestamp()` differ in every plan, so asking again would never end.
+    /// Returns true if this approved Terraform plan should be kept: `later` changes the same
+    /// resources from the same old values, and only its new values differ. Values such as
+    /// `plantimestamp()` differ in every Terraform plan, so asking again would never end.
     fn outlasts(&self, later: &Self) -> bool {
         let (own, later) = (&self.plan.json, &later.plan.json);
         saved::findings(own) == saved::findings(later)
@@ -164,9 +167,10 @@ pub(super) async fn run(
     let job = Job { git_token: inputs.git_token.as_deref(), ..job };
     let directory = provisioner.init(&job, step_run).await?;
     let found = provisioner.other_inputs(&job)?;
-    step_run.tell(format!("the state is in {}", found.state))?;
+    step_run.tell(format!("the Terraform state is in {}", found.state))?;
     state_location::check(step_run, &found)?;
-    // From here on, a `workspace select` in that folder changes nothing.
+    // Pin the workspace, so that a later `workspace select` in the directory cannot affect this
+    // step.
     let job = Job { workspace: Some(&found.state.workspace), ..job };
     let infra =
         Infra { step_run, leases: &leases.held, provisioner, directory, job, state: &found.state };
@@ -183,8 +187,9 @@ pub(super) async fn run(
 }
 
 impl Infra<'_> {
-    /// Returns what it has applied. A saved plan does not notice what changes in the cloud after
-    /// it, such as a group that grows, so each wait is followed by another plan.
+    /// Plans, asks for approval and applies. Returns what was applied. A saved Terraform plan does
+    /// not notice later changes in the cloud, such as a group that grows, so Terraform plans again
+    /// after each wait.
     async fn reconcile(&self) -> Result<Proposal, StepError> {
         let (step_run, context) = (self.step_run, self.step_run.context);
         let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(context));
@@ -215,7 +220,8 @@ impl Infra<'_> {
 
     async fn propose(&self) -> Result<Proposal, StepError> {
         let (step_run, context) = (self.step_run, self.step_run.context);
-        // Init may have written the lock file, and a person may have edited the source since.
+        // Read the source again. Init may have written the lock file, or a person may have edited a
+        // file.
         let tree = match self.job.source {
             Source::Paths(_) => &context.setup.environment.read(self.job.source, None).await?,
             Source::Git(_) => self.job.tree,
@@ -224,7 +230,7 @@ impl Infra<'_> {
         let others = self.provisioner.other_inputs(&job)?;
         if others.state != *self.state {
             return Err(StepError::Failed(format!(
-                "another init has moved the folder from {} to {}, so nothing was applied",
+                "someone else's `init` has switched the directory from {} to {}, so nothing was applied",
                 self.state, others.state
             )));
         }
@@ -256,14 +262,16 @@ impl Infra<'_> {
         }
     }
 
-    /// Returns false if a pause came first, so that the plan is to be checked again.
+    /// Returns false, without applying, if there was a pause first. The caller must then run
+    /// Terraform's plan again.
     async fn apply(&self, plan: &SavedPlan, sender: &Sender<'_>) -> Result<bool, StepError> {
         let (step_run, mut switch) = (self.step_run, Switch::new(self.step_run.context));
         let applied = async {
             for autoscaler in autoscalers::in_the_way(&plan.json) {
                 switch.off(autoscaler).await?;
             }
-            // Terraform is not interrupted if a lease is lost later: a Destroy deletes the cluster.
+            // Check the leases only before the apply. Losing a lease later does not interrupt
+            // Terraform, because a Destroy deletes the cluster that holds the lease.
             for lease in self.leases {
                 step_run.context.unless_stopped(lease.held_lease.check()).await??;
             }
@@ -284,7 +292,8 @@ impl Infra<'_> {
     }
 }
 
-/// Before the first resource goes, so that a destroy cut short leaves no step looking Ready.
+/// Resets all other steps. Call this before the first resource is destroyed, so that no step still
+/// looks Ready after an interrupted Destroy.
 fn forget_others(step_run: &StepRun) -> Result<(), StepError> {
     step_run.context.progress().begun().filter(|other| **other != step_run.step.id).try_for_each(
         |other| {
@@ -296,7 +305,8 @@ fn forget_others(step_run: &StepRun) -> Result<(), StepError> {
     )
 }
 
-/// Writes the kubeconfigs of the plan's clusters, and removes those that are no longer given.
+/// Writes the kubeconfigs that Terraform's outputs give for the plan's clusters, and removes those
+/// that the outputs no longer give. Returns the labels of the clusters that got one.
 fn serve(step_run: &StepRun, outputs: &Value) -> Result<Vec<String>, StepError> {
     let (setup, mut served) = (&step_run.context.setup, Vec::new());
     let maker = StepId { kind: StepType::Infra, ..step_run.step.id.clone() };

@@ -1,4 +1,4 @@
-//! What a step works from: its sources, its values and its secrets.
+//! The inputs of a step: its source files, its values and its secrets.
 
 use serde_json::Value;
 
@@ -8,15 +8,16 @@ use crate::{
     plan::{Tree, secrets::Secrets},
 };
 
-/// A step's sources read, and its secrets filled in.
+/// A step's inputs, after its sources have been read and its secrets filled in.
 pub struct Inputs {
     pub hash: String,
     pub secrets: Secrets,
     pub(super) tree: Tree,
-    /// Null when none are given. For a step on Azure, what is sent there.
+    /// The step's values, or null if it has none. For a Deployment or ScaleSet step, the data that
+    /// is sent to Azure.
     pub(super) values: Value,
     pub(super) git_token: Option<String>,
     pub(super) manifests: Vec<manifests::Manifest>,
-    /// What a Deployment asks of the machines.
+    /// The version and boot configs that a Deployment step wants the machines to have.
     pub(super) criteria: UpdateCriteria,
 }

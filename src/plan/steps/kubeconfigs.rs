@@ -1,4 +1,4 @@
-//! The kubeconfigs in Terraform's outputs.
+//! Finding kubeconfigs in Terraform's outputs, and writing them to disk.
 
 use std::{fs::DirBuilder, io::Write, os::unix::fs::DirBuilderExt, path::Path};
 
@@ -7,7 +7,8 @@ use tempfile::NamedTempFile;
 
 use crate::cloud::json::Lenient;
 
-/// From `kubeconfigs.NAME`, or `clusters.NAME` as the azurerm provider gives it.
+/// Returns the cluster's kubeconfig from the output `kubeconfigs.NAME`, or from `clusters.NAME` in
+/// the azurerm provider's format.
 pub fn find(outputs: &Value, cluster: &str) -> Option<String> {
     let described = &outputs["clusters"]["value"][cluster];
     let whole = [
@@ -38,7 +39,7 @@ pub fn find(outputs: &Value, cluster: &str) -> Option<String> {
     Some(kubeconfig.to_string())
 }
 
-/// Whole or not at all, and never readable by others.
+/// Writes the file atomically. Other users can never read it.
 pub fn write(path: &Path, text: &str) -> std::io::Result<()> {
     let folder = path.with_file_name("");
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;

@@ -1,4 +1,4 @@
-//! Taking and releasing clusters' leases for a step, and keeping the step's record in the cluster.
+//! Taking and releasing cluster leases for a step, and reading and writing the step's cluster copy.
 
 use jiff::SignedDuration;
 
@@ -29,21 +29,23 @@ pub(super) struct OptionalLeases {
 }
 
 impl StepRun<'_> {
-    /// For a step that cannot run without its cluster.
+    /// Takes the lease and reads the cluster copy, for a step that cannot run without its cluster.
     pub(super) async fn lease_cluster(&self) -> Result<LeasedCluster, StepError> {
         let cluster = &self.step.cluster;
         let (clients, person) = self.context.unless_stopped(self.connect(cluster)).await??;
         self.read_record(self.take_lease(cluster, clients, person).await?).await
     }
 
-    /// For a step that can run without its clusters, as Terraform must before it has created them.
-    /// It fails if someone else holds a lease, and goes on without a cluster that does not answer.
+    /// Takes the leases for a step that can run without its clusters, such as an Infra step that
+    /// has yet to create them. Fails if someone else holds a lease. Skips a cluster that does not
+    /// answer.
     pub(super) async fn lease_reachable(
         &self,
         clusters: &[ClusterSpec],
     ) -> Result<OptionalLeases, StepError> {
         let (context, setup) = (self.context, &self.context.setup);
-        // The current kube context may be any cluster at all, so it is not leased unasked.
+        // The current kube context could be any cluster, so its lease is taken only with
+        // `--two-person`.
         let two_person = context.snapshot.borrow().two_person;
         let is_meant =
             |it: &&ClusterSpec| !setup.cloud_only && (two_person || setup.environment.is_named(it));
@@ -69,7 +71,7 @@ impl StepRun<'_> {
             for (cluster, found) in meant.into_iter().zip(reached) {
                 match found {
                     Ok((clients, person)) => {
-                        // Two labels can name one cluster, whose lease can be held only once.
+                        // Two labels can name the same cluster. Take its lease only once.
                         let server = (clients.objects.server(), clients.state_namespace.clone());
                         if !servers.contains(&server) {
                             servers.push(server);
@@ -95,7 +97,7 @@ impl StepRun<'_> {
 
     pub(super) fn tell_of_missing_leases(&self, reasons: &[String]) -> Result<(), StepError> {
         reasons.iter().try_for_each(|why| {
-            self.tell(format!("takes no lease, so partners cannot watch or pause it: {why}"))
+            self.tell(format!("runs without a lease, so partners cannot watch or pause it: {why}"))
         })
     }
 
@@ -156,7 +158,7 @@ impl StepRun<'_> {
         Some((state_dir_id, store.lock_as(&setup.person, &setup.host).ok()?))
     }
 
-    /// Releases the lease if the record cannot be read.
+    /// Reads the step's cluster copy. Releases the lease if that fails.
     pub(super) async fn read_record(
         &self,
         lease: ClusterLease,
@@ -166,13 +168,13 @@ impl StepRun<'_> {
         let read = async {
             let own = setup.store.state_dir_id()?;
             let mut copy = ClusterCopy::read(clients.clone(), &setup.file.name, step).await?;
-            // This run first read the record without the lease. The last driver may have started
-            // or finished a write since then.
+            // This run first read the cluster copy before it held the lease. The previous driver
+            // may have started or finished a write since then.
             let attempt = copy.content.status.attempt.clone();
             if attempt != self.attempt()
                 && copy.content.is_newer_than(&context.progress(), step, &own)
             {
-                let message = "going on from where the last driver was".to_owned();
+                let message = "continuing from where the previous driver stopped".to_owned();
                 context.record(Event::StepAdvanced { step: step.clone(), attempt, message })?;
             }
             copy.content.written_by = Some(own);
@@ -187,7 +189,7 @@ impl StepRun<'_> {
         }
     }
 
-    /// Writes the step's status to its record in the cluster.
+    /// Writes the step's status to its cluster copy.
     pub(super) async fn copy_status(&self, leased: &mut LeasedCluster) -> Result<(), StepError> {
         leased.held_lease.check().await?;
         let mut status = self.context.progress().status(&self.step.id);
@@ -196,7 +198,7 @@ impl StepRun<'_> {
         leased.copy.write().await
     }
 
-    /// Writes the step's last status, and releases the lease even if that fails.
+    /// Writes the step's final status to its cluster copy. Releases the lease even if that fails.
     pub(super) async fn release_cluster(&self, mut leased: LeasedCluster) -> Result<(), StepError> {
         let copied = self.copy_status(&mut leased).await;
         self.release(leased.held_lease).await;

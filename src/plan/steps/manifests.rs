@@ -34,13 +34,15 @@ impl Manifest {
         self.is_definition() && kind.is(said("/spec/group"), said("/spec/names/kind"))
     }
 
-    /// Server-side apply never removes a key that leaves `stringData`, so a Secret is sent as `data`.
+    /// Moves a Secret's `stringData` into `data`. Otherwise, server-side apply would never delete a
+    /// key that is removed from `stringData`.
     pub fn fold_string_data(&mut self) {
         let is_text = |map: &&Map<String, Value>| map.values().all(Value::is_string);
         let texts = self.body["stringData"].as_object().filter(is_text).cloned();
-        // The server has the better words for a Secret that is malformed.
-        let is_healthy = self.body["data"].is_null() || self.body["data"].is_object();
-        let Some(texts) = texts.filter(|_| self.object.kind.is("", "Secret") && is_healthy) else {
+        // Leave a malformed Secret as it is, because the API server gives a better error message.
+        let is_well_formed = self.body["data"].is_null() || self.body["data"].is_object();
+        let Some(texts) = texts.filter(|_| self.object.kind.is("", "Secret") && is_well_formed)
+        else {
             return;
         };
         for (key, text) in texts {
@@ -50,7 +52,8 @@ impl Manifest {
         self.body.as_object_mut().map(|fields| fields.remove("stringData"));
     }
 
-    /// What others need comes first, and a webhook last, as it may refuse all until its server runs.
+    /// The order in which to apply. Objects that others depend on come first. Webhooks come last,
+    /// because a webhook may reject every request until its server is running.
     fn rank(&self) -> u8 {
         match &*self.object.kind.kind {
             _ if self.is_namespace() => 0,
@@ -68,7 +71,7 @@ fn render(file: &str, content: &[u8], values: &Value) -> Result<String, String> 
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
-    // Its debug output lists the values.
+    // Turn off debug output, because it lists the values, which may be secrets.
     templates.set_debug(false);
     templates.set_syntax(
         SyntaxConfig::builder()
@@ -82,7 +85,7 @@ fn render(file: &str, content: &[u8], values: &Value) -> Result<String, String> 
     })
 }
 
-/// In the order to apply them.
+/// Returns the source's manifests in the order in which to apply them.
 pub fn read(
     tree: &Tree,
     values: &Value,
@@ -113,7 +116,7 @@ pub fn read(
         }
     }
     if manifests.is_empty() {
-        let why = "the source has no manifests, which is never taken to mean \"delete all\"; check its path";
+        let why = "the source has no manifests; check its path. rollcage never treats an empty source as \"delete all\"";
         return Err(StepError::Invalid(why.to_owned()));
     }
     for each in manifests.iter().filter(|each| each.object.kind.is("", "Secret")) {
@@ -136,7 +139,7 @@ fn manifest(file: &str, number: usize, mut body: Value) -> Result<Manifest, Step
         namespace: body.text("/metadata/namespace").map(String::from),
         name: needed("/metadata/name")?.to_owned(),
     };
-    // What `kubectl get -o yaml` adds, and an apply refuses or trips over.
+    // `kubectl get -o yaml` adds these fields, and they can make an apply fail.
     if let Some(metadata) = body["metadata"].as_object_mut() {
         metadata.retain(|key, _| {
             !["managedFields", "resourceVersion", "uid", "creationTimestamp"]

@@ -1,4 +1,4 @@
-//! What all step types share: their inputs, their turn at a cluster, and proposing changes.
+//! The step types, and the function that runs a step according to its type.
 
 mod addons;
 mod adoption;
@@ -44,7 +44,8 @@ pub async fn run(context: &Arc<PlanContext>, step: &Step, inputs: Inputs) -> Res
 }
 
 impl StepRun<'_> {
-    /// Works under the cluster's lease, with the step's state copied to the cluster before and after.
+    /// Runs the step while holding the cluster's lease. Writes the step's status to the cluster
+    /// copy before and after.
     async fn run_under_lease(&self) -> Result<(), StepError> {
         let mut leased = self.lease_cluster().await?;
         let work = async {

@@ -1,4 +1,5 @@
-//! `Preflight`: the API answers from inside a pod, and there is a default StorageClass.
+//! The `Preflight` step: checks that a pod can reach the Kubernetes API, and that there is a
+//! default StorageClass.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -20,14 +21,15 @@ const POD: &str = "rollcage-preflight";
 const IMAGE: &str = "curlimages/curl:8.11.1";
 const TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
 const POLL: SignedDuration = SignedDuration::from_secs(1);
-/// Even a refusal comes from the API server, so the pod needs no token.
+/// The pod needs no token, because even a refusal proves that the API server answered.
 const PROBE: &str = r#"until curl -ks -m 2 https://kubernetes.default/api/v1/nodes | grep -q '"Status"'; do sleep 5; done"#;
-const DEFAULT_MARKS: [&str; 2] = [
+const DEFAULT_CLASS_ANNOTATIONS: [&str; 2] = [
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 ];
 
-/// A change to the infrastructure may close a firewall, so it counts as an input.
+/// Includes the hashes of earlier Infra steps, because a change to the infrastructure may block
+/// access to the API.
 pub(super) fn hash(setup: &Setup, step: &Step) -> Result<String, StepError> {
     let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
     let earlier = setup.file.steps.iter().take_while(|other| other.id != step.id);
@@ -52,8 +54,8 @@ pub(super) async fn run(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Resul
         let found = remove(objects, &sender.permit(Some(&leased.held_lease)), &pod).await?;
         Ok(found.map_or(Ok(()), |_| Err("it is still there".to_owned())))
     };
-    wait(step_run, "an earlier preflight pod to go", timeout, earlier).await?;
-    step_run.tell(format!("starting {pod}, to call the API from inside"))?;
+    wait(step_run, "an earlier preflight pod to be deleted", timeout, earlier).await?;
+    step_run.tell(format!("starting {pod}, to call the API from inside the cluster"))?;
     let probed = async {
         start(step_run, leased, &pod, &manifest(spec.image.as_deref().unwrap_or(IMAGE), timeout))
             .await?;
@@ -67,7 +69,7 @@ pub(super) async fn run(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Resul
         wait(step_run, "the API to answer a pod", timeout, completed).await
     };
     let probed = probed.await;
-    // A pause delays the removal of our own pod. A stop does not prevent it.
+    // A pause delays deleting the preflight pod. After a stop, the pod is still deleted.
     let _ = step_run.context.wait_if_paused().await;
     let removed =
         remove(objects, &leased.held_lease.limit(permit_despite_stop(step_run.context)), &pod)
@@ -79,12 +81,14 @@ pub(super) async fn run(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Resul
     let default_class = async || {
         let classes = objects.all(&ObjectKind::new("storage.k8s.io/v1", "StorageClass")).await?;
         let is_default = |class: &&Value| {
-            DEFAULT_MARKS.iter().any(|mark| class["metadata"]["annotations"][mark] == "true")
+            DEFAULT_CLASS_ANNOTATIONS
+                .iter()
+                .any(|key| class["metadata"]["annotations"][key] == "true")
         };
         let name = classes.iter().find(is_default).and_then(|class| class.text("/metadata/name"));
         Ok(name
             .map(String::from)
-            .ok_or(format!("none has the annotation {}=true", DEFAULT_MARKS[0])))
+            .ok_or(format!("none has the annotation {}=true", DEFAULT_CLASS_ANNOTATIONS[0])))
     };
     let class = wait(step_run, "a default StorageClass", timeout, default_class).await?;
     Ok(format!("the API answers from a pod, and the default StorageClass is {class}").into())
@@ -111,7 +115,7 @@ async fn start(
     }
 }
 
-/// Returns the pod if it was still there.
+/// Deletes the pod if rollcage created it. Returns the pod if it existed.
 async fn remove(
     objects: &dyn Objects,
     permit: &Permit,
@@ -132,7 +136,7 @@ fn verdict(pod: &Value) -> Result<(), String> {
     match pod.text("/status/phase").unwrap_or("Pending") {
         "Succeeded" => Ok(()),
         "Running" if waiting.is_none() => {
-            Err("the pod runs, and gets no answer; check firewalls, network policies and DNS"
+            Err("the pod is running, but gets no answer from the API; check firewalls, network policies and DNS"
                 .to_owned())
         }
         phase => Err(format!(
@@ -142,7 +146,8 @@ fn verdict(pod: &Value) -> Result<(), String> {
     }
 }
 
-/// `look` says why not yet. A fault that may pass is such a reason.
+/// Calls `look` until it succeeds or the timeout has passed. Its inner error says why the step must
+/// keep waiting. A transient fault is treated in the same way.
 async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
     step_run: &StepRun<'_>,
     what: &str,
@@ -173,7 +178,8 @@ async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
     }
 }
 
-/// It meets the restricted Pod Security Standard, and ends by itself if we are gone.
+/// The preflight pod. It meets the restricted Pod Security Standard, and has a deadline so that it
+/// stops even if rollcage has died.
 fn manifest(image: &str, timeout: SignedDuration) -> Value {
     let resources = json!({"cpu": "50m", "memory": "32Mi"});
     json!({

@@ -1,4 +1,5 @@
-//! `Roll` and `AKSPool`: an ordinary roll, with its own journal, lease and gates.
+//! The `Roll` and `AKSPool` steps: each runs an ordinary roll, with its own journal, lease and
+//! gates.
 
 use std::sync::Arc;
 
@@ -39,7 +40,8 @@ pub(super) fn hash(step: &Step) -> String {
     digest(&json!([step.spec.groups, roles, version(step)]), &[])
 }
 
-/// Pools are AKSPool's, and all other groups Roll's. As in `named`, none stands for all.
+/// Returns the groups to roll. An AKSPool step rolls AKS pools, and a Roll step rolls all other
+/// groups. In both `named` and the result, an empty list means all groups.
 fn own_groups(
     step: &Step,
     named: &[GroupName],
@@ -51,12 +53,12 @@ fn own_groups(
     let other_type = if for_pools { StepType::Roll } else { StepType::AksPool };
     if own.is_empty() && !others.is_empty() {
         return Err(StepError::Failed(format!(
-            "the cluster has no group for this step; use {other_type}"
+            "the cluster has no group that this type of step can roll; use {other_type}"
         )));
     }
     match others.iter().find(|group| named.contains(&group.name)) {
         Some(group) => Err(StepError::Failed(format!(
-            "{} is a group for {other_type}; take it out of `groups`",
+            "{} can only be rolled by a step of type {other_type}; remove it from `groups`",
             group.name
         ))),
         None if named.is_empty() && !others.is_empty() => {
@@ -66,7 +68,8 @@ fn own_groups(
     }
 }
 
-/// Whether the fleet has the groups that the step, or else the flags, name.
+/// Checks that the groups that the step names exist and suit its type. If the step names none,
+/// checks the groups that the flags name.
 pub fn check_groups(step: &Step, of_flags: &Scope, fleet: &Fleet) -> Result<(), StepError> {
     let groups = step.spec.groups.clone().unwrap_or(of_flags.groups.clone());
     let scope = Scope { groups, ..Scope::default() };
@@ -97,7 +100,7 @@ pub(super) async fn roll_all(
     drive(step_run, setup).await.map(String::from)
 }
 
-/// With the step's settings laid over the flags'.
+/// Returns the setup for a roll. The step's settings override the flags.
 pub(super) async fn connect(step_run: &StepRun<'_>) -> Result<driver::Setup, StepError> {
     let (context, spec) = (step_run.context, &step_run.step.spec);
     let mut setup =
@@ -125,7 +128,8 @@ pub(super) async fn drive(
     loop {
         let last = hand_over(step_run, setup.clone()).await?;
         let outcome = judge(&last)?;
-        // What has just ended may be a narrower roll that was under way before.
+        // The roll that just ended may be an earlier, unfinished one with a different scope. In
+        // that case, go on to this step's own roll.
         if last.roll.as_ref().is_none_or(|roll| roll.scope == setup.scope) {
             return Ok(outcome);
         }
@@ -133,7 +137,8 @@ pub(super) async fn drive(
     }
 }
 
-/// Returns the session's last snapshot.
+/// Gives the roll to the cockpit or the headless printer to drive. Returns the session's last
+/// snapshot.
 async fn hand_over(
     step_run: &StepRun<'_>,
     mut setup: driver::Setup,
@@ -145,7 +150,8 @@ async fn hand_over(
     let (snapshots, (done, mut finished)) = (session.snapshots.clone(), oneshot::channel());
     let stop = session.stopper();
     let _ = context.handovers.send(RollHandover { session, done });
-    // The plan passes a stop on itself, as whoever shows the roll may be blocked on its output.
+    // The plan stops the roll directly, because the cockpit or printer may be blocked while writing
+    // its output.
     let driven = tokio::select! {
         driven = &mut finished => driven,
         Err(StepError::Stopped(reason)) = context.until(|_| false) => {
@@ -182,7 +188,7 @@ fn judge(last: &Snapshot) -> Result<Rolled, StepError> {
                     .selection
                     .left
                     .iter()
-                    .map(|left| format!("{} stays: {}", left.instance, left.reason));
+                    .map(|left| format!("{} is skipped: {}", left.instance, left.reason));
                 Err(StepError::WorkLeft(list(left, 3)))
             }
             _ => Err(StepError::WorkLeft("the roll was not started".to_owned())),
@@ -198,7 +204,7 @@ fn judge(last: &Snapshot) -> Result<Rolled, StepError> {
             Err(StepError::Failed(format!("roll {} was aborted", roll.id)))
         }
         (Some(_), _) => Err(StepError::WorkLeft(format!(
-            "roll {} left work: {}",
+            "roll {} ended with unfinished work: {}",
             roll.id,
             list(roll.unfinished_work(), 3)
         ))),

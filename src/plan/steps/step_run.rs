@@ -14,11 +14,11 @@ use crate::{
     session::StepLease,
 };
 
-/// What a step that is Ready has to say.
+/// The result of a step that has succeeded.
 #[derive(Default)]
 pub(super) struct Done {
     pub(super) message: String,
-    /// In place of the hash that it began with.
+    /// If set, this is recorded instead of the hash that the step started with.
     pub(super) hash: Option<String>,
     pub(super) serves: Vec<String>,
 }
@@ -73,7 +73,8 @@ impl StepRun<'_> {
         self.context.progress().status(&self.step.id).attempt
     }
 
-    /// Returns once it is on disk and in the cluster, so that a write may follow.
+    /// Records how far the attempt has got, in the journal and in the cluster copy if there is one.
+    /// Once this returns, the write that it describes may be sent.
     pub(super) async fn advance(
         &self,
         leased: Option<&mut LeasedCluster>,
@@ -94,12 +95,13 @@ impl StepRun<'_> {
 
     pub(super) fn tell_of_late_write(&self) -> Result<(), StepError> {
         self.tell(format!(
-            "an earlier write has no recorded reply; waiting up to {}, as it may still arrive",
+            "an earlier write has no recorded reply; waiting up to {}, because it may still arrive",
             span(WRITE_SHOWS_WITHIN)
         ))
     }
 
-    /// After this, a write that got no reply has either arrived and shows, or never will.
+    /// Waits for an earlier write that got no reply. Afterwards, that write either is visible in
+    /// reads or will never arrive.
     pub(super) async fn wait_for_late_write(
         &self,
         leased: Option<&mut LeasedCluster>,
@@ -126,7 +128,7 @@ impl StepRun<'_> {
     }
 }
 
-/// A cluster whose lease is held, with the step's record in that cluster.
+/// A cluster whose lease this step holds, with the step's cluster copy.
 pub(super) struct LeasedCluster {
     pub clients: ClusterClients,
     pub held_lease: StepLease,

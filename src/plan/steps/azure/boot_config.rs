@@ -1,4 +1,5 @@
-//! The small Ignition document that fetches a role's full one.
+//! Building the small Ignition config that a machine boots with. It fetches the full config for the
+//! machine's role.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Url;
@@ -14,9 +15,9 @@ use crate::plan::{
 pub const MOST_CUSTOM_DATA: usize = 65_535;
 
 pub struct Rendered {
-    /// In base64.
+    /// The Ignition config, in base64.
     pub custom_data: String,
-    /// The same whatever the URL's signature.
+    /// A hash of the config that does not change when the URL's signature changes.
     pub digest: String,
 }
 
@@ -50,21 +51,22 @@ impl BootConfig {
             }
             files.push((path.to_owned(), content(setup, step, given, secrets).await?));
         }
-        let config_map = ignition(&url, &files).to_string();
-        if config_map.len() > MOST_CUSTOM_DATA {
+        let document = ignition(&url, &files).to_string();
+        if document.len() > MOST_CUSTOM_DATA {
             return Err(invalid(
                 "is over Azure's 64 KB for custom data; move certificates into the full config",
             ));
         }
-        secrets.learn(&config_map);
+        secrets.learn(&document);
         Ok(Rendered {
-            custom_data: BASE64_STANDARD.encode(config_map),
+            custom_data: BASE64_STANDARD.encode(document),
             digest: digest(&json!(unsigned(&url)), &files),
         })
     }
 }
 
-/// A blob's snapshot or version is part of what the URL names; the rest of its query only grants access.
+/// Returns the URL without its signature. The snapshot and version parameters are kept, because
+/// they identify the blob. The rest of the query only grants access.
 fn unsigned(url: &Url) -> String {
     let names = url
         .query_pairs()

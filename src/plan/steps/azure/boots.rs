@@ -1,4 +1,5 @@
-//! Recording what machines have booted, before a change makes that impossible to tell.
+//! Recording the version and config that each machine booted with, before a change to its scale set
+//! makes that impossible to find out.
 
 use super::{group_id, is_scale_set, operations::retry_transient};
 use crate::{
@@ -38,7 +39,8 @@ impl BootRecords {
         }
     }
 
-    /// Drops the records of the sets' machines that have gone, so that the ConfigMap stays small.
+    /// Saves the records if any has changed. Also drops the records of machines that are no longer
+    /// in these scale sets, so that the ConfigMap stays small.
     pub async fn close(mut self, leased: &LeasedCluster, sets: &[&Group]) -> Result<(), StepError> {
         for id in self.view.boots.keys() {
             if self.is_changed && sets.iter().any(|set| set.once_had(id)) {
@@ -53,7 +55,8 @@ impl BootRecords {
     }
 }
 
-/// A machine with no record has booted what the last submission made its set launch.
+/// Updates each machine's boot record. A machine that has no record is assumed to have booted the
+/// version of the last successful deployment, or else `bootedVersion`.
 pub async fn record_boots(
     step_run: &StepRun<'_>,
     leased: &LeasedCluster,
@@ -70,28 +73,28 @@ pub async fn record_boots(
     let launches = leased.copy.content.launches.clone().unwrap_or_default();
     let assumed = launches.release.clone().or(step_run.step.spec.booted_version.clone());
     let sets: Vec<&Group> = fleet.groups.iter().filter(|group| group.pool.is_none()).collect();
-    let (mut ledger, mut unknown) = (BootRecords::open(leased, &fleet).await?, Vec::new());
+    let (mut records, mut unknown) = (BootRecords::open(leased, &fleet).await?, Vec::new());
     for (set, machine) in
         sets.iter().flat_map(|set| set.members().map(move |machine| (*set, machine)))
     {
-        let old = ledger.record_of(machine);
+        let old = records.record_of(machine);
         let release = old.release.clone().or(assumed.clone());
         unknown.extend(release.is_none().then_some(&machine.id));
         let keeps_its_model =
             !remodelled.iter().any(|id| is_scale_set(id) && group_id(id) == set.id.as_ref());
-        let is_current = Status::of(set, machine, &ledger.view, &launches).0 == Status::UpToDate;
+        let is_current = Status::of(set, machine, &records.view, &launches).0 == Status::UpToDate;
         let current_with = launches.stamp(set).filter(|_| keeps_its_model && is_current);
-        ledger.set(machine, BootRecord { release, current_with, ..old });
+        records.set(machine, BootRecord { release, current_with, ..old });
     }
     if !unknown.is_empty()
         && step_run.inputs.criteria.release.is_some()
         && !setup.scope.criteria.force
     {
         return Err(AzureErrorKind::EmptyVersionRecord.because(format!(
-            "no boot version is recorded for {} ({}), so nothing was submitted. Say what they run with `bootedVersion`, or roll them all with --force.",
+            "no boot version is recorded for {} ({}), so nothing was submitted. Set `bootedVersion` to the version that they run, or roll them all with --force.",
             count(unknown.len(), "machine"),
             list(unknown, 3)
         )));
     }
-    ledger.close(leased, &sets).await
+    records.close(leased, &sets).await
 }

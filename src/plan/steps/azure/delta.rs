@@ -1,4 +1,4 @@
-//! How what-if says that one resource changes.
+//! Reading the changes to one resource from the result of ARM's what-if.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 const PROFILE: &str = "properties.virtualMachineProfile";
-/// The parts of a scale set that its upgrade policy brings to its machines.
+/// The parts of a scale set that its upgrade policy applies to existing machines.
 const MODEL: [&str; 5] = [
     PROFILE,
     "properties.additionalCapabilities",
@@ -19,15 +19,15 @@ const MODEL: [&str; 5] = [
 ];
 
 pub(super) struct Delta {
-    /// Each side is a map by the paths that what-if names.
+    /// `before` and `after` are maps whose keys are the paths that what-if reports.
     pub before: Value,
     pub after: Value,
     pub differences: Vec<Difference>,
 }
 
-/// One plain value that changes. A side that lacks it is null.
+/// One string, number or boolean that changes. `old` or `new` is null if the value is absent there.
 pub(super) struct Difference {
-    /// With a full stop before each name and each index.
+    /// The names and list indexes that lead to the value, joined by full stops.
     pub path: String,
     pub old: Value,
     pub new: Value,
@@ -54,8 +54,8 @@ impl Delta {
     fn add(&mut self, path: &str, before: &Value, after: &Value) {
         (self.before[path], self.after[path]) = (before.clone(), after.clone());
         let (old, new) = (leaves(before), leaves(after));
-        // What-if leaves an expression that it cannot evaluate as text. In the place of an object
-        // or a list, that text may change each value inside.
+        // What-if returns an expression that it cannot evaluate as a string. If that string
+        // replaces an object or a list, assume that every value inside may change.
         let expression = Some(after).filter(|after| after.is_string() && !old.is_empty());
         let added = new.keys().filter(|inner| expression.is_none() && !old.contains_key(*inner));
         for inner in old.keys().chain(added) {

@@ -1,4 +1,5 @@
-//! `Deployment`: what-if, one submission, and then a roll of the scale sets.
+//! The `Deployment` step: runs what-if, submits the ARM template once, and then rolls the scale
+//! sets.
 
 use serde_json::{Value, json};
 
@@ -41,7 +42,7 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
         deployment.provision(&mut leased).await.map(|sets| (deployment, sets))
     };
     let provisioned = provisioned.await;
-    // The roll takes the lease itself.
+    // Release the lease, because the roll takes it itself.
     let released = step_run.release_lease(leased).await;
     let rolled = async {
         let (deployment, sets) = provisioned?;
@@ -67,13 +68,14 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
 }
 
 impl Deployment<'_> {
-    /// Once no submission under its name is running.
+    /// Waits until no deployment with this name is running, and returns the last one.
     async fn await_idle(&self) -> Result<Option<Value>, StepError> {
         let subject = format!("deployment {}", self.name);
         await_idle(self.step_run.context, &*self.place.azure, &self.resource, &subject).await
     }
 
-    /// `is_recent` says that the submission may not show in every read yet.
+    /// Reads a resource once Azure has finished with it. `is_recent` means that the submission may
+    /// not be visible in every read yet.
     async fn read(
         &self,
         resource: &Resource,
@@ -88,7 +90,8 @@ impl Deployment<'_> {
         }
     }
 
-    /// For a submission with no recorded reply. It says no only once that can no longer arrive.
+    /// Finds out whether a submission with no recorded reply reached ARM. Returns false only once
+    /// the submission can no longer arrive.
     async fn has_arrived(&self, attempt: &Attempt) -> Result<bool, StepError> {
         let (context, clock) = (self.step_run.context, &self.step_run.context.setup.clock);
         let (certain_at, mut has_told) = (clock.now() + WRITE_SHOWS_WITHIN, false);
@@ -107,7 +110,7 @@ impl Deployment<'_> {
         }
     }
 
-    async fn clients(
+    async fn record_stage(
         &self,
         leased: &mut Option<LeasedCluster>,
         attempt: &Attempt,
@@ -123,13 +126,15 @@ impl Deployment<'_> {
             .await
     }
 
-    /// Returns the IDs of the scale sets that it has made or updated.
+    /// Submits the deployment if needed, and waits for it. Returns the IDs of the scale sets that
+    /// it created or updated.
     async fn provision(
         &self,
         leased: &mut Option<LeasedCluster>,
     ) -> Result<Vec<String>, StepError> {
         let (step_run, name) = (self.step_run, &self.name);
-        // One with other inputs is waited for too, as it would overwrite ours if it came late.
+        // Also wait for an earlier submission that had different inputs. If it arrived late, it
+        // would overwrite this one.
         let attempt = match step_run.attempt() {
             Some(attempt)
                 if (attempt.stage.is_some() || self.has_arrived(&attempt).await?)
@@ -141,7 +146,7 @@ impl Deployment<'_> {
         };
         let is_recent = matches!(attempt.stage, None | Some(Stage::DeploymentInitialized));
         if is_recent {
-            self.clients(
+            self.record_stage(
                 leased,
                 &attempt,
                 Stage::DeploymentInitialized,
@@ -159,18 +164,18 @@ impl Deployment<'_> {
             ),
             Some(found) if !is_ours(found) => (
                 AzureErrorKind::MissingDeployment,
-                format!("someone else has submitted {name} since"),
+                format!("someone else has since submitted another deployment named {name}"),
             ),
             Some(found) if found.says(STATE, "Succeeded") => {
                 if attempt.stage != Some(Stage::InstancesUpgrading) {
                     leased.iter_mut().for_each(|leased| {
                         leased.copy.content.launches = Some(step_run.inputs.criteria.clone())
                     });
-                    self.clients(
+                    self.record_stage(
                         leased,
                         &attempt,
                         Stage::ProvisioningSuccessful,
-                        "ARM has applied it",
+                        "ARM has applied the deployment",
                     )
                     .await?;
                 }
@@ -180,7 +185,7 @@ impl Deployment<'_> {
                     .filter_map(|each| each.text("/id"));
                 let sets: Vec<_> = made.filter(|id| is_scale_set(id)).map(String::from).collect();
                 self.check_sets(&sets, is_recent).await?;
-                self.clients(
+                self.record_stage(
                     leased,
                     &attempt,
                     Stage::InstancesUpgrading,
@@ -191,7 +196,7 @@ impl Deployment<'_> {
             }
             Some(found) => (AzureErrorKind::FailedExecution, self.failure(found).await),
         };
-        step_run.advance(leased.as_mut(), None, "a retry submits it again").await?;
+        step_run.advance(leased.as_mut(), None, "a retry will submit the deployment again").await?;
         Err(error_kind.because(why))
     }
 
@@ -276,7 +281,7 @@ impl Deployment<'_> {
             let resource = Resource { id: id.clone(), api_version: COMPUTE };
             if self.read(&resource, &group_id(id), is_recent, |_| true).await?.is_none() {
                 return Err(AzureErrorKind::MissingScaleSet.because(format!(
-                    "{} lists {}, which is gone; reset the step to deploy it again",
+                    "deployment {} lists scale set {}, which no longer exists; reset the step to deploy it again",
                     self.name,
                     group_id(id)
                 )));
@@ -287,7 +292,7 @@ impl Deployment<'_> {
 
     async fn upgrade(&self, sets: &[String]) -> Result<String, StepError> {
         let unlabelled = |which: &str| {
-            AzureErrorKind::MissingLabel.because(format!("{which} lacks this cluster's KubernetesCluster tag, so it cannot be rolled; add that in the template"))
+            AzureErrorKind::MissingLabel.because(format!("{which} lacks this cluster's KubernetesCluster tag, so it cannot be rolled; add the tag in the template"))
         };
         let mut setup = match (roll::connect(self.step_run).await, sets.first()) {
             (Err(StepError::NoGroups(_)), Some(id)) => return Err(unlabelled(&group_id(id))),
@@ -303,7 +308,7 @@ impl Deployment<'_> {
             return Err(unlabelled(&id));
         }
         if fleet.groups.iter().all(|group| group.pool.is_some()) {
-            return Ok("AKS pools are left to an AKSPool step".to_owned());
+            return Ok("AKS pools were not rolled; use an AKSPool step for them".to_owned());
         }
         setup.scope.criteria = UpdateCriteria {
             force: setup.scope.criteria.force,

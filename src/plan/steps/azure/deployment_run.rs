@@ -1,4 +1,4 @@
-//! What a Deployment step knows while it runs.
+//! The data that a Deployment step uses while it runs.
 
 use super::ResourceGroup;
 use crate::{cloud::Resource, plan::steps::StepRun};

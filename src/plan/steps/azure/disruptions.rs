@@ -1,4 +1,5 @@
-//! What a deployment would make Azure or AKS do to running machines.
+//! Finding the changes in a deployment that would make Azure or AKS reimage, restart or remove
+//! running machines.
 
 use serde_json::Value;
 
@@ -22,27 +23,27 @@ const ALL_POOLS_ARE_REIMAGED_FOR: [&str; 7] = [
     "properties.securityProfile.customCATrustCertificates",
     "properties.servicePrincipalProfile.clientId",
 ];
-const KEEP_THE_SIZE: &str =
-    "Give it the present size, after `rollcage abort` if that includes an unfinished roll's surge";
+const KEEP_THE_SIZE: &str = "Set the current size in the template. If that size includes the surge of an unfinished roll, run `rollcage abort` first";
 
-/// An effect and its remedy.
+/// What would happen to the machines, and how to avoid it.
 type Finding = (String, &'static str);
 
 fn name_of(id: &str) -> String {
     id.rsplit('/').next().unwrap_or(id).to_owned()
 }
 
-/// For a resource, or a nested deployment, of which what-if does not say how it changes.
+/// The disruption for a resource or a nested deployment whose changes what-if does not describe.
 pub(super) fn undescribed(id: &str) -> Disruption {
     Disruption {
         resource: name_of(id),
         effect: "what-if cannot tell whether the template removes its machines with no drain"
             .to_owned(),
-        remedy: "Declare scale sets and AKS clusters at the top of the template, or in nested deployments that have no `reference()` in their parameters, no `copy` and no `templateLink`".to_owned(),
+        remedy: "Declare scale sets and AKS clusters at the top level of the template, or in nested deployments that have no `reference()` in their parameters, no `copy` and no `templateLink`".to_owned(),
     }
 }
 
-/// `change` is what-if's entry for a scale set, an AKS cluster or pool, or a cluster's single machine.
+/// `change` is what-if's entry for a scale set, an AKS cluster or pool, or a standalone machine
+/// that belongs to a cluster.
 pub(super) fn of_update(
     resource_type: ResourceType,
     change: &Value,
@@ -54,11 +55,12 @@ pub(super) fn of_update(
             of_pool(change, difference).or_else(|| of_cluster(change, difference))
         }
         (ResourceType::Machine, path @ "properties.hardwareProfile.vmSize") => {
-            Some((format!("a change of {path} restarts the machine"), "Leave it as it is"))
+            Some((format!("a change of {path} restarts the machine"), "Undo that change"))
         }
         _ => None,
     };
-    // What-if also lists the defaults that a template leaves out, as if they were removed.
+    // Ignore removed values, because what-if reports the defaults that a template leaves out as
+    // removed.
     let is_given = |Difference { old, new, .. }: &&Difference| {
         !new.is_null() && !old.to_string().eq_ignore_ascii_case(&new.to_string())
     };
@@ -100,12 +102,12 @@ fn of_pool(change: &Value, Difference { path, old, new }: &Difference) -> Option
             shrinks(change.pointer(&format!("/before/{pool}count")).unwrap_or(old), new)
         }
         "powerState.code" if !new.says("", "Running") => {
-            Some((format!("a change of {path} stops every machine"), "Leave it as it is"))
+            Some((format!("a change of {path} stops every machine"), "Undo that change"))
         }
         // With no old value, the pool is new.
         _ if POOL_IS_REIMAGED_FOR.contains(&setting) && !old.is_null() => Some((
             format!("a change of {path} may make AKS reimage every machine"),
-            "Leave it as it is, and upgrade with an AKSPool step",
+            "Undo that change, and upgrade with an AKSPool step",
         )),
         _ => None,
     }
@@ -119,14 +121,14 @@ fn of_cluster(change: &Value, Difference { path, old, new }: &Difference) -> Opt
         return (pools.is_empty() || !pools.iter().all(names_version)).then(|| {
             (
                 format!("a change of {path} may make AKS reimage every pool"),
-                "Give each entry of `agentPoolProfiles` its present `orchestratorVersion`, and upgrade the pools with an AKSPool step",
+                "Give each entry of `agentPoolProfiles` its current `orchestratorVersion`, and upgrade the pools with an AKSPool step",
             )
         });
     }
     let stays_off = old.is_null() && new.says("", "none");
     let part =
         ALL_POOLS_ARE_REIMAGED_FOR.iter().find(|part| is_within(path, part) && !stays_off)?;
-    Some((format!("a change of {part} makes AKS reimage every pool"), "Leave it as it is"))
+    Some((format!("a change of {part} makes AKS reimage every pool"), "Undo that change"))
 }
 
 #[cfg(test)]
@@ -135,7 +137,7 @@ mod tests {
 
     use super::*;
 
-    /// An empty text stands for no disruption.
+    /// The last item of each case is the expected words. An empty string means no disruption.
     #[track_caller]
     fn assert_each(
         resource_type: ResourceType,

@@ -1,4 +1,5 @@
-//! Scale sets that Azure or AKS would act on by itself after a write of ours.
+//! Refusing writes to scale sets that AKS manages, or whose machines Azure would then upgrade by
+//! itself.
 
 use serde_json::Value;
 
@@ -17,7 +18,8 @@ pub struct ModelChange<'a> {
     pub policy: &'a Value,
 }
 
-/// Fails, without `--allow-managed`, if the write would hand the machines of `live` to another.
+/// Fails if the scale set belongs to AKS, or if the write would make Azure upgrade its machines.
+/// `--allow-managed` turns this check off.
 pub fn check(
     setup: &Setup,
     name: &str,
@@ -27,14 +29,15 @@ pub fn check(
     let before = &live["properties"]["upgradePolicy"];
     let [old, new] = [before, change.policy].map(|policy| policy.as_object().cloned());
     let after = Value::from(merged(old, new));
-    // Machines that are outdated already are upgraded as soon as the policy allows it.
+    // Azure upgrades machines that are already outdated as soon as the policy allows it, even if
+    // the model does not change.
     let starts_upgrade = upgrades_itself(&after)
         && (change.changes_model || !upgrades_itself(before))
         && live.number("/sku/capacity") != Some(0);
     let why = match tag(live, AKS_POOL_TAG) {
         _ if setup.allow_managed => return Ok(()),
         Some(pool) => format!(
-            "{name} belongs to the AKS pool {pool}, and AKS supports no change to its set. Change the pool instead"
+            "{name} belongs to the AKS pool {pool}, and AKS does not support changing a pool's scale set directly. Change the pool instead"
         ),
         None if starts_upgrade => {
             let policy = match after.text("/mode").filter(|_| !after.says("/mode", "Manual")) {
@@ -48,5 +51,5 @@ pub fn check(
         None => return Ok(()),
     };
     Err(AzureErrorKind::InvalidSetting
-        .because(format!("{why}; or pass --allow-managed. Nothing was written.")))
+        .because(format!("{why}. Or pass --allow-managed. Nothing was written.")))
 }

@@ -1,4 +1,5 @@
-//! What the steps that provision on Azure share: where they work, and how they record it.
+//! What the `Deployment` and `ScaleSet` steps share: finding the resource group, taking the lease,
+//! and reading files and secrets.
 
 mod boot_config;
 mod boots;
@@ -35,7 +36,7 @@ use crate::{
 const CUSTOM_DATA: &str = "properties.virtualMachineProfile.osProfile.customData";
 const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
 
-/// One resource group.
+/// An Azure resource group, with a client for its subscription.
 struct ResourceGroup {
     azure: Arc<dyn Resources>,
     resource_group: String,
@@ -66,7 +67,7 @@ impl ResourceGroup {
             setup.environment.target(cluster).resource_group.or(only).ok_or_else(|| {
                 let known = if seen.is_empty() { "none".to_owned() } else { list(&seen, 5) };
                 AzureErrorKind::InvalidSetting
-                    .because(format!("give the cluster a `resourceGroup`; its Nodes name {known}"))
+                    .because(format!("cannot tell which resource group to use; give the cluster a `resourceGroup`. Resource groups of its Nodes: {known}"))
             })?;
         Ok(Self { azure: setup.environment.azure(cluster, &ids).await?, resource_group })
     }
@@ -103,11 +104,12 @@ async fn read_file(setup: &Setup, path: &Path) -> Result<Vec<u8>, StepError> {
     let only = files.pop().filter(|(_, content)| files.is_empty() && !content.is_empty());
     only.map(|(_, content)| content).ok_or_else(|| {
         AzureErrorKind::InvalidSetting
-            .because(format!("{} must be one file, and not empty", path.display()))
+            .because(format!("{} must be a single file that is not empty", path.display()))
     })
 }
 
-/// The bytes of a file that is named, or of a secret that is referred to. Either is kept secret.
+/// Returns the content of the file or secret that `given` refers to. In both cases, the content is
+/// hidden in all output from then on.
 async fn content(
     setup: &Setup,
     step: &Step,
@@ -121,7 +123,7 @@ async fn content(
         Some(path) => read_file(setup, Path::new(path)).await?,
         None => {
             return Err(AzureErrorKind::InvalidSetting
-                .because("content is given as a file's path, or a secret's reference"));
+                .because("content must be given as a file path or a secret reference"));
         }
     };
     secrets.learn(&String::from_utf8_lossy(&bytes));
@@ -134,7 +136,7 @@ fn is_scale_set(id: &str) -> bool {
         .is_some_and(|(kind, _)| kind.ends_with(&SCALE_SETS.to_lowercase()))
 }
 
-/// As the fleet names it.
+/// Converts a scale set's resource ID to its group ID in the fleet.
 fn group_id(id: &str) -> String {
     ["resourceGroups", "virtualMachineScaleSets"]
         .map(|key| segment(id, key).unwrap_or_default())

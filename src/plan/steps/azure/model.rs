@@ -1,4 +1,4 @@
-//! A scale set as a plan declares it, and as ARM takes it.
+//! Converting a `ScaleSet` step's settings to the resource that is sent to ARM.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ fn invalid(why: &str) -> StepError {
     AzureErrorKind::InvalidSetting.because(why)
 }
 
-/// Without nulls, or the maps that held nothing else.
+/// Removes nulls, and the maps that are empty as a result.
 fn pruned(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
@@ -38,7 +38,8 @@ fn pruned(value: Value) -> Value {
     }
 }
 
-/// The whole resource, but for its cluster's tag. Null if the set is to be absent.
+/// Returns the whole ARM resource, except for the tag that names its cluster. Returns null for
+/// `state: absent`.
 pub async fn declare(
     setup: &Setup,
     step: &Step,
@@ -74,7 +75,7 @@ pub async fn declare(
         let mut protected = json!(extension.protected_settings);
         secrets.fill(&mut protected, &*setup.environment, &step.cluster).await?;
         secrets.learn_all(&protected);
-        // ARM does not return protected settings either.
+        // ARM never returns protected settings, so their hash is kept in `forceUpdateTag`.
         let tag = digest(&json!([extension.settings, protected]), &[]);
         extensions.push(json!({"name": extension.name, "properties": {
             "publisher": extension.publisher, "type": extension.kind.as_ref().unwrap_or(&extension.name),
@@ -105,13 +106,15 @@ impl Model {
             (given(&[publisher, offer, sku, version]), given(&[id, community, shared])),
             (4, 0) | (0, 1)
         ) {
-            return Err(invalid("`image` takes publisher, offer, sku and version, or one ID"));
+            return Err(invalid(
+                "`image` needs either all of publisher, offer, sku and version, or exactly one ID",
+            ));
         }
         if self.boot_diagnostics.as_ref().is_some_and(|asked| {
             (asked.kind == DiagnosticsKind::UserManaged) != asked.uri.is_some()
         }) {
             return Err(invalid(
-                "`bootDiagnostics` takes a `uri` with the type UserManaged, and with no other",
+                "`bootDiagnostics` needs a `uri` if its type is UserManaged, and must not have one otherwise",
             ));
         }
         let is_plain = |name: &str| {
@@ -119,9 +122,9 @@ impl Model {
         };
         match self.extensions.iter().all(|each| is_plain(&each.name)) {
             true => Ok(()),
-            false => {
-                Err(invalid("an extension's name begins with a letter or digit, and has no slash"))
-            }
+            false => Err(invalid(
+                "an extension's name must begin with a letter or digit, and must not contain a slash, a backslash or `%`",
+            )),
         }
     }
 

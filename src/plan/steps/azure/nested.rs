@@ -1,7 +1,8 @@
-//! Whether what-if may have left out resources of a template's nested deployments.
+//! Detecting whether what-if may have left out resources of a template's nested deployments.
 //!
-//! What-if can skip a nested deployment with no warning, and then calls its resources Ignore, as it
-//! does those that the template lacks. Counting what the template declares tells the two apart.
+//! What-if can skip a nested deployment without a warning. It then reports that deployment's
+//! resources as Ignore, just like resources that are not in the template. Counting the resources
+//! that the template declares distinguishes the two cases.
 
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use crate::cloud::json::Lenient;
 
 const DEPLOYMENT: &str = "Microsoft.Resources/deployments";
 
-/// A type of resource that has machines, with its child types.
+/// A type of resource that has machines. Each variant includes its child types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ResourceType {
     ScaleSet,
@@ -28,7 +29,7 @@ impl ResourceType {
         }
     }
 
-    /// Takes a type, or the part of a resource ID after `providers`.
+    /// `name` is a resource type, or the part of a resource ID after `providers`.
     pub fn of(name: &str) -> Option<Self> {
         let top = name.split('/').take(2).collect::<Vec<_>>().join("/");
         Self::ALL
@@ -37,21 +38,21 @@ impl ResourceType {
     }
 }
 
-/// What a template declares of one type.
+/// The resources of one type that a template declares.
 #[derive(Default)]
 pub(super) struct Declared {
     count: usize,
     /// A `copy` loop makes the number unknown.
     has_loop: bool,
     is_nested: bool,
-    /// A nested deployment takes its template from a link, which may hold anything.
+    /// A nested deployment has a `templateLink`. The linked template could declare anything.
     has_link: bool,
-    /// The nested deployments that declare one in another resource group, for which what-if lists
-    /// no Ignore.
+    /// The nested deployments that declare this type in another resource group. What-if does not
+    /// list those resources at all, not even as Ignore.
     pub in_other_groups: Vec<String>,
 }
 
-/// Where in the template a resource stands.
+/// Where a resource is declared in the template.
 #[derive(Clone, Copy, Default)]
 struct Position<'a> {
     parent: Option<ResourceType>,
@@ -73,7 +74,7 @@ impl Declared {
     }
 
     fn add<'a>(&mut self, outer: &'a Value, resource_type: ResourceType, position: Position<'a>) {
-        // They are a map in a template with symbolic names.
+        // `resources` is a map instead of a list if the template uses symbolic names.
         let by_name = outer["resources"].as_object().into_iter().flat_map(|map| map.values());
         let all = outer.items("/resources").iter().chain(by_name);
         for resource in all.filter(|resource| resource.flag("/existing") != Some(true)) {
@@ -93,7 +94,8 @@ impl Declared {
                 self.add(&resource["properties"]["template"], resource_type, inner);
                 continue;
             }
-            // A child that stands inside its parent may give only the last part of its type.
+            // A child resource that is declared inside its parent may give only the last part of
+            // its type.
             let kind = resource.text("/type").unwrap_or_default();
             let own = if kind.contains('.') { ResourceType::of(kind) } else { position.parent };
             if own == Some(resource_type) {

@@ -1,4 +1,4 @@
-//! Waiting on Azure: reads that outlast a passing fault, and operations followed to their end.
+//! Waiting for Azure: retrying reads after transient faults, and polling operations until they end.
 
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -21,7 +21,7 @@ use crate::{
 /// How long a step waits for Azure to finish with a resource.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(3);
 
-/// Repeats a call that changes nothing, until a stop.
+/// Retries a read-only call after transient faults. Fails if the plan is stopped.
 pub async fn retry_transient<T, F: Future<Output = Result<T, Fault>>>(
     context: &PlanContext,
     call: impl Fn() -> F,
@@ -29,7 +29,8 @@ pub async fn retry_transient<T, F: Future<Output = Result<T, Fault>>>(
     Ok(context.unless_stopped(retry(context, call)).await??)
 }
 
-/// The resource, once Azure is not at work on it. Meanwhile `subject` is shown as in flight.
+/// Waits until Azure has finished changing the resource, and returns it. Meanwhile, its status is
+/// shown under the name `subject`.
 pub async fn await_idle(
     context: &PlanContext,
     azure: &dyn Resources,
@@ -40,8 +41,9 @@ pub async fn await_idle(
     context.within(LONGEST_WAIT, &format!("Azure's work on {subject}"), wait).await
 }
 
-/// As [`await_idle`], for a resource that has just been written. ARM may still answer 404, or with the
-/// earlier version, so a read that does not `show_write` is repeated until the write must show.
+/// Like [`await_idle`], for a resource that has just been written. ARM may still return 404 or the
+/// previous version. So the read is repeated until `shows_write` returns true, or until enough time
+/// has passed that the write must be visible.
 pub async fn await_idle_after_write(
     context: &PlanContext,
     azure: &dyn Resources,
@@ -58,12 +60,12 @@ pub async fn await_idle_after_write(
         {
             return Ok(found);
         }
-        context.in_flight(subject, Some("accepted, and not shown by ARM yet"));
+        context.in_flight(subject, Some("ARM accepted the write, but does not show it yet"));
         context.sleep(context.setup.poll_interval.min(WRITE_SHOWS_WITHIN)).await?;
     }
 }
 
-/// Also returns the last answer's body.
+/// Polls an operation until it ends. Returns how it ended and the body of the last reply.
 pub async fn follow(
     context: &PlanContext,
     azure: &dyn Resources,
@@ -73,17 +75,17 @@ pub async fn follow(
     context.within(LONGEST_WAIT, "Azure's operation", wait).await
 }
 
-/// As [`retry_transient`], but a stop does not end it.
+/// Like [`retry_transient`], but continues if the plan is stopped.
 pub async fn retry<T, F: Future<Output = Result<T, Fault>>>(
     context: &PlanContext,
     call: impl Fn() -> F,
 ) -> Result<T, Fault> {
-    // For these calls NotFound is an answer, not a passing fault.
+    // For these calls, NotFound is a real answer and not a transient fault.
     let is_retried = |fault: &Fault| fault.kind.is_transient() && fault.kind != FaultKind::NotFound;
     backoff(context).retry(&context.setup.clock, Limit::Time(RETRY_FOR), call, is_retried).await
 }
 
-/// As [`await_idle`], but a stop does not end it, and the caller must set a deadline.
+/// Like [`await_idle`], but continues if the plan is stopped. The caller must set a deadline.
 pub async fn poll_resource(
     context: &PlanContext,
     azure: &dyn Resources,
@@ -104,7 +106,7 @@ pub async fn poll_resource(
     }
 }
 
-/// As [`follow`], but a stop does not end it, and the caller must set a deadline.
+/// Like [`follow`], but continues if the plan is stopped. The caller must set a deadline.
 pub async fn poll_operation(
     context: &PlanContext,
     azure: &dyn Resources,

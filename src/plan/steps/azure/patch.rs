@@ -1,4 +1,4 @@
-//! The least that must be written to bring a scale set to its declaration.
+//! Computing the smallest patch that makes a scale set match the plan file.
 
 use serde_json::{Map, Value, json};
 
@@ -9,8 +9,8 @@ use crate::{
 };
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
-/// Each is sent whole if it differs. The network profile is never among them: the cloud provider
-/// keeps the balancers' members there.
+/// The parts that can be patched. Each is sent whole if it differs. The network profile is never
+/// patched, because Kubernetes' cloud provider keeps load balancer membership there.
 const PARTS: [&str; 9] = [
     "/sku/name",
     "/properties/additionalCapabilities/ultraSSDEnabled",
@@ -36,26 +36,28 @@ const FIXED: [(&str, &str); 4] = [
 pub struct Patch {
     /// Null if nothing differs.
     pub body: Value,
-    /// The same parts as they are now.
+    /// The current values of the parts that `body` changes.
     pub before: Value,
-    /// Each goes in a call of its own: a patch would replace the list, and with it the protected
-    /// settings of others' extensions.
+    /// The extensions to write, each in its own request. A patch would replace the whole list, and
+    /// so lose the protected settings of extensions that others have added.
     pub extensions: Vec<Value>,
 }
 
 impl Patch {
-    /// Whether the set's upgrade policy would bring it to the machines.
+    /// Returns true if the patch changes something that the scale set's upgrade policy applies to
+    /// existing machines.
     pub fn changes_model(&self) -> bool {
         let in_model = [PROFILE, "/sku/name", "/properties/additionalCapabilities", "/zones"];
         !self.extensions.is_empty() || in_model.iter().any(|part| self.body.pointer(part).is_some())
     }
 }
 
-fn put(config_map: &mut Value, pointer: &str, value: Value) {
-    *pointer.split('/').skip(1).fold(config_map, |inner, key| &mut inner[key]) = value;
+fn put(document: &mut Value, pointer: &str, value: Value) {
+    *pointer.split('/').skip(1).fold(document, |inner, key| &mut inner[key]) = value;
 }
 
-/// ARM adds its defaults to what it was given, and changes letter case.
+/// Returns true if `live` has every value in `wanted`. Extra values and letter case are ignored,
+/// because ARM adds defaults and changes case.
 fn holds(live: Option<&Value>, wanted: &Value) -> bool {
     let live = leaves(live.unwrap_or(&Value::Null));
     leaves(wanted).into_iter().all(|(path, wanted)| match live.get(&path) {
@@ -79,7 +81,7 @@ pub fn between(live: &Value, wanted: &Value, may_grow: bool) -> Result<Patch, St
     if let Some(key) =
         changed.or(zones(live).iter().any(|zone| !zones(wanted).contains(zone)).then_some("zones"))
     {
-        return Err(AzureErrorKind::InvalidSetting.because(format!("Azure cannot change `{key}` of an existing scale set that way; declare a new set, and then make this one absent")));
+        return Err(AzureErrorKind::InvalidSetting.because(format!("Azure cannot change `{key}` of an existing scale set in this way; declare a new scale set, and then give this one `state: absent`")));
     }
     let mut patch = Patch::default();
     let mut send = |pointer: &str, value: Value| {
@@ -106,7 +108,8 @@ pub fn between(live: &Value, wanted: &Value, may_grow: bool) -> Result<Patch, St
     {
         send(&custom_data, data.clone());
     }
-    // A patch replaces all tags, so others' go back with ours.
+    // A patch replaces all tags, so send the tags that others have set together with the declared
+    // ones.
     let (found, declared) = (
         live["tags"].as_object().cloned().unwrap_or_default(),
         wanted["tags"].as_object().cloned().unwrap_or_default(),

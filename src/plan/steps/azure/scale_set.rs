@@ -1,4 +1,5 @@
-//! `ScaleSet`: create or patch a declared set, then shrink and roll it with the ordinary engine.
+//! The `ScaleSet` step: creates, patches or deletes a scale set. It uses ordinary rolls to remove
+//! and replace machines.
 
 use serde_json::{Value, json};
 
@@ -56,7 +57,7 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
             set.reconcile().await?
         }
         Ok(Done::from(if set.done.is_empty() {
-            format!("{name} is as declared")
+            format!("{name} already matches the plan file")
         } else {
             set.done.join("; ")
         }))
@@ -65,7 +66,7 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
 }
 
 impl ScaleSet<'_> {
-    /// As the fleet names it.
+    /// The scale set's group name in the fleet.
     fn group(&self) -> GroupName {
         format!("{}/{}", self.place.resource_group, self.name).to_lowercase().into()
     }
@@ -74,7 +75,7 @@ impl ScaleSet<'_> {
         self.step_run.step.spec.external_replicas == Some(true)
     }
 
-    /// The set, once nothing is being done to it.
+    /// Waits until Azure has finished changing the scale set, and returns it.
     async fn await_idle(&self) -> Result<Option<Value>, StepError> {
         await_idle(self.step_run.context, &*self.place.azure, &self.resource, self.name).await
     }
@@ -92,7 +93,7 @@ impl ScaleSet<'_> {
                 connected => connected?.unfinished().await?,
             },
         };
-        // A removal that the plan no longer asks for must not be finished.
+        // Do not resume a roll that removes machines if the plan no longer asks for that removal.
         let wanted = &self.step_run.inputs.values;
         let is_still_meant = |scope: &Scope| match scope.goal {
             Goal::Update => true,
@@ -110,7 +111,7 @@ impl ScaleSet<'_> {
     async fn drive(&mut self, scope: Scope) -> Result<(), StepError> {
         let unlabelled = || {
             AzureErrorKind::MissingLabel.because(format!(
-                "{} lacks this cluster's {CLUSTER_TAG} tag, so it is not ours to drain",
+                "{} lacks this cluster's {CLUSTER_TAG} tag, so rollcage will not drain it",
                 self.name
             ))
         };
@@ -159,7 +160,8 @@ impl ScaleSet<'_> {
                     .await;
             }
         }
-        // The set may have gone under a roll that was cut off before it could say so.
+        // The scale set is gone, but the roll that deleted it may have been interrupted before it
+        // recorded that. Finish that roll.
         match self.unfinished().await {
             Ok(Some(scope)) => self.drive(scope).await,
             _ => Ok(()),
@@ -167,8 +169,9 @@ impl ScaleSet<'_> {
     }
 
     async fn reconcile(&mut self) -> Result<(), StepError> {
-        // The model is corrected first, as that may be what an unfinished roll holds for. Its
-        // surge is not ours to count, so the size waits until it is over.
+        // Correct the model before resuming an unfinished roll, because a bad model may be why the
+        // roll is on hold. Leave the size alone until the roll has ended, because the size includes
+        // the roll's surge.
         if let Some(scope) = self.unfinished().await? {
             self.provision(false).await?;
             self.drive(scope).await?;
@@ -189,7 +192,7 @@ impl ScaleSet<'_> {
         self.drive(scope).await
     }
 
-    /// The declaration with its cluster's tag.
+    /// Returns the declared resource, with the tag that names its cluster.
     async fn wanted(&self, live: Option<&Value>) -> Result<Value, StepError> {
         let (step_run, mut wanted) = (self.step_run, self.step_run.inputs.values.clone());
         let named = step_run
@@ -204,7 +207,7 @@ impl ScaleSet<'_> {
             None => match roll::connect(step_run).await {
                 Err(StepError::NoGroups(_)) => {
                     return Err(AzureErrorKind::MissingLabel.because(format!(
-                        "nothing says what {}'s {CLUSTER_TAG} tag is; give the cluster a `name`",
+                        "rollcage cannot tell what the {CLUSTER_TAG} tag of {} should be; give the cluster a `name`",
                         self.name
                     )));
                 }
@@ -213,7 +216,7 @@ impl ScaleSet<'_> {
         };
         if live.is_some_and(|live| tag(live, CLUSTER_TAG) != Some(&cluster)) {
             let why = format!(
-                "{} exists without the tag {CLUSTER_TAG}={cluster}, so it is someone else's; tag it, or choose another name",
+                "{} exists without the tag {CLUSTER_TAG}={cluster}, so rollcage will not change it; add the tag, or choose another name",
                 self.name
             );
             return Err(AzureErrorKind::MissingLabel.because(why));
@@ -224,7 +227,8 @@ impl ScaleSet<'_> {
         Ok(wanted)
     }
 
-    /// Returns how many machines the set has too many.
+    /// Creates or patches the scale set. Returns how many machines it has above the declared
+    /// capacity.
     async fn provision(&mut self, owns_size: bool) -> Result<u32, StepError> {
         let mut leased = None;
         let surplus = self.write_differences(&mut leased, owns_size).await;
@@ -232,7 +236,8 @@ impl ScaleSet<'_> {
         surplus.and_then(|surplus| released.map(|()| surplus))
     }
 
-    /// Each write follows a read of its own. The lease is taken into `leased` once one is due.
+    /// Reads the scale set again before each write. Takes the lease, and stores it in `leased`,
+    /// only when a write is needed.
     async fn write_differences(
         &mut self,
         leased: &mut Option<LeasedCluster>,
@@ -248,7 +253,8 @@ impl ScaleSet<'_> {
             let wanted = self.wanted(live.as_ref()).await?;
             let mut patch =
                 live.as_ref().map(|live| patch::between(live, &wanted, owns_size)).transpose()?;
-            // Those that are set stay in the list, so that the consent to it still holds.
+            // Keep the extensions that are already written in the list, so that the list still
+            // matches what was approved.
             if let Some(Patch { extensions, .. }) = &mut patch {
                 extensions.retain(|each| !extensions_set.contains(each));
                 extensions.splice(..0, extensions_set.iter().cloned());
@@ -331,7 +337,8 @@ impl ScaleSet<'_> {
             }
             self.done
                 .push(format!("{name} is {}", if live.is_some() { "patched" } else { "created" }));
-            // The set may have grown during the write, and the consent is for that many deletions.
+            // The approval covers only `surplus` deletions. If the scale set grew during the write,
+            // ask again.
             if surplus == 0 || surplus_of(self.await_idle().await?.as_ref()) <= surplus {
                 return Ok(surplus);
             }
@@ -357,7 +364,7 @@ impl ScaleSet<'_> {
             format!("scale set {}", self.name),
         );
         let mut redaction = self.step_run.redaction(&secrets, vec![CUSTOM_DATA.to_owned()]);
-        // ARM returns no secret, so what it has may be shown.
+        // ARM never returns secrets, so the old values are safe to show.
         redaction.hides_old = false;
         match patch {
             None => {
@@ -386,7 +393,8 @@ impl ScaleSet<'_> {
         changes
     }
 
-    /// Records what the machines have booted, before new bootstrap data makes that impossible to tell.
+    /// Records the bootstrap data that the machines booted with, before new data makes that
+    /// impossible to find out.
     async fn record_bootstrap(
         &self,
         leased: &Option<LeasedCluster>,
@@ -397,22 +405,22 @@ impl ScaleSet<'_> {
         if let Some(leased) = leased.as_ref().filter(|_| booted != tag(wanted, BOOTSTRAP_TAG)) {
             let setup = roll::connect(self.step_run).await?;
             let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
-            let (mut ledger, set) = (
+            let (mut records, set) = (
                 BootRecords::open(leased, &fleet).await?,
                 fleet.group(&self.group().as_ref().into()),
             );
             for machine in set.iter().flat_map(|set| set.members()) {
-                let old = ledger.record_of(machine);
+                let old = records.record_of(machine);
                 let bootstrap =
                     old.bootstrap.clone().or(Some(booted.unwrap_or("unknown").to_owned()));
-                ledger.set(machine, BootRecord { bootstrap, ..old });
+                records.set(machine, BootRecord { bootstrap, ..old });
             }
-            ledger.close(leased, set.as_slice()).await?;
+            records.close(leased, set.as_slice()).await?;
         }
         Ok(())
     }
 
-    /// Returns false if it was not carried out, and may be tried again after a new read.
+    /// Returns false if the write was not carried out, and can be tried again after a new read.
     async fn write(
         &self,
         leased: &mut Option<LeasedCluster>,
@@ -456,8 +464,9 @@ impl ScaleSet<'_> {
         Ok(true)
     }
 
-    /// Waits until the last write, ours or an earlier driver's, has ended or can no longer arrive.
-    /// A future is cleared however it ends, so that a failed one can be tried again.
+    /// Waits until the last write, by this run or an earlier driver, has ended or can no longer
+    /// arrive. The recorded operation is cleared whatever its result, so that a failed write can be
+    /// tried again.
     async fn await_last_write(&self, leased: &mut Option<LeasedCluster>) -> Result<(), StepError> {
         let step_run = self.step_run;
         let Some(attempt) = step_run.attempt() else { return Ok(()) };
@@ -470,14 +479,14 @@ impl ScaleSet<'_> {
             OperationEnd::Failed(fault) => Err(AzureErrorKind::FailedExecution
                 .because(format!("{}: {}", self.name, fault.message))),
             OperationEnd::Preempted => Err(StepError::WorkLeft(format!(
-                "another operation on {} took the place of ours",
+                "another operation on {} preempted rollcage's write",
                 self.name
             ))),
             OperationEnd::Succeeded | OperationEnd::Forgotten => Ok(()),
         }
     }
 
-    /// One that an earlier run has left.
+    /// Waits for a write that an earlier run left unfinished.
     async fn finish_future(&self) -> Result<(), StepError> {
         if self.step_run.attempt().is_none() {
             return Ok(());
@@ -488,7 +497,7 @@ impl ScaleSet<'_> {
     }
 }
 
-/// Says what a failed write means for the step.
+/// Converts the fault of a failed write to the step's error.
 fn explain(step_error: StepError) -> StepError {
     match step_error {
         StepError::Call(fault) if fault.kind == FaultKind::Rejected => {
@@ -497,7 +506,9 @@ fn explain(step_error: StepError) -> StepError {
         StepError::Call(fault)
             if fault.kind.is_transient() && fault.kind != FaultKind::NotFound =>
         {
-            StepError::WorkLeft(format!("{fault}. The next run looks at the set before it writes"))
+            StepError::WorkLeft(format!(
+                "{fault}. The next run reads the scale set again before it writes"
+            ))
         }
         step_error => step_error,
     }

@@ -1,4 +1,4 @@
-//! Whether a machine size can do what a scale set asks of it.
+//! Checking that a VM size supports what a scale set needs.
 
 use serde_json::Value;
 

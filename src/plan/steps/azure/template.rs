@@ -1,4 +1,4 @@
-//! A `Deployment`'s inputs: its template and parameters, checked against each other.
+//! Reading a `Deployment` step's template and parameters, and checking that they match.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub struct Prepared {
-    /// The request's `properties`, secrets and all.
+    /// The request's `properties`. They contain secrets.
     pub properties: Value,
     pub criteria: UpdateCriteria,
     pub hash: String,
@@ -24,14 +24,15 @@ fn invalid(why: impl ToString) -> StepError {
     AzureErrorKind::InvalidSetting.because(why)
 }
 
-/// ARM's own files may hold comments, and strings that go on over several lines.
+/// Reads an ARM JSON file, which may contain comments and multi-line strings.
 async fn read_json(setup: &Setup, path: &Path) -> Result<Value, StepError> {
     let refuse = |why: &dyn ToString| {
         invalid(format!("{} is not JSON in UTF-8: {}", path.display(), why.to_string()))
     };
     let text = String::from_utf8(read_file(setup, path).await?).map_err(|error| refuse(&error))?;
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    // Otherwise such a string, and the hash, would depend on the editor that saved it.
+    // Normalise line endings. Otherwise multi-line strings, and so the hash, would depend on the
+    // editor that saved the file.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     parse_to_serde_value(&text, &options).map_err(|error| refuse(&error))
 }
@@ -52,7 +53,7 @@ pub async fn read(
     }
     if spec.version.as_ref().is_some_and(|version| version.trim().is_empty() || setup.cloud_only) {
         return Err(invalid(
-            "`version` must not be empty, and its records need the cluster, which --cloudonly leaves out",
+            "`version` must not be empty, and cannot be used with --cloudonly, because each machine's version is recorded in the cluster",
         ));
     }
     let declared = template["parameters"].as_object().cloned().unwrap_or_default();
@@ -74,7 +75,7 @@ pub async fn read(
     };
     let exposed = |name: &str| {
         invalid(format!(
-            "parameter `{name}` holds a secret, which ARM would keep in its history; declare it secureString"
+            "parameter `{name}` holds a secret, which ARM would keep in its history; declare it as secureString"
         ))
     };
 
@@ -87,7 +88,11 @@ pub async fn read(
             (read_json(setup, Path::new(file)).await?["parameters"].as_object().cloned())
                 .ok_or_else(|| invalid(format!("{file} has no `parameters`")))?
         }
-        Some(_) => return Err(invalid("`parameters` is a map of values, or a parameters file")),
+        Some(_) => {
+            return Err(invalid(
+                "`parameters` must be a map of values, or the path of a parameters file",
+            ));
+        }
     };
     for (name, given) in &mut parameters {
         let before = given.clone();

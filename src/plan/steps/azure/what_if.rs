@@ -1,4 +1,4 @@
-//! What ARM says that a deployment would change.
+//! Running ARM's what-if to predict what a deployment would change.
 
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ const LEFT_OUT: &str = "what-if left it out, and a nested deployment may change 
 #[derive(Default)]
 pub(super) struct Prediction {
     pub changes: Changes,
-    /// The resources whose machines' model changes in more than its custom data.
+    /// The resources whose machine model changes, or may change, in more than its custom data.
     pub remodelled: Vec<String>,
     pub disruptions: Vec<Disruption>,
 }
@@ -46,7 +46,7 @@ impl Deployment<'_> {
             AzureErrorKind::FailedExecution
                 .because(format!("what-if: {why}; nothing was submitted"))
         };
-        // It changes nothing, but the transport wants a permit for every POST.
+        // What-if changes nothing, but the transport requires a permit for every POST.
         let ask = async || {
             azure
                 .send(&permit_despite_stop(context), Verb::Post, &resource, Some(&body), None)
@@ -65,7 +65,7 @@ impl Deployment<'_> {
             }
             Err(step_error) => return Err(step_error),
         };
-        // No answer must not pass for no change.
+        // A missing result must not be mistaken for "no changes".
         match result.says("/status", "Succeeded") {
             true => Ok(result),
             false => Err(refused(result.text("/error/message").unwrap_or("ARM gave no result"))),
@@ -74,7 +74,8 @@ impl Deployment<'_> {
 
     pub(super) async fn predict(&self) -> Result<Prediction, StepError> {
         let (result, mut prediction) = (self.what_if().await?, Prediction::default());
-        // ARM promises no order, and the same changes in another must not be asked about again.
+        // ARM returns the changes in any order. Sort them, so that a different order does not need
+        // a new approval.
         let mut listed: Vec<_> = result.items("/properties/changes").iter().collect();
         listed.sort_by_key(|change| change.text("/resourceId"));
         let (ignored, described): (Vec<_>, Vec<_>) =
@@ -103,7 +104,7 @@ impl Deployment<'_> {
         Ok(prediction)
     }
 
-    /// Null if it is gone.
+    /// Returns null if the scale set does not exist.
     async fn read_set(&self, id: &str) -> Result<Value, StepError> {
         let resource = Resource { id: id.to_owned(), api_version: COMPUTE };
         Ok(retry_transient(self.step_run.context, || self.place.azure.read(&resource))
@@ -111,7 +112,7 @@ impl Deployment<'_> {
             .unwrap_or_default())
     }
 
-    /// Fails if Azure or AKS would act by itself on the set after this change.
+    /// Fails if AKS manages the scale set, or if this change would make Azure upgrade its machines.
     async fn check_policy(&self, set: &str, change: ModelChange<'_>) -> Result<(), StepError> {
         managed::check(
             &self.step_run.context.setup,
@@ -121,7 +122,7 @@ impl Deployment<'_> {
         )
     }
 
-    /// Adds the resources that a nested deployment may change, though what-if does not describe them.
+    /// Adds the resources that a nested deployment may change, but that what-if does not describe.
     async fn add_left_out(
         &self,
         prediction: &mut Prediction,
@@ -139,7 +140,7 @@ impl Deployment<'_> {
         let in_doubt =
             ignored.iter().filter(|change| type_with_machines(change) == Some(resource_type));
         let mut ids: Vec<_> = in_doubt.map(|change| id_of(change)).collect();
-        // Nothing says which single machines of another group are nodes.
+        // There is no way to tell which standalone machines in another resource group are nodes.
         if resource_type != ResourceType::Machine {
             ids.extend(declared.in_other_groups.iter().map(String::as_str));
         }
@@ -176,7 +177,8 @@ impl Deployment<'_> {
             self.check_policy(id, ModelChange { changes_model, policy: &delta.new_policy() })
                 .await?;
         }
-        // An extension is a part of its set's model, also where it is a resource of its own.
+        // An extension is part of its scale set's model, even if it is declared as a separate
+        // resource.
         if let Some((set, _)) = id.rsplit_once("/extensions/").filter(|(set, _)| is_scale_set(set))
         {
             self.check_policy(set, ModelChange { changes_model: true, policy: &Value::Null })
@@ -213,7 +215,8 @@ fn short_name(id: &str) -> &str {
     id.rsplit("/providers/").next().unwrap_or(id)
 }
 
-/// Its type, if it is a scale set, an AKS cluster or pool, or a single machine of a cluster.
+/// Returns the resource's type if it is a scale set, an AKS cluster or pool, or a standalone
+/// machine that belongs to a cluster.
 fn type_with_machines(change: &Value) -> Option<ResourceType> {
     let name = short_name(id_of(change));
     let child = name.split('/').nth(3);
