@@ -1,4 +1,4 @@
-//! What Terraform is run on, and the plan that it saves.
+//! The inputs of one Terraform run, and the Terraform plan that it saves.
 
 use serde_json::Value;
 use std::{
@@ -18,16 +18,16 @@ pub struct Job<'a> {
     pub git_token: Option<&'a str>,
     pub main: &'a Path,
     pub values: &'a Value,
-    /// With none, Terraform chooses as it does when run by hand.
+    /// With `None`, Terraform chooses the workspace as it does when a person runs it.
     pub workspace: Option<&'a str>,
-    /// Settings by name, or the path of a file with them.
+    /// A map of backend settings, or the path of a file that holds them.
     pub backend: Option<&'a Value>,
     pub destroys: bool,
 }
 
 pub struct SavedPlan {
     pub file: PathBuf,
-    /// As `show -json` prints it, secrets and all.
+    /// The output of `show -json`. It contains secrets.
     pub json: Value,
 }
 

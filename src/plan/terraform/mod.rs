@@ -1,4 +1,4 @@
-//! The port to Terraform or OpenTofu, and its adapter.
+//! The interface to Terraform or OpenTofu, and the implementation that runs the real program.
 
 pub mod disruptions;
 mod job;

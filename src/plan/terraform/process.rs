@@ -1,4 +1,5 @@
-//! Running the program so that it can outlive us, and interrupting it once at most.
+//! Running a Terraform process so that it survives if rollcage dies, and interrupting it at most
+//! once.
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::Duration};
 
@@ -14,7 +15,8 @@ use crate::{
 const READ_EVERY: Duration = Duration::from_millis(50);
 const LINES_OF_STDERR: usize = 20;
 
-/// Output in a nameless file. A pipe would kill the program when we die, and its state with it.
+/// The program's output, in an unnamed temporary file. With a pipe, the program would be killed
+/// when rollcage dies, and could lose its state.
 struct Output {
     file: File,
     bytes: Vec<u8>,
@@ -43,7 +45,7 @@ impl Terraform {
         program_lock::try_lock(&self.home.join("terraform.lock"))
     }
 
-    /// Returns what it printed.
+    /// Runs the program, and returns its standard output.
     pub(super) async fn run(
         &self,
         job: &Job<'_>,
@@ -52,7 +54,7 @@ impl Terraform {
     ) -> Result<String, StepError> {
         let what = format!("{} {}", self.name(), arguments[0]);
         let token = self.token()?.ok_or_else(|| {
-            StepError::WorkLeft(format!("an earlier {} is still at work", self.name()))
+            StepError::WorkLeft(format!("an earlier {} process is still running", self.name()))
         })?;
         let start = || {
             let (out, err) = (Output::new(&self.home)?, Output::new(&self.home)?);
@@ -74,13 +76,14 @@ impl Terraform {
             let status = tokio::select! {
                 status = child.0.wait() => Some(status),
                 reason = listener.stopped(), if interrupted.is_none() => {
-                    // A second signal would make it quit without saving its state.
+                    // Interrupt only once: a second signal makes Terraform exit without saving its
+                    // state.
                     interrupted = Some(reason);
                     listener.handle_report(Report::Said(format!("{what} was interrupted once; waiting for it to save its state")));
                     if let Some(process) = child.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
                         let _ = kill_process(process, Signal::INT);
                     }
-                    // A stopped process does not act on a signal until it runs again.
+                    // A suspended process does not handle a signal until it is continued.
                     child.signal(Signal::CONT);
                     None
                 }
@@ -96,7 +99,7 @@ impl Terraform {
                 break status.map_err(at(&self.program))?;
             }
         };
-        // A helper that it started may live on with the file open.
+        // Unlock explicitly, because a child process of the program may still have the file open.
         let _ = token.unlock();
         match interrupted {
             _ if status.success() && stream.is_understood() => {

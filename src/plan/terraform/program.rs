@@ -26,15 +26,16 @@ pub(super) const PROGRAMS: [&str; 2] = ["tofu", "terraform"];
 #[derive(Clone)]
 pub struct Terraform {
     pub(super) program: PathBuf,
-    /// What the plan's paths are relative to.
+    /// The directory that the paths in the plan file are relative to.
     base: PathBuf,
-    /// The plan's state folder.
+    /// The plan's state directory.
     pub(super) home: PathBuf,
 }
 
 pub(super) struct Initialised {
     terraform: Terraform,
-    /// Private, as the variables and the saved plans hold secrets.
+    /// A directory that only this user can read, because the variables and the saved Terraform
+    /// plans in it hold secrets.
     scratch: PathBuf,
     /// The commands that are given the variables.
     with_variables: &'static [&'static str],
@@ -54,17 +55,18 @@ impl Terraform {
         let program = names.iter().find_map(|name| find_program(name, base).ok());
         let program = program.ok_or_else(|| {
             StepError::Invalid(format!(
-                "found no {}; put it on PATH, or give its path as `program`",
+                "cannot find {}; put it on PATH, or give its path as `program`",
                 names.join(" or ")
             ))
         })?;
-        // The program runs in the source's folder, where relative paths would mean something else.
+        // Make the paths absolute, because the program runs in the source's directory.
         let [program, home] =
             [&program, home].map(|path| std::path::absolute(path).map_err(at(path)));
         Ok(Self { program: program?, base: base.to_owned(), home: home? })
     }
 
-    /// One lasting checkout per repository, as it may hold local state.
+    /// Each repository has one checkout that is kept between runs, because it may hold local
+    /// Terraform state.
     pub(super) fn checkout_of(&self, repository: &str) -> PathBuf {
         self.home.join("checkouts").join(digest(&json!(repository), &[]))
     }
@@ -82,7 +84,8 @@ impl Terraform {
         self.source_folder(job).join(job.main).components().collect()
     }
 
-    /// In `.terraform`, the step's `backend` would also redirect the operator's own runs.
+    /// A step that sets `backend` gets its own data directory. If it used `.terraform`, its backend
+    /// would also apply when the user runs Terraform by hand.
     pub(super) fn own_data_directory(&self, job: &Job<'_>) -> Option<PathBuf> {
         let name = digest(&json!([self.working_directory(job).to_str(), job.backend?]), &[]);
         Some(self.home.join("terraform-data").join(name))
@@ -112,7 +115,7 @@ impl Terraform {
         match Some(&commit) == job.tree.commit.as_ref() {
             true => Ok(()),
             false => Err(StepError::WorkLeft(format!(
-                "{} has just moved to {commit}; run again to plan that",
+                "the ref of {} moved to commit {commit} after rollcage read it; run the plan again to use that commit",
                 git.git
             ))),
         }
@@ -140,7 +143,7 @@ impl Provisioner for Terraform {
             false => self.run(job, &["version"], listener).await?,
         };
         let scratch = self.home.join("scratch");
-        // A killed run leaves its own behind.
+        // Remove the scratch directory that a killed run may have left.
         let _ = fs::remove_dir_all(&scratch);
         self.own_data_directory(job)
             .iter()
@@ -164,7 +167,8 @@ impl Provisioner for Terraform {
 }
 
 impl Initialised {
-    /// A file, as `-var` shows in `ps`, and terraform.tfvars would silently beat TF_VAR_*.
+    /// The file that passes the variables. `-var` would show them in `ps`, and terraform.tfvars
+    /// would silently override TF_VAR_*.
     fn variables(&self) -> PathBuf {
         self.scratch.join("values.tfvars.json")
     }
@@ -190,7 +194,7 @@ impl Initialised {
         options: &[&str],
         listener: &dyn Listener,
     ) -> Result<Value, StepError> {
-        // The parser's message could quote a secret.
+        // Drop the parser's error message, because it could quote a secret.
         serde_json::from_str(&self.run(job, command, options, listener).await?).map_err(|_| {
             let program = self.terraform.name();
             StepError::Failed(format!("{program} {command} printed something other than JSON"))

@@ -1,4 +1,4 @@
-//! What a step needs from Terraform. The demo implements it too.
+//! The interface that a step uses to run Terraform. The demo implements it too.
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -20,10 +20,11 @@ pub trait Listener: Send + Sync {
 
 #[async_trait]
 pub trait Provisioner: Send + Sync {
-    /// Whether a program that an earlier run started is still at work.
+    /// Returns true if a program that an earlier run started is still running.
     fn is_busy(&self) -> Result<bool, StepError>;
 
-    /// As far as the last init has found them. Writes nothing.
+    /// Returns the inputs other than the source and the values, based on what the last init found.
+    /// Writes nothing.
     fn other_inputs(&self, job: &Job<'_>) -> Result<OtherInputs, StepError>;
 
     async fn init(

@@ -27,7 +27,7 @@ const ARGUMENT_VARIABLES: [&str; 4] =
 
 const FILE_OPTIONS: [&str; 2] = ["var-file", "backend-config"];
 
-/// Empty if there is no such file, as before the first init.
+/// Returns an empty string if the file does not exist, which is normal before the first init.
 fn read_text(path: &Path) -> Result<String, String> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
@@ -39,12 +39,13 @@ fn read_json(path: &Path) -> Result<Value, String> {
     match read_text(path)?.trim() {
         "" => Ok(Value::Null),
         text => serde_json::from_str(text).map_err(|_| {
-            format!("{} is damaged; delete it, and the next run makes it again", path.display())
+            format!("{} is damaged; delete it, and the next run creates it again", path.display())
         }),
     }
 }
 
-/// A source leaves hidden files out, but Terraform reads these.
+/// Finds hidden `*.auto.tfvars` files. Terraform reads them, but a source's `Tree` leaves hidden
+/// files out.
 fn hidden_variable_files(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| (entry.file_name().display().to_string(), entry.path())).filter(
@@ -54,7 +55,8 @@ fn hidden_variable_files(folder: &Path) -> impl Iterator<Item = (String, PathBuf
     )
 }
 
-/// The `TF_VAR_` ones count only if the source names them and `values` do not override them.
+/// Returns the environment variables that affect Terraform. A `TF_VAR_` variable counts only if the
+/// source mentions its name and `values` does not override it.
 fn variables_in_use(job: &Job<'_>) -> BTreeMap<String, String> {
     let counts = |name: &String| match name.strip_prefix("TF_VAR_") {
         Some(name) => job.values.get(name).is_none() && job.tree.has_word(name),
@@ -64,7 +66,8 @@ fn variables_in_use(job: &Job<'_>) -> BTreeMap<String, String> {
     names.filter_map(|name| Some((name.clone(), variable(&name)?))).collect()
 }
 
-/// The values of `-var-file` and `-backend-config`, given after a space or an equals sign.
+/// Returns the values of `-var-file` and `-backend-config`. A value can follow a space or an equals
+/// sign.
 pub(super) fn files_named_in(arguments: &str) -> Vec<String> {
     let (mut words, mut found) = (shlex::Shlex::new(arguments), Vec::new());
     while let Some(word) = words.next() {
@@ -92,7 +95,7 @@ impl Terraform {
         let selected = Some(read_text(&data.join("environment"))?.trim().to_owned())
             .filter(|name| !name.is_empty());
         let chosen_by = |is_named| if is_named { ChosenBy::Name } else { ChosenBy::Folder };
-        // With a workspace named in the backend's own block, init selects that one.
+        // If the backend block names a workspace, init selects that workspace.
         let workspace_chosen_by =
             chosen_by(named.is_some() || backend.text("/config/workspaces/name").is_some());
         let workspace = named.or(selected).unwrap_or(DEFAULT_WORKSPACE.to_owned());
@@ -129,7 +132,7 @@ impl Terraform {
 
         let (mut paths, mut tree) = (Vec::new(), Tree::default());
         for (name, path) in named {
-            // One that is missing is for Terraform to report, if it is still in use.
+            // Skip a missing path. Terraform reports it if the configuration still uses it.
             let Ok(path) = path.canonicalize() else { continue };
             let is_visible = |inner: PathBuf| {
                 inner.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."))

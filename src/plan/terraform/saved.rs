@@ -1,4 +1,4 @@
-//! A saved plan, as `show -json` describes it.
+//! Reading the changes and secrets from a saved Terraform plan, as `show -json` prints it.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,8 @@ use crate::{
     yaml::is_misspelling_of,
 };
 
-/// The paths that a document of the same shape marks as true.
+/// Returns the paths at which `marks` is true. Terraform uses such documents to say which values
+/// are sensitive or unknown.
 fn marked(marks: &Value) -> impl Iterator<Item = String> {
     leaves(marks).into_iter().filter(|(_, mark)| **mark == true).map(|(path, _)| path)
 }
@@ -22,8 +23,8 @@ fn sensitive(change: &Value) -> Vec<String> {
     marked(&change["before_sensitive"]).chain(marked(&change["after_sensitive"])).collect()
 }
 
-/// `value` with each part that is marked sensitive as a whole made into one text. The keys of a
-/// sensitive map are as secret as its values.
+/// Replaces each part of `value` that is sensitive as a whole with a single string. This also hides
+/// the keys of a sensitive map, which are as secret as its values.
 fn collapsed(value: &Value, marks: [&Value; 2]) -> Value {
     match value {
         _ if marks.iter().any(|mark| **mark == true) && !leaves(value).is_empty() => {
@@ -44,13 +45,13 @@ fn is_change(resource: &&Value) -> bool {
     !matches!(resource.text("/change/actions/0"), Some("no-op" | "read" | "open"))
 }
 
-/// All that the plan would change, with the old and the new values.
+/// Returns every change in the Terraform plan, with the old and the new values.
 pub fn effects(plan: &Value) -> Value {
     let resources = plan.items("/resource_changes").iter().filter(is_change);
     resources.map(|each| json!([each["address"], each["change"]])).collect()
 }
 
-/// What the plan found, in the resources that it would change.
+/// Returns the actions and the old values of the resources that the Terraform plan would change.
 pub fn findings(plan: &Value) -> Value {
     let resources = plan.items("/resource_changes").iter().filter(is_change);
     resources
@@ -58,7 +59,8 @@ pub fn findings(plan: &Value) -> Value {
         .collect()
 }
 
-/// What Terraform calls sensitive in one place can stand unmarked in another.
+/// Collects the sensitive values, so that they are hidden everywhere. A value that Terraform calls
+/// sensitive in one place can appear without that flag in another.
 pub fn secrets(plan: &Value) -> Secrets {
     let mut secrets = Secrets::default();
     let outputs =
@@ -81,8 +83,9 @@ pub fn secrets(plan: &Value) -> Secrets {
     secrets
 }
 
-/// A line for the proposal on values that no variable takes. Terraform only warns of them, so a
-/// misspelt one would leave its variable at the default; that is refused.
+/// Returns a line to show with the changes, listing the values that match no variable. Fails if
+/// such a value looks like a misspelling: Terraform would only warn, and would use the variable's
+/// default.
 pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, StepError> {
     let declared = &plan["configuration"]["root_module"]["variables"];
     let missing_from = |own: &Value, other: &Value| -> Vec<String> {
@@ -93,7 +96,7 @@ pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, Ste
     for name in &unused {
         if let Some(meant) = unset.iter().find(|variable| is_misspelling_of(name, variable)) {
             return Err(StepError::Invalid(format!(
-                "`values` has `{name}`, but the source has no such variable; did you mean `{meant}`? Nothing was changed. Correct or remove it"
+                "`values` has `{name}`, but the source has no such variable; did you mean `{meant}`? Nothing was changed. Correct or remove that value"
             )));
         }
     }
@@ -109,7 +112,7 @@ pub fn changes<'a>(
     let version = plan.text("/format_version").unwrap_or("none");
     if !matches!(version.split('.').next(), Some("0" | "1")) {
         return Err(StepError::Failed(format!(
-            "the saved plan is in format {version}; use a newer rollcage"
+            "the Terraform plan is in format {version}, which this rollcage cannot read; use a newer rollcage"
         )));
     }
     let mut changes = Changes::default();
@@ -121,7 +124,7 @@ pub fn changes<'a>(
         details.extend(resource.text("/previous_address").map(|old| format!("moved from {old}")));
         details.extend(change["importing"].is_object().then(|| "imported".to_owned()));
         let action = match words[..] {
-            // An ephemeral resource is opened for the length of a command, and leaves nothing.
+            // An ephemeral resource is open only while a command runs, and changes nothing.
             ["no-op"] | ["read"] | ["open"] if details.is_empty() => continue,
             ["no-op"] | ["read"] => Action::Note,
             ["create"] => Action::Add,

@@ -1,4 +1,5 @@
-//! Which state Terraform works on: its workspace, its backend's address and its local file.
+//! Identifying the state that Terraform works on: its workspace, its backend's address and its
+//! local file.
 
 use std::{fmt, path::Path};
 
@@ -14,8 +15,9 @@ use crate::{
 
 pub(super) const DEFAULT_WORKSPACE: &str = "default";
 pub(super) const STATE_FILE: &str = "terraform.tfstate";
-/// The backends' settings that say where the state is. The others may be credentials, which are
-/// not to be shown, and whose rotation moves no state.
+/// The backend settings that say where the state is stored. Other settings are left out because
+/// they may be credentials. A credential must not be shown, and rotating it does not move the
+/// state.
 const ADDRESS_SETTINGS: [&str; 21] = [
     "address",
     "bucket",
@@ -40,7 +42,7 @@ const ADDRESS_SETTINGS: [&str; 21] = [
     "workspaces",
 ];
 const CREDENTIAL_WORDS: [&str; 4] = ["password", "secret", "sig", "token"];
-/// By backend, the variable that stands in for one of those settings.
+/// Environment variables that supply one of those settings: (backend, setting, variable).
 const ADDRESS_VARIABLES: [(&str, &str, &str); 4] = [
     ("pg", "conn_str", "PG_CONN_STR"),
     ("http", "address", "TF_HTTP_ADDRESS"),
@@ -52,10 +54,12 @@ const ADDRESS_VARIABLES: [(&str, &str, &str); 4] = [
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateLocation {
     pub workspace: String,
-    /// Its type and address. `None` for the local state of a configuration that names no backend.
+    /// The backend's type and address. `None` if the configuration names no backend, and so uses
+    /// local state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
-    /// A local state's. The same settings in another folder name another state.
+    /// The path of a local state file. It is needed because the same settings in another directory
+    /// refer to a different state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
@@ -80,13 +84,14 @@ impl StateLocation {
     }
 }
 
-/// What has chosen a workspace or a backend.
+/// How a workspace or a backend was chosen.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum ChosenBy {
     /// The step, its source or the environment names it.
     #[default]
     Name,
-    /// Only the last `workspace select` or `init` in that folder, which a person may have run.
+    /// Only the last `workspace select` or `init` in the working directory chose it. A person may
+    /// have run that command for other work.
     Folder,
 }
 
@@ -94,7 +99,8 @@ fn without_login(setting: &str, value: &str) -> String {
     match reqwest::Url::parse(value).ok().filter(reqwest::Url::has_host) {
         Some(url) => {
             let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-            // A query can choose the state, and can hold a credential under any name.
+            // The query can select the state, and can hold a credential under any name. So only its
+            // hash is kept.
             let is_credential = |key: &str| CREDENTIAL_WORDS.iter().any(|word| key.contains(word));
             let query: Vec<_> =
                 url.query_pairs().filter(|(key, _)| !is_credential(&key.to_lowercase())).collect();
@@ -104,7 +110,7 @@ fn without_login(setting: &str, value: &str) -> String {
             };
             format!("{}{port}{}{query}", url.host_str().unwrap_or_default(), url.path())
         }
-        // PostgreSQL's other form, `host=… password=…`.
+        // This is PostgreSQL's keyword form, `host=… password=…`, so only its hash is kept.
         None if setting == "conn_str" => digest(&json!(value), &[]),
         None => value.to_owned(),
     }
@@ -127,7 +133,8 @@ pub(super) fn describe_backend(backend: &Value) -> Option<String> {
     })
 }
 
-/// `None` for a remote backend. The file need not exist yet.
+/// Returns the path of the local state file, which need not exist yet. Returns `None` for a remote
+/// backend.
 pub(super) fn local_state_file(folder: &Path, backend: &Value, workspace: &str) -> Option<String> {
     if backend.text("/type").is_some_and(|kind| kind != "local") {
         return None;
@@ -144,8 +151,9 @@ pub(super) fn local_state_file(folder: &Path, backend: &Value, workspace: &str) 
     Some(resolved.unwrap_or(file).display().to_string())
 }
 
-/// Terraform does not record where a setting came from. One that the configuration does not spell
-/// out has come from `-backend-config`.
+/// Returns true if every setting of the backend's address appears in the configuration files.
+/// Terraform does not record where a setting came from, so a setting that does not appear there is
+/// assumed to come from `-backend-config`.
 pub(super) fn is_named_in_configuration(tree: &Tree, backend: &Value) -> bool {
     let files = tree.files.iter().filter(|(name, _)| is_configuration(name));
     let texts: Vec<_> = files.map(|(_, content)| String::from_utf8_lossy(content)).collect();

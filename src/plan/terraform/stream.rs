@@ -1,4 +1,4 @@
-//! The `-json` stream of a plan or an apply.
+//! Parsing the `-json` output of Terraform's `plan` and `apply` commands into progress reports.
 
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ impl Stream {
         !self.is_too_new
     }
 
-    /// `output` is all that has been printed so far.
+    /// Returns the reports for the new complete lines. `output` is everything printed so far.
     pub fn read(&mut self, output: &[u8]) -> Vec<Report> {
         let lines = output[self.position..].split_inclusive(|byte| *byte == b'\n');
         let whole = lines.filter(|line| line.ends_with(b"\n"));
@@ -74,10 +74,11 @@ impl Stream {
                     .filter(|version| !matches!(version.split('.').next(), Some("0" | "1")))?;
                 self.is_too_new = true;
                 self.errors
-                    .push(format!("its output is in format {version}; use a newer rollcage"));
+                    .push(format!("the program's output is in format {version}, which this rollcage cannot read; use a newer rollcage"));
                 return None;
             }
-            // These repeat the saved plan, or hold values and provisioners' output, which may be secret.
+            // Skip these lines. They either repeat the saved Terraform plan, or hold values and
+            // provisioner output that may be secret.
             "planned_change" | "resource_drift" | "change_summary" | "outputs" | "log" => {
                 return None;
             }

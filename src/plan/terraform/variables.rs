@@ -1,4 +1,5 @@
-//! Which commands take `-var-file`. That depends on the program and its version.
+//! Which Terraform and OpenTofu commands accept `-var-file`. This depends on the program and its
+//! version.
 
 use crate::fleet::Version;
 
@@ -6,8 +7,9 @@ const fn version(minor: u32, patch: u32) -> Version {
     Version { major: 1, minor, patch: Some(patch) }
 }
 
-/// Newest first. OpenTofu reads variables for backends, module sources and state encryption, so
-/// each command needs them. Both programs need ephemeral variables again to apply a saved plan.
+/// The commands that need the variables, by program and minimum version, newest first. OpenTofu
+/// uses variables in backends, module sources and state encryption, so most of its commands need
+/// them. Both programs need ephemeral variables again to apply a saved Terraform plan.
 const SINCE: [(&str, Version, &[&str]); 3] = [
     ("OpenTofu", version(11, 0), &["init", "plan", "show", "apply", "output"]),
     ("OpenTofu", version(8, 0), &["init", "plan", "show", "output"]),

@@ -1,4 +1,4 @@
-//! The `aws` provider's resources that have machines.
+//! Disruptions caused by changes to resources of the `aws` provider.
 
 use serde_json::Value;
 
@@ -12,26 +12,27 @@ const INSTANCE: &str = "aws_instance";
 const STACK: &str = "aws_cloudformation_stack";
 const SCALING: &str = "scaling_config[0].";
 
-/// Each starts an Instance Refresh, as do the block's own `triggers`.
+/// A change to any of these starts an Instance Refresh. So does a change to an attribute listed in
+/// the `triggers` of the `instance_refresh` block.
 const REFRESH_TRIGGERS: [&str; 3] =
     ["launch_configuration", "launch_template", "mixed_instances_policy"];
 const NODE_GROUP_UPDATES: [&str; 3] = ["launch_template", "release_version", "version"];
 const INSTANCE_RESTARTS: [&str; 3] = ["instance_type", "user_data", "user_data_base64"];
 const STACK_TEMPLATE: [&str; 3] = ["parameters", "template_body", "template_url"];
 
-/// `None` if no node goes with it.
+/// Returns the remedy for deleting or replacing the resource, or `None` if that removes no nodes.
 pub(super) fn remedy_for_removal(kind: &str, update: Update) -> Option<&'static str> {
     match kind {
         GROUP if !update.is_empty("desired_capacity") => {
-            Some("Drain and delete it first with `rollcage delete group`")
+            Some("Drain and delete the group first with `rollcage delete group`")
         }
         NODE_GROUP if !update.block(SCALING).is_empty("desired_size") => {
-            Some("Drain its Nodes and scale it to zero first")
+            Some("Drain the node group's Nodes and scale it to zero first")
         }
         CLUSTER => Some("Undo that change, or use a Destroy step"),
         INSTANCE if is_tagged_as_node(update.before) => Some("Undo that change"),
         STACK if stack_has(update.before, "AWS::AutoScaling::AutoScalingGroup") => {
-            Some("Drain its groups first with `rollcage delete group`")
+            Some("Drain the stack's groups first with `rollcage delete group`")
         }
         _ => None,
     }
@@ -52,7 +53,7 @@ pub(super) fn of_update(kind: &str, update: Update) -> Vec<Finding> {
             update.changes_of(NODE_GROUP_UPDATES).map(|keys| {
                 (
                     format!("a change of {keys} makes EKS replace every machine"),
-                    format!("Add {keys} to `ignore_changes`, and update the group by itself"),
+                    format!("Add {keys} to `ignore_changes`, and update the node group separately"),
                 )
             }),
         ],
@@ -71,7 +72,7 @@ pub(super) fn of_update(kind: &str, update: Update) -> Vec<Finding> {
     findings.into_iter().flatten().collect()
 }
 
-/// In Auto Mode, EKS itself runs the cluster's machines.
+/// In Auto Mode, EKS manages the cluster's machines, so a change to the cluster can replace them.
 fn auto_mode(update: Update) -> Option<Finding> {
     let compute = update.block("compute_config[0].");
     if compute.before["enabled"] != true {
@@ -80,7 +81,7 @@ fn auto_mode(update: Update) -> Option<Finding> {
     let keys = update.changes_of(["version"]).or(compute.changes_of(["enabled", "node_pools"]))?;
     Some((
         format!("a change of {keys} may make EKS Auto Mode replace or remove its machines"),
-        format!("Add {keys} to `ignore_changes`, and update the cluster by itself"),
+        format!("Add {keys} to `ignore_changes`, and update the cluster separately"),
     ))
 }
 
@@ -92,7 +93,7 @@ fn instance_refresh(update: Update) -> Option<Finding> {
         format!(
             "a change of {keys} starts an Instance Refresh, which replaces every machine with no drain"
         ),
-        "Remove the `instance_refresh` block, and let a Roll step replace them".to_owned(),
+        "Remove the `instance_refresh` block, and let a Roll step replace the machines".to_owned(),
     ))
 }
 
@@ -107,7 +108,7 @@ fn shorter_lifetime(update: Update) -> Option<Finding> {
 }
 
 fn fewer_zones(update: Update) -> Option<Finding> {
-    // The one of the two that is not configured is computed from the other.
+    // Only one of these two attributes is configured. The provider computes the other from it.
     let key = ["vpc_zone_identifier", "availability_zones"].into_iter().find(|key| {
         let [old, new] = [update.before, update.after].map(|side| side.items(&format!("/{key}")));
         let is_given = !new.is_empty() || update.is_unknown(key);
@@ -117,7 +118,7 @@ fn fewer_zones(update: Update) -> Option<Finding> {
         format!("Auto Scaling replaces the machines of a zone that leaves {key}, with no drain"),
         match update.is_unknown(key) {
             true => format!(
-                "The new {key} is not known yet, so create its entries in an apply of their own"
+                "The new {key} is not known yet, so create its entries in a separate apply first"
             ),
             false => format!("Keep the entries of {key} until their machines are gone"),
         },

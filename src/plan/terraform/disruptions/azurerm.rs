@@ -1,4 +1,4 @@
-//! The `azurerm` provider's resources that have machines.
+//! Disruptions caused by changes to resources of the `azurerm` provider.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ use crate::{cloud::json::Lenient, plan::disruption::is_tagged_as_node};
 pub const POOL: &str = "azurerm_kubernetes_cluster_node_pool";
 const CLUSTER: &str = "azurerm_kubernetes_cluster";
 const DEFAULT_POOL: &str = "default_node_pool[0].";
-/// The provider rolls these itself.
+/// The scale set types whose machines the provider itself upgrades and reimages.
 const UNIFORM_SETS: [&str; 2] =
     ["azurerm_linux_virtual_machine_scale_set", "azurerm_windows_virtual_machine_scale_set"];
 const FLEXIBLE_SET: &str = "azurerm_orchestrated_virtual_machine_scale_set";
@@ -30,7 +30,7 @@ const ROLLED_FOR: [&str; 11] = [
     "source_image_reference",
     "user_data",
 ];
-/// A set's attributes that are not in its machines' model.
+/// The attributes of a scale set that are not part of its machines' model.
 const OUTSIDE_THE_MODEL: [&str; 9] = [
     "automatic_instance_repair",
     "do_not_run_extensions_on_overprovisioned_machines",
@@ -42,7 +42,8 @@ const OUTSIDE_THE_MODEL: [&str; 9] = [
     "tags",
     "timeouts",
 ];
-/// The provider moves the pods to a temporary pool, and deletes and creates this one.
+/// When one of these changes, the provider moves the pods to a temporary pool, and then deletes and
+/// recreates this pool.
 const POOL_IS_CYCLED_FOR: [&str; 19] = [
     "enable_host_encryption",
     "enable_node_public_ip",
@@ -81,20 +82,20 @@ fn is_set(kind: &str) -> bool {
     UNIFORM_SETS.contains(&kind) || [FLEXIBLE_SET, LEGACY_SET].contains(&kind)
 }
 
-/// The block and the attribute that hold a set's size.
+/// Returns the block and the attribute that hold a scale set's size.
 fn size_of<'a>(kind: &str, update: Update<'a>) -> (Update<'a>, &'static str) {
     if kind == LEGACY_SET { (update.block("sku[0]."), "capacity") } else { (update, "instances") }
 }
 
-/// `None` if no node goes with it.
+/// Returns the remedy for deleting or replacing the resource, or `None` if that removes no nodes.
 pub(super) fn remedy_for_removal(kind: &str, update: Update) -> Option<&'static str> {
     let (block, size) = size_of(kind, update);
     match kind {
         _ if is_set(kind) && !block.is_empty(size) => {
-            Some("Drain and delete it first with `rollcage delete group`")
+            Some("Drain and delete the scale set first with `rollcage delete group`")
         }
         POOL if !update.is_empty("node_count") => {
-            Some("Drain its Nodes and scale it to zero first")
+            Some("Drain the pool's Nodes and scale it to zero first")
         }
         CLUSTER => Some("Undo that change, or use a Destroy step"),
         _ if MACHINES.contains(&kind) && is_tagged_as_node(update.before) => {
@@ -161,7 +162,7 @@ fn roll_by_provider(kind: &str, update: Update, provider: &Value) -> Option<Find
     let keys = update.changes_of(ROLLED_FOR)?;
     Some((
         format!("a change of {keys} makes the provider upgrade and reimage every machine with no drain"),
-        "Write `features { virtual_machine_scale_set { roll_instances_when_required = false } }` in its provider's block, and let a Roll step replace them".to_owned(),
+        "Write `features { virtual_machine_scale_set { roll_instances_when_required = false } }` in the scale set's `provider` block, and let a Roll step replace the machines".to_owned(),
     ))
 }
 

@@ -1,6 +1,8 @@
-//! What a saved plan would make a provider, or its cloud, do to running machines.
+//! Finding the changes in a Terraform plan that would make a provider or its cloud replace, restart
+//! or remove running machines.
 //!
-//! The plan shows these as plain updates. The rules follow the providers' source.
+//! The Terraform plan shows many of these as ordinary updates. The rules are based on the
+//! providers' source code.
 
 mod aws;
 mod azurerm;
@@ -15,13 +17,14 @@ pub use azurerm::POOL;
 use self::update::{Finding, Update};
 use crate::{cloud::json::Lenient, plan::disruption::Disruption};
 
-/// For a group that is deleted or replaced.
+/// The finding for a resource that is deleted or replaced together with its machines.
 fn removal(is_replaced: bool, remedy: &str) -> Finding {
     let verb = if is_replaced { "replaced" } else { "deleted" };
     (format!("it is {verb}, with all its machines at once"), remedy.to_owned())
 }
 
-/// Not for a plan that destroys, where removing everything is the purpose.
+/// Returns the disruptions in a Terraform plan. Do not call this for a Destroy step, which is meant
+/// to remove everything.
 pub fn find(plan: &Value) -> Vec<Disruption> {
     let mut found = Vec::new();
     for resource in plan.items("/resource_changes") {
@@ -53,14 +56,15 @@ pub fn find(plan: &Value) -> Vec<Disruption> {
     found
 }
 
-/// The expressions of the `provider` block that the resource uses. Null if the plan does not say.
+/// Returns the expressions of the `provider` block that the resource uses, or null if the Terraform
+/// plan does not include them.
 fn provider_of<'a>(plan: &'a Value, resource: &Value) -> &'a Value {
     let mut module = &plan["configuration"]["root_module"];
-    let mut sleep = resource.text("/module_address").unwrap_or_default();
-    while let Some(call) = sleep.strip_prefix("module.") {
+    let mut rest = resource.text("/module_address").unwrap_or_default();
+    while let Some(call) = rest.strip_prefix("module.") {
         module =
             &module["module_calls"][call.split(['.', '[']).next().unwrap_or_default()]["module"];
-        sleep = call.find(".module.").map_or("", |next| &call[next + 1..]);
+        rest = call.find(".module.").map_or("", |next| &call[next + 1..]);
     }
     let is_it =
         |each: &&Value| ["mode", "type", "name"].iter().all(|key| each[key] == resource[key]);

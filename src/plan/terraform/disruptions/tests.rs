@@ -1,4 +1,4 @@
-//! Each rule, with the change next to it that harms no machine.
+//! Tests each disruption rule, together with a similar change that harms no machine.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,8 @@ const NODE_GROUP: &str = "aws_eks_node_group";
 const POOL: &str = "azurerm_kubernetes_cluster_node_pool";
 const CLUSTER: &str = "azurerm_kubernetes_cluster";
 
-/// A plan that updates one resource. In `changes`, "?" is a value that is not known yet.
+/// Builds a Terraform plan that updates one resource. In `changes`, "?" means a value that is not
+/// known yet.
 fn update(kind: &str, before: Value, changes: Value) -> Value {
     let (mut after, mut unknown) = (before.clone(), json!({}));
     for (key, value) in changes.as_object().unwrap() {
@@ -30,7 +31,7 @@ fn said(plan: &Value) -> String {
     find(plan).iter().map(|each| format!("{}. {}. ", each.effect, each.remedy)).collect()
 }
 
-/// An empty text stands for no disruption.
+/// Each case gives the changes and the expected words. An empty string means no disruption.
 #[track_caller]
 fn assert_each(kind: &str, before: &Value, cases: &[(Value, &str)]) {
     for (changes, words) in cases {

@@ -1,10 +1,10 @@
-//! One resource that Terraform would update in place.
+//! Comparing the attributes of one resource before and after a Terraform apply.
 
 use serde_json::Value;
 
 use crate::plan::changes::leaves;
 
-/// An effect and its remedy.
+/// What would happen to the machines, and how to avoid it.
 pub(super) type Finding = (String, String);
 
 /// A resource, or a block of one, before and after the apply.
@@ -14,7 +14,7 @@ pub(super) struct Update<'a> {
     pub(super) after: &'a Value,
     /// True where the new value is not known yet.
     pub(super) unknown: &'a Value,
-    /// The way to the block, as `ignore_changes` spells it.
+    /// The path to the block, as it is written in `ignore_changes`.
     pub(super) prefix: &'a str,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Update<'a> {
 
     /// A value that is not known yet counts as changed.
     pub(super) fn has_changed(&self, key: &str) -> bool {
-        // The providers spell an unset attribute as null, empty or false.
+        // The providers represent an unset attribute as null, an empty string or false.
         let set = |side: &'a Value| {
             let mut found = leaves(&side[key]);
             found.retain(|_, value| **value != "" && **value != false);
@@ -46,14 +46,15 @@ impl<'a> Update<'a> {
         self.is_unknown(key) || set(self.before) != set(self.after)
     }
 
-    /// Those of `keys` that change, as a list.
+    /// Returns the keys that change as a comma-separated list, or `None` if none changes.
     pub(super) fn changes_of<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Option<String> {
         let changed = keys.into_iter().filter(|key| self.has_changed(key));
         let names: Vec<_> = changed.map(|key| format!("{}{key}", self.prefix)).collect();
         (!names.is_empty()).then(|| names.join(", "))
     }
 
-    /// If `key` is, or may be, lowered below the present number of machines, which is `size`.
+    /// Returns a finding if `key` is lowered, or may be lowered, below the current number of
+    /// machines. `size` names the attribute that holds that number.
     pub(super) fn shrinks(&self, key: &str, size: &str) -> Option<Finding> {
         let has = self.before[size].as_u64().or(self.before[key].as_u64())?;
         let gets = match self.after[key].as_u64() {
@@ -71,7 +72,7 @@ impl<'a> Update<'a> {
         ))
     }
 
-    /// Whether it is known to have no machines.
+    /// Returns true if the resource is known to have no machines.
     pub(super) fn is_empty(&self, size: &str) -> bool {
         self.before[size] == 0
     }
