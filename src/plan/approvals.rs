@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl PlanContext {
-    /// Returns once everyone who must approve has done so, and the plan is not paused.
+    /// Waits until everyone who must approve has done so, and the plan is not paused.
     pub async fn await_approval(&self, approval: Approval) -> Result<(), StepError> {
         let is_named = self.setup.confirm_destroy.as_deref() == Some(self.setup.file.name.as_ref());
         let is_approved_by_mode = |now: &Snapshot| match now.mode {
@@ -29,14 +29,15 @@ impl PlanContext {
         Ok(())
     }
 
-    /// Adding resources is exempt, so that a plan can create its cluster before that has a lease.
+    /// A step that only adds resources needs no second approval. This lets a plan create its
+    /// cluster, which has no lease until it exists.
     fn needs_second(&self, approval: &Approval) -> Result<bool, StepError> {
         let Counts { add: _, change, delete, unknown } = approval.counts;
         let now = self.snapshot.borrow();
         let needs_second = now.two_person && (approval.destroys || change + delete + unknown > 0);
         if needs_second && now.leases == 0 {
             return Err(StepError::WorkLeft(format!(
-                "{} needs a second approval (--two-person), but it holds no cluster's lease, so no partner can see it. Make the cluster reachable, or run the step without --two-person",
+                "{} needs a second approval (--two-person), but the step holds no cluster's lease, so no partner can see the request. Make the cluster reachable, or run the step without --two-person",
                 approval.step
             )));
         }
@@ -62,7 +63,7 @@ impl PlanContext {
         answered
     }
 
-    /// The driver's approval. `typed` is the plan's name, which a step that destroys asks for.
+    /// Handles the driver's approval. If the step destroys, `typed` must be the plan's name.
     pub(super) fn confirm(&self, id: ApprovalId, typed: Option<&str>) {
         let is_named = typed == Some(self.setup.file.name.as_ref());
         let awaited = self.awaited().filter(|it| it.id == id && !it.needs_second);
@@ -71,7 +72,7 @@ impl PlanContext {
         }
     }
 
-    /// A partner's second approval. An error is the reason why it does not count.
+    /// Handles a partner's second approval. The error says why the approval was refused.
     pub(super) fn second(
         &self,
         shown: ApprovalId,
@@ -87,17 +88,18 @@ impl PlanContext {
         Ok(())
     }
 
-    /// Nothing can be approved during a pause.
+    /// Returns the approval that the plan waits for. During a pause it returns `None`, so that
+    /// nothing can be approved.
     fn awaited(&self) -> Option<Approval> {
         let now = self.snapshot.borrow();
         now.approval.clone().filter(|_| !now.is_paused())
     }
 
-    /// An approval of changes that cannot be recorded does not count.
+    /// An approval of changes counts only if it was recorded in the journal.
     fn approve(&self, approval: Approval, by: Person) {
         let step = approval.step.clone();
         if approval.changes.is_none() || self.record(Event::StepApproved { step, by }).is_ok() {
-            // The plan may have moved on to another question while the record was written.
+            // The plan may have started to wait for another approval while the record was written.
             self.snapshot.send_modify(|now| drop(now.approval.take_if(|it| *it == approval)));
         }
     }

@@ -3,18 +3,18 @@
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// The least and most machines.
+/// The minimum and maximum number of machines in a pool.
 pub(super) type Bounds = (u32, u32);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Autoscaler {
     /// The pool's resource ID.
     pub pool: String,
-    /// Its name to Terraform.
+    /// The pool's resource address in Terraform.
     pub address: String,
-    /// What to restore. `None` leaves it off.
+    /// The bounds to restore. With `None`, the autoscaler stays off.
     pub owed: Option<Bounds>,
-    /// What is owed once Terraform has changed the pool.
+    /// The bounds in the Terraform plan. They replace `owed` once Terraform has changed the pool.
     pub planned: Option<Bounds>,
 }
 

@@ -1,4 +1,5 @@
-//! What a step would change, as a person reads it and as its budget counts it.
+//! The changes that a step proposes: how they are shown, and how they count against its change
+//! budget.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -17,7 +18,7 @@ use crate::{
 
 const LONGEST_VALUE: usize = 200;
 
-/// An absent limit is none.
+/// How many resources a step may add, change and delete. `None` means that there is no limit.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ChangeBudget {
@@ -35,11 +36,11 @@ pub enum Action {
     Add,
     Change,
     Delete,
-    /// One add and one delete.
+    /// Counts as one add and one delete.
     Replace,
-    /// Shown, and not counted.
+    /// Information that is shown, and does not count as a change.
     Note,
-    /// No budget can allow it.
+    /// A change whose effect is not known. It exceeds every change budget.
     Unknown,
 }
 
@@ -58,7 +59,7 @@ pub struct Counts {
     pub add: usize,
     pub change: usize,
     pub delete: usize,
-    /// Changes that cannot be counted as any of the three.
+    /// Changes that cannot be counted as an add, a change or a delete.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unknown: usize,
 }
@@ -88,7 +89,8 @@ impl Counts {
         ))
     }
 
-    /// Three zeros must not stand for changes that are not known.
+    /// Adds the number of unknown changes to the text. If there are no other changes, it leaves out
+    /// the three zeros, which would suggest that nothing changes.
     fn with_unknown(self, counted: String) -> String {
         let unknown = format!("{} that cannot be counted", count(self.unknown, "change"));
         match (self.add + self.change + self.delete, self.unknown) {
@@ -111,7 +113,7 @@ impl Changes {
         self.0.push(Item { action, subject: subject.to_string(), details });
     }
 
-    /// A note that a long list of changes must not push off the screen.
+    /// Puts a note first, so that a long list of changes cannot push it off the screen.
     pub fn lead_with(&mut self, subject: impl fmt::Display, details: Vec<String>) {
         self.0.insert(0, Item { action: Action::Note, subject: subject.to_string(), details });
     }
@@ -134,7 +136,7 @@ impl Changes {
         Counts { add, change, delete, unknown: self.of(&[Action::Unknown]).len() }
     }
 
-    /// Names every limit that is exceeded.
+    /// Fails if the changes exceed the change budget. The error names every limit that is exceeded.
     pub fn check(&self, budget: Option<ChangeBudget>) -> Result<(), StepError> {
         let Some(budget) = budget else { return Ok(()) };
         let limits = [("add", budget.add), ("change", budget.change), ("delete", budget.delete)];
@@ -156,7 +158,7 @@ impl Changes {
         if over.is_empty() { Ok(()) } else { Err(StepError::OverBudget(over.join("; "))) }
     }
 
-    /// Each with the action that it belongs to.
+    /// Returns the lines to show, each with its action. Lines of details have the action `Note`.
     pub fn lines(&self) -> impl Iterator<Item = (Action, String)> {
         self.0.iter().flat_map(|item| {
             let details = item.details.iter().map(|detail| (Action::Note, format!("    {detail}")));
@@ -167,7 +169,7 @@ impl Changes {
     }
 }
 
-/// Every plain value in a document, by its path.
+/// Returns every string, number and boolean in a document, by its path.
 pub fn leaves(value: &Value) -> BTreeMap<String, &Value> {
     let (mut found, mut open) = (BTreeMap::new(), vec![(String::new(), value)]);
     while let Some((path, value)) = open.pop() {
@@ -188,13 +190,14 @@ pub fn leaves(value: &Value) -> BTreeMap<String, &Value> {
 
 pub fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer)
-        .is_some_and(|sleep| outer.is_empty() || sleep.is_empty() || sleep.starts_with(['.', '[']))
+        .is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
-/// How much of a difference may be shown.
+/// Which values to hide when a diff is shown.
 pub struct Redaction<'a> {
     pub secrets: &'a Secrets,
-    /// An old value may be a secret that has since been rotated, and so is not known to us.
+    /// Hides all old values. An old value may be a secret that has since been rotated, which
+    /// rollcage would no longer recognise.
     pub hides_old: bool,
     /// Paths whose values are never shown.
     pub sensitive: Vec<String>,
@@ -205,7 +208,8 @@ impl Redaction<'_> {
         self.compare_with_unknown(before, after, &[])
     }
 
-    /// `unknown` are the paths that `after` lacks only because their values are not known yet.
+    /// `unknown` lists the paths that are missing from `after` only because their values are not
+    /// known yet. They are not reported as removed.
     pub fn compare_with_unknown(
         &self,
         before: &Value,

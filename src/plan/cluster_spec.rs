@@ -17,10 +17,11 @@ macro_rules! cluster_spec {
         pub struct ClusterSpec {
             $($(#[$doc])* pub $key: Option<$type>,)*
             pub values: Option<Map<String, Value>>,
-            /// Its key under `clusters`.
+            /// The cluster's key under `clusters` in the plan file.
             #[serde(skip)]
             pub label: Option<String>,
-            /// The plan has others, so the current context cannot stand in for it.
+            /// True if the plan has several clusters. The current kube context is then not used as
+            /// a default.
             #[serde(skip)]
             pub is_one_of_many: bool,
         }
@@ -37,7 +38,7 @@ macro_rules! cluster_spec {
     };
 }
 
-/// Maps are merged key by key; anything else is replaced.
+/// Merges `over` into `base`. Maps are merged key by key, and any other value is replaced.
 pub fn merged(
     base: Option<Map<String, Value>>,
     over: Option<Map<String, Value>>,
@@ -60,7 +61,7 @@ cluster_spec! {
     name: String,
     kubeconfig: PathBuf,
     context: String,
-    /// Only a kubeconfig from an Infra step's outputs will do.
+    /// If true, the cluster is reached only with a kubeconfig from an Infra step's outputs.
     from_infra: bool,
     state_namespace: String,
     cloud: Provider,

@@ -1,4 +1,4 @@
-//! What a plan does with the driver's commands and with partners' requests.
+//! How a plan handles the driver's commands and partners' requests.
 
 use super::{Event, State, StepError, context::PlanContext, view::PlanView};
 use crate::{
@@ -17,7 +17,7 @@ impl PlanContext {
             SessionCommand::Confirm(id) => self.confirm(id, None),
             SessionCommand::ConfirmByName(id, typed) => self.confirm(id, Some(&typed)),
             SessionCommand::SetMode(mode) => {
-                // A change of mode that cannot be recorded is not made.
+                // The mode changes only if the change was recorded in the journal.
                 if self.record(Event::PlanModeSet { by, mode }).is_ok() {
                     self.snapshot.send_modify(|snapshot| snapshot.mode = mode)
                 }
@@ -62,7 +62,8 @@ impl PlanContext {
 
     fn note(&self, by: &Person, text: &str) {
         let current = self.snapshot.borrow().current.clone();
-        // A note becomes the step's latest message, which must not replace an error or a result.
+        // A note becomes the step's latest message. Record it only while the step is Running, so
+        // that it does not replace an error or a result.
         let running = current.filter(|id| self.progress().status(id).state == State::Running);
         if let Some(Err(error)) =
             running.map(|id| self.tell(&id, format!("note from {by}: {text}")))
@@ -83,8 +84,8 @@ impl PlanContext {
         self.snapshot.send_modify(|snapshot| snapshot.leases += 1);
     }
 
-    /// Without a lease no partner's request reaches the plan. So a headless plan that is paused
-    /// stops here, because nobody could resume it.
+    /// Partners' requests reach the plan only while it holds a lease. So a headless plan that is
+    /// paused stops here, because nobody could resume it.
     pub(super) fn lease_released(&self) {
         self.snapshot.send_modify(|snapshot| snapshot.leases -= 1);
         self.answer_request_for_control(false);

@@ -1,4 +1,5 @@
-//! What every step of a running plan uses: the journal, the snapshot, and waits that end on a stop.
+//! What the steps of a running plan share: the journal, the snapshot, and waits that end when the
+//! plan is stopped.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -32,13 +33,13 @@ pub struct PlanContext {
     record_sender: mpsc::UnboundedSender<LoggedRecord>,
 }
 
-/// What the context sends to whoever shows the plan.
+/// The channels from the plan to the cockpit or the headless printer.
 pub(super) struct Outputs {
     pub records: mpsc::UnboundedReceiver<LoggedRecord>,
     pub handovers: mpsc::UnboundedReceiver<RollHandover>,
 }
 
-/// The plan's state directory, locked, with the progress that earlier runs left in it.
+/// The lock on the plan's state directory, and the progress that earlier runs recorded there.
 pub(super) struct LockedProgress {
     lock: Lock,
     pub progress: Progress,
@@ -59,7 +60,8 @@ impl PlanContext {
         earlier: LockedProgress,
     ) -> Result<(Self, Outputs), StepError> {
         let LockedProgress { lock: _lock, mut progress } = earlier;
-        // Runs are numbered, not dated, so that a clock set back cannot hide the newest journal.
+        // Runs get a number instead of a date, so that the newest journal still sorts last if the
+        // clock is set back.
         progress.run =
             RollId::from(format!("{:08}", progress.run.as_ref().parse().unwrap_or(0u64) + 1));
         let snapshot = watch::Sender::new(Snapshot {
@@ -103,7 +105,8 @@ impl PlanContext {
         self.journal().secrets.hide(text)
     }
 
-    /// Secrets are hidden first, as a secret that has been cut would not be found.
+    /// Hides secrets and then shortens the text. The order matters, because a secret that has been
+    /// cut is no longer recognised.
     pub fn error_text(&self, text: &str) -> String {
         shorten(&self.hide(text))
     }
@@ -114,7 +117,8 @@ impl PlanContext {
         });
     }
 
-    /// It is durable when this returns. Its text must have been through [`Self::hide`].
+    /// Writes the event to the journal, and returns once it is on disk. The caller must have passed
+    /// the event's text through [`Self::hide`].
     pub fn record(&self, event: Event) -> Result<(), StepError> {
         let changes = match &event {
             Event::StepProposed { step, .. } => self.snapshot.borrow().proposals.get(step).cloned(),
@@ -125,7 +129,7 @@ impl PlanContext {
         let from = log.text().len();
         let (record, told) = log.append(event, self.setup.clock.now());
         self.setup.store.write(&log.state().run, from, &log.text()[from..])?;
-        // Before the snapshot, which is what wakes a printer.
+        // Send the record before updating the snapshot, because that update wakes the printer.
         let _ = self.record_sender.send((record, told, changes));
         self.snapshot.send_modify(|snapshot| {
             (snapshot.progress, snapshot.log) = (log.state().clone(), log.recent_lines().clone())
@@ -141,7 +145,8 @@ impl PlanContext {
         })
     }
 
-    /// News that is shown and not recorded. `None` says that it is over.
+    /// Shows the status of work in progress, without recording it in the journal. `None` removes
+    /// the status.
     pub fn in_flight(&self, subject: &str, news: Option<&str>) {
         let (subject, news) = (self.hide(subject), news.map(|news| self.hide(news)));
         self.snapshot.send_modify(|snapshot| {
@@ -152,7 +157,7 @@ impl PlanContext {
         });
     }
 
-    /// It takes effect before it is recorded, and also if it cannot be.
+    /// The pause takes effect before it is recorded, and even if recording it fails.
     pub(super) fn pause(&self, by: Person) {
         let is_new = self.snapshot.send_if_modified(|snapshot| {
             let is_new = !snapshot.is_paused();
@@ -179,7 +184,7 @@ impl PlanContext {
         });
     }
 
-    /// Fails once the operator has asked to stop.
+    /// Waits until the condition is true. Fails if the plan is asked to stop.
     pub async fn until(&self, holds: impl Fn(&Snapshot) -> bool) -> Result<(), StepError> {
         let mut snapshot = self.snapshot.subscribe();
         let found = snapshot.wait_for(|now| now.stopping.is_some() || holds(now)).await;
@@ -188,12 +193,12 @@ impl PlanContext {
             .map_or(Ok(()), |reason| Err(StepError::Stopped(reason)))
     }
 
-    /// Before anything new is started.
+    /// Call this before starting any new work.
     pub async fn wait_if_paused(&self) -> Result<(), StepError> {
         self.until(|now| !now.is_paused()).await
     }
 
-    /// Gives up on work that is safe to drop, if the operator stops.
+    /// Runs `work`, and cancels it if the plan is asked to stop. The work must be safe to cancel.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, StepError> {
         tokio::select! {
             biased;
@@ -202,7 +207,8 @@ impl PlanContext {
         }
     }
 
-    /// Waits for someone else's work, until a stop or the deadline. The next run waits again.
+    /// Waits for work that runs outside rollcage, until the plan is stopped or `limit` has passed.
+    /// The step then stays unfinished, and the next run waits again.
     pub async fn within<T>(
         &self,
         limit: SignedDuration,

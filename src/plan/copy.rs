@@ -1,4 +1,5 @@
-//! What a cluster remembers of a step, so that a partner's machine sees the same plan.
+//! The copy of a step's status that is kept in a ConfigMap, so that a partner's computer sees the
+//! same progress.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -16,27 +17,30 @@ const ENTRY: &str = "step";
 #[serde(default)]
 pub struct StepRecord {
     format: u64,
-    /// The plan and step, for a reader.
+    /// The names of the plan and the step. An Addons step also annotates its objects with this.
     owner: String,
     pub status: Status,
-    /// The state folder whose journal `status` was copied from.
+    /// The ID of the state directory whose journal `status` was copied from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub written_by: Option<String>,
     /// Every object that an Addons step may have applied.
     pub applied: Vec<ObjectRef>,
-    /// What a Deployment step's machines boot, since it last provisioned.
+    /// The version and boot configs that new machines get, as of a Deployment step's last
+    /// successful deployment.
     pub launches: Option<UpdateCriteria>,
 }
 
 impl StepRecord {
-    /// Whether this record comes after all that the journal knows. `seat` is this state folder's.
+    /// Returns true if this record is newer than the step's status in the local journal.
+    /// `state_dir_id` is the ID of the local state directory.
     ///
-    /// Each run reads the record before it works. So one that this journal has neither written nor
-    /// adopted is the later, whatever the two machines' clocks say.
+    /// Each run reads the record before it starts work. So a record that this journal has neither
+    /// written nor adopted is newer, whatever the clocks of the two computers say.
     pub fn is_newer_than(&self, progress: &Progress, step: &StepId, state_dir_id: &str) -> bool {
         let (theirs, ours) = (&self.status, progress.status(step));
         match self.written_by.as_deref() == Some(state_dir_id) {
-            // Only if the journal was lost or restored. Both times are from this machine's clock.
+            // A record from this state directory is newer only if the journal was lost or restored
+            // from a backup. Both times come from this computer's clock.
             true => theirs.last_update > ours.last_update,
             false => {
                 theirs.last_update.is_some()
@@ -59,7 +63,8 @@ impl ClusterCopy {
         plan: &PlanName,
         step: &StepId,
     ) -> Result<Self, StepError> {
-        // The cluster's label is left out, so that renaming it in the plan loses nothing.
+        // Leave out the cluster's label, so that the record is still found after the label is
+        // renamed in the plan file.
         let owner = format!("{plan}/{}", StepId { cluster: None, ..step.clone() });
         let name = format!("rollcage-step-{}", digest(&json!(owner), &[]));
         let found = clients.cluster.config_map(&name).await?;
@@ -73,7 +78,7 @@ impl ClusterCopy {
             Some(Ok(content)) if content.format <= FORMAT => content,
             Some(_) => {
                 return Err(StepError::Failed(format!(
-                    "ConfigMap {}/{} is damaged, or from a newer rollcage. It was left as it is; deleting it makes the step run again, and prune nothing.",
+                    "ConfigMap {}/{} is damaged, or was written by a newer rollcage. It was not changed. If you delete it, the step runs again but does not prune the objects that it applied before.",
                     clients.state_namespace, config_map.name
                 )));
             }
@@ -85,7 +90,7 @@ impl ClusterCopy {
         &self.content.owner
     }
 
-    /// Fails if anyone else has written it since it was read.
+    /// Fails if anyone else has written the ConfigMap since it was read.
     pub async fn write(&mut self) -> Result<(), StepError> {
         self.config_map.entries.insert(ENTRY.to_owned(), json!(self.content).to_string());
         self.config_map.version =

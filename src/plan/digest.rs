@@ -1,4 +1,5 @@
-//! The hash of a step's inputs. It is stored, so changing it would make every step run again.
+//! The hash of a step's inputs. Hashes are stored, so any change to this function would make every
+//! step run again.
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};

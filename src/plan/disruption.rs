@@ -1,11 +1,12 @@
-//! Changes that would replace, restart or remove machines outside a roll, and the flag that accepts them.
+//! Disruptions: changes that would replace, restart or remove machines outside a roll. They are
+//! refused unless `--allow-disruption` accepts them.
 
 use serde_json::Value;
 
 use super::{Action, Changes, StepError};
 
 const MOST_NAMED: usize = 4;
-/// How the keys of a node's tags begin, in lower case.
+/// The prefixes, in lower case, of the tag keys that show that a machine belongs to a cluster.
 const NODE_TAGS: [&str; 4] = [
     "kubernetes.io/cluster/",
     "kubernetes.io_cluster",
@@ -13,7 +14,7 @@ const NODE_TAGS: [&str; 4] = [
     "sigs.k8s.io_cluster-api-provider-azure_cluster_",
 ];
 
-/// Whether the tags make a single machine one of a cluster's.
+/// Returns true if the tags of a standalone machine show that it belongs to a Kubernetes cluster.
 pub fn is_tagged_as_node(machine: &Value) -> bool {
     let tags = ["tags", "tags_all"].into_iter().filter_map(|key| machine[key].as_object());
     let mut keys = tags.flat_map(|tags| tags.keys()).map(|key| key.to_lowercase());
@@ -22,9 +23,9 @@ pub fn is_tagged_as_node(machine: &Value) -> bool {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disruption {
-    /// As `--allow-disruption` takes it.
+    /// The resource's name, in the form that `--allow-disruption` takes.
     pub resource: String,
-    /// A sentence without its full stop, as is `remedy`.
+    /// What would happen to the machines. This and `remedy` are sentences without a full stop.
     pub effect: String,
     pub remedy: String,
 }
@@ -34,14 +35,14 @@ pub struct Disruption {
 pub struct AllowedDisruptions(pub Vec<String>);
 
 impl AllowedDisruptions {
-    /// Stands for every resource.
+    /// The value that allows disruptions of every resource.
     pub const ALL: &str = "all";
 
     fn covers(&self, disruption: &Disruption) -> bool {
         self.0.iter().any(|name| name == Self::ALL || *name == disruption.resource)
     }
 
-    /// Notes each disruption in `changes`, and fails if one is not allowed.
+    /// Adds a note to `changes` for each disruption. Fails if any of them is not allowed.
     pub fn check(&self, found: &[Disruption], changes: &mut Changes) -> Result<(), StepError> {
         for each in found {
             let verdict = if self.covers(each) { "accepted" } else { "refused" };
@@ -54,14 +55,17 @@ impl AllowedDisruptions {
         }
         let explain = |Disruption { resource, effect, remedy }: &Disruption| {
             let name = shlex::try_quote(resource).unwrap_or_default();
-            format!("{resource}: {effect}. {remedy}; or accept it with --allow-disruption={name}.")
+            format!(
+                "{resource}: {effect}. {remedy}. Or accept the disruption with --allow-disruption={name}."
+            )
         };
         let mut sentences: Vec<_> = refused.iter().copied().take(MOST_NAMED).map(explain).collect();
         if refused.len() > MOST_NAMED {
-            sentences.push(format!("The proposal lists {} more.", refused.len() - MOST_NAMED));
+            sentences
+                .push(format!("The list of changes shows {} more.", refused.len() - MOST_NAMED));
         }
         Err(StepError::Invalid(format!(
-            "nothing was applied, as machines would be replaced or removed outside a roll. {}",
+            "nothing was applied, because machines would be replaced or removed outside a roll. {}",
             sentences.join(" ")
         )))
     }

@@ -1,4 +1,4 @@
-//! All that a plan reaches beyond itself, and the ways in which a step can fall short.
+//! The interface through which a plan reaches sources, secrets, Terraform, clusters and clouds.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -22,13 +22,13 @@ pub trait Environment: Send + Sync {
         identifier: &str,
     ) -> Result<String, StepError>;
 
-    /// With no name, whichever of `tofu` and `terraform` is on PATH.
+    /// If `program` is `None`, uses whichever of `tofu` and `terraform` is on PATH.
     fn provisioner(&self, program: Option<&str>) -> Result<Arc<dyn Provisioner>, StepError>;
 
     /// The file that is locked while the program of a Command step runs.
     fn command_lock(&self) -> Result<PathBuf, StepError>;
 
-    /// What a Command step's program is told of its cluster.
+    /// The environment variables that describe the cluster to a Command step's program.
     fn facts_of(&self, cluster: &ClusterSpec) -> Facts;
 
     /// Where the kubeconfig from an Infra step's outputs is kept.
@@ -40,13 +40,13 @@ pub trait Environment: Send + Sync {
 
     async fn cluster(&self, cluster: &ClusterSpec) -> Result<ClusterClients, StepError>;
 
-    /// What a roll of this cluster would start from.
+    /// Connects to the cluster and its cloud, and returns the setup for a roll of it.
     async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, StepError>;
 
-    /// Where the cluster is in its cloud, as far as the plan and the flags say.
+    /// The cluster's location in its cloud, as far as the plan file and the flags give it.
     fn target(&self, cluster: &ClusterSpec) -> Target;
 
-    /// `known_ids` give the subscription, if nothing else does.
+    /// If no setting names the subscription, it is taken from the resource IDs in `known_ids`.
     async fn azure(
         &self,
         cluster: &ClusterSpec,

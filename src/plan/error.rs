@@ -10,10 +10,12 @@ use crate::{
 /// Why a step is not Ready.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum StepError {
-    /// In the plan or its sources.
+    /// There is a mistake in the plan file or in a step's sources.
     #[error("{0}")]
     Invalid(String),
-    #[error("over budget, so nothing was applied: {0}. Correct the source, or raise the budget.")]
+    #[error(
+        "over the change budget, so nothing was applied: {0}. Correct the source, or raise the step's `budget`."
+    )]
     OverBudget(String),
     #[error("{0}")]
     Failed(String),
@@ -26,10 +28,10 @@ pub enum StepError {
     Call(#[from] Fault),
     #[error(transparent)]
     Journal(#[from] JournalError),
-    /// Someone else drives the cluster.
+    /// Someone else holds the cluster's lease or the lock on the state directory.
     #[error("{0}")]
     Occupied(String),
-    /// It can go on later, as it is.
+    /// The step is unfinished. A later run can continue it without a retry or a reset.
     #[error("{0}")]
     WorkLeft(String),
     #[error("{}", stopped(.0))]
@@ -38,8 +40,8 @@ pub enum StepError {
 
 fn stopped(reason: &StopReason) -> String {
     match reason {
-        StopReason::HandedOver(to) => format!("{to} asked for control, and drives now"),
-        StopReason::Unattended | StopReason::TerminalLost => format!("stopped, as {reason}"),
+        StopReason::HandedOver(to) => format!("{to} asked for control, and is now the driver"),
+        StopReason::Unattended | StopReason::TerminalLost => format!("stopped because {reason}"),
         StopReason::Quit | StopReason::Signal(_) => format!("stopped by {reason}"),
     }
 }
@@ -71,7 +73,8 @@ impl AzureErrorKind {
 }
 
 impl StepError {
-    /// An error stops the plan until it is retried or reset. Anything else just resumes.
+    /// An error blocks the plan until the step is retried or reset. In the other cases, the next
+    /// run resumes the step.
     pub fn is_error(&self) -> bool {
         !matches!(self, Self::Occupied(_) | Self::WorkLeft(_) | Self::Stopped(_))
     }

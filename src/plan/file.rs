@@ -22,19 +22,20 @@ use crate::{
 
 const LONGEST_NAME: usize = 63;
 const MOST_CLUSTERS: usize = 1000;
-/// A step that names no cluster counts once for each.
+/// A step that names no cluster counts once for each cluster.
 const MOST_STEPS: usize = 2000;
-/// With the defaults copied into each cluster, and the cluster into each of its steps.
+/// The limit on a plan's size after the defaults are copied into each cluster, and each cluster is
+/// copied into its steps.
 const LARGEST_EXPANDED_MIB: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct PlanFile {
     pub name: PlanName,
-    /// What its paths are relative to.
+    /// The directory that the paths in the plan file are relative to.
     pub folder: PathBuf,
     pub steps: Vec<Step>,
     pub defaults: ClusterSpec,
-    /// Those under `clusters`. If there are none, just the defaults.
+    /// The clusters listed under `clusters`. If none is listed, one cluster with the defaults.
     pub clusters: Vec<ClusterSpec>,
 }
 
@@ -48,7 +49,8 @@ struct Document {
     steps: Vec<Spanned<StepSpec>>,
 }
 
-/// Counts what a plan grows to as its settings are copied, so that a small file cannot fill the memory.
+/// Measures how large a plan becomes as its settings are copied, so that a small file cannot use up
+/// all memory.
 #[derive(Default)]
 struct ExpandedSize(usize);
 
@@ -65,7 +67,7 @@ impl ExpandedSize {
     }
 }
 
-/// Before anything is copied for each cluster.
+/// Checks the numbers of clusters and steps. Call this before copying anything for each cluster.
 fn check_counts(document: &Document) -> Result<(), String> {
     let clusters = document.clusters.as_ref().map_or(0, BTreeMap::len).max(1);
     let runs = |step: &Spanned<StepSpec>| if is_for_each(&step.value) { clusters } else { 1 };
@@ -84,7 +86,7 @@ fn is_for_each(spec: &StepSpec) -> bool {
     spec.kind.has_cluster() && spec.cluster.is_none()
 }
 
-/// Names become parts of file, ConfigMap and resource names.
+/// Names are restricted, because they become part of file, ConfigMap and resource names.
 fn check_name(name: &str) -> Result<(), String> {
     let is_plain =
         name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
@@ -112,7 +114,7 @@ impl PlanFile {
         let place = |line| format!("{origin}:{line}");
         let refuse = |line, why| FileError { origin: place(line), why };
         let document = documents.pop().filter(|_| documents.is_empty()).ok_or_else(|| {
-            refuse(1, "a plan is one YAML document, with a `name` and `steps`".to_owned())
+            refuse(1, "a plan must be one YAML document, with a `name` and `steps`".to_owned())
         })?;
         let first_line = document.name.referenced.line();
         check_name(&document.name.value).map_err(|why| refuse(first_line, why))?;
@@ -151,7 +153,8 @@ impl PlanFile {
             check(spec, &clusters).and(size.add(spec)).map_err(|why| refuse(*line, why))?;
         }
         let mut steps: Vec<Step> = Vec::new();
-        // A run of steps that name no cluster finishes on one cluster before it starts on the next.
+        // Consecutive steps that name no cluster all run on one cluster before they start on the
+        // next cluster.
 
         for run in specs.chunk_by(|(_, one), (_, next)| is_for_each(one) && is_for_each(next)) {
             let first = &run[0].1;
@@ -173,7 +176,10 @@ impl PlanFile {
                 if let Some(twin) = steps.iter().find(|other| other.id == id) {
                     return Err(refuse(
                         *line,
-                        format!("{id} is also at {}; give one of them a `name`", twin.place),
+                        format!(
+                            "step {id} is also defined at {}; give one of the two a `name`",
+                            twin.place
+                        ),
                     ));
                 }
                 size.add(&(cluster, spec)).map_err(|why| refuse(*line, why))?;
@@ -195,7 +201,8 @@ impl PlanFile {
     }
 }
 
-/// A Destroy with no source of its own takes down what the Infra of the same name made.
+/// A Destroy step that has no `source` takes its settings from the Infra step of the same name, so
+/// that it destroys what that step created.
 fn inherit(spec: &mut StepSpec, infras: &[(u64, StepSpec)]) {
     let twin = infras.iter().find(|(_, infra)| infra.name == spec.name);
     if let Some((_, infra)) =
@@ -217,23 +224,25 @@ fn check_state_keys(spec: &StepSpec) -> Result<(), String> {
     }
     match &spec.backend {
         Some(Value::Object(settings)) if settings.values().any(is_reference) => Err(
-            "Terraform keeps `backend` on disk as plain text, so it takes no secret; use the backend's own environment variables".to_owned(),
+            "`backend` cannot contain a secret, because Terraform stores it on disk as plain text; use the backend's own environment variables".to_owned(),
         ),
         Some(Value::Object(settings)) if settings.values().any(Value::is_null) => {
             Err("a setting under `backend` has no value; give one, or leave it out".to_owned())
         }
         None | Some(Value::Object(_) | Value::String(_)) => Ok(()),
-        Some(_) => Err("`backend` is a map of settings, or the path of a file with them".to_owned()),
+        Some(_) => Err("`backend` must be a map of settings, or the path of a file that holds them".to_owned()),
     }
 }
 
 fn check(spec: &StepSpec, clusters: &[ClusterSpec]) -> Result<(), String> {
     let (kind, keys) = (spec.kind, spec.kind.keys());
     if let Some(key) = spec.keys_given().find(|key| !keys.contains(key)) {
-        return Err(format!("{kind} takes no `{key}`; it takes {}", keys.join(", ")));
+        return Err(format!("{kind} does not accept `{key}`; its keys are {}", keys.join(", ")));
     }
     if keys.contains(&"source") && spec.source.is_none() {
-        return Err(format!("{kind} needs a `source`: a folder, or `git` with `ref` and `path`"));
+        return Err(format!(
+            "{kind} needs a `source`: a directory, or `git` with `ref` and `path`"
+        ));
     }
     if let Some(version) = spec.version.as_ref().filter(|_| kind == StepType::AksPool) {
         version.parse::<Version>().map_err(|error| error.to_string())?;
@@ -245,7 +254,7 @@ fn check(spec: &StepSpec, clusters: &[ClusterSpec]) -> Result<(), String> {
     check_state_keys(spec)?;
     let labels: Vec<_> = clusters.iter().filter_map(|each| each.label.as_ref()).collect();
     if let Some(label) = spec.cluster.as_ref().filter(|label| !labels.contains(label)) {
-        return Err(format!("`{label}` is not under `clusters`{}", suggest(label, labels)));
+        return Err(format!("`{label}` is not listed under `clusters`{}", suggest(label, labels)));
     }
     if spec.groups.as_ref().is_some_and(Vec::is_empty)
         || spec.roles.as_ref().is_some_and(Vec::is_empty)
@@ -286,12 +295,12 @@ mod tests {
             ("{type: Addons, source: {git: a, reff: b}}", "did you mean `ref`?"),
             ("{type: Addons, source: a, budget: {delte: 0}}", "did you mean `delete`?"),
             ("{type: Roll, cluster: wets}", "did you mean `west`?"),
-            ("{type: Roll, source: a}", "Roll takes no `source`"),
+            ("{type: Roll, source: a}", "Roll does not accept `source`"),
             ("{type: Roll, groups: []}", "selects nothing"),
             ("{type: Roll, cluster: }", "null is not allowed"),
             ("{type: Infra, source: a, budget: {delete: }}", "line 5"),
             ("{type: Infra}", "needs a `source`"),
-            ("{type: Preflight}", "also at plan.yaml:4"),
+            ("{type: Preflight}", "also defined at plan.yaml:4"),
             ("{type: Roll, name: ../x}", "cannot be a name"),
         ] {
             let text = format!(

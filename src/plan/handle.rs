@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{roll::StopReason, session::SessionCommand};
 
-/// Dropping it ends the run at once, as a crash would.
+/// A running plan. Dropping the handle ends the run at once, as a crash would.
 pub struct Handle {
     context: Arc<PlanContext>,
     pub snapshots: watch::Receiver<Snapshot>,
@@ -25,7 +25,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Reports every mistake that can be known beforehand, before any step runs.
+    /// Checks the plan and then starts it. If the check finds a mistake, no step runs.
     pub async fn start(setup: Setup) -> Result<Self, StepError> {
         let earlier = LockedProgress::read(&setup)?;
         let checked = match runner::check(&setup, &earlier.progress).await {
@@ -76,7 +76,7 @@ impl Handle {
     }
 }
 
-/// Marks the run as ended if it panics, so that nobody waits for it for ever.
+/// Sets `ended` in the snapshot if the run panics, so that nobody waits for the run for ever.
 struct EndOnPanic<'a>(&'a PlanContext);
 
 impl Drop for EndOnPanic<'_> {

@@ -5,9 +5,10 @@ use tokio::sync::oneshot;
 use super::StepError;
 use crate::driver::Handle;
 
-/// A roll's session, for the operator to drive and then stop.
+/// A roll's session. The receiver drives the roll and then stops the session.
 pub struct RollHandover {
     pub session: Handle,
-    /// Told why, if the roll could not be driven at all.
+    /// Send the result here when the session has ended. An error says why the roll could not be
+    /// driven at all.
     pub done: oneshot::Sender<Result<(), StepError>>,
 }

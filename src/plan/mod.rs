@@ -1,4 +1,5 @@
-//! Maintenance plans: ordered, hashed steps, with a journal, and with the same lease and approvals as a roll.
+//! Plans: maintenance steps that run in order, and are skipped if their inputs are unchanged. Like
+//! a roll, a plan has a journal, a lease and approvals.
 
 mod approvals;
 mod autoscaler;

@@ -1,4 +1,4 @@
-//! What a run would do with a step, by its recorded state and its inputs.
+//! What a run would do with a step, given the step's recorded state and its current inputs.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,14 +9,14 @@ use super::{Setup, State, Status, Step};
 #[serde(rename_all = "snake_case")]
 pub enum Outlook {
     Run,
-    /// Its inputs have changed.
+    /// The step is Ready, but its inputs have changed since it ran.
     Rerun,
     Resume,
     Look,
     Skip,
     Blocked,
     Filtered,
-    /// This run has brought it to Ready.
+    /// The step has become Ready in this run.
     Done,
 }
 
@@ -44,7 +44,7 @@ impl Outlook {
             Self::Look => "will check",
             Self::Skip => "unchanged",
             Self::Blocked => "needs a retry",
-            Self::Filtered => "left out",
+            Self::Filtered => "not selected",
             Self::Done => "done",
         }
     }

@@ -1,6 +1,7 @@
-//! What can be found wrong with a plan before it changes anything. Nothing here writes.
+//! The checks that run before a plan changes anything. Nothing in this module writes.
 //!
-//! What an earlier step may still create is not held against the plan. It is checked in its turn.
+//! If something is missing but an earlier step may still create it, that is not a mistake. It is
+//! checked when the step that needs it runs.
 
 use std::collections::BTreeMap;
 
@@ -22,13 +23,13 @@ const CLUSTERS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// Every cloud is asked for its account, even if no step needs it.
+    /// For `plan show`. Each cluster's cloud account is looked up, even if no step needs it.
     Show,
     Run,
 }
 
 impl Purpose {
-    /// For all clusters together.
+    /// How long to wait for answers, for all clusters together.
     fn limit(self) -> SignedDuration {
         match self {
             Self::Show => SignedDuration::from_secs(10),
@@ -37,18 +38,19 @@ impl Purpose {
     }
 }
 
-/// The inputs that the check has read, up to the first step that will run. The run uses them until
-/// it has waited or changed anything, so that a git source is not fetched twice.
+/// The inputs that the check has read, up to the first step that will run. The run reuses them
+/// until it waits or changes something, so that a git source is not fetched twice.
 pub type FirstInputs = BTreeMap<StepId, Inputs>;
 
 #[derive(Default)]
 pub struct Precheck {
     pub first_inputs: FirstInputs,
-    /// For each step of the file, with the hash of its inputs. `None` if those cannot be read.
+    /// The outlook and the hash of the inputs for each step in the file. `None` if the step's
+    /// inputs cannot be read.
     pub outlooks: Vec<Option<(Outlook, Option<String>)>>,
-    /// Each cluster of the selected steps, by its label, as far as it is known.
+    /// What is known about the location of each cluster that the selected steps use, by label.
     pub locations: Vec<(Option<String>, ClusterLocation)>,
-    /// Each keeps the plan from running until it is corrected.
+    /// The plan cannot run until all of these are corrected.
     pub mistakes: Vec<StepError>,
     /// Clusters and clouds that gave no answer, or refused the login.
     pub outages: Vec<StepError>,
@@ -58,7 +60,8 @@ pub struct Precheck {
 /// What a cluster and its cloud answered.
 struct Answers {
     location: ClusterLocation,
-    /// The groups, and those that the flags choose. `None` if none of its steps needs them.
+    /// The scope that the flags select, and the cluster's groups. `None` if no step on this cluster
+    /// needs the groups.
     fleet: Result<Option<(Scope, Fleet)>, (Asked, StepError)>,
 }
 
@@ -93,7 +96,7 @@ impl Precheck {
         found
     }
 
-    /// The first step before `step` that is due, and of which `creates` holds.
+    /// Returns the first step before `step` that will run and for which `creates` returns true.
     fn earlier<'a>(
         &self,
         setup: &'a Setup,
@@ -197,7 +200,8 @@ impl Precheck {
     }
 }
 
-/// Infra gives a kubeconfig through its outputs or as a file. It adds no context to one that exists.
+/// An Infra step can provide a kubeconfig in its outputs or create it as a file. It is not expected
+/// to add a context to an existing kubeconfig.
 fn may_get_kubeconfig_from_infra(cluster: &ClusterSpec) -> bool {
     match &cluster.kubeconfig {
         _ if cluster.from_infra == Some(true) => true,

@@ -1,4 +1,5 @@
-//! Knowing whether a program that a killed run started is still at work.
+//! Detecting and waiting for a program that is still running after the rollcage process that
+//! started it was killed.
 
 use std::{
     fs::{File, OpenOptions, TryLockError},
@@ -12,7 +13,8 @@ use super::{Provisioner, StepError, StepId, context::PlanContext};
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(3);
 const POLL: SignedDuration = SignedDuration::from_millis(250);
 
-/// `None` if it is held. As a program's standard input, the file stays locked for as long as that runs.
+/// Locks the file, or returns `None` if it is already locked. Pass the file to a program as its
+/// standard input: the file then stays locked for as long as that program runs.
 pub fn try_lock(path: &Path) -> Result<Option<File>, StepError> {
     let failed = |error| StepError::Failed(format!("{}: {error}", path.display()));
     let file = OpenOptions::new().read(true).append(true).create(true).open(path);
@@ -24,7 +26,8 @@ pub fn try_lock(path: &Path) -> Result<Option<File>, StepError> {
     }
 }
 
-/// Such a program is left to finish, as ending it could lose its state.
+/// Waits for a program that an earlier run started. The program is not killed, because it could
+/// lose its state.
 pub async fn await_earlier_run(
     context: &PlanContext,
     step: &StepId,
@@ -33,7 +36,7 @@ pub async fn await_earlier_run(
 ) -> Result<(), StepError> {
     let subject = format!("the earlier run's {program}");
     if is_busy()? {
-        context.tell(step, format!("waiting for {subject}, which is still at work"))?;
+        context.tell(step, format!("waiting for {subject}, which is still running"))?;
     }
     let wait = async {
         while is_busy()? {

@@ -1,4 +1,4 @@
-//! A plan's events, and the state of its steps that they add up to.
+//! The events in a plan's journal, and the status of each step that results from them.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ use crate::{
     roll::{Mode, Record},
 };
 
-/// Within one attempt it only moves forward.
+/// The state of a step. Within one attempt, it never returns to an earlier state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     #[default]
@@ -29,34 +29,36 @@ pub enum State {
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub state: State,
-    /// Of the inputs that it was last Ready with.
+    /// The hash of the inputs with which the step last became Ready.
     pub hash: Option<String>,
     pub message: String,
     pub began: Option<Timestamp>,
     pub last_update: Option<Timestamp>,
     pub last_error: Option<String>,
-    /// Once it has had secrets, the old values in its differences are not shown.
+    /// True if the step has ever had secrets. Its diffs then show no old values.
     pub had_secrets: bool,
-    /// The clusters whose kubeconfigs it wrote.
+    /// The labels of the clusters whose kubeconfigs the step wrote.
     pub serves: Vec<String>,
-    /// How far its writes, or its command, have come. Kept through an error, so that a retry repeats no write.
+    /// How far the step's writes or its command have got. This is kept after an error, so that a
+    /// retry does not repeat a write.
     pub attempt: Option<Attempt>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attempt {
-    /// Of the inputs that it was made with.
+    /// The hash of the inputs that the attempt used.
     pub hash: String,
-    /// Tags a deployment, which shows whether a write with no reply arrived.
+    /// A random value that is set as a tag on the deployment. If the write gets no reply, the tag
+    /// shows whether it arrived.
     #[serde(rename = "mark")]
     pub attempt_tag: String,
     pub stage: Option<Stage>,
-    /// The write that Azure has accepted and not finished.
+    /// The operation for a write that Azure has accepted but not finished.
     pub future: Option<Operation>,
 }
 
-/// A `Deployment`'s.
+/// How far a `Deployment` step has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     DeploymentInitialized,
@@ -69,13 +71,14 @@ pub enum Stage {
 pub struct Progress {
     pub run: RollId,
     steps: Vec<(StepId, Status)>,
-    /// Switched off by us, and still to be restored.
+    /// The autoscalers that rollcage has turned off and must still restore.
     pub autoscalers: Vec<Autoscaler>,
-    /// The `last_update` of the cluster's record that each step last adopted. It is from another
-    /// machine's clock, so it only tells records apart.
+    /// For each step, the `last_update` of the cluster copy that it last adopted. The time comes
+    /// from another computer's clock, so use it only to identify a record, never to order records.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     adopted: Vec<(StepId, Option<Timestamp>)>,
-    /// Where each `Infra` last applied. A reset keeps it, and only a finished `Destroy` removes it.
+    /// The Terraform state that each `Infra` step last applied to. A reset keeps the entry. Only a
+    /// finished `Destroy` removes it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub states: Vec<(StepId, AppliedState)>,
 }
@@ -83,7 +86,8 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    /// Each run has a journal of its own, which opens with all that the runs before left.
+    /// The first event of a run. Each run has its own journal, so this event holds the progress of
+    /// all earlier runs.
     PlanOpened {
         plan: PlanName,
         by: Person,
@@ -121,7 +125,7 @@ pub enum Event {
         #[serde(rename = "flaw")]
         error_kind: Option<AzureErrorKind>,
     },
-    /// It stays Running, and the next run goes on with it.
+    /// The step is unfinished. It stays Running, and the next run continues it.
     StepLeft {
         step: StepId,
         why: String,
@@ -130,18 +134,19 @@ pub enum Event {
         step: StepId,
         why: String,
     },
-    /// Pending again, and at the stage that it had reached.
+    /// The step is Pending again. Unlike a reset, a retry keeps the stage that the step had
+    /// reached.
     StepRetried {
         step: StepId,
         by: Person,
     },
-    /// Recorded before each write to Azure, and as that goes on.
+    /// Recorded before a write is sent or a command is started, and again as it progresses.
     StepAdvanced {
         step: StepId,
         attempt: Option<Attempt>,
         message: String,
     },
-    /// The cluster's copy was newer.
+    /// The cluster copy was newer, so its status replaces the status in the journal.
     StepAdopted {
         step: StepId,
         status: Status,
@@ -149,7 +154,8 @@ pub enum Event {
     AutoscalerClaimed {
         autoscaler: Autoscaler,
     },
-    /// Terraform has brought that pool to its new settings.
+    /// Terraform has changed the pool, so the bounds to restore are now those in the Terraform
+    /// plan.
     AutoscalerOutdated {
         pool: String,
     },
@@ -168,7 +174,7 @@ pub enum Event {
         mode: Mode,
     },
     PlanFinished,
-    /// With no state, that step's has been destroyed.
+    /// Records where an `Infra` step applies. `None` means that a `Destroy` has destroyed it.
     StateRecorded {
         step: StepId,
         state: Option<AppliedState>,
@@ -182,12 +188,13 @@ impl fmt::Display for State {
 }
 
 impl Status {
-    /// Whether it is of a Command that was started by a run that did not see it end.
+    /// Returns true if this is a Command step that an earlier run started and did not see finish.
     pub fn may_have_run(&self, step: &StepId) -> bool {
         step.kind == StepType::Command && self.state == State::Running && self.attempt.is_some()
     }
 
-    /// A reset asks for the step to run again, even if a partner has made it Ready.
+    /// Returns true if the step was reset. It must then run again, even if a partner has made it
+    /// Ready.
     pub fn is_reset(&self) -> bool {
         self.state == State::Pending && self.last_update.is_some() && self.began.is_none()
     }
@@ -198,7 +205,7 @@ impl Status {
 }
 
 impl Progress {
-    /// For a watcher, which is sent these and has no journal.
+    /// Builds the progress for a watcher, which has no journal and is sent only the statuses.
     pub fn of_statuses(steps: Vec<(StepId, Status)>) -> Self {
         Self { steps, ..Self::default() }
     }
@@ -215,7 +222,8 @@ impl Progress {
         self.adopted.iter().any(|(id, stamp)| id == step && *stamp == record.last_update)
     }
 
-    /// Also those of other files with this plan's name.
+    /// Returns the steps that are not Pending, including steps of other plan files that have the
+    /// same plan name.
     pub fn begun(&self) -> impl Iterator<Item = &StepId> {
         self.steps.iter().filter(|(_, status)| status.state != State::Pending).map(|(id, _)| id)
     }
@@ -311,7 +319,7 @@ impl JournalState for Progress {
         Some(match &record.event {
             Event::PlanOpened { plan, by, .. } => format!("{by} opened plan {plan}"),
             Event::StepSkipped { step } => {
-                format!("{step} is skipped: Ready, and its inputs are unchanged")
+                format!("{step} is skipped: it is Ready, and its inputs are unchanged")
             }
             Event::StepBegan { step, .. } => format!("{step} is Running"),
             Event::StepRetried { step, by } => format!("{step} is retried by {by}"),
@@ -325,10 +333,10 @@ impl JournalState for Progress {
             Event::StepLeft { step, why } => format!("{step} is unfinished: {why}"),
             Event::StepReset { step, why } => format!("{step} is pending again: {why}"),
             Event::StepAdopted { step, status } => {
-                format!("{step} is {} by the cluster's newer record", status.state)
+                format!("{step} is {} according to a newer record in the cluster", status.state)
             }
             Event::AutoscalerClaimed { autoscaler } => {
-                format!("switching off the autoscaler of {autoscaler}")
+                format!("turning off the autoscaler of {autoscaler}")
             }
             Event::AutoscalerOutdated { .. } | Event::StateRecorded { .. } => return None,
             Event::AutoscalerSettled { outcome, .. } => outcome.clone(),
@@ -340,10 +348,10 @@ impl JournalState for Progress {
     }
 }
 
-/// Where an `Infra` step last applied.
+/// The Terraform state that an `Infra` step last applied to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AppliedState {
-    /// The source and its `main`, by which a `Destroy` of another name is matched.
+    /// The step's `source` and `main`. A `Destroy` step with a different name is matched by these.
     pub source: String,
     pub location: StateLocation,
 }

@@ -1,4 +1,4 @@
-//! Walking a plan: which steps are due, and running each in turn.
+//! Running a plan's steps in order, and the `plan reset` and `plan mark-done` commands.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -26,7 +26,7 @@ pub(super) async fn check(setup: &Setup, progress: &Progress) -> Result<Checked,
         (&setup.file.name, setup.file.steps.iter().filter(|step| setup.selects(step)).peekable());
     if selected.peek().is_none() {
         return Err(StepError::Invalid(
-            "--steps leaves no step of this plan; `rollcage plan show` lists them".to_owned(),
+            "--steps selects no step of this plan; `rollcage plan show` lists the steps".to_owned(),
         ));
     }
     match (&setup.confirm_destroy, selected.find(|step| steps::destroys(step))) {
@@ -37,7 +37,7 @@ pub(super) async fn check(setup: &Setup, progress: &Progress) -> Result<Checked,
         }
         (None, Some(step)) if !setup.attended => {
             return Err(StepError::Invalid(format!(
-                "{}: {} destroys, so --yes is not enough. Add --confirm-destroy with the plan's name, or leave the step out with --steps.",
+                "{}: {} destroys resources, so --yes is not enough. Add --confirm-destroy with the plan's name, or leave the step out with --steps.",
                 step.place, step.id
             )));
         }
@@ -47,7 +47,8 @@ pub(super) async fn check(setup: &Setup, progress: &Progress) -> Result<Checked,
     let outlooks = setup.file.steps.iter().zip(found.outlooks);
     let outlooks: BTreeMap<_, _> =
         outlooks.filter_map(|(step, outlook)| Some((step.id.clone(), outlook?.0))).collect();
-    // A cluster that is down must not keep the work that is under way on another from its end.
+    // If a step is unfinished, ignore outages. One cluster that is down must not prevent finishing
+    // the work on another.
     let is_resumed = outlooks.values().any(|outlook| *outlook == Outlook::Resume);
     let outages = found.outages.into_iter().filter(|_| !is_resumed);
     found.mistakes.into_iter().chain(outages).next().map_or(
@@ -56,7 +57,8 @@ pub(super) async fn check(setup: &Setup, progress: &Progress) -> Result<Checked,
     )
 }
 
-/// A mistake keeps the plan from running, but must not keep off an autoscaler that a crash left off.
+/// Returns the error for a plan that cannot run. First it restores any autoscalers that an earlier
+/// run left off, because a mistake in the plan must not keep them off.
 pub(super) async fn refuse(setup: Setup, earlier: LockedProgress, mistake: StepError) -> StepError {
     if earlier.progress.autoscalers.is_empty() {
         return mistake;
@@ -65,19 +67,22 @@ pub(super) async fn refuse(setup: Setup, earlier: LockedProgress, mistake: StepE
         match async { autoscalers::restore_left_over(&PlanContext::open(setup, earlier)?.0).await }
             .await
         {
-            Ok(()) => "the autoscalers that the last run left off are restored".to_owned(),
+            Ok(()) => {
+                "rollcage restored the autoscalers that the last run left turned off".to_owned()
+            }
             Err(step_error) => step_error.to_string(),
         };
-    mistake.map(|text| format!("{text} (Meanwhile, {news}.)"))
+    mistake.map(|text| format!("{text} (Also, {news}.)"))
 }
 
-/// For a command that records something and runs no step.
+/// Opens the journal for a command that records an event and runs no step.
 pub(super) fn open(setup: Setup) -> Result<PlanContext, StepError> {
     let earlier = LockedProgress::read(&setup)?;
     Ok(PlanContext::open(setup, earlier)?.0)
 }
 
-/// With no name, every selected step in Error; with `all`, every selected step.
+/// Resets the step that `name` gives. Without a name, resets every selected step that is in Error,
+/// or with `all`, every selected step.
 pub fn reset(setup: Setup, name: Option<&str>, all: bool) -> Result<Vec<StepId>, StepError> {
     let is_named = |id: &StepId, name: &str| {
         id.to_string().eq_ignore_ascii_case(name) || name.parse::<StepType>() == Ok(id.kind)
@@ -132,7 +137,7 @@ pub(super) async fn run(
     if !context.progress().autoscalers.is_empty() {
         first_inputs.clear();
     }
-    // What a crash has left switched off comes first, whatever else is wrong.
+    // First restore the autoscalers that an earlier run left off, even if a step is in Error.
     while let Err(step_error) = autoscalers::restore_left_over(context).await {
         hold(context, step_error).await?;
     }
@@ -171,7 +176,7 @@ pub(super) async fn run(
     context.record(Event::PlanFinished)
 }
 
-/// Waits for a person to retry, if there is one.
+/// Waits for a person to retry. Returns the error at once if the run is headless or is stopping.
 async fn hold(context: &PlanContext, step_error: StepError) -> Result<(), StepError> {
     if !context.setup.attended || matches!(step_error, StepError::Stopped(_)) {
         return Err(step_error);
@@ -221,7 +226,7 @@ async fn attempt(
         destroys: false,
         needs_second: false,
     };
-    // A roll keeps to the windows itself, machine by machine.
+    // A roll checks the maintenance windows itself, before each machine.
     let is_roll = matches!(id.kind, StepType::Roll | StepType::AksPool);
     context.await_approval(approval).await?;
     if !is_roll {
@@ -236,7 +241,8 @@ async fn attempt(
     Ok(())
 }
 
-/// A partner may have run the step since, or the cluster may be a new one that has never seen it.
+/// Updates the journal from the step's cluster copy. A partner may have run the step since, or the
+/// cluster may be a new one on which the step has never run.
 async fn sync_with_cluster_record(context: &PlanContext, step: &Step) -> Result<(), StepError> {
     let clients = context.setup.environment.cluster(&step.cluster).await?;
     context.update_location(&step.id, |location| location.context = clients.context.clone());
@@ -253,7 +259,7 @@ async fn sync_with_cluster_record(context: &PlanContext, step: &Step) -> Result<
     {
         context.record(Event::StepReset {
             step,
-            why: "the cluster has no record that it is Ready".to_owned(),
+            why: "the cluster has no record that this step is Ready".to_owned(),
         })
     } else {
         Ok(())

@@ -25,7 +25,7 @@ pub struct Model {
     pub(super) os_disk: OsDisk,
     #[serde(default)]
     pub(super) backend_pools: Vec<String>,
-    /// A file, or a secret's reference.
+    /// A file's path, or a reference to a secret.
     pub(super) bootstrap: Option<Value>,
     #[serde(default)]
     pub(super) tags: BTreeMap<String, String>,
@@ -69,7 +69,7 @@ pub(super) struct OsDisk {
 pub(super) struct Extension {
     pub(super) name: String,
     pub(super) publisher: String,
-    /// Its name, if left out.
+    /// Defaults to the extension's name.
     #[serde(rename = "type")]
     pub(super) kind: Option<String>,
     pub(super) version: String,
@@ -96,17 +96,17 @@ pub(super) enum DiagnosticsKind {
 #[serde(deny_unknown_fields)]
 pub struct BootConfig {
     pub role: RoleWord,
-    /// The template's secure parameter that takes it.
+    /// The template's secure parameter that receives the boot config.
     pub parameter: String,
     pub(super) url: Value,
     pub(super) key: Value,
     pub(super) iv: Value,
-    /// By their paths on the machine.
+    /// Each key is the certificate's path on the machine.
     #[serde(default)]
     pub(super) certificates: BTreeMap<String, Value>,
 }
 
-/// A role as the flags spell it.
+/// A role, spelled as it is on the command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RoleWord(pub Role);

@@ -42,7 +42,7 @@ pub(super) async fn fetch(
     let mut keys = reference.as_object().into_iter().flat_map(|fields| fields.keys());
     if let Some(key) = keys.find(|key| !KEYS.contains(&key.as_str())) {
         return Err(StepError::Invalid(format!(
-            "a secret's reference takes no `{key}`{}",
+            "a secret reference does not accept `{key}`{}",
             suggest(key, KEYS)
         )));
     }
@@ -52,7 +52,9 @@ pub(super) async fn fetch(
             (
                 name,
                 found.ok_or_else(|| {
-                    StepError::Invalid(format!("the variable {name} is not set; export it first"))
+                    StepError::Invalid(format!(
+                        "the environment variable {name} is not set; export it first"
+                    ))
                 })?,
             )
         }
@@ -61,7 +63,7 @@ pub(super) async fn fetch(
         }
         _ => {
             return Err(StepError::Invalid(
-                "a secret's reference takes a name as either `fromEnv` or `fromVault`".to_owned(),
+                "a secret reference needs exactly one of `fromEnv` and `fromVault`, with a string as its value".to_owned(),
             ));
         }
     };

@@ -1,4 +1,4 @@
-//! Secrets: the references that stand for them in a plan, and keeping their values out of all text.
+//! Recognising references to secrets in a plan, and hiding the secrets' values in all output.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::hooks;
 
 pub const HIDDEN: &str = "[secret]";
-/// A shorter text is too likely to stand in others by chance.
+/// A text that is shorter than this is too likely to appear in other text by chance.
 const SHORTEST_FRAGMENT: usize = 8;
 pub(super) const KEYS: [&str; 3] = ["fromEnv", "fromVault", "field"];
 
@@ -16,7 +16,8 @@ pub(super) const KEYS: [&str; 3] = ["fromEnv", "fromVault", "field"];
 pub struct Secrets(BTreeSet<String>);
 
 impl Secrets {
-    /// With the other forms that it takes in manifests and messages.
+    /// Adds a secret to hide, with the other forms that it takes in manifests and messages:
+    /// trimmed, JSON-escaped, in base64, and line by line.
     pub fn learn(&mut self, secret: &str) {
         let quoted = Value::from(secret).to_string();
         let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_FRAGMENT);
@@ -27,7 +28,7 @@ impl Secrets {
         );
     }
 
-    /// Every text in a value that something else calls sensitive.
+    /// Adds the strings in a sensitive value, such as a Secret's data. Short strings are left out.
     pub fn learn_all(&mut self, value: &Value) {
         match value {
             Value::String(text) if text.len() >= SHORTEST_FRAGMENT => self.learn(text),
@@ -56,7 +57,8 @@ impl Secrets {
     }
 }
 
-/// A near miss counts, so that a slip is reported and not passed on as a value.
+/// Returns true if the value is a reference to a secret. A key with one typo also counts, so that
+/// the typo is reported instead of being passed on as an ordinary value.
 pub fn is_reference(value: &Value) -> bool {
     let is_near = |key: &String| {
         KEYS[..2]

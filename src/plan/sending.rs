@@ -1,6 +1,7 @@
-//! When a step's change may be sent, and what follows if it was not.
+//! When a step may send a write, and how it retries a write that was not carried out.
 //!
-//! A step reads, asks, and then tries its change once. After any wait it begins again with the read.
+//! A step reads the current state, asks for approval, and then tries its write once. After any
+//! wait, it starts again from the read.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -12,22 +13,24 @@ use crate::{
     session::StepLease,
 };
 
-/// How long a fault that may pass is retried.
+/// How long a transient fault is retried.
 pub const RETRY_FOR: SignedDuration = SignedDuration::from_mins(2);
-/// How long after a read a change that rests on it may leave.
+/// A write must be sent within this time after the read that it is based on.
 const SEND_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 
-/// A plan's calls are not retried more often than it polls.
+/// The back-off for a plan's calls. Its first delay is the plan's poll interval.
 pub fn backoff(context: &PlanContext) -> Backoff {
     Backoff { first: context.setup.poll_interval, ..Backoff::CALLS }
 }
 
-/// The permit refused the request, or it never arrived, or it was throttled.
+/// Returns true if the request certainly had no effect: the permit refused it, it never arrived, or
+/// it was throttled.
 pub fn may_be_sent_again(fault: &Fault) -> bool {
     matches!(fault.kind, FaultKind::Throttled | FaultKind::Unreachable)
 }
 
-/// For what pause and stop must not prevent: undoing a change of ours, or asking what-if.
+/// A permit for requests that a pause or a stop must not block: undoing a temporary change, and
+/// running what-if.
 pub fn permit_despite_stop(context: &PlanContext) -> Permit {
     Permit::new(context.setup.clock.clone(), context.setup.clock.now() + SEND_WITHIN)
 }
@@ -35,25 +38,26 @@ pub fn permit_despite_stop(context: &PlanContext) -> Permit {
 pub struct Sender<'a> {
     context: &'a PlanContext,
     send_by: Timestamp,
-    /// The plan's count of waits at the last read.
+    /// The value of `Snapshot::waits` at the last read.
     waits: u64,
     /// When the first try failed, and how many tries have failed.
     retry: Option<(Timestamp, u32)>,
 }
 
 impl<'a> Sender<'a> {
-    /// Its permits refuse everything until [`Self::has_read`].
+    /// The new sender's permits refuse every request until [`Self::has_read`] is called.
     pub fn new(context: &'a PlanContext) -> Self {
         Self { context, send_by: Timestamp::MIN, waits: 0, retry: None }
     }
 
-    /// The step has just read the facts that its next change rests on.
+    /// Call this right after the step has read the state that its next write is based on.
     pub fn has_read(&mut self) {
         self.send_by = self.context.setup.clock.now() + SEND_WITHIN;
         self.waits = self.context.snapshot.borrow().waits;
     }
 
-    /// A change has been carried out, so the next one has tries of its own.
+    /// Call this after a write has been carried out, so that the next write gets the full retry
+    /// time.
     pub fn has_sent(&mut self) {
         self.retry = None;
     }
@@ -62,7 +66,7 @@ impl<'a> Sender<'a> {
         self.context.snapshot.borrow().waits != self.waits
     }
 
-    /// `tenure` is `None` for a step that has no cluster, and with `--cloudonly`.
+    /// `held_lease` is `None` for a step that has no cluster, and with `--cloudonly`.
     pub fn permit(&self, held_lease: Option<&StepLease>) -> Permit {
         let (snapshot, waits) = (self.context.snapshot.subscribe(), self.waits);
         let permit =
@@ -76,8 +80,8 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Returns when the step may read and try again. Fails on a stop, a lost lease, or with `fault`
-    /// once it has lasted too long.
+    /// Waits until the step may read and try again. Fails if the plan is stopped or the lease is
+    /// lost. Fails with `fault` once the retries have lasted for [`RETRY_FOR`].
     pub async fn back_off(
         &mut self,
         held_lease: Option<&StepLease>,
@@ -99,9 +103,9 @@ impl<'a> Sender<'a> {
             return Err(fault.into());
         }
         self.retry = Some((since, failures));
-        context.in_flight("to be tried again", Some(&fault.to_string()));
+        context.in_flight("a request that will be retried", Some(&fault.to_string()));
         let rested = context.sleep(backoff(context).delay(failures)).await;
-        context.in_flight("to be tried again", None);
+        context.in_flight("a request that will be retried", None);
         rested?;
         context.wait_if_paused().await
     }

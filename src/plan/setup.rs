@@ -1,4 +1,4 @@
-//! Everything that one run of a plan starts from.
+//! The settings and connections that one run of a plan starts with.
 
 use std::sync::Arc;
 
@@ -23,23 +23,24 @@ pub struct Setup {
     pub person: Person,
     pub host: String,
     pub mode: Mode,
-    /// With none, every type.
+    /// The step types that `--steps` selects. If it is empty, all types are selected.
     pub only: Vec<StepType>,
-    /// For the steps that have none of their own.
+    /// The maintenance windows for steps that get none from the plan file.
     pub windows: Windows,
     /// Steps in Error are tried again.
     pub retry: bool,
-    /// The plan's name, typed beforehand.
+    /// The value of `--confirm-destroy`, which must be the plan's name.
     pub confirm_destroy: Option<String>,
     pub disruptions: AllowedDisruptions,
-    /// Scale sets that Azure or AKS upgrades by itself may be written to.
+    /// Allows writes to scale sets that Azure or AKS upgrades by itself.
     pub allow_managed: bool,
-    /// The gates of its rolls.
+    /// The gates for the rolls that the plan starts.
     pub hooks: Arc<Hooks>,
     /// A step that changes or deletes anything needs a second approval.
     pub two_person: bool,
     pub take_over: Option<TakeOver>,
-    /// A person is at a cockpit, so an error or a closed window is waited out.
+    /// True if a person is at the cockpit. The plan then waits at an error or a closed maintenance
+    /// window, instead of exiting.
     pub attended: bool,
     pub poll_interval: SignedDuration,
     pub cloud_only: bool,

@@ -1,4 +1,4 @@
-//! The state of a running plan at one moment, for a screen or a printer.
+//! The state of a running plan at one moment, for the cockpit or the headless printer.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub name: PlanName,
-    /// In the order in which they run.
+    /// The steps, in the order in which they run.
     pub steps: Arc<Vec<StepId>>,
     /// When this run began.
     pub opened: Timestamp,
@@ -29,25 +29,26 @@ pub struct Snapshot {
     pub unchecked: Vec<Unchecked>,
     pub current: Option<StepId>,
     pub mode: Mode,
-    /// Set by the flag, or because the step's last driver had set it.
+    /// True if `--two-person` was given, or if the step's previous driver used it.
     pub two_person: bool,
-    /// Set by the flag for the whole run, or in the cockpit for the current step.
+    /// Set by `--take-over` for the whole run, or in the cockpit for the current step.
     pub take_over: Option<TakeOver>,
-    /// How many clusters' leases the current step holds. With none, partners cannot reach it.
+    /// How many cluster leases the current step holds. If it holds none, partners cannot reach it.
     pub leases: usize,
     pub paused_by: Option<Person>,
-    /// Counts the waits for an approval, a window or a resume. A step reads again after each.
+    /// Counts the waits for an approval, a maintenance window or a resume. After each wait, a step
+    /// reads the current state again.
     pub waits: u64,
     /// A partner's request for control, which the driver may still refuse.
     pub control_request: Option<ControlRequest>,
-    /// Where each cluster is, by its label, as far as this run has found out.
+    /// What this run has found out about each cluster's location, by the cluster's label.
     pub locations: BTreeMap<Option<String>, ClusterLocation>,
     pub approval: Option<Approval>,
     /// The changes that each step last proposed.
     pub proposals: BTreeMap<StepId, Changes>,
     /// The work in progress, by its subject, with its latest status.
     pub in_flight: BTreeMap<String, String>,
-    /// The error that the plan is on hold for, until a retry.
+    /// The error that has put the plan on hold. A retry clears it.
     pub held: Option<StepError>,
     pub stopping: Option<StopReason>,
     pub log: VecDeque<(Timestamp, Arc<str>)>,
@@ -64,7 +65,7 @@ impl Snapshot {
     }
 }
 
-/// A question that the plan waits on.
+/// An approval that the plan is waiting for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
@@ -74,15 +75,15 @@ pub struct Approval {
     pub action: String,
     /// `None` if approving only starts the step, and changes nothing yet.
     pub changes: Option<Changes>,
-    /// Of all the changes, even when a watcher is sent only some of them.
+    /// Counts all the changes, even if a watcher is sent only some of them.
     pub counts: Counts,
     /// The driver must type the plan's name.
     pub destroys: bool,
-    /// The driver has approved, and someone else must too.
+    /// True if the driver has approved, and a second person must now approve too.
     pub needs_second: bool,
 }
 
-/// What is missing now, and may be created by an earlier step.
+/// A check that is postponed, because an earlier step may create what is missing.
 #[derive(Clone, Debug)]
 pub struct Unchecked {
     pub creator: StepId,
@@ -92,6 +93,10 @@ pub struct Unchecked {
 impl fmt::Display for Unchecked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = shorten(self.why.trim_end_matches('.'));
-        write!(f, "not checked: {why}. That is left for later, as {} runs first.", self.creator)
+        write!(
+            f,
+            "not checked: {why}. This is checked later, because {} runs first and may create what is missing.",
+            self.creator
+        )
     }
 }

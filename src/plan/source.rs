@@ -1,4 +1,4 @@
-//! Where a step's files come from: folders, or a git repository.
+//! Reading a step's source files from local directories or from a git repository.
 
 use std::{
     fmt, fs,
@@ -24,7 +24,7 @@ const GIT_DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
 pub enum Source {
-    /// Files or folders.
+    /// Files or directories.
     Paths(Vec<PathBuf>),
     Git(Git),
 }
@@ -42,7 +42,7 @@ pub struct Git {
     pub token: Option<Value>,
 }
 
-/// A source's files, by paths that do not depend on where it lies.
+/// A source's files. Their paths are relative, so they are the same wherever the source is stored.
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
     pub files: Vec<(String, Vec<u8>)>,
@@ -57,7 +57,7 @@ impl<'de> Deserialize<'de> for Source {
             type Value = Source;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a folder, a list of paths, or `git` with `ref` and `path`")
+                f.write_str("a directory, a list of paths, or `git` with `ref` and `path`")
             }
 
             fn visit_str<E>(self, path: &str) -> Result<Source, E> {
@@ -76,7 +76,8 @@ impl<'de> Deserialize<'de> for Source {
     }
 }
 
-/// As the plan names it, without the ref.
+/// Shows the source as the plan file names it, without the git ref. This text is stored in the
+/// journal and compared later, so do not change it.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plain = |path: &Path| {
@@ -91,7 +92,7 @@ impl fmt::Display for Source {
 }
 
 impl Source {
-    /// Changes nothing outside a temporary folder.
+    /// Reads the source's files. Writes nothing outside a temporary directory.
     pub async fn read(&self, base: &Path, token: Option<&str>) -> Result<Tree, String> {
         let mut tree = Tree::default();
         match self {
@@ -121,7 +122,8 @@ impl Source {
     }
 }
 
-/// Hidden folders and Terraform's state are what runs leave behind, not their input.
+/// Hidden files and Terraform's state are not inputs, because runs create them. The exception is
+/// Terraform's dependency lock file.
 fn is_input(entry: &walkdir::DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let is_hidden = name.starts_with('.') && name != ".terraform.lock.hcl";
@@ -157,7 +159,7 @@ impl Tree {
             bytes += entry.metadata().map_err(not_listed)?.len();
             if bytes > LARGEST_MIB << 20 || self.files.len() == MOST_FILES {
                 return Err(format!(
-                    "{} is over the limit of {LARGEST_MIB} MiB or {MOST_FILES} files; name a smaller folder",
+                    "{} is over the limit of {LARGEST_MIB} MiB or {MOST_FILES} files; name a smaller directory",
                     root.display()
                 ));
             }
@@ -190,11 +192,11 @@ impl Git {
                 || url.scheme().starts_with("http") && !url.username().is_empty() && token.is_none()
         }) {
             return Err(
-                "the git URL holds a login; take it out, and give `token` by reference".to_owned()
+                "the git URL contains credentials; remove them, and set `token` to a secret reference such as {fromEnv: NAME}".to_owned()
             );
         }
         if !stays_inside(&self.path) {
-            return Err("`path` must be a folder inside the repository".to_owned());
+            return Err("`path` must be a directory inside the repository".to_owned());
         }
         let git = async |arguments: &[&str]| {
             let mut command = Command::new("git");
@@ -206,7 +208,8 @@ impl Git {
                 .args(arguments);
             command.current_dir(base);
             if let Some(token) = token {
-                // In the environment, where neither `ps` nor the checkout's files show it.
+                // Pass the token in the environment, so that it appears neither in `ps` nor in the
+                // checkout's files.
                 let login = BASE64_STANDARD.encode(format!("git:{token}"));
                 command
                     .env("GIT_CONFIG_COUNT", "1")

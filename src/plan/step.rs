@@ -1,4 +1,4 @@
-//! A step: its type, its identity, and what the file says of it.
+//! The step types, a step's ID, and a step's settings in the plan file.
 
 use std::{fmt, path::PathBuf, str::FromStr};
 
@@ -31,7 +31,7 @@ pub enum StepType {
     Command,
 }
 
-/// A type's first spelling is the one that is shown.
+/// The first spelling of each type is the one that is shown.
 const SPELLINGS: [(&str, StepType); 10] = [
     ("Infra", StepType::Infra),
     ("Destroy", StepType::Destroy),
@@ -46,57 +46,58 @@ const SPELLINGS: [(&str, StepType); 10] = [
 ];
 
 impl StepType {
-    /// It runs for the cluster that it names, or once for each.
+    /// Returns true if the step runs on the cluster that it names, or else once on each cluster.
     pub fn has_cluster(self) -> bool {
         !matches!(self, Self::Infra | Self::Destroy)
     }
 
-    /// The step connects to its cluster, and cannot run without that cluster's lease. The other
-    /// types take the lease only if they can.
+    /// Returns true if the step connects to its cluster and cannot run without that cluster's
+    /// lease. The other types take the lease only if the cluster can be reached.
     pub fn needs_cluster(self) -> bool {
         self.has_cluster() && self != Self::Command
     }
 
-    /// It may run a roll, and with it the user's gates.
+    /// Returns true if the step may start a roll, which runs the user's gates.
     pub fn rolls(self) -> bool {
         matches!(self, Self::Roll | Self::AksPool | Self::Deployment | Self::ScaleSet)
     }
 
-    /// It looks at the world on every run, whatever its hash.
+    /// Returns true if the step checks the live state on every run, even if its inputs are
+    /// unchanged.
     pub fn is_live(self) -> bool {
         matches!(self, Self::Destroy | Self::AksPool | Self::Roll | Self::ScaleSet)
     }
 
     pub fn purpose(self) -> &'static str {
         match self {
-            Self::Infra => "Plans with Terraform, shows the changes, and applies that same plan.",
+            Self::Infra => "Makes a Terraform plan, shows its changes, and applies it.",
             Self::Destroy => {
-                "Destroys all that Terraform manages here, once the plan's name is typed."
+                "Destroys everything in the Terraform state, after you type the plan's name."
             }
-            Self::AksPool => "Upgrades the AKS pools that are behind, one at a time.",
-            Self::Deployment => {
-                "Submits an ARM template, and then rolls the scale sets that it outdates."
-            }
-            Self::ScaleSet => "Brings a scale set, and its machines, to what the plan declares.",
+            Self::AksPool => "Upgrades the AKS pools that are outdated, one at a time.",
+            Self::Deployment => "Submits an ARM template, and then rolls the outdated scale sets.",
+            Self::ScaleSet => "Makes a scale set and its machines match the plan file.",
             Self::Roll => "Replaces the machines that are outdated.",
             Self::Preflight => {
                 "Checks that pods reach the API, and that there is a default StorageClass."
             }
-            Self::Command => "Runs a program of yours, once for each change of its inputs.",
-            Self::Addons => "Applies manifests, and prunes those that have left the source.",
+            Self::Command => "Runs your program once, and again whenever its inputs change.",
+            Self::Addons => {
+                "Applies manifests, and prunes objects that were removed from the source."
+            }
         }
     }
 
-    /// What starting it does, before any further question.
+    /// Says what the step does once it is started, before it asks for any further approval.
     pub fn first_action(self) -> &'static str {
         match self {
-            Self::Preflight => "It starts one small pod, and removes it afterwards.",
-            Self::Command => "It shows the command first.",
-            _ => "It looks first, and shows what it would change.",
+            Self::Preflight => "The step starts one small pod, and deletes it afterwards.",
+            Self::Command => "The step shows the command before running it.",
+            _ => "The step first shows what it would change.",
         }
     }
 
-    /// Besides `type` and `name`.
+    /// The keys that this type accepts, besides `type` and `name`.
     pub(super) fn keys(self) -> &'static [&'static str] {
         match self {
             Self::Infra | Self::Destroy => {
@@ -168,14 +169,14 @@ impl fmt::Display for StepType {
     }
 }
 
-/// Unique within a plan.
+/// Identifies a step. It is unique within a plan.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StepId {
     #[serde(rename = "type")]
     pub kind: StepType,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// Tells two steps of one type apart.
+    /// Distinguishes two steps of the same type.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
@@ -192,7 +193,8 @@ pub struct Step {
     pub id: StepId,
     /// The file and line, for errors.
     pub place: String,
-    /// With the defaults merged in. A step that has no cluster has the defaults alone.
+    /// The cluster's settings, with the defaults merged in. A step that has no cluster gets only
+    /// the defaults.
     pub cluster: ClusterSpec,
     pub spec: StepSpec,
 }
@@ -207,12 +209,12 @@ pub struct StepSpec {
     pub cluster: Option<String>,
     #[serde(alias = "manifests")]
     pub source: Option<Source>,
-    /// The folder within the source that Terraform runs in.
+    /// The directory within the source that Terraform runs in.
     pub main: Option<String>,
     pub program: Option<String>,
     #[serde(default, deserialize_with = "filled")]
     pub workspace: Option<String>,
-    /// Settings by name, or the path of a file with them.
+    /// A map of backend settings, or the path of a file that holds them.
     #[serde(default, deserialize_with = "filled")]
     pub backend: Option<Value>,
     pub values: Option<Map<String, Value>>,
@@ -230,10 +232,10 @@ pub struct StepSpec {
     pub timeout: Option<Interval>,
     pub force_conflicts: Option<bool>,
     pub template: Option<PathBuf>,
-    /// Values by name, or the path of an ARM parameters file.
+    /// A map of parameter values, or the path of an ARM parameters file.
     pub parameters: Option<Value>,
     pub boot: Option<Vec<BootConfig>>,
-    /// What machines with no boot record are taken to run.
+    /// The version to assume for machines that have no boot record.
     pub booted_version: Option<String>,
     pub state: Option<Presence>,
     pub model: Option<Box<Model>>,
@@ -255,7 +257,7 @@ pub enum Presence {
 }
 
 impl StepSpec {
-    /// The files and folders that it names, as the plan spells them.
+    /// Returns the files and directories that the step names, as they are written in the plan file.
     pub(super) fn paths(&self) -> Vec<PathBuf> {
         let source = match &self.source {
             Some(Source::Paths(paths)) => &paths[..],

@@ -1,8 +1,8 @@
-//! The part of a plan's snapshot that watchers are sent, in the step's report.
+//! The part of a plan's snapshot that is sent to watchers in the step's report.
 //!
-//! The report is stored in a ConfigMap, which holds 1 MiB and which more people can read than the
-//! journal. So it has the messages of the current step alone, and its changes only while a second
-//! person must approve them.
+//! The report is stored in a ConfigMap. A ConfigMap holds at most 1 MiB, and more people can read
+//! it than can read the journal. So the view includes only the current step's messages, and
+//! includes its changes only while they need a second approval.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -70,7 +70,8 @@ impl PlanView {
     }
 }
 
-/// If the changes are too large to send, keeps those that delete before all others, and says so.
+/// If the changes are too large to send, drops their details and keeps as many as fit, deletions
+/// first. Adds a note that says so.
 fn within_limit(mut changes: Changes) -> Changes {
     let size = |item: &_| serde_json::json!(item).to_string().len();
     if changes.0.iter().map(size).sum::<usize>() <= LARGEST_CHANGES {
@@ -84,7 +85,7 @@ fn within_limit(mut changes: Changes) -> Changes {
         total <= LARGEST_CHANGES
     });
     let note = format!(
-        "too large to send to watchers: this lists {} of {all} without details. Read the rest on the driver's screen",
+        "the changes are too large to send to watchers, so this list shows {} of {all} without details. Read the rest on the driver's screen",
         count(changes.0.len(), "change")
     );
     changes.lead_with(note, Vec::new());
@@ -92,8 +93,8 @@ fn within_limit(mut changes: Changes) -> Changes {
 }
 
 impl Snapshot {
-    /// What a watcher knows of the plan. `None` if the driver's version of rollcage sends a view
-    /// that this one cannot read.
+    /// Builds a watcher's snapshot from the driver's report. Returns `None` if the driver's version
+    /// of rollcage sends a view that this version cannot read.
     pub fn from_report(report: &StepReport) -> Option<Self> {
         let view =
             PlanView::deserialize(&report.view).ok().filter(|view| !view.steps.is_empty())?;
