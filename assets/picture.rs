@@ -28,7 +28,7 @@ const SCRIPT: [(&str, bool, &str); 11] = [
     ("Press n to replace", false, "n"),
     ("y go ahead", true, "y"),
     ("ImagePullBackOff, 4", true, "\t\rjjjj"),
-    ("✓ landed", true, "q\x1b"),
+    ("✓ moved", true, "q\x1b"),
     ("Press n to replace", false, "m"),
     ("y switch", false, "y"),
     ("3/6 replaced", false, ""),

@@ -47,7 +47,8 @@ impl From<Refusal> for Failure {
             Refusal::Selection(
                 SelectionError::LastControlPlane(_)
                 | SelectionError::Undeletable { .. }
-                | SelectionError::UnknownRole(_),
+                | SelectionError::UnknownRole(_)
+                | SelectionError::UnreadBackend { .. },
             ) => Exit::Failed,
             Refusal::Selection(_)
             | Refusal::OtherScope(_)

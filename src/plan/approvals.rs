@@ -37,7 +37,7 @@ impl PlanContext {
         let needs_second = now.two_person && (approval.destroys || change + delete + unknown > 0);
         if needs_second && now.leases == 0 {
             return Err(StepError::WorkLeft(format!(
-                "{} needs a second approval (--two-person), but the step holds no cluster's lease, so no partner can see the request. Make the cluster reachable, or run the step without --two-person",
+                "{} needs a second approval (--two-person), but the step holds no cluster's lease, so no partner can see the request. Make the cluster reachable, or run the step without --two-person and the `twoPerson` setting",
                 approval.step
             )));
         }

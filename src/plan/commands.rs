@@ -49,9 +49,11 @@ impl PlanContext {
             Answer::Nothing | Answer::SecondForMachine { .. } => {}
             Answer::Pause => self.pause(by.clone()),
             Answer::Resume => self.resume(by.clone()),
-            Answer::Note(text) => self.note(by, &text),
+            Answer::Note(text) => self.log_to_step(format!("note from {by}: {text}")),
             Answer::SecondForStep(shown) => {
-                self.second(shown, by, driver).unwrap_or_else(|why| self.note(by, why))
+                if let Err(why) = self.second(shown, by, driver) {
+                    self.log_to_step(format!("the approval by {by} was refused: {why}"))
+                }
             }
             Answer::HandOver => self.stop(StopReason::HandedOver(by.clone())),
             Answer::AskDriver(request) => self.snapshot.send_modify(|snapshot| {
@@ -60,14 +62,12 @@ impl PlanContext {
         }
     }
 
-    fn note(&self, by: &Person, text: &str) {
+    fn log_to_step(&self, message: String) {
         let current = self.snapshot.borrow().current.clone();
         // A note becomes the step's latest message. Record it only while the step is Running, so
         // that it does not replace an error or a result.
         let running = current.filter(|id| self.progress().status(id).state == State::Running);
-        if let Some(Err(error)) =
-            running.map(|id| self.tell(&id, format!("note from {by}: {text}")))
-        {
+        if let Some(Err(error)) = running.map(|id| self.tell(&id, message)) {
             tracing::warn!(%error, "the note was not recorded");
         }
     }
@@ -97,7 +97,7 @@ impl PlanContext {
 
 impl LeasedStep for PlanContext {
     fn follows(&self, earlier: &StepReport) {
-        if earlier.two_person && earlier.work == self.report().work {
+        if earlier.two_person_work == Some(self.report().work) {
             self.snapshot.send_modify(|snapshot| snapshot.two_person = true);
         }
     }
@@ -115,10 +115,12 @@ impl LeasedStep for PlanContext {
     fn report(&self) -> StepReport {
         let now = self.snapshot.borrow();
         let Some(step) = &now.current else { return StepReport::default() };
+        let work = format!("step {step} of plan {}", now.name);
+        let is_ready = now.progress.status(step).state == State::Ready;
         StepReport {
-            work: format!("step {step} of plan {}", now.name),
+            two_person_work: (now.two_person && !is_ready).then(|| work.clone()),
+            work,
             paused_by: now.paused_by.clone(),
-            two_person: now.two_person && now.progress.status(step).state != State::Ready,
             view: serde_json::json!(PlanView::of(&now, step)),
             ..StepReport::default()
         }

@@ -295,7 +295,10 @@ async fn add_ons_that_were_paused_half_way_are_compared_again_and_counted_whole(
     let last = handle.snapshot();
     assert_ne!(deployments().await, before);
     assert_eq!(
-        (told(&last, "no longer those that were shown"), last.progress.status(&id).message),
+        (
+            told(&last, "now differ from those that were approved"),
+            last.progress.status(&id).message
+        ),
         (1, message)
     );
 }

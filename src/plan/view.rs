@@ -109,7 +109,7 @@ impl Snapshot {
             outlooks: view.steps.into_iter().filter_map(|(id, _, it)| Some((id, it?))).collect(),
             current: Some(view.current),
             mode: view.mode,
-            two_person: report.two_person,
+            two_person: report.is_two_person(),
             paused_by: report.paused_by.clone(),
             approval: view.approval,
             proposals: proposal.into_iter().collect(),

@@ -60,9 +60,9 @@ struct Reporter {
     cluster: Arc<dyn Cluster>,
     step: Arc<dyn LeasedStep>,
     term: i32,
-    /// The term of the report that was in the inbox when the lease was taken. It can be higher than
-    /// `term`, because terms start again if the Lease is deleted.
-    earlier_term: Option<i32>,
+    /// The report that was there when the lease was taken. Its term is higher than `term` if the
+    /// Lease has been deleted since.
+    earlier: Arc<StepReport>,
 }
 
 impl StepLease {
@@ -85,9 +85,14 @@ impl StepLease {
         let ((), lease_task) =
             acquire_lease(cluster.clone(), &clock, me, || Ok(()), take_over, timer).await?;
         let earlier = StepReport::latest(&lease_task.lease_status().inbox);
-        let earlier_term = earlier.inspect(|it| step.follows(it)).map(|it| it.term);
+        let earlier = earlier.inspect(|it| step.follows(it));
         let (lease, renewing) = HeldLease::start(lease_task);
-        let reporter = Reporter { cluster, step, term: lease.term(), earlier_term };
+        let reporter = Reporter {
+            cluster,
+            step,
+            term: lease.term(),
+            earlier: Arc::new(earlier.unwrap_or_default()),
+        };
         answering.spawn(reporter.clone().answer_requests(clock.clone(), driver));
         tasks.spawn(renewing);
         Ok(Self { _tasks: tasks, answering, lease, reporter, clock })
@@ -142,9 +147,12 @@ impl Reporter {
     }
 
     async fn publish(&self, inbox: &StateConfigMaps) -> Result<(), Fault> {
-        let report = StepReport { term: self.term, ..self.step.report() };
+        let mut report = StepReport { term: self.term, ..self.step.report() };
+        let of_other_step =
+            self.earlier.two_person_work.clone().filter(|work| *work != report.work);
+        report.two_person_work = report.two_person_work.or(of_other_step);
         let is_next_drivers =
-            |old: &StepReport| old.term > self.term && Some(old.term) != self.earlier_term;
+            |old: &StepReport| old.term > self.term && old.term != self.earlier.term;
         if StepReport::latest(inbox).is_some_and(|old| old == report || is_next_drivers(&old)) {
             return Ok(());
         }

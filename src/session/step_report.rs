@@ -19,15 +19,20 @@ pub struct StepReport {
     /// Names the step and its plan.
     pub work: String,
     pub paused_by: Option<Person>,
-    /// The step is unfinished and runs with `--two-person`, so its next driver must too.
+    /// The `work` of an unfinished step that runs with `--two-person`, so that its next driver must
+    /// too. Other steps pass it on, because that driver may run them first.
     #[serde(default)]
-    pub two_person: bool,
+    pub two_person_work: Option<String>,
     /// What a watcher's screen shows. The `plan` module defines its shape.
     #[serde(default)]
     pub view: Value,
 }
 
 impl StepReport {
+    pub fn is_two_person(&self) -> bool {
+        self.two_person_work.as_ref() == Some(&self.work)
+    }
+
     /// The latest report, even if its step ended long ago.
     pub(super) fn latest(config_maps: &StateConfigMaps) -> Option<Self> {
         serde_json::from_str(config_maps.get(INBOX)?.entries.get(STEP_REPORT)?).ok()

@@ -163,7 +163,7 @@ async fn measure(nodes: usize) -> [f64; 4] {
     // The forecast from the start of the roll is over 20 s old by now, so a younger one is new.
     let asked = Instant::now();
     cockpit.press("f");
-    while !(0..20).any(|age| cockpit.screen().contains(&format!("Made {age}s"))) {
+    while !(0..20).any(|age| cockpit.screen().contains(&format!("Computed {age}s"))) {
         assert!(asked.elapsed().as_secs() < 60, "no new forecast:\n{}", cockpit.screen());
         sleep(Duration::from_millis(10)).await;
     }

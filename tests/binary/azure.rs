@@ -184,7 +184,7 @@ async fn refusals_failures_and_preemption_hold_with_azures_words_or_are_tried_ag
             Reply::Pass
         }
     });
-    lab.roll("driver", "").run().await.expect(3, &[quota, "Nothing of ours is left in place"]);
+    lab.roll("driver", "").run().await.expect(3, &[quota, "rollcage left no temporary changes"]);
 
     let mut conflicts = 1;
     lab.cloud.script(move |call| match call.is_write() && std::mem::take(&mut conflicts) == 1 {

@@ -161,7 +161,7 @@ async fn each_login_works_and_the_token_goes_to_one_origin() {
     let elsewhere = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let link = format!("http://{}/page-2", elsewhere.local_addr().unwrap());
     arm.script(move |_| Reply::Json(json!({"value": [], "nextLink": link})));
-    account.rollcage("status").run().await.refused(1, &["but the token goes to"]);
+    account.rollcage("status").run().await.refused(1, &["but rollcage sends its token only to"]);
     assert!(elsewhere.into_std().unwrap().accept().is_err(), "the link was followed");
 }
 

@@ -29,8 +29,8 @@ async fn bad_values_name_the_flag_and_what_it_takes() {
         ("--poll-interval=0", "at least 10ms"),
         ("--role=etcd", "use bastion, control-plane"),
         ("--max-surge=0 --max-unavailable=0", "raise one of them"),
-        ("--cloudonly --two-person", "cannot go with"),
-        ("--read-only", "cannot go with"),
+        ("--cloudonly --two-person", "cannot be used with"),
+        ("--read-only", "cannot be used with"),
     ];
     for (flags, remedy) in cases {
         run(&format!("roll --yes {flags}")).await.expect(2, &[remedy]);
@@ -49,7 +49,7 @@ async fn a_kops_command_line_runs_unchanged() {
                  --fail-on-validate-error --force=false --validate-count 3 --admin 1h --use-kubeconfig -v 2 --state s3://bucket";
     run(&format!("{flags} demo"))
         .await
-        .expect(0, &["nodes-a: 3 machines", "terminated anyway", "pass the output of `kops get"]);
+        .expect(0, &["nodes-a: 3 machines", "terminated anyway", "save the output of `kops get"]);
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn interactive_takes_only_a_yes_for_a_yes() {
             .input(refusal)
             .run()
             .await
-            .expect(3, &["[y]es, [n]o, [a]lways", "Nothing of ours is left"]);
+            .expect(3, &["[y]es, [n]o, [a]lways", "rollcage left no temporary changes"]);
         assert!(!stopped.stdout.contains("Surge"), "{stopped:?}");
     }
     for consent in ["y\n", "a\n"] {

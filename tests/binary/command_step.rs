@@ -91,7 +91,7 @@ async fn a_command_that_was_cut_short_is_not_repeated_without_consent_nor_beside
 
         let mut retry = bench.plan("run --yes --retry").start();
         if signal == Signal::KILL {
-            retry.wait_for("still at work").await;
+            retry.wait_for("still running").await;
             assert_eq!(bench.runs(), 1);
         } else {
             first.expect(3, &["was interrupted", "Add --retry to run it again"]);
@@ -111,7 +111,7 @@ async fn a_command_that_prints_outlives_a_crash_and_can_then_be_marked_as_done()
     first.signal(Signal::KILL);
     first.finish().await;
     bench.plan("run --yes").run().await.expect(1, &["plan mark-done FILE Command"]);
-    bench.plan("mark-done Command").run().await.refused(3, &["still at work"]);
+    bench.plan("mark-done Command").run().await.refused(3, &["still running"]);
     bench.plan("mark-done Comand").run().await.refused(2, &["did you mean `Command`?"]);
 
     bench.project.write("go", "");
@@ -128,8 +128,10 @@ async fn a_command_that_prints_outlives_a_crash_and_can_then_be_marked_as_done()
 async fn a_failure_begins_with_the_last_line_and_a_colour_code_does_not_reveal_a_secret() {
     let script = "#!/bin/sh\nyes | head -c 9000000\nsleep 0.2\nprintf 'denied: hush\\033[31m-hush\\n'\nexit 7\n";
     let failed = Bench::new("run: [./step.sh]", script).plan("run --yes").run().await;
-    failed
-        .expect(1, &["./step.sh failed: denied: [secret] (exit status: 7). Before that:", "y y y"]);
+    failed.expect(
+        1,
+        &["./step.sh failed: denied: [secret] (exit status: 7). Earlier output:", "y y y"],
+    );
 }
 
 #[tokio::test]

@@ -165,7 +165,7 @@ async fn a_cluster_copy_of_format_1_opens_whole() {
     lab.rollcage("driver", "report")
         .run()
         .await
-        .expect(0, &["this kube context has no roll on record"]);
+        .expect(0, &["this kube context has no recorded roll"]);
 
     lab.kube
         .apply(&fs::read_to_string(Path::new(FIXTURES).join("cluster-copy-format-1.yaml")).unwrap())
@@ -192,7 +192,9 @@ async fn a_step_copy_of_format_1_lets_a_partner_skip_the_step_and_says_what_to_p
     let run = lab.rollcage("admin", &format!("plan run --yes {}", plan.display()));
 
     fs::write(&manifest, config_map("kept") + &config_map("dropped")).unwrap();
-    run.run().await.expect(0, &["Ready by the cluster's newer record", "Addons is skipped"]);
+    run.run()
+        .await
+        .expect(0, &["Ready according to a newer record in the cluster", "Addons is skipped"]);
     fs::write(&manifest, config_map("kept")).unwrap();
     run.run().await.expect(0, &["0 added, 0 changed, 1 deleted"]);
 }

@@ -311,10 +311,10 @@ async fn field_case_25_a_bad_template_is_rolled_back_to_what_the_healthy_machine
         lab.home.path().join("strict.yaml").display()
     );
     let caution = "nodes still launches template v2, even when an autoscaler adds a machine. The healthy machines of nodes run template v1";
-    lab.roll("driver", &strict)
-        .run()
-        .await
-        .expect(3, &["does not report Blessed", caution, "A remedy: add --roll-back nodes"]);
+    lab.roll("driver", &strict).run().await.expect(
+        3,
+        &["does not report Blessed", caution, "Possible remedy: run again with --roll-back nodes"],
+    );
     lab.rollcage("driver", "abort").run().await.expect(0, &[caution]);
     lab.roll("driver", "--roll-back=nodes")
         .run()

@@ -54,7 +54,7 @@ async fn commands_run_in_order_with_their_facts_and_a_failing_webhook_stops_noth
     );
     let finished = roll(&home, &settings)
         .await
-        .expect(0, &["$(touch pwned) [secret]", "The webhook was not told"]);
+        .expect(0, &["$(touch pwned) [secret]", "Could not notify the webhook"]);
     let steps = [
         "gate first passed",
         "cordon ip-",

@@ -124,14 +124,14 @@ async fn an_apply_outlives_a_kill_and_the_next_run_waits_for_it() {
     let bench = Bench::new(PLAN, &format!("{ONE}{SLOW}"));
     let first = bench.plan("run --yes").start();
     bench.await_begun().await;
-    bench.plan("run --yes").run().await.refused(4, &["is using this state folder"]);
+    bench.plan("run --yes").run().await.refused(4, &["is using this state directory"]);
     first.signal(Signal::KILL);
     first.finish().await;
     assert_eq!(bench.states().await, "Running");
     bench.plan("reset Infra").run().await.refused(1, &["unfinished"]);
 
     let mut second = bench.plan("run --yes").start();
-    second.wait_for("still at work").await;
+    second.wait_for("which is still running").await;
     bench.project.write("go", "");
     second.finish().await.expect(0, &["Infra is Ready: 0 added"]);
     assert_eq!(
@@ -216,7 +216,7 @@ async fn nothing_runs_outside_the_window_or_before_a_later_mistake() {
     let closed = jiff::Timestamp::now().strftime("%H").to_string().parse::<u8>().unwrap() + 6;
     let bench =
         Bench::new(&format!("{PLAN}windows: ['{0:02}:00-{0:02}:30 UTC']\n", closed % 24), ONE);
-    bench.plan("run --yes").run().await.expect(3, &["waits for the next window"]);
+    bench.plan("run --yes").run().await.expect(3, &["must wait for the next maintenance window"]);
     for (step, words) in [
         ("{type: Addons, source: infra}", "has no manifests"),
         ("{type: Addons, source: adons}", "cannot be read"),
@@ -228,7 +228,7 @@ async fn nothing_runs_outside_the_window_or_before_a_later_mistake() {
             "{type: Infra, name: b, source: infra, values: {a: {fromenv: HOME}}}",
             "did you mean `fromEnv`?",
         ),
-        ("{type: Infra, name: b, source: infra, program: tofuu}", "found no tofuu"),
+        ("{type: Infra, name: b, source: infra, program: tofuu}", "cannot find tofuu"),
     ] {
         bench.project.write("plan.yaml", &format!("{PLAN}  - {step}\n"));
         bench.plan("run --yes").run().await.refused(2, &["plan.yaml:4", words]);
@@ -319,7 +319,7 @@ async fn a_second_signal_ends_the_wait_for_a_busy_pool_and_says_that_its_autosca
 
     set_state("Succeeded");
     bench.project.write("go", "failed\n");
-    plan.run().await.expect(1, &["is on again, from 1 to 3"]);
+    plan.run().await.expect(1, &["is on again, with 1 to 3 machines"]);
     assert_eq!(arm.state().pools[0]["properties"]["enableAutoScaling"], true);
 }
 
@@ -364,17 +364,17 @@ async fn an_autoscaler_is_off_during_the_apply_and_restored_after_success_failur
     first.finish().await;
     plan("show").run().await.expect(0, &["the autoscaler of pool user may be off"]);
     let mut second = plan("run --yes").start();
-    second.wait_for("still at work").await;
+    second.wait_for("which is still running").await;
     assert_eq!(autoscaler(), json!([false, null, null]));
     bench.project.write("go", "failed\n");
     let failed = second.finish().await.expect(1, &["tofu apply failed"]);
     assert_eq!(
-        (failed.stdout.matches("is on again, from 1 to 3").count(), autoscaler()),
+        (failed.stdout.matches("is on again, with 1 to 3 machines").count(), autoscaler()),
         (2, json!([true, 1, 3]))
     );
 
     bench.project.write("go", &format!("{}\n", json!({"type": "apply_complete", "hook": {"resource": {"addr": "pool"}, "action": "create"}})));
-    plan("run --yes --retry").run().await.expect(0, &["is on again, from 2 to 6"]);
+    plan("run --yes --retry").run().await.expect(0, &["is on again, with 2 to 6 machines"]);
     assert_eq!(autoscaler(), json!([true, 2, 6]));
 
     let applied = bench.project.read("go");
@@ -388,7 +388,7 @@ async fn an_autoscaler_is_off_during_the_apply_and_restored_after_success_failur
     plan("run --yes --confirm-destroy=wrong")
         .run()
         .await
-        .expect(2, &["not this plan's name", "are restored"]);
+        .expect(2, &["not this plan's name", "rollcage restored the autoscalers"]);
     assert_eq!(autoscaler(), json!([true, 2, 6]));
 }
 

@@ -134,14 +134,17 @@ async fn a_cluster_of_the_same_name_never_takes_up_the_others_roll() {
             .expect(2, &["belongs to another cluster", "--state-dir"])
             .expect(2, &evidence);
         let abort = lab.rollcage("driver", &format!("abort --yes {flags}")).run().await;
-        abort.expect(0, &["No roll is under way", "belongs to another cluster"]);
+        abort.expect(0, &["No roll is running", "belongs to another cluster"]);
         let preview = lab.rollcage("driver", &format!("roll {flags}")).run().await;
         assert!(!preview.expect(0, &["belongs to another cluster"]).stdout.contains("resumes it"));
         assert_eq!(fs::read_to_string(&path).unwrap(), journal);
         assert_eq!((lab.cloud.writes(), parts(&lab).await), (vec![], vec![]));
     }
     fs::write(&path, &recorded).unwrap();
-    lab.rollcage("driver", "report").run().await.expect(1, &["not known to be this cluster's"]);
+    lab.rollcage("driver", "report")
+        .run()
+        .await
+        .expect(1, &["was skipped, because it may belong to another cluster"]);
     lab.rollcage("driver", "report --list").run().await.expect(0, &["(another cluster)"]);
 
     // This cluster's own roll, started from another state directory, can be finished from this one.
@@ -185,7 +188,7 @@ async fn abort_undoes_a_cloud_only_roll_once_the_api_server_is_back() {
     fs::write(&path, without_identity(&fs::read_to_string(&path).unwrap())).unwrap();
 
     lab.rollcage("driver", "abort").run().await.expect(0, &["AZRebalance suspended"]);
-    lab.rollcage("driver", "pause").run().await.expect(0, &["Nobody is driving"]);
+    lab.rollcage("driver", "pause").run().await.expect(0, &["The unfinished roll has no driver"]);
     let abort = lab.rollcage("driver", &format!("abort --yes {BRISK}"));
     abort.run().await.expect(0, &["aborted and cleaned up"]);
     assert_eq!(suspended(&lab).await, [""; 0]);
@@ -213,11 +216,11 @@ async fn cloud_only_never_takes_up_a_roll_that_a_partner_has_ended() {
     let (writes, cloud_only) = (lab.cloud.writes(), "--cloudonly --region=eu-west-1");
     let preview = async || lab.rollcage("driver", &format!("roll {cloud_only}")).run().await;
 
-    preview().await.expect(0, &["is unfinished", "It has yet to take i-", "goes on first"]);
+    preview().await.expect(0, &["is unfinished", "Remaining machines: i-", "is resumed first"]);
     run_to_refusal(lab.roll("driver", cloud_only)).await.expect(2, &["handed over to partner"]);
     assert_eq!(lab.cloud.writes(), writes);
 
-    lab.rollcage("driver", "abort").run().await.expect(0, &["No roll is under way"]);
+    lab.rollcage("driver", "abort").run().await.expect(0, &["No roll is running"]);
     let after = preview().await.expect(0, &["Add --yes"]);
     assert!(!after.stdout.contains("unfinished"), "{}", after.stdout);
 }

@@ -10,12 +10,12 @@ async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
     let lab = Lab::outdated(1).await;
     lab.set_budget(4).await;
     let mut first = lab.roll("driver", "--two-person --forecast=false").start();
-    first.wait_for("Waiting for a second person to agree to drain").await;
+    first.wait_for("Waiting for a second person's approval to drain").await;
     lab.roll("partner", "").run().await.refused(4, &["driver on", "--take-over"]);
     lab.roll("driver", "").run().await.refused(4, &["driver on"]);
 
     let mut itself = lab.rollcage("driver", "watch").in_terminal();
-    itself.answer("Press n to second", "n").await;
+    itself.answer("Press n to give", "n").await;
     itself.answer("y approve", "y").await;
     first.wait_for("must come from another identity").await;
     itself.press("q");
@@ -47,7 +47,7 @@ async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
     second.wait_for("paused by watcher").await;
     lab.set_budget(3).await;
     watch.answer("partner drives", " ").await;
-    watch.answer("Press n to second partner: terminate", "n").await;
+    watch.answer("Press n to give partner a second approval: terminate", "n").await;
     watch.answer("y approve", "y").await;
     second.finish().await.expect(0, &["Replace got a second approval from watcher"]);
     watch.see("The roll is complete").await;
@@ -65,7 +65,7 @@ async fn a_frozen_driver_that_wakes_after_a_take_over_writes_nothing() {
     first.signal(Signal::STOP);
 
     let mut second = lab.rollcage("partner", BRISK).in_terminal();
-    second.see("driver has been silent for").await;
+    second.see("driver has not renewed the lease for").await;
     lab.roll("partner", "")
         .run()
         .await

@@ -47,7 +47,10 @@ async fn a_destroy_waits_for_a_second_person_who_sees_its_changes_and_can_pause_
     first.signal(Signal::KILL);
     first.finish().await;
 
-    // The next run needs the second approval too, although it lacks the flag.
+    // The next run needs the second approval too, although it lacks the flag and another step has
+    // held the lease since.
+    plan(&lab, &project, "driver", "reset Infra").run().await.expect(0, &[]);
+    plan(&lab, &project, "driver", "run --yes --steps Infra").run().await.expect(0, &["0 added"]);
     let mut driver = plan(&lab, &project, "driver", destroy).start();
     driver.wait_for("waiting for a second person").await;
     let mut own_watch = lab.rollcage("driver", "watch").in_terminal();

@@ -167,7 +167,7 @@ async fn add_ons_go_in_order_keep_to_their_budget_and_prune_only_their_own() {
     partner("run --yes")
         .run()
         .await
-        .expect(0, &["by the cluster's newer record", "Addons is skipped"]);
+        .expect(0, &["according to a newer record in the cluster", "Addons is skipped"]);
 
     lab.kube.patch(&map("kept"), json!({"data": {"a": "by hand"}})).await;
     partner("reset Addons").run().await.expect(0, &[]);
@@ -193,7 +193,7 @@ async fn a_kubeconfig_from_the_outputs_serves_later_steps_and_a_step_holds_the_l
     run("run --yes --steps preflight")
         .run()
         .await
-        .expect(2, &["no Infra step has given a kubeconfig for west"]);
+        .expect(2, &["no Infra step has produced a kubeconfig for west"]);
     run("run --yes")
         .run()
         .await
@@ -301,10 +301,14 @@ async fn a_partners_record_counts_whatever_their_clock_says() {
     ours("run --yes").await.expect(0, &["1 added"]);
 
     partner_applies("behind", 2001).await;
-    ours("run --yes").await.expect(0, &["by the cluster's newer record", "Addons is skipped"]);
+    ours("run --yes")
+        .await
+        .expect(0, &["according to a newer record in the cluster", "Addons is skipped"]);
 
     partner_applies("ahead", 2999).await;
-    ours("run --yes").await.expect(0, &["by the cluster's newer record", "Addons is skipped"]);
+    ours("run --yes")
+        .await
+        .expect(0, &["according to a newer record in the cluster", "Addons is skipped"]);
     ours("reset Addons").await.expect(0, &[]);
     ours("run --yes").await.expect(0, &["Addons is Ready: 0 added"]);
 }

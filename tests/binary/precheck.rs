@@ -55,7 +55,7 @@ async fn clusters_groups_programs_and_files_are_checked_unless_an_earlier_step_c
         format!("{FIRST}{command}- {{type: Addons, name: b, source: later}}\n"),
     ] {
         project.write("plan.yaml", &text);
-        plan("show").run().await.expect(0, &["left for later"]);
+        plan("show").run().await.expect(0, &["This is checked later"]);
     }
 
     project.write("plan.yaml", &format!("{FIRST}- {{type: Roll}}\n"));

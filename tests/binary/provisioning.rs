@@ -184,7 +184,7 @@ async fn a_version_outdates_machines_whose_model_is_current_and_each_error_is_it
     step("parameters: {plian: a}");
     retry().run().await.refused(2, &["plan.yaml:3", "did you mean `plain`?"]);
     step("parameters: {plain: {fromEnv: BOOT_KEY}}");
-    retry().run().await.refused(2, &["invalid setting", "declare it secureString"]);
+    retry().run().await.refused(2, &["invalid setting", "declare it as secureString"]);
     site.project.edit("workers.json", "\"capacity\":2", "\"capacity\":1");
     step("budget: {}");
     retry().run().await.expect(2, &["from 2 machines to 1", "no drain"]);
@@ -239,7 +239,7 @@ async fn a_scale_set_is_created_patched_rolled_shrunk_and_removed() {
     output +=
         &site.plan("run --yes").run().await.expect(0, &["Azure's operation has ended"]).stdout;
     joined(4).await;
-    site.plan("run --yes").run().await.expect(0, &["batch is as declared"]);
+    site.plan("run --yes").run().await.expect(0, &["batch already matches the plan file"]);
     assert_eq!(cloud.writes(), ["PUT batch"]);
     assert_eq!(site.last_body("PUT", "batch")["tags"]["KubernetesCluster"], "lab.example.com");
 
@@ -288,7 +288,7 @@ async fn a_scale_set_is_created_patched_rolled_shrunk_and_removed() {
     let remove = || site.plan("run --yes --retry --confirm-destroy workers --allow-managed");
     remove().run().await.expect(0, &["drained and deleted"]);
     let writes = cloud.writes().len();
-    remove().run().await.expect(0, &["batch is as declared"]);
+    remove().run().await.expect(0, &["batch already matches the plan file"]);
     assert_eq!(cloud.state().sets.len(), 1);
     assert_eq!(cloud.writes().len(), writes);
     cloud.state().observer.assert_no_breach();
@@ -319,7 +319,7 @@ async fn each_rule_of_a_size_has_its_message_and_a_failed_write_can_be_retried()
             "D4s_v5",
             ("tags: {team: data}", "bootDiagnostics: {type: UserManaged}"),
             2,
-            "takes a `uri`",
+            "needs a `uri` if its type is UserManaged",
         ),
         (
             "D4s_v5",
@@ -337,7 +337,7 @@ async fn each_rule_of_a_size_has_its_message_and_a_failed_write_can_be_retried()
 
     project.write("plan.yaml", &example);
     arm.add_set("batch", 0, json!({}));
-    run("--name=prod").run().await.expect(1, &["so it is someone else's"]);
+    run("--name=prod").run().await.expect(1, &["so rollcage will not change it"]);
     arm.state().sets.clear();
     arm.state().next_failure =
         Some(("Failed", json!({"code": "AllocationFailed", "message": "No room."})));
@@ -447,7 +447,7 @@ async fn a_throttled_write_is_not_sent_again_while_paused_or_once_the_lease_is_l
     tokio::time::sleep(Duration::from_secs(11)).await;
     arm.script(|_| Reply::Pass);
     plan.signal(Signal::CONT);
-    plan.finish().await.expect(4, &["lease could not be kept"]);
+    plan.finish().await.expect(4, &["lost this cluster's lease"]);
     assert!(arm.state().deployments.is_empty());
 }
 

@@ -43,7 +43,7 @@ async fn a_recorded_rehearsal_is_reported_in_three_forms_and_replayed() {
     let mut replay = rollcage("replay --speed=1").in_terminal();
     replay.answer("0/2 replaced", "9").await;
     replay.answer("1/2 replaced", ">>>>>>").await;
-    replay.answer("space plays it again", "0").await;
+    replay.answer("Press space to play it again", "0").await;
     replay.answer("0/2 replaced", "q").await;
     assert_eq!(replay.exit_code().await, 0);
     rollcage("replay").run().await.refused(2, &["needs a terminal"]);
@@ -109,7 +109,7 @@ async fn scenarios_completions_and_man_pages_are_listed() {
     rollcage("man").run().await.expect(0, &[".TH rollcage 1", "max\\-surge"]);
     rollcage(&format!("man --into {}/man1", home.path().display())).run().await.expect(0, &[]);
     assert!(home.path().join("man1/rollcage-plan-run.1").exists());
-    rollcage("report").run().await.expect(1, &["no roll is on record"]);
+    rollcage("report").run().await.expect(1, &["no recorded roll was found"]);
 }
 
 #[tokio::test]

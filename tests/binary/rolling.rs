@@ -183,7 +183,7 @@ async fn each_mistake_gets_one_message_and_changes_nothing() {
     );
     lab.roll("driver", "").run().await.expect(
         3,
-        &["autoscaling:UpdateAutoScalingGroup", "Grant", "Nothing of ours is left in place"],
+        &["autoscaling:UpdateAutoScalingGroup", "Grant", "rollcage left no temporary changes"],
     );
     lab.assert_no_trace().await;
 }

@@ -54,8 +54,8 @@ async fn field_case_33_a_list_that_is_cut_short_is_unknown_and_not_empty() {
             .await
             .unwrap();
     }
-    cockpit.answer("Void: the facts have changed", "yn").await;
-    cockpit.answer("The data is stale", "i").await;
+    cockpit.answer("Out of date: the situation has changed", "yn").await;
+    cockpit.answer("cannot do that while data is stale", "i").await;
     for line in [
         "pods                        ! stale for",
         "Nodes                       ! stale for",
@@ -68,7 +68,7 @@ async fn field_case_33_a_list_that_is_cut_short_is_unknown_and_not_empty() {
     assert!(crowd.kube.get("api/v1/nodes/node-00000").await["spec"]["unschedulable"].is_null());
 
     is_broken.store(false, Ordering::SeqCst);
-    cockpit.answer("s old", "n").await;
+    cockpit.answer("cloud read", "n").await;
     cockpit.answer("evict 2 pods", "q/node-0000\r").await;
     cockpit.see("Groups /node-0000").await;
     cockpit.see("node-00004").await;

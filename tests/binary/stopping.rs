@@ -93,7 +93,7 @@ async fn a_plans_roll_whose_output_is_not_read_stops_at_a_signal_and_exits_at_a_
     await_release(&lab).await;
     quiet_spell().await;
     plan.signal(Signal::INT);
-    plan.finish().await.expect(3, &["SIGINT came while stopping"]);
+    plan.finish().await.expect(3, &["received SIGINT while it was stopping"]);
 }
 
 #[tokio::test]

@@ -132,6 +132,10 @@ async fn run_once(
         step_run.advance(leased.as_deref_mut(), None, "the command will run again").await?;
     }
     let hash = ask(step_run).await?;
+    // Before the attempt is recorded, or a program that never started would count as started.
+    if let Some(leased) = &leased {
+        context.unless_stopped(leased.held_lease.check()).await??;
+    }
 
     let lock = try_lock(&lock_file)?
         .ok_or_else(|| StepError::WorkLeft("an earlier command is still running".to_owned()))?;

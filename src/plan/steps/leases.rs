@@ -8,6 +8,7 @@ use crate::{
     fleet::{Fault, FaultKind, Person, span},
     journal::Lock,
     plan::{ClusterClients, ClusterSpec, Event, StepError, copy::ClusterCopy},
+    retry::{Backoff, Limit},
     session::StepLease,
 };
 
@@ -111,9 +112,14 @@ impl StepRun<'_> {
         &self,
         cluster: &ClusterSpec,
     ) -> Result<(ClusterClients, Person), StepError> {
-        let (clients, person) = self.connect(cluster).await?;
-        clients.cluster.lease().await?;
-        Ok((clients, person))
+        let call = || async {
+            let (clients, person) = self.connect(cluster).await?;
+            clients.cluster.lease().await?;
+            Ok((clients, person))
+        };
+        // One failed call must not make a step run beside another driver.
+        let is_retried = |error: &StepError| matches!(error, StepError::Call(_));
+        Backoff::URGENT.retry(&self.context.setup.clock, Limit::Retries(3), call, is_retried).await
     }
 
     async fn take_lease(

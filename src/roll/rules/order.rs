@@ -74,7 +74,7 @@ impl Evaluation<'_> {
         };
         wait.hold(
             Cause::Window,
-            "The roll is parked until a window opens. Resume it in the next window, or with another --window.",
+            "The roll is on hold until a window opens. Resume it in the next window, or with another --window.",
         )
     }
 }

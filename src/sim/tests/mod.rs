@@ -11,8 +11,6 @@ mod groups;
 mod invariants;
 mod link;
 mod network;
-mod plan_process;
-mod plan_search;
 mod promises;
 mod remedies;
 mod steering;

@@ -46,7 +46,13 @@ async fn a_driver_at_the_cockpit_may_refuse_control_and_silence_grants_it() {
     pass(60).await;
     assert!(
         driver.snapshot().lease_state == LeaseState::Ours
-            && partner.snapshot().notice.as_ref().unwrap().text.contains("keeps control")
+            && partner
+                .snapshot()
+                .notice
+                .as_ref()
+                .unwrap()
+                .text
+                .contains("refused to hand over control")
     );
     partner.send(ask);
     pass(12).await;

@@ -16,7 +16,7 @@ async fn destroy_refuses_another_workspace_than_infra_applied_to() {
         .map(|name| format!("infra/terraform.tfstate.d/{name}/terraform.tfstate"));
     let destroy = || bench.plan(&format!("{DESTROY} --steps Destroy"));
     bench.shell("infra", "tofu workspace new live && tofu apply -auto-approve");
-    destroy().run().await.expect(2, &["only a `workspace select`", "`workspace: live`"]);
+    destroy().run().await.expect(2, &["only by a `workspace select`", "`workspace: live`"]);
 
     let infra = |name| bench.plan("run --yes --retry --steps Infra").env("TF_WORKSPACE", name);
     infra("staging").run().await.expect(0, &["· in workspace staging of backend local", "1 added"]);
@@ -45,7 +45,7 @@ async fn a_backend_that_was_switched_by_hand_is_noticed_and_the_steps_own_leaves
     let switch = |to: &str| format!("tofu init -reconfigure -backend-config=path=../{to}.state");
     let destroy = || bench.plan(&format!("{DESTROY} --steps Destroy"));
     bench.shell("infra", &switch("staging"));
-    destroy().run().await.expect(2, &["only an `init -backend-config`"]);
+    destroy().run().await.expect(2, &["only by an `init -backend-config`"]);
     let infra = || bench.plan("run --yes --retry --steps Infra");
     infra().run().await.expect(0, &["local (path=../staging.state)"]);
     bench.plan("show").run().await.expect(0, &["unchanged"]);
@@ -53,7 +53,7 @@ async fn a_backend_that_was_switched_by_hand_is_noticed_and_the_steps_own_leaves
     bench.shell("infra", &format!("{} && tofu apply -auto-approve", switch("live")));
     bench.plan("show").run().await.expect(0, &["inputs changed"]);
     destroy().run().await.expect(2, &["would destroy", "path=../live.state"]);
-    infra().run().await.expect(2, &["last applied to", "Give the step a `backend`"]);
+    infra().run().await.expect(2, &["last applied to", "Set `backend` in the step"]);
 
     bench.project.edit("plan.yaml", "infra}", "infra, backend: {path: ../staging.state}}");
     destroy().run().await.expect(0, &["1 deleted"]);
@@ -101,7 +101,7 @@ async fn a_local_state_in_another_folder_is_another_state() {
     bench.shell(".", "mv infra moved");
     bench.project.write("plan.yaml", &format!("{PLAN}  - {{type: Destroy}}\n"));
     bench.project.edit("plan.yaml", "infra", "moved");
-    destroy().run().await.expect(2, &["reset that step and run --steps Infra"]);
+    destroy().run().await.expect(2, &["reset that step, and run --steps Infra"]);
     bench.plan("reset Infra").run().await.expect(0, &[]);
     bench.plan("run --yes --retry --steps Infra").run().await.expect(0, &["0 added"]);
     destroy().run().await.expect(0, &["1 deleted"]);

@@ -50,11 +50,14 @@ async fn what_a_nested_deployment_hides_from_what_if_passes_no_guard_and_no_budg
     let refusal = ["1 change that cannot be counted", "reference()", "--allow-disruption=nodes"];
     bare.plan(RETRY).run().await.expect(2, &refusal);
     let accepted = bare.plan(&format!("{RETRY} --allow-disruption=nodes")).run().await;
-    accepted.expect(1, &["over budget", "nodes has a change that cannot be counted"]);
+    accepted.expect(1, &["over the change budget", "nodes has a change that cannot be counted"]);
 
     let diagnostic = json!({"level": "Warning", "code": "NestedDeploymentShortCircuited", "message": "Skipped.", "target": "module"});
     answer_what_if(&bare, json!({"changes": [], "diagnostics": [diagnostic]}));
-    bare.plan(RETRY).run().await.expect(1, &["NestedDeploymentShortCircuited", "over budget"]);
+    bare.plan(RETRY)
+        .run()
+        .await
+        .expect(1, &["NestedDeploymentShortCircuited", "over the change budget"]);
     assert_eq!(bare.arm.writes(), [""; 0]);
 }
 

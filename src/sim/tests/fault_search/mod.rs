@@ -8,6 +8,8 @@
 mod draw;
 mod outside;
 mod people;
+mod plan_process;
+mod plans;
 mod seed;
 mod terminal;
 mod write_sequences;
@@ -62,7 +64,7 @@ struct Tally {
     dimensions: BTreeMap<Dimension, usize>,
 }
 
-pub fn chosen_seeds(usual: Range<u64>) -> Range<u64> {
+fn chosen_seeds(usual: Range<u64>) -> Range<u64> {
     std::env::var("ROLLCAGE_SEEDS").map_or(usual, |seeds| {
         let (first, end) = seeds.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()

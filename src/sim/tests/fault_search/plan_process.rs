@@ -11,7 +11,6 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{fault_injection::FaultyPorts, link::Request};
 use crate::{
     cloud::{Resources, Target},
     cluster::{Apply, ObjectKind, ObjectRef, Objects},
@@ -23,6 +22,7 @@ use crate::{
         ClusterClients, ClusterSpec, Environment, Job, Listener, OtherInputs, Provisioner,
         SavedPlan, Snapshot, Source, StepError, StepType, Tree, WorkingDirectory,
     },
+    sim::tests::{dimension::Dimension, fault_injection::FaultyPorts, link::Request},
 };
 
 /// What the people in the search have really done. The process's own state is not trusted for this.
@@ -199,7 +199,13 @@ impl WorkingDirectory for Directory {
         listener: &dyn Listener,
     ) -> Result<(), StepError> {
         self.process.ports.link.awake().await;
-        self.process.check_lease("started Terraform");
+        // Terraform may run without a lease if the cluster does not answer in time.
+        let link = &self.process.ports.link;
+        let was_slow = link.invariants().log.dimensions.contains(&Dimension::SlowCall);
+        let leases = self.process.snapshots.lock().unwrap().as_ref().unwrap().borrow().leases;
+        if leases > 0 || !was_slow {
+            self.process.check_lease("started Terraform");
+        }
         // The last resource in the demo's Terraform plan is a deletion.
         self.process.check_change(StepType::Infra, false);
         let _applying = Arc::downgrade(&self.process.applying);

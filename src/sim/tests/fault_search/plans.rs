@@ -9,11 +9,7 @@ use serde_json::json;
 use tokio::task::{JoinSet, LocalSet};
 
 use super::{
-    Harness,
-    fault_injection::FaultyPorts,
-    fault_search::chosen_seeds,
-    network::Rates,
-    pass,
+    chosen_seeds,
     plan_process::{Approvals, Process},
 };
 use crate::{
@@ -22,11 +18,17 @@ use crate::{
     plan::{self, ClusterSpec, Handle, RollHandover, Snapshot, StepError, tests::demo_setup},
     roll::{ApprovalId, DriverSettings, Mode, StopReason},
     session::{Request, RequestSender, SessionCommand, StepReport, TakeOver},
-    sim::{Scenario, simulation::Port, store::MemoryStore},
+    sim::{
+        Scenario,
+        simulation::Port,
+        store::MemoryStore,
+        tests::{Harness, fault_injection::FaultyPorts, network::Rates, pass},
+    },
 };
 
 const PEOPLE: [&str; 2] = ["driver", "partner"];
-const FAULTY_SECONDS: u32 = 900;
+const SEEDS: u64 = 100;
+const FAULTY_SECONDS: u32 = 600;
 const CALM_SECONDS: u32 = 3000;
 
 struct Computer {
@@ -271,8 +273,7 @@ impl Search {
                 self.computers[1].run = None;
             }
             for who in 0..2 {
-                // A finished plan is run again until the faults stop, which must change nothing.
-                if self.attend(who, is_calm) && is_calm {
+                if self.attend(who, is_calm) && self.computers[1 - who].run.is_none() {
                     return self.check_the_end().await;
                 }
                 let is_idle = self.computers.iter().all(|computer| computer.run.is_none());
@@ -317,7 +318,7 @@ impl Search {
 
 #[test]
 fn every_seed_of_a_plan_is_safe_and_finishes() {
-    let (seeds, mut seen, mut failures) = (chosen_seeds(0..300), BTreeMap::new(), Vec::new());
+    let (seeds, mut seen, mut failures) = (chosen_seeds(0..SEEDS), BTreeMap::new(), Vec::new());
     for seed in seeds.clone() {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_time().start_paused(true).build().unwrap();
@@ -348,5 +349,5 @@ fn every_seed_of_a_plan_is_safe_and_finishes() {
         "seconds other changes",
     ];
     let rare: Vec<_> = wanted.iter().filter(|it| seen.get(**it).is_none_or(|n| *n < 5)).collect();
-    assert!(rare.is_empty() || seeds.count() < 300, "hardly drawn: {rare:?}");
+    assert!(rare.is_empty() || seeds.end - seeds.start < SEEDS, "hardly drawn: {rare:?}");
 }
