@@ -61,7 +61,8 @@ impl Permit {
     /// Also requires the lease. `until` is called at each check, and returns the time up to which
     /// this process is certain to hold the lease.
     pub fn under_lease(self, until: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        Self { lease_until: Arc::new(until), ..self }
+        let others = self.lease_until.clone();
+        Self { lease_until: Arc::new(move || until().min(others())), ..self }
     }
 
     /// Lets the permit be withdrawn. `is_withdrawn` returns true once a person has paused, stopped
@@ -186,6 +187,8 @@ mod tests {
         assert_eq!(outcome(leased, [2, 2]).await, (Ok(()), true));
         assert_eq!(outcome(leased, [6, 0]).await, (Err(FaultKind::Unreachable), false));
         assert_eq!(outcome(leased, [2, 4]).await, (Err(FaultKind::LostReply), false));
+        let with_two = |clock| leased(clock).under_lease(|| at(7));
+        assert_eq!(outcome(with_two, [6, 0]).await, (Err(FaultKind::Unreachable), false));
         assert_eq!(outcome(unleased, [9, 0]).await, (Err(FaultKind::Unreachable), false));
         assert_eq!(outcome(unleased, [0, 60]).await, (Err(FaultKind::LostReply), false));
         let withdrawn = |clock| Permit::new(clock, at(8)).unless(|| true);

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     args::Format,
-    failure::{Exit, Failure, Finish},
+    failure::{CommandResult, Exit, Failure},
     output::{json, table, warn},
     wiring::Config,
 };
@@ -245,7 +245,7 @@ fn read_file(path: &Path) -> Result<Log, Failure> {
     }
 }
 
-pub async fn list_rolls(config: &Config) -> Finish {
+pub async fn list_rolls(config: &Config) -> CommandResult {
     let archive = Archive::open(config, Extent::All).await?;
     archive.warn_of_damage();
     let is_named = |log: &&Log| config.target.cluster.iter().all(|own| *own == log.roll().cluster);

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{
     args::Format,
     exit_summary,
-    failure::{Exit, Failure, Finish},
+    failure::{CommandResult, Exit, Failure},
     loading::loaded,
     output::{describe, json, say, warn},
     wiring::Config,
@@ -41,7 +41,7 @@ fn print(line: String) {
     say(line);
 }
 
-pub async fn check(config: &Config, setup: Setup) -> Finish {
+pub async fn check(config: &Config, setup: Setup) -> CommandResult {
     let location = setup.location.clone();
     let forecast = make_forecast(&mut Handle::spawn(setup)).await?;
     let blockers = forecast.all().filter(|finding| finding.blocks()).count();

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     args::{DemoFlags, Format},
-    failure::{Exit, Failure, Finish},
+    failure::{CommandResult, Exit, Failure},
     headless, interactive,
     output::{emit, json, table, warn},
     plan, status,
@@ -23,7 +23,7 @@ use crate::{
     sim::{Scenario, Sim},
 };
 
-pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Finish {
+pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> CommandResult {
     if flags.list {
         return list(config.format);
     }
@@ -46,9 +46,9 @@ async fn run_demo(
     session_kind: SessionKind,
     yes: bool,
     on_screen: bool,
-) -> Finish {
+) -> CommandResult {
     if let Some(demo_plan) = sim.demo_plan(&config.scope, &config.driver_settings)? {
-        config.may_write()?;
+        config.require_writable()?;
         return plan::run_demo(config, demo_plan, yes, on_screen).await;
     }
     let setup = sim.setup(
@@ -66,7 +66,7 @@ async fn run_demo(
         check_groups(config, &setup).await?;
     }
     if yes {
-        config.may_write()?;
+        config.require_writable()?;
         headless::run(config, setup, Purpose::StartOrResume).await
     } else if on_screen {
         interactive::run_cockpit(config, async { Ok(setup) }, session_kind).await
@@ -77,7 +77,7 @@ async fn run_demo(
     }
 }
 
-fn list(format: Format) -> Finish {
+fn list(format: Format) -> CommandResult {
     let all = Scenario::names().map(|name| Ok((name, Scenario::load(Some(name))?.about)));
     let all = all.collect::<Result<Vec<_>, Failure>>()?.into_iter();
     match format {
@@ -93,7 +93,7 @@ fn list(format: Format) -> Finish {
     Ok(Exit::Done)
 }
 
-pub async fn snapshot(config: &Config, file: Option<&Path>) -> Finish {
+pub async fn snapshot(config: &Config, file: Option<&Path>) -> CommandResult {
     file.map(must_be_new).transpose()?;
     let setup = config.connect().await?;
     let (fleet, cluster) = config.read(&setup, &Listing::ALL).await?;

@@ -28,7 +28,7 @@ pub struct Failure {
     pub message: String,
 }
 
-pub type Finish = Result<Exit, Failure>;
+pub type CommandResult = Result<Exit, Failure>;
 
 impl Failure {
     pub fn new(exit: Exit, message: impl Display) -> Self {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     args::Format,
     check, exit_summary,
-    failure::{Exit, Failure, Finish, failed},
+    failure::{CommandResult, Exit, Failure, failed},
     loading::{loaded, loaded_to_watch},
     output::{describe, json, say_at, warn},
     prompt::Prompt,
@@ -126,7 +126,7 @@ impl Printer {
 }
 
 /// Drives a roll that is not part of a plan.
-pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> Finish {
+pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> CommandResult {
     let signals = Signals::catch().map_err(failed)?;
     if setup.driver_settings.mode == Mode::Step {
         setup.driver_settings.mode = Mode::Auto;
@@ -144,7 +144,7 @@ pub async fn drive(
     purpose: Purpose,
     stop: impl Future<Output = StopReason>,
     prompt: &mut Prompt,
-) -> Finish {
+) -> CommandResult {
     let mut stop = std::pin::pin!(stop);
     let interrupted = |reason| {
         Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))
@@ -225,7 +225,7 @@ pub async fn drive(
 }
 
 /// Prints the progress of the plan steps and the roll that someone else runs, until the roll ends.
-pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> Finish {
+pub async fn follow(config: &Config, mut session: Handle, signals: &Signals) -> CommandResult {
     let mut printer = Printer::new(config.format);
     signals.on_stop(session.stopper());
     let first = tokio::select! {

@@ -7,7 +7,7 @@ use std::sync::{
 
 use super::{
     archive, exit_summary,
-    failure::{Exit, Failure, Finish, failed},
+    failure::{CommandResult, Exit, Failure, failed},
     loading::loaded_to_watch,
     signals::Signals,
     wiring::Config,
@@ -21,7 +21,7 @@ pub async fn run_cockpit(
     config: &Config,
     setup: impl Future<Output = Result<Setup, Failure>>,
     session_kind: SessionKind,
-) -> Finish {
+) -> CommandResult {
     let is_demo = session_kind != SessionKind::Live;
     let signals = Signals::catch().map_err(failed)?;
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
@@ -71,7 +71,7 @@ pub async fn run_cockpit(
     })
 }
 
-pub async fn replay(config: &Config, roll: Option<&str>, speed: f64) -> Finish {
+pub async fn replay(config: &Config, roll: Option<&str>, speed: f64) -> CommandResult {
     let replay = Replay::new(archive::find(config, roll).await?)?;
     let signals = Signals::catch().map_err(failed)?;
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;

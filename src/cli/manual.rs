@@ -6,17 +6,17 @@ use clap::CommandFactory;
 
 use super::{
     args::Cli,
-    failure::{Exit, Failure, Finish, failed},
+    failure::{CommandResult, Exit, Failure, failed},
     output::emit,
 };
 
-pub fn completions(shell: clap_complete::Shell) -> Finish {
+pub fn completions(shell: clap_complete::Shell) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "rollcage", &mut script);
     emit(&script)
 }
 
-pub fn pages(into: Option<&Path>) -> Finish {
+pub fn pages(into: Option<&Path>) -> CommandResult {
     let Some(folder) = into else {
         let mut page = Vec::new();
         clap_mangen::Man::new(Cli::command()).render(&mut page).map_err(failed)?;

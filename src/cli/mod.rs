@@ -34,7 +34,7 @@ use clap::Parser;
 use jiff::SignedDuration;
 
 use args::{Cli, Command, Consent, DeleteTarget, DemoFlags, PlanCommand};
-use failure::{Failure, Finish};
+use failure::{CommandResult, Failure};
 use output::warn;
 use signals::Signals;
 use wiring::Config;
@@ -66,7 +66,7 @@ pub fn run() -> color_eyre::Result<ExitCode> {
     Ok(ExitCode::from(exit as u8))
 }
 
-async fn dispatch(cli: &Cli) -> Finish {
+async fn dispatch(cli: &Cli) -> CommandResult {
     let config = Config::resolve(cli)?;
     let at_terminal =
         stdin().is_terminal() && stdout().is_terminal() && config.format == args::Format::Table;
@@ -132,7 +132,7 @@ async fn dispatch(cli: &Cli) -> Finish {
         Some(Command::Man { into }) => manual::pages(into.as_deref()),
         Some(Command::Plan(command)) => {
             if !matches!(command, PlanCommand::Show { .. }) {
-                config.may_write()?;
+                config.require_writable()?;
             }
             plan::dispatch(&config, command, on_screen).await
         }
@@ -159,11 +159,11 @@ async fn dispatch(cli: &Cli) -> Finish {
                     hooks => Err(Failure::usage(hooks.join(" "))),
                 };
             }
-            config.may_write()?;
+            config.require_writable()?;
             headless::run(&config, connect(&config).await?, Purpose::StartOrResume).await
         }
         Some(command @ (Command::Pause | Command::Resume)) => {
-            config.may_write()?;
+            config.require_writable()?;
             pause::pause(&config, matches!(command, Command::Pause)).await
         }
         Some(Command::Abort(Consent { yes })) => pause::abort(&config, *yes).await,

@@ -7,7 +7,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::failure::{Exit, Failure, Finish};
+use super::failure::{CommandResult, Exit, Failure};
 use crate::fleet::{ClusterLocation, printable};
 
 /// Prints a line to stdout. Returns false if the write fails, for example on a closed pipe.
@@ -16,7 +16,7 @@ pub fn say(line: impl AsRef<str>) -> bool {
 }
 
 /// Writes a whole document to stdout unchanged. The caller must already have made it printable.
-pub fn emit(bytes: &[u8]) -> Finish {
+pub fn emit(bytes: &[u8]) -> CommandResult {
     match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::new(Exit::Failed, format!("the output cannot be written: {error}")))

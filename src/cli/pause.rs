@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     args::Format,
-    failure::{Exit, Failure, Finish},
+    failure::{CommandResult, Exit, Failure},
     headless,
     output::{describe, json, say, warn},
     wiring::Config,
@@ -25,7 +25,7 @@ use crate::{
 
 const NO_ROLL: &str = "No roll is running.";
 
-fn report(config: &Config, event: &str, message: &str) -> Finish {
+fn report(config: &Config, event: &str, message: &str) -> CommandResult {
     match config.format {
         Format::Json => json(&json!({"event": event, "message": message})),
         Format::Table => say(message),
@@ -33,7 +33,7 @@ fn report(config: &Config, event: &str, message: &str) -> Finish {
     Ok(Exit::Done)
 }
 
-pub async fn pause(config: &Config, paused: bool) -> Finish {
+pub async fn pause(config: &Config, paused: bool) -> CommandResult {
     let kube = config.cluster().await?;
     let result = match set_paused(kube.clone(), Clock::Wall, paused).await? {
         done @ (PauseResult::Done(_)
@@ -155,7 +155,7 @@ async fn with_local_journals(
     Ok(result)
 }
 
-pub async fn abort(config: &Config, yes: bool) -> Finish {
+pub async fn abort(config: &Config, yes: bool) -> CommandResult {
     let setup = config.connect().await?;
     let (chosen, lease) = match setup.journal().await {
         // Parts of the cluster copy are missing. If the driver is alive it writes them again, and
@@ -181,8 +181,8 @@ pub async fn abort(config: &Config, yes: bool) -> Finish {
     Ok(if yes && leaves_changes && exit == Exit::Done { Exit::WorkLeft } else { exit })
 }
 
-async fn take_over_and_abort(config: &Config, setup: Setup) -> Finish {
-    config.may_write()?;
+async fn take_over_and_abort(config: &Config, setup: Setup) -> CommandResult {
+    config.require_writable()?;
     let config = Config { take_over: Some(TakeOver::Insist), ..config.clone() };
     headless::run(&config, setup, Purpose::Abort).await
 }
@@ -192,7 +192,7 @@ fn preview_abort(
     location: &ClusterLocation,
     roll: &Roll,
     mut warnings: Vec<String>,
-) -> Finish {
+) -> CommandResult {
     warnings.extend(roll.abort_warnings());
     if config.format == Format::Json {
         json(

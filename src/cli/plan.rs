@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     args::{Format, PlanChoice, PlanCommand},
     exit_summary,
-    failure::{Exit, Failure, Finish, failed},
+    failure::{CommandResult, Exit, Failure, failed},
     headless,
     output::{in_brackets, json, say, say_at, table, warn},
     plan_environment::PlanEnvironment,
@@ -78,7 +78,7 @@ fn open(config: &Config, choice: &PlanChoice) -> Result<Setup, Failure> {
     })
 }
 
-pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -> Finish {
+pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -> CommandResult {
     match command {
         PlanCommand::Show { plan } => show(config, &open(config, plan)?).await,
         PlanCommand::Run { plan, retry, confirm_destroy, allow_disruption, consent } => {
@@ -114,12 +114,17 @@ pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -
 }
 
 /// Runs the plan of a demo scenario.
-pub async fn run_demo(config: &Config, demo: DemoPlan, yes: bool, on_screen: bool) -> Finish {
+pub async fn run_demo(
+    config: &Config,
+    demo: DemoPlan,
+    yes: bool,
+    on_screen: bool,
+) -> CommandResult {
     let setup = setup(config, demo.file, demo.environment, demo.store, demo.clock);
     run(config, Setup { person: "operator".into(), ..setup }, yes, on_screen).await
 }
 
-async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finish {
+async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> CommandResult {
     if yes {
         let mode = if setup.mode == Mode::Step { Mode::Auto } else { setup.mode };
         drive(config, Setup { mode, ..setup }).await
@@ -132,7 +137,7 @@ async fn run(config: &Config, setup: Setup, yes: bool, on_screen: bool) -> Finis
     }
 }
 
-async fn show(config: &Config, setup: &Setup) -> Finish {
+async fn show(config: &Config, setup: &Setup) -> CommandResult {
     let log = setup.store.latest_of::<Progress>()?.unwrap_or_default();
     let (progress, steps) = (log.state(), &setup.file.steps);
     let Precheck { outlooks, locations, mistakes, outages, left_for_later, .. } =
@@ -242,7 +247,7 @@ fn print(format: Format, handle: &mut Handle) -> bool {
     listening
 }
 
-async fn drive(config: &Config, setup: Setup) -> Finish {
+async fn drive(config: &Config, setup: Setup) -> CommandResult {
     let (signals, warnings) = (Signals::catch().map_err(failed)?, exit_warnings(&setup));
     signals.warn_on_exit(exit_warnings(&setup));
     let mut handle = tokio::select! {
@@ -310,7 +315,7 @@ async fn drive(config: &Config, setup: Setup) -> Finish {
     }
 }
 
-async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
+async fn run_cockpit(config: &Config, setup: Setup) -> CommandResult {
     let (signals, warnings) = (Signals::catch().map_err(failed)?, exit_warnings(&setup));
     signals.warn_on_exit(exit_warnings(&setup));
     let mut screen = Screen::open(config.appearance, signals.quitter()).map_err(failed)?;
@@ -346,7 +351,7 @@ async fn run_cockpit(config: &Config, setup: Setup) -> Finish {
     report_exit(&handle.stop(reason).await)
 }
 
-fn report_exit(last: &Snapshot) -> Finish {
+fn report_exit(last: &Snapshot) -> CommandResult {
     autoscaler_warnings(&last.progress).into_iter().for_each(warn);
     let step_error = match last.ended.clone() {
         Some(Err(step_error)) => step_error,

@@ -143,7 +143,7 @@ impl Environment for PlanEnvironment {
             resource_group: own.resource_group,
             arm_endpoint: own.arm_endpoint,
             azure_login: own.azure_login,
-            unpaced: false,
+            has_poll_interval: false,
         };
         from_plan.or(self.config.target.clone())
     }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     args::{Format, ValidateFlags},
-    failure::{Exit, Failure, Finish},
+    failure::{CommandResult, Exit, Failure},
     output::{describe, json, say, table, warn},
     wiring::Config,
 };
@@ -40,7 +40,7 @@ fn group_table(groups: &[GroupStatus], with_nodes: bool) {
     table(&header[..columns], groups.iter().map(row));
 }
 
-pub async fn status(config: &Config, setup: &Setup) -> Finish {
+pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
     let (fleet, cluster) = config.read(setup, &[Listing::Nodes]).await?;
     for (backend, fault) in &fleet.unread {
         warn(format!(
@@ -116,7 +116,7 @@ pub async fn status(config: &Config, setup: &Setup) -> Finish {
     Ok(exit)
 }
 
-pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> Finish {
+pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> CommandResult {
     let deadline = setup.clock.now() + jiff::SignedDuration::from(flags.wait);
     let mut clean = 0;
     let (groups, failures) = loop {
@@ -195,7 +195,7 @@ fn report_validation(
     ));
 }
 
-pub async fn preview(config: &Config, setup: &Setup) -> Finish {
+pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     let (fleet, cluster) =
         config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
     let selection = Selection::make(

@@ -43,7 +43,7 @@ pub struct Config {
     pub read_only: bool,
     pub take_over: Option<TakeOver>,
     /// Groups that the settings file names, which must exist.
-    pub tuned_groups: Vec<GroupName>,
+    pub groups_in_settings: Vec<GroupName>,
     /// Groups that the kOps spec defines.
     pub defined_groups: Vec<GroupName>,
     /// The flags that were given a file or directory path, with their values.
@@ -101,7 +101,7 @@ impl Config {
             resource_group: place.resource_group.clone(),
             arm_endpoint: place.arm_endpoint.clone(),
             azure_login: place.azure_login,
-            unpaced: poll_interval.is_some(),
+            has_poll_interval: poll_interval.is_some(),
         };
         let from_settings = Target {
             provider: settings.cloud.or(settings.subscription.as_ref().map(|_| Provider::Azure)),
@@ -172,7 +172,7 @@ impl Config {
             },
             read_only: place.read_only,
             take_over: on(flags.take_over).then_some(TakeOver::Insist),
-            tuned_groups: settings.options().groups.into_keys().collect(),
+            groups_in_settings: settings.options().groups.into_keys().collect(),
             defined_groups: kops.options.groups.into_keys().collect(),
             path_flags: [
                 ("config", &place.config),
@@ -259,7 +259,7 @@ impl Config {
         flags.into_iter().chain(paths).filter_map(written).collect()
     }
 
-    pub fn may_write(&self) -> Result<(), Failure> {
+    pub fn require_writable(&self) -> Result<(), Failure> {
         match self.read_only {
             true => Err(Failure::usage(
                 "this command makes changes, so it cannot be used with --read-only",
@@ -383,7 +383,7 @@ impl Config {
     pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
         let fleet = setup.backends.available_fleet().await?;
         let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
-        match self.tuned_groups.iter().find(|name| !is_known(name)) {
+        match self.groups_in_settings.iter().find(|name| !is_known(name)) {
             // The group may belong to a backend that could not be read.
             Some(name) if fleet.unread.is_empty() => {
                 let known = crate::fleet::list(fleet.groups.iter().map(|group| &group.name), 20);
@@ -422,5 +422,5 @@ pub(super) async fn connect(config: &Config) -> Result<Setup, Failure> {
 }
 
 pub(super) async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
-    if config.tuned_groups.is_empty() { Ok(()) } else { config.fleet(setup).await.map(drop) }
+    if config.groups_in_settings.is_empty() { Ok(()) } else { config.fleet(setup).await.map(drop) }
 }

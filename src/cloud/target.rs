@@ -23,7 +23,7 @@ pub struct Target {
     pub arm_endpoint: Option<String>,
     pub azure_login: Option<AzureLogin>,
     /// True if the user set a poll interval. The backend then does not limit its own rate of reads.
-    pub unpaced: bool,
+    pub has_poll_interval: bool,
 }
 
 impl Target {
@@ -45,7 +45,7 @@ impl Target {
             resource_group: self.resource_group.or(fallback.resource_group),
             arm_endpoint: self.arm_endpoint.or(fallback.arm_endpoint),
             azure_login: self.azure_login.or(fallback.azure_login),
-            unpaced: self.unpaced || fallback.unpaced,
+            has_poll_interval: self.has_poll_interval || fallback.has_poll_interval,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Becoming the driver: locking the state directory, taking the lease, and choosing the journal to
 //! continue.
 
-use super::{Setup, refusal::Refusal};
+use super::{Setup, cannot_drive::Refusal};
 use crate::{
     cluster::{Holder, StateConfigMaps},
     fleet::{Fleet, Person},
@@ -77,7 +77,7 @@ async fn choose_journal(
         CurrentCluster { config_maps: &config_maps, lease: Some(lease_task.lease()), ..here };
     let chosen = choose(&*setup.store, here)?;
     if let Some(roll) = &chosen.superseded {
-        setup.store.set_aside(roll)?;
+        setup.store.mark_superseded(roll)?;
     }
     Ok(chosen)
 }

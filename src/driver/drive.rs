@@ -79,7 +79,7 @@ impl Driver {
         };
         let (lease_status, now) = (shared.lease.status(), self.setup.clock.now());
         let successor = self.stored.lease.as_ref().filter(|lease| lease.term > shared.lease.term());
-        if lease_status.deposed || successor.is_some() {
+        if lease_status.is_lost || successor.is_some() {
             let holder = successor.and_then(|lease| lease.holder.as_ref());
             let who = holder.map_or("someone else".to_owned(), ToString::to_string);
             self.refusal = Some(Refusal::Occupied(format!(

@@ -20,11 +20,11 @@ use crate::{
 /// Snapshots are only for display, so a burst of changes produces one snapshot in this time.
 pub(super) const PUBLISH_EVERY: Duration = Duration::from_millis(50);
 
-pub(super) const GOODBYE: Duration = Duration::from_secs(1);
+pub(super) const INBOX_CLEANUP_WITHIN: Duration = Duration::from_secs(1);
 
 /// The longest delay for watch events that no machine run is waiting for. They are handled in one
 /// batch, because running the rules is slow for a large fleet.
-pub(super) const NOISE_WAITS: SignedDuration = SignedDuration::from_secs(1);
+pub(super) const BATCH_WATCH_EVENTS_FOR: SignedDuration = SignedDuration::from_secs(1);
 
 pub(super) const LONGEST_SLEEP: SignedDuration = SignedDuration::from_secs(5);
 
@@ -55,7 +55,7 @@ impl Driver {
             }
             if ended {
                 self.channels.request_sender = None;
-                let _ = timeout(GOODBYE, async {
+                let _ = timeout(INBOX_CLEANUP_WITHIN, async {
                     while self.tasks.requests.join_next().await.is_some() {}
                 })
                 .await;
@@ -73,7 +73,7 @@ impl Driver {
                     Some(input) = self.channels.received.recv() => self.handle_input(input),
                     Some(item) = feed.recv() => {
                         let is_urgent = self.handle_watch_event(item);
-                        wake = wake.min(clock.now() + NOISE_WAITS);
+                        wake = wake.min(clock.now() + BATCH_WATCH_EVENTS_FOR);
                         if !is_urgent && clock.now() < wake {
                             continue;
                         }

@@ -83,7 +83,7 @@ impl Driver {
         if let Some(asker) = kept_from.filter(|_| matches!(self.role, ProcessRole::Claiming { .. }))
         {
             self.give_up_claim();
-            self.tell(format!("The driver refused to hand over control to {asker}."));
+            self.show_notice(format!("The driver refused to hand over control to {asker}."));
         }
     }
 
@@ -135,7 +135,7 @@ impl Driver {
     pub(super) fn use_journal(&mut self, chosen: ChosenJournal) {
         let ChosenJournal { log, foreign, dropped, .. } = chosen;
         if let Some(dropped) = dropped.as_ref().filter(|_| dropped != self.following.dropped) {
-            self.tell(dropped.to_string());
+            self.show_notice(dropped.to_string());
         }
         (self.following.foreign, self.following.dropped) = (foreign, dropped);
         self.following.is_open = true;

@@ -1,15 +1,16 @@
 //! Runs or watches a roll. It reads the cloud and the cluster, lets the rules decide, records each
 //! decision and sends the writes. It takes commands and publishes snapshots.
 
+mod cannot_drive;
 mod claim;
 mod command;
-mod commands;
 mod details;
 mod drive;
 mod event_loop;
 mod following;
 mod forecast;
 mod handle;
+mod handle_commands;
 mod journal_view;
 mod notifications;
 mod observe;
@@ -17,7 +18,6 @@ mod pod_moves;
 mod publish;
 mod read_details;
 mod reads;
-mod refusal;
 mod replay;
 mod setup;
 mod snapshot;
@@ -34,7 +34,7 @@ pub use command::{Command, Purpose};
 
 pub use setup::Setup;
 
+pub use cannot_drive::Refusal;
 pub use details::{ActivityResult, Details, Subject};
-pub use refusal::Refusal;
 pub use replay::Replay;
 pub use snapshot::{LeaseState, Notice, Preview, Snapshot};

@@ -182,7 +182,7 @@ impl Driver {
         self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
     }
 
-    pub fn tell(&mut self, text: impl Into<String>) {
+    pub fn show_notice(&mut self, text: impl Into<String>) {
         self.post_notice(text.into(), false);
     }
 

@@ -344,7 +344,7 @@ impl ClusterView {
             self.pods_of(workload).all(|other| other.uid == pod.uid || !other.is_serving())
         };
         pod.workload()
-            .filter(|workload| workload.is_service() && pod.is_serving() && is_alone(workload))
+            .filter(|workload| workload.is_long_running() && pod.is_serving() && is_alone(workload))
     }
 
     pub fn controller(&self, workload: &Workload) -> Option<&Controller> {

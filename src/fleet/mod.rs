@@ -1,14 +1,14 @@
 //! Plain data types that describe the cloud and the cluster.
 
 mod activity;
-mod backend;
+mod all_groups;
 mod balancer;
 mod boot;
 mod capabilities;
 mod cluster;
 mod fault;
 mod group;
-mod groups;
+mod group_kind;
 mod identity;
 mod ids;
 mod instance;
@@ -27,14 +27,14 @@ mod workload;
 mod world;
 
 pub use activity::{Activity, Involved};
-pub use backend::{BackendId, GroupKind};
+pub use all_groups::Fleet;
 pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
 pub use capabilities::{AfterRemoval, Capabilities, Method, Process, Sizing, SurgeBy};
 pub use cluster::{Attachment, Claim, ClusterUpdate, ClusterView, Delta, Volume};
 pub use fault::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 pub use group::{Group, GroupRef, LaunchFailure, Manager, Role, Spec};
-pub use groups::Fleet;
+pub use group_kind::{BackendId, GroupKind};
 pub use identity::Identity;
 pub use ids::{
     AccountId, CloudGroupId, ClusterName, ClusterUid, GroupName, InstanceId, NodeName, NodeUid,

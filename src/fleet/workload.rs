@@ -119,7 +119,7 @@ impl Workload {
     }
 
     /// Returns true if the workload is meant to keep running, which is every kind except a Job.
-    pub fn is_service(&self) -> bool {
+    pub fn is_long_running(&self) -> bool {
         &*self.kind != "Job"
     }
 

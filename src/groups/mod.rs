@@ -4,7 +4,7 @@ pub mod aks;
 pub mod aws_asg;
 pub mod azure_vmss;
 mod backend;
-mod backends;
+mod connected_backends;
 pub mod on_demand;
 mod read_only;
 #[cfg(any(feature = "aws", feature = "azure"))]
@@ -13,7 +13,7 @@ mod reader_thread;
 use std::sync::Arc;
 
 pub use backend::GroupBackend;
-pub use backends::Backends;
+pub use connected_backends::Backends;
 
 use crate::cloud::CloudLogin;
 

@@ -26,7 +26,7 @@ impl Query {
     pub fn find_mistake(&self) -> Option<&'static str> {
         match (self.min.or(self.max).is_some(), self.empty) {
             _ if !reqwest::Url::parse(&self.url)
-                .is_ok_and(|url| url.scheme().starts_with("http")) =>
+                .is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
             {
                 Some("its `url` must begin with http:// or https://")
             }

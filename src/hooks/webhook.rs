@@ -22,7 +22,7 @@ impl Webhook {
     pub const DEADLINE: Duration = Duration::from_secs(5);
 
     pub fn new(url: &str) -> Option<Self> {
-        Url::parse(url.trim()).ok().filter(|url| url.scheme().starts_with("http")).map(Self)
+        Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Self)
     }
 
     pub async fn post(

@@ -2,10 +2,10 @@
 
 mod choice;
 mod copy;
+mod directory;
 mod dropped;
 mod error;
 pub mod fetch;
-mod folder;
 mod format;
 mod owner;
 #[cfg(test)]
@@ -19,8 +19,8 @@ pub use copy::{
     all as all_copies, expired as expired_copies, gaps, is_copy, latest as latest_copy,
     read as read_copy,
 };
+pub use directory::JournalDirectory;
 pub use dropped::DroppedRoll;
-pub use folder::JournalDirectory;
 pub use format::{JournalState, Log};
 pub use owner::{CurrentCluster, ForeignRoll, Machines, Owner};
 pub use upload::Upload;
@@ -48,7 +48,7 @@ pub trait JournalStore: Send + Sync {
 
     /// Renames a journal that the cluster copy has superseded, so that it is kept but no longer
     /// read.
-    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError>;
+    fn mark_superseded(&self, roll: &RollId) -> Result<(), JournalError>;
 
     fn prune(&self) -> Result<(), JournalError>;
 }

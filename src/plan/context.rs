@@ -93,7 +93,7 @@ impl PlanContext {
         self.journal().log.state().clone()
     }
 
-    pub fn keep_secret(&self, secrets: &Secrets) {
+    pub fn add_secrets(&self, secrets: &Secrets) {
         self.journal().secrets.absorb(secrets);
     }
 

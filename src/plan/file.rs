@@ -12,7 +12,7 @@ use serde_saphyr::Spanned;
 
 use super::{
     ClusterSpec, Step, StepId, StepType, cluster_spec::merged, secrets::is_reference,
-    step::StepSpec,
+    step_spec::StepSpec,
 };
 use crate::{
     fleet::{PlanName, Version, count},

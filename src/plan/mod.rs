@@ -2,10 +2,9 @@
 //! a roll, a plan has a journal, a lease and approvals.
 
 mod approvals;
-mod autoscaler;
+mod autoscaler_record;
 mod changes;
 mod cluster_spec;
-mod commands;
 mod context;
 mod copy;
 mod digest;
@@ -14,9 +13,10 @@ mod environment;
 mod error;
 mod file;
 mod handle;
-mod handover;
+mod handle_commands;
 mod outlook;
 mod precheck;
+mod prepared_roll;
 mod program_lock;
 mod progress;
 mod runner;
@@ -27,7 +27,7 @@ mod sending;
 mod setup;
 mod snapshot;
 mod source;
-mod step;
+mod step_spec;
 mod steps;
 mod terraform;
 #[cfg(test)]
@@ -42,15 +42,15 @@ pub use environment::{ClusterClients, Environment};
 pub use error::{AzureErrorKind, StepError};
 pub use file::PlanFile;
 pub use handle::Handle;
-pub use handover::RollHandover;
 pub use outlook::Outlook;
 pub use precheck::{Precheck, Purpose};
+pub use prepared_roll::RollHandover;
 pub use progress::{Attempt, Event, Progress, Stage, State, Status};
 pub use runner::{mark_done, reset};
 pub use setup::Setup;
 pub use snapshot::{Approval, Snapshot};
 pub use source::{Source, Tree};
-pub use step::{Step, StepId, StepType};
+pub use step_spec::{Step, StepId, StepType};
 pub use terraform::{
     Job, Listener, OtherInputs, Provisioner, Report, SavedPlan, Terraform, WorkingDirectory,
 };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AzureErrorKind, StepId, StepType, autoscaler::Autoscaler, changes::Counts,
+    AzureErrorKind, StepId, StepType, autoscaler_record::Autoscaler, changes::Counts,
     terraform::StateLocation,
 };
 use crate::{
@@ -285,7 +285,7 @@ impl Progress {
                 .autoscalers
                 .iter_mut()
                 .filter(|each| each.pool == *pool)
-                .for_each(|each| each.owed = each.planned),
+                .for_each(|each| each.bounds_to_restore = each.planned),
             Event::AutoscalerSettled { pool, .. } => {
                 self.autoscalers.retain(|each| each.pool != *pool)
             }

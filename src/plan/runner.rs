@@ -202,7 +202,7 @@ async fn attempt(
         Some(inputs) => inputs,
         None => context.unless_stopped(Inputs::gather(setup, step)).await??,
     };
-    context.keep_secret(&inputs.secrets);
+    context.add_secrets(&inputs.secrets);
     if id.kind.needs_cluster()
         && !matches!(id.kind, StepType::Roll | StepType::AksPool)
         && !setup.cloud_only
@@ -235,7 +235,7 @@ async fn attempt(
     let waited = context.snapshot.borrow().waits != waits;
     let inputs =
         if waited { context.unless_stopped(Inputs::gather(setup, step)).await?? } else { inputs };
-    context.keep_secret(&inputs.secrets);
+    context.add_secrets(&inputs.secrets);
     steps::run(context, step, inputs).await?;
     expect(Outlook::Done);
     Ok(())

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     ClusterClients, ClusterSpec, Environment, Event, Handle, Provisioner, Setup, Snapshot, Source,
-    StepError, StepType, Tree, autoscaler::Autoscaler,
+    StepError, StepType, Tree, autoscaler_record::Autoscaler,
 };
 use crate::{
     clock::Clock,
@@ -190,7 +190,8 @@ impl Harness {
     /// As a run leaves it that was killed while it switched the autoscaler off.
     fn claim_autoscaler(&self) {
         let (pool, address) = ("agentPools/user".to_owned(), "pool".to_owned());
-        let autoscaler = Autoscaler { pool, address, owed: Some((1, 3)), planned: None };
+        let autoscaler =
+            Autoscaler { pool, address, bounds_to_restore: Some((1, 3)), planned: None };
         let killed = super::runner::open(self.setup.clone()).unwrap();
         killed.record(Event::AutoscalerClaimed { autoscaler }).unwrap();
     }

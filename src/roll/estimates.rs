@@ -4,7 +4,8 @@ use jiff::SignedDuration;
 use std::collections::BTreeMap;
 
 use super::{
-    DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Stage, timings::Timings,
+    DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Stage,
+    stage_durations::Timings,
 };
 
 /// How many of the most recent machine runs are used for the estimate.

@@ -255,10 +255,10 @@ impl Event {
                 let effect = &intent.effect;
                 match outcome {
                     Outcome::Done if intent.doubted.is_some() => {
-                        format!("{effect}: its outcome was unknown, but it had taken effect")
+                        format!("{effect}: a later read shows that it took effect")
                     }
                     Outcome::NotDone if intent.doubted.is_some() => {
-                        format!("{effect}: its outcome was unknown, and it now counts as not done")
+                        format!("{effect}: a later read shows that it did not take effect")
                     }
                     Outcome::Done => effect.to_string(),
                     Outcome::Accepted(_) => format!("started an operation to {effect}"),

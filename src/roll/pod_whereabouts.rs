@@ -32,7 +32,7 @@ pub enum MoveState {
     /// The pod was evicted, and no replacement pod has been scheduled.
     Evicted,
     Starting,
-    Landed,
+    Moved,
     /// The pod's eviction has not been requested yet.
     Running,
     Stays,
@@ -129,6 +129,6 @@ fn whereabouts(
         Some(new) => {
             (MoveState::Starting, format!("on {node} as {} ({})", pod.name.name, new.why_unready()))
         }
-        None => (MoveState::Landed, format!("on {node} as {}", pod.name.name)),
+        None => (MoveState::Moved, format!("on {node} as {}", pod.name.name)),
     }
 }

@@ -7,8 +7,8 @@ use jiff::SignedDuration;
 use super::{
     error::{SessionError, occupied_if_locked},
     inbox::Request,
+    lease_age::LeaseTimer,
     lease_task::LeaseTask,
-    lease_timer::LeaseTimer,
     request_sender::RequestSender,
 };
 use crate::{
@@ -22,9 +22,9 @@ use crate::{
 const POLL: SignedDuration = SignedDuration::from_millis(250);
 /// Long enough for a running driver to answer and finish its calls, or for a dead driver's lease to
 /// expire.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(45);
+const TIMEOUT: SignedDuration = SignedDuration::from_secs(45);
 /// A running driver renews its lease more often than this.
-const SIGN_OF_LIFE: SignedDuration = SignedDuration::from_secs(6);
+const RENEWED_WITHIN: SignedDuration = SignedDuration::from_secs(6);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TakeOver {
@@ -65,8 +65,8 @@ pub async fn acquire_lease<L>(
                         .send(term, Request::Control { insist: *how == TakeOver::Insist });
                 }
                 Some(SessionError::Occupied(format!(
-                    "{holder} still renews this cluster's lease, and has not handed over in {}. Stop that process, then try again.",
-                    span(PATIENCE)
+                    "{holder} still renews this cluster's lease, and has not handed over in {}. Its driver may have refused, or it may still be stopping, which takes minutes during a Terraform apply. Check with `rollcage watch`, then try again.",
+                    span(TIMEOUT)
                 )))
             }
             _ => None,
@@ -84,7 +84,7 @@ pub async fn acquire_lease<L>(
                     // reply was lost. Read the lease again.
                     Err(fault)
                         if matches!(fault.kind, FaultKind::Conflict | FaultKind::LostReply)
-                            && now < began + PATIENCE =>
+                            && now < began + TIMEOUT =>
                     {
                         failures += 1;
                         clock.sleep(Backoff::URGENT.delay(failures)).await;
@@ -94,7 +94,7 @@ pub async fn acquire_lease<L>(
                 }
             }
         };
-        if take_over.is_none() || now >= began + PATIENCE {
+        if take_over.is_none() || now >= began + TIMEOUT {
             return Err(error);
         }
         clock.sleep(POLL).await;
@@ -110,7 +110,7 @@ async fn occupied(
     mut timer: LeaseTimer,
 ) -> SessionError {
     let since = timer.held_since().unwrap_or(clock.now());
-    while timer.silence(clock.now()) < SIGN_OF_LIFE {
+    while timer.silence(clock.now()) < RENEWED_WITHIN {
         clock.sleep(POLL).await;
         let is_unchanged =
             cluster.lease().await.is_ok_and(|lease| !timer.observe(lease.as_ref(), clock.now()));

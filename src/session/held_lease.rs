@@ -55,10 +55,10 @@ impl HeldLease {
     /// Fails if the lease is lost. If a renewal is late, waits for it first.
     pub async fn check(&self, clock: &Clock) -> Result<(), SessionError> {
         let mut status = self.status.clone();
-        let is_known = |now: &LeaseStatus| now.deposed || clock.now() < now.may_send_until();
+        let is_known = |now: &LeaseStatus| now.is_lost || clock.now() < now.may_send_until();
         let is_held = tokio::select! {
             biased;
-            found = status.wait_for(is_known) => found.is_ok_and(|now| !now.deposed),
+            found = status.wait_for(is_known) => found.is_ok_and(|now| !now.is_lost),
             () = clock.sleep(WAIT_FOR_RENEWAL) => false,
         };
         let lost = "rollcage lost this cluster's lease, or cannot renew it; run `rollcage watch` to see who holds it";

@@ -52,7 +52,7 @@ pub struct LeaseStatus {
     pub trusted_until: Timestamp,
     pub fault: Option<Fault>,
     /// True if this process has lost the lease.
-    pub deposed: bool,
+    pub is_lost: bool,
     pub released: bool,
     /// The inbox from the last poll, which does not depend on the watch.
     pub inbox: Arc<StateConfigMaps>,
@@ -61,7 +61,7 @@ pub struct LeaseStatus {
 impl LeaseStatus {
     /// Returns the time until which this process may send writes.
     pub fn may_send_until(&self) -> Timestamp {
-        if self.deposed || self.released { Timestamp::MIN } else { self.trusted_until }
+        if self.is_lost || self.released { Timestamp::MIN } else { self.trusted_until }
     }
 }
 
@@ -178,7 +178,7 @@ impl LeaseTask {
             }
             let is_idle = self.is_idle() && !self.must_compare;
             if releasing
-                && !self.lease_status.deposed
+                && !self.lease_status.is_lost
                 && (is_idle || self.lease_status.fault.is_some())
             {
                 // Block all writes first, because another process can take the lease as soon as it
@@ -190,7 +190,7 @@ impl LeaseTask {
                 *published =
                     LeaseStatus { inbox: published.inbox.clone(), ..self.lease_status.clone() }
             });
-            if self.lease_status.deposed || self.lease_status.released {
+            if self.lease_status.is_lost || self.lease_status.released {
                 return;
             }
             let wake = match &self.lease_status.fault {
@@ -231,12 +231,12 @@ impl LeaseTask {
         // The last write may have succeeded although it returned an error, so compare the copy
         // again. If this process still holds the lease, any change in the copy is its own.
         self.must_compare |= self.lease_status.fault.is_some() && !self.is_idle();
-        if self.must_compare && !self.lease_status.deposed {
+        if self.must_compare && !self.lease_status.is_lost {
             self.listed = self.upload.compare(&*self.cluster).await?;
             self.confirm().await?;
             self.must_compare = false;
         }
-        if self.lease_status.deposed || self.is_idle() {
+        if self.lease_status.is_lost || self.is_idle() {
             return Ok(());
         }
         self.upload.write_next(&*self.cluster).await?;
@@ -252,7 +252,7 @@ impl LeaseTask {
         if !is_named && !self.is_over {
             self.renew().await?;
         }
-        if !self.lease_status.deposed {
+        if !self.lease_status.is_lost {
             self.lease_status.copied = self.seq;
         }
         Ok(())
@@ -265,7 +265,7 @@ impl LeaseTask {
             Some(found) if found.term == self.lease.term && found.holder == self.lease.holder => {
                 self.lease.version = found.version
             }
-            _ => self.lease_status.deposed = true,
+            _ => self.lease_status.is_lost = true,
         }
         Ok(())
     }
@@ -275,7 +275,7 @@ impl LeaseTask {
         {
             self.confirm().await?;
         }
-        if self.lease_status.deposed {
+        if self.lease_status.is_lost {
             return Ok(());
         }
         let renewed = Lease {
@@ -295,7 +295,7 @@ impl LeaseTask {
         self.lease_status.released = true;
         let release = async {
             self.confirm().await?;
-            if self.lease_status.deposed {
+            if self.lease_status.is_lost {
                 return Ok(());
             }
             for name in expired_copies(self.listed.keys()) {

@@ -4,28 +4,30 @@
 //! pause, resume, a note, a second approval, or a request for control.
 
 mod acquire;
-mod answers;
 mod command;
 mod error;
 mod held_lease;
 mod inbox;
+mod lease_age;
 mod lease_task;
-mod lease_timer;
+mod partner_requests;
 mod remote_pause;
 mod request_sender;
 mod step_lease;
 mod step_report;
 
 pub use acquire::{TakeOver, acquire_lease};
-pub use answers::{Answer, ControlRequest, DriverState, answer, check_second_approval};
 pub use command::SessionCommand;
 pub use error::{SessionError, occupied_if_locked};
 pub use held_lease::HeldLease;
 #[cfg(test)]
 pub use inbox::Presence;
 pub use inbox::{NewRequests, Request, Watchers};
+pub use lease_age::LeaseTimer;
 pub use lease_task::{LeaseCommand, LeaseTask};
-pub use lease_timer::LeaseTimer;
+pub use partner_requests::{
+    Answer, ControlRequest, DriverState, TIME_TO_REFUSE, answer, check_second_approval,
+};
 pub use remote_pause::{PauseResult, set_paused, shared_roll};
 pub use request_sender::RequestSender;
 pub use step_lease::{LeasedStep, StepLease};

@@ -20,7 +20,7 @@ const POLL: SignedDuration = SignedDuration::from_millis(200);
 /// An extra delay between polls while no roll has been found, because each such poll lists all of
 /// rollcage's ConfigMaps.
 const SEARCH: SignedDuration = SignedDuration::from_secs(1);
-const PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+const TIMEOUT: SignedDuration = SignedDuration::from_secs(20);
 
 pub enum PauseResult {
     /// The driver has recorded the pause or resume.
@@ -107,7 +107,7 @@ pub async fn set_paused(
         if let Some((term, _)) = held.as_ref().filter(|_| paused) {
             ask(*term);
         }
-        let is_late = clock.now() >= began + PATIENCE;
+        let is_late = clock.now() >= began + TIMEOUT;
         if let Some(lease) = &lease
             && (held.is_some() || last_step.is_some())
         {

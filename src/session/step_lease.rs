@@ -12,8 +12,8 @@ use super::{
     error::SessionError,
     held_lease::HeldLease,
     inbox::{NewRequests, Request, STEP_REPORT},
+    lease_age::LeaseTimer,
     lease_task::LeaseCommand,
-    lease_timer::LeaseTimer,
     request_sender::RequestSender,
     step_report::StepReport,
 };
@@ -96,6 +96,10 @@ impl StepLease {
         answering.spawn(reporter.clone().answer_requests(clock.clone(), driver));
         tasks.spawn(renewing);
         Ok(Self { _tasks: tasks, answering, lease, reporter, clock })
+    }
+
+    pub fn term(&self) -> i32 {
+        self.lease.term()
     }
 
     /// See [`HeldLease::limit`].

@@ -60,7 +60,7 @@ impl JournalStore for MemoryStore {
         Ok(())
     }
 
-    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError> {
+    fn mark_superseded(&self, roll: &RollId) -> Result<(), JournalError> {
         self.contents().journals.remove(roll);
         Ok(())
     }

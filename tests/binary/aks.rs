@@ -69,7 +69,7 @@ async fn field_case_24_a_pool_that_claims_a_version_its_nodes_lack_is_not_upgrad
     let upgrade = "--kubernetes-version=1.34 --instance-group=user";
     let failed = lab.roll("driver", upgrade).run().await.expect(
         3,
-        &["Azure could not upgrade user to Kubernetes 1.34.1", "Drain of a node timed out."],
+        &["AKS could not upgrade user to Kubernetes 1.34.1", "Drain of a node timed out."],
     );
     assert!(!failed.stdout.contains("user upgraded"), "{}", failed.stdout);
     let status =
@@ -108,7 +108,7 @@ async fn a_cluster_with_no_scale_set_is_upgraded_and_a_security_patch_is_up_to_d
     );
     let node = pool["instances"][0]["node"].as_str().unwrap();
     let delete = format!("delete instance {node} --yes --allow-managed");
-    lab.rollcage("driver", &delete).run().await.refused(2, &["only AKS can"]);
+    lab.rollcage("driver", &delete).run().await.refused(2, &["only its own controller can"]);
 
     lab.roll("driver", "--kubernetes-version=1.34").run().await.expect(0, &["plain upgraded"]);
     let pool = status().await;

@@ -32,7 +32,11 @@ async fn a_uniform_set_rolls_with_and_without_surge_though_names_are_reused_and_
     let finished = lab.roll("driver", "").env("RUST_LOG", "trace").run().await;
     let finished = finished.expect(
         0,
-        &["Azure has begun to resize Nodes from 2 to 3", "nodes_0 replaced", "nodes_1 replaced"],
+        &[
+            "started an operation to resize Nodes from 2 to 3",
+            "nodes_0 replaced",
+            "nodes_1 replaced",
+        ],
     );
     let delete = |number| format!("DELETE nodes/virtualmachines/{number}");
     assert_eq!(lab.cloud.writes(), [resize(3), delete(0), resize(3), delete(1)]);
@@ -69,7 +73,7 @@ async fn a_flexible_set_is_rolled_then_one_machine_and_the_whole_set_are_deleted
     lab.roll("driver", "--strategy=reimage")
         .run()
         .await
-        .refused(2, &["flex", "cannot be applied in place"]);
+        .refused(2, &["flex", "cannot be reimaged in place"]);
     lab.roll("driver", "").run().await.expect(0, &["the roll is complete"]);
     assert_eq!(
         lab.cloud.writes().iter().filter(|write| write.starts_with("DELETE flex_")).count(),
@@ -155,7 +159,7 @@ async fn a_kill_during_each_operation_or_before_its_reply_repeats_no_write() {
         eventually("the next write", async || lab.cloud.writes().len() == made).await;
         lab.cloud.state().stalled = true;
         if made <= 2 {
-            roll.wait_for("Azure has begun").await;
+            roll.wait_for("started an operation to").await;
         }
         roll.signal(Signal::KILL);
         roll.finish().await;

@@ -406,7 +406,7 @@ async fn flags_that_clash_with_a_rolls_stored_settings_are_refused_at_once() {
         ("roll --yes --cloudonly --region=eu-west-1", no_approval),
         ("abort --yes --cloudonly --region=eu-west-1", no_approval),
         ("roll --yes --max-surge=0", "are both 0 for group nodes"),
-        ("roll --yes --strategy=reimage --max-unavailable=1", "needs Azure scale sets"),
+        ("roll --yes --strategy=reimage --max-unavailable=1", "needs a Uniform scale set"),
     ] {
         run_to_refusal(lab.rollcage("driver", command)).await.expect(2, &[why]);
         assert_eq!((fs::read_to_string(&path).unwrap(), lab.cloud.writes()), before);

@@ -85,7 +85,10 @@ async fn with_two_person_nothing_is_destroyed_while_no_partner_can_be_reached() 
     let guarded = plan(&lab, &project, "driver", &format!("{destroy} --two-person"));
     guarded.run().await.expect(3, &["needs a second approval"]);
     assert_eq!(project.resources(), ["one"]);
-    plan(&lab, &project, "driver", destroy).run().await.expect(0, &["no lease", "1 deleted"]);
+    plan(&lab, &project, "driver", destroy)
+        .run()
+        .await
+        .expect(0, &["without a lease", "1 deleted"]);
 }
 
 #[tokio::test]

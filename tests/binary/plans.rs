@@ -129,7 +129,7 @@ async fn add_ons_go_in_order_keep_to_their_budget_and_prune_only_their_own() {
     ];
     let project = Project::new(lab.home.path(), &files);
     let map = |name: &str| format!("api/v1/namespaces/default/configmaps/{name}");
-    plan(&lab, &project, "run --yes").run().await.expect(0, &["not tried, as it needs", "6 added"]);
+    plan(&lab, &project, "run --yes").run().await.expect(0, &["no dry run, because", "6 added"]);
     assert_eq!(lab.kube.get("apis/example.com/v1/namespaces/shop/widgets/w").await["size"], 1);
 
     // Someone else's object now has that name.
@@ -153,7 +153,10 @@ async fn add_ons_go_in_order_keep_to_their_budget_and_prune_only_their_own() {
     fs::remove_file(project.0.join("addons/z.yaml")).unwrap();
     partner("run --yes").run().await.expect(
         0,
-        &["Namespace shop has left the source and stays", "0 added, 0 changed, 1 deleted"],
+        &[
+            "Namespace shop is no longer in the source. It is not pruned",
+            "0 added, 0 changed, 1 deleted",
+        ],
     );
     for (path, stays) in [
         (map("kept"), true),

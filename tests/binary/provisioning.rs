@@ -546,3 +546,22 @@ async fn previews_and_the_cockpit_name_the_subscription_and_the_context() {
     assert_eq!(cockpit.exit_code().await, 3);
     assert_named("abort").await;
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_partner_gives_the_second_approval_to_remove_a_scale_set() {
+    let site = Site::new("azure-scale-set").await;
+    site.plan("run --yes").run().await.expect(0, &[]);
+    site.project.edit("plan.yaml", "capacity: 2", "state: absent");
+    let mut driver = site.plan("run --yes --two-person --confirm-destroy workers").start();
+    driver.wait_for("waiting for a second person to approve").await;
+    let writes = site.lab.cloud.writes();
+    let mut partner = site.lab.rollcage("partner", "watch").in_terminal();
+    partner.answer("give the second approval", "n").await;
+    partner.see("- scale set batch").await;
+    assert_eq!(site.lab.cloud.writes(), writes);
+    partner.answer("y approve", "y").await;
+    driver.wait_for("approved by partner").await;
+    // The roll that drains the set then asks about each machine, on the same screen.
+    partner.see("batch_0").await;
+}

@@ -7,13 +7,17 @@ mod sections;
 use super::{
     archive,
     args::{Format, ReportFormat},
-    failure::{Exit, Failure, Finish},
+    failure::{CommandResult, Exit, Failure},
     output::{emit, json},
     wiring::Config,
 };
 use crate::roll::Report;
 
-pub async fn print(config: &Config, roll: Option<&str>, format: Option<ReportFormat>) -> Finish {
+pub async fn print(
+    config: &Config,
+    roll: Option<&str>,
+    format: Option<ReportFormat>,
+) -> CommandResult {
     let (log, mut records) = (archive::find(config, roll).await?, Vec::new());
     log.replay(|record, _| records.push(record))?;
     let report = Report::of(log.roll(), &records);

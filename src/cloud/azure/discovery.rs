@@ -31,7 +31,7 @@ pub struct AzureCluster {
     pub arm: Arm,
     pub resources: ClusterResources,
     /// True if the user has set the poll interval. rollcage then does not limit the rate of reads.
-    pub unpaced: bool,
+    pub has_poll_interval: bool,
 }
 
 /// Identifies the scale sets that belong to a cluster.
@@ -133,7 +133,10 @@ pub async fn connect(
         account: Some(arm.subscription.to_lowercase().into()),
         context: None,
     };
-    Ok((Arc::new(AzureCluster { arm, resources, unpaced: target.unpaced }), location))
+    Ok((
+        Arc::new(AzureCluster { arm, resources, has_poll_interval: target.has_poll_interval }),
+        location,
+    ))
 }
 
 /// Returns the scale sets that might belong to the cluster, and the AKS clusters that might own

@@ -139,8 +139,15 @@ impl PlanApp {
 
     pub fn show(&mut self, snapshot: Snapshot, now: Timestamp) {
         // Close any overlay, because it would hide the request for control until it is too late to
-        // refuse.
-        if snapshot.control_request.is_some() && self.snapshot.control_request.is_none() {
+        // refuse. Typed text stays open, or its next letter would act as a key and could hand over.
+        let is_typing = match &self.overlay {
+            Some(Overlay::Approval(approval, _)) => approval.destroys,
+            other => matches!(other, Some(Overlay::Note(_))),
+        };
+        if !is_typing
+            && snapshot.control_request.is_some()
+            && self.snapshot.control_request.is_none()
+        {
             self.overlay = None;
         }
         (self.snapshot, self.now) = (snapshot, now);

@@ -12,10 +12,11 @@ use crate::{
         location::dialog_fields,
         names::fit,
         sheet::{Sheet, hint, question, reader},
-        theme::text,
+        theme::{Tone, text},
     },
-    fleet::list,
+    fleet::{list, span},
     plan::{Outlook, StepId},
+    session::TIME_TO_REFUSE,
 };
 
 const KEYS: [Action; 13] = [
@@ -83,6 +84,11 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
                 ),
                 Line::default(),
             ]);
+            if let Some(request) = &app.snapshot.control_request {
+                let warning =
+                    format!("{} asks for control. Press esc to close this and answer.", request.by);
+                lines.insert(0, Line::from(Tone::Warning.paint(warning)).bold());
+            }
             lines.extend(unchecked(app, &approval.step));
             lines.extend(diff(&changes));
             let keys = match approval.destroys && app.is_driver() {
@@ -98,8 +104,12 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
         }
         Overlay::AskForControl => {
             let lines = [
-                "The current driver has 10s to refuse. If they do not refuse, their work stops, and a running Terraform or command is interrupted.",
-                "If the driver's process has died, this step starts when its lease expires.",
+                format!(
+                    "The current driver has {} to refuse. If they do not refuse, their work stops, and a running Terraform or command is interrupted.",
+                    span(TIME_TO_REFUSE)
+                ),
+                "If the driver's process has died, this step starts when its lease expires."
+                    .to_owned(),
             ];
             question(
                 "Ask for control of this cluster?",

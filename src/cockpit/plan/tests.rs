@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cockpit::roll::tests::{key, screens::keep_drawn},
     plan::{Handle, StepType, tests::Harness},
-    session::Request,
+    session::{Request, SessionCommand},
     sim::tests::pass,
 };
 
@@ -52,4 +52,15 @@ async fn a_step_names_its_context_and_shows_a_request_for_control() {
     keep_drawn("plan-asked", |frame| panes::draw(frame, &app, None));
     press(&handle, &mut app, "\x1b").await;
     assert_eq!(handle.snapshot().stopping, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_for_control_does_not_turn_the_rest_of_a_note_into_keys() {
+    let harness = Harness::new(&[StepType::Addons]);
+    let (handle, mut app) = open(&harness).await;
+    press(&handle, &mut app, "wnowai").await;
+    harness.partner_asks(Request::Control { insist: false }).await;
+    app.show(handle.snapshot(), harness.setup.clock.now());
+    assert_eq!(app.take(key('t')), Reaction::Nothing);
+    assert_eq!(app.take(key('\r')), Reaction::Send(SessionCommand::Note("wait".to_owned())));
 }

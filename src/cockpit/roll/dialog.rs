@@ -3,9 +3,9 @@
 
 use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
-    fleet::{GroupName, InstanceId, list},
+    fleet::{GroupName, InstanceId, list, span},
     roll::{Approval, GroupSelection, Mode, Offer, Roll, Stage, SurgeMethod},
-    session::{ControlRequest, SessionCommand, TakeOver},
+    session::{ControlRequest, SessionCommand, TIME_TO_REFUSE, TakeOver},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -266,7 +266,11 @@ impl Dialog {
     pub fn take_control(snapshot: &Snapshot, roll: &Roll) -> Self {
         let (first, take_over) = match &snapshot.lease_state {
             LeaseState::Theirs { holder, silent_for: None, .. } => (
-                format!("rollcage asks {} for control. They have 10s to refuse.", holder.person),
+                format!(
+                    "rollcage asks {} for control. They have {} to refuse.",
+                    holder.person,
+                    span(TIME_TO_REFUSE)
+                ),
                 Some(TakeOver::Ask),
             ),
             LeaseState::Theirs { holder, .. } => {
@@ -293,10 +297,10 @@ impl Dialog {
     }
 
     pub fn hand_over(control_request: &ControlRequest) -> Self {
-        let lines = vec![
-            "If you do not answer within 10s, they get control and you become a watcher."
-                .to_owned(),
-        ];
+        let lines = vec![format!(
+            "If you do not answer within {}, they get control and you become a watcher.",
+            span(TIME_TO_REFUSE)
+        )];
         let command = Command::Session(SessionCommand::AnswerRequestForControl { hand_over: true });
         Self::new(
             format!("{} asks for control. Hand it over?", control_request.by),

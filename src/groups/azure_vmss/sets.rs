@@ -82,7 +82,7 @@ pub enum Which {
 
 impl ScaleSets {
     pub fn new(azure: Arc<AzureCluster>) -> Self {
-        let pace = (!azure.unpaced).then(Pace::new);
+        let pace = (!azure.has_poll_interval).then(Pace::new);
         Self {
             azure,
             pace,

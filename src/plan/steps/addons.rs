@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    LeasedCluster, StepRun, adoption::Adoption, consent::Consent, manifests::Manifest,
+    LeasedCluster, StepRun, adoption::Adoption, consent::StepApproval, manifests::Manifest,
     step_run::Done,
 };
 use crate::{
@@ -33,7 +33,7 @@ struct Preview {
     /// The index of each manifest that would add or change an object, with that action.
     due: Vec<(usize, Action)>,
     /// The objects to prune, of any kind, each with its UID.
-    pods_to_delete: Vec<(ObjectRef, String)>,
+    objects_to_prune: Vec<(ObjectRef, String)>,
 }
 
 struct Addons<'a> {
@@ -67,7 +67,7 @@ pub(super) async fn run(
 
 impl Addons<'_> {
     async fn reconcile(&mut self, leased: &mut LeasedCluster) -> Result<(), StepError> {
-        let (step_run, mut consent) = (self.step_run, Consent::new(self.step_run));
+        let (step_run, mut consent) = (self.step_run, StepApproval::new(self.step_run));
         let action = format!("apply the add-ons to {}", leased.clients.objects.server());
         let wanted: Vec<_> = self.manifests.iter().map(|each| each.object.clone()).collect();
         loop {
@@ -78,14 +78,14 @@ impl Addons<'_> {
                 break;
             }
             consent
-                .ask(action.clone(), preview.changes.clone(), &json!(preview.pods_to_delete))
+                .ask(action.clone(), preview.changes.clone(), &json!(preview.objects_to_prune))
                 .await?;
             if self.sender.has_waited() {
                 continue;
             }
             // Until the apply has finished, record both the wanted objects and those to prune. That
             // way, a crash cannot leave an object untracked.
-            let to_prune = preview.pods_to_delete.iter().map(|(object, _)| object);
+            let to_prune = preview.objects_to_prune.iter().map(|(object, _)| object);
             leased.copy.content.applied = wanted.iter().chain(to_prune).cloned().collect();
             let attempt = Attempt { hash: step_run.inputs.hash.clone(), ..Attempt::default() };
             step_run.advance(Some(leased), Some(attempt), "applying the changes").await?;
@@ -120,7 +120,7 @@ impl Addons<'_> {
                 definitions.push((manifest, step_run.context.setup.clock.now()));
             }
         }
-        for (object, uid) in &preview.pods_to_delete {
+        for (object, uid) in &preview.objects_to_prune {
             step_run.tell(format!("deleting {object}"))?;
             let reply = objects.delete(&self.sender.permit(held_lease), object, uid).await;
             self.count(Action::Delete, reply.map_err(StepError::Call))?;
@@ -311,7 +311,7 @@ async fn look(
                 };
                 match preview.due.iter().map(|(index, _)| &manifests[*index]).find(is_awaited) {
                     Some(earlier) => {
-                        vec![format!("not tried, as it needs {} first", earlier.object)]
+                        vec![format!("no dry run, because {} must exist first", earlier.object)]
                     }
                     None => return Err(refusal(manifest, fault)),
                 }
@@ -331,13 +331,13 @@ async fn look(
         };
         if ["Namespace", "CustomResourceDefinition"].contains(&&*object.kind.kind) {
             let note = format!(
-                "{object} has left the source and stays, as deleting it takes all that is in it"
+                "{object} is no longer in the source. It is not pruned, because that would delete everything in it"
             );
             preview.changes.push(Action::Note, note, Vec::new());
         } else {
             preview.changes.push(Action::Delete, object, Vec::new());
             preview
-                .pods_to_delete
+                .objects_to_prune
                 .push((object.clone(), live.text("/metadata/uid").unwrap_or_default().to_owned()));
         }
     }

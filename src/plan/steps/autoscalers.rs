@@ -6,14 +6,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::azure::operations::{await_idle, follow, poll_operation, poll_resource, retry};
+use super::{
+    azure::operations::{await_idle, follow, poll_operation, poll_resource, retry},
+    leases::ClusterLease,
+};
 use crate::{
     cloud::{AKS, Resource, Resources, Verb, json::Lenient},
     fleet::{Fault, FaultKind, OperationEnd, span},
     permit::Permit,
     plan::{
         Event, StepError, StepType,
-        autoscaler::{Autoscaler, Bounds},
+        autoscaler_record::{Autoscaler, Bounds},
         context::PlanContext,
         program_lock::await_earlier_terraform,
         sending::{Sender, permit_despite_stop},
@@ -48,7 +51,7 @@ fn needs_autoscaler_on(change: &Value) -> bool {
 
 /// Returns the autoscalers to turn off, because they could resize a pool while the Terraform plan
 /// is applied to it.
-pub fn in_the_way(plan: &Value) -> Vec<Autoscaler> {
+pub fn to_turn_off(plan: &Value) -> Vec<Autoscaler> {
     let is_touched = |each: &&Value| {
         let does = |action| each.items("/change/actions").iter().any(|each| each == action);
         each["type"] == POOL
@@ -58,7 +61,9 @@ pub fn in_the_way(plan: &Value) -> Vec<Autoscaler> {
         Some(Autoscaler {
             pool: each.text("/change/before/id")?.to_owned(),
             address: each.text("/address")?.to_owned(),
-            owed: Some(bounds(&each["change"]["before"]).filter(|(least, most)| least != most)?),
+            bounds_to_restore: Some(
+                bounds(&each["change"]["before"]).filter(|(least, most)| least != most)?,
+            ),
             planned: bounds(&each["change"]["after"]),
         })
     });
@@ -132,7 +137,11 @@ impl<'a> Switch<'a> {
             .is_none_or(|until| self.context.setup.clock.now() >= *until)
     }
 
-    pub async fn off(&mut self, autoscaler: Autoscaler) -> Result<(), StepError> {
+    pub(super) async fn off(
+        &mut self,
+        autoscaler: Autoscaler,
+        leases: &[ClusterLease],
+    ) -> Result<(), StepError> {
         let (context, clock) = (self.context, &self.context.setup.clock);
         let (azure, resource) = context.unless_stopped(autoscaler.clients(context)).await??;
         let (mut sender, mut is_claimed) = (Sender::new(context), false);
@@ -148,11 +157,17 @@ impl<'a> Switch<'a> {
                 context.sleep(context.setup.poll_interval).await?;
                 continue;
             }
+            for lease in leases {
+                context.unless_stopped(lease.held_lease.check()).await??;
+            }
             if !std::mem::replace(&mut is_claimed, true) {
-                let autoscaler = Autoscaler { owed: Some(found), ..autoscaler.clone() };
+                let autoscaler =
+                    Autoscaler { bounds_to_restore: Some(found), ..autoscaler.clone() };
                 context.record(Event::AutoscalerClaimed { autoscaler })?;
             }
-            let reply = put(&*azure, &sender.permit(None), &resource, pool, None).await;
+            let permit =
+                leases.iter().fold(sender.permit(None), |permit, it| it.held_lease.limit(permit));
+            let reply = put(&*azure, &permit, &resource, pool, None).await;
             if reply.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::LostReply) {
                 self.uncertain_until.insert(resource.id.clone(), clock.now() + WRITE_SHOWS_WITHIN);
             }
@@ -211,9 +226,10 @@ impl<'a> Switch<'a> {
         for autoscaler in &context.progress().autoscalers {
             let restoring = async {
                 let mut found = None;
-                if let Some(owed) = autoscaler.owed {
+                if let Some(bounds_to_restore) = autoscaler.bounds_to_restore {
                     let (azure, resource) = autoscaler.clients(context).await?;
-                    found = retry(context, || self.on(&*azure, &resource, owed)).await?;
+                    found =
+                        retry(context, || self.on(&*azure, &resource, bounds_to_restore)).await?;
                 }
                 let outcome = match found {
                     Some((least, most)) => {
@@ -295,9 +311,9 @@ mod tests {
             pool("same", "no-op", 1, json!({})),
             pool("gone", "delete", 1, Value::Null),
         ]});
-        let found: Vec<_> = in_the_way(&plan)
+        let found: Vec<_> = to_turn_off(&plan)
             .into_iter()
-            .map(|each| (each.pool, each.owed, each.planned))
+            .map(|each| (each.pool, each.bounds_to_restore, each.planned))
             .collect();
         assert_eq!(
             found,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     StepRun,
-    consent::Consent,
+    consent::StepApproval,
     leases::ClusterLease,
     step_run::{Done, LeasedCluster},
 };
@@ -46,15 +46,18 @@ pub(super) async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let clusters = std::slice::from_ref(&step_run.step.cluster);
     let mut leases = step_run.lease_reachable(clusters).await?;
     let Some(lease) = leases.held.pop() else {
-        return run_unless_in_doubt(step_run, None, &leases.missing).await;
+        refuse_if_in_doubt(step_run)?;
+        return step_run.record_run(run_once(step_run, None, &leases.missing)).await;
     };
     let adopted = adopt_partners_run(step_run, &lease).await;
+    // A refusal leaves the cluster's record as it is, so that the next computer refuses too.
+    let adopted = adopted.and_then(|is_done| refuse_if_in_doubt(step_run).map(|()| is_done));
     if !matches!(adopted, Ok(false)) {
         step_run.release_all(vec![lease]).await;
         return adopted.map(drop);
     }
     let mut leased = step_run.read_record(lease).await?;
-    let finished = run_unless_in_doubt(step_run, Some(&mut leased), &[]).await;
+    let finished = step_run.record_run(run_once(step_run, Some(&mut leased), &[])).await;
     // The program may have taken the cluster down on purpose, so this does not fail the step.
     if let Err(error) = step_run.release_cluster(leased).await {
         tracing::warn!(%error, "the command's result was not stored in the cluster");
@@ -83,11 +86,7 @@ async fn adopt_partners_run(
     Ok(is_adopted && is_done)
 }
 
-async fn run_unless_in_doubt(
-    step_run: &StepRun<'_>,
-    leased: Option<&mut LeasedCluster>,
-    missing_leases: &[String],
-) -> Result<(), StepError> {
+fn refuse_if_in_doubt(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let (id, setup) = (&step_run.step.id, &step_run.context.setup);
     if step_run.context.progress().status(id).may_have_run(id) && !setup.retry {
         return step_run.finish(Err(StepError::Failed(format!(
@@ -95,12 +94,7 @@ async fn run_unless_in_doubt(
             command_line(step_run.step)
         ))));
     }
-    step_run
-        .record_run(async {
-            step_run.tell_of_missing_leases(missing_leases)?;
-            run_once(step_run, leased).await
-        })
-        .await
+    Ok(())
 }
 
 /// Makes the step Ready with its current inputs without running it, because a person says that its
@@ -124,24 +118,40 @@ fn command_line(step: &Step) -> String {
 async fn run_once(
     step_run: &StepRun<'_>,
     mut leased: Option<&mut LeasedCluster>,
+    missing_leases: &[String],
 ) -> Result<Done, StepError> {
+    step_run.tell_of_missing_leases(missing_leases)?;
     let (context, step, setup) = (step_run.context, step_run.step, &step_run.context.setup);
     let (lock_file, program) = (setup.environment.command_lock()?, &arguments(step)[0]);
     await_earlier_run(context, &step.id, "command", || Ok(try_lock(&lock_file)?.is_none())).await?;
     if step_run.attempt().is_some() {
         step_run.advance(leased.as_deref_mut(), None, "the command will run again").await?;
     }
-    let hash = ask(step_run).await?;
-    // Before the attempt is recorded, or a program that never started would count as started.
-    if let Some(leased) = &leased {
-        context.unless_stopped(leased.held_lease.check()).await??;
-    }
+    let (hash, lock, input) = loop {
+        let hash = ask(step_run).await?;
+        // Before the attempt is recorded, or a program that never started would count as started.
+        if let Some(leased) = &leased {
+            context.unless_stopped(leased.held_lease.check()).await??;
+        }
 
-    let lock = try_lock(&lock_file)?
-        .ok_or_else(|| StepError::WorkLeft("an earlier command is still running".to_owned()))?;
-    let input = lock.try_clone().map_err(|error| StepError::Failed(error.to_string()))?.into();
-    let attempt = Attempt { hash: hash.clone(), ..Attempt::default() };
-    step_run.advance(leased, Some(attempt), format!("running {}", command_line(step))).await?;
+        let lock = try_lock(&lock_file)?
+            .ok_or_else(|| StepError::WorkLeft("an earlier command is still running".to_owned()))?;
+        let input = lock.try_clone().map_err(|error| StepError::Failed(error.to_string()))?.into();
+        let attempt = Attempt { hash: hash.clone(), ..Attempt::default() };
+        step_run
+            .advance(
+                leased.as_deref_mut(),
+                Some(attempt),
+                format!("running {}", command_line(step)),
+            )
+            .await?;
+        // A pause or a stop may have arrived while the attempt was written to the cluster.
+        let now = context.snapshot.borrow().clone();
+        if !now.is_paused() && now.stopping.is_none() {
+            break (hash, lock, input);
+        }
+        step_run.advance(leased.as_deref_mut(), None, "the command was not started").await?;
+    };
     let timeout = step.spec.timeout.map_or(TIMEOUT, |timeout| timeout.0);
     context.in_flight(program, Some(&format!("running, for up to {}", span(timeout))));
     let mut facts = setup.environment.facts_of(&step.cluster);
@@ -180,7 +190,7 @@ async fn run_once(
 /// Returns the hash of the inputs that were approved.
 async fn ask(step_run: &StepRun<'_>) -> Result<String, StepError> {
     let (step, setup) = (step_run.step, &step_run.context.setup);
-    let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
+    let (mut consent, mut sender) = (StepApproval::new(step_run), Sender::new(step_run.context));
     let mut changes = Changes::default();
     let folder = format!("in {}", setup.file.folder.display());
     changes.push(Action::Unknown, command_line(step), vec![folder]);

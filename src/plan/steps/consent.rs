@@ -12,12 +12,12 @@ use crate::{
     roll::ApprovalId,
 };
 
-pub(super) struct Consent<'a> {
+pub(super) struct StepApproval<'a> {
     step_run: &'a StepRun<'a>,
     given: Option<ApprovalId>,
 }
 
-impl<'a> Consent<'a> {
+impl<'a> StepApproval<'a> {
     pub fn new(step_run: &'a StepRun<'a>) -> Self {
         Self { step_run, given: None }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     StepRun,
     autoscalers::{self, Switch},
-    consent::Consent,
+    consent::StepApproval,
     kubeconfigs,
     leases::{ClusterLease, OptionalLeases},
     state_location,
@@ -146,7 +146,7 @@ impl Proposal {
     /// Returns true if this approved Terraform plan should be kept: `later` changes the same
     /// resources from the same old values, and only its new values differ. Values such as
     /// `plantimestamp()` differ in every Terraform plan, so asking again would never end.
-    fn outlasts(&self, later: &Self) -> bool {
+    fn is_still_valid(&self, later: &Self) -> bool {
         let (own, later) = (&self.plan.json, &later.plan.json);
         saved::findings(own) == saved::findings(later)
             && saved::effects(own) != saved::effects(later)
@@ -192,7 +192,7 @@ impl Infra<'_> {
     /// after each wait.
     async fn reconcile(&self) -> Result<Proposal, StepError> {
         let (step_run, context) = (self.step_run, self.step_run.context);
-        let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(context));
+        let (mut consent, mut sender) = (StepApproval::new(step_run), Sender::new(context));
         let action = match self.job.destroys {
             true => format!("destroy the infrastructure of {}", context.setup.file.name),
             false => format!("apply Terraform's plan for {}", context.setup.file.name),
@@ -202,7 +202,8 @@ impl Infra<'_> {
             context.wait_if_paused().await?;
             sender.has_read();
             let latest = self.propose().await?;
-            let proposal = approved.take().filter(|it| it.outlasts(&latest)).unwrap_or(latest);
+            let proposal =
+                approved.take().filter(|it| it.is_still_valid(&latest)).unwrap_or(latest);
             if proposal.changes.0.is_empty() {
                 return self.record_intent().map(|()| proposal);
             }
@@ -235,13 +236,13 @@ impl Infra<'_> {
             )));
         }
         let plan = self.directory.plan(&job, step_run).await?;
-        context.keep_secret(&saved::secrets(&plan.json));
+        context.add_secrets(&saved::secrets(&plan.json));
         let mut changes = saved::changes(
             &plan.json,
             |secrets, sensitive| step_run.redaction(secrets, sensitive),
             &context.secrets(),
         )?;
-        for autoscaler in autoscalers::in_the_way(&plan.json) {
+        for autoscaler in autoscalers::to_turn_off(&plan.json) {
             let note = format!("the autoscaler of {autoscaler} is off during the apply");
             changes.push(Action::Note, note, Vec::new());
         }
@@ -267,8 +268,8 @@ impl Infra<'_> {
     async fn apply(&self, plan: &SavedPlan, sender: &Sender<'_>) -> Result<bool, StepError> {
         let (step_run, mut switch) = (self.step_run, Switch::new(self.step_run.context));
         let applied = async {
-            for autoscaler in autoscalers::in_the_way(&plan.json) {
-                switch.off(autoscaler).await?;
+            for autoscaler in autoscalers::to_turn_off(&plan.json) {
+                switch.off(autoscaler, self.leases).await?;
             }
             // Check the leases only before the apply. Losing a lease later does not interrupt
             // Terraform, because a Destroy deletes the cluster that holds the lease.

@@ -68,22 +68,34 @@ impl StepRun<'_> {
         let reaching = futures::future::join_all(meant.iter().map(|cluster| reach(cluster)));
         let reached = context.unless_stopped(reaching).await?;
         let taking = async {
-            let mut servers = Vec::new();
             for (cluster, found) in meant.into_iter().zip(reached) {
-                match found {
-                    Ok((clients, person)) => {
-                        // Two labels can name the same cluster. Take its lease only once.
-                        let server = (clients.objects.server(), clients.state_namespace.clone());
-                        if !servers.contains(&server) {
-                            servers.push(server);
-                            leases.held.push(self.take_lease(cluster, clients, person).await?);
+                let label = cluster.label.as_deref().unwrap_or("the cluster");
+                let error = match found {
+                    Ok((clients, _, term))
+                        if self.is_held_already(&clients, term, &leases).await =>
+                    {
+                        continue;
+                    }
+                    Ok((clients, person, _)) => match self
+                        .take_lease(cluster, clients, person)
+                        .await
+                    {
+                        Ok(lease) => {
+                            leases.held.push(lease);
+                            continue;
                         }
-                    }
-                    Err(error) => {
-                        let label = cluster.label.as_deref().unwrap_or("the cluster");
-                        leases.missing.push(format!("{label} cannot be used: {error}"))
-                    }
-                }
+                        // Nobody holds the lease, but the login is read-only, or the state namespace
+                        // does not exist yet.
+                        Err(StepError::Call(fault))
+                            if matches!(fault.kind, FaultKind::Denied | FaultKind::NotFound) =>
+                        {
+                            fault.into()
+                        }
+                        Err(error) => return Err(error),
+                    },
+                    Err(error) => error,
+                };
+                leases.missing.push(format!("{label} cannot be used: {error}"));
             }
             Ok(())
         };
@@ -94,6 +106,23 @@ impl StepRun<'_> {
                 Err(error)
             }
         }
+    }
+
+    /// Two labels can name one cluster, even through different URLs. If so, taking the first label's
+    /// lease has changed the lease that the second label showed before, with `earlier_term`.
+    async fn is_held_already(
+        &self,
+        clients: &ClusterClients,
+        earlier_term: Option<i32>,
+        leases: &OptionalLeases,
+    ) -> bool {
+        if leases.held.is_empty() {
+            return false;
+        }
+        let Ok(Some(lease)) = clients.cluster.lease().await else { return false };
+        Some(lease.term) != earlier_term
+            && lease.holder.is_some_and(|holder| holder.host == self.context.setup.host)
+            && leases.held.iter().any(|own| own.held_lease.term() == lease.term)
     }
 
     pub(super) fn tell_of_missing_leases(&self, reasons: &[String]) -> Result<(), StepError> {
@@ -108,14 +137,15 @@ impl StepRun<'_> {
         Ok((clients, person))
     }
 
+    /// Also returns the lease's term, if the cluster has a Lease.
     async fn connect_and_check(
         &self,
         cluster: &ClusterSpec,
-    ) -> Result<(ClusterClients, Person), StepError> {
+    ) -> Result<(ClusterClients, Person, Option<i32>), StepError> {
         let call = || async {
             let (clients, person) = self.connect(cluster).await?;
-            clients.cluster.lease().await?;
-            Ok((clients, person))
+            let term = clients.cluster.lease().await?.map(|lease| lease.term);
+            Ok((clients, person, term))
         };
         // One failed call must not make a step run beside another driver.
         let is_retried = |error: &StepError| matches!(error, StepError::Call(_));

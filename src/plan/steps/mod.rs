@@ -6,13 +6,13 @@ pub mod autoscalers;
 pub mod azure;
 pub mod command;
 mod consent;
-mod gather;
 mod infra;
 mod inputs;
 mod kubeconfigs;
 mod leases;
 mod manifests;
 mod preflight;
+mod read_inputs;
 pub mod roll;
 pub mod state_location;
 mod step_run;
@@ -53,7 +53,8 @@ impl StepRun<'_> {
             self.copy_status(&mut leased).await?;
             match self.step.id.kind {
                 StepType::Addons => addons::run(self, &mut leased).await,
-                _ => preflight::run(self, &leased).await,
+                StepType::Preflight => preflight::run(self, &leased).await,
+                other => unreachable!("a {other} step takes its lease itself"),
             }
         };
         let finished = self.finish(work.await);

@@ -11,7 +11,7 @@ use crate::{
     driver::{self, Handle, Refusal, Snapshot},
     fleet::{Fleet, GroupName, Version, count, list},
     plan::{
-        Step, StepError, StepType, digest::digest, handover::RollHandover, windows::windows_of,
+        Step, StepError, StepType, digest::digest, prepared_roll::RollHandover, windows::windows_of,
     },
     roll::{Ending, Pace, Scope},
 };

@@ -8,7 +8,7 @@ use crate::{
     journal::Lock,
     plan::{
         Attempt, ClusterClients, Event, Step, StepError, StepType, changes::Redaction,
-        context::PlanContext, copy::ClusterCopy, secrets::Secrets, step::Presence,
+        context::PlanContext, copy::ClusterCopy, secrets::Secrets, step_spec::Presence,
     },
     roll::WRITE_SHOWS_WITHIN,
     session::StepLease,

@@ -100,8 +100,9 @@ pub fn unused_values(plan: &Value, values: &Value) -> Result<Option<String>, Ste
             )));
         }
     }
-    Ok((!unused.is_empty())
-        .then(|| format!("values that no variable takes: {}", list(&unused, usize::MAX))))
+    Ok((!unused.is_empty()).then(|| {
+        format!("these values match no Terraform variable: {}", list(&unused, usize::MAX))
+    }))
 }
 
 pub fn changes<'a>(
@@ -145,7 +146,7 @@ pub fn changes<'a>(
         details.extend(
             resource
                 .says("/action_reason", "replace_because_tainted")
-                .then(|| "replaced because it was left half made".to_owned()),
+                .then(|| "replaced because it is tainted".to_owned()),
         );
         if matches!(action, Action::Add | Action::Change | Action::Replace) {
             let hidden = sensitive(change);

@@ -108,7 +108,7 @@ impl MachineRules<'_> {
             .owner
             .as_ref()
             .zip(pod.workload())
-            .filter(|(owner, _)| owner.is_service() && pod.ready)?;
+            .filter(|(owner, _)| owner.is_long_running() && pod.ready)?;
         let others = || {
             eval.cluster()
                 .pods_of(&workload)

@@ -231,7 +231,7 @@ mod adapters {
             region: (provider == Provider::Aws).then(|| "eu-west-1".to_owned()),
             subscription: Some(lab::arm::SUBSCRIPTION.to_owned()),
             arm_endpoint: Some(arm_endpoint),
-            unpaced: true,
+            has_poll_interval: true,
             ..Target::default()
         };
         let backends = crate::groups::connect(&cloud::connect(&target, &[]).await.unwrap().0);

@@ -332,8 +332,8 @@ impl JournalStore for FaultyPorts {
         }
     }
 
-    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError> {
-        self.store.set_aside(roll)
+    fn mark_superseded(&self, roll: &RollId) -> Result<(), JournalError> {
+        self.store.mark_superseded(roll)
     }
 
     fn prune(&self) -> Result<(), JournalError> {

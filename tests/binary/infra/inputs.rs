@@ -106,7 +106,7 @@ async fn a_misspelt_value_is_refused_and_a_hidden_file_of_variables_is_an_input(
     assert!(bench.project.resources().is_empty());
 
     bench.project.edit("plan.yaml", "szie", "owner");
-    bench.plan("run --yes --retry").run().await.expect(0, &["no variable takes: owner"]);
+    bench.plan("run --yes --retry").run().await.expect(0, &["match no Terraform variable: owner"]);
     bench.project.write("infra/.local.auto.tfvars", "size = 3\n");
     bench.plan("run --yes").run().await.expect(0, &[".local.auto.tfvars", "1 changed"]);
     bench.plan("show").run().await.expect(0, &["unchanged"]);

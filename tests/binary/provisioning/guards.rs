@@ -102,7 +102,7 @@ async fn a_template_shrinks_or_upgrades_no_set_or_pool_unasked() {
         {"resourceId": format!("{cluster}/agentPools/user"), "changeType": "Modify", "delta": [version]},
     ]);
     answer_what_if(&bare, json!({"changes": changes}));
-    let refusal = ["aks: the template takes it from 5 machines to 2", "--allow-disruption=user"];
+    let refusal = ["aks: the template shrinks it from 5 machines to 2", "--allow-disruption=user"];
     bare.plan(RETRY).run().await.expect(2, &refusal);
     assert_eq!(bare.arm.writes(), [""; 0]);
 }

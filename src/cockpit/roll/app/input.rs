@@ -219,7 +219,7 @@ impl App {
             self.scroll.set(if action == Action::Events { usize::MAX } else { 0 });
         }
         match action {
-            _ if keys::controls_work(action) => self.steer(action),
+            _ if keys::controls_work(action) => self.handle_roll_key(action),
             Action::Seek(seek) => Reaction::Seek(seek),
             Action::Slower | Action::Faster => self
                 .speed
@@ -234,7 +234,7 @@ impl App {
                 Reaction::Send(Command::Forecast)
             }
             Action::Changes if self.snapshot.unfinished().is_none() => {
-                self.say("No roll is in progress.")
+                self.say("No roll is running.")
             }
             Action::Changes => self.open(Overlay::Changes),
             Action::Overview => self.say("This roll is not part of a plan."),

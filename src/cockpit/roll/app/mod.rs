@@ -13,7 +13,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use ratatui::layout::Rect;
 
-pub use selection::Track;
+pub use selection::TimelineRow;
 pub use sort::Sort;
 
 use super::{

@@ -20,15 +20,15 @@ const WIDEST_ZOOM: SignedDuration = SignedDuration::from_hours(24 * 7);
 
 /// A row of the timeline.
 #[derive(Clone, Copy)]
-pub struct Track<'a> {
+pub struct TimelineRow<'a> {
     pub group: &'a GroupName,
     pub instance: &'a InstanceId,
     pub machine_run: Option<&'a MachineRun>,
     /// For a machine that has no machine run: its state ("queued" or "skipped"), and the reason.
-    pub lease_status: (&'static str, &'a str),
+    pub queue_status: (&'static str, &'a str),
 }
 
-impl Track<'_> {
+impl TimelineRow<'_> {
     fn key(&self) -> (InstanceId, Option<u64>) {
         (self.instance.clone(), self.machine_run.map(|machine_run| machine_run.opened))
     }
@@ -150,7 +150,7 @@ impl App {
 
     /// Returns the timeline's rows in order: ended machine runs, active machine runs, queued
     /// machines, and skipped machines.
-    pub fn tracks(&self) -> Vec<Track<'_>> {
+    pub fn tracks(&self) -> Vec<TimelineRow<'_>> {
         let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.selection);
         let roll = self.snapshot.roll.as_deref().filter(|_| self.snapshot.choice.marked.is_empty());
         let Some(roll) = roll else {
@@ -158,11 +158,11 @@ impl App {
                 .flat_map(|selection| &selection.groups)
                 .flat_map(|part| part.machines.iter().map(move |selected| (part, selected)));
             return selected
-                .map(|(part, selected)| Track {
+                .map(|(part, selected)| TimelineRow {
                     group: &part.group.name,
                     instance: &selected.instance,
                     machine_run: None,
-                    lease_status: ("queued", &selected.reason),
+                    queue_status: ("queued", &selected.reason),
                 })
                 .collect();
         };
@@ -174,31 +174,31 @@ impl App {
             .collect();
         machine_runs
             .sort_by_key(|(_, machine_run)| (machine_run.result.is_none(), machine_run.opened));
-        let machine_runs = machine_runs.into_iter().map(|(run, machine_run)| Track {
+        let machine_runs = machine_runs.into_iter().map(|(run, machine_run)| TimelineRow {
             group: run.name(),
             instance: machine_run.id(),
             machine_run: Some(machine_run),
-            lease_status: ("", ""),
+            queue_status: ("", ""),
         });
         let queued = roll.groups.iter().flat_map(|run| {
-            run.waiting().map(|selected| Track {
+            run.waiting().map(|selected| TimelineRow {
                 group: run.name(),
                 instance: &selected.instance,
                 machine_run: None,
-                lease_status: ("queued", &selected.reason),
+                queue_status: ("queued", &selected.reason),
             })
         });
-        let left = roll.skipped.iter().map(|left| Track {
+        let left = roll.skipped.iter().map(|left| TimelineRow {
             group: &left.group,
             instance: &left.instance,
             machine_run: None,
-            lease_status: ("skipped", &left.reason),
+            queue_status: ("skipped", &left.reason),
         });
         machine_runs.chain(queued).chain(left).collect()
     }
 
     /// Returns the index of the selected row in `tracks`.
-    pub fn track(&self, tracks: &[Track]) -> usize {
+    pub fn track(&self, tracks: &[TimelineRow]) -> usize {
         let Some((id, machine_run)) = &self.track else { return 0 };
         let exact = tracks.iter().position(|each| {
             each.instance == id

@@ -12,7 +12,7 @@ use crate::{
 const NOT_THE_DRIVER: &str = "Only the driver can do that. Press t to ask for control.";
 
 impl App {
-    pub(super) fn steer(&mut self, action: Action) -> Reaction {
+    pub(super) fn handle_roll_key(&mut self, action: Action) -> Reaction {
         let snapshot = self.snapshot.clone();
         let (roll, drives) = (snapshot.unfinished(), snapshot.lease_state == LeaseState::Ours);
         match (action, roll) {
@@ -44,7 +44,7 @@ impl App {
             ),
             (Action::Reorder(_), None) => self
                 .say("Start the roll first, or mark machines with v in the order that you want."),
-            (_, None) => self.say("No roll is in progress."),
+            (_, None) => self.say("No roll is running."),
             (Action::Retry, Some(roll)) if roll.hold.is_none() => self.say("Nothing is on hold."),
             (Action::Retry, _) => Reaction::Send(Command::Session(SessionCommand::Retry)),
             (Action::Abort, Some(roll)) => self.ask(Dialog::abort(roll)),

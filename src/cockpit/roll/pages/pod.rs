@@ -23,7 +23,7 @@ fn state(way: MoveState) -> Span<'static> {
         MoveState::Evicting => (Tone::Prompt, "▸ evicting"),
         MoveState::Evicted => (Tone::Prompt, "◇ evicted"),
         MoveState::Starting => (Tone::Prompt, "▸ starting"),
-        MoveState::Landed => (Tone::Good, "✓ moved"),
+        MoveState::Moved => (Tone::Good, "✓ moved"),
         MoveState::Running => (Tone::Plain, "○ running"),
         MoveState::Stays => (Tone::Plain, "- stays"),
     };

@@ -2,7 +2,7 @@
 
 use ratatui::{Frame, layout::Rect, style::Stylize, text::Line};
 
-use super::labels::mark;
+use super::row_prefix::mark;
 use crate::{
     cockpit::{
         roll::{

@@ -6,10 +6,10 @@ mod footer;
 mod forecast;
 mod groups;
 mod header;
-mod instances;
-mod labels;
+mod machines;
 mod notices;
 mod overlay;
+mod row_prefix;
 mod sources;
 mod timeline;
 mod waiting;
@@ -76,7 +76,7 @@ pub fn draw_within(frame: &mut Frame, area: Rect, app: &App) {
 
     header::draw(frame, header, app);
     groups::draw(frame, groups, app);
-    instances::draw(frame, instances, app);
+    machines::draw(frame, instances, app);
     detail::draw(frame, detail, app);
     timeline::draw(frame, timeline, app);
     events::draw(frame, events, app);

@@ -20,7 +20,7 @@ use crate::{
     plan::{
         Attempt, AzureErrorKind, Stage, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{LeasedCluster, StepRun, consent::Consent, roll, step_run::Done},
+        steps::{LeasedCluster, StepRun, consent::StepApproval, roll, step_run::Done},
     },
     roll::WRITE_SHOWS_WITHIN,
 };
@@ -202,7 +202,8 @@ impl Deployment<'_> {
 
     async fn submit(&self, leased: &mut Option<LeasedCluster>) -> Result<Attempt, StepError> {
         let (step_run, azure, name) = (self.step_run, &self.place.azure, &self.name);
-        let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
+        let (mut consent, mut sender) =
+            (StepApproval::new(step_run), Sender::new(step_run.context));
         let action = format!("submit deployment {name} to {}", self.place.resource_group);
         loop {
             self.await_idle().await?;

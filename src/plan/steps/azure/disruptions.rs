@@ -84,7 +84,7 @@ fn shrinks(has: &Value, new: &Value) -> Option<Finding> {
         _ => return None,
     };
     let effect = format!(
-        "the template takes it from {has} machines to {gets}, and Azure chooses which go, with no drain by rollcage"
+        "the template shrinks it from {has} machines to {gets}, and Azure chooses which to remove, with no drain by rollcage"
     );
     Some((effect, KEEP_THE_SIZE))
 }

@@ -11,7 +11,7 @@ use crate::{
         digest::digest,
         scale_set_spec::{DiagnosticsKind, Image, Model, Orchestration},
         secrets::Secrets,
-        step::Presence,
+        step_spec::Presence,
     },
 };
 

@@ -20,7 +20,7 @@ use crate::{
     plan::{
         Action, Attempt, AzureErrorKind, Changes, StepError,
         sending::{Sender, may_be_sent_again},
-        steps::{LeasedCluster, StepRun, consent::Consent, roll, step_run::Done},
+        steps::{LeasedCluster, StepRun, consent::StepApproval, roll, step_run::Done},
     },
     roll::{Change, DeletePolicy, Goal, Scope},
     session::shared_roll,
@@ -62,7 +62,15 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
             set.done.join("; ")
         }))
     };
-    step_run.record_run(work).await
+    step_run.record_run(work).await?;
+    // The step's last report says that it is unfinished, and would pass --two-person on to later runs.
+    if step_run.context.snapshot.borrow().two_person {
+        let reported = async { step_run.release_lease(step_run.acquire_lease().await?).await };
+        reported
+            .await
+            .unwrap_or_else(|error| tracing::warn!(%error, "the step's end was not published"));
+    }
+    Ok(())
 }
 
 impl ScaleSet<'_> {
@@ -141,7 +149,7 @@ impl ScaleSet<'_> {
 
     async fn remove(&mut self) -> Result<(), StepError> {
         let (mut consent, mut sender) =
-            (Consent::new(self.step_run), Sender::new(self.step_run.context));
+            (StepApproval::new(self.step_run), Sender::new(self.step_run.context));
         let action = format!("drain and delete {} in {}", self.name, self.place.resource_group);
         while let Some(live) = self.await_idle().await? {
             sender.has_read();
@@ -152,7 +160,10 @@ impl ScaleSet<'_> {
                 format!("scale set {}", self.name),
                 vec![format!("its {} are drained first", count(machines as usize, "machine"))],
             );
-            consent.ask(action.clone(), changes, &live["properties"]["uniqueId"]).await?;
+            // The lease lets partners see the question. The roll then takes the lease itself.
+            let leased = self.step_run.acquire_lease().await?;
+            let asked = consent.ask(action.clone(), changes, &live["properties"]["uniqueId"]).await;
+            asked.and(self.step_run.release_lease(leased).await)?;
             if !sender.has_waited() {
                 let groups = vec![self.group()];
                 return self
@@ -244,7 +255,8 @@ impl ScaleSet<'_> {
         owns_size: bool,
     ) -> Result<u32, StepError> {
         let (step_run, name) = (self.step_run, self.name);
-        let (mut consent, mut sender) = (Consent::new(step_run), Sender::new(step_run.context));
+        let (mut consent, mut sender) =
+            (StepApproval::new(step_run), Sender::new(step_run.context));
         let action = format!("reconcile {name} in {}", self.place.resource_group);
         let mut extensions_set = Vec::new();
         loop {
@@ -276,6 +288,12 @@ impl ScaleSet<'_> {
                 managed::check(&step_run.context.setup, name, live, change)?;
             }
             self.check_size(&wanted).await?;
+            // The lease comes before the question, so that partners can see it and approve too.
+            if leased.is_none() && !step_run.context.setup.cloud_only {
+                *leased = step_run.acquire_lease().await?;
+                self.await_last_write(leased).await?;
+                continue;
+            }
             let facts = json!(patch.as_ref().map(|patch| [&patch.before, &patch.body]));
             consent
                 .ask(action.clone(), self.changes(&wanted, patch.as_ref(), surplus), &facts)
@@ -284,10 +302,6 @@ impl ScaleSet<'_> {
                 continue;
             } else if !writes {
                 return Ok(surplus);
-            } else if leased.is_none() && !step_run.context.setup.cloud_only {
-                *leased = step_run.acquire_lease().await?;
-                self.await_last_write(leased).await?;
-                continue;
             }
             if let Some(live) = &live {
                 self.record_bootstrap(leased, live, &wanted).await?;

@@ -98,7 +98,10 @@ impl Deployment<'_> {
         let version = version.map(|version| format!(", or booted another version than {version},"));
         prediction.changes.push(
             Action::Note,
-            format!("machines that are then outdated{} are rolled", version.unwrap_or_default()),
+            format!(
+                "afterwards, machines that are outdated{} are rolled",
+                version.unwrap_or_default()
+            ),
             Vec::new(),
         );
         Ok(prediction)

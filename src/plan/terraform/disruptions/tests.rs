@@ -102,7 +102,7 @@ fn an_auto_scaling_group_is_refreshed_shrunk_or_moved() {
         &[
             (template.clone(), ""),
             (json!({"desired_capacity": 2}), "add it to `ignore_changes`"),
-            (json!({"max_size": 2}), "max_size takes it from 3 machines to 2"),
+            (json!({"max_size": 2}), "max_size shrinks it from 3 machines to 2"),
             (json!({"max_size": 3, "vpc_zone_identifier": ["b", "a", "c"]}), ""),
             (json!({"vpc_zone_identifier": ["a"]}), "leaves vpc_zone_identifier"),
             (json!({"vpc_zone_identifier": "?"}), "not known yet"),

@@ -66,7 +66,7 @@ impl<'a> Update<'a> {
         let name = format!("{}{key}", self.prefix);
         Some((
             format!(
-                "{name} takes it from {has} machines to {gets}, and the cloud chooses which go"
+                "{name} shrinks it from {has} machines to {gets}, and the cloud chooses which to remove"
             ),
             format!("Keep {name} at {has} or more, or add it to `ignore_changes`"),
         ))

@@ -14,10 +14,10 @@ use ratatui::{
 };
 
 use self::scale::{MARGIN, Scale};
-use super::labels::short_ids;
+use super::row_prefix::short_ids;
 use crate::{
     cockpit::{
-        roll::app::{App, Focus, Hit, Track},
+        roll::app::{App, Focus, Hit, TimelineRow},
         shell::{
             layout::{WIDE, clip},
             names::{fit, fit_apart},
@@ -85,7 +85,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 
 /// Returns the first row to show while the timeline does not have the focus. A narrow window shows
 /// fewer finished machine runs, so that each stage is still wide enough to read.
-fn default_position(tracks: &[Track], height: usize, width: usize) -> usize {
+fn default_position(tracks: &[TimelineRow], height: usize, width: usize) -> usize {
     let machine_runs = tracks.iter().map_while(|track| track.machine_run);
     let (all, open) = (
         machine_runs.clone().count(),
@@ -94,7 +94,7 @@ fn default_position(tracks: &[Track], height: usize, width: usize) -> usize {
     all.saturating_sub(height.min((width / MARGIN).max(open + 1)))
 }
 
-fn labels(tracks: &[Track], roomy: bool) -> Vec<Line<'static>> {
+fn labels(tracks: &[TimelineRow], roomy: bool) -> Vec<Line<'static>> {
     let groups =
         fit_apart(tracks.iter().map(|track| track.group.as_ref()), if roomy { 14 } else { 0 });
     let ids = short_ids(tracks.iter().map(|track| track.instance), roomy);
@@ -106,7 +106,12 @@ fn labels(tracks: &[Track], roomy: bool) -> Vec<Line<'static>> {
         .collect()
 }
 
-fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -> Scale {
+fn scale(
+    app: &App,
+    shown: &[TimelineRow],
+    selected: Option<&TimelineRow>,
+    columns: usize,
+) -> Scale {
     let machine_runs = || shown.iter().filter_map(|track| track.machine_run);
     let end_of = |machine_run: &MachineRun| {
         machine_run
@@ -152,7 +157,7 @@ fn scale(app: &App, shown: &[Track], selected: Option<&Track>, columns: usize) -
 
 fn line(
     app: &App,
-    track: &Track,
+    track: &TimelineRow,
     label: Line<'static>,
     scale: &Scale,
     row: Rect,
@@ -162,7 +167,7 @@ fn line(
     line.extend(label.spans.into_iter().map(|span| if is_selected { span.bold() } else { span }));
     app.hit(row, Hit::Row(Focus::Timeline, track.target(usize::MAX)));
     let Some(machine_run) = track.machine_run else {
-        let words = theme::text(format!("{} · {}", track.lease_status.0, track.lease_status.1));
+        let words = theme::text(format!("{} · {}", track.queue_status.0, track.queue_status.1));
         line.push_span(if is_selected { words.reversed() } else { words.dim() });
         return clip(line, usize::from(row.width).saturating_sub(1));
     };

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// How long a driver at a cockpit has to refuse a request for control.
-const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
+pub const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_NOTE: usize = 500;
 
 /// A partner's request for control. It is granted unless the driver refuses it in time.

@@ -144,7 +144,7 @@ impl JournalStore for JournalDirectory {
         write().map_err(at(&path))
     }
 
-    fn set_aside(&self, roll: &RollId) -> Result<(), JournalError> {
+    fn mark_superseded(&self, roll: &RollId) -> Result<(), JournalError> {
         let path = self.journal(roll);
         fs::rename(&path, path.with_extension("superseded")).map_err(at(&path))
     }

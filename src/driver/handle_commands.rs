@@ -71,10 +71,10 @@ impl Driver {
                     None if self.plan_step().is_some() => {
                         self.ask(Request::SecondStep { approval: id })
                     }
-                    None => self.tell("Only the driver can give that approval."),
+                    None => self.show_notice("Only the driver can give that approval."),
                 }
             }
-            (_, None) => self.tell("Only the driver can do that."),
+            (_, None) => self.show_notice("Only the driver can do that."),
         }
     }
 
@@ -88,13 +88,14 @@ impl Driver {
         match command {
             Command::Session(SessionCommand::Confirm(id)) => match self.approval(id) {
                 Some(approval) if approval.needs_second => {
-                    self.tell("A second person must approve this, in `rollcage watch`.")
+                    self.show_notice("A second person must approve this, in `rollcage watch`.")
                 }
                 Some(Approval { instance, stage, rest, losses, .. }) => {
                     self.record(Event::Approved { instance, stage, rest, by, losses })
                 }
-                None => self
-                    .tell("The situation changed, so your approval was not used. Review it again."),
+                None => self.show_notice(
+                    "The situation changed, so your approval was not used. Review it again.",
+                ),
             },
             Command::Session(SessionCommand::SetMode(mode)) => {
                 self.setup.driver_settings.mode = mode;
@@ -121,7 +122,7 @@ impl Driver {
                     .unfinished()
                     .map(|roll| roll.exchange(&group, instance.as_ref(), direction))
                 {
-                    Some(Err(why)) => self.tell(why),
+                    Some(Err(why)) => self.show_notice(why),
                     _ => self.record(Event::Reordered { group, instance, direction, by }),
                 }
             }
@@ -130,7 +131,7 @@ impl Driver {
                 match roll.and_then(|roll| {
                     roll.group(&group)?.selection.fixed_surge(&roll.driver_settings)
                 }) {
-                    Some(why) => self.tell(why),
+                    Some(why) => self.show_notice(why),
                     None => {
                         self.withdraw();
                         self.record(Event::SurgeChanged { group, surge, by });
@@ -142,7 +143,7 @@ impl Driver {
                 self.record(Event::Remedied { remedy, by });
             }
             Command::Remedy(_) => {
-                self.tell("The situation changed, so that remedy was not applied.")
+                self.show_notice("The situation changed, so that remedy was not applied.")
             }
             Command::Abort => {
                 self.withdraw();
@@ -190,7 +191,7 @@ impl Driver {
         });
         let returns: Vec<_> = returns.collect();
         if returns.is_empty() {
-            self.tell("Select a skipped machine that is back in service, or its group.");
+            self.show_notice("Select a skipped machine that is back in service, or its group.");
         }
         returns.into_iter().for_each(|event| self.record(event));
     }
@@ -204,8 +205,8 @@ impl Driver {
             .map(|lease| lease.term);
         match term.map(|term| (term, self.request_sender())) {
             Some((term, Some(request_sender))) => request_sender.send(term, request),
-            Some((_, None)) => self.tell("This session is read-only."),
-            None => self.tell("Nobody is driving."),
+            Some((_, None)) => self.show_notice("This session is read-only."),
+            None => self.show_notice("Nobody is driving."),
         }
     }
 
@@ -272,7 +273,7 @@ impl Driver {
             return;
         }
         if self.setup.read_only {
-            return self.tell("This session is read-only.");
+            return self.show_notice("This session is read-only.");
         }
         // Check before taking over that this process could resume the roll. Otherwise the current
         // driver would be stopped for nothing.

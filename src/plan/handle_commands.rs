@@ -88,7 +88,8 @@ impl PlanContext {
     /// paused stops here, because nobody could resume it.
     pub(super) fn lease_released(&self) {
         self.snapshot.send_modify(|snapshot| snapshot.leases -= 1);
-        self.answer_request_for_control(false);
+        // The partner who asked for control now takes the free lease, so this plan must not go on.
+        self.answer_request_for_control(true);
         if !self.setup.attended && self.snapshot.borrow().is_paused() {
             self.stop(StopReason::Unattended);
         }

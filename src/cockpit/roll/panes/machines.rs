@@ -8,7 +8,7 @@ use ratatui::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::labels::{mark, short_ids};
+use super::row_prefix::{mark, short_ids};
 use crate::{
     cockpit::{
         roll::{

@@ -13,7 +13,8 @@ pub struct Autoscaler {
     /// The pool's resource address in Terraform.
     pub address: String,
     /// The bounds to restore. With `None`, the autoscaler stays off.
-    pub owed: Option<Bounds>,
+    #[serde(rename = "owed")]
+    pub bounds_to_restore: Option<Bounds>,
     /// The bounds in the Terraform plan. They replace `owed` once Terraform has changed the pool.
     pub planned: Option<Bounds>,
 }
