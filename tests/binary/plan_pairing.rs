@@ -104,6 +104,7 @@ async fn a_partner_who_takes_over_a_command_does_not_run_it_again_unasked() {
     partner.answer("Press n to start Command", "n").await;
     partner.answer("t to ask for control", "t").await;
     partner.answer("y ask", "y").await;
+    partner.answer("Press n to start Command", "n").await;
     driver.finish().await.expect(4, &["partner asked for control"]);
     partner.see("an earlier run started").await;
     assert_eq!(project.read("runs"), "x\n");

@@ -59,7 +59,7 @@ async fn field_case_33_a_list_that_is_cut_short_is_unknown_and_not_empty() {
     for line in [
         "pods                        ! stale for",
         "Nodes                       ! stale for",
-        "the cloud                   ✓ read",
+        "AWS                         ✓ read",
     ] {
         cockpit.see(line).await;
     }
