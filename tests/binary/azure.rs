@@ -171,7 +171,7 @@ async fn a_kill_during_each_operation_or_before_its_reply_repeats_no_write() {
         resumed.finish().await;
         lab.cloud.state().stalled = false;
     }
-    lab.roll("driver", "").run().await.expect(0, &["it had taken effect"]);
+    lab.roll("driver", "").run().await.expect(0, &["it took effect"]);
     assert_eq!(lab.cloud.writes().len(), 4);
     lab.assert_rolled().await;
 }

@@ -110,7 +110,7 @@ async fn a_partner_who_takes_over_a_command_does_not_run_it_again_unasked() {
     assert_eq!(project.read("runs"), "x\n");
 
     project.write("go", "");
-    partner.press("r");
+    partner.answer("press r to retry", "r").await;
     partner.answer("Press n to start Command", "n").await;
     partner.answer("Press n to review", "n").await;
     partner.answer("y apply", "y").await;

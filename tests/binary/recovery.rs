@@ -27,7 +27,7 @@ async fn a_crash_after_every_cloud_write_with_its_reply_lost_costs_no_machine() 
         })
         .await;
         if roll.has_exited() {
-            roll.finish().await.expect(0, &["it had taken effect"]);
+            roll.finish().await.expect(0, &["it took effect"]);
             break;
         }
         roll.signal(Signal::KILL);

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     cockpit::roll::tests::{key, screens::keep_drawn},
+    driver,
     plan::{Handle, StepType, tests::Harness},
     session::{Request, SessionCommand},
     sim::tests::pass,
@@ -63,4 +64,22 @@ async fn a_request_for_control_does_not_turn_the_rest_of_a_note_into_keys() {
     app.show(handle.snapshot(), harness.setup.clock.now());
     assert_eq!(app.take(key('t')), Reaction::Nothing);
     assert_eq!(app.take(key('\r')), Reaction::Send(SessionCommand::Note("wait".to_owned())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_sees_the_changes_that_wait_for_a_second_approval() {
+    let mut harness = Harness::new(&[StepType::Infra]);
+    harness.setup.two_person = true;
+    let (handle, mut app) = open(&harness).await;
+    press(&handle, &mut app, "wnny").await;
+    let setup = harness.setup.environment.roll(&Default::default()).await.unwrap();
+    let watcher = driver::Handle::spawn(setup);
+    pass(5).await;
+    let now = harness.setup.clock.now();
+    let mut app = PlanApp::watch(None, &watcher.snapshot(), now, &TimeZone::UTC).unwrap();
+    keep_drawn("plan-watched", |frame| panes::draw(frame, &app, None));
+    app.take(key('n'));
+    keep_drawn("plan-second", |frame| panes::draw(frame, &app, None));
+    let awaited = handle.snapshot().approval.unwrap();
+    assert_eq!(app.take(key('y')), Reaction::Send(SessionCommand::Confirm(awaited.id)));
 }

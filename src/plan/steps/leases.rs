@@ -55,17 +55,7 @@ impl StepRun<'_> {
         if meant.is_empty() {
             leases.missing.push("no `context` or `kubeconfig` is given for a cluster".to_owned());
         }
-        let deadline = setup.clock.now() + REACH_WITHIN;
-        let reach = async |cluster| {
-            tokio::select! {
-                biased;
-                found = self.connect_and_check(cluster) => found,
-                () = setup.clock.sleep_until(deadline) => {
-                    Err(Fault::new(FaultKind::Unreachable, format!("no answer in {}", span(REACH_WITHIN))).into())
-                }
-            }
-        };
-        let reaching = futures::future::join_all(meant.iter().map(|cluster| reach(cluster)));
+        let reaching = futures::future::join_all(meant.iter().map(|it| self.connect_and_check(it)));
         let reached = context.unless_stopped(reaching).await?;
         let taking = async {
             for (cluster, found) in meant.into_iter().zip(reached) {
@@ -142,14 +132,25 @@ impl StepRun<'_> {
         &self,
         cluster: &ClusterSpec,
     ) -> Result<(ClusterClients, Person, Option<i32>), StepError> {
-        let call = || async {
+        let clock = &self.context.setup.clock;
+        let read = || async {
             let (clients, person) = self.connect(cluster).await?;
             let term = clients.cluster.lease().await?.map(|lease| lease.term);
             Ok((clients, person, term))
         };
-        // One failed call must not make a step run beside another driver.
-        let is_retried = |error: &StepError| matches!(error, StepError::Call(_));
-        Backoff::URGENT.retry(&self.context.setup.clock, Limit::Retries(3), call, is_retried).await
+        let call = || async {
+            let late = format!("no answer in {}", span(REACH_WITHIN));
+            tokio::select! {
+                biased;
+                found = read() => found,
+                () = clock.sleep(REACH_WITHIN) => Err(Fault::new(FaultKind::Unreachable, late).into()),
+            }
+        };
+        // One failed or slow call must not make a step run beside another driver.
+        let deadline = clock.now() + REACH_WITHIN * 2;
+        let is_retried =
+            |error: &StepError| matches!(error, StepError::Call(_)) && clock.now() < deadline;
+        Backoff::URGENT.retry(clock, Limit::Retries(3), call, is_retried).await
     }
 
     async fn take_lease(
@@ -243,7 +244,7 @@ impl StepRun<'_> {
 
     pub(super) async fn release_all(&self, leases: Vec<ClusterLease>) {
         let release = async |lease: ClusterLease| self.release(lease.held_lease).await;
-        futures::future::join_all(leases.into_iter().map(|lease| release(lease))).await;
+        futures::future::join_all(leases.into_iter().map(release)).await;
     }
 
     async fn release(&self, held_lease: StepLease) {

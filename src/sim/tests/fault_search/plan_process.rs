@@ -44,7 +44,7 @@ pub struct Process {
     pub approvals: Arc<Mutex<Approvals>>,
     /// Set once the plan has started.
     pub snapshots: Arc<Mutex<Option<watch::Receiver<Snapshot>>>>,
-    /// A running Terraform apply holds a weak reference to this.
+    /// A Terraform apply that began under the lease holds a weak reference to this.
     pub applying: Arc<()>,
 }
 
@@ -208,7 +208,7 @@ impl WorkingDirectory for Directory {
         }
         // The last resource in the demo's Terraform plan is a deletion.
         self.process.check_change(StepType::Infra, false);
-        let _applying = Arc::downgrade(&self.process.applying);
+        let _applying = (leases > 0).then(|| Arc::downgrade(&self.process.applying));
         self.demo.apply(job, plan, listener).await
     }
 

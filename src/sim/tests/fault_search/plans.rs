@@ -116,6 +116,11 @@ impl Search {
     /// One second of one person at their own run. Returns true if that run has finished the plan.
     fn attend(&mut self, who: usize, is_calm: bool) -> bool {
         let Some(mut run) = self.computers[who].run.take() else { return false };
+        if let Some(handle) = &mut run.handle {
+            while let Ok((record, line, _)) = handle.records.try_recv() {
+                self.log.extend(line.map(|line| format!("{} {}: {line}", record.at, PEOPLE[who])));
+            }
+        }
         match run.starting.try_join_next().map(Result::unwrap) {
             _ if run.process.ports.link.is_dead() || (!is_calm && self.rng.u16(..300) == 0) => {
                 self.note(who, "crashes");
@@ -126,9 +131,6 @@ impl Search {
             None => {}
         }
         if let Some(handle) = &mut run.handle {
-            while let Ok((record, line, _)) = handle.records.try_recv() {
-                self.log.extend(line.map(|line| format!("{} {}: {line}", record.at, PEOPLE[who])));
-            }
             let now = handle.snapshot();
             if let Some(ended) = &now.ended {
                 let is_handed_over =
@@ -261,9 +263,10 @@ impl Search {
             let is_calm = second >= FAULTY_SECONDS;
             self.harness.network().rates = if is_calm { Rates::default() } else { rates };
             pass(1).await;
-            let state = self.harness.sim.core.state();
-            self.harness.invariants().examine(&state);
-            drop(state);
+            {
+                let state = self.harness.sim.core.state();
+                self.harness.invariants().examine(&state);
+            }
             self.check_lease_of_applies();
             if let Some(breach) = self.harness.invariants().breaches.first() {
                 return Err(breach.clone());
