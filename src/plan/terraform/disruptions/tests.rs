@@ -158,7 +158,7 @@ fn an_aks_pool_is_upgraded_cycled_or_shrunk_also_inside_its_cluster() {
         (json!({"orchestrator_version": "1.34"}), "upgrade with an AKSPool step"),
         (json!({"vm_size": "D8"}), "delete the pool and create it again"),
         (json!({"node_count": 2}), "from 3 machines to 2"),
-        (json!({"max_count": 2}), "max_count takes it"),
+        (json!({"max_count": 2}), "max_count shrinks it"),
         (json!({"min_count": 2, "max_count": 6}), ""),
         (json!({"min_count": 0, "max_count": 0}), ""),
     ];
