@@ -7,7 +7,10 @@ use crate::{
 
 pub const BACKEND: BackendId = BackendId { key: "aks", name: "AKS" };
 /// The kind of a pool that has no scale set. Any other pool has the same kind as its scale set.
-#[cfg(any(feature = "azure", test))]
+#[cfg_attr(
+    not(any(feature = "azure", test)),
+    expect(dead_code, reason = "only the adapter makes such pools")
+)]
 pub const VIRTUAL_MACHINES: GroupKind = GroupKind::new("virtual-machines");
 
 /// `Replace` and `InPlace` write directly to the pool's scale set, so they need `--allow-managed`.
