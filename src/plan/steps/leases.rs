@@ -57,45 +57,46 @@ impl StepRun<'_> {
         }
         let reaching = futures::future::join_all(meant.iter().map(|it| self.connect_and_check(it)));
         let reached = context.unless_stopped(reaching).await?;
-        let taking = async {
-            for (cluster, found) in meant.into_iter().zip(reached) {
-                let label = cluster.label.as_deref().unwrap_or("the cluster");
-                let error = match found {
-                    Ok((clients, _, term))
-                        if self.is_held_already(&clients, term, &leases).await =>
-                    {
-                        continue;
-                    }
-                    Ok((clients, person, _)) => match self
-                        .take_lease(cluster, clients, person)
-                        .await
-                    {
-                        Ok(lease) => {
-                            leases.held.push(lease);
-                            continue;
-                        }
-                        // Nobody holds the lease, but the login is read-only, or the state namespace
-                        // does not exist yet.
-                        Err(StepError::Call(fault))
-                            if matches!(fault.kind, FaultKind::Denied | FaultKind::NotFound) =>
-                        {
-                            fault.into()
-                        }
-                        Err(error) => return Err(error),
-                    },
-                    Err(error) => error,
-                };
-                leases.missing.push(format!("{label} cannot be used: {error}"));
-            }
-            Ok(())
-        };
-        match taking.await {
-            Ok(()) => Ok(leases),
-            Err(error) => {
+        for (cluster, found) in meant.into_iter().zip(reached) {
+            if let Err(error) = self.add_lease(&mut leases, cluster, found).await {
                 self.release_all(leases.held).await;
-                Err(error)
+                return Err(error);
             }
         }
+        Ok(leases)
+    }
+
+    /// Takes one cluster's lease, or notes why the step runs without it.
+    async fn add_lease(
+        &self,
+        leases: &mut OptionalLeases,
+        cluster: &ClusterSpec,
+        found: Result<(ClusterClients, Person, Option<i32>), StepError>,
+    ) -> Result<(), StepError> {
+        let label = cluster.label.as_deref().unwrap_or("the cluster");
+        let reason = |error: StepError| format!("{label} cannot be used: {error}");
+        let (clients, person, term) = match found {
+            Ok(found) => found,
+            Err(error) => {
+                leases.missing.push(reason(error));
+                return Ok(());
+            }
+        };
+        if self.is_held_already(&clients, term, leases).await {
+            return Ok(());
+        }
+        match self.take_lease(cluster, clients, person).await {
+            Ok(lease) => leases.held.push(lease),
+            // Nobody holds the lease, but the login is read-only, or the state namespace does not
+            // exist yet.
+            Err(StepError::Call(fault))
+                if matches!(fault.kind, FaultKind::Denied | FaultKind::NotFound) =>
+            {
+                leases.missing.push(reason(fault.into()))
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     /// Two labels can name one cluster, even through different URLs. If so, taking the first label's
