@@ -64,7 +64,28 @@ impl GroupRules<'_> {
                 && each.terminated_at().is_some()
                 && each.wants_machine()
         });
-        (group.target + missing.count() as u32).saturating_sub(run.capacity.surplus)
+        (group.target + (missing.count() + self.never_replaced()) as u32)
+            .saturating_sub(run.capacity.surplus)
+    }
+
+    /// How many machines this roll terminated and then stopped waiting to replace, minus the
+    /// machines that have joined the group for other reasons.
+    fn never_replaced(&self) -> usize {
+        let Self { run, group, .. } = *self;
+        if group.capabilities.has_target() {
+            return 0;
+        }
+        let given_up = run
+            .closed()
+            .filter(|each| each.terminated_at().is_some() && each.wants_machine())
+            .count();
+        let is_extra = |machine: &&Instance| {
+            let mut runs = run.closed().chain(&run.machine_runs);
+            run.machines.launched.contains(&machine.id)
+                && !run.machines.unassigned_surge.contains(&machine.id)
+                && !runs.any(|each| each.replacement.machine.as_ref() == Some(&machine.id))
+        };
+        given_up - group.members().filter(is_extra).take(given_up).count()
     }
 }
 
