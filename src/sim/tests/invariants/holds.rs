@@ -157,8 +157,11 @@ impl InvariantChecker {
         let has_shrunk =
             group.spec.role == Role::ControlPlane && account.sizes().0 < account.found.target;
         let is_short = self.shows(state, by, Symptom::Short(name.clone()));
+        // A group with no target size does not look short after it has failed to launch a machine.
+        let lacks_a_replacement = !group.group.capabilities.has_target() && account.borrowed > 0;
         [
             self.ailment(state, by, group),
+            lasting(lacks_a_replacement && group.is_broken()),
             lasting(has_shrunk || self.heard.surge_left.contains_key(name)),
             passing(is_short && self.is_troubled(state, Some(group))),
             passing(
