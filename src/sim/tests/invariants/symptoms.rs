@@ -81,8 +81,8 @@ impl InvariantChecker {
                 .as_ref()
                 .is_some_and(|id| state.machine(id).is_some() && !state.has_unmatchable_node(id))
         };
-        let names_no_cloud =
-            |node: &Node| node.provider_id.as_ref().is_none_or(|id| id.starts_with("k3s:"));
+        let is_foreign = |id: &String| id.starts_with("k3s:") || id.starts_with("on-demand:");
+        let names_no_cloud = |node: &Node| node.provider_id.as_ref().is_none_or(is_foreign);
         if !state.nodes.values().any(is_explained)
             || state.nodes.values().any(|node| names_no_cloud(node) && !is_explained(node))
         {
