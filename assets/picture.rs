@@ -27,7 +27,7 @@ const SCRIPT: [(&str, bool, &str); 11] = [
     ("y start", false, "y"),
     ("Press n to replace", false, "n"),
     ("y go ahead", true, "y"),
-    ("ImagePullBackOff, 4", true, "\t\rjjjj"),
+    ("ContainerCreating, 4", true, "\t\rjjjj"),
     ("✓ moved", true, "q\x1b"),
     ("Press n to replace", false, "m"),
     ("y switch", false, "y"),

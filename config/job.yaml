@@ -26,7 +26,11 @@ spec:
       serviceAccountName: rollcage
       restartPolicy: Never
       terminationGracePeriodSeconds: 30
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: rollcage
           # Build this image with the Dockerfile, and push it to your registry.

@@ -14,9 +14,11 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   # Optional: without these, the checks that need them are reported as not checked.
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  # Optional: without this, a drain waits for every Job's pod to finish.
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   # Optional: rollcage uses the UID of kube-system to distinguish clusters that have the same name.
   # Without this rule, it compares their machines instead.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
@@ -42,6 +44,8 @@ rules:
   # Optional: needed only for the remedies --scale-up and --delete-pod.
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  # Optional: needed only for --keep-serving.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

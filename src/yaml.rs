@@ -10,7 +10,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, SeqAccess, Visitor, value::SeqAccessDeserializer},
 };
-use serde_saphyr::{Error, UserMessageFormatter};
+use serde_saphyr::{DuplicateKeyPolicy, Error, UserMessageFormatter};
 
 const LARGEST_MIB: u64 = 4;
 /// The most values that a file may contain, counted after every alias is expanded.
@@ -84,6 +84,8 @@ pub enum Dialect {
     Ours,
     /// YAML as kubectl reads it, in which `0644` is an octal number.
     Kubernetes,
+    /// YAML as kubectl reads a kubeconfig, in which the last of two equal keys counts.
+    Kubeconfig,
 }
 
 pub fn parse_as<T: DeserializeOwned>(
@@ -96,8 +98,12 @@ pub fn parse_as<T: DeserializeOwned>(
     if !UTF_16_MARKS.iter().any(|mark| bytes.starts_with(mark)) {
         text_of(origin, bytes)?;
     }
+    let duplicate_keys = match dialect {
+        Dialect::Kubeconfig => DuplicateKeyPolicy::LastWins,
+        _ => DuplicateKeyPolicy::Error,
+    };
     // Errors do not quote the file (`with_snippet`), because nearby lines may contain secrets.
-    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: MOST_VALUES, max_depth: DEEPEST }, with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes };
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: MOST_VALUES, max_depth: DEEPEST }, with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes, duplicate_keys: duplicate_keys, strict_booleans: dialect == Dialect::Kubeconfig };
     let documents: Result<_, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
     documents.map_err(|error| FileError {
         origin: origin.to_owned(),

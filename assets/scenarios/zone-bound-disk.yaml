@@ -1,6 +1,6 @@
-about: A disk ties a pod to one zone, and the surge machine lands in another.
-# The roll goes on hold before it drains that pod's node. To let it finish, run it with --max-surge
-# 0 --allow-downtime.
+about: Disks tie pods to their zones, so each replacement is launched in the same zone.
+# With --surge-method capacity, a surge machine lands in another zone. The roll then goes on hold
+# before it drains that pod's node.
 cluster: data-eu
 groups:
   - {name: control-plane, role: ControlPlane, size: 3, version: 17}

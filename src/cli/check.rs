@@ -32,7 +32,7 @@ async fn make_forecast(session: &mut Handle) -> Result<Arc<Forecast>, Failure> {
     }
 }
 
-fn lines(finding: &Finding, indent: &str) -> impl Iterator<Item = String> {
+pub fn lines(finding: &Finding, indent: &str) -> impl Iterator<Item = String> {
     let fix = finding.fix.as_ref().map(|fix| format!("{indent}    {fix}"));
     [format!("{indent}{}: {}", finding.severity.label(), finding.message)].into_iter().chain(fix)
 }
@@ -44,7 +44,7 @@ fn print(line: String) {
 pub async fn check(config: &Config, setup: Setup) -> CommandResult {
     let location = setup.location.clone();
     let forecast = make_forecast(&mut Handle::spawn(setup)).await?;
-    let blockers = forecast.all().filter(|finding| finding.blocks()).count();
+    let blockers = forecast.blockers().count();
     let exit = if blockers > 0 { Exit::Failed } else { Exit::Done };
     if config.format == Format::Json {
         json(
@@ -54,7 +54,11 @@ pub async fn check(config: &Config, setup: Setup) -> CommandResult {
     }
     say(format!("Forecast for {}", describe(&location)));
     say("");
-    forecast.findings.iter().flat_map(|finding| lines(finding, "")).for_each(print);
+    forecast.blockers().flat_map(|finding| lines(finding, "")).for_each(print);
+    if blockers > 0 {
+        say("");
+    }
+    let others = |finding: &&Finding| !finding.blocks();
     for (outlook, number) in forecast.order.iter().zip(1..) {
         let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
         let leaving =
@@ -66,8 +70,17 @@ pub async fn check(config: &Config, setup: Setup) -> CommandResult {
             outlook.instance,
             outlook.pods.len()
         ));
-        outlook.findings.iter().flat_map(|finding| lines(finding, "   ")).for_each(print);
+        outlook
+            .findings
+            .iter()
+            .filter(others)
+            .flat_map(|finding| lines(finding, "   "))
+            .for_each(print);
     }
+    if !forecast.order.is_empty() && forecast.findings.iter().any(|finding| others(&finding)) {
+        say("");
+    }
+    forecast.findings.iter().filter(others).flat_map(|finding| lines(finding, "")).for_each(print);
     say("");
     say(if forecast.order.is_empty() { "Nothing to roll.".to_owned() } else { forecast.summary() });
     Ok(exit)
@@ -80,9 +93,9 @@ pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(),
     if forecast.findings.iter().any(Finding::is_about_the_login) {
         return Ok(());
     }
-    let shown = forecast.all().filter(|finding| finding.severity <= Severity::Warning);
-    shown.flat_map(|finding| lines(finding, "")).for_each(warn);
-    if !forecast.allows_nothing() {
+    let warnings = forecast.all().filter(|finding| finding.severity == Severity::Warning);
+    forecast.blockers().chain(warnings).flat_map(|finding| lines(finding, "")).for_each(warn);
+    if !forecast.allows_nothing() || !config.scope.uses_forecast(&config.driver_settings) {
         return Ok(());
     }
     let message = "every machine is blocked, so nothing was changed. Fix the blockers that the forecast lists, or see the remedies in `rollcage roll --help`.";

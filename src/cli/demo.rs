@@ -10,7 +10,7 @@ use super::{
     failure::{CommandResult, Exit, Failure},
     headless, interactive,
     output::{emit, json, table, warn},
-    plan, status,
+    plan, preview,
     wiring::{Config, check_groups},
 };
 use crate::{
@@ -72,7 +72,7 @@ async fn run_demo(
     } else if on_screen {
         interactive::run_cockpit(config, async { Ok(setup) }, session_kind).await
     } else {
-        status::preview(config, &setup)
+        preview::preview(config, &setup)
             .await
             .inspect(|_| warn("The demo's cockpit needs a terminal."))
     }
@@ -97,7 +97,13 @@ fn list(format: Format) -> CommandResult {
 pub async fn snapshot(config: &Config, file: Option<&Path>) -> CommandResult {
     file.map(must_be_new).transpose()?;
     let setup = config.connect().await?;
-    let (fleet, cluster) = config.read(&setup, &Listing::ALL).await?;
+    let (fleet, mut cluster) = config.read(&setup, &Listing::ALL).await?;
+    // Listing Deployments is an optional permission, and adds only their strategies.
+    if let Some(api) = &setup.cluster
+        && let Ok(deployments) = api.list(Listing::Deployments).await
+    {
+        cluster.apply(deployments);
+    }
     let fleet = fleet.complete()?;
     let cannot = |why: String| {
         Failure::new(

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
-    roll::{Mode, Record, StopReason},
+    roll::{Goal, Mode, Record, StopReason},
 };
 
 struct Printer {
@@ -162,7 +162,11 @@ pub async fn drive(
         }
         _ => {}
     }
-    if first.unfinished().is_none() && config.scope.uses_forecast(&config.driver_settings) {
+    let deletes_one =
+        matches!(config.scope.goal, Goal::DeleteInstance(_)) && !config.driver_settings.cloud_only;
+    if first.unfinished().is_none()
+        && (deletes_one || config.scope.uses_forecast(&config.driver_settings))
+    {
         tokio::select! {
             biased;
             reason = &mut stop => return Err(interrupted(reason)),

@@ -16,6 +16,7 @@ mod output;
 mod pause;
 mod plan;
 mod plan_environment;
+mod preview;
 mod prompt;
 mod report;
 mod roll_flags;
@@ -153,7 +154,7 @@ async fn dispatch(cli: &Cli) -> CommandResult {
             ),
         ) => {
             if !consent.yes {
-                let exit = status::preview(&config, &config.connect().await?).await?;
+                let exit = preview::preview(&config, &config.connect().await?).await?;
                 return match &config.hooks.unusable_hooks()[..] {
                     [] => Ok(exit),
                     hooks => Err(Failure::usage(hooks.join(" "))),

@@ -42,6 +42,11 @@ roll_flags! {
         cloudonly,
         /// Also evict pods that have no controller, although nothing will recreate them
         evict_unmanaged,
+        /// Evict a Job's pod at once, even if that fails the Job for good
+        evict_jobs,
+        /// Start an extra pod of a Deployment before evicting its only Ready pod, or a pod that its
+        /// PDB would block
+        keep_serving,
         /// Also replace machines that are protected from scale-in
         include_protected,
         /// Also roll groups that another controller manages, such as EKS or Cluster API
@@ -81,7 +86,7 @@ roll_flags! {
         #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         pub max_parallel_groups: Option<u32>,
         /// How to get extra machines: raise the group's capacity, or detach the old machine as kOps
-        /// does [default: capacity]
+        /// does [default: capacity, but detach for a machine with a pod that is tied to its zone]
         #[arg(long, global = true, value_name = "METHOD", value_parser = one_of::<SurgeMethod>(&["capacity", "detach"]))]
         pub surge_method: Option<SurgeMethod>,
         /// Replace machines with new ones, or (on Azure) reimage them in place [default: replace]
@@ -192,6 +197,8 @@ impl RollFlags {
             control_plane_interval: time(self.control_plane_interval),
             node_interval: time(self.node_interval),
             evict_unmanaged: self.evict_unmanaged,
+            evict_jobs: self.evict_jobs,
+            keep_serving: self.keep_serving,
             soak: time(self.soak),
             node_estimate: time(self.node_estimate),
             max_deferred: self.max_deferred,

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cloud::{AzureLogin, Provider},
     duration::{Duration, Interval},
-    fleet::GroupName,
+    fleet::{GroupName, LabelSelector},
     hooks::Hook,
     roll::{Amount, Options, RollingUpdate, Strategy, SurgeMethod, Window, Windows},
     yaml::{self, FileError},
@@ -41,7 +41,7 @@ pub struct Settings {
     max_surge: Option<Amount>,
     max_unavailable: Option<Amount>,
     drain_and_terminate: Option<bool>,
-    groups: Option<BTreeMap<GroupName, Option<RollingUpdate>>>,
+    groups: Option<BTreeMap<GroupName, Option<GroupSettings>>>,
     max_parallel_groups: Option<NonZeroU32>,
     surge_method: Option<SurgeMethod>,
     strategy: Option<Strategy>,
@@ -54,6 +54,8 @@ pub struct Settings {
     control_plane_interval: Option<Duration>,
     node_interval: Option<Duration>,
     two_person: Option<bool>,
+    keep_serving: Option<bool>,
+    leave_pods: Option<Vec<LabelSelector>>,
     soak: Option<Duration>,
     node_estimate: Option<Duration>,
     max_deferred: Option<u32>,
@@ -64,6 +66,22 @@ pub struct Settings {
     /// The hooks that are built from `gates` after the file is read.
     #[serde(skip)]
     pub hooks: Vec<Hook>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct GroupSettings {
+    max_surge: Option<Amount>,
+    max_unavailable: Option<Amount>,
+    drain_and_terminate: Option<bool>,
+    drain_timeout: Option<Duration>,
+}
+
+impl GroupSettings {
+    fn pace(self) -> RollingUpdate {
+        let Self { max_surge, max_unavailable, drain_and_terminate, .. } = self;
+        RollingUpdate { max_surge, max_unavailable, drain_and_terminate }
+    }
 }
 
 #[derive(Deserialize)]
@@ -125,18 +143,20 @@ impl Settings {
     }
 
     pub fn options(&self) -> Options {
+        let groups =
+            || self.groups.iter().flatten().map(|(name, it)| (name, it.unwrap_or_default()));
         Options {
             cluster: RollingUpdate {
                 max_surge: self.max_surge,
                 max_unavailable: self.max_unavailable,
                 drain_and_terminate: self.drain_and_terminate,
             },
-            groups: self
-                .groups
-                .iter()
-                .flatten()
-                .map(|(name, pace)| (name.clone(), pace.unwrap_or_default()))
+            groups: groups().map(|(name, group)| (name.clone(), group.pace())).collect(),
+            drain_timeouts: groups()
+                .filter_map(|(name, group)| Some((name.clone(), group.drain_timeout?.into())))
                 .collect(),
+            keep_serving: self.keep_serving,
+            leave_pods: self.leave_pods.clone(),
             two_person: self.two_person == Some(true),
             max_parallel_groups: self.max_parallel_groups.map(Into::into),
             surge_method: self.surge_method,

@@ -1,4 +1,4 @@
-//! The read-only commands: `status`, `validate`, and the previews of `roll` and `delete`.
+//! The read-only commands: `status` and `validate`.
 
 use serde_json::json;
 
@@ -11,13 +11,11 @@ use super::{
 use crate::{
     cluster::Listing,
     driver::Setup,
-    fleet::{
-        ClusterView, Fleet, GroupStatus, Role, Status, UpdateCriteria, count, group_statuses, list,
-    },
-    roll::{self, DrainList, FailureKind, Goal, GroupSelection, Selection, unknown_node},
+    fleet::{ClusterView, Fleet, GroupStatus, Status, UpdateCriteria, count, group_statuses, list},
+    roll::{self, FailureKind},
 };
 
-fn selected(
+pub fn selected(
     config: &Config,
     mut fleet: Fleet,
     cluster: &ClusterView,
@@ -27,7 +25,7 @@ fn selected(
     Ok(group_statuses(&fleet, cluster, &config.scope.criteria))
 }
 
-fn group_table(groups: &[GroupStatus], with_nodes: bool) {
+pub fn group_table(groups: &[GroupStatus], with_nodes: bool) {
     let header = ["NAME", "ROLE", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"];
     let columns = header.len() - usize::from(!with_nodes);
     let row = |group: &GroupStatus| {
@@ -198,107 +196,4 @@ fn report_validation(
         setup.location.cluster,
         count(failures.len(), "failure")
     ));
-}
-
-pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
-    let (fleet, cluster) =
-        config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
-    let selection = Selection::make(
-        &fleet,
-        &cluster,
-        &config.scope,
-        &config.driver_settings,
-        &Default::default(),
-    )?
-    .with_baseline(&cluster);
-    let groups = selected(config, fleet.clone(), &cluster)?;
-    let mut warnings = config.driver_settings.warnings();
-    warnings.extend(config.hooks.unusable_hooks());
-    let rolled = groups
-        .iter()
-        .filter(|group| selection.groups.iter().any(|each| each.group.name == group.name));
-    warnings.extend(
-        rolled.flat_map(|group| group.notes.iter().map(|note| format!("{}: {note}", group.name))),
-    );
-    for node in selection.machines().filter_map(|selected| selected.node.as_ref()) {
-        let pods = DrainList::of(cluster.pods_on(node), &cluster);
-        warnings.extend(
-            pods.warnings(&config.driver_settings.options)
-                .into_iter()
-                .map(|warning| format!("{node}: {warning}")),
-        );
-    }
-    let checks_nodes = |group: &&GroupSelection| {
-        group.role != Role::Bastion && !group.is_delegated() && !config.driver_settings.cloud_only
-    };
-    for part in selection.groups.iter().filter(checks_nodes) {
-        let selected = part.machines.iter().filter(|selected| selected.node.is_none());
-        let machines = selected
-            .filter_map(|selected| fleet.group(&part.group.id)?.instance(&selected.instance));
-        warnings.extend(machines.filter_map(|machine| unknown_node(machine, &cluster)));
-    }
-    let mut is_unfinished = false;
-    match setup.journal().await {
-        Ok((chosen, _)) => {
-            is_unfinished = chosen.unfinished().is_some();
-            warnings.extend(chosen.unfinished().map(|roll| {
-                let rest = roll.rest();
-                let machines = Some(list(rest.machines().map(|selected| &selected.instance), 10))
-                    .filter(|ids| !ids.is_empty());
-                let (what, flags) = (
-                    machines.map_or("Only its clean-up is left".to_owned(), |ids| {
-                        format!("Remaining machines: {ids}")
-                    }),
-                    config.location_flags(),
-                );
-                format!(
-                    "Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.",
-                    roll.id, roll.scope
-                )
-            }));
-            warnings.extend(chosen.warnings());
-        }
-        Err(refusal) => warnings.push(format!("Cannot check for an unfinished roll: {refusal}")),
-    }
-    if config.format == Format::Json {
-        json(
-            &json!({"event": "preview", "cluster": setup.location.cluster, "account": setup.location.account, "context": setup.location.context, "groups": groups, "plan": selection, "warnings": warnings}),
-        );
-        return Ok(Exit::Done);
-    }
-    say(format!("Cluster {}", describe(&setup.location)));
-    say("");
-    group_table(&groups, setup.cluster.is_some());
-    for group in &selection.groups {
-        say("");
-        say(match config.scope.goal {
-            Goal::DeleteGroup => format!(
-                "{} will be deleted, after each of its machines is drained and terminated",
-                group.group.name
-            ),
-            _ => group.summary(&config.driver_settings),
-        });
-        for selected in &group.machines {
-            let nameless = if group.is_delegated() { "the whole pool" } else { "no Node" };
-            let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
-            say(format!(
-                "  {}  {node}  {}{}",
-                selected.instance,
-                selected.reason,
-                if selected.unhealthy { " (unhealthy, so it goes first)" } else { "" }
-            ));
-        }
-    }
-    say("");
-    for line in selection.left.iter().map(ToString::to_string).chain(warnings) {
-        say(format!("! {line}"));
-    }
-    say(if is_unfinished {
-        "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
-    } else if selection.groups.is_empty() {
-        "Nothing to roll."
-    } else {
-        "This is a preview; nothing was changed. Add --yes to go ahead."
-    });
-    Ok(Exit::Done)
 }

@@ -49,8 +49,9 @@ pub trait Cluster: Send + Sync {
 
     async fn identify(&self) -> Result<Person, Fault>;
 
-    /// Fails if a write that a roll needs would be denied.
-    async fn check_access(&self) -> Result<(), Fault>;
+    /// Fails if a write that a roll needs would be denied. `orphans_pods` adds the writes of
+    /// `--keep-serving`.
+    async fn check_access(&self, orphans_pods: bool) -> Result<(), Fault>;
 
     async fn lease(&self) -> Result<Option<Lease>, Fault>;
 
@@ -80,11 +81,25 @@ pub enum Listing {
     Budgets,
     Claims,
     Volumes,
+    Deployments,
+    StatefulSets,
+    Jobs,
+    Quotas,
 }
 
 impl Listing {
     pub const ALL: [Self; 6] =
         [Self::Nodes, Self::Pods, Self::DaemonSets, Self::Budgets, Self::Claims, Self::Volumes];
+    /// The listings that a forecast needs besides Nodes, pods and DaemonSets.
+    pub const FOR_FORECAST: [(Self, Source); 7] = [
+        (Self::Budgets, Source::Budgets),
+        (Self::Claims, Source::Claims),
+        (Self::Volumes, Source::Volumes),
+        (Self::Deployments, Source::Deployments),
+        (Self::StatefulSets, Source::StatefulSets),
+        (Self::Jobs, Source::Jobs),
+        (Self::Quotas, Source::Quotas),
+    ];
 }
 
 #[derive(Clone, Debug)]

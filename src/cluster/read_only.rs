@@ -69,7 +69,7 @@ impl Cluster for ReadOnly {
         refused()
     }
 
-    async fn check_access(&self) -> Result<(), Fault> {
+    async fn check_access(&self, _: bool) -> Result<(), Fault> {
         refused()
     }
 

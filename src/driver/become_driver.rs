@@ -45,7 +45,7 @@ pub async fn claim(
         });
     };
     let person = cluster.identify().await?;
-    cluster.check_access().await?;
+    cluster.check_access(setup.driver_settings.options.keep_serving()).await?;
     let me = Holder {
         person: person.clone(),
         host: setup.host.clone(),

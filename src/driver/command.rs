@@ -34,6 +34,8 @@ pub enum Command {
         group: GroupName,
         surge: u32,
     },
+    /// Turns `--keep-serving` on or off for the next roll.
+    SetKeepServing(bool),
     /// Marks these machines for the next roll. If all of them are already marked, unmarks them.
     Select(Vec<InstanceId>),
     /// Includes details about this subject in later snapshots. `None` stops that.

@@ -131,9 +131,7 @@ impl RollProcess {
             }
             Input::Settled { .. } => {}
             Input::Claimed(result) => self.claimed(*result),
-            Input::ForecastMade(forecast) => {
-                (self.screen.forecast, self.screen.is_forecasting) = (Some(forecast), false)
-            }
+            Input::ForecastMade(forecast) => self.forecast_made(forecast),
             Input::LogsRead(subject, logs) => self.handle_logs(&subject, logs),
             Input::BackgroundError(text) => self.post_notice(text, true),
         }

@@ -27,10 +27,26 @@ impl RollProcess {
             .map_err(Refusal::RemedyFlag)
     }
 
+    /// Changes the setting for the next roll, and replaces the forecast that was made without it.
+    pub(super) fn set_keep_serving(&mut self, on: bool) {
+        self.setup.driver_settings.options.keep_serving = Some(on);
+        (self.screen.forecast, self.screen.is_forecast_outdated) = (None, true);
+        self.begin_forecast();
+    }
+
+    pub(super) fn forecast_made(&mut self, forecast: Arc<Forecast>) {
+        self.screen.is_forecasting = false;
+        match self.screen.is_forecast_outdated {
+            true => self.begin_forecast(),
+            false => self.screen.forecast = Some(forecast),
+        }
+    }
+
     pub(super) fn begin_forecast(&mut self) {
         let Some(fleet) = self.world.fleet.as_ref().filter(|_| !self.screen.is_forecasting) else {
             return;
         };
+        self.screen.is_forecast_outdated = false;
         let (selection, driver_settings, mut grants) = match (self.unfinished(), self.preview()) {
             (Some(roll), _) => {
                 let own = DriverSettings {
@@ -61,6 +77,7 @@ impl RollProcess {
             access: Ok(()),
             unusable_hooks: self.setup.hooks.unusable_hooks(),
             lists_pods: !self.setup.attended,
+            has_started: self.unfinished().is_some(),
             now: self.setup.clock.now(),
             selection,
             driver_settings,
@@ -81,7 +98,9 @@ impl RollProcess {
                     .collect();
             known.quotas = stream::iter(reads).buffered(CONCURRENT_READS).collect().await;
             if let Some(cluster) = cluster.filter(|_| !known.selection.groups.is_empty()) {
-                known.access = cluster.check_access().await;
+                known.access = cluster
+                    .check_access(known.grants.keeps_serving(&known.driver_settings.options))
+                    .await;
             }
             match tokio::task::spawn_blocking(move || Forecast::make(&known)).await {
                 Ok(forecast) => drop(inputs.send(Input::ForecastMade(Arc::new(forecast)))),

@@ -46,6 +46,9 @@ impl RollProcess {
             (Command::SetSurge { group, surge }, _) if self.unfinished().is_none() => {
                 self.choice.surges.insert(group, surge);
             }
+            (Command::SetKeepServing(on), _) if self.unfinished().is_none() => {
+                self.set_keep_serving(on)
+            }
             (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
             (Command::Session(SessionCommand::AskForControl), _) => {
                 self.begin_claim(Purpose::Resume, Some(TakeOver::Ask))
@@ -165,6 +168,7 @@ impl RollProcess {
             Command::Session(SessionCommand::Retry)
             | Command::Forecast
             | Command::Inspect(_)
+            | Command::SetKeepServing(_)
             | Command::Select(_)
             | Command::Drive { .. }
             | Command::Session(

@@ -25,6 +25,16 @@ impl RollProcess {
             let awaits_replacement_pod = |machine_run: &&MachineRun| {
                 let listed =
                     machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+                // An extra pod arrives before the drain lists the pods to evict.
+                let is_extra = || {
+                    let orphans = roll.cluster_changes.orphans.iter();
+                    let mut own =
+                        orphans.filter(|(_, orphan)| orphan.instance == *machine_run.id());
+                    own.any(|(old, _)| {
+                        self.world.cluster.pod(&old.uid).is_some_and(|old| old.owner == pod.owner)
+                    })
+                };
+                let listed = listed.or_else(|| is_extra().then_some(&1));
                 let arrived = || {
                     let seen = self
                         .journal

@@ -40,7 +40,7 @@ impl RollProcess {
         let Some((roll, fleet)) = self.unfinished().zip(self.world.fleet.as_ref()) else {
             return Vec::new();
         };
-        offers(roll, fleet, &self.world.cluster, self.setup.clock.now())
+        offers(roll, &self.screen.waits, fleet, &self.world.cluster, self.setup.clock.now())
     }
 
     pub(super) fn snapshot(&mut self) -> Snapshot {

@@ -105,6 +105,8 @@ pub(super) struct ScreenData {
     pub detail_request: Option<DetailRequest>,
     pub forecast: Option<Arc<Forecast>>,
     pub is_forecasting: bool,
+    /// True if the settings have changed since the forecast in progress began.
+    pub is_forecast_outdated: bool,
 }
 
 #[derive(Default)]

@@ -27,6 +27,12 @@ impl RollProcess {
         match update {
             ClusterUpdate::Pods(Delta::Put(pod) | Delta::Remove(pod)) => {
                 pod.criticality != Criticality::Ordinary
+                    || self.unfinished().is_some_and(|roll| {
+                        roll.cluster_changes
+                            .orphans
+                            .keys()
+                            .any(|it| it.name.namespace == pod.name.namespace)
+                    })
                     || is_in_a_machine_run(pod)
                     || pod.workload().is_some_and(|own| moved().any(|workload| *workload == own))
             }
@@ -41,6 +47,8 @@ impl RollProcess {
                 moved().any(|workload| *workload == each.workload)
             }
             ClusterUpdate::Autoscalers(Delta::Put(_))
+            | ClusterUpdate::Jobs(_)
+            | ClusterUpdate::Quotas(_)
             | ClusterUpdate::DaemonSets(Delta::Put(_)) => false,
             _ => true,
         }

@@ -8,8 +8,8 @@ use std::{
 
 use super::{
     Autoscaler, BootRecord, Boots, Controller, Criticality, DaemonSet, Doubt, Fleet, Instance,
-    InstanceId, Matcher, Node, NodeChoice, NodeMatch, NodeName, ObjectName, Pdb, Pod, PodUid,
-    Source, Workload,
+    InstanceId, Job, Matcher, NamespaceQuota, Node, NodeChoice, NodeMatch, NodeName, ObjectName,
+    Pdb, Pod, PodUid, Source, Workload,
 };
 
 /// A VolumeAttachment.
@@ -25,6 +25,10 @@ pub struct Attachment {
 pub struct VolumeClaim {
     pub name: ObjectName,
     pub volume: Option<String>,
+    /// True if its access modes allow several Nodes to mount it at once.
+    pub is_shared: bool,
+    /// True if it belongs to one pod, as the claim of an ephemeral volume does.
+    pub is_ephemeral: bool,
 }
 
 /// A PersistentVolume.
@@ -65,6 +69,8 @@ pub enum ClusterUpdate {
     Deployments(Delta<Controller>),
     StatefulSets(Delta<Controller>),
     Autoscalers(Delta<Autoscaler>),
+    Jobs(Delta<Job>),
+    Quotas(Delta<NamespaceQuota>),
 }
 
 impl ClusterUpdate {
@@ -80,6 +86,8 @@ impl ClusterUpdate {
             Self::Deployments(_) => Source::Deployments,
             Self::StatefulSets(_) => Source::StatefulSets,
             Self::Autoscalers(_) => Source::Autoscalers,
+            Self::Jobs(_) => Source::Jobs,
+            Self::Quotas(_) => Source::Quotas,
         }
     }
 }
@@ -99,7 +107,7 @@ pub struct ClusterView {
     /// reads no other pods. The key starts with the namespace, because lookups for a PDB or a
     /// workload need only one namespace.
     unhealthy: BTreeMap<(Arc<str>, PodUid), Arc<Pod>>,
-    /// The node-critical pods in `ailing`, by Node.
+    /// The node-critical pods in `unhealthy`, by Node.
     unhealthy_by_node: Index<NodeName>,
     budgets: BTreeMap<ObjectName, Pdb>,
     daemon_sets: BTreeMap<ObjectName, DaemonSet>,
@@ -109,6 +117,8 @@ pub struct ClusterView {
     deployments: BTreeMap<Workload, Controller>,
     stateful_sets: BTreeMap<Workload, Controller>,
     autoscalers: BTreeMap<ObjectName, Autoscaler>,
+    jobs: BTreeMap<ObjectName, Job>,
+    quotas: BTreeMap<ObjectName, NamespaceQuota>,
     /// Optional sources that cannot be read. The checks that need them are skipped.
     pub unreadable: BTreeSet<Source>,
     matcher: Arc<Matcher>,
@@ -153,6 +163,8 @@ impl ClusterView {
             ClusterUpdate::StatefulSets(delta) => {
                 delta.apply_to(&mut self.stateful_sets, of_workload)
             }
+            ClusterUpdate::Jobs(delta) => delta.apply_to(&mut self.jobs, |job| job.name.clone()),
+            ClusterUpdate::Quotas(delta) => delta.apply_to(&mut self.quotas, |q| q.name.clone()),
             ClusterUpdate::Autoscalers(delta) => {
                 delta.apply_to(&mut self.autoscalers, |a| a.name.clone())
             }
@@ -353,6 +365,20 @@ impl ClusterView {
 
     pub fn autoscaler_of(&self, workload: &Workload) -> Option<&Autoscaler> {
         self.autoscalers.values().find(|each| each.target == *workload)
+    }
+
+    pub fn job(&self, name: &ObjectName) -> Option<&Job> {
+        self.jobs.get(name)
+    }
+
+    pub fn claim(&self, name: &ObjectName) -> Option<&VolumeClaim> {
+        self.claims.get(name)
+    }
+
+    pub fn quotas_in(&self, namespace: &Arc<str>) -> impl Iterator<Item = &NamespaceQuota> {
+        let first = ObjectName { namespace: namespace.clone(), ..ObjectName::default() };
+        let onwards = self.quotas.range(first..).map(|(_, quota)| quota);
+        onwards.take_while(move |quota| quota.name.namespace == *namespace)
     }
 
     pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {

@@ -27,6 +27,8 @@ pub enum FaultKind {
     Conflict,
     /// A PDB refused an eviction.
     Budget,
+    /// An admission webhook or policy refused an eviction. It may allow it later.
+    Admission,
     NotFound,
     Rejected,
     ReadOnly,
@@ -72,6 +74,7 @@ impl FaultKind {
             Self::BrokenWatch => "watch broken",
             Self::Conflict => "conflicting write",
             Self::Budget => "refused by a PDB",
+            Self::Admission => "refused by an admission webhook or policy",
             Self::NotFound => "not found",
             Self::Rejected => "rejected",
             Self::ReadOnly => "read-only",
@@ -91,7 +94,8 @@ impl FaultKind {
                 "Check the network or VPN, and that --context and --region are the right ones."
             }
             Self::Conflict => "Stop whatever else is changing this object.",
-            Self::Budget => "Add a healthy replica or relax the PDB.",
+            Self::Budget => "Add a healthy replica.",
+            Self::Admission => "Check the operator that runs the webhook.",
             Self::NotFound => "Check that it exists, and that --state-namespace is right.",
             Self::Rejected => "Fix the cause of this error.",
             Self::ReadOnly => "Start again without --read-only.",

@@ -24,7 +24,7 @@ pub struct Instance {
     /// Azure's `latestModelApplied`. It does not show whether the disk has been reimaged.
     pub model_applied: bool,
     pub created: Option<jiff::Timestamp>,
-    /// True while Azure runs an operation on the machine.
+    /// True while the cloud runs an operation on the machine.
     pub busy: bool,
     /// True if the cloud reports the machine as stopped.
     pub powered_off: bool,

@@ -13,6 +13,7 @@ mod group_status;
 mod identity;
 mod ids;
 mod instance;
+mod label_selector;
 mod labels;
 mod matching;
 mod node;
@@ -44,6 +45,7 @@ pub use ids::{
     ObjectName, Person, PlanName, PodUid, RollId,
 };
 pub use instance::{Drift, Instance, Lifecycle, Origin, Protection, Rollback, Template};
+pub use label_selector::LabelSelector;
 pub use labels::Labels;
 pub use labels::{Resources, Taint};
 pub use matching::{Doubt, Matcher, NodeMatch};
@@ -52,14 +54,14 @@ pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use pool::{Delegation, Pool, PoolRules, PoolState, PoolUpgrade};
 pub use quota::{Quota, Quotas};
 pub use scheduling::{
-    HOSTNAME, HostPort, NodeChoice, PodTerm, Requirement, SchedulingNeeds, Selector, Spread,
-    Toleration,
+    CORDON_TAINT, HOSTNAME, HostPort, NodeChoice, PodTerm, Requirement, SchedulingNeeds, Selector,
+    Spread, Toleration,
 };
 pub use source::{Source, SourceError};
 pub use text::{count, list, printable, shorten, span};
 pub use version::Version;
 pub use workload::{
-    Autoscaler, Controller, Criticality, DaemonSet, Pdb, PdbRule, Phase, Pod, PodRef, Share,
-    Workload,
+    Autoscaler, Controller, Criticality, DaemonSet, Job, NamespaceQuota, POD_TEMPLATE_HASH, Pdb,
+    PdbRule, Phase, Pod, PodRef, Share, UpdateStrategy, Workload,
 };
 pub use world::{DirectRead, HookResult, Reading, World};

@@ -6,6 +6,8 @@ use super::{
 };
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Kubernetes adds this taint to a Node that is cordoned.
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// The only field that a node selector can match. A requirement on it is stored like one on a
 /// label.
 const NAME_FIELD: &str = "metadata.name";
@@ -13,6 +15,13 @@ const NAME_FIELD: &str = "metadata.name";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SchedulingNeeds {
     pub requests: Resources,
+    /// Only ResourceQuotas count these.
+    pub limits: Resources,
+    pub priority: i32,
+    /// True if the pod has `preemptionPolicy: Never`.
+    pub never_preempts: bool,
+    /// True if whoever created the pod set its `nodeName`, so that it bypassed the scheduler.
+    pub sets_node_name: bool,
     /// The node selector, and required node affinity.
     pub nodes: Vec<NodeChoice>,
     pub tolerations: Vec<Toleration>,
@@ -27,6 +36,20 @@ pub struct SchedulingNeeds {
 impl SchedulingNeeds {
     pub fn selects(&self, node: &Node) -> bool {
         self.nodes.iter().all(|choice| choice.admits(node))
+    }
+
+    pub fn tolerates_cordon(&self) -> bool {
+        let cordon = Taint {
+            key: CORDON_TAINT.to_owned(),
+            effect: "NoSchedule".to_owned(),
+            ..Taint::default()
+        };
+        self.tolerations.iter().any(|each| each.covers(&cordon))
+    }
+
+    /// The Node that the pod's affinity names, as the affinity of a DaemonSet's pod does.
+    pub fn named_node(&self) -> Option<&str> {
+        self.nodes.iter().find_map(NodeChoice::named_node)
     }
 
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
@@ -46,6 +69,20 @@ impl NodeChoice {
             _ => each.is_met(&node.labels),
         };
         self.0.iter().any(|all| !all.is_empty() && all.iter().all(is_met))
+    }
+
+    /// Returns the Node's name if every term allows only that one Node.
+    fn named_node(&self) -> Option<&str> {
+        let mut names = self.0.iter().map(|all| {
+            all.iter().find_map(|each| match each {
+                Requirement::In(key, names) if key == NAME_FIELD && names.len() == 1 => {
+                    names.first()
+                }
+                _ => None,
+            })
+        });
+        let first = names.next()??;
+        names.all(|name| name == Some(first)).then_some(first)
     }
 
     pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {

@@ -40,6 +40,8 @@ pub enum Source {
     Deployments,
     StatefulSets,
     Autoscalers,
+    Jobs,
+    Quotas,
     /// The Lease and the cluster's copy of the journal, as the driver writes them.
     Journal,
     /// The cluster's copy of the journal, as a watcher reads it.
@@ -57,8 +59,14 @@ impl Source {
         [Self::Nodes, Self::Pods, Self::Budgets, Self::DaemonSets, Self::Attachments, Self::Claims];
 
     /// Sources that the forecast and the remedies use. A roll can run without them.
-    pub const OPTIONAL: [Self; 4] =
-        [Self::Volumes, Self::Deployments, Self::StatefulSets, Self::Autoscalers];
+    pub const OPTIONAL: [Self; 6] = [
+        Self::Volumes,
+        Self::Deployments,
+        Self::StatefulSets,
+        Self::Autoscalers,
+        Self::Jobs,
+        Self::Quotas,
+    ];
 
     /// Every source in the cluster that rollcage watches.
     pub fn in_the_cluster() -> impl Iterator<Item = Self> {
@@ -87,6 +95,8 @@ impl fmt::Display for Source {
             Self::Deployments => "Deployments",
             Self::StatefulSets => "StatefulSets",
             Self::Autoscalers => "HorizontalPodAutoscalers",
+            Self::Jobs => "Jobs",
+            Self::Quotas => "ResourceQuotas",
             Self::Journal | Self::StateConfigMaps => "the journal's cluster copy",
             Self::Lease => "the Lease",
             Self::Inspection => "the node's pods",

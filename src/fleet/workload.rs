@@ -6,8 +6,25 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    NodeName, ObjectName, PodUid, SchedulingNeeds, Selector, labels::Labels, scheduling::PodTerm,
+    NodeName, ObjectName, PodUid, SchedulingNeeds, Selector,
+    labels::{Labels, Resources},
+    scheduling::PodTerm,
 };
+
+/// The label by which the ReplicaSets of one Deployment tell their pods apart.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+/// Reasons for being unready from which a pod does not recover by itself.
+const LASTING: [&str; 7] = [
+    "CrashLoopBackOff",
+    "ImagePullBackOff",
+    "ErrImagePull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "Unschedulable",
+];
+/// A pod that has been unready for longer than this counts as stuck, not as starting.
+const LONGEST_START: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -34,6 +51,13 @@ pub struct Pod {
     pub since: Option<Timestamp>,
     /// The pod's annotation that tells an autoscaler not to evict it, if it has one.
     pub pinned_by: Option<&'static str>,
+    pub created: Option<Timestamp>,
+    pub finalizers: Vec<Arc<str>>,
+    /// True if the pod has a volume that only one Node can mount, and that has no claim.
+    pub has_own_disk: bool,
+    /// True if rollcage has taken the pod out of its ReplicaSet, so that the ReplicaSet starts
+    /// another pod. `owner` is still that ReplicaSet.
+    pub orphaned: bool,
 }
 
 impl Pod {
@@ -44,9 +68,13 @@ impl Pod {
     /// Returns the pod's controller. For a ReplicaSet of a Deployment, returns the Deployment.
     pub fn workload(&self) -> Option<Workload> {
         let owner = self.owner.as_ref()?;
-        let hash = self.labels.get("pod-template-hash").filter(|_| &*owner.kind == "ReplicaSet");
+        let hash = match self.labels.get(POD_TEMPLATE_HASH) {
+            None if self.orphaned => owner.name.name.rsplit('-').next(),
+            hash => hash.map(String::as_str),
+        };
+        let hash = hash.filter(|_| &*owner.kind == "ReplicaSet");
         let deployment =
-            hash.and_then(|hash| owner.name.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+            hash.and_then(|hash| owner.name.name.strip_suffix(hash)?.strip_suffix('-'));
         Some(deployment.map_or(owner.clone(), |name| {
             Workload::deployment(ObjectName::new(&owner.name.namespace, name))
         }))
@@ -66,8 +94,33 @@ impl Pod {
         self.problem.as_deref() == Some("Unschedulable")
     }
 
+    /// Returns true if the pod is not Ready, and is unlikely to become Ready by itself.
+    pub fn is_stuck(&self, now: Timestamp) -> bool {
+        self.is_unready()
+            && (LASTING.contains(&self.why_unready())
+                || self.since.is_some_and(|since| now.duration_since(since) > LONGEST_START))
+    }
+
+    /// How long the pod took to become Ready. `None` if it has probably been unready since.
+    pub fn start_time(&self) -> Option<SignedDuration> {
+        let took = self.since?.duration_since(self.created?);
+        (self.ready && took <= LONGEST_START).then_some(took)
+    }
+
+    /// Returns true if the pod has a negative priority. Such pods reserve spare room, and are meant
+    /// to be Pending whenever other pods need that room.
+    pub fn is_placeholder(&self) -> bool {
+        self.needs.priority < 0
+    }
+
+    /// Returns true if the pod is neither finished nor being deleted.
+    pub fn is_active(&self) -> bool {
+        !self.deleting && !self.phase.is_finished()
+    }
+
     pub fn why_unready(&self) -> &str {
         match (&self.problem, self.phase) {
+            (_, Phase::Failed) => "Failed",
             (Some(problem), _) => problem,
             (None, Phase::Pending) => "Pending",
             (None, Phase::Unknown) => "phase Unknown",
@@ -125,6 +178,26 @@ impl Workload {
         &*self.kind != "Job"
     }
 
+    /// Returns true if the kind is a custom resource, which an operator controls.
+    pub fn is_custom(&self) -> bool {
+        self.kind.contains('.')
+    }
+
+    /// Returns true if `owner`, the controller of a pod, is this workload or one of its ReplicaSets.
+    pub fn includes(&self, owner: &Self) -> bool {
+        let is_replica_set = || {
+            &*self.kind == "Deployment"
+                && &*owner.kind == "ReplicaSet"
+                && self.name.namespace == owner.name.namespace
+                && owner
+                    .name
+                    .name
+                    .rsplit_once('-')
+                    .is_some_and(|(name, _)| name == &*self.name.name)
+        };
+        self == owner || is_replica_set()
+    }
+
     pub fn is_daemon_set(&self) -> bool {
         &*self.kind == "DaemonSet"
     }
@@ -144,6 +217,8 @@ pub struct Pdb {
     pub version: String,
     pub selector: Selector,
     pub rule: Option<PdbRule>,
+    /// The object that owns the PDB, or the operator that writes it.
+    pub operator: Option<String>,
     /// True if the PDB has `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_evicts_unhealthy: bool,
     /// Why the disruption controller cannot calculate the PDB's status. While this is set, the PDB
@@ -213,6 +288,59 @@ pub struct Controller {
     pub replicas: u32,
     /// The GitOps tool that would revert a change to `replicas`.
     pub synced_by: Option<&'static str>,
+    /// The object that owns this one, such as an operator's custom resource.
+    pub owner: Option<Workload>,
+    pub updates: UpdateStrategy,
+    /// How long a new pod must be Ready before it counts as available.
+    pub min_ready: SignedDuration,
+    /// The labels of its pod template.
+    pub pod_labels: Arc<Labels>,
+    /// True if its pod template has a `nodeName`.
+    pub sets_node_name: bool,
+    /// Why it cannot create a pod, for example because of a ResourceQuota.
+    pub failure: Option<String>,
+}
+
+/// Whether a workload's own updates run more pods than it has replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpdateStrategy {
+    /// `RollingUpdate`, with a `maxSurge` above zero.
+    Surge,
+    /// `RollingUpdate`, with no surge.
+    NoSurge,
+    Recreate,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub name: ObjectName,
+    /// How many more of its pods can be evicted before the Job fails. `None` if its
+    /// `podFailurePolicy` ignores evictions.
+    pub retries_left: Option<u32>,
+}
+
+/// A ResourceQuota.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamespaceQuota {
+    pub name: ObjectName,
+    /// What is left of each resource. Empty if the quota has scopes, which rollcage does not
+    /// evaluate.
+    pub left: Resources,
+}
+
+impl NamespaceQuota {
+    /// Returns the resource of which too little is left for another pod like this one.
+    pub fn lacks_for(&self, pod: &Pod) -> Option<&str> {
+        let needed = |resource: &str| match resource.split_once('.') {
+            _ if matches!(resource, "pods" | "count/pods") => Some(1000),
+            Some(("limits", name)) => pod.needs.limits.get(name).copied(),
+            Some(("requests", name)) => pod.needs.requests.get(name).copied(),
+            _ => pod.needs.requests.get(resource).copied(),
+        };
+        let mut left = self.left.iter();
+        let short = left.find(|(resource, left)| needed(resource).is_some_and(|it| it > **left));
+        short.map(|(resource, _)| resource.as_str())
+    }
 }
 
 /// A HorizontalPodAutoscaler.

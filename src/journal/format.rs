@@ -11,7 +11,7 @@ use super::JournalError;
 use crate::roll::{Event, Record, Roll};
 
 /// The newest format that this version reads.
-const NEWEST_FORMAT: u64 = 2;
+const NEWEST_FORMAT: u64 = 3;
 const LINES_TOLD: usize = 200;
 const LONGEST_QUOTE: usize = 120;
 
@@ -37,15 +37,8 @@ impl JournalState for Roll {
         matches!(event, Event::Started { .. })
     }
 
-    /// Format 2 is for rolls that include a kind of group that format 1 did not have.
     fn format_of(&self, event: &Event) -> u64 {
-        let names_a_backend = match event {
-            Event::Started { selection, .. } => {
-                selection.groups.iter().any(|each| each.group.backend.is_some())
-            }
-            _ => self.groups.iter().any(|run| run.selection.group.backend.is_some()),
-        };
-        if names_a_backend { 2 } else { 1 }
+        event.format(self)
     }
 
     fn apply_and_describe(&mut self, record: &Record) -> Option<String> {

@@ -8,7 +8,9 @@ use crate::{cluster, fleet, plan, roll, session, sim::Scenario, yaml};
 
 /// Reads the lines of values.txt that have this label, and checks that each is written back as it was.
 fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
-    let text = fixture("values.txt") + &fixture("../values-format-2.txt");
+    let text = fixture("values.txt")
+        + &fixture("../values-format-2.txt")
+        + &fixture("../values-format-3.txt");
     let samples = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(' '));
     let read = |sample: &str| {
         let value: T = serde_json::from_str(sample)
@@ -49,7 +51,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             StageStarted, StageEnded, SurgeAssigned, ReplacementFound, ReplacementLost, PodsListed,
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
-            OperationEnded, Ended, SurgeLost
+            OperationEnded, Ended, SurgeLost, PodsLeft
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,
@@ -64,7 +66,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             CreateMachine
         }
         "cluster-change" => roll::ClusterChange {
-            AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot
+            AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot, OrphanPod, AdoptPod
         }
         "pool-upgrade" => fleet::PoolUpgrade { Kubernetes, NodeImage }
         "limit" => roll::Limit { Min, Max }
@@ -77,8 +79,9 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         }
         "remedy" => roll::Remedy {
             WaitLonger, Defer, ScaleUp, DeletePod, SkipDrain, AcceptDowntime, ExtendSoak, EndSoak,
-            LessSurge, RollBack
+            LessSurge, RollBack, KeepServing, EvictJobs, LeavePods
         }
+        "left-because" => roll::LeftBecause { Pinned, OnlyNode, Setting, Chosen }
         "mode" => roll::Mode { Step, Confirm, Auto }
         "stage" => roll::Stage { Surge, Drain, Replace, Validate, Upgrade }
         "slot" => roll::Slot { Surge, Unavailable, Surplus, Warm, Pool }
@@ -98,7 +101,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "gate-point" => roll::HookPoint { BeforeDrain, AfterDrain, Validate, AfterValidate }
         "fault" => fleet::FaultKind {
             Throttled, LoginExpired, Denied, Unreachable, LostReply, BrokenWatch, Conflict, Budget,
-            NotFound, Rejected, ReadOnly
+            NotFound, Rejected, ReadOnly, Admission
         }
         "balancer" => fleet::Balancer { Classic, TargetGroup }
         "role" => fleet::Role { Bastion, ControlPlane, ApiServer, Node, Unknown }

@@ -3,9 +3,14 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{DrainList, GroupRun, Losses, MachineRun, Mode, Roll, Slot, Stage};
+use super::{
+    DrainList, GroupRun, Losses, MachineRun, Mode, Roll, Slot, Stage, extra_pod,
+    jobs::{self, JobRisk},
+    left_pods::{LeavingRules, is_pinned},
+    zones::last_node_warning,
+};
 use crate::fleet::{
-    ClusterView, Delegation, GroupName, InstanceId, NodeName, NodeUid, count, list,
+    ClusterView, Delegation, GroupName, InstanceId, Node, NodeName, NodeUid, Pod, count, list,
 };
 
 /// A digest of the facts that a person was shown. When the facts change, the ID changes, and an
@@ -55,9 +60,29 @@ pub(super) enum ApprovalState {
     NeedsSecond,
 }
 
-fn pods_of<'a>(machine_run: &MachineRun, cluster: &'a ClusterView) -> DrainList<'a> {
-    let node = cluster.node_of(machine_run.id());
-    DrainList::of(node.into_iter().flat_map(|node| cluster.pods_on(&node.name)), cluster)
+/// What a person is told about a drain before they approve it.
+struct DrainFacts<'a> {
+    pods: DrainList<'a>,
+    jobs: Vec<(&'a Pod, JobRisk)>,
+    evicts_jobs: bool,
+}
+
+impl<'a> DrainFacts<'a> {
+    fn of(roll: &'a Roll, node: &Node, cluster: &'a ClusterView) -> Self {
+        let (options, grants) = (roll.options(), &roll.grants);
+        let pods = LeavingRules { cluster, options, grants }.predict(node);
+        let jobs = pods
+            .must_be_gone
+            .iter()
+            .filter_map(|pod| Some((*pod, jobs::risk(pod, cluster, |_| false)?)));
+        Self { jobs: jobs.collect(), evicts_jobs: grants.evicts_jobs(node, options), pods }
+    }
+
+    fn losses(&self) -> Losses {
+        let failed =
+            self.jobs.iter().filter(|(_, risk)| self.evicts_jobs && *risk != JobRisk::Restarts);
+        self.pods.losses().into_iter().chain(failed.map(|(pod, _)| pod.name.clone())).collect()
+    }
 }
 
 pub(super) fn consent(
@@ -69,7 +94,8 @@ pub(super) fn consent(
     // Minutes can pass between an approval and the drain, and new pods can arrive in that time. The
     // approval counts only if it listed every pod that would now lose something.
     let covers = |named: &Losses| {
-        stage != Stage::Drain || pods_of(machine_run, cluster).losses().is_subset(named)
+        let node = cluster.node_of(machine_run.id()).filter(|_| stage == Stage::Drain);
+        node.is_none_or(|node| DrainFacts::of(roll, node, cluster).losses().is_subset(named))
     };
     let is_approved = machine_run.approvals.approved == Some(stage)
         || (roll.driver_settings.mode == Mode::Confirm
@@ -115,7 +141,7 @@ fn approval(
     let rest = roll.driver_settings.mode == Mode::Confirm && !needs_second;
     let (id, group) = (machine_run.id(), run.name());
     let node = cluster.node_of(id);
-    let pods = pods_of(machine_run, cluster);
+
     let mut losses = Losses::new();
     let mut drain_facts = None;
     let (mut effects, mut warnings) = (Vec::new(), Vec::new());
@@ -134,11 +160,20 @@ fn approval(
                 )
             }
             (Stage::Drain, Some(node)) => {
-                (warnings, losses) = (pods.warnings(roll.options()), pods.losses());
+                let facts = DrainFacts::of(roll, node, cluster);
+let pods = &facts.pods;
+(warnings, losses) = (pods.warnings(roll.options()), facts.losses());
+warnings.extend(facts.jobs.iter().map(|(pod, risk)| risk.describe(pod, facts.evicts_jobs)));
+// Before the surge, the Node that these pods will move to does not exist yet.
+if stage == Stage::Drain && roll.grants.accepts_downtime(node, roll.options()) {
+warnings.extend(pods.must_be_gone.iter().filter_map(|pod| last_node_warning(pod, node, cluster)));
+}
+let gets_extra_pod = |pod: &Pod| roll.grants.scales_up(pod)
+|| (roll.grants.keeps_serving(roll.options()) && extra_pod::allowed(pod, cluster).is_ok());
                 let alone = pods
                     .must_be_gone
                     .iter()
-                    .filter(|pod| !roll.grants.scales_up(pod))
+                    .filter(|pod| !gets_extra_pod(pod) && !is_pinned(pod) && !pod.is_placeholder())
                     .filter_map(|pod| cluster.workload_if_only_ready_pod(pod));
                 let alone: Vec<_> = alone.map(|workload| workload.name).collect();
                 let unmanaged: Vec<_> = pods.unmanaged.iter().map(|pod| &pod.name).collect();

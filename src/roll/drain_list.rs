@@ -1,7 +1,44 @@
 //! Decides which pods a drain evicts, by the same rules as `kubectl drain`.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use super::{Losses, Options};
-use crate::fleet::{ClusterView, Pod, list};
+use crate::fleet::{ClusterView, Pod, PodRef, list};
+
+/// Why a drain does not evict a pod that `kubectl drain` would evict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LeftBecause {
+    Pinned,
+    OnlyNode,
+    Setting,
+    Chosen,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftPod {
+    pub pod: PodRef,
+    pub because: LeftBecause,
+}
+
+impl fmt::Display for LeftBecause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pinned => "its controller pins it to this Node",
+            Self::OnlyNode => "it tolerates the cordon and fits on no other Node",
+            Self::Setting => "leavePods names it",
+            Self::Chosen => "a person chose to leave it",
+        })
+    }
+}
+
+impl fmt::Display for LeftPod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.pod.name, self.because)
+    }
+}
 
 /// A Node's pods, grouped by what a drain does with them.
 #[derive(Debug, Default)]
@@ -14,6 +51,8 @@ pub struct DrainList<'a> {
     pub staying: Vec<&'a Pod>,
     /// The pods in `must_be_gone` that no controller would recreate.
     pub unmanaged: Vec<&'a Pod>,
+    /// The pods that `leave` has taken out of `must_be_gone`.
+    pub left: Vec<(&'a Pod, LeftBecause)>,
 }
 
 impl<'a> DrainList<'a> {
@@ -40,6 +79,23 @@ impl<'a> DrainList<'a> {
         sorted
     }
 
+    /// Moves each pod for which `why` gives a reason from `must_be_gone` to `left`. A pod that is
+    /// already being deleted is still waited for.
+    pub fn leave(mut self, mut why: impl FnMut(&'a Pod) -> Option<LeftBecause>) -> Self {
+        self.must_be_gone.retain(|pod| {
+            let because = if pod.deleting { None } else { why(pod) };
+            self.left.extend(because.map(|because| (*pod, because)));
+            because.is_none()
+        });
+        self.unmanaged.retain(|pod| self.left.iter().all(|(left, _)| left.uid != pod.uid));
+        self
+    }
+
+    /// Every pod that runs until the machine is terminated.
+    pub fn remaining(&self) -> impl Iterator<Item = &'a Pod> {
+        self.staying.iter().copied().chain(self.left.iter().map(|(pod, _)| *pod))
+    }
+
     pub fn losses(&self) -> Losses {
         let local = self.must_be_gone.iter().filter(|pod| pod.local_data);
         local.chain(&self.unmanaged).map(|pod| pod.name.clone()).collect()
@@ -60,6 +116,13 @@ impl<'a> DrainList<'a> {
             } else {
                 format!("The drain will hold, because these pods have no controller: {names}.")
             });
+        }
+        let left = self.left.iter().filter(|(_, because)| *because != LeftBecause::Pinned);
+        let left =
+            list(left.map(|(pod, because)| LeftPod { pod: pod.reference(), because: *because }), 8);
+        if !left.is_empty() {
+            warnings
+                .push(format!("These pods are not evicted, and stop with the machine: {left}."));
         }
         warnings
     }

@@ -234,6 +234,14 @@ pub enum ClusterChange {
         pod: PodRef,
         owner: Option<Workload>,
     },
+    /// Takes the pod out of its ReplicaSet, which then starts another pod.
+    OrphanPod {
+        pod: PodRef,
+    },
+    /// Puts an orphaned pod back in its ReplicaSet.
+    AdoptPod {
+        pod: PodRef,
+    },
     /// Scales a Deployment, but only if it still has `from` replicas.
     Scale {
         deployment: ObjectName,
@@ -253,6 +261,7 @@ impl ClusterChange {
             (Self::AddMarker { node, marker }, Self::RemoveMarker { node: its, marker: same }) => {
                 (node, marker) == (its, same)
             }
+            (Self::OrphanPod { pod }, Self::AdoptPod { pod: its }) => pod == its,
             (Self::Scale { deployment, .. }, Self::Scale { deployment: its, .. }) => {
                 deployment == its && self != other
             }

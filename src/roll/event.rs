@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Effect, Hold, MoveDirection, Outcome, PodMoves, Reason, Remedy, Scope, SelectedMachine,
-    Selection,
+    Effect, Hold, LeftPod, MoveDirection, Outcome, PodMoves, Reason, Remedy, Scope,
+    SelectedMachine, Selection,
     driver_settings::{DriverSettings, Mode},
     ending::{Ending, StopReason},
     stage::{Check, Losses, MachineResult, PoolStep, Slot, Stage},
@@ -261,6 +261,11 @@ pub enum Event {
     ReplacementLost {
         instance: InstanceId,
         replacement: InstanceId,
+    },
+    /// The drain does not evict these pods. They run until the machine is terminated.
+    PodsLeft {
+        instance: InstanceId,
+        pods: Vec<LeftPod>,
     },
     PodsListed {
         instance: InstanceId,

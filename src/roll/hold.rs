@@ -73,8 +73,10 @@ pub enum Reason {
     Placement,
     /// A pod cannot be evicted.
     Eviction,
-    /// A Deployment that was scaled up has no second Ready pod.
+    /// The extra pod that was started for a Deployment is not Ready.
     SecondReplica,
+    /// The eviction of a Job's pod would fail the Job.
+    JobRunning,
     LastReadyPod,
     /// A new Node lacks something that the old Nodes' pods need.
     ReplacementUnfit,

@@ -9,10 +9,15 @@ mod effect;
 mod ending;
 mod estimates;
 mod event;
+mod extra_pod;
 mod forecast;
+mod format;
 mod hold;
+mod jobs;
+mod left_pods;
 mod narrate;
 mod new_node_fit;
+mod offer;
 mod offers;
 mod options;
 mod ownership;
@@ -33,19 +38,22 @@ mod summary;
 mod timeline_event;
 mod validation;
 mod window;
+mod zones;
 
 pub use approval::{Approval, ApprovalId, approvals};
 pub use choice::{Choice, MoveDirection};
-pub use drain_list::DrainList;
+pub use drain_list::{DrainList, LeftBecause, LeftPod};
 pub use driver_settings::{DriverSettings, Mode};
 pub use effect::{Change, ClusterChange, Effect, GroupChange, Limit, Outcome, Removal};
 pub use ending::{Ending, StopReason};
 pub use event::{Event, Record};
 pub use forecast::{
-    EvictionOutlook, Finding, Forecast, ForecastInputs, Severity, rollback, unknown_node,
+    EvictionOutlook, Finding, Forecast, ForecastInputs, Kind as FindingKind, Severity, rollback,
+    unknown_node,
 };
 pub use hold::{Cause, Hold, Reason};
-pub use offers::{Offer, offers};
+pub use offer::Offer;
+pub use offers::offers;
 pub use options::{
     Allowance, Amount, DeletePolicy, HookPoint, NamedHook, Options, RollingUpdate, Strategy,
     SurgeMethod,

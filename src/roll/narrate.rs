@@ -6,7 +6,7 @@ use super::{
     Check, ClusterChange, Effect, Ending, Event, GroupChange, Limit, MachineResult, MoveDirection,
     Outcome, PoolStep, Roll, StopReason,
 };
-use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, span};
+use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, list, span};
 
 /// The prefix of a line about a change to the fleet that rollcage did not make.
 const OUTSIDE_CHANGE: &str = "outside change: ";
@@ -83,6 +83,12 @@ impl fmt::Display for Effect {
                     None => write!(f, "delete the boot record of {instance}"),
                 },
                 ClusterChange::DeletePod { pod, .. } => write!(f, "delete the pod {}", pod.name),
+                ClusterChange::OrphanPod { pod } => {
+                    write!(f, "take {} out of its ReplicaSet, to start an extra pod", pod.name)
+                }
+                ClusterChange::AdoptPod { pod } => {
+                    write!(f, "put {} back in its ReplicaSet", pod.name)
+                }
                 ClusterChange::Scale { deployment, from, to } => {
                     write!(f, "scale {deployment} from {from} to {to}")
                 }
@@ -191,6 +197,9 @@ impl Event {
                     if output.is_empty() { "" } else { ": " },
                 );
                 format!("gate {name} {verdict} on {instance}{colon}{output}")
+            }
+            Self::PodsLeft { instance, pods } => {
+                format!("left on {instance} until it is terminated: {}", list(pods, usize::MAX))
             }
             Self::SoakStarted { instance } => {
                 format!("{instance} soaks for {}", span(roll.options().soak()))

@@ -6,10 +6,7 @@
 use std::{cell::LazyCell, collections::BTreeSet};
 
 use super::DrainList;
-use crate::fleet::{ClusterView, HOSTNAME, Node, Pod, Taint};
-
-/// Kubernetes adds this taint to a Node that is cordoned.
-const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+use crate::fleet::{CORDON_TAINT, ClusterView, HOSTNAME, Node, Pod, Taint};
 
 /// Returns the problems of the new Node. Each completes the sentence "Its Node is Ready, but …".
 pub fn shortcomings(new: &Node, old: &[&Node], cluster: &ClusterView) -> Vec<String> {

@@ -1,190 +1,41 @@
-//! Which remedies a roll can offer now, and what each would do.
+//! Which remedies a roll offers now. It offers only those that can help, and the least harmful
+//! come first.
 
-use jiff::SignedDuration;
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Cause, DrainList, EvictionOutlook, GroupRun, Hold, MachineRun, Reason, Roll, Slot, forecast,
-    remedy::{Remedy, RemedyFlag},
+    Cause, EvictionOutlook, GroupRun, MachineRun, Reason, Roll, Slot, Wait, extra_pod, forecast,
+    jobs::{self, JobRisk},
+    left_pods::has_fixed_node,
+    offer::{Offer, last_node_warnings},
+    remedy::Remedy,
+    selection::is_serving,
+    zones::last_node_warning,
 };
 use crate::fleet::{
-    ClusterView, Doubt, Fleet, Group, Instance, InstanceId, NodeMatch, Pod, Rollback, Source,
-    Workload, count,
+    ClusterView, Doubt, Drift, Fleet, Group, Instance, Node, NodeMatch, Pod, count, list,
 };
 
 const MORE_SOAK: SignedDuration = SignedDuration::from_mins(15);
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Offer {
-    pub remedy: Remedy,
-    /// The machine that this remedy would help.
-    pub instance: Option<InstanceId>,
-    pub effect: String,
-    pub warnings: Vec<String>,
-}
-
-impl Offer {
-    fn new(remedy: Remedy, effect: impl Into<String>) -> Self {
-        Self { remedy, instance: None, effect: effect.into(), warnings: Vec::new() }
-    }
-
-    /// Builds the offer that a flag asks for. The error says why the remedy is not available.
-    pub fn for_flag(
-        remedy_flag: &RemedyFlag,
-        fleet: &Fleet,
-        cluster: &ClusterView,
-        driver_settings: &super::DriverSettings,
-    ) -> Result<Self, String> {
-        match remedy_flag {
-            RemedyFlag::ScaleUp(name) => {
-                Self::scale_up(&Workload::deployment(name.clone()), cluster)
-            }
-            RemedyFlag::DeletePod(name) => cluster
-                .pods()
-                .find(|pod| pod.name == *name)
-                .map(Self::delete)
-                .ok_or(format!("there is no pod {name}")),
-            RemedyFlag::SkipDrain(name) => {
-                let is_it = |each: &&Instance| {
-                    each.id.is_called(name)
-                        || cluster.node_of(&each.id).is_some_and(|node| node.name.as_ref() == name)
-                };
-                let machine = fleet.instances().map(|(_, each)| each).find(is_it);
-                Self::skip_drain(
-                    machine.ok_or(format!("no machine or Node is called {name}"))?,
-                    cluster,
-                )
-            }
-            RemedyFlag::RollBack(name) => {
-                let group = fleet.groups.iter().find(|group| group.name == *name);
-                Self::roll_back(
-                    group.ok_or(format!("there is no group {name}"))?,
-                    cluster,
-                    driver_settings,
-                )
-            }
-        }
-    }
-
-    fn scale_up(workload: &Workload, cluster: &ClusterView) -> Result<Self, String> {
-        let controller = cluster.controller(workload).filter(|_| &*workload.kind == "Deployment");
-        let controller = controller.ok_or(format!(
-            "{workload} does not exist, or rollcage has no permission to list Deployments"
-        ))?;
-        let pod = cluster.pods_of(workload).find(|pod| !pod.deleting);
-        let budget = pod.and_then(|pod| cluster.pdb_of(pod));
-        if controller.replicas != 1 {
-            return Err(format!(
-                "{workload} has {}, and this remedy needs exactly one",
-                count(controller.replicas as usize, "replica")
-            ));
-        } else if let Some(budget) =
-            budget.filter(|budget| budget.rule.is_none_or(|rule| rule.requires(2) > 1))
-        {
-            return Err(format!(
-                "PDB {} would refuse the eviction even with two replicas",
-                budget.name
-            ));
-        }
-        let autoscaler = cluster.autoscaler_of(workload).map(|each| {
-            format!("The autoscaler {} controls its replica count, and may undo this.", each.name)
-        });
-        let unread = cluster.unreadable.contains(&Source::Autoscalers).then(|| {
-            "rollcage could not check whether an autoscaler controls its replica count.".to_owned()
-        });
-        let warnings = [
-            Some("Two replicas will run at the same time. Continue only if that is safe for this workload.".to_owned()),
-            autoscaler.or(unread),
-            controller.synced_by.map(|tool| format!("{tool} manages it, and may undo this.")),
-            pod.filter(|pod| !pod.claims.is_empty())
-                .map(|_| "It has a volume, which a second replica may be unable to mount.".to_owned()),
-        ];
-        let effect =
-            format!("{workload} goes to 2 replicas until its pod has moved, then back to 1.");
-        let offer = Self::new(Remedy::ScaleUp { deployment: workload.name.clone() }, effect);
-        Ok(Self { warnings: warnings.into_iter().flatten().collect(), ..offer })
-    }
-
-    fn delete(pod: &Pod) -> Self {
-        let effect = format!(
-            "When its Node is drained, {} is deleted with its usual grace period. This bypasses its PDB.",
-            pod.name
-        );
-        let warning =
-            pod.ready.then(|| "It is Ready, so its workload loses a healthy pod.".to_owned());
-        Self {
-            warnings: warning.into_iter().collect(),
-            ..Self::new(Remedy::DeletePod { pod: pod.reference() }, effect)
-        }
-    }
-
-    fn skip_drain(machine: &Instance, cluster: &ClusterView) -> Result<Self, String> {
-        let remedy = Remedy::SkipDrain { instance: machine.id.clone() };
-        if !machine.powered_off && cluster.node_of(&machine.id).is_none() {
-            let effect = format!(
-                "No Node is known for {}. The machine is removed without a drain.",
-                machine.id
-            );
-            let warnings = vec![
-                "If any pods run on it, they are killed without a graceful shutdown.".to_owned(),
-            ];
-            return Ok(Self { warnings, ..Self::new(remedy, effect) });
-        }
-        let effect = format!(
-            "The cloud shows {} as powered off. It is removed without evicting its pods.",
-            machine.id
-        );
-        let offer = Self::new(remedy, effect);
-        machine.powered_off.then_some(offer).ok_or(format!(
-            "the cloud does not show {} as powered off, so its drain cannot be skipped",
-            machine.id
-        ))
-    }
-
-    fn roll_back(
-        group: &Group,
-        cluster: &ClusterView,
-        driver_settings: &super::DriverSettings,
-    ) -> Result<Self, String> {
-        let (origin, words) =
-            forecast::rollback(group, cluster, driver_settings).ok_or(format!(
-                "{} has no healthy old machine, so rollcage cannot tell which spec to roll back to",
-                group.name
-            ))?;
-        let Rollback::Possible(template, version) = origin.rollback.clone() else {
-            return Err(words.trim_end_matches('.').to_owned());
-        };
-        let (name, label) = (&group.name, origin.label.clone());
-        let effect = format!(
-            "{name} launches {label} again. Machines on {} are drained and replaced; those on {label} stay.",
-            group.spec.label
-        );
-        let warnings = vec![
-            "The next kOps or Terraform apply will undo this rollback, unless you revert the change there too."
-                .to_owned(),
-        ];
-        Ok(Self {
-            warnings,
-            ..Self::new(Remedy::RollBack { group: name.clone(), label, template, version }, effect)
-        })
-    }
-}
-
-/// Returns the remedies that are available in the roll's current state.
+/// Returns the remedies that can help in the roll's current state.
 pub fn offers(
     roll: &Roll,
+    waits: &[Wait],
     fleet: &Fleet,
     cluster: &ClusterView,
-    now: jiff::Timestamp,
+    now: Timestamp,
 ) -> Vec<Offer> {
     let mut offers = Vec::new();
     for run in roll.groups.iter().filter(|run| !run.selection.is_delegated() && !roll.aborting) {
         let Some(group) = fleet.group(&run.selection.group.id) else { continue };
-        let cause = roll
-            .hold
-            .as_ref()
-            .filter(|hold| hold.group.as_ref() == Some(run.name()))
-            .map(|hold| hold.cause);
-        if cause.is_some_and(Cause::may_be_caused_by_spec) {
+        let hold = roll.hold.as_ref().filter(|hold| hold.group.as_ref() == Some(run.name()));
+        let cause = hold.map(|hold| hold.cause);
+        if cause.is_some_and(Cause::may_be_caused_by_spec)
+            && has_tried_spec(roll, run, group, cluster)
+        {
             offers.extend(Offer::roll_back(group, cluster, &roll.driver_settings));
         }
         if matches!(
@@ -196,13 +47,40 @@ pub fn offers(
         for machine_run in
             run.machine_runs.iter().filter(|machine_run| machine_run.dropped.is_none())
         {
-            let own = for_machine_run(roll, machine_run, group, cluster, now).into_iter();
+            let id = Some(machine_run.id());
+            let own_hold = hold.filter(|hold| hold.instance.as_ref() == id);
+            // No remedy for one machine can end a hold that is about something else.
+            if roll.hold.is_some() && own_hold.is_none() {
+                continue;
+            }
+            let wait = waits.iter().find(|wait| wait.instance.as_ref() == id);
+            let state = MachineState {
+                roll,
+                run,
+                machine_run,
+                group,
+                cluster,
+                now,
+                cause: own_hold.map(|hold| hold.cause),
+                reason: own_hold.map_or(wait.and_then(|wait| wait.reason), |hold| hold.reason),
+                has_deadline: wait.is_some_and(|wait| wait.deadline.is_some()),
+            };
             offers.extend(
-                own.map(|offer| Offer { instance: Some(machine_run.id().clone()), ..offer }),
+                state.offers().into_iter().map(|offer| Offer { instance: id.cloned(), ..offer }),
             );
         }
     }
     offers
+}
+
+/// Returns true if a machine on the group's spec may be what is failing.
+fn has_tried_spec(roll: &Roll, run: &GroupRun, group: &Group, cluster: &ClusterView) -> bool {
+    let is_suspect = |each: &Instance| {
+        run.machines.launched.contains(&each.id)
+            || (each.drift == Drift::UpToDate
+                && !is_serving(group, each, cluster, &roll.driver_settings))
+    };
+    group.shortfall() > 0 || group.members().any(is_suspect)
 }
 
 fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
@@ -226,72 +104,211 @@ fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
     Some(Offer { warnings: (surge == 0).then_some(loss).into_iter().collect(), ..offer })
 }
 
-fn for_machine_run(
-    roll: &Roll,
-    machine_run: &MachineRun,
-    group: &Group,
-    cluster: &ClusterView,
-    now: jiff::Timestamp,
-) -> Vec<Offer> {
-    let instance = || machine_run.id().clone();
-    if machine_run.soak_until(roll.options()).is_some_and(|until| until > now) {
-        return vec![
-            Offer::new(
-                Remedy::EndSoak { instance: instance() },
-                "The roll continues and removes the machine.",
-            ),
-            Offer::new(
-                Remedy::ExtendSoak { instance: instance(), by: MORE_SOAK },
-                "The drained machine is kept for longer before it is removed.",
-            ),
-        ];
-    }
-    let mut offers = vec![Offer::new(
-        Remedy::WaitLonger { instance: instance() },
-        "The timeout for this machine restarts.",
-    )];
-    let Some(machine) = group.living(machine_run.id()).filter(|_| machine_run.can_be_put_back())
-    else {
-        return offers;
-    };
-    offers.extend(roll.may_defer(machine_run.id()).then(|| {
-        Offer::new(
-            Remedy::Defer { instance: instance() },
-            "The machine returns to service, and is tried again after the rest of its group.",
-        )
-    }));
-    let is_in_doubt = |hold: &Hold| {
-        hold.reason == Some(Reason::NodeUncertain) && hold.instance == Some(instance())
-    };
-    if roll.hold.as_ref().is_some_and(is_in_doubt) {
-        // If the kubeconfig context is wrong, the machine probably runs pods of another cluster. Do
-        // not offer to skip its drain then.
-        let may_be_elsewhere =
-            matches!(cluster.match_node(machine), NodeMatch::Uncertain(Doubt::OtherCluster));
-        offers.extend(Offer::skip_drain(machine, cluster).ok().filter(|_| !may_be_elsewhere));
-        return offers;
-    }
-    let Some(node) =
-        cluster.node_of(machine_run.id()).filter(|_| !roll.grants.skips_drain(machine))
-    else {
-        return offers;
-    };
-    offers.extend(Offer::skip_drain(machine, cluster));
-    let pods = DrainList::of(cluster.pods_on(&node.name), cluster).must_be_gone;
-    for pod in pods.iter().filter(|pod| {
-        !pod.deleting
-            && !roll.grants.pods_to_delete.contains(&pod.uid)
-            && !roll.grants.scales_up(pod)
-    }) {
-        offers.extend(pod.workload().and_then(|owner| Offer::scale_up(&owner, cluster).ok()));
+/// One machine in progress, and what it is held by or waiting for.
+#[derive(Clone, Copy)]
+struct MachineState<'a> {
+    roll: &'a Roll,
+    run: &'a GroupRun,
+    machine_run: &'a MachineRun,
+    group: &'a Group,
+    cluster: &'a ClusterView,
+    now: Timestamp,
+    cause: Option<Cause>,
+    reason: Option<Reason>,
+    has_deadline: bool,
+}
+
+impl MachineState<'_> {
+    fn offers(&self) -> Vec<Offer> {
+        let Self { roll, machine_run, group, cluster, now, .. } = *self;
+        let instance = || machine_run.id().clone();
+        if machine_run.soak_until(roll.options()).is_some_and(|until| until > now) {
+            return vec![
+                Offer::new(
+                    Remedy::EndSoak { instance: instance() },
+                    "The roll continues and removes the machine.",
+                ),
+                Offer::new(
+                    Remedy::ExtendSoak { instance: instance(), by: MORE_SOAK },
+                    "The drained machine is kept for longer before it is removed.",
+                ),
+            ];
+        }
+        let machine = group.living(machine_run.id());
+        let is_launching = self.cause.is_some_and(Cause::may_be_caused_by_spec)
+            && self.reason != Some(Reason::TargetUnhealthy);
+        let Some(machine) = machine.filter(|_| !is_launching && machine_run.gone_at().is_none())
+        else {
+            return Vec::from_iter(self.wait_longer());
+        };
+        if self.reason == Some(Reason::NodeUncertain) {
+            // If the kubeconfig context is wrong, the machine probably runs pods of another cluster. Do
+            // not offer to skip its drain then.
+            let may_be_elsewhere =
+                matches!(cluster.match_node(machine), NodeMatch::Uncertain(Doubt::OtherCluster));
+            let skip = Offer::skip_drain(machine, cluster)
+                .ok()
+                .filter(|_| self.cause.is_some() && !may_be_elsewhere);
+            return skip.into_iter().chain(self.defer()).collect();
+        }
+        let Some(node) =
+            cluster.node_of(machine_run.id()).filter(|_| !roll.grants.skips_drain(machine))
+        else {
+            return Vec::from_iter(self.wait_longer());
+        };
+        let mut pods = machine_run.drain_list(cluster.pods_on(&node.name), cluster).must_be_gone;
+        pods.retain(|pod| {
+            !pod.deleting
+                && !roll.grants.pods_to_delete.contains(&pod.uid)
+                && !roll.grants.scales_up(pod)
+        });
+        let is_hopeless = |pod: &&Pod| {
+            !pod.orphaned && forecast::verdict(pod, cluster, now).prospect == EvictionOutlook::Never
+        };
+        let hopeless: Vec<_> = pods.iter().copied().filter(is_hopeless).collect();
+        let waiting_helps =
+            !machine.powered_off && (hopeless.is_empty() || self.reason != Some(Reason::Eviction));
+        let mut offers = Vec::from_iter(Offer::skip_drain(machine, cluster));
+        offers.extend(self.extra_pods(&pods));
+        offers.extend(self.wait_longer().filter(|_| waiting_helps));
+        offers.extend(self.leave_pods(&pods, node));
         offers.extend(
-            (forecast::verdict(pod, cluster, now).prospect == EvictionOutlook::Never)
-                .then(|| Offer::delete(pod)),
+            hopeless
+                .iter()
+                .filter(|_| self.is_about(&[Reason::Eviction]))
+                .map(|pod| Offer::delete(pod, cluster)),
         );
+        offers.extend(self.evict_jobs(&pods, node));
+        offers.extend(self.accept_downtime(node));
+        offers.extend(self.defer());
+        offers
     }
-    if !pods.is_empty() && !roll.grants.accepts_downtime(node, roll.options()) {
+
+    /// Returns true if the machine is stopped for one of these reasons, or is not stopped at all.
+    fn is_about(&self, reasons: &[Reason]) -> bool {
+        self.reason.map_or(self.cause.is_none(), |reason| reasons.contains(&reason))
+    }
+
+    fn wait_longer(&self) -> Option<Offer> {
+        let has_timeout = match self.cause {
+            None => self.has_deadline,
+            Some(cause) => matches!(
+                cause,
+                Cause::Drain
+                    | Cause::ReplacementLate
+                    | Cause::Validation
+                    | Cause::NoRoom
+                    | Cause::LaunchFailed { .. }
+            ),
+        };
+        let instance = self.machine_run.id().clone();
+        has_timeout.then(|| {
+            Offer::new(Remedy::WaitLonger { instance }, "The timeout for this machine restarts.")
+        })
+    }
+
+    fn defer(&self) -> Option<Offer> {
+        let Self { roll, run, machine_run, .. } = *self;
+        let has_others = !run.queue.due.is_empty() || run.machine_runs.len() > 1;
+        (has_others && machine_run.can_be_put_back() && roll.may_defer(machine_run.id())).then(|| Offer::new(
+Remedy::Defer { instance: machine_run.id().clone() },
+"The machine returns to service, and is tried again after the rest of its group.",
+))
+    }
+
+    fn extra_pods(&self, pods: &[&Pod]) -> Vec<Offer> {
+        let Self { roll, cluster, now, .. } = *self;
+        let is_helped = |pod: &&&Pod| {
+            !pod.orphaned
+                && extra_pod::lack_of_quota(pod, cluster).is_none()
+                && match self.reason {
+                    Some(Reason::Eviction) => extra_pod::would_open_pdb(pod, cluster, now),
+                    _ => {
+                        self.is_about(&[Reason::OnlyHealthyTarget, Reason::TargetUnhealthy])
+                            && extra_pod::needed(pod, cluster, now)
+                    }
+                }
+        };
+        let (safe, others): (Vec<&&Pod>, Vec<_>) =
+            pods.iter().filter(is_helped).partition(|pod| extra_pod::allowed(pod, cluster).is_ok());
+        let keeps_serving = roll.grants.keeps_serving(roll.options());
+        let safe = safe.into_iter().filter(|_| !keeps_serving);
+        let workloads: BTreeSet<_> = safe.clone().filter_map(|pod| pod.workload()).collect();
+        let keep_serving = (!workloads.is_empty()).then(|| Offer::new(Remedy::KeepServing, format!(
+"For the rest of the roll, a Deployment that needs it gets an extra pod before its pod is evicted. Now: {}.", list(&workloads, 3))));
+        let scalable =
+            safe.chain(others).filter(|pod| extra_pod::exclusive_volume(pod, cluster).is_none());
+        let scale_ups = scalable.filter_map(|pod| Offer::scale_up(&pod.workload()?, cluster).ok());
+        keep_serving.into_iter().chain(scale_ups).collect()
+    }
+
+    fn leave_pods(&self, pods: &[&Pod], node: &Node) -> Vec<Offer> {
+        let Self { machine_run, cluster, .. } = *self;
+        let comes_back = |pod: &&&Pod| match self.cause {
+            Some(Cause::PodKeepsReturning) => machine_run.drain.evicted.contains_key(&pod.owner),
+            Some(Cause::Blocked) => has_fixed_node(pod, cluster),
+            _ => false,
+        };
+        let offer = |pod: &&Pod| {
+            let remedy =
+                Remedy::LeavePods { instance: machine_run.id().clone(), owner: pod.workload()? };
+            let fixed = has_fixed_node(pod, cluster)
+                .then(|| "Its template names this Node, so the pod will not come back.".to_owned());
+            let warnings = Vec::from_iter(fixed.or_else(|| last_node_warning(pod, node, cluster)));
+            Some(Offer {
+                warnings,
+                ..Offer::new(remedy, "They are not evicted again, and stop with the machine.")
+            })
+        };
+        let mut offers: Vec<_> = pods
+            .iter()
+            .filter(comes_back)
+            .filter(|pod| cluster.pdb_of(pod).is_none())
+            .filter_map(offer)
+            .collect();
+        offers.dedup_by(|a, b| a.remedy == b.remedy);
+        offers
+    }
+
+    fn evict_jobs(&self, pods: &[&Pod], node: &Node) -> Option<Offer> {
+        let Self { roll, machine_run, cluster, .. } = *self;
+        let risks = pods.iter().filter_map(|pod| Some((pod, jobs::risk(pod, cluster, |_| false)?)));
+        let warnings: Vec<_> = risks
+            .filter(|(_, risk)| *risk != JobRisk::Restarts)
+            .map(|(pod, risk)| risk.describe(pod, true))
+            .collect();
+        let helps =
+            self.is_about(&[Reason::JobRunning]) && !roll.grants.evicts_jobs(node, roll.options());
+        let remedy = Remedy::EvictJobs { instance: machine_run.id().clone() };
+        (helps && !warnings.is_empty()).then(|| Offer {
+            warnings,
+            ..Offer::new(remedy, "The drain stops waiting for Jobs to finish. PDBs still apply.")
+        })
+    }
+
+    fn accept_downtime(&self, node: &Node) -> Option<Offer> {
+        use Reason::*;
+        let Self { roll, machine_run, cluster, .. } = *self;
+        let helps = match self.reason? {
+            Placement | OnlyHealthyTarget | TargetUnhealthy => {
+                !roll.grants.accepts_downtime(node, roll.options())
+            }
+            LastReadyPod => !roll.grants.chose_downtime(node),
+            // Without the extra pod, a PDB that is shut would still refuse the eviction.
+            SecondReplica => {
+                !roll.grants.chose_downtime(node)
+                    && !cluster.pods_on(&node.name).any(|pod| {
+                        (pod.orphaned || roll.grants.scales_up(pod))
+                            && cluster.pdb_of(pod).is_some_and(|budget| budget.allowed == 0)
+                    })
+            }
+            _ => false,
+        };
         let effect = "Its pods are evicted even if they fit on no other Node, or are their workload's last Ready pods. PDBs still apply.";
-        offers.push(Offer::new(Remedy::AcceptDowntime { instance: instance() }, effect));
+        let remedy = Remedy::AcceptDowntime { instance: machine_run.id().clone() };
+        helps.then(|| Offer {
+            warnings: last_node_warnings(node, cluster),
+            ..Offer::new(remedy, effect)
+        })
     }
-    offers
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Windows, window::Opening};
-use crate::fleet::{GroupName, Instance, Role};
+use crate::fleet::{GroupName, Instance, LabelSelector, Pod, Role};
 
 /// A number of machines, or a percentage of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,6 +196,12 @@ macro_rules! options {
             /// The status that each of these conditions must have on a new Node.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub node_conditions: Option<BTreeMap<String, bool>>,
+            /// The pods that a drain leaves on their Node.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub leave_pods: Option<Vec<LabelSelector>>,
+            /// These override `drain_timeout`.
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            pub drain_timeouts: BTreeMap<GroupName, SignedDuration>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)*
         }
 
@@ -206,8 +212,15 @@ macro_rules! options {
                     let own = self.groups.entry(name.clone()).or_default();
                     *own = own.or(*pace);
                 }
+                // A drain timeout for all groups also overrides the fallback's timeout for one.
+                let inherited = fallback.drain_timeouts.iter().filter(|_| self.drain_timeout.is_none());
+                for (name, timeout) in inherited {
+                    self.drain_timeouts.entry(name.clone()).or_insert(*timeout);
+                }
                 Self {
                     forced: self.forced.or(fallback.forced),
+                    drain_timeouts: self.drain_timeouts,
+                    leave_pods: self.leave_pods.or(fallback.leave_pods.clone()),
                     groups: self.groups,
                     hooks: self.hooks.or(fallback.hooks.clone()),
                     delete_policy: self.delete_policy.or(fallback.delete_policy),
@@ -244,6 +257,8 @@ options! {
     forecast: bool = true,
     allow_downtime: bool = false,
     evict_unmanaged: bool = false,
+    evict_jobs: bool = false,
+    keep_serving: bool = false,
     include_protected: bool = false,
     allow_managed: bool = false,
     fail_on_drain_error: bool = true,
@@ -255,6 +270,15 @@ impl Options {
         let max_surge = (self.strategy() == Strategy::Reimage).then_some(Amount::Count(0));
         let asked = self.forced.or(self.groups.get(group).copied().unwrap_or_default());
         asked.or(self.cluster).or(RollingUpdate { max_surge, ..RollingUpdate::default() })
+    }
+
+    pub fn drain_timeout_of(&self, group: &GroupName) -> SignedDuration {
+        self.drain_timeouts.get(group).copied().unwrap_or(self.drain_timeout())
+    }
+
+    /// Returns true if `leavePods` names the pod.
+    pub fn leaves(&self, pod: &Pod) -> bool {
+        self.leave_pods.iter().flatten().any(|selector| selector.matches(&pod.labels))
     }
 
     pub fn hooks_at(&self, point: HookPoint) -> impl Iterator<Item = &String> {

@@ -70,6 +70,8 @@ pub fn moves_of_pods(
         here.filter(|pod| departures.iter().all(|gone| gone.pod.uid != pod.uid)),
         cluster,
     );
+    let left = machine_run.map(|(machine_run, _)| &machine_run.drain.left);
+    let pods = pods.leave(|pod| left?.get(&pod.uid).copied());
     let plain = |pod: &Pod, way, why: &str| PodMove {
         pod: pod.reference(),
         owner: pod.owner.clone(),
@@ -82,6 +84,9 @@ pub fn moves_of_pods(
     moves_of_pods.extend(pods.staying.iter().map(|pod| {
         plain(pod, MoveState::Stays, if pod.mirror { "a static pod" } else { "a DaemonSet's pod" })
     }));
+    moves_of_pods.extend(
+        pods.left.iter().map(|(pod, because)| plain(pod, MoveState::Stays, &because.to_string())),
+    );
     moves_of_pods
         .extend(pods.finished.iter().map(|pod| plain(pod, MoveState::Stays, "it has finished")));
     moves_of_pods.extend(pods.must_be_gone.iter().map(|pod| {
@@ -93,6 +98,9 @@ pub fn moves_of_pods(
             _ if pod.deleting => plain(pod, MoveState::Evicting, "it is shutting down"),
             Some(Some(Eviction::Rejected(fault))) => {
                 plain(pod, MoveState::Rejected, &fault.message)
+            }
+            Some(Some(Eviction::Refused { denial: Some(why), .. })) => {
+                plain(pod, MoveState::Waiting, why)
             }
             Some(_) => plain(pod, MoveState::Waiting, &verdict.why),
             None if pod.ready => plain(pod, MoveState::Running, &verdict.why),

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use crate::fleet::{
-    GroupName, Instance, InstanceId, Node, ObjectName, Pod, PodRef, PodUid, Template, span,
+    GroupName, Instance, InstanceId, Node, ObjectName, Pod, PodRef, PodUid, Template, Workload,
+    span,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +18,9 @@ pub enum Remedy {
     WaitLonger { instance: InstanceId },
     Defer { instance: InstanceId },
     ScaleUp { deployment: ObjectName },
+    KeepServing,
+    EvictJobs { instance: InstanceId },
+    LeavePods { instance: InstanceId, owner: Workload },
     DeletePod { pod: PodRef },
     SkipDrain { instance: InstanceId },
     AcceptDowntime { instance: InstanceId },
@@ -34,6 +38,11 @@ impl fmt::Display for Remedy {
             Self::Defer { instance } => write!(f, "defer {instance}"),
             Self::ScaleUp { deployment } => write!(f, "scale {deployment} up while its pod moves"),
             Self::DeletePod { pod } => write!(f, "delete the pod {}", pod.name),
+            Self::KeepServing => f.write_str("start an extra pod first (--keep-serving)"),
+            Self::EvictJobs { instance } => write!(f, "evict the Jobs on {instance}"),
+            Self::LeavePods { instance, owner } => {
+                write!(f, "leave the pods of {owner} on {instance}")
+            }
             Self::SkipDrain { instance } => write!(f, "skip the drain of {instance}"),
             Self::AcceptDowntime { instance } => {
                 write!(f, "accept downtime for the pods of {instance}")
@@ -59,13 +68,37 @@ impl Remedy {
                 | Self::SkipDrain { .. }
                 | Self::AcceptDowntime { .. }
                 | Self::EndSoak { .. }
+                | Self::EvictJobs { .. }
+                | Self::LeavePods { .. }
         )
+    }
+
+    /// The key that chooses this kind of remedy in the cockpit.
+    pub fn key(&self) -> char {
+        match self {
+            Self::WaitLonger { .. } => 'w',
+            Self::Defer { .. } => 'd',
+            Self::ScaleUp { .. } => 'u',
+            Self::KeepServing => 'e',
+            Self::EvictJobs { .. } => 'v',
+            Self::LeavePods { .. } => 'l',
+            Self::DeletePod { .. } => 'p',
+            Self::SkipDrain { .. } => 's',
+            Self::AcceptDowntime { .. } => 'a',
+            Self::ExtendSoak { .. } => 'm',
+            Self::EndSoak { .. } => 'z',
+            Self::LessSurge { .. } => 'o',
+            Self::RollBack { .. } => 'r',
+        }
     }
 
     /// The flag that applies this remedy to a headless roll, if there is one.
     pub fn flag(&self) -> Option<String> {
         Some(match self {
             Self::ScaleUp { deployment } => format!("--scale-up {deployment}"),
+            Self::KeepServing => "--keep-serving".to_owned(),
+            Self::EvictJobs { .. } => "--evict-jobs".to_owned(),
+            Self::AcceptDowntime { .. } => "--allow-downtime".to_owned(),
             Self::DeletePod { pod } => format!("--delete-pod {}", pod.name),
             Self::SkipDrain { instance } => format!("--skip-drain {instance}"),
             Self::LessSurge { surge, .. } => format!("--max-surge {surge}"),
@@ -82,6 +115,9 @@ pub struct Grants {
     pub pods_to_delete: BTreeSet<PodUid>,
     undrained: BTreeSet<InstanceId>,
     downtime: BTreeSet<InstanceId>,
+    keep_serving: bool,
+    jobs_to_evict: BTreeSet<InstanceId>,
+    pods_to_leave: BTreeSet<(InstanceId, Workload)>,
 }
 
 impl Grants {
@@ -91,6 +127,11 @@ impl Grants {
             Remedy::DeletePod { pod } => self.pods_to_delete.insert(pod.uid.clone()),
             Remedy::SkipDrain { instance } => self.undrained.insert(instance.clone()),
             Remedy::AcceptDowntime { instance } => self.downtime.insert(instance.clone()),
+            Remedy::KeepServing => std::mem::replace(&mut self.keep_serving, true),
+            Remedy::EvictJobs { instance } => self.jobs_to_evict.insert(instance.clone()),
+            Remedy::LeavePods { instance, owner } => {
+                self.pods_to_leave.insert((instance.clone(), owner.clone()))
+            }
             _ => false,
         };
     }
@@ -114,8 +155,27 @@ impl Grants {
     }
 
     pub fn accepts_downtime(&self, node: &Node, options: &Options) -> bool {
-        options.allow_downtime()
-            || node.instance.as_ref().is_some_and(|id| self.downtime.contains(id))
+        options.allow_downtime() || self.chose_downtime(node)
+    }
+
+    /// Returns true if a person has accepted downtime for this Node in particular.
+    pub fn chose_downtime(&self, node: &Node) -> bool {
+        node.instance.as_ref().is_some_and(|id| self.downtime.contains(id))
+    }
+
+    pub fn keeps_serving(&self, options: &Options) -> bool {
+        options.keep_serving() || self.keep_serving
+    }
+
+    pub fn evicts_jobs(&self, node: &Node, options: &Options) -> bool {
+        options.evict_jobs()
+            || node.instance.as_ref().is_some_and(|id| self.jobs_to_evict.contains(id))
+    }
+
+    pub fn leaves(&self, pod: &Pod, node: &Node) -> bool {
+        let chosen = || node.instance.clone().zip(pod.workload());
+        !self.pods_to_leave.is_empty()
+            && chosen().is_some_and(|it| self.pods_to_leave.contains(&it))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The report of a roll, for use as a change record.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -66,6 +69,10 @@ pub struct WorkloadAvailability {
     pub ready_before: u32,
     /// The lowest number of Ready pods seen. `None` if no driver saw one of its pods leave.
     pub lowest_ready: Option<u32>,
+    /// How many of its pods were evicted or deleted.
+    pub moves: usize,
+    /// How many of those pods had themselves been started in place of an evicted pod.
+    pub moved_again: usize,
 }
 
 impl Report {
@@ -195,16 +202,26 @@ impl Machine {
 }
 
 fn dips<'a>(machine_runs: impl Iterator<Item = &'a MachineRun>) -> Vec<WorkloadAvailability> {
-    let mut dips = BTreeMap::new();
+    let (mut dips, mut arrived) = (BTreeMap::new(), BTreeSet::new());
     for machine_run in machine_runs {
         for (workload, ready) in &machine_run.drain.ready_before {
             let dip = WorkloadAvailability {
                 workload: workload.to_string(),
                 ready_before: *ready,
                 lowest_ready: None,
+                moves: 0,
+                moved_again: 0,
             };
-            dips.entry(workload).or_insert(dip);
+            let dip = dips.entry(workload).or_insert(dip);
+            let departures = machine_run.drain.departures.iter();
+            for gone in departures
+                .filter(|gone| gone.owner.as_ref().is_some_and(|it| workload.includes(it)))
+            {
+                dip.moves += 1;
+                dip.moved_again += usize::from(arrived.contains(&gone.pod.uid));
+            }
         }
+        arrived.extend(machine_run.drain.pod_moves.arrivals.iter().map(|each| &each.pod.uid));
         for (workload, ready) in &machine_run.drain.pod_moves.lowest {
             if let Some(WorkloadAvailability { lowest_ready, .. }) = dips.get_mut(workload) {
                 *lowest_ready = Some(lowest_ready.map_or(*ready, |lowest| lowest.min(*ready)));

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, Amount, Choice, DriverSettings, Goal, RollingUpdate, Scope, SurgeMethod, Timings,
-    selection_error::SelectionError, validation::is_healthy,
+    Allowance, Amount, Choice, DrainList, DriverSettings, Goal, RollingUpdate, Scope, SurgeMethod,
+    Timings, selection_error::SelectionError, validation::is_healthy,
 };
 use crate::fleet::{
     ClusterView, Delegation, Drift, Fleet, Group, GroupName, GroupRef, Instance, InstanceId,
@@ -310,10 +310,18 @@ fn select(
     }
     // Warm pool machines come first, because the group takes replacements from the warm pool.
     // Detached machines come last, because they provide extra capacity until they are removed.
-    selected.sort_by_key(|(instance, selected)| {
+    // With no surge, the first machine's pods can move only to old machines, and so move twice. The
+    // machine with the fewest pods therefore goes first.
+    let has_no_surge = scope.goal == Goal::Update
+        && group.role == Role::Node
+        && driver_settings.options.pace(&group.name).allowance(group.target).surge == 0;
+    selected.sort_by_cached_key(|(instance, selected)| {
         let outdated =
             instance.drift != Drift::UpToDate || scope.criteria.behind(instance, cluster).is_some();
         let by_policy = driver_settings.options.delete_policy.map(|policy| policy.rank(instance));
+        let node = cluster.node_of(&instance.id).filter(|_| has_no_surge);
+        let pods =
+            node.map(|node| DrainList::of(cluster.pods_on(&node.name), cluster).must_be_gone.len());
         let lifecycle = instance.lifecycle;
         (
             lifecycle != Lifecycle::Warm,
@@ -322,6 +330,7 @@ fn select(
             marked.get(&instance.id).copied(),
             !outdated,
             by_policy,
+            pods,
         )
     });
     if let Goal::Shrink(size) = scope.goal {

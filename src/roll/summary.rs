@@ -33,6 +33,7 @@ impl DriverSettings {
         let flags = [
             (options.allow_downtime(), "--allow-downtime"),
             (options.evict_unmanaged(), "--evict-unmanaged"),
+            (options.evict_jobs(), "--evict-jobs"),
             (options.include_protected(), "--include-protected"),
             (options.allow_managed(), "--allow-managed"),
             (!options.forecast(), "--forecast=false"),
@@ -127,6 +128,10 @@ impl Roll {
                 .keys()
                 .map(|name| format!("Deployment {name}: 2 replicas, was 1")),
         );
+        let orphans = self.cluster_changes.orphans.keys();
+        changes.extend(orphans.map(|pod| {
+            format!("pod {}: out of its ReplicaSet, which runs an extra pod", pod.name)
+        }));
         for kind in [
             NodeMarker::Cordon,
             NodeMarker::BalancerExclusion,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::fleet::{
     CloudGroupId, ClusterView, Criticality, Fleet, Group, GroupName, Instance, InstanceId,
-    Lifecycle, Node, Phase, Pod, Role,
+    Lifecycle, Node, NodeName, Phase, Pod, Role, Workload,
 };
 
 const CONTROL_PLANE_APPS: [&str; 3] =
@@ -63,18 +63,24 @@ pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
         }
         failures.extend(group.instances.iter().filter_map(|each| machine(group, each, cluster)));
     }
-    let mut critical = cluster.unhealthy_pods().filter(|pod| is_failing_critical(pod)).peekable();
+    let mut critical =
+        cluster.unhealthy_pods().filter(|pod| is_failing_critical(pod, cluster)).peekable();
     if critical.peek().is_some() {
         let homes: BTreeMap<_, _> = fleet.instances().map(|(g, i)| (&i.id, (g, i))).collect();
         failures.extend(critical.filter_map(|pod| {
             // Ignore a pod whose Node or machine is gone. It stays listed until Kubernetes' garbage
             // collector deletes it.
-            let node = match &pod.node {
+            let aimed_at = pod.needs.named_node().map(NodeName::from);
+            let node = match pod.node.as_ref().or(aimed_at.as_ref()) {
                 Some(name) => Some(cluster.node(name)?),
                 None => None,
             };
             let home = node.and_then(|node| homes.get(node.instance.as_ref()?));
             if home.is_some_and(|(_, instance)| !instance.lifecycle.is_living()) {
+                return None;
+            }
+            // A node-critical pod matters only to its own Node, and a Node in no group blocks nothing.
+            if pod.criticality == Criticality::NodeCritical && node.is_some() && home.is_none() {
                 return None;
             }
             let group = home
@@ -156,7 +162,9 @@ pub fn is_healthy(group: &Group, instance: &Instance, cluster: &ClusterView) -> 
         || (instance.lifecycle == Lifecycle::Failed && group.role != Role::Bastion);
     let node_is_sound = |node: &Node| {
         machine(group, instance, cluster).is_none()
-            && !cluster.unhealthy_critical_on(&node.name).any(is_failing_critical)
+            && !cluster
+                .unhealthy_critical_on(&node.name)
+                .any(|pod| is_failing_critical(pod, cluster))
     };
     running
         && !instance.powered_off
@@ -181,8 +189,21 @@ fn missing_app(node: &Node, cluster: &ClusterView) -> Option<&'static str> {
         .find(|app| !cluster.pods_on(&node.name).any(|pod| runs(pod, app)))
 }
 
-fn is_failing_critical(pod: &Pod) -> bool {
+/// Returns true if the pod has failed and its controller has moved on. Kubernetes keeps such a pod,
+/// for example after its Node was shut down.
+fn is_superseded(pod: &Pod, cluster: &ClusterView) -> bool {
+    let has_moved_on = |workload: Workload| {
+        let is_successor = |other: &Pod| {
+            other.is_active() && (!workload.is_daemon_set() || other.node == pod.node)
+        };
+        !workload.is_long_running() || cluster.pods_of(&workload).any(is_successor)
+    };
+    pod.phase == Phase::Failed && !pod.mirror && pod.workload().is_some_and(has_moved_on)
+}
+
+fn is_failing_critical(pod: &Pod, cluster: &ClusterView) -> bool {
     pod.criticality != Criticality::Ordinary
+        && !is_superseded(pod, cluster)
         && pod.phase != Phase::Succeeded
         && (matches!(pod.phase, Phase::Pending | Phase::Unknown) || pod.problem.is_some())
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::fleet::{
     ClusterLocation, ClusterView, Fleet, Group, Lifecycle, Manager, Node, Pdb, Pod, Role, Status,
-    UpdateCriteria, Workload,
+    UpdateCriteria, UpdateStrategy, Workload,
 };
 
 /// Estimated delays. One read of the fleet and the cluster does not show the real ones.
@@ -155,6 +155,10 @@ impl Original<'_> {
             min_available: self.cluster.budgets_of(first).map(least).max(),
             criticality: first.criticality,
             local_data: first.local_data,
+            recreate: self
+                .cluster
+                .controller(owner)
+                .is_some_and(|it| kind == Kind::Deployment && it.updates != UpdateStrategy::Surge),
             volume: (!first.claims.is_empty()).then_some(DETACHMENT),
             disks: pods.iter().map_while(|pod| self.zone_of_disk(pod)).collect(),
             groups: homes.map(|(group, _)| group.name.to_string()).collect(),

@@ -426,8 +426,8 @@ impl State {
                 true,
                 format!("Failed: {message}"),
             );
-            self.groups[index].group.launch_failure = Some(LaunchFailure { at: self.now, message });
             let group = &mut self.groups[index].group;
+            group.launch_failure = Some(LaunchFailure { at: self.now, message });
             if !group.capabilities.has_target() {
                 // A group with no target size does not retry a failed launch.
                 group.target = group.capacity();

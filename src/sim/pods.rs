@@ -13,7 +13,7 @@ use crate::{
     fleet::{
         ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind, Involved, Labels, Node,
         NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase, Pod, PodUid, Requirement, Share,
-        Workload,
+        UpdateStrategy, Workload,
     },
     roll::{Change, ClusterChange},
 };
@@ -141,7 +141,7 @@ impl State {
                 None;
                 replicas.saturating_sub(
                     self.pods_of(index)
-                        .filter(|pod| !pod.deleting || kind == Kind::StatefulSet)
+                        .filter(|pod| !pod.orphaned && (!pod.deleting || kind == Kind::StatefulSet))
                         .count()
                 )
             ],
@@ -205,6 +205,8 @@ impl State {
                 .collect(),
             grace: SignedDuration::from_secs(30),
             since: Some(self.now),
+            created: Some(self.now),
+            has_own_disk: spec.is_some_and(|spec| spec.volume.is_some()),
             ..Pod::default()
         };
         self.pods.insert(uid.clone(), SimPod { pod, workload });
@@ -251,7 +253,7 @@ impl State {
         let sibling =
             self.pods_of(index).find(|other| other.node != pod.node).map(|other| other.uid.clone());
         if let Some((stall, sibling)) = self.scenario.workloads[index].stall.take().zip(sibling) {
-            self.set_ready(&sibling, Some("ImagePullBackOff"));
+            self.set_ready(&sibling, Some("ContainerCreating"));
             self.after(stall, SimEvent::PodReady(sibling));
             self.update_pdb(index);
         }
@@ -289,6 +291,19 @@ impl State {
             workload: Workload { kind: format!("{kind:?}").into(), name: spec.object_name() },
             replicas: spec.replicas,
             synced_by: None,
+            owner: None,
+            updates: match kind {
+                Kind::Deployment if spec.recreate => UpdateStrategy::Recreate,
+                Kind::Deployment => UpdateStrategy::Surge,
+                _ => UpdateStrategy::NoSurge,
+            },
+            min_ready: SignedDuration::ZERO,
+            pod_labels: Arc::new(Labels::from([(
+                "app".to_owned(),
+                spec.object_name().name.to_string(),
+            )])),
+            sets_node_name: false,
+            failure: None,
         };
         self.scenario.workloads.iter().filter(|spec| spec.kind == kind).map(controller).collect()
     }
@@ -301,13 +316,27 @@ impl State {
             .position(|spec| spec.object_name() == *name && spec.replicas == from);
         let Some(index) = found else { return Change::NotNeeded };
         self.scenario.workloads[index].replicas = to;
-        let mut pods: Vec<_> = self.pods_of(index).filter(|pod| !pod.deleting).collect();
+        self.delete_excess(index);
+        self.update(ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))));
+        Change::Made
+    }
+
+    /// Deletes the pods that a workload has too many, starting with those that are not Ready.
+    fn delete_excess(&mut self, index: usize) {
+        let mut pods: Vec<_> =
+            self.pods_of(index).filter(|pod| !pod.deleting && !pod.orphaned).collect();
         pods.sort_by_key(|pod| !pod.ready);
-        for uid in pods.into_iter().skip(to as usize).map(|pod| pod.uid.clone()).collect::<Vec<_>>()
-        {
+        let excess = pods.into_iter().skip(self.scenario.workloads[index].replicas as usize);
+        for uid in excess.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
             self.delete_pod(&uid);
         }
-        self.update(ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))));
+    }
+
+    fn set_orphaned(&mut self, uid: &PodUid, orphaned: bool) -> Change {
+        let found = self.pods.get(uid).filter(|each| each.pod.orphaned != orphaned);
+        let Some(index) = found.and_then(|each| each.workload) else { return Change::NotNeeded };
+        self.edit_pod(uid, |pod| pod.orphaned = orphaned);
+        self.delete_excess(index);
         Change::Made
     }
 
@@ -318,6 +347,8 @@ impl State {
             | ClusterChange::DeleteNode { node } => node,
             ClusterChange::Evict { pod, .. } => return self.evict(&pod.uid),
             ClusterChange::DeletePod { pod, .. } => return Ok(self.delete_pod(&pod.uid)),
+            ClusterChange::OrphanPod { pod } => return Ok(self.set_orphaned(&pod.uid, true)),
+            ClusterChange::AdoptPod { pod } => return Ok(self.set_orphaned(&pod.uid, false)),
             ClusterChange::Scale { deployment, from, to } => {
                 return Ok(self.scale(deployment, *from, *to));
             }

@@ -89,7 +89,11 @@ impl GroupBackend for Backend {
             .and_then(|each| each.spec.quota);
         let to_quota =
             |limit| Quota::new("quota", Ok(Quota::figures(group.capacity(), limit, 1, "machines")));
-        Quotas { quotas: quota.map(to_quota).into_iter().collect(), denied: Some(Vec::new()) }
+        Quotas {
+            quotas: quota.map(to_quota).into_iter().collect(),
+            denied: Some(Vec::new()),
+            hazards: Vec::new(),
+        }
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
@@ -135,7 +139,7 @@ impl Cluster for Port {
         Ok(self.person.clone())
     }
 
-    async fn check_access(&self) -> Result<(), Fault> {
+    async fn check_access(&self, _: bool) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -190,6 +194,14 @@ impl State {
             Listing::Volumes => ClusterUpdate::Volumes(Delta::Reset(
                 self.disks().map(|(_, volume)| volume).collect(),
             )),
+            Listing::Deployments => {
+                ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment)))
+            }
+            Listing::StatefulSets => {
+                ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet)))
+            }
+            Listing::Jobs => ClusterUpdate::Jobs(Delta::Reset(Vec::new())),
+            Listing::Quotas => ClusterUpdate::Quotas(Delta::Reset(Vec::new())),
             Listing::DaemonSets => {
                 let needs = SchedulingNeeds {
                     tolerations: vec![Toleration::default()],
@@ -209,8 +221,10 @@ impl State {
         let lists = Listing::ALL.map(|listing| self.list(listing)).into_iter().chain([
             ClusterUpdate::Attachments(Delta::Reset(self.attachments.values().cloned().collect())),
             ClusterUpdate::Autoscalers(Delta::Reset(Vec::new())),
-            ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment))),
-            ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet))),
+            self.list(Listing::Deployments),
+            self.list(Listing::StatefulSets),
+            self.list(Listing::Jobs),
+            self.list(Listing::Quotas),
         ]);
         let own = [
             Feed::ConfigMaps(Delta::Reset(self.config_maps.values().cloned().collect())),

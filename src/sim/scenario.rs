@@ -36,6 +36,9 @@ pub struct Scenario {
     pub login_lapse: Option<LoginLapse>,
     pub groups: Vec<GroupSpec>,
     pub workloads: Vec<WorkloadSpec>,
+    /// If true, the demo starts with `--keep-serving` on, unless a flag or a setting says otherwise.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_serving: bool,
     /// If set, the demo runs a plan instead of a single roll.
     #[serde(skip_serializing)]
     pub maintenance: Option<Maintenance>,
@@ -75,6 +78,7 @@ impl Default for Scenario {
             pod_stop: SignedDuration::from_secs(5),
             groups: Vec::new(),
             workloads: Vec::new(),
+            keep_serving: false,
             maintenance: None,
         }
     }
@@ -203,6 +207,12 @@ pub struct WorkloadSpec {
     /// How many of the pods never become Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub unready: u32,
+    /// If true, the Deployment's strategy is `Recreate`, so it may not run an extra pod.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recreate: bool,
+    /// If set, its pods take this long to start, and not `podStart`.
+    #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
+    pub start: Option<SignedDuration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,9 +13,10 @@ use crate::{
 };
 
 /// The built-in scenarios. The first one is the default.
-pub(super) const BUILT_IN: [(&str, &str); 8] = [
+pub(super) const BUILT_IN: [(&str, &str); 9] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
+    ("keep-serving", include_str!("../../assets/scenarios/keep-serving.yaml")),
     ("bad-image", include_str!("../../assets/scenarios/bad-image.yaml")),
     ("zone-bound-disk", include_str!("../../assets/scenarios/zone-bound-disk.yaml")),
     ("expired-login", include_str!("../../assets/scenarios/expired-login.yaml")),
@@ -88,7 +89,7 @@ impl Scenario {
             .chain(
                 self.workloads
                     .iter()
-                    .flat_map(|workload| [workload.volume, workload.stall])
+                    .flat_map(|workload| [workload.volume, workload.stall, workload.start])
                     .flatten(),
             );
         let zones = self.workloads.iter().flat_map(|each| each.disks.iter().chain(&each.zone));

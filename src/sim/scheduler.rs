@@ -53,7 +53,15 @@ impl State {
             let claim = spec.claim(replica)?;
             let name = format!("pv-{}-{}", claim.namespace, claim.name);
             let reach = Some(self.within_zone(*zone));
-            Some((VolumeClaim { name: claim, volume: Some(name.clone()) }, Volume { name, reach }))
+            Some((
+                VolumeClaim {
+                    name: claim,
+                    volume: Some(name.clone()),
+                    is_shared: false,
+                    is_ephemeral: false,
+                },
+                Volume { name, reach },
+            ))
         })
     }
 
@@ -121,7 +129,8 @@ impl State {
         self.edit_pod(uid, |pod| {
             (pod.node, pod.problem) = (Some(node), Some("ContainerCreating".to_owned()))
         });
-        let start = self.roughly(self.scenario.pod_start);
+        let own = self.pods[uid].workload.and_then(|index| self.scenario.workloads[index].start);
+        let start = self.roughly(own.unwrap_or(self.scenario.pod_start));
         self.after(start, SimEvent::PodReady(uid.clone()));
     }
 }

@@ -78,10 +78,13 @@ impl Sim {
         latest_copy(&self.core.state().config_maps).map(|(_, text)| text)
     }
 
-    pub fn setup(&self, scope: Scope, driver_settings: DriverSettings) -> Setup {
+    pub fn setup(&self, scope: Scope, mut driver_settings: DriverSettings) -> Setup {
         let port =
             Arc::new(Port { core: self.core.clone(), person: driver_settings.driver.clone() });
         let state = self.core.state();
+        if state.scenario.keep_serving {
+            driver_settings.options.keep_serving.get_or_insert(true);
+        }
         Setup {
             location: ClusterLocation {
                 cluster: state.scenario.cluster.as_str().into(),

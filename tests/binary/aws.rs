@@ -8,18 +8,18 @@ use tempfile::TempDir;
 
 use crate::lab::{BRISK, Backend, CLUSTER, Cloud, Finished, Reply, xml_values};
 
-struct Account {
-    cloud: Arc<Cloud>,
-    home: TempDir,
+pub struct Account {
+    pub cloud: Arc<Cloud>,
+    pub home: TempDir,
 }
 
 impl Account {
-    async fn new() -> Self {
+    pub async fn new() -> Self {
         let home = TempDir::new().unwrap();
         Self { cloud: Cloud::start(home.path()).await, home }
     }
 
-    async fn run(&self, arguments: &str) -> Finished {
+    pub async fn run(&self, arguments: &str) -> Finished {
         self.cloud
             .rollcage(self.home.path(), &format!("{arguments} --cloudonly --region=eu-west-1"))
             .env("KOPS_CLUSTER_NAME", CLUSTER)
@@ -28,7 +28,7 @@ impl Account {
     }
 
     /// Each group's name, with the status and reason of its first machine.
-    async fn verdicts(&self) -> Value {
+    pub async fn verdicts(&self) -> Value {
         let status = self.run("status -o json").await.expect(0, &[]).json();
         let groups = status["groups"].as_array().unwrap().iter();
         groups
@@ -42,20 +42,20 @@ impl Account {
     }
 }
 
-fn result(action: &str, content: &str) -> Reply {
+pub fn result(action: &str, content: &str) -> Reply {
     Reply::Body(format!(
         "<{action}Response><{action}Result>{content}</{action}Result></{action}Response>"
     ))
 }
 
-fn member(id: &str, state: &str, template: &str, version: u32) -> String {
+pub fn member(id: &str, state: &str, template: &str, version: u32) -> String {
     format!(
         "<member><InstanceId>{id}</InstanceId><LifecycleState>{state}</LifecycleState><InstanceType>t3.large</InstanceType>
          <LaunchTemplate><LaunchTemplateName>{template}</LaunchTemplateName><Version>{version}</Version></LaunchTemplate></member>"
     )
 }
 
-fn group(name: &str, launches: &str, member: &str) -> String {
+pub fn group(name: &str, launches: &str, member: &str) -> String {
     format!(
         "<member><AutoScalingGroupName>{name}</AutoScalingGroupName><DesiredCapacity>1</DesiredCapacity>{launches}<Instances>{member}</Instances>
          <Tags><member><Key>KubernetesCluster</Key><Value>{CLUSTER}</Value></member></Tags></member>"
@@ -295,7 +295,7 @@ async fn a_failed_launch_holds_in_the_clouds_own_words() {
             _ => Reply::Pass,
         }
     });
-    account.run(&format!("roll --yes {BRISK}")).await.expect(
+    account.run(&format!("roll --yes {BRISK} --validation-timeout=5s")).await.expect(
         3,
         &[
             "nodes could not launch a machine",

@@ -7,7 +7,7 @@ use crate::lab::{
 };
 
 /// A scale set whose first `outdated` machines are outdated. The others have the new model.
-async fn fleet(size: usize, outdated: usize) -> Lab<Arm> {
+pub async fn fleet(size: usize, outdated: usize) -> Lab<Arm> {
     let lab = Lab::<Arm>::start().await;
     lab.cloud.add_set("nodes", size, json!({}));
     lab.populate(size as u32).await;
@@ -19,21 +19,8 @@ async fn fleet(size: usize, outdated: usize) -> Lab<Arm> {
     lab
 }
 
-fn node(number: usize) -> String {
+pub fn node(number: usize) -> String {
     format!("nodes{number:06}")
-}
-
-/// Tracks the lowest number of Ready pods that an app has had.
-fn watch_ready(kube: &Kube, app: &'static str) -> tokio::sync::watch::Receiver<usize> {
-    let (kube, (report, fewest)) = (kube.clone(), tokio::sync::watch::channel(usize::MAX));
-    tokio::spawn(async move {
-        while !report.is_closed() {
-            let ready = kube.ready_pods(app).await.len();
-            report.send_modify(|fewest| *fewest = ready.min(*fewest));
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        }
-    });
-    fewest
 }
 
 #[tokio::test]
@@ -151,7 +138,7 @@ async fn field_cases_3_and_14_a_single_replica_is_scaled_up_by_key_and_nothing_f
         .await
         .refused(2, &["has 2 replicas, and this remedy needs exactly one"]);
 
-    let fewest = ["solo", "pair"].map(|app| watch_ready(kube, app));
+    let fewest = ["solo", "pair"].map(|app| kube.watch_ready(app));
     let mut cockpit = lab.rollcage("driver", &format!("{BRISK} -i")).in_terminal();
     cockpit.answer("f for its forecast", "f").await;
     cockpit.answer("can never be evicted", "\x1b").await;
@@ -161,7 +148,8 @@ async fn field_cases_3_and_14_a_single_replica_is_scaled_up_by_key_and_nothing_f
     cockpit.answer("y go ahead", "y").await;
     cockpit.answer("Hold: nodes_0 cannot be drained", "c").await;
     cockpit.answer("Copied: kubectl -n default scale", "x").await;
-    cockpit.answer("3 scale default/solo up", "3").await;
+    cockpit.see("e start an extra pod first").await;
+    cockpit.answer("u scale default/solo up", "u").await;
     for warning in [
         "Two replicas will run",
         "The autoscaler default/solo controls its replica count",

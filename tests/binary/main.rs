@@ -3,6 +3,7 @@
 
 mod aks;
 mod aws;
+mod aws_field_cases;
 mod azure;
 mod azure_status;
 mod command_line;
@@ -12,10 +13,15 @@ mod forecast;
 mod gates;
 mod imports;
 mod infra;
+mod jobs;
 mod journals;
+mod keep_serving;
+mod kubeconfigs;
 mod lab;
 mod manual;
+mod operators;
 mod pairing;
+mod placement;
 mod plan_pairing;
 mod plans;
 mod precheck;

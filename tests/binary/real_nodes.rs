@@ -4,14 +4,16 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::lab::{
-    Backend, Finished, Lab, Running, eventually,
+    Backend, Finished, Kube, Lab, Running, eventually,
     observer::{is_ready, movable_pods},
     quiet_spell,
     real::{
         RealLab, name_of,
         requests::{PER_SECOND, Requests},
+        workloads::web_server,
     },
 };
 
@@ -143,4 +145,38 @@ async fn terminating_a_machine_under_its_pods_loses_requests() {
     .await;
     let tally = requests.stop().await;
     println!("{} of {} requests were lost", tally.lost.len(), tally.sent);
+}
+
+#[tokio::test]
+#[ignore = "needs real nodes"]
+async fn single_replicas_that_start_slowly_lose_no_request_with_keep_serving() {
+    let serving = Serving::start().await;
+    let (lab, kube) = (&serving.lab, &serving.lab.kube);
+    let apps = ["bare", "guarded", "scaled"];
+    web_server("bare", 1, 10).create(kube).await;
+    web_server("guarded", 1, 10).budget(json!({"minAvailable": 1})).create(kube).await;
+    web_server("scaled", 1, 10).create(kube).await;
+    // With a maximum of one, the autoscaler would undo any scale-up, even without metrics.
+    let target = json!({"scaleTargetRef": {"kind": "Deployment", "name": "scaled", "apiVersion": "apps/v1"}, "maxReplicas": 1});
+    kube.create(json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "scaled"}, "spec": target})).await;
+    let mut streams = Vec::new();
+    for app in apps {
+        streams.push(Requests::start(kube, lab.expose(app).await).await);
+    }
+
+    let roll = lab.rollcage("driver", "roll --yes --keep-serving").start();
+    let finished = finish(roll).await.expect(0, &["the roll is complete"]);
+    for (app, requests) in apps.into_iter().zip(streams) {
+        let tally = requests.stop().await;
+        println!("{app}: {tally}");
+        assert!(
+            tally.lost.is_empty(),
+            "{app} lost requests during this roll:\n{}",
+            finished.stdout
+        );
+        assert_eq!(tally.answers.len(), 2, "{app} should have moved once: {:?}", tally.answers);
+        let replicas = kube.get(&Kube::deployment_path(app)).await["spec"]["replicas"].take();
+        assert_eq!((replicas, kube.pods_of(app).await.len()), (json!(1), 1));
+    }
+    serving.assert_rolled_with_no_loss(&finished.stdout).await;
 }

@@ -59,7 +59,13 @@ pub fn of(report: &Report) -> Vec<Section> {
     let flags = report.relaxed.iter().map(|flag| vec![own("by a flag"), outside(flag)]);
     let dips = report.workloads.iter().map(|dip| {
         let lowest = dip.lowest_ready.map_or(own("not recorded"), own);
-        vec![outside(&dip.workload), own(dip.ready_before), lowest]
+        vec![
+            outside(&dip.workload),
+            own(dip.ready_before),
+            lowest,
+            own(dip.moves),
+            own(dip.moved_again),
+        ]
     });
     let commands = [("To resume", &report.resume), ("To undo", &report.undo)];
     let commands = commands
@@ -75,7 +81,11 @@ pub fn of(report: &Report) -> Vec<Section> {
             &["Change"],
             report.in_place.iter().map(|each| vec![outside(each)]),
         )),
-        section("Workloads", &["Workload", "Ready before", "Lowest Ready"], dips),
+        section(
+            "Workloads",
+            &["Workload", "Ready before", "Lowest Ready", "Moves", "Moved again"],
+            dips,
+        ),
         or_none(section("Overrides", &["When", "What"], flags.chain(events_of(&[Override])))),
         section(
             "Drivers, approvals and decisions",

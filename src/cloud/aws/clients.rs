@@ -3,9 +3,14 @@
 use std::sync::Arc;
 
 use aws_config::{
-    Region, SdkConfig, ecs::EcsCredentialsProvider, imds::credentials::ImdsCredentialsProvider,
-    meta::credentials::CredentialsProviderChain, profile::ProfileFileCredentialsProvider,
-    provider_config::ProviderConfig, retry::RetryConfig, timeout::TimeoutConfig,
+    Region, SdkConfig,
+    ecs::EcsCredentialsProvider,
+    imds::credentials::ImdsCredentialsProvider,
+    meta::credentials::CredentialsProviderChain,
+    profile::{ProfileFileCredentialsProvider, ProfileSet},
+    provider_config::ProviderConfig,
+    retry::RetryConfig,
+    timeout::TimeoutConfig,
 };
 use aws_sdk_autoscaling as autoscaling;
 use aws_sdk_ec2::{
@@ -20,7 +25,7 @@ use aws_sdk_elasticloadbalancingv2 as elb;
 use tokio::sync::Mutex;
 
 use crate::{
-    fleet::{Fault, FaultKind},
+    fleet::{Fault, FaultKind, root_cause},
     permit::{CONNECT_DEADLINE, Permit, REQUEST_DEADLINE},
 };
 
@@ -98,6 +103,21 @@ impl Services {
     }
 }
 
+/// Reads the profile files. The SDK's own error for a file that it cannot parse leaves out the
+/// file, the line and the cause.
+pub async fn profiles() -> Result<ProfileSet, Fault> {
+    let (files, environment, names) = Default::default();
+    aws_config::profile::load(&files, &environment, &names, None).await.map_err(|error| {
+        let cause = root_cause(&error).split_whitespace().collect::<Vec<_>>().join(" ");
+        let hint = if cause.ends_with("found continuation") {
+            ". Remove the indentation from that line and the keys below it"
+        } else {
+            ""
+        };
+        Fault::new(FaultKind::Rejected, format!("AWS profiles: {error}: {cause}{hint}"))
+    })
+}
+
 impl Connection {
     pub fn new(region: String, profile: Option<String>) -> Self {
         Self { region, profile, clients: Mutex::new(None) }
@@ -131,20 +151,12 @@ impl Connection {
         let own =
             ProfileFileCredentialsProvider::builder().configure(&config).profile_name(profile);
         let chain = CredentialsProviderChain::first_try("Profile", own.build());
-        let (files, environment, names) = Default::default();
-        let profiles = aws_config::profile::load(&files, &environment, &names, None).await;
         // A misspelt profile must not fall back to the role of this container or machine.
-        match profiles {
-            Ok(all) if all.get_profile(profile).is_some() => {}
-            Ok(_) => {
-                let message = format!(
-                    "there is no AWS profile named {profile}; `aws configure list-profiles` lists the names"
-                );
-                return Err(Fault::new(FaultKind::LoginExpired, message));
-            }
-            // The profile files cannot be read. The profile provider will report why when it is
-            // used.
-            Err(_) => return Ok(chain),
+        if profiles().await?.get_profile(profile).is_none() {
+            let message = format!(
+                "there is no AWS profile named {profile}; `aws configure list-profiles` lists the names"
+            );
+            return Err(Fault::new(FaultKind::LoginExpired, message));
         }
         let container = EcsCredentialsProvider::builder().configure(&config).build();
         let machine = ImdsCredentialsProvider::builder().configure(&config).build();
@@ -161,6 +173,8 @@ impl Connection {
         if let Some(profile) = &self.profile {
             loader =
                 loader.profile_name(profile).credentials_provider(self.login_of(profile).await?);
+        } else if std::env::var_os("AWS_ACCESS_KEY_ID").is_none() {
+            profiles().await?;
         }
         let config = loader.load().await;
         Ok(Clients {

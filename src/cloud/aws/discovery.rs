@@ -119,6 +119,9 @@ async fn choose_region(
             let chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
                 .or_else(profile.build());
             let region = chain.region().await.map(|region| region.to_string());
+            if region.is_none() {
+                super::clients::profiles().await?;
+            }
             region.ok_or_else(|| {
                 ConnectError::Unclear(
                     "no AWS region is known; pass --region or set AWS_REGION".to_owned(),

@@ -47,6 +47,15 @@ fn classify<E: ProvideErrorMetadata + Error + 'static>(
     let root = root_cause(error);
     let root = root.lines().next().unwrap_or_default();
     match error.raw_response().map(|response| response.status().as_u16()) {
+        // The credentials could not be fetched, which does not show that the login has expired.
+        None if causes(error).any(about_login)
+            && (is_refused_connection(error) || root.contains("timed out")) =>
+        {
+            Fault::new(
+                FaultKind::Unreachable,
+                format!("{action}: the source of the AWS credentials did not answer ({root})"),
+            )
+        }
         None if causes(error).any(about_login) => Fault::new(
             FaultKind::LoginExpired,
             format!("{action}: no usable AWS credentials ({root})"),

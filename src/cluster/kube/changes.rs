@@ -86,7 +86,7 @@ impl Kube {
         };
         ignore_if_gone(
             self.connection
-                .call(Direction::Change, &format!("evict pod {}", pod.name), request)
+                .call(Direction::Eviction, &format!("evict pod {}", pod.name), request)
                 .await,
         )
     }

@@ -3,13 +3,13 @@
 use kube::api::ApiResource;
 use std::{future::Future, path::PathBuf};
 
-use kube::{
-    Client, Config,
-    config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config, config::ExecInteractiveMode};
 use tokio::{sync::Mutex, time::timeout};
 
-use super::faults::{self, Direction};
+use super::{
+    faults::{self, Direction},
+    kubeconfig::{self, LoadError},
+};
 use crate::{
     fleet::{Fault, FaultKind},
     permit::{CONNECT_DEADLINE, Permit, REQUEST_DEADLINE},
@@ -113,7 +113,7 @@ impl Connection {
         let what =
             format!("{what} at {}", self.server.authority().map_or("", |each| each.as_str()));
         let client = self.client().await?;
-        if direction == Direction::Change {
+        if matches!(direction, Direction::Change | Direction::Eviction) {
             Permit::before_sending()?;
         }
         let fault = match timeout(REQUEST_DEADLINE, Permit::unless_withdrawn(request(client))).await
@@ -137,44 +137,26 @@ impl Connection {
 }
 
 async fn load(access: &Access) -> Result<(Config, Option<String>), ConnectError> {
-    let file = match &access.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path),
-        None => Kubeconfig::read(),
-    };
+    let loaded = kubeconfig::load(
+        access.kubeconfig.as_deref(),
+        access.context.as_deref(),
+        access.api_server.as_ref(),
+    );
     let may_be_a_pod = access.kubeconfig.is_none()
         && access.context.is_none()
         && std::env::var_os("KUBECONFIG").is_none();
-    let (mut config, context) = match file {
-        Ok(file) => {
-            let context = access.context.clone().or(file.current_context.clone());
-            let names: Vec<_> = file.contexts.iter().map(|each| each.name.clone()).collect();
-            let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
-            let config = Config::from_custom_kubeconfig(file, &options).await.map_err(|error| {
-                let why = format!("{error} (its contexts: {})", crate::fleet::list(&names, 10));
-                match access.context.as_ref().filter(|name| !names.contains(name)) {
-                    Some(_) => ConnectError::Misnamed(why),
-                    None => ConnectError::Kubeconfig(why),
-                }
-            });
-            (config?, context)
-        }
-        Err(error) => match Config::incluster() {
-            Ok(config) if may_be_a_pod => (config, None),
-            // The parser's message is left out, because it quotes the file, which contains
-            // credentials.
-            _ if matches!(error, kube::config::KubeconfigError::Parse(_)) => {
-                let why = "the kubeconfig is not valid; `kubectl config view` shows where";
-                return Err(ConnectError::Kubeconfig(why.to_owned()));
+    let (mut config, context) = match loaded {
+        Ok((config, context)) => (config, Some(context)),
+        Err(LoadError::Misnamed(why)) => return Err(ConnectError::Misnamed(why)),
+        Err(LoadError::Invalid(why)) => return Err(ConnectError::Kubeconfig(why)),
+        Err(LoadError::Missing(why)) => match Config::incluster() {
+            Ok(mut config) if may_be_a_pod => {
+                config.cluster_url = access.api_server.clone().unwrap_or(config.cluster_url);
+                (config, None)
             }
-            _ if access.kubeconfig.as_ref().is_some_and(|path| !path.exists()) => {
-                return Err(ConnectError::Misnamed(error.to_string()));
-            }
-            _ => return Err(ConnectError::Kubeconfig(error.to_string())),
+            _ => return Err(ConnectError::Kubeconfig(why)),
         },
     };
-    if let Some(server) = &access.api_server {
-        config.cluster_url = server.clone();
-    }
     config.connect_timeout = Some(CONNECT_DEADLINE);
     // By default the client retries HTTP 429 silently, which would hide that a PDB refused an
     // eviction.

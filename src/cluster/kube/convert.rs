@@ -17,8 +17,8 @@ use super::{
     shared::{LABELS, NEEDS, WORDS},
 };
 use crate::fleet::{
-    Activity, Attachment, Autoscaler, Controller, Criticality, DaemonSet, Node, NodeMarker,
-    ObjectName, Pdb, PdbRule, Phase, Pod, Share, Taint, Volume, VolumeClaim, Workload,
+    Activity, Attachment, Autoscaler, Criticality, DaemonSet, Node, NodeMarker, ObjectName, Pdb,
+    PdbRule, Phase, Pod, SchedulingNeeds, Share, Taint, Volume, VolumeClaim, Workload,
 };
 
 /// The same taint key that kOps uses, so that each tool recognises a roll that the other started.
@@ -31,9 +31,12 @@ const PINS: [(&str, &str); 3] = [
     ("karpenter.sh/do-not-disrupt", "true"),
     ("karpenter.sh/do-not-evict", "true"),
 ];
+/// A pod that rollcage has taken out of its ReplicaSet keeps its `pod-template-hash` label's value
+/// in this annotation.
+pub const ORPHANED: &str = "rollcage/pod-template-hash";
 const NEEDS_UPDATE: &str = "kops.k8s.io/needs-update";
 
-fn name_of(meta: &ObjectMeta) -> ObjectName {
+pub fn name_of(meta: &ObjectMeta) -> ObjectName {
     ObjectName {
         namespace: WORDS.one(meta.namespace.as_deref().unwrap_or_default()),
         name: meta.name.as_deref().unwrap_or_default().into(),
@@ -118,7 +121,18 @@ pub fn pod(pod: core::Pod) -> Pod {
         (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let name = name_of(&meta);
     let condition = |kind: &str| status.conditions.iter().flatten().find(|each| each.type_ == kind);
-    let unready = status.container_statuses.iter().flatten().find(|container| !container.ready);
+    let is_sidecar = |name: &String| {
+        let mut declared = spec.init_containers.iter().flatten();
+        declared.any(|each| each.name == *name && each.restart_policy.as_deref() == Some("Always"))
+    };
+    let sidecars =
+        status.init_container_statuses.iter().flatten().filter(|each| is_sidecar(&each.name));
+    let unready = status
+        .container_statuses
+        .iter()
+        .flatten()
+        .chain(sidecars)
+        .find(|container| !container.ready);
     let waiting = unready.map(|container| {
         let reason =
             container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.clone());
@@ -135,13 +149,22 @@ pub fn pod(pod: core::Pod) -> Pod {
         }
         _ => None,
     };
-    let controller =
-        meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    let sets_node_name = was_created_with_node_name(&meta);
     let annotations = meta.annotations.unwrap_or_default();
+    let orphaned = annotations.contains_key(ORPHANED);
+    let controller =
+        meta.owner_references.iter().flatten().find(|owner| {
+            owner.controller == Some(true) || (orphaned && owner.kind == "ReplicaSet")
+        });
+    let needs = scheduling::of(&spec, &name.namespace, meta.labels.as_ref());
     let pin =
         PINS.into_iter().find(|(key, value)| annotations.get(*key).is_some_and(|own| own == value));
     Pod {
-        needs: NEEDS.one(scheduling::of(&spec, &name.namespace, meta.labels.as_ref())),
+        needs: NEEDS.one(SchedulingNeeds { sets_node_name, ..needs }),
+        orphaned,
+        created: meta.creation_timestamp.as_ref().map(|time| time.0),
+        finalizers: meta.finalizers.into_iter().flatten().map(|each| WORDS.one(each)).collect(),
+        has_own_disk: volumes().any(is_disk),
         grace: SignedDuration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30)),
         gone_by: meta.deletion_timestamp.as_ref().map(|time| time.0),
         since: condition("Ready")
@@ -175,6 +198,43 @@ pub fn pod(pod: core::Pod) -> Pod {
     }
 }
 
+/// The scheduler sets `nodeName` through a Binding, which leaves no trace in `managedFields`. So a
+/// `nodeName` that is listed there was set when the pod was created.
+fn was_created_with_node_name(meta: &ObjectMeta) -> bool {
+    let mut fields =
+        meta.managed_fields.iter().flatten().filter_map(|each| each.fields_v1.as_ref());
+    fields.any(|fields| fields.0.pointer("/f:spec/f:nodeName").is_some())
+}
+
+/// Returns true if the volume is a block device that the pod names directly, with no claim.
+fn is_disk(volume: &core::Volume) -> bool {
+    volume.aws_elastic_block_store.is_some()
+        || volume.azure_disk.is_some()
+        || volume.gce_persistent_disk.is_some()
+        || volume.cinder.is_some()
+        || volume.iscsi.is_some()
+        || volume.fc.is_some()
+        || volume.rbd.is_some()
+        || volume.vsphere_volume.is_some()
+        || volume.portworx_volume.is_some()
+}
+
+/// The object's controller, or else its first owner.
+pub fn owner_of(meta: &ObjectMeta) -> Option<Workload> {
+    let owner =
+        meta.owner_references.iter().flatten().min_by_key(|each| each.controller != Some(true))?;
+    Some(workload(owner, meta.namespace.as_deref().unwrap_or_default()))
+}
+
+/// Names the operator that manages the object. Some operators set no owner reference, and are known
+/// only by a label or as a field manager.
+fn operator_of(meta: &ObjectMeta) -> Option<String> {
+    let label = meta.labels.as_ref().and_then(|all| all.get("app.kubernetes.io/managed-by"));
+    let writers = meta.managed_fields.iter().flatten().filter_map(|each| each.manager.as_ref());
+    let named = label.into_iter().chain(writers).find(|name| name.contains("operator"));
+    owner_of(meta).map(|owner| owner.to_string()).or(named.cloned())
+}
+
 fn workload(owner: &OwnerReference, namespace: &str) -> Workload {
     let kind = match owner.api_version.split_once('/') {
         Some((group, _)) if !matches!(group, "apps" | "batch") => format!("{}.{group}", owner.kind),
@@ -196,6 +256,7 @@ pub fn budget(budget: policy::PodDisruptionBudget) -> Pdb {
     let failure = status.conditions.into_iter().flatten().find(|each| each.reason == "SyncFailed");
     Pdb {
         name: name_of(&budget.metadata),
+        operator: operator_of(&budget.metadata),
         version: budget.metadata.resource_version.unwrap_or_default(),
         selector: spec.selector.as_ref().map(scheduling::requirements),
         rule: (spec.min_available.map(share).map(PdbRule::MinAvailable))
@@ -214,31 +275,6 @@ pub fn budget(budget: policy::PodDisruptionBudget) -> Pdb {
 pub fn daemon_set(set: apps::DaemonSet) -> DaemonSet {
     let (name, spec) = (name_of(&set.metadata), set.spec.and_then(|spec| spec.template.spec));
     DaemonSet { needs: scheduling::of(&spec.unwrap_or_default(), &name.namespace, None), name }
-}
-
-fn controller(kind: &str, meta: &ObjectMeta, replicas: Option<i32>) -> Controller {
-    let keys = || meta.labels.iter().chain(&meta.annotations).flatten().map(|(key, _)| key);
-    let tools = [
-        ("argocd.argoproj.io/", "Argo CD"),
-        ("toolkit.fluxcd.io/", "Flux"),
-        ("fleet.cattle.io/", "Fleet"),
-    ];
-    Controller {
-        workload: Workload { kind: kind.into(), name: name_of(meta) },
-        replicas: replicas.and_then(|number| number.try_into().ok()).unwrap_or(1),
-        synced_by: tools
-            .into_iter()
-            .find(|(sign, _)| keys().any(|key| key.contains(sign)))
-            .map(|(_, tool)| tool),
-    }
-}
-
-pub fn deployment(deployment: apps::Deployment) -> Controller {
-    controller("Deployment", &deployment.metadata, deployment.spec.and_then(|spec| spec.replicas))
-}
-
-pub fn stateful_set(set: apps::StatefulSet) -> Controller {
-    controller("StatefulSet", &set.metadata, set.spec.and_then(|spec| spec.replicas))
 }
 
 pub fn autoscaler(autoscaler: autoscaling::HorizontalPodAutoscaler) -> Autoscaler {
@@ -268,9 +304,12 @@ pub fn attachment(attachment: storage::VolumeAttachment) -> Attachment {
 }
 
 pub fn claim(claim: core::PersistentVolumeClaim) -> VolumeClaim {
+    let spec = claim.spec.unwrap_or_default();
     VolumeClaim {
         name: name_of(&claim.metadata),
-        volume: claim.spec.and_then(|spec| spec.volume_name),
+        volume: spec.volume_name,
+        is_shared: spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
+        is_ephemeral: owner_of(&claim.metadata).is_some_and(|owner| &*owner.kind == "Pod"),
     }
 }
 

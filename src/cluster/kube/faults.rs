@@ -12,6 +12,8 @@ pub enum Direction {
     Write,
     /// A write to any other object. It needs a permit.
     Change,
+    /// An eviction. It needs a permit too.
+    Eviction,
 }
 
 impl Direction {
@@ -38,11 +40,19 @@ fn of_status(status: &Status, direction: Direction) -> FaultKind {
             .flat_map(|details| &details.causes)
             .any(|cause| cause.reason == reason)
     };
+    // A webhook chooses its own status code, so only the API server's wording shows a denial.
+    let says = |words| status.message.contains(words);
+    let is_denied = (says("admission webhook") && says("denied the request"))
+        || (says("ValidatingAdmissionPolicy") && says("denied request"));
     match status.code {
+        _ if direction == Direction::Eviction && (is_denied || says("failed calling webhook")) => {
+            FaultKind::Admission
+        }
+        ..429 | 430.. if is_denied => FaultKind::Rejected,
         401 => FaultKind::LoginExpired,
         // The namespace is being deleted, which will remove the pod anyway.
         403 if caused_by("NamespaceTerminating") => FaultKind::Conflict,
-        403 if !status.message.contains("denied the request") => FaultKind::Denied,
+        403 => FaultKind::Denied,
         404 => FaultKind::NotFound,
         409 => FaultKind::Conflict,
         410 => FaultKind::BrokenWatch,
@@ -104,5 +114,14 @@ mod tests {
         );
         assert_eq!(kind(500, "etcdserver: request timed out", ""), FaultKind::LostReply);
         assert_eq!(kind(401, "Unauthorized", ""), FaultKind::LoginExpired);
+    }
+
+    #[test]
+    fn a_webhook_that_denies_an_eviction_is_recognised_by_any_status_code() {
+        for code in [400, 401, 403, 404, 409, 429, 500] {
+            let status = json!({"code": code, "message": "admission webhook \"w\" denied the request: later"});
+            let status = serde_json::from_value(status).unwrap();
+            assert_eq!(of_status(&status, Direction::Eviction), FaultKind::Admission, "{code}");
+        }
     }
 }

@@ -3,9 +3,13 @@
 mod changes;
 mod confirmations;
 mod connection;
+mod controllers;
 mod convert;
 mod faults;
+mod kubeconfig;
 mod objects;
+mod orphans;
+mod proxy;
 mod scheduling;
 mod shared;
 mod state;
@@ -128,12 +132,16 @@ impl Kube {
             ),
             Kind::all(to, convert::volume)
                 .follow(Source::Volumes, feed, |d| Feed::Update(U::Volumes(d))),
-            Kind::all(to, convert::deployment)
+            Kind::all(to, controllers::deployment)
                 .follow(Source::Deployments, feed, |d| Feed::Update(U::Deployments(d))),
-            Kind::all(to, convert::stateful_set)
+            Kind::all(to, controllers::stateful_set)
                 .follow(Source::StatefulSets, feed, |d| Feed::Update(U::StatefulSets(d))),
             Kind::all(to, convert::autoscaler)
                 .follow(Source::Autoscalers, feed, |d| Feed::Update(U::Autoscalers(d))),
+            Kind::all(to, controllers::job)
+                .follow(Source::Jobs, feed, |d| Feed::Update(U::Jobs(d))),
+            Kind::all(to, controllers::quota)
+                .follow(Source::Quotas, feed, |d| Feed::Update(U::Quotas(d))),
             self.current_config_maps().follow(Source::StateConfigMaps, feed, Feed::ConfigMaps),
             self.lease_kind().follow(Source::Lease, feed, lease),
         );
@@ -164,6 +172,18 @@ impl Cluster for Kube {
             }
             Listing::Volumes => {
                 ClusterUpdate::Volumes(Delta::Reset(Kind::all(to, convert::volume).list().await?))
+            }
+            Listing::Deployments => ClusterUpdate::Deployments(Delta::Reset(
+                Kind::all(to, controllers::deployment).list().await?,
+            )),
+            Listing::StatefulSets => ClusterUpdate::StatefulSets(Delta::Reset(
+                Kind::all(to, controllers::stateful_set).list().await?,
+            )),
+            Listing::Jobs => {
+                ClusterUpdate::Jobs(Delta::Reset(Kind::all(to, controllers::job).list().await?))
+            }
+            Listing::Quotas => {
+                ClusterUpdate::Quotas(Delta::Reset(Kind::all(to, controllers::quota).list().await?))
             }
             Listing::DaemonSets => ClusterUpdate::DaemonSets(Delta::Reset(
                 Kind::all(to, convert::daemon_set).list().await?,
@@ -225,6 +245,8 @@ impl Cluster for Kube {
                     self.set_marker(node, *marker, false).await
                 }
                 ClusterChange::Evict { pod, .. } => self.evict(pod).await,
+                ClusterChange::OrphanPod { pod } => self.orphan(pod).await,
+                ClusterChange::AdoptPod { pod } => self.adopt(pod).await,
                 ClusterChange::DeleteNode { node } => self.delete_node(node).await,
                 ClusterChange::DeletePod { pod, .. } => self.delete_pod(pod).await,
                 ClusterChange::Scale { deployment, from, to } => {
@@ -270,7 +292,7 @@ impl Cluster for Kube {
         })
     }
 
-    async fn check_access(&self) -> Result<(), Fault> {
+    async fn check_access(&self, orphans_pods: bool) -> Result<(), Fault> {
         let state = Some(self.connection.state_namespace());
         let needs = [
             ("patch", "nodes", None),
@@ -280,7 +302,9 @@ impl Cluster for Kube {
             ("update", "configmaps", state),
         ];
         let mut denied = Vec::new();
-        for (verb, resource, namespace) in needs {
+        for (verb, resource, namespace) in
+            needs.into_iter().chain(orphans_pods.then_some(("patch", "pods", None)))
+        {
             let (main, part) = resource
                 .split_once('/')
                 .map_or((resource, None), |(main, part)| (main, Some(part)));

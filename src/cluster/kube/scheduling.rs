@@ -59,12 +59,18 @@ pub fn node_choice(selector: &core::NodeSelector) -> NodeChoice {
     NodeChoice(selector.node_selector_terms.iter().map(term).collect())
 }
 
-/// Returns a pod's effective requests: the larger of what it needs to start and to run, plus its
-/// overhead. Init containers run one at a time, together with the sidecars started before them.
+type Amounts = fn(&core::ResourceRequirements) -> Option<&BTreeMap<String, Quantity>>;
+
 fn requests(spec: &core::PodSpec) -> Resources {
-    let of = |container: &core::Container| {
-        resources(container.resources.as_ref().and_then(|all| all.requests.as_ref()))
-    };
+    total(spec, |all| all.requests.as_ref())
+}
+
+/// Returns a pod's effective requests or limits: the larger of what it needs to start and to run,
+/// plus its overhead. Init containers run one at a time, together with the sidecars started before
+/// them.
+fn total(spec: &core::PodSpec, amounts: Amounts) -> Resources {
+    let of =
+        |container: &core::Container| resources(container.resources.as_ref().and_then(amounts));
     let combine = |total: &mut Resources, more: Resources, how: fn(i64, i64) -> i64| {
         for (name, amount) in more {
             let own = total.entry(name).or_default();
@@ -124,6 +130,10 @@ pub fn of(spec: &core::PodSpec, namespace: &str, labels: Option<&Labels>) -> Sch
     let constraints = spec.topology_spread_constraints.iter().flatten();
     SchedulingNeeds {
         requests: requests(spec),
+        limits: total(spec, |all| all.limits.as_ref()),
+        priority: spec.priority.unwrap_or(0),
+        never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
+        sets_node_name: false,
         nodes: selector.into_iter().chain(required.map(node_choice)).collect(),
         tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
         host_ports: ports.filter_map(host_port).collect(),

@@ -1,12 +1,27 @@
 //! The confirmation dialogs of a roll. Only `y` accepts one. Each dialog first names the cluster,
 //! its account and its kube context.
 
+use std::collections::BTreeSet;
+
 use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
     fleet::{GroupName, InstanceId, list, span},
     roll::{Approval, GroupSelection, Mode, Offer, Roll, Stage, SurgeMethod},
     session::{ControlRequest, SessionCommand, TIME_TO_REFUSE, TakeOver},
 };
+
+/// Turns `--keep-serving` on and off in the start dialog. The remedy has the same key.
+pub const KEEP_SERVING_KEY: char = 'e';
+
+/// Gives each offer its key. A kind of remedy always has the same letter, and further offers of the
+/// same kind get digits.
+pub fn with_keys(offers: &[Offer]) -> impl Iterator<Item = (char, &Offer)> {
+    let (mut used, mut digits) = (BTreeSet::new(), '1'..='9');
+    offers.iter().filter_map(move |offer| {
+        let letter = Some(offer.remedy.key()).filter(|letter| used.insert(*letter));
+        Some((letter.or_else(|| digits.next())?, offer))
+    })
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dialog {

@@ -37,9 +37,9 @@ pub fn to_activity(activity: &asg::Activity) -> Activity {
 
 pub fn launch_failure(activities: &[asg::Activity]) -> Option<LaunchFailure> {
     let is_launch = |activity: &&asg::Activity| {
-        !activity
+        activity
             .description()
-            .is_some_and(|text| text.starts_with("Terminating") || text.starts_with("Detaching"))
+            .is_none_or(|text| text.starts_with("Launching") && !text.contains("into warm pool"))
     };
     let latest = activities.iter().filter(is_launch).max_by_key(|activity| began(activity))?;
     let message = latest.status_message().or(latest.description()).unwrap_or("no reason given");

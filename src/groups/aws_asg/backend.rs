@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{activities, balancers, changes, drift, groups, kind::BACKEND, quota};
+use super::{activities, balancers, changes, drift, groups, hazards, kind::BACKEND, quota};
 use crate::{
     cloud::{CloudLogin, aws::AwsCluster},
     fleet::{
@@ -75,10 +75,14 @@ impl GroupBackend for AutoScaling {
             .aws
             .connection
             .with(|clients| async move { quota::addresses(&clients, group).await });
-        let (quota, addresses) = tokio::join!(quota, addresses);
+        let hazards =
+            self.aws.connection.with(|clients| async move { hazards::read(&clients, group).await });
+        let (quota, addresses, hazards) = tokio::join!(quota, addresses, hazards);
+        let unread = |fault| vec![Err(format!("what else can scale {} in ({fault})", group.name))];
         Quotas {
             quotas: vec![Quota::new("quota", quota), Quota::new("subnet addresses", addresses)],
             denied: None,
+            hazards: hazards.unwrap_or_else(unread),
         }
     }
 

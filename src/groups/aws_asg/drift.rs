@@ -1,7 +1,7 @@
 //! Finds drift: whether a machine matches what its group would launch now, and how it differs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
     sync::{Mutex, PoisonError},
 };
@@ -82,6 +82,8 @@ pub struct Wanted {
     overrides: Vec<(Option<String>, Result<Resolved, String>)>,
     /// The machine types in the mixed instances policy. Empty if the policy lists none.
     types: Vec<String>,
+    /// The weight of each machine type that has one.
+    weights: BTreeMap<String, u32>,
 }
 
 /// What one machine was launched with, according to AWS.
@@ -105,9 +107,11 @@ impl<'a> Resolver<'a> {
             Some(source) => self.current(source).await?,
             None => Err("the group has no launch template or configuration".to_owned()),
         };
-        let (mut overrides, mut types) = (Vec::new(), Vec::new());
+        let (mut overrides, mut types, mut weights) = (Vec::new(), Vec::new(), BTreeMap::new());
         for each in mixed.map(|mixed| mixed.overrides()).unwrap_or_default() {
             types.extend(each.instance_type().map(Into::into));
+            let weight = each.weighted_capacity().and_then(|weight| weight.parse::<u32>().ok());
+            weights.extend(each.instance_type().map(String::from).zip(weight));
             let mut resolved = match Source::of(None, each.launch_template_specification()) {
                 Some(source) => self.current(source).await?,
                 None if each.image_id().is_some() => base.clone(),
@@ -119,7 +123,7 @@ impl<'a> Resolver<'a> {
             }
             overrides.push((each.instance_type().map(Into::into), resolved));
         }
-        Ok(Wanted { base, overrides, types })
+        Ok(Wanted { base, overrides, types, weights })
     }
 
     /// Resolves a source that a group uses now. A missing or invalid template gives the inner
@@ -165,7 +169,12 @@ impl<'a> Resolver<'a> {
                                 Vec::new(),
                             );
                         }
-                        _ => return (Drift::UpToDate, Vec::new()),
+                        _ => match wanted.dropped_type(machine) {
+                            Some(has) => {
+                                format!("type {has}, group wants {}", wanted.types.join(" or "))
+                            }
+                            None => return (Drift::UpToDate, Vec::new()),
+                        },
                     }
                 }
             }
@@ -245,11 +254,17 @@ impl<'a> Resolver<'a> {
         };
         Some(match self.former(machine.source.as_ref()).await {
             // rollcage cannot roll back here: returning to the old template version would not
-            // restore an image that comes from an SSM parameter or an override.
-            Ok(former) if former.floats || !wanted.overrides.is_empty() => Origin {
-                label: format!("{label} with {}", machine.image?),
-                rollback: Rollback::OnlyByOwner,
-            },
+            // restore an image that comes from an SSM parameter or an override, or a machine type.
+            Ok(former)
+                if former.floats
+                    || !wanted.overrides.is_empty()
+                    || wanted.dropped_type(machine).is_some() =>
+            {
+                Origin {
+                    label: format!("{label} with {}", machine.image?),
+                    rollback: Rollback::OnlyByOwner,
+                }
+            }
             Ok(former) => {
                 Origin { label, rollback: Rollback::Possible(former.template, former.version) }
             }
@@ -267,6 +282,18 @@ impl Resolved {
 }
 
 impl Wanted {
+    /// Returns the machine's type if the mixed instances policy no longer lists it. A change to
+    /// that list creates no new template version.
+    fn dropped_type<'a>(&self, machine: &Launched<'a>) -> Option<&'a str> {
+        machine
+            .machine_type
+            .filter(|has| !self.types.is_empty() && self.types.iter().all(|each| each != has))
+    }
+
+    pub fn weight_of(&self, machine_type: Option<&str>) -> u32 {
+        machine_type.and_then(|name| self.weights.get(name)).copied().unwrap_or(1)
+    }
+
     fn for_machine(&self, machine: &Launched) -> &Result<Resolved, String> {
         let applies = |(machine_type, resolved): &&(Option<String>, Result<Resolved, String>)| {
             match machine_type {
@@ -301,7 +328,7 @@ impl Wanted {
             .map(|each| format!("{} {}{}", each.template, each.version.unwrap_or(0), image(each)));
         let label = all().map(|each| each.label() + &image(each)).collect::<Vec<_>>().join(" + ");
         Spec {
-            id: id.collect::<Vec<_>>().join(", "),
+            id: id.chain(BTreeSet::from_iter(self.types.clone())).collect::<Vec<_>>().join(", "),
             label: if label.is_empty() { "no template".to_owned() } else { label },
         }
     }

@@ -190,10 +190,12 @@ async fn instances(
         let (drift, differences) = resolver.judge(wanted, &launched).await;
         instances.push(Instance {
             id: id.into(),
-            lifecycle: if machine.is_some_and(is_ending) {
-                Lifecycle::Terminating
-            } else {
-                lifecycle(state, machine.is_some_and(is_detached))
+            lifecycle: match machine {
+                Some(machine) if is_ending(machine) => Lifecycle::Terminating,
+                // This state comes before a lifecycle hook's `Terminating:Wait`, while EC2 still runs
+                // the machine.
+                Some(_) if state == "Terminating" => Lifecycle::Leaving,
+                _ => lifecycle(state, machine.is_some_and(is_detached)),
             },
             state: state.to_owned(),
             origin: match drift {
@@ -211,7 +213,8 @@ async fn instances(
             powered_off: machine.is_some_and(is_stopped),
             model_applied: false,
             created: None,
-            busy: false,
+            // A machine stays in this state until its load balancers have drained its connections.
+            busy: state == "Detaching",
             provider_id: None,
         });
     }
@@ -232,7 +235,7 @@ async fn instances(
                 .and_then(|place| place.availability_zone())
                 .unwrap_or_default()
                 .to_owned(),
-            weight: 1,
+            weight: wanted.weight_of(machine.instance_type().map(|each| each.as_str())),
             host_name: host_name(machine),
             powered_off: is_stopped(machine),
             differences: Vec::new(),

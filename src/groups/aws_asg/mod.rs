@@ -12,6 +12,8 @@ mod changes;
 mod drift;
 #[cfg(feature = "aws")]
 mod groups;
+#[cfg(feature = "aws")]
+mod hazards;
 mod kind;
 #[cfg(feature = "aws")]
 mod quota;

@@ -1,22 +1,11 @@
 //! Predicts whether the Eviction API will accept a pod's eviction. If not, explains why and
 //! suggests the smallest fix.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use crate::fleet::{ClusterView, Pdb, Phase, Pod, count, list, span};
+use crate::fleet::{ClusterView, POD_TEMPLATE_HASH, Pdb, Phase, Pod, count, list, span};
 
-/// Reasons for being unready from which a pod does not recover by itself.
-const LASTING: [&str; 7] = [
-    "CrashLoopBackOff",
-    "ImagePullBackOff",
-    "ErrImagePull",
-    "InvalidImageName",
-    "CreateContainerConfigError",
-    "CreateContainerError",
-    "Unschedulable",
-];
-/// A pod that has been unready for longer than this counts as stuck, not as starting.
-const LONGEST_START: SignedDuration = SignedDuration::from_mins(10);
+const WAITS: &str = "The drain waits for that, up to the drain timeout.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,10 +26,40 @@ pub struct Verdict {
     pub fix: Option<String>,
 }
 
-fn is_stuck(pod: &Pod, now: Timestamp) -> bool {
-    pod.is_unready()
-        && (LASTING.contains(&pod.why_unready())
-            || pod.since.is_some_and(|since| now.duration_since(since) > LONGEST_START))
+/// Labels that Kubernetes itself adds to the pods of a Deployment or a StatefulSet.
+const GENERATED_LABELS: [&str; 4] = [
+    POD_TEMPLATE_HASH,
+    "controller-revision-hash",
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+];
+
+/// Says why the PDB may stop refusing although its numbers say that it never will. Operators open
+/// or delete their PDBs, or relabel or move their pods, when they see a cordon. And Jobs end.
+fn may_open(pod: &Pod, budget: &Pdb, cluster: &ClusterView) -> Option<String> {
+    let workload = pod.workload();
+    let controller = workload.as_ref().and_then(|workload| cluster.controller(workload));
+    let operator = |what: String| {
+        Some(format!("{what}, so an operator may allow the eviction once the Node is cordoned."))
+    };
+    let is_set_later = |key: &&str| {
+        controller.is_some_and(|it| it.pod_labels.get(*key) != pod.labels.get(*key))
+            && !GENERATED_LABELS.contains(key)
+    };
+    match (&budget.operator, &workload, controller.and_then(|it| it.owner.as_ref())) {
+        (_, Some(job), _) if !job.is_long_running() => {
+            Some("The pod ends with its Job.".to_owned())
+        }
+        (Some(owner), ..) => operator(format!("{owner} manages the PDB")),
+        (_, Some(owner), _) if owner.is_custom() => {
+            operator("A custom resource controls the pod".to_owned())
+        }
+        (.., Some(owner)) => operator(format!("{owner} manages the workload")),
+        _ => {
+            let key = budget.selector.iter().flatten().map(|each| each.key()).find(is_set_later)?;
+            operator(format!("The PDB selects by the label {key}, which is set while the pod runs"))
+        }
+    }
 }
 
 /// Builds a kubectl command, quoted so that it is safe to paste into a shell.
@@ -62,14 +81,27 @@ pub fn verdict(pod: &Pod, cluster: &ClusterView, now: Timestamp) -> Verdict {
             "It is shutting down, for {} more at most.",
             span(by.duration_since(now))
         )),
-        _ if pod.deleting => leaving(
-            "Its grace period is over, but a finalizer or its kubelet delays its deletion."
-                .to_owned(),
-        ),
+        _ if pod.deleting && !pod.finalizers.is_empty() => leaving(format!(
+            "Its grace period is over, but it still has the finalizer {}.",
+            list(&pod.finalizers, 3)
+        )),
+        _ if pod.deleting => {
+            leaving("Its grace period is over, but its kubelet has not stopped it.".to_owned())
+        }
         _ if pod.phase == Phase::Pending || pod.phase.is_finished() => unhindered(),
         ([], _) => unhindered(),
         ([budget], _) if allows_eviction(budget, pod) => unhindered(),
         ([budget], _) => refusal(pod, budget, cluster, now),
+        _ if let Some(why) = budgets.iter().find_map(|budget| may_open(pod, budget, cluster)) => {
+            Verdict {
+                prospect: EvictionOutlook::Waiting,
+                why: format!(
+                    "The PDBs {} cover it, and the API server refuses to evict a pod that has more than one PDB. {why} {WAITS}",
+                    list(budgets.iter().map(|budget| &budget.name), 4)
+                ),
+                fix: None,
+            }
+        }
         ([.., last], _) => Verdict {
             prospect: EvictionOutlook::Never,
             why: format!(
@@ -111,16 +143,19 @@ fn refusal(pod: &Pod, budget: &Pdb, cluster: &ClusterView, now: Timestamp) -> Ve
         why: format!("{counts} {cause}{owner}"),
         fix,
     };
+    if let Some(why) = may_open(pod, budget, cluster) {
+        return say(EvictionOutlook::Waiting, format!("{why} {WAITS}"), None);
+    }
     let siblings = cluster
         .unready_pods_in(&name.namespace)
         .filter(|other| other.uid != pod.uid && budget.covers(other));
-    let (stuck, starting): (Vec<_>, Vec<_>) = siblings.partition(|other| is_stuck(other, now));
+    let (stuck, starting): (Vec<_>, Vec<_>) = siblings.partition(|other| other.is_stuck(now));
     let about = |sibling: &Pod| {
         let place = sibling.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
         format!("{}{place} is {}", sibling.name.name, readiness_problem(sibling, now))
     };
     // The highest number of pods that can become healthy unless someone fixes the stuck ones.
-    let most_healthy = expected.saturating_sub(stuck.len() as u32 + u32::from(is_stuck(pod, now)));
+    let most_healthy = expected.saturating_sub(stuck.len() as u32 + u32::from(pod.is_stuck(now)));
     match (stuck.first(), starting.first()) {
         _ if budget.failure.is_some() => {
             let cause = format!(
@@ -138,7 +173,7 @@ fn refusal(pod: &Pod, budget: &Pdb, cluster: &ClusterView, now: Timestamp) -> Ve
             "Kubernetes has not updated the PDB's status yet.".to_owned(),
             None,
         ),
-        _ if is_stuck(pod, now) && most_healthy < (*required).max(1) => {
+        _ if pod.is_stuck(now) && most_healthy < (*required).max(1) => {
             let cause = format!(
                 "The pod is itself {}: the workload was broken before the drain, and waiting will not help. With unhealthyPodEvictionPolicy: AlwaysAllow, it could be evicted.",
                 readiness_problem(pod, now)

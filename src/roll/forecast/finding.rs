@@ -53,6 +53,13 @@ pub enum Kind {
     Window,
     Left,
     Gate,
+    Job,
+    LeftPod,
+    Returning,
+    Finalizer,
+    ExtraPod,
+    Validation,
+    ScaleIn,
 }
 
 impl Finding {
@@ -70,6 +77,14 @@ impl Finding {
 
     pub(super) fn not_checked(kind: Kind, message: String) -> Self {
         Self::new(Severity::NotChecked, kind, message)
+    }
+
+    pub(super) fn note(kind: Kind, message: String) -> Self {
+        Self::new(Severity::Note, kind, message)
+    }
+
+    pub(super) fn fix(self, fix: Option<String>) -> Self {
+        Self { fix, ..self }
     }
 
     pub(super) fn about(self, pod: &Pod) -> Self {

@@ -65,6 +65,10 @@ pub fn findings(
         );
         findings.push(Finding::warning(Kind::Permission, message));
     }
+    findings.extend(quotas.iter().flat_map(|quotas| &quotas.hazards).map(|hazard| match hazard {
+        Ok(warning) => Finding::warning(Kind::ScaleIn, warning.clone()),
+        Err(what) => Finding::not_checked(Kind::ScaleIn, format!("rollcage cannot read {what}.")),
+    }));
     match quotas.map(|quotas| quotas.denied.as_deref()) {
         Some(None) => findings.push(Finding::not_checked(
             Kind::Permission,

@@ -4,10 +4,14 @@
 mod drain;
 mod eviction;
 mod finding;
+mod first_validation;
 mod group;
 mod neighbours;
+mod placement;
+mod pods;
 mod scheduler;
 mod scheduler_model;
+mod simulation;
 
 pub use finding::{Finding, Kind, PodVerdict, Severity};
 
@@ -16,10 +20,10 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-pub use drain::{DrainSimulation, ReplacementTiming};
 pub use eviction::{EvictionOutlook, verdict};
 pub use group::rollback;
 pub use scheduler_model::SchedulerModel;
+pub use simulation::{DrainSimulation, ReplacementTiming};
 
 use super::{DriverSettings, Grants, Options, Selection, Timings};
 use crate::fleet::{
@@ -33,7 +37,8 @@ pub struct Forecast {
     pub at: Timestamp,
     /// The findings that are not about one particular machine.
     pub findings: Vec<Finding>,
-    /// The machines in the proposed order. Blocked machines come last in their group.
+    /// The machines in the proposed order. Before a roll, blocked machines come last in their
+    /// group.
     pub order: Vec<MachineForecast>,
     pub expected_duration: SignedDuration,
     /// True if `expected_duration` is based on measured stages, and not only on defaults.
@@ -72,6 +77,9 @@ pub struct ForecastInputs {
     /// True to keep a verdict for every pod. In a large cluster, these take most of the forecast's
     /// size.
     pub lists_pods: bool,
+    /// True if the roll has started. Its new machines then fail validation while they boot, which is
+    /// not worth reporting.
+    pub has_started: bool,
 }
 
 impl Forecast {
@@ -124,13 +132,9 @@ impl Forecast {
             let mut outlooks = Vec::new();
             for machine in machines {
                 let node = cluster.node_of(&machine.id).filter(|_| group.role != Role::Bastion);
-                let (mut findings, pods) =
-                    node.map(|node| simulation.evictions(machine, node)).unwrap_or_default();
-                findings.extend(
-                    node.into_iter().flat_map(|node| {
-                        simulation.placement(&mut scheduler, group, node, newcomer)
-                    }),
-                );
+                let (mut findings, pods) = node
+                    .map(|node| simulation.drain(&mut scheduler, group, machine, node, newcomer))
+                    .unwrap_or_default();
                 if group.role != Role::Bastion
                     && !driver_settings.cloud_only
                     && !grants.accepts_no_node(machine)
@@ -149,7 +153,9 @@ impl Forecast {
                     pods: if inputs.lists_pods { pods } else { Vec::new() },
                 });
             }
-            outlooks.sort_by_key(MachineForecast::is_blocked);
+            if !inputs.has_started {
+                outlooks.sort_by_key(MachineForecast::is_blocked);
+            }
             forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);
             forecast.order.extend(outlooks);
         }
@@ -162,6 +168,14 @@ impl Forecast {
                 format!("Kubernetes permissions are not checked: {fault}."),
             ),
         }));
+        if !inputs.has_started {
+            forecast.findings.extend(first_validation::findings(
+                selection,
+                fleet,
+                cluster,
+                driver_settings,
+            ));
+        }
         let hooks = inputs.unusable_hooks.iter().cloned();
         forecast.findings.extend(hooks.map(|why| Finding::blocker(Kind::Gate, why)));
         forecast.findings.extend(window(
@@ -178,6 +192,10 @@ impl Forecast {
 
     pub fn all(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().chain(self.order.iter().flat_map(|outlook| &outlook.findings))
+    }
+
+    pub fn blockers(&self) -> impl Iterator<Item = &Finding> {
+        self.all().filter(|finding| finding.blocks())
     }
 
     /// Returns a finding that blocks the whole group, if there is one.

@@ -9,7 +9,7 @@ use std::{
 use super::scheduler_model::{
     FitFailure, Matched, PodPosition, Repellers, SchedulerModel, State, Topology, occupies,
 };
-use crate::fleet::{Pod, PodTerm, Spread, Taint};
+use crate::fleet::{Pod, PodTerm, Spread};
 
 /// The constraints that other pods put on one pod. They are computed once, and then checked against
 /// each candidate Node.
@@ -145,12 +145,7 @@ impl<'a> SchedulerModel<'a> {
     }
 
     fn skew(&self, pod: &'a Pod, spread: &'a Spread) -> Skew<'a> {
-        let cordon = Taint {
-            key: "node.kubernetes.io/unschedulable".to_owned(),
-            effect: "NoSchedule".to_owned(),
-            ..Taint::default()
-        };
-        let takes_cordons = pod.needs.tolerations.iter().any(|each| each.covers(&cordon));
+        let takes_cordons = pod.needs.tolerates_cordon();
         let all: Vec<_> = pod.needs.spread.iter().map(|each| self.topology(&each.term)).collect();
         let counts_in = |node_index: &usize| {
             let (node, state) = (self.node(*node_index), self.state(*node_index));

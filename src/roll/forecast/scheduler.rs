@@ -21,6 +21,8 @@ use crate::fleet::{ClusterView, Node, NodeMarker, NodeName, Pod, Resources};
 /// scheduler also stops early in a large cluster.
 const LARGE: usize = 100;
 const ENOUGH_FITS: usize = 4;
+/// Only this many Pending pods are simulated, because each is tried on every new Node.
+const MOST_PENDING: usize = 100;
 
 impl<'a> SchedulerModel<'a> {
     pub fn of(cluster: &'a ClusterView) -> Self {
@@ -39,6 +41,11 @@ impl<'a> SchedulerModel<'a> {
             model_nodes: cluster.nodes().map(node_index).collect(),
             by_name: cluster.nodes().enumerate().map(|(index, node)| (&node.name, index)).collect(),
             node_indexes: RefCell::default(),
+            pending: cluster
+                .unhealthy_pods()
+                .filter(|pod| pod.is_active() && pod.is_unschedulable())
+                .take(MOST_PENDING)
+                .collect(),
             neighbours: Neighbours::default(),
         }
     }
@@ -147,6 +154,65 @@ impl<'a> SchedulerModel<'a> {
             }
         }
         best.map(|(_, node_index)| node_index).ok_or(refusals)
+    }
+
+    /// Returns true if the pod would fit on an open Node after it has left its own.
+    pub fn fits_elsewhere(&mut self, pod: &'a Pod) -> bool {
+        let home = self.home(&self.pod_position(pod));
+        self.put(pod, None);
+        let fits = self.place(pod, None).is_ok() || self.preemption(pod).is_some();
+        self.put(pod, home);
+        fits
+    }
+
+    /// Finds a Node where the pod fits once pods of a lower priority are removed, and returns it with
+    /// those pods. Like the scheduler, it prefers the Node whose victims have the lowest priority.
+    pub fn preemption(&mut self, pod: &'a Pod) -> Option<(usize, Vec<&'a Pod>)> {
+        let is_lower = |other: &&'a Pod| other.needs.priority < pod.needs.priority && !other.mirror;
+        let mut found = Vec::new();
+        for node_index in (0..self.size()).filter(|_| !pod.needs.never_preempts) {
+            if self.state(node_index) != State::Open || found.len() == ENOUGH_FITS {
+                continue;
+            }
+            let mut victims: Vec<_> =
+                self.pods_on(node_index).iter().copied().filter(is_lower).collect();
+            if victims.is_empty() {
+                continue;
+            }
+            victims.sort_by_key(|victim| std::cmp::Reverse(victim.needs.priority));
+            victims.iter().for_each(|victim| self.put(victim, None));
+            let fits = |model: &Self| {
+                model.fit_failure(pod, node_index, &model.placement_context(pod)).is_none()
+            };
+            let helps = fits(self);
+            // Spare every pod that does not have to go, starting with the highest priority.
+            victims.retain(|victim| {
+                self.put(victim, Some(node_index));
+                let must_go = helps && !fits(self);
+                if must_go {
+                    self.put(victim, None);
+                }
+                must_go
+            });
+            victims.iter().for_each(|victim| self.put(victim, Some(node_index)));
+            found.extend(helps.then_some((node_index, victims)));
+        }
+        found
+            .into_iter()
+            .min_by_key(|(_, victims)| (victims.first().map(|it| it.needs.priority), victims.len()))
+    }
+
+    /// Places the pods that are Pending for lack of a Node on this new Node, as far as they fit. The
+    /// real scheduler does that before the drain starts.
+    pub fn admit_pending(&mut self, node_index: usize) {
+        for pod in self.pending.clone() {
+            let is_pending = self.home(&self.pod_position(pod)).is_none();
+            if is_pending
+                && self.fit_failure(pod, node_index, &self.placement_context(pod)).is_none()
+            {
+                self.put(pod, Some(node_index));
+            }
+        }
     }
 
     fn used(&self, node_index: usize, resource: &str) -> i64 {

@@ -16,6 +16,8 @@ pub struct SchedulerModel<'a> {
     /// The position of each pod. The key is the pod's memory address, which is fast to hash.
     pub(super) node_indexes: RefCell<HashMap<*const Pod, PodPosition>>,
     pub(super) neighbours: Neighbours<'a>,
+    /// The pods that the real scheduler has found no Node for.
+    pub(super) pending: Vec<&'a Pod>,
 }
 
 /// The index of the Node that a pod is on in the model. It is shared, so every clone is updated

@@ -78,8 +78,11 @@ impl MachineRules<'_> {
                     && *state == TargetState::Healthy
                     && !group_rules.run.to_undo.deregistered.iter().any(|(gone, _)| gone == other)
             };
-            if !health.targets.iter().any(takes_over) && eval.roll.scope.goal != Goal::DeleteGroup {
-                let detail = "Deregistering it would leave no target to send traffic to.";
+            if !health.targets.iter().any(takes_over)
+                && eval.roll.scope.goal != Goal::DeleteGroup
+                && !self.accepts_downtime()
+            {
+                let detail = "Deregistering it would leave no target to send traffic to. If the health check needs a pod that has not moved yet, run again with --keep-serving, --scale-up or --allow-downtime.";
                 return Wait::blocked(
                     format!("{id} is the only healthy target of {}", health.balancer),
                     detail,

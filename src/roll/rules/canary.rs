@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use super::{Flow, GroupRules, MachineRules, NextAction, ReadRequest, Wait, need};
 use crate::{
     fleet::{
-        BalancerHealth, Drift, Instance, InstanceId, Lifecycle, Node, NodeMarker, Source,
+        BalancerHealth, Drift, Instance, InstanceId, Lifecycle, Node, NodeMarker, Pod, Source,
         TargetState, list,
     },
     roll::{Reason, Slot, new_node_fit::shortcomings},
@@ -119,7 +119,7 @@ impl MachineRules<'_> {
     }
 
     fn check_replacement(&self, new: &Instance) -> Flow {
-        let Self { eval, group_rules, machine_run } = *self;
+        let Self { group_rules, .. } = *self;
         let missing_for_pods = group_rules.missing_for_pods(&new.id);
         if !missing_for_pods.is_empty() {
             return Wait::on(format!("{} to be able to take the old Nodes' pods", new.id))
@@ -127,14 +127,31 @@ impl MachineRules<'_> {
                 .because(Reason::ReplacementUnfit)
                 .stay();
         }
-        let old_node = eval.cluster().node_of(machine_run.id());
-        let accepts_downtime = eval.options().allow_downtime()
-            || old_node.is_some_and(|node| eval.roll.grants.accepts_downtime(node, eval.options()));
-        if group_rules.group.balancers.is_empty() || accepts_downtime {
+        if group_rules.group.balancers.is_empty() || self.accepts_downtime() {
             Ok(())
         } else {
             self.gets_traffic(&new.id)
         }
+    }
+
+    pub(super) fn accepts_downtime(&self) -> bool {
+        let Self { eval, machine_run, .. } = *self;
+        let old_node = eval.cluster().node_of(machine_run.id());
+        eval.options().allow_downtime()
+            || old_node.is_some_and(|node| eval.roll.grants.chose_downtime(node))
+    }
+
+    /// Returns true if the health check may need a pod that the drain starts on the new machine before
+    /// it evicts anything. The drain then waits for another healthy target.
+    fn is_healthy_after_extra_pod(&self, health: &BalancerHealth) -> bool {
+        let Self { eval, machine_run, .. } = *self;
+        let mut healthy =
+            health.targets.iter().filter(|(_, state)| **state == TargetState::Healthy);
+        let gets_extra_pod =
+            |pod: &&Pod| eval.roll.grants.scales_up(pod) || eval.may_get_extra_pod(pod);
+        machine_run.drain.listed.is_none()
+            && healthy.all(|(id, _)| id == machine_run.id())
+            && self.pods().must_be_gone.iter().any(gets_extra_pod)
     }
 
     fn gets_traffic(&self, new: &InstanceId) -> Flow {
@@ -156,8 +173,9 @@ impl MachineRules<'_> {
             .get(&group_rules.group.id)
             .filter(|each| each.after >= machine_run.opened);
         let Some(reading) = reading else { return need(NextAction::Read(read_request)) };
-        let Some(health) = reading.value.iter().find(|health| self.is_missed_by(new, health))
-        else {
+        let Some(health) = reading.value.iter().find(|health| {
+            self.is_missed_by(new, health) && !self.is_healthy_after_extra_pod(health)
+        }) else {
             return if eval.now < reading.at + HEALTH_VALID_FOR {
                 Ok(())
             } else {

@@ -8,12 +8,15 @@ use crate::{
     fleet::{Drift, Instance, Lifecycle, Node, NodeMarker, Process, Role, SurgeBy, list},
     roll::{
         Cause, Check, Event, Goal, GroupChange, Limit, MachineRun, Reason, Removal, Slot, Stage,
-        SurgeMethod, validation,
+        SurgeMethod, validation, zones::detaches_for_zone,
     },
 };
 
 /// How long a group that is above its target size may take to terminate the extra machines.
 const SCALE_IN_SHOWS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
+
+/// How long a group's launches may keep failing before the roll holds.
+const LAUNCHES_FAIL_FOR: SignedDuration = SignedDuration::from_mins(2);
 
 impl GroupRules<'_> {
     /// Suspends zone rebalancing. After a surge, it could terminate a machine that has not been
@@ -132,7 +135,11 @@ impl MachineRules<'_> {
             return group_rules.create_machine(machine_run.id());
         }
         let detaches = eval.options().surge_method() == SurgeMethod::Detach
-            || !eval.options().drains_and_terminates(run.name());
+            || !eval.options().drains_and_terminates(run.name())
+            || eval
+                .cluster()
+                .node_of(machine_run.id())
+                .is_some_and(|node| detaches_for_zone(group, node, eval.cluster(), eval.options()));
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
             return group_rules.change(GroupChange::Detach { instance: machine_run.id().clone() });
         }
@@ -221,17 +228,30 @@ impl MachineRules<'_> {
         )
     }
 
-    /// Holds if a launch has failed since the last such hold.
+    /// Holds if a launch has failed since the last such hold. A group that launches machines by itself
+    /// tries other zones and types after a failure, so it gets some time first.
     pub(super) fn report_launch_failure(&self) -> Flow {
-        let GroupRules { run, group, .. } = self.group_rules;
-        match &group.launch_failure {
-            Some(failure) if failure.at > run.capacity.failures_seen => Wait::blocked(
-                format!("{} could not launch a machine", run.name()),
-                format!("The cloud says: {}", failure.message),
-            )
-            .hold(Cause::LaunchFailed { at: failure.at }, "Fix the cause and retry, or abort."),
-            _ => Ok(()),
+        let Self { eval, group_rules: GroupRules { run, group, .. }, machine_run } = *self;
+        let failure = group.launch_failure.as_ref().filter(|it| it.at > run.capacity.failures_seen);
+        let Some(failure) = failure else { return Ok(()) };
+        let wait = Wait::blocked(
+            format!("{} could not launch a machine", run.name()),
+            format!("The cloud says: {}", failure.message),
+        );
+        let (cause, remedy) =
+            (Cause::LaunchFailed { at: failure.at }, "Fix the cause and retry, or abort.");
+        if !group.capabilities.replaces_machines() {
+            return wait.hold(cause, remedy);
         }
+        let timeout = Some(eval.options().validation_timeout()).filter(|limit| !limit.is_zero());
+        let patience = timeout.map_or(LAUNCHES_FAIL_FOR, |limit| limit.min(LAUNCHES_FAIL_FOR));
+        eval.limit(
+            wait.stay(),
+            machine_run.progress.since.max(machine_run.replacement.lost_at),
+            patience,
+            cause,
+            remedy,
+        )
     }
 
     fn await_join(&self, machine: &Instance) -> Flow {

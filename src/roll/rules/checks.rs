@@ -1,11 +1,11 @@
 //! Which validation failures block a group, and for how long a roll waits on a check.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Flow, GroupRules, MachineRules, NextAction, Wait, record};
 use crate::{
     fleet::{Role, list},
-    roll::{Cause, Check, Event, Failure, FailureKind, Goal, MachineRun, Slot, validate},
+    roll::{Cause, Check, Event, Failure, FailureKind, Goal, MachineRun, Reason, Slot, validate},
 };
 
 impl GroupRules<'_> {
@@ -93,6 +93,10 @@ impl GroupRules<'_> {
         }
     }
 
+    pub(super) fn drain_timeout(&self) -> SignedDuration {
+        self.eval.options().drain_timeout_of(self.run.name())
+    }
+
     /// Applies the check's timeout. When it expires the roll holds, unless a `--fail-on-…=false`
     /// flag overrides the check.
     pub(super) fn with_check_deadline(
@@ -111,9 +115,17 @@ impl GroupRules<'_> {
                 options.fail_on_validate_error(),
             ),
             _ => (
-                options.drain_timeout(),
+                self.drain_timeout(),
                 Cause::Drain,
-                "Fix what blocks the drain and retry, or skip this machine.",
+                match flow.as_ref().map_err(|need| &**need) {
+                    Err(NextAction::Wait {
+                        wait: Wait { reason: Some(Reason::JobRunning), .. },
+                        ..
+                    }) => {
+                        "Retry to wait longer, run again with --evict-jobs, or skip this machine."
+                    }
+                    _ => "Fix what blocks the drain and retry, or skip this machine.",
+                },
                 options.fail_on_drain_error(),
             ),
         };

@@ -73,12 +73,26 @@ impl GroupRules<'_> {
             NodeMarker::SoftTaint if run.is_set_aside(id) => false,
             _ => !kept && released.contains(id) && stays(id),
         })?;
-        eval.scale_back()?;
+        eval.undo_extra_pods()?;
         // Attach a detached machine that is staying. Its replacement then counts as ordinary surge,
         // which the roll uses for the next machine or removes.
         let mut loose =
             run.to_undo.detached.iter().filter(|id| stays(id)).filter_map(|id| group.living(id));
         if let Some(machine) = loose.find(|each| each.lifecycle == Lifecycle::Detached) {
+            if machine.busy {
+                let wait = Wait::on(format!(
+                    "{} to finish detaching, so that it can be attached again",
+                    machine.id
+                ));
+                let remedy = "Check the group's activity. Retry to wait longer.";
+                return eval.limit(
+                    wait.stay(),
+                    run.since,
+                    eval.options().validation_timeout(),
+                    Cause::GroupUnfit,
+                    remedy,
+                );
+            }
             self.raise_maximum(machine.weight)?;
             return self.change(GroupChange::Attach {
                 instance: machine.id.clone(),
@@ -151,7 +165,7 @@ impl GroupRules<'_> {
         } else {
             self.soft_taint()?;
         }
-        eval.scale_back()?;
+        eval.undo_extra_pods()?;
         self.give_back_surge()?;
         // If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
         // zones and resumes rebalancing in the next window.
@@ -289,7 +303,13 @@ impl GroupRules<'_> {
                 && !run.has_closed(&each.id)
                 && off_limits(each, &eval.roll.driver_settings).is_none()
         };
-        let Some(machine) = group.members().find(movable).filter(|_| may_replace) else {
+        // The pods on this machine move a second time, so take the machine with the fewest.
+        let pods = |each: &&Instance| {
+            eval.cluster().node_of(&each.id).map(|node| eval.cluster().pods_on(&node.name).count())
+        };
+        let Some(machine) =
+            group.members().filter(movable).min_by_key(pods).filter(|_| may_replace)
+        else {
             return record(Event::ZonesLeftUneven {
                 group: run.name().clone(),
                 zone: zone.to_owned(),

@@ -16,7 +16,11 @@ use crate::{
 const BLOCKER_GRACE: SignedDuration = SignedDuration::from_secs(20);
 
 fn reason_of(blocker: &Finding) -> Reason {
-    if blocker.kind == Kind::Placement { Reason::Placement } else { Reason::Eviction }
+    match blocker.kind {
+        Kind::Placement => Reason::Placement,
+        Kind::ExtraPod => Reason::SecondReplica,
+        _ => Reason::Eviction,
+    }
 }
 
 impl Evaluation<'_> {
@@ -50,6 +54,7 @@ impl Evaluation<'_> {
         if !is_alone {
             return need(NextAction::Idle);
         }
+        self.remove_remaining_taints()?;
         let longest = self.options().windows.as_ref().map(|windows| windows.longest(self.now));
         if let Some(longest) = longest.filter(|longest| *longest < needed) {
             return Wait::blocked(
@@ -94,21 +99,21 @@ impl GroupRules<'_> {
             grants: &eval.roll.grants,
             now: eval.now,
         };
-        let placement = || {
-            let mut scheduler = SchedulerModel::of(eval.cluster());
-            // Another machine run may have just cordoned its Node, and the watch may not show that
-            // yet.
-            let taken = eval.roll.machine_runs().filter(|(_, machine_run)| {
-                machine_run.is_taken() && machine_run.gone_at().is_none()
-            });
-            for other in
-                taken.filter_map(|(_, machine_run)| eval.cluster().node_of(machine_run.id()))
-            {
-                scheduler.close(&other.name);
-            }
-            terms.placement(&mut scheduler, group, node, newcomer).into_iter().find(Finding::blocks)
-        };
-        terms.evictions(machine, node).0.into_iter().find(Finding::blocks).or_else(placement)
+        let mut scheduler = SchedulerModel::of(eval.cluster());
+        // Another machine run may have just cordoned its Node, and the watch may not show that
+        // yet.
+        let taken = eval
+            .roll
+            .machine_runs()
+            .filter(|(_, machine_run)| machine_run.is_taken() && machine_run.gone_at().is_none());
+        for other in taken.filter_map(|(_, machine_run)| eval.cluster().node_of(machine_run.id())) {
+            scheduler.close(&other.name);
+        }
+        terms
+            .drain(&mut scheduler, group, machine, node, newcomer)
+            .0
+            .into_iter()
+            .find(Finding::blocks)
     }
 
     /// Defers the machine, but only if another machine can be replaced in the meantime.
@@ -239,7 +244,7 @@ impl MachineRules<'_> {
         if eval.may_clear(&blocker) {
             return wait.stay();
         }
-        let grace = Some(eval.options().drain_timeout())
+        let grace = Some(group_rules.drain_timeout())
             .filter(|limit| !limit.is_zero())
             .map_or(BLOCKER_GRACE, |limit| limit.min(BLOCKER_GRACE));
         // When another machine run ends, the room that it frees takes a moment to appear.

@@ -12,7 +12,7 @@ use crate::{
         DirectRead, Doubt, Instance, Lifecycle, Node, NodeMarker, NodeMatch, Reading, Role, Source,
         World,
     },
-    roll::{Cause, Check, DrainList, Effect, GroupChange, MachineRun, Reason, Removal, Roll},
+    roll::{Cause, Check, Effect, GroupChange, MachineRun, Reason, Removal, Roll},
 };
 
 /// How long to wait before holding when a machine's Node is uncertain. The doubt can clear by
@@ -52,7 +52,7 @@ pub fn would_end_pods(effect: &Effect, roll: &Roll, world: &World) -> bool {
         Some((roll.group(&group.name)?.machine_run(id)?, machine, world.cluster.node_of(id)?))
     };
     found().is_some_and(|(machine_run, machine, node)| {
-        let pods = DrainList::of(world.cluster.pods_on(&node.name), &world.cluster);
+        let pods = machine_run.drain_list(world.cluster.pods_on(&node.name), &world.cluster);
         !node.has(NodeMarker::Cordon)
             || !(pods.must_be_gone.is_empty() || may_lose_pods(roll, machine_run, machine))
     })
@@ -115,7 +115,8 @@ impl<'a> MachineRules<'a> {
             self.group_rules.await_other_control_plane_reads(machine_run.progress.stage_began)?;
         }
         let Reading { value: inspection, began, at, .. } = self.inspect()?;
-        let is_empty = DrainList::of(&inspection.pods, eval.cluster()).must_be_gone.is_empty();
+        let is_empty =
+            machine_run.drain_list(&inspection.pods, eval.cluster()).must_be_gone.is_empty();
         let read = eval.cluster().matcher().node_among(machine_run.id(), inspection.nodes.iter());
         let watched = self.node()?;
         let node = self.accept(machine, read, is_empty)?;
@@ -148,7 +149,7 @@ impl<'a> MachineRules<'a> {
         let pods = former.into_iter().flat_map(|name| cluster.pods_on(name));
         let found = cluster.match_node(machine);
         let is_empty = matches!(found, NodeMatch::Found(_))
-            || DrainList::of(pods, cluster).must_be_gone.is_empty();
+            || machine_run.drain_list(pods, cluster).must_be_gone.is_empty();
         self.accept(machine, found, is_empty)
     }
 

@@ -4,29 +4,40 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{
-    Flow, MachineRules, Wait,
-    eviction_retries::{SLOW_RETRY, SlowRetries},
-    record,
-};
+use super::{Flow, MachineRules, Wait, record};
 use crate::{
-    fleet::{Node, NodeMarker, Pod, count, list, span},
-    roll::{
-        Cause, Check, ClusterChange, DrainList, Effect, Event, EvictionOutlook, Reason,
-        forecast::verdict, state::Eviction,
-    },
+    fleet::{Node, NodeMarker, Pod, count, list},
+    roll::{Cause, Check, DrainList, Event, LeftPod, Reason, left_pods::LeavingRules},
 };
 
-/// The drain holds once it has evicted this many more pods of one owner than the Node had at the
-/// start. Such pods keep returning to the cordoned Node.
-const RETURNS: u32 = 3;
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
 
 impl<'a> MachineRules<'a> {
-    fn pods(&self) -> DrainList<'a> {
-        let cluster = self.eval.cluster();
-        let node = cluster.node_of(self.machine_run.id());
-        DrainList::of(node.into_iter().flat_map(|node| cluster.pods_on(&node.name)), cluster)
+    /// The pods of the machine's Node, including those that the drain is about to leave there.
+    pub(super) fn pods(&self) -> DrainList<'a> {
+        let Self { eval, machine_run, .. } = *self;
+        let cluster = eval.cluster();
+        let Some(node) = cluster.node_of(machine_run.id()) else { return DrainList::default() };
+        let came_back = |pod: &Pod| {
+            let listed =
+                machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
+            let evicted = machine_run.drain.evicted.get(&pod.owner);
+            evicted.is_some() && evicted >= listed && !eval.is_leaving(pod)
+        };
+        let rules = LeavingRules { cluster, options: eval.options(), grants: &eval.roll.grants };
+        rules.apply(machine_run.drain_list(cluster.pods_on(&node.name), cluster), node, came_back)
+    }
+
+    /// A machine is destroyed with a pod on it only if the journal names that pod.
+    fn record_left_pods(&self, pods: &DrainList) -> Flow {
+        let new =
+            pods.left.iter().filter(|(pod, _)| !self.machine_run.drain.left.contains_key(&pod.uid));
+        let pods: Vec<_> =
+            new.map(|(pod, because)| LeftPod { pod: pod.reference(), because: *because }).collect();
+        if pods.is_empty() {
+            return Ok(());
+        }
+        record(Event::PodsLeft { instance: self.machine_run.id().clone(), pods })
     }
 
     pub(super) fn drain(&self) -> Flow {
@@ -39,6 +50,13 @@ impl<'a> MachineRules<'a> {
         }
         self.refuse_unmanaged_pods()?;
         self.cordon(node)?;
+        let pods = self.pods();
+        self.record_left_pods(&pods)?;
+        // A load balancer may send traffic only to Nodes that have a pod, so start the extra pods while
+        // this machine still gets traffic.
+        if machine_run.drain.listed.is_none() {
+            self.checked(self.start_extra_pods(node, &pods), Check::Evictions)?;
+        }
         if !self.is_last_api_server()
             && let Some(effect) =
                 eval.marker_write(machine_run.id(), node, NodeMarker::BalancerExclusion)
@@ -46,7 +64,6 @@ impl<'a> MachineRules<'a> {
             return eval.change_cluster([effect]);
         }
         self.leave_balancers()?;
-        let pods = self.pods();
         if machine_run.drain.listed.is_none() {
             let mut owners = BTreeMap::new();
             for pod in pods.must_be_gone.iter().chain(&pods.finished) {
@@ -132,173 +149,12 @@ impl<'a> MachineRules<'a> {
         }
     }
 
-    fn evict(&self, node: &Node, pods: &DrainList) -> Flow {
-        let Self { eval, machine_run, .. } = *self;
-        let cluster = eval.cluster();
-        let mut last_ready = None;
-        let (mut due, mut refused, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
-        // When a PDB changes, retry only as many evictions as it now allows.
-        let mut asked: BTreeMap<_, u32> = BTreeMap::new();
-        let mut retries = SlowRetries::of(machine_run, &pods.must_be_gone, cluster);
-        for pod in
-            pods.must_be_gone.iter().chain(&pods.finished).copied().filter(|pod| !pod.deleting)
-        {
-            let budget = cluster.pdb_of(pod);
-            let version = budget.map(|budget| budget.version.clone());
-            let mut has_room = || {
-                budget.is_none_or(|budget| {
-                    let asked = asked.entry(&budget.name).or_default();
-                    *asked += 1;
-                    *asked <= budget.allowed || !pod.ready
-                })
-            };
-            let again = match machine_run.drain.evictions.get(&pod.uid) {
-                known if eval.is_being_evicted(pod) => {
-                    has_room();
-                    retries.claim(pod);
-                    if known.is_some() {
-                        refused.push((pod, eval.now + SLOW_RETRY));
-                    }
-                    false
-                }
-                None => self.refuse_returning(pod, node).map(|()| true)?,
-                Some(Eviction::Accepted) => false,
-                Some(Eviction::Rejected(fault)) => {
-                    rejected.push((pod, fault));
-                    false
-                }
-                Some(Eviction::Refused { at, budget_version }) => {
-                    let due = retries.due(pod, *at);
-                    refused.push((pod, if due > eval.now { due } else { eval.now + SLOW_RETRY }));
-                    (version != *budget_version && has_room())
-                        || (eval.now >= due && retries.claim(pod))
-                }
-            };
-            let (reference, owner) = (pod.reference(), pod.owner.clone());
-            let is_sent = eval.is_being_evicted(pod)
-                || matches!(machine_run.drain.evictions.get(&pod.uid), Some(Eviction::Accepted));
-            // If a PDB requires at least one healthy pod, rely on the PDB to protect the last Ready
-            // pod.
-            let is_guarded = budget.is_some_and(|budget| budget.required > 0);
-            let change = if eval.roll.grants.pods_to_delete.contains(&pod.uid) && !is_sent {
-                rejected.retain(|(other, _)| other.uid != pod.uid);
-                ClusterChange::DeletePod { pod: reference, owner }
-            } else if !again {
-                continue;
-            } else if let Some(wait) =
-                (!is_guarded).then(|| self.keep_last_ready_pod(pod, node)).flatten()
-            {
-                refused.retain(|(other, _)| other.uid != pod.uid);
-                last_ready = Some(wait);
-                continue;
-            } else {
-                ClusterChange::Evict { pod: reference, owner, budget_version: version }
-            };
-            eval.chosen.borrow_mut().insert(pod.uid.clone());
-            due.push(Effect::Cluster { instance: machine_run.id().clone(), change });
-        }
-        // With `--fail-on-drain-error=false`, evict all the other pods before reporting the
-        // rejected ones, so that they can shut down gracefully.
-        let only_rejected_left = rejected.len() >= pods.must_be_gone.len();
-        if let Some((pod, fault)) =
-            rejected.first().filter(|_| eval.options().fail_on_drain_error() || only_rejected_left)
-        {
-            return Wait::blocked(format!("{} cannot be evicted", pod.name), &fault.message)
-                .fix(verdict(pod, cluster, eval.now).fix)
-                .because(Reason::Eviction)
-                .hold(
-                    Cause::Drain,
-                    "Fix the cause of this error and retry, or skip this machine.",
-                );
-        }
-        if !due.is_empty() {
-            return eval.change_cluster(due);
-        }
-        let again = refused
-            .iter()
-            .map(|(_, at)| *at)
-            .chain(last_ready.as_ref().and_then(|wait| wait.recheck))
-            .min();
-        let worst = retries
-            .one_per_pdb(refused.iter().map(|(pod, _)| *pod))
-            .map(|pod| (pod, verdict(pod, cluster, eval.now)))
-            .max_by_key(|(_, each)| each.prospect);
-        let wait = match (worst, last_ready) {
-            (Some((pod, verdict)), _) if verdict.prospect == EvictionOutlook::Leaving => {
-                Wait::blocked(
-                    format!("{} cannot be evicted yet", pod.name),
-                    "The API server refuses the eviction because of a PDB.",
-                )
-                .because(Reason::Eviction)
-            }
-            (Some((pod, verdict)), _) => {
-                Wait::blocked(format!("{} cannot be evicted yet", pod.name), verdict.why)
-                    .fix(verdict.fix)
-                    .because(Reason::Eviction)
-            }
-            (None, Some(last_ready)) => last_ready,
-            _ if pods.must_be_gone.is_empty() => return Ok(()),
-            _ => self.await_exits(node, pods),
-        };
-        Wait { recheck: again, ..wait }.stay()
-    }
-
-    fn await_exits(&self, node: &Node, pods: &DrainList) -> Wait {
-        let wait =
-            Wait::on(format!("{} to leave {}", count(pods.must_be_gone.len(), "pod"), node.name));
-        let left =
-            format!("Still there: {}.", list(pods.must_be_gone.iter().map(|pod| &pod.name), 3));
-        match self.machine() {
-            Some(machine) if machine.powered_off || node.silent => {
-                let cloud = if machine.powered_off {
-                    "off, so its drain can be skipped"
-                } else {
-                    &machine.state
-                };
-                let headline =
-                    format!("the pods on {} cannot terminate without its kubelet", node.name);
-                Wait::blocked(headline, format!("The cloud shows the machine as {cloud}. {left}"))
-            }
-            _ => {
-                let last = pods
-                    .must_be_gone
-                    .iter()
-                    .filter_map(|pod| pod.gone_by)
-                    .max()
-                    .filter(|by| *by > self.eval.now);
-                let grace = last.map(|by| {
-                    format!(
-                        " The last grace period ends in {}.",
-                        span(by.duration_since(self.eval.now))
-                    )
-                });
-                wait.detail(left + &grace.unwrap_or_default())
-            }
-        }
-    }
-
-    fn refuse_returning(&self, pod: &Pod, node: &Node) -> Flow {
-        let listed =
-            self.machine_run.drain.listed.as_ref().and_then(|owners| owners.get(&pod.owner));
-        let evicted = self.machine_run.drain.evicted.get(&pod.owner).copied().unwrap_or(0);
-        if evicted < listed.copied().unwrap_or(0) + RETURNS {
-            return Ok(());
-        }
-        Wait::blocked(
-            format!("{} keeps coming back to {}", pod.name, node.name),
-            "After each eviction a new pod appears on the same Node. It either tolerates the cordon or sets nodeName.",
-        )
-        .hold(
-            Cause::PodKeepsReturning,
-            "Remove its toleration or nodeName and retry, or skip this machine.",
-        )
-    }
-
     /// Waits for the Node's volumes to detach. A volume that is still attached when its machine is
     /// terminated takes minutes to become usable elsewhere.
     fn volumes_detached(&self, node: &Node, pods: &DrainList) -> Flow {
         let cluster = self.eval.cluster();
-        let still_used = pods.staying.iter().chain(&pods.must_be_gone).flat_map(|pod| &pod.claims);
+        let still_used =
+            pods.remaining().chain(pods.must_be_gone.iter().copied()).flat_map(|pod| &pod.claims);
         let still_used: Vec<_> = still_used.filter_map(|claim| cluster.volume_of(claim)).collect();
         let attached =
             cluster.attachments_on(&node.name).map(|attachment| attachment.volume.as_str());
@@ -319,7 +175,7 @@ impl<'a> MachineRules<'a> {
         self.eval.limit(
             flow,
             self.machine_run.progress.since,
-            self.eval.options().drain_timeout(),
+            self.group_rules.drain_timeout(),
             Cause::StaleData,
             remedy,
         )

@@ -11,6 +11,9 @@ use crate::{
 
 pub const SLOW_RETRY: SignedDuration = SignedDuration::from_secs(20);
 
+/// No watch shows when a webhook changes its answer, so it is asked more often.
+const WEBHOOK_RETRY: SignedDuration = SignedDuration::from_secs(5);
+
 /// A PDB gives the same answer for all its Ready pods, so only one pod per PDB is retried.
 pub struct SlowRetries<'a> {
     cluster: &'a ClusterView,
@@ -45,7 +48,10 @@ impl<'a> SlowRetries<'a> {
 
     /// Returns when to retry the eviction. Every attempt is written to the journal, so the interval
     /// grows the longer the drain is blocked.
-    pub fn due(&self, pod: &Pod, refused: Timestamp) -> Timestamp {
+    pub fn due(&self, pod: &Pod, refused: Timestamp, by_webhook: bool) -> Timestamp {
+        if by_webhook {
+            return refused + WEBHOOK_RETRY.max(refused.duration_since(self.since) / 10);
+        }
         let last = self
             .protecting_pdb(pod)
             .and_then(|budget| self.last_refusal.get(budget))

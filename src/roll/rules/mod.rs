@@ -11,11 +11,14 @@ mod delegated;
 mod destroy;
 mod drain;
 mod eviction_retries;
+mod evictions;
+mod extra_pods;
 mod flow;
 mod group;
 mod hooks;
 mod in_place;
 mod machine_run;
+mod node_markers;
 mod on_demand;
 mod operations;
 mod quorum;
@@ -135,7 +138,7 @@ struct Evaluation<'a> {
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
-    /// The pods that a machine run has decided to evict or delete during this evaluation.
+    /// The pods that a machine run has decided to evict, delete or orphan during this evaluation.
     chosen: RefCell<BTreeSet<PodUid>>,
 }
 
@@ -217,7 +220,13 @@ impl<'a> Evaluation<'a> {
             }
         }
         let Some(role) = open().map(|run| run.selection.role).min() else {
-            return decision.take(self.scale_back().and_then(|()| self.end()), None, None);
+            return decision.take(
+                self.undo_extra_pods()
+                    .and_then(|()| self.remove_remaining_taints())
+                    .and_then(|()| self.end()),
+                None,
+                None,
+            );
         };
         let active = open().filter(|run| run.phase != GroupPhase::Queued).count();
         let parallel = match role {
@@ -253,6 +262,8 @@ impl<'a> Evaluation<'a> {
         let whole = self.roll.skipped.is_empty()
             && self.roll.leftovers.is_empty()
             && self.roll.cluster_changes.scaled.is_empty()
+            && self.roll.cluster_changes.orphans.is_empty()
+            && self.roll.cluster_changes.markers.is_empty()
             && self.roll.groups.iter().all(|run| !run.dropped);
         let ending = match whole {
             _ if self.roll.aborting => Ending::Aborted,

@@ -10,8 +10,9 @@ use crate::{
     roll::{Cause, GroupRun},
 };
 
-/// An API server that has just started refuses everyone until it has loaded its RBAC rules.
-const STARTUP_REFUSALS: SignedDuration = SignedDuration::from_secs(20);
+/// How long a refusal must last before the roll holds. Logins and permissions often recover within
+/// moments: a credential helper is restarted, or a new API server loads its RBAC rules.
+const REFUSALS_PASS_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 
 impl<'a> Evaluation<'a> {
     /// Nothing is decided while the cluster's data is failing or incomplete, or while no backend
@@ -90,6 +91,11 @@ impl<'a> Evaluation<'a> {
         Ok(read)
     }
 
+    pub(super) fn patience_with_refusals(&self) -> SignedDuration {
+        let timeout = Some(self.options().validation_timeout()).filter(|limit| !limit.is_zero());
+        timeout.map_or(REFUSALS_PASS_WITHIN, |limit| limit.min(REFUSALS_PASS_WITHIN))
+    }
+
     pub(super) fn source_failed<T>(
         &self,
         source: Source,
@@ -99,12 +105,7 @@ impl<'a> Evaluation<'a> {
         let kind = problem.fault.kind;
         let wait =
             Wait::blocked(format!("cannot use {source}: {}", kind.label()), &problem.fault.message);
-        let grace = if matches!(source, Source::Groups(_)) {
-            SignedDuration::ZERO
-        } else {
-            STARTUP_REFUSALS
-        };
-        let lasting = problem.last >= problem.kind_since + grace;
+        let lasting = problem.last >= problem.kind_since + self.patience_with_refusals();
         // Ignore failures from before the last retry, because the user may have logged in again
         // since.
         if !kind.is_transient() && lasting && problem.last > self.roll.clock_from {
@@ -115,7 +116,8 @@ impl<'a> Evaluation<'a> {
         let wait = if meanwhile.is_some() { wait.read_began(problem.last) } else { wait };
         let limit = self.options().validation_timeout();
         let flow = need(NextAction::Wait { wait, meanwhile });
-        self.limit(flow, problem.since, limit, Cause::StaleData, kind.remedy())
+        let cause = if kind.is_transient() { Cause::StaleData } else { Cause::CallFailed };
+        self.limit(flow, problem.since, limit, cause, kind.remedy())
     }
 
     /// Returns the reading if it is recent and began after the record numbered `after`. Otherwise

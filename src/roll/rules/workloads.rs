@@ -3,13 +3,10 @@
 
 use jiff::SignedDuration;
 
-use super::{Evaluation, Flow, GroupRules, MachineRules, Wait};
+use super::{Evaluation, GroupRules, MachineRules, Wait};
 use crate::{
     fleet::{Node, Pod, Role, Workload, count},
-    roll::{
-        ClusterChange, DrainList, Effect, MachineRun, Reason,
-        state::{Certainty, Eviction},
-    },
+    roll::{ClusterChange, Effect, MachineRun, Reason, left_pods::is_pinned, state::Eviction},
 };
 
 /// How long a controller may take to create the replacement for an evicted pod.
@@ -23,7 +20,7 @@ impl Evaluation<'_> {
         })
     }
 
-    fn is_leaving(&self, pod: &Pod) -> bool {
+    pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
         let accepted = |machine_run: &MachineRun| {
             matches!(machine_run.drain.evictions.get(&pod.uid), Some(Eviction::Accepted))
         };
@@ -35,80 +32,16 @@ impl Evaluation<'_> {
     fn unready_at_start(&self, owner: &Workload) -> usize {
         self.roll.baseline.already_unready.get(owner).copied().unwrap_or(0) as usize
     }
-
-    /// Scales each Deployment that the roll scaled up back to one replica, once its machine has
-    /// been drained or has left the roll.
-    pub(super) fn scale_back(&self) -> Flow {
-        let is_needed = |id| {
-            self.roll.machine_runs().any(|(_, machine_run)| {
-                machine_run.id() == id && machine_run.drain.emptied_at.is_none()
-            })
-        };
-        let in_flight = |effect: &Effect| {
-            matches!(effect, Effect::Cluster { change: ClusterChange::Scale { to: 2, .. }, .. })
-        };
-        let Some((deployment, scaled)) = self
-            .roll
-            .cluster_changes
-            .scaled
-            .iter()
-            .find(|(_, scaled)| !is_needed(&scaled.instance))
-        else {
-            return Ok(());
-        };
-        let change = ClusterChange::Scale { deployment: deployment.clone(), from: 2, to: 1 };
-        let is_settled = !self.roll.writes.intents.values().any(|intent| in_flight(&intent.effect));
-        self.change_cluster(
-            is_settled.then(|| Effect::Cluster { instance: scaled.instance.clone(), change }),
-        )
-    }
 }
 
 impl MachineRules<'_> {
-    /// Scales the Deployments that the user chose from one replica to two. Call it after the
-    /// cordon, so that the second pod is scheduled on another Node.
-    pub(super) fn scale_up(&self, pods: &DrainList) -> Flow {
-        let Self { eval, machine_run, .. } = *self;
-        let granted = pods.must_be_gone.iter().filter(|pod| {
-            eval.roll.grants.scales_up(pod) && !eval.is_leaving(pod) && !pod.deleting
-        });
-        for workload in granted.filter_map(|pod| pod.workload()) {
-            let (deployment, instance) = (workload.name.clone(), machine_run.id().clone());
-            match eval.roll.cluster_changes.scaled.get(&deployment).map(|scaled| scaled.certainty) {
-                None if eval
-                    .roll
-                    .cluster_changes
-                    .scaled_before
-                    .contains(&(deployment.clone(), instance.clone())) => {}
-                Some(Certainty::Placed) if eval.cluster().serving(&workload) >= 2 => {}
-                Some(Certainty::Placed) => {
-                    let unready = eval.cluster().pods_of(&workload).find(|pod| pod.is_unready());
-                    let detail = unready
-                        .map(|pod| format!("{} is not ready ({}).", pod.name, pod.why_unready()));
-                    return Wait::on(format!("a second Ready pod of {workload}"))
-                        .detail(detail.unwrap_or_default())
-                        .because(Reason::SecondReplica)
-                        .stay();
-                }
-                _ => {
-                    return eval.change_cluster([Effect::Cluster {
-                        instance,
-                        change: ClusterChange::Scale { deployment, from: 1, to: 2 },
-                    }]);
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Delays the eviction of a workload's last Ready pod while another of its pods is starting.
     pub(super) fn keep_last_ready_pod(&self, pod: &Pod, node: &Node) -> Option<Wait> {
         let Self { eval, group_rules, machine_run } = *self;
-        let (owner, workload) = pod
-            .owner
-            .as_ref()
-            .zip(pod.workload())
-            .filter(|(owner, _)| owner.is_long_running() && pod.ready)?;
+        let (owner, workload) =
+            pod.owner.as_ref().zip(pod.workload()).filter(|(owner, _)| {
+                owner.is_long_running() && pod.ready && !pod.is_placeholder()
+            })?;
         let others = || {
             eval.cluster()
                 .pods_of(&workload)
@@ -160,7 +93,13 @@ impl GroupRules<'_> {
         let owners = machine_run.drain.listed.iter().flat_map(|owners| owners.keys().flatten());
         let unready: Vec<_> = owners
             .filter_map(|owner| {
-                let pod = cluster.unready_pods_of(owner).nth(eval.unready_at_start(owner))?;
+                // These pods are not expected to run again, or not on any other Node.
+                let counts =
+                    |pod: &&Pod| !(pod.is_placeholder() || (is_pinned(pod) && pod.node.is_none()));
+                let pod = cluster
+                    .unready_pods_of(owner)
+                    .filter(counts)
+                    .nth(eval.unready_at_start(owner))?;
                 Some(format!(
                     "pod {} of an evicted {} is not ready ({})",
                     pod.name,

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Evaluation, Flow, GroupRules, NextAction, ReadRequest, Wait, Write, need, record};
 use crate::{
-    fleet::{BackendId, Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading},
+    fleet::{BackendId, FaultKind, Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading},
     retry::Backoff,
     roll::{
         Cause, ClusterChange, Effect, Event, GroupChange, GroupRun, Limit, Outcome, Removal,
@@ -74,11 +74,14 @@ impl Evaluation<'_> {
         let kind = attempts.fault.kind;
         let wait =
             Wait::blocked(format!("could not {effect}: {}", kind.label()), &attempts.fault.message);
-        if !kind.is_transient() {
+        if matches!(kind, FaultKind::Rejected | FaultKind::ReadOnly) {
             return wait.hold(Cause::CallFailed, kind.remedy());
         }
         let again = self.retry_time(effect);
-        let limit = self.options().validation_timeout();
+        let limit = match kind.is_transient() {
+            true => self.options().validation_timeout(),
+            false => self.patience_with_refusals(),
+        };
         // Finding out what happened after a lost reply takes longer than the longest backoff.
         // Without this check, such a write would be retried for ever and the roll would never hold.
         let has_failed_too_long = !limit.is_zero() && attempts.last >= attempts.first + limit;

@@ -7,7 +7,7 @@ use super::{
     MachineRun, Replacement, Roll, Span, StageProgress, WRITE_SHOWS_WITHIN, Work,
 };
 use crate::{
-    fleet::{Fault, FaultKind, GroupName, InstanceId, Process},
+    fleet::{Fault, FaultKind, GroupName, InstanceId, NodeMarker, Process},
     roll::{
         Cause, DriverSettings, Event, Goal, Hold, MachineResult, Outcome, Reason, Record,
         SkippedMachine, Slot, Stage,
@@ -303,6 +303,7 @@ impl Roll {
             Event::ReplacementLost { instance, .. } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.replacement.machine = None;
+                    machine_run.replacement.lost_at = now;
                     machine_run.progress.clean_since = None;
                 })
             }
@@ -313,6 +314,12 @@ impl Roll {
                     machine_run.progress.since = now;
                 });
             }
+            Event::PodsLeft { instance, pods } => self.with_machine_run(instance, |machine_run| {
+                machine_run
+                    .drain
+                    .left
+                    .extend(pods.iter().map(|left| (left.pod.uid.clone(), left.because)));
+            }),
             Event::NodeEmptied { instance } => self
                 .with_machine_run(instance, |machine_run| machine_run.drain.emptied_at = Some(now)),
             Event::BootNoted { instance, boot } => self.with_machine_run(instance, |machine_run| {
@@ -340,6 +347,11 @@ impl Roll {
             Event::Ended { ending } => {
                 let scaled = std::mem::take(&mut self.cluster_changes.scaled).into_keys();
                 self.leftovers.extend(scaled.map(|name| format!("Deployment {name} may still have 2 replicas, because --cloudonly could not scale it back to 1")));
+                let orphans = std::mem::take(&mut self.cluster_changes.orphans).into_keys();
+                self.leftovers.extend(orphans.map(|pod| format!("pod {} may still run outside its ReplicaSet, because --cloudonly could not put it back; delete it", pod.name)));
+                if !std::mem::take(&mut self.cluster_changes.markers).is_empty() {
+                    self.leftovers.push(format!("with --cloudonly, rollcage could not remove the {} from the Nodes of groups that it did not reach", NodeMarker::SoftTaint));
+                }
                 self.ended = Some((*ending, now));
             }
         }

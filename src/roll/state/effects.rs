@@ -27,6 +27,10 @@ impl Roll {
                 let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
                 self.cluster_changes.scaled.entry(deployment.clone()).or_insert(marked);
             }
+            Effect::Cluster { instance, change: ClusterChange::OrphanPod { pod } } => {
+                let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
+                self.cluster_changes.orphans.entry(pod.clone()).or_insert(marked);
+            }
             Effect::Group { group, change: GroupChange::Deregister { instance, balancer } } => {
                 self.with_group(&group.name, |run| {
                     run.to_undo.deregistered.insert((instance.clone(), balancer.clone()));
@@ -153,7 +157,16 @@ impl Roll {
                         .insert((deployment.clone(), instance.clone()));
                 }
             }
+            // Only rollcage orphans pods in this way, so a pod that needed no change is ours too.
+            ClusterChange::OrphanPod { pod } => {
+                let outcome = if done { &Outcome::Done } else { outcome };
+                settle_claim(&mut self.cluster_changes.orphans, pod, outcome);
+            }
+            ClusterChange::AdoptPod { pod } if done => {
+                drop(self.cluster_changes.orphans.remove(pod))
+            }
             ClusterChange::DeletePod { pod, owner } if done => {
+                self.cluster_changes.orphans.remove(pod);
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.note_departure(pod, owner, now)
                 });
@@ -171,18 +184,30 @@ impl Roll {
             ClusterChange::RemoveMarker { .. }
             | ClusterChange::DeleteNode { .. }
             | ClusterChange::RecordBoot { .. }
+            | ClusterChange::AdoptPod { .. }
             | ClusterChange::DeletePod { .. } => {}
             ClusterChange::Evict { pod, owner, budget_version } => {
                 let eviction = match outcome {
                     Outcome::Done | Outcome::Unchanged => Eviction::Accepted,
-                    Outcome::Failed(fault) if fault.kind == FaultKind::Budget => {
-                        Eviction::Refused { at: now, budget_version: budget_version.clone() }
+                    Outcome::Failed(fault)
+                        if matches!(fault.kind, FaultKind::Budget | FaultKind::Admission) =>
+                    {
+                        let denial =
+                            (fault.kind == FaultKind::Admission).then(|| fault.message.clone());
+                        Eviction::Refused {
+                            at: now,
+                            budget_version: budget_version.clone(),
+                            denial,
+                        }
                     }
                     Outcome::Failed(fault) if fault.kind == FaultKind::Rejected => {
                         Eviction::Rejected(fault.clone())
                     }
                     _ => return,
                 };
+                if done {
+                    self.cluster_changes.orphans.remove(pod);
+                }
                 self.writes.failed_attempts.remove(effect);
                 self.with_machine_run(instance, |machine_run| match eviction {
                     Eviction::Accepted => machine_run.note_departure(pod, owner, now),

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    fleet::{Fault, InstanceId, PodUid, Workload},
+    fleet::{ClusterView, Fault, InstanceId, Pod, PodUid, Workload},
     roll::{
-        Check, Losses, MachineResult, Options, PodMoves, RemovedPod, SelectedMachine, Slot, Stage,
+        Check, DrainList, LeftBecause, Losses, MachineResult, Options, PodMoves, RemovedPod,
+        SelectedMachine, Slot, Stage,
     },
 };
 
@@ -79,6 +80,8 @@ pub struct DrainState {
     pub ready_before: BTreeMap<Workload, u32>,
     pub evicted: BTreeMap<Option<Workload>, u32>,
     pub evictions: BTreeMap<PodUid, Eviction>,
+    /// The pods that the journal says are not evicted.
+    pub left: BTreeMap<PodUid, LeftBecause>,
     pub last_eviction: Option<Timestamp>,
     pub departures: Vec<RemovedPod>,
     pub pod_moves: PodMoves,
@@ -111,6 +114,8 @@ pub struct Replacement {
     pub has_surge: bool,
     /// True if the replacement was lost once, and has been requested again.
     pub relaunched: bool,
+    /// When the last replacement was lost.
+    pub lost_at: Timestamp,
     /// How many machines have been created for this run since it started, or since the last retry.
     pub creations: u32,
 }
@@ -173,6 +178,8 @@ pub enum Eviction {
     Refused {
         at: Timestamp,
         budget_version: Option<String>,
+        /// The reason, if it was an admission webhook or policy that refused, and not a PDB.
+        denial: Option<String>,
     },
     /// The API server rejected the eviction, and a retry would not help.
     Rejected(Fault),
@@ -201,6 +208,18 @@ impl MachineRun {
         if let Work::InPlace(state) = &mut self.work {
             update(state);
         }
+    }
+
+    /// Sorts the pods of this machine's Node. A pod is left on the Node only if the journal says so,
+    /// and only while no PDB covers it.
+    pub fn drain_list<'a>(
+        &self,
+        pods: impl IntoIterator<Item = &'a Pod>,
+        cluster: &ClusterView,
+    ) -> DrainList<'a> {
+        let recorded = |pod: &Pod| self.drain.left.get(&pod.uid).copied();
+        DrainList::of(pods, cluster)
+            .leave(|pod| recorded(pod).filter(|_| cluster.pdb_of(pod).is_none()))
     }
 
     pub fn is_delegated(&self) -> bool {

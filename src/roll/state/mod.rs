@@ -26,7 +26,7 @@ use super::{
 };
 use crate::fleet::{
     BootRecord, Boots, ClusterName, Fault, GroupName, InstanceId, NodeMarker, NodeName, NodeRef,
-    NodeUid, ObjectName, Operation, Person, RollId, Workload,
+    NodeUid, ObjectName, Operation, Person, PodRef, RollId, Workload,
 };
 
 /// How long a write can take to become visible after its reply was lost, or after its driver lost
@@ -106,6 +106,8 @@ pub struct ClusterChanges {
     pub scaled: BTreeMap<ObjectName, OwnChange>,
     /// Deployments that must not be scaled up a second time for that machine.
     pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
+    /// Pods that this roll has, or may have, taken out of their ReplicaSet and not evicted yet.
+    pub orphans: BTreeMap<PodRef, OwnChange>,
 }
 
 #[derive(Clone, Debug)]
@@ -122,7 +124,7 @@ pub struct Intent {
     pub cut_short: bool,
 }
 
-/// A Node marker or a Deployment scale-up that this roll has made, or may have made.
+/// A change to a Node, a Deployment or a pod that this roll has made, or may have made.
 #[derive(Clone, Debug)]
 pub struct OwnChange {
     pub instance: InstanceId,

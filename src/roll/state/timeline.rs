@@ -73,6 +73,7 @@ impl Event {
                 (if remedy.overrides() { Override } else { Decision }, None)
             }
             Self::Noted { .. } => (Note, None),
+            Self::PodsLeft { instance, .. } => (Decision, Some(instance)),
             Self::Overridden { instance, .. } => (Override, instance.as_ref()),
             Self::TargetMoved { .. }
             | Self::SurgeLost { .. }

@@ -29,4 +29,6 @@ dimensions! {
     RespelledProviderId, ForeignProviderId, MissingProviderId, UnmatchableNode,
     // Settings.
     Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering,
+    KeepServing,
+
 }

@@ -270,8 +270,8 @@ impl Cluster for FaultyPorts {
         self.link.read(self.port.identify()).await
     }
 
-    async fn check_access(&self) -> Result<(), Fault> {
-        self.port.check_access().await
+    async fn check_access(&self, orphans_pods: bool) -> Result<(), Fault> {
+        self.port.check_access(orphans_pods).await
     }
 
     async fn lease(&self) -> Result<Option<Lease>, Fault> {

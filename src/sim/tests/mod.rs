@@ -15,6 +15,7 @@ mod pairing;
 mod promises;
 mod remedies;
 mod watches;
+mod zones;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

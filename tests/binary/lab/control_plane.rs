@@ -108,7 +108,7 @@ impl ControlPlane {
         }
         plane.start_api_server().await;
         let common = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0";
-        let controllers = "deployment,replicaset,daemonset,statefulset,job,disruption";
+        let controllers = "deployment,replicaset,daemonset,statefulset,job,disruption,horizontalpodautoscaling,resourcequota";
         plane.controllers = vec![
             Server::start(
                 folder,
@@ -220,15 +220,22 @@ impl Kube {
             (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
         let root = if version == "v1" { "api" } else { "apis" };
         let scope = match kind {
-            "Namespace" | "ClusterRole" | "ClusterRoleBinding" | "VolumeAttachment"
-            | "PersistentVolume" => String::new(),
+            "Namespace"
+            | "ClusterRole"
+            | "ClusterRoleBinding"
+            | "VolumeAttachment"
+            | "PersistentVolume"
+            | "PriorityClass"
+            | "ValidatingAdmissionPolicy"
+            | "ValidatingAdmissionPolicyBinding" => String::new(),
             _ => format!(
                 "namespaces/{}/",
                 object["metadata"]["namespace"].as_str().unwrap_or("default")
             ),
         };
-        let path =
-            format!("{root}/{version}/{scope}{}s?fieldValidation=Strict", kind.to_lowercase());
+        let plural =
+            format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("ys", "ies");
+        let path = format!("{root}/{version}/{scope}{plural}?fieldValidation=Strict");
         self.send("POST", &path, object).await.unwrap();
     }
 

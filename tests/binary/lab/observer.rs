@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use super::Kube;
 
+/// A test puts this label on a pod that may still run when its machine is destroyed.
+pub const MAY_STAY: &str = "lab/may-stay";
+
 pub struct Observer {
     /// The machines before the roll. Nothing is sampled until they are known.
     pub found: Vec<String>,
@@ -70,6 +73,7 @@ pub async fn movable_pods(kube: &Kube, node: &str) -> Vec<Value> {
     pods.retain(|pod| {
         pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet"
             && pod["status"]["phase"] != "Succeeded"
+            && pod["metadata"]["labels"][MAY_STAY].is_null()
     });
     pods
 }

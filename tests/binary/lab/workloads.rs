@@ -14,17 +14,24 @@ pub struct App {
     name: String,
     replicas: usize,
     template: Value,
+    spec: Value,
     budgets: Vec<Value>,
 }
 
 impl App {
     pub fn new(name: &str, replicas: usize) -> Self {
         let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
-        Self { name: name.to_owned(), replicas, template, budgets: Vec::new() }
+        Self { name: name.to_owned(), replicas, template, spec: json!({}), budgets: Vec::new() }
     }
 
     pub fn template(mut self, patch: Value) -> Self {
         merge(&mut self.template, &patch);
+        self
+    }
+
+    /// Merges `patch` into the Deployment's spec.
+    pub fn spec(mut self, patch: Value) -> Self {
+        merge(&mut self.spec, &patch);
         self
     }
 
@@ -36,8 +43,9 @@ impl App {
     /// Creates the workload, and lets the scheduler choose its Nodes.
     pub async fn create(&self, kube: &Kube) {
         let (name, selector) = (&self.name, json!({"matchLabels": {"app": self.name}}));
-        let spec =
+        let mut spec =
             json!({"replicas": self.replicas, "selector": selector, "template": self.template});
+        merge(&mut spec, &self.spec);
         kube.create(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})).await;
         for (mut spec, suffix) in self.budgets.iter().cloned().zip(["", "-too"]) {
             spec["selector"] = selector.clone();
@@ -92,6 +100,55 @@ impl Kube {
         format!("apis/policy/v1/namespaces/default/poddisruptionbudgets/{name}")
     }
 
+    pub fn deployment_path(name: &str) -> String {
+        format!("apis/apps/v1/namespaces/default/deployments/{name}")
+    }
+
+    /// Tracks the lowest number of Ready pods that an app has had.
+    pub fn watch_ready(&self, app: &'static str) -> tokio::sync::watch::Receiver<usize> {
+        let (kube, (report, fewest)) = (self.clone(), tokio::sync::watch::channel(usize::MAX));
+        tokio::spawn(async move {
+            while !report.is_closed() {
+                let ready = kube.ready_pods(app).await.len();
+                report.send_modify(|fewest| *fewest = ready.min(*fewest));
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+        });
+        fewest
+    }
+
+    pub async fn pods_of(&self, app: &str) -> Vec<Value> {
+        self.list(&format!("pods?labelSelector=app%3D{app}")).await
+    }
+
+    /// Creates a pod as an operator would: a custom resource controls it, and it has the label
+    /// `app: NAME`.
+    pub async fn add_operated_pod(&self, name: &str, patch: Value) {
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}, "ownerReferences": [operator()]}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
+        merge(&mut pod, &patch);
+        self.create(pod).await;
+        eventually("the pod is Ready", async || !self.ready_pods(name).await.is_empty()).await;
+    }
+
+    /// Starts a Job whose one pod has the label `app: NAME`, and returns the pod's name.
+    pub async fn add_job(&self, name: &str, patch: Value) -> String {
+        let pod = json!({"metadata": {"labels": {"app": name}}, "spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": "none"}]}});
+        let mut spec = json!({"template": pod});
+        merge(&mut spec, &patch);
+        self.create(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})).await;
+        eventually("the Job runs", async || !self.ready_pods(name).await.is_empty()).await;
+        self.ready_pods(name).await.remove(0)
+    }
+
+    pub async fn set_phase(&self, pod: &str, phase: &str) {
+        let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": "False"}]});
+        self.patch(
+            &format!("api/v1/namespaces/default/pods/{pod}/status"),
+            json!({"status": status}),
+        )
+        .await;
+    }
+
     pub async fn ready_pods(&self, app: &str) -> Vec<String> {
         let pods =
             self.try_list(&format!("pods?labelSelector=app%3D{app}")).await.unwrap_or_default();
@@ -101,7 +158,7 @@ impl Kube {
             .collect()
     }
 
-    async fn await_healthy(&self, budget: &str, healthy: usize) {
+    pub async fn await_healthy(&self, budget: &str, healthy: usize) {
         eventually("the PDB has counted its pods", async || {
             self.get(&Self::budget_path(budget)).await["status"]["currentHealthy"] == healthy
         })
@@ -163,4 +220,9 @@ impl Kube {
         self.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})).await;
         json!({"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}})
     }
+}
+
+/// An owner reference to a custom resource.
+pub fn operator() -> Value {
+    json!({"apiVersion": "storage.example.com/v1", "kind": "Engine", "name": "main", "uid": "1", "controller": true})
 }

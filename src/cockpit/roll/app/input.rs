@@ -8,7 +8,7 @@ use super::{App, Entry, Hit, Overlay, Reaction};
 use crate::{
     cockpit::{
         roll::{
-            dialog::Dialog,
+            dialog::{Dialog, KEEP_SERVING_KEY, with_keys},
             pages,
             selectable::{OpenPage, SelectableItem},
             status_text,
@@ -43,18 +43,29 @@ impl App {
         if keys::interrupts(key) {
             return Reaction::Quit;
         }
+        let letter = key.code.as_char().filter(|_| !key.modifiers.contains(KeyModifiers::CONTROL));
         let digit = key.code.as_char().and_then(|digit| digit.to_digit(10));
         let action = match keys::action(key, self.keyset()).zip(digit) {
             Some((Action::Jump, tenth)) => Some(Action::Seek(Seek::Tenth(tenth as i32))),
             _ => keys::action(key, self.keyset()),
         };
         match (self.overlay.take(), action) {
+            (Some(Overlay::Dialog(dialog)), _)
+                if dialog.starts_a_roll() && letter == Some(KEEP_SERVING_KEY) =>
+            {
+                self.overlay = Some(Overlay::Dialog(dialog));
+                Reaction::Send(Command::SetKeepServing(
+                    !self.snapshot.driver_settings.options.keep_serving(),
+                ))
+            }
             (Some(Overlay::Dialog(dialog)), _) => self.answer(dialog, key, action),
             (Some(Overlay::Typing(entry, text)), _) => self.type_into(entry, text, key),
-            (Some(Overlay::Remedies(offers)), None) => {
-                match digit.and_then(|number| offers.get(number.checked_sub(1)? as usize)) {
-                    Some(offer) => self.ask(Dialog::remedy(offer)),
-                    None => self.open(Overlay::Remedies(offers)),
+            (Some(Overlay::Remedies(offers)), _) => {
+                let chosen = with_keys(&offers).find(|(own, _)| Some(*own) == letter);
+                match (chosen.map(|(_, offer)| Dialog::remedy(offer)), action) {
+                    (Some(dialog), _) => self.ask(dialog),
+                    (None, Some(action)) => self.read(Overlay::Remedies(offers), action),
+                    (None, None) => self.open(Overlay::Remedies(offers)),
                 }
             }
             (Some(reader), Some(action)) => self.read(reader, action),

@@ -80,7 +80,7 @@ impl App {
             (Action::Defer, _) => {
                 match self.offers().iter().find(|offer| matches!(offer.remedy, Remedy::Defer { .. })) {
                     Some(offer) => self.ask(Dialog::remedy(offer)),
-                    None => self.say("No machine can be deferred now. The limits: once each, and --max-deferred."),
+                    None => self.say("No machine can be deferred now. It must not be its group's last, or deferred before."),
                 }
             }
             _ if snapshot.offers.is_empty() => self.say("No machine needs a remedy now."),
@@ -119,13 +119,12 @@ impl App {
         }
     }
 
-    /// Returns at most nine offers, one for each number key. Offers for machines other than the
-    /// selected one come last.
+    /// Offers for machines other than the selected one come last.
     fn offers(&self) -> Vec<Offer> {
         let (in_view, mut offers) =
             (self.to_skip().and_then(|(_, instance)| instance), self.snapshot.offers.clone());
         offers.sort_by_key(|offer| offer.instance.is_some() && offer.instance != in_view);
-        offers.truncate(9);
+
         offers
     }
 

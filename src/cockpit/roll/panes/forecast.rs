@@ -13,6 +13,7 @@ use crate::{
 
 /// The list is limited because the whole text is wrapped again for every frame.
 const MACHINES_LISTED: usize = 100;
+const BLOCKERS_IN_DIALOG: usize = 2;
 
 fn tone(severity: Severity) -> Tone {
     match severity {
@@ -26,6 +27,18 @@ fn finding(finding: &Finding) -> impl Iterator<Item = Line<'static>> {
     let label = tone(finding.severity).paint(format!("{}: ", finding.severity.label()));
     let fix = finding.fix.as_ref().map(|fix| Line::from(text(format!("  {fix}"))).cyan());
     [Line::from(vec![label, text(&finding.message)])].into_iter().chain(fix)
+}
+
+/// The first few blockers, for the start dialog.
+pub fn blockers(app: &App) -> Vec<Line<'static>> {
+    let mut all = app.snapshot.forecast.iter().flat_map(|forecast| forecast.blockers());
+    let mut lines: Vec<_> =
+        all.by_ref().take(BLOCKERS_IN_DIALOG).filter_map(|each| finding(each).next()).collect();
+    let more = all.count();
+    lines
+        .extend((more > 0).then(|| Line::from(format!("And {more} more. Press f for all.")).dim()));
+    lines.extend((!lines.is_empty()).then(Line::default));
+    lines
 }
 
 pub fn summary(app: &App) -> Line<'static> {

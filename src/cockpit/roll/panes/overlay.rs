@@ -6,7 +6,7 @@ use crate::{
     cockpit::{
         roll::{
             app::{App, Overlay, SessionKind},
-            dialog::Dialog,
+            dialog::{Dialog, KEEP_SERVING_KEY, with_keys},
             status_text,
         },
         shell::{
@@ -34,25 +34,20 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         Some(Overlay::Sources) => reader("Data sources", super::sources::lines(app), 100),
         Some(Overlay::Changes) => reader("Temporary changes", changes(app), 100),
         Some(Overlay::Remedies(offers)) => {
-            let row = |(offer, number): (&Offer, u8)| {
+            let row = |(key, offer): (char, &Offer)| {
                 [
                     Line::from(vec![
-                        format!("{number} ").cyan().bold(),
+                        format!("{key} ").cyan().bold(),
                         text(offer.remedy.to_string()).bold(),
                     ]),
                     Line::from(text(format!("  {}", offer.effect))).dim(),
                 ]
             };
-            let keys =
-                Line::from([hint("1-9", "choose").spans, hint("esc", "close").spans].concat());
-            Sheet {
-                keys,
-                ..reader(
-                    "Remedies",
-                    offers.iter().zip(1..).flat_map(row).collect(),
-                    DIALOG_WIDTH + 4,
-                )
-            }
+            reader(
+                "Remedies: press a key",
+                with_keys(offers).flat_map(row).collect(),
+                DIALOG_WIDTH + 4,
+            )
         }
         Some(Overlay::Events) => {
             let now = status_text::of(app);
@@ -74,7 +69,13 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 
 fn question(dialog: &Dialog, app: &App) -> Sheet {
     let mut lines = location::dialog_fields(&app.snapshot.location, &dialog.fields);
+    if dialog.starts_a_roll() {
+        lines.extend(super::forecast::blockers(app));
+    }
     lines.extend(dialog.lines.iter().map(|line| Line::from(text(line))));
+    if dialog.starts_a_roll() && !app.snapshot.driver_settings.cloud_only {
+        lines.push(keep_serving(app));
+    }
     lines.extend(dialog.starts_a_roll().then(|| super::forecast::summary(app)));
     if !dialog.warnings.is_empty() {
         lines.push(Line::default());
@@ -87,6 +88,14 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
     }
     let is_current = dialog.is_current(&app.snapshot);
     sheet::question(&dialog.title, lines, hint("y", dialog.verb), is_current)
+}
+
+fn keep_serving(app: &App) -> Line<'static> {
+    let state = match app.snapshot.driver_settings.options.keep_serving() {
+        true => " [x] Keep serving: start an extra pod first where one is needed.",
+        false => " [ ] Keep serving: start an extra pod first where one is needed.",
+    };
+    Line::from(vec![KEEP_SERVING_KEY.to_string().cyan().bold(), state.into()])
 }
 
 fn changes(app: &App) -> Vec<Line<'static>> {

@@ -163,7 +163,7 @@ async fn a_blocked_drain_shows_pod_budget_and_sibling_at_both_sizes() {
             "! blocked",
             "cannot be evicted yet",
             "PDB shop/checkout allows 0 disruptions (5 healthy, 5 required)",
-            "ImagePullBackOff",
+            "ContainerCreating",
         ];
         assert!(wanted.iter().all(|words| screen.contains(words)), "{screen}");
     }

@@ -12,7 +12,7 @@ use crate::{
         Scenario,
         scenario::{GroupSpec, Image, Kind, WorkloadSpec},
         state::State,
-        tests::{Harness, dimension::Dimension, network::Rates},
+        tests::{Harness, dimension::Dimension, invariants::KEPT_SERVING, network::Rates},
     },
 };
 
@@ -84,6 +84,11 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
     drawn.extend(cloud_only.then_some(Dimension::CloudOnly));
     drawn.extend(vary_settings(&mut options, cloud_only, &mut extras));
 
+    // Use another generator, so that these choices change nothing else about a seed.
+    let mut own = Extras(extras.0.as_ref().map(|_| Rng::with_seed(seed.rotate_left(32))));
+    if !has_pool {
+        drawn.extend(vary_workloads(&mut scenario, &mut options, &mut own));
+    }
     let mut harness = Harness::seeded(scenario, options, seed);
     harness.driver_settings.mode =
         [Mode::Auto, Mode::Auto, Mode::Confirm, Mode::Step][rng.usize(..4)];
@@ -249,6 +254,27 @@ fn mix_kinds(scenario: &mut Scenario, options: &mut Value, rng: &mut Rng) -> Opt
     options["surge_method"] = "capacity".into();
     scenario.boot = seconds(8);
     groups.iter().any(|group| group.kind == on_demand::KIND).then_some(Dimension::NoTargetSize)
+}
+
+fn vary_workloads(
+    scenario: &mut Scenario,
+    options: &mut Value,
+    extras: &mut Extras,
+) -> Option<Dimension> {
+    if !extras.percent(15) {
+        return None;
+    }
+    options["keep_serving"] = true.into();
+    let (replicas, min_available) = extras.among(&[(1, None), (1, Some(1)), (2, Some(2))]);
+    let start = Some(seconds(extras.among(&[1, 6])));
+    scenario.workloads.push(WorkloadSpec {
+        name: KEPT_SERVING.to_owned(),
+        replicas,
+        min_available,
+        start,
+        ..WorkloadSpec::default()
+    });
+    Some(Dimension::KeepServing)
 }
 
 fn vary_settings(options: &mut Value, cloud_only: bool, extras: &mut Extras) -> Vec<Dimension> {

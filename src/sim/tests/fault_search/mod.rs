@@ -164,7 +164,7 @@ fn seeds_that_found_faults_with_every_dimension_still_pass() {
         21452, 27847, 30085, 58424, 73914, 92171,
     ]
     .map(|seed| (Kinds::Azure, seed));
-    let mixed = [1407, 3690].map(|seed| (Kinds::Mixed, seed));
+    let mixed = [1407, 3690, 6579].map(|seed| (Kinds::Mixed, seed));
     for (kinds, seed) in on_aws.into_iter().chain(on_azure).chain(mixed) {
         assert!(passes(kinds, seed, Variety::Full), "seed {seed} no longer rolls anything");
     }

@@ -41,6 +41,10 @@ impl InvariantChecker {
                 differences.map(|what| format!("{}: {what} is not as found", group.spec.name)),
             );
         }
+        let orphans = state.pods.values().filter(|each| each.pod.orphaned && !each.pod.deleting);
+        leftovers.extend(
+            orphans.map(|each| format!("{}: it is still out of its ReplicaSet", each.pod.name)),
+        );
         let victims = self.owing_a_hold.iter();
         leftovers.extend(victims.map(|name| {
             format!("{name}: the roll continued after the cloud chose a machine to terminate")

@@ -21,6 +21,7 @@ use log::TestLog;
 use process::Process;
 pub use process::{Inspected, ProcessId};
 use records::RecordedFacts;
+pub use requests::KEPT_SERVING;
 use requests::Sent;
 use symptoms::Symptom;
 
@@ -216,6 +217,7 @@ impl InvariantChecker {
         let taking = taking.and_then(|id| self.taking(state, id));
         let mut breaches = self.harm_to_workloads(state, sent);
         breaches.extend(self.overwriting(state, sent));
+        breaches.extend(self.gap_in_service(state, sent));
         let result = match effect {
             Effect::Group { group, change } => state.change_group(group, change),
             Effect::Cluster { change, .. } => state.change_cluster(change),

@@ -19,6 +19,9 @@ const READ_LASTS: SignedDuration = SignedDuration::from_secs(8);
 /// How long an event from a working watch takes to affect the driver's decisions.
 const WATCH_TAKES: SignedDuration = SignedDuration::from_millis(10);
 
+/// The Deployment that the fault search adds for `--keep-serving`.
+pub const KEPT_SERVING: &str = "solo";
+
 /// A request that has been sent.
 pub struct Sent {
     pub effect: Effect,
@@ -179,6 +182,40 @@ let has_no_kubelet = had_no_known_node || self.driver_settings.cloud_only
                 self.accounts[&group.group.name].doubts.last() >= self.destroyed_at.get(id);
             machine.lifecycle.is_living() && has_no_kubelet && answer_was_lost
         })
+    }
+
+    /// Checks that `--keep-serving` evicts no Deployment's last Ready pod, and runs one extra pod at
+    /// most.
+    pub(super) fn gap_in_service(&self, state: &State, sent: &Sent) -> Option<&'static str> {
+        let Effect::Cluster {
+            change: change @ (ClusterChange::Evict { pod, .. } | ClusterChange::OrphanPod { pod }),
+            ..
+        } = &sent.effect
+        else {
+            return None;
+        };
+        let own = state.pods.get(&pod.uid).filter(|own| own.pod.is_serving())?;
+        let index =
+            own.workload.filter(|index| state.scenario.workloads[*index].name == KEPT_SERVING)?;
+        let mut others =
+            state.pods_of(index).filter(|other| other.uid != pod.uid && !other.deleting);
+        if matches!(change, ClusterChange::OrphanPod { .. }) {
+            return others.any(|other| other.orphaned).then_some("it started a second extra pod");
+        }
+        let is_accepted = || {
+            is_recorded(state, |record| {
+                matches!(
+                    record.event,
+                    Event::Remedied { remedy: Remedy::AcceptDowntime { .. }, .. }
+                )
+            })
+        };
+        let was_hidden = self
+            .accounts
+            .values()
+            .any(|account| account.was_disturbed_since(sent.view.cluster.min(sent.left)));
+        (!others.any(|other| other.ready) && !was_hidden && !is_accepted())
+            .then_some("it evicted the last Ready pod")
     }
 
     /// Checks, just before a request takes effect, that it destroys no machine that still has pods.

@@ -18,9 +18,11 @@ pub fn container(script: &str) -> Value {
 }
 
 /// A Deployment of web servers, spread over the nodes. Each answers with the name of its Node.
-pub fn web_server(name: &str, replicas: usize) -> App {
-    let mut server =
-        container(&format!("echo $NODE >/tmp/index.html && httpd -f -p {HTTP_PORT} -h /tmp"));
+/// A pod answers only `start_seconds` after it has started.
+pub fn web_server(name: &str, replicas: usize, start_seconds: u32) -> App {
+    let mut server = container(&format!(
+        "sleep {start_seconds} && echo $NODE >/tmp/index.html && httpd -f -p {HTTP_PORT} -h /tmp"
+    ));
     server["env"] =
         json!([{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]);
     server["readinessProbe"] =
@@ -54,7 +56,7 @@ impl RealLab {
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container("sleep 2147483647")]}});
         let spec = json!({"selector": {"matchLabels": labels}, "template": pod});
         self.kube.create(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": spec})).await;
-        web_server("web", 4).budget(json!({"minAvailable": 3})).create(&self.kube).await;
+        web_server("web", 4, 0).budget(json!({"minAvailable": 3})).create(&self.kube).await;
         let port = self.expose("web").await;
         eventually("the workloads run", async || {
             self.kube.get(&Kube::budget_path("web")).await["status"]["disruptionsAllowed"] == 1

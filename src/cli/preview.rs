@@ -1,0 +1,210 @@
+//! What `roll` and `delete` print without `--yes`.
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use super::{
+    args::Format,
+    check,
+    failure::{CommandResult, Exit},
+    output::{describe, json, say},
+    status::{group_table, selected},
+    wiring::Config,
+};
+use crate::{
+    cluster::Listing,
+    driver::Setup,
+    fleet::{ClusterView, Fleet, Pod, Role, Source, count, list},
+    roll::{
+        DrainList, Finding, FindingKind, Forecast, ForecastInputs, Goal, Grants, GroupSelection,
+        LeftBecause, Offer, Selection, Severity, unknown_node,
+    },
+};
+
+/// How many groups' quotas are read at once.
+const CONCURRENT_READS: usize = 4;
+
+/// Makes the forecast from plain lists, because a preview opens no watch and sends no POST request.
+/// Adds a warning for each list that cannot be read and that the forecast says nothing about.
+async fn forecast(
+    config: &Config,
+    setup: &Setup,
+    selection: &Selection,
+    fleet: &Fleet,
+    view: &ClusterView,
+    has_started: bool,
+    warnings: &mut Vec<String>,
+) -> Forecast {
+    let Some(cluster) = setup.cluster.as_ref().filter(|_| !selection.groups.is_empty()) else {
+        return Forecast::default();
+    };
+    let mut view = view.clone();
+    for (listing, source) in Listing::FOR_FORECAST {
+        match cluster.list(listing).await {
+            Ok(update) => view.apply(update),
+            Err(fault) => {
+                view.unreadable.insert(source);
+                warnings.extend(
+                    Source::WATCHED
+                        .contains(&source)
+                        .then(|| format!("Cannot check {source} for blockers: {fault}")),
+                );
+            }
+        }
+    }
+    let mut grants = Grants::default();
+    let offers = setup
+        .remedy_flags
+        .iter()
+        .flat_map(|flag| Offer::for_flag(flag, fleet, &view, &config.driver_settings));
+    offers.for_each(|offer| grants.add(&offer.remedy));
+    let groups = selection.groups.iter().filter_map(|part| fleet.group(&part.group.id));
+    let reads: Vec<_> = groups
+        .filter_map(|group| Some((group, setup.backends.get(group.backend).ok()?)))
+        .map(|(group, backend)| async move { (group.id.clone(), backend.quotas(group).await) })
+        .collect();
+    Forecast::make(&ForecastInputs {
+        selection: selection.clone(),
+        driver_settings: config.driver_settings.clone(),
+        grants,
+        timings: selection.timings.clone(),
+        fleet: fleet.clone(),
+        cluster: view,
+        quotas: stream::iter(reads).buffered(CONCURRENT_READS).collect().await,
+        access: Ok(()),
+        unusable_hooks: Vec::new(),
+        now: setup.clock.now(),
+        lists_pods: false,
+        has_started,
+    })
+}
+
+/// Returns true for a warning about what a drain costs, unless the preview has its own for that.
+fn is_shown(finding: &&Finding) -> bool {
+    use FindingKind::*;
+    finding.severity == Severity::Warning
+        && matches!(finding.kind, Job | Downtime | LeftPod | Placement | ExtraPod | ScaleIn)
+}
+
+pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
+    let (fleet, cluster) =
+        config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
+    let selection = Selection::make(
+        &fleet,
+        &cluster,
+        &config.scope,
+        &config.driver_settings,
+        &Default::default(),
+    )?
+    .with_baseline(&cluster);
+    let groups = selected(config, fleet.clone(), &cluster)?;
+    let mut warnings = config.driver_settings.warnings();
+    warnings.extend(config.hooks.unusable_hooks());
+    let rolled = groups
+        .iter()
+        .filter(|group| selection.groups.iter().any(|each| each.group.name == group.name));
+    warnings.extend(
+        rolled.flat_map(|group| group.notes.iter().map(|note| format!("{}: {note}", group.name))),
+    );
+    for node in selection.machines().filter_map(|selected| selected.node.as_ref()) {
+        let is_named =
+            |pod: &Pod| config.driver_settings.options.leaves(pod).then_some(LeftBecause::Setting);
+        let mut pods = DrainList::of(cluster.pods_on(node), &cluster).leave(is_named);
+        // The forecast warns of the pods that are left.
+        pods.left.clear();
+        warnings.extend(
+            pods.warnings(&config.driver_settings.options)
+                .into_iter()
+                .map(|warning| format!("{node}: {warning}")),
+        );
+    }
+    let checks_nodes = |group: &&GroupSelection| {
+        group.role != Role::Bastion && !group.is_delegated() && !config.driver_settings.cloud_only
+    };
+    for part in selection.groups.iter().filter(checks_nodes) {
+        let selected = part.machines.iter().filter(|selected| selected.node.is_none());
+        let machines = selected
+            .filter_map(|selected| fleet.group(&part.group.id)?.instance(&selected.instance));
+        warnings.extend(machines.filter_map(|machine| unknown_node(machine, &cluster)));
+    }
+    let mut is_unfinished = false;
+    match setup.journal().await {
+        Ok((chosen, _)) => {
+            is_unfinished = chosen.unfinished().is_some();
+            warnings.extend(chosen.unfinished().map(|roll| {
+                let rest = roll.rest();
+                let machines = Some(list(rest.machines().map(|selected| &selected.instance), 10))
+                    .filter(|ids| !ids.is_empty());
+                let (what, flags) = (
+                    machines.map_or("Only its clean-up is left".to_owned(), |ids| {
+                        format!("Remaining machines: {ids}")
+                    }),
+                    config.location_flags(),
+                );
+                format!(
+                    "Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.",
+                    roll.id, roll.scope
+                )
+            }));
+            warnings.extend(chosen.warnings());
+        }
+        Err(refusal) => warnings.push(format!("Cannot check for an unfinished roll: {refusal}")),
+    }
+    let forecast =
+        forecast(config, setup, &selection, &fleet, &cluster, is_unfinished, &mut warnings).await;
+    warnings.extend(forecast.all().filter(is_shown).map(|finding| finding.message.clone()));
+    let blockers: Vec<_> = forecast.blockers().collect();
+    if config.format == Format::Json {
+        json(
+            &json!({"event": "preview", "cluster": setup.location.cluster, "account": setup.location.account, "context": setup.location.context, "groups": groups, "plan": selection, "blockers": blockers, "warnings": warnings}),
+        );
+        return Ok(Exit::Done);
+    }
+    say(format!("Cluster {}", describe(&setup.location)));
+    say("");
+    for line in blockers.iter().flat_map(|finding| check::lines(finding, "")) {
+        say(line);
+    }
+    if !blockers.is_empty() {
+        say("");
+    }
+    group_table(&groups, setup.cluster.is_some());
+    for group in &selection.groups {
+        say("");
+        say(match config.scope.goal {
+            Goal::DeleteGroup => format!(
+                "{} will be deleted, after each of its machines is drained and terminated",
+                group.group.name
+            ),
+            _ => group.summary(&config.driver_settings),
+        });
+        for selected in &group.machines {
+            let nameless = if group.is_delegated() { "the whole pool" } else { "no Node" };
+            let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
+            say(format!(
+                "  {}  {node}  {}{}",
+                selected.instance,
+                selected.reason,
+                if selected.unhealthy { " (unhealthy, so it goes first)" } else { "" }
+            ));
+        }
+    }
+    say("");
+    for line in selection.left.iter().map(ToString::to_string).chain(warnings) {
+        say(format!("! {line}"));
+    }
+    say(if is_unfinished {
+        "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
+            .to_owned()
+    } else if selection.groups.is_empty() {
+        "Nothing to roll.".to_owned()
+    } else if blockers.is_empty() {
+        "This is a preview; nothing was changed. Add --yes to go ahead.".to_owned()
+    } else {
+        format!(
+            "This is a preview; nothing was changed. Fix the {} at the top before you add --yes.",
+            count(blockers.len(), "blocker")
+        )
+    });
+    Ok(Exit::Done)
+}

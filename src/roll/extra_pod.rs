@@ -1,0 +1,107 @@
+//! Decides where `--keep-serving` starts an extra pod: where a drain needs one, and where the
+//! Deployment's owner has declared that one is safe.
+
+use std::fmt;
+
+use crate::fleet::{
+    ClusterView, Controller, ObjectName, POD_TEMPLATE_HASH, Pod, Source, UpdateStrategy,
+};
+
+/// Why no extra pod may run beside a pod.
+#[derive(Debug, PartialEq)]
+pub enum NoExtraPod {
+    NotADeployment,
+    Unreadable,
+    Recreate,
+    NoSurge,
+    Claim(ObjectName),
+    Disk,
+    FixedNode,
+    PdbSelectsReplicaSet(ObjectName),
+}
+
+/// The text completes the sentence "No extra pod can start first, because …".
+impl fmt::Display for NoExtraPod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotADeployment => f.write_str("it is not a Deployment"),
+            Self::Unreadable => f.write_str("this login may not list Deployments"),
+            Self::Recreate => f.write_str("its strategy is Recreate"),
+            Self::NoSurge => f.write_str("its maxSurge is 0"),
+            Self::Claim(name) => write!(f, "only one Node can mount its volume {name}"),
+            Self::Disk => f.write_str("only one Node can mount its volume"),
+            Self::FixedNode => f.write_str("its template sets nodeName"),
+            Self::PdbSelectsReplicaSet(name) => {
+                write!(f, "PDB {name} selects pods by {POD_TEMPLATE_HASH}")
+            }
+        }
+    }
+}
+
+/// Returns the volume of the pod that only one Node can mount, if it has one.
+pub fn exclusive_volume(pod: &Pod, cluster: &ClusterView) -> Option<NoExtraPod> {
+    let is_exclusive = |name: &&ObjectName| {
+        cluster.claim(name).is_none_or(|claim| !claim.is_shared && !claim.is_ephemeral)
+    };
+    let claim = pod.claims.iter().find(is_exclusive).cloned().map(NoExtraPod::Claim);
+    claim.or(pod.has_own_disk.then_some(NoExtraPod::Disk))
+}
+
+/// Returns the pod's Deployment, if an extra pod may run beside this one.
+pub fn allowed<'a>(pod: &Pod, cluster: &'a ClusterView) -> Result<&'a Controller, NoExtraPod> {
+    let workload = pod.workload().filter(|workload| &*workload.kind == "Deployment");
+    let workload = workload.ok_or(NoExtraPod::NotADeployment)?;
+    if cluster.unreadable.contains(&Source::Deployments) {
+        return Err(NoExtraPod::Unreadable);
+    }
+    let deployment = cluster.controller(&workload).ok_or(NoExtraPod::NotADeployment)?;
+    let mut budgets = cluster.budgets_of(pod);
+    let narrow = budgets.find(|budget| {
+        budget.selector.iter().flatten().any(|each| each.key() == POD_TEMPLATE_HASH)
+    });
+    match (deployment.updates, exclusive_volume(pod, cluster), narrow) {
+        (UpdateStrategy::Recreate, ..) => Err(NoExtraPod::Recreate),
+        (UpdateStrategy::NoSurge, ..) => Err(NoExtraPod::NoSurge),
+        (_, Some(volume), _) => Err(volume),
+        (.., Some(budget)) => Err(NoExtraPod::PdbSelectsReplicaSet(budget.name.clone())),
+        _ if deployment.sets_node_name => Err(NoExtraPod::FixedNode),
+        _ => Ok(deployment),
+    }
+}
+
+/// Returns true if the pod's PDB allows no eviction now and will not by itself, but would with one
+/// more Ready pod.
+pub fn would_open_pdb(pod: &Pod, cluster: &ClusterView, now: jiff::Timestamp) -> bool {
+    let mut budgets = cluster.budgets_of(pod);
+    let (Some(budget), None) = (budgets.next(), budgets.next()) else { return false };
+    let stuck = || {
+        cluster
+            .unready_pods_in(&pod.name.namespace)
+            .filter(|other| budget.covers(other) && other.is_stuck(now))
+            .count() as u32
+    };
+    pod.is_serving()
+        && budget.is_settled
+        && budget.failure.is_none()
+        && budget.allowed == 0
+        && budget.healthy == budget.required
+        && budget.expected.saturating_sub(stuck()) <= budget.required
+}
+
+/// Returns true if evicting the pod now would leave its workload with no Ready pod, or if only an
+/// extra pod would make its PDB allow the eviction.
+pub fn needed(pod: &Pod, cluster: &ClusterView, now: jiff::Timestamp) -> bool {
+    !pod.is_placeholder()
+        && (cluster.workload_if_only_ready_pod(pod).is_some() || would_open_pdb(pod, cluster, now))
+}
+
+/// Says which ResourceQuota has no room for an extra pod, if there is one.
+pub fn lack_of_quota(pod: &Pod, cluster: &ClusterView) -> Option<String> {
+    cluster.quotas_in(&pod.name.namespace).find_map(|quota| {
+        Some(format!(
+            "the ResourceQuota {} has too little left of {}",
+            quota.name,
+            quota.lacks_for(pod)?
+        ))
+    })
+}

@@ -1,0 +1,308 @@
+//! Checks whether a Node's pods can be evicted, and what their eviction would cost.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Finding, Kind, PodVerdict,
+    eviction::{self, EvictionOutlook, Verdict, kubectl},
+    simulation::DrainSimulation,
+};
+use crate::{
+    fleet::{Group, Instance, Node, Pod, count, list, span},
+    roll::{
+        DrainList, LeftBecause,
+        extra_pod::{self, NoExtraPod},
+        jobs::{self, JobRisk},
+        left_pods::{has_fixed_node, is_pinned},
+        zones::suits,
+    },
+};
+
+/// The Job controller removes this finalizer as soon as the pod has stopped.
+const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+
+impl DrainSimulation<'_> {
+    pub(super) fn evictions(
+        &self,
+        group: &Group,
+        machine: &Instance,
+        node: &Node,
+        pods: &DrainList,
+    ) -> (Vec<Finding>, Vec<PodVerdict>) {
+        if self.grants.skips_drain(machine) {
+            return Default::default();
+        }
+        let (mut findings, mut verdicts) = (Vec::new(), Vec::new());
+        if !pods.must_be_gone.is_empty() && (machine.powered_off || node.silent) {
+            let remedy = match machine.powered_off {
+                true => format!("To skip its drain, pass --skip-drain {}.", machine.id),
+                false => "The cloud does not show it as powered off, so the pods may still be running. Repair or stop the machine.".to_owned(),
+            };
+            let node_state =
+                if node.silent { "its kubelet is not reporting" } else { "its Node still reports" };
+            let message = format!(
+                "{} on {} can never finish terminating: the cloud shows the machine as {}, and {node_state}. {remedy}",
+                count(pods.must_be_gone.len(), "pod"),
+                node.name,
+                if machine.powered_off { "stopped" } else { &machine.state },
+            );
+            findings.push(Finding::blocker(Kind::DeadNode, message));
+        }
+
+        for pod in
+            pods.must_be_gone.iter().filter(|pod| !self.grants.pods_to_delete.contains(&pod.uid))
+        {
+            let verdict = self.verdict(pod, node);
+            let own = [
+                self.refusal(pod, &verdict),
+                self.slow_exit(pod, group),
+                self.unmanaged(pod, pods),
+                self.downtime(pod, node),
+                self.job(pod, node),
+                self.returning(pod),
+                finalizers(pod),
+                pod.local_data.then(|| {
+                    Finding::warning(
+                        Kind::LocalData,
+                        format!("{} loses its emptyDir data.", pod.name),
+                    )
+                }),
+                pod.pinned_by.map(|key| {
+                    Finding::warning(
+                        Kind::DoNotEvict,
+                        format!("{} is annotated {key}, but will be evicted anyway.", pod.name),
+                    )
+                }),
+            ];
+            findings.extend(own.into_iter().flatten().map(|finding| finding.about(pod)));
+            verdicts.push(PodVerdict {
+                pod: pod.name.to_string(),
+                verdict: verdict.prospect,
+                why: verdict.why,
+            });
+        }
+        findings.extend(
+            pods.left.iter().map(|(pod, because)| self.left(pod, *because, group, node).about(pod)),
+        );
+        findings.extend(self.exhausted_pdbs(pods));
+        (findings, verdicts)
+    }
+
+    fn verdict(&self, pod: &Pod, node: &Node) -> Verdict {
+        let verdict = eviction::verdict(pod, self.cluster, self.now);
+        let is_open = || {
+            verdict.prospect == EvictionOutlook::Leaving
+                || extra_pod::would_open_pdb(pod, self.cluster, self.now)
+        };
+        let job =
+            jobs::risk(pod, self.cluster, |_| false).filter(|risk| *risk != JobRisk::Restarts);
+        if self.starts_extra_pod(pod) && is_open() {
+            let why = "It is evicted once an extra pod is Ready on another Node.".to_owned();
+            Verdict { prospect: EvictionOutlook::Leaving, why, fix: None }
+        } else if let Some(risk) = job.filter(|_| !self.grants.evicts_jobs(node, self.options)) {
+            Verdict {
+                prospect: EvictionOutlook::Waiting,
+                why: risk.describe(pod, false),
+                fix: None,
+            }
+        } else {
+            verdict
+        }
+    }
+
+    fn refusal(&self, pod: &Pod, verdict: &Verdict) -> Option<Finding> {
+        let Verdict { prospect, why, fix } = verdict;
+        let finding = match prospect {
+            _ if self.grants.scales_up(pod) || self.cluster.pdb_of(pod).is_none() => return None,
+            EvictionOutlook::Leaving => return None,
+            EvictionOutlook::Never => {
+                let advice = extra_pod::would_open_pdb(pod, self.cluster, self.now)
+                    .then(|| self.advice(pod));
+                Finding::blocker(
+                    Kind::Eviction,
+                    format!(
+                        "{} can never be evicted. {why}{}",
+                        pod.name,
+                        advice.unwrap_or_default()
+                    ),
+                )
+            }
+            EvictionOutlook::Waiting => Finding::warning(
+                Kind::Eviction,
+                format!("{} will have to wait for its PDB. {why}", pod.name),
+            ),
+        };
+        Some(finding.fix(fix.clone()))
+    }
+
+    /// A sentence that recommends `--keep-serving`, or says why it cannot help. It starts with a space.
+    fn advice(&self, pod: &Pod) -> String {
+        match extra_pod::allowed(pod, self.cluster) {
+            Ok(_) => " --keep-serving avoids that: it starts an extra pod first.".to_owned(),
+            Err(why) => format!(" No extra pod can start first, because {why}."),
+        }
+    }
+
+    fn slow_exit(&self, pod: &Pod, group: &Group) -> Option<Finding> {
+        let timeout = self.options.drain_timeout_of(&group.name);
+        (pod.grace > timeout && !timeout.is_zero()).then(|| Finding::warning(Kind::SlowExit,
+format!("{} may take {} to stop, but the drain times out after {}; raise --drain-timeout.", pod.name, span(pod.grace), span(timeout))))
+    }
+
+    fn unmanaged(&self, pod: &Pod, pods: &DrainList) -> Option<Finding> {
+        let name = &pod.name;
+        pods.unmanaged.contains(&pod).then(|| match self.options.evict_unmanaged() {
+            true => {
+                Finding::warning(Kind::Unmanaged, format!("No controller will recreate {name}."))
+            }
+            false => Finding::blocker(
+                Kind::Unmanaged,
+                format!(
+                    "{name} has no controller to recreate it. Move it, or pass --evict-unmanaged."
+                ),
+            ),
+        })
+    }
+
+    fn downtime(&self, pod: &Pod, node: &Node) -> Option<Finding> {
+        if self.starts_extra_pod(pod) {
+            let workload = pod.workload()?;
+            let Some(why) = extra_pod::lack_of_quota(pod, self.cluster).filter(|_| !pod.orphaned)
+            else {
+                let message = format!(
+                    "{workload} gets an extra pod on another Node before {} is evicted.",
+                    pod.name.name
+                );
+                return Some(Finding::note(Kind::ExtraPod, message));
+            };
+            return Some(
+                self.no_extra_pod(pod, node, &why)
+                    .fix(kubectl(&pod.name.namespace, &["describe", "quota"])),
+            );
+        }
+        let is_exempt = self.grants.scales_up(pod) || is_pinned(pod) || pod.is_placeholder();
+        let workload = self.cluster.workload_if_only_ready_pod(pod).filter(|_| !is_exempt)?;
+        let message = format!(
+            "{workload} will be down while its only Ready pod moves: {}.{}",
+            self.gap(pod),
+            self.advice(pod)
+        );
+        Some(Finding::warning(Kind::Downtime, message))
+    }
+
+    /// Reports that `--keep-serving` needs an extra pod that cannot start.
+    pub(super) fn no_extra_pod(&self, pod: &Pod, node: &Node, why: &str) -> Finding {
+        let opening = format!("No extra pod can start beside {}, because {why}.", pod.name);
+        let is_guarded = extra_pod::would_open_pdb(pod, self.cluster, self.now);
+        match self.grants.accepts_downtime(node, self.options) {
+            _ if is_guarded => Finding::blocker(
+                Kind::Eviction,
+                format!("{opening} Its PDB allows no eviction without one."),
+            ),
+            true => Finding::warning(
+                Kind::ExtraPod,
+                format!("{opening} Its workload will be down: {}.", self.gap(pod)),
+            ),
+            false => Finding::blocker(
+                Kind::ExtraPod,
+                format!("{opening} Make room, or pass --allow-downtime and {}.", self.gap(pod)),
+            ),
+        }
+    }
+
+    /// Says how long the pod's workload has no Ready pod if the pod is evicted.
+    fn gap(&self, pod: &Pod) -> String {
+        let start = match pod.start_time() {
+            Some(took) => format!(
+                "expect a gap of about {}, which this pod took to start",
+                span(took.max(jiff::SignedDuration::from_secs(1)))
+            ),
+            None => "expect a gap as long as a new pod takes to start".to_owned(),
+        };
+        let stops_first = extra_pod::exclusive_volume(pod, self.cluster).is_some()
+            || extra_pod::allowed(pod, self.cluster)
+                .is_err_and(|why| why == NoExtraPod::NotADeployment);
+        if stops_first {
+            format!("{start}, plus up to {} for the old pod to stop", span(pod.grace))
+        } else {
+            start
+        }
+    }
+
+    fn job(&self, pod: &Pod, node: &Node) -> Option<Finding> {
+        let risk = jobs::risk(pod, self.cluster, |_| false)?;
+        Some(Finding::warning(
+            Kind::Job,
+            risk.describe(pod, self.grants.evicts_jobs(node, self.options)),
+        ))
+    }
+
+    fn returning(&self, pod: &Pod) -> Option<Finding> {
+        let (name, workload) = (&pod.name, pod.workload()?);
+        if has_fixed_node(pod, self.cluster) {
+            let message = format!(
+                "{name} keeps coming back to this Node after each eviction, because {workload} sets nodeName. Remove the nodeName. Or name the pod in leavePods, and it will not come back once the Node is gone."
+            );
+            return Some(Finding::blocker(Kind::Returning, message));
+        }
+        (pod.needs.tolerates_cordon() && !is_pinned(pod)).then(|| Finding::warning(Kind::Returning,
+format!("{name} tolerates the cordon, so the scheduler may put it back on this Node. If it keeps coming back, the roll holds. Remove its toleration, or name it in leavePods.")))
+    }
+
+    fn left(&self, pod: &Pod, because: LeftBecause, group: &Group, node: &Node) -> Finding {
+        let message =
+            format!("{} is not evicted, and stops with the machine: {because}.", pod.name);
+        match because {
+            LeftBecause::Pinned => Finding::note(Kind::LeftPod, message),
+            _ if pod.owner.is_none()
+                || has_fixed_node(pod, self.cluster)
+                || !suits(pod, &self.model_node(group, node), self.cluster)
+                    && !self.cluster.nodes().any(|other| {
+                        other.name != node.name && suits(pod, other, self.cluster)
+                    }) =>
+            {
+                Finding::warning(Kind::LeftPod, format!("{message} It will not come back."))
+            }
+            LeftBecause::OnlyNode => Finding::warning(
+                Kind::LeftPod,
+                format!("{message} It starts again once a new Node has room for it."),
+            ),
+            LeftBecause::Setting | LeftBecause::Chosen => Finding::note(Kind::LeftPod, message),
+        }
+    }
+
+    /// Finds PDBs that would block the drain partway. An evicted pod with no controller is never
+    /// recreated, so the disruption that it uses is never given back to its PDB.
+    fn exhausted_pdbs(&self, pods: &DrainList) -> Vec<Finding> {
+        let mut lost = BTreeMap::new();
+        for budget in
+            pods.unmanaged.iter().filter(|pod| pod.ready).filter_map(|pod| self.cluster.pdb_of(pod))
+        {
+            lost.entry(&budget.name).or_insert((budget, 0)).1 += 1;
+        }
+        let overdrawn =
+            lost.into_values().filter(|(budget, pods)| (1..*pods).contains(&budget.allowed));
+        let finding = |(budget, pods): (&crate::fleet::Pdb, u32)| {
+            let message = format!(
+                "PDB {} allows only {} to be evicted, but covers {pods} pods on this Node that no controller will recreate.",
+                budget.name,
+                count(budget.allowed as usize, "pod")
+            );
+            Finding::blocker(Kind::Eviction, message)
+        };
+        overdrawn.map(finding).collect()
+    }
+}
+
+fn finalizers(pod: &Pod) -> Option<Finding> {
+    let names = list(pod.finalizers.iter().filter(|name| ***name != *JOB_TRACKING), 3);
+    (!names.is_empty()).then(|| {
+        Finding::warning(
+            Kind::Finalizer,
+            format!(
+                "{} has the finalizer {names}. The drain waits until its controller removes that.",
+                pod.name
+            ),
+        )
+    })
+}
