@@ -47,6 +47,15 @@ impl SchedulingNeeds {
         self.tolerations.iter().any(|each| each.covers(&cordon))
     }
 
+    /// Returns true if no taint can keep the pod off a Node, or make the scheduler prefer another.
+    pub fn tolerates_every_taint(&self) -> bool {
+        let tolerates = |effect: &str| {
+            let any = Taint { effect: effect.to_owned(), ..Taint::default() };
+            self.tolerations.iter().any(|each| each.covers(&any))
+        };
+        tolerates("NoSchedule") && tolerates("PreferNoSchedule")
+    }
+
     /// The Node that the pod's affinity names, as the affinity of a DaemonSet's pod does.
     pub fn named_node(&self) -> Option<&str> {
         self.nodes.iter().find_map(NodeChoice::named_node)

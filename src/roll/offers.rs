@@ -246,7 +246,7 @@ Remedy::Defer { instance: machine_run.id().clone() },
         let Self { machine_run, cluster, .. } = *self;
         let comes_back = |pod: &&&Pod| match self.cause {
             Some(Cause::PodKeepsReturning) => machine_run.drain.evicted.contains_key(&pod.owner),
-            Some(Cause::Blocked) => has_fixed_node(pod, cluster),
+            Some(Cause::Blocked) => has_fixed_node(pod, cluster) || pod.needs.tolerates_every_taint(),
             _ => false,
         };
         let offer = |pod: &&Pod| {

@@ -74,10 +74,10 @@ impl Remedy {
     }
 
     /// The key that chooses this kind of remedy in the cockpit.
-    pub fn key(&self) -> char {
+    pub const fn key(&self) -> char {
         match self {
             Self::WaitLonger { .. } => 'w',
-            Self::Defer { .. } => 'd',
+            Self::Defer { .. } => 'z',
             Self::ScaleUp { .. } => 'u',
             Self::KeepServing => 'e',
             Self::EvictJobs { .. } => 'v',
@@ -86,7 +86,7 @@ impl Remedy {
             Self::SkipDrain { .. } => 's',
             Self::AcceptDowntime { .. } => 'a',
             Self::ExtendSoak { .. } => 'm',
-            Self::EndSoak { .. } => 'z',
+            Self::EndSoak { .. } => 'c',
             Self::LessSurge { .. } => 'o',
             Self::RollBack { .. } => 'r',
         }

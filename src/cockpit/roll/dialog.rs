@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
     fleet::{GroupName, InstanceId, list, span},
-    roll::{Approval, GroupSelection, Mode, Offer, Roll, Stage, SurgeMethod},
+    roll::{Approval, GroupSelection, Mode, Offer, Remedy, Roll, Stage, SurgeMethod},
     session::{ControlRequest, SessionCommand, TIME_TO_REFUSE, TakeOver},
 };
 
 /// Turns `--keep-serving` on and off in the start dialog. The remedy has the same key.
-pub const KEEP_SERVING_KEY: char = 'e';
+pub const KEEP_SERVING_KEY: char = Remedy::KeepServing.key();
 
 /// Gives each offer its key. A kind of remedy always has the same letter, and further offers of the
 /// same kind get digits.

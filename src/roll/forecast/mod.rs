@@ -9,6 +9,7 @@ mod group;
 mod neighbours;
 mod placement;
 mod pods;
+mod returning;
 mod scheduler;
 mod scheduler_model;
 mod simulation;

@@ -59,7 +59,7 @@ impl DrainSimulation<'_> {
                 self.unmanaged(pod, pods),
                 self.downtime(pod, node),
                 self.job(pod, node),
-                self.returning(pod),
+                
                 finalizers(pod),
                 pod.local_data.then(|| {
                     Finding::warning(
@@ -235,18 +235,6 @@ format!("{} may take {} to stop, but the drain times out after {}; raise --drain
             Kind::Job,
             risk.describe(pod, self.grants.evicts_jobs(node, self.options)),
         ))
-    }
-
-    fn returning(&self, pod: &Pod) -> Option<Finding> {
-        let (name, workload) = (&pod.name, pod.workload()?);
-        if has_fixed_node(pod, self.cluster) {
-            let message = format!(
-                "{name} keeps coming back to this Node after each eviction, because {workload} sets nodeName. Remove the nodeName. Or name the pod in leavePods, and it will not come back once the Node is gone."
-            );
-            return Some(Finding::blocker(Kind::Returning, message));
-        }
-        (pod.needs.tolerates_cordon() && !is_pinned(pod)).then(|| Finding::warning(Kind::Returning,
-format!("{name} tolerates the cordon, so the scheduler may put it back on this Node. If it keeps coming back, the roll holds. Remove its toleration, or name it in leavePods.")))
     }
 
     fn left(&self, pod: &Pod, because: LeftBecause, group: &Group, node: &Node) -> Finding {

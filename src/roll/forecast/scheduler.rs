@@ -23,6 +23,9 @@ const LARGE: usize = 100;
 const ENOUGH_FITS: usize = 4;
 /// Only this many Pending pods are simulated, because each is tried on every new Node.
 const MOST_PENDING: usize = 100;
+/// When it scores a Node, the scheduler assumes these requests for a pod that states none. They are
+/// in thousandths.
+const DEFAULT_REQUESTS: [(&str, i64); 2] = [("cpu", 100), ("memory", 200 * 1024 * 1024 * 1000)];
 
 impl<'a> SchedulerModel<'a> {
     pub fn of(cluster: &'a ClusterView) -> Self {
@@ -163,6 +166,31 @@ impl<'a> SchedulerModel<'a> {
         let fits = self.place(pod, None).is_ok() || self.preemption(pod).is_some();
         self.put(pod, home);
         fits
+    }
+
+    /// Returns true if every open Node that the pod fits on is busier than its own. The scheduler then
+    /// puts a pod that tolerates every taint back where it was.
+    pub fn prefers_own_node(&mut self, pod: &'a Pod) -> bool {
+        let Some(home) = self.home(&self.pod_position(pod)) else { return false };
+        // The evicted pod still counts on its Node while it stops.
+        let own = self.load(home);
+        self.put(pod, None);
+        let around = self.placement_context(pod);
+        let mut fitting =
+            (0..self.size()).filter(|each| self.fit_failure(pod, *each, &around).is_none());
+        let prefers = fitting.all(|each| self.load(each) > own);
+        self.put(pod, Some(home));
+        prefers
+    }
+
+    /// The requested share of a Node's CPU plus that of its memory, as the scheduler scores them.
+    fn load(&self, node_index: usize) -> f64 {
+        let share = |(resource, default): (&str, i64)| {
+            let request = |pod: &&Pod| pod.needs.requests.get(resource).copied().unwrap_or(default);
+            let used: f64 = self.pods_on(node_index).iter().map(|pod| request(pod) as f64).sum();
+            Some(used / *self.node(node_index).allocatable.get(resource)? as f64)
+        };
+        DEFAULT_REQUESTS.into_iter().filter_map(share).sum()
     }
 
     /// Finds a Node where the pod fits once pods of a lower priority are removed, and returns it with

@@ -1,23 +1,37 @@
-//! Measures the forecast's accuracy. It generates clusters, drains a Node of each on the real
-//! control plane, and compares the result with the forecast.
-//!
-//! `ROLLCAGE_CLUSTERS=FIRST..END` chooses the seeds.
+//! Generates a cluster from a seed.
 
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::lab::{
-    Arm, Kube, Lab, eventually,
-    observer::{is_ready, movable_pods},
-    workloads::App,
-};
+use crate::lab::{Arm, Kube, Lab, eventually, observer::is_ready, workloads::{App, operator}};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
 /// If no pod has changed for this long, the test assumes that none will.
-const STILLNESS: Duration = Duration::from_secs(3);
+pub const STILLNESS: Duration = Duration::from_secs(3);
+
+pub struct Cluster {
+    /// The Node that needs an update.
+    pub node: String,
+    /// The name that the surge Node gets, if the roll has a surge.
+    pub surge: Option<String>,
+}
+
+pub fn is_placeholder(pod: &Value) -> bool {
+    pod["spec"]["priorityClassName"] == "spare"
+}
+
+pub fn is_of(pod: &Value, kind: &str) -> bool {
+    pod["metadata"]["ownerReferences"][0]["kind"] == kind
+}
+
+pub async fn add_priority_classes(kube: &Kube) {
+    for (name, value) in [("spare", -1), ("high", 1000)] {
+        kube.create(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value})).await;
+    }
+}
 
 /// Returns the labels, annotations and taints that all Nodes of a group share.
 fn traits(group: &str, zone: &str) -> Value {
@@ -83,8 +97,39 @@ async fn random_app(
     app.template(json!({"spec": {"containers": [container]}}))
 }
 
+fn with_priority_and_tolerations(app: App, rng: &mut Rng) -> App {
+    let class = [Some("spare"), Some("high"), None, None, None][rng.usize(..5)];
+    let app = app.template(json!({"spec": {"priorityClassName": class}}));
+    let toleration = match rng.u8(..8) {
+        0 => json!({"operator": "Exists"}),
+        1 => json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}),
+        _ => return app,
+    };
+    app.template(json!({"spec": {"tolerations": [toleration]}}))
+}
+
+async fn add_job_and_operated_pod(kube: &Kube, seed: u64, node: &str, rng: &mut Rng) {
+    let guard = async |name: &str| {
+        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
+        kube.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})).await;
+    };
+    if rng.bool() {
+        let (name, here) = (format!("job-{seed}"), json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}));
+        let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]}});
+        kube.add_job(&name, json!({"backoffLimit": rng.u8(..2), "template": {"spec": {"affinity": affinity}}})).await;
+        if rng.u8(..3) == 0 {
+            guard(&name).await;
+        }
+    }
+    if rng.u8(..4) == 0 {
+        let name = format!("engine-{seed}");
+        kube.add_operated_pod(&name, json!({"spec": {"nodeName": node}})).await;
+        guard(&name).await;
+    }
+}
+
 /// Calls `meanwhile` repeatedly until no pod has changed for `stillness`. Returns the pods.
-async fn until_still(kube: &Kube, stillness: Duration, meanwhile: impl AsyncFn()) -> Vec<Value> {
+pub async fn until_still(kube: &Kube, stillness: Duration, meanwhile: impl AsyncFn()) -> Vec<Value> {
     let (mut last, mut since) = (Vec::new(), Instant::now());
     while since.elapsed() < stillness {
         meanwhile().await;
@@ -97,10 +142,11 @@ async fn until_still(kube: &Kube, stillness: Duration, meanwhile: impl AsyncFn()
     last
 }
 
-async fn clear(lab: &Lab<Arm>) {
+pub async fn clear(lab: &Lab<Arm>) {
     for kind in [
         "apis/apps/v1/namespaces/default/deployments",
         "apis/apps/v1/namespaces/default/replicasets",
+"apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background",
         "apis/policy/v1/namespaces/default/poddisruptionbudgets",
         "api/v1/namespaces/default/pods",
     ] {
@@ -117,9 +163,7 @@ async fn dress(kube: &Kube, node: &str, traits: Value) {
         .await;
 }
 
-/// Returns the blocker that the forecast predicts for draining the first Node, and the problem that
-/// a real drain runs into.
-async fn judge(lab: &Lab<Arm>, seed: u64) -> (Option<String>, Option<String>) {
+pub async fn generate(lab: &Lab<Arm>, seed: u64) -> Cluster {
     let (kube, mut rng) = (&lab.kube, Rng::with_seed(seed));
     let (plain, surge) = (rng.usize(2..=4), rng.u8(..3) > 0);
     lab.cloud.add_set("plain", plain, json!({}));
@@ -134,17 +178,25 @@ async fn judge(lab: &Lab<Arm>, seed: u64) -> (Option<String>, Option<String>) {
         dress(kube, node, own).await;
     }
     dress(kube, "tainted000000", traits("tainted", "b")).await;
+    let mut special = Rng::with_seed(!seed);
+    add_job_and_operated_pod(kube, seed, &nodes[0], &mut special).await;
     for number in 0..rng.usize(2..=4) {
         let (name, earlier) =
             (format!("s{seed}-{number}"), format!("s{seed}-{}", number.max(1) - 1));
-        random_app(kube, &name, &earlier, &nodes, &mut rng).await.create(kube).await;
+        let app = random_app(kube, &name, &earlier, &nodes, &mut rng).await;
+        with_priority_and_tolerations(app, &mut special).create(kube).await;
+        if special.u8(..3) == 0 {
+            // The app may have no PDB.
+            let owned = json!({"metadata": {"ownerReferences": [operator()]}});
+            _ = kube.send("PATCH", &Kube::budget_path(&name), owned).await;
+        }
     }
-    // Scale each app down to the replicas that were scheduled, so that no pod is Pending at the
-    // start.
+    // Scale each app down to the replicas that were scheduled, so that only placeholders are Pending
+    // at the start.
     let pods = until_still(kube, STILLNESS / 2, async || ()).await;
     for app in pods
         .iter()
-        .filter(|pod| !is_ready(pod))
+        .filter(|pod| !is_ready(pod) && !is_placeholder(pod))
         .map(|pod| pod["metadata"]["labels"]["app"].as_str().unwrap())
     {
         let replicas = kube.ready_pods(app).await.len();
@@ -154,59 +206,15 @@ async fn judge(lab: &Lab<Arm>, seed: u64) -> (Option<String>, Option<String>) {
         )
         .await;
     }
-    for pod in pods.iter().filter(|pod| is_ready(pod) && rng.u8(..12) == 0) {
+    for pod in pods.iter().filter(|pod| is_ready(pod) && is_of(pod, "ReplicaSet") && rng.u8(..12) == 0) {
         kube.set_ailment(pod["metadata"]["name"].as_str().unwrap(), "CrashLoopBackOff").await;
     }
     until_still(kube, STILLNESS / 2, async || ()).await;
 
-    let forecast = lab
-        .rollcage("driver", &format!("check -o json --max-surge={}", u8::from(surge)))
-        .run()
-        .await
-        .json();
-    let findings = forecast["forecast"]["order"][0]["findings"].as_array().unwrap();
-    let foreseen = findings
-        .iter()
-        .find(|finding| finding["severity"] == "blocker")
-        .map(|finding| finding["message"].to_string());
-
-    if surge {
-        lab.cloud.state().grow("plain", 1, "Succeeded");
-        dress(kube, &format!("plain{plain:06}"), traits("plain", "a")).await;
-    }
-    kube.patch(&format!("api/v1/nodes/{}", nodes[0]), json!({"spec": {"unschedulable": true}}))
-        .await;
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    let pods = until_still(kube, STILLNESS, async || _ = kube.evict_all(&nodes[0]).await).await;
-    let stuck = movable_pods(kube, &nodes[0])
-        .await
-        .pop()
-        .map(|pod| format!("{} stays", pod["metadata"]["name"]));
-    let pending = pods
-        .iter()
-        .find(|pod| pod["spec"]["nodeName"].is_null())
-        .map(|pod| pod["status"]["conditions"][0]["message"].to_string());
-    clear(lab).await;
-    (foreseen, stuck.or(pending))
+Cluster { node: nodes[0].clone(), surge: surge.then(|| format!("plain{plain:06}")) }
 }
 
-#[tokio::test]
-#[ignore = "needs the lab"]
-async fn the_forecast_misses_no_blocker() {
-    let seeds = std::env::var("ROLLCAGE_CLUSTERS").unwrap_or("0..4".to_owned());
-    let (first, end) = seeds.split_once("..").unwrap();
-    let lab = Lab::<Arm>::start().await;
-    let (mut found, mut clear, mut alarms, mut missed) = (0, 0, Vec::new(), Vec::new());
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        match judge(&lab, seed).await {
-            (Some(_), Some(_)) => found += 1,
-            (None, None) => clear += 1,
-            (Some(alarm), None) => alarms.push((seed, alarm)),
-            (None, Some(truth)) => missed.push((seed, truth)),
-        }
-    }
-    println!(
-        "clusters {seeds}: {found} blocked and foreseen, {clear} clear and foreseen, false alarms {alarms:#?}"
-    );
-    assert_eq!(missed, []);
+pub async fn add_surge(lab: &Lab<Arm>, name: &str) {
+    lab.cloud.state().grow("plain", 1, "Succeeded");
+    dress(&lab.kube, name, traits("plain", "a")).await;
 }
