@@ -1,5 +1,6 @@
 //! What other people and controllers do to the fleet during a roll.
 
+use crate::sim::scenario::Image;
 use fastrand::Rng;
 use jiff::SignedDuration;
 
@@ -70,8 +71,10 @@ pub fn disturb(harness: &Harness, outside_change_rate: u32, rng: &mut Rng) -> Op
 
 impl State {
     fn scale_out(&mut self, index: usize, by: u32) -> Option<Dimension> {
+        let never_launches = self.groups[index].spec.image == Image::NeverLaunches;
         let group = &mut self.groups[index].group;
-        if group.target >= 8 {
+        // A group with no target size grows only by machines that have launched.
+        if group.target >= 8 || (never_launches && !group.capabilities.has_target()) {
             return None;
         }
         group.target += by;
