@@ -38,10 +38,14 @@ pub fn offers(
         {
             offers.extend(Offer::roll_back(group, cluster, &roll.driver_settings));
         }
-        if matches!(
-            cause,
-            Some(Cause::LaunchFailed { .. } | Cause::OperationFailed | Cause::CallFailed)
-        ) {
+        let is_refused = match cause {
+            None => roll.hold.is_none() && group.launch_failure.is_some(),
+            Some(cause) => matches!(
+                cause,
+                Cause::LaunchFailed { .. } | Cause::OperationFailed | Cause::CallFailed
+            ),
+        };
+        if is_refused {
             offers.extend(less_surge(run, group));
         }
         for machine_run in
@@ -246,7 +250,9 @@ Remedy::Defer { instance: machine_run.id().clone() },
         let Self { machine_run, cluster, .. } = *self;
         let comes_back = |pod: &&&Pod| match self.cause {
             Some(Cause::PodKeepsReturning) => machine_run.drain.evicted.contains_key(&pod.owner),
-            Some(Cause::Blocked) => has_fixed_node(pod, cluster) || pod.needs.tolerates_every_taint(),
+            Some(Cause::Blocked) => {
+                has_fixed_node(pod, cluster) || pod.needs.tolerates_every_taint()
+            }
             _ => false,
         };
         let offer = |pod: &&Pod| {

@@ -69,10 +69,19 @@ async fn check_foresees_that_a_pod_which_tolerates_everything_returns_unless_a_n
     let lab = fleet(2, 1).await;
     let kube = &lab.kube;
     sized("busy", 1, "2").start_on(kube, &[node(1)]).await;
-    App::new("operator", 1).template(json!({"spec": {"tolerations": [{"operator": "Exists"}]}})).create(kube).await;
+    App::new("operator", 1)
+        .template(json!({"spec": {"tolerations": [{"operator": "Exists"}]}}))
+        .create(kube)
+        .await;
     eventually("the pod runs", async || kube.ready_pods("operator").await.len() == 1).await;
-    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &["has no emptier Node to go to"]);
-    lab.roll("driver", "--max-surge=0 --forecast=false").run().await.expect(3, &["keeps coming back"]);
+    lab.rollcage("driver", "check --max-surge=0")
+        .run()
+        .await
+        .expect(1, &["has no emptier Node to go to"]);
+    lab.roll("driver", "--max-surge=0 --forecast=false")
+        .run()
+        .await
+        .expect(3, &["keeps coming back"]);
     lab.rollcage("driver", "abort --yes").run().await.expect(0, &[]);
     lab.rollcage("driver", "check").run().await.expect(0, &[]);
     lab.roll("driver", "").run().await.expect(0, &[]);

@@ -42,7 +42,9 @@ impl<'a> DrainSimulation<'a> {
             .leave(|pod| Some(is_left(&pod.uid)?.1));
         let (mut findings, verdicts) = self.evictions(group, machine, node, &present);
         if !grants.skips_drain(machine) {
-            findings.extend(present.must_be_gone.iter().filter_map(|pod| self.returning(scheduler, pod)));
+            findings.extend(
+                present.must_be_gone.iter().filter_map(|pod| self.returning(scheduler, pod)),
+            );
         }
         findings.extend(self.placement(scheduler, group, (node, home), &modelled, fresh));
         (findings, verdicts)

@@ -59,7 +59,6 @@ impl DrainSimulation<'_> {
                 self.unmanaged(pod, pods),
                 self.downtime(pod, node),
                 self.job(pod, node),
-                
                 finalizers(pod),
                 pod.local_data.then(|| {
                     Finding::warning(

@@ -245,13 +245,11 @@ impl MachineRules<'_> {
         }
         let timeout = Some(eval.options().validation_timeout()).filter(|limit| !limit.is_zero());
         let patience = timeout.map_or(LAUNCHES_FAIL_FOR, |limit| limit.min(LAUNCHES_FAIL_FOR));
-        eval.limit(
-            wait.stay(),
-            machine_run.progress.since.max(machine_run.replacement.lost_at),
-            patience,
-            cause,
-            remedy,
-        )
+        // A termination frees quota, so the group's next attempt may succeed.
+        let freed =
+            run.closed().chain(&run.machine_runs).filter_map(MachineRun::terminated_at).max();
+        let since = machine_run.progress.since.max(machine_run.replacement.lost_at);
+        eval.limit(wait.stay(), since.max(freed.unwrap_or(since)), patience, cause, remedy)
     }
 
     fn await_join(&self, machine: &Instance) -> Flow {

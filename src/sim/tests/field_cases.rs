@@ -193,10 +193,12 @@ async fn connections_drain_before_pods_go_and_volumes_detach_before_the_machine_
     };
     assert!(at("evict") - at("from target group") >= 30 && at("terminate") - at("evict") >= 34);
 
-    let harness =
-        Harness::new(scenario, json!({"forced": {"maxSurge": 0}, "allow_downtime": true}));
+    let harness = Harness::new(scenario, json!({"forced": {"maxSurge": 0}, "forecast": false}));
     harness.roll().await.assert_held(Cause::Drain, "the only healthy target");
     assert_eq!(harness.writes("deregister i-"), [""; 0]);
+    Harness::new(scenario, json!({"forced": {"maxSurge": 0}, "allow_downtime": true}))
+        .complete()
+        .await;
 }
 
 #[tokio::test(start_paused = true)]

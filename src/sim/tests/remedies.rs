@@ -1,5 +1,6 @@
 //! Failures that users of other tools have reported, about forecasts, remedies and timing.
 
+use crate::roll::Wait;
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -157,9 +158,21 @@ async fn case_20_quota_is_checked_first_and_less_surge_is_offered_when_the_cloud
     );
 
     let mut session = harness.start().await;
+    let is_shown = |wait: &Wait| wait.detail.contains("more vCPU capacity than your current limit");
+    until(&mut session, |now| now.waits.iter().any(is_shown)).await;
+    choose(&mut session, "continue with a surge of 3").await;
+    rest(&mut session).await.assert_ended(Ending::Complete);
+    harness.assert_no_trace();
+
+    // Each termination frees quota for the next surge machine.
+    Harness::new(scenario, json!({"forced": {"maxSurge": 5}})).complete().await;
+
+    let harness = Harness::new(&scenario.replace("quota: 11", "quota: 8"), json!({}));
+    let mut session = harness.start().await;
     let held = rest(&mut session).await;
     held.assert_held(held.hold().unwrap().cause, "more vCPU capacity than your current limit");
-    choose(&mut session, "continue with a surge of 3").await;
+    harness.invariants().allow(&Remedy::LessSurge { group: "A".into(), surge: 0 });
+choose(&mut session, "continue with a surge of 0").await;
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_no_trace();
 }
@@ -313,7 +326,7 @@ async fn only_one_pod_retries_a_blocking_pdb_and_all_are_evicted_once_it_allows(
     );
     let mut session = harness.start().await;
     until(&mut session, |now| {
-        now.waits.iter().any(|wait| wait.headline.contains("cannot be evicted yet"))
+        now.waits.iter().any(|wait| wait.headline.ends_with("cannot be evicted"))
     })
     .await;
     let asked = || harness.journal().matches(r#""do":"evict""#).count();

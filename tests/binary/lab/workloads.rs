@@ -176,9 +176,15 @@ impl Kube {
 
     /// Returns true if the API server accepts the eviction.
     pub async fn evict(&self, pod: &Value) -> bool {
-        let (namespace, name) = (pod["metadata"]["namespace"].as_str().unwrap(), pod["metadata"]["name"].as_str().unwrap());
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        self.send("POST", &format!("api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction).await.is_ok()
+        let (namespace, name) = (
+            pod["metadata"]["namespace"].as_str().unwrap(),
+            pod["metadata"]["name"].as_str().unwrap(),
+        );
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        self.send("POST", &format!("api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction)
+            .await
+            .is_ok()
     }
 
     pub async fn set_ailment(&self, pod: &str, ailment: &str) {

@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::lab::{Arm, Kube, Lab, eventually, observer::is_ready, workloads::{App, operator}};
+use crate::lab::{
+    Arm, Kube, Lab, eventually,
+    observer::is_ready,
+    workloads::{App, operator},
+};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
@@ -114,9 +118,16 @@ async fn add_job_and_operated_pod(kube: &Kube, seed: u64, node: &str, rng: &mut 
         kube.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})).await;
     };
     if rng.bool() {
-        let (name, here) = (format!("job-{seed}"), json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}));
+        let (name, here) = (
+            format!("job-{seed}"),
+            json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}),
+        );
         let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]}});
-        kube.add_job(&name, json!({"backoffLimit": rng.u8(..2), "template": {"spec": {"affinity": affinity}}})).await;
+        kube.add_job(
+            &name,
+            json!({"backoffLimit": rng.u8(..2), "template": {"spec": {"affinity": affinity}}}),
+        )
+        .await;
         if rng.u8(..3) == 0 {
             guard(&name).await;
         }
@@ -129,7 +140,11 @@ async fn add_job_and_operated_pod(kube: &Kube, seed: u64, node: &str, rng: &mut 
 }
 
 /// Calls `meanwhile` repeatedly until no pod has changed for `stillness`. Returns the pods.
-pub async fn until_still(kube: &Kube, stillness: Duration, meanwhile: impl AsyncFn()) -> Vec<Value> {
+pub async fn until_still(
+    kube: &Kube,
+    stillness: Duration,
+    meanwhile: impl AsyncFn(),
+) -> Vec<Value> {
     let (mut last, mut since) = (Vec::new(), Instant::now());
     while since.elapsed() < stillness {
         meanwhile().await;
@@ -146,7 +161,7 @@ pub async fn clear(lab: &Lab<Arm>) {
     for kind in [
         "apis/apps/v1/namespaces/default/deployments",
         "apis/apps/v1/namespaces/default/replicasets",
-"apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background",
+        "apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background",
         "apis/policy/v1/namespaces/default/poddisruptionbudgets",
         "api/v1/namespaces/default/pods",
     ] {
@@ -206,12 +221,14 @@ pub async fn generate(lab: &Lab<Arm>, seed: u64) -> Cluster {
         )
         .await;
     }
-    for pod in pods.iter().filter(|pod| is_ready(pod) && is_of(pod, "ReplicaSet") && rng.u8(..12) == 0) {
+    for pod in
+        pods.iter().filter(|pod| is_ready(pod) && is_of(pod, "ReplicaSet") && rng.u8(..12) == 0)
+    {
         kube.set_ailment(pod["metadata"]["name"].as_str().unwrap(), "CrashLoopBackOff").await;
     }
     until_still(kube, STILLNESS / 2, async || ()).await;
 
-Cluster { node: nodes[0].clone(), surge: surge.then(|| format!("plain{plain:06}")) }
+    Cluster { node: nodes[0].clone(), surge: surge.then(|| format!("plain{plain:06}")) }
 }
 
 pub async fn add_surge(lab: &Lab<Arm>, name: &str) {

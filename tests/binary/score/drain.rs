@@ -35,7 +35,9 @@ fn app(pod: &Value) -> String {
 
 /// Operators delete their PDBs, and a Job that a PDB guards finishes.
 async fn react_to_the_cordon(kube: &Kube) {
-    for budget in kube.get("apis/policy/v1/poddisruptionbudgets").await["items"].as_array().unwrap().clone() {
+    for budget in
+        kube.get("apis/policy/v1/poddisruptionbudgets").await["items"].as_array().unwrap().clone()
+    {
         let name = name(&budget);
         if name.starts_with("job-") {
             kube.set_phase(&kube.ready_pods(&name).await[0], "Succeeded").await;
@@ -55,7 +57,10 @@ pub async fn drain(kube: &Kube, node: &str) -> Drained {
     let keeps_returning = |pod: &Value| evictions.borrow().get(&app(pod)) >= Some(&MOST_EVICTIONS);
     let pods = until_still(kube, STILLNESS, async || {
         for pod in movable_pods(kube, node).await {
-            if pod["metadata"]["deletionTimestamp"].is_null() && !keeps_returning(&pod) && kube.evict(&pod).await {
+            if pod["metadata"]["deletionTimestamp"].is_null()
+                && !keeps_returning(&pod)
+                && kube.evict(&pod).await
+            {
                 *evictions.borrow_mut().entry(app(&pod)).or_default() += 1;
             }
         }
@@ -63,11 +68,21 @@ pub async fn drain(kube: &Kube, node: &str) -> Drained {
     .await;
     let left = movable_pods(kube, node).await;
     let jobs = kube.get("apis/batch/v1/jobs").await["items"].as_array().unwrap().clone();
-    let has_failed = |job: &Value| job["status"]["conditions"].as_array().into_iter().flatten().any(|each| each["type"] == "Failed");
+    let has_failed = |job: &Value| {
+        job["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|each| each["type"] == "Failed")
+    };
     let pending = pods.iter().find(|pod| pod["spec"]["nodeName"].is_null() && !is_placeholder(pod));
     let problem = match (left.iter().find(|pod| !keeps_returning(pod)), pending) {
         (Some(pod), _) => Some(Problem::Stays(name(pod))),
-        (_, Some(pod)) => Some(Problem::Pending(format!("{}: {}", name(pod), pod["status"]["conditions"][0]["message"]))),
+        (_, Some(pod)) => Some(Problem::Pending(format!(
+            "{}: {}",
+            name(pod),
+            pod["status"]["conditions"][0]["message"]
+        ))),
         _ => must_not_stay(kube, &path, &left).await.map(Problem::Returns),
     };
     Drained {
@@ -81,7 +96,8 @@ pub async fn drain(kube: &Kube, node: &str) -> Drained {
 /// To find out whether it can, this takes all room from its Node and deletes the pod.
 async fn must_not_stay(kube: &Kube, node_path: &str, left: &[Value]) -> Option<String> {
     left.first()?;
-    kube.patch(&format!("{node_path}/status"), json!({"status": {"allocatable": {"pods": "0"}}})).await;
+    kube.patch(&format!("{node_path}/status"), json!({"status": {"allocatable": {"pods": "0"}}}))
+        .await;
     tokio::time::sleep(Duration::from_millis(500)).await;
     for pod in left {
         if kube.send("GET", &Kube::budget_path(&app(pod)), Value::Null).await.is_ok() {

@@ -17,16 +17,20 @@ use drain::{Drained, Problem};
 /// forecast's mistake.
 fn judge(forecast: &Value, drained: &Drained) -> Result<&'static str, String> {
     let findings = forecast["findings"].as_array().unwrap();
-    let mut never = forecast["pods"].as_array().unwrap().iter().filter(|pod| pod["verdict"] == "never");
+    let mut never =
+        forecast["pods"].as_array().unwrap().iter().filter(|pod| pod["verdict"] == "never");
     if let Some(pod) = never.find(|pod| drained.stayed.iter().all(|name| pod["pod"] != *name)) {
         return Err(format!("a false never: {pod}"));
     }
-    let warns_of_job = findings.iter().any(|each| each["message"].to_string().contains("fail the Job for good"));
+    let warns_of_job =
+        findings.iter().any(|each| each["message"].to_string().contains("fail the Job for good"));
     if drained.has_failed_a_job && !warns_of_job {
         return Err("a Job failed with no warning".to_owned());
     }
     let warns_of_return = |app: &str| {
-        findings.iter().any(|each| each["kind"] == "returning" && each["pod"].to_string().contains(app))
+        findings
+            .iter()
+            .any(|each| each["kind"] == "returning" && each["pod"].to_string().contains(app))
     };
     match (findings.iter().find(|each| each["severity"] == "blocker"), &drained.problem) {
         (Some(_), Some(_)) => Ok("blocked, and a blocker"),
@@ -36,7 +40,9 @@ fn judge(forecast: &Value, drained: &Drained) -> Result<&'static str, String> {
             Ok("clear, but a blocker")
         }
         // Whether such a pod returns can depend on a tie, which the scheduler breaks at random.
-        (None, Some(Problem::Returns(app))) if warns_of_return(app) => Ok("a pod returned, and a warning"),
+        (None, Some(Problem::Returns(app))) if warns_of_return(app) => {
+            Ok("a pod returned, and a warning")
+        }
         (None, Some(Problem::Returns(what) | Problem::Stays(what) | Problem::Pending(what))) => {
             Err(format!("a missed blocker: {what}"))
         }
@@ -54,7 +60,8 @@ async fn the_forecast_misses_no_blocker() {
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let cluster = clusters::generate(&lab, seed).await;
         let check = format!("check -o json --max-surge={}", u8::from(cluster.surge.is_some()));
-        let forecast = lab.rollcage("driver", &check).run().await.json()["forecast"]["order"][0].take();
+        let forecast =
+            lab.rollcage("driver", &check).run().await.json()["forecast"]["order"][0].take();
         if let Some(name) = &cluster.surge {
             clusters::add_surge(&lab, name).await;
         }
@@ -64,7 +71,8 @@ async fn the_forecast_misses_no_blocker() {
         failed_jobs += u32::from(drained.has_failed_a_job);
         match outcome {
             Ok(outcome) => *outcomes.entry(outcome).or_insert(0) += 1,
-            Err(mistake) => mistakes.push(format!("cluster {seed}: {mistake}\n{:?}\n{forecast}", drained.problem)),
+            Err(mistake) => mistakes
+                .push(format!("cluster {seed}: {mistake}\n{:?}\n{forecast}", drained.problem)),
         }
         clusters::clear(&lab).await;
     }

@@ -124,6 +124,6 @@ async fn the_mouse_and_the_timeline_lead_to_where_each_pod_landed() {
     let report = Report::of(cockpit.app.snapshot.roll.as_ref().unwrap(), &[]);
     assert_eq!(
         json!(report.workloads),
-        json!([{"workload": "Deployment shop/web", "readyBefore": 12, "lowestReady": 11}])
+        json!([{"workload": "Deployment shop/web", "readyBefore": 12, "lowestReady": 11, "moves": 10, "movedAgain": 0}])
     );
 }

@@ -1,6 +1,7 @@
 //! Snapshot tests of whole screens, each at two sizes. `INSTA_UPDATE=always` rewrites the
 //! snapshots.
 
+use crate::sim::Scenario;
 use jiff::tz::TimeZone;
 use ratatui::Frame;
 use serde_json::json;
@@ -48,7 +49,7 @@ async fn from_the_opening_to_a_blocked_pod() {
     cockpit.press("\rc").await;
     keep("pod", &cockpit.app);
     assert!(
-        cockpit.clipboard.starts_with("kubectl -n shop describe pod checkout-"),
+        cockpit.clipboard.contains("PDB shop/checkout allows 0 disruptions"),
         "{}",
         cockpit.clipboard
     );
@@ -63,14 +64,14 @@ async fn each_scenario_comes_to_its_point() {
     for (scenario, words) in [
         ("smooth", "The roll is complete"),
         ("bad-image", "Hold"),
-        ("zone-bound-disk", "its volume pv-data-postgres-1"),
+        ("zone-bound-disk", "The roll is complete"),
+        ("keep-serving", "The roll is complete"),
         ("expired-login", "login missing or expired"),
         ("azure", "The roll is complete"),
         ("aks", "The roll is complete"),
     ] {
         let mut cockpit = Cockpit::of(scenario).await;
-        // Auto mode would skip the blocked machine. Confirm mode offers the remedies instead.
-        cockpit.press(if scenario == "zone-bound-disk" { "mny" } else { "mmyny" }).await;
+        cockpit.press("mmyny").await;
         while cockpit.app.snapshot.unfinished().is_some_and(|roll| roll.hold.is_none()) {
             if cockpit.app.approval().is_some() {
                 cockpit.press("ny").await;
@@ -87,6 +88,42 @@ async fn each_scenario_comes_to_its_point() {
         }
         cockpit.harness.assert_safe();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_surge_machine_in_the_wrong_zone_holds_and_the_hold_has_a_fix_to_copy() {
+    let scenario = Scenario::load(Some("zone-bound-disk")).unwrap();
+    let harness = Harness::seeded(scenario, json!({"surge_method": "capacity"}), 1);
+    let mut cockpit = Cockpit::on(harness, SessionKind::Live).await;
+    // Auto mode would skip the blocked machine. Confirm mode offers the remedies instead.
+    cockpit.press("mny").await;
+    while cockpit.app.snapshot.unfinished().is_some_and(|roll| roll.hold.is_none()) {
+        if cockpit.app.approval().is_some() {
+            cockpit.press("ny").await;
+        }
+        cockpit.wait(10).await;
+    }
+    keep("wrong-zone", &cockpit.app);
+    cockpit.press("c").await;
+    assert_eq!(cockpit.clipboard, "kubectl -n data describe pod postgres-1");
+    cockpit.press("x").await;
+    keep("remedies", &cockpit.app);
+    cockpit.press("a").await;
+    cockpit.shows("will not come back");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_start_dialog_turns_keep_serving_off_and_then_names_the_blocker() {
+    let mut cockpit = Cockpit::of("keep-serving").await;
+    cockpit.press("mmyn").await;
+    assert!(!cockpit.screen(160, 40).contains("can never be evicted"));
+    cockpit.press("e").await;
+    cockpit.wait(2).await;
+    keep("start-with-a-blocker", &cockpit.app);
+    cockpit.shows("can never be evicted");
+    cockpit.press("y").await;
+    cockpit.rest().await;
+    cockpit.shows("2/3 replaced");
 }
 
 #[tokio::test(start_paused = true)]
