@@ -86,7 +86,8 @@ roll_flags! {
         #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         pub max_parallel_groups: Option<u32>,
         /// How to get extra machines: raise the group's capacity, or detach the old machine as kOps
-        /// does [default: capacity, but detach for a machine with a pod that is tied to its zone]
+        /// does. Without this flag, a machine with a pod that is tied to its zone is detached
+        /// [default: capacity]
         #[arg(long, global = true, value_name = "METHOD", value_parser = one_of::<SurgeMethod>(&["capacity", "detach"]))]
         pub surge_method: Option<SurgeMethod>,
         /// Replace machines with new ones, or (on Azure) reimage them in place [default: replace]

@@ -88,9 +88,12 @@ impl RollProcess {
             self.stop_driving();
             return false;
         }
+        let leaving = self.writer().and_then(|writer| writer.leaving.as_ref());
+        let is_releasing = leaving.is_some_and(|leaving| leaving.releasing);
         let late = |what: &str| Some(Fault::new(FaultKind::Unreachable, what));
         let fault = match lease_status.fault {
-            None if now >= lease_status.trusted_until => {
+            // A lease that is being released is not trusted either, and that is no failure.
+            None if now >= lease_status.trusted_until && !is_releasing => {
                 late("the lease could not be renewed in time")
             }
             None if lease_status.copied < shared.overdue => {

@@ -113,6 +113,14 @@ impl Pod {
         self.needs.priority < 0
     }
 
+    /// The pod's finalizers, except the one that the Job controller removes as soon as a pod stops.
+    pub fn lasting_finalizers(&self) -> impl Iterator<Item = &str> {
+        self.finalizers
+            .iter()
+            .map(|name| &**name)
+            .filter(|name| *name != "batch.kubernetes.io/job-tracking")
+    }
+
     /// Returns true if the pod is neither finished nor being deleted.
     pub fn is_active(&self) -> bool {
         !self.deleting && !self.phase.is_finished()

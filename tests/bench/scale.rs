@@ -112,6 +112,15 @@ async fn measure(nodes: usize) -> [f64; 4] {
     let source = large_cluster.clone();
     let gateway =
         Gateway::start(crowd.home.path(), &crowd.plane, move |uri: &Uri| source.answer(uri)).await;
+    // A Node that still has a startup taint is drained first, although this one has the most pods.
+    let startup = json!([{"key": "bench/agent-not-ready", "effect": "NoSchedule"}]);
+    crowd
+        .kube
+        .patch(
+            &format!("api/v1/nodes/{}", crate::lab::crowd::node(0)),
+            json!({"spec": {"taints": startup}}),
+        )
+        .await;
     // The fake AWS account cannot launch machines. No surge is also the forecast's slowest case.
     let rollcage = crowd.rollcage(&gateway.kubeconfig, "--max-surge=0");
     println!("{nodes} nodes, {} pods", large_cluster.size());
@@ -126,7 +135,7 @@ async fn measure(nodes: usize) -> [f64; 4] {
     cockpit.answer("y start", "y").await;
     cockpit.answer("Press n to drain", "n").await;
     cockpit.answer("y go ahead", "y").await;
-    cockpit.see("cannot be evicted yet").await;
+    cockpit.see("cannot be evicted").await;
     sleep(Duration::from_secs(2)).await;
     let (mut reactions, mut openings) = (Vec::new(), Vec::new());
     for _ in 1..GUARDED {

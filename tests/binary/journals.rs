@@ -27,7 +27,7 @@ use crate::lab::{
 
 const LEASE: &str = "apis/coordination.k8s.io/v1/namespaces/rollcage/leases/rollcage";
 const MAPS: &str = "api/v1/namespaces/rollcage/configmaps";
-const BLOCKED: &str = "cannot be evicted yet";
+const BLOCKED: &str = "cannot be evicted";
 
 /// A lab in which a PDB blocks the roll's first eviction, after a surge machine has been added.
 async fn blocked_lab() -> Lab {

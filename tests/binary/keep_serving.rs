@@ -95,7 +95,9 @@ async fn no_deployment_that_allows_an_extra_pod_falls_below_its_replicas() {
     let (fewest, before) = (apps.map(|(app, _)| kube.watch_ready(app)), generations().await);
     let rolled = lab.roll("driver", "--keep-serving").run().await.expect(0, &[]);
     assert_eq!(fewest.map(|fewest| *fewest.borrow()), [1, 1, 3, 1]);
-    assert_eq!(rolled.stdout.matches("out of its ReplicaSet").count(), 5, "{}", rolled.stdout);
+    // One extra pod of `strict` can serve both its evictions, if its other pod is evicted first.
+    let extra_pods = rolled.stdout.matches("out of its ReplicaSet").count();
+    assert!((4..=5).contains(&extra_pods), "{}", rolled.stdout);
     assert_eq!(
         generations().await,
         before,

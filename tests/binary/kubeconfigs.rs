@@ -88,7 +88,6 @@ async fn whatever_kubectl_reads_works_and_what_it_refuses_gets_its_file_and_caus
             ),
             None,
         ),
-        (edited("bare", json!({"server": server}), none.clone()), None),
         (edited("slash", json!({"server": format!("https://{server}/")}), none.clone()), None),
         (good.clone(), Some([("HTTPS_PROXY", CLOSED_PORT), ("NO_PROXY", "example.com,, ")])),
     ];

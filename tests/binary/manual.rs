@@ -58,6 +58,7 @@ async fn the_first_maintenance_window_goes_as_the_readme_says() {
 
     next().run().await.expect(0, &["NeedsUpdate", "template v1, group wants v2"]);
     next().run().await.expect(0, &["0 blockers"]);
+    next().run().await.expect(0, &["0 blockers"]);
     next().run().await.expect(0, &["Saved 1 group"]);
     let mut rehearsal = next().in_terminal();
     rehearsal.answer("A rehearsal of lab.example.com", "q").await;

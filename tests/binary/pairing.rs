@@ -22,7 +22,7 @@ async fn a_partner_watches_takes_over_and_finishes_what_was_left_mid_drain() {
     let mut watch = lab.rollcage("watcher", "watch").in_terminal();
     watch.answer("driver drives · watcher watching", "n").await;
     watch.answer("y approve", "y").await;
-    watch.answer("cannot be evicted yet", "ocalling the web team\r").await;
+    watch.answer("cannot be evicted", "ocalling the web team\r").await;
     first.wait_for("note from watcher: calling the web team").await;
     watch.press(" ");
     first.wait_for("watcher paused the roll").await;
@@ -60,7 +60,7 @@ async fn a_frozen_driver_that_wakes_after_a_take_over_writes_nothing() {
     let lab = Lab::outdated(1).await;
     lab.set_budget(4).await;
     let mut first = lab.roll("driver", "--forecast=false").start();
-    first.wait_for("cannot be evicted yet").await;
+    first.wait_for("cannot be evicted").await;
     quiet_spell().await;
     first.signal(Signal::STOP);
 

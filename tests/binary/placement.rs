@@ -68,6 +68,7 @@ async fn check_names_a_spread_that_counts_the_emptied_node_and_pods_that_may_com
 async fn check_foresees_that_a_pod_which_tolerates_everything_returns_unless_a_node_is_emptier() {
     let lab = fleet(2, 1).await;
     let kube = &lab.kube;
+    lab.cloud.state().observer.unavailable = 1;
     sized("busy", 1, "2").start_on(kube, &[node(1)]).await;
     App::new("operator", 1)
         .template(json!({"spec": {"tolerations": [{"operator": "Exists"}]}}))

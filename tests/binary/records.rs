@@ -28,7 +28,7 @@ async fn a_recorded_rehearsal_is_reported_in_three_forms_and_replayed() {
     );
     assert_eq!(
         report["workloads"],
-        json!([{"workload": "Deployment default/web", "readyBefore": 4, "lowestReady": 3}])
+        json!([{"workload": "Deployment default/web", "readyBefore": 4, "lowestReady": 3, "moves": 4, "movedAgain": 0}])
     );
     let markdown = rollcage("report")
         .run()

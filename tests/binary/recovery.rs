@@ -59,7 +59,7 @@ async fn every_way_of_stopping_is_recorded_and_a_damaged_journal_is_left_alone()
         [(Signal::HUP, "SIGHUP"), (Signal::TERM, "SIGTERM"), (Signal::INT, "SIGINT")]
     {
         let mut roll = lab.roll("driver", "--forecast=false").start();
-        roll.wait_for("cannot be evicted yet").await;
+        roll.wait_for("cannot be evicted").await;
         roll.signal(signal);
         roll.finish().await.expect(
             3,

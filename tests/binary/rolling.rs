@@ -210,7 +210,7 @@ async fn a_pod_that_returns_under_its_name_elsewhere_is_left_alone() {
     let roll = lab.rollcage("driver", "roll --yes --poll-interval=200ms --validate-count=1 --node-interval=0 --post-drain-delay=4s --forecast=false");
     let mut roll = roll.start();
     roll.wait_for(
-        "default/db-0 cannot be evicted yet. PDB default/db allows 0 disruptions (1 healthy, 1 required).",
+        "default/db-0 cannot be evicted. PDB default/db allows 0 disruptions (1 healthy, 1 required).",
     )
     .await;
     lab.kube.send("DELETE", "api/v1/namespaces/default/pods/db-0", Value::Null).await.unwrap();

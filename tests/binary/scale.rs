@@ -20,7 +20,7 @@ use crate::lab::{
 #[ignore = "needs the lab"]
 async fn field_case_33_a_list_that_is_cut_short_is_unknown_and_not_empty() {
     let crowd = Crowd::start(500).await;
-    crowd.add_pods(520).await;
+    crowd.add_pods(1000).await;
     let is_broken = Arc::new(AtomicBool::new(true));
     let breaks = is_broken.clone();
     let answer = move |uri: &Uri| match (uri.path(), uri.query().unwrap_or_default()) {

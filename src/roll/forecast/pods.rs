@@ -18,9 +18,6 @@ use crate::{
     },
 };
 
-/// The Job controller removes this finalizer as soon as the pod has stopped.
-const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
-
 impl DrainSimulation<'_> {
     pub(super) fn evictions(
         &self,
@@ -282,7 +279,7 @@ format!("{} may take {} to stop, but the drain times out after {}; raise --drain
 }
 
 fn finalizers(pod: &Pod) -> Option<Finding> {
-    let names = list(pod.finalizers.iter().filter(|name| ***name != *JOB_TRACKING), 3);
+    let names = list(pod.lasting_finalizers(), 3);
     (!names.is_empty()).then(|| {
         Finding::warning(
             Kind::Finalizer,

@@ -218,8 +218,18 @@ impl MachineRun {
         cluster: &ClusterView,
     ) -> DrainList<'a> {
         let recorded = |pod: &Pod| self.drain.left.get(&pod.uid).copied();
-        DrainList::of(pods, cluster)
-            .leave(|pod| recorded(pod).filter(|_| cluster.pdb_of(pod).is_none()))
+        let mut pods = DrainList::of(pods, cluster)
+            .leave(|pod| recorded(pod).filter(|_| cluster.pdb_of(pod).is_none()));
+        // A kubelet marks a deleted pod as finished once it has stopped, but the controller of its
+        // finalizer may still need the Node. A pod that was already stuck like that is not waited for.
+        let began = self.progress.spans.first().map(|span| span.from);
+        let is_finalizing = |pod: &mut &Pod| {
+            let is_recent = self.drain.evictions.contains_key(&pod.uid)
+                || began.is_some_and(|began| pod.gone_by >= Some(began));
+            pod.deleting && is_recent && pod.lasting_finalizers().next().is_some()
+        };
+        pods.must_be_gone.extend(pods.finished.extract_if(.., is_finalizing));
+        pods
     }
 
     pub fn is_delegated(&self) -> bool {

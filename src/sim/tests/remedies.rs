@@ -172,7 +172,7 @@ async fn case_20_quota_is_checked_first_and_less_surge_is_offered_when_the_cloud
     let held = rest(&mut session).await;
     held.assert_held(held.hold().unwrap().cause, "more vCPU capacity than your current limit");
     harness.invariants().allow(&Remedy::LessSurge { group: "A".into(), surge: 0 });
-choose(&mut session, "continue with a surge of 0").await;
+    choose(&mut session, "continue with a surge of 0").await;
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_no_trace();
 }

@@ -143,8 +143,14 @@ async fn tend(
         let home = text(&pod["spec"]["nodeName"]);
         let orphaned = !has_node(&home) && !hosts.contains_key(&home);
         if pod["metadata"]["deletionTimestamp"].is_string() || orphaned {
-            kube.send("PATCH", &format!("{path}/status"), json!({"status": {"phase": "Failed"}}))
+            if pod["status"]["phase"] != "Succeeded" {
+                kube.send(
+                    "PATCH",
+                    &format!("{path}/status"),
+                    json!({"status": {"phase": "Failed"}}),
+                )
                 .await?;
+            }
             kube.send(
                 "DELETE",
                 &path,
