@@ -32,7 +32,7 @@ const SCRIPT: [(&str, bool, &str); 11] = [
     ("Press n to replace", false, "m"),
     ("y switch", false, "y"),
     ("3/6 replaced", false, ""),
-    ("Waiting for 1 pod", true, "\x03"),
+    ("Waiting for the post-drain delay", true, "\x03"),
 ];
 
 fn main() -> Result<()> {

@@ -44,7 +44,7 @@ rules:
   # Optional: needed only for the remedies --scale-up and --delete-pod.
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
-  # Optional: needed only for --keep-serving.
+  # Optional: needed only for --keep-serving. Some clusters allow that patch only together with delete.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

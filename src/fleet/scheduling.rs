@@ -18,6 +18,8 @@ pub struct SchedulingNeeds {
     /// Only ResourceQuotas count these.
     pub limits: Resources,
     pub priority: i32,
+    /// True if a container has a port or a readiness probe.
+    pub may_serve: bool,
     /// True if the pod has `preemptionPolicy: Never`.
     pub never_preempts: bool,
     /// True if whoever created the pod set its `nodeName`, so that it bypassed the scheduler.

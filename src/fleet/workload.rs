@@ -107,10 +107,13 @@ impl Pod {
         (self.ready && took <= LONGEST_START).then_some(took)
     }
 
-    /// Returns true if the pod has a negative priority. Such pods reserve spare room, and are meant
-    /// to be Pending whenever other pods need that room.
+    /// Returns true if the pod has a negative priority and nothing suggests that it does any work.
+    /// Such pods reserve spare room, and are meant to be Pending whenever other pods need that room.
     pub fn is_placeholder(&self) -> bool {
         self.needs.priority < 0
+            && !self.needs.may_serve
+            && self.claims.is_empty()
+            && self.owner.as_ref().is_none_or(Workload::is_long_running)
     }
 
     /// The pod's finalizers, except the one that the Job controller removes as soon as a pod stops.

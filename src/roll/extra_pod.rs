@@ -4,7 +4,8 @@
 use std::fmt;
 
 use crate::fleet::{
-    ClusterView, Controller, ObjectName, POD_TEMPLATE_HASH, Pod, Source, UpdateStrategy,
+    ClusterView, Controller, ObjectName, POD_TEMPLATE_HASH, Pdb, PdbRule, Pod, Share, Source,
+    UpdateStrategy,
 };
 
 /// Why no extra pod may run beside a pod.
@@ -69,6 +70,19 @@ pub fn allowed<'a>(pod: &Pod, cluster: &'a ClusterView) -> Result<&'a Controller
     }
 }
 
+/// How many pods the PDB of `pod` can ever count as healthy. With a number as `minAvailable`, its
+/// `expectedPods` also includes pods that have finished.
+pub fn replicas_under(budget: &Pdb, pod: &Pod, cluster: &ClusterView) -> u32 {
+    let counts_pods = matches!(budget.rule, Some(PdbRule::MinAvailable(Share::Pods(_))));
+    let finished = pod.workload().filter(|_| counts_pods).map_or(0, |workload| {
+        cluster
+            .pods_of(&workload)
+            .filter(|other| other.phase.is_finished() && budget.covers(other))
+            .count()
+    });
+    budget.expected.saturating_sub(finished as u32)
+}
+
 /// Returns true if the pod's PDB allows no eviction now and will not by itself, but would with one
 /// more Ready pod.
 pub fn would_open_pdb(pod: &Pod, cluster: &ClusterView, now: jiff::Timestamp) -> bool {
@@ -85,7 +99,7 @@ pub fn would_open_pdb(pod: &Pod, cluster: &ClusterView, now: jiff::Timestamp) ->
         && budget.failure.is_none()
         && budget.allowed == 0
         && budget.healthy == budget.required
-        && budget.expected.saturating_sub(stuck()) <= budget.required
+        && replicas_under(budget, pod, cluster).saturating_sub(stuck()) <= budget.required
 }
 
 /// Returns true if evicting the pod now would leave its workload with no Ready pod, or if only an

@@ -50,6 +50,8 @@ impl<'a> LeavingRules<'a> {
             && !pod.owner.as_ref().is_some_and(Workload::is_daemon_set)
             && !has_fixed_node(pod, cluster)
             && !jobs::is_job(pod)
+            // An extra pod may have taken the only other place, and must be Ready before this one stops.
+            && !pod.orphaned && !grants.scales_up(pod)
             && !fits_elsewhere(pod)
         {
             LeftBecause::OnlyNode

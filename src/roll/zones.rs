@@ -52,6 +52,16 @@ pub fn detaches_for_zone(
         && pods().iter().any(|pod| is_tied_to_zone(pod, cluster))
 }
 
+/// Returns true if the Node's zone has fewer machines than every other once its machine is detached.
+pub fn is_emptiest_without(group: &Group, node: &Node) -> bool {
+    let Some(own) = node.instance.as_ref().and_then(|id| group.instance(id)) else { return false };
+    let size = |zone: &String| {
+        group.members().filter(|each| each.id != own.id && each.zone == *zone).count()
+    };
+    let left = size(&own.zone);
+    group.zones.iter().filter(|zone| **zone != own.zone).all(|zone| size(zone) > left)
+}
+
 /// Returns true if the pod's selector, tolerations and volumes allow this Node.
 pub fn suits(pod: &Pod, node: &Node, cluster: &ClusterView) -> bool {
     node_choices(pod, cluster).all(|choice| choice.admits(node))

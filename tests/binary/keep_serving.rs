@@ -120,7 +120,7 @@ async fn no_deployment_that_allows_an_extra_pod_falls_below_its_replicas() {
     };
     assert_eq!(
         of("Deployment default/strict"),
-        json!({"workload": "Deployment default/strict", "readyBefore": 4, "lowestReady": 3, "moves": 2, "movedAgain": 0})
+        json!({"workload": "Deployment default/strict", "readyBefore": 3, "lowestReady": 3, "moves": 2, "movedAgain": 0})
     );
 }
 
@@ -215,4 +215,65 @@ async fn a_rollout_in_progress_loses_no_ready_pod_whether_it_finishes_or_is_stuc
     assert_whole(kube, "moving", 1).await;
     assert_eq!((kube.ready_pods("stuck").await.len(), kube.pods_of("stuck").await.len()), (1, 2));
     lab.assert_no_trace().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn an_extra_pod_is_waited_for_when_it_takes_the_only_other_place_or_a_failed_pod_is_counted()
+{
+    let lab = fleet(2, 1).await;
+    let kube = &lab.kube;
+    lab.cloud.state().observer.unavailable = 1;
+    let port =
+        json!([{"name": "c", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]}]);
+    let tolerations = json!([{"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}]);
+    slow("edge", 1, 4)
+        .template(json!({"spec": {"containers": port, "tolerations": tolerations}}))
+        .start_on(kube, &[node(0)])
+        .await;
+    let littered = slow("littered", 2, 0)
+        .budget(json!({"minAvailable": 2}))
+        .start_on(kube, &[node(0), node(1)])
+        .await;
+    kube.set_phase(&littered[1], "Failed").await;
+    eventually("the PDB counts the Failed pod", async || {
+        let status = kube.get(&Kube::budget_path("littered")).await["status"].take();
+        status["expectedPods"] == 3 && status["currentHealthy"] == 2
+    })
+    .await;
+    lab.rollcage("driver", "check").run().await.expect(1, &["With minAvailable: 2 and 2 replicas"]);
+
+    let fewest = ["edge", "littered"].map(|app| kube.watch_ready(app));
+    lab.roll("driver", "--keep-serving --max-surge=0")
+        .run()
+        .await
+        .expect(0, &["evict default/edge-", "take default/littered-"]);
+    assert_eq!(fewest.map(|fewest| *fewest.borrow()), [1, 2]);
+    assert_whole(kube, "edge", 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn with_downtime_allowed_a_pod_whose_extra_pod_is_refused_is_put_back_and_evicted() {
+    let lab = fleet(2, 1).await;
+    let kube = &lab.kube;
+    let pods = slow("solo", 1, 0)
+        .budget(json!({"maxUnavailable": 1}))
+        .template(json!({"spec": {"priorityClassName": "system-cluster-critical"}}))
+        .start_on(kube, &[node(0)])
+        .await;
+    // The forecast does not evaluate a quota that has a scope.
+    let scope = json!({"matchExpressions": [{"scopeName": "PriorityClass", "operator": "Exists"}]});
+    kube.create(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}, "scopeSelector": scope}})).await;
+    let path = "api/v1/namespaces/default/resourcequotas/one";
+    eventually("the quota is counted", async || {
+        kube.get(path).await["status"]["used"]["pods"] == "1"
+    })
+    .await;
+    let mut roll = lab.roll("driver", "--keep-serving --allow-downtime").start();
+    roll.wait_for(&format!("evict default/{}", pods[0])).await;
+    kube.send("DELETE", path, Value::Null).await.unwrap();
+    let said = roll.finish().await.expect(0, &["exceeded quota", "back in its ReplicaSet"]).stdout;
+    assert_eq!(said.matches("out of its ReplicaSet").count(), 1, "{said}");
+    assert_whole(kube, "solo", 1).await;
 }

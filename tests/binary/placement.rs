@@ -152,3 +152,36 @@ async fn the_example_job_may_run_under_restricted_pod_security() {
     let created = lab.kube.send("POST", "api/v1/namespaces/rollcage/pods?dryRun=All", pod).await;
     assert_eq!(created.map(drop).map_err(|error| error.to_string()), Ok(()));
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn preempting_a_job_is_a_blocker_and_a_pod_with_a_port_is_no_placeholder() {
+    let lab = fleet(2, 1).await;
+    let kube = &lab.kube;
+    for (name, value) in [("high", 10), ("low", -1)] {
+        kube.create(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value})).await;
+    }
+    sized("urgent", 1, "3")
+        .template(json!({"spec": {"priorityClassName": "high"}}))
+        .start_on(kube, &[node(0)])
+        .await;
+    let port = json!([{"name": "c", "image": "none", "ports": [{"containerPort": 80}]}]);
+    App::new("modest", 1)
+        .template(json!({"spec": {"priorityClassName": "low", "containers": port}}))
+        .start_on(kube, &[node(0)])
+        .await;
+    let large = json!([{"name": "c", "image": "none", "resources": {"requests": {"cpu": "3"}}}]);
+    let job = kube
+        .add_job("etl", json!({"backoffLimit": 0, "template": {"spec": {"containers": large}}}))
+        .await;
+    let preempts = format!(
+        "may preempt default/{job} to make room for a pod from this Node. That may fail its Job"
+    );
+    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &[&preempts]);
+    let with_surge = lab
+        .rollcage("driver", "check")
+        .run()
+        .await
+        .expect(0, &["Deployment default/modest will be down"]);
+    assert!(!with_surge.stdout.contains("preempt"), "{}", with_surge.stdout);
+}

@@ -132,6 +132,8 @@ pub fn of(spec: &core::PodSpec, namespace: &str, labels: Option<&Labels>) -> Sch
         requests: requests(spec),
         limits: total(spec, |all| all.limits.as_ref()),
         priority: spec.priority.unwrap_or(0),
+        may_serve: ports.clone().next().is_some()
+            || spec.containers.iter().any(|each| each.readiness_probe.is_some()),
         never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         sets_node_name: false,
         nodes: selector.into_iter().chain(required.map(node_choice)).collect(),

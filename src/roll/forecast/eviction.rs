@@ -1,6 +1,7 @@
 //! Predicts whether the Eviction API will accept a pod's eviction. If not, explains why and
 //! suggests the smallest fix.
 
+use crate::roll::extra_pod::replicas_under;
 use jiff::Timestamp;
 
 use crate::fleet::{ClusterView, POD_TEMPLATE_HASH, Pdb, Phase, Pod, count, list, span};
@@ -120,7 +121,8 @@ fn allows_eviction(budget: &Pdb, pod: &Pod) -> bool {
 }
 
 fn refusal(pod: &Pod, budget: &Pdb, cluster: &ClusterView, now: Timestamp) -> Verdict {
-    let Pdb { name, required, healthy, expected, .. } = budget;
+    let Pdb { name, required, healthy, .. } = budget;
+    let expected = &replicas_under(budget, pod, cluster);
     let owner =
         pod.workload().map(|owner| format!(" The pod belongs to {owner}.")).unwrap_or_default();
     let counts =

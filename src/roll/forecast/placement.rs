@@ -12,8 +12,9 @@ use crate::{
     fleet::{Group, Method, Node, Pod, Role, Source, SurgeBy, count, list},
     roll::{
         DrainList, SurgeMethod,
+        jobs::{self, JobRisk},
         left_pods::is_pinned,
-        zones::{detaches_for_zone, is_tied_to_zone, suits, zone_of},
+        zones::{detaches_for_zone, is_emptiest_without, is_tied_to_zone, suits, zone_of},
     },
 };
 
@@ -55,7 +56,11 @@ impl<'a> DrainSimulation<'a> {
         let extra = movers.iter().filter(|pod| self.starts_extra_pod(pod) && !pod.orphaned);
         let mut crowded: Vec<_> =
             extra.filter_map(|pod| Some((*pod, scheduler.place(pod, surge).err()?))).collect();
-        crowded.retain(|(pod, _)| scheduler.preemption(pod).is_none());
+        crowded.retain(|(pod, _)| {
+            scheduler
+                .preemption(pod)
+                .is_none_or(|(_, victims)| !victims.iter().all(|victim| victim.is_placeholder()))
+        });
         // The real scheduler places pods of one priority in no fixed order. If there is no empty surge
         // Node, the pods must fit both smallest first and largest first.
         movers.sort_by_key(|pod| (pod.needs.requests.get("cpu"), pod.needs.requests.get("memory")));
@@ -85,17 +90,30 @@ impl<'a> DrainSimulation<'a> {
             let fix = kubectl(&pod.name.namespace, &["describe", "pod", &pod.name.name]);
             findings.push(finding(Kind::Placement, message).fix(fix).about(pod));
         }
+        let victims = placed
+            .preempted
+            .iter()
+            .map(|(victim, _)| *victim)
+            .filter(|victim| !movers.contains(victim));
+        let losses: Vec<_> =
+            victims.filter_map(|victim| self.preempted(victim, is_accepted)).collect();
+        let is_blocked =
+            (!placed.unplaced.is_empty() && !is_accepted) || losses.iter().any(Finding::blocks);
+        findings.extend(losses);
         for (pod, refusals) in crowded.iter().filter(|_| placed.unplaced.is_empty()) {
             let why = format!("it fits on no Node while that pod runs: {}", describe(refusals));
             findings.push(self.no_extra_pod(pod, node, &why).about(pod));
         }
-        let may_change_zone = group.zones.len() > 1
-            && !detaches_for_zone(group, node, self.cluster, self.options)
-            && self.options.surge_method() != SurgeMethod::Detach;
-        if let Some(surge) = surge.filter(|_| placed.unplaced.is_empty() && may_change_zone) {
+        let detaches = || {
+            self.options.surge_method() == SurgeMethod::Detach
+                || detaches_for_zone(group, node, self.cluster, self.options)
+        };
+        let may_change_zone =
+            || group.zones.len() > 1 && !(detaches() && is_emptiest_without(group, node));
+        if let Some(surge) = surge.filter(|_| placed.unplaced.is_empty() && may_change_zone()) {
             findings.extend(self.zone_risks(scheduler, &movers, group, node, surge));
         }
-        if placed.unplaced.is_empty() || is_accepted {
+        if !is_blocked {
             fresh.inspect(|node_index| scheduler.set(*node_index, State::Open));
             let waiting = placed.unplaced.iter().map(|(pod, _)| *pod);
             waiting
@@ -109,6 +127,35 @@ impl<'a> DrainSimulation<'a> {
             scheduler.set(home, State::Open);
         }
         findings
+    }
+
+    /// Reports a pod that the scheduler would delete to make room. Preemption does not ask the
+    /// Eviction API, so nothing else would protect that pod.
+    fn preempted(&self, victim: &Pod, is_accepted: bool) -> Option<Finding> {
+        let harm = match jobs::risk(victim, self.cluster, |_| false) {
+            _ if victim.is_placeholder() => return None,
+            _ if victim.owner.is_none() => Some("No controller will recreate it."),
+            Some(JobRisk::Fails | JobRisk::Unknown) => Some("That may fail its Job for good."),
+            _ if victim.ready
+                && self.cluster.pdb_of(victim).is_some_and(|budget| budget.allowed == 0) =>
+            {
+                Some("That bypasses its PDB, which allows no disruption.")
+            }
+            _ => None,
+        };
+        let message = format!(
+            "The scheduler may preempt {} to make room for a pod from this Node.",
+            victim.name
+        );
+        let finding = match harm {
+            Some(harm) if !is_accepted => Finding::blocker(
+                Kind::Placement,
+                format!("{message} {harm} Roll with a surge, or pass --allow-downtime."),
+            ),
+            Some(harm) => Finding::warning(Kind::Placement, format!("{message} {harm}")),
+            None => Finding::warning(Kind::Placement, message),
+        };
+        Some(finding.about(victim))
     }
 
     /// A sentence that explains why the pod does not fit, or what would help. It starts with a space,
@@ -146,7 +193,7 @@ impl<'a> DrainSimulation<'a> {
             }
             Some(zone) if has_replacement => format!(
                 " It needs a Node in {zone}, and no other Node is there. If this machine is removed, the pod will not come back. {}",
-                way_to_keep_zone(group)
+                way_to_keep_zone(group, node)
             ),
             Some(zone) => format!(" It comes back only once a replacement has joined in {zone}."),
             None => String::new(),
@@ -190,7 +237,7 @@ impl<'a> DrainSimulation<'a> {
             let message = format!(
                 "{} fits only if the surge machine is launched in {zone}. {otherwise} {}",
                 pod.name,
-                way_to_keep_zone(group)
+                way_to_keep_zone(group, node)
             );
             Finding::warning(Kind::Placement, message).about(pod)
         };
@@ -199,13 +246,16 @@ impl<'a> DrainSimulation<'a> {
 }
 
 /// Says how to get a machine's replacement in the same zone.
-fn way_to_keep_zone(group: &Group) -> &'static str {
+fn way_to_keep_zone(group: &Group, node: &Node) -> &'static str {
     match group.capabilities {
-        can if can.can_surge_by(SurgeBy::Detach) => {
-            "To get a replacement in that zone, roll with --surge-method detach."
-        }
         can if can.supports(Method::InPlace) => {
             "To keep a machine in that zone, roll with --strategy reimage --allow-downtime."
+        }
+        _ if !is_emptiest_without(group, node) => {
+            "The group launches in a zone that has the fewest machines, so add machines until its zones are even."
+        }
+        can if can.can_surge_by(SurgeBy::Detach) => {
+            "To get a replacement in that zone, roll with --surge-method detach."
         }
         _ => "To get a replacement in that zone, roll with --max-surge 0 --allow-downtime.",
     }

@@ -34,6 +34,35 @@ impl MachineRules<'_> {
         if skipped { Ok(()) } else { self.checked(self.deregister(), Check::Balancers) }
     }
 
+    /// Returns true if no load balancer depends on this machine alone.
+    pub(super) fn others_take_traffic(&self) -> Flow<bool> {
+        let Self { eval, group_rules, .. } = *self;
+        let (group, after) = (group_rules.group, group_rules.run.writes.read_after);
+        if group.balancers.is_empty() {
+            return Ok(true);
+        }
+        let read_request = ReadRequest::Balancers(group.backend, group.reference());
+        let reading = eval.fresh(
+            eval.world.balancers.get(&group.id),
+            after,
+            Source::Balancers(group.backend),
+            read_request,
+        )?;
+        Ok(!reading.value.iter().any(|health| self.is_only_healthy_target(health)))
+    }
+
+    fn is_only_healthy_target(&self, health: &BalancerHealth) -> bool {
+        let (id, deregistered) =
+            (self.machine_run.id(), &self.group_rules.run.to_undo.deregistered);
+        let takes_over = |(other, state): (_, &TargetState)| {
+            other != id
+                && *state == TargetState::Healthy
+                && !deregistered.iter().any(|(gone, _)| gone == other)
+        };
+        health.targets.get(id) == Some(&TargetState::Healthy)
+            && !health.targets.iter().any(takes_over)
+    }
+
     fn deregister(&self) -> Flow {
         let Self { eval, group_rules, .. } = *self;
         let read_request =
@@ -72,13 +101,8 @@ impl MachineRules<'_> {
             .iter()
             .filter(|each| state(each).is_some_and(|s| s != TargetState::Draining))
             .collect();
-        for health in serving.iter().filter(|each| state(each) == Some(TargetState::Healthy)) {
-            let takes_over = |(other, state): (_, &TargetState)| {
-                other != id
-                    && *state == TargetState::Healthy
-                    && !group_rules.run.to_undo.deregistered.iter().any(|(gone, _)| gone == other)
-            };
-            if !health.targets.iter().any(takes_over)
+        for health in &serving {
+            if self.is_only_healthy_target(health)
                 && eval.roll.scope.goal != Goal::DeleteGroup
                 && !self.accepts_downtime()
             {

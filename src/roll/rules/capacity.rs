@@ -136,10 +136,9 @@ impl MachineRules<'_> {
         }
         let detaches = eval.options().surge_method() == SurgeMethod::Detach
             || !eval.options().drains_and_terminates(run.name())
-            || eval
-                .cluster()
-                .node_of(machine_run.id())
-                .is_some_and(|node| detaches_for_zone(group, node, eval.cluster(), eval.options()));
+            || (eval.cluster().node_of(machine_run.id()).is_some_and(|node| {
+                detaches_for_zone(group, node, eval.cluster(), eval.options())
+            }) && self.others_take_traffic()?);
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
             return group_rules.change(GroupChange::Detach { instance: machine_run.id().clone() });
         }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use super::{Flow, MachineRules, Wait, record};
 use crate::{
-    fleet::{Node, NodeMarker, Pod, count, list},
+    fleet::{Node, NodeMarker, Pod, Workload, count, list},
     roll::{Cause, Check, DrainList, Event, LeftPod, Reason, left_pods::LeavingRules},
 };
 
@@ -74,7 +74,7 @@ impl<'a> MachineRules<'a> {
             return record(Event::PodsListed {
                 ready: workloads
                     .into_iter()
-                    .map(|each| (each.clone(), eval.cluster().serving(&each)))
+                    .map(|each| (each.clone(), self.ready_before(&each, &pods)))
                     .collect(),
                 instance: machine_run.id().clone(),
                 owners: owners.into_iter().collect(),
@@ -94,6 +94,17 @@ impl<'a> MachineRules<'a> {
                 .stay();
         }
         self.checked(self.volumes_detached(node, &pods), Check::Volumes)
+    }
+
+    /// How many Ready pods the workload has, without an extra pod.
+    fn ready_before(&self, workload: &Workload, pods: &DrainList) -> u32 {
+        let cluster = self.eval.cluster();
+        let has_extra_pod = pods
+            .must_be_gone
+            .iter()
+            .any(|pod| pod.orphaned && pod.workload().as_ref() == Some(workload));
+        let replicas = cluster.controller(workload).filter(|_| has_extra_pod).map(|it| it.replicas);
+        cluster.serving(workload).min(replicas.unwrap_or(u32::MAX))
     }
 
     pub(super) fn skips_drain(&self) -> bool {

@@ -53,8 +53,12 @@ impl MachineRules<'_> {
                         send(ClusterChange::OrphanPod { pod: reference });
                         continue;
                     }
+                    ExtraPod::GivenUp if !machine_run.drain.adopted.contains(&pod.uid) => {
+                        send(ClusterChange::AdoptPod { pod: reference });
+                        continue;
+                    }
                     ExtraPod::Starting(wait) | ExtraPod::Later(wait) => Some(wait),
-                    ExtraPod::Ready => None,
+                    ExtraPod::Ready | ExtraPod::GivenUp => None,
                     ExtraPod::NotNeeded => self.delay(pod, node),
                 };
                 if let Some(wait) = delay {
@@ -149,7 +153,12 @@ impl MachineRules<'_> {
         let eval = self.eval;
         let risk = jobs::risk(pod, eval.cluster(), |other| eval.is_leaving(other))?;
         // The pod may be rollcage itself, which cannot finish before this drain does.
-        let may_be_the_driver = risk == JobRisk::Unknown && eval.is_own_node(self.machine_run.id());
+        let driver = eval.roll.driver_settings.driver.to_string();
+        let account =
+            driver.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        let may_be_the_driver = risk == JobRisk::Unknown
+            && account.is_none_or(|(namespace, _)| *namespace == *pod.name.namespace)
+            && eval.is_own_node(self.machine_run.id());
         if risk == JobRisk::Restarts
             || may_be_the_driver
             || eval.roll.grants.evicts_jobs(node, eval.options())

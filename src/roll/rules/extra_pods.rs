@@ -9,6 +9,7 @@ use crate::{
     fleet::{Controller, InstanceId, Node, Pod, Role},
     roll::{ClusterChange, DrainList, Effect, Reason, extra_pod, state::Certainty},
 };
+use jiff::SignedDuration;
 
 /// What has to happen before a pod is evicted, so that its Deployment keeps serving.
 pub(super) enum ExtraPod {
@@ -18,7 +19,14 @@ pub(super) enum ExtraPod {
     Due,
     Starting(Wait),
     Ready,
+    /// Downtime is accepted, and the extra pod cannot be created. The old pod has to go back to its
+    /// ReplicaSet first, because a PDB that finds no controller allows no eviction.
+    GivenUp,
 }
+
+/// With `--allow-downtime`, how long an extra pod may look stuck before the old pod is evicted
+/// anyway. It may only be waiting for a preempted pod to stop, or for a volume.
+const STUCK_FOR: SignedDuration = SignedDuration::from_secs(30);
 
 impl Evaluation<'_> {
     fn is_orphan(&self, pod: &Pod) -> bool {
@@ -95,7 +103,7 @@ impl MachineRules<'_> {
                 }
                 ExtraPod::Starting(wait) => starting.push(wait),
                 ExtraPod::Ready => is_any_ready = true,
-                ExtraPod::NotNeeded | ExtraPod::Later(_) => {}
+                ExtraPod::NotNeeded | ExtraPod::Later(_) | ExtraPod::GivenUp => {}
             }
         }
         if !due.is_empty() {
@@ -158,7 +166,8 @@ impl MachineRules<'_> {
                 Wait::on(format!("the other pods of {} to start or stop", deployment.workload));
             return ExtraPod::Later(wait.detail(detail).because(Reason::LastReadyPod));
         }
-        let has_no_room = extra_pod::lack_of_quota(pod, cluster).is_some();
+        let has_no_room = extra_pod::lack_of_quota(pod, cluster).is_some()
+            || self.machine_run.drain.adopted.contains(&pod.uid);
         if has_no_room && eval.roll.grants.accepts_downtime(node, eval.options()) {
             ExtraPod::NotNeeded
         } else {
@@ -174,21 +183,26 @@ impl MachineRules<'_> {
                 other.is_active() && !eval.is_leaving(other) && !eval.is_orphan(other)
             })
         };
-        let available_at = others()
+        let mut times: Vec<_> = others()
             .filter(|other| other.ready)
             .map(|other| match other.since {
                 Some(since) if !deployment.min_ready.is_zero() => since + deployment.min_ready,
                 _ => eval.now,
             })
-            .min();
+            .collect();
+        times.sort();
+        // A PDB counts a pod as soon as it is Ready, but `minReadySeconds` has to pass as well.
+        let required = cluster.pdb_of(pod).map_or(1, |budget| budget.required.max(1)) as usize;
+        let available_at = times.get(required - 1).or(times.last()).copied();
         let is_available = available_at.is_some_and(|at| at <= eval.now);
         let is_open = cluster.pdb_of(pod).is_none_or(|budget| budget.allowed > 0);
-        if (is_available && is_open)
-            || !pod.ready
-            || deployment.replicas == 0
-            || grants.chose_downtime(node)
-        {
+        if (is_available && is_open) || !pod.ready || deployment.replicas == 0 {
             return ExtraPod::Ready;
+        }
+        let give_up =
+            || if others().next().is_none() { ExtraPod::GivenUp } else { ExtraPod::Ready };
+        if grants.chose_downtime(node) {
+            return give_up();
         }
         let newest = others().filter(|other| !other.ready).max_by_key(|other| other.created);
         let (detail, is_stuck) = match (newest, &deployment.failure) {
@@ -204,8 +218,14 @@ impl MachineRules<'_> {
         // The control plane cannot surge, so its pods may have no Node until this drain has finished.
         let has_no_node = group_rules.run.selection.role == Role::ControlPlane
             && newest.is_some_and(Pod::is_unschedulable);
-        if has_no_node || (is_stuck && grants.accepts_downtime(node, eval.options())) {
-            return ExtraPod::Ready;
+        let patient_until = self
+            .machine_run
+            .drain
+            .last_orphaning
+            .filter(|_| is_stuck && grants.accepts_downtime(node, eval.options()))
+            .map(|at| at + STUCK_FOR);
+        if has_no_node || patient_until.is_some_and(|until| until <= eval.now) {
+            return give_up();
         }
         let wait = match is_stuck {
             true => Wait::blocked(
@@ -216,7 +236,7 @@ impl MachineRules<'_> {
                 .detail(detail),
         };
         ExtraPod::Starting(Wait {
-            recheck: available_at.filter(|at| *at > eval.now),
+            recheck: available_at.filter(|at| *at > eval.now).or(patient_until),
             ..wait.because(Reason::SecondReplica)
         })
     }

@@ -161,9 +161,15 @@ impl Roll {
             ClusterChange::OrphanPod { pod } => {
                 let outcome = if done { &Outcome::Done } else { outcome };
                 settle_claim(&mut self.cluster_changes.orphans, pod, outcome);
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.drain.last_orphaning = Some(now)
+                });
             }
             ClusterChange::AdoptPod { pod } if done => {
-                drop(self.cluster_changes.orphans.remove(pod))
+                self.cluster_changes.orphans.remove(pod);
+                self.with_machine_run(instance, |machine_run| {
+                    machine_run.drain.adopted.insert(pod.uid.clone());
+                });
             }
             ClusterChange::DeletePod { pod, owner } if done => {
                 self.cluster_changes.orphans.remove(pod);

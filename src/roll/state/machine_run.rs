@@ -82,6 +82,10 @@ pub struct DrainState {
     pub evictions: BTreeMap<PodUid, Eviction>,
     /// The pods that the journal says are not evicted.
     pub left: BTreeMap<PodUid, LeftBecause>,
+    /// When a pod was last taken out of its ReplicaSet.
+    pub last_orphaning: Option<Timestamp>,
+    /// The pods that were put back in their ReplicaSet.
+    pub adopted: BTreeSet<PodUid>,
     pub last_eviction: Option<Timestamp>,
     pub departures: Vec<RemovedPod>,
     pub pod_moves: PodMoves,

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Harness, rest, until};
 use crate::{
     driver::Command,
+    fleet::TargetState,
     roll::{Cause, Ending, Remedy},
 };
 
@@ -54,4 +55,18 @@ async fn the_taint_comes_off_a_group_that_an_abort_never_reaches() {
     session.send(Command::Abort);
     rest(&mut session).await.assert_ended(Ending::Aborted);
     harness.assert_no_trace();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_only_healthy_target_of_a_load_balancer_is_not_detached() {
+    let scenario = "{zones: 2, groups: [{name: A, size: 2, outdated: 1, balancer: 30s}], workloads: [{name: db, kind: StatefulSet, replicas: 1, disks: [1]}]}";
+    for (other, detached) in [(TargetState::Unhealthy, 0), (TargetState::Healthy, 1)] {
+        let harness = Harness::new(scenario, json!({}));
+        harness.edit(|state| {
+            let id = state.member("A", 1);
+            state.group("A").targets.insert(id, other);
+        });
+        rest(&mut harness.start().await).await;
+        assert_eq!(harness.writes("detach").len(), detached);
+    }
 }

@@ -25,6 +25,8 @@ pub struct Cluster {
 
 pub fn is_placeholder(pod: &Value) -> bool {
     pod["spec"]["priorityClassName"] == "spare"
+        && pod["spec"]["containers"][0]["ports"].is_null()
+        && pod["spec"]["volumes"].is_null()
 }
 
 pub fn is_of(pod: &Value, kind: &str) -> bool {
