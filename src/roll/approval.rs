@@ -154,22 +154,18 @@ fn approval(
     for each in covered {
         effects.push(match (each, node) {
             (Stage::Surge, _) => {
-                format!(
-                    "Launch a machine on {} in {group} and validate it.",
-                    run.selection.spec.label
-                )
+                format!("Launch a machine on {} in {group} and validate it.", run.selection.spec.label)
             }
             (Stage::Drain, Some(node)) => {
                 let facts = DrainFacts::of(roll, node, cluster);
-let pods = &facts.pods;
-(warnings, losses) = (pods.warnings(roll.options()), facts.losses());
-warnings.extend(facts.jobs.iter().map(|(pod, risk)| risk.describe(pod, facts.evicts_jobs)));
-// Before the surge, the Node that these pods will move to does not exist yet.
-if stage == Stage::Drain && roll.grants.accepts_downtime(node, roll.options()) {
-warnings.extend(pods.must_be_gone.iter().filter_map(|pod| last_node_warning(pod, node, cluster)));
-}
-let gets_extra_pod = |pod: &Pod| roll.grants.scales_up(pod)
-|| (roll.grants.keeps_serving(roll.options()) && extra_pod::allowed(pod, cluster).is_ok());
+                let pods = &facts.pods;
+                (warnings, losses) = (pods.warnings(roll.options()), facts.losses());
+                warnings.extend(facts.jobs.iter().map(|(pod, risk)| risk.describe(pod, facts.evicts_jobs)));
+                // Before the surge, the Node that these pods will move to does not exist yet.
+                if stage == Stage::Drain && roll.grants.accepts_downtime(node, roll.options()) {
+                    warnings.extend(pods.must_be_gone.iter().filter_map(|pod| last_node_warning(pod, node, cluster)));
+                }
+                let gets_extra_pod = |pod: &Pod| roll.grants.scales_up(pod) || (roll.grants.keeps_serving(roll.options()) && extra_pod::allowed(pod, cluster).is_ok());
                 let alone = pods
                     .must_be_gone
                     .iter()
@@ -177,17 +173,9 @@ let gets_extra_pod = |pod: &Pod| roll.grants.scales_up(pod)
                     .filter_map(|pod| cluster.workload_if_only_ready_pod(pod));
                 let alone: Vec<_> = alone.map(|workload| workload.name).collect();
                 let unmanaged: Vec<_> = pods.unmanaged.iter().map(|pod| &pod.name).collect();
-                drain_facts = Some((
-                    pods.must_be_gone.len(),
-                    alone.clone(),
-                    unmanaged,
-                    roll.options().evict_unmanaged(),
-                ));
+                drain_facts = Some((pods.must_be_gone.len(), alone.clone(), unmanaged, roll.options().evict_unmanaged()));
                 let alone = list(alone, 8);
-                warnings.extend(
-                    (!alone.is_empty())
-                        .then(|| format!("These workloads are down until their only Ready pod has moved: {alone}.")),
-                );
+                warnings.extend((!alone.is_empty()).then(|| format!("These workloads are down until their only Ready pod has moved: {alone}.")));
                 format!("Cordon {} and evict {}.", node.name, count(pods.must_be_gone.len(), "pod"))
             }
             (Stage::Drain, None) => {
@@ -196,15 +184,10 @@ let gets_extra_pod = |pod: &Pod| roll.grants.scales_up(pod)
             (Stage::Upgrade, _) => {
                 let Delegation { controller, can_abort, .. } = &run.selection.delegation;
                 warnings.push(match can_abort {
-                    true => format!(
-                        "A pause does not stop {controller}. An abort does, and leaves the pool partly upgraded."
-                    ),
-                    false => format!(
-                        "Neither a pause nor an abort stops {controller} once it has started."
-                    ),
+                    true => format!("A pause does not stop {controller}. An abort does, and leaves the pool partly upgraded."),
+                    false => format!("Neither a pause nor an abort stops {controller} once it has started."),
                 });
-                let to =
-                    run.selection.upgrade.as_ref().map(ToString::to_string).unwrap_or_default();
+                let to = run.selection.upgrade.as_ref().map(ToString::to_string).unwrap_or_default();
                 format!(
                     "{controller} drains and reimages all {} of {group}, to {to}.",
                     count(run.selection.size as usize, "machine")

@@ -214,10 +214,12 @@ impl MachineState<'_> {
     fn defer(&self) -> Option<Offer> {
         let Self { roll, run, machine_run, .. } = *self;
         let has_others = !run.queue.due.is_empty() || run.machine_runs.len() > 1;
-        (has_others && machine_run.can_be_put_back() && roll.may_defer(machine_run.id())).then(|| Offer::new(
-Remedy::Defer { instance: machine_run.id().clone() },
-"The machine returns to service, and is tried again after the rest of its group.",
-))
+        (has_others && machine_run.can_be_put_back() && roll.may_defer(machine_run.id())).then(|| {
+            Offer::new(
+                Remedy::Defer { instance: machine_run.id().clone() },
+                "The machine returns to service, and is tried again after the rest of its group.",
+            )
+        })
     }
 
     fn extra_pods(&self, pods: &[&Pod]) -> Vec<Offer> {
@@ -238,8 +240,15 @@ Remedy::Defer { instance: machine_run.id().clone() },
         let keeps_serving = roll.grants.keeps_serving(roll.options());
         let safe = safe.into_iter().filter(|_| !keeps_serving);
         let workloads: BTreeSet<_> = safe.clone().filter_map(|pod| pod.workload()).collect();
-        let keep_serving = (!workloads.is_empty()).then(|| Offer::new(Remedy::KeepServing, format!(
-"For the rest of the roll, a Deployment that needs it gets an extra pod before its pod is evicted. Now: {}.", list(&workloads, 3))));
+        let keep_serving = (!workloads.is_empty()).then(|| {
+            Offer::new(
+                Remedy::KeepServing,
+                format!(
+                    "For the rest of the roll, a Deployment that needs it gets an extra pod before its pod is evicted. Now: {}.",
+                    list(&workloads, 3)
+                ),
+            )
+        });
         let scalable =
             safe.chain(others).filter(|pod| extra_pod::exclusive_volume(pod, cluster).is_none());
         let scale_ups = scalable.filter_map(|pod| Offer::scale_up(&pod.workload()?, cluster).ok());

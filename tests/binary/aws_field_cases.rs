@@ -77,23 +77,34 @@ async fn a_failed_launch_and_a_refused_login_that_pass_are_waits() {
     let (launching, refusing) = (is_launching.clone(), is_refusing.clone());
     let old = lab.cloud.running().into_keys().next().unwrap();
     lab.cloud.script(move |call| match call.action() {
-_ if refusing.load(Ordering::SeqCst) => Reply::Error(403, "ExpiredToken"),
-_ if launching.load(Ordering::SeqCst) => Reply::Pass,
-action @ "DescribeScalingActivities" => {
-let activity = format!("<StatusCode>Failed</StatusCode><StartTime>{:.0}</StartTime><Description>Launching a new EC2 instance</Description><StatusMessage>There is no Spot capacity</StatusMessage>", jiff::Timestamp::now());
-result(action, &format!("<Activities><member>{activity}</member></Activities>"))
-}
-// Hide the new machine, which moto launches at once.
-"DescribeAutoScalingGroups" => {
-let old = old.clone();
-Reply::Edit(Box::new(move |xml| {
-let pieces = xml.split_inclusive("<member>").flat_map(|piece| piece.split_inclusive("</member>"));
-let hide = |piece: &str| if piece.contains("<InstanceId>") && !piece.contains(&old) { piece.replace("InService", "Terminated") } else { piece.to_owned() };
-pieces.map(hide).collect()
-}))
-}
-_ => Reply::Pass,
-});
+        _ if refusing.load(Ordering::SeqCst) => Reply::Error(403, "ExpiredToken"),
+        _ if launching.load(Ordering::SeqCst) => Reply::Pass,
+        action @ "DescribeScalingActivities" => {
+            let activity = format!(
+                "<StatusCode>Failed</StatusCode><StartTime>{:.0}</StartTime><Description>Launching a new EC2 instance</Description><StatusMessage>There is no Spot capacity</StatusMessage>",
+                jiff::Timestamp::now()
+            );
+            result(action, &format!("<Activities><member>{activity}</member></Activities>"))
+        }
+        // Hide the new machine, which moto launches at once.
+        "DescribeAutoScalingGroups" => {
+            let old = old.clone();
+            Reply::Edit(Box::new(move |xml| {
+                let pieces = xml
+                    .split_inclusive("<member>")
+                    .flat_map(|piece| piece.split_inclusive("</member>"));
+                let hide = |piece: &str| {
+                    if piece.contains("<InstanceId>") && !piece.contains(&old) {
+                        piece.replace("InService", "Terminated")
+                    } else {
+                        piece.to_owned()
+                    }
+                };
+                pieces.map(hide).collect()
+            }))
+        }
+        _ => Reply::Pass,
+    });
     let mut roll = lab.roll("driver", "").start();
     roll.wait_for(
         "Waiting: nodes could not launch a machine. The cloud says: There is no Spot capacity",
@@ -159,8 +170,18 @@ async fn check_warns_of_what_else_can_terminate_a_machine_and_a_zone_is_kept_by_
     eventually("the pod runs", async || lab.kube.ready_pods("db").await.len() == 1).await;
     lab.cloud.outdate().await;
     let name = format!("AutoScalingGroupName=nodes.{CLUSTER}");
-    lab.cloud.call("autoscaling", &format!("Action=PutScalingPolicy {name} PolicyName=by-cpu AdjustmentType=ChangeInCapacity ScalingAdjustment=-1")).await;
-    lab.cloud.call("autoscaling", &format!("Action=PutScheduledUpdateGroupAction {name} ScheduledActionName=at-night DesiredCapacity=1 Recurrence=0+1+*+*+*")).await;
+    lab.cloud
+        .call(
+            "autoscaling",
+            &format!("Action=PutScalingPolicy {name} PolicyName=by-cpu AdjustmentType=ChangeInCapacity ScalingAdjustment=-1"),
+        )
+        .await;
+    lab.cloud
+        .call(
+            "autoscaling",
+            &format!("Action=PutScheduledUpdateGroupAction {name} ScheduledActionName=at-night DesiredCapacity=1 Recurrence=0+1+*+*+*"),
+        )
+        .await;
     let hazards = ["nodes has scaling policies (by-cpu)", "nodes has scheduled actions (at-night)"];
     let checked = lab.rollcage("driver", "check").run().await.expect(0, &hazards);
     assert!(!checked.stdout.contains("fits only if"), "{}", checked.stdout);

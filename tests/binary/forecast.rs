@@ -69,7 +69,10 @@ async fn field_cases_1_2_and_4_each_pod_gets_a_verdict_with_its_cause() {
         ];
         assert!(named.iter().all(|words| why.contains(words)), "{why}");
     }
-    check().await.expect(1, &[r#"kubectl -n default patch pdb strict '--type=merge' -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'"#]);
+    check().await.expect(
+        1,
+        &[r#"kubectl -n default patch pdb strict '--type=merge' -p '{"spec":{"minAvailable":null,"maxUnavailable":1}}'"#],
+    );
     lab.roll("driver", "")
         .run()
         .await
@@ -123,7 +126,8 @@ async fn field_cases_3_and_14_a_single_replica_is_scaled_up_by_key_and_nothing_f
     kube.patch(solo, json!({"metadata": {"labels": {"argocd.argoproj.io/instance": "shop"}}}))
         .await;
     let target = json!({"scaleTargetRef": {"kind": "Deployment", "name": "solo", "apiVersion": "apps/v1"}, "maxReplicas": 3});
-    kube.create(json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "solo"}, "spec": target})).await;
+    kube.create(json!({"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "solo"}, "spec": target}))
+        .await;
     lab.rollcage("driver", "check").run().await.expect(
         1,
         &[
@@ -208,7 +212,10 @@ async fn field_case_15_no_pod_is_evicted_whose_volume_cannot_follow_it() {
         .run()
         .await
         .expect(0, &["fits only if the surge machine is launched in westeurope-3"]);
-    lab.rollcage("driver", "check --max-surge=0").run().await.expect(1, &["fits on no other Node: draining, cordoned or not Ready (1 node), its volume data cannot be attached there (1 node)"]);
+    lab.rollcage("driver", "check --max-surge=0").run().await.expect(
+        1,
+        &["fits on no other Node: draining, cordoned or not Ready (1 node), its volume data cannot be attached there (1 node)"],
+    );
     lab.roll("driver", "--drain-timeout=2s").run().await.expect(
         3,
         &[
@@ -275,12 +282,15 @@ async fn field_case_25_a_bad_template_is_rolled_back_to_what_the_healthy_machine
     );
     lab.cloud.call("autoscaling", &update).await;
     let quota = r#"{"Quota": {"Value": 64.0}}"#;
-    lab.cloud.script(move |call| {
-        match call.action() {
- "DescribeQuota" => Reply::Body(quota.to_owned()),
- "DescribeInstances" => Reply::Edit(Box::new(|xml| xml.replace("</instanceType>", "</instanceType><cpuOptions><coreCount>1</coreCount><threadsPerCore>2</threadsPerCore></cpuOptions>"))),
- _ => Reply::Pass,
-}
+    lab.cloud.script(move |call| match call.action() {
+        "DescribeQuota" => Reply::Body(quota.to_owned()),
+        "DescribeInstances" => Reply::Edit(Box::new(|xml| {
+            xml.replace(
+                "</instanceType>",
+                "</instanceType><cpuOptions><coreCount>1</coreCount><threadsPerCore>2</threadsPerCore></cpuOptions>",
+            )
+        })),
+        _ => Reply::Pass,
     });
     lab.rollcage("driver", "check").run().await.expect(
         0,

@@ -141,8 +141,17 @@ impl DrainSimulation<'_> {
 
     fn slow_exit(&self, pod: &Pod, group: &Group) -> Option<Finding> {
         let timeout = self.options.drain_timeout_of(&group.name);
-        (pod.grace > timeout && !timeout.is_zero()).then(|| Finding::warning(Kind::SlowExit,
-format!("{} may take {} to stop, but the drain times out after {}; raise --drain-timeout.", pod.name, span(pod.grace), span(timeout))))
+        (pod.grace > timeout && !timeout.is_zero()).then(|| {
+            Finding::warning(
+                Kind::SlowExit,
+                format!(
+                    "{} may take {} to stop, but the drain times out after {}; raise --drain-timeout.",
+                    pod.name,
+                    span(pod.grace),
+                    span(timeout)
+                ),
+            )
+        })
     }
 
     fn unmanaged(&self, pod: &Pod, pods: &DrainList) -> Option<Finding> {

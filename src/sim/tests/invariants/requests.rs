@@ -174,12 +174,12 @@ impl InvariantChecker {
     pub(super) fn is_reimage_unconfirmable(&self, state: &State, id: &InstanceId) -> bool {
         state.machine(id).is_some_and(|(group, machine)| {
             let skip_drain = Remedy::SkipDrain { instance: id.clone() };
-let had_no_known_node = is_recorded(state, |record| matches!(&record.event, Event::Remedied { remedy, .. } if *remedy == skip_drain));
-let has_no_kubelet = had_no_known_node || self.driver_settings.cloud_only
-                || group.spec.role == Role::Bastion
-                || group.booted[id].1 == Image::NeverJoins;
-            let answer_was_lost =
-                self.accounts[&group.group.name].doubts.last() >= self.destroyed_at.get(id);
+            let had_no_known_node = is_recorded(
+                state,
+                |record| matches!(&record.event, Event::Remedied { remedy, .. } if *remedy == skip_drain),
+            );
+            let has_no_kubelet = had_no_known_node || self.driver_settings.cloud_only || group.spec.role == Role::Bastion || group.booted[id].1 == Image::NeverJoins;
+            let answer_was_lost = self.accounts[&group.group.name].doubts.last() >= self.destroyed_at.get(id);
             machine.lifecycle.is_living() && has_no_kubelet && answer_was_lost
         })
     }
