@@ -171,6 +171,9 @@ pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String
     let nearest = valid
         .into_iter()
         .filter(|other| is_short(other.as_ref()))
-        .min_by_key(|other| distance(word, other.as_ref()));
+        .min_by_key(|other| distance(word, other.as_ref()))
+        .filter(|other| {
+            distance(word, other.as_ref()) * 3 <= word.len().max(other.as_ref().len()) * 2
+        });
     nearest.map(|other| format!("; did you mean `{}`?", other.as_ref())).unwrap_or_default()
 }

@@ -63,7 +63,13 @@ pub async fn check(config: &Config, setup: Setup) -> CommandResult {
         let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
         let leaving =
             outlook.pods.iter().filter(|pod| pod.verdict == EvictionOutlook::Leaving).count();
-        let state = if outlook.is_blocked() { "blocked" } else { "clear" };
+        let state = if outlook.is_blocked() {
+            "blocked"
+        } else if outlook.needs_attention() {
+            "see the warnings"
+        } else {
+            "clear"
+        };
         say(format!(
             "{number}. {}  {}  {node}  {state}, {leaving} of {} pods can be evicted",
             outlook.group,

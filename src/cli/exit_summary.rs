@@ -57,8 +57,10 @@ pub fn report_exit(last: &Snapshot, config: &Config, abort_was_requested: bool) 
             if !config.is_demo {
                 next_commands(roll, &config.location_flags());
             }
-            for flag in last.offers.iter().filter_map(|offer| offer.remedy.flag()) {
+            for offer in last.offers.iter() {
+                let Some(flag) = offer.remedy.flag() else { continue };
                 warn(format!("Possible remedy: run again with {flag}"));
+                offer.warnings.iter().for_each(|warning| warn(format!("  {warning}")));
             }
             Exit::WorkLeft
         }

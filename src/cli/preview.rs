@@ -16,8 +16,8 @@ use crate::{
     driver::Setup,
     fleet::{ClusterView, Fleet, Pod, Role, Source, count, list},
     roll::{
-        DrainList, Finding, FindingKind, Forecast, ForecastInputs, Goal, Grants, GroupSelection,
-        LeftBecause, Offer, Selection, Severity, unknown_node,
+        DrainList, Finding, FindingKind, Forecast, ForecastInputs, Goal, GroupSelection,
+        LeftBecause, Offer, Roll, Selection, Severity, unknown_node,
     },
 };
 
@@ -32,7 +32,7 @@ async fn forecast(
     selection: &Selection,
     fleet: &Fleet,
     view: &ClusterView,
-    has_started: bool,
+    unfinished: Option<&Roll>,
     warnings: &mut Vec<String>,
 ) -> Forecast {
     let Some(cluster) = setup.cluster.as_ref().filter(|_| !selection.groups.is_empty()) else {
@@ -52,7 +52,11 @@ async fn forecast(
             }
         }
     }
-    let mut grants = Grants::default();
+    let mut grants = unfinished.map(|roll| roll.grants.clone()).unwrap_or_default();
+    let mut driver_settings = config.driver_settings.clone();
+    if let Some(roll) = unfinished {
+        driver_settings.options = driver_settings.options.or(roll.options());
+    }
     let offers = setup
         .remedy_flags
         .iter()
@@ -65,7 +69,7 @@ async fn forecast(
         .collect();
     Forecast::make(&ForecastInputs {
         selection: selection.clone(),
-        driver_settings: config.driver_settings.clone(),
+        driver_settings,
         grants,
         timings: selection.timings.clone(),
         fleet: fleet.clone(),
@@ -75,15 +79,22 @@ async fn forecast(
         unusable_hooks: Vec::new(),
         now: setup.clock.now(),
         lists_pods: false,
-        has_started,
+        has_started: unfinished.is_some(),
     })
 }
 
-/// Returns true for a warning about what a drain costs, unless the preview has its own for that.
+/// Returns true for a finding about what a drain does to a workload, unless the preview has its own
+/// warning for that.
 fn is_shown(finding: &&Finding) -> bool {
     use FindingKind::*;
-    finding.severity == Severity::Warning
-        && matches!(finding.kind, Job | Downtime | LeftPod | Placement | ExtraPod | ScaleIn)
+    match finding.severity {
+        Severity::Warning => matches!(
+            finding.kind,
+            Job | Downtime | LeftPod | Placement | ExtraPod | ScaleIn | Returning
+        ),
+        Severity::Note => finding.kind == ExtraPod,
+        Severity::Blocker | Severity::NotChecked => false,
+    }
 }
 
 pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
@@ -127,10 +138,10 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
             .filter_map(|selected| fleet.group(&part.group.id)?.instance(&selected.instance));
         warnings.extend(machines.filter_map(|machine| unknown_node(machine, &cluster)));
     }
-    let mut is_unfinished = false;
+    let mut unfinished = None;
     match setup.journal().await {
         Ok((chosen, _)) => {
-            is_unfinished = chosen.unfinished().is_some();
+            unfinished = chosen.unfinished();
             warnings.extend(chosen.unfinished().map(|roll| {
                 let rest = roll.rest();
                 let machines = Some(list(rest.machines().map(|selected| &selected.instance), 10))
@@ -151,7 +162,8 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         Err(refusal) => warnings.push(format!("Cannot check for an unfinished roll: {refusal}")),
     }
     let forecast =
-        forecast(config, setup, &selection, &fleet, &cluster, is_unfinished, &mut warnings).await;
+        forecast(config, setup, &selection, &fleet, &cluster, unfinished.as_deref(), &mut warnings)
+            .await;
     warnings.extend(forecast.all().filter(is_shown).map(|finding| finding.message.clone()));
     let blockers: Vec<_> = forecast.blockers().collect();
     if config.format == Format::Json {
@@ -193,7 +205,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     for line in selection.left.iter().map(ToString::to_string).chain(warnings) {
         say(format!("! {line}"));
     }
-    say(if is_unfinished {
+    say(if unfinished.is_some() {
         "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
             .to_owned()
     } else if selection.groups.is_empty() {

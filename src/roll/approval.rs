@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
 
 use super::{
     DrainList, GroupRun, Losses, MachineRun, Mode, Roll, Slot, Stage, extra_pod,
@@ -176,7 +177,11 @@ fn approval(
                 drain_facts = Some((pods.must_be_gone.len(), alone.clone(), unmanaged, roll.options().evict_unmanaged()));
                 let alone = list(alone, 8);
                 warnings.extend((!alone.is_empty()).then(|| format!("These workloads are down until their only Ready pod has moved: {alone}.")));
-                format!("Cordon {} and evict {}.", node.name, count(pods.must_be_gone.len(), "pod"))
+                let is_alone_or_guarded = |pod: &Pod| cluster.workload_if_only_ready_pod(pod).is_some() || cluster.pdb_of(pod).is_some_and(|budget| budget.expected <= budget.required);
+                let extra = pods.must_be_gone.iter().filter(|pod| gets_extra_pod(pod) && is_alone_or_guarded(pod));
+                let extra = list(extra.filter_map(|pod| Some(pod.workload()?.name)).collect::<BTreeSet<_>>(), 8);
+                let first = if extra.is_empty() { extra } else { format!(" First start an extra pod of {extra}.") };
+                format!("Cordon {} and evict {}.{first}", node.name, count(pods.must_be_gone.len(), "pod"))
             }
             (Stage::Drain, None) => {
                 format!("No Node is known for {id}. The roll will hold, unless the machine never joined the cluster.")

@@ -19,6 +19,8 @@ pub enum NoExtraPod {
     Disk,
     FixedNode,
     PdbSelectsReplicaSet(ObjectName),
+    /// An extra pod would open a PDB that an operator is keeping shut.
+    OperatorPdb(ObjectName),
 }
 
 /// The text completes the sentence "No extra pod can start first, because …".
@@ -32,6 +34,7 @@ impl fmt::Display for NoExtraPod {
             Self::Claim(name) => write!(f, "only one Node can mount its volume {name}"),
             Self::Disk => f.write_str("only one Node can mount its volume"),
             Self::FixedNode => f.write_str("its template sets nodeName"),
+            Self::OperatorPdb(name) => write!(f, "an operator is keeping the PDB {name} at zero"),
             Self::PdbSelectsReplicaSet(name) => {
                 write!(f, "PDB {name} selects pods by {POD_TEMPLATE_HASH}")
             }
@@ -46,6 +49,14 @@ pub fn exclusive_volume(pod: &Pod, cluster: &ClusterView) -> Option<NoExtraPod> 
     };
     let claim = pod.claims.iter().find(is_exclusive).cloned().map(NoExtraPod::Claim);
     claim.or(pod.has_own_disk.then_some(NoExtraPod::Disk))
+}
+
+/// Returns the pod's PDB if an operator owns it and it allows no eviction. Only that operator knows
+/// when the pod may go, so the PDB must not be opened with another pod.
+pub fn shut_by_operator<'a>(pod: &Pod, cluster: &'a ClusterView) -> Option<&'a Pdb> {
+    cluster
+        .pdb_of(pod)
+        .filter(|budget| budget.operator.is_some() && budget.allowed == 0 && !pod.orphaned)
 }
 
 /// Returns the pod's Deployment, if an extra pod may run beside this one.
@@ -66,6 +77,9 @@ pub fn allowed<'a>(pod: &Pod, cluster: &'a ClusterView) -> Result<&'a Controller
         (_, Some(volume), _) => Err(volume),
         (.., Some(budget)) => Err(NoExtraPod::PdbSelectsReplicaSet(budget.name.clone())),
         _ if deployment.sets_node_name => Err(NoExtraPod::FixedNode),
+        _ if let Some(budget) = shut_by_operator(pod, cluster) => {
+            Err(NoExtraPod::OperatorPdb(budget.name.clone()))
+        }
         _ => Ok(deployment),
     }
 }
@@ -113,7 +127,7 @@ pub fn needed(pod: &Pod, cluster: &ClusterView, now: jiff::Timestamp) -> bool {
 pub fn lack_of_quota(pod: &Pod, cluster: &ClusterView) -> Option<String> {
     cluster.quotas_in(&pod.name.namespace).find_map(|quota| {
         Some(format!(
-            "the ResourceQuota {} has too little left of {}",
+            "the ResourceQuota {} has reached its limit for {}",
             quota.name,
             quota.lacks_for(pod)?
         ))

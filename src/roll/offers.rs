@@ -227,6 +227,7 @@ impl MachineState<'_> {
         let is_helped = |pod: &&&Pod| {
             !pod.orphaned
                 && extra_pod::lack_of_quota(pod, cluster).is_none()
+                && extra_pod::shut_by_operator(pod, cluster).is_none()
                 && match self.reason {
                     Some(Reason::Eviction) => extra_pod::would_open_pdb(pod, cluster, now),
                     _ => {

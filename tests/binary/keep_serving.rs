@@ -164,6 +164,20 @@ async fn an_abort_puts_the_pod_back_and_a_partner_finishes_after_a_crash() {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
+async fn the_remedy_for_an_extra_pod_that_stays_unready_works() {
+    let lab = fleet(2, 1).await;
+    let pods = slow("solo", 1, 12).start_on(&lab.kube, &[node(0)]).await;
+    lab.roll("driver", "--keep-serving --drain-timeout=3s")
+        .run()
+        .await
+        .expect(3, &["run again with --allow-downtime"]);
+    let said =
+        lab.roll("driver", "--allow-downtime --drain-timeout=2s").run().await.expect(0, &[]).stdout;
+    assert!(said.contains(&format!("evict default/{}", pods[0])), "{said}");
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
 async fn a_full_quota_stops_the_drain_and_not_the_workload() {
     let lab = fleet(2, 1).await;
     let kube = &lab.kube;
@@ -174,7 +188,7 @@ async fn a_full_quota_stops_the_drain_and_not_the_workload() {
     kube.create(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {"hard": {"pods": pods.to_string()}}})).await;
     eventually("the quota is counted", async || kube.get(path).await["status"]["used"].is_object())
         .await;
-    let why = "the ResourceQuota default/pods has too little left of pods";
+    let why = "the ResourceQuota default/pods has reached its limit for pods";
     lab.roll("driver", "--keep-serving").run().await.expect(3, &[why, "nothing was changed"]);
 
     let held = [

@@ -179,3 +179,29 @@ async fn a_denied_eviction_and_a_finalizer_are_waits_that_name_their_cause() {
     lab.roll("driver", "").run().await.expect(0, &[]);
     lab.assert_no_trace().await;
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn keep_serving_starts_no_extra_pod_until_the_operator_has_opened_its_pdb() {
+    let lab = fleet(2, 1).await;
+    let kube = &lab.kube;
+    App::new("pg", 1).start_on(kube, &[node(0)]).await;
+    let leaves = settings(&lab, "leavePods: [app=pg]");
+    lab.rollcage("driver", &format!("check {leaves}"))
+        .run()
+        .await
+        .expect(0, &["! warning: default/pg-", "It is the only Ready pod"]);
+    add_budget(kube, "pg", json!({"app": "pg"}), json!([operator()])).await;
+    let fewest = kube.watch_ready("pg");
+    let held = lab
+        .roll("driver", "--keep-serving --drain-timeout=3s")
+        .run()
+        .await
+        .expect(3, &["manages the PDB"]);
+    let said = held.stdout + &held.stderr;
+    assert!(!said.contains("ReplicaSet") && !said.contains("--scale-up"), "{said}");
+    kube.patch(&Kube::budget_path("pg"), json!({"spec": {"minAvailable": 0}})).await;
+    lab.rollcage("driver", "roll").run().await.expect(0, &["default/pg gets an extra pod"]);
+    lab.roll("driver", "--drain-timeout=1m").run().await.expect(0, &["take default/pg-"]);
+    assert_eq!(*fewest.borrow(), 1);
+}

@@ -59,6 +59,23 @@ impl MachineForecast {
     pub fn is_blocked(&self) -> bool {
         self.findings.iter().any(Finding::blocks)
     }
+
+    /// Returns true if the drain has to wait for an operator, a PDB or a Job, or takes a workload down.
+    pub fn needs_attention(&self) -> bool {
+        let matters = |kind| {
+            matches!(
+                kind,
+                Kind::Eviction
+                    | Kind::Job
+                    | Kind::Downtime
+                    | Kind::LeftPod
+                    | Kind::Placement
+                    | Kind::ExtraPod
+                    | Kind::Returning
+            )
+        };
+        self.findings.iter().any(|each| each.severity == Severity::Warning && matters(each.kind))
+    }
 }
 
 /// Everything that is needed to compute a forecast.

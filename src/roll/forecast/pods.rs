@@ -134,6 +134,9 @@ impl DrainSimulation<'_> {
     /// A sentence that recommends `--keep-serving`, or says why it cannot help. It starts with a space.
     fn advice(&self, pod: &Pod) -> String {
         match extra_pod::allowed(pod, self.cluster) {
+            Ok(_) if let Some(why) = extra_pod::lack_of_quota(pod, self.cluster) => {
+                format!(" --keep-serving would avoid that, but {why}.")
+            }
             Ok(_) => " --keep-serving avoids that: it starts an extra pod first.".to_owned(),
             Err(why) => format!(" No extra pod can start first, because {why}."),
         }
@@ -145,7 +148,7 @@ impl DrainSimulation<'_> {
             Finding::warning(
                 Kind::SlowExit,
                 format!(
-                    "{} may take {} to stop, but the drain times out after {}; raise --drain-timeout.",
+                    "{} may take {} to stop, but the drain times out after {}; raise --drain-timeout or the setting drainTimeout.",
                     pod.name,
                     span(pod.grace),
                     span(timeout)
@@ -260,6 +263,14 @@ impl DrainSimulation<'_> {
                 Kind::LeftPod,
                 format!("{message} It starts again once a new Node has room for it."),
             ),
+            _ if let Some(workload) = self.cluster.workload_if_only_ready_pod(pod) => {
+                Finding::warning(
+                    Kind::LeftPod,
+                    format!(
+                        "{message} It is the only Ready pod of {workload}, which will be down until the Node is deleted and a new pod has started."
+                    ),
+                )
+            }
             LeftBecause::Setting | LeftBecause::Chosen => Finding::note(Kind::LeftPod, message),
         }
     }

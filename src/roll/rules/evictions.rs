@@ -175,7 +175,7 @@ impl MachineRules<'_> {
     }
 
     /// Describes why the pod's eviction is refused.
-    fn refusal(&self, pod: &Pod) -> (EvictionOutlook, Wait) {
+    pub(super) fn refusal(&self, pod: &Pod) -> (EvictionOutlook, Wait) {
         let verdict = verdict(pod, self.eval.cluster(), self.eval.now);
         let (prospect, why, fix) = match self.machine_run.drain.evictions.get(&pod.uid) {
             Some(Eviction::Refused { denial: Some(why), .. }) => {

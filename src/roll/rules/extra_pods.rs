@@ -7,7 +7,11 @@
 use super::{Evaluation, Flow, MachineRules, Wait};
 use crate::{
     fleet::{Controller, InstanceId, Node, Pod, Role},
-    roll::{ClusterChange, DrainList, Effect, Reason, extra_pod, state::Certainty},
+    roll::{
+        ClusterChange, DrainList, Effect, Reason,
+        extra_pod::{self, NoExtraPod},
+        state::Certainty,
+    },
 };
 use jiff::SignedDuration;
 
@@ -131,9 +135,16 @@ impl MachineRules<'_> {
                 ExtraPod::NotNeeded
             }
             _ if !pod.ready || pod.is_placeholder() => ExtraPod::NotNeeded,
-            _ => extra_pod::allowed(pod, cluster).map_or(ExtraPod::NotNeeded, |deployment| {
-                self.decide_on_extra_pod(pod, node, deployment)
-            }),
+            _ => match extra_pod::allowed(pod, cluster) {
+                Ok(deployment) => self.decide_on_extra_pod(pod, node, deployment),
+                // An eviction that arrived just after the PDB had opened would skip the extra pod.
+                Err(NoExtraPod::OperatorPdb(_))
+                    if cluster.workload_if_only_ready_pod(pod).is_some() =>
+                {
+                    ExtraPod::Later(self.refusal(pod).1)
+                }
+                Err(_) => ExtraPod::NotNeeded,
+            },
         }
     }
 
@@ -218,12 +229,14 @@ impl MachineRules<'_> {
         // The control plane cannot surge, so its pods may have no Node until this drain has finished.
         let has_no_node = group_rules.run.selection.role == Role::ControlPlane
             && newest.is_some_and(Pod::is_unschedulable);
-        let patient_until = self
+        let timeout = Some(group_rules.drain_timeout()).filter(|limit| !limit.is_zero());
+        let patience = timeout.into_iter().chain(is_stuck.then_some(STUCK_FOR)).min();
+        let orphaned_at = self
             .machine_run
             .drain
             .last_orphaning
-            .filter(|_| is_stuck && grants.accepts_downtime(node, eval.options()))
-            .map(|at| at + STUCK_FOR);
+            .filter(|_| grants.accepts_downtime(node, eval.options()));
+        let patient_until = orphaned_at.zip(patience).map(|(at, patience)| at + patience);
         if has_no_node || patient_until.is_some_and(|until| until <= eval.now) {
             return give_up();
         }

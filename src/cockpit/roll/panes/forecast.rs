@@ -1,5 +1,6 @@
 //! The text of the forecast: the problems that the roll is expected to meet, for each machine.
 
+use crate::{fleet::list, roll::FindingKind};
 use ratatui::{style::Stylize, text::Line};
 
 use crate::{
@@ -41,6 +42,18 @@ pub fn blockers(app: &App) -> Vec<Line<'static>> {
     lines
 }
 
+/// Names the workloads that the roll would take down.
+pub fn downtime(app: &App) -> Option<Line<'static>> {
+    let all = app.snapshot.forecast.as_ref()?.all();
+    let pods = list(
+        all.filter(|each| each.kind == FindingKind::Downtime).filter_map(|each| each.pod.as_ref()),
+        3,
+    );
+    (!pods.is_empty()).then(|| {
+        Line::from(Tone::Warning.paint(format!("! Down while their only Ready pod moves: {pods}.")))
+    })
+}
+
 pub fn summary(app: &App) -> Line<'static> {
     let worst = |forecast: &Forecast| {
         forecast.all().map(|each| each.severity).min().map_or(Tone::Plain, tone)
@@ -74,6 +87,8 @@ pub fn lines(app: &App) -> Vec<Line<'static>> {
         let node = outlook.node.as_ref().map_or("no Node", AsRef::as_ref);
         let state = if outlook.is_blocked() {
             Tone::Bad.paint("✗ blocked")
+        } else if outlook.needs_attention() {
+            Tone::Warning.paint("! see the warnings")
         } else {
             Tone::Good.paint("✓ clear")
         };

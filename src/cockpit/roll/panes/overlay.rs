@@ -75,6 +75,7 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
     lines.extend(dialog.lines.iter().map(|line| Line::from(text(line))));
     if dialog.starts_a_roll() && !app.snapshot.driver_settings.cloud_only {
         lines.push(keep_serving(app));
+        lines.extend(super::forecast::downtime(app));
     }
     lines.extend(dialog.starts_a_roll().then(|| super::forecast::summary(app)));
     if !dialog.warnings.is_empty() {
