@@ -98,6 +98,8 @@ impl GroupRules<'_> {
         let Self { run, group, .. } = *self;
         let name = || run.name().clone();
         if run.phase == GroupPhase::Checking && run.dropped && run.to_undo.suspended.is_empty() {
+            // Its Nodes may have been tainted while an earlier group was rolling.
+            self.eval.remove_markers(|instance, _| run.machines.known.contains(instance))?;
             return record(Event::GroupEnded { group: name() });
         }
         // A delegated group's controller adds and removes its machines.
