@@ -160,18 +160,26 @@ pub async fn until_still(
 }
 
 pub async fn clear(lab: &Lab<Arm>) {
-    for kind in [
-        "apis/apps/v1/namespaces/default/deployments",
-        "apis/apps/v1/namespaces/default/replicasets",
-        "apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background",
-        "apis/policy/v1/namespaces/default/poddisruptionbudgets",
-        "api/v1/namespaces/default/pods",
-    ] {
-        lab.kube.send("DELETE", kind, Value::Null).await.unwrap();
-    }
     lab.cloud.state().sets.clear();
-    lab.kube.send("DELETE", "api/v1/nodes", Value::Null).await.unwrap();
-    eventually("the pods are gone", async || lab.kube.list("pods").await.is_empty()).await;
+    // A controller can create an object again before it sees that its own was deleted.
+    eventually("the pods are gone", async || {
+        for kind in [
+            "apis/apps/v1/namespaces/default/deployments",
+            "apis/apps/v1/namespaces/default/replicasets",
+            "apis/batch/v1/namespaces/default/jobs",
+            "apis/policy/v1/namespaces/default/poddisruptionbudgets",
+            "api/v1/namespaces/default/pods",
+            "api/v1/nodes",
+        ] {
+            lab.kube
+                .send("DELETE", kind, json!({"propagationPolicy": "Background"}))
+                .await
+                .unwrap();
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        lab.kube.list("pods").await.is_empty()
+    })
+    .await;
 }
 
 async fn dress(kube: &Kube, node: &str, traits: Value) {
