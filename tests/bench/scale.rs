@@ -1,5 +1,6 @@
 //! Measures the cockpit during a drain, with 500 Nodes and with 5,000.
 
+use serde_json::json;
 use std::{
     collections::VecDeque,
     fs,

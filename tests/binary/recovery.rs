@@ -193,3 +193,24 @@ async fn the_job_takes_its_own_node_last_and_survives_its_own_eviction() {
     watch.finish().await.expect(0, &["the roll is complete"]);
     lab.assert_rolled().await;
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_cluster_that_refuses_every_write_for_longer_than_the_lease_is_trusted_is_a_wait() {
+    let lab = crate::forecast::fleet(2, 1).await;
+    let bindings = ["clusterrolebindings", "namespaces/rollcage/rolebindings"]
+        .map(|kind| format!("apis/rbac.authorization.k8s.io/v1/{kind}/rollcage-driver"));
+    let subjects = lab.kube.get(&bindings[0]).await["subjects"].take();
+    let mut roll = lab.roll("driver", "").start();
+    roll.wait_for("nodes_0 Surge").await;
+    for binding in &bindings {
+        lab.kube.patch(binding, json!({"subjects": null})).await;
+    }
+    roll.wait_for("permission denied").await;
+    tokio::time::sleep(std::time::Duration::from_secs(12)).await;
+    for binding in &bindings {
+        lab.kube.patch(binding, json!({"subjects": subjects})).await;
+    }
+    roll.finish().await.expect(0, &["the roll is complete"]);
+    lab.assert_no_trace().await;
+}

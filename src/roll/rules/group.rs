@@ -165,13 +165,24 @@ impl GroupRules<'_> {
                 return Ok(());
             }
             let (was, is) = (&run.selection.spec.label, &group.spec.label);
-            return Wait::blocked(
-                format!("{} now launches {is}", run.name()),
-                format!(
-                    "This roll was updating to {was}, but someone has changed the group since."
+            let wait = match was == is {
+                true => Wait::blocked(
+                    format!("the spec of {} has changed", run.name()),
+                    format!(
+                        "It still launches {is}, but its machine types, its image or another setting differ from what this roll recorded."
+                    ),
                 ),
-            )
-            .hold(Cause::SpecChanged, format!("Retry to update every machine to {is}, or abort."));
+                false => Wait::blocked(
+                    format!("{} now launches {is}", run.name()),
+                    format!(
+                        "This roll was updating to {was}, but someone has changed the group since."
+                    ),
+                ),
+            };
+            return wait.hold(
+                Cause::SpecChanged,
+                format!("Retry to update every machine to {is}, or abort."),
+            );
         }
         let driver_settings = &eval.roll.driver_settings;
         let living = || group.all_living();
