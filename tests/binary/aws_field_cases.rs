@@ -183,12 +183,9 @@ async fn check_warns_of_what_else_can_terminate_a_machine_and_a_zone_is_kept_by_
         )
         .await;
     let hazards = ["nodes has scaling policies (by-cpu)", "nodes has scheduled actions (at-night)"];
-    let checked = lab.rollcage("driver", "check").run().await.expect(0, &hazards);
-    assert!(!checked.stdout.contains("fits only if"), "{}", checked.stdout);
-    lab.rollcage("driver", "check --surge-method=capacity")
-        .run()
-        .await
-        .expect(0, &["fits only if the surge machine is launched in", "--surge-method detach"]);
+    // Once the only machine is detached, both zones are empty, so AWS may choose either.
+    let zone_risk = ["fits only if the surge machine is launched in", "until its zones are even"];
+    lab.rollcage("driver", "check").run().await.expect(0, &hazards).expect(0, &zone_risk);
     lab.roll("driver", "").run().await.expect(0, &["detach i-"]);
     lab.assert_rolled().await;
 }
