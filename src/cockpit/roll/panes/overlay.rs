@@ -73,11 +73,11 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
         lines.extend(super::forecast::blockers(app));
     }
     lines.extend(dialog.lines.iter().map(|line| Line::from(text(line))));
-    if dialog.starts_a_roll() && !app.snapshot.driver_settings.cloud_only {
-        lines.push(keep_serving(app));
+    if dialog.starts_a_roll() {
+        lines.extend((!app.snapshot.driver_settings.cloud_only).then(|| keep_serving(app)));
+        lines.push(super::forecast::summary(app));
         lines.extend(super::forecast::downtime(app));
     }
-    lines.extend(dialog.starts_a_roll().then(|| super::forecast::summary(app)));
     if !dialog.warnings.is_empty() {
         lines.push(Line::default());
         lines.extend(
