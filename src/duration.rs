@@ -46,6 +46,23 @@ impl FromStr for Interval {
     }
 }
 
+/// The age of a machine, which people give in days or weeks.
+#[derive(Clone, Copy, Debug)]
+pub struct Age(pub SignedDuration);
+
+impl FromStr for Age {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+        let age =
+            text.trim().parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours));
+        age.ok().filter(SignedDuration::is_positive).map(Self).ok_or_else(|| {
+            format!("`{text}` is not an age; write it with a unit, such as 12h, 30d or 2w")
+        })
+    }
+}
+
 impl TryFrom<String> for Duration {
     type Error = String;
 

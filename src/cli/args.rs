@@ -5,7 +5,11 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
-use super::roll_flags::{RollFlags, one_of};
+use super::{
+    node_flags::{CordonFlags, DrainFlags, FilterFlags},
+    roll_flags::{RollFlags, one_of},
+    yes_flag::YesFlag,
+};
 use crate::{
     cloud::{AzureLogin, Provider},
     cockpit::Palette,
@@ -43,11 +47,34 @@ pub enum Command {
     /// Check the cluster's health; exits 1 if any check fails
     Validate(ValidateFlags),
     /// Predict what a roll will run into on each node; exits 1 if anything would block it
-    Check,
+    Check(FilterFlags),
     /// Preview a roll; with --yes, run or resume it without the cockpit
     Roll {
         /// The cluster's name; the same as --name
         cluster: Option<String>,
+        #[command(flatten)]
+        filter: FilterFlags,
+        #[command(flatten)]
+        consent: YesFlag,
+    },
+    /// Preview a drain of Nodes; with --yes, cordon and drain them, and wait for the moved workloads
+    ///
+    /// It works on any cluster, and needs only a kubeconfig. The Nodes stay cordoned. The flags of
+    /// `kubectl drain` are accepted.
+    Drain(DrainFlags),
+    /// Mark Nodes as unschedulable, at once
+    Cordon(CordonFlags),
+    /// Mark Nodes as schedulable, at once
+    Uncordon(CordonFlags),
+    /// Preview the replacement of a sick Node; with --yes, cordon it, launch its replacement, then drain
+    /// and terminate it
+    ///
+    /// If a roll is unfinished, the Node joins it as the next machine. In a label group, the group's
+    /// command runs on it.
+    Replace {
+        /// The Node's name or its machine's ID, which may be shortened as on the screen
+        #[arg(value_name = "NODE", required = true)]
+        nodes: Vec<String>,
         #[command(flatten)]
         consent: YesFlag,
     },
@@ -236,13 +263,6 @@ pub enum DeleteTarget {
 }
 
 #[derive(Debug, Args)]
-pub struct YesFlag {
-    /// Make the changes, without the cockpit
-    #[arg(short, long, value_name = "BOOL", default_value_t = false, hide_default_value = true, hide_possible_values = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub yes: bool,
-}
-
-#[derive(Debug, Args)]
 pub struct ValidateFlags {
     /// Keep checking for this long until the cluster is healthy
     #[arg(long, value_name = "TIME", default_value = "0s")]
@@ -277,8 +297,8 @@ pub struct LocationFlags {
         hide_env_values = true
     )]
     pub name: Option<String>,
-    /// The cloud provider [default: found from the Nodes]
-    #[arg(long, global = true, value_parser = one_of::<Provider>(&["aws", "azure"]))]
+    /// The cloud provider; with none, no cloud is asked [default: found from the Nodes]
+    #[arg(long, global = true, value_parser = one_of::<Provider>(&["aws", "azure", "none"]))]
     pub cloud: Option<Provider>,
     /// The cloud region [default: found from the Nodes]
     #[arg(long, global = true)]

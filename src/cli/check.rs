@@ -13,8 +13,8 @@ use super::{
     wiring::Config,
 };
 use crate::{
-    driver::{Command, Handle, Setup},
-    roll::{EvictionOutlook, Finding, Forecast, Severity},
+    driver::{Command, Handle, Setup, Snapshot},
+    roll::{EvictionOutlook, Finding, Forecast, Goal, Severity},
 };
 
 async fn make_forecast(session: &mut Handle) -> Result<Arc<Forecast>, Failure> {
@@ -92,22 +92,37 @@ pub async fn check(config: &Config, setup: Setup) -> CommandResult {
     Ok(exit)
 }
 
-/// Prints the blockers and warnings of a new roll. Fails if no machine could be replaced.
 pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(), Failure> {
     let forecast = make_forecast(session).await?;
+    judge(config, &session.snapshot(), &forecast).await
+}
+
+/// Prints the blockers and warnings. Fails if every machine is blocked, or any that a person named in a
+/// `drain` or `replace`.
+pub async fn judge(
+    config: &Config,
+    snapshot: &Snapshot,
+    forecast: &Forecast,
+) -> Result<(), Failure> {
     // Missing permissions are reported when the driver takes the lease, so do not repeat them here.
     if forecast.findings.iter().any(Finding::is_about_the_login) {
         return Ok(());
     }
     let warnings = forecast.all().filter(|finding| finding.severity == Severity::Warning);
     forecast.blockers().chain(warnings).flat_map(|finding| lines(finding, "")).for_each(warn);
+    if matches!(config.scope.goal, Goal::Drain | Goal::Replace)
+        && config.scope.uses_forecast(&config.driver_settings)
+        && forecast.blockers().next().is_some()
+    {
+        let message = "the forecast has a blocker, so nothing was changed. Fix it, or pass --forecast=false to try anyway. To keep new pods off a Node meanwhile, run `rollcage cordon`.";
+        return Err(Failure::new(Exit::WorkLeft, message));
+    }
     if !forecast.allows_nothing() || !config.scope.uses_forecast(&config.driver_settings) {
         return Ok(());
     }
     let message = "every machine is blocked, so nothing was changed. Fix the blockers that the forecast lists, or see the remedies in `rollcage roll --help`.";
     if let Some(webhook) = &config.hooks.webhook
-        && let Err(why) =
-            webhook.post(&session.snapshot().location.cluster, "failure", message).await
+        && let Err(why) = webhook.post(&snapshot.location.cluster, "failure", message).await
     {
         warn(format!("Posting to the webhook failed: {why}."));
     }

@@ -7,18 +7,19 @@ use serde_json::json;
 
 use super::{
     args::{DemoFlags, Format},
+    connecting::check_groups,
     failure::{CommandResult, Exit, Failure},
     headless, interactive,
     output::{emit, json, table, warn},
     plan, preview,
-    wiring::{Config, check_groups},
+    wiring::Config,
 };
 use crate::{
     clock::Clock,
     cluster::Listing,
     cockpit::SessionKind,
     driver::{Purpose, Setup},
-    fleet::count,
+    fleet::{count, other_nodes},
     roll::DriverSettings,
     sim::{Scenario, Sim},
 };
@@ -105,6 +106,13 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> CommandResult {
         cluster.apply(deployments);
     }
     let fleet = fleet.complete()?;
+    for others in other_nodes(&fleet, &cluster) {
+        warn(format!(
+            "warning: {} is not in the scenario: {}.",
+            others.name,
+            others.owner.why_unknown()
+        ));
+    }
     let cannot = |why: String| {
         Failure::new(
             Exit::Failed,

@@ -23,8 +23,11 @@ pub fn crashed() -> Failure {
 
 pub fn nothing_to_do(format: Format, selection: &Selection) -> Exit {
     selection.left.iter().for_each(|left| warn(left.to_string()));
+    selection.not_included.iter().for_each(warn);
     match format {
-        Format::Json => json(&json!({"event": "nothing_to_do", "left": selection.left})),
+        Format::Json => json(
+            &json!({"event": "nothing_to_do", "left": selection.left, "notIncluded": selection.not_included}),
+        ),
         Format::Table => say("Nothing to roll."),
     };
     if selection.left.is_empty() { Exit::Done } else { Exit::WorkLeft }
@@ -37,6 +40,7 @@ pub fn report_exit(last: &Snapshot, config: &Config, abort_was_requested: bool) 
         warn("Stopped before anything was changed.");
         return Exit::WorkLeft;
     };
+    roll.not_included.iter().filter(|_| roll.is_over()).for_each(warn);
     roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
     match roll.ended {
         Some((Ending::Complete, _)) => Exit::Done,

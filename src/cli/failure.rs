@@ -58,6 +58,7 @@ impl From<Refusal> for Failure {
             Refusal::Call(_)
             | Refusal::Journal(_)
             | Refusal::SelectionChanged
+            | Refusal::Request(_)
             | Refusal::NothingToDo => Exit::Failed,
         };
         Self::new(exit, refusal)

@@ -18,10 +18,11 @@ use super::{
 };
 use crate::{
     driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
+    fleet::Status,
     roll::{Goal, Mode, Record, StopReason},
 };
 
-struct Printer {
+pub struct Printer {
     format: Format,
     /// The waits that have already been printed. The value is true if the wait is a blocker.
     printed_waits: BTreeMap<String, bool>,
@@ -30,7 +31,7 @@ struct Printer {
 }
 
 impl Printer {
-    fn new(format: Format) -> Self {
+    pub fn new(format: Format) -> Self {
         Self { format, printed_waits: BTreeMap::new(), listening: true, notices: 0 }
     }
 
@@ -38,7 +39,7 @@ impl Printer {
         self.listening &= say_at(at, text);
     }
 
-    fn records(&mut self, session: &mut Handle) {
+    pub fn records(&mut self, session: &mut Handle) {
         #[derive(serde::Serialize)]
         struct RecordLine<'a> {
             #[serde(flatten)]
@@ -66,7 +67,7 @@ impl Printer {
         }
     }
 
-    fn waits(&mut self, snapshot: &Snapshot, now: Timestamp) {
+    pub fn waits(&mut self, snapshot: &Snapshot, now: Timestamp) {
         let lasting = snapshot
             .waits
             .iter()
@@ -125,14 +126,24 @@ impl Printer {
     }
 }
 
-/// Drives a roll that is not part of a plan.
-pub async fn run(config: &Config, mut setup: Setup, purpose: Purpose) -> CommandResult {
+/// Starts a session with nobody at a cockpit. It stops at a signal.
+pub fn spawn(mut setup: Setup) -> Result<(Handle, Signals), Failure> {
     let signals = Signals::catch().map_err(failed)?;
     if setup.driver_settings.mode == Mode::Step {
         setup.driver_settings.mode = Mode::Auto;
     }
     let session = Handle::spawn(Setup { attended: false, ..setup });
     signals.on_stop(session.stopper());
+    Ok((session, signals))
+}
+
+pub fn interrupted(reason: StopReason) -> Failure {
+    Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))
+}
+
+/// Drives a roll that is not part of a plan.
+pub async fn run(config: &Config, setup: Setup, purpose: Purpose) -> CommandResult {
+    let (session, signals) = spawn(setup)?;
     drive(config, session, purpose, signals.stopped(), &mut Default::default()).await
 }
 
@@ -146,9 +157,7 @@ pub async fn drive(
     prompt: &mut Prompt,
 ) -> CommandResult {
     let mut stop = std::pin::pin!(stop);
-    let interrupted = |reason| {
-        Failure::new(Exit::WorkLeft, format!("stopped by {reason} before anything was changed"))
-    };
+
     let first = tokio::select! {
         biased;
         reason = &mut stop => return Err(interrupted(reason)),
@@ -158,7 +167,17 @@ pub async fn drive(
         Some(Err(error)) => return Err(error.clone().into()),
         Some(Ok(preview)) if preview.selection.groups.is_empty() => {
             first.notice.iter().for_each(|notice| warn(&notice.text));
-            return Ok(exit_summary::nothing_to_do(config.format, &preview.selection));
+            let exit = exit_summary::nothing_to_do(config.format, &preview.selection);
+            // With no group that a roll could update, success would claim too much.
+            let can_roll_none = first
+                .groups
+                .iter()
+                .all(|group| group.other_owner.is_some() || group.status == Status::Unknown);
+            return Ok(if can_roll_none && !preview.selection.not_included.is_empty() {
+                Exit::WorkLeft
+            } else {
+                exit
+            });
         }
         _ => {}
     }
@@ -207,7 +226,9 @@ pub async fn drive(
             break StopReason::TerminalLost;
         }
         match (snapshot.unfinished(), &snapshot.lease_state) {
-            (Some(roll), LeaseState::Ours) if roll.hold.is_some() => break StopReason::Unattended,
+            (Some(roll), LeaseState::Ours) if roll.hold.is_some() && !roll.has_drain_running() => {
+                break StopReason::Unattended;
+            }
             (Some(_), LeaseState::Ours) => {
                 printer.waits(&snapshot, session.clock.now());
                 prompt.ask(&snapshot);

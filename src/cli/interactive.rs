@@ -15,6 +15,7 @@ use super::{
 use crate::{
     cockpit::{self, Screen, SessionKind},
     driver::{self, Handle, Purpose, Replay, Setup},
+    roll::SelectionError,
 };
 
 pub async fn run_cockpit(
@@ -29,6 +30,8 @@ pub async fn run_cockpit(
         let mut session = Handle::spawn(Setup { attended: true, ..setup.await? });
         let first = loaded_to_watch(&mut session).await?;
         match &first.preview {
+            // The cockpit says what is missing, and shows the rest.
+            Some(Err(SelectionError::UnreadBackend { .. })) => Ok(session),
             Some(Err(error)) if first.plan_step.is_none() => Err(Failure::from(error.clone())),
             _ => Ok(session),
         }

@@ -3,15 +3,20 @@
 mod archive;
 mod args;
 mod check;
+mod connecting;
+mod cordon;
 mod demo;
 mod exit_summary;
 mod failure;
+mod group_settings;
 mod headless;
 mod hooks;
 mod interactive;
 mod loading;
 mod logging;
 mod manual;
+mod node_flags;
+mod node_request;
 mod output;
 mod pause;
 mod plan;
@@ -25,22 +30,23 @@ mod signals;
 mod status;
 mod step_printer;
 mod wiring;
+mod yes_flag;
 
 use std::{
     io::{IsTerminal, stdin, stdout},
     process::ExitCode,
 };
 
+use args::{Cli, Command, DeleteTarget, DemoFlags, PlanCommand};
 use clap::Parser;
-use jiff::SignedDuration;
-
-use args::{Cli, Command, DeleteTarget, DemoFlags, PlanCommand, YesFlag};
+use connecting::CloudUse;
 use failure::{CommandResult, Failure};
+use jiff::SignedDuration;
 use output::warn;
 use signals::Signals;
 use wiring::Config;
 
-use self::{failure::failed, wiring::connect};
+use self::{connecting::connect, failure::failed, yes_flag::YesFlag};
 use crate::{
     cockpit::SessionKind,
     driver::{Handle, Purpose, Setup},
@@ -89,14 +95,23 @@ async fn dispatch(cli: &Cli) -> CommandResult {
     }
     match &cli.command {
         None if on_screen => {
-            interactive::run_cockpit(&config, connect(&config), SessionKind::Live).await
+            interactive::run_cockpit(
+                &config,
+                connect(&config, CloudUse::Optional),
+                SessionKind::Live,
+            )
+            .await
         }
         None => Err(Failure::usage(
             "the cockpit needs a terminal; from a script, use `rollcage status` or `rollcage roll`",
         )),
         Some(
             Command::Watch
-            | Command::Check
+            | Command::Check(_)
+            | Command::Drain(_)
+            | Command::Cordon(_)
+            | Command::Uncordon(_)
+            | Command::Replace { .. }
             | Command::Snapshot { .. }
             | Command::Validate(_)
             | Command::Pause
@@ -137,8 +152,26 @@ async fn dispatch(cli: &Cli) -> CommandResult {
             }
             plan::dispatch(&config, command, on_screen).await
         }
-        Some(Command::Check) => check::check(&config, connect(&config).await?).await,
-        Some(Command::Status) => status::status(&config, &config.connect().await?).await,
+        Some(Command::Check(_)) => {
+            check::check(&config, connect(&config, CloudUse::Required).await?).await
+        }
+        Some(Command::Cordon(flags)) => cordon::set(&config, flags, true).await,
+        Some(Command::Uncordon(flags)) => cordon::set(&config, flags, false).await,
+        Some(Command::Drain(flags)) => {
+            node_request::run(
+                &config,
+                CloudUse::Unused,
+                flags.consent.yes && !flags.nodes.is_dry_run(),
+            )
+            .await
+        }
+        Some(Command::Replace { consent, .. }) => {
+            node_request::run(&config, CloudUse::Required, consent.yes).await
+        }
+        Some(Command::Status) => {
+            status::status(&config, &config.connect_with::<Failure>(CloudUse::Optional).await?)
+                .await
+        }
         Some(Command::Validate(flags))
             if flags.count > 1 && SignedDuration::from(flags.wait).is_zero() =>
         {
@@ -161,7 +194,12 @@ async fn dispatch(cli: &Cli) -> CommandResult {
                 };
             }
             config.require_writable()?;
-            headless::run(&config, connect(&config).await?, Purpose::StartOrResume).await
+            headless::run(
+                &config,
+                connect(&config, CloudUse::Required).await?,
+                Purpose::StartOrResume,
+            )
+            .await
         }
         Some(command @ (Command::Pause | Command::Resume)) => {
             config.require_writable()?;

@@ -44,6 +44,9 @@ pub fn in_brackets(location: &ClusterLocation) -> String {
 
 /// Returns text such as `prod on aws eu-west-1 (account 123456789012, context prod)`.
 pub fn describe(location: &ClusterLocation) -> String {
+    if !location.has_cloud() {
+        return format!("{}{}", location.cluster, in_brackets(location));
+    }
     format!(
         "{} on {} {}{}",
         location.cluster,

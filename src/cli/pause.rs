@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{
     args::Format,
+    connecting::CloudUse,
     failure::{CommandResult, Exit, Failure},
     headless,
     output::{describe, json, say, warn},
@@ -160,7 +161,8 @@ async fn with_local_journals(
 }
 
 pub async fn abort(config: &Config, yes: bool) -> CommandResult {
-    let setup = config.connect().await?;
+    // A drain can be aborted with no cloud login.
+    let setup = config.connect_with::<Failure>(CloudUse::Optional).await?;
     let (chosen, lease) = match setup.journal().await {
         // Parts of the cluster copy are missing. If the driver is alive it writes them again, and
         // the session waits for that.
@@ -170,6 +172,14 @@ pub async fn abort(config: &Config, yes: bool) -> CommandResult {
         found => found?,
     };
     let roll = chosen.unfinished();
+    if let Some((_, fault)) = setup
+        .backends
+        .missing_cloud
+        .clone()
+        .filter(|_| roll.as_ref().is_none_or(|roll| roll.needs_cloud()))
+    {
+        return Err(fault.into());
+    }
     let exit = if yes && (roll.is_some() || chosen.is_end_unshared) {
         take_over_and_abort(config, setup).await?
     } else if let Some(roll) = roll {

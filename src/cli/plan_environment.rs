@@ -6,8 +6,9 @@ use std::{path::PathBuf, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
+    connecting::{CloudUse, check_groups},
     failure::Failure,
-    wiring::{Config, check_groups},
+    wiring::Config,
 };
 use crate::{
     cloud::{self, CloudSettings, Resources},
@@ -131,7 +132,7 @@ impl Environment for PlanEnvironment {
             target: self.target(cluster),
             ..self.config.clone()
         };
-        let setup = config.connect_with::<StepError>().await?;
+        let setup = config.connect_with::<StepError>(CloudUse::Required).await?;
         check_groups(&config, &setup).await?;
         Ok(setup)
     }

@@ -17,7 +17,7 @@ use crate::{
     fleet::{ClusterView, Fleet, Pod, Role, Source, count, list},
     roll::{
         DrainList, Finding, FindingKind, Forecast, ForecastInputs, Goal, GroupSelection,
-        LeftBecause, Offer, Roll, Selection, Severity, unknown_node,
+        KubectlFlags, LeftBecause, Offer, Roll, Selection, SelectionInputs, Severity, unknown_node,
     },
 };
 
@@ -54,7 +54,9 @@ async fn forecast(
     }
     let mut grants = unfinished.map(|roll| roll.grants.clone()).unwrap_or_default();
     let mut driver_settings = config.driver_settings.clone();
-    if let Some(roll) = unfinished {
+    if let Some(roll) =
+        unfinished.filter(|roll| config.scope.goal != Goal::Drain || roll.scope == config.scope)
+    {
         driver_settings.options = driver_settings.options.or(roll.options());
     }
     let offers = setup
@@ -78,7 +80,7 @@ async fn forecast(
         access: Ok(()),
         unusable_hooks: Vec::new(),
         now: setup.clock.now(),
-        lists_pods: false,
+        lists_pods: matches!(config.scope.goal, Goal::Drain | Goal::Replace),
         has_started: unfinished.is_some(),
     })
 }
@@ -90,7 +92,15 @@ fn is_shown(finding: &&Finding) -> bool {
     match finding.severity {
         Severity::Warning => matches!(
             finding.kind,
-            Job | Downtime | LeftPod | Placement | ExtraPod | ScaleIn | Returning
+            Command
+                | OtherUpdater
+                | Job
+                | Downtime
+                | LeftPod
+                | Placement
+                | ExtraPod
+                | ScaleIn
+                | Returning
         ),
         Severity::Note => finding.kind == ExtraPod,
         Severity::Blocker | Severity::NotChecked => false,
@@ -100,17 +110,22 @@ fn is_shown(finding: &&Finding) -> bool {
 pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     let (fleet, cluster) =
         config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
-    let selection = Selection::make(
-        &fleet,
-        &cluster,
-        &config.scope,
-        &config.driver_settings,
-        &Default::default(),
-    )?
+    let selection = Selection::make(SelectionInputs {
+        fleet: &fleet,
+        cluster: &cluster,
+        scope: &config.scope,
+        driver_settings: &config.driver_settings,
+        choice: &Default::default(),
+        now: setup.clock.now(),
+    })?
     .with_baseline(&cluster);
-    let groups = selected(config, fleet.clone(), &cluster)?;
+    let is_request = matches!(config.scope.goal, Goal::Drain | Goal::Replace);
+    let groups = selected(config, &fleet, &cluster)?;
     let mut warnings = config.driver_settings.warnings();
     warnings.extend(config.hooks.unusable_hooks());
+    if config.scope.goal == Goal::Drain {
+        warnings.extend(config.driver_settings.options.drain_overrides());
+    }
     let rolled = groups
         .iter()
         .filter(|group| selection.groups.iter().any(|each| each.group.name == group.name));
@@ -120,7 +135,9 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     for node in selection.machines().filter_map(|selected| selected.node.as_ref()) {
         let is_named =
             |pod: &Pod| config.driver_settings.options.leaves(pod).then_some(LeftBecause::Setting);
-        let mut pods = DrainList::of(cluster.pods_on(node), &cluster).leave(is_named);
+        let flags = config.driver_settings.options.kubectl.as_ref().unwrap_or(KubectlFlags::NONE);
+        let included = cluster.pods_on(node).filter(|pod| flags.includes(pod, setup.clock.now()));
+        let mut pods = DrainList::of(included, &cluster).leave(is_named);
         // The forecast warns of the pods that are left.
         pods.left.clear();
         warnings.extend(
@@ -143,6 +160,13 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         Ok((chosen, _)) => {
             unfinished = chosen.unfinished();
             warnings.extend(chosen.unfinished().map(|roll| {
+                if is_request && roll.scope != config.scope {
+                    return format!(
+                        "Roll {} is unfinished. {}",
+                        roll.id,
+                        roll.what_joining_does(&config.scope.goal)
+                    );
+                }
                 let rest = roll.rest();
                 let machines = Some(list(rest.machines().map(|selected| &selected.instance), 10))
                     .filter(|ids| !ids.is_empty());
@@ -180,9 +204,11 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     if !blockers.is_empty() {
         say("");
     }
-    group_table(&groups, setup.cluster.is_some());
-    for group in &selection.groups {
+    if !is_request {
+        group_table(&groups, setup.cluster.is_some());
         say("");
+    }
+    for group in &selection.groups {
         say(match config.scope.goal {
             Goal::DeleteGroup => format!(
                 "{} will be deleted, after each of its machines is drained and terminated",
@@ -193,19 +219,41 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         for selected in &group.machines {
             let nameless = if group.is_delegated() { "the whole pool" } else { "no Node" };
             let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
-            say(format!(
-                "  {}  {node}  {}{}",
-                selected.instance,
-                selected.reason,
-                if selected.unhealthy { " (unhealthy, so it goes first)" } else { "" }
-            ));
+            let machine = if selected.instance.name() == node {
+                node.to_owned()
+            } else {
+                format!("{}  {node}", selected.instance)
+            };
+            let first = if selected.unhealthy && !is_request {
+                " (unhealthy, so it goes first)"
+            } else {
+                ""
+            };
+            say(if group.is_drain() {
+                format!("  {machine}")
+            } else {
+                format!("  {machine}  {}{first}", selected.reason)
+            });
+            let outlook = forecast
+                .order
+                .iter()
+                .filter(|outlook| is_request && outlook.instance == selected.instance);
+            for pod in outlook.flat_map(|outlook| &outlook.pods) {
+                say(format!("    evict {}", pod.pod));
+            }
         }
+        say("");
     }
-    say("");
-    for line in selection.left.iter().map(ToString::to_string).chain(warnings) {
+    for line in selection
+        .left
+        .iter()
+        .map(ToString::to_string)
+        .chain(selection.not_included.clone())
+        .chain(warnings)
+    {
         say(format!("! {line}"));
     }
-    say(if unfinished.is_some() {
+    say(if unfinished.is_some() && !is_request {
         "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
             .to_owned()
     } else if selection.groups.is_empty() {

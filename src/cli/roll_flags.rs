@@ -33,7 +33,8 @@ macro_rules! roll_flags {
 
 roll_flags! {
     switches {
-        /// Also replace machines that are already up to date
+        /// Also replace machines that are already up to date; with `drain`, also evict pods that have
+        /// no controller
         force,
         /// Ask for approval before replacing each machine
         #[arg(short = 'i')]
@@ -152,6 +153,9 @@ roll_flags! {
         /// healthy machines run
         #[arg(long, global = true, value_name = "GROUP")]
         pub roll_back: Vec<String>,
+        /// Remedy for an unfinished roll: run a label group's command on this Node again
+        #[arg(long, global = true, value_name = "NODE")]
+        pub run_again: Vec<String>,
         /// The Node that rollcage itself runs on, which is replaced last
         #[arg(long, global = true, value_name = "NODE", env = "ROLLCAGE_OWN_NODE", hide_env_values = true)]
         pub own_node: Option<String>,
@@ -173,6 +177,7 @@ impl RollFlags {
         (self.scale_up.iter().cloned().map(RemedyFlag::ScaleUp))
             .chain(self.delete_pod.iter().cloned().map(RemedyFlag::DeletePod))
             .chain(self.skip_drain.iter().cloned().map(RemedyFlag::SkipDrain))
+            .chain(self.run_again.iter().cloned().map(RemedyFlag::RunAgain))
             .chain(self.roll_back.iter().map(|group| RemedyFlag::RollBack(group.as_str().into())))
             .collect()
     }

@@ -9,6 +9,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
+    group_settings::GroupSettings,
     hooks::{self, HookSetting},
     roll_flags::MOST_PASSES,
 };
@@ -16,6 +17,7 @@ use crate::{
     cloud::{AzureLogin, Provider},
     duration::{Duration, Interval},
     fleet::{GroupName, LabelSelector},
+    groups::label::LabelGroupSettings,
     hooks::Hook,
     roll::{Amount, Options, RollingUpdate, Strategy, SurgeMethod, Window, Windows},
     yaml::{self, FileError},
@@ -66,22 +68,9 @@ pub struct Settings {
     /// The hooks that are built from `gates` after the file is read.
     #[serde(skip)]
     pub hooks: Vec<Hook>,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct GroupSettings {
-    max_surge: Option<Amount>,
-    max_unavailable: Option<Amount>,
-    drain_and_terminate: Option<bool>,
-    drain_timeout: Option<Duration>,
-}
-
-impl GroupSettings {
-    fn pace(self) -> RollingUpdate {
-        let Self { max_surge, max_unavailable, drain_and_terminate, .. } = self;
-        RollingUpdate { max_surge, max_unavailable, drain_and_terminate }
-    }
+    /// The entries of `groups` that have a selector.
+    #[serde(skip)]
+    pub label_groups: Vec<LabelGroupSettings>,
 }
 
 #[derive(Deserialize)]
@@ -133,6 +122,12 @@ impl Settings {
             .with_file_name("");
         settings.hooks =
             hooks::hooks(settings.gates.as_deref().unwrap_or_default(), &folder).map_err(refuse)?;
+        let label_groups = settings
+            .groups
+            .iter()
+            .flatten()
+            .filter_map(|(name, it)| it.as_ref()?.label_group(name, &folder).transpose());
+        settings.label_groups = label_groups.collect::<Result<_, _>>().map_err(refuse)?;
         for relative in [&mut settings.kubeconfig, &mut settings.kops_spec, &mut settings.state_dir]
             .into_iter()
             .flatten()
@@ -143,8 +138,9 @@ impl Settings {
     }
 
     pub fn options(&self) -> Options {
-        let groups =
-            || self.groups.iter().flatten().map(|(name, it)| (name, it.unwrap_or_default()));
+        let groups = || {
+            self.groups.iter().flatten().map(|(name, it)| (name, it.clone().unwrap_or_default()))
+        };
         Options {
             cluster: RollingUpdate {
                 max_surge: self.max_surge,

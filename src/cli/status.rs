@@ -11,31 +11,71 @@ use super::{
 use crate::{
     cluster::Listing,
     driver::Setup,
-    fleet::{ClusterView, Fleet, GroupStatus, Status, UpdateCriteria, count, group_statuses, list},
-    roll::{self, FailureKind},
+    fleet::{
+        ClusterView, Fleet, GroupName, GroupStatus, Status, UpdateCriteria, count, group_statuses,
+        list,
+    },
+    roll::{self, FailureKind, Scope},
 };
 
+/// The groups that `--instance-group` and `--role` choose, including those of other owners.
 pub fn selected(
     config: &Config,
-    mut fleet: Fleet,
+    fleet: &Fleet,
     cluster: &ClusterView,
 ) -> Result<Vec<GroupStatus>, Failure> {
-    config.scope.check(&fleet)?;
-    fleet.groups.retain(|group| config.scope.includes(group));
-    Ok(group_statuses(&fleet, cluster, &config.scope.criteria))
+    let (scope, mut groups) =
+        (&config.scope, group_statuses(fleet, cluster, &config.scope.criteria));
+    let is_other = |name: &&GroupName| {
+        groups.iter().any(|group| group.other_owner.is_some() && group.name == **name)
+    };
+    Scope {
+        groups: scope.groups.iter().filter(|name| !is_other(name)).cloned().collect(),
+        ..Scope::default()
+    }
+    .check(fleet)?;
+    groups.retain(|status| {
+        match fleet.group(&status.cloud_name).filter(|_| status.other_owner.is_none()) {
+            Some(group) => scope.includes(group),
+            None => {
+                (scope.groups.is_empty() || scope.groups.contains(&status.name))
+                    && (scope.roles.is_empty() || scope.roles.contains(&status.role))
+            }
+        }
+    });
+    Ok(groups)
 }
 
 pub fn group_table(groups: &[GroupStatus], with_nodes: bool) {
-    let header = ["NAME", "ROLE", "STATUS", "NEEDUPDATE", "READY", "MIN", "TARGET", "MAX", "NODES"];
-    let columns = header.len() - usize::from(!with_nodes);
+    let header = [
+        "NAME",
+        "ROLE",
+        "STATUS",
+        "NEEDUPDATE",
+        "CURRENT",
+        "MIN",
+        "TARGET",
+        "MAX",
+        "NODES",
+        "HEALTH",
+    ];
+    let columns = header.len() - if with_nodes { 0 } else { 2 };
     let row = |group: &GroupStatus| {
         let joined = group.instances.iter().filter(|each| each.node.is_some()).count();
         let (stale, current) =
             (group.count(Status::is_stale), group.count(|status| status == Status::UpToDate));
         let numbers =
             [stale, current, group.min as usize, group.target as usize, group.max as usize, joined];
+        let health = Some(group.health.troubles().join(", "))
+            .filter(|it| !it.is_empty())
+            .unwrap_or("ok".to_owned());
         let words = [group.name.to_string(), group.role.to_string(), group.status.to_string()];
-        words.into_iter().chain(numbers.map(|number| number.to_string())).take(columns).collect()
+        words
+            .into_iter()
+            .chain(numbers.map(|number| number.to_string()))
+            .chain([health])
+            .take(columns)
+            .collect()
     };
     table(&header[..columns], groups.iter().map(row));
 }
@@ -44,7 +84,7 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
     let (fleet, cluster) = config.read(setup, &[Listing::Nodes]).await?;
     for (backend, fault) in &fleet.unread {
         warn(format!(
-            "The groups of {backend} are not shown, because they cannot be read: {fault}. {}",
+            "The groups of {backend} cannot be read, so the status of their Nodes is Unknown: {fault}. {}",
             fault.kind.remedy()
         ));
     }
@@ -54,7 +94,7 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
         .map(|(backend, fault)| json!({"backend": backend.key, "error": fault.to_string()}))
         .collect();
     let exit = if unread.is_empty() { Exit::Done } else { Exit::Failed };
-    let groups = selected(config, fleet, &cluster)?;
+    let groups = selected(config, &fleet, &cluster)?;
     let location = &setup.location;
     if config.format == Format::Json {
         json(
@@ -72,15 +112,16 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
         groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)));
     let rows = instances.map(|(group, each)| {
         vec![
-            each.id.to_string(),
+            or_dash(each.id.node_uid().is_none().then(|| each.id.to_string())),
             group.name.to_string(),
             or_dash(each.node.as_ref().map(ToString::to_string)),
             or_dash(Some(each.roles.join(","))),
             or_dash(each.machine_type.clone()),
             or_dash(each.private_ip.clone()),
-            each.zone.clone(),
-            each.state.clone() + if each.protected { ",protected" } else { "" },
+            or_dash(Some(each.zone.clone())),
+            or_dash(Some(each.state.clone() + if each.protected { ",protected" } else { "" })),
             each.status.to_string(),
+            or_dash(each.node.as_ref().map(|_| each.health.in_brief())),
             each.reason.clone(),
         ]
     });
@@ -95,10 +136,21 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
             "ZONE",
             "STATE",
             "STATUS",
+            "HEALTH",
             "REASON",
         ],
         rows,
     );
+    let troubled = groups
+        .iter()
+        .flat_map(|group| &group.instances)
+        .filter(|each| each.health.worst().is_some());
+    for (number, each) in troubled.enumerate() {
+        if number == 0 {
+            say("");
+        }
+        say(format!("{} is {}", each.node.clone().unwrap_or_default(), each.health.describe()));
+    }
     for group in &groups {
         group
             .managed_by
@@ -125,6 +177,7 @@ pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> 
             let fleet = fleet.complete()?;
             let mut failures = roll::validate(&fleet, &cluster);
             roll::excuse_workers(&mut failures, &fleet, flags.max_unready_nodes);
+            failures.extend(roll::other_nodes_not_ready(&fleet, &cluster));
             failures.extend(roll::missing_groups(&fleet, &config.defined_groups));
             Ok::<_, Failure>((
                 group_statuses(&fleet, &cluster, &UpdateCriteria::default()),

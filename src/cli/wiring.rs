@@ -1,5 +1,4 @@
-//! `Config`, which merges the flags with the settings file, and connects to the cluster and the
-//! cloud.
+//! `Config`, which merges the flags with the settings file.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -13,17 +12,14 @@ use super::{
     settings::{KopsSpec, Settings},
 };
 use crate::{
-    clock::Clock,
-    cloud::{self, CloudSettings, Provider},
-    cluster::{Access, BOOTS, Cluster, Kube, Listing, StateConfigMaps, read_boots},
+    cloud::{CloudSettings, Provider},
+    cluster::Access,
     cockpit::Appearance,
-    driver::Setup,
-    fleet::{ClusterLocation, ClusterView, Fleet, GroupName, Identity, UpdateCriteria},
-    groups::{self, Backends},
+    fleet::{GroupName, Identity, UpdateCriteria},
+    groups::label::LabelGroupSettings,
     hooks::{Hooks, Webhook},
-    journal::{CurrentCluster, JournalDirectory, Machines, choose},
-    roll::{Amount, DriverSettings, Goal, Mode, RemedyFlag, Scope},
-    session::{StepReport, TakeOver},
+    roll::{Amount, DriverSettings, Goal, MachineFilter, Mode, RemedyFlag, Scope},
+    session::TakeOver,
 };
 
 const STATE_NAMESPACE: &str = "kube-system";
@@ -45,6 +41,7 @@ pub struct Config {
     pub take_over: Option<TakeOver>,
     /// Groups that the settings file names, which must exist.
     pub groups_in_settings: Vec<GroupName>,
+    pub label_groups: Vec<LabelGroupSettings>,
     /// Groups that the kOps spec defines.
     pub defined_groups: Vec<GroupName>,
     /// The flags that were given a file or directory path, with their values.
@@ -148,6 +145,7 @@ impl Config {
                     kubernetes_version: flags.kubernetes_version,
                     ..UpdateCriteria::default()
                 },
+                filter: MachineFilter::default(),
             },
             driver_settings: DriverSettings {
                 driver: std::env::var("USER").unwrap_or("local user".to_owned()).into(),
@@ -155,6 +153,7 @@ impl Config {
                 options: flags.options().or(&settings.options()).or(&kops.options),
                 cloud_only: on(flags.cloudonly),
                 one_at_a_time: on(flags.interactive),
+                requests_only: false,
                 own_node: flags.own_node.as_deref().map(Into::into),
                 identity: Identity::default(),
             },
@@ -175,6 +174,7 @@ impl Config {
             is_demo: false,
             take_over: on(flags.take_over).then_some(TakeOver::Insist),
             groups_in_settings: settings.options().groups.into_keys().collect(),
+            label_groups: settings.label_groups.clone(),
             defined_groups: kops.options.groups.into_keys().collect(),
             path_flags: [
                 ("config", &place.config),
@@ -185,8 +185,22 @@ impl Config {
             .filter_map(|(flag, path)| Some((flag, path.clone()?)))
             .collect(),
         };
-        if let Some(Command::Delete(target)) = &cli.command {
-            config.for_deletion(target);
+        let options = &mut config.driver_settings.options;
+        match &cli.command {
+            Some(Command::Delete(target)) => config.for_deletion(target),
+            Some(Command::Roll { filter, .. } | Command::Check(filter)) => {
+                config.scope.filter = filter.filter()
+            }
+            Some(Command::Drain(drain)) => {
+                *options = drain.options(flags.force).or(options);
+                config.scope =
+                    Scope { goal: Goal::Drain, filter: drain.nodes.filter(), ..Scope::default() };
+            }
+            Some(Command::Replace { nodes, .. }) => {
+                options.forced.drain_and_terminate = Some(true);
+                config.scope = Scope::of_nodes(Goal::Replace, nodes.clone());
+            }
+            _ => {}
         }
         config.check().map(|()| config)
     }
@@ -215,6 +229,11 @@ impl Config {
                 "--max-surge and --max-unavailable are both 0, so no machine could be replaced; raise one of them",
             ));
         }
+        if self.driver_settings.cloud_only && self.target.provider == Some(Provider::None) {
+            return Err(Failure::usage(
+                "--cloudonly and --cloud none leave nothing to talk to; remove one of them",
+            ));
+        }
         if self.driver_settings.cloud_only && options.two_person {
             return Err(Failure::usage(
                 "--two-person needs the cluster to reach the second person, so it cannot be used with --cloudonly",
@@ -233,7 +252,10 @@ impl Config {
             ("name", target.cluster.as_ref().map(ToString::to_string)),
             (
                 "cloud",
-                target.provider.filter(|it| *it == Provider::Azure).map(|_| "azure".to_owned()),
+                target
+                    .provider
+                    .filter(|it| *it != Provider::Aws)
+                    .map(|it| format!("{it:?}").to_lowercase()),
             ),
             ("region", target.region.clone()),
             ("profile", target.profile.clone()),
@@ -269,133 +291,6 @@ impl Config {
             false => Ok(()),
         }
     }
-
-    /// Connects to Kubernetes only, for commands that need no cloud login.
-    pub async fn cluster(&self) -> Result<Arc<Kube>, Failure> {
-        Ok(Arc::new(Kube::connect(self.access.clone()).await?))
-    }
-
-    pub async fn connect(&self) -> Result<Setup, Failure> {
-        self.connect_with().await
-    }
-
-    /// Like `connect`, for a caller that needs to distinguish the cloud's connection errors.
-    pub async fn connect_with<E: From<Failure> + From<cloud::ConnectError>>(
-        &self,
-    ) -> Result<Setup, E> {
-        let kube = match self.driver_settings.cloud_only {
-            true => None,
-            false => Some(Kube::connect(self.access.clone()).await.map_err(Failure::from)?),
-        };
-        let context = kube.as_ref().and_then(Kube::context).map(String::from);
-        let kube = kube.map(Arc::new);
-        let cluster = kube.clone().map(|kube| kube as Arc<dyn Cluster>);
-        let nodes: Vec<_> =
-            view(cluster.as_deref(), &[Listing::Nodes]).await?.nodes().cloned().collect();
-        let uid = match &kube {
-            Some(kube) => kube.uid().await.map_err(Failure::from)?,
-            None => None,
-        };
-        let (login, mut location) = cloud::connect(&self.target, &nodes).await?;
-        location.context = context;
-        let identity = Identity { account: location.account.clone(), uid };
-        Ok(self.setup(location, groups::connect(&login), cluster, identity))
-    }
-
-    /// Like `connect`, but falls back to Kubernetes alone if a plan step is running. A step can
-    /// then be watched without a cloud login, or after it has destroyed the groups.
-    pub async fn connect_to_watch(&self) -> Result<Setup, Failure> {
-        let failure = match self.connect().await {
-            Ok(setup) => return Ok(setup),
-            Err(failure) => failure,
-        };
-        let Ok(kube) = self.cluster().await else { return Err(failure) };
-        if !matches!(StepReport::current(&*kube).await, Ok(Some(_))) {
-            return Err(failure);
-        }
-        tracing::warn!(why = failure.message, "watching the plan step without the cloud");
-        let location = ClusterLocation {
-            cluster: self.target.cluster.clone().unwrap_or_default(),
-            context: kube.context().map(String::from),
-            ..ClusterLocation::default()
-        };
-        Ok(self.setup(location, Backends::from_iter([]), Some(kube), Identity::default()))
-    }
-
-    fn setup(
-        &self,
-        location: ClusterLocation,
-        backends: Backends,
-        cluster: Option<Arc<dyn Cluster>>,
-        identity: Identity,
-    ) -> Setup {
-        // Azure allows ten list requests a minute for each scale set. The driver shares that limit
-        // with watchers and the cluster's own controllers, so it polls less often there.
-        let usual_interval =
-            SignedDuration::from_secs(if location.cloud == "azure" { 15 } else { 5 });
-        Setup {
-            store: Arc::new(JournalDirectory::new(&self.state_dir, &location)),
-            location,
-            backends,
-            cluster,
-            clock: Clock::Wall,
-            scope: self.scope.clone(),
-            driver_settings: DriverSettings { identity, ..self.driver_settings.clone() },
-            hooks: self.hooks.clone(),
-            remedy_flags: self.remedy_flags.clone(),
-            host: gethostname::gethostname().to_string_lossy().into_owned(),
-            poll_interval: self.poll_interval.unwrap_or(usual_interval),
-            read_only: self.read_only,
-            announce: false,
-            attended: false,
-        }
-    }
-
-    /// Reads the cluster and the fleet once, and matches Nodes to machines. The caller must handle
-    /// `Fleet::unread`.
-    pub async fn read(
-        &self,
-        setup: &Setup,
-        listings: &[Listing],
-    ) -> Result<(Fleet, ClusterView), Failure> {
-        let mut view = view(setup.cluster.as_deref(), listings).await?;
-        let mut fleet = self.fleet(setup).await?;
-        view.bind(&fleet);
-        fleet.find_control_plane(view.control_plane_nodes());
-        // Boot records exist only for groups whose machines can be recognised by a name prefix.
-        if fleet.groups.iter().any(|group| group.machine_name_prefix.is_some()) {
-            view.boots = match &setup.cluster {
-                Some(cluster) => read_boots(cluster.config_map(BOOTS).await?.as_ref()),
-                None => {
-                    let here = CurrentCluster {
-                        identity: &setup.driver_settings.identity,
-                        machines: Machines::Fleet(&fleet),
-                        config_maps: &StateConfigMaps::new(),
-                        lease: None,
-                    };
-                    let log = choose(&*setup.store, here)?.log;
-                    log.map(|log| log.roll().boots()).unwrap_or_default()
-                }
-            };
-        }
-        Ok((fleet, view))
-    }
-
-    /// Reads the fleet once. Fails if the settings file names a group that does not exist.
-    pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
-        let fleet = setup.backends.available_fleet().await?;
-        let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
-        match self.groups_in_settings.iter().find(|name| !is_known(name)) {
-            // The group may belong to a backend that could not be read.
-            Some(name) if fleet.unread.is_empty() => {
-                let known = crate::fleet::list(fleet.groups.iter().map(|group| &group.name), 20);
-                Err(Failure::usage(format!(
-                    "the settings name a group {name} that does not exist; the groups are {known}"
-                )))
-            }
-            _ => Ok(fleet),
-        }
-    }
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -406,23 +301,4 @@ fn variable(name: &str) -> Option<String> {
 /// attached to them support UTF-8.
 fn is_utf8(locale: Option<String>) -> bool {
     locale.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"))
-}
-
-/// Lists the given kinds of object once. If `cluster` is `None`, the view is empty.
-async fn view(cluster: Option<&dyn Cluster>, listings: &[Listing]) -> Result<ClusterView, Failure> {
-    let mut view = ClusterView::default();
-    for (cluster, listing) in listings.iter().filter_map(|listing| Some((cluster?, listing))) {
-        view.apply(cluster.list(*listing).await?);
-    }
-    Ok(view)
-}
-
-/// Connects, and checks the settings against the fleet.
-pub(super) async fn connect(config: &Config) -> Result<Setup, Failure> {
-    let setup = config.connect().await?;
-    check_groups(config, &setup).await.map(|()| setup)
-}
-
-pub(super) async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
-    if config.groups_in_settings.is_empty() { Ok(()) } else { config.fleet(setup).await.map(drop) }
 }

@@ -16,16 +16,18 @@ pub struct CloudLogin {
     pub azure: Option<Arc<super::azure::AzureCluster>>,
 }
 
-/// Logs in to the cloud and finds the cluster. `nodes` is empty if the Kubernetes API is not used.
+/// Logs in to the cloud and finds the cluster. Returns `None` if the cluster has no cloud that
+/// rollcage knows. `nodes` is empty if the Kubernetes API is not used.
 pub async fn connect(
     target: &CloudSettings,
     nodes: &[Node],
-) -> Result<(CloudLogin, ClusterLocation), ConnectError> {
-    match target.provider.map_or_else(|| provider_of(nodes), Ok)? {
+) -> Result<Option<(CloudLogin, ClusterLocation)>, ConnectError> {
+    match provider(target, nodes)? {
+        Provider::None => Ok(None),
         #[cfg(feature = "aws")]
         Provider::Aws => {
             let (aws, location) = super::aws::connect(target, nodes).await?;
-            Ok((CloudLogin { aws: Some(aws), ..CloudLogin::default() }, location))
+            Ok(Some((CloudLogin { aws: Some(aws), ..CloudLogin::default() }, location)))
         }
         #[cfg(not(feature = "aws"))]
         Provider::Aws => Err(ConnectError::Unclear(
@@ -34,7 +36,7 @@ pub async fn connect(
         #[cfg(feature = "azure")]
         Provider::Azure => {
             let (azure, location) = super::azure::connect(target, nodes).await?;
-            Ok((CloudLogin { azure: Some(azure), ..CloudLogin::default() }, location))
+            Ok(Some((CloudLogin { azure: Some(azure), ..CloudLogin::default() }, location)))
         }
         #[cfg(not(feature = "azure"))]
         Provider::Azure => Err(no_azure()),
@@ -64,7 +66,11 @@ pub async fn vault_secret(_: &CloudSettings, _: &str) -> Result<String, ConnectE
     Err(no_azure())
 }
 
-fn provider_of(nodes: &[Node]) -> Result<Provider, ConnectError> {
+/// The cloud that the user named, or else the one that the Nodes run on.
+pub fn provider(target: &CloudSettings, nodes: &[Node]) -> Result<Provider, ConnectError> {
+    if let Some(provider) = target.provider {
+        return Ok(provider);
+    }
     if nodes.is_empty() {
         return Ok(Provider::Aws);
     }
@@ -76,10 +82,7 @@ fn provider_of(nodes: &[Node]) -> Result<Provider, ConnectError> {
     });
     match providers.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>()[..] {
         [only] => Ok(only),
-        [] => Err(ConnectError::Unclear(
-            "no Node has an aws or azure provider ID; check that --context names the right cluster"
-                .to_owned(),
-        )),
+        [] => Ok(Provider::None),
         _ => Err(ConnectError::Unclear(
             "the Nodes run on both aws and azure; choose one with --cloud".to_owned(),
         )),

@@ -10,6 +10,6 @@ pub mod json;
 mod resources;
 mod target;
 
-pub use connect::{CloudLogin, connect, resources, vault_secret};
+pub use connect::{CloudLogin, connect, provider, resources, vault_secret};
 pub use resources::{AKS, AKS_POOL_TAG, COMPUTE, Resource, Resources, Verb};
 pub use target::{AzureLogin, CloudSettings, ConnectError, Provider};

@@ -8,6 +8,8 @@ use crate::fleet::{ClusterName, Fault};
 pub enum Provider {
     Aws,
     Azure,
+    /// No cloud is asked about the cluster.
+    None,
 }
 
 /// The values that the user gave. Those that are not set are found from the Nodes and the groups'

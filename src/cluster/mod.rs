@@ -9,18 +9,17 @@ mod read_only;
 use std::{collections::BTreeMap, fmt};
 
 use async_trait::async_trait;
+pub use boots::{BOOTS, read_boots, with_boot};
 use jiff::Timestamp;
+pub use objects::{Apply, FIELD_MANAGER, ObjectKind, ObjectRef, Objects};
+pub use read_only::ReadOnly;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::kube::{Access, ConnectError, Kube};
-pub use boots::{BOOTS, read_boots, with_boot};
-pub use objects::{Apply, FIELD_MANAGER, ObjectKind, ObjectRef, Objects};
-pub use read_only::ReadOnly;
-
 use crate::{
     fleet::{
         Activity, ClusterUpdate, Delta, DirectRead, Fault, InstanceId, Involved, NodeName, Person,
-        RollId, Source,
+        RollId, Source, Version,
     },
     permit::Permit,
     roll::{Change, ClusterChange},
@@ -49,9 +48,15 @@ pub trait Cluster: Send + Sync {
 
     async fn identify(&self) -> Result<Person, Fault>;
 
-    /// Fails if a write that a roll needs would be denied. `orphans_pods` adds the writes of
-    /// `--keep-serving`.
-    async fn check_access(&self, orphans_pods: bool) -> Result<(), Fault>;
+    /// The API server's version. `None` if it has a form that rollcage does not know.
+    async fn version(&self) -> Result<Option<Version>, Fault>;
+
+    /// The Plans that system-upgrade-controller is applying. Empty if it is not installed, or this
+    /// login may not list them.
+    async fn applying_upgrade_plans(&self) -> Result<Vec<String>, Fault>;
+
+    /// Fails if a write that a roll needs would be denied.
+    async fn check_access(&self, optional: OptionalWrites) -> Result<(), Fault>;
 
     async fn lease(&self) -> Result<Option<Lease>, Fault>;
 
@@ -71,6 +76,14 @@ pub trait Cluster: Send + Sync {
 
     /// Writes rollcage's own state, and returns the new resourceVersion of the object.
     async fn store(&self, write: Store) -> Result<String, Fault>;
+}
+
+/// The writes that only some rolls make.
+#[derive(Clone, Copy, Debug)]
+pub struct OptionalWrites {
+    pub deletes_nodes: bool,
+    /// For `--keep-serving`.
+    pub orphans_pods: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

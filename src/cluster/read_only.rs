@@ -10,7 +10,8 @@ use super::{
     Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store, Versions,
 };
 use crate::{
-    fleet::{Activity, ClusterUpdate, DirectRead, Fault, FaultKind, Involved, Person},
+    cluster::OptionalWrites,
+    fleet::{Activity, ClusterUpdate, DirectRead, Fault, FaultKind, Involved, Person, Version},
     permit::Permit,
     roll::{Change, ClusterChange},
 };
@@ -69,7 +70,15 @@ impl Cluster for ReadOnly {
         refused()
     }
 
-    async fn check_access(&self, _: bool) -> Result<(), Fault> {
+    async fn version(&self) -> Result<Option<Version>, Fault> {
+        self.0.version().await
+    }
+
+    async fn applying_upgrade_plans(&self) -> Result<Vec<String>, Fault> {
+        self.0.applying_upgrade_plans().await
+    }
+
+    async fn check_access(&self, _: OptionalWrites) -> Result<(), Fault> {
         refused()
     }
 

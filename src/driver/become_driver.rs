@@ -45,7 +45,9 @@ pub async fn claim(
         });
     };
     let person = cluster.identify().await?;
-    cluster.check_access(setup.driver_settings.options.keep_serving()).await?;
+    cluster
+        .check_access(setup.optional_writes(setup.driver_settings.options.keep_serving()))
+        .await?;
     let me = Holder {
         person: person.clone(),
         host: setup.host.clone(),

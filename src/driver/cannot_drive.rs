@@ -30,6 +30,8 @@ pub enum Refusal {
     Settings(#[from] SettingsError),
     #[error("that remedy is not available: {0}")]
     RemedyFlag(String),
+    #[error("that cannot be done now: {0}")]
+    Request(String),
     #[error("there is nothing to do")]
     NothingToDo,
 }

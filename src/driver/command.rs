@@ -2,8 +2,8 @@
 
 use super::details::Subject;
 use crate::{
-    fleet::{GroupName, InstanceId},
-    roll::{ApprovalId, MoveDirection, Remedy},
+    fleet::{GroupName, InstanceId, NodeName},
+    roll::{ApprovalId, MoveDirection, NodeRequest, Remedy},
     session::{SessionCommand, TakeOver},
 };
 
@@ -44,6 +44,17 @@ pub enum Command {
     Remedy(Remedy),
     /// Computes a new forecast, which appears in a later snapshot.
     Forecast,
+    /// Computes the forecast of a `drain` or `replace`, which appears in a later snapshot.
+    ForecastRequest(Box<NodeRequest>),
+    /// Drains or replaces Nodes, in the unfinished roll if there is one.
+    Request {
+        request: Box<NodeRequest>,
+        take_over: Option<TakeOver>,
+    },
+    SetCordon {
+        node: NodeName,
+        on: bool,
+    },
     Abort,
 }
 
@@ -59,5 +70,7 @@ pub enum Purpose {
     Start(ApprovalId),
     Resume,
     StartOrResume,
+    /// Starts a roll for the local user's `drain` or `replace`, or adds that to the unfinished roll.
+    Request,
     Abort,
 }

@@ -1,11 +1,12 @@
 //! The work of the driver: checking the lease, recording what the rules decide, sending each write
 //! after it is stored in the journal, and stopping.
 
-use jiff::SignedDuration;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
+
+use jiff::SignedDuration;
 
 use super::{
     Refusal,
@@ -118,6 +119,9 @@ impl RollProcess {
             let decision = next(roll, &self.world, self.setup.clock.now());
             if let Some(event) = decision.event {
                 self.record(repeats.screen(event));
+            } else if decision.is_idle() && self.has_served_requests() {
+                self.screen.waits.clear();
+                return self.leave(Some(StopReason::RequestsDone));
             } else if decision.writes.is_empty() {
                 if let Some(wake) = decision.wake() {
                     self.wake_by(wake);
@@ -222,7 +226,13 @@ impl RollProcess {
             return;
         };
         let expiry = oldest.at + SEND_WITHIN;
-        if now >= expiry || roll.hold.is_some() {
+        let is_held = |seq| {
+            roll.hold.is_some()
+                && roll.is_stopped_for(
+                    roll.writes.intents.get(seq).and_then(|it| it.effect.instance()),
+                )
+        };
+        if now >= expiry || writer.unsent.keys().any(is_held) {
             writer.shared.iter_mut().for_each(|shared| shared.overdue = roll.seq);
             self.withdraw();
             self.wake_by(now);

@@ -12,6 +12,7 @@ use std::{
 use jiff::Timestamp;
 use tokio::task::AbortHandle;
 
+use super::open_request::PartnerRequest;
 use crate::{
     journal::Lock,
     roll::StopReason,
@@ -29,6 +30,7 @@ pub(super) struct DrivingState {
     pub unsent: BTreeMap<u64, Timestamp>,
     pub in_flight: BTreeMap<u64, Call>,
     pub control_request: Option<ControlRequest>,
+    pub partner_requests: Vec<PartnerRequest>,
     pub leaving: Option<Leaving>,
 }
 

@@ -1,7 +1,8 @@
 //! The driver's loop: handle what has happened, let the rules decide, and publish a snapshot.
 
-use jiff::{SignedDuration, Timestamp};
 use std::{sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until, timeout},
@@ -9,6 +10,7 @@ use tokio::{
 
 use super::{
     Command,
+    snapshot::RequestForecast,
     state::{Input, ProcessRole, RollProcess},
 };
 use crate::{
@@ -132,6 +134,12 @@ impl RollProcess {
             Input::Settled { .. } => {}
             Input::Claimed(result) => self.claimed(*result),
             Input::ForecastMade(forecast) => self.forecast_made(forecast),
+            Input::RequestForecastMade(request, forecast) => {
+                self.screen.request_forecast =
+                    Some(RequestForecast { request, result: Ok(forecast) })
+            }
+            Input::CordonSet(what) => self.cordon_set(what),
+            Input::CordonedForRequest(result) => self.cordoned_for_request(result),
             Input::LogsRead(subject, logs) => self.handle_logs(&subject, logs),
             Input::BackgroundError(text) => self.post_notice(text, true),
         }
@@ -147,6 +155,7 @@ impl RollProcess {
             self.follow();
             self.evaluate_as_watcher();
         }
+        self.advance_own_request();
         self.poll_backends();
         self.refresh_details();
     }

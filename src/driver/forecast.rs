@@ -6,9 +6,12 @@ use futures::{StreamExt, stream};
 
 use super::{
     Refusal,
+    snapshot::RequestForecast,
     state::{Input, RollProcess},
 };
-use crate::roll::{DriverSettings, Forecast, ForecastInputs, Grants, Offer, Selection};
+use crate::roll::{
+    DriverSettings, Forecast, ForecastInputs, Grants, NodeRequest, Offer, Selection,
+};
 
 /// How many groups' quotas are read at once.
 const CONCURRENT_READS: usize = 4;
@@ -43,9 +46,9 @@ impl RollProcess {
     }
 
     pub(super) fn begin_forecast(&mut self) {
-        let Some(fleet) = self.world.fleet.as_ref().filter(|_| !self.screen.is_forecasting) else {
+        if self.world.fleet.is_none() || self.screen.is_forecasting {
             return;
-        };
+        }
         self.screen.is_forecast_outdated = false;
         let (selection, driver_settings, mut grants) = match (self.unfinished(), self.preview()) {
             (Some(roll), _) => {
@@ -69,15 +72,52 @@ impl RollProcess {
             Err(_) if self.has_driven => {}
             Err(refusal) => return self.refusal = Some(refusal),
         }
+        self.screen.is_forecasting = true;
+        let has_started = self.unfinished().is_some();
+        self.spawn_forecast(selection, driver_settings, grants, has_started, Input::ForecastMade);
+    }
+
+    pub(super) fn begin_request_forecast(&mut self, request: &NodeRequest) {
+        let id = request.id;
+        match self.select_for(request).and_then(|selection| Ok((selection, self.remedy_flags()?))) {
+            Ok((selection, offers)) => {
+                let mut grants =
+                    self.unfinished().map(|roll| roll.grants.clone()).unwrap_or_default();
+                offers.iter().for_each(|offer| grants.add(&offer.remedy));
+                let made = move |forecast| Input::RequestForecastMade(id, forecast);
+                self.spawn_forecast(
+                    selection,
+                    self.settings_for(request),
+                    grants,
+                    self.unfinished().is_some(),
+                    made,
+                );
+            }
+            Err(refusal) => {
+                self.screen.request_forecast =
+                    Some(RequestForecast { request: id, result: Err(refusal) })
+            }
+        }
+    }
+
+    fn spawn_forecast(
+        &mut self,
+        selection: Selection,
+        driver_settings: DriverSettings,
+        grants: Grants,
+        has_started: bool,
+        made: impl FnOnce(Arc<Forecast>) -> Input + Send + 'static,
+    ) {
+        let writes = self.setup.optional_writes(grants.keeps_serving(&driver_settings.options));
         let mut known = ForecastInputs {
             timings: selection.timings.clone(),
-            fleet: fleet.clone(),
+            fleet: self.world.fleet.clone().unwrap_or_default(),
             cluster: self.world.cluster.clone(),
             quotas: BTreeMap::new(),
             access: Ok(()),
             unusable_hooks: self.setup.hooks.unusable_hooks(),
-            lists_pods: !self.setup.attended,
-            has_started: self.unfinished().is_some(),
+            lists_pods: !self.setup.attended || selection.machines().count() == 1,
+            has_started,
             now: self.setup.clock.now(),
             selection,
             driver_settings,
@@ -85,7 +125,6 @@ impl RollProcess {
         };
         let (backends, cluster, inputs) =
             (self.setup.backends.clone(), self.setup.cluster.clone(), self.channels.inputs.clone());
-        self.screen.is_forecasting = true;
         self.tasks.work.spawn(async move {
             let groups =
                 known.selection.groups.iter().filter_map(|part| known.fleet.group(&part.group.id));
@@ -98,12 +137,10 @@ impl RollProcess {
                     .collect();
             known.quotas = stream::iter(reads).buffered(CONCURRENT_READS).collect().await;
             if let Some(cluster) = cluster.filter(|_| !known.selection.groups.is_empty()) {
-                known.access = cluster
-                    .check_access(known.grants.keeps_serving(&known.driver_settings.options))
-                    .await;
+                known.access = cluster.check_access(writes).await;
             }
             match tokio::task::spawn_blocking(move || Forecast::make(&known)).await {
-                Ok(forecast) => drop(inputs.send(Input::ForecastMade(Arc::new(forecast)))),
+                Ok(forecast) => drop(inputs.send(made(Arc::new(forecast)))),
                 Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
                 Err(_) => {}
             }

@@ -1,29 +1,13 @@
-//! Handles the local user's commands and partners' requests, including starting or resuming a roll.
+//! Handles the local user's commands and partners' requests.
 
-use std::collections::BTreeMap;
-
-use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
-
-use super::{
-    Command, Purpose, Refusal,
-    become_driver::{Claimed, claim},
-    driving_state::{ClusterWriter, DrivingState},
-    state::{Input, ProcessRole, RollProcess},
-};
+use super::{Command, Purpose, Refusal, state::RollProcess};
 use crate::{
-    fleet::{GroupName, InstanceId, Person, RollId},
-    journal::Log,
-    roll::{
-        Approval, ApprovalId, DriverSettings, Event, RemedyFlag, Roll, SelectedMachine,
-        SkippedMachine, StopReason, approvals,
-    },
+    fleet::{GroupName, InstanceId, Person},
+    roll::{Approval, ApprovalId, Event, SelectedMachine, SkippedMachine, StopReason, approvals},
     session::{
-        Answer, DriverState, HeldLease, NewRequests, Request, SessionCommand, TakeOver, answer,
-        check_second_approval,
+        Answer, DriverState, Request, SessionCommand, TakeOver, answer, check_second_approval,
     },
 };
-
-const ROLL_ID: &str = "%Y%m%d-%H%M%S";
 
 impl RollProcess {
     pub(super) fn handle_command(&mut self, command: Command) {
@@ -39,6 +23,9 @@ impl RollProcess {
                 self.stopping = Some(reason);
             }
             (Command::Forecast, _) => self.begin_forecast(),
+            (Command::ForecastRequest(request), _) => self.begin_request_forecast(&request),
+            (Command::Request { request, take_over }, _) => self.begin_request(*request, take_over),
+            (Command::SetCordon { node, on }, _) => self.set_cordon(&node, on),
             (Command::Inspect(subject), _) => self.show_details(subject),
             (Command::Select(instances), _) if self.unfinished().is_none() => {
                 self.choice.toggle(instances)
@@ -167,6 +154,9 @@ impl RollProcess {
             }
             Command::Session(SessionCommand::Retry)
             | Command::Forecast
+            | Command::ForecastRequest(_)
+            | Command::Request { .. }
+            | Command::SetCordon { .. }
             | Command::Inspect(_)
             | Command::SetKeepServing(_)
             | Command::Select(_)
@@ -224,6 +214,7 @@ impl RollProcess {
         for (request, by) in self.new_requests() {
             self.handle_request(request, by);
         }
+        self.handle_partner_requests();
         match self.writer().and_then(|writer| writer.control_request.clone()) {
             Some(control_request) if now >= control_request.granted_at => {
                 self.hand_over(control_request.by)
@@ -236,7 +227,11 @@ impl RollProcess {
     fn handle_request(&mut self, request: Request, by: Person) {
         let Some(roll) = self.unfinished() else { return };
         let driver = DriverState {
-            is_paused: roll.paused_by.is_some(),
+            is_paused: if request == Request::Pause {
+                roll.is_wholly_paused()
+            } else {
+                roll.paused_by.is_some()
+            },
             is_attended: self.setup.attended,
             now: self.setup.clock.now(),
         };
@@ -264,6 +259,7 @@ impl RollProcess {
                     (Err(why), _) => self.record(Event::Noted { by, text: why.to_owned() }),
                 }
             }
+            Answer::Nodes(request) => self.receive_request(*request, by),
             Answer::HandOver => self.hand_over(by),
             Answer::AskDriver(request) => {
                 self.writer_mut().map(|writer| writer.control_request.get_or_insert(request));
@@ -276,172 +272,4 @@ impl RollProcess {
             Some(Refusal::Occupied(format!("{to} asked for control, and is now the driver.")));
         self.leave(Some(StopReason::HandedOver(to)));
     }
-
-    fn begin_claim(&mut self, purpose: Purpose, take_over: Option<TakeOver>) {
-        if !matches!(self.role, ProcessRole::Watching) {
-            return;
-        }
-        if self.setup.read_only {
-            return self.show_notice("This session is read-only.");
-        }
-        // Check before taking over that this process could resume the roll. Otherwise the current
-        // driver would be stopped for nothing.
-        if let Some(Err(refusal)) = self
-            .unfinished()
-            .map(|roll| self.may_resume(roll, purpose))
-            .filter(|_| take_over.is_some())
-        {
-            self.refusal = Some(refusal);
-            return;
-        }
-        self.refusal = None;
-        let take_over = take_over.and_then(|how| Some((how, self.request_sender()?)));
-        let (setup, known, inputs) =
-            (self.setup.clone(), self.known(), self.channels.inputs.clone());
-        let task = self.tasks.work.spawn(async move {
-            let _ = inputs.send(Input::Claimed(Box::new(claim(setup, known, take_over).await)));
-        });
-        self.role = ProcessRole::Claiming { task, purpose };
-    }
-
-    pub(super) fn give_up_claim(&mut self) {
-        if let ProcessRole::Claiming { task, .. } = &self.role {
-            task.abort();
-            self.role = ProcessRole::Watching;
-        }
-    }
-
-    pub(super) fn claimed(&mut self, result: Result<Claimed, Refusal>) {
-        let ProcessRole::Claiming { purpose, .. } = self.role else { return };
-        let Claimed { person, lock, lease_task, chosen } = match result {
-            Ok(claimed) => claimed,
-            Err(refusal) => {
-                (self.role, self.refusal) = (ProcessRole::Watching, Some(refusal));
-                return;
-            }
-        };
-        self.channels.request_sender = None;
-        self.reads.not_before.clear();
-        self.use_journal(chosen);
-        let shared = lease_task.map(|lease_task| {
-            let (lease, renewing) = HeldLease::start(lease_task);
-            self.tasks.work.spawn(renewing);
-            ClusterWriter {
-                new_requests: NewRequests::for_term(lease.term()),
-                lease,
-                given: 0,
-                overdue: 0,
-            }
-        });
-        let (unsent, in_flight) = (BTreeMap::new(), BTreeMap::new());
-        self.role = ProcessRole::Driving(Box::new(DrivingState {
-            _lock: lock,
-            shared,
-            saved: 0,
-            unsent,
-            in_flight,
-            control_request: None,
-            leaving: None,
-        }));
-        self.stored.config_maps_changed = true;
-        match self.start_or_resume(purpose, person) {
-            Ok(()) => {
-                self.has_driven = true;
-                self.note_dropped_changes();
-            }
-            Err(refusal) => {
-                self.refusal = Some(refusal);
-                self.leave(None);
-            }
-        }
-    }
-
-    fn may_resume(&self, roll: &Roll, purpose: Purpose) -> Result<(), Refusal> {
-        let scope = &roll.scope;
-        match purpose {
-            Purpose::Start(_) => Err(Refusal::SelectionChanged),
-            Purpose::StartOrResume if !self.setup.scope.resumes(scope) => {
-                Err(Refusal::OtherScope(scope.to_string()))
-            }
-            _ => self.check_merged_settings(roll, purpose),
-        }
-    }
-
-    fn start_or_resume(&mut self, purpose: Purpose, driver: Person) -> Result<(), Refusal> {
-        let mut driver_settings = Box::new(DriverSettings {
-            driver: driver.clone(),
-            ..self.setup.driver_settings.clone()
-        });
-        let granted = self
-            .remedy_flags()?
-            .into_iter()
-            .map(|offer| Event::Remedied { remedy: offer.remedy, by: driver.clone() });
-        let granted: Vec<_> = granted.collect();
-        if let Some(roll) = self.unfinished() {
-            self.may_resume(roll, purpose)?;
-            driver_settings.options = driver_settings.options.or(roll.options());
-            let abort = purpose == Purpose::Abort && !roll.aborting;
-            self.record(Event::DriverChanged { driver_settings });
-            if abort {
-                self.record(Event::AbortRequested { by: driver });
-            }
-            granted.into_iter().for_each(|event| self.record(event));
-            return Ok(());
-        }
-        if self
-            .setup
-            .remedy_flags
-            .iter()
-            .any(|remedy_flag| matches!(remedy_flag, RemedyFlag::RollBack(_)))
-        {
-            return Err(Refusal::RemedyFlag("--roll-back needs an unfinished roll".to_owned()));
-        }
-        let mut preview = self.preview().ok_or(Refusal::SelectionChanged)??;
-        match purpose {
-            Purpose::Start(shown) if shown != preview.id => return Err(Refusal::SelectionChanged),
-            Purpose::Resume | Purpose::Abort => return Err(Refusal::NothingToDo),
-            _ if preview.selection.groups.is_empty() => return Err(Refusal::NothingToDo),
-            _ => self.may_start()?,
-        }
-        if let Some(forecast) = self
-            .screen
-            .forecast
-            .as_ref()
-            .filter(|_| self.setup.scope.uses_forecast(&driver_settings))
-        {
-            for name in preview
-                .selection
-                .groups
-                .iter()
-                .map(|part| part.group.name.clone())
-                .collect::<Vec<_>>()
-            {
-                forecast.obstacle(&name).inspect(|why| {
-                    preview.selection.skip_group(&name, why.message.trim_end_matches('.'))
-                });
-            }
-        }
-        let roll =
-            next_id(self.journal.log.as_ref().map(|log| &log.roll().id), self.setup.clock.now());
-        let (cluster, scope) = (self.setup.location.cluster.clone(), self.setup.scope.clone());
-        self.adopt(Some(Log::default()));
-        self.choice = Default::default();
-        let selection = preview.selection.with_baseline(&self.world.cluster);
-        self.record(Event::Started { roll, cluster, scope, selection, driver_settings });
-        granted.into_iter().for_each(|event| self.record(event));
-        Ok(())
-    }
-}
-
-/// Returns the ID of a new roll, which is its start time. It is always later than the previous ID,
-/// so that rolls stay in order even if this computer's clock is behind.
-fn next_id(previous: Option<&RollId>, now: Timestamp) -> RollId {
-    let previous = previous.and_then(|id| DateTime::strptime(ROLL_ID, id.as_ref()).ok());
-    let earliest = previous.map(|time| time.saturating_add(SignedDuration::from_secs(1)));
-    TimeZone::UTC
-        .to_datetime(now)
-        .max(earliest.unwrap_or(DateTime::MIN))
-        .strftime(ROLL_ID)
-        .to_string()
-        .into()
 }

@@ -1,6 +1,7 @@
 //! Runs or watches a roll. It reads the cloud and the cluster, lets the rules decide, records each
 //! decision and sends the writes. It takes commands and publishes snapshots.
 
+mod add_request;
 mod become_driver;
 mod cannot_drive;
 mod command;
@@ -12,8 +13,11 @@ mod following;
 mod forecast;
 mod handle_commands;
 mod journal_view;
+mod node_writes;
 mod notifications;
 mod observe;
+mod open_request;
+mod own_request;
 mod pod_moves;
 mod publish;
 mod read_details;
@@ -22,19 +26,16 @@ mod replay;
 mod roll_handle;
 mod setup;
 mod snapshot;
+mod start_roll;
 mod state;
 mod stored_roll;
 mod watch_filter;
 
-pub use snapshot::LoggedRecord;
-
-pub use roll_handle::Handle;
-
-pub use command::{Command, Purpose};
-
-pub use setup::Setup;
-
 pub use cannot_drive::Refusal;
+pub use command::{Command, Purpose};
 pub use details::{ActivityResult, Details, Subject};
+pub use node_writes::NodeWriter;
 pub use replay::Replay;
-pub use snapshot::{LeaseState, Notice, Preview, Snapshot};
+pub use roll_handle::Handle;
+pub use setup::Setup;
+pub use snapshot::{LeaseState, LoggedRecord, Notice, Preview, Snapshot};

@@ -8,19 +8,20 @@ use super::{
 };
 use crate::{
     fleet::{BackendId, UpdateCriteria, group_statuses},
-    roll::{ApprovalId, Offer, Selection, SelectionError, approvals, offers},
+    roll::{ApprovalId, Offer, Selection, SelectionError, SelectionInputs, approvals, offers},
 };
 
 impl RollProcess {
     pub(super) fn preview(&self) -> Option<Result<Preview, SelectionError>> {
         let fleet = self.world.fleet.as_ref().filter(|_| self.world.unread.is_empty())?;
-        let selection = Selection::make(
+        let selection = Selection::make(SelectionInputs {
             fleet,
-            &self.world.cluster,
-            &self.setup.scope,
-            &self.setup.driver_settings,
-            &self.choice,
-        );
+            cluster: &self.world.cluster,
+            scope: &self.setup.scope,
+            driver_settings: &self.setup.driver_settings,
+            choice: &self.choice,
+            now: self.setup.clock.now(),
+        });
         Some(selection.map(|mut selection| {
             selection.timings =
                 self.journal.log.as_ref().map(|log| log.roll().timings()).unwrap_or_default();
@@ -106,12 +107,15 @@ impl RollProcess {
                 .map_or(&self.setup.driver_settings, |roll| &roll.driver_settings)
                 .clone(),
             own_mode: self.setup.driver_settings.mode,
+            own_options: self.setup.driver_settings.options.clone(),
             approvals: unfinished
                 .map(|roll| approvals(roll, &self.world.cluster))
                 .unwrap_or_default(),
             waits: self.screen.waits.clone(),
             offers: self.offers(),
             forecast: self.screen.forecast.clone(),
+            request_forecast: self.screen.request_forecast.clone(),
+            missing_cloud: self.setup.backends.missing_cloud.clone(),
             remedy_flags: if self.has_driven {
                 Vec::new()
             } else {

@@ -1,11 +1,12 @@
 //! Everything that a driver or watcher of a roll starts from.
 
-use jiff::SignedDuration;
 use std::sync::Arc;
+
+use jiff::SignedDuration;
 
 use crate::{
     clock::Clock,
-    cluster::Cluster,
+    cluster::{Cluster, OptionalWrites},
     fleet::ClusterLocation,
     groups::Backends,
     hooks::Hooks,
@@ -37,4 +38,11 @@ pub struct Setup {
     pub announce: bool,
     /// True if a person is at the cockpit, and can therefore refuse a request for control.
     pub attended: bool,
+}
+
+impl Setup {
+    /// A process with no backend can only drain, which deletes no Node.
+    pub(super) fn optional_writes(&self, orphans_pods: bool) -> OptionalWrites {
+        OptionalWrites { deletes_nodes: !self.backends.ids().is_empty(), orphans_pods }
+    }
 }

@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Details, Refusal};
 use crate::{
     cluster::Holder,
-    fleet::{BackendId, ClusterLocation, GroupStatus, Person, Source, SourceError},
+    fleet::{BackendId, ClusterLocation, Fault, GroupStatus, Person, Source, SourceError},
     roll::{
-        Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Record, Roll,
-        Selection, SelectionError, Wait,
+        Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Options, Record,
+        RequestId, Roll, Selection, SelectionError, Wait,
     },
     session::{ControlRequest, StepReport},
 };
@@ -37,11 +37,16 @@ pub struct Snapshot {
     pub driver_settings: DriverSettings,
     /// The mode that this process would use if it became the driver.
     pub own_mode: Mode,
+    /// The options from this process's own flags and settings.
+    pub own_options: Options,
     pub approvals: Vec<Approval>,
     pub waits: Vec<Wait>,
     pub offers: Vec<Offer>,
     /// The most recent forecast.
     pub forecast: Option<Arc<Forecast>>,
+    pub request_forecast: Option<RequestForecast>,
+    /// The cloud that could not be connected to, with the error.
+    pub missing_cloud: Option<(BackendId, Fault)>,
     /// The remedies that flags ask for.
     pub remedy_flags: Vec<Offer>,
     pub log: VecDeque<(Timestamp, Arc<str>)>,
@@ -63,6 +68,13 @@ pub struct Snapshot {
     pub has_driven: bool,
     /// True if this session was asked to stop, and has finished stopping.
     pub stopped: bool,
+}
+
+/// The forecast of a `drain` or `replace`, or why it cannot be done.
+#[derive(Clone, Debug)]
+pub struct RequestForecast {
+    pub request: RequestId,
+    pub result: Result<Arc<Forecast>, Refusal>,
 }
 
 /// A message for the user: the answer to the last command, or an error from a background task.

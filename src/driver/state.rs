@@ -14,13 +14,15 @@ use super::{
     details::{DetailRequest, Logs},
     driving_state::DrivingState,
     journal_view::Following,
+    open_request::OwnRequest,
     reads::{ReadResult, Reads},
+    snapshot::RequestForecast,
 };
 use crate::{
     cluster::{Lease, StateConfigMaps},
-    fleet::{Fault, GroupStatus, Source, World},
+    fleet::{Fault, GroupStatus, NodeUid, Source, World},
     journal::Log,
-    roll::{Choice, Forecast, Outcome, PodMoves, ReadRequest, Roll, StopReason, Wait},
+    roll::{Choice, Forecast, Outcome, PodMoves, ReadRequest, RequestId, Roll, StopReason, Wait},
     session::RequestSender,
 };
 
@@ -41,6 +43,10 @@ pub(super) enum Input {
     },
     Claimed(Box<Result<Claimed, Refusal>>),
     ForecastMade(Arc<Forecast>),
+    RequestForecastMade(RequestId, Arc<Forecast>),
+    /// Says what the local user has done, such as "cordoned node-1".
+    CordonSet(String),
+    CordonedForRequest(Result<Vec<NodeUid>, Fault>),
     LogsRead(Subject, Logs),
     /// A task that the roll does not depend on has failed, such as a call to the webhook.
     BackgroundError(String),
@@ -65,6 +71,7 @@ pub(super) struct RollProcess {
     pub channels: Channels,
     /// What a person has selected for the next roll.
     pub choice: Choice,
+    pub own_request: Option<OwnRequest>,
     /// When the rules must run next, at the latest.
     pub wake: Option<Timestamp>,
     pub has_driven: bool,
@@ -104,6 +111,7 @@ pub(super) struct ScreenData {
     pub notice: Option<Notice>,
     pub detail_request: Option<DetailRequest>,
     pub forecast: Option<Arc<Forecast>>,
+    pub request_forecast: Option<RequestForecast>,
     pub is_forecasting: bool,
     /// True if the settings have changed since the forecast in progress began.
     pub is_forecast_outdated: bool,
@@ -140,7 +148,7 @@ impl RollProcess {
             ..Snapshot::default()
         };
         Self {
-            world: World::new(setup.backends.ids(), unread),
+            world: World::new(setup.backends.ids(), setup.backends.missing_cloud.clone(), unread),
             setup,
             role: ProcessRole::Watching,
             stored: StoredInCluster::default(),
@@ -157,6 +165,7 @@ impl RollProcess {
                 request_sender: None,
             },
             choice: Choice::default(),
+            own_request: None,
             wake: None,
             has_driven: false,
             refusal: None,

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Role};
+use super::{
+    BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Role,
+    label_group::LABEL_GROUPS,
+};
 
 /// Every group of one cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +30,10 @@ impl Fleet {
             }
         }
         Self { groups, unread: Vec::new() }
+    }
+
+    pub fn is_cloud_unread(&self) -> bool {
+        self.unread.iter().any(|(backend, _)| *backend != LABEL_GROUPS)
     }
 
     /// Fails if the groups of some backend are missing.

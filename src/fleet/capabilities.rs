@@ -25,7 +25,8 @@ pub struct Capabilities {
 pub enum Method {
     /// rollcage drains each machine and terminates it, and a new machine takes its place.
     Replace,
-    /// rollcage drains each machine, reimages it, and waits for its Node to report a new boot ID.
+    /// rollcage drains each machine, reimages it or runs the user's command, and waits for its Node
+    /// to return.
     InPlace,
     /// The group's own controller rolls it. rollcage starts that, follows it and validates the
     /// result.

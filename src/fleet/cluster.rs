@@ -9,7 +9,7 @@ use std::{
 use super::{
     Autoscaler, BootRecord, Boots, Controller, Criticality, DaemonSet, Doubt, Fleet, Instance,
     InstanceId, Job, Matcher, NamespaceQuota, Node, NodeChoice, NodeMatch, NodeName, ObjectName,
-    Pdb, Pod, PodUid, Source, Workload,
+    Pdb, Pod, PodUid, Source, Workload, ids::NodeUid,
 };
 
 /// A VolumeAttachment.
@@ -122,6 +122,8 @@ pub struct ClusterView {
     /// Optional sources that cannot be read. The checks that need them are skipped.
     pub unreadable: BTreeSet<Source>,
     matcher: Arc<Matcher>,
+    /// The Nodes that are in a label group. Each is its own machine.
+    labelled: Arc<BTreeSet<NodeUid>>,
     control_plane: BTreeSet<NodeName>,
     pub boots: Boots,
 }
@@ -174,13 +176,42 @@ impl ClusterView {
     /// Matches every Node to the machines of this fleet. Nodes that arrive later are matched to the
     /// same machines, until the next call.
     pub fn bind(&mut self, fleet: &Fleet) {
-        let matcher = Matcher::of(fleet.instances().map(|(_, machine)| machine));
+        let in_a_cloud = fleet.instances().filter(|(group, _)| group.label_group.is_none());
+        let matcher = Matcher::of(in_a_cloud.map(|(_, machine)| machine));
         if matcher != *self.matcher {
-            let moved = self.nodes().filter(|node| matcher.machine_of(node) != node.instance);
-            let moved: Vec<_> = moved.cloned().collect();
             self.matcher = Arc::new(matcher);
-            moved.into_iter().for_each(|node| self.put_node(node));
+            self.match_again();
         }
+    }
+
+    pub(super) fn set_labelled(&mut self, labelled: BTreeSet<NodeUid>) {
+        if labelled != *self.labelled {
+            self.labelled = Arc::new(labelled);
+            self.match_again();
+        }
+    }
+
+    fn match_again(&mut self) {
+        let moved = self.nodes().filter(|node| self.machine_of(node) != node.instance);
+        moved.cloned().collect::<Vec<_>>().into_iter().for_each(|node| self.put_node(node));
+    }
+
+    fn machine_of(&self, node: &Node) -> Option<InstanceId> {
+        match self.labelled.contains(&node.uid) {
+            true => Some(node.own_id()),
+            false => self.matcher.machine_of(node),
+        }
+    }
+
+    /// True if a group of the fleet has the Node's machine.
+    pub fn is_in_a_group(&self, node: &Node) -> bool {
+        node.instance.as_ref().is_some_and(|id| self.matcher.lists(id))
+            || self.labelled.contains(&node.uid)
+    }
+
+    /// Every Node of the machine, including one that it had under an earlier name.
+    pub fn every_node_of(&self, instance: &InstanceId) -> impl Iterator<Item = &Node> {
+        self.nodes_by_instance.get(instance).into_iter().flatten().map(Arc::as_ref)
     }
 
     pub fn matcher(&self) -> &Matcher {
@@ -188,8 +219,10 @@ impl ClusterView {
     }
 
     pub fn match_node(&self, machine: &Instance) -> NodeMatch<'_> {
-        let own = self.nodes_by_instance.get(&machine.id).into_iter().flatten();
-        if let Some(found) = NodeMatch::among_own(own.map(Arc::as_ref).collect()) {
+        if machine.id.node_uid().is_some() {
+            return self.matcher.node_among(&machine.id, self.node_of(&machine.id).into_iter());
+        }
+        if let Some(found) = NodeMatch::among_own(self.every_node_of(&machine.id).collect()) {
             return found;
         }
         // Pods stay bound to a deleted Node's name until the garbage collector finds them.
@@ -215,7 +248,7 @@ impl ClusterView {
 
     fn put_node(&mut self, mut node: Node) {
         self.remove_node(&node.name);
-        node.instance = self.matcher.machine_of(&node);
+        node.instance = self.machine_of(&node);
         self.control_plane.extend(node.is_control_plane().then(|| node.name.clone()));
         let node = Arc::new(node);
         if let Some(instance) = node.instance.clone() {
@@ -279,16 +312,17 @@ impl ClusterView {
     /// Returns true if the view already has this Node with the same data. That is the case after a
     /// kubelet heartbeat, which changes no field that rollcage keeps.
     pub fn is_unchanged(&self, node: &Node) -> bool {
-        self.node(&node.name).is_some_and(|known| {
-            *known == Node { instance: self.matcher.machine_of(node), ..node.clone() }
-        })
+        self.node(&node.name)
+            .is_some_and(|known| *known == Node { instance: self.machine_of(node), ..node.clone() })
     }
 
     /// Returns the machine's Node. A machine that registered again under a new name has two Nodes,
     /// and the Ready one is returned.
     pub fn node_of(&self, instance: &InstanceId) -> Option<&Node> {
-        let own = self.nodes_by_instance.get(instance)?.iter().map(Arc::as_ref);
-        own.max_by_key(|node| (node.is_ready(), &node.name))
+        match instance.node_uid() {
+            Some(uid) => self.node(&instance.name().into()).filter(|node| node.uid.as_ref() == uid),
+            None => self.every_node_of(instance).max_by_key(|node| (node.is_ready(), &node.name)),
+        }
     }
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {

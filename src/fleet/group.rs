@@ -1,13 +1,13 @@
 //! Groups and their machines, as the cloud reports them.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
     BackendId, Balancer, Capabilities, CloudGroupId, Fault, GroupKind, GroupName, Instance,
-    InstanceId, Pool, Process, Template,
+    InstanceId, Pool, Process, Template, label_group::LabelGroup,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +36,8 @@ pub struct Group {
     pub manager_unknown: Option<Fault>,
     /// Set if the group supports `Method::Delegated`, and its controller could be read.
     pub pool: Option<Pool>,
+    /// Set if the group is defined by a selector in the settings, and not by a cloud.
+    pub label_group: Option<Arc<LabelGroup>>,
     /// True if something else controls the group's size, so no machine may be added or removed.
     pub external_replicas: bool,
     /// True while the cloud runs an operation on the group. Its list of machines is not reliable
@@ -55,9 +57,8 @@ pub struct Group {
 }
 
 impl Group {
-    /// A group with no machines and an unknown role, which a roll refuses. Use it only in
-    /// simulations and tests. A real backend must set every field itself, so that it cannot forget
-    /// one.
+    /// A group with no machines and an unknown role, which a roll refuses. A cloud's
+    /// backend must not use it, but set every field itself, so that it cannot forget one.
     pub fn empty(backend: BackendId, kind: GroupKind, capabilities: Capabilities) -> Self {
         Self {
             backend,
@@ -77,6 +78,7 @@ impl Group {
             manager: None,
             manager_unknown: None,
             pool: None,
+            label_group: None,
             external_replicas: false,
             busy: false,
             deletion_delay: jiff::SignedDuration::ZERO,
@@ -87,6 +89,11 @@ impl Group {
             unread: Vec::new(),
             instances: Vec::new(),
         }
+    }
+
+    /// True for a label group that does not say when a Node is up to date.
+    pub fn has_no_goal(&self) -> bool {
+        self.label_group.as_ref().is_some_and(|it| it.goal.is_empty())
     }
 
     /// The lowest target size that the group accepts.

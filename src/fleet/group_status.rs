@@ -5,9 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AccountId, CloudGroupId, ClusterName, ClusterView, Drift, Fleet, Group, GroupKind, GroupName,
-    Instance, InstanceId, Lifecycle, Manager, Node, NodeMarker, NodeName, Pool, PoolState,
-    Protection, Role, Version,
+    AccountId, ClusterName, ClusterView, Drift, Group, Instance, Lifecycle, Node, NodeMarker, Pool,
+    PoolState, Role, Version,
 };
 
 /// Which cluster this is, and where it runs.
@@ -25,6 +24,13 @@ pub struct ClusterLocation {
 }
 
 impl ClusterLocation {
+    /// The value of `cloud` if the cluster has none, or rollcage is not connected to it.
+    pub const NO_CLOUD: &str = "none";
+
+    pub fn has_cloud(&self) -> bool {
+        !["", Self::NO_CLOUD].contains(&self.cloud.as_str())
+    }
+
     /// Returns the account and the kube context, if known, each with its label. They distinguish
     /// two clusters with the same name.
     pub fn account_and_context(&self) -> impl Iterator<Item = (&'static str, &str)> {
@@ -81,6 +87,7 @@ impl Status {
             _ if node.is_some_and(|node| node.has(NodeMarker::SoftTaint)) => {
                 stale("tainted kops.k8s.io/scheduled-for-update by a roll")
             }
+            _ if group.has_no_goal() => (Self::Unknown, "its group has no goal".to_owned()),
             _ => (Self::UpToDate, group.spec.label.clone()),
         }
     }
@@ -178,118 +185,5 @@ impl fmt::Display for Status {
             Self::Detached => "Detached",
             Self::Unknown => "Unknown",
         })
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct GroupStatus {
-    pub name: GroupName,
-    pub cloud_name: CloudGroupId,
-    pub role: Role,
-    pub status: Status,
-    pub min: u32,
-    pub target: u32,
-    pub max: u32,
-    pub spec: String,
-    pub kind: GroupKind,
-    pub managed_by: Option<Manager>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<Pool>,
-    pub notes: Vec<String>,
-    pub unread: Vec<String>,
-    pub instances: Vec<InstanceStatus>,
-}
-
-impl GroupStatus {
-    pub fn count(&self, wanted: impl Fn(Status) -> bool) -> usize {
-        self.instances.iter().filter(|instance| wanted(instance.status)).count()
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct InstanceStatus {
-    pub id: InstanceId,
-    pub node: Option<NodeName>,
-    pub status: Status,
-    pub reason: String,
-    pub differences: Vec<String>,
-    pub roles: Vec<String>,
-    pub machine_type: Option<String>,
-    pub private_ip: Option<String>,
-    pub zone: String,
-    pub state: String,
-    pub protected: bool,
-    pub ready: Option<bool>,
-    pub cordoned: Option<bool>,
-    pub kubelet_version: Option<String>,
-    pub node_image: Option<String>,
-    pub powered_off: bool,
-}
-
-/// Every group in roll order, without the machines that are on their way out.
-pub fn group_statuses(
-    fleet: &Fleet,
-    cluster: &ClusterView,
-    criteria: &UpdateCriteria,
-) -> Vec<GroupStatus> {
-    let mut groups: Vec<_> =
-        fleet.groups.iter().map(|g| group_status(g, cluster, criteria)).collect();
-    groups.sort_by(|a, b| (a.role, &a.name).cmp(&(b.role, &b.name)));
-    groups
-}
-
-fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria) -> GroupStatus {
-    let instances: Vec<_> = group
-        .all_living()
-        .map(|instance| {
-            let node = cluster.node_of(&instance.id);
-            let (status, reason) = Status::of(group, instance, cluster, criteria);
-            InstanceStatus {
-                id: instance.id.clone(),
-                node: node.map(|node| node.name.clone()),
-                status,
-                reason,
-                differences: instance.differences.clone(),
-                roles: node.map(|node| node.roles.clone()).unwrap_or_default(),
-                machine_type: instance.machine_type.clone(),
-                private_ip: instance.private_ip.clone().or_else(|| node?.internal_ip.clone()),
-                zone: instance.zone.clone(),
-                state: instance.state.clone(),
-                protected: instance.protection == Protection::On,
-                ready: node.map(Node::is_ready),
-                cordoned: node.map(|node| node.has(NodeMarker::Cordon)),
-                kubelet_version: node.map(|node| node.version.clone()),
-                node_image: node.and_then(|node| node.image.clone()),
-                powered_off: instance.powered_off,
-            }
-        })
-        .collect();
-    let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
-    let status = if instances.iter().any(|instance| instance.status.is_stale())
-        || group.pool.as_ref().is_some_and(pool_is_stale)
-    {
-        Status::NeedsUpdate
-    } else if instances.iter().any(|instance| instance.status == Status::Unknown) {
-        Status::Unknown
-    } else {
-        Status::UpToDate
-    };
-    GroupStatus {
-        name: group.name.clone(),
-        cloud_name: group.id.clone(),
-        role: group.role,
-        status,
-        min: group.min,
-        target: group.target,
-        max: group.max,
-        spec: group.spec.label.clone(),
-        kind: group.kind.clone(),
-        managed_by: group.manager,
-        pool: group.pool.clone(),
-        notes: group.notes.clone(),
-        unread: group.unread.clone(),
-        instances,
     }
 }

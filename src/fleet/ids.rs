@@ -51,7 +51,8 @@ id! {
     GroupName,
     /// What the cloud calls a group, such as `nodes-a.prod.example.com`.
     CloudGroupId,
-    /// An EC2 instance ID, or `NAME@VMID` on Azure, where names are reused.
+    /// An EC2 instance ID, or `NAME@VMID` on Azure, where names are reused. A machine that no
+    /// cloud lists is `NAME@node:UID`, after its Node.
     InstanceId,
     NodeName,
     NodeUid,
@@ -81,13 +82,33 @@ impl InstanceId {
         format!("{name}@{vm_id}").to_lowercase().into()
     }
 
+    pub fn of_node(name: &NodeName, uid: &NodeUid) -> Self {
+        format!("{name}@node:{uid}").into()
+    }
+
+    /// The ID of a Node that is only drained. It differs from the ID of the Node's machine, which may
+    /// be in the same roll.
+    pub fn of_drain(name: &NodeName, uid: &NodeUid) -> Self {
+        format!("{name}@drain:{uid}").into()
+    }
+
+    pub fn is_drain(&self) -> bool {
+        self.0.contains("@drain:")
+    }
+
+    /// The UID of the Node, if the ID is made from a Node.
+    pub fn node_uid(&self) -> Option<&str> {
+        let (_, rest) = self.0.split_once('@')?;
+        rest.strip_prefix("node:").or(rest.strip_prefix("drain:"))
+    }
+
     /// What the cloud's console calls the machine.
     pub fn name(&self) -> &str {
         self.0.split_once('@').map_or(&self.0, |(name, _)| name)
     }
 
     pub fn vm_id(&self) -> Option<&str> {
-        Some(self.0.split_once('@')?.1)
+        Some(self.0.split_once('@')?.1).filter(|_| self.node_uid().is_none())
     }
 
     pub fn is_called(&self, word: &str) -> bool {

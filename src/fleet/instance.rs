@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::InstanceId;
+use super::{InstanceId, node::Node};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Instance {
@@ -35,6 +35,21 @@ pub struct Instance {
 }
 
 impl Instance {
+    /// A machine that is known only from its Node.
+    pub fn of_node(id: InstanceId, node: &Node, drift: Drift) -> Self {
+        Self {
+            lifecycle: Lifecycle::InService,
+            state: String::new(),
+            drift,
+            machine_type: node.labels.get("node.kubernetes.io/instance-type").cloned(),
+            private_ip: node.internal_ip.clone(),
+            zone: node.zone().to_owned(),
+            protection: Protection::Off,
+            created: node.created,
+            ..Self::unknown(id)
+        }
+    }
+
     /// A machine of which only the ID is known. Every other field has a value that does not allow a
     /// roll to change the machine.
     pub fn unknown(id: InstanceId) -> Self {

@@ -20,6 +20,13 @@ pub struct LabelSelector {
 pub struct BadSelector(String);
 
 impl LabelSelector {
+    pub fn equal(key: &str, value: &str) -> Self {
+        Self {
+            text: format!("{key}={value}"),
+            requirements: vec![Requirement::In(key.to_owned(), vec![value.to_owned()])],
+        }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.requirements.iter().all(|each| each.is_met(labels))
     }

@@ -94,6 +94,15 @@ impl Node {
         if let ProviderId::Ec2(id) = ProviderId::of(self) { Some(id) } else { None }
     }
 
+    /// The cloud's name for the Node's machine, if its provider ID says.
+    pub fn machine_name(&self) -> Option<String> {
+        match ProviderId::of(self) {
+            ProviderId::Ec2(id) => Some(id.to_string()),
+            ProviderId::Azure(path) => path.rsplit('/').next().map(String::from),
+            _ => None,
+        }
+    }
+
     /// The Node's address, its host name, and the last part of its provider ID.
     fn aliases(&self) -> impl Iterator<Item = String> {
         let tail =
@@ -176,6 +185,10 @@ impl Matcher {
         }
     }
 
+    pub fn lists(&self, machine: &InstanceId) -> bool {
+        self.machines.contains(machine)
+    }
+
     /// True if the provider ID alone says whether the Node runs on one of the fleet's machines.
     fn understands(&self, id: &ProviderId) -> bool {
         match id {
@@ -189,8 +202,14 @@ impl Matcher {
     pub fn node_among<'a>(
         &self,
         id: &InstanceId,
-        nodes: impl Iterator<Item = &'a Node>,
+        mut nodes: impl Iterator<Item = &'a Node>,
     ) -> NodeMatch<'a> {
+        if let Some(uid) = id.node_uid() {
+            let deleted = || NodeMatch::Uncertain(Doubt::NodeDeleted(id.name().into()));
+            return nodes
+                .find(|node| node.uid.as_ref() == uid)
+                .map_or_else(deleted, NodeMatch::Found);
+        }
         let (mut own, mut disputed, mut unknown, mut is_our_cluster) =
             (Vec::new(), None, None, false);
         for node in nodes {

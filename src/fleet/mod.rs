@@ -10,14 +10,22 @@ mod cluster;
 mod fault;
 mod group;
 mod group_status;
+mod health;
 mod identity;
 mod ids;
 mod instance;
+mod label_group;
+mod label_members;
 mod label_selector;
 mod labels;
+mod listing;
+mod machine_names;
 mod matching;
 mod node;
+mod node_goal;
+mod node_owner;
 mod operation;
+mod other_nodes;
 mod pool;
 mod quota;
 mod scheduling;
@@ -36,21 +44,25 @@ pub use capabilities::{AfterRemoval, Capabilities, Method, Process, Sizing, Surg
 pub use cluster::{Attachment, ClusterUpdate, ClusterView, Delta, Volume, VolumeClaim};
 pub use fault::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 pub use group::{Group, GroupRef, LaunchFailure, Manager, Role, Spec};
-pub use group_status::{
-    ClusterLocation, GroupStatus, InstanceStatus, Status, UpdateCriteria, group_statuses,
-};
+pub use group_status::{ClusterLocation, Status, UpdateCriteria};
+pub use health::{GroupHealth, Health};
 pub use identity::Identity;
 pub use ids::{
     AccountId, CloudGroupId, ClusterName, ClusterUid, GroupName, InstanceId, NodeName, NodeUid,
     ObjectName, Person, PlanName, PodUid, RollId,
 };
 pub use instance::{Drift, Instance, Lifecycle, Origin, Protection, Rollback, Template};
+pub use label_group::{CommandTerms, Expect, LABEL_GROUPS, LabelGroup};
 pub use label_selector::LabelSelector;
-pub use labels::Labels;
-pub use labels::{Resources, Taint};
+pub use labels::{Labels, Resources, Taint};
+pub use listing::{GroupStatus, InstanceStatus, group_statuses};
+pub use machine_names::{NameError, find_machine};
 pub use matching::{Doubt, Matcher, NodeMatch};
-pub use node::{Node, NodeMarker, NodeRef};
+pub use node::{CORDONED_BY, Node, NodeMarker, NodeRef, NodeSystem};
+pub use node_goal::NodeGoal;
+pub use node_owner::NodeOwner;
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
+pub use other_nodes::other_nodes;
 pub use pool::{Delegation, Pool, PoolRules, PoolState, PoolUpgrade};
 pub use quota::{Quota, Quotas};
 pub use scheduling::{

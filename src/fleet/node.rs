@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{InstanceId, Labels, NodeName, NodeUid, Resources, Taint};
 
+/// The annotation that names the person who ran `cordon` or `drain`.
+pub const CORDONED_BY: &str = "rollcage/cordoned-by";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: NodeName,
@@ -36,6 +39,20 @@ pub struct Node {
     /// The `NoSchedule` and `NoExecute` taints. `PreferNoSchedule` taints are left out.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
+    /// A long value is left empty, because it is data for another controller and would only use memory.
+    pub annotations: Labels,
+    pub system: Box<NodeSystem>,
+    /// The person or program that cordoned the Node. `None` if it is not cordoned, or nothing says.
+    pub cordoned_by: Option<String>,
+    pub created: Option<jiff::Timestamp>,
+}
+
+/// What the kubelet reports of the software under it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeSystem {
+    pub os_image: String,
+    pub kernel: String,
+    pub runtime: String,
 }
 
 /// The default Node is not Ready, so that missing data is never mistaken for a healthy Node.
@@ -59,6 +76,10 @@ impl Default for Node {
             labels: Labels::default(),
             taints: Vec::new(),
             allocatable: Resources::default(),
+            annotations: Labels::default(),
+            system: Box::default(),
+            cordoned_by: None,
+            created: None,
         }
     }
 }
@@ -73,6 +94,31 @@ impl Node {
     pub fn azure_id(&self) -> Option<String> {
         let id = self.provider_id.as_ref()?.to_lowercase();
         id.starts_with("azure://").then_some(id)
+    }
+
+    /// True if the Node runs on a cloud whose groups rollcage can read.
+    pub fn is_on_aws_or_azure(&self) -> bool {
+        let scheme = self.provider_id.as_deref().and_then(|id| id.split_once("://"));
+        scheme.is_some_and(|(scheme, _)| ["aws", "azure"].contains(&scheme.to_lowercase().as_str()))
+    }
+
+    /// The IDs that a roll may know this Node by: its machine's, and that of its drain.
+    pub fn machine_ids(&self) -> impl Iterator<Item = InstanceId> {
+        self.instance.clone().into_iter().chain([InstanceId::of_drain(&self.name, &self.uid)])
+    }
+
+    /// The Node's ID as a machine that no cloud lists.
+    pub fn own_id(&self) -> InstanceId {
+        InstanceId::of_node(&self.name, &self.uid)
+    }
+
+    pub fn zone(&self) -> &str {
+        self.labels.get("topology.kubernetes.io/zone").map_or("", String::as_str)
+    }
+
+    /// True if a person's `cordon` or `drain` means the cordon to stay, so that no roll removes it.
+    pub fn has_lasting_cordon(&self) -> bool {
+        self.has(NodeMarker::Cordon) && self.annotations.contains_key(CORDONED_BY)
     }
 
     pub fn has_role(&self, role: &str) -> bool {
@@ -125,6 +171,9 @@ pub enum NodeMarker {
     /// Keeps cluster-autoscaler from removing a surge Node that is still empty.
     #[serde(rename = "scale_down_shield")]
     ScaleDownDisabled,
+    /// Shows the driver that a request for this Node comes from someone who may change Nodes. The
+    /// process that asks adds and removes it, so it is never in a journal.
+    Requested,
 }
 
 impl fmt::Display for NodeMarker {
@@ -132,6 +181,7 @@ impl fmt::Display for NodeMarker {
         f.pad(match self {
             Self::SoftTaint => "taint kops.k8s.io/scheduled-for-update",
             Self::Cordon => "cordon",
+            Self::Requested => "annotation rollcage/requested",
             Self::ScaleDownDisabled => {
                 "annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"
             }

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     BackendId, BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, Group, GroupRef,
     InstanceId, Lifecycle, Node, NodeName, Pod, Poll, Role,
+    label_group::LABEL_GROUPS,
     source::{Source, SourceError},
 };
 
@@ -17,6 +18,8 @@ pub struct World {
     pub fleet: Option<Fleet>,
     /// The backends, in the order in which they were registered.
     backends: Vec<BackendId>,
+    /// The cloud that could not be connected to, with the error.
+    missing_cloud: Option<(BackendId, Fault)>,
     /// When each backend's groups were last read. The value is the backend itself.
     pub group_reads: BTreeMap<BackendId, Reading<BackendId>>,
     /// The groups that have been read while `fleet` is still `None`.
@@ -42,8 +45,16 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(backends: Vec<BackendId>, unread: BTreeSet<Source>) -> Self {
-        Self { backends, unread, ..Self::default() }
+    pub fn new(
+        backends: Vec<BackendId>,
+        missing_cloud: Option<(BackendId, Fault)>,
+        unread: BTreeSet<Source>,
+    ) -> Self {
+        let mut world = Self { backends, missing_cloud, unread, ..Self::default() };
+        if world.backends.is_empty() {
+            world.set_groups(Vec::new());
+        }
+        world
     }
 
     pub fn backends(&self) -> &[BackendId] {
@@ -56,12 +67,13 @@ impl World {
     /// returns a backend that has not been read yet, so that the group is not assumed to be gone
     /// too early.
     pub fn backend_of(&self, group: &GroupRef) -> Option<BackendId> {
-        let mut all = self.backends.iter().copied();
+        let all = || self.backends.iter().copied();
+        let of_clouds = || all().filter(|backend| *backend != LABEL_GROUPS);
         match &group.backend {
-            Some(key) => all.find(|backend| backend.key == key),
+            Some(key) => all().find(|backend| backend.key == key),
             None => (self.listed_by.get(&group.id).copied())
-                .or_else(|| all.find(|backend| !self.group_reads.contains_key(backend)))
-                .or(self.backends.first().copied()),
+                .or_else(|| of_clouds().find(|backend| !self.group_reads.contains_key(backend)))
+                .or(of_clouds().next()),
         }
     }
 
@@ -76,7 +88,7 @@ impl World {
         let known = former.as_ref().map_or(&self.first_groups, |fleet| &fleet.groups);
         self.departures
             .retain(|_, gone| read.at.duration_since(gone.at) < RemovedMachine::REMEMBERED);
-        for before in known {
+        for before in known.iter().filter(|group| group.label_group.is_none()) {
             let Some(group) = groups.iter_mut().find(|group| group.id == before.id) else {
                 continue;
             };
@@ -111,7 +123,8 @@ impl World {
         let with_error = |backend: &BackendId| {
             Some((*backend, self.source_errors.get(&Source::Groups(*backend))?.fault.clone()))
         };
-        let Some(unread) = unread.map(with_error).collect() else {
+        let missing = self.missing_cloud.iter().cloned().map(Some);
+        let Some(unread) = unread.map(with_error).chain(missing).collect() else {
             self.first_groups = groups;
             return;
         };
@@ -121,10 +134,11 @@ impl World {
         (self.fleet, self.first_groups) = (Some(fleet), Vec::new());
     }
 
-    /// Gives the control-plane role to groups that have control-plane Nodes. Groups in a roll keep
-    /// the names and roles that they had when it began.
+    /// Fills the label groups, and gives the control-plane role to groups that have control-plane
+    /// Nodes. Groups in a roll keep the names and roles that they had when it began.
     pub fn identify_groups(&mut self, rolling: &[(GroupRef, Role)]) {
         if let Some(fleet) = &mut self.fleet {
+            fleet.fill_label_groups(&mut self.cluster, rolling);
             fleet.find_control_plane(self.cluster.control_plane_nodes());
             fleet.keep_identities(rolling);
         }

@@ -5,6 +5,7 @@ pub mod aws_asg;
 pub mod azure_vmss;
 mod backend;
 mod connected_backends;
+pub mod label;
 pub mod on_demand;
 mod read_only;
 #[cfg(any(feature = "aws", feature = "azure"))]
@@ -31,6 +32,7 @@ const BACKENDS: &[Connect] = &[
     aks::connect,
 ];
 
-pub fn connect(login: &CloudLogin) -> Backends {
+/// The backends of the cluster's cloud.
+pub fn connect(login: &CloudLogin) -> Vec<Arc<dyn GroupBackend>> {
     BACKENDS.iter().filter_map(|connect| connect(login)).collect()
 }

@@ -1,6 +1,11 @@
 //! Runs a program with a timeout, and removes secrets from its output.
 
-use std::{io, path::Path, process::Stdio, time::Duration};
+use std::{
+    io,
+    path::Path,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
 
 use process_wrap::std::{CommandWrap, CommandWrapper, ProcessSession};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -38,14 +43,6 @@ impl Child {
     }
 }
 
-struct KilledOnDrop(Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        self.0.signal(Signal::KILL);
-    }
-}
-
 /// Replaces secrets in `text` with `[secret]`. A secret is the value of an environment variable
 /// whose name contains one of `SECRET_WORDS`.
 pub fn redacted(text: &str) -> String {
@@ -70,49 +67,115 @@ pub struct Run<'a> {
     pub hide: &'a (dyn Fn(&str) -> String + Sync),
 }
 
+/// A program that has been started. Dropping this kills it, unless it is [`Started::unkillable`].
+pub struct Started {
+    child: Child,
+    output: Output,
+    kills_on_drop: bool,
+}
+
+/// How a program ended.
+pub struct Ended {
+    /// The error says why there is no exit status.
+    pub status: Result<ExitStatus, String>,
+    /// The end of its output.
+    pub printed: String,
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        if self.kills_on_drop {
+            self.child.signal(Signal::KILL);
+        }
+    }
+}
+
+impl Started {
+    pub fn start(
+        arguments: &[String],
+        folder: &Path,
+        facts: HookEnvironment,
+        input: Stdio,
+        if_orphaned: IfOrphaned,
+    ) -> Result<Self, String> {
+        let (program, arguments) = arguments.split_first().ok_or("The command is empty.")?;
+        let path = find_program(program, folder).map_err(|error| format!("{error}."))?;
+        let start = || {
+            let (output, writer) = Output::new(if_orphaned)?;
+            let mut command = Command::new(std::path::absolute(path)?);
+            command
+                .args(arguments)
+                .current_dir(folder)
+                .envs(facts)
+                .stdout(writer.try_clone()?)
+                .stderr(writer);
+            Ok::<_, io::Error>(Self {
+                child: Child::spawn(&mut command, input)?,
+                output,
+                kills_on_drop: true,
+            })
+        };
+        start().map_err(|error| format!("{program} cannot be run: {error}."))
+    }
+
+    /// Lets the program run on after rollcage has stopped waiting for it.
+    pub fn unkillable(mut self) -> Self {
+        self.kills_on_drop = false;
+        self
+    }
+
+    /// Waits until the program exits. If `stop` completes first, the program is sent one SIGINT.
+    pub async fn finish(
+        mut self,
+        deadline: Duration,
+        hide: &(dyn Fn(&str) -> String + Sync),
+        stop: impl Future<Output = ()>,
+    ) -> Ended {
+        let Self { child, output, .. } = &mut self;
+        let status = {
+            let mut reading = std::pin::pin!(output.follow());
+            let exit = async {
+                tokio::select! {
+                    status = child.0.wait() => return status,
+                    () = stop => [Signal::INT, Signal::CONT].map(|signal| child.signal(signal)),
+                };
+                child.0.wait().await
+            };
+            let status = tokio::select! {
+                status = timeout(deadline, exit) => status,
+                () = &mut reading => unreachable!("reading never ends"),
+            };
+            let _ = timeout(OUTPUT_GRACE, reading).await;
+            status
+        };
+        let printed = hide(output.text().trim());
+        let cut = printed.char_indices().rev().nth(SHOWN_CHARACTERS).map_or(0, |(index, _)| index);
+        let status = match status {
+            Ok(status) => status.map_err(|error| error.to_string()),
+            Err(_) => Err(format!("timed out after {deadline:?}")),
+        };
+        Ended { status, printed: printed[cut..].to_owned() }
+    }
+}
+
+impl Ended {
+    pub fn code(&self) -> Option<i32> {
+        self.status.as_ref().ok()?.code()
+    }
+
+    /// The output, followed by the exit status.
+    pub fn describe(&self) -> String {
+        let status = self.status.as_ref().map_or_else(Clone::clone, ToString::to_string);
+        format!("{} ({status})", self.printed).trim_start().to_owned()
+    }
+}
+
 /// Runs the program and returns the end of its output. If `stop` completes first, the program is
 /// sent one SIGINT.
 pub async fn run(run: Run<'_>, stop: impl Future<Output = ()>) -> Result<String, String> {
     let Run { arguments, folder, facts, deadline, input, if_orphaned, hide } = run;
-    let (program, arguments) = arguments.split_first().ok_or("The command is empty.")?;
-    let path = find_program(program, folder).map_err(|error| format!("{error}."))?;
-    let start = || {
-        let (output, writer) = Output::new(if_orphaned)?;
-        let mut command = Command::new(std::path::absolute(path)?);
-        command
-            .args(arguments)
-            .current_dir(folder)
-            .envs(facts)
-            .stdout(writer.try_clone()?)
-            .stderr(writer);
-        Ok::<_, io::Error>((KilledOnDrop(Child::spawn(&mut command, input)?), output))
-    };
-    let (mut child, mut output) =
-        start().map_err(|error| format!("{program} cannot be run: {error}."))?;
-    let status = {
-        let mut reading = std::pin::pin!(output.follow());
-        let exit = async {
-            tokio::select! {
-                status = child.0.0.wait() => return status,
-                () = stop => [Signal::INT, Signal::CONT].map(|signal| child.0.signal(signal)),
-            };
-            child.0.0.wait().await
-        };
-        let status = tokio::select! {
-            status = timeout(deadline, exit) => status,
-            () = &mut reading => unreachable!("reading never ends"),
-        };
-        let _ = timeout(OUTPUT_GRACE, reading).await;
-        status
-    };
-    let printed = hide(output.into_text().trim());
-    let cut = printed.char_indices().rev().nth(SHOWN_CHARACTERS).map_or(0, |(index, _)| index);
-    let printed = &printed[cut..];
-    let failure = match status {
-        Ok(Ok(status)) if status.success() => return Ok(printed.to_owned()),
-        Ok(Ok(status)) => status.to_string(),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("timed out after {deadline:?}"),
-    };
-    Err(format!("{printed} ({failure})").trim_start().to_owned())
+    let ended = Started::start(arguments, folder, facts, input, if_orphaned)?
+        .finish(deadline, hide, stop)
+        .await;
+    if ended.code() == Some(0) { Ok(ended.printed) } else { Err(ended.describe()) }
 }

@@ -8,17 +8,16 @@ mod program;
 mod prometheus;
 mod webhook_client;
 
-pub use environment::HookEnvironment;
-
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
-use crate::fleet::HookResult;
-
-pub use command::{Child, Run, redacted, run};
+pub use command::{Child, Run, Started, redacted, run};
+pub use environment::HookEnvironment;
 pub use output::IfOrphaned;
 pub use program::find_program;
 pub use prometheus::Query;
 pub use webhook_client::Webhook;
+
+use crate::fleet::HookResult;
 
 #[derive(Clone, Debug, Default)]
 pub struct Hooks {

@@ -72,7 +72,7 @@ impl Output {
 
     /// Returns the output without colour codes. A code inside a secret would stop it being
     /// redacted.
-    pub fn into_text(mut self) -> String {
+    pub fn text(&mut self) -> String {
         if let Channel::File(file) = &self.channel {
             keep(&mut self.tail, &end_of(file).unwrap_or_default());
         }

@@ -41,7 +41,9 @@ pub enum StepError {
 fn stopped(reason: &StopReason) -> String {
     match reason {
         StopReason::HandedOver(to) => format!("{to} asked for control, and is now the driver"),
-        StopReason::Unattended | StopReason::TerminalLost => format!("stopped because {reason}"),
+        StopReason::Unattended | StopReason::TerminalLost | StopReason::RequestsDone => {
+            format!("stopped because {reason}")
+        }
         StopReason::Quit => "you quit before the plan had finished".to_owned(),
         StopReason::Signal(_) => format!("stopped by {reason}"),
     }

@@ -48,7 +48,7 @@ impl PlanContext {
             now: self.setup.clock.now(),
         };
         match answer(request, by, state) {
-            Answer::Nothing | Answer::SecondForMachine { .. } => {}
+            Answer::Nothing | Answer::SecondForMachine { .. } | Answer::Nodes(_) => {}
             Answer::Pause => self.pause(by.clone()),
             Answer::Resume => self.resume(by.clone()),
             Answer::Note(text) => self.log_to_step(format!("note from {by}: {text}")),

@@ -10,7 +10,8 @@ use crate::{cluster, fleet, plan, roll, session, sim::Scenario, yaml};
 fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
     let text = fixture("values.txt")
         + &fixture("../values-format-2.txt")
-        + &fixture("../values-format-3.txt");
+        + &fixture("../values-format-3.txt")
+        + &fixture("../values-format-4.txt");
     let samples = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(' '));
     let read = |sample: &str| {
         let value: T = serde_json::from_str(sample)
@@ -51,7 +52,8 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             StageStarted, StageEnded, SurgeAssigned, ReplacementFound, ReplacementLost, PodsListed,
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
-            OperationEnded, Ended, SurgeLost, PodsLeft
+            OperationEnded, Ended, SurgeLost, PodsLeft, Requested, RequestRefused, DrainOverridden,
+            UpdateSeen
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,
@@ -63,10 +65,11 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "cloud-change" => roll::GroupChange {
             Resize, SetLimit, Terminate, Detach, Attach, Suspend, Resume, Deregister, Register,
             DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt,
-            CreateMachine
+            CreateMachine, RunCommand
         }
         "cluster-change" => roll::ClusterChange {
-            AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot, OrphanPod, AdoptPod
+            AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot, OrphanPod, AdoptPod,
+            Cordon, Uncordon
         }
         "pool-upgrade" => fleet::PoolUpgrade { Kubernetes, NodeImage }
         "limit" => roll::Limit { Min, Max }
@@ -79,21 +82,21 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         }
         "remedy" => roll::Remedy {
             WaitLonger, Defer, ScaleUp, DeletePod, SkipDrain, AcceptDowntime, ExtendSoak, EndSoak,
-            LessSurge, RollBack, KeepServing, EvictJobs, LeavePods
+            LessSurge, RollBack, KeepServing, EvictJobs, LeavePods, RunAgain
         }
         "left-because" => roll::LeftBecause { Pinned, OnlyNode, Setting, Chosen }
         "mode" => roll::Mode { Step, Confirm, Auto }
         "stage" => roll::Stage { Surge, Drain, Replace, Validate, Upgrade }
-        "slot" => roll::Slot { Surge, Unavailable, Surplus, Warm, Pool }
+        "slot" => roll::Slot { Surge, Unavailable, Surplus, Warm, Pool, Drain }
         "pool-step" => roll::PoolStep { Draining, Upgraded }
         "fate" => roll::MachineResult {
-            Replaced, Removed, Reimaged, Upgraded, Vanished, Prepared, Skipped, Deferred
+            Replaced, Removed, Reimaged, Upgraded, Vanished, Prepared, Skipped, Deferred, Updated, Drained
         }
         "check" => roll::Check { Balancers, Evictions, Volumes, Validation }
-        "stop-reason" => roll::StopReason { Quit, Signal, TerminalLost, Unattended, HandedOver }
+        "stop-reason" => roll::StopReason { Quit, Signal, TerminalLost, Unattended, HandedOver, RequestsDone }
         "ending" => roll::Ending { Complete, Partial, Aborted }
         "shunt" => roll::MoveDirection { Earlier, Later }
-        "goal" => roll::Goal { Update, DeleteInstance, DeleteGroup, Shrink }
+        "goal" => roll::Goal { Update, DeleteInstance, DeleteGroup, Shrink, Drain, Replace }
         "amount" => roll::Amount { Count, Percent }
         "surge-method" => roll::SurgeMethod { Capacity, Detach }
         "strategy" => roll::Strategy { Replace, Reimage }
@@ -107,7 +110,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "role" => fleet::Role { Bastion, ControlPlane, ApiServer, Node, Unknown }
         "template" => fleet::Template { LaunchTemplate, LaunchConfiguration }
         "process" => fleet::Process { Launch, Terminate, AddToLoadBalancer, ZoneRebalance }
-        "mark" => fleet::NodeMarker { SoftTaint, Cordon, BalancerExclusion, ScaleDownDisabled }
+        "mark" => fleet::NodeMarker { SoftTaint, Cordon, BalancerExclusion, ScaleDownDisabled, Requested }
         "poll-style" => fleet::PollStyle { Status, Location, Resource }
         "operation-end" => fleet::OperationEnd { Succeeded, Failed, Preempted, Forgotten }
         "manager" => fleet::Manager { Eks, ClusterApi, InstanceRefresh, Aks, UpgradePolicy }
@@ -126,7 +129,8 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             MissingDeployment, MissingScaleSet, EmptyVersionRecord, MissingLabel, InvalidSetting,
             UnsuitableSize, FailedExecution
         }
-        "request" => session::Request { Pause, Resume, Note, Second, Control, SecondStep }
+        "expect" => fleet::Expect { Reboot, Restart, Replace }
+        "request" => session::Request { Pause, Resume, Note, Second, Control, SecondStep, Nodes }
     }
 }
 

@@ -1,17 +1,19 @@
 //! The points at which a roll waits for a person.
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
 use super::{
-    DrainList, GroupRun, Losses, MachineRun, Mode, Roll, Slot, Stage, extra_pod,
+    DrainList, Grants, GroupRun, Losses, MachineRun, Mode, Options, Roll, Slot, Stage, extra_pod,
     jobs::{self, JobRisk},
     left_pods::{LeavingRules, is_pinned},
     zones::last_node_warning,
 };
 use crate::fleet::{
-    ClusterView, Delegation, GroupName, InstanceId, Node, NodeName, NodeUid, Pod, count, list,
+    ClusterView, Delegation, GroupName, InstanceId, Node, NodeName, NodeUid, ObjectName, Pod,
+    count, list,
 };
 
 /// A digest of the facts that a person was shown. When the facts change, the ID changes, and an
@@ -66,17 +68,86 @@ struct DrainFacts<'a> {
     pods: DrainList<'a>,
     jobs: Vec<(&'a Pod, JobRisk)>,
     evicts_jobs: bool,
+    node: &'a Node,
+    cluster: &'a ClusterView,
+    options: &'a Options,
+    grants: &'a Grants,
 }
 
 impl<'a> DrainFacts<'a> {
-    fn of(roll: &'a Roll, node: &Node, cluster: &'a ClusterView) -> Self {
-        let (options, grants) = (roll.options(), &roll.grants);
+    fn of(roll: &'a Roll, machine: &InstanceId, node: &'a Node, cluster: &'a ClusterView) -> Self {
+        let (options, grants) = (roll.options_for(machine), &roll.grants);
         let pods = LeavingRules { cluster, options, grants }.predict(node);
         let jobs = pods
             .must_be_gone
             .iter()
             .filter_map(|pod| Some((*pod, jobs::risk(pod, cluster, |_| false)?)));
-        Self { jobs: jobs.collect(), evicts_jobs: grants.evicts_jobs(node, options), pods }
+        Self {
+            jobs: jobs.collect(),
+            evicts_jobs: grants.evicts_jobs(node, options),
+            pods,
+            node,
+            cluster,
+            options,
+            grants,
+        }
+    }
+
+    fn may_get_extra_pod(&self, pod: &Pod) -> bool {
+        self.grants.scales_up(pod)
+            || (self.grants.keeps_serving(self.options)
+                && extra_pod::allowed(pod, self.cluster).is_ok())
+    }
+
+    /// The workloads that have no Ready pod while their pod moves.
+    fn down(&self) -> Vec<ObjectName> {
+        let moving =
+            self.pods.must_be_gone.iter().filter(|pod| {
+                !self.may_get_extra_pod(pod) && !is_pinned(pod) && !pod.is_placeholder()
+            });
+        moving.filter_map(|pod| Some(self.cluster.workload_if_only_ready_pod(pod)?.name)).collect()
+    }
+
+    /// The part of the approval's ID that is about the drain.
+    fn digest(&self) -> (usize, Vec<ObjectName>, Vec<ObjectName>, bool) {
+        let unmanaged = self.pods.unmanaged.iter().map(|pod| pod.name.clone()).collect();
+        (self.pods.must_be_gone.len(), self.down(), unmanaged, self.options.evict_unmanaged())
+    }
+
+    /// `is_next` is false before the surge, when the Node that the pods will move to does not exist yet.
+    fn warnings(&self, is_next: bool) -> Vec<String> {
+        let Self { pods, node, cluster, options, grants, .. } = self;
+        let mut warnings = pods.warnings(options);
+        warnings.extend(self.jobs.iter().map(|(pod, risk)| risk.describe(pod, self.evicts_jobs)));
+        if is_next && grants.accepts_downtime(node, options) {
+            warnings.extend(
+                pods.must_be_gone.iter().filter_map(|pod| last_node_warning(pod, node, cluster)),
+            );
+        }
+        let down = Some(list(self.down(), 8)).filter(|names| !names.is_empty());
+        warnings.extend(down.map(|names| {
+            format!("These workloads are down until their only Ready pod has moved: {names}.")
+        }));
+        warnings
+    }
+
+    fn effect(&self) -> String {
+        let Self { pods, node, cluster, .. } = self;
+        let is_alone_or_guarded = |pod: &Pod| {
+            cluster.workload_if_only_ready_pod(pod).is_some()
+                || cluster
+                    .pdb_of(pod)
+                    .is_some_and(|budget| budget.allowed == 0 && budget.healthy == budget.required)
+        };
+        let extra = pods
+            .must_be_gone
+            .iter()
+            .filter(|pod| self.may_get_extra_pod(pod) && is_alone_or_guarded(pod));
+        let extra =
+            list(extra.filter_map(|pod| Some(pod.workload()?.name)).collect::<BTreeSet<_>>(), 8);
+        let first =
+            if extra.is_empty() { extra } else { format!(" First start an extra pod of {extra}.") };
+        format!("Cordon {} and evict {}.{first}", node.name, count(pods.must_be_gone.len(), "pod"))
     }
 
     fn losses(&self) -> Losses {
@@ -96,14 +167,19 @@ pub(super) fn consent(
     // approval counts only if it listed every pod that would now lose something.
     let covers = |named: &Losses| {
         let node = cluster.node_of(machine_run.id()).filter(|_| stage == Stage::Drain);
-        node.is_none_or(|node| DrainFacts::of(roll, node, cluster).losses().is_subset(named))
+        node.is_none_or(|node| {
+            DrainFacts::of(roll, machine_run.id(), node, cluster).losses().is_subset(named)
+        })
     };
     let is_approved = machine_run.approvals.approved == Some(stage)
         || (roll.driver_settings.mode == Mode::Confirm
             && (machine_run.approvals.confirmed || stage == Stage::Validate));
     // An abort needs no further approval from the driver, because the abort dialog already named
-    // the machines that clean-up removes.
+    // the machines that clean-up removes. Nor does a drain that a person has asked for.
+    let is_asked_for = machine_run.slot == Slot::Drain
+        && (!roll.driver_settings.one_at_a_time || roll.is_added_drain(machine_run.id()));
     let by_driver = roll.aborting
+        || is_asked_for
         || roll.driver_settings.mode == Mode::Auto
         || (is_approved && covers(&machine_run.approvals.approved_losses));
     let is_seconded = || {
@@ -120,10 +196,11 @@ pub(super) fn consent(
 }
 
 pub fn approvals(roll: &Roll, cluster: &ClusterView) -> Vec<Approval> {
-    if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
+    if roll.is_over() {
         return Vec::new();
     }
     roll.machine_runs()
+        .filter(|(_, machine_run)| !roll.is_stopped_for(Some(machine_run.id())))
         .filter_map(|(run, machine_run)| approval(roll, run, machine_run, cluster))
         .collect()
 }
@@ -158,30 +235,10 @@ fn approval(
                 format!("Launch a machine on {} in {group} and validate it.", run.selection.spec.label)
             }
             (Stage::Drain, Some(node)) => {
-                let facts = DrainFacts::of(roll, node, cluster);
-                let pods = &facts.pods;
-                (warnings, losses) = (pods.warnings(roll.options()), facts.losses());
-                warnings.extend(facts.jobs.iter().map(|(pod, risk)| risk.describe(pod, facts.evicts_jobs)));
-                // Before the surge, the Node that these pods will move to does not exist yet.
-                if stage == Stage::Drain && roll.grants.accepts_downtime(node, roll.options()) {
-                    warnings.extend(pods.must_be_gone.iter().filter_map(|pod| last_node_warning(pod, node, cluster)));
-                }
-                let gets_extra_pod = |pod: &Pod| roll.grants.scales_up(pod) || (roll.grants.keeps_serving(roll.options()) && extra_pod::allowed(pod, cluster).is_ok());
-                let alone = pods
-                    .must_be_gone
-                    .iter()
-                    .filter(|pod| !gets_extra_pod(pod) && !is_pinned(pod) && !pod.is_placeholder())
-                    .filter_map(|pod| cluster.workload_if_only_ready_pod(pod));
-                let alone: Vec<_> = alone.map(|workload| workload.name).collect();
-                let unmanaged: Vec<_> = pods.unmanaged.iter().map(|pod| &pod.name).collect();
-                drain_facts = Some((pods.must_be_gone.len(), alone.clone(), unmanaged, roll.options().evict_unmanaged()));
-                let alone = list(alone, 8);
-                warnings.extend((!alone.is_empty()).then(|| format!("These workloads are down until their only Ready pod has moved: {alone}.")));
-                let is_alone_or_guarded = |pod: &Pod| cluster.workload_if_only_ready_pod(pod).is_some() || cluster.pdb_of(pod).is_some_and(|budget| budget.expected <= budget.required);
-                let extra = pods.must_be_gone.iter().filter(|pod| gets_extra_pod(pod) && is_alone_or_guarded(pod));
-                let extra = list(extra.filter_map(|pod| Some(pod.workload()?.name)).collect::<BTreeSet<_>>(), 8);
-                let first = if extra.is_empty() { extra } else { format!(" First start an extra pod of {extra}.") };
-                format!("Cordon {} and evict {}.{first}", node.name, count(pods.must_be_gone.len(), "pod"))
+                let facts = DrainFacts::of(roll, id, node, cluster);
+                (warnings, losses) = (facts.warnings(stage == Stage::Drain), facts.losses());
+                drain_facts = Some(facts.digest());
+                facts.effect()
             }
             (Stage::Drain, None) => {
                 format!("No Node is known for {id}. The roll will hold, unless the machine never joined the cluster.")
@@ -198,6 +255,10 @@ fn approval(
                     count(run.selection.size as usize, "machine")
                 )
             }
+            (Stage::Replace, _) if machine_run.by_command().is_some() => {
+                format!("Run the command of {group} on {id}. A pause or an abort does not stop it.")
+            }
+            (Stage::Validate, _) if machine_run.slot == Slot::Drain => "Wait for the moved workloads.".to_owned(),
             (Stage::Replace, _) if machine_run.in_place().is_some() => {
                 format!("Apply the model to {id} and reimage it. Its OS disk is wiped.")
             }
@@ -218,6 +279,11 @@ fn approval(
         Stage::Upgrade => format!("upgrade pool {group}"),
         Stage::Validate if machine_run.renewed_at().is_some() => {
             format!("validate the cluster with {id}")
+        }
+        Stage::Validate if machine_run.slot == Slot::Drain => format!("finish the drain of {id}"),
+        _ if machine_run.slot == Slot::Drain => format!("drain {id}"),
+        _ if machine_run.by_command().is_some() && (rest || stage == Stage::Replace) => {
+            format!("update {id}")
         }
         _ if machine_run.in_place().is_some() && (rest || stage == Stage::Replace) => {
             format!("reimage {id}")

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Losses, Options};
+use super::{Losses, Options, kubectl_flags::KubectlFlags};
 use crate::fleet::{ClusterView, Pod, PodRef, list};
 
 /// Why a drain does not evict a pod that `kubectl drain` would evict.
@@ -94,6 +94,22 @@ impl<'a> DrainList<'a> {
     /// Every pod that runs until the machine is terminated.
     pub fn remaining(&self) -> impl Iterator<Item = &'a Pod> {
         self.staying.iter().copied().chain(self.left.iter().map(|(pod, _)| *pod))
+    }
+
+    /// Says which pods a flag with the value `false` forbids the drain for, if there are any.
+    pub fn refusal(&self, flags: &KubectlFlags) -> Option<String> {
+        let daemons = self.staying.iter().filter(|pod| flags.refuses_daemon_sets && !pod.mirror);
+        let local =
+            self.must_be_gone.iter().filter(|pod| flags.refuses_local_data && pod.local_data);
+        match (list(daemons.map(|pod| &pod.name), 5), list(local.map(|pod| &pod.name), 5)) {
+            (daemons, _) if !daemons.is_empty() => Some(format!(
+                "--ignore-daemonsets is false, and these pods belong to DaemonSets: {daemons}."
+            )),
+            (_, local) if !local.is_empty() => Some(format!(
+                "--delete-emptydir-data is false, and these pods have emptyDir data: {local}."
+            )),
+            _ => None,
+        }
     }
 
     pub fn losses(&self) -> Losses {

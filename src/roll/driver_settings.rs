@@ -1,7 +1,8 @@
 //! The settings that a driver brings to a roll. A new driver may bring others.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use super::Options;
 use crate::fleet::{Identity, NodeName, Person};
@@ -15,6 +16,10 @@ pub struct DriverSettings {
     pub cloud_only: bool,
     /// One machine at a time, as with `--interactive`.
     pub one_at_a_time: bool,
+    /// True if the driver took the unfinished roll only for a `drain` or `replace`. It starts no other
+    /// machine, and stops when that is done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requests_only: bool,
     /// The Node that the driver itself runs on.
     pub own_node: Option<NodeName>,
     /// The identity of the cluster that the roll changes.

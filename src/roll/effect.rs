@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
     Balancer, BootRecord, Fault, FaultKind, Group, GroupName, GroupRef, Instance, InstanceId,
-    Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, PodRef, PoolUpgrade, Process, Template,
-    Workload,
+    Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, Person, PodRef, PoolUpgrade, Process,
+    Role, RollId, Template, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,12 +88,35 @@ pub enum GroupChange {
         /// The machine that it is to replace, whose zone and size it should have.
         like: InstanceId,
     },
+    /// Starts a label group's command. It is never sent again without a person's choice.
+    RunCommand(Box<CommandFacts>),
+}
+
+/// What the command is told, and what the Node reported just before it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CommandFacts {
+    pub instance: InstanceId,
+    pub roll: RollId,
+    pub role: Role,
+    pub address: Option<String>,
+    pub provider_id: Option<String>,
+    /// True if no Node of the group has been updated before this one.
+    pub is_first: bool,
+    pub boot: String,
+    pub kubelet: String,
+    pub was_outdated: bool,
 }
 
 impl GroupChange {
     /// Returns true if the change would kill the pods on a machine.
     pub fn destroys(&self) -> bool {
-        matches!(self, Self::Terminate { .. } | Self::ApplyModel { .. } | Self::Reimage { .. })
+        matches!(
+            self,
+            Self::Terminate { .. }
+                | Self::ApplyModel { .. }
+                | Self::Reimage { .. }
+                | Self::RunCommand(_)
+        )
     }
 
     /// Returns true if the change was computed from the group's size, so that [`Self::check`] must
@@ -143,6 +166,7 @@ impl GroupChange {
             | Self::Register { instance, .. }
             | Self::ApplyModel { instance }
             | Self::Reimage { instance } => Some(instance),
+            Self::RunCommand(facts) => Some(&facts.instance),
             _ => None,
         }
     }
@@ -219,12 +243,24 @@ pub enum ClusterChange {
         #[serde(rename = "mark")]
         marker: NodeMarker,
     },
+    /// A cordon that a person has asked for. No roll removes it.
+    Cordon {
+        node: NodeRef,
+        by: Person,
+    },
+    /// Removes a cordon, whoever set it.
+    Uncordon {
+        node: NodeRef,
+    },
     Evict {
         pod: PodRef,
         owner: Option<Workload>,
         /// The version of the pod's PDB when the eviction was sent. If the PDB refuses, a new
         /// version shows that it is worth trying again.
         budget_version: Option<String>,
+        /// Replaces the pod's own grace period.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        grace_seconds: Option<u32>,
     },
     DeleteNode {
         node: NodeRef,
@@ -233,6 +269,9 @@ pub enum ClusterChange {
     DeletePod {
         pod: PodRef,
         owner: Option<Workload>,
+        /// Replaces the pod's own grace period.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        grace_seconds: Option<u32>,
     },
     /// Takes the pod out of its ReplicaSet, which then starts another pod.
     OrphanPod {
@@ -314,6 +353,10 @@ impl Effect {
             Self::Group { change, .. } => change.is_repeatable(),
             Self::Cluster { .. } => true,
         }
+    }
+
+    pub fn runs_command(&self) -> bool {
+        matches!(self, Self::Group { change: GroupChange::RunCommand(_), .. })
     }
 
     pub fn writes_to(&self, name: &GroupName) -> bool {

@@ -13,6 +13,8 @@ pub enum StopReason {
     /// The roll reached a hold or an approval, and no person was there to answer it.
     Unattended,
     HandedOver(Person),
+    /// The driver took the roll only for a `drain` or `replace`, which has ended.
+    RequestsDone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

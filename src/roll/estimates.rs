@@ -1,7 +1,8 @@
 //! Learning how long stages take, and estimating the rest of a roll from that.
 
-use jiff::SignedDuration;
 use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
 
 use super::{
     DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Stage,
@@ -75,6 +76,9 @@ impl Timings {
     ) -> SignedDuration {
         if selection.is_delegated() {
             return selection.delegation.time_per_machine * selection.size as i32;
+        }
+        if selection.is_drain() {
+            return self.of_stages(&[Stage::Drain], false, &driver_settings.options);
         }
         let stages = [Stage::Surge, Stage::Drain, Stage::Replace, Stage::Validate];
         let allowance = selection.allowance(driver_settings);

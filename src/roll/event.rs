@@ -7,15 +7,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Effect, Hold, LeftPod, MoveDirection, Outcome, PodMoves, Reason, Remedy, Scope,
-    SelectedMachine, Selection,
+    Effect, GroupSelection, Hold, LeftPod, MoveDirection, Options, Outcome, PodMoves, Reason,
+    Remedy, Scope, SelectedMachine, Selection,
     driver_settings::{DriverSettings, Mode},
     ending::{Ending, StopReason},
+    request::RequestId,
     stage::{Check, Losses, MachineResult, PoolStep, Slot, Stage},
 };
 use crate::fleet::{
-    ClusterName, GroupName, InstanceId, NodeName, OperationEnd, Person, RollId, Spec, Template,
-    Workload,
+    ClusterName, GroupName, InstanceId, NodeName, NodeRef, OperationEnd, Person, RollId, Spec,
+    Template, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ pub enum Event {
     Started {
         roll: RollId,
         cluster: ClusterName,
-        scope: Scope,
+        scope: Box<Scope>,
         #[serde(rename = "plan")]
         selection: Selection,
         #[serde(rename = "shift")]
@@ -112,6 +113,30 @@ pub enum Event {
         by: Person,
     },
     AbortRequested {
+        by: Person,
+    },
+    /// A `drain` or `replace` has joined the roll. It has no `groups` if it started the roll.
+    Requested {
+        request: RequestId,
+        by: Person,
+        groups: Vec<GroupSelection>,
+        /// The options of a drain. A machine that is replaced gets those of the roll.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        options: Option<Box<Options>>,
+        /// The Nodes that were cordoned for a replacement. The roll treats those cordons as its own.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        cordoned: Vec<(InstanceId, NodeRef)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        control_plane_size: Option<u32>,
+    },
+    RequestRefused {
+        request: RequestId,
+        by: Person,
+        why: String,
+    },
+    /// A drain runs with flags that turn off safety checks.
+    DrainOverridden {
+        flags: Vec<String>,
         by: Person,
     },
     Remedied {
@@ -305,6 +330,10 @@ pub enum Event {
     BootNoted {
         instance: InstanceId,
         boot: String,
+    },
+    /// The Node shows that its label group's command has worked.
+    UpdateSeen {
+        instance: InstanceId,
     },
     /// The controller of a delegated group, such as AKS, is draining this Node or has upgraded it.
     PoolNodeSeen {

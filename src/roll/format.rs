@@ -1,13 +1,14 @@
 //! Which journal format an event needs. An older rollcage refuses a newer format, so it cannot
 //! misread the record.
 
-use super::{ClusterChange, Effect, Event, Hold, Outcome, Reason, Remedy, Roll};
+use super::{ClusterChange, Effect, Event, Hold, Outcome, Reason, Remedy, Roll, Scope, StopReason};
 use crate::fleet::FaultKind;
 
 impl Event {
     /// Returns the oldest format in which this event may be written. `roll` is the state before it.
     pub fn format(&self, roll: &Roll) -> u64 {
         match () {
+            () if self.is_about_nodes(roll) => 4,
             () if self.is_about_workloads() => 3,
             () if self.names_a_backend(roll) => 2,
             () => 1,
@@ -21,6 +22,29 @@ impl Event {
                 selection.groups.iter().any(|each| each.group.backend.is_some())
             }
             _ => roll.groups.iter().any(|run| run.selection.group.backend.is_some()),
+        }
+    }
+
+    /// Format 4 is for `drain`, `replace`, label groups and the flags that choose machines. Every later
+    /// record of such a roll has it too.
+    fn is_about_nodes(&self, roll: &Roll) -> bool {
+        let is_new = |scope: &Scope| !scope.filter.is_empty();
+        match self {
+            Self::Started { scope, selection, .. } => {
+                is_new(scope)
+                    || !selection.not_included.is_empty()
+                    || selection.groups.iter().any(|part| part.command.is_some())
+            }
+            Self::DriverChanged { driver_settings } if driver_settings.requests_only => true,
+            Self::Stopped { reason: StopReason::RequestsDone }
+            | Self::Requested { .. }
+            | Self::RequestRefused { .. }
+            | Self::Remedied { remedy: Remedy::RunAgain { .. }, .. } => true,
+            _ => {
+                is_new(&roll.scope)
+                    || roll.requests.is_used()
+                    || roll.groups.iter().any(|run| run.selection.command.is_some())
+            }
         }
     }
 

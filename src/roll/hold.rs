@@ -95,6 +95,14 @@ pub enum Reason {
     NoProgress,
     /// The machines that were created to replace this one have disappeared again.
     ReplacementsRemoved,
+    /// The command would stop the only API server.
+    OnlyControlPlane,
+    /// kured or system-upgrade-controller is updating a Node.
+    OtherUpdater,
+    /// A label group's kubelet goal is too new for the API server.
+    VersionSkew,
+    /// A label group's command failed, or its Node does not show that it worked.
+    Command,
 }
 
 impl Hold {

@@ -3,6 +3,7 @@
 
 mod approval;
 mod choice;
+mod drain_group;
 mod drain_list;
 mod driver_settings;
 mod effect;
@@ -14,21 +15,26 @@ mod forecast;
 mod format;
 mod hold;
 mod jobs;
+mod kubectl_flags;
 mod left_pods;
+mod machine_filter;
 mod narrate;
 mod new_node_fit;
 mod offer;
 mod offers;
 mod options;
+mod other_updaters;
 mod ownership;
 mod pod_moves;
 mod pod_whereabouts;
 mod remedy;
 mod repeats;
 mod report;
+mod request;
 mod resuming;
 mod rules;
 mod scope;
+mod select;
 mod selection;
 mod selection_error;
 mod stage;
@@ -44,7 +50,9 @@ pub use approval::{Approval, ApprovalId, approvals};
 pub use choice::{Choice, MoveDirection};
 pub use drain_list::{DrainList, LeftBecause, LeftPod};
 pub use driver_settings::{DriverSettings, Mode};
-pub use effect::{Change, ClusterChange, Effect, GroupChange, Limit, Outcome, Removal};
+pub use effect::{
+    Change, ClusterChange, CommandFacts, Effect, GroupChange, Limit, Outcome, Removal,
+};
 pub use ending::{Ending, StopReason};
 pub use event::{Event, Record};
 pub use forecast::{
@@ -52,6 +60,8 @@ pub use forecast::{
     unknown_node,
 };
 pub use hold::{Cause, Hold, Reason};
+pub use kubectl_flags::KubectlFlags;
+pub use machine_filter::MachineFilter;
 pub use offer::Offer;
 pub use offers::offers;
 pub use options::{
@@ -63,14 +73,18 @@ pub use pod_whereabouts::{MoveState, PodMove, moves_of_pods};
 pub use remedy::{Grants, Remedy, RemedyFlag};
 pub use repeats::Repeats;
 pub use report::Report;
+pub use request::{NodeRequest, RequestId};
 pub use resuming::SettingsError;
 pub use rules::{ReadRequest, Wait, next, would_end_pods};
 pub use scope::{Goal, Scope};
+pub use select::{SelectionInputs, chosen_nodes};
 pub use selection::{GroupSelection, SelectedMachine, Selection, SkippedMachine};
 pub use selection_error::SelectionError;
 pub use stage::{Check, Losses, MachineResult, PoolStep, Slot, Stage};
 pub use stage_durations::Timings;
-pub use state::{GroupRun, MachineRun, Roll, Span, WRITE_SHOWS_WITHIN};
+pub use state::{GroupRun, MachineRun, RequestState, Roll, Span, WRITE_SHOWS_WITHIN};
 pub use timeline_event::{TimelineEvent, TimelineEventKind};
-pub use validation::{Failure, FailureKind, excuse_workers, missing_groups, validate};
+pub use validation::{
+    Failure, FailureKind, excuse_workers, missing_groups, other_nodes_not_ready, validate,
+};
 pub use window::{Window, Windows};

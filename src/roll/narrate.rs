@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Check, ClusterChange, Effect, Ending, Event, GroupChange, Limit, MachineResult, MoveDirection,
-    Outcome, PoolStep, Roll, StopReason,
+    Check, ClusterChange, Effect, Ending, Event, Goal, GroupChange, Limit, MachineResult,
+    MoveDirection, Outcome, PoolStep, Roll, StopReason,
 };
 use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, list, span};
 
@@ -50,6 +50,9 @@ impl fmt::Display for Effect {
                     GroupChange::CreateMachine { name, .. } => {
                         write!(f, "create machine {name} in {group}")
                     }
+                    GroupChange::RunCommand(facts) => {
+                        write!(f, "run the command of {group} on {}", facts.instance)
+                    }
                     GroupChange::AbortPool => write!(f, "abort the upgrade of {group}"),
                     GroupChange::PointAt { template, version } => {
                         write!(f, "point {group} at {template}")?;
@@ -74,6 +77,8 @@ impl fmt::Display for Effect {
                 ClusterChange::RemoveMarker { node, marker } => {
                     write!(f, "take the {marker} off {}", node.name)
                 }
+                ClusterChange::Cordon { node, .. } => write!(f, "leave {} cordoned", node.name),
+                ClusterChange::Uncordon { node } => write!(f, "uncordon {}", node.name),
                 ClusterChange::Evict { pod, .. } => write!(f, "evict {}", pod.name),
                 ClusterChange::RecordBoot { instance, record } => match record {
                     Some(record) if record.awaits_reimage => {
@@ -104,6 +109,7 @@ impl fmt::Display for StopReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Quit => f.write_str("quit"),
+            Self::RequestsDone => f.write_str("the requested Nodes are done"),
             Self::Signal(name) => f.write_str(name),
             Self::TerminalLost => f.write_str("the terminal was disconnected"),
             Self::Unattended => f.write_str("a person is needed (headless)"),
@@ -117,6 +123,52 @@ impl Event {
     /// see. `roll` is the state before this event.
     pub fn narrate(&self, roll: &Roll) -> Option<String> {
         Some(match self {
+            Self::Started { roll, selection, driver_settings, scope, .. }
+                if scope.goal == Goal::Drain =>
+            {
+                format!(
+                    "{} started to drain {}, as roll {roll}",
+                    driver_settings.driver,
+                    selection.extent()
+                )
+            }
+            Self::DriverChanged { driver_settings } if driver_settings.requests_only => {
+                format!(
+                    "{} is now the driver of roll {}, only for the requested Nodes",
+                    driver_settings.driver, roll.id
+                )
+            }
+            Self::Requested { by, groups, options, .. } => {
+                let machines = list(
+                    groups.iter().flat_map(|part| &part.machines).map(|each| &each.instance),
+                    8,
+                );
+                match options {
+                    _ if groups.is_empty() => return None,
+                    Some(_) => format!("{by} asked to drain {machines}"),
+                    None => format!("{by} asked to replace {machines} next"),
+                }
+            }
+            Self::RequestRefused { by, why, .. } => {
+                format!("the request of {by} was refused: {why}")
+            }
+            Self::DrainOverridden { flags, by } => {
+                format!("OVERRIDE by {by}: {}", flags.join("; "))
+            }
+            Self::UpdateSeen { instance } => format!("{instance} is back, and Ready"),
+            Self::GroupStarted { group, .. } | Self::GroupEnded { group }
+                if roll.group(group).is_some_and(|run| run.selection.is_drain()) =>
+            {
+                return None;
+            }
+            Self::Parked { group }
+                if roll.group(group).is_some_and(|run| run.began_for_request) =>
+            {
+                format!("the other machines of {group} wait for their turn")
+            }
+            Self::Ended { ending: Ending::Complete } if roll.scope.goal == Goal::Drain => {
+                "the drain is complete".to_owned()
+            }
             Self::Started { roll, selection, driver_settings, .. } => {
                 format!("{} started roll {roll}: {}", driver_settings.driver, selection.extent())
             }
@@ -251,6 +303,10 @@ impl Event {
                 MachineResult::Replaced => format!("{instance} replaced"),
                 MachineResult::Removed => format!("{instance} removed"),
                 MachineResult::Reimaged => format!("{instance} reimaged"),
+                MachineResult::Updated => format!("{instance} updated"),
+                MachineResult::Drained => format!(
+                    "{instance} is drained, and stays cordoned until `rollcage uncordon {instance}`"
+                ),
                 MachineResult::Upgraded => format!("{instance} upgraded"),
                 MachineResult::Vanished => format!("{OUTSIDE_CHANGE}{instance} is gone"),
                 MachineResult::Prepared => {
@@ -270,6 +326,7 @@ impl Event {
                         format!("{effect}: a later read shows that it did not take effect")
                     }
                     Outcome::Done => effect.to_string(),
+                    Outcome::Accepted(_) if effect.runs_command() => effect.to_string(),
                     Outcome::Accepted(_) => format!("started an operation to {effect}"),
                     Outcome::Failed(fault) if fault.kind == FaultKind::Budget => return None,
                     Outcome::Failed(fault) | Outcome::Unknown(fault) => {
@@ -281,6 +338,14 @@ impl Event {
             Self::OperationEnded { intent, end } => {
                 let effect = &roll.writes.intents.get(intent)?.effect;
                 match end {
+                    OperationEnd::Failed(fault)
+                        if effect.runs_command() && fault.kind == FaultKind::LostReply =>
+                    {
+                        format!("{effect}: {}; the Node will show whether it worked", fault.message)
+                    }
+                    OperationEnd::Forgotten if effect.runs_command() => {
+                        format!("{effect}: its result is not known")
+                    }
                     OperationEnd::Succeeded => format!("{effect}: done"),
                     OperationEnd::Failed(fault) => format!("{effect}: failed: {}", fault.message),
                     OperationEnd::Preempted => {

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::fleet::{
     ClusterView, Fleet, Group, Instance, InstanceId, Node, Pod, Rollback, Source, Workload, count,
+    find_machine,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,15 +42,10 @@ impl Offer {
                 .map(|pod| Self::delete(pod, cluster))
                 .ok_or(format!("there is no pod {name}")),
             RemedyFlag::SkipDrain(name) => {
-                let is_it = |each: &&Instance| {
-                    each.id.is_called(name)
-                        || cluster.node_of(&each.id).is_some_and(|node| node.name.as_ref() == name)
-                };
-                let machine = fleet.instances().map(|(_, each)| each).find(is_it);
-                Self::skip_drain(
-                    machine.ok_or(format!("no machine or Node is called {name}"))?,
-                    cluster,
-                )
+                Self::skip_drain(machine_called(name, fleet, cluster)?, cluster)
+            }
+            RemedyFlag::RunAgain(name) => {
+                Ok(Self::run_again(machine_called(name, fleet, cluster)?.id.clone()))
             }
             RemedyFlag::RollBack(name) => {
                 let group = fleet.groups.iter().find(|group| group.name == *name);
@@ -60,6 +56,13 @@ impl Offer {
                 )
             }
         }
+    }
+
+    pub(super) fn run_again(instance: InstanceId) -> Self {
+        let effect = format!("The group's command runs on {instance} once more, from its start.");
+        let warning =
+            "Make sure that the earlier run has ended, and that it is safe to repeat.".to_owned();
+        Self { warnings: vec![warning], ..Self::new(Remedy::RunAgain { instance }, effect) }
     }
 
     pub(super) fn scale_up(workload: &Workload, cluster: &ClusterView) -> Result<Self, String> {
@@ -170,6 +173,18 @@ impl Offer {
             ..Self::new(Remedy::RollBack { group: name.clone(), label, template, version }, effect)
         })
     }
+}
+
+fn machine_called<'a>(
+    word: &str,
+    fleet: &'a Fleet,
+    cluster: &ClusterView,
+) -> Result<&'a Instance, String> {
+    let machines = || fleet.instances().map(|(_, each)| each);
+    let found =
+        find_machine(word, machines().map(|each| (each.id.clone(), cluster.node_of(&each.id))));
+    let (id, _) = found.map_err(|error| error.to_string())?;
+    machines().find(|each| each.id == id).ok_or(format!("{id} is gone"))
 }
 
 /// Warns of each pod that can run on no other Node than this one.

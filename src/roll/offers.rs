@@ -6,7 +6,9 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Cause, EvictionOutlook, GroupRun, MachineRun, Reason, Roll, Slot, Wait, extra_pod, forecast,
+    Cause, EvictionOutlook, GroupRun, MachineRun, Reason, Roll, Slot, Wait,
+    drain_group::drain_group,
+    extra_pod, forecast,
     jobs::{self, JobRisk},
     left_pods::has_fixed_node,
     offer::{Offer, last_node_warnings},
@@ -30,7 +32,13 @@ pub fn offers(
 ) -> Vec<Offer> {
     let mut offers = Vec::new();
     for run in roll.groups.iter().filter(|run| !run.selection.is_delegated() && !roll.aborting) {
-        let Some(group) = fleet.group(&run.selection.group.id) else { continue };
+        let drained = run
+            .selection
+            .is_drain()
+            .then(|| drain_group(run.machine_runs.iter().map(MachineRun::id), cluster));
+        let Some(group) = drained.as_ref().or(fleet.group(&run.selection.group.id)) else {
+            continue;
+        };
         let hold = roll.hold.as_ref().filter(|hold| hold.group.as_ref() == Some(run.name()));
         let cause = hold.map(|hold| hold.cause);
         if cause.is_some_and(Cause::may_be_caused_by_spec)
@@ -139,6 +147,13 @@ impl MachineState<'_> {
             ];
         }
         let machine = group.living(machine_run.id());
+        if let Some(command) = machine_run.by_command().and_then(|state| state.command.as_ref()) {
+            let may_repeat = self.reason == Some(Reason::Command)
+                && self.cause.is_some()
+                && command.end.is_some();
+            let again = machine.filter(|_| may_repeat).map(|_| Offer::run_again(instance()));
+            return self.wait_longer().into_iter().chain(again).collect();
+        }
         let is_launching = self.cause.is_some_and(Cause::may_be_caused_by_spec)
             && self.reason != Some(Reason::TargetUnhealthy);
         let Some(machine) = machine.filter(|_| !is_launching && machine_run.gone_at().is_none())
@@ -306,7 +321,7 @@ impl MachineState<'_> {
         use Reason::*;
         let Self { roll, machine_run, cluster, .. } = *self;
         let helps = match self.reason? {
-            Placement | OnlyHealthyTarget | TargetUnhealthy => {
+            Placement | OnlyHealthyTarget | TargetUnhealthy | OnlyControlPlane => {
                 !roll.grants.accepts_downtime(node, roll.options())
             }
             LastReadyPod => !roll.grants.chose_downtime(node),
@@ -320,7 +335,14 @@ impl MachineState<'_> {
             }
             _ => false,
         };
-        let effect = "Its pods are evicted even if they fit on no other Node, or are their workload's last Ready pods. PDBs still apply.";
+        let effect = match self.reason {
+            Some(OnlyControlPlane) => {
+                "The command runs although the Kubernetes API is down until the Node is back. Pods keep running meanwhile."
+            }
+            _ => {
+                "Its pods are evicted even if they fit on no other Node, or are their workload's last Ready pods. PDBs still apply."
+            }
+        };
         let remedy = Remedy::AcceptDowntime { instance: machine_run.id().clone() };
         helps.then(|| Offer {
             warnings: last_node_warnings(node, cluster),

@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Windows, window::Opening};
-use crate::fleet::{GroupName, Instance, LabelSelector, Pod, Role};
+use super::{Windows, kubectl_flags::KubectlFlags, window::Opening};
+use crate::fleet::{GroupName, Instance, InstanceId, LabelSelector, Pod, Role};
 
 /// A number of machines, or a percentage of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -199,6 +199,8 @@ macro_rules! options {
             /// The pods that a drain leaves on their Node.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub leave_pods: Option<Vec<LabelSelector>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub kubectl: Option<KubectlFlags>,
             /// These override `drain_timeout`.
             #[serde(skip_serializing_if = "BTreeMap::is_empty")]
             pub drain_timeouts: BTreeMap<GroupName, SignedDuration>,
@@ -220,6 +222,7 @@ macro_rules! options {
                 Self {
                     forced: self.forced.or(fallback.forced),
                     drain_timeouts: self.drain_timeouts,
+                    kubectl: self.kubectl.or(fallback.kubectl.clone()),
                     leave_pods: self.leave_pods.or(fallback.leave_pods.clone()),
                     groups: self.groups,
                     hooks: self.hooks.or(fallback.hooks.clone()),
@@ -274,6 +277,19 @@ impl Options {
 
     pub fn drain_timeout_of(&self, group: &GroupName) -> SignedDuration {
         self.drain_timeouts.get(group).copied().unwrap_or(self.drain_timeout())
+    }
+
+    /// The kubectl flags that apply to this machine, which are none unless it is only drained.
+    pub fn kubectl_flags(&self, machine: &InstanceId) -> &KubectlFlags {
+        self.kubectl.as_ref().filter(|_| machine.is_drain()).unwrap_or(KubectlFlags::NONE)
+    }
+
+    /// Describes each flag of a `drain` command that turns off a safety check.
+    pub fn drain_overrides(&self) -> Vec<String> {
+        let force = self.evict_unmanaged().then(|| {
+            "--force: pods with no controller are evicted, and nothing recreates them".to_owned()
+        });
+        force.into_iter().chain(self.kubectl.iter().flat_map(KubectlFlags::overrides)).collect()
     }
 
     /// Returns true if `leavePods` names the pod.

@@ -27,6 +27,7 @@ pub enum Remedy {
     ExtendSoak { instance: InstanceId, by: SignedDuration },
     EndSoak { instance: InstanceId },
     LessSurge { group: GroupName, surge: u32 },
+    RunAgain { instance: InstanceId },
     RollBack { group: GroupName, label: String, template: Template, version: Option<i64> },
 }
 
@@ -35,6 +36,7 @@ impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::WaitLonger { instance } => write!(f, "wait longer for {instance}"),
+            Self::RunAgain { instance } => write!(f, "run the command again on {instance}"),
             Self::Defer { instance } => write!(f, "defer {instance}"),
             Self::ScaleUp { deployment } => write!(f, "scale {deployment} up while its pod moves"),
             Self::DeletePod { pod } => write!(f, "delete the pod {}", pod.name),
@@ -78,6 +80,7 @@ impl Remedy {
         match self {
             Self::WaitLonger { .. } => 'w',
             Self::Defer { .. } => 'z',
+            Self::RunAgain { .. } => 'n',
             Self::ScaleUp { .. } => 'u',
             Self::KeepServing => 'e',
             Self::EvictJobs { .. } => 'v',
@@ -103,6 +106,7 @@ impl Remedy {
             Self::SkipDrain { instance } => format!("--skip-drain {instance}"),
             Self::LessSurge { surge, .. } => format!("--max-surge {surge}"),
             Self::RollBack { group, .. } => format!("--roll-back {group}"),
+            Self::RunAgain { instance } => format!("--run-again {instance}"),
             _ => return None,
         })
     }
@@ -160,7 +164,7 @@ impl Grants {
 
     /// Returns true if a person has accepted downtime for this Node in particular.
     pub fn chose_downtime(&self, node: &Node) -> bool {
-        node.instance.as_ref().is_some_and(|id| self.downtime.contains(id))
+        !self.downtime.is_empty() && node.machine_ids().any(|id| self.downtime.contains(&id))
     }
 
     pub fn keeps_serving(&self, options: &Options) -> bool {
@@ -169,13 +173,15 @@ impl Grants {
 
     pub fn evicts_jobs(&self, node: &Node, options: &Options) -> bool {
         options.evict_jobs()
-            || node.instance.as_ref().is_some_and(|id| self.jobs_to_evict.contains(id))
+            || (!self.jobs_to_evict.is_empty()
+                && node.machine_ids().any(|id| self.jobs_to_evict.contains(&id)))
     }
 
     pub fn leaves(&self, pod: &Pod, node: &Node) -> bool {
-        let chosen = || node.instance.clone().zip(pod.workload());
-        !self.pods_to_leave.is_empty()
-            && chosen().is_some_and(|it| self.pods_to_leave.contains(&it))
+        let is_chosen = |workload: Workload| {
+            node.machine_ids().any(|id| self.pods_to_leave.contains(&(id, workload.clone())))
+        };
+        !self.pods_to_leave.is_empty() && pod.workload().is_some_and(is_chosen)
     }
 }
 
@@ -186,4 +192,5 @@ pub enum RemedyFlag {
     DeletePod(ObjectName),
     SkipDrain(String),
     RollBack(GroupName),
+    RunAgain(String),
 }

@@ -29,6 +29,8 @@ pub struct Report {
     pub machines: Vec<Machine>,
     /// Machines that were skipped, that rollcage may not change, or that the roll did not reach.
     pub left: Vec<SkippedMachine>,
+    /// Sentences about the Nodes that the roll left out on purpose.
+    pub not_included: Vec<String>,
     /// The safety checks that flags turned off.
     pub relaxed: Vec<String>,
     pub events: Vec<Arc<TimelineEvent>>,
@@ -85,6 +87,9 @@ impl Report {
             .unwrap_or(roll.started);
         let (mut drivers, mut relaxed) = (Vec::new(), Vec::new());
         for record in records {
+            if let Event::DrainOverridden { flags, .. } = &record.event {
+                add_once(&mut relaxed, flags.iter().cloned());
+            }
             if let Event::Started { driver_settings, .. }
             | Event::DriverChanged { driver_settings } = &record.event
             {
@@ -127,6 +132,7 @@ impl Report {
                 .map(|(run, machine_run)| Machine::of(run, machine_run, until))
                 .collect(),
             left: roll.skipped.iter().cloned().chain(unreached).collect(),
+            not_included: roll.not_included.clone(),
             relaxed,
             events: roll.timeline_events.clone(),
             workloads: dips(machine_runs.iter().map(|(_, machine_run)| *machine_run)),
@@ -166,6 +172,8 @@ impl MachineRun {
             Some(MachineResult::Removed) => "removed",
             Some(MachineResult::Reimaged) => "reimaged",
             Some(MachineResult::Upgraded) => "upgraded",
+            Some(MachineResult::Updated) => "updated",
+            Some(MachineResult::Drained) => "drained",
             Some(MachineResult::Vanished) => "removed by others",
             Some(MachineResult::Prepared) => "given a stand-in",
             Some(MachineResult::Skipped(_)) => "left",

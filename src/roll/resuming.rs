@@ -56,7 +56,9 @@ impl Roll {
         fleet: &Fleet,
     ) -> Result<(), SelectionError> {
         let due = self.groups.iter().filter(|run| run.phase != GroupPhase::Done);
-        for run in due.filter(|run| !run.selection.is_delegated()) {
+        for run in
+            due.filter(|run| !run.selection.is_delegated() && run.selection.command.is_none())
+        {
             let Some(group) = fleet.group(&run.selection.group.id) else { continue };
             check_settings(group, driver_settings)?;
             check_method(group, &self.scope, driver_settings)?;

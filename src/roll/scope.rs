@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DriverSettings, SelectionError, Strategy};
+use super::{DriverSettings, SelectionError, Strategy, machine_filter::MachineFilter};
 use crate::fleet::{Fleet, Group, GroupName, Role, UpdateCriteria, list};
 
 /// What the user asked the roll to do. It does not change after the roll starts.
@@ -15,6 +15,8 @@ pub struct Scope {
     pub roles: Vec<Role>,
     #[serde(flatten)]
     pub criteria: UpdateCriteria,
+    #[serde(default, skip_serializing_if = "MachineFilter::is_empty")]
+    pub filter: MachineFilter,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +29,10 @@ pub enum Goal {
     DeleteGroup,
     /// Reduces each group to this many machines.
     Shrink(u32),
+    /// Drains the Nodes that the filter chooses, and leaves them cordoned.
+    Drain,
+    /// Cordons the Nodes that the filter chooses, and then replaces their machines.
+    Replace,
 }
 
 impl Goal {
@@ -37,6 +43,14 @@ impl Goal {
 }
 
 impl Scope {
+    pub fn of_nodes(goal: Goal, nodes: Vec<String>) -> Self {
+        Self {
+            goal,
+            filter: MachineFilter { nodes, ..MachineFilter::default() },
+            ..Self::default()
+        }
+    }
+
     /// Fails if a group name in the scope matches no group of the fleet.
     pub fn check(&self, fleet: &Fleet) -> Result<(), SelectionError> {
         let exists = |name: &&GroupName| fleet.groups.iter().any(|group| is_called(group, name));
@@ -59,14 +73,15 @@ impl Scope {
     /// Returns true if a blocker in the forecast prevents a machine's drain.
     /// `--fail-on-drain-error=false` also turns this off.
     pub fn uses_forecast(&self, driver_settings: &DriverSettings) -> bool {
-        self.goal == Goal::Update
+        matches!(self.goal, Goal::Update | Goal::Drain | Goal::Replace)
             && !driver_settings.cloud_only
             && driver_settings.options.forecast()
             && driver_settings.options.fail_on_drain_error()
     }
 
     pub fn reimages(&self, driver_settings: &DriverSettings) -> bool {
-        self.goal == Goal::Update && driver_settings.options.strategy() == Strategy::Reimage
+        matches!(self.goal, Goal::Update | Goal::Replace)
+            && driver_settings.options.strategy() == Strategy::Reimage
     }
 
     pub fn includes(&self, group: &Group) -> bool {
@@ -83,8 +98,15 @@ impl fmt::Display for Scope {
             Goal::DeleteInstance(name) => return write!(f, "rollcage delete instance {name}"),
             Goal::DeleteGroup => return write!(f, "rollcage delete group {groups}"),
             Goal::Shrink(_) => return f.write_str("rollcage plan run FILE"),
+            Goal::Drain => {
+                return f.write_str("rollcage drain").and(self.filter.write_flags(f, " "));
+            }
+            Goal::Replace => {
+                return f.write_str("rollcage replace").and(self.filter.write_flags(f, " "));
+            }
             Goal::Update => f.write_str("rollcage roll")?,
         }
+        self.filter.write_flags(f, " --node ")?;
         if !groups.is_empty() {
             write!(f, " --instance-group {groups}")?;
         }

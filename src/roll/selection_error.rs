@@ -1,13 +1,21 @@
 //! Why the machines of a roll cannot be selected.
 
-use crate::fleet::{BackendId, Fault, Fleet, GroupName};
+use crate::fleet::{BackendId, Fault, Fleet, GroupName, NameError, NodeOwner};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectionError {
     #[error("there is no instance group named {name}; the groups are {known}")]
     UnknownGroup { name: GroupName, known: String },
-    #[error("no machine or Node of this cluster is called {0}; `rollcage status` lists them")]
-    UnknownInstance(String),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("no Node matches the selector `{0}`; check it with `kubectl get nodes --show-labels`")]
+    NoMatch(String),
+    #[error(
+        "{0} is named, but --instance-group, --role or --selector leaves it out; remove one of them"
+    )]
+    LeftOut(String),
+    #[error("{what} cannot be rolled: {}. {}", owner.why_unknown(), owner.what_is_possible())]
+    OtherOwner { what: String, owner: NodeOwner },
     #[error(
         "group {0} has an unknown role, so rollcage cannot tell when to roll it; correct its role tag, or leave it out with --instance-group"
     )]

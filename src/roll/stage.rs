@@ -1,7 +1,8 @@
 //! The stages of one machine's replacement, and how it can end.
 
-use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
 
 use crate::fleet::ObjectName;
 
@@ -38,6 +39,8 @@ pub enum Slot {
     Warm,
     /// The machine run represents a whole delegated group, such as an AKS pool.
     Pool,
+    /// The Node is only drained. Its machine is not touched.
+    Drain,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +57,9 @@ pub enum MachineResult {
     Removed,
     Reimaged,
     Upgraded,
+    /// A label group's command has updated the machine.
+    Updated,
+    Drained,
     /// Someone else removed the machine before rollcage did.
     Vanished,
     /// A replacement was launched and the machine keeps running, because of

@@ -1,6 +1,6 @@
 //! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
-use super::{DriverSettings, GroupSelection, Limit, Roll, Stage, Strategy};
+use super::{DriverSettings, Goal, GroupSelection, Limit, Roll, Slot, Stage, Strategy};
 use crate::fleet::{NodeMarker, count, list};
 
 impl GroupSelection {
@@ -12,8 +12,20 @@ impl GroupSelection {
                 self.group.name, self.delegation.controller
             );
         }
+        if self.is_drain() {
+            return format!(
+                "Cordon and drain {}, wait for the moved workloads, and leave the cordon in place",
+                count(self.machines.len(), "Node")
+            );
+        }
         let allowance = self.allowance(driver_settings);
         let (name, machines) = (&self.group.name, count(self.machines.len(), "machine"));
+        if self.command.is_some() {
+            return format!(
+                "{name}: its command runs on {machines}, {} at a time, to reach {}",
+                allowance.unavailable, self.spec.label
+            );
+        }
         let only = match driver_settings.options.strategy() {
             Strategy::Reimage => ", reimaged in place",
             _ if driver_settings.options.drains_and_terminates(name) => "",
@@ -64,8 +76,12 @@ impl DriverSettings {
 impl Roll {
     /// The noun and verb for the roll's progress, such as "machine" and "replaced".
     pub fn unit(&self) -> (&'static str, &'static str) {
-        match self.groups.iter().all(|run| run.selection.is_delegated()) {
+        match self.own_groups().all(|run| run.selection.is_delegated()) {
             true => ("pool", "upgraded"),
+            false if self.scope.goal == Goal::Drain => ("Node", "drained"),
+            false if self.own_groups().all(|run| run.selection.command.is_some()) => {
+                ("machine", "updated")
+            }
             false if self.scope.reimages(&self.driver_settings) => ("machine", "reimaged"),
             false => ("machine", "replaced"),
         }
@@ -154,6 +170,9 @@ impl Roll {
     /// Describes the work that has already started, and continues even while the roll is paused.
     pub fn in_flight(&self) -> Vec<String> {
         let calls = self.writes.intents.values().map(|intent| match intent.operation {
+            Some(_) if intent.effect.runs_command() => {
+                format!("the command on {}", intent.effect.instance().cloned().unwrap_or_default())
+            }
             Some(_) => format!("the operation to {}", intent.effect),
             None => format!("the call to {}", intent.effect),
         });
@@ -184,9 +203,34 @@ impl Roll {
         calls.chain(machine_runs).collect()
     }
 
+    /// Says what happens if a `drain` or `replace` joins this roll.
+    pub fn what_joining_does(&self, goal: &Goal) -> String {
+        let in_progress = self
+            .machine_runs()
+            .map(|(_, each)| each)
+            .filter(|each| !each.is_unbegun() && each.slot != Slot::Drain);
+        match (goal, list(in_progress.map(|each| each.id()), 3)) {
+            (Goal::Drain, _) => {
+                "The drain joins it, and goes ahead even if that roll is paused or on hold."
+                    .to_owned()
+            }
+            (_, first) if first.is_empty() => {
+                "The Node joins it as the next machine, with that roll's settings.".to_owned()
+            }
+            (_, first) => format!(
+                "The Node joins it as the next machine, with that roll's settings. The roll first finishes {first}."
+            ),
+        }
+    }
+
     /// The warnings to show to a person before they abort the roll.
     pub fn abort_warnings(&self) -> Vec<String> {
-        self.surge_warning().into_iter().chain(self.cautions().cloned()).collect()
+        let updating = self
+            .machine_runs()
+            .map(|(_, each)| each)
+            .filter(|each| each.by_command().is_some_and(|state| state.is_half_done()));
+        let updating = updating.map(|each| format!("The command on {} is not stopped. Unless the Node shows that it worked, the Node stays cordoned.", each.id()));
+        self.surge_warning().into_iter().chain(updating).chain(self.cautions().cloned()).collect()
     }
 
     pub fn cautions(&self) -> impl Iterator<Item = &String> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::fleet::{
     CloudGroupId, ClusterView, Criticality, Fleet, Group, GroupName, Instance, InstanceId,
-    Lifecycle, Node, NodeName, Phase, Pod, Role, Workload,
+    Lifecycle, Node, NodeName, NodeOwner, Phase, Pod, Role, Workload, other_nodes,
 };
 
 const CONTROL_PLANE_APPS: [&str; 3] =
@@ -115,6 +115,36 @@ pub fn excuse_workers(failures: &mut Vec<Failure>, fleet: &Fleet, most: usize) {
     }
 }
 
+/// The Nodes of other owners that are not Ready. They block no roll, but the cluster is not valid.
+pub fn other_nodes_not_ready(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    for others in other_nodes(fleet, cluster) {
+        // A cloud's Node with no owner is usually left over from a machine that was just terminated.
+        let is_left_over = |node: &Node| {
+            others.owner == NodeOwner::Nobody
+                && node.is_on_aws_or_azure()
+                && !fleet.groups.is_empty()
+        };
+        failures.extend(others.nodes.iter().filter(|node| !is_left_over(node)).filter_map(
+            |node| {
+                Some(Failure {
+                    kind: FailureKind::Node,
+                    name: node.name.to_string(),
+                    message: format!(
+                        "node {} is not Ready ({})",
+                        node.name,
+                        node.problem.as_ref()?
+                    ),
+                    group: Some(others.name.clone()),
+                    group_id: None,
+                    instance: None,
+                })
+            },
+        ));
+    }
+    failures
+}
+
 pub fn missing_groups(fleet: &Fleet, defined: &[GroupName]) -> Vec<Failure> {
     let missing =
         defined.iter().filter(|name| fleet.groups.iter().all(|group| group.name != **name));
@@ -145,7 +175,7 @@ pub fn machine(group: &Group, instance: &Instance, cluster: &ClusterView) -> Opt
         Some(node) => {
             let message = match &node.problem {
                 Some(problem) => format!("node {} is not Ready ({problem})", node.name),
-                None => format!("node {} lacks {}", node.name, missing_app(node, cluster)?),
+                None => format!("node {} lacks {}", node.name, missing_app(group, node, cluster)?),
             };
             (FailureKind::Node, node.name.to_string(), message)
         }
@@ -171,10 +201,10 @@ pub fn is_healthy(group: &Group, instance: &Instance, cluster: &ClusterView) -> 
         && (group.role == Role::Bastion || cluster.node_of(&instance.id).is_some_and(node_is_sound))
 }
 
-fn missing_app(node: &Node, cluster: &ClusterView) -> Option<&'static str> {
+fn missing_app(group: &Group, node: &Node, cluster: &ClusterView) -> Option<&'static str> {
     // k3s and k0s run these programs outside any pod.
-    let has_static_pods = !["+k3s", "+k0s"].iter().any(|suffix| node.version.contains(suffix));
-    if !node.has_role("control-plane") || !has_static_pods {
+    let has_no_pods = ["+k3s", "+k0s"].iter().any(|suffix| node.version.contains(suffix));
+    if !node.has_role("control-plane") || has_no_pods {
         return None;
     }
     // kOps labels its static pods `k8s-app`; kubeadm, and so Cluster API, uses `component`.
@@ -184,9 +214,12 @@ fn missing_app(node: &Node, cluster: &ClusterView) -> Option<&'static str> {
                 .iter()
                 .any(|key| pod.labels.get(*key).is_some_and(|v| v == app))
     };
-    CONTROL_PLANE_APPS
-        .into_iter()
-        .find(|app| !cluster.pods_on(&node.name).any(|pod| runs(pod, app)))
+    let has = |node: &Node, app: &str| cluster.pods_on(&node.name).any(|pod| runs(pod, app));
+    // A label group can be any distribution, so its Nodes need only what some control-plane Node has.
+    let is_expected = |app: &str| {
+        group.label_group.is_none() || cluster.control_plane_nodes().any(|other| has(other, app))
+    };
+    CONTROL_PLANE_APPS.into_iter().find(|app| !has(node, app) && is_expected(app))
 }
 
 /// Returns true if the pod has failed and its controller has moved on. Kubernetes keeps such a pod,

@@ -1,12 +1,11 @@
 //! What a partner can ask, and how a driver answers. Rolls and plans follow the same rules.
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     fleet::{InstanceId, Person},
-    roll::{ApprovalId, Stage},
+    roll::{ApprovalId, NodeRequest, Stage},
 };
 
 /// How long a driver at a cockpit has to refuse a request for control.
@@ -41,6 +40,8 @@ pub enum Answer {
     },
     /// The driver passes it through `check_second_approval` before it counts.
     SecondForStep(ApprovalId),
+    /// The driver adds it to its roll once the Nodes show that the partner may change them.
+    Nodes(Box<NodeRequest>),
     /// Stop now, and release the lease.
     HandOver,
     /// Show the request, and hand over when its time is up.
@@ -56,6 +57,7 @@ pub fn answer(request: Request, by: &Person, driver: DriverState) -> Answer {
         Request::Second { instance, stage, approval } => {
             Answer::SecondForMachine { instance, stage, shown: approval }
         }
+        Request::Nodes(request) => Answer::Nodes(request),
         Request::SecondStep { approval } => Answer::SecondForStep(approval),
         Request::Control { insist } if insist || !driver.is_attended => Answer::HandOver,
         Request::Control { .. } => Answer::AskDriver(ControlRequest {
@@ -88,4 +90,6 @@ pub enum Request {
     SecondStep {
         approval: ApprovalId,
     },
+    /// A `drain` or `replace`.
+    Nodes(Box<NodeRequest>),
 }

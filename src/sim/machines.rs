@@ -248,6 +248,7 @@ impl State {
             Role::Node | Role::Unknown => "node",
         };
         let name = match id.name().rsplit_once('_') {
+            _ if id.node_uid().is_some() => id.name().to_owned(),
             Some((set, number)) => format!("{set}{number:0>6}"),
             None => format!(
                 "ip-{}",
@@ -259,13 +260,17 @@ impl State {
         // After a reimage, the new kubelet removes the pods that the old one left in Terminating.
         let ended: Vec<_> =
             self.pods_on(&name).filter(|pod| pod.deleting).map(|pod| pod.uid.clone()).collect();
+        let former = self.node_of(id).cloned().unwrap_or_default();
         self.put_node(Node {
             name,
             // A reimaged machine keeps its Node, with any cordon, taints and labels from the roll.
-            markers: self.node_of(id).map(|node| node.markers.clone()).unwrap_or_default(),
+            markers: former.markers,
+            annotations: former.annotations,
+            cordoned_by: former.cordoned_by,
+            created: former.created.or(Some(self.now)),
             boot: self.now.to_string(),
             image: group.spec.is_pool().then(|| aks::node_image(version)),
-            uid: format!("node-{id}").into(),
+            uid: id.node_uid().map_or(format!("node-{id}"), String::from).into(),
             provider_id: (group.provider_id)(
                 machine.provider_id.clone().unwrap_or(format!("aws:///{}/{id}", machine.zone)),
             ),

@@ -48,7 +48,8 @@ impl State {
         let failure =
             group.launch_failure.clone().filter(|_| matches!(change, GroupChange::Resize { .. }));
         group.busy = false;
-        self.operations[number].end = Some(match failure {
+        // The step may have chosen the end.
+        self.operations[number].end.get_or_insert(match failure {
             Some(failure) => OperationEnd::Failed(Fault::new(FaultKind::Rejected, failure.message)),
             None => OperationEnd::Succeeded,
         });

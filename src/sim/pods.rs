@@ -11,9 +11,9 @@ use super::{
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
-        ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind, Involved, Labels, Node,
-        NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase, Pod, PodUid, Requirement, Share,
-        UpdateStrategy, Workload,
+        CORDONED_BY, ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind, Involved,
+        Labels, Node, NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase, Pod, PodUid,
+        Requirement, Share, UpdateStrategy, Workload,
     },
     roll::{Change, ClusterChange},
 };
@@ -344,6 +344,8 @@ impl State {
         let node = match change {
             ClusterChange::AddMarker { node, .. }
             | ClusterChange::RemoveMarker { node, .. }
+            | ClusterChange::Cordon { node, .. }
+            | ClusterChange::Uncordon { node }
             | ClusterChange::DeleteNode { node } => node,
             ClusterChange::Evict { pod, .. } => return self.evict(&pod.uid),
             ClusterChange::DeletePod { pod, .. } => return Ok(self.delete_pod(&pod.uid)),
@@ -364,8 +366,22 @@ impl State {
             return Ok(Change::NotNeeded);
         };
         let changed = match change {
+            ClusterChange::RemoveMarker { marker: NodeMarker::Cordon, .. }
+                if found.has_lasting_cordon() =>
+            {
+                false
+            }
             ClusterChange::AddMarker { marker, .. } => found.markers.insert(*marker),
             ClusterChange::RemoveMarker { marker, .. } => found.markers.remove(marker),
+            ClusterChange::Cordon { by, .. } => {
+                let is_new =
+                    found.annotations.insert(CORDONED_BY.to_owned(), by.to_string()).is_none();
+                found.markers.insert(NodeMarker::Cordon) || is_new
+            }
+            ClusterChange::Uncordon { .. } => {
+                found.annotations.remove(CORDONED_BY);
+                found.markers.remove(&NodeMarker::Cordon)
+            }
             _ => {
                 self.remove_node(&node.name);
                 return Ok(Change::Made);
@@ -377,6 +393,9 @@ impl State {
                 "NodeNotSchedulable: It is cordoned",
             );
         }
+        let who =
+            || found.annotations.get(CORDONED_BY).cloned().unwrap_or("a rollcage roll".to_owned());
+        found.cordoned_by = found.has(NodeMarker::Cordon).then(who);
         self.put_node(found);
         Ok(if changed { Change::Made } else { Change::NotNeeded })
     }

@@ -12,11 +12,14 @@ use super::{
     state::{SimGroup, State, Topic},
 };
 use crate::{
-    cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
+    cluster::{
+        Cluster, Feed, Lease, Listing, Machine, OptionalWrites, StateConfigMap, StateConfigMaps,
+        Store,
+    },
     fleet::{
         Activity, BackendId, BalancerHealth, ClusterUpdate, DaemonSet, Delta, DirectRead, Fault,
         FaultKind, Group, GroupRef, Involved, Operation, Person, Poll, Quota, Quotas,
-        SchedulingNeeds, Toleration,
+        SchedulingNeeds, Toleration, Version,
     },
     groups::GroupBackend,
     permit::Permit,
@@ -139,7 +142,15 @@ impl Cluster for Port {
         Ok(self.person.clone())
     }
 
-    async fn check_access(&self, _: bool) -> Result<(), Fault> {
+    async fn version(&self) -> Result<Option<Version>, Fault> {
+        Ok("1.34.3".parse().ok())
+    }
+
+    async fn applying_upgrade_plans(&self) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn check_access(&self, _: OptionalWrites) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -210,8 +221,12 @@ impl State {
                 let sets =
                     self.scenario.workloads.iter().filter(|each| each.kind == Kind::DaemonSet);
                 ClusterUpdate::DaemonSets(Delta::Reset(
-                    sets.map(|each| DaemonSet { name: each.object_name(), needs: needs.clone() })
-                        .collect(),
+                    sets.map(|each| DaemonSet {
+                        name: each.object_name(),
+                        needs: needs.clone(),
+                        reboot_lock: None,
+                    })
+                    .collect(),
                 ))
             }
         }

@@ -8,12 +8,12 @@ use super::{
     state::Model,
 };
 use crate::{
-    fleet::list,
+    fleet::{Role, list},
     yaml::{self, FileError},
 };
 
 /// The built-in scenarios. The first one is the default.
-pub(super) const BUILT_IN: [(&str, &str); 9] = [
+pub(super) const BUILT_IN: [(&str, &str); 10] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("keep-serving", include_str!("../../assets/scenarios/keep-serving.yaml")),
@@ -22,6 +22,7 @@ pub(super) const BUILT_IN: [(&str, &str); 9] = [
     ("expired-login", include_str!("../../assets/scenarios/expired-login.yaml")),
     ("azure", include_str!("../../assets/scenarios/azure.yaml")),
     ("aks", include_str!("../../assets/scenarios/aks.yaml")),
+    ("bare-metal", include_str!("../../assets/scenarios/bare-metal.yaml")),
     ("plan", include_str!("../../assets/scenarios/plan.yaml")),
 ];
 
@@ -118,6 +119,14 @@ impl Scenario {
         {
             Some(format!(
                 "group {} has `warm`, but only Auto Scaling groups have warm pools",
+                group.name
+            ))
+        } else if let Some(group) = self.groups.iter().find(|group| {
+            group.kind == crate::groups::label::KIND
+                && !matches!(group.role, Role::Node | Role::ControlPlane)
+        }) {
+            Some(format!(
+                "group {} is a label group, so its role must be Node or ControlPlane",
                 group.name
             ))
         } else if let Some(group) = self.groups.iter().find(|group| group.model().is_none()) {

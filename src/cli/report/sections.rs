@@ -76,6 +76,11 @@ pub fn of(report: &Report) -> Vec<Section> {
         section("How to resume", &["Purpose", "Command"], commands),
         or_none(machines(report)),
         or_none(section("Machines not replaced", &["Group", "Instance", "Why"], left)),
+        section(
+            "Not included in the roll",
+            &["Nodes"],
+            report.not_included.iter().map(|each| vec![outside(each)]),
+        ),
         or_none(section(
             "Changes still in place",
             &["Change"],

@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    fleet::{Fault, FaultKind, NodeMarker, NodeName, NodeRef, ObjectName, PodRef},
+    cluster::FIELD_MANAGER,
+    fleet::{
+        CORDONED_BY, Fault, FaultKind, NodeMarker, NodeName, NodeRef, ObjectName, Person, PodRef,
+    },
     retry::{Backoff, Limit},
     roll::Change,
 };
@@ -26,6 +29,10 @@ const CONFLICT_RETRIES: usize = 3;
 fn with_uid_precondition(uid: &str) -> DeleteParams {
     DeleteParams::default()
         .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
+}
+
+fn pod_deletion(pod: &PodRef, grace_period_seconds: Option<u32>) -> DeleteParams {
+    DeleteParams { grace_period_seconds, ..with_uid_precondition(pod.uid.as_ref()) }
 }
 
 impl Kube {
@@ -41,6 +48,39 @@ impl Kube {
         marker: NodeMarker,
         on: bool,
     ) -> Result<Change, Fault> {
+        self.patch_node(node, |found| {
+            let known = convert::node(found.clone());
+            let stays = marker == NodeMarker::Cordon && known.has_lasting_cordon();
+            (known.has(marker) != on && !stays).then(|| marker_patch(found, marker, on))
+        })
+        .await
+    }
+
+    /// Cordons the Node for the person `by`, or removes any cordon if that is `None`.
+    pub(super) async fn set_lasting_cordon(
+        &self,
+        node: &NodeRef,
+        by: Option<&Person>,
+    ) -> Result<Change, Fault> {
+        self.patch_node(node, |found| {
+            let known = convert::node(found.clone());
+            let is_needed = match by {
+                Some(_) => !known.has_lasting_cordon(),
+                None => {
+                    known.has(NodeMarker::Cordon) || known.annotations.contains_key(CORDONED_BY)
+                }
+            };
+            is_needed.then(|| cordon_patch(found, by.is_some(), by))
+        })
+        .await
+    }
+
+    /// `patch_for` returns `None` if the Node needs no change.
+    async fn patch_node(
+        &self,
+        node: &NodeRef,
+        patch_for: impl Fn(core::Node) -> Option<Value>,
+    ) -> Result<Change, Fault> {
         let call = || async {
             let found = self.read_node(&node.name).await?;
             let Some(found) =
@@ -48,14 +88,15 @@ impl Kube {
             else {
                 return Ok(Change::NotNeeded);
             };
-            if convert::node(found.clone()).has(marker) == on {
+            let Some(patch) = patch_for(found).map(Patch::Merge) else {
                 return Ok(Change::NotNeeded);
-            }
-            let patch = Patch::Merge(marker_patch(found, marker, on));
+            };
+            let params = PatchParams {
+                field_manager: Some(FIELD_MANAGER.to_owned()),
+                ..PatchParams::default()
+            };
             let request = |client| async move {
-                Api::<core::Node>::all(client)
-                    .patch(node.name.as_ref(), &PatchParams::default(), &patch)
-                    .await
+                Api::<core::Node>::all(client).patch(node.name.as_ref(), &params, &patch).await
             };
             match self
                 .connection
@@ -74,9 +115,13 @@ impl Kube {
             .await
     }
 
-    pub(super) async fn evict(&self, pod: &PodRef) -> Result<Change, Fault> {
+    pub(super) async fn evict(
+        &self,
+        pod: &PodRef,
+        grace_seconds: Option<u32>,
+    ) -> Result<Change, Fault> {
         let params = EvictParams {
-            delete_options: Some(with_uid_precondition(pod.uid.as_ref())),
+            delete_options: Some(pod_deletion(pod, grace_seconds)),
             ..Default::default()
         };
         let request = |client| async move {
@@ -91,10 +136,14 @@ impl Kube {
         )
     }
 
-    pub(super) async fn delete_pod(&self, pod: &PodRef) -> Result<Change, Fault> {
+    pub(super) async fn delete_pod(
+        &self,
+        pod: &PodRef,
+        grace_seconds: Option<u32>,
+    ) -> Result<Change, Fault> {
         let request = |client| async move {
             Api::<core::Pod>::namespaced(client, &pod.name.namespace)
-                .delete(&pod.name.name, &with_uid_precondition(pod.uid.as_ref()))
+                .delete(&pod.name.name, &pod_deletion(pod, grace_seconds))
                 .await
         };
         ignore_if_gone(
@@ -160,13 +209,19 @@ fn ignore_if_gone<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
     }
 }
 
+fn cordon_patch(node: core::Node, on: bool, by: Option<&Person>) -> Value {
+    let metadata = json!({"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED_BY: by}});
+    json!({"metadata": metadata, "spec": {"unschedulable": on.then_some(true)}})
+}
+
 /// Builds the patch that sets or removes a marker. It includes the resourceVersion, because a merge
 /// patch replaces the whole list of taints and could otherwise undo someone else's change.
 fn marker_patch(node: core::Node, marker: NodeMarker, on: bool) -> Value {
-    let version = node.metadata.resource_version;
+    let version = node.metadata.resource_version.clone();
     match marker {
-        NodeMarker::Cordon => {
-            json!({"metadata": {"resourceVersion": version}, "spec": {"unschedulable": on.then_some(true)}})
+        NodeMarker::Cordon => cordon_patch(node, on, None),
+        NodeMarker::Requested => {
+            json!({"metadata": {"resourceVersion": version, "annotations": {convert::REQUESTED: on.then_some("true")}}})
         }
         NodeMarker::BalancerExclusion => {
             json!({"metadata": {"resourceVersion": version, "labels": {BALANCER_EXCLUSION: on.then_some("")}}})

@@ -7,7 +7,7 @@ use k8s_openapi::{
         storage::v1 as storage,
     },
     apimachinery::pkg::{
-        apis::meta::v1::{ObjectMeta, OwnerReference},
+        apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference},
         util::intstr::IntOrString,
     },
 };
@@ -16,9 +16,13 @@ use super::{
     scheduling,
     shared::{LABELS, NEEDS, WORDS},
 };
-use crate::fleet::{
-    Activity, Attachment, Autoscaler, Criticality, DaemonSet, Node, NodeMarker, ObjectName, Pdb,
-    PdbRule, Phase, Pod, SchedulingNeeds, Share, Taint, Volume, VolumeClaim, Workload,
+use crate::{
+    cluster::FIELD_MANAGER,
+    fleet::{
+        Activity, Attachment, Autoscaler, CORDONED_BY, Criticality, DaemonSet, Node, NodeMarker,
+        NodeSystem, ObjectName, Pdb, PdbRule, Phase, Pod, SchedulingNeeds, Share, Taint, Volume,
+        VolumeClaim, Workload,
+    },
 };
 
 /// The same taint key that kOps uses, so that each tool recognises a roll that the other started.
@@ -34,6 +38,10 @@ const PINS: [(&str, &str); 3] = [
 /// A pod that rollcage has taken out of its ReplicaSet keeps its `pod-template-hash` label's value
 /// in this annotation.
 pub const ORPHANED: &str = "rollcage/pod-template-hash";
+pub const REQUESTED: &str = "rollcage/requested";
+const KURED_LOCK: &str = "weave.works/kured-node-lock";
+/// The longest value that is kept of a Node's annotation.
+const LONGEST_ANNOTATION: usize = 253;
 const NEEDS_UPDATE: &str = "kops.k8s.io/needs-update";
 
 pub fn name_of(meta: &ObjectMeta) -> ObjectName {
@@ -43,9 +51,27 @@ pub fn name_of(meta: &ObjectMeta) -> ObjectName {
     }
 }
 
+/// Names the person or program that set `spec.unschedulable`.
+fn cordoned_by(meta: &ObjectMeta) -> Option<String> {
+    let sets_it = |each: &&ManagedFieldsEntry| {
+        each.fields_v1
+            .as_ref()
+            .is_some_and(|fields| fields.0.pointer("/f:spec/f:unschedulable").is_some())
+    };
+    let manager = meta.managed_fields.iter().flatten().find(sets_it)?.manager.as_deref()?;
+    let person = meta.annotations.as_ref().and_then(|all| all.get(CORDONED_BY));
+    // The annotation can be left from an earlier cordon that kubectl has removed.
+    Some(match (manager, person) {
+        (FIELD_MANAGER, Some(person)) => person.clone(),
+        (FIELD_MANAGER, None) => "a rollcage roll".to_owned(),
+        (program, _) => program.to_owned(),
+    })
+}
+
 pub fn node(node: core::Node) -> Node {
     let (meta, spec, status) =
         (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let cordoned_by = cordoned_by(&meta).filter(|_| spec.unschedulable == Some(true));
     let labels = meta.labels.unwrap_or_default();
     let condition = |kind: &str| status.conditions.iter().flatten().find(|each| each.type_ == kind);
     let problem = match (condition("Ready"), condition("NetworkUnavailable")) {
@@ -65,6 +91,7 @@ pub fn node(node: core::Node) -> Node {
     let markers = [
         (NodeMarker::ScaleDownDisabled, annotations.contains_key(SCALE_DOWN_DISABLED)),
         (NodeMarker::Cordon, spec.unschedulable == Some(true)),
+        (NodeMarker::Requested, annotations.contains_key(REQUESTED)),
         (NodeMarker::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
         (NodeMarker::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
     ];
@@ -112,6 +139,19 @@ pub fn node(node: core::Node) -> Node {
             })
             .collect(),
         allocatable: scheduling::resources(status.allocatable.as_ref()),
+        annotations: annotations
+            .into_iter()
+            .map(|(key, value)| {
+                (key, Some(value).filter(|it| it.len() <= LONGEST_ANNOTATION).unwrap_or_default())
+            })
+            .collect(),
+        system: Box::new(NodeSystem {
+            os_image: system.os_image,
+            kernel: system.kernel_version,
+            runtime: system.container_runtime_version,
+        }),
+        cordoned_by,
+        created: meta.creation_timestamp.map(|time| time.0),
         labels,
     }
 }
@@ -272,9 +312,23 @@ pub fn budget(budget: policy::PodDisruptionBudget) -> Pdb {
     }
 }
 
+/// Returns the first Node that kured's lock names. With `--concurrency` the lock is a list.
+fn reboot_lock(meta: &ObjectMeta) -> Option<String> {
+    let lock: serde_json::Value =
+        serde_json::from_str(meta.annotations.as_ref()?.get(KURED_LOCK)?).ok()?;
+    let holder = lock.pointer("/nodeID").or(lock.pointer("/locks/0/nodeID"))?;
+    // People set the holder `manual` to stop kured, so that they can work on the Nodes themselves.
+    holder.as_str().filter(|node| !["", "manual"].contains(node)).map(String::from)
+}
+
 pub fn daemon_set(set: apps::DaemonSet) -> DaemonSet {
+    let reboot_lock = reboot_lock(&set.metadata);
     let (name, spec) = (name_of(&set.metadata), set.spec.and_then(|spec| spec.template.spec));
-    DaemonSet { needs: scheduling::of(&spec.unwrap_or_default(), &name.namespace, None), name }
+    DaemonSet {
+        needs: scheduling::of(&spec.unwrap_or_default(), &name.namespace, None),
+        name,
+        reboot_lock,
+    }
 }
 
 pub fn autoscaler(autoscaler: autoscaling::HorizontalPodAutoscaler) -> Autoscaler {

@@ -15,13 +15,12 @@ mod shared;
 mod state;
 mod watch;
 
-pub use connection::Served;
-
 use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use confirmations::Confirmations;
 use connection::Connection;
+pub use connection::{Access, ConnectError, Served};
 use faults::Direction;
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
@@ -30,7 +29,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api,
-    api::{ListParams, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
 use tokio::{
     sync::{Mutex, mpsc::UnboundedSender},
@@ -43,15 +42,14 @@ use super::{
     Versions,
 };
 use crate::{
+    cluster::OptionalWrites,
     fleet::{
         Activity, ClusterUid, ClusterUpdate, Delta, DirectRead, Fault, FaultKind, Involved, Person,
-        Source,
+        Source, Version,
     },
     permit::Permit,
     roll::{Change, ClusterChange},
 };
-
-pub use connection::{Access, ConnectError};
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
 
@@ -146,11 +144,6 @@ impl Kube {
             self.lease_kind().follow(Source::Lease, feed, lease),
         );
     }
-
-    async fn ping(&self) -> Result<(), Fault> {
-        let request = |client: kube::Client| async move { client.apiserver_version().await };
-        self.connection.call(Direction::Read, "reach the API server", request).await.map(drop)
-    }
 }
 
 #[async_trait]
@@ -197,8 +190,8 @@ impl Cluster for Kube {
         let until_it_fails = || async {
             loop {
                 sleep(HEARTBEAT).await;
-                match self.ping().await {
-                    Ok(()) => drop(feed.send(Feed::Alive)),
+                match self.version().await {
+                    Ok(_) => drop(feed.send(Feed::Alive)),
                     Err(fault) => return fault,
                 }
             }
@@ -244,11 +237,17 @@ impl Cluster for Kube {
                 ClusterChange::RemoveMarker { node, marker } => {
                     self.set_marker(node, *marker, false).await
                 }
-                ClusterChange::Evict { pod, .. } => self.evict(pod).await,
+                ClusterChange::Cordon { node, by } => self.set_lasting_cordon(node, Some(by)).await,
+                ClusterChange::Uncordon { node } => self.set_lasting_cordon(node, None).await,
+                ClusterChange::Evict { pod, grace_seconds, .. } => {
+                    self.evict(pod, *grace_seconds).await
+                }
                 ClusterChange::OrphanPod { pod } => self.orphan(pod).await,
                 ClusterChange::AdoptPod { pod } => self.adopt(pod).await,
                 ClusterChange::DeleteNode { node } => self.delete_node(node).await,
-                ClusterChange::DeletePod { pod, .. } => self.delete_pod(pod).await,
+                ClusterChange::DeletePod { pod, grace_seconds, .. } => {
+                    self.delete_pod(pod, *grace_seconds).await
+                }
                 ClusterChange::Scale { deployment, from, to } => {
                     self.scale(deployment, *from, *to).await
                 }
@@ -277,6 +276,32 @@ impl Cluster for Kube {
         kind.list().await
     }
 
+    async fn version(&self) -> Result<Option<Version>, Fault> {
+        let request = |client: kube::Client| async move { client.apiserver_version().await };
+        let info = self.connection.call(Direction::Read, "reach the API server", request).await?;
+        Ok(info.git_version.parse().ok())
+    }
+
+    async fn applying_upgrade_plans(&self) -> Result<Vec<String>, Fault> {
+        let resource =
+            ApiResource::from_gvk(&GroupVersionKind::gvk("upgrade.cattle.io", "v1", "Plan"));
+        let request = |client| async {
+            Api::<DynamicObject>::all_with(client, &resource).list(&ListParams::default()).await
+        };
+        let is_applying = |plan: &&DynamicObject| plan.data.pointer("/status/applying/0").is_some();
+        match self.connection.call(Direction::Read, "list plans.upgrade.cattle.io", request).await {
+            Ok(plans) => Ok(plans
+                .iter()
+                .filter(is_applying)
+                .map(|plan| convert::name_of(&plan.metadata).to_string())
+                .collect()),
+            Err(fault) if matches!(fault.kind, FaultKind::NotFound | FaultKind::Denied) => {
+                Ok(Vec::new())
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
     async fn identify(&self) -> Result<Person, Fault> {
         let request = |client| async {
             Api::all(client).create(&PostParams::default(), &SelfSubjectReview::default()).await
@@ -292,19 +317,20 @@ impl Cluster for Kube {
         })
     }
 
-    async fn check_access(&self, orphans_pods: bool) -> Result<(), Fault> {
+    async fn check_access(&self, optional: OptionalWrites) -> Result<(), Fault> {
         let state = Some(self.connection.state_namespace());
         let needs = [
             ("patch", "nodes", None),
-            ("delete", "nodes", None),
             ("create", "pods/eviction", None),
             ("create", "configmaps", state),
             ("update", "configmaps", state),
         ];
+        let optional = [
+            optional.deletes_nodes.then_some(("delete", "nodes", None)),
+            optional.orphans_pods.then_some(("patch", "pods", None)),
+        ];
         let mut denied = Vec::new();
-        for (verb, resource, namespace) in
-            needs.into_iter().chain(orphans_pods.then_some(("patch", "pods", None)))
-        {
+        for (verb, resource, namespace) in needs.into_iter().chain(optional.into_iter().flatten()) {
             let (main, part) = resource
                 .split_once('/')
                 .map_or((resource, None), |(main, part)| (main, Some(part)));

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 
 use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
-    fleet::{GroupName, InstanceId, list, span},
-    roll::{Approval, GroupSelection, Mode, Offer, Remedy, Roll, Stage, SurgeMethod},
+    fleet::{GroupName, Health, InstanceId, NodeName, list, span},
+    roll::{
+        Approval, Goal, GroupSelection, Mode, NodeRequest, Offer, Remedy, Roll, Stage, SurgeMethod,
+    },
     session::{ControlRequest, SessionCommand, TIME_TO_REFUSE, TakeOver},
 };
 
@@ -50,6 +52,7 @@ impl Dialog {
     /// accepted while data is stale.
     pub fn disrupts(&self) -> bool {
         self.starts_a_roll()
+            || self.node_request().is_some()
             || matches!(
                 &self.command,
                 Some(
@@ -71,6 +74,10 @@ impl Dialog {
             Some(Command::Drive { purpose: Purpose::Start(id), .. }) => {
                 matches!(&snapshot.preview, Some(Ok(preview)) if preview.id == *id)
             }
+            Some(Command::Request { request, .. }) => snapshot
+                .request_forecast
+                .as_ref()
+                .is_some_and(|it| it.request == request.id && it.result.is_ok()),
             Some(Command::Drive { .. }) => !drives && snapshot.unfinished().is_some(),
             Some(Command::Skip { group, instance }) => {
                 let run = snapshot.unfinished().and_then(|roll| roll.group(group));
@@ -116,6 +123,14 @@ impl Dialog {
             .take(3)
             .map(|left| format!("{} is skipped: {}.", left.instance, left.reason))
             .collect();
+        warnings.extend(
+            preview
+                .selection
+                .not_included
+                .iter()
+                .take(3)
+                .filter_map(|why| Some(why.split_inclusive(". ").next()?.trim_end().to_owned())),
+        );
         warnings.extend(driver_settings.warnings());
         if !snapshot.choice.marked.is_empty() {
             warnings.push("Only the marked machines will be replaced.".to_owned());
@@ -167,6 +182,76 @@ impl Dialog {
         }
     }
 
+    pub fn cordon(node: &NodeName, health: &Health) -> Self {
+        let on = health.cordoned_by.is_none();
+        let (title, verb, effect) = match on {
+            true => (
+                format!("Cordon {node}?"),
+                "cordon",
+                "No new pod is scheduled on it. Its pods keep running, and no roll removes this cordon.",
+            ),
+            false => (
+                format!("Uncordon {node}?"),
+                "uncordon",
+                "New pods can be scheduled on it again. A roll that is draining it goes on hold.",
+            ),
+        };
+        let dialog = Self::new(
+            title,
+            verb,
+            Some(Command::SetCordon { node: node.clone(), on }),
+            vec![effect.to_owned()],
+        );
+        Self { fields: vec![("Node", health.describe())], ..dialog }
+    }
+
+    pub fn request(snapshot: &Snapshot, request: NodeRequest) -> Self {
+        let (goal, node) = (&request.scope.goal, list(&request.scope.filter.nodes, 3));
+        let mode = if snapshot.lease_state == LeaseState::Vacant {
+            snapshot.own_mode
+        } else {
+            snapshot.driver_settings.mode
+        };
+        let (title, verb, effect) = match goal {
+            Goal::Drain => (
+                format!("Drain {node}?"),
+                "drain",
+                "Cordon it, evict its pods and wait for their workloads. It stays cordoned."
+                    .to_owned(),
+            ),
+            _ => (
+                format!("Replace {node}?"),
+                "replace",
+                format!(
+                    "Cordon it now, then take it through its group's stages. {mode} mode {}.",
+                    stops(mode)
+                ),
+            ),
+        };
+        let joining = snapshot
+            .unfinished()
+            .map(|roll| format!("A roll is unfinished. {}", roll.what_joining_does(goal)));
+        let lines = [effect].into_iter().chain(joining).collect();
+        Self::new(
+            title,
+            verb,
+            Some(Command::Request { request: Box::new(request), take_over: None }),
+            lines,
+        )
+    }
+
+    pub fn node_request(&self) -> Option<&NodeRequest> {
+        if let Some(Command::Request { request, .. }) = &self.command {
+            Some(request)
+        } else {
+            None
+        }
+    }
+
+    pub fn drain(&self) -> Option<&NodeRequest> {
+        self.node_request().filter(|request| request.scope.goal == Goal::Drain)
+    }
+
     pub fn starts_a_roll(&self) -> bool {
         matches!(self.command, Some(Command::Drive { purpose: Purpose::Start(_), .. }))
     }
@@ -199,6 +284,17 @@ impl Dialog {
                 format!("pool {group}"),
                 "If the pool is being upgraded, rollcage aborts the upgrade where possible. Its machines then stay on mixed versions.",
             ),
+            Some(id)
+                if roll
+                    .group(&group)
+                    .and_then(|run| run.machine_run(id)?.by_command())
+                    .is_some_and(|state| state.is_half_done()) =>
+            {
+                (
+                    format!("{id} of {group}"),
+                    "Its command is not stopped. Unless the Node shows that the command has worked, the Node stays cordoned.",
+                )
+            }
             Some(id) if terminated => (
                 format!("the validation of {id}"),
                 "The machine is already terminated. The roll continues without waiting for its checks.",

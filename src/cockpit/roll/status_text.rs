@@ -8,7 +8,7 @@ use crate::{
     cockpit::shell::theme::{Tone, time_of_day},
     driver::{LeaseState, Snapshot},
     fleet::{count, list, printable, span},
-    roll::{Cause, Ending, Roll, Wait},
+    roll::{Cause, Ending, Goal, Roll, Wait},
 };
 
 pub struct Sentence {
@@ -143,6 +143,18 @@ fn replayed(app: &App, roll: &Roll) -> Sentence {
 }
 
 fn idle(snapshot: &Snapshot) -> Sentence {
+    if let Some((cloud, fault)) = snapshot
+        .missing_cloud
+        .as_ref()
+        .filter(|_| snapshot.source_errors.is_empty() && matches!(snapshot.preview, Some(Err(_))))
+    {
+        let what = "You can still cordon (X) and drain (D). To see drift and roll, fix this and start rollcage again.";
+        return say(
+            Tone::Warning,
+            format!("Cannot read {cloud}: {}", fault.kind.label()),
+            [what.to_owned(), fault.message.clone(), fault.kind.remedy().to_owned()],
+        );
+    }
     if let Some((source, problem)) = snapshot.source_errors.first() {
         let fault = &problem.fault;
         return say(
@@ -182,6 +194,11 @@ fn idle(snapshot: &Snapshot) -> Sentence {
                 format!("{} in {}.", roll.work_done(), span(at.duration_since(roll.started)));
             let unfinished = roll.unfinished_work();
             match ending {
+                Ending::Complete if roll.scope.goal == Goal::Drain => say(
+                    Tone::Good,
+                    "✓ The drain is complete",
+                    [format!("{done} The cordon stays until you press X."), offer],
+                ),
                 Ending::Complete => say(
                     Tone::Good,
                     "✓ The roll is complete",
@@ -199,6 +216,14 @@ fn idle(snapshot: &Snapshot) -> Sentence {
                 ),
             }
         }
+        None if offer.is_empty() && left.is_empty() && !due.not_included.is_empty() => say(
+            Tone::Plain,
+            "Nothing to roll, but the status of some Nodes is not known",
+            [
+                due.not_included[0].clone(),
+                "Select a Node, then press D to drain it or X to cordon it.".to_owned(),
+            ],
+        ),
         None if offer.is_empty() && left.is_empty() => say(
             Tone::Good,
             "✓ Nothing to roll",

@@ -7,13 +7,13 @@ use super::{
     balancers,
     groups::{describe, one_group, read_size},
 };
-use crate::cloud::aws::{
-    clients::Clients,
-    faults::{reading, writing},
-    listing::all_groups,
-    tags::DETACHED,
-};
 use crate::{
+    cloud::aws::{
+        clients::Clients,
+        faults::{reading, writing},
+        listing::all_groups,
+        tags::DETACHED,
+    },
     fleet::{CloudGroupId, Fault, FaultKind, InstanceId, Template},
     roll::{Change, GroupChange, Limit, Removal},
 };
@@ -98,6 +98,7 @@ pub async fn make(
         | GroupChange::Reimage { .. }
         | GroupChange::UpgradePool { .. }
         | GroupChange::CreateMachine { .. }
+        | GroupChange::RunCommand(_)
         | GroupChange::AbortPool => {
             return Err(Fault::new(
                 FaultKind::Rejected,

@@ -12,15 +12,17 @@ use super::{
     drift::{Cache, Launched, Resolver, Source, Wanted},
     kind::{BACKEND, CAPABILITIES, KIND},
 };
-use crate::cloud::aws::{
-    clients::Clients,
-    faults::reading,
-    listing::{account_of, all_groups},
-    tags::{DETACHED, Tags},
-};
-use crate::fleet::{
-    AccountId, Balancer, ClusterName, Drift, Fault, FaultKind, Group, Instance, Lifecycle, Manager,
-    Process, Protection,
+use crate::{
+    cloud::aws::{
+        clients::Clients,
+        faults::reading,
+        listing::{account_of, all_groups},
+        tags::{DETACHED, Tags},
+    },
+    fleet::{
+        AccountId, Balancer, ClusterName, Drift, Fault, FaultKind, Group, Instance, Lifecycle,
+        Manager, Process, Protection,
+    },
 };
 
 /// EC2 accepts at most this many values in a filter.
@@ -146,6 +148,7 @@ fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Result<Group, Fault>
         target,
         max,
         pool: None,
+        label_group: None,
         external_replicas: false,
         busy: false,
         deletion_delay: SignedDuration::ZERO,

@@ -353,6 +353,7 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
         template: None,
         manager_unknown: None,
         pool: None,
+        label_group: None,
         suspended: Default::default(),
         balancers: Vec::new(),
         launch_failure: None,

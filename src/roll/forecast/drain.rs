@@ -1,12 +1,12 @@
 //! Simulates the drain of one Node, to find problems before the real drain.
 
 use super::{
-    Finding, PodVerdict,
+    Finding, Kind, PodVerdict,
     scheduler_model::{SchedulerModel, State},
     simulation::{DrainSimulation, ReplacementTiming},
 };
 use crate::{
-    fleet::{Group, Instance, Node, PodUid},
+    fleet::{Group, Instance, Node, Pod, PodUid},
     roll::{DrainList, left_pods::LeavingRules},
 };
 
@@ -23,7 +23,10 @@ impl<'a> DrainSimulation<'a> {
     ) -> (Vec<Finding>, Vec<PodVerdict>) {
         let Self { cluster, options, grants, .. } = *self;
         let Some(home) = scheduler.find(&node.name) else { return Default::default() };
-        let modelled = DrainList::of(scheduler.pods_on(home).iter().copied(), cluster);
+        let flags = options.kubectl_flags(&machine.id);
+        let is_included = |pod: &&Pod| flags.includes(pod, self.now);
+        let modelled =
+            DrainList::of(scheduler.pods_on(home).iter().copied().filter(is_included), cluster);
         let fresh = (newcomer != ReplacementTiming::Present)
             .then(|| scheduler.add(self.model_node(group, node), modelled.staying.clone()));
         match fresh {
@@ -38,9 +41,10 @@ impl<'a> DrainSimulation<'a> {
         // The model also has the pods that earlier drains will move here. They are judged with the Node
         // that they are on now.
         let is_left = |uid: &PodUid| modelled.left.iter().find(|(left, _)| left.uid == *uid);
-        let present = DrainList::of(cluster.pods_on(&node.name), cluster)
+        let present = DrainList::of(cluster.pods_on(&node.name).filter(is_included), cluster)
             .leave(|pod| Some(is_left(&pod.uid)?.1));
         let (mut findings, verdicts) = self.evictions(group, machine, node, &present);
+        findings.extend(present.refusal(flags).map(|why| Finding::blocker(Kind::Eviction, why)));
         if !grants.skips_drain(machine) {
             findings.extend(
                 present.must_be_gone.iter().filter_map(|pod| self.returning(scheduler, pod)),

@@ -60,6 +60,8 @@ pub enum Kind {
     ExtraPod,
     Validation,
     ScaleIn,
+    Command,
+    OtherUpdater,
 }
 
 impl Finding {

@@ -12,7 +12,8 @@ pub fn findings(
     cluster: &ClusterView,
     driver_settings: &DriverSettings,
 ) -> Vec<Finding> {
-    let validated = || selection.groups.iter().filter(|part| part.role != Role::Bastion);
+    let validated =
+        || selection.groups.iter().filter(|part| part.role != Role::Bastion && !part.is_drain());
     if driver_settings.cloud_only || validated().next().is_none() {
         return Vec::new();
     }

@@ -6,6 +6,7 @@ mod eviction;
 mod finding;
 mod first_validation;
 mod group;
+mod label_group;
 mod neighbours;
 mod placement;
 mod pods;
@@ -14,22 +15,23 @@ mod scheduler;
 mod scheduler_model;
 mod simulation;
 
-pub use finding::{Finding, Kind, PodVerdict, Severity};
-
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
-
 pub use eviction::{EvictionOutlook, verdict};
+pub use finding::{Finding, Kind, PodVerdict, Severity};
 pub use group::rollback;
+use jiff::{SignedDuration, Timestamp};
 pub use scheduler_model::SchedulerModel;
+use serde::Serialize;
 pub use simulation::{DrainSimulation, ReplacementTiming};
 
 use super::{DriverSettings, Grants, Options, Selection, Timings};
-use crate::fleet::{
-    CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, InstanceId, Lifecycle,
-    NodeMatch, NodeName, Quotas, Role, count, span,
+use crate::{
+    fleet::{
+        CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, InstanceId,
+        Lifecycle, NodeMatch, NodeName, Quotas, Role, count, span,
+    },
+    roll::drain_group::drain_group,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -119,19 +121,29 @@ impl Forecast {
             Self { at: *now, measured: timings.is_measured(), ..Self::default() },
             SchedulerModel::of(cluster),
         );
-        for (part, group) in
-            selection.groups.iter().filter_map(|part| Some((part, fleet.group(&part.group.id)?)))
-        {
+        for part in &selection.groups {
+            let drained = part
+                .is_drain()
+                .then(|| drain_group(part.machines.iter().map(|each| &each.instance), cluster));
+            let Some(group) = drained.as_ref().or(fleet.group(&part.group.id)) else { continue };
             let allowance = part.allowance(driver_settings);
-            forecast.findings.extend(group::findings(
-                part,
-                group,
-                cluster,
-                driver_settings,
-                quotas.get(&group.id),
-            ));
+            if part.is_drain() {
+                // A drain cordons all its Nodes before it evicts a pod.
+                cluster.nodes_of(group).iter().for_each(|node| scheduler.close(&node.name));
+            } else {
+                forecast.findings.extend(group::findings(
+                    part,
+                    group,
+                    cluster,
+                    driver_settings,
+                    quotas.get(&group.id),
+                ));
+                forecast.findings.extend(label_group::findings(group, selection, fleet, cluster));
+            }
             // The controller of a delegated group launches its own surge machines.
-            let newcomer = if allowance.surge > 0 || part.is_delegated() {
+            let newcomer = if part.is_drain() {
+                ReplacementTiming::Present
+            } else if allowance.surge > 0 || part.is_delegated() {
                 ReplacementTiming::Before
             } else {
                 ReplacementTiming::After
@@ -171,7 +183,7 @@ impl Forecast {
                     pods: if inputs.lists_pods { pods } else { Vec::new() },
                 });
             }
-            if !inputs.has_started {
+            if !inputs.has_started && !part.is_drain() {
                 outlooks.sort_by_key(MachineForecast::is_blocked);
             }
             forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);
@@ -196,11 +208,16 @@ impl Forecast {
         }
         let hooks = inputs.unusable_hooks.iter().cloned();
         forecast.findings.extend(hooks.map(|why| Finding::blocker(Kind::Gate, why)));
-        forecast.findings.extend(window(
-            &driver_settings.options,
-            forecast.expected_duration,
-            *now,
-        ));
+        if !selection.machines().all(|each| each.requested || each.instance.is_drain()) {
+            forecast.findings.extend(window(
+                &driver_settings.options,
+                forecast.expected_duration,
+                *now,
+            ));
+        }
+        forecast.findings.extend(
+            selection.not_included.iter().map(|why| Finding::note(Kind::Left, why.clone())),
+        );
         forecast.findings.extend(
             selection.left.iter().map(|left| Finding::warning(Kind::Left, left.to_string())),
         );

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     fleet::{Group, Method, Node, Pod, Role, Source, SurgeBy, count, list},
     roll::{
-        DrainList, SurgeMethod,
+        DrainList, SurgeMethod, drain_group,
         jobs::{self, JobRisk},
         left_pods::is_pinned,
         zones::{detaches_for_zone, is_emptiest_without, is_tied_to_zone, suits, zone_of},
@@ -169,6 +169,11 @@ impl<'a> DrainSimulation<'a> {
         (node, home): (&Node, usize),
         has_replacement: bool,
     ) -> String {
+        if group.backend == drain_group::BACKEND {
+            return " Make room, or pass --allow-downtime to leave it Pending.".to_owned();
+        } else if group.label_group.is_some() {
+            return " Make room, or pass --allow-downtime to leave it Pending until this Node is back.".to_owned();
+        }
         if refusals.keys().any(|why| matches!(why, FitFailure::Spread(_))) {
             scheduler.set(home, State::Gone);
             let fits_without_home = scheduler.place(pod, None).is_ok();

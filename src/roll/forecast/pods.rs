@@ -10,7 +10,7 @@ use super::{
 use crate::{
     fleet::{Group, Instance, Node, Pod, count, list, span},
     roll::{
-        DrainList, LeftBecause,
+        DrainList, LeftBecause, drain_group,
         extra_pod::{self, NoExtraPod},
         jobs::{self, JobRisk},
         left_pods::{has_fixed_node, is_pinned},
@@ -30,30 +30,26 @@ impl DrainSimulation<'_> {
             return Default::default();
         }
         let (mut findings, mut verdicts) = (Vec::new(), Vec::new());
-        if !pods.must_be_gone.is_empty() && (machine.powered_off || node.silent) {
-            let remedy = match machine.powered_off {
-                true => format!("To skip its drain, pass --skip-drain {}.", machine.id),
-                false => "The cloud does not show it as powered off, so the pods may still be running. Repair or stop the machine.".to_owned(),
-            };
-            let node_state =
-                if node.silent { "its kubelet is not reporting" } else { "its Node still reports" };
-            let message = format!(
-                "{} on {} can never finish terminating: the cloud shows the machine as {}, and {node_state}. {remedy}",
-                count(pods.must_be_gone.len(), "pod"),
-                node.name,
-                if machine.powered_off { "stopped" } else { &machine.state },
-            );
-            findings.push(Finding::blocker(Kind::DeadNode, message));
+        let flags = self.options.kubectl_flags(&machine.id);
+        let skips_wait = flags.skip_wait_after.is_some() || flags.grace_seconds == Some(0);
+        if !pods.must_be_gone.is_empty() && (machine.powered_off || node.silent) && !skips_wait {
+            findings.push(dead_node(machine, node, pods));
         }
-
         for pod in
             pods.must_be_gone.iter().filter(|pod| !self.grants.pods_to_delete.contains(&pod.uid))
         {
-            let verdict = self.verdict(pod, node);
+            let verdict = match flags.disable_eviction {
+                true => Verdict {
+                    prospect: EvictionOutlook::Leaving,
+                    why: "It is deleted, which bypasses any PDB.".to_owned(),
+                    fix: None,
+                },
+                false => self.verdict(pod, node),
+            };
             let own = [
                 self.refusal(pod, &verdict),
                 self.slow_exit(pod, group),
-                self.unmanaged(pod, pods),
+                self.unmanaged(pod, pods, machine),
                 self.downtime(pod, node),
                 self.job(pod, node),
                 finalizers(pod),
@@ -80,7 +76,9 @@ impl DrainSimulation<'_> {
         findings.extend(
             pods.left.iter().map(|(pod, because)| self.left(pod, *because, group, node).about(pod)),
         );
-        findings.extend(self.exhausted_pdbs(pods));
+        if !flags.disable_eviction {
+            findings.extend(self.exhausted_pdbs(pods));
+        }
         (findings, verdicts)
     }
 
@@ -157,17 +155,16 @@ impl DrainSimulation<'_> {
         })
     }
 
-    fn unmanaged(&self, pod: &Pod, pods: &DrainList) -> Option<Finding> {
+    fn unmanaged(&self, pod: &Pod, pods: &DrainList, machine: &Instance) -> Option<Finding> {
         let name = &pod.name;
+        let flag = if machine.id.is_drain() { "--force" } else { "--evict-unmanaged" };
         pods.unmanaged.contains(&pod).then(|| match self.options.evict_unmanaged() {
             true => {
                 Finding::warning(Kind::Unmanaged, format!("No controller will recreate {name}."))
             }
             false => Finding::blocker(
                 Kind::Unmanaged,
-                format!(
-                    "{name} has no controller to recreate it. Move it, or pass --evict-unmanaged."
-                ),
+                format!("{name} has no controller to recreate it. Move it, or pass {flag}."),
             ),
         })
     }
@@ -246,6 +243,12 @@ impl DrainSimulation<'_> {
     }
 
     fn left(&self, pod: &Pod, because: LeftBecause, group: &Group, node: &Node) -> Finding {
+        if group.backend == drain_group::BACKEND {
+            return Finding::warning(
+                Kind::LeftPod,
+                format!("{} is not evicted, and stays on the Node: {because}.", pod.name),
+            );
+        }
         let message =
             format!("{} is not evicted, and stops with the machine: {because}.", pod.name);
         match because {
@@ -296,6 +299,32 @@ impl DrainSimulation<'_> {
         };
         overdrawn.map(finding).collect()
     }
+}
+
+fn dead_node(machine: &Instance, node: &Node, pods: &DrainList) -> Finding {
+    let node_state =
+        if node.silent { "its kubelet is not reporting" } else { "its Node still reports" };
+    let why = match () {
+        () if machine.id.is_drain() => format!(
+            "{node_state}. To evict them without waiting, pass --skip-wait-for-delete-timeout=1."
+        ),
+        () if machine.id.node_uid().is_some() => format!(
+            "{node_state}. To run the command with them still there, pass --fail-on-drain-error=false --drain-timeout=1m."
+        ),
+        () if machine.powered_off => format!(
+            "the cloud shows the machine as stopped, and {node_state}. To skip its drain, pass --skip-drain {}.",
+            machine.id
+        ),
+        () => format!(
+            "the cloud shows the machine as {}, and {node_state}. The cloud does not show it as powered off, so the pods may still be running. Repair or stop the machine.",
+            machine.state
+        ),
+    };
+    let pods = count(pods.must_be_gone.len(), "pod");
+    Finding::blocker(
+        Kind::DeadNode,
+        format!("{pods} on {} can never finish terminating: {why}", node.name),
+    )
 }
 
 fn finalizers(pod: &Pod) -> Option<Finding> {

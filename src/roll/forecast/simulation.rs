@@ -50,6 +50,11 @@ impl DrainSimulation<'_> {
             markers: BTreeSet::new(),
             ..node.clone()
         };
+        if group.label_group.is_some() {
+            // The same machine returns.
+            fresh.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+            return fresh;
+        }
         fresh.labels.retain(|key, value| {
             key.ends_with("/zone") || peers.iter().all(|peer| peer.labels.get(key) == Some(value))
         });

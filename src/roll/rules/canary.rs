@@ -48,8 +48,10 @@ impl GroupRules<'_> {
         let current = || group.members().filter(looks_current);
         // In some cases only a machine that this roll validated counts as a canary. If a selected
         // machine also looks up to date, looking up to date does not prove that a new launch works.
-        // And only this roll's validation checks a machine's health in its load balancers.
+        // And only this roll's validation checks a machine's health in its load balancers, or shows
+        // that a label group's command works.
         let needs_our_own = eval.roll.scope.criteria.force
+            || group.label_group.is_some()
             || !group.balancers.is_empty()
             || current().any(|each| run.machines.selected.contains(&each.id) && !is_unproven(each));
         let mut candidates = current().filter(|each| {
@@ -72,7 +74,14 @@ impl GroupRules<'_> {
     pub(super) fn missing_for_pods(&self, id: &InstanceId) -> Vec<String> {
         let Self { eval, run, .. } = *self;
         let cluster = eval.cluster();
-        let Some(node) = cluster.node_of(id) else { return Vec::new() };
+        let Some(node) = cluster.node_of(id) else {
+            return Vec::new();
+        };
+        // A label group's Nodes need not be alike, and each keeps its own labels and hardware.
+        if run.selection.command.is_some() {
+            let is_starting = node.has_startup_taint();
+            return Vec::from_iter(is_starting.then(|| "it still has a startup taint".to_owned()));
+        }
         let in_progress = run
             .machine_runs
             .iter()

@@ -306,7 +306,7 @@ impl MachineRules<'_> {
     /// Continues only if the group and the control plane have enough healthy machines without this
     /// one.
     pub(super) fn check_availability(&self) -> Flow {
-        if self.machine_run.slot == Slot::Warm {
+        if matches!(self.machine_run.slot, Slot::Warm | Slot::Drain) {
             return Ok(());
         }
         if self.machine_run.slot == Slot::Surge {
@@ -361,8 +361,13 @@ impl MachineRules<'_> {
             .map(|(_, marked)| &marked.instance)
             .chain(run.to_undo.deregistered.iter().map(|(id, _)| id))
             .collect();
+        let is_half_updated = |each: &Instance| {
+            run.reimage_of(&each.id).is_some_and(|state| state.by_command && !state.is_done())
+                && eval.cluster().node_of(&each.id).is_some_and(|node| node.has(NodeMarker::Cordon))
+        };
         let is_taken = |each: &Instance| {
             still_out.contains(&&each.id)
+                || is_half_updated(each)
                 || each.id == *machine_run.id()
                 || run.machine_run(&each.id).is_some_and(|other| other.is_taken())
         };

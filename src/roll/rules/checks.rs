@@ -28,7 +28,7 @@ impl GroupRules<'_> {
             .collect();
         if let Some(machine_run) = machine_run {
             if machine_run.gone_at().is_some() || machine_run.soak.lasted.is_some() {
-                blocking.extend(self.unrecovered_workloads(machine_run));
+                blocking.extend(self.unrecovered_workloads(machine_run, false));
             }
             let newcomers = machine_run
                 .replacement

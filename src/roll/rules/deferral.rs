@@ -24,6 +24,13 @@ fn reason_of(blocker: &Finding) -> Reason {
 }
 
 impl Evaluation<'_> {
+    fn uses_forecast(&self, machine: &InstanceId) -> bool {
+        match self.roll.is_added_drain(machine) {
+            true => self.options().forecast() && self.options().fail_on_drain_error(),
+            false => self.roll.scope.uses_forecast(&self.roll.driver_settings),
+        }
+    }
+
     fn has_time_for(&self, needed: SignedDuration) -> bool {
         let window = self.options().window(self.now);
         window.is_none_or(|window| {
@@ -35,7 +42,10 @@ impl Evaluation<'_> {
     /// service. The room may return when that run finishes, and that run has its own timeouts.
     fn may_clear(&self, blocker: &Finding) -> bool {
         blocker.kind == Kind::Placement
-            && self.roll.machine_runs().any(|(_, machine_run)| machine_run.is_taken())
+            && self
+                .roll
+                .machine_runs()
+                .any(|(_, machine_run)| machine_run.is_taken() && machine_run.slot != Slot::Drain)
     }
 
     fn time_per_machine(&self, run: &GroupRun) -> SignedDuration {
@@ -92,7 +102,7 @@ impl GroupRules<'_> {
         let (machine, node) = group
             .living(instance)
             .zip(eval.cluster().node_of(instance))
-            .filter(|_| drains && eval.roll.scope.uses_forecast(&eval.roll.driver_settings))?;
+            .filter(|_| drains && eval.uses_forecast(instance))?;
         let terms = DrainSimulation {
             cluster: eval.cluster(),
             options: eval.options(),
@@ -135,6 +145,10 @@ impl GroupRules<'_> {
     pub(super) fn check_may_start(&self, selected: &SelectedMachine, slot: Slot) -> Flow {
         let Self { eval, run, .. } = *self;
         let (group, instance) = (run.name().clone(), selected.instance.clone());
+        // A requested machine that is blocked holds the roll, and so keeps its cordon.
+        if selected.requested {
+            return Ok(());
+        }
         if !eval.has_time_for(eval.time_per_machine(run)) {
             self.idle_unless(run.machine_runs.is_empty())?;
             return record(Event::Parked { group });
@@ -209,6 +223,8 @@ impl MachineRules<'_> {
             )
         };
         if eval.options().windows.is_none()
+            || machine_run.selected.requested
+            || machine_run.slot == Slot::Drain
             || machine_run.removes_surge
             || machine_run.is_taken()
             || eval.has_time_for(needed())
@@ -241,7 +257,7 @@ impl MachineRules<'_> {
             Wait::blocked(format!("{} cannot be drained", machine_run.id()), &blocker.message)
                 .fix(blocker.fix.clone())
                 .because(reason_of(&blocker));
-        if eval.may_clear(&blocker) {
+        if eval.may_clear(&blocker) && machine_run.slot != Slot::Drain {
             return wait.stay();
         }
         let grace = Some(group_rules.drain_timeout())

@@ -109,6 +109,7 @@ impl GroupRules<'_> {
         let Some(selected) = run.queue.due.front() else {
             return self.idle_unless(run.machine_runs.is_empty());
         };
+        self.idle_unless(self.eval.may_start_unrequested())?;
         self.check_may_start(selected, Slot::Pool)?;
         record(Event::MachineStarted {
             group: run.name().clone(),

@@ -12,7 +12,7 @@ use crate::{
         DirectRead, Doubt, Instance, Lifecycle, Node, NodeMarker, NodeMatch, Reading, Role, Source,
         World,
     },
-    roll::{Cause, Check, Effect, GroupChange, MachineRun, Reason, Removal, Roll},
+    roll::{Cause, Check, CommandFacts, Effect, GroupChange, MachineRun, Reason, Removal, Roll},
 };
 
 /// How long to wait before holding when a machine's Node is uncertain. The doubt can clear by
@@ -36,6 +36,7 @@ pub(super) enum Destroy {
     Terminate(Removal),
     ApplyModel,
     Reimage,
+    RunCommand(Box<CommandFacts>),
 }
 
 fn may_lose_pods(roll: &Roll, machine_run: &MachineRun, machine: &Instance) -> bool {
@@ -66,6 +67,7 @@ impl<'a> MachineRules<'a> {
             Destroy::Terminate(removal) => GroupChange::Terminate { instance, removal },
             Destroy::ApplyModel => GroupChange::ApplyModel { instance },
             Destroy::Reimage => GroupChange::Reimage { instance },
+            Destroy::RunCommand(facts) => GroupChange::RunCommand(facts),
         };
         let effect = Effect::Group { group: group_rules.run.selection.group.clone(), change };
         eval.may_send(&effect)?;

@@ -7,7 +7,10 @@ use jiff::SignedDuration;
 use super::{Flow, MachineRules, Wait, record};
 use crate::{
     fleet::{Node, NodeMarker, Pod, Workload, count, list},
-    roll::{Cause, Check, DrainList, Event, LeftPod, Reason, left_pods::LeavingRules},
+    roll::{
+        Cause, Check, DrainList, Event, KubectlFlags, LeftPod, Reason, Slot,
+        left_pods::LeavingRules,
+    },
 };
 
 const RECHECK: SignedDuration = SignedDuration::from_secs(3);
@@ -25,7 +28,13 @@ impl<'a> MachineRules<'a> {
             evicted.is_some() && evicted >= listed && !eval.is_leaving(pod)
         };
         let rules = LeavingRules { cluster, options: eval.options(), grants: &eval.roll.grants };
-        rules.apply(machine_run.drain_list(cluster.pods_on(&node.name), cluster), node, came_back)
+        let flags = self.kubectl_flags();
+        let pods = cluster.pods_on(&node.name).filter(|pod| flags.includes(pod, eval.now));
+        rules.apply(machine_run.drain_list(pods, cluster), node, came_back)
+    }
+
+    pub(super) fn kubectl_flags(&self) -> &'a KubectlFlags {
+        self.eval.options().kubectl_flags(self.machine_run.id())
     }
 
     /// A machine is destroyed with a pod on it only if the journal names that pod.
@@ -57,7 +66,10 @@ impl<'a> MachineRules<'a> {
         if machine_run.drain.listed.is_none() {
             self.checked(self.start_extra_pods(node, &pods), Check::Evictions)?;
         }
-        if !self.is_last_api_server()
+        // A Node that is only drained keeps running, and still forwards requests.
+        let stops = machine_run.slot != Slot::Drain;
+        if stops
+            && !self.is_last_api_server()
             && let Some(effect) =
                 eval.marker_write(machine_run.id(), node, NodeMarker::BalancerExclusion)
         {
@@ -88,7 +100,7 @@ impl<'a> MachineRules<'a> {
             return record(Event::NodeEmptied { instance: machine_run.id().clone() });
         };
         let settled = emptied + eval.options().post_drain_delay();
-        if eval.now < settled {
+        if stops && eval.now < settled {
             return Wait::on(format!("the post-drain delay on {}", node.name))
                 .until(settled)
                 .stay();

@@ -24,7 +24,8 @@ const RETURNS: u32 = 3;
 impl MachineRules<'_> {
     pub(super) fn evict(&self, node: &Node, pods: &DrainList) -> Flow {
         let Self { eval, machine_run, .. } = *self;
-        let cluster = eval.cluster();
+        let (cluster, flags) = (eval.cluster(), self.kubectl_flags());
+        let grace_seconds = flags.grace_seconds;
         let (mut due, mut refused, mut rejected, mut delays) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         // When a PDB changes, retry only as many evictions as it now allows.
@@ -41,7 +42,7 @@ impl MachineRules<'_> {
                 due.push(Effect::Cluster { instance: machine_run.id().clone(), change });
             };
             if eval.roll.grants.pods_to_delete.contains(&pod.uid) && !is_sent {
-                send(ClusterChange::DeletePod { pod: reference, owner });
+                send(ClusterChange::DeletePod { pod: reference, owner, grace_seconds });
                 continue;
             }
             if !is_sent {
@@ -95,8 +96,15 @@ impl MachineRules<'_> {
                         || (eval.now >= due && (denial.is_some() || retries.claim(pod)))
                 }
             };
-            if again {
-                send(ClusterChange::Evict { pod: reference, owner, budget_version: version });
+            if flags.disable_eviction && !is_sent {
+                send(ClusterChange::DeletePod { pod: reference, owner, grace_seconds });
+            } else if again {
+                send(ClusterChange::Evict {
+                    pod: reference,
+                    owner,
+                    budget_version: version,
+                    grace_seconds,
+                });
             }
         }
         // With `--fail-on-drain-error=false`, evict all the other pods before reporting the rejected
@@ -120,6 +128,7 @@ impl MachineRules<'_> {
             .iter()
             .map(|(_, at)| *at)
             .chain(delays.iter().filter_map(|wait| wait.recheck))
+            .chain(pods.must_be_gone.iter().filter_map(|pod| flags.skips_wait_at(pod)))
             .min();
         let worst = retries
             .one_per_pdb(refused.iter().map(|(pod, _)| *pod))
@@ -139,6 +148,7 @@ impl MachineRules<'_> {
         let mut budgets = cluster.budgets_of(pod);
         match (budgets.next(), budgets.next()) {
             _ if let Some(wait) = self.await_job(pod, node) => Some(wait),
+            _ if self.kubectl_flags().disable_eviction => self.keep_last_ready_pod(pod, node),
             // The API server rejects this eviction outright, but an operator may remove one of the PDBs.
             (Some(_), Some(_)) => Some(self.refusal(pod))
                 .filter(|(prospect, _)| *prospect == EvictionOutlook::Waiting)
@@ -214,7 +224,13 @@ impl MachineRules<'_> {
                 };
                 let headline =
                     format!("the pods on {} cannot terminate without its kubelet", node.name);
-                Wait::blocked(headline, format!("The cloud shows the machine as {cloud}. {left}"))
+                match machine.id.node_uid() {
+                    Some(_) => Wait::blocked(headline, left),
+                    None => Wait::blocked(
+                        headline,
+                        format!("The cloud shows the machine as {cloud}. {left}"),
+                    ),
+                }
             }
             _ => {
                 let last = pods

@@ -4,6 +4,8 @@
 //! changes `replicas`, so neither an autoscaler nor a GitOps tool has anything to undo. The remedy
 //! `--scale-up` does change `replicas`.
 
+use jiff::SignedDuration;
+
 use super::{Evaluation, Flow, MachineRules, Wait};
 use crate::{
     fleet::{Controller, InstanceId, Node, Pod, Role},
@@ -13,7 +15,6 @@ use crate::{
         state::Certainty,
     },
 };
-use jiff::SignedDuration;
 
 /// What has to happen before a pod is evicted, so that its Deployment keeps serving.
 pub(super) enum ExtraPod {
@@ -52,10 +53,14 @@ impl Evaluation<'_> {
 
     /// Undoes what started each extra pod, once its machine has been drained or has left the roll.
     pub(super) fn undo_extra_pods(&self) -> Flow {
-        self.scale_back()?;
+        self.undo_extra_pods_of(|_| true)
+    }
+
+    pub(super) fn undo_extra_pods_of(&self, is_meant: impl Fn(&InstanceId) -> bool) -> Flow {
+        let is_released = |id: &InstanceId| is_meant(id) && !self.is_draining(id);
+        self.scale_back(is_released)?;
         let mut orphans = self.roll.cluster_changes.orphans.iter();
-        let Some((pod, orphan)) = orphans.find(|(_, orphan)| !self.is_draining(&orphan.instance))
-        else {
+        let Some((pod, orphan)) = orphans.find(|(_, orphan)| is_released(&orphan.instance)) else {
             return Ok(());
         };
         let effect = |change| Effect::Cluster { instance: orphan.instance.clone(), change };
@@ -66,7 +71,7 @@ impl Evaluation<'_> {
         )
     }
 
-    fn scale_back(&self) -> Flow {
+    fn scale_back(&self, is_released: impl Fn(&InstanceId) -> bool) -> Flow {
         let in_flight = |effect: &Effect| {
             matches!(effect, Effect::Cluster { change: ClusterChange::Scale { to: 2, .. }, .. })
         };
@@ -75,7 +80,7 @@ impl Evaluation<'_> {
             .cluster_changes
             .scaled
             .iter()
-            .find(|(_, scaled)| !self.is_draining(&scaled.instance))
+            .find(|(_, scaled)| is_released(&scaled.instance))
         else {
             return Ok(());
         };

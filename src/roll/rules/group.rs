@@ -99,7 +99,9 @@ impl GroupRules<'_> {
         let name = || run.name().clone();
         if run.phase == GroupPhase::Checking && run.dropped && run.to_undo.suspended.is_empty() {
             // Its Nodes may have been tainted while an earlier group was rolling.
-            self.eval.remove_markers(|instance, _| run.machines.known.contains(instance))?;
+            self.eval.remove_markers(|id, _| {
+                run.machines.known.contains(id) || run.machines.selected.contains(id)
+            })?;
             return record(Event::GroupEnded { group: name() });
         }
         // A delegated group's controller adds and removes its machines.
@@ -148,6 +150,7 @@ impl GroupRules<'_> {
             });
         }
         if is_ours {
+            self.find_returned_nodes()?;
             self.account_for_newcomers()?;
             self.notice_lost_surge()?;
             self.cut_surge()?;
@@ -166,6 +169,12 @@ impl GroupRules<'_> {
             }
             let (was, is) = (&run.selection.spec.label, &group.spec.label);
             let wait = match was == is {
+                _ if group.label_group.is_some() => Wait::blocked(
+                    format!("the goal of {} has changed", run.name()),
+                    format!(
+                        "This roll began with {was}. The settings now have {is}, or another `expect`."
+                    ),
+                ),
                 true => Wait::blocked(
                     format!("the spec of {} has changed", run.name()),
                     format!(
@@ -196,7 +205,7 @@ impl GroupRules<'_> {
                     && !run.has_closed(&each.id)
             })
             .filter(|each| {
-                off_limits(each, driver_settings).is_none()
+                (off_limits(each, driver_settings).is_none() && !run.is_narrow)
                     || run.machines.launched.contains(&each.id)
             })
             .filter_map(|each| match &each.drift {
@@ -226,8 +235,12 @@ impl GroupRules<'_> {
         // the spec that the machine runs.
         let is_current_now = |each: &&Instance| {
             let node = eval.cluster().node_of(&each.id);
+            let is_chosen = run.waiting().any(|it| it.requested && it.instance == each.id)
+                || !eval.roll.scope.filter.nodes.is_empty()
+                || eval.roll.scope.filter.older_than.is_some();
             each.drift == Drift::UpToDate
                 && !eval.roll.scope.criteria.force
+                && !is_chosen
                 && node.is_none_or(|node| !node.flagged)
                 && eval.cluster().boot_of(&each.id).is_none_or(|boot| !boot.awaits_reimage)
         };

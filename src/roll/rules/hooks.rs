@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Flow, MachineRules, ReadRequest, Wait, record};
 use crate::{
     fleet::{HookResult, Reading},
-    roll::{Cause, Check, Event, HookPoint, state::HookStatus},
+    roll::{Cause, Check, Event, HookPoint, Slot, state::HookStatus},
 };
 
 impl<'a> MachineRules<'a> {
@@ -113,7 +113,13 @@ impl<'a> MachineRules<'a> {
         let Self { eval, group_rules, machine_run } = *self;
         let instance = machine_run.id().clone();
         match (machine_run.soak.started, machine_run.soak_until(eval.options())) {
-            (None, _) if eval.options().soak().is_zero() || machine_run.removes_surge => Ok(()),
+            (None, _)
+                if eval.options().soak().is_zero()
+                    || machine_run.slot == Slot::Drain
+                    || machine_run.removes_surge =>
+            {
+                Ok(())
+            }
             (None, _) => record(Event::SoakStarted { instance }),
             (_, Some(until)) if eval.now < until => {
                 let detail =

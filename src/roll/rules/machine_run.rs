@@ -14,9 +14,12 @@ impl<'a> MachineRules<'a> {
     pub(super) fn advance(&self) -> Flow {
         let machine_run = self.machine_run;
         let instance = machine_run.id().clone();
+        if machine_run.dropped.is_some() {
+            self.end_dropped_command()?;
+        }
         let result = if machine_run.is_delegated() { self.pool_result()? } else { self.result() };
         if let Some(result) = result {
-            if machine_run.in_place().is_some_and(|reimage| reimage.is_done()) {
+            if machine_run.in_place().is_some_and(|state| state.is_done() && !state.by_command) {
                 self.record_boot(false)?;
             }
             let in_flight = |effect: &Effect| matches!(effect, Effect::Cluster { instance, .. } if instance == machine_run.id());
@@ -89,6 +92,20 @@ impl<'a> MachineRules<'a> {
             return (machine_run.has_run_through() || machine_run.dropped.is_some())
                 .then_some(result);
         }
+        if let Some(state) = machine_run.by_command().filter(|state| state.begun) {
+            let is_gone = self.machine().is_none() && machine_run.replacement.machine.is_none();
+            // The Node may be missing for a while, until it registers again.
+            let awaits_node = state.command.is_some() && !state.is_done();
+            return match &machine_run.dropped {
+                _ if state.is_done()
+                    && (machine_run.has_run_through() || machine_run.dropped.is_some()) =>
+                {
+                    Some(MachineResult::Updated)
+                }
+                Some(why) => Some(MachineResult::Skipped(why.clone())),
+                None => (is_gone && !awaits_node).then_some(MachineResult::Vanished),
+            };
+        }
         let Some(machine) = self.machine() else { return Some(MachineResult::Vanished) };
         if machine_run.renewed_at().is_some() && machine_run.has_run_through() {
             return Some(MachineResult::Reimaged);
@@ -106,12 +123,17 @@ impl<'a> MachineRules<'a> {
             }
             () => off_limits(machine, &self.eval.roll.driver_settings).filter(|_| !ours),
         };
+        let finished = if machine_run.slot == Slot::Drain {
+            MachineResult::Drained
+        } else {
+            MachineResult::Prepared
+        };
         machine_run
             .dropped
             .clone()
             .or(objection)
             .map(MachineResult::Skipped)
-            .or(machine_run.has_run_through().then_some(MachineResult::Prepared))
+            .or(machine_run.has_run_through().then_some(finished))
     }
 
     fn surge(&self) -> Flow {
@@ -122,8 +144,12 @@ impl<'a> MachineRules<'a> {
 
     /// The final checks and preparations before a machine is taken out of service.
     fn ready_to_take(&self) -> Flow {
+        if self.machine_run.slot == Slot::Drain {
+            return self.check_may_drain();
+        }
         if !self.machine_run.is_delegated() {
             self.node()?;
+            self.check_command_may_run()?;
             self.group_rules.suspend_rebalancing()?;
             self.group_rules.soft_taint()?;
             if !self.eval.roll.scope.uses_forecast(&self.eval.roll.driver_settings) {
@@ -140,6 +166,9 @@ impl<'a> MachineRules<'a> {
 
     fn replace(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
+        if let Some(state) = machine_run.by_command() {
+            return self.update_by_command(state);
+        }
         let Some(machine) = self.machine() else { return Ok(()) };
         if machine_run.terminated_at().is_some() {
             let wait =
@@ -176,6 +205,9 @@ impl<'a> MachineRules<'a> {
     }
 
     fn validate(&self) -> Flow {
+        if self.machine_run.slot == Slot::Drain {
+            return self.finish_drain();
+        }
         if self.machine_run.in_place().is_some() {
             self.eval.remove_markers(|id, _| id == self.machine_run.id())?;
         }

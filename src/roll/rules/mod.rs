@@ -6,6 +6,7 @@ mod canary;
 mod capacity;
 mod checks;
 mod cleanup;
+mod command;
 mod deferral;
 mod delegated;
 mod destroy;
@@ -18,10 +19,12 @@ mod group;
 mod hooks;
 mod in_place;
 mod machine_run;
+mod node_drains;
 mod node_markers;
 mod on_demand;
 mod operations;
 mod quorum;
+mod requests;
 mod slots;
 mod sources;
 mod workloads;
@@ -32,11 +35,10 @@ use std::{
     collections::BTreeSet,
 };
 
-use jiff::{SignedDuration, Timestamp};
-
 pub use destroy::would_end_pods;
 use flow::{FLEET_USABLE_FOR, Flow, NextAction, Write, need, record};
 pub use flow::{ReadRequest, Wait};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Cause, Effect, Ending, Event, Failure, GroupRun, Hold, MachineRun, Options, Roll,
@@ -60,6 +62,14 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// True if the rules have nothing to do, to read or to wait for.
+    pub fn is_idle(&self) -> bool {
+        self.event.is_none()
+            && self.writes.is_empty()
+            && self.read_requests.is_empty()
+            && self.waits.is_empty()
+    }
+
     pub fn wake(&self) -> Option<Timestamp> {
         self.waits.iter().flat_map(|wait| [wait.recheck, wait.deadline]).flatten().min()
     }
@@ -117,14 +127,19 @@ impl Decision {
 
 pub fn next(roll: &Roll, world: &World, now: Timestamp) -> Decision {
     let mut decision = Decision::default();
-    if roll.is_over() || roll.hold.is_some() || roll.paused_by.is_some() {
+    if roll.is_over() {
         return decision;
     }
-    let eval =
-        Evaluation { roll, world, now, failures: OnceCell::new(), chosen: RefCell::default() };
-    match eval.current_fleet() {
-        Ok(fleet) => eval.advance(fleet, &mut decision),
-        Err(need) => decision.take(Err(need), None, None),
+    let eval = Evaluation::new(roll, roll.options(), world, now);
+    if let Some(run) = roll.open_drains() {
+        eval.advance_drains(run, &mut decision);
+    }
+    // The drains' writes are recorded first, so that the other rules count the pods that they evict.
+    if !roll.is_stopped_for(None) && decision.event.is_none() && decision.writes.is_empty() {
+        match eval.current_fleet() {
+            Ok(fleet) => eval.advance(fleet, &mut decision),
+            Err(need) => decision.take(Err(need), None, None),
+        }
     }
     if decision.event.is_some() {
         decision.writes.clear();
@@ -135,6 +150,8 @@ pub fn next(roll: &Roll, world: &World, now: Timestamp) -> Decision {
 /// One evaluation of the rules.
 struct Evaluation<'a> {
     roll: &'a Roll,
+    /// The roll's options, or those of a drain that has joined it.
+    options: &'a Options,
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
@@ -162,8 +179,12 @@ struct MachineRules<'a> {
 }
 
 impl<'a> Evaluation<'a> {
+    fn new(roll: &'a Roll, options: &'a Options, world: &'a World, now: Timestamp) -> Self {
+        Self { roll, options, world, now, failures: OnceCell::new(), chosen: RefCell::default() }
+    }
+
     fn options(&self) -> &'a Options {
-        self.roll.options()
+        self.options
     }
 
     fn cluster(&self) -> &'a ClusterView {
@@ -212,12 +233,28 @@ impl<'a> Evaluation<'a> {
     }
 
     fn advance(&'a self, fleet: &'a Fleet, decision: &mut Decision) {
-        let open = || self.roll.groups.iter().filter(|run| run.phase != GroupPhase::Done);
-        for run in open().filter(|run| run.phase != GroupPhase::Queued) {
+        let open = || {
+            self.roll
+                .groups
+                .iter()
+                .filter(|run| run.phase != GroupPhase::Done && !run.selection.is_drain())
+        };
+        if let Err(need) = self.cordon_requested() {
+            return decision.take(Err(need), None, None);
+        }
+        for run in open().filter(|run| run.phase != GroupPhase::Queued && self.may_advance(run)) {
             self.advance_group(fleet, run, decision);
             if decision.event.is_some() {
                 return;
             }
+        }
+        if let Some(run) = open().find(|run| run.phase == GroupPhase::Queued && run.serves_request)
+        {
+            return decision.take(self.begin_group_for_request(run), None, None);
+        } else if self.roll.open_drains().is_some()
+            || (open().next().is_some() && !self.may_start_unrequested())
+        {
+            return;
         }
         let Some(role) = open().map(|run| run.selection.role).min() else {
             return decision.take(
@@ -264,7 +301,7 @@ impl<'a> Evaluation<'a> {
             && self.roll.cluster_changes.scaled.is_empty()
             && self.roll.cluster_changes.orphans.is_empty()
             && self.roll.cluster_changes.markers.is_empty()
-            && self.roll.groups.iter().all(|run| !run.dropped);
+            && self.roll.own_groups().all(|run| !run.dropped);
         let ending = match whole {
             _ if self.roll.aborting => Ending::Aborted,
             true => Ending::Complete,

@@ -45,7 +45,12 @@ impl GroupRules<'_> {
     /// pods avoid them.
     pub(super) fn soft_taint(&self) -> Flow {
         let Self { eval, run, .. } = *self;
-        if matches!(eval.roll.scope.goal, Goal::DeleteInstance(_)) {
+        // The other Nodes of a label group stay untouched until its command has worked once.
+        let awaits_canary = run.selection.command.is_some() && !self.canary_passed();
+        if matches!(eval.roll.scope.goal, Goal::DeleteInstance(_))
+            || !eval.may_start_unrequested()
+            || awaits_canary
+        {
             return Ok(());
         }
         let in_machine_runs = run

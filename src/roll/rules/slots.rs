@@ -52,20 +52,35 @@ impl GroupRules<'_> {
         {
             return self.give_back(unfit, "surge machine that is already outdated");
         }
-        let prepares_only = !eval.options().drains_and_terminates(run.name());
+        let prepares_only =
+            !eval.options().drains_and_terminates(run.name()) && run.selection.command.is_none();
         let eligible = |selected: &&SelectedMachine| {
             !(prepares_only && lifecycle(selected) == Some(Lifecycle::Detached))
         };
-        let upcoming = run.queue.due.iter().filter(eligible).min_by_key(|selected| {
-            let lifecycle = lifecycle(selected);
-            let own = eval.is_own_node(&selected.instance);
-            (
-                lifecycle != Some(Lifecycle::Warm),
-                lifecycle == Some(Lifecycle::Detached),
-                own,
-                !selected.unhealthy && !self.is_starting(&selected.instance),
-            )
-        });
+        let may_start_others = eval.may_start_unrequested();
+        if !may_start_others
+            && !run.queue.due.iter().any(|each| each.requested)
+            && (!run.queue.due.is_empty() || !run.queue.deferred.is_empty())
+        {
+            self.idle_unless(run.began_for_request && run.machine_runs.is_empty())?;
+            return record(Event::Parked { group: run.name().clone() });
+        }
+        let upcoming = run
+            .queue
+            .due
+            .iter()
+            .filter(eligible)
+            .filter(|each| may_start_others || each.requested)
+            .min_by_key(|selected| {
+                let lifecycle = lifecycle(selected);
+                let own = eval.is_own_node(&selected.instance);
+                (
+                    lifecycle != Some(Lifecycle::Warm),
+                    lifecycle == Some(Lifecycle::Detached),
+                    own,
+                    !selected.unhealthy && !self.is_starting(&selected.instance),
+                )
+            });
         let slot = upcoming.and_then(|selected| {
             Some((selected, self.free_slot(selected, lifecycle(selected)?, prepares_only)?))
         });
@@ -192,7 +207,8 @@ impl GroupRules<'_> {
         ];
         record(Event::MachineStarted {
             group: run.name().clone(),
-            in_place: eval.roll.scope.reimages(&eval.roll.driver_settings)
+            in_place: (eval.roll.scope.reimages(&eval.roll.driver_settings)
+                || run.selection.command.is_some())
                 && group.capabilities.supports(Method::InPlace)
                 && slot != Slot::Surplus,
             weight: group.instance(&selected.instance).map_or(1, |each| each.weight),

@@ -6,7 +6,7 @@ use super::{
     Evaluation, FLEET_USABLE_FOR, FRESH, Flow, GroupRules, NextAction, ReadRequest, Wait, need,
 };
 use crate::{
-    fleet::{BackendId, Fleet, Node, Reading, Source, SourceError},
+    fleet::{BackendId, Fleet, LABEL_GROUPS, Node, Reading, Source, SourceError},
     roll::{Cause, GroupRun},
 };
 
@@ -21,7 +21,27 @@ impl<'a> Evaluation<'a> {
         let world = self.world;
         let is_failing =
             |backend: &BackendId| world.source_errors.contains_key(&Source::Groups(*backend));
-        let all_backends_fail = world.backends().iter().all(is_failing);
+        self.check_sources(world.backends().iter().all(is_failing))?;
+        // The driver reads every backend that has not answered yet, without being asked.
+        let Some(fleet) = &world.fleet else { return need(NextAction::Idle) };
+        let mut healthy = world.backends().iter().filter(|backend| !is_failing(backend));
+        match world.backends().is_empty()
+            || healthy.clone().any(|backend| self.backend_read(*backend).is_ok())
+        {
+            true => Ok(fleet),
+            false => need(healthy.next().map_or(NextAction::Idle, |backend| {
+                NextAction::Read(ReadRequest::Groups(*backend))
+            })),
+        }
+    }
+
+    /// A drain needs only the cluster.
+    pub(super) fn current_cluster(&self) -> Flow {
+        self.check_sources(false)
+    }
+
+    fn check_sources(&self, all_backends_fail: bool) -> Flow {
+        let world = self.world;
         let errors = world.source_errors.iter().filter(|(source, _)| match source {
             Source::Groups(_) => all_backends_fail,
             other => !other.is_on_demand(),
@@ -34,15 +54,7 @@ impl<'a> Evaluation<'a> {
         if let Some(source) = world.unread.first() {
             return Wait::on(format!("{source} to load")).stay();
         }
-        // The driver reads every backend that has not answered yet, without being asked.
-        let Some(fleet) = &world.fleet else { return need(NextAction::Idle) };
-        let mut healthy = world.backends().iter().filter(|backend| !is_failing(backend));
-        match healthy.clone().any(|backend| self.backend_read(*backend).is_ok()) {
-            true => Ok(fleet),
-            false => need(healthy.next().map_or(NextAction::Idle, |backend| {
-                NextAction::Read(ReadRequest::Groups(*backend))
-            })),
-        }
+        Ok(())
     }
 
     fn backend_read(&self, backend: BackendId) -> Flow<&'a Reading<BackendId>> {
@@ -74,12 +86,16 @@ impl<'a> Evaluation<'a> {
     /// because its health is part of every group's validation.
     pub(super) fn group_read(&self, fleet: &Fleet, run: &GroupRun) -> Flow<&'a Reading<BackendId>> {
         let Some(backend) = self.world.backend_of(&run.selection.group) else {
-            let key = run.selection.group.backend.as_deref().unwrap_or_default();
-            return Wait::blocked(
-                format!("cannot read group {}", run.name()),
-                format!("It belongs to the backend {key}, which this process is not connected to."),
-            )
-            .hold(
+            let why = match run.selection.group.backend.as_deref() {
+                Some(key) if key == LABEL_GROUPS.key => {
+                    "It is a label group, which these settings do not define.".to_owned()
+                }
+                Some(key) => format!(
+                    "It belongs to the backend {key}, which this process is not connected to."
+                ),
+                None => "It is in a cloud that this process is not connected to.".to_owned(),
+            };
+            return Wait::blocked(format!("cannot read group {}", run.name()), why).hold(
                 Cause::GroupUnfit,
                 "Resume with the rollcage version and the settings that started this roll.",
             );

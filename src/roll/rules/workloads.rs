@@ -88,14 +88,21 @@ impl MachineRules<'_> {
 impl GroupRules<'_> {
     /// Describes each workload that the drain evicted pods from and that is less healthy than
     /// before.
-    pub(super) fn unrecovered_workloads(&self, machine_run: &MachineRun) -> Vec<String> {
+    pub(super) fn unrecovered_workloads(
+        &self,
+        machine_run: &MachineRun,
+        excuses_unschedulable: bool,
+    ) -> Vec<String> {
         let (eval, cluster) = (self.eval, self.eval.cluster());
         let owners = machine_run.drain.listed.iter().flat_map(|owners| owners.keys().flatten());
         let unready: Vec<_> = owners
             .filter_map(|owner| {
                 // These pods are not expected to run again, or not on any other Node.
-                let counts =
-                    |pod: &&Pod| !(pod.is_placeholder() || (is_pinned(pod) && pod.node.is_none()));
+                let counts = |pod: &&Pod| {
+                    !(pod.is_placeholder()
+                        || (excuses_unschedulable && pod.is_unschedulable())
+                        || (is_pinned(pod) && pod.node.is_none()))
+                };
                 let pod = cluster
                     .unready_pods_of(owner)
                     .filter(counts)

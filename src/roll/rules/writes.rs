@@ -133,6 +133,8 @@ impl Evaluation<'_> {
     ) -> Flow {
         let backend = read.value;
         let open = self.roll.writes.intents.iter().find_map(|(seq, intent)| match &intent.effect {
+            // A command that has started stops only its own machine.
+            _ if intent.effect.runs_command() && intent.operation.is_some() => None,
             Effect::Group { group, change } if *group == run.selection.group => {
                 Some((*seq, intent, change))
             }
@@ -256,7 +258,7 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
         GroupChange::ApplyModel { instance } => {
             group.instance(instance).is_none_or(|each| each.model_applied)
         }
-        GroupChange::Reimage { .. } => true,
+        GroupChange::Reimage { .. } | GroupChange::RunCommand(_) => true,
         GroupChange::UpgradePool { to } => group
             .pool
             .as_ref()

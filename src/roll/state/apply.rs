@@ -25,14 +25,17 @@ impl Roll {
                     cluster: cluster.clone(),
                     started: now,
                     seq: record.seq,
-                    scope: scope.clone(),
+                    scope: (**scope).clone(),
                     driver_settings: (**driver_settings).clone(),
                     groups: selection
                         .groups
                         .iter()
-                        .map(|each| GroupRun::new(each.clone(), now))
+                        .map(|each| {
+                            GroupRun::new(each.clone(), now).narrow(!scope.filter.is_empty())
+                        })
                         .collect(),
                     skipped: selection.left.clone(),
+                    not_included: selection.not_included.clone(),
                     clock_from: now,
                     baseline: Baseline {
                         skipped: selection.left.len(),
@@ -47,7 +50,10 @@ impl Roll {
             Event::DriverChanged { driver_settings } => self.change_driver(driver_settings, now),
             Event::Stopped { reason } => self.stopped = Some(reason.clone()),
             Event::ModeChanged { mode, .. } => self.driver_settings.mode = *mode,
-            Event::Paused { by } => self.paused_by = Some(by.clone()),
+            Event::Paused { by } => {
+                self.paused_by = Some(by.clone());
+                self.requests.drains.values_mut().for_each(|drain| drain.was_paused_since = true);
+            }
             Event::Resumed { .. } => {
                 self.paused_by = None;
                 self.clock_from = now;
@@ -55,7 +61,17 @@ impl Roll {
                 self.open_machine_runs()
                     .for_each(|machine_run| machine_run.progress.clean_since = None);
             }
-            Event::Noted { .. } | Event::ControlKept { .. } => {}
+            Event::Noted { .. } | Event::ControlKept { .. } | Event::DrainOverridden { .. } => {}
+            Event::Requested { request, groups, options, cordoned, control_plane_size, .. } => {
+                self.add_request(*request, groups, options.as_deref(), now);
+                self.adopt_cordons(cordoned);
+                self.baseline.control_plane_size =
+                    self.baseline.control_plane_size.or(*control_plane_size);
+            }
+            Event::RequestRefused { request, why, .. } => {
+                self.requests.answers.insert(*request, Err(why.clone()));
+            }
+            Event::UpdateSeen { instance } => self.note_update(instance, now),
             Event::Approved { instance, stage, rest, losses, .. } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.approvals.approved_losses = losses.clone();
@@ -178,6 +194,7 @@ impl Roll {
             }
             Event::GroupReached { group } => self.with_group(group, |run| {
                 run.phase = GroupPhase::Checking;
+                run.began_for_request = run.serves_request;
                 run.since = now;
                 run.writes.read_after = record.seq;
             }),
@@ -249,7 +266,10 @@ impl Roll {
                         replacement: Replacement { has_surge: removes_surge, ..Default::default() },
                         work: match (slot, in_place) {
                             (Slot::Pool, _) => Work::Delegated { upgraded_at: None },
-                            (_, true) => Work::InPlace(InPlaceState::default()),
+                            (_, true) => Work::InPlace(InPlaceState {
+                                by_command: run.selection.command.is_some(),
+                                ..InPlaceState::default()
+                            }),
                             (_, false) => Work::Replace { terminated_at: None },
                         },
                         dropped: None,
@@ -437,6 +457,8 @@ impl Roll {
         for run in &mut self.groups {
             run.writes.last.iter_mut().for_each(|(_, at)| *at = now);
             run.waits_from = now;
+            run.serves_request =
+                run.has_open_request() || (run.began_for_request && run.phase != GroupPhase::Done);
             run.writes.read_after = self.seq;
             run.capacity.surge_cap.take_if(|_| surge_is_new);
             run.selection.surge.take_if(|_| surge_is_new);
@@ -462,6 +484,9 @@ impl Roll {
     }
 
     fn hold(&mut self, hold: &Hold) {
+        if let (Some(Reason::Command), Some(instance)) = (hold.reason, &hold.instance) {
+            self.note_failure_reported(instance);
+        }
         match (hold.cause, &hold.group) {
             (Cause::LaunchFailed { at }, Some(group)) => {
                 self.with_group(group, |run| run.capacity.failures_seen = at)
@@ -543,7 +568,9 @@ impl Roll {
                 self.leftovers
                     .push(format!("{}: surge machine {instance} is still running", run.name()));
             }
-            MachineResult::Skipped(_) if machine_run.removes_surge => {}
+            MachineResult::Skipped(_)
+                if machine_run.removes_surge
+                    || (instance.is_drain() && self.scope.goal != Goal::Drain) => {}
             MachineResult::Skipped(reason) => self.skipped.push(SkippedMachine {
                 group: run.name().clone(),
                 instance: instance.clone(),
@@ -557,9 +584,17 @@ impl Roll {
             MachineResult::Replaced
             | MachineResult::Removed
             | MachineResult::Reimaged
-            | MachineResult::Upgraded => {}
+            | MachineResult::Upgraded
+            | MachineResult::Updated
+            | MachineResult::Drained => {}
         }
-        if *result != MachineResult::Vanished
+        if machine_run.by_command().is_some_and(InPlaceState::is_half_done) {
+            // The Node may be broken, so clean-up must not let pods onto it.
+            self.cluster_changes.markers.retain(|(_, marker), own| {
+                own.instance != *instance || *marker != NodeMarker::Cordon
+            });
+            self.leftovers.push(format!("{}: {instance} may be half updated, so it stays cordoned. Check it, then run `rollcage uncordon {instance}`", run.name()));
+        } else if *result != MachineResult::Vanished
             && machine_run.in_place().is_some_and(InPlaceState::is_half_done)
         {
             self.leftovers.push(format!(
@@ -588,6 +623,8 @@ impl Roll {
     fn end_group(&mut self, group: &GroupName) {
         let Some(run) = self.groups.iter_mut().find(|run| run.name() == group) else { return };
         run.phase = GroupPhase::Done;
+        (run.serves_request, run.began_for_request) =
+            (run.has_waiting_request() && !run.queue.parked.is_empty(), false);
         run.queue.due.clear();
         run.to_undo.suspended.retain(|_| !run.queue.parked.is_empty());
         run.to_undo.detached.clear();

@@ -8,7 +8,7 @@ use super::{
     Certainty, Eviction, FailedAttempts, GroupRun, Intent, MachineRun, OwnChange, Roll, Work,
 };
 use crate::{
-    fleet::{Fault, FaultKind, InstanceId, OperationEnd, PodRef, Workload},
+    fleet::{Fault, FaultKind, InstanceId, NodeMarker, OperationEnd, PodRef, Workload},
     roll::{ClusterChange, Effect, GroupChange, Outcome, Removal, RemovedPod},
 };
 
@@ -52,6 +52,9 @@ impl Roll {
     /// Records the end of a long-running operation. Unless it succeeded, the outcome is unknown
     /// until the next read shows how much of it took effect.
     pub(super) fn end_operation(&mut self, seq: u64, end: &OperationEnd, now: Timestamp) {
+        if self.end_command(seq, end, now) {
+            return;
+        }
         let Some(intent) = self.writes.intents.get_mut(&seq) else { return };
         intent.operation = None;
         intent.cut_short = matches!(end, OperationEnd::Failed(_) | OperationEnd::Preempted);
@@ -76,6 +79,12 @@ impl Roll {
     pub(super) fn settle(&mut self, seq: u64, outcome: &Outcome, now: Timestamp) {
         let Some(mut intent) = self.writes.intents.remove(&seq) else { return };
         let effect = intent.effect.clone();
+        if let Effect::Group { change: GroupChange::RunCommand(facts), .. } = &effect {
+            self.settle_command(facts, outcome, now);
+            if matches!(outcome, Outcome::Unknown(_)) {
+                return;
+            }
+        }
         match outcome {
             Outcome::Done | Outcome::Unchanged => drop(self.writes.failed_attempts.remove(&effect)),
             Outcome::Failed(fault) | Outcome::Unknown(fault) => {
@@ -171,7 +180,7 @@ impl Roll {
                     machine_run.drain.adopted.insert(pod.uid.clone());
                 });
             }
-            ClusterChange::DeletePod { pod, owner } if done => {
+            ClusterChange::DeletePod { pod, owner, .. } if done => {
                 self.cluster_changes.orphans.remove(pod);
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.note_departure(pod, owner, now)
@@ -179,6 +188,9 @@ impl Roll {
             }
             ClusterChange::RemoveMarker { node, marker } if done => {
                 drop(self.cluster_changes.markers.remove(&(node.clone(), *marker)))
+            }
+            ClusterChange::Cordon { node, .. } if done => {
+                self.cluster_changes.markers.remove(&(node.clone(), NodeMarker::Cordon));
             }
             ClusterChange::DeleteNode { node } if done => {
                 self.cluster_changes.markers.retain(|(marked, _), _| marked != node);
@@ -188,11 +200,13 @@ impl Roll {
                 self.cluster_changes.boots_written.insert(instance.clone(), record.clone());
             }
             ClusterChange::RemoveMarker { .. }
+            | ClusterChange::Cordon { .. }
+            | ClusterChange::Uncordon { .. }
             | ClusterChange::DeleteNode { .. }
             | ClusterChange::RecordBoot { .. }
             | ClusterChange::AdoptPod { .. }
             | ClusterChange::DeletePod { .. } => {}
-            ClusterChange::Evict { pod, owner, budget_version } => {
+            ClusterChange::Evict { pod, owner, budget_version, .. } => {
                 let eviction = match outcome {
                     Outcome::Done | Outcome::Unchanged => Eviction::Accepted,
                     Outcome::Failed(fault)
@@ -257,7 +271,7 @@ impl MachineRun {
 
     /// Cancels a deferral that came too late: the machine's termination or reimage had already
     /// begun.
-    fn cancel_deferral(&mut self) {
+    pub(super) fn cancel_deferral(&mut self) {
         if std::mem::take(&mut self.deferring) {
             self.dropped = None;
         }
@@ -360,6 +374,7 @@ impl GroupRun {
             GroupChange::PointAt { .. } => {
                 (self.spec.rollback, self.spec.review_due) = (None, true)
             }
+            GroupChange::RunCommand(_) => {}
             GroupChange::AbortPool => self.delegated.was_aborted = true,
             GroupChange::DeleteGroup => self.deleted = true,
             GroupChange::DeleteTemplate { .. } => self.template = None,

@@ -41,6 +41,12 @@ pub struct GroupRun {
     pub check_waived: bool,
     /// True if a person has skipped the rest of the group, or aborted the roll.
     pub dropped: bool,
+    /// True if only some of its machines were chosen, so a change of spec must not add the others.
+    pub is_narrow: bool,
+    /// True if `replace` has asked for one of its machines since the present driver took over.
+    pub serves_request: bool,
+    /// True if the group began only for `replace`. Its other machines then wait for their own turn.
+    pub began_for_request: bool,
     /// The template to delete after the group, with `delete group`.
     pub template: Option<Template>,
     pub deleted: bool,
@@ -157,6 +163,10 @@ pub enum GroupPhase {
 }
 
 impl GroupRun {
+    pub(super) fn narrow(self, is_narrow: bool) -> Self {
+        Self { is_narrow, ..self }
+    }
+
     pub(super) fn new(mut selection: GroupSelection, now: Timestamp) -> Self {
         let queue: VecDeque<_> = std::mem::take(&mut selection.machines).into();
         let ids = |only_unhealthy: bool| {
@@ -164,6 +174,9 @@ impl GroupRun {
             machines.map(|each| each.instance.clone()).collect()
         };
         Self {
+            is_narrow: false,
+            serves_request: queue.iter().any(|each| each.requested),
+            began_for_request: false,
             machines: Machines {
                 selected: ids(false),
                 already_failing: ids(true),

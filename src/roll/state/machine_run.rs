@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     fleet::{ClusterView, Fault, InstanceId, Pod, PodUid, Workload},
     roll::{
-        Check, DrainList, LeftBecause, Losses, MachineResult, Options, PodMoves, RemovedPod,
-        SelectedMachine, Slot, Stage,
+        Check, CommandFacts, DrainList, LeftBecause, Losses, MachineResult, Options, PodMoves,
+        RemovedPod, SelectedMachine, Slot, Stage,
     },
 };
 
@@ -151,12 +151,39 @@ pub struct HookRun {
 
 #[derive(Clone, Debug, Default)]
 pub struct InPlaceState {
-    /// True once the call to apply the model has been sent, whatever its result.
+    /// True if a label group's command updates the machine, and not a reimage.
+    pub by_command: bool,
+    /// The latest run of that command. `None` again if a person chooses to run it again.
+    pub command: Option<Box<CommandRun>>,
+    /// True once the command may have started, or the call to apply the model has been sent.
     pub begun: bool,
     pub model_applied: bool,
     /// The boot ID that the Node reported just before the reimage.
     pub boot_before: Option<String>,
+    /// When the machine was reimaged, or its Node showed that the command had worked.
     pub reimaged_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CommandRun {
+    pub before: CommandFacts,
+    /// `None` while it runs.
+    pub end: Option<(CommandEnd, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CommandEnd {
+    Succeeded,
+    /// It exited with a code that a reboot also causes, such as 255 from ssh.
+    Uncertain(String),
+    Failed {
+        output: String,
+        /// True once the roll has held for it. After that, the Node may show that someone has finished
+        /// the work by hand.
+        is_reported: bool,
+    },
+    /// The driver that started it stopped first, so it may still be running.
+    NotSeen,
 }
 
 impl InPlaceState {
@@ -205,6 +232,11 @@ impl MachineRun {
 
     pub fn in_place(&self) -> Option<&InPlaceState> {
         if let Work::InPlace(state) = &self.work { Some(state) } else { None }
+    }
+
+    /// The state of the update, if a label group's command makes it.
+    pub fn by_command(&self) -> Option<&InPlaceState> {
+        self.in_place().filter(|state| state.by_command)
     }
 
     /// Does nothing unless the machine is updated in place.
@@ -287,7 +319,7 @@ impl MachineRun {
             && match self.slot {
                 Slot::Surge => self.replacement.has_surge || self.terminated_at().is_some(),
                 Slot::Unavailable => self.terminated_at().is_some(),
-                Slot::Surplus | Slot::Warm | Slot::Pool => false,
+                Slot::Surplus | Slot::Warm | Slot::Pool | Slot::Drain => false,
             }
     }
 

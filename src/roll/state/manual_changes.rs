@@ -11,7 +11,9 @@ impl Roll {
     /// The machines that were skipped after the roll started, and can be put back in the queue.
     pub fn returnable(&self) -> impl Iterator<Item = &SkippedMachine> {
         self.skipped[self.baseline.skipped..].iter().filter(|left| {
-            let run = self.group(&left.group).filter(|run| !run.selection.is_delegated());
+            let run = self
+                .group(&left.group)
+                .filter(|run| !run.selection.is_delegated() && !run.selection.is_drain());
             !self.aborting && run.is_some_and(|run| self.is_cleaned_up(run, &left.instance))
         })
     }

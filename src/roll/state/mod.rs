@@ -1,11 +1,13 @@
 //! The state of a roll, which is built by applying the records of its journal.
 
 mod apply;
+mod command;
 mod effects;
 mod group;
 mod machine_run;
 mod manual_changes;
 mod order;
+mod requests;
 mod timeline;
 
 use std::{
@@ -13,12 +15,13 @@ use std::{
     sync::Arc,
 };
 
-use jiff::{SignedDuration, Timestamp};
-
 pub use group::{GroupPhase, GroupRun};
+use jiff::{SignedDuration, Timestamp};
 pub use machine_run::{
-    Eviction, HookRun, HookStatus, InPlaceState, MachineRun, Replacement, Span, StageProgress, Work,
+    CommandEnd, CommandRun, Eviction, HookRun, HookStatus, InPlaceState, MachineRun, Replacement,
+    Span, StageProgress, Work,
 };
+pub use requests::RequestState;
 
 use super::{
     DriverSettings, Effect, Ending, Grants, GroupSelection, Hold, Options, Scope, Selection,
@@ -61,6 +64,9 @@ pub struct Roll {
     pub writes: Writes,
     pub cluster_changes: ClusterChanges,
     pub grants: Grants,
+    pub requests: requests::Requests,
+    /// Sentences about the Nodes that the roll leaves out on purpose.
+    pub not_included: Vec<String>,
     pub timeline_events: Vec<Arc<TimelineEvent>>,
     /// Timeouts ignore the time before this, so that a pause, a hold or a period with no driver
     /// cannot cause a timeout.
@@ -161,6 +167,10 @@ impl Roll {
         &self.driver_settings.options
     }
 
+    pub fn needs_cloud(&self) -> bool {
+        self.groups.iter().any(|run| !run.selection.is_drain() && run.selection.command.is_none())
+    }
+
     pub fn is_over(&self) -> bool {
         self.ended.is_some()
     }
@@ -200,7 +210,7 @@ impl Roll {
     pub fn boots(&self) -> Boots {
         let machine_runs = self.all_machine_runs().map(|(_, machine_run)| machine_run);
         let half = |machine_run: &&MachineRun| {
-            machine_run.in_place().is_some_and(InPlaceState::is_half_done)
+            machine_run.in_place().is_some_and(|state| state.is_half_done() && !state.by_command)
         };
         let record = BootRecord { awaits_reimage: true, ..BootRecord::default() };
         machine_runs
@@ -212,17 +222,17 @@ impl Roll {
     pub fn progress(&self) -> Progress {
         let due = |machine_run: &&MachineRun| !machine_run.removes_surge;
         let done = self
-            .closed_machine_runs()
+            .own_groups()
+            .flat_map(GroupRun::closed)
             .filter(due)
             .filter(|machine_run| machine_run.is_done())
             .count();
         let skipped = self.skipped.len() - self.baseline.skipped;
         let open =
             |run: &GroupRun| run.waiting().count() + run.machine_runs.iter().filter(due).count();
-        let (timings, remaining): (_, usize) = (self.timings(), self.groups.iter().map(open).sum());
+        let (timings, remaining): (_, usize) = (self.timings(), self.own_groups().map(open).sum());
         let times = self
-            .groups
-            .iter()
+            .own_groups()
             .filter(|run| open(run) > 0)
             .map(|run| timings.of_group(&run.selection, open(run), &self.driver_settings));
         Progress {
@@ -247,11 +257,11 @@ impl Roll {
                 ..run.selection.clone()
             }
         };
-        let groups =
-            self.groups.iter().map(part).filter(|part| !part.machines.is_empty()).collect();
+        let groups = self.own_groups().map(part).filter(|part| !part.machines.is_empty()).collect();
         Selection {
             groups,
             left: self.skipped.clone(),
+            not_included: self.not_included.clone(),
             already_unready: Vec::new(),
             timings: self.timings(),
             control_plane_size: self.baseline.control_plane_size,

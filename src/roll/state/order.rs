@@ -10,9 +10,19 @@ use crate::{
 };
 
 impl Roll {
-    /// A machine can be deferred only once, and a roll defers at most `max_deferred` machines.
+    /// A machine can be deferred only once, and a roll defers at most `max_deferred` machines. A machine
+    /// that a person asked for is never deferred.
     pub fn may_defer(&self, instance: &InstanceId) -> bool {
-        !self.deferred.contains(instance)
+        let is_requested = |run: &GroupRun| {
+            run.machine_run(instance)
+                .map(|it| &it.selected)
+                .into_iter()
+                .chain(run.waiting())
+                .any(|it| it.requested && it.instance == *instance)
+        };
+        !instance.is_drain()
+            && !self.groups.iter().any(is_requested)
+            && !self.deferred.contains(instance)
             && self.deferred.len() < self.options().max_deferred() as usize
     }
 
@@ -41,6 +51,9 @@ impl Roll {
             }
             Remedy::WaitLonger { instance } => {
                 self.with_machine_run(instance, |machine_run| machine_run.progress.since = now)
+            }
+            Remedy::RunAgain { instance } => {
+                self.with_command(instance, |command| drop(command.take_if(|it| it.end.is_some())))
             }
             Remedy::LessSurge { group, surge } => {
                 self.with_group(group, |run| run.capacity.surge_cap = Some(*surge))

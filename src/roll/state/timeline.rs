@@ -64,6 +64,8 @@ impl Event {
             | Self::Paused { .. }
             | Self::Resumed { .. }
             | Self::Retried { .. }
+            | Self::Requested { .. }
+            | Self::RequestRefused { .. }
             | Self::AbortRequested { .. } => (Decision, None),
             Self::Skipped { instance, .. } | Self::Reordered { instance, .. } => {
                 (Decision, instance.as_ref())
@@ -73,6 +75,7 @@ impl Event {
                 (if remedy.overrides() { Override } else { Decision }, None)
             }
             Self::Noted { .. } => (Note, None),
+            Self::DrainOverridden { .. } => (Override, None),
             Self::PodsLeft { instance, .. } => (Decision, Some(instance)),
             Self::Overridden { instance, .. } => (Override, instance.as_ref()),
             Self::TargetMoved { .. }

@@ -3,10 +3,16 @@
 pub mod aks;
 mod aws_asg;
 pub mod azure_vmss;
+mod label;
 mod on_demand;
 
 use super::state::Model;
 
 /// All models. If two models match a group, the later one is used.
-pub const MODELS: &[&dyn Model] =
-    &[&aws_asg::AutoScaling, &azure_vmss::ScaleSets, &aks::AksPools, &on_demand::OnDemand];
+pub const MODELS: &[&dyn Model] = &[
+    &aws_asg::AutoScaling,
+    &azure_vmss::ScaleSets,
+    &aks::AksPools,
+    &on_demand::OnDemand,
+    &label::LabelGroups,
+];

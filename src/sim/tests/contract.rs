@@ -17,7 +17,7 @@ use crate::{
     },
     groups::GroupBackend,
     permit::Permit,
-    roll::{Change, GroupChange, Limit, Removal},
+    roll::{Change, CommandFacts, GroupChange, Limit, Removal},
     sim::{Scenario, groups::MODELS, scenario::GroupSpec},
 };
 
@@ -77,6 +77,7 @@ impl Subject<'_> {
         assert_eq!(self.0.balancers(&found.reference()).await, Ok(Vec::new()));
         match capabilities.methods[0] {
             Method::Delegated => self.upgrades_its_pool(&found).await,
+            Method::InPlace => self.runs_its_command(&found).await,
             _ => self.replaces_machines(&found).await,
         }
     }
@@ -104,6 +105,31 @@ impl Subject<'_> {
         let pool = upgraded.pool.as_ref().unwrap();
         assert_eq!((&pool.state, upgraded.target), (&PoolState::Succeeded, 2));
         assert!(pool.rules.image_reaches(&pool.node_image, latest));
+    }
+
+    /// The machines of a label group come from its Nodes, so this checks only the command. The real
+    /// backend is checked by the tests of the binary.
+    async fn runs_its_command(&self, found: &Group) {
+        let facts = CommandFacts {
+            instance: found.instances[0].id.clone(),
+            roll: "1".into(),
+            role: found.role,
+            address: None,
+            provider_id: None,
+            is_first: true,
+            boot: String::new(),
+            kubelet: String::new(),
+            was_outdated: true,
+        };
+        let run = GroupChange::RunCommand(Box::new(facts));
+        self.refuses_without_a_permit(found, &run).await;
+        let Ok(Change::Begun(operation)) = self.send(found, &run).await else {
+            panic!("it did not start")
+        };
+        assert_eq!(self.0.poll(&operation).await, Ok(Poll::Running(operation.clone())));
+        self.1.sleep(SignedDuration::from_mins(5)).await;
+        assert!(matches!(self.0.poll(&operation).await, Ok(Poll::Ended(_))));
+        assert_eq!(self.settled().await.instances[0].drift, Drift::UpToDate);
     }
 
     /// Adds one machine, using the group's default surge method.
@@ -234,7 +260,8 @@ mod adapters {
             has_poll_interval: true,
             ..CloudSettings::default()
         };
-        let backends = crate::groups::connect(&cloud::connect(&target, &[]).await.unwrap().0);
+        let (login, _) = cloud::connect(&target, &[]).await.unwrap().unwrap();
+        let backends = crate::groups::Backends::from_iter(crate::groups::connect(&login));
         // The last backend is the one that manages the group.
         Subject(backends.get(*backends.ids().last().unwrap()).unwrap(), Clock::Wall)
             .keeps_the_contract()

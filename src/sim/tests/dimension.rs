@@ -28,7 +28,6 @@ dimensions! {
     NoTargetSize, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
     RespelledProviderId, ForeignProviderId, MissingProviderId, UnmatchableNode,
     // Settings.
-    Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering,
-    KeepServing,
+    Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering, KeepServing, CommandRunAgain, NodeRequest,
 
 }

@@ -16,11 +16,15 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    cluster::{Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store},
+    cluster::{
+        Cluster, Feed, Lease, Listing, Machine, OptionalWrites, StateConfigMap, StateConfigMaps,
+        Store,
+    },
     driver::{Handle, Setup},
     fleet::{
         Activity, BackendId, BalancerHealth, ClusterUpdate, DirectRead, Fault, FaultKind, Group,
-        GroupRef, Involved, Operation, OperationEnd, Person, Poll, Quotas, RollId,
+        GroupRef, Involved, LABEL_GROUPS, Operation, OperationEnd, Person, Poll, Quotas, RollId,
+        Version,
     },
     groups::GroupBackend,
     journal::{JournalError, JournalStore, Lock},
@@ -75,7 +79,11 @@ impl FaultyPorts {
                     .into_iter()
                     .map(|id| {
                         let real = Backend { id, core: harness.sim.core.clone() };
-                        Arc::new(FaultyBackend { ports: ports.clone(), real }) as _
+                        Arc::new(FaultyBackend {
+                            ports: ports.clone(),
+                            real,
+                            begun: Default::default(),
+                        }) as _
                     })
                     .collect(),
                 cluster: setup.cluster.as_ref().map(|_| ports.clone() as _),
@@ -111,6 +119,8 @@ impl FaultyPorts {
         effect: Effect,
         checked: Option<Timestamp>,
     ) -> Result<Change, Fault> {
+        // A command starts on this computer, so no network can delay it.
+        let is_local = effect.runs_command();
         let leave = || {
             Permit::before_sending()
                 .inspect_err(|_| self.link.note(Dimension::RequestNotSent, Duration::ZERO))?;
@@ -132,7 +142,10 @@ impl FaultyPorts {
                 }
                 invariants.apply_and_check(state, &sent)
             };
-            Ok(Request { may_be_late: marked.is_none_or(|(_, differs)| differs), land })
+            Ok(Request {
+                may_be_late: !is_local && marked.is_none_or(|(_, differs)| differs),
+                land,
+            })
         };
         self.link.write(weight, leave).await
     }
@@ -141,6 +154,8 @@ impl FaultyPorts {
 struct FaultyBackend {
     ports: Arc<FaultyPorts>,
     real: Backend,
+    /// The operations that this process has begun.
+    begun: std::sync::Mutex<Vec<Operation>>,
 }
 
 impl FaultyBackend {
@@ -202,7 +217,11 @@ impl GroupBackend for FaultyBackend {
             }
             self.ports.send(2.0, effect, Some(as_of)).await
         };
-        permit.cover(call).await
+        let result = permit.cover(call).await;
+        if let Ok(Change::Begun(operation)) = &result {
+            self.begun.lock().unwrap().push(operation.clone());
+        }
+        result
     }
 
     async fn activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
@@ -214,6 +233,15 @@ impl GroupBackend for FaultyBackend {
     }
 
     async fn poll(&self, operation: &Operation) -> Result<Poll, Fault> {
+        if self.real.id == LABEL_GROUPS {
+            // Only the process that started a command can learn how it ended.
+            let is_own = self.begun.lock().unwrap().contains(operation);
+            return if is_own {
+                self.real.poll(operation).await
+            } else {
+                Ok(Poll::Ended(OperationEnd::Forgotten))
+            };
+        }
         let poll = self.ports.link.read(self.real.poll(operation)).await?;
         if self.ports.link.strikes(1.0) {
             self.ports.link.note(Dimension::LostReply, Duration::ZERO);
@@ -258,6 +286,9 @@ impl Cluster for FaultyPorts {
     }
 
     async fn change(&self, permit: &Permit, change: &ClusterChange) -> Result<Change, Fault> {
+        if self.link.invariants().is_personal(change) {
+            return self.link.read(self.port.change(permit, change)).await;
+        }
         let effect = Effect::Cluster { instance: Default::default(), change: change.clone() };
         permit.cover(self.send(0.7, effect, None)).await
     }
@@ -270,8 +301,16 @@ impl Cluster for FaultyPorts {
         self.link.read(self.port.identify()).await
     }
 
-    async fn check_access(&self, orphans_pods: bool) -> Result<(), Fault> {
-        self.port.check_access(orphans_pods).await
+    async fn version(&self) -> Result<Option<Version>, Fault> {
+        self.link.read(self.port.version()).await
+    }
+
+    async fn applying_upgrade_plans(&self) -> Result<Vec<String>, Fault> {
+        self.port.applying_upgrade_plans().await
+    }
+
+    async fn check_access(&self, optional: OptionalWrites) -> Result<(), Fault> {
+        self.port.check_access(optional).await
     }
 
     async fn lease(&self) -> Result<Option<Lease>, Fault> {

@@ -17,7 +17,7 @@ use crate::{
     },
     driver::Command,
     fleet::printable,
-    roll::Mode,
+    roll::{Mode, NodeRequest, Options},
     session::SessionCommand,
 };
 
@@ -57,6 +57,16 @@ impl App {
                 Reaction::Send(Command::SetKeepServing(
                     !self.snapshot.driver_settings.options.keep_serving(),
                 ))
+            }
+            (Some(Overlay::Dialog(ref dialog)), _)
+                if let Some(request) = dialog.drain()
+                    && letter == Some(KEEP_SERVING_KEY) =>
+            {
+                let options = Options {
+                    keep_serving: Some(!request.options.keep_serving()),
+                    ..request.options.clone()
+                };
+                self.ask_for_request(NodeRequest::new(request.scope.clone(), options))
             }
             (Some(Overlay::Dialog(dialog)), _) => self.answer(dialog, key, action),
             (Some(Overlay::Typing(entry, text)), _) => self.type_into(entry, text, key),
@@ -110,6 +120,9 @@ impl App {
         match (&dialog.command, action) {
             _ if keys::accepts(key) && dialog.is_current(&self.snapshot) => {
                 dialog.command.map_or(Reaction::Quit, Reaction::Send)
+            }
+            _ if keys::accepts(key) && dialog.node_request().is_some() => {
+                self.open(Overlay::Dialog(dialog))
             }
             _ if keys::accepts(key) => {
                 self.say("The situation changed while the dialog was open, so nothing was done.")

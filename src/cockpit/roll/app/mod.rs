@@ -1,6 +1,7 @@
 //! The state of a roll's screen: the latest snapshot, and what the user has selected and opened.
 
 mod input;
+mod node_keys;
 mod roll_keys;
 mod selection;
 mod sort;
@@ -12,7 +13,6 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use ratatui::layout::Rect;
-
 pub use selection::TimelineRow;
 pub use sort::Sort;
 

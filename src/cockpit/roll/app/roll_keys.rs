@@ -17,6 +17,7 @@ impl App {
         let (roll, drives) = (snapshot.unfinished(), snapshot.lease_state == LeaseState::Ours);
         match (action, roll) {
             (Action::Next, _) => self.next(),
+            (Action::Drain | Action::Replace | Action::Cordon, _) => self.handle_node_key(action),
             (Action::Quit, Some(roll)) if drives => self.ask(Dialog::quit(roll)),
             (Action::Quit, _) => Reaction::Quit,
             (Action::Pause, Some(roll)) if roll.paused_by.is_some() => {

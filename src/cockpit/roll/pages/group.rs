@@ -24,6 +24,7 @@ pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
     if app.replay_position().is_none() {
         page.fact("Size", format!("min {}, target {}, max {}", group.min, group.target, group.max));
     }
+    page.fact("Health", group.health.troubles().join(", "));
     group.managed_by.inspect(|manager| page.fact("Managed", format!("by {manager}")));
     if let Some(pool) = &group.pool {
         page.fact("Pool", format!("{}, Kubernetes {}", pool.state, pool.version));

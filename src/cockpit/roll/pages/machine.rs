@@ -40,11 +40,10 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
     left.inspect(|left| page.fact("Skipped", &left.reason));
     let unjoined = if app.replay_position().is_some() { "" } else { "none" };
     page.fact("Node", each.node.as_ref().map_or(unjoined, AsRef::as_ref));
-    let ready = each.ready.map(|ready| if ready { "Ready" } else { "NotReady" });
-    let cordoned = (each.cordoned == Some(true)).then_some("cordoned");
+    let health = each.ready.map(|_| each.health.describe());
     page.fact(
         "",
-        joined([ready, cordoned, Some(&each.roles.join(", ")), each.kubelet_version.as_deref()]),
+        joined([health.as_deref(), Some(&each.roles.join(", ")), each.kubelet_version.as_deref()]),
     );
     page.fact(
         "Machine",

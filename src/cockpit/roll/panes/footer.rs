@@ -56,6 +56,9 @@ fn hints(app: &App, width: usize) -> Line<'static> {
                 Events,
             ]
         }
+        (None, _) if app.focus == Focus::Instances => {
+            vec![Next, Select, Drain, Replace, Cordon, Inspect, Forecast, Mode, Filter, Pane, Sort]
+        }
         (None, _) => {
             vec![Next, Forecast, Mode, Select, Inspect, Slower, Filter, Pane, Sort, Surge]
         }
@@ -86,6 +89,9 @@ fn hints(app: &App, width: usize) -> Line<'static> {
         (Some(_), _) => vec![Pause, Control, Note, Inspect, Filter, Pane, Events],
     };
     let label = |action| match action {
+        Cordon if app.instance().is_some_and(|each| each.cordoned == Some(true)) => {
+            Some("uncordon")
+        }
         Pause if roll.is_some_and(|roll| roll.paused_by.is_some()) => Some("resume"),
         Seek(keys::Seek::PlayOrPause)
             if app.replay_position().is_some_and(|replay_position| !replay_position.playing) =>

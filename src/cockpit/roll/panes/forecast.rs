@@ -1,6 +1,5 @@
 //! The text of the forecast: the problems that the roll is expected to meet, for each machine.
 
-use crate::{fleet::list, roll::FindingKind};
 use ratatui::{style::Stylize, text::Line};
 
 use crate::{
@@ -8,8 +7,8 @@ use crate::{
         roll::app::App,
         shell::theme::{Tone, text},
     },
-    fleet::span,
-    roll::{Finding, Forecast, Severity},
+    fleet::{count, list, span},
+    roll::{Finding, FindingKind, Forecast, RequestId, Severity},
 };
 
 /// The list is limited because the whole text is wrapped again for every frame.
@@ -40,6 +39,30 @@ pub fn blockers(app: &App) -> Vec<Line<'static>> {
         .extend((more > 0).then(|| Line::from(format!("And {more} more. Press f for all.")).dim()));
     lines.extend((!lines.is_empty()).then(Line::default));
     lines
+}
+
+/// What a `drain` or `replace` would do to the Node's pods, or why it cannot be done. `None` until
+/// that is known.
+pub fn of_request(app: &App, request: RequestId) -> Option<Vec<Line<'static>>> {
+    let forecast =
+        match &app.snapshot.request_forecast.as_ref().filter(|it| it.request == request)?.result {
+            Ok(forecast) => forecast,
+            Err(refusal) => {
+                return Some(vec![Line::default(), Tone::Bad.paint(format!("✗ {refusal}")).into()]);
+            }
+        };
+    let pods: Vec<_> =
+        forecast.order.iter().flat_map(|outlook| &outlook.pods).map(|each| &each.pod).collect();
+    let evicted = if pods.is_empty() {
+        "It has no pod to evict.".to_owned()
+    } else {
+        format!("Evicts {}: {}.", count(pods.len(), "pod"), list(pods, 4))
+    };
+    let mut findings: Vec<_> =
+        forecast.all().filter(|each| each.severity <= Severity::Warning).collect();
+    findings.sort_by_key(|each| each.severity);
+    let findings = findings.into_iter().filter_map(|each| finding(each).next());
+    Some([Line::default(), text(evicted).into()].into_iter().chain(findings).collect())
 }
 
 /// Names the workloads that the roll would take down.

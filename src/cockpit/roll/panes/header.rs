@@ -68,7 +68,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let place = vec![
         " rollcage  ".cyan().bold(),
         text(&location.cluster).bold(),
-        text(format!("  {} {}", location.cloud, location.region)).dim(),
+        text(if location.has_cloud() {
+            format!("  {} {}", location.cloud, location.region)
+        } else {
+            String::new()
+        })
+        .dim(),
     ];
     both_ends(frame, top, place, status);
     both_ends(
@@ -149,6 +154,15 @@ fn age(app: &App) -> Span<'static> {
         return format!("{}  {played} of {length} ", time_of_day(app.now, &app.zone)).into();
     }
     match app.snapshot.data_time.map(|time| span(app.now.duration_since(time))) {
+        _ if app.snapshot.source_errors.is_empty()
+            && app.snapshot.loaded
+            && !app.snapshot.location.has_cloud() =>
+        {
+            match app.snapshot.missing_cloud {
+                Some(_) => Tone::Warning.paint("! no cloud login "),
+                None => "live ".dim(),
+            }
+        }
         Some(age) if app.snapshot.source_errors.is_empty() => {
             format!("cloud read {age} ago ").dim()
         }

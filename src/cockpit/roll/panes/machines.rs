@@ -21,7 +21,7 @@ use crate::{
             theme::{self, Tone},
         },
     },
-    fleet::InstanceStatus,
+    fleet::{InstanceId, InstanceStatus},
     roll::{MachineRun, Stage},
 };
 
@@ -36,7 +36,18 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let (focused, marked) = (app.focus == Focus::Instances, &app.snapshot.choice.marked);
     let rows = |instances: &[&InstanceStatus], width: usize| {
         let roomy = width >= 60;
-        let ids = short_ids(instances.iter().map(|each| &each.id), roomy);
+        let mut ids = short_ids(instances.iter().map(|each| &each.id), roomy);
+        if instances.iter().all(|each| each.id.node_uid().is_some()) {
+            // These machines have only the names of their Nodes.
+            ids.iter_mut().for_each(String::clear);
+        }
+        let health_width = instances
+            .iter()
+            .filter_map(|each| trouble(app, each))
+            .map(|it| it.width())
+            .max()
+            .filter(|_| roomy)
+            .map_or(0, |it| it + 1);
         let (kind_width, mark_width) = (
             match width {
                 76.. => 17,
@@ -45,8 +56,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
             },
             if marked.is_empty() { 0 } else { 2 },
         );
-        let fixed =
-            ids.first().map_or(0, |id| id.width()) + 5 + kind_width + mark_width + STATUS_WIDTH;
+        let fixed = ids.first().map_or(0, |id| id.width())
+            + 5
+            + kind_width
+            + mark_width
+            + STATUS_WIDTH
+            + health_width;
         let hosts = instances
             .iter()
             .map(|each| each.node.as_ref().and_then(|name| name.as_ref().split('.').next()));
@@ -58,12 +73,26 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
                 fit(each.machine_type.as_deref().unwrap_or_default(), kind_width)
             );
             let mark = (mark_width > 0).then(|| mark(marked.contains(&each.id)));
+            let (mut state, trouble) = (state(app, each), trouble(app, each));
+            let health = match trouble {
+                Some(trouble) if roomy => {
+                    state.content = fit(&state.content, STATUS_WIDTH + 1).into();
+                    trouble
+                }
+                // With room for one of them, a Node's trouble matters more than its drift.
+                Some(trouble) if state == theme::status(each.status) => {
+                    state = trouble;
+                    Span::default()
+                }
+                _ => Span::default(),
+            };
             Line::from_iter(mark.into_iter().chain([
                 id.into(),
                 " ".into(),
                 node.into(),
                 facts.dim(),
-                state(app, each),
+                state,
+                health,
             ]))
         };
         instances.iter().zip(ids).zip(nodes).map(row).collect()
@@ -82,14 +111,32 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     }
 }
 
+/// What is wrong with the Node, unless the roll is working on it and so explains that.
+fn trouble(app: &App, each: &InstanceStatus) -> Option<Span<'static>> {
+    let mut machine_runs =
+        app.snapshot.unfinished().into_iter().flat_map(|roll| roll.machine_runs());
+    let is_in_progress = machine_runs.any(|(_, it)| {
+        (*it.id() == each.id && it.is_taken()) || it.replacement.machine.as_ref() == Some(&each.id)
+    });
+    let worst = each.health.worst().filter(|_| !is_in_progress)?;
+    Some(match each.health.not_ready {
+        Some(_) => Tone::Bad.paint(format!("✗ {worst}")),
+        None => Tone::Warning.paint(format!("! {}", worst.replace("Memory", "Mem"))),
+    })
+}
+
 /// Returns what the roll is doing with the machine, or else the machine's status.
 fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     let roll = app.snapshot.unfinished();
     let machine_runs = || {
         roll.into_iter().flat_map(|roll| roll.machine_runs()).map(|(_, machine_run)| machine_run)
     };
-    let is_this = |id: &Option<_>| id.as_ref() == Some(&each.id);
-    if let Some(machine_run) = machine_runs().find(|machine_run| *machine_run.id() == each.id) {
+    let is_its = |id: &InstanceId| {
+        *id == each.id
+            || (id.is_drain() && each.node.as_ref().is_some_and(|node| node.as_ref() == id.name()))
+    };
+    let is_this = |id: &Option<_>| id.as_ref().is_some_and(is_its);
+    if let Some(machine_run) = machine_runs().find(|machine_run| is_its(machine_run.id())) {
         let held =
             roll.and_then(|roll| roll.hold.as_ref()).is_some_and(|hold| is_this(&hold.instance));
         let blocked = app.snapshot.waits.iter().any(|wait| wait.blocked && is_this(&wait.instance));
@@ -131,8 +178,6 @@ fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
     {
         return Tone::Warning.paint("- Skipped");
     }
-    if each.ready == Some(false) && !each.status.is_stale() {
-        return Tone::Bad.paint("✗ NotReady");
-    }
+
     theme::status(each.status)
 }

@@ -17,7 +17,7 @@ use crate::{
             theme::{self, Tone, text},
         },
     },
-    roll::Offer,
+    roll::{Offer, Options},
 };
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
@@ -73,8 +73,19 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
         lines.extend(super::forecast::blockers(app));
     }
     lines.extend(dialog.lines.iter().map(|line| Line::from(text(line))));
+    lines.extend(dialog.drain().map(|request| keep_serving(&request.options)));
+    let request = dialog.node_request().map(|request| super::forecast::of_request(app, request.id));
+    let is_computing = request.as_ref().is_some_and(Option::is_none);
+    lines.extend(
+        request
+            .into_iter()
+            .flat_map(|lines| lines.unwrap_or(vec!["Computing the forecast…".dim().into()])),
+    );
     if dialog.starts_a_roll() {
-        lines.extend((!app.snapshot.driver_settings.cloud_only).then(|| keep_serving(app)));
+        lines.extend(
+            (!app.snapshot.driver_settings.cloud_only)
+                .then(|| keep_serving(&app.snapshot.driver_settings.options)),
+        );
         lines.push(super::forecast::summary(app));
         lines.extend(super::forecast::downtime(app));
     }
@@ -87,12 +98,19 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
                 .map(|warning| Line::from(Tone::Warning.paint(format!("! {warning}")))),
         );
     }
-    let is_current = dialog.is_current(&app.snapshot);
+    let is_refused = dialog.node_request().is_some()
+        && !is_computing
+        && !dialog.is_current(&app.snapshot)
+        && !app.snapshot.is_stale();
+    if is_refused {
+        return reader(&dialog.title, lines, DIALOG_WIDTH);
+    }
+    let is_current = is_computing || dialog.is_current(&app.snapshot);
     sheet::question(&dialog.title, lines, hint("y", dialog.verb), is_current)
 }
 
-fn keep_serving(app: &App) -> Line<'static> {
-    let state = match app.snapshot.driver_settings.options.keep_serving() {
+fn keep_serving(options: &Options) -> Line<'static> {
+    let state = match options.keep_serving() {
         true => " [x] Keep serving: start an extra pod first where one is needed.",
         false => " [ ] Keep serving: start an extra pod first where one is needed.",
     };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fleet::{InstanceId, Manager, Node, NodeName, Protection, Role},
-    groups::{aws_asg, azure_vmss, on_demand},
+    groups::{aws_asg, azure_vmss, label, on_demand},
     roll::Mode,
     sim::{
         Scenario,
@@ -27,11 +27,32 @@ pub enum Kinds {
     Azure,
     /// At least two groups with different backends, and usually one with no target size.
     Mixed,
+    /// Label groups, sometimes beside an Auto Scaling group.
+    Label,
 }
 
 impl Kinds {
     pub fn can_have(self, dimension: Dimension) -> bool {
         match dimension {
+            Dimension::NodeRequest => false,
+            Dimension::CommandRunAgain => self == Self::Label,
+            Dimension::PowerOff
+            | Dimension::WarmPool
+            | Dimension::CloudOnly
+            | Dimension::ScaleIn
+            | Dimension::ScalingDuringOurCall
+            | Dimension::MachineLost
+            | Dimension::ControlPlaneMemberLost
+            | Dimension::ProtectedMachine
+            | Dimension::RespelledProviderId
+            | Dimension::ForeignProviderId
+            | Dimension::MissingProviderId
+            | Dimension::UnmatchableNode
+            | Dimension::TrailingRead
+                if self == Self::Label =>
+            {
+                false
+            }
             Dimension::Pool | Dimension::FlexibleSet => self == Self::Azure,
             Dimension::PowerOff => self != Self::Aws,
             Dimension::WarmPool => self != Self::Azure,
@@ -69,6 +90,8 @@ pub struct Faults {
     /// Multiplies how often other people and controllers change the groups.
     pub outside_change_rate: u32,
     pub steers: bool,
+    /// If true, people ask to drain or replace single Nodes.
+    pub requests: bool,
     /// How far each person's clock is ahead.
     pub skews: [SignedDuration; 2],
 }
@@ -79,8 +102,11 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
     if kinds == Kinds::Mixed {
         drawn.extend(mix_kinds(&mut scenario, &mut options, rng));
     }
+    if kinds == Kinds::Label {
+        label_groups(&mut scenario, rng);
+    }
     let has_pool = drawn.contains(&Dimension::Pool);
-    let cloud_only = !has_pool && extras.percent(6);
+    let cloud_only = !has_pool && kinds != Kinds::Label && extras.percent(6);
     drawn.extend(cloud_only.then_some(Dimension::CloudOnly));
     drawn.extend(vary_settings(&mut options, cloud_only, &mut extras));
 
@@ -122,6 +148,7 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
         silences: extras.percent(20),
         outside_change_rate: extras.among(&[1, 1, 1, 5]),
         steers: extras.percent(10),
+        requests: false,
         skews,
         outages: kinds == Kinds::Mixed && extras.percent(30),
     };
@@ -256,6 +283,18 @@ fn mix_kinds(scenario: &mut Scenario, options: &mut Value, rng: &mut Rng) -> Opt
     groups.iter().any(|group| group.kind == on_demand::KIND).then_some(Dimension::NoTargetSize)
 }
 
+fn label_groups(scenario: &mut Scenario, rng: &mut Rng) {
+    for (index, group) in scenario.groups.iter_mut().enumerate() {
+        if index == 0 || (group.role != Role::Bastion && rng.u8(..4) > 0) {
+            (group.kind, group.warm, group.balancer) = (label::KIND, 0, None);
+        }
+    }
+    // With no surge, the pods need another Node.
+    let first = &mut scenario.groups[0];
+    (first.size, first.outdated, first.max) = (first.size + 1, first.outdated + 1, None);
+    scenario.boot = seconds(8);
+}
+
 fn vary_workloads(
     scenario: &mut Scenario,
     options: &mut Value,
@@ -296,7 +335,11 @@ fn vary_settings(options: &mut Value, cloud_only: bool, extras: &mut Extras) -> 
 /// Makes every machine look up to date. This happens when only the custom data has changed, which
 /// is the case that `--force` is for.
 fn make_all_current(state: &mut State) {
-    for group in state.groups.iter_mut().filter(|group| !group.spec.is_pool()) {
+    for group in state
+        .groups
+        .iter_mut()
+        .filter(|group| !group.spec.is_pool() && group.group.label_group.is_none())
+    {
         group.booted.values_mut().for_each(|(version, _)| *version = group.spec.version);
     }
 }
@@ -319,6 +362,9 @@ fn vary_machines(state: &mut State, cloud_only: bool, extras: &mut Extras) -> Ve
     if extras.percent(8) {
         workers.startup_taint = Some(seconds(extras.among(&[3, 3, 12, 86_400])));
         drawn.push(Dimension::StartupTaint);
+    }
+    if workers.group.label_group.is_some() {
+        return drawn;
     }
     if extras.percent(7) {
         state.machine_mut(one).unwrap().protection = Protection::On;

@@ -24,9 +24,10 @@ use std::{
     },
 };
 
-use super::dimension::Dimension;
 use generate::Kinds;
 use seed::{Failed, Variety};
+
+use super::dimension::Dimension;
 
 /// The search stops after this many seeds have failed.
 const MOST_FAILURES: usize = 200;
@@ -47,6 +48,24 @@ fn every_seed_on_azure_is_safe_and_comes_to_rest() {
 #[test]
 fn every_seed_with_mixed_kinds_is_safe_and_comes_to_rest() {
     search_all(Kinds::Mixed, Variety::Full, 0..700);
+}
+
+#[test]
+fn every_seed_with_label_groups_is_safe_and_comes_to_rest() {
+    search_all(Kinds::Label, Variety::Full, 0..700);
+}
+
+#[test]
+fn draining_and_replacing_single_nodes_during_a_roll_breaks_no_invariant() {
+    for kinds in [Kinds::Aws, Kinds::Azure, Kinds::Label] {
+        let seeds = chosen_seeds(0..150);
+        let Tally { dimensions, .. } = search_and_report(kinds, Variety::Requests, &seeds);
+        let with_request = dimensions.get(&Dimension::NodeRequest).copied().unwrap_or(0);
+        assert!(
+            with_request as u64 >= (seeds.end - seeds.start) / 3,
+            "only {with_request} seeds had a request"
+        );
+    }
 }
 
 /// This has its own search, because a freeze at a random moment almost never happens between a
@@ -71,17 +90,23 @@ fn chosen_seeds(usual: Range<u64>) -> Range<u64> {
     })
 }
 
-fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
-    let seeds = chosen_seeds(usual);
-    let Tally { failures, endings, dimensions } = search(kinds, variety, &seeds);
+fn search_and_report(kinds: Kinds, variety: Variety, seeds: &Range<u64>) -> Tally {
+    let tally = search(kinds, variety, seeds);
+    let Tally { failures, endings, dimensions } = &tally;
     println!("{kinds:?} seeds {seeds:?}: {endings:?}\n{dimensions:?}");
-    for (seed, Failed { breaches, log_text }) in &failures {
+    for (seed, Failed { breaches, log_text }) in failures {
         if seeds.end - seeds.start == 1 {
             println!("{log_text}");
         }
         println!("{kinds:?} ROLLCAGE_SEEDS={seed}..{} {}", seed + 1, breaches.join("; "));
     }
     assert!(failures.is_empty(), "{} seeds failed", failures.len());
+    tally
+}
+
+fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
+    let seeds = chosen_seeds(usual);
+    let Tally { dimensions, .. } = search_and_report(kinds, variety, &seeds);
     let applies = |dimension: &&Dimension| kinds.can_have(**dimension);
     let is_rare =
         |dimension: &&Dimension| dimensions.get(dimension).is_none_or(|n| *n < COVERAGE.1);

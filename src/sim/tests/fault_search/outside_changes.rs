@@ -1,6 +1,5 @@
 //! What other people and controllers do to the fleet during a roll.
 
-use crate::sim::scenario::Image;
 use fastrand::Rng;
 use jiff::SignedDuration;
 
@@ -8,7 +7,7 @@ use crate::{
     fleet::{InstanceId, NodeMarker, Role},
     journal::latest_copy,
     sim::{
-        scenario::{Kind, WorkloadSpec},
+        scenario::{Image, Kind, WorkloadSpec},
         state::{SimEvent, State},
         tests::{Harness, dimension::Dimension},
     },
@@ -39,6 +38,13 @@ pub fn disturb(harness: &Harness, outside_change_rate: u32, rng: &mut Rng) -> Op
             (8.., _) => state.land_stray_pod(),
             // AKS rejects other changes to a pool while it is upgrading that pool.
             _ if state.groups[index].spec.is_pool() => None,
+            // Nothing shows that a label group's machine is gone until its Node is NotReady.
+            (_, role) if state.groups[index].group.label_group.is_some() => match draw {
+                0..3 if role == Role::Node && state.groups[index].spec.image == Image::Good => {
+                    state.scale_out(index, 1)
+                }
+                _ => state.make_unready(&victim?, rng.i64(5..40)),
+            },
             // Before the roll has counted the control-plane members, it cannot know that one was
             // lost.
             (_, Role::ControlPlane) if !has_started => None,

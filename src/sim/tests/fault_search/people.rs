@@ -10,7 +10,10 @@ use super::{generate::Faults, terminal::Terminal};
 use crate::{
     driver::{Command, LeaseState, Purpose, Refusal, Setup, Snapshot},
     journal::{Log, latest_copy},
-    roll::{Cause, DriverSettings, MachineRun, Mode, MoveDirection, Remedy, Roll},
+    roll::{
+        Cause, DriverSettings, Goal, MachineRun, Mode, MoveDirection, NodeRequest, Reason, Remedy,
+        Roll, Scope,
+    },
     session::{SessionCommand, TakeOver},
     sim::tests::{Harness, dimension::Dimension, invariants::Grounds, watches::Silence},
 };
@@ -188,6 +191,9 @@ impl<'a> People<'a> {
 
     /// Simulates one second of random key presses, freezes and silent watches.
     pub fn act_at_random(&mut self, rng: &mut Rng) {
+        if self.faults.requests && rng.u8(..12) == 0 {
+            self.request(rng);
+        }
         if let Some((terminal, now)) = self.driver() {
             let steering = self.faults.steers.then(|| self.steer(&now, rng)).flatten();
             let commands = self.press_a_key(&now, rng).into_iter().chain(steering);
@@ -206,6 +212,30 @@ impl<'a> People<'a> {
                 terminal.freeze(seconds(rng, 70));
             }
         }
+    }
+
+    /// Asks to drain or replace a Node, from either terminal.
+    fn request(&self, rng: &mut Rng) -> Option<()> {
+        let screens: Vec<_> = self
+            .screens()
+            .filter(|(_, now)| {
+                now.loaded
+                    && now
+                        .unfinished()
+                        .is_some_and(|roll| roll.progress().done < roll.progress().total)
+            })
+            .collect();
+        let (terminal, now) = rng.choice(screens)?;
+        let state = self.harness.sim.core.state();
+        let (node, is_drain) = (rng.choice(state.nodes.values())?, rng.bool());
+        self.harness.invariants().allow_request(&state, node, is_drain);
+        let scope = Scope::of_nodes(
+            if is_drain { Goal::Drain } else { Goal::Replace },
+            vec![node.name.to_string()],
+        );
+        let request = Box::new(NodeRequest::new(scope, now.own_options.clone()));
+        terminal.session.send(Command::Request { request, take_over: None });
+        Some(())
     }
 
     /// Delays the watches of every process for a few seconds.
@@ -249,8 +279,21 @@ impl<'a> People<'a> {
                 instance: Some(machine_run.id().clone()),
             },
             (84, _) if rng.bool() => Command::Abort,
+            (88..130, _) if now.hold().is_some_and(|hold| hold.reason == Some(Reason::Command)) => {
+                let again = now
+                    .offers
+                    .iter()
+                    .find(|offer| matches!(offer.remedy, Remedy::RunAgain { .. }))?;
+                // A person checks first that the earlier run has ended, and that the machine is not booting.
+                let state = self.harness.sim.core.state();
+                let (group, machine) = state.machine(again.instance.as_ref()?)?;
+                let is_idle = state.operations.iter().all(|each| each.end.is_some())
+                    && group.booted[&machine.id].0 != group.spec.version;
+                Command::Remedy(is_idle.then(|| again.remedy.clone())?)
+            }
             (85..88, _) => {
-                let remedy = rng.choice(&now.offers)?.remedy.clone();
+                let remedy = Some(rng.choice(&now.offers)?.remedy.clone())
+                    .filter(|it| !matches!(it, Remedy::RunAgain { .. }))?;
                 self.harness.invariants().allow(&remedy);
                 Command::Remedy(remedy)
             }

@@ -28,6 +28,8 @@ pub enum Variety {
     Steered,
     /// Like `Full`, with a partner, and a driver that freezes just before it sends a request.
     Frozen,
+    /// Like `Basic`, with a partner, and both people ask to drain or replace single Nodes.
+    Requests,
 }
 
 pub struct Passed {
@@ -54,6 +56,8 @@ pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> 
         );
         let (harness, mut faults) = draw(kinds, seed, &mut rng, extras);
         faults.steers |= variety == Variety::Steered;
+        faults.requests = variety == Variety::Requests;
+        faults.has_partner |= faults.requests;
         if variety == Variety::Frozen {
             faults.rates.freeze = 0.2;
             faults.has_partner |= !harness.driver_settings.cloud_only;

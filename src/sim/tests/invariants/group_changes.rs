@@ -63,7 +63,8 @@ pub struct Account {
     pub made_unready: Option<Timestamp>,
     /// The minimum and maximum from before the roll, or as others have set them since.
     pub limits: (u32, u32),
-    found_cordons: BTreeSet<NodeUid>,
+    /// The Nodes whose cordon is not the roll's doing.
+    pub(super) found_cordons: BTreeSet<NodeUid>,
     cloud_only: bool,
     /// This field and those below hold the group's state at the last check.
     target: u32,
@@ -98,7 +99,7 @@ pub fn allowance(group: &SimGroup, driver_settings: &DriverSettings, size: u32) 
         // AKS adds one surge machine, and upgrades one machine at a time.
         _ if group.spec.is_pool() => Allowance { surge: 1, unavailable: 0 },
         Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
-        _ if driver_settings.cloud_only => {
+        _ if driver_settings.cloud_only || group.group.label_group.is_some() => {
             Allowance { surge: 0, unavailable: asked.unavailable.max(1) }
         }
         _ => asked,

@@ -93,7 +93,8 @@ impl InvariantChecker {
                 .workers()
                 .all(|group| size(group) <= self.accounts[&group.group.name].allowance.unavailable);
         lasting(
-            state.workers().any(SimGroup::is_broken)
+            !self.heard.half_updated.is_empty()
+                || state.workers().any(SimGroup::is_broken)
                 || state.workers().map(size).sum::<u32>() <= 1
                 || takes_all,
         )
@@ -162,6 +163,7 @@ impl InvariantChecker {
         [
             self.ailment(state, by, group),
             lasting(lacks_a_replacement && group.is_broken()),
+            lasting(self.heard.half_updated.iter().any(|id| group.group.living(id).is_some())),
             lasting(has_shrunk || self.heard.surge_left.contains_key(name)),
             passing(is_short && self.is_troubled(state, Some(group))),
             passing(
@@ -196,11 +198,23 @@ impl InvariantChecker {
         })
     }
 
+    /// Looks for a real cause for a label group's Node not to show that its command has worked.
+    fn command_trouble(&self, state: &State, group: &SimGroup, id: &InstanceId) -> Option<Grounds> {
+        let has_run = self.destroyed_at.contains_key(id);
+        let was_unseen = self.heard.unseen_commands.contains(id);
+        lasting(group.spec.image != Image::Good || group.is_broken() || (was_unseen && !has_run))
+            .or(passing(was_unseen || self.is_troubled(state, Some(group))))
+    }
+
     pub(super) fn grounds(&self, state: &State, by: ProcessId, hold: &Hold) -> Option<Grounds> {
         let group = hold.group.as_ref().map(|name| state.named(name));
         let account = hold.group.as_ref().map(|name| &self.accounts[name]);
         let machine = hold.instance.as_ref();
         match hold.cause {
+            _ if hold.reason == Some(Reason::Command) => {
+                self.command_trouble(state, group?, machine?)
+            }
+            _ if hold.reason == Some(Reason::OnlyControlPlane) => lasting(group?.group.target == 1),
             Cause::CallFailed | Cause::StaleData => passing(self.is_troubled(state, None)),
             Cause::Window => {
                 let now = self.processes[by.0].clock.now();

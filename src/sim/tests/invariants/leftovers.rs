@@ -20,6 +20,9 @@ impl InvariantChecker {
             let Some((group, _)) = machine.filter(|(_, each)| each.lifecycle.is_living()) else {
                 continue;
             };
+            let may_stay_cordoned = node.instance.as_ref().is_some_and(|id| {
+                self.heard.half_updated.contains(id) || self.is_requested(state, id)
+            });
             for marker in [
                 NodeMarker::Cordon,
                 NodeMarker::SoftTaint,
@@ -30,6 +33,7 @@ impl InvariantChecker {
                 let by_aks = marker == NodeMarker::Cordon && group.spec.is_pool();
                 if node.has(marker) != self.found_markers.contains(&(node.uid.clone(), marker))
                     && !by_aks
+                    && !(marker == NodeMarker::Cordon && may_stay_cordoned)
                 {
                     leftovers.push(format!("{}: its {marker} is not as found", node.name));
                 }
@@ -147,7 +151,8 @@ impl InvariantChecker {
             };
             let is_excused = (was_doubted && is_hidden)
                 || account.was_ambiguous
-                || self.is_reimage_unconfirmable(state, id);
+                || self.is_reimage_unconfirmable(state, id)
+                || self.heard.half_updated.contains(id);
             !recorded.contains(each) && !is_excused
         });
         // If others remove a machine while the outcome of rollcage's request is unknown, the driver

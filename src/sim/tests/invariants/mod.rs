@@ -8,15 +8,15 @@ mod leftovers;
 mod log;
 mod process;
 mod records;
+mod requested;
 mod requests;
 mod symptoms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-
 use group_changes::Account;
 pub use holds::Grounds;
+use jiff::Timestamp;
 use log::TestLog;
 use process::Process;
 pub use process::{Inspected, ProcessId};
@@ -27,11 +27,11 @@ use symptoms::Symptom;
 
 use crate::{
     clock::Clock,
-    fleet::{BackendId, Fault, GroupName, InstanceId, NodeMarker, NodeUid},
+    fleet::{BackendId, Fault, GroupName, InstanceId, NodeMarker, NodeName, NodeUid},
     roll::{
         Change, ClusterChange, DriverSettings, Effect, GroupChange, Remedy, Removal, Scope, Stage,
     },
-    sim::state::State,
+    sim::{scenario::Image, state::State},
 };
 
 type Trigger = Box<dyn FnMut(&mut State, &Effect) + Send>;
@@ -54,6 +54,8 @@ pub struct InvariantChecker {
     pub heard: RecordedFacts,
     /// The stages that have a second approval. `None` if the test does not track second approvals.
     pub seconded: Option<BTreeSet<(InstanceId, Stage)>>,
+    /// The Nodes that a person has asked to drain or replace, each with true for a drain.
+    requested: BTreeSet<(NodeName, bool)>,
     accounts: BTreeMap<GroupName, Account>,
     processes: Vec<Process>,
     /// Who holds the Lease, and when it was last written.
@@ -80,6 +82,7 @@ fn destroys(effect: &Effect) -> Option<&InstanceId> {
                 | GroupChange::Reimage { instance },
             ..
         } => Some(instance),
+        Effect::Group { change: GroupChange::RunCommand(facts), .. } => Some(&facts.instance),
         _ => None,
     }
 }
@@ -121,6 +124,7 @@ impl InvariantChecker {
             log: TestLog::default(),
             heard: RecordedFacts::default(),
             seconded: None,
+            requested: BTreeSet::new(),
             accounts: BTreeMap::new(),
             processes: Vec::new(),
             lease: None,
@@ -255,14 +259,14 @@ impl InvariantChecker {
             account.borrowed = account.borrowed.saturating_sub(1);
         }
 
-        let Effect::Group {
-            group,
-            change:
-                change @ (GroupChange::Terminate { instance, .. } | GroupChange::Reimage { instance }),
-        } = &sent.effect
+        let (Effect::Group { group, change }, Some(instance)) =
+            (&sent.effect, destroys(&sent.effect))
         else {
             return;
         };
+        if matches!(change, GroupChange::ApplyModel { .. }) {
+            return;
+        }
         self.terminated.push((group.name.to_string(), instance.clone()));
         self.destroyed_at.insert(instance.clone(), sent.left);
         if matches!(change, GroupChange::Terminate { removal: Removal::Borrow, .. }) {
@@ -275,7 +279,9 @@ impl InvariantChecker {
                 .for_each(|each| each.is_hidden = true);
         }
 
-        if change.renews() {
+        let command_fails = sent.effect.runs_command()
+            && state.named(&group.name).spec.image == Image::NeverLaunches;
+        if change.renews() || (sent.effect.runs_command() && !command_fails) {
             let account = self.account(&group.name);
             account.selected.remove(instance);
             account

@@ -38,6 +38,10 @@ pub struct RecordedFacts {
     pub(super) surge_left: BTreeMap<GroupName, u32>,
     /// When each machine's drain began.
     pub(super) drains: BTreeMap<InstanceId, Timestamp>,
+    /// The machines whose command may have run with no driver to see its end.
+    pub(super) unseen_commands: BTreeSet<InstanceId>,
+    /// The machines that left the roll after their command may have started.
+    pub(super) half_updated: BTreeSet<InstanceId>,
     give_backs: BTreeMap<InstanceId, GroupName>,
     cloud_writes: BTreeMap<u64, CloudWrite>,
     /// The cloud writes that have no final outcome yet.
@@ -115,7 +119,25 @@ impl InvariantChecker {
             }
             _ => return,
         };
+        if matches!(record.event, Event::DriverChanged { .. }) {
+            let commands = self
+                .heard
+                .cloud_writes
+                .values()
+                .filter(|(_, change, _)| matches!(change, GroupChange::RunCommand(_)));
+            self.heard
+                .unseen_commands
+                .extend(commands.filter_map(|(_, change, _)| change.instance().cloned()));
+        }
         for (seq, (group, change, decided)) in doubted {
+            if let GroupChange::RunCommand(facts) = &change {
+                let is_seen = matches!(
+                    record.event,
+                    Event::OperationEnded { end: OperationEnd::Failed(_), .. }
+                );
+                self.heard.unseen_commands.extend((!is_seen).then(|| facts.instance.clone()));
+                continue;
+            }
             let changes_size = change.instance().is_some()
                 || matches!(change, GroupChange::Resize { .. } | GroupChange::CreateMachine { .. });
             self.account(&group).doubted_a_limit |= matches!(change, GroupChange::SetLimit { .. });
@@ -161,7 +183,9 @@ impl InvariantChecker {
             Event::Started { selection, .. } => {
                 self.heard.has_started = true;
                 // Others may have added machines since the checker recorded the starting state.
-                for part in selection.groups.iter().filter(|part| !part.is_delegated()) {
+                for part in
+                    selection.groups.iter().filter(|part| !part.is_delegated() && !part.is_drain())
+                {
                     let selected = part.machines.iter().map(|selected| selected.instance.clone());
                     let allowance =
                         allowance(state.named(&part.group.name), &self.driver_settings, part.size);
@@ -182,6 +206,28 @@ impl InvariantChecker {
             Event::BroughtBack { group, selected, .. } if selected.unhealthy => {
                 self.account(group).excused.insert(selected.instance.clone());
             }
+            Event::Requested { groups, .. } => {
+                self.log.dimensions.insert(Dimension::NodeRequest);
+                for part in groups.iter().filter(|part| !part.is_drain()) {
+                    let account = self.account(&part.group.name);
+                    account.selected.extend(part.machines.iter().map(|each| each.instance.clone()));
+                    account.excused.extend(
+                        part.machines
+                            .iter()
+                            .filter(|each| each.unhealthy)
+                            .map(|each| each.instance.clone()),
+                    );
+                }
+            }
+            Event::Remedied { remedy: Remedy::RunAgain { .. }, .. } => {
+                self.log.dimensions.insert(Dimension::CommandRunAgain);
+            }
+            Event::MachineEnded { instance, result: MachineResult::Skipped(_) }
+                if self.destroyed_at.contains_key(instance)
+                    || self.heard.unseen_commands.contains(instance) =>
+            {
+                self.heard.half_updated.extend(instance.node_uid().map(|_| instance.clone()));
+            }
             Event::Seconded { .. } => drop(self.log.dimensions.insert(Dimension::SecondApproval)),
             Event::SoakStarted { .. } => drop(self.log.dimensions.insert(Dimension::Soak)),
             Event::MachineStarted { group, selected, slot: Slot::Surplus, .. } => {
@@ -197,6 +243,23 @@ impl InvariantChecker {
     fn check_claim(&mut self, state: &State, by: ProcessId, record: &Record) {
         let group_of = |name: &GroupName| &state.named(name).group;
         match &record.event {
+            // A person's cordon can leave pods with no room, so no hold after one is checked.
+            Event::Held { hold } if !self.requested.is_empty() => {
+                self.heard.grounds = Some(if hold.cause == Cause::Window {
+                    Grounds::Passing
+                } else {
+                    Grounds::Lasting
+                });
+                if let Some(group) = &hold.group {
+                    self.owing_a_hold.remove(group);
+                }
+            }
+            Event::Blocked { instance, .. } | Event::Deferred { instance, .. }
+                if !self.requested.is_empty() =>
+            {
+                self.heard.blocked.insert(instance.clone());
+            }
+            Event::StageStarted { instance, .. } if self.is_requested(state, instance) => {}
             Event::Held { hold } => {
                 self.examine(state);
                 self.heard.grounds = self.grounds(state, by, hold);

@@ -37,9 +37,13 @@ pub struct Sent {
 
 /// Returns true if the cluster copy has a record that matches `wanted`.
 fn is_recorded(state: &State, wanted: impl Fn(&Record) -> bool) -> bool {
-    let mut found = false;
+    count_recorded(state, wanted) > 0
+}
+
+fn count_recorded(state: &State, wanted: impl Fn(&Record) -> bool) -> usize {
+    let mut found = 0;
     if let Some((origin, text)) = latest_copy(&state.config_maps) {
-        let each = |record: Record, _| found |= wanted(&record);
+        let each = |record: Record, _| found += usize::from(wanted(&record));
         <Log>::default().catch_up(&origin, text.as_bytes(), each).unwrap();
     }
     found
@@ -165,7 +169,15 @@ impl InvariantChecker {
         if self.owing_a_hold.contains(&group.name) {
             return Some("the roll continued after the cloud chose a machine to terminate");
         }
-        let may_repeat = change.renews() && self.is_reimage_unconfirmable(state, id);
+        let is_chosen = |record: &Record| matches!(&record.event, Event::Remedied { remedy: Remedy::RunAgain { instance }, .. } if instance == id);
+        let runs = self.terminated.iter().filter(|(_, each)| each == id).count();
+        let may_repeat = match sent.effect.runs_command() {
+            true => runs <= count_recorded(state, is_chosen) || self.is_requested(state, id),
+            false => {
+                change.renews()
+                    && (self.is_reimage_unconfirmable(state, id) || self.is_requested(state, id))
+            }
+        };
         (self.destroyed_at.contains_key(id) && !may_repeat).then_some("it was terminated twice")
     }
 

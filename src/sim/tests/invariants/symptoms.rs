@@ -77,9 +77,11 @@ impl InvariantChecker {
             }
         }
         let is_explained = |node: &Node| {
-            node.instance
-                .as_ref()
-                .is_some_and(|id| state.machine(id).is_some() && !state.has_unmatchable_node(id))
+            node.instance.as_ref().is_some_and(|id| {
+                state.machine(id).is_some()
+                    && !state.has_unmatchable_node(id)
+                    && id.node_uid().is_none()
+            })
         };
         let is_foreign = |id: &String| id.starts_with("k3s:") || id.starts_with("on-demand:");
         let names_no_cloud = |node: &Node| node.provider_id.as_ref().is_none_or(is_foreign);

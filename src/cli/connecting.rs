@@ -1,0 +1,259 @@
+//! Connects to the cluster and the cloud, and reads them once.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::{failure::Failure, wiring::Config};
+use crate::{
+    clock::Clock,
+    cloud::{self, ConnectError, Provider},
+    cluster::{BOOTS, Cluster, Kube, Listing, StateConfigMaps, read_boots},
+    driver::Setup,
+    fleet::{
+        BackendId, ClusterLocation, ClusterView, Fault, FaultKind, Fleet, GroupName, Identity,
+        Node, NodeOwner,
+    },
+    groups::{self, Backends, label},
+    journal::{CurrentCluster, JournalDirectory, Machines, choose},
+    roll::{DriverSettings, Goal},
+    session::StepReport,
+};
+
+/// Whether a command needs the cluster's cloud.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CloudUse {
+    /// A cloud that cannot be reached is an error, unless the settings have label groups to work on.
+    Required,
+    /// The groups of a cloud that cannot be reached count as unread.
+    Optional,
+    Unused,
+}
+
+impl Config {
+    /// Connects to Kubernetes only, for commands that need no cloud login.
+    pub async fn cluster(&self) -> Result<Arc<Kube>, Failure> {
+        Ok(Arc::new(Kube::connect(self.access.clone()).await?))
+    }
+
+    pub async fn connect(&self) -> Result<Setup, Failure> {
+        self.connect_with(CloudUse::Required).await
+    }
+
+    /// Like `connect`, for a caller that needs less of the cloud, or has to distinguish its errors.
+    pub async fn connect_with<E: From<Failure> + From<ConnectError>>(
+        &self,
+        cloud_use: CloudUse,
+    ) -> Result<Setup, E> {
+        let kube = match self.driver_settings.cloud_only {
+            true => None,
+            false => Some(Kube::connect(self.access.clone()).await.map_err(Failure::from)?),
+        };
+        let context = kube.as_ref().and_then(Kube::context).map(String::from);
+        let kube = kube.map(Arc::new);
+        let cluster = kube.clone().map(|kube| kube as Arc<dyn Cluster>);
+        let uid = match &kube {
+            Some(kube) => kube.uid().await.map_err(Failure::from)?,
+            None => None,
+        };
+        let name =
+            self.target.cluster.clone().unwrap_or(context.as_deref().unwrap_or("cluster").into());
+        let mut location = ClusterLocation {
+            cluster: name,
+            cloud: ClusterLocation::NO_CLOUD.to_owned(),
+            ..ClusterLocation::default()
+        };
+        let (mut backends, mut missing_cloud) = (Vec::new(), None);
+        if cloud_use != CloudUse::Unused {
+            let nodes: Vec<_> =
+                view(cluster.as_deref(), &[Listing::Nodes]).await?.nodes().cloned().collect();
+            let may_go_on = !nodes.is_empty()
+                && (cloud_use == CloudUse::Optional || !self.label_groups.is_empty());
+            match cloud::connect(&self.target, &nodes).await {
+                Ok(Some((login, found))) => (backends, location) = (groups::connect(&login), found),
+                Ok(None) => {}
+                Err(ConnectError::NotFound(_)) if self.expects_no_cloud_group(&nodes) => {}
+                Err(ConnectError::Call(fault)) if may_go_on => {
+                    missing_cloud = Some((self.cloud_of(&nodes), fault))
+                }
+                Err(ConnectError::NotFound(why)) if may_go_on && self.target.cluster.is_none() => {
+                    missing_cloud =
+                        Some((self.cloud_of(&nodes), Fault::new(FaultKind::NotFound, why)))
+                }
+                Err(error) => return Err(error.into()),
+            }
+            backends.extend(
+                cluster.clone().and_then(|it| {
+                    label::connect(it, location.cluster.clone(), &self.label_groups)
+                }),
+            );
+        }
+        location.context = context;
+        let identity = Identity { account: location.account.clone(), uid };
+        Ok(self.setup(location, Backends::new(backends, missing_cloud), cluster, identity))
+    }
+
+    /// Returns true if every Node in the cloud has another owner, or is in a label group. Otherwise a
+    /// cloud with no group of this cluster probably means a wrong account.
+    fn expects_no_cloud_group(&self, nodes: &[Node]) -> bool {
+        let is_explained = |node: &Node| match NodeOwner::of(node, true).0 {
+            NodeOwner::UnreadCloud => {
+                self.label_groups.iter().any(|group| group.selector.matches(&node.labels))
+            }
+            owner => !matches!(owner, NodeOwner::Eks | NodeOwner::Aks),
+        };
+        self.target.cluster.is_none()
+            && nodes.iter().any(Node::is_on_aws_or_azure)
+            && nodes.iter().all(is_explained)
+    }
+
+    fn cloud_of(&self, nodes: &[Node]) -> BackendId {
+        match cloud::provider(&self.target, nodes) {
+            Ok(Provider::Azure) => groups::azure_vmss::BACKEND,
+            _ => groups::aws_asg::BACKEND,
+        }
+    }
+
+    /// Also works if the cloud has no groups left, as long as a plan step is running. A step can then be
+    /// watched after it has destroyed the groups.
+    pub async fn connect_to_watch(&self) -> Result<Setup, Failure> {
+        let failure = match self.connect_with::<Failure>(CloudUse::Optional).await {
+            Ok(setup) => return Ok(setup),
+            Err(failure) => failure,
+        };
+        let Ok(kube) = self.cluster().await else { return Err(failure) };
+        if !matches!(StepReport::current(&*kube).await, Ok(Some(_))) {
+            return Err(failure);
+        }
+        tracing::warn!(why = failure.message, "watching the plan step without the cloud");
+        let location = ClusterLocation {
+            cluster: self.target.cluster.clone().unwrap_or_default(),
+            context: kube.context().map(String::from),
+            ..ClusterLocation::default()
+        };
+        Ok(self.setup(location, Backends::from_iter([]), Some(kube), Identity::default()))
+    }
+
+    fn setup(
+        &self,
+        location: ClusterLocation,
+        backends: Backends,
+        cluster: Option<Arc<dyn Cluster>>,
+        identity: Identity,
+    ) -> Setup {
+        // Azure allows ten list requests a minute for each scale set. The driver shares that limit
+        // with watchers and the cluster's own controllers, so it polls less often there.
+        let usual_interval =
+            SignedDuration::from_secs(if location.cloud == "azure" { 15 } else { 5 });
+        // With no cloud the name is usually the kube context's, which many clusters share.
+        let region = identity
+            .uid
+            .as_ref()
+            .filter(|_| !location.has_cloud())
+            .map_or(location.region.clone(), ToString::to_string);
+        Setup {
+            store: Arc::new(JournalDirectory::new(
+                &self.state_dir,
+                &ClusterLocation { region, ..location.clone() },
+            )),
+            location,
+            backends,
+            cluster,
+            clock: Clock::Wall,
+            scope: self.scope.clone(),
+            driver_settings: DriverSettings { identity, ..self.driver_settings.clone() },
+            hooks: self.hooks.clone(),
+            remedy_flags: self.remedy_flags.clone(),
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            poll_interval: self.poll_interval.unwrap_or(usual_interval),
+            read_only: self.read_only,
+            announce: false,
+            attended: false,
+        }
+    }
+
+    /// Reads the cluster and the fleet once, and matches Nodes to machines. The caller must handle
+    /// `Fleet::unread`.
+    pub async fn read(
+        &self,
+        setup: &Setup,
+        listings: &[Listing],
+    ) -> Result<(Fleet, ClusterView), Failure> {
+        let mut view = view(setup.cluster.as_deref(), listings).await?;
+        let mut fleet = self.fleet(setup).await?;
+        view.bind(&fleet);
+        fleet.fill_label_groups(&mut view, &[]);
+        fleet.find_control_plane(view.control_plane_nodes());
+        if let Some(overlap) = fleet.overlap(&view) {
+            return Err(Failure::usage(format!(
+                "in the settings, {overlap}; change a selector so that each Node is in one group"
+            )));
+        }
+        // Boot records exist only for groups whose machines can be recognised by a name prefix.
+        if fleet.groups.iter().any(|group| group.machine_name_prefix.is_some()) {
+            view.boots = match &setup.cluster {
+                Some(cluster) => read_boots(cluster.config_map(BOOTS).await?.as_ref()),
+                None => {
+                    let here = CurrentCluster {
+                        identity: &setup.driver_settings.identity,
+                        machines: Machines::Fleet(&fleet),
+                        config_maps: &StateConfigMaps::new(),
+                        lease: None,
+                    };
+                    let log = choose(&*setup.store, here)?.log;
+                    log.map(|log| log.roll().boots()).unwrap_or_default()
+                }
+            };
+        }
+        Ok((fleet, view))
+    }
+
+    /// Reads the fleet once. Fails if the settings file names a group that does not exist.
+    pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
+        let fleet = setup.backends.available_fleet().await?;
+        let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
+        let is_label_group =
+            |name: &&GroupName| self.label_groups.iter().any(|group| group.name == **name);
+        let mut named = self
+            .groups_in_settings
+            .iter()
+            .filter(|name| !is_label_group(name) && self.scope.goal != Goal::Drain);
+        match named.find(|name| !is_known(name)) {
+            // The group may belong to a backend that could not be read.
+            Some(name) if fleet.unread.is_empty() => {
+                let known = crate::fleet::list(fleet.groups.iter().map(|group| &group.name), 20);
+                Err(Failure::usage(format!(
+                    "the settings name a group {name} that does not exist; the groups are {known}"
+                )))
+            }
+            _ => Ok(fleet),
+        }
+    }
+}
+
+/// Lists the given kinds of object once. If `cluster` is `None`, the view is empty.
+async fn view(cluster: Option<&dyn Cluster>, listings: &[Listing]) -> Result<ClusterView, Failure> {
+    let mut view = ClusterView::default();
+    for (cluster, listing) in listings.iter().filter_map(|listing| Some((cluster?, listing))) {
+        view.apply(cluster.list(*listing).await?);
+    }
+    Ok(view)
+}
+
+/// Connects, and checks the settings against the fleet.
+pub(super) async fn connect(config: &Config, cloud_use: CloudUse) -> Result<Setup, Failure> {
+    let setup = config.connect_with::<Failure>(cloud_use).await?;
+    check_groups(config, &setup).await.map(|()| setup)
+}
+
+pub(super) async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
+    match () {
+        () if config.label_groups.len() > 1 => {
+            config.read(setup, &[Listing::Nodes]).await.map(drop)
+        }
+        () if config.groups_in_settings.len() > config.label_groups.len() => {
+            config.fleet(setup).await.map(drop)
+        }
+        () => Ok(()),
+    }
+}

@@ -1,0 +1,210 @@
+//! Every group and every Node with its status and health, as `status` and the cockpit list them.
+
+use serde::Serialize;
+
+use super::{
+    CloudGroupId, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager, NodeName,
+    Pool, Protection, Role,
+    cluster::ClusterView,
+    group_status::{Status, UpdateCriteria},
+    health::{GroupHealth, Health},
+    ids::GroupName,
+    instance::Drift,
+    node::{Node, NodeMarker},
+    node_owner::NodeOwner,
+    other_nodes::OtherNodes,
+};
+use crate::fleet::other_nodes;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStatus {
+    pub name: GroupName,
+    pub cloud_name: CloudGroupId,
+    pub role: Role,
+    pub status: Status,
+    pub min: u32,
+    pub target: u32,
+    pub max: u32,
+    pub spec: String,
+    pub kind: GroupKind,
+    pub managed_by: Option<Manager>,
+    /// Set for Nodes that rollcage cannot roll.
+    #[serde(skip)]
+    pub other_owner: Option<NodeOwner>,
+    pub health: GroupHealth,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
+    pub notes: Vec<String>,
+    pub unread: Vec<String>,
+    pub instances: Vec<InstanceStatus>,
+}
+
+impl GroupStatus {
+    pub fn count(&self, wanted: impl Fn(Status) -> bool) -> usize {
+        self.instances.iter().filter(|instance| wanted(instance.status)).count()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InstanceStatus {
+    pub id: InstanceId,
+    pub node: Option<NodeName>,
+    pub status: Status,
+    pub reason: String,
+    pub differences: Vec<String>,
+    pub roles: Vec<String>,
+    pub machine_type: Option<String>,
+    pub private_ip: Option<String>,
+    pub zone: String,
+    pub state: String,
+    pub protected: bool,
+    pub ready: Option<bool>,
+    pub cordoned: Option<bool>,
+    pub kubelet_version: Option<String>,
+    pub node_image: Option<String>,
+    pub powered_off: bool,
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+impl InstanceStatus {
+    fn new(instance: &Instance, node: Option<&Node>, (status, reason): (Status, String)) -> Self {
+        Self {
+            id: instance.id.clone(),
+            node: node.map(|node| node.name.clone()),
+            status,
+            reason,
+            differences: instance.differences.clone(),
+            roles: node.map(|node| node.roles.clone()).unwrap_or_default(),
+            machine_type: instance.machine_type.clone(),
+            private_ip: instance.private_ip.clone().or_else(|| node?.internal_ip.clone()),
+            zone: instance.zone.clone(),
+            state: instance.state.clone(),
+            protected: instance.protection == Protection::On,
+            ready: node.map(Node::is_ready),
+            cordoned: node.map(|node| node.has(NodeMarker::Cordon)),
+            kubelet_version: node.map(|node| node.version.clone()),
+            node_image: node.and_then(|node| node.image.clone()),
+            powered_off: instance.powered_off,
+            health: node.map(Health::of).unwrap_or_default(),
+        }
+    }
+
+    fn of_node(node: &Node, why_unknown: String) -> Self {
+        let machine = Instance::of_node(node.own_id(), node, Drift::Unknown(why_unknown.clone()));
+        Self::new(&machine, Some(node), (Status::Unknown, why_unknown))
+    }
+}
+
+fn health_of(instances: &[InstanceStatus]) -> GroupHealth {
+    let mut health = GroupHealth::default();
+    instances.iter().for_each(|each| health.add(&each.health));
+    health
+}
+
+/// Every group in roll order, followed by the Nodes of other owners. Each Node is listed once. A
+/// machine that is being terminated is listed only while it has a Node.
+pub fn group_statuses(
+    fleet: &Fleet,
+    cluster: &ClusterView,
+    criteria: &UpdateCriteria,
+) -> Vec<GroupStatus> {
+    let mut groups: Vec<_> =
+        fleet.groups.iter().map(|g| group_status(g, cluster, criteria)).collect();
+    groups.sort_by(|a, b| (a.role, &a.name).cmp(&(b.role, &b.name)));
+    groups.extend(other_nodes(fleet, cluster).iter().map(status_of_others));
+    groups
+}
+
+fn status_of_others(others: &OtherNodes) -> GroupStatus {
+    let OtherNodes { name, owner, role, nodes } = others;
+    let instances: Vec<_> =
+        nodes.iter().map(|node| InstanceStatus::of_node(node, owner.why_unknown())).collect();
+    let size = nodes.len() as u32;
+    GroupStatus {
+        name: name.clone(),
+        cloud_name: name.as_ref().into(),
+        role: *role,
+        status: Status::Unknown,
+        min: size,
+        target: size,
+        max: size,
+        spec: format!("owned by {owner}"),
+        kind: owner.kind(),
+        other_owner: Some(*owner),
+        health: health_of(&instances),
+        notes: vec![owner.what_is_possible()],
+        instances,
+        ..GroupStatus::default()
+    }
+}
+
+/// The Nodes that the group's machines have left behind, or are about to.
+fn former_nodes(group: &Group, cluster: &ClusterView) -> Vec<InstanceStatus> {
+    let mut former = Vec::new();
+    for instance in &group.instances {
+        let current = cluster.node_of(&instance.id).filter(|_| instance.lifecycle.is_living());
+        let others = cluster
+            .every_node_of(&instance.id)
+            .filter(|node| current.is_none_or(|it| it.uid != node.uid));
+        former.extend(others.map(|node| match current {
+            Some(current) => InstanceStatus::of_node(
+                node,
+                format!("its machine has registered again as {}", current.name),
+            ),
+            None => InstanceStatus::new(
+                instance,
+                Some(node),
+                (Status::Unknown, "its machine is being terminated".to_owned()),
+            ),
+        }));
+    }
+    former
+}
+
+fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria) -> GroupStatus {
+    let status_of = |instance: &Instance| {
+        InstanceStatus::new(
+            instance,
+            cluster.node_of(&instance.id),
+            Status::of(group, instance, cluster, criteria),
+        )
+    };
+    let mut instances: Vec<_> = group.all_living().map(status_of).collect();
+    let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
+    let status = if instances.iter().any(|instance| instance.status.is_stale())
+        || group.pool.as_ref().is_some_and(pool_is_stale)
+    {
+        Status::NeedsUpdate
+    } else if instances.iter().any(|instance| instance.status == Status::Unknown) {
+        Status::Unknown
+    } else {
+        Status::UpToDate
+    };
+    instances.extend(former_nodes(group, cluster));
+    let lacks_node = |each: &&Instance| {
+        each.lifecycle == Lifecycle::InService && cluster.node_of(&each.id).is_none()
+    };
+    let expects_nodes = group.role != Role::Bastion && cluster.nodes().next().is_some();
+    let without_node = group.members().filter(|_| expects_nodes).filter(lacks_node).count();
+    GroupStatus {
+        other_owner: None,
+        health: GroupHealth { without_node, ..health_of(&instances) },
+        name: group.name.clone(),
+        cloud_name: group.id.clone(),
+        role: group.role,
+        status,
+        min: group.min,
+        target: group.target,
+        max: group.max,
+        spec: group.spec.label.clone(),
+        kind: group.kind.clone(),
+        managed_by: group.manager,
+        pool: group.pool.clone(),
+        notes: group.notes.clone(),
+        unread: group.unread.clone(),
+        instances,
+    }
+}

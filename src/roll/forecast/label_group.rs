@@ -1,0 +1,41 @@
+//! The forecast's checks of a label group.
+
+use super::finding::{Finding, Kind};
+use crate::{
+    fleet::{ClusterView, Fleet, Group, Role},
+    roll::{other_updaters, selection::Selection},
+};
+
+pub fn findings(
+    group: &Group,
+    selection: &Selection,
+    fleet: &Fleet,
+    cluster: &ClusterView,
+) -> Vec<Finding> {
+    let Some(definition) = &group.label_group else { return Vec::new() };
+    let (name, is_control_plane) = (&group.name, group.role == Role::ControlPlane);
+    // The control plane goes first, so the workers meet the version that its goal names.
+    let servers =
+        selection.groups.iter().filter(|part| part.role == Role::ControlPlane && !is_control_plane);
+    let goals = servers
+        .filter_map(|part| fleet.group(&part.group.id)?.label_group.as_ref()?.goal.kubelet_minor());
+    let skew = definition.version_skew(goals.chain(definition.api_server).max(), is_control_plane);
+    let is_only_server = is_control_plane && cluster.control_plane_nodes().count() == 1;
+    let findings = [
+        definition.unusable_command.as_ref().map(|why| Finding::blocker(Kind::Command, format!("The command of {name}: {why}."))),
+        skew.map(|why| Finding::blocker(Kind::Command, format!("{name} cannot be rolled. {why}"))),
+        is_only_server.then(|| {
+            let message = format!("{name} has the only control-plane Node, so the Kubernetes API is down while its command runs. The roll holds first, unless you pass --allow-downtime.");
+            Finding::warning(Kind::Downtime, message)
+        }),
+        other_updaters::at_work(definition, cluster)
+            .map(|who| format!("{who}. The roll waits for that to end."))
+            .or(other_updaters::installed(cluster))
+            .map(|message| Finding::warning(Kind::OtherUpdater, message)),
+    ];
+    findings
+        .into_iter()
+        .flatten()
+        .map(|finding| Finding { group: Some(name.clone()), ..finding })
+        .collect()
+}

@@ -1,0 +1,24 @@
+//! Controllers that reboot or upgrade Nodes by themselves: kured and system-upgrade-controller.
+
+use crate::fleet::{ClusterView, LabelGroup};
+
+const KURED_REBOOTING: &str = "weave.works/kured-reboot-in-progress";
+
+/// Says which controller is updating a Node now, if one is.
+pub fn at_work(group: &LabelGroup, cluster: &ClusterView) -> Option<String> {
+    let rebooting = cluster.nodes().find(|node| node.annotations.contains_key(KURED_REBOOTING));
+    let locked = || cluster.daemon_sets().find_map(|set| set.reboot_lock.clone());
+    let kured = rebooting.map(|node| node.name.to_string()).or_else(locked);
+    let plan = group
+        .applying_plans
+        .first()
+        .map(|plan| format!("system-upgrade-controller is applying the Plan {plan}"));
+    kured.map(|node| format!("kured is rebooting {node}")).or(plan)
+}
+
+/// Returns a warning if kured is installed.
+pub fn installed(cluster: &ClusterView) -> Option<String> {
+    let kured =
+        cluster.daemon_sets().find(|set| set.name.name.split('-').any(|word| word == "kured"))?;
+    Some(format!("kured ({}) may reboot a Node at any time, also during this roll.", kured.name))
+}
