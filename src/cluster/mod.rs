@@ -117,12 +117,18 @@ impl Listing {
 
 #[derive(Clone, Debug)]
 pub enum Feed {
-    Update(ClusterUpdate),
+    Update(Box<ClusterUpdate>),
     ConfigMaps(Delta<StateConfigMap>),
     Lease(Option<Lease>),
     /// The API server has answered a heartbeat request.
     Alive,
     Broken(Source, Fault),
+}
+
+impl From<ClusterUpdate> for Feed {
+    fn from(update: ClusterUpdate) -> Self {
+        Self::Update(Box::new(update))
+    }
 }
 
 /// Identifies a machine whose Node `inspect` should read.

@@ -41,12 +41,12 @@ impl RollProcess {
     /// Stores a watch event. Returns true if the rules should run now.
     pub(super) fn handle_watch_event(&mut self, item: Feed) -> bool {
         match item {
-            Feed::Update(ClusterUpdate::Nodes(Delta::Put(node)))
-                if self.world.cluster.is_unchanged(&node) =>
+            Feed::Update(update) if matches!(&*update, ClusterUpdate::Nodes(Delta::Put(node)) if self.world.cluster.is_unchanged(node)) =>
             {
                 return false;
             }
             Feed::Update(update) => {
+                let update = *update;
                 let is_urgent = self.is_urgent(&update);
                 let source = update.source();
                 self.world.mark_read(source);

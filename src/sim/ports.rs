@@ -246,7 +246,7 @@ impl State {
             Feed::Lease(self.lease.clone()),
             Feed::Alive,
         ];
-        for item in lists.map(Feed::Update).chain(own) {
+        for item in lists.map(Feed::from).chain(own) {
             let _ = feed.send(item);
         }
         self.watchers.push(feed);

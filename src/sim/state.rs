@@ -152,7 +152,7 @@ impl State {
     }
 
     pub fn update(&mut self, update: ClusterUpdate) {
-        self.emit(Feed::Update(update));
+        self.emit(Feed::from(update));
     }
 }
 

@@ -96,50 +96,47 @@ impl Kube {
                 Source::Nodes,
                 Some(&self.confirmations),
                 feed,
-                |d| Feed::Update(U::Nodes(d))
+                |d| U::Nodes(d).into()
             ),
             Kind::all(to, convert::pod).follow_and_confirm(
                 Source::Pods,
                 Some(&self.confirmations),
                 feed,
-                |d| Feed::Update(U::Pods(d))
+                |d| U::Pods(d).into()
             ),
             Kind::all(to, convert::budget).follow_and_confirm(
                 Source::Budgets,
                 Some(&self.confirmations),
                 feed,
-                |d| Feed::Update(U::Budgets(d))
+                |d| U::Budgets(d).into()
             ),
             Kind::all(to, convert::daemon_set).follow_and_confirm(
                 Source::DaemonSets,
                 Some(&self.confirmations),
                 feed,
-                |d| Feed::Update(U::DaemonSets(d))
+                |d| U::DaemonSets(d).into()
             ),
             Kind::all(to, convert::attachment).follow_and_confirm(
                 Source::Attachments,
                 Some(&self.confirmations),
                 feed,
-                |d| Feed::Update(U::Attachments(d))
+                |d| U::Attachments(d).into()
             ),
             Kind::all(to, convert::claim).follow_and_confirm(
                 Source::Claims,
                 Some(&self.confirmations),
                 feed,
-                |d| Feed::Update(U::Claims(d))
+                |d| U::Claims(d).into()
             ),
-            Kind::all(to, convert::volume)
-                .follow(Source::Volumes, feed, |d| Feed::Update(U::Volumes(d))),
+            Kind::all(to, convert::volume).follow(Source::Volumes, feed, |d| U::Volumes(d).into()),
             Kind::all(to, controllers::deployment)
-                .follow(Source::Deployments, feed, |d| Feed::Update(U::Deployments(d))),
+                .follow(Source::Deployments, feed, |d| U::Deployments(d).into()),
             Kind::all(to, controllers::stateful_set)
-                .follow(Source::StatefulSets, feed, |d| Feed::Update(U::StatefulSets(d))),
+                .follow(Source::StatefulSets, feed, |d| U::StatefulSets(d).into()),
             Kind::all(to, convert::autoscaler)
-                .follow(Source::Autoscalers, feed, |d| Feed::Update(U::Autoscalers(d))),
-            Kind::all(to, controllers::job)
-                .follow(Source::Jobs, feed, |d| Feed::Update(U::Jobs(d))),
-            Kind::all(to, controllers::quota)
-                .follow(Source::Quotas, feed, |d| Feed::Update(U::Quotas(d))),
+                .follow(Source::Autoscalers, feed, |d| U::Autoscalers(d).into()),
+            Kind::all(to, controllers::job).follow(Source::Jobs, feed, |d| U::Jobs(d).into()),
+            Kind::all(to, controllers::quota).follow(Source::Quotas, feed, |d| U::Quotas(d).into()),
             self.current_config_maps().follow(Source::StateConfigMaps, feed, Feed::ConfigMaps),
             self.lease_kind().follow(Source::Lease, feed, lease),
         );

@@ -94,7 +94,7 @@ impl Watches {
             held.send(item);
         }
         if silence == Silence::Broken {
-            held.send(Feed::Update(link.core.state().list(Listing::Pods)));
+            held.send(Feed::from(link.core.state().list(Listing::Pods)));
         }
         link.invariants().process(link.id).silent_since = None;
         self.changed.notify_one();
