@@ -22,6 +22,8 @@ rules:
   # Optional: rollcage uses the UID of kube-system to distinguish clusters that have the same name.
   # Without this rule, it compares their machines instead.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  # Optional: lets a label group wait while system-upgrade-controller is updating a Node.
+  - {apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [list]}
   # Optional: lets the cockpit show Events on the detail page of a machine or a pod.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
@@ -41,7 +43,7 @@ metadata: {name: rollcage-driver}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # Optional: needed only for the remedies --scale-up and --delete-pod.
+  # Optional: needed only for the remedies --scale-up and --delete-pod, and for --disable-eviction.
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   # Optional: needed only for --keep-serving. Some clusters allow that patch only together with delete.

@@ -6,8 +6,8 @@ use std::time::Instant;
 use serde_json::json;
 
 use crate::{
-    lab::{BRISK, Lab, eventually, workloads::App},
-    meters::{events, seconds_between},
+    lab::{Lab, eventually, workloads::App},
+    meters::events,
 };
 
 pub async fn against_kubectl() {
@@ -29,14 +29,10 @@ pub async fn against_kubectl() {
     kubectl(&uncordon).env("PATH", &path).run().await.expect(0, &[]);
     eventually("all six are Ready", async || lab.kube.ready_pods("web").await.len() == 6).await;
 
-    let roll =
-        lab.rollcage("driver", &format!("delete instance {} --yes -o json {BRISK}", nodes[1]));
-    let events = events(&roll.run().await.expect(0, &[]).stdout);
-    let ours = seconds_between(
-        &events,
-        |event| event["stage"] == "Drain",
-        |event| event["event"] == "emptied",
-    );
+    let (began, drain) =
+        (Instant::now(), lab.rollcage("driver", &format!("drain {} --yes -o json", nodes[1])));
+    let events = events(&drain.run().await.expect(0, &[]).stdout);
+    let ours = began.elapsed().as_secs_f64();
     println!("kubectl drain {theirs:.1} s, rollcage {ours:.1} s: {:.2} of it", ours / theirs);
     let evicted = events
         .iter()

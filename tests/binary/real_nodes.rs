@@ -4,10 +4,11 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::{
     Backend, Finished, Kube, Lab, Running, eventually,
+    metal::{Metal, OLD},
     observer::{is_ready, movable_pods},
     quiet_spell,
     real::{
@@ -179,4 +180,55 @@ async fn single_replicas_that_start_slowly_lose_no_request_with_keep_serving() {
         assert_eq!((replicas, kube.pods_of(app).await.len()), (json!(1), 1));
     }
     serving.assert_rolled_with_no_loss(&finished.stdout).await;
+}
+
+#[tokio::test]
+#[ignore = "needs real nodes"]
+async fn a_label_group_upgrades_three_kubelets_with_no_cloud_and_loses_no_request() {
+    let lab = RealLab::<Metal>::without_machines().await;
+    ["a", "b", "c"].into_iter().for_each(|name| lab.cloud.boot(name, OLD));
+    lab.await_nodes().await;
+    let requests = Requests::start(&lab.kube, lab.add_web().await).await;
+    let minors = async || {
+        let nodes = lab.kube.list("nodes").await;
+        let minor = |node: &Value| {
+            node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap()[..5].to_owned()
+        };
+        nodes.iter().map(minor).collect::<Vec<_>>()
+    };
+    assert_eq!(minors().await, ["v1.33"; 3]);
+    let keys = "goal: {kubeletVersion: v1.34.*}, expect: restart";
+    let roll = |more: &str| {
+        let roll = lab.rollcage(
+            "driver",
+            &format!("roll --yes --node-interval=0 --validate-interval=1s {more}"),
+        );
+        finish(roll.env("PATH", &std::env::var("PATH").unwrap()).start())
+    };
+
+    lab.cloud.define_group(keys, "echo 'no such package' >&2; exit 100");
+    roll("").await.expect(3, &["the command failed", "no such package"]);
+    let [first] = lab.cloud.commands_run().try_into().unwrap();
+    for node in lab.kube.list("nodes").await.iter().filter(|node| name_of(node) != first) {
+        assert_eq!(node["spec"], json!({}));
+    }
+    assert_eq!(
+        (minors().await, lab.cordoned().await),
+        (vec!["v1.33".to_owned(); 3], vec![first.clone()])
+    );
+
+    let machine = format!("{}/$ROLLCAGE_NODE", lab.machines_folder().display());
+    lab.cloud.define_group(
+        keys,
+        &format!("cd {machine} && ln -sf $(command -v kubelet) kubelet && echo >restart-kubelet"),
+    );
+    let log = roll(&format!("--run-again {first}")).await.expect(0, &[]).stdout;
+    quiet_spell().await;
+    let tally = requests.stop().await;
+    println!("{tally}");
+    assert!(tally.lost.is_empty(), "requests were lost during this roll:\n{log}");
+    assert!(tally.sent >= 20 * PER_SECOND as usize, "too few requests were sent");
+    assert_eq!(minors().await, ["v1.34"; 3]);
+    assert_eq!((lab.cloud.commands_run().len(), lab.cloud.most_cordoned()), (4, 1));
+    lab.assert_no_trace().await;
 }

@@ -22,12 +22,14 @@ impl Evaluation<'_> {
         &self,
         released: impl Fn(&InstanceId, NodeMarker) -> bool,
     ) -> Flow {
-        let ours = self
-            .roll
-            .cluster_changes
-            .markers
-            .iter()
-            .filter(|((_, marker), marked)| released(&marked.instance, *marker));
+        // A requested machine keeps its cordon while its group cleans up and starts again.
+        let is_kept = |id: &InstanceId, marker| {
+            marker == NodeMarker::Cordon
+                && self.requested_and_untaken().any(|requested| requested == id)
+        };
+        let ours = self.roll.cluster_changes.markers.iter().filter(|((_, marker), marked)| {
+            released(&marked.instance, *marker) && !is_kept(&marked.instance, *marker)
+        });
         // Do not remove a marker while a write that adds one is in flight. That write could take
         // effect after the removal.
         let busy = |instance: &InstanceId| {
@@ -59,9 +61,10 @@ impl GroupRules<'_> {
             group.living(id).is_some() && !run.is_due(id) && !run.has_terminated(id)
         };
         let left = eval.roll.skipped.iter().map(|left| &left.instance);
+        // An updated machine may be skipped in Validate, before it has been uncordoned.
         let given_up = run
             .closed()
-            .filter(|machine_run| !machine_run.is_done())
+            .filter(|machine_run| !machine_run.is_done() || machine_run.by_command().is_some())
             .map(|machine_run| machine_run.id());
         let released: BTreeSet<_> = left.chain(given_up).collect();
         eval.remove_markers(|id, marker| match marker {

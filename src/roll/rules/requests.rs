@@ -5,6 +5,7 @@ use super::{
     Evaluation,
     flow::{Flow, Wait, record},
 };
+use crate::fleet::InstanceId;
 use crate::{
     fleet::{NodeMarker, list},
     roll::{
@@ -14,17 +15,21 @@ use crate::{
 };
 
 impl Evaluation<'_> {
-    /// A sick Node must get no new pods while its replacement starts.
-    pub(super) fn cordon_requested(&self) -> Flow {
+    /// The requested machines whose drain has not begun.
+    pub(super) fn requested_and_untaken(&self) -> impl Iterator<Item = &InstanceId> {
         let runs = self.roll.groups.iter().filter(|run| run.serves_request);
         let due = runs.flat_map(|run| {
             let untaken =
                 run.machine_runs.iter().filter(|each| !each.is_taken() && each.dropped.is_none());
             untaken.map(|each| &each.selected).chain(run.waiting())
         });
+        due.filter(|each| each.requested).map(|each| &each.instance)
+    }
+
+    /// A sick Node must get no new pods while its replacement starts.
+    pub(super) fn cordon_requested(&self) -> Flow {
         let cordon = |id| self.marker_write(id, self.cluster().node_of(id)?, NodeMarker::Cordon);
-        let cordons: Vec<_> =
-            due.filter(|each| each.requested).filter_map(|each| cordon(&each.instance)).collect();
+        let cordons: Vec<_> = self.requested_and_untaken().filter_map(cordon).collect();
         if cordons.is_empty() { Ok(()) } else { self.change_cluster(cordons) }
     }
 

@@ -642,9 +642,11 @@ impl Roll {
             self.leftovers
                 .push(format!("{group}: with --cloudonly, rollcage could not remove the cordons, taints, labels and annotations that it put on the Nodes"));
         }
-        self.cluster_changes
-            .markers
-            .retain(|_, marker| !run.machines.known.contains(&marker.instance));
+        let is_requested =
+            |id: &InstanceId| run.waiting().any(|each| each.requested && each.instance == *id);
+        self.cluster_changes.markers.retain(|_, marker| {
+            !run.machines.known.contains(&marker.instance) || is_requested(&marker.instance)
+        });
         run.unpark();
     }
 }

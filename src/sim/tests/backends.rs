@@ -52,7 +52,7 @@ async fn a_backend_that_was_never_read_hides_no_other_and_is_not_left_out_in_sil
     harness.break_backend(on_demand::BACKEND);
     let refused = harness.roll().await;
     let shown: Vec<_> = refused.groups.iter().map(|group| group.name.as_ref()).collect();
-    assert_eq!(shown, ["m", "a"]);
+    assert_eq!(shown, ["m", "a", "no-owner"]);
     assert!(
         refused
             .source_errors

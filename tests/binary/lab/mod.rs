@@ -9,6 +9,8 @@ pub mod crowd;
 #[allow(dead_code, reason = "the contract tests of the library do not use it")]
 pub mod gateway;
 mod kubelets;
+#[allow(dead_code, reason = "the contract tests of the library use no label group")]
+pub mod metal;
 pub mod observer;
 mod process;
 #[allow(dead_code, reason = "the contract tests of the library run no plan")]

@@ -137,24 +137,28 @@ impl InvariantChecker {
             .map(|(run, machine_run)| (run.name().to_string(), machine_run.id().clone()))
             .collect();
         let account = |group: &String| &self.accounts[&group.as_str().into()];
-        let missing = self.terminated.iter().filter(|each @ (group, id)| {
-            let account = account(group);
-            let was_doubted = account.doubts.last() >= self.destroyed_at.get(id);
-            let was_reimaged = roll
-                .all_machine_runs()
-                .any(|(_, machine_run)| machine_run.id() == id && machine_run.in_place().is_some());
-            // If a write's reply is lost, others can hide its effect. They can remove the machine
-            // that it reimaged, or restore the size that it lowered.
-            let is_hidden = match was_reimaged {
-                true => state.machine(id).is_none_or(|(_, machine)| !machine.lifecycle.is_living()),
-                false => account.resizes.iter().any(|each| each.by > 0),
-            };
-            let is_excused = (was_doubted && is_hidden)
-                || account.was_ambiguous
-                || self.is_reimage_unconfirmable(state, id)
-                || self.heard.half_updated.contains(id);
-            !recorded.contains(each) && !is_excused
-        });
+        let missing = self.terminated.iter().skip(self.heard.terminated_before).filter(
+            |each @ (group, id)| {
+                let account = account(group);
+                let was_doubted = account.doubts.last() >= self.destroyed_at.get(id);
+                let was_reimaged = roll.all_machine_runs().any(|(_, machine_run)| {
+                    machine_run.id() == id && machine_run.in_place().is_some()
+                });
+                // If a write's reply is lost, others can hide its effect. They can remove the machine
+                // that it reimaged, or restore the size that it lowered.
+                let is_hidden = match was_reimaged {
+                    true => {
+                        state.machine(id).is_none_or(|(_, machine)| !machine.lifecycle.is_living())
+                    }
+                    false => account.resizes.iter().any(|each| each.by > 0),
+                };
+                let is_excused = (was_doubted && is_hidden)
+                    || account.was_ambiguous
+                    || self.is_reimage_unconfirmable(state, id)
+                    || self.heard.half_updated.contains(id);
+                !recorded.contains(each) && !is_excused
+            },
+        );
         // If others remove a machine while the outcome of rollcage's request is unknown, the driver
         // assumes that its request removed it.
         let invented = recorded.iter().filter(|each @ (group, _)| {

@@ -42,6 +42,9 @@ pub struct RecordedFacts {
     pub(super) unseen_commands: BTreeSet<InstanceId>,
     /// The machines that left the roll after their command may have started.
     pub(super) half_updated: BTreeSet<InstanceId>,
+    pub(super) terminated_before: usize,
+    /// The drains that were asked for after the last pause, which therefore does not stop them.
+    pub(super) drains_since_pause: BTreeSet<InstanceId>,
     give_backs: BTreeMap<InstanceId, GroupName>,
     cloud_writes: BTreeMap<u64, CloudWrite>,
     /// The cloud writes that have no final outcome yet.
@@ -56,7 +59,15 @@ impl InvariantChecker {
     pub fn hear(&mut self, state: &State, by: ProcessId, record: &Record, line: Option<&str>) {
         let now = state.now;
         match &record.event {
-            Event::Paused { .. } => self.process(by).paused_at = Some(now),
+            Event::Paused { .. } => {
+                self.process(by).paused_at = Some(now);
+                self.heard.drains_since_pause.clear();
+            }
+            Event::Requested { groups, .. } => {
+                let machines =
+                    groups.iter().filter(|part| part.is_drain()).flat_map(|part| &part.machines);
+                self.heard.drains_since_pause.extend(machines.map(|each| each.instance.clone()));
+            }
             Event::Resumed { .. } | Event::AbortRequested { .. } | Event::DriverChanged { .. } => {
                 self.process(by).paused_at = None
             }
@@ -182,6 +193,8 @@ impl InvariantChecker {
         match event {
             Event::Started { selection, .. } => {
                 self.heard.has_started = true;
+                // A request may start a second roll, whose journal has none of the first one's machines.
+                self.heard.terminated_before = self.terminated.len();
                 // Others may have added machines since the checker recorded the starting state.
                 for part in
                     selection.groups.iter().filter(|part| !part.is_delegated() && !part.is_drain())

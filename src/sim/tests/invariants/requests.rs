@@ -87,7 +87,8 @@ impl InvariantChecker {
             effect,
         };
         let mut breaches = Vec::new();
-        if process.paused_at.is_some_and(|at| at < state.now) {
+        let is_asked_for = matches!(&sent.effect, Effect::Cluster { instance, .. } if self.heard.drains_since_pause.contains(instance));
+        if process.paused_at.is_some_and(|at| at < state.now) && !is_asked_for {
             breaches.push("it was sent while the roll was paused");
         }
         if !sent.cloud_only {

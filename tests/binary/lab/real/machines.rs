@@ -8,7 +8,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::super::{kubelets::Host, process::Server};
+use super::super::{kubelets::Host, metal::OLD, process::Server};
 
 /// An image with static busybox. Every machine has it, and no registry is reachable for other
 /// images.
@@ -22,7 +22,7 @@ struct Machine {
 }
 
 pub struct Machines {
-    folder: PathBuf,
+    pub folder: PathBuf,
     kubeconfig: PathBuf,
     /// The running machines, by the name of their Node.
     running: BTreeMap<String, Machine>,
@@ -62,11 +62,15 @@ impl Machines {
         assert!(number <= MOST_MACHINES, "the closed network has no address left");
         let folder = self.folder.join(name);
         fs::create_dir(&folder).unwrap();
+        if host.version == OLD {
+            let old = std::env::var_os("ROLLCAGE_OLD_KUBELET").expect("use tests/run");
+            std::os::unix::fs::symlink(old, folder.join("kubelet")).unwrap();
+        }
         let labels: Vec<_> =
             host.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let command = format!(
             "bash ../boot {number} {name} {} {} {IMAGE} ../image.tar {}",
-            host.provider_id,
+            if host.provider_id.is_empty() { "none" } else { &host.provider_id },
             self.kubeconfig.display(),
             labels.join(",")
         );

@@ -25,25 +25,36 @@ const BRIDGE: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
 /// How long a terminated machine's Node remains. A real cloud controller also takes time to notice.
 const NODE_DELETION_DELAY: Duration = Duration::from_secs(8);
 
-pub struct RealLab {
+pub struct RealLab<C: Backend = Cloud> {
     tasks: JoinSet<()>,
     machines: Arc<Mutex<Machines>>,
-    lab: Lab,
+    lab: Lab<C>,
 }
 
 impl RealLab {
     /// A cluster whose group `nodes` has this many Ready nodes, and no workload.
     pub async fn start(size: u32) -> Self {
+        let lab = Self::without_machines().await;
+        lab.cloud.add_group("nodes", "node", size, &[]).await;
+        lab.await_nodes().await;
+        lab
+    }
+}
+
+impl<C: Backend> RealLab<C> {
+    pub async fn without_machines() -> Self {
         let folder = closed_network();
-        let lab = Lab::<Cloud>::without_kubelets(Nodes::Real { bridge: BRIDGE }).await;
+        let lab = Lab::<C>::without_kubelets(Nodes::Real { bridge: BRIDGE }).await;
         let machines = Arc::new(Mutex::new(Machines::new(&folder, lab.plane.kubeconfig("admin"))));
         let mut tasks = JoinSet::new();
         tasks.spawn(follow_instances(lab.cloud.clone(), machines.clone()));
         tasks.spawn(watch_cluster(lab.cloud.clone(), lab.kube.clone()));
-        let lab = Self { tasks, machines, lab };
-        lab.cloud.add_group("nodes", "node", size, &[]).await;
-        lab.await_nodes().await;
-        lab
+        Self { tasks, machines, lab }
+    }
+
+    /// The directory that has each machine's own, by the name of its Node.
+    pub fn machines_folder(&self) -> PathBuf {
+        self.machines.lock().unwrap().folder.clone()
     }
 
     /// Waits until the Node of every running instance is Ready and has no taint.
@@ -69,15 +80,15 @@ impl RealLab {
     }
 }
 
-impl Deref for RealLab {
-    type Target = Lab;
+impl<C: Backend> Deref for RealLab<C> {
+    type Target = Lab<C>;
 
-    fn deref(&self) -> &Lab {
+    fn deref(&self) -> &Lab<C> {
         &self.lab
     }
 }
 
-impl Drop for RealLab {
+impl<C: Backend> Drop for RealLab<C> {
     fn drop(&mut self) {
         self.tasks.abort_all();
         let mut machines = self.machines.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -102,7 +113,7 @@ fn closed_network() -> PathBuf {
 
 /// Starts and kills machines to match the cloud. It never calls the API server, so a slow API
 /// server cannot keep a terminated machine running.
-async fn follow_instances(cloud: Arc<Cloud>, machines: Arc<Mutex<Machines>>) {
+async fn follow_instances(cloud: Arc<impl Backend>, machines: Arc<Mutex<Machines>>) {
     loop {
         machines.lock().unwrap().follow(&cloud.hosts());
         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -110,7 +121,7 @@ async fn follow_instances(cloud: Arc<Cloud>, machines: Arc<Mutex<Machines>>) {
 }
 
 /// Shows the cluster to the observer, and deletes the Nodes of dead machines.
-async fn watch_cluster(cloud: Arc<Cloud>, kube: Kube) {
+async fn watch_cluster(cloud: Arc<impl Backend>, kube: Kube) {
     let mut died = BTreeMap::new();
     loop {
         // A test may stop the API server.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 pub use super::machines::IMAGE;
 use super::{
-    super::{Kube, eventually, workloads::App},
+    super::{Backend, Kube, eventually, workloads::App},
     RealLab,
 };
 
@@ -37,7 +37,7 @@ pub fn web_server(name: &str, replicas: usize, start_seconds: u32) -> App {
         .template(json!({"spec": {"containers": [server], "topologySpreadConstraints": [spread]}}))
 }
 
-impl RealLab {
+impl<C: Backend> RealLab<C> {
     /// Creates a NodePort Service for a `web_server`, and returns the port.
     pub async fn expose(&self, app: &str) -> u16 {
         let spec =
