@@ -1,6 +1,6 @@
 about: A k3s cluster with no cloud. Your own command upgrades and reboots each Node.
 cluster: rack-7
-region: basement
+region: site-1
 zones: 1
 groups:
   - {name: servers, kind: label, role: ControlPlane, size: 3, outdated: 3}

@@ -89,7 +89,7 @@ async fn a_drain_can_be_paused_and_goes_on_after_its_driver_is_killed() {
         .budget(json!({"minAvailable": 2}))
         .start_on(&lab.kube, &["a".to_owned(), "b".to_owned()])
         .await;
-    let command = lab.rollcage("driver", "drain a --yes --no-forecast");
+    let command = lab.rollcage("driver", "drain a --yes --forecast=false");
     let mut first = command.start();
     first.wait_for("default/db").await;
     lab.rollcage("partner", "pause").run().await.expect(0, &[]);
@@ -123,7 +123,7 @@ async fn the_cockpit_cordons_and_drains_a_node_that_no_group_has() {
     terminal.answer("Uncordon a", "y").await;
     eventually("the cordon is gone", async || lab.cordoned().await.is_empty()).await;
     terminal.press("D");
-    terminal.answer("Drain a", "y").await;
+    terminal.answer("y drain", "y").await;
     eventually("the Node is empty", async || apps_on(&lab, "a").await.is_empty()).await;
     terminal.see("drained").await;
     assert_eq!(lab.cordoned().await, ["a"]);

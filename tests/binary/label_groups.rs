@@ -74,7 +74,7 @@ async fn a_command_that_does_not_reach_the_goal_holds_and_runs_again_only_on_req
         assert_eq!(node["spec"], json!({}));
     }
 
-    lab.rollcage("driver", "abort --yes").run().await.expect(0, &["may be half updated"]);
+    lab.rollcage("driver", "abort --yes").run().await.expect(3, &["may be half updated"]);
     assert_eq!(lab.cordoned().await, [first]);
 }
 

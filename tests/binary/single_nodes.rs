@@ -91,11 +91,12 @@ async fn replace_joins_a_roll_that_is_parked_outside_its_window_and_leaves_the_r
     let lab = Lab::outdated(3).await;
     let [sick, rest @ ..]: [String; 3] = machines(&lab).try_into().unwrap();
     let closed = (jiff::Zoned::now().in_tz("UTC").unwrap().hour() + 5) % 24;
-    let window = format!("--window {closed:02}:00-{closed:02}:30");
-    let parked = lab.roll("driver", &window).env("TZ", "UTC").run().await;
+    let settings = lab.home.path().join("settings.yaml");
+    std::fs::write(&settings, format!("windows: ['{closed:02}:00-{closed:02}:30 UTC']")).unwrap();
+    let settings = format!("--config {}", settings.display());
+    let parked = lab.roll("driver", &settings).run().await;
     parked.expect(3, &["window"]);
-    lab.rollcage("driver", &format!("replace {sick} --yes {BRISK}"))
-        .env("TZ", "UTC")
+    lab.rollcage("driver", &format!("replace {sick} --yes {BRISK} {settings}"))
         .run()
         .await
         .expect(0, &["joins it", "is still unfinished"]);

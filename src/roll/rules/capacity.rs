@@ -357,8 +357,10 @@ impl MachineRules<'_> {
             .markers
             .iter()
             .filter(|((_, marker), _)| *marker == NodeMarker::Cordon);
+        // A requested machine is cordoned early, but serves its pods until its own drain.
         let still_out: Vec<_> = cordons
             .map(|(_, marked)| &marked.instance)
+            .filter(|id| !eval.requested_and_untaken().any(|requested| requested == *id))
             .chain(run.to_undo.deregistered.iter().map(|(id, _)| id))
             .collect();
         let is_half_updated = |each: &Instance| {

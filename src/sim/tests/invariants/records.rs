@@ -8,6 +8,7 @@ use super::{
     Grounds, InvariantChecker, ProcessId, group_changes::allowance, process::Decided,
     symptoms::Symptom, takes,
 };
+use crate::roll::ClusterChange;
 use crate::{
     fleet::{GroupName, InstanceId, OperationEnd},
     roll::{
@@ -44,7 +45,9 @@ pub struct RecordedFacts {
     pub(super) half_updated: BTreeSet<InstanceId>,
     pub(super) terminated_before: usize,
     /// The drains that were asked for after the last pause, which therefore does not stop them.
-    pub(super) drains_since_pause: BTreeSet<InstanceId>,
+    drains_since_pause: BTreeSet<InstanceId>,
+    /// The writes of those drains.
+    pub(super) writes_since_pause: Vec<ClusterChange>,
     give_backs: BTreeMap<InstanceId, GroupName>,
     cloud_writes: BTreeMap<u64, CloudWrite>,
     /// The cloud writes that have no final outcome yet.
@@ -62,6 +65,12 @@ impl InvariantChecker {
             Event::Paused { .. } => {
                 self.process(by).paused_at = Some(now);
                 self.heard.drains_since_pause.clear();
+                self.heard.writes_since_pause.clear();
+            }
+            Event::WriteAnnounced { effect: Effect::Cluster { instance, change } }
+                if self.heard.drains_since_pause.contains(instance) =>
+            {
+                self.heard.writes_since_pause.push(change.clone())
             }
             Event::Requested { groups, .. } => {
                 let machines =
@@ -256,8 +265,8 @@ impl InvariantChecker {
     fn check_claim(&mut self, state: &State, by: ProcessId, record: &Record) {
         let group_of = |name: &GroupName| &state.named(name).group;
         match &record.event {
-            // A person's cordon can leave pods with no room, so no hold after one is checked.
-            Event::Held { hold } if !self.requested.is_empty() => {
+            // A person's cordon can leave pods with no room, which explains most causes of a hold.
+            Event::Held { hold } if !self.requested.is_empty() && hold.cause != Cause::NoRoom => {
                 self.heard.grounds = Some(if hold.cause == Cause::Window {
                     Grounds::Passing
                 } else {

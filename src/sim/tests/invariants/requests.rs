@@ -87,7 +87,7 @@ impl InvariantChecker {
             effect,
         };
         let mut breaches = Vec::new();
-        let is_asked_for = matches!(&sent.effect, Effect::Cluster { instance, .. } if self.heard.drains_since_pause.contains(instance));
+        let is_asked_for = matches!(&sent.effect, Effect::Cluster { change, .. } if self.heard.writes_since_pause.contains(change));
         if process.paused_at.is_some_and(|at| at < state.now) && !is_asked_for {
             breaches.push("it was sent while the roll was paused");
         }
