@@ -123,8 +123,9 @@ async fn the_cockpit_cordons_and_drains_a_node_that_no_group_has() {
     terminal.answer("Uncordon a", "y").await;
     eventually("the cordon is gone", async || lab.cordoned().await.is_empty()).await;
     terminal.press("D");
-    terminal.answer("y drain", "y").await;
-    eventually("the Node is empty", async || apps_on(&lab, "a").await.is_empty()).await;
-    terminal.see("drained").await;
+    terminal.answer("Evicts", "y").await;
+
+    terminal.see("1 Node drained").await;
+    assert_eq!(apps_on(&lab, "a").await, [""; 0]);
     assert_eq!(lab.cordoned().await, ["a"]);
 }

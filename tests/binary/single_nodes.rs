@@ -103,7 +103,7 @@ async fn replace_joins_a_roll_that_is_parked_outside_its_window_and_leaves_the_r
     let now = machines(&lab);
     assert!(!now.contains(&sick) && rest.iter().all(|id| now.contains(id)), "{now:?}");
     lab.rollcage("driver", "abort --yes").run().await.expect(0, &[]);
-    lab.assert_no_trace().await;
+    assert_eq!((lab.cordoned().await, machines(&lab)), (vec![], now));
 }
 
 #[tokio::test]

@@ -163,6 +163,10 @@ impl InvariantChecker {
         [
             self.ailment(state, by, group),
             lasting(lacks_a_replacement && group.is_broken()),
+            // A new machine that a person has cordoned cannot take the old machines' pods.
+            lasting(group.group.members().any(|each| {
+                account.found.instance(&each.id).is_none() && self.is_requested(state, &each.id)
+            })),
             lasting(self.heard.half_updated.iter().any(|id| group.group.living(id).is_some())),
             lasting(has_shrunk || self.heard.surge_left.contains_key(name)),
             passing(is_short && self.is_troubled(state, Some(group))),
