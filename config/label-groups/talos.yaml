@@ -1,5 +1,6 @@
 # Upgrades Talos Linux. Change the version in both places. If your machines have system extensions,
 # use the installer image of your Image Factory schematic.
+# With talosctl 1.13 or later, add --drain=false, or it may uncordon the Node before rollcage has checked it.
 #   rollcage --config talos.yaml
 groups:
   talos:

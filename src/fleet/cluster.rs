@@ -242,6 +242,21 @@ impl ClusterView {
         self.control_plane.iter().filter_map(|name| self.node(name))
     }
 
+    /// Returns true if the Kubernetes API may be down while this control-plane Node is. Unless Nodes
+    /// have the role `etcd`, every control-plane Node is assumed to be a member.
+    pub fn needs_for_api(&self, node: &Node) -> bool {
+        let has_etcd_role = self.control_plane_nodes().any(Node::runs_etcd);
+        let is_member = |each: &Node| each.runs_etcd() || !has_etcd_role;
+        let breaks_quorum = is_member(node)
+            && self.control_plane_nodes().filter(|each| is_member(each)).count() <= 2;
+        let is_split = self.control_plane_nodes().any(|each| !each.serves_api());
+        let takes_over =
+            |other: &Node| other.uid != node.uid && other.serves_api() && other.is_ready();
+        let is_last_server =
+            is_split && node.serves_api() && !self.control_plane_nodes().any(takes_over);
+        node.is_control_plane() && (breaks_quorum || is_last_server)
+    }
+
     pub fn boot_of(&self, instance: &InstanceId) -> Option<&BootRecord> {
         self.boots.get(instance)
     }

@@ -1,10 +1,11 @@
 //! Label groups: Nodes that a selector in the settings chooses, and that the user's command updates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+use super::cluster::ClusterView;
 use super::{
     backend_id::BackendId,
     ids::{GroupName, NodeUid},
@@ -76,6 +77,17 @@ impl LabelGroup {
             (_, Some(Err(why))) => Drift::Unknown(why.clone()),
             _ => Drift::UpToDate,
         }
+    }
+
+    /// While the control plane is partly upgraded, any of its servers may have told its version. The
+    /// oldest kubelet there then stands for the oldest server.
+    pub fn oldest_api_server(&self, cluster: &ClusterView) -> Option<Version> {
+        let servers = cluster.control_plane_nodes().filter(|node| node.serves_api());
+        let kubelets = servers.filter_map(|node| node.version.parse::<Version>().ok());
+        let minors: BTreeSet<_> =
+            kubelets.map(|version| Version { patch: None, ..version }).collect();
+        let oldest = minors.first().copied().filter(|_| minors.len() > 1);
+        self.api_server.map(|told| oldest.map_or(told, |oldest| oldest.min(told)))
     }
 
     /// Says why the kubelet goal is too new for an API server of this version, if it is. A control

@@ -125,12 +125,14 @@ impl Node {
         self.roles.iter().any(|own| own == role)
     }
 
-    /// `master` is the former name of the role, and `controlplane` is RKE's name for it. `etcd`
-    /// counts too, because RKE2 and k3s can run etcd on dedicated Nodes.
+    /// `etcd` counts too, because RKE2 and k3s can run etcd on dedicated Nodes.
     pub fn is_control_plane(&self) -> bool {
-        ["control-plane", "controlplane", "master", "etcd"]
-            .into_iter()
-            .any(|role| self.has_role(role))
+        self.serves_api() || self.runs_etcd()
+    }
+
+    /// `master` is the former name of the role, and `controlplane` is RKE's name for it.
+    pub fn serves_api(&self) -> bool {
+        ["control-plane", "controlplane", "master"].into_iter().any(|role| self.has_role(role))
     }
 
     /// Returns true if the Node has a taint that Cilium, a CSI driver or the cloud controller

@@ -289,7 +289,7 @@ impl Pdb {
 #[derive(Clone, Debug, PartialEq)]
 pub struct DaemonSet {
     pub name: ObjectName,
-    /// The Node that holds kured's reboot lock, which kured keeps on its own DaemonSet.
+    /// The holder of kured's reboot lock, which kured keeps on its own DaemonSet.
     pub reboot_lock: Option<String>,
     pub needs: SchedulingNeeds,
 }

@@ -96,7 +96,7 @@ pub enum Reason {
     /// The machines that were created to replace this one have disappeared again.
     ReplacementsRemoved,
     /// The command would stop the only API server.
-    OnlyControlPlane,
+    ApiDowntime,
     /// kured or system-upgrade-controller is updating a Node.
     OtherUpdater,
     /// A label group's kubelet goal is too new for the API server.

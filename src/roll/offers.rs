@@ -321,7 +321,7 @@ impl MachineState<'_> {
         use Reason::*;
         let Self { roll, machine_run, cluster, .. } = *self;
         let helps = match self.reason? {
-            Placement | OnlyHealthyTarget | TargetUnhealthy | OnlyControlPlane => {
+            Placement | OnlyHealthyTarget | TargetUnhealthy | ApiDowntime => {
                 !roll.grants.accepts_downtime(node, roll.options())
             }
             LastReadyPod => !roll.grants.chose_downtime(node),
@@ -336,7 +336,7 @@ impl MachineState<'_> {
             _ => false,
         };
         let effect = match self.reason {
-            Some(OnlyControlPlane) => {
+            Some(ApiDowntime) => {
                 "The command runs although the Kubernetes API is down until the Node is back. Pods keep running meanwhile."
             }
             _ => {

@@ -6,14 +6,20 @@ const KURED_REBOOTING: &str = "weave.works/kured-reboot-in-progress";
 
 /// Says which controller is updating a Node now, if one is.
 pub fn at_work(group: &LabelGroup, cluster: &ClusterView) -> Option<String> {
-    let rebooting = cluster.nodes().find(|node| node.annotations.contains_key(KURED_REBOOTING));
-    let locked = || cluster.daemon_sets().find_map(|set| set.reboot_lock.clone());
-    let kured = rebooting.map(|node| node.name.to_string()).or_else(locked);
+    let holder = cluster.daemon_sets().find_map(|set| set.reboot_lock.as_deref());
+    let annotated = || cluster.nodes().find(|node| node.annotations.contains_key(KURED_REBOOTING));
+    let kured = match holder {
+        // People set this holder to stop kured. It still annotates the Nodes that it would reboot.
+        Some("manual") => None,
+        Some(node) => Some(format!("kured is rebooting {node}, as its lock shows")),
+        None => annotated()
+            .map(|node| format!("kured is rebooting {}, which has {KURED_REBOOTING}", node.name)),
+    };
     let plan = group
         .applying_plans
         .first()
         .map(|plan| format!("system-upgrade-controller is applying the Plan {plan}"));
-    kured.map(|node| format!("kured is rebooting {node}")).or(plan)
+    kured.or(plan)
 }
 
 /// Returns a warning if kured is installed.

@@ -157,8 +157,20 @@ async fn no_command_runs_while_it_would_be_unsafe() {
     lab.patch_node("server-1", kured("now".into())).await;
     roll(&lab, workers).await.expect(3, &["kured is rebooting server-1"]);
     lab.rollcage("driver", "abort --yes").run().await.expect(0, &[]);
+    let lock = |holder: &str, created: &str| {
+        let lock =
+            json!({"locks": [{"nodeID": holder, "created": created, "TTL": 60_000_000_000_u64}]});
+        json!({"metadata": {"annotations": {"weave.works/kured-node-lock": lock.to_string()}}})
+    };
+    let mentions_kured = async |lock: Value| {
+        lab.kube.patch("apis/apps/v1/namespaces/default/daemonsets/agent", lock).await;
+        lab.rollcage("driver", "check").run().await.stdout.contains("kured is rebooting")
+    };
+    assert!(!mentions_kured(lock("manual", "2999-01-01T00:00:00Z")).await);
     lab.patch_node("server-1", kured(Value::Null)).await;
-    roll(&lab, "").await.expect(3, &["the only control-plane Node", "--allow-downtime"]);
+    assert!(mentions_kured(lock("b", "2999-01-01T00:00:00Z")).await);
+    assert!(!mentions_kured(lock("b", "2020-01-01T00:00:00Z")).await);
+    roll(&lab, "").await.expect(3, &["the Kubernetes API may be down", "--allow-downtime"]);
     assert_eq!((lab.cloud.commands_run(), lab.cordoned().await), (vec![], vec![]));
 
     roll(&lab, "--allow-downtime").await.expect(0, &[]);
@@ -199,4 +211,15 @@ echo "a-$$ ${ROLLCAGE_GOAL_KUBELET_VERSION:-v1.33.5}" >next && mv next metal/a
     assert_eq!(sent, expected.map(|command| format!("127.0.0.9 sudo {command}\n")).concat());
     lab.patch_node("a", json!({"status": {"nodeInfo": {"osImage": "Talos (v1.11.2)"}}})).await;
     run("talos", "status").await.expect(0, &["OS Talos (v1.11.2), goal Talos (v1.11.5)"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn two_servers_need_consent_and_workers_wait_for_a_partly_upgraded_control_plane() {
+    let lab = Lab::<Metal>::with_machines(&["a", "b", "server-1", "server-2"]).await;
+    lab.cloud.outdate().await;
+    roll(&lab, "--limit 1").await.expect(3, &["at most two etcd members"]);
+    roll(&lab, "--limit 1 --allow-downtime").await.expect(0, &[]);
+    roll(&lab, "--node a").await.expect(3, &["too new for the API server, which runs 1.33"]);
+    assert_eq!(lab.cloud.commands_run().len(), 1);
 }

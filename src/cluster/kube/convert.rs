@@ -312,13 +312,22 @@ pub fn budget(budget: policy::PodDisruptionBudget) -> Pdb {
     }
 }
 
-/// Returns the first Node that kured's lock names. With `--concurrency` the lock is a list.
+/// Returns the first holder of kured's lock whose time has not run out. With `--concurrency` the lock
+/// is a list. kured leaves an expired lock in place.
 fn reboot_lock(meta: &ObjectMeta) -> Option<String> {
     let lock: serde_json::Value =
         serde_json::from_str(meta.annotations.as_ref()?.get(KURED_LOCK)?).ok()?;
-    let holder = lock.pointer("/nodeID").or(lock.pointer("/locks/0/nodeID"))?;
-    // People set the holder `manual` to stop kured, so that they can work on the Nodes themselves.
-    holder.as_str().filter(|node| !["", "manual"].contains(node)).map(String::from)
+    let expiry = |lock: &serde_json::Value| {
+        let created: jiff::Timestamp = lock["created"].as_str()?.parse().ok()?;
+        let nanoseconds = lock["TTL"].as_i64().filter(|it| *it > 0)?;
+        created.checked_add(jiff::SignedDuration::from_nanos(nanoseconds)).ok()
+    };
+    let locks = lock["locks"].as_array().into_iter().flatten().chain([&lock]);
+    let valid = locks.filter(|lock| expiry(lock).is_none_or(|at| at > jiff::Timestamp::now()));
+    valid
+        .filter_map(|lock| lock["nodeID"].as_str())
+        .find(|holder| !holder.is_empty())
+        .map(String::from)
 }
 
 pub fn daemon_set(set: apps::DaemonSet) -> DaemonSet {

@@ -19,13 +19,14 @@ pub fn findings(
         selection.groups.iter().filter(|part| part.role == Role::ControlPlane && !is_control_plane);
     let goals = servers
         .filter_map(|part| fleet.group(&part.group.id)?.label_group.as_ref()?.goal.kubelet_minor());
-    let skew = definition.version_skew(goals.chain(definition.api_server).max(), is_control_plane);
-    let is_only_server = is_control_plane && cluster.control_plane_nodes().count() == 1;
+    let skew = definition
+        .version_skew(goals.chain(definition.oldest_api_server(cluster)).max(), is_control_plane);
+    let stops_api = cluster.nodes_of(group).into_iter().any(|node| cluster.needs_for_api(node));
     let findings = [
         definition.unusable_command.as_ref().map(|why| Finding::blocker(Kind::Command, format!("The command of {name}: {why}."))),
         skew.map(|why| Finding::blocker(Kind::Command, format!("{name} cannot be rolled. {why}"))),
-        is_only_server.then(|| {
-            let message = format!("{name} has the only control-plane Node, so the Kubernetes API is down while its command runs. The roll holds first, unless you pass --allow-downtime.");
+        stops_api.then(|| {
+            let message = format!("{name} has the last API server, or one of at most two etcd members, so the Kubernetes API may be down while its command runs. The roll holds first, unless you pass --allow-downtime.");
             Finding::warning(Kind::Downtime, message)
         }),
         other_updaters::at_work(definition, cluster)

@@ -62,21 +62,26 @@ impl<'a> MachineRules<'a> {
                 format!("{why}."),
             )
             .hold(Cause::GroupUnfit, "Fix that and retry, or skip the group.");
-        } else if let Some(why) = definition.version_skew(definition.api_server, is_control_plane) {
+        } else if let Some(why) =
+            definition.version_skew(definition.oldest_api_server(eval.cluster()), is_control_plane)
+        {
             return Wait::blocked(format!("{} cannot be rolled yet", group.name), why)
                 .because(Reason::VersionSkew)
                 .hold(Cause::GroupUnfit, "Retry after that, or skip the group.");
         } else if is_control_plane
-            && eval.cluster().control_plane_nodes().count() == 1
+            && eval.cluster().node_of(id).is_some_and(|node| eval.cluster().needs_for_api(node))
             && !self.accepts_downtime()
         {
-            let detail = "The Kubernetes API is down while its command runs, so nobody can pause the roll from another computer.";
-            return Wait::blocked(format!("{id} is the only control-plane Node"), detail)
-                .because(Reason::OnlyControlPlane)
-                .hold(
-                    Cause::Blocked,
-                    "Accept that downtime (--allow-downtime), or skip this machine.",
-                );
+            let detail = "It is the last API server, or one of at most two etcd members. While the API is down, nobody can pause the roll from another computer.";
+            return Wait::blocked(
+                format!("the Kubernetes API may be down while {id} is updated"),
+                detail,
+            )
+            .because(Reason::ApiDowntime)
+            .hold(
+                Cause::Blocked,
+                "Accept that downtime (--allow-downtime), or skip this machine.",
+            );
         }
         let Some(who) = other_updaters::at_work(definition, eval.cluster()) else { return Ok(()) };
         let wait =
@@ -87,7 +92,7 @@ impl<'a> MachineRules<'a> {
             machine_run.progress.since,
             eval.options().validation_timeout(),
             Cause::GroupUnfit,
-            "Let it finish or stop it, then retry.",
+            "Let it finish, or stop it and remove its annotation, and then retry.",
         )
     }
 

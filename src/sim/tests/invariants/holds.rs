@@ -218,7 +218,9 @@ impl InvariantChecker {
             _ if hold.reason == Some(Reason::Command) => {
                 self.command_trouble(state, group?, machine?)
             }
-            _ if hold.reason == Some(Reason::OnlyControlPlane) => lasting(group?.group.target == 1),
+            _ if hold.reason == Some(Reason::ApiDowntime) => {
+                lasting(group?.group.members().count() <= 2)
+            }
             Cause::CallFailed | Cause::StaleData => passing(self.is_troubled(state, None)),
             Cause::Window => {
                 let now = self.processes[by.0].clock.now();
