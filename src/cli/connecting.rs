@@ -82,11 +82,9 @@ impl Config {
                 }
                 Err(error) => return Err(error.into()),
             }
-            backends.extend(
-                cluster.clone().and_then(|it| {
-                    label::connect(it, location.cluster.clone(), &self.label_groups)
-                }),
-            );
+            backends.extend(cluster.clone().and_then(|it| {
+                label::connect(it, location.cluster.clone(), &self.label_groups, &self.state_dir)
+            }));
         }
         location.context = context;
         let identity = Identity { account: location.account.clone(), uid };

@@ -99,7 +99,8 @@ fn unfinished(roll: &Roll) {
 
 fn next_commands(roll: &Roll, location_flags: &str) {
     let cloud_only = if roll.driver_settings.cloud_only { " --cloudonly" } else { "" };
-    warn(format!("To resume: `{}{cloud_only} --yes{location_flags}`", roll.scope));
+    let kubectl = roll.options().kubectl.as_ref().map(|it| it.as_typed()).unwrap_or_default();
+    warn(format!("To resume: `{}{kubectl}{cloud_only} --yes{location_flags}`", roll.scope));
     warn(format!("To open the cockpit: `rollcage{cloud_only}{location_flags}`"));
     warn(format!("To undo: `rollcage abort{cloud_only}{location_flags}`"));
 }

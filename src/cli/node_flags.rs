@@ -120,15 +120,11 @@ impl DrainFlags {
             refuses_daemon_sets: self.ignore_daemonsets == Some(false),
             refuses_local_data: self.delete_emptydir_data == Some(false),
         };
-        let is_set = kubectl != KubectlFlags::default()
-            || self
-                .ignore_daemonsets
-                .or(self.delete_emptydir_data)
-                .or(self.disable_eviction)
-                .is_some();
+
         let timeout = self.timeout.map(SignedDuration::from);
         Options {
-            kubectl: is_set.then_some(kubectl),
+            // Always set, so that a resumed drain keeps none of these flags unless it is typed again.
+            kubectl: Some(kubectl),
             evict_unmanaged: force,
             drain_timeout: timeout,
             validation_timeout: timeout,

@@ -86,7 +86,7 @@ async fn join(config: &Config, session: &mut Handle, request: NodeRequest) -> Co
             && snapshot.unfinished().is_some_and(|roll| roll.hold.is_some());
         match (state, &snapshot.refusal) {
             (Some(RequestState::Ended(failures)), _) if !is_driving || is_held => {
-                return Ok(report_end(&snapshot, failures));
+                return Ok(report_end(config, &snapshot, failures));
             }
             (Some(RequestState::InProgress), _) if is_held || is_abandoned(&snapshot) => {
                 warn(
@@ -110,12 +110,14 @@ fn is_abandoned(snapshot: &Snapshot) -> bool {
     }
 }
 
-fn report_end(last: &Snapshot, failures: Vec<String>) -> Exit {
+fn report_end(config: &Config, last: &Snapshot, failures: Vec<String>) -> Exit {
     failures.iter().for_each(|failure| warn(format!("Not done: {failure}.")));
     if let Some(roll) = last.unfinished().filter(|_| last.has_driven) {
         warn(format!(
-            "Roll {} is still unfinished. To resume it, run `{} --yes`.",
-            roll.id, roll.scope
+            "Roll {} is still unfinished. To resume it, run `{} --yes{}`.",
+            roll.id,
+            roll.scope,
+            config.location_flags()
         ));
     }
     if failures.is_empty() { Exit::Done } else { Exit::WorkLeft }

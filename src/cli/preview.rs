@@ -253,18 +253,23 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     {
         say(format!("! {line}"));
     }
-    say(if unfinished.is_some() && !is_request {
-        "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
+    say(
+        if unfinished.as_ref().is_some_and(|roll| !is_request && !config.scope.resumes(&roll.scope))
+        {
+            "This is a preview; nothing was changed. --yes is refused until the unfinished roll has ended.".to_owned()
+        } else if unfinished.is_some() && !is_request {
+            "This is a preview; nothing was changed. With --yes, the unfinished roll is resumed first."
             .to_owned()
-    } else if selection.groups.is_empty() {
-        "Nothing to roll.".to_owned()
-    } else if blockers.is_empty() {
-        "This is a preview; nothing was changed. Add --yes to go ahead.".to_owned()
-    } else {
-        format!(
-            "This is a preview; nothing was changed. Fix the {} at the top before you add --yes.",
-            count(blockers.len(), "blocker")
-        )
-    });
+        } else if selection.groups.is_empty() {
+            "Nothing to roll.".to_owned()
+        } else if blockers.is_empty() {
+            "This is a preview; nothing was changed. Add --yes to go ahead.".to_owned()
+        } else {
+            format!(
+                "This is a preview; nothing was changed. Fix the {} at the top before you add --yes.",
+                count(blockers.len(), "blocker")
+            )
+        },
+    );
     Ok(Exit::Done)
 }

@@ -136,8 +136,9 @@ impl RollProcess {
             } else {
                 driver_settings.options
             };
-            let overridden = (roll.scope.goal == Goal::Drain).then(|| own.clone());
             driver_settings.options = own.or(roll.options());
+            let is_draining = roll.scope.goal == Goal::Drain && purpose != Purpose::Abort;
+            let overridden = is_draining.then(|| driver_settings.options.clone());
             let abort = purpose == Purpose::Abort && !roll.aborting;
             self.record(Event::DriverChanged { driver_settings });
             overridden.inspect(|options| self.record_overrides(options, &driver));

@@ -96,6 +96,11 @@ impl Group {
         self.label_group.as_ref().is_some_and(|it| it.goal.is_empty())
     }
 
+    /// True for a label group with no Nodes, which usually means a mistake in its selector.
+    pub fn selects_no_node(&self) -> bool {
+        self.label_group.is_some() && self.instances.is_empty()
+    }
+
     /// The lowest target size that the group accepts.
     pub fn floor(&self) -> u32 {
         if self.capabilities.has_limits() { self.min } else { 0 }

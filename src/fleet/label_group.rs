@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::cluster::ClusterView;
 use super::{
     backend_id::BackendId,
     ids::{GroupName, NodeUid},
@@ -15,6 +14,8 @@ use super::{
     node_goal::NodeGoal,
     version::Version,
 };
+
+pub const SELECTS_NO_NODE: &str = "Its selector matches no Node, or only Nodes that have another owner. Check it with `kubectl get nodes -l`.";
 
 pub const LABEL_GROUPS: BackendId = BackendId { key: "label", name: "the label groups" };
 
@@ -81,8 +82,11 @@ impl LabelGroup {
 
     /// While the control plane is partly upgraded, any of its servers may have told its version. The
     /// oldest kubelet there then stands for the oldest server.
-    pub fn oldest_api_server(&self, cluster: &ClusterView) -> Option<Version> {
-        let servers = cluster.control_plane_nodes().filter(|node| node.serves_api());
+    pub fn oldest_api_server<'a>(
+        &self,
+        control_plane: impl Iterator<Item = &'a Node>,
+    ) -> Option<Version> {
+        let servers = control_plane.filter(|node| node.serves_api());
         let kubelets = servers.filter_map(|node| node.version.parse::<Version>().ok());
         let minors: BTreeSet<_> =
             kubelets.map(|version| Version { patch: None, ..version }).collect();

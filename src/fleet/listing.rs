@@ -10,6 +10,7 @@ use super::{
     health::{GroupHealth, Health},
     ids::GroupName,
     instance::Drift,
+    label_group::SELECTS_NO_NODE,
     node::{Node, NodeMarker},
     node_owner::NodeOwner,
     other_nodes::OtherNodes,
@@ -178,7 +179,9 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
         || group.pool.as_ref().is_some_and(pool_is_stale)
     {
         Status::NeedsUpdate
-    } else if instances.iter().any(|instance| instance.status == Status::Unknown) {
+    } else if instances.iter().any(|instance| instance.status == Status::Unknown)
+        || group.selects_no_node()
+    {
         Status::Unknown
     } else {
         Status::UpToDate
@@ -203,7 +206,12 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
         kind: group.kind.clone(),
         managed_by: group.manager,
         pool: group.pool.clone(),
-        notes: group.notes.clone(),
+        notes: group
+            .notes
+            .iter()
+            .cloned()
+            .chain(group.selects_no_node().then(|| SELECTS_NO_NODE.to_owned()))
+            .collect(),
         unread: group.unread.clone(),
         instances,
     }

@@ -52,13 +52,13 @@ pub use ids::{
     ObjectName, Person, PlanName, PodUid, RollId,
 };
 pub use instance::{Drift, Instance, Lifecycle, Origin, Protection, Rollback, Template};
-pub use label_group::{CommandTerms, Expect, LABEL_GROUPS, LabelGroup};
+pub use label_group::{CommandTerms, Expect, LABEL_GROUPS, LabelGroup, SELECTS_NO_NODE};
 pub use label_selector::LabelSelector;
 pub use labels::{Labels, Resources, Taint};
 pub use listing::{GroupStatus, InstanceStatus, group_statuses};
 pub use machine_names::{NameError, find_machine};
 pub use matching::{Doubt, Matcher, NodeMatch};
-pub use node::{CORDONED_BY, Node, NodeMarker, NodeRef, NodeSystem};
+pub use node::{CORDONED_BY, CORDONED_BY_A_ROLL, Node, NodeMarker, NodeRef, NodeSystem};
 pub use node_goal::NodeGoal;
 pub use node_owner::NodeOwner;
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};

@@ -11,6 +11,8 @@ use super::{InstanceId, Labels, NodeName, NodeUid, Resources, Taint};
 
 /// The annotation that names the person who ran `cordon` or `drain`.
 pub const CORDONED_BY: &str = "rollcage/cordoned-by";
+/// Who is shown for a cordon that a roll has set.
+pub const CORDONED_BY_A_ROLL: &str = "a rollcage roll";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {

@@ -40,6 +40,23 @@ impl KubectlFlags {
             && self.skips_wait_at(pod).is_none_or(|at| now < at)
     }
 
+    /// The flags as a person types them, each after a space.
+    pub fn as_typed(&self) -> String {
+        let quoted = |selector: &LabelSelector| {
+            shlex::try_quote(&selector.to_string()).unwrap_or_default().into_owned()
+        };
+        let flags = [
+            self.disable_eviction.then(|| " --disable-eviction".to_owned()),
+            self.grace_seconds.map(|seconds| format!(" --grace-period={seconds}")),
+            self.pod_selector.as_ref().map(|it| format!(" --pod-selector={}", quoted(it))),
+            self.skip_wait_after
+                .map(|it| format!(" --skip-wait-for-delete-timeout={}", it.as_secs())),
+            self.refuses_daemon_sets.then(|| " --ignore-daemonsets=false".to_owned()),
+            self.refuses_local_data.then(|| " --delete-emptydir-data=false".to_owned()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
     /// Describes each flag that makes the drain less safe than it would be without it.
     pub fn overrides(&self) -> Vec<String> {
         let flags = [

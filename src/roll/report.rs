@@ -118,6 +118,10 @@ impl Report {
         let (progress, flags) =
             (roll.progress(), if roll.driver_settings.cloud_only { " --cloudonly" } else { "" });
         let is_complete = matches!(roll.ended, Some((Ending::Complete, _)));
+        let drained =
+            machine_runs.iter().filter(|(_, each)| each.result == Some(MachineResult::Drained));
+        let drained =
+            drained.map(|(_, each)| format!("{} was drained and left cordoned", each.id()));
         Self {
             roll: roll.id.clone(),
             cluster: roll.cluster.clone(),
@@ -136,7 +140,8 @@ impl Report {
             relaxed,
             events: roll.timeline_events.clone(),
             workloads: dips(machine_runs.iter().map(|(_, machine_run)| *machine_run)),
-            in_place: [roll.changes(usize::MAX), roll.leftovers.clone()].concat(),
+            in_place: [roll.changes(usize::MAX), roll.leftovers.clone(), drained.collect()]
+                .concat(),
             resume: (!is_complete).then(|| format!("{}{flags} --yes", roll.scope)),
             undo: (!roll.is_over()).then(|| format!("rollcage abort{flags} --yes")),
         }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::fleet::{
     ClusterView, Drift, Fleet, Group, Instance, InstanceId, Lifecycle, Node, NodeOwner, Pool, Role,
-    Status, UpdateCriteria, count, find_machine, other_nodes,
+    SELECTS_NO_NODE, Status, UpdateCriteria, count, find_machine, other_nodes,
 };
 
 #[derive(Clone, Copy)]
@@ -95,6 +95,11 @@ impl Selection {
                     _ => selection.add_pool(group, pool, cluster, &scope.criteria)?,
                 }
                 continue;
+            }
+            if group.selects_no_node() && selector.named.is_empty() {
+                selection
+                    .not_included
+                    .push(format!("{} is not rolled. {SELECTS_NO_NODE}", group.name));
             }
             let (selected, left) = selector.select(group, chosen);
             let deleting = scope.goal == Goal::DeleteGroup;

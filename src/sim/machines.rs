@@ -7,8 +7,8 @@ use jiff::SignedDuration;
 use super::{
     groups::aks,
     scenario::{GroupSpec, Image},
-    scheduler::{GROUP, STARTUP_TAINT, ZONE},
-    state::{NewMachine, SimEvent, SimGroup, State, Topic},
+    scheduler::{STARTUP_TAINT, ZONE},
+    state::{GROUP, NewMachine, SimEvent, SimGroup, State, Topic},
 };
 use crate::{
     fleet::{

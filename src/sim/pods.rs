@@ -11,9 +11,9 @@ use super::{
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
-        CORDONED_BY, ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind, Involved,
-        Labels, Node, NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase, Pod, PodUid,
-        Requirement, Share, UpdateStrategy, Workload,
+        CORDONED_BY, CORDONED_BY_A_ROLL, ClusterUpdate, Controller, Criticality, Delta, Fault,
+        FaultKind, Involved, Labels, Node, NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase,
+        Pod, PodUid, Requirement, Share, UpdateStrategy, Workload,
     },
     roll::{Change, ClusterChange},
 };
@@ -394,7 +394,7 @@ impl State {
             );
         }
         let who =
-            || found.annotations.get(CORDONED_BY).cloned().unwrap_or("a rollcage roll".to_owned());
+            || found.annotations.get(CORDONED_BY).cloned().unwrap_or(CORDONED_BY_A_ROLL.to_owned());
         found.cordoned_by = found.has(NodeMarker::Cordon).then(who);
         self.put_node(found);
         Ok(if changed { Change::Made } else { Change::NotNeeded })

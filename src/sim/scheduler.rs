@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     scenario::WorkloadSpec,
-    state::{SimEvent, SimPod, State, Topic},
+    state::{GROUP, SimEvent, SimPod, State, Topic},
 };
 use crate::fleet::{
     Attachment, ClusterUpdate, Delta, Involved, Node, NodeChoice, NodeMarker, NodeName, ObjectName,
@@ -12,7 +12,6 @@ use crate::fleet::{
 };
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
-pub const GROUP: &str = "kops.k8s.io/instancegroup";
 /// The network agent removes this taint from a new Node once pods can run there.
 pub const STARTUP_TAINT: &str = "node.cilium.io/agent-not-ready";
 

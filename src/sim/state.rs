@@ -1,8 +1,7 @@
 //! The state of the simulated cloud and cluster, the queue of future events, and the `Model` trait
 //! that each simulated kind of group implements.
 
-use std::collections::VecDeque;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
@@ -19,6 +18,9 @@ use crate::{
     },
     roll::{Change, GroupChange},
 };
+
+/// The label that names a Node's group.
+pub const GROUP: &str = "kops.k8s.io/instancegroup";
 
 pub struct State {
     pub scenario: Scenario,

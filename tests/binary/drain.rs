@@ -43,7 +43,7 @@ async fn drain_previews_and_then_moves_the_pods_and_leaves_the_nodes_cordoned() 
     assert_eq!(lab.kube.ready_pods("agent").await.len(), 3);
     assert_eq!(lab.cordoned().await, ["a", "b"]);
     lab.rollcage("watcher", "status").run().await.expect(0, &["a is Ready, cordoned by driver"]);
-    lab.rollcage("driver", "report").run().await.expect(0, &["drained"]);
+    lab.rollcage("driver", "report").run().await.expect(0, &["a was drained and left cordoned"]);
 
     // The pods of the last Node have nowhere to go.
     drain(&lab, "c --yes").await.expect(3, &["web"]);
@@ -83,14 +83,14 @@ async fn the_flags_of_kubectl_drain_keep_their_meaning_and_the_weaker_ones_are_r
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn a_drain_can_be_paused_and_goes_on_after_its_driver_is_killed() {
+async fn a_drain_can_be_paused_and_goes_on_with_the_flags_of_the_command_that_resumes_it() {
     let lab = Lab::<Metal>::with_machines(&["a", "b"]).await;
     App::new("db", 2)
         .budget(json!({"minAvailable": 2}))
         .start_on(&lab.kube, &["a".to_owned(), "b".to_owned()])
         .await;
-    let command = lab.rollcage("driver", "drain a --yes --forecast=false");
-    let mut first = command.start();
+    let mut first =
+        lab.rollcage("driver", "drain a --yes --forecast=false --grace-period=1").start();
     first.wait_for("default/db").await;
     lab.rollcage("partner", "pause").run().await.expect(0, &[]);
     first.wait_for("partner paused").await;
@@ -101,13 +101,14 @@ async fn a_drain_can_be_paused_and_goes_on_after_its_driver_is_killed() {
     .await;
     quiet_spell().await;
     assert!(apps_on(&lab, "a").await.contains(&"db".to_owned()));
-    first.signal(Signal::KILL);
-    first.finish().await;
+    first.signal(Signal::TERM);
+    first.finish().await.expect(3, &["To resume: `rollcage drain a --grace-period=1 --yes"]);
 
-    let mut second = command.start();
+    let mut second = lab.rollcage("driver", "drain a --yes").start();
     second.wait_for("resuming").await;
     lab.rollcage("partner", "resume").run().await;
-    second.finish().await.expect(0, &["a is drained"]);
+    let log = second.finish().await.expect(0, &["a is drained"]).stdout;
+    assert!(!log.contains("OVERRIDE"), "a flag outlived its command: {log}");
     assert_eq!((apps_on(&lab, "a").await, lab.cordoned().await), (vec![], vec!["a".to_owned()]));
 }
 

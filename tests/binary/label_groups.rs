@@ -223,3 +223,22 @@ async fn two_servers_need_consent_and_workers_wait_for_a_partly_upgraded_control
     roll(&lab, "--node a").await.expect(3, &["too new for the API server, which runs 1.33"]);
     assert_eq!(lab.cloud.commands_run().len(), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_new_roll_starts_no_second_command_beside_one_that_still_runs() {
+    let lab = Lab::<Metal>::with_machines(&["a", "b"]).await;
+    lab.cloud.write_settings("groups: {metal: {selector: rack=z, run: ['true']}}");
+    roll(&lab, "").await.expect(3, &["selector matches no Node"]);
+
+    lab.cloud.define_group(GOAL, "for _ in $(seq 600); do [ ! -e update.sh ] || sleep 0.1; done");
+    let mut driver = lab.roll("driver", "--node a").start();
+    driver.wait_for("run the command").await;
+    driver.signal(Signal::TERM);
+    driver.finish().await;
+    lab.rollcage("driver", "abort --yes").run().await.expect(3, &["may be half updated"]);
+    let texts =
+        ["Make sure that its command is not still running", "is still running on this computer"];
+    roll(&lab, "--node a").await.expect(3, &texts);
+    assert_eq!(lab.cloud.commands_run(), ["a"]);
+}

@@ -19,9 +19,9 @@ use super::{
 use crate::{
     cluster::FIELD_MANAGER,
     fleet::{
-        Activity, Attachment, Autoscaler, CORDONED_BY, Criticality, DaemonSet, Node, NodeMarker,
-        NodeSystem, ObjectName, Pdb, PdbRule, Phase, Pod, SchedulingNeeds, Share, Taint, Volume,
-        VolumeClaim, Workload,
+        Activity, Attachment, Autoscaler, CORDONED_BY, CORDONED_BY_A_ROLL, Criticality, DaemonSet,
+        Node, NodeMarker, NodeSystem, ObjectName, Pdb, PdbRule, Phase, Pod, SchedulingNeeds, Share,
+        Taint, Volume, VolumeClaim, Workload,
     },
 };
 
@@ -63,7 +63,7 @@ fn cordoned_by(meta: &ObjectMeta) -> Option<String> {
     // The annotation can be left from an earlier cordon that kubectl has removed.
     Some(match (manager, person) {
         (FIELD_MANAGER, Some(person)) => person.clone(),
-        (FIELD_MANAGER, None) => "a rollcage roll".to_owned(),
+        (FIELD_MANAGER, None) => CORDONED_BY_A_ROLL.to_owned(),
         (program, _) => program.to_owned(),
     })
 }

@@ -1,7 +1,7 @@
 //! `GroupBackend` for label groups. It reports each group with no machines, because those come from
 //! the watch of the Nodes.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -34,10 +34,16 @@ pub fn connect(
     cluster: Arc<dyn Cluster>,
     cluster_name: ClusterName,
     settings: &[LabelGroupSettings],
+    state_dir: &Path,
 ) -> Option<Arc<dyn GroupBackend>> {
     let groups: Vec<_> = settings.iter().map(|each| (each.clone(), Probes::default())).collect();
     (!groups.is_empty()).then(|| {
-        Arc::new(LabelGroups { cluster, cluster_name, groups, commands: Commands::default() }) as _
+        Arc::new(LabelGroups {
+            cluster,
+            cluster_name,
+            groups,
+            commands: Commands::new(state_dir.join("commands")),
+        }) as _
     })
 }
 
@@ -83,7 +89,7 @@ impl LabelGroups {
             ("ROLLCAGE_ROLE", facts.role.to_string()),
             ("ROLLCAGE_FIRST_IN_GROUP", facts.is_first.to_string()),
         ]);
-        self.commands.start(settings, variables).map(Change::Begun)
+        self.commands.start(settings, &facts.instance, variables).map(Change::Begun)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Kind};
 use crate::{
-    fleet::{ClusterView, Fleet, Group, Role},
+    fleet::{CORDONED_BY_A_ROLL, ClusterView, Fleet, Group, Node, Role, list},
     roll::{other_updaters, selection::Selection},
 };
 
@@ -19,9 +19,14 @@ pub fn findings(
         selection.groups.iter().filter(|part| part.role == Role::ControlPlane && !is_control_plane);
     let goals = servers
         .filter_map(|part| fleet.group(&part.group.id)?.label_group.as_ref()?.goal.kubelet_minor());
-    let skew = definition
-        .version_skew(goals.chain(definition.oldest_api_server(cluster)).max(), is_control_plane);
+    let skew = definition.version_skew(
+        goals.chain(definition.oldest_api_server(cluster.control_plane_nodes())).max(),
+        is_control_plane,
+    );
     let stops_api = cluster.nodes_of(group).into_iter().any(|node| cluster.needs_for_api(node));
+    let is_left = |node: &&Node| node.cordoned_by.as_deref() == Some(CORDONED_BY_A_ROLL);
+    let left_cordoned =
+        list(cluster.nodes_of(group).into_iter().filter(is_left).map(|node| &node.name), 3);
     let findings = [
         definition.unusable_command.as_ref().map(|why| Finding::blocker(Kind::Command, format!("The command of {name}: {why}."))),
         skew.map(|why| Finding::blocker(Kind::Command, format!("{name} cannot be rolled. {why}"))),
@@ -29,6 +34,7 @@ pub fn findings(
             let message = format!("{name} has the last API server, or one of at most two etcd members, so the Kubernetes API may be down while its command runs. The roll holds first, unless you pass --allow-downtime.");
             Finding::warning(Kind::Downtime, message)
         }),
+        (!left_cordoned.is_empty()).then(|| Finding::warning(Kind::Command, format!("A roll has left {left_cordoned} cordoned. Make sure that its command is not still running."))),
         other_updaters::at_work(definition, cluster)
             .map(|who| format!("{who}. The roll waits for that to end."))
             .or(other_updaters::installed(cluster))

@@ -62,9 +62,10 @@ impl<'a> MachineRules<'a> {
                 format!("{why}."),
             )
             .hold(Cause::GroupUnfit, "Fix that and retry, or skip the group.");
-        } else if let Some(why) =
-            definition.version_skew(definition.oldest_api_server(eval.cluster()), is_control_plane)
-        {
+        } else if let Some(why) = definition.version_skew(
+            definition.oldest_api_server(eval.cluster().control_plane_nodes()),
+            is_control_plane,
+        ) {
             return Wait::blocked(format!("{} cannot be rolled yet", group.name), why)
                 .because(Reason::VersionSkew)
                 .hold(Cause::GroupUnfit, "Retry after that, or skip the group.");

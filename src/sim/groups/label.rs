@@ -12,8 +12,7 @@ use crate::{
     roll::{Change, GroupChange},
     sim::{
         scenario::{GroupSpec, Image, Scenario},
-        scheduler::GROUP,
-        state::{Model, NewMachine, SimGroup, State},
+        state::{GROUP, Model, NewMachine, SimGroup, State},
     },
 };
 

@@ -8,11 +8,11 @@ use super::{
     Grounds, InvariantChecker, ProcessId, group_changes::allowance, process::Decided,
     symptoms::Symptom, takes,
 };
-use crate::roll::ClusterChange;
 use crate::{
     fleet::{GroupName, InstanceId, OperationEnd},
     roll::{
-        Cause, Effect, Event, GroupChange, MachineResult, Outcome, Record, Remedy, Slot, Stage,
+        Cause, ClusterChange, Effect, Event, GroupChange, MachineResult, Outcome, Record, Remedy,
+        Slot, Stage,
     },
     sim::{state::State, tests::dimension::Dimension},
 };
