@@ -6,7 +6,6 @@ use std::{
     fs,
     fs::{File, TryLockError},
     path::PathBuf,
-    process::Stdio,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
