@@ -317,17 +317,15 @@ impl Cluster for Kube {
     async fn check_access(&self, optional: OptionalWrites) -> Result<(), Fault> {
         let state = Some(self.connection.state_namespace());
         let needs = [
-            ("patch", "nodes", None),
-            ("create", "pods/eviction", None),
-            ("create", "configmaps", state),
-            ("update", "configmaps", state),
-        ];
-        let optional = [
+            Some(("patch", "nodes", None)),
             optional.deletes_nodes.then_some(("delete", "nodes", None)),
+            Some(("create", "pods/eviction", None)),
+            Some(("create", "configmaps", state)),
+            Some(("update", "configmaps", state)),
             optional.orphans_pods.then_some(("patch", "pods", None)),
         ];
         let mut denied = Vec::new();
-        for (verb, resource, namespace) in needs.into_iter().chain(optional.into_iter().flatten()) {
+        for (verb, resource, namespace) in needs.into_iter().flatten() {
             let (main, part) = resource
                 .split_once('/')
                 .map_or((resource, None), |(main, part)| (main, Some(part)));

@@ -7,6 +7,7 @@ mod group;
 mod machine_run;
 mod manual_changes;
 mod order;
+mod request_records;
 mod requests;
 mod timeline;
 
@@ -21,7 +22,7 @@ pub use machine_run::{
     CommandEnd, CommandRun, Eviction, HookRun, HookStatus, InPlaceState, MachineRun, Replacement,
     Span, StageProgress, Work,
 };
-pub use requests::RequestState;
+pub use request_records::RequestState;
 
 use super::{
     DriverSettings, Effect, Ending, Grants, GroupSelection, Hold, Options, Scope, Selection,
@@ -64,7 +65,7 @@ pub struct Roll {
     pub writes: Writes,
     pub cluster_changes: ClusterChanges,
     pub grants: Grants,
-    pub requests: requests::Requests,
+    pub requests: request_records::Requests,
     /// Sentences about the Nodes that the roll leaves out on purpose.
     pub not_included: Vec<String>,
     pub timeline_events: Vec<Arc<TimelineEvent>>,

@@ -1,6 +1,6 @@
-//! The `drain` and `replace` requests that have joined a roll.
+//! How `drain` and `replace` requests join a roll, and how far they have come.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -8,6 +8,7 @@ use super::{
     Certainty, OwnChange, Roll,
     group::{GroupPhase, GroupRun},
     machine_run::MachineRun,
+    request_records::{AddedDrain, RequestState},
 };
 use crate::{
     fleet::{InstanceId, NodeMarker, NodeRef},
@@ -16,36 +17,6 @@ use crate::{
         request::RequestId,
     },
 };
-
-#[derive(Clone, Debug, Default)]
-pub struct Requests {
-    /// The machines of each request, or why it was refused.
-    pub(super) answers: BTreeMap<RequestId, Result<Vec<InstanceId>, String>>,
-    /// The drains that joined the roll. Each has its own options, and is independent of the roll's
-    /// holds, because the person who asked for it may not be the one who can answer them.
-    pub drains: BTreeMap<InstanceId, AddedDrain>,
-}
-
-impl Requests {
-    pub fn is_used(&self) -> bool {
-        !self.answers.is_empty()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct AddedDrain {
-    pub options: Arc<Options>,
-    /// A pause from before the request does not stop the drain.
-    pub(super) was_paused_since: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum RequestState {
-    Refused(String),
-    InProgress,
-    /// Each machine that was not finished, with the reason.
-    Ended(Vec<String>),
-}
 
 impl Roll {
     /// `None` until a driver has recorded the request.

@@ -231,8 +231,12 @@ impl InvariantChecker {
             Event::Requested { groups, .. } => {
                 self.log.dimensions.insert(Dimension::NodeRequest);
                 for part in groups.iter().filter(|part| !part.is_drain()) {
+                    // A machine that is already being reimaged is not reimaged a second time.
+                    let ids = part.machines.iter().map(|each| each.instance.clone());
+                    let due: Vec<_> =
+                        ids.filter(|id| !self.destroyed_at.contains_key(id)).collect();
                     let account = self.account(&part.group.name);
-                    account.selected.extend(part.machines.iter().map(|each| each.instance.clone()));
+                    account.selected.extend(due);
                     account.excused.extend(
                         part.machines
                             .iter()
