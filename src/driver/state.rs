@@ -141,6 +141,9 @@ impl RollProcess {
     pub fn new(setup: Setup, records: mpsc::UnboundedSender<LoggedRecord>) -> Self {
         let (inputs, received) = mpsc::unbounded_channel();
         let unread = Source::in_the_cluster().filter(|_| setup.cluster.is_some()).collect();
+        let mut world =
+            World::new(setup.backends.ids(), setup.backends.missing_cloud.clone(), unread);
+        world.started = setup.clock.now();
         let first = Snapshot {
             location: setup.location.clone(),
             driver_settings: setup.driver_settings.clone(),
@@ -148,7 +151,7 @@ impl RollProcess {
             ..Snapshot::default()
         };
         Self {
-            world: World::new(setup.backends.ids(), setup.backends.missing_cloud.clone(), unread),
+            world,
             setup,
             role: ProcessRole::Watching,
             stored: StoredInCluster::default(),

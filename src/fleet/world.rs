@@ -35,6 +35,8 @@ pub struct World {
     pub departures: BTreeMap<InstanceId, RemovedMachine>,
     /// The last confirmation that the watches are up to date.
     pub watches: Option<Reading<()>>,
+    /// When this process started. Nothing that it has read is older.
+    pub started: Timestamp,
     pub inspections: BTreeMap<InstanceId, Reading<DirectRead>>,
     pub balancers: BTreeMap<CloudGroupId, Reading<Vec<BalancerHealth>>>,
     /// The last poll of each operation, by the number of the journal record that announced its

@@ -1,5 +1,7 @@
 //! One machine's stages: Surge, Drain, Replace, Validate.
 
+use jiff::SignedDuration;
+
 use super::{Flow, MachineRules, NextAction, ReadRequest, Wait, destroy::Destroy, need, record};
 use crate::{
     fleet::{Instance, Lifecycle, NodeMarker, Source},
@@ -9,6 +11,9 @@ use crate::{
         selection::off_limits,
     },
 };
+
+/// A `drain` that has listed the cluster this recently knows as much as a test of its watches would show.
+const LISTS_ARE_FRESH_FOR: SignedDuration = SignedDuration::from_secs(2);
 
 impl<'a> MachineRules<'a> {
     pub(super) fn advance(&self) -> Flow {
@@ -71,7 +76,9 @@ impl<'a> MachineRules<'a> {
     /// cluster, whatever has happened since.
     pub(super) fn confirm_watches(&self, after: u64) -> Flow {
         let eval = self.eval;
-        if eval.roll.driver_settings.cloud_only {
+        let has_just_listed = self.machine_run.slot == Slot::Drain
+            && (eval.world.started..eval.world.started + LISTS_ARE_FRESH_FOR).contains(&eval.now);
+        if eval.roll.driver_settings.cloud_only || has_just_listed {
             return Ok(());
         }
         eval.fresh(eval.world.watches.as_ref(), after, Source::Watches, ReadRequest::Watches)
