@@ -145,7 +145,7 @@ async fn field_cases_3_and_14_a_single_replica_is_scaled_up_by_key_and_nothing_f
     let fewest = ["solo", "pair"].map(|app| kube.watch_ready(app));
     let mut cockpit = lab.rollcage("driver", &format!("{BRISK} -i")).in_terminal();
     cockpit.answer("f for its forecast", "f").await;
-    cockpit.answer("can never be evicted", "\x1b").await;
+    cockpit.close("can never be evicted").await;
     cockpit.answer("Press n to review", "n").await;
     cockpit.answer("Forecast: 1 blocker", "y").await;
     cockpit.answer("Press n to replace", "n").await;

@@ -122,11 +122,24 @@ impl ControlPlane {
     }
 
     pub async fn start_api_server(&mut self) {
-        self.api_server = Some(Server::start(&self.folder, &self.api_command));
+        let mut server = Server::start(&self.folder, &self.api_command);
         let kube = self.admin();
         let ready =
             || kube.client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap());
-        eventually("the API server is ready", async || ready().await.is_ok()).await;
+        eventually("the API server is ready", async || {
+            // It exits if its start-up is too slow, which happens on a busy computer.
+            if server.has_exited() {
+                let log = fs::read_to_string(self.folder.join("kube-apiserver.log")).unwrap();
+                eprintln!(
+                    "the API server exited while starting: {}",
+                    log.lines().last().unwrap_or_default()
+                );
+                server = Server::start(&self.folder, &self.api_command);
+            }
+            ready().await.is_ok()
+        })
+        .await;
+        self.api_server = Some(server);
     }
 
     /// Stops the controller manager and the scheduler, for tests that create thousands of objects

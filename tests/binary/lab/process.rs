@@ -47,6 +47,10 @@ impl Server {
             .stderr(log);
         Self(command.spawn().unwrap_or_else(|error| panic!("{program}: {error}; use tests/run")))
     }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
 }
 
 impl Drop for Server {
@@ -177,7 +181,7 @@ impl Running {
     }
 
     pub fn has_exited(&mut self) -> bool {
-        self.child.0.try_wait().unwrap().is_some()
+        self.child.has_exited()
     }
 
     pub fn output(&self) -> String {
@@ -280,6 +284,13 @@ impl Terminal {
     pub async fn answer(&mut self, text: &str, keys: &str) {
         self.see(text).await;
         self.press(keys);
+    }
+
+    /// Waits until the screen shows `text`, presses Escape, and waits until the text is gone. A key
+    /// that follows Escape too closely is read as that key with Alt.
+    pub async fn close(&mut self, text: &str) {
+        self.answer(text, "\x1b").await;
+        eventually("Escape has closed it", async || !self.screen().contains(text)).await;
     }
 
     pub fn signal(&self, signal: Signal) {
