@@ -1,5 +1,6 @@
 //! Connects to the cluster and the cloud, and reads them once.
 
+use crate::{cloud::CloudSettings, groups::karpenter};
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -23,7 +24,8 @@ use crate::{
 /// Whether a command needs the cluster's cloud.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CloudUse {
-    /// A cloud that cannot be reached is an error, unless the settings have label groups to work on.
+    /// A cloud that cannot be reached is an error, unless there are label groups or NodePools to
+    /// work on.
     Required,
     /// The groups of a cloud that cannot be reached count as unread.
     Optional,
@@ -67,12 +69,22 @@ impl Config {
         if cloud_use != CloudUse::Unused {
             let nodes: Vec<_> =
                 view(cluster.as_deref(), &[Listing::Nodes]).await?.nodes().cloned().collect();
+            let node_pools = match &kube {
+                Some(kube) => {
+                    karpenter::connect(kube.clone(), self.read_only).await.map_err(Failure::from)?
+                }
+                None => None,
+            };
             let may_go_on = !nodes.is_empty()
-                && (cloud_use == CloudUse::Optional || !self.label_groups.is_empty());
+                && (cloud_use == CloudUse::Optional
+                    || !self.label_groups.is_empty()
+                    || node_pools.is_some());
             match cloud::connect(&self.target, &nodes).await {
                 Ok(Some((login, found))) => (backends, location) = (groups::connect(&login), found),
                 Ok(None) => {}
                 Err(ConnectError::NotFound(_)) if self.expects_no_cloud_group(&nodes) => {}
+                // NodePools need no login, so a missing one matters only if some Node has another owner.
+                Err(_) if node_pools.is_some() && self.has_only_node_pools(&nodes) => {}
                 Err(ConnectError::Call(fault)) if may_go_on => {
                     missing_cloud = Some((self.cloud_of(&nodes), fault))
                 }
@@ -82,6 +94,7 @@ impl Config {
                 }
                 Err(error) => return Err(error.into()),
             }
+            backends.extend(node_pools);
             backends.extend(cluster.clone().and_then(|it| {
                 label::connect(it, location.cluster.clone(), &self.label_groups, &self.state_dir)
             }));
@@ -103,6 +116,22 @@ impl Config {
         self.target.cluster.is_none()
             && nodes.iter().any(Node::is_on_aws_or_azure)
             && nodes.iter().all(is_explained)
+    }
+
+    /// Returns true if no flag names a cloud, and no Node can be in one of a cloud's groups.
+    fn has_only_node_pools(&self, nodes: &[Node]) -> bool {
+        let needs_no_cloud = |node: &Node| {
+            !matches!(
+                NodeOwner::of(node, true).0,
+                NodeOwner::UnreadCloud | NodeOwner::Eks | NodeOwner::Aks | NodeOwner::ClusterApi
+            )
+        };
+        let CloudSettings { provider, cluster, profile, subscription, .. } = &self.target;
+        provider.is_none()
+            && cluster.is_none()
+            && profile.is_none()
+            && subscription.is_none()
+            && nodes.iter().all(needs_no_cloud)
     }
 
     fn cloud_of(&self, nodes: &[Node]) -> BackendId {

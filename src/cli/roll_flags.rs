@@ -45,10 +45,16 @@ roll_flags! {
         evict_unmanaged,
         /// Evict a Job's pod at once, even if that fails the Job for good
         evict_jobs,
+        /// In a NodePool, also evict pods that are annotated karpenter.sh/do-not-disrupt
+        evict_do_not_disrupt,
+        /// Give each NodePool a disruption budget of 0 nodes while it is rolled, so that Karpenter
+        /// consolidates none of its Nodes
+        zero_budget,
         /// Start an extra pod of a Deployment before evicting its only Ready pod, or a pod that its
         /// PDB would block
         keep_serving,
-        /// Also replace machines that are protected from scale-in
+        /// Also replace machines that are protected from scale-in, and a NodePool's Nodes that are
+        /// annotated karpenter.sh/do-not-disrupt
         include_protected,
         /// Also roll groups that another controller manages, such as EKS or Cluster API
         allow_managed,
@@ -156,6 +162,9 @@ roll_flags! {
         /// Remedy for an unfinished roll: run a label group's command on this Node again
         #[arg(long, global = true, value_name = "NODE")]
         pub run_again: Vec<String>,
+        /// Remedy: let this NodePool's surge machines have any type that holds the old Node's pods
+        #[arg(long, global = true, value_name = "GROUP")]
+        pub any_type: Vec<String>,
         /// The Node that rollcage itself runs on, which is replaced last
         #[arg(long, global = true, value_name = "NODE", env = "ROLLCAGE_OWN_NODE", hide_env_values = true)]
         pub own_node: Option<String>,
@@ -178,6 +187,7 @@ impl RollFlags {
             .chain(self.delete_pod.iter().cloned().map(RemedyFlag::DeletePod))
             .chain(self.skip_drain.iter().cloned().map(RemedyFlag::SkipDrain))
             .chain(self.run_again.iter().cloned().map(RemedyFlag::RunAgain))
+            .chain(self.any_type.iter().map(|group| RemedyFlag::AnyType(group.as_str().into())))
             .chain(self.roll_back.iter().map(|group| RemedyFlag::RollBack(group.as_str().into())))
             .collect()
     }
@@ -204,6 +214,8 @@ impl RollFlags {
             node_interval: time(self.node_interval),
             evict_unmanaged: self.evict_unmanaged,
             evict_jobs: self.evict_jobs,
+            evict_do_not_disrupt: self.evict_do_not_disrupt,
+            zero_budget: self.zero_budget,
             keep_serving: self.keep_serving,
             soak: time(self.soak),
             node_estimate: time(self.node_estimate),

@@ -57,6 +57,7 @@ pub struct Settings {
     node_interval: Option<Duration>,
     two_person: Option<bool>,
     keep_serving: Option<bool>,
+    zero_budget: Option<bool>,
     leave_pods: Option<Vec<LabelSelector>>,
     soak: Option<Duration>,
     node_estimate: Option<Duration>,
@@ -152,6 +153,7 @@ impl Settings {
                 .filter_map(|(name, group)| Some((name.clone(), group.drain_timeout?.into())))
                 .collect(),
             keep_serving: self.keep_serving,
+            zero_budget: self.zero_budget,
             leave_pods: self.leave_pods.clone(),
             two_person: self.two_person == Some(true),
             max_parallel_groups: self.max_parallel_groups.map(Into::into),

@@ -110,8 +110,9 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
         |value: Option<String>| value.filter(|value| !value.is_empty()).unwrap_or("-".to_owned());
     let instances =
         groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)));
+    let has_expiry = instances.clone().any(|(_, each)| each.expires.is_some());
     let rows = instances.map(|(group, each)| {
-        vec![
+        let mut row = vec![
             or_dash(each.id.node_uid().is_none().then(|| each.id.to_string())),
             group.name.to_string(),
             or_dash(each.node.as_ref().map(ToString::to_string)),
@@ -122,23 +123,19 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
             or_dash(Some(each.state.clone() + if each.protected { ",protected" } else { "" })),
             each.status.to_string(),
             or_dash(each.node.as_ref().map(|_| each.health.in_brief())),
-            each.reason.clone(),
-        ]
+        ];
+        row.extend(has_expiry.then(|| or_dash(each.expires.map(|at| at.to_string()))));
+        row.push(each.reason.clone());
+        row
     });
+    let header =
+        ["ID", "GROUP", "NODE", "ROLES", "TYPE", "PRIVATE-IP", "ZONE", "STATE", "STATUS", "HEALTH"];
     table(
-        &[
-            "ID",
-            "GROUP",
-            "NODE",
-            "ROLES",
-            "TYPE",
-            "PRIVATE-IP",
-            "ZONE",
-            "STATE",
-            "STATUS",
-            "HEALTH",
-            "REASON",
-        ],
+        &header
+            .into_iter()
+            .chain(has_expiry.then_some("EXPIRES"))
+            .chain(["REASON"])
+            .collect::<Vec<_>>(),
         rows,
     );
     let troubled = groups
@@ -150,6 +147,11 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
             say("");
         }
         say(format!("{} is {}", each.node.clone().unwrap_or_default(), each.health.describe()));
+    }
+    for each in groups.iter().flat_map(|group| &group.instances) {
+        if let Some(why) = &each.disruption {
+            say(format!("Karpenter is removing {}: {why}", each.id));
+        }
     }
     for group in &groups {
         group

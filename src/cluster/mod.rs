@@ -15,7 +15,7 @@ pub use objects::{Apply, FIELD_MANAGER, ObjectKind, ObjectRef, Objects};
 pub use read_only::ReadOnly;
 use tokio::sync::mpsc::UnboundedSender;
 
-pub use self::kube::{Access, ConnectError, Kube};
+pub use self::kube::{Access, ConnectError, CustomApi, Detail, Kube, fence_patch, resources};
 use crate::{
     fleet::{
         Activity, ClusterUpdate, Delta, DirectRead, Fault, InstanceId, Involved, NodeName, Person,

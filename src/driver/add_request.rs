@@ -23,6 +23,7 @@ impl RollProcess {
                 Options {
                     allow_downtime: own.allow_downtime,
                     evict_jobs: own.evict_jobs,
+                    evict_do_not_disrupt: own.evict_do_not_disrupt,
                     ..Options::default()
                 }
                 .or(roll.options())
@@ -115,6 +116,12 @@ impl RollProcess {
                     .options
                     .evict_jobs()
                     .then(|| Remedy::EvictJobs { instance: instance.clone() }),
+            );
+            choices.extend(
+                request
+                    .options
+                    .evict_do_not_disrupt()
+                    .then(|| Remedy::EvictDoNotDisrupt { instance: instance.clone() }),
             );
         }
         self.record(Event::Requested {

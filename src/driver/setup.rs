@@ -1,5 +1,6 @@
 //! Everything that a driver or watcher of a roll starts from.
 
+use crate::fleet::KARPENTER;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -41,8 +42,11 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// A process with no backend can only drain, which deletes no Node.
+    /// A drain deletes no Node, and Karpenter deletes its own.
     pub(super) fn optional_writes(&self, orphans_pods: bool) -> OptionalWrites {
-        OptionalWrites { deletes_nodes: !self.backends.ids().is_empty(), orphans_pods }
+        OptionalWrites {
+            deletes_nodes: self.backends.ids().iter().any(|id| *id != KARPENTER),
+            orphans_pods,
+        }
     }
 }

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Role,
-    label_group::LABEL_GROUPS,
-};
+use super::{BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Role};
 
 /// Every group of one cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,7 +30,7 @@ impl Fleet {
     }
 
     pub fn is_cloud_unread(&self) -> bool {
-        self.unread.iter().any(|(backend, _)| *backend != LABEL_GROUPS)
+        self.unread.iter().any(|(backend, _)| backend.is_cloud())
     }
 
     /// Fails if the groups of some backend are missing.

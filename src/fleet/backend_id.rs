@@ -13,10 +13,22 @@ pub struct BackendId {
     pub name: &'static str,
 }
 
+pub const LABEL_GROUPS: BackendId = BackendId { key: "label", name: "the label groups" };
+pub const KARPENTER: BackendId = BackendId { key: "karpenter", name: "Karpenter" };
+
 impl BackendId {
     /// Journals in format 1 name no backend, because only these backends existed then. Never add to
     /// this list.
     const IN_FORMAT_1: [&str; 3] = ["aws-asg", "azure-vmss", "aks"];
+
+    /// True for a backend that needs a cloud's login.
+    pub fn is_cloud(self) -> bool {
+        Self::is_key_of_a_cloud(self.key)
+    }
+
+    pub(super) fn is_key_of_a_cloud(key: &str) -> bool {
+        ![LABEL_GROUPS.key, KARPENTER.key].contains(&key)
+    }
 
     /// What a journal stores for this backend.
     pub(super) fn stored(self) -> Option<String> {

@@ -98,6 +98,8 @@ pub enum Process {
     AddToLoadBalancer,
     #[serde(rename = "AZRebalance")]
     ZoneRebalance,
+    /// Karpenter's drift and consolidation, which a budget of 0 nodes suspends.
+    Disruption,
 }
 
 impl Process {
@@ -107,6 +109,7 @@ impl Process {
             Self::Terminate => "Terminate",
             Self::AddToLoadBalancer => "AddToLoadBalancer",
             Self::ZoneRebalance => "AZRebalance",
+            Self::Disruption => "disruption",
         }
     }
 }

@@ -412,6 +412,11 @@ impl ClusterView {
         self.deployments.get(workload).or(self.stateful_sets.get(workload))
     }
 
+    /// Karpenter's own Deployment. There is none where the cloud runs Karpenter.
+    pub fn karpenter(&self) -> Option<&Controller> {
+        self.deployments.values().find(|each| each.is_karpenter())
+    }
+
     pub fn autoscaler_of(&self, workload: &Workload) -> Option<&Autoscaler> {
         self.autoscalers.values().find(|each| each.target == *workload)
     }

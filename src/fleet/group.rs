@@ -1,5 +1,7 @@
 //! Groups and their machines, as the cloud reports them.
 
+use super::NodePool;
+use super::{KARPENTER, Lifecycle};
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
@@ -38,6 +40,8 @@ pub struct Group {
     pub pool: Option<Pool>,
     /// Set if the group is defined by a selector in the settings, and not by a cloud.
     pub label_group: Option<Arc<LabelGroup>>,
+    /// Set if Karpenter launches and removes its machines.
+    pub node_pool: Option<NodePool>,
     /// True if something else controls the group's size, so no machine may be added or removed.
     pub external_replicas: bool,
     /// True while the cloud runs an operation on the group. Its list of machines is not reliable
@@ -79,6 +83,7 @@ impl Group {
             manager_unknown: None,
             pool: None,
             label_group: None,
+            node_pool: None,
             external_replicas: false,
             busy: false,
             deletion_delay: jiff::SignedDuration::ZERO,
@@ -99,6 +104,21 @@ impl Group {
     /// True for a label group with no Nodes, which usually means a mistake in its selector.
     pub fn selects_no_node(&self) -> bool {
         self.label_group.is_some() && self.instances.is_empty()
+    }
+
+    /// True for a NodePool with no `replicas`, to which Karpenter adds machines as pods need them.
+    pub fn is_dynamic_pool(&self) -> bool {
+        self.node_pool.is_some() && !self.capabilities.has_target()
+    }
+
+    /// True for a NodePool with `replicas`.
+    pub fn is_static_pool(&self) -> bool {
+        self.node_pool.is_some() && self.capabilities.has_target()
+    }
+
+    /// True for a machine that a dynamic pool is still launching. That is routine, and no failure.
+    pub fn is_launching(&self, machine: &Instance) -> bool {
+        self.is_dynamic_pool() && machine.lifecycle == Lifecycle::Pending
     }
 
     /// The lowest target size that the group accepts.
@@ -162,6 +182,16 @@ pub struct GroupRef {
     /// The key of its backend. `None` for the backends that existed in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
+}
+
+impl GroupRef {
+    pub fn is_in_a_cloud(&self) -> bool {
+        self.backend.as_deref().is_none_or(BackendId::is_key_of_a_cloud)
+    }
+
+    pub fn is_node_pool(&self) -> bool {
+        self.backend.as_deref() == Some(KARPENTER.key)
+    }
 }
 
 /// The variants are in the order in which groups are rolled.

@@ -88,6 +88,10 @@ impl Status {
                 stale("tainted kops.k8s.io/scheduled-for-update by a roll")
             }
             _ if group.has_no_goal() => (Self::Unknown, "its group has no goal".to_owned()),
+            // Karpenter never says that a machine is current, so one that is not running looks the same.
+            _ if group.node_pool.is_some() => {
+                (Self::UpToDate, "Karpenter reports no drift".to_owned())
+            }
             _ => (Self::UpToDate, group.spec.label.clone()),
         }
     }

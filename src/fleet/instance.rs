@@ -1,5 +1,6 @@
 //! One machine, as its backend reports it.
 
+use super::{DISRUPTED_TAINT, INSTANCE_TYPE, NodeClaim};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -32,16 +33,35 @@ pub struct Instance {
     /// contain the machine's own ID, as on Azure, where it contains a name that can be reused.
     pub provider_id: Option<String>,
     pub host_name: Option<String>,
+    /// Set for a machine of a NodePool.
+    pub claim: Option<Box<NodeClaim>>,
 }
 
 impl Instance {
+    /// Why Karpenter is removing the machine, if it is. The Node shows that a moment before the claim.
+    pub fn disruption(&self, node: Option<&Node>) -> Option<&str> {
+        let is_tainted = |node: &Node| node.taints.iter().any(|it| it.key == DISRUPTED_TAINT);
+        let by_taint =
+            || node.is_some_and(is_tainted).then_some("it has the taint karpenter.sh/disrupted");
+        self.claim.as_ref()?.disruption.as_deref().or_else(by_taint)
+    }
+
+    /// True for a machine of a NodePool whose Node a person has annotated `karpenter.sh/do-not-disrupt`.
+    pub fn is_fenced_by_a_person(&self, node: Option<&Node>) -> bool {
+        self.claim.is_some() && node.is_some_and(Node::is_fenced_by_a_person)
+    }
+
+    pub fn expires(&self) -> Option<jiff::Timestamp> {
+        self.claim.as_ref()?.expires
+    }
+
     /// A machine that is known only from its Node.
     pub fn of_node(id: InstanceId, node: &Node, drift: Drift) -> Self {
         Self {
             lifecycle: Lifecycle::InService,
             state: String::new(),
             drift,
-            machine_type: node.labels.get("node.kubernetes.io/instance-type").cloned(),
+            machine_type: node.labels.get(INSTANCE_TYPE).cloned(),
             private_ip: node.internal_ip.clone(),
             zone: node.zone().to_owned(),
             protection: Protection::Off,
@@ -71,6 +91,7 @@ impl Instance {
             powered_off: false,
             provider_id: None,
             host_name: None,
+            claim: None,
         }
     }
 }

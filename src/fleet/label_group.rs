@@ -6,7 +6,6 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    backend_id::BackendId,
     ids::{GroupName, NodeUid},
     instance::Drift,
     label_selector::LabelSelector,
@@ -16,8 +15,6 @@ use super::{
 };
 
 pub const SELECTS_NO_NODE: &str = "Its selector matches no Node, or only Nodes that have another owner. Check it with `kubectl get nodes -l`.";
-
-pub const LABEL_GROUPS: BackendId = BackendId { key: "label", name: "the label groups" };
 
 /// A label group's settings, and what its backend has read. Its members come from the Nodes.
 #[derive(Clone, Debug, PartialEq)]

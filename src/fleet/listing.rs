@@ -1,5 +1,6 @@
 //! Every group and every Node with its status and health, as `status` and the cockpit list them.
 
+use super::count;
 use serde::Serialize;
 
 use super::{
@@ -42,6 +43,10 @@ pub struct GroupStatus {
 }
 
 impl GroupStatus {
+    pub fn is_node_pool(&self) -> bool {
+        self.other_owner.is_none() && self.cloud_name.as_ref().starts_with("karpenter/")
+    }
+
     pub fn count(&self, wanted: impl Fn(Status) -> bool) -> usize {
         self.instances.iter().filter(|instance| wanted(instance.status)).count()
     }
@@ -66,6 +71,12 @@ pub struct InstanceStatus {
     pub kubelet_version: Option<String>,
     pub node_image: Option<String>,
     pub powered_off: bool,
+    /// When Karpenter deletes the machine, with no replacement first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<jiff::Timestamp>,
+    /// Why Karpenter is removing the machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<String>,
     #[serde(flatten)]
     pub health: Health,
 }
@@ -83,7 +94,10 @@ impl InstanceStatus {
             private_ip: instance.private_ip.clone().or_else(|| node?.internal_ip.clone()),
             zone: instance.zone.clone(),
             state: instance.state.clone(),
-            protected: instance.protection == Protection::On,
+            protected: instance.protection == Protection::On
+                || instance.is_fenced_by_a_person(node),
+            expires: instance.expires(),
+            disruption: instance.disruption(node).map(String::from),
             ready: node.map(Node::is_ready),
             cordoned: node.map(|node| node.has(NodeMarker::Cordon)),
             kubelet_version: node.map(|node| node.version.clone()),
@@ -150,19 +164,40 @@ fn former_nodes(group: &Group, cluster: &ClusterView) -> Vec<InstanceStatus> {
         let others = cluster
             .every_node_of(&instance.id)
             .filter(|node| current.is_none_or(|it| it.uid != node.uid));
-        former.extend(others.map(|node| match current {
-            Some(current) => InstanceStatus::of_node(
-                node,
-                format!("its machine has registered again as {}", current.name),
-            ),
-            None => InstanceStatus::new(
-                instance,
-                Some(node),
-                (Status::Unknown, "its machine is being terminated".to_owned()),
-            ),
+        former.extend(others.map(|node| {
+            match current {
+                Some(current) => InstanceStatus::of_node(
+                    node,
+                    format!("its machine has registered again as {}", current.name),
+                ),
+                None => InstanceStatus::new(
+                    instance,
+                    Some(node),
+                    (
+                        Status::Unknown,
+                        instance
+                            .disruption(None)
+                            .map_or("its machine is being terminated".to_owned(), |why| {
+                                format!("it is being removed: {why}")
+                            }),
+                    ),
+                ),
+            }
         }));
     }
     former
+}
+
+fn fence_note(group: &Group, cluster: &ClusterView) -> Option<String> {
+    group.node_pool.as_ref()?;
+    let nodes = cluster.nodes_of(group);
+    let fenced = nodes.iter().filter(|node| node.is_fenced_by_a_roll()).count();
+    (fenced > 0).then(|| {
+        format!(
+            "A roll keeps Karpenter from disrupting {}, until it is finished or aborted.",
+            count(fenced, "Node")
+        )
+    })
 }
 
 fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria) -> GroupStatus {
@@ -211,6 +246,7 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
             .iter()
             .cloned()
             .chain(group.selects_no_node().then(|| SELECTS_NO_NODE.to_owned()))
+            .chain(fence_note(group, cluster))
             .collect(),
         unread: group.unread.clone(),
         instances,

@@ -220,6 +220,10 @@ impl Matcher {
                 {
                     disputed = Some(node.name.clone())
                 }
+                // Another backend has this machine too, under another ID.
+                Some(_) if ProviderId::of(node) == ProviderId::Ec2(id.clone()) => {
+                    disputed = Some(node.name.clone())
+                }
                 Some(machine) if self.machines.contains(&machine) => is_our_cluster = true,
                 // A kubelet reuses a dead machine's Node of the same name, and the Node keeps the
                 // old provider ID.

@@ -24,6 +24,7 @@ mod matching;
 mod node;
 mod node_goal;
 mod node_owner;
+mod node_pool;
 mod operation;
 mod other_nodes;
 mod pool;
@@ -37,7 +38,7 @@ mod world;
 
 pub use activity::{Activity, Involved};
 pub use all_groups::Fleet;
-pub use backend_id::{BackendId, GroupKind};
+pub use backend_id::{BackendId, GroupKind, KARPENTER, LABEL_GROUPS};
 pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
 pub use capabilities::{AfterRemoval, Capabilities, Method, Process, Sizing, SurgeBy};
@@ -52,7 +53,7 @@ pub use ids::{
     ObjectName, Person, PlanName, PodUid, RollId,
 };
 pub use instance::{Drift, Instance, Lifecycle, Origin, Protection, Rollback, Template};
-pub use label_group::{CommandTerms, Expect, LABEL_GROUPS, LabelGroup, SELECTS_NO_NODE};
+pub use label_group::{CommandTerms, Expect, LabelGroup, SELECTS_NO_NODE};
 pub use label_selector::LabelSelector;
 pub use labels::{Labels, Resources, Taint};
 pub use listing::{GroupStatus, InstanceStatus, group_statuses};
@@ -61,6 +62,10 @@ pub use matching::{Doubt, Matcher, NodeMatch};
 pub use node::{CORDONED_BY, CORDONED_BY_A_ROLL, Node, NodeMarker, NodeRef, NodeSystem};
 pub use node_goal::NodeGoal;
 pub use node_owner::NodeOwner;
+pub use node_pool::{
+    ARCHITECTURE, CAPACITY_TYPE, DISRUPTED_TAINT, DO_NOT_DISRUPT, DriftBudget, FENCED,
+    INSTANCE_TYPE, NodeClaim, NodePool, ZONE,
+};
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use other_nodes::other_nodes;
 pub use pool::{Delegation, Pool, PoolRules, PoolState, PoolUpgrade};

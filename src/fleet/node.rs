@@ -1,5 +1,6 @@
 //! Nodes, and the cordons, taints, labels and annotations that a roll adds to them.
 
+use super::{FENCED, ZONE};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -115,12 +116,21 @@ impl Node {
     }
 
     pub fn zone(&self) -> &str {
-        self.labels.get("topology.kubernetes.io/zone").map_or("", String::as_str)
+        self.labels.get(ZONE).map_or("", String::as_str)
     }
 
     /// True if a person's `cordon` or `drain` means the cordon to stay, so that no roll removes it.
     pub fn has_lasting_cordon(&self) -> bool {
         self.has(NodeMarker::Cordon) && self.annotations.contains_key(CORDONED_BY)
+    }
+
+    /// True if a roll has put `DO_NOT_DISRUPT` on the Node, or on the claim that it came from.
+    pub fn is_fenced_by_a_roll(&self) -> bool {
+        self.annotations.contains_key(FENCED)
+    }
+
+    pub fn is_fenced_by_a_person(&self) -> bool {
+        self.has(NodeMarker::DoNotDisrupt) && !self.is_fenced_by_a_roll()
     }
 
     pub fn has_role(&self, role: &str) -> bool {
@@ -178,6 +188,8 @@ pub enum NodeMarker {
     /// Shows the driver that a request for this Node comes from someone who may change Nodes. The
     /// process that asks adds and removes it, so it is never in a journal.
     Requested,
+    /// Keeps Karpenter from removing the Node.
+    DoNotDisrupt,
 }
 
 impl fmt::Display for NodeMarker {
@@ -185,6 +197,7 @@ impl fmt::Display for NodeMarker {
         f.pad(match self {
             Self::SoftTaint => "taint kops.k8s.io/scheduled-for-update",
             Self::Cordon => "cordon",
+            Self::DoNotDisrupt => "annotation karpenter.sh/do-not-disrupt",
             Self::Requested => "annotation rollcage/requested",
             Self::ScaleDownDisabled => {
                 "annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"

@@ -69,6 +69,9 @@ impl NodeOwner {
             Self::Eks | Self::Aks => {
                 format!("{self} owns it, and its group is not among those read")
             }
+            Self::Karpenter => {
+                "Karpenter owns it, and its NodeClaim is not among those read".to_owned()
+            }
             _ => format!("{self} owns it"),
         }
     }
@@ -81,7 +84,8 @@ impl NodeOwner {
             }
             Self::UnreadCloud | Self::Eks | Self::Aks => "To see their drift and roll them, it must be able to read their group in the cloud.".to_owned(),
             Self::Nobody => "To roll them with a command of yours, define a label group in the settings.".to_owned(),
-            Self::Karpenter | Self::ClusterApi | Self::Gke => format!("Update them through {self}."),
+            Self::Karpenter => "To see their drift and roll them, it needs Karpenter 1.0 or later, and permission to list NodePools and NodeClaims.".to_owned(),
+Self::ClusterApi | Self::Gke => format!("Update them through {self}."),
         };
         format!("rollcage can cordon and drain these Nodes. {more}")
     }

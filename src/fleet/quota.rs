@@ -6,6 +6,8 @@ pub struct Quotas {
     /// The writes that the current credentials are not allowed to make. `None` if the cloud cannot
     /// report that.
     pub denied: Option<Vec<String>>,
+    /// What the API answered to a dry run of a launch, if it refused.
+    pub refusal: Option<String>,
     /// Ways in which the cloud could remove a machine with no drain while the roll runs. The error
     /// says what could not be checked.
     pub hazards: Vec<Result<String, String>>,

@@ -112,6 +112,19 @@ pub enum Requirement {
 }
 
 impl Requirement {
+    /// `operator` is that of a node selector. One that is not known counts as `In`.
+    pub fn new(key: String, operator: &str, values: Vec<String>) -> Self {
+        let bound = values.first().and_then(|value| value.parse().ok()).unwrap_or_default();
+        match operator {
+            "NotIn" => Self::NotIn(key, values),
+            "Exists" => Self::Exists(key),
+            "DoesNotExist" => Self::Absent(key),
+            "Gt" => Self::Above(key, bound),
+            "Lt" => Self::Below(key, bound),
+            _ => Self::In(key, values),
+        }
+    }
+
     pub fn key(&self) -> &str {
         let (Self::In(key, _)
         | Self::NotIn(key, _)
@@ -126,7 +139,7 @@ impl Requirement {
         self.accepts(labels.get(self.key()).map(String::as_str))
     }
 
-    fn accepts(&self, value: Option<&str>) -> bool {
+    pub fn accepts(&self, value: Option<&str>) -> bool {
         let among = |values: &[String]| values.iter().any(|each| Some(each.as_str()) == value);
         let number = || value?.parse::<i64>().ok();
         match self {

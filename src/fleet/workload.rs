@@ -51,6 +51,8 @@ pub struct Pod {
     pub since: Option<Timestamp>,
     /// The pod's annotation that tells an autoscaler not to evict it, if it has one.
     pub pinned_by: Option<&'static str>,
+    /// Until when its annotation `karpenter.sh/do-not-disrupt` holds. `Timestamp::MAX` if for ever.
+    pub do_not_disrupt_until: Option<Timestamp>,
     pub created: Option<Timestamp>,
     pub finalizers: Vec<Arc<str>>,
     /// True if the pod has a volume that only one Node can mount, and that has no claim.
@@ -312,6 +314,13 @@ pub struct Controller {
     pub sets_node_name: bool,
     /// Why it cannot create a pod, for example because of a ResourceQuota.
     pub failure: Option<String>,
+}
+
+impl Controller {
+    pub fn is_karpenter(&self) -> bool {
+        &*self.workload.name.name == "karpenter"
+            || self.pod_labels.get("app.kubernetes.io/name").is_some_and(|it| it == "karpenter")
+    }
 }
 
 /// Whether a workload's own updates run more pods than it has replicas.

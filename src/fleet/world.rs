@@ -8,7 +8,6 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     BackendId, BalancerHealth, CloudGroupId, ClusterView, Fault, Fleet, Group, GroupRef,
     InstanceId, Lifecycle, Node, NodeName, Pod, Poll, Role,
-    label_group::LABEL_GROUPS,
     source::{Source, SourceError},
 };
 
@@ -70,7 +69,7 @@ impl World {
     /// too early.
     pub fn backend_of(&self, group: &GroupRef) -> Option<BackendId> {
         let all = || self.backends.iter().copied();
-        let of_clouds = || all().filter(|backend| *backend != LABEL_GROUPS);
+        let of_clouds = || all().filter(|backend| backend.is_cloud());
         match &group.backend {
             Some(key) => all().find(|backend| backend.key == key),
             None => (self.listed_by.get(&group.id).copied())

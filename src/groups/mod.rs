@@ -5,6 +5,7 @@ pub mod aws_asg;
 pub mod azure_vmss;
 mod backend;
 mod connected_backends;
+pub mod karpenter;
 pub mod label;
 pub mod on_demand;
 mod read_only;

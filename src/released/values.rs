@@ -11,7 +11,8 @@ fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
     let text = fixture("values.txt")
         + &fixture("../values-format-2.txt")
         + &fixture("../values-format-3.txt")
-        + &fixture("../values-format-4.txt");
+        + &fixture("../values-format-4.txt")
+        + &fixture("../values-format-5.txt");
     let samples = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(' '));
     let read = |sample: &str| {
         let value: T = serde_json::from_str(sample)
@@ -53,7 +54,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
             OperationEnded, Ended, SurgeLost, PodsLeft, Requested, RequestRefused, DrainOverridden,
-            UpdateSeen
+            UpdateSeen, SurgeAdopted, DisruptionSeen
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,
@@ -65,7 +66,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "cloud-change" => roll::GroupChange {
             Resize, SetLimit, Terminate, Detach, Attach, Suspend, Resume, Deregister, Register,
             DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt,
-            CreateMachine, RunCommand
+            CreateMachine, RunCommand, Unfence
         }
         "cluster-change" => roll::ClusterChange {
             AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot, OrphanPod, AdoptPod,
@@ -73,7 +74,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         }
         "pool-upgrade" => fleet::PoolUpgrade { Kubernetes, NodeImage }
         "limit" => roll::Limit { Min, Max }
-        "removal" => roll::Removal { Shrink, Refill, Borrow, Direct }
+        "removal" => roll::Removal { Shrink, Refill, Borrow, Direct, KeepSurge }
         "outcome" => roll::Outcome { Done, Unchanged, Failed, Unknown, NotDone, Accepted }
         "cause" => roll::Cause {
             CallFailed, OperationFailed, StaleData, Journal, Ambiguous, GroupUnfit, SpecChanged,
@@ -82,7 +83,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         }
         "remedy" => roll::Remedy {
             WaitLonger, Defer, ScaleUp, DeletePod, SkipDrain, AcceptDowntime, ExtendSoak, EndSoak,
-            LessSurge, RollBack, KeepServing, EvictJobs, LeavePods, RunAgain
+            LessSurge, RollBack, KeepServing, EvictJobs, LeavePods, RunAgain, EvictDoNotDisrupt, AnyType
         }
         "left-because" => roll::LeftBecause { Pinned, OnlyNode, Setting, Chosen }
         "mode" => roll::Mode { Step, Confirm, Auto }
@@ -109,8 +110,10 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "balancer" => fleet::Balancer { Classic, TargetGroup }
         "role" => fleet::Role { Bastion, ControlPlane, ApiServer, Node, Unknown }
         "template" => fleet::Template { LaunchTemplate, LaunchConfiguration }
-        "process" => fleet::Process { Launch, Terminate, AddToLoadBalancer, ZoneRebalance }
-        "mark" => fleet::NodeMarker { SoftTaint, Cordon, BalancerExclusion, ScaleDownDisabled, Requested }
+        "process" => fleet::Process { Launch, Terminate, AddToLoadBalancer, ZoneRebalance, Disruption }
+        "mark" => fleet::NodeMarker {
+            SoftTaint, Cordon, BalancerExclusion, ScaleDownDisabled, Requested, DoNotDisrupt
+        }
         "poll-style" => fleet::PollStyle { Status, Location, Resource }
         "operation-end" => fleet::OperationEnd { Succeeded, Failed, Preempted, Forgotten }
         "manager" => fleet::Manager { Eks, ClusterApi, InstanceRefresh, Aks, UpgradePolicy }
@@ -132,6 +135,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "expect" => fleet::Expect { Reboot, Restart, Replace }
         "request" => session::Request { Pause, Resume, Note, Second, Control, SecondStep, Nodes }
     }
+    round_trip::<roll::GroupChange>("claim-creation");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The writes that a roll can make, and how they can end.
 
+use crate::fleet::{Labels, Resources};
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
@@ -87,9 +88,24 @@ pub enum GroupChange {
         name: String,
         /// The machine that it is to replace, whose zone and size it should have.
         like: InstanceId,
+        /// Set for a NodePool.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        needs: Option<Box<MachineNeeds>>,
     },
     /// Starts a label group's command. It is never sent again without a person's choice.
     RunCommand(Box<CommandFacts>),
+    /// Takes `karpenter.sh/do-not-disrupt` off NodeClaims that were created with it.
+    Unfence {
+        machines: Vec<InstanceId>,
+    },
+}
+
+/// What a new machine must have to take an old one's pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MachineNeeds {
+    /// Labels of the old Node. The new one gets each that its group still allows.
+    pub labels: Labels,
+    pub requests: Resources,
 }
 
 /// What the command is told, and what the Node reported just before it.
@@ -192,6 +208,7 @@ impl GroupChange {
                 | Self::DeleteTemplate { .. }
                 | Self::AbortPool
                 | Self::PointAt { .. }
+                | Self::Unfence { .. }
         )
     }
 }
@@ -215,6 +232,8 @@ pub enum Removal {
     /// The machine is in the warm pool or detached. The group's API cannot terminate it, so it is
     /// terminated directly.
     Direct,
+    /// The target size stays raised, and the group's replacement is the next surge machine.
+    KeepSurge,
 }
 
 impl Removal {
@@ -223,7 +242,7 @@ impl Removal {
         match self {
             Self::Shrink { weight } => weight,
             Self::Borrow => 1,
-            Self::Refill | Self::Direct => 0,
+            Self::Refill | Self::Direct | Self::KeepSurge => 0,
         }
     }
 }

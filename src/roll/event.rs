@@ -244,6 +244,18 @@ pub enum Event {
         group: GroupName,
         units: u32,
     },
+    /// A surge machine stays, because someone else has removed the machine that it was made for.
+    SurgeAdopted {
+        group: GroupName,
+        instance: InstanceId,
+        in_place_of: InstanceId,
+    },
+    /// Karpenter has begun to remove a machine, and this roll has not asked for that.
+    DisruptionSeen {
+        group: GroupName,
+        instance: InstanceId,
+        why: String,
+    },
     /// AZRebalance stays suspended, because resuming it would terminate a machine without a drain.
     ZonesLeftUneven {
         group: GroupName,

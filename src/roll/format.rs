@@ -2,12 +2,14 @@
 //! misread the record.
 
 use super::{ClusterChange, Effect, Event, Hold, Outcome, Reason, Remedy, Roll, Scope, StopReason};
+use super::{GroupSelection, Options};
 use crate::fleet::FaultKind;
 
 impl Event {
     /// Returns the oldest format in which this event may be written. `roll` is the state before it.
     pub fn format(&self, roll: &Roll) -> u64 {
         match () {
+            () if self.is_about_node_pools(roll) => 5,
             () if self.is_about_nodes(roll) => 4,
             () if self.is_about_workloads() => 3,
             () if self.names_a_backend(roll) => 2,
@@ -23,6 +25,24 @@ impl Event {
             }
             _ => roll.groups.iter().any(|run| run.selection.group.backend.is_some()),
         }
+    }
+
+    /// Format 5 is for NodePools, and for the flags that only they use.
+    fn is_about_node_pools(&self, roll: &Roll) -> bool {
+        let has_pool = |parts: &[GroupSelection]| parts.iter().any(|it| it.group.is_node_pool());
+        let has_flag = |options: &Options| options.zero_budget() || options.evict_do_not_disrupt();
+        let is_new = match self {
+            Self::Started { selection, driver_settings, .. } => {
+                return has_pool(&selection.groups) || has_flag(&driver_settings.options);
+            }
+            Self::DriverChanged { driver_settings } => has_flag(&driver_settings.options),
+            Self::Requested { groups, .. } => has_pool(groups),
+            Self::Remedied { remedy, .. } => {
+                matches!(remedy, Remedy::EvictDoNotDisrupt { .. } | Remedy::AnyType { .. })
+            }
+            _ => false,
+        };
+        is_new || roll.groups.iter().any(|run| run.selection.group.is_node_pool())
     }
 
     /// Format 4 is for `drain`, `replace`, label groups and the flags that choose machines. Every later

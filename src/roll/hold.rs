@@ -97,12 +97,22 @@ pub enum Reason {
     ReplacementsRemoved,
     /// The command would stop the only API server.
     ApiDowntime,
-    /// kured or system-upgrade-controller is updating a Node.
+    /// kured or system-upgrade-controller is updating a Node, or Karpenter is removing it.
     OtherUpdater,
     /// A label group's kubelet goal is too new for the API server.
     VersionSkew,
     /// A label group's command failed, or its Node does not show that it worked.
     Command,
+    /// Someone has removed the annotation or the budget that keeps Karpenter out.
+    Unfenced,
+    /// A surge machine would take a NodePool over its limits.
+    PoolLimit,
+    /// If `replicas` were lowered, Karpenter might remove another machine than the drained one.
+    ShrinksByCount,
+    /// A pod is annotated `karpenter.sh/do-not-disrupt`.
+    DoNotDisrupt,
+    /// Karpenter's own Deployment has no Ready pod.
+    KarpenterDown,
 }
 
 impl Hold {

@@ -20,6 +20,7 @@ mod left_pods;
 mod machine_filter;
 mod narrate;
 mod new_node_fit;
+mod node_pools;
 mod offer;
 mod offers;
 mod options;
@@ -51,7 +52,7 @@ pub use choice::{Choice, MoveDirection};
 pub use drain_list::{DrainList, LeftBecause, LeftPod};
 pub use driver_settings::{DriverSettings, Mode};
 pub use effect::{
-    Change, ClusterChange, CommandFacts, Effect, GroupChange, Limit, Outcome, Removal,
+    Change, ClusterChange, CommandFacts, Effect, GroupChange, Limit, MachineNeeds, Outcome, Removal,
 };
 pub use ending::{Ending, StopReason};
 pub use event::{Event, Record};

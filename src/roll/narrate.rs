@@ -1,5 +1,6 @@
 //! Describes events and effects as text, for the cockpit's log and for plain output.
 
+use crate::fleet::Process;
 use std::fmt;
 
 use super::{
@@ -30,6 +31,18 @@ impl fmt::Display for Effect {
                     GroupChange::Attach { instance, .. } => {
                         write!(f, "attach {instance} to {group} again")
                     }
+                    GroupChange::Suspend { process: Process::Disruption } => {
+                        write!(f, "add a budget of 0 nodes to {group}")
+                    }
+                    GroupChange::Resume { process: Process::Disruption } => {
+                        write!(f, "take the budget of 0 nodes off {group}")
+                    }
+                    GroupChange::Unfence { machines } => write!(
+                        f,
+                        "take the {} off the NodeClaims {}",
+                        NodeMarker::DoNotDisrupt,
+                        list(machines, 3)
+                    ),
                     GroupChange::Suspend { process } => {
                         write!(f, "suspend {} on {group}", process.name())
                     }
@@ -282,6 +295,12 @@ impl Event {
                     "{OUTSIDE_CHANGE}{group} has lost {}",
                     count(*units as usize, "surge machine")
                 )
+            }
+            Self::SurgeAdopted { instance, in_place_of, .. } => {
+                format!("{instance} stays, because {in_place_of} is gone")
+            }
+            Self::DisruptionSeen { instance, why, .. } => {
+                format!("{OUTSIDE_CHANGE}Karpenter is removing {instance}: {why}")
             }
             Self::ZonesLeftUneven { group, zone } => {
                 format!(

@@ -6,6 +6,7 @@ use super::{
     remedy::{Remedy, RemedyFlag},
     zones::last_node_warning,
 };
+use crate::fleet::GroupName;
 use crate::fleet::{
     ClusterView, Fleet, Group, Instance, InstanceId, Node, Pod, Rollback, Source, Workload, count,
     find_machine,
@@ -47,6 +48,11 @@ impl Offer {
             RemedyFlag::RunAgain(name) => {
                 Ok(Self::run_again(machine_called(name, fleet, cluster)?.id.clone()))
             }
+            RemedyFlag::AnyType(name) => {
+                let is_it = |group: &Group| group.name == *name && group.is_dynamic_pool();
+                let offer = fleet.groups.iter().any(is_it).then(|| Self::any_type(name.clone()));
+                offer.ok_or(format!("there is no NodePool {name} whose machines rollcage creates"))
+            }
             RemedyFlag::RollBack(name) => {
                 let group = fleet.groups.iter().find(|group| group.name == *name);
                 Self::roll_back(
@@ -56,6 +62,13 @@ impl Offer {
                 )
             }
         }
+    }
+
+    pub(super) fn any_type(group: GroupName) -> Self {
+        let effect = "Karpenter chooses the cheapest type that holds the old Node's pods. The zone stays the same only if a pod needs that.";
+        let warning =
+            "A spot or reserved machine may be replaced with an on-demand one.".to_owned();
+        Self { warnings: vec![warning], ..Self::new(Remedy::AnyType { group }, effect) }
     }
 
     pub(super) fn run_again(instance: InstanceId) -> Self {

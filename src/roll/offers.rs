@@ -53,7 +53,17 @@ pub fn offers(
                 Cause::LaunchFailed { .. } | Cause::OperationFailed | Cause::CallFailed
             ),
         };
-        if is_refused {
+        let lacks_capacity =
+            matches!(cause, Some(Cause::LaunchFailed { .. })) && group.is_dynamic_pool();
+        if lacks_capacity && !roll.grants.any_type.contains(run.name()) {
+            offers.push(Offer::any_type(run.name().clone()));
+        }
+        // The canary of a dynamic pool always surges.
+        let needs_surge =
+            group.is_dynamic_pool() && group.members().all(|each| each.drift != Drift::UpToDate);
+        if (is_refused || hold.is_some_and(|it| it.reason == Some(Reason::PoolLimit)))
+            && !needs_surge
+        {
             offers.extend(less_surge(run, group));
         }
         for machine_run in
@@ -198,6 +208,7 @@ impl MachineState<'_> {
                 .map(|pod| Offer::delete(pod, cluster)),
         );
         offers.extend(self.evict_jobs(&pods, node));
+        offers.extend(self.evict_do_not_disrupt(&pods, machine));
         offers.extend(self.accept_downtime(node));
         offers.extend(self.defer());
         offers
@@ -314,6 +325,23 @@ impl MachineState<'_> {
         (helps && !warnings.is_empty()).then(|| Offer {
             warnings,
             ..Offer::new(remedy, "The drain stops waiting for Jobs to finish. PDBs still apply.")
+        })
+    }
+
+    fn evict_do_not_disrupt(&self, pods: &[&Pod], machine: &Instance) -> Option<Offer> {
+        let is_kept = |pod: &&&Pod| {
+            self.roll
+                .grants
+                .keeps_pod_until(pod, machine, self.roll.options())
+                .is_some_and(|until| until > self.now)
+        };
+        let kept = list(pods.iter().filter(is_kept).map(|pod| &pod.name), 5);
+        let remedy = Remedy::EvictDoNotDisrupt { instance: machine.id.clone() };
+        (self.is_about(&[Reason::DoNotDisrupt]) && !kept.is_empty()).then(|| Offer {
+            warnings: vec![format!(
+                "Their owners have asked that these pods are not disrupted: {kept}."
+            )],
+            ..Offer::new(remedy, "They are evicted like any other pod. PDBs still apply.")
         })
     }
 

@@ -261,6 +261,8 @@ options! {
     allow_downtime: bool = false,
     evict_unmanaged: bool = false,
     evict_jobs: bool = false,
+    evict_do_not_disrupt: bool = false,
+    zero_budget: bool = false,
     keep_serving: bool = false,
     include_protected: bool = false,
     allow_managed: bool = false,

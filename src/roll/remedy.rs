@@ -1,6 +1,7 @@
 //! Remedies: the actions that rollcage offers for a hold or a blocked drain. A person confirms each
 //! one, and it is recorded in the journal.
 
+use jiff::Timestamp;
 use std::{collections::BTreeSet, fmt};
 
 use jiff::SignedDuration;
@@ -28,6 +29,8 @@ pub enum Remedy {
     EndSoak { instance: InstanceId },
     LessSurge { group: GroupName, surge: u32 },
     RunAgain { instance: InstanceId },
+    EvictDoNotDisrupt { instance: InstanceId },
+    AnyType { group: GroupName },
     RollBack { group: GroupName, label: String, template: Template, version: Option<i64> },
 }
 
@@ -38,6 +41,10 @@ impl fmt::Display for Remedy {
             Self::WaitLonger { instance } => write!(f, "wait longer for {instance}"),
             Self::RunAgain { instance } => write!(f, "run the command again on {instance}"),
             Self::Defer { instance } => write!(f, "defer {instance}"),
+            Self::EvictDoNotDisrupt { instance } => {
+                write!(f, "evict the do-not-disrupt pods on {instance}")
+            }
+            Self::AnyType { group } => write!(f, "launch any type that fits in {group}"),
             Self::ScaleUp { deployment } => write!(f, "scale {deployment} up while its pod moves"),
             Self::DeletePod { pod } => write!(f, "delete the pod {}", pod.name),
             Self::KeepServing => f.write_str("start an extra pod first (--keep-serving)"),
@@ -71,6 +78,7 @@ impl Remedy {
                 | Self::AcceptDowntime { .. }
                 | Self::EndSoak { .. }
                 | Self::EvictJobs { .. }
+                | Self::EvictDoNotDisrupt { .. }
                 | Self::LeavePods { .. }
         )
     }
@@ -81,6 +89,8 @@ impl Remedy {
             Self::WaitLonger { .. } => 'w',
             Self::Defer { .. } => 'z',
             Self::RunAgain { .. } => 'n',
+            Self::EvictDoNotDisrupt { .. } => 'd',
+            Self::AnyType { .. } => 't',
             Self::ScaleUp { .. } => 'u',
             Self::KeepServing => 'e',
             Self::EvictJobs { .. } => 'v',
@@ -101,6 +111,8 @@ impl Remedy {
             Self::ScaleUp { deployment } => format!("--scale-up {deployment}"),
             Self::KeepServing => "--keep-serving".to_owned(),
             Self::EvictJobs { .. } => "--evict-jobs".to_owned(),
+            Self::EvictDoNotDisrupt { .. } => "--evict-do-not-disrupt".to_owned(),
+            Self::AnyType { group } => format!("--any-type {group}"),
             Self::AcceptDowntime { .. } => "--allow-downtime".to_owned(),
             Self::DeletePod { pod } => format!("--delete-pod {}", pod.name),
             Self::SkipDrain { instance } => format!("--skip-drain {instance}"),
@@ -121,6 +133,9 @@ pub struct Grants {
     downtime: BTreeSet<InstanceId>,
     keep_serving: bool,
     jobs_to_evict: BTreeSet<InstanceId>,
+    /// The machines whose `karpenter.sh/do-not-disrupt` pods may be evicted.
+    disruptable: BTreeSet<InstanceId>,
+    pub any_type: BTreeSet<GroupName>,
     pods_to_leave: BTreeSet<(InstanceId, Workload)>,
 }
 
@@ -133,6 +148,8 @@ impl Grants {
             Remedy::AcceptDowntime { instance } => self.downtime.insert(instance.clone()),
             Remedy::KeepServing => std::mem::replace(&mut self.keep_serving, true),
             Remedy::EvictJobs { instance } => self.jobs_to_evict.insert(instance.clone()),
+            Remedy::EvictDoNotDisrupt { instance } => self.disruptable.insert(instance.clone()),
+            Remedy::AnyType { group } => self.any_type.insert(group.clone()),
             Remedy::LeavePods { instance, owner } => {
                 self.pods_to_leave.insert((instance.clone(), owner.clone()))
             }
@@ -177,6 +194,21 @@ impl Grants {
                 && node.machine_ids().any(|id| self.jobs_to_evict.contains(&id)))
     }
 
+    /// Until when the pod's `karpenter.sh/do-not-disrupt` keeps it on the machine. The annotation counts
+    /// only in a NodePool, and only until a person overrides it.
+    pub fn keeps_pod_until(
+        &self,
+        pod: &Pod,
+        machine: &Instance,
+        options: &Options,
+    ) -> Option<Timestamp> {
+        let counts = machine.claim.is_some()
+            && pod.is_active()
+            && !options.evict_do_not_disrupt()
+            && !self.disruptable.contains(&machine.id);
+        pod.do_not_disrupt_until.filter(|_| counts)
+    }
+
     pub fn leaves(&self, pod: &Pod, node: &Node) -> bool {
         let is_chosen = |workload: Workload| {
             node.machine_ids().any(|id| self.pods_to_leave.contains(&(id, workload.clone())))
@@ -193,4 +225,5 @@ pub enum RemedyFlag {
     SkipDrain(String),
     RollBack(GroupName),
     RunAgain(String),
+    AnyType(GroupName),
 }

@@ -1,5 +1,6 @@
 //! Selects the machines that a roll replaces, and their order.
 
+use super::node_pools;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -122,13 +123,20 @@ impl Selection {
             check_settings(group, driver_settings)?;
             check_method(group, scope, driver_settings)?;
             selection.groups.push(GroupSelection {
-                surge: choice.surges.get(&group.name).copied(),
+                surge: choice.surges.get(&group.name).copied().or(node_pools::default_surge(
+                    group,
+                    &selected,
+                    cluster,
+                    &driver_settings.options,
+                )),
                 ..GroupSelection::new(group, selected)
             });
         }
         selection.groups.sort_by_cached_key(|each| {
             (
                 each.role,
+                // Karpenter itself usually runs in another group, and should have moved before it is needed.
+                each.group.is_node_pool(),
                 !each.machines.iter().any(|selected| selected.unhealthy),
                 each.group.name.clone(),
             )
@@ -361,7 +369,7 @@ impl Selector<'_> {
             _ if group.external_replicas && !scope.reimages(driver_settings) && !is_allowed => {
                 "another controller sets its group's size; use --strategy reimage, or pass --allow-managed"
             }
-            _ => return off_limits(machine, driver_settings),
+            _ => return off_limits(machine, cluster, driver_settings),
         };
         Some(why.to_owned())
     }
@@ -377,6 +385,10 @@ impl Selector<'_> {
             let (status, reason) = self.status(group, instance);
             let obstacle = match status {
                 Status::UpToDate => continue,
+                // Karpenter has only just asked for it.
+                Status::Unknown if group.is_launching(instance) && self.named.is_empty() => {
+                    continue;
+                }
                 Status::Unknown => Some(format!("its status is unknown: {reason}")),
                 Status::NeedsUpdate | Status::Detached => self.obstacle(group, instance),
             };
@@ -420,6 +432,7 @@ impl Selector<'_> {
                 self.named.get(&instance.id).copied(),
                 !outdated,
                 by_policy,
+                instance.expires().unwrap_or(Timestamp::MAX),
                 pods,
             )
         });

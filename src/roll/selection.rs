@@ -172,12 +172,19 @@ impl GroupSelection {
 }
 
 /// Returns the reason why rollcage must not replace this machine, if there is one.
-pub fn off_limits(instance: &Instance, driver_settings: &DriverSettings) -> Option<String> {
+pub fn off_limits(
+    instance: &Instance,
+    cluster: &ClusterView,
+    driver_settings: &DriverSettings,
+) -> Option<String> {
     let why = match instance.protection {
         _ if instance.lifecycle == Lifecycle::Standby => {
             "it is in Standby; return it to service first"
         }
         _ if driver_settings.options.include_protected() => return None,
+        Protection::Off if instance.is_fenced_by_a_person(cluster.node_of(&instance.id)) => {
+            "its Node is annotated karpenter.sh/do-not-disrupt; pass --include-protected to include it"
+        }
         Protection::Off => return None,
         Protection::On => "it is protected from scale-in; pass --include-protected to include it",
         Protection::Unknown => {
@@ -251,6 +258,8 @@ pub(super) fn check_method(
             return Ok(());
         }
         "it is a label group, whose machines rollcage cannot delete; use `rollcage replace` or `rollcage drain`"
+    } else if group.node_pool.is_some() && scope.goal.removes() {
+        "it is a NodePool, whose size Karpenter controls; change or delete the NodePool with kubectl"
     } else if !capabilities.supports(Method::Replace) && !capabilities.supports(Method::InPlace) {
         "only its own controller can add or remove its machines"
     } else if scope.reimages(driver_settings) && !capabilities.supports(Method::InPlace) {

@@ -1,6 +1,7 @@
 //! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
-use super::{DriverSettings, Goal, GroupSelection, Limit, Roll, Slot, Stage, Strategy};
+use super::{DriverSettings, Goal, GroupRun, GroupSelection, Limit, Roll, Slot, Stage, Strategy};
+use crate::fleet::Process;
 use crate::fleet::{NodeMarker, count, list};
 
 impl GroupSelection {
@@ -46,6 +47,7 @@ impl DriverSettings {
             (options.allow_downtime(), "--allow-downtime"),
             (options.evict_unmanaged(), "--evict-unmanaged"),
             (options.evict_jobs(), "--evict-jobs"),
+            (options.evict_do_not_disrupt(), "--evict-do-not-disrupt"),
             (options.include_protected(), "--include-protected"),
             (options.allow_managed(), "--allow-managed"),
             (!options.forecast(), "--forecast=false"),
@@ -127,9 +129,10 @@ impl Roll {
                 let word = if *limit == Limit::Max { "maximum" } else { "minimum" };
                 changes.push(format!("{name}: {word} {written}, was {original}"));
             }
-            changes.extend(
-                run.to_undo.suspended.iter().map(|p| format!("{name}: {} suspended", p.name())),
-            );
+            changes.extend(run.to_undo.suspended.iter().map(|process| match process {
+                Process::Disruption => format!("{name}: a disruption budget of 0 nodes"),
+                _ => format!("{name}: {} suspended", process.name()),
+            }));
             changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detached")));
             changes.extend(
                 run.to_undo
@@ -153,6 +156,7 @@ impl Roll {
             NodeMarker::BalancerExclusion,
             NodeMarker::SoftTaint,
             NodeMarker::ScaleDownDisabled,
+            NodeMarker::DoNotDisrupt,
         ] {
             let marked = self.cluster_changes.markers.keys().filter(|(_, marker)| *marker == kind);
             let nodes: Vec<_> = marked.map(|(node, _)| &node.name).collect();
@@ -230,7 +234,18 @@ impl Roll {
             .map(|(_, each)| each)
             .filter(|each| each.by_command().is_some_and(|state| state.is_half_done()));
         let updating = updating.map(|each| format!("The command on {} is not stopped. Unless the Node shows that it worked, the Node stays cordoned.", each.id()));
-        self.surge_warning().into_iter().chain(updating).chain(self.cautions().cloned()).collect()
+        let is_open = |run: &&GroupRun| {
+            run.selection.group.is_node_pool()
+                && (run.waiting().next().is_some() || !run.machine_runs.is_empty())
+        };
+        let pools = list(self.groups.iter().filter(is_open).map(GroupRun::name), 5);
+        let drift = (!pools.is_empty()).then(|| format!("Karpenter will then replace the Nodes of {pools} that are still drifted, with no canary, unless a budget of 0 nodes forbids that."));
+        drift
+            .into_iter()
+            .chain(self.surge_warning())
+            .chain(updating)
+            .chain(self.cautions().cloned())
+            .collect()
     }
 
     pub fn cautions(&self) -> impl Iterator<Item = &String> {

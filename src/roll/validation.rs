@@ -36,6 +36,16 @@ pub enum FailureKind {
     Pod,
 }
 
+impl Failure {
+    /// True if it is about a machine that Karpenter is still launching, which stops no roll.
+    pub(super) fn is_of_a_launch(&self, fleet: &Fleet) -> bool {
+        let mut pools = fleet.groups.iter().filter(|group| group.is_dynamic_pool());
+        self.instance.as_ref().is_some_and(|id| {
+            pools.any(|pool| pool.instance(id).is_some_and(|it| pool.is_launching(it)))
+        })
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
@@ -61,7 +71,11 @@ pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
                 instance: None,
             });
         }
-        failures.extend(group.instances.iter().filter_map(|each| machine(group, each, cluster)));
+        let is_due =
+            |each: &&Instance| !group.is_launching(each) || cluster.node_of(&each.id).is_some();
+        failures.extend(
+            group.instances.iter().filter(is_due).filter_map(|each| machine(group, each, cluster)),
+        );
     }
     let mut critical =
         cluster.unhealthy_pods().filter(|pod| is_failing_critical(pod, cluster)).peekable();
@@ -192,6 +206,7 @@ pub fn is_healthy(group: &Group, instance: &Instance, cluster: &ClusterView) -> 
         || (instance.lifecycle == Lifecycle::Failed && group.role != Role::Bastion);
     let node_is_sound = |node: &Node| {
         machine(group, instance, cluster).is_none()
+            && instance.disruption(Some(node)).is_none()
             && !cluster
                 .unhealthy_critical_on(&node.name)
                 .any(|pod| is_failing_critical(pod, cluster))

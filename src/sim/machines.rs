@@ -135,6 +135,7 @@ impl State {
                 startup_taint: None,
                 provider_id: Some,
                 launch_at: None,
+                removals: BTreeMap::new(),
             });
             for number in 0..spec.size {
                 let id = self.add_machine(
@@ -374,6 +375,7 @@ impl State {
 
     pub fn reconcile_groups(&mut self) {
         for index in 0..self.groups.len() {
+            self.groups[index].model.reconcile(self, index);
             let SimGroup { group, launch_at, .. } = &mut self.groups[index];
             let runs = |process| !group.suspended.contains(&process);
             if group.shortfall() > 0 && runs(Process::Launch) {

@@ -1,5 +1,7 @@
 //! Simulated pods, workload controllers, PDBs and the Eviction API.
 
+use super::groups::karpenter;
+use crate::fleet::FENCED;
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
@@ -370,6 +372,12 @@ impl State {
                 if found.has_lasting_cordon() =>
             {
                 false
+            }
+            ClusterChange::AddMarker { marker: NodeMarker::DoNotDisrupt, .. } => {
+                karpenter::fence(&mut found)
+            }
+            ClusterChange::RemoveMarker { marker: marker @ NodeMarker::DoNotDisrupt, .. } => {
+                found.annotations.remove(FENCED).is_some() && found.markers.remove(marker)
             }
             ClusterChange::AddMarker { marker, .. } => found.markers.insert(*marker),
             ClusterChange::RemoveMarker { marker, .. } => found.markers.remove(marker),

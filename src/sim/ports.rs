@@ -96,6 +96,7 @@ impl GroupBackend for Backend {
             quotas: quota.map(to_quota).into_iter().collect(),
             denied: Some(Vec::new()),
             hazards: Vec::new(),
+            refusal: None,
         }
     }
 

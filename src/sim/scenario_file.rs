@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The built-in scenarios. The first one is the default.
-pub(super) const BUILT_IN: [(&str, &str); 10] = [
+pub(super) const BUILT_IN: [(&str, &str); 11] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("keep-serving", include_str!("../../assets/scenarios/keep-serving.yaml")),
@@ -23,6 +23,7 @@ pub(super) const BUILT_IN: [(&str, &str); 10] = [
     ("azure", include_str!("../../assets/scenarios/azure.yaml")),
     ("aks", include_str!("../../assets/scenarios/aks.yaml")),
     ("bare-metal", include_str!("../../assets/scenarios/bare-metal.yaml")),
+    ("karpenter", include_str!("../../assets/scenarios/karpenter.yaml")),
     ("plan", include_str!("../../assets/scenarios/plan.yaml")),
 ];
 

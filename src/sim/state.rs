@@ -183,6 +183,8 @@ pub struct SimGroup {
     /// Turns the usual provider ID into the one that a new Node registers with.
     pub provider_id: fn(String) -> Option<String>,
     pub(super) launch_at: Option<Timestamp>,
+    /// When the group's own controller removes each machine that it has chosen.
+    pub(super) removals: BTreeMap<InstanceId, Timestamp>,
 }
 
 pub struct SimOperation {
@@ -229,6 +231,9 @@ pub trait Model: Sync {
 
     /// Edits `read` so that it matches what the real backend of this kind would report.
     fn report(&self, group: &SimGroup, read: &mut Group);
+
+    /// Runs the controller of a kind that does more than keep its target size.
+    fn reconcile(&self, _state: &mut State, _index: usize) {}
 
     /// Carries out a write to the group at this index of `state.groups`.
     fn change(

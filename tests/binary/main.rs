@@ -17,6 +17,7 @@ mod imports;
 mod infra;
 mod jobs;
 mod journals;
+mod karpenter;
 mod keep_serving;
 mod kubeconfigs;
 mod lab;

@@ -1,7 +1,9 @@
 //! Writes to Nodes, pods and Deployments' replica counts. A write to a Node or pod checks its UID,
 //! so that it cannot affect a new object with the same name.
 
+use crate::fleet::{DO_NOT_DISRUPT, FENCED};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1 as core};
+use kube::api::ObjectMeta;
 use kube::{
     Api,
     api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions},
@@ -26,7 +28,7 @@ use crate::{
 /// How many times to retry a Node patch that conflicts with another update of the Node.
 const CONFLICT_RETRIES: usize = 3;
 
-fn with_uid_precondition(uid: &str) -> DeleteParams {
+pub(super) fn with_uid_precondition(uid: &str) -> DeleteParams {
     DeleteParams::default()
         .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
 }
@@ -51,7 +53,13 @@ impl Kube {
         self.patch_node(node, |found| {
             let known = convert::node(found.clone());
             let stays = marker == NodeMarker::Cordon && known.has_lasting_cordon();
-            (known.has(marker) != on && !stays).then(|| marker_patch(found, marker, on))
+            // Only a roll's own `do-not-disrupt` is removed.
+            let has = if marker == NodeMarker::DoNotDisrupt && !on {
+                known.is_fenced_by_a_roll()
+            } else {
+                known.has(marker)
+            };
+            (has != on && !stays).then(|| marker_patch(found, marker, on))
         })
         .await
     }
@@ -214,12 +222,28 @@ fn cordon_patch(node: core::Node, on: bool, by: Option<&Person>) -> Value {
     json!({"metadata": metadata, "spec": {"unschedulable": on.then_some(true)}})
 }
 
+/// Builds the patch that sets `karpenter.sh/do-not-disrupt` on a Node or a NodeClaim, or puts back the
+/// value that was there before.
+pub fn fence_patch(meta: &ObjectMeta, on: bool) -> Value {
+    let value = |key| meta.annotations.as_ref().and_then(|all| all.get(key));
+    let annotations = match on {
+        true => {
+            json!({DO_NOT_DISRUPT: "true", FENCED: value(FENCED).or(value(DO_NOT_DISRUPT)).map_or("", String::as_str)})
+        }
+        false => {
+            json!({DO_NOT_DISRUPT: value(FENCED).filter(|before| !before.is_empty()), FENCED: null})
+        }
+    };
+    json!({"metadata": {"resourceVersion": meta.resource_version, "annotations": annotations}})
+}
+
 /// Builds the patch that sets or removes a marker. It includes the resourceVersion, because a merge
 /// patch replaces the whole list of taints and could otherwise undo someone else's change.
 fn marker_patch(node: core::Node, marker: NodeMarker, on: bool) -> Value {
     let version = node.metadata.resource_version.clone();
     match marker {
         NodeMarker::Cordon => cordon_patch(node, on, None),
+        NodeMarker::DoNotDisrupt => fence_patch(&node.metadata, on),
         NodeMarker::Requested => {
             json!({"metadata": {"resourceVersion": version, "annotations": {convert::REQUESTED: on.then_some("true")}}})
         }

@@ -1,6 +1,8 @@
 //! Converts Kubernetes objects to smaller types that hold only the fields that a roll reads.
 
+use crate::fleet::DO_NOT_DISRUPT;
 use jiff::SignedDuration;
+use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         apps::v1 as apps, autoscaling::v1 as autoscaling, core::v1 as core, policy::v1 as policy,
@@ -32,7 +34,7 @@ pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-do
 /// The annotations, with their values, that ask an autoscaler not to evict a pod.
 const PINS: [(&str, &str); 3] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-    ("karpenter.sh/do-not-disrupt", "true"),
+    (DO_NOT_DISRUPT, "true"),
     ("karpenter.sh/do-not-evict", "true"),
 ];
 /// A pod that rollcage has taken out of its ReplicaSet keeps its `pod-template-hash` label's value
@@ -91,6 +93,7 @@ pub fn node(node: core::Node) -> Node {
     let markers = [
         (NodeMarker::ScaleDownDisabled, annotations.contains_key(SCALE_DOWN_DISABLED)),
         (NodeMarker::Cordon, spec.unschedulable == Some(true)),
+        (NodeMarker::DoNotDisrupt, annotations.get(DO_NOT_DISRUPT).is_some_and(|it| it == "true")),
         (NodeMarker::Requested, annotations.contains_key(REQUESTED)),
         (NodeMarker::SoftTaint, spec.taints.iter().flatten().any(|taint| taint.key == SOFT_TAINT)),
         (NodeMarker::BalancerExclusion, labels.contains_key(BALANCER_EXCLUSION)),
@@ -212,6 +215,9 @@ pub fn pod(pod: core::Pod) -> Pod {
             .or(meta.creation_timestamp.as_ref())
             .map(|time| time.0),
         pinned_by: pin.map(|(key, _)| key),
+        do_not_disrupt_until: annotations
+            .get(DO_NOT_DISRUPT)
+            .and_then(|value| protection_end(value, status.start_time.as_ref().map(|time| time.0))),
         uid: meta.uid.unwrap_or_default().into(),
         node: spec.node_name.as_deref().filter(|node| !node.is_empty()).map(Into::into),
         owner: controller.map(|owner| workload(owner, &name.namespace)),
@@ -236,6 +242,16 @@ pub fn pod(pod: core::Pod) -> Pod {
         deleting: meta.deletion_timestamp.is_some(),
         name,
     }
+}
+
+/// A pod's `karpenter.sh/do-not-disrupt` is `true`, or a duration from the pod's start. Karpenter
+/// ignores any other value.
+fn protection_end(value: &str, started: Option<Timestamp>) -> Option<Timestamp> {
+    if value == "true" {
+        return Some(Timestamp::MAX);
+    }
+    let lasts = value.parse().ok().filter(SignedDuration::is_positive)?;
+    Some(started.and_then(|at| at.checked_add(lasts).ok()).unwrap_or(Timestamp::MAX))
 }
 
 /// The scheduler sets `nodeName` through a Binding, which leaves no trace in `managedFields`. So a

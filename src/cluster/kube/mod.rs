@@ -5,6 +5,7 @@ mod confirmations;
 mod connection;
 mod controllers;
 mod convert;
+mod custom;
 mod faults;
 mod kubeconfig;
 mod objects;
@@ -18,9 +19,11 @@ mod watch;
 use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
+pub use changes::fence_patch;
 use confirmations::Confirmations;
 use connection::Connection;
 pub use connection::{Access, ConnectError, Served};
+pub use custom::{CustomApi, Detail};
 use faults::Direction;
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
@@ -31,6 +34,7 @@ use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
+pub use scheduling::resources;
 use tokio::{
     sync::{Mutex, mpsc::UnboundedSender},
     time::sleep,
@@ -81,6 +85,38 @@ impl Kube {
             Err(fault) if matches!(fault.kind, FaultKind::Denied | FaultKind::NotFound) => Ok(None),
             Err(fault) => Err(fault),
         }
+    }
+
+    /// Asks the API server whether this login may make a request.
+    async fn allows(
+        &self,
+        verb: &str,
+        group: &str,
+        resource: &str,
+        namespace: Option<&str>,
+    ) -> Result<bool, Fault> {
+        let (main, part) =
+            resource.split_once('/').map_or((resource, None), |(main, part)| (main, Some(part)));
+        let attributes = ResourceAttributes {
+            verb: Some(verb.into()),
+            group: Some(group.into()),
+            resource: Some(main.into()),
+            subresource: part.map(Into::into),
+            namespace: namespace.map(Into::into),
+            ..Default::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec {
+            resource_attributes: Some(attributes),
+            ..Default::default()
+        };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let request =
+            |client| async move { Api::all(client).create(&PostParams::default(), &review).await };
+        let answer = self
+            .connection
+            .call(Direction::Read, "create selfsubjectaccessreviews", request)
+            .await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
     async fn follow_all(&self, feed: &UnboundedSender<Feed>) {
@@ -326,29 +362,7 @@ impl Cluster for Kube {
         ];
         let mut denied = Vec::new();
         for (verb, resource, namespace) in needs.into_iter().flatten() {
-            let (main, part) = resource
-                .split_once('/')
-                .map_or((resource, None), |(main, part)| (main, Some(part)));
-            let attributes = ResourceAttributes {
-                verb: Some(verb.into()),
-                resource: Some(main.into()),
-                subresource: part.map(Into::into),
-                namespace: namespace.map(Into::into),
-                ..Default::default()
-            };
-            let spec = SelfSubjectAccessReviewSpec {
-                resource_attributes: Some(attributes),
-                ..Default::default()
-            };
-            let review = SelfSubjectAccessReview { spec, ..Default::default() };
-            let request = |client| async move {
-                Api::all(client).create(&PostParams::default(), &review).await
-            };
-            let answer = self
-                .connection
-                .call(Direction::Read, "create selfsubjectaccessreviews", request)
-                .await?;
-            if !answer.status.is_some_and(|status| status.allowed) {
+            if !self.allows(verb, "", resource, namespace).await? {
                 let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
                 denied.push(format!("{verb} {resource}{place}"));
             }

@@ -96,10 +96,13 @@ impl Kube {
         if let Some(served) = self.served(kind).await? {
             return Ok(Some(served));
         }
-        let request =
-            |client: Client| async move { found(discovery::group(&client, kind.group()).await) };
+        self.preferred(kind.group(), &kind.kind).await
+    }
+
+    pub(super) async fn preferred(&self, group: &str, kind: &str) -> Result<Option<Served>, Fault> {
+        let request = |client: Client| async move { found(discovery::group(&client, group).await) };
         let group = self.connection.call(Direction::Read, "discover API groups", request).await?;
-        let served = group.and_then(|group| group.recommended_kind(&kind.kind));
+        let served = group.and_then(|group| group.recommended_kind(kind));
         Ok(served.map(|(resource, can)| (resource, can.scope == Scope::Namespaced)))
     }
 }

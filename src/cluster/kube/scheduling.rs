@@ -25,16 +25,7 @@ pub fn resources(quantities: Option<&BTreeMap<String, Quantity>>) -> Resources {
 }
 
 fn requirement(key: &str, operator: &str, values: Option<&Vec<String>>) -> Requirement {
-    let (key, values) = (key.to_owned(), values.cloned().unwrap_or_default());
-    let bound = values.first().and_then(|value| value.parse().ok()).unwrap_or_default();
-    match operator {
-        "NotIn" => Requirement::NotIn(key, values),
-        "Exists" => Requirement::Exists(key),
-        "DoesNotExist" => Requirement::Absent(key),
-        "Gt" => Requirement::Above(key, bound),
-        "Lt" => Requirement::Below(key, bound),
-        _ => Requirement::In(key, values),
-    }
+    Requirement::new(key.to_owned(), operator, values.cloned().unwrap_or_default())
 }
 
 fn equalities(labels: Option<&Labels>) -> impl Iterator<Item = Requirement> {

@@ -82,6 +82,7 @@ impl GroupBackend for AutoScaling {
         Quotas {
             quotas: vec![Quota::new("quota", quota), Quota::new("subnet addresses", addresses)],
             denied: None,
+            refusal: None,
             hazards: hazards.unwrap_or_else(unread),
         }
     }

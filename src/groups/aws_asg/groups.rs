@@ -149,6 +149,7 @@ fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Result<Group, Fault>
         max,
         pool: None,
         label_group: None,
+        node_pool: None,
         external_replicas: false,
         busy: false,
         deletion_delay: SignedDuration::ZERO,
@@ -212,6 +213,7 @@ async fn instances(
             zone: member.availability_zone().unwrap_or_default().to_owned(),
             weight: member.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1),
             protection: member.protected_from_scale_in().into(),
+            claim: None,
             host_name: machine.and_then(host_name),
             powered_off: machine.is_some_and(is_stopped),
             model_applied: false,
@@ -239,6 +241,7 @@ async fn instances(
                 .unwrap_or_default()
                 .to_owned(),
             weight: wanted.weight_of(machine.instance_type().map(|each| each.as_str())),
+            claim: None,
             host_name: host_name(machine),
             powered_off: is_stopped(machine),
             differences: Vec::new(),

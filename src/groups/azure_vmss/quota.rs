@@ -26,7 +26,7 @@ impl ScaleSets {
             Err(fault) => (Err(fault.clone()), Err(fault)),
         };
         let quotas = vec![Quota::new("quota", quota), Quota::new("subnet addresses", addresses)];
-        Quotas { quotas, denied: self.denied(&at).await, hazards: Vec::new() }
+        Quotas { quotas, denied: self.denied(&at).await, hazards: Vec::new(), refusal: None }
     }
 
     /// Returns how many more machines fit in both the region's vCPU quota and the machine family's.

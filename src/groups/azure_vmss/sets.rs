@@ -354,6 +354,7 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
         manager_unknown: None,
         pool: None,
         label_group: None,
+        node_pool: None,
         suspended: Default::default(),
         balancers: Vec::new(),
         launch_failure: None,
@@ -405,6 +406,7 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         busy: machine.is_provisioning(),
         powered_off,
         provider_id: machine.text("/id").map(|id| format!("azure://{id}").to_lowercase()),
+        claim: None,
         host_name: machine.text("/properties/osProfile/computerName").map(str::to_lowercase),
     }
 }

@@ -62,6 +62,8 @@ pub enum Kind {
     ScaleIn,
     Command,
     OtherUpdater,
+    DriftBudget,
+    Expiry,
 }
 
 impl Finding {

@@ -22,6 +22,7 @@ pub fn findings(
         let is_replaced_first =
             failing.any(|each| failure.instance.as_ref() == Some(&each.instance));
         !is_replaced_first
+            && !failure.is_of_a_launch(fleet)
             && failure.group_id.as_ref().is_none_or(|id| {
                 fleet.control_plane().any(|group| group.id == *id)
                     || validated().any(|part| part.group.id == *id && !part.is_delegated())

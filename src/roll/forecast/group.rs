@@ -69,6 +69,14 @@ pub fn findings(
         Ok(warning) => Finding::warning(Kind::ScaleIn, warning.clone()),
         Err(what) => Finding::not_checked(Kind::ScaleIn, format!("rollcage cannot read {what}.")),
     }));
+    findings.extend(quotas.and_then(|it| it.refusal.as_ref()).map(|answer| {
+        Finding::blocker(
+            Kind::Permission,
+            format!(
+                "rollcage cannot launch a surge machine in {name}. A dry run was refused: {answer}"
+            ),
+        )
+    }));
     match quotas.map(|quotas| quotas.denied.as_deref()) {
         Some(None) => findings.push(Finding::not_checked(
             Kind::Permission,

@@ -8,6 +8,7 @@ mod first_validation;
 mod group;
 mod label_group;
 mod neighbours;
+mod node_pool;
 mod placement;
 mod pods;
 mod returning;
@@ -15,6 +16,7 @@ mod scheduler;
 mod scheduler_model;
 mod simulation;
 
+use super::GroupSelection;
 use std::collections::BTreeMap;
 
 pub use eviction::{EvictionOutlook, verdict};
@@ -139,6 +141,13 @@ impl Forecast {
                     quotas.get(&group.id),
                 ));
                 forecast.findings.extend(label_group::findings(group, selection, fleet, cluster));
+                forecast.findings.extend(node_pool::findings(
+                    part,
+                    group,
+                    cluster,
+                    driver_settings,
+                    *now,
+                ));
             }
             // The controller of a delegated group launches its own surge machines.
             let newcomer = if part.is_drain() {
@@ -162,6 +171,20 @@ impl Forecast {
             let mut outlooks = Vec::new();
             for machine in machines {
                 let node = cluster.node_of(&machine.id).filter(|_| group.role != Role::Bastion);
+                // With no surge, a dynamic pool gets no new machine but its canary.
+                let newcomer = match newcomer {
+                    ReplacementTiming::After
+                        if group.is_dynamic_pool()
+                            && outlooks.is_empty()
+                            && node_pool::lacks_canary(group) =>
+                    {
+                        ReplacementTiming::Before
+                    }
+                    ReplacementTiming::After if group.is_dynamic_pool() => {
+                        ReplacementTiming::Present
+                    }
+                    other => other,
+                };
                 let (mut findings, pods) = node
                     .map(|node| simulation.drain(&mut scheduler, group, machine, node, newcomer))
                     .unwrap_or_default();
@@ -204,6 +227,15 @@ impl Forecast {
                 fleet,
                 cluster,
                 driver_settings,
+            ));
+        }
+        if !selection.groups.iter().any(GroupSelection::is_drain) {
+            forecast.findings.extend(fleet.groups.iter().filter_map(node_pool::drift_budget));
+            forecast.findings.extend(node_pool::expiries(
+                selection,
+                fleet,
+                *now,
+                forecast.expected_duration,
             ));
         }
         let hooks = inputs.unusable_hooks.iter().cloned();

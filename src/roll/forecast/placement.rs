@@ -1,5 +1,6 @@
 //! Checks whether the pods that a drain evicts fit on other Nodes.
 
+use crate::fleet::Controller;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
@@ -72,15 +73,27 @@ impl<'a> DrainSimulation<'a> {
             placed = place_pods(scheduler, &movers, surge);
         }
         // The control plane cannot surge, so its pods are expected to wait for the replacement.
-        let is_accepted =
-            group.role == Role::ControlPlane || self.grants.accepts_downtime(node, self.options);
+        // Only Karpenter launches a pool's machines, so it cannot wait for one itself.
+        let is_karpenter = |pod: &Pod| {
+            pod.workload()
+                .and_then(|it| self.cluster.controller(&it))
+                .is_some_and(Controller::is_karpenter)
+        };
+        let stops_karpenter =
+            group.node_pool.is_some() && placed.unplaced.iter().any(|(pod, _)| is_karpenter(pod));
+        let is_accepted = !stops_karpenter
+            && (group.role == Role::ControlPlane
+                || self.grants.accepts_downtime(node, self.options));
         for (pod, refusals) in &placed.unplaced {
             let preempted = if movers.contains(pod) {
                 ""
             } else {
                 " is preempted by a pod from this Node, and"
             };
-            let hint = self.hint(scheduler, pod, refusals, group, (node, home), fresh.is_none());
+            let hint = match stops_karpenter && is_karpenter(pod) {
+true => " It is Karpenter itself, so nothing would launch a Node for it. Make room for it first.".to_owned(),
+false => self.hint(scheduler, pod, refusals, group, (node, home), fresh.is_none()),
+};
             let message = format!(
                 "{}{preempted} fits on no other Node: {}.{hint}",
                 pod.name,

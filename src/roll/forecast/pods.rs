@@ -1,5 +1,7 @@
 //! Checks whether a Node's pods can be evicted, and what their eviction would cost.
 
+use crate::fleet::DO_NOT_DISRUPT;
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 use super::{
@@ -59,12 +61,7 @@ impl DrainSimulation<'_> {
                         format!("{} loses its emptyDir data.", pod.name),
                     )
                 }),
-                pod.pinned_by.map(|key| {
-                    Finding::warning(
-                        Kind::DoNotEvict,
-                        format!("{} is annotated {key}, but will be evicted anyway.", pod.name),
-                    )
-                }),
+                self.annotation(pod, machine),
             ];
             findings.extend(own.into_iter().flatten().map(|finding| finding.about(pod)));
             verdicts.push(PodVerdict {
@@ -80,6 +77,35 @@ impl DrainSimulation<'_> {
             findings.extend(self.exhausted_pdbs(pods));
         }
         (findings, verdicts)
+    }
+
+    fn annotation(&self, pod: &Pod, machine: &Instance) -> Option<Finding> {
+        let (kind, name) = (Kind::DoNotEvict, &pod.name);
+        match self
+            .grants
+            .keeps_pod_until(pod, machine, self.options)
+            .filter(|until| *until > self.now)
+        {
+            Some(until) if until == Timestamp::MAX => Some(Finding::blocker(
+                kind,
+                format!(
+                    "{name} is annotated {DO_NOT_DISRUPT}. Remove that, or pass --evict-do-not-disrupt."
+                ),
+            )),
+            Some(until) => Some(Finding::warning(
+                kind,
+                format!(
+                    "{name} is annotated {DO_NOT_DISRUPT} for another {}. The drain waits for that.",
+                    span(until.duration_since(self.now))
+                ),
+            )),
+            None => pod.pinned_by.map(|key| {
+                Finding::warning(
+                    kind,
+                    format!("{name} is annotated {key}, but will be evicted anyway."),
+                )
+            }),
+        }
     }
 
     fn verdict(&self, pod: &Pod, node: &Node) -> Verdict {

@@ -56,7 +56,10 @@ impl DrainSimulation<'_> {
             return fresh;
         }
         fresh.labels.retain(|key, value| {
-            key.ends_with("/zone") || peers.iter().all(|peer| peer.labels.get(key) == Some(value))
+            // A dynamic pool's surge machine is of the old one's type.
+            key.ends_with("/zone")
+                || group.is_dynamic_pool()
+                || peers.iter().all(|peer| peer.labels.get(key) == Some(value))
         });
         // A CSI driver for local volumes labels each Node with that Node's name, so such a label
         // must get the new name.

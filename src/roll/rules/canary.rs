@@ -87,14 +87,20 @@ impl GroupRules<'_> {
             .iter()
             .filter(|machine_run| machine_run.gone_at().is_none() && !machine_run.removes_surge);
         let old = in_progress.map(|machine_run| &machine_run.selected).chain(run.waiting());
+        // The Nodes of a dynamic pool differ, and each new one is made for the pods of one old one.
+        let is_meant = |old: &InstanceId| {
+            let is_assigned =
+                run.machine_run(old).is_some_and(|it| it.replacement.machine.as_ref() == Some(id));
+            !self.group.is_dynamic_pool() || is_assigned
+        };
         let old = old
-            .filter(|selected| selected.instance != *id)
+            .filter(|selected| selected.instance != *id && is_meant(&selected.instance))
             .filter_map(|selected| cluster.node_of(&selected.instance));
         let old: Vec<_> = old.take(COMPARED).collect();
         let mut missing_for_pods = shortcomings(node, &old, cluster);
         // The pods on surge machines must also move when those machines are removed, so compare
         // with their Nodes too.
-        if missing_for_pods.is_empty() {
+        if missing_for_pods.is_empty() && !self.group.is_dynamic_pool() {
             let given_back = run
                 .machine_runs
                 .iter()

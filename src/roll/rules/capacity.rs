@@ -123,13 +123,15 @@ impl MachineRules<'_> {
             .sum();
         let creates = group.capabilities.surge.first() == Some(&SurgeBy::CreateMachine);
         let machine_coming = machine_run.replacement.machine.is_some()
-            || group_rules.unassigned_surge().next().is_some()
+            || group_rules.unassigned_surge().any(|each| group_rules.suits(each, machine_run.id()))
             || group.shortfall() > promised;
         if run.free_surplus() >= machine_run.weight
             && (machine_coming || (!creates && group_rules.canary_passed()))
         {
             return record(Event::SurgeAssigned { instance: machine_run.id().clone() });
         }
+        self.await_karpenter()?;
+        self.check_pool_limits()?;
         if creates {
             self.check_creations()?;
             return group_rules.create_machine(machine_run.id());
@@ -262,7 +264,17 @@ impl MachineRules<'_> {
         {
             return Ok(());
         }
-        if let Drift::Outdated(reason) | Drift::Unknown(reason) = &machine.drift {
+        // Karpenter reports on a claim only after its launch, and on a changed pool a moment later.
+        if let (Drift::Unknown(why), Some(_), Lifecycle::InService) =
+            (&machine.drift, &machine.claim, machine.lifecycle)
+        {
+            return Wait::on(format!("Karpenter to report on {id}"))
+                .detail(format!("Its drift is not known: {why}."))
+                .stay();
+        }
+        if let (Drift::Outdated(reason), _) | (Drift::Unknown(reason), None) =
+            (&machine.drift, &machine.claim)
+        {
             return Wait::blocked(
                 format!("the replacement {id} is not up to date either"),
                 format!("It was just launched, but it does not match the group's spec: {reason}."),
@@ -286,6 +298,9 @@ impl MachineRules<'_> {
         let joins = !eval.roll.driver_settings.cloud_only
             && group_rules.run.selection.role != Role::Bastion;
         let (step, detail) = match eval.cluster().node_of(id) {
+            _ if machine.claim.is_some() && machine.lifecycle == Lifecycle::Pending => {
+                ("to join", format!("Its NodeClaim has reached {}.", machine.state))
+            }
             _ if machine.lifecycle != Lifecycle::InService || machine.powered_off => {
                 ("to launch", format!("The cloud shows it as {}.", machine.state))
             }
@@ -388,13 +403,11 @@ impl MachineRules<'_> {
         for each in group.all_living() {
             heaviest = heaviest.max(each.weight);
             if !group_rules.is_serving(each) {
-                excused += if run.machines.already_failing.contains(&each.id)
+                let was_failing = run.machines.already_failing.contains(&each.id)
                     && !run.machines.launched.contains(&each.id)
-                {
-                    each.weight
-                } else {
-                    0
-                };
+                    && group_rules.disruption_of(each).is_none();
+                let is_others_launch = group.is_launching(each) && !group_rules.may_be_ours(each);
+                excused += if was_failing || is_others_launch { each.weight } else { 0 };
             } else if !is_taken(each) && !is_unfit(each) {
                 serving += each.weight;
             }
@@ -415,7 +428,7 @@ impl MachineRules<'_> {
         }
         Wait::blocked(
             format!("cannot take {} out of service yet", machine_run.id()),
-            format!("To stay within maxUnavailable, {} must keep {needed} of {wanted} in service, but would have {serving}.", run.name()),
+            format!("To stay within maxUnavailable, {} must keep {needed} of {wanted} in service, but would have {serving}.{}", run.name(), group_rules.describe_disruptions()),
         )
         .because(Reason::MaxUnavailable)
         .stay()

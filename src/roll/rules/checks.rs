@@ -68,7 +68,10 @@ impl GroupRules<'_> {
                 run.machines.already_failing.contains(instance)
                     || run.machines.unassigned_surge.contains(instance)
             };
-            if is_checked_elsewhere || eval.roll.groups.iter().any(excused) {
+            if is_checked_elsewhere
+                || failure.is_of_a_launch(fleet)
+                || eval.roll.groups.iter().any(excused)
+            {
                 return false;
             }
         }
@@ -123,6 +126,12 @@ impl GroupRules<'_> {
                         ..
                     }) => {
                         "Retry to wait longer, run again with --evict-jobs, or skip this machine."
+                    }
+                    Err(NextAction::Wait {
+                        wait: Wait { reason: Some(Reason::DoNotDisrupt), .. },
+                        ..
+                    }) => {
+                        "Retry to wait longer, run again with --evict-do-not-disrupt, or skip this machine."
                     }
                     _ => "Fix what blocks the drain and retry, or skip this machine.",
                 },

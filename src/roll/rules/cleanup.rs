@@ -71,6 +71,8 @@ impl GroupRules<'_> {
             NodeMarker::ScaleDownDisabled => {
                 stays(id) && !self.surge_machines().any(|surge| surge == id)
             }
+            // Karpenter must not start on a skipped machine while the group's others are rolled.
+            NodeMarker::DoNotDisrupt => false,
             // A deferred or parked machine will still be drained, so keep the taint that makes pods
             // avoid it.
             NodeMarker::SoftTaint if run.is_set_aside(id) => false,
@@ -115,6 +117,10 @@ impl GroupRules<'_> {
     /// new machine with the same name inherits its cordon.
     pub(super) fn delete_dead_nodes(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
+        // Karpenter deletes its own Nodes.
+        if group.node_pool.is_some() {
+            return Ok(());
+        }
         let is_off =
             |id| group.instance(id).is_none_or(|each| each.lifecycle == Lifecycle::Terminating);
         let terminated = run
@@ -164,12 +170,16 @@ impl GroupRules<'_> {
                 run.has_terminated(id)
                     && group.instance(id).is_some_and(|each| each.lifecycle == Lifecycle::Leaving)
             };
-            eval.remove_markers(|id, _| run.machines.known.contains(id) && !hooked(id))?;
+            eval.remove_markers(|id, marker| {
+                run.machines.known.contains(id) && !hooked(id) && marker != NodeMarker::DoNotDisrupt
+            })?;
         } else {
             self.soft_taint()?;
         }
         eval.undo_extra_pods()?;
         self.give_back_surge()?;
+        // Only now, so that Karpenter does not move pods to a surge machine that is about to go.
+        self.lift_fence()?;
         // If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
         // zones and resumes rebalancing in the next window.
         let postpones_rebalancing = !run.queue.parked.is_empty() && group.overfull_zone().is_some();
@@ -206,8 +216,9 @@ impl GroupRules<'_> {
 
     /// Resumes the process if this roll suspended it and it is still suspended.
     fn resume(&self, process: Process) -> Flow {
-        if self.run.to_undo.suspended.contains(&process) && self.group.suspended.contains(&process)
-        {
+        // A budget that someone has removed leaves rollcage's annotation behind.
+        let has_trace = self.group.suspended.contains(&process) || process == Process::Disruption;
+        if self.run.to_undo.suspended.contains(&process) && has_trace {
             return self.change(GroupChange::Resume { process });
         }
         Ok(())
@@ -304,7 +315,7 @@ impl GroupRules<'_> {
             each.zone == zone
                 && each.drift == Drift::UpToDate
                 && !run.has_closed(&each.id)
-                && off_limits(each, &eval.roll.driver_settings).is_none()
+                && off_limits(each, eval.cluster(), &eval.roll.driver_settings).is_none()
         };
         // The pods on this machine move a second time, so take the machine with the fewest.
         let pods = |each: &&Instance| {

@@ -19,6 +19,7 @@ fn reason_of(blocker: &Finding) -> Reason {
     match blocker.kind {
         Kind::Placement => Reason::Placement,
         Kind::ExtraPod => Reason::SecondReplica,
+        Kind::DoNotEvict => Reason::DoNotDisrupt,
         _ => Reason::Eviction,
     }
 }

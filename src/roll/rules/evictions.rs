@@ -50,6 +50,7 @@ impl MachineRules<'_> {
                     self.refuse_returning(pod, node)?;
                 }
                 let delay = match self.extra_pod(pod, node) {
+                    _ if let Some(wait) = self.await_do_not_disrupt(pod) => Some(wait),
                     ExtraPod::Due => {
                         send(ClusterChange::OrphanPod { pod: reference });
                         continue;

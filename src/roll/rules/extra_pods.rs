@@ -99,11 +99,10 @@ impl MachineRules<'_> {
         let Self { eval, machine_run, .. } = *self;
         self.scale_up(pods)?;
         let (mut due, mut starting, mut is_any_ready) = (Vec::new(), Vec::new(), false);
-        for pod in pods
-            .must_be_gone
-            .iter()
-            .filter(|pod| !eval.roll.grants.pods_to_delete.contains(&pod.uid))
-        {
+        for pod in pods.must_be_gone.iter().filter(|pod| {
+            !eval.roll.grants.pods_to_delete.contains(&pod.uid)
+                && self.await_do_not_disrupt(pod).is_none()
+        }) {
             match self.extra_pod(pod, node) {
                 ExtraPod::Due => {
                     eval.chosen.borrow_mut().insert(pod.uid.clone());

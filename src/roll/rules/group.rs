@@ -31,6 +31,10 @@ impl<'a> Evaluation<'a> {
                 _ => self.without_group(run),
             }
         });
+        // The fence goes up before the first validation, which can take minutes.
+        if let Ok(group_rules) = &group_rules {
+            decision.take(group_rules.fence(), Some(run), None);
+        }
         let group_rules =
             match group_rules.and_then(|group_rules| group_rules.prepare().map(|()| group_rules)) {
                 Ok(group_rules) => group_rules,
@@ -151,8 +155,10 @@ impl GroupRules<'_> {
         }
         if is_ours {
             self.find_returned_nodes()?;
+            self.notice_disruptions()?;
             self.account_for_newcomers()?;
             self.notice_lost_surge()?;
+            self.adopt_orphaned_surge()?;
             self.cut_surge()?;
         }
         Ok(())
@@ -205,7 +211,7 @@ impl GroupRules<'_> {
                     && !run.has_closed(&each.id)
             })
             .filter(|each| {
-                (off_limits(each, driver_settings).is_none() && !run.is_narrow)
+                (off_limits(each, eval.cluster(), driver_settings).is_none() && !run.is_narrow)
                     || run.machines.launched.contains(&each.id)
             })
             .filter_map(|each| match &each.drift {
@@ -364,20 +370,22 @@ impl GroupRules<'_> {
                 && run.machine_run(&each.id).is_none()
                 && !run.spec.has_changed
         };
-        if let Some(machine_run) =
-            run.machine_runs.iter().find(|machine_run| machine_run.wants_machine())
-            && let Some(found) = self
-                .unassigned_surge()
-                .min_by_key(|each| each.drift != Drift::UpToDate)
-                .or(newcomer.filter(|each| self.may_be_ours(each)))
-                .or_else(|| {
-                    group.members().filter(|each| self.may_be_ours(each)).find(has_left_the_pool)
-                })
+        for machine_run in run.machine_runs.iter().filter(|machine_run| machine_run.wants_machine())
         {
-            return record(Event::ReplacementFound {
-                instance: machine_run.id().clone(),
-                replacement: found.id.clone(),
-            });
+            let suits =
+                |each: &&Instance| self.may_be_ours(each) && self.suits(each, machine_run.id());
+            let unassigned =
+                self.unassigned_surge().filter(|each| self.suits(each, machine_run.id()));
+            let found = unassigned
+                .min_by_key(|each| each.drift != Drift::UpToDate)
+                .or(newcomer.filter(suits))
+                .or_else(|| group.members().filter(suits).find(has_left_the_pool));
+            if let Some(found) = found {
+                return record(Event::ReplacementFound {
+                    instance: machine_run.id().clone(),
+                    replacement: found.id.clone(),
+                });
+            }
         }
         let Some(newcomer) = newcomer else { return Ok(()) };
         let group_name = run.name().clone();

@@ -125,10 +125,20 @@ impl<'a> MachineRules<'a> {
             () if machine_run.removes_surge && !machine_run.replacement.has_surge => {
                 Some("someone else shrank the group".to_owned())
             }
+            () if machine_run.removes_surge
+                && let Some(why) = self
+                    .doubt_about_shrinking()
+                    .filter(|_| self.group_rules.run.machine_runs.len() == 1) =>
+            {
+                Some(format!(
+                    "Karpenter might remove another machine if replicas were lowered, because {why}"
+                ))
+            }
             () if machine_run.slot == Slot::Warm && machine.lifecycle != Lifecycle::Warm => {
                 Some("it left the warm pool; run the roll again".to_owned())
             }
-            () => off_limits(machine, &self.eval.roll.driver_settings).filter(|_| !ours),
+            () => off_limits(machine, self.eval.cluster(), &self.eval.roll.driver_settings)
+                .filter(|_| !ours),
         };
         let finished = if machine_run.slot == Slot::Drain {
             MachineResult::Drained
@@ -157,6 +167,7 @@ impl<'a> MachineRules<'a> {
         if !self.machine_run.is_delegated() {
             self.node()?;
             self.check_command_may_run()?;
+            self.check_pool_is_ready()?;
             self.group_rules.suspend_rebalancing()?;
             self.group_rules.soft_taint()?;
             if !self.eval.roll.scope.uses_forecast(&self.eval.roll.driver_settings) {
@@ -176,7 +187,7 @@ impl<'a> MachineRules<'a> {
         if let Some(state) = machine_run.by_command() {
             return self.update_by_command(state);
         }
-        let Some(machine) = self.machine() else { return Ok(()) };
+        let Some(machine) = self.machine() else { return self.await_claim_deletion() };
         if machine_run.terminated_at().is_some() {
             let wait =
                 Wait::on(format!("the cloud to begin terminating {}", machine_run.id())).stay();
@@ -200,10 +211,16 @@ impl<'a> MachineRules<'a> {
             group_rules.await_fresh_read(machine_run.progress.stage_began)?;
         }
         self.drain()?;
-        let shrinks =
-            group_rules.run.draws_on_surplus(machine_run) || eval.roll.scope.goal.removes();
+        // If the drain has moved Karpenter itself, the old machine stays until that runs again.
+        self.await_karpenter()?;
+        let shrinks = group_rules.run.draws_on_surplus(machine_run)
+            || eval.roll.scope.goal.removes()
+            || group_rules.group.is_dynamic_pool();
         let removal = match machine.lifecycle {
             Lifecycle::Warm | Lifecycle::Detached => Removal::Direct,
+            _ if shrinks && group_rules.group.is_static_pool() => {
+                self.removal_from_static_pool()?
+            }
             _ if shrinks => group_rules.shrink_by(machine.weight)?,
             _ if !group_rules.group.capabilities.replaces_machines() => Removal::Borrow,
             _ => Removal::Refill,

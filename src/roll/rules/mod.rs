@@ -14,6 +14,7 @@ mod drain;
 mod eviction_retries;
 mod evictions;
 mod extra_pods;
+mod fence;
 mod flow;
 mod group;
 mod hooks;
@@ -21,6 +22,7 @@ mod in_place;
 mod machine_run;
 mod node_drains;
 mod node_markers;
+mod node_pools;
 mod on_demand;
 mod operations;
 mod quorum;
@@ -275,13 +277,18 @@ impl<'a> Evaluation<'a> {
         let hosts_driver = |run: &&GroupRun| {
             run.queue.due.iter().any(|selected| self.is_own_node(&selected.instance))
         };
-        let queued =
-            open().filter(|run| run.phase == GroupPhase::Queued && run.selection.role == role);
+        let may_join = |run: &&GroupRun| {
+            let mut others = open().filter(|other| other.phase != GroupPhase::Queued);
+            active < parallel && others.all(|other| !self.must_not_overlap(run, other))
+        };
+        let queued = open()
+            .filter(|run| run.phase == GroupPhase::Queued && run.selection.role == role)
+            .filter(may_join);
         let upcoming = queued.min_by_key(|run| {
             let is_unreadable = self.group_read(fleet, run).is_err();
             (is_unreadable, hosts_driver(run), run.machines.already_failing.is_empty())
         });
-        if let Some(run) = upcoming.filter(|_| active < parallel) {
+        if let Some(run) = upcoming {
             decision.take(self.begin_group(run, active == 0), None, None);
         }
     }

@@ -7,10 +7,12 @@ use crate::{
 };
 
 impl Evaluation<'_> {
-    /// Takes the taint off the Nodes of groups that have not started. Call it only while no group is
-    /// in progress.
+    /// Takes the taint and the fence off the Nodes of groups that have not started. Call it only while no
+    /// group is in progress.
     pub(super) fn remove_remaining_taints(&self) -> Flow {
-        self.remove_markers(|_, marker| marker == NodeMarker::SoftTaint)
+        self.remove_markers(|_, marker| {
+            matches!(marker, NodeMarker::SoftTaint | NodeMarker::DoNotDisrupt)
+        })
     }
 }
 
@@ -24,7 +26,7 @@ impl GroupRules<'_> {
             || run.machine_runs.iter().any(|machine_run| machine_run.slot == Slot::Surge);
         let mut annotations = self
             .surge_machines()
-            .filter(|_| is_needed && !run.dropped)
+            .filter(|_| is_needed && !run.dropped && self.group.node_pool.is_none())
             .filter_map(|id| {
                 eval.marker_write(id, eval.cluster().node_of(id)?, NodeMarker::ScaleDownDisabled)
             })

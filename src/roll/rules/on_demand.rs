@@ -6,6 +6,10 @@
 
 use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
+    fleet::RollId,
+    roll::{MachineNeeds, node_pools::needs_of},
+};
+use crate::{
     fleet::{Instance, InstanceId},
     roll::{Cause, Event, GroupChange, MachineRun, Reason},
 };
@@ -13,14 +17,54 @@ use crate::{
 /// The roll holds once this many machines that it created for one machine run have disappeared.
 const MOST_CREATIONS: u32 = 2;
 
+/// Five characters that depend only on the roll and on how many machines it has created.
+fn suffix(roll: &RollId, number: usize) -> String {
+    const LETTERS: &[u8; 32] = b"0123456789bcdfghjklmnpqrstvwxyza";
+    let hash = crc32fast::hash(format!("{roll}/{number}").as_bytes()) as usize;
+    (0..5).map(|place| char::from(LETTERS[(hash >> (5 * place)) % LETTERS.len()])).collect()
+}
+
 impl GroupRules<'_> {
     pub(super) fn create_machine<T>(&self, like: &InstanceId) -> Flow<T> {
-        let Self { eval, run, .. } = *self;
+        let Self { eval, run, group, .. } = *self;
         // The name stays the same until a creation has succeeded, so repeating the call cannot
         // create a second machine.
-        let roll = crc32fast::hash(eval.roll.id.as_ref().as_bytes());
-        let name = format!("{}-{roll:08x}-{}", run.name(), run.machines.created.len());
-        self.change(GroupChange::CreateMachine { name, like: like.clone() })
+        let is_taken = |name: &String| {
+            let is_older = |each: &Instance| {
+                each.id.name() == name
+                    && run.machines.known.contains(&each.id)
+                    && !run.machines.launched.contains(&each.id)
+            };
+            run.machines.created.contains_key(name) || group.instances.iter().any(is_older)
+        };
+        let prefix = group.short_id.as_deref().unwrap_or(run.name().as_ref());
+        let mut names = (run.machines.created.len()..)
+            .map(|number| format!("{prefix}-{}", suffix(&eval.roll.id, number)));
+        let name = names.find(|name| !is_taken(name)).unwrap_or_default();
+        self.change(GroupChange::CreateMachine {
+            name,
+            like: like.clone(),
+            needs: self.needs_of(like),
+        })
+    }
+
+    /// Once the old Node is gone, its needs are those that were recorded for its first replacement.
+    fn needs_of(&self, old: &InstanceId) -> Option<Box<MachineNeeds>> {
+        let Self { eval, run, group, .. } = *self;
+        let any_type = eval.roll.grants.any_type.contains(run.name());
+        let mut earlier = run.machines.created.values().filter(|it| it.like == *old);
+        let recorded = earlier.find_map(|it| it.needs.clone());
+        let is_untouched = run.machine_run(old).is_some_and(|it| !it.is_taken());
+        match eval.cluster().node_of(old).filter(|_| group.node_pool.is_some()) {
+            Some(node) => {
+                let present = needs_of(node, eval.cluster(), any_type);
+                // The pods that a drain has already moved need room too.
+                let requests =
+                    recorded.filter(|_| !is_untouched).map_or(present.requests, |it| it.requests);
+                Some(Box::new(MachineNeeds { requests, ..present }))
+            }
+            None => recorded,
+        }
     }
 
     /// Creates a machine in place of one that has been terminated.
@@ -33,7 +77,7 @@ impl GroupRules<'_> {
     /// Returns false for a new machine that this roll is known not to have created.
     pub(super) fn may_be_ours(&self, machine: &Instance) -> bool {
         self.group.capabilities.has_target()
-            || self.run.machines.created.contains(machine.id.name())
+            || self.run.machines.created.contains_key(machine.id.name())
     }
 
     /// Records that surge machines have disappeared. Call it only after every new machine has been
@@ -64,7 +108,11 @@ impl GroupRules<'_> {
                 && each.terminated_at().is_some()
                 && each.wants_machine()
         });
-        (group.target + (missing.count() + self.never_replaced()) as u32)
+        // A machine that Karpenter is deleting counts as unavailable until it is gone.
+        let leaving = self
+            .disrupted()
+            .filter(|(each, _)| group.is_dynamic_pool() && !each.lifecycle.is_member());
+        (group.target + (missing.count() + leaving.count() + self.never_replaced()) as u32)
             .saturating_sub(run.capacity.surplus)
     }
 

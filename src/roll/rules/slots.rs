@@ -1,5 +1,6 @@
 //! Choosing the next machine, and checking that `maxSurge` and `maxUnavailable` allow it to start.
 
+use std::collections::BTreeSet;
 use std::collections::HashMap;
 
 use super::{Evaluation, Flow, GroupRules, Wait, record};
@@ -10,6 +11,15 @@ use crate::{
         Stage, selection::is_serving,
     },
 };
+
+/// A claim's drift is unknown for a while after its launch, which is no reason to remove it.
+fn is_outdated(surge: &Instance) -> bool {
+    match surge.drift {
+        Drift::UpToDate => false,
+        Drift::Unknown(_) => surge.claim.is_none(),
+        Drift::Outdated(_) => true,
+    }
+}
 
 impl Evaluation<'_> {
     pub(super) fn is_serving(&self, group: &Group, instance: &Instance) -> bool {
@@ -25,9 +35,20 @@ impl Evaluation<'_> {
 impl GroupRules<'_> {
     pub(super) fn allowance(&self) -> Allowance {
         let asked = self.run.selection.allowance(&self.eval.roll.driver_settings);
-        match self.run.capacity.surge_cap {
+        let allowance = match self.run.capacity.surge_cap {
             Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
             cap => Allowance { surge: asked.surge.min(cap.unwrap_or(u32::MAX)), ..asked },
+        };
+        // Nothing replaces a dynamic pool's machine by itself, so only a surge can be its canary.
+        let needs_canary = || {
+            self.group.is_dynamic_pool()
+                && self.eval.roll.scope.goal == Goal::Update
+                && !self.canary_passed()
+        };
+        if allowance.surge == 0 && needs_canary() {
+            Allowance { surge: 1, unavailable: 0 }
+        } else {
+            allowance
         }
     }
 
@@ -48,7 +69,7 @@ impl GroupRules<'_> {
         }
         if let Some(unfit) = self
             .unassigned_surge()
-            .find(|each| each.drift != Drift::UpToDate && each.weight <= run.free_surplus())
+            .find(|each| is_outdated(each) && each.weight <= run.free_surplus())
         {
             return self.give_back(unfit, "surge machine that is already outdated");
         }
@@ -65,6 +86,7 @@ impl GroupRules<'_> {
             self.idle_unless(run.began_for_request && run.machine_runs.is_empty())?;
             return record(Event::Parked { group: run.name().clone() });
         }
+        let disrupted: BTreeSet<_> = self.disrupted().map(|(each, _)| &each.id).collect();
         let upcoming = run
             .queue
             .due
@@ -75,12 +97,31 @@ impl GroupRules<'_> {
                 let lifecycle = lifecycle(selected);
                 let own = eval.is_own_node(&selected.instance);
                 (
+                    disrupted.contains(&selected.instance),
                     lifecycle != Some(Lifecycle::Warm),
                     lifecycle == Some(Lifecycle::Detached),
                     own,
                     !selected.unhealthy && !self.is_starting(&selected.instance),
                 )
             });
+        if let Some(next) = upcoming {
+            let is_wanted = |surge: &Instance| {
+                let mut waiting = run
+                    .machine_runs
+                    .iter()
+                    .filter(|it| it.replacement.machine.is_none())
+                    .map(MachineRun::id);
+                self.suits(surge, &next.instance) || waiting.any(|old| self.suits(surge, old))
+            };
+            if let Some(surge) =
+                self.unassigned_surge().find(|each| !is_wanted(each) && run.free_surplus() > 0)
+            {
+                return self.give_back(surge, "surge machine that does not suit the next machine");
+            } else if disrupted.contains(&next.instance) {
+                self.idle_unless(run.machine_runs.is_empty())?;
+                return self.await_disruption(&next.instance, run.since);
+            }
+        }
         let slot = upcoming.and_then(|selected| {
             Some((selected, self.free_slot(selected, lifecycle(selected)?, prepares_only)?))
         });
@@ -175,6 +216,10 @@ impl GroupRules<'_> {
                 Some(Slot::Surge)
             }
             _ if prepares_only => None,
+            // Karpenter launches a machine only if the evicted pods need one, so none is waited for.
+            _ if group.is_dynamic_pool() => {
+                (using(Slot::Surplus) < unavailable).then_some(Slot::Surplus)
+            }
             _ if using(Slot::Unavailable) < unavailable.saturating_add(healthy_detached) => {
                 Some(Slot::Unavailable)
             }

@@ -1,6 +1,7 @@
 //! Sending each write only once, and finding out whether a write took effect when its reply was
 //! lost.
 
+use crate::fleet::Process;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Evaluation, Flow, GroupRules, NextAction, ReadRequest, Wait, Write, need, record};
@@ -255,6 +256,10 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
             group.instances.iter().any(|each| each.id.name() == name)
         }
         GroupChange::DeleteGroup => false,
+        GroupChange::Unfence { machines } => machines
+            .iter()
+            .filter_map(|id| group.living(id)?.claim.as_ref())
+            .all(|claim| !claim.is_fenced),
         GroupChange::ApplyModel { instance } => {
             group.instance(instance).is_none_or(|each| each.model_applied)
         }
@@ -275,6 +280,8 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
 fn is_not_shown_yet(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> bool {
     match (change, group) {
         (_, None) | (GroupChange::UpgradePool { .. }, _) => false,
+        // A person's own budget of 0 nodes looks the same.
+        (GroupChange::Resume { process: Process::Disruption }, _) => false,
         (GroupChange::PointAt { .. }, Some(group)) => {
             run.spec.review_due && group.spec == run.selection.spec
         }

@@ -235,6 +235,13 @@ impl Roll {
             Event::SurgeLost { group, units } => {
                 self.with_group(group, |run| run.lose_created_surge(*units))
             }
+            Event::SurgeAdopted { group, instance, .. } => self.with_group(group, |run| {
+                run.machines.unassigned_surge.remove(instance);
+                run.lose_created_surge(1);
+            }),
+            Event::DisruptionSeen { group, instance, .. } => self.with_group(group, |run| {
+                run.machines.disrupted.insert(instance.clone());
+            }),
             Event::ZonesLeftUneven { group, zone } => {
                 self.with_group(group, |run| {
                     run.to_undo.suspended.retain(|process| *process != Process::ZoneRebalance)
@@ -450,6 +457,7 @@ impl Roll {
         for seq in in_flight.map(|(seq, _)| *seq).collect::<Vec<_>>() {
             self.settle(seq, &lost, now);
         }
+        self.cluster_changes.fence.since = self.cluster_changes.fence.since.min(now);
         // The previous driver may have sent writes until just now, and its timestamps came from
         // another clock. Restart the waits for those writes from now.
         let doubts = self.writes.intents.values_mut().filter_map(|intent| intent.doubted.as_mut());
@@ -486,6 +494,11 @@ impl Roll {
     fn hold(&mut self, hold: &Hold) {
         if let (Some(Reason::Command), Some(instance)) = (hold.reason, &hold.instance) {
             self.note_failure_reported(instance);
+        }
+        if let (Some(Reason::Unfenced), Cause::GroupUnfit, Some(group)) =
+            (hold.reason, hold.cause, &hold.group)
+        {
+            self.with_group(group, |run| run.to_undo.lost_budget = true);
         }
         match (hold.cause, &hold.group) {
             (Cause::LaunchFailed { at }, Some(group)) => {
@@ -601,6 +614,10 @@ impl Roll {
                 "{}: {instance} has the new model but is not reimaged yet; roll again to finish it",
                 run.name()
             ));
+        }
+        // Karpenter deletes the Node, and its markers with it.
+        if machine_run.terminated_at().is_some() && run.selection.group.is_node_pool() {
+            self.cluster_changes.markers.retain(|_, own| own.instance != *instance);
         }
         // A group with a target size keeps trying to launch the replacement. A group without one
         // does not, so report the missing machine.

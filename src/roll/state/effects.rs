@@ -1,5 +1,8 @@
 //! Updates the state of a roll when a write is announced, and when its outcome is known.
 
+use super::group::Creation;
+
+use crate::fleet::NodeRef;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -20,6 +23,16 @@ impl Roll {
             Effect::Cluster { instance, change: ClusterChange::AddMarker { node, marker } } => {
                 let marked = OwnChange { instance: instance.clone(), certainty: Certainty::Asked };
                 self.cluster_changes.markers.entry((node.clone(), *marker)).or_insert(marked);
+            }
+            // If it is missing from now on, that is not someone else's doing.
+            Effect::Cluster {
+                change:
+                    ClusterChange::RemoveMarker { node, marker: marker @ NodeMarker::DoNotDisrupt },
+                ..
+            } => {
+                if let Some(own) = self.cluster_changes.markers.get_mut(&(node.clone(), *marker)) {
+                    own.certainty = Certainty::Perhaps;
+                }
             }
             Effect::Cluster { instance, change: ClusterChange::Scale { deployment, from, to } }
                 if to > from =>
@@ -147,6 +160,15 @@ impl Roll {
         let done = matches!(outcome, Outcome::Done | Outcome::Unchanged);
         self.with_machine_run(instance, |_| ());
         match change {
+            ClusterChange::AddMarker { node, marker: NodeMarker::DoNotDisrupt } if done => {
+                self.note_fence(node, instance, now)
+            }
+            ClusterChange::RemoveMarker { node, marker: marker @ NodeMarker::DoNotDisrupt }
+                if done =>
+            {
+                self.cluster_changes.markers.remove(&(node.clone(), *marker));
+                self.cluster_changes.fence.lifted.insert(node.uid.clone());
+            }
             ClusterChange::AddMarker { node, marker } => {
                 let key = (node.clone(), *marker);
                 if settle_claim(&mut self.cluster_changes.markers, &key, outcome) {
@@ -236,6 +258,22 @@ impl Roll {
             }
         }
     }
+
+    /// An annotation that was already there counts as ours too: a surge Node gets it from its claim. A
+    /// person's is still safe, because only one with `rollcage/do-not-disrupt` beside it is removed.
+    fn note_fence(&mut self, node: &NodeRef, instance: &InstanceId, now: Timestamp) {
+        let changes = &mut self.cluster_changes;
+        settle_claim(
+            &mut changes.markers,
+            &(node.clone(), NodeMarker::DoNotDisrupt),
+            &Outcome::Done,
+        );
+        changes.fence.last_write = self.seq;
+        changes.fence.lifted.remove(&node.uid);
+        if self.groups.iter().any(|run| run.machines.selected.contains(instance)) {
+            changes.fence.since = now;
+        }
+    }
 }
 
 /// Uses a write's outcome to decide whether this roll made the change, and so must undo it. Returns
@@ -291,8 +329,10 @@ impl GroupRun {
                 self.capacity.owed -= repaid;
                 self.capacity.surplus = (self.capacity.surplus + to).saturating_sub(from + repaid);
             }
-            GroupChange::CreateMachine { name, like } => {
-                self.machines.created.insert(name.clone());
+            GroupChange::CreateMachine { name, like, needs } => {
+                self.machines
+                    .created
+                    .insert(name.clone(), Creation { like: like.clone(), needs: needs.clone() });
                 match self.capacity.owed {
                     0 => self.capacity.surplus += 1,
                     _ => self.capacity.owed -= 1,
@@ -315,9 +355,10 @@ impl GroupRun {
             GroupChange::Terminate { instance, removal } => {
                 self.capacity.target = self.capacity.target.saturating_sub(removal.shrinkage());
                 self.capacity.owed += u32::from(*removal == Removal::Borrow);
-                if self
-                    .machine_run(instance)
-                    .is_some_and(|machine_run| self.draws_on_surplus(machine_run))
+                if *removal != Removal::KeepSurge
+                    && self
+                        .machine_run(instance)
+                        .is_some_and(|machine_run| self.draws_on_surplus(machine_run))
                 {
                     let weight =
                         self.machine_run(instance).map_or(0, |machine_run| machine_run.weight);
@@ -342,7 +383,10 @@ impl GroupRun {
                 self.capacity.target += weight;
                 self.capacity.surplus += weight;
             }
-            GroupChange::Suspend { process } => drop(self.to_undo.suspended.insert(*process)),
+            GroupChange::Suspend { process } => {
+                self.to_undo.suspended.insert(*process);
+                self.to_undo.lost_budget = false;
+            }
             GroupChange::Resume { process } => drop(self.to_undo.suspended.remove(process)),
             GroupChange::Deregister { instance, .. } => {
                 if let Some(machine_run) = self.machine_run_mut(instance) {
@@ -374,7 +418,7 @@ impl GroupRun {
             GroupChange::PointAt { .. } => {
                 (self.spec.rollback, self.spec.review_due) = (None, true)
             }
-            GroupChange::RunCommand(_) => {}
+            GroupChange::RunCommand(_) | GroupChange::Unfence { .. } => {}
             GroupChange::AbortPool => self.delegated.was_aborted = true,
             GroupChange::DeleteGroup => self.deleted = true,
             GroupChange::DeleteTemplate { .. } => self.template = None,

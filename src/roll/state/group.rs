@@ -1,5 +1,6 @@
 //! The state of one group during a roll.
 
+use crate::roll::MachineNeeds;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -77,8 +78,17 @@ pub struct Machines {
     pub launched: BTreeSet<InstanceId>,
     /// Surge machines that are not the replacement of any machine yet.
     pub unassigned_surge: BTreeSet<InstanceId>,
-    /// The names of the machines that this roll has created with `SurgeBy::CreateMachine`.
-    pub created: BTreeSet<String>,
+    /// The machines that this roll has created with `SurgeBy::CreateMachine`, by name.
+    pub created: BTreeMap<String, Creation>,
+    /// The machines that the journal says Karpenter is removing.
+    pub disrupted: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Creation {
+    /// The machine that it was made to replace.
+    pub like: InstanceId,
+    pub needs: Option<Box<MachineNeeds>>,
 }
 
 /// The group's size, and how much of it is due to this roll. Sizes are in capacity units.
@@ -114,6 +124,8 @@ pub struct ChangesToUndo {
     /// Each limit that this roll changed: its original value, and the value that the roll wrote.
     pub limits: BTreeMap<Limit, (u32, u32)>,
     pub suspended: BTreeSet<Process>,
+    /// True if a hold has reported that someone removed the budget of 0 nodes, so it may be added again.
+    pub lost_budget: bool,
     pub detached: BTreeSet<InstanceId>,
     pub deregistered: BTreeSet<(InstanceId, Balancer)>,
     /// True if the zones were balanced at the start, so clean-up must leave them balanced.

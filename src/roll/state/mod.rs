@@ -115,6 +115,18 @@ pub struct ClusterChanges {
     pub scaled_before: BTreeSet<(ObjectName, InstanceId)>,
     /// Pods that this roll has, or may have, taken out of their ReplicaSet and not evicted yet.
     pub orphans: BTreeMap<PodRef, OwnChange>,
+    pub fence: FenceState,
+}
+
+/// The roll's writes of `karpenter.sh/do-not-disrupt` to Nodes.
+#[derive(Clone, Debug, Default)]
+pub struct FenceState {
+    /// The number of the record that ended the last write that added it.
+    pub last_write: u64,
+    /// When it was last added to a selected machine's Node.
+    pub since: Timestamp,
+    /// The Nodes that it has been taken off.
+    pub lifted: BTreeSet<NodeUid>,
 }
 
 #[derive(Clone, Debug)]
@@ -169,7 +181,9 @@ impl Roll {
     }
 
     pub fn needs_cloud(&self) -> bool {
-        self.groups.iter().any(|run| !run.selection.is_drain() && run.selection.command.is_none())
+        self.groups
+            .iter()
+            .any(|run| !run.selection.is_drain() && run.selection.group.is_in_a_cloud())
     }
 
     pub fn is_over(&self) -> bool {

@@ -116,7 +116,7 @@ async fn machines_that_others_add_are_neither_replacements_nor_given_back() {
     let roll = last.roll.as_ref().unwrap();
     for machine_run in roll.closed_machine_runs() {
         let replacement = machine_run.replacement.machine.as_ref().unwrap();
-        assert!(roll.groups[0].machines.created.contains(replacement.name()), "{replacement}");
+        assert!(roll.groups[0].machines.created.contains_key(replacement.name()), "{replacement}");
     }
     assert_eq!((harness.terminated().len(), last.groups[0].instances.len()), (3, 6));
 }

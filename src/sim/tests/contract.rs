@@ -138,6 +138,7 @@ impl Subject<'_> {
             let create = GroupChange::CreateMachine {
                 name: name.to_owned(),
                 like: group.instances[0].id.clone(),
+                needs: None,
             };
             let grown = self.change(group, create.clone()).await;
             assert!(grown.members().any(|each| each.id.name() == name));
@@ -189,6 +190,10 @@ impl Subject<'_> {
 
         let shrink = Removal::Shrink { weight: 1 };
         let shrunk = self.change(&surged, remove(&first, shrink)).await;
+        // Karpenter chooses which machine a static pool loses, and here every Node is empty.
+        if found.is_static_pool() {
+            return assert_eq!((shrunk.target, shrunk.capacity()), (2, 2));
+        }
         assert_eq!(
             (shrunk.target, shrunk.living(&first).is_some(), shrunk.living(&second).is_some()),
             (2, false, true)
@@ -233,7 +238,11 @@ mod adapters {
         lab::{Arm, Backend},
         *,
     };
-    use crate::cloud::{self, CloudSettings, Provider};
+    use crate::{
+        cloud::{self, CloudSettings, Provider},
+        cluster::{Access, Kube},
+        groups::karpenter,
+    };
 
     const TARGET: &str = "ROLLCAGE_CONTRACT_ARM";
 
@@ -291,6 +300,21 @@ mod adapters {
         lab.cloud.add_pool("nodes", 2);
         lab::eventually("the nodes join", async || lab.kube.list("nodes").await.len() == 2).await;
         in_a_process_of_its_own(&*lab.cloud, "aks_keeps_it", &lab.cloud.origin).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab"]
+    async fn karpenter_keeps_it() {
+        let lab = lab::Lab::<lab::karpenter::Karpenter>::with_karpenter().await;
+        lab.add_pool("nodes", json!({"disruption": {"consolidateAfter": "Never"}})).await;
+        lab::karpenter::one_per_node("web", 2).create(&lab.kube).await;
+        lab.await_claims(2).await;
+        lab.kube.patch(&lab::Kube::deployment_path("web"), json!({"spec": {"replicas": 0}})).await;
+        lab.set_image("v2").await;
+        let access =
+            Access { kubeconfig: Some(lab.plane.kubeconfig("driver")), ..Access::default() };
+        let backend = karpenter::connect(Kube::connect(access).await.unwrap().into(), false).await;
+        Subject(&*backend.unwrap().unwrap(), Clock::Wall).keeps_the_contract().await;
     }
 
     #[tokio::test]

@@ -23,11 +23,11 @@ dimensions! {
     WriteAfterItsCallEnded, TrailingRead, SilentWatch, BrokenWatch, BackendOutage,
     // Other people and controllers.
     ScaleOut, ScaleIn, ScalingDuringOurCall, MachineLost, ControlPlaneMemberLost, NodeNotReady,
-    PowerOff, StrayPod,
+    PowerOff, StrayPod, Disruption,
     // The fleet.
-    NoTargetSize, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
+    NoTargetSize, StaticPool, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
     RespelledProviderId, ForeignProviderId, MissingProviderId, UnmatchableNode,
     // Settings.
     Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering, KeepServing, CommandRunAgain, NodeRequest,
-
+    ZeroBudget,
 }

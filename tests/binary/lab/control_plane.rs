@@ -239,6 +239,9 @@ impl Kube {
             | "VolumeAttachment"
             | "PersistentVolume"
             | "PriorityClass"
+            | "NodePool"
+            | "NodeClaim"
+            | "TestNodeClass"
             | "ValidatingAdmissionPolicy"
             | "ValidatingAdmissionPolicyBinding" => String::new(),
             _ => format!(

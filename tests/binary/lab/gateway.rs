@@ -1,5 +1,6 @@
 //! A proxy in front of the API server. It can answer requests itself, and break or silence watches.
 
+use std::sync::Mutex;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -22,6 +23,8 @@ pub struct Gateway {
     pub kubeconfig: PathBuf,
     cut: Arc<Notify>,
     silence: watch::Sender<()>,
+    /// If set, a change to the cluster gets no reply, and is listed here once it has been made.
+    lost_replies: Arc<Mutex<Option<Vec<String>>>>,
 }
 
 impl Gateway {
@@ -49,6 +52,8 @@ impl Gateway {
         let (port, cut) = (plane.port, Arc::new(Notify::new()));
         let (scissors, silence) = (cut.clone(), watch::Sender::new(()));
         let silences = silence.clone();
+        let lost_replies = Arc::<Mutex<Option<Vec<String>>>>::default();
+        let lost = lost_replies.clone();
         let serve = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
             if let Some(response) = answer(&uri) {
                 return response;
@@ -56,10 +61,21 @@ impl Gateway {
             let is_watch = uri.query().is_some_and(|query| query.contains("watch=true"));
             let silenced =
                 (is_watch && uri.path().ends_with("/pods")).then(|| silences.subscribe());
+            let is_change = method != Method::GET
+                && !["/namespaces/rollcage/", "reviews", "dryRun"]
+                    .iter()
+                    .any(|word| uri.to_string().contains(word));
+            let call = format!("{method} {}", uri.path());
             let request =
                 http.request(method, format!("https://127.0.0.1:{port}{uri}")).headers(headers);
             let reply = request.bearer_auth("secret-of-driver").body(body).send().await.unwrap();
             let status = reply.status();
+            if is_change
+                && status.is_success()
+                && lost.lock().unwrap().as_mut().map(|all| all.push(call)).is_some()
+            {
+                return std::future::pending().await;
+            }
             let chunks =
                 futures::stream::try_unfold((reply, scissors), async |(mut reply, scissors)| {
                     let chunk = tokio::select! {
@@ -78,7 +94,12 @@ impl Gateway {
         let listener =
             axum::serve::ListenerExt::tap_io(listener, |stream| stream.set_nodelay(true).unwrap());
         tokio::spawn(async { axum::serve(listener, Router::new().fallback(serve)).await });
-        Self { kubeconfig, cut, silence }
+        Self { kubeconfig, cut, silence, lost_replies }
+    }
+
+    /// From now on, loses the reply to every change. Returns the changes whose replies it has lost.
+    pub fn lose_replies(&self) -> Vec<String> {
+        self.lost_replies.lock().unwrap().get_or_insert_default().clone()
     }
 
     pub fn cut_watches(&self) {

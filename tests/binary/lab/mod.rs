@@ -8,6 +8,8 @@ mod control_plane;
 pub mod crowd;
 #[allow(dead_code, reason = "the contract tests of the library do not use it")]
 pub mod gateway;
+#[allow(dead_code, reason = "the contract tests of the library use only part of it")]
+pub mod karpenter;
 mod kubelets;
 #[allow(dead_code, reason = "the contract tests of the library use no label group")]
 pub mod metal;

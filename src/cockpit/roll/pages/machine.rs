@@ -1,11 +1,13 @@
 //! The detail page of a machine: why it is outdated, its stages, its pods and its events.
 
 use super::{Page, group, pod, stage};
+use crate::fleet::{GroupStatus, span};
 use crate::{
     cockpit::{roll::app::App, shell::theme},
     driver::Details,
     fleet::{GroupName, InstanceId, InstanceStatus},
 };
+use jiff::Timestamp;
 
 /// Returns the short page that is shown in the pane beside the lists.
 pub fn summary(app: &App) -> Page {
@@ -23,6 +25,15 @@ pub fn summary(app: &App) -> Page {
 
 fn joined<const N: usize>(parts: [Option<&str>; N]) -> String {
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+fn expiry(at: Timestamp, app: &App) -> String {
+    let date = at.to_zoned(app.zone.clone()).strftime("%Y-%m-%d %H:%M");
+    match at.duration_since(app.now) {
+        left if left.as_hours() >= 48 => format!("{date}, in {} days", left.as_hours() / 24),
+        left if left.is_positive() => format!("{date}, in {}", span(left)),
+        _ => date.to_string(),
+    }
 }
 
 fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
@@ -53,7 +64,15 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
             each.protected.then_some("protected"),
         ]),
     );
-    page.fact("vmId", each.id.vm_id().unwrap_or_default());
+    page.fact("Removal", each.disruption.as_deref().unwrap_or_default());
+    page.fact("Expires", each.expires.map(|at| expiry(at, app)).unwrap_or_default());
+    page.fact(
+        "vmId",
+        each.id
+            .vm_id()
+            .filter(|_| !app.group().is_some_and(GroupStatus::is_node_pool))
+            .unwrap_or_default(),
+    );
     page.fact("Image", each.node_image.as_deref().unwrap_or_default());
     page.fact("Zone / IP", joined([Some(&each.zone), each.private_ip.as_deref()]));
 }

@@ -1,5 +1,7 @@
 //! Chooses the fleet, the settings and the kinds of fault for one seed.
 
+use crate::groups::karpenter::{DYNAMIC, STATIC};
+use crate::{fleet::NodeMarker, groups::karpenter};
 use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -29,6 +31,8 @@ pub enum Kinds {
     Mixed,
     /// Label groups, sometimes beside an Auto Scaling group.
     Label,
+    /// NodePools, sometimes beside an Auto Scaling group.
+    Karpenter,
 }
 
 impl Kinds {
@@ -36,6 +40,20 @@ impl Kinds {
         match dimension {
             Dimension::NodeRequest => false,
             Dimension::CommandRunAgain => self == Self::Label,
+            Dimension::Disruption | Dimension::StaticPool | Dimension::ZeroBudget => {
+                self == Self::Karpenter
+            }
+            Dimension::PowerOff
+            | Dimension::WarmPool
+            | Dimension::CloudOnly
+            | Dimension::RespelledProviderId
+            | Dimension::ForeignProviderId
+            | Dimension::MissingProviderId
+            | Dimension::UnmatchableNode
+                if self == Self::Karpenter =>
+            {
+                false
+            }
             Dimension::PowerOff
             | Dimension::WarmPool
             | Dimension::CloudOnly
@@ -105,8 +123,12 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
     if kinds == Kinds::Label {
         label_groups(&mut scenario, rng);
     }
+    if kinds == Kinds::Karpenter {
+        drawn.extend(node_pools(&mut scenario, &mut options, rng));
+    }
     let has_pool = drawn.contains(&Dimension::Pool);
-    let cloud_only = !has_pool && kinds != Kinds::Label && extras.percent(6);
+    let cloud_only =
+        !has_pool && !matches!(kinds, Kinds::Label | Kinds::Karpenter) && extras.percent(6);
     drawn.extend(cloud_only.then_some(Dimension::CloudOnly));
     drawn.extend(vary_settings(&mut options, cloud_only, &mut extras));
 
@@ -295,6 +317,23 @@ fn label_groups(scenario: &mut Scenario, rng: &mut Rng) {
     scenario.boot = seconds(8);
 }
 
+fn node_pools(scenario: &mut Scenario, options: &mut Value, rng: &mut Rng) -> Vec<Dimension> {
+    let mut drawn = Vec::new();
+    for (index, group) in scenario.groups.iter_mut().enumerate() {
+        if index == 0 || (group.role == Role::Node && rng.bool()) {
+            let is_static = rng.u8(..4) == 0;
+            let kind = if is_static { karpenter::STATIC } else { karpenter::DYNAMIC };
+            (group.kind, group.warm, group.balancer) = (kind, 0, None);
+            drawn.extend(is_static.then_some(Dimension::StaticPool));
+        }
+    }
+    options["surge_method"] = "capacity".into();
+    options["zero_budget"] = (rng.u8(..4) == 0).into();
+    drawn.extend((options["zero_budget"] == true).then_some(Dimension::ZeroBudget));
+    scenario.boot = seconds(8);
+    drawn
+}
+
 fn vary_workloads(
     scenario: &mut Scenario,
     options: &mut Value,
@@ -366,11 +405,15 @@ fn vary_machines(state: &mut State, cloud_only: bool, extras: &mut Extras) -> Ve
     if workers.group.label_group.is_some() {
         return drawn;
     }
+    let is_node_pool = workers.group.node_pool.is_some();
     if extras.percent(7) {
         state.machine_mut(one).unwrap().protection = Protection::On;
+        if is_node_pool {
+            state.edit_node(one, |node| drop(node.markers.insert(NodeMarker::DoNotDisrupt)));
+        }
         drawn.push(Dimension::ProtectedMachine);
     }
-    if !cloud_only && extras.percent(16) {
+    if !cloud_only && !is_node_pool && extras.percent(16) {
         drawn.push(vary_provider_ids(state, &members, one, extras));
     }
     drawn

@@ -56,6 +56,11 @@ fn every_seed_with_label_groups_is_safe_and_comes_to_rest() {
 }
 
 #[test]
+fn every_seed_with_node_pools_is_safe_and_comes_to_rest() {
+    search_all(Kinds::Karpenter, Variety::Full, 0..700);
+}
+
+#[test]
 fn draining_and_replacing_single_nodes_during_a_roll_breaks_no_invariant() {
     for kinds in [Kinds::Aws, Kinds::Azure, Kinds::Label] {
         let seeds = chosen_seeds(0..150);

@@ -1,5 +1,6 @@
 //! What other people and controllers do to the fleet during a roll.
 
+use crate::fleet::{DISRUPTED_TAINT, Taint};
 use fastrand::Rng;
 use jiff::SignedDuration;
 
@@ -51,6 +52,9 @@ pub fn disturb(harness: &Harness, outside_change_rate: u32, rng: &mut Rng) -> Op
             (0..5, Role::ControlPlane) => {
                 state.remove(index, &victim?, rng.bool()).map(|_| Dimension::ControlPlaneMemberLost)
             }
+            (2 | 7, _) if state.groups[index].group.node_pool.is_some() => {
+                state.begin_disruption(index, &victim?, SignedDuration::from_secs(rng.i64(3..25)))
+            }
             (0..3, Role::Node) => state.scale_out(index, rng.u32(1..=3)),
             (3, Role::Node) => state.remove(index, &victim?, true),
             (4, _) => state.remove(index, &victim?, false),
@@ -76,6 +80,21 @@ pub fn disturb(harness: &Harness, outside_change_rate: u32, rng: &mut Rng) -> Op
 }
 
 impl State {
+    /// Starts a disruption that no fence stops, such as an expiry.
+    fn begin_disruption(
+        &mut self,
+        index: usize,
+        id: &InstanceId,
+        lasts: SignedDuration,
+    ) -> Option<Dimension> {
+        let mut node = self.node_of(id).filter(|node| node.is_ready())?.clone();
+        node.taints.push(Taint { key: DISRUPTED_TAINT.to_owned(), ..Taint::default() });
+        self.put_node(node);
+        self.machine_mut(id)?.claim.as_mut()?.disruption = Some("it has expired".to_owned());
+        self.remove_later(index, id, lasts);
+        Some(Dimension::Disruption)
+    }
+
     fn scale_out(&mut self, index: usize, by: u32) -> Option<Dimension> {
         let never_launches = self.groups[index].spec.image == Image::NeverLaunches;
         let group = &mut self.groups[index].group;

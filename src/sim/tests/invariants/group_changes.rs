@@ -46,6 +46,8 @@ pub struct Account {
     pub disowned: u32,
     /// Capacity that rollcage's deletions removed from a scale set, and that it has not restored.
     pub borrowed: u32,
+    /// The machines that rollcage has removed from a dynamic pool with no surge. Only Karpenter replaces those.
+    pub removed: u32,
     /// How many of the terminations that the cloud chose have been checked so far.
     pub scaled_in: usize,
     /// When a machine last left the group without rollcage terminating it by ID.
@@ -102,6 +104,8 @@ pub fn allowance(group: &SimGroup, driver_settings: &DriverSettings, size: u32) 
         _ if driver_settings.cloud_only || group.group.label_group.is_some() => {
             Allowance { surge: 0, unavailable: asked.unavailable.max(1) }
         }
+        // The canary of a dynamic pool always surges.
+        _ if group.group.is_dynamic_pool() => Allowance { surge: asked.surge.max(1), ..asked },
         _ => asked,
     }
 }
@@ -141,6 +145,7 @@ impl Account {
             doubts: Vec::new(),
             disowned: 0,
             borrowed: 0,
+            removed: 0,
             scaled_in: group.scaled_in.len(),
             found_cordons: cordoned.map(|node| node.uid.clone()).collect(),
             cloud_only: driver_settings.cloud_only,
@@ -172,6 +177,7 @@ impl Account {
             || group.spec.role == Role::Bastion
             || state.node_of(&machine.id).is_some_and(|node| {
                 node.is_ready()
+                    && machine.disruption(Some(node)).is_none()
                     && self.wiped.get(&machine.id) != Some(&node.boot)
                     && node.taints.iter().all(|taint| taint.key != STARTUP_TAINT)
             }))
@@ -264,7 +270,7 @@ impl Account {
             least += if may_be_undone { (*by).min(0) } else { *by };
             most += if may_be_undone { (*by).max(0) } else { *by };
         }
-        (least.max(0) as u32, most.max(0) as u32)
+        ((least - i64::from(self.removed)).max(0) as u32, most.max(0) as u32)
     }
 
     /// Returns the losses that are not over, and that a process with this view cannot have seen.

@@ -221,6 +221,14 @@ impl InvariantChecker {
             _ if hold.reason == Some(Reason::ApiDowntime) => {
                 lasting(group?.group.members().count() <= 2)
             }
+            _ if hold.reason == Some(Reason::ShrinksByCount) => {
+                let mut others = group?.group.members().filter(|each| Some(&each.id) != machine);
+                lasting(others.any(|each| state.has_no_pods(&each.id)))
+                    .or(passing(self.is_troubled(state, group)))
+            }
+            _ if hold.reason == Some(Reason::OtherUpdater) => {
+                passing(self.is_troubled(state, group))
+            }
             Cause::CallFailed | Cause::StaleData => passing(self.is_troubled(state, None)),
             Cause::Window => {
                 let now = self.processes[by.0].clock.now();

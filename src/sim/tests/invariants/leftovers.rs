@@ -28,6 +28,7 @@ impl InvariantChecker {
                 NodeMarker::SoftTaint,
                 NodeMarker::BalancerExclusion,
                 NodeMarker::ScaleDownDisabled,
+                NodeMarker::DoNotDisrupt,
             ] {
                 // An aborted upgrade leaves the cordons that AKS added.
                 let by_aks = marker == NodeMarker::Cordon && group.spec.is_pool();
@@ -84,6 +85,10 @@ impl InvariantChecker {
             (group.capabilities.has_limits() && group.min != account.limits.0, "its minimum"),
             (group.capabilities.has_limits() && max_differs, "its maximum"),
             (suspended != found.suspended, "a suspension"),
+            (
+                group.members().any(|each| each.claim.as_ref().is_some_and(|it| it.is_fenced)),
+                "a claim's annotation",
+            ),
             (group.instances.iter().any(is_loose), "a detached machine"),
             (sim.spec.balancer.is_some() && group.members().any(is_unlisted), "its load balancer"),
         ]

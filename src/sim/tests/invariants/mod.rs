@@ -222,6 +222,7 @@ impl InvariantChecker {
         let mut breaches = self.harm_to_workloads(state, sent);
         breaches.extend(self.overwriting(state, sent));
         breaches.extend(self.gap_in_service(state, sent));
+        breaches.extend(self.missing_fence(state, effect));
         let result = match effect {
             Effect::Group { group, change } => state.change_group(group, change),
             Effect::Cluster { change, .. } => state.change_cluster(change),
@@ -233,6 +234,7 @@ impl InvariantChecker {
             breaches
                 .extend(taking.into_iter().flat_map(|each| self.after_taking(state, sent, each)));
             breaches.extend(self.surge(state, effect));
+            self.note_removal(state, effect);
             self.blame(effect, breaches);
         }
         for group in &state.groups {
@@ -288,6 +290,24 @@ impl InvariantChecker {
                 .wiped
                 .extend(state.node_of(instance).map(|node| (instance.clone(), node.boot.clone())));
         }
+    }
+
+    fn note_removal(&mut self, state: &State, effect: &Effect) {
+        if let Effect::Group { group, change: GroupChange::Terminate { .. } } = effect {
+            let (group, account) = (&state.named(&group.name).group, self.account(&group.name));
+            let has_no_surge = account.allowance.unavailable > 0
+                && group.target < account.sizes().1 - account.removed;
+            account.removed += u32::from(group.is_dynamic_pool() && has_no_surge);
+        }
+    }
+
+    /// Karpenter must be fenced out of a selected Node before its drain begins.
+    fn missing_fence(&self, state: &State, effect: &Effect) -> Option<&'static str> {
+        let id = takes(state, effect)?;
+        let (group, node) = (&state.machine(&id)?.0.group, state.node_of(&id)?);
+        let is_selected =
+            group.node_pool.is_some() && self.accounts[&group.name].selected.contains(&id);
+        (is_selected && !node.has(NodeMarker::DoNotDisrupt)).then_some("its Node was not fenced")
     }
 
     fn blame(&mut self, effect: &Effect, breaches: Vec<&str>) {

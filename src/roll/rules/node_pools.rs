@@ -1,0 +1,266 @@
+//! Rolling a NodePool, in which Karpenter launches and removes machines too.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Evaluation, GroupRules, MachineRules,
+    flow::{Flow, Wait, record},
+};
+use crate::{
+    fleet::{Drift, Instance, InstanceId, Lifecycle, Pod, list},
+    roll::{
+        Cause, Event, GroupRun, MachineRun, Reason, Removal, Slot,
+        node_pools::{doubt_about_shrinking, exceeded_limit},
+    },
+};
+
+/// How long to wait before holding when a static pool has another empty Node. Evicted pods may be about to
+/// start there.
+const SHRINK_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+impl Evaluation<'_> {
+    /// Returns true if one group is a NodePool, and the other's drains may evict Karpenter itself.
+    pub(super) fn must_not_overlap(&self, one: &GroupRun, other: &GroupRun) -> bool {
+        let cluster = self.cluster();
+        let hosts_karpenter = |run: &GroupRun| {
+            let pods = cluster.karpenter().into_iter().flat_map(|it| cluster.pods_of(&it.workload));
+            let mut hosts =
+                pods.filter_map(|pod| cluster.node(pod.node.as_ref()?)?.instance.as_ref());
+            hosts.any(|id| run.machines.selected.contains(id))
+        };
+        [(one, other), (other, one)]
+            .into_iter()
+            .any(|(pool, host)| pool.selection.group.is_node_pool() && hosts_karpenter(host))
+    }
+}
+
+impl<'a> GroupRules<'a> {
+    /// Why Karpenter is removing the machine, unless this roll has asked for that.
+    pub(super) fn disruption_of(&self, machine: &'a Instance) -> Option<&'a str> {
+        machine.claim.as_ref()?;
+        // A claim with no Node is a failed launch, which takes nothing out of service.
+        let node = self.eval.cluster().node_of(&machine.id)?;
+        machine.disruption(Some(node)).filter(|_| !self.run.has_terminated(&machine.id))
+    }
+
+    pub(super) fn disrupted(&self) -> impl Iterator<Item = (&'a Instance, &'a str)> {
+        self.group.instances.iter().filter_map(|each| Some((each, self.disruption_of(each)?)))
+    }
+
+    /// A sentence that starts with a space and names the machines that Karpenter is removing, if any.
+    pub(super) fn describe_disruptions(&self) -> String {
+        let machines = list(self.disrupted().map(|(each, why)| format!("{} ({why})", each.id)), 3);
+        if machines.is_empty() { machines } else { format!(" Karpenter is removing {machines}.") }
+    }
+
+    pub(super) fn notice_disruptions(&self) -> Flow {
+        let unseen =
+            self.disrupted().find(|(each, _)| !self.run.machines.disrupted.contains(&each.id));
+        unseen.map_or(Ok(()), |(each, why)| {
+            record(Event::DisruptionSeen {
+                group: self.run.name().clone(),
+                instance: each.id.clone(),
+                why: why.to_owned(),
+            })
+        })
+    }
+
+    /// Waits for a selected machine that Karpenter has begun to replace. It either goes, or is released.
+    pub(super) fn await_disruption<T>(&self, machine: &InstanceId, since: Timestamp) -> Flow<T> {
+        let wait = Wait::on(format!("Karpenter to finish with {machine}"))
+            .detail(self.describe_disruptions().trim());
+        let remedy = "Check Karpenter's log. Retry to wait longer, or skip this machine.";
+        let limit = self.eval.options().validation_timeout();
+        self.eval.limit(
+            wait.because(Reason::OtherUpdater).stay(),
+            since,
+            limit,
+            Cause::GroupUnfit,
+            remedy,
+        )
+    }
+
+    /// Returns true if the surge machine can take the place of `old`. The machines of a dynamic pool differ in
+    /// zone and size.
+    pub(super) fn suits(&self, surge: &Instance, old: &InstanceId) -> bool {
+        let is_alike = |old: &Instance| {
+            surge.machine_type.is_some()
+                && (&old.zone, &old.machine_type) == (&surge.zone, &surge.machine_type)
+        };
+        !self.group.is_dynamic_pool()
+            || self.made_for(&surge.id) == Some(old)
+            || self.group.instance(old).is_some_and(is_alike)
+    }
+
+    pub(super) fn made_for(&self, surge: &InstanceId) -> Option<&'a InstanceId> {
+        self.run.machines.created.get(surge.name()).map(|creation| &creation.like)
+    }
+
+    /// Keeps a surge machine whose old machine has expired or was interrupted, because the pods need it.
+    pub(super) fn adopt_orphaned_surge(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        let is_lost = |old: &&InstanceId| group.living(old).is_none() && !run.has_terminated(old);
+        let usable = self
+            .unassigned_surge()
+            .filter(|each| group.is_dynamic_pool() && !matches!(each.drift, Drift::Outdated(_)));
+        let mut orphans =
+            usable.filter_map(|each| Some((each, self.made_for(&each.id).filter(is_lost)?)));
+        orphans.next().filter(|_| run.free_surplus() > 0).map_or(Ok(()), |(surge, old)| {
+            record(Event::SurgeAdopted {
+                group: run.name().clone(),
+                instance: surge.id.clone(),
+                in_place_of: old.clone(),
+            })
+        })
+    }
+}
+
+impl MachineRules<'_> {
+    /// The checks before a NodePool's machine is drained.
+    pub(super) fn check_pool_is_ready(&self) -> Flow {
+        let Self { group_rules, machine_run, .. } = *self;
+        self.await_fence()?;
+        if self.machine().is_some_and(|it| group_rules.disruption_of(it).is_some())
+            && !machine_run.removes_surge
+        {
+            return group_rules.await_disruption(machine_run.id(), machine_run.progress.since);
+        }
+        self.await_karpenter()
+    }
+
+    /// With no Karpenter, no machine is launched or removed, and a pod that fits nowhere stays Pending.
+    pub(super) fn await_karpenter(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let matters = group_rules.group.node_pool.is_some() && !machine_run.removes_surge;
+        let karpenter = matters.then(|| eval.cluster().karpenter()).flatten();
+        let Some(karpenter) = karpenter.filter(|it| eval.cluster().serving(&it.workload) == 0)
+        else {
+            return Ok(());
+        };
+        let wait = Wait::blocked(
+            "Karpenter is not running",
+            format!("{} has no Ready pod.", karpenter.workload),
+        );
+        let (limit, remedy) =
+            (eval.options().validation_timeout(), "Get it running and retry, or abort.");
+        eval.limit(
+            wait.because(Reason::KarpenterDown).stay(),
+            machine_run.progress.since,
+            limit,
+            Cause::GroupUnfit,
+            remedy,
+        )
+    }
+
+    /// Continues if the pool's limits allow a surge machine for this one.
+    pub(super) fn check_pool_limits(&self) -> Flow {
+        let Self { group_rules, machine_run, .. } = *self;
+        let GroupRules { run, group, .. } = group_rules;
+        // Only a launch shows how big a machine is, and a static pool's claim may not exist yet.
+        let is_unlaunched = |each: &Instance| {
+            each.provider_id.is_none() && group_rules.made_for(&each.id).is_some()
+        };
+        if group.node_pool.as_ref().is_some_and(|it| !it.limits.is_empty()) {
+            group_rules.idle_unless(
+                !group_rules.group.members().any(is_unlaunched) || run.machine_runs.len() == 1,
+            )?;
+        }
+        let own = std::iter::repeat_n(self.machine(), 1 + group.shortfall() as usize).flatten();
+        let Some(why) = exceeded_limit(group, own) else { return Ok(()) };
+        let wait = Wait::blocked(
+            format!("{} has no room for a surge machine", run.name()),
+            format!("In the NodePool, {why}."),
+        )
+        .because(Reason::PoolLimit);
+        let frees_room = |other: &MachineRun| {
+            other.id() != machine_run.id()
+                && (other.replacement.has_surge || other.slot != Slot::Surge)
+        };
+        match run.machine_runs.iter().any(frees_room) {
+            true => wait.stay(),
+            false => wait.hold(
+                Cause::GroupUnfit,
+                "Raise the NodePool's spec.limits and retry, or skip the group.",
+            ),
+        }
+    }
+
+    /// Says why a static pool might remove another machine than this one, if its `replicas` were lowered.
+    pub(super) fn doubt_about_shrinking(&self) -> Option<String> {
+        let Self { eval, group_rules, machine_run } = *self;
+        let machine = self.machine().filter(|_| group_rules.group.is_static_pool())?;
+        let is_drained = machine_run.has_begun_to_replace() && self.pods().must_be_gone.is_empty();
+        doubt_about_shrinking(group_rules.group, machine, eval.cluster(), is_drained, eval.now)
+    }
+
+    /// A static pool removes machines only by count. So it keeps its surge until its last machine, which it
+    /// must be certain to choose.
+    pub(super) fn removal_from_static_pool(&self) -> Flow<Removal> {
+        let Self { eval, group_rules, machine_run } = *self;
+        let run = group_rules.run;
+        let is_needed_again = run.queue.due.len() > run.free_surplus() as usize;
+        if is_needed_again && !machine_run.removes_surge {
+            return Ok(Removal::KeepSurge);
+        }
+        self.confirm_watches(machine_run.progress.stage_began)?;
+        let Some(why) = self.doubt_about_shrinking() else { return group_rules.shrink_by(1) };
+        let id = machine_run.id();
+        let wait = Wait::blocked(
+            format!("Karpenter may not choose {id} when {} shrinks", run.name()),
+            format!("Lowering replicas removes any Node that has only DaemonSet pods, and {why}."),
+        );
+        let remedy = format!(
+            "Retry when that has changed. Or lower replicas by one yourself, delete the NodeClaim {id} if it is still there, and retry."
+        );
+        // Another machine run's surge Node is empty only until its drain.
+        if run.machine_runs.iter().any(|other| other.id() != id && !other.has_begun_to_replace()) {
+            return wait.because(Reason::ShrinksByCount).stay();
+        }
+        eval.limit(
+            wait.because(Reason::ShrinksByCount).stay(),
+            machine_run.progress.since,
+            SHRINK_GRACE,
+            Cause::GroupUnfit,
+            &remedy,
+        )
+    }
+
+    /// Karpenter's finalizer removes the Node and the machine, and the claim goes last.
+    pub(super) fn await_claim_deletion(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let is_ours = |each: &&Instance| {
+            each.claim.is_some()
+                && each.lifecycle == Lifecycle::Leaving
+                && machine_run.terminated_at().is_some()
+        };
+        let Some(machine) = group_rules.group.instance(machine_run.id()).filter(is_ours) else {
+            return Ok(());
+        };
+        let wait = Wait::on(format!("Karpenter to terminate {}", machine.id))
+            .detail(format!("Its NodeClaim has reached {}.", machine.state));
+        let remedy = "Check Karpenter's log. Retry to wait longer, or skip this machine to go on without waiting.";
+        eval.limit(
+            wait.stay(),
+            machine_run.progress.since,
+            eval.options().validation_timeout(),
+            Cause::CallFailed,
+            remedy,
+        )
+    }
+
+    /// The Eviction API ignores `karpenter.sh/do-not-disrupt`, so the drain has to honour it.
+    pub(super) fn await_do_not_disrupt(&self, pod: &Pod) -> Option<Wait> {
+        let eval = self.eval;
+        let until = eval
+            .roll
+            .grants
+            .keeps_pod_until(pod, self.machine()?, eval.options())
+            .filter(|until| *until > eval.now)?;
+        let wait = Wait::blocked(
+            format!("{} is annotated karpenter.sh/do-not-disrupt", pod.name),
+            "It is evicted once that no longer holds.",
+        );
+        let wait = wait.because(Reason::DoNotDisrupt);
+        Some(if until == Timestamp::MAX { wait } else { wait.until(until) })
+    }
+}
