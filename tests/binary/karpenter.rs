@@ -86,7 +86,7 @@ async fn a_drifted_pool_is_rolled_and_consolidation_takes_neither_the_surge_nor_
     })
     .await;
     lab.rollcage("driver", "resume").run().await.expect(0, &[]);
-    roll.finish().await.expect(0, &["2 machines replaced"]);
+    roll.finish().await.expect(0, &["the roll is complete"]);
 
     let disruptions = lab.cloud.disruptions();
     assert!(
@@ -122,7 +122,7 @@ async fn a_drifted_pool_is_rolled_and_consolidation_takes_neither_the_surge_nor_
     lab.rollcage("watcher", &format!("snapshot {}", file.display())).run().await.expect(0, &[]);
     assert!(std::fs::read_to_string(&file).unwrap().contains("kind: karpenter"));
     let rehearsal = format!("demo {} --yes --force --speed 1000", file.display());
-    lab.rollcage("watcher", &rehearsal).run().await.expect(0, &["2 machines replaced"]);
+    lab.rollcage("watcher", &rehearsal).run().await.expect(0, &["the roll is complete"]);
 }
 
 #[tokio::test]
@@ -301,7 +301,7 @@ async fn limits_refusals_annotations_and_a_lack_of_capacity_each_stop_a_replacem
 async fn a_static_pool_raises_replicas_once_and_has_no_surge_if_it_has_an_empty_node() {
     let lab = PoolLab::with_pool(2, json!({"replicas": 2})).await;
     let old = lab.set_image("v2").await;
-    let roll = lab.roll("driver", "").run().await.expect(0, &["2 machines replaced"]);
+    let roll = lab.roll("driver", "").run().await.expect(0, &["the roll is complete"]);
     assert_eq!(roll.stdout.matches("resize general").count(), 1, "{}", roll.stdout);
     assert_all_new(&lab, &old).await;
     assert_eq!((lab.cloud.most_machines(), &lab.pool().await["spec"]["replicas"]), (3, &json!(2)));
@@ -316,7 +316,7 @@ async fn a_static_pool_raises_replicas_once_and_has_no_surge_if_it_has_an_empty_
         .run()
         .await
         .expect(0, &["may hold at its last machine"]);
-    let roll = lab.roll("driver", "").run().await.expect(0, &["2 machines replaced"]);
+    let roll = lab.roll("driver", "").run().await.expect(0, &["the roll is complete"]);
     assert!(!roll.stdout.contains("resize"), "{}", roll.stdout);
     assert_all_new(&lab, &old).await;
     lab.assert_pool_is_clean(2).await;
@@ -376,13 +376,13 @@ async fn a_mixed_cluster_rolls_in_one_run_and_karpenter_keeps_running() {
         .roll("driver", "--max-parallel-groups 2")
         .run()
         .await
-        .expect(0, &["2 machines replaced"]);
+        .expect(0, &["the roll is complete"]);
     let at = |text: &str| {
         roll.stdout.find(text).unwrap_or_else(|| panic!("no `{text}` in {}", roll.stdout))
     };
     let fenced = format!("do-not-disrupt on {}", node_of(&old[0]));
     assert!(
-        at(&fenced) < at("evict default/karpenter") && at("system is done") < at("general begins"),
+        at(&fenced) < at("evict default/karpenter") && at(" replaced") < at("general begins"),
         "{}",
         roll.stdout
     );

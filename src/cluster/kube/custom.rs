@@ -21,7 +21,6 @@ use super::{
 use crate::{
     cluster::FIELD_MANAGER,
     fleet::{Activity, Fault, FaultKind},
-    roll::Change,
 };
 
 /// How much of each object a list returns.

@@ -22,11 +22,14 @@ impl Evaluation<'_> {
     /// Returns true if one group is a NodePool, and the other's drains may evict Karpenter itself.
     pub(super) fn must_not_overlap(&self, one: &GroupRun, other: &GroupRun) -> bool {
         let cluster = self.cluster();
+        let Some(karpenter) = cluster.karpenter().map(|it| &it.workload) else { return false };
         let hosts_karpenter = |run: &GroupRun| {
-            let pods = cluster.karpenter().into_iter().flat_map(|it| cluster.pods_of(&it.workload));
-            let mut hosts =
-                pods.filter_map(|pod| cluster.node(pod.node.as_ref()?)?.instance.as_ref());
+            let mut hosts = cluster
+                .pods_of(karpenter)
+                .filter_map(|pod| cluster.node(pod.node.as_ref()?)?.instance.as_ref());
+            // An evicted pod has no Node for a while.
             hosts.any(|id| run.machines.selected.contains(id))
+                || run.machine_runs.iter().any(|it| it.drain.ready_before.contains_key(karpenter))
         };
         [(one, other), (other, one)]
             .into_iter()

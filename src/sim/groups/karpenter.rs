@@ -6,9 +6,8 @@ use jiff::SignedDuration;
 use super::aws_asg::AutoScaling;
 use crate::{
     fleet::{
-        DISRUPTED_TAINT, Drift, DriftBudget, FENCED, Fault, FaultKind, Group, InstanceId,
-        Lifecycle, Node, NodeClaim, NodeMarker, NodePool, Pod, Process, Protection, Resources,
-        Taint, TargetState, ZONE,
+        Drift, DriftBudget, FENCED, Fault, FaultKind, Group, InstanceId, Lifecycle, Node,
+        NodeClaim, NodeMarker, NodePool, Pod, Process, Protection, Resources, TargetState, ZONE,
     },
     groups::karpenter::{DYNAMIC, STATIC, empty_group},
     roll::{Change, GroupChange, Removal},

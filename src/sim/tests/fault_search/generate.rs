@@ -1,6 +1,5 @@
 //! Chooses the fleet, the settings and the kinds of fault for one seed.
 
-use crate::groups::karpenter::{DYNAMIC, STATIC};
 use crate::{fleet::NodeMarker, groups::karpenter};
 use fastrand::Rng;
 use jiff::SignedDuration;
@@ -409,7 +408,7 @@ fn vary_machines(state: &mut State, cloud_only: bool, extras: &mut Extras) -> Ve
     if extras.percent(7) {
         state.machine_mut(one).unwrap().protection = Protection::On;
         if is_node_pool {
-            state.edit_node(one, |node| drop(node.markers.insert(NodeMarker::DoNotDisrupt)));
+            state.edit_node(one, |node| node.markers.extend([NodeMarker::DoNotDisrupt]));
         }
         drawn.push(Dimension::ProtectedMachine);
     }
