@@ -187,6 +187,12 @@ impl InvariantChecker {
     /// Records skips, aborts and rollbacks, because they explain why work is left undone.
     pub fn follow_choices(&mut self, event: &Event) {
         match event {
+            Event::MachineEnded { instance, result: MachineResult::Skipped(_) }
+                if self.destroyed_at.contains_key(instance)
+                    || self.heard.unseen_commands.contains(instance) =>
+            {
+                self.heard.half_updated.extend(instance.node_uid().map(|_| instance.clone()));
+            }
             Event::Skipped { group, instance, .. } => {
                 self.heard.skipped.insert((group.clone(), instance.clone()));
             }
@@ -247,12 +253,6 @@ impl InvariantChecker {
             }
             Event::Remedied { remedy: Remedy::RunAgain { .. }, .. } => {
                 self.log.dimensions.insert(Dimension::CommandRunAgain);
-            }
-            Event::MachineEnded { instance, result: MachineResult::Skipped(_) }
-                if self.destroyed_at.contains_key(instance)
-                    || self.heard.unseen_commands.contains(instance) =>
-            {
-                self.heard.half_updated.extend(instance.node_uid().map(|_| instance.clone()));
             }
             Event::Seconded { .. } => drop(self.log.dimensions.insert(Dimension::SecondApproval)),
             Event::SoakStarted { .. } => drop(self.log.dimensions.insert(Dimension::Soak)),
