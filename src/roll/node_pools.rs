@@ -90,6 +90,8 @@ pub fn doubt_about_shrinking(
 ) -> Option<String> {
     if let Some(other) = removed_first(group, cluster).find(|each| each.id != machine.id) {
         return Some(format!("{} has no pods either", other.id));
+    } else if group.shortfall() > 0 {
+        return Some("Karpenter is about to add a machine, which has no pods either".to_owned());
     }
     let counts = |pod: &&Pod| match is_daemon(pod) {
         true => pod.do_not_disrupt_until.is_some_and(|until| until > now),
@@ -99,8 +101,8 @@ pub fn doubt_about_shrinking(
     Some(format!("{} stays on {}", pod.name, machine.id))
 }
 
-/// A static pool does not surge unasked if it could not give the surge back. With an empty Node it has
-/// room to spare anyway.
+/// A static pool surges by one machine at most, and not unasked if it could not give the surge back. With
+/// an empty Node it has room to spare anyway.
 pub fn default_surge(
     group: &Group,
     selected: &[SelectedMachine],
@@ -108,6 +110,9 @@ pub fn default_surge(
     options: &Options,
 ) -> Option<u32> {
     let pace = options.pace(&group.name);
+    if group.is_static_pool() && pace.allowance(group.target).surge > 1 {
+        return Some(1);
+    }
     let is_unasked = pace.max_surge.is_none() && pace.max_unavailable.is_none();
     let last = group
         .instance(&selected.last()?.instance)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     budgets, new_claim,
-    objects::{CLAIMS, Claim, Metadata, Object, POOLS, Pool, REPLACES},
+    objects::{CLAIMS, Claim, Object, POOLS, Pool, REPLACES},
 };
 use crate::{
     clock::Clock,
@@ -101,9 +101,13 @@ impl PoolWriter<'_> {
         };
         // A static pool replaces a deleted claim at once, so lower `replicas` instead. The rules have
         // made sure that Karpenter then chooses this machine, as long as it has exactly one too many.
-        let mut living = self.api(&CLAIMS).list::<Metadata>(Detail::Metadata).await?;
+        let mut living = self.api(&CLAIMS).list::<Claim>(Detail::Whole).await?;
         living.retain(|it| !it.is_deleting() && it.pool() == Some(self.pool));
-        if living.len() != replicas as usize || living.iter().all(|it| it.id() != *machine) {
+        let has_newcomer = living.iter().any(|it| it.id() != *machine && !it.is_initialized());
+        if living.len() != replicas as usize
+            || has_newcomer
+            || living.iter().all(|it| it.id() != *machine)
+        {
             return Err(self.resized());
         }
         self.resize(replicas, replicas.saturating_sub(1)).await

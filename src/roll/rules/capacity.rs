@@ -420,9 +420,15 @@ impl MachineRules<'_> {
         let is_proven = group_rules.canary_passed()
             || (machine_run.is_taken() && taken > 1 && !run.spec.has_changed);
         let most_out = if is_proven { u32::MAX } else { 1 };
-        let needed = wanted.saturating_sub(excused).saturating_sub(
-            group_rules.allowance().unavailable.min(most_out).saturating_mul(heaviest),
-        );
+        // A drain that began with no surge goes on, even if the canary has been lost since.
+        let goes_on = group.is_dynamic_pool()
+            && machine_run.slot == Slot::Surplus
+            && !machine_run.removes_surge
+            && machine_run.is_taken();
+        let unavailable = group_rules.allowance().unavailable.max(goes_on.into());
+        let needed = wanted
+            .saturating_sub(excused)
+            .saturating_sub(unavailable.min(most_out).saturating_mul(heaviest));
         if serving >= needed {
             return Ok(());
         }

@@ -127,6 +127,15 @@ impl<'a> GroupRules<'a> {
         if !machines.is_empty() {
             return self.change(GroupChange::Unfence { machines });
         }
+        // A stalled watch would hide a surge Node that has registered since.
+        if group.node_pool.is_some() && !run.machines.created.is_empty() {
+            eval.fresh(
+                eval.world.watches.as_ref(),
+                run.writes.read_after,
+                Source::Watches,
+                ReadRequest::Watches,
+            )?;
+        }
         eval.remove_markers(|id, marker| marker == FENCE && run.machines.known.contains(id))?;
         // The journal lacks a Node that got the annotation from its claim late, or from a roll that was lost.
         let is_left = |node: &Node| {

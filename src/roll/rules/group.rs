@@ -159,6 +159,7 @@ impl GroupRules<'_> {
             self.account_for_newcomers()?;
             self.notice_lost_surge()?;
             self.adopt_orphaned_surge()?;
+            self.requeue_without_canary()?;
             self.cut_surge()?;
         }
         Ok(())

@@ -126,9 +126,7 @@ impl<'a> MachineRules<'a> {
                 Some("someone else shrank the group".to_owned())
             }
             () if machine_run.removes_surge
-                && let Some(why) = self
-                    .doubt_about_shrinking()
-                    .filter(|_| self.group_rules.run.machine_runs.len() == 1) =>
+                && let Some(why) = self.doubt_about_shrinking() =>
             {
                 Some(format!(
                     "Karpenter might remove another machine if replicas were lowered, because {why}"

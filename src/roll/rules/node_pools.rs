@@ -57,8 +57,11 @@ impl<'a> GroupRules<'a> {
     }
 
     pub(super) fn notice_disruptions(&self) -> Flow {
-        let unseen =
-            self.disrupted().find(|(each, _)| !self.run.machines.disrupted.contains(&each.id));
+        // The Node's taint can show before the claim says why, so wait for the claim.
+        let is_news = |each: &Instance| {
+            each.disruption(None).is_some() && !self.run.machines.disrupted.contains(&each.id)
+        };
+        let unseen = self.disrupted().find(|(each, _)| is_news(each));
         unseen.map_or(Ok(()), |(each, why)| {
             record(Event::DisruptionSeen {
                 group: self.run.name().clone(),
@@ -97,6 +100,26 @@ impl<'a> GroupRules<'a> {
 
     pub(super) fn made_for(&self, surge: &InstanceId) -> Option<&'a InstanceId> {
         self.run.machines.created.get(surge.name()).map(|creation| &creation.like)
+    }
+
+    /// If the canary has been lost, a machine that was to go with no surge must wait for another.
+    pub(super) fn requeue_without_canary(&self) -> Flow {
+        let Self { run, group, .. } = *self;
+        let has_no_surge = |it: &&MachineRun| {
+            it.slot == Slot::Surplus
+                && !it.removes_surge
+                && !it.is_taken()
+                && it.dropped.is_none()
+                && group.living(it.id()).is_some()
+        };
+        let found = run.machine_runs.iter().filter(|_| group.is_dynamic_pool()).find(has_no_surge);
+        found.filter(|_| self.allowance().unavailable == 0).map_or(Ok(()), |it| {
+            record(Event::Requeued {
+                group: run.name().clone(),
+                instance: it.id().clone(),
+                why: "the canary is gone".to_owned(),
+            })
+        })
     }
 
     /// Keeps a surge machine whose old machine has expired or was interrupted, because the pods need it.
@@ -215,10 +238,7 @@ impl MachineRules<'_> {
         let remedy = format!(
             "Retry when that has changed. Or lower replicas by one yourself, delete the NodeClaim {id} if it is still there, and retry."
         );
-        // Another machine run's surge Node is empty only until its drain.
-        if run.machine_runs.iter().any(|other| other.id() != id && !other.has_begun_to_replace()) {
-            return wait.because(Reason::ShrinksByCount).stay();
-        }
+
         eval.limit(
             wait.because(Reason::ShrinksByCount).stay(),
             machine_run.progress.since,

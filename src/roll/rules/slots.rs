@@ -212,10 +212,15 @@ impl GroupRules<'_> {
             Lifecycle::Warm => Some(Slot::Warm),
             _ if eval.roll.scope.goal.removes() => Some(Slot::Surplus),
             Lifecycle::Detached => (using(Slot::Unavailable) == 0).then_some(Slot::Surplus),
+            // Two empty Nodes would leave Karpenter a choice when the pool shrinks again.
+            _ if group.is_static_pool() && surge > 0 => {
+                run.machine_runs.is_empty().then_some(Slot::Surge)
+            }
             _ if using(Slot::Surge) + using(Slot::Surplus) + (detached.len() as u32) < surge => {
                 Some(Slot::Surge)
             }
             _ if prepares_only => None,
+
             // Karpenter launches a machine only if the evicted pods need one, so none is waited for.
             _ if group.is_dynamic_pool() => {
                 (using(Slot::Surplus) < unavailable).then_some(Slot::Surplus)

@@ -579,7 +579,10 @@ impl Roll {
                 run.lose_surplus(machine_run.weight);
                 run.capacity.kept_surge += 1;
                 self.leftovers
-                    .push(format!("{}: surge machine {instance} is still running", run.name()));
+                    .push(match run.selection.group.is_node_pool() && run.machines.created.is_empty() {
+true => format!("{}: surge machine {instance} is still running, and replicas is one higher than before the roll", run.name()),
+false => format!("{}: surge machine {instance} is still running", run.name()),
+});
             }
             MachineResult::Skipped(_)
                 if machine_run.removes_surge

@@ -1,6 +1,7 @@
 //! Simulated NodePools. Karpenter consolidates a new or drained Node that is empty and not fenced, and
 //! finishes every disruption that it has begun. The budgets leave drift to rollcage.
 
+use crate::fleet::Instance;
 use jiff::SignedDuration;
 
 use super::aws_asg::AutoScaling;
@@ -144,7 +145,11 @@ impl Model for NodePools {
             GroupChange::Terminate { instance, removal: Removal::Shrink { .. } }
                 if group.is_static_pool() =>
             {
-                if group.shortfall() > 0 {
+                let SimGroup { group, targets, .. } = &mut state.groups[index];
+                let is_new = |each: &Instance| {
+                    each.id != *instance && targets.get(&each.id) != Some(&TargetState::Healthy)
+                };
+                if group.shortfall() > 0 || group.members().any(is_new) {
                     return resized();
                 }
                 group.target -= 1;

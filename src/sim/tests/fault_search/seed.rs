@@ -153,7 +153,9 @@ async fn check_the_end(harness: &Harness, roll: &Roll) {
         heard.skipped.is_empty() && heard.blocked.is_empty() && heard.rolled_back.is_empty();
     let is_true = match roll.ended.map(|(ending, _)| ending) {
         Some(Ending::Complete) => !is_work_left || invariants.was_disturbed() || !is_whole,
-        Some(Ending::Partial) => is_work_left || invariants.was_disturbed() || !is_whole,
+        Some(Ending::Partial) => {
+            is_work_left || !heard.surge_left.is_empty() || invariants.was_disturbed() || !is_whole
+        }
         Some(Ending::Aborted) => heard.aborted,
         None => false,
     };

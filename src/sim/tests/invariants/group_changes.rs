@@ -1,6 +1,7 @@
 //! Tracks one group: its state before the roll, and the changes that others have made since.
 //! "Others" means anyone but rollcage, such as a person or an autoscaler.
 
+use crate::roll::SelectedMachine;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
@@ -181,6 +182,12 @@ impl Account {
                     && self.wiped.get(&machine.id) != Some(&node.boot)
                     && node.taints.iter().all(|taint| taint.key != STARTUP_TAINT)
             }))
+    }
+
+    pub fn excuse_unhealthy(&mut self, selected: &[SelectedMachine]) {
+        self.excused.extend(
+            selected.iter().filter(|each| each.unhealthy).map(|each| each.instance.clone()),
+        );
     }
 
     pub fn is_cordoned(&self, state: &State, id: &InstanceId) -> bool {

@@ -66,7 +66,7 @@ impl State {
 
 impl InvariantChecker {
     /// Returns true if a recent fault, delay or change by others could explain a timeout.
-    fn is_troubled(&self, state: &State, group: Option<&SimGroup>) -> bool {
+    pub(super) fn is_troubled(&self, state: &State, group: Option<&SimGroup>) -> bool {
         let since = state.now - TROUBLE_LINGERS;
         self.log.troubled_until >= Some(since)
             || group

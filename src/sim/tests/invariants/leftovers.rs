@@ -117,7 +117,7 @@ impl InvariantChecker {
                     || is_skipped(Some(id.clone()))
                     || is_skipped(Some(group.name.as_ref().into()))
                     || self.heard.blocked.contains(id)
-                    || (machine.protection == Protection::On
+                    || (sim.group.instance(id).is_some_and(|it| it.protection == Protection::On)
                         && !self.driver_settings.options.include_protected())
                     || self.heard.rolled_back.contains(&group.name)
                     || (came_later && account.was_disturbed_since(jiff::Timestamp::MIN))

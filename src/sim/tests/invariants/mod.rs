@@ -293,11 +293,11 @@ impl InvariantChecker {
     }
 
     fn note_removal(&mut self, state: &State, effect: &Effect) {
-        if let Effect::Group { group, change: GroupChange::Terminate { .. } } = effect {
-            let (group, account) = (&state.named(&group.name).group, self.account(&group.name));
-            let has_no_surge = account.allowance.unavailable > 0
-                && group.target < account.sizes().1 - account.removed;
-            account.removed += u32::from(group.is_dynamic_pool() && has_no_surge);
+        if let Effect::Group { group, change: GroupChange::Terminate { instance, .. } } = effect {
+            let has_no_surge = state.named(&group.name).group.is_dynamic_pool()
+                && self.heard.give_backs.contains_key(instance);
+            let account = self.account(&group.name);
+            account.removed += u32::from(has_no_surge && account.selected.contains(instance));
         }
     }
 

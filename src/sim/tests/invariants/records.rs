@@ -1,5 +1,6 @@
 //! Follows the journal records as drivers write them, and checks each claim against the simulation.
 
+use crate::fleet::Instance;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -36,7 +37,7 @@ pub struct RecordedFacts {
     /// Groups whose target size was above their original maximum when their roll ended.
     pub(super) outgrown: BTreeSet<GroupName>,
     /// For each group, how much surge the roll reported that it left in place.
-    pub(super) surge_left: BTreeMap<GroupName, u32>,
+    pub surge_left: BTreeMap<GroupName, u32>,
     /// When each machine's drain began.
     pub(super) drains: BTreeMap<InstanceId, Timestamp>,
     /// The machines whose command may have run with no driver to see its end.
@@ -48,7 +49,7 @@ pub struct RecordedFacts {
     drains_since_pause: BTreeSet<InstanceId>,
     /// The writes of those drains.
     pub(super) writes_since_pause: Vec<ClusterChange>,
-    give_backs: BTreeMap<InstanceId, GroupName>,
+    pub(super) give_backs: BTreeMap<InstanceId, GroupName>,
     cloud_writes: BTreeMap<u64, CloudWrite>,
     /// The cloud writes that have no final outcome yet.
     open_writes: BTreeSet<u64>,
@@ -219,12 +220,7 @@ impl InvariantChecker {
                         allowance(state.named(&part.group.name), &self.driver_settings, part.size);
                     let account = self.account(&part.group.name);
                     account.selected.extend(selected);
-                    account.excused.extend(
-                        part.machines
-                            .iter()
-                            .filter(|selected| selected.unhealthy)
-                            .map(|selected| selected.instance.clone()),
-                    );
+                    account.excuse_unhealthy(&part.machines);
                     account.allowance = allowance;
                 }
             }
@@ -243,12 +239,7 @@ impl InvariantChecker {
                         ids.filter(|id| !self.destroyed_at.contains_key(id)).collect();
                     let account = self.account(&part.group.name);
                     account.selected.extend(due);
-                    account.excused.extend(
-                        part.machines
-                            .iter()
-                            .filter(|each| each.unhealthy)
-                            .map(|each| each.instance.clone()),
-                    );
+                    account.excuse_unhealthy(&part.machines);
                 }
             }
             Event::Remedied { remedy: Remedy::RunAgain { .. }, .. } => {
@@ -345,8 +336,19 @@ impl InvariantChecker {
                 *self.heard.surge_left.entry(group.clone()).or_default() += units;
             }
             Event::MachineEnded { instance, result: MachineResult::Skipped(_) } => {
+                // A static pool keeps its surge if Karpenter might remove another machine.
+                let has_rival = |group: &GroupName| {
+                    let pool = &state.named(group).group;
+                    let is_rival =
+                        |each: &Instance| each.id != *instance && state.has_no_pods(&each.id);
+                    pool.is_static_pool()
+                        && (pool.members().any(is_rival)
+                            || pool.shortfall() > 0
+                            || self.is_troubled(state, Some(state.named(group))))
+                };
                 if let Some(group) = self.heard.give_backs.get(instance).cloned()
-                    && self.heard.skipped.contains(&(group.clone(), Some(instance.clone())))
+                    && (self.heard.skipped.contains(&(group.clone(), Some(instance.clone())))
+                        || has_rival(&group))
                 {
                     *self.heard.surge_left.entry(group).or_default() += 1;
                 }
