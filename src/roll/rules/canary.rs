@@ -59,8 +59,25 @@ impl GroupRules<'_> {
         });
         candidates.any(|each| {
             run.machines.validated.contains(&each.id)
-                || (!needs_our_own && self.missing_for_pods(&each.id).is_empty())
+                || (!needs_our_own
+                    && self.missing_for_pods(&each.id).is_empty()
+                    && self.could_replace_one(&each.id))
         })
+    }
+
+    /// In a dynamic pool, a machine is compared only with the Node that it was made for. So one that was
+    /// made for none is a canary only if it could take the pods of some selected Node.
+    fn could_replace_one(&self, id: &InstanceId) -> bool {
+        let Self { eval, run, group, .. } = *self;
+        let Some(node) = eval.cluster().node_of(id).filter(|_| group.is_dynamic_pool()) else {
+            return true;
+        };
+        let selected = run.machine_runs.iter().map(|each| &each.selected).chain(run.waiting());
+        let mut old = selected
+            .filter_map(|each| eval.cluster().node_of(&each.instance))
+            .take(COMPARED)
+            .peekable();
+        old.peek().is_none() || old.any(|old| shortcomings(node, &[old], eval.cluster()).is_empty())
     }
 
     /// Returns true if the machine's Node still has a startup taint, and cannot take the old Nodes'
@@ -77,8 +94,11 @@ impl GroupRules<'_> {
         let Some(node) = cluster.node_of(id) else {
             return Vec::new();
         };
-        // A label group's Nodes need not be alike, and each keeps its own labels and hardware.
-        if run.selection.command.is_some() {
+        // A label group's Nodes need not be alike, and each keeps its own labels and hardware. Nor need a
+        // dynamic pool's, where a new Node is made for the pods of one old one.
+        let made_for =
+            run.machine_runs.iter().find(|it| it.replacement.machine.as_ref() == Some(id));
+        if run.selection.command.is_some() || (self.group.is_dynamic_pool() && made_for.is_none()) {
             let is_starting = node.has_startup_taint();
             return Vec::from_iter(is_starting.then(|| "it still has a startup taint".to_owned()));
         }
@@ -87,11 +107,8 @@ impl GroupRules<'_> {
             .iter()
             .filter(|machine_run| machine_run.gone_at().is_none() && !machine_run.removes_surge);
         let old = in_progress.map(|machine_run| &machine_run.selected).chain(run.waiting());
-        // The Nodes of a dynamic pool differ, and each new one is made for the pods of one old one.
         let is_meant = |old: &InstanceId| {
-            let is_assigned =
-                run.machine_run(old).is_some_and(|it| it.replacement.machine.as_ref() == Some(id));
-            !self.group.is_dynamic_pool() || is_assigned
+            !self.group.is_dynamic_pool() || made_for.is_some_and(|it| it.id() == old)
         };
         let old = old
             .filter(|selected| selected.instance != *id && is_meant(&selected.instance))

@@ -1,6 +1,7 @@
 //! Checks maxSurge, maxUnavailable, quorum and the canary when a write takes effect.
 
 use super::{InvariantChecker, requests::Sent};
+use crate::fleet::{Instance, TargetState};
 use crate::{
     fleet::{Group, InstanceId, Lifecycle, Role},
     roll::{Effect, Goal, GroupChange, Limit},
@@ -68,7 +69,15 @@ impl InvariantChecker {
         let growth = account.resizes.iter().filter(|each| each.by > 0 && !each.is_hidden);
         let unseen_growth: i64 =
             growth.filter(|each| each.at >= sent.view.cloud).map(|each| each.by).sum();
-        let size = account.sizes().0.saturating_sub(unseen_growth as u32);
+        // What Karpenter is still launching for its own reasons is no part of the pool's size yet.
+        let is_launching = |each: &&Instance| {
+            let is_ours = |(_, effect): &(_, Effect)| matches!(effect, Effect::Group { change: GroupChange::CreateMachine { name, .. }, .. } if name == each.id.name());
+            group.group.is_dynamic_pool()
+                && group.targets.get(&each.id) != Some(&TargetState::Healthy)
+                && !self.writes.iter().any(is_ours)
+        };
+        let launching = group.group.members().filter(is_launching).count() as u32;
+        let size = account.sizes().0.saturating_sub(launching.max(unseen_growth as u32));
         let out = (account.found_serving.min(size))
             .saturating_sub(account.serving(state, group) + unseen)
             .saturating_sub(excused.map(|each| each.weight).sum());

@@ -49,6 +49,8 @@ pub struct Account {
     pub borrowed: u32,
     /// The machines that rollcage has removed from a dynamic pool with no surge. Only Karpenter replaces those.
     pub removed: u32,
+    /// Surge machines that stay, because others have removed the machines that they were made for.
+    pub adopted: BTreeSet<InstanceId>,
     /// How many of the terminations that the cloud chose have been checked so far.
     pub scaled_in: usize,
     /// When a machine last left the group without rollcage terminating it by ID.
@@ -147,6 +149,7 @@ impl Account {
             disowned: 0,
             borrowed: 0,
             removed: 0,
+            adopted: BTreeSet::new(),
             scaled_in: group.scaled_in.len(),
             found_cordons: cordoned.map(|node| node.uid.clone()).collect(),
             cloud_only: driver_settings.cloud_only,
@@ -277,7 +280,10 @@ impl Account {
             least += if may_be_undone { (*by).min(0) } else { *by };
             most += if may_be_undone { (*by).max(0) } else { *by };
         }
-        ((least - i64::from(self.removed)).max(0) as u32, most.max(0) as u32)
+        (
+            (least - i64::from(self.removed)).max(0) as u32,
+            most.max(0) as u32 + self.adopted.len() as u32,
+        )
     }
 
     /// Returns the losses that are not over, and that a process with this view cannot have seen.

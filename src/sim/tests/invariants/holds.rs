@@ -169,7 +169,10 @@ impl InvariantChecker {
             })),
             lasting(self.heard.half_updated.iter().any(|id| group.group.living(id).is_some())),
             lasting(has_shrunk || self.heard.surge_left.contains_key(name)),
-            passing(is_short && self.is_troubled(state, Some(group))),
+            // A machine that Karpenter is removing counts as unavailable, although its pool is not short.
+            passing(
+                (is_short || group.group.is_dynamic_pool()) && self.is_troubled(state, Some(group)),
+            ),
             passing(
                 account.last_departure.is_some()
                     && group.spec.role == Role::ControlPlane

@@ -198,6 +198,11 @@ impl InvariantChecker {
                 self.heard.skipped.insert((group.clone(), instance.clone()));
             }
             Event::AbortRequested { .. } => self.heard.aborted = true,
+            Event::SurgeAdopted { group, instance, in_place_of } => {
+                let account = self.account(group);
+                let is_gone = account.departures.contains_key(in_place_of);
+                account.adopted.extend(is_gone.then(|| instance.clone()));
+            }
             Event::Remedied { remedy: Remedy::RollBack { group, .. }, .. } => {
                 self.heard.rolled_back.insert(group.clone());
             }
