@@ -10,6 +10,8 @@ mod new_claim;
 mod objects;
 mod pools;
 mod requirements;
+#[cfg(test)]
+mod tests;
 
 pub use backend::connect;
 pub use kind::{DYNAMIC, STATIC, empty_group};
