@@ -1,6 +1,5 @@
 //! Connects to the cluster and the cloud, and reads them once.
 
-use crate::{cloud::CloudSettings, groups::karpenter};
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -8,14 +7,14 @@ use jiff::SignedDuration;
 use super::{failure::Failure, wiring::Config};
 use crate::{
     clock::Clock,
-    cloud::{self, ConnectError, Provider},
+    cloud::{self, CloudSettings, ConnectError, Provider},
     cluster::{BOOTS, Cluster, Kube, Listing, StateConfigMaps, read_boots},
     driver::Setup,
     fleet::{
         BackendId, ClusterLocation, ClusterView, Fault, FaultKind, Fleet, GroupName, Identity,
         Node, NodeOwner,
     },
-    groups::{self, Backends, label},
+    groups::{self, Backends, karpenter, label},
     journal::{CurrentCluster, JournalDirectory, Machines, choose},
     roll::{DriverSettings, Goal},
     session::StepReport,

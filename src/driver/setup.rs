@@ -1,6 +1,5 @@
 //! Everything that a driver or watcher of a roll starts from.
 
-use crate::fleet::KARPENTER;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -8,7 +7,7 @@ use jiff::SignedDuration;
 use crate::{
     clock::Clock,
     cluster::{Cluster, OptionalWrites},
-    fleet::ClusterLocation,
+    fleet::{ClusterLocation, KARPENTER},
     groups::Backends,
     hooks::Hooks,
     journal::JournalStore,

@@ -1,7 +1,5 @@
 //! Groups and their machines, as the cloud reports them.
 
-use super::NodePool;
-use super::{KARPENTER, Lifecycle};
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
@@ -9,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BackendId, Balancer, Capabilities, CloudGroupId, Fault, GroupKind, GroupName, Instance,
-    InstanceId, Pool, Process, Template, label_group::LabelGroup,
+    InstanceId, KARPENTER, Lifecycle, NodePool, Pool, Process, Template, label_group::LabelGroup,
 };
 
 #[derive(Clone, Debug, PartialEq)]

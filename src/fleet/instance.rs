@@ -1,11 +1,10 @@
 //! One machine, as its backend reports it.
 
-use super::{DISRUPTED_TAINT, INSTANCE_TYPE, NodeClaim};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceId, node::Node};
+use super::{DISRUPTED_TAINT, INSTANCE_TYPE, InstanceId, NodeClaim, node::Node};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Instance {

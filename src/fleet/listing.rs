@@ -1,12 +1,12 @@
 //! Every group and every Node with its status and health, as `status` and the cockpit list them.
 
-use super::count;
 use serde::Serialize;
 
 use super::{
     CloudGroupId, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager, NodeName,
     Pool, Protection, Role,
     cluster::ClusterView,
+    count,
     group_status::{Status, UpdateCriteria},
     health::{GroupHealth, Health},
     ids::GroupName,

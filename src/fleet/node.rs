@@ -1,6 +1,5 @@
 //! Nodes, and the cordons, taints, labels and annotations that a roll adds to them.
 
-use super::{FENCED, ZONE};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -8,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceId, Labels, NodeName, NodeUid, Resources, Taint};
+use super::{FENCED, InstanceId, Labels, NodeName, NodeUid, Resources, Taint, ZONE};
 
 /// The annotation that names the person who ran `cordon` or `drain`.
 pub const CORDONED_BY: &str = "rollcage/cordoned-by";

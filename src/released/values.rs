@@ -54,7 +54,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
             OperationEnded, Ended, SurgeLost, PodsLeft, Requested, RequestRefused, DrainOverridden,
-            UpdateSeen, SurgeAdopted, DisruptionSeen
+            UpdateSeen, SurgeAdopted, SurgeFilled, DisruptionSeen
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,

@@ -1,12 +1,11 @@
 //! The writes that a roll can make, and how they can end.
 
-use crate::fleet::{Labels, Resources};
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
     Balancer, BootRecord, Fault, FaultKind, Group, GroupName, GroupRef, Instance, InstanceId,
-    Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, Person, PodRef, PoolUpgrade, Process,
-    Role, RollId, Template, Workload,
+    Labels, Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, Person, PodRef, PoolUpgrade,
+    Process, Resources, Role, RollId, Template, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -250,6 +250,12 @@ pub enum Event {
         instance: InstanceId,
         in_place_of: InstanceId,
     },
+    /// A surge machine stays, because other pods have taken its room. `instance` needs another.
+    SurgeFilled {
+        group: GroupName,
+        instance: InstanceId,
+        surge: InstanceId,
+    },
     /// Karpenter has begun to remove a machine, and this roll has not asked for that.
     DisruptionSeen {
         group: GroupName,

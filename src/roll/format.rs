@@ -1,8 +1,10 @@
 //! Which journal format an event needs. An older rollcage refuses a newer format, so it cannot
 //! misread the record.
 
-use super::{ClusterChange, Effect, Event, Hold, Outcome, Reason, Remedy, Roll, Scope, StopReason};
-use super::{GroupSelection, Options};
+use super::{
+    ClusterChange, Effect, Event, GroupSelection, Hold, Options, Outcome, Reason, Remedy, Roll,
+    Scope, StopReason,
+};
 use crate::fleet::FaultKind;
 
 impl Event {

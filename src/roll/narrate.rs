@@ -1,13 +1,12 @@
 //! Describes events and effects as text, for the cockpit's log and for plain output.
 
-use crate::fleet::Process;
 use std::fmt;
 
 use super::{
     Check, ClusterChange, Effect, Ending, Event, Goal, GroupChange, Limit, MachineResult,
     MoveDirection, Outcome, PoolStep, Roll, StopReason,
 };
-use crate::fleet::{FaultKind, NodeMarker, OperationEnd, count, list, span};
+use crate::fleet::{FaultKind, NodeMarker, OperationEnd, Process, count, list, span};
 
 /// The prefix of a line about a change to the fleet that rollcage did not make.
 const OUTSIDE_CHANGE: &str = "outside change: ";
@@ -298,6 +297,11 @@ impl Event {
             }
             Self::SurgeAdopted { instance, in_place_of, .. } => {
                 format!("{instance} stays, because {in_place_of} is gone")
+            }
+            Self::SurgeFilled { instance, surge, .. } => {
+                format!(
+                    "{OUTSIDE_CHANGE}other pods have filled {surge}, so it stays, and {instance} needs another surge machine"
+                )
             }
             Self::DisruptionSeen { instance, why, .. } => {
                 format!("{OUTSIDE_CHANGE}Karpenter is removing {instance}: {why}")

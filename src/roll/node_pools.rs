@@ -68,15 +68,20 @@ fn is_daemon(pod: &Pod) -> bool {
     pod.owner.as_ref().is_some_and(Workload::is_daemon_set)
 }
 
+/// True if the Node runs only DaemonSet pods.
+pub fn is_empty(node: &Node, cluster: &ClusterView) -> bool {
+    cluster.pods_on(&node.name).all(|pod| is_daemon(pod) || !pod.is_active())
+}
+
 /// When a static pool's `replicas` is lowered, Karpenter first removes a machine with no Node, or with
 /// only DaemonSet pods. Returns the machines that it may choose that way.
-pub fn removed_first<'a>(
+fn removed_first<'a>(
     group: &'a Group,
     cluster: &'a ClusterView,
 ) -> impl Iterator<Item = &'a Instance> {
-    let is_empty =
-        |node: &Node| cluster.pods_on(&node.name).all(|pod| is_daemon(pod) || !pod.is_active());
-    group.members().filter(move |each| cluster.node_of(&each.id).is_none_or(is_empty))
+    group
+        .members()
+        .filter(move |each| cluster.node_of(&each.id).is_none_or(|node| is_empty(node, cluster)))
 }
 
 /// Says why Karpenter might not choose this machine when `replicas` is lowered. `is_drained` is false to
@@ -101,6 +106,18 @@ pub fn doubt_about_shrinking(
     Some(format!("{} stays on {}", pod.name, machine.id))
 }
 
+/// Says why a roll that has not begun might be unable to give its surge back at the machine `last`. An
+/// empty Node stays empty through the roll, or its successor does.
+pub fn doubt_at_the_start(
+    group: &Group,
+    last: &Instance,
+    cluster: &ClusterView,
+    now: Timestamp,
+) -> Option<String> {
+    let empty = removed_first(group, cluster).next().map(|each| format!("{} has no pods", each.id));
+    empty.or_else(|| doubt_about_shrinking(group, last, cluster, false, now))
+}
+
 /// A static pool surges by one machine at most, and not unasked if it could not give the surge back. With
 /// an empty Node it has room to spare anyway.
 pub fn default_surge(
@@ -117,7 +134,5 @@ pub fn default_surge(
     let last = group
         .instance(&selected.last()?.instance)
         .filter(|_| group.is_static_pool() && is_unasked)?;
-    let has_doubt = removed_first(group, cluster).next().is_some()
-        || doubt_about_shrinking(group, last, cluster, false, Timestamp::MIN).is_some();
-    has_doubt.then_some(0)
+    doubt_at_the_start(group, last, cluster, Timestamp::MIN).map(|_| 0)
 }

@@ -6,10 +6,9 @@ use super::{
     remedy::{Remedy, RemedyFlag},
     zones::last_node_warning,
 };
-use crate::fleet::GroupName;
 use crate::fleet::{
-    ClusterView, Fleet, Group, Instance, InstanceId, Node, Pod, Rollback, Source, Workload, count,
-    find_machine,
+    ClusterView, Fleet, Group, GroupName, Instance, InstanceId, Node, Pod, Rollback, Source,
+    Workload, count, find_machine,
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,10 +1,9 @@
 //! Remedies: the actions that rollcage offers for a hold or a blocked drain. A person confirms each
 //! one, and it is recorded in the journal.
 
-use jiff::Timestamp;
 use std::{collections::BTreeSet, fmt};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Options;

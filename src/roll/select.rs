@@ -1,6 +1,5 @@
 //! Selects the machines that a roll replaces, and their order.
 
-use super::node_pools;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -9,6 +8,7 @@ use super::{
     Choice, DrainList, DriverSettings, Goal, Scope, SelectionError,
     drain_group::drain_group,
     machine_filter::MachineFilter,
+    node_pools,
     selection::{
         GroupSelection, SelectedMachine, Selection, SkippedMachine, check_method, check_settings,
         off_limits,

@@ -1,8 +1,7 @@
 //! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
 use super::{DriverSettings, Goal, GroupRun, GroupSelection, Limit, Roll, Slot, Stage, Strategy};
-use crate::fleet::Process;
-use crate::fleet::{NodeMarker, count, list};
+use crate::fleet::{NodeMarker, Process, count, list};
 
 impl GroupSelection {
     pub fn summary(&self, driver_settings: &DriverSettings) -> String {

@@ -1,21 +1,20 @@
 //! Simulated pods, workload controllers, PDBs and the Eviction API.
 
-use super::groups::karpenter;
-use crate::fleet::FENCED;
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
 
 use super::{
+    groups::karpenter,
     scenario::{Kind, WorkloadSpec},
     state::{SimEvent, SimPod, State, Topic},
 };
 use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
-        CORDONED_BY, CORDONED_BY_A_ROLL, ClusterUpdate, Controller, Criticality, Delta, Fault,
-        FaultKind, Involved, Labels, Node, NodeMarker, NodeName, ObjectName, Pdb, PdbRule, Phase,
-        Pod, PodUid, Requirement, Share, UpdateStrategy, Workload,
+        CORDONED_BY, CORDONED_BY_A_ROLL, ClusterUpdate, Controller, Criticality, Delta, FENCED,
+        Fault, FaultKind, Involved, Labels, Node, NodeMarker, NodeName, ObjectName, Pdb, PdbRule,
+        Phase, Pod, PodUid, Requirement, Share, UpdateStrategy, Workload,
     },
     roll::{Change, ClusterChange},
 };

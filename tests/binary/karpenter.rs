@@ -121,7 +121,7 @@ async fn a_drifted_pool_is_rolled_and_consolidation_takes_neither_the_surge_nor_
     let file = lab.home.path().join("rehearsal.yaml");
     lab.rollcage("watcher", &format!("snapshot {}", file.display())).run().await.expect(0, &[]);
     assert!(std::fs::read_to_string(&file).unwrap().contains("kind: karpenter"));
-    let rehearsal = format!("demo {} --yes --force --speed 1000", file.display());
+    let rehearsal = format!("demo --scenario {} --yes --force --speed 1000", file.display());
     lab.rollcage("watcher", &rehearsal).run().await.expect(0, &["the roll is complete"]);
 }
 
@@ -344,7 +344,8 @@ async fn a_machine_that_karpenter_removes_is_narrated_and_counts_against_the_bud
     })
     .await;
     lab.patch_node(&node, finalizers(&[])).await;
-    roll.finish().await.expect(0, &[&format!("{} is gone", old[2])]);
+    // The interrupted machine's pod has only the surge machine to go to.
+    roll.finish().await.expect(0, &[&format!("{} is gone", old[2]), "other pods have filled"]);
     assert_all_new(&lab, &old).await;
     assert_eq!(lab.kube.ready_pods("web").await.len(), 3);
     lab.assert_no_trace().await;

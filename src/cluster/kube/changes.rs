@@ -1,12 +1,10 @@
 //! Writes to Nodes, pods and Deployments' replica counts. A write to a Node or pod checks its UID,
 //! so that it cannot affect a new object with the same name.
 
-use crate::fleet::{DO_NOT_DISRUPT, FENCED};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1 as core};
-use kube::api::ObjectMeta;
 use kube::{
     Api,
-    api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, EvictParams, ObjectMeta, Patch, PatchParams, Preconditions},
 };
 use serde_json::{Value, json};
 
@@ -19,7 +17,8 @@ use crate::{
     clock::Clock,
     cluster::FIELD_MANAGER,
     fleet::{
-        CORDONED_BY, Fault, FaultKind, NodeMarker, NodeName, NodeRef, ObjectName, Person, PodRef,
+        CORDONED_BY, DO_NOT_DISRUPT, FENCED, Fault, FaultKind, NodeMarker, NodeName, NodeRef,
+        ObjectName, Person, PodRef,
     },
     retry::{Backoff, Limit},
     roll::Change,

@@ -1,8 +1,6 @@
 //! Converts Kubernetes objects to smaller types that hold only the fields that a roll reads.
 
-use crate::fleet::DO_NOT_DISRUPT;
-use jiff::SignedDuration;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::{
         apps::v1 as apps, autoscaling::v1 as autoscaling, core::v1 as core, policy::v1 as policy,
@@ -21,9 +19,9 @@ use super::{
 use crate::{
     cluster::FIELD_MANAGER,
     fleet::{
-        Activity, Attachment, Autoscaler, CORDONED_BY, CORDONED_BY_A_ROLL, Criticality, DaemonSet,
-        Node, NodeMarker, NodeSystem, ObjectName, Pdb, PdbRule, Phase, Pod, SchedulingNeeds, Share,
-        Taint, Volume, VolumeClaim, Workload,
+        Activity, Attachment, Autoscaler, CORDONED_BY, CORDONED_BY_A_ROLL, Criticality,
+        DO_NOT_DISRUPT, DaemonSet, Node, NodeMarker, NodeSystem, ObjectName, Pdb, PdbRule, Phase,
+        Pod, SchedulingNeeds, Share, Taint, Volume, VolumeClaim, Workload,
     },
 };
 

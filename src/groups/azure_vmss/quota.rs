@@ -3,11 +3,13 @@
 use serde_json::Value;
 
 use super::sets::{Address, ScaleSets};
-use crate::cloud::{
-    azure::arm::COMPUTE,
-    json::{JsonFields, capability},
+use crate::{
+    cloud::{
+        azure::arm::COMPUTE,
+        json::{JsonFields, capability},
+    },
+    fleet::{Fault, FaultKind, Group, Quota, Quotas},
 };
-use crate::fleet::{Fault, FaultKind, Group, Quota, Quotas};
 
 const NETWORK: &str = "2024-01-01";
 const AUTHORIZATION: &str = "2022-04-01";

@@ -16,7 +16,6 @@ mod scheduler;
 mod scheduler_model;
 mod simulation;
 
-use super::GroupSelection;
 use std::collections::BTreeMap;
 
 pub use eviction::{EvictionOutlook, verdict};
@@ -27,7 +26,7 @@ pub use scheduler_model::SchedulerModel;
 use serde::Serialize;
 pub use simulation::{DrainSimulation, ReplacementTiming};
 
-use super::{DriverSettings, Grants, Options, Selection, Timings};
+use super::{DriverSettings, Grants, GroupSelection, Options, Selection, Timings};
 use crate::{
     fleet::{
         CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, InstanceId,

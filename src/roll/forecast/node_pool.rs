@@ -7,7 +7,7 @@ use crate::{
     fleet::{ClusterView, Drift, DriftBudget, Fleet, Group, count, list, span},
     roll::{
         DriverSettings, GroupSelection, Selection,
-        node_pools::{doubt_about_shrinking, exceeded_limit},
+        node_pools::{doubt_at_the_start, exceeded_limit},
     },
 };
 
@@ -36,7 +36,7 @@ pub fn findings(
     let doubt = machines()
         .next_back()
         .filter(|_| group.is_static_pool() && surge > 0)
-        .and_then(|last| doubt_about_shrinking(group, last, cluster, false, now));
+        .and_then(|last| doubt_at_the_start(group, last, cluster, now));
     let disrupted =
         group.instances.iter().filter(|each| each.disruption(cluster.node_of(&each.id)).is_some());
     let disrupted = list(disrupted.map(|each| &each.id), 3);

@@ -1,6 +1,5 @@
 //! Checks whether the pods that a drain evicts fit on other Nodes.
 
-use crate::fleet::Controller;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
@@ -10,7 +9,7 @@ use super::{
     simulation::DrainSimulation,
 };
 use crate::{
-    fleet::{Group, Method, Node, Pod, Role, Source, SurgeBy, count, list},
+    fleet::{Controller, Group, Method, Node, Pod, Role, Source, SurgeBy, count, list},
     roll::{
         DrainList, SurgeMethod, drain_group,
         jobs::{self, JobRisk},

@@ -1,8 +1,8 @@
 //! Checks whether a Node's pods can be evicted, and what their eviction would cost.
 
-use crate::fleet::DO_NOT_DISRUPT;
-use jiff::Timestamp;
 use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 
 use super::{
     Finding, Kind, PodVerdict,
@@ -10,7 +10,7 @@ use super::{
     simulation::DrainSimulation,
 };
 use crate::{
-    fleet::{Group, Instance, Node, Pod, count, list, span},
+    fleet::{DO_NOT_DISRUPT, Group, Instance, Node, Pod, count, list, span},
     roll::{
         DrainList, LeftBecause, drain_group,
         extra_pod::{self, NoExtraPod},

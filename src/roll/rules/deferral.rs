@@ -277,6 +277,11 @@ impl MachineRules<'_> {
         if eval.now < until && stage != Stage::Surge {
             return Wait { deadline: Some(until), ..wait }.stay();
         }
+        if blocker.kind == Kind::Placement
+            && group_rules.blocker(machine_run.id(), ReplacementTiming::Before).is_none()
+        {
+            self.give_up_filled_surge()?;
+        }
         group_rules.defer(machine_run.id(), &blocker)?;
         wait.hold(Cause::Blocked, "Fix the cause and retry, choose a remedy, or skip this machine.")
     }

@@ -10,7 +10,7 @@ use crate::{
     fleet::{Drift, Instance, InstanceId, Lifecycle, Pod, list},
     roll::{
         Cause, Event, GroupRun, MachineRun, Reason, Removal, Slot,
-        node_pools::{doubt_about_shrinking, exceeded_limit},
+        node_pools::{doubt_about_shrinking, exceeded_limit, is_empty},
     },
 };
 
@@ -176,6 +176,26 @@ impl MachineRules<'_> {
             Cause::GroupUnfit,
             remedy,
         )
+    }
+
+    /// Karpenter counts a surge machine as free room, so the pods of an interrupted machine or of a scale-up
+    /// can fill it. Call it when the old Node's pods would fit only on a further machine.
+    pub(super) fn give_up_filled_surge(&self) -> Flow {
+        let Self { eval, group_rules, machine_run } = *self;
+        let is_filled = |id: &&InstanceId| {
+            eval.cluster().node_of(id).is_some_and(|node| !is_empty(node, eval.cluster()))
+        };
+        let surge =
+            machine_run.replacement.machine.as_ref().filter(|_| {
+                group_rules.group.is_dynamic_pool() && machine_run.replacement.has_surge
+            });
+        surge.filter(is_filled).map_or(Ok(()), |surge| {
+            record(Event::SurgeFilled {
+                group: group_rules.run.name().clone(),
+                instance: machine_run.id().clone(),
+                surge: surge.clone(),
+            })
+        })
     }
 
     /// Continues if the pool's limits allow a surge machine for this one.

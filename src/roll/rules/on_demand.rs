@@ -6,12 +6,8 @@
 
 use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
-    fleet::RollId,
-    roll::{MachineNeeds, node_pools::needs_of},
-};
-use crate::{
-    fleet::{Instance, InstanceId},
-    roll::{Cause, Event, GroupChange, MachineRun, Reason},
+    fleet::{Instance, InstanceId, RollId},
+    roll::{Cause, Event, GroupChange, MachineNeeds, MachineRun, Reason, node_pools::needs_of},
 };
 
 /// The roll holds once this many machines that it created for one machine run have disappeared.
@@ -149,13 +145,13 @@ impl MachineRules<'_> {
                 Wait::blocked(
                     format!("{id} has no replacement"),
                     format!(
-                        "rollcage created {creations} machines for it, and each was removed again."
+                        "rollcage created {creations} machines for it, and each was removed again, or filled by other pods."
                     ),
                 )
                 .because(Reason::ReplacementsRemoved)
                 .hold(
                     Cause::ReplacementLate,
-                    "Find out what is removing them. Then retry, skip this machine, or abort.",
+                    "Find out why. Then retry, skip this machine, or abort.",
                 )
             }
         }

@@ -1,7 +1,6 @@
 //! Choosing the next machine, and checking that `maxSurge` and `maxUnavailable` allow it to start.
 
-use std::collections::BTreeSet;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Evaluation, Flow, GroupRules, Wait, record};
 use crate::{

@@ -1,12 +1,14 @@
 //! Sending each write only once, and finding out whether a write took effect when its reply was
 //! lost.
 
-use crate::fleet::Process;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Evaluation, Flow, GroupRules, NextAction, ReadRequest, Wait, Write, need, record};
 use crate::{
-    fleet::{BackendId, FaultKind, Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Reading},
+    fleet::{
+        BackendId, FaultKind, Fleet, Group, InstanceId, Lifecycle, Node, NodeMarker, Process,
+        Reading,
+    },
     retry::Backoff,
     roll::{
         Cause, ClusterChange, Effect, Event, GroupChange, GroupRun, Limit, Outcome, Removal,

@@ -1,17 +1,15 @@
 //! Updates the state of a roll when a write is announced, and when its outcome is known.
 
-use super::group::Creation;
-
-use crate::fleet::NodeRef;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 use super::{
     Certainty, Eviction, FailedAttempts, GroupRun, Intent, MachineRun, OwnChange, Roll, Work,
+    group::Creation,
 };
 use crate::{
-    fleet::{Fault, FaultKind, InstanceId, NodeMarker, OperationEnd, PodRef, Workload},
+    fleet::{Fault, FaultKind, InstanceId, NodeMarker, NodeRef, OperationEnd, PodRef, Workload},
     roll::{ClusterChange, Effect, GroupChange, Outcome, Removal, RemovedPod},
 };
 

@@ -1,6 +1,5 @@
 //! The state of one group during a roll.
 
-use crate::roll::MachineNeeds;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use super::{InPlaceState, MachineRun};
 use crate::{
     fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
-    roll::{GroupChange, GroupSelection, Limit, PoolStep, SelectedMachine},
+    roll::{GroupChange, GroupSelection, Limit, MachineNeeds, PoolStep, SelectedMachine},
 };
 
 #[derive(Clone, Debug)]

@@ -1,13 +1,12 @@
 //! Simulated NodePools. Karpenter consolidates a new or drained Node that is empty and not fenced, and
 //! finishes every disruption that it has begun. The budgets leave drift to rollcage.
 
-use crate::fleet::Instance;
 use jiff::SignedDuration;
 
 use super::aws_asg::AutoScaling;
 use crate::{
     fleet::{
-        Drift, DriftBudget, FENCED, Fault, FaultKind, Group, InstanceId, Lifecycle, Node,
+        Drift, DriftBudget, FENCED, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle, Node,
         NodeClaim, NodeMarker, NodePool, Pod, Process, Protection, Resources, TargetState, ZONE,
     },
     groups::karpenter::{DYNAMIC, STATIC, empty_group},

@@ -33,6 +33,7 @@ impl Subject<'_> {
                 .expect("expected exactly one group");
             if group.capacity() == group.target
                 && group.members().all(|each| each.lifecycle == Lifecycle::InService)
+                && group.instances.iter().all(|each| each.lifecycle != Lifecycle::Leaving)
             {
                 return group;
             }

@@ -1,9 +1,8 @@
 //! A proxy in front of the API server. It can answer requests itself, and break or silence watches.
 
-use std::sync::Mutex;
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
     task::Poll,
 };
 

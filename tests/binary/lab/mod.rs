@@ -28,9 +28,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::{Value, json};
-use tempfile::TempDir;
-
 pub use arm::Arm;
 pub use cloud::{Cloud, Reply, xml_values};
 use control_plane::Nodes;
@@ -38,6 +35,8 @@ pub use control_plane::{ControlPlane, Kube};
 pub use process::{Finished, Rollcage};
 #[allow(unused_imports, reason = "only some users of the lab name them")]
 pub use process::{Running, Terminal};
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
 pub const CLUSTER: &str = "lab.example.com";
 /// Flags that shorten the waits that only a real fleet needs.

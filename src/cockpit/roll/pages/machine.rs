@@ -1,13 +1,13 @@
 //! The detail page of a machine: why it is outdated, its stages, its pods and its events.
 
+use jiff::Timestamp;
+
 use super::{Page, group, pod, stage};
-use crate::fleet::{GroupStatus, span};
 use crate::{
     cockpit::{roll::app::App, shell::theme},
     driver::Details,
-    fleet::{GroupName, InstanceId, InstanceStatus},
+    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, span},
 };
-use jiff::Timestamp;
 
 /// Returns the short page that is shown in the pane beside the lists.
 pub fn summary(app: &App) -> Page {

@@ -1,13 +1,12 @@
 //! Chooses the fleet, the settings and the kinds of fault for one seed.
 
-use crate::{fleet::NodeMarker, groups::karpenter};
 use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{InstanceId, Manager, Node, NodeName, Protection, Role},
-    groups::{aws_asg, azure_vmss, label, on_demand},
+    fleet::{InstanceId, Manager, Node, NodeMarker, NodeName, Protection, Role},
+    groups::{aws_asg, azure_vmss, karpenter, label, on_demand},
     roll::Mode,
     sim::{
         Scenario,

@@ -1,11 +1,10 @@
 //! What other people and controllers do to the fleet during a roll.
 
-use crate::fleet::{DISRUPTED_TAINT, Taint};
 use fastrand::Rng;
 use jiff::SignedDuration;
 
 use crate::{
-    fleet::{InstanceId, NodeMarker, Role},
+    fleet::{DISRUPTED_TAINT, InstanceId, NodeMarker, Role, Taint},
     journal::latest_copy,
     sim::{
         scenario::{Image, Kind, WorkloadSpec},

@@ -1,9 +1,8 @@
 //! Checks maxSurge, maxUnavailable, quorum and the canary when a write takes effect.
 
 use super::{InvariantChecker, requests::Sent};
-use crate::fleet::{Instance, TargetState};
 use crate::{
-    fleet::{Group, InstanceId, Lifecycle, Role},
+    fleet::{Group, Instance, InstanceId, Lifecycle, Role, TargetState},
     roll::{Effect, Goal, GroupChange, Limit},
     sim::state::{SimGroup, State},
 };

@@ -1,7 +1,6 @@
 //! Tracks one group: its state before the roll, and the changes that others have made since.
 //! "Others" means anyone but rollcage, such as a person or an autoscaler.
 
-use crate::roll::SelectedMachine;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
@@ -9,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::process::View;
 use crate::{
     fleet::{Group, Instance, InstanceId, Lifecycle, NodeMarker, NodeUid, Role},
-    roll::{Allowance, DriverSettings, Scope},
+    roll::{Allowance, DriverSettings, Scope, SelectedMachine},
     sim::{
         scheduler::STARTUP_TAINT,
         state::{SimGroup, State},
@@ -49,7 +48,7 @@ pub struct Account {
     pub borrowed: u32,
     /// The machines that rollcage has removed from a dynamic pool with no surge. Only Karpenter replaces those.
     pub removed: u32,
-    /// Surge machines that stay, because others have removed the machines that they were made for.
+    /// Surge machines that stay, because others' pods have filled them or their old machines are gone.
     pub adopted: BTreeSet<InstanceId>,
     /// How many of the terminations that the cloud chose have been checked so far.
     pub scaled_in: usize,

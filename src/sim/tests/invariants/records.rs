@@ -1,6 +1,5 @@
 //! Follows the journal records as drivers write them, and checks each claim against the simulation.
 
-use crate::fleet::Instance;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -10,7 +9,7 @@ use super::{
     symptoms::Symptom, takes,
 };
 use crate::{
-    fleet::{GroupName, InstanceId, OperationEnd},
+    fleet::{GroupName, Instance, InstanceId, OperationEnd},
     roll::{
         Cause, ClusterChange, Effect, Event, GroupChange, MachineResult, Outcome, Record, Remedy,
         Slot, Stage,
@@ -212,6 +211,9 @@ impl InvariantChecker {
 
     fn follow_people(&mut self, state: &State, event: &Event) {
         match event {
+            Event::SurgeFilled { group, surge, .. } if !state.has_no_pods(surge) => {
+                self.account(group).adopted.insert(surge.clone());
+            }
             Event::Started { selection, .. } => {
                 self.heard.has_started = true;
                 // A request may start a second roll, whose journal has none of the first one's machines.
