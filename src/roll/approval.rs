@@ -266,14 +266,18 @@ fn approval(
                 format!("Uncordon {id} and validate the cluster.")
             }
             (Stage::Replace, _) if run.selection.group.is_node_pool() => {
-let next = match machine_run.slot {
-Slot::Unavailable => format!(" {group} has one machine fewer until its replacement joins."),
-Slot::Surplus if !machine_run.removes_surge => " Karpenter launches another only if pods need it.".to_owned(),
-_ => String::new(),
-};
-format!("Have Karpenter delete the NodeClaim {id} and its machine. This cannot be undone.{next}")
-}
-(Stage::Replace, _) if machine_run.slot == Slot::Unavailable => {
+                let next = match machine_run.slot {
+                    Slot::Unavailable => {
+                        format!(" {group} has one machine fewer until its replacement joins.")
+                    }
+                    Slot::Surplus if !machine_run.removes_surge => {
+                        " Karpenter launches another only if pods need it.".to_owned()
+                    }
+                    _ => String::new(),
+                };
+                format!("Have Karpenter delete the NodeClaim {id} and its machine. This cannot be undone.{next}")
+            }
+            (Stage::Replace, _) if machine_run.slot == Slot::Unavailable => {
                 format!("Terminate {id}. {group} has one machine fewer until its replacement joins.")
             }
             (Stage::Replace, _) => format!("Terminate {id}. This cannot be undone."),

@@ -218,8 +218,7 @@ async fn killed_after_each_write_it_ends_with_no_extra_claim_and_no_fence() {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn limits_refusals_annotations_and_a_lack_of_capacity_each_stop_a_replacement_with_their_cause()
- {
+async fn limits_refusals_annotations_and_no_capacity_each_stop_a_replacement_with_their_cause() {
     let lab = PoolLab::with_pool(1, json!({"limits": {"cpu": 3}})).await;
     let old = lab.claim_names().await;
     let (node, pod) = (
@@ -304,7 +303,9 @@ async fn a_static_pool_raises_replicas_once_and_has_no_surge_if_it_has_an_empty_
     let roll = lab.roll("driver", "").run().await.expect(0, &["the roll is complete"]);
     assert_eq!(roll.stdout.matches("resize general").count(), 1, "{}", roll.stdout);
     assert_all_new(&lab, &old).await;
-    assert_eq!((lab.cloud.most_machines(), &lab.pool().await["spec"]["replicas"]), (3, &json!(2)));
+    // Karpenter starts a successor while the deleted claim's machine still runs, so count the launches.
+    let launches = lab.cloud.log().matches("launched nodeclaim").count();
+    assert_eq!((launches, &lab.pool().await["spec"]["replicas"]), (4, &json!(2)));
     lab.assert_pool_is_clean(2).await;
 
     lab.kube

@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+const IS_KARPENTER: &str =
+    " It is Karpenter itself, so nothing would launch a Node for it. Make room for it first.";
+
 /// How many Nodes were rejected for each reason.
 type Refusals = BTreeMap<FitFailure, usize>;
 
@@ -90,9 +93,9 @@ impl<'a> DrainSimulation<'a> {
                 " is preempted by a pod from this Node, and"
             };
             let hint = match stops_karpenter && is_karpenter(pod) {
-true => " It is Karpenter itself, so nothing would launch a Node for it. Make room for it first.".to_owned(),
-false => self.hint(scheduler, pod, refusals, group, (node, home), fresh.is_none()),
-};
+                true => IS_KARPENTER.to_owned(),
+                false => self.hint(scheduler, pod, refusals, group, (node, home), fresh.is_none()),
+            };
             let message = format!(
                 "{}{preempted} fits on no other Node: {}.{hint}",
                 pod.name,

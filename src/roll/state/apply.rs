@@ -586,11 +586,17 @@ impl Roll {
             {
                 run.lose_surplus(machine_run.weight);
                 run.capacity.kept_surge += 1;
-                self.leftovers
-                    .push(match run.selection.group.is_node_pool() && run.machines.created.is_empty() {
-true => format!("{}: surge machine {instance} is still running, and replicas is one higher than before the roll", run.name()),
-false => format!("{}: surge machine {instance} is still running", run.name()),
-});
+                let is_static =
+                    run.selection.group.is_node_pool() && run.machines.created.is_empty();
+                let replicas = if is_static {
+                    ", and replicas is one higher than before the roll"
+                } else {
+                    ""
+                };
+                self.leftovers.push(format!(
+                    "{}: surge machine {instance} is still running{replicas}",
+                    run.name()
+                ));
             }
             MachineResult::Skipped(_)
                 if machine_run.removes_surge
