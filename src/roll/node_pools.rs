@@ -1,11 +1,13 @@
 //! What Karpenter will do in a NodePool, as far as the rules and the forecast depend on it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{DrainList, MachineNeeds, Options, SelectedMachine, zones::is_tied_to_zone};
 use crate::fleet::{
-    ARCHITECTURE, CAPACITY_TYPE, ClusterView, Group, INSTANCE_TYPE, Instance, Node, Pod, Resources,
-    Workload, ZONE,
+    ARCHITECTURE, CAPACITY_TYPE, ClusterView, Group, INSTANCE_TYPE, Instance, Node, NodeChoice,
+    Pod, Resources, Workload, ZONE,
 };
 
 /// One pod, or one Node, as a `Resources` amount.
@@ -18,8 +20,11 @@ pub fn needs_of(node: &Node, cluster: &ClusterView, any_type: bool) -> MachineNe
     for (resource, amount) in pods().flat_map(|pod| &pod.needs.requests) {
         *requests.entry(resource.clone()).or_default() += amount;
     }
+    let choices = pods().filter(|pod| !is_daemon(pod)).flat_map(|pod| &pod.needs.nodes);
+    let selected: BTreeSet<_> =
+        choices.flat_map(NodeChoice::requirements).map(|it| it.key()).collect();
     let is_kept = |key: &str, value: &str| match key {
-        ARCHITECTURE => true,
+        ARCHITECTURE if !any_type => true,
         ZONE => {
             !any_type
                 || DrainList::of(pods(), cluster)
@@ -28,9 +33,9 @@ pub fn needs_of(node: &Node, cluster: &ClusterView, any_type: bool) -> MachineNe
                     .any(|pod| is_tied_to_zone(pod, cluster))
         }
         // Karpenter prefers spot machines wherever it may use them.
-        CAPACITY_TYPE => !any_type || value == "on-demand",
+        CAPACITY_TYPE => !any_type || value != "spot",
         INSTANCE_TYPE => !any_type,
-        _ => false,
+        _ => selected.contains(key),
     };
     let mut labels = node.labels.clone();
     labels.retain(|key, value| is_kept(key, value));

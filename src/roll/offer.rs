@@ -66,7 +66,7 @@ impl Offer {
     pub(super) fn any_type(group: GroupName) -> Self {
         let effect = "Karpenter chooses the cheapest type that holds the old Node's pods. The zone stays the same only if a pod needs that.";
         let warning =
-            "A spot or reserved machine may be replaced with an on-demand one.".to_owned();
+            "The new machine may be on-demand, or have another architecture, if the pool allows that.".to_owned();
         Self { warnings: vec![warning], ..Self::new(Remedy::AnyType { group }, effect) }
     }
 

@@ -42,7 +42,11 @@ fn doubt(claim: &Claim, pool: &Pool) -> Option<String> {
             Some(ready) => format!("its NodePool is not Ready ({})", ready.message),
             None => "Karpenter has not reported on its NodePool".to_owned(),
         },
-        Some(ready) if ready.observed_generation < pool.metadata.generation => {
+        Some(ready)
+            if ready
+                .observed_generation
+                .is_some_and(|seen| Some(seen) < pool.metadata.generation) =>
+        {
             "Karpenter has not seen the latest change to its NodePool".to_owned()
         }
         _ if [HASH, HASH_VERSION].into_iter().any(lacks_hash) => {
@@ -60,7 +64,7 @@ fn meaning(reason: &str) -> Option<&'static str> {
         "NodePoolDrifted" => "the NodePool's template has changed",
         "RequirementsDrifted" => "its labels do not meet the NodePool's requirements",
         "InstanceTypeNotFound" => "its instance type is no longer offered in its zone",
-        "AMIDrift" | "ImageDrift" => "its node class has another image",
+        "AMIDrift" | "ImageDrift" | "ImageVersionDrift" => "its node class has another image",
         "NodeClassDrift" => "its node class has changed",
         "SubnetDrift" => "its node class no longer selects its subnet",
         "SecurityGroupDrift" => "its node class selects other security groups",
@@ -106,7 +110,7 @@ fn template_differences(claim: &Claim, pool: &Pool) -> Vec<String> {
     }
     for (what, had, wanted) in [
         ("expireAfter", &had.expire_after, &wanted.expire_after),
-        ("terminationGracePeriod", &had.termination_grace_period, &wanted.termination_grace_period),
+        ("terminationGracePeriod", &had.grace_period(), &wanted.grace_period()),
     ] {
         if duration(had) != duration(wanted) {
             compare(what, had.as_deref(), wanted.as_deref());
@@ -142,7 +146,7 @@ fn unmet_requirements(claim: &Claim, pool: &Pool) -> Vec<String> {
 }
 
 fn image_difference(claim: &Claim, class: &NodeClass) -> Option<String> {
-    let (had, wanted) = (claim.status.image_id.as_ref()?, &class.status.amis);
+    let (had, wanted) = (claim.status.image_id.as_ref()?, &class.status.images);
     let is_gone = !wanted.is_empty() && wanted.iter().all(|image| image.id != *had);
     is_gone.then(|| format!("image {had} -> {}", list(wanted.iter().map(|image| &image.id), 3)))
 }

@@ -19,7 +19,7 @@ const DYNAMIC_CAPABILITIES: Capabilities = Capabilities {
     suspendable: &[Process::Disruption],
 };
 
-/// Karpenter deletes a claim that anyone else creates in a static pool, so the surge raises `replicas`.
+/// Karpenter removes any claim of a static pool beyond `replicas`, so the surge raises `replicas`.
 const STATIC_CAPABILITIES: Capabilities = Capabilities {
     surge: &[SurgeBy::RaiseTarget],
     sizing: Sizing::Target,

@@ -106,7 +106,11 @@ pub struct ClaimStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ClassStatus {
-    pub amis: Vec<Image>,
+    /// AWS calls them `amis`.
+    #[serde(alias = "amis")]
+    pub images: Vec<Image>,
+    #[serde(rename = "kubernetesVersion")]
+    pub kubernetes_version: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -164,6 +168,17 @@ impl<Spec, Status> Object<Spec, Status> {
     /// The name of a claim's NodePool.
     pub fn pool(&self) -> Option<&str> {
         self.labels().get(POOL_LABEL).map(String::as_str)
+    }
+}
+
+impl ClaimSpec {
+    pub fn is_of_auto_mode(&self) -> bool {
+        self.node_class_ref.group == "eks.amazonaws.com"
+    }
+
+    /// EKS Auto Mode gives its claims a grace period even if their pool has none.
+    pub fn grace_period(&self) -> Option<String> {
+        self.termination_grace_period.clone().or(self.is_of_auto_mode().then(|| "24h".to_owned()))
     }
 }
 

@@ -40,8 +40,8 @@ pub fn groups(
 
 fn of_pool(pool: &Pool, class: Option<&NodeClass>, claims: &[&Claim]) -> Group {
     let template = &pool.spec.template.spec;
-    let is_built_in = template.node_class_ref.group == "eks.amazonaws.com"
-        && ["system", "general-purpose"].contains(&pool.name());
+    let is_built_in =
+        template.is_of_auto_mode() && ["system", "general-purpose"].contains(&pool.name());
     let node_pool = NodePool {
         name: pool.name().to_owned(),
         limits: resources(Some(&pool.spec.limits)),
@@ -50,9 +50,9 @@ fn of_pool(pool: &Pool, class: Option<&NodeClass>, claims: &[&Claim]) -> Group {
     };
     // Karpenter's hash leaves out the requirements and the node class, which also decide what is launched.
     let images = class.map(|it| {
-        let mut ids: Vec<_> = it.status.amis.iter().map(|image| &image.id).collect();
+        let mut ids: Vec<_> = it.status.images.iter().map(|image| &image.id).collect();
         ids.sort();
-        (it.metadata.generation, ids)
+        (it.metadata.generation, ids, &it.status.kubernetes_version)
     });
     let id = crc32fast::hash(
         json!([pool.annotation(HASH), template.requirements, images]).to_string().as_bytes(),
@@ -135,7 +135,7 @@ fn disruption(claim: &Claim) -> Option<String> {
     let deleted = claim.metadata.deletion_timestamp.as_ref()?.0;
     Some(match claim.expires().is_some_and(|expiry| expiry <= deleted) {
         true => "it has expired".to_owned(),
-        false => "its NodeClaim was deleted, by a person or for a spot interruption or a repair"
+        false => "its NodeClaim was deleted, for example by a person or for a spot interruption"
             .to_owned(),
     })
 }

@@ -7,8 +7,10 @@ use crate::fleet::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, ZONE};
 
 const REGION: &str = "topology.kubernetes.io/region";
 const OS: &str = "kubernetes.io/os";
-/// The former names of labels, which Karpenter reads as the present ones.
-const FORMER_NAMES: [(&str, &str); 5] = [
+/// Other names of labels, which Karpenter or its providers read as the usual ones.
+const OTHER_NAMES: [(&str, &str); 7] = [
+    ("topology.ebs.csi.aws.com/zone", ZONE),
+    ("topology.disk.csi.azure.com/zone", ZONE),
     ("failure-domain.beta.kubernetes.io/zone", ZONE),
     ("failure-domain.beta.kubernetes.io/region", REGION),
     ("beta.kubernetes.io/arch", ARCHITECTURE),
@@ -27,8 +29,8 @@ impl Requirement {
     }
 
     pub fn label(&self) -> &str {
-        let renamed = FORMER_NAMES.iter().find(|(former, _)| *former == self.key);
-        renamed.map_or(&self.key, |(_, present)| present)
+        let renamed = OTHER_NAMES.iter().find(|(other, _)| *other == self.key);
+        renamed.map_or(&self.key, |(_, usual)| usual)
     }
 
     fn bound(&self) -> i64 {

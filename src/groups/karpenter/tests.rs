@@ -112,13 +112,14 @@ fn a_surge_keeps_the_old_type_only_while_the_pool_allows_its_family() {
         requirement(&kept, FAMILY)["minValues"].is_null()
             && kept["metadata"]["labels"][FAMILY].is_null()
     );
-    assert_eq!(
-        kept["spec"]["resources"]["requests"],
-        json!({"cpu": "1500m", "nvidia.com/gpu": "1"})
-    );
+    assert_eq!(kept["spec"]["resources"]["requests"], json!({"nvidia.com/gpu": "1"}));
 
     let moved = surge(&families(json!(["m6i", "m7i"])), &claim(None));
     assert!(requirement(&moved, INSTANCE_TYPE).is_null());
+    assert_eq!(
+        moved["spec"]["resources"]["requests"],
+        json!({"cpu": "1500m", "nvidia.com/gpu": "1"})
+    );
     assert_eq!(
         (&requirement(&moved, FAMILY)["minValues"], &requirement(&moved, ZONE)["values"]),
         (&json!(2), &json!(["eu-west-1a"]))
@@ -148,4 +149,41 @@ fn only_a_budget_of_zero_at_all_times_keeps_drift() {
             kept
         );
     }
+}
+
+#[test]
+fn a_surge_asks_for_nothing_that_its_pool_or_provider_would_refuse() {
+    let mut old = claim(None);
+    let more = [("topology.k8s.aws/zone-id", "euw1-az1"), (CAPACITY_TYPE, "reserved")];
+    old.metadata
+        .labels
+        .get_or_insert_default()
+        .extend(more.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let zones =
+        |key: &str, values: Value| pool(json!([{"key": key, "operator": "In", "values": values}]));
+    let moved = surge(&zones("topology.k8s.aws/zone-id", json!(["euw1-az2"])), &old);
+    assert!(requirement(&moved, ZONE).is_null());
+    assert!(requirement(&moved, "karpenter.k8s.aws/ec2nodeclass").is_null());
+    assert_eq!(moved["metadata"]["labels"]["karpenter.k8s.aws/ec2nodeclass"], "default");
+    assert_eq!(
+        requirement(&moved, CAPACITY_TYPE),
+        &json!({"key": CAPACITY_TYPE, "operator": "NotIn", "values": ["spot"]})
+    );
+
+    let by_disk = "topology.ebs.csi.aws.com/zone";
+    let kept = surge(&zones(by_disk, json!(["eu-west-1b", "eu-west-1a"])), &old);
+    assert_eq!(requirement(&kept, ZONE)["values"], json!(["eu-west-1a"]));
+    assert!(kept["metadata"]["labels"][by_disk].is_null());
+}
+
+#[test]
+fn karpenter_1_0_and_the_azure_provider_are_read() {
+    let mut early = pool(json!([]));
+    early.status = read(json!({"conditions": [{"type": "Ready", "status": "True"}]}));
+    assert_eq!(drift::of(&claim(None), &early, None).0, Drift::UpToDate);
+    let class: NodeClass = read(json!({"status": {"images": [{"id": "/images/2"}]}}));
+    assert_eq!(
+        drift::of(&claim(Some("ImageDrift")), &early, Some(&class)).1,
+        ["image ami-1 -> /images/2"]
+    );
 }
