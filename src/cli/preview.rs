@@ -64,13 +64,13 @@ async fn forecast(
         .iter()
         .flat_map(|flag| Offer::for_flag(flag, fleet, &view, &config.driver_settings));
     offers.for_each(|offer| grants.add(&offer.remedy));
-    let groups = selection.groups.iter().filter_map(|part| fleet.group(&part.group.id));
+    let groups = selection.groups.iter().filter_map(|part| fleet.group(&part.growing().id));
     let reads: Vec<_> = groups
         .filter_map(|group| Some((group, setup.backends.get(group.backend).ok()?)))
         .map(|(group, backend)| async move { (group.id.clone(), backend.quotas(group).await) })
         .collect();
     Forecast::make(&ForecastInputs {
-        selection: selection.clone(),
+        selection: selection.clone(), criteria: config.scope.criteria.clone(),
         driver_settings,
         grants,
         timings: selection.timings.clone(),
@@ -92,8 +92,7 @@ fn is_shown(finding: &&Finding) -> bool {
     match finding.severity {
         Severity::Warning => matches!(
             finding.kind,
-            Command
-                | OtherUpdater
+            Command | Promises | OtherUpdater
                 | Job
                 | Downtime
                 | LeftPod
@@ -115,7 +114,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         cluster: &cluster,
         scope: &config.scope,
         driver_settings: &config.driver_settings,
-        choice: &Default::default(),
+        choice: &Default::default(), can_ask: false,
         now: setup.clock.now(),
     })?
     .with_baseline(&cluster);

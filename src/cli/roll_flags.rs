@@ -1,6 +1,7 @@
 //! The flags that control a roll, and their conversion to `Options`. The doc comments on the flags
 //! are the text of `--help`.
 
+use crate::roll::Handover;
 use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -50,6 +51,11 @@ roll_flags! {
         /// Give each NodePool a disruption budget of 0 nodes while it is rolled, so that Karpenter
         /// consolidates none of its Nodes
         zero_budget,
+        /// Have EKS update its outdated managed node groups, which nothing can pause or undo; the
+        /// cockpit asks unless this is given
+        eks_update,
+        /// Hand the machines back, from the second group of the hand-over to the first
+        undo_handover,
         /// Start an extra pod of a Deployment before evicting its only Ready pod, or a pod that its
         /// PDB would block
         keep_serving,
@@ -100,8 +106,11 @@ roll_flags! {
         /// Replace machines with new ones, or (on Azure) reimage them in place [default: replace]
         #[arg(long, global = true, value_parser = one_of::<Strategy>(&["replace", "reimage"]))]
         pub strategy: Option<Strategy>,
-        /// Upgrade AKS pools to this Kubernetes version; without this flag, only their node image
-        /// is upgraded
+        /// Replace the machines of one EKS managed node group with machines of another
+        #[arg(long, global = true, value_name = "FROM:TO")]
+        pub handover: Option<Handover>,
+        /// Upgrade AKS pools and EKS node groups to this Kubernetes version; without this flag, only
+        /// their image is upgraded
         #[arg(long, global = true, value_name = "VERSION")]
         pub kubernetes_version: Option<Version>,
         /// How many times in a row validation must pass [default: 2]
@@ -215,7 +224,7 @@ impl RollFlags {
             evict_unmanaged: self.evict_unmanaged,
             evict_jobs: self.evict_jobs,
             evict_do_not_disrupt: self.evict_do_not_disrupt,
-            zero_budget: self.zero_budget,
+            zero_budget: self.zero_budget, eks_update: self.eks_update, undo_handover: self.undo_handover, handover: self.handover.clone(),
             keep_serving: self.keep_serving,
             soak: time(self.soak),
             node_estimate: time(self.node_estimate),

@@ -12,4 +12,4 @@ mod target;
 
 pub use connect::{CloudLogin, connect, provider, resources, vault_secret};
 pub use resources::{AKS, AKS_POOL_TAG, COMPUTE, Resource, Resources, Verb};
-pub use target::{AzureLogin, CloudSettings, ConnectError, Provider};
+pub use target::{AzureLogin, CloudSettings, ConnectError, Provider, TemplateVersion};

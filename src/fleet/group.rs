@@ -1,5 +1,6 @@
 //! Groups and their machines, as the cloud reports them.
 
+use super::NodeGroup;
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
@@ -40,6 +41,8 @@ pub struct Group {
     pub label_group: Option<Arc<LabelGroup>>,
     /// Set if Karpenter launches and removes its machines.
     pub node_pool: Option<NodePool>,
+/// Set for an EKS managed node group: EKS's record of it, or why that cannot be read.
+pub eks: Option<Result<Box<NodeGroup>, Fault>>,
     /// True if something else controls the group's size, so no machine may be added or removed.
     pub external_replicas: bool,
     /// True while the cloud runs an operation on the group. Its list of machines is not reliable
@@ -81,7 +84,7 @@ impl Group {
             manager_unknown: None,
             pool: None,
             label_group: None,
-            node_pool: None,
+            node_pool: None, eks: None,
             external_replicas: false,
             busy: false,
             deletion_delay: jiff::SignedDuration::ZERO,
@@ -119,7 +122,9 @@ impl Group {
         self.is_dynamic_pool() && machine.lifecycle == Lifecycle::Pending
     }
 
-    /// The lowest target size that the group accepts.
+    pub fn node_group(&self) -> Option<&NodeGroup> { self.eks.as_ref()?.as_deref().ok() }
+
+/// The lowest target size that the group accepts.
     pub fn floor(&self) -> u32 {
         if self.capabilities.has_limits() { self.min } else { 0 }
     }

@@ -58,9 +58,25 @@ impl Status {
         group: &Group,
         instance: &Instance,
         cluster: &ClusterView,
-        criteria: &UpdateCriteria,
-    ) -> (Self, String) {
-        let stale = |reason: &str| (Self::NeedsUpdate, reason.to_owned());
+        criteria: &UpdateCriteria, ) -> (Self, String) {
+let own = Self::without_eks(group, instance, cluster, criteria);
+let (node, asked) = (cluster.node_of(&instance.id), criteria.kubernetes_version);
+let node_group = match (&group.eks, own.0) {
+ (Some(Ok(node_group)), Self::UpToDate | Self::NeedsUpdate) => node_group,
+ (Some(Err(fault)), Self::UpToDate) => return (Self::Unknown, format!("its group cannot be read from EKS ({})", fault.kind.label())),
+ _ => return own,
+};
+let behind = node_group.left_behind(instance, node).into_iter().chain(node_group.old_kubelet(node, asked));
+match (behind.chain(node_group.reasons(asked)).collect::<Vec<_>>(), own.0) {
+ (reasons, _) if !reasons.is_empty() => (Self::NeedsUpdate, reasons.join("; ")),
+ (_, Self::NeedsUpdate) => own,
+ _ => node_group.doubt().map_or((Self::UpToDate, node_group.present().to_string()), |why| (Self::Unknown, why)),
+}
+}
+
+/// The status as far as a replacement in the same group could change it. That leaves out what only EKS
+/// knows, because its Auto Scaling group launches from EKS's own copy of the template.
+pub fn without_eks(group: &Group, instance: &Instance, cluster: &ClusterView, criteria: &UpdateCriteria) -> (Self, String) { let stale = |reason: &str| (Self::NeedsUpdate, reason.to_owned());
         let node = cluster.node_of(&instance.id);
         if let Some(pool) = &group.pool {
             return Self::in_pool(pool, node, criteria);
@@ -138,7 +154,7 @@ impl Status {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UpdateCriteria {
     pub force: bool,
-    /// The Kubernetes version that AKS pools should run.
+    /// The Kubernetes version that AKS pools and EKS node groups should run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<Version>,
     /// A machine is outdated if its boot record has a different `release` or `bootstrap` from

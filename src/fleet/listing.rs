@@ -1,5 +1,6 @@
 //! Every group and every Node with its status and health, as `status` and the cockpit list them.
 
+use super::NodeGroup;
 use serde::Serialize;
 
 use super::{
@@ -36,7 +37,7 @@ pub struct GroupStatus {
     pub other_owner: Option<NodeOwner>,
     pub health: GroupHealth,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<Pool>,
+    pub pool: Option<Pool>, #[serde(skip_serializing_if = "Option::is_none")] pub node_group: Option<NodeGroup>,
     pub notes: Vec<String>,
     pub unread: Vec<String>,
     pub instances: Vec<InstanceStatus>,
@@ -209,14 +210,14 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
         )
     };
     let mut instances: Vec<_> = group.all_living().map(status_of).collect();
-    let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
+    let node_group = group.node_group();
+let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
     let status = if instances.iter().any(|instance| instance.status.is_stale())
-        || group.pool.as_ref().is_some_and(pool_is_stale)
+        || group.pool.as_ref().is_some_and(pool_is_stale) || node_group.is_some_and(|it| !it.reasons(criteria.kubernetes_version).is_empty())
     {
         Status::NeedsUpdate
     } else if instances.iter().any(|instance| instance.status == Status::Unknown)
-        || group.selects_no_node()
-    {
+        || group.selects_no_node() || group.eks.as_ref().is_some_and(|it| it.as_ref().map_or(true, |it| it.doubt().is_some())) {
         Status::Unknown
     } else {
         Status::UpToDate
@@ -237,7 +238,7 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
         min: group.min,
         target: group.target,
         max: group.max,
-        spec: group.spec.label.clone(),
+        spec: node_group.map_or(group.spec.label.clone(), |it| it.present().to_string()), node_group: node_group.cloned(),
         kind: group.kind.clone(),
         managed_by: group.manager,
         pool: group.pool.clone(),
@@ -246,7 +247,7 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
             .iter()
             .cloned()
             .chain(group.selects_no_node().then(|| SELECTS_NO_NODE.to_owned()))
-            .chain(fence_note(group, cluster))
+            .chain(fence_note(group, cluster)) .chain(node_group.iter().flat_map(|it| &it.health_issues).map(|issue| format!("EKS reports a health issue: {issue}")))
             .collect(),
         unread: group.unread.clone(),
         instances,

@@ -1,5 +1,6 @@
 //! Who owns a Node that is in none of the fleet's groups, as its labels and annotations suggest.
 
+use super::NODE_GROUP_LABEL;
 use std::fmt;
 
 use super::{backend_id::GroupKind, node::Node};
@@ -33,7 +34,7 @@ impl NodeOwner {
             (Self::Fargate, None)
         } else if label("type") == Some("virtual-kubelet") {
             (Self::VirtualKubelet, None)
-        } else if let Some(group) = label("eks.amazonaws.com/nodegroup") {
+        } else if let Some(group) = label(NODE_GROUP_LABEL) {
             (Self::Eks, Some(group))
         } else if let Some(pool) = label("cloud.google.com/gke-nodepool") {
             (Self::Gke, Some(pool))

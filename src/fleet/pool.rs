@@ -1,5 +1,6 @@
 //! Managed node pools: groups that their own controller upgrades, such as AKS agent pools.
 
+use super::NodeGroupUpdate;
 use std::fmt;
 
 use jiff::SignedDuration;
@@ -78,13 +79,14 @@ pub enum PoolUpgrade {
     /// A Kubernetes upgrade, which also installs the latest node image.
     Kubernetes(Version),
     NodeImage(String),
-}
+/// An update of an EKS managed node group.
+NodeGroup(Box<NodeGroupUpdate>), }
 
 impl fmt::Display for PoolUpgrade {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kubernetes(version) => write!(f, "Kubernetes {version}"),
-            Self::NodeImage(image) => write!(f, "node image {image}"),
+            Self::NodeImage(image) => write!(f, "node image {image}"), Self::NodeGroup(update) => update.fmt(f),
         }
     }
 }

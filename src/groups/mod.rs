@@ -5,6 +5,7 @@ pub mod aws_asg;
 pub mod azure_vmss;
 mod backend;
 mod connected_backends;
+pub mod eks;
 pub mod karpenter;
 pub mod label;
 pub mod on_demand;
@@ -26,7 +27,7 @@ type Connect = fn(&CloudLogin) -> Option<Arc<dyn GroupBackend>>;
 /// service must be listed after the kind of group that it is built on.
 const BACKENDS: &[Connect] = &[
     #[cfg(feature = "aws")]
-    aws_asg::connect,
+    eks::connect,
     #[cfg(feature = "azure")]
     azure_vmss::connect,
     #[cfg(feature = "azure")]

@@ -1,5 +1,6 @@
 //! The points at which a roll waits for a person.
 
+use crate::fleet::EKS_BREAKS_PROMISES;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -178,10 +179,12 @@ pub(super) fn consent(
     // the machines that clean-up removes. Nor does a drain that a person has asked for.
     let is_asked_for = machine_run.slot == Slot::Drain
         && (!roll.driver_settings.one_at_a_time || roll.is_added_drain(machine_run.id()));
-    let by_driver = roll.aborting
+    // Only a flag or a person lets EKS update a group, because nothing can stop that.
+let is_by_eks = |run: &GroupRun| run.selection.eks_update().is_some() && run.machine_run(machine_run.id()).is_some();
+let must_ask = stage == Stage::Upgrade && !roll.options().eks_update() && roll.groups.iter().any(is_by_eks);
+let by_driver = roll.aborting
         || is_asked_for
-        || roll.driver_settings.mode == Mode::Auto
-        || (is_approved && covers(&machine_run.approvals.approved_losses));
+        || (roll.driver_settings.mode == Mode::Auto && !must_ask) || (is_approved && covers(&machine_run.approvals.approved_losses));
     let is_seconded = || {
         machine_run.approvals.seconded == Some(stage)
             && covers(&machine_run.approvals.seconded_losses)
@@ -232,7 +235,8 @@ fn approval(
     for each in covered {
         effects.push(match (each, node) {
             (Stage::Surge, _) => {
-                format!("Launch a machine on {} in {group} and validate it.", run.selection.spec.label)
+                let growing = &run.selection.growing().name;
+                format!("Launch a machine on {} in {growing} and validate it.", run.selection.spec.label)
             }
             (Stage::Drain, Some(node)) => {
                 let facts = DrainFacts::of(roll, id, node, cluster);
@@ -242,6 +246,11 @@ fn approval(
             }
             (Stage::Drain, None) => {
                 format!("No Node is known for {id}. The roll will hold, unless the machine never joined the cluster.")
+            }
+            (Stage::Upgrade, _) if let Some(to) = run.selection.eks_update() => {
+                warnings.extend(EKS_BREAKS_PROMISES.map(String::from));
+                let machines = count(run.selection.size as usize, "machine");
+                format!("EKS drains and replaces all {machines} of {group}, to {to}.")
             }
             (Stage::Upgrade, _) => {
                 let Delegation { controller, can_abort, .. } = &run.selection.delegation;
@@ -288,7 +297,8 @@ fn approval(
         warnings.push("--cloudonly: nothing is drained or validated.".to_owned());
     }
     let action = match stage {
-        Stage::Upgrade => format!("upgrade pool {group}"),
+        Stage::Upgrade if run.selection.eks_update().is_some() => format!("have EKS update {group}"),
+Stage::Upgrade => format!("upgrade pool {group}"),
         Stage::Validate if machine_run.renewed_at().is_some() => {
             format!("validate the cluster with {id}")
         }

@@ -3,6 +3,8 @@
 //! These types are stored. A change that would make an older record unreadable needs a new format
 //! version and a migration.
 
+use super::GroupSizes;
+use crate::fleet::{UpdatePhase, UpdateStep};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -359,7 +361,13 @@ pub enum Event {
         node: NodeName,
         step: PoolStep,
     },
-    ValidationPassed {
+    /// EKS's update of a node group has reached this phase.
+UpdatePhaseSeen { group: GroupName, phase: UpdatePhase },
+/// What EKS's update has done with this machine.
+UpdateStepSeen { group: GroupName, instance: InstanceId, step: UpdateStep },
+/// The sizes that a hand-over leaves its two groups with. They are meant to stay.
+SizesLeft { group: GroupName, sizes: Vec<GroupSizes> },
+ValidationPassed {
         instance: InstanceId,
     },
     ValidationFailed {

@@ -13,6 +13,7 @@ mod event;
 mod extra_pod;
 mod forecast;
 mod format;
+mod handover;
 mod hold;
 mod jobs;
 mod kubectl_flags;
@@ -20,6 +21,7 @@ mod left_pods;
 mod machine_filter;
 mod narrate;
 mod new_node_fit;
+mod node_groups;
 mod node_pools;
 mod offer;
 mod offers;
@@ -60,6 +62,7 @@ pub use forecast::{
     EvictionOutlook, Finding, Forecast, ForecastInputs, Kind as FindingKind, Severity, rollback,
     unknown_node,
 };
+pub use handover::{GroupSizes, Handover};
 pub use hold::{Cause, Hold, Reason};
 pub use kubectl_flags::KubectlFlags;
 pub use machine_filter::MachineFilter;

@@ -1,5 +1,6 @@
 //! Describes events and effects as text, for the cockpit's log and for plain output.
 
+use crate::fleet::UpdateStep;
 use std::fmt;
 
 use super::{
@@ -17,8 +18,7 @@ impl fmt::Display for Effect {
         match self {
             Self::Group { group, change } => {
                 let group = &group.name;
-                match change {
-                    GroupChange::Resize { from, to } => {
+                match change.plain() { GroupChange::Resize { from, to } => {
                         write!(f, "resize {group} from {from} to {to}")
                     }
                     GroupChange::SetLimit { limit, from, to } => {
@@ -59,7 +59,9 @@ impl fmt::Display for Effect {
                     }
                     GroupChange::Reimage { instance } => write!(f, "reimage {instance}"),
                     GroupChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
-                    GroupChange::CreateMachine { name, .. } => {
+                    GroupChange::UpdateNodeGroup { to, .. } => write!(f, "update {group} to {to}"),
+GroupChange::ThroughEks { .. } => write!(f, "change the sizes of {group}"),
+GroupChange::CreateMachine { name, .. } => {
                         write!(f, "create machine {name} in {group}")
                     }
                     GroupChange::RunCommand(facts) => {
@@ -387,7 +389,12 @@ impl Event {
             Self::PoolNodeSeen { node, step: PoolStep::Upgraded, .. } => {
                 format!("{node} is Ready on the new version")
             }
-            Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
+            Self::UpdatePhaseSeen { group, phase } => format!("EKS's update of {group} is in the phase {phase}"),
+Self::UpdateStepSeen { group, instance, step: UpdateStep::Joined } => format!("{instance} has joined {group}"),
+Self::UpdateStepSeen { instance, step: UpdateStep::Draining, .. } => format!("EKS is draining {instance}"),
+Self::UpdateStepSeen { instance, step: UpdateStep::Terminated, .. } => format!("{instance} is terminated"),
+Self::SizesLeft { sizes, .. } => format!("the hand-over leaves {}", sizes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
+Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
             Self::Ended { ending: Ending::Partial } => "the roll ended with work left".to_owned(),
             Self::Ended { ending: Ending::Aborted } => {
                 "the roll is aborted and cleaned up".to_owned()

@@ -1,6 +1,7 @@
 //! The options of a roll. Only the options that the user set are stored, so that a resumed roll
 //! keeps them unless the user sets them again.
 
+use super::Handover;
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use jiff::{SignedDuration, Timestamp};
@@ -201,6 +202,8 @@ macro_rules! options {
             pub leave_pods: Option<Vec<LabelSelector>>,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub kubectl: Option<KubectlFlags>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub handover: Option<Handover>,
             /// These override `drain_timeout`.
             #[serde(skip_serializing_if = "BTreeMap::is_empty")]
             pub drain_timeouts: BTreeMap<GroupName, SignedDuration>,
@@ -223,6 +226,7 @@ macro_rules! options {
                     forced: self.forced.or(fallback.forced),
                     drain_timeouts: self.drain_timeouts,
                     kubectl: self.kubectl.or(fallback.kubectl.clone()),
+                    handover: self.handover.or(fallback.handover.clone()),
                     leave_pods: self.leave_pods.or(fallback.leave_pods.clone()),
                     groups: self.groups,
                     hooks: self.hooks.or(fallback.hooks.clone()),
@@ -263,6 +267,8 @@ options! {
     evict_jobs: bool = false,
     evict_do_not_disrupt: bool = false,
     zero_budget: bool = false,
+    eks_update: bool = false,
+    undo_handover: bool = false,
     keep_serving: bool = false,
     include_protected: bool = false,
     allow_managed: bool = false,

@@ -59,7 +59,7 @@ impl Roll {
         for run in
             due.filter(|run| !run.selection.is_delegated() && run.selection.command.is_none())
         {
-            let Some(group) = fleet.group(&run.selection.group.id) else { continue };
+            let Some(group) = &run.selection.group_in(fleet) else { continue };
             check_settings(group, driver_settings)?;
             check_method(group, &self.scope, driver_settings)?;
             if run.selection.external_replicas

@@ -118,7 +118,7 @@ impl fmt::Display for Scope {
     }
 }
 
-fn is_called(group: &Group, name: &GroupName) -> bool {
+pub(super) fn is_called(group: &Group, name: &GroupName) -> bool {
     group.name == *name
         || group.id.as_ref() == name.as_ref()
         || group.short_id.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(name.as_ref()))

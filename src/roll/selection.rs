@@ -1,5 +1,8 @@
 //! The machines that a roll replaces, in their order, and the checks that a group can be rolled.
 
+use crate::fleet::{CloudGroupId, Fleet, NodeGroupUpdate};
+use super::handover;
+use std::borrow::Cow;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
@@ -62,7 +65,8 @@ pub struct GroupSelection {
     /// Set for a label group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandTerms>,
-}
+/// Set for a hand-over: the group in which the new machines are launched.
+#[serde(default, skip_serializing_if = "Option::is_none")] pub sibling: Option<GroupRef>, }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SelectedMachine {
@@ -140,7 +144,7 @@ impl GroupSelection {
             delegation: Delegation::of_format_1(),
             external_replicas: group.external_replicas,
             surge: None,
-            command: group.label_group.as_ref().and_then(|it| it.command),
+            command: group.label_group.as_ref().and_then(|it| it.command), sibling: None,
         }
     }
 
@@ -148,7 +152,25 @@ impl GroupSelection {
         self.upgrade.is_some()
     }
 
-    pub fn is_drain(&self) -> bool {
+    /// The update, if EKS makes it.
+pub fn eks_update(&self) -> Option<&NodeGroupUpdate> { if let Some(PoolUpgrade::NodeGroup(to)) = &self.upgrade { Some(to) } else { None } }
+
+/// The group, and in a hand-over also its sibling.
+pub fn references(&self) -> impl Iterator<Item = &GroupRef> { [&self.group].into_iter().chain(&self.sibling) }
+
+pub fn includes(&self, id: &CloudGroupId) -> bool { self.references().any(|it| it.id == *id) }
+
+/// The group in which new machines are launched.
+pub fn growing(&self) -> &GroupRef { self.sibling.as_ref().unwrap_or(&self.group) }
+
+/// The group as the rules see it. In a hand-over it also has its sibling's machines.
+pub fn group_in<'a>(&self, fleet: &'a Fleet) -> Option<Cow<'a, Group>> {
+let group = fleet.group(&self.group.id)?;
+let sibling = self.sibling.as_ref().and_then(|it| fleet.group(&it.id));
+Some(sibling.map_or(Cow::Borrowed(group), |sibling| Cow::Owned(handover::joined(group, sibling))))
+}
+
+pub fn is_drain(&self) -> bool {
         drain_group::is_drain(&self.group)
     }
 
@@ -158,6 +180,8 @@ impl GroupSelection {
         let asked = chosen.or(driver_settings.options.pace(&self.group.name)).allowance(self.size);
         match asked {
             _ if self.role == Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
+// With no surge, the group that is being emptied would replace its own machine.
+_ if self.sibling.is_some() => Allowance { surge: asked.surge.max(1), unavailable: 0 },
             Allowance { unavailable, .. }
                 if driver_settings.cloud_only
                     || self.external_replicas

@@ -1,5 +1,6 @@
 //! The scenario file, which describes a simulated fleet and its workloads.
 
+use crate::roll::Handover;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -39,7 +40,9 @@ pub struct Scenario {
     /// If true, the demo starts with `--keep-serving` on, unless a flag or a setting says otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_serving: bool,
-    /// If set, the demo runs a plan instead of a single roll.
+    /// If set, the demo makes this hand-over, unless a flag or a setting names another.
+#[serde(skip_serializing_if = "is_default")] pub handover: Option<Handover>,
+/// If set, the demo runs a plan instead of a single roll.
     #[serde(skip_serializing)]
     pub maintenance: Option<Maintenance>,
 }
@@ -78,7 +81,7 @@ impl Default for Scenario {
             pod_stop: SignedDuration::from_secs(5),
             groups: Vec::new(),
             workloads: Vec::new(),
-            keep_serving: false,
+            keep_serving: false, handover: None,
             maintenance: None,
         }
     }

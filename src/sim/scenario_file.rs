@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The built-in scenarios. The first one is the default.
-pub(super) const BUILT_IN: [(&str, &str); 11] = [
+pub(super) const BUILT_IN: [(&str, &str); 13] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("keep-serving", include_str!("../../assets/scenarios/keep-serving.yaml")),
@@ -24,7 +24,8 @@ pub(super) const BUILT_IN: [(&str, &str); 11] = [
     ("aks", include_str!("../../assets/scenarios/aks.yaml")),
     ("bare-metal", include_str!("../../assets/scenarios/bare-metal.yaml")),
     ("karpenter", include_str!("../../assets/scenarios/karpenter.yaml")),
-    ("plan", include_str!("../../assets/scenarios/plan.yaml")),
+    ("eks", include_str!("../../assets/scenarios/eks.yaml")), ("eks-handover", include_str!("../../assets/scenarios/eks-handover.yaml")),
+("plan", include_str!("../../assets/scenarios/plan.yaml")),
 ];
 
 impl GroupSpec {

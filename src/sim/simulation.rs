@@ -82,7 +82,8 @@ impl Sim {
         let port =
             Arc::new(Port { core: self.core.clone(), person: driver_settings.driver.clone() });
         let state = self.core.state();
-        if state.scenario.keep_serving {
+        let handover = &mut driver_settings.options.handover; *handover = handover.take().or(state.scenario.handover.clone());
+if state.scenario.keep_serving {
             driver_settings.options.keep_serving.get_or_insert(true);
         }
         Setup {

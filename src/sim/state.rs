@@ -184,8 +184,13 @@ pub struct SimGroup {
     pub provider_id: fn(String) -> Option<String>,
     pub(super) launch_at: Option<Timestamp>,
     /// When the group's own controller removes each machine that it has chosen.
-    pub(super) removals: BTreeMap<InstanceId, Timestamp>,
-}
+    pub(super) removals: BTreeMap<InstanceId, Timestamp>, pub(super) eks_update: Option<EksUpdate>, }
+
+/// An update that EKS is running.
+#[derive(Clone, Copy)]
+pub(super) struct EksUpdate {
+/// The group's target size and maximum before it.
+pub size: u32, pub max: u32, pub progress_at: Timestamp }
 
 pub struct SimOperation {
     /// The group's index in `State::groups`.
@@ -216,7 +221,10 @@ pub trait Model: Sync {
     /// specific to this kind.
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group;
 
-    /// Returns the cloud's name for a zone. Zones are numbered from 1.
+    /// Runs once the scenario's machines exist.
+fn finish_creating(&self, _group: &mut SimGroup) {}
+
+/// Returns the cloud's name for a zone. Zones are numbered from 1.
     fn zone_name(&self, region: &str, number: u8) -> String;
 
     /// Chooses the IDs and the type of a new machine. `name` is set only for

@@ -1,5 +1,6 @@
 //! Finds the AWS region and the cluster name from the Nodes and the tags of Auto Scaling groups.
 
+use crate::cloud::target::TemplateVersion;
 use std::{collections::BTreeSet, sync::Arc};
 
 use aws_config::{
@@ -21,8 +22,7 @@ use crate::{
 pub struct AwsCluster {
     pub connection: Connection,
     pub cluster: ClusterName,
-    pub account: Option<AccountId>,
-}
+    pub account: Option<AccountId>, pub eks_template_version: TemplateVersion, }
 
 pub async fn connect(
     target: &CloudSettings,
@@ -92,7 +92,7 @@ pub async fn connect(
         Arc::new(AwsCluster {
             connection,
             cluster: location.cluster.clone(),
-            account: location.account.clone(),
+            account: location.account.clone(), eks_template_version: target.eks_template_version.unwrap_or_default(),
         }),
         location,
     ))

@@ -280,6 +280,10 @@ impl Dialog {
             .zip(instance.as_ref())
             .is_some_and(|(run, id)| run.has_terminated(id));
         let (what, effect) = match &instance {
+            _ if roll.group(&group).is_some_and(|run| run.selection.eks_update().is_some()) => (
+                format!("node group {group}"),
+                "Nothing stops an update that EKS has begun. rollcage follows it to its end.",
+            ),
             _ if roll.group(&group).is_some_and(|run| run.selection.is_delegated()) => (
                 format!("pool {group}"),
                 "If the pool is being upgraded, rollcage aborts the upgrade where possible. Its machines then stay on mixed versions.",

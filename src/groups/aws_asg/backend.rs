@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{activities, balancers, changes, drift, groups, hazards, kind::BACKEND, quota};
 use crate::{
-    cloud::{CloudLogin, aws::AwsCluster},
+    cloud::{ aws::AwsCluster},
     fleet::{
         Activity, BackendId, BalancerHealth, Fault, Group, GroupRef, Operation, OperationEnd, Poll,
         Quota, Quotas,
@@ -16,16 +16,13 @@ use crate::{
     roll::{Change, GroupChange},
 };
 
-struct AutoScaling {
+pub struct AutoScaling {
     aws: Arc<AwsCluster>,
     templates: Arc<drift::Cache>,
     census: Arc<quota::RunningMachinesCache>,
 }
 
-pub fn connect(login: &CloudLogin) -> Option<Arc<dyn GroupBackend>> {
-    let aws = login.aws.clone()?;
-    Some(Arc::new(AutoScaling { aws, templates: Arc::default(), census: Arc::default() }))
-}
+impl AutoScaling { pub fn new(aws: Arc<AwsCluster>) -> Self { Self { aws, templates: Arc::default(), census: Arc::default() } } }
 
 #[async_trait]
 impl GroupBackend for AutoScaling {

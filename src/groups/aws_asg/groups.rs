@@ -149,7 +149,7 @@ fn bare_group(group: &AutoScalingGroup, wanted: &Wanted) -> Result<Group, Fault>
         max,
         pool: None,
         label_group: None,
-        node_pool: None,
+        node_pool: None, eks: None,
         external_replicas: false,
         busy: false,
         deletion_delay: SignedDuration::ZERO,

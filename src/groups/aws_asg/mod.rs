@@ -19,5 +19,5 @@ mod kind;
 mod quota;
 
 #[cfg(feature = "aws")]
-pub use backend::connect;
+pub(super) use {backend::AutoScaling, groups::read_size};
 pub use kind::*;

@@ -354,7 +354,7 @@ fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fa
         manager_unknown: None,
         pool: None,
         label_group: None,
-        node_pool: None,
+        node_pool: None, eks: None,
         suspended: Default::default(),
         balancers: Vec::new(),
         launch_failure: None,

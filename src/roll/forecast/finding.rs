@@ -1,5 +1,6 @@
 //! One thing that a forecast has found.
 
+use crate::fleet::{InstanceId, NodeName};
 use serde::Serialize;
 
 use super::eviction::EvictionOutlook;
@@ -63,8 +64,7 @@ pub enum Kind {
     Command,
     OtherUpdater,
     DriftBudget,
-    Expiry,
-}
+    Expiry, Promises, NodeGroup, }
 
 impl Finding {
     pub(super) fn new(severity: Severity, kind: Kind, message: String) -> Self {
@@ -113,5 +113,37 @@ impl Severity {
             Self::NotChecked => "? not checked",
             Self::Note => "· note",
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MachineForecast {
+    pub group: GroupName,
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub findings: Vec<Finding>,
+    pub pods: Vec<PodVerdict>,
+}
+
+impl MachineForecast {
+    pub fn is_blocked(&self) -> bool {
+        self.findings.iter().any(Finding::blocks)
+    }
+
+    /// Returns true if the drain has to wait for an operator, a PDB or a Job, or takes a workload down.
+    pub fn needs_attention(&self) -> bool {
+        let matters = |kind| {
+            matches!(
+                kind,
+                Kind::Eviction
+                    | Kind::Job
+                    | Kind::Downtime
+                    | Kind::LeftPod
+                    | Kind::Placement
+                    | Kind::ExtraPod
+                    | Kind::Returning
+            )
+        };
+        self.findings.iter().any(|each| each.severity == Severity::Warning && matters(each.kind))
     }
 }

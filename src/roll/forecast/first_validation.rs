@@ -25,7 +25,7 @@ pub fn findings(
             && !failure.is_of_a_launch(fleet)
             && failure.group_id.as_ref().is_none_or(|id| {
                 fleet.control_plane().any(|group| group.id == *id)
-                    || validated().any(|part| part.group.id == *id && !part.is_delegated())
+                    || validated().any(|part| part.includes(id) && !part.is_delegated())
             })
     };
     let finding = |failure: Failure| {

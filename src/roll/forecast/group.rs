@@ -16,11 +16,11 @@ pub fn findings(
     driver_settings: &DriverSettings,
     quotas: Option<&Quotas>,
 ) -> Vec<Finding> {
-    let name = &group.name;
+    let (name, growing) = (&group.name, &part.growing().name);
     let surge = part.allowance(driver_settings).surge.min(part.machines.len() as u32);
     let mut findings = Vec::new();
     if !part.is_delegated() && surge > 0 {
-        if group.capabilities.has_limits() && group.target + surge > group.max {
+        if group.capabilities.has_limits() && part.sibling.is_none() && group.target + surge > group.max {
             let message = format!(
                 "The maximum size of {name} will be raised from {} for the surge, and restored afterwards.",
                 group.max
@@ -31,14 +31,15 @@ pub fn findings(
             .extend(quotas.iter().flat_map(|quotas| &quotas.quotas).map(|quota| match &quota.left {
             Ok((fit, figures)) if *fit < surge => {
                 let less = match fit {
-                    0 => format!(
+                        0 if part.sibling.is_some() => "A hand-over always surges.".to_owned(),
+                        0 => format!(
                         "With --max-surge 0, the group has one fewer than its {} during each replacement.",
                         count(group.target as usize, "machine")
                     ),
                     _ => format!("--max-surge {fit} would fit."),
                 };
                 let message = format!(
-                    "{name} has {} for {fit} more, but the surge needs {surge}: {figures}. {less}",
+                    "{growing} has {} for {fit} more, but the surge needs {surge}: {figures}. {less}",
                     quota.what
                 );
                 Finding {
@@ -49,11 +50,11 @@ pub fn findings(
             Ok((fit, figures)) => Finding::new(
                 Severity::Note,
                 Kind::Room,
-                format!("{name} has {} for {fit} more: {figures}.", quota.what),
+                format!("{growing} has {} for {fit} more: {figures}.", quota.what),
             ),
             Err(why) => Finding::not_checked(
                 Kind::Room,
-                format!("rollcage cannot tell whether {name} has enough {} to surge: {why}.", quota.what),
+                format!("rollcage cannot tell whether {growing} has enough {} to surge: {why}.", quota.what),
             ),
         }));
     }

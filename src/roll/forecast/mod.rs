@@ -8,6 +8,7 @@ mod first_validation;
 mod group;
 mod label_group;
 mod neighbours;
+mod node_group;
 mod node_pool;
 mod placement;
 mod pods;
@@ -16,10 +17,12 @@ mod scheduler;
 mod scheduler_model;
 mod simulation;
 
+use crate::fleet::UpdateCriteria;
 use std::collections::BTreeMap;
 
-pub use eviction::{EvictionOutlook, verdict};
-pub use finding::{Finding, Kind, PodVerdict, Severity};
+pub use eviction::{EvictionOutlook, Verdict, verdict};
+pub use node_group::update_blocker;
+pub use finding::{Finding, Kind, MachineForecast, Severity};
 pub use group::rollback;
 use jiff::{SignedDuration, Timestamp};
 pub use scheduler_model::SchedulerModel;
@@ -49,42 +52,11 @@ pub struct Forecast {
     pub measured: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct MachineForecast {
-    pub group: GroupName,
-    pub instance: InstanceId,
-    pub node: Option<NodeName>,
-    pub findings: Vec<Finding>,
-    pub pods: Vec<PodVerdict>,
-}
-
-impl MachineForecast {
-    pub fn is_blocked(&self) -> bool {
-        self.findings.iter().any(Finding::blocks)
-    }
-
-    /// Returns true if the drain has to wait for an operator, a PDB or a Job, or takes a workload down.
-    pub fn needs_attention(&self) -> bool {
-        let matters = |kind| {
-            matches!(
-                kind,
-                Kind::Eviction
-                    | Kind::Job
-                    | Kind::Downtime
-                    | Kind::LeftPod
-                    | Kind::Placement
-                    | Kind::ExtraPod
-                    | Kind::Returning
-            )
-        };
-        self.findings.iter().any(|each| each.severity == Severity::Warning && matters(each.kind))
-    }
-}
 
 /// Everything that is needed to compute a forecast.
 pub struct ForecastInputs {
     pub selection: Selection,
-    pub driver_settings: DriverSettings,
+    pub driver_settings: DriverSettings, pub criteria: UpdateCriteria,
     pub grants: Grants,
     pub timings: Timings,
     pub fleet: Fleet,
@@ -118,7 +90,9 @@ impl Forecast {
         } = inputs;
         let simulation =
             DrainSimulation { cluster, options: &driver_settings.options, grants, now: *now };
-        let (mut forecast, mut scheduler) = (
+        let (options_of_eks, no_grants) = (node_group::options_of_eks(&driver_settings.options), Grants::default());
+let by_eks = DrainSimulation { options: &options_of_eks, grants: &no_grants, ..simulation };
+let (mut forecast, mut scheduler) = (
             Self { at: *now, measured: timings.is_measured(), ..Self::default() },
             SchedulerModel::of(cluster),
         );
@@ -126,7 +100,7 @@ impl Forecast {
             let drained = part
                 .is_drain()
                 .then(|| drain_group(part.machines.iter().map(|each| &each.instance), cluster));
-            let Some(group) = drained.as_ref().or(fleet.group(&part.group.id)) else { continue };
+            let found = part.group_in(fleet); let Some(group) = drained.as_ref().or(found.as_deref()) else { continue };
             let allowance = part.allowance(driver_settings);
             if part.is_drain() {
                 // A drain cordons all its Nodes before it evicts a pod.
@@ -137,8 +111,8 @@ impl Forecast {
                     group,
                     cluster,
                     driver_settings,
-                    quotas.get(&group.id),
-                ));
+                    quotas.get(&part.growing().id), ));
+ forecast.findings.extend(node_group::handover_findings(part, fleet, cluster, &driver_settings.options, &inputs.criteria));
                 forecast.findings.extend(label_group::findings(group, selection, fleet, cluster));
                 forecast.findings.extend(node_pool::findings(
                     part,
@@ -184,8 +158,9 @@ impl Forecast {
                     }
                     other => other,
                 };
-                let (mut findings, pods) = node
-                    .map(|node| simulation.drain(&mut scheduler, group, machine, node, newcomer))
+                let (mut findings, pods) = node.map(|node| match part.eks_update() {
+Some(_) => by_eks.drain_by_eks(&mut scheduler, group, machine, node),
+None => simulation.drain(&mut scheduler, group, machine, node, newcomer) })
                     .unwrap_or_default();
                 if group.role != Role::Bastion
                     && !driver_settings.cloud_only
@@ -205,7 +180,8 @@ impl Forecast {
                     pods: if inputs.lists_pods { pods } else { Vec::new() },
                 });
             }
-            if !inputs.has_started && !part.is_drain() {
+            forecast.findings.extend(node_group::update_findings(part, group, &outlooks, quotas.get(&group.id), inputs.has_started));
+if !inputs.has_started && !part.is_drain() {
                 outlooks.sort_by_key(MachineForecast::is_blocked);
             }
             forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);

@@ -180,7 +180,8 @@ impl GroupRules<'_> {
         self.give_back_surge()?;
         // Only now, so that Karpenter does not move pods to a surge machine that is about to go.
         self.lift_fence()?;
-        // If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
+        if run.selection.sibling.is_some() { return self.close_handover(); }
+// If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
         // zones and resumes rebalancing in the next window.
         let postpones_rebalancing = !run.queue.parked.is_empty() && group.overfull_zone().is_some();
         if !postpones_rebalancing {
@@ -215,10 +216,10 @@ impl GroupRules<'_> {
     }
 
     /// Resumes the process if this roll suspended it and it is still suspended.
-    fn resume(&self, process: Process) -> Flow {
+    pub(super) fn resume(&self, process: Process) -> Flow {
         // A budget that someone has removed leaves rollcage's annotation behind.
         let has_trace = self.group.suspended.contains(&process) || process == Process::Disruption;
-        if self.run.to_undo.suspended.contains(&process) && has_trace {
+        if self.suspended_by_roll().contains(&process) && has_trace {
             return self.change(GroupChange::Resume { process });
         }
         Ok(())
@@ -275,7 +276,7 @@ impl GroupRules<'_> {
             return Ok(());
         }
         let floor = group.target.saturating_sub(run.capacity.surplus).max(group.floor());
-        self.cancel_launches(run.capacity.surplus)?;
+        self.growing().cancel_launches(run.capacity.surplus)?;
         // A warm pool machine that was deferred may have become one of this roll's surge machines
         // since.
         let is_settled = |machine_run: &MachineRun| {

@@ -204,7 +204,7 @@ impl GroupRules<'_> {
             });
         }
         if run.capacity.withdrawing {
-            self.cancel_launches(run.free_surplus())?;
+            self.growing().cancel_launches(run.free_surplus())?;
             return record(Event::SurgeWithdrawn { group: run.name().clone() });
         }
         Ok(())

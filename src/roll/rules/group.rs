@@ -23,8 +23,8 @@ impl<'a> Evaluation<'a> {
             Ok(read) => read,
             Err(need) => return decision.take(Err(need), Some(run), None),
         };
-        let group_rules = self.await_own_writes(run, fleet, read).and_then(|()| {
-            match fleet.group(&run.selection.group.id) {
+        let group = run.selection.group_in(fleet);
+let group_rules = self.await_own_writes(run, fleet, group.as_deref(), read).and_then(|()| { match group.as_deref() {
                 Some(group) if !run.deleted => {
                     Ok(GroupRules { eval: self, fleet, read, run, group })
                 }
@@ -121,14 +121,14 @@ impl GroupRules<'_> {
                 to: group.target,
             });
         }
-        self.notice_overwritten_growth()?;
+        self.check_sibling_exists()?; self.growing().notice_overwritten_growth()?;
         self.restore_capacity()?;
         if let Some(rollback) = run.spec.rollback.clone().filter(|_| !run.dropped) {
             return self.change(rollback);
         }
         if is_ours && !run.dropped {
             self.review()?;
-            self.check_group_is_rollable()?;
+            self.each_group().try_for_each(|it| it.check_group_is_rollable())?;
         }
         if run.phase == GroupPhase::Checking {
             if !run.check_waived && !run.queue.due.is_empty() {
@@ -275,8 +275,7 @@ impl GroupRules<'_> {
 
     fn check_group_is_rollable(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        let name = run.name();
-        if group.role == Role::ControlPlane && run.selection.role != group.role {
+        let (name, is_handover) = (&self.reference().name, run.selection.sibling.is_some()); if group.role == Role::ControlPlane && run.selection.role != group.role {
             return Wait::blocked(
                 format!("{name} has control-plane Nodes"),
                 "This roll treats it as a worker group, so it would not protect etcd quorum.",
@@ -284,8 +283,8 @@ impl GroupRules<'_> {
             .because(Reason::RoleChanged)
             .hold(Cause::GroupUnfit, "Skip the group or abort, then start a new roll.");
         }
-        if let Some(fault) =
-            group.manager_unknown.as_ref().filter(|_| !eval.options().allow_managed())
+        let unread = group.eks.as_ref().and_then(|it| it.as_ref().err()).filter(|_| is_handover);
+if let Some(fault) = group.manager_unknown.as_ref().or(unread).filter(|_| !eval.options().allow_managed())
         {
             let wait = Wait::blocked(
                 format!("cannot tell whether another controller is rolling {name}"),
@@ -309,7 +308,8 @@ impl GroupRules<'_> {
                 &remedy,
             );
         }
-        if let Some(manager) = group.manager.filter(|_| !eval.options().allow_managed()) {
+        let is_allowed = |manager| eval.options().allow_managed() || (is_handover && manager == Manager::Eks);
+if let Some(manager) = group.manager.filter(|it| !is_allowed(*it)) {
             let remedy = match manager {
                 Manager::InstanceRefresh => {
                     "Cancel the Instance Refresh or let it finish, then retry."
@@ -323,9 +323,9 @@ impl GroupRules<'_> {
             )
             .hold(Cause::GroupUnfit, remedy);
         }
-        let launches = !eval.roll.scope.goal.removes();
+        let launches = !eval.roll.scope.goal.removes() && self.reference() == run.selection.growing();
         let stopped =
-            group.suspended.iter().filter(|process| !run.to_undo.suspended.contains(process));
+            group.suspended.iter().filter(|process| !self.suspended_by_roll().contains(process));
         for process in stopped {
             let harm = match process {
                 Process::Launch if launches => "no replacement would start",
@@ -390,8 +390,8 @@ impl GroupRules<'_> {
         }
         let Some(newcomer) = newcomer else { return Ok(()) };
         let group_name = run.name().clone();
-        if eval.roll.scope.goal == Goal::DeleteGroup && !run.dropped {
-            let reason = "its group is being deleted".to_owned();
+        let is_deleted = (eval.roll.scope.goal == Goal::DeleteGroup).then(|| "its group is being deleted".to_owned());
+if let Some(reason) = is_deleted.or(self.why_handed_over(newcomer)).filter(|_| !run.dropped) {
             let selected = SelectedMachine::of(
                 group,
                 newcomer,

@@ -46,7 +46,7 @@ impl<'a> MachineRules<'a> {
                 Stage::Validate => self.validate()?,
                 Stage::Upgrade => {
                     self.pass_hooks(HookPoint::BeforeDrain)?;
-                    self.upgrade_pool()?;
+                    match self.group_rules.run.selection.eks_update() { Some(to) => self.update_node_group(to)?, None => self.upgrade_pool()? }
                 }
             }
             return record(Event::StageEnded { instance, stage });
@@ -219,7 +219,7 @@ impl<'a> MachineRules<'a> {
             _ if shrinks && group_rules.group.is_static_pool() => {
                 self.removal_from_static_pool()?
             }
-            _ if shrinks => group_rules.shrink_by(machine.weight)?,
+            _ if shrinks => group_rules.home_of(&machine.id).shrink_by(machine.weight)?,
             _ if !group_rules.group.capabilities.replaces_machines() => Removal::Borrow,
             _ => Removal::Refill,
         };

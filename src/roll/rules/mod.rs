@@ -17,10 +17,12 @@ mod extra_pods;
 mod fence;
 mod flow;
 mod group;
+mod handover;
 mod hooks;
 mod in_place;
 mod machine_run;
 mod node_drains;
+mod node_groups;
 mod node_markers;
 mod node_pools;
 mod on_demand;
@@ -84,10 +86,9 @@ impl Decision {
             NextAction::Act(writes) => {
                 // Send only one cloud write per group at a time, so that each write is based on a
                 // read made after the previous write.
-                let group = |effect: &Effect| match effect {
-                    Effect::Group { group, .. } => Some(group.id.clone()),
-                    Effect::Cluster { .. } => None,
-                };
+                let group = |effect: &Effect| { let id = &effect.group()?.id;
+let own = run.map(|run| &run.selection).filter(|it| it.includes(id));
+Some(own.map_or(id, |it| &it.group.id).clone()) };
                 for write in writes {
                     let effect = &write.effect;
                     let clashes = |Write { effect: other, .. }: &Write| {

@@ -89,7 +89,8 @@ impl Evaluation<'_> {
         else {
             return Ok(());
         };
-        let effect = Effect::Group { group: run.selection.group.clone(), change: change.clone() };
+        let effect = Effect::Group { group: run.last_written().clone(), change: change.clone() };
+if run.selection.eks_update().is_some() { return self.report_failed_update(run, &effect, fault); }
         Wait::blocked(
             format!("{backend} could not {effect}"),
             format!("The cloud says: {}", fault.message),

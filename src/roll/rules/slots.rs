@@ -35,7 +35,8 @@ impl GroupRules<'_> {
     pub(super) fn allowance(&self) -> Allowance {
         let asked = self.run.selection.allowance(&self.eval.roll.driver_settings);
         let allowance = match self.run.capacity.surge_cap {
-            Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
+            Some(0) if self.run.selection.sibling.is_some() => Allowance { surge: 1, ..asked },
+Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
             cap => Allowance { surge: asked.surge.min(cap.unwrap_or(u32::MAX)), ..asked },
         };
         // Nothing replaces a dynamic pool's machine by itself, so only a surge can be its canary.
@@ -86,7 +87,8 @@ impl GroupRules<'_> {
             return record(Event::Parked { group: run.name().clone() });
         }
         let disrupted: BTreeSet<_> = self.disrupted().map(|(each, _)| &each.id).collect();
-        let upcoming = run
+        let in_next_zone = self.machines_in_next_zone();
+let upcoming = run
             .queue
             .due
             .iter()
@@ -100,7 +102,7 @@ impl GroupRules<'_> {
                     lifecycle != Some(Lifecycle::Warm),
                     lifecycle == Some(Lifecycle::Detached),
                     own,
-                    !selected.unhealthy && !self.is_starting(&selected.instance),
+                    !selected.unhealthy && !self.is_starting(&selected.instance), in_next_zone.as_ref().is_some_and(|ids| !ids.contains(&selected.instance)),
                 )
             });
         if let Some(next) = upcoming {

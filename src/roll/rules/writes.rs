@@ -128,17 +128,14 @@ impl Evaluation<'_> {
 
     /// Continues only when the last read of the group shows every cloud write that this roll made
     /// to it.
-    pub(super) fn await_own_writes(
-        &self,
-        run: &GroupRun,
-        fleet: &Fleet,
+    pub(super) fn await_own_writes(&self, run: &GroupRun, fleet: &Fleet, whole: Option<&Group>,
         read: &Reading<BackendId>,
     ) -> Flow {
         let backend = read.value;
         let open = self.roll.writes.intents.iter().find_map(|(seq, intent)| match &intent.effect {
             // A command that has started stops only its own machine.
             _ if intent.effect.runs_command() && intent.operation.is_some() => None,
-            Effect::Group { group, change } if *group == run.selection.group => {
+            Effect::Group { group, change } if run.selection.references().any(|it| it == group) => {
                 Some((*seq, intent, change))
             }
             _ => None,
@@ -152,7 +149,8 @@ impl Evaluation<'_> {
         if read.after < run.writes.read_after {
             return need(NextAction::Read(ReadRequest::Groups(backend)));
         }
-        let group = fleet.group(&run.selection.group.id);
+        // In a hand-over, a termination is judged by the size of both groups together.
+let subject = |change: &GroupChange| match change { GroupChange::Terminate { .. } => whole, _ => fleet.group(&run.last_written().id) };
         let look_again = |headline: String| {
             if self.now >= read.at + RECHECK {
                 need(NextAction::Wait {
@@ -165,7 +163,7 @@ impl Evaluation<'_> {
         };
         if let Some((seq, intent, change)) = open {
             let settled = |outcome| record(Event::WriteEnded { intent: seq, outcome });
-            self.await_idle_group(run, group, change, intent)?;
+            let (group, change) = (subject(change), change.plain()); self.await_idle_group(run, whole, change, intent)?;
             if let (GroupChange::Reimage { instance }, false) = (change, intent.cut_short) {
                 return self.judge_lost_reimage(run, instance, seq, intent);
             }
@@ -198,7 +196,7 @@ impl Evaluation<'_> {
         self.report_failure(backend, run)?;
         match &run.writes.last {
             Some((change, at))
-                if read.began < *at + LAG && is_not_shown_yet(change, group, run) =>
+                if read.began < *at + LAG && is_not_shown_yet(change, subject(change), run) =>
             {
                 look_again(format!("the cloud to show rollcage's change to {}", run.name()))
             }
@@ -210,8 +208,7 @@ impl Evaluation<'_> {
 impl GroupRules<'_> {
     /// Sends a cloud write, after making sure that the group has just been read.
     pub(super) fn change<T>(&self, change: GroupChange) -> Flow<T> {
-        let effect = Effect::Group { group: self.run.selection.group.clone(), change };
-        self.eval.may_send(&effect)?;
+        let effect = Effect::Group { group: self.reference().clone(), change: self.addressed(change) }; self.eval.may_send(&effect)?;
         self.await_fresh_read(self.run.writes.read_after)?;
         need(NextAction::Act(vec![self.eval.write(effect)]))
     }
@@ -270,7 +267,8 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
             .pool
             .as_ref()
             .is_some_and(|pool| pool.is_provisioning() || super::delegated::has_reached(pool, to)),
-        GroupChange::AbortPool | GroupChange::PointAt { .. } => true,
+        GroupChange::AbortPool | GroupChange::PointAt { .. } | GroupChange::UpdateNodeGroup { .. } => true,
+GroupChange::ThroughEks { change } => return shows(change, Some(group), run),
         GroupChange::Deregister { .. }
         | GroupChange::Register { .. }
         | GroupChange::DeleteTemplate { .. } => true,

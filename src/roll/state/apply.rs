@@ -1,5 +1,6 @@
 //! Applies a journal record to the state of a roll. A running roll and a resume use the same code.
 
+use crate::{fleet::UpdateStep, roll::Effect};
 use jiff::Timestamp;
 
 use super::{
@@ -200,7 +201,7 @@ impl Roll {
             }),
             Event::GroupStarted { group, target, machines, balanced, template } => {
                 self.with_group(group, |run| {
-                    run.phase = GroupPhase::Rolling;
+                    run.phase = GroupPhase::Rolling; run.sizes_left.clear();
                     run.capacity.kept_surge = run
                         .capacity
                         .kept_surge
@@ -252,7 +253,7 @@ impl Roll {
             }),
             Event::ZonesLeftUneven { group, zone } => {
                 self.with_group(group, |run| {
-                    run.to_undo.suspended.retain(|process| *process != Process::ZoneRebalance)
+                    run.suspended_on_mut(group).remove(&Process::ZoneRebalance);
                 });
                 self.leftovers.push(format!("{group}: AZRebalance stays suspended, because it would terminate a machine in {zone} without a drain. Replace one machine in that zone with `rollcage delete instance`, then resume AZRebalance"));
             }
@@ -363,7 +364,10 @@ impl Roll {
             Event::PoolNodeSeen { group, node, step } => self.with_group(group, |run| {
                 run.delegated.nodes.insert(node.clone(), *step);
             }),
-            Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
+            Event::UpdatePhaseSeen { group, phase } => self.with_group(group, |run| run.delegated.phases.push((*phase, now))),
+Event::UpdateStepSeen { group, instance, step } => self.with_group(group, |run| { run.delegated.steps.insert(instance.clone(), (*step, now)); }),
+Event::SizesLeft { group, sizes } => self.with_group(group, |run| run.sizes_left.clone_from(sizes)),
+Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
             Event::ValidationPassed { instance } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.progress.clean_since = Some(now)
@@ -405,8 +409,7 @@ impl Roll {
     }
 
     pub(super) fn with_group(&mut self, name: &GroupName, change: impl FnOnce(&mut GroupRun)) {
-        if let Some(run) = self.groups.iter_mut().find(|run| run.name() == name) {
-            change(run);
+        if let Some(run) = self.groups.iter_mut().find(|run| run.is_for(name)) { change(run);
         }
     }
 
@@ -441,9 +444,8 @@ impl Roll {
             run.capacity.owed = run.capacity.owed.saturating_sub(to.saturating_sub(from));
         });
         // A write that the cloud rejected may have been computed from the former size.
-        self.writes.failed_attempts.retain(|effect, attempts| {
-            !(effect.writes_to(group) && attempts.fault.kind == FaultKind::Rejected)
-        });
+        let run = self.groups.iter().find(|run| run.name() == group);
+self.writes.failed_attempts.retain(|effect, attempts| { !(is_written_by(run, effect) && attempts.fault.kind == FaultKind::Rejected) });
     }
 
     fn change_driver(&mut self, driver_settings: &DriverSettings, now: Timestamp) {
@@ -513,7 +515,7 @@ impl Roll {
                 self.with_group(group, |run| run.capacity.failures_seen = at)
             }
             (Cause::OperationFailed, Some(group)) => self.with_group(group, |run| {
-                run.writes.failed = None;
+                run.writes.failed = None; (run.delegated.unanswered, run.delegated.phases) = (None, Vec::new()); run.delegated.steps.retain(|_, (step, _)| *step != UpdateStep::Draining);
                 for machine_run in run.machine_runs.iter_mut().filter(|each| each.is_delegated()) {
                     machine_run.work = Work::Delegated { upgraded_at: None };
                 }
@@ -527,11 +529,8 @@ impl Roll {
                     .values_mut()
                     .for_each(|marker| marker.certainty = Certainty::Perhaps);
             }
-            (Cause::Ambiguous, Some(group)) => self
-                .writes
-                .intents
-                .values_mut()
-                .for_each(|intent| intent.queried |= intent.effect.writes_to(group)),
+            (Cause::Ambiguous, Some(group)) => { let run = self.groups.iter().find(|run| run.name() == group);
+self.writes.intents.values_mut().for_each(|intent| intent.queried |= is_written_by(run, &intent.effect)); }
             _ => {}
         }
         if let Some((group, caution)) = hold.group.as_ref().zip(hold.caution.clone()) {
@@ -661,7 +660,10 @@ impl Roll {
             (run.has_waiting_request() && !run.queue.parked.is_empty(), false);
         run.queue.due.clear();
         run.to_undo.suspended.retain(|_| !run.queue.parked.is_empty());
-        run.to_undo.detached.clear();
+        let stuck = std::mem::take(&mut run.to_undo.suspended_on_sibling);
+let sibling = &run.selection.growing().name;
+self.leftovers.extend(stuck.into_iter().map(|it| format!("{sibling}: {} may still be suspended", it.name())));
+run.to_undo.detached.clear();
         run.to_undo.deregistered.clear();
         run.capacity.surplus = 0;
         run.capacity.owed = 0;
@@ -691,4 +693,8 @@ impl MachineRun {
             span.to.get_or_insert(now);
         }
     }
+}
+
+fn is_written_by(run: Option<&GroupRun>, effect: &Effect) -> bool {
+ run.zip(effect.group()).is_some_and(|(run, group)| run.is_for(&group.name))
 }

@@ -1,5 +1,6 @@
 //! Updates the state of a roll when a write is announced, and when its outcome is known.
 
+use crate::fleet::GroupName;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -54,7 +55,8 @@ impl Roll {
             }
             _ => {}
         }
-        let (effect, operation) = (effect.clone(), None);
+        if let Some(group) = effect.group() { self.with_group(&group.name, |run| run.writes.was_for_sibling = group.name != *run.name()); }
+let (effect, operation) = (effect.clone(), None);
         let intent =
             Intent { effect, doubted: None, queried: false, at: now, operation, cut_short: false };
         self.writes.intents.insert(seq, intent);
@@ -76,7 +78,8 @@ impl Roll {
             for machine_run in &mut run.machine_runs {
                 (machine_run.progress.since, machine_run.progress.clean_since) = (now, None);
             }
-            if let OperationEnd::Failed(fault) = end {
+            run.delegated.updates_ended += 1;
+if let OperationEnd::Failed(fault) = end {
                 run.writes.failed = Some((change, fault.clone()));
             }
         });
@@ -96,7 +99,13 @@ impl Roll {
                 return;
             }
         }
-        match outcome {
+        if let Effect::Group { group, change: change @ GroupChange::UpdateNodeGroup { .. } } = &effect {
+self.with_group(&group.name, |run| match outcome {
+ Outcome::Unknown(fault) if fault.kind == FaultKind::LostReply => { run.delegated.unanswered.get_or_insert((change.clone(), intent.at)); }
+ Outcome::Accepted(_) => run.delegated.unanswered = None,
+ _ => {}
+}); }
+match outcome {
             Outcome::Done | Outcome::Unchanged => drop(self.writes.failed_attempts.remove(&effect)),
             Outcome::Failed(fault) | Outcome::Unknown(fault) => {
                 let fresh =
@@ -136,7 +145,7 @@ impl Roll {
                     }
 
                     if matches!(outcome, Outcome::Done | Outcome::Unchanged) {
-                        run.apply_write(change, now);
+                        run.apply_write(&group.name, change.plain(), now);
                     }
                 });
                 if matches!(outcome, Outcome::Unknown(_)) && !change.is_repeatable() {
@@ -319,10 +328,12 @@ impl GroupRun {
         self.machine_runs.iter_mut().find(|machine_run| machine_run.id() == instance)
     }
 
-    fn apply_write(&mut self, change: &GroupChange, now: Timestamp) {
+    fn apply_write(&mut self, group: &GroupName, change: &GroupChange, now: Timestamp) {
         match change {
             GroupChange::Resize { from, to } => {
-                (self.capacity.target, self.capacity.resized_at) = (*to, Some(now));
+                // In a hand-over, `target` is the sum of both groups.
+let others = if group == self.name() { 0 } else { self.capacity.target.saturating_sub(*from) };
+(self.capacity.target, self.capacity.resized_at) = (others + to, Some(now));
                 let repaid = self.capacity.owed.min(to.saturating_sub(*from));
                 self.capacity.owed -= repaid;
                 self.capacity.surplus = (self.capacity.surplus + to).saturating_sub(from + repaid);
@@ -382,10 +393,10 @@ impl GroupRun {
                 self.capacity.surplus += weight;
             }
             GroupChange::Suspend { process } => {
-                self.to_undo.suspended.insert(*process);
+                self.suspended_on_mut(group).insert(*process);
                 self.to_undo.lost_budget = false;
             }
-            GroupChange::Resume { process } => drop(self.to_undo.suspended.remove(process)),
+            GroupChange::Resume { process } => drop(self.suspended_on_mut(group).remove(process)),
             GroupChange::Deregister { instance, .. } => {
                 if let Some(machine_run) = self.machine_run_mut(instance) {
                     machine_run.drain.deregistered_at = Some(now);
@@ -407,7 +418,7 @@ impl GroupRun {
                     machine_run.progress.since = now;
                 }
             }
-            GroupChange::UpgradePool { .. } => {
+            GroupChange::UpgradePool { .. } | GroupChange::UpdateNodeGroup { .. } => {
                 for machine_run in self.machine_runs.iter_mut().filter(|each| each.is_delegated()) {
                     machine_run.work = Work::Delegated { upgraded_at: Some(now) };
                     machine_run.progress.since = now;
@@ -416,7 +427,7 @@ impl GroupRun {
             GroupChange::PointAt { .. } => {
                 (self.spec.rollback, self.spec.review_due) = (None, true)
             }
-            GroupChange::RunCommand(_) | GroupChange::Unfence { .. } => {}
+            GroupChange::RunCommand(_) | GroupChange::Unfence { .. } | GroupChange::ThroughEks { .. } => {}
             GroupChange::AbortPool => self.delegated.was_aborted = true,
             GroupChange::DeleteGroup => self.deleted = true,
             GroupChange::DeleteTemplate { .. } => self.template = None,

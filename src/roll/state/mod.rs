@@ -191,7 +191,7 @@ impl Roll {
     }
 
     pub fn group(&self, name: &GroupName) -> Option<&GroupRun> {
-        self.groups.iter().find(|run| run.name() == name)
+        self.groups.iter().find(|run| run.is_for(name))
     }
 
     pub fn machine_runs(&self) -> impl Iterator<Item = (&GroupRun, &MachineRun)> {

@@ -74,7 +74,7 @@ impl Event {
             Self::Remedied { remedy, .. } => {
                 (if remedy.overrides() { Override } else { Decision }, None)
             }
-            Self::Noted { .. } => (Note, None),
+            Self::Noted { .. } | Self::SizesLeft { .. } => (Note, None),
             Self::DrainOverridden { .. } => (Override, None),
             Self::PodsLeft { instance, .. } => (Decision, Some(instance)),
             Self::Overridden { instance, .. } => (Override, instance.as_ref()),

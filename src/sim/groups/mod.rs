@@ -3,6 +3,7 @@
 pub mod aks;
 mod aws_asg;
 pub mod azure_vmss;
+mod eks;
 pub mod karpenter;
 mod label;
 mod on_demand;
@@ -16,5 +17,5 @@ pub const MODELS: &[&dyn Model] = &[
     &aks::AksPools,
     &on_demand::OnDemand,
     &label::LabelGroups,
-    &karpenter::NodePools,
+    &karpenter::NodePools, &eks::NodeGroups,
 ];

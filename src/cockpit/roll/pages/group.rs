@@ -30,7 +30,8 @@ pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
         page.fact("Pool", format!("{}, Kubernetes {}", pool.state, pool.version));
         page.fact("", &pool.node_image);
     }
-    group.notes.iter().for_each(|note| page.fact("Note", note));
+    group.node_group.as_ref().inspect(|it| page.fact("In EKS", &it.status));
+group.notes.iter().for_each(|note| page.fact("Note", note));
     group.unread.iter().for_each(|unread| page.fact("Unknown", unread));
 }
 

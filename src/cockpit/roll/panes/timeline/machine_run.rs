@@ -1,5 +1,6 @@
 //! Draws the stages of one machine run as bars on the timeline.
 
+use crate::roll;
 use ratatui::{style::Stylize, text::Span};
 
 use super::scale::{MARGIN, Scale};
@@ -24,6 +25,13 @@ fn awaits_operation(app: &App, machine_run: &MachineRun) -> bool {
         }
         _ => false,
     })
+}
+
+/// The name of a running Upgrade stage, if EKS is in some phase of its update.
+fn phase_of(app: &App, machine_run: &MachineRun, span: &roll::Span) -> Option<String> {
+let mut runs = app.snapshot.roll.iter().flat_map(|roll| &roll.groups);
+let (phase, _) = runs.find(|run| run.machine_run(machine_run.id()).is_some())?.delegated.phases.last()?;
+(span.stage == roll::Stage::Upgrade && span.to.is_none()).then(|| format!("EKS: {phase}"))
 }
 
 /// Returns the pieces of the row. A piece that shows a stage comes with that stage's index.
@@ -58,7 +66,7 @@ pub fn pieces(
         }
         let start = scale.column(span.from).max(column);
         pieces.push((if index == 0 { " " } else { "┄" }.repeat(start - column).dim(), None));
-        let name = span.stage.to_string();
+        let name = phase_of(app, machine_run, span).unwrap_or(span.stage.to_string());
         let room = limit.saturating_sub(start + (machine_run.progress.spans.len() - index - 1) * 2);
         let name = if name.len() < room { &name[..] } else { &name[..1] };
         let width = scale.column(until(index)).saturating_sub(start).max(name.len() + 1);
