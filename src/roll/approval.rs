@@ -39,6 +39,8 @@ pub struct Approval {
     pub group: GroupName,
     pub instance: InstanceId,
     pub node: Option<NodeName>,
+/// True if the machine is a NodeClaim.
+pub is_claim: bool,
     pub stage: Stage,
     /// True if the approval covers this stage and all later stages.
     pub rest: bool,
@@ -329,7 +331,7 @@ Stage::Upgrade => format!("upgrade pool {group}"),
         id: ApprovalId::of((subject, target, drain_facts, &losses)),
         group: group.clone(),
         instance: id.clone(),
-        node: node.map(|node| node.name.clone()),
+        node: node.map(|node| node.name.clone()), is_claim: run.selection.group.is_node_pool(),
         stage,
         rest,
         needs_second,

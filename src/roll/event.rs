@@ -252,7 +252,7 @@ pub enum Event {
         instance: InstanceId,
         in_place_of: InstanceId,
     },
-    /// A surge machine stays, because other pods have taken its room. `instance` needs another.
+    /// A surge machine stays, because other pods have taken its room. It was made for `instance`.
     SurgeFilled {
         group: GroupName,
         instance: InstanceId,

@@ -300,9 +300,9 @@ impl Event {
             Self::SurgeAdopted { instance, in_place_of, .. } => {
                 format!("{instance} stays, because {in_place_of} is gone")
             }
-            Self::SurgeFilled { instance, surge, .. } => {
+            Self::SurgeFilled { surge, .. } => {
                 format!(
-                    "{OUTSIDE_CHANGE}other pods have filled {surge}, so it stays, and {instance} needs another surge machine"
+                    "{OUTSIDE_CHANGE}other pods have filled {surge}, so it stays, and is no longer a surge machine"
                 )
             }
             Self::DisruptionSeen { instance, why, .. } => {

@@ -46,14 +46,19 @@ pub fn needs_of(node: &Node, cluster: &ClusterView, any_type: bool) -> MachineNe
 /// Karpenter checks them only for the claims that it creates itself.
 pub fn exceeded_limit<'a>(
     group: &'a Group,
-    added: impl Iterator<Item = &'a Instance> + Clone,
-) -> Option<String> {
+    added: impl Iterator<Item = &'a Instance>, ) -> Option<String> { over_limit(group, group.members().collect(), added.collect()) }
+
+/// Says which of the pool's limits this one of its machines exceeds.
+pub fn exceeded_by(group: &Group, machine: &Instance) -> Option<String> {
+over_limit(group, group.members().filter(|each| each.id != machine.id).collect(), vec![machine]) }
+
+fn over_limit(group: &Group, present: Vec<&Instance>, added: Vec<&Instance>) -> Option<String> {
     group.node_pool.as_ref()?.limits.iter().find_map(|(resource, limit)| {
-        let amount = |machine: &Instance| match resource.as_str() {
+        let amount = |machine: &&Instance| match resource.as_str() {
             "nodes" => ONE,
             _ => machine.claim.as_ref().and_then(|it| it.capacity.get(resource)).copied().unwrap_or(0),
         };
-        let (used, more): (i64, i64) = (group.members().map(amount).sum(), added.clone().map(amount).sum());
+        let (used, more): (i64, i64) = (present.iter().map(amount).sum(), added.iter().map(amount).sum());
         let [used_text, more_text, limit_text] = [used, more, *limit].map(|it| quantity(resource, it));
         (more > 0 && used + more > *limit).then(|| {
             format!("its limit of {resource} is {limit_text}, {used_text} is in use, and the surge needs {more_text}")

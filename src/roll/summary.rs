@@ -158,8 +158,10 @@ changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detach
             NodeMarker::ScaleDownDisabled,
             NodeMarker::DoNotDisrupt,
         ] {
-            let marked = self.cluster_changes.markers.keys().filter(|(_, marker)| *marker == kind);
-            let nodes: Vec<_> = marked.map(|(node, _)| &node.name).collect();
+            // Karpenter deletes the Node of a terminated machine, and the markers with it.
+let is_deleted = |id| self.groups.iter().any(|run| run.selection.group.is_node_pool() && run.has_terminated(id));
+let marked = self.cluster_changes.markers.iter().filter(|((_, marker), own)| *marker == kind && !is_deleted(&own.instance));
+let nodes: Vec<_> = marked.map(|((node, _), _)| &node.name).collect();
             if !nodes.is_empty() {
                 changes.push(format!(
                     "{kind} on {}: {}",

@@ -157,7 +157,7 @@ impl Dialog {
             _ => format!("{}{node}", approval.instance),
         };
         let mut fields = vec![("Group", approval.group.to_string()), ("Instance", instance)];
-        fields.extend(approval.instance.vm_id().map(|id| ("vmId", id.to_string())));
+        let unique = if approval.is_claim { "UID" } else { "vmId" }; fields.extend(approval.instance.vm_id().map(|id| (unique, id.to_string())));
         let lines = approval.effects.clone();
         let (opening, verb) = if approval.needs_second {
             ("Second approval:", "approve")

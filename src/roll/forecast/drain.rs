@@ -30,7 +30,9 @@ impl<'a> DrainSimulation<'a> {
         let fresh = (newcomer != ReplacementTiming::Present)
             .then(|| scheduler.add(self.model_node(group, node), modelled.staying.clone()));
         match fresh {
-            Some(surge) if newcomer == ReplacementTiming::Before => scheduler.admit_pending(surge),
+            // Karpenter launches other machines for Pending pods.
+Some(_) if newcomer == ReplacementTiming::Before && group.is_dynamic_pool() => {}
+Some(surge) if newcomer == ReplacementTiming::Before => scheduler.admit_pending(surge),
             Some(later) => scheduler.set(later, State::Gone),
             None => {}
         }

@@ -40,12 +40,14 @@ pub fn findings(
     let disrupted =
         group.instances.iter().filter(|each| each.disruption(cluster.node_of(&each.id)).is_some());
     let disrupted = list(disrupted.map(|each| &each.id), 3);
+    let may_change_type = group.is_dynamic_pool() && machines().flat_map(|each| &each.differences).any(|it| it.starts_with("the NodePool requires"));
     let findings = [
         stopped.map(|it| Finding::blocker(Kind::OtherUpdater, format!("{name} cannot be rolled while Karpenter is not running: {} has no Ready pod.", it.workload))),
         limit.map(|why| {
             let other_way = if canary_surges { "" } else { ", or pass --max-surge 0" };
             Finding::blocker(Kind::Room, format!("{name} has no room for a surge machine: {why}. Raise spec.limits{other_way}."))
         }),
+        (may_change_type && !pool.limits.is_empty()).then(|| Finding::warning(Kind::Room, format!("The surge machines of {name} may be of another type, whose size only a launch shows. The roll holds if one exceeds spec.limits."))),
         doubt.map(|why| Finding::warning(Kind::ScaleIn, format!("{name} may hold at its last machine. Karpenter chooses which Node goes when replicas is lowered again, and {why}. --max-surge 0 avoids that."))),
         (surge == 0 && canary_surges).then(|| Finding::note(Kind::Room, format!("The first machine of {name} gets a surge machine all the same, as the canary."))),
         (surge == 0 && group.is_static_pool() && driver_settings.options.pace(name).max_surge.is_none()).then(|| Finding::note(Kind::Room, format!("{name} is rolled with no surge, because Karpenter might remove the wrong Node when replicas is lowered again."))),

@@ -32,7 +32,7 @@ impl<'a> GroupRules<'a> {
     }
 
     /// The selected machines of this pool and of those that come later, and the machines made for them.
-    fn to_fence(&self) -> impl Iterator<Item = (&'a InstanceId, &'a Node)> {
+    fn nodes_to_fence(&self) -> impl Iterator<Item = (&'a InstanceId, &'a Node)> {
         let Self { eval, run, group, .. } = *self;
         let takes_all = eval.may_start_unrequested();
         let comes_later = move |other: &&GroupRun| {
@@ -62,7 +62,7 @@ impl<'a> GroupRules<'a> {
         }
         let eval = self.eval;
         let (mut due, mut lost) = (Vec::new(), None);
-        for (instance, node) in self.to_fence() {
+        for (instance, node) in self.nodes_to_fence() {
             match eval.roll.cluster_changes.markers.get(&(node.reference(), FENCE)) {
                 Some(own) if own.certainty == Certainty::Placed => {
                     lost = lost.or((!node.has(FENCE)).then_some(node))

@@ -127,7 +127,7 @@ impl GroupRules<'_> {
             return self.change(rollback);
         }
         if is_ours && !run.dropped {
-            self.review()?;
+            self.check_pool_exists()?; self.review()?;
             self.each_group().try_for_each(|it| it.check_group_is_rollable())?;
         }
         if run.phase == GroupPhase::Checking {

@@ -235,8 +235,7 @@ let upcoming = run
         }
     }
 
-    pub(super) fn give_back<T>(&self, instance: &Instance, reason: &str) -> Flow<T> {
-        let selected = SelectedMachine::of(
+    pub(super) fn give_back<T>(&self, instance: &Instance, reason: &str) -> Flow<T> { self.keep_needed_surge(instance)?; let selected = SelectedMachine::of(
             self.group,
             instance,
             self.eval.cluster(),

@@ -240,13 +240,9 @@ impl Roll {
                 run.machines.unassigned_surge.remove(instance);
                 run.lose_created_surge(1);
             }),
-            Event::SurgeFilled { group, instance, .. } => {
-                self.with_machine_run(instance, |machine_run| {
-                    machine_run.replacement.machine = None;
-                    machine_run.replacement.has_surge = false;
-                    machine_run.progress.since = now;
-                });
-                self.with_group(group, |run| run.lose_created_surge(1));
+            Event::SurgeFilled { group, instance, surge } => { self.with_machine_run(instance, |machine_run| {
+if machine_run.replacement.machine.take_if(|it| it == surge).is_some() { (machine_run.replacement.has_surge, machine_run.progress.since) = (false, now); } });
+                self.with_group(group, |run| { run.machines.unassigned_surge.remove(surge); run.lose_created_surge(1); });
             }
             Event::DisruptionSeen { group, instance, .. } => self.with_group(group, |run| {
                 run.machines.disrupted.insert(instance.clone());
