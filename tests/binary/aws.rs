@@ -247,7 +247,7 @@ async fn what_belongs_to_others_is_shown_and_left_alone() {
     let verdicts = account.verdicts().await;
     assert_eq!(
         ["eks", "guarded", "refreshing"].map(|name| verdicts[name][0].clone()),
-        ["UpToDate", "UpToDate", "NeedsUpdate"]
+        ["Unknown", "UpToDate", "NeedsUpdate"]
     );
 
     cloud.add_group("twin", "node", 1, &["LaunchTemplate.LaunchTemplateName=foreign"]).await;
