@@ -36,8 +36,15 @@ impl State {
     pub fn needs_of(&self, spec: &WorkloadSpec) -> SchedulingNeeds {
         let groups = Some(spec.groups.clone()).filter(|groups| !groups.is_empty());
         let zone = spec.zone.map(|zone| self.within_zone(zone));
+        let of_role = |role| Toleration {
+            key: Some(format!("node-role.kubernetes.io/{role}")),
+            ..Toleration::default()
+        };
         SchedulingNeeds {
-            tolerations: groups.iter().map(|_| Toleration::default()).collect(),
+            tolerations: groups
+                .iter()
+                .flat_map(|_| ["control-plane", "api-server"].map(of_role))
+                .collect(),
             nodes: zone.into_iter().chain(groups.map(|groups| among(GROUP, groups))).collect(),
             ..SchedulingNeeds::default()
         }
