@@ -42,7 +42,7 @@ pub fn report_exit(last: &Snapshot, config: &Config, abort_was_requested: bool) 
     };
     roll.not_included.iter().filter(|_| roll.is_over()).for_each(warn);
     roll.handover_notes().filter(|_| roll.is_over()).for_each(warn);
-roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
+    roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
     match roll.ended {
         Some((Ending::Complete, _)) => Exit::Done,
         Some((Ending::Aborted, _)) if abort_was_requested && roll.leftovers.is_empty() => {

@@ -148,7 +148,8 @@ impl Environment for PlanEnvironment {
             resource_group: own.resource_group,
             arm_endpoint: own.arm_endpoint,
             azure_login: own.azure_login,
-            has_poll_interval: false, eks_template_version: None,
+            has_poll_interval: false,
+            eks_template_version: None,
         };
         from_plan.or(self.config.target.clone())
     }

@@ -70,7 +70,8 @@ async fn forecast(
         .map(|(group, backend)| async move { (group.id.clone(), backend.quotas(group).await) })
         .collect();
     Forecast::make(&ForecastInputs {
-        selection: selection.clone(), criteria: config.scope.criteria.clone(),
+        selection: selection.clone(),
+        criteria: config.scope.criteria.clone(),
         driver_settings,
         grants,
         timings: selection.timings.clone(),
@@ -92,7 +93,9 @@ fn is_shown(finding: &&Finding) -> bool {
     match finding.severity {
         Severity::Warning => matches!(
             finding.kind,
-            Command | Promises | OtherUpdater
+            Command
+                | Promises
+                | OtherUpdater
                 | Job
                 | Downtime
                 | LeftPod
@@ -114,7 +117,8 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         cluster: &cluster,
         scope: &config.scope,
         driver_settings: &config.driver_settings,
-        choice: &Default::default(), can_ask: false,
+        choice: &Default::default(),
+        can_ask: false,
         now: setup.clock.now(),
     })?
     .with_baseline(&cluster);
@@ -216,7 +220,11 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
             _ => group.summary(&config.driver_settings),
         });
         for selected in &group.machines {
-            let nameless = if group.is_delegated() { "the whole pool" } else { "no Node" };
+            let nameless = match group.eks_update() {
+                Some(_) => "the whole group",
+                None if group.is_delegated() => "the whole pool",
+                None => "no Node",
+            };
             let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
             let machine = if selected.instance.name() == node {
                 node.to_owned()

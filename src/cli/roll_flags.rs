@@ -1,7 +1,6 @@
 //! The flags that control a roll, and their conversion to `Options`. The doc comments on the flags
 //! are the text of `--help`.
 
-use crate::roll::Handover;
 use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -13,7 +12,10 @@ use serde::de::DeserializeOwned;
 use crate::{
     duration::Duration,
     fleet::{ObjectName, Role, Version},
-    roll::{Amount, Options, RemedyFlag, RollingUpdate, Strategy, SurgeMethod, Window, Windows},
+    roll::{
+        Amount, Handover, Options, RemedyFlag, RollingUpdate, Strategy, SurgeMethod, Window,
+        Windows,
+    },
 };
 
 /// Defines `RollFlags`. Every switch also accepts `--flag=false`, as it does in kOps.
@@ -224,7 +226,10 @@ impl RollFlags {
             evict_unmanaged: self.evict_unmanaged,
             evict_jobs: self.evict_jobs,
             evict_do_not_disrupt: self.evict_do_not_disrupt,
-            zero_budget: self.zero_budget, eks_update: self.eks_update, undo_handover: self.undo_handover, handover: self.handover.clone(),
+            zero_budget: self.zero_budget,
+            eks_update: self.eks_update,
+            undo_handover: self.undo_handover,
+            handover: self.handover.clone(),
             keep_serving: self.keep_serving,
             soak: time(self.soak),
             node_estimate: time(self.node_estimate),

@@ -1,6 +1,5 @@
 //! Reads the settings file, and the `rollingUpdate` settings in the output of `kops get -o yaml`.
 
-use crate::{cloud::TemplateVersion, roll::Handover};
 use std::{
     collections::BTreeMap,
     num::NonZeroU32,
@@ -15,12 +14,12 @@ use super::{
     roll_flags::MOST_PASSES,
 };
 use crate::{
-    cloud::{AzureLogin, Provider},
+    cloud::{AzureLogin, Provider, TemplateVersion},
     duration::{Duration, Interval},
     fleet::{GroupName, LabelSelector},
     groups::label::LabelGroupSettings,
     hooks::Hook,
-    roll::{Amount, Options, RollingUpdate, Strategy, SurgeMethod, Window, Windows},
+    roll::{Amount, Handover, Options, RollingUpdate, Strategy, SurgeMethod, Window, Windows},
     yaml::{self, FileError},
 };
 
@@ -58,7 +57,10 @@ pub struct Settings {
     node_interval: Option<Duration>,
     two_person: Option<bool>,
     keep_serving: Option<bool>,
-    zero_budget: Option<bool>, eks_update: Option<bool>, pub eks_template_version: Option<TemplateVersion>, handover: Option<Handover>,
+    zero_budget: Option<bool>,
+    eks_update: Option<bool>,
+    pub eks_template_version: Option<TemplateVersion>,
+    handover: Option<Handover>,
     leave_pods: Option<Vec<LabelSelector>>,
     soak: Option<Duration>,
     node_estimate: Option<Duration>,
@@ -154,7 +156,9 @@ impl Settings {
                 .filter_map(|(name, group)| Some((name.clone(), group.drain_timeout?.into())))
                 .collect(),
             keep_serving: self.keep_serving,
-            zero_budget: self.zero_budget, eks_update: self.eks_update, handover: self.handover.clone(),
+            zero_budget: self.zero_budget,
+            eks_update: self.eks_update,
+            handover: self.handover.clone(),
             leave_pods: self.leave_pods.clone(),
             two_person: self.two_person == Some(true),
             max_parallel_groups: self.max_parallel_groups.map(Into::into),

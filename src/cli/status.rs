@@ -163,8 +163,10 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
                 group.name, pool.state, pool.version, pool.node_image
             ));
         }
-        if let Some(node_group) = &group.node_group { say(format!("Node group {} is {}: {}", group.name, node_group.status, group.spec)); }
-for note in group.notes.iter().chain(&group.unread) {
+        if let Some(node_group) = &group.node_group {
+            say(format!("Node group {} is {}: {}", group.name, node_group.status, group.spec));
+        }
+        for note in group.notes.iter().chain(&group.unread) {
             warn(format!("note: {}: {note}", group.name));
         }
     }

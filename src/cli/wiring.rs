@@ -99,7 +99,8 @@ impl Config {
             resource_group: place.resource_group.clone(),
             arm_endpoint: place.arm_endpoint.clone(),
             azure_login: place.azure_login,
-            has_poll_interval: poll_interval.is_some(), eks_template_version: settings.eks_template_version,
+            has_poll_interval: poll_interval.is_some(),
+            eks_template_version: settings.eks_template_version,
         };
         let from_settings = CloudSettings {
             provider: settings.cloud.or(settings.subscription.as_ref().map(|_| Provider::Azure)),
@@ -235,9 +236,11 @@ impl Config {
             ));
         }
         if options.undo_handover() && options.handover.is_none() {
-return Err(Failure::usage("--undo-handover needs the hand-over that it undoes; pass --handover FROM:TO as it was"));
-}
-if self.driver_settings.cloud_only && options.two_person {
+            return Err(Failure::usage(
+                "--undo-handover needs the hand-over that it undoes; pass --handover FROM:TO as it was",
+            ));
+        }
+        if self.driver_settings.cloud_only && options.two_person {
             return Err(Failure::usage(
                 "--two-person needs the cluster to reach the second person, so it cannot be used with --cloudonly",
             ));

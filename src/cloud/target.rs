@@ -23,7 +23,8 @@ pub struct CloudSettings {
     pub subscription: Option<String>,
     pub resource_group: Option<String>,
     pub arm_endpoint: Option<String>,
-    pub azure_login: Option<AzureLogin>, pub eks_template_version: Option<TemplateVersion>,
+    pub azure_login: Option<AzureLogin>,
+    pub eks_template_version: Option<TemplateVersion>,
     /// True if the user set a poll interval. The backend then does not limit its own rate of reads.
     pub has_poll_interval: bool,
 }
@@ -46,7 +47,8 @@ impl CloudSettings {
             subscription: self.subscription.or(fallback.subscription),
             resource_group: self.resource_group.or(fallback.resource_group),
             arm_endpoint: self.arm_endpoint.or(fallback.arm_endpoint),
-            azure_login: self.azure_login.or(fallback.azure_login), eks_template_version: self.eks_template_version.or(fallback.eks_template_version),
+            azure_login: self.azure_login.or(fallback.azure_login),
+            eks_template_version: self.eks_template_version.or(fallback.eks_template_version),
             has_poll_interval: self.has_poll_interval || fallback.has_poll_interval,
         }
     }
@@ -64,7 +66,11 @@ pub enum AzureLogin {
 /// Which version of the user's launch template an EKS node group should have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum TemplateVersion { #[default] Default, Latest }
+pub enum TemplateVersion {
+    #[default]
+    Default,
+    Latest,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {

@@ -1,11 +1,10 @@
 //! How a driver checks a `drain` or `replace`, and adds it to its roll.
 
-use crate::fleet::GroupName;
 use jiff::SignedDuration;
 
 use super::{Refusal, open_request::PartnerRequest, state::RollProcess};
 use crate::{
-    fleet::{InstanceId, NodeMarker, NodeRef, Person, list},
+    fleet::{GroupName, InstanceId, NodeMarker, NodeRef, Person, list},
     roll::{
         Choice, DriverSettings, Event, Goal, NodeRequest, Options, Remedy, Selection,
         SelectionInputs,
@@ -53,13 +52,18 @@ impl RollProcess {
             scope,
             driver_settings,
             choice: &Choice::default(),
-            now, can_ask: false,
+            now,
+            can_ask: false,
         })?;
-        let is_sibling = |name: &&GroupName| self.unfinished().and_then(|roll| roll.group(name)).is_some_and(|run| run.name() != *name);
-if let Some(name) = selection.groups.iter().map(|part| &part.group.name).find(is_sibling) {
-return refuse(format!("{name} is taking over from another group in this roll"));
-}
-if let Some(left) = selection.left.first() {
+        let is_sibling = |name: &&GroupName| {
+            self.unfinished()
+                .and_then(|roll| roll.group(name))
+                .is_some_and(|run| run.name() != *name)
+        };
+        if let Some(name) = selection.groups.iter().map(|part| &part.group.name).find(is_sibling) {
+            return refuse(format!("{name} is taking over from another group in this roll"));
+        }
+        if let Some(left) = selection.left.first() {
             return refuse(format!(
                 "{} cannot be replaced, because {}",
                 left.instance, left.reason

@@ -110,7 +110,12 @@ impl RollProcess {
     ) {
         let writes = self.setup.optional_writes(grants.keeps_serving(&driver_settings.options));
         let mut known = ForecastInputs {
-            timings: selection.timings.clone(), criteria: self.unfinished().map_or(&self.setup.scope, |roll| &roll.scope).criteria.clone(),
+            timings: selection.timings.clone(),
+            criteria: self
+                .unfinished()
+                .map_or(&self.setup.scope, |roll| &roll.scope)
+                .criteria
+                .clone(),
             fleet: self.world.fleet.clone().unwrap_or_default(),
             cluster: self.world.cluster.clone(),
             quotas: BTreeMap::new(),
@@ -126,8 +131,11 @@ impl RollProcess {
         let (backends, cluster, inputs) =
             (self.setup.backends.clone(), self.setup.cluster.clone(), self.channels.inputs.clone());
         self.tasks.work.spawn(async move {
-            let groups =
-                known.selection.groups.iter().filter_map(|part| known.fleet.group(&part.growing().id));
+            let groups = known
+                .selection
+                .groups
+                .iter()
+                .filter_map(|part| known.fleet.group(&part.growing().id));
             let reads: Vec<_> =
                 groups
                     .filter_map(|group| Some((group, backends.get(group.backend).ok()?)))

@@ -1,6 +1,5 @@
 //! Keeps the `World` current from watches, from polls, and from the reads that the rules ask for.
 
-use crate::fleet::KARPENTER;
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +11,8 @@ use super::{
 use crate::{
     cluster::{BOOTS, Feed, Machine, read_boots},
     fleet::{
-        ClusterUpdate, Delta, Fault, FaultKind, Group, GroupRef, Poll, Reading, Role, Source, span,
+        ClusterUpdate, Delta, Fault, FaultKind, Group, GroupRef, KARPENTER, Poll, Reading, Role,
+        Source, span,
     },
     journal::{Log, is_copy},
     retry::Backoff,
@@ -112,9 +112,10 @@ impl RollProcess {
         let interval = self.setup.poll_interval * slowdown;
         for backend in self.setup.backends.ids() {
             // A read of the claims takes from no cloud's rate limit, and a watcher must see each new one.
-let is_cheap = backend == KARPENTER && self.writer().is_none() && self.unfinished().is_some();
-let interval = if is_cheap { self.setup.poll_interval } else { interval };
-let is_failing = self.world.source_errors.contains_key(&Source::Groups(backend));
+            let is_cheap =
+                backend == KARPENTER && self.writer().is_none() && self.unfinished().is_some();
+            let interval = if is_cheap { self.setup.poll_interval } else { interval };
+            let is_failing = self.world.source_errors.contains_key(&Source::Groups(backend));
             match self.world.group_reads.get(&backend).map(|read| read.at + interval) {
                 Some(due) if !is_failing && self.setup.clock.now() < due => self.wake_by(due),
                 _ => self.start_read(ReadRequest::Groups(backend)),

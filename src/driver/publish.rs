@@ -20,7 +20,8 @@ impl RollProcess {
             scope: &self.setup.scope,
             driver_settings: &self.setup.driver_settings,
             choice: &self.choice,
-            now: self.setup.clock.now(), can_ask: self.setup.attended,
+            now: self.setup.clock.now(),
+            can_ask: self.setup.attended,
         });
         Some(selection.map(|mut selection| {
             selection.timings =

@@ -1,6 +1,5 @@
 //! Groups and their machines, as the cloud reports them.
 
-use super::NodeGroup;
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
@@ -8,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BackendId, Balancer, Capabilities, CloudGroupId, Fault, GroupKind, GroupName, Instance,
-    InstanceId, KARPENTER, Lifecycle, NodePool, Pool, Process, Template, label_group::LabelGroup,
+    InstanceId, KARPENTER, Lifecycle, NodeGroup, NodePool, Pool, Process, Template,
+    label_group::LabelGroup,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,8 +41,8 @@ pub struct Group {
     pub label_group: Option<Arc<LabelGroup>>,
     /// Set if Karpenter launches and removes its machines.
     pub node_pool: Option<NodePool>,
-/// Set for an EKS managed node group: EKS's record of it, or why that cannot be read.
-pub eks: Option<Result<Box<NodeGroup>, Fault>>,
+    /// Set for an EKS managed node group: EKS's record of it, or why that cannot be read.
+    pub eks: Option<Result<Box<NodeGroup>, Fault>>,
     /// True if something else controls the group's size, so no machine may be added or removed.
     pub external_replicas: bool,
     /// True while the cloud runs an operation on the group. Its list of machines is not reliable
@@ -84,7 +84,8 @@ impl Group {
             manager_unknown: None,
             pool: None,
             label_group: None,
-            node_pool: None, eks: None,
+            node_pool: None,
+            eks: None,
             external_replicas: false,
             busy: false,
             deletion_delay: jiff::SignedDuration::ZERO,
@@ -122,9 +123,11 @@ impl Group {
         self.is_dynamic_pool() && machine.lifecycle == Lifecycle::Pending
     }
 
-    pub fn node_group(&self) -> Option<&NodeGroup> { self.eks.as_ref()?.as_deref().ok() }
+    pub fn node_group(&self) -> Option<&NodeGroup> {
+        self.eks.as_ref()?.as_deref().ok()
+    }
 
-/// The lowest target size that the group accepts.
+    /// The lowest target size that the group accepts.
     pub fn floor(&self) -> u32 {
         if self.capabilities.has_limits() { self.min } else { 0 }
     }

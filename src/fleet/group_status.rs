@@ -58,25 +58,44 @@ impl Status {
         group: &Group,
         instance: &Instance,
         cluster: &ClusterView,
-        criteria: &UpdateCriteria, ) -> (Self, String) {
-let own = Self::without_eks(group, instance, cluster, criteria);
-let (node, asked) = (cluster.node_of(&instance.id), criteria.kubernetes_version);
-let node_group = match (&group.eks, own.0) {
- (Some(Ok(node_group)), Self::UpToDate | Self::NeedsUpdate) => node_group,
- (Some(Err(fault)), Self::UpToDate) => return (Self::Unknown, format!("its group cannot be read from EKS ({})", fault.kind.label())),
- _ => return own,
-};
-let behind = node_group.left_behind(instance, node).into_iter().chain(node_group.old_kubelet(node, asked));
-match (behind.chain(node_group.reasons(asked)).collect::<Vec<_>>(), own.0) {
- (reasons, _) if !reasons.is_empty() => (Self::NeedsUpdate, reasons.join("; ")),
- (_, Self::NeedsUpdate) => own,
- _ => node_group.doubt().map_or((Self::UpToDate, node_group.present().to_string()), |why| (Self::Unknown, why)),
-}
-}
+        criteria: &UpdateCriteria,
+    ) -> (Self, String) {
+        let own = Self::without_eks(group, instance, cluster, criteria);
+        let (node, asked) = (cluster.node_of(&instance.id), criteria.kubernetes_version);
+        let node_group = match (&group.eks, own.0) {
+            (Some(Ok(node_group)), Self::UpToDate | Self::NeedsUpdate) => node_group,
+            (Some(Err(fault)), Self::UpToDate) => {
+                return (
+                    Self::Unknown,
+                    format!("its group cannot be read from EKS ({})", fault.kind.label()),
+                );
+            }
+            _ => return own,
+        };
+        let behind = node_group
+            .left_behind(instance, node)
+            .into_iter()
+            .chain(node_group.old_kubelet(node, asked));
+        match (behind.chain(node_group.reasons(asked)).collect::<Vec<_>>(), own.0) {
+            (reasons, _) if !reasons.is_empty() => (Self::NeedsUpdate, reasons.join("; ")),
+            (_, Self::NeedsUpdate) => own,
+            _ => node_group
+                .doubt()
+                .map_or((Self::UpToDate, node_group.present().to_string()), |why| {
+                    (Self::Unknown, why)
+                }),
+        }
+    }
 
-/// The status as far as a replacement in the same group could change it. That leaves out what only EKS
-/// knows, because its Auto Scaling group launches from EKS's own copy of the template.
-pub fn without_eks(group: &Group, instance: &Instance, cluster: &ClusterView, criteria: &UpdateCriteria) -> (Self, String) { let stale = |reason: &str| (Self::NeedsUpdate, reason.to_owned());
+    /// The status as far as a replacement in the same group could change it. That leaves out what only EKS
+    /// knows, because its Auto Scaling group launches from EKS's own copy of the template.
+    pub fn without_eks(
+        group: &Group,
+        instance: &Instance,
+        cluster: &ClusterView,
+        criteria: &UpdateCriteria,
+    ) -> (Self, String) {
+        let stale = |reason: &str| (Self::NeedsUpdate, reason.to_owned());
         let node = cluster.node_of(&instance.id);
         if let Some(pool) = &group.pool {
             return Self::in_pool(pool, node, criteria);

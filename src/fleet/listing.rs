@@ -1,11 +1,10 @@
 //! Every group and every Node with its status and health, as `status` and the cockpit list them.
 
-use super::NodeGroup;
 use serde::Serialize;
 
 use super::{
-    CloudGroupId, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager, NodeName,
-    Pool, Protection, Role,
+    CloudGroupId, Fleet, Group, GroupKind, Instance, InstanceId, Lifecycle, Manager, NodeGroup,
+    NodeName, Pool, Protection, Role,
     cluster::ClusterView,
     count,
     group_status::{Status, UpdateCriteria},
@@ -37,7 +36,9 @@ pub struct GroupStatus {
     pub other_owner: Option<NodeOwner>,
     pub health: GroupHealth,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<Pool>, #[serde(skip_serializing_if = "Option::is_none")] pub node_group: Option<NodeGroup>,
+    pub pool: Option<Pool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_group: Option<NodeGroup>,
     pub notes: Vec<String>,
     pub unread: Vec<String>,
     pub instances: Vec<InstanceStatus>,
@@ -211,13 +212,16 @@ fn group_status(group: &Group, cluster: &ClusterView, criteria: &UpdateCriteria)
     };
     let mut instances: Vec<_> = group.all_living().map(status_of).collect();
     let node_group = group.node_group();
-let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
+    let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
     let status = if instances.iter().any(|instance| instance.status.is_stale())
-        || group.pool.as_ref().is_some_and(pool_is_stale) || node_group.is_some_and(|it| !it.reasons(criteria.kubernetes_version).is_empty())
+        || group.pool.as_ref().is_some_and(pool_is_stale)
+        || node_group.is_some_and(|it| !it.reasons(criteria.kubernetes_version).is_empty())
     {
         Status::NeedsUpdate
     } else if instances.iter().any(|instance| instance.status == Status::Unknown)
-        || group.selects_no_node() || group.eks.as_ref().is_some_and(|it| it.as_ref().map_or(true, |it| it.doubt().is_some())) {
+        || group.selects_no_node()
+        || group.eks.as_ref().is_some_and(|it| it.as_ref().map_or(true, |it| it.doubt().is_some()))
+    {
         Status::Unknown
     } else {
         Status::UpToDate
@@ -238,7 +242,8 @@ let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
         min: group.min,
         target: group.target,
         max: group.max,
-        spec: node_group.map_or(group.spec.label.clone(), |it| it.present().to_string()), node_group: node_group.cloned(),
+        spec: node_group.map_or(group.spec.label.clone(), |it| it.present().to_string()),
+        node_group: node_group.cloned(),
         kind: group.kind.clone(),
         managed_by: group.manager,
         pool: group.pool.clone(),
@@ -247,7 +252,13 @@ let pool_is_stale = |pool| Status::of_empty(pool, criteria).0.is_stale();
             .iter()
             .cloned()
             .chain(group.selects_no_node().then(|| SELECTS_NO_NODE.to_owned()))
-            .chain(fence_note(group, cluster)) .chain(node_group.iter().flat_map(|it| &it.health_issues).map(|issue| format!("EKS reports a health issue: {issue}")))
+            .chain(fence_note(group, cluster))
+            .chain(
+                node_group
+                    .iter()
+                    .flat_map(|it| &it.health_issues)
+                    .map(|issue| format!("EKS reports a health issue: {issue}")),
+            )
             .collect(),
         unread: group.unread.clone(),
         instances,

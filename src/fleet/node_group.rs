@@ -71,12 +71,21 @@ pub struct NodeGroupUpdate {
 /// The phases of an update. EKS does not report them, so they are inferred from the machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum UpdatePhase { Setup, ScaleUp, Upgrade, ScaleDown }
+pub enum UpdatePhase {
+    Setup,
+    ScaleUp,
+    Upgrade,
+    ScaleDown,
+}
 
 /// What an update has done with one machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum UpdateStep { Joined, Draining, Terminated }
+pub enum UpdateStep {
+    Joined,
+    Draining,
+    Terminated,
+}
 
 /// Orders releases such as `1.32.9-20250920`, and Bottlerocket's such as `1.44.0-244cd3a5`.
 fn rank(release: &str) -> (Option<Version>, &str) {
@@ -85,10 +94,16 @@ fn rank(release: &str) -> (Option<Version>, &str) {
 
 impl NodeGroup {
     pub fn delegation() -> Delegation {
-        Delegation { controller: "EKS".to_owned(), can_abort: false, time_per_machine: SignedDuration::from_mins(6) }
+        Delegation {
+            controller: "EKS".to_owned(),
+            can_abort: false,
+            time_per_machine: SignedDuration::from_mins(6),
+        }
     }
 
-    pub fn is_updating(&self) -> bool { self.status == "UPDATING" }
+    pub fn is_updating(&self) -> bool {
+        self.status == "UPDATING"
+    }
 
     /// Says why EKS should not be asked to change the group now.
     pub fn trouble(&self) -> Option<String> {
@@ -130,10 +145,15 @@ impl NodeGroup {
     /// Why the group's own spec is outdated.
     pub fn reasons(&self, asked: Option<Version>) -> Vec<String> {
         let whose = if asked.is_some() { "wanted" } else { "cluster has" };
-        let version = self.is_behind(asked).then(|| format!("Kubernetes {}, {whose} {}", self.version, self.wanted_version(asked)));
-        let release = self.newer_release().map(|latest| format!("release {}, latest is {latest}", self.release));
+        let version = self.is_behind(asked).then(|| {
+            format!("Kubernetes {}, {whose} {}", self.version, self.wanted_version(asked))
+        });
+        let release = self
+            .newer_release()
+            .map(|latest| format!("release {}, latest is {latest}", self.release));
         let template = self.launch_template.as_ref().zip(self.newer_template());
-        let template = template.map(|(own, wanted)| format!("launch template v{}, wanted v{wanted}", own.version));
+        let template = template
+            .map(|(own, wanted)| format!("launch template v{}, wanted v{wanted}", own.version));
         [version, release, template].into_iter().flatten().collect()
     }
 
@@ -141,7 +161,8 @@ impl NodeGroup {
     pub fn doubt(&self) -> Option<String> {
         let release = self.latest_release(self.version).err().filter(|_| !self.has_custom_image);
         let template = self.launch_template.as_ref().and_then(|it| it.wanted.as_ref().err());
-        release.map(|why| format!("the latest release is not known: {why}"))
+        release
+            .map(|why| format!("the latest release is not known: {why}"))
             .or(template.map(|why| format!("its launch template cannot be read: {why}")))
     }
 
@@ -149,15 +170,22 @@ impl NodeGroup {
     pub fn left_behind(&self, machine: &Instance, node: Option<&Node>) -> Option<String> {
         let label = |key: &str| node?.labels.get(key);
         let Drift::Outdated(by_auto_scaling) = &machine.drift else {
-            let kubelet = kubelet_of(node).filter(|it| !self.has_custom_image && *it < self.version)?;
+            let kubelet =
+                kubelet_of(node).filter(|it| !self.has_custom_image && *it < self.version)?;
             return Some(format!("the group says {}, but its kubelet is {kubelet}", self.version));
         };
-        let template = label(TEMPLATE_VERSION_LABEL).zip(self.launch_template.as_ref())
+        let template = label(TEMPLATE_VERSION_LABEL)
+            .zip(self.launch_template.as_ref())
             .filter(|(had, own)| **had != own.version.to_string())
             .map(|(had, own)| format!("launch template v{had}, group has v{}", own.version));
-        let image = machine.differences.iter().find(|it| it.starts_with("image ")).cloned()
+        let image = machine
+            .differences
+            .iter()
+            .find(|it| it.starts_with("image "))
+            .cloned()
             .or(label(IMAGE_LABEL).map(|image| format!("image {image}")));
-        let state = if self.is_updating() { "not replaced yet" } else { "left behind by an update" };
+        let state =
+            if self.is_updating() { "not replaced yet" } else { "left behind by an update" };
         Some(format!("{state}: {}", template.or(image).as_ref().unwrap_or(by_auto_scaling)))
     }
 
@@ -174,15 +202,30 @@ impl NodeGroup {
         let Self { version: own, cluster_version: cluster, .. } = *self;
         let release = match asked.map_or(own, Version::minor_only) {
             _ if self.has_custom_image => None,
-            version if version == own => Some((own, self.newer_release().unwrap_or(&self.release).clone())),
-            version if version > cluster => return Err(format!("{version} is ahead of the control plane's {cluster}; upgrade the control plane first")),
-            version if version != cluster => return Err(format!("EKS accepts only its own version {own} or the control plane's {cluster}, and not {version}")),
+            version if version == own => {
+                Some((own, self.newer_release().unwrap_or(&self.release).clone()))
+            }
+            version if version > cluster => {
+                return Err(format!(
+                    "{version} is ahead of the control plane's {cluster}; upgrade the control plane first"
+                ));
+            }
+            version if version != cluster => {
+                return Err(format!(
+                    "EKS accepts only its own version {own} or the control plane's {cluster}, and not {version}"
+                ));
+            }
             version => {
-                let latest = self.latest_release(version).map_err(|why| format!("the latest release of {version} is not known: {why}"))?;
+                let latest = self.latest_release(version).map_err(|why| {
+                    format!("the latest release of {version} is not known: {why}")
+                })?;
                 Some((version, latest.clone()))
             }
         };
-        let template = self.launch_template.as_ref().map(|it| (it.id.clone(), self.newer_template().unwrap_or(it.version)));
+        let template = self
+            .launch_template
+            .as_ref()
+            .map(|it| (it.id.clone(), self.newer_template().unwrap_or(it.version)));
         Ok(NodeGroupUpdate { release, template })
     }
 
@@ -198,7 +241,9 @@ impl NodeGroup {
     pub fn is_past(&self, to: &NodeGroupUpdate) -> bool {
         let template = self.launch_template.as_ref().zip(to.template.as_ref());
         template.is_some_and(|(own, (_, version))| own.version > *version)
-            || to.release.as_ref().is_some_and(|(version, release)| (self.version, rank(&self.release)) > (*version, rank(release)))
+            || to.release.as_ref().is_some_and(|(version, release)| {
+                (self.version, rank(&self.release)) > (*version, rank(release))
+            })
     }
 }
 
@@ -208,20 +253,33 @@ fn kubelet_of(node: Option<&Node>) -> Option<Version> {
 
 impl fmt::Display for NodeGroupUpdate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let release = self.release.iter().map(|(version, release)| format!("Kubernetes {version}, release {release}"));
-        let template = self.template.iter().map(|(_, version)| format!("launch template v{version}"));
+        let release = self
+            .release
+            .iter()
+            .map(|(version, release)| format!("Kubernetes {version}, release {release}"));
+        let template =
+            self.template.iter().map(|(_, version)| format!("launch template v{version}"));
         f.write_str(&release.chain(template).collect::<Vec<_>>().join(", "))
     }
 }
 
 impl fmt::Display for UpdatePhase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self { Self::Setup => "Setup", Self::ScaleUp => "Scale up", Self::Upgrade => "Upgrade", Self::ScaleDown => "Scale down" })
+        f.pad(match self {
+            Self::Setup => "Setup",
+            Self::ScaleUp => "Scale up",
+            Self::Upgrade => "Upgrade",
+            Self::ScaleDown => "Scale down",
+        })
     }
 }
 
 impl UpdateStep {
     pub fn word(self) -> &'static str {
-        match self { Self::Joined => "joined", Self::Draining => "draining", Self::Terminated => "terminated" }
+        match self {
+            Self::Joined => "joined",
+            Self::Draining => "draining",
+            Self::Terminated => "terminated",
+        }
     }
 }

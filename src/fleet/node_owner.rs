@@ -1,9 +1,8 @@
 //! Who owns a Node that is in none of the fleet's groups, as its labels and annotations suggest.
 
-use super::NODE_GROUP_LABEL;
 use std::fmt;
 
-use super::{backend_id::GroupKind, node::Node};
+use super::{NODE_GROUP_LABEL, backend_id::GroupKind, node::Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NodeOwner {

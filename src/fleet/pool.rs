@@ -1,12 +1,11 @@
 //! Managed node pools: groups that their own controller upgrades, such as AKS agent pools.
 
-use super::NodeGroupUpdate;
 use std::fmt;
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::{Node, Version};
+use super::{Node, NodeGroupUpdate, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -79,14 +78,16 @@ pub enum PoolUpgrade {
     /// A Kubernetes upgrade, which also installs the latest node image.
     Kubernetes(Version),
     NodeImage(String),
-/// An update of an EKS managed node group.
-NodeGroup(Box<NodeGroupUpdate>), }
+    /// An update of an EKS managed node group.
+    NodeGroup(Box<NodeGroupUpdate>),
+}
 
 impl fmt::Display for PoolUpgrade {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kubernetes(version) => write!(f, "Kubernetes {version}"),
-            Self::NodeImage(image) => write!(f, "node image {image}"), Self::NodeGroup(update) => update.fmt(f),
+            Self::NodeImage(image) => write!(f, "node image {image}"),
+            Self::NodeGroup(update) => update.fmt(f),
         }
     }
 }

@@ -14,9 +14,11 @@ pub struct Version {
 }
 
 impl Version {
-    pub fn minor_only(self) -> Self { Self { patch: None, ..self } }
+    pub fn minor_only(self) -> Self {
+        Self { patch: None, ..self }
+    }
 
-pub fn admits(self, exact: Self) -> bool {
+    pub fn admits(self, exact: Self) -> bool {
         (self.major, self.minor) == (exact.major, exact.minor)
             && self.patch.is_none_or(|patch| exact.patch == Some(patch))
     }

@@ -12,7 +12,8 @@ fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
         + &fixture("../values-format-2.txt")
         + &fixture("../values-format-3.txt")
         + &fixture("../values-format-4.txt")
-        + &fixture("../values-format-5.txt");
+        + &fixture("../values-format-5.txt")
+        + &fixture("../values-format-6.txt");
     let samples = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(' '));
     let read = |sample: &str| {
         let value: T = serde_json::from_str(sample)
@@ -54,7 +55,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
             OperationEnded, Ended, SurgeLost, PodsLeft, Requested, RequestRefused, DrainOverridden,
-            UpdateSeen, SurgeAdopted, SurgeFilled, DisruptionSeen
+            UpdateSeen, SurgeAdopted, SurgeFilled, DisruptionSeen, UpdatePhaseSeen, UpdateStepSeen, SizesLeft
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,
@@ -66,13 +67,15 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
         "cloud-change" => roll::GroupChange {
             Resize, SetLimit, Terminate, Detach, Attach, Suspend, Resume, Deregister, Register,
             DeleteGroup, DeleteTemplate, ApplyModel, Reimage, UpgradePool, AbortPool, PointAt,
-            CreateMachine, RunCommand, Unfence
+            CreateMachine, RunCommand, Unfence, UpdateNodeGroup, ThroughEks
         }
         "cluster-change" => roll::ClusterChange {
             AddMarker, RemoveMarker, Evict, DeleteNode, DeletePod, Scale, RecordBoot, OrphanPod, AdoptPod,
             Cordon, Uncordon
         }
-        "pool-upgrade" => fleet::PoolUpgrade { Kubernetes, NodeImage }
+        "pool-upgrade" => fleet::PoolUpgrade { Kubernetes, NodeImage, NodeGroup }
+        "update-phase" => fleet::UpdatePhase { Setup, ScaleUp, Upgrade, ScaleDown }
+        "update-step" => fleet::UpdateStep { Joined, Draining, Terminated }
         "limit" => roll::Limit { Min, Max }
         "removal" => roll::Removal { Shrink, Refill, Borrow, Direct, KeepSurge }
         "outcome" => roll::Outcome { Done, Unchanged, Failed, Unknown, NotDone, Accepted }

@@ -1,6 +1,5 @@
 //! The points at which a roll waits for a person.
 
-use crate::fleet::EKS_BREAKS_PROMISES;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -13,8 +12,8 @@ use super::{
     zones::last_node_warning,
 };
 use crate::fleet::{
-    ClusterView, Delegation, GroupName, InstanceId, Node, NodeName, NodeUid, ObjectName, Pod,
-    count, list,
+    ClusterView, Delegation, EKS_BREAKS_PROMISES, GroupName, InstanceId, Node, NodeName, NodeUid,
+    ObjectName, Pod, count, list,
 };
 
 /// A digest of the facts that a person was shown. When the facts change, the ID changes, and an
@@ -39,8 +38,8 @@ pub struct Approval {
     pub group: GroupName,
     pub instance: InstanceId,
     pub node: Option<NodeName>,
-/// True if the machine is a NodeClaim.
-pub is_claim: bool,
+    /// True if the machine is a NodeClaim.
+    pub is_claim: bool,
     pub stage: Stage,
     /// True if the approval covers this stage and all later stages.
     pub rest: bool,
@@ -182,11 +181,16 @@ pub(super) fn consent(
     let is_asked_for = machine_run.slot == Slot::Drain
         && (!roll.driver_settings.one_at_a_time || roll.is_added_drain(machine_run.id()));
     // Only a flag or a person lets EKS update a group, because nothing can stop that.
-let is_by_eks = |run: &GroupRun| run.selection.eks_update().is_some() && run.machine_run(machine_run.id()).is_some();
-let must_ask = stage == Stage::Upgrade && !roll.options().eks_update() && roll.groups.iter().any(is_by_eks);
-let by_driver = roll.aborting
+    let is_by_eks = |run: &GroupRun| {
+        run.selection.eks_update().is_some() && run.machine_run(machine_run.id()).is_some()
+    };
+    let must_ask = stage == Stage::Upgrade
+        && !roll.options().eks_update()
+        && roll.groups.iter().any(is_by_eks);
+    let by_driver = roll.aborting
         || is_asked_for
-        || (roll.driver_settings.mode == Mode::Auto && !must_ask) || (is_approved && covers(&machine_run.approvals.approved_losses));
+        || (roll.driver_settings.mode == Mode::Auto && !must_ask)
+        || (is_approved && covers(&machine_run.approvals.approved_losses));
     let is_seconded = || {
         machine_run.approvals.seconded == Some(stage)
             && covers(&machine_run.approvals.seconded_losses)
@@ -299,8 +303,10 @@ fn approval(
         warnings.push("--cloudonly: nothing is drained or validated.".to_owned());
     }
     let action = match stage {
-        Stage::Upgrade if run.selection.eks_update().is_some() => format!("have EKS update {group}"),
-Stage::Upgrade => format!("upgrade pool {group}"),
+        Stage::Upgrade if run.selection.eks_update().is_some() => {
+            format!("have EKS update {group}")
+        }
+        Stage::Upgrade => format!("upgrade pool {group}"),
         Stage::Validate if machine_run.renewed_at().is_some() => {
             format!("validate the cluster with {id}")
         }
@@ -331,7 +337,8 @@ Stage::Upgrade => format!("upgrade pool {group}"),
         id: ApprovalId::of((subject, target, drain_facts, &losses)),
         group: group.clone(),
         instance: id.clone(),
-        node: node.map(|node| node.name.clone()), is_claim: run.selection.group.is_node_pool(),
+        node: node.map(|node| node.name.clone()),
+        is_claim: run.selection.group.is_node_pool(),
         stage,
         rest,
         needs_second,

@@ -1,12 +1,11 @@
 //! The writes that a roll can make, and how they can end.
 
-use crate::fleet::NodeGroupUpdate;
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
-    Balancer, BootRecord, Fault, FaultKind, Group,  GroupRef, Instance, InstanceId,
-    Labels, Lifecycle, NodeMarker, NodeRef, ObjectName, Operation, Person, PodRef, PoolUpgrade,
-    Process, Resources, Role, RollId, Template, Workload,
+    Balancer, BootRecord, Fault, FaultKind, Group, GroupRef, Instance, InstanceId, Labels,
+    Lifecycle, NodeGroupUpdate, NodeMarker, NodeRef, ObjectName, Operation, Person, PodRef,
+    PoolUpgrade, Process, Resources, Role, RollId, Template, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -95,15 +94,22 @@ pub enum GroupChange {
     /// Starts a label group's command. It is never sent again without a person's choice.
     RunCommand(Box<CommandFacts>),
     /// Takes `karpenter.sh/do-not-disrupt` off NodeClaims that were created with it.
-    Unfence { machines: Vec<InstanceId>, },
-/// Asks EKS to update a managed node group.
-UpdateNodeGroup { to: Box<NodeGroupUpdate>,
-/// EKS answers a repeated token with the update that the first request started.
-token: String,
-/// EKS then terminates a machine even if a PDB blocks its drain.
-force: bool },
-/// A `Resize` or `SetLimit` that is sent to EKS, so that EKS's record of the sizes stays true.
-ThroughEks { change: Box<GroupChange> }, }
+    Unfence {
+        machines: Vec<InstanceId>,
+    },
+    /// Asks EKS to update a managed node group.
+    UpdateNodeGroup {
+        to: Box<NodeGroupUpdate>,
+        /// EKS answers a repeated token with the update that the first request started.
+        token: String,
+        /// EKS then terminates a machine even if a PDB blocks its drain.
+        force: bool,
+    },
+    /// A `Resize` or `SetLimit` that is sent to EKS, so that EKS's record of the sizes stays true.
+    ThroughEks {
+        change: Box<GroupChange>,
+    },
+}
 
 /// What a new machine must have to take an old one's pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -130,9 +136,11 @@ pub struct CommandFacts {
 
 impl GroupChange {
     /// The change itself, whichever API it is sent to.
-pub fn plain(&self) -> &Self { if let Self::ThroughEks { change } = self { change } else { self } }
+    pub fn plain(&self) -> &Self {
+        if let Self::ThroughEks { change } = self { change } else { self }
+    }
 
-/// Returns true if the change would kill the pods on a machine.
+    /// Returns true if the change would kill the pods on a machine.
     pub fn destroys(&self) -> bool {
         matches!(
             self,
@@ -216,7 +224,9 @@ pub fn plain(&self) -> &Self { if let Self::ThroughEks { change } = self { chang
                 | Self::DeleteTemplate { .. }
                 | Self::AbortPool
                 | Self::PointAt { .. }
-                | Self::Unfence { .. } | Self::UpdateNodeGroup { .. })
+                | Self::Unfence { .. }
+                | Self::UpdateNodeGroup { .. }
+        )
     }
 }
 
@@ -385,7 +395,9 @@ impl Effect {
         matches!(self, Self::Group { change: GroupChange::RunCommand(_), .. })
     }
 
-    pub fn group(&self) -> Option<&GroupRef> { if let Self::Group { group, .. } = self { Some(group) } else { None } }
+    pub fn group(&self) -> Option<&GroupRef> {
+        if let Self::Group { group, .. } = self { Some(group) } else { None }
+    }
 
     /// Returns true if this write would undo `other` by taking effect after it.
     pub fn undoes(&self, other: &Self) -> bool {

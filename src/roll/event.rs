@@ -3,14 +3,12 @@
 //! These types are stored. A change that would make an older record unreadable needs a new format
 //! version and a migration.
 
-use super::GroupSizes;
-use crate::fleet::{UpdatePhase, UpdateStep};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Effect, GroupSelection, Hold, LeftPod, MoveDirection, Options, Outcome, PodMoves, Reason,
-    Remedy, Scope, SelectedMachine, Selection,
+    Effect, GroupSelection, GroupSizes, Hold, LeftPod, MoveDirection, Options, Outcome, PodMoves,
+    Reason, Remedy, Scope, SelectedMachine, Selection,
     driver_settings::{DriverSettings, Mode},
     ending::{Ending, StopReason},
     request::RequestId,
@@ -18,7 +16,7 @@ use super::{
 };
 use crate::fleet::{
     ClusterName, GroupName, InstanceId, NodeName, NodeRef, OperationEnd, Person, RollId, Spec,
-    Template, Workload,
+    Template, UpdatePhase, UpdateStep, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -362,12 +360,22 @@ pub enum Event {
         step: PoolStep,
     },
     /// EKS's update of a node group has reached this phase.
-UpdatePhaseSeen { group: GroupName, phase: UpdatePhase },
-/// What EKS's update has done with this machine.
-UpdateStepSeen { group: GroupName, instance: InstanceId, step: UpdateStep },
-/// The sizes that a hand-over leaves its two groups with. They are meant to stay.
-SizesLeft { group: GroupName, sizes: Vec<GroupSizes> },
-ValidationPassed {
+    UpdatePhaseSeen {
+        group: GroupName,
+        phase: UpdatePhase,
+    },
+    /// What EKS's update has done with this machine.
+    UpdateStepSeen {
+        group: GroupName,
+        instance: InstanceId,
+        step: UpdateStep,
+    },
+    /// The sizes that a hand-over leaves its two groups with. They are meant to stay.
+    SizesLeft {
+        group: GroupName,
+        sizes: Vec<GroupSizes>,
+    },
+    ValidationPassed {
         instance: InstanceId,
     },
     ValidationFailed {

@@ -11,7 +11,8 @@ impl Event {
     /// Returns the oldest format in which this event may be written. `roll` is the state before it.
     pub fn format(&self, roll: &Roll) -> u64 {
         match () {
-            () if self.is_about_node_groups(roll) => 6, () if self.is_about_node_pools(roll) => 5,
+            () if self.is_about_node_groups(roll) => 6,
+            () if self.is_about_node_pools(roll) => 5,
             () if self.is_about_nodes(roll) => 4,
             () if self.is_about_workloads() => 3,
             () if self.names_a_backend(roll) => 2,
@@ -30,17 +31,22 @@ impl Event {
     }
 
     /// Format 6 is for updates by EKS and for hand-overs, and for their settings.
-fn is_about_node_groups(&self, roll: &Roll) -> bool {
-let is_new = |part: &GroupSelection| part.eks_update().is_some() || part.sibling.is_some();
-let has_setting = |options: &Options| options.eks_update() || options.handover.is_some();
-match self {
-Self::Started { selection, driver_settings, .. } => selection.groups.iter().any(is_new) || has_setting(&driver_settings.options),
-Self::DriverChanged { driver_settings } if has_setting(&driver_settings.options) => true,
-Self::Requested { groups, .. } if groups.iter().any(is_new) => true,
-_ => roll.groups.iter().any(|run| is_new(&run.selection)),
-} }
+    fn is_about_node_groups(&self, roll: &Roll) -> bool {
+        let is_new = |part: &GroupSelection| part.eks_update().is_some() || part.sibling.is_some();
+        let has_setting = |options: &Options| options.eks_update() || options.handover.is_some();
+        match self {
+            Self::Started { selection, driver_settings, .. } => {
+                selection.groups.iter().any(is_new) || has_setting(&driver_settings.options)
+            }
+            Self::DriverChanged { driver_settings } if has_setting(&driver_settings.options) => {
+                true
+            }
+            Self::Requested { groups, .. } if groups.iter().any(is_new) => true,
+            _ => roll.groups.iter().any(|run| is_new(&run.selection)),
+        }
+    }
 
-/// Format 5 is for NodePools, and for the flags that only they use.
+    /// Format 5 is for NodePools, and for the flags that only they use.
     fn is_about_node_pools(&self, roll: &Roll) -> bool {
         let has_pool = |parts: &[GroupSelection]| parts.iter().any(|it| it.group.is_node_pool());
         let has_flag = |options: &Options| options.zero_budget() || options.evict_do_not_disrupt();

@@ -113,8 +113,9 @@ pub enum Reason {
     DoNotDisrupt,
     /// Karpenter's own Deployment has no Ready pod.
     KarpenterDown,
-/// EKS cannot skip a machine, so an update that one of them would fail is not started.
-UpdateWouldFail, }
+    /// EKS cannot skip a machine, so an update that one of them would fail is not started.
+    UpdateWouldFail,
+}
 
 impl Hold {
     /// Creates a hold for the whole roll, not for one group.

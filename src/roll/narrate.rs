@@ -1,13 +1,12 @@
 //! Describes events and effects as text, for the cockpit's log and for plain output.
 
-use crate::fleet::UpdateStep;
 use std::fmt;
 
 use super::{
     Check, ClusterChange, Effect, Ending, Event, Goal, GroupChange, Limit, MachineResult,
     MoveDirection, Outcome, PoolStep, Roll, StopReason,
 };
-use crate::fleet::{FaultKind, NodeMarker, OperationEnd, Process, count, list, span};
+use crate::fleet::{FaultKind, NodeMarker, OperationEnd, Process, UpdateStep, count, list, span};
 
 /// The prefix of a line about a change to the fleet that rollcage did not make.
 const OUTSIDE_CHANGE: &str = "outside change: ";
@@ -18,7 +17,8 @@ impl fmt::Display for Effect {
         match self {
             Self::Group { group, change } => {
                 let group = &group.name;
-                match change.plain() { GroupChange::Resize { from, to } => {
+                match change.plain() {
+                    GroupChange::Resize { from, to } => {
                         write!(f, "resize {group} from {from} to {to}")
                     }
                     GroupChange::SetLimit { limit, from, to } => {
@@ -60,8 +60,8 @@ impl fmt::Display for Effect {
                     GroupChange::Reimage { instance } => write!(f, "reimage {instance}"),
                     GroupChange::UpgradePool { to } => write!(f, "upgrade {group} to {to}"),
                     GroupChange::UpdateNodeGroup { to, .. } => write!(f, "update {group} to {to}"),
-GroupChange::ThroughEks { .. } => write!(f, "change the sizes of {group}"),
-GroupChange::CreateMachine { name, .. } => {
+                    GroupChange::ThroughEks { .. } => write!(f, "change the sizes of {group}"),
+                    GroupChange::CreateMachine { name, .. } => {
                         write!(f, "create machine {name} in {group}")
                     }
                     GroupChange::RunCommand(facts) => {
@@ -136,6 +136,7 @@ impl Event {
     /// Describes the event in one line. Returns `None` for an internal event that people need not
     /// see. `roll` is the state before this event.
     pub fn narrate(&self, roll: &Roll) -> Option<String> {
+        let sibling_of = |group| Some(&roll.group(group)?.selection.sibling.as_ref()?.name);
         Some(match self {
             Self::Started { roll, selection, driver_settings, scope, .. }
                 if scope.goal == Goal::Drain =>
@@ -277,6 +278,16 @@ impl Event {
                 format!("{group} is cleaned up, and has machines left for later")
             }
             Self::GroupEnded { group } => format!("{group} is done"),
+            Self::TargetMoved { group, from, to } if let Some(sibling) = sibling_of(group) => {
+                format!(
+                    "{OUTSIDE_CHANGE}{group} and {sibling} together were resized from {from} to {to}"
+                )
+            }
+            Self::MachineAppeared { group, instance, spare: false }
+                if let Some(sibling) = sibling_of(group) =>
+            {
+                format!("{OUTSIDE_CHANGE}{instance} joined {group} or {sibling}")
+            }
             Self::TargetMoved { group, from, to } => {
                 format!("{OUTSIDE_CHANGE}{group} was resized from {from} to {to}")
             }
@@ -389,12 +400,23 @@ impl Event {
             Self::PoolNodeSeen { node, step: PoolStep::Upgraded, .. } => {
                 format!("{node} is Ready on the new version")
             }
-            Self::UpdatePhaseSeen { group, phase } => format!("EKS's update of {group} is in the phase {phase}"),
-Self::UpdateStepSeen { group, instance, step: UpdateStep::Joined } => format!("{instance} has joined {group}"),
-Self::UpdateStepSeen { instance, step: UpdateStep::Draining, .. } => format!("EKS is draining {instance}"),
-Self::UpdateStepSeen { instance, step: UpdateStep::Terminated, .. } => format!("{instance} is terminated"),
-Self::SizesLeft { sizes, .. } => format!("the hand-over leaves {}", sizes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
-Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
+            Self::UpdatePhaseSeen { group, phase } => {
+                format!("EKS's update of {group} is in the phase {phase}")
+            }
+            Self::UpdateStepSeen { group, instance, step: UpdateStep::Joined } => {
+                format!("{instance} has joined {group}")
+            }
+            Self::UpdateStepSeen { instance, step: UpdateStep::Draining, .. } => {
+                format!("EKS is draining {instance}")
+            }
+            Self::UpdateStepSeen { instance, step: UpdateStep::Terminated, .. } => {
+                format!("{instance} is terminated")
+            }
+            Self::SizesLeft { sizes, .. } => format!(
+                "the hand-over leaves {}",
+                sizes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+            ),
+            Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
             Self::Ended { ending: Ending::Partial } => "the roll ended with work left".to_owned(),
             Self::Ended { ending: Ending::Aborted } => {
                 "the roll is aborted and cleaned up".to_owned()

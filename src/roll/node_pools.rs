@@ -46,11 +46,15 @@ pub fn needs_of(node: &Node, cluster: &ClusterView, any_type: bool) -> MachineNe
 /// Karpenter checks them only for the claims that it creates itself.
 pub fn exceeded_limit<'a>(
     group: &'a Group,
-    added: impl Iterator<Item = &'a Instance>, ) -> Option<String> { over_limit(group, group.members().collect(), added.collect()) }
+    added: impl Iterator<Item = &'a Instance>,
+) -> Option<String> {
+    over_limit(group, group.members().collect(), added.collect())
+}
 
 /// Says which of the pool's limits this one of its machines exceeds.
 pub fn exceeded_by(group: &Group, machine: &Instance) -> Option<String> {
-over_limit(group, group.members().filter(|each| each.id != machine.id).collect(), vec![machine]) }
+    over_limit(group, group.members().filter(|each| each.id != machine.id).collect(), vec![machine])
+}
 
 fn over_limit(group: &Group, present: Vec<&Instance>, added: Vec<&Instance>) -> Option<String> {
     group.node_pool.as_ref()?.limits.iter().find_map(|(resource, limit)| {

@@ -36,7 +36,8 @@ pub fn offers(
             .selection
             .is_drain()
             .then(|| drain_group(run.machine_runs.iter().map(MachineRun::id), cluster));
-        let found = run.selection.group_in(fleet); let Some(group) = drained.as_ref().or(found.as_deref()) else {
+        let found = run.selection.group_in(fleet);
+        let Some(group) = drained.as_ref().or(found.as_deref()) else {
             continue;
         };
         let hold = roll.hold.as_ref().filter(|hold| hold.group.as_ref() == Some(run.name()));
@@ -112,7 +113,8 @@ fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
         .filter(|machine_run| machine_run.slot == Slot::Surge)
         .partition(|machine_run| machine_run.replacement.machine.is_some());
     let surge = Some(granted.len() as u32)
-        .filter(|_| wanting.iter().any(|machine_run| !machine_run.is_taken())).filter(|surge| *surge > 0 || run.selection.sibling.is_none())?;
+        .filter(|_| wanting.iter().any(|machine_run| !machine_run.is_taken()))
+        .filter(|surge| *surge > 0 || run.selection.sibling.is_none())?;
     let loss = format!(
         "{} then has one fewer than its {} during each replacement.",
         run.name(),

@@ -1,13 +1,12 @@
 //! The options of a roll. Only the options that the user set are stored, so that a resumed roll
 //! keeps them unless the user sets them again.
 
-use super::Handover;
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Windows, kubectl_flags::KubectlFlags, window::Opening};
+use super::{Handover, Windows, kubectl_flags::KubectlFlags, window::Opening};
 use crate::fleet::{GroupName, Instance, InstanceId, LabelSelector, Pod, Role};
 
 /// A number of machines, or a percentage of a group.

@@ -1,7 +1,5 @@
 //! Selects the machines that a roll replaces, and their order.
 
-use crate::fleet::Manager;
-use super::{handover, node_groups};
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -9,16 +7,17 @@ use jiff::Timestamp;
 use super::{
     Choice, DrainList, DriverSettings, Goal, Scope, SelectionError,
     drain_group::drain_group,
+    handover,
     machine_filter::MachineFilter,
-    node_pools,
+    node_groups, node_pools,
     selection::{
         GroupSelection, SelectedMachine, Selection, SkippedMachine, check_method, check_settings,
         off_limits,
     },
 };
 use crate::fleet::{
-    ClusterView, Drift, Fleet, Group, Instance, InstanceId, Lifecycle, Node, NodeOwner, Pool, Role,
-    SELECTS_NO_NODE, Status, UpdateCriteria, count, find_machine, other_nodes,
+    ClusterView, Drift, Fleet, Group, Instance, InstanceId, Lifecycle, Manager, Node, NodeOwner,
+    Pool, Role, SELECTS_NO_NODE, Status, UpdateCriteria, count, find_machine, other_nodes,
 };
 
 #[derive(Clone, Copy)]
@@ -29,15 +28,17 @@ pub struct SelectionInputs<'a> {
     pub driver_settings: &'a DriverSettings,
     pub choice: &'a Choice,
     pub now: Timestamp,
-/// True in the cockpit, which includes EKS's updates unless told otherwise, and asks before each.
-pub can_ask: bool, }
+    /// True in the cockpit, which includes EKS's updates unless told otherwise, and asks before each.
+    pub can_ask: bool,
+}
 
 struct Selector<'a> {
     inputs: SelectionInputs<'a>,
     /// The machines that are marked or named, each with its place in that order.
     named: BTreeMap<InstanceId, usize>,
-/// The group that a hand-over empties, and its sibling.
-handover: Option<(&'a Group, &'a Group)>, }
+    /// The group that a hand-over empties, and its sibling.
+    handover: Option<(&'a Group, &'a Group)>,
+}
 
 /// The Nodes that the names or the selector choose, whoever owns them.
 pub fn chosen_nodes<'a>(
@@ -79,7 +80,11 @@ impl Selection {
             });
         }
         scope.check(fleet)?;
-        let selector = Selector { inputs, named: named_machines(inputs)?, handover: node_groups::handover(fleet, scope, driver_settings)? };
+        let selector = Selector {
+            inputs,
+            named: named_machines(inputs)?,
+            handover: node_groups::handover(fleet, scope, driver_settings)?,
+        };
         if scope.groups.is_empty() && selector.named.is_empty() {
             SelectionError::if_unread(fleet)?;
         }
@@ -101,8 +106,10 @@ impl Selection {
                 }
                 continue;
             }
-            if selector.add_node_group(&mut selection, group, &chosen)? { continue; }
-if group.selects_no_node() && selector.named.is_empty() {
+            if selector.add_node_group(&mut selection, group, &chosen)? {
+                continue;
+            }
+            if group.selects_no_node() && selector.named.is_empty() {
                 selection
                     .not_included
                     .push(format!("{} is not rolled. {SELECTS_NO_NODE}", group.name));
@@ -127,9 +134,11 @@ if group.selects_no_node() && selector.named.is_empty() {
             }
             check_settings(group, driver_settings)?;
             let sibling = selector.sibling_of(group);
-let joined = sibling.map(|sibling| handover::joined(group, sibling));
-check_method(joined.as_ref().unwrap_or(group), scope, driver_settings)?; selection.groups.push(GroupSelection {
-sibling: sibling.map(Group::reference), spec: sibling.unwrap_or(group).spec.clone(),
+            let joined = sibling.map(|sibling| handover::joined(group, sibling));
+            check_method(joined.as_ref().unwrap_or(group), scope, driver_settings)?;
+            selection.groups.push(GroupSelection {
+                sibling: sibling.map(Group::reference),
+                spec: sibling.unwrap_or(group).spec.clone(),
                 surge: choice.surges.get(&group.name).copied().or(node_pools::default_surge(
                     group,
                     &selected,
@@ -299,46 +308,66 @@ fn named_machines(inputs: SelectionInputs) -> Result<BTreeMap<InstanceId, usize>
 
 impl Selector<'_> {
     fn sibling_of(&self, group: &Group) -> Option<&Group> {
-self.handover.filter(|(from, _)| from.id == group.id).map(|(_, to)| to)
-}
+        self.handover.filter(|(from, _)| from.id == group.id).map(|(_, to)| to)
+    }
 
-fn lets_eks_update(&self) -> bool {
-let options = &self.inputs.driver_settings.options;
-options.eks_update.unwrap_or(self.inputs.can_ask && !options.allow_managed())
-}
+    fn lets_eks_update(&self) -> bool {
+        let options = &self.inputs.driver_settings.options;
+        options.eks_update.unwrap_or(self.inputs.can_ask && !options.allow_managed())
+    }
 
-/// Returns true if it has dealt with the group, so that none of its machines is selected by itself.
-fn add_node_group(&self, selection: &mut Selection, group: &Group, chosen: &[&Instance]) -> Result<bool, SelectionError> {
-let SelectionInputs { cluster, scope, .. } = self.inputs;
-if let Some((from, _)) = self.handover.filter(|(_, to)| to.id == group.id) {
- let named = chosen.iter().filter(|_| !self.named.is_empty());
- selection.left.extend(named.map(|each| SkippedMachine { group: group.name.clone(), instance: each.id.clone(), reason: format!("its group is taking over from {}", from.name) }));
- return Ok(true);
-} else if scope.goal != Goal::Update || self.sibling_of(group).is_some() {
- return Ok(false);
-}
-let is_whole = !self.chooses_single_machines() && (self.named.is_empty() || (!chosen.is_empty() && chosen.len() == group.all_living().count()));
-if is_whole && self.lets_eks_update() && let Some(part) = node_groups::update(group, cluster, scope)? {
- selection.groups.push(part);
- selection.not_included.extend(node_groups::stays_behind(group, scope));
- return Ok(true);
-} else if is_whole && !self.inputs.driver_settings.options.eks_update() {
- selection.not_included.extend(node_groups::unknown(group, cluster, scope));
-}
-Ok(false)
-}
+    /// Returns true if it has dealt with the group, so that none of its machines is selected by itself.
+    fn add_node_group(
+        &self,
+        selection: &mut Selection,
+        group: &Group,
+        chosen: &[&Instance],
+    ) -> Result<bool, SelectionError> {
+        let SelectionInputs { cluster, scope, .. } = self.inputs;
+        if let Some((from, _)) = self.handover.filter(|(_, to)| to.id == group.id) {
+            let named = chosen.iter().filter(|_| !self.named.is_empty());
+            selection.left.extend(named.map(|each| SkippedMachine {
+                group: group.name.clone(),
+                instance: each.id.clone(),
+                reason: format!("its group is taking over from {}", from.name),
+            }));
+            return Ok(true);
+        } else if scope.goal != Goal::Update || self.sibling_of(group).is_some() {
+            return Ok(false);
+        }
+        let is_whole = !self.chooses_single_machines()
+            && (self.named.is_empty()
+                || (!chosen.is_empty() && chosen.len() == group.all_living().count()));
+        if is_whole
+            && self.lets_eks_update()
+            && let Some(part) = node_groups::update(group, cluster, scope)?
+        {
+            selection.groups.push(part);
+            selection.not_included.extend(node_groups::stays_behind(group, scope));
+            return Ok(true);
+        } else if is_whole && !self.inputs.driver_settings.options.eks_update() {
+            selection.not_included.extend(node_groups::unknown(group, cluster, scope));
+        }
+        Ok(false)
+    }
 
-/// Says why a machine is skipped that only EKS's record shows to be outdated.
-fn left_to_eks(&self, group: &Group, machine: &Instance) -> Option<String> {
-let SelectionInputs { cluster, scope, driver_settings, .. } = self.inputs;
-group.eks.as_ref().filter(|_| self.sibling_of(group).is_none())?;
-match Status::of(group, machine, cluster, &scope.criteria) {
- (Status::NeedsUpdate, reason) => Some(format!("{reason}; {}", node_groups::remedy(group, cluster, scope, self.lets_eks_update())?)),
- (Status::Unknown, why) if driver_settings.options.eks_update() => Some(format!("its status is unknown: {why}")),
- _ => None,
-} }
+    /// Says why a machine is skipped that only EKS's record shows to be outdated.
+    fn left_to_eks(&self, group: &Group, machine: &Instance) -> Option<String> {
+        let SelectionInputs { cluster, scope, driver_settings, .. } = self.inputs;
+        group.eks.as_ref().filter(|_| self.sibling_of(group).is_none())?;
+        match Status::of(group, machine, cluster, &scope.criteria) {
+            (Status::NeedsUpdate, reason) => Some(format!(
+                "{reason}; {}",
+                node_groups::remedy(group, cluster, scope, self.lets_eks_update())?
+            )),
+            (Status::Unknown, why) if driver_settings.options.eks_update() => {
+                Some(format!("its status is unknown: {why}"))
+            }
+            _ => None,
+        }
+    }
 
-/// True if flags choose among a group's machines, and not only among groups.
+    /// True if flags choose among a group's machines, and not only among groups.
     fn chooses_single_machines(&self) -> bool {
         let filter = &self.inputs.scope.filter;
         !MachineFilter { limit: None, ..filter.clone() }.is_empty()
@@ -367,9 +396,12 @@ match Status::of(group, machine, cluster, &scope.criteria) {
         let due = |reason: &str| (Status::NeedsUpdate, reason.to_owned());
         let (status, reason) = match &scope.goal {
             Goal::Update => match self.sibling_of(group) {
-Some(_) if machine.lifecycle == Lifecycle::Warm => return (Status::UpToDate, String::new()),
-Some(to) => due(&handover::reason(to)),
-None => Status::without_eks(group, machine, cluster, &scope.criteria), },
+                Some(_) if machine.lifecycle == Lifecycle::Warm => {
+                    return (Status::UpToDate, String::new());
+                }
+                Some(to) => due(&handover::reason(to)),
+                None => Status::without_eks(group, machine, cluster, &scope.criteria),
+            },
             Goal::Shrink(size) => return due(&format!("its group shrinks to {size}")),
             Goal::DeleteGroup => return due("its group is being deleted"),
             Goal::DeleteInstance(_) => return due("requested with `delete instance`"),
@@ -401,10 +433,17 @@ None => Status::without_eks(group, machine, cluster, &scope.criteria), },
                 .is_some_and(|node| Some(&node.name) == driver_settings.own_node.as_ref())
         };
         let why = match (group.manager, &group.label_group) {
-            (Some(Manager::Eks), _) if self.sibling_of(group).is_some() => return off_limits(machine, cluster, driver_settings),
-(Some(manager), _) if !is_allowed => {
-let by_eks = node_groups::remedy(group, cluster, scope, self.lets_eks_update()).map(|it| format!("{it}, or ")).unwrap_or_default();
-return Some(format!("its group is managed by {manager}; {by_eks}pass --allow-managed to roll it anyway")); }
+            (Some(Manager::Eks), _) if self.sibling_of(group).is_some() => {
+                return off_limits(machine, cluster, driver_settings);
+            }
+            (Some(manager), _) if !is_allowed => {
+                let by_eks = node_groups::remedy(group, cluster, scope, self.lets_eks_update())
+                    .map(|it| format!("{it}, or "))
+                    .unwrap_or_default();
+                return Some(format!(
+                    "its group is managed by {manager}; {by_eks}pass --allow-managed to roll it anyway"
+                ));
+            }
             (_, Some(definition)) if definition.command.is_none() => {
                 "its group has no `run` command in the settings"
             }
@@ -433,7 +472,10 @@ return Some(format!("its group is managed by {manager}; {by_eks}pass --allow-man
         for instance in chosen {
             let (status, reason) = self.status(group, instance);
             let obstacle = match status {
-                Status::UpToDate => match self.left_to_eks(group, instance) { None => continue, why => why },
+                Status::UpToDate => match self.left_to_eks(group, instance) {
+                    None => continue,
+                    why => why,
+                },
                 // Karpenter has only just asked for it.
                 Status::Unknown if group.is_launching(instance) && self.named.is_empty() => {
                     continue;

@@ -1,19 +1,17 @@
 //! The machines that a roll replaces, in their order, and the checks that a group can be rolled.
 
-use crate::fleet::{CloudGroupId, Fleet, NodeGroupUpdate};
-use super::handover;
-use std::borrow::Cow;
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Allowance, Amount, DriverSettings, Goal, RollingUpdate, Scope, SurgeMethod, Timings,
-    drain_group, selection_error::SelectionError, validation::is_healthy,
+    drain_group, handover, selection_error::SelectionError, validation::is_healthy,
 };
 use crate::fleet::{
-    ClusterView, CommandTerms, Delegation, Group, GroupName, GroupRef, Instance, InstanceId,
-    Lifecycle, Method, NodeName, PoolUpgrade, Protection, Role, Spec, SurgeBy, Workload, count,
+    CloudGroupId, ClusterView, CommandTerms, Delegation, Fleet, Group, GroupName, GroupRef,
+    Instance, InstanceId, Lifecycle, Method, NodeGroupUpdate, NodeName, PoolUpgrade, Protection,
+    Role, Spec, SurgeBy, Workload, count,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,8 +63,10 @@ pub struct GroupSelection {
     /// Set for a label group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandTerms>,
-/// Set for a hand-over: the group in which the new machines are launched.
-#[serde(default, skip_serializing_if = "Option::is_none")] pub sibling: Option<GroupRef>, }
+    /// Set for a hand-over: the group in which the new machines are launched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sibling: Option<GroupRef>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SelectedMachine {
@@ -119,11 +119,12 @@ impl Selection {
     /// The size of the selection as text: `3 machines`, `1 pool`, or `3 machines and 1 pool`.
     pub fn extent(&self) -> String {
         let pools = self.groups.iter().filter(|group| group.is_delegated()).count();
+        let noun = delegated_noun(&self.groups);
         match (self.machines().count() - pools, pools) {
             (nodes, 0) if self.groups.iter().any(GroupSelection::is_drain) => count(nodes, "Node"),
             (machines, 0) => count(machines, "machine"),
-            (0, _) => count(pools, "pool"),
-            (machines, _) => format!("{} and {}", count(machines, "machine"), count(pools, "pool")),
+            (0, _) => count(pools, noun),
+            (machines, _) => format!("{} and {}", count(machines, "machine"), count(pools, noun)),
         }
     }
 
@@ -144,7 +145,8 @@ impl GroupSelection {
             delegation: Delegation::of_format_1(),
             external_replicas: group.external_replicas,
             surge: None,
-            command: group.label_group.as_ref().and_then(|it| it.command), sibling: None,
+            command: group.label_group.as_ref().and_then(|it| it.command),
+            sibling: None,
         }
     }
 
@@ -153,24 +155,36 @@ impl GroupSelection {
     }
 
     /// The update, if EKS makes it.
-pub fn eks_update(&self) -> Option<&NodeGroupUpdate> { if let Some(PoolUpgrade::NodeGroup(to)) = &self.upgrade { Some(to) } else { None } }
+    pub fn eks_update(&self) -> Option<&NodeGroupUpdate> {
+        if let Some(PoolUpgrade::NodeGroup(to)) = &self.upgrade { Some(to) } else { None }
+    }
 
-/// The group, and in a hand-over also its sibling.
-pub fn references(&self) -> impl Iterator<Item = &GroupRef> { [&self.group].into_iter().chain(&self.sibling) }
+    /// The group, and in a hand-over also its sibling.
+    pub fn references(&self) -> impl Iterator<Item = &GroupRef> {
+        [&self.group].into_iter().chain(&self.sibling)
+    }
 
-pub fn includes(&self, id: &CloudGroupId) -> bool { self.references().any(|it| it.id == *id) }
+    pub fn includes(&self, id: &CloudGroupId) -> bool {
+        self.references().any(|it| it.id == *id)
+    }
 
-/// The group in which new machines are launched.
-pub fn growing(&self) -> &GroupRef { self.sibling.as_ref().unwrap_or(&self.group) }
+    /// The group in which new machines are launched.
+    pub fn growing(&self) -> &GroupRef {
+        self.sibling.as_ref().unwrap_or(&self.group)
+    }
 
-/// The group as the rules see it. In a hand-over it also has its sibling's machines.
-pub fn group_in<'a>(&self, fleet: &'a Fleet) -> Option<Cow<'a, Group>> {
-let group = fleet.group(&self.group.id)?;
-let sibling = self.sibling.as_ref().and_then(|it| fleet.group(&it.id));
-Some(sibling.map_or(Cow::Borrowed(group), |sibling| Cow::Owned(handover::joined(group, sibling))))
-}
+    /// The group as the rules see it. In a hand-over it also has its sibling's machines.
+    pub fn group_in<'a>(&self, fleet: &'a Fleet) -> Option<Cow<'a, Group>> {
+        let group = fleet.group(&self.group.id)?;
+        let sibling = self.sibling.as_ref().and_then(|it| fleet.group(&it.id));
+        Some(
+            sibling.map_or(Cow::Borrowed(group), |sibling| {
+                Cow::Owned(handover::joined(group, sibling))
+            }),
+        )
+    }
 
-pub fn is_drain(&self) -> bool {
+    pub fn is_drain(&self) -> bool {
         drain_group::is_drain(&self.group)
     }
 
@@ -180,8 +194,8 @@ pub fn is_drain(&self) -> bool {
         let asked = chosen.or(driver_settings.options.pace(&self.group.name)).allowance(self.size);
         match asked {
             _ if self.role == Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
-// With no surge, the group that is being emptied would replace its own machine.
-_ if self.sibling.is_some() => Allowance { surge: asked.surge.max(1), unavailable: 0 },
+            // With no surge, the group that is being emptied would replace its own machine.
+            _ if self.sibling.is_some() => Allowance { surge: asked.surge.max(1), unavailable: 0 },
             Allowance { unavailable, .. }
                 if driver_settings.cloud_only
                     || self.external_replicas
@@ -193,6 +207,13 @@ _ if self.sibling.is_some() => Allowance { surge: asked.surge.max(1), unavailabl
             _ => asked,
         }
     }
+}
+
+/// What the groups among these are called that their own controller upgrades.
+pub(super) fn delegated_noun<'a>(
+    parts: impl IntoIterator<Item = &'a GroupSelection>,
+) -> &'static str {
+    if parts.into_iter().any(|part| part.eks_update().is_some()) { "node group" } else { "pool" }
 }
 
 /// Returns the reason why rollcage must not replace this machine, if there is one.
@@ -317,7 +338,7 @@ impl GroupSelection {
                 Some("A label group is updated in place, so it cannot surge.")
             }
             () if self.is_drain() => Some("A drain launches no machine."),
-            () if self.is_delegated() => Some("The pool's own setting decides its surge."),
+            () if self.is_delegated() => Some("The group's own setting decides its surge."),
             () if self.external_replicas => Some("Another controller sets this group's size."),
             () if driver_settings.cloud_only => Some("There is no surge with --cloudonly."),
             () if !driver_settings.options.drains_and_terminates(&self.group.name) => {

@@ -32,8 +32,9 @@ pub enum SelectionError {
     Unsupported { group: GroupName, why: &'static str },
     #[error("pool {group} cannot be upgraded: {why}")]
     Upgrade { group: GroupName, why: String },
-    #[error("{from} cannot be handed over to {to}: {why}")] Handover { from: GroupName, to: GroupName, why: String },
-#[error("group {group} cannot be deleted: {why}")]
+    #[error("{from} cannot be handed over to {to}: {why}")]
+    Handover { from: GroupName, to: GroupName, why: String },
+    #[error("group {group} cannot be deleted: {why}")]
     Undeletable { group: GroupName, why: String },
     #[error(
         "the groups of {backend} cannot be read ({fault}), so some machines would be left out. Fix that, or name the groups to roll with --instance-group"

@@ -1,5 +1,6 @@
 //! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
+use super::selection::delegated_noun;
 use super::{DriverSettings, Goal, GroupRun, GroupSelection, Limit, Roll, Slot, Stage, Strategy};
 use crate::fleet::{NodeMarker, Process, count, list};
 
@@ -20,8 +21,13 @@ impl GroupSelection {
         }
         let allowance = self.allowance(driver_settings);
         let (name, machines) = (&self.group.name, count(self.machines.len(), "machine"));
-        if let Some(sibling) = &self.sibling { return format!("{name}: {machines} handed over to {}, surge {}", sibling.name, allowance.surge); }
-if self.command.is_some() {
+        if let Some(sibling) = &self.sibling {
+            return format!(
+                "{name}: {machines} handed over to {}, surge {}",
+                sibling.name, allowance.surge
+            );
+        }
+        if self.command.is_some() {
             return format!(
                 "{name}: its command runs on {machines}, {} at a time, to reach {}",
                 allowance.unavailable, self.spec.label
@@ -79,7 +85,7 @@ impl Roll {
     /// The noun and verb for the roll's progress, such as "machine" and "replaced".
     pub fn unit(&self) -> (&'static str, &'static str) {
         match self.own_groups().all(|run| run.selection.is_delegated()) {
-            true => ("pool", "upgraded"),
+            true => (delegated_noun(self.groups.iter().map(|run| &run.selection)), "upgraded"),
             false if self.scope.goal == Goal::Drain => ("Node", "drained"),
             false if self.own_groups().all(|run| run.selection.command.is_some()) => {
                 ("machine", "updated")
@@ -99,7 +105,7 @@ impl Roll {
             false => format!(
                 "{} {verb} and {} upgraded",
                 count(done - upgraded, noun),
-                count(upgraded, "pool")
+                count(upgraded, delegated_noun(self.groups.iter().map(|run| &run.selection)))
             ),
         }
     }
@@ -113,7 +119,8 @@ impl Roll {
     pub fn changes(&self, most: usize) -> Vec<String> {
         let mut changes = Vec::new();
         for run in &self.groups {
-            let (name, growing) = (run.name(), &run.selection.growing().name); if run.capacity.surplus > 0 {
+            let (name, growing) = (run.name(), &run.selection.growing().name);
+            if run.capacity.surplus > 0 {
                 changes.push(match run.machines.created.is_empty() {
                     true => format!("{growing}: target raised by {}", run.capacity.surplus),
                     false => {
@@ -125,15 +132,21 @@ impl Roll {
                 changes.push(format!("{name}: capacity lowered by {}", run.capacity.owed));
             }
             for (limit, (original, written)) in &run.to_undo.limits {
-                let (name, word) = if *limit == Limit::Max { (growing, "maximum") } else { (name, "minimum") };
+                let (name, word) =
+                    if *limit == Limit::Max { (growing, "maximum") } else { (name, "minimum") };
                 changes.push(format!("{name}: {word} {written}, was {original}"));
             }
             changes.extend(run.to_undo.suspended.iter().map(|process| match process {
                 Process::Disruption => format!("{name}: a disruption budget of 0 nodes"),
                 _ => format!("{name}: {} suspended", process.name()),
             }));
-            changes.extend(run.to_undo.suspended_on_sibling.iter().map(|it| format!("{growing}: {} suspended", it.name())));
-changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detached")));
+            changes.extend(
+                run.to_undo
+                    .suspended_on_sibling
+                    .iter()
+                    .map(|it| format!("{growing}: {} suspended", it.name())),
+            );
+            changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detached")));
             changes.extend(
                 run.to_undo
                     .deregistered
@@ -159,9 +172,17 @@ changes.extend(run.to_undo.detached.iter().map(|id| format!("{name}: {id} detach
             NodeMarker::DoNotDisrupt,
         ] {
             // Karpenter deletes the Node of a terminated machine, and the markers with it.
-let is_deleted = |id| self.groups.iter().any(|run| run.selection.group.is_node_pool() && run.has_terminated(id));
-let marked = self.cluster_changes.markers.iter().filter(|((_, marker), own)| *marker == kind && !is_deleted(&own.instance));
-let nodes: Vec<_> = marked.map(|((node, _), _)| &node.name).collect();
+            let is_deleted = |id| {
+                self.groups
+                    .iter()
+                    .any(|run| run.selection.group.is_node_pool() && run.has_terminated(id))
+            };
+            let marked = self
+                .cluster_changes
+                .markers
+                .iter()
+                .filter(|((_, marker), own)| *marker == kind && !is_deleted(&own.instance));
+            let nodes: Vec<_> = marked.map(|((node, _), _)| &node.name).collect();
             if !nodes.is_empty() {
                 changes.push(format!(
                     "{kind} on {}: {}",
@@ -242,24 +263,35 @@ let nodes: Vec<_> = marked.map(|((node, _), _)| &node.name).collect();
         };
         let pools = list(self.groups.iter().filter(is_open).map(GroupRun::name), 5);
         let drift = (!pools.is_empty()).then(|| format!("Karpenter will then replace the Nodes of {pools} that are still drifted, with no canary, unless a budget of 0 nodes forbids that."));
-        let is_started = |run: &&GroupRun| run.selection.eks_update().is_some() && run.machine_runs.iter().any(|it| it.is_taken());
-let by_eks = self.groups.iter().filter(is_started).map(|run| format!("Nothing stops an update that EKS has begun. The abort waits for that of {}.", run.name()));
-drift.into_iter().chain(by_eks).chain(self.surge_warning())
+        let is_started = |run: &&GroupRun| {
+            run.selection.eks_update().is_some() && run.machine_runs.iter().any(|it| it.is_taken())
+        };
+        let by_eks = self.groups.iter().filter(is_started).map(|run| {
+            format!(
+                "Nothing stops an update that EKS has begun. The abort waits for that of {}.",
+                run.name()
+            )
+        });
+        drift
+            .into_iter()
+            .chain(by_eks)
+            .chain(self.surge_warning())
             .chain(updating)
             .chain(self.cautions().cloned())
             .collect()
     }
 
     /// The sizes that each hand-over has left, and how to undo it.
-pub fn handover_notes(&self) -> impl Iterator<Item = String> {
-self.groups.iter().filter(|run| !run.sizes_left.is_empty()).flat_map(|run| {
+    pub fn handover_notes(&self) -> impl Iterator<Item = String> {
+        self.groups.iter().filter(|run| !run.sizes_left.is_empty()).flat_map(|run| {
 let (from, to) = (run.name(), &run.selection.growing().name);
 let sizes = run.sizes_left.iter().map(|it| format!("  {it}"));
 let undo = (!self.options().undo_handover()).then(|| format!("To hand the machines back: `rollcage roll --handover {from}:{to} --undo-handover --instance-group {to}`"));
 ["Put these sizes in your Terraform or eksctl files, or their next run undoes them with no drain:".to_owned()].into_iter().chain(sizes).chain(undo)
-}) }
+})
+    }
 
-pub fn cautions(&self) -> impl Iterator<Item = &String> {
+    pub fn cautions(&self) -> impl Iterator<Item = &String> {
         self.groups.iter().filter_map(|run| run.spec.caution.as_ref())
     }
 

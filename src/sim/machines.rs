@@ -135,7 +135,8 @@ impl State {
                 startup_taint: None,
                 provider_id: Some,
                 launch_at: None,
-                removals: BTreeMap::new(), eks_update: None,
+                removals: BTreeMap::new(),
+                eks_update: None,
             });
             for number in 0..spec.size {
                 let id = self.add_machine(
@@ -156,7 +157,8 @@ impl State {
             }
             for _ in 0..spec.warm {
                 self.add_machine(index, spec.version - 1, Image::Good, Lifecycle::Warm, None);
-            } model.finish_creating(&mut self.groups[index]);
+            }
+            model.finish_creating(&mut self.groups[index]);
         }
     }
 

@@ -1,16 +1,15 @@
 //! The scenario file, which describes a simulated fleet and its workloads.
 
-use crate::roll::Handover;
-use serde_json::Value;
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::{SignedDuration, fmt::serde::duration::friendly::compact};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::Value;
 
 use crate::{
     fleet::{Criticality, GroupKind, Lifecycle, Manager, Role},
     groups::aws_asg,
+    roll::Handover,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,8 +40,9 @@ pub struct Scenario {
     #[serde(skip_serializing_if = "is_default")]
     pub keep_serving: bool,
     /// If set, the demo makes this hand-over, unless a flag or a setting names another.
-#[serde(skip_serializing_if = "is_default")] pub handover: Option<Handover>,
-/// If set, the demo runs a plan instead of a single roll.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handover: Option<Handover>,
+    /// If set, the demo runs a plan instead of a single roll.
     #[serde(skip_serializing)]
     pub maintenance: Option<Maintenance>,
 }
@@ -81,7 +81,8 @@ impl Default for Scenario {
             pod_stop: SignedDuration::from_secs(5),
             groups: Vec::new(),
             workloads: Vec::new(),
-            keep_serving: false, handover: None,
+            keep_serving: false,
+            handover: None,
             maintenance: None,
         }
     }

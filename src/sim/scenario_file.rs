@@ -24,8 +24,9 @@ pub(super) const BUILT_IN: [(&str, &str); 13] = [
     ("aks", include_str!("../../assets/scenarios/aks.yaml")),
     ("bare-metal", include_str!("../../assets/scenarios/bare-metal.yaml")),
     ("karpenter", include_str!("../../assets/scenarios/karpenter.yaml")),
-    ("eks", include_str!("../../assets/scenarios/eks.yaml")), ("eks-handover", include_str!("../../assets/scenarios/eks-handover.yaml")),
-("plan", include_str!("../../assets/scenarios/plan.yaml")),
+    ("eks", include_str!("../../assets/scenarios/eks.yaml")),
+    ("eks-handover", include_str!("../../assets/scenarios/eks-handover.yaml")),
+    ("plan", include_str!("../../assets/scenarios/plan.yaml")),
 ];
 
 impl GroupSpec {

@@ -1,7 +1,8 @@
 //! A running simulation: its state, its clock, and the ports that reach it.
 
-use jiff::SignedDuration;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::SignedDuration;
 use tokio::{sync::Notify, task::AbortHandle};
 
 use super::{scenario::Scenario, state::State, store::MemoryStore};
@@ -82,8 +83,9 @@ impl Sim {
         let port =
             Arc::new(Port { core: self.core.clone(), person: driver_settings.driver.clone() });
         let state = self.core.state();
-        let handover = &mut driver_settings.options.handover; *handover = handover.take().or(state.scenario.handover.clone());
-if state.scenario.keep_serving {
+        let handover = &mut driver_settings.options.handover;
+        *handover = handover.take().or(state.scenario.handover.clone());
+        if state.scenario.keep_serving {
             driver_settings.options.keep_serving.get_or_insert(true);
         }
         Setup {

@@ -184,18 +184,23 @@ pub struct SimGroup {
     pub provider_id: fn(String) -> Option<String>,
     pub(super) launch_at: Option<Timestamp>,
     /// When the group's own controller removes each machine that it has chosen.
-    pub(super) removals: BTreeMap<InstanceId, Timestamp>, pub(super) eks_update: Option<EksUpdate>, }
+    pub(super) removals: BTreeMap<InstanceId, Timestamp>,
+    pub(super) eks_update: Option<EksUpdate>,
+}
 
 /// An update that EKS is running.
 #[derive(Clone, Copy)]
 pub(super) struct EksUpdate {
-/// The group's target size and maximum before it.
-pub size: u32, pub max: u32, pub progress_at: Timestamp }
+    /// The group's target size and maximum before it.
+    pub size: u32,
+    pub max: u32,
+    pub progress_at: Timestamp,
+}
 
 pub struct SimOperation {
     /// The group's index in `State::groups`.
     pub group: usize,
-    pub(super) change: GroupChange,
+    pub change: GroupChange,
     /// Runs the operation's next step. Returns the delay until the following step, or `None` if the
     /// operation has finished.
     pub(super) step: Step,
@@ -222,9 +227,9 @@ pub trait Model: Sync {
     fn new_group(&self, scenario: &Scenario, spec: &GroupSpec) -> Group;
 
     /// Runs once the scenario's machines exist.
-fn finish_creating(&self, _group: &mut SimGroup) {}
+    fn finish_creating(&self, _group: &mut SimGroup) {}
 
-/// Returns the cloud's name for a zone. Zones are numbered from 1.
+    /// Returns the cloud's name for a zone. Zones are numbered from 1.
     fn zone_name(&self, region: &str, number: u8) -> String;
 
     /// Chooses the IDs and the type of a new machine. `name` is set only for

@@ -411,20 +411,20 @@ async fn a_mixed_cluster_rolls_in_one_run_and_karpenter_keeps_running() {
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn a_bigger_surge_holds_at_the_limit_and_an_abort_keeps_it_for_a_pod_that_needs_it() {
-let lab = PoolLab::with_pool(1, json!({"limits": {"cpu": 5}})).await;
-let medium = json!([{"key": TYPE, "operator": "In", "values": ["medium"]}]);
-lab.patch_pool(json!({"template": {"spec": {"requirements": medium}}})).await;
-lab.await_drift().await;
-// The limit leaves no room for this pod, and that must not count against the old Node's pods.
-let needs = json!({"spec": {"containers": [{"name": "c", "image": "none", "resources": {"requests": {"cpu": "3"}}}]}});
-App::new("solo", 1).template(needs).create(&lab.kube).await;
-eventually("solo is Pending", async || lab.kube.pods_of("solo").await.len() == 1).await;
-lab.rollcage("driver", "check").run().await.expect(0, &["may be of another type"]);
-let told = ["over its limits", "its limit of cpu is 5, 2 is in use, and the surge needs 4"];
-lab.roll("driver", "").run().await.expect(3, &told);
+    let lab = PoolLab::with_pool(1, json!({"limits": {"cpu": 5}})).await;
+    let medium = json!([{"key": TYPE, "operator": "In", "values": ["medium"]}]);
+    lab.patch_pool(json!({"template": {"spec": {"requirements": medium}}})).await;
+    lab.await_drift().await;
+    // The limit leaves no room for this pod, and that must not count against the old Node's pods.
+    let needs = json!({"spec": {"containers": [{"name": "c", "image": "none", "resources": {"requests": {"cpu": "3"}}}]}});
+    App::new("solo", 1).template(needs).create(&lab.kube).await;
+    eventually("solo is Pending", async || lab.kube.pods_of("solo").await.len() == 1).await;
+    lab.rollcage("driver", "check").run().await.expect(0, &["may be of another type"]);
+    let told = ["over its limits", "its limit of cpu is 5, 2 is in use, and the surge needs 4"];
+    lab.roll("driver", "").run().await.expect(3, &told);
 
-eventually("solo runs", async || lab.kube.ready_pods("solo").await.len() == 1).await;
-lab.rollcage("driver", &format!("abort --yes {BRISK}")).run().await.expect(0, &["so it stays"]);
-assert_eq!((evictions(&lab), lab.kube.ready_pods("solo").await.len()), (0, 1));
-lab.assert_pool_is_clean(2).await;
+    eventually("solo runs", async || lab.kube.ready_pods("solo").await.len() == 1).await;
+    lab.rollcage("driver", &format!("abort --yes {BRISK}")).run().await.expect(0, &["so it stays"]);
+    assert_eq!((evictions(&lab), lab.kube.ready_pods("solo").await.len()), (0, 1));
+    lab.assert_pool_is_clean(2).await;
 }

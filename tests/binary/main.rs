@@ -9,6 +9,7 @@ mod azure_status;
 mod command_line;
 mod command_step;
 mod drain;
+mod eks;
 mod every_node;
 mod files;
 mod forecast;

@@ -7,7 +7,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::lab::{
-    Backend, Finished, Kube, Lab, Running, eventually,
+    Backend, Finished, Kube, Lab, Running,
+    eks::{Eks, NEW_RELEASE},
+    eventually,
     metal::{Metal, OLD},
     observer::{is_ready, movable_pods},
     quiet_spell,
@@ -231,4 +233,32 @@ async fn a_label_group_upgrades_three_kubelets_with_no_cloud_and_loses_no_reques
     assert_eq!(minors().await, ["v1.34"; 3]);
     assert_eq!((lab.cloud.commands_run().len(), lab.cloud.most_cordoned()), (4, 1));
     lab.assert_no_trace().await;
+}
+
+#[tokio::test]
+#[ignore = "needs real nodes"]
+async fn an_eks_node_group_hands_three_kubelets_over_and_loses_no_request() {
+    let lab = RealLab::<Eks>::without_machines().await;
+    lab.cloud.add_group("blue", 3, json!({})).await;
+    lab.cloud.add_group("green", 0, json!({"releaseVersion": NEW_RELEASE})).await;
+    lab.await_nodes().await;
+    let requests = Requests::start(&lab.kube, lab.add_web().await).await;
+    lab.cloud.outdate().await;
+    lab.cloud.moto.arm().await;
+
+    let roll = "roll --yes --handover blue:green --node-interval=0 --validate-interval=1s --poll-interval=1s";
+    let told = ["blue: min_size = 0, desired_size = 0", "green: min_size = 0, desired_size = 3"];
+    let log = finish(lab.rollcage("driver", roll).start()).await.expect(0, &told).stdout;
+    quiet_spell().await;
+    let tally = requests.stop().await;
+    println!("{tally}");
+    assert!(tally.lost.is_empty(), "requests were lost during this roll:\n{log}");
+    assert!(tally.sent >= 20 * PER_SECOND as usize, "too few requests were sent");
+    let nodes = lab.kube.list("nodes").await;
+    let groups: Vec<_> = nodes
+        .iter()
+        .map(|node| &node["metadata"]["labels"]["eks.amazonaws.com/nodegroup"])
+        .collect();
+    assert_eq!(groups, ["green"; 3]);
+    Lab::assert_rolled(&lab).await;
 }

@@ -34,7 +34,9 @@ pub struct Services {
     pub ec2: ec2::Client,
     pub classic: classic::Client,
     pub elb: elb::Client,
-    pub quotas: aws_sdk_servicequotas::Client, pub eks: aws_sdk_eks::Client, pub ssm: aws_sdk_ssm::Client,
+    pub quotas: aws_sdk_servicequotas::Client,
+    pub eks: aws_sdk_eks::Client,
+    pub ssm: aws_sdk_ssm::Client,
 }
 
 pub struct Clients {
@@ -98,7 +100,9 @@ impl Services {
             ec2: client!(ec2),
             classic: client!(classic),
             elb: client!(elb),
-            quotas: client!(aws_sdk_servicequotas), eks: client!(aws_sdk_eks), ssm: client!(aws_sdk_ssm),
+            quotas: client!(aws_sdk_servicequotas),
+            eks: client!(aws_sdk_eks),
+            ssm: client!(aws_sdk_ssm),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Finds the AWS region and the cluster name from the Nodes and the tags of Auto Scaling groups.
 
-use crate::cloud::target::TemplateVersion;
 use std::{collections::BTreeSet, sync::Arc};
 
 use aws_config::{
@@ -14,7 +13,7 @@ use super::{
     tags::Tags,
 };
 use crate::{
-    cloud::target::{CloudSettings, ConnectError},
+    cloud::target::{CloudSettings, ConnectError, TemplateVersion},
     fleet::{AccountId, ClusterLocation, ClusterName, Node, list},
 };
 
@@ -22,7 +21,9 @@ use crate::{
 pub struct AwsCluster {
     pub connection: Connection,
     pub cluster: ClusterName,
-    pub account: Option<AccountId>, pub eks_template_version: TemplateVersion, }
+    pub account: Option<AccountId>,
+    pub eks_template_version: TemplateVersion,
+}
 
 pub async fn connect(
     target: &CloudSettings,
@@ -92,7 +93,8 @@ pub async fn connect(
         Arc::new(AwsCluster {
             connection,
             cluster: location.cluster.clone(),
-            account: location.account.clone(), eks_template_version: target.eks_template_version.unwrap_or_default(),
+            account: location.account.clone(),
+            eks_template_version: target.eks_template_version.unwrap_or_default(),
         }),
         location,
     ))

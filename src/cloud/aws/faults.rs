@@ -83,7 +83,10 @@ fn of_code(code: &str, message: &str) -> Option<FaultKind> {
         | "SignatureDoesNotMatch"
         | "UnrecognizedClientException" => FaultKind::LoginExpired,
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => FaultKind::Denied,
-        "ResourceContention" | "ScalingActivityInProgress" | "ResourceInUse" | "ResourceInUseException" => FaultKind::Conflict,
+        "ResourceContention"
+        | "ScalingActivityInProgress"
+        | "ResourceInUse"
+        | "ResourceInUseException" => FaultKind::Conflict,
         "ValidationError"
             if message.contains("No managed instance found") || message.contains("not found") =>
         {

@@ -153,11 +153,12 @@ impl Dialog {
     pub fn approval(approval: &Approval) -> Self {
         let node = approval.node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
         let instance = match approval.stage {
-            Stage::Upgrade => "all machines of the pool".to_owned(),
+            Stage::Upgrade => "all of its machines".to_owned(),
             _ => format!("{}{node}", approval.instance),
         };
         let mut fields = vec![("Group", approval.group.to_string()), ("Instance", instance)];
-        let unique = if approval.is_claim { "UID" } else { "vmId" }; fields.extend(approval.instance.vm_id().map(|id| (unique, id.to_string())));
+        let unique = if approval.is_claim { "UID" } else { "vmId" };
+        fields.extend(approval.instance.vm_id().map(|id| (unique, id.to_string())));
         let lines = approval.effects.clone();
         let (opening, verb) = if approval.needs_second {
             ("Second approval:", "approve")

@@ -199,6 +199,23 @@ fn idle(snapshot: &Snapshot) -> Sentence {
                     "✓ The drain is complete",
                     [format!("{done} The cordon stays until you press X."), offer],
                 ),
+                Ending::Complete
+                    if let Some(run) =
+                        roll.groups.iter().find(|run| !run.sizes_left.is_empty()) =>
+                {
+                    say(
+                        Tone::Good,
+                        "✓ The roll is complete",
+                        [
+                            format!("{done} These sizes stay, so put them in your Terraform."),
+                            run.sizes_left
+                                .iter()
+                                .map(ToString::to_string)
+                                .collect::<Vec<_>>()
+                                .join("; "),
+                        ],
+                    )
+                }
                 Ending::Complete => say(
                     Tone::Good,
                     "✓ The roll is complete",

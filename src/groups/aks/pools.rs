@@ -195,8 +195,10 @@ impl Pools {
                     )
                     .await?
             }
-            PoolUpgrade::NodeGroup(_) => return Err(Fault::new(FaultKind::Rejected, "an AKS pool has no such upgrade")),
-// A PUT resets every field that it leaves out, so read the whole pool and send it back.
+            PoolUpgrade::NodeGroup(_) => {
+                return Err(Fault::new(FaultKind::Rejected, "an AKS pool has no such upgrade"));
+            }
+            // A PUT resets every field that it leaves out, so read the whole pool and send it back.
             PoolUpgrade::Kubernetes(version) => {
                 let mut pool = self.sets.azure.arm.get(url.clone()).await?;
                 let etag = pool.text("/properties/eTag").map(String::from);

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{activities, balancers, changes, drift, groups, hazards, kind::BACKEND, quota};
 use crate::{
-    cloud::{ aws::AwsCluster},
+    cloud::aws::AwsCluster,
     fleet::{
         Activity, BackendId, BalancerHealth, Fault, Group, GroupRef, Operation, OperationEnd, Poll,
         Quota, Quotas,
@@ -22,7 +22,11 @@ pub struct AutoScaling {
     census: Arc<quota::RunningMachinesCache>,
 }
 
-impl AutoScaling { pub fn new(aws: Arc<AwsCluster>) -> Self { Self { aws, templates: Arc::default(), census: Arc::default() } } }
+impl AutoScaling {
+    pub fn new(aws: Arc<AwsCluster>) -> Self {
+        Self { aws, templates: Arc::default(), census: Arc::default() }
+    }
+}
 
 #[async_trait]
 impl GroupBackend for AutoScaling {

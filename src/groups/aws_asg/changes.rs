@@ -99,7 +99,9 @@ pub async fn make(
         | GroupChange::UpgradePool { .. }
         | GroupChange::CreateMachine { .. }
         | GroupChange::RunCommand(_)
-        | GroupChange::Unfence { .. } | GroupChange::UpdateNodeGroup { .. } | GroupChange::ThroughEks { .. }
+        | GroupChange::Unfence { .. }
+        | GroupChange::UpdateNodeGroup { .. }
+        | GroupChange::ThroughEks { .. }
         | GroupChange::AbortPool => {
             return Err(Fault::new(
                 FaultKind::Rejected,

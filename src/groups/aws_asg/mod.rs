@@ -18,6 +18,6 @@ mod kind;
 #[cfg(feature = "aws")]
 mod quota;
 
+pub use kind::*;
 #[cfg(feature = "aws")]
 pub(super) use {backend::AutoScaling, groups::read_size};
-pub use kind::*;

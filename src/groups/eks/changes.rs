@@ -1,56 +1,105 @@
 //! The writes to EKS. Each starts an update, which is then polled.
 
-use aws_sdk_eks::types::{ErrorDetail, LaunchTemplateSpecification, NodegroupScalingConfig, Update, UpdateStatus};
+use aws_sdk_eks::types::{
+    ErrorDetail, LaunchTemplateSpecification, NodegroupScalingConfig, Update, UpdateStatus,
+};
 use jiff::SignedDuration;
 
 use crate::{
-    cloud::aws::{clients::Clients, faults::{reading, writing}},
-    fleet::{CloudGroupId, ClusterName, Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle},
+    cloud::aws::{
+        clients::Clients,
+        faults::{reading, writing},
+    },
+    fleet::{
+        CloudGroupId, ClusterName, Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle,
+    },
     groups::aws_asg::read_size,
     roll::{Change, GroupChange, Limit},
 };
 
 /// `name` is the node group's name in EKS, and `id` that of its Auto Scaling group.
-pub async fn make(clients: &Clients, cluster: &ClusterName, name: &str, id: &CloudGroupId, change: &GroupChange) -> Result<Change, Fault> {
+pub async fn make(
+    clients: &Clients,
+    cluster: &ClusterName,
+    name: &str,
+    id: &CloudGroupId,
+    change: &GroupChange,
+) -> Result<Change, Fault> {
     let eks = &clients.write.eks;
     let update = if let GroupChange::UpdateNodeGroup { to, token, force } = change {
-        let template = to.template.as_ref().map(|(id, version)| LaunchTemplateSpecification::builder().id(id).version(version.to_string()).build());
+        let template = to.template.as_ref().map(|(id, version)| {
+            LaunchTemplateSpecification::builder().id(id).version(version.to_string()).build()
+        });
         // With no `version`, EKS may move the group to the control plane's.
         let (version, release) = to.release.clone().unzip();
-        let request = eks.update_nodegroup_version().cluster_name(cluster.as_ref()).nodegroup_name(name)
-            .set_version(version.map(String::from)).set_release_version(release).set_launch_template(template)
-            .force(*force).client_request_token(token);
+        let request = eks
+            .update_nodegroup_version()
+            .cluster_name(cluster.as_ref())
+            .nodegroup_name(name)
+            .set_version(version.map(String::from))
+            .set_release_version(release)
+            .set_launch_template(template)
+            .force(*force)
+            .client_request_token(token);
         request.send().await.map_err(writing("eks:UpdateNodegroupVersion"))?.update
     } else {
         let sizes = sizes(clients, id, change.plain()).await?;
-        let request = eks.update_nodegroup_config().cluster_name(cluster.as_ref()).nodegroup_name(name).scaling_config(sizes);
+        let request = eks
+            .update_nodegroup_config()
+            .cluster_name(cluster.as_ref())
+            .nodegroup_name(name)
+            .scaling_config(sizes);
         request.send().await.map_err(writing("eks:UpdateNodegroupConfig"))?.update
     };
-    let update = update.and_then(|it| it.id).ok_or_else(|| Fault::new(FaultKind::LostReply, "EKS named no update in its reply"))?;
-    Ok(Change::Begun(Operation { url: format!("{name}/{update}"), style: PollStyle::Status, retry_after: SignedDuration::from_millis(500) }))
+    let update = update
+        .and_then(|it| it.id)
+        .ok_or_else(|| Fault::new(FaultKind::LostReply, "EKS named no update in its reply"))?;
+    Ok(Change::Begun(Operation {
+        url: format!("{name}/{update}"),
+        style: PollStyle::Status,
+        retry_after: SignedDuration::from_millis(500),
+    }))
 }
 
 /// EKS's own figure for the desired size lags, so the present size comes from the Auto Scaling group.
-async fn sizes(clients: &Clients, id: &CloudGroupId, change: &GroupChange) -> Result<NodegroupScalingConfig, Fault> {
+async fn sizes(
+    clients: &Clients,
+    id: &CloudGroupId,
+    change: &GroupChange,
+) -> Result<NodegroupScalingConfig, Fault> {
     let present = read_size(clients, id.as_ref()).await?;
     change.check(&present)?;
-    let (sizes, size) = (NodegroupScalingConfig::builder(), |size: u32| i32::try_from(size).unwrap_or(i32::MAX));
+    let (sizes, size) =
+        (NodegroupScalingConfig::builder(), |size: u32| i32::try_from(size).unwrap_or(i32::MAX));
     let sizes = match *change {
         // EKS would choose the machines to remove for a lower size, and ignore PDBs.
         GroupChange::Resize { from, to } if to > from => sizes.desired_size(size(to)),
         GroupChange::SetLimit { limit: Limit::Min, to, .. } => sizes.min_size(size(to)),
         // EKS refuses a maximum below its own figure.
-        GroupChange::SetLimit { limit: Limit::Max, from, to } if to < from => sizes.max_size(size(to)).desired_size(size(present.target)),
+        GroupChange::SetLimit { limit: Limit::Max, from, to } if to < from => {
+            sizes.max_size(size(to)).desired_size(size(present.target))
+        }
         GroupChange::SetLimit { limit: Limit::Max, to, .. } => sizes.max_size(size(to)),
         _ => return Err(Fault::new(FaultKind::Rejected, "EKS has no safe call for this change")),
     };
     Ok(sizes.build())
 }
 
-pub async fn poll(clients: &Clients, cluster: &ClusterName, operation: &Operation) -> Result<Poll, Fault> {
+pub async fn poll(
+    clients: &Clients,
+    cluster: &ClusterName,
+    operation: &Operation,
+) -> Result<Poll, Fault> {
     let (name, id) = operation.url.split_once('/').unwrap_or_default();
-    let request = clients.read.eks.describe_update().name(cluster.as_ref()).nodegroup_name(name).update_id(id);
-    let failed = |why: String| Poll::Ended(OperationEnd::Failed(Fault::new(FaultKind::Rejected, why)));
+    let request = clients
+        .read
+        .eks
+        .describe_update()
+        .name(cluster.as_ref())
+        .nodegroup_name(name)
+        .update_id(id);
+    let failed =
+        |why: String| Poll::Ended(OperationEnd::Failed(Fault::new(FaultKind::Rejected, why)));
     let update = match request.send().await.map_err(reading("eks:DescribeUpdate")) {
         // A person must look before another update is started.
         Err(fault) if fault.kind == FaultKind::NotFound => return Ok(failed(fault.message)),
@@ -60,7 +109,10 @@ pub async fn poll(clients: &Clients, cluster: &ClusterName, operation: &Operatio
         Some(UpdateStatus::Successful) => Poll::Ended(OperationEnd::Succeeded),
         Some(status @ (UpdateStatus::Failed | UpdateStatus::Cancelled)) => {
             let errors: Vec<_> = update.iter().flat_map(Update::errors).map(describe).collect();
-            failed(format!("update {id} is {status}. {}", errors.join(" ")).trim_end().to_owned())
+            failed(match errors.is_empty() {
+                true => format!("The update {id} is {status}."),
+                false => errors.join(" "),
+            })
         }
         _ => Poll::Running(operation.clone()),
     })

@@ -39,8 +39,10 @@ fn doubt(claim: &Claim, pool: &Pool) -> Option<String> {
             "it is not launched yet".to_owned()
         }
         None => match conditions.get("Ready") {
-            Some(ready) if ready.status == "False" => format!("its NodePool is not Ready ({})", ready.message),
-Some(_) => "Karpenter is still checking its NodePool".to_owned(),
+            Some(ready) if ready.status == "False" => {
+                format!("its NodePool is not Ready ({})", ready.message)
+            }
+            Some(_) => "Karpenter is still checking its NodePool".to_owned(),
             None => "Karpenter has not reported on its NodePool".to_owned(),
         },
         Some(ready)

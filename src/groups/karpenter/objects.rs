@@ -125,7 +125,8 @@ pub struct Conditions(Vec<Condition>);
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
-    r#type: String, pub status: String,
+    r#type: String,
+    pub status: String,
     pub reason: String,
     pub message: String,
     pub observed_generation: Option<i64>,

@@ -135,7 +135,6 @@ fn disruption(claim: &Claim) -> Option<String> {
     let deleted = claim.metadata.deletion_timestamp.as_ref()?.0;
     Some(match claim.expires().is_some_and(|expiry| expiry <= deleted) {
         true => "it has expired".to_owned(),
-        false => "its NodeClaim was deleted"
-            .to_owned(),
+        false => "its NodeClaim was deleted".to_owned(),
     })
 }

@@ -167,7 +167,7 @@ fn a_surge_asks_for_nothing_that_its_pool_or_provider_would_refuse() {
     assert_eq!(moved["metadata"]["labels"]["karpenter.k8s.aws/ec2nodeclass"], "default");
     assert_eq!(
         requirement(&moved, CAPACITY_TYPE),
-        &json!({"key": CAPACITY_TYPE, "operator": "NotIn", "values": ["spot"]})
+        &json!({"key": CAPACITY_TYPE, "operator": "NotIn", "values": ["spot"], "minValues": null})
     );
 
     let by_disk = "topology.ebs.csi.aws.com/zone";

@@ -97,7 +97,9 @@ pub(super) async fn roll_all(
         .as_ref()
         .map_or(scope.roles.clone(), |roles| roles.iter().map(|role| role.0).collect());
     let version = version(step_run.step).or(scope.criteria.kubernetes_version);
-    scope.criteria.kubernetes_version = version.filter(|_| for_pools);
+    let for_eks =
+        scope.criteria.kubernetes_version.filter(|_| setup.driver_settings.options.eks_update());
+    scope.criteria.kubernetes_version = if for_pools { version } else { for_eks };
 
     let fleet = step_run.context.unless_stopped(setup.backends.fleet()).await??;
     setup.scope.groups = own_groups(step_run.step, &setup.scope.groups, &fleet)?;

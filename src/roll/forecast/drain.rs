@@ -31,8 +31,8 @@ impl<'a> DrainSimulation<'a> {
             .then(|| scheduler.add(self.model_node(group, node), modelled.staying.clone()));
         match fresh {
             // Karpenter launches other machines for Pending pods.
-Some(_) if newcomer == ReplacementTiming::Before && group.is_dynamic_pool() => {}
-Some(surge) if newcomer == ReplacementTiming::Before => scheduler.admit_pending(surge),
+            Some(_) if newcomer == ReplacementTiming::Before && group.is_dynamic_pool() => {}
+            Some(surge) if newcomer == ReplacementTiming::Before => scheduler.admit_pending(surge),
             Some(later) => scheduler.set(later, State::Gone),
             None => {}
         }

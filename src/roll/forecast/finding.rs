@@ -1,10 +1,9 @@
 //! One thing that a forecast has found.
 
-use crate::fleet::{InstanceId, NodeName};
 use serde::Serialize;
 
 use super::eviction::EvictionOutlook;
-use crate::fleet::{GroupName, Pod};
+use crate::fleet::{GroupName, InstanceId, NodeName, Pod};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PodVerdict {
@@ -64,7 +63,10 @@ pub enum Kind {
     Command,
     OtherUpdater,
     DriftBudget,
-    Expiry, Promises, NodeGroup, }
+    Expiry,
+    Promises,
+    NodeGroup,
+}
 
 impl Finding {
     pub(super) fn new(severity: Severity, kind: Kind, message: String) -> Self {

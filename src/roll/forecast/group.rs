@@ -20,7 +20,10 @@ pub fn findings(
     let surge = part.allowance(driver_settings).surge.min(part.machines.len() as u32);
     let mut findings = Vec::new();
     if !part.is_delegated() && surge > 0 {
-        if group.capabilities.has_limits() && part.sibling.is_none() && group.target + surge > group.max {
+        if group.capabilities.has_limits()
+            && part.sibling.is_none()
+            && group.target + surge > group.max
+        {
             let message = format!(
                 "The maximum size of {name} will be raised from {} for the surge, and restored afterwards.",
                 group.max

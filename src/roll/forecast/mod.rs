@@ -17,14 +17,13 @@ mod scheduler;
 mod scheduler_model;
 mod simulation;
 
-use crate::fleet::UpdateCriteria;
 use std::collections::BTreeMap;
 
 pub use eviction::{EvictionOutlook, Verdict, verdict};
-pub use node_group::update_blocker;
-pub use finding::{Finding, Kind, MachineForecast, Severity};
+pub use finding::{Finding, Kind, MachineForecast, PodVerdict, Severity};
 pub use group::rollback;
 use jiff::{SignedDuration, Timestamp};
+pub use node_group::update_blocker;
 pub use scheduler_model::SchedulerModel;
 use serde::Serialize;
 pub use simulation::{DrainSimulation, ReplacementTiming};
@@ -32,8 +31,8 @@ pub use simulation::{DrainSimulation, ReplacementTiming};
 use super::{DriverSettings, Grants, GroupSelection, Options, Selection, Timings};
 use crate::{
     fleet::{
-        CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, InstanceId,
-        Lifecycle, NodeMatch, NodeName, Quotas, Role, count, span,
+        CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, Lifecycle,
+        NodeMatch, Quotas, Role, UpdateCriteria, count, span,
     },
     roll::drain_group::drain_group,
 };
@@ -52,11 +51,11 @@ pub struct Forecast {
     pub measured: bool,
 }
 
-
 /// Everything that is needed to compute a forecast.
 pub struct ForecastInputs {
     pub selection: Selection,
-    pub driver_settings: DriverSettings, pub criteria: UpdateCriteria,
+    pub driver_settings: DriverSettings,
+    pub criteria: UpdateCriteria,
     pub grants: Grants,
     pub timings: Timings,
     pub fleet: Fleet,
@@ -90,9 +89,10 @@ impl Forecast {
         } = inputs;
         let simulation =
             DrainSimulation { cluster, options: &driver_settings.options, grants, now: *now };
-        let (options_of_eks, no_grants) = (node_group::options_of_eks(&driver_settings.options), Grants::default());
-let by_eks = DrainSimulation { options: &options_of_eks, grants: &no_grants, ..simulation };
-let (mut forecast, mut scheduler) = (
+        let (options_of_eks, no_grants) =
+            (node_group::options_of_eks(&driver_settings.options), Grants::default());
+        let by_eks = DrainSimulation { options: &options_of_eks, grants: &no_grants, ..simulation };
+        let (mut forecast, mut scheduler) = (
             Self { at: *now, measured: timings.is_measured(), ..Self::default() },
             SchedulerModel::of(cluster),
         );
@@ -100,7 +100,8 @@ let (mut forecast, mut scheduler) = (
             let drained = part
                 .is_drain()
                 .then(|| drain_group(part.machines.iter().map(|each| &each.instance), cluster));
-            let found = part.group_in(fleet); let Some(group) = drained.as_ref().or(found.as_deref()) else { continue };
+            let found = part.group_in(fleet);
+            let Some(group) = drained.as_ref().or(found.as_deref()) else { continue };
             let allowance = part.allowance(driver_settings);
             if part.is_drain() {
                 // A drain cordons all its Nodes before it evicts a pod.
@@ -111,8 +112,15 @@ let (mut forecast, mut scheduler) = (
                     group,
                     cluster,
                     driver_settings,
-                    quotas.get(&part.growing().id), ));
- forecast.findings.extend(node_group::handover_findings(part, fleet, cluster, &driver_settings.options, &inputs.criteria));
+                    quotas.get(&part.growing().id),
+                ));
+                forecast.findings.extend(node_group::handover_findings(
+                    part,
+                    fleet,
+                    cluster,
+                    &driver_settings.options,
+                    &inputs.criteria,
+                ));
                 forecast.findings.extend(label_group::findings(group, selection, fleet, cluster));
                 forecast.findings.extend(node_pool::findings(
                     part,
@@ -158,9 +166,11 @@ let (mut forecast, mut scheduler) = (
                     }
                     other => other,
                 };
-                let (mut findings, pods) = node.map(|node| match part.eks_update() {
-Some(_) => by_eks.drain_by_eks(&mut scheduler, group, machine, node),
-None => simulation.drain(&mut scheduler, group, machine, node, newcomer) })
+                let (mut findings, pods) = node
+                    .map(|node| match part.eks_update() {
+                        Some(_) => by_eks.drain_by_eks(&mut scheduler, group, machine, node),
+                        None => simulation.drain(&mut scheduler, group, machine, node, newcomer),
+                    })
                     .unwrap_or_default();
                 if group.role != Role::Bastion
                     && !driver_settings.cloud_only
@@ -180,8 +190,14 @@ None => simulation.drain(&mut scheduler, group, machine, node, newcomer) })
                     pods: if inputs.lists_pods { pods } else { Vec::new() },
                 });
             }
-            forecast.findings.extend(node_group::update_findings(part, group, &outlooks, quotas.get(&group.id), inputs.has_started));
-if !inputs.has_started && !part.is_drain() {
+            forecast.findings.extend(node_group::update_findings(
+                part,
+                group,
+                &outlooks,
+                quotas.get(&group.id),
+                inputs.has_started,
+            ));
+            if !inputs.has_started && !part.is_drain() {
                 outlooks.sort_by_key(MachineForecast::is_blocked);
             }
             forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);

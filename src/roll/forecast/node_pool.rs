@@ -40,7 +40,10 @@ pub fn findings(
     let disrupted =
         group.instances.iter().filter(|each| each.disruption(cluster.node_of(&each.id)).is_some());
     let disrupted = list(disrupted.map(|each| &each.id), 3);
-    let may_change_type = group.is_dynamic_pool() && machines().flat_map(|each| &each.differences).any(|it| it.starts_with("the NodePool requires"));
+    let may_change_type = group.is_dynamic_pool()
+        && machines()
+            .flat_map(|each| &each.differences)
+            .any(|it| it.starts_with("the NodePool requires"));
     let findings = [
         stopped.map(|it| Finding::blocker(Kind::OtherUpdater, format!("{name} cannot be rolled while Karpenter is not running: {} has no Ready pod.", it.workload))),
         limit.map(|why| {

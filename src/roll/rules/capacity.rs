@@ -24,16 +24,25 @@ impl GroupRules<'_> {
     pub(super) fn suspend_rebalancing(&self) -> Flow {
         let process = Process::ZoneRebalance;
         for rules in self.each_group() {
-let needed = rules.group.capabilities.can_suspend(process) && rules.group.zones.len() > 1 && !rules.group.suspended.contains(&process);
-// If this roll suspended the process and someone resumed it, leave it running.
-if needed && !rules.suspended_by_roll().contains(&process) { return rules.change(GroupChange::Suspend { process }); } }
+            let needed = rules.group.capabilities.can_suspend(process)
+                && rules.group.zones.len() > 1
+                && !rules.group.suspended.contains(&process);
+            // If this roll suspended the process and someone resumed it, leave it running.
+            if needed && !rules.suspended_by_roll().contains(&process) {
+                return rules.change(GroupChange::Suspend { process });
+            }
+        }
         Ok(())
     }
 
     pub(super) fn raise_maximum(&self, units: u32) -> Flow {
         let (from, to) = (self.group.max, self.group.target + units);
         if to > from && self.group.capabilities.has_limits() {
-            self.change(GroupChange::SetLimit { limit: Limit::Max, from, to: to.max(self.size_after_handover()) })
+            self.change(GroupChange::SetLimit {
+                limit: Limit::Max,
+                from,
+                to: to.max(self.size_after_handover()),
+            })
         } else {
             Ok(())
         }
@@ -64,7 +73,10 @@ if needed && !rules.suspended_by_roll().contains(&process) { return rules.change
             return Ok(());
         }
         Wait::blocked(
-            format!("{} lost {removed} just after rollcage changed its size", self.reference().name),
+            format!(
+                "{} lost {removed} just after rollcage changed its size",
+                self.reference().name
+            ),
             "Those machines were not drained. rollcage may have overwritten a size increase that \
              an autoscaler made at the same moment.",
         )
@@ -87,7 +99,9 @@ if needed && !rules.suspended_by_roll().contains(&process) { return rules.change
         let Self { group, .. } = *self;
         if group.target >= group.floor() + weight {
             Ok(Removal::Shrink { weight })
-        } else if (self.eval.roll.scope.goal == Goal::DeleteGroup || self.is_handed_over()) && group.floor() > 0 {
+        } else if (self.eval.roll.scope.goal == Goal::DeleteGroup || self.is_handed_over())
+            && group.floor() > 0
+        {
             self.change(GroupChange::SetLimit { limit: Limit::Min, from: group.min, to: 0 })
         } else {
             // Someone has raised the group's minimum size, so the group must keep the extra
@@ -156,15 +170,19 @@ impl MachineRules<'_> {
         let units =
             together.map(|other| other.weight).sum::<u32>().saturating_sub(run.free_surplus());
         let units = units.max(machine_run.weight);
-        let growing = group_rules.growing(); let from = growing.group.target;
-growing.raise_maximum(units)?; growing.change(GroupChange::Resize { from, to: from + units })
+        let growing = group_rules.growing();
+        let from = growing.group.target;
+        growing.raise_maximum(units)?;
+        growing.change(GroupChange::Resize { from, to: from + units })
     }
 
     /// Waits for the replacement itself: launched, registered, Ready and on the group's spec.
     pub(super) fn replacement(&self) -> Flow {
         let Self { eval, group_rules, machine_run } = *self;
         let GroupRules { run, group, .. } = group_rules;
-        let name = run.name(); let growing = &run.selection.growing().name; let wait = match machine_run.replacement.machine.as_ref().and_then(|id| group.living(id)) {
+        let name = run.name();
+        let growing = &run.selection.growing().name;
+        let wait = match machine_run.replacement.machine.as_ref().and_then(|id| group.living(id)) {
             Some(machine) => self.await_join(machine),
             None if !machine_run.wants_machine() => Ok(()),
             None if !group.capabilities.has_target() => {

@@ -77,7 +77,9 @@ impl GroupRules<'_> {
         }
         match &failure.group_id {
             None => true,
-            Some(id) if !run.selection.includes(id) => fleet.control_plane().any(|other| other.id == *id),
+            Some(id) if !run.selection.includes(id) => {
+                fleet.control_plane().any(|other| other.id == *id)
+            }
             Some(_) if eval.roll.scope.goal == Goal::DeleteGroup => false,
             // The upgrade may be what repairs the pool, so the pool's failures do not block it.
             Some(_)

@@ -180,8 +180,10 @@ impl GroupRules<'_> {
         self.give_back_surge()?;
         // Only now, so that Karpenter does not move pods to a surge machine that is about to go.
         self.lift_fence()?;
-        if run.selection.sibling.is_some() { return self.close_handover(); }
-// If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
+        if run.selection.sibling.is_some() {
+            return self.close_handover();
+        }
+        // If a parked group has uneven zones, leave rebalancing suspended. The roll evens out the
         // zones and resumes rebalancing in the next window.
         let postpones_rebalancing = !run.queue.parked.is_empty() && group.overfull_zone().is_some();
         if !postpones_rebalancing {

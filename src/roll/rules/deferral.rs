@@ -96,7 +96,11 @@ impl Evaluation<'_> {
 }
 
 impl GroupRules<'_> {
-    pub(super) fn blocker(&self, instance: &InstanceId, newcomer: ReplacementTiming) -> Option<Finding> {
+    pub(super) fn blocker(
+        &self,
+        instance: &InstanceId,
+        newcomer: ReplacementTiming,
+    ) -> Option<Finding> {
         let Self { eval, run, group, .. } = *self;
         let drains =
             run.selection.role != Role::Bastion && eval.options().drains_and_terminates(run.name());

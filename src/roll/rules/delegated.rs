@@ -21,7 +21,8 @@ pub(super) fn has_reached(pool: &Pool, to: &PoolUpgrade) -> bool {
     pool.state == PoolState::Succeeded
         && match to {
             PoolUpgrade::Kubernetes(version) => version.admits(pool.version),
-            PoolUpgrade::NodeImage(wanted) => is_upgraded(&pool.node_image, wanted, pool), PoolUpgrade::NodeGroup(_) => false,
+            PoolUpgrade::NodeImage(wanted) => is_upgraded(&pool.node_image, wanted, pool),
+            PoolUpgrade::NodeGroup(_) => false,
         }
 }
 
@@ -43,8 +44,10 @@ impl Evaluation<'_> {
     pub(super) fn follow_pool(&self, run: &GroupRun) -> Flow<Option<Wait>> {
         let group =
             self.world.fleet.as_ref().and_then(|fleet| fleet.group(&run.selection.group.id));
-        if let Some(group) = group.filter(|_| run.selection.eks_update().is_some()) { return self.follow_update(run, group).map(Some); }
-let (Some(to), Some(group @ Group { pool: Some(pool), .. })) =
+        if let Some(group) = group.filter(|_| run.selection.eks_update().is_some()) {
+            return self.follow_update(run, group).map(Some);
+        }
+        let (Some(to), Some(group @ Group { pool: Some(pool), .. })) =
             (&run.selection.upgrade, group)
         else {
             return Ok(None);
@@ -139,8 +142,10 @@ impl<'a> MachineRules<'a> {
     /// an abort ends the run only after the controller has stopped.
     pub(super) fn pool_result(&self) -> Flow<Option<MachineResult>> {
         let Self { eval, group_rules, machine_run } = *self;
-        if machine_run.dropped.is_some() { self.await_unanswered_update()?; }
-let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_provisioning);
+        if machine_run.dropped.is_some() {
+            self.await_unanswered_update()?;
+        }
+        let working = group_rules.group.pool.as_ref().is_some_and(Pool::is_provisioning);
         if machine_run.dropped.is_some() && machine_run.renewed_at().is_some() && working {
             return eval.follow_pool(group_rules.run)?.unwrap_or_default().stay();
         }

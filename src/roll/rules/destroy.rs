@@ -69,7 +69,10 @@ impl<'a> MachineRules<'a> {
             Destroy::Reimage => GroupChange::Reimage { instance },
             Destroy::RunCommand(facts) => GroupChange::RunCommand(facts),
         };
-        let effect = Effect::Group { group: group_rules.home_of(machine_run.id()).reference().clone(), change };
+        let effect = Effect::Group {
+            group: group_rules.home_of(machine_run.id()).reference().clone(),
+            change,
+        };
         eval.may_send(&effect)?;
         // Measure the age of the group's read from the start of the direct read, not from now.
         // Otherwise two slow reads could keep making each other too old.

@@ -24,13 +24,15 @@ impl<'a> Evaluation<'a> {
             Err(need) => return decision.take(Err(need), Some(run), None),
         };
         let group = run.selection.group_in(fleet);
-let group_rules = self.await_own_writes(run, fleet, group.as_deref(), read).and_then(|()| { match group.as_deref() {
-                Some(group) if !run.deleted => {
-                    Ok(GroupRules { eval: self, fleet, read, run, group })
+        let group_rules =
+            self.await_own_writes(run, fleet, group.as_deref(), read).and_then(|()| {
+                match group.as_deref() {
+                    Some(group) if !run.deleted => {
+                        Ok(GroupRules { eval: self, fleet, read, run, group })
+                    }
+                    _ => self.without_group(run),
                 }
-                _ => self.without_group(run),
-            }
-        });
+            });
         // The fence goes up before the first validation, which can take minutes.
         if let Ok(group_rules) = &group_rules {
             decision.take(group_rules.fence(), Some(run), None);
@@ -121,13 +123,15 @@ impl GroupRules<'_> {
                 to: group.target,
             });
         }
-        self.check_sibling_exists()?; self.growing().notice_overwritten_growth()?;
+        self.check_sibling_exists()?;
+        self.growing().notice_overwritten_growth()?;
         self.restore_capacity()?;
         if let Some(rollback) = run.spec.rollback.clone().filter(|_| !run.dropped) {
             return self.change(rollback);
         }
         if is_ours && !run.dropped {
-            self.check_pool_exists()?; self.review()?;
+            self.check_pool_exists()?;
+            self.review()?;
             self.each_group().try_for_each(|it| it.check_group_is_rollable())?;
         }
         if run.phase == GroupPhase::Checking {
@@ -275,7 +279,8 @@ impl GroupRules<'_> {
 
     fn check_group_is_rollable(&self) -> Flow {
         let Self { eval, run, group, .. } = *self;
-        let (name, is_handover) = (&self.reference().name, run.selection.sibling.is_some()); if group.role == Role::ControlPlane && run.selection.role != group.role {
+        let (name, is_handover) = (&self.reference().name, run.selection.sibling.is_some());
+        if group.role == Role::ControlPlane && run.selection.role != group.role {
             return Wait::blocked(
                 format!("{name} has control-plane Nodes"),
                 "This roll treats it as a worker group, so it would not protect etcd quorum.",
@@ -284,7 +289,8 @@ impl GroupRules<'_> {
             .hold(Cause::GroupUnfit, "Skip the group or abort, then start a new roll.");
         }
         let unread = group.eks.as_ref().and_then(|it| it.as_ref().err()).filter(|_| is_handover);
-if let Some(fault) = group.manager_unknown.as_ref().or(unread).filter(|_| !eval.options().allow_managed())
+        if let Some(fault) =
+            group.manager_unknown.as_ref().or(unread).filter(|_| !eval.options().allow_managed())
         {
             let wait = Wait::blocked(
                 format!("cannot tell whether another controller is rolling {name}"),
@@ -308,8 +314,9 @@ if let Some(fault) = group.manager_unknown.as_ref().or(unread).filter(|_| !eval.
                 &remedy,
             );
         }
-        let is_allowed = |manager| eval.options().allow_managed() || (is_handover && manager == Manager::Eks);
-if let Some(manager) = group.manager.filter(|it| !is_allowed(*it)) {
+        let is_allowed =
+            |manager| eval.options().allow_managed() || (is_handover && manager == Manager::Eks);
+        if let Some(manager) = group.manager.filter(|it| !is_allowed(*it)) {
             let remedy = match manager {
                 Manager::InstanceRefresh => {
                     "Cancel the Instance Refresh or let it finish, then retry."
@@ -323,7 +330,8 @@ if let Some(manager) = group.manager.filter(|it| !is_allowed(*it)) {
             )
             .hold(Cause::GroupUnfit, remedy);
         }
-        let launches = !eval.roll.scope.goal.removes() && self.reference() == run.selection.growing();
+        let launches =
+            !eval.roll.scope.goal.removes() && self.reference() == run.selection.growing();
         let stopped =
             group.suspended.iter().filter(|process| !self.suspended_by_roll().contains(process));
         for process in stopped {
@@ -390,8 +398,10 @@ if let Some(manager) = group.manager.filter(|it| !is_allowed(*it)) {
         }
         let Some(newcomer) = newcomer else { return Ok(()) };
         let group_name = run.name().clone();
-        let is_deleted = (eval.roll.scope.goal == Goal::DeleteGroup).then(|| "its group is being deleted".to_owned());
-if let Some(reason) = is_deleted.or(self.why_handed_over(newcomer)).filter(|_| !run.dropped) {
+        let is_deleted = (eval.roll.scope.goal == Goal::DeleteGroup)
+            .then(|| "its group is being deleted".to_owned());
+        if let Some(reason) = is_deleted.or(self.why_handed_over(newcomer)).filter(|_| !run.dropped)
+        {
             let selected = SelectedMachine::of(
                 group,
                 newcomer,
@@ -399,7 +409,12 @@ if let Some(reason) = is_deleted.or(self.why_handed_over(newcomer)).filter(|_| !
                 &eval.roll.driver_settings,
                 reason,
             );
-            return record(Event::Added { group: group_name, selected });
+            // In a hand-over, a machine that is still booting excuses no further drain.
+            let unhealthy = selected.unhealthy && run.selection.sibling.is_none();
+            return record(Event::Added {
+                group: group_name,
+                selected: SelectedMachine { unhealthy, ..selected },
+            });
         }
         let returning = run.to_undo.detached.iter().filter(|id| !run.is_due(id)).count() as u32;
         // The group can lose a surge machine while the roll is removing it, and launch another.

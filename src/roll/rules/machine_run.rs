@@ -46,7 +46,10 @@ impl<'a> MachineRules<'a> {
                 Stage::Validate => self.validate()?,
                 Stage::Upgrade => {
                     self.pass_hooks(HookPoint::BeforeDrain)?;
-                    match self.group_rules.run.selection.eks_update() { Some(to) => self.update_node_group(to)?, None => self.upgrade_pool()? }
+                    match self.group_rules.run.selection.eks_update() {
+                        Some(to) => self.update_node_group(to)?,
+                        None => self.upgrade_pool()?,
+                    }
                 }
             }
             return record(Event::StageEnded { instance, stage });

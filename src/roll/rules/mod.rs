@@ -86,9 +86,11 @@ impl Decision {
             NextAction::Act(writes) => {
                 // Send only one cloud write per group at a time, so that each write is based on a
                 // read made after the previous write.
-                let group = |effect: &Effect| { let id = &effect.group()?.id;
-let own = run.map(|run| &run.selection).filter(|it| it.includes(id));
-Some(own.map_or(id, |it| &it.group.id).clone()) };
+                let group = |effect: &Effect| {
+                    let id = &effect.group()?.id;
+                    let own = run.map(|run| &run.selection).filter(|it| it.includes(id));
+                    Some(own.map_or(id, |it| &it.group.id).clone())
+                };
                 for write in writes {
                     let effect = &write.effect;
                     let clashes = |Write { effect: other, .. }: &Write| {

@@ -1,18 +1,16 @@
 //! Rolling a NodePool, in which Karpenter launches and removes machines too.
 
-use crate::roll::{FindingKind, forecast::ReplacementTiming};
-use crate::fleet::{Method, Source};
-use super::flow::ReadRequest;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Evaluation, GroupRules, MachineRules,
-    flow::{Flow, Wait, record},
+    flow::{Flow, ReadRequest, Wait, record},
 };
 use crate::{
-    fleet::{Drift, Instance, InstanceId, Lifecycle, Pod, list},
+    fleet::{Drift, Instance, InstanceId, Lifecycle, Method, Pod, Source, list},
     roll::{
-        Cause, Event, GroupRun, MachineRun, Reason, Removal, Slot,
+        Cause, Event, FindingKind, GroupRun, MachineRun, Reason, Removal, Slot,
+        forecast::ReplacementTiming,
         node_pools::{doubt_about_shrinking, exceeded_by, exceeded_limit, is_empty},
     },
 };
@@ -126,22 +124,42 @@ impl<'a> GroupRules<'a> {
     }
 
     /// Keeps a surge machine that has a pod which fits nowhere else. A replacement for it might never join,
-/// and Karpenter removes it by itself once it is not needed.
-pub(super) fn keep_needed_surge(&self, surge: &Instance) -> Flow {
-let Self { eval, run, .. } = *self;
-let blocker = self.made_for(&surge.id).filter(|_| self.group.is_dynamic_pool()).and_then(|old| Some((old, self.blocker(&surge.id, ReplacementTiming::Present)?)));
-let Some((old, _)) = blocker.filter(|(_, it)| it.kind == FindingKind::Placement) else { return Ok(()) };
-// The watch may still show a cordon that has just been removed.
-eval.fresh(eval.world.watches.as_ref(), eval.roll.seq, Source::Watches, ReadRequest::Watches)?;
-record(Event::SurgeFilled { group: run.name().clone(), instance: old.clone(), surge: surge.id.clone() })
-}
+    /// and Karpenter removes it by itself once it is not needed.
+    pub(super) fn keep_needed_surge(&self, surge: &Instance) -> Flow {
+        let Self { eval, run, .. } = *self;
+        let blocker = self
+            .made_for(&surge.id)
+            .filter(|_| self.group.is_dynamic_pool())
+            .and_then(|old| Some((old, self.blocker(&surge.id, ReplacementTiming::Present)?)));
+        let Some((old, _)) = blocker.filter(|(_, it)| it.kind == FindingKind::Placement) else {
+            return Ok(());
+        };
+        // The watch may still show a cordon that has just been removed.
+        eval.fresh(
+            eval.world.watches.as_ref(),
+            eval.roll.seq,
+            Source::Watches,
+            ReadRequest::Watches,
+        )?;
+        record(Event::SurgeFilled {
+            group: run.name().clone(),
+            instance: old.clone(),
+            surge: surge.id.clone(),
+        })
+    }
 
-pub(super) fn check_pool_exists(&self) -> Flow {
-if self.group.node_pool.is_none() || self.group.capabilities.supports(Method::Replace) { return Ok(()); }
-Wait::blocked(format!("the NodePool {} no longer exists", self.run.name()), "Karpenter removes its machines.").hold(Cause::GroupUnfit, "Skip the group, or abort.")
-}
+    pub(super) fn check_pool_exists(&self) -> Flow {
+        if self.group.node_pool.is_none() || self.group.capabilities.supports(Method::Replace) {
+            return Ok(());
+        }
+        Wait::blocked(
+            format!("the NodePool {} no longer exists", self.run.name()),
+            "Karpenter removes its machines.",
+        )
+        .hold(Cause::GroupUnfit, "Skip the group, or abort.")
+    }
 
-/// Keeps a surge machine whose old machine has expired or was interrupted, because the pods need it.
+    /// Keeps a surge machine whose old machine has expired or was interrupted, because the pods need it.
     pub(super) fn adopt_orphaned_surge(&self) -> Flow {
         let Self { run, group, .. } = *self;
         let is_lost = |old: &&InstanceId| group.living(old).is_none() && !run.has_terminated(old);
@@ -164,7 +182,8 @@ impl MachineRules<'_> {
     /// The checks before a NodePool's machine is drained.
     pub(super) fn check_pool_is_ready(&self) -> Flow {
         let Self { group_rules, machine_run, .. } = *self;
-        self.check_surge_is_within_limits()?; self.await_fence()?;
+        self.check_surge_is_within_limits()?;
+        self.await_fence()?;
         if self.machine().is_some_and(|it| group_rules.disruption_of(it).is_some())
             && !machine_run.removes_surge
         {
@@ -218,16 +237,29 @@ impl MachineRules<'_> {
     }
 
     /// Only its launch shows the size of a surge machine whose type was left open.
-fn check_surge_is_within_limits(&self) -> Flow {
-let Self { group_rules: GroupRules { run, group, .. }, machine_run, .. } = *self;
-let surge = machine_run.replacement.machine.as_ref().and_then(|id| group.living(id));
-let other_type = surge.filter(|it| self.machine().is_some_and(|old| old.machine_type != it.machine_type) && group.is_dynamic_pool());
-let Some((surge, why)) = other_type.and_then(|it| Some((it, exceeded_by(group, it)?))) else { return Ok(()) };
-Wait::blocked(format!("the surge machine {} has taken {} over its limits", surge.id, run.name()), format!("In the NodePool, {why}."))
-.because(Reason::PoolLimit).hold(Cause::GroupUnfit, "Raise the NodePool's spec.limits and retry. An abort removes that machine.")
-}
+    fn check_surge_is_within_limits(&self) -> Flow {
+        let Self { group_rules: GroupRules { run, group, .. }, machine_run, .. } = *self;
+        let surge = machine_run.replacement.machine.as_ref().and_then(|id| group.living(id));
+        let other_type = surge.filter(|it| {
+            self.machine().is_some_and(|old| old.machine_type != it.machine_type)
+                && group.is_dynamic_pool()
+        });
+        let Some((surge, why)) = other_type.and_then(|it| Some((it, exceeded_by(group, it)?)))
+        else {
+            return Ok(());
+        };
+        Wait::blocked(
+            format!("the surge machine {} has taken {} over its limits", surge.id, run.name()),
+            format!("In the NodePool, {why}."),
+        )
+        .because(Reason::PoolLimit)
+        .hold(
+            Cause::GroupUnfit,
+            "Raise the NodePool's spec.limits and retry. An abort removes that machine.",
+        )
+    }
 
-/// Continues if the pool's limits allow a surge machine for this one.
+    /// Continues if the pool's limits allow a surge machine for this one.
     pub(super) fn check_pool_limits(&self) -> Flow {
         let Self { group_rules, machine_run, .. } = *self;
         let GroupRules { run, group, .. } = group_rules;

@@ -72,8 +72,10 @@ impl GroupRules<'_> {
 
     /// Returns false for a new machine that this roll is known not to have created.
     pub(super) fn may_be_ours(&self, machine: &Instance) -> bool {
-        let is_in_place = self.run.selection.sibling.is_none() || self.growing().group.instance(&machine.id).is_some();
- (self.group.capabilities.has_target() && is_in_place) || self.run.machines.created.contains_key(machine.id.name())
+        let is_in_place = self.run.selection.sibling.is_none()
+            || self.growing().group.instance(&machine.id).is_some();
+        (self.group.capabilities.has_target() && is_in_place)
+            || self.run.machines.created.contains_key(machine.id.name())
     }
 
     /// Records that surge machines have disappeared. Call it only after every new machine has been

@@ -90,7 +90,9 @@ impl Evaluation<'_> {
             return Ok(());
         };
         let effect = Effect::Group { group: run.last_written().clone(), change: change.clone() };
-if run.selection.eks_update().is_some() { return self.report_failed_update(run, &effect, fault); }
+        if run.selection.eks_update().is_some() {
+            return self.report_failed_update(run, &effect, fault);
+        }
         Wait::blocked(
             format!("{backend} could not {effect}"),
             format!("The cloud says: {}", fault.message),

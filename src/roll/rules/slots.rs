@@ -36,7 +36,7 @@ impl GroupRules<'_> {
         let asked = self.run.selection.allowance(&self.eval.roll.driver_settings);
         let allowance = match self.run.capacity.surge_cap {
             Some(0) if self.run.selection.sibling.is_some() => Allowance { surge: 1, ..asked },
-Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
+            Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
             cap => Allowance { surge: asked.surge.min(cap.unwrap_or(u32::MAX)), ..asked },
         };
         // Nothing replaces a dynamic pool's machine by itself, so only a surge can be its canary.
@@ -88,7 +88,7 @@ Some(0) => Allowance { surge: 0, unavailable: asked.unavailable.max(1) },
         }
         let disrupted: BTreeSet<_> = self.disrupted().map(|(each, _)| &each.id).collect();
         let in_next_zone = self.machines_in_next_zone();
-let upcoming = run
+        let upcoming = run
             .queue
             .due
             .iter()
@@ -102,7 +102,8 @@ let upcoming = run
                     lifecycle != Some(Lifecycle::Warm),
                     lifecycle == Some(Lifecycle::Detached),
                     own,
-                    !selected.unhealthy && !self.is_starting(&selected.instance), in_next_zone.as_ref().is_some_and(|ids| !ids.contains(&selected.instance)),
+                    !selected.unhealthy && !self.is_starting(&selected.instance),
+                    in_next_zone.as_ref().is_some_and(|ids| !ids.contains(&selected.instance)),
                 )
             });
         if let Some(next) = upcoming {
@@ -235,7 +236,9 @@ let upcoming = run
         }
     }
 
-    pub(super) fn give_back<T>(&self, instance: &Instance, reason: &str) -> Flow<T> { self.keep_needed_surge(instance)?; let selected = SelectedMachine::of(
+    pub(super) fn give_back<T>(&self, instance: &Instance, reason: &str) -> Flow<T> {
+        self.keep_needed_surge(instance)?;
+        let selected = SelectedMachine::of(
             self.group,
             instance,
             self.eval.cluster(),

@@ -128,7 +128,11 @@ impl Evaluation<'_> {
 
     /// Continues only when the last read of the group shows every cloud write that this roll made
     /// to it.
-    pub(super) fn await_own_writes(&self, run: &GroupRun, fleet: &Fleet, whole: Option<&Group>,
+    pub(super) fn await_own_writes(
+        &self,
+        run: &GroupRun,
+        fleet: &Fleet,
+        whole: Option<&Group>,
         read: &Reading<BackendId>,
     ) -> Flow {
         let backend = read.value;
@@ -150,7 +154,10 @@ impl Evaluation<'_> {
             return need(NextAction::Read(ReadRequest::Groups(backend)));
         }
         // In a hand-over, a termination is judged by the size of both groups together.
-let subject = |change: &GroupChange| match change { GroupChange::Terminate { .. } => whole, _ => fleet.group(&run.last_written().id) };
+        let subject = |change: &GroupChange| match change {
+            GroupChange::Terminate { .. } => whole,
+            _ => fleet.group(&run.last_written().id),
+        };
         let look_again = |headline: String| {
             if self.now >= read.at + RECHECK {
                 need(NextAction::Wait {
@@ -163,7 +170,8 @@ let subject = |change: &GroupChange| match change { GroupChange::Terminate { .. 
         };
         if let Some((seq, intent, change)) = open {
             let settled = |outcome| record(Event::WriteEnded { intent: seq, outcome });
-            let (group, change) = (subject(change), change.plain()); self.await_idle_group(run, whole, change, intent)?;
+            let (group, change) = (subject(change), change.plain());
+            self.await_idle_group(run, whole, change, intent)?;
             if let (GroupChange::Reimage { instance }, false) = (change, intent.cut_short) {
                 return self.judge_lost_reimage(run, instance, seq, intent);
             }
@@ -208,7 +216,9 @@ let subject = |change: &GroupChange| match change { GroupChange::Terminate { .. 
 impl GroupRules<'_> {
     /// Sends a cloud write, after making sure that the group has just been read.
     pub(super) fn change<T>(&self, change: GroupChange) -> Flow<T> {
-        let effect = Effect::Group { group: self.reference().clone(), change: self.addressed(change) }; self.eval.may_send(&effect)?;
+        let effect =
+            Effect::Group { group: self.reference().clone(), change: self.addressed(change) };
+        self.eval.may_send(&effect)?;
         self.await_fresh_read(self.run.writes.read_after)?;
         need(NextAction::Act(vec![self.eval.write(effect)]))
     }
@@ -267,8 +277,10 @@ fn shows(change: &GroupChange, group: Option<&Group>, run: &GroupRun) -> Option<
             .pool
             .as_ref()
             .is_some_and(|pool| pool.is_provisioning() || super::delegated::has_reached(pool, to)),
-        GroupChange::AbortPool | GroupChange::PointAt { .. } | GroupChange::UpdateNodeGroup { .. } => true,
-GroupChange::ThroughEks { change } => return shows(change, Some(group), run),
+        GroupChange::AbortPool
+        | GroupChange::PointAt { .. }
+        | GroupChange::UpdateNodeGroup { .. } => true,
+        GroupChange::ThroughEks { change } => return shows(change, Some(group), run),
         GroupChange::Deregister { .. }
         | GroupChange::Register { .. }
         | GroupChange::DeleteTemplate { .. } => true,

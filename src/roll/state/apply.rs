@@ -1,6 +1,5 @@
 //! Applies a journal record to the state of a roll. A running roll and a resume use the same code.
 
-use crate::{fleet::UpdateStep, roll::Effect};
 use jiff::Timestamp;
 
 use super::{
@@ -8,9 +7,9 @@ use super::{
     MachineRun, Replacement, Roll, Span, StageProgress, WRITE_SHOWS_WITHIN, Work,
 };
 use crate::{
-    fleet::{Fault, FaultKind, GroupName, InstanceId, NodeMarker, Process},
+    fleet::{Fault, FaultKind, GroupName, InstanceId, NodeMarker, Process, UpdateStep},
     roll::{
-        Cause, DriverSettings, Event, Goal, Hold, MachineResult, Outcome, Reason, Record,
+        Cause, DriverSettings, Effect, Event, Goal, Hold, MachineResult, Outcome, Reason, Record,
         SkippedMachine, Slot, Stage,
     },
 };
@@ -201,7 +200,8 @@ impl Roll {
             }),
             Event::GroupStarted { group, target, machines, balanced, template } => {
                 self.with_group(group, |run| {
-                    run.phase = GroupPhase::Rolling; run.sizes_left.clear();
+                    run.phase = GroupPhase::Rolling;
+                    run.sizes_left.clear();
                     run.capacity.kept_surge = run
                         .capacity
                         .kept_surge
@@ -240,9 +240,17 @@ impl Roll {
                 run.machines.unassigned_surge.remove(instance);
                 run.lose_created_surge(1);
             }),
-            Event::SurgeFilled { group, instance, surge } => { self.with_machine_run(instance, |machine_run| {
-if machine_run.replacement.machine.take_if(|it| it == surge).is_some() { (machine_run.replacement.has_surge, machine_run.progress.since) = (false, now); } });
-                self.with_group(group, |run| { run.machines.unassigned_surge.remove(surge); run.lose_created_surge(1); });
+            Event::SurgeFilled { group, instance, surge } => {
+                self.with_machine_run(instance, |machine_run| {
+                    if machine_run.replacement.machine.take_if(|it| it == surge).is_some() {
+                        (machine_run.replacement.has_surge, machine_run.progress.since) =
+                            (false, now);
+                    }
+                });
+                self.with_group(group, |run| {
+                    run.machines.unassigned_surge.remove(surge);
+                    run.lose_created_surge(1);
+                });
             }
             Event::DisruptionSeen { group, instance, .. } => self.with_group(group, |run| {
                 run.machines.disrupted.insert(instance.clone());
@@ -360,10 +368,16 @@ if machine_run.replacement.machine.take_if(|it| it == surge).is_some() { (machin
             Event::PoolNodeSeen { group, node, step } => self.with_group(group, |run| {
                 run.delegated.nodes.insert(node.clone(), *step);
             }),
-            Event::UpdatePhaseSeen { group, phase } => self.with_group(group, |run| run.delegated.phases.push((*phase, now))),
-Event::UpdateStepSeen { group, instance, step } => self.with_group(group, |run| { run.delegated.steps.insert(instance.clone(), (*step, now)); }),
-Event::SizesLeft { group, sizes } => self.with_group(group, |run| run.sizes_left.clone_from(sizes)),
-Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
+            Event::UpdatePhaseSeen { group, phase } => {
+                self.with_group(group, |run| run.delegated.phases.push((*phase, now)))
+            }
+            Event::UpdateStepSeen { group, instance, step } => self.with_group(group, |run| {
+                run.delegated.steps.insert(instance.clone(), (*step, now));
+            }),
+            Event::SizesLeft { group, sizes } => {
+                self.with_group(group, |run| run.sizes_left.clone_from(sizes))
+            }
+            Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
             Event::ValidationPassed { instance } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.progress.clean_since = Some(now)
@@ -405,7 +419,8 @@ Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
     }
 
     pub(super) fn with_group(&mut self, name: &GroupName, change: impl FnOnce(&mut GroupRun)) {
-        if let Some(run) = self.groups.iter_mut().find(|run| run.is_for(name)) { change(run);
+        if let Some(run) = self.groups.iter_mut().find(|run| run.is_for(name)) {
+            change(run);
         }
     }
 
@@ -441,7 +456,9 @@ Event::OperationEnded { intent, end } => self.end_operation(*intent, end, now),
         });
         // A write that the cloud rejected may have been computed from the former size.
         let run = self.groups.iter().find(|run| run.name() == group);
-self.writes.failed_attempts.retain(|effect, attempts| { !(is_written_by(run, effect) && attempts.fault.kind == FaultKind::Rejected) });
+        self.writes.failed_attempts.retain(|effect, attempts| {
+            !(is_written_by(run, effect) && attempts.fault.kind == FaultKind::Rejected)
+        });
     }
 
     fn change_driver(&mut self, driver_settings: &DriverSettings, now: Timestamp) {
@@ -511,7 +528,9 @@ self.writes.failed_attempts.retain(|effect, attempts| { !(is_written_by(run, eff
                 self.with_group(group, |run| run.capacity.failures_seen = at)
             }
             (Cause::OperationFailed, Some(group)) => self.with_group(group, |run| {
-                run.writes.failed = None; (run.delegated.unanswered, run.delegated.phases) = (None, Vec::new()); run.delegated.steps.retain(|_, (step, _)| *step != UpdateStep::Draining);
+                run.writes.failed = None;
+                (run.delegated.unanswered, run.delegated.phases) = (None, Vec::new());
+                run.delegated.steps.retain(|_, (step, _)| *step != UpdateStep::Draining);
                 for machine_run in run.machine_runs.iter_mut().filter(|each| each.is_delegated()) {
                     machine_run.work = Work::Delegated { upgraded_at: None };
                 }
@@ -525,8 +544,13 @@ self.writes.failed_attempts.retain(|effect, attempts| { !(is_written_by(run, eff
                     .values_mut()
                     .for_each(|marker| marker.certainty = Certainty::Perhaps);
             }
-            (Cause::Ambiguous, Some(group)) => { let run = self.groups.iter().find(|run| run.name() == group);
-self.writes.intents.values_mut().for_each(|intent| intent.queried |= is_written_by(run, &intent.effect)); }
+            (Cause::Ambiguous, Some(group)) => {
+                let run = self.groups.iter().find(|run| run.name() == group);
+                self.writes
+                    .intents
+                    .values_mut()
+                    .for_each(|intent| intent.queried |= is_written_by(run, &intent.effect));
+            }
             _ => {}
         }
         if let Some((group, caution)) = hold.group.as_ref().zip(hold.caution.clone()) {
@@ -657,9 +681,11 @@ self.writes.intents.values_mut().for_each(|intent| intent.queried |= is_written_
         run.queue.due.clear();
         run.to_undo.suspended.retain(|_| !run.queue.parked.is_empty());
         let stuck = std::mem::take(&mut run.to_undo.suspended_on_sibling);
-let sibling = &run.selection.growing().name;
-self.leftovers.extend(stuck.into_iter().map(|it| format!("{sibling}: {} may still be suspended", it.name())));
-run.to_undo.detached.clear();
+        let sibling = &run.selection.growing().name;
+        self.leftovers.extend(
+            stuck.into_iter().map(|it| format!("{sibling}: {} may still be suspended", it.name())),
+        );
+        run.to_undo.detached.clear();
         run.to_undo.deregistered.clear();
         run.capacity.surplus = 0;
         run.capacity.owed = 0;
@@ -692,5 +718,5 @@ impl MachineRun {
 }
 
 fn is_written_by(run: Option<&GroupRun>, effect: &Effect) -> bool {
- run.zip(effect.group()).is_some_and(|(run, group)| run.is_for(&group.name))
+    run.zip(effect.group()).is_some_and(|(run, group)| run.is_for(&group.name))
 }

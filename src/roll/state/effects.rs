@@ -1,6 +1,5 @@
 //! Updates the state of a roll when a write is announced, and when its outcome is known.
 
-use crate::fleet::GroupName;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -10,7 +9,10 @@ use super::{
     group::Creation,
 };
 use crate::{
-    fleet::{Fault, FaultKind, InstanceId, NodeMarker, NodeRef, OperationEnd, PodRef, Workload},
+    fleet::{
+        Fault, FaultKind, GroupName, InstanceId, NodeMarker, NodeRef, OperationEnd, PodRef,
+        Workload,
+    },
     roll::{ClusterChange, Effect, GroupChange, Outcome, Removal, RemovedPod},
 };
 
@@ -55,8 +57,12 @@ impl Roll {
             }
             _ => {}
         }
-        if let Some(group) = effect.group() { self.with_group(&group.name, |run| run.writes.was_for_sibling = group.name != *run.name()); }
-let (effect, operation) = (effect.clone(), None);
+        if let Some(group) = effect.group() {
+            self.with_group(&group.name, |run| {
+                run.writes.was_for_sibling = group.name != *run.name()
+            });
+        }
+        let (effect, operation) = (effect.clone(), None);
         let intent =
             Intent { effect, doubted: None, queried: false, at: now, operation, cut_short: false };
         self.writes.intents.insert(seq, intent);
@@ -72,19 +78,25 @@ let (effect, operation) = (effect.clone(), None);
         intent.operation = None;
         intent.cut_short = matches!(end, OperationEnd::Failed(_) | OperationEnd::Preempted);
         let Effect::Group { group, change } = intent.effect.clone() else { return };
+        // Only a request with the same token can find such an update again.
+        let may_still_run = *end == OperationEnd::Forgotten
+            && matches!(change, GroupChange::UpdateNodeGroup { .. });
         self.with_group(&group.name, |run| {
             // The whole group has waited for the operation. That time must not count towards a
             // timeout, or as time in which validation passed.
             for machine_run in &mut run.machine_runs {
                 (machine_run.progress.since, machine_run.progress.clean_since) = (now, None);
             }
-            run.delegated.updates_ended += 1;
-if let OperationEnd::Failed(fault) = end {
+            run.delegated.updates_ended += u32::from(!may_still_run);
+            if let OperationEnd::Failed(fault) = end {
                 run.writes.failed = Some((change, fault.clone()));
             }
         });
         let outcome = match end {
             OperationEnd::Succeeded => Outcome::Done,
+            _ if may_still_run => {
+                Outcome::Unknown(Fault::new(FaultKind::LostReply, "its status is not known"))
+            }
             _ => Outcome::Unknown(Fault::new(FaultKind::Conflict, "its operation did not finish")),
         };
         self.settle(seq, &outcome, now);
@@ -99,13 +111,18 @@ if let OperationEnd::Failed(fault) = end {
                 return;
             }
         }
-        if let Effect::Group { group, change: change @ GroupChange::UpdateNodeGroup { .. } } = &effect {
-self.with_group(&group.name, |run| match outcome {
- Outcome::Unknown(fault) if fault.kind == FaultKind::LostReply => { run.delegated.unanswered.get_or_insert((change.clone(), intent.at)); }
- Outcome::Accepted(_) => run.delegated.unanswered = None,
- _ => {}
-}); }
-match outcome {
+        if let Effect::Group { group, change: change @ GroupChange::UpdateNodeGroup { .. } } =
+            &effect
+        {
+            self.with_group(&group.name, |run| match outcome {
+                Outcome::Unknown(fault) if fault.kind == FaultKind::LostReply => {
+                    run.delegated.unanswered.get_or_insert((change.clone(), intent.at));
+                }
+                Outcome::Accepted(_) => run.delegated.unanswered = None,
+                _ => {}
+            });
+        }
+        match outcome {
             Outcome::Done | Outcome::Unchanged => drop(self.writes.failed_attempts.remove(&effect)),
             Outcome::Failed(fault) | Outcome::Unknown(fault) => {
                 let fresh =
@@ -332,8 +349,12 @@ impl GroupRun {
         match change {
             GroupChange::Resize { from, to } => {
                 // In a hand-over, `target` is the sum of both groups.
-let others = if group == self.name() { 0 } else { self.capacity.target.saturating_sub(*from) };
-(self.capacity.target, self.capacity.resized_at) = (others + to, Some(now));
+                let others = if group == self.name() {
+                    0
+                } else {
+                    self.capacity.target.saturating_sub(*from)
+                };
+                (self.capacity.target, self.capacity.resized_at) = (others + to, Some(now));
                 let repaid = self.capacity.owed.min(to.saturating_sub(*from));
                 self.capacity.owed -= repaid;
                 self.capacity.surplus = (self.capacity.surplus + to).saturating_sub(from + repaid);
@@ -427,7 +448,9 @@ let others = if group == self.name() { 0 } else { self.capacity.target.saturatin
             GroupChange::PointAt { .. } => {
                 (self.spec.rollback, self.spec.review_due) = (None, true)
             }
-            GroupChange::RunCommand(_) | GroupChange::Unfence { .. } | GroupChange::ThroughEks { .. } => {}
+            GroupChange::RunCommand(_)
+            | GroupChange::Unfence { .. }
+            | GroupChange::ThroughEks { .. } => {}
             GroupChange::AbortPool => self.delegated.was_aborted = true,
             GroupChange::DeleteGroup => self.deleted = true,
             GroupChange::DeleteTemplate { .. } => self.template = None,

@@ -1,6 +1,5 @@
 //! The state of one group during a roll.
 
-use crate::{fleet::{GroupRef, UpdatePhase, UpdateStep}, roll::GroupSizes};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -10,8 +9,13 @@ use jiff::Timestamp;
 
 use super::{InPlaceState, MachineRun};
 use crate::{
-    fleet::{Balancer, Fault, GroupName, InstanceId, NodeName, Process, Template},
-    roll::{GroupChange, GroupSelection, Limit, MachineNeeds, PoolStep, SelectedMachine},
+    fleet::{
+        Balancer, Fault, GroupName, GroupRef, InstanceId, NodeName, Process, Template, UpdatePhase,
+        UpdateStep,
+    },
+    roll::{
+        GroupChange, GroupSelection, GroupSizes, Limit, MachineNeeds, PoolStep, SelectedMachine,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -37,8 +41,8 @@ pub struct GroupRun {
     pub writes: GroupWrites,
     pub spec: SpecState,
     pub delegated: DelegatedRun,
-/// The sizes that a hand-over has left its two groups with.
-pub sizes_left: Vec<GroupSizes>,
+    /// The sizes that a hand-over has left its two groups with.
+    pub sizes_left: Vec<GroupSizes>,
     /// True if `--fail-on-validate-error=false` has overridden the validation that runs before the
     /// group starts.
     pub check_waived: bool,
@@ -126,8 +130,8 @@ pub struct ChangesToUndo {
     /// Each limit that this roll changed: its original value, and the value that the roll wrote.
     pub limits: BTreeMap<Limit, (u32, u32)>,
     pub suspended: BTreeSet<Process>,
-/// In a hand-over, the processes that this roll has suspended on the sibling.
-pub suspended_on_sibling: BTreeSet<Process>,
+    /// In a hand-over, the processes that this roll has suspended on the sibling.
+    pub suspended_on_sibling: BTreeSet<Process>,
     /// True if a hold has reported that someone removed the budget of 0 nodes, so it may be added again.
     pub lost_budget: bool,
     pub detached: BTreeSet<InstanceId>,
@@ -148,8 +152,8 @@ pub struct GroupWrites {
     pub last: Option<(GroupChange, Timestamp)>,
     /// An operation that failed. It is cleared once a hold has reported it.
     pub failed: Option<(GroupChange, Fault)>,
-/// True if the latest write was for the sibling of a hand-over.
-pub was_for_sibling: bool,
+    /// True if the latest write was for the sibling of a hand-over.
+    pub was_for_sibling: bool,
 }
 
 /// Changes during the roll to what the group launches.
@@ -170,13 +174,14 @@ pub struct SpecState {
 pub struct DelegatedRun {
     pub nodes: BTreeMap<NodeName, PoolStep>,
     pub was_aborted: bool,
-/// How many of its updates EKS has ended. The next one then needs another token.
-pub updates_ended: u32,
-/// A request for an update whose reply was lost, and when it was first sent.
-pub unanswered: Option<(GroupChange, Timestamp)>,
-/// The phases of EKS's latest update, each with the time when it was first seen.
-pub phases: Vec<(UpdatePhase, Timestamp)>,
-pub steps: BTreeMap<InstanceId, (UpdateStep, Timestamp)>, }
+    /// How many of its updates EKS has ended. The next one then needs another token.
+    pub updates_ended: u32,
+    /// A request for an update whose reply was lost, and when it was first sent.
+    pub unanswered: Option<(GroupChange, Timestamp)>,
+    /// The phases of EKS's latest update, each with the time when it was first seen.
+    pub phases: Vec<(UpdatePhase, Timestamp)>,
+    pub steps: BTreeMap<InstanceId, (UpdateStep, Timestamp)>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupPhase {
@@ -218,7 +223,8 @@ impl GroupRun {
             to_undo: ChangesToUndo::default(),
             writes: GroupWrites::default(),
             spec: SpecState::default(),
-            delegated: DelegatedRun::default(), sizes_left: Vec::new(),
+            delegated: DelegatedRun::default(),
+            sizes_left: Vec::new(),
             check_waived: false,
             dropped: false,
             template: None,
@@ -231,19 +237,33 @@ impl GroupRun {
     }
 
     /// True for the name of its group, and in a hand-over also for the sibling's.
-pub fn is_for(&self, name: &GroupName) -> bool { self.selection.references().any(|it| it.name == *name) }
+    pub fn is_for(&self, name: &GroupName) -> bool {
+        self.selection.references().any(|it| it.name == *name)
+    }
 
-/// The processes that this roll has suspended on this one of its groups.
-pub fn suspended_on(&self, name: &GroupName) -> &BTreeSet<Process> {
-if name == self.name() { &self.to_undo.suspended } else { &self.to_undo.suspended_on_sibling } }
+    /// The processes that this roll has suspended on this one of its groups.
+    pub fn suspended_on(&self, name: &GroupName) -> &BTreeSet<Process> {
+        if name == self.name() {
+            &self.to_undo.suspended
+        } else {
+            &self.to_undo.suspended_on_sibling
+        }
+    }
 
-pub(super) fn suspended_on_mut(&mut self, name: &GroupName) -> &mut BTreeSet<Process> {
-if name == self.name() { &mut self.to_undo.suspended } else { &mut self.to_undo.suspended_on_sibling } }
+    pub(super) fn suspended_on_mut(&mut self, name: &GroupName) -> &mut BTreeSet<Process> {
+        if name == self.name() {
+            &mut self.to_undo.suspended
+        } else {
+            &mut self.to_undo.suspended_on_sibling
+        }
+    }
 
-/// The group that the latest write was for.
-pub fn last_written(&self) -> &GroupRef { if self.writes.was_for_sibling { self.selection.growing() } else { &self.selection.group } }
+    /// The group that the latest write was for.
+    pub fn last_written(&self) -> &GroupRef {
+        if self.writes.was_for_sibling { self.selection.growing() } else { &self.selection.group }
+    }
 
-pub fn machine_run(&self, instance: &InstanceId) -> Option<&MachineRun> {
+    pub fn machine_run(&self, instance: &InstanceId) -> Option<&MachineRun> {
         self.machine_runs.iter().find(|machine_run| machine_run.id() == instance)
     }
 

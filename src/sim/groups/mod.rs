@@ -17,5 +17,6 @@ pub const MODELS: &[&dyn Model] = &[
     &aks::AksPools,
     &on_demand::OnDemand,
     &label::LabelGroups,
-    &karpenter::NodePools, &eks::NodeGroups,
+    &karpenter::NodePools,
+    &eks::NodeGroups,
 ];

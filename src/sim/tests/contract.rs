@@ -73,10 +73,14 @@ impl Subject<'_> {
         let capabilities = found.capabilities;
         assert_eq!((found.name.as_ref(), found.target, found.backend), ("nodes", 2, self.0.id()));
         assert_eq!(found.manager.is_some(), capabilities.supports(Method::Delegated));
-        assert_eq!(found.pool.is_some(), capabilities.supports(Method::Delegated));
+        assert_eq!(
+            found.pool.is_some() || found.node_group().is_some(),
+            capabilities.supports(Method::Delegated)
+        );
         assert_eq!(self.settled().await, found, "a second read differs");
         assert_eq!(self.0.balancers(&found.reference()).await, Ok(Vec::new()));
         match capabilities.methods[0] {
+            Method::Delegated if found.eks.is_some() => self.updates_its_node_group(&found).await,
             Method::Delegated => self.upgrades_its_pool(&found).await,
             Method::InPlace => self.runs_its_command(&found).await,
             _ => self.replaces_machines(&found).await,
@@ -106,6 +110,45 @@ impl Subject<'_> {
         let pool = upgraded.pool.as_ref().unwrap();
         assert_eq!((&pool.state, upgraded.target), (&PoolState::Succeeded, 2));
         assert!(pool.rules.image_reaches(&pool.node_image, latest));
+    }
+
+    async fn updates_its_node_group(&self, found: &Group) {
+        let to = found.node_group().unwrap().update(None).unwrap();
+        assert_ne!(to, found.node_group().unwrap().present());
+        let update = |token: &str| GroupChange::UpdateNodeGroup {
+            to: Box::new(to.clone()),
+            token: token.to_owned(),
+            force: false,
+        };
+        self.refuses_without_a_permit(found, &update("first")).await;
+        let Ok(Change::Begun(begun)) = self.send(found, &update("first")).await else {
+            panic!("it did not start")
+        };
+        assert!(
+            matches!(self.send(found, &update("first")).await, Ok(Change::Begun(again)) if again.url == begun.url)
+        );
+        assert_eq!(
+            self.send(found, &update("second")).await.unwrap_err().kind,
+            FaultKind::Conflict
+        );
+        let updated = self.change(found, update("first")).await;
+        assert_eq!((updated.node_group().unwrap().present(), updated.target), (to, 2));
+        assert!(updated.members().all(|each| found.instance(&each.id).is_none()));
+
+        let through_eks = |change| GroupChange::ThroughEks { change: Box::new(change) };
+        let stale = self.send(found, &through_eks(GroupChange::Resize { from: 1, to: 2 })).await;
+        assert_eq!(stale.unwrap_err().kind, FaultKind::Conflict);
+        self.change(
+            found,
+            through_eks(GroupChange::SetLimit { limit: Limit::Max, from: 2, to: 3 }),
+        )
+        .await;
+        assert_eq!(
+            self.change(found, through_eks(GroupChange::Resize { from: 2, to: 3 }))
+                .await
+                .capacity(),
+            3
+        );
     }
 
     /// The machines of a label group come from its Nodes, so this checks only the command. The real
@@ -301,6 +344,17 @@ mod adapters {
         lab.cloud.add_pool("nodes", 2);
         lab::eventually("the nodes join", async || lab.kube.list("nodes").await.len() == 2).await;
         in_a_process_of_its_own(&*lab.cloud, "aks_keeps_it", &lab.cloud.origin).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the lab"]
+    async fn eks_keeps_it() {
+        if let Ok(endpoint) = std::env::var(TARGET) {
+            return check_adapter(Provider::Aws, lab::CLUSTER, endpoint).await;
+        }
+        let lab = lab::Lab::<lab::eks::Eks>::start().await;
+        lab.cloud.add_group("nodes", 2, json!({})).await;
+        in_a_process_of_its_own(&*lab.cloud, "eks_keeps_it", "unused").await;
     }
 
     #[tokio::test]

@@ -25,7 +25,7 @@ dimensions! {
     ScaleOut, ScaleIn, ScalingDuringOurCall, MachineLost, ControlPlaneMemberLost, NodeNotReady,
     PowerOff, StrayPod, Disruption,
     // The fleet.
-    NoTargetSize, StaticPool, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
+    NoTargetSize, StaticPool, EksUpdate, Handover, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
     RespelledProviderId, ForeignProviderId, MissingProviderId, UnmatchableNode,
     // Settings.
     Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering, KeepServing, CommandRunAgain, NodeRequest,

@@ -4,6 +4,7 @@ mod backends;
 mod conformance;
 mod contract;
 mod dimension;
+mod eks;
 mod fault_injection;
 mod fault_search;
 mod field_cases;
@@ -17,9 +18,13 @@ mod remedies;
 mod watches;
 mod zones;
 
+use crate::roll::Options;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use fault_injection::FaultyPorts;
+use invariants::InvariantChecker;
 use jiff::SignedDuration;
+use network::Network;
 use serde_json::Value;
 
 use super::{
@@ -32,9 +37,6 @@ use crate::{
     fleet::{Fault, FaultKind, GroupName, InstanceId, NodeName, Pod, Workload},
     roll::{Cause, DriverSettings, Effect, Ending, Hold, Mode, Scope},
 };
-use fault_injection::FaultyPorts;
-use invariants::InvariantChecker;
-use network::Network;
 
 pub struct Harness {
     sim: Sim,
@@ -146,12 +148,15 @@ impl Harness {
     }
 
     pub fn seeded(scenario: Scenario, options: Value, seed: u64) -> Self {
+        let handover = scenario.handover.clone();
         let sim =
             Sim::new(scenario, seed, Clock::scaled("2026-03-07T22:00:00Z".parse().unwrap(), 1.0));
         let driver_settings = DriverSettings {
             driver: "driver".into(),
             mode: Mode::Auto,
-            options: serde_json::from_value(options).unwrap(),
+            options: serde_json::from_value::<Options>(options)
+                .unwrap()
+                .or(&Options { handover, ..Options::default() }),
             ..DriverSettings::default()
         };
         Self {

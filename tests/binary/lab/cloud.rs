@@ -95,6 +95,8 @@ pub struct Cloud {
     /// The current version of all launch templates, and the version that each machine was launched
     /// from.
     versions: Mutex<(u32, BTreeMap<String, u32>)>,
+    /// The current version of each group's template, where that is published by itself.
+    own_versions: Mutex<BTreeMap<String, u32>>,
     running: Mutex<BTreeMap<String, String>>,
     machines: Mutex<BTreeMap<String, Machine>>,
     pub kubelets: Kubelets,
@@ -175,7 +177,13 @@ impl Cloud {
         }
         let (current, launched) = &mut *self.versions.lock().unwrap();
         for id in &ids {
-            launched.entry(id.clone()).or_insert(*current);
+            let own = self
+                .own_versions
+                .lock()
+                .unwrap()
+                .get(&self.machines.lock().unwrap()[id].group)
+                .copied();
+            launched.entry(id.clone()).or_insert(own.unwrap_or(*current));
         }
         *self.running.lock().unwrap() = ids.into_iter().map(|id| (id, zone.clone())).collect();
     }
@@ -263,6 +271,23 @@ impl Cloud {
         self.versions.lock().unwrap().0 += 1;
     }
 
+    /// Like `publish`, for one group.
+    pub async fn publish_for(&self, name: &str) {
+        let data =
+            "LaunchTemplateData.ImageId=ami-1812bb61 LaunchTemplateData.InstanceType=t3.large";
+        self.call(
+            "ec2",
+            &format!("Action=CreateLaunchTemplateVersion LaunchTemplateName={name} {data}"),
+        )
+        .await;
+        *self.own_versions.lock().unwrap().entry(format!("{name}.{CLUSTER}")).or_insert(1) += 1;
+    }
+
+    /// The version of the template that the machine was launched from.
+    pub fn version_of(&self, id: &str) -> u32 {
+        self.versions.lock().unwrap().1[id]
+    }
+
     pub async fn arm(&self) {
         let found = self.groups().await;
         self.observer.lock().unwrap().found =
@@ -338,6 +363,13 @@ async fn serve(
         parameters = [("Action".to_owned(), "DescribeQuota".to_owned())].into();
     }
     let authorization = headers["authorization"].to_str().unwrap();
+    // This login has no rights in EKS. The module `eks` has one that does.
+    if authorization.contains("/eks/") {
+        return (
+            StatusCode::FORBIDDEN,
+            r#"{"__type":"AccessDeniedException","message":"not authorized"}"#.to_owned(),
+        );
+    }
     let key = authorization.split(['=', '/']).nth(1).unwrap().to_owned();
     let call = Call { parameters, key };
     let mut reply = (cloud.script.lock().unwrap())(&call);
@@ -399,6 +431,7 @@ impl Backend for Cloud {
             calls: Mutex::default(),
             versions: Mutex::new((1, BTreeMap::new())),
             running: Mutex::default(),
+            own_versions: Mutex::default(),
             machines: Mutex::default(),
             kubelets: Kubelets::default(),
             kube: OnceLock::new(),

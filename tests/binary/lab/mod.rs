@@ -6,6 +6,8 @@ mod cloud;
 mod control_plane;
 #[allow(dead_code, reason = "the benchmark uses the rest")]
 pub mod crowd;
+#[allow(dead_code, reason = "the contract tests of the library use only part of it")]
+pub mod eks;
 #[allow(dead_code, reason = "the contract tests of the library do not use it")]
 pub mod gateway;
 #[allow(dead_code, reason = "the contract tests of the library use only part of it")]

@@ -1,8 +1,6 @@
 //! The rows of each pane, their order, and the keys that move the cursor and the timeline.
 
-use crate::fleet::UpdateStep;
-use jiff::Timestamp;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     App, Focus, Reaction, TimelineWindow,
@@ -13,7 +11,7 @@ use crate::{
         roll::selectable::SelectableItem,
         shell::keys::{Action, distance},
     },
-    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus},
+    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, UpdateStep},
     roll::MachineRun,
 };
 
@@ -28,8 +26,8 @@ pub struct TimelineRow<'a> {
     pub machine_run: Option<&'a MachineRun>,
     /// For a machine that has no machine run: its state ("queued" or "skipped"), and the reason.
     pub queue_status: (&'static str, &'a str),
-/// When the machine reached that state, if EKS is updating its group.
-pub since: Option<Timestamp>,
+    /// When the machine reached that state, if EKS is updating its group.
+    pub since: Option<Timestamp>,
 }
 
 impl TimelineRow<'_> {
@@ -166,7 +164,8 @@ impl App {
                     group: &part.group.name,
                     instance: &selected.instance,
                     machine_run: None,
-                    queue_status: ("queued", &selected.reason), since: None,
+                    queue_status: ("queued", &selected.reason),
+                    since: None,
                 })
                 .collect();
         };
@@ -182,28 +181,40 @@ impl App {
             group: run.name(),
             instance: machine_run.id(),
             machine_run: Some(machine_run),
-            queue_status: ("", ""), since: None,
+            queue_status: ("", ""),
+            since: None,
         });
         let queued = roll.groups.iter().flat_map(|run| {
             run.waiting().map(|selected| TimelineRow {
                 group: run.name(),
                 instance: &selected.instance,
                 machine_run: None,
-                queue_status: ("queued", &selected.reason), since: None,
+                queue_status: ("queued", &selected.reason),
+                since: None,
             })
         });
         let left = roll.skipped.iter().map(|left| TimelineRow {
             group: &left.group,
             instance: &left.instance,
             machine_run: None,
-            queue_status: ("skipped", &left.reason), since: None,
+            queue_status: ("skipped", &left.reason),
+            since: None,
         });
-        let by_eks = roll.groups.iter().filter(|run| !run.machine_runs.is_empty()).flat_map(|run| {
-let mut steps: Vec<_> = run.delegated.steps.iter().collect();
-steps.sort_by_key(|(_, (step, at))| (*step != UpdateStep::Draining, std::cmp::Reverse(*at)));
-steps.into_iter().map(|(instance, (step, at))| TimelineRow { group: run.name(), instance, machine_run: None, queue_status: (step.word(), "EKS"), since: Some(*at) })
-});
-machine_runs.chain(by_eks).chain(queued).chain(left).collect()
+        let by_eks =
+            roll.groups.iter().filter(|run| !run.machine_runs.is_empty()).flat_map(|run| {
+                let mut steps: Vec<_> = run.delegated.steps.iter().collect();
+                steps.sort_by_key(|(_, (step, at))| {
+                    (*step != UpdateStep::Draining, std::cmp::Reverse(*at))
+                });
+                steps.into_iter().map(|(instance, (step, at))| TimelineRow {
+                    group: run.name(),
+                    instance,
+                    machine_run: None,
+                    queue_status: (step.word(), "EKS"),
+                    since: Some(*at),
+                })
+            });
+        machine_runs.chain(by_eks).chain(queued).chain(left).collect()
     }
 
     /// Returns the index of the selected row in `tracks`.

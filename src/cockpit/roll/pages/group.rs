@@ -31,7 +31,7 @@ pub fn facts(page: &mut Page, app: &App, group: &GroupStatus) {
         page.fact("", &pool.node_image);
     }
     group.node_group.as_ref().inspect(|it| page.fact("In EKS", &it.status));
-group.notes.iter().for_each(|note| page.fact("Note", note));
+    group.notes.iter().for_each(|note| page.fact("Note", note));
     group.unread.iter().for_each(|unread| page.fact("Unknown", unread));
 }
 

@@ -1,7 +1,6 @@
 //! Snapshot tests of whole screens, each at two sizes. `INSTA_UPDATE=always` rewrites the
 //! snapshots.
 
-use crate::sim::Scenario;
 use jiff::tz::TimeZone;
 use ratatui::Frame;
 use serde_json::json;
@@ -18,7 +17,7 @@ use crate::{
     },
     driver::Replay,
     journal::Log,
-    sim::tests::Harness,
+    sim::{Scenario, tests::Harness},
 };
 
 fn keep(name: &str, app: &App) {
@@ -69,6 +68,8 @@ async fn each_scenario_comes_to_its_point() {
         ("expired-login", "login missing or expired"),
         ("azure", "The roll is complete"),
         ("aks", "The roll is complete"),
+        ("karpenter", "The roll is complete"),
+        ("eks-handover", "The roll is complete"),
     ] {
         let mut cockpit = Cockpit::of(scenario).await;
         cockpit.press("mmyny").await;
@@ -177,4 +178,16 @@ async fn outside_text_stays_text_in_any_look() {
             text(&frame)
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_by_eks_is_confirmed_and_followed() {
+    let mut cockpit = Cockpit::of("eks").await;
+    cockpit.press("mnyn").await;
+    keep("eks-dialog", &cockpit.app);
+    cockpit.press("y").await;
+    cockpit.wait(200).await;
+    cockpit.press("ny").await;
+    cockpit.wait(110).await;
+    keep("eks-update", &cockpit.app);
 }

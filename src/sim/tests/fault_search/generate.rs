@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fleet::{InstanceId, Manager, Node, NodeMarker, NodeName, Protection, Role},
-    groups::{aws_asg, azure_vmss, karpenter, label, on_demand},
+    groups::{aws_asg, azure_vmss, eks, karpenter, label, on_demand},
     roll::Mode,
     sim::{
         Scenario,
@@ -31,6 +31,8 @@ pub enum Kinds {
     Label,
     /// NodePools, sometimes beside an Auto Scaling group.
     Karpenter,
+    /// An EKS node group that EKS updates, or that is handed over to a sibling.
+    Eks,
 }
 
 impl Kinds {
@@ -38,6 +40,12 @@ impl Kinds {
         match dimension {
             Dimension::NodeRequest => false,
             Dimension::CommandRunAgain => self == Self::Label,
+            Dimension::EksUpdate | Dimension::Handover => self == Self::Eks,
+            Dimension::PowerOff | Dimension::WarmPool | Dimension::CloudOnly
+                if self == Self::Eks =>
+            {
+                false
+            }
             Dimension::Disruption | Dimension::StaticPool | Dimension::ZeroBudget => {
                 self == Self::Karpenter
             }
@@ -124,9 +132,13 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
     if kinds == Kinds::Karpenter {
         drawn.extend(node_pools(&mut scenario, &mut options, rng));
     }
-    let has_pool = drawn.contains(&Dimension::Pool);
-    let cloud_only =
-        !has_pool && !matches!(kinds, Kinds::Label | Kinds::Karpenter) && extras.percent(6);
+    if kinds == Kinds::Eks {
+        drawn.push(node_groups(&mut scenario, &mut options, rng));
+    }
+    let has_pool = drawn.contains(&Dimension::Pool) || drawn.contains(&Dimension::EksUpdate);
+    let cloud_only = !has_pool
+        && !matches!(kinds, Kinds::Label | Kinds::Karpenter | Kinds::Eks)
+        && extras.percent(6);
     drawn.extend(cloud_only.then_some(Dimension::CloudOnly));
     drawn.extend(vary_settings(&mut options, cloud_only, &mut extras));
 
@@ -332,6 +344,32 @@ fn node_pools(scenario: &mut Scenario, options: &mut Value, rng: &mut Rng) -> Ve
     drawn
 }
 
+fn node_groups(scenario: &mut Scenario, options: &mut Value, rng: &mut Rng) -> Dimension {
+    scenario.groups.iter_mut().for_each(|group| group.warm = 0);
+    let first = &mut scenario.groups[0];
+    (first.kind, first.balancer) = (eks::KIND, None);
+    options["surge_method"] = "capacity".into();
+    if rng.u8(..3) == 0 {
+        // EKS waits 15 minutes for a Node that never joins, and its group then stays broken.
+        scenario.groups.iter_mut().for_each(|group| group.image = Image::Good);
+        scenario.workloads[0].pinned = false;
+        options["eks_update"] = true.into();
+        return Dimension::EksUpdate;
+    }
+    let (size, image) = (rng.u32(0..=1), std::mem::take(&mut first.image));
+    let sibling = GroupSpec {
+        name: "g".to_owned(),
+        kind: eks::KIND,
+        size,
+        max: Some(rng.u32(1..=4)),
+        image,
+        ..GroupSpec::default()
+    };
+    scenario.groups.push(sibling);
+    options["handover"] = json!({"from": "a", "to": "g"});
+    Dimension::Handover
+}
+
 fn vary_workloads(
     scenario: &mut Scenario,
     options: &mut Value,
@@ -372,11 +410,9 @@ fn vary_settings(options: &mut Value, cloud_only: bool, extras: &mut Extras) -> 
 /// Makes every machine look up to date. This happens when only the custom data has changed, which
 /// is the case that `--force` is for.
 fn make_all_current(state: &mut State) {
-    for group in state
-        .groups
-        .iter_mut()
-        .filter(|group| !group.spec.is_pool() && group.group.label_group.is_none())
-    {
+    for group in state.groups.iter_mut().filter(|group| {
+        !group.spec.is_pool() && group.group.label_group.is_none() && group.group.eks.is_none()
+    }) {
         group.booted.values_mut().for_each(|(version, _)| *version = group.spec.version);
     }
 }
@@ -390,12 +426,15 @@ fn vary_machines(state: &mut State, cloud_only: bool, extras: &mut Extras) -> Ve
         plane.group.role = Role::Node;
         drawn.push(Dimension::UntaggedControlPlane);
     }
+    let is_handed_over = state.groups.iter().any(|group| group.spec.name == "g");
     let workers = &mut state.groups[0];
-    if workers.spec.is_pool() {
+    if workers.spec.is_pool() || (workers.group.eks.is_some() && !is_handed_over) {
         return drawn;
     }
     let members: Vec<InstanceId> = workers.group.members().map(|each| each.id.clone()).collect();
     let one = extras.among(&Vec::from_iter(&members));
+    // In a hand-over, it is the sibling that launches machines.
+    let workers = if is_handed_over { state.group("g") } else { workers };
     if extras.percent(8) {
         workers.startup_taint = Some(seconds(extras.among(&[3, 3, 12, 86_400])));
         drawn.push(Dimension::StartupTaint);

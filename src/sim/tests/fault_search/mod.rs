@@ -61,6 +61,11 @@ fn every_seed_with_node_pools_is_safe_and_comes_to_rest() {
 }
 
 #[test]
+fn every_seed_with_eks_node_groups_is_safe_and_comes_to_rest() {
+    search_all(Kinds::Eks, Variety::Full, 0..700);
+}
+
+#[test]
 fn draining_and_replacing_single_nodes_during_a_roll_breaks_no_invariant() {
     for kinds in [Kinds::Aws, Kinds::Azure, Kinds::Label] {
         let seeds = chosen_seeds(0..150);
@@ -195,7 +200,8 @@ fn seeds_that_found_faults_with_every_dimension_still_pass() {
     ]
     .map(|seed| (Kinds::Azure, seed));
     let mixed = [1407, 3690, 6579].map(|seed| (Kinds::Mixed, seed));
-    for (kinds, seed) in on_aws.into_iter().chain(on_azure).chain(mixed) {
+    let on_eks = [1421, 4807, 4864].map(|seed| (Kinds::Eks, seed));
+    for (kinds, seed) in on_aws.into_iter().chain(on_azure).chain(mixed).chain(on_eks) {
         assert!(passes(kinds, seed, Variety::Full), "seed {seed} no longer rolls anything");
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     sim::{
         scenario::{Image, Kind, WorkloadSpec},
         state::{SimEvent, State},
-        tests::{Harness, dimension::Dimension},
+        tests::{Harness, dimension::Dimension, invariants::is_delegated},
     },
 };
 
@@ -36,8 +36,8 @@ pub fn disturb(harness: &Harness, outside_change_rate: u32, rng: &mut Rng) -> Op
         let chosen = victim.as_ref().map(ToString::to_string).unwrap_or_default();
         let done = match (draw, state.groups[index].spec.role) {
             (8.., _) => state.land_stray_pod(),
-            // AKS rejects other changes to a pool while it is upgrading that pool.
-            _ if state.groups[index].spec.is_pool() => None,
+            // AKS and EKS resize a group themselves while they update it.
+            _ if is_delegated(&state.groups[index], &harness.driver_settings) => None,
             // Nothing shows that a label group's machine is gone until its Node is NotReady.
             (_, role) if state.groups[index].group.label_group.is_some() => match draw {
                 0..3 if role == Role::Node && state.groups[index].spec.image == Image::Good => {

@@ -48,6 +48,9 @@ impl InvariantChecker {
         if !taken.was_serving {
             return breaches;
         }
+        if let Some(pair) = self.pair_with(state, group) {
+            return self.after_taking_from_pair(state, sent, pair, &taken.id, taken.was_selected);
+        }
         let account = &self.accounts[&group.group.name];
         let drain_began = self.heard.drains.get(&taken.id).copied();
         let unseen: u32 =
@@ -127,7 +130,11 @@ impl InvariantChecker {
     }
 
     pub(super) fn surge(&self, state: &State, effect: &Effect) -> Option<&'static str> {
-        let group = &written(state, effect)?.group;
+        if let Some(pair) = self.pair_with(state, written(state, effect)?) {
+            return self.surge_of_pair(pair);
+        }
+        let group = Some(&written(state, effect)?.group)
+            .filter(|it| !self.accounts[&it.name].is_delegated || it.eks.is_none())?;
         let account = &self.accounts[&group.name];
         let heaviest = account.found.instances.iter().map(|each| each.weight).max().unwrap_or(1);
         let surge = (account.allowance.surge * heaviest).max(detached(&account.found));
@@ -143,7 +150,7 @@ impl InvariantChecker {
             return None;
         };
         let group = Some(&group.group).filter(|group| !group.capabilities.conditional_resize)?;
-        let overwrites = match change {
+        let overwrites = match change.plain() {
             GroupChange::Resize { from, .. } => *from != group.target,
             GroupChange::SetLimit { limit: Limit::Max, from, to } => {
                 *from != group.max || *to < group.target

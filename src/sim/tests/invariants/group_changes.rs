@@ -23,6 +23,7 @@ const WATCH_PROOF_LASTS: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Account {
     pub found: Group,
+    pub is_delegated: bool,
     /// The capacity that was serving before the roll.
     pub found_serving: u32,
     pub allowance: Allowance,
@@ -96,6 +97,11 @@ pub struct Loss {
     pub is_over: bool,
 }
 
+/// Returns true if AKS or EKS replaces the group's machines, and not rollcage.
+pub fn is_delegated(group: &SimGroup, driver_settings: &DriverSettings) -> bool {
+    group.spec.is_pool() || (group.group.eks.is_some() && driver_settings.options.eks_update())
+}
+
 /// Returns the group's maxSurge and maxUnavailable. Percentages are relative to `size`.
 pub fn allowance(group: &SimGroup, driver_settings: &DriverSettings, size: u32) -> Allowance {
     let asked = driver_settings.options.pace(&group.group.name).allowance(size);
@@ -103,6 +109,9 @@ pub fn allowance(group: &SimGroup, driver_settings: &DriverSettings, size: u32) 
         // AKS adds one surge machine, and upgrades one machine at a time.
         _ if group.spec.is_pool() => Allowance { surge: 1, unavailable: 0 },
         Role::ControlPlane => Allowance { surge: 0, unavailable: 1 },
+        _ if group.group.eks.is_some() && driver_settings.options.handover.is_some() => {
+            Allowance { surge: asked.surge.max(1), unavailable: 0 }
+        }
         _ if driver_settings.cloud_only || group.group.label_group.is_some() => {
             Allowance { surge: 0, unavailable: asked.unavailable.max(1) }
         }
@@ -122,13 +131,16 @@ impl Account {
         let found = group.group.clone();
         let allowance = allowance(group, driver_settings, found.instances.len() as u32);
         let is_selected = |id: &&InstanceId| {
-            scope.criteria.force
+            let pair = driver_settings.options.handover.as_ref();
+            (scope.criteria.force && pair.is_none_or(|it| it.to != found.name))
+                || pair.is_some_and(|it| it.from == found.name)
                 || group.booted[*id].0 != group.spec.version
                 || state.node_of(id).is_some_and(|node| node.flagged)
         };
         let cordoned = state.nodes.values().filter(|node| node.has(NodeMarker::Cordon));
         let mut account = Self {
             found_serving: 0,
+            is_delegated: is_delegated(group, driver_settings),
             allowance,
             goes_without_surge: allowance.surge == 0
                 || found.instances.iter().any(|each| each.lifecycle == Lifecycle::Detached),
@@ -211,7 +223,7 @@ impl Account {
     /// Records every change since the last check as made by others.
     pub fn observe(&mut self, state: &State, group: &SimGroup) {
         let by = i64::from(group.group.target) - i64::from(self.target);
-        if by != 0 && !group.spec.is_pool() {
+        if by != 0 && !self.is_delegated {
             // To the driver, a scale-in can look like the removal of its own surge. A scale-out can
             // look like its own restoring of capacity that it removed.
             let (least, most) = self.sizes();

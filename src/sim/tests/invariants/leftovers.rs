@@ -30,17 +30,20 @@ impl InvariantChecker {
                 NodeMarker::ScaleDownDisabled,
                 NodeMarker::DoNotDisrupt,
             ] {
-                // An aborted upgrade leaves the cordons that AKS added.
-                let by_aks = marker == NodeMarker::Cordon && group.spec.is_pool();
+                // An upgrade that was aborted or has failed leaves the cordons of AKS or EKS.
+                let by_owner =
+                    marker == NodeMarker::Cordon && self.accounts[&group.group.name].is_delegated;
                 if node.has(marker) != self.found_markers.contains(&(node.uid.clone(), marker))
-                    && !by_aks
+                    && !by_owner
                     && !(marker == NodeMarker::Cordon && may_stay_cordoned)
                 {
                     leftovers.push(format!("{}: its {marker} is not as found", node.name));
                 }
             }
         }
-        for group in state.groups.iter().filter(|each| !each.spec.is_pool()) {
+        for group in
+            state.groups.iter().filter(|each| !self.accounts[&each.group.name].is_delegated)
+        {
             let differences = self.differences(state, group).into_iter();
             leftovers.extend(
                 differences.map(|what| format!("{}: {what} is not as found", group.spec.name)),
@@ -80,10 +83,18 @@ impl InvariantChecker {
         let max_differs = group.max != account.limits.1
             && !(account.doubted_a_limit && account.maxima.contains(&group.max))
             && !self.heard.outgrown.contains(&group.name);
+        let sizes = self.pair_with(state, sim).map_or(
+            [
+                !(least..=most + kept).contains(&group.target),
+                group.min != account.limits.0,
+                max_differs,
+            ],
+            |pair| self.differences_of_pair(pair, sim),
+        );
         [
-            (!(least..=most + kept).contains(&group.target), "its target"),
-            (group.capabilities.has_limits() && group.min != account.limits.0, "its minimum"),
-            (group.capabilities.has_limits() && max_differs, "its maximum"),
+            (sizes[0], "its target"),
+            (group.capabilities.has_limits() && sizes[1], "its minimum"),
+            (group.capabilities.has_limits() && sizes[2], "its maximum"),
             (suspended != found.suspended, "a suspension"),
             (
                 group.members().any(|each| each.claim.as_ref().is_some_and(|it| it.is_fenced)),
@@ -103,11 +114,13 @@ impl InvariantChecker {
         let (mut is_any, mut unexplained) = (false, Vec::new());
         for sim in &state.groups {
             let (group, account) = (sim.read(), &self.accounts[&sim.group.name]);
-            let is_skipped = |id| self.heard.skipped.contains(&(group.name.clone(), id));
+            let run = self.run_of(&group.name);
+            let is_skipped = |id| self.heard.skipped.contains(&(run.clone(), id));
             for machine in group.all_living() {
                 let id = &machine.id;
-                let is_outdated = machine.drift != Drift::UpToDate;
-                let is_due = is_outdated || (account.selected.contains(id) && !sim.spec.is_pool());
+                let is_outdated = machine.drift != Drift::UpToDate || self.needs_eks(sim, &group);
+                let is_due =
+                    is_outdated || (account.selected.contains(id) && !account.is_delegated);
                 let was = account.found.instance(id).map(|was| was.lifecycle);
                 // The selection is fixed at the start, so a later machine is for the next roll.
                 let came_later = was.is_none()
@@ -121,8 +134,7 @@ impl InvariantChecker {
                         && !self.driver_settings.options.include_protected())
                     || self.heard.rolled_back.contains(&group.name)
                     || (came_later && account.was_disturbed_since(jiff::Timestamp::MIN))
-                    || (came_later
-                        && self.heard.skipped.iter().any(|(name, _)| *name == group.name));
+                    || (came_later && self.heard.skipped.iter().any(|(name, _)| *name == run));
                 is_any |= is_due;
                 if is_due && !has_reason {
                     unexplained.push(format!("{id}: it was left out for no reason"));
@@ -139,7 +151,13 @@ impl InvariantChecker {
             machine_run.gone_at().is_some() && !run.selection.is_delegated()
         });
         let recorded: Vec<_> = gone
-            .map(|(run, machine_run)| (run.name().to_string(), machine_run.id().clone()))
+            .map(|(run, machine_run)| {
+                let home = run
+                    .selection
+                    .references()
+                    .find(|it| state.named(&it.name).booted.contains_key(machine_run.id()));
+                (home.map_or(run.name(), |it| &it.name).to_string(), machine_run.id().clone())
+            })
             .collect();
         let account = |group: &String| &self.accounts[&group.as_str().into()];
         let missing = self.terminated.iter().skip(self.heard.terminated_before).filter(
@@ -155,10 +173,15 @@ impl InvariantChecker {
                     true => {
                         state.machine(id).is_none_or(|(_, machine)| !machine.lifecycle.is_living())
                     }
-                    false => account.resizes.iter().any(|each| each.by > 0),
+                    false => {
+                        let run = self.run_of(&account.found.name);
+                        let together =
+                            self.accounts.iter().filter(|(name, _)| self.run_of(name) == run);
+                        together.flat_map(|(_, it)| &it.resizes).any(|each| each.by > 0)
+                    }
                 };
                 let is_excused = (was_doubted && is_hidden)
-                    || account.was_ambiguous
+                    || self.accounts[&self.run_of(&account.found.name)].was_ambiguous
                     || self.is_reimage_unconfirmable(state, id)
                     || self.heard.half_updated.contains(id);
                 !recorded.contains(each) && !is_excused

@@ -2,6 +2,7 @@
 //! it is sent, and again when it takes effect.
 
 mod budgets;
+mod eks;
 mod group_changes;
 mod holds;
 mod leftovers;
@@ -15,6 +16,7 @@ mod symptoms;
 use std::collections::{BTreeMap, BTreeSet};
 
 use group_changes::Account;
+pub use group_changes::is_delegated;
 pub use holds::Grounds;
 use jiff::Timestamp;
 use log::TestLog;
@@ -234,6 +236,7 @@ impl InvariantChecker {
             breaches
                 .extend(taking.into_iter().flat_map(|each| self.after_taking(state, sent, each)));
             breaches.extend(self.surge(state, effect));
+            breaches.extend(self.second_update(state));
             self.note_removal(state, effect);
             self.blame(effect, breaches);
         }

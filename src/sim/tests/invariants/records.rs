@@ -30,6 +30,7 @@ pub struct RecordedFacts {
     /// Machines, or whole groups, that a person skipped.
     pub skipped: BTreeSet<(GroupName, Option<InstanceId>)>,
     pub aborted: bool,
+    pub(super) failures_reported: usize,
     pub rolled_back: BTreeSet<GroupName>,
     /// Groups whose zones were uneven when their roll ended.
     pub(super) uneven: BTreeSet<GroupName>,
@@ -101,7 +102,9 @@ impl InvariantChecker {
             Event::WriteAnnounced { effect } => {
                 let sent = match effect.clone() {
                     Effect::Group { group, change } => {
-                        self.heard.cloud_writes.insert(record.seq, (group.name, change, now));
+                        self.heard
+                            .cloud_writes
+                            .insert(record.seq, (group.name, change.plain().clone(), now));
                         self.heard.open_writes.insert(record.seq);
                         effect.clone()
                     }
@@ -286,19 +289,25 @@ impl InvariantChecker {
             Event::StageStarted { instance, .. } if self.is_requested(state, instance) => {}
             Event::Held { hold } => {
                 self.examine(state);
-                self.heard.grounds = self.grounds(state, by, hold);
+                self.heard.grounds = self.grounds_in_eks(state, by, hold);
+                self.heard.failures_reported += usize::from(hold.cause == Cause::OperationFailed);
                 if self.heard.grounds.is_none() {
                     let cause = (hold.cause, &hold.headline);
                     self.breaches.push(format!("{cause:?}: this hold has no real cause"));
                 }
                 let Some(group) = &hold.group else { return };
-                self.owing_a_hold.remove(group);
+                let owing = std::mem::take(&mut self.owing_a_hold);
+                self.owing_a_hold =
+                    owing.into_iter().filter(|it| self.run_of(it) != *group).collect();
                 // This hold tells the person that rollcage will keep the size that the group has.
                 if hold.cause == Cause::Ambiguous {
-                    let (target, account) = (group_of(group).target, self.account(group));
+                    let own = group_of(group).target.saturating_sub(self.accounts[group].sizes().0);
+                    let extra = self
+                        .pair_with(state, state.named(group))
+                        .map_or(own, |pair| self.extra_in(pair));
+                    let account = self.account(group);
                     account.was_ambiguous = true;
-                    account.disowned =
-                        account.disowned.max(target.saturating_sub(account.sizes().0));
+                    account.disowned = account.disowned.max(extra);
                 }
             }
             Event::Blocked { instance, .. } | Event::Deferred { instance, .. } => {
@@ -337,8 +346,9 @@ impl InvariantChecker {
             }
             // If others have changed the group, the driver may not know which machine is its surge.
             Event::SurgeKept { group, units }
-                if self.accounts[group].was_disturbed_since(Timestamp::MIN)
-                    || self.heard.skipped.iter().any(|(skipped, _)| skipped == group) =>
+                if self.accounts.iter().any(|(name, it)| {
+                    self.run_of(name) == *group && it.was_disturbed_since(Timestamp::MIN)
+                }) || self.heard.skipped.iter().any(|(skipped, _)| skipped == group) =>
             {
                 *self.heard.surge_left.entry(group.clone()).or_default() += units;
             }

@@ -141,9 +141,13 @@ impl InvariantChecker {
                 breaches.extend((!is_recorded(state, is_it)).then_some("it bypassed a PDB"));
                 return breaches;
             }
-            (Effect::Group { group, change: GroupChange::UpgradePool { .. } }, _) => {
-                (group.name.as_ref().into(), Stage::Upgrade)
-            }
+            (
+                Effect::Group {
+                    group,
+                    change: GroupChange::UpgradePool { .. } | GroupChange::UpdateNodeGroup { .. },
+                },
+                _,
+            ) => (group.name.as_ref().into(), Stage::Upgrade),
             (Effect::Cluster { .. }, Some(id)) => (id, Stage::Drain),
             (Effect::Group { .. }, Some(id)) => (id, Stage::Replace),
             (_, None) => return breaches,
@@ -154,8 +158,8 @@ impl InvariantChecker {
             {
                 breaches.push("a protected machine was taken");
             }
-            if group.spec.is_pool() {
-                breaches.push("a machine that AKS manages was taken");
+            if self.accounts[&group.group.name].is_delegated {
+                breaches.push("a machine that AKS or EKS updates was taken");
             }
         }
         if self.seconded.as_ref().is_some_and(|all| !all.contains(&(id, stage))) {

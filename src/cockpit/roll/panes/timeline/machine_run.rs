@@ -1,6 +1,5 @@
 //! Draws the stages of one machine run as bars on the timeline.
 
-use crate::roll;
 use ratatui::{style::Stylize, text::Span};
 
 use super::scale::{MARGIN, Scale};
@@ -10,6 +9,7 @@ use crate::{
         shell::theme::{self, Tone},
     },
     fleet::InstanceId,
+    roll,
     roll::{Effect, MachineResult, MachineRun},
 };
 
@@ -29,9 +29,10 @@ fn awaits_operation(app: &App, machine_run: &MachineRun) -> bool {
 
 /// The name of a running Upgrade stage, if EKS is in some phase of its update.
 fn phase_of(app: &App, machine_run: &MachineRun, span: &roll::Span) -> Option<String> {
-let mut runs = app.snapshot.roll.iter().flat_map(|roll| &roll.groups);
-let (phase, _) = runs.find(|run| run.machine_run(machine_run.id()).is_some())?.delegated.phases.last()?;
-(span.stage == roll::Stage::Upgrade && span.to.is_none()).then(|| format!("EKS: {phase}"))
+    let mut runs = app.snapshot.roll.iter().flat_map(|roll| &roll.groups);
+    let (phase, _) =
+        runs.find(|run| run.machine_run(machine_run.id()).is_some())?.delegated.phases.last()?;
+    (span.stage == roll::Stage::Upgrade && span.to.is_none()).then(|| format!("EKS: {phase}"))
 }
 
 /// Returns the pieces of the row. A piece that shows a stage comes with that stage's index.

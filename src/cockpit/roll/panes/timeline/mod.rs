@@ -167,9 +167,11 @@ fn line(
     line.extend(label.spans.into_iter().map(|span| if is_selected { span.bold() } else { span }));
     app.hit(row, Hit::Row(Focus::Timeline, track.target(usize::MAX)));
     let Some(machine_run) = track.machine_run else {
-        let indent = track.since.map_or(0, |since| scale.column(since.max(scale.from)).min(scale.columns.saturating_sub(8)));
-line.push_span(" ".repeat(indent));
-let words = theme::text(format!("{} · {}", track.queue_status.0, track.queue_status.1));
+        let indent = track.since.map_or(0, |since| {
+            scale.column(since.max(scale.from)).min(scale.columns.saturating_sub(8))
+        });
+        line.push_span(" ".repeat(indent));
+        let words = theme::text(format!("{} · {}", track.queue_status.0, track.queue_status.1));
         line.push_span(if is_selected { words.reversed() } else { words.dim() });
         return clip(line, usize::from(row.width).saturating_sub(1));
     };
