@@ -7,6 +7,7 @@ mod balancer;
 mod boot;
 mod capabilities;
 mod cluster;
+mod delegation;
 mod fault;
 mod group;
 mod group_status;
@@ -44,6 +45,7 @@ pub use balancer::{Balancer, BalancerHealth, TargetState};
 pub use boot::{BootRecord, Boots};
 pub use capabilities::{AfterRemoval, Capabilities, Method, Process, Sizing, SurgeBy};
 pub use cluster::{Attachment, ClusterUpdate, ClusterView, Delta, Volume, VolumeClaim};
+pub use delegation::Delegation;
 pub use fault::{Fault, FaultKind, causes, is_refused_connection, root_cause};
 pub use group::{Group, GroupRef, LaunchFailure, Manager, Role, Spec};
 pub use group_status::{ClusterLocation, Status, UpdateCriteria};
@@ -75,7 +77,7 @@ pub use node_pool::{
 };
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use other_nodes::other_nodes;
-pub use pool::{Delegation, Pool, PoolRules, PoolState, PoolUpgrade};
+pub use pool::{Pool, PoolRules, PoolState, PoolUpgrade};
 pub use quota::{Quota, Quotas};
 pub use scheduling::{
     CORDON_TAINT, HOSTNAME, HostPort, NodeChoice, PodTerm, Requirement, SchedulingNeeds, Selector,
