@@ -64,12 +64,12 @@ pub use machine_names::{NameError, find_machine};
 pub use matching::{Doubt, Matcher, NodeMatch};
 pub use node::{CORDONED_BY, CORDONED_BY_A_ROLL, Node, NodeMarker, NodeRef, NodeSystem};
 pub use node_goal::NodeGoal;
-#[cfg(feature = "aws")]
-pub use node_group::UserTemplate;
 pub use node_group::{
     EKS_BREAKS_PROMISES, EKS_DRAIN_LIMIT, NODE_GROUP_LABEL, NodeGroup, NodeGroupUpdate,
     UpdatePhase, UpdateStep,
 };
+#[cfg(feature = "aws")]
+pub use node_group::{MachineSettings, UserTemplate};
 pub use node_owner::NodeOwner;
 pub use node_pool::{
     ARCHITECTURE, CAPACITY_TYPE, DISRUPTED_TAINT, DO_NOT_DISRUPT, DriftBudget, FENCED,

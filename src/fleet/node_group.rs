@@ -1,11 +1,13 @@
 //! EKS managed node groups: what EKS records about one, and the update that would make it current.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::{Delegation, Drift, Instance, Labels, Node, Taint, Version};
+use super::{
+    ARCHITECTURE, Delegation, Drift, INSTANCE_TYPE, Instance, Labels, Node, Taint, Version, list,
+};
 
 /// The label that names a Node's managed node group. EKS also uses it as the key of the taint that
 /// keeps pods off the old Nodes during an update.
@@ -18,7 +20,7 @@ pub const EKS_DRAIN_LIMIT: SignedDuration = SignedDuration::from_mins(15);
 pub const EKS_BREAKS_PROMISES: [&str; 3] = [
     "Nothing can pause, abort or undo the update. EKS fails it if one drain takes 15 minutes.",
     "There is no canary, and no direct read before a termination. EKS does not wait for moved pods or for Jobs.",
-    "PDBs hold, but maxSurge, maxUnavailable, --keep-serving and soak do not. A hand-over keeps them all.",
+    "PDBs hold, but maxSurge, maxUnavailable, --keep-serving and soak do not. A load balancer can lose requests. A hand-over keeps every promise.",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -47,6 +49,55 @@ pub struct NodeGroup {
     /// The `NoSchedule` and `NoExecute` taints.
     #[serde(skip)]
     pub taints: Vec<Taint>,
+    #[serde(skip)]
+    pub machines: MachineSettings,
+}
+
+/// What a node group's machines are like. A value is empty if the user's launch template sets it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachineSettings {
+    pub image_type: String,
+    pub instance_types: BTreeSet<String>,
+    pub capacity_type: String,
+    pub role: String,
+    pub subnets: BTreeSet<String>,
+}
+
+impl MachineSettings {
+    /// Each setting's name and value, as a person reads them.
+    pub fn described(&self) -> [(&'static str, String); 5] {
+        [
+            ("image type", self.image_type.clone()),
+            ("instance types", list(&self.instance_types, usize::MAX)),
+            ("capacity type", self.capacity_type.clone()),
+            ("IAM role", self.role.clone()),
+            ("subnets", list(&self.subnets, usize::MAX)),
+        ]
+    }
+
+    /// The labels that these settings decide on each Node, as far as they are known.
+    pub fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let image = |part| self.image_type.contains(part);
+        let architecture = [("ARM_64", "arm64"), ("x86_64", "amd64")]
+            .into_iter()
+            .find(|(part, _)| image(*part))
+            .map(|(_, name)| name);
+        let only_type = self.instance_types.first().filter(|_| self.instance_types.len() == 1);
+        [
+            (ARCHITECTURE, architecture),
+            (
+                "kubernetes.io/os",
+                architecture.map(|_| if image("WINDOWS") { "windows" } else { "linux" }),
+            ),
+            (INSTANCE_TYPE, only_type.map(String::as_str)),
+            (
+                "eks.amazonaws.com/capacityType",
+                Some(self.capacity_type.as_str()).filter(|it| !it.is_empty()),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+    }
 }
 
 /// The user's launch template. The Auto Scaling group launches from EKS's own copy of it.
@@ -212,7 +263,7 @@ impl NodeGroup {
             }
             version if version != cluster => {
                 return Err(format!(
-                    "EKS accepts only its own version {own} or the control plane's {cluster}, and not {version}"
+                    "rollcage updates it only within its own version {own} or to the control plane's {cluster}, and not to {version}"
                 ));
             }
             version => {

@@ -193,6 +193,15 @@ async fn an_update_is_refused_while_it_would_fail_and_is_then_followed_across_a_
         .patch(&crate::lab::Kube::deployment_path("stubborn"), json!({"spec": {"replicas": 0}}))
         .await;
     eventually("it is gone", async || lab.kube.pods_of("stubborn").await.is_empty()).await;
+    let processes = async |action: &str| {
+        let call = format!(
+            "Action={action}Processes AutoScalingGroupName=blue.{CLUSTER} ScalingProcesses.member.1=Launch"
+        );
+        lab.cloud.moto.call("autoscaling", &call).await
+    };
+    processes("Suspend").await;
+    lab.roll("driver", "--eks-update").run().await.expect(3, &["has Launch suspended"]);
+    processes("Resume").await;
     assert_eq!(lab.cloud.writes(), [""; 0]);
 
     lab.cloud.state().next_loss = Some(Loss::NoReply);
@@ -316,7 +325,7 @@ async fn a_handover_is_checked_survives_a_kill_can_be_aborted_and_is_undone() {
     let lab = outdated(2).await;
     lab.cloud.state().group("blue")["labels"]["team"] = "shop".into();
     lab.cloud
-        .add_group("green", 0, json!({"taints": [{"key": "new", "effect": "NO_EXECUTE"}]}))
+        .add_group("green", 0, json!({"taints": [{"key": "new", "effect": "NO_EXECUTE"}], "nodeRole": "arn:aws:iam::123456789012:role/other"}))
         .await;
     let tied = json!({"spec": {"nodeSelector": {"eks.amazonaws.com/nodegroup": "blue"}}});
     App::new("tied", 1).template(tied).create(&lab.kube).await;
@@ -328,6 +337,10 @@ async fn a_handover_is_checked_survives_a_kill_can_be_aborted_and_is_undone() {
         "can run only in blue",
     ];
     lab.roll("driver", "--handover blue:green").run().await.expect(3, &told);
+    lab.rollcage("driver", "check --handover blue:green").run().await.expect(
+        1,
+        &["green differs from blue in its IAM role: arn:aws:iam::123456789012:role/other"],
+    );
     lab.roll("driver", "--handover blue:gren").run().await.refused(2, &["there is no group gren"]);
     assert_eq!(lab.cloud.writes(), [""; 0]);
     lab.kube
@@ -358,6 +371,10 @@ async fn a_handover_is_checked_survives_a_kill_can_be_aborted_and_is_undone() {
     lab.cloud.moto.kubelets.reset();
     lab.cloud.moto.observer.lock().unwrap().destroyed.clear();
 
+    // EKS's figures lag: blue's is too low, and green's is already what the first surge asks for.
+    lab.cloud.state().group("blue")["scalingConfig"] =
+        json!({"minSize": 1, "desiredSize": 1, "maxSize": 2});
+    lab.cloud.state().group("green")["scalingConfig"]["desiredSize"] = 1.into();
     let settings = lab.home.path().join("handover.yaml");
     std::fs::write(&settings, "handover: {from: blue, to: green}").unwrap();
     let flags = format!("--config {}", settings.display());

@@ -52,8 +52,18 @@ impl GroupBackend for Aws {
             return self.auto_scaling.change(permit, group, change).await;
         }
         let (cluster, name) = (&self.aws.cluster, self.node_groups.name_of(&group.id).await?);
+        let name = &name;
+        if let GroupChange::Resize { to, .. } = change.plain() {
+            let recorded = self.aws.connection.with(|clients| async move {
+                changes::recorded_size(&clients, cluster, name).await
+            });
+            // EKS applies a size only when its own figure changes.
+            if recorded.await? == Some(*to) {
+                return self.auto_scaling.change(permit, group, change.plain()).await;
+            }
+        }
         let call = self.aws.connection.with(|clients| async move {
-            changes::make(&clients, cluster, &name, &group.id, change).await
+            changes::make(&clients, cluster, name, &group.id, change).await
         });
         permit.cover(call).await
     }

@@ -17,6 +17,18 @@ use crate::{
     roll::{Change, GroupChange, Limit},
 };
 
+/// EKS's own figure for the desired size. It lags behind the Auto Scaling group's.
+pub async fn recorded_size(
+    clients: &Clients,
+    cluster: &ClusterName,
+    name: &str,
+) -> Result<Option<u32>, Fault> {
+    let request =
+        clients.read.eks.describe_nodegroup().cluster_name(cluster.as_ref()).nodegroup_name(name);
+    let found = request.send().await.map_err(reading("eks:DescribeNodegroup"))?.nodegroup;
+    Ok(found.and_then(|it| it.scaling_config?.desired_size).map(i32::unsigned_abs))
+}
+
 /// `name` is the node group's name in EKS, and `id` that of its Auto Scaling group.
 pub async fn make(
     clients: &Clients,
@@ -43,7 +55,8 @@ pub async fn make(
             .client_request_token(token);
         request.send().await.map_err(writing("eks:UpdateNodegroupVersion"))?.update
     } else {
-        let sizes = sizes(clients, id, change.plain()).await?;
+        let recorded = recorded_size(clients, cluster, name).await?;
+        let sizes = sizes(clients, id, change.plain(), recorded).await?;
         let request = eks
             .update_nodegroup_config()
             .cluster_name(cluster.as_ref())
@@ -61,24 +74,24 @@ pub async fn make(
     }))
 }
 
-/// EKS's own figure for the desired size lags, so the present size comes from the Auto Scaling group.
 async fn sizes(
     clients: &Clients,
     id: &CloudGroupId,
     change: &GroupChange,
+    recorded: Option<u32>,
 ) -> Result<NodegroupScalingConfig, Fault> {
     let present = read_size(clients, id.as_ref()).await?;
     change.check(&present)?;
     let (sizes, size) =
         (NodegroupScalingConfig::builder(), |size: u32| i32::try_from(size).unwrap_or(i32::MAX));
+    // EKS checks a new limit against its own figure, and may apply that figure with it. So a stale one is corrected.
+    let sizes =
+        sizes.set_desired_size((recorded != Some(present.target)).then(|| size(present.target)));
     let sizes = match *change {
         // EKS would choose the machines to remove for a lower size, and ignore PDBs.
         GroupChange::Resize { from, to } if to > from => sizes.desired_size(size(to)),
         GroupChange::SetLimit { limit: Limit::Min, to, .. } => sizes.min_size(size(to)),
-        // EKS refuses a maximum below its own figure.
-        GroupChange::SetLimit { limit: Limit::Max, from, to } if to < from => {
-            sizes.max_size(size(to)).desired_size(size(present.target))
-        }
+
         GroupChange::SetLimit { limit: Limit::Max, to, .. } => sizes.max_size(size(to)),
         _ => return Err(Fault::new(FaultKind::Rejected, "EKS has no safe call for this change")),
     };

@@ -13,8 +13,8 @@ use crate::{
         aws::{AwsCluster, clients::Clients, faults::reading},
     },
     fleet::{
-        Capabilities, CloudGroupId, Fault, FaultKind, Group, Manager, NodeGroup, Role, Rollback,
-        Taint, UserTemplate, Version,
+        Capabilities, CloudGroupId, Fault, FaultKind, Group, MachineSettings, Manager, NodeGroup,
+        Role, Rollback, Taint, UserTemplate, Version,
     },
     groups::aws_asg,
 };
@@ -192,6 +192,13 @@ impl NodeGroups {
                 != Some(&NodegroupUpdateStrategies::Minimal),
             labels: found.labels().cloned().into_iter().flatten().collect(),
             taints: found.taints().iter().filter_map(taint).collect(),
+            machines: MachineSettings {
+                image_type: found.ami_type().map_or("", AmiTypes::as_str).to_owned(),
+                instance_types: found.instance_types().iter().cloned().collect(),
+                capacity_type: found.capacity_type().map_or("", |it| it.as_str()).to_owned(),
+                role: found.node_role().unwrap_or_default().to_owned(),
+                subnets: found.subnets().iter().cloned().collect(),
+            },
         };
         let groups = found.resources().into_iter().flat_map(|it| it.auto_scaling_groups());
         Ok((groups.filter_map(|it| it.name()).map(Into::into).collect(), node_group))

@@ -23,7 +23,7 @@ pub use eviction::{EvictionOutlook, Verdict, verdict};
 pub use finding::{Finding, Kind, MachineForecast, PodVerdict, Severity};
 pub use group::rollback;
 use jiff::{SignedDuration, Timestamp};
-pub use node_group::update_blocker;
+pub use node_group::{update_blocker, update_trouble};
 pub use scheduler_model::SchedulerModel;
 use serde::Serialize;
 pub use simulation::{DrainSimulation, ReplacementTiming};

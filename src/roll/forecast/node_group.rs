@@ -10,7 +10,7 @@ use super::{
 use crate::{
     fleet::{
         ClusterView, Drift, EKS_BREAKS_PROMISES, EKS_DRAIN_LIMIT, Fleet, Group, Instance,
-        NODE_GROUP_LABEL, Node, NodeGroup, Pod, Quotas, UpdateCriteria, list, span,
+        NODE_GROUP_LABEL, Node, NodeGroup, Pod, Process, Quotas, UpdateCriteria, list, span,
     },
     roll::{DrainList, Grants, GroupSelection, Options, zones::suits},
 };
@@ -64,6 +64,15 @@ impl<'a> DrainSimulation<'a> {
     }
 }
 
+/// Says why the group itself is not fit for an update by EKS.
+pub fn update_trouble(group: &Group) -> Option<String> {
+    let needed = [Process::Launch, Process::Terminate];
+    group.node_group()?.trouble().or_else(|| {
+        let process = needed.into_iter().find(|it| group.suspended.contains(it))?;
+        Some(format!("Its Auto Scaling group has {} suspended", process.name()))
+    })
+}
+
 /// The first thing on the group's Nodes that would fail an update by EKS, or take a workload down.
 pub fn update_blocker(
     group: &Group,
@@ -98,7 +107,7 @@ pub fn update_findings(
     }
     let promises = format!("EKS updates {name} by itself. {}", EKS_BREAKS_PROMISES.join(" "));
     let mut findings = vec![Finding::warning(Kind::Promises, promises)];
-    findings.extend(node_group.trouble().map(|why| {
+    findings.extend(update_trouble(group).map(|why| {
         Finding::blocker(Kind::NodeGroup, format!("{name} is not fit for an update. {why}."))
     }));
     findings.extend(machines.iter().find(|it| it.is_blocked()).map(|blocked| {
@@ -117,9 +126,10 @@ pub fn update_findings(
         Err(why) => Some(Finding::not_checked(Kind::Room, format!("rollcage cannot tell whether {name} has enough {} for {needed} more: {why}.", quota.what))),
     }));
     let others = [
+        group.suspended.contains(&Process::ZoneRebalance).then(|| format!("{name} has AZRebalance suspended. EKS relies on it to put a new machine in each zone, so resume it first.")),
         (!node_group.launches_first).then(|| format!("{name} has the update strategy MINIMAL, so EKS terminates old machines before it launches new ones.")),
         node_group.has_custom_image.then(|| format!("{name} has a custom image, so its launch template alone decides the new Kubernetes version.")),
-        (*to != node_group.present()).then(|| format!("If Terraform pins the version, release_version or launch template of {name}, change it to match afterwards: {to}.")),
+        (*to != node_group.present()).then(|| format!("If Terraform or CloudFormation pins the version, release_version or launch template of {name}, change it to match afterwards: {to}.")),
     ];
     findings.extend(others.into_iter().flatten().map(|it| Finding::warning(Kind::Promises, it)));
     findings.into_iter().map(|it| Finding { group: Some(name.clone()), ..it }).collect()
@@ -190,7 +200,7 @@ pub fn handover_findings(
     let blockers = [
         outdated.map(|why| format!("{sibling} is not up to date ({why}). Update it first: `rollcage roll --eks-update --instance-group {sibling}`")),
         added,
-        (!tied.is_empty()).then(|| format!("{tied} can run only in {name}, because of a node selector or affinity that names the group")),
+        (!tied.is_empty()).then(|| format!("{tied} can run only in {name}, because of a node selector or affinity that {sibling} does not meet")),
         // A hand-over can be the way out of a group that has a health issue.
         unfit((to, new)),
     ];
@@ -201,9 +211,14 @@ pub fn handover_findings(
         unfit((from, old)),
         new.doubt().map(|why| format!("{sibling} may not be up to date: {why}")),
     ];
+    let differences = old.machines.described().into_iter().zip(new.machines.described()).filter(|(was, is)| was != is).map(|((what, was), (_, is))| {
+        let [was, is] = [was, is].map(|it| if it.is_empty() { "what its launch template sets".to_owned() } else { it });
+        format!("{sibling} differs from {name} in its {what}: {is} instead of {was}. The forecast assumes that their machines are alike, so check that the pods can run there")
+    });
     let warnings = warnings
         .into_iter()
         .flatten()
+        .chain(differences)
         .map(|why| Finding::warning(Kind::Promises, format!("{why}.")));
     blockers.chain(warnings).map(|it| Finding { group: Some(name.clone()), ..it }).collect()
 }
@@ -216,6 +231,9 @@ fn tied_to_group<'a>(node: &Node, sibling: &NodeGroup, cluster: &'a ClusterView)
         .iter_mut()
         .filter(|(key, _)| GROUP_LABELS.contains(&key.as_str()))
         .for_each(|(_, value)| value.clone_from(&sibling.name));
+    moved
+        .labels
+        .extend(sibling.machines.labels().map(|(key, value)| (key.to_owned(), value.to_owned())));
     let mut pods = DrainList::of(cluster.pods_on(&node.name), cluster).must_be_gone;
     pods.retain(|pod| suits(pod, node, cluster) && !suits(pod, &moved, cluster));
     pods

@@ -13,11 +13,12 @@ use crate::{
     },
     roll::{
         Cause, Check, DrainList, Effect, Event, EvictionOutlook, GroupChange, GroupRun, Reason,
-        forecast::{Verdict, update_blocker, verdict},
+        forecast::{Verdict, update_blocker, update_trouble, verdict},
     },
 };
 
-/// EKS forgets a token after a day. A request that is repeated later could start a second update.
+/// AWS does not say how long this call keeps a token. Other calls of EKS keep one for a day. A request that
+/// is repeated later could start a second update.
 const TOKEN_LASTS: SignedDuration = SignedDuration::from_hours(20);
 
 fn is_old(machine: &&Instance) -> bool {
@@ -192,6 +193,9 @@ impl<'a> Evaluation<'a> {
                 (!closed.is_empty()).then(|| format!(" EKS has left {closed} closed to new pods.")),
             );
         }
+        if fault.message.contains("release version") {
+            detail += " A retry asks for the same release. To take a later one, abort and start a new roll.";
+        }
         Wait::blocked(format!("EKS could not {effect}"), detail).fix(cause.and_then(|(_, (_, verdict))| verdict.fix))
             .hold(Cause::OperationFailed, "Fix the cause and retry, which starts another update. Or skip the group, or abort.")
     }
@@ -287,7 +291,7 @@ impl<'a> MachineRules<'a> {
             .hold(Cause::SpecChanged, "Skip the group, or abort.");
         } else if !eval.options().forecast() {
             return Ok(());
-        } else if let Some(trouble) = node_group.trouble() {
+        } else if let Some(trouble) = update_trouble(group) {
             return Wait::blocked(format!("{name} is not fit for an update"), format!("{trouble}."))
                 .hold(Cause::GroupUnfit, "Fix that and retry, or skip the group. If the update is the fix, run again with --forecast=false.");
         }

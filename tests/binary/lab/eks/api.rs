@@ -128,8 +128,8 @@ fn start_update(eks: &Arc<Eks>, name: &str, call: &str, request: Value) -> Resul
             "ResourceInUseException",
             "The node group has an update in progress.".to_owned(),
         ));
-    } else if token.len() > 64 {
-        return Err(invalid("The token is too long."));
+    } else if !(33..=126).contains(&token.len()) {
+        return Err(invalid("The token must have between 33 and 126 characters."));
     }
     let (number, is_of_version) = (state.updates.len(), call == "update-version");
     if is_of_version {
@@ -141,6 +141,11 @@ fn start_update(eks: &Arc<Eks>, name: &str, call: &str, request: Value) -> Resul
             request["force"] == true,
         ));
     } else {
+        let mut asked = request["scalingConfig"].clone();
+        // EKS applies the desired size "whenever this parameter changes".
+        if asked["desiredSize"] == record["scalingConfig"]["desiredSize"] {
+            asked["desiredSize"] = Value::Null;
+        }
         merge(&mut record["scalingConfig"], &request["scalingConfig"]);
         if !["minSize", "desiredSize", "maxSize"]
             .map(|key| record["scalingConfig"][key].as_u64())
@@ -149,7 +154,7 @@ fn start_update(eks: &Arc<Eks>, name: &str, call: &str, request: Value) -> Resul
         {
             return Err(invalid("The sizes are out of order."));
         }
-        tokio::spawn(update::resize(eks.clone(), number, record, request["scalingConfig"].clone()));
+        tokio::spawn(update::resize(eks.clone(), number, record, asked));
     }
     let kind = if is_of_version { "VersionUpdate" } else { "ConfigUpdate" };
     let update = json!({"id": format!("update-{number}"), "status": "InProgress", "type": kind, "errors": []});

@@ -47,7 +47,8 @@ pub async fn resize(eks: Arc<Eks>, number: usize, record: Value, asked: Value) {
     let update =
         Update { eks: &eks, name: record["nodegroupName"].as_str().unwrap(), force: false };
     let members = update.members().await.len() as u64;
-    let lowers = asked["desiredSize"].as_u64().is_some_and(|size| size < members);
+    // AWS does not say whether a change of a limit also applies the recorded size, so this assumes it may.
+    let lowers = record["scalingConfig"]["desiredSize"].as_u64().is_some_and(|size| size < members);
     eks.moto
         .observer
         .lock()
