@@ -65,8 +65,7 @@ pub use matching::{Doubt, Matcher, NodeMatch};
 pub use node::{CORDONED_BY, CORDONED_BY_A_ROLL, Node, NodeMarker, NodeRef, NodeSystem};
 pub use node_goal::NodeGoal;
 pub use node_group::{
-    EKS_BREAKS_PROMISES, EKS_DRAIN_LIMIT, NODE_GROUP_LABEL, NodeGroup, NodeGroupUpdate,
-    UpdatePhase, UpdateStep,
+    EKS_DRAIN_LIMIT, NODE_GROUP_LABEL, NodeGroup, NodeGroupUpdate, UpdatePhase, UpdateStep,
 };
 #[cfg(feature = "aws")]
 pub use node_group::{MachineSettings, UserTemplate};

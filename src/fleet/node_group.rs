@@ -16,12 +16,6 @@ const IMAGE_LABEL: &str = "eks.amazonaws.com/nodegroup-image";
 const TEMPLATE_VERSION_LABEL: &str = "eks.amazonaws.com/sourceLaunchTemplateVersion";
 /// EKS fails an update if the drain of one Node takes longer than this.
 pub const EKS_DRAIN_LIMIT: SignedDuration = SignedDuration::from_mins(15);
-/// What a person must know before they let EKS update a group.
-pub const EKS_BREAKS_PROMISES: [&str; 3] = [
-    "Nothing can pause, abort or undo the update. EKS fails it if one drain takes 15 minutes.",
-    "There is no canary, and no direct read before a termination. EKS does not wait for moved pods or for Jobs.",
-    "PDBs hold, but maxSurge, maxUnavailable, --keep-serving and soak do not. A load balancer can lose requests. A hand-over keeps every promise.",
-];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -150,6 +144,20 @@ impl NodeGroup {
             can_abort: false,
             time_per_machine: SignedDuration::from_mins(6),
         }
+    }
+
+    /// What a person must know before they let EKS update a group.
+    pub fn broken_promises(is_forced: bool) -> [String; 3] {
+        let budgets = if is_forced {
+            "With --fail-on-drain-error=false, EKS ignores PDBs."
+        } else {
+            "PDBs hold."
+        };
+        [
+    "Nothing can pause, abort or undo the update. EKS fails it if one drain takes 15 minutes.".to_owned(),
+    "There is no canary, and no last check for pods before a termination. EKS does not wait for moved pods or for Jobs.".to_owned(),
+    format!("{budgets} maxSurge, maxUnavailable, --keep-serving and soak do not apply. A load balancer can lose requests."),
+]
     }
 
     pub fn is_updating(&self) -> bool {

@@ -67,7 +67,7 @@ impl NodeOwner {
             Self::UnreadCloud => "the cloud's groups cannot be read".to_owned(),
             Self::Nobody => "no cloud group or label group has it".to_owned(),
             Self::Eks | Self::Aks => {
-                format!("{self} owns it, and its group is not among those read")
+                format!("{self} owns it, and no group that was read has its machine")
             }
             Self::Karpenter => {
                 "Karpenter owns it, and its NodeClaim is not among those read".to_owned()

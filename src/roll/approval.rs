@@ -12,8 +12,8 @@ use super::{
     zones::last_node_warning,
 };
 use crate::fleet::{
-    ClusterView, Delegation, EKS_BREAKS_PROMISES, GroupName, InstanceId, Node, NodeName, NodeUid,
-    ObjectName, Pod, count, list,
+    ClusterView, Delegation, GroupName, InstanceId, Node, NodeGroup, NodeName, NodeUid, ObjectName,
+    Pod, count, list,
 };
 
 /// A digest of the facts that a person was shown. When the facts change, the ID changes, and an
@@ -254,7 +254,7 @@ fn approval(
                 format!("No Node is known for {id}. The roll will hold, unless the machine never joined the cluster.")
             }
             (Stage::Upgrade, _) if let Some(to) = run.selection.eks_update() => {
-                warnings.extend(EKS_BREAKS_PROMISES.map(String::from));
+                warnings.extend(NodeGroup::broken_promises(!roll.options().fail_on_drain_error()));
                 let machines = count(run.selection.size as usize, "machine");
                 format!("EKS drains and replaces all {machines} of {group}, to {to}.")
             }

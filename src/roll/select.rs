@@ -207,6 +207,13 @@ impl Selection {
             if taken < size {
                 part.machines.truncate(taken);
             }
+            if part.is_delegated() && taken < size && room > 0 {
+                let (name, controller) = (&part.group.name, &part.delegation.controller);
+                self.not_included.push(format!(
+                    "{controller} updates {name} only as a whole, which needs --limit {} or more.",
+                    limit - room + size
+                ));
+            }
             beyond += size - taken;
             // A later group must not go before machines of an earlier one, such as the control plane.
             room = if taken < size { 0 } else { room - taken };

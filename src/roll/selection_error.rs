@@ -30,7 +30,7 @@ pub enum SelectionError {
     LastControlPlane(GroupName),
     #[error("group {group} cannot be rolled with these settings: {why}")]
     Unsupported { group: GroupName, why: &'static str },
-    #[error("pool {group} cannot be upgraded: {why}")]
+    #[error("group {group} cannot be upgraded: {why}")]
     Upgrade { group: GroupName, why: String },
     #[error("{from} cannot be handed over to {to}: {why}")]
     Handover { from: GroupName, to: GroupName, why: String },

@@ -1,7 +1,9 @@
 //! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
-use super::selection::delegated_noun;
-use super::{DriverSettings, Goal, GroupRun, GroupSelection, Limit, Roll, Slot, Stage, Strategy};
+use super::{
+    DriverSettings, Goal, GroupRun, GroupSelection, Limit, Roll, Slot, Stage, Strategy,
+    selection::delegated_noun,
+};
 use crate::fleet::{NodeMarker, Process, count, list};
 
 impl GroupSelection {
@@ -283,12 +285,16 @@ impl Roll {
 
     /// The sizes that each hand-over has left, and how to undo it.
     pub fn handover_notes(&self) -> impl Iterator<Item = String> {
+        let advice = "Put these sizes in your Terraform or CloudFormation, or its next run undoes them with no drain:";
         self.groups.iter().filter(|run| !run.sizes_left.is_empty()).flat_map(|run| {
-let (from, to) = (run.name(), &run.selection.growing().name);
-let sizes = run.sizes_left.iter().map(|it| format!("  {it}"));
-let undo = (!self.options().undo_handover()).then(|| format!("To hand the machines back: `rollcage roll --handover {from}:{to} --undo-handover --instance-group {to}`"));
-["Put these sizes in your Terraform or eksctl files, or their next run undoes them with no drain:".to_owned()].into_iter().chain(sizes).chain(undo)
-})
+            let (from, to) = (run.name(), &run.selection.growing().name);
+            let sizes = run.sizes_left.iter().map(|it| format!("  {it}"));
+            let flags = format!("--handover {from}:{to} --undo-handover --instance-group {to}");
+            let has_moved = run.closed().any(|it| it.is_done() && !it.removes_surge);
+            let undo = (has_moved && !self.options().undo_handover())
+                .then(|| format!("To hand the machines back: `rollcage roll {flags}`"));
+            [advice.to_owned()].into_iter().chain(sizes).chain(undo)
+        })
     }
 
     pub fn cautions(&self) -> impl Iterator<Item = &String> {

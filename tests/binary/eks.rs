@@ -180,7 +180,19 @@ async fn an_update_is_refused_while_it_would_fail_and_is_then_followed_across_a_
     let lab = outdated(2).await;
     lab.cloud.state().cluster_version = "1.34";
     lab.set_budget(4).await;
-    let told = ["EKS cannot skip", "PDB default/web allows 0 disruptions"];
+    lab.roll("driver", "--eks-update --limit 1")
+        .run()
+        .await
+        .expect(0, &["EKS updates blue only as a whole, which needs --limit 2"]);
+    lab.rollcage("driver", "check --eks-update --fail-on-drain-error=false")
+        .run()
+        .await
+        .expect(1, &["EKS ignores PDBs"]);
+    let told = [
+        "EKS cannot skip",
+        "PDB default/web allows 0 disruptions",
+        "A hand-over with --keep-serving",
+    ];
     lab.roll("driver", "--eks-update").run().await.expect(3, &told);
     lab.set_budget(3).await;
     let stubborn = json!({"spec": {"tolerations": [{"operator": "Exists"}], "terminationGracePeriodSeconds": 900}});
@@ -243,6 +255,8 @@ async fn an_update_is_refused_while_it_would_fail_and_is_then_followed_across_a_
         ["1.33", NEW_RELEASE, "1"]
     );
     assert_eq!(writes[0]["force"], false);
+    let report = lab.rollcage("driver", "report").run().await.expect(0, &[]).stdout;
+    assert!(report.matches("is terminated").count() >= 2, "{report}");
     assert_eq!(lab.kube.ready_pods("web").await.len(), 4);
     lab.cloud.assert_as_found().await;
 }
@@ -341,6 +355,12 @@ async fn a_handover_is_checked_survives_a_kill_can_be_aborted_and_is_undone() {
         1,
         &["green differs from blue in its IAM role: arn:aws:iam::123456789012:role/other"],
     );
+    lab.cloud.state().cluster_version = "1.34";
+    lab.rollcage("driver", "check --handover blue:green")
+        .run()
+        .await
+        .expect(1, &["--instance-group green --kubernetes-version 1.34`"]);
+    lab.cloud.state().cluster_version = "1.33";
     lab.roll("driver", "--handover blue:gren").run().await.refused(2, &["there is no group gren"]);
     assert_eq!(lab.cloud.writes(), [""; 0]);
     lab.kube
@@ -362,10 +382,12 @@ async fn a_handover_is_checked_survives_a_kill_can_be_aborted_and_is_undone() {
         .run()
         .await
         .expect(3, &["to register", "green: target raised by 1"]);
-    lab.rollcage("partner", &format!("abort --yes {BRISK} --validation-timeout 1m"))
+    let aborted = lab
+        .rollcage("partner", &format!("abort --yes {BRISK} --validation-timeout 1m"))
         .run()
         .await
         .expect(0, &[]);
+    assert!(!aborted.stdout.contains("--undo-handover"), "{}", aborted.stdout);
     assert_eq!(sizes().await, ["2 2 2", "0 0 1"]);
     assert!(!lab.plane.writes().iter().any(|write| write.contains("/eviction")));
     lab.cloud.moto.kubelets.reset();

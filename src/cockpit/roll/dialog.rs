@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
-    fleet::{GroupName, Health, InstanceId, NodeName, list, span},
+    fleet::{GroupName, Health, InstanceId, NodeGroup, NodeName, list, span},
     roll::{
         Approval, Goal, GroupSelection, Mode, NodeRequest, Offer, Remedy, Roll, Stage, SurgeMethod,
     },
@@ -273,6 +273,31 @@ impl Dialog {
             Some(Command::Session(SessionCommand::SetMode(Mode::Auto))),
             lines,
         )
+    }
+
+    /// A retry needs a dialog only if it can start an update by EKS, which nothing undoes.
+    pub fn retry_update(roll: &Roll) -> Option<Self> {
+        let run = roll.groups.iter().find(|run| {
+            run.selection.eks_update().is_some()
+                && run
+                    .machine_runs
+                    .iter()
+                    .any(|it| it.dropped.is_none() && it.running() == Some(Stage::Upgrade))
+        })?;
+        let line = format!(
+            "Unless its update is still running, EKS drains and replaces the machines again, to {}.",
+            run.selection.eks_update()?
+        );
+        let retry = Some(Command::Session(SessionCommand::Retry));
+        Some(Self {
+            warnings: NodeGroup::broken_promises(!roll.options().fail_on_drain_error()).into(),
+            ..Self::new(
+                format!("Have EKS update {} again?", run.name()),
+                "retry",
+                retry,
+                vec![line],
+            )
+        })
     }
 
     pub fn skip(roll: &Roll, group: GroupName, instance: Option<InstanceId>) -> Self {

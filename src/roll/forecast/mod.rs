@@ -87,11 +87,21 @@ impl Forecast {
             now,
             ..
         } = inputs;
-        let simulation =
-            DrainSimulation { cluster, options: &driver_settings.options, grants, now: *now };
+        let simulation = DrainSimulation {
+            cluster,
+            options: &driver_settings.options,
+            grants,
+            now: *now,
+            is_by_eks: false,
+        };
         let (options_of_eks, no_grants) =
             (node_group::options_of_eks(&driver_settings.options), Grants::default());
-        let by_eks = DrainSimulation { options: &options_of_eks, grants: &no_grants, ..simulation };
+        let by_eks = DrainSimulation {
+            options: &options_of_eks,
+            grants: &no_grants,
+            is_by_eks: true,
+            ..simulation
+        };
         let (mut forecast, mut scheduler) = (
             Self { at: *now, measured: timings.is_measured(), ..Self::default() },
             SchedulerModel::of(cluster),
@@ -195,6 +205,7 @@ impl Forecast {
                 group,
                 &outlooks,
                 quotas.get(&group.id),
+                &driver_settings.options,
                 inputs.has_started,
             ));
             if !inputs.has_started && !part.is_drain() {

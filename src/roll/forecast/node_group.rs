@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     fleet::{
-        ClusterView, Drift, EKS_BREAKS_PROMISES, EKS_DRAIN_LIMIT, Fleet, Group, Instance,
-        NODE_GROUP_LABEL, Node, NodeGroup, Pod, Process, Quotas, UpdateCriteria, list, span,
+        ClusterView, Drift, EKS_DRAIN_LIMIT, Fleet, Group, Instance, NODE_GROUP_LABEL, Node,
+        NodeGroup, Pod, Process, Quotas, UpdateCriteria, list, span,
     },
     roll::{DrainList, Grants, GroupSelection, Options, zones::suits},
 };
@@ -81,8 +81,10 @@ pub fn update_blocker(
     now: Timestamp,
 ) -> Option<Finding> {
     let (options, grants) = (&options_of_eks(options), &Grants::default());
-    let (simulation, mut scheduler) =
-        (DrainSimulation { cluster, options, grants, now }, SchedulerModel::of(cluster));
+    let (simulation, mut scheduler) = (
+        DrainSimulation { cluster, options, grants, now, is_by_eks: true },
+        SchedulerModel::of(cluster),
+    );
     group.members().find_map(|machine| {
         let (findings, _) =
             simulation.drain_by_eks(&mut scheduler, group, machine, cluster.node_of(&machine.id)?);
@@ -95,6 +97,7 @@ pub fn update_findings(
     group: &Group,
     machines: &[MachineForecast],
     quotas: Option<&Quotas>,
+    options: &Options,
     has_started: bool,
 ) -> Vec<Finding> {
     let Some((to, node_group)) = part.eks_update().zip(group.node_group()) else {
@@ -105,7 +108,10 @@ pub fn update_findings(
     if has_started && node_group.is_updating() {
         return Vec::new();
     }
-    let promises = format!("EKS updates {name} by itself. {}", EKS_BREAKS_PROMISES.join(" "));
+    let promises = format!(
+        "EKS updates {name} by itself. {} A hand-over keeps every promise.",
+        NodeGroup::broken_promises(!options.fail_on_drain_error()).join(" ")
+    );
     let mut findings = vec![Finding::warning(Kind::Promises, promises)];
     findings.extend(update_trouble(group).map(|why| {
         Finding::blocker(Kind::NodeGroup, format!("{name} is not fit for an update. {why}."))
@@ -197,8 +203,17 @@ pub fn handover_findings(
             .filter(|_| !it.is_updating())
             .map(|why| format!("{} is not fit. {why}", group.name))
     };
-    let blockers = [
-        outdated.map(|why| format!("{sibling} is not up to date ({why}). Update it first: `rollcage roll --eks-update --instance-group {sibling}`")),
+    let wanted = criteria.kubernetes_version.unwrap_or(new.cluster_version);
+    let update = format!("`rollcage roll --eks-update --instance-group {sibling}");
+    let remedy = if new.is_behind(criteria.kubernetes_version) {
+        format!(
+            "{update} --kubernetes-version {wanted}`. To stay on its version, pass --kubernetes-version {}",
+            new.version
+        )
+    } else {
+        format!("{update}`")
+    };
+    let blockers = [ outdated.map(|why| format!("{sibling} is not up to date ({why}). Update it first: {remedy}")),
         added,
         (!tied.is_empty()).then(|| format!("{tied} can run only in {name}, because of a node selector or affinity that {sibling} does not meet")),
         // A hand-over can be the way out of a group that has a health issue.

@@ -161,6 +161,9 @@ impl DrainSimulation<'_> {
             Ok(_) if let Some(why) = extra_pod::lack_of_quota(pod, self.cluster) => {
                 format!(" --keep-serving would avoid that, but {why}.")
             }
+            Ok(_) if self.is_by_eks => {
+                " A hand-over with --keep-serving would avoid that.".to_owned()
+            }
             Ok(_) => " --keep-serving avoids that: it starts an extra pod first.".to_owned(),
             Err(why) => format!(" No extra pod can start first, because {why}."),
         }

@@ -16,6 +16,8 @@ pub struct DrainSimulation<'a> {
     pub options: &'a Options,
     pub grants: &'a Grants,
     pub now: Timestamp,
+    /// True if EKS drains, which has none of rollcage's remedies.
+    pub is_by_eks: bool,
 }
 
 /// When the replacement of the drained machine becomes available for pods.

@@ -113,6 +113,7 @@ impl GroupRules<'_> {
             options: eval.options(),
             grants: &eval.roll.grants,
             now: eval.now,
+            is_by_eks: false,
         };
         let mut scheduler = SchedulerModel::of(eval.cluster());
         // Another machine run may have just cordoned its Node, and the watch may not show that

@@ -124,21 +124,32 @@ impl<'a> Evaluation<'a> {
         let is_draining = |machine: &Instance| {
             seen.steps.get(&machine.id).is_some_and(|(step, _)| *step == UpdateStep::Draining)
         };
-        let obstacles =
-            old.iter().filter(|(_, node)| is_closed(node)).filter_map(|(machine, node)| {
+        let obstacles: Vec<_> = old
+            .iter()
+            .filter(|(_, node)| is_closed(node))
+            .filter_map(|(machine, node)| {
                 let (pod, verdict) = self.hardest_pod(node)?;
                 let blocks = verdict.prospect == EvictionOutlook::Never
                     || (verdict.prospect == EvictionOutlook::Waiting && is_draining(machine));
                 blocks.then_some((is_draining(machine), node, pod, verdict))
-            });
-        if let Some((_, node, pod, verdict)) =
-            obstacles.max_by_key(|(is_draining, .., verdict)| (verdict.prospect, *is_draining))
+            })
+            .collect();
+        let blocked: Vec<_> = obstacles.iter().map(|(_, _, pod, _)| &pod.name).collect();
+        if let Some((is_known, node, pod, verdict)) = obstacles
+            .into_iter()
+            .max_by_key(|(is_draining, .., verdict)| (verdict.prospect, *is_draining))
         {
             wait = Wait::blocked(
                 format!("EKS cannot evict {} from {} yet", pod.name, node.name),
                 verdict.why,
             )
             .fix(verdict.fix);
+            let others = list(blocked.into_iter().filter(|it| **it != pod.name), 3);
+            if !is_known && !others.is_empty() {
+                wait.detail += &format!(
+                    " EKS does not say which Node it is draining. Also blocked: {others}."
+                );
+            }
         } else if let Some(failure) = &group.launch_failure {
             wait =
                 Wait::blocked(format!("EKS cannot launch a machine in {name}"), &failure.message);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    fleet::{InstanceId, OperationEnd},
+    fleet::{InstanceId, OperationEnd, UpdateStep},
     roll::{
         Cause, Event, MachineResult, Outcome, Record, Roll,
         timeline_event::{TimelineEvent, TimelineEventKind},
@@ -78,7 +78,8 @@ impl Event {
             Self::DrainOverridden { .. } => (Override, None),
             Self::PodsLeft { instance, .. } => (Decision, Some(instance)),
             Self::Overridden { instance, .. } => (Override, instance.as_ref()),
-            Self::TargetMoved { .. }
+            Self::UpdateStepSeen { step: UpdateStep::Joined | UpdateStep::Terminated, .. }
+            | Self::TargetMoved { .. }
             | Self::SurgeLost { .. }
             | Self::OperationEnded { end: OperationEnd::Preempted, .. } => (Outside, None),
             Self::MachineAppeared { instance, .. }

@@ -117,7 +117,8 @@ impl Subject<'_> {
         assert_ne!(to, found.node_group().unwrap().present());
         let update = |token: &str| GroupChange::UpdateNodeGroup {
             to: Box::new(to.clone()),
-            token: token.to_owned(),
+            // EKS takes no shorter token.
+            token: format!("{token:-<33}"),
             force: false,
         };
         self.refuses_without_a_permit(found, &update("first")).await;

@@ -18,7 +18,6 @@ mod remedies;
 mod watches;
 mod zones;
 
-use crate::roll::Options;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fault_injection::FaultyPorts;
@@ -35,7 +34,7 @@ use crate::{
     clock::Clock,
     driver::{Command, Handle, LeaseState, Purpose, Setup, Snapshot},
     fleet::{Fault, FaultKind, GroupName, InstanceId, NodeName, Pod, Workload},
-    roll::{Cause, DriverSettings, Effect, Ending, Hold, Mode, Scope},
+    roll::{Cause, DriverSettings, Effect, Ending, Hold, Mode, Options, Scope},
 };
 
 pub struct Harness {

@@ -47,6 +47,9 @@ impl App {
                 .say("Start the roll first, or mark machines with v in the order that you want."),
             (_, None) => self.say("No roll is running."),
             (Action::Retry, Some(roll)) if roll.hold.is_none() => self.say("Nothing is on hold."),
+            (Action::Retry, Some(roll)) if let Some(dialog) = Dialog::retry_update(roll) => {
+                self.ask(dialog)
+            }
             (Action::Retry, _) => Reaction::Send(Command::Session(SessionCommand::Retry)),
             (Action::Abort, Some(roll)) => self.ask(Dialog::abort(roll)),
             (Action::Skip, Some(roll)) => match self.to_skip() {

@@ -195,3 +195,22 @@ async fn a_dialog_is_void_once_its_facts_change() {
     cockpit.wait(60).await;
     assert_eq!(cockpit.harness.writes("cordon"), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_asks_before_it_starts_another_update_by_eks() {
+    let blocked = "{groups: [{name: a, kind: eks, size: 2, outdated: 2}], workloads: [{name: web, replicas: 2, minAvailable: 2}]}";
+    let harness = Harness::new(blocked, serde_json::json!({"forecast": false}));
+    let mut cockpit = Cockpit::on(harness, SessionKind::Demo { about: Default::default() }).await;
+    cockpit.press("mnyny").await;
+    cockpit.wait(400).await;
+    cockpit.shows("Also blocked: ");
+    cockpit.wait(1200).await;
+    cockpit.shows("EKS could not");
+    cockpit.press("r").await;
+    cockpit.wait(60).await;
+    cockpit.shows("Have EKS update a again?");
+    assert_eq!(cockpit.harness.writes("update a").len(), 1);
+    cockpit.press("y").await;
+    cockpit.wait(60).await;
+    assert_eq!(cockpit.harness.writes("update a").len(), 2);
+}
