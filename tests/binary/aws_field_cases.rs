@@ -186,6 +186,19 @@ async fn check_warns_of_what_else_can_terminate_a_machine_and_a_zone_is_kept_by_
     // Once the only machine is detached, both zones are empty, so AWS may choose either.
     let zone_risk = ["fits only if the surge machine is launched in", "until its zones are even"];
     lab.rollcage("driver", "check").run().await.expect(0, &hazards).expect(0, &zone_risk);
+    // moto chooses a zone at random, so this leaves it only the one that the pod needs.
+    let cloud = Arc::downgrade(&lab.cloud);
+    let one_zone =
+        format!("Action=UpdateAutoScalingGroup {name} AvailabilityZones.member.1={zone}");
+    lab.cloud.script(move |call| {
+        if call.action() != "DetachInstances" {
+            return Reply::Pass;
+        }
+        let (cloud, one_zone) = (cloud.upgrade().unwrap(), one_zone.clone());
+        Reply::After(Box::pin(async move {
+            cloud.call("autoscaling", &one_zone).await;
+        }))
+    });
     lab.roll("driver", "").run().await.expect(0, &["detach i-"]);
     lab.assert_rolled().await;
 }
