@@ -1,5 +1,6 @@
 //! Parses the durations in flags and settings.
 
+use schemars::JsonSchema;
 use std::str::FromStr;
 
 use jiff::SignedDuration;
@@ -7,14 +8,16 @@ use serde::Deserialize;
 
 const LONGEST: SignedDuration = SignedDuration::from_hours(24 * 30);
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// A duration with a unit, such as 30s, 15m or 1h30m.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Duration(SignedDuration);
+#[schemars(extend("type" = ["string", "integer"], "examples" = ["30s", "15m", "1h30m"]))]
+pub struct Duration(#[schemars(with = "String")] SignedDuration);
 
 /// A duration that must not be zero, such as a poll interval or a timeout.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Interval(pub SignedDuration);
+pub struct Interval(#[schemars(with = "String")] pub SignedDuration);
 
 impl FromStr for Duration {
     type Err = String;

@@ -72,8 +72,18 @@ pub fn text_of<'a>(origin: &str, bytes: &'a [u8]) -> Result<&'a str, FileError> 
 
 /// Parses every document in the file, and skips empty ones.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, FileError> {
-    parse(&path.display().to_string(), &bytes_of(path, LARGEST_MIB)?)
+    read_with_advice(path, |_| None)
 }
+
+/// Like [`read`]. `advice` may say what to do about a key that the file cannot have.
+pub fn read_with_advice<T: DeserializeOwned>(
+    path: &Path,
+    advice: Advice,
+) -> Result<Vec<T>, FileError> {
+    parse_with(&path.display().to_string(), &bytes_of(path, LARGEST_MIB)?, Dialect::Ours, advice)
+}
+
+type Advice = fn(&str) -> Option<String>;
 
 pub fn parse<T: DeserializeOwned>(origin: &str, bytes: &[u8]) -> Result<Vec<T>, FileError> {
     parse_as(origin, bytes, Dialect::Ours)
@@ -90,8 +100,17 @@ pub enum Dialect {
 
 pub fn parse_as<T: DeserializeOwned>(
     origin: &str,
+    bytes: &[u8],
+    dialect: Dialect,
+) -> Result<Vec<T>, FileError> {
+    parse_with(origin, bytes, dialect, |_| None)
+}
+
+fn parse_with<T: DeserializeOwned>(
+    origin: &str,
     mut bytes: &[u8],
     dialect: Dialect,
+    advice: Advice,
 ) -> Result<Vec<T>, FileError> {
     // The parser can read UTF-16 that has a byte order mark. For other encodings it only says "IO
     // error", so check here to give a better message.
@@ -105,22 +124,30 @@ pub fn parse_as<T: DeserializeOwned>(
     // Errors do not quote the file (`with_snippet`), because nearby lines may contain secrets.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: MOST_VALUES, max_depth: DEEPEST }, with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes, duplicate_keys: duplicate_keys, strict_booleans: dialect == Dialect::Kubeconfig };
     let documents: Result<_, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
-    documents.map_err(|error| FileError {
-        origin: origin.to_owned(),
-        why: error.render_with_formatter(&UserMessageFormatter) + &remedy(&error),
-    })
+    documents.map_err(|error| FileError { origin: origin.to_owned(), why: explain(&error, advice) })
 }
 
-fn remedy(error: &Error) -> String {
-    match error {
-        Error::SerdeUnknownField { field: word, expected, .. }
-        | Error::SerdeUnknownVariant { variant: word, expected, .. } => suggest(word, expected),
-        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => format!(
-            "; the limits are {MOST_VALUES} values, with aliases expanded, and {DEEPEST} levels. Use fewer aliases, or split the file"
-        ),
-        Error::AliasError { error, .. } => remedy(error),
-        _ => String::new(),
-    }
+fn explain(error: &Error, advice: Advice) -> String {
+    let (what, word, valid) = match cause(error) {
+        Error::SerdeUnknownField { field, expected, .. } => ("key", field, expected),
+        Error::SerdeUnknownVariant { variant, expected, .. } => ("value", variant, expected),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            return format!(
+                "{}; the limits are {MOST_VALUES} values, with aliases expanded, and {DEEPEST} levels. Use fewer aliases, or split the file",
+                error.render_with_formatter(&UserMessageFormatter)
+            );
+        }
+        _ => return error.render_with_formatter(&UserMessageFormatter),
+    };
+    let hint = Some(suggest(word, valid)).filter(|it| !it.is_empty());
+    let hint = advice(word).filter(|_| what == "key").map(|it| format!("; {it}")).or(hint);
+    let hint = hint.unwrap_or_else(|| format!(". The {what}s here are {}", valid.join(", ")));
+    let place = error.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
+    format!("{}unknown {what} `{word}`{hint}", place.unwrap_or_default())
+}
+
+fn cause(error: &Error) -> &Error {
+    if let Error::AliasError { error, .. } = error { cause(error) } else { error }
 }
 
 /// Deserializes an optional key that must have a value if it is present. Use it where a missing key
@@ -165,7 +192,8 @@ pub fn is_misspelling_of(word: &str, other: &str) -> bool {
     word.len() <= LONGEST_SUGGESTED && distance(word, other) <= (other.len() / 6).max(1)
 }
 
-/// Returns a "did you mean" suffix for an error about `word`, naming the closest valid word.
+/// Returns a "did you mean" suffix for an error about `word`, if a valid word differs from it by at most
+/// one edit, or one for every four letters.
 pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String {
     let is_short = |other: &str| word.len().max(other.len()) <= LONGEST_SUGGESTED;
     let nearest = valid
@@ -173,7 +201,7 @@ pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String
         .filter(|other| is_short(other.as_ref()))
         .min_by_key(|other| distance(word, other.as_ref()))
         .filter(|other| {
-            distance(word, other.as_ref()) * 3 <= word.len().max(other.as_ref().len()) * 2
+            distance(word, other.as_ref()) <= (word.len().min(other.as_ref().len()) / 4).max(1)
         });
     nearest.map(|other| format!("; did you mean `{}`?", other.as_ref())).unwrap_or_default()
 }

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/plan.json
 # A typical kOps maintenance window. Run it with `rollcage plan run config/kops-window/plan.yaml`.
 # It needs kops on PATH, and KOPS_STATE_STORE in the environment.
 # Replace prod.example.com with your cluster's name in all three places.

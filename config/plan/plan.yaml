@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/plan.json
 # An example maintenance window. Run it with `rollcage plan run config/plan/plan.yaml`.
 # docs/plans.md describes every key.
 name: example

@@ -22,7 +22,7 @@ use crate::{
 /// With no command, rollcage opens the cockpit, its full-screen interface, on the current kube
 /// context. It changes nothing until you start a roll.
 #[derive(Debug, Parser)]
-#[command(version, max_term_width = 100, after_help = EXIT_CODES)]
+#[command(version, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -36,39 +36,42 @@ pub struct Cli {
     pub kops: KopsOnly,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or settings, 3 stopped with work left, 4 another rollcage process is in control.";
-
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Open the cockpit on a simulated cluster; needs no real cluster, account or network
+    /// Open the cockpit on a simulated cluster
+    ///
+    /// It needs no real cluster, account or network.
     Demo(DemoFlags),
-    /// List the groups and their machines, and show which need an update and why
-    Status,
+    /// Show the drift and health of each machine, and the roll
+    Status(StatusFlags),
     /// Check the cluster's health; exits 1 if any check fails
     Validate(ValidateFlags),
-    /// Predict what a roll will run into on each node; exits 1 if anything would block it
+    /// Predict what a roll will run into; exits 1 on a blocker
     Check(FilterFlags),
-    /// Preview a roll; with --yes, run or resume it without the cockpit
+    /// Preview a roll; with --yes, run or resume it headless
     Roll {
         /// The cluster's name; the same as --name
         cluster: Option<String>,
         #[command(flatten)]
         filter: FilterFlags,
+        /// Resume only the unfinished roll with this ID, and never start a new one
+        #[arg(long, value_name = "ROLL", conflicts_with = "FilterFlags")]
+        resume: Option<String>,
         #[command(flatten)]
         consent: YesFlag,
     },
-    /// Preview a drain of Nodes; with --yes, cordon and drain them, and wait for the moved workloads
+    /// Preview a drain of Nodes; with --yes, drain them
     ///
-    /// It works on any cluster, and needs only a kubeconfig. The Nodes stay cordoned. The flags of
-    /// `kubectl drain` are accepted.
+    /// It cordons and drains them, waits for the moved workloads, and leaves the Nodes cordoned. It works on
+    /// any cluster, and needs only a kubeconfig. The flags of `kubectl drain` are accepted.
     Drain(DrainFlags),
     /// Mark Nodes as unschedulable, at once
     Cordon(CordonFlags),
     /// Mark Nodes as schedulable, at once
     Uncordon(CordonFlags),
-    /// Preview the replacement of a sick Node; with --yes, cordon it, launch its replacement, then drain
-    /// and terminate it
+    /// Preview the replacement of a Node; with --yes, replace it
     ///
+    /// It cordons the Node, launches its replacement, then drains and terminates it.
     /// If a roll is unfinished, the Node joins it as the next machine. In a label group, the group's
     /// command runs on it.
     Replace {
@@ -80,19 +83,25 @@ pub enum Command {
     },
     /// Watch the roll or plan step that someone else is running
     Watch,
-    /// Pause the running roll or plan step, whoever runs it, so that it starts nothing new
+    /// Pause the running roll or plan step, whoever runs it
     Pause,
     /// Continue a paused roll or plan step
     Resume,
-    /// Preview what aborting the unfinished roll would undo; with --yes, take control and abort it
+    /// Add a note to the record of the latest roll
+    Note {
+        /// The note, of up to 500 characters
+        #[arg(required = true, value_name = "TEXT")]
+        words: Vec<String>,
+    },
+    /// Preview an abort; with --yes, take control and abort
     Abort(YesFlag),
     /// Drain and then delete one machine or a whole group
     #[command(subcommand)]
     Delete(DeleteTarget),
-    /// Show, run or reset a plan, which is a file that lists maintenance steps
+    /// Show, run or reset a plan: a file of maintenance steps
     #[command(subcommand)]
     Plan(PlanCommand),
-    /// Print a report of what a roll did, for use as a change record
+    /// Print what a roll did, as a change record
     Report {
         /// A roll's ID, or a journal file [default: the latest roll]
         #[arg(value_name = "ROLL|FILE")]
@@ -113,10 +122,17 @@ pub enum Command {
         #[arg(long, value_name = "X", default_value_t = 10.0, value_parser = speed)]
         speed: f64,
     },
-    /// Save the cluster's groups and workloads as a scenario for `demo --scenario FILE`
+    /// Save the cluster as a scenario for `demo --scenario FILE`
     Snapshot {
         /// The file to write, which must not exist yet [default: standard output]
         file: Option<PathBuf>,
+    },
+    /// Post a test message to the webhook
+    TestWebhook,
+    /// Print the JSON Schema of a kind of file, for an editor
+    Schema {
+        #[arg(value_enum, ignore_case = true)]
+        file: FileKind,
     },
     /// Print the completion script for a shell
     Completions {
@@ -129,6 +145,67 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
     },
+}
+
+impl Command {
+    /// False for the commands that must not wait for the cloud to learn the cluster's name, and for those that
+    /// find the settings of each cluster by themselves.
+    pub fn needs_own_settings(&self) -> bool {
+        match self {
+            Self::Status(flags) => !flags.is_for_several(),
+            Self::Validate(_)
+            | Self::Check(_)
+            | Self::Roll { .. }
+            | Self::Drain(_)
+            | Self::Replace { .. }
+            | Self::Watch
+            | Self::Abort(_)
+            | Self::Delete(_)
+            | Self::Snapshot { .. }
+            | Self::TestWebhook => true,
+            Self::Demo(_)
+            | Self::Cordon(_)
+            | Self::Uncordon(_)
+            | Self::Pause
+            | Self::Resume
+            | Self::Note { .. }
+            | Self::Plan(_)
+            | Self::Report { .. }
+            | Self::Replay { .. }
+            | Self::Schema { .. }
+            | Self::Completions { .. }
+            | Self::Man { .. } => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum FileKind {
+    Settings,
+    Plan,
+    Scenario,
+}
+
+#[derive(Debug, Args)]
+pub struct StatusFlags {
+    /// Exit with 3 if a machine or a group needs an update
+    #[arg(long)]
+    pub exit_code: bool,
+    /// Print one line for each context of the kubeconfig
+    #[arg(long, group = "several", conflicts_with_all = ["context", "instance_group"])]
+    pub all_contexts: bool,
+    /// Print one line for each of these contexts
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', group = "several", conflicts_with_all = ["context", "instance_group"])]
+    pub contexts: Vec<String>,
+    /// With several contexts, give up on one after this long [default: 30s]
+    #[arg(long, value_name = "TIME", requires = "several")]
+    pub timeout: Option<Interval>,
+}
+
+impl StatusFlags {
+    pub fn is_for_several(&self) -> bool {
+        self.all_contexts || !self.contexts.is_empty()
+    }
 }
 
 #[derive(Debug, Args)]
@@ -285,7 +362,7 @@ pub enum Format {
     Json,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Where")]
 pub struct LocationFlags {
     /// The cluster's name, as it appears in the groups' tags [default: found from the Nodes]
@@ -360,6 +437,22 @@ pub struct LocationFlags {
     /// Never change anything in the cloud or the cluster
     #[arg(long, global = true)]
     pub read_only: bool,
+}
+
+impl LocationFlags {
+    /// Leaves out the flags that can describe only one cluster.
+    pub fn for_any_cluster(&self) -> Self {
+        Self {
+            name: None,
+            cloud: self.cloud.filter(|cloud| *cloud == Provider::None),
+            region: None,
+            subscription: None,
+            resource_group: None,
+            api_server: None,
+            kops_spec: None,
+            ..self.clone()
+        }
+    }
 }
 
 /// Flags that are accepted and ignored, so that a kOps command line runs unchanged.

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     driver::{Command, Handle, Setup, Snapshot},
+    hooks::{Post, PostKind},
     roll::{EvictionOutlook, Finding, Forecast, Goal, Severity},
 };
 
@@ -86,7 +87,16 @@ pub async fn check(config: &Config, setup: Setup) -> CommandResult {
     if !forecast.order.is_empty() && forecast.findings.iter().any(|finding| others(&finding)) {
         say("");
     }
-    forecast.findings.iter().filter(others).flat_map(|finding| lines(finding, "")).for_each(print);
+    let (unchecked, rest): (Vec<_>, Vec<_>) = forecast
+        .findings
+        .iter()
+        .filter(others)
+        .partition(|it| it.severity == Severity::NotChecked && it.fix.is_none());
+    rest.into_iter().flat_map(|finding| lines(finding, "")).for_each(print);
+    if !unchecked.is_empty() {
+        let messages: Vec<_> = unchecked.iter().map(|it| it.message.as_str()).collect();
+        say(format!("{}: {}", Severity::NotChecked.label(), messages.join(" ")));
+    }
     say("");
     say(if forecast.order.is_empty() { "Nothing to roll.".to_owned() } else { forecast.summary() });
     Ok(exit)
@@ -122,7 +132,14 @@ pub async fn judge(
     }
     let message = "every machine is blocked, so nothing was changed. Fix the blockers that the forecast lists, or see the remedies in `rollcage roll --help`.";
     if let Some(webhook) = &config.hooks.webhook
-        && let Err(why) = webhook.post(&snapshot.location.cluster, "failure", message).await
+        && let Err(why) = webhook
+            .post(&Post {
+                cluster: snapshot.location.cluster.clone(),
+                kind: PostKind::Failure,
+                message: message.to_owned(),
+                roll: None,
+            })
+            .await
     {
         warn(format!("Posting to the webhook failed: {why}."));
     }

@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::{failure::Failure, wiring::Config};
+use super::{
+    cluster_choice::{ClusterChoice, EntryOfClusters},
+    failure::Failure,
+    output::warn,
+    wiring::Config,
+};
 use crate::{
     clock::Clock,
     cloud::{self, CloudSettings, ConnectError, Provider},
@@ -12,12 +17,14 @@ use crate::{
     driver::Setup,
     fleet::{
         BackendId, ClusterLocation, ClusterView, Fault, FaultKind, Fleet, GroupName, Identity,
-        Node, NodeOwner,
+        Node, NodeOwner, list,
     },
     groups::{self, Backends, karpenter, label},
+    hooks::{HookEnvironment, Hooks},
     journal::{CurrentCluster, JournalDirectory, Machines, choose},
     roll::{DriverSettings, Goal},
     session::StepReport,
+    yaml::suggest,
 };
 
 /// Whether a command needs the cluster's cloud.
@@ -35,6 +42,25 @@ impl Config {
     /// Connects to Kubernetes only, for commands that need no cloud login.
     pub async fn cluster(&self) -> Result<Arc<Kube>, Failure> {
         Ok(Arc::new(Kube::connect(self.access.clone()).await?))
+    }
+
+    /// Adds the entry of `clusters` that has the cluster's own name, which only its cloud knows.
+    pub async fn with_own_settings(self) -> Result<Self, Failure> {
+        if self.entry != EntryOfClusters::NeedsName {
+            return Ok(self);
+        }
+        let setup = self.connect_with::<Failure>(CloudUse::Optional).await?;
+        if setup.backends.missing_cloud.is_some() {
+            let warning = format!(
+                "{}: without a cloud login the cluster's name is not known, so no entry of `clusters` applies. Give each entry its `context`",
+                self.settings_file.path.display()
+            );
+            let mut config = self;
+            config.unknown_name = Some(warning);
+            return Ok(config);
+        }
+        let found_name = Some(setup.location.cluster.to_string());
+        self.for_cluster(ClusterChoice { found_name, ..self.choice.clone() })
     }
 
     pub async fn connect(&self) -> Result<Setup, Failure> {
@@ -95,7 +121,9 @@ impl Config {
             }
             backends.extend(node_pools);
             backends.extend(cluster.clone().and_then(|it| {
-                label::connect(it, location.cluster.clone(), &self.label_groups, &self.state_dir)
+                let mut variables = self.access_variables(context.as_deref());
+                variables.push(("ROLLCAGE_CLUSTER", location.cluster.to_string()));
+                label::connect(it, variables, &self.label_groups, &self.state_dir)
             }));
         }
         location.context = context;
@@ -160,6 +188,18 @@ impl Config {
         Ok(self.setup(location, Backends::from_iter([]), Some(kube), Identity::default()))
     }
 
+    /// After `:ctx`, the kubeconfig's current context is another cluster, so the user's commands are told which
+    /// one is meant.
+    fn access_variables(&self, context: Option<&str>) -> HookEnvironment {
+        let kubeconfig =
+            self.access.kubeconfig.as_ref().and_then(|it| std::path::absolute(it).ok());
+        let variables = [
+            ("ROLLCAGE_CONTEXT", context.map(String::from)),
+            ("ROLLCAGE_KUBECONFIG", kubeconfig.map(|path| path.display().to_string())),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
     fn setup(
         &self,
         location: ClusterLocation,
@@ -177,7 +217,13 @@ impl Config {
             .as_ref()
             .filter(|_| !location.has_cloud())
             .map_or(location.region.clone(), ToString::to_string);
+        let variables = self.access_variables(location.context.as_deref());
         Setup {
+            reason: self.reason.clone(),
+            settings_mistake: None,
+            join_command: cluster.is_some().then(|| {
+                format!("rollcage watch{}", self.flags_for_others(location.context.clone()))
+            }),
             store: Arc::new(JournalDirectory::new(
                 &self.state_dir,
                 &ClusterLocation { region, ..location.clone() },
@@ -188,7 +234,7 @@ impl Config {
             clock: Clock::Wall,
             scope: self.scope.clone(),
             driver_settings: DriverSettings { identity, ..self.driver_settings.clone() },
-            hooks: self.hooks.clone(),
+            hooks: Arc::new(Hooks { variables, ..(*self.hooks).clone() }),
             remedy_flags: self.remedy_flags.clone(),
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             poll_interval: self.poll_interval.unwrap_or(usual_interval),
@@ -206,14 +252,15 @@ impl Config {
         listings: &[Listing],
     ) -> Result<(Fleet, ClusterView), Failure> {
         let mut view = view(setup.cluster.as_deref(), listings).await?;
-        let mut fleet = self.fleet(setup).await?;
+        let mut fleet = setup.backends.available_fleet().await?;
         view.bind(&fleet);
         fleet.fill_label_groups(&mut view, &[]);
         fleet.find_control_plane(view.control_plane_nodes());
         if let Some(overlap) = fleet.overlap(&view) {
-            return Err(Failure::usage(format!(
-                "in the settings, {overlap}; change a selector so that each Node is in one group"
-            )));
+            return Err(self
+                .settings_file
+                .mistake(format!("{overlap}; change a selector so that each Node is in one group"))
+                .into());
         }
         // Boot records exist only for groups whose machines can be recognised by a name prefix.
         if fleet.groups.iter().any(|group| group.machine_name_prefix.is_some()) {
@@ -234,26 +281,38 @@ impl Config {
         Ok((fleet, view))
     }
 
-    /// Reads the fleet once. Fails if the settings file names a group that does not exist.
-    pub async fn fleet(&self, setup: &Setup) -> Result<Fleet, Failure> {
-        let fleet = setup.backends.available_fleet().await?;
-        let is_known = |name: &&GroupName| fleet.groups.iter().any(|group| group.name == **name);
-        let is_label_group =
-            |name: &&GroupName| self.label_groups.iter().any(|group| group.name == **name);
-        let mut named = self
+    /// Says why the settings do not fit this cluster, such as a group that it does not have.
+    pub fn settings_mistake(&self, fleet: &Fleet) -> Option<String> {
+        if self.unknown_name.is_some() {
+            return self.unknown_name.clone();
+        }
+        let is_known = |name: &&GroupName| {
+            fleet.groups.iter().any(|group| group.name == **name)
+                || self.label_groups.iter().any(|group| group.name == **name)
+        };
+        // The group may belong to a backend that could not be read.
+        let name = self
             .groups_in_settings
             .iter()
-            .filter(|name| !is_label_group(name) && self.scope.goal != Goal::Drain);
-        match named.find(|name| !is_known(name)) {
-            // The group may belong to a backend that could not be read.
-            Some(name) if fleet.unread.is_empty() => {
-                let known = crate::fleet::list(fleet.groups.iter().map(|group| &group.name), 20);
-                Err(Failure::usage(format!(
-                    "the settings name a group {name} that does not exist; the groups are {known}"
-                )))
-            }
-            _ => Ok(fleet),
-        }
+            .find(|name| !is_known(name))
+            .filter(|_| fleet.unread.is_empty() && self.scope.goal != Goal::Drain)?;
+        let known = || fleet.groups.iter().map(|group| &group.name);
+        let hint = Some(suggest(name.as_ref(), known())).filter(|it| !it.is_empty());
+        let hint = hint
+            .unwrap_or(". If it belongs to another cluster, move it under `clusters`.".to_owned());
+        Some(
+            self.settings_file
+                .mistake(format!(
+                    "this cluster has no group `{name}`{hint} Its groups are {}",
+                    list(known(), 20)
+                ))
+                .to_string(),
+        )
+    }
+
+    pub fn settings_warning(&self, fleet: &Fleet) -> Option<String> {
+        self.settings_mistake(fleet)
+            .map(|mistake| format!("warning: {mistake}. No roll starts until that is corrected."))
     }
 }
 
@@ -266,20 +325,47 @@ async fn view(cluster: Option<&dyn Cluster>, listings: &[Listing]) -> Result<Clu
     Ok(view)
 }
 
-/// Connects, and checks the settings against the fleet.
+/// Connects, and checks the settings against the fleet. A group that only the settings have keeps a roll
+/// from starting, because its limits may be meant for a group that would then roll without them.
 pub(super) async fn connect(config: &Config, cloud_use: CloudUse) -> Result<Setup, Failure> {
     let setup = config.connect_with::<Failure>(cloud_use).await?;
-    check_groups(config, &setup).await.map(|()| setup)
+    Ok(Setup { settings_mistake: check_settings(config, &setup).await?, ..setup })
 }
 
-pub(super) async fn check_groups(config: &Config, setup: &Setup) -> Result<(), Failure> {
-    match () {
-        () if config.label_groups.len() > 1 => {
-            config.read(setup, &[Listing::Nodes]).await.map(drop)
-        }
-        () if config.groups_in_settings.len() > config.label_groups.len() => {
-            config.fleet(setup).await.map(drop)
-        }
-        () => Ok(()),
+/// Like [`connect`], for a command that starts no roll of whole groups.
+pub(super) async fn connect_and_warn(
+    config: &Config,
+    cloud_use: CloudUse,
+) -> Result<Setup, Failure> {
+    let mut setup = connect(config, cloud_use).await?;
+    setup.settings_mistake.take().inspect(|mistake| warn(format!("warning: {mistake}.")));
+    Ok(setup)
+}
+
+pub(super) async fn require_fitting_settings(
+    config: &Config,
+    setup: &Setup,
+) -> Result<(), Failure> {
+    check_settings(config, setup).await?.map_or(Ok(()), |mistake| Err(Failure::usage(mistake)))
+}
+
+async fn check_settings(config: &Config, setup: &Setup) -> Result<Option<String>, Failure> {
+    if config.unknown_name.is_some() {
+        return Ok(config.unknown_name.clone());
     }
+    if config.entry == EntryOfClusters::Missing
+        && let Some(missed) = config
+            .settings_file
+            .missed_entry(&setup.location, &config.contexts().unwrap_or_default())
+    {
+        return Ok(Some(missed.to_string()));
+    }
+    let fleet = match () {
+        () if config.label_groups.len() > 1 => config.read(setup, &[Listing::Nodes]).await?.0,
+        () if config.groups_in_settings.len() > config.label_groups.len() => {
+            setup.backends.available_fleet().await?
+        }
+        () => return Ok(None),
+    };
+    Ok(config.settings_mistake(&fleet))
 }

@@ -62,7 +62,10 @@ pub async fn set(config: &Config, flags: &CordonFlags, on: bool) -> CommandResul
         changed.extend((is_change && !flags.is_dry_run()).then_some(&node.name));
     }
     if !changed.is_empty() {
-        match send_note(cluster, Clock::Wall, format!("{verb}ed {}", list(changed, 5))).await {
+        let reason = config.reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+        match send_note(cluster, Clock::Wall, format!("{verb}ed {}{reason}", list(changed, 5)))
+            .await
+        {
             Ok(Some(true)) => warn("A roll is running, and its driver has recorded this."),
             Ok(Some(false)) => {
                 warn("warning: a roll is unfinished, and its driver has not recorded this.")

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     args::{DemoFlags, Format},
-    connecting::check_groups,
+    connecting::require_fitting_settings,
     failure::{CommandResult, Exit, Failure},
     headless, interactive,
     output::{emit, json, table, warn},
@@ -60,18 +60,19 @@ async fn run_demo(
     let setup = Setup {
         read_only: config.read_only,
         hooks: config.hooks.clone(),
+        reason: config.reason.clone(),
         remedy_flags: config.remedy_flags.clone(),
         poll_interval: config.poll_interval.unwrap_or(SignedDuration::MAX).min(setup.poll_interval),
         ..setup
     };
     if yes || on_screen {
-        check_groups(config, &setup).await?;
+        require_fitting_settings(config, &setup).await?;
     }
     if yes {
         config.require_writable()?;
         headless::run(config, setup, Purpose::StartOrResume).await
     } else if on_screen {
-        interactive::run_cockpit(config, async { Ok(setup) }, session_kind).await
+        interactive::run_cockpit(config, async |_| Ok(setup.clone()), session_kind).await
     } else {
         preview::preview(config, &setup)
             .await
@@ -106,6 +107,7 @@ pub async fn snapshot(config: &Config, file: Option<&Path>) -> CommandResult {
         cluster.apply(deployments);
     }
     let fleet = fleet.complete()?;
+    config.settings_warning(&fleet).inspect(|it| warn(it));
     for others in other_nodes(&fleet, &cluster) {
         warn(format!(
             "warning: {} is not in the scenario: {}.",

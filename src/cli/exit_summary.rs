@@ -42,6 +42,7 @@ pub fn report_exit(last: &Snapshot, config: &Config, abort_was_requested: bool) 
     };
     roll.not_included.iter().filter(|_| roll.is_over()).for_each(warn);
     roll.handover_notes().filter(|_| roll.is_over()).for_each(warn);
+    roll.pins().for_each(|pin| warn(format!("warning: {pin}.")));
     roll.cautions().for_each(|caution| warn(format!("warning: {caution}")));
     match roll.ended {
         Some((Ending::Complete, _)) => Exit::Done,
@@ -101,7 +102,9 @@ fn unfinished(roll: &Roll) {
 fn next_commands(roll: &Roll, location_flags: &str) {
     let cloud_only = if roll.driver_settings.cloud_only { " --cloudonly" } else { "" };
     let kubectl = roll.options().kubectl.as_ref().map(|it| it.as_typed()).unwrap_or_default();
-    warn(format!("To resume: `{}{kubectl}{cloud_only} --yes{location_flags}`", roll.scope));
+    if let Some(command) = roll.resume_command() {
+        warn(format!("To resume: `{command}{kubectl}{cloud_only} --yes{location_flags}`"));
+    }
     warn(format!("To open the cockpit: `rollcage{cloud_only}{location_flags}`"));
     warn(format!("To undo: `rollcage abort{cloud_only}{location_flags}`"));
 }

@@ -26,13 +26,15 @@ pub enum Exit {
 pub struct Failure {
     pub exit: Exit,
     pub message: String,
+    /// True if the cause may be in the settings file, which the message does not name.
+    pub may_be_in_settings: bool,
 }
 
 pub type CommandResult = Result<Exit, Failure>;
 
 impl Failure {
     pub fn new(exit: Exit, message: impl Display) -> Self {
-        Self { exit, message: message.to_string() }
+        Self { exit, message: message.to_string(), may_be_in_settings: false }
     }
 
     pub fn usage(message: impl Display) -> Self {
@@ -54,6 +56,7 @@ impl From<Refusal> for Failure {
             | Refusal::OtherScope(_)
             | Refusal::OtherCluster(_)
             | Refusal::Settings(_)
+            | Refusal::SettingsFile(_)
             | Refusal::RemedyFlag(_) => Exit::Usage,
             Refusal::Call(_)
             | Refusal::Journal(_)
@@ -61,7 +64,13 @@ impl From<Refusal> for Failure {
             | Refusal::Request(_)
             | Refusal::NothingToDo => Exit::Failed,
         };
-        Self::new(exit, refusal)
+        let may_be_in_settings = matches!(
+            refusal,
+            Refusal::Selection(
+                SelectionError::ControlPlaneSurge(_) | SelectionError::NoAllowance(_)
+            )
+        );
+        Self { may_be_in_settings, ..Self::new(exit, refusal) }
     }
 }
 
@@ -94,7 +103,7 @@ impl From<StepError> for Failure {
 }
 
 impl From<Failure> for StepError {
-    fn from(Failure { exit, message }: Failure) -> Self {
+    fn from(Failure { exit, message, .. }: Failure) -> Self {
         match exit {
             Exit::Usage => Self::Invalid(message),
             Exit::Occupied => Self::Occupied(message),

@@ -1,5 +1,6 @@
 //! One entry of `groups` in the settings file.
 
+use schemars::JsonSchema;
 use std::path::Path;
 
 use jiff::SignedDuration;
@@ -16,7 +17,7 @@ const USUAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(20);
 /// ssh exits with this code when a reboot cuts its connection.
 const SSH_FAILED: i32 = 255;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GroupSettings {
     max_surge: Option<Amount>,
@@ -33,6 +34,10 @@ pub struct GroupSettings {
 }
 
 impl GroupSettings {
+    pub fn is_label_group(&self) -> bool {
+        self.selector.is_some()
+    }
+
     pub fn pace(&self) -> RollingUpdate {
         let Self { max_surge, max_unavailable, drain_and_terminate, .. } = *self;
         // A label group has no machine to leave running beside a new one, whatever the cluster's setting.

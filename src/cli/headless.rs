@@ -185,6 +185,7 @@ pub async fn drive(
     let deletes_one =
         matches!(config.scope.goal, Goal::DeleteInstance(_)) && !config.driver_settings.cloud_only;
     if first.unfinished().is_none()
+        && purpose != Purpose::Resume
         && (deletes_one || config.scope.uses_forecast(&config.driver_settings))
     {
         tokio::select! {
@@ -203,6 +204,7 @@ pub async fn drive(
     let mut driver_settings = config.driver_settings.clone();
     driver_settings.options = driver_settings.options.or(&first.driver_settings.options);
     driver_settings.warnings().into_iter().for_each(|warning| warn(format!("warning: {warning}")));
+    first.webhook_warning().inspect(|warning| warn(format!("warning: {warning}")));
     session.send(Command::Drive { purpose, take_over: config.take_over });
 
     let mut printer = Printer::new(config.format);

@@ -1,5 +1,6 @@
 //! Reads the `gates` of the settings file, and converts them to hooks.
 
+use schemars::JsonSchema;
 use std::path::Path;
 
 use jiff::SignedDuration;
@@ -13,7 +14,7 @@ use crate::{
 
 const USUAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HookSetting {
     name: String,

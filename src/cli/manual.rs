@@ -7,6 +7,7 @@ use clap::CommandFactory;
 use super::{
     args::Cli,
     failure::{CommandResult, Exit, Failure, failed},
+    help,
     output::emit,
 };
 
@@ -19,11 +20,11 @@ pub fn completions(shell: clap_complete::Shell) -> CommandResult {
 pub fn pages(into: Option<&Path>) -> CommandResult {
     let Some(folder) = into else {
         let mut page = Vec::new();
-        clap_mangen::Man::new(Cli::command()).render(&mut page).map_err(failed)?;
+        clap_mangen::Man::new(help::command()).render(&mut page).map_err(failed)?;
         return emit(&page);
     };
     let written = std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+        .and_then(|()| clap_mangen::generate_to(help::command(), folder));
     written.map(|()| Exit::Done).map_err(|error| {
         Failure::new(
             Exit::Failed,

@@ -3,6 +3,8 @@
 mod archive;
 mod args;
 mod check;
+mod cluster_choice;
+mod cluster_status;
 mod connecting;
 mod cordon;
 mod demo;
@@ -10,35 +12,44 @@ mod exit_summary;
 mod failure;
 mod group_settings;
 mod headless;
+mod help;
 mod hooks;
 mod interactive;
+mod kops_spec;
 mod loading;
 mod logging;
 mod manual;
 mod node_flags;
 mod node_request;
+mod note;
 mod output;
+mod overview;
 mod pause;
 mod plan;
 mod plan_environment;
 mod preview;
 mod prompt;
 mod report;
+mod resume;
 mod roll_flags;
+mod schema;
 mod settings;
+mod settings_file;
 mod signals;
 mod status;
 mod step_printer;
+mod webhook_test;
 mod wiring;
 mod yes_flag;
 
+use clap::FromArgMatches;
 use std::{
     io::{IsTerminal, stdin, stdout},
     process::ExitCode,
+    sync::Arc,
 };
 
 use args::{Cli, Command, DeleteTarget, DemoFlags, PlanCommand};
-use clap::Parser;
 use connecting::CloudUse;
 use failure::{CommandResult, Failure};
 use jiff::SignedDuration;
@@ -46,11 +57,16 @@ use output::warn;
 use signals::Signals;
 use wiring::Config;
 
-use self::{connecting::connect, failure::failed, yes_flag::YesFlag};
+use self::{
+    connecting::{connect, connect_and_warn, require_fitting_settings},
+    failure::failed,
+    yes_flag::YesFlag,
+};
 use crate::{
     cockpit::SessionKind,
     driver::{Handle, Purpose, Setup},
     fleet::shorten,
+    roll::Goal,
 };
 
 /// Parses the arguments of this process, runs the command, and returns the exit code.
@@ -59,22 +75,39 @@ pub fn run() -> color_eyre::Result<ExitCode> {
     // The SDKs link two TLS providers. rustls does not pick one by itself, so one is set here.
     #[allow(deprecated, reason = "ring is the only provider that every build includes")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let cli = Cli::parse();
+    let cli = Arc::new(
+        Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit()),
+    );
     // More worker threads would not be faster, and each would use memory for an allocator arena.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let exit = runtime.block_on(dispatch(&cli)).unwrap_or_else(|Failure { exit, message }| {
-        warn(format!("error: {}", shorten(&message)));
-        exit
-    });
+    let exit = runtime.block_on(configure_and_run(cli)).unwrap_or_else(
+        |Failure { exit, message, .. }| {
+            warn(format!("error: {}", shorten(&message)));
+            exit
+        },
+    );
     // Do not wait for tasks: a credential plugin or a read of standard input may never return.
     runtime.shutdown_background();
     logging::flush();
     Ok(ExitCode::from(exit as u8))
 }
 
-async fn dispatch(cli: &Cli) -> CommandResult {
-    let config = Config::resolve(cli)?;
+async fn configure_and_run(cli: Arc<Cli>) -> CommandResult {
+    let mut config = Config::resolve(cli.clone())?;
+    if cli.command.as_ref().is_some_and(Command::needs_own_settings) {
+        config = config.with_own_settings().await?;
+    }
+    let file = config.settings_file.clone();
+    dispatch(&cli, config).await.map_err(|failure| {
+        match failure.may_be_in_settings && file.path.exists() {
+            true => file.mistake(failure.message).into(),
+            false => failure,
+        }
+    })
+}
+
+async fn dispatch(cli: &Cli, config: Config) -> CommandResult {
     let at_terminal =
         stdin().is_terminal() && stdout().is_terminal() && config.format == args::Format::Table;
     let on_screen = at_terminal
@@ -97,7 +130,7 @@ async fn dispatch(cli: &Cli) -> CommandResult {
         None if on_screen => {
             interactive::run_cockpit(
                 &config,
-                connect(&config, CloudUse::Optional),
+                async |config| connect(config, CloudUse::Optional).await,
                 SessionKind::Live,
             )
             .await
@@ -120,14 +153,15 @@ async fn dispatch(cli: &Cli) -> CommandResult {
             "this command needs the cluster, so it cannot be used with --cloudonly",
         )),
         Some(Command::Watch) => {
-            let announced =
-                async { Ok(Setup { announce: true, ..config.connect_to_watch().await? }) };
+            let announced = async |config: &Config| {
+                Ok(Setup { announce: true, ..config.connect_to_watch().await? })
+            };
             if on_screen {
                 return interactive::run_cockpit(&config, announced, SessionKind::Live).await;
             }
             headless::follow(
                 &config,
-                Handle::spawn(announced.await?),
+                Handle::spawn(announced(&config).await?),
                 &Signals::catch().map_err(failed)?,
             )
             .await
@@ -153,8 +187,11 @@ async fn dispatch(cli: &Cli) -> CommandResult {
             plan::dispatch(&config, command, on_screen).await
         }
         Some(Command::Check(_)) => {
-            check::check(&config, connect(&config, CloudUse::Required).await?).await
+            check::check(&config, connect_and_warn(&config, CloudUse::Required).await?).await
         }
+        Some(Command::Note { words }) => note::add(&config, &words.join(" ")).await,
+        Some(Command::TestWebhook) => webhook_test::post(&config).await,
+        Some(Command::Schema { file }) => schema::print(*file),
         Some(Command::Cordon(flags)) => cordon::set(&config, flags, true).await,
         Some(Command::Uncordon(flags)) => cordon::set(&config, flags, false).await,
         Some(Command::Drain(flags)) => {
@@ -168,10 +205,10 @@ async fn dispatch(cli: &Cli) -> CommandResult {
         Some(Command::Replace { consent, .. }) => {
             node_request::run(&config, CloudUse::Required, consent.yes).await
         }
-        Some(Command::Status) => {
-            status::status(&config, &config.connect_with::<Failure>(CloudUse::Optional).await?)
-                .await
+        Some(Command::Status(flags)) if flags.is_for_several() => {
+            overview::print(&config, flags).await
         }
+        Some(Command::Status(flags)) => status::status(&config, flags).await,
         Some(Command::Validate(flags))
             if flags.count > 1 && SignedDuration::from(flags.wait).is_zero() =>
         {
@@ -179,6 +216,9 @@ async fn dispatch(cli: &Cli) -> CommandResult {
         }
         Some(Command::Validate(flags)) => {
             status::validate(&config, &config.connect().await?, flags).await
+        }
+        Some(Command::Roll { resume: Some(id), consent, .. }) => {
+            resume::run(&config, id, consent.yes).await
         }
         Some(
             Command::Roll { consent, .. }
@@ -194,12 +234,14 @@ async fn dispatch(cli: &Cli) -> CommandResult {
                 };
             }
             config.require_writable()?;
-            headless::run(
-                &config,
-                connect(&config, CloudUse::Required).await?,
-                Purpose::StartOrResume,
-            )
-            .await
+            let setup = match config.scope.goal {
+                Goal::DeleteInstance(_) => connect_and_warn(&config, CloudUse::Required).await?,
+                _ => {
+                    let setup = config.connect().await?;
+                    require_fitting_settings(&config, &setup).await.map(|()| setup)?
+                }
+            };
+            headless::run(&config, setup, Purpose::StartOrResume).await
         }
         Some(command @ (Command::Pause | Command::Resume)) => {
             config.require_writable()?;

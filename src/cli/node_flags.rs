@@ -79,23 +79,23 @@ pub struct DrainFlags {
     #[command(flatten)]
     pub consent: YesFlag,
     /// With =false, refuse a Node that has DaemonSet pods; they are never evicted [default: true]
-    #[arg(long, value_name = "BOOL", hide_possible_values = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, hide_short_help = true, value_name = "BOOL", hide_possible_values = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     ignore_daemonsets: Option<bool>,
     /// With =false, refuse a Node that has pods with emptyDir data [default: true]
-    #[arg(long, alias = "delete-local-data", value_name = "BOOL", hide_possible_values = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, hide_short_help = true, alias = "delete-local-data", value_name = "BOOL", hide_possible_values = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     delete_emptydir_data: Option<bool>,
     /// Delete pods instead of evicting them, which bypasses their PDBs; this is recorded as an override
-    #[arg(long, value_name = "BOOL", hide_possible_values = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, hide_short_help = true, value_name = "BOOL", hide_possible_values = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     disable_eviction: Option<bool>,
     /// Give each pod this long to stop, and not its own grace period; this is recorded as an override
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     grace_period: Option<i32>,
     /// Evict only the pods that match this label selector; this is recorded as an override
-    #[arg(long, value_name = "SELECTOR")]
+    #[arg(long, hide_short_help = true, value_name = "SELECTOR")]
     pod_selector: Option<LabelSelector>,
     /// Do not wait for a pod that is still there this long after its grace period; this is recorded as
     /// an override
-    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
+    #[arg(long, hide_short_help = true, value_name = "SECONDS", allow_negative_numbers = true)]
     skip_wait_for_delete_timeout: Option<i32>,
     /// Give up on a Node after this long; 0 means no limit [default: as --drain-timeout]
     #[arg(long, value_name = "TIME")]

@@ -2,7 +2,7 @@
 
 use super::{
     check,
-    connecting::{CloudUse, connect},
+    connecting::{CloudUse, connect_and_warn},
     exit_summary,
     failure::{CommandResult, Exit, Failure},
     headless::{self, Printer},
@@ -17,10 +17,10 @@ use crate::{
 };
 
 pub async fn run(config: &Config, cloud_use: CloudUse, yes: bool) -> CommandResult {
-    let setup = connect(config, cloud_use).await?;
     if !yes {
-        return preview::preview(config, &setup).await;
+        return preview::preview(config, &config.connect_with::<Failure>(cloud_use).await?).await;
     }
+    let setup = connect_and_warn(config, cloud_use).await?;
     config.require_writable()?;
     let (mut session, signals) = headless::spawn(setup)?;
     let first = tokio::select! {
@@ -58,6 +58,10 @@ async fn join(config: &Config, session: &mut Handle, request: NodeRequest) -> Co
     let (id, first) = (request.id, session.snapshot());
     let has_driver =
         matches!(first.lease_state, LeaseState::Theirs { .. }) && config.take_over.is_none();
+    first
+        .webhook_warning()
+        .filter(|_| !has_driver)
+        .inspect(|warning| warn(format!("warning: {warning}")));
     if has_driver && !config.remedy_flags.is_empty() {
         return Err(Failure::usage(
             "only the driver of the unfinished roll can apply a remedy; ask them to choose it, or add --take-over",

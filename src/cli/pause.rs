@@ -21,7 +21,7 @@ use crate::{
         CurrentCluster, JournalDirectory, JournalError, JournalStore, Machines, choose, fetch,
     },
     roll::Roll,
-    session::{PauseResult, TakeOver, set_paused},
+    session::{PauseResult, TakeOver, send_note, set_paused},
 };
 
 const NO_ROLL: &str = "No roll is running.";
@@ -42,6 +42,12 @@ pub async fn pause(config: &Config, paused: bool) -> CommandResult {
         | PauseResult::NoAnswerFromStep(_)) => done,
         other => with_local_journals(config, &kube, other).await?,
     };
+    if let (PauseResult::Done(_), Some(reason)) = (&result, &config.reason) {
+        let note = format!("reason for the {}: {reason}", if paused { "pause" } else { "resume" });
+        if !matches!(send_note(kube, Clock::Wall, note).await, Ok(Some(true))) {
+            warn("warning: the driver has not recorded the reason.");
+        }
+    }
     match result {
         PauseResult::NoJournal(holder) => Err(Failure::new(Exit::Failed, no_journal(&holder))),
         PauseResult::StepDone(work) if paused => {

@@ -364,7 +364,7 @@ fn report_exit(last: &Snapshot) -> CommandResult {
         None => return Err(exit_summary::crashed()),
     };
     let in_error = last.outlooks.keys().any(|id| last.progress.status(id).state == State::Error);
-    let Failure { exit, message } = step_error.into();
+    let Failure { exit, message, .. } = step_error.into();
     let cut_short = last.outlooks.keys().find(|id| last.progress.status(id).may_have_run(id));
     let advice = match (exit, cut_short) {
         _ if in_error => {

@@ -6,7 +6,8 @@ use std::{path::PathBuf, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
-    connecting::{CloudUse, check_groups},
+    cluster_choice::ClusterChoice,
+    connecting::{CloudUse, require_fitting_settings},
     failure::Failure,
     wiring::Config,
 };
@@ -30,8 +31,33 @@ pub struct PlanEnvironment {
 }
 
 impl PlanEnvironment {
+    /// The flags and settings, with this cluster's entry of `clusters` in the settings file.
+    fn config_of(&self, cluster: &ClusterSpec) -> Result<Config, StepError> {
+        let own = cluster.clone();
+        let is_named = own.kubeconfig.is_some()
+            || own.context.is_some()
+            || own.name.is_some()
+            || own.is_one_of_many;
+        let served = own.label.as_ref().map(|label| self.kubeconfig_of(label));
+        let has_own_access = own.kubeconfig.is_some() || own.context.is_some();
+        let served = served.filter(|path| match own.from_infra {
+            Some(from_infra) => from_infra,
+            None => !has_own_access && (own.is_one_of_many || path.exists()),
+        });
+        if !(is_named || served.is_some()) || !self.config.settings_file.has_clusters() {
+            return Ok(self.config.clone());
+        }
+        Ok(self.config.for_cluster(ClusterChoice {
+            is_apart: served.is_some(),
+            kubeconfig: served.or(own.kubeconfig),
+            context: own.context,
+            name: own.name,
+            ..ClusterChoice::default()
+        })?)
+    }
+
     fn access(&self, cluster: &ClusterSpec) -> Result<Access, StepError> {
-        let (own, flags) = (cluster.clone(), self.config.access.clone());
+        let (own, flags) = (cluster.clone(), self.config_of(cluster)?.access);
         let label = own.label.as_deref().unwrap_or("the cluster");
         let is_named = own.kubeconfig.is_some() || own.context.is_some();
         let served =
@@ -49,6 +75,8 @@ impl PlanEnvironment {
                     "the plan does not say how to reach {label}; give it a `context` or a `kubeconfig`"
                 )));
             }
+            // `config_of` has applied the plan's values, of which the context may be an entry's name.
+            _ if self.config.settings_file.has_clusters() => (flags.kubeconfig, flags.context),
             _ => (own.kubeconfig.or(flags.kubeconfig), own.context.or(flags.context)),
         };
         if cluster.is_one_of_many && flags.api_server.is_some() {
@@ -127,13 +155,14 @@ impl Environment for PlanEnvironment {
     }
 
     async fn roll(&self, cluster: &ClusterSpec) -> Result<driver::Setup, StepError> {
-        let config = Config {
-            access: self.access(cluster)?,
-            target: self.target(cluster),
-            ..self.config.clone()
-        };
+        let (access, target) = (self.access(cluster)?, self.target(cluster));
+        let own =
+            Config { access: access.clone(), target: target.clone(), ..self.config_of(cluster)? }
+                .with_own_settings()
+                .await?;
+        let config = Config { access, target: target.or(own.target.clone()), ..own };
         let setup = config.connect_with::<StepError>(CloudUse::Required).await?;
-        check_groups(&config, &setup).await?;
+        require_fitting_settings(&config, &setup).await?;
         Ok(setup)
     }
 
@@ -151,7 +180,9 @@ impl Environment for PlanEnvironment {
             has_poll_interval: false,
             eks_template_version: None,
         };
-        from_plan.or(self.config.target.clone())
+        // `access` reports a mistake in the settings.
+        from_plan
+            .or(self.config_of(cluster).map_or(self.config.target.clone(), |config| config.target))
     }
 
     async fn azure(

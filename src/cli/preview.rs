@@ -6,9 +6,10 @@ use serde_json::json;
 use super::{
     args::Format,
     check,
-    failure::{CommandResult, Exit},
+    cluster_status::selected,
+    failure::{CommandResult, Exit, Failure},
     output::{describe, json, say},
-    status::{group_table, selected},
+    status::group_table,
     wiring::Config,
 };
 use crate::{
@@ -126,6 +127,11 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     let groups = selected(config, &fleet, &cluster)?;
     let mut warnings = config.driver_settings.warnings();
     warnings.extend(config.hooks.unusable_hooks());
+    match config.settings_mistake(&fleet) {
+        // A scenario and its settings are written for each other.
+        Some(mistake) if config.is_demo => return Err(Failure::usage(mistake)),
+        _ => warnings.extend(config.settings_warning(&fleet)),
+    }
     if config.scope.goal == Goal::Drain {
         warnings.extend(config.driver_settings.options.drain_overrides());
     }

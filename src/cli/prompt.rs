@@ -28,8 +28,9 @@ impl Prompt {
         }
         (self.open, self.last) =
             (approval.map(|approval| approval.id), approval.map(|approval| approval.id));
-        if let Some(Approval { action, effects, warnings, .. }) = approval {
+        if let Some(Approval { action, effects, warnings, evicts, .. }) = approval {
             effects.iter().chain(warnings).for_each(|line| warn(format!("  {line}")));
+            evicts.iter().for_each(|pod| warn(format!("    evict {pod}")));
             let location = &snapshot.location;
             warn(format!(
                 "In {}{}, {action}? [y]es, [n]o, [a]lways",

@@ -11,17 +11,18 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     duration::Duration,
-    fleet::{ObjectName, Role, Version},
+    fleet::{ObjectName, Role, Version, printable},
     roll::{
         Amount, Handover, Options, RemedyFlag, RollingUpdate, Strategy, SurgeMethod, Window,
         Windows,
     },
+    session::LONGEST_NOTE,
 };
 
 /// Defines `RollFlags`. Every switch also accepts `--flag=false`, as it does in kOps.
 macro_rules! roll_flags {
     (switches { $($(#[$switch_meta:meta])* $switch:ident,)* } values { $($values:tt)* }) => {
-        #[derive(Debug, Args)]
+        #[derive(Clone, Debug, Args)]
         #[command(next_help_heading = "Rolling")]
         pub struct RollFlags {
             $($values)*
@@ -84,6 +85,9 @@ roll_flags! {
         take_over,
     }
     values {
+        /// Why the work is done, such as a ticket's number; it goes into the record
+        #[arg(long, global = true, value_name = "TEXT", value_parser = note_text)]
+        pub reason: Option<String>,
         /// Include only these groups
         #[arg(long, global = true, value_name = "NAMES", value_delimiter = ',', aliases = ["ig", "instance-groups"])]
         pub instance_group: Vec<String>,
@@ -190,9 +194,47 @@ pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
         .try_map(|word| serde_json::from_value(word.into()))
 }
 
+pub fn note_text(text: &str) -> Result<String, String> {
+    let text = printable(text).trim().to_owned();
+    match text.chars().count() {
+        1..=LONGEST_NOTE => Ok(text),
+        _ => Err(format!("write 1 to {LONGEST_NOTE} characters")),
+    }
+}
+
 pub const MOST_PASSES: i64 = 1000;
 
 impl RollFlags {
+    /// Leaves out the flags that name something in one cluster, or that override a safety check, because
+    /// the user gave them with that cluster in mind.
+    pub fn for_any_cluster(&self) -> Self {
+        Self {
+            instance_group: Vec::new(),
+            handover: None,
+            undo_handover: None,
+            kubernetes_version: None,
+            own_node: None,
+            take_over: None,
+            force: None,
+            scale_up: Vec::new(),
+            delete_pod: Vec::new(),
+            skip_drain: Vec::new(),
+            roll_back: Vec::new(),
+            run_again: Vec::new(),
+            any_type: Vec::new(),
+            evict_unmanaged: None,
+            evict_jobs: None,
+            evict_do_not_disrupt: None,
+            include_protected: None,
+            allow_managed: None,
+            allow_downtime: None,
+            fail_on_drain_error: None,
+            fail_on_validate_error: None,
+            forecast: None,
+            ..self.clone()
+        }
+    }
+
     pub fn remedy_flags(&self) -> Vec<RemedyFlag> {
         (self.scale_up.iter().cloned().map(RemedyFlag::ScaleUp))
             .chain(self.delete_pod.iter().cloned().map(RemedyFlag::DeletePod))

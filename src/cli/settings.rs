@@ -1,4 +1,4 @@
-//! Reads the settings file, and the `rollingUpdate` settings in the output of `kops get -o yaml`.
+//! The keys of the settings file.
 
 use std::{
     collections::BTreeMap,
@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -20,125 +21,130 @@ use crate::{
     groups::label::LabelGroupSettings,
     hooks::Hook,
     roll::{Amount, Handover, Options, RollingUpdate, Strategy, SurgeMethod, Window, Windows},
-    yaml::{self, FileError},
+    yaml,
 };
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Settings {
-    pub name: Option<String>,
-    pub cloud: Option<Provider>,
-    pub region: Option<String>,
-    pub profile: Option<String>,
-    pub subscription: Option<String>,
-    pub resource_group: Option<String>,
-    pub arm_endpoint: Option<String>,
-    pub azure_login: Option<AzureLogin>,
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-    pub kops_spec: Option<PathBuf>,
-    pub state_dir: Option<PathBuf>,
-    pub state_namespace: Option<String>,
-    pub poll_interval: Option<Interval>,
-    max_surge: Option<Amount>,
-    max_unavailable: Option<Amount>,
-    drain_and_terminate: Option<bool>,
-    groups: Option<BTreeMap<GroupName, Option<GroupSettings>>>,
-    max_parallel_groups: Option<NonZeroU32>,
-    surge_method: Option<SurgeMethod>,
-    strategy: Option<Strategy>,
-    validate_count: Option<u32>,
-    validate_interval: Option<Duration>,
-    validation_timeout: Option<Duration>,
-    drain_timeout: Option<Duration>,
-    post_drain_delay: Option<Duration>,
-    bastion_interval: Option<Duration>,
-    control_plane_interval: Option<Duration>,
-    node_interval: Option<Duration>,
-    two_person: Option<bool>,
-    keep_serving: Option<bool>,
-    zero_budget: Option<bool>,
-    eks_update: Option<bool>,
-    pub eks_template_version: Option<TemplateVersion>,
-    handover: Option<Handover>,
-    leave_pods: Option<Vec<LabelSelector>>,
-    soak: Option<Duration>,
-    node_estimate: Option<Duration>,
-    max_deferred: Option<u32>,
-    windows: Option<Vec<Window>>,
-    node_conditions: Option<BTreeMap<String, bool>>,
-    gates: Option<Vec<HookSetting>>,
-    pub webhook: Option<String>,
-    /// The hooks that are built from `gates` after the file is read.
-    #[serde(skip)]
-    pub hooks: Vec<Hook>,
-    /// The entries of `groups` that have a selector.
-    #[serde(skip)]
-    pub label_groups: Vec<LabelGroupSettings>,
+macro_rules! settings {
+    ($($(#[$doc:meta])* $visibility:vis $key:ident: $type:ty,)*) => {
+        /// The settings file of rollcage. Every key is optional.
+        #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub struct Settings {
+            $($(#[$doc])* $visibility $key: Option<$type>,)*
+            /// Settings for one cluster each, by the name of its kube context or its own name. They override
+            /// those at the top level.
+            pub clusters: Option<BTreeMap<String, Option<Settings>>>,
+        }
+
+        impl Settings {
+            /// Takes each key that is not set from `common`. The entries of `groups` are merged by name.
+            pub fn over(mut self, common: &Self) -> Self {
+                for (name, group) in common.groups.iter().flatten() {
+                    self.groups.get_or_insert_default().entry(name.clone()).or_insert(group.clone());
+                }
+                Self { $($key: self.$key.or(common.$key.clone()),)* clusters: None }
+            }
+        }
+    };
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct KopsObject {
-    api_version: Option<String>,
-    kind: Option<String>,
-    metadata: Option<KopsMetadata>,
-    spec: Option<KopsObjectSpec>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct KopsMetadata {
-    name: String,
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct KopsObjectSpec {
-    rolling_update: Option<RollingUpdate>,
-}
-
-impl KopsObject {
-    fn is_from_kops(&self) -> bool {
-        self.api_version.as_ref().is_some_and(|version| version.starts_with("kops"))
-    }
+settings! {
+    pub name: String,
+    pub cloud: Provider,
+    pub region: String,
+    pub profile: String,
+    pub subscription: String,
+    pub resource_group: String,
+    pub arm_endpoint: String,
+    pub azure_login: AzureLogin,
+    pub kubeconfig: PathBuf,
+    pub context: String,
+    pub kops_spec: PathBuf,
+    pub state_dir: PathBuf,
+    pub state_namespace: String,
+    pub poll_interval: Interval,
+    max_surge: Amount,
+    max_unavailable: Amount,
+    /// With false, a roll taints and surges, but removes no machine.
+    drain_and_terminate: bool,
+    /// Settings for one group each. An entry with a `selector` defines a label group.
+    groups: BTreeMap<GroupName, Option<GroupSettings>>,
+    max_parallel_groups: NonZeroU32,
+    surge_method: SurgeMethod,
+    strategy: Strategy,
+    validate_count: u32,
+    validate_interval: Duration,
+    validation_timeout: Duration,
+    drain_timeout: Duration,
+    post_drain_delay: Duration,
+    bastion_interval: Duration,
+    control_plane_interval: Duration,
+    node_interval: Duration,
+    two_person: bool,
+    keep_serving: bool,
+    zero_budget: bool,
+    eks_update: bool,
+    /// Which version of your launch template an EKS node group should have.
+    pub eks_template_version: TemplateVersion,
+    handover: Handover,
+    /// Label selectors of the pods that a drain leaves on their Node.
+    leave_pods: Vec<LabelSelector>,
+    soak: Duration,
+    node_estimate: Duration,
+    max_deferred: u32,
+    /// The times at which a machine may be started, such as "Mon-Fri 21:00-05:00 Europe/Berlin".
+    windows: Vec<Window>,
+    /// The status that each of these conditions must have on a new Node.
+    node_conditions: BTreeMap<String, bool>,
+    /// Your own checks, which run around each drain.
+    gates: Vec<HookSetting>,
+    /// A Slack-compatible URL that is told how the roll goes.
+    pub webhook: String,
 }
 
 impl Settings {
-    pub fn read(path: &Path) -> Result<Self, FileError> {
-        if yaml::read::<KopsObject>(path)?.iter().any(KopsObject::is_from_kops) {
-            return Ok(Self { kops_spec: Some(path.to_owned()), ..Self::default() });
+    /// Leaves out the keys that can describe only one cluster.
+    pub fn for_any_cluster(mut self) -> Self {
+        // A label group's commands reach machines by their addresses, which other clusters may use too.
+        self.groups.iter_mut().for_each(|all| {
+            all.retain(|_, group| !group.as_ref().is_some_and(GroupSettings::is_label_group))
+        });
+        Self {
+            name: None,
+            cloud: self.cloud.filter(|cloud| *cloud == Provider::None),
+            region: None,
+            subscription: None,
+            resource_group: None,
+            kops_spec: None,
+            handover: None,
+            ..self
         }
-        let refuse = |why: String| FileError { origin: path.display().to_string(), why };
-        let mut documents = yaml::read::<Self>(path)?;
-        let mut settings = documents.pop().unwrap_or_default();
-        if !documents.is_empty() {
-            return Err(refuse(
-                "it contains several YAML documents; put all settings in one document".to_owned(),
-            ));
-        }
-        if settings.validate_count.is_some_and(|count| i64::from(count) > MOST_PASSES) {
-            return Err(refuse(format!("validateCount must be at most {MOST_PASSES}")));
-        }
-        let folder = std::path::absolute(path)
-            .map_err(|error| refuse(error.to_string()))?
-            .with_file_name("");
-        settings.hooks =
-            hooks::hooks(settings.gates.as_deref().unwrap_or_default(), &folder).map_err(refuse)?;
-        let label_groups = settings
-            .groups
-            .iter()
-            .flatten()
-            .filter_map(|(name, it)| it.as_ref()?.label_group(name, &folder).transpose());
-        settings.label_groups = label_groups.collect::<Result<_, _>>().map_err(refuse)?;
-        for relative in [&mut settings.kubeconfig, &mut settings.kops_spec, &mut settings.state_dir]
-            .into_iter()
-            .flatten()
+    }
+
+    /// Makes the paths start from `folder`.
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        for path in
+            [&mut self.kubeconfig, &mut self.kops_spec, &mut self.state_dir].into_iter().flatten()
         {
-            *relative = yaml::path_from(&path.with_file_name(""), relative);
+            *path = yaml::path_from(folder, path);
         }
-        Ok(settings)
+    }
+
+    pub fn check(&self, folder: &Path) -> Result<(), String> {
+        if self.validate_count.is_some_and(|count| i64::from(count) > MOST_PASSES) {
+            return Err(format!("validateCount must be at most {MOST_PASSES}"));
+        }
+        self.hooks(folder).and(self.label_groups(folder)).map(drop)
+    }
+
+    pub fn hooks(&self, folder: &Path) -> Result<Vec<Hook>, String> {
+        hooks::hooks(self.gates.as_deref().unwrap_or_default(), folder)
+    }
+
+    /// The entries of `groups` that have a selector.
+    pub fn label_groups(&self, folder: &Path) -> Result<Vec<LabelGroupSettings>, String> {
+        let groups = self.groups.iter().flatten();
+        groups.filter_map(|(name, it)| it.as_ref()?.label_group(name, folder).transpose()).collect()
     }
 
     pub fn options(&self) -> Options {
@@ -179,47 +185,6 @@ impl Settings {
             control_plane_interval: self.control_plane_interval.map(Into::into),
             node_interval: self.node_interval.map(Into::into),
             ..Options::default()
-        }
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct KopsSpec {
-    pub cluster: Option<String>,
-    /// `options.groups` has an entry for every group that the kOps spec defines.
-    pub options: Options,
-}
-
-impl KopsSpec {
-    pub fn read(path: &Path) -> Result<Self, FileError> {
-        let refuse =
-            |why: &str| FileError { origin: path.display().to_string(), why: why.to_owned() };
-        let (mut spec, mut found) = (Self::default(), false);
-        for object in yaml::read::<KopsObject>(path)?.into_iter().filter(KopsObject::is_from_kops) {
-            let pace = object.spec.and_then(|spec| spec.rolling_update).unwrap_or_default();
-            let mut metadata = object.metadata.unwrap_or_default();
-            let cluster = match object.kind.as_deref() {
-                Some("Cluster") => {
-                    spec.options.cluster = pace;
-                    Some(metadata.name)
-                }
-                Some("InstanceGroup") => {
-                    spec.options.groups.insert(metadata.name.into(), pace);
-                    metadata.labels.remove("kops.k8s.io/cluster")
-                }
-                _ => continue,
-            };
-            found = true;
-            if cluster.is_some_and(|name| *spec.cluster.get_or_insert(name.clone()) != name) {
-                return Err(refuse(
-                    "it describes more than one cluster; run `kops get` with --name",
-                ));
-            }
-        }
-        if found {
-            Ok(spec)
-        } else {
-            Err(refuse("it has no Cluster or InstanceGroup; give the output of `kops get -o yaml`"))
         }
     }
 }

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{
-    args::{Format, ValidateFlags},
+    args::{Format, StatusFlags, ValidateFlags},
+    cluster_status::ClusterStatus,
     failure::{CommandResult, Exit, Failure},
     output::{describe, json, say, table, warn},
     wiring::Config,
@@ -11,40 +12,9 @@ use super::{
 use crate::{
     cluster::Listing,
     driver::Setup,
-    fleet::{
-        ClusterView, Fleet, GroupName, GroupStatus, Status, UpdateCriteria, count, group_statuses,
-        list,
-    },
-    roll::{self, FailureKind, Scope},
+    fleet::{GroupStatus, Status, UpdateCriteria, count, group_statuses, list},
+    roll::{self, FailureKind},
 };
-
-/// The groups that `--instance-group` and `--role` choose, including those of other owners.
-pub fn selected(
-    config: &Config,
-    fleet: &Fleet,
-    cluster: &ClusterView,
-) -> Result<Vec<GroupStatus>, Failure> {
-    let (scope, mut groups) =
-        (&config.scope, group_statuses(fleet, cluster, &config.scope.criteria));
-    let is_other = |name: &&GroupName| {
-        groups.iter().any(|group| group.other_owner.is_some() && group.name == **name)
-    };
-    Scope {
-        groups: scope.groups.iter().filter(|name| !is_other(name)).cloned().collect(),
-        ..Scope::default()
-    }
-    .check(fleet)?;
-    groups.retain(|status| {
-        match fleet.group(&status.cloud_name).filter(|_| status.other_owner.is_none()) {
-            Some(group) => scope.includes(group),
-            None => {
-                (scope.groups.is_empty() || scope.groups.contains(&status.name))
-                    && (scope.roles.is_empty() || scope.roles.contains(&status.role))
-            }
-        }
-    });
-    Ok(groups)
-}
 
 pub fn group_table(groups: &[GroupStatus], with_nodes: bool) {
     let header = [
@@ -80,31 +50,27 @@ pub fn group_table(groups: &[GroupStatus], with_nodes: bool) {
     table(&header[..columns], groups.iter().map(row));
 }
 
-pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
-    let (fleet, cluster) = config.read(setup, &[Listing::Nodes]).await?;
-    for (backend, fault) in &fleet.unread {
+pub async fn status(config: &Config, flags: &StatusFlags) -> CommandResult {
+    let status = ClusterStatus::read(config).await?;
+    let (ClusterStatus { location, groups, summary, .. }, exit) =
+        (&status, status.exit(flags.exit_code));
+    summary.warnings.iter().for_each(warn);
+    if flags.exit_code && !summary.has_drift && summary.unknown > 0 {
         warn(format!(
-            "The groups of {backend} cannot be read, so the status of their Nodes is Unknown: {fault}. {}",
-            fault.kind.remedy()
+            "warning: the status of {} is Unknown, which does not count as drift.",
+            count(summary.unknown, "machine")
         ));
     }
-    let unread: Vec<_> = fleet
-        .unread
-        .iter()
-        .map(|(backend, fault)| json!({"backend": backend.key, "error": fault.to_string()}))
-        .collect();
-    let exit = if unread.is_empty() { Exit::Done } else { Exit::Failed };
-    let groups = selected(config, &fleet, &cluster)?;
-    let location = &setup.location;
     if config.format == Format::Json {
-        json(
-            &json!({"cluster": location.cluster, "cloud": location.cloud, "region": location.region, "account": location.account, "context": location.context, "groups": groups, "unreadBackends": unread}),
-        );
+        json(&status.json());
         return Ok(exit);
     }
     say(format!("Cluster {}", describe(location)));
+    if let Ok(Some(roll)) = &summary.roll {
+        say(format!("Roll {} is unfinished: {}.", roll.id, roll.in_full()));
+    }
     say("");
-    group_table(&groups, setup.cluster.is_some());
+    group_table(groups, !config.driver_settings.cloud_only);
     say("");
     let or_dash =
         |value: Option<String>| value.filter(|value| !value.is_empty()).unwrap_or("-".to_owned());
@@ -153,7 +119,7 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
             say(format!("Karpenter is removing {}: {why}", each.id));
         }
     }
-    for group in &groups {
+    for group in groups {
         group
             .managed_by
             .inspect(|manager| warn(format!("note: {} is managed by {manager}.", group.name)));
@@ -175,11 +141,13 @@ pub async fn status(config: &Config, setup: &Setup) -> CommandResult {
 
 pub async fn validate(config: &Config, setup: &Setup, flags: &ValidateFlags) -> CommandResult {
     let deadline = setup.clock.now() + jiff::SignedDuration::from(flags.wait);
-    let mut clean = 0;
+    let (mut clean, mut has_warned) = (0, false);
     let (groups, failures) = loop {
         let pass = async {
             let (fleet, cluster) = config.read(setup, &[Listing::Nodes, Listing::Pods]).await?;
             let fleet = fleet.complete()?;
+            config.settings_warning(&fleet).filter(|_| !has_warned).inspect(|it| warn(it));
+            has_warned = true;
             let mut failures = roll::validate(&fleet, &cluster);
             roll::excuse_workers(&mut failures, &fleet, flags.max_unready_nodes);
             failures.extend(roll::other_nodes_not_ready(&fleet, &cluster));

@@ -8,12 +8,14 @@ use jiff::SignedDuration;
 
 use super::{
     args::{Cli, Command, DeleteTarget, Format},
+    cluster_choice::{ClusterChoice, EntryOfClusters, settings_of},
     failure::Failure,
-    settings::{KopsSpec, Settings},
+    kops_spec::KopsSpec,
+    settings_file::SettingsFile,
 };
 use crate::{
     cloud::{CloudSettings, Provider},
-    cluster::Access,
+    cluster::{Access, ConnectError, Contexts},
     cockpit::Appearance,
     fleet::{GroupName, Identity, UpdateCriteria},
     groups::label::LabelGroupSettings,
@@ -26,6 +28,13 @@ const STATE_NAMESPACE: &str = "kube-system";
 
 #[derive(Clone)]
 pub struct Config {
+    pub cli: Arc<Cli>,
+    pub settings_file: Arc<SettingsFile>,
+    pub choice: ClusterChoice,
+    pub entry: EntryOfClusters,
+    pub reason: Option<String>,
+    /// Set if that name could not be found.
+    pub unknown_name: Option<String>,
     pub access: Access,
     pub target: CloudSettings,
     pub scope: Scope,
@@ -49,21 +58,48 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn resolve(cli: &Cli) -> Result<Self, Failure> {
-        let (place, flags) = (&cli.place, &cli.roll);
-        let home = Xdg::new().ok();
+    pub fn resolve(cli: Arc<Cli>) -> Result<Self, Failure> {
         let is_demo = matches!(cli.command, Some(Command::Demo(_)));
-        let usual = home
-            .as_ref()
+        let usual = Xdg::new()
+            .ok()
             .map(|home| home.config_dir().join("rollcage/config.yaml"))
             .filter(|path| !is_demo && path.exists());
-        let settings = place
-            .config
-            .clone()
-            .or(usual)
-            .map(|path| Settings::read(&path))
-            .transpose()?
-            .unwrap_or_default();
+        let file =
+            cli.place.config.clone().or(usual).map(|path| SettingsFile::read(&path)).transpose()?;
+        Self::of(cli, Arc::new(file.unwrap_or_default()), ClusterChoice::default())
+    }
+
+    pub fn for_cluster(&self, choice: ClusterChoice) -> Result<Self, Failure> {
+        Self::of(self.cli.clone(), self.settings_file.clone(), choice)
+    }
+
+    /// The contexts that the flags and the top level of the settings give access to.
+    pub fn contexts(&self) -> Result<Contexts, Failure> {
+        let kubeconfig =
+            self.cli.place.kubeconfig.as_ref().or(self.settings_file.common.kubeconfig.as_ref());
+        Contexts::read(kubeconfig.map(PathBuf::as_path))
+            .map_err(|why| ConnectError::Kubeconfig(why).into())
+    }
+
+    fn of(cli: Arc<Cli>, file: Arc<SettingsFile>, choice: ClusterChoice) -> Result<Self, Failure> {
+        let mut place =
+            if choice.is_other { cli.place.for_any_cluster() } else { cli.place.clone() };
+        let flags = &if choice.is_other { cli.roll.for_any_cluster() } else { cli.roll.clone() };
+        let (home, is_demo) = (Xdg::new().ok(), matches!(cli.command, Some(Command::Demo(_))));
+        let positional = if let Some(Command::Roll { cluster, .. }) = &cli.command {
+            cluster.clone()
+        } else {
+            None
+        };
+        place.name = positional.or(place.name);
+        place.kubeconfig = choice.kubeconfig.clone().or(place.kubeconfig);
+        place.context = choice.context.clone().or(place.context.filter(|_| !choice.is_apart));
+        // The demo is none of the user's clusters.
+        let (settings, entry) = if is_demo {
+            (file.common.clone(), EntryOfClusters::Missing)
+        } else {
+            settings_of(&file, &mut place, &choice)?
+        };
         let kops = place
             .kops_spec
             .as_ref()
@@ -72,15 +108,7 @@ impl Config {
             .transpose()?
             .unwrap_or_default();
 
-        let positional = if let Some(Command::Roll { cluster, .. }) = &cli.command {
-            cluster.clone()
-        } else {
-            None
-        };
-        let name = positional
-            .or(place.name.clone())
-            .or(settings.name.clone())
-            .filter(|name| !name.is_empty());
+        let name = place.name.clone().or(settings.name.clone()).filter(|name| !name.is_empty());
         if let Some((asked, described)) =
             name.as_ref().zip(kops.cluster.as_ref()).filter(|(asked, described)| asked != described)
         {
@@ -118,13 +146,28 @@ impl Config {
         // The demo ignores ROLLCAGE_WEBHOOK, so that it does not post to a real channel by
         // accident.
         let from_environment = variable("ROLLCAGE_WEBHOOK").filter(|_| !is_demo);
-        let webhook = from_environment.or(settings.webhook.clone()).map(|url| {
-            Webhook::new(&url).ok_or_else(|| {
-                Failure::usage("the webhook must be a URL that begins with https://")
-            })
-        });
+        let must = "must be a URL that begins with https://";
+        let webhook = match (from_environment, &settings.webhook) {
+            (Some(url), _) => Some(Webhook::new(&url).ok_or_else(|| {
+                Failure::usage(format!("the webhook in ROLLCAGE_WEBHOOK {must}"))
+            })?),
+            (_, Some(url)) => {
+                Some(Webhook::new(url).ok_or_else(|| file.mistake(format!("the webhook {must}")))?)
+            }
+            (None, None) => None,
+        };
         let mut config = Self {
-            hooks: Arc::new(Hooks { hooks: settings.hooks.clone(), webhook: webhook.transpose()? }),
+            cli: cli.clone(),
+            settings_file: file.clone(),
+            choice,
+            entry,
+            unknown_name: None,
+            reason: flags.reason.clone(),
+            hooks: Arc::new(Hooks {
+                hooks: settings.hooks(&file.folder).map_err(|why| file.mistake(why))?,
+                webhook,
+                variables: Vec::new(),
+            }),
             remedy_flags: flags.remedy_flags(),
             access: Access {
                 kubeconfig: place.kubeconfig.clone().or(settings.kubeconfig.clone()),
@@ -175,7 +218,7 @@ impl Config {
             is_demo: false,
             take_over: on(flags.take_over).then_some(TakeOver::Insist),
             groups_in_settings: settings.options().groups.into_keys().collect(),
-            label_groups: settings.label_groups.clone(),
+            label_groups: settings.label_groups(&file.folder).map_err(|why| file.mistake(why))?,
             defined_groups: kops.options.groups.into_keys().collect(),
             path_flags: [
                 ("config", &place.config),
@@ -287,6 +330,14 @@ impl Config {
             Some(format!(" --{flag} {}", shlex::try_quote(&value?).ok()?))
         };
         flags.into_iter().chain(paths).filter_map(written).collect()
+    }
+
+    /// The flags with which another person reaches this cluster. They name no file, because paths differ between
+    /// computers.
+    pub fn flags_for_others(&self, context: Option<String>) -> String {
+        let access = Access { kubeconfig: None, api_server: None, context, ..self.access.clone() };
+        let target = CloudSettings { profile: None, azure_login: None, ..self.target.clone() };
+        Self { access, target, path_flags: Vec::new(), ..self.clone() }.location_flags()
     }
 
     pub fn require_writable(&self) -> Result<(), Failure> {

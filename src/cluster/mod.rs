@@ -13,13 +13,15 @@ pub use boots::{BOOTS, read_boots, with_boot};
 use jiff::Timestamp;
 pub use objects::{Apply, FIELD_MANAGER, ObjectKind, ObjectRef, Objects};
 pub use read_only::ReadOnly;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{Sender, UnboundedSender};
 
-pub use self::kube::{Access, ConnectError, CustomApi, Detail, Kube, fence_patch, resources};
+pub use self::kube::{
+    Access, ConnectError, Contexts, CustomApi, Detail, Kube, fence_patch, resources,
+};
 use crate::{
     fleet::{
-        Activity, ClusterUpdate, Delta, DirectRead, Fault, InstanceId, Involved, NodeName, Person,
-        RollId, Source, Version,
+        Activity, ClusterUpdate, Delta, DirectRead, Fault, InstanceId, Involved, LogSource,
+        NodeName, ObjectName, Person, PodDescription, RollId, Source, Version,
     },
     permit::Permit,
     roll::{Change, ClusterChange},
@@ -43,6 +45,12 @@ pub trait Cluster: Send + Sync {
     async fn inspect(&self, machine: &Machine) -> Result<DirectRead, Fault>;
 
     async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault>;
+
+    /// `None` if no pod has that name.
+    async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault>;
+
+    /// Sends the last lines of a container's log, and then each new one, until the log ends.
+    async fn read_log(&self, source: &LogSource, lines: Sender<String>) -> Result<(), Fault>;
 
     async fn change(&self, permit: &Permit, change: &ClusterChange) -> Result<Change, Fault>;
 
@@ -192,6 +200,8 @@ pub struct UnfinishedRoll {
     pub roll: RollId,
     /// The cluster copy of the journal should contain at least this many records.
     pub records: u64,
+    /// True if its last driver posted to a webhook.
+    pub has_webhook: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

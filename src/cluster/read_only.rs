@@ -4,14 +4,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{Sender, UnboundedSender};
 
 use super::{
     Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store, Versions,
 };
 use crate::{
     cluster::OptionalWrites,
-    fleet::{Activity, ClusterUpdate, DirectRead, Fault, FaultKind, Involved, Person, Version},
+    fleet::{
+        Activity, ClusterUpdate, DirectRead, Fault, FaultKind, Involved, LogSource, ObjectName,
+        Person, PodDescription, Version,
+    },
     permit::Permit,
     roll::{Change, ClusterChange},
 };
@@ -64,6 +67,14 @@ impl Cluster for ReadOnly {
 
     async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
         self.0.events(about).await
+    }
+
+    async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault> {
+        self.0.describe_pod(pod).await
+    }
+
+    async fn read_log(&self, source: &LogSource, lines: Sender<String>) -> Result<(), Fault> {
+        self.0.read_log(source, lines).await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

@@ -8,9 +8,11 @@ use jiff::tz::TimeZone;
 use ratatui::Frame;
 
 use super::{
+    other_clusters::{Read, Reader, Switching},
     plan::{self, app::PlanApp},
     roll::{
-        app::{App, SessionKind},
+        app::{App, Overlay, SessionKind},
+        clusters::ClusterList,
         panes, status_text,
     },
     shell::{
@@ -30,13 +32,36 @@ struct ClusterView<'a> {
     /// The screen of the plan that another process runs. It is shown in place of the fleet while
     /// its `overview` is true.
     plan_app: Option<PlanApp>,
+    reader: Option<Reader>,
 }
 
-/// Runs until the user quits or the terminal is lost, and returns the reason. The session is still
-/// running afterwards.
-pub async fn run(screen: &mut Screen, session: &mut Handle, kind: SessionKind) -> StopReason {
-    let app = App::new(session.snapshot(), session.clock.now(), TimeZone::system(), kind);
-    view::run(screen, &mut ClusterView { session, app, plan_app: None }).await
+pub enum Leaving {
+    Stop(StopReason),
+    /// The user asks for the cluster of this context.
+    Switch(String),
+}
+
+enum Update {
+    Snapshot(Option<Arc<Snapshot>>),
+    OtherCluster(Box<Read>),
+}
+
+/// Runs until the user quits or switches, or the terminal is lost. The session is still running afterwards.
+pub async fn run(
+    screen: &mut Screen,
+    session: &mut Handle,
+    kind: SessionKind,
+    switching: Option<Switching>,
+) -> Leaving {
+    let mut app = App::new(session.snapshot(), session.clock.now(), TimeZone::system(), kind);
+    let reader = switching.map(|Switching { clusters, current, warning }| {
+        app.clusters = Some(ClusterList::new(clusters.names(), clusters.aliases(), current));
+        warning.inspect(|why| app.errors.raise(app.now, why, None));
+        Reader::new(clusters)
+    });
+    let mut view = ClusterView { session, app, plan_app: None, reader };
+    let reason = view::run(screen, &mut view).await;
+    view.app.clusters.and_then(|list| list.chosen).map_or(Leaving::Stop(reason), Leaving::Switch)
 }
 
 impl ClusterView<'_> {
@@ -46,10 +71,16 @@ impl ClusterView<'_> {
 }
 
 impl View for ClusterView<'_> {
-    type Update = Option<Arc<Snapshot>>;
+    type Update = Update;
 
     fn refresh(&mut self) -> ControlFlow<()> {
         self.app.sync_with(self.session);
+        if let Some((reader, list)) = self.reader.as_mut().zip(self.app.clusters.as_mut()) {
+            if list.chosen.is_some() {
+                return ControlFlow::Break(());
+            }
+            reader.follow(list, self.app.overlay == Some(Overlay::Clusters));
+        }
         let is_new = self.plan_app.is_none();
         self.plan_app =
             PlanApp::watch(self.plan_app.take(), &self.app.snapshot, self.app.now, &self.app.zone);
@@ -77,7 +108,7 @@ impl View for ClusterView<'_> {
     }
 
     fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()> {
-        let Self { session, app, plan_app } = self;
+        let Self { session, app, plan_app, .. } = self;
         let action = event.as_key_event().and_then(|key| keys::action(key, app.keyset()));
         let Some(plan_app) = plan_app else {
             return app.take(event).carry_out(screen, &session.clock, |it| session.send(it));
@@ -97,12 +128,22 @@ impl View for ClusterView<'_> {
     }
 
     async fn next_update(&mut self) -> Self::Update {
-        self.session.changed().await
+        let Some(reader) = &mut self.reader else {
+            return Update::Snapshot(self.session.changed().await);
+        };
+        tokio::select! {
+        snapshot = self.session.changed() => Update::Snapshot(snapshot),
+        read = reader.next() => Update::OtherCluster(Box::new(read)),
+        }
     }
 
     async fn handle_update(&mut self, update: Self::Update) -> ControlFlow<()> {
-        let Some(snapshot) = update else { return ControlFlow::Break(()) };
-        self.app.show(snapshot);
+        match (update, self.reader.as_mut().zip(self.app.clusters.as_mut())) {
+            (Update::Snapshot(None), _) => return ControlFlow::Break(()),
+            (Update::Snapshot(Some(snapshot)), _) => self.app.show(snapshot),
+            (Update::OtherCluster(read), Some((reader, list))) => reader.show(*read, list),
+            (Update::OtherCluster(_), None) => {}
+        }
         ControlFlow::Continue(())
     }
 }

@@ -28,6 +28,8 @@ pub enum Refusal {
     OtherCluster(Box<ForeignRoll>),
     #[error(transparent)]
     Settings(#[from] SettingsError),
+    #[error("{0}")]
+    SettingsFile(String),
     #[error("that remedy is not available: {0}")]
     RemedyFlag(String),
     #[error("that cannot be done now: {0}")]

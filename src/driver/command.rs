@@ -1,6 +1,6 @@
 //! The commands that a person can send to a roll.
 
-use super::details::Subject;
+use super::{details::Subject, interest::Interest};
 use crate::{
     fleet::{GroupName, InstanceId, NodeName},
     roll::{ApprovalId, MoveDirection, NodeRequest, Remedy},
@@ -40,6 +40,8 @@ pub enum Command {
     Select(Vec<InstanceId>),
     /// Includes details about this subject in later snapshots. `None` stops that.
     Inspect(Option<Subject>),
+    /// Includes the answers to this in later snapshots.
+    Show(Interest),
     /// Applies a remedy. It must be one of the snapshot's `offers`.
     Remedy(Remedy),
     /// Computes a new forecast, which appears in a later snapshot.
@@ -55,6 +57,10 @@ pub enum Command {
         node: NodeName,
         on: bool,
     },
+    /// Schedules a pause after the machines in progress, or cancels it.
+    SchedulePause(bool),
+    /// Becomes the driver only to add this note to the latest roll.
+    NoteAsDriver(String),
     Abort,
 }
 
@@ -72,5 +78,7 @@ pub enum Purpose {
     StartOrResume,
     /// Starts a roll for the local user's `drain` or `replace`, or adds that to the unfinished roll.
     Request,
+    /// Adds a note to the latest roll, even if it has ended, and changes nothing else.
+    Note,
     Abort,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::{
-    fleet::{Activity, Fault, GroupName, InstanceId, PodRef},
+    fleet::{Activity, Fault, GroupName, InstanceId, PodDescription, PodRef},
     roll::{MachineRun, PodMove, Roll},
 };
 
@@ -24,6 +24,8 @@ pub type ActivityResult = Result<Vec<Activity>, Fault>;
 pub struct Logs {
     pub events: Option<ActivityResult>,
     pub activity: Option<ActivityResult>,
+    /// The inner `None` means that the pod is gone.
+    pub pod: Option<Result<Option<PodDescription>, Fault>>,
 }
 
 #[derive(Clone, Debug)]

@@ -40,7 +40,7 @@ impl RollProcess {
 
     pub(super) fn record(&mut self, event: Event) {
         self.record_pod_moves_before(&event);
-        self.notify(&event);
+        let notification = self.notification(&event);
         if matches!(event, Event::Held { .. }) {
             self.writer()
                 .into_iter()
@@ -51,6 +51,7 @@ impl RollProcess {
             tracing::debug!(?event);
             let _ = self.channels.records.send(log.append(event, self.setup.clock.now()));
         }
+        notification.into_iter().for_each(|it| self.post(it));
     }
 
     pub(super) fn drive(&mut self) {
@@ -170,6 +171,7 @@ impl RollProcess {
                 text,
                 seq: log.roll().seq,
                 is_over: log.roll().is_over(),
+                has_webhook: shared.has_webhook,
             });
         }
     }

@@ -62,6 +62,8 @@ pub(super) struct ClusterWriter {
     /// The number of a record that did not reach the cluster copy in time. The roll waits until
     /// that record is stored.
     pub overdue: u64,
+    /// What the Lease tells the next driver.
+    pub has_webhook: bool,
 }
 
 pub(super) struct Leaving {

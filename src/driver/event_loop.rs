@@ -52,6 +52,7 @@ impl RollProcess {
                 // snapshot is built.
                 tokio::task::yield_now().await;
                 let snapshot = self.snapshot();
+                self.notify_of_waits(&snapshot);
                 self.channels.snapshots.send_replace(Arc::new(snapshot));
                 next_publish = Instant::now() + PUBLISH_EVERY;
             }
@@ -140,7 +141,8 @@ impl RollProcess {
             }
             Input::CordonSet(what) => self.cordon_set(what),
             Input::CordonedForRequest(result) => self.cordoned_for_request(result),
-            Input::LogsRead(subject, logs) => self.handle_logs(&subject, logs),
+            Input::DetailsRead(subject, logs) => self.handle_logs(&subject, *logs),
+            Input::LogRead(tail) => self.log_read(tail),
             Input::BackgroundError(text) => self.post_notice(text, true),
         }
     }

@@ -27,6 +27,7 @@ impl RollProcess {
             (Command::Request { request, take_over }, _) => self.begin_request(*request, take_over),
             (Command::SetCordon { node, on }, _) => self.set_cordon(&node, on),
             (Command::Inspect(subject), _) => self.show_details(subject),
+            (Command::Show(interest), _) => self.set_interest(interest),
             (Command::Select(instances), _) if self.unfinished().is_none() => {
                 self.choice.toggle(instances)
             }
@@ -37,6 +38,10 @@ impl RollProcess {
                 self.set_keep_serving(on)
             }
             (Command::Drive { purpose, take_over }, _) => self.begin_claim(purpose, take_over),
+            (Command::NoteAsDriver(text), _) => {
+                self.own_note = Some(text);
+                self.begin_claim(Purpose::Note, None)
+            }
             (Command::Session(SessionCommand::AskForControl), _) => {
                 self.begin_claim(Purpose::Resume, Some(TakeOver::Ask))
             }
@@ -46,7 +51,7 @@ impl RollProcess {
             }
             (command, Some(driver)) => self.handle_driver_command(command, driver),
             (Command::Session(SessionCommand::SetMode(mode)), None)
-                if self.unfinished().is_none() =>
+                if self.unfinished().is_none() || self.live_driver().is_none() =>
             {
                 self.setup.driver_settings.mode = mode
             }
@@ -139,6 +144,11 @@ impl RollProcess {
             Command::Remedy(_) => {
                 self.show_notice("The situation changed, so that remedy was not applied.")
             }
+            Command::SchedulePause(true) => {
+                self.withdraw();
+                self.record(Event::PauseScheduled { by });
+            }
+            Command::SchedulePause(false) => self.record(Event::PauseCancelled { by }),
             Command::Abort => {
                 self.withdraw();
                 self.record(Event::AbortRequested { by });
@@ -158,9 +168,11 @@ impl RollProcess {
             | Command::Request { .. }
             | Command::SetCordon { .. }
             | Command::Inspect(_)
+            | Command::Show(_)
             | Command::SetKeepServing(_)
             | Command::Select(_)
             | Command::Drive { .. }
+            | Command::NoteAsDriver(_)
             | Command::Session(
                 SessionCommand::Stop(_)
                 | SessionCommand::AskForControl

@@ -2,6 +2,7 @@
 //! decision and sends the writes. It takes commands and publishes snapshots.
 
 mod add_request;
+mod answer_interest;
 mod become_driver;
 mod cannot_drive;
 mod command;
@@ -11,14 +12,18 @@ mod driving_state;
 mod event_loop;
 mod following;
 mod forecast;
+mod gate_variables;
 mod handle_commands;
+mod interest;
 mod journal_view;
 mod node_writes;
 mod notifications;
 mod observe;
 mod open_request;
+mod overview;
 mod own_request;
 mod pod_moves;
+mod posts;
 mod publish;
 mod read_details;
 mod reads;
@@ -34,7 +39,9 @@ mod watch_filter;
 pub use cannot_drive::Refusal;
 pub use command::{Command, Purpose};
 pub use details::{ActivityResult, Details, Subject};
+pub use interest::{Interest, LogTail, WorkloadsOf};
 pub use node_writes::NodeWriter;
+pub use overview::{ClusterSummary, RollStatus};
 pub use replay::Replay;
 pub use roll_handle::Handle;
 pub use setup::Setup;

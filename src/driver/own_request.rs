@@ -66,7 +66,7 @@ impl RollProcess {
     }
 
     /// The term of the lease, if another process is renewing it.
-    fn live_driver(&self) -> Option<i32> {
+    pub(super) fn live_driver(&self) -> Option<i32> {
         let lease = self.stored.lease.as_ref().filter(|lease| {
             lease.holder.is_some() && Some(lease.term) != self.stored.released_term
         })?;
@@ -82,7 +82,15 @@ impl RollProcess {
             Some(RequestState::Refused(why)) => {
                 return self.end_request(Some(Refusal::Request(why)));
             }
-            Some(_) => return self.end_request(None),
+            Some(_) => {
+                // A process that became the driver for its request has recorded the reason itself.
+                if let Some(reason) =
+                    self.setup.reason.clone().filter(|_| matches!(step, RequestStep::Sent { .. }))
+                {
+                    self.handle_command(SessionCommand::Note(format!("reason: {reason}")).into());
+                }
+                return self.end_request(None);
+            }
             None if self.stopping.is_some() => return self.end_request(None),
             None => {}
         }

@@ -60,6 +60,8 @@ impl RollProcess {
             self.screen.group_statuses =
                 Some(Arc::new(group_statuses(fleet, &self.world.cluster, &criteria)));
         }
+        let preview = if self.unfinished().is_some() { None } else { self.preview() };
+        let answers = self.answers(preview.iter().flatten().next());
         let unfinished = self.unfinished();
         let shown = self.journal.log.as_ref().filter(|_| self.journal.has_seen_roll);
         let holder =
@@ -103,7 +105,11 @@ impl RollProcess {
                 .map(|(source, problem)| (*source, problem.clone()))
                 .collect(),
             roll: shown.map(|log| log.roll().clone()),
-            preview: if unfinished.is_some() { None } else { self.preview() },
+            preview,
+            answers,
+            usage: self.world.cluster.usage().clone(),
+            settings_mistake: self.setup.settings_mistake.clone(),
+            has_open_request: self.own_request.is_some(),
             driver_settings: unfinished
                 .map_or(&self.setup.driver_settings, |roll| &roll.driver_settings)
                 .clone(),
@@ -126,6 +132,7 @@ impl RollProcess {
             lease_state,
             plan_step: self.plan_step().cloned(),
             watchers: self.following.watchers.present(now),
+            driver_with_webhook: self.driver_with_webhook(),
             control_request: self.writer().and_then(|writer| writer.control_request.clone()),
             refusal: self.refusal.clone(),
             notice: self.screen.notice.clone(),

@@ -6,15 +6,14 @@ use super::{
     details::{DetailRequest, Details, Logs, Subject},
     state::{Input, RollProcess},
 };
-use crate::{
-    fleet::{Activity, Involved},
-    roll::moves_of_pods,
-};
+use crate::fleet::{Activity, Involved};
 
 /// How often the logs are read again. It is long because these reads share the cloud's rate limits
 /// with the roll.
 const REFRESH: SignedDuration = SignedDuration::from_secs(15);
 
+/// The page of a pod reads nothing from the cloud.
+const REFRESH_POD: SignedDuration = SignedDuration::from_secs(3);
 const ENTRIES_KEPT: usize = 20;
 
 fn newest(mut entries: Vec<Activity>) -> Vec<Activity> {
@@ -36,28 +35,19 @@ impl RollProcess {
             .as_mut()
             .filter(|detail_request| detail_request.subject == *subject)
         {
-            (detail_request.logs, detail_request.due) =
-                (Some(logs.into()), Some(self.setup.clock.now() + REFRESH));
+            (detail_request.logs, detail_request.due) = (
+                Some(logs.into()),
+                Some(
+                    self.setup.clock.now()
+                        + if subject.pod.is_some() { REFRESH_POD } else { REFRESH },
+                ),
+            );
         }
     }
 
     pub(super) fn details(&self) -> Option<Details> {
-        let (DetailRequest { subject, logs, .. }, cluster) =
-            (self.screen.detail_request.as_ref()?, &self.world.cluster);
-        let machine_run = self
-            .journal
-            .log
-            .as_ref()
-            .filter(|_| self.journal.has_seen_roll)
-            .and_then(|log| subject.machine_run(log.roll()));
-        let pod_moves = machine_run.map(|machine_run| self.pod_moves_of(machine_run));
-        let node = subject.instance.as_ref().and_then(|id| cluster.node_of(id));
-        let pods = moves_of_pods(
-            node,
-            machine_run.zip(pod_moves.as_ref()),
-            cluster,
-            self.setup.clock.now(),
-        );
+        let DetailRequest { subject, logs, .. } = self.screen.detail_request.as_ref()?;
+        let pods = subject.instance.as_ref().map(|id| self.pods_of(id)).unwrap_or_default();
         Some(Details { subject: subject.clone(), pods, logs: logs.clone() })
     }
 
@@ -98,7 +88,7 @@ impl RollProcess {
         let cluster = self.setup.cluster.clone().filter(|_| !involved.is_empty());
         self.tasks.work.spawn(async move {
             let events = async {
-                let cluster = cluster?;
+                let cluster = cluster.as_ref()?;
                 let lists = futures::future::try_join_all(
                     involved.iter().map(|about| cluster.events(about)),
                 );
@@ -108,8 +98,11 @@ impl RollProcess {
                 let (backend, group) = group?;
                 Some(backends.get(backend).ok()?.activity(&group).await.map(newest))
             };
-            let (events, activity) = tokio::join!(events, activity);
-            let _ = inputs.send(Input::LogsRead(subject, Logs { events, activity }));
+            let pod =
+                async { Some(cluster.as_ref()?.describe_pod(&subject.pod.as_ref()?.name).await) };
+            let (events, activity, pod) = tokio::join!(events, activity, pod);
+            let _ =
+                inputs.send(Input::DetailsRead(subject, Box::new(Logs { events, activity, pod })));
         });
     }
 }

@@ -84,6 +84,7 @@ impl Replay {
             groups: Arc::new(roll.groups.iter().map(|run| self.group(roll, run)).collect()),
             roll: Some(roll.clone()),
             driver_settings: roll.driver_settings.clone(),
+            own_mode: roll.driver_settings.mode,
             approvals: approvals(roll, &nothing),
             log: self.played.recent_lines().clone(),
             lease_state: if is_driven {

@@ -29,6 +29,12 @@ pub struct Setup {
     pub hooks: Arc<Hooks>,
     /// The remedies that flags ask for. They are applied when this process becomes the driver.
     pub remedy_flags: Vec<RemedyFlag>,
+    /// The text of `--reason`.
+    pub reason: Option<String>,
+    /// The command with which a partner watches this cluster. `None` with `--cloudonly`.
+    pub join_command: Option<String>,
+    /// A mistake in the settings that allows everything but a roll.
+    pub settings_mistake: Option<String>,
     pub host: String,
     /// How often the cloud is read while a roll waits on it.
     pub poll_interval: SignedDuration,

@@ -4,10 +4,12 @@ use std::{collections::VecDeque, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Details, Refusal};
+use super::{Details, Refusal, interest::Answers};
 use crate::{
     cluster::Holder,
-    fleet::{BackendId, ClusterLocation, Fault, GroupStatus, Person, Source, SourceError},
+    fleet::{
+        BackendId, ClusterLocation, Fault, GroupStatus, Person, Source, SourceError, UsageByNode,
+    },
     roll::{
         Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Options, Record,
         RequestId, Roll, Selection, SelectionError, Wait,
@@ -55,12 +57,20 @@ pub struct Snapshot {
     /// was watched.
     pub plan_step: Option<Arc<StepReport>>,
     pub watchers: Vec<Person>,
+    /// The last driver, if they posted to a webhook and this process has none.
+    pub driver_with_webhook: Option<Person>,
     pub control_request: Option<ControlRequest>,
     /// Why the last attempt to drive failed.
     pub refusal: Option<Refusal>,
     pub notice: Option<Notice>,
     pub choice: Choice,
     pub details: Option<Details>,
+    pub answers: Answers,
+    pub usage: UsageByNode,
+    /// A mistake in the settings that allows everything but a roll.
+    pub settings_mistake: Option<String>,
+    /// True while this user's `drain` or `replace` has not been recorded.
+    pub has_open_request: bool,
     /// True if no journal of this cluster was found.
     pub is_first_run: bool,
     pub read_only: bool,
@@ -119,6 +129,32 @@ impl Snapshot {
         let (backends, others): (Vec<&Source>, Vec<_>) =
             failing.partition(|source| matches!(source, Source::Groups(_)));
         !others.is_empty() || (!backends.is_empty() && backends.len() >= self.backends.len())
+    }
+
+    /// The warning for someone who is about to become the driver.
+    pub fn webhook_warning(&self) -> Option<String> {
+        let driver = self.driver_with_webhook.as_ref()?;
+        Some(format!(
+            "{driver} posted this roll to a webhook, and you have none, so that channel hears nothing more. Set ROLLCAGE_WEBHOOK to go on posting."
+        ))
+    }
+
+    /// The mode of the roll's driver. With no driver, it is the mode in which this process would go on.
+    pub fn mode(&self) -> Mode {
+        if self.lease_state == LeaseState::Vacant {
+            self.own_mode
+        } else {
+            self.driver_settings.mode
+        }
+    }
+
+    /// True if this process is the driver, or may be about to become it.
+    pub fn is_driving(&self) -> bool {
+        self.has_open_request
+            || matches!(
+                self.lease_state,
+                LeaseState::Claiming | LeaseState::Ours | LeaseState::Leaving
+            )
     }
 
     pub fn unfinished(&self) -> Option<&Roll> {

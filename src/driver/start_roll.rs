@@ -27,6 +27,11 @@ impl RollProcess {
         if self.setup.read_only {
             return self.show_notice("This session is read-only.");
         }
+        let rolls = matches!(purpose, Purpose::Start(_) | Purpose::Resume | Purpose::StartOrResume);
+        if let Some(mistake) = self.setup.settings_mistake.clone().filter(|_| rolls) {
+            self.refusal = Some(Refusal::SettingsFile(mistake));
+            return;
+        }
         // Check before taking over that this process could resume the roll. Otherwise the current
         // driver would be stopped for nothing.
         if let Some(Err(refusal)) = self
@@ -66,6 +71,10 @@ impl RollProcess {
         self.channels.request_sender = None;
         self.reads.not_before.clear();
         self.use_journal(chosen);
+        let has_webhook = match purpose {
+            Purpose::Note => self.had_webhook(),
+            _ => self.setup.hooks.webhook.is_some(),
+        };
         let shared = lease_task.map(|lease_task| {
             let (lease, renewing) = HeldLease::start(lease_task);
             self.tasks.work.spawn(renewing);
@@ -74,6 +83,7 @@ impl RollProcess {
                 lease,
                 given: 0,
                 overdue: 0,
+                has_webhook,
             }
         });
         let (unsent, in_flight) = (BTreeMap::new(), BTreeMap::new());
@@ -88,7 +98,11 @@ impl RollProcess {
             leaving: None,
         }));
         self.stored.config_maps_changed = true;
-        match self.start_or_resume(purpose, person) {
+        let result = match purpose {
+            Purpose::Note => self.record_own_note(person),
+            _ => self.start_or_resume(purpose, person.clone()).map(|()| self.record_reason(person)),
+        };
+        match result {
             Ok(()) => {
                 self.has_driven = true;
                 self.note_dropped_changes();
@@ -98,6 +112,26 @@ impl RollProcess {
                 self.leave(None);
             }
         }
+    }
+
+    fn record_reason(&mut self, by: Person) {
+        if let Some(text) = self.setup.reason.clone() {
+            let is_abort = self.unfinished().is_some_and(|roll| roll.aborting);
+            let text = if is_abort { format!("for the abort: {text}") } else { text };
+            self.record(Event::ReasonGiven { by, text });
+        }
+    }
+
+    fn record_own_note(&mut self, by: Person) -> Result<(), Refusal> {
+        let text = self
+            .own_note
+            .take()
+            .filter(|_| self.journal.log.is_some())
+            .ok_or(Refusal::NothingToDo)?;
+        self.journal.has_seen_roll = true;
+        self.record(Event::Noted { by, text });
+        self.leave(None);
+        Ok(())
     }
 
     fn may_resume(&self, roll: &Roll, purpose: Purpose) -> Result<(), Refusal> {
@@ -167,7 +201,7 @@ impl RollProcess {
         let mut preview = self.preview().ok_or(Refusal::SelectionChanged)??;
         match purpose {
             Purpose::Start(shown) if shown != preview.id => return Err(Refusal::SelectionChanged),
-            Purpose::Resume | Purpose::Abort | Purpose::Request => {
+            Purpose::Resume | Purpose::Abort | Purpose::Request | Purpose::Note => {
                 return Err(Refusal::NothingToDo);
             }
             _ if preview.selection.groups.is_empty() => return Err(Refusal::NothingToDo),
@@ -230,7 +264,10 @@ impl RollProcess {
         let overridden = (scope.goal == Goal::Drain).then(|| driver_settings.options.clone());
         self.adopt(Some(Log::default()));
         self.choice = Default::default();
-        let selection = selection.with_baseline(&self.world.cluster);
+        let mut selection = selection.with_baseline(&self.world.cluster);
+        if let Some(fleet) = &self.world.fleet {
+            selection = selection.with_differences(fleet);
+        }
         self.record(Event::Started {
             roll,
             cluster,

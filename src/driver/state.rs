@@ -13,8 +13,10 @@ use super::{
     become_driver::Claimed,
     details::{DetailRequest, Logs},
     driving_state::DrivingState,
+    interest::{InterestState, LogTail},
     journal_view::Following,
     open_request::OwnRequest,
+    posts::Posts,
     reads::{ReadResult, Reads},
     snapshot::RequestForecast,
 };
@@ -47,7 +49,8 @@ pub(super) enum Input {
     /// Says what the local user has done, such as "cordoned node-1".
     CordonSet(String),
     CordonedForRequest(Result<Vec<NodeUid>, Fault>),
-    LogsRead(Subject, Logs),
+    DetailsRead(Subject, Box<Logs>),
+    LogRead(Arc<LogTail>),
     /// A task that the roll does not depend on has failed, such as a call to the webhook.
     BackgroundError(String),
 }
@@ -72,6 +75,9 @@ pub(super) struct RollProcess {
     /// What a person has selected for the next roll.
     pub choice: Choice,
     pub own_request: Option<OwnRequest>,
+    /// The note to record once this process is the driver.
+    pub own_note: Option<String>,
+    pub posts: Posts,
     /// When the rules must run next, at the latest.
     pub wake: Option<Timestamp>,
     pub has_driven: bool,
@@ -110,6 +116,7 @@ pub(super) struct ScreenData {
     pub group_statuses: Option<Arc<Vec<GroupStatus>>>,
     pub notice: Option<Notice>,
     pub detail_request: Option<DetailRequest>,
+    pub interest: InterestState,
     pub forecast: Option<Arc<Forecast>>,
     pub request_forecast: Option<RequestForecast>,
     pub is_forecasting: bool,
@@ -169,6 +176,8 @@ impl RollProcess {
             },
             choice: Choice::default(),
             own_request: None,
+            own_note: None,
+            posts: Posts::default(),
             wake: None,
             has_driven: false,
             refusal: None,

@@ -1,5 +1,6 @@
 //! Which backend reported a group, and which kind of group it is. Both are only names.
 
+use schemars::JsonSchema;
 use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Serialize};
@@ -43,8 +44,9 @@ impl fmt::Display for BackendId {
 }
 
 /// The `kind` that `status -o json` prints and that a scenario names, such as `auto-scaling`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct GroupKind(Cow<'static, str>);
 
 impl GroupKind {

@@ -9,7 +9,7 @@ use std::{
 use super::{
     Autoscaler, BootRecord, Boots, Controller, Criticality, DaemonSet, Doubt, Fleet, Instance,
     InstanceId, Job, Matcher, NamespaceQuota, Node, NodeChoice, NodeMatch, NodeName, ObjectName,
-    Pdb, Pod, PodUid, Source, Workload, ids::NodeUid,
+    Pdb, Pod, PodUid, Source, Workload, ids::NodeUid, usage::UsageByNode,
 };
 
 /// A VolumeAttachment.
@@ -103,6 +103,7 @@ pub struct ClusterView {
     pods: HashMap<PodUid, Arc<Pod>>,
     pods_by_workload: Index<Workload>,
     pods_by_node: Index<NodeName>,
+    usage: UsageByNode,
     /// Pods that are not Ready, and critical pods with a container that is not ready. Validation
     /// reads no other pods. The key starts with the namespace, because lookups for a PDB or a
     /// workload need only one namespace.
@@ -144,6 +145,7 @@ impl ClusterView {
             ClusterUpdate::Pods(Delta::Reset(pods)) => {
                 self.pods.clear();
                 self.pods_by_node.clear();
+                self.usage = UsageByNode::default();
                 self.pods_by_workload.clear();
                 self.unhealthy.clear();
                 self.unhealthy_by_node.clear();
@@ -300,6 +302,7 @@ impl ClusterView {
     /// the large indexes.
     fn reindex(&mut self, uid: &PodUid, former: Option<&Arc<Pod>>, present: Option<&Arc<Pod>>) {
         let both = [former, present];
+        self.usage.update(former.map(Arc::as_ref), present.map(Arc::as_ref));
         refile(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
         refile(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
 
@@ -342,6 +345,14 @@ impl ClusterView {
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
         self.among(self.pods_by_node.get(node))
+    }
+
+    pub fn usage(&self) -> &UsageByNode {
+        &self.usage
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.pods.len()
     }
 
     pub fn unhealthy_critical_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
@@ -509,6 +520,7 @@ mod tests {
                 (|| all.iter().copied(), || all.iter().copied().filter(|pod| !pod.ready));
             assert!(view.pods_on(node).eq(pods().filter(is_here)));
             assert!(view.pods_of(&web).eq(pods().filter(is_webs)));
+            assert_eq!(view.usage().of(node).pods as usize, pods().filter(is_here).count());
             assert!(view.unready_pods_of(&web).eq(unready().filter(is_webs)));
             assert_eq!(view.unhealthy_pods().count(), unready().count());
             let critical = unready()

@@ -1,5 +1,6 @@
 //! Groups and their machines, as the cloud reports them.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
@@ -260,7 +261,7 @@ pub struct Spec {
 }
 
 /// Another controller that rolls a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Manager {
     Eks,
     ClusterApi,

@@ -1,5 +1,6 @@
 //! One machine, as its backend reports it.
 
+use schemars::JsonSchema;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -125,7 +126,7 @@ pub enum Rollback {
     OnlyByOwner,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Lifecycle {
     Pending,
     InService,

@@ -1,5 +1,6 @@
 //! Label groups: Nodes that a selector in the settings chooses, and that the user's command updates.
 
+use schemars::JsonSchema;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
@@ -43,7 +44,7 @@ pub struct CommandTerms {
 }
 
 /// What the command does to a Node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Expect {
     /// The Node reports a new boot ID.

@@ -1,12 +1,13 @@
 //! A label selector, written as for `kubectl --selector`.
 
+use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, Requirement};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct LabelSelector {
     text: String,

@@ -15,6 +15,7 @@ use super::{
     node::{Node, NodeMarker},
     node_owner::NodeOwner,
     other_nodes::OtherNodes,
+    usage::Size,
 };
 use crate::fleet::other_nodes;
 
@@ -81,6 +82,10 @@ pub struct InstanceStatus {
     pub disruption: Option<String>,
     #[serde(flatten)]
     pub health: Health,
+    #[serde(skip)]
+    pub allocatable: Size,
+    #[serde(skip)]
+    pub created: Option<jiff::Timestamp>,
 }
 
 impl InstanceStatus {
@@ -105,6 +110,8 @@ impl InstanceStatus {
             kubelet_version: node.map(|node| node.version.clone()),
             node_image: node.and_then(|node| node.image.clone()),
             powered_off: instance.powered_off,
+            allocatable: node.map(|node| Size::of(&node.allocatable)).unwrap_or_default(),
+            created: instance.created.or_else(|| node?.created),
             health: node.map(Health::of).unwrap_or_default(),
         }
     }

@@ -29,11 +29,14 @@ mod node_owner;
 mod node_pool;
 mod operation;
 mod other_nodes;
+mod pod_description;
 mod pool;
 mod quota;
 mod scheduling;
+mod search;
 mod source;
 mod text;
+mod usage;
 mod version;
 mod workload;
 mod world;
@@ -76,14 +79,17 @@ pub use node_pool::{
 };
 pub use operation::{Operation, OperationEnd, Poll, PollStyle};
 pub use other_nodes::other_nodes;
+pub use pod_description::{Container, ContainerEnd, ContainerState, LogSource, PodDescription};
 pub use pool::{Pool, PoolRules, PoolState, PoolUpgrade};
 pub use quota::{Quota, Quotas};
 pub use scheduling::{
     CORDON_TAINT, HOSTNAME, HostPort, NodeChoice, PodTerm, Requirement, SchedulingNeeds, Selector,
     Spread, Toleration,
 };
+pub use search::{Match, Matches, contains_text};
 pub use source::{Source, SourceError};
-pub use text::{count, list, printable, shorten, span};
+pub use text::{age, count, list, printable, shorten, span};
+pub use usage::{Size, UsageByNode};
 pub use version::Version;
 pub use workload::{
     Autoscaler, Controller, Criticality, DaemonSet, Job, NamespaceQuota, POD_TEMPLATE_HASH, Pdb,

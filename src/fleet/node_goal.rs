@@ -1,11 +1,12 @@
 //! The goal of a label group, and whether a Node has reached it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{node::Node, version::Version};
 
 /// Every part that is set must hold. A value that ends in `*` is a prefix.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NodeGoal {
     pub kubelet_version: Option<String>,

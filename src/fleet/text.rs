@@ -54,6 +54,16 @@ pub fn span(duration: SignedDuration) -> String {
     }
 }
 
+/// Formats an age with one unit, such as `5m` or `12d`.
+pub fn age(duration: SignedDuration) -> String {
+    match duration.as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", duration.as_mins()),
+        7200..172_800 => format!("{}h", duration.as_hours()),
+        _ => format!("{}d", duration.as_hours() / 24),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

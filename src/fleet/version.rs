@@ -1,12 +1,16 @@
 //! Kubernetes versions.
 
+use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
 /// An exact version such as `1.31.2`, or a minor version such as `1.31` that matches any patch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(extend("type" = ["string", "number"]))]
 pub struct Version {
     pub major: u32,
     pub minor: u32,

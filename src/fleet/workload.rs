@@ -1,5 +1,6 @@
 //! Pods, their controllers, and the PDBs that protect them.
 
+use schemars::JsonSchema;
 use std::{fmt, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
@@ -164,7 +165,7 @@ impl Phase {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Criticality {
     #[default]

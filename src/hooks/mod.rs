@@ -15,7 +15,7 @@ pub use environment::HookEnvironment;
 pub use output::IfOrphaned;
 pub use program::find_program;
 pub use prometheus::Query;
-pub use webhook_client::Webhook;
+pub use webhook_client::{Post, PostKind, PostedRoll, Webhook};
 
 use crate::fleet::HookResult;
 
@@ -23,6 +23,8 @@ use crate::fleet::HookResult;
 pub struct Hooks {
     pub hooks: Vec<Hook>,
     pub webhook: Option<Webhook>,
+    /// Every gate gets these.
+    pub variables: HookEnvironment,
 }
 
 #[derive(Clone, Debug)]

@@ -127,7 +127,8 @@ pub fn check_against_lease(
     latest: Option<&Log>,
     lease: Option<&Lease>,
 ) -> Result<(), JournalError> {
-    let Some(UnfinishedRoll { roll, records }) = lease.and_then(|lease| lease.unfinished.as_ref())
+    let Some(UnfinishedRoll { roll, records, .. }) =
+        lease.and_then(|lease| lease.unfinished.as_ref())
     else {
         return Ok(());
     };

@@ -1,6 +1,7 @@
 //! The changes that a step proposes: how they are shown, and how they count against its change
 //! budget.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::{
 const LONGEST_VALUE: usize = 200;
 
 /// How many resources a step may add, change and delete. `None` means that there is no limit.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChangeBudget {
     #[serde(default, deserialize_with = "filled")]

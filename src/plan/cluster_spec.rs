@@ -12,7 +12,7 @@ use crate::{
 
 macro_rules! cluster_spec {
     ($($(#[$doc:meta])* $key:ident: $type:ty),* $(,)?) => {
-        #[derive(Clone, Debug, Default, Deserialize)]
+        #[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
         pub struct ClusterSpec {
             $($(#[$doc])* pub $key: Option<$type>,)*

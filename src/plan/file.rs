@@ -1,5 +1,6 @@
 //! The plan file: its clusters, and its steps in the order that they run.
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use std::{
     collections::BTreeMap,
     fmt::Debug,
@@ -39,13 +40,18 @@ pub struct PlanFile {
     pub clusters: Vec<ClusterSpec>,
 }
 
-#[derive(Deserialize)]
+/// A maintenance plan of rollcage: steps that run in order, on one or more clusters.
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(title = "Plan")]
 struct Document {
+    #[schemars(with = "String")]
     name: Spanned<String>,
     windows: Option<Vec<Window>>,
     defaults: Option<ClusterSpec>,
+    #[schemars(with = "Option<BTreeMap<String, Option<ClusterSpec>>>")]
     clusters: Option<BTreeMap<String, Spanned<Option<ClusterSpec>>>>,
+    #[schemars(with = "Vec<StepSpec>")]
     steps: Vec<Spanned<StepSpec>>,
 }
 
@@ -104,6 +110,10 @@ impl PlanFile {
         let whole = std::path::absolute(path)
             .map_err(|error| FileError { origin: origin.clone(), why: error.to_string() })?;
         Self::of(&origin, yaml::read(path)?, whole.with_file_name(""))
+    }
+
+    pub fn schema(generator: SchemaGenerator) -> Schema {
+        generator.into_root_schema_for::<Document>()
     }
 
     pub fn parse(origin: &str, text: &str) -> Result<Self, FileError> {

@@ -1,5 +1,6 @@
 //! The keys of a plan file that describe a scale set's model and what its machines boot.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -7,7 +8,7 @@ use std::str::FromStr;
 
 use crate::fleet::Role;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Model {
     pub(super) location: String,
@@ -36,7 +37,7 @@ pub struct Model {
     pub(super) boot_diagnostics: Option<Diagnostics>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Image {
     pub(super) publisher: Option<String>,
@@ -48,14 +49,14 @@ pub(super) struct Image {
     pub(super) shared_gallery_image_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(super) enum Orchestration {
     #[default]
     Uniform,
     Flexible,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub(super) struct OsDisk {
     #[serde(rename = "sizeGB")]
@@ -64,7 +65,7 @@ pub(super) struct OsDisk {
     pub(super) ephemeral: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Extension {
     pub(super) name: String,
@@ -77,7 +78,7 @@ pub(super) struct Extension {
     pub(super) protected_settings: Option<Value>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Diagnostics {
     #[serde(rename = "type")]
@@ -85,14 +86,14 @@ pub(super) struct Diagnostics {
     pub(super) uri: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 pub(super) enum DiagnosticsKind {
     Disabled,
     Managed,
     UserManaged,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BootConfig {
     pub role: RoleWord,
@@ -107,9 +108,10 @@ pub struct BootConfig {
 }
 
 /// A role, spelled as it is on the command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct RoleWord(pub Role);
+#[schemars(extend("examples" = ["bastion", "control-plane", "apiserver", "node"]))]
+pub struct RoleWord(#[schemars(with = "String")] pub Role);
 
 impl TryFrom<String> for RoleWord {
     type Error = <Role as FromStr>::Err;

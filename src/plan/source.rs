@@ -1,5 +1,6 @@
 //! Reading a step's source files from local directories or from a git repository.
 
+use schemars::JsonSchema;
 use std::{
     fmt, fs,
     path::{Component, Path, PathBuf},
@@ -22,14 +23,17 @@ const LARGEST_MIB: u64 = 64;
 const MOST_FILES: usize = 10_000;
 const GIT_DEADLINE: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Debug)]
+/// A directory, a list of paths, or a git repository.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged)]
 pub enum Source {
     /// Files or directories.
+    #[schemars(extend("type" = ["array", "string"]))]
     Paths(Vec<PathBuf>),
     Git(Git),
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Git {
     #[serde(alias = "url")]

@@ -1,9 +1,10 @@
 //! The step types, a step's ID, and a step's settings in the plan file.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use std::{borrow::Cow, fmt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{
     ClusterSpec, Source,
@@ -169,6 +170,29 @@ impl fmt::Display for StepType {
     }
 }
 
+impl JsonSchema for StepType {
+    fn schema_name() -> Cow<'static, str> {
+        "StepType".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"oneOf": SPELLINGS.map(|(word, kind)| json!({"const": word, "description": kind.purpose()}))})
+    }
+}
+
+/// Limits a step in the schema to the keys of its type.
+fn keys_by_type(schema: &mut Schema) {
+    if let Some(keys) = schema.get_mut("properties") {
+        keys["manifests"] = keys["source"].clone();
+    }
+    let rules = SPELLINGS.map(|(word, kind)| {
+let alias = kind.keys().contains(&"source").then_some(&"manifests");
+let keys: Vec<_> = ["type", "name"].iter().chain(kind.keys()).chain(alias).collect();
+json!({"if": {"properties": {"type": {"const": word}}}, "then": {"propertyNames": {"enum": keys}}})
+});
+    schema.insert("allOf".to_owned(), json!(rules));
+}
+
 /// Identifies a step. It is unique within a plan.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StepId {
@@ -199,8 +223,9 @@ pub struct Step {
     pub spec: StepSpec,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(transform = keys_by_type)]
 pub struct StepSpec {
     #[serde(rename = "type")]
     pub kind: StepType,
@@ -223,6 +248,7 @@ pub struct StepSpec {
     pub groups: Option<Vec<GroupName>>,
     #[serde(default, deserialize_with = "filled")]
     pub roles: Option<Vec<RoleWord>>,
+    #[schemars(extend("type" = ["string", "number", "null"]))]
     pub version: Option<String>,
     pub max_surge: Option<Amount>,
     pub max_unavailable: Option<Amount>,
@@ -236,6 +262,7 @@ pub struct StepSpec {
     pub parameters: Option<Value>,
     pub boot: Option<Vec<BootConfig>>,
     /// The version to assume for machines that have no boot record.
+    #[schemars(extend("type" = ["string", "number", "null"]))]
     pub booted_version: Option<String>,
     pub state: Option<DesiredState>,
     pub model: Option<Box<Model>>,
@@ -249,7 +276,7 @@ pub struct StepSpec {
     pub inputs: Option<Vec<PathBuf>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DesiredState {
     Present,

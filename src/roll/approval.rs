@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    DrainList, Grants, GroupRun, Losses, MachineRun, Mode, Options, Roll, Slot, Stage, extra_pod,
+    DrainList, Grants, GroupRun, Losses, MachineRun, Mode, Options, Roll, Slot, Stage,
+    evidence::{self, Evidence},
+    extra_pod,
     jobs::{self, JobRisk},
     left_pods::{LeavingRules, is_pinned},
     zones::last_node_warning,
@@ -50,6 +52,10 @@ pub struct Approval {
     pub effects: Vec<String>,
     pub warnings: Vec<String>,
     pub losses: Losses,
+    /// The pods that the drain evicts, in the order of their names.
+    pub evicts: Vec<ObjectName>,
+    /// Not part of `id`, because the rules check these facts again just before they act.
+    pub evidence: Vec<Evidence>,
 }
 
 impl Approval {
@@ -231,6 +237,7 @@ fn approval(
 
     let mut losses = Losses::new();
     let mut drain_facts = None;
+    let mut evicts = Vec::new();
     let (mut effects, mut warnings) = (Vec::new(), Vec::new());
     let covered = machine_run
         .progress
@@ -248,6 +255,8 @@ fn approval(
                 let facts = DrainFacts::of(roll, id, node, cluster);
                 (warnings, losses) = (facts.warnings(stage == Stage::Drain), facts.losses());
                 drain_facts = Some(facts.digest());
+evicts.extend(facts.pods.must_be_gone.iter().map(|pod| pod.name.clone()));
+evicts.sort();
                 facts.effect()
             }
             (Stage::Drain, None) => {
@@ -346,5 +355,10 @@ fn approval(
         effects,
         warnings,
         losses,
+        evicts,
+        evidence: match stage {
+            Stage::Replace => evidence::before_replacing(roll, machine_run, cluster),
+            _ => Vec::new(),
+        },
     })
 }

@@ -61,6 +61,22 @@ pub enum Event {
         by: Person,
         text: String,
     },
+    /// Why the work is done, as given with `--reason`.
+    ReasonGiven {
+        by: Person,
+        text: String,
+    },
+    /// The machines in progress are finished, their groups are cleaned up, and the roll then pauses.
+    PauseScheduled {
+        by: Person,
+    },
+    PauseCancelled {
+        by: Person,
+    },
+    /// The scheduled pause begins.
+    PauseReached {
+        by: Person,
+    },
     ControlKept {
         asked_by: Person,
     },

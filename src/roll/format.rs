@@ -11,6 +11,7 @@ impl Event {
     /// Returns the oldest format in which this event may be written. `roll` is the state before it.
     pub fn format(&self, roll: &Roll) -> u64 {
         match () {
+            () if self.is_reason_or_scheduled_pause() => 7,
             () if self.is_about_node_groups(roll) => 6,
             () if self.is_about_node_pools(roll) => 5,
             () if self.is_about_nodes(roll) => 4,
@@ -28,6 +29,16 @@ impl Event {
             }
             _ => roll.groups.iter().any(|run| run.selection.group.backend.is_some()),
         }
+    }
+
+    fn is_reason_or_scheduled_pause(&self) -> bool {
+        matches!(
+            self,
+            Self::ReasonGiven { .. }
+                | Self::PauseScheduled { .. }
+                | Self::PauseCancelled { .. }
+                | Self::PauseReached { .. }
+        )
     }
 
     /// Format 6 is for updates by EKS and for hand-overs, and for their settings.

@@ -1,5 +1,6 @@
 //! A hand-over: one node group's machines are replaced by machines of a sibling group.
 
+use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::fleet::{Capabilities, Drift, Group, GroupName, Instance, Method, SurgeBy};
 
 /// The two groups, as the user names them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Handover {
     pub from: GroupName,

@@ -1,6 +1,7 @@
 //! The logic of a roll. This module does no I/O: events are applied to a [`Roll`], and [`next`]
 //! decides from that state what to do next.
 
+mod affected;
 mod approval;
 mod choice;
 mod drain_group;
@@ -10,11 +11,13 @@ mod effect;
 mod ending;
 mod estimates;
 mod event;
+mod evidence;
 mod extra_pod;
 mod forecast;
 mod format;
 mod handover;
 mod hold;
+mod idle_time;
 mod jobs;
 mod kubectl_flags;
 mod left_pods;
@@ -49,6 +52,7 @@ mod validation;
 mod window;
 mod zones;
 
+pub use affected::{AffectedWorkload, affected_workloads};
 pub use approval::{Approval, ApprovalId, approvals};
 pub use choice::{Choice, MoveDirection};
 pub use drain_list::{DrainList, LeftBecause, LeftPod};
@@ -64,6 +68,7 @@ pub use forecast::{
 };
 pub use handover::{GroupSizes, Handover};
 pub use hold::{Cause, Hold, Reason};
+pub use idle_time::IdleTime;
 pub use kubectl_flags::KubectlFlags;
 pub use machine_filter::MachineFilter;
 pub use offer::Offer;

@@ -177,7 +177,8 @@ impl Event {
                 return None;
             }
             Self::Parked { group }
-                if roll.group(group).is_some_and(|run| run.began_for_request) =>
+                if roll.pause_scheduled_by.is_some()
+                    || roll.group(group).is_some_and(|run| run.began_for_request) =>
             {
                 format!("the other machines of {group} wait for their turn")
             }
@@ -197,6 +198,14 @@ impl Event {
             Self::Paused { by } => format!("{by} paused the roll"),
             Self::Resumed { by } => format!("{by} resumed the roll"),
             Self::Noted { by, text } => format!("note from {by}: {text}"),
+            Self::ReasonGiven { by, text } => format!("reason from {by}: {text}"),
+            Self::PauseScheduled { by } => {
+                format!("{by} asked to finish the machines in progress, and then pause")
+            }
+            Self::PauseCancelled { by } => format!("{by} cancelled the scheduled pause"),
+            Self::PauseReached { by } => {
+                format!("the roll is paused between machines, as {by} asked")
+            }
             Self::ControlKept { asked_by } => {
                 format!("{} kept control; {asked_by} had asked for it", roll.driver_settings.driver)
             }
@@ -416,6 +425,9 @@ impl Event {
                 "the hand-over leaves {}",
                 sizes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
             ),
+            Self::Ended { ending: Ending::Complete } if roll.is_rolled_back() => {
+                "the roll has ended, and the change is rolled back".to_owned()
+            }
             Self::Ended { ending: Ending::Complete } => "the roll is complete".to_owned(),
             Self::Ended { ending: Ending::Partial } => "the roll ended with work left".to_owned(),
             Self::Ended { ending: Ending::Aborted } => {

@@ -1,6 +1,7 @@
 //! The options of a roll. Only the options that the user set are stored, so that a resumed roll
 //! keeps them unless the user sets them again.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use jiff::{SignedDuration, Timestamp};
@@ -10,15 +11,16 @@ use super::{Handover, Windows, kubectl_flags::KubectlFlags, window::Opening};
 use crate::fleet::{GroupName, Instance, InstanceId, LabelSelector, Pod, Role};
 
 /// A number of machines, or a percentage of a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar", into = "String")]
 pub enum Amount {
     Count(u32),
     Percent(u32),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a whole number such as 2, or a percentage such as 25%")]
+#[schemars(inline)]
 enum Scalar {
     Number(i64),
     Text(String),
@@ -114,7 +116,7 @@ pub struct Allowance {
     pub unavailable: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SurgeMethod {
     /// Raise the group's target size.
@@ -124,7 +126,7 @@ pub enum SurgeMethod {
     Detach,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
     #[default]
@@ -134,7 +136,7 @@ pub enum Strategy {
 }
 
 /// Decides which machine is replaced first when no other rule decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DeletePolicy {
     #[serde(alias = "oldest")]
     Oldest,
@@ -158,7 +160,7 @@ impl DeletePolicy {
 }
 
 /// When one of the user's own gates runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum HookPoint {
     BeforeDrain,

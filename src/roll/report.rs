@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{
     Ending, Event, GroupRun, MachineResult, MachineRun, Record, Roll, SkippedMachine, Stage,
     TimelineEvent,
+    idle_time::{IdlePeriods, IdleTime},
 };
 use crate::fleet::{ClusterName, GroupName, InstanceId, NodeName, Person, RollId};
 
@@ -23,6 +24,13 @@ pub struct Report {
     pub started: Timestamp,
     /// When the roll ended. For an unfinished roll, the time of its last record.
     pub until: Timestamp,
+    /// `None` while the roll is unfinished.
+    pub ended: Option<Timestamp>,
+    #[serde(flatten)]
+    pub idle: IdleTime,
+    /// What was given with `--reason`.
+    pub reasons: Vec<String>,
+    pub changes: Vec<SpecChange>,
     pub done: usize,
     pub total: usize,
     pub drivers: Vec<Person>,
@@ -39,6 +47,21 @@ pub struct Report {
     pub in_place: Vec<String>,
     pub resume: Option<String>,
     pub undo: Option<String>,
+}
+
+/// The machines of one group that were selected for the same reason.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpecChange {
+    pub group: GroupName,
+    /// What the machines ran, and how that differed from the group's spec.
+    pub before: String,
+    /// What the group was being updated to when the roll ended.
+    pub after: String,
+    /// The spec that a rollback gave up.
+    pub rolled_back_from: Option<String>,
+    pub done: usize,
+    pub total: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -60,7 +83,10 @@ pub struct StageTime {
     pub stage: Stage,
     pub from: Timestamp,
     pub to: Option<Timestamp>,
+    /// The whole time, including `idle`.
     pub seconds: i64,
+    #[serde(flatten)]
+    pub idle: IdleTime,
 }
 
 #[derive(Debug, Serialize)]
@@ -85,8 +111,12 @@ impl Report {
             .map(|(_, at)| at)
             .or(records.last().map(|last| last.at))
             .unwrap_or(roll.started);
-        let (mut drivers, mut relaxed) = (Vec::new(), Vec::new());
+        let (mut drivers, mut relaxed, mut reasons) = (Vec::new(), Vec::new(), Vec::new());
+        let idle = IdlePeriods::of(records);
         for record in records {
+            if let Event::ReasonGiven { text, .. } = &record.event {
+                add_once(&mut reasons, [text.clone()]);
+            }
             if let Event::DrainOverridden { flags, .. } = &record.event {
                 add_once(&mut relaxed, flags.iter().cloned());
             }
@@ -117,7 +147,7 @@ impl Report {
         });
         let (progress, flags) =
             (roll.progress(), if roll.driver_settings.cloud_only { " --cloudonly" } else { "" });
-        let is_complete = matches!(roll.ended, Some((Ending::Complete, _)));
+
         let drained =
             machine_runs.iter().filter(|(_, each)| each.result == Some(MachineResult::Drained));
         let drained =
@@ -128,21 +158,30 @@ impl Report {
             outcome: outcome(roll),
             started: roll.started,
             until,
+            ended: roll.ended.map(|(_, at)| at),
+            idle: idle.between(roll.started, until),
+            reasons,
+            changes: spec_changes(roll, records),
             done: progress.done,
             total: progress.total,
             drivers,
             machines: machine_runs
                 .iter()
-                .map(|(run, machine_run)| Machine::of(run, machine_run, until))
+                .map(|(run, machine_run)| Machine::of(run, machine_run, until, &idle))
                 .collect(),
             left: roll.skipped.iter().cloned().chain(unreached).collect(),
             not_included: roll.not_included.clone(),
             relaxed,
             events: roll.timeline_events.clone(),
             workloads: dips(machine_runs.iter().map(|(_, machine_run)| *machine_run)),
-            in_place: [roll.changes(usize::MAX), roll.leftovers.clone(), drained.collect()]
-                .concat(),
-            resume: (!is_complete).then(|| format!("{}{flags} --yes", roll.scope)),
+            in_place: [
+                roll.changes(usize::MAX),
+                roll.leftovers.clone(),
+                drained.collect(),
+                roll.pins().collect(),
+            ]
+            .concat(),
+            resume: roll.resume_command().map(|command| format!("{command}{flags} --yes")),
             undo: (!roll.is_over()).then(|| format!("rollcage abort{flags} --yes")),
         }
     }
@@ -156,8 +195,52 @@ fn add_once<T: PartialEq>(all: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
     }
 }
 
+fn spec_changes(roll: &Roll, records: &[Record]) -> Vec<SpecChange> {
+    let mut selected = BTreeMap::new();
+    for record in records {
+        let parts = match &record.event {
+            Event::Started { selection, .. } => &selection.groups[..],
+            Event::Requested { groups, .. } => groups,
+            Event::Added { group, selected: one } => {
+                selected.insert((group, &one.instance), &one.reason);
+                continue;
+            }
+            Event::SelectionReviewed { group, added, .. } => {
+                selected.extend(added.iter().map(|one| ((group, &one.instance), &one.reason)));
+                continue;
+            }
+            _ => continue,
+        };
+        for part in parts.iter().filter(|part| !part.is_drain()) {
+            selected.extend(
+                part.machines.iter().map(|one| ((&part.group.name, &one.instance), &one.reason)),
+            );
+        }
+    }
+    let mut changes = BTreeMap::new();
+    for ((group, instance), reason) in selected {
+        let Some(run) = roll.group(group) else { continue };
+        let change = changes.entry((group, reason)).or_insert_with(|| SpecChange {
+            group: group.clone(),
+            before: reason.to_string(),
+            after: match &run.selection.upgrade {
+                _ if roll.scope.goal.removes() => "removed".to_owned(),
+                Some(upgrade) => upgrade.to_string(),
+                None => run.selection.spec.label.clone(),
+            },
+            rolled_back_from: run.spec.rolled_back.as_ref().map(|it| it.from.clone()),
+            done: 0,
+            total: 0,
+        });
+        change.total += 1;
+        change.done += usize::from(run.machine_runs_of(instance).any(MachineRun::is_done));
+    }
+    changes.into_values().collect()
+}
+
 fn outcome(roll: &Roll) -> &'static str {
     match roll.ended {
+        Some((Ending::Complete, _)) if roll.is_rolled_back() => "rolled back",
         Some((Ending::Complete, _)) => "complete",
         Some((Ending::Partial, _)) => "ended with work left",
         Some((Ending::Aborted, _)) => "aborted",
@@ -190,12 +273,13 @@ impl MachineRun {
 }
 
 impl Machine {
-    fn of(run: &GroupRun, machine_run: &MachineRun, until: Timestamp) -> Self {
+    fn of(run: &GroupRun, machine_run: &MachineRun, until: Timestamp, idle: &IdlePeriods) -> Self {
         let stages = machine_run.progress.spans.iter().map(|span| StageTime {
             stage: span.stage,
             from: span.from,
             to: span.to,
             seconds: span.to.unwrap_or(until).duration_since(span.from).as_secs(),
+            idle: idle.between(span.from, span.to.unwrap_or(until)),
         });
         Self {
             group: run.name().clone(),

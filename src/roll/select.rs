@@ -158,6 +158,7 @@ impl Selection {
             )
         });
         scope.filter.limit.inspect(|limit| selection.cut_to(*limit as usize));
+        selection.not_included.extend(selector.unmarked());
         if scope.goal == Goal::Update && scope.groups.is_empty() && selector.named.is_empty() {
             let others = others
                 .iter()
@@ -316,6 +317,25 @@ fn named_machines(inputs: SelectionInputs) -> Result<BTreeMap<InstanceId, usize>
 impl Selector<'_> {
     fn sibling_of(&self, group: &Group) -> Option<&Group> {
         self.handover.filter(|(from, _)| from.id == group.id).map(|(_, to)| to)
+    }
+
+    /// Says how many outdated machines the marks leave out. That is also the only record that a roll had marks,
+    /// which its resume command depends on.
+    fn unmarked(&self) -> Option<String> {
+        let SelectionInputs { fleet, cluster, scope, choice, .. } = self.inputs;
+        let groups =
+            fleet.groups.iter().filter(|group| !choice.marked.is_empty() && scope.includes(group));
+        let machines = groups.flat_map(|group| group.all_living().map(move |each| (group, each)));
+        let unmarked = machines
+            .filter(|(group, each)| {
+                !self.named.contains_key(&each.id)
+                    && Status::of(group, each, cluster, &scope.criteria).0.is_stale()
+            })
+            .count();
+        (!choice.marked.is_empty()).then(|| match unmarked {
+            0 => "The marks leave out no outdated machine.".to_owned(),
+            _ => format!("The marks leave out {}.", count(unmarked, "outdated machine")),
+        })
     }
 
     fn lets_eks_update(&self) -> bool {

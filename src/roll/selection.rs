@@ -11,8 +11,10 @@ use super::{
 use crate::fleet::{
     CloudGroupId, ClusterView, CommandTerms, Delegation, Fleet, Group, GroupName, GroupRef,
     Instance, InstanceId, Lifecycle, Method, NodeGroupUpdate, NodeName, PoolUpgrade, Protection,
-    Role, Spec, SurgeBy, Workload, count,
+    Role, Spec, SurgeBy, Workload, count, list,
 };
+
+const DIFFERENCES_RECORDED: usize = 6;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Selection {
@@ -101,6 +103,21 @@ impl Selection {
     /// preview, which is rebuilt often, can skip the work.
     pub fn with_baseline(self, cluster: &ClusterView) -> Self {
         Self { already_unready: already_unready(cluster), ..self }
+    }
+
+    /// Adds to each machine's reason how it differs from its group's spec, for the report. The journal has
+    /// no field for that, and a new field would keep older versions from reading every roll.
+    pub fn with_differences(mut self, fleet: &Fleet) -> Self {
+        let differences: BTreeMap<_, _> =
+            fleet.instances().map(|(_, each)| (&each.id, &each.differences)).collect();
+        for selected in self.groups.iter_mut().flat_map(|part| &mut part.machines) {
+            let all = differences.get(&selected.instance).copied().into_iter().flatten();
+            let new = list(all.filter(|it| !selected.reason.contains(*it)), DIFFERENCES_RECORDED);
+            if !new.is_empty() {
+                selected.reason = format!("{} ({new})", selected.reason).into();
+            }
+        }
+        self
     }
 
     /// Removes a whole group from the selection, and lists its machines as skipped.

@@ -1,5 +1,6 @@
 //! Maintenance windows. Each is a range of local times on certain weekdays, in one time zone.
 
+use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
 use jiff::{
@@ -14,7 +15,7 @@ const DAYS: [&str; 7] =
 
 /// A window such as `Mon-Fri 21:00-05:00 Europe/Berlin`. The days are the days on which it starts,
 /// so `Mon 21:00-05:00` starts on Monday and ends on Tuesday.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Window {
     text: String,

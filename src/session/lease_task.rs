@@ -39,6 +39,7 @@ pub enum LeaseCommand {
         text: String,
         seq: u64,
         is_over: bool,
+        has_webhook: bool,
     },
     /// A ConfigMap of the cluster copy was deleted, and must be written again.
     Restore,
@@ -72,6 +73,7 @@ pub struct LeaseTask {
     upload: Upload,
     seq: u64,
     is_over: bool,
+    has_webhook: bool,
     /// The unfinished roll to record in the Lease at its next write.
     unfinished: Option<UnfinishedRoll>,
     must_compare: bool,
@@ -107,6 +109,7 @@ impl LeaseTask {
             upload: Upload::default(),
             seq: 0,
             is_over: false,
+            has_webhook: false,
             must_compare: false,
             listed: Versions::new(),
             lease_status,
@@ -210,9 +213,9 @@ impl LeaseTask {
     /// Applies a command. Returns true if the command is to release the lease.
     fn accept(&mut self, order: LeaseCommand) -> bool {
         match order {
-            LeaseCommand::Copy { roll, text, seq, is_over } => {
+            LeaseCommand::Copy { roll, text, seq, is_over, has_webhook } => {
                 self.upload.extend(roll, &text);
-                (self.seq, self.is_over) = (seq, is_over);
+                (self.seq, self.is_over, self.has_webhook) = (seq, is_over, has_webhook);
             }
             LeaseCommand::Restore => self.must_compare = true,
             LeaseCommand::Release => return true,
@@ -248,7 +251,11 @@ impl LeaseTask {
     async fn note_copied(&mut self) -> Result<(), Fault> {
         let roll = self.upload.roll().clone();
         let is_named = self.lease.unfinished.as_ref().is_some_and(|named| named.roll == roll);
-        self.unfinished = (!self.is_over).then_some(UnfinishedRoll { roll, records: self.seq });
+        self.unfinished = (!self.is_over).then_some(UnfinishedRoll {
+            roll,
+            records: self.seq,
+            has_webhook: self.has_webhook,
+        });
         if !is_named && !self.is_over {
             self.renew().await?;
         }

@@ -29,7 +29,9 @@ pub use inbox::InboxEntry;
 pub use inbox::{NewRequests, Watchers};
 pub use lease_age::LeaseTimer;
 pub use lease_task::{LeaseCommand, LeaseTask};
-pub use partner_requests::{Answer, ControlRequest, DriverState, Request, TIME_TO_REFUSE, answer};
+pub use partner_requests::{
+    Answer, ControlRequest, DriverState, LONGEST_NOTE, Request, TIME_TO_REFUSE, answer,
+};
 pub use remote_note::send_note;
 pub use remote_pause::{PauseResult, set_paused, shared_roll};
 pub use request_sender::RequestSender;

@@ -10,7 +10,7 @@ use crate::{
 
 /// How long a driver at a cockpit has to refuse a request for control.
 pub const TIME_TO_REFUSE: SignedDuration = SignedDuration::from_secs(10);
-const LONGEST_NOTE: usize = 500;
+pub const LONGEST_NOTE: usize = 500;
 
 /// A partner's request for control. It is granted unless the driver refuses it in time.
 #[derive(Clone, Debug, PartialEq)]

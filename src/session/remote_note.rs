@@ -5,7 +5,9 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::{
-    error::SessionError, partner_requests::Request, remote_pause::shared_roll,
+    error::SessionError,
+    partner_requests::{LONGEST_NOTE, Request},
+    remote_pause::shared_roll,
     request_sender::RequestSender,
 };
 use crate::{clock::Clock, cluster::Cluster};
@@ -22,6 +24,7 @@ pub async fn send_note(
     let lease =
         cluster.lease().await?.filter(|lease| lease.holder.is_some() && lease.unfinished.is_some());
     let Some(lease) = lease else { return Ok(None) };
+    let text: String = text.chars().take(LONGEST_NOTE).collect();
     let recorded = async || {
         let roll = shared_roll(&*cluster).await?;
         Ok::<_, SessionError>(

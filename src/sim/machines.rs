@@ -272,6 +272,7 @@ impl State {
             cordoned_by: former.cordoned_by,
             created: former.created.or(Some(self.now)),
             boot: self.now.to_string(),
+            allocatable: [("cpu".to_owned(), 4000), ("memory".to_owned(), 16_000 << 30)].into(),
             image: group.spec.is_pool().then(|| aks::node_image(version)),
             uid: id.node_uid().map_or(format!("node-{id}"), String::from).into(),
             provider_id: (group.provider_id)(

@@ -7,6 +7,7 @@ mod groups;
 mod machines;
 mod operations;
 mod plan;
+mod pod_details;
 mod pods;
 mod ports;
 mod scenario;

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{Sender, UnboundedSender};
 
 use super::{
     machines::as_reported,
+    pod_details::LOG_EVERY,
     scenario::{GroupSpec, Kind},
     simulation::{Backend, Core, Port},
     state::{SimGroup, State, Topic},
@@ -18,8 +19,8 @@ use crate::{
     },
     fleet::{
         Activity, BackendId, BalancerHealth, ClusterUpdate, DaemonSet, Delta, DirectRead, Fault,
-        FaultKind, Group, GroupRef, Involved, Operation, Person, Poll, Quota, Quotas,
-        SchedulingNeeds, Toleration, Version,
+        FaultKind, Group, GroupRef, Involved, LogSource, ObjectName, Operation, Person,
+        PodDescription, Poll, Quota, Quotas, SchedulingNeeds, Toleration, Version,
     },
     groups::GroupBackend,
     permit::Permit,
@@ -137,6 +138,21 @@ impl Cluster for Port {
 
     async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
         Ok(self.core.state().event_log.about(&Topic::Object(about.clone())))
+    }
+
+    async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault> {
+        Ok(self.core.state().describe_pod(pod))
+    }
+
+    async fn read_log(&self, source: &LogSource, lines: Sender<String>) -> Result<(), Fault> {
+        let uid = || self.core.state().describe_pod(&source.pod).map(|it| it.uid);
+        let first = uid();
+        while uid() == first {
+            let line = self.core.state().log_line(source)?;
+            let _ = lines.send(line).await;
+            self.core.clock.sleep(LOG_EVERY).await;
+        }
+        Ok(())
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

@@ -1,5 +1,7 @@
 //! The scenario file, which describes a simulated fleet and its workloads.
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::{SignedDuration, fmt::serde::duration::friendly::compact};
@@ -7,12 +9,14 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 
 use crate::{
+    duration::Duration,
     fleet::{Criticality, GroupKind, Lifecycle, Manager, Role},
     groups::aws_asg,
     roll::Handover,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A simulated fleet and its workloads, for `rollcage demo --scenario FILE`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Scenario {
     /// Describes the scenario. It is shown by `demo --list` and when the demo opens.
@@ -23,10 +27,13 @@ pub struct Scenario {
     pub zones: u8,
     /// The time from a machine's launch until its Node is Ready.
     #[serde(serialize_with = "compact::required")]
+    #[schemars(with = "Duration")]
     pub boot: SignedDuration,
     #[serde(serialize_with = "compact::required")]
+    #[schemars(with = "Duration")]
     pub pod_start: SignedDuration,
     #[serde(serialize_with = "compact::required")]
+    #[schemars(with = "Duration")]
     pub pod_stop: SignedDuration,
     /// If true, `boot`, `pod_start` and `pod_stop` are exact. Otherwise each varies at random by up
     /// to 20%.
@@ -48,11 +55,13 @@ pub struct Scenario {
 }
 
 /// A period in which the cloud login has expired, so that calls to the cloud fail.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LoginLapse {
     /// How long after the first write to the cloud the login expires.
+    #[schemars(with = "Duration")]
     pub after: SignedDuration,
+    #[schemars(with = "Duration")]
     pub lasts: SignedDuration,
 }
 
@@ -88,11 +97,12 @@ impl Default for Scenario {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct GroupSpec {
     pub name: String,
     #[serde(deserialize_with = "role_in_any_spelling")]
+    #[schemars(with = "String", extend("examples" = ["Bastion", "ControlPlane", "APIServer", "Node"]))]
     pub role: Role,
     /// `uniform` or `flexible` makes the group an Azure scale set. `uniform` with `managedBy: Aks`
     /// makes it an AKS pool.
@@ -120,6 +130,7 @@ pub struct GroupSpec {
     pub states: Vec<Lifecycle>,
     /// Puts the group behind a target group with this deregistration delay.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
+    #[schemars(with = "Option<Duration>")]
     pub balancer: Option<SignedDuration>,
     /// The largest number of machines that the cloud's quota allows in this group.
     #[serde(skip_serializing_if = "is_default")]
@@ -160,7 +171,7 @@ impl Default for GroupSpec {
 }
 
 /// What happens to a machine that the group launches now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Image {
     #[default]
@@ -174,7 +185,7 @@ pub enum Image {
     Outdated,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct WorkloadSpec {
     /// The workload's name, as `namespace/name`.
@@ -192,9 +203,11 @@ pub struct WorkloadSpec {
     pub local_data: bool,
     /// Gives each pod a volume that takes this long to detach.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
+    #[schemars(with = "Option<Duration>")]
     pub volume: Option<SignedDuration>,
     /// When the workload's first pod is evicted, another replica becomes unready for this long.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
+    #[schemars(with = "Option<Duration>")]
     pub stall: Option<SignedDuration>,
     /// If true, an evicted pod returns to the same Node, even if that Node is cordoned.
     #[serde(skip_serializing_if = "is_default")]
@@ -208,6 +221,11 @@ pub struct WorkloadSpec {
     /// The groups that the pods can run on. If empty, they can run on any worker.
     #[serde(skip_serializing_if = "is_default")]
     pub groups: Vec<String>,
+    /// What each pod requests, such as `{cpu: 250m, memory: 512Mi}`. Every Node has 4 cores and 16Gi. The
+    /// forecast counts these, and the simulated scheduler does not.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "BTreeMap<String, Value>")]
+    pub requests: BTreeMap<String, Quantity>,
     /// How many of the pods never become Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub unready: u32,
@@ -216,10 +234,11 @@ pub struct WorkloadSpec {
     pub recreate: bool,
     /// If set, its pods take this long to start, and not `podStart`.
     #[serde(skip_serializing_if = "is_default", serialize_with = "compact::optional")]
+    #[schemars(with = "Option<Duration>")]
     pub start: Option<SignedDuration>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Kind {
     #[default]
     Deployment,
@@ -229,7 +248,7 @@ pub enum Kind {
     Pod,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Maintenance {
     /// The plan file's text.

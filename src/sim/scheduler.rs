@@ -6,9 +6,12 @@ use super::{
     scenario::WorkloadSpec,
     state::{GROUP, SimEvent, SimPod, State, Topic},
 };
-use crate::fleet::{
-    Attachment, ClusterUpdate, Delta, Involved, Node, NodeChoice, NodeMarker, NodeName, ObjectName,
-    PodUid, Requirement, SchedulingNeeds, Toleration, Volume, VolumeClaim,
+use crate::{
+    cluster::resources,
+    fleet::{
+        Attachment, ClusterUpdate, Delta, Involved, Node, NodeChoice, NodeMarker, NodeName,
+        ObjectName, PodUid, Requirement, SchedulingNeeds, Toleration, Volume, VolumeClaim,
+    },
 };
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -46,6 +49,7 @@ impl State {
                 .flat_map(|_| ["control-plane", "api-server"].map(of_role))
                 .collect(),
             nodes: zone.into_iter().chain(groups.map(|groups| among(GROUP, groups))).collect(),
+            requests: resources(Some(&spec.requests)),
             ..SchedulingNeeds::default()
         }
     }

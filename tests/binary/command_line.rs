@@ -54,7 +54,11 @@ async fn a_kops_command_line_runs_unchanged() {
 
 #[tokio::test]
 async fn settings_read_the_same_however_they_were_saved() {
-    let clean = include_str!("../../config/settings.yaml");
+    // The demo is none of the example's `clusters`.
+    let clean = concat!(
+        include_str!("../../config/settings.yaml"),
+        "groups:\n  nodes-a:\n    maxSurge: 2\n    maxUnavailable: 1\n  nodes-b: {maxSurge: 0, drainTimeout: 2h}\n"
+    );
     let expected = with_file("--config", clean, "").await.expect(
         0,
         &["nodes-a: 3 machines to template v42, surge 2, unavailable 1", "surge 0, unavailable 1"],

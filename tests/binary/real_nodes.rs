@@ -16,8 +16,9 @@ use crate::lab::{
     real::{
         RealLab, name_of,
         requests::{PER_SECOND, Requests},
-        workloads::web_server,
+        workloads::{container, web_server},
     },
+    workloads::App,
 };
 
 /// With default settings, a roll takes longer than the lab's other waits allow.
@@ -261,4 +262,44 @@ async fn an_eks_node_group_hands_three_kubelets_over_and_loses_no_request() {
         .collect();
     assert_eq!(groups, ["green"; 3]);
     Lab::assert_rolled(&lab).await;
+}
+
+#[tokio::test]
+#[ignore = "needs real nodes"]
+async fn a_pods_page_shows_its_restarts_and_follows_its_log() {
+    let lab = RealLab::start(1).await;
+    let script = r#"if [ -e /data/ran ]; then printf 'second \033]0;title\007\033[31mrun\n'; i=0; while sleep 0.2; do i=$((i+1)); echo "line $i."; done; else touch /data/ran; echo out of patience; exit 7; fi"#;
+    let mut ledger = container(script);
+    ledger["env"] = json!([{"name": "DATABASE", "value": "hunter2"}]);
+    ledger["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    let spec =
+        json!({"spec": {"containers": [ledger], "volumes": [{"name": "data", "emptyDir": {}}]}});
+    App::new("ledger", 1).template(spec).create(&lab.kube).await;
+    eventually("it has restarted", async || {
+        let pods = lab.kube.pods_of("ledger").await;
+        pods.iter()
+            .any(|pod| is_ready(pod) && pod["status"]["containerStatuses"][0]["restartCount"] == 1)
+    })
+    .await;
+
+    let mut cockpit = lab.rollcage("watcher", "").in_terminal();
+    cockpit.answer("HEALTH", "\t/ledger\r").await;
+    cockpit.answer("pod default/ledger-", "\r").await;
+    cockpit.answer("L log", "\r").await;
+    cockpit.see("1 restart").await;
+    cockpit.answer("Error, exit code 7", "L").await;
+    cockpit.see("may not read logs").await;
+    lab.kube.apply(include_str!("../../config/rbac-logs.yaml")).await;
+    cockpit.see("following").await;
+    cockpit.answer("line 150.", "g").await;
+    cockpit.answer("second run", "P").await;
+    cockpit.answer("out of patience", "Y").await;
+    cockpit.see("apiVersion: v1").await;
+    while !cockpit.screen().contains("name: DATABASE") {
+        cockpit.press("j");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    cockpit.press("jj");
+    cockpit.see("[hidden]").await;
+    assert!(!cockpit.bytes().contains("hunter2") && !cockpit.bytes().contains("]0;title"));
 }

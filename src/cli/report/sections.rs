@@ -1,11 +1,11 @@
 //! The sections and tables of a roll's report, shared by the Markdown and HTML formats.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
     fleet::{list, printable, span},
-    roll::{Report, Stage, TimelineEventKind},
+    roll::{IdleTime, Report, Stage, TimelineEventKind},
 };
 
 #[derive(Serialize)]
@@ -73,6 +73,12 @@ pub fn of(report: &Report) -> Vec<Section> {
         .filter_map(|(aim, command)| Some(vec![own(aim), outside(command.as_ref()?)]));
     let sections = [
         summary(report),
+        section(
+            "Reason",
+            &["Given with --reason"],
+            report.reasons.iter().map(|each| vec![outside(each)]),
+        ),
+        changes(report),
         section("How to resume", &["Purpose", "Command"], commands),
         or_none(machines(report)),
         or_none(section("Machines not replaced", &["Group", "Instance", "Why"], left)),
@@ -108,14 +114,47 @@ pub fn of(report: &Report) -> Vec<Section> {
 }
 
 fn summary(report: &Report) -> Section {
+    let took = report.until.duration_since(report.started).as_secs();
+    let idle = report.idle.parts().into_iter().filter(|(seconds, _)| *seconds > 0);
+    let idle = idle
+        .map(|(seconds, words)| format!("{} {words}", span(SignedDuration::from_secs(seconds))));
+    let apart = Some(list(idle, usize::MAX)).filter(|it| !it.is_empty());
+    let apart = apart.map(|it| format!(", of which {it}")).unwrap_or_default();
     let row = vec![
         own(report.outcome),
         own(format!("{} of {}", report.done, report.total)),
         time(report.started),
-        own(span(report.until.duration_since(report.started))),
+        report.ended.map_or(own("not yet"), time),
+        own(format!("{}{apart}", span(SignedDuration::from_secs(took)))),
         outside(list(&report.drivers, usize::MAX)),
     ];
-    section("Summary", &["Outcome", "Done", "Started", "Took", "Driven by"], [row])
+    section("Summary", &["Outcome", "Done", "Started", "Ended", "Took", "Driven by"], [row])
+}
+
+/// Such as `8s, and 35s paused`. `suffix` follows the first time.
+fn working_time(seconds: i64, idle: IdleTime, suffix: &str) -> String {
+    let text = |seconds| span(SignedDuration::from_secs(seconds));
+    let parts = idle.parts().into_iter().filter(|(seconds, _)| *seconds > 0);
+    let working = text(seconds - parts.clone().map(|(seconds, _)| seconds).sum::<i64>());
+    let apart: String =
+        parts.map(|(seconds, words)| format!(", and {} {words}", text(seconds))).collect();
+    format!("{working}{suffix}{apart}")
+}
+
+fn changes(report: &Report) -> Section {
+    let rows = report.changes.iter().map(|change| {
+        let after = match &change.rolled_back_from {
+            Some(from) => format!("{}, rolled back from {from}", change.after),
+            None => change.after.clone(),
+        };
+        vec![
+            outside(&change.group),
+            outside(&change.before),
+            outside(after),
+            own(format!("{} of {}", change.done, change.total)),
+        ]
+    });
+    section("What changed", &["Group", "Before, and how it differed", "Target", "Done"], rows)
 }
 
 fn machines(report: &Report) -> Section {
@@ -135,8 +174,11 @@ fn machines(report: &Report) -> Section {
         row.extend(stages.iter().map(|stage| {
             let time = machine.stages.iter().find(|time| time.stage == *stage);
             own(time.map_or(String::new(), |time| {
-                span(jiff::SignedDuration::from_secs(time.seconds))
-                    + if time.to.is_none() { " so far" } else { "" }
+                working_time(
+                    time.seconds,
+                    time.idle,
+                    if time.to.is_none() { " so far" } else { "" },
+                )
             }))
         }));
         row

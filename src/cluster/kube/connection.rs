@@ -110,6 +110,23 @@ impl Connection {
     where
         F: Future<Output = kube::Result<T>>,
     {
+        let result = self.call_keeping_login(direction, what, request).await;
+        if result.as_ref().is_err_and(|fault| fault.kind == FaultKind::LoginExpired) {
+            self.client.lock().await.take();
+        }
+        result
+    }
+
+    /// For a request that the API server passes on, whose 401 may be about the API server's own login.
+    pub async fn call_keeping_login<T, F>(
+        &self,
+        direction: Direction,
+        what: &str,
+        request: impl FnOnce(Client) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
         let what =
             format!("{what} at {}", self.server.authority().map_or("", |each| each.as_str()));
         let client = self.client().await?;
@@ -129,9 +146,6 @@ impl Connection {
                 format!("{what}: no answer in {}s", REQUEST_DEADLINE.as_secs()),
             ),
         };
-        if fault.kind == FaultKind::LoginExpired {
-            self.client.lock().await.take();
-        }
         Err(fault)
     }
 }

@@ -4,6 +4,7 @@
 //! and an incomplete entry that is not used, and it takes an empty value for a value that is set.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -56,9 +57,7 @@ pub fn load(
     server: Option<&http::Uri>,
 ) -> Result<(Config, String), LoadError> {
     let documents = read_all(file)?;
-    let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-    let current = documents.iter().find_map(|each| text(&each.content["current-context"]));
-    let name = context.map(str::to_owned).or(current);
+    let name = context.map(str::to_owned).or(current_context(&documents));
     let Some((name, chosen)) =
         name.as_ref().and_then(|name| Some((name, find(&documents, "context", name)?)))
     else {
@@ -77,6 +76,33 @@ pub fn load(
     let part = |kind| find(&documents, kind, chosen.fields.get(kind)?.as_str()?);
     let cluster = part("cluster").ok_or_else(|| chosen.invalid("names no cluster that exists"))?;
     Ok((configure(&cluster, part("user").as_ref(), server)?, name.clone()))
+}
+
+/// The contexts of a kubeconfig.
+#[derive(Debug, Default)]
+pub struct Contexts {
+    /// In the order of the alphabet.
+    pub names: Vec<String>,
+    pub current: Option<String>,
+}
+
+impl Contexts {
+    pub fn read(file: Option<&Path>) -> Result<Self, String> {
+        let documents = read_all(file).map_err(
+            |(LoadError::Missing(why) | LoadError::Misnamed(why) | LoadError::Invalid(why))| why,
+        )?;
+        let all = documents.iter().flat_map(|each| entries(each, "context"));
+        let names: BTreeSet<_> = all.filter_map(|each| text(&each["name"])).collect();
+        Ok(Self { names: names.into_iter().collect(), current: current_context(&documents) })
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+fn current_context(documents: &[Document]) -> Option<String> {
+    documents.iter().find_map(|each| text(&each.content["current-context"]))
 }
 
 fn read_all(file: Option<&Path>) -> Result<Vec<Document>, LoadError> {

@@ -10,6 +10,9 @@ mod faults;
 mod kubeconfig;
 mod objects;
 mod orphans;
+mod pod_description;
+mod pod_log;
+mod pod_yaml;
 mod proxy;
 mod scheduling;
 mod shared;
@@ -34,9 +37,13 @@ use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
+pub use kubeconfig::Contexts;
 pub use scheduling::resources;
 use tokio::{
-    sync::{Mutex, mpsc::UnboundedSender},
+    sync::{
+        Mutex,
+        mpsc::{Sender, UnboundedSender},
+    },
     time::sleep,
 };
 use watch::Kind;
@@ -48,8 +55,8 @@ use super::{
 use crate::{
     cluster::OptionalWrites,
     fleet::{
-        Activity, ClusterUid, ClusterUpdate, Delta, DirectRead, Fault, FaultKind, Involved, Person,
-        Source, Version,
+        Activity, ClusterUid, ClusterUpdate, Delta, DirectRead, Fault, FaultKind, Involved,
+        LogSource, ObjectName, Person, PodDescription, Source, Version,
     },
     permit::Permit,
     roll::{Change, ClusterChange},
@@ -333,6 +340,20 @@ impl Cluster for Kube {
             }
             Err(fault) => Err(fault),
         }
+    }
+
+    async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault> {
+        // A filtered list, because a watcher may list pods but not get them.
+        let kind = Kind {
+            api: Box::new(|client| Api::namespaced(client, &pod.namespace)),
+            filter: ListParams::default().fields(&format!("metadata.name={}", pod.name)),
+            ..Kind::all(&self.connection, pod_description::of)
+        };
+        Ok(kind.list().await?.pop())
+    }
+
+    async fn read_log(&self, source: &LogSource, lines: Sender<String>) -> Result<(), Fault> {
+        pod_log::read(&self.connection, source, lines).await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

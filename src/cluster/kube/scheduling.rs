@@ -81,6 +81,8 @@ fn total(spec: &core::PodSpec, amounts: Amounts) -> Resources {
         .iter()
         .for_each(|container| combine(&mut running, of(container), i64::saturating_add));
     combine(&mut running, peak, i64::max);
+    // What a pod sets for itself replaces the sum of its containers.
+    running.extend(resources(spec.resources.as_ref().and_then(amounts)));
     combine(&mut running, resources(spec.overhead.as_ref()), i64::saturating_add);
     running.retain(|_, amount| *amount > 0);
     running
@@ -221,5 +223,9 @@ mod tests {
             (total["cpu"], total["memory"] / 1000),
             (2110, (1 << 30) + (1 << 20) + 1_000_000)
         );
+
+        let own = json!({"resources": {"requests": {"cpu": "3"}}, "containers": [{"name": "a", "resources": asks("1", "1Mi")}]});
+        let total = requests(&serde_json::from_value(own).unwrap());
+        assert_eq!((total["cpu"], total["memory"] / 1000), (3000, 1 << 20));
     }
 }

@@ -34,6 +34,7 @@ const HOST: &str = "rollcage/host";
 const STATE_DIR_ID: &str = "rollcage/seat";
 const UNFINISHED: &str = "rollcage/unfinished-roll";
 const RECORDS: &str = "rollcage/records";
+const WEBHOOK: &str = "rollcage/has-webhook";
 
 impl Kube {
     pub(super) fn config_map_kind(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
@@ -190,9 +191,12 @@ fn meta(name: &str, resource_version: Option<String>) -> ObjectMeta {
 fn read_lease(lease: coordination::Lease) -> Lease {
     let note = |key| lease.annotations().get(key).cloned().unwrap_or_default();
     let (host, state_dir_id) = (note(HOST), note(STATE_DIR_ID));
-    let unfinished = Some(note(UNFINISHED)).filter(|roll| !roll.is_empty()).map(|roll| {
-        UnfinishedRoll { roll: roll.into(), records: note(RECORDS).parse().unwrap_or(1) }
-    });
+    let unfinished =
+        Some(note(UNFINISHED)).filter(|roll| !roll.is_empty()).map(|roll| UnfinishedRoll {
+            roll: roll.into(),
+            records: note(RECORDS).parse().unwrap_or(1),
+            has_webhook: note(WEBHOOK) == "true",
+        });
     let spec = lease.spec.unwrap_or_default();
     let holder = spec.holder_identity.filter(|name| !name.is_empty());
     Lease {
@@ -211,8 +215,13 @@ fn write_lease(lease: Lease) -> coordination::Lease {
         .iter()
         .flat_map(|it| [(HOST, it.host.clone()), (STATE_DIR_ID, it.state_dir_id.clone())]);
     let unfinished = lease.unfinished.iter();
-    let unfinished = unfinished
-        .flat_map(|it| [(UNFINISHED, it.roll.to_string()), (RECORDS, it.records.to_string())]);
+    let unfinished = unfinished.flat_map(|it| {
+        [
+            (UNFINISHED, it.roll.to_string()),
+            (RECORDS, it.records.to_string()),
+            (WEBHOOK, it.has_webhook.to_string()),
+        ]
+    });
     let notes = holder.chain(unfinished).map(|(key, value)| (key.to_owned(), value)).collect();
     coordination::Lease {
         metadata: ObjectMeta { annotations: Some(notes), ..meta(LEASE, lease.version) },

@@ -68,8 +68,8 @@ impl Dialog {
         let drives = snapshot.lease_state == LeaseState::Ours;
         match &self.command {
             _ if self.disrupts() && snapshot.is_stale() => false,
-            Some(Command::Session(SessionCommand::Confirm(id))) => {
-                snapshot.approvals.iter().any(|approval| approval.id == *id)
+            Some(Command::Session(SessionCommand::Confirm(_))) => {
+                self.approval_in(snapshot).is_some()
             }
             Some(Command::Drive { purpose: Purpose::Start(id), .. }) => {
                 matches!(&snapshot.preview, Some(Ok(preview)) if preview.id == *id)
@@ -208,11 +208,7 @@ impl Dialog {
 
     pub fn request(snapshot: &Snapshot, request: NodeRequest) -> Self {
         let (goal, node) = (&request.scope.goal, list(&request.scope.filter.nodes, 3));
-        let mode = if snapshot.lease_state == LeaseState::Vacant {
-            snapshot.own_mode
-        } else {
-            snapshot.driver_settings.mode
-        };
+        let mode = snapshot.mode();
         let (title, verb, effect) = match goal {
             Goal::Drain => (
                 format!("Drain {node}?"),
@@ -239,6 +235,14 @@ impl Dialog {
             Some(Command::Request { request: Box::new(request), take_over: None }),
             lines,
         )
+    }
+
+    /// The approval that `y` gives, while it is still asked for.
+    pub fn approval_in<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Approval> {
+        let Some(Command::Session(SessionCommand::Confirm(id))) = &self.command else {
+            return None;
+        };
+        snapshot.approvals.iter().find(|approval| approval.id == *id)
     }
 
     pub fn node_request(&self) -> Option<&NodeRequest> {
@@ -395,6 +399,14 @@ impl Dialog {
         }
     }
 
+    /// For a roll that has no driver.
+    pub fn take_control_and_abort(roll: &Roll) -> Self {
+        Self {
+            command: Some(Command::Drive { purpose: Purpose::Abort, take_over: None }),
+            ..Self::abort(roll)
+        }
+    }
+
     pub fn quit(roll: &Roll) -> Self {
         let mut lines = with_changes("Nothing new starts. Left in place:", roll);
         lines.extend([
@@ -429,12 +441,15 @@ impl Dialog {
                 stops(mode)
             ),
         ];
-        Self::new(
-            format!("Drive the roll of {}?", roll.cluster),
-            "drive",
-            Some(Command::Drive { purpose: Purpose::Resume, take_over }),
-            lines,
-        )
+        Self {
+            warnings: Vec::from_iter(snapshot.webhook_warning()),
+            ..Self::new(
+                format!("Drive the roll of {}?", roll.cluster),
+                "drive",
+                Some(Command::Drive { purpose: Purpose::Resume, take_over }),
+                lines,
+            )
+        }
     }
 
     pub fn hand_over(control_request: &ControlRequest) -> Self {

@@ -33,7 +33,7 @@ impl Errors {
         self.open.pop().is_some()
     }
 
-    fn raise(&mut self, at: Timestamp, text: &str, message: Option<&String>) {
+    pub fn raise(&mut self, at: Timestamp, text: &str, message: Option<&String>) {
         let before: usize =
             self.open.extract_if(.., |each| each.text == text).map(|each| each.times).sum();
         if self.open.len() == MOST {

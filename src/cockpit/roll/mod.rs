@@ -1,6 +1,7 @@
 //! The screen of a fleet and its roll.
 
 pub mod app;
+pub mod clusters;
 mod dialog;
 mod errors;
 mod pages;

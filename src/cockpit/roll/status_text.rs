@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     cockpit::shell::theme::{Tone, time_of_day},
-    driver::{LeaseState, Snapshot},
+    driver::{LeaseState, Refusal, Snapshot},
     fleet::{count, list, printable, span},
     roll::{Cause, Ending, Goal, Roll, Wait},
 };
@@ -58,9 +58,22 @@ pub fn of(app: &App) -> Sentence {
             ),
         );
     }
-    if let Some(refusal) =
-        snapshot.refusal.as_ref().filter(|_| snapshot.lease_state != LeaseState::Ours)
-    {
+    if let Some(roll) = snapshot.unfinished().filter(|_| app.replay_position().is_none()) {
+        sentence.lines.extend(
+            scheduled_pause(roll, snapshot.lease_state == LeaseState::Ours)
+                .into_iter()
+                .chain(added_machine(roll)),
+        );
+    }
+    // That someone else drives is no longer true once they have released the lease.
+    let is_current = |refusal: &&Refusal| match (refusal, &snapshot.lease_state) {
+        (_, LeaseState::Ours) => false,
+        (Refusal::Occupied(_), LeaseState::Vacant) => {
+            !snapshot.has_driven && snapshot.roll.as_ref().is_none_or(|roll| !roll.is_over())
+        }
+        _ => true,
+    };
+    if let Some(refusal) = snapshot.refusal.as_ref().filter(is_current) {
         sentence.lines.push(format!("Not driving: {refusal}"));
     }
     sentence
@@ -163,6 +176,13 @@ fn idle(snapshot: &Snapshot) -> Sentence {
             [fault.message.clone(), fault.kind.remedy().to_owned()],
         );
     }
+    if let Some(mistake) = snapshot.settings_mistake.as_ref().filter(|_| snapshot.roll.is_none()) {
+        return say(
+            Tone::Warning,
+            "No roll starts until the settings are corrected",
+            [format!("{mistake}.")],
+        );
+    }
     let (due, left) = match &snapshot.preview {
         None => return say(Tone::Plain, "Reading the cluster and the cloud", []),
         Some(Err(error)) => {
@@ -190,10 +210,35 @@ fn idle(snapshot: &Snapshot) -> Sentence {
     };
     match snapshot.roll.as_ref().and_then(|roll| Some((roll, roll.ended?))) {
         Some((roll, (ending, at))) => {
-            let done =
-                format!("{} in {}.", roll.work_done(), span(at.duration_since(roll.started)));
+            let mut added = roll.groups.iter().flat_map(|run| &run.machines.added);
+            let added = added.next().map(|first| {
+                format!(
+                    " {} joined on the way: {}.",
+                    count(1 + added.count(), "machine"),
+                    first.reason
+                )
+            });
+            let done = format!(
+                "{} in {}.{}",
+                roll.work_done(),
+                span(at.duration_since(roll.started)),
+                added.unwrap_or_default()
+            );
             let unfinished = roll.unfinished_work();
             match ending {
+                Ending::Complete if roll.is_rolled_back() => {
+                    let progress = roll.progress();
+                    say(
+                        Tone::Warning,
+                        "The change is rolled back",
+                        [format!(
+                            "{} of {} done. {}.",
+                            progress.done,
+                            progress.total,
+                            list(roll.pins(), 2)
+                        )],
+                    )
+                }
                 Ending::Complete if roll.scope.goal == Goal::Drain => say(
                     Tone::Good,
                     "✓ The drain is complete",
@@ -229,7 +274,13 @@ fn idle(snapshot: &Snapshot) -> Sentence {
                 Ending::Aborted => say(
                     Tone::Warning,
                     "The roll is aborted and cleaned up",
-                    [format!("{done} {}", list(&roll.leftovers, 2)), offer],
+                    [
+                        format!(
+                            "{done} {}",
+                            list(roll.leftovers.iter().cloned().chain(roll.pins()), 2)
+                        ),
+                        offer,
+                    ],
                 ),
             }
         }
@@ -269,7 +320,13 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
             return say(
                 Tone::Warning,
                 title,
-                [format!("{driver} stopped{why}. {}", key("Press n to resume it.")), held],
+                [
+                    format!(
+                        "{driver} stopped{why}. {}",
+                        key("Press n to resume it, or a to abort it.")
+                    ),
+                    held,
+                ],
             );
         }
         LeaseState::Theirs { holder, silent_for: Some(silence), .. } => {
@@ -346,6 +403,26 @@ fn rolling(app: &App, roll: &Roll) -> Sentence {
         ),
         (_, None, None) => say(Tone::Plain, "Reading the current state before continuing", []),
     }
+}
+
+fn scheduled_pause(roll: &Roll, drives: bool) -> Option<String> {
+    let by = roll.pause_scheduled_by.as_ref()?;
+    let machines =
+        Some(list(roll.machine_runs().map(|(_, it)| it.id()), 3)).filter(|it| !it.is_empty());
+    let after = machines.unwrap_or("the group's clean-up".to_owned());
+    Some(format!(
+        "The roll pauses after {after}{}",
+        if drives { "; F cancels that.".to_owned() } else { format!(", as {by} asked.") }
+    ))
+}
+
+/// Explains a machine that the roll did not start with.
+fn added_machine(roll: &Roll) -> Option<String> {
+    let mut due = roll
+        .groups
+        .iter()
+        .flat_map(|run| run.machines.added.iter().filter(|it| run.is_due(&it.instance)));
+    due.next().map(|it| format!("{} has joined the roll: {}.", it.instance, it.reason))
 }
 
 fn in_flight(roll: &Roll) -> String {

@@ -1,6 +1,7 @@
 //! What every screen shares: the terminal, the event loop, keys, colours, dialogs and the footer.
 
 pub mod appearance;
+pub mod columns;
 pub mod footer;
 pub mod keys;
 pub mod layout;

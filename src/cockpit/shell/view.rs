@@ -10,7 +10,7 @@ use super::{
     layout,
     terminal::Screen,
 };
-use crate::{clock::Clock, roll::StopReason};
+use crate::{clock::Clock, fleet::printable, roll::StopReason};
 
 /// The screen is redrawn at least this often, so that clocks and countdowns stay current.
 const REDRAW: Duration = Duration::from_secs(1);
@@ -87,6 +87,30 @@ pub async fn run(screen: &mut Screen, view: &mut impl View) -> StopReason {
         }
     }
     StopReason::Quit
+}
+
+/// Like [`while_loading`], but `esc` gives up only on `work`, and the result is then `Some(None)`.
+pub async fn while_switching<T>(
+    screen: &mut Screen,
+    context: &str,
+    work: impl Future<Output = T>,
+) -> Option<Option<T>> {
+    let words = format!(
+        "rollcage is switching to {}. Press esc to go back, or q to quit.",
+        printable(context)
+    );
+    let mut work = pin!(work);
+    loop {
+        screen.draw(|frame| layout::notice(frame, &words)).ok()?;
+        tokio::select! {
+            result = &mut work => return Some(Some(result)),
+            event = screen.input() => match event? {
+                Event::Key(key) if key.code.is_esc() => return Some(None),
+                Event::Key(key) if keys::leaves(key) => return None,
+                _ => {}
+            }
+        }
+    }
 }
 
 /// Shows a waiting screen until `work` ends. Returns `None` if the user quits first.

@@ -10,8 +10,8 @@ use super::{commands::Commands, kind::empty_group, probes::Probes, settings::Lab
 use crate::{
     cluster::{Cluster, Listing},
     fleet::{
-        Activity, BackendId, BalancerHealth, ClusterName, ClusterView, Fault, FaultKind, Group,
-        GroupRef, LABEL_GROUPS, LabelGroup, Node, NodeOwner, Operation, Poll, Quotas,
+        Activity, BackendId, BalancerHealth, ClusterView, Fault, FaultKind, Group, GroupRef,
+        LABEL_GROUPS, LabelGroup, Node, NodeOwner, Operation, Poll, Quotas,
     },
     groups::backend::GroupBackend,
     hooks::{HookEnvironment, find_program},
@@ -24,7 +24,7 @@ const PROBES_START_WITHIN: Duration = Duration::from_secs(45);
 
 struct LabelGroups {
     cluster: Arc<dyn Cluster>,
-    cluster_name: ClusterName,
+    cluster_variables: HookEnvironment,
     groups: Vec<(LabelGroupSettings, Probes)>,
     commands: Commands,
 }
@@ -32,7 +32,7 @@ struct LabelGroups {
 /// Returns `None` if the settings define no label group.
 pub fn connect(
     cluster: Arc<dyn Cluster>,
-    cluster_name: ClusterName,
+    cluster_variables: HookEnvironment,
     settings: &[LabelGroupSettings],
     state_dir: &Path,
 ) -> Option<Arc<dyn GroupBackend>> {
@@ -40,7 +40,7 @@ pub fn connect(
     (!groups.is_empty()).then(|| {
         Arc::new(LabelGroups {
             cluster,
-            cluster_name,
+            cluster_variables,
             groups,
             commands: Commands::new(state_dir.join("commands")),
         }) as _
@@ -56,7 +56,6 @@ impl LabelGroups {
         provider_id: Option<&str>,
     ) -> HookEnvironment {
         let own = [
-            ("ROLLCAGE_CLUSTER", self.cluster_name.as_ref()),
             ("ROLLCAGE_GROUP", settings.name.as_ref()),
             ("ROLLCAGE_INSTANCE", node),
             ("ROLLCAGE_NODE", node),
@@ -65,6 +64,7 @@ impl LabelGroups {
         ];
         own.into_iter()
             .map(|(name, value)| (name, value.to_owned()))
+            .chain(self.cluster_variables.clone())
             .chain(settings.goal_variables())
             .collect()
     }

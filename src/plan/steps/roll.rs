@@ -122,8 +122,11 @@ pub(super) async fn connect(step_run: &StepRun<'_>) -> Result<driver::Setup, Ste
     options.two_person |= context.snapshot.borrow().two_person;
     options.delete_policy = spec.delete_policy;
     options.strategy = spec.strategy.or(options.strategy);
-    options.windows =
-        Some(windows_of(context, step_run.step)).filter(|windows| !windows.0.is_empty());
+    // Windows in the plan override those in the settings of this cluster.
+    if step_run.step.cluster.windows.is_some() || options.windows.is_none() {
+        options.windows =
+            Some(windows_of(context, step_run.step)).filter(|windows| !windows.0.is_empty());
+    }
     Ok(driver::Setup { attended: context.setup.attended, ..setup })
 }
 

@@ -1,4 +1,5 @@
-//! Staying inside the maintenance window, and deferring machines whose drain is forecast to fail.
+//! Starting no machine outside the maintenance window or before a scheduled pause, and deferring
+//! machines whose drain is forecast to fail.
 
 use jiff::SignedDuration;
 
@@ -56,6 +57,15 @@ impl Evaluation<'_> {
     /// Begins a group if the window has time for one of its machines. Otherwise the roll holds
     /// here, between groups, where the previous group has already been cleaned up.
     pub(super) fn begin_group(&self, run: &GroupRun, is_alone: bool) -> Flow {
+        if let Some(by) = self.roll.pause_scheduled_by.clone().filter(|_| !run.queue.due.is_empty())
+        {
+            // A paused roll sends nothing, so the writes that are under way must end first.
+            if !is_alone || !self.roll.writes.intents.is_empty() {
+                return need(NextAction::Idle);
+            }
+            self.remove_remaining_taints()?;
+            return record(Event::PauseReached { by });
+        }
         let (needed, window) = (self.time_per_machine(run), self.options().window(self.now));
         let Some(window) =
             window.filter(|_| !run.queue.due.is_empty() && !self.has_time_for(needed))
@@ -155,7 +165,8 @@ impl GroupRules<'_> {
         if selected.requested {
             return Ok(());
         }
-        if !eval.has_time_for(eval.time_per_machine(run)) {
+        if eval.roll.pause_scheduled_by.is_some() || !eval.has_time_for(eval.time_per_machine(run))
+        {
             self.idle_unless(run.machine_runs.is_empty())?;
             return record(Event::Parked { group });
         }

@@ -50,9 +50,12 @@ impl Roll {
             Event::DriverChanged { driver_settings } => self.change_driver(driver_settings, now),
             Event::Stopped { reason } => self.stopped = Some(reason.clone()),
             Event::ModeChanged { mode, .. } => self.driver_settings.mode = *mode,
-            Event::Paused { by } => {
-                self.paused_by = Some(by.clone());
-                self.requests.drains.values_mut().for_each(|drain| drain.was_paused_since = true);
+            Event::Paused { by } => self.pause(by),
+            Event::PauseScheduled { by } => self.schedule_pause(by),
+            Event::PauseCancelled { .. } => self.pause_scheduled_by = None,
+            Event::PauseReached { by } => {
+                self.pause_scheduled_by = None;
+                self.pause(by);
             }
             Event::Resumed { .. } => {
                 self.paused_by = None;
@@ -61,7 +64,10 @@ impl Roll {
                 self.open_machine_runs()
                     .for_each(|machine_run| machine_run.progress.clean_since = None);
             }
-            Event::Noted { .. } | Event::ControlKept { .. } | Event::DrainOverridden { .. } => {}
+            Event::Noted { .. }
+            | Event::ReasonGiven { .. }
+            | Event::ControlKept { .. }
+            | Event::DrainOverridden { .. } => {}
             Event::Requested { request, groups, options, cordoned, control_plane_size, .. } => {
                 self.add_request(*request, groups, options.as_deref(), now);
                 self.adopt_cordons(cordoned);
@@ -113,7 +119,7 @@ impl Roll {
             }
             Event::AbortRequested { by } => {
                 self.aborting = true;
-                self.paused_by = None;
+                (self.paused_by, self.pause_scheduled_by) = (None, None);
                 self.groups.iter_mut().for_each(|run| run.waits_from = now);
                 self.clear_hold(now);
                 for name in self.groups.iter().map(|run| run.name().clone()).collect::<Vec<_>>() {
@@ -224,6 +230,7 @@ impl Roll {
             }),
             Event::Added { group, selected } => self.with_group(group, |run| {
                 run.to_undo.was_added_to = true;
+                run.machines.added.push(selected.clone());
                 run.machines.known.insert(selected.instance.clone());
                 run.enqueue(selected.clone());
             }),
@@ -464,6 +471,7 @@ impl Roll {
     fn change_driver(&mut self, driver_settings: &DriverSettings, now: Timestamp) {
         // A person who becomes the driver ends their own pause, but not someone else's.
         self.paused_by.take_if(|by| *by == driver_settings.driver);
+        self.pause_scheduled_by.take_if(|by| *by == driver_settings.driver);
         let surge_is_new =
             driver_settings.options.forced.max_surge != self.options().forced.max_surge;
         self.driver_settings = DriverSettings {

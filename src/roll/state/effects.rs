@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Certainty, Eviction, FailedAttempts, GroupRun, Intent, MachineRun, OwnChange, Roll, Work,
-    group::Creation,
+    group::{Creation, RolledBack},
 };
 use crate::{
     fleet::{
@@ -445,8 +445,15 @@ impl GroupRun {
                     machine_run.progress.since = now;
                 }
             }
-            GroupChange::PointAt { .. } => {
-                (self.spec.rollback, self.spec.review_due) = (None, true)
+            GroupChange::PointAt { template, version } => {
+                (self.spec.rollback, self.spec.review_due) = (None, true);
+                let not_updated = self.spec.rolled_back.as_ref().map_or(0, |it| it.not_updated);
+                self.spec.rolled_back = Some(RolledBack {
+                    from: self.selection.spec.label.clone(),
+                    template: template.clone(),
+                    version: *version,
+                    not_updated,
+                });
             }
             GroupChange::RunCommand(_)
             | GroupChange::Unfence { .. }

@@ -80,6 +80,8 @@ pub struct Machines {
     pub already_failing: BTreeSet<InstanceId>,
     /// Every machine that the journal has a record of.
     pub known: BTreeSet<InstanceId>,
+    /// Machines that the rules added to the selection after the start.
+    pub added: Vec<SelectedMachine>,
     /// Machines that joined during the roll.
     pub launched: BTreeSet<InstanceId>,
     /// Surge machines that are not the replacement of any machine yet.
@@ -167,6 +169,18 @@ pub struct SpecState {
     pub rollback: Option<GroupChange>,
     /// A warning that is shown from a failed canary until the group's spec changes.
     pub caution: Option<String>,
+    /// Set once the rollback is written.
+    pub rolled_back: Option<RolledBack>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RolledBack {
+    /// The label of the spec that the roll gave up.
+    pub from: String,
+    pub template: Template,
+    pub version: Option<i64>,
+    /// How many selected machines run the former spec, and so left the roll without their update.
+    pub not_updated: usize,
 }
 
 /// What has been seen of a group that its own controller upgrades.

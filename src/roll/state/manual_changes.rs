@@ -1,16 +1,39 @@
-//! A person's changes to a running roll: putting skipped machines back, reordering the queue, and
-//! changing the surge.
+//! A person's changes to a running roll: pausing it, putting skipped machines back, reordering the
+//! queue, and changing the surge.
 
 use super::{GroupPhase, GroupRun, MachineRun, Roll};
 use crate::{
-    fleet::{GroupName, InstanceId, NodeMarker},
+    fleet::{GroupName, InstanceId, NodeMarker, Person},
     roll::{MoveDirection, SelectedMachine, SkippedMachine},
 };
 
 impl Roll {
+    pub fn skipped_since_start(&self) -> &[SkippedMachine] {
+        &self.skipped[self.baseline.skipped..]
+    }
+
+    pub(super) fn pause(&mut self, by: &Person) {
+        self.paused_by = Some(by.clone());
+        self.requests.drains.values_mut().for_each(|drain| drain.was_paused_since = true);
+    }
+
+    pub(super) fn schedule_pause(&mut self, by: &Person) {
+        self.pause_scheduled_by = Some(by.clone());
+        // A machine that only waits for its first approval is not in progress.
+        let has_not_begun = |it: &MachineRun| {
+            it.progress.spans.is_empty()
+                && it.dropped.is_none()
+                && !it.removes_surge
+                && !it.selected.requested
+        };
+        for run in self.groups.iter_mut().filter(|run| !run.selection.is_drain()) {
+            run.requeue(has_not_begun);
+        }
+    }
+
     /// The machines that were skipped after the roll started, and can be put back in the queue.
     pub fn returnable(&self) -> impl Iterator<Item = &SkippedMachine> {
-        self.skipped[self.baseline.skipped..].iter().filter(|left| {
+        self.skipped_since_start().iter().filter(|left| {
             let run = self
                 .group(&left.group)
                 .filter(|run| !run.selection.is_delegated() && !run.selection.is_drain());

@@ -49,6 +49,8 @@ pub struct Roll {
     pub scope: Scope,
     pub driver_settings: DriverSettings,
     pub paused_by: Option<Person>,
+    /// Who has asked for a pause after the machines in progress.
+    pub pause_scheduled_by: Option<Person>,
     pub hold: Option<Hold>,
     pub aborting: bool,
     /// Why the last driver stopped. `None` while there is a driver, or if the last one crashed.
@@ -190,6 +192,10 @@ impl Roll {
         self.ended.is_some()
     }
 
+    pub fn is_rolled_back(&self) -> bool {
+        self.groups.iter().any(|run| run.spec.rolled_back.is_some())
+    }
+
     pub fn group(&self, name: &GroupName) -> Option<&GroupRun> {
         self.groups.iter().find(|run| run.is_for(name))
     }
@@ -243,6 +249,8 @@ impl Roll {
             .filter(|machine_run| machine_run.is_done())
             .count();
         let skipped = self.skipped.len() - self.baseline.skipped;
+        let rolled_back = self.groups.iter().flat_map(|run| &run.spec.rolled_back);
+        let not_updated: usize = rolled_back.map(|it| it.not_updated).sum();
         let open =
             |run: &GroupRun| run.waiting().count() + run.machine_runs.iter().filter(due).count();
         let (timings, remaining): (_, usize) = (self.timings(), self.own_groups().map(open).sum());
@@ -252,7 +260,7 @@ impl Roll {
             .map(|run| timings.of_group(&run.selection, open(run), &self.driver_settings));
         Progress {
             done,
-            total: done + remaining + skipped,
+            total: done + remaining + skipped + not_updated,
             remaining: (timings.is_measured() && remaining > 0).then(|| times.sum()),
         }
     }

@@ -120,6 +120,9 @@ impl GroupRun {
         kept: &[InstanceId],
     ) {
         self.spec.review_due = false;
+        // Someone has set the group to the spec of the roll again.
+        self.spec.rolled_back.take_if(|it| it.from == spec.label && self.selection.spec != *spec);
+        self.spec.rolled_back.iter_mut().for_each(|it| it.not_updated += kept.len());
         if self.selection.spec != *spec {
             (self.selection.spec, self.spec.caution) = (spec.clone(), None);
             self.spec.has_changed = true;

@@ -62,6 +62,9 @@ impl Event {
             Self::ModeChanged { .. }
             | Self::SurgeChanged { .. }
             | Self::Paused { .. }
+            | Self::PauseScheduled { .. }
+            | Self::PauseCancelled { .. }
+            | Self::PauseReached { .. }
             | Self::Resumed { .. }
             | Self::Retried { .. }
             | Self::Requested { .. }
@@ -74,7 +77,7 @@ impl Event {
             Self::Remedied { remedy, .. } => {
                 (if remedy.overrides() { Override } else { Decision }, None)
             }
-            Self::Noted { .. } | Self::SizesLeft { .. } => (Note, None),
+            Self::Noted { .. } | Self::ReasonGiven { .. } | Self::SizesLeft { .. } => (Note, None),
             Self::DrainOverridden { .. } => (Override, None),
             Self::PodsLeft { instance, .. } => (Decision, Some(instance)),
             Self::Overridden { instance, .. } => (Override, instance.as_ref()),

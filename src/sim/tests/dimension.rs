@@ -28,6 +28,6 @@ dimensions! {
     NoTargetSize, StaticPool, EksUpdate, Handover, LargeGroup, Pool, FlexibleSet, WarmPool, ProtectedMachine, UntaggedControlPlane, StartupTaint,
     RespelledProviderId, ForeignProviderId, MissingProviderId, UnmatchableNode,
     // Settings.
-    Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering, KeepServing, CommandRunAgain, NodeRequest,
+    Window, ClosedWindow, Force, CloudOnly, SecondApproval, Soak, Steering, KeepServing, CommandRunAgain, NodeRequest, ScheduledPause,
     ZeroBudget,
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{Sender, UnboundedSender};
 
 use super::{
     Harness,
@@ -23,8 +23,8 @@ use crate::{
     driver::{Handle, Setup},
     fleet::{
         Activity, BackendId, BalancerHealth, ClusterUpdate, DirectRead, Fault, FaultKind, Group,
-        GroupRef, Involved, LABEL_GROUPS, Operation, OperationEnd, Person, Poll, Quotas, RollId,
-        Version,
+        GroupRef, Involved, LABEL_GROUPS, LogSource, ObjectName, Operation, OperationEnd, Person,
+        PodDescription, Poll, Quotas, RollId, Version,
     },
     groups::GroupBackend,
     journal::{JournalError, JournalStore, Lock},
@@ -295,6 +295,14 @@ impl Cluster for FaultyPorts {
 
     async fn events(&self, about: &Involved) -> Result<Vec<Activity>, Fault> {
         self.link.read(self.port.events(about)).await
+    }
+
+    async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault> {
+        self.link.read(self.port.describe_pod(pod)).await
+    }
+
+    async fn read_log(&self, source: &LogSource, lines: Sender<String>) -> Result<(), Fault> {
+        self.port.read_log(source, lines).await
     }
 
     async fn identify(&self) -> Result<Person, Fault> {

@@ -176,6 +176,13 @@ impl Harness {
         self.sim.journal().unwrap()
     }
 
+    /// Returns the name of the Node that runs this pod.
+    pub fn node_of(&self, pod: &str) -> String {
+        let state = self.sim.core.state();
+        let found = state.pods.values().find(|each| &*each.pod.name.name == pod).unwrap();
+        found.pod.node.clone().unwrap().to_string()
+    }
+
     /// Returns the IDs of the machines that were terminated or reimaged, in order.
     pub fn terminated(&self) -> Vec<InstanceId> {
         self.invariants().terminated.iter().map(|(_, id)| id.clone()).collect()

@@ -57,7 +57,7 @@ impl ControlPlane {
             ),
             Nodes::Real { bridge } => (
                 bridge,
-                "--disable-admission-plugins=ServiceAccount",
+                "--disable-admission-plugins=ServiceAccount --kubelet-preferred-address-types=InternalIP",
                 ",nodelifecycle,podgc,endpointslice",
             ),
         };

@@ -10,7 +10,7 @@ use crate::{
         roll::{
             dialog::{Dialog, KEEP_SERVING_KEY, with_keys},
             pages,
-            selectable::{OpenPage, SelectableItem},
+            selectable::{OpenPage, PodText, SelectableItem},
             status_text,
         },
         shell::keys::{self, Action, Seek, distance},
@@ -111,6 +111,7 @@ impl App {
                 self.select(focus, &target);
                 if is_again { self.act(Action::Inspect) } else { Reaction::Nothing }
             }
+            (None, _, Some(Hit::Link(target))) if clicks => self.inspect(Vec::new(), target),
             (None, _, Some(Hit::Words(words))) if clicks => self.say(&words),
             (overlay, ..) => self.open(overlay),
         }
@@ -159,6 +160,7 @@ impl App {
         }
         if entry == Entry::Filter {
             self.filter.clone_from(&text);
+            self.prefer_match_in_row();
         }
         match (key.code, entry, text.trim()) {
             (KeyCode::Enter | KeyCode::Esc, Entry::Filter, _)
@@ -168,13 +170,32 @@ impl App {
             }
             (KeyCode::Enter, Entry::Surge(group), amount) => self.change_surge(&group, amount),
             (KeyCode::Enter, Entry::Prompt, "q" | "quit") => self.act(Action::Quit),
-            (KeyCode::Enter, Entry::Prompt, _) => self.say("The only command is :q."),
+            (KeyCode::Enter, Entry::Prompt, line) => {
+                match line.split_once(' ').unwrap_or((line, "")) {
+                    ("ctx" | "context" | "contexts", name) => self.ask_for_context(name.trim()),
+                    _ => self.say("The commands are :ctx, :ctx NAME and :q."),
+                }
+            }
             (_, entry, _) => self.open(Overlay::Typing(entry, text)),
         }
     }
 
     fn read(&mut self, reader: Overlay, action: Action) -> Reaction {
         match (reader, action, distance(action)) {
+            (Overlay::Clusters, _, Some(by)) => self.move_in_clusters(by),
+            (Overlay::Clusters, Action::Inspect, _) => self.switch_to_selected(),
+            (Overlay::Inspect(open_pages), Action::Log | Action::PreviousLog | Action::Yaml, _) => {
+                self.open_pod_text(open_pages, action)
+            }
+            (Overlay::Inspect(open_pages), _, Some(by))
+                if open_pages
+                    .last()
+                    .is_some_and(|it| matches!(it.page, SelectableItem::PodText { .. })) =>
+            {
+                self.top_line.set(self.top_line.get().saturating_add_signed(by));
+                self.scroll.set(self.top_line.get());
+                self.open(Overlay::Inspect(open_pages))
+            }
             (Overlay::Inspect(open_pages), _, Some(by)) => self.browse(open_pages, by),
             (Overlay::Inspect(mut open_pages), Action::Back | Action::Left, _) => {
                 open_pages.pop();
@@ -217,10 +238,20 @@ impl App {
         }
     }
 
-    fn inspect(&mut self, mut open_pages: Vec<OpenPage>, page: SelectableItem) -> Reaction {
-        open_pages.last_mut().into_iter().for_each(|open_page| open_page.link = Some(page.clone()));
-        open_pages.push(OpenPage { page, link: None });
-        self.scroll.set(0);
+    pub(super) fn inspect(
+        &mut self,
+        mut open_pages: Vec<OpenPage>,
+        page: SelectableItem,
+    ) -> Reaction {
+        if let Some(open_page) = open_pages.last_mut() {
+            // A key can open a page that no link leads to.
+            let has_link = pages::of(self, &open_page.page).links().any(|link| *link == page);
+            open_page.link = Some(page.clone()).filter(|_| has_link).or(open_page.link.take());
+        }
+        let is_log = matches!(page, SelectableItem::PodText { text: PodText::Log { .. }, .. });
+        self.scroll.set(if is_log { usize::MAX } else { 0 });
+        let link = self.found_pod_on(&page);
+        open_pages.push(OpenPage { page, link });
         self.open(Overlay::Inspect(open_pages))
     }
 
@@ -250,10 +281,17 @@ impl App {
                 .speed
                 .and_then(|now| keys::speed(action, now))
                 .map_or(Reaction::Nothing, Reaction::Speed),
-            Action::Forecast | Action::Sources if self.replay_position().is_some() => {
+            Action::Forecast | Action::Sources | Action::Workloads
+                if self.replay_position().is_some() =>
+            {
                 self.say("That is not available in a replay: the journal does not record it.")
             }
             Action::Sources => self.open(Overlay::Sources),
+            Action::Workloads => self.open(Overlay::Workloads),
+            Action::AllNodes => self.toggle_all_nodes(),
+            Action::Log | Action::PreviousLog | Action::Yaml => {
+                self.open_pod_text(Vec::new(), action)
+            }
             Action::Forecast => {
                 self.overlay = Some(Overlay::Forecast);
                 Reaction::Send(Command::Forecast)
@@ -265,7 +303,10 @@ impl App {
             Action::Overview => self.say("This roll is not part of a plan."),
             Action::Copy | Action::CopyAll => {
                 let text = status_text::to_copy(self, action == Action::CopyAll);
-                self.flash = Some(format!("Copied: {text}"));
+                self.flash = Some(match text.lines().count() {
+                    lines @ 4.. => format!("Copied {lines} lines."),
+                    _ => format!("Copied: {text}"),
+                });
                 Reaction::Copy(text)
             }
             Action::Inspect => match self.target() {

@@ -1,8 +1,12 @@
 //! The state of a roll's screen: the latest snapshot, and what the user has selected and opened.
 
+mod cluster_keys;
 mod input;
 mod node_keys;
+mod pod_keys;
 mod roll_keys;
+mod row_order;
+mod rows;
 mod selection;
 mod sort;
 
@@ -13,17 +17,20 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use ratatui::layout::Rect;
+use row_order::RowOrder;
+pub use rows::MachineRow;
 pub use selection::TimelineRow;
 pub use sort::Sort;
 
 use super::{
+    clusters::ClusterList,
     dialog::Dialog,
     errors::Errors,
     selectable::{OpenPage, SelectableItem},
 };
 use crate::{
     cockpit::shell::{keys::Keyset, view},
-    driver::{Command, Handle, LeaseState, Snapshot, Subject},
+    driver::{Command, Handle, Interest, LeaseState, Snapshot, Subject, WorkloadsOf},
     fleet::{GroupName, InstanceId},
     roll::{Approval, Offer},
     session::SessionCommand,
@@ -39,6 +46,17 @@ pub struct App {
     pub focus: Focus,
     pub filter: String,
     pub sort: Sort,
+    /// If true, the table has the machines of all groups, and the list of groups is hidden.
+    pub shows_all_nodes: bool,
+    /// `None` if the cockpit cannot switch to another cluster.
+    pub clusters: Option<ClusterList>,
+    /// Whether the last frame had room for the panes of pods and workloads.
+    pub has_side_panes: Cell<bool>,
+    /// The number of the top line of the log or YAML in the last frame.
+    pub top_line: Cell<usize>,
+    row_order: RefCell<Arc<RowOrder>>,
+    /// What the driver was last asked to compute.
+    interest: Interest,
     pub overlay: Option<Overlay>,
     /// The message in the footer that answers the last key. The next key clears it.
     pub flash: Option<String>,
@@ -115,6 +133,8 @@ pub enum Overlay {
     /// The stack of open pages. The last one is shown.
     Inspect(Vec<OpenPage>),
     Events,
+    Workloads,
+    Clusters,
     Forecast,
     Changes,
     Sources,
@@ -153,6 +173,12 @@ impl App {
             focus: Focus::Groups,
             filter: String::new(),
             sort: Sort::default(),
+            shows_all_nodes: false,
+            clusters: None,
+            has_side_panes: Cell::new(true),
+            top_line: Cell::new(0),
+            row_order: RefCell::default(),
+            interest: Interest::default(),
             overlay: None,
             flash: None,
             errors: Errors::default(),
@@ -177,6 +203,21 @@ impl App {
         if self.subject() != self.inspected {
             self.inspected = self.subject();
             session.send(Command::Inspect(self.subject()));
+        }
+        let has_side_panes = self.has_side_panes.get();
+        let interest = Interest {
+            search: Some(self.filter().text).filter(|text| !text.is_empty()),
+            pods_of: has_side_panes.then(|| Some(self.instance()?.id.clone())).flatten(),
+            workloads: match self.overlay {
+                Some(Overlay::Workloads) => Some(WorkloadsOf::Roll),
+                _ => (has_side_panes && self.snapshot.unfinished().is_some())
+                    .then_some(WorkloadsOf::MachinesInProgress),
+            },
+            log: self.log_source(),
+        };
+        if interest != self.interest {
+            self.interest = interest.clone();
+            session.send(Command::Show(interest));
         }
     }
 

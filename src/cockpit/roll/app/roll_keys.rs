@@ -15,6 +15,7 @@ impl App {
     pub(super) fn handle_roll_key(&mut self, action: Action) -> Reaction {
         let snapshot = self.snapshot.clone();
         let (roll, drives) = (snapshot.unfinished(), snapshot.lease_state == LeaseState::Ours);
+        let is_vacant = snapshot.lease_state == LeaseState::Vacant;
         match (action, roll) {
             (Action::Next, _) => self.next(),
             (Action::Drain | Action::Replace | Action::Cordon, _) => self.handle_node_key(action),
@@ -30,8 +31,14 @@ impl App {
                 None if drives => self.say("You are already the driver."),
                 None => self.ask(Dialog::take_control(&snapshot, roll)),
             },
-            (_, Some(_)) if !drives => self.say(NOT_THE_DRIVER),
-            (Action::Mode, _) => match snapshot.driver_settings.mode {
+            (Action::Abort, Some(roll)) if is_vacant => {
+                self.ask(Dialog::take_control_and_abort(roll))
+            }
+            (_, Some(_)) if is_vacant && action != Action::Mode => {
+                self.say("Nobody is driving. Press n to resume the roll, or a to abort it.")
+            }
+            (_, Some(_)) if !drives && !is_vacant => self.say(NOT_THE_DRIVER),
+            (Action::Mode, _) => match snapshot.mode() {
                 Mode::Step => {
                     Reaction::Send(Command::Session(SessionCommand::SetMode(Mode::Confirm)))
                 }
@@ -46,6 +53,16 @@ impl App {
             (Action::Reorder(_), None) => self
                 .say("Start the roll first, or mark machines with v in the order that you want."),
             (_, None) => self.say("No roll is running."),
+            (Action::FinishAndPause, Some(roll))
+                if roll.aborting || roll.scope.goal == Goal::Drain =>
+            {
+                self.say(
+                    "A drain or an abort has no pause between machines. Press space to pause now.",
+                )
+            }
+            (Action::FinishAndPause, Some(roll)) => {
+                Reaction::Send(Command::SchedulePause(roll.pause_scheduled_by.is_none()))
+            }
             (Action::Retry, Some(roll)) if roll.hold.is_none() => self.say("Nothing is on hold."),
             (Action::Retry, Some(roll)) if let Some(dialog) = Dialog::retry_update(roll) => {
                 self.ask(dialog)
@@ -115,6 +132,9 @@ impl App {
                 self.say("The roll is paused. Press space to resume.")
             }
             (Some(_), ..) => self.say("Nothing is waiting for your approval yet."),
+            (None, ..) if snapshot.settings_mistake.is_some() => {
+                self.say("No roll starts until the settings are corrected.")
+            }
             (None, _, Some(Ok(preview))) if !preview.selection.groups.is_empty() => {
                 self.ask(Dialog::start(&snapshot, preview));
                 Reaction::Send(Command::Forecast)
@@ -162,7 +182,8 @@ impl App {
             return self
                 .say("You cannot mark machines here: the plan decides what this step replaces.");
         }
-        let shown = self.instances();
+        let shown: Vec<_> =
+            self.machines_of(self.group()).into_iter().map(|(_, each)| each).collect();
         let takes_all = !shown.iter().any(|each| each.status.is_stale());
         let is_pool = self.group().is_some_and(|group| group.pool.is_some());
         let instances = match self.chosen() {

@@ -1,17 +1,14 @@
-//! The rows of each pane, their order, and the keys that move the cursor and the timeline.
+//! The rows of the timeline, and the keys that move the cursor and the timeline.
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    App, Focus, Reaction, TimelineWindow,
-    sort::{Sort, urgency},
-};
+use super::{App, Focus, Reaction, TimelineWindow};
 use crate::{
     cockpit::{
         roll::selectable::SelectableItem,
         shell::keys::{Action, distance},
     },
-    fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, UpdateStep},
+    fleet::{GroupName, InstanceId, NodeName, UpdateStep},
     roll::MachineRun,
 };
 
@@ -23,6 +20,7 @@ const WIDEST_ZOOM: SignedDuration = SignedDuration::from_hours(24 * 7);
 pub struct TimelineRow<'a> {
     pub group: &'a GroupName,
     pub instance: &'a InstanceId,
+    pub node: Option<&'a NodeName>,
     pub machine_run: Option<&'a MachineRun>,
     /// For a machine that has no machine run: its state ("queued" or "skipped"), and the reason.
     pub queue_status: (&'static str, &'a str),
@@ -81,75 +79,6 @@ impl App {
         }
     }
 
-    fn passes(&self, texts: &[&str]) -> bool {
-        let (wanted, pattern) =
-            self.filter.strip_prefix('!').map_or((true, &*self.filter), |rest| (false, rest));
-        let pattern = pattern.to_lowercase();
-        pattern.is_empty()
-            || texts.iter().any(|text| text.to_lowercase().contains(&pattern)) == wanted
-    }
-
-    fn shows(&self, group: &GroupStatus, each: &InstanceStatus) -> bool {
-        let node = each.node.as_ref().map_or("", AsRef::as_ref);
-        self.filter.is_empty()
-            || self.passes(&[
-                group.name.as_ref(),
-                each.id.as_ref(),
-                node,
-                &each.zone,
-                &each.status.to_string(),
-            ])
-    }
-
-    pub fn groups(&self) -> Vec<&GroupStatus> {
-        let shown = |group: &&GroupStatus| match &group.instances[..] {
-            [] => self.passes(&[group.name.as_ref()]),
-            all => all.iter().any(|each| self.shows(group, each)),
-        };
-        let mut groups: Vec<_> = self.snapshot.groups.iter().filter(shown).collect();
-        match self.sort {
-            Sort::Name => groups.sort_by_key(|group| &group.name),
-            Sort::Status => groups.sort_by_key(|group| urgency(group.status)),
-            Sort::Usual | Sort::Zone => {}
-        }
-        groups
-    }
-
-    pub fn group(&self) -> Option<&GroupStatus> {
-        let groups = self.groups();
-        groups
-            .iter()
-            .find(|group| Some(&group.name) == self.group.as_ref())
-            .or(groups.first())
-            .copied()
-    }
-
-    pub fn instances(&self) -> Vec<&InstanceStatus> {
-        let shown = self
-            .group()
-            .into_iter()
-            .flat_map(|group| group.instances.iter().filter(|each| self.shows(group, each)));
-        let mut instances: Vec<_> = shown.collect();
-        match self.sort {
-            Sort::Name => instances.sort_by_key(|each| (&each.node, &each.id)),
-            Sort::Status => {
-                instances.sort_by_key(|each| (each.ready == Some(true), urgency(each.status)))
-            }
-            Sort::Zone => instances.sort_by_key(|each| &each.zone),
-            Sort::Usual => {}
-        }
-        instances
-    }
-
-    pub fn instance(&self) -> Option<&InstanceStatus> {
-        let instances = self.instances();
-        instances
-            .iter()
-            .find(|each| Some(&each.id) == self.instance.as_ref())
-            .or(instances.first())
-            .copied()
-    }
-
     /// Returns the timeline's rows in order: ended machine runs, active machine runs, queued
     /// machines, and skipped machines.
     pub fn tracks(&self) -> Vec<TimelineRow<'_>> {
@@ -163,6 +92,7 @@ impl App {
                 .map(|(part, selected)| TimelineRow {
                     group: &part.group.name,
                     instance: &selected.instance,
+                    node: selected.node.as_ref(),
                     machine_run: None,
                     queue_status: ("queued", &selected.reason),
                     since: None,
@@ -180,6 +110,7 @@ impl App {
         let machine_runs = machine_runs.into_iter().map(|(run, machine_run)| TimelineRow {
             group: run.name(),
             instance: machine_run.id(),
+            node: machine_run.selected.node.as_ref(),
             machine_run: Some(machine_run),
             queue_status: ("", ""),
             since: None,
@@ -188,6 +119,7 @@ impl App {
             run.waiting().map(|selected| TimelineRow {
                 group: run.name(),
                 instance: &selected.instance,
+                node: selected.node.as_ref(),
                 machine_run: None,
                 queue_status: ("queued", &selected.reason),
                 since: None,
@@ -196,6 +128,7 @@ impl App {
         let left = roll.skipped.iter().map(|left| TimelineRow {
             group: &left.group,
             instance: &left.instance,
+            node: None,
             machine_run: None,
             queue_status: ("skipped", &left.reason),
             since: None,
@@ -209,6 +142,7 @@ impl App {
                 steps.into_iter().map(|(instance, (step, at))| TimelineRow {
                     group: run.name(),
                     instance,
+                    node: None,
                     machine_run: None,
                     queue_status: (step.word(), "EKS"),
                     since: Some(*at),
@@ -270,6 +204,9 @@ impl App {
         use Focus::{Groups, Instances, Timeline};
         self.following = false;
         match (action, distance(action), self.focus) {
+            (Action::Pane, _, Timeline) if self.shows_all_nodes => self.focus = Instances,
+            (Action::PaneBefore, _, Instances) if self.shows_all_nodes => self.focus = Timeline,
+            (Action::Left, _, Instances) if self.shows_all_nodes => {}
             (Action::Pane | Action::Right, _, Groups) | (Action::PaneBefore, _, Timeline) => {
                 self.focus = Instances
             }
@@ -336,11 +273,26 @@ impl App {
         Reaction::Nothing
     }
 
+    fn first_pane(&self) -> Focus {
+        if self.shows_all_nodes { Focus::Instances } else { Focus::Groups }
+    }
+
+    /// The cursor stays on its machine.
+    pub(super) fn toggle_all_nodes(&mut self) -> Reaction {
+        if let Some((group, id)) =
+            self.machine().map(|(group, each)| (group.name.clone(), each.id.clone()))
+        {
+            (self.group, self.instance) = (Some(group), Some(id));
+        }
+        (self.shows_all_nodes, self.focus) = (!self.shows_all_nodes, Focus::Instances);
+        Reaction::Nothing
+    }
+
     pub(super) fn go_back(&mut self) -> Reaction {
         if !self.errors.dismiss() && !std::mem::take(&mut self.shows_hint) {
             self.filter.clear();
             (self.focus, self.following, self.timeline_window) =
-                (Focus::Groups, true, TimelineWindow::default());
+                (self.first_pane(), true, TimelineWindow::default());
             self.follow();
         }
         Reaction::Nothing

@@ -1,6 +1,7 @@
 //! The detail page of a group: why it is outdated, its maxSurge and maxUnavailable, its machines,
 //! and the cloud's recent activity.
 
+use ratatui::style::Stylize;
 use std::collections::BTreeMap;
 
 use super::Page;
@@ -58,16 +59,28 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Detai
             format!("maxSurge {}, maxUnavailable {}", allowance.surge, allowance.unavailable),
         );
     }
-    page.heading(count(group.instances.len(), "machine"));
-    let listed = &group.instances[..group.instances.len().min(MACHINES_LISTED)];
-    let ids = fit_apart(listed.iter().map(|each| each.id.name()), 20);
-    let nodes =
-        fit_apart(listed.iter().map(|each| each.node.as_ref().map_or("-", AsRef::as_ref)), 30);
-    for ((each, id), node) in listed.iter().zip(ids).zip(nodes) {
+    let passing: Vec<_> = app.machines_of(Some(group)).into_iter().map(|(_, each)| each).collect();
+    let all = count(group.instances.len(), "machine");
+    page.heading(if app.filter.is_empty() {
+        all
+    } else {
+        format!("{} of {all} match /{}", passing.len(), app.filter)
+    });
+    let listed = &passing[..passing.len().min(MACHINES_LISTED)];
+    let names = listed.iter().map(|each| each.node.as_ref().map_or("-", AsRef::as_ref));
+    let nodes = fit_apart(names.clone(), names.map(str::len).max().unwrap_or(0).min(60));
+    for (each, node) in listed.iter().zip(nodes) {
         let target = SelectableItem::Machine { group: name.clone(), instance: each.id.clone() };
-        page.link(vec![text(format!("{id} {node} ")), theme::status(each.status)], target);
+        page.link(
+            vec![
+                text(format!("{node} ")),
+                theme::status(each.status),
+                text(format!("  {}", each.id)).dim(),
+            ],
+            target,
+        );
     }
-    if listed.len() < group.instances.len() {
+    if listed.len() < passing.len() {
         page.aside("The other machines are listed on the main screen.");
     }
     page.logs(app, details, |_| true);

@@ -9,7 +9,7 @@ use crate::{
     fleet::{GroupName, GroupStatus, InstanceId, InstanceStatus, span},
 };
 
-/// Returns the short page that is shown in the pane beside the lists.
+/// Returns the short page that is shown in the pane below the lists.
 pub fn summary(app: &App) -> Page {
     let mut page = Page {
         title: app.instance().map_or("Detail", |each| each.id.name()).to_owned(),

@@ -4,7 +4,8 @@
 mod group;
 pub mod machine;
 mod page;
-mod pod;
+pub mod pod;
+pub mod pod_text;
 mod stage;
 
 pub use page::{Page, Row};
@@ -23,7 +24,8 @@ pub fn of(app: &App, target: &SelectableItem) -> Page {
         SelectableItem::Stage { instance, machine_run, stage, .. } => {
             stage::fill(&mut page, app, (instance, *machine_run, *stage), details)
         }
-        SelectableItem::Pod { pod, .. } => pod::fill(&mut page, app, pod, details),
+        SelectableItem::Pod { pod, .. } => pod::fill(&mut page, app, target, pod, details),
+        SelectableItem::PodText { text, .. } => pod_text::fill(&mut page, app, text),
     }
     page
 }

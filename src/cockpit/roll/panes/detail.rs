@@ -1,4 +1,4 @@
-//! Draws a detail page, either in the pane beside the lists or over the whole screen.
+//! Draws a detail page, either in the pane below the lists or over the whole screen.
 
 use ratatui::{
     Frame,
@@ -26,7 +26,7 @@ use crate::cockpit::{
     },
 };
 
-pub const ROWS: usize = 12;
+pub const HEIGHT: usize = 13;
 const WIDEST: u16 = 130;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
@@ -56,8 +56,12 @@ pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, open_page: &OpenPage)
     app.scroll.set(app.scroll.get().min(hidden - base));
     let offset = base + app.scroll.get();
 
+    let is_about_a_pod =
+        link.is_some_and(|it| it.subject().pod.is_some()) && app.replay_position().is_none();
     let keys = [
         link.map(|_| hint("enter", "open")),
+        is_about_a_pod.then(|| hint("L", "log")),
+        is_about_a_pod.then(|| hint("Y", "YAML")),
         Some(hint("c", if page.fix.is_some() { "copy the fix" } else { "copy" })),
         Some(hint("esc", "back")),
     ];

@@ -7,6 +7,8 @@ use crate::cockpit::{
     shell::theme::{self, Tone},
 };
 
+pub const HEIGHT: usize = 10;
+
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let lines = lines(app, area.height.saturating_sub(2).into());
     frame.render_widget(Paragraph::new(lines).block(theme::pane("Events", Tone::Plain)), area);

@@ -12,6 +12,7 @@ use crate::{
         },
     },
     driver::LeaseState,
+    fleet::Match,
     roll,
 };
 
@@ -56,17 +57,34 @@ fn hints(app: &App, width: usize) -> Line<'static> {
                 Events,
             ]
         }
-        (None, _) if app.focus == Focus::Instances => {
-            vec![Next, Select, Drain, Replace, Cordon, Inspect, Forecast, Mode, Filter, Pane, Sort]
-        }
-        (None, _) => {
-            vec![Next, Forecast, Mode, Select, Inspect, Slower, Filter, Pane, Sort, Surge]
+        (None, _) if app.focus == Focus::Instances => vec![
+            Next, Select, Drain, Replace, Cordon, Inspect, AllNodes, Filter, Forecast, Mode, Pane,
+            Sort, Prompt,
+        ],
+        (None, _) => vec![
+            Next, Forecast, Mode, Filter, AllNodes, Inspect, Select, Slower, Pane, Prompt,
+            Workloads, Sort, Surge,
+        ],
+        (Some(_), LeaseState::Vacant) => {
+            vec![Next, Abort, Mode, Changes, Inspect, Filter, AllNodes, Events, Prompt]
         }
         (Some(roll), LeaseState::Ours) if roll.hold.is_some() => {
             vec![Retry, Remedies, Skip, Defer, Abort, Copy, Inspect, Events, Note]
         }
         (Some(_), LeaseState::Ours) if app.snapshot.waits.iter().any(|wait| wait.blocked) => {
-            vec![Remedies, Defer, Copy, Pause, Skip, Inspect, Abort, Events, Slower]
+            vec![
+                Remedies,
+                Defer,
+                Copy,
+                Pause,
+                Skip,
+                Workloads,
+                Inspect,
+                Abort,
+                FinishAndPause,
+                Events,
+                Slower,
+            ]
         }
         (Some(_), LeaseState::Ours) if app.focus == Focus::Timeline => {
             vec![
@@ -82,17 +100,52 @@ fn hints(app: &App, width: usize) -> Line<'static> {
         }
         (Some(_), LeaseState::Ours) => {
             vec![
-                Next, Pause, Mode, Skip, Inspect, Slower, Filter, Pane, Surge, Abort, Changes,
-                Forecast, Note, Events,
+                Next,
+                Pause,
+                Mode,
+                Workloads,
+                Skip,
+                FinishAndPause,
+                Inspect,
+                Slower,
+                Filter,
+                AllNodes,
+                Abort,
+                Pane,
+                Surge,
+                Changes,
+                Forecast,
+                Note,
+                Events,
             ]
         }
-        (Some(_), _) => vec![Pause, Control, Note, Inspect, Filter, Pane, Events],
+        (Some(_), _) => {
+            let approve = app.approval().map(|_| Next);
+            approve
+                .into_iter()
+                .chain([
+                    Pause, Control, Note, Workloads, Inspect, Filter, AllNodes, Pane, Events,
+                    Prompt,
+                ])
+                .collect()
+        }
     };
+    wanted.retain(|action| *action != Prompt || app.clusters.is_some());
+    if app.machine().and_then(|row| app.match_of(row)).is_some_and(|it| matches!(it, Match::Pod(_)))
+    {
+        wanted.insert(wanted.len().min(1), Log);
+    }
     let label = |action| match action {
         Cordon if app.instance().is_some_and(|each| each.cordoned == Some(true)) => {
             Some("uncordon")
         }
         Pause if roll.is_some_and(|roll| roll.paused_by.is_some()) => Some("resume"),
+        Next if roll.is_some() && app.snapshot.lease_state == LeaseState::Vacant => Some("resume"),
+        Next if app.approval().is_some_and(|it| it.needs_second) => Some("approve"),
+        AllNodes if app.shows_all_nodes => Some("groups"),
+        FinishAndPause if roll.is_some_and(|roll| roll.pause_scheduled_by.is_some()) => {
+            Some("do not pause")
+        }
         Seek(keys::Seek::PlayOrPause)
             if app.replay_position().is_some_and(|replay_position| !replay_position.playing) =>
         {

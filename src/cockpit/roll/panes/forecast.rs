@@ -56,7 +56,7 @@ pub fn of_request(app: &App, request: RequestId) -> Option<Vec<Line<'static>>> {
     let evicted = if pods.is_empty() {
         "It has no pod to evict.".to_owned()
     } else {
-        format!("Evicts {}: {}.", count(pods.len(), "pod"), list(pods, 4))
+        format!("Evicts {}: {}.", count(pods.len(), "pod"), list(pods, 12))
     };
     let mut findings: Vec<_> =
         forecast.all().filter(|each| each.severity <= Severity::Warning).collect();

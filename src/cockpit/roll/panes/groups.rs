@@ -3,9 +3,9 @@
 use ratatui::{
     Frame,
     layout::Rect,
-    style::Stylize,
     text::{Line, Span},
 };
+use unicode_width::UnicodeWidthStr;
 
 use super::row_prefix::mark;
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
             selectable::SelectableItem,
         },
         shell::{
-            layout::list,
+            layout::{List, WIDE},
             names::{fit, fit_apart},
             theme,
             theme::Tone,
@@ -24,31 +24,65 @@ use crate::{
     fleet::{GroupHealth, GroupStatus, Status},
 };
 
+const STATUS_WIDTH: usize = 13;
+/// Room for a badge is always kept, so that the panes do not move with each cordon.
+const SHORT_BADGE: usize = 3;
+
+/// The widths of the parts of a row.
+struct Widths {
+    mark: usize,
+    tally: usize,
+    badge: usize,
+    spells_out: bool,
+}
+
+impl Widths {
+    fn of(app: &App, screen_width: u16) -> Self {
+        let (groups, spells_out) = (&app.snapshot.groups, screen_width >= WIDE);
+        let digits =
+            groups.iter().map(|group| group.instances.len().to_string().len()).max().unwrap_or(1);
+        Self {
+            mark: if app.snapshot.choice.marked.is_empty() { 0 } else { 2 },
+            tally: 2 * digits + 2,
+            badge: groups
+                .iter()
+                .map(|group| badge(group.health, spells_out).width())
+                .fold(SHORT_BADGE, Ord::max),
+            spells_out,
+        }
+    }
+
+    fn without_name(&self) -> usize {
+        self.mark + 1 + STATUS_WIDTH + self.tally + self.badge
+    }
+}
+
+/// The width that the pane needs, up to its share of the screen.
+pub fn width(app: &App, screen_width: u16) -> u16 {
+    let name = app
+        .snapshot
+        .groups
+        .iter()
+        .map(|group| group.name.as_ref().width())
+        .fold("GROUP".len(), Ord::max);
+    let needed = name + Widths::of(app, screen_width).without_name() + 4;
+    u16::try_from(needed)
+        .unwrap_or(u16::MAX)
+        .min((screen_width / 3).max(screen_width.min(80) * 9 / 20))
+}
+
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let filter = if app.filter.is_empty() { String::new() } else { format!(" /{}", app.filter) };
-    let order = if app.sort == Sort::Zone { "" } else { app.sort.words() };
-    let (focused, marked) = (app.focus == Focus::Groups, &app.snapshot.choice.marked);
+    let order = if matches!(app.sort, Sort::Name | Sort::Status) { app.sort.words() } else { "" };
+    let (focused, marked, widths) = (
+        app.focus == Focus::Groups,
+        &app.snapshot.choice.marked,
+        Widths::of(app, frame.area().width),
+    );
     let rows = |groups: &[&GroupStatus], width: usize| {
-        let tally = |group: &&GroupStatus| {
-            format!(
-                "{}/{}",
-                group.count(|status| status == Status::UpToDate),
-                group.instances.len()
-            )
-        };
-        let tallies: Vec<_> = groups.iter().map(tally).collect();
-        let tally_width = tallies.iter().map(String::len).max().unwrap_or(0).max(3) + 1;
-        let (role_width, mark_width) =
-            (if width >= 50 { 13 } else { 0 }, if marked.is_empty() { 0 } else { 2 });
-        let badges: Vec<_> = groups.iter().map(|group| badge(group.health, width >= 50)).collect();
-        let badge_width = badges.iter().map(Span::width).max().unwrap_or(0);
-        let role_width = if width >= 50 + badge_width { role_width } else { 0 };
-        let room = width.saturating_sub(14 + role_width + tally_width + mark_width + badge_width);
+        let (room, tally_width) = (width.saturating_sub(widths.without_name()), widths.tally);
         let names = fit_apart(groups.iter().map(|group| group.name.as_ref()), room);
-        let row = |(((group, name), tally), badge): (
-            ((&&GroupStatus, String), String),
-            Span<'static>,
-        )| {
+        let row = |(group, name): (&&GroupStatus, String)| {
             let mut status = theme::status(group.status);
             if group.status == Status::UpToDate
                 && group.health.not_ready + group.health.without_node > 0
@@ -56,33 +90,46 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
                 // A green tick would say that all is well.
                 status = "  UpToDate".into();
             }
-            status.content = fit(&status.content, 13).into();
-            let mark = (mark_width > 0)
+            status.content = fit(&status.content, STATUS_WIDTH).into();
+            let mark = (widths.mark > 0)
                 .then(|| mark(group.instances.iter().any(|each| marked.contains(&each.id))));
-            let role = fit(&group.role.to_string(), role_width).dim();
+            let tally = format!(
+                "{}/{}",
+                group.count(|status| status == Status::UpToDate),
+                group.instances.len()
+            );
             Line::from_iter(mark.into_iter().chain([
                 name.into(),
                 " ".into(),
-                role,
                 status,
                 format!("{tally:>tally_width$}").into(),
-                badge,
+                badge(group.health, widths.spells_out),
             ]))
         };
-        groups.iter().zip(names).zip(tallies).zip(badges).map(row).collect()
+        let header = format!(
+            "{}{} STATUS{:>3$}",
+            " ".repeat(widths.mark),
+            fit("GROUP", room),
+            "CURRENT",
+            STATUS_WIDTH + tally_width - "STATUS".len()
+        );
+        [header.into()].into_iter().chain(groups.iter().zip(names).map(row)).collect()
     };
     let block = theme::focusable(format!("Groups{filter}{order}"), focused);
     app.hit(area, Hit::Pane(Focus::Groups));
-    for (area, group) in list(frame, area, block, &app.groups(), app.group(), focused, rows) {
+    let list = List { items: &app.groups(), chosen: app.group(), focused, has_header: true };
+    for (area, group) in list.draw(frame, area, block, rows) {
         app.hit(area, Hit::Row(Focus::Groups, SelectableItem::Group(group.name.clone())));
     }
 }
 
-/// The group's worst trouble, such as `1 NotReady`. Without room, it is a symbol and the number.
-fn badge(health: GroupHealth, has_room: bool) -> Span<'static> {
+/// The number of machines with the group's worst trouble. If they are NotReady, it can say so.
+fn badge(health: GroupHealth, spells_out: bool) -> Span<'static> {
     let Some(words) = health.troubles().into_iter().next() else { return Span::default() };
-    let (tone, symbol) =
-        if health.not_ready > 0 { (Tone::Bad, "✗") } else { (Tone::Warning, "!") };
     let number = words.split(' ').next().unwrap_or_default();
-    tone.paint(if has_room { format!(" {symbol} {words}") } else { format!(" {symbol}{number}") })
+    match health.not_ready {
+        0 => Tone::Warning.paint(format!(" !{number}")),
+        _ if spells_out => Tone::Bad.paint(format!(" ✗ {words}")),
+        _ => Tone::Bad.paint(format!(" ✗{number}")),
+    }
 }

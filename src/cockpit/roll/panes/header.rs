@@ -31,7 +31,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let rows = [1, height(app) - 2, 1].map(Constraint::Length);
     let [top, middle, bottom] = Layout::vertical(rows).areas(area);
     frame.render_widget(header_row(&snapshot.location, area.width).unwrap_or_default(), middle);
-    let mode = snapshot.driver_settings.mode;
+    let mode = snapshot.mode();
     let mut status = vec![badge(
         if mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
         &mode.to_string().to_uppercase(),
@@ -40,6 +40,11 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let flags = [
         (roll.is_some_and(|roll| roll.hold.is_some()), Tone::Bad, "HOLD"),
         (roll.is_some_and(|roll| roll.paused_by.is_some()), Tone::Warning, "PAUSED"),
+        (
+            roll.is_some_and(|roll| roll.pause_scheduled_by.is_some() && roll.paused_by.is_none()),
+            Tone::Warning,
+            "PAUSING",
+        ),
         (roll.is_some_and(|roll| roll.aborting), Tone::Warning, "ABORTING"),
         (snapshot.driver_settings.cloud_only, Tone::Bad, "CLOUD ONLY"),
         (snapshot.driver_settings.options.two_person, Tone::Plain, "TWO-PERSON"),
@@ -101,6 +106,7 @@ fn people(app: &App, width: u16) -> String {
             format!("{} drives, for {}", holder.person, span(app.now.duration_since(*since)))
         }
         LeaseState::Theirs { holder, .. } => format!("{} drives", holder.person),
+        LeaseState::Vacant if snapshot.unfinished().is_some() => return "no driver".to_owned(),
         LeaseState::Vacant | LeaseState::Claiming => return "no roll running".to_owned(),
     };
     let names = list(&snapshot.watchers, 3);

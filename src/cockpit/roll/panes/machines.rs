@@ -1,183 +1,256 @@
-//! The pane that lists the selected group's machines.
+//! The table of Nodes: those of the selected group, or all.
 
 use ratatui::{
     Frame,
-    layout::Rect,
+    layout::{Margin, Rect},
     style::Stylize,
     text::{Line, Span},
+    widgets::{Paragraph, Wrap},
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::row_prefix::{mark, short_ids};
+use super::{
+    machine_state::{health, health_or_state, state},
+    row_prefix::{mark, short_ids},
+};
 use crate::{
     cockpit::{
         roll::{
-            app::{App, Focus, Hit},
+            app::{App, Focus, Hit, MachineRow},
             selectable::SelectableItem,
         },
         shell::{
-            layout::list,
+            columns::{Column, table},
+            layout::{List, clip},
             names::{fit, fit_apart},
-            theme::{self, Tone},
+            theme::{self, Tone, text},
         },
     },
-    fleet::{InstanceId, InstanceStatus},
-    roll::{MachineRun, Stage},
+    fleet::{InstanceStatus, Match, Size, Status, age, count, list},
 };
 
 const STATUS_WIDTH: usize = 13;
+/// A Node whose pods request this share of it is shown as nearly full.
+const FULL_PERCENT: i128 = 90;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let title = app.group().map_or("Instances".to_owned(), |group| {
-        let manager =
-            group.managed_by.map(|manager| format!(" · managed by {manager}")).unwrap_or_default();
-        format!("{} · {}{manager}", group.name, group.spec)
-    });
-    let (focused, marked) = (app.focus == Focus::Instances, &app.snapshot.choice.marked);
-    let rows = |instances: &[&InstanceStatus], width: usize| {
-        let roomy = width >= 60;
-        let mut ids = short_ids(instances.iter().map(|each| &each.id), roomy);
-        if instances.iter().all(|each| each.id.node_uid().is_some()) {
-            // These machines have only the names of their Nodes.
-            ids.iter_mut().for_each(String::clear);
+    let (machines, focused) = (app.machines(), app.focus == Focus::Instances);
+    let title = match app.group() {
+        _ if app.shows_all_nodes => {
+            let filter =
+                if app.filter.is_empty() { String::new() } else { format!(" /{}", app.filter) };
+            format!("All Nodes{filter} · {}", count(machines.len(), "machine"))
         }
-        let health_width = instances
-            .iter()
-            .filter_map(|each| trouble(app, each))
-            .map(|it| it.width())
-            .max()
-            .filter(|_| roomy)
-            .map_or(0, |it| it + 1);
-        let (kind_width, mark_width) = (
-            match width {
-                76.. => 17,
-                60.. => 12,
-                _ => 0,
-            },
-            if marked.is_empty() { 0 } else { 2 },
-        );
-        let fixed = ids.first().map_or(0, |id| id.width())
-            + 5
-            + kind_width
-            + mark_width
-            + STATUS_WIDTH
-            + health_width;
-        let hosts = instances
-            .iter()
-            .map(|each| each.node.as_ref().and_then(|name| name.as_ref().split('.').next()));
-        let nodes = fit_apart(hosts.map(|host| host.unwrap_or("-")), width.saturating_sub(fixed));
-        let row = |((each, id), node): ((&&InstanceStatus, String), String)| {
-            let zone = fit(each.zone.rsplit('-').next().unwrap_or_default(), 3);
-            let facts = format!(
-                " {zone}{}",
-                fit(each.machine_type.as_deref().unwrap_or_default(), kind_width)
-            );
-            let mark = (mark_width > 0).then(|| mark(marked.contains(&each.id)));
-            let (mut state, trouble) = (state(app, each), trouble(app, each));
-            let health = match trouble {
-                Some(trouble) if roomy => {
-                    state.content = fit(&state.content, STATUS_WIDTH + 1).into();
-                    trouble
-                }
-                // With room for one of them, a Node's trouble matters more than its drift.
-                Some(trouble) if state == theme::status(each.status) => {
-                    state = trouble;
-                    Span::default()
-                }
-                _ => Span::default(),
-            };
-            Line::from_iter(mark.into_iter().chain([
-                id.into(),
-                " ".into(),
-                node.into(),
-                facts.dim(),
-                state,
-                health,
-            ]))
-        };
-        instances.iter().zip(ids).zip(nodes).map(row).collect()
+        Some(group) => {
+            let manager =
+                group.managed_by.map(|it| format!(" · managed by {it}")).unwrap_or_default();
+            format!("{} · {}{manager}", group.name, group.spec)
+        }
+        None => "Nodes".to_owned(),
     };
-    let block = theme::focusable(title + app.sort.words(), focused);
-    let group = app.group().map(|group| group.name.clone()).unwrap_or_default();
+    let mut block = theme::focusable(title + app.sort.words(), focused);
     app.hit(area, Hit::Pane(Focus::Instances));
-    for (area, each) in list(frame, area, block, &app.instances(), app.instance(), focused, rows) {
+    let Some(selected @ (_, each)) = app.machine() else {
+        frame.render_widget(block, area);
+        return frame.render_widget(
+            Paragraph::new(why_empty(app)).wrap(Wrap { trim: true }),
+            area.inner(Margin::new(2, 1)),
+        );
+    };
+    if let Some(caption) = caption(app, selected) {
+        let is_cut = machines.len() + 3 > area.height.into();
+        let position = if is_cut { 2 * machines.len().to_string().len() + 7 } else { 0 };
+        block = block.title_bottom(
+            clip(caption.into(), usize::from(area.width).saturating_sub(3 + position)).not_dim(),
+        );
+    }
+    let items: Vec<_> = machines.iter().collect();
+    let list = List {
+        items: &items,
+        chosen: machines.iter().find(|(_, it)| std::ptr::eq(*it, each)),
+        focused,
+        has_header: true,
+    };
+    for (area, (group, each)) in
+        list.draw(frame, area, block, |rows, width| table(columns(app, rows, width), width))
+    {
         app.hit(
             area,
             Hit::Row(
                 Focus::Instances,
-                SelectableItem::Machine { group: group.clone(), instance: each.id.clone() },
+                SelectableItem::Machine { group: group.name.clone(), instance: each.id.clone() },
             ),
         );
     }
 }
 
-/// What is wrong with the Node, unless the roll is working on it and so explains that.
-fn trouble(app: &App, each: &InstanceStatus) -> Option<Span<'static>> {
-    let mut machine_runs =
-        app.snapshot.unfinished().into_iter().flat_map(|roll| roll.machine_runs());
-    let is_in_progress = machine_runs.any(|(_, it)| {
-        (*it.id() == each.id && it.is_taken()) || it.replacement.machine.as_ref() == Some(&each.id)
-    });
-    let worst = each.health.worst().filter(|_| !is_in_progress)?;
-    Some(match each.health.not_ready {
-        Some(_) => Tone::Bad.paint(format!("✗ {worst}")),
-        None => Tone::Warning.paint(format!("! {}", worst.replace("Memory", "Mem"))),
-    })
+fn why_empty(app: &App) -> Vec<Line<'static>> {
+    let filter = app.filter();
+    if filter.text.is_empty() || !app.groups().is_empty() {
+        return vec!["No machines.".dim().into()];
+    } else if app.matches().is_none() && app.replay_position().is_none() {
+        return vec!["Searching…".dim().into()];
+    }
+    let unscheduled = list(
+        app.matches().iter().filter(|_| !filter.is_inverted).flat_map(|it| &it.unscheduled),
+        3,
+    );
+    let words = match unscheduled.is_empty() {
+        true => format!("No match for /{}.", app.filter),
+        false => format!("No Node matches. These pods have no Node: {unscheduled}."),
+    };
+    vec![Tone::Warning.paint(words).into(), "Press esc to clear the filter.".dim().into()]
 }
 
-/// Returns what the roll is doing with the machine, or else the machine's status.
-fn state(app: &App, each: &InstanceStatus) -> Span<'static> {
-    let roll = app.snapshot.unfinished();
-    let machine_runs = || {
-        roll.into_iter().flat_map(|roll| roll.machine_runs()).map(|(_, machine_run)| machine_run)
-    };
-    let is_its = |id: &InstanceId| {
-        *id == each.id
-            || (id.is_drain() && each.node.as_ref().is_some_and(|node| node.as_ref() == id.name()))
-    };
-    let is_this = |id: &Option<_>| id.as_ref().is_some_and(is_its);
-    if let Some(machine_run) = machine_runs().find(|machine_run| is_its(machine_run.id())) {
-        let held =
-            roll.and_then(|roll| roll.hold.as_ref()).is_some_and(|hold| is_this(&hold.instance));
-        let blocked = app.snapshot.waits.iter().any(|wait| wait.blocked && is_this(&wait.instance));
-        let pods =
-            machine_run.drain_progress().filter(|_| machine_run.running() == Some(Stage::Drain));
-        let pods = pods.map(|(gone, all)| format!(" {gone}/{all}")).unwrap_or_default();
-        return match (machine_run.running(), machine_run.upcoming()) {
-            (Some(stage), _) | (_, Some(stage)) if held => {
-                Tone::Bad.paint(format!("✗ {stage}{pods}"))
-            }
-            (Some(stage), _) if blocked => Tone::Warning.paint(format!("! {stage}{pods}")),
-            (Some(stage), _) => Span::styled(format!("▸ {stage}{pods}"), theme::stage(stage)),
-            (_, Some(stage)) => Tone::Prompt.paint(format!("◇ {stage} next")),
-            (None, None) => theme::status(each.status),
-        };
+fn describe(found: &Match) -> String {
+    match found {
+        Match::Pod(pod) => format!("pod {}", pod.name),
+        Match::Label(label) => format!("label {label}"),
     }
-    let upgrading =
-        app.group().and_then(|group| group.pool.as_ref()).filter(|pool| pool.is_provisioning());
-    if let Some(pool) = upgrading.filter(|_| each.cordoned == Some(true)) {
-        let stage = if each.ready == Some(true) { Stage::Drain } else { Stage::Upgrade };
-        return Span::styled(
-            format!("▸ {} {stage}", pool.rules.delegation().controller),
-            theme::stage(stage),
-        );
-    }
-    // A replay has no data on Node readiness. There, a new machine counts as joining only while the
-    // Surge stage runs.
-    let is_awaited = |machine_run: &MachineRun| {
-        app.replay_position().is_none() || machine_run.running() == Some(Stage::Surge)
-    };
-    if each.ready != Some(true)
-        && machine_runs()
-            .any(|machine_run| is_this(&machine_run.replacement.machine) && is_awaited(machine_run))
-    {
-        return Span::styled("+ Joining", theme::stage(Stage::Surge));
-    }
-    if roll.is_some_and(|roll| roll.skipped.iter().any(|left| left.instance == each.id))
-        && each.status.is_stale()
-    {
-        return Tone::Warning.paint("- Skipped");
-    }
+}
 
-    theme::status(each.status)
+/// What matters most about the selected machine, and has no column.
+fn caption(app: &App, row @ (_, each): MachineRow) -> Option<Span<'static>> {
+    let (tone, words) = match (app.match_of(row), each.health.not_ready.is_some()) {
+        (Some(found), _) => (Tone::Prompt, describe(found)),
+        (_, true) => (Tone::Bad, each.health.describe()),
+        _ if each.status != Status::UpToDate => (Tone::Plain, each.reason.clone()),
+        _ => return None,
+    };
+    Some(tone.paint(format!(" {words} ")))
+}
+
+/// The Node's name gets its room first, because it is what people type into kubectl.
+fn names(rows: &[&MachineRow], room: usize) -> Vec<Span<'static>> {
+    let ids = short_ids(rows.iter().map(|(_, each)| &each.id), false);
+    let whole = || {
+        rows.iter()
+            .zip(&ids)
+            .map(|((_, each), id)| each.node.as_ref().map_or(id.trim_end(), AsRef::as_ref))
+    };
+    let fits = whole().all(|name| name.width() <= room);
+    // A name that is an address has no domain to leave out.
+    let host = |name: &'_ str| {
+        if fits || name.parse::<std::net::IpAddr>().is_ok() {
+            name.len()
+        } else {
+            name.find('.').unwrap_or(name.len())
+        }
+    };
+    let shown = || whole().map(|name| &name[..host(name)]);
+    let width = shown().map(|name| name.width()).max().unwrap_or(0).min(room);
+    let cell = |(name, (_, each)): (String, &&MachineRow)| {
+        if each.node.is_some() { name.into() } else { name.dim() }
+    };
+    fit_apart(shown(), width).into_iter().zip(rows).map(cell).collect()
+}
+
+/// Such as `1.5/4`. `unit` is the number of thousandths in one.
+fn requested(
+    app: &App,
+    each: &InstanceStatus,
+    part: fn(Size) -> i128,
+    unit: i128,
+    suffix: &str,
+) -> Span<'static> {
+    let whole = part(each.allocatable);
+    let Some(node) = each.node.as_ref().filter(|_| whole > 0) else { return Span::default() };
+    let used = part(app.snapshot.usage.of(node).requested);
+    let number = |amount: i128| match amount as f64 / unit as f64 {
+        number if number < 9.95 => format!("{number:.1}"),
+        number => format!("{number:.0}"),
+    };
+    let tone = if used * 100 >= whole * FULL_PERCENT { Tone::Warning } else { Tone::Plain };
+    tone.paint(format!("{}/{}{suffix}", number(used), number(whole).trim_end_matches(".0")))
+}
+
+fn columns(app: &App, rows: &[&MachineRow], width: usize) -> Vec<Column> {
+    let cells = |cell: &dyn Fn(MachineRow) -> Span<'static>| {
+        rows.iter().map(|row| cell(**row)).collect::<Vec<_>>()
+    };
+    let optional = |value: &Option<String>| text(value.as_deref().unwrap_or_default());
+    let marked = &app.snapshot.choice.marked;
+    let marks = Column::text(
+        "",
+        0,
+        cells(&|(_, each)| {
+            if marked.is_empty() { Span::default() } else { mark(marked.contains(&each.id)) }
+        }),
+    )
+    .at_most(2);
+    let room = width.saturating_sub(STATUS_WIDTH + 1 + if marked.is_empty() { 0 } else { 3 });
+    let node = Column::text("NODE", 0, names(rows, room));
+    let is_live = app.replay_position().is_none() && !app.snapshot.driver_settings.cloud_only;
+    let health = Column::text(
+        "HEALTH",
+        1,
+        cells(&|(_, each)| if is_live { health(each) } else { Span::default() }),
+    );
+    let has_health = node.width() + 1 + health.width() <= room;
+    let status = cells(&|row| {
+        let state = if has_health { state(app, row) } else { health_or_state(app, row) };
+        Span::styled(fit(&state.content, STATUS_WIDTH), state.style)
+    });
+    let longest_group =
+        rows.iter().map(|(group, _)| group.name.as_ref().width()).max().unwrap_or(0);
+    let groups = fit_apart(
+        rows.iter().map(|(group, _)| group.name.as_ref()),
+        if app.shows_all_nodes { longest_group.min(width / 6) } else { 0 },
+    );
+    let zone = |each: &InstanceStatus| {
+        text(if width >= 130 {
+            &each.zone
+        } else {
+            each.zone.rsplit('-').next().unwrap_or_default()
+        })
+    };
+    let pods = |each: &InstanceStatus| {
+        each.node
+            .as_ref()
+            .filter(|_| is_live)
+            .map(|node| app.snapshot.usage.of(node).pods.to_string())
+    };
+    vec![
+        marks,
+        node,
+        health,
+        Column::text("STATUS", 0, status),
+        Column::text(
+            "MATCH",
+            2,
+            cells(&|row| {
+                app.match_of(row).map(|it| Tone::Prompt.paint(describe(it))).unwrap_or_default()
+            }),
+        )
+        .at_most(width / 3),
+        Column::text("GROUP", 8, groups.into_iter().map(Span::raw)),
+        Column::text("VERSION", 4, cells(&|(_, each)| optional(&each.kubelet_version))).at_most(24),
+        Column::number("PODS", 3, cells(&|(_, each)| optional(&pods(each)))),
+        Column::number("CPU", 6, cells(&|(_, each)| requested(app, each, |it| it.cpu, 1000, ""))),
+        Column::number(
+            "MEMORY",
+            7,
+            cells(&|(_, each)| requested(app, each, |it| it.memory, 1000 << 30, "Gi")),
+        ),
+        Column::number(
+            "AGE",
+            5,
+            cells(&|(_, each)| optional(&each.created.map(|at| age(app.now.duration_since(at))))),
+        ),
+        Column::text("ZONE", 9, cells(&|(_, each)| zone(each))),
+        Column::text("TYPE", 10, cells(&|(_, each)| optional(&each.machine_type))),
+        // Some machines have only the name of their Node.
+        Column::text(
+            "ID",
+            11,
+            cells(&|(_, each)| {
+                if each.id.node_uid().is_some() {
+                    Span::default()
+                } else {
+                    text(each.id.name()).dim()
+                }
+            }),
+        ),
+        Column::text("ADDRESS", 12, cells(&|(_, each)| optional(&each.private_ip).dim())),
+    ]
 }

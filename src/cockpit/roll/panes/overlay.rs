@@ -17,13 +17,35 @@ use crate::{
             theme::{self, Tone, text},
         },
     },
-    roll::{Offer, Options},
+    fleet::list,
+    roll::{Approval, Offer, Options},
 };
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
+    if app.overlay.as_ref().is_some_and(|it| !matches!(it, Overlay::Typing(..))) {
+        // A click must not open what the overlay covers.
+        app.hits.borrow_mut().clear();
+    }
     let sheet = match &app.overlay {
         Some(Overlay::Dialog(dialog)) => question(dialog, app),
         Some(Overlay::Help) => reader("Keys", help(app), 80),
+        Some(Overlay::Inspect(_)) if let Some(text) = app.open_text() => {
+            return super::pod_text::draw(frame, area, app, text);
+        }
+        Some(Overlay::Clusters) => {
+            return app
+                .clusters
+                .iter()
+                .for_each(|list| super::clusters::draw(frame, area, app, list));
+        }
+        Some(Overlay::Workloads) => {
+            let width = area.width.min(130);
+            reader(
+                "Workloads that the roll affects",
+                super::workloads::lines(app, usize::from(width) - 6),
+                width,
+            )
+        }
         Some(Overlay::Inspect(open_pages)) => {
             return open_pages
                 .last()
@@ -98,6 +120,8 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
                 .map(|warning| Line::from(Tone::Warning.paint(format!("! {warning}")))),
         );
     }
+    // Last, so that a long list cannot push a warning off the screen.
+    lines.extend(dialog.approval_in(&app.snapshot).into_iter().flat_map(facts));
     let is_refused = dialog.node_request().is_some()
         && !is_computing
         && !dialog.is_current(&app.snapshot)
@@ -107,6 +131,20 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
     }
     let is_current = is_computing || dialog.is_current(&app.snapshot);
     sheet::question(&dialog.title, lines, hint("y", dialog.verb), is_current)
+}
+
+/// The pods that a drain evicts, or the evidence that a machine can go.
+fn facts(approval: &Approval) -> Vec<Line<'static>> {
+    let evidence = approval.evidence.iter().map(|it| match it.is_good {
+        true => Line::from(Tone::Good.paint(format!("✓ {}", it.text))),
+        false => Line::from(Tone::Warning.paint(format!("! {}", it.text))),
+    });
+    let pods = approval.evicts.chunk_by(|a, b| a.namespace == b.namespace).map(|pods| {
+        let names = list(pods.iter().map(|pod| &pod.name), usize::MAX);
+        Line::from(vec![text(format!("Evicts in {}: ", pods[0].namespace)).dim(), text(names)])
+    });
+    let lines: Vec<_> = evidence.chain(pods).collect();
+    (!lines.is_empty()).then(Line::default).into_iter().chain(lines).collect()
 }
 
 fn keep_serving(options: &Options) -> Line<'static> {

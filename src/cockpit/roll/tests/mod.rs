@@ -1,6 +1,8 @@
 //! Tests that press keys in the cockpit, with the real driver and a simulated fleet.
 
 mod errors;
+mod finding;
+mod on_call;
 mod random;
 mod roll_keys;
 pub mod screens;

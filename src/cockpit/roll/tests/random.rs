@@ -32,7 +32,7 @@ fn event() -> impl Strategy<Value = Event> {
     let kinds = vec![Down(MouseButton::Left), Down(MouseButton::Left), ScrollUp, ScrollDown];
     prop_oneof![
         8 => keys("nnnyy\x1b\r"),
-        8 => keys(" mrsbvKJSzxatodefucCp/O\thjklgG+-[]<>:?q!é界012%"),
+        8 => keys(" mrsbvKJSzxatodefucCp/O\thjklgG+-[]<>:?q!é界012%AWFLPY"),
         1 => select(vec![KeyCode::PageDown, KeyCode::PageUp, KeyCode::BackTab, KeyCode::Backspace]).prop_map(|code| Event::Key(code.into())),
         3 => (select(kinds), 0..100u16, 0..30u16).prop_map(|(kind, column, row)| mouse(kind, column, row)),
         1 => Just(Event::Paste("ny\r\x1b".to_owned())),

@@ -20,7 +20,7 @@ use crate::{
     sim::{Scenario, tests::Harness},
 };
 
-fn keep(name: &str, app: &App) {
+pub fn keep(name: &str, app: &App) {
     keep_drawn(name, |frame| panes::draw(frame, app));
 }
 

@@ -38,7 +38,7 @@ pub enum Kinds {
 impl Kinds {
     pub fn can_have(self, dimension: Dimension) -> bool {
         match dimension {
-            Dimension::NodeRequest => false,
+            Dimension::NodeRequest | Dimension::ScheduledPause => false,
             Dimension::CommandRunAgain => self == Self::Label,
             Dimension::EksUpdate | Dimension::Handover => self == Self::Eks,
             Dimension::PowerOff | Dimension::WarmPool | Dimension::CloudOnly
@@ -116,6 +116,7 @@ pub struct Faults {
     pub steers: bool,
     /// If true, people ask to drain or replace single Nodes.
     pub requests: bool,
+    pub schedules_pauses: bool,
     /// How far each person's clock is ahead.
     pub skews: [SignedDuration; 2],
 }
@@ -181,6 +182,7 @@ pub fn draw(kinds: Kinds, seed: u64, rng: &mut Rng, mut extras: Extras) -> (Harn
         outside_change_rate: extras.among(&[1, 1, 1, 5]),
         steers: extras.percent(10),
         requests: false,
+        schedules_pauses: false,
         skews,
         outages: kinds == Kinds::Mixed && extras.percent(30),
     };

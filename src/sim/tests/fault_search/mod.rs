@@ -78,6 +78,19 @@ fn draining_and_replacing_single_nodes_during_a_roll_breaks_no_invariant() {
     }
 }
 
+#[test]
+fn a_scheduled_pause_breaks_no_invariant() {
+    for kinds in [Kinds::Aws, Kinds::Azure, Kinds::Label, Kinds::Karpenter, Kinds::Eks] {
+        let seeds = chosen_seeds(0..80);
+        let Tally { dimensions, .. } = search_and_report(kinds, Variety::ScheduledPauses, &seeds);
+        let paused = dimensions.get(&Dimension::ScheduledPause).copied().unwrap_or(0);
+        assert!(
+            paused as u64 >= (seeds.end - seeds.start) / 8,
+            "only {paused} seeds reached the pause"
+        );
+    }
+}
+
 /// This has its own search, because a freeze at a random moment almost never happens between a
 /// decision and its request.
 #[test]

@@ -198,6 +198,9 @@ impl<'a> People<'a> {
             let steering = self.faults.steers.then(|| self.steer(&now, rng)).flatten();
             let commands = self.press_a_key(&now, rng).into_iter().chain(steering);
             commands.for_each(|command| terminal.session.send(command));
+            if self.faults.schedules_pauses && rng.u8(..15) == 0 {
+                terminal.session.send(Command::SchedulePause(rng.u8(..4) > 0));
+            }
             self.interfere(rng);
         }
         for terminal in self.terminals.iter_mut().flatten().filter(|each| !each.is_frozen()) {

@@ -30,6 +30,8 @@ pub enum Variety {
     Frozen,
     /// Like `Basic`, with a partner, and both people ask to drain or replace single Nodes.
     Requests,
+    /// Like `Steered`, and the driver also schedules and cancels pauses.
+    ScheduledPauses,
 }
 
 pub struct Passed {
@@ -55,7 +57,8 @@ pub fn run(kinds: Kinds, seed: u64, variety: Variety) -> Result<Passed, Failed> 
             matches!(variety, Variety::Full | Variety::Frozen).then(|| Rng::with_seed(!seed)),
         );
         let (harness, mut faults) = draw(kinds, seed, &mut rng, extras);
-        faults.steers |= variety == Variety::Steered;
+        faults.steers |= matches!(variety, Variety::Steered | Variety::ScheduledPauses);
+        faults.schedules_pauses = variety == Variety::ScheduledPauses;
         faults.requests = variety == Variety::Requests;
         faults.has_partner |= faults.requests;
         if variety == Variety::Frozen {

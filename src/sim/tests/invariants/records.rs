@@ -63,8 +63,12 @@ impl InvariantChecker {
     pub fn hear(&mut self, state: &State, by: ProcessId, record: &Record, line: Option<&str>) {
         let now = state.now;
         match &record.event {
-            Event::Paused { .. } => {
+            Event::Paused { .. } | Event::PauseReached { .. } => {
                 self.process(by).paused_at = Some(now);
+                self.log.dimensions.extend(
+                    matches!(record.event, Event::PauseReached { .. })
+                        .then_some(Dimension::ScheduledPause),
+                );
                 self.heard.drains_since_pause.clear();
                 self.heard.writes_since_pause.clear();
             }

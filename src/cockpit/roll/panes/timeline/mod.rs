@@ -30,6 +30,12 @@ use crate::{
 
 const SHORTEST_WINDOW: SignedDuration = SignedDuration::from_mins(4);
 
+/// The height at which the pane shows every row.
+pub fn height(app: &App) -> usize {
+    let axis = if app.snapshot.roll.is_some() { 2 } else { 0 };
+    app.tracks().len().max(1) + axis + 2
+}
+
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let inner = area.inner(Margin::new(1, 1));
     if inner.is_empty() {
@@ -59,8 +65,18 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         frame.render_widget(format!("{:indent$}{}", "", scale.axis(&app.zone)).dim(), axis);
         caption = timeline_events(frame, marks, app, &scale, indent);
     }
+    if tracks.is_empty() {
+        frame.render_widget(" Nothing is queued.".dim(), inner);
+    }
+    let mut above = None;
     for (((track, label), row), index) in shown.iter().zip(labels).zip(rows).zip(first..) {
-        frame.render_widget(line(app, track, label, &scale, row, selected == Some(index)), row);
+        let is_repeat = above.replace(track.queue_status) == Some(track.queue_status)
+            && selected != Some(index);
+        let track = TimelineRow {
+            queue_status: if is_repeat { (track.queue_status.0, "") } else { track.queue_status },
+            ..*track
+        };
+        frame.render_widget(line(app, &track, label, &scale, row, selected == Some(index)), row);
     }
 
     let hidden = [(first, "earlier"), (tracks.len() - first - shown.len(), "more")];
@@ -97,13 +113,28 @@ fn default_position(tracks: &[TimelineRow], height: usize, width: usize) -> usiz
 fn labels(tracks: &[TimelineRow], roomy: bool) -> Vec<Line<'static>> {
     let groups =
         fit_apart(tracks.iter().map(|track| track.group.as_ref()), if roomy { 14 } else { 0 });
-    let ids = short_ids(tracks.iter().map(|track| track.instance), roomy);
+    let ids = short_ids(tracks.iter().map(|track| track.instance), false);
+    let hosts: Vec<_> = tracks
+        .iter()
+        .zip(&ids)
+        .map(|(track, id)| track.node.and_then(|it| it.as_ref().split('.').next()).unwrap_or(id))
+        .collect();
+    let width =
+        hosts.iter().map(|host| host.len()).max().unwrap_or(0).min(if roomy { 30 } else { 16 });
+    // The messages of a roll name machines by their IDs.
+    let has_ids = roomy
+        && tracks
+            .iter()
+            .any(|track| track.node.is_some_and(|node| node.as_ref() != track.instance.name()));
     let gap = if roomy { " " } else { "" };
-    groups
-        .into_iter()
-        .zip(ids)
-        .map(|(group, id)| Line::from(vec![(group + gap).dim(), (id + " ").into()]))
-        .collect()
+    let label = |((group, host), id): ((String, String), &String)| {
+        Line::from(vec![
+            (group + gap).dim(),
+            (host + " ").into(),
+            if has_ids { format!("{id} ").dim() } else { Span::default() },
+        ])
+    };
+    groups.into_iter().zip(fit_apart(hosts, width)).zip(&ids).map(label).collect()
 }
 
 fn scale(
@@ -171,7 +202,12 @@ fn line(
             scale.column(since.max(scale.from)).min(scale.columns.saturating_sub(8))
         });
         line.push_span(" ".repeat(indent));
-        let words = theme::text(format!("{} · {}", track.queue_status.0, track.queue_status.1));
+        let (state, why) = track.queue_status;
+        let words = theme::text(if why.is_empty() {
+            state.to_owned()
+        } else {
+            format!("{state} · {why}")
+        });
         line.push_span(if is_selected { words.reversed() } else { words.dim() });
         return clip(line, usize::from(row.width).saturating_sub(1));
     };

@@ -1,0 +1,44 @@
+//! The `test-webhook` command.
+
+use serde_json::json;
+
+use super::{
+    args::Format,
+    failure::{CommandResult, Exit, Failure},
+    output::{json, say},
+    wiring::Config,
+};
+use crate::hooks::{Post, PostKind};
+
+pub async fn post(config: &Config) -> CommandResult {
+    let webhook = config.hooks.webhook.as_ref().ok_or_else(|| {
+        Failure::usage(
+            "there is no webhook to test; set ROLLCAGE_WEBHOOK, or `webhook` in the settings",
+        )
+    })?;
+    let context = || config.access.context.clone().or_else(|| config.contexts().ok()?.current);
+    let cluster = config
+        .target
+        .cluster
+        .clone()
+        .or_else(|| context().map(Into::into))
+        .unwrap_or("no cluster".into());
+    let message = format!(
+        "a test message from {}. Nothing is happening in the cluster.",
+        config.driver_settings.driver
+    );
+    webhook.post(&Post { cluster, kind: PostKind::Test, message, roll: None }).await.map_err(
+        |why| {
+            Failure::new(
+                Exit::Failed,
+                format!("the test message was not delivered: {why}. Check the webhook's URL."),
+            )
+        },
+    )?;
+    let message = "The webhook has accepted a test message.";
+    match config.format {
+        Format::Json => json(&json!({"event": "posted", "message": message})),
+        Format::Table => say(message),
+    };
+    Ok(Exit::Done)
+}
