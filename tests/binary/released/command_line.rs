@@ -30,10 +30,11 @@ const COMMANDS: [&str; 19] = [
 /// Reads a command's help. For each flag, returns its short form, whether it takes a value, and its
 /// default, environment variable and choices.
 async fn flags_of(home: &Path, command: &str) -> BTreeMap<String, Vec<String>> {
-    let help = Rollcage::new(home, &format!("{command} -h")).run().await.expect(0, &[]).stdout;
+    let help = Rollcage::new(home, &format!("{command} --help")).run().await.expect(0, &[]).stdout;
     let start = Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+|<[A-Z]+>)( <|\[=)?").unwrap();
     // A default of several words is a description, which may be reworded.
     let note = Regex::new(r"\[(default|env): (\S+)\]|\[possible values: ([^\]]+)\]").unwrap();
+    let explained_choice = Regex::new(r"(?m)^ +- ([\w-]+):").unwrap();
     let starts: Vec<_> = start.captures_iter(&help).collect();
     let ends = starts.iter().skip(1).map(|next| next.get(0).unwrap().start()).chain([help.len()]);
     let flag = |(start, end): (&regex::Captures, usize)| {
@@ -44,6 +45,7 @@ async fn flags_of(home: &Path, command: &str) -> BTreeMap<String, Vec<String>> {
         });
         facts.extend(start.get(3).filter(|sign| sign.as_str() == "[=").map(|_| "takes =".into()));
         let text = &help[start.get(0).unwrap().end()..end];
+        facts.extend(explained_choice.captures_iter(text).map(|it| format!("choice {}", &it[1])));
         for note in note.captures_iter(&text.split_whitespace().collect::<Vec<_>>().join(" ")) {
             match note.get(3) {
                 Some(all) => facts.extend(all.as_str().split(", ").map(|x| format!("choice {x}"))),
@@ -54,6 +56,15 @@ async fn flags_of(home: &Path, command: &str) -> BTreeMap<String, Vec<String>> {
         (if start[2].starts_with('<') { "argument" } else { &start[2] }.to_owned(), facts)
     };
     starts.iter().zip(ends).map(flag).collect()
+}
+
+/// A flag that takes a value is given none, so that clap's error shows that it knows the flag.
+async fn assert_accepts(home: &Path, command: &str, flag: &str, facts: &[String]) {
+    let parse = async |rest| Rollcage::new(home, &format!("{command} {flag}{rest}")).run().await;
+    match facts.iter().any(|fact| fact == "takes a value") {
+        true => parse("").await.expect(2, &[&format!("a value is required for '{flag} <")]),
+        false => parse(" --help").await.expect(0, &[]),
+    };
 }
 
 #[tokio::test]
@@ -69,7 +80,10 @@ async fn every_command_keeps_its_flags_with_their_defaults_and_choices() {
     for command in COMMANDS {
         let mut flags = flags_of(home.path(), command).await;
         for (flag, facts) in &common {
-            assert_eq!(flags.remove(flag).as_ref(), Some(facts), "{command} {flag}");
+            match flags.remove(flag) {
+                Some(listed) => assert_eq!(&listed, facts, "{command} {flag}"),
+                None => assert_accepts(home.path(), command, flag, facts).await,
+            }
         }
         commands.insert(command, flags);
     }
