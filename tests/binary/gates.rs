@@ -80,9 +80,10 @@ async fn commands_run_in_order_with_their_facts_and_a_failing_webhook_stops_noth
         (3, 3, 6),
         "{said}"
     );
+    let last = heard.lock().unwrap().pop().unwrap();
     assert!(
-        heard.lock().unwrap()[0]
-            .contains(r#""text":"rollcage, demo: the roll is complete, 1 of 1 done.""#)
+        last.contains(r#""text":"rollcage, demo: the roll is complete, 1 of 1 done."#),
+        "{last}"
     );
 }
 

@@ -563,5 +563,5 @@ async fn a_partner_gives_the_second_approval_to_remove_a_scale_set() {
     partner.answer("y approve", "y").await;
     driver.wait_for("approved by partner").await;
     // The roll that drains the set then asks about each machine, on the same screen.
-    partner.see("batch_0").await;
+    partner.see("second approval: drain batch000000").await;
 }

@@ -72,10 +72,9 @@ async fn field_case_33_a_list_that_is_cut_short_is_unknown_and_not_empty() {
     cockpit.answer("evict 2 pods", "q/node-0000\r").await;
     cockpit.see("Groups /node-0000").await;
     cockpit.see("node-00004").await;
-    assert!(
-        !["node-00001", "node-00002"].iter().any(|gone| cockpit.screen().contains(gone)),
-        "{}",
-        cockpit.screen()
-    );
+    // The timeline keeps the names that the machines' Nodes had when the roll began.
+    let screen = cockpit.screen();
+    let (table, _) = screen.split_once("Timeline").unwrap();
+    assert!(!["node-00001", "node-00002"].iter().any(|gone| table.contains(gone)), "{screen}");
     assert!(crowd.calls.lock().unwrap().iter().all(|action| !action.starts_with("Terminate")));
 }
