@@ -152,16 +152,14 @@ async fn measure(nodes: usize) -> [f64; 4] {
     println!("    the API server storing an intent: {}", percentiles(stores(&crowd, openings[0])));
 
     cockpit.press("\t");
-    let mut frames = Vec::new();
-    for _ in 0..KEYS {
-        sleep(Duration::from_millis(25)).await;
-        cockpit.written.lock().unwrap().clear();
-        let pressed = Instant::now();
-        cockpit.press("j");
-        until_written(&cockpit, REVERSE_VIDEO).await;
-        frames.push(pressed.elapsed());
-    }
-    println!("  key to frame: {}", percentiles(frames));
+    println!("  key to frame: {}", percentiles(key_times(&mut cockpit).await));
+    cockpit.press("AOOO/node\rg");
+    cockpit.see("All Nodes /node").await;
+    println!(
+        "    with all Nodes, sorted and filtered: {}",
+        percentiles(key_times(&mut cockpit).await)
+    );
+    cockpit.press("A\x1b");
 
     rate.store(0, Relaxed);
     let quiet = usual_load(&cockpit).await;
@@ -180,4 +178,18 @@ async fn measure(nodes: usize) -> [f64; 4] {
     let forecast = asked.elapsed().as_secs_f64();
     println!("  forecast {forecast:.2} s; peak memory {:.0} MiB", peak(&cockpit));
     [loading, forecast, peak(&cockpit), cost]
+}
+
+/// The time from each of many presses of `j` to the frame that shows the moved cursor.
+async fn key_times(cockpit: &mut Terminal) -> Vec<Duration> {
+    let mut frames = Vec::new();
+    for _ in 0..KEYS {
+        sleep(Duration::from_millis(25)).await;
+        cockpit.written.lock().unwrap().clear();
+        let pressed = Instant::now();
+        cockpit.press("j");
+        until_written(cockpit, REVERSE_VIDEO).await;
+        frames.push(pressed.elapsed());
+    }
+    frames
 }
