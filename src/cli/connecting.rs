@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use super::{
     cluster_choice::{ClusterChoice, EntryOfClusters},
     failure::Failure,
+    hooks::access_variables,
     output::warn,
     wiring::Config,
 };
@@ -20,7 +21,7 @@ use crate::{
         Node, NodeOwner, list,
     },
     groups::{self, Backends, karpenter, label},
-    hooks::{HookEnvironment, Hooks},
+    hooks::Hooks,
     journal::{CurrentCluster, JournalDirectory, Machines, choose},
     roll::{DriverSettings, Goal},
     session::StepReport,
@@ -121,7 +122,8 @@ impl Config {
             }
             backends.extend(node_pools);
             backends.extend(cluster.clone().and_then(|it| {
-                let mut variables = self.access_variables(context.as_deref());
+                let mut variables =
+                    access_variables(self.access.kubeconfig.as_deref(), context.as_deref());
                 variables.push(("ROLLCAGE_CLUSTER", location.cluster.to_string()));
                 label::connect(it, variables, &self.label_groups, &self.state_dir)
             }));
@@ -188,18 +190,6 @@ impl Config {
         Ok(self.setup(location, Backends::from_iter([]), Some(kube), Identity::default()))
     }
 
-    /// After `:ctx`, the kubeconfig's current context is another cluster, so the user's commands are told which
-    /// one is meant.
-    fn access_variables(&self, context: Option<&str>) -> HookEnvironment {
-        let kubeconfig =
-            self.access.kubeconfig.as_ref().and_then(|it| std::path::absolute(it).ok());
-        let variables = [
-            ("ROLLCAGE_CONTEXT", context.map(String::from)),
-            ("ROLLCAGE_KUBECONFIG", kubeconfig.map(|path| path.display().to_string())),
-        ];
-        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-    }
-
     fn setup(
         &self,
         location: ClusterLocation,
@@ -217,7 +207,8 @@ impl Config {
             .as_ref()
             .filter(|_| !location.has_cloud())
             .map_or(location.region.clone(), ToString::to_string);
-        let variables = self.access_variables(location.context.as_deref());
+        let variables =
+            access_variables(self.access.kubeconfig.as_deref(), location.context.as_deref());
         Setup {
             reason: self.reason.clone(),
             settings_mistake: None,

@@ -1,4 +1,5 @@
-//! Reads the `gates` of the settings file, and converts them to hooks.
+//! Reads the `gates` of the settings file, and converts them to hooks. Also has the variables that name
+//! the cluster to a command.
 
 use schemars::JsonSchema;
 use std::path::Path;
@@ -8,7 +9,7 @@ use serde::Deserialize;
 
 use crate::duration::Interval;
 use crate::{
-    hooks::{Hook, HookCheck, Query},
+    hooks::{Hook, HookCheck, HookEnvironment, Query},
     roll::{HookPoint, NamedHook},
 };
 
@@ -56,4 +57,14 @@ pub fn hooks(hooks: &[HookSetting], folder: &Path) -> Result<Vec<Hook>, String> 
         Some(hook) => Err(format!("two gates are named {}; give each a different name", hook.name)),
         None => hooks.iter().map(|hook| hook.hook(folder)).collect(),
     }
+}
+
+/// Tells the user's commands which cluster is meant, because the current context may be another one.
+pub fn access_variables(kubeconfig: Option<&Path>, context: Option<&str>) -> HookEnvironment {
+    let kubeconfig = kubeconfig.and_then(|path| std::path::absolute(path).ok());
+    let variables = [
+        ("ROLLCAGE_CONTEXT", context.map(String::from)),
+        ("ROLLCAGE_KUBECONFIG", kubeconfig.map(|path| path.display().to_string())),
+    ];
+    variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

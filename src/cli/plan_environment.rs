@@ -9,6 +9,7 @@ use super::{
     cluster_choice::ClusterChoice,
     connecting::{CloudUse, require_fitting_settings},
     failure::Failure,
+    hooks::access_variables,
     wiring::Config,
 };
 use crate::{
@@ -34,12 +35,9 @@ impl PlanEnvironment {
     /// The flags and settings, with this cluster's entry of `clusters` in the settings file.
     fn config_of(&self, cluster: &ClusterSpec) -> Result<Config, StepError> {
         let own = cluster.clone();
-        let is_named = own.kubeconfig.is_some()
-            || own.context.is_some()
-            || own.name.is_some()
-            || own.is_one_of_many;
-        let served = own.label.as_ref().map(|label| self.kubeconfig_of(label));
         let has_own_access = own.kubeconfig.is_some() || own.context.is_some();
+        let is_named = has_own_access || own.name.is_some() || own.is_one_of_many;
+        let served = own.label.as_ref().map(|label| self.kubeconfig_of(label));
         let served = served.filter(|path| match own.from_infra {
             Some(from_infra) => from_infra,
             None => !has_own_access && (own.is_one_of_many || path.exists()),
@@ -119,13 +117,10 @@ impl Environment for PlanEnvironment {
         let access = self.access(cluster).ok();
         let (context, kubeconfig) =
             access.map(|it| (it.context, it.kubeconfig)).unwrap_or_default();
-        let kubeconfig = kubeconfig.and_then(|path| std::path::absolute(path).ok());
-        let facts = [
-            ("ROLLCAGE_CLUSTER", name.or(cluster.label.clone())),
-            ("ROLLCAGE_CONTEXT", context),
-            ("ROLLCAGE_KUBECONFIG", kubeconfig.map(|path| path.display().to_string())),
-        ];
-        facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+        let name = name.or(cluster.label.clone()).map(|name| ("ROLLCAGE_CLUSTER", name));
+        name.into_iter()
+            .chain(access_variables(kubeconfig.as_deref(), context.as_deref()))
+            .collect()
     }
 
     fn kubeconfig_of(&self, cluster: &str) -> PathBuf {

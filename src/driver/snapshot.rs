@@ -131,6 +131,10 @@ impl Snapshot {
         !others.is_empty() || (!backends.is_empty() && backends.len() >= self.backends.len())
     }
 
+    pub fn has_stale_pods(&self) -> bool {
+        self.source_errors.iter().any(|(source, _)| *source == Source::Pods)
+    }
+
     /// The warning for someone who is about to become the driver.
     pub fn webhook_warning(&self) -> Option<String> {
         let driver = self.driver_with_webhook.as_ref()?;

@@ -115,17 +115,14 @@ pub fn of(report: &Report) -> Vec<Section> {
 
 fn summary(report: &Report) -> Section {
     let took = report.until.duration_since(report.started).as_secs();
-    let idle = report.idle.parts().into_iter().filter(|(seconds, _)| *seconds > 0);
-    let idle = idle
-        .map(|(seconds, words)| format!("{} {words}", span(SignedDuration::from_secs(seconds))));
-    let apart = Some(list(idle, usize::MAX)).filter(|it| !it.is_empty());
+    let apart = Some(list(idle_parts(report.idle), usize::MAX)).filter(|it| !it.is_empty());
     let apart = apart.map(|it| format!(", of which {it}")).unwrap_or_default();
     let row = vec![
         own(report.outcome),
         own(format!("{} of {}", report.done, report.total)),
         time(report.started),
         report.ended.map_or(own("not yet"), time),
-        own(format!("{}{apart}", span(SignedDuration::from_secs(took)))),
+        own(format!("{}{apart}", duration(took))),
         outside(list(&report.drivers, usize::MAX)),
     ];
     section("Summary", &["Outcome", "Done", "Started", "Ended", "Took", "Driven by"], [row])
@@ -133,12 +130,19 @@ fn summary(report: &Report) -> Section {
 
 /// Such as `8s, and 35s paused`. `suffix` follows the first time.
 fn working_time(seconds: i64, idle: IdleTime, suffix: &str) -> String {
-    let text = |seconds| span(SignedDuration::from_secs(seconds));
-    let parts = idle.parts().into_iter().filter(|(seconds, _)| *seconds > 0);
-    let working = text(seconds - parts.clone().map(|(seconds, _)| seconds).sum::<i64>());
-    let apart: String =
-        parts.map(|(seconds, words)| format!(", and {} {words}", text(seconds))).collect();
+    let working = duration(seconds - idle.parts().iter().map(|(seconds, _)| seconds).sum::<i64>());
+    let apart: String = idle_parts(idle).map(|part| format!(", and {part}")).collect();
     format!("{working}{suffix}{apart}")
+}
+
+/// Such as `35s paused`.
+fn idle_parts(idle: IdleTime) -> impl Iterator<Item = String> {
+    let parts = idle.parts().into_iter().filter(|(seconds, _)| *seconds > 0);
+    parts.map(|(seconds, words)| format!("{} {words}", duration(seconds)))
+}
+
+fn duration(seconds: i64) -> String {
+    span(SignedDuration::from_secs(seconds))
 }
 
 fn changes(report: &Report) -> Section {

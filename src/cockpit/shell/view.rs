@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, pin::pin, time::Duration};
 
-use crossterm::event::Event;
+use crossterm::event::{Event, KeyEvent};
 use ratatui::Frame;
 
 use super::{
@@ -99,29 +99,28 @@ pub async fn while_switching<T>(
         "rollcage is switching to {}. Press esc to go back, or q to quit.",
         printable(context)
     );
-    let mut work = pin!(work);
-    loop {
-        screen.draw(|frame| layout::notice(frame, &words)).ok()?;
-        tokio::select! {
-            result = &mut work => return Some(Some(result)),
-            event = screen.input() => match event? {
-                Event::Key(key) if key.code.is_esc() => return Some(None),
-                Event::Key(key) if keys::leaves(key) => return None,
-                _ => {}
-            }
-        }
-    }
+    wait_showing(screen, &words, |key| key.code.is_esc(), work).await
 }
 
 /// Shows a waiting screen until `work` ends. Returns `None` if the user quits first.
 pub async fn while_loading<T>(screen: &mut Screen, work: impl Future<Output = T>) -> Option<T> {
-    let (mut work, words) =
-        (pin!(work), "rollcage is reading the cluster and the cloud. Press q to quit.");
+    let words = "rollcage is reading the cluster and the cloud. Press q to quit.";
+    wait_showing(screen, words, |_| false, work).await?
+}
+
+async fn wait_showing<T>(
+    screen: &mut Screen,
+    words: &str,
+    cancels: fn(KeyEvent) -> bool,
+    work: impl Future<Output = T>,
+) -> Option<Option<T>> {
+    let mut work = pin!(work);
     loop {
         screen.draw(|frame| layout::notice(frame, words)).ok()?;
         tokio::select! {
-            result = &mut work => return Some(result),
+            result = &mut work => return Some(Some(result)),
             event = screen.input() => match event? {
+                Event::Key(key) if cancels(key) => return Some(None),
                 Event::Key(key) if keys::leaves(key) => return None,
                 _ => {}
             }

@@ -9,7 +9,7 @@ use crate::{
         },
         shell::keys::Action,
     },
-    fleet::{LogSource, Match, PodDescription},
+    fleet::{Fault, LogSource, Match, PodDescription},
 };
 
 impl App {
@@ -76,12 +76,17 @@ impl App {
 
     /// The pod of the open page, once it has been read.
     pub fn pod_description(&self) -> Option<&PodDescription> {
+        self.pod_read()?.as_ref().ok()?.as_ref()
+    }
+
+    /// The result of reading that pod. The inner `None` means that it is gone.
+    pub fn pod_read(&self) -> Option<&Result<Option<PodDescription>, Fault>> {
         let details = self
             .snapshot
             .details
             .as_ref()
             .filter(|it| Some(&it.subject) == self.subject().as_ref())?;
-        details.logs.as_ref()?.pod.as_ref()?.as_ref().ok()?.as_ref()
+        details.logs.as_ref()?.pod.as_ref()
     }
 
     pub fn log_source(&self) -> Option<LogSource> {

@@ -16,7 +16,7 @@ use crate::{
         },
     },
     driver::{Details, Subject},
-    fleet::{ContainerEnd, ContainerState, PodRef, Source, age, count},
+    fleet::{ContainerEnd, ContainerState, PodRef, age, count},
     roll::{MoveState, PodMove},
 };
 
@@ -37,7 +37,7 @@ fn state(way: MoveState) -> Span<'static> {
 }
 
 pub fn list(page: &mut Page, app: &App, details: Option<&Details>) {
-    if app.snapshot.source_errors.iter().any(|(source, _)| *source == Source::Pods) {
+    if app.snapshot.has_stale_pods() {
         page.heading("Pods");
         return page.push(vec![
             "? ".into(),

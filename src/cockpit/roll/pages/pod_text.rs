@@ -70,9 +70,7 @@ Some(Err(fault)) if fault.kind == FaultKind::Denied && fault.message.contains("c
 }
 
 pub fn why_unread(app: &App) -> Span<'static> {
-    let details =
-        app.snapshot.details.as_ref().filter(|it| Some(&it.subject) == app.subject().as_ref());
-    match details.and_then(|it| it.logs.as_ref()?.pod.as_ref()) {
+    match app.pod_read() {
         Some(Err(fault)) => Tone::Warning.paint(format!("? The pod cannot be read: {fault}")),
         Some(Ok(None)) => "The pod is gone.".dim(),
         Some(Ok(Some(_))) | None => "Reading…".dim(),

@@ -15,7 +15,7 @@ use crate::{
             theme::{self, Tone},
         },
     },
-    fleet::{Source, count},
+    fleet::count,
 };
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
@@ -29,7 +29,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         .as_ref()
         .zip(app.machine())
         .filter(|((id, _), (_, each))| *id == each.id);
-    let is_stale = app.snapshot.source_errors.iter().any(|(source, _)| *source == Source::Pods);
+    let is_stale = app.snapshot.has_stale_pods();
     let Some(((instance, pods), (group, _))) = answer.filter(|_| !is_stale) else {
         let words = if is_stale { "Unknown, because the list of pods is stale." } else { "" };
         return frame.render_widget(

@@ -18,7 +18,7 @@ use crate::{
         },
     },
     driver::WorkloadsOf,
-    fleet::{Source, count},
+    fleet::count,
     roll::AffectedWorkload,
 };
 
@@ -43,7 +43,7 @@ pub fn lines(app: &App, width: usize) -> Vec<Line<'static>> {
 
 fn lines_of(app: &App, wanted: WorkloadsOf, width: usize, most: usize) -> Vec<Line<'static>> {
     let all = match app.snapshot.answers.workloads.as_ref().filter(|(of, _)| *of == wanted) {
-        _ if app.snapshot.source_errors.iter().any(|(source, _)| *source == Source::Pods) => {
+        _ if app.snapshot.has_stale_pods() => {
             return vec![
                 Tone::Warning.paint("? Unknown, because the list of pods is stale.").into(),
             ];
