@@ -120,7 +120,7 @@ fn report_end(config: &Config, last: &Snapshot, failures: Vec<String>) -> Exit {
         warn(format!(
             "Roll {} is still unfinished. To resume it, run `{} --yes{}`.",
             roll.id,
-            roll.scope,
+            roll.resume_command_while_unfinished(),
             config.location_flags()
         ));
     }

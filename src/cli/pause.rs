@@ -94,7 +94,7 @@ pub async fn pause(config: &Config, paused: bool) -> CommandResult {
             Exit::WorkLeft,
             format!(
                 "the unfinished roll has no driver. To resume it, run `{} --yes{}`",
-                roll.scope,
+                roll.resume_command_while_unfinished(),
                 config.location_flags()
             ),
         )),

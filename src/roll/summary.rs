@@ -312,14 +312,20 @@ Some(format!("{} is pinned to {}{version}. The next Terraform apply or `kops upd
         !self.not_included.is_empty() || !self.scope.filter.is_empty()
     }
 
+    pub fn resume_command_while_unfinished(&self) -> String {
+        match self.scope.goal {
+            Goal::Update if self.is_narrow() => format!("rollcage roll --resume {}", self.id),
+            _ => self.scope.to_string(),
+        }
+    }
+
     /// The command that goes on with this roll, and whose scope is no wider than this roll's was.
     /// It lacks `--yes`. `None` if there is nothing left, or no such command.
     pub fn resume_command(&self) -> Option<String> {
         match (self.ended, &self.scope.goal) {
             (Some((Ending::Complete, _)), _) => None,
+            (None, _) => Some(self.resume_command_while_unfinished()),
             _ if !self.is_narrow() => Some(self.scope.to_string()),
-            (None, Goal::Update) => Some(format!("rollcage roll --resume {}", self.id)),
-            (None, _) => Some(self.scope.to_string()),
             (Some(_), goal) => {
                 let is_whole = |left: &&SkippedMachine| {
                     self.group(&left.group).is_some_and(|run| run.selection.is_delegated())

@@ -77,7 +77,10 @@ async fn the_channel_and_status_follow_a_roll_through_three_drivers() {
 
     lab.set_budget(4).await;
     let mut first = lab
-        .roll("driver", "--two-person --forecast=false --reason CHG-1234")
+        .roll(
+            "driver",
+            "--two-person --forecast=false --reason CHG-1234 --selector kubernetes.io/os=linux",
+        )
         .env("ROLLCAGE_WEBHOOK", &channel.url)
         .start();
     assert!(channel.hears("start").await.contains("Reason: CHG-1234."));
@@ -135,6 +138,7 @@ async fn the_channel_and_status_follow_a_roll_through_three_drivers() {
         assert!(post["text"].as_str().unwrap().ends_with(&end) && post["roll"] == id, "{post}");
     }
 
+    run("watcher", "resume").await.expect(3, &[&format!("`rollcage roll --resume {id} --yes")]);
     run("admin", "note nobody-drives").await.expect(0, &[&id]);
     let status = roll().await;
     assert_eq!(
