@@ -1,6 +1,6 @@
 //! Checks the safety invariants from outside rollcage, by looking at the cloud and the cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -36,7 +36,7 @@ pub fn is_ready(object: &Value) -> bool {
         && conditions.into_iter().any(|each| each["type"] == "Ready" && each["status"] == "True")
 }
 
-/// Returns true if the cluster copy has a cloud write that is recorded and has no outcome yet.
+/// Returns true if the cluster copy has a write to AWS or Azure that is recorded and has no outcome yet.
 pub async fn is_announced(kube: &Kube) -> bool {
     let maps = kube.list("namespaces/rollcage/configmaps").await;
     let is_about_to_write = |step: &str| {
@@ -51,7 +51,7 @@ pub async fn is_announced(kube: &Kube) -> bool {
     open_change_in(&maps).is_some()
 }
 
-/// Returns the last cloud write in the cluster copy of a roll, if it has no outcome yet.
+/// Returns a group's last write to AWS or Azure in the cluster copy of a roll, if it has no outcome yet.
 pub async fn open_change(kube: &Kube) -> Option<Value> {
     open_change_in(&kube.list("namespaces/rollcage/configmaps").await)
 }
@@ -59,12 +59,17 @@ pub async fn open_change(kube: &Kube) -> Option<Value> {
 fn open_change_in(maps: &[Value]) -> Option<Value> {
     let journal: String = maps.iter().filter_map(|map| map["data"]["journal"].as_str()).collect();
     let journal = journal.rsplit(r#""event":"started""#).next().unwrap();
-    let intent = journal
-        .lines()
-        .rfind(|line| line.contains(r#""event":"intended""#) && line.contains(r#""on":"cloud""#));
-    let record = serde_json::from_str::<Value>(intent?).unwrap()["record"].take();
-    (!journal.contains(&format!(r#""intent":{},"#, record["seq"])))
-        .then(|| record["effect"]["change"].clone())
+    // Groups that roll at the same time write at the same time, so each has its own last write.
+    let mut last_writes = BTreeMap::new();
+    for line in journal.lines().filter(|line| line.contains(r#""event":"intended""#)) {
+        let record = serde_json::from_str::<Value>(line).unwrap()["record"].take();
+        let effect = &record["effect"];
+        if effect["on"] == "cloud" && effect["group"]["backend"] != "karpenter" {
+            last_writes.insert(effect["group"]["id"].to_string(), record);
+        }
+    }
+    let is_open = |record: &Value| !journal.contains(&format!(r#""intent":{},"#, record["seq"]));
+    last_writes.into_values().find(is_open).map(|record| record["effect"]["change"].clone())
 }
 
 /// The pods of a Node that a drain has to move.
