@@ -7,90 +7,11 @@ use std::{
 };
 
 use super::{
-    Autoscaler, BootRecord, Boots, Controller, Criticality, DaemonSet, Doubt, Fleet, Instance,
-    InstanceId, Job, Matcher, NamespaceQuota, Node, NodeChoice, NodeMatch, NodeName, ObjectName,
-    Pdb, Pod, PodUid, Source, Workload, ids::NodeUid, usage::UsageByNode,
+    Attachment, Autoscaler, BootRecord, Boots, ClusterUpdate, Controller, Criticality, DaemonSet,
+    Delta, Doubt, Fleet, Instance, InstanceId, Job, Matcher, NamespaceQuota, Node, NodeChoice,
+    NodeMatch, NodeName, ObjectName, Pdb, Pod, PodUid, Source, Volume, VolumeClaim, Workload,
+    ids::NodeUid, usage::UsageByNode,
 };
-
-/// A VolumeAttachment.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Attachment {
-    pub name: String,
-    pub node: NodeName,
-    pub volume: String,
-}
-
-/// A PersistentVolumeClaim.
-#[derive(Clone, Debug, PartialEq)]
-pub struct VolumeClaim {
-    pub name: ObjectName,
-    pub volume: Option<String>,
-    /// True if its access modes allow several Nodes to mount it at once.
-    pub is_shared: bool,
-    /// True if it belongs to one pod, as the claim of an ephemeral volume does.
-    pub is_ephemeral: bool,
-}
-
-/// A PersistentVolume.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Volume {
-    pub name: String,
-    /// The Nodes that can mount the volume. `None` if every Node can.
-    pub reach: Option<NodeChoice>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Delta<T> {
-    /// A complete list, which replaces all earlier objects of this kind.
-    Reset(Vec<T>),
-    Put(T),
-    Remove(T),
-}
-
-impl<T> Delta<T> {
-    pub fn apply_to<K: Ord>(self, map: &mut BTreeMap<K, T>, key: impl Fn(&T) -> K) {
-        match self {
-            Self::Reset(all) => *map = all.into_iter().map(|each| (key(&each), each)).collect(),
-            Self::Put(item) => drop(map.insert(key(&item), item)),
-            Self::Remove(item) => drop(map.remove(&key(&item))),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum ClusterUpdate {
-    Nodes(Delta<Node>),
-    Pods(Delta<Pod>),
-    Budgets(Delta<Pdb>),
-    DaemonSets(Delta<DaemonSet>),
-    Attachments(Delta<Attachment>),
-    Claims(Delta<VolumeClaim>),
-    Volumes(Delta<Volume>),
-    Deployments(Delta<Controller>),
-    StatefulSets(Delta<Controller>),
-    Autoscalers(Delta<Autoscaler>),
-    Jobs(Delta<Job>),
-    Quotas(Delta<NamespaceQuota>),
-}
-
-impl ClusterUpdate {
-    pub fn source(&self) -> Source {
-        match self {
-            Self::Nodes(_) => Source::Nodes,
-            Self::Pods(_) => Source::Pods,
-            Self::Budgets(_) => Source::Budgets,
-            Self::DaemonSets(_) => Source::DaemonSets,
-            Self::Attachments(_) => Source::Attachments,
-            Self::Claims(_) => Source::Claims,
-            Self::Volumes(_) => Source::Volumes,
-            Self::Deployments(_) => Source::Deployments,
-            Self::StatefulSets(_) => Source::StatefulSets,
-            Self::Autoscalers(_) => Source::Autoscalers,
-            Self::Jobs(_) => Source::Jobs,
-            Self::Quotas(_) => Source::Quotas,
-        }
-    }
-}
 
 /// An index of pods. The sets are in an `Arc` to make cloning cheap, because a forecast works on a
 /// copy of the whole view.

@@ -2,6 +2,11 @@
 
 use std::collections::BTreeMap;
 
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const ARCHITECTURE: &str = "kubernetes.io/arch";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
 /// Amounts by resource name, in thousandths of each resource's unit.
 pub type Resources = BTreeMap<String, i64>;
 

@@ -10,10 +10,7 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const FENCED: &str = "rollcage/do-not-disrupt";
 /// Karpenter puts this taint on a Node that it has begun to remove.
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
-pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodePool {

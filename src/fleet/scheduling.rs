@@ -5,7 +5,6 @@ use super::{
     labels::{Labels, Resources, Taint},
 };
 
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Kubernetes adds this taint to a Node that is cordoned.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// The only field that a node selector can match. A requirement on it is stored like one on a

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{NodeName, labels::Resources, workload::Pod};
+use super::{NodeName, labels::Resources, pod::Pod};
 
 /// Amounts of CPU and memory, in thousandths of a core and of a byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
