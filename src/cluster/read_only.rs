@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 
 use super::{
-    Cluster, Feed, Lease, Listing, Machine, StateConfigMap, StateConfigMaps, Store, Versions,
+    Cluster, Feed, Lease, Listing, Machine, OptionalWrites, StateConfigMap, StateConfigMaps, Store,
+    Versions,
 };
 use crate::{
-    cluster::OptionalWrites,
     fleet::{
         Activity, ClusterUpdate, DirectRead, Fault, FaultKind, Involved, LogSource, ObjectName,
         Person, PodDescription, Version,

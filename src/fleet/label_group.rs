@@ -86,8 +86,7 @@ impl LabelGroup {
     ) -> Option<Version> {
         let servers = control_plane.filter(|node| node.serves_api());
         let kubelets = servers.filter_map(|node| node.version.parse::<Version>().ok());
-        let minors: BTreeSet<_> =
-            kubelets.map(|version| Version { patch: None, ..version }).collect();
+        let minors: BTreeSet<_> = kubelets.map(Version::minor_only).collect();
         let oldest = minors.first().copied().filter(|_| minors.len() > 1);
         self.api_server.map(|told| oldest.map_or(told, |oldest| oldest.min(told)))
     }

@@ -14,10 +14,9 @@ use super::{
     label_group::SELECTS_NO_NODE,
     node::{Node, NodeMarker},
     node_owner::NodeOwner,
-    other_nodes::OtherNodes,
+    other_nodes::{OtherNodes, other_nodes},
     usage::Size,
 };
-use crate::fleet::other_nodes;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

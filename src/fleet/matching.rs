@@ -79,9 +79,7 @@ impl ProviderId {
     fn of(node: &Node) -> Self {
         match &node.provider_id {
             Some(text) => Self::parse(text),
-            None if node.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet") => {
-                Self::NoMachine
-            }
+            None if node.is_virtual_kubelet() => Self::NoMachine,
             None => Self::Missing,
         }
     }

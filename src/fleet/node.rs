@@ -104,6 +104,10 @@ impl Node {
         scheme.is_some_and(|(scheme, _)| ["aws", "azure"].contains(&scheme.to_lowercase().as_str()))
     }
 
+    pub(super) fn is_virtual_kubelet(&self) -> bool {
+        self.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet")
+    }
+
     /// The IDs that a roll may know this Node by: its machine's, and that of its drain.
     pub fn machine_ids(&self) -> impl Iterator<Item = InstanceId> {
         self.instance.clone().into_iter().chain([InstanceId::of_drain(&self.name, &self.uid)])

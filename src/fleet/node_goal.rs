@@ -85,7 +85,7 @@ impl NodeGoal {
     pub fn kubelet_minor(&self) -> Option<Version> {
         let version: Version =
             self.kubelet_version.as_ref()?.trim_end_matches(['*', '.']).parse().ok()?;
-        Some(Version { patch: None, ..version })
+        Some(version.minor_only())
     }
 
     /// Such as `kubelet v1.34.2, kernel 6.8.*`.

@@ -31,7 +31,7 @@ impl NodeOwner {
             (Self::ClusterApi, annotation("cluster.x-k8s.io/owner-name"))
         } else if label("eks.amazonaws.com/compute-type") == Some("fargate") {
             (Self::Fargate, None)
-        } else if label("type") == Some("virtual-kubelet") {
+        } else if node.is_virtual_kubelet() {
             (Self::VirtualKubelet, None)
         } else if let Some(group) = label(NODE_GROUP_LABEL) {
             (Self::Eks, Some(group))

@@ -85,7 +85,7 @@ impl Pod {
 
     /// Returns true if the pod is not Ready, and is neither finished nor being deleted.
     pub fn is_unready(&self) -> bool {
-        !self.ready && !self.deleting && !self.phase.is_finished()
+        !self.ready && self.is_active()
     }
 
     /// Returns true if the pod's `PodScheduled` condition is false with the reason `Unschedulable`.

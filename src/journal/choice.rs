@@ -34,7 +34,7 @@ pub struct ChosenJournal {
 
 impl ChosenJournal {
     pub fn unfinished(&self) -> Option<Arc<Roll>> {
-        self.log.as_ref().map(|log| log.roll().clone()).filter(|roll| !roll.is_over())
+        self.log.as_ref().and_then(Log::unfinished_roll).cloned()
     }
 
     /// Updates the local journal after a partner has ended the roll, so that `--cloudonly` cannot

@@ -71,6 +71,10 @@ impl Log {
     pub fn roll(&self) -> &Arc<Roll> {
         &self.state
     }
+
+    pub fn unfinished_roll(&self) -> Option<&Arc<Roll>> {
+        (!self.state.is_over()).then_some(&self.state)
+    }
 }
 
 impl<S: JournalState> Log<S> {

@@ -53,7 +53,7 @@ impl Reader {
         lease: Option<&Lease>,
     ) -> Result<Option<Arc<Roll>>, SessionError> {
         let known = self.log.take();
-        let is_current = match under_way(known.as_ref()) {
+        let is_current = match known.as_ref().and_then(Log::unfinished_roll) {
             Some(roll) => fetch::tail(cluster, &roll.id, &mut self.parts).await?,
             None => false,
         };
@@ -63,7 +63,7 @@ impl Reader {
         let log = read_copy(&self.parts, known.as_ref())?;
         check_against_lease(log.as_ref(), lease)?;
         self.log = log;
-        Ok(under_way(self.log.as_ref()))
+        Ok(self.log.as_ref().and_then(Log::unfinished_roll).cloned())
     }
 }
 
@@ -71,10 +71,6 @@ impl Reader {
 pub async fn shared_roll(cluster: &dyn Cluster) -> Result<Option<Arc<Roll>>, SessionError> {
     let lease = cluster.lease().await?;
     Reader::default().unfinished(cluster, lease.as_ref()).await
-}
-
-fn under_way(log: Option<&Log>) -> Option<Arc<Roll>> {
-    log.map(|log| log.roll().clone()).filter(|roll| !roll.is_over())
 }
 
 /// Asks the roll or plan step that holds the lease to pause or resume, and waits until it has.

@@ -105,14 +105,8 @@ impl Kube {
             let request = |client| async move {
                 Api::<core::Node>::all(client).patch(node.name.as_ref(), &params, &patch).await
             };
-            match self
-                .connection
-                .call(Direction::Change, &format!("patch node {}", node.name), request)
-                .await
-            {
-                Err(fault) if fault.kind == FaultKind::NotFound => Ok(Change::NotNeeded),
-                result => result.map(|_| Change::Made),
-            }
+            let what = format!("patch node {}", node.name);
+            ignore_not_found(self.connection.call(Direction::Change, &what, request).await)
         };
         // The kubelet updates its Node often. An update between the read and the patch causes a
         // conflict, so read the Node again and retry.
@@ -203,16 +197,23 @@ impl Kube {
     }
 }
 
-/// Treats an object that is already gone as needing no change. A failed UID precondition also means
-/// that it is gone, and that a new object has its name.
-fn ignore_if_gone<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
+/// Treats an object that does not exist as needing no change.
+pub(super) fn ignore_not_found<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
     match result {
         Ok(_) => Ok(Change::Made),
         Err(Fault { kind: FaultKind::NotFound, .. }) => Ok(Change::NotNeeded),
+        Err(fault) => Err(fault),
+    }
+}
+
+/// Like `ignore_not_found`, for a request with a UID precondition. If that fails, the object is
+/// gone too, and a new object has its name.
+fn ignore_if_gone<T>(result: Result<T, Fault>) -> Result<Change, Fault> {
+    match ignore_not_found(result) {
         Err(Fault { kind: FaultKind::Conflict, message }) if message.contains("UID") => {
             Ok(Change::NotNeeded)
         }
-        Err(fault) => Err(fault),
+        result => result,
     }
 }
 

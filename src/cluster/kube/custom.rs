@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Event;
 use kube::{
-    Api, Client, Resource,
+    Client, Resource,
     api::{
         ApiResource, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams,
         PostParams, Request,
@@ -134,12 +134,9 @@ impl CustomApi<'_> {
             (event.involved_object.name.clone().unwrap_or_default(), convert::event(event))
         };
         // The Events of an object with no namespace are in `default`.
-        let events = Kind {
-            api: Box::new(|client| Api::namespaced(client, "default")),
-            filter: ListParams::default()
-                .fields(&format!("involvedObject.kind={}", self.kind.kind)),
-            ..Kind::all(&self.kube.connection, named)
-        };
+        let filter =
+            ListParams::default().fields(&format!("involvedObject.kind={}", self.kind.kind));
+        let events = Kind::namespaced(&self.kube.connection, "default", filter, named);
         events.list().await
     }
 }

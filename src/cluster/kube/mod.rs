@@ -49,11 +49,10 @@ use tokio::{
 use watch::Kind;
 
 use super::{
-    Cluster, Feed, Lease, Listing, Machine, ObjectKind, StateConfigMap, StateConfigMaps, Store,
-    Versions,
+    Cluster, Feed, Lease, Listing, Machine, ObjectKind, OptionalWrites, StateConfigMap,
+    StateConfigMaps, Store, Versions,
 };
 use crate::{
-    cluster::OptionalWrites,
     fleet::{
         Activity, ClusterUid, ClusterUpdate, Delta, DirectRead, Fault, FaultKind, Involved,
         LogSource, ObjectName, Person, PodDescription, Source, Version,
@@ -308,11 +307,8 @@ impl Cluster for Kube {
         };
         // With a namespace, the API server does not have to search every event in the cluster.
         let namespace = if let Involved::Pod(pod) = about { &pod.namespace } else { "default" };
-        let kind = Kind {
-            api: Box::new(|client| Api::namespaced(client, namespace)),
-            filter: ListParams::default().fields(&fields),
-            ..Kind::all(&self.connection, convert::event)
-        };
+        let filter = ListParams::default().fields(&fields);
+        let kind = Kind::namespaced(&self.connection, namespace, filter, convert::event);
         kind.list().await
     }
 
@@ -344,11 +340,8 @@ impl Cluster for Kube {
 
     async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault> {
         // A filtered list, because a watcher may list pods but not get them.
-        let kind = Kind {
-            api: Box::new(|client| Api::namespaced(client, &pod.namespace)),
-            filter: ListParams::default().fields(&format!("metadata.name={}", pod.name)),
-            ..Kind::all(&self.connection, pod_description::of)
-        };
+        let filter = ListParams::default().fields(&format!("metadata.name={}", pod.name));
+        let kind = Kind::namespaced(&self.connection, &pod.namespace, filter, pod_description::of);
         Ok(kind.list().await?.pop())
     }
 

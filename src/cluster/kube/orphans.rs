@@ -11,9 +11,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Kube, convert::ORPHANED, faults::Direction, watch::Kind};
+use super::{Kube, changes::ignore_not_found, convert::ORPHANED, faults::Direction, watch::Kind};
 use crate::{
-    fleet::{Fault, FaultKind, POD_TEMPLATE_HASH, PodRef},
+    fleet::{Fault, POD_TEMPLATE_HASH, PodRef},
     roll::Change,
 };
 
@@ -55,11 +55,8 @@ impl Kube {
     ) -> Result<Change, Fault> {
         let (namespace, name) = (&*pod.name.namespace, &*pod.name.name);
         // rollcage's RBAC roles allow `list` but not `get`.
-        let by_name = Kind {
-            api: Box::new(|client| Api::namespaced(client, namespace)),
-            filter: ListParams::default().fields(&format!("metadata.name={name}")),
-            ..Kind::all(&self.connection, |pod: core::Pod| pod)
-        };
+        let filter = ListParams::default().fields(&format!("metadata.name={name}"));
+        let by_name = Kind::namespaced(&self.connection, namespace, filter, |pod: core::Pod| pod);
         let found = by_name.list().await?.pop();
         let found = found.filter(|found| found.metadata.uid.as_deref() == Some(pod.uid.as_ref()));
         let Some(patch) = found.as_ref().and_then(patch_for) else { return Ok(Change::NotNeeded) };
@@ -67,13 +64,7 @@ impl Kube {
             let pods = Api::<core::Pod>::namespaced(client, namespace);
             pods.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await
         };
-        match self
-            .connection
-            .call(Direction::Change, &format!("patch pod {}", pod.name), request)
-            .await
-        {
-            Err(Fault { kind: FaultKind::NotFound, .. }) => Ok(Change::NotNeeded),
-            result => result.map(|_| Change::Made),
-        }
+        let what = format!("patch pod {}", pod.name);
+        ignore_not_found(self.connection.call(Direction::Change, &what, request).await)
     }
 }

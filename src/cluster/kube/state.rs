@@ -38,17 +38,13 @@ const WEBHOOK: &str = "rollcage/has-webhook";
 
 impl Kube {
     pub(super) fn config_map_kind(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
-        Kind {
-            connection: &self.connection,
-            api: Box::new(|client| Api::namespaced(client, self.connection.state_namespace())),
-            slim: |map| StateConfigMap {
-                name: map.name_any(),
-                version: map.resource_version(),
-                entries: map.data.unwrap_or_default(),
-            },
-            filter: ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1)),
-            first_list: None,
-        }
+        let filter = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+        Kind::namespaced(
+            &self.connection,
+            self.connection.state_namespace(),
+            filter,
+            state_config_map,
+        )
     }
 
     /// Like `config_map_kind`, but a watch's first list leaves out the journals of past rolls.
@@ -107,13 +103,8 @@ impl Kube {
     }
 
     pub(super) fn lease_kind(&self) -> Kind<'_, coordination::Lease, Lease> {
-        Kind {
-            connection: &self.connection,
-            api: Box::new(|client| Api::namespaced(client, self.connection.state_namespace())),
-            slim: read_lease,
-            filter: ListParams::default().fields(&format!("metadata.name={LEASE}")),
-            first_list: None,
-        }
+        let filter = ListParams::default().fields(&format!("metadata.name={LEASE}"));
+        Kind::namespaced(&self.connection, self.connection.state_namespace(), filter, read_lease)
     }
 
     pub(super) async fn record_boot(
@@ -186,6 +177,14 @@ where
 fn meta(name: &str, resource_version: Option<String>) -> ObjectMeta {
     let labels = Some(BTreeMap::from([(MANAGED_BY.0.to_owned(), MANAGED_BY.1.to_owned())]));
     ObjectMeta { name: Some(name.to_owned()), resource_version, labels, ..Default::default() }
+}
+
+fn state_config_map(map: ConfigMap) -> StateConfigMap {
+    StateConfigMap {
+        name: map.name_any(),
+        version: map.resource_version(),
+        entries: map.data.unwrap_or_default(),
+    }
 }
 
 fn read_lease(lease: coordination::Lease) -> Lease {

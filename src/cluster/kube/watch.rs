@@ -6,6 +6,7 @@
 use std::{fmt::Debug, pin::pin, time::Duration};
 
 use futures::{TryStreamExt, future::BoxFuture};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ListParams, WatchEvent, WatchParams},
@@ -63,6 +64,23 @@ where
             slim,
             filter: ListParams::default(),
             first_list: None,
+        }
+    }
+
+    /// The objects in one namespace that `filter` matches.
+    pub fn namespaced(
+        connection: &'a Connection,
+        namespace: &'a str,
+        filter: ListParams,
+        slim: fn(K) -> T,
+    ) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+    {
+        Self {
+            api: Box::new(move |client| Api::namespaced(client, namespace)),
+            filter,
+            ..Self::all(connection, slim)
         }
     }
 
