@@ -224,8 +224,8 @@ impl ClusterView {
     fn reindex(&mut self, uid: &PodUid, former: Option<&Arc<Pod>>, present: Option<&Arc<Pod>>) {
         let both = [former, present];
         self.usage.update(former.map(Arc::as_ref), present.map(Arc::as_ref));
-        refile(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
-        refile(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
+        move_pod(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
+        move_pod(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
 
         let is_unhealthy = |pod: &&Arc<Pod>| {
             !pod.ready || (pod.criticality != Criticality::Ordinary && pod.problem.is_some())
@@ -237,7 +237,7 @@ impl ClusterView {
         let critical_on = |pod: Option<&Arc<Pod>>| {
             pod.filter(|pod| pod.criticality == Criticality::NodeCritical)?.node.clone()
         };
-        refile(&mut self.unhealthy_by_node, [former, present].map(critical_on), uid);
+        move_pod(&mut self.unhealthy_by_node, [former, present].map(critical_on), uid);
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -265,7 +265,7 @@ impl ClusterView {
     }
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
-        self.among(self.pods_by_node.get(node))
+        self.pods_by_uid(self.pods_by_node.get(node))
     }
 
     pub fn usage(&self) -> &UsageByNode {
@@ -277,10 +277,10 @@ impl ClusterView {
     }
 
     pub fn unhealthy_critical_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
-        self.among(self.unhealthy_by_node.get(node))
+        self.pods_by_uid(self.unhealthy_by_node.get(node))
     }
 
-    fn among<'a>(
+    fn pods_by_uid<'a>(
         &'a self,
         uids: Option<&'a Arc<BTreeSet<PodUid>>>,
     ) -> impl Iterator<Item = &'a Pod> {
@@ -324,7 +324,7 @@ impl ClusterView {
     }
 
     pub fn pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Pod> + use<'_> {
-        self.among(self.pods_by_workload.get(workload))
+        self.pods_by_uid(self.pods_by_workload.get(workload))
     }
 
     pub fn serving(&self, workload: &Workload) -> u32 {
@@ -388,7 +388,8 @@ impl ClusterView {
     }
 }
 
-fn refile<K: Ord>(index: &mut Index<K>, [from, to]: [Option<K>; 2], uid: &PodUid) {
+/// Moves a pod from one key of the index to another. `None` means that it is under no key.
+fn move_pod<K: Ord>(index: &mut Index<K>, [from, to]: [Option<K>; 2], uid: &PodUid) {
     if from == to {
         return;
     }

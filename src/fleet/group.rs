@@ -51,7 +51,7 @@ pub struct Group {
     pub busy: bool,
     /// How long the cloud may delay the deletion of a machine.
     pub deletion_delay: jiff::SignedDuration,
-    /// What an operator should know before rolling the group.
+    /// What a person should know before rolling the group.
     pub notes: Vec<String>,
     pub suspended: BTreeSet<Process>,
     pub balancers: Vec<Balancer>,

@@ -77,7 +77,9 @@ impl Status {
                 (Self::Unknown, format!("lifecycle state {} is not known", instance.state))
             }
             (Drift::Unknown(reason), _) => (Self::Unknown, reason.clone()),
-            (Drift::Outdated(reason), _) if !criteria.excuses(group, instance, cluster) => {
+            (Drift::Outdated(reason), _)
+                if !criteria.only_signature_changed(group, instance, cluster) =>
+            {
                 stale(reason)
             }
             _ if let Some(reason) = criteria.behind(instance, cluster) => stale(&reason),
@@ -179,7 +181,12 @@ impl UpdateCriteria {
 
     /// Returns true if Azure reports the machine as outdated only because a signature in its custom
     /// data has changed.
-    fn excuses(&self, group: &Group, instance: &Instance, cluster: &ClusterView) -> bool {
+    fn only_signature_changed(
+        &self,
+        group: &Group,
+        instance: &Instance,
+        cluster: &ClusterView,
+    ) -> bool {
         let recorded = cluster.boot_of(&instance.id).and_then(|boot| boot.current_with.clone());
         instance.differences.is_empty() && recorded.is_some() && recorded == self.stamp(group)
     }

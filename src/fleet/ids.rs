@@ -47,7 +47,7 @@ id! {
     AccountId,
     /// The UID of a cluster's `kube-system` namespace.
     ClusterUid,
-    /// What operators call a group, such as `nodes-a`. Unique within a cluster.
+    /// What people call a group, such as `nodes-a`. Unique within a cluster.
     GroupName,
     /// What the cloud calls a group, such as `nodes-a.prod.example.com`.
     CloudGroupId,

@@ -87,7 +87,7 @@ impl ProviderId {
 
 impl Node {
     /// The EC2 instance that its provider ID names.
-    #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only the adapter asks"))]
+    #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only the AWS backends call this"))]
     pub fn ec2_id(&self) -> Option<InstanceId> {
         if let ProviderId::Ec2(id) = ProviderId::of(self) { Some(id) } else { None }
     }

@@ -154,10 +154,10 @@ impl NodeGroup {
             "PDBs hold."
         };
         [
-    "Nothing can pause, abort or undo the update. EKS fails it if one drain takes 15 minutes.".to_owned(),
-    "There is no canary, and no last check for pods before a termination. EKS does not wait for moved pods or for Jobs.".to_owned(),
-    format!("{budgets} maxSurge, maxUnavailable, --keep-serving and soak do not apply. A load balancer can lose requests."),
-]
+            "Nothing can pause, abort or undo the update. EKS fails it if one drain takes 15 minutes.".to_owned(),
+            "There is no canary, and no last check for pods before a termination. EKS does not wait for moved pods or for Jobs.".to_owned(),
+            format!("{budgets} maxSurge, maxUnavailable, --keep-serving and soak do not apply. A load balancer can lose requests."),
+        ]
     }
 
     pub fn is_updating(&self) -> bool {

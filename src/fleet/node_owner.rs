@@ -85,7 +85,7 @@ impl NodeOwner {
             Self::UnreadCloud | Self::Eks | Self::Aks => "To see their drift and roll them, it must be able to read their group in the cloud.".to_owned(),
             Self::Nobody => "To roll them with a command of yours, define a label group in the settings.".to_owned(),
             Self::Karpenter => "To see their drift and roll them, it needs Karpenter 1.0 or later, and permission to list NodePools and NodeClaims.".to_owned(),
-Self::ClusterApi | Self::Gke => format!("Update them through {self}."),
+            Self::ClusterApi | Self::Gke => format!("Update them through {self}."),
         };
         format!("rollcage can cordon and drain these Nodes. {more}")
     }

@@ -11,7 +11,7 @@ use super::{Labels, NodeName, ObjectName, PodTerm, PodUid, SchedulingNeeds, Sele
 /// The label by which the ReplicaSets of one Deployment tell their pods apart.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 /// Reasons for being unready from which a pod does not recover by itself.
-const LASTING: [&str; 7] = [
+const STUCK_REASONS: [&str; 7] = [
     "CrashLoopBackOff",
     "ImagePullBackOff",
     "ErrImagePull",
@@ -32,7 +32,7 @@ pub struct Pod {
     pub labels: Arc<Labels>,
     pub phase: Phase,
     pub ready: bool,
-    /// Why a regular container is not ready, or why the pod is not scheduled.
+    /// Why a regular container or a sidecar is not ready, or why the pod is not scheduled.
     pub problem: Option<String>,
     pub criticality: Criticality,
     pub mirror: bool,
@@ -96,7 +96,7 @@ impl Pod {
     /// Returns true if the pod is not Ready, and is unlikely to become Ready by itself.
     pub fn is_stuck(&self, now: Timestamp) -> bool {
         self.is_unready()
-            && (LASTING.contains(&self.why_unready())
+            && (STUCK_REASONS.contains(&self.why_unready())
                 || self.since.is_some_and(|since| now.duration_since(since) > LONGEST_START))
     }
 

@@ -17,12 +17,12 @@ pub struct SourceError {
 impl SourceError {
     /// A broken watch normally reconnects within this time, for example after an API server
     /// restart.
-    const PASSING: SignedDuration = SignedDuration::from_secs(10);
+    const RECONNECTS_WITHIN: SignedDuration = SignedDuration::from_secs(10);
 
     /// Returns true if, at time `at`, the error is serious enough or has lasted long enough to
     /// show.
     pub fn is_lasting(&self, at: Timestamp) -> bool {
-        !self.fault.kind.is_transient() || at.duration_since(self.since) >= Self::PASSING
+        !self.fault.kind.is_transient() || at.duration_since(self.since) >= Self::RECONNECTS_WITHIN
     }
 }
 

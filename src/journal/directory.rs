@@ -17,7 +17,7 @@ pub struct JournalDirectory {
     path: PathBuf,
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> JournalError {
+fn io_error(path: &Path) -> impl Fn(io::Error) -> JournalError {
     move |error| JournalError::Io { path: path.display().to_string(), why: error.to_string() }
 }
 
@@ -25,7 +25,9 @@ fn at(path: &Path) -> impl Fn(io::Error) -> JournalError {
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(at(folder))?,
+        entries => {
+            entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(io_error(folder))?
+        }
     };
     let mut paths: Vec<_> = entries.iter().map(fs::DirEntry::path).collect();
     paths.sort();
@@ -49,13 +51,13 @@ impl JournalDirectory {
 
     /// Returns the directory of each cluster that has been driven with this state directory.
     pub fn of_every_cluster(state_dir: &Path) -> Result<Vec<Self>, JournalError> {
-        let is_a_clusters = |path: &PathBuf| {
+        let is_of_a_cluster = |path: &PathBuf| {
             path.is_dir()
                 && path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with("plan."))
         };
         Ok(entries(state_dir)?
             .into_iter()
-            .filter(is_a_clusters)
+            .filter(is_of_a_cluster)
             .map(|path| Self { path })
             .collect())
     }
@@ -69,7 +71,11 @@ impl JournalDirectory {
     }
 
     fn open(&self, path: &Path) -> Result<File, JournalError> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.path).map_err(at(&self.path))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.path)
+            .map_err(io_error(&self.path))?;
         OpenOptions::new()
             .read(true)
             .write(true)
@@ -77,7 +83,7 @@ impl JournalDirectory {
             .truncate(false)
             .mode(0o600)
             .open(path)
-            .map_err(at(path))
+            .map_err(io_error(path))
     }
 
     /// Returns the paths of the journals, oldest first.
@@ -96,11 +102,13 @@ impl JournalStore for JournalDirectory {
             Ok(()) => file
                 .set_len(0)
                 .and_then(|()| file.write_all(holder.as_bytes()))
-                .map_err(at(&path))?,
+                .map_err(io_error(&path))?,
             Err(TryLockError::WouldBlock) => {
-                return Err(JournalError::Locked(io::read_to_string(file).map_err(at(&path))?));
+                return Err(JournalError::Locked(
+                    io::read_to_string(file).map_err(io_error(&path))?,
+                ));
             }
-            Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
+            Err(TryLockError::Error(error)) => return Err(io_error(&path)(error)),
         }
         Ok(Box::new(file))
     }
@@ -108,24 +116,27 @@ impl JournalStore for JournalDirectory {
     fn state_dir_id(&self) -> Result<String, JournalError> {
         let path = self.path.join("seat");
         let mut file = self.open(&path)?;
-        let mut token = io::read_to_string(&file).map_err(at(&path))?;
+        let mut token = io::read_to_string(&file).map_err(io_error(&path))?;
         if token.is_empty() {
             token = format!("{:016x}", fastrand::u64(..));
-            file.write_all(token.as_bytes()).and_then(|()| file.sync_all()).map_err(at(&path))?;
+            file.write_all(token.as_bytes())
+                .and_then(|()| file.sync_all())
+                .map_err(io_error(&path))?;
         }
         // A copy of the directory has its own lock, so it must get a different ID from the
         // original. The host name and the path are therefore part of the ID.
         let place = format!(
             "{:?}{:?}",
             gethostname::gethostname(),
-            path.canonicalize().map_err(at(&path))?
+            path.canonicalize().map_err(io_error(&path))?
         );
         Ok(format!("{}-{:08x}", token.trim(), crc32fast::hash(place.as_bytes())))
     }
 
     fn read(&self, age: usize) -> Result<Option<(String, Vec<u8>)>, JournalError> {
-        let read =
-            |path: &PathBuf| Ok((path.display().to_string(), fs::read(path).map_err(at(path))?));
+        let read = |path: &PathBuf| {
+            Ok((path.display().to_string(), fs::read(path).map_err(io_error(path))?))
+        };
         self.journals()?.iter().rev().nth(age).map(read).transpose()
     }
 
@@ -141,17 +152,17 @@ impl JournalStore for JournalDirectory {
             file.sync_data()?;
             if from == 0 { File::open(&self.path)?.sync_all() } else { Ok(()) }
         };
-        write().map_err(at(&path))
+        write().map_err(io_error(&path))
     }
 
     fn mark_superseded(&self, roll: &RollId) -> Result<(), JournalError> {
         let path = self.journal(roll);
-        fs::rename(&path, path.with_extension("superseded")).map_err(at(&path))
+        fs::rename(&path, path.with_extension("superseded")).map_err(io_error(&path))
     }
 
     fn prune(&self) -> Result<(), JournalError> {
         for path in self.journals()?.iter().rev().skip(ROLLS_KEPT) {
-            fs::remove_file(path).map_err(at(path))?;
+            fs::remove_file(path).map_err(io_error(path))?;
             let _ = fs::remove_file(path.with_extension("superseded"));
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::roll::{Event, Record, Roll};
 
 /// The newest format that this version reads.
 const NEWEST_FORMAT: u64 = 7;
-const LINES_TOLD: usize = 200;
+const RECENT_LINES_KEPT: usize = 200;
 const LONGEST_QUOTE: usize = 120;
 
 /// The state that is built by applying a journal's events: a roll, or a plan's progress.
@@ -52,11 +52,11 @@ pub struct Log<S = Roll> {
     text: String,
     seq: u64,
     state: Arc<S>,
-    told: VecDeque<(Timestamp, Arc<str>)>,
+    recent_lines: VecDeque<(Timestamp, Arc<str>)>,
 }
 
 #[derive(Deserialize)]
-struct Version {
+struct LineFormat {
     format: u64,
 }
 
@@ -96,8 +96,8 @@ impl<S: JournalState> Log<S> {
         for line in bytes[self.text.len()..].split_inclusive(|byte| *byte == b'\n') {
             match decode::<S>(origin, line, self.seq + 1) {
                 Ok((record, text)) => {
-                    let told = self.push(&record, text);
-                    each(record, told);
+                    let description = self.push(&record, text);
+                    each(record, description);
                 }
                 // The newline is written last, so a line without one is from an interrupted write.
                 Err(JournalError::Damaged { .. }) if !line.ends_with(b"\n") => break,
@@ -128,22 +128,23 @@ impl<S: JournalState> Log<S> {
             r#"{{"format":{format},"crc":{},"record":{json}}}"#,
             crc32fast::hash(json.as_bytes())
         );
-        let told = self.push(&record, &line);
-        (record, told)
+        let description = self.push(&record, &line);
+        (record, description)
     }
 
     fn push(&mut self, record: &Record<S::Event>, line: &str) -> Option<Arc<str>> {
-        let told = Arc::make_mut(&mut self.state).apply_and_describe(record).map(Arc::<str>::from);
-        if let Some(text) = &told {
-            if self.told.len() == LINES_TOLD {
-                self.told.pop_front();
+        let description =
+            Arc::make_mut(&mut self.state).apply_and_describe(record).map(Arc::<str>::from);
+        if let Some(text) = &description {
+            if self.recent_lines.len() == RECENT_LINES_KEPT {
+                self.recent_lines.pop_front();
             }
-            self.told.push_back((record.at, text.clone()));
+            self.recent_lines.push_back((record.at, text.clone()));
         }
         self.seq = record.seq;
         self.text.push_str(line);
         self.text.push('\n');
-        told
+        description
     }
 
     pub fn text(&self) -> &str {
@@ -156,7 +157,7 @@ impl<S: JournalState> Log<S> {
 
     /// Returns the descriptions of the most recent events.
     pub fn recent_lines(&self) -> &VecDeque<(Timestamp, Arc<str>)> {
-        &self.told
+        &self.recent_lines
     }
 }
 
@@ -172,7 +173,7 @@ fn decode<'a, S: JournalState>(
         why: why.to_string(),
     };
     let text = str::from_utf8(bytes).map_err(|error| damaged(&error))?.trim_end();
-    let Version { format } = serde_json::from_str(text).map_err(|_| damaged(&"not a record"))?;
+    let LineFormat { format } = serde_json::from_str(text).map_err(|_| damaged(&"not a record"))?;
     if format > NEWEST_FORMAT {
         return Err(JournalError::Newer { origin: origin.to_owned(), line, format });
     }
@@ -187,7 +188,7 @@ fn decode<'a, S: JournalState>(
     let record: Record<S::Event> =
         serde_json::from_str(written).map_err(|error| unknown(first_clause(&error)))?;
     if let Some(field) = ignored_field(written, &record) {
-        return Err(unknown(format!("unknown field `{}`", shorten(&field))));
+        return Err(unknown(format!("unknown field `{}`", truncate(&field))));
     }
     if record.seq != seq || (seq == 1) != S::opens(&record.event) {
         return Err(damaged(&format!("expected record {seq}, but found record {}", record.seq)));
@@ -197,10 +198,10 @@ fn decode<'a, S: JournalState>(
 
 /// Returns serde's message without the long list of names that it expected.
 fn first_clause(error: &serde_json::Error) -> String {
-    shorten(error.to_string().split(", expected").next().unwrap_or_default())
+    truncate(error.to_string().split(", expected").next().unwrap_or_default())
 }
 
-fn shorten(text: &str) -> String {
+fn truncate(text: &str) -> String {
     text.chars().take(LONGEST_QUOTE).collect()
 }
 

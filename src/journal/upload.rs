@@ -32,7 +32,7 @@ fn digest(text: &str) -> (usize, u32) {
 impl Upload {
     /// Records which parts the cluster holds. The next write to each part succeeds only if the part
     /// still has the recorded version.
-    pub fn note(&mut self, parts: &StateConfigMaps) {
+    pub fn record_stored(&mut self, parts: &StateConfigMaps) {
         for (name, part) in parts {
             let digest = digest(copy::text_of(part));
             self.stored.insert(name.clone(), Stored { version: part.version.clone(), digest });
@@ -82,7 +82,7 @@ impl Upload {
         changed.retain(|name, _| {
             names::is_part_of(name, &self.roll) && !self.stored.contains_key(name)
         });
-        self.note(&fetch::listed(cluster, &changed).await?);
+        self.record_stored(&fetch::listed(cluster, &changed).await?);
         Ok(listed)
     }
 

@@ -6,8 +6,8 @@ use jiff::SignedDuration;
 
 use super::{
     error::{SessionError, occupied_if_locked},
-    lease_age::LeaseTimer,
     lease_task::LeaseTask,
+    lease_timer::LeaseTimer,
     partner_requests::Request,
     request_sender::RequestSender,
 };

@@ -44,12 +44,12 @@ impl NewRequests {
     /// Returns each request once, however often it is read.
     pub fn take(&mut self, config_maps: &StateConfigMaps) -> Vec<(Request, Person)> {
         let mut requests = Vec::new();
-        for (key, presence) in read(config_maps).filter(|(_, each)| each.term == self.term) {
+        for (key, entry) in read(config_maps).filter(|(_, each)| each.term == self.term) {
             let handled = self.handled.entry(key.clone()).or_default();
-            for (number, request) in presence.requests {
+            for (number, request) in entry.requests {
                 if number > *handled {
                     *handled = number;
-                    requests.push((request, presence.person.clone()));
+                    requests.push((request, entry.person.clone()));
                 }
             }
         }
@@ -100,8 +100,8 @@ impl Watchers {
         self.entries.retain(|key, known| entries.and_then(|all| all.get(key)) == Some(&known.text));
         for (key, text) in entries.into_iter().flatten() {
             if key != STEP_REPORT && !self.entries.contains_key(key) {
-                let presence = serde_json::from_str::<InboxEntry>(text).ok();
-                let person = presence.filter(|_| self.has_looked).map(|each| each.person);
+                let entry = serde_json::from_str::<InboxEntry>(text).ok();
+                let person = entry.filter(|_| self.has_looked).map(|each| each.person);
                 self.entries
                     .insert(key.clone(), Sighting { text: text.clone(), since: now, person });
             }

@@ -129,7 +129,7 @@ impl LeaseTask {
     /// Reads the ConfigMaps of the newest roll. No other driver may change them from now on.
     pub async fn read_copy(&mut self) -> Result<StateConfigMaps, Fault> {
         let parts = fetch::newest(&*self.cluster).await?;
-        self.upload.note(&parts);
+        self.upload.record_stored(&parts);
         Ok(parts)
     }
 
@@ -147,7 +147,7 @@ impl LeaseTask {
 
     pub async fn run(
         mut self,
-        orders: UnboundedReceiver<LeaseCommand>,
+        commands: UnboundedReceiver<LeaseCommand>,
         report: watch::Sender<LeaseStatus>,
     ) {
         let (cluster, clock) = (self.cluster.clone(), self.clock.clone());
@@ -155,29 +155,29 @@ impl LeaseTask {
         // These run concurrently, so that a slow poll does not delay a renewal or a record.
         tokio::select! {
             biased;
-            () = self.keep(orders, lists, &report) => {}
+            () = self.renew_and_copy(commands, lists, &report) => {}
             never = poll_inbox(&*cluster, &clock, &report) => match never {},
             never = poll_parts(&*cluster, &clock, lister) => match never {},
         }
     }
 
-    async fn keep(
+    async fn renew_and_copy(
         &mut self,
-        mut orders: UnboundedReceiver<LeaseCommand>,
+        mut commands: UnboundedReceiver<LeaseCommand>,
         mut lists: UnboundedReceiver<Versions>,
         report: &watch::Sender<LeaseStatus>,
     ) {
-        let (mut releasing, mut has_looked_last, mut failures) = (false, false, 0);
+        let (mut releasing, mut has_checked_copy, mut failures) = (false, false, 0);
         loop {
-            while let Ok(order) = orders.try_recv() {
-                releasing |= self.accept(order);
+            while let Ok(command) = commands.try_recv() {
+                releasing |= self.accept(command);
             }
             self.lease_status.fault = self.step().await.err();
             failures = if self.lease_status.fault.is_some() { failures + 1 } else { 0 };
-            if releasing && self.is_idle() && !has_looked_last {
+            if releasing && self.is_idle() && !has_checked_copy {
                 // Check once more that the cluster copy is complete, because the next driver may
                 // have no other copy.
-                (self.must_compare, has_looked_last) = (!self.upload.is_empty(), true);
+                (self.must_compare, has_checked_copy) = (!self.upload.is_empty(), true);
             }
             let is_idle = self.is_idle() && !self.must_compare;
             if releasing
@@ -203,7 +203,7 @@ impl LeaseTask {
             };
             tokio::select! {
                 biased;
-                order = orders.recv() => releasing |= self.accept(order.unwrap_or(LeaseCommand::Release)),
+                command = commands.recv() => releasing |= self.accept(command.unwrap_or(LeaseCommand::Release)),
                 Some(listed) = lists.recv() => self.must_compare |= self.upload.may_differ_from(&listed),
                 () = self.clock.sleep_until(wake) => {}
             }
@@ -211,8 +211,8 @@ impl LeaseTask {
     }
 
     /// Applies a command. Returns true if the command is to release the lease.
-    fn accept(&mut self, order: LeaseCommand) -> bool {
-        match order {
+    fn accept(&mut self, command: LeaseCommand) -> bool {
+        match command {
             LeaseCommand::Copy { roll, text, seq, is_over, has_webhook } => {
                 self.upload.extend(roll, &text);
                 (self.seq, self.is_over, self.has_webhook) = (seq, is_over, has_webhook);
@@ -243,12 +243,12 @@ impl LeaseTask {
             return Ok(());
         }
         self.upload.write_next(&*self.cluster).await?;
-        if self.upload.is_behind() { Ok(()) } else { self.note_copied().await }
+        if self.upload.is_behind() { Ok(()) } else { self.report_copied().await }
     }
 
     /// Reports the records as stored. A new roll is first written to the Lease, so it changes
     /// nothing until the Lease names it. Later renewals update the Lease's count of records.
-    async fn note_copied(&mut self) -> Result<(), Fault> {
+    async fn report_copied(&mut self) -> Result<(), Fault> {
         let roll = self.upload.roll().clone();
         let is_named = self.lease.unfinished.as_ref().is_some_and(|named| named.roll == roll);
         self.unfinished = (!self.is_over).then_some(UnfinishedRoll {

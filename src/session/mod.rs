@@ -8,8 +8,8 @@ mod command;
 mod error;
 mod held_lease;
 mod inbox;
-mod lease_age;
 mod lease_task;
+mod lease_timer;
 mod partner_requests;
 mod remote_note;
 mod remote_pause;
@@ -27,8 +27,8 @@ pub use held_lease::HeldLease;
 #[cfg(test)]
 pub use inbox::InboxEntry;
 pub use inbox::{NewRequests, Watchers};
-pub use lease_age::LeaseTimer;
 pub use lease_task::{LeaseCommand, LeaseTask};
+pub use lease_timer::LeaseTimer;
 pub use partner_requests::{
     Answer, ControlRequest, DriverState, LONGEST_NOTE, Request, TIME_TO_REFUSE, answer,
 };

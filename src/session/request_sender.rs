@@ -65,13 +65,13 @@ async fn write_requests(
                 Some(person) => person,
                 None => person.insert(cluster.identify().await?),
             };
-            let presence = InboxEntry {
+            let content = InboxEntry {
                 person: Clone::clone(person),
                 seen: clock.now(),
                 term,
                 requests: asked.clone(),
             };
-            cluster.store(entry(serde_json::to_string(&presence).ok())).await
+            cluster.store(entry(serde_json::to_string(&content).ok())).await
         };
         let pause = match write.await {
             Err(fault)

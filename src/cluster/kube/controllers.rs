@@ -8,8 +8,8 @@ use k8s_openapi::{
 
 use super::{
     convert::{name_of, owner_of},
+    intern::LABELS,
     scheduling::resources,
-    shared::LABELS,
 };
 use crate::fleet::{Controller, Job, NamespaceQuota, UpdateStrategy, Workload};
 
@@ -36,7 +36,8 @@ fn controller(
             .find(|(sign, _)| keys().any(|key| key.contains(sign)))
             .map(|(_, tool)| tool),
         owner: owner_of(meta),
-        pod_labels: LABELS.one(template.metadata.and_then(|meta| meta.labels).unwrap_or_default()),
+        pod_labels: LABELS
+            .intern(template.metadata.and_then(|meta| meta.labels).unwrap_or_default()),
         sets_node_name: template
             .spec
             .and_then(|spec| spec.node_name)

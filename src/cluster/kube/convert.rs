@@ -13,8 +13,8 @@ use k8s_openapi::{
 };
 
 use super::{
+    intern::{LABELS, NEEDS, STRINGS},
     scheduling,
-    shared::{LABELS, NEEDS, WORDS},
 };
 use crate::{
     cluster::FIELD_MANAGER,
@@ -46,7 +46,7 @@ const NEEDS_UPDATE: &str = "kops.k8s.io/needs-update";
 
 pub fn name_of(meta: &ObjectMeta) -> ObjectName {
     ObjectName {
-        namespace: WORDS.one(meta.namespace.as_deref().unwrap_or_default()),
+        namespace: STRINGS.intern(meta.namespace.as_deref().unwrap_or_default()),
         name: meta.name.as_deref().unwrap_or_default().into(),
     }
 }
@@ -201,10 +201,15 @@ pub fn pod(pod: core::Pod) -> Pod {
     let pin =
         PINS.into_iter().find(|(key, value)| annotations.get(*key).is_some_and(|own| own == value));
     Pod {
-        needs: NEEDS.one(SchedulingNeeds { sets_node_name, ..needs }),
+        needs: NEEDS.intern(SchedulingNeeds { sets_node_name, ..needs }),
         orphaned,
         created: meta.creation_timestamp.as_ref().map(|time| time.0),
-        finalizers: meta.finalizers.into_iter().flatten().map(|each| WORDS.one(each)).collect(),
+        finalizers: meta
+            .finalizers
+            .into_iter()
+            .flatten()
+            .map(|each| STRINGS.intern(each))
+            .collect(),
         has_own_disk: volumes().any(is_disk),
         grace: SignedDuration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30)),
         gone_by: meta.deletion_timestamp.as_ref().map(|time| time.0),
@@ -219,7 +224,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         uid: meta.uid.unwrap_or_default().into(),
         node: spec.node_name.as_deref().filter(|node| !node.is_empty()).map(Into::into),
         owner: controller.map(|owner| workload(owner, &name.namespace)),
-        labels: LABELS.one(meta.labels.unwrap_or_default()),
+        labels: LABELS.intern(meta.labels.unwrap_or_default()),
         phase: match status.phase.as_deref() {
             Some("Pending") | None => Phase::Pending,
             Some("Running") => Phase::Running,
@@ -295,8 +300,11 @@ fn workload(owner: &OwnerReference, namespace: &str) -> Workload {
         _ => owner.kind.clone(),
     };
     Workload {
-        kind: WORDS.one(kind),
-        name: ObjectName { namespace: WORDS.one(namespace), name: WORDS.one(&*owner.name) },
+        kind: STRINGS.intern(kind),
+        name: ObjectName {
+            namespace: STRINGS.intern(namespace),
+            name: STRINGS.intern(&*owner.name),
+        },
     }
 }
 

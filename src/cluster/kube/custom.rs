@@ -16,7 +16,7 @@ use super::{
     changes::with_uid_precondition,
     convert,
     faults::Direction,
-    watch::{Kind, PAGE},
+    watch::{PAGE, Query},
 };
 use crate::{
     cluster::FIELD_MANAGER,
@@ -136,7 +136,7 @@ impl CustomApi<'_> {
         // The Events of an object with no namespace are in `default`.
         let filter =
             ListParams::default().fields(&format!("involvedObject.kind={}", self.kind.kind));
-        let events = Kind::namespaced(&self.kube.connection, "default", filter, named);
+        let events = Query::namespaced(&self.kube.connection, "default", filter, named);
         events.list().await
     }
 }

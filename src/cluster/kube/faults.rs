@@ -9,7 +9,7 @@ pub enum Direction {
     Read,
     /// A write to rollcage's own Lease or ConfigMaps. It needs no permit: writes to the Lease and
     /// the journal carry a resourceVersion, so the API server refuses those of a former driver.
-    Write,
+    StateWrite,
     /// A write to any other object. It needs a permit.
     Change,
     /// An eviction. It needs a permit too.
@@ -98,7 +98,7 @@ mod tests {
     fn statuses_are_told_apart() {
         let kind = |code: u16, message: &str, cause: &str| {
             let status = json!({"code": code, "message": message, "details": {"causes": [{"reason": cause}]}});
-            of_status(&serde_json::from_value(status).unwrap(), Direction::Write)
+            of_status(&serde_json::from_value(status).unwrap(), Direction::StateWrite)
         };
         assert_eq!(kind(429, "", "DisruptionBudget"), FaultKind::Budget);
         assert_eq!(kind(429, "too many requests", ""), FaultKind::Throttled);

@@ -7,6 +7,7 @@ mod controllers;
 mod convert;
 mod custom;
 mod faults;
+mod intern;
 mod kubeconfig;
 mod objects;
 mod orphans;
@@ -15,7 +16,6 @@ mod pod_log;
 mod pod_yaml;
 mod proxy;
 mod scheduling;
-mod shared;
 mod state;
 mod watch;
 
@@ -46,7 +46,7 @@ use tokio::{
     },
     time::sleep,
 };
-use watch::Kind;
+use watch::Query;
 
 use super::{
     Cluster, Feed, Lease, Listing, Machine, ObjectKind, OptionalWrites, StateConfigMap,
@@ -134,53 +134,54 @@ impl Kube {
             Delta::Remove(_) => Feed::Lease(None),
         };
         tokio::join!(
-            Kind::all(to, convert::node).follow_and_confirm(
+            Query::all(to, convert::node).follow_and_confirm(
                 Source::Nodes,
                 Some(&self.confirmations),
                 feed,
                 |d| U::Nodes(d).into()
             ),
-            Kind::all(to, convert::pod).follow_and_confirm(
+            Query::all(to, convert::pod).follow_and_confirm(
                 Source::Pods,
                 Some(&self.confirmations),
                 feed,
                 |d| U::Pods(d).into()
             ),
-            Kind::all(to, convert::budget).follow_and_confirm(
+            Query::all(to, convert::budget).follow_and_confirm(
                 Source::Budgets,
                 Some(&self.confirmations),
                 feed,
                 |d| U::Budgets(d).into()
             ),
-            Kind::all(to, convert::daemon_set).follow_and_confirm(
+            Query::all(to, convert::daemon_set).follow_and_confirm(
                 Source::DaemonSets,
                 Some(&self.confirmations),
                 feed,
                 |d| U::DaemonSets(d).into()
             ),
-            Kind::all(to, convert::attachment).follow_and_confirm(
+            Query::all(to, convert::attachment).follow_and_confirm(
                 Source::Attachments,
                 Some(&self.confirmations),
                 feed,
                 |d| U::Attachments(d).into()
             ),
-            Kind::all(to, convert::claim).follow_and_confirm(
+            Query::all(to, convert::claim).follow_and_confirm(
                 Source::Claims,
                 Some(&self.confirmations),
                 feed,
                 |d| U::Claims(d).into()
             ),
-            Kind::all(to, convert::volume).follow(Source::Volumes, feed, |d| U::Volumes(d).into()),
-            Kind::all(to, controllers::deployment)
+            Query::all(to, convert::volume).follow(Source::Volumes, feed, |d| U::Volumes(d).into()),
+            Query::all(to, controllers::deployment)
                 .follow(Source::Deployments, feed, |d| U::Deployments(d).into()),
-            Kind::all(to, controllers::stateful_set)
+            Query::all(to, controllers::stateful_set)
                 .follow(Source::StatefulSets, feed, |d| U::StatefulSets(d).into()),
-            Kind::all(to, convert::autoscaler)
+            Query::all(to, convert::autoscaler)
                 .follow(Source::Autoscalers, feed, |d| U::Autoscalers(d).into()),
-            Kind::all(to, controllers::job).follow(Source::Jobs, feed, |d| U::Jobs(d).into()),
-            Kind::all(to, controllers::quota).follow(Source::Quotas, feed, |d| U::Quotas(d).into()),
+            Query::all(to, controllers::job).follow(Source::Jobs, feed, |d| U::Jobs(d).into()),
+            Query::all(to, controllers::quota)
+                .follow(Source::Quotas, feed, |d| U::Quotas(d).into()),
             self.current_config_maps().follow(Source::StateConfigMaps, feed, Feed::ConfigMaps),
-            self.lease_kind().follow(Source::Lease, feed, lease),
+            self.lease_query().follow(Source::Lease, feed, lease),
         );
     }
 }
@@ -191,34 +192,34 @@ impl Cluster for Kube {
         let to = &self.connection;
         Ok(match listing {
             Listing::Nodes => {
-                ClusterUpdate::Nodes(Delta::Reset(Kind::all(to, convert::node).list().await?))
+                ClusterUpdate::Nodes(Delta::Reset(Query::all(to, convert::node).list().await?))
             }
             Listing::Pods => {
-                ClusterUpdate::Pods(Delta::Reset(Kind::all(to, convert::pod).list().await?))
+                ClusterUpdate::Pods(Delta::Reset(Query::all(to, convert::pod).list().await?))
             }
             Listing::Budgets => {
-                ClusterUpdate::Budgets(Delta::Reset(Kind::all(to, convert::budget).list().await?))
+                ClusterUpdate::Budgets(Delta::Reset(Query::all(to, convert::budget).list().await?))
             }
             Listing::Claims => {
-                ClusterUpdate::Claims(Delta::Reset(Kind::all(to, convert::claim).list().await?))
+                ClusterUpdate::Claims(Delta::Reset(Query::all(to, convert::claim).list().await?))
             }
             Listing::Volumes => {
-                ClusterUpdate::Volumes(Delta::Reset(Kind::all(to, convert::volume).list().await?))
+                ClusterUpdate::Volumes(Delta::Reset(Query::all(to, convert::volume).list().await?))
             }
             Listing::Deployments => ClusterUpdate::Deployments(Delta::Reset(
-                Kind::all(to, controllers::deployment).list().await?,
+                Query::all(to, controllers::deployment).list().await?,
             )),
             Listing::StatefulSets => ClusterUpdate::StatefulSets(Delta::Reset(
-                Kind::all(to, controllers::stateful_set).list().await?,
+                Query::all(to, controllers::stateful_set).list().await?,
             )),
             Listing::Jobs => {
-                ClusterUpdate::Jobs(Delta::Reset(Kind::all(to, controllers::job).list().await?))
+                ClusterUpdate::Jobs(Delta::Reset(Query::all(to, controllers::job).list().await?))
             }
-            Listing::Quotas => {
-                ClusterUpdate::Quotas(Delta::Reset(Kind::all(to, controllers::quota).list().await?))
-            }
+            Listing::Quotas => ClusterUpdate::Quotas(Delta::Reset(
+                Query::all(to, controllers::quota).list().await?,
+            )),
             Listing::DaemonSets => ClusterUpdate::DaemonSets(Delta::Reset(
-                Kind::all(to, convert::daemon_set).list().await?,
+                Query::all(to, convert::daemon_set).list().await?,
             )),
         })
     }
@@ -255,13 +256,13 @@ impl Cluster for Kube {
         if let Some(name) = &machine.node {
             named = self.read_node(name).await?.map(convert::node);
             let filter = ListParams::default().fields(&format!("spec.nodeName={name}"));
-            pods = Kind { filter, ..Kind::all(&self.connection, convert::pod) }.list().await?;
+            pods = Query { filter, ..Query::all(&self.connection, convert::pod) }.list().await?;
         }
         let nodes = match named {
             Some(node) => vec![node],
             None => {
                 tracing::debug!(%machine.id, "listing all Nodes, as the machine has no known Node");
-                Kind::all(&self.connection, convert::node).list().await?
+                Query::all(&self.connection, convert::node).list().await?
             }
         };
         Ok(DirectRead { asked_for: machine.node.clone(), nodes, pods })
@@ -308,8 +309,8 @@ impl Cluster for Kube {
         // With a namespace, the API server does not have to search every event in the cluster.
         let namespace = if let Involved::Pod(pod) = about { &pod.namespace } else { "default" };
         let filter = ListParams::default().fields(&fields);
-        let kind = Kind::namespaced(&self.connection, namespace, filter, convert::event);
-        kind.list().await
+        let query = Query::namespaced(&self.connection, namespace, filter, convert::event);
+        query.list().await
     }
 
     async fn version(&self) -> Result<Option<Version>, Fault> {
@@ -341,8 +342,9 @@ impl Cluster for Kube {
     async fn describe_pod(&self, pod: &ObjectName) -> Result<Option<PodDescription>, Fault> {
         // A filtered list, because a watcher may list pods but not get them.
         let filter = ListParams::default().fields(&format!("metadata.name={}", pod.name));
-        let kind = Kind::namespaced(&self.connection, &pod.namespace, filter, pod_description::of);
-        Ok(kind.list().await?.pop())
+        let query =
+            Query::namespaced(&self.connection, &pod.namespace, filter, pod_description::of);
+        Ok(query.list().await?.pop())
     }
 
     async fn read_log(&self, source: &LogSource, lines: Sender<String>) -> Result<(), Fault> {
@@ -386,11 +388,11 @@ impl Cluster for Kube {
     }
 
     async fn lease(&self) -> Result<Option<Lease>, Fault> {
-        Ok(self.lease_kind().list().await?.pop())
+        Ok(self.lease_query().list().await?.pop())
     }
 
     async fn config_maps(&self) -> Result<StateConfigMaps, Fault> {
-        let all = self.config_map_kind().list().await?;
+        let all = self.config_map_query().list().await?;
         Ok(all.into_iter().map(|each| (each.name.clone(), each)).collect())
     }
 

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Kube, changes::ignore_not_found, convert::ORPHANED, faults::Direction, watch::Kind};
+use super::{Kube, changes::ignore_not_found, convert::ORPHANED, faults::Direction, watch::Query};
 use crate::{
     fleet::{Fault, POD_TEMPLATE_HASH, PodRef},
     roll::Change,
@@ -56,7 +56,7 @@ impl Kube {
         let (namespace, name) = (&*pod.name.namespace, &*pod.name.name);
         // rollcage's RBAC roles allow `list` but not `get`.
         let filter = ListParams::default().fields(&format!("metadata.name={name}"));
-        let by_name = Kind::namespaced(&self.connection, namespace, filter, |pod: core::Pod| pod);
+        let by_name = Query::namespaced(&self.connection, namespace, filter, |pod: core::Pod| pod);
         let found = by_name.list().await?.pop();
         let found = found.filter(|found| found.metadata.uid.as_deref() == Some(pod.uid.as_ref()));
         let Some(patch) = found.as_ref().and_then(patch_for) else { return Ok(Change::NotNeeded) };

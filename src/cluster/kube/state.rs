@@ -16,7 +16,7 @@ use serde_json::json;
 use super::{
     Kube,
     faults::Direction,
-    watch::{Kind, PAGE},
+    watch::{PAGE, Query},
 };
 use crate::{
     cluster::{
@@ -37,9 +37,9 @@ const RECORDS: &str = "rollcage/records";
 const WEBHOOK: &str = "rollcage/has-webhook";
 
 impl Kube {
-    pub(super) fn config_map_kind(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
+    pub(super) fn config_map_query(&self) -> Query<'_, ConfigMap, StateConfigMap> {
         let filter = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
-        Kind::namespaced(
+        Query::namespaced(
             &self.connection,
             self.connection.state_namespace(),
             filter,
@@ -47,12 +47,12 @@ impl Kube {
         )
     }
 
-    /// Like `config_map_kind`, but a watch's first list leaves out the journals of past rolls.
+    /// Like `config_map_query`, but a watch's first list leaves out the journals of past rolls.
     /// After that list, the watch reports changes to all of rollcage's ConfigMaps.
-    pub(super) fn current_config_maps(&self) -> Kind<'_, ConfigMap, StateConfigMap> {
-        Kind {
+    pub(super) fn current_config_maps(&self) -> Query<'_, ConfigMap, StateConfigMap> {
+        Query {
             first_list: Some(Box::new(|| Box::pin(self.list_current()))),
-            ..self.config_map_kind()
+            ..self.config_map_query()
         }
     }
 
@@ -71,11 +71,11 @@ impl Kube {
     /// Lists the names and versions of rollcage's ConfigMaps. Also returns the list's
     /// resourceVersion.
     pub(super) async fn list_versions(&self) -> Result<(Versions, String), Fault> {
-        let kind = self.config_map_kind();
-        let (mut versions, mut params) = (Versions::new(), kind.filter.clone().limit(PAGE));
+        let query = self.config_map_query();
+        let (mut versions, mut params) = (Versions::new(), query.filter.clone().limit(PAGE));
         loop {
             let request = |client| {
-                let (api, params) = ((kind.api)(client), params.clone());
+                let (api, params) = ((query.api)(client), params.clone());
                 async move { api.list_metadata(&params).await }
             };
             let page = self.connection.call(Direction::Read, "list configmaps", request).await?;
@@ -94,17 +94,17 @@ impl Kube {
         name: &str,
         at: Option<&str>,
     ) -> Result<Option<StateConfigMap>, Fault> {
-        let mut kind = self.config_map_kind();
-        kind.filter = kind.filter.fields(&format!("metadata.name={name}"));
+        let mut query = self.config_map_query();
+        query.filter = query.filter.fields(&format!("metadata.name={name}"));
         if let Some(version) = at {
-            kind.filter = kind.filter.at(version).matching(VersionMatch::Exact);
+            query.filter = query.filter.at(version).matching(VersionMatch::Exact);
         }
-        Ok(kind.list().await?.pop())
+        Ok(query.list().await?.pop())
     }
 
-    pub(super) fn lease_kind(&self) -> Kind<'_, coordination::Lease, Lease> {
+    pub(super) fn lease_query(&self) -> Query<'_, coordination::Lease, Lease> {
         let filter = ListParams::default().fields(&format!("metadata.name={LEASE}"));
-        Kind::namespaced(&self.connection, self.connection.state_namespace(), filter, read_lease)
+        Query::namespaced(&self.connection, self.connection.state_namespace(), filter, read_lease)
     }
 
     pub(super) async fn record_boot(
@@ -159,7 +159,7 @@ impl Kube {
                 }
             }
         };
-        self.connection.call(Direction::Write, &what, request).await
+        self.connection.call(Direction::StateWrite, &what, request).await
     }
 }
 
@@ -188,13 +188,13 @@ fn state_config_map(map: ConfigMap) -> StateConfigMap {
 }
 
 fn read_lease(lease: coordination::Lease) -> Lease {
-    let note = |key| lease.annotations().get(key).cloned().unwrap_or_default();
-    let (host, state_dir_id) = (note(HOST), note(STATE_DIR_ID));
+    let annotation = |key| lease.annotations().get(key).cloned().unwrap_or_default();
+    let (host, state_dir_id) = (annotation(HOST), annotation(STATE_DIR_ID));
     let unfinished =
-        Some(note(UNFINISHED)).filter(|roll| !roll.is_empty()).map(|roll| UnfinishedRoll {
+        Some(annotation(UNFINISHED)).filter(|roll| !roll.is_empty()).map(|roll| UnfinishedRoll {
             roll: roll.into(),
-            records: note(RECORDS).parse().unwrap_or(1),
-            has_webhook: note(WEBHOOK) == "true",
+            records: annotation(RECORDS).parse().unwrap_or(1),
+            has_webhook: annotation(WEBHOOK) == "true",
         });
     let spec = lease.spec.unwrap_or_default();
     let holder = spec.holder_identity.filter(|name| !name.is_empty());
@@ -221,9 +221,10 @@ fn write_lease(lease: Lease) -> coordination::Lease {
             (WEBHOOK, it.has_webhook.to_string()),
         ]
     });
-    let notes = holder.chain(unfinished).map(|(key, value)| (key.to_owned(), value)).collect();
+    let annotations =
+        holder.chain(unfinished).map(|(key, value)| (key.to_owned(), value)).collect();
     coordination::Lease {
-        metadata: ObjectMeta { annotations: Some(notes), ..meta(LEASE, lease.version) },
+        metadata: ObjectMeta { annotations: Some(annotations), ..meta(LEASE, lease.version) },
         spec: Some(coordination::LeaseSpec {
             holder_identity: lease.holder.map(|holder| holder.person.to_string()),
             lease_duration_seconds: Some(LEASE_SECONDS),

@@ -34,15 +34,15 @@ const WATCH_SECONDS: u32 = 50;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 /// The length of the short watch that answers a confirmation request. If the server ends it on
 /// time, every event from before its start has been delivered.
-const PROOF_SECONDS: u32 = 1;
-const PROOF_SILENCE: Duration = Duration::from_secs(5);
+const CONFIRM_SECONDS: u32 = 1;
+const CONFIRM_SILENCE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Describes how to list one kind of object, and how to convert it to rollcage's smaller type.
-pub struct Kind<'a, K, T> {
+pub struct Query<'a, K, T> {
     pub connection: &'a Connection,
     pub api: Box<dyn Fn(Client) -> Api<K> + Send + Sync + 'a>,
-    pub slim: fn(K) -> T,
+    pub convert: fn(K) -> T,
     pub filter: ListParams,
     /// Replaces a watch's first list, for a watch that should start with only some of the objects
     /// that `filter` matches.
@@ -53,15 +53,15 @@ pub struct Kind<'a, K, T> {
 pub type FirstList<'a, T> =
     Box<dyn Fn() -> BoxFuture<'a, Result<(Vec<T>, String), Fault>> + Send + Sync + 'a>;
 
-impl<'a, K, T> Kind<'a, K, T>
+impl<'a, K, T> Query<'a, K, T>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    pub fn all(connection: &'a Connection, slim: fn(K) -> T) -> Self {
+    pub fn all(connection: &'a Connection, convert: fn(K) -> T) -> Self {
         Self {
             connection,
             api: Box::new(Api::all),
-            slim,
+            convert,
             filter: ListParams::default(),
             first_list: None,
         }
@@ -72,7 +72,7 @@ where
         connection: &'a Connection,
         namespace: &'a str,
         filter: ListParams,
-        slim: fn(K) -> T,
+        convert: fn(K) -> T,
     ) -> Self
     where
         K: Resource<Scope = NamespaceResourceScope>,
@@ -80,7 +80,7 @@ where
         Self {
             api: Box::new(move |client| Api::namespaced(client, namespace)),
             filter,
-            ..Self::all(connection, slim)
+            ..Self::all(connection, convert)
         }
     }
 
@@ -97,7 +97,7 @@ where
                 async move { api.list(&params).await }
             };
             let page = self.connection.call(Direction::Read, &what, request).await?;
-            items.extend(page.items.into_iter().map(self.slim));
+            items.extend(page.items.into_iter().map(self.convert));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok((items, page.metadata.resource_version.unwrap_or_default()));
@@ -128,9 +128,10 @@ where
         loop {
             let emit = |delta| drop(feed.send(wrap(delta)));
             let Err(fault) = self.list_and_watch(source, confirmations, emit).await;
-            let may_stay_so = fault.kind == FaultKind::Denied && Source::OPTIONAL.contains(&source);
+            let is_optional_and_denied =
+                fault.kind == FaultKind::Denied && Source::OPTIONAL.contains(&source);
             let _ = feed.send(Feed::Broken(source, fault));
-            sleep(if may_stay_so { SILENCE } else { pause }).await;
+            sleep(if is_optional_and_denied { SILENCE } else { pause }).await;
             pause = (pause * 2).clamp(Duration::from_millis(250), LONGEST_PAUSE);
         }
     }
@@ -149,7 +150,7 @@ where
         let mut listed = Some(items);
         loop {
             let asked = confirmations.latest();
-            let is_proof = asked > answered;
+            let must_confirm = asked > answered;
             // Report the list only once the watch is open, so that a refused watch never looks
             // healthy.
             let opened = || {
@@ -158,9 +159,9 @@ where
                     confirmations.answer(source, answered);
                 }
             };
-            if is_proof {
-                let earliest_end = Instant::now() + Duration::from_secs(PROOF_SECONDS.into());
-                self.watch(&mut version, PROOF_SECONDS, PROOF_SILENCE, opened, &emit).await?;
+            if must_confirm {
+                let earliest_end = Instant::now() + Duration::from_secs(CONFIRM_SECONDS.into());
+                self.watch(&mut version, CONFIRM_SECONDS, CONFIRM_SILENCE, opened, &emit).await?;
                 // The stream also ends with no error if the connection is cut or the server shuts
                 // down. So a watch that ended early confirms nothing, and is repeated.
                 if Instant::now() < earliest_end {
@@ -172,8 +173,8 @@ where
                 confirmations.answer(source, answered);
             } else {
                 tokio::select! {
-                result = self.watch(&mut version, WATCH_SECONDS, SILENCE, opened, &emit) => result?,
-                () = confirmations.asked_after(answered) => {}
+                    result = self.watch(&mut version, WATCH_SECONDS, SILENCE, opened, &emit) => result?,
+                    () = confirmations.asked_after(answered) => {}
                 }
             }
         }
@@ -222,7 +223,7 @@ where
             if let Some(latest) = object.resource_version() {
                 *version = latest;
             }
-            emit(delta((self.slim)(object)));
+            emit(delta((self.convert)(object)));
         }
         Ok(())
     }

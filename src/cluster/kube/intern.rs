@@ -9,18 +9,18 @@ use std::{
 
 use crate::fleet::{Labels, SchedulingNeeds};
 
-pub static LABELS: Shared<Labels> = Shared::new();
-pub static NEEDS: Shared<SchedulingNeeds> = Shared::new();
-pub static WORDS: Shared<str> = Shared::new();
+pub static LABELS: Interner<Labels> = Interner::new();
+pub static NEEDS: Interner<SchedulingNeeds> = Interner::new();
+pub static STRINGS: Interner<str> = Interner::new();
 
-pub struct Shared<T: ?Sized>(LazyLock<Mutex<HashSet<Arc<T>>>>);
+pub struct Interner<T: ?Sized>(LazyLock<Mutex<HashSet<Arc<T>>>>);
 
-impl<T: ?Sized + Eq + Hash> Shared<T> {
+impl<T: ?Sized + Eq + Hash> Interner<T> {
     const fn new() -> Self {
         Self(LazyLock::new(Mutex::default))
     }
 
-    pub fn one(&self, value: impl Into<Arc<T>>) -> Arc<T> {
+    pub fn intern(&self, value: impl Into<Arc<T>>) -> Arc<T> {
         let (value, mut all) =
             (value.into(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
         if let Some(known) = all.get(&value) {
@@ -43,9 +43,11 @@ mod tests {
 
     #[test]
     fn what_is_in_use_is_shared_and_the_rest_is_dropped() {
-        let words = Shared::<str>::new();
-        let kept = words.one("kept");
-        (0..10_000).for_each(|number| drop(words.one(number.to_string())));
-        assert!(Arc::ptr_eq(&kept, &words.one("kept")) && words.0.lock().unwrap().len() < 20);
+        let strings = Interner::<str>::new();
+        let kept = strings.intern("kept");
+        (0..10_000).for_each(|number| drop(strings.intern(number.to_string())));
+        assert!(
+            Arc::ptr_eq(&kept, &strings.intern("kept")) && strings.0.lock().unwrap().len() < 20
+        );
     }
 }
