@@ -8,9 +8,9 @@ use std::{
 
 use super::{
     Attachment, Autoscaler, BootRecord, Boots, ClusterUpdate, Controller, Criticality, DaemonSet,
-    Delta, Doubt, Fleet, Instance, InstanceId, Job, Matcher, NamespaceQuota, Node, NodeChoice,
-    NodeMatch, NodeName, ObjectName, Pdb, Pod, PodUid, Source, Volume, VolumeClaim, Workload,
-    ids::NodeUid, usage::UsageByNode,
+    Delta, Doubt, Fleet, Instance, InstanceId, Job, Matcher, NamespaceQuota, Node, NodeMatch,
+    NodeName, ObjectName, Pdb, Pod, PodUid, Source, Volume, VolumeClaim, Workload, ids::NodeUid,
+    usage::UsageByNode,
 };
 
 /// An index of pods. The sets are in an `Arc` to make cloning cheap, because a forecast works on a
