@@ -3,7 +3,7 @@
 
 use super::{
     DriverSettings, Roll, SelectionError, StopReason,
-    selection::{check_method, check_settings},
+    group_checks::{check_method, check_settings},
     state::GroupPhase,
 };
 use crate::fleet::{Fleet, Person, RollId};

@@ -1,17 +1,17 @@
-//! The machines that a roll replaces, in their order, and the checks that a group can be rolled.
+//! The machines that a roll replaces, in their order.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, Amount, DriverSettings, Goal, RollingUpdate, Scope, SurgeMethod, Timings,
-    drain_group, handover, selection_error::SelectionError, validation::is_healthy,
+    Allowance, Amount, DriverSettings, RollingUpdate, Timings, drain_group, handover,
+    validation::is_healthy,
 };
 use crate::fleet::{
     CloudGroupId, ClusterView, CommandTerms, Delegation, Fleet, Group, GroupName, GroupRef,
-    Instance, InstanceId, Lifecycle, Method, NodeGroupUpdate, NodeName, PoolUpgrade, Protection,
-    Role, Spec, SurgeBy, Workload, count, list,
+    Instance, InstanceId, Lifecycle, NodeGroupUpdate, NodeName, PoolUpgrade, Protection, Role,
+    Spec, Workload, count, list,
 };
 
 const DIFFERENCES_RECORDED: usize = 6;
@@ -224,6 +224,24 @@ impl GroupSelection {
             _ => asked,
         }
     }
+
+    /// Returns the reason why a person cannot change this group's surge, if there is one.
+    pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
+        match () {
+            () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
+            () if self.command.is_some() => {
+                Some("A label group is updated in place, so it cannot surge.")
+            }
+            () if self.is_drain() => Some("A drain launches no machine."),
+            () if self.is_delegated() => Some("The group's own setting decides its surge."),
+            () if self.external_replicas => Some("Another controller sets this group's size."),
+            () if driver_settings.cloud_only => Some("There is no surge with --cloudonly."),
+            () if !driver_settings.options.drains_and_terminates(&self.group.name) => {
+                Some("With drainAndTerminate: false, the surge is fixed at the start.")
+            }
+            () => None,
+        }
+    }
 }
 
 /// What the groups among these are called that their own controller upgrades.
@@ -289,53 +307,6 @@ pub fn is_serving(
     }
 }
 
-pub(super) fn check_settings(
-    group: &Group,
-    driver_settings: &DriverSettings,
-) -> Result<(), SelectionError> {
-    let own_surge = driver_settings.options.groups.get(&group.name).and_then(|pace| pace.max_surge);
-    let surges = matches!(own_surge, Some(Amount::Count(1..) | Amount::Percent(1..)));
-    match group.role {
-        Role::Unknown => Err(SelectionError::UnknownRole(group.name.clone())),
-        Role::ControlPlane if surges && group.label_group.is_none() => {
-            Err(SelectionError::ControlPlaneSurge(group.name.clone()))
-        }
-        _ if driver_settings.options.pace(&group.name).allows_no_progress() => {
-            Err(SelectionError::NoAllowance(group.name.clone()))
-        }
-        _ => Ok(()),
-    }
-}
-
-pub(super) fn check_method(
-    group: &Group,
-    scope: &Scope,
-    driver_settings: &DriverSettings,
-) -> Result<(), SelectionError> {
-    let options = &driver_settings.options;
-    let capabilities = &group.capabilities;
-    let can_detach = capabilities.can_surge_by(SurgeBy::Detach);
-    let why = if group.label_group.is_some() {
-        if matches!(scope.goal, Goal::Update | Goal::Replace) {
-            return Ok(());
-        }
-        "it is a label group, whose machines rollcage cannot delete; use `rollcage replace` or `rollcage drain`"
-    } else if group.node_pool.is_some() && scope.goal.removes() {
-        "it is a NodePool, whose size Karpenter controls; change or delete the NodePool with kubectl"
-    } else if !capabilities.supports(Method::Replace) && !capabilities.supports(Method::InPlace) {
-        "only its own controller can add or remove its machines"
-    } else if scope.reimages(driver_settings) && !capabilities.supports(Method::InPlace) {
-        "its machines cannot be reimaged in place; that needs a Uniform scale set. Leave out --strategy reimage, or choose other groups with --instance-group. Without reimaging, --max-surge 0 also needs no extra quota"
-    } else if options.surge_method() == SurgeMethod::Detach && !can_detach {
-        "it cannot detach a machine. Leave out --surge-method detach"
-    } else if !options.drains_and_terminates(&group.name) && !can_detach {
-        "drainAndTerminate: false detaches machines, which this group cannot do"
-    } else {
-        return Ok(());
-    };
-    Err(SelectionError::Unsupported { group: group.name.clone(), why })
-}
-
 fn already_unready(cluster: &ClusterView) -> Vec<(Workload, u32)> {
     let mut counts = BTreeMap::<Workload, u32>::new();
     for pod in cluster.unhealthy_pods().filter(|pod| pod.is_unready()) {
@@ -344,24 +315,4 @@ fn already_unready(cluster: &ClusterView) -> Vec<(Workload, u32)> {
         }
     }
     counts.into_iter().collect()
-}
-
-impl GroupSelection {
-    /// Returns the reason why a person cannot change this group's surge, if there is one.
-    pub fn fixed_surge(&self, driver_settings: &DriverSettings) -> Option<&'static str> {
-        match () {
-            () if self.role == Role::ControlPlane => Some("The control plane cannot surge."),
-            () if self.command.is_some() => {
-                Some("A label group is updated in place, so it cannot surge.")
-            }
-            () if self.is_drain() => Some("A drain launches no machine."),
-            () if self.is_delegated() => Some("The group's own setting decides its surge."),
-            () if self.external_replicas => Some("Another controller sets this group's size."),
-            () if driver_settings.cloud_only => Some("There is no surge with --cloudonly."),
-            () if !driver_settings.options.drains_and_terminates(&self.group.name) => {
-                Some("With drainAndTerminate: false, the surge is fixed at the start.")
-            }
-            () => None,
-        }
-    }
 }
