@@ -1,8 +1,8 @@
-//! Checks the settings of a resumed roll. These are the stored settings, overridden by the flags of
-//! the command that resumes it.
+//! The command that resumes a roll, and the checks of a resumed roll's settings. These are the stored
+//! settings, overridden by that command's flags.
 
 use super::{
-    DriverSettings, Roll, SelectionError, StopReason,
+    DriverSettings, Ending, Goal, Roll, Scope, SelectionError, SkippedMachine, StopReason,
     group_checks::{check_method, check_settings},
     state::GroupPhase,
 };
@@ -23,6 +23,47 @@ pub enum SettingsError {
 }
 
 impl Roll {
+    /// True if the roll chose among the outdated machines, so that a new roll with the same scope could
+    /// take others.
+    fn is_narrow(&self) -> bool {
+        !self.not_included.is_empty() || !self.scope.filter.is_empty()
+    }
+
+    pub fn resume_command_while_unfinished(&self) -> String {
+        match self.scope.goal {
+            Goal::Update if self.is_narrow() => format!("rollcage roll --resume {}", self.id),
+            _ => self.scope.to_string(),
+        }
+    }
+
+    /// The command that goes on with this roll, and whose scope is no wider than this roll's was.
+    /// It lacks `--yes`. `None` if there is nothing left, or no such command.
+    pub fn resume_command(&self) -> Option<String> {
+        match (self.ended, &self.scope.goal) {
+            (Some((Ending::Complete, _)), _) => None,
+            (None, _) => Some(self.resume_command_while_unfinished()),
+            _ if !self.is_narrow() => Some(self.scope.to_string()),
+            (Some(_), goal) => {
+                let is_whole = |left: &&SkippedMachine| {
+                    self.group(&left.group).is_some_and(|run| run.selection.is_delegated())
+                };
+                // Naming a machine that was never selected would select it.
+                let left = self.skipped_since_start().iter().filter(|left| {
+                    !self.group(&left.group).is_some_and(|run| run.has_terminated(&left.instance))
+                });
+                let (pools, machines): (Vec<_>, Vec<_>) = left.partition(is_whole);
+                let nodes = machines.iter().map(|left| left.instance.name().to_owned()).collect();
+                let scope = Scope {
+                    groups: pools.iter().map(|left| left.group.clone()).collect(),
+                    criteria: self.scope.criteria.clone(),
+                    ..Scope::of_nodes(goal.clone(), nodes)
+                };
+                // One command cannot name both whole groups and single machines.
+                (pools.is_empty() != machines.is_empty()).then(|| scope.to_string())
+            }
+        }
+    }
+
     /// Merges `own` over the stored settings. Fails if a new roll would be refused with the result.
     pub fn check_resumed_with(
         &self,

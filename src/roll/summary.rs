@@ -1,8 +1,8 @@
 //! Describes a selection or the state of a roll, for dialogs, previews and exit messages.
 
 use super::{
-    DriverSettings, Ending, Goal, GroupRun, GroupSelection, Limit, Roll, Scope, SkippedMachine,
-    Slot, Stage, Strategy, selection::delegated_noun,
+    DriverSettings, Goal, GroupRun, GroupSelection, Limit, Roll, Slot, Stage, Strategy,
+    selection::delegated_noun,
 };
 use crate::fleet::{NodeMarker, Process, count, list};
 
@@ -304,47 +304,6 @@ let pin = run.spec.rolled_back.as_ref()?;
 let version = pin.version.map(|it| format!(" v{it}")).unwrap_or_default();
 Some(format!("{} is pinned to {}{version}. The next Terraform apply or `kops update` sets it back to {}, unless you correct it there", run.name(), pin.template, pin.from))
 })
-    }
-
-    /// True if the roll chose among the outdated machines, so that a new roll with the same scope could
-    /// take others.
-    fn is_narrow(&self) -> bool {
-        !self.not_included.is_empty() || !self.scope.filter.is_empty()
-    }
-
-    pub fn resume_command_while_unfinished(&self) -> String {
-        match self.scope.goal {
-            Goal::Update if self.is_narrow() => format!("rollcage roll --resume {}", self.id),
-            _ => self.scope.to_string(),
-        }
-    }
-
-    /// The command that goes on with this roll, and whose scope is no wider than this roll's was.
-    /// It lacks `--yes`. `None` if there is nothing left, or no such command.
-    pub fn resume_command(&self) -> Option<String> {
-        match (self.ended, &self.scope.goal) {
-            (Some((Ending::Complete, _)), _) => None,
-            (None, _) => Some(self.resume_command_while_unfinished()),
-            _ if !self.is_narrow() => Some(self.scope.to_string()),
-            (Some(_), goal) => {
-                let is_whole = |left: &&SkippedMachine| {
-                    self.group(&left.group).is_some_and(|run| run.selection.is_delegated())
-                };
-                // Naming a machine that was never selected would select it.
-                let left = self.skipped_since_start().iter().filter(|left| {
-                    !self.group(&left.group).is_some_and(|run| run.has_terminated(&left.instance))
-                });
-                let (pools, machines): (Vec<_>, Vec<_>) = left.partition(is_whole);
-                let nodes = machines.iter().map(|left| left.instance.name().to_owned()).collect();
-                let scope = Scope {
-                    groups: pools.iter().map(|left| left.group.clone()).collect(),
-                    criteria: self.scope.criteria.clone(),
-                    ..Scope::of_nodes(goal.clone(), nodes)
-                };
-                // One command cannot name both whole groups and single machines.
-                (pools.is_empty() != machines.is_empty()).then(|| scope.to_string())
-            }
-        }
     }
 
     pub fn cautions(&self) -> impl Iterator<Item = &String> {
