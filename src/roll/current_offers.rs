@@ -11,6 +11,7 @@ use super::{
     extra_pod, forecast,
     jobs::{self, JobRisk},
     left_pods::has_fixed_node,
+    node_pools::canary_must_surge,
     offer::{Offer, last_node_warnings},
     remedy::Remedy,
     selection::is_serving,
@@ -59,11 +60,8 @@ pub fn offers(
         if lacks_capacity && !roll.grants.any_type.contains(run.name()) {
             offers.push(Offer::any_type(run.name().clone()));
         }
-        // The canary of a dynamic pool always surges.
-        let needs_surge =
-            group.is_dynamic_pool() && group.members().all(|each| each.drift != Drift::UpToDate);
         if (is_refused || hold.is_some_and(|it| it.reason == Some(Reason::PoolLimit)))
-            && !needs_surge
+            && !canary_must_surge(group)
         {
             offers.extend(less_surge(run, group));
         }

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::machine_filter::quoted;
 use crate::fleet::{LabelSelector, Pod};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,13 +43,12 @@ impl KubectlFlags {
 
     /// The flags as a person types them, each after a space.
     pub fn as_typed(&self) -> String {
-        let quoted = |selector: &LabelSelector| {
-            shlex::try_quote(&selector.to_string()).unwrap_or_default().into_owned()
-        };
         let flags = [
             self.disable_eviction.then(|| " --disable-eviction".to_owned()),
             self.grace_seconds.map(|seconds| format!(" --grace-period={seconds}")),
-            self.pod_selector.as_ref().map(|it| format!(" --pod-selector={}", quoted(it))),
+            self.pod_selector
+                .as_ref()
+                .map(|it| format!(" --pod-selector={}", quoted(&it.to_string()))),
             self.skip_wait_after
                 .map(|it| format!(" --skip-wait-for-delete-timeout={}", it.as_secs())),
             self.refuses_daemon_sets.then(|| " --ignore-daemonsets=false".to_owned()),

@@ -47,6 +47,7 @@ impl MachineFilter {
     }
 }
 
-fn quoted(word: &str) -> String {
+/// Quotes a word for a shell, if it needs that.
+pub(super) fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into_owned()
 }

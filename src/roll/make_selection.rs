@@ -229,13 +229,7 @@ impl Selection {
             .rules
             .choose_upgrade(pool, &cluster.nodes_of(group), criteria.kubernetes_version)
             .map_err(|why| SelectionError::Upgrade { group: group.name.clone(), why })?;
-        let selected = SelectedMachine {
-            instance: group.name.as_ref().into(),
-            node: None,
-            reason: reason.into(),
-            unhealthy: false,
-            requested: false,
-        };
+        let selected = SelectedMachine::whole_group(group, reason);
         self.groups.push(GroupSelection {
             upgrade: Some(upgrade),
             delegation: pool.rules.delegation(),

@@ -5,7 +5,10 @@
 
 use std::{cell::LazyCell, collections::BTreeSet};
 
-use super::DrainList;
+use super::{
+    DrainList,
+    zones::{node_choices, volume_affinities},
+};
 use crate::fleet::{CORDON_TAINT, ClusterView, HOSTNAME, Node, Pod, Taint};
 
 /// Returns the problems of the new Node. Each completes the sentence "Its Node is Ready, but …".
@@ -78,9 +81,7 @@ fn is_kept_away_by(key: &str, pod: &Pod, node: &Node) -> bool {
 
 /// The keys of the Node labels that decide where the pod and its volumes can be placed.
 fn labels_read_for<'a>(pod: &'a Pod, cluster: &'a ClusterView) -> BTreeSet<&'a str> {
-    let reaches = pod.claims.iter().filter_map(|claim| cluster.volume(claim)?.reach.as_ref());
-    let choices = pod.needs.nodes.iter().chain(reaches);
-    choices
+    node_choices(pod, cluster)
         .flat_map(|choice| choice.requirements())
         .map(|each| each.key())
         .chain(topologies(pod))
@@ -95,9 +96,8 @@ fn topologies(pod: &Pod) -> impl Iterator<Item = &str> {
 /// Returns true if the pod fits on the Node although the label `key` is missing. A selector can
 /// have alternative terms, or can require that a label is absent.
 fn fits_without(pod: &Pod, key: &str, node: &Node, cluster: &ClusterView) -> bool {
-    let mut reaches = pod.claims.iter().filter_map(|claim| cluster.volume(claim)?.reach.as_ref());
     pod.needs.selects(node)
-        && reaches.all(|reach| reach.admits(node))
+        && volume_affinities(pod, cluster).all(|affinity| affinity.admits(node))
         && topologies(pod).all(|topology| topology != key)
 }
 

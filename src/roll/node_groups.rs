@@ -81,13 +81,7 @@ pub fn update(
     let mut reasons = node_group
         .reasons(Some(to.release.as_ref().map_or(node_group.version, |(version, _)| *version)));
     reasons.extend(reasons.is_empty().then(|| "an update has left machines behind".to_owned()));
-    let whole = SelectedMachine {
-        instance: group.name.as_ref().into(),
-        node: None,
-        reason: reasons.join("; ").into(),
-        unhealthy: false,
-        requested: false,
-    };
+    let whole = SelectedMachine::whole_group(group, reasons.join("; "));
     Ok(Some(GroupSelection {
         upgrade: Some(PoolUpgrade::NodeGroup(Box::new(to))),
         delegation: NodeGroup::delegation(),

@@ -6,12 +6,17 @@ use jiff::Timestamp;
 
 use super::{DrainList, MachineNeeds, Options, SelectedMachine, zones::is_tied_to_zone};
 use crate::fleet::{
-    ARCHITECTURE, CAPACITY_TYPE, ClusterView, Group, INSTANCE_TYPE, Instance, Node, NodeChoice,
-    Pod, Resources, Workload, ZONE,
+    ARCHITECTURE, CAPACITY_TYPE, ClusterView, Drift, Group, INSTANCE_TYPE, Instance, Node,
+    NodeChoice, Pod, Resources, Workload, ZONE,
 };
 
 /// One pod, or one Node, as a `Resources` amount.
 const ONE: i64 = 1000;
+
+/// True for a dynamic pool that has no canary yet. Its canary surges, whatever `maxSurge` says.
+pub fn canary_must_surge(group: &Group) -> bool {
+    group.is_dynamic_pool() && group.members().all(|each| each.drift != Drift::UpToDate)
+}
 
 /// What the replacement of this Node needs. With `any_type`, it keeps only what its pods depend on.
 pub fn needs_of(node: &Node, cluster: &ClusterView, any_type: bool) -> MachineNeeds {

@@ -275,6 +275,17 @@ pub fn off_limits(
 }
 
 impl SelectedMachine {
+    /// The one entry of a delegated group, which stands for all its machines.
+    pub(super) fn whole_group(group: &Group, reason: String) -> Self {
+        Self {
+            instance: group.name.as_ref().into(),
+            node: None,
+            reason: reason.into(),
+            unhealthy: false,
+            requested: false,
+        }
+    }
+
     pub fn of(
         group: &Group,
         instance: &Instance,

@@ -7,13 +7,20 @@ fn is_zone_label(key: &str) -> bool {
     key.ends_with("/zone")
 }
 
-/// The rules that say on which Nodes the pod and its volumes can be.
-fn node_choices<'a>(
+/// The node affinity of each of the pod's volumes.
+pub fn volume_affinities<'a>(
     pod: &'a Pod,
     cluster: &'a ClusterView,
 ) -> impl Iterator<Item = &'a NodeChoice> {
-    let volumes = pod.claims.iter().filter_map(|claim| cluster.volume(claim)?.reach.as_ref());
-    volumes.chain(&pod.needs.nodes)
+    pod.claims.iter().filter_map(|claim| cluster.volume(claim)?.reach.as_ref())
+}
+
+/// The rules that say on which Nodes the pod and its volumes can be.
+pub fn node_choices<'a>(
+    pod: &'a Pod,
+    cluster: &'a ClusterView,
+) -> impl Iterator<Item = &'a NodeChoice> {
+    volume_affinities(pod, cluster).chain(&pod.needs.nodes)
 }
 
 pub fn zone_of(node: &Node) -> Option<&String> {

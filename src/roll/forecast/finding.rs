@@ -97,6 +97,10 @@ impl Finding {
         Self { pod: Some(pod.name.to_string()), ..self }
     }
 
+    pub(super) fn in_group(self, group: &GroupName) -> Self {
+        Self { group: Some(group.clone()), ..self }
+    }
+
     pub fn is_about_the_login(&self) -> bool {
         self.kind == Kind::Permission && self.group.is_none() && self.blocks()
     }

@@ -28,7 +28,7 @@ pub fn findings(
                 "The maximum size of {name} will be raised from {} for the surge, and restored afterwards.",
                 group.max
             );
-            findings.push(Finding::new(Severity::Note, Kind::Room, message));
+            findings.push(Finding::note(Kind::Room, message));
         }
         findings
             .extend(quotas.iter().flat_map(|quotas| &quotas.quotas).map(|quota| match &quota.left {
@@ -50,8 +50,7 @@ pub fn findings(
                     ..Finding::blocker(Kind::Room, message)
                 }
             }
-            Ok((fit, figures)) => Finding::new(
-                Severity::Note,
+            Ok((fit, figures)) => Finding::note(
                 Kind::Room,
                 format!("{growing} has {} for {fit} more: {figures}.", quota.what),
             ),
@@ -104,7 +103,7 @@ pub fn findings(
             },
         ),
     );
-    findings.into_iter().map(|finding| Finding { group: Some(name.clone()), ..finding }).collect()
+    findings.into_iter().map(|finding| finding.in_group(name)).collect()
 }
 
 /// Returns the rollback target and a sentence about it. The target is the spec that most of the

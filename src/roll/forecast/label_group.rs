@@ -40,9 +40,5 @@ pub fn findings(
             .or(other_updaters::installed(cluster))
             .map(|message| Finding::warning(Kind::OtherUpdater, message)),
     ];
-    findings
-        .into_iter()
-        .flatten()
-        .map(|finding| Finding { group: Some(name.clone()), ..finding })
-        .collect()
+    findings.into_iter().flatten().map(|finding| finding.in_group(name)).collect()
 }

@@ -34,7 +34,7 @@ use crate::{
         CloudGroupId, ClusterView, Fault, FaultKind, Fleet, GroupName, Instance, Lifecycle,
         NodeMatch, Quotas, Role, UpdateCriteria, count, span,
     },
-    roll::drain_group::drain_group,
+    roll::{drain_group::drain_group, node_pools::canary_must_surge},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -164,11 +164,7 @@ impl Forecast {
                 let node = cluster.node_of(&machine.id).filter(|_| group.role != Role::Bastion);
                 // With no surge, a dynamic pool gets no new machine but its canary.
                 let newcomer = match newcomer {
-                    ReplacementTiming::After
-                        if group.is_dynamic_pool()
-                            && outlooks.is_empty()
-                            && node_pool::lacks_canary(group) =>
-                    {
+                    ReplacementTiming::After if outlooks.is_empty() && canary_must_surge(group) => {
                         ReplacementTiming::Before
                     }
                     ReplacementTiming::After if group.is_dynamic_pool() => {
@@ -306,7 +302,7 @@ fn window(options: &Options, needed: SignedDuration, now: Timestamp) -> Option<F
                     "{state} {opening}. That is too short for the whole roll, so it will hold until a later window."
                 ),
             ),
-            false => Finding::new(Severity::Note, Kind::Window, format!("{state} {opening}.")),
+            false => Finding::note(Kind::Window, format!("{state} {opening}.")),
         },
     )
 }

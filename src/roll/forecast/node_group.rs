@@ -138,7 +138,7 @@ pub fn update_findings(
         (*to != node_group.present()).then(|| format!("If Terraform or CloudFormation pins the version, release_version or launch template of {name}, change it to match afterwards: {to}.")),
     ];
     findings.extend(others.into_iter().flatten().map(|it| Finding::warning(Kind::Promises, it)));
-    findings.into_iter().map(|it| Finding { group: Some(name.clone()), ..it }).collect()
+    findings.into_iter().map(|it| it.in_group(name)).collect()
 }
 
 pub fn handover_findings(
@@ -235,7 +235,7 @@ pub fn handover_findings(
         .flatten()
         .chain(differences)
         .map(|why| Finding::warning(Kind::Promises, format!("{why}.")));
-    blockers.chain(warnings).map(|it| Finding { group: Some(name.clone()), ..it }).collect()
+    blockers.chain(warnings).map(|it| it.in_group(name)).collect()
 }
 
 /// The pods that would not fit on this Node if it were in the sibling group.

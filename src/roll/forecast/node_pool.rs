@@ -4,18 +4,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::finding::{Finding, Kind};
 use crate::{
-    fleet::{ClusterView, Drift, DriftBudget, Fleet, Group, count, list, span},
+    fleet::{ClusterView, DriftBudget, Fleet, Group, count, list, span},
     roll::{
         DriverSettings, GroupSelection, Selection,
-        node_pools::{doubt_at_the_start, exceeded_limit},
+        node_pools::{canary_must_surge, doubt_at_the_start, exceeded_limit},
     },
 };
 
 const ADD_DRIFT_BUDGET: &str = r#"[{"op":"add","path":"/spec/disruption/budgets/-","value":{"nodes":"0","reasons":["Drifted"]}}]"#;
-
-pub fn lacks_canary(group: &Group) -> bool {
-    group.members().all(|each| each.drift != Drift::UpToDate)
-}
 
 pub fn findings(
     part: &GroupSelection,
@@ -27,7 +23,7 @@ pub fn findings(
     let Some(pool) = &group.node_pool else { return Vec::new() };
     let (name, surge) = (&group.name, part.allowance(driver_settings).surge);
     let machines = || part.machines.iter().filter_map(|each| group.living(&each.instance));
-    let canary_surges = group.is_dynamic_pool() && lacks_canary(group);
+    let canary_surges = canary_must_surge(group);
     let stopped = cluster.karpenter().filter(|it| cluster.serving(&it.workload) == 0);
     let limit = machines()
         .take(1)
@@ -57,11 +53,7 @@ pub fn findings(
         (!disrupted.is_empty()).then(|| Finding::warning(Kind::OtherUpdater, format!("Karpenter is already removing {disrupted}. That counts against maxUnavailable."))),
         (driver_settings.options.zero_budget() && !pool.is_editable).then(|| Finding::warning(Kind::DriftBudget, format!("{name} cannot be edited, so --zero-budget does not apply to it."))),
     ];
-    findings
-        .into_iter()
-        .flatten()
-        .map(|finding| Finding { group: Some(name.clone()), ..finding })
-        .collect()
+    findings.into_iter().flatten().map(|finding| finding.in_group(name)).collect()
 }
 
 /// Warns unless the pool's budgets keep drift for rollcage. That matters before anything has drifted.
@@ -82,10 +74,7 @@ pub fn drift_budget(group: &Group) -> Option<Finding> {
     let fix = pool.is_editable.then(|| {
         format!("kubectl patch nodepool {} --type json -p '{ADD_DRIFT_BUDGET}'", pool.name)
     });
-    Some(Finding {
-        group: Some(name.clone()),
-        ..Finding::warning(Kind::DriftBudget, message).fix(fix)
-    })
+    Some(Finding::warning(Kind::DriftBudget, message).fix(fix).in_group(name))
 }
 
 /// Warns of the machines of the selected pools that expire before the roll is expected to end.
@@ -108,7 +97,7 @@ pub fn expiries(
             group.name,
             span(at.duration_since(now).max(SignedDuration::ZERO))
         );
-        Some(Finding { group: Some(group.name.clone()), ..Finding::warning(Kind::Expiry, message) })
+        Some(Finding::warning(Kind::Expiry, message).in_group(&group.name))
     };
     selection.groups.iter().filter_map(|part| of_group(fleet.group(&part.group.id)?)).collect()
 }
