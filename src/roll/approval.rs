@@ -255,8 +255,8 @@ fn approval(
                 let facts = DrainFacts::of(roll, id, node, cluster);
                 (warnings, losses) = (facts.warnings(stage == Stage::Drain), facts.losses());
                 drain_facts = Some(facts.digest());
-evicts.extend(facts.pods.must_be_gone.iter().map(|pod| pod.name.clone()));
-evicts.sort();
+                evicts.extend(facts.pods.must_be_gone.iter().map(|pod| pod.name.clone()));
+                evicts.sort();
                 facts.effect()
             }
             (Stage::Drain, None) => {

@@ -173,7 +173,9 @@ impl Report {
             not_included: roll.not_included.clone(),
             relaxed,
             events: roll.timeline_events.clone(),
-            workloads: dips(machine_runs.iter().map(|(_, machine_run)| *machine_run)),
+            workloads: workload_availability(
+                machine_runs.iter().map(|(_, machine_run)| *machine_run),
+            ),
             in_place: [
                 roll.changes(usize::MAX),
                 roll.leftovers.clone(),
@@ -298,32 +300,34 @@ impl Machine {
     }
 }
 
-fn dips<'a>(machine_runs: impl Iterator<Item = &'a MachineRun>) -> Vec<WorkloadAvailability> {
-    let (mut dips, mut arrived) = (BTreeMap::new(), BTreeSet::new());
+fn workload_availability<'a>(
+    machine_runs: impl Iterator<Item = &'a MachineRun>,
+) -> Vec<WorkloadAvailability> {
+    let (mut workloads, mut arrived) = (BTreeMap::new(), BTreeSet::new());
     for machine_run in machine_runs {
         for (workload, ready) in &machine_run.drain.ready_before {
-            let dip = WorkloadAvailability {
+            let availability = WorkloadAvailability {
                 workload: workload.to_string(),
                 ready_before: *ready,
                 lowest_ready: None,
                 moves: 0,
                 moved_again: 0,
             };
-            let dip = dips.entry(workload).or_insert(dip);
+            let availability = workloads.entry(workload).or_insert(availability);
             let departures = machine_run.drain.departures.iter();
             for gone in departures
                 .filter(|gone| gone.owner.as_ref().is_some_and(|it| workload.includes(it)))
             {
-                dip.moves += 1;
-                dip.moved_again += usize::from(arrived.contains(&gone.pod.uid));
+                availability.moves += 1;
+                availability.moved_again += usize::from(arrived.contains(&gone.pod.uid));
             }
         }
         arrived.extend(machine_run.drain.pod_moves.arrivals.iter().map(|each| &each.pod.uid));
         for (workload, ready) in &machine_run.drain.pod_moves.lowest {
-            if let Some(WorkloadAvailability { lowest_ready, .. }) = dips.get_mut(workload) {
+            if let Some(WorkloadAvailability { lowest_ready, .. }) = workloads.get_mut(workload) {
                 *lowest_ready = Some(lowest_ready.map_or(*ready, |lowest| lowest.min(*ready)));
             }
         }
     }
-    dips.into_values().collect()
+    workloads.into_values().collect()
 }

@@ -300,10 +300,15 @@ impl Roll {
     /// Describes each group that a rollback has left pinned to its former template.
     pub fn pins(&self) -> impl Iterator<Item = String> {
         self.groups.iter().filter_map(|run| {
-let pin = run.spec.rolled_back.as_ref()?;
-let version = pin.version.map(|it| format!(" v{it}")).unwrap_or_default();
-Some(format!("{} is pinned to {}{version}. The next Terraform apply or `kops update` sets it back to {}, unless you correct it there", run.name(), pin.template, pin.from))
-})
+            let pin = run.spec.rolled_back.as_ref()?;
+            let version = pin.version.map(|it| format!(" v{it}")).unwrap_or_default();
+            Some(format!(
+                "{} is pinned to {}{version}. The next Terraform apply or `kops update` sets it back to {}, unless you correct it there",
+                run.name(),
+                pin.template,
+                pin.from
+            ))
+        })
     }
 
     pub fn cautions(&self) -> impl Iterator<Item = &String> {

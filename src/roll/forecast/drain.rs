@@ -19,7 +19,7 @@ impl<'a> DrainSimulation<'a> {
         group: &Group,
         machine: &Instance,
         node: &'a Node,
-        newcomer: ReplacementTiming,
+        timing: ReplacementTiming,
     ) -> (Vec<Finding>, Vec<PodVerdict>) {
         let Self { cluster, options, grants, .. } = *self;
         let Some(home) = scheduler.find(&node.name) else { return Default::default() };
@@ -27,12 +27,12 @@ impl<'a> DrainSimulation<'a> {
         let is_included = |pod: &&Pod| flags.includes(pod, self.now);
         let modelled =
             DrainList::of(scheduler.pods_on(home).iter().copied().filter(is_included), cluster);
-        let fresh = (newcomer != ReplacementTiming::Present)
+        let replacement = (timing != ReplacementTiming::Present)
             .then(|| scheduler.add(self.model_node(group, node), modelled.staying.clone()));
-        match fresh {
+        match replacement {
             // Karpenter launches other machines for Pending pods.
-            Some(_) if newcomer == ReplacementTiming::Before && group.is_dynamic_pool() => {}
-            Some(surge) if newcomer == ReplacementTiming::Before => scheduler.admit_pending(surge),
+            Some(_) if timing == ReplacementTiming::Before && group.is_dynamic_pool() => {}
+            Some(surge) if timing == ReplacementTiming::Before => scheduler.admit_pending(surge),
             Some(later) => scheduler.set(later, State::Gone),
             None => {}
         }
@@ -52,7 +52,7 @@ impl<'a> DrainSimulation<'a> {
                 present.must_be_gone.iter().filter_map(|pod| self.returning(scheduler, pod)),
             );
         }
-        findings.extend(self.placement(scheduler, group, (node, home), &modelled, fresh));
+        findings.extend(self.placement(scheduler, group, (node, home), &modelled, replacement));
         (findings, verdicts)
     }
 }

@@ -141,7 +141,7 @@ impl Forecast {
                 ));
             }
             // The controller of a delegated group launches its own surge machines.
-            let newcomer = if part.is_drain() {
+            let timing = if part.is_drain() {
                 ReplacementTiming::Present
             } else if allowance.surge > 0 || part.is_delegated() {
                 ReplacementTiming::Before
@@ -159,12 +159,14 @@ impl Forecast {
                         .collect()
                 }
             };
-            let mut outlooks = Vec::new();
+            let mut machine_forecasts = Vec::new();
             for machine in machines {
                 let node = cluster.node_of(&machine.id).filter(|_| group.role != Role::Bastion);
                 // With no surge, a dynamic pool gets no new machine but its canary.
-                let newcomer = match newcomer {
-                    ReplacementTiming::After if outlooks.is_empty() && canary_must_surge(group) => {
+                let timing = match timing {
+                    ReplacementTiming::After
+                        if machine_forecasts.is_empty() && canary_must_surge(group) =>
+                    {
                         ReplacementTiming::Before
                     }
                     ReplacementTiming::After if group.is_dynamic_pool() => {
@@ -175,7 +177,7 @@ impl Forecast {
                 let (mut findings, pods) = node
                     .map(|node| match part.eks_update() {
                         Some(_) => by_eks.drain_by_eks(&mut scheduler, group, machine, node),
-                        None => simulation.drain(&mut scheduler, group, machine, node, newcomer),
+                        None => simulation.drain(&mut scheduler, group, machine, node, timing),
                     })
                     .unwrap_or_default();
                 if group.role != Role::Bastion
@@ -188,7 +190,7 @@ impl Forecast {
                     );
                 }
                 findings.sort_by_key(|finding| finding.severity);
-                outlooks.push(MachineForecast {
+                machine_forecasts.push(MachineForecast {
                     group: group.name.clone(),
                     instance: machine.id.clone(),
                     node: node.map(|node| node.name.clone()),
@@ -199,16 +201,17 @@ impl Forecast {
             forecast.findings.extend(node_group::update_findings(
                 part,
                 group,
-                &outlooks,
+                &machine_forecasts,
                 quotas.get(&group.id),
                 &driver_settings.options,
                 inputs.has_started,
             ));
             if !inputs.has_started && !part.is_drain() {
-                outlooks.sort_by_key(MachineForecast::is_blocked);
+                machine_forecasts.sort_by_key(MachineForecast::is_blocked);
             }
-            forecast.expected_duration += timings.of_group(part, outlooks.len(), driver_settings);
-            forecast.order.extend(outlooks);
+            forecast.expected_duration +=
+                timings.of_group(part, machine_forecasts.len(), driver_settings);
+            forecast.order.extend(machine_forecasts);
         }
         forecast.findings.extend(inputs.access.as_ref().err().map(|fault| match fault.kind {
             FaultKind::Denied => {
@@ -256,7 +259,7 @@ impl Forecast {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().chain(self.order.iter().flat_map(|outlook| &outlook.findings))
+        self.findings.iter().chain(self.order.iter().flat_map(|machine| &machine.findings))
     }
 
     pub fn blockers(&self) -> impl Iterator<Item = &Finding> {
@@ -271,8 +274,8 @@ impl Forecast {
     }
 
     pub fn allows_nothing(&self) -> bool {
-        let is_blocked = |outlook: &MachineForecast| {
-            outlook.is_blocked() || self.obstacle(&outlook.group).is_some()
+        let is_blocked = |machine: &MachineForecast| {
+            machine.is_blocked() || self.obstacle(&machine.group).is_some()
         };
         let lacks_a_hook = self.findings.iter().any(|finding| finding.kind == Kind::Gate);
         !self.order.is_empty() && (lacks_a_hook || self.order.iter().all(is_blocked))

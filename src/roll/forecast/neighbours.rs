@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::scheduler_model::{
-    FitFailure, Matched, PodPosition, Repellers, SchedulerModel, State, Topology, occupies,
+    AntiAffinityTerms, FitFailure, Matched, PodPosition, SchedulerModel, State, Topology, occupies,
 };
 use crate::fleet::{Pod, PodTerm, Spread};
 
@@ -16,11 +16,11 @@ use crate::fleet::{Pod, PodTerm, Spread};
 pub struct PlacementContext<'a> {
     spreads: Vec<Skew<'a>>,
     /// For each affinity term, the domains that satisfy it.
-    attracted: Vec<(Rc<Topology>, Vec<usize>)>,
+    required_domains: Vec<(Rc<Topology>, Vec<usize>)>,
     /// True if the pod matches its own affinity terms and no placed pod does. The scheduler lets
     /// such a first pod run in any domain.
     is_first: bool,
-    repelled: Vec<(Rc<Topology>, Vec<usize>)>,
+    forbidden_domains: Vec<(Rc<Topology>, Vec<usize>)>,
 }
 
 struct Skew<'a> {
@@ -65,14 +65,17 @@ impl<'a> SchedulerModel<'a> {
 
     /// The anti-affinity terms of other pods that match this pod. A term is left out if checking
     /// this pod's own identical term already covers it.
-    fn repelling(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a PodTerm, &Vec<PodPosition>)> {
-        let repellers = self.neighbours.repellers.get_or_init(|| {
-            let mut repellers = HashMap::<_, Repellers>::new();
+    fn anti_affinity_against(
+        &self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a PodTerm, &Vec<PodPosition>)> {
+        let anti_affinity_terms = self.neighbours.anti_affinity_terms.get_or_init(|| {
+            let mut anti_affinity_terms = HashMap::<_, AntiAffinityTerms>::new();
             for other in self.occupants() {
                 for term in &other.needs.anti_affinity {
                     let named = term.namespaces.iter().flatten().map(|name| Some(name.as_str()));
                     for namespace in named.chain(term.namespaces.is_none().then_some(None)) {
-                        let holders = repellers
+                        let holders = anti_affinity_terms
                             .entry(namespace)
                             .or_default()
                             .entry((term, term.matches(other)));
@@ -80,9 +83,10 @@ impl<'a> SchedulerModel<'a> {
                     }
                 }
             }
-            repellers
+            anti_affinity_terms
         });
-        let near = [Some(&*pod.name.namespace), None].map(|namespace| repellers.get(&namespace));
+        let near =
+            [Some(&*pod.name.namespace), None].map(|namespace| anti_affinity_terms.get(&namespace));
         near.into_iter().flatten().flatten().filter_map(|((term, is_mutual), holders)| {
             let counts =
                 term.matches(pod) && !(*is_mutual && pod.needs.anti_affinity.contains(term));
@@ -94,11 +98,11 @@ impl<'a> SchedulerModel<'a> {
         let mut topologies = self.neighbours.topologies.borrow_mut();
         let topology = topologies.entry(&term.topology).or_default();
         for node_index in topology.domain_of.len()..self.size() {
-            let Topology { numbers, domain_of, spots_in } = Rc::make_mut(topology);
+            let Topology { numbers, domain_of, nodes_in } = Rc::make_mut(topology);
             domain_of.push(self.node(node_index).labels.get(&term.topology).map(|value| {
-                let domain = *numbers.entry(value.clone()).or_insert(spots_in.len());
-                spots_in.resize_with(numbers.len(), Vec::new);
-                spots_in[domain].push(node_index);
+                let domain = *numbers.entry(value.clone()).or_insert(nodes_in.len());
+                nodes_in.resize_with(numbers.len(), Vec::new);
+                nodes_in[domain].push(node_index);
                 domain
             }));
         }
@@ -108,10 +112,10 @@ impl<'a> SchedulerModel<'a> {
     fn domains<'s>(
         &self,
         term: &'a PodTerm,
-        node_indexes: impl Iterator<Item = &'s PodPosition>,
+        pod_positions: impl Iterator<Item = &'s PodPosition>,
     ) -> (Rc<Topology>, Vec<usize>) {
         let topology = self.topology(term);
-        let mut domains: Vec<_> = node_indexes
+        let mut domains: Vec<_> = pod_positions
             .filter_map(|pod_position| topology.domain_of[self.home(pod_position)?])
             .collect();
         domains.sort_unstable();
@@ -121,7 +125,7 @@ impl<'a> SchedulerModel<'a> {
     pub(super) fn placement_context(&self, pod: &'a Pod) -> PlacementContext<'a> {
         let needs = &*pod.needs;
         let fits_all = |other: &Pod| needs.affinity.iter().all(|term| term.matches(other));
-        let attracted = needs.affinity.iter().map(|term| {
+        let required_domains = needs.affinity.iter().map(|term| {
             self.domains(
                 term,
                 self.matching(term)
@@ -130,17 +134,19 @@ impl<'a> SchedulerModel<'a> {
                     .map(|(_, pod_position)| pod_position),
             )
         });
-        let attracted: Vec<_> = attracted.collect();
+        let required_domains: Vec<_> = required_domains.collect();
         let avoided = needs.anti_affinity.iter().map(|term| {
             self.domains(term, self.matching(term).iter().map(|(_, pod_position)| pod_position))
         });
-        let avoiding =
-            self.repelling(pod).map(|(term, holders)| self.domains(term, holders.iter()));
+        let avoiding = self
+            .anti_affinity_against(pod)
+            .map(|(term, holders)| self.domains(term, holders.iter()));
         PlacementContext {
             spreads: needs.spread.iter().map(|spread| self.skew(pod, spread)).collect(),
-            is_first: attracted.iter().all(|(_, domains)| domains.is_empty()) && fits_all(pod),
-            attracted,
-            repelled: avoided.chain(avoiding).collect(),
+            is_first: required_domains.iter().all(|(_, domains)| domains.is_empty())
+                && fits_all(pod),
+            required_domains,
+            forbidden_domains: avoided.chain(avoiding).collect(),
         }
     }
 
@@ -170,7 +176,7 @@ impl<'a> SchedulerModel<'a> {
             !pods_in.contains_key(&domain) && model_nodes.iter().rev().any(counts_in)
         };
         let has_floor = pods_in.len() >= spread.min_domains
-            && !topology.spots_in.iter().enumerate().rev().any(is_empty);
+            && !topology.nodes_in.iter().enumerate().rev().any(is_empty);
         let fewest = pods_in.values().min().filter(|_| has_floor).unwrap_or(&0);
         let full = fewest + spread.max_skew + usize::from(!spread.term.matches(pod));
         Skew { label: &spread.term.topology, topology, pods_in, full }
@@ -188,9 +194,11 @@ impl PlacementContext<'_> {
         };
         let is_near = |term| is_among(term).is_some_and(|shares| shares || self.is_first);
         (self.spreads.iter().find(is_full).map(|skew| FitFailure::Spread(skew.label.to_owned())))
-            .or_else(|| (!self.attracted.iter().all(is_near)).then_some(FitFailure::Affinity))
             .or_else(|| {
-                self.repelled
+                (!self.required_domains.iter().all(is_near)).then_some(FitFailure::Affinity)
+            })
+            .or_else(|| {
+                self.forbidden_domains
                     .iter()
                     .any(|term| is_among(term) == Some(true))
                     .then_some(FitFailure::AntiAffinity)

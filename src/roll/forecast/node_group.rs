@@ -40,9 +40,9 @@ impl<'a> DrainSimulation<'a> {
         node: &'a Node,
     ) -> (Vec<Finding>, Vec<PodVerdict>) {
         let launches_first = group.node_group().is_none_or(|it| it.launches_first);
-        let newcomer =
+        let timing =
             if launches_first { ReplacementTiming::Before } else { ReplacementTiming::After };
-        let (mut findings, verdicts) = self.drain(scheduler, group, machine, node, newcomer);
+        let (mut findings, verdicts) = self.drain(scheduler, group, machine, node, timing);
         // rollcage's own drain has remedies for these, and EKS's has none.
         findings.retain(|it| {
             !matches!(it.kind, Kind::SlowExit | Kind::LeftPod | Kind::ExtraPod)
@@ -213,7 +213,8 @@ pub fn handover_findings(
     } else {
         format!("{update}`")
     };
-    let blockers = [ outdated.map(|why| format!("{sibling} is not up to date ({why}). Update it first: {remedy}")),
+    let blockers = [
+        outdated.map(|why| format!("{sibling} is not up to date ({why}). Update it first: {remedy}")),
         added,
         (!tied.is_empty()).then(|| format!("{tied} can run only in {name}, because of a node selector or affinity that {sibling} does not meet")),
         // A hand-over can be the way out of a group that has a health issue.

@@ -41,20 +41,20 @@ fn describe(refusals: &Refusals) -> String {
 
 impl<'a> DrainSimulation<'a> {
     /// Moves the pods off the closed Node `home`. If they do not fit and that blocks the drain, the
-    /// moves are undone, because the drain would not happen. `fresh` is the replacement, which is
-    /// open only if it is a surge machine.
+    /// moves are undone, because the drain would not happen. `replacement` is open only if it is a
+    /// surge machine.
     pub(super) fn placement(
         &self,
         scheduler: &mut SchedulerModel<'a>,
         group: &Group,
         (node, home): (&Node, usize),
         pods: &DrainList<'a>,
-        fresh: Option<usize>,
+        replacement: Option<usize>,
     ) -> Vec<Finding> {
         let moves = |pod: &&Pod| !pods.unmanaged.contains(pod) && !is_pinned(pod);
         let mut movers: Vec<_> = pods.must_be_gone.iter().copied().filter(moves).collect();
         let mut findings: Vec<_> = movers.iter().filter_map(|pod| self.unchecked(pod)).collect();
-        let surge = fresh.filter(|fresh| scheduler.state(*fresh) == State::Open);
+        let surge = replacement.filter(|replacement| scheduler.state(*replacement) == State::Open);
         // An extra pod has to fit while the old pod still runs.
         let extra = movers.iter().filter(|pod| self.starts_extra_pod(pod) && !pod.orphaned);
         let mut crowded: Vec<_> =
@@ -94,7 +94,9 @@ impl<'a> DrainSimulation<'a> {
             };
             let hint = match stops_karpenter && is_karpenter(pod) {
                 true => IS_KARPENTER.to_owned(),
-                false => self.hint(scheduler, pod, refusals, group, (node, home), fresh.is_none()),
+                false => {
+                    self.hint(scheduler, pod, refusals, group, (node, home), replacement.is_none())
+                }
             };
             let message = format!(
                 "{}{preempted} fits on no other Node: {}.{hint}",
@@ -129,16 +131,16 @@ impl<'a> DrainSimulation<'a> {
             findings.extend(self.zone_risks(scheduler, &movers, group, node, surge));
         }
         if !is_blocked {
-            fresh.inspect(|node_index| scheduler.set(*node_index, State::Open));
+            replacement.inspect(|node_index| scheduler.set(*node_index, State::Open));
             let waiting = placed.unplaced.iter().map(|(pod, _)| *pod);
             waiting
                 .chain(pods.left.iter().map(|(pod, _)| *pod))
-                .for_each(|pod| scheduler.put(pod, fresh));
+                .for_each(|pod| scheduler.put(pod, replacement));
             scheduler.set(home, State::Gone);
         } else {
             placed.undo_preemptions(scheduler);
             movers.iter().for_each(|pod| scheduler.put(pod, Some(home)));
-            fresh.inspect(|node_index| scheduler.set(*node_index, State::Gone));
+            replacement.inspect(|node_index| scheduler.set(*node_index, State::Gone));
             scheduler.set(home, State::Open);
         }
         findings

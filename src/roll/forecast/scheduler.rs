@@ -29,7 +29,7 @@ const DEFAULT_REQUESTS: [(&str, i64); 2] = [("cpu", 100), ("memory", 200 * 1024 
 
 impl<'a> SchedulerModel<'a> {
     pub fn of(cluster: &'a ClusterView) -> Self {
-        let node_index = |node: &'a Node| ModelNode {
+        let model_node = |node: &'a Node| ModelNode {
             state: if node.is_ready() && !node.has(NodeMarker::Cordon) {
                 State::Open
             } else {
@@ -41,9 +41,9 @@ impl<'a> SchedulerModel<'a> {
         };
         Self {
             cluster,
-            model_nodes: cluster.nodes().map(node_index).collect(),
+            model_nodes: cluster.nodes().map(model_node).collect(),
             by_name: cluster.nodes().enumerate().map(|(index, node)| (&node.name, index)).collect(),
-            node_indexes: RefCell::default(),
+            pod_positions: RefCell::default(),
             pending: cluster
                 .unhealthy_pods()
                 .filter(|pod| pod.is_active() && pod.is_unschedulable())
@@ -98,7 +98,7 @@ impl<'a> SchedulerModel<'a> {
 
     pub(super) fn pod_position(&self, pod: &Pod) -> PodPosition {
         let as_found = || Rc::new(Cell::new(pod.node.as_ref().and_then(|name| self.find(name))));
-        self.node_indexes.borrow_mut().entry(pod).or_insert_with(as_found).clone()
+        self.pod_positions.borrow_mut().entry(pod).or_insert_with(as_found).clone()
     }
 
     pub(super) fn home(&self, pod_position: &PodPosition) -> Option<usize> {

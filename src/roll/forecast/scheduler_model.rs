@@ -14,7 +14,7 @@ pub struct SchedulerModel<'a> {
     pub(super) model_nodes: Vec<ModelNode<'a>>,
     pub(super) by_name: HashMap<&'a NodeName, usize>,
     /// The position of each pod. The key is the pod's memory address, which is fast to hash.
-    pub(super) node_indexes: RefCell<HashMap<*const Pod, PodPosition>>,
+    pub(super) pod_positions: RefCell<HashMap<*const Pod, PodPosition>>,
     pub(super) neighbours: Neighbours<'a>,
     /// The pods that the real scheduler has found no Node for.
     pub(super) pending: Vec<&'a Pod>,
@@ -82,7 +82,7 @@ pub struct Neighbours<'a> {
     pub(super) alike: OnceCell<HashMap<&'a str, HashMap<*const Labels, Vec<&'a Pod>>>>,
     pub(super) matched: RefCell<HashMap<&'a PodTerm, Matched<'a>>>,
     /// The anti-affinity terms, by the namespace that they apply to. `None` means all namespaces.
-    pub(super) repellers: OnceCell<HashMap<Option<&'a str>, Repellers<'a>>>,
+    pub(super) anti_affinity_terms: OnceCell<HashMap<Option<&'a str>, AntiAffinityTerms<'a>>>,
     /// The topology of each Node label key.
     pub(super) topologies: RefCell<HashMap<&'a str, Rc<Topology>>>,
 }
@@ -91,12 +91,12 @@ pub(super) type Matched<'a> = Rc<[(&'a Pod, PodPosition)]>;
 
 /// Where the pods with each anti-affinity term are. The `bool` in the key is true if the term also
 /// matches those pods themselves.
-pub(super) type Repellers<'a> = HashMap<(&'a PodTerm, bool), Vec<PodPosition>>;
+pub(super) type AntiAffinityTerms<'a> = HashMap<(&'a PodTerm, bool), Vec<PodPosition>>;
 
 /// The topology domains of one Node label. Each value of the label is a domain, and has a number.
 #[derive(Clone, Default)]
 pub(super) struct Topology {
     pub(super) numbers: HashMap<String, usize>,
     pub(super) domain_of: Vec<Option<usize>>,
-    pub(super) spots_in: Vec<Vec<usize>>,
+    pub(super) nodes_in: Vec<Vec<usize>>,
 }

@@ -46,7 +46,7 @@ impl DrainSimulation<'_> {
         let peers: Vec<_> =
             group.members().filter_map(|each| self.cluster.node_of(&each.id)).take(PEERS).collect();
         let name = format!("in place of {}", node.name);
-        let mut fresh = Node {
+        let mut replacement = Node {
             name: name.as_str().into(),
             problem: None,
             markers: BTreeSet::new(),
@@ -54,10 +54,10 @@ impl DrainSimulation<'_> {
         };
         if group.label_group.is_some() {
             // The same machine returns.
-            fresh.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
-            return fresh;
+            replacement.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+            return replacement;
         }
-        fresh.labels.retain(|key, value| {
+        replacement.labels.retain(|key, value| {
             // A dynamic pool's surge machine is of the old one's type.
             key.ends_with("/zone")
                 || group.is_dynamic_pool()
@@ -65,17 +65,17 @@ impl DrainSimulation<'_> {
         });
         // A CSI driver for local volumes labels each Node with that Node's name, so such a label
         // must get the new name.
-        fresh
+        replacement
             .labels
             .values_mut()
             .filter(|value| *value == node.name.as_ref())
             .for_each(|value| value.clone_from(&name));
-        fresh.labels.insert(HOSTNAME.to_owned(), name);
-        fresh.taints.retain(|taint| {
+        replacement.labels.insert(HOSTNAME.to_owned(), name);
+        replacement.taints.retain(|taint| {
             !taint.key.starts_with("node.kubernetes.io/")
                 && peers.iter().all(|peer| peer.taints.contains(taint))
         });
-        fresh
+        replacement
     }
 }
 
