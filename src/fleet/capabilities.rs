@@ -65,6 +65,18 @@ pub enum AfterRemoval {
 }
 
 impl Capabilities {
+    /// For a group that is made from existing Nodes. Its target size is their number, and rollcage
+    /// never adds or removes one.
+    pub const NODES_ONLY: Self = Self {
+        methods: &[],
+        surge: &[],
+        sizing: Sizing::Target,
+        after_removal: AfterRemoval::ReplacedAutomatically,
+        one_write_at_a_time: false,
+        conditional_resize: true,
+        suspendable: &[],
+    };
+
     pub fn supports(&self, method: Method) -> bool {
         self.methods.contains(&method)
     }

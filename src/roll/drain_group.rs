@@ -2,23 +2,13 @@
 //! drain needs no cloud login, whoever owns them.
 
 use crate::fleet::{
-    AfterRemoval, BackendId, Capabilities, ClusterView, Drift, Group, GroupKind, GroupRef,
-    Instance, InstanceId, Role, Sizing,
+    BackendId, Capabilities, ClusterView, Drift, Group, GroupKind, GroupRef, Instance, InstanceId,
+    Role,
 };
 
 pub const BACKEND: BackendId = BackendId { key: "drain", name: "the Nodes" };
 /// No real group has brackets in its name.
 const NAME: &str = "(drain)";
-
-const CAPABILITIES: Capabilities = Capabilities {
-    methods: &[],
-    surge: &[],
-    sizing: Sizing::Target,
-    after_removal: AfterRemoval::ReplacedAutomatically,
-    one_write_at_a_time: false,
-    conditional_resize: true,
-    suspendable: &[],
-};
 
 pub fn is_drain(group: &GroupRef) -> bool {
     group.backend.as_deref() == Some(BACKEND.key)
@@ -34,6 +24,6 @@ pub fn drain_group<'a>(ids: impl Iterator<Item = &'a InstanceId>, cluster: &Clus
         id: NAME.into(),
         role: Role::Node,
         instances: ids.filter_map(machine).collect(),
-        ..Group::empty(BACKEND, GroupKind::UNKNOWN, CAPABILITIES)
+        ..Group::empty(BACKEND, GroupKind::UNKNOWN, Capabilities::NODES_ONLY)
     }
 }

@@ -4,23 +4,12 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::fleet::{
-    AfterRemoval, Capabilities, Group, GroupKind, LABEL_GROUPS, LabelGroup, Method, Role, Sizing,
-    Spec,
-};
+use crate::fleet::{Capabilities, Group, GroupKind, LABEL_GROUPS, LabelGroup, Method, Role, Spec};
 
 pub const KIND: GroupKind = GroupKind::new("label");
 
-/// The target size is the number of Nodes. rollcage never adds or removes one.
-const CAPABILITIES: Capabilities = Capabilities {
-    methods: &[Method::InPlace],
-    surge: &[],
-    sizing: Sizing::Target,
-    after_removal: AfterRemoval::ReplacedAutomatically,
-    one_write_at_a_time: false,
-    conditional_resize: true,
-    suspendable: &[],
-};
+const CAPABILITIES: Capabilities =
+    Capabilities { methods: &[Method::InPlace], ..Capabilities::NODES_ONLY };
 
 /// The group before `Fleet::fill_label_groups` gives it its Nodes.
 pub fn empty_group(definition: LabelGroup) -> Group {
