@@ -19,12 +19,12 @@ use crate::{
 pub struct AutoScaling {
     aws: Arc<AwsCluster>,
     templates: Arc<drift::Cache>,
-    census: Arc<quota::RunningMachinesCache>,
+    running_machines: Arc<quota::RunningMachinesCache>,
 }
 
 impl AutoScaling {
     pub fn new(aws: Arc<AwsCluster>) -> Self {
-        Self { aws, templates: Arc::default(), census: Arc::default() }
+        Self { aws, templates: Arc::default(), running_machines: Arc::default() }
     }
 }
 
@@ -68,9 +68,9 @@ impl GroupBackend for AutoScaling {
 
     /// Permissions are not checked (`denied` is `None`), because Auto Scaling has no dry run.
     async fn quotas(&self, group: &Group) -> Quotas {
-        let (census, own) = (self.census.clone(), group.clone());
+        let (running_machines, own) = (self.running_machines.clone(), group.clone());
         let quota = self.aws.connection.with(|clients| {
-            reader_thread(async move { quota::quota(&clients, &census, &own).await })
+            reader_thread(async move { quota::quota(&clients, &running_machines, &own).await })
         });
         let addresses = self
             .aws

@@ -1,11 +1,13 @@
 //! Makes the AWS call for each `GroupChange`.
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
-use aws_sdk_ec2::types::{InstanceStateName, Tag};
+use aws_sdk_ec2::types::Tag;
 
 use super::{
     balancers,
-    groups::{describe, one_group, read_size},
+    describe::{machines_matching, one_group},
+    groups::read_size,
+    instances::{is_terminating, tag},
 };
 use crate::{
     cloud::aws::{
@@ -156,13 +158,12 @@ async fn point_at(
 /// Tags the machine and then detaches it. The tag must come first, because it is the only way to
 /// find a detached machine again.
 async fn detach(clients: &Clients, group: &str, instance: &InstanceId) -> Result<(), Fault> {
-    let tag = Tag::builder().key(DETACHED).value(group).build();
     clients
         .write
         .ec2
         .create_tags()
         .resources(instance.as_ref())
-        .tags(tag)
+        .tags(Tag::builder().key(DETACHED).value(group).build())
         .send()
         .await
         .map_err(reading("ec2:CreateTags"))?;
@@ -210,17 +211,11 @@ async fn delete_template(
     let result = match template {
         Template::LaunchTemplate(id) => {
             let machines =
-                describe(clients, "tag:aws:ec2launchtemplate:id", vec![id.clone()]).await?;
+                machines_matching(clients, "tag:aws:ec2launchtemplate:id", vec![id.clone()])
+                    .await?;
             let runs_for_another = machines.values().any(|machine| {
-                let state = machine.state().and_then(|state| state.name());
-                let group = machine
-                    .tags()
-                    .iter()
-                    .find(|tag| tag.key() == Some("aws:autoscaling:groupName"));
-                !matches!(
-                    state,
-                    Some(InstanceStateName::Terminated | InstanceStateName::ShuttingDown)
-                ) && group.and_then(Tag::value) != Some(deleted_group)
+                !is_terminating(machine)
+                    && tag(machine, "aws:autoscaling:groupName") != Some(deleted_group)
             });
             if runs_for_another || others.any(|group| launches_from(group, id)) {
                 return Ok(Change::NotNeeded);

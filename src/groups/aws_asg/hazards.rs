@@ -1,6 +1,6 @@
 //! Finds the ways in which AWS could terminate a machine of a group, with no drain, during a roll.
 
-use super::groups::{balancers_of, one_group};
+use super::{describe::one_group, groups::balancers_of};
 use crate::{
     cloud::aws::{clients::Clients, faults::reading},
     fleet::{Fault, Group, list},

@@ -9,14 +9,20 @@ mod balancers;
 #[cfg(feature = "aws")]
 mod changes;
 #[cfg(feature = "aws")]
+mod describe;
+#[cfg(feature = "aws")]
 mod drift;
 #[cfg(feature = "aws")]
 mod groups;
 #[cfg(feature = "aws")]
 mod hazards;
+#[cfg(feature = "aws")]
+mod instances;
 mod kind;
 #[cfg(feature = "aws")]
 mod quota;
+#[cfg(feature = "aws")]
+mod templates;
 
 pub use kind::*;
 #[cfg(feature = "aws")]

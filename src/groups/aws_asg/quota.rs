@@ -9,11 +9,11 @@ use std::{
 use aws_sdk_ec2::types as ec2;
 use tokio::sync::Mutex;
 
-use super::groups::{describe, one_group};
+use super::describe::{machines_matching, one_group};
 use crate::cloud::aws::{clients::Clients, faults::reading};
 use crate::fleet::{Fault, FaultKind, Group, Quota};
 
-const CENSUS_KEPT: Duration = Duration::from_secs(10);
+const KEPT_FOR: Duration = Duration::from_secs(10);
 /// The code of each On-Demand vCPU quota, with the prefixes of the instance families that it
 /// covers.
 const QUOTAS: [(&[&str], &str); 4] = [
@@ -54,10 +54,10 @@ pub struct RunningMachinesCache(Mutex<Option<(Instant, Arc<Usage>)>>);
 impl RunningMachinesCache {
     async fn usage(&self, clients: &Clients) -> Result<Arc<Usage>, Fault> {
         let mut last = self.0.lock().await;
-        if let Some((_, usage)) = last.as_ref().filter(|(at, _)| at.elapsed() < CENSUS_KEPT) {
+        if let Some((_, usage)) = last.as_ref().filter(|(at, _)| at.elapsed() < KEPT_FOR) {
             return Ok(usage.clone());
         }
-        let running = describe(
+        let running = machines_matching(
             clients,
             "instance-state-name",
             vec!["pending".to_owned(), "running".to_owned()],
@@ -71,10 +71,10 @@ impl RunningMachinesCache {
 
 pub async fn quota(
     clients: &Clients,
-    census: &RunningMachinesCache,
+    cache: &RunningMachinesCache,
     group: &Group,
 ) -> Result<(u32, String), Fault> {
-    let running = census.usage(clients).await?;
+    let running = cache.usage(clients).await?;
     let sample = group.members().filter_map(|each| running.get(each.id.as_ref())).last();
     let (code, each) = sample
         .copied()
