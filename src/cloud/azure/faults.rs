@@ -62,6 +62,22 @@ pub fn of_answer(what: &str, status: u16, body: &Value, no_answer: FaultKind) ->
     Fault::new(kind, format!("{what}: {words}"))
 }
 
+/// Handles the result of an optional read. A permanent failure becomes the inner error, which the
+/// caller can show. Any other failure is the outer error, and fails the whole read.
+pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault> {
+    match result {
+        Err(fault)
+            if matches!(
+                fault.kind,
+                FaultKind::Denied | FaultKind::NotFound | FaultKind::Rejected
+            ) =>
+        {
+            Ok(Err(fault.to_string()))
+        }
+        result => result.map(Ok),
+    }
+}
+
 /// Wraps a fault in the SDK's error type, so that `unwrap` can recover it after the SDK call.
 pub fn wrap(fault: Fault) -> azure_core::Error {
     azure_core::Error::new(ErrorKind::Other, fault)

@@ -13,4 +13,5 @@ pub mod tags;
 mod transport;
 
 pub use discovery::{AzureCluster, connect};
+pub use faults::optional;
 pub use resources::{resources, vault_secret};

@@ -17,13 +17,13 @@ use super::{
 use crate::{
     cloud::{
         AKS,
-        azure::AzureCluster,
+        azure::{AzureCluster, arm::Arm, optional},
         json::{JsonFields, STATE},
     },
     fleet::{
         Fault, FaultKind, Group, GroupKind, GroupRef, Pool, PoolState, PoolUpgrade, Spec, Version,
     },
-    groups::azure_vmss::sets::{Address, ScaleSets, Which, optional},
+    groups::azure_vmss::{Address, ScaleSets, Which},
     roll::{Change, GroupChange},
 };
 
@@ -58,7 +58,7 @@ impl Pools {
     }
 
     pub async fn make(&self, group: &GroupRef, change: &GroupChange) -> Result<Change, Fault> {
-        let at = self.sets.address(group).await?;
+        let at = self.sets.address(&group.id).await?;
         match (change, &at.pool) {
             (GroupChange::UpgradePool { to }, Some(pool)) => {
                 self.upgrade_pool(pool, &at.kind, to).await

@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    cloud::json::STATE,
+    cloud::{azure::optional, json::STATE},
     fleet::{Fault, Version},
-    groups::azure_vmss::sets::optional,
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(300);

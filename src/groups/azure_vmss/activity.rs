@@ -13,7 +13,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 impl ScaleSets {
     /// Reads the newest page only.
     pub async fn read_activity(&self, group: &GroupRef) -> Result<Vec<Activity>, Fault> {
-        let Some(set) = self.addresses.lock().await.get(&group.id).cloned() else {
+        let Ok(set) = self.address(&group.id).await else {
             return Ok(Vec::new());
         };
         let path = self.azure.arm.path(None, "Microsoft.Insights/eventtypes/management/values");

@@ -8,11 +8,7 @@ use azure_mgmt_compute::models::{
 };
 use serde_json::Value;
 
-use super::{
-    drift::MODEL_IMAGE,
-    images::Image,
-    sets::{Address, ScaleSets},
-};
+use super::{address::Address, drift::MODEL_IMAGE, images::Image, sets::ScaleSets};
 use crate::cloud::{azure::arm::COMPUTE, json::JsonFields};
 use crate::{
     fleet::{Fault, FaultKind, GroupRef, InstanceId},
@@ -21,7 +17,7 @@ use crate::{
 
 impl ScaleSets {
     pub async fn make(&self, group: &GroupRef, change: &GroupChange) -> Result<Change, Fault> {
-        let at = self.address(group).await?;
+        let at = self.address(&group.id).await?;
         let (arm, subscription) = (&self.azure.arm, &self.azure.arm.subscription);
         let (place, name) = (&at.resource_group, &at.name);
         let (sets, members) = (

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::sets::{Address, ScaleSets};
+use super::{address::Address, sets::ScaleSets};
 use crate::{
     cloud::{
         azure::arm::COMPUTE,
@@ -20,7 +20,7 @@ fn unknown(why: &str) -> Fault {
 
 impl ScaleSets {
     pub async fn read_quotas(&self, group: &Group) -> Quotas {
-        let Some(at) = self.addresses.lock().await.get(&group.id).cloned() else {
+        let Ok(at) = self.address(&group.id).await else {
             return Quotas::default();
         };
         let (quota, addresses) = match self.get_set(&at).await {

@@ -3,67 +3,28 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use jiff::SignedDuration;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::{
-    drift::{MODEL_IMAGE, Model, size_of},
+    address::Address,
+    convert::{add_machines, without_machines},
+    drift::{MODEL_IMAGE, Model},
     images::{Image, LatestImageCache},
-    kind::{BACKEND, FLEXIBLE, FLEXIBLE_CAPABILITIES, UNIFORM, UNIFORM_CAPABILITIES},
+    kind::{FLEXIBLE, UNIFORM},
     rate_limit::RateLimit,
 };
 use crate::{
     cloud::{
-        azure::{AzureCluster, arm::COMPUTE, discovery::resource_group_of, tags::Tags},
-        json::{JsonFields, STATE, upgrades_itself},
+        COMPUTE,
+        azure::{AzureCluster, discovery::resource_group_of, optional, tags::Tags},
+        json::JsonFields,
     },
-    fleet::{
-        CloudGroupId, Drift, Fault, FaultKind, Group, GroupKind, GroupRef, Instance, InstanceId,
-        Lifecycle, Manager, Origin, Protection, Role, Rollback,
-    },
+    fleet::{CloudGroupId, Fault, FaultKind, Group, Manager, Role},
 };
 
 /// How many scale sets are read concurrently.
 const CONCURRENT_READS: usize = 4;
-const LONGEST_DELETION_DELAY: SignedDuration = SignedDuration::from_mins(15);
-
-#[derive(Clone)]
-pub struct Address {
-    pub resource_group: String,
-    pub name: String,
-    pub kind: GroupKind,
-    pub pool: Option<String>,
-    /// How ARM addresses each machine: by number in a Uniform set, and by name in a Flexible set.
-    pub members: BTreeMap<InstanceId, String>,
-}
-
-impl Address {
-    /// Returns true if the machines are separate resources, and not numbered members of the set.
-    pub fn is_flexible(&self) -> bool {
-        self.kind != UNIFORM
-    }
-
-    fn id(&self) -> CloudGroupId {
-        format!("{}/{}", self.resource_group, self.name).to_lowercase().into()
-    }
-}
-
-/// Handles the result of an optional read. A permanent failure becomes the inner error, which the
-/// caller can show. Any other failure is the outer error, and fails the whole read.
-pub fn optional<T>(result: Result<T, Fault>) -> Result<Result<T, String>, Fault> {
-    match result {
-        Err(fault)
-            if matches!(
-                fault.kind,
-                FaultKind::Denied | FaultKind::NotFound | FaultKind::Rejected
-            ) =>
-        {
-            Ok(Err(fault.to_string()))
-        }
-        result => result.map(Ok),
-    }
-}
 
 /// Reads and changes a cluster's scale sets. The backend for AKS pools uses it too.
 pub struct ScaleSets {
@@ -72,7 +33,7 @@ pub struct ScaleSets {
     pace: Option<RateLimit>,
     pub(super) latest_images: LatestImageCache,
     /// The address of each group and machine from the last read, in the casing that ARM returned.
-    pub(super) addresses: Mutex<BTreeMap<CloudGroupId, Address>>,
+    addresses: Mutex<BTreeMap<CloudGroupId, Address>>,
 }
 
 /// Which of the cluster's scale sets to read.
@@ -122,11 +83,9 @@ impl ScaleSets {
         groups
     }
 
-    pub async fn address(&self, group: &GroupRef) -> Result<Address, Fault> {
-        let found = self.addresses.lock().await.get(&group.id).cloned();
-        found.ok_or_else(|| {
-            Fault::new(FaultKind::NotFound, format!("scale set {} is gone", group.id))
-        })
+    pub async fn address(&self, id: &CloudGroupId) -> Result<Address, Fault> {
+        let found = self.addresses.lock().await.get(id).cloned();
+        found.ok_or_else(|| Fault::new(FaultKind::NotFound, format!("scale set {id} is gone")))
     }
 
     /// Returns `None` if the scale set has been deleted since it was listed.
@@ -142,7 +101,7 @@ impl ScaleSets {
             members: BTreeMap::new(),
         };
         let model = self.model(set, address.pool.is_some()).await?;
-        let mut group = bare_group(set, &address, &model)?;
+        let mut group = without_machines(set, &address, &model)?;
         let (machines, members) = match self.machines(set, &address, &mut group).await {
             Err(fault) if fault.kind == FaultKind::NotFound => return Ok(None),
             machines => machines?,
@@ -239,175 +198,5 @@ impl ScaleSets {
             Vec::new()
         });
         Ok((machines, Some(members)))
-    }
-}
-
-/// Adds the machines to the group and its address. `members` is a Flexible set's own member list.
-fn add_machines(
-    group: &mut Group,
-    address: &mut Address,
-    machines: &[Value],
-    members: Option<&[Value]>,
-    model: &Model,
-) {
-    for machine in machines {
-        // A machine whose creation has only just started has no `vmId` yet.
-        let Some(vm_id) = machine.text("/properties/vmId") else {
-            group.busy = true;
-            continue;
-        };
-        let own_name = machine.text("/name").unwrap_or_default();
-        let (member, name) = match machine.text("/instanceId").filter(|_| !address.is_flexible()) {
-            Some(number) => (number, format!("{}_{number}", address.name)),
-            None => (own_name, own_name.to_owned()),
-        };
-        let id = InstanceId::of_vm(&name, vm_id);
-        address.members.insert(id.clone(), member.to_owned());
-        let member = match members {
-            Some(members) => members.iter().find(|member| member.has_word("/name", own_name)),
-            None => Some(machine),
-        };
-        let protection = member.map(is_protected).into();
-        let instance = instance(id, machine, model, address.is_flexible());
-        group.instances.push(Instance { protection, ..instance });
-    }
-}
-
-/// Returns how long Azure may delay each deletion to send the machine a terminate notification.
-fn deletion_delay(set: &Value) -> SignedDuration {
-    let profile = &set["properties"]["virtualMachineProfile"]["scheduledEventsProfile"];
-    let profile = &profile["terminateNotificationProfile"];
-    let given = profile.text("/notBeforeTimeout").and_then(|text| text.parse().ok());
-    match profile.flag("/enable") {
-        Some(true) => given.unwrap_or(LONGEST_DELETION_DELAY).min(LONGEST_DELETION_DELAY),
-        _ => SignedDuration::ZERO,
-    }
-}
-
-fn is_protected(member: &Value) -> bool {
-    let protects = |what| {
-        member.flag(&format!("/properties/protectionPolicy/protectFrom{what}")) == Some(true)
-    };
-    protects("ScaleIn") || protects("ScaleSetActions")
-}
-
-fn bare_group(set: &Value, address: &Address, model: &Model) -> Result<Group, Fault> {
-    let tags = Tags::of(set);
-    let target = match set.number("/sku/capacity") {
-        Some(capacity) => capacity,
-        // A Flexible set has no SKU if all its machines are created separately and added to it.
-        None if address.is_flexible() && set["sku"].is_null() => 0,
-        None => {
-            return Err(Fault::new(
-                FaultKind::Unreachable,
-                format!("Azure gave no capacity for {}", address.name),
-            ));
-        }
-    };
-    let managers = [
-        (address.pool.is_some(), Manager::Aks),
-        (upgrades_itself(&set["properties"]["upgradePolicy"]), Manager::UpgradePolicy),
-        (tags.capz_cluster().is_some(), Manager::ClusterApi),
-    ];
-    let notes = [
-        (
-            set.flag("/properties/overprovision") == Some(true),
-            "Overprovisioning is on: in each surge Azure starts extra machines, which may join the cluster, and deletes them with no drain.",
-        ),
-        (tags.has_external_replicas(), "Another controller sets this group's size."),
-        (
-            address.is_flexible(),
-            "Only image, size and OS disk are compared; after a change of custom data, use --force.",
-        ),
-    ];
-    // These tags hold the cluster autoscaler's limits. rollcage shows them, but they do not limit a
-    // roll.
-    let limit = |key| tags.get(key).and_then(|text| text.parse().ok()).unwrap_or(target);
-    Ok(Group {
-        name: tags.group_name().unwrap_or(&address.name).to_owned().into(),
-        id: address.id(),
-        role: tags.role(),
-        short_id: Some(address.name.to_lowercase()),
-        machine_name_prefix: Some(format!("{}_", address.name)),
-        backend: BACKEND,
-        kind: address.kind.clone(),
-        capabilities: if address.is_flexible() {
-            FLEXIBLE_CAPABILITIES
-        } else {
-            UNIFORM_CAPABILITIES
-        },
-        min: limit("min"),
-        target,
-        max: limit("max"),
-        spec: model.spec(),
-        zones: set.items("/zones").iter().filter_map(Value::as_str).map(Into::into).collect(),
-        manager: managers.into_iter().find(|(applies, _)| *applies).map(|(_, manager)| manager),
-        external_replicas: tags.has_external_replicas(),
-        busy: set.is_provisioning(),
-        deletion_delay: deletion_delay(set),
-        notes: notes
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, note)| note.to_owned())
-            .collect(),
-        template: None,
-        manager_unknown: None,
-        pool: None,
-        label_group: None,
-        node_pool: None,
-        eks: None,
-        suspended: Default::default(),
-        balancers: Vec::new(),
-        launch_failure: None,
-        // The caller fills in these fields.
-        unread: Vec::new(),
-        instances: Vec::new(),
-    })
-}
-
-fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -> Instance {
-    let statuses = machine.items("/properties/instanceView/statuses").iter();
-    let mut codes = statuses.filter_map(|status| status.text("/code")).map(str::to_lowercase);
-    let power = codes.find_map(|code| code.strip_prefix("powerstate/").map(String::from));
-    let powered_off = matches!(power.as_deref(), Some("stopped" | "deallocated" | "hibernated"));
-    let viewed = machine.items("/properties/instanceView/statuses").iter().find_map(|status| {
-        status.text("/code")?.strip_prefix("ProvisioningState/")?.split('/').next()
-    });
-    let state = machine.text(STATE).or(viewed).unwrap_or("not reported");
-    let lifecycle = match state.to_lowercase().as_str() {
-        "creating" => Lifecycle::Pending,
-        "deleting" => Lifecycle::Terminating,
-        "failed" => Lifecycle::Failed,
-        _ if machine.has_failed() => Lifecycle::Failed,
-        // Updating counts as in service, because even attaching a disk puts a machine in that
-        // state.
-        "succeeded" | "updating" | "migrating" => Lifecycle::InService,
-        _ => Lifecycle::Other,
-    };
-    let (drift, differences) = model.judge(machine, is_flexible);
-    let image = Image::of(&machine["properties"]["storageProfile"]["imageReference"]);
-    let location = machine.text("/location").unwrap_or_default().to_lowercase();
-    Instance {
-        id,
-        lifecycle,
-        state: power.filter(|_| machine.has_word(STATE, "Succeeded")).unwrap_or(state.to_owned()),
-        origin: image.filter(|_| matches!(drift, Drift::Outdated(_))).map(|image| Origin {
-            label: image.label(image.exact.as_deref()),
-            rollback: Rollback::OnlyByOwner,
-        }),
-        drift,
-        differences,
-        machine_type: size_of(machine).map(Into::into),
-        private_ip: None,
-        zone: machine.text("/zones/0").map(|zone| format!("{location}-{zone}")).unwrap_or_default(),
-        weight: 1,
-        protection: Protection::Unknown,
-        model_applied: machine.flag("/properties/latestModelApplied") == Some(true),
-        created: machine.text("/properties/timeCreated").and_then(|time| time.parse().ok()),
-        busy: machine.is_provisioning(),
-        powered_off,
-        provider_id: machine.text("/id").map(|id| format!("azure://{id}").to_lowercase()),
-        claim: None,
-        host_name: machine.text("/properties/osProfile/computerName").map(str::to_lowercase),
     }
 }
