@@ -25,11 +25,13 @@ pub trait JsonFields {
     }
 
     fn has_failed(&self) -> bool {
-        ["Failed", "Canceled", "Cancelled"].iter().any(|word| self.has_word(STATE, word))
+        FAILED_STATES.iter().any(|word| self.has_word(STATE, word))
     }
 }
 
 pub const STATE: &str = "/properties/provisioningState";
+/// The states of a resource or an operation that has ended without success.
+pub const FAILED_STATES: [&str; 3] = ["Failed", "Canceled", "Cancelled"];
 
 impl JsonFields for Value {
     fn text(&self, pointer: &str) -> Option<&str> {

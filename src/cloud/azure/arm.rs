@@ -14,10 +14,9 @@ use super::{
     login::Login,
     transport::{Transport, Writes},
 };
-use crate::cloud::json::JsonFields;
+use crate::cloud::{COMPUTE, json::JsonFields};
 use crate::fleet::{Fault, FaultKind};
 
-pub use crate::cloud::COMPUTE;
 /// A list fails after this many pages, so that an endless chain of `nextLink`s cannot hang a read.
 const MOST_PAGES: usize = 10_000;
 
@@ -64,6 +63,11 @@ impl Arm {
         url.set_path(path);
         url.query_pairs_mut().append_pair("api-version", api_version);
         url
+    }
+
+    /// Returns the URL of a Compute resource or collection, such as `virtualMachines`.
+    pub fn compute_url(&self, resource_group: Option<&str>, rest: &str) -> Url {
+        self.url(&self.path(resource_group, &format!("Microsoft.Compute/{rest}")), COMPUTE)
     }
 
     /// Parses a URL that ARM has returned. The transport refuses to use it if it is on another

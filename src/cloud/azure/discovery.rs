@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    arm::{Arm, COMPUTE},
+    arm::Arm,
     login::{Login, variable},
     tags::Tags,
     transport,
@@ -89,13 +89,7 @@ impl Arm {
     }
 
     pub async fn sets(&self, resource_group: Option<&str>) -> Result<Vec<Value>, Fault> {
-        self.list(
-            self.url(
-                &self.path(resource_group, "Microsoft.Compute/virtualMachineScaleSets"),
-                COMPUTE,
-            ),
-        )
-        .await
+        self.list(self.compute_url(resource_group, "virtualMachineScaleSets")).await
     }
 
     /// Lists the AKS clusters, or none if this login may not list them. In that case rollcage still

@@ -8,7 +8,7 @@ use super::{
     arm::{Answer, Arm},
     transport::retry_after,
 };
-use crate::cloud::json::{JsonFields, STATE, describe};
+use crate::cloud::json::{FAILED_STATES, JsonFields, STATE, describe};
 use crate::{
     fleet::{Fault, FaultKind, Operation, OperationEnd, Poll, PollStyle},
     roll::Change,
@@ -80,8 +80,7 @@ impl Arm {
             Err(fault) => return Err(fault),
         };
         let body = &answer.body;
-        let has_failed =
-            ["Failed", "Canceled", "Cancelled"].iter().any(|word| body.has_word("/status", word));
+        let has_failed = FAILED_STATES.iter().any(|word| body.has_word("/status", word));
         let end = match operation.style {
             PollStyle::Status | PollStyle::Location if has_failed => {
                 Some(failure(body.text("/status").unwrap_or_default(), &body["error"]))

@@ -68,22 +68,21 @@ impl Pools {
         }
     }
 
+    fn arm(&self) -> &Arm {
+        &self.sets.azure.arm
+    }
+
     fn pool_url(&self, pool: &str, rest: &str) -> Url {
         let cluster = self.sets.azure.resources.aks.as_deref().unwrap_or_default();
-        self.sets.azure.arm.url(&format!("{cluster}/agentPools/{pool}{rest}"), AKS)
+        self.arm().url(&format!("{cluster}/agentPools/{pool}{rest}"), AKS)
     }
 
     async fn add_pools(&self, groups: &mut Vec<(Group, Address)>) -> Result<(), Fault> {
         let read = match &self.sets.azure.resources.aks {
             Some(id) => {
-                let (cluster, pools) = (
-                    self.sets.azure.arm.url(id, AKS),
-                    self.sets.azure.arm.url(&format!("{id}/agentPools"), AKS),
-                );
-                optional(tokio::try_join!(
-                    self.sets.azure.arm.get(cluster),
-                    self.sets.azure.arm.list(pools)
-                ))?
+                let (cluster, pools) =
+                    (self.arm().url(id, AKS), self.arm().url(&format!("{id}/agentPools"), AKS));
+                optional(tokio::try_join!(self.arm().get(cluster), self.arm().list(pools)))?
             }
             None => {
                 Err("this login cannot read any AKS cluster that uses this node resource group"
@@ -136,7 +135,7 @@ impl Pools {
             );
             return Ok(());
         };
-        let read = self.sets.azure.arm.get(self.pool_url(name, "/upgradeProfiles/default"));
+        let read = self.arm().get(self.pool_url(name, "/upgradeProfiles/default"));
         let profile = self.upgrade_profiles.of(name, pool, control_plane_version, read).await?;
         let profile = profile.unwrap_or_else(|why| {
             group.unread.push(format!("The pool's upgrade profile cannot be read ({why})."));
@@ -180,13 +179,11 @@ impl Pools {
     ) -> Result<Change, Fault> {
         let mut url = self.pool_url(name, "");
         if *kind == VIRTUAL_MACHINES {
-            url = self.sets.azure.arm.url(url.path(), AKS_WITH_VIRTUAL_MACHINES);
+            url = self.arm().url(url.path(), AKS_WITH_VIRTUAL_MACHINES);
         }
         let answer = match to {
             PoolUpgrade::NodeImage(_) => {
-                self.sets
-                    .azure
-                    .arm
+                self.arm()
                     .write(
                         Method::Post,
                         self.pool_url(name, "/upgradeNodeImageVersion"),
@@ -200,18 +197,14 @@ impl Pools {
             }
             // A PUT resets every field that it leaves out, so read the whole pool and send it back.
             PoolUpgrade::Kubernetes(version) => {
-                let mut pool = self.sets.azure.arm.get(url.clone()).await?;
+                let mut pool = self.arm().get(url.clone()).await?;
                 let etag = pool.text("/properties/eTag").map(String::from);
                 let properties = pool.get_mut("properties").and_then(Value::as_object_mut);
                 let properties = properties.ok_or_else(|| {
                     Fault::new(FaultKind::Unreachable, "AKS returned a pool with no properties")
                 })?;
                 properties.insert("orchestratorVersion".to_owned(), version.to_string().into());
-                self.sets
-                    .azure
-                    .arm
-                    .write(Method::Put, url.clone(), Some(&pool), etag.as_deref())
-                    .await?
+                self.arm().write(Method::Put, url.clone(), Some(&pool), etag.as_deref()).await?
             }
         };
         Ok(answer.into_change(&url))
@@ -220,20 +213,12 @@ impl Pools {
     /// Asks AKS to abort the upgrade, and does not wait. Polling the upgrade's operation shows when
     /// AKS has stopped.
     async fn abort_pool(&self, name: &str) -> Result<Change, Fault> {
-        match self
-            .sets
-            .azure
-            .arm
-            .write(Method::Post, self.pool_url(name, "/abort"), None, None)
-            .await
-        {
+        match self.arm().write(Method::Post, self.pool_url(name, "/abort"), None, None).await {
             // AKS refuses to abort an upgrade that has just ended.
             Err(fault)
                 if fault.kind == FaultKind::Rejected
                     && self
-                        .sets
-                        .azure
-                        .arm
+                        .arm()
                         .get(self.pool_url(name, ""))
                         .await
                         .is_ok_and(|it| !it.is_provisioning()) =>

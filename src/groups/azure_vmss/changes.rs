@@ -9,7 +9,7 @@ use azure_mgmt_compute::models::{
 use serde_json::Value;
 
 use super::{address::Address, drift::MODEL_IMAGE, images::Image, sets::ScaleSets};
-use crate::cloud::{azure::arm::COMPUTE, json::JsonFields};
+use crate::cloud::json::JsonFields;
 use crate::{
     fleet::{Fault, FaultKind, GroupRef, InstanceId},
     roll::{Change, GroupChange},
@@ -118,8 +118,8 @@ impl ScaleSets {
     }
 
     fn set_url(&self, at: &Address, rest: &str) -> Url {
-        let set = format!("Microsoft.Compute/virtualMachineScaleSets/{}{rest}", at.name);
-        self.azure.arm.url(&self.azure.arm.path(Some(&at.resource_group), &set), COMPUTE)
+        let set = format!("virtualMachineScaleSets/{}{rest}", at.name);
+        self.azure.arm.compute_url(Some(&at.resource_group), &set)
     }
 
     pub async fn get_set(&self, at: &Address) -> Result<Value, Fault> {
@@ -140,10 +140,8 @@ impl ScaleSets {
         let member = at.members.get(instance).ok_or_else(gone)?;
         let url = match at.is_flexible() {
             true => {
-                let machine = format!("Microsoft.Compute/virtualMachines/{member}");
-                self.azure
-                    .arm
-                    .url(&self.azure.arm.path(Some(&at.resource_group), &machine), COMPUTE)
+                let machine = format!("virtualMachines/{member}");
+                self.azure.arm.compute_url(Some(&at.resource_group), &machine)
             }
             false => self.set_url(at, &format!("/virtualMachines/{member}")),
         };

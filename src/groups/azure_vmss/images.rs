@@ -7,7 +7,8 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::cloud::{
-    azure::arm::{Arm, COMPUTE},
+    COMPUTE,
+    azure::arm::Arm,
     json::{JsonFields, segment},
 };
 use crate::fleet::{Fault, FaultKind};

@@ -4,10 +4,7 @@ use serde_json::Value;
 
 use super::{address::Address, sets::ScaleSets};
 use crate::{
-    cloud::{
-        azure::arm::COMPUTE,
-        json::{JsonFields, capability},
-    },
+    cloud::json::{JsonFields, capability},
     fleet::{Fault, FaultKind, Group, Quota, Quotas},
 };
 
@@ -39,12 +36,8 @@ impl ScaleSets {
         let each = capability(&sku, "vCPUs")
             .and_then(|text| text.parse().ok())
             .ok_or_else(|| unknown("Azure does not list the group's machine size"))?;
-        let usages = arm
-            .list(arm.url(
-                &arm.path(None, &format!("Microsoft.Compute/locations/{location}/usages")),
-                COMPUTE,
-            ))
-            .await?;
+        let usages =
+            arm.list(arm.compute_url(None, &format!("locations/{location}/usages"))).await?;
         let counted = match set.has_word("/properties/virtualMachineProfile/priority", "Spot") {
             true => vec!["lowPriorityCores"],
             false => vec!["cores", sku.text("/family").unwrap_or_default()],

@@ -122,8 +122,8 @@ impl ScaleSets {
         else {
             return Ok(Vec::new());
         };
-        let path = self.azure.arm.path(Some(place), "Microsoft.Compute/virtualMachines");
-        let all = self.azure.arm.list(self.azure.arm.url(&path, COMPUTE)).await?;
+        let url = self.azure.arm.compute_url(Some(place), "virtualMachines");
+        let all = self.azure.arm.list(url).await?;
         let model = self.model(&Value::Null, true).await?;
         let read = |name: &&str| {
             let is_its_own = |machine: &&Value| {
@@ -181,13 +181,7 @@ impl ScaleSets {
             members.query_pairs_mut().append_pair("$expand", "instanceView");
             return Ok((self.azure.arm.list(members).await?, None));
         }
-        let mut url = self.azure.arm.url(
-            &self
-                .azure
-                .arm
-                .path(Some(&address.resource_group), "Microsoft.Compute/virtualMachines"),
-            COMPUTE,
-        );
+        let mut url = self.azure.arm.compute_url(Some(&address.resource_group), "virtualMachines");
         url.query_pairs_mut()
             .append_pair("$filter", &format!("'virtualMachineScaleSet/id' eq '{id}'"))
             .append_pair("$expand", "instanceView");
