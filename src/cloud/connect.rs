@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 #[cfg(not(feature = "azure"))]
 use super::Resources;
-use super::target::{CloudSettings, ConnectError, Provider};
+use super::settings::{CloudSettings, ConnectError, Provider};
 use crate::fleet::{ClusterLocation, Node};
 
 /// The login to a cluster's cloud. All backends for that cloud share it.
@@ -19,14 +19,14 @@ pub struct CloudLogin {
 /// Logs in to the cloud and finds the cluster. Returns `None` if the cluster has no cloud that
 /// rollcage knows. `nodes` is empty if the Kubernetes API is not used.
 pub async fn connect(
-    target: &CloudSettings,
+    settings: &CloudSettings,
     nodes: &[Node],
 ) -> Result<Option<(CloudLogin, ClusterLocation)>, ConnectError> {
-    match provider(target, nodes)? {
+    match provider(settings, nodes)? {
         Provider::None => Ok(None),
         #[cfg(feature = "aws")]
         Provider::Aws => {
-            let (aws, location) = super::aws::connect(target, nodes).await?;
+            let (aws, location) = super::aws::connect(settings, nodes).await?;
             Ok(Some((CloudLogin { aws: Some(aws), ..CloudLogin::default() }, location)))
         }
         #[cfg(not(feature = "aws"))]
@@ -35,7 +35,7 @@ pub async fn connect(
         )),
         #[cfg(feature = "azure")]
         Provider::Azure => {
-            let (azure, location) = super::azure::connect(target, nodes).await?;
+            let (azure, location) = super::azure::connect(settings, nodes).await?;
             Ok(Some((CloudLogin { azure: Some(azure), ..CloudLogin::default() }, location)))
         }
         #[cfg(not(feature = "azure"))]
@@ -67,8 +67,8 @@ pub async fn vault_secret(_: &CloudSettings, _: &str) -> Result<String, ConnectE
 }
 
 /// The cloud that the user named, or else the one that the Nodes run on.
-pub fn provider(target: &CloudSettings, nodes: &[Node]) -> Result<Provider, ConnectError> {
-    if let Some(provider) = target.provider {
+pub fn provider(settings: &CloudSettings, nodes: &[Node]) -> Result<Provider, ConnectError> {
+    if let Some(provider) = settings.provider {
         return Ok(provider);
     }
     if nodes.is_empty() {

@@ -8,8 +8,8 @@ pub mod azure;
 mod connect;
 pub mod json;
 mod resources;
-mod target;
+mod settings;
 
 pub use connect::{CloudLogin, connect, provider, resources, vault_secret};
 pub use resources::{AKS, AKS_POOL_TAG, COMPUTE, Resource, Resources, Verb};
-pub use target::{AzureLogin, CloudSettings, ConnectError, Provider, TemplateVersion};
+pub use settings::{AzureLogin, CloudSettings, ConnectError, Provider, TemplateVersion};

@@ -13,7 +13,7 @@ use super::{
     tags::Tags,
 };
 use crate::{
-    cloud::target::{CloudSettings, ConnectError, TemplateVersion},
+    cloud::settings::{CloudSettings, ConnectError, TemplateVersion},
     fleet::{AccountId, ClusterLocation, ClusterName, Node, list},
 };
 
@@ -26,13 +26,13 @@ pub struct AwsCluster {
 }
 
 pub async fn connect(
-    target: &CloudSettings,
+    settings: &CloudSettings,
     nodes: &[Node],
 ) -> Result<(Arc<AwsCluster>, ClusterLocation), ConnectError> {
     let node_regions: BTreeSet<_> =
         nodes.iter().filter_map(|node| region_of(node.provider_id.as_ref()?)).collect();
-    let region = choose_region(target, &node_regions).await?;
-    let connection = Connection::new(region.clone(), target.profile.clone());
+    let region = choose_region(settings, &node_regions).await?;
+    let connection = Connection::new(region.clone(), settings.profile.clone());
     let groups = connection.with(|clients| async move { all_groups(&clients).await }).await?;
 
     let joined: BTreeSet<_> = nodes.iter().filter_map(Node::ec2_id).collect();
@@ -56,7 +56,7 @@ pub async fn connect(
         format!("Clusters found in that region: {seen}. {hint}")
     };
     let candidates = if joined.is_empty() { &tagged } else { &hosting };
-    let cluster = match (target.cluster.as_ref().map(AsRef::as_ref), candidates.first()) {
+    let cluster = match (settings.cluster.as_ref().map(AsRef::as_ref), candidates.first()) {
         (Some(name), _) if candidates.contains(name) => name,
         (Some(name), _) if tagged.contains(name) => {
             return Err(ConnectError::other_context(name));
@@ -94,7 +94,7 @@ pub async fn connect(
             connection,
             cluster: location.cluster.clone(),
             account: location.account.clone(),
-            eks_template_version: target.eks_template_version.unwrap_or_default(),
+            eks_template_version: settings.eks_template_version.unwrap_or_default(),
         }),
         location,
     ))
@@ -103,10 +103,10 @@ pub async fn connect(
 /// Uses `--region` if it is given, then the Nodes' region, then the default from the environment or
 /// the profile. The default comes last because it may have been set for another cluster.
 async fn choose_region(
-    target: &CloudSettings,
+    settings: &CloudSettings,
     node_regions: &BTreeSet<&str>,
 ) -> Result<String, ConnectError> {
-    match (&target.region, node_regions.first()) {
+    match (&settings.region, node_regions.first()) {
         (Some(region), _) => Ok(region.clone()),
         (None, Some(only)) if node_regions.len() == 1 => Ok((*only).to_owned()),
         (None, Some(_)) => Err(ConnectError::Unclear(format!(
@@ -115,7 +115,7 @@ async fn choose_region(
         ))),
         (None, None) => {
             let mut profile = ProfileFileRegionProvider::builder();
-            if let Some(name) = &target.profile {
+            if let Some(name) = &settings.profile {
                 profile = profile.profile_name(name);
             }
             let chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())

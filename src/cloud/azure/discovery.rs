@@ -18,7 +18,7 @@ use crate::{
     cloud::{
         AKS,
         json::{JsonFields, segment},
-        target::{CloudSettings, ConnectError},
+        settings::{CloudSettings, ConnectError},
     },
     fleet::{ClusterLocation, Fault, FaultKind, Node, list},
 };
@@ -61,13 +61,13 @@ pub fn resource_group_of(resource: &Value) -> &str {
 }
 
 impl Arm {
-    pub async fn open(target: &CloudSettings, node_ids: &[String]) -> Result<Self, ConnectError> {
-        let endpoint = transport::trusted(target.arm_endpoint.as_deref().unwrap_or(PUBLIC_CLOUD))
+    pub async fn open(settings: &CloudSettings, node_ids: &[String]) -> Result<Self, ConnectError> {
+        let endpoint = transport::trusted(settings.arm_endpoint.as_deref().unwrap_or(PUBLIC_CLOUD))
             .map_err(|why| ConnectError::Unclear(format!("--arm-endpoint {why}")))?;
-        let login = Login::new(target.azure_login, &endpoint)?;
+        let login = Login::new(settings.azure_login, &endpoint)?;
         let seen: BTreeSet<_> =
             node_ids.iter().filter_map(|id| segment(id, "subscriptions")).collect();
-        let subscription = match (&target.subscription, seen.first()) {
+        let subscription = match (&settings.subscription, seen.first()) {
             (Some(given), _) => Some(given.clone()),
             (None, Some(only)) if seen.len() == 1 => Some((*only).to_owned()),
             (None, Some(_)) => {
@@ -106,21 +106,21 @@ impl Arm {
 }
 
 pub async fn connect(
-    target: &CloudSettings,
+    settings: &CloudSettings,
     nodes: &[Node],
 ) -> Result<(Arc<AzureCluster>, ClusterLocation), ConnectError> {
     let node_ids: Vec<_> = nodes.iter().filter_map(Node::azure_id).collect();
-    let arm = Arm::open(target, &node_ids).await?;
-    let (mut sets, managed) = discover(&arm, target, &node_ids).await?;
+    let arm = Arm::open(settings, &node_ids).await?;
+    let (mut sets, managed) = discover(&arm, settings, &node_ids).await?;
     let is_in_region = |each: &Value| {
-        target.region.as_ref().is_none_or(|region| each.has_word("/location", region))
+        settings.region.as_ref().is_none_or(|region| each.has_word("/location", region))
     };
     sets.retain(is_in_region);
     let mut candidates = candidates(&sets, &managed, &node_ids);
     for cluster in managed.iter().filter(|cluster| is_in_region(cluster)) {
         add_managed(&mut candidates, cluster, &node_ids);
     }
-    let resources = choose(candidates, target, !node_ids.is_empty(), &arm)?;
+    let resources = choose(candidates, settings, !node_ids.is_empty(), &arm)?;
     let location = ClusterLocation {
         cluster: resources.cluster.as_str().into(),
         cloud: "azure".to_owned(),
@@ -129,7 +129,7 @@ pub async fn connect(
         context: None,
     };
     Ok((
-        Arc::new(AzureCluster { arm, resources, has_poll_interval: target.has_poll_interval }),
+        Arc::new(AzureCluster { arm, resources, has_poll_interval: settings.has_poll_interval }),
         location,
     ))
 }
@@ -138,10 +138,10 @@ pub async fn connect(
 /// them.
 async fn discover(
     arm: &Arm,
-    target: &CloudSettings,
+    settings: &CloudSettings,
     node_ids: &[String],
 ) -> Result<(Vec<Value>, Vec<Value>), Fault> {
-    let given = target.resource_group.as_deref();
+    let given = settings.resource_group.as_deref();
     let mut places: BTreeSet<_> = match given {
         Some(given) => [Some(given)].into(),
         None => node_ids
@@ -242,7 +242,7 @@ fn hosts(set: &Value, node_id: &str) -> bool {
 
 fn choose(
     mut candidates: Vec<ClusterResources>,
-    target: &CloudSettings,
+    settings: &CloudSettings,
     has_nodes: bool,
     arm: &Arm,
 ) -> Result<ClusterResources, ConnectError> {
@@ -252,7 +252,7 @@ fn choose(
         "Clusters with scale sets in that subscription: {}. Check --context, --subscription, --resource-group and --name.",
         seen.as_deref().unwrap_or("none")
     );
-    let name = target.cluster.as_ref().map(AsRef::as_ref);
+    let name = settings.cluster.as_ref().map(AsRef::as_ref);
     candidates.retain(|each| name.is_none_or(|name| each.cluster.eq_ignore_ascii_case(name)));
     let is_known = !candidates.is_empty();
     candidates.retain(|each| each.hosts_a_node || !has_nodes);

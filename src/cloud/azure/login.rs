@@ -47,17 +47,17 @@ impl Login {
     pub fn new(asked: Option<AzureLogin>, arm: &Url) -> Result<Self, ConnectError> {
         let federated =
             variable("AZURE_FEDERATED_TOKEN_FILE").or(variable("AZURE_FEDERATED_TOKEN"));
-        let described = (federated.map(|_| AzureLogin::WorkloadIdentity))
+        let from_environment = (federated.map(|_| AzureLogin::WorkloadIdentity))
             .or(variable("AZURE_CLIENT_SECRET").map(|_| AzureLogin::ClientSecret));
-        let usual = match arm.host_str() {
+        let default_authority = match arm.host_str() {
             Some("management.usgovcloudapi.net") => "https://login.microsoftonline.us",
             Some("management.chinacloudapi.cn") => "https://login.chinacloudapi.cn",
             _ => "https://login.microsoftonline.com",
         };
-        let authority = variable("AZURE_AUTHORITY_HOST").unwrap_or(usual.to_owned());
+        let authority = variable("AZURE_AUTHORITY_HOST").unwrap_or(default_authority.to_owned());
         let authority = transport::trusted(&authority)
             .map_err(|why| ConnectError::Unclear(format!("AZURE_AUTHORITY_HOST {why}")))?;
-        let kind = asked.or(described).unwrap_or(AzureLogin::Cli);
+        let kind = asked.or(from_environment).unwrap_or(AzureLogin::Cli);
         let http: Arc<dyn HttpClient> = match kind {
             // A managed identity uses the local instance metadata service, which cannot be reached
             // through a proxy.
@@ -131,7 +131,7 @@ impl Login {
 
     fn fault(&self, error: &azure_core::Error) -> Fault {
         let answer = causes(error).find_map(|cause| cause.downcast_ref::<Fault>());
-        let away = answer
+        let is_transient = answer
             .is_some_and(|fault| fault.kind.is_transient() && fault.kind != FaultKind::NotFound);
         // Parser errors are left out, because they may quote the response, which contains the
         // token.
@@ -140,7 +140,7 @@ impl Login {
         let causes: Vec<_> = causes.map(|cause| cause.to_string().trim().to_owned()).collect();
         let why = answer.map_or(causes.join(": "), |fault| fault.message.clone());
         let why: String = why.chars().take(LONGEST_MESSAGE).collect();
-        let kind = if away { FaultKind::Unreachable } else { FaultKind::LoginExpired };
+        let kind = if is_transient { FaultKind::Unreachable } else { FaultKind::LoginExpired };
         Fault::new(kind, format!("{} gave no token: {why}", self.name()))
     }
 }

@@ -29,10 +29,10 @@ const VAULT_DOMAINS: [(&str, &str); 3] = [
 ];
 
 pub async fn resources(
-    target: &CloudSettings,
+    settings: &CloudSettings,
     known_ids: &[String],
 ) -> Result<Arc<dyn Resources>, ConnectError> {
-    Ok(Arc::new(Arm::open(target, known_ids).await?))
+    Ok(Arc::new(Arm::open(settings, known_ids).await?))
 }
 
 #[async_trait]
@@ -92,7 +92,7 @@ fn vault_of(identifier: &str) -> Option<(Url, Url, (&'static str, &'static str))
 }
 
 pub async fn vault_secret(
-    target: &CloudSettings,
+    settings: &CloudSettings,
     identifier: &str,
 ) -> Result<String, ConnectError> {
     let unclear = |why: &str| ConnectError::Unclear(format!("{identifier} {why}"));
@@ -100,8 +100,8 @@ pub async fn vault_secret(
         unclear("is not a Key Vault secret; write https://VAULT.vault.azure.net/secrets/NAME")
     })?;
     let arm = transport::trusted(arm).map_err(|why| unclear(&why))?;
-    let subscription = target.subscription.clone().or(variable("AZURE_SUBSCRIPTION_ID"));
-    let login = Arc::new(Login::new(target.azure_login, &arm)?.for_subscription(subscription));
+    let subscription = settings.subscription.clone().or(variable("AZURE_SUBSCRIPTION_ID"));
+    let login = Arc::new(Login::new(settings.azure_login, &arm)?.for_subscription(subscription));
     let mut vault = Arm::new(origin, login, String::new())?;
     vault.scope = format!("https://{domain}/.default");
     let secret = vault.get(vault.url(url.path(), KEY_VAULT)).await?;

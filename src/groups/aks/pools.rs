@@ -54,7 +54,7 @@ impl Pools {
                 if address.is_flexible() { FLEXIBLE_SET_CAPABILITIES } else { CAPABILITIES };
         }
         self.add_pools(&mut groups).await?;
-        Ok(self.sets.remember(groups).await)
+        Ok(self.sets.store_addresses(groups).await)
     }
 
     pub async fn make(&self, group: &GroupRef, change: &GroupChange) -> Result<Change, Fault> {

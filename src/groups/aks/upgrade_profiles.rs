@@ -20,7 +20,7 @@ const POOL_FACTS: [&str; 4] = [
     "/properties/osSKU",
 ];
 
-struct Kept {
+struct Cached {
     at: Instant,
     facts: Value,
     profile: Value,
@@ -28,7 +28,7 @@ struct Kept {
 
 /// The cached profiles, by pool name.
 #[derive(Default)]
-pub struct UpgradeProfiles(Mutex<BTreeMap<String, Kept>>);
+pub struct UpgradeProfiles(Mutex<BTreeMap<String, Cached>>);
 
 impl UpgradeProfiles {
     /// Returns the pool's upgrade profile. The inner error says why it cannot be read. Errors are
@@ -42,14 +42,14 @@ impl UpgradeProfiles {
     ) -> Result<Result<Value, String>, Fault> {
         let facts = json!([POOL_FACTS.map(|key| pool.pointer(key)), control_plane]);
         let mut all = self.0.lock().await;
-        let is_current = |kept: &&Kept| kept.facts == facts && kept.at.elapsed() < KEPT_FOR;
-        if let Some(kept) = all.get(name).filter(is_current) {
-            return Ok(Ok(kept.profile.clone()));
+        let is_current = |cached: &&Cached| cached.facts == facts && cached.at.elapsed() < KEPT_FOR;
+        if let Some(cached) = all.get(name).filter(is_current) {
+            return Ok(Ok(cached.profile.clone()));
         }
         Ok(optional(read.await)?.inspect(|profile| {
             all.insert(
                 name.to_owned(),
-                Kept { at: Instant::now(), facts, profile: profile.clone() },
+                Cached { at: Instant::now(), facts, profile: profile.clone() },
             );
         }))
     }

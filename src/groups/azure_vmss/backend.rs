@@ -29,8 +29,10 @@ impl GroupBackend for Arc<ScaleSets> {
     async fn groups(&self) -> Result<Vec<Group>, Fault> {
         self.await_turn().await;
         let this = self.clone();
-        reader_thread(async move { Ok(this.remember(this.read(Which::SelfManaged).await?).await) })
-            .await
+        reader_thread(async move {
+            Ok(this.store_addresses(this.read(Which::SelfManaged).await?).await)
+        })
+        .await
     }
 
     /// Returns no load balancers. Azure's cloud provider removes a Node from them by itself when

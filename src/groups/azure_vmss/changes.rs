@@ -79,7 +79,7 @@ impl ScaleSets {
                 )
             }
             GroupChange::Reimage { instance } => {
-                let exact_version = self.version_behind_latest(&at).await?;
+                let exact_version = self.resolve_latest_version(&at).await?;
                 let (member, url) = self.confirm(&at, instance).await?;
                 let parameters = VirtualMachineScaleSetVmReimageParameters {
                     virtual_machine_reimage_parameters: VirtualMachineReimageParameters {
@@ -152,7 +152,7 @@ impl ScaleSets {
 
     /// Returns the newest image version if the model uses `latest`. A reimage that names no version
     /// may keep the version that is already on the disk.
-    async fn version_behind_latest(&self, at: &Address) -> Result<Option<String>, Fault> {
+    async fn resolve_latest_version(&self, at: &Address) -> Result<Option<String>, Fault> {
         let set = self.get_set(at).await?;
         let reference = set.pointer(MODEL_IMAGE).unwrap_or(&Value::Null);
         let Some(image) = Image::of(reference).filter(|image| image.version.is_none()) else {

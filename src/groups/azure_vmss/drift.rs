@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::images::{Image, ordinal};
+use super::images::{Image, version_numbers};
 use crate::cloud::json::JsonFields;
 use crate::fleet::{Drift, Spec};
 
@@ -37,7 +37,7 @@ impl Model<'_> {
         let own = Image::of(&machine["properties"]["storageProfile"]["imageReference"]);
         let differences = self.differences(machine, own.as_ref());
         let applied = machine.flag("/properties/latestModelApplied");
-        let floats = self.image.as_ref().is_some_and(|image| image.version.is_none());
+        let uses_latest = self.image.as_ref().is_some_and(|image| image.version.is_none());
         let unknown = |why: &str| Drift::Unknown(why.to_owned());
         let drift = match (differences.first(), &self.version) {
             (Some(first), _) => Drift::Outdated(first.clone()),
@@ -54,10 +54,10 @@ impl Model<'_> {
                     "it cannot be compared with the scale set's model, because Azure reports no image or size for one of them",
                 )
             }
-            (_, Err(why)) if floats => {
+            (_, Err(why)) if uses_latest => {
                 Drift::Unknown(format!("the newest version of its image is not known: {why}"))
             }
-            _ if floats && own.is_none_or(|own| own.exact.is_none()) => {
+            _ if uses_latest && own.is_none_or(|own| own.exact.is_none()) => {
                 unknown("its image is `latest`, and Azure does not say which version it runs")
             }
             _ => Drift::UpToDate,
@@ -73,7 +73,7 @@ impl Model<'_> {
                 Some(_) => runs != gets,
                 // A newer version is not drift: the machine may have been created after rollcage
                 // last looked up the newest version.
-                None => ordinal(runs) < ordinal(gets),
+                None => version_numbers(runs) < version_numbers(gets),
             });
             if own.source != wanted.source || is_behind {
                 differences.push(format!("image {} -> {}", own.label(runs), wanted.label(gets)));

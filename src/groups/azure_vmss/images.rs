@@ -64,7 +64,7 @@ impl Image {
     }
 }
 
-pub fn ordinal(version: &str) -> Vec<u64> {
+pub fn version_numbers(version: &str) -> Vec<u64> {
     version.split('.').map(|part| part.parse().unwrap_or(0)).collect()
 }
 
@@ -147,7 +147,7 @@ fn newest_of(versions: &[Value], location: &str) -> Option<String> {
         .iter()
         .filter(counts)
         .filter_map(|each| each.text("/name"))
-        .max_by_key(|name| ordinal(name))
+        .max_by_key(|name| version_numbers(name))
         .map(Into::into)
 }
 

@@ -8,13 +8,13 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-/// `BURST` and `APART` stay below the limit, because the cloud provider and the autoscaler share
+/// `BURST` and `INTERVAL` stay below the limit, because the cloud provider and the autoscaler share
 /// it.
 const BURST: u32 = 15;
-const APART: Duration = Duration::from_millis(7500);
+const INTERVAL: Duration = Duration::from_millis(7500);
 
-/// A rate limiter. It stores the time at which the reads so far would be done if they were spaced
-/// `APART`. Reads may run ahead of that time by up to `BURST` reads.
+/// A rate limiter. It stores the time at which the reads so far would be done at one per
+/// `INTERVAL`. Reads may run ahead of that time by up to `BURST` reads.
 pub struct RateLimit(Mutex<Instant>);
 
 impl RateLimit {
@@ -23,9 +23,9 @@ impl RateLimit {
     }
 
     pub async fn await_turn(&self) {
-        let mut earned = self.0.lock().await;
-        *earned = (*earned).max(Instant::now()) + APART;
-        if let Some(turn) = earned.checked_sub(APART * BURST) {
+        let mut done_at = self.0.lock().await;
+        *done_at = (*done_at).max(Instant::now()) + INTERVAL;
+        if let Some(turn) = done_at.checked_sub(INTERVAL * BURST) {
             sleep_until(turn).await;
         }
     }
@@ -37,9 +37,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn ceaseless_reads_stay_inside_the_limit() {
-        let (pace, start) = (RateLimit::new(), Instant::now());
+        let (limit, start) = (RateLimit::new(), Instant::now());
         for reads in 1..=200 {
-            pace.await_turn().await;
+            limit.await_turn().await;
             assert!(reads <= 30 + start.elapsed().as_secs() / 6, "read {reads}");
             assert_eq!(start.elapsed().is_zero(), reads <= BURST.into());
         }

@@ -30,7 +30,7 @@ const CONCURRENT_READS: usize = 4;
 pub struct ScaleSets {
     pub azure: Arc<AzureCluster>,
     /// The rate limiter for reads. It is `None` if the user has set the poll interval.
-    pace: Option<RateLimit>,
+    rate_limit: Option<RateLimit>,
     pub(super) latest_images: LatestImageCache,
     /// The address of each group and machine from the last read, in the casing that ARM returned.
     addresses: Mutex<BTreeMap<CloudGroupId, Address>>,
@@ -45,10 +45,10 @@ pub enum Which {
 
 impl ScaleSets {
     pub fn new(azure: Arc<AzureCluster>) -> Self {
-        let pace = (!azure.has_poll_interval).then(RateLimit::new);
+        let rate_limit = (!azure.has_poll_interval).then(RateLimit::new);
         Self {
             azure,
-            pace,
+            rate_limit,
             latest_images: LatestImageCache::default(),
             addresses: Mutex::default(),
         }
@@ -56,8 +56,8 @@ impl ScaleSets {
 
     /// Waits until Compute's rate limit allows another read.
     pub async fn await_turn(&self) {
-        if let Some(pace) = &self.pace {
-            pace.await_turn().await;
+        if let Some(rate_limit) = &self.rate_limit {
+            rate_limit.await_turn().await;
         }
     }
 
@@ -67,8 +67,8 @@ impl ScaleSets {
             resources.owns(set) && Tags::of(set).pool().is_some() == (which == Which::OfAksPools)
         };
         let mut sets = Vec::new();
-        for place in &resources.resource_groups {
-            sets.extend(arm.sets(Some(place)).await?.into_iter().filter(is_wanted));
+        for resource_group in &resources.resource_groups {
+            sets.extend(arm.sets(Some(resource_group)).await?.into_iter().filter(is_wanted));
         }
         let reads = stream::iter(sets).map(|set| async move { self.read_set(&set).await });
         let read: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
@@ -76,7 +76,7 @@ impl ScaleSets {
     }
 
     /// Stores the addresses for later calls, and returns the groups.
-    pub async fn remember(&self, read: Vec<(Group, Address)>) -> Vec<Group> {
+    pub async fn store_addresses(&self, read: Vec<(Group, Address)>) -> Vec<Group> {
         let (groups, addresses): (Vec<_>, Vec<_>) = read.into_iter().unzip();
         *self.addresses.lock().await =
             groups.iter().map(|group| group.id.clone()).zip(addresses).collect();
@@ -117,12 +117,12 @@ impl ScaleSets {
         names: &[&str],
         empty: &Group,
     ) -> Result<Vec<(Group, Address)>, Fault> {
-        let Some(place) =
+        let Some(resource_group) =
             self.azure.resources.resource_groups.first().filter(|_| !names.is_empty())
         else {
             return Ok(Vec::new());
         };
-        let url = self.azure.arm.compute_url(Some(place), "virtualMachines");
+        let url = self.azure.arm.compute_url(Some(resource_group), "virtualMachines");
         let all = self.azure.arm.list(url).await?;
         let model = self.model(&Value::Null, true).await?;
         let read = |name: &&str| {
@@ -131,7 +131,7 @@ impl ScaleSets {
             };
             let machines: Vec<_> = all.iter().filter(is_its_own).cloned().collect();
             let mut address = Address {
-                resource_group: place.clone(),
+                resource_group: resource_group.clone(),
                 name: (*name).to_owned(),
                 kind: empty.kind.clone(),
                 pool: Some((*name).to_owned()),

@@ -91,7 +91,6 @@ async fn sizes(
         // EKS would choose the machines to remove for a lower size, and ignore PDBs.
         GroupChange::Resize { from, to } if to > from => sizes.desired_size(size(to)),
         GroupChange::SetLimit { limit: Limit::Min, to, .. } => sizes.min_size(size(to)),
-
         GroupChange::SetLimit { limit: Limit::Max, to, .. } => sizes.max_size(size(to)),
         _ => return Err(Fault::new(FaultKind::Rejected, "EKS has no safe call for this change")),
     };

@@ -26,13 +26,13 @@ const READ_DEADLINE: Duration = Duration::from_secs(8);
 /// How long rollcage reuses what rarely changes, and does not ask a service that did not answer.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 
-/// Recent answers, by what was asked.
+/// The latest answers, by what was asked.
 #[derive(Default)]
-struct Recent(Mutex<BTreeMap<String, (Instant, Answer)>>);
+struct Cache(Mutex<BTreeMap<String, (Instant, Answer)>>);
 
 type Answer = Result<String, Fault>;
 
-impl Recent {
+impl Cache {
     /// A refusal is not kept, so that a newly granted permission takes effect at once.
     async fn get(
         &self,
@@ -44,7 +44,7 @@ impl Recent {
             return answer.clone();
         }
         let missing = || Fault::new(FaultKind::NotFound, format!("AWS has no value for {key}"));
-        let answer = in_time(key, read).await.and_then(|it| it.ok_or_else(missing));
+        let answer = with_deadline(key, read).await.and_then(|it| it.ok_or_else(missing));
         if answer.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Unreachable) {
             all.insert(key.to_owned(), (Instant::now(), answer.clone()));
         }
@@ -52,21 +52,24 @@ impl Recent {
     }
 }
 
-async fn in_time<T>(what: &str, read: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+async fn with_deadline<T>(
+    what: &str,
+    read: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
     let late = |_| Err(Fault::new(FaultKind::Unreachable, format!("the read of {what} timed out")));
     tokio::time::timeout(READ_DEADLINE, read).await.unwrap_or_else(late)
 }
 
 pub struct NodeGroups {
     aws: Arc<AwsCluster>,
-    recent: Recent,
+    cache: Cache,
     /// The node group that owns each Auto Scaling group.
     names: Mutex<BTreeMap<CloudGroupId, String>>,
 }
 
 impl NodeGroups {
     pub fn new(aws: Arc<AwsCluster>) -> Self {
-        Self { aws, recent: Recent::default(), names: Mutex::default() }
+        Self { aws, cache: Cache::default(), names: Mutex::default() }
     }
 
     pub async fn name_of(&self, id: &CloudGroupId) -> Result<String, Fault> {
@@ -123,7 +126,7 @@ impl NodeGroups {
             Ok(reply.map_err(reading("eks:DescribeCluster"))?.cluster.and_then(|it| it.version))
         };
         let cluster_version =
-            version(&self.recent.get("the EKS cluster's version", read_version).await?)?;
+            version(&self.cache.get("the EKS cluster's version", read_version).await?)?;
         let names = async {
             let pages = eks.list_nodegroups().cluster_name(cluster).into_paginator();
             pages.items().send().try_collect().await.map_err(reading("eks:ListNodegroups"))
@@ -131,14 +134,14 @@ impl NodeGroups {
         let read_one = |name: String| async move {
             let request = eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(&name);
             let call = async { request.send().await.map_err(reading("eks:DescribeNodegroup")) };
-            match in_time(&name, call).await.map(|reply| reply.nodegroup) {
+            match with_deadline(&name, call).await.map(|reply| reply.nodegroup) {
                 Ok(Some(found)) => self.convert(clients, &found, cluster_version).await.map(Some),
                 Err(fault) if fault.kind != FaultKind::NotFound => Err(fault),
                 // It has been deleted since the list.
                 _ => Ok(None),
             }
         };
-        let reads = stream::iter(in_time("the node groups", names).await?).map(read_one);
+        let reads = stream::iter(with_deadline("the node groups", names).await?).map(read_one);
         let all: Vec<_> = reads.buffered(CONCURRENT_READS).collect().await;
         all.into_iter().filter_map(Result::transpose).collect()
     }
@@ -165,10 +168,10 @@ impl NodeGroups {
         let issues = found.health().into_iter().flat_map(|it| it.issues());
         let config = found.update_config();
         let size = found.scaling_config().and_then(|it| it.desired_size()).unwrap_or(0);
-        let by_share = config
+        let by_percentage = config
             .and_then(|it| it.max_unavailable_percentage())
             .map(|percent| (size * percent + 99) / 100);
-        let at_once = config.and_then(|it| it.max_unavailable()).or(by_share).unwrap_or(1);
+        let at_once = config.and_then(|it| it.max_unavailable()).or(by_percentage).unwrap_or(1);
         let node_group = NodeGroup {
             name: found.nodegroup_name().unwrap_or_default().to_owned(),
             status: found.status().map_or("unknown", |it| it.as_str()).to_owned(),
@@ -217,7 +220,7 @@ impl NodeGroups {
             let found = reply.map_err(reading("ssm:GetParameters"))?.parameters;
             Ok(found.into_iter().flatten().find_map(|it| it.value))
         };
-        self.recent.get(&name, read).await.map_err(|fault| fault.message)
+        self.cache.get(&name, read).await.map_err(|fault| fault.message)
     }
 
     async fn user_template(&self, clients: &Clients, id: &str, version: &str) -> UserTemplate {
@@ -243,7 +246,7 @@ impl NodeGroups {
         let number = |text: &str| {
             text.parse::<i64>().map_err(|_| format!("its version is `{text}`, which is no number"))
         };
-        let wanted = self.recent.get(id, read).await.map_err(|fault| fault.message);
+        let wanted = self.cache.get(id, read).await.map_err(|fault| fault.message);
         UserTemplate {
             id: id.to_owned(),
             version: number(version).unwrap_or_default(),

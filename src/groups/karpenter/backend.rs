@@ -133,7 +133,7 @@ impl NodePools {
     ) {
         let mut launches = self.launches.lock().await;
         let failed = launches.take_failed(claims, list_began);
-        let is_short = |group: &Group| {
+        let is_below_target = |group: &Group| {
             let launched = group.members().filter(|each| each.provider_id.is_some());
             group.is_static_pool() && launched.count() < group.target as usize
         };
@@ -141,13 +141,13 @@ impl NodePools {
             tokio::time::sleep(EVENT_LAG).await;
         }
         // Events only add words to a failure, so a login may lack them.
-        let events = match failed.is_empty() && !groups.iter().any(is_short) {
+        let events = match failed.is_empty() && !groups.iter().any(is_below_target) {
             true => Vec::new(),
             false => self.api(&CLAIMS).events().await.unwrap_or_default(),
         };
         failed.into_iter().for_each(|(name, launch)| launches.note_failure(&name, launch, &events));
         for group in groups {
-            group.launch_failure = match is_short(group) {
+            group.launch_failure = match is_below_target(group) {
                 true => launches::failure_of_static(group, &events),
                 false => launches.failure_in(pool_name(&group.reference())),
             };

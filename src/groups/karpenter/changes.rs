@@ -101,12 +101,13 @@ impl PoolWriter<'_> {
         };
         // A static pool replaces a deleted claim at once, so lower `replicas` instead. The rules have
         // made sure that Karpenter then chooses this machine, as long as it has exactly one too many.
-        let mut living = self.api(&CLAIMS).list::<Claim>(Detail::Whole).await?;
-        living.retain(|it| !it.is_deleting() && it.pool() == Some(self.pool));
-        let has_newcomer = living.iter().any(|it| it.id() != *machine && !it.is_initialized());
-        if living.len() != replicas as usize
-            || has_newcomer
-            || living.iter().all(|it| it.id() != *machine)
+        let mut claims = self.api(&CLAIMS).list::<Claim>(Detail::Whole).await?;
+        claims.retain(|it| !it.is_deleting() && it.pool() == Some(self.pool));
+        let another_is_starting =
+            claims.iter().any(|it| it.id() != *machine && !it.is_initialized());
+        if claims.len() != replicas as usize
+            || another_is_starting
+            || claims.iter().all(|it| it.id() != *machine)
         {
             return Err(self.resized());
         }

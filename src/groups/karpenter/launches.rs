@@ -17,7 +17,7 @@ pub struct Launches {
 }
 
 pub struct Launch {
-    pub pool: String,
+    pool: String,
     progress: String,
     /// A list that began before this may not have the claim.
     known_since: Timestamp,

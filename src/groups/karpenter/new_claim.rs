@@ -26,7 +26,7 @@ pub fn build(name: &str, pool: &Pool, old: Option<&Claim>, needs: &MachineNeeds)
 
     for key in template.spec.requirements.iter().map(Requirement::label) {
         if !is_set_at_launch(key, class) && !labels.contains_key(key) {
-            labels.extend(own_value(key, pool, old).map(|value| (key.to_owned(), value)));
+            labels.extend(custom_label_value(key, pool, old).map(|value| (key.to_owned(), value)));
         }
     }
 
@@ -80,7 +80,7 @@ fn allows(pool: &Pool, key: &str, value: Option<&str>) -> bool {
 }
 
 /// Chooses a value for a user's own label. A claim that lacks a required one has drifted from its start.
-fn own_value(key: &str, pool: &Pool, old: Option<&Claim>) -> Option<String> {
+fn custom_label_value(key: &str, pool: &Pool, old: Option<&Claim>) -> Option<String> {
     let had = old.and_then(|claim| claim.labels().get(key)).cloned();
     let requirements =
         pool.spec.template.spec.requirements.iter().filter(|each| each.label() == key);
@@ -140,7 +140,7 @@ fn requests(
     is_one_type: bool,
 ) -> BTreeMap<String, String> {
     // The old type holds these pods. A provider estimates less room than that, and would refuse a full Node's sum.
-    let is_settled =
+    let is_met_by_type =
         |name: &str| is_one_type && ["cpu", "memory", "ephemeral-storage"].contains(&name);
     let is_known = |name: &str| {
         ["cpu", "memory", "pods"].contains(&name)
@@ -153,6 +153,6 @@ fn requests(
     let known = needs
         .requests
         .iter()
-        .filter(|(name, amount)| **amount > 0 && is_known(name) && !is_settled(name));
+        .filter(|(name, amount)| **amount > 0 && is_known(name) && !is_met_by_type(name));
     known.map(|(name, amount)| (name.clone(), quantity(*amount))).collect()
 }

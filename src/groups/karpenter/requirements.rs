@@ -8,7 +8,7 @@ use crate::fleet::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, ZONE};
 const REGION: &str = "topology.kubernetes.io/region";
 const OS: &str = "kubernetes.io/os";
 /// Other names of labels, which Karpenter or its providers read as the usual ones.
-const OTHER_NAMES: [(&str, &str); 7] = [
+const ALIASES: [(&str, &str); 7] = [
     ("topology.ebs.csi.aws.com/zone", ZONE),
     ("topology.disk.csi.azure.com/zone", ZONE),
     ("failure-domain.beta.kubernetes.io/zone", ZONE),
@@ -29,7 +29,7 @@ impl Requirement {
     }
 
     pub fn label(&self) -> &str {
-        let renamed = OTHER_NAMES.iter().find(|(other, _)| *other == self.key);
+        let renamed = ALIASES.iter().find(|(other, _)| *other == self.key);
         renamed.map_or(&self.key, |(_, usual)| usual)
     }
 

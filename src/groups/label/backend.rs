@@ -118,7 +118,7 @@ impl GroupBackend for LabelGroups {
                     && NodeOwner::of(node, false).0 == NodeOwner::Nobody
             };
             let nodes: Vec<_> = view.nodes().filter(is_member).collect();
-            let facts = |node: &Node| {
+            let variables = |node: &Node| {
                 self.variables(
                     settings,
                     node.name.as_ref(),
@@ -135,7 +135,7 @@ impl GroupBackend for LabelGroups {
                 unusable_command: program
                     .and_then(|it| find_program(it, &settings.folder).err())
                     .map(|error| error.to_string()),
-                probed: probes.run(settings, &nodes, facts, deadline).await,
+                probed: probes.run(settings, &nodes, variables, deadline).await,
                 api_server,
                 applying_plans: applying_plans.clone(),
             }));

@@ -60,15 +60,20 @@ impl Commands {
         &self,
         settings: &LabelGroupSettings,
         machine: &InstanceId,
-        facts: HookEnvironment,
+        variables: HookEnvironment,
     ) -> Result<Operation, Fault> {
         let arguments = settings.run.as_deref().unwrap_or_default();
         let lock = self.lock(machine)?;
         Permit::before_sending()?;
-        let started =
-            Started::start(arguments, &settings.folder, facts, lock.into(), IfOrphaned::Finishes)
-                .map_err(|why| Fault::new(FaultKind::Rejected, why))?
-                .unkillable();
+        let started = Started::start(
+            arguments,
+            &settings.folder,
+            variables,
+            lock.into(),
+            IfOrphaned::Finishes,
+        )
+        .map_err(|why| Fault::new(FaultKind::Rejected, why))?
+        .unkillable();
         let url = format!("command:{:016x}", fastrand::u64(..));
         self.all().insert(url.clone(), None);
         let (commands, key, uncertain) =

@@ -46,7 +46,7 @@ impl Probes {
         &self,
         settings: &LabelGroupSettings,
         nodes: &[&Node],
-        facts: impl Fn(&Node) -> HookEnvironment,
+        variables: impl Fn(&Node) -> HookEnvironment,
         deadline: Instant,
     ) -> BTreeMap<NodeUid, Verdict> {
         let mut answers = self.0.lock().await;
@@ -63,7 +63,7 @@ impl Probes {
             (!node.has(NodeMarker::Cordon), answers.get(&node.uid).map(|it| it.at))
         });
         let runs: Vec<_> =
-            due.into_iter().map(|node| probe(settings, node, facts(node), deadline)).collect();
+            due.into_iter().map(|node| probe(settings, node, variables(node), deadline)).collect();
         let found: Vec<_> = stream::iter(runs).buffer_unordered(AT_ONCE).collect().await;
         answers.extend(found.into_iter().flatten());
         answers.iter().map(|(uid, answer)| (uid.clone(), answer.verdict.clone())).collect()
@@ -73,13 +73,18 @@ impl Probes {
 async fn probe(
     settings: &LabelGroupSettings,
     node: &Node,
-    facts: HookEnvironment,
+    variables: HookEnvironment,
     deadline: Instant,
 ) -> Option<(NodeUid, Answer)> {
     let arguments = settings.goal.probe.as_ref().filter(|_| Instant::now() < deadline)?;
     let verdict = async {
-        let started =
-            Started::start(arguments, &settings.folder, facts, Stdio::null(), IfOrphaned::Ends)?;
+        let started = Started::start(
+            arguments,
+            &settings.folder,
+            variables,
+            Stdio::null(),
+            IfOrphaned::Ends,
+        )?;
         let ended = started.finish(TIMEOUT, &redacted, std::future::pending()).await;
         match ended.code() {
             Some(code @ (0 | 1)) => Ok(code == 0),
