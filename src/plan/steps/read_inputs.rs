@@ -61,7 +61,7 @@ impl Inputs {
                 deployment.hash
             }
             StepType::ScaleSet => {
-                values = azure::model::declare(setup, step, secrets).await?;
+                values = azure::scale_set::model::declare(setup, step, secrets).await?;
                 digest(&json!([values, spec.capacity]), &[])
             }
             StepType::Command => command::hash(setup, step).await?,

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::patch::tag;
+use super::tag;
 use crate::{
     cloud::{
         AKS_POOL_TAG,

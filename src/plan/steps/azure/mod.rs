@@ -8,12 +8,9 @@ pub(super) mod deployment;
 mod deployment_run;
 mod disruptions;
 mod managed;
-pub(super) mod model;
 mod nested;
 pub mod operations;
-mod patch;
 pub(super) mod scale_set;
-mod sizes;
 pub(super) mod template;
 mod what_if;
 
@@ -128,6 +125,11 @@ async fn content(
     };
     secrets.learn(&String::from_utf8_lossy(&bytes));
     Ok(bytes)
+}
+
+/// Returns the value of a resource's tag. ARM's tag names are not case-sensitive.
+fn tag<'a>(set: &'a Value, name: &str) -> Option<&'a str> {
+    set["tags"].as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_str()
 }
 
 fn is_scale_set(id: &str) -> bool {

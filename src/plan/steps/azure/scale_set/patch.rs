@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::model::{BOOTSTRAP_TAG, EXTERNAL_TAG};
 use crate::{
     cloud::json::JsonFields,
-    plan::{AzureErrorKind, StepError, changes::leaves},
+    plan::{AzureErrorKind, StepError, changes::leaves, steps::azure::tag},
 };
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
@@ -64,10 +64,6 @@ fn holds(live: Option<&Value>, wanted: &Value) -> bool {
         Some(found) => found.to_string().eq_ignore_ascii_case(&wanted.to_string()),
         None => *wanted == false,
     })
-}
-
-pub fn tag<'a>(set: &'a Value, name: &str) -> Option<&'a str> {
-    set["tags"].as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_str()
 }
 
 pub fn between(live: &Value, wanted: &Value, may_grow: bool) -> Result<Patch, StepError> {

@@ -3,7 +3,6 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{boot_config::MOST_CUSTOM_DATA, content};
 use crate::{
     fleet::Role,
     plan::{
@@ -12,6 +11,7 @@ use crate::{
         scale_set_spec::{DiagnosticsKind, Image, Model, Orchestration},
         secrets::Secrets,
         step_spec::DesiredState,
+        steps::azure::{boot_config::MOST_CUSTOM_DATA, content},
     },
 };
 
