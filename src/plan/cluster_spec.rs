@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::{fmt::Debug, path::PathBuf};
 
+use super::json::merged;
 use crate::{
     cloud::{AzureLogin, Provider},
     fleet::Version,
@@ -36,24 +37,6 @@ macro_rules! cluster_spec {
             }
         }
     };
-}
-
-/// Merges `over` into `base`. Maps are merged key by key, and any other value is replaced.
-pub fn merged(
-    base: Option<Map<String, Value>>,
-    over: Option<Map<String, Value>>,
-) -> Option<Map<String, Value>> {
-    let Some(mut base) = base else { return over };
-    for (key, value) in over.unwrap_or_default() {
-        let value = match (base.remove(&key), value) {
-            (Some(Value::Object(old)), Value::Object(new)) => {
-                merged(Some(old), Some(new)).unwrap_or_default().into()
-            }
-            (_, value) => value,
-        };
-        base.insert(key, value);
-    }
-    Some(base)
 }
 
 cluster_spec! {

@@ -12,8 +12,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::{
-    ClusterSpec, Step, StepId, StepType, cluster_spec::merged, secrets::is_reference,
-    step_spec::StepSpec,
+    ClusterSpec, Step, StepId, StepType, json::merged, secrets::is_reference, step_spec::StepSpec,
 };
 use crate::{
     fleet::{PlanName, Version, count},

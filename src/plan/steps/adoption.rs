@@ -10,7 +10,7 @@ use crate::{
     cloud::json::JsonFields,
     cluster::{Apply, FIELD_MANAGER, ObjectRef, Objects},
     fleet::Fault,
-    plan::{changes::leaves, cluster_spec::merged},
+    plan::json::{leaves, merged},
 };
 
 const ENTRIES: &str = "/metadata/managedFields";

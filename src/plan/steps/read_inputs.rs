@@ -7,8 +7,8 @@ use crate::{
     fleet::UpdateCriteria,
     plan::{
         Setup, Source, Step, StepError, StepType, Tree,
-        cluster_spec::merged,
         digest::digest,
+        json::merged,
         secrets::{Secrets, is_reference},
     },
 };

@@ -7,8 +7,8 @@ use crate::{
     fleet::span,
     journal::Lock,
     plan::{
-        Attempt, ClusterClients, Event, Step, StepError, StepType, changes::Redaction,
-        context::PlanContext, copy::ClusterCopy, secrets::Secrets, step_spec::DesiredState,
+        Attempt, ClusterClients, Event, Step, StepError, StepType, context::PlanContext,
+        copy::ClusterCopy, diff::Redaction, secrets::Secrets, step_spec::DesiredState,
     },
     roll::WRITE_SHOWS_WITHIN,
     session::StepLease,

@@ -7,7 +7,8 @@ use crate::{
     fleet::list,
     plan::{
         Action, Changes, StepError,
-        changes::{Redaction, is_within, leaves},
+        diff::Redaction,
+        json::{is_within, leaves},
         secrets::Secrets,
     },
     yaml::is_misspelling_of,

@@ -10,7 +10,7 @@ use super::{inputs::variable, is_configuration};
 use crate::{
     cloud::json::JsonFields,
     fleet::list,
-    plan::{Tree, changes::leaves, digest::digest},
+    plan::{Tree, digest::digest, json::leaves},
 };
 
 pub(super) const DEFAULT_WORKSPACE: &str = "default";

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::CUSTOM_DATA;
 use crate::{
     cloud::json::JsonFields,
-    plan::changes::{is_within, leaves},
+    plan::json::{is_within, leaves},
 };
 
 const PROFILE: &str = "properties.virtualMachineProfile";

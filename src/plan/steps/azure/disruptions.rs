@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cloud::json::JsonFields,
-    plan::{changes::is_within, disruption::Disruption},
+    plan::{disruption::Disruption, json::is_within},
 };
 
 const POOLS: &str = "properties.agentPoolProfiles.";

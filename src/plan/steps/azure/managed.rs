@@ -9,7 +9,7 @@ use crate::{
         AKS_POOL_TAG,
         json::{JsonFields, upgrades_itself},
     },
-    plan::{AzureErrorKind, Setup, StepError, cluster_spec::merged},
+    plan::{AzureErrorKind, Setup, StepError, json::merged},
 };
 
 pub struct ModelChange<'a> {

@@ -19,8 +19,8 @@ use crate::{
     fleet::{FaultKind, OperationEnd},
     plan::{
         Action, AzureErrorKind, Changes, StepError,
-        changes::leaves,
         disruption::{Disruption, is_tagged_as_node},
+        json::leaves,
         sending::permit_despite_stop,
     },
     roll::Change,

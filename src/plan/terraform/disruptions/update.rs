@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::plan::changes::leaves;
+use crate::plan::json::leaves;
 
 /// What would happen to the machines, and how to avoid it.
 pub(super) type Finding = (String, String);

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::model::{BOOTSTRAP_TAG, EXTERNAL_TAG};
 use crate::{
     cloud::json::JsonFields,
-    plan::{AzureErrorKind, StepError, changes::leaves, steps::azure::tag},
+    plan::{AzureErrorKind, StepError, json::leaves, steps::azure::tag},
 };
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
