@@ -30,6 +30,7 @@ mod sending;
 mod setup;
 mod snapshot;
 mod source;
+mod status_commands;
 mod step_spec;
 mod steps;
 mod terraform;
@@ -49,10 +50,10 @@ pub use plan_handle::Handle;
 pub use precheck::{Precheck, Purpose};
 pub use prepared_roll::RollHandover;
 pub use progress::{Attempt, DeploymentPhase, Event, Progress, State, Status};
-pub use runner::{mark_done, reset};
 pub use setup::Setup;
 pub use snapshot::{Approval, Snapshot};
 pub use source::{Source, Tree};
+pub use status_commands::{mark_done, reset};
 pub use step_spec::{Step, StepId, StepType};
 pub use terraform::{
     Listener, OtherInputs, Report, SavedPlan, Terraform, TerraformInputs, TerraformRunner,

@@ -1,7 +1,7 @@
 //! The `Infra` and `Destroy` steps: save a Terraform plan, show it, check it against the change
 //! budget, and apply it.
 
-use std::{io::ErrorKind, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     plan::{
-        Action, Changes, Event, Report, Setup, Source, Step, StepError, StepId, StepType,
-        TerraformInputs, TerraformRunner, Tree,
+        Action, Changes, Event, Report, Setup, Source, Step, StepError, StepType, TerraformInputs,
+        TerraformRunner, Tree,
         digest::digest,
         program_lock::await_earlier_terraform,
         sending::Sender,
@@ -192,7 +192,7 @@ pub(super) async fn run(
     Ok(Done {
         message: changes.counts().made(),
         hash: Some(hash),
-        kubeconfigs: write_from_outputs(step_run, &outputs)?,
+        kubeconfigs: kubeconfigs::write_from_outputs(step_run, &outputs)?,
     })
 }
 
@@ -314,36 +314,4 @@ fn forget_others(step_run: &StepRun) -> Result<(), StepError> {
             })
         },
     )
-}
-
-/// Writes the kubeconfigs that Terraform's outputs give for the plan's clusters, and removes those
-/// that the outputs no longer give. Returns the labels of the clusters that got one.
-fn write_from_outputs(step_run: &StepRun, outputs: &Value) -> Result<Vec<String>, StepError> {
-    let (setup, mut served) = (&step_run.context.setup, Vec::new());
-    let maker = StepId { kind: StepType::Infra, ..step_run.step.id.clone() };
-    let earlier = step_run.context.progress().status(&maker).kubeconfigs;
-    let labels: std::collections::BTreeSet<_> = setup
-        .file
-        .steps
-        .iter()
-        .filter_map(|step| step.cluster.label.as_ref())
-        .chain(&earlier)
-        .collect();
-    for label in labels {
-        let path = setup.environment.kubeconfig_of(label);
-        let kept = match kubeconfigs::find(outputs, label) {
-            Some(text) => {
-                served.push(label.clone());
-                step_run
-                    .log_progress(format!("the kubeconfig of {label} is at {}", path.display()))?;
-                kubeconfigs::write(&path, &text)
-            }
-            None if earlier.contains(label) => std::fs::remove_file(&path),
-            None => Ok(()),
-        };
-        if let Some(error) = kept.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-            return Err(StepError::Failed(format!("{}: {error}", path.display())));
-        }
-    }
-    Ok(served)
 }

@@ -1,15 +1,60 @@
 //! Finding kubeconfigs in Terraform's outputs, and writing them to disk.
 
-use std::{fs::DirBuilder, io::Write, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs::{self, DirBuilder},
+    io::{ErrorKind, Write},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::cloud::json::JsonFields;
+use super::StepRun;
+use crate::{
+    cloud::json::JsonFields,
+    plan::{StepError, StepId, StepType},
+};
+
+/// Writes the kubeconfigs that Terraform's outputs give for the plan's clusters, and removes those
+/// that the outputs no longer give. Returns the labels of the clusters that got one.
+pub(super) fn write_from_outputs(
+    step_run: &StepRun,
+    outputs: &Value,
+) -> Result<Vec<String>, StepError> {
+    let (setup, mut written) = (&step_run.context.setup, Vec::new());
+    let infra = StepId { kind: StepType::Infra, ..step_run.step.id.clone() };
+    let earlier = step_run.context.progress().status(&infra).kubeconfigs;
+    let labels: BTreeSet<_> = setup
+        .file
+        .steps
+        .iter()
+        .filter_map(|step| step.cluster.label.as_ref())
+        .chain(&earlier)
+        .collect();
+    for label in labels {
+        let path = setup.environment.kubeconfig_of(label);
+        let result = match find(outputs, label) {
+            Some(text) => {
+                written.push(label.clone());
+                step_run
+                    .log_progress(format!("the kubeconfig of {label} is at {}", path.display()))?;
+                write(&path, &text)
+            }
+            None if earlier.contains(label) => fs::remove_file(&path),
+            None => Ok(()),
+        };
+        if let Some(error) = result.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+            return Err(StepError::Failed(format!("{}: {error}", path.display())));
+        }
+    }
+    Ok(written)
+}
 
 /// Returns the cluster's kubeconfig from the output `kubeconfigs.NAME`, or from `clusters.NAME` in
 /// the azurerm provider's format.
-pub fn find(outputs: &Value, cluster: &str) -> Option<String> {
+fn find(outputs: &Value, cluster: &str) -> Option<String> {
     let described = &outputs["clusters"]["value"][cluster];
     let whole = [
         &outputs["kubeconfigs"]["value"][cluster],
@@ -40,7 +85,7 @@ pub fn find(outputs: &Value, cluster: &str) -> Option<String> {
 }
 
 /// Writes the file atomically. Other users can never read it.
-pub fn write(path: &Path, text: &str) -> std::io::Result<()> {
+fn write(path: &Path, text: &str) -> std::io::Result<()> {
     let folder = path.with_file_name("");
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
