@@ -1,5 +1,7 @@
 //! Why a step did not become Ready.
 
+use std::{io, path::Path};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -47,6 +49,11 @@ fn stopped(reason: &StopReason) -> String {
         StopReason::Quit => "you quit before the plan had finished".to_owned(),
         StopReason::Signal(_) => format!("stopped by {reason}"),
     }
+}
+
+/// Returns a function that converts an I/O error to a step's error which names `path`.
+pub(super) fn failed_at(path: &Path) -> impl Fn(io::Error) -> StepError {
+    move |error| StepError::Failed(format!("{}: {error}", path.display()))
 }
 
 /// What can be wrong with a `Deployment` or a `ScaleSet`.

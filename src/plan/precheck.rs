@@ -150,7 +150,7 @@ impl Precheck {
     }
 
     fn check_hooks(&mut self, setup: &Setup) {
-        if selected(setup).any(|step| step.id.kind.rolls()) {
+        if selected(setup).any(|step| step.id.kind.may_roll()) {
             self.mistakes.extend(setup.hooks.unusable_hooks().into_iter().map(StepError::Invalid));
         }
     }
@@ -164,7 +164,7 @@ impl Precheck {
         let mut steps = steps_on(setup, cluster);
         let problems: Vec<_> = match fleet {
             Ok(fleet) => {
-                let rolls = steps.filter(|step| names_groups(step));
+                let rolls = steps.filter(|step| step.id.kind.is_roll());
                 let check = |step| {
                     let (scope, fleet) = fleet.as_ref()?;
                     Some((step, roll::check_groups(step, scope, fleet).err()?))
@@ -172,7 +172,7 @@ impl Precheck {
                 rolls.filter_map(check).map(|(step, step_error)| (step, None, step_error)).collect()
             }
             Err((asked, step_error)) => {
-                let first = steps.find(|step| asked == Asked::Cluster || names_groups(step));
+                let first = steps.find(|step| asked == Asked::Cluster || step.id.kind.is_roll());
                 Vec::from_iter(first.map(|step| (step, Some(asked), step_error)))
             }
         };
@@ -219,10 +219,6 @@ fn steps_on<'a>(setup: &'a Setup, cluster: &ClusterSpec) -> impl Iterator<Item =
         .filter(|step| step.id.kind.needs_cluster() && step.cluster.label == cluster.label)
 }
 
-fn names_groups(step: &Step) -> bool {
-    matches!(step.id.kind, StepType::Roll | StepType::AksPool)
-}
-
 async fn ask(
     setup: &Setup,
     cluster: &ClusterSpec,
@@ -236,8 +232,9 @@ async fn ask(
         context: cluster.context.clone(),
         ..ClusterLocation::default()
     };
-    let needs_groups = steps_on(setup, cluster).any(names_groups);
-    let needs_cluster = !setup.cloud_only || steps_on(setup, cluster).any(|it| !it.id.kind.rolls());
+    let needs_groups = steps_on(setup, cluster).any(|it| it.id.kind.is_roll());
+    let needs_cluster =
+        !setup.cloud_only || steps_on(setup, cluster).any(|it| !it.id.kind.may_roll());
     let mut asked = Asked::Cluster;
     let questions = async {
         if needs_cluster {

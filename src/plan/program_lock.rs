@@ -8,7 +8,7 @@ use std::{
 
 use jiff::SignedDuration;
 
-use super::{StepError, StepId, TerraformRunner, context::PlanContext};
+use super::{StepError, StepId, TerraformRunner, context::PlanContext, error::failed_at};
 
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(3);
 const POLL: SignedDuration = SignedDuration::from_millis(250);
@@ -16,13 +16,12 @@ const POLL: SignedDuration = SignedDuration::from_millis(250);
 /// Locks the file, or returns `None` if it is already locked. Pass the file to a program as its
 /// standard input: the file then stays locked for as long as that program runs.
 pub fn try_lock(path: &Path) -> Result<Option<File>, StepError> {
-    let failed = |error| StepError::Failed(format!("{}: {error}", path.display()));
     let file = OpenOptions::new().read(true).append(true).create(true).open(path);
-    let file = file.map_err(failed)?;
+    let file = file.map_err(failed_at(path))?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(failed(error)),
+        Err(TryLockError::Error(error)) => Err(failed_at(path)(error)),
     }
 }
 

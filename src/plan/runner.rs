@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Approval, Event, Outlook, Progress, Setup, State, Step, StepError, StepId, StepType,
+    Approval, Event, Outlook, Progress, Setup, State, Step, StepError, StepId,
     changes::Counts,
     context::{LockedProgress, PlanContext},
     copy::ClusterCopy,
@@ -155,10 +155,7 @@ async fn attempt(
         None => context.unless_stopped(Inputs::gather(setup, step)).await??,
     };
     context.add_secrets(&inputs.secrets);
-    if id.kind.needs_cluster()
-        && !matches!(id.kind, StepType::Roll | StepType::AksPool)
-        && !setup.cloud_only
-    {
+    if id.kind.needs_cluster() && !id.kind.is_roll() && !setup.cloud_only {
         context.unless_stopped(sync_with_cluster_record(context, step)).await??;
     }
     let outlook = Outlook::of(setup, step, &context.progress().status(id), &inputs.hash);
@@ -178,13 +175,12 @@ async fn attempt(
         destroys: false,
         needs_second: false,
     };
-    // A roll checks the maintenance windows itself, before each machine.
-    let is_roll = matches!(id.kind, StepType::Roll | StepType::AksPool);
     // A person who has just asked for control at this step has already chosen to start it.
     if context.snapshot.borrow().take_over == setup.take_over {
         context.await_approval(approval).await?;
     }
-    if !is_roll {
+    // A roll checks the maintenance windows itself, before each machine.
+    if !id.kind.is_roll() {
         await_window(context, step).await?;
     }
     let waited = context.snapshot.borrow().waits != waits;

@@ -34,7 +34,7 @@ impl Secrets {
     }
 }
 
-pub(super) async fn fetch(
+async fn fetch(
     reference: &Value,
     environment: &dyn Environment,
     cluster: &ClusterSpec,

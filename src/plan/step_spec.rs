@@ -58,9 +58,14 @@ impl StepType {
         self.has_cluster() && self != Self::Command
     }
 
+    /// Returns true if the step is a roll and nothing more.
+    pub(super) fn is_roll(self) -> bool {
+        matches!(self, Self::Roll | Self::AksPool)
+    }
+
     /// Returns true if the step may start a roll, which runs the user's gates.
-    pub fn rolls(self) -> bool {
-        matches!(self, Self::Roll | Self::AksPool | Self::Deployment | Self::ScaleSet)
+    pub(super) fn may_roll(self) -> bool {
+        self.is_roll() || matches!(self, Self::Deployment | Self::ScaleSet)
     }
 
     /// Returns true if the step checks the live state on every run, even if its inputs are

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    azure::operations::{await_idle, follow, poll_operation, poll_resource, retry},
+    azure::operations::{await_idle, follow, is_retryable, poll_operation, poll_resource, retry},
     step_run::ClusterLease,
 };
 use crate::{
@@ -179,9 +179,7 @@ impl<'a> Switch<'a> {
             };
             match result {
                 Ok(()) => return Ok(()),
-                Err(fault) if fault.kind.is_transient() && fault.kind != FaultKind::NotFound => {
-                    sender.back_off(None, fault).await?
-                }
+                Err(fault) if is_retryable(&fault) => sender.back_off(None, fault).await?,
                 Err(fault) => return Err(fault.into()),
             }
         }

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use super::StepRun;
 use crate::{
     cloud::json::JsonFields,
-    plan::{StepError, StepId, StepType},
+    plan::{StepError, StepId, StepType, error::failed_at},
 };
 
 /// Writes the kubeconfigs that Terraform's outputs give for the plan's clusters, and removes those
@@ -46,7 +46,7 @@ pub(super) fn write_from_outputs(
             None => Ok(()),
         };
         if let Some(error) = result.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-            return Err(StepError::Failed(format!("{}: {error}", path.display())));
+            return Err(failed_at(&path)(error));
         }
     }
     Ok(written)

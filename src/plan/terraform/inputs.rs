@@ -8,7 +8,7 @@ use std::{
 
 use crate::plan::{Source, Tree};
 
-pub(super) const CONFIGURATION: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+const CONFIGURATION: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 
 #[derive(Clone, Copy)]
 pub struct TerraformInputs<'a> {

@@ -6,10 +6,10 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::Duration};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
 
-use super::{Listener, Report, Terraform, TerraformInputs, program::at, stream::Stream};
+use super::{Listener, Report, Terraform, TerraformInputs, stream::Stream};
 use crate::{
     hooks::Child,
-    plan::{StepError, program_lock},
+    plan::{StepError, error::failed_at, program_lock},
 };
 
 const READ_EVERY: Duration = Duration::from_millis(50);
@@ -69,7 +69,7 @@ impl Terraform {
                 .stderr(err.file.try_clone()?);
             Ok((Child::spawn(&mut command, token.try_clone()?)?, out, err))
         };
-        let (mut child, mut out, mut err) = start().map_err(at(&self.program))?;
+        let (mut child, mut out, mut err) = start().map_err(failed_at(&self.program))?;
         let is_stream = matches!(arguments[0], "plan" | "apply");
         let (mut stream, mut interrupted) = (Stream::default(), None);
         let status = loop {
@@ -96,7 +96,7 @@ impl Terraform {
                     .for_each(|report| listener.handle_report(report));
             }
             if let Some(status) = status {
-                break status.map_err(at(&self.program))?;
+                break status.map_err(failed_at(&self.program))?;
             }
         };
         // Unlock explicitly, because a child process of the program may still have the file open.

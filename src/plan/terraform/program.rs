@@ -17,11 +17,11 @@ use super::{
 };
 use crate::{
     hooks::find_program,
-    plan::{Source, StepError, digest::digest},
+    plan::{Source, StepError, digest::digest, error::failed_at},
     yaml,
 };
 
-pub(super) const PROGRAMS: [&str; 2] = ["tofu", "terraform"];
+const PROGRAMS: [&str; 2] = ["tofu", "terraform"];
 
 #[derive(Clone)]
 pub struct Terraform {
@@ -41,12 +41,8 @@ pub(super) struct Initialised {
     with_variables: &'static [&'static str],
 }
 
-pub(super) fn at(path: &Path) -> impl Fn(std::io::Error) -> StepError {
-    move |error| StepError::Failed(format!("{}: {error}", path.display()))
-}
-
-pub(super) fn create_private(folder: &Path) -> Result<(), StepError> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))
+fn create_private(folder: &Path) -> Result<(), StepError> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed_at(folder))
 }
 
 impl Terraform {
@@ -61,7 +57,7 @@ impl Terraform {
         })?;
         // Make the paths absolute, because the program runs in the source's directory.
         let [program, home] =
-            [&program, home].map(|path| std::path::absolute(path).map_err(at(path)));
+            [&program, home].map(|path| std::path::absolute(path).map_err(failed_at(path)));
         Ok(Self { program: program?, base: base.to_owned(), home: home? })
     }
 
@@ -152,7 +148,8 @@ impl TerraformRunner for Terraform {
         let with_variables = variables::commands_that_take_them(&version);
         let directory = Initialised { terraform: self.clone(), scratch, with_variables };
         let (file, values) = (directory.variables(), job.values.as_object().cloned());
-        fs::write(&file, json!(values.unwrap_or_default()).to_string()).map_err(at(&file))?;
+        fs::write(&file, json!(values.unwrap_or_default()).to_string())
+            .map_err(failed_at(&file))?;
         listener.handle_report(Report::Said(format!(
             "{} init, in {}",
             self.name(),

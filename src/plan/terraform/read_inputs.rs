@@ -68,7 +68,7 @@ fn variables_in_use(job: &TerraformInputs<'_>) -> BTreeMap<String, String> {
 
 /// Returns the values of `-var-file` and `-backend-config`. A value can follow a space or an equals
 /// sign.
-pub(super) fn files_named_in(arguments: &str) -> Vec<String> {
+fn files_named_in(arguments: &str) -> Vec<String> {
     let (mut words, mut found) = (shlex::Shlex::new(arguments), Vec::new());
     while let Some(word) = words.next() {
         let option = word.trim_start_matches('-');

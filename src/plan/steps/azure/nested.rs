@@ -6,6 +6,7 @@
 
 use serde_json::Value;
 
+use super::SCALE_SETS;
 use crate::cloud::json::JsonFields;
 
 const DEPLOYMENT: &str = "Microsoft.Resources/deployments";
@@ -23,7 +24,7 @@ impl ResourceType {
 
     pub fn type_name(self) -> &'static str {
         match self {
-            Self::ScaleSet => "Microsoft.Compute/virtualMachineScaleSets",
+            Self::ScaleSet => SCALE_SETS,
             Self::Aks => "Microsoft.ContainerService/managedClusters",
             Self::Machine => "Microsoft.Compute/virtualMachines",
         }

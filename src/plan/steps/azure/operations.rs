@@ -21,6 +21,11 @@ use crate::{
 /// How long a step waits for Azure to finish with a resource.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(3);
 
+/// For calls to ARM, NotFound is a real answer and not a transient fault.
+pub fn is_retryable(fault: &Fault) -> bool {
+    fault.kind.is_transient() && fault.kind != FaultKind::NotFound
+}
+
 /// Retries a read-only call after transient faults. Fails if the plan is stopped.
 pub async fn retry_transient<T, F: Future<Output = Result<T, Fault>>>(
     context: &PlanContext,
@@ -80,9 +85,7 @@ pub async fn retry<T, F: Future<Output = Result<T, Fault>>>(
     context: &PlanContext,
     call: impl Fn() -> F,
 ) -> Result<T, Fault> {
-    // For these calls, NotFound is a real answer and not a transient fault.
-    let is_retried = |fault: &Fault| fault.kind.is_transient() && fault.kind != FaultKind::NotFound;
-    backoff(context).retry(&context.setup.clock, Limit::Time(RETRY_FOR), call, is_retried).await
+    backoff(context).retry(&context.setup.clock, Limit::Time(RETRY_FOR), call, is_retryable).await
 }
 
 /// Like [`await_idle`], but continues if the plan is stopped. The caller must set a deadline.

@@ -11,7 +11,10 @@ use crate::{
         sending::{Sender, may_be_sent_again},
         steps::{
             LeasedCluster,
-            azure::{held_lease_of, operations::follow},
+            azure::{
+                held_lease_of,
+                operations::{follow, is_retryable},
+            },
         },
     },
     roll::Change,
@@ -111,13 +114,9 @@ fn explain(step_error: StepError) -> StepError {
         StepError::Call(fault) if fault.kind == FaultKind::Rejected => {
             AzureErrorKind::FailedExecution.because(fault.message)
         }
-        StepError::Call(fault)
-            if fault.kind.is_transient() && fault.kind != FaultKind::NotFound =>
-        {
-            StepError::WorkLeft(format!(
-                "{fault}. The next run reads the scale set again before it writes"
-            ))
-        }
+        StepError::Call(fault) if is_retryable(&fault) => StepError::WorkLeft(format!(
+            "{fault}. The next run reads the scale set again before it writes"
+        )),
         step_error => step_error,
     }
 }
