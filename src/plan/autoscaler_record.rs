@@ -15,7 +15,8 @@ pub struct Autoscaler {
     /// The bounds to restore. With `None`, the autoscaler stays off.
     #[serde(rename = "owed")]
     pub bounds_to_restore: Option<Bounds>,
-    /// The bounds in the Terraform plan. They replace `owed` once Terraform has changed the pool.
+    /// The bounds in the Terraform plan. They replace `bounds_to_restore` once Terraform has changed
+    /// the pool.
     pub planned: Option<Bounds>,
 }
 

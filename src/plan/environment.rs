@@ -8,7 +8,7 @@ use super::{ClusterSpec, Source, TerraformRunner, Tree, error::StepError};
 use crate::{
     cloud::{CloudSettings, Resources},
     cluster::{Cluster, Objects},
-    driver::{self},
+    driver,
     hooks::HookEnvironment,
 };
 

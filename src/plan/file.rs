@@ -164,7 +164,6 @@ impl PlanFile {
         let mut steps: Vec<Step> = Vec::new();
         // Consecutive steps that name no cluster all run on one cluster before they start on the
         // next cluster.
-
         for run in specs.chunk_by(|(_, one), (_, next)| is_for_each(one) && is_for_each(next)) {
             let first = &run[0].1;
             let targets = match first.kind.has_cluster() {
@@ -182,12 +181,12 @@ impl PlanFile {
                     cluster: cluster.label.clone(),
                     name: spec.name.clone(),
                 };
-                if let Some(twin) = steps.iter().find(|other| other.id == id) {
+                if let Some(duplicate) = steps.iter().find(|other| other.id == id) {
                     return Err(refuse(
                         *line,
                         format!(
                             "step {id} is also defined at {}; give one of the two a `name`",
-                            twin.place
+                            duplicate.place
                         ),
                     ));
                 }
@@ -213,9 +212,9 @@ impl PlanFile {
 /// A Destroy step that has no `source` takes its settings from the Infra step of the same name, so
 /// that it destroys what that step created.
 fn inherit(spec: &mut StepSpec, infras: &[(u64, StepSpec)]) {
-    let twin = infras.iter().find(|(_, infra)| infra.name == spec.name);
+    let same_name = infras.iter().find(|(_, infra)| infra.name == spec.name);
     if let Some((_, infra)) =
-        twin.filter(|_| spec.kind == StepType::Destroy && spec.source.is_none())
+        same_name.filter(|_| spec.kind == StepType::Destroy && spec.source.is_none())
     {
         spec.source = infra.source.clone();
         spec.main = spec.main.take().or(infra.main.clone());

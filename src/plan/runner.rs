@@ -143,7 +143,7 @@ async fn attempt(
     first_inputs: &mut FirstInputs,
 ) -> Result<(), StepError> {
     let (setup, id) = (&context.setup, &step.id);
-    let expect = |outlook| {
+    let set_outlook = |outlook| {
         context.snapshot.send_modify(|snapshot| {
             snapshot.outlooks.insert(id.clone(), outlook);
         })
@@ -156,10 +156,10 @@ async fn attempt(
     };
     context.add_secrets(&inputs.secrets);
     if id.kind.needs_cluster() && !id.kind.is_roll() && !setup.cloud_only {
-        context.unless_stopped(sync_with_cluster_record(context, step)).await??;
+        context.unless_stopped(sync_with_cluster_copy(context, step)).await??;
     }
     let outlook = Outlook::of(setup, step, &context.progress().status(id), &inputs.hash);
-    expect(outlook);
+    set_outlook(outlook);
     if outlook == Outlook::Skip {
         return context.record(Event::StepSkipped { step: id.clone() });
     }
@@ -188,13 +188,13 @@ async fn attempt(
         if waited { context.unless_stopped(Inputs::gather(setup, step)).await?? } else { inputs };
     context.add_secrets(&inputs.secrets);
     steps::run(context, step, inputs).await?;
-    expect(Outlook::Done);
+    set_outlook(Outlook::Done);
     Ok(())
 }
 
 /// Updates the journal from the step's cluster copy. A partner may have run the step since, or the
 /// cluster may be a new one on which the step has never run.
-async fn sync_with_cluster_record(context: &PlanContext, step: &Step) -> Result<(), StepError> {
+async fn sync_with_cluster_copy(context: &PlanContext, step: &Step) -> Result<(), StepError> {
     let clients = context.setup.environment.cluster(&step.cluster).await?;
     context.update_location(&step.id, |location| location.context = clients.context.clone());
     let copy = ClusterCopy::read(clients, &context.setup.file.name, &step.id).await?.content;

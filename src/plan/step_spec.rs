@@ -191,10 +191,10 @@ fn keys_by_type(schema: &mut Schema) {
         keys["manifests"] = keys["source"].clone();
     }
     let rules = SPELLINGS.map(|(word, kind)| {
-let alias = kind.keys().contains(&"source").then_some(&"manifests");
-let keys: Vec<_> = ["type", "name"].iter().chain(kind.keys()).chain(alias).collect();
-json!({"if": {"properties": {"type": {"const": word}}}, "then": {"propertyNames": {"enum": keys}}})
-});
+        let alias = kind.keys().contains(&"source").then_some(&"manifests");
+        let keys: Vec<_> = ["type", "name"].iter().chain(kind.keys()).chain(alias).collect();
+        json!({"if": {"properties": {"type": {"const": word}}}, "then": {"propertyNames": {"enum": keys}}})
+    });
     schema.insert("allOf".to_owned(), json!(rules));
 }
 

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const OWNER: &str = "rollcage/applied-by";
-const ESTABLISHING: SignedDuration = SignedDuration::from_secs(60);
+const KIND_IS_SERVED_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 /// How long the API server may keep validating objects against a CRD's previous schema.
 const NEW_SCHEMA_APPLIES_WITHIN: SignedDuration = SignedDuration::from_secs(15);
 /// Adoption needs several tries, because even a controller's status update causes a conflict.
@@ -52,7 +52,7 @@ pub(super) async fn run(
     if step_run.attempt().is_some() {
         step_run.wait_for_late_write(Some(leased)).await?;
     }
-    let manifests = step_run.context.unless_stopped(place(step_run, leased)).await??;
+    let manifests = step_run.context.unless_stopped(prepare_manifests(step_run, leased)).await??;
     let (sender, made) = (Sender::new(step_run.context), Counts::default());
     let mut addons = Addons { step_run, manifests, sender, made, is_unanswered: false };
     match addons.reconcile(leased).await {
@@ -67,17 +67,19 @@ pub(super) async fn run(
 
 impl Addons<'_> {
     async fn reconcile(&mut self, leased: &mut LeasedCluster) -> Result<(), StepError> {
-        let (step_run, mut consent) = (self.step_run, StepApproval::new(self.step_run));
+        let (step_run, mut approval) = (self.step_run, StepApproval::new(self.step_run));
         let action = format!("apply the add-ons to {}", leased.lease.clients.objects.server());
         let wanted: Vec<_> = self.manifests.iter().map(|each| each.object.clone()).collect();
         loop {
-            let preview =
-                step_run.context.unless_stopped(look(step_run, leased, &self.manifests)).await??;
+            let preview = step_run
+                .context
+                .unless_stopped(preview_changes(step_run, leased, &self.manifests))
+                .await??;
             self.sender.has_read();
             if preview.changes.0.is_empty() {
                 break;
             }
-            consent
+            approval
                 .ask(action.clone(), preview.changes.clone(), &json!(preview.objects_to_prune))
                 .await?;
             if self.sender.has_waited() {
@@ -158,7 +160,7 @@ impl Addons<'_> {
                 .lease
                 .clients
                 .objects
-                .apply(&permit, object, body, how(self.step_run))
+                .apply(&permit, object, body, apply_options(self.step_run))
                 .await
             {
                 Err(fault)
@@ -191,7 +193,7 @@ impl Addons<'_> {
     }
 }
 
-fn how(step_run: &StepRun) -> Apply {
+fn apply_options(step_run: &StepRun) -> Apply {
     Apply { force: step_run.step.spec.force_conflicts == Some(true) }
 }
 
@@ -217,8 +219,11 @@ fn refusal(manifest: &Manifest, fault: Fault) -> StepError {
 }
 
 /// Sets or clears each manifest's namespace, and adds the `rollcage/applied-by` annotation.
-async fn place(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Result<Vec<Manifest>, StepError> {
-    let (all, mut placed) = (&step_run.inputs.manifests, Vec::<Manifest>::new());
+async fn prepare_manifests(
+    step_run: &StepRun<'_>,
+    leased: &LeasedCluster,
+) -> Result<Vec<Manifest>, StepError> {
+    let (all, mut prepared) = (&step_run.inputs.manifests, Vec::<Manifest>::new());
     for mut manifest in all.iter().cloned() {
         let kind = &manifest.object.kind;
         let defined = all
@@ -237,17 +242,17 @@ async fn place(step_run: &StepRun<'_>, leased: &LeasedCluster) -> Result<Vec<Man
         manifest.body["metadata"]["namespace"] = manifest.object.namespace.clone().into();
         manifest.body["metadata"]["annotations"][OWNER] = leased.copy.owner().into();
         manifest.fold_string_data();
-        if let Some(twin) =
-            placed.iter().find(|other| other.object.identity() == manifest.object.identity())
+        if let Some(duplicate) =
+            prepared.iter().find(|other| other.object.identity() == manifest.object.identity())
         {
             return Err(StepError::Invalid(format!(
                 "{} is in both {} and {}; keep one",
-                manifest.object, twin.file, manifest.file
+                manifest.object, duplicate.file, manifest.file
             )));
         }
-        placed.push(manifest);
+        prepared.push(manifest);
     }
-    Ok(placed)
+    Ok(prepared)
 }
 
 fn owner(live: &Value) -> Option<&str> {
@@ -267,7 +272,7 @@ fn content(mut object: Value) -> Value {
     object
 }
 
-async fn look(
+async fn preview_changes(
     step_run: &StepRun<'_>,
     leased: &LeasedCluster,
     manifests: &[Manifest],
@@ -284,8 +289,11 @@ async fn look(
             )));
         }
         let (tried, is_adopted) = match live.as_ref().and_then(|live| Adoption::of(object, live)) {
-            Some(it) => (it.dry_run(&**objects, object, &manifest.body, how(step_run)).await, true),
-            None => (objects.dry_run(object, &manifest.body, how(step_run)).await, false),
+            Some(it) => (
+                it.dry_run(&**objects, object, &manifest.body, apply_options(step_run)).await,
+                true,
+            ),
+            None => (objects.dry_run(object, &manifest.body, apply_options(step_run)).await, false),
         };
         let details = match (tried, live) {
             (Ok(_), None) => Vec::new(),
@@ -358,7 +366,7 @@ async fn await_kind(
     manifest: &Manifest,
 ) -> Result<(), StepError> {
     let (clock, kind) = (&step_run.context.setup.clock, &manifest.object.kind);
-    let deadline = clock.now() + ESTABLISHING;
+    let deadline = clock.now() + KIND_IS_SERVED_WITHIN;
     while objects.is_namespaced(kind).await?.is_none() {
         if clock.now() > deadline {
             let why = format!(

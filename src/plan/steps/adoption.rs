@@ -93,14 +93,14 @@ impl<'a> Adoption<'a> {
         objects: &dyn Objects,
         object: &ObjectRef,
         body: &Value,
-        how: Apply,
+        options: Apply,
     ) -> Result<Value, Fault> {
         let mut after = objects.dry_run(object, body, Apply { force: true }).await?;
         let mut kept = after.items(ENTRIES).to_vec();
         kept.retain(|entry| !is_kubectl_apply(entry));
-        if !how.force && self.others.iter().any(|entry| has_lost_fields(entry, &kept)) {
+        if !options.force && self.others.iter().any(|entry| has_lost_fields(entry, &kept)) {
             // Repeat the dry run without force, to get the API server's own conflict message.
-            objects.dry_run(object, body, how).await?;
+            objects.dry_run(object, body, options).await?;
         }
         let kept: Vec<_> = kept.iter().map(|entry| &entry["fieldsV1"]).collect();
         remove_fields(&mut after, &self.entry["fieldsV1"], &kept);

@@ -203,7 +203,7 @@ async fn run_once(
 /// Returns the hash of the inputs that were approved.
 async fn ask(step_run: &StepRun<'_>) -> Result<String, StepError> {
     let (step, setup) = (step_run.step, &step_run.context.setup);
-    let (mut consent, mut sender) = (StepApproval::new(step_run), Sender::new(step_run.context));
+    let (mut approval, mut sender) = (StepApproval::new(step_run), Sender::new(step_run.context));
     let mut changes = Changes::default();
     let folder = format!("in {}", setup.file.folder.display());
     changes.push(Action::Unknown, command_line(step), vec![folder]);
@@ -211,7 +211,7 @@ async fn ask(step_run: &StepRun<'_>) -> Result<String, StepError> {
         sender.has_read();
         let hash = hash(setup, step).await?;
         let action = format!("run {}", arguments(step)[0]);
-        consent.ask(action, changes.clone(), &Value::from(&*hash)).await?;
+        approval.ask(action, changes.clone(), &Value::from(&*hash)).await?;
         if !sender.has_waited() {
             return Ok(hash);
         }

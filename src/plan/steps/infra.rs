@@ -98,7 +98,7 @@ impl Listener for StepRun<'_> {
                 self.context.in_flight(&address, Some(&action));
                 told
             }
-            Report::Going { address, news } => {
+            Report::Progressed { address, news } => {
                 self.context.in_flight(&address, Some(&news));
                 Ok(())
             }
@@ -152,7 +152,7 @@ impl Proposal {
     /// `plantimestamp()` differ in every Terraform plan, so asking again would never end.
     fn is_still_valid(&self, later: &Self) -> bool {
         let (own, later) = (&self.plan.json, &later.plan.json);
-        saved::findings(own) == saved::findings(later)
+        saved::actions_and_old_values(own) == saved::actions_and_old_values(later)
             && saved::effects(own) != saved::effects(later)
     }
 }
@@ -202,7 +202,7 @@ impl Infra<'_> {
     /// after each wait.
     async fn reconcile(&self) -> Result<Proposal, StepError> {
         let (step_run, context) = (self.step_run, self.step_run.context);
-        let (mut consent, mut sender) = (StepApproval::new(step_run), Sender::new(context));
+        let (mut approval, mut sender) = (StepApproval::new(step_run), Sender::new(context));
         let action = match self.job.destroys {
             true => format!("destroy the infrastructure of {}", context.setup.file.name),
             false => format!("apply Terraform's plan for {}", context.setup.file.name),
@@ -220,7 +220,7 @@ impl Infra<'_> {
             let json = &proposal.plan.json;
             let found = if self.job.destroys { Vec::new() } else { disruptions::find(json) };
             let (changes, facts) = (proposal.changes.clone(), saved::effects(json));
-            consent.ask_unless_disruptive(action.clone(), changes, &facts, &found).await?;
+            approval.ask_unless_disruptive(action.clone(), changes, &facts, &found).await?;
             if !sender.has_waited() && self.apply(&proposal.plan, &sender).await? {
                 return Ok(proposal);
             }
@@ -268,7 +268,7 @@ impl Infra<'_> {
 
     fn record_intent(&self) -> Result<(), StepError> {
         match self.job.destroys {
-            true => forget_others(self.step_run),
+            true => reset_other_steps(self.step_run),
             false => state_location::record(self.step_run, self.state),
         }
     }
@@ -305,7 +305,7 @@ impl Infra<'_> {
 
 /// Resets all other steps. Call this before the first resource is destroyed, so that no step still
 /// looks Ready after an interrupted Destroy.
-fn forget_others(step_run: &StepRun) -> Result<(), StepError> {
+fn reset_other_steps(step_run: &StepRun) -> Result<(), StepError> {
     step_run.context.progress().begun().filter(|other| **other != step_run.step.id).try_for_each(
         |other| {
             step_run.context.record(Event::StepReset {

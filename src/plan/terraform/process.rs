@@ -41,7 +41,8 @@ impl Terraform {
         self.program.file_name().unwrap_or_default().display().to_string()
     }
 
-    pub(super) fn token(&self) -> Result<Option<File>, StepError> {
+    /// Returns `None` while another Terraform process of this plan is running.
+    pub(super) fn try_lock(&self) -> Result<Option<File>, StepError> {
         program_lock::try_lock(&self.home.join("terraform.lock"))
     }
 
@@ -53,7 +54,7 @@ impl Terraform {
         listener: &dyn Listener,
     ) -> Result<String, StepError> {
         let what = format!("{} {}", self.name(), arguments[0]);
-        let token = self.token()?.ok_or_else(|| {
+        let lock = self.try_lock()?.ok_or_else(|| {
             StepError::WorkLeft(format!("an earlier {} process is still running", self.name()))
         })?;
         let start = || {
@@ -67,7 +68,7 @@ impl Terraform {
                 .envs(self.own_data_directory(job).map(|path| ("TF_DATA_DIR", path)))
                 .stdout(out.file.try_clone()?)
                 .stderr(err.file.try_clone()?);
-            Ok((Child::spawn(&mut command, token.try_clone()?)?, out, err))
+            Ok((Child::spawn(&mut command, lock.try_clone()?)?, out, err))
         };
         let (mut child, mut out, mut err) = start().map_err(failed_at(&self.program))?;
         let is_stream = matches!(arguments[0], "plan" | "apply");
@@ -100,7 +101,7 @@ impl Terraform {
             }
         };
         // Unlock explicitly, because a child process of the program may still have the file open.
-        let _ = token.unlock();
+        let _ = lock.unlock();
         match interrupted {
             _ if status.success() && stream.is_understood() => {
                 Ok(String::from_utf8_lossy(out.catch_up()).into_owned())

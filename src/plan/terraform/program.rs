@@ -121,7 +121,7 @@ impl Terraform {
 #[async_trait]
 impl TerraformRunner for Terraform {
     fn is_busy(&self) -> Result<bool, StepError> {
-        Ok(self.token()?.is_none())
+        Ok(self.try_lock()?.is_none())
     }
 
     fn other_inputs(&self, job: &TerraformInputs<'_>) -> Result<OtherInputs, StepError> {

@@ -81,7 +81,7 @@ fn files_named_in(arguments: &str) -> Vec<String> {
     found
 }
 
-fn is_under(path: &Path, folder: &Path) -> Option<PathBuf> {
+fn relative_to(path: &Path, folder: &Path) -> Option<PathBuf> {
     path.strip_prefix(folder.canonicalize().ok()?).ok().map(Path::to_owned)
 }
 
@@ -140,12 +140,12 @@ impl Terraform {
             let is_visible = |inner: PathBuf| {
                 inner.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."))
             };
-            let is_in_source = is_under(&path, &self.source_folder(job)).is_some_and(is_visible);
-            let is_downloaded = is_under(&path, &data).is_some();
+            let is_in_source = relative_to(&path, &self.source_folder(job)).is_some_and(is_visible);
+            let is_downloaded = relative_to(&path, &data).is_some();
             if is_in_source || is_downloaded {
                 continue;
             }
-            let is_in_commit = matches!(job.source, Source::Git(git) if is_under(&path, &self.checkout_of(&git.git)).is_some());
+            let is_in_commit = matches!(job.source, Source::Git(git) if relative_to(&path, &self.checkout_of(&git.git)).is_some());
             if !is_in_commit {
                 tree.add(&path, Path::new(&name))?;
             }

@@ -53,7 +53,7 @@ pub fn effects(plan: &Value) -> Value {
 }
 
 /// Returns the actions and the old values of the resources that the Terraform plan would change.
-pub fn findings(plan: &Value) -> Value {
+pub fn actions_and_old_values(plan: &Value) -> Value {
     let resources = plan.items("/resource_changes").iter().filter(is_change);
     resources
         .map(|each| json!([each["address"], each["change"]["actions"], each["change"]["before"]]))

@@ -7,7 +7,7 @@ use crate::cloud::json::JsonFields;
 #[derive(Debug, PartialEq)]
 pub enum Report {
     Began { address: String, action: String },
-    Going { address: String, news: String },
+    Progressed { address: String, news: String },
     Ended { address: String, news: String, changed: bool },
     Said(String),
 }
@@ -32,19 +32,19 @@ impl Stream {
         whole
             .filter_map(|line| {
                 self.position += line.len();
-                self.handle_report(&serde_json::from_slice(line).ok()?)
+                self.parse_line(&serde_json::from_slice(line).ok()?)
             })
             .collect()
     }
 
-    fn handle_report(&mut self, line: &Value) -> Option<Report> {
+    fn parse_line(&mut self, line: &Value) -> Option<Report> {
         let address = line.text("/hook/resource/addr").unwrap_or_default().to_owned();
         let action = line.text("/hook/action").unwrap_or("change");
         let seconds = line["hook"]["elapsed_seconds"].as_f64().unwrap_or_default();
         Some(match line.text("/type")? {
             "apply_start" => Report::Began { address, action: format!("{action} begins") },
             "apply_progress" => {
-                Report::Going { address, news: format!("{action}, {seconds}s so far") }
+                Report::Progressed { address, news: format!("{action}, {seconds}s so far") }
             }
             "apply_complete" => Report::Ended {
                 address,

@@ -32,13 +32,13 @@ pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let mut leased = step_run.acquire_lease().await?;
     let provisioned = async {
         step_run.begin()?;
-        let (place, name) = (
+        let (resource_group, name) = (
             ResourceGroup::find(step_run).await?,
             step_run.step.id.name.clone().unwrap_or(step_run.context.setup.file.name.to_string()),
         );
-        let resource =
-            place.resource(&format!("Microsoft.Resources/deployments/{name}"), DEPLOYMENTS);
-        let deployment = Deployment { step_run, place, resource, name };
+        let resource = resource_group
+            .resource(&format!("Microsoft.Resources/deployments/{name}"), DEPLOYMENTS);
+        let deployment = Deployment { step_run, resource_group, resource, name };
         deployment.provision(&mut leased).await.map(|sets| (deployment, sets))
     };
     let provisioned = provisioned.await;
@@ -71,7 +71,8 @@ impl Deployment<'_> {
     /// Waits until no deployment with this name is running, and returns the last one.
     async fn await_idle(&self) -> Result<Option<Value>, StepError> {
         let subject = format!("deployment {}", self.name);
-        await_idle(self.step_run.context, &*self.place.azure, &self.resource, &subject).await
+        await_idle(self.step_run.context, &*self.resource_group.azure, &self.resource, &subject)
+            .await
     }
 
     /// Reads a resource once Azure has finished with it. `is_recent` means that the submission may
@@ -83,7 +84,7 @@ impl Deployment<'_> {
         is_recent: bool,
         shows_write: impl Fn(&Value) -> bool,
     ) -> Result<Option<Value>, StepError> {
-        let (context, azure) = (self.step_run.context, &*self.place.azure);
+        let (context, azure) = (self.step_run.context, &*self.resource_group.azure);
         match is_recent {
             true => await_idle_after_write(context, azure, resource, subject, shows_write).await,
             false => await_idle(context, azure, resource, subject).await,
@@ -97,7 +98,8 @@ impl Deployment<'_> {
         let (certain_at, mut has_told) = (clock.now() + WRITE_SHOWS_WITHIN, false);
         loop {
             let is_last_read = clock.now() >= certain_at;
-            let found = retry_transient(context, || self.place.azure.read(&self.resource)).await?;
+            let found =
+                retry_transient(context, || self.resource_group.azure.read(&self.resource)).await?;
             let has_arrived =
                 found.is_some_and(|found| found["tags"][ATTEMPT_TAG] == attempt.attempt_tag);
             if has_arrived || is_last_read {
@@ -110,18 +112,18 @@ impl Deployment<'_> {
         }
     }
 
-    async fn record_stage(
+    async fn record_phase(
         &self,
         leased: &mut Option<LeasedCluster>,
         attempt: &Attempt,
-        stage: DeploymentPhase,
+        phase: DeploymentPhase,
         news: &str,
     ) -> Result<(), StepError> {
         self.step_run
             .advance(
                 leased.as_mut(),
-                Some(Attempt { stage: Some(stage), ..attempt.clone() }),
-                format!("{stage:?}: {news}"),
+                Some(Attempt { stage: Some(phase), ..attempt.clone() }),
+                format!("{phase:?}: {news}"),
             )
             .await
     }
@@ -147,7 +149,7 @@ impl Deployment<'_> {
         let is_recent =
             matches!(attempt.stage, None | Some(DeploymentPhase::DeploymentInitialized));
         if is_recent {
-            self.record_stage(
+            self.record_phase(
                 leased,
                 &attempt,
                 DeploymentPhase::DeploymentInitialized,
@@ -161,7 +163,7 @@ impl Deployment<'_> {
         let (error_kind, why) = match &found {
             None => (
                 AzureErrorKind::MissingDeployment,
-                format!("ARM no longer has {name} in {}", self.place.resource_group),
+                format!("ARM no longer has {name} in {}", self.resource_group.name),
             ),
             Some(found) if !is_ours(found) => (
                 AzureErrorKind::MissingDeployment,
@@ -172,7 +174,7 @@ impl Deployment<'_> {
                     leased.iter_mut().for_each(|leased| {
                         leased.copy.content.launches = Some(step_run.inputs.criteria.clone())
                     });
-                    self.record_stage(
+                    self.record_phase(
                         leased,
                         &attempt,
                         DeploymentPhase::ProvisioningSuccessful,
@@ -186,7 +188,7 @@ impl Deployment<'_> {
                     .filter_map(|each| each.text("/id"));
                 let sets: Vec<_> = made.filter(|id| is_scale_set(id)).map(String::from).collect();
                 self.check_sets(&sets, is_recent).await?;
-                self.record_stage(
+                self.record_phase(
                     leased,
                     &attempt,
                     DeploymentPhase::InstancesUpgrading,
@@ -202,10 +204,10 @@ impl Deployment<'_> {
     }
 
     async fn submit(&self, leased: &mut Option<LeasedCluster>) -> Result<Attempt, StepError> {
-        let (step_run, azure, name) = (self.step_run, &self.place.azure, &self.name);
-        let (mut consent, mut sender) =
+        let (step_run, azure, name) = (self.step_run, &self.resource_group.azure, &self.name);
+        let (mut approval, mut sender) =
             (StepApproval::new(step_run), Sender::new(step_run.context));
-        let action = format!("submit deployment {name} to {}", self.place.resource_group);
+        let action = format!("submit deployment {name} to {}", self.resource_group.name);
         loop {
             self.await_idle().await?;
             step_run.log_progress(format!(
@@ -215,7 +217,7 @@ impl Deployment<'_> {
             let Prediction { changes, remodelled, disruptions } = self.predict().await?;
             sender.has_read();
             let facts = json!(remodelled);
-            consent.ask_unless_disruptive(action.clone(), changes, &facts, &disruptions).await?;
+            approval.ask_unless_disruptive(action.clone(), changes, &facts, &disruptions).await?;
             if sender.has_waited() {
                 continue;
             }
@@ -255,7 +257,8 @@ impl Deployment<'_> {
     async fn failure(&self, found: &Value) -> String {
         let list_of = self.resource.child("operations");
         let operations =
-            retry_transient(self.step_run.context, || self.place.azure.read_all(&list_of)).await;
+            retry_transient(self.step_run.context, || self.resource_group.azure.read_all(&list_of))
+                .await;
         let explain = |operation: &Value| {
             let said = &operation["properties"]["statusMessage"];
             let words = said.get("error").map_or(said.to_string(), describe);

@@ -5,7 +5,7 @@ use crate::{cloud::Resource, plan::steps::StepRun};
 
 pub(super) struct Deployment<'a> {
     pub step_run: &'a StepRun<'a>,
-    pub place: ResourceGroup,
+    pub resource_group: ResourceGroup,
     pub resource: Resource,
-    pub(super) name: String,
+    pub name: String,
 }

@@ -36,17 +36,17 @@ const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
 /// An Azure resource group, with a client for its subscription.
 struct ResourceGroup {
     azure: Arc<dyn Resources>,
-    resource_group: String,
+    name: String,
 }
 
 impl ResourceGroup {
     async fn find(step_run: &StepRun<'_>) -> Result<Self, StepError> {
-        let place = step_run.context.unless_stopped(Self::connect(step_run)).await??;
-        let account = Some(place.azure.subscription().to_lowercase().into());
+        let group = step_run.context.unless_stopped(Self::connect(step_run)).await??;
+        let account = Some(group.azure.subscription().to_lowercase().into());
         step_run.context.update_location(&step_run.step.id, |location| {
             (location.cloud, location.account) = ("azure".to_owned(), account)
         });
-        Ok(place)
+        Ok(group)
     }
 
     async fn connect(step_run: &StepRun<'_>) -> Result<Self, StepError> {
@@ -60,17 +60,17 @@ impl ResourceGroup {
         let ids: Vec<_> = view.nodes().filter_map(Node::azure_id).collect();
         let seen: BTreeSet<_> = ids.iter().filter_map(|id| segment(id, "resourceGroups")).collect();
         let only = seen.first().filter(|_| seen.len() == 1).map(|name| (*name).to_owned());
-        let resource_group =
+        let name =
             setup.environment.target(cluster).resource_group.or(only).ok_or_else(|| {
                 let known = if seen.is_empty() { "none".to_owned() } else { list(&seen, 5) };
                 AzureErrorKind::InvalidSetting
                     .because(format!("cannot tell which resource group to use; give the cluster a `resourceGroup`. Resource groups of its Nodes: {known}"))
             })?;
-        Ok(Self { azure: setup.environment.azure(cluster, &ids).await?, resource_group })
+        Ok(Self { azure: setup.environment.azure(cluster, &ids).await?, name })
     }
 
     fn resource(&self, path: &str, api_version: &'static str) -> Resource {
-        let (subscription, group) = (self.azure.subscription(), &self.resource_group);
+        let (subscription, group) = (self.azure.subscription(), &self.name);
         Resource {
             id: format!("/subscriptions/{subscription}/resourceGroups/{group}/providers/{path}"),
             api_version,

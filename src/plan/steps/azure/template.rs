@@ -113,9 +113,9 @@ pub async fn read(
             return Err(exposed(name));
         }
         let rendered = config.render(setup, step, secrets).await?;
-        let has_twin = criteria.boot_configs.iter().any(|(role, _)| *role == config.role.0);
+        let is_role_repeated = criteria.boot_configs.iter().any(|(role, _)| *role == config.role.0);
         if parameters.insert(name.clone(), json!({"value": rendered.custom_data})).is_some()
-            || has_twin
+            || is_role_repeated
         {
             return Err(invalid(format!(
                 "parameter `{name}`, or the boot config of {}, is given twice",

@@ -39,7 +39,7 @@ pub(super) struct Prediction {
 
 impl Deployment<'_> {
     async fn what_if(&self) -> Result<Value, StepError> {
-        let (context, azure) = (self.step_run.context, &*self.place.azure);
+        let (context, azure) = (self.step_run.context, &*self.resource_group.azure);
         let (resource, body) =
             (self.resource.child("whatIf"), json!({"properties": self.step_run.inputs.values}));
         let refused = |why: &str| {
@@ -110,7 +110,7 @@ impl Deployment<'_> {
     /// Returns null if the scale set does not exist.
     async fn read_set(&self, id: &str) -> Result<Value, StepError> {
         let resource = Resource { id: id.to_owned(), api_version: COMPUTE };
-        Ok(retry_transient(self.step_run.context, || self.place.azure.read(&resource))
+        Ok(retry_transient(self.step_run.context, || self.resource_group.azure.read(&resource))
             .await?
             .unwrap_or_default())
     }

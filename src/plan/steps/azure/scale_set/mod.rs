@@ -24,13 +24,13 @@ use crate::{
 
 pub async fn run(step_run: &StepRun<'_>) -> Result<(), StepError> {
     let work = async {
-        let (place, name) = (
+        let (resource_group, name) = (
             ResourceGroup::find(step_run).await?,
             step_run.step.id.name.as_deref().unwrap_or_default(),
         );
-        let resource = place.resource(&format!("{SCALE_SETS}/{name}"), COMPUTE);
-        let mut set = ScaleSet { step_run, place, resource, name, done: Vec::new() };
-        set.finish_future().await?;
+        let resource = resource_group.resource(&format!("{SCALE_SETS}/{name}"), COMPUTE);
+        let mut set = ScaleSet { step_run, resource_group, resource, name, done: Vec::new() };
+        set.await_earlier_write().await?;
         if step_run.inputs.values.is_null() {
             set.remove().await?
         } else {
@@ -59,9 +59,9 @@ impl ScaleSet<'_> {
     }
 
     async fn remove(&mut self) -> Result<(), StepError> {
-        let (mut consent, mut sender) =
+        let (mut approval, mut sender) =
             (StepApproval::new(self.step_run), Sender::new(self.step_run.context));
-        let action = format!("drain and delete {} in {}", self.name, self.place.resource_group);
+        let action = format!("drain and delete {} in {}", self.name, self.resource_group.name);
         while let Some(live) = self.await_idle().await? {
             sender.has_read();
             let (mut changes, machines) =
@@ -73,19 +73,20 @@ impl ScaleSet<'_> {
             );
             // The lease lets partners see the question. The roll then takes the lease itself.
             let leased = self.step_run.acquire_lease().await?;
-            let asked = consent.ask(action.clone(), changes, &live["properties"]["uniqueId"]).await;
+            let asked =
+                approval.ask(action.clone(), changes, &live["properties"]["uniqueId"]).await;
             asked.and(self.step_run.release_lease(leased).await)?;
             if !sender.has_waited() {
                 let groups = vec![self.group()];
                 return self
-                    .drive(Scope { goal: Goal::DeleteGroup, groups, ..Scope::default() })
+                    .drive_roll(Scope { goal: Goal::DeleteGroup, groups, ..Scope::default() })
                     .await;
             }
         }
         // The scale set is gone, but the roll that deleted it may have been interrupted before it
         // recorded that. Finish that roll.
-        match self.unfinished().await {
-            Ok(Some(scope)) => self.drive(scope).await,
+        match self.unfinished_roll().await {
+            Ok(Some(scope)) => self.drive_roll(scope).await,
             _ => Ok(()),
         }
     }
@@ -94,9 +95,9 @@ impl ScaleSet<'_> {
         // Correct the model before resuming an unfinished roll, because a bad model may be why the
         // roll is on hold. Leave the size alone until the roll has ended, because the size includes
         // the roll's surge.
-        if let Some(scope) = self.unfinished().await? {
+        if let Some(scope) = self.unfinished_roll().await? {
             self.provision(false).await?;
-            self.drive(scope).await?;
+            self.drive_roll(scope).await?;
         }
         let surplus = self.provision(!self.is_external()).await?;
         if self.is_external() {
@@ -109,8 +110,8 @@ impl ScaleSet<'_> {
         };
         let scope = Scope { groups: vec![self.group()], criteria, ..Scope::default() };
         if let Some(size) = wanted.number("/sku/capacity").filter(|_| surplus > 0) {
-            self.drive(Scope { goal: Goal::Shrink(size), ..scope.clone() }).await?;
+            self.drive_roll(Scope { goal: Goal::Shrink(size), ..scope.clone() }).await?;
         }
-        self.drive(scope).await
+        self.drive_roll(scope).await
     }
 }

@@ -84,9 +84,9 @@ impl ScaleSet<'_> {
         owns_size: bool,
     ) -> Result<u32, StepError> {
         let (step_run, name) = (self.step_run, self.name);
-        let (mut consent, mut sender) =
+        let (mut approval, mut sender) =
             (StepApproval::new(step_run), Sender::new(step_run.context));
-        let action = format!("reconcile {name} in {}", self.place.resource_group);
+        let action = format!("reconcile {name} in {}", self.resource_group.name);
         let mut extensions_set = Vec::new();
         loop {
             let live = self.await_idle().await?;
@@ -124,7 +124,7 @@ impl ScaleSet<'_> {
                 continue;
             }
             let facts = json!(patch.as_ref().map(|patch| [&patch.before, &patch.body]));
-            consent
+            approval
                 .ask(action.clone(), self.changes(&wanted, patch.as_ref(), surplus), &facts)
                 .await?;
             if sender.has_waited() {
@@ -171,7 +171,7 @@ impl ScaleSet<'_> {
             if live.is_none() {
                 await_idle_after_write(
                     step_run.context,
-                    &*self.place.azure,
+                    &*self.resource_group.azure,
                     &self.resource,
                     name,
                     |_| true,
@@ -192,8 +192,10 @@ impl ScaleSet<'_> {
     async fn check_size(&self, wanted: &Value) -> Result<(), StepError> {
         let [location, size] =
             ["/location", "/sku/name"].map(|key| wanted.text(key).unwrap_or_default());
-        let sku = retry_transient(self.step_run.context, || self.place.azure.size(location, size))
-            .await?;
+        let sku = retry_transient(self.step_run.context, || {
+            self.resource_group.azure.size(location, size)
+        })
+        .await?;
         sizes::check(sku.as_ref(), wanted).map_err(|error_kind| {
             AzureErrorKind::UnsuitableSize
                 .because(format!("{size} {error_kind}; choose another size. Nothing was written."))

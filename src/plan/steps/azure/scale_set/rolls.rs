@@ -14,7 +14,7 @@ use crate::{
 
 impl ScaleSet<'_> {
     /// The scope of this set's unfinished roll, if it has one.
-    pub(super) async fn unfinished(&self) -> Result<Option<Scope>, StepError> {
+    pub(super) async fn unfinished_roll(&self) -> Result<Option<Scope>, StepError> {
         let setup = &self.step_run.context.setup;
         let roll = match setup.cloud_only {
             false => {
@@ -41,7 +41,7 @@ impl ScaleSet<'_> {
         }
     }
 
-    pub(super) async fn drive(&mut self, scope: Scope) -> Result<(), StepError> {
+    pub(super) async fn drive_roll(&mut self, scope: Scope) -> Result<(), StepError> {
         let unlabelled = || {
             AzureErrorKind::MissingLabel.because(format!(
                 "{} lacks this cluster's {CLUSTER_TAG} tag, so rollcage will not drain it",
@@ -49,14 +49,14 @@ impl ScaleSet<'_> {
             ))
         };
         let mut setup = match roll::connect(self.step_run).await {
-            Err(StepError::NoGroups(_)) if self.unfinished().await?.is_none() => {
+            Err(StepError::NoGroups(_)) if self.unfinished_roll().await?.is_none() => {
                 return Err(unlabelled());
             }
             setup => setup?,
         };
         let fleet = retry_transient(self.step_run.context, || setup.backends.fleet()).await?;
         if fleet.group(&self.group().as_ref().into()).is_none()
-            && self.unfinished().await?.is_none()
+            && self.unfinished_roll().await?.is_none()
         {
             return Err(unlabelled());
         }

@@ -16,7 +16,7 @@ use crate::{
 
 pub(super) struct ScaleSet<'a> {
     pub step_run: &'a StepRun<'a>,
-    pub place: ResourceGroup,
+    pub resource_group: ResourceGroup,
     pub resource: Resource,
     pub name: &'a str,
     /// What has been done, for the step's message.
@@ -26,11 +26,12 @@ pub(super) struct ScaleSet<'a> {
 impl ScaleSet<'_> {
     /// The scale set's group name in the fleet.
     pub(super) fn group(&self) -> GroupName {
-        format!("{}/{}", self.place.resource_group, self.name).to_lowercase().into()
+        format!("{}/{}", self.resource_group.name, self.name).to_lowercase().into()
     }
 
     /// Waits until Azure has finished changing the scale set, and returns it.
     pub(super) async fn await_idle(&self) -> Result<Option<Value>, StepError> {
-        await_idle(self.step_run.context, &*self.place.azure, &self.resource, self.name).await
+        await_idle(self.step_run.context, &*self.resource_group.azure, &self.resource, self.name)
+            .await
     }
 }

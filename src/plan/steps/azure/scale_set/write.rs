@@ -43,7 +43,7 @@ impl ScaleSet<'_> {
             .advance(leased.as_mut(), Some(attempt.clone()), format!("sending the {what}"))
             .await?;
         let permit = sender.permit(held_lease_of(leased));
-        match self.place.azure.send(&permit, verb, &resource, Some(body), etag).await {
+        match self.resource_group.azure.send(&permit, verb, &resource, Some(body), etag).await {
             Ok((Change::Begun(operation), _)) => {
                 let attempt = Some(Attempt { operation: Some(operation), ..attempt });
                 step_run
@@ -84,7 +84,7 @@ impl ScaleSet<'_> {
         let Some(operation) = attempt.operation else {
             return step_run.wait_for_late_write(leased.as_mut()).await;
         };
-        let (end, _) = follow(step_run.context, &*self.place.azure, operation).await?;
+        let (end, _) = follow(step_run.context, &*self.resource_group.azure, operation).await?;
         step_run.advance(leased.as_mut(), None, "Azure's operation has ended").await?;
         match end {
             OperationEnd::Failed(fault) => Err(AzureErrorKind::FailedExecution
@@ -98,7 +98,7 @@ impl ScaleSet<'_> {
     }
 
     /// Waits for a write that an earlier run left unfinished.
-    pub(super) async fn finish_future(&self) -> Result<(), StepError> {
+    pub(super) async fn await_earlier_write(&self) -> Result<(), StepError> {
         if self.step_run.attempt().is_none() {
             return Ok(());
         }
