@@ -86,15 +86,12 @@ pub fn draw(frame: &mut Frame, app: &PlanApp, roll: Option<&App>) {
         app.location_of(app.step()).and_then(|location| header_row(location, area.width));
     frame.render_widget(location.unwrap_or_default(), location_area);
     let steps: Vec<_> = app.snapshot.steps.iter().collect();
-    let placed = layout::list(
-        frame,
-        steps_area,
-        theme::pane("Steps", Tone::Plain),
-        &steps,
-        Some(app.step()),
-        false,
-        |steps, width| steps.iter().map(|step| row(app, step, width)).collect(),
-    );
+    let step_list =
+        layout::List { items: &steps, chosen: Some(app.step()), focused: false, has_header: false };
+    let placed =
+        step_list.draw(frame, steps_area, theme::pane("Steps", Tone::Plain), |steps, width| {
+            steps.iter().map(|step| row(app, step, width)).collect()
+        });
     app.hits.replace(placed.into_iter().map(|(area, step)| (area, step.clone())).collect());
     let detail = Paragraph::new(detail(app)).wrap(Wrap { trim: false });
     let mut block = theme::pane(app.step().to_string(), Tone::Plain);

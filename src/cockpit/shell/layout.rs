@@ -34,22 +34,7 @@ pub fn notice(frame: &mut Frame, text: &str) {
     );
 }
 
-/// Draws a list that keeps the selected item visible. If not all items fit, the border shows the
-/// position. `rows` receives the visible items and the width. Returns the area of each visible
-/// item.
-pub fn list<'a, T>(
-    frame: &mut Frame,
-    area: Rect,
-    block: Block,
-    items: &[&'a T],
-    chosen: Option<&T>,
-    focused: bool,
-    rows: impl Fn(&[&T], usize) -> Vec<Line<'static>>,
-) -> Vec<(Rect, &'a T)> {
-    let list = List { items, chosen, focused, has_header: false };
-    list.draw(frame, area, block, rows)
-}
-
+/// A list that keeps the selected item visible. If not all items fit, the border shows the position.
 pub struct List<'a, 'b, T> {
     pub items: &'b [&'a T],
     pub chosen: Option<&'b T>,
@@ -59,7 +44,7 @@ pub struct List<'a, 'b, T> {
 }
 
 impl<'a, T> List<'a, '_, T> {
-    /// Works like [`list`].
+    /// `rows` receives the visible items and the width. Returns the area of each visible item.
     pub fn draw(
         self,
         frame: &mut Frame,

@@ -122,7 +122,7 @@ fn caption(app: &App, row @ (_, each): MachineRow) -> Option<Span<'static>> {
 
 /// The Node's name gets its room first, because it is what people type into kubectl.
 fn names(rows: &[&MachineRow], room: usize) -> Vec<Span<'static>> {
-    let ids = short_ids(rows.iter().map(|(_, each)| &each.id), false);
+    let ids = short_ids(rows.iter().map(|(_, each)| &each.id));
     let whole = || {
         rows.iter()
             .zip(&ids)

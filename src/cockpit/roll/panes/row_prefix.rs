@@ -10,21 +10,14 @@ use crate::{
     fleet::InstanceId,
 };
 
-/// Shortens the machines' names so that they still differ. With `whole`, up to 24 columns are kept.
-pub fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>, whole: bool) -> Vec<String> {
+/// Shortens the machines' names so that they still differ.
+pub fn short_ids<'a>(ids: impl Iterator<Item = &'a InstanceId>) -> Vec<String> {
     let names: Vec<_> = ids.map(InstanceId::name).collect();
-    let width = names
-        .iter()
-        .map(|name| name.width())
-        .max()
-        .unwrap_or(0)
-        .clamp(8, if whole { 24 } else { 10 });
+    let width = names.iter().map(|name| name.width()).max().unwrap_or(0).clamp(8, 10);
     // People recognise an EC2 instance ID by its first characters, like a Git commit hash.
     let starts = names.iter().map(|name| name.get(..8).filter(|start| start.starts_with("i-")));
     let starts = starts.collect::<Option<Vec<_>>>().filter(|starts| {
-        !whole
-            && starts.iter().collect::<BTreeSet<_>>().len()
-                == names.iter().collect::<BTreeSet<_>>().len()
+        starts.iter().collect::<BTreeSet<_>>().len() == names.iter().collect::<BTreeSet<_>>().len()
     });
     match starts {
         Some(starts) => starts.into_iter().map(|start| fit(start, 8)).collect(),

@@ -113,7 +113,7 @@ fn default_position(tracks: &[TimelineRow], height: usize, width: usize) -> usiz
 fn labels(tracks: &[TimelineRow], roomy: bool) -> Vec<Line<'static>> {
     let groups =
         fit_apart(tracks.iter().map(|track| track.group.as_ref()), if roomy { 14 } else { 0 });
-    let ids = short_ids(tracks.iter().map(|track| track.instance), false);
+    let ids = short_ids(tracks.iter().map(|track| track.instance));
     let hosts: Vec<_> = tracks
         .iter()
         .zip(&ids)
