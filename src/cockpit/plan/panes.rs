@@ -33,7 +33,6 @@ use crate::{
     fleet::Person,
     fleet::{list, span},
     plan::{Approval, AzureErrorKind, Outlook, StepError},
-    roll::Mode,
     session::BetweenSteps,
     session::ControlRequest,
 };
@@ -127,10 +126,7 @@ fn header(app: &PlanApp, paused_by: Option<&Person>) -> Line<'static> {
         " rollcage".cyan().bold(),
         text(format!("  plan {}   ", app.snapshot.name)).bold(),
     ]);
-    line.extend(badge(
-        if now.mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
-        &now.mode.to_string().to_uppercase(),
-    ));
+    line.extend([theme::mode_badge(now.mode), " ".into()]);
     line.extend(now.held.iter().flat_map(|_| badge(Tone::Bad, "HOLD")));
     line.extend(paused_by.iter().flat_map(|_| badge(Tone::Warning, "PAUSED")));
     line.extend(now.two_person.then(|| badge(Tone::Plain, "TWO-PERSON")).into_iter().flatten());

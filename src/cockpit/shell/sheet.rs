@@ -35,7 +35,7 @@ pub fn question(
     is_current: bool,
 ) -> Sheet {
     if is_current {
-        let keys = Line::from([accept.spans, hint("esc", "cancel").spans].concat());
+        let keys = join_hints([accept, hint("esc", "cancel")]);
         return Sheet { tone: Tone::Warning, keys, ..reader(title, lines, DIALOG_WIDTH) };
     }
     let lines = lines.into_iter().map(Line::dim).collect();
@@ -71,4 +71,8 @@ pub fn show(frame: &mut Frame, area: Rect, sheet: Sheet, scroll: &Cell<usize>) {
 
 pub fn hint(key: &'static str, label: &str) -> Line<'static> {
     Line::from(vec![format!(" {key}").bold(), format!(" {label} ").into()])
+}
+
+pub fn join_hints(hints: impl IntoIterator<Item = Line<'static>>) -> Line<'static> {
+    Line::from_iter(hints.into_iter().flat_map(|line| line.spans))
 }

@@ -9,7 +9,7 @@ use ratatui::{
 
 use crate::{
     fleet::{Status, printable},
-    roll::{Stage, TimelineEventKind},
+    roll::{Mode, Stage, TimelineEventKind},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,9 @@ pub fn text(text: impl AsRef<str>) -> Span<'static> {
     Span::raw(printable(text.as_ref()))
 }
 
+/// The width of the longest text that [`status`] returns.
+pub const STATUS_WIDTH: usize = 13;
+
 pub fn status(status: Status) -> Span<'static> {
     match status {
         Status::UpToDate => Tone::Good.paint("✓ UpToDate"),
@@ -68,6 +71,11 @@ pub fn focusable(title: impl AsRef<str>, focused: bool) -> Block<'static> {
 
 pub fn badge(tone: Tone, word: &str) -> Span<'static> {
     tone.paint(format!(" {word} ")).reversed().bold()
+}
+
+pub fn mode_badge(mode: Mode) -> Span<'static> {
+    let tone = if mode == Mode::Auto { Tone::Warning } else { Tone::Prompt };
+    badge(tone, &mode.to_string().to_uppercase())
 }
 
 pub fn timeline_event(kind: TimelineEventKind) -> (Tone, &'static str) {

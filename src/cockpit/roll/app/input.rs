@@ -4,7 +4,7 @@ use crossterm::event::{
     Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
 };
 
-use super::{App, Entry, Hit, Overlay, Reaction};
+use super::{App, Entry, Hit, NOT_IN_A_REPLAY, Overlay, Reaction};
 use crate::{
     cockpit::{
         roll::{
@@ -284,7 +284,7 @@ impl App {
             Action::Forecast | Action::Sources | Action::Workloads
                 if self.replay_position().is_some() =>
             {
-                self.say("That is not available in a replay: the journal does not record it.")
+                self.say(NOT_IN_A_REPLAY)
             }
             Action::Sources => self.open(Overlay::Sources),
             Action::Workloads => self.open(Overlay::Workloads),

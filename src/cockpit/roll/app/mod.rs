@@ -36,6 +36,8 @@ use crate::{
     session::SessionCommand,
 };
 
+const NOT_IN_A_REPLAY: &str = "That is not available in a replay: the journal does not record it.";
+
 pub struct App {
     pub snapshot: Arc<Snapshot>,
     pub now: Timestamp,
@@ -270,6 +272,11 @@ impl App {
             simulated: self.speed.is_some(),
             replays: self.replay_position().is_some(),
         }
+    }
+
+    /// The filter as a pane's title shows it. Empty if there is no filter.
+    pub fn filter_in_title(&self) -> String {
+        if self.filter.is_empty() { String::new() } else { format!(" /{}", self.filter) }
     }
 
     /// Returns the detail page that is shown, if any.

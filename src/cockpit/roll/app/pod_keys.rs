@@ -1,6 +1,6 @@
 //! Handles the keys that open and scroll a pod's log and YAML.
 
-use super::{App, Overlay, Reaction};
+use super::{App, NOT_IN_A_REPLAY, Overlay, Reaction};
 use crate::{
     cockpit::{
         roll::{
@@ -57,7 +57,7 @@ impl App {
         let Some(page) = page else {
             self.overlay = (!open_pages.is_empty()).then_some(Overlay::Inspect(open_pages));
             return self.say(match self.replay_position() {
-                Some(_) => "That is not available in a replay: the journal does not record it.",
+                Some(_) => NOT_IN_A_REPLAY,
                 None => "Select a pod first: find it with /, or press enter on its Node.",
             });
         };

@@ -20,6 +20,7 @@ use crate::{
     roll::{MoveState, PodMove},
 };
 
+pub const PODS_ARE_STALE: &str = "Unknown, because the list of pods is stale.";
 const NAME_WIDTH: usize = 42;
 
 fn state(way: MoveState) -> Span<'static> {
@@ -39,10 +40,7 @@ fn state(way: MoveState) -> Span<'static> {
 pub fn list(page: &mut Page, app: &App, details: Option<&Details>) {
     if app.snapshot.has_stale_pods() {
         page.heading("Pods");
-        return page.push(vec![
-            "? ".into(),
-            Tone::Warning.paint("Unknown, because the list of pods is stale."),
-        ]);
+        return page.push(vec!["? ".into(), Tone::Warning.paint(PODS_ARE_STALE)]);
     }
     let Some(Details { subject: Subject { group, instance: Some(instance), .. }, pods, .. }) =
         details.filter(|each| !each.pods.is_empty())

@@ -22,7 +22,7 @@ use crate::{
             columns::{Column, table},
             layout::List,
             names::fit_apart,
-            sheet::hint,
+            sheet::{hint, join_hints},
             theme::{self, Tone, text},
         },
     },
@@ -46,7 +46,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: &ClusterList) {
         hint("enter", "switch")
     };
     let block = theme::pane("Clusters", Tone::Prompt)
-        .title_bottom(Line::from([switch.spans, hint("esc", "close").spans].concat()).centered());
+        .title_bottom(join_hints([switch, hint("esc", "close")]).centered());
     let items: Vec<_> = list.rows.iter().collect();
     let rows = List { items: &items, chosen: selected, focused: true, has_header: true };
     rows.draw(frame, table_area, block, |rows, width| table(columns(list, rows, width), width));

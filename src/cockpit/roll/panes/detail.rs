@@ -21,7 +21,7 @@ use crate::cockpit::{
     shell::{
         layout::clip,
         names::fit,
-        sheet::hint,
+        sheet::{hint, join_hints},
         theme::{self, Tone},
     },
 };
@@ -65,9 +65,7 @@ pub fn draw_over(frame: &mut Frame, area: Rect, app: &App, open_page: &OpenPage)
         Some(hint("c", if page.fix.is_some() { "copy the fix" } else { "copy" })),
         Some(hint("esc", "back")),
     ];
-    block = block.title_bottom(
-        Line::from_iter(keys.into_iter().flatten().flat_map(|line| line.spans)).centered(),
-    );
+    block = block.title_bottom(join_hints(keys.into_iter().flatten()).centered());
     if offset < hidden {
         block = block.title_bottom(hint("j", &format!("{} more", hidden - offset)).right_aligned());
     }

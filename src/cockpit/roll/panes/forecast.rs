@@ -14,6 +14,7 @@ use crate::{
 /// The list is limited because the whole text is wrapped again for every frame.
 const MACHINES_LISTED: usize = 100;
 const BLOCKERS_IN_DIALOG: usize = 2;
+pub const COMPUTING: &str = "Computing the forecast…";
 
 fn tone(severity: Severity) -> Tone {
     match severity {
@@ -85,7 +86,7 @@ pub fn summary(app: &App) -> Line<'static> {
         Some(forecast) => {
             Line::from(worst(forecast).paint(format!("Forecast: {}", forecast.summary())))
         }
-        None => Line::from("Computing the forecast…".dim()),
+        None => Line::from(COMPUTING.dim()),
     }
 }
 

@@ -17,14 +17,12 @@ use crate::{
         shell::{
             layout::{List, WIDE},
             names::{fit, fit_apart},
-            theme,
-            theme::Tone,
+            theme::{self, STATUS_WIDTH, Tone},
         },
     },
     fleet::{GroupHealth, GroupStatus, Status},
 };
 
-const STATUS_WIDTH: usize = 13;
 /// Room for a badge is always kept, so that the panes do not move with each cordon.
 const SHORT_BADGE: usize = 3;
 
@@ -72,7 +70,7 @@ pub fn width(app: &App, screen_width: u16) -> u16 {
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let filter = if app.filter.is_empty() { String::new() } else { format!(" /{}", app.filter) };
+    let filter = app.filter_in_title();
     let order = if matches!(app.sort, Sort::Name | Sort::Status) { app.sort.words() } else { "" };
     let (focused, marked, widths) = (
         app.focus == Focus::Groups,

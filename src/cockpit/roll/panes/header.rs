@@ -14,12 +14,11 @@ use crate::{
         shell::{
             layout::WIDE,
             location::header_row,
-            theme::{Tone, badge, text, time_of_day},
+            theme::{Tone, badge, mode_badge, text, time_of_day},
         },
     },
     driver::LeaseState,
     fleet::{Status, list, span},
-    roll::Mode,
 };
 
 pub fn height(app: &App) -> u16 {
@@ -31,11 +30,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let rows = [1, height(app) - 2, 1].map(Constraint::Length);
     let [top, middle, bottom] = Layout::vertical(rows).areas(area);
     frame.render_widget(header_row(&snapshot.location, area.width).unwrap_or_default(), middle);
-    let mode = snapshot.mode();
-    let mut status = vec![badge(
-        if mode == Mode::Auto { Tone::Warning } else { Tone::Prompt },
-        &mode.to_string().to_uppercase(),
-    )];
+    let mut status = vec![mode_badge(snapshot.mode())];
     let roll = snapshot.unfinished();
     let flags = [
         (roll.is_some_and(|roll| roll.hold.is_some()), Tone::Bad, "HOLD"),

@@ -23,13 +23,12 @@ use crate::{
             columns::{Column, table},
             layout::{List, clip},
             names::{fit, fit_apart},
-            theme::{self, Tone, text},
+            theme::{self, STATUS_WIDTH, Tone, text},
         },
     },
     fleet::{InstanceStatus, Match, Size, Status, age, count, list},
 };
 
-const STATUS_WIDTH: usize = 13;
 /// A Node whose pods request this share of it is shown as nearly full.
 const FULL_PERCENT: i128 = 90;
 
@@ -37,8 +36,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let (machines, focused) = (app.machines(), app.focus == Focus::Instances);
     let title = match app.group() {
         _ if app.shows_all_nodes => {
-            let filter =
-                if app.filter.is_empty() { String::new() } else { format!(" /{}", app.filter) };
+            let filter = app.filter_in_title();
             format!("All Nodes{filter} · {}", count(machines.len(), "machine"))
         }
         Some(group) => {

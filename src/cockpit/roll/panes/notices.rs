@@ -6,7 +6,7 @@ use super::status_box::MessageBox;
 use crate::cockpit::{
     roll::app::{App, SessionKind},
     shell::{
-        sheet::hint,
+        sheet::{hint, join_hints},
         theme::{self, Tone, text, time_of_day},
     },
 };
@@ -21,7 +21,7 @@ pub fn pane(app: &App) -> Option<MessageBox> {
         format!("✗ Error at {}{times}{others}", time_of_day(error.at, &app.zone)),
         Tone::Bad,
     );
-    let keys = Line::from([hint("c", "copy").spans, hint("esc", "dismiss").spans].concat());
+    let keys = join_hints([hint("c", "copy"), hint("esc", "dismiss")]);
     Some(MessageBox {
         lines: vec![text(&error.text).into()],
         block: block.title_bottom(keys.centered()),

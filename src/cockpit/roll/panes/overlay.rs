@@ -101,7 +101,7 @@ fn question(dialog: &Dialog, app: &App) -> Sheet {
     lines.extend(
         request
             .into_iter()
-            .flat_map(|lines| lines.unwrap_or(vec!["Computing the forecast…".dim().into()])),
+            .flat_map(|lines| lines.unwrap_or(vec![super::forecast::COMPUTING.dim().into()])),
     );
     if dialog.starts_a_roll() {
         lines.extend(

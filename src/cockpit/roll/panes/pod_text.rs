@@ -10,7 +10,7 @@ use ratatui::{
 use crate::cockpit::{
     roll::{app::App, pages::pod_text::Text, selectable::PodText},
     shell::{
-        sheet::hint,
+        sheet::{hint, join_hints},
         theme::{self, Tone, text},
     },
 };
@@ -51,17 +51,13 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, kind: &PodText) {
         PodText::Log { previous: true, .. } => [hint("L", "current"), hint("Y", "YAML")],
         PodText::Yaml => [hint("L", "log"), hint("P", "previous log")],
     };
-    let keys = others
-        .into_iter()
-        .chain([hint("c", "copy"), hint("esc", "back")])
-        .flat_map(|line| line.spans);
+    let keys = join_hints(others.into_iter().chain([hint("c", "copy"), hint("esc", "back")]));
     let position = match (is_at_end, is_log) {
         (true, _) => Line::default(),
         (false, true) => hint("G", "follow"),
         (false, false) => hint("j", &format!("{} more", last_top - top)),
     };
-    let block =
-        block.title_bottom(Line::from_iter(keys).centered()).title_bottom(position.right_aligned());
+    let block = block.title_bottom(keys.centered()).title_bottom(position.right_aligned());
     let shown = wrapped((top..count).take(height).map(line).collect());
     frame.render_widget(Clear, area);
     frame.render_widget(shown.scroll((u16::try_from(cut).unwrap_or(0), 0)).block(block), area);

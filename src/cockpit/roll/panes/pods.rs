@@ -31,7 +31,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         .filter(|((id, _), (_, each))| *id == each.id);
     let is_stale = app.snapshot.has_stale_pods();
     let Some(((instance, pods), (group, _))) = answer.filter(|_| !is_stale) else {
-        let words = if is_stale { "Unknown, because the list of pods is stale." } else { "" };
+        let words = if is_stale { pod::PODS_ARE_STALE } else { "" };
         return frame.render_widget(
             Paragraph::new(words.dim()).block(theme::pane("Pods", Tone::Plain)),
             area,

@@ -10,7 +10,7 @@ use ratatui::{
 
 use crate::{
     cockpit::{
-        roll::app::App,
+        roll::{app::App, pages::pod::PODS_ARE_STALE},
         shell::{
             columns::{Column, table},
             sheet::hint,
@@ -44,9 +44,7 @@ pub fn lines(app: &App, width: usize) -> Vec<Line<'static>> {
 fn lines_of(app: &App, wanted: WorkloadsOf, width: usize, most: usize) -> Vec<Line<'static>> {
     let all = match app.snapshot.answers.workloads.as_ref().filter(|(of, _)| *of == wanted) {
         _ if app.snapshot.has_stale_pods() => {
-            return vec![
-                Tone::Warning.paint("? Unknown, because the list of pods is stale.").into(),
-            ];
+            return vec![Tone::Warning.paint(format!("? {PODS_ARE_STALE}")).into()];
         }
         None => return Vec::new(),
         Some((_, all)) if all.is_empty() => return vec!["No pod has to move.".dim().into()],
