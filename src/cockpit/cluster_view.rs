@@ -13,7 +13,7 @@ use super::{
     roll::{
         app::{App, Overlay, SessionKind},
         clusters::ClusterList,
-        panes, status_text,
+        panes, window_title,
     },
     shell::{
         keys::{self, Action},
@@ -103,7 +103,7 @@ impl View for ClusterView<'_> {
     fn title(&self) -> (String, Option<String>) {
         match self.shown_plan() {
             Some(plan_app) => (format!("plan {}", plan_app.snapshot.name), plan_app.needs_person()),
-            None => (status_text::window_title(&self.app), status_text::needs_person(&self.app)),
+            None => (window_title::progress(&self.app), window_title::needs_person(&self.app)),
         }
     }
 

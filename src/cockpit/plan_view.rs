@@ -13,7 +13,7 @@ use super::{
     },
     roll::{
         app::{App, SessionKind},
-        status_text,
+        window_title,
     },
     shell::{
         keys::{self, Action},
@@ -102,7 +102,7 @@ impl View for PlanView<'_> {
         let needs_person = self
             .roll_app
             .as_ref()
-            .map_or_else(|| self.app.needs_person(), status_text::needs_person);
+            .map_or_else(|| self.app.needs_person(), window_title::needs_person);
         (format!("plan {}", self.app.snapshot.name), needs_person)
     }
 

@@ -4,6 +4,7 @@ pub mod app;
 mod details;
 pub mod panes;
 mod sheets;
+mod status_text;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -1,6 +1,7 @@
 //! The screen of a fleet and its roll.
 
 pub mod app;
+mod clipboard;
 pub mod clusters;
 mod dialog;
 mod errors;
@@ -8,6 +9,7 @@ mod pages;
 pub mod panes;
 pub mod replay;
 mod selectable;
-pub mod status_text;
+mod status_text;
 #[cfg(test)]
 pub mod tests;
+pub mod window_title;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     app::{App, Reaction, ReplayPosition, SessionKind},
-    panes, status_text,
+    panes, window_title,
 };
 use crate::{
     cockpit::shell::{
@@ -109,7 +109,7 @@ impl View for ReplayView {
     }
 
     fn title(&self) -> (String, Option<String>) {
-        (status_text::window_title(&self.player.app), None)
+        (window_title::progress(&self.player.app), None)
     }
 
     fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()> {

@@ -1,13 +1,10 @@
 //! The text of the status box: what the roll is waiting for, or what `n` will do.
 
-use super::{
-    app::{App, Overlay},
-    pages,
-};
+use super::app::App;
 use crate::{
     cockpit::shell::theme::{Tone, time_of_day},
     driver::{LeaseState, Refusal, Snapshot},
-    fleet::{count, list, printable, span},
+    fleet::{count, list, span},
     roll::{Cause, Ending, Goal, Roll, Wait},
 };
 
@@ -77,66 +74,6 @@ pub fn of(app: &App) -> Sentence {
         sentence.lines.push(format!("Not driving: {refusal}"));
     }
     sentence
-}
-
-/// Returns the text to copy from the open page, the forecast, the latest error or the status box.
-/// If that text has commands that fix a problem, only they are returned, unless `whole` is true.
-pub fn to_copy(app: &App, whole: bool) -> String {
-    let forecast = app.snapshot.forecast.iter().filter(|_| app.overlay == Some(Overlay::Forecast));
-    let findings: Vec<_> =
-        forecast.flat_map(|forecast| forecast.all()).filter(|each| each.blocks()).collect();
-    let page = app.open_page().map(|open_page| pages::of(app, &open_page.page));
-    let (fixes, all) = match (page, app.errors.open().last()) {
-        (Some(page), _) => {
-            (Vec::from_iter(page.fix), page.rows.iter().map(|row| row.line.to_string()).collect())
-        }
-        _ if !findings.is_empty() => (
-            findings.iter().filter_map(|each| each.fix.clone()).collect(),
-            findings.iter().map(|each| each.message.clone()).collect(),
-        ),
-        (_, Some(error)) => (Vec::new(), vec![error.text.clone()]),
-        _ => {
-            let Sentence { title, lines, fix, .. } = of(app);
-            (Vec::from_iter(fix), vec![format!("{title}. {}", lines.join(" "))])
-        }
-    };
-    let lines = if whole || fixes.is_empty() { all } else { fixes };
-    let mut lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
-    lines.dedup();
-    lines.join("\n")
-}
-
-/// Returns the cluster's name and the roll's progress, for the terminal's title.
-pub fn window_title(app: &App) -> String {
-    let progress = app.snapshot.roll.as_ref().map(|roll| roll.progress());
-    let progress = progress.map(|progress| format!(" {}/{}", progress.done, progress.total));
-    format!("{}{}", app.snapshot.location.cluster, progress.unwrap_or_default())
-}
-
-/// Says why the roll needs a person's attention, if it does. Used for the window title and the
-/// bell.
-pub fn needs_person(app: &App) -> Option<String> {
-    let snapshot = &app.snapshot;
-    let roll = snapshot.roll.as_ref()?;
-    match (
-        &snapshot.control_request,
-        &roll.hold,
-        app.approval().filter(|_| !snapshot.read_only),
-        &snapshot.lease_state,
-    ) {
-        (Some(control_request), ..) => Some(format!("{} asks for control", control_request.by)),
-        (.., LeaseState::Theirs { holder, silent_for: Some(_), .. }) => {
-            Some(format!("{} is not responding", holder.person))
-        }
-        (_, Some(hold), ..) => Some(format!("hold: {}", hold.headline)),
-        (_, _, Some(approval), LeaseState::Ours | LeaseState::Theirs { .. }) => {
-            Some(format!("{}?", approval.action))
-        }
-        _ if !app.errors.open().is_empty() => Some("an error".to_owned()),
-        _ if roll.is_over() => Some("the roll has ended".to_owned()),
-        (.., LeaseState::Vacant) => Some("nobody is driving".to_owned()),
-        _ => None,
-    }
 }
 
 fn replayed(app: &App, roll: &Roll) -> Sentence {

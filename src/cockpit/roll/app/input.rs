@@ -8,10 +8,10 @@ use super::{App, Entry, Hit, NOT_IN_A_REPLAY, Overlay, Reaction};
 use crate::{
     cockpit::{
         roll::{
+            clipboard,
             dialog::{Dialog, KEEP_SERVING_KEY, with_keys},
             pages,
             selectable::{OpenPage, PodText, SelectableItem},
-            status_text,
         },
         shell::keys::{self, Action, Seek, distance},
     },
@@ -302,7 +302,7 @@ impl App {
             Action::Changes => self.open(Overlay::Changes),
             Action::Overview => self.say("This roll is not part of a plan."),
             Action::Copy | Action::CopyAll => {
-                let text = status_text::to_copy(self, action == Action::CopyAll);
+                let text = clipboard::text(self, action == Action::CopyAll);
                 self.flash = Some(match text.lines().count() {
                     lines @ 4.. => format!("Copied {lines} lines."),
                     _ => format!("Copied: {text}"),
@@ -318,8 +318,12 @@ impl App {
             Action::Filter => self.open(Overlay::Typing(Entry::Filter, self.filter.clone())),
             Action::Prompt => self.open(Overlay::Typing(Entry::Prompt, String::new())),
             Action::Back => self.go_back(),
-            Action::Sort | Action::ZoomIn | Action::ZoomOut | Action::Past | Action::Future => {
-                self.adjust(action)
+            Action::Sort => {
+                self.sort = self.sort.next();
+                Reaction::Nothing
+            }
+            Action::ZoomIn | Action::ZoomOut | Action::Past | Action::Future => {
+                self.move_timeline_window(action)
             }
             _ => self.navigate(action),
         }

@@ -1,14 +1,15 @@
 //! The state of a roll's screen: the latest snapshot, and what the user has selected and opened.
 
 mod cluster_keys;
+mod cursor;
 mod input;
 mod node_keys;
 mod pod_keys;
 mod roll_keys;
 mod row_order;
 mod rows;
-mod selection;
 mod sort;
+mod timeline;
 
 use std::{
     cell::{Cell, RefCell},
@@ -19,8 +20,8 @@ use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use ratatui::layout::Rect;
 use row_order::RowOrder;
 pub use rows::MachineRow;
-pub use selection::TimelineRow;
 pub use sort::Sort;
+pub use timeline::TimelineRow;
 
 use super::{
     clusters::ClusterList,

@@ -12,7 +12,7 @@ mod machine_state;
 mod machines;
 mod notices;
 mod overlay;
-mod pod_text;
+mod pager;
 mod pods;
 mod row_prefix;
 mod sources;

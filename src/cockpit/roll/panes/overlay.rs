@@ -30,7 +30,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         Some(Overlay::Dialog(dialog)) => question(dialog, app),
         Some(Overlay::Help) => reader("Keys", help(app), 80),
         Some(Overlay::Inspect(_)) if let Some(text) = app.open_text() => {
-            return super::pod_text::draw(frame, area, app, text);
+            return super::pager::draw(frame, area, app, text);
         }
         Some(Overlay::Clusters) => {
             return app

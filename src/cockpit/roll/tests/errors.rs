@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Cockpit;
 use crate::{
-    cockpit::roll::{app::SessionKind, status_text},
+    cockpit::roll::{app::SessionKind, window_title},
     fleet::{Fault, FaultKind},
     sim::tests::Harness,
 };
@@ -41,11 +41,11 @@ async fn a_long_error_stays_whole_until_it_is_dismissed_and_then_stays_on_the_ti
         cockpit.press("jC").await;
         assert!(
             cockpit.clipboard.contains(&message)
-                && status_text::needs_person(&cockpit.app).is_some()
+                && window_title::needs_person(&cockpit.app).is_some()
         );
         cockpit.press(answer).await;
         assert!(
-            !is_whole(cockpit.screen(80, 24)) && status_text::needs_person(&cockpit.app).is_none()
+            !is_whole(cockpit.screen(80, 24)) && window_title::needs_person(&cockpit.app).is_none()
         );
         let screen = cockpit.screen(80, 24);
         assert!(
