@@ -111,7 +111,9 @@ impl View for ClusterView<'_> {
         let Self { session, app, plan_app, .. } = self;
         let action = event.as_key_event().and_then(|key| keys::action(key, app.keyset()));
         let Some(plan_app) = plan_app else {
-            return app.take(event).carry_out(screen, &session.clock, |it| session.send(it));
+            return app
+                .handle_event(event)
+                .carry_out(screen, &session.clock, |it| session.send(it));
         };
         let is_closed = app.overlay.is_none() && plan_app.overlay.is_none();
         if is_closed && action == Some(Action::Overview) {
@@ -122,8 +124,12 @@ impl View for ClusterView<'_> {
         plan_app.overview |=
             is_closed && action == Some(Action::Pause) && plan_app.accepts_requests();
         match plan_app.overview {
-            true => plan_app.take(event).carry_out(screen, &session.clock, |it| session.send(it)),
-            false => app.take(event).carry_out(screen, &session.clock, |it| session.send(it)),
+            true => plan_app
+                .handle_event(event)
+                .carry_out(screen, &session.clock, |it| session.send(it)),
+            false => {
+                app.handle_event(event).carry_out(screen, &session.clock, |it| session.send(it))
+            }
         }
     }
 

@@ -125,7 +125,7 @@ impl View for PlanView<'_> {
                     || (app.overlay.is_none() && action.is_some_and(keys::controls_work)) =>
             {
                 app.overview = false;
-                let reaction = roll_app.take(event);
+                let reaction = roll_app.handle_event(event);
                 // A switch to Step or Confirm mode also applies to the rest of the plan. A switch
                 // to Auto applies only to this roll.
                 if let Reaction::Send(driver::Command::Session(
@@ -136,7 +136,7 @@ impl View for PlanView<'_> {
                 }
                 reaction.carry_out(screen, clock, |command| handover.session.send(command))
             }
-            _ => app.take(event).carry_out(screen, clock, |command| handle.send(command)),
+            _ => app.handle_event(event).carry_out(screen, clock, |command| handle.send(command)),
         }
     }
 

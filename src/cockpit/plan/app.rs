@@ -207,7 +207,7 @@ impl PlanApp {
         }
     }
 
-    pub fn take(&mut self, event: Event) -> Reaction {
+    pub fn handle_event(&mut self, event: Event) -> Reaction {
         let mouse = match event {
             Event::Key(key) => return self.press(key),
             Event::Mouse(mouse) => mouse,
@@ -221,7 +221,7 @@ impl PlanApp {
             self.overlay.take(),
             keys::of_mouse_wheel(mouse).filter(|action| distance(*action).is_some()),
         ) {
-            (Some(overlay), action) => self.read(overlay, action),
+            (Some(overlay), action) => self.act_in_overlay(overlay, action),
             (None, Some(action)) => self.act(action),
             _ if under.is_none() || mouse.kind != MouseEventKind::Down(MouseButton::Left) => {
                 Reaction::Nothing
@@ -262,7 +262,7 @@ impl PlanApp {
             (Some(_), Some(Action::Back | Action::Next | Action::Quit | Action::Inspect)) => {
                 Reaction::Nothing
             }
-            (Some(overlay), action) => self.read(overlay, action),
+            (Some(overlay), action) => self.act_in_overlay(overlay, action),
             (None, Some(action)) => self.act(action),
             (None, None) => Reaction::Nothing,
         }
@@ -280,8 +280,10 @@ impl PlanApp {
                 typed.push(letter)
             }
             _ => {
-                return self
-                    .read(Overlay::Approval(approval, typed), keys::action(key, self.keyset()));
+                return self.act_in_overlay(
+                    Overlay::Approval(approval, typed),
+                    keys::action(key, self.keyset()),
+                );
             }
         }
         self.overlay = Some(Overlay::Approval(approval, typed));
@@ -303,7 +305,7 @@ impl PlanApp {
         self.open(Overlay::Note(text))
     }
 
-    fn read(&mut self, overlay: Overlay, action: Option<Action>) -> Reaction {
+    fn act_in_overlay(&mut self, overlay: Overlay, action: Option<Action>) -> Reaction {
         self.scroll
             .set(self.scroll.get().saturating_add_signed(action.and_then(distance).unwrap_or(0)));
         self.overlay = Some(overlay);

@@ -27,7 +27,7 @@ async fn open(harness: &Harness) -> (Handle, PlanApp) {
 
 async fn press(handle: &Handle, app: &mut PlanApp, keys: &str) {
     for letter in keys.chars() {
-        if let Reaction::Send(command) = app.take(key(letter)) {
+        if let Reaction::Send(command) = app.handle_event(key(letter)) {
             handle.send(command);
         }
         pass(30).await;
@@ -66,8 +66,11 @@ async fn a_request_for_control_does_not_turn_the_rest_of_a_note_into_keys() {
     press(&handle, &mut app, "wnowai").await;
     harness.partner_asks(Request::Control { insist: false }).await;
     app.show(handle.snapshot(), harness.setup.clock.now());
-    assert_eq!(app.take(key('t')), Reaction::Nothing);
-    assert_eq!(app.take(key('\r')), Reaction::Send(SessionCommand::Note("wait".to_owned())));
+    assert_eq!(app.handle_event(key('t')), Reaction::Nothing);
+    assert_eq!(
+        app.handle_event(key('\r')),
+        Reaction::Send(SessionCommand::Note("wait".to_owned()))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,10 +85,10 @@ async fn a_watcher_sees_the_changes_that_wait_for_a_second_approval() {
     let now = harness.setup.clock.now();
     let mut app = PlanApp::watch(None, &watcher.snapshot(), now, &TimeZone::UTC).unwrap();
     keep_drawn("plan-watched", |frame| panes::draw(frame, &app, None));
-    app.take(key('n'));
+    app.handle_event(key('n'));
     keep_drawn("plan-second", |frame| panes::draw(frame, &app, None));
     let awaited = handle.snapshot().approval.unwrap();
-    assert_eq!(app.take(key('y')), Reaction::Send(SessionCommand::Confirm(awaited.id)));
+    assert_eq!(app.handle_event(key('y')), Reaction::Send(SessionCommand::Confirm(awaited.id)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,7 +105,7 @@ async fn a_watcher_can_pause_a_plan_between_steps_for_as_long_as_its_process_liv
     };
     let mut app = screen(60).await;
     keep_drawn("plan-between-steps", |frame| panes::draw(frame, &app, None));
-    assert_eq!(app.take(key(' ')), Reaction::Send(SessionCommand::Pause));
+    assert_eq!(app.handle_event(key(' ')), Reaction::Send(SessionCommand::Pause));
     watcher.send(SessionCommand::Pause);
     assert!(screen(3).await.snapshot.is_paused() && handle.snapshot().is_paused());
 

@@ -115,7 +115,7 @@ impl View for ReplayView {
     fn handle_input(&mut self, event: Event, screen: &Screen) -> ControlFlow<()> {
         // Advance the time first, because this key may change the speed or pause the replay.
         self.refresh()?;
-        match self.player.app.take(event) {
+        match self.player.app.handle_event(event) {
             Reaction::Quit => return ControlFlow::Break(()),
             Reaction::Seek(seek) => {
                 let moved = self.player.seek(seek);

@@ -36,7 +36,7 @@ const RESTORE_TITLE: &str = "\x1b]0;\x07\x1b[23;0t";
 /// The bell does not ring for this long after a key press, because the user is already looking.
 const ATTENTIVE_FOR: Duration = Duration::from_secs(2);
 
-static TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_FULL_SCREEN: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen {
     /// Never dropped, because its `Drop` reports errors with `eprintln!`, which panics if the
@@ -46,7 +46,7 @@ pub struct Screen {
     appearance: Appearance,
     last_input: Instant,
     title: String,
-    call: Option<String>,
+    needs_person: Option<String>,
 }
 
 impl Screen {
@@ -67,9 +67,9 @@ impl Screen {
             appearance,
             last_input: Instant::now(),
             title: String::new(),
-            call: None,
+            needs_person: None,
         };
-        TAKEN.store(true, Ordering::SeqCst);
+        IS_FULL_SCREEN.store(true, Ordering::SeqCst);
         terminal::enable_raw_mode()?;
         // With bracketed paste, pasted text arrives as one event and cannot act as key presses.
         execute!(
@@ -101,11 +101,11 @@ impl Screen {
             execute!(stdout(), Print(format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text))));
     }
 
-    /// Sets the window title. `call` says why a person is needed. The bell rings once when it
-    /// changes.
-    pub fn announce(&mut self, status: &str, call: Option<String>) {
-        let mut title = printable(&match &call {
-            Some(call) => format!("(!) {call} - rollcage {status}"),
+    /// Sets the window title. `needs_person` says why a person is needed. The bell rings once
+    /// when it changes.
+    pub fn announce(&mut self, status: &str, needs_person: Option<String>) {
+        let mut title = printable(&match &needs_person {
+            Some(why) => format!("(!) {why} - rollcage {status}"),
             None => format!("rollcage {status}"),
         });
         if self.appearance.ascii {
@@ -115,17 +115,17 @@ impl Screen {
             let _ = execute!(stdout(), terminal::SetTitle(&title));
         }
         if self.appearance.bell
-            && call.is_some()
-            && call != self.call
+            && needs_person.is_some()
+            && needs_person != self.needs_person
             && self.last_input.elapsed() > ATTENTIVE_FOR
         {
             let _ = execute!(stdout(), Print('\x07'));
         }
-        (self.title, self.call) = (title, call);
+        (self.title, self.needs_person) = (title, needs_person);
     }
 
     pub fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        if !TAKEN.load(Ordering::SeqCst) {
+        if !IS_FULL_SCREEN.load(Ordering::SeqCst) {
             return Err(io::Error::other("cannot draw: the cockpit was closed after a panic"));
         }
         let appearance = self.appearance;
@@ -161,7 +161,7 @@ fn listen(on_interrupt: impl Fn() + Send + 'static) -> UnboundedReceiver<Event> 
 
 /// Restores the terminal. Errors are ignored, because they mean that the terminal is gone.
 pub fn restore() {
-    if TAKEN.swap(false, Ordering::SeqCst) {
+    if IS_FULL_SCREEN.swap(false, Ordering::SeqCst) {
         // Do this first, because the write below blocks if nothing reads the terminal's output.
         let _ = terminal::disable_raw_mode();
         let _ = execute!(

@@ -20,7 +20,7 @@ impl App {
                 Some(machine_run.id())
             };
             (self.group, self.instance) = (Some(run.name().clone()), shown.cloned());
-            (self.track, self.stage) = (
+            (self.timeline_row, self.stage) = (
                 Some((machine_run.id().clone(), Some(machine_run.opened))),
                 machine_run.progress.spans.len().saturating_sub(1),
             );
@@ -39,13 +39,13 @@ impl App {
         let group = || Some(self.group()?.name.clone());
         match self.focus {
             Focus::Groups => group().map(SelectableItem::Group),
-            Focus::Instances => Some(SelectableItem::Machine {
+            Focus::Machines => Some(SelectableItem::Machine {
                 group: group()?,
                 instance: self.instance()?.id.clone(),
             }),
             Focus::Timeline => {
-                let tracks = self.tracks();
-                tracks.get(self.track(&tracks)).map(|track| track.target(self.stage))
+                let rows = self.timeline_rows();
+                rows.get(self.selected_row(&rows)).map(|row| row.target(self.stage))
             }
         }
     }
@@ -59,13 +59,13 @@ impl App {
         };
         (self.focus, self.following, self.group) = (focus, false, Some(subject.group));
         if let Some(id) = subject.instance {
-            (self.track, self.instance) = (Some((id.clone(), machine_run)), Some(id));
+            (self.timeline_row, self.instance) = (Some((id.clone(), machine_run)), Some(id));
         }
         if let SelectableItem::Stage { stage, .. } = target {
-            let tracks = self.tracks();
-            let spans = tracks
-                .get(self.track(&tracks))
-                .and_then(|track| track.machine_run)
+            let rows = self.timeline_rows();
+            let spans = rows
+                .get(self.selected_row(&rows))
+                .and_then(|row| row.machine_run)
                 .map(|machine_run| &machine_run.progress.spans);
             self.stage = spans
                 .and_then(|spans| spans.iter().position(|span| span.stage == *stage))
@@ -74,26 +74,26 @@ impl App {
     }
 
     pub(super) fn navigate(&mut self, action: Action) -> Reaction {
-        use Focus::{Groups, Instances, Timeline};
+        use Focus::{Groups, Machines, Timeline};
         self.following = false;
         match (action, distance(action), self.focus) {
-            (Action::Pane, _, Timeline) if self.shows_all_nodes => self.focus = Instances,
-            (Action::PaneBefore, _, Instances) if self.shows_all_nodes => self.focus = Timeline,
-            (Action::Left, _, Instances) if self.shows_all_nodes => {}
+            (Action::Pane, _, Timeline) if self.shows_all_nodes => self.focus = Machines,
+            (Action::PaneBefore, _, Machines) if self.shows_all_nodes => self.focus = Timeline,
+            (Action::Left, _, Machines) if self.shows_all_nodes => {}
             (Action::Pane | Action::Right, _, Groups) | (Action::PaneBefore, _, Timeline) => {
-                self.focus = Instances
+                self.focus = Machines
             }
-            (Action::Pane | Action::Right, _, Instances) | (Action::PaneBefore, _, Groups) => {
+            (Action::Pane | Action::Right, _, Machines) | (Action::PaneBefore, _, Groups) => {
                 self.focus = Timeline
             }
-            (Action::Pane, _, Timeline) | (Action::PaneBefore | Action::Left, _, Instances) => {
+            (Action::Pane, _, Timeline) | (Action::PaneBefore | Action::Left, _, Machines) => {
                 self.focus = Groups
             }
             (Action::Left | Action::Right, _, Timeline) => {
-                let tracks = self.tracks();
-                let stages = tracks
-                    .get(self.track(&tracks))
-                    .and_then(|track| track.machine_run)
+                let rows = self.timeline_rows();
+                let stages = rows
+                    .get(self.selected_row(&rows))
+                    .and_then(|row| row.machine_run)
                     .map_or(0, |machine_run| machine_run.progress.spans.len());
                 let (last, by) =
                     (stages.saturating_sub(1), if action == Action::Left { -1 } else { 1 });
@@ -102,16 +102,16 @@ impl App {
             (_, Some(by), Groups) => {
                 self.group = moved(&self.groups(), self.group(), by).map(|each| each.name.clone())
             }
-            (_, Some(by), Instances) => {
+            (_, Some(by), Machines) => {
                 self.instance =
                     moved(&self.instances(), self.instance(), by).map(|each| each.id.clone())
             }
             (_, Some(by), Timeline) => {
-                let tracks = self.tracks();
+                let rows = self.timeline_rows();
                 let to =
-                    tracks.get(self.track(&tracks).saturating_add_signed(by)).or(tracks.last());
-                if let Some((group, key)) = to.map(|track| (track.group.clone(), track.key())) {
-                    (self.group, self.instance, self.track) =
+                    rows.get(self.selected_row(&rows).saturating_add_signed(by)).or(rows.last());
+                if let Some((group, key)) = to.map(|row| (row.group.clone(), row.key())) {
+                    (self.group, self.instance, self.timeline_row) =
                         (Some(group), Some(key.0.clone()), Some(key));
                     self.timeline_window.end = None;
                 }
@@ -122,7 +122,7 @@ impl App {
     }
 
     fn first_pane(&self) -> Focus {
-        if self.shows_all_nodes { Focus::Instances } else { Focus::Groups }
+        if self.shows_all_nodes { Focus::Machines } else { Focus::Groups }
     }
 
     /// The cursor stays on its machine.
@@ -132,7 +132,7 @@ impl App {
         {
             (self.group, self.instance) = (Some(group), Some(id));
         }
-        (self.shows_all_nodes, self.focus) = (!self.shows_all_nodes, Focus::Instances);
+        (self.shows_all_nodes, self.focus) = (!self.shows_all_nodes, Focus::Machines);
         Reaction::Nothing
     }
 

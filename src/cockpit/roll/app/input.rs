@@ -24,10 +24,10 @@ use crate::{
 const LONGEST_ENTRY: usize = 500;
 
 impl App {
-    pub fn take(&mut self, event: Event) -> Reaction {
+    pub fn handle_event(&mut self, event: Event) -> Reaction {
         match (event, &self.overlay) {
             (Event::Key(key), _) => self.press(key),
-            (Event::Mouse(mouse), _) => self.point(mouse),
+            (Event::Mouse(mouse), _) => self.handle_mouse(mouse),
             (Event::Paste(text), Some(Overlay::Typing(..))) => {
                 for letter in printable(&text).chars().take(LONGEST_ENTRY) {
                     self.press(KeyCode::Char(letter).into());
@@ -74,18 +74,18 @@ impl App {
                 let chosen = with_keys(&offers).find(|(own, _)| Some(*own) == letter);
                 match (chosen.map(|(_, offer)| Dialog::remedy(offer)), action) {
                     (Some(dialog), _) => self.ask(dialog),
-                    (None, Some(action)) => self.read(Overlay::Remedies(offers), action),
+                    (None, Some(action)) => self.act_in_overlay(Overlay::Remedies(offers), action),
                     (None, None) => self.open(Overlay::Remedies(offers)),
                 }
             }
-            (Some(reader), Some(action)) => self.read(reader, action),
+            (Some(overlay), Some(action)) => self.act_in_overlay(overlay, action),
             (None, Some(action)) => self.act(action),
             (overlay, None) => self.open(overlay),
         }
     }
 
     /// Handles the mouse. It can select, scroll and open pages, but it never changes the roll.
-    fn point(&mut self, mouse: MouseEvent) -> Reaction {
+    fn handle_mouse(&mut self, mouse: MouseEvent) -> Reaction {
         let hits = self.hits.borrow().clone();
         let under =
             hits.into_iter().rfind(|(area, _)| area.contains((mouse.column, mouse.row).into()));
@@ -95,8 +95,8 @@ impl App {
             (Some(Overlay::Inspect(open_pages)), _, Some(Hit::Link(target))) if clicks => {
                 self.inspect(open_pages, target)
             }
-            (Some(reader), Some(action @ (Action::Up | Action::Down)), _) => {
-                self.read(reader, action)
+            (Some(overlay), Some(action @ (Action::Up | Action::Down)), _) => {
+                self.act_in_overlay(overlay, action)
             }
             (None, Some(action), under) => {
                 if let Some(Hit::Pane(focus) | Hit::Row(focus, _)) = under {
@@ -144,7 +144,7 @@ impl App {
             (_, Some(Action::Back | Action::Next | Action::Quit | Action::Inspect)) => {
                 Reaction::Nothing
             }
-            (_, Some(action)) => self.read(Overlay::Dialog(dialog), action),
+            (_, Some(action)) => self.act_in_overlay(Overlay::Dialog(dialog), action),
             (_, None) => self.open(Overlay::Dialog(dialog)),
         }
     }
@@ -180,8 +180,8 @@ impl App {
         }
     }
 
-    fn read(&mut self, reader: Overlay, action: Action) -> Reaction {
-        match (reader, action, distance(action)) {
+    fn act_in_overlay(&mut self, overlay: Overlay, action: Action) -> Reaction {
+        match (overlay, action, distance(action)) {
             (Overlay::Clusters, _, Some(by)) => self.move_in_clusters(by),
             (Overlay::Clusters, Action::Inspect, _) => self.switch_to_selected(),
             (Overlay::Inspect(open_pages), Action::Log | Action::PreviousLog | Action::Yaml, _) => {
@@ -214,13 +214,13 @@ impl App {
                     None => self.open(Overlay::Inspect(open_pages)),
                 }
             }
-            (reader, _, Some(by)) => {
+            (overlay, _, Some(by)) => {
                 self.scroll.set(self.scroll.get().saturating_add_signed(by));
-                self.open(reader)
+                self.open(overlay)
             }
             // These keys work while an overlay is open. Above all, pause must work.
             (
-                reader,
+                overlay,
                 Action::Pause
                 | Action::Copy
                 | Action::CopyAll
@@ -229,7 +229,7 @@ impl App {
                 | Action::Seek(_),
                 _,
             ) => {
-                self.overlay = Some(reader);
+                self.overlay = Some(overlay);
                 self.act(action)
             }
             (_, Action::Forecast, _) => self.act(action),

@@ -72,14 +72,14 @@ pub struct App {
     /// The clickable areas of the last frame. Where they overlap, the later entry is on top.
     pub hits: RefCell<Vec<(Rect, Hit)>>,
     /// The index of the timeline's top row in the last frame.
-    pub first_track: Cell<usize>,
+    pub timeline_top: Cell<usize>,
     /// The index of the selected stage within the selected machine run.
     pub stage: usize,
     group: Option<GroupName>,
     instance: Option<InstanceId>,
     /// The selected row of the timeline: its machine, and the number of the journal record that
     /// started its machine run.
-    track: Option<(InstanceId, Option<u64>)>,
+    timeline_row: Option<(InstanceId, Option<u64>)>,
     /// If true, the cursor moves to the machine that the roll is working on. It becomes false when
     /// the user moves the cursor.
     following: bool,
@@ -108,7 +108,7 @@ pub struct ReplayPosition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Focus {
     Groups,
-    Instances,
+    Machines,
     Timeline,
 }
 
@@ -189,10 +189,10 @@ impl App {
             scroll: Cell::new(0),
             hits: RefCell::default(),
             stage: 0,
-            first_track: Cell::new(0),
+            timeline_top: Cell::new(0),
             group: None,
             instance: None,
-            track: None,
+            timeline_row: None,
             following: true,
             inspected: None,
         };

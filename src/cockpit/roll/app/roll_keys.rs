@@ -198,7 +198,7 @@ impl App {
     }
 
     /// Returns the group's selection in the current roll, or in the roll that would start now.
-    pub fn part(&self, name: &GroupName) -> Option<&GroupSelection> {
+    pub fn selection_of(&self, name: &GroupName) -> Option<&GroupSelection> {
         match (self.snapshot.unfinished(), &self.snapshot.preview) {
             (Some(roll), _) => {
                 Some(&roll.group(name).filter(|_| roll.scope.goal == Goal::Update)?.selection)
@@ -216,7 +216,8 @@ impl App {
 
     fn ask_for_surge(&mut self) -> Reaction {
         let Some((group, _)) = self.chosen() else { return Reaction::Nothing };
-        match self.part(&group).map(|part| part.fixed_surge(&self.snapshot.driver_settings)) {
+        match self.selection_of(&group).map(|part| part.fixed_surge(&self.snapshot.driver_settings))
+        {
             None => self.say("Select a group that is being updated."),
             Some(Some(why)) => self.say(why),
             Some(None) => self.open(Overlay::Typing(Entry::Surge(group), String::new())),
@@ -224,7 +225,7 @@ impl App {
     }
 
     pub(super) fn change_surge(&mut self, group: &GroupName, typed: &str) -> Reaction {
-        let Some(part) = self.part(group) else {
+        let Some(part) = self.selection_of(group) else {
             return self.say("That group is no longer in the roll.");
         };
         match typed.parse::<Amount>() {

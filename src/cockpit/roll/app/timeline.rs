@@ -51,7 +51,7 @@ impl TimelineRow<'_> {
 impl App {
     /// Returns the timeline's rows in order: ended machine runs, active machine runs, queued
     /// machines, and skipped machines.
-    pub fn tracks(&self) -> Vec<TimelineRow<'_>> {
+    pub fn timeline_rows(&self) -> Vec<TimelineRow<'_>> {
         let next = self.snapshot.preview.iter().flatten().map(|preview| &preview.selection);
         let roll = self.snapshot.roll.as_deref().filter(|_| self.snapshot.choice.marked.is_empty());
         let Some(roll) = roll else {
@@ -121,14 +121,14 @@ impl App {
         machine_runs.chain(by_eks).chain(queued).chain(left).collect()
     }
 
-    /// Returns the index of the selected row in `tracks`.
-    pub fn track(&self, tracks: &[TimelineRow]) -> usize {
-        let Some((id, machine_run)) = &self.track else { return 0 };
-        let exact = tracks.iter().position(|each| {
+    /// Returns the index of the selected row in `rows`.
+    pub fn selected_row(&self, rows: &[TimelineRow]) -> usize {
+        let Some((id, machine_run)) = &self.timeline_row else { return 0 };
+        let exact = rows.iter().position(|each| {
             each.instance == id
                 && each.machine_run.map(|machine_run| machine_run.opened) == *machine_run
         });
-        exact.or_else(|| tracks.iter().rposition(|each| each.instance == id)).unwrap_or(0)
+        exact.or_else(|| rows.iter().rposition(|each| each.instance == id)).unwrap_or(0)
     }
 
     /// Zooms or scrolls the timeline. The cursor does not move.

@@ -52,7 +52,7 @@ pub fn fill(page: &mut Page, app: &App, name: &GroupName, details: Option<&Detai
     }
     page.fact("Spec", &group.spec);
     facts(page, app, group);
-    if let Some(part) = app.part(name).filter(|part| !part.is_delegated()) {
+    if let Some(part) = app.selection_of(name).filter(|part| !part.is_delegated()) {
         let allowance = part.allowance(&app.snapshot.driver_settings);
         page.fact(
             "Limits",

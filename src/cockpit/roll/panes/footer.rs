@@ -57,7 +57,7 @@ fn hints(app: &App, width: usize) -> Line<'static> {
                 Events,
             ]
         }
-        (None, _) if app.focus == Focus::Instances => vec![
+        (None, _) if app.focus == Focus::Machines => vec![
             Next, Select, Drain, Replace, Cordon, Inspect, AllNodes, Filter, Forecast, Mode, Pane,
             Sort, Prompt,
         ],

@@ -33,7 +33,7 @@ use crate::{
 const FULL_PERCENT: i128 = 90;
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
-    let (machines, focused) = (app.machines(), app.focus == Focus::Instances);
+    let (machines, focused) = (app.machines(), app.focus == Focus::Machines);
     let title = match app.group() {
         _ if app.shows_all_nodes => {
             let filter = app.filter_in_title();
@@ -47,7 +47,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         None => "Nodes".to_owned(),
     };
     let mut block = theme::focusable(title + app.sort.words(), focused);
-    app.hit(area, Hit::Pane(Focus::Instances));
+    app.hit(area, Hit::Pane(Focus::Machines));
     let Some(selected @ (_, each)) = app.machine() else {
         frame.render_widget(block, area);
         return frame.render_widget(
@@ -75,7 +75,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         app.hit(
             area,
             Hit::Row(
-                Focus::Instances,
+                Focus::Machines,
                 SelectableItem::Machine { group: group.name.clone(), instance: each.id.clone() },
             ),
         );

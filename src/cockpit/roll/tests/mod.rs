@@ -96,7 +96,7 @@ impl Cockpit {
     }
 
     async fn give(&mut self, event: Event) {
-        match self.app.take(event) {
+        match self.app.handle_event(event) {
             Reaction::Send(command) => self.session.send(command),
             Reaction::Copy(text) => self.clipboard = text,
             _ => {}

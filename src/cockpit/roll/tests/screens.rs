@@ -136,7 +136,7 @@ async fn a_replay_seeks_both_ways() {
     let mut player = Player::new(Replay::new(log).unwrap(), 10.0, TimeZone::UTC).unwrap();
     let mut press = |keys: &str| {
         for letter in keys.chars() {
-            match player.app.take(key(letter)) {
+            match player.app.handle_event(key(letter)) {
                 Reaction::Seek(seek) => player.seek(seek).unwrap(),
                 reaction => {
                     assert_eq!(reaction, Reaction::Nothing, "a replay must not send commands")

@@ -33,7 +33,7 @@ const SHORTEST_WINDOW: SignedDuration = SignedDuration::from_mins(4);
 /// The height at which the pane shows every row.
 pub fn height(app: &App) -> usize {
     let axis = if app.snapshot.roll.is_some() { 2 } else { 0 };
-    app.tracks().len().max(1) + axis + 2
+    app.timeline_rows().len().max(1) + axis + 2
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
@@ -41,45 +41,48 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     if inner.is_empty() {
         return;
     }
-    let (focused, tracks) = (app.focus == Focus::Timeline, app.tracks());
-    let has_begun = tracks.first().is_some_and(|track| track.machine_run.is_some());
+    let (focused, rows) = (app.focus == Focus::Timeline, app.timeline_rows());
+    let has_begun = rows.first().is_some_and(|row| row.machine_run.is_some());
     let height = usize::from(inner.height).saturating_sub(if has_begun { 2 } else { 0 });
-    let selected = focused.then(|| app.track(&tracks));
+    let selected = focused.then(|| app.selected_row(&rows));
     let first = match selected {
         Some(selected) => {
-            app.first_track.get().min(selected).max((selected + 1).saturating_sub(height))
+            app.timeline_top.get().min(selected).max((selected + 1).saturating_sub(height))
         }
-        None => default_position(&tracks, height, inner.width.into()),
+        None => default_position(&rows, height, inner.width.into()),
     };
-    let first = first.min(tracks.len());
-    app.first_track.set(first);
-    let shown = &tracks[first..tracks.len().min(first + height)];
+    let first = first.min(rows.len());
+    app.timeline_top.set(first);
+    let shown = &rows[first..rows.len().min(first + height)];
     let labels = labels(shown, area.width >= WIDE);
     let indent = labels.first().map_or(0, Line::width) + 1;
     let columns = usize::from(inner.width).saturating_sub(indent + MARGIN + 1).max(1);
-    let scale = scale(app, shown, selected.and_then(|index| tracks.get(index)), columns);
+    let scale = scale(app, shown, selected.and_then(|index| rows.get(index)), columns);
 
     app.hit(area, Hit::Pane(Focus::Timeline));
-    let (mut rows, mut caption) = (inner.rows(), None);
-    if has_begun && let Some((axis, marks)) = rows.next().zip(rows.next()) {
+    let (mut areas, mut caption) = (inner.rows(), None);
+    if has_begun && let Some((axis, marks)) = areas.next().zip(areas.next()) {
         frame.render_widget(format!("{:indent$}{}", "", scale.axis(&app.zone)).dim(), axis);
         caption = timeline_events(frame, marks, app, &scale, indent);
     }
-    if tracks.is_empty() {
+    if rows.is_empty() {
         frame.render_widget(" Nothing is queued.".dim(), inner);
     }
     let mut above = None;
-    for (((track, label), row), index) in shown.iter().zip(labels).zip(rows).zip(first..) {
-        let is_repeat = above.replace(track.queue_status) == Some(track.queue_status)
-            && selected != Some(index);
-        let track = TimelineRow {
-            queue_status: if is_repeat { (track.queue_status.0, "") } else { track.queue_status },
-            ..*track
+    for (((row, label), row_area), index) in shown.iter().zip(labels).zip(areas).zip(first..) {
+        let is_repeat =
+            above.replace(row.queue_status) == Some(row.queue_status) && selected != Some(index);
+        let row = TimelineRow {
+            queue_status: if is_repeat { (row.queue_status.0, "") } else { row.queue_status },
+            ..*row
         };
-        frame.render_widget(line(app, &track, label, &scale, row, selected == Some(index)), row);
+        frame.render_widget(
+            line(app, &row, label, &scale, row_area, selected == Some(index)),
+            row_area,
+        );
     }
 
-    let hidden = [(first, "earlier"), (tracks.len() - first - shown.len(), "more")];
+    let hidden = [(first, "earlier"), (rows.len() - first - shown.len(), "more")];
     let hidden = hidden
         .iter()
         .filter(|(number, _)| *number > 0)
@@ -101,8 +104,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 
 /// Returns the first row to show while the timeline does not have the focus. A narrow window shows
 /// fewer finished machine runs, so that each stage is still wide enough to read.
-fn default_position(tracks: &[TimelineRow], height: usize, width: usize) -> usize {
-    let machine_runs = tracks.iter().map_while(|track| track.machine_run);
+fn default_position(rows: &[TimelineRow], height: usize, width: usize) -> usize {
+    let machine_runs = rows.iter().map_while(|row| row.machine_run);
     let (all, open) = (
         machine_runs.clone().count(),
         machine_runs.filter(|machine_run| machine_run.result.is_none()).count(),
@@ -110,22 +113,19 @@ fn default_position(tracks: &[TimelineRow], height: usize, width: usize) -> usiz
     all.saturating_sub(height.min((width / MARGIN).max(open + 1)))
 }
 
-fn labels(tracks: &[TimelineRow], roomy: bool) -> Vec<Line<'static>> {
-    let groups =
-        fit_apart(tracks.iter().map(|track| track.group.as_ref()), if roomy { 14 } else { 0 });
-    let ids = short_ids(tracks.iter().map(|track| track.instance));
-    let hosts: Vec<_> = tracks
+fn labels(rows: &[TimelineRow], roomy: bool) -> Vec<Line<'static>> {
+    let groups = fit_apart(rows.iter().map(|row| row.group.as_ref()), if roomy { 14 } else { 0 });
+    let ids = short_ids(rows.iter().map(|row| row.instance));
+    let hosts: Vec<_> = rows
         .iter()
         .zip(&ids)
-        .map(|(track, id)| track.node.and_then(|it| it.as_ref().split('.').next()).unwrap_or(id))
+        .map(|(row, id)| row.node.and_then(|it| it.as_ref().split('.').next()).unwrap_or(id))
         .collect();
     let width =
         hosts.iter().map(|host| host.len()).max().unwrap_or(0).min(if roomy { 30 } else { 16 });
     // The messages of a roll name machines by their IDs.
     let has_ids = roomy
-        && tracks
-            .iter()
-            .any(|track| track.node.is_some_and(|node| node.as_ref() != track.instance.name()));
+        && rows.iter().any(|row| row.node.is_some_and(|node| node.as_ref() != row.instance.name()));
     let gap = if roomy { " " } else { "" };
     let label = |((group, host), id): ((String, String), &String)| {
         Line::from(vec![
@@ -143,7 +143,7 @@ fn scale(
     selected: Option<&TimelineRow>,
     columns: usize,
 ) -> Scale {
-    let machine_runs = || shown.iter().filter_map(|track| track.machine_run);
+    let machine_runs = || shown.iter().filter_map(|row| row.machine_run);
     let end_of = |machine_run: &MachineRun| {
         machine_run
             .progress
@@ -155,7 +155,7 @@ fn scale(
     let latest =
         app.snapshot.roll.as_ref().and_then(|roll| roll.ended).map_or(app.now, |(_, at)| at);
     let end = match (selected, app.timeline_window.length) {
-        (Some(track), Some(_)) => track.machine_run.and_then(end_of).unwrap_or(latest),
+        (Some(row), Some(_)) => row.machine_run.and_then(end_of).unwrap_or(latest),
         (Some(_), None) => machine_runs()
             .map(|machine_run| end_of(machine_run).unwrap_or(latest))
             .max()
@@ -171,7 +171,7 @@ fn scale(
     // Include the time before the first stage only if the stages still get most of the width.
     let is_near =
         begins.duration_since(started) < end.duration_since(begins).max(SHORTEST_WINDOW) / 2;
-    let begins = if is_near && app.first_track.get() == 0 { started } else { begins.max(started) };
+    let begins = if is_near && app.timeline_top.get() == 0 { started } else { begins.max(started) };
     let scale = match app.timeline_window.length {
         Some(length) => Scale {
             from: (app.timeline_window.end.unwrap_or(end) - length).max(started),
@@ -188,35 +188,35 @@ fn scale(
 
 fn line(
     app: &App,
-    track: &TimelineRow,
+    row: &TimelineRow,
     label: Line<'static>,
     scale: &Scale,
-    row: Rect,
+    row_area: Rect,
     is_selected: bool,
 ) -> Line<'static> {
     let mut line = Line::from(if is_selected { "▸".bold() } else { " ".into() });
     line.extend(label.spans.into_iter().map(|span| if is_selected { span.bold() } else { span }));
-    app.hit(row, Hit::Row(Focus::Timeline, track.target(usize::MAX)));
-    let Some(machine_run) = track.machine_run else {
-        let indent = track.since.map_or(0, |since| {
+    app.hit(row_area, Hit::Row(Focus::Timeline, row.target(usize::MAX)));
+    let Some(machine_run) = row.machine_run else {
+        let indent = row.since.map_or(0, |since| {
             scale.column(since.max(scale.from)).min(scale.columns.saturating_sub(8))
         });
         line.push_span(" ".repeat(indent));
-        let (state, why) = track.queue_status;
+        let (state, why) = row.queue_status;
         let words = theme::text(if why.is_empty() {
             state.to_owned()
         } else {
             format!("{state} · {why}")
         });
         line.push_span(if is_selected { words.reversed() } else { words.dim() });
-        return clip(line, usize::from(row.width).saturating_sub(1));
+        return clip(line, usize::from(row_area.width).saturating_sub(1));
     };
     let chosen = app.stage.min(machine_run.progress.spans.len().saturating_sub(1));
     for (piece, stage) in machine_run::pieces(app, machine_run, scale) {
         stage.inspect(|stage| {
             app.hit(
-                cells(row, line.width(), piece.width()),
-                Hit::Row(Focus::Timeline, track.target(*stage)),
+                cells(row_area, line.width(), piece.width()),
+                Hit::Row(Focus::Timeline, row.target(*stage)),
             )
         });
         line.push_span(if is_selected && stage == Some(chosen) { piece.reversed() } else { piece });
@@ -224,16 +224,16 @@ fn line(
     line
 }
 
-fn cells(row: Rect, column: usize, width: usize) -> Rect {
+fn cells(row_area: Rect, column: usize, width: usize) -> Rect {
     let [column, width] = [column, width].map(|number| u16::try_from(number).unwrap_or(u16::MAX));
-    Rect::new(row.x.saturating_add(column), row.y, width, 1).intersection(row)
+    Rect::new(row_area.x.saturating_add(column), row_area.y, width, 1).intersection(row_area)
 }
 
 /// Draws a symbol for each event. If several share a column, the most important one is drawn.
 /// Returns a caption with the text of the latest event, preferring events other than approvals.
 fn timeline_events(
     frame: &mut Frame,
-    row: Rect,
+    row_area: Rect,
     app: &App,
     scale: &Scale,
     indent: usize,
@@ -250,12 +250,12 @@ fn timeline_events(
         )
     };
     let latest = shown.iter().copied().max_by_key(|each| each.kind > TimelineEventKind::Approval);
-    frame.render_widget(fit(" events", indent).dim(), row);
+    frame.render_widget(fit(" events", indent).dim(), row_area);
     shown.sort_by_key(|each| (scale.column(each.at), std::cmp::Reverse((each.kind, each.at))));
     shown.dedup_by_key(|each| scale.column(each.at));
     for each in shown {
         let ((tone, shape), cell) =
-            (theme::timeline_event(each.kind), cells(row, indent + scale.column(each.at), 1));
+            (theme::timeline_event(each.kind), cells(row_area, indent + scale.column(each.at), 1));
         frame.render_widget(Span::styled(shape, tone.style()), cell);
         app.hit(cell, Hit::Words(words(each)));
     }
