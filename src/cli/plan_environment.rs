@@ -31,23 +31,32 @@ pub struct PlanEnvironment {
     pub home: PathBuf,
 }
 
+fn has_own_access(cluster: &ClusterSpec) -> bool {
+    cluster.kubeconfig.is_some() || cluster.context.is_some()
+}
+
 impl PlanEnvironment {
+    /// The kubeconfig from an Infra step, if the cluster is to be reached with it. The step may not
+    /// have written the file yet.
+    fn infra_kubeconfig(&self, cluster: &ClusterSpec) -> Option<PathBuf> {
+        let path = self.kubeconfig_of(cluster.label.as_ref()?);
+        let is_used = match cluster.from_infra {
+            Some(from_infra) => from_infra,
+            None => !has_own_access(cluster) && (cluster.is_one_of_many || path.exists()),
+        };
+        is_used.then_some(path)
+    }
+
     /// The flags and settings, with this cluster's entry of `clusters` in the settings file.
     fn config_of(&self, cluster: &ClusterSpec) -> Result<Config, StepError> {
-        let own = cluster.clone();
-        let has_own_access = own.kubeconfig.is_some() || own.context.is_some();
-        let is_named = has_own_access || own.name.is_some() || own.is_one_of_many;
-        let served = own.label.as_ref().map(|label| self.kubeconfig_of(label));
-        let served = served.filter(|path| match own.from_infra {
-            Some(from_infra) => from_infra,
-            None => !has_own_access && (own.is_one_of_many || path.exists()),
-        });
-        if !(is_named || served.is_some()) || !self.config.settings_file.has_clusters() {
+        let (own, from_infra) = (cluster.clone(), self.infra_kubeconfig(cluster));
+        let is_named = has_own_access(cluster) || own.name.is_some() || own.is_one_of_many;
+        if !(is_named || from_infra.is_some()) || !self.config.settings_file.has_clusters() {
             return Ok(self.config.clone());
         }
         Ok(self.config.for_cluster(ClusterChoice {
-            is_apart: served.is_some(),
-            kubeconfig: served.or(own.kubeconfig),
+            is_apart: from_infra.is_some(),
+            kubeconfig: from_infra.or(own.kubeconfig),
             context: own.context,
             name: own.name,
             ..ClusterChoice::default()
@@ -57,18 +66,15 @@ impl PlanEnvironment {
     fn access(&self, cluster: &ClusterSpec) -> Result<Access, StepError> {
         let (own, flags) = (cluster.clone(), self.config_of(cluster)?.access);
         let label = own.label.as_deref().unwrap_or("the cluster");
-        let is_named = own.kubeconfig.is_some() || own.context.is_some();
-        let served =
-            own.label.as_ref().map(|label| self.kubeconfig_of(label)).filter(|path| path.exists());
-        let (kubeconfig, context) = match (served, own.from_infra) {
-            (Some(path), Some(true)) => (Some(path), own.context),
-            (Some(path), None) if !is_named => (Some(path), None),
+        let written = self.infra_kubeconfig(cluster).filter(|path| path.exists());
+        let (kubeconfig, context) = match (written, own.from_infra) {
+            (Some(path), _) => (Some(path), own.context),
             (None, Some(true)) => {
                 return Err(StepError::Invalid(format!(
                     "no Infra step has produced a kubeconfig for {label} on this computer; run that step, and check that its Terraform outputs include the kubeconfig"
                 )));
             }
-            _ if cluster.is_one_of_many && !is_named => {
+            _ if cluster.is_one_of_many && !has_own_access(cluster) => {
                 return Err(StepError::Invalid(format!(
                     "the plan does not say how to reach {label}; give it a `context` or a `kubeconfig`"
                 )));
