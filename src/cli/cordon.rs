@@ -4,10 +4,9 @@
 use serde_json::json;
 
 use super::{
-    args::Format,
     failure::{CommandResult, Exit},
     node_flags::CordonFlags,
-    output::{json, say, warn},
+    output::{json_or_text, warn},
     wiring::Config,
 };
 use crate::{
@@ -53,12 +52,11 @@ pub async fn set(config: &Config, flags: &CordonFlags, on: bool) -> CommandResul
             if is_change { "" } else { "already " },
             if flags.is_dry_run() { " (dry run)" } else { "" },
         );
-        match config.format {
-            Format::Json => json(
-                &json!({"event": format!("{verb}ed"), "node": node.name, "changed": is_change, "dryRun": flags.is_dry_run()}),
-            ),
-            Format::Table => say(format!("node/{} {already}{verb}ed{dry_run}", node.name)),
-        };
+        json_or_text(
+            config.format,
+            &json!({"event": format!("{verb}ed"), "node": node.name, "changed": is_change, "dryRun": flags.is_dry_run()}),
+            &format!("node/{} {already}{verb}ed{dry_run}", node.name),
+        );
         changed.extend((is_change && !flags.is_dry_run()).then_some(&node.name));
     }
     if !changed.is_empty() {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     args::Format,
     failure::{Exit, Failure},
-    output::{json, say, warn},
+    output::{json_or_text, warn},
     wiring::Config,
 };
 use crate::{
@@ -24,12 +24,8 @@ pub fn crashed() -> Failure {
 pub fn nothing_to_do(format: Format, selection: &Selection) -> Exit {
     selection.left.iter().for_each(|left| warn(left.to_string()));
     selection.not_included.iter().for_each(warn);
-    match format {
-        Format::Json => json(
-            &json!({"event": "nothing_to_do", "left": selection.left, "notIncluded": selection.not_included}),
-        ),
-        Format::Table => say("Nothing to roll."),
-    };
+    let value = json!({"event": "nothing_to_do", "left": selection.left, "notIncluded": selection.not_included});
+    json_or_text(format, &value, "Nothing to roll.");
     if selection.left.is_empty() { Exit::Done } else { Exit::WorkLeft }
 }
 

@@ -3,13 +3,12 @@
 use serde_json::json;
 
 use super::{
-    args::Format,
     connecting::CloudUse,
     exit_summary,
     failure::{CommandResult, Exit, Failure},
     headless,
     loading::loaded,
-    output::{json, say},
+    output::json_or_text,
     roll_flags::note_text,
     wiring::Config,
 };
@@ -30,10 +29,11 @@ pub async fn add(config: &Config, text: &str) -> CommandResult {
         None => as_driver(config, text).await?,
     };
     let message = format!("The note is in the record of roll {roll}.");
-    match config.format {
-        Format::Json => json(&json!({"event": "noted", "roll": roll, "message": message})),
-        Format::Table => say(message),
-    };
+    json_or_text(
+        config.format,
+        &json!({"event": "noted", "roll": roll, "message": message}),
+        &message,
+    );
     Ok(Exit::Done)
 }
 

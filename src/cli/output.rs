@@ -7,8 +7,14 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::failure::{CommandResult, Exit, Failure};
+use super::{
+    args::Format,
+    failure::{CommandResult, Exit, Failure},
+};
 use crate::fleet::{ClusterLocation, printable};
+
+/// The last line of a preview that found nothing in the way.
+pub const PREVIEW_ONLY: &str = "This is a preview; nothing was changed. Add --yes to go ahead.";
 
 /// Prints a line to stdout. Returns false if the write fails, for example on a closed pipe.
 pub fn say(line: impl AsRef<str>) -> bool {
@@ -59,6 +65,19 @@ pub fn describe(location: &ClusterLocation) -> String {
 /// Prints a JSON value on one line of stdout. Returns false if that fails.
 pub fn json(value: &impl Serialize) -> bool {
     serde_json::to_string(value).is_ok_and(say)
+}
+
+/// Prints the one line with which a command that has succeeded says what it did.
+pub fn done(format: Format, event: &str, message: &str) -> CommandResult {
+    json_or_text(format, &serde_json::json!({"event": event, "message": message}), message);
+    Ok(Exit::Done)
+}
+
+pub fn json_or_text(format: Format, value: &impl Serialize, text: &str) {
+    match format {
+        Format::Json => json(value),
+        Format::Table => say(text),
+    };
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {

@@ -9,7 +9,7 @@ use super::{
     connecting::CloudUse,
     failure::{CommandResult, Exit, Failure},
     headless,
-    output::{describe, json, say, warn},
+    output::{PREVIEW_ONLY, describe, done, json, say, warn},
     wiring::Config,
 };
 use crate::{
@@ -26,20 +26,12 @@ use crate::{
 
 const NO_ROLL: &str = "No roll is running.";
 
-fn report(config: &Config, event: &str, message: &str) -> CommandResult {
-    match config.format {
-        Format::Json => json(&json!({"event": event, "message": message})),
-        Format::Table => say(message),
-    };
-    Ok(Exit::Done)
-}
-
 pub async fn pause(config: &Config, paused: bool) -> CommandResult {
     let kube = config.cluster().await?;
     let result = match set_paused(kube.clone(), Clock::Wall, paused).await? {
-        done @ (PauseResult::Done(_)
+        reached @ (PauseResult::Done(_)
         | PauseResult::StepDone(_)
-        | PauseResult::NoAnswerFromStep(_)) => done,
+        | PauseResult::NoAnswerFromStep(_)) => reached,
         other => with_local_journals(config, &kube, other).await?,
     };
     if let (PauseResult::Done(_), Some(reason)) = (&result, &config.reason) {
@@ -51,10 +43,10 @@ pub async fn pause(config: &Config, paused: bool) -> CommandResult {
     match result {
         PauseResult::NoJournal(holder) => Err(Failure::new(Exit::Failed, no_journal(&holder))),
         PauseResult::StepDone(work) if paused => {
-            report(config, "paused", &format!("Paused: {work} will start nothing new."))
+            done(config.format, "paused", &format!("Paused: {work} will start nothing new."))
         }
         PauseResult::StepDone(work) => {
-            report(config, "resumed", &format!("Resumed: {work} continues."))
+            done(config.format, "resumed", &format!("Resumed: {work} continues."))
         }
         PauseResult::NoAnswerFromStep(work) => Err(Failure::new(
             Exit::Failed,
@@ -62,8 +54,8 @@ pub async fn pause(config: &Config, paused: bool) -> CommandResult {
                 "{work} has not answered. Its process may have died, or it may be starting a roll. Check with `rollcage watch`, then try again."
             ),
         )),
-        PauseResult::NoRoll => report(
-            config,
+        PauseResult::NoRoll => done(
+            config.format,
             "nothing_to_do",
             &format!("{NO_ROLL} No plan reports to this cluster either."),
         ),
@@ -71,8 +63,8 @@ pub async fn pause(config: &Config, paused: bool) -> CommandResult {
             let in_flight = Some(list(roll.in_flight(), 6))
                 .filter(|calls| !calls.is_empty())
                 .unwrap_or("nothing".to_owned());
-            report(
-                config,
+            done(
+                config.format,
                 "paused",
                 &format!(
                     "Paused: {} will start nothing new. Still in progress: {in_flight}.",
@@ -80,13 +72,13 @@ pub async fn pause(config: &Config, paused: bool) -> CommandResult {
                 ),
             )
         }
-        PauseResult::Done(roll) => report(
-            config,
+        PauseResult::Done(roll) => done(
+            config.format,
             "resumed",
             &format!("Resumed: {} is driving.", roll.driver_settings.driver),
         ),
-        PauseResult::NoDriver(_) if paused => report(
-            config,
+        PauseResult::NoDriver(_) if paused => done(
+            config.format,
             "nothing_to_do",
             "The unfinished roll has no driver, so there is nothing to pause.",
         ),
@@ -194,7 +186,7 @@ pub async fn abort(config: &Config, yes: bool) -> CommandResult {
         chosen.warnings().iter().for_each(|warning| warn(format!("warning: {warning}")));
         match lease.and_then(|lease| lease.holder).filter(|_| !chosen.is_end_unshared) {
             Some(holder) => return Err(Failure::new(Exit::Occupied, no_journal(&holder))),
-            None => report(config, "nothing_to_do", NO_ROLL)?,
+            None => done(config.format, "nothing_to_do", NO_ROLL)?,
         }
     };
     let leaves_changes = chosen.dropped.is_some_and(|dropped| !dropped.in_place.is_empty());
@@ -231,6 +223,6 @@ fn preview_abort(
     for line in changes.iter().map(|change| format!("  {change}")).chain(warnings) {
         say(line);
     }
-    say("This is a preview; nothing was changed. Add --yes to go ahead.");
+    say(PREVIEW_ONLY);
     Ok(Exit::Done)
 }

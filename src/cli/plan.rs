@@ -10,7 +10,7 @@ use super::{
     exit_summary,
     failure::{CommandResult, Exit, Failure, failed},
     headless,
-    output::{in_brackets, json, say, say_at, table, warn},
+    output::{in_brackets, json, json_or_text, say, say_at, table, warn},
     plan_environment::PlanEnvironment,
     prompt::{Answer, Prompt},
     signals::Signals,
@@ -103,10 +103,8 @@ pub async fn dispatch(config: &Config, command: &PlanCommand, on_screen: bool) -
         PlanCommand::MarkDone { file, step } => {
             let plan = PlanChoice { file: file.clone(), steps: Vec::new() };
             let step = plan::mark_done(open(config, &plan)?, step).await?;
-            match config.format {
-                Format::Json => json(&json!({"done": step})),
-                Format::Table => say(format!("{step} is Ready. Its command was not run.")),
-            };
+            let text = format!("{step} is Ready. Its command was not run.");
+            json_or_text(config.format, &json!({"done": step}), &text);
             Ok(Exit::Done)
         }
     }

@@ -8,7 +8,7 @@ use super::{
     check,
     cluster_status::selected,
     failure::{CommandResult, Exit, Failure},
-    output::{describe, json, say},
+    output::{PREVIEW_ONLY, describe, json, say},
     status::group_table,
     wiring::Config,
 };
@@ -276,7 +276,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         } else if selection.groups.is_empty() {
             "Nothing to roll.".to_owned()
         } else if blockers.is_empty() {
-            "This is a preview; nothing was changed. Add --yes to go ahead.".to_owned()
+            PREVIEW_ONLY.to_owned()
         } else {
             format!(
                 "This is a preview; nothing was changed. Fix the {} at the top before you add --yes.",

@@ -7,7 +7,7 @@ use super::{
     connecting::require_fitting_settings,
     failure::{CommandResult, Exit, Failure},
     headless,
-    output::{describe, json, say},
+    output::{PREVIEW_ONLY, describe, json, say},
     wiring::Config,
 };
 use crate::{driver::Purpose, fleet::list};
@@ -47,6 +47,6 @@ pub async fn run(config: &Config, id: &str, yes: bool) -> CommandResult {
             list(part.machines.iter().map(|it| &it.instance), usize::MAX)
         ));
     }
-    say("This is a preview; nothing was changed. Add --yes to go ahead.");
+    say(PREVIEW_ONLY);
     Ok(Exit::Done)
 }

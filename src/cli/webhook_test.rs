@@ -1,11 +1,8 @@
 //! The `test-webhook` command.
 
-use serde_json::json;
-
 use super::{
-    args::Format,
     failure::{CommandResult, Exit, Failure},
-    output::{json, say},
+    output::done,
     wiring::Config,
 };
 use crate::hooks::{Post, PostKind};
@@ -35,10 +32,5 @@ pub async fn post(config: &Config) -> CommandResult {
             )
         },
     )?;
-    let message = "The webhook has accepted a test message.";
-    match config.format {
-        Format::Json => json(&json!({"event": "posted", "message": message})),
-        Format::Table => say(message),
-    };
-    Ok(Exit::Done)
+    done(config.format, "posted", "The webhook has accepted a test message.")
 }
