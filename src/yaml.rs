@@ -139,7 +139,7 @@ fn explain(error: &Error, advice: Advice) -> String {
         }
         _ => return error.render_with_formatter(&UserMessageFormatter),
     };
-    let hint = Some(suggest(word, valid)).filter(|it| !it.is_empty());
+    let hint = did_you_mean(word, valid);
     let hint = advice(word).filter(|_| what == "key").map(|it| format!("; {it}")).or(hint);
     let hint = hint.unwrap_or_else(|| format!(". The {what}s here are {}", valid.join(", ")));
     let place = error.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
@@ -194,7 +194,7 @@ pub fn is_misspelling_of(word: &str, other: &str) -> bool {
 
 /// Returns a "did you mean" suffix for an error about `word`, if a valid word differs from it by at most
 /// one edit, or one for every four letters.
-pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String {
+pub fn did_you_mean(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> Option<String> {
     let is_short = |other: &str| word.len().max(other.len()) <= LONGEST_SUGGESTED;
     let nearest = valid
         .into_iter()
@@ -203,5 +203,10 @@ pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String
         .filter(|other| {
             distance(word, other.as_ref()) <= (word.len().min(other.as_ref().len()) / 4).max(1)
         });
-    nearest.map(|other| format!("; did you mean `{}`?", other.as_ref())).unwrap_or_default()
+    nearest.map(|other| format!("; did you mean `{}`?", other.as_ref()))
+}
+
+/// Like [`did_you_mean`], but empty if no valid word is close.
+pub fn suggest(word: &str, valid: impl IntoIterator<Item: AsRef<str>>) -> String {
+    did_you_mean(word, valid).unwrap_or_default()
 }

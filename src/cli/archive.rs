@@ -11,12 +11,13 @@ use serde_json::json;
 
 use super::{
     args::Format,
+    connecting::view_of_nodes,
     failure::{CommandResult, Exit, Failure},
     output::{json, table, warn},
     wiring::Config,
 };
 use crate::{
-    cluster::{Cluster, Listing, StateConfigMaps},
+    cluster::{Cluster, StateConfigMaps},
     fleet::{ClusterName, ClusterView, Identity, Node, RollId, list},
     journal::{
         CurrentCluster, JournalDirectory, JournalError, JournalStore, Log, Machines, Owner,
@@ -70,12 +71,10 @@ impl Context {
         let identity = Identity { account: None, uid: kube.uid().await? };
         // The Nodes only help to decide which cluster a local journal belongs to, so a failure to
         // list them is ignored.
-        let mut view = ClusterView::default();
-        if let Extent::Newest = extent
-            && let Ok(nodes) = kube.list(Listing::Nodes).await
-        {
-            view.apply(nodes);
-        }
+        let view = match extent {
+            Extent::Newest => view_of_nodes(&*kube).await.unwrap_or_default(),
+            Extent::One(_) | Extent::All => ClusterView::default(),
+        };
         Ok(Self { name: None, identity, config_maps, nodes: view.nodes().cloned().collect() })
     }
 

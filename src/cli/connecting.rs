@@ -25,7 +25,7 @@ use crate::{
     journal::{CurrentCluster, JournalDirectory, Machines, choose},
     roll::{DriverSettings, Goal},
     session::StepReport,
-    yaml::suggest,
+    yaml::did_you_mean,
 };
 
 /// Whether a command needs the cluster's cloud.
@@ -288,8 +288,7 @@ impl Config {
             .find(|name| !is_known(name))
             .filter(|_| fleet.unread.is_empty() && self.scope.goal != Goal::Drain)?;
         let known = || fleet.groups.iter().map(|group| &group.name);
-        let hint = Some(suggest(name.as_ref(), known())).filter(|it| !it.is_empty());
-        let hint = hint
+        let hint = did_you_mean(name.as_ref(), known())
             .unwrap_or(". If it belongs to another cluster, move it under `clusters`.".to_owned());
         Some(
             self.settings_file
@@ -305,6 +304,11 @@ impl Config {
         self.settings_mistake(fleet)
             .map(|mistake| format!("warning: {mistake}. No roll starts until that is corrected."))
     }
+}
+
+/// Lists the Nodes once.
+pub async fn view_of_nodes(cluster: &dyn Cluster) -> Result<ClusterView, Failure> {
+    view(Some(cluster), &[Listing::Nodes]).await
 }
 
 /// Lists the given kinds of object once. If `cluster` is `None`, the view is empty.

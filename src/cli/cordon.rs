@@ -4,6 +4,7 @@
 use serde_json::json;
 
 use super::{
+    connecting::view_of_nodes,
     failure::{CommandResult, Exit},
     node_flags::CordonFlags,
     output::{json_or_text, warn},
@@ -11,9 +12,8 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Listing},
     driver::NodeWriter,
-    fleet::{ClusterView, NodeMarker, list},
+    fleet::{NodeMarker, list},
     roll::chosen_nodes,
     session::send_note,
 };
@@ -22,8 +22,8 @@ pub async fn set(config: &Config, flags: &CordonFlags, on: bool) -> CommandResul
     if !flags.is_dry_run() {
         config.require_writable()?;
     }
-    let (cluster, mut view) = (config.cluster().await?, ClusterView::default());
-    view.apply(cluster.list(Listing::Nodes).await?);
+    let cluster = config.cluster().await?;
+    let view = view_of_nodes(&*cluster).await?;
     let nodes = chosen_nodes(&flags.filter(), &view)?;
     let writer = NodeWriter { cluster: cluster.clone(), clock: Clock::Wall };
     let results = match flags.is_dry_run() {

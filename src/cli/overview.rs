@@ -19,7 +19,7 @@ use crate::{
     cockpit::OtherClusters,
     driver::ClusterSummary,
     fleet::{list, shorten},
-    yaml::suggest,
+    yaml::did_you_mean,
 };
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ impl Clusters {
             return Self { config, own: Some(name) };
         }
         // Name the context, because `kubectl config use-context` may change the current one later.
-        let own = config.access.context.clone().or_else(|| config.contexts().ok()?.current);
+        let own = config.context();
         (config.access.context, config.choice.context) = (own.clone(), own.clone());
         Self { config, own }
     }
@@ -114,8 +114,7 @@ pub async fn print(config: &Config, flags: &StatusFlags) -> CommandResult {
         |name: &String| aliases.get(name).filter(|_| !names.contains(name)).unwrap_or(name).clone();
     let wanted: Vec<_> = flags.contexts.iter().map(context_of).collect();
     if let Some(name) = wanted.iter().find(|name| !names.contains(name)) {
-        let hint = Some(suggest(name, &names))
-            .filter(|it| !it.is_empty())
+        let hint = did_you_mean(name, &names)
             .unwrap_or(format!("; its contexts are {}", list(&names, 20)));
         return Err(Failure::usage(format!("the kubeconfig has no context `{name}`{hint}")));
     } else if names.is_empty() {

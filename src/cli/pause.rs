@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     args::Format,
-    connecting::CloudUse,
+    connecting::{CloudUse, view_of_nodes},
     failure::{CommandResult, Exit, Failure},
     headless,
     output::{PREVIEW_ONLY, describe, done, json, say, warn},
@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Holder, Kube, Listing},
+    cluster::{Cluster, Holder, Kube},
     driver::{Purpose, Refusal, Setup},
-    fleet::{ClusterLocation, ClusterView, Identity, list},
+    fleet::{ClusterLocation, Identity, list},
     journal::{
         CurrentCluster, JournalDirectory, JournalError, JournalStore, Machines, choose, fetch,
     },
@@ -142,9 +142,7 @@ async fn with_local_journals(
             ));
         }
         if matches!(result, PauseResult::NoRoll) {
-            let mut view = ClusterView::default();
-            view.apply(kube.list(Listing::Nodes).await?);
-            let nodes: Vec<_> = view.nodes().cloned().collect();
+            let nodes: Vec<_> = view_of_nodes(kube).await?.nodes().cloned().collect();
             let (lease, config_maps) = (kube.lease().await?, fetch::newest(kube).await?);
             let here = CurrentCluster {
                 identity: &identity,

@@ -13,12 +13,11 @@ pub async fn post(config: &Config) -> CommandResult {
             "there is no webhook to test; set ROLLCAGE_WEBHOOK, or `webhook` in the settings",
         )
     })?;
-    let context = || config.access.context.clone().or_else(|| config.contexts().ok()?.current);
     let cluster = config
         .target
         .cluster
         .clone()
-        .or_else(|| context().map(Into::into))
+        .or_else(|| config.context().map(Into::into))
         .unwrap_or("no cluster".into());
     let message = format!(
         "a test message from {}. Nothing is happening in the cluster.",

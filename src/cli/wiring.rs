@@ -81,6 +81,11 @@ impl Config {
             .map_err(|why| ConnectError::Kubeconfig(why).into())
     }
 
+    /// The context that was asked for, or else the current one.
+    pub fn context(&self) -> Option<String> {
+        self.access.context.clone().or_else(|| self.contexts().ok()?.current)
+    }
+
     fn of(cli: Arc<Cli>, file: Arc<SettingsFile>, choice: ClusterChoice) -> Result<Self, Failure> {
         let mut place =
             if choice.is_other { cli.place.for_any_cluster() } else { cli.place.clone() };
