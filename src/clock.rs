@@ -75,17 +75,17 @@ impl Clock {
     }
 
     pub async fn sleep(&self, mut left: SignedDuration) {
-        let nap = |left: SignedDuration, speed| {
+        let real_sleep = |left: SignedDuration, speed| {
             let real = Duration::try_from(left).unwrap_or_default().div_f64(speed);
             tokio::time::sleep(real.max(Duration::from_millis(1)))
         };
-        let Self::Scaled(clock) = self else { return nap(left, 1.0).await };
+        let Self::Scaled(clock) = self else { return real_sleep(left, 1.0).await };
         loop {
             let changed = clock.changed.notified();
             let (from, speed) = (self.now(), clock.setting().speed);
             tokio::select! {
                 biased;
-                () = nap(left, speed) => return,
+                () = real_sleep(left, speed) => return,
                 () = changed => left -= self.now().duration_since(from),
             }
         }

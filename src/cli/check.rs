@@ -104,12 +104,12 @@ pub async fn check(config: &Config, setup: Setup) -> CommandResult {
 
 pub async fn before_rolling(config: &Config, session: &mut Handle) -> Result<(), Failure> {
     let forecast = make_forecast(session).await?;
-    judge(config, &session.snapshot(), &forecast).await
+    refuse_if_blocked(config, &session.snapshot(), &forecast).await
 }
 
 /// Prints the blockers and warnings. Fails if every machine is blocked, or any that a person named in a
 /// `drain` or `replace`.
-pub async fn judge(
+pub async fn refuse_if_blocked(
     config: &Config,
     snapshot: &Snapshot,
     forecast: &Forecast,

@@ -22,7 +22,7 @@ pub struct ClusterChoice {
     /// True if the command line is about another cluster, so that what describes that one does not apply.
     pub is_other: bool,
     /// True if the context of the flags or the settings cannot be this cluster's.
-    pub is_apart: bool,
+    pub ignores_usual_context: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +47,7 @@ pub fn settings_of(
     if choice.is_other {
         drop_flags_that_differ_between_clusters(file, place);
     }
-    common.context.take_if(|_| choice.is_apart);
+    common.context.take_if(|_| choice.ignores_usual_context);
     let path = place.kubeconfig.clone().or(common.kubeconfig.clone());
     // A command that needs the kubeconfig reports its faults when it connects.
     let kubeconfig = &Contexts::read(path.as_deref()).unwrap_or_default();

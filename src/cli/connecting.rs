@@ -57,7 +57,7 @@ impl Config {
                 self.settings_file.path.display()
             );
             let mut config = self;
-            config.unknown_name = Some(warning);
+            config.unknown_name_warning = Some(warning);
             return Ok(config);
         }
         let found_name = Some(setup.location.cluster.to_string());
@@ -274,8 +274,8 @@ impl Config {
 
     /// Says why the settings do not fit this cluster, such as a group that it does not have.
     pub fn settings_mistake(&self, fleet: &Fleet) -> Option<String> {
-        if self.unknown_name.is_some() {
-            return self.unknown_name.clone();
+        if self.unknown_name_warning.is_some() {
+            return self.unknown_name_warning.clone();
         }
         let is_known = |name: &&GroupName| {
             fleet.groups.iter().any(|group| group.name == **name)
@@ -345,8 +345,8 @@ pub(super) async fn require_fitting_settings(
 }
 
 async fn check_settings(config: &Config, setup: &Setup) -> Result<Option<String>, Failure> {
-    if config.unknown_name.is_some() {
-        return Ok(config.unknown_name.clone());
+    if config.unknown_name_warning.is_some() {
+        return Ok(config.unknown_name_warning.clone());
     }
     if config.entry == EntryOfClusters::Missing
         && let Some(missed) = config

@@ -74,7 +74,7 @@ async fn join(config: &Config, session: &mut Handle, request: NodeRequest) -> Co
             break made.result.clone()?;
         }
     };
-    check::judge(config, &first, &forecast).await?;
+    check::refuse_if_blocked(config, &first, &forecast).await?;
     first
         .unfinished()
         .inspect(|roll| warn(format!("Roll {} is unfinished, so this joins it.", roll.id)));

@@ -55,7 +55,7 @@ impl PlanEnvironment {
             return Ok(self.config.clone());
         }
         Ok(self.config.for_cluster(ClusterChoice {
-            is_apart: from_infra.is_some(),
+            ignores_usual_context: from_infra.is_some(),
             kubeconfig: from_infra.or(own.kubeconfig),
             context: own.context,
             name: own.name,

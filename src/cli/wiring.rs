@@ -7,7 +7,7 @@ use etcetera::{BaseStrategy, base_strategy::Xdg};
 use jiff::SignedDuration;
 
 use super::{
-    args::{Cli, Command, DeleteTarget, Format},
+    args::{Cli, Command, DeleteTarget, Format, ScreenFlags},
     cluster_choice::{ClusterChoice, EntryOfClusters, settings_of},
     failure::Failure,
     kops_spec::KopsSpec,
@@ -33,8 +33,8 @@ pub struct Config {
     pub choice: ClusterChoice,
     pub entry: EntryOfClusters,
     pub reason: Option<String>,
-    /// Set if that name could not be found.
-    pub unknown_name: Option<String>,
+    /// Set if the entry of `clusters` depends on the cluster's name, and the cloud could not be asked for it.
+    pub unknown_name_warning: Option<String>,
     pub access: Access,
     pub target: CloudSettings,
     pub scope: Scope,
@@ -98,7 +98,8 @@ impl Config {
         };
         place.name = positional.or(place.name);
         place.kubeconfig = choice.kubeconfig.clone().or(place.kubeconfig);
-        place.context = choice.context.clone().or(place.context.filter(|_| !choice.is_apart));
+        place.context =
+            choice.context.clone().or(place.context.filter(|_| !choice.ignores_usual_context));
         // The demo is none of the user's clusters.
         let (settings, entry) = if is_demo {
             (file.common.clone(), EntryOfClusters::Missing)
@@ -148,25 +149,13 @@ impl Config {
         let state_dir = place.state_dir.clone().or(settings.state_dir.clone());
         let state_dir = state_dir.or_else(|| Some(home?.state_dir()?.join("rollcage")));
         let on = |switch: Option<bool>| switch == Some(true);
-        // The demo ignores ROLLCAGE_WEBHOOK, so that it does not post to a real channel by
-        // accident.
-        let from_environment = variable("ROLLCAGE_WEBHOOK").filter(|_| !is_demo);
-        let must = "must be a URL that begins with https://";
-        let webhook = match (from_environment, &settings.webhook) {
-            (Some(url), _) => Some(Webhook::new(&url).ok_or_else(|| {
-                Failure::usage(format!("the webhook in ROLLCAGE_WEBHOOK {must}"))
-            })?),
-            (_, Some(url)) => {
-                Some(Webhook::new(url).ok_or_else(|| file.mistake(format!("the webhook {must}")))?)
-            }
-            (None, None) => None,
-        };
+        let webhook = webhook(&file, settings.webhook.as_deref(), is_demo)?;
         let mut config = Self {
             cli: cli.clone(),
             settings_file: file.clone(),
             choice,
             entry,
-            unknown_name: None,
+            unknown_name_warning: None,
             reason: flags.reason.clone(),
             hooks: Arc::new(Hooks {
                 hooks: settings.hooks(&file.folder).map_err(|why| file.mistake(why))?,
@@ -211,16 +200,9 @@ impl Config {
             })?,
             poll_interval,
             format: place.output,
-            appearance: Appearance {
-                palette: cli.screen.theme,
-                colour: variable("NO_COLOR").is_none(),
-                ascii: cli.screen.ascii
-                    || !is_utf8(["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable)),
-                mouse: !cli.screen.no_mouse,
-                bell: !cli.screen.no_bell,
-            },
+            appearance: appearance(&cli.screen),
             read_only: place.read_only,
-            is_demo: false,
+            is_demo,
             take_over: on(flags.take_over).then_some(TakeOver::Insist),
             groups_in_settings: settings.options().groups.into_keys().collect(),
             label_groups: settings.label_groups(&file.folder).map_err(|why| file.mistake(why))?,
@@ -352,6 +334,37 @@ impl Config {
             )),
             false => Ok(()),
         }
+    }
+}
+
+/// ROLLCAGE_WEBHOOK overrides the settings. The demo ignores it, so that it does not post to a real
+/// channel by accident.
+fn webhook(
+    file: &SettingsFile,
+    setting: Option<&str>,
+    is_demo: bool,
+) -> Result<Option<Webhook>, Failure> {
+    let must = "must be a URL that begins with https://";
+    Ok(match (variable("ROLLCAGE_WEBHOOK").filter(|_| !is_demo), setting) {
+        (Some(url), _) => Some(
+            Webhook::new(&url)
+                .ok_or_else(|| Failure::usage(format!("the webhook in ROLLCAGE_WEBHOOK {must}")))?,
+        ),
+        (_, Some(url)) => {
+            Some(Webhook::new(url).ok_or_else(|| file.mistake(format!("the webhook {must}")))?)
+        }
+        (None, None) => None,
+    })
+}
+
+fn appearance(flags: &ScreenFlags) -> Appearance {
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+    Appearance {
+        palette: flags.theme,
+        colour: variable("NO_COLOR").is_none(),
+        ascii: flags.ascii || !is_utf8(locale),
+        mouse: !flags.no_mouse,
+        bell: !flags.no_bell,
     }
 }
 
