@@ -82,7 +82,7 @@ async fn forecast(
         access: Ok(()),
         unusable_hooks: Vec::new(),
         now: setup.clock.now(),
-        lists_pods: matches!(config.scope.goal, Goal::Drain | Goal::Replace),
+        lists_pods: is_node_request(config),
         has_started: unfinished.is_some(),
     })
 }
@@ -110,6 +110,103 @@ fn is_shown(finding: &&Finding) -> bool {
     }
 }
 
+/// Returns true for `drain` and `replace`.
+fn is_node_request(config: &Config) -> bool {
+    matches!(config.scope.goal, Goal::Drain | Goal::Replace)
+}
+
+/// Warns of the pods on the selected Nodes, and of selected machines whose Node is not known.
+fn node_warnings(
+    config: &Config,
+    setup: &Setup,
+    selection: &Selection,
+    fleet: &Fleet,
+    cluster: &ClusterView,
+) -> Vec<String> {
+    let mut warnings: Vec<String> = Vec::new();
+    for node in selection.machines().filter_map(|selected| selected.node.as_ref()) {
+        let is_named =
+            |pod: &Pod| config.driver_settings.options.leaves(pod).then_some(LeftBecause::Setting);
+        let flags = config.driver_settings.options.kubectl.as_ref().unwrap_or(KubectlFlags::NONE);
+        let included = cluster.pods_on(node).filter(|pod| flags.includes(pod, setup.clock.now()));
+        let mut pods = DrainList::of(included, cluster).leave(is_named);
+        // The forecast warns of the pods that are left.
+        pods.left.clear();
+        warnings.extend(
+            pods.warnings(&config.driver_settings.options)
+                .into_iter()
+                .map(|warning| format!("{node}: {warning}")),
+        );
+    }
+    let checks_nodes = |group: &&GroupSelection| {
+        group.role != Role::Bastion && !group.is_delegated() && !config.driver_settings.cloud_only
+    };
+    for part in selection.groups.iter().filter(checks_nodes) {
+        let selected = part.machines.iter().filter(|selected| selected.node.is_none());
+        let machines = selected
+            .filter_map(|selected| fleet.group(&part.group.id)?.instance(&selected.instance));
+        warnings.extend(machines.filter_map(|machine| unknown_node(machine, cluster)));
+    }
+    warnings
+}
+
+fn unfinished_warning(config: &Config, roll: &Roll) -> String {
+    if is_node_request(config) && roll.scope != config.scope {
+        return format!(
+            "Roll {} is unfinished. {}",
+            roll.id,
+            roll.what_joining_does(&config.scope.goal)
+        );
+    }
+    let rest = roll.rest();
+    let machines = list(rest.machines().map(|selected| &selected.instance), 10);
+    let what = match machines.is_empty() {
+        true => "Only its clean-up is left".to_owned(),
+        false => format!("Remaining machines: {machines}"),
+    };
+    let flags = config.location_flags();
+    format!("Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.", roll.id, roll.scope)
+}
+
+fn print_group(config: &Config, group: &GroupSelection, forecast: &Forecast) {
+    let is_request = is_node_request(config);
+    say(match config.scope.goal {
+        Goal::DeleteGroup => format!(
+            "{} will be deleted, after each of its machines is drained and terminated",
+            group.group.name
+        ),
+        _ => group.summary(&config.driver_settings),
+    });
+    for selected in &group.machines {
+        let nameless = match group.eks_update() {
+            Some(_) => "the whole group",
+            None if group.is_delegated() => "the whole pool",
+            None => "no Node",
+        };
+        let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
+        let machine = if selected.instance.name() == node {
+            node.to_owned()
+        } else {
+            format!("{}  {node}", selected.instance)
+        };
+        let first =
+            if selected.unhealthy && !is_request { " (unhealthy, so it goes first)" } else { "" };
+        say(if group.is_drain() {
+            format!("  {machine}")
+        } else {
+            format!("  {machine}  {}{first}", selected.reason)
+        });
+        let outlook = forecast
+            .order
+            .iter()
+            .filter(|outlook| is_request && outlook.instance == selected.instance);
+        for pod in outlook.flat_map(|outlook| &outlook.pods) {
+            say(format!("    evict {}", pod.pod));
+        }
+    }
+    say("");
+}
+
 pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     let (fleet, cluster) =
         config.read(setup, &[Listing::Nodes, Listing::Pods, Listing::DaemonSets]).await?;
@@ -123,7 +220,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         now: setup.clock.now(),
     })?
     .with_baseline(&cluster);
-    let is_request = matches!(config.scope.goal, Goal::Drain | Goal::Replace);
+    let is_request = is_node_request(config);
     let groups = selected(config, &fleet, &cluster)?;
     let mut warnings = config.driver_settings.warnings();
     warnings.extend(config.hooks.unusable_hooks());
@@ -141,55 +238,12 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
     warnings.extend(
         rolled.flat_map(|group| group.notes.iter().map(|note| format!("{}: {note}", group.name))),
     );
-    for node in selection.machines().filter_map(|selected| selected.node.as_ref()) {
-        let is_named =
-            |pod: &Pod| config.driver_settings.options.leaves(pod).then_some(LeftBecause::Setting);
-        let flags = config.driver_settings.options.kubectl.as_ref().unwrap_or(KubectlFlags::NONE);
-        let included = cluster.pods_on(node).filter(|pod| flags.includes(pod, setup.clock.now()));
-        let mut pods = DrainList::of(included, &cluster).leave(is_named);
-        // The forecast warns of the pods that are left.
-        pods.left.clear();
-        warnings.extend(
-            pods.warnings(&config.driver_settings.options)
-                .into_iter()
-                .map(|warning| format!("{node}: {warning}")),
-        );
-    }
-    let checks_nodes = |group: &&GroupSelection| {
-        group.role != Role::Bastion && !group.is_delegated() && !config.driver_settings.cloud_only
-    };
-    for part in selection.groups.iter().filter(checks_nodes) {
-        let selected = part.machines.iter().filter(|selected| selected.node.is_none());
-        let machines = selected
-            .filter_map(|selected| fleet.group(&part.group.id)?.instance(&selected.instance));
-        warnings.extend(machines.filter_map(|machine| unknown_node(machine, &cluster)));
-    }
+    warnings.extend(node_warnings(config, setup, &selection, &fleet, &cluster));
     let mut unfinished = None;
     match setup.journal().await {
         Ok((chosen, _)) => {
             unfinished = chosen.unfinished();
-            warnings.extend(chosen.unfinished().map(|roll| {
-                if is_request && roll.scope != config.scope {
-                    return format!(
-                        "Roll {} is unfinished. {}",
-                        roll.id,
-                        roll.what_joining_does(&config.scope.goal)
-                    );
-                }
-                let rest = roll.rest();
-                let machines = Some(list(rest.machines().map(|selected| &selected.instance), 10))
-                    .filter(|ids| !ids.is_empty());
-                let (what, flags) = (
-                    machines.map_or("Only its clean-up is left".to_owned(), |ids| {
-                        format!("Remaining machines: {ids}")
-                    }),
-                    config.location_flags(),
-                );
-                format!(
-                    "Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.",
-                    roll.id, roll.scope
-                )
-            }));
+            warnings.extend(chosen.unfinished().map(|roll| unfinished_warning(config, &roll)));
             warnings.extend(chosen.warnings());
         }
         Err(refusal) => warnings.push(format!("Cannot check for an unfinished roll: {refusal}")),
@@ -218,44 +272,7 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         say("");
     }
     for group in &selection.groups {
-        say(match config.scope.goal {
-            Goal::DeleteGroup => format!(
-                "{} will be deleted, after each of its machines is drained and terminated",
-                group.group.name
-            ),
-            _ => group.summary(&config.driver_settings),
-        });
-        for selected in &group.machines {
-            let nameless = match group.eks_update() {
-                Some(_) => "the whole group",
-                None if group.is_delegated() => "the whole pool",
-                None => "no Node",
-            };
-            let node = selected.node.as_ref().map_or(nameless, AsRef::as_ref);
-            let machine = if selected.instance.name() == node {
-                node.to_owned()
-            } else {
-                format!("{}  {node}", selected.instance)
-            };
-            let first = if selected.unhealthy && !is_request {
-                " (unhealthy, so it goes first)"
-            } else {
-                ""
-            };
-            say(if group.is_drain() {
-                format!("  {machine}")
-            } else {
-                format!("  {machine}  {}{first}", selected.reason)
-            });
-            let outlook = forecast
-                .order
-                .iter()
-                .filter(|outlook| is_request && outlook.instance == selected.instance);
-            for pod in outlook.flat_map(|outlook| &outlook.pods) {
-                say(format!("    evict {}", pod.pod));
-            }
-        }
-        say("");
+        print_group(config, group, &forecast);
     }
     for line in selection
         .left
