@@ -32,7 +32,7 @@ impl HookSetting {
     }
 
     fn hook(&self, folder: &Path) -> Result<Hook, String> {
-        let test = match (&self.run, &self.prometheus) {
+        let check = match (&self.run, &self.prometheus) {
             (Some(arguments), None) if !arguments.is_empty() => {
                 Ok(HookCheck::Command { arguments: arguments.clone(), folder: folder.to_owned() })
             }
@@ -43,7 +43,7 @@ impl HookSetting {
         };
         Ok(Hook {
             name: self.name.clone(),
-            test: test.map_err(|why| format!("gate {}: {why}", self.name))?,
+            check: check.map_err(|why| format!("gate {}: {why}", self.name))?,
             timeout: self.timeout.map_or(USUAL_TIMEOUT, |timeout| timeout.0).unsigned_abs(),
         })
     }

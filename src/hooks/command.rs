@@ -1,4 +1,4 @@
-//! Runs a program with a timeout, and removes secrets from its output.
+//! Runs a program with a timeout.
 
 use std::{
     io,
@@ -11,17 +11,16 @@ use process_wrap::std::{CommandWrap, CommandWrapper, ProcessSession};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{process::Command, time::timeout};
 
-use super::{HookEnvironment, IfOrphaned, find_program, output::Output};
+use super::{IfOrphaned, find_program, output::Output};
 
 /// How much of the end of a command's output is shown.
 const SHOWN_CHARACTERS: usize = 1000;
-const SECRET_WORDS: [&str; 7] =
-    ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "_KEY", "CREDENTIAL", "WEBHOOK"];
-/// Shorter values are not redacted, because they are too likely to appear in the text by chance.
-const SHORTEST_SECRET: usize = 6;
 /// How long to keep reading output after the command exits. A daemon that it started may keep the
 /// output open.
 const OUTPUT_GRACE: Duration = Duration::from_millis(200);
+
+/// Details of the machine or cluster, which a command receives as environment variables.
+pub type HookEnvironment = Vec<(&'static str, String)>;
 
 /// A child process in its own session, with no terminal. As a result, Ctrl-C does not reach it, its
 /// children can be killed with it, and a login prompt fails instead of hanging forever.
@@ -41,18 +40,6 @@ impl Child {
             let _ = kill_process_group(group, signal);
         }
     }
-}
-
-/// Replaces secrets in `text` with `[secret]`. A secret is the value of an environment variable
-/// whose name contains one of `SECRET_WORDS`.
-pub fn redacted(text: &str) -> String {
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let secrets = variables.filter(|(name, value)| {
-        value.len() >= SHORTEST_SECRET
-            && SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
-    });
-    secrets.fold(text.to_owned(), |text, (_, value)| text.replace(&value, "[secret]"))
 }
 
 /// One run of a program, with no shell.

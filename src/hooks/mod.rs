@@ -2,19 +2,20 @@
 //! these are what a roll runs or calls.
 
 mod command;
-mod environment;
 mod output;
 mod program;
 mod prometheus;
+mod request;
+mod secrets;
 mod webhook_client;
 
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
-pub use command::{Child, Run, Started, redacted, run};
-pub use environment::HookEnvironment;
+pub use command::{Child, HookEnvironment, Run, Started, run};
 pub use output::IfOrphaned;
 pub use program::find_program;
 pub use prometheus::Query;
+pub use secrets::redacted;
 pub use webhook_client::{Post, PostKind, PostedRoll, Webhook};
 
 use crate::fleet::HookResult;
@@ -30,7 +31,7 @@ pub struct Hooks {
 #[derive(Clone, Debug)]
 pub struct Hook {
     pub name: String,
-    pub test: HookCheck,
+    pub check: HookCheck,
     pub timeout: Duration,
 }
 
@@ -44,7 +45,7 @@ impl Hooks {
     /// Returns an error message for each gate whose program cannot be run.
     pub fn unusable_hooks(&self) -> Vec<String> {
         let find_mistake = |hook: &Hook| {
-            let HookCheck::Command { arguments, folder } = &hook.test else { return None };
+            let HookCheck::Command { arguments, folder } = &hook.check else { return None };
             let error = find_program(arguments.first()?, folder).err()?;
             Some(format!("Gate {}: {error}.", hook.name))
         };
@@ -53,7 +54,7 @@ impl Hooks {
 
     pub async fn run(&self, name: &str, facts: HookEnvironment) -> HookResult {
         let verdict = match self.hooks.iter().find(|hook| hook.name == name) {
-            Some(Hook { test: HookCheck::Command { arguments, folder }, timeout, .. }) => {
+            Some(Hook { check: HookCheck::Command { arguments, folder }, timeout, .. }) => {
                 let run = Run {
                     arguments,
                     folder,
@@ -65,7 +66,7 @@ impl Hooks {
                 };
                 command::run(run, std::future::pending()).await
             }
-            Some(Hook { test: HookCheck::Prometheus(query), timeout, .. }) => query.judge(*timeout).await,
+            Some(Hook { check: HookCheck::Prometheus(query), timeout, .. }) => query.run(*timeout).await,
             None => Err("This gate is not in the current settings. Pass the --config file that defines it, or one with `gates: []` to continue without gates.".to_owned()),
         };
         HookResult { passed: verdict.is_ok(), output: verdict.unwrap_or_else(|why| why) }

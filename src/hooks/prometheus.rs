@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::environment::describe;
+use super::request::{client, describe, http_url};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -26,9 +26,7 @@ pub struct Query {
 impl Query {
     pub fn find_mistake(&self) -> Option<&'static str> {
         match (self.min.or(self.max).is_some(), self.empty) {
-            _ if !reqwest::Url::parse(&self.url)
-                .is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
-            {
+            _ if http_url(&self.url).is_none() => {
                 Some("its `url` must begin with http:// or https://")
             }
             (false, false) | (true, true) => {
@@ -38,9 +36,8 @@ impl Query {
         }
     }
 
-    pub(super) async fn judge(&self, deadline: Duration) -> Result<String, String> {
-        let client = reqwest::Client::builder().timeout(deadline).build().map_err(describe)?;
-        let mut request = client
+    pub(super) async fn run(&self, deadline: Duration) -> Result<String, String> {
+        let mut request = client(deadline)?
             .get(format!("{}/api/v1/query", self.url.trim_end_matches('/')))
             .query(&[("query", &self.query)]);
         if let Some(name) = &self.token_from_env {
@@ -55,7 +52,7 @@ impl Query {
             .map_err(|error| format!("Prometheus did not answer: {}.", describe(error)))?;
         let status = response.status();
         match response.json::<Value>().await {
-            Ok(answer) if answer["status"] == "success" => self.weigh(&answer["data"]),
+            Ok(answer) if answer["status"] == "success" => self.check_result(&answer["data"]),
             answer => Err(format!(
                 "Prometheus answered {status}. {}",
                 answer.unwrap_or_default()["error"].as_str().unwrap_or_default()
@@ -63,7 +60,7 @@ impl Query {
         }
     }
 
-    fn weigh(&self, data: &Value) -> Result<String, String> {
+    fn check_result(&self, data: &Value) -> Result<String, String> {
         let samples = match (data["resultType"].as_str(), data["result"].as_array()) {
             (Some("vector"), Some(series)) => series.iter().map(|each| &each["value"]).collect(),
             (Some("scalar"), _) => vec![&data["result"]],
@@ -102,7 +99,7 @@ mod tests {
             let query: Query =
                 serde_saphyr::from_str(&format!("{{url: 'http://p', query: q, {rule}}}")).unwrap();
             let series: Vec<_> = values.iter().map(|value| json!({"value": [0, value]})).collect();
-            query.weigh(&json!({"resultType": "vector", "result": series})).is_ok()
+            query.check_result(&json!({"resultType": "vector", "result": series})).is_ok()
         };
         assert!(
             passes("max: 0.01", &["0", "0.01"])

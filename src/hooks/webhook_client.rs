@@ -6,7 +6,7 @@ use std::{fmt, time::Duration};
 use reqwest::Url;
 use serde_json::json;
 
-use super::environment::describe;
+use super::request::{client, describe, http_url};
 use crate::fleet::{ClusterName, Person, RollId, printable};
 
 /// The `event` of a post.
@@ -54,7 +54,7 @@ impl Webhook {
     pub const DEADLINE: Duration = Duration::from_secs(5);
 
     pub fn new(url: &str) -> Option<Self> {
-        Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Self)
+        http_url(url.trim()).map(Self)
     }
 
     pub async fn post(&self, post: &Post) -> Result<(), String> {
@@ -70,9 +70,7 @@ impl Webhook {
             .replace('>', "&gt;");
         let body = json!({"text": text, "mrkdwn": false, "unfurl_links": false, "event": kind, "cluster": cluster,
             "roll": roll.map(|it| &it.id), "driver": roll.map(|it| &it.driver), "join": join});
-        let client =
-            reqwest::Client::builder().timeout(Self::DEADLINE).build().map_err(describe)?;
-        let response = client.post(self.0.clone()).json(&body).send().await;
+        let response = client(Self::DEADLINE)?.post(self.0.clone()).json(&body).send().await;
         response.and_then(reqwest::Response::error_for_status).map(drop).map_err(describe)
     }
 }
