@@ -7,14 +7,14 @@ use jiff::SignedDuration;
 use super::{
     groups::aks,
     scenario::{GroupSpec, Image},
-    scheduler::{STARTUP_TAINT, ZONE},
+    scheduler::STARTUP_TAINT,
     state::{GROUP, NewMachine, SimEvent, SimGroup, State, Topic},
 };
 use crate::{
     fleet::{
         Balancer, ClusterUpdate, Delta, Drift, Fault, FaultKind, Group, GroupRef, Instance,
         InstanceId, Involved, LaunchFailure, Lifecycle, Node, NodeName, Origin, Process,
-        Protection, Role, Rollback, Spec, Taint, TargetState, span,
+        Protection, Role, Rollback, Spec, Taint, TargetState, ZONE, span,
     },
     roll::{Change, GroupChange},
 };

@@ -13,14 +13,18 @@ use crate::{
     cluster::{BOOTS, Store, with_boot},
     fleet::{
         CORDONED_BY, CORDONED_BY_A_ROLL, ClusterUpdate, Controller, Criticality, Delta, FENCED,
-        Fault, FaultKind, Involved, Labels, Node, NodeMarker, NodeName, ObjectName, Pdb, PdbRule,
-        Phase, Pod, PodUid, Requirement, Share, UpdateStrategy, Workload,
+        Fault, FaultKind, InstanceId, Involved, Labels, Node, NodeMarker, NodeName, ObjectName,
+        Pdb, PdbRule, Phase, Pod, PodUid, Requirement, Share, UpdateStrategy, Workload,
     },
     roll::{Change, ClusterChange},
 };
 
 const CRASHING: &str = "CrashLoopBackOff";
 const STATIC_PODS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+fn is_daemon(pod: &Pod) -> bool {
+    pod.owner.as_ref().is_some_and(Workload::is_daemon_set)
+}
 
 impl WorkloadSpec {
     pub fn object_name(&self) -> ObjectName {
@@ -44,6 +48,16 @@ impl State {
             .into_iter()
             .flatten()
             .map(|uid| &self.pods[uid].pod)
+    }
+
+    /// The pods that AKS, EKS or Karpenter evicts from a Node: all but those of DaemonSets.
+    pub fn pods_to_evict(&self, node: &NodeName) -> Vec<PodUid> {
+        self.pods_on(node).filter(|pod| !is_daemon(pod)).map(|pod| pod.uid.clone()).collect()
+    }
+
+    /// Returns true if the machine runs only the pods of DaemonSets, or has no Node.
+    pub fn has_no_pods(&self, id: &InstanceId) -> bool {
+        self.node_of(id).is_none_or(|node| self.pods_on(&node.name).all(is_daemon))
     }
 
     pub fn edit_pod(&mut self, uid: &PodUid, edit: impl FnOnce(&mut Pod)) {

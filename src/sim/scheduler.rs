@@ -10,11 +10,10 @@ use crate::{
     cluster::resources,
     fleet::{
         Attachment, ClusterUpdate, Delta, Involved, Node, NodeChoice, NodeMarker, NodeName,
-        ObjectName, PodUid, Requirement, SchedulingNeeds, Toleration, Volume, VolumeClaim,
+        ObjectName, PodUid, Requirement, SchedulingNeeds, Toleration, Volume, VolumeClaim, ZONE,
     },
 };
 
-pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// The network agent removes this taint from a new Node once pods can run there.
 pub const STARTUP_TAINT: &str = "node.cilium.io/agent-not-ready";
 

@@ -229,8 +229,10 @@ pub trait Model: Sync {
     /// Runs once the scenario's machines exist.
     fn finish_creating(&self, _group: &mut SimGroup) {}
 
-    /// Returns the cloud's name for a zone. Zones are numbered from 1.
-    fn zone_name(&self, region: &str, number: u8) -> String;
+    /// Returns the cloud's name for a zone. Zones are numbered from 1. The default is AWS's name.
+    fn zone_name(&self, region: &str, number: u8) -> String {
+        format!("{region}{}", char::from(b'a' + number - 1))
+    }
 
     /// Chooses the IDs and the type of a new machine. `name` is set only for
     /// `GroupChange::CreateMachine`. `serial` is unique, and `random` has 48 bits.

@@ -136,11 +136,7 @@ impl State {
             return true;
         };
         let (goes, is_wiped) = (!is_old(&&node), booted[&id].0 == spec.version);
-        let stays = |pod: &&crate::fleet::Pod| {
-            pod.owner.as_ref().is_some_and(|owner| owner.is_daemon_set())
-        };
-        let pods: Vec<_> =
-            self.pods_on(&node.name).filter(|pod| !stays(pod)).map(|pod| pod.uid.clone()).collect();
+        let pods = self.pods_to_evict(&node.name);
         self.put_node(Node { markers: [NodeMarker::Cordon].into(), ..node });
         match pods.is_empty() {
             // If a PDB refuses an eviction, the next step tries it again.

@@ -30,10 +30,6 @@ impl Model for AutoScaling {
         }
     }
 
-    fn zone_name(&self, region: &str, number: u8) -> String {
-        format!("{region}{}", char::from(b'a' + number - 1))
-    }
-
     fn new_machine(
         &self,
         group: &SimGroup,

@@ -55,10 +55,6 @@ impl Model for NodeGroups {
             u32::from(group.spec.outdated == group.spec.size && group.spec.size > 0);
     }
 
-    fn zone_name(&self, region: &str, number: u8) -> String {
-        AutoScaling.zone_name(region, number)
-    }
-
     fn new_machine(
         &self,
         group: &SimGroup,
@@ -167,13 +163,7 @@ impl State {
             .map(|it| it.name.clone())
             .filter(|_| !self.has_no_pods(&next) && !is_forced)
         {
-            let pods = self
-                .pods_on(&node)
-                .filter(|pod| pod.owner.as_ref().is_none_or(|it| !it.is_daemon_set()));
-            pods.map(|pod| pod.uid.clone())
-                .collect::<Vec<_>>()
-                .iter()
-                .for_each(|uid| drop(self.evict(uid)));
+            self.pods_to_evict(&node).iter().for_each(|uid| drop(self.evict(uid)));
             return is_late
                 && self.end_update(
                     index,

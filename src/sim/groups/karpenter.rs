@@ -3,11 +3,10 @@
 
 use jiff::SignedDuration;
 
-use super::aws_asg::AutoScaling;
 use crate::{
     fleet::{
         Drift, DriftBudget, FENCED, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle, Node,
-        NodeClaim, NodeMarker, NodePool, Pod, Process, Protection, Resources, TargetState, ZONE,
+        NodeClaim, NodeMarker, NodePool, Process, Protection, Resources, TargetState, ZONE,
     },
     groups::karpenter::{DYNAMIC, STATIC, empty_group},
     roll::{Change, GroupChange, Removal},
@@ -36,10 +35,6 @@ impl Model for NodePools {
             is_editable: true,
         };
         empty_group(pool, spec.kind.clone())
-    }
-
-    fn zone_name(&self, region: &str, number: u8) -> String {
-        AutoScaling.zone_name(region, number)
     }
 
     fn new_machine(&self, group: &SimGroup, name: Option<&str>, _: u64, random: u64) -> NewMachine {
@@ -179,11 +174,6 @@ pub fn fence(node: &mut Node) -> bool {
 }
 
 impl State {
-    pub fn has_no_pods(&self, id: &InstanceId) -> bool {
-        let is_daemon = |pod: &Pod| pod.owner.as_ref().is_some_and(|it| it.is_daemon_set());
-        self.node_of(id).is_none_or(|node| self.pods_on(&node.name).all(is_daemon))
-    }
-
     /// Karpenter removes any empty machine. The simulation takes the worst case, which is another than
     /// the one that was meant.
     fn shrink_by_count(&mut self, index: usize, meant: &InstanceId) {

@@ -2,7 +2,6 @@
 
 use jiff::SignedDuration;
 
-use super::aws_asg::AutoScaling;
 use crate::{
     fleet::{
         CommandTerms, Expect, Fault, FaultKind, Group, InstanceId, LabelGroup, LabelSelector,
@@ -36,10 +35,6 @@ impl Model for LabelGroups {
         });
         let suffix = if spec.role == Role::ControlPlane { "/control-plane" } else { "" };
         Group { id: format!("{}{suffix}", group.id).into(), ..group }
-    }
-
-    fn zone_name(&self, region: &str, number: u8) -> String {
-        AutoScaling.zone_name(region, number)
     }
 
     fn new_machine(&self, group: &SimGroup, _: Option<&str>, _: u64, random: u64) -> NewMachine {

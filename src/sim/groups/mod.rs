@@ -2,7 +2,7 @@
 
 pub mod aks;
 mod aws_asg;
-pub mod azure_vmss;
+mod azure_vmss;
 mod eks;
 pub mod karpenter;
 mod label;

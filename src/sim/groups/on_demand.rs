@@ -1,6 +1,5 @@
 //! Simulated groups with no target size.
 
-use super::aws_asg::AutoScaling;
 use crate::{
     fleet::{Fault, FaultKind, Group},
     groups::on_demand::{BACKEND, CAPABILITIES, KIND},
@@ -24,10 +23,6 @@ impl Model for OnDemand {
             id: format!("on-demand/{}", spec.name).into(),
             ..Group::empty(BACKEND, KIND, CAPABILITIES)
         }
-    }
-
-    fn zone_name(&self, region: &str, number: u8) -> String {
-        AutoScaling.zone_name(region, number)
     }
 
     fn new_machine(

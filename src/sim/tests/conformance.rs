@@ -397,8 +397,7 @@ async fn case_38_39_a_roll_that_kops_left_half_done_is_finished() {
                 .collect()
         });
         harness.complete().await;
-        let terminated: Vec<_> =
-            harness.invariants().terminated.iter().map(|(_, id)| id.clone()).collect();
+        let terminated = harness.terminated();
         assert!(
             terminated.len() == size as usize
                 && loose.iter().all(|id| terminated[terminated.len() - surge..].contains(id)),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Harness, pass, rest, until};
 use crate::{
-    driver::{Command, Purpose, Setup},
+    driver::{Command, Setup},
     roll::{Cause, Ending},
     session::SessionCommand,
 };
@@ -14,8 +14,7 @@ const ONE_GROUP: &str = "{groups: [{name: a, kind: eks, size: 2, outdated: 2}], 
 #[tokio::test(start_paused = true)]
 async fn without_the_flag_even_auto_mode_asks_and_says_which_promises_do_not_hold() {
     let harness = Harness::new(&ONE_GROUP.replace("MIN", "1"), json!({}));
-    let mut session = harness.open(Setup { attended: true, ..harness.setup("driver") }).await;
-    session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
+    let mut session = harness.start_with(Setup { attended: true, ..harness.setup("driver") }).await;
     let approval = until(&mut session, |now| !now.approvals.is_empty()).await.approvals[0].clone();
     pass(600).await;
     assert_eq!(harness.writes(""), [""; 0]);

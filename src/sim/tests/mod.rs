@@ -235,7 +235,11 @@ impl Harness {
     }
 
     pub async fn start(&self) -> Handle {
-        let session = self.open(self.setup("driver")).await;
+        self.start_with(self.setup("driver")).await
+    }
+
+    async fn start_with(&self, setup: Setup) -> Handle {
+        let session = self.open(setup).await;
         session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
         session
     }

@@ -14,8 +14,7 @@ use crate::{
 async fn a_journal_that_cannot_be_written_holds_the_roll() {
     let harness = Harness::new(THREE, json!({}));
     let setup = harness.setup("driver");
-    let mut session = harness.open(setup.clone()).await;
-    session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
+    let mut session = harness.start_with(setup.clone()).await;
     until(&mut session, |now| now.told("launched in place") > 0).await;
     harness.invariants().disk_full = true;
     let writes = harness.writes("");

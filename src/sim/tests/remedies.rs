@@ -296,8 +296,7 @@ async fn a_surge_node_is_shielded_from_scale_down_and_an_abort_undoes_a_scale_up
     let harness = Harness::new(scenario, json!({}));
     let mut setup = harness.setup("driver");
     setup.remedy_flags = vec![crate::roll::RemedyFlag::ScaleUp("default/api".parse().unwrap())];
-    let mut session = harness.open(setup).await;
-    session.send(Command::Drive { purpose: Purpose::StartOrResume, take_over: None });
+    let mut session = harness.start_with(setup).await;
     let changes = until(&mut session, |now| now.told("scale default/api from 1 to 2") == 1)
         .await
         .roll

@@ -329,7 +329,7 @@ impl<'a> People<'a> {
                 && !roll.scope.reimages(&roll.driver_settings) =>
             {
                 let surge = rng.u32(1..4);
-                self.harness.invariants().allow_surge(group.as_ref(), surge);
+                self.harness.allow_surge(group.as_ref(), surge);
                 Command::SetSurge { group, surge }
             }
             _ => return None,
