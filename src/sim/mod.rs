@@ -1,10 +1,12 @@
 //! A simulated fleet and cluster that implement the same traits as the real ones. The demo and the
 //! fault search use it. The same seed always gives the same simulation.
 
+mod api_server;
 mod capture;
 mod event_log;
 mod groups;
 mod machines;
+mod nodes;
 mod operations;
 mod plan;
 mod pod_details;

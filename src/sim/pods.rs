@@ -5,18 +5,16 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::SignedDuration;
 
 use super::{
-    groups::karpenter,
     scenario::{Kind, WorkloadSpec},
     state::{SimEvent, SimPod, State, Topic},
 };
 use crate::{
-    cluster::{BOOTS, Store, with_boot},
     fleet::{
-        CORDONED_BY, CORDONED_BY_A_ROLL, ClusterUpdate, Controller, Criticality, Delta, FENCED,
-        Fault, FaultKind, InstanceId, Involved, Labels, Node, NodeMarker, NodeName, ObjectName,
-        Pdb, PdbRule, Phase, Pod, PodUid, Requirement, Share, UpdateStrategy, Workload,
+        ClusterUpdate, Controller, Criticality, Delta, Fault, FaultKind, InstanceId, Involved,
+        Labels, Node, NodeName, ObjectName, Pdb, PdbRule, Phase, Pod, PodUid, Requirement, Share,
+        UpdateStrategy, Workload,
     },
-    roll::{Change, ClusterChange},
+    roll::Change,
 };
 
 const CRASHING: &str = "CrashLoopBackOff";
@@ -285,7 +283,7 @@ impl State {
     }
 
     /// Starts deleting a pod. If its kubelet is silent, the pod stays in Terminating.
-    fn delete_pod(&mut self, uid: &PodUid) -> Change {
+    pub fn delete_pod(&mut self, uid: &PodUid) -> Change {
         if let Some(name) = self.pods.get(uid).map(|each| each.pod.name.clone()) {
             self.note_event(Involved::Pod(name), "Killing: Stopping its containers");
         }
@@ -323,7 +321,7 @@ impl State {
         self.scenario.workloads.iter().filter(|spec| spec.kind == kind).map(controller).collect()
     }
 
-    fn scale(&mut self, name: &ObjectName, from: u32, to: u32) -> Change {
+    pub fn scale(&mut self, name: &ObjectName, from: u32, to: u32) -> Change {
         let found = self
             .scenario
             .workloads
@@ -347,77 +345,11 @@ impl State {
         }
     }
 
-    fn set_orphaned(&mut self, uid: &PodUid, orphaned: bool) -> Change {
+    pub fn set_orphaned(&mut self, uid: &PodUid, orphaned: bool) -> Change {
         let found = self.pods.get(uid).filter(|each| each.pod.orphaned != orphaned);
         let Some(index) = found.and_then(|each| each.workload) else { return Change::NotNeeded };
         self.edit_pod(uid, |pod| pod.orphaned = orphaned);
         self.delete_excess(index);
         Change::Made
-    }
-
-    pub fn change_cluster(&mut self, change: &ClusterChange) -> Result<Change, Fault> {
-        let node = match change {
-            ClusterChange::AddMarker { node, .. }
-            | ClusterChange::RemoveMarker { node, .. }
-            | ClusterChange::Cordon { node, .. }
-            | ClusterChange::Uncordon { node }
-            | ClusterChange::DeleteNode { node } => node,
-            ClusterChange::Evict { pod, .. } => return self.evict(&pod.uid),
-            ClusterChange::DeletePod { pod, .. } => return Ok(self.delete_pod(&pod.uid)),
-            ClusterChange::OrphanPod { pod } => return Ok(self.set_orphaned(&pod.uid, true)),
-            ClusterChange::AdoptPod { pod } => return Ok(self.set_orphaned(&pod.uid, false)),
-            ClusterChange::Scale { deployment, from, to } => {
-                return Ok(self.scale(deployment, *from, *to));
-            }
-            ClusterChange::RecordBoot { instance, record } => {
-                let config_map =
-                    with_boot(self.config_maps.get(BOOTS).cloned(), instance, record.as_ref());
-                return self.store(Store::ConfigMap(config_map)).map(|_| Change::Made);
-            }
-        };
-        let Some(mut found) =
-            self.nodes.get(&node.name).filter(|found| found.uid == node.uid).cloned()
-        else {
-            return Ok(Change::NotNeeded);
-        };
-        let changed = match change {
-            ClusterChange::RemoveMarker { marker: NodeMarker::Cordon, .. }
-                if found.has_lasting_cordon() =>
-            {
-                false
-            }
-            ClusterChange::AddMarker { marker: NodeMarker::DoNotDisrupt, .. } => {
-                karpenter::fence(&mut found)
-            }
-            ClusterChange::RemoveMarker { marker: marker @ NodeMarker::DoNotDisrupt, .. } => {
-                found.annotations.remove(FENCED).is_some() && found.markers.remove(marker)
-            }
-            ClusterChange::AddMarker { marker, .. } => found.markers.insert(*marker),
-            ClusterChange::RemoveMarker { marker, .. } => found.markers.remove(marker),
-            ClusterChange::Cordon { by, .. } => {
-                let is_new =
-                    found.annotations.insert(CORDONED_BY.to_owned(), by.to_string()).is_none();
-                found.markers.insert(NodeMarker::Cordon) || is_new
-            }
-            ClusterChange::Uncordon { .. } => {
-                found.annotations.remove(CORDONED_BY);
-                found.markers.remove(&NodeMarker::Cordon)
-            }
-            _ => {
-                self.remove_node(&node.name);
-                return Ok(Change::Made);
-            }
-        };
-        if let ClusterChange::AddMarker { marker: NodeMarker::Cordon, .. } = change {
-            self.note_event(
-                Involved::Node(node.name.clone()),
-                "NodeNotSchedulable: It is cordoned",
-            );
-        }
-        let who =
-            || found.annotations.get(CORDONED_BY).cloned().unwrap_or(CORDONED_BY_A_ROLL.to_owned());
-        found.cordoned_by = found.has(NodeMarker::Cordon).then(who);
-        self.put_node(found);
-        Ok(if changed { Change::Made } else { Change::NotNeeded })
     }
 }

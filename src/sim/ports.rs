@@ -1,14 +1,10 @@
 //! Implements `GroupBackend` and `Cluster` on the simulated state.
 
-use std::collections::BTreeSet;
-
 use async_trait::async_trait;
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 
 use super::{
-    machines::as_reported,
     pod_details::LOG_EVERY,
-    scenario::{GroupSpec, Kind},
     simulation::{Backend, Core, Port},
     state::{SimGroup, State, Topic},
 };
@@ -18,9 +14,9 @@ use crate::{
         Store,
     },
     fleet::{
-        Activity, BackendId, BalancerHealth, ClusterUpdate, DaemonSet, Delta, DirectRead, Fault,
-        FaultKind, Group, GroupRef, Involved, LogSource, ObjectName, Operation, Person,
-        PodDescription, Poll, Quota, Quotas, SchedulingNeeds, Toleration, Version,
+        Activity, BackendId, BalancerHealth, ClusterUpdate, DirectRead, Fault, Group, GroupRef,
+        Involved, LogSource, ObjectName, Operation, Person, PodDescription, Poll, Quota, Quotas,
+        Version,
     },
     groups::GroupBackend,
     permit::Permit,
@@ -185,129 +181,5 @@ impl Cluster for Port {
 
     async fn store(&self, write: Store) -> Result<String, Fault> {
         self.core.state().store(write)
-    }
-}
-
-impl State {
-    /// The backends of the scenario's groups.
-    pub fn backends(&self) -> Vec<BackendId> {
-        let backend = |spec: &GroupSpec| {
-            Some(
-                spec.model()?
-                    .new_group(&self.scenario, &GroupSpec { version: 2, ..spec.clone() })
-                    .backend,
-            )
-        };
-        let mut backends: BTreeSet<_> = self.scenario.groups.iter().filter_map(backend).collect();
-        if backends.is_empty() {
-            backends.extend(backend(&GroupSpec::default()));
-        }
-        backends.into_iter().collect()
-    }
-
-    pub fn list(&self, listing: Listing) -> ClusterUpdate {
-        match listing {
-            Listing::Nodes => {
-                ClusterUpdate::Nodes(Delta::Reset(self.nodes.values().map(as_reported).collect()))
-            }
-            Listing::Pods => ClusterUpdate::Pods(Delta::Reset(
-                self.pods.values().map(|each| each.pod.clone()).collect(),
-            )),
-            Listing::Budgets => {
-                ClusterUpdate::Budgets(Delta::Reset(self.budgets.values().cloned().collect()))
-            }
-            Listing::Claims => {
-                ClusterUpdate::Claims(Delta::Reset(self.disks().map(|(claim, _)| claim).collect()))
-            }
-            Listing::Volumes => ClusterUpdate::Volumes(Delta::Reset(
-                self.disks().map(|(_, volume)| volume).collect(),
-            )),
-            Listing::Deployments => {
-                ClusterUpdate::Deployments(Delta::Reset(self.controllers(Kind::Deployment)))
-            }
-            Listing::StatefulSets => {
-                ClusterUpdate::StatefulSets(Delta::Reset(self.controllers(Kind::StatefulSet)))
-            }
-            Listing::Jobs => ClusterUpdate::Jobs(Delta::Reset(Vec::new())),
-            Listing::Quotas => ClusterUpdate::Quotas(Delta::Reset(Vec::new())),
-            Listing::DaemonSets => {
-                let needs = SchedulingNeeds {
-                    tolerations: vec![Toleration::default()],
-                    ..SchedulingNeeds::default()
-                };
-                let sets =
-                    self.scenario.workloads.iter().filter(|each| each.kind == Kind::DaemonSet);
-                ClusterUpdate::DaemonSets(Delta::Reset(
-                    sets.map(|each| DaemonSet {
-                        name: each.object_name(),
-                        needs: needs.clone(),
-                        reboot_lock: None,
-                    })
-                    .collect(),
-                ))
-            }
-        }
-    }
-
-    pub fn subscribe(&mut self, feed: UnboundedSender<Feed>) {
-        let lists = Listing::ALL.map(|listing| self.list(listing)).into_iter().chain([
-            ClusterUpdate::Attachments(Delta::Reset(self.attachments.values().cloned().collect())),
-            ClusterUpdate::Autoscalers(Delta::Reset(Vec::new())),
-            self.list(Listing::Deployments),
-            self.list(Listing::StatefulSets),
-            self.list(Listing::Jobs),
-            self.list(Listing::Quotas),
-        ]);
-        let own = [
-            Feed::ConfigMaps(Delta::Reset(self.config_maps.values().cloned().collect())),
-            Feed::Lease(self.lease.clone()),
-            Feed::Alive,
-        ];
-        for item in lists.map(Feed::from).chain(own) {
-            let _ = feed.send(item);
-        }
-        self.watchers.push(feed);
-    }
-
-    pub fn store(&mut self, write: Store) -> Result<String, Fault> {
-        let version = self.serial().to_string();
-        let expect = |given: &Option<String>, stored: Option<&Option<String>>| match stored
-            .unwrap_or(&None)
-        {
-            stored if stored == given => Ok(()),
-            _ => Err(Fault::new(FaultKind::Conflict, "the object has been modified")),
-        };
-        let missing = || Fault::new(FaultKind::NotFound, "no such ConfigMap");
-        let config_map = match write {
-            Store::Lease(lease) => {
-                expect(&lease.version, self.lease.as_ref().map(|stored| &stored.version))?;
-                self.lease = Some(Lease { version: Some(version.clone()), ..lease });
-                self.emit(Feed::Lease(self.lease.clone()));
-                return Ok(version);
-            }
-            Store::Delete(name) => {
-                let removed = self.config_maps.remove(&name).ok_or_else(missing)?;
-                self.emit(Feed::ConfigMaps(Delta::Remove(removed)));
-                return Ok(version);
-            }
-            Store::ConfigMap(config_map) => {
-                expect(
-                    &config_map.version,
-                    self.config_maps.get(&config_map.name).map(|stored| &stored.version),
-                )?;
-                config_map
-            }
-            Store::Entry { config_map, key, value } => {
-                let mut config_map =
-                    self.config_maps.get(&config_map).cloned().ok_or_else(missing)?;
-                config_map.entries.remove(&key);
-                config_map.entries.extend(value.map(|value| (key, value)));
-                config_map
-            }
-        };
-        let config_map = StateConfigMap { version: Some(version.clone()), ..config_map };
-        self.config_maps.insert(config_map.name.clone(), config_map.clone());
-        self.emit(Feed::ConfigMaps(Delta::Put(config_map)));
-        Ok(version)
     }
 }

@@ -114,13 +114,3 @@ impl Model for ScaleSets {
         }))
     }
 }
-
-impl State {
-    /// Reimages a machine. Its Node still shows Ready until the new kubelet reports.
-    pub(super) fn reimage(&mut self, index: usize, id: &InstanceId) {
-        let SimGroup { spec, booted, .. } = &mut self.groups[index];
-        booted.insert(id.clone(), (spec.version, spec.image));
-        self.machine_mut(id).into_iter().for_each(|machine| machine.powered_off = false);
-        self.begin_boot(id.clone());
-    }
-}
