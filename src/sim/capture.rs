@@ -144,9 +144,9 @@ impl Original<'_> {
         let least = |budget: &Pdb| (ready + budget.required).saturating_sub(budget.healthy);
         let takes =
             |node: &Node| first.needs.selects(node) && first.needs.untolerated(node).is_none();
-        let is_choosy =
+        let is_restricted =
             self.samples.iter().any(|(group, node)| takes(node) != (group.role == Role::Node));
-        let homes = self.samples.iter().filter(|(_, node)| is_choosy && takes(node));
+        let allowed_groups = self.samples.iter().filter(|(_, node)| is_restricted && takes(node));
         WorkloadSpec {
             name,
             kind,
@@ -161,7 +161,7 @@ impl Original<'_> {
                 .is_some_and(|it| kind == Kind::Deployment && it.updates != UpdateStrategy::Surge),
             volume: (!first.claims.is_empty()).then_some(DETACHMENT),
             disks: pods.iter().map_while(|pod| self.zone_of_disk(pod)).collect(),
-            groups: homes.map(|(group, _)| group.name.to_string()).collect(),
+            groups: allowed_groups.map(|(group, _)| group.name.to_string()).collect(),
             ..WorkloadSpec::default()
         }
     }

@@ -18,6 +18,8 @@ use crate::{
 
 /// How long a group takes to notice that it is below its target size.
 const REACTION: SignedDuration = SignedDuration::from_secs(2);
+/// How long a group waits after a failed launch.
+const LAUNCH_RETRY: SignedDuration = SignedDuration::from_secs(60);
 const SHUTDOWN: SignedDuration = SignedDuration::from_secs(10);
 /// How long the Node of a terminated machine still shows Ready.
 const NODE_LINGERS: SignedDuration = SignedDuration::from_secs(40);
@@ -176,12 +178,12 @@ impl State {
         let NewMachine { id, machine_type, provider_id } =
             self.groups[index].model.new_machine(&self.groups[index], name, serial, random);
         let SimGroup { group, spec, booted, .. } = &mut self.groups[index];
-        let crowd = |zone: &String| group.members().filter(|each| each.zone == *zone).count();
+        let machines_in = |zone: &String| group.members().filter(|each| each.zone == *zone).count();
         let (number, zone) = group
             .zones
             .iter()
             .enumerate()
-            .min_by_key(|(_, zone)| crowd(zone))
+            .min_by_key(|(_, zone)| machines_in(zone))
             .map(|(n, z)| (n, z.clone()))
             .unwrap_or_default();
         group.instances.push(Instance {
@@ -289,9 +291,9 @@ impl State {
                 .overfull_zone()
                 .filter(|_| rebalances)
                 .and_then(|zone| group.members().find(|each| each.zone == zone));
-            if let Some(victim) = surplus.or(uneven).map(|each| each.id.clone()) {
-                self.groups[index].scaled_in.push(victim.clone());
-                self.shut_down(&victim);
+            if let Some(chosen) = surplus.or(uneven).map(|each| each.id.clone()) {
+                self.groups[index].scaled_in.push(chosen.clone());
+                self.shut_down(&chosen);
                 self.after(SignedDuration::ZERO, SimEvent::Tick);
             }
         }
@@ -323,8 +325,8 @@ impl State {
                 group.target = group.capacity();
                 return;
             }
-            self.groups[index].launch_at = Some(self.now + REACTION * 30);
-            return self.after(REACTION * 30, SimEvent::Tick);
+            self.groups[index].launch_at = Some(self.now + LAUNCH_RETRY);
+            return self.after(LAUNCH_RETRY, SimEvent::Tick);
         }
         self.groups[index].launch_at = None;
         self.groups[index].group.launch_failure = None;

@@ -45,7 +45,7 @@ impl State {
         let (version, image) = group.booted[id];
         let role = match group.spec.role {
             _ if image == Image::NeverJoins => {
-                return self.after(KUBELET_GRACE, SimEvent::KubeletMissed(id.clone()));
+                return self.after(KUBELET_GRACE, SimEvent::KubeletTimedOut(id.clone()));
             }
             Role::Bastion => return,
             Role::ControlPlane => "control-plane",
@@ -123,7 +123,7 @@ impl State {
     }
 
     /// If the kubelet of a reimaged machine never comes back, sets its old Node to NotReady.
-    pub fn miss_kubelet(&mut self, id: &InstanceId) {
+    pub fn time_out_kubelet(&mut self, id: &InstanceId) {
         let never_joins =
             self.machine(id).is_some_and(|(group, _)| group.booted[id].1 == Image::NeverJoins);
         if let Some(node) = self.node_of(id).cloned().filter(|_| never_joins) {

@@ -1,4 +1,4 @@
-//! The world of a plan in the demo: its files, a Terraform that acts a script, and stored objects.
+//! The environment of a plan in the demo: its files, a scripted Terraform, and stored objects.
 
 use std::{
     path::PathBuf,
@@ -216,7 +216,7 @@ fn no_field_managers() -> Fault {
     Fault::new(FaultKind::Rejected, why)
 }
 
-fn is(stored: &Value, object: &ObjectRef) -> bool {
+fn is_same_object(stored: &Value, object: &ObjectRef) -> bool {
     stored["kind"] == object.kind.kind
         && stored["metadata"]["name"] == object.name
         && stored.text("/metadata/namespace") == object.namespace.as_deref()
@@ -233,7 +233,8 @@ impl Objects for DemoEnvironment {
     }
 
     async fn get(&self, object: &ObjectRef) -> Result<Option<Value>, Fault> {
-        let mut found = self.state().objects.iter().find(|stored| is(stored, object)).cloned();
+        let mut found =
+            self.state().objects.iter().find(|stored| is_same_object(stored, object)).cloned();
         if let Some(pod) = found.as_mut().filter(|_| object.kind.is("", "Pod")) {
             let started =
                 pod.text("/status/startTime").and_then(|time| time.parse::<Timestamp>().ok());
@@ -275,7 +276,7 @@ impl Objects for DemoEnvironment {
             }
             stored["metadata"]["namespace"] = json!(object.namespace);
             let mut state = self.state();
-            state.objects.retain(|other| !is(other, object));
+            state.objects.retain(|other| !is_same_object(other, object));
             state.objects.push(stored);
             Ok(())
         };
@@ -293,7 +294,7 @@ impl Objects for DemoEnvironment {
     async fn delete(&self, permit: &Permit, object: &ObjectRef, _: &str) -> Result<(), Fault> {
         let call = async {
             Permit::before_sending()?;
-            self.state().objects.retain(|stored| !is(stored, object));
+            self.state().objects.retain(|stored| !is_same_object(stored, object));
             Ok(())
         };
         permit.cover(call).await

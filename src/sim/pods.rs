@@ -114,16 +114,20 @@ impl State {
         let is_gone = |node: &Option<NodeName>| {
             node.as_ref().is_some_and(|name| !self.nodes.contains_key(name))
         };
-        let homeless =
+        let on_deleted_nodes =
             self.pods_by_node.extract_if(.., |node, _| is_gone(node)).flat_map(|(_, pods)| pods);
-        for uid in homeless.collect::<BTreeSet<_>>() {
+        for uid in on_deleted_nodes.collect::<BTreeSet<_>>() {
             self.remove_pod(&uid);
         }
-        let bare = |node: &&Node| {
+        let lacks_static_pods = |node: &&Node| {
             node.roles[0] == "control-plane" && !self.pods_on(&node.name).any(|pod| pod.mirror)
         };
-        for node in
-            self.nodes.values().filter(bare).map(|node| node.name.clone()).collect::<Vec<_>>()
+        for node in self
+            .nodes
+            .values()
+            .filter(lacks_static_pods)
+            .map(|node| node.name.clone())
+            .collect::<Vec<_>>()
         {
             for app in STATIC_PODS {
                 let uid = self.add_pod(
@@ -135,13 +139,13 @@ impl State {
             }
         }
         for index in 0..self.scenario.workloads.len() {
-            self.replenish(index);
+            self.create_missing_pods(index);
             self.update_pdb(index);
         }
-        self.schedule();
+        self.schedule_pods();
     }
 
-    fn replenish(&mut self, index: usize) {
+    fn create_missing_pods(&mut self, index: usize) {
         let spec = &self.scenario.workloads[index];
         let (kind, replicas) = (spec.kind, spec.replicas as usize);
         let lacking: Vec<Option<NodeName>> = match kind {

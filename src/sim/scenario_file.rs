@@ -12,8 +12,17 @@ use crate::{
     yaml::{self, FileError},
 };
 
+pub const MOST_MACHINES: u64 = 500;
+pub const MOST_PODS: u64 = 5000;
+pub const MOST_ZONES: u8 = 6;
+const MOST_GROUPS: usize = 500;
+const MOST_WORKLOADS: usize = 5000;
+const MOST_DAEMON_SETS: u64 = 100;
+/// The limit on DaemonSet pods. Each DaemonSet has one pod on each machine.
+const MOST_DAEMON_PODS: u64 = 10_000;
+
 /// The built-in scenarios. The first one is the default.
-pub(super) const BUILT_IN: [(&str, &str); 13] = [
+const BUILT_IN: [(&str, &str); 13] = [
     ("blocked-budget", include_str!("../../assets/scenarios/blocked-budget.yaml")),
     ("smooth", include_str!("../../assets/scenarios/smooth.yaml")),
     ("keep-serving", include_str!("../../assets/scenarios/keep-serving.yaml")),
@@ -98,7 +107,7 @@ impl Scenario {
             );
         let zones = self.workloads.iter().flat_map(|each| each.disks.iter().chain(&each.zone));
         let mut zones = zones.chain(self.groups.iter().flat_map(|group| &group.zones));
-        let mut homes = self.workloads.iter().flat_map(|workload| &workload.groups);
+        let mut allowed_groups = self.workloads.iter().flat_map(|workload| &workload.groups);
         if self.groups.is_empty()
             || self.groups.iter().any(|group| group.name.is_empty() || twice(&group.name))
         {
@@ -154,7 +163,7 @@ impl Scenario {
                 self.zones
             ))
         } else if let Some(name) =
-            homes.find(|name| self.groups.iter().all(|group| group.name != **name))
+            allowed_groups.find(|name| self.groups.iter().all(|group| group.name != **name))
         {
             Some(format!("a workload uses the group {name}, which is not listed in `groups`"))
         } else {
@@ -164,18 +173,3 @@ impl Scenario {
         }
     }
 }
-
-pub const MOST_MACHINES: u64 = 500;
-
-pub const MOST_PODS: u64 = 5000;
-
-pub const MOST_ZONES: u8 = 6;
-
-pub(super) const MOST_GROUPS: usize = 500;
-
-pub(super) const MOST_WORKLOADS: usize = 5000;
-
-pub(super) const MOST_DAEMON_SETS: u64 = 100;
-
-/// The limit on DaemonSet pods. Each DaemonSet has one pod on each machine.
-pub(super) const MOST_DAEMON_PODS: u64 = 10_000;

@@ -74,9 +74,9 @@ impl State {
         })
     }
 
-    pub fn schedule(&mut self) {
+    pub fn schedule_pods(&mut self) {
         for uid in self.pods_by_node.get(&None).cloned().unwrap_or_default() {
-            match self.place(&self.pods[&uid]) {
+            match self.choose_node(&self.pods[&uid]) {
                 Some(node) => self.bind(&uid, node),
                 None if self.pods[&uid].pod.problem.is_some() => {}
                 None => {
@@ -88,7 +88,7 @@ impl State {
         }
     }
 
-    fn place(&self, SimPod { pod, workload }: &SimPod) -> Option<NodeName> {
+    fn choose_node(&self, SimPod { pod, workload }: &SimPod) -> Option<NodeName> {
         let index = (*workload)?;
         if let Some(pin) = self.pins.get(&index).filter(|pin| self.nodes.contains_key(*pin)) {
             return Some(pin.clone());

@@ -53,7 +53,7 @@ pub enum SimEvent {
     Registered(InstanceId),
     NodeReady(InstanceId),
     StartupTaintLifted(InstanceId),
-    KubeletMissed(InstanceId),
+    KubeletTimedOut(InstanceId),
     MachineGone(InstanceId),
     NodeCollected(InstanceId),
     TargetDrained(InstanceId),
@@ -122,7 +122,7 @@ impl State {
                 SimEvent::Registered(id) => self.register(&id),
                 SimEvent::NodeReady(id) => self.make_ready(&id),
                 SimEvent::StartupTaintLifted(id) => self.lift_startup_taint(&id),
-                SimEvent::KubeletMissed(id) => self.miss_kubelet(&id),
+                SimEvent::KubeletTimedOut(id) => self.time_out_kubelet(&id),
                 SimEvent::MachineGone(id) => self.forget_machine(&id),
                 SimEvent::NodeCollected(id) => self.collect_node(&id),
                 SimEvent::TargetDrained(id) => {

@@ -120,8 +120,8 @@ impl State {
             return false;
         };
         let is_old = |node: &&Node| node.image.as_ref() != Some(&wanted);
-        let buffer = nodes.last().filter(|_| group.target > spec.size);
-        let next = nodes.iter().find(is_old).or(buffer);
+        let surge = nodes.last().filter(|_| group.target > spec.size);
+        let next = nodes.iter().find(is_old).or(surge);
         if let Some(node) =
             nodes.iter().find(|node| node.has(NodeMarker::Cordon) && Some(*node) != next)
         {
@@ -135,14 +135,14 @@ impl State {
             });
             return true;
         };
-        let (goes, is_wiped) = (!is_old(&&node), booted[&id].0 == spec.version);
+        let (is_surge, is_reimaged) = (!is_old(&&node), booted[&id].0 == spec.version);
         let pods = self.pods_to_evict(&node.name);
         self.put_node(Node { markers: [NodeMarker::Cordon].into(), ..node });
         match pods.is_empty() {
             // If a PDB refuses an eviction, the next step tries it again.
             false => pods.iter().for_each(|uid| drop(self.evict(uid))),
-            true if goes => self.shut_down(&id),
-            true if is_wiped => {}
+            true if is_surge => self.shut_down(&id),
+            true if is_reimaged => {}
             true => self.reimage(index, &id),
         }
         false

@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-const STEP: SignedDuration = SignedDuration::from_secs(3);
+const TIME_BETWEEN_STEPS: SignedDuration = SignedDuration::from_secs(3);
 const KUBERNETES: Version = Version { major: 1, minor: 34, patch: None };
 
 fn release(version: u32) -> String {
@@ -91,7 +91,7 @@ impl Model for NodeGroups {
                 Ok(Change::Begun(Operation {
                     url: number.to_string(),
                     style: PollStyle::Status,
-                    retry_after: STEP,
+                    retry_after: TIME_BETWEEN_STEPS,
                 }))
             }
             GroupChange::UpdateNodeGroup { .. } | GroupChange::ThroughEks { .. }
@@ -102,14 +102,17 @@ impl Model for NodeGroups {
                     "ResourceInUseException: an update is in progress",
                 ))
             }
-            GroupChange::UpdateNodeGroup { .. } => {
-                Ok(state.begin_operation(index, change, STEP, |state, index, change| {
-                    (!state.advance_update(index, change)).then_some(STEP)
-                }))
-            }
+            GroupChange::UpdateNodeGroup { .. } => Ok(state.begin_operation(
+                index,
+                change,
+                TIME_BETWEEN_STEPS,
+                |state, index, change| {
+                    (!state.advance_update(index, change)).then_some(TIME_BETWEEN_STEPS)
+                },
+            )),
             GroupChange::ThroughEks { change: sizes } => {
                 AutoScaling.change(state, index, sizes)?;
-                Ok(state.begin_operation(index, change, STEP, |_, _, _| None))
+                Ok(state.begin_operation(index, change, TIME_BETWEEN_STEPS, |_, _, _| None))
             }
             _ => AutoScaling.change(state, index, change),
         }

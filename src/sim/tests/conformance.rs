@@ -75,14 +75,14 @@ impl State {
     }
 }
 
-/// Adds the pods that `FAILS` breaks.
+/// Adds the pods that `DNS_FAILS` breaks.
 async fn with_dns(harness: Harness) -> Harness {
     harness.edit(|state| state.set_dns_failing(false));
     pass(20).await;
     harness
 }
 
-fn once_short(harness: &Harness, name: &'static str, harm: fn(&mut State)) {
+fn after_termination_in(harness: &Harness, name: &'static str, harm: fn(&mut State)) {
     harness.after_write(move |state, effect| {
         if matches!(effect, Effect::Group { group, change: GroupChange::Terminate { .. } } if group.name.as_ref() == name) {
             harm(state);
@@ -90,8 +90,8 @@ fn once_short(harness: &Harness, name: &'static str, harm: fn(&mut State)) {
     });
 }
 
-const FAILS: (fn(&mut State), Cause) = (|state| state.set_dns_failing(true), Cause::Validation);
-const ERRS: (fn(&mut State), Cause) = (State::break_a_watch, Cause::StaleData);
+const DNS_FAILS: (fn(&mut State), Cause) = (|state| state.set_dns_failing(true), Cause::Validation);
+const WATCH_BREAKS: (fn(&mut State), Cause) = (State::break_a_watch, Cause::StaleData);
 
 #[tokio::test(start_paused = true)]
 async fn case_01_any_error_in_a_group_stops_the_whole_roll() {
@@ -131,7 +131,7 @@ async fn case_02_roles_go_in_order_and_each_node_is_tainted_once_before_its_cord
 #[tokio::test(start_paused = true)]
 async fn case_03_cloudonly_touches_only_the_cloud() {
     let mut harness = with_dns(fleet("ABMX", json!({"cluster": {}}))).await;
-    harness.edit(FAILS.0);
+    harness.edit(DNS_FAILS.0);
     harness.driver_settings.cloud_only = true;
     harness.complete().await;
     assert_eq!((harness.terminations().as_str(), harness.writes("").len()), ("XMMAAABBB", 9));
@@ -141,7 +141,7 @@ async fn case_03_cloudonly_touches_only_the_cloud() {
 #[tokio::test(start_paused = true)]
 async fn case_04_turning_validation_failures_off_is_a_recorded_override() {
     let harness = with_dns(fleet("ABMX", json!({"fail_on_validate_error": false}))).await;
-    harness.edit(FAILS.0);
+    harness.edit(DNS_FAILS.0);
     assert!(
         harness.complete().await.told("OVERRIDE by driver (--fail-on-validate-error=false)") >= 9
     );
@@ -180,7 +180,7 @@ async fn case_08_an_unknown_role_is_refused() {
 async fn case_09_11_18_an_unattributed_failure_lets_only_the_bastion_go() {
     for (stale, terminated) in [("ABMX", "X"), ("A", "")] {
         let harness = with_dns(fleet(stale, json!({}))).await;
-        harness.edit(FAILS.0);
+        harness.edit(DNS_FAILS.0);
         harness.roll().await.assert_held(Cause::Validation, "CrashLoopBackOff");
         assert_eq!(harness.terminations(), terminated);
     }
@@ -191,7 +191,7 @@ async fn case_10_12_a_cluster_that_cannot_be_read_lets_nothing_go() {
     for stale in ["ABMX", "A"] {
         let harness = fleet(stale, json!({}));
         let mut session = harness.start().await;
-        harness.edit(ERRS.0);
+        harness.edit(WATCH_BREAKS.0);
         rest(&mut session).await.assert_held(Cause::StaleData, "watch broken");
         assert_eq!(harness.writes(""), [""; 0]);
     }
@@ -199,10 +199,10 @@ async fn case_10_12_a_cluster_that_cannot_be_read_lets_nothing_go() {
 
 #[tokio::test(start_paused = true)]
 async fn case_13_14_20_21_a_failure_after_a_termination_stops_the_next() {
-    for (harm, cause) in [FAILS, ERRS] {
+    for (harm, cause) in [DNS_FAILS, WATCH_BREAKS] {
         for (stale, short, terminated) in [("ABMX", "M", "XM"), ("A", "A", "A")] {
             let harness = with_dns(fleet(stale, json!({}))).await;
-            once_short(&harness, short, harm);
+            after_termination_in(&harness, short, harm);
             harness.roll().await.assert_held(cause, "");
             assert_eq!(harness.terminations(), terminated);
         }

@@ -23,13 +23,16 @@ use crate::{
 
 const PAUSE: SignedDuration = SignedDuration::from_millis(1100);
 
-struct Subject<'a>(&'a dyn GroupBackend, Clock);
+struct Subject<'a> {
+    backend: &'a dyn GroupBackend,
+    clock: Clock,
+}
 
 impl Subject<'_> {
     /// Waits until the backend's only group has reached its target size, and returns it.
     async fn settled(&self) -> Group {
         for _ in 0..200 {
-            let [group] = <[_; 1]>::try_from(self.0.groups().await.unwrap())
+            let [group] = <[_; 1]>::try_from(self.backend.groups().await.unwrap())
                 .expect("expected exactly one group");
             if group.capacity() == group.target
                 && group.members().all(|each| each.lifecycle == Lifecycle::InService)
@@ -37,21 +40,21 @@ impl Subject<'_> {
             {
                 return group;
             }
-            self.1.sleep(PAUSE).await;
+            self.clock.sleep(PAUSE).await;
         }
         panic!("the group never settled");
     }
 
     async fn send(&self, group: &Group, change: &GroupChange) -> Result<Change, Fault> {
-        self.0
-            .change(&Permit::new(self.1.clone(), Timestamp::MAX), &group.reference(), change)
+        self.backend
+            .change(&Permit::new(self.clock.clone(), Timestamp::MAX), &group.reference(), change)
             .await
     }
 
     async fn change(&self, group: &Group, change: GroupChange) -> Group {
         let mut made = self.send(group, &change).await;
         while made.as_ref().is_err_and(|fault| fault.kind == FaultKind::Throttled) {
-            self.1.sleep(PAUSE).await;
+            self.clock.sleep(PAUSE).await;
             made = self.send(group, &change).await;
         }
         let mut poll = match made.unwrap() {
@@ -59,8 +62,8 @@ impl Subject<'_> {
             _ => Poll::Ended(OperationEnd::Succeeded),
         };
         while let Poll::Running(operation) = &poll {
-            self.1.sleep(PAUSE).await;
-            poll = self.0.poll(operation).await.unwrap();
+            self.clock.sleep(PAUSE).await;
+            poll = self.backend.poll(operation).await.unwrap();
         }
         assert_eq!(poll, Poll::Ended(OperationEnd::Succeeded));
         self.settled().await
@@ -71,14 +74,17 @@ impl Subject<'_> {
     async fn keeps_the_contract(&self) {
         let found = self.settled().await;
         let capabilities = found.capabilities;
-        assert_eq!((found.name.as_ref(), found.target, found.backend), ("nodes", 2, self.0.id()));
+        assert_eq!(
+            (found.name.as_ref(), found.target, found.backend),
+            ("nodes", 2, self.backend.id())
+        );
         assert_eq!(found.manager.is_some(), capabilities.supports(Method::Delegated));
         assert_eq!(
             found.pool.is_some() || found.node_group().is_some(),
             capabilities.supports(Method::Delegated)
         );
         assert_eq!(self.settled().await, found, "a second read differs");
-        assert_eq!(self.0.balancers(&found.reference()).await, Ok(Vec::new()));
+        assert_eq!(self.backend.balancers(&found.reference()).await, Ok(Vec::new()));
         match capabilities.methods[0] {
             Method::Delegated if found.eks.is_some() => self.updates_its_node_group(&found).await,
             Method::Delegated => self.upgrades_its_pool(&found).await,
@@ -88,8 +94,8 @@ impl Subject<'_> {
     }
 
     async fn refuses_without_a_permit(&self, found: &Group, change: &GroupChange) {
-        let too_late = Permit::new(self.1.clone(), self.1.now());
-        let refusal = self.0.change(&too_late, &found.reference(), change).await.unwrap_err();
+        let too_late = Permit::new(self.clock.clone(), self.clock.now());
+        let refusal = self.backend.change(&too_late, &found.reference(), change).await.unwrap_err();
         assert_eq!(refusal.kind, FaultKind::Unreachable, "{refusal}");
         assert_eq!(&self.settled().await, found, "a request was sent after its permit had expired");
     }
@@ -171,9 +177,9 @@ impl Subject<'_> {
         let Ok(Change::Begun(operation)) = self.send(found, &run).await else {
             panic!("it did not start")
         };
-        assert_eq!(self.0.poll(&operation).await, Ok(Poll::Running(operation.clone())));
-        self.1.sleep(SignedDuration::from_mins(5)).await;
-        assert!(matches!(self.0.poll(&operation).await, Ok(Poll::Ended(_))));
+        assert_eq!(self.backend.poll(&operation).await, Ok(Poll::Running(operation.clone())));
+        self.clock.sleep(SignedDuration::from_mins(5)).await;
+        assert!(matches!(self.backend.poll(&operation).await, Ok(Poll::Ended(_))));
         assert_eq!(self.settled().await.instances[0].drift, Drift::UpToDate);
     }
 
@@ -273,7 +279,7 @@ async fn every_simulated_model_keeps_it() {
         let harness = Harness::seeded(scenario, json!({}), 1);
         let setup = harness.sim.setup(harness.scope.clone(), harness.driver_settings.clone());
         let backend = setup.backends.get(setup.backends.ids()[0]).unwrap();
-        Subject(backend, setup.clock.clone()).keeps_the_contract().await;
+        Subject { backend, clock: setup.clock.clone() }.keeps_the_contract().await;
     }
 }
 
@@ -317,9 +323,8 @@ mod adapters {
         let (login, _) = cloud::connect(&target, &[]).await.unwrap().unwrap();
         let backends = crate::groups::Backends::from_iter(crate::groups::connect(&login));
         // The last backend is the one that manages the group.
-        Subject(backends.get(*backends.ids().last().unwrap()).unwrap(), Clock::Wall)
-            .keeps_the_contract()
-            .await;
+        let backend = backends.get(*backends.ids().last().unwrap()).unwrap();
+        Subject { backend, clock: Clock::Wall }.keeps_the_contract().await;
     }
 
     #[tokio::test]
@@ -370,7 +375,9 @@ mod adapters {
         let access =
             Access { kubeconfig: Some(lab.plane.kubeconfig("driver")), ..Access::default() };
         let backend = karpenter::connect(Kube::connect(access).await.unwrap().into(), false).await;
-        Subject(&*backend.unwrap().unwrap(), Clock::Wall).keeps_the_contract().await;
+        Subject { backend: &*backend.unwrap().unwrap(), clock: Clock::Wall }
+            .keeps_the_contract()
+            .await;
     }
 
     #[tokio::test]

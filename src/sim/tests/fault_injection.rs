@@ -169,7 +169,8 @@ impl FaultyBackend {
             return Err(Fault::new(FaultKind::Unreachable, "injected outage"));
         }
         let (mut groups, now) = (self.real.groups().await?, self.ports.link.now());
-        let moments = groups.iter_mut().map(|group| self.ports.link.network().trail(group, now));
+        let moments =
+            groups.iter_mut().map(|group| self.ports.link.network().make_stale(group, now));
         let as_of = moments.min().unwrap_or(now);
         if as_of < now {
             self.ports.link.note(Dimension::TrailingRead, Duration::ZERO);
@@ -186,7 +187,7 @@ impl GroupBackend for FaultyBackend {
 
     async fn groups(&self) -> Result<Vec<Group>, Fault> {
         let (groups, as_of) = self.ports.link.read(self.read_groups()).await?;
-        self.ports.link.linger(0.5).await;
+        self.ports.link.maybe_delay(0.5).await;
         self.ports.link.invariants().process(self.ports.link.id).was_shown_groups(
             self.real.id,
             as_of,
@@ -243,7 +244,7 @@ impl GroupBackend for FaultyBackend {
             };
         }
         let poll = self.ports.link.read(self.real.poll(operation)).await?;
-        if self.ports.link.strikes(1.0) {
+        if self.ports.link.draws_fault(1.0) {
             self.ports.link.note(Dimension::LostReply, Duration::ZERO);
             return Ok(Poll::Ended(OperationEnd::Forgotten));
         }
@@ -276,7 +277,7 @@ impl Cluster for FaultyPorts {
             Ok((Inspected::of(&self.link.core.state(), &machine.id, &shown, began), shown))
         };
         let (inspected, shown) = self.link.read(read).await?;
-        self.link.linger(1.0).await;
+        self.link.maybe_delay(1.0).await;
         self.link
             .invariants()
             .process(self.link.id)
@@ -371,7 +372,7 @@ impl JournalStore for FaultyPorts {
                 path: "journal".to_owned(),
                 why: "No space left on device".to_owned(),
             })
-        } else if from > 0 && self.link.dies(0.1) {
+        } else if from > 0 && self.link.maybe_crash(0.1) {
             self.link.note(Dimension::TornRecord, Duration::ZERO);
             self.store.write(roll, from, &text[..text.floor_char_boundary(text.len() / 2)])
         } else {

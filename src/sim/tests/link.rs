@@ -85,12 +85,12 @@ impl Link {
         self.is_due_to_freeze.swap(false, Ordering::Relaxed)
     }
 
-    pub fn strikes(&self, weight: f64) -> bool {
-        self.network().strikes(weight)
+    pub fn draws_fault(&self, weight: f64) -> bool {
+        self.network().draws_fault(weight)
     }
 
-    pub fn dies(&self, weight: f64) -> bool {
-        if self.strikes(weight) && !self.dead.swap(true, Ordering::Relaxed) {
+    pub fn maybe_crash(&self, weight: f64) -> bool {
+        if self.draws_fault(weight) && !self.dead.swap(true, Ordering::Relaxed) {
             self.note(Dimension::Crash, Duration::ZERO);
         }
         self.is_dead()
@@ -117,10 +117,10 @@ impl Link {
         }
     }
 
-    async fn travel(&self, crash_weight: f64) {
+    async fn wait_for_latency(&self, crash_weight: f64) {
         let latency = self.network().latency();
         sleep(latency).await;
-        self.dies(crash_weight);
+        self.maybe_crash(crash_weight);
         self.awake().await;
     }
 
@@ -135,7 +135,7 @@ impl Link {
 
     /// Sometimes adds a delay. It simulates a login, a wait for the rate limit, or the other
     /// requests of a long read.
-    pub async fn linger(&self, weight: f64) {
+    pub async fn maybe_delay(&self, weight: f64) {
         if let Some(delay) = self.delay(weight) {
             sleep(delay).await;
             self.awake().await;
@@ -151,15 +151,15 @@ impl Link {
     }
 
     fn refusal(&self, shares: &[(FaultKind, f64)], weight: f64) -> Result<(), Fault> {
-        match shares.iter().find(|(_, share)| self.strikes(weight * share)) {
+        match shares.iter().find(|(_, share)| self.draws_fault(weight * share)) {
             Some((kind, _)) => Err(self.injected(*kind)),
             None => Ok(()),
         }
     }
 
     pub async fn read<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        self.linger(0.3).await;
-        self.travel(0.0).await;
+        self.maybe_delay(0.3).await;
+        self.wait_for_latency(0.0).await;
         let left = Instant::now();
         let refusals = [
             (FaultKind::Throttled, 0.4),
@@ -173,7 +173,7 @@ impl Link {
         if !self.reply(left, 0.3).await {
             result = Err(self.injected(FaultKind::Unreachable));
         }
-        self.travel(0.0).await;
+        self.wait_for_latency(0.0).await;
         result
     }
 
@@ -190,13 +190,13 @@ impl Link {
             + Send
             + 'static,
     {
-        self.linger(weight * 2.0).await;
+        self.maybe_delay(weight * 2.0).await;
         if self.network().freezes_the_sender(weight) {
             // The search acts only once a second, so wait that long for it to freeze the process.
             self.is_due_to_freeze.store(true, Ordering::Relaxed);
             sleep(Duration::from_secs(1)).await;
         }
-        self.travel(weight).await;
+        self.wait_for_latency(weight).await;
         let (Request { may_be_late, land }, left) = (leave()?, Instant::now());
         let refusals = [
             (FaultKind::Throttled, 1.0),
@@ -235,7 +235,7 @@ impl Link {
         if !self.reply(left, weight).await {
             result = Err(self.injected(FaultKind::LostReply));
         }
-        self.travel(weight).await;
+        self.wait_for_latency(weight).await;
         self.refusal(&[(FaultKind::LostReply, 1.0)], weight).and(result)
     }
 }

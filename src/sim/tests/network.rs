@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The longest time for which reads of the cloud may not show a write.
-const MOST_TRAIL_MILLIS: i64 = 10_000;
+const MOST_HIDDEN_MILLIS: i64 = 10_000;
 
 pub struct Network {
     pub rng: fastrand::Rng,
@@ -63,7 +63,7 @@ impl Network {
         rate > 0.0 && self.rng.f64() < rate
     }
 
-    pub fn strikes(&mut self, weight: f64) -> bool {
+    pub fn draws_fault(&mut self, weight: f64) -> bool {
         self.chance(self.rates.fault * weight)
     }
 
@@ -99,14 +99,14 @@ impl Network {
     /// Call this just before a write takes effect. It may hide the write from reads for a while.
     pub fn hide(&mut self, before: impl FnOnce() -> Group, now: Timestamp) {
         if self.chance(self.rates.trailing) {
-            let until = now + SignedDuration::from_millis(self.rng.i64(500..MOST_TRAIL_MILLIS));
+            let until = now + SignedDuration::from_millis(self.rng.i64(500..MOST_HIDDEN_MILLIS));
             self.hidden.push(Hidden { group: before(), as_of: now, until });
         }
     }
 
     /// If a recent write is hidden, replaces `group` with its older state. Returns the time of the
     /// data.
-    pub fn trail(&mut self, group: &mut Group, now: Timestamp) -> Timestamp {
+    pub fn make_stale(&mut self, group: &mut Group, now: Timestamp) -> Timestamp {
         self.hidden.retain(|each| now < each.until);
         let Some(hidden) = self.hidden.iter().find(|each| each.group.id == group.id) else {
             return now;

@@ -480,11 +480,11 @@ fn vary_provider_ids(
         (Dimension::UnmatchableNode, foreign),
     ]);
     let is_unmatchable = dimension == Dimension::UnmatchableNode;
-    let is_habit = !is_unmatchable && extras.percent(50);
-    if is_habit {
+    let applies_to_all = !is_unmatchable && extras.percent(50);
+    if applies_to_all {
         state.groups[0].provider_id = spelling;
     }
-    for id in members.iter().filter(|id| is_habit || *id == one) {
+    for id in members.iter().filter(|id| applies_to_all || *id == one) {
         state.edit_node(id, |node| node.provider_id = node.provider_id.take().and_then(spelling));
     }
     if is_unmatchable {

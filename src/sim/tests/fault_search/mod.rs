@@ -31,9 +31,10 @@ use super::dimension::Dimension;
 
 /// The search stops after this many seeds have failed.
 const MOST_FAILURES: usize = 200;
-/// A search of at least the first number of seeds must cover every dimension in at least the second
-/// number of seeds.
-const COVERAGE: (u64, usize) = (700, 5);
+/// A search of at least this many seeds must cover every dimension.
+const SEEDS_FOR_COVERAGE: u64 = 700;
+/// A dimension is covered if it occurs in at least this many seeds.
+const SEEDS_PER_DIMENSION: usize = 5;
 
 #[test]
 fn every_seed_is_safe_and_comes_to_rest() {
@@ -132,10 +133,10 @@ fn search_all(kinds: Kinds, variety: Variety, usual: Range<u64>) {
     let Tally { dimensions, .. } = search_and_report(kinds, variety, &seeds);
     let applies = |dimension: &&Dimension| kinds.can_have(**dimension);
     let is_rare =
-        |dimension: &&Dimension| dimensions.get(dimension).is_none_or(|n| *n < COVERAGE.1);
+        |dimension: &&Dimension| dimensions.get(dimension).is_none_or(|n| *n < SEEDS_PER_DIMENSION);
     let rare: Vec<_> = Dimension::ALL.iter().filter(applies).filter(is_rare).collect();
     assert!(
-        rare.is_empty() || seeds.end - seeds.start < COVERAGE.0,
+        rare.is_empty() || seeds.end - seeds.start < SEEDS_FOR_COVERAGE,
         "too few seeds covered these dimensions: {rare:?}"
     );
 }

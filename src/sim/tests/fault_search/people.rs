@@ -66,11 +66,12 @@ impl<'a> People<'a> {
         self.screens().find(|(_, now)| now.lease_state == LeaseState::Ours)
     }
 
-    fn is_anyone_at_it(&self) -> bool {
-        let is_at_it = |lease_state: &LeaseState| {
+    /// Also true while a process takes or releases the lease.
+    fn is_anyone_driving(&self) -> bool {
+        let is_driving = |lease_state: &LeaseState| {
             matches!(lease_state, LeaseState::Ours | LeaseState::Claiming | LeaseState::Leaving)
         };
-        self.screens().any(|(_, now)| is_at_it(&now.lease_state))
+        self.screens().any(|(_, now)| is_driving(&now.lease_state))
     }
 
     fn is_anyone_frozen(&self) -> bool {
@@ -80,7 +81,7 @@ impl<'a> People<'a> {
     /// Returns the final snapshot, once the roll has ended and no process holds the lease.
     pub fn final_screen(&self) -> Option<Arc<Snapshot>> {
         let is_dead = self.screens().any(|(terminal, _)| terminal.ports.link.is_dead());
-        if is_dead || self.is_anyone_at_it() || self.is_anyone_frozen() {
+        if is_dead || self.is_anyone_driving() || self.is_anyone_frozen() {
             return None;
         }
         let screens = || self.screens().map(|(_, now)| now);
@@ -131,7 +132,7 @@ impl<'a> People<'a> {
             }
             terminal.session.send(SessionCommand::Confirm(approval.id));
         }
-        if !self.is_anyone_at_it() && self.final_screen().is_none() {
+        if !self.is_anyone_driving() && self.final_screen().is_none() {
             self.take_over(rng);
         }
     }

@@ -94,7 +94,7 @@ impl Process {
         };
         permit.cover(self.ports.link.write(1.0, leave)).await?;
         call.await?;
-        match self.ports.link.strikes(1.0) {
+        match self.ports.link.draws_fault(1.0) {
             true => Err(Fault::new(crate::fleet::FaultKind::LostReply, "injected")),
             false => Ok(()),
         }

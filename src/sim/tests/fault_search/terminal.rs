@@ -21,12 +21,12 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn open(harness: &Harness, seat: &Setup, skew: SignedDuration) -> Self {
+    pub fn open(harness: &Harness, base: &Setup, skew: SignedDuration) -> Self {
         let clock = Clock::scaled(harness.sim.core.clock.now() + skew, 1.0);
-        let (setup, ports) = FaultyPorts::connect(harness, Setup { clock, ..seat.clone() });
+        let (setup, ports) = FaultyPorts::connect(harness, Setup { clock, ..base.clone() });
         let mut session = Handle::spawn(setup);
         ports.check_records_of(&mut session);
-        let (link, who) = (&ports.link, &seat.driver_settings.driver);
+        let (link, who) = (&ports.link, &base.driver_settings.driver);
         link.invariants().log.write(link.now(), format!("{} is {who}, {skew:#} ahead", link.id));
         Self { session, ports, skew, frozen_until: None }
     }
