@@ -11,7 +11,7 @@ use super::JournalError;
 use crate::roll::{Event, Record, Roll};
 
 /// The newest format that this version reads.
-const NEWEST_FORMAT: u64 = 7;
+const NEWEST_FORMAT: u64 = 8;
 const RECENT_LINES_KEPT: usize = 200;
 const LONGEST_QUOTE: usize = 120;
 

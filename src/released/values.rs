@@ -14,7 +14,8 @@ fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
         + &fixture("../values-format-4.txt")
         + &fixture("../values-format-5.txt")
         + &fixture("../values-format-6.txt")
-        + &fixture("../values-format-7.txt");
+        + &fixture("../values-format-7.txt")
+        + &fixture("../values-format-8.txt");
     let samples = text.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(' '));
     let read = |sample: &str| {
         let value: T = serde_json::from_str(sample)
@@ -33,6 +34,7 @@ fn round_trip<T: Serialize + DeserializeOwned>(label: &str) -> Vec<T> {
 macro_rules! assert_variants {
     ($($label:literal => $module:ident::$type:ident { $($variant:ident),+ })+) => {
         $({
+            #[allow(unreachable_patterns, reason = "a variant with a later field is listed again")]
             let name = |value: &$module::$type| match value {
                 $($module::$type::$variant { .. } => stringify!($variant),)+
             };
@@ -56,7 +58,7 @@ fn every_stored_variant_opens_and_is_written_back_unchanged() {
             PodMovesSeen, HookStarted, HookEnded, SoakStarted, SoakEnded, NodeEmptied, BootNoted,
             PoolNodeSeen, ValidationPassed, ValidationFailed, MachineEnded, WriteAnnounced, WriteEnded,
             OperationEnded, Ended, SurgeLost, PodsLeft, Requested, RequestRefused, DrainOverridden,
-            UpdateSeen, SurgeAdopted, SurgeFilled, DisruptionSeen, UpdatePhaseSeen, UpdateStepSeen, SizesLeft, ReasonGiven, PauseScheduled, PauseCancelled, PauseReached
+            UpdateSeen, SurgeAdopted, SurgeFilled, DisruptionSeen, UpdatePhaseSeen, UpdateStepSeen, SizesLeft, ReasonGiven, PauseScheduled, PauseCancelled, PauseReached, MachineStarted
         }
         "plan-event" => plan::Event {
             PlanOpened, StepSkipped, StepBegan, StepProgressed, StepProposed, StepApproved,

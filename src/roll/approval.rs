@@ -227,6 +227,9 @@ fn approval(
     cluster: &ClusterView,
 ) -> Option<Approval> {
     let stage = machine_run.upcoming().filter(|_| machine_run.dropped.is_none())?;
+    if stage.is_irreversible() && machine_run.predecessor.is_some() {
+        return None;
+    }
     let needs_second = match consent(roll, machine_run, stage, cluster) {
         ApprovalState::Given => return None,
         consent => consent == ApprovalState::NeedsSecond,

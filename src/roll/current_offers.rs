@@ -106,8 +106,7 @@ fn has_tried_spec(roll: &Roll, run: &GroupRun, group: &Group, cluster: &ClusterV
 
 fn less_surge(run: &GroupRun, group: &Group) -> Option<Offer> {
     let (granted, wanting): (Vec<_>, Vec<_>) = run
-        .machine_runs
-        .iter()
+        .slot_holders()
         .filter(|machine_run| machine_run.slot == Slot::Surge)
         .partition(|machine_run| machine_run.replacement.machine.is_some());
     let surge = Some(granted.len() as u32)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 
 use super::{
-    DriverSettings, GroupSelection, MachineRun, Options, Roll, Slot, Stage,
+    DriverSettings, GroupSelection, MachineRun, Mode, Options, Roll, Slot, Stage, Strategy,
     stage_durations::Timings,
 };
 
@@ -109,7 +109,8 @@ impl Timings {
     }
 
     /// The time to replace `machines` machines of a group. The canary is replaced alone, and the
-    /// others in parallel as far as the settings allow.
+    /// others in parallel as far as the settings allow. In Auto mode, a Surge stage runs beside the
+    /// Validate stage before it.
     pub fn of_group(
         &self,
         selection: &GroupSelection,
@@ -127,7 +128,17 @@ impl Timings {
             0 => 0,
             more => 1 + (more - 1).div_ceil(abreast as usize),
         };
+        let options = &driver_settings.options;
+        let surges_early = driver_settings.mode == Mode::Auto
+            && !driver_settings.one_at_a_time
+            && allowance.unavailable == 0
+            && options.strategy() != Strategy::Reimage
+            && selection.command.is_none()
+            && !selection.group.is_node_pool();
+        let time = |stage| self.of_stages(&[stage], false, options);
+        let overlaps = if surges_early { turns.saturating_sub(1) } else { 0 };
         self.per_machine(selection, driver_settings).saturating_mul(turns as i32)
+            - time(Stage::Surge).min(time(Stage::Validate)).saturating_mul(overlaps as i32)
     }
 }
 

@@ -299,6 +299,10 @@ pub enum Event {
         /// The machine is reimaged, not replaced.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         in_place: bool,
+        /// A terminated machine that is still being validated. This machine has its place in `maxSurge`,
+        /// and is not drained until that one has finished.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        after: Option<InstanceId>,
     },
     StageStarted {
         instance: InstanceId,

@@ -11,6 +11,8 @@ impl Event {
     /// Returns the oldest format in which this event may be written. `roll` is the state before it.
     pub fn format(&self, roll: &Roll) -> u64 {
         match () {
+            // An older version would drain this machine without waiting for the one before it.
+            () if matches!(self, Self::MachineStarted { after: Some(_), .. }) => 8,
             () if self.is_reason_or_scheduled_pause() => 7,
             () if self.is_about_node_groups(roll) => 6,
             () if self.is_about_node_pools(roll) => 5,

@@ -11,8 +11,10 @@ use crate::{
 };
 
 /// The shortest possible time for one machine: launch 2 s, boot 60 s, two validation passes 10 s
-/// apart, pod shutdown 5 s, post-drain delay 5 s, and the interval after a termination 15 s.
-const FLOOR_SECONDS: f64 = 97.0;
+/// apart, pod shutdown 5 s and the post-drain delay 5 s.
+const FLOOR_SECONDS: f64 = 82.0;
+/// The interval after a termination. Each but the last runs beside the next machine's boot.
+const INTERVAL_SECONDS: f64 = 15.0;
 const NIGHT_SPEED: u64 = 200;
 
 fn demo(home: &TempDir, machines: usize, budget: usize, flags: &str) -> Rollcage {
@@ -43,7 +45,7 @@ pub async fn against_the_floor() {
         |event| event["event"] == "started",
         |event| event["event"] == "ended",
     );
-    let floor = FLOOR_SECONDS * 5.0;
+    let floor = FLOOR_SECONDS * 5.0 + INTERVAL_SECONDS;
     println!(
         "5 machines in {took:.0} s, against a calculated floor of {floor} s: {:.1}% over",
         (took / floor - 1.0) * 100.0

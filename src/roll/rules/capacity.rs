@@ -153,6 +153,10 @@ impl MachineRules<'_> {
                 detaches_for_zone(group, node, eval.cluster(), eval.options())
             }) && self.others_take_traffic()?);
         if detaches && self.machine().is_some_and(|each| each.lifecycle == Lifecycle::InService) {
+            // Detaching takes the machine out of its load balancers.
+            if !group.balancers.is_empty() {
+                self.await_predecessor()?;
+            }
             return group_rules.change(GroupChange::Detach { instance: machine_run.id().clone() });
         }
         // If the group accepts only one write at a time, one resize must add the surge for every

@@ -33,7 +33,7 @@ impl Evaluation<'_> {
         }
     }
 
-    fn has_time_for(&self, needed: SignedDuration) -> bool {
+    pub(super) fn has_time_for(&self, needed: SignedDuration) -> bool {
         let window = self.options().window(self.now);
         window.is_none_or(|window| {
             window.is_open(self.now) && self.now + needed <= window.end.timestamp()
@@ -50,7 +50,7 @@ impl Evaluation<'_> {
                 .any(|(_, machine_run)| machine_run.is_taken() && machine_run.slot != Slot::Drain)
     }
 
-    fn time_per_machine(&self, run: &GroupRun) -> SignedDuration {
+    pub(super) fn time_per_machine(&self, run: &GroupRun) -> SignedDuration {
         self.roll.timings().per_machine(&run.selection, &self.roll.driver_settings)
     }
 
@@ -202,8 +202,7 @@ impl GroupRules<'_> {
     /// After the surge has been lowered, cancels the surge machines that have not launched yet.
     pub(super) fn cut_surge(&self) -> Flow {
         let Self { run, .. } = *self;
-        let surging =
-            || run.machine_runs.iter().filter(|machine_run| machine_run.slot == Slot::Surge);
+        let surging = || run.slot_holders().filter(|machine_run| machine_run.slot == Slot::Surge);
         let unserved = surging().rfind(|machine_run| {
             machine_run.replacement.machine.is_none()
                 && !machine_run.is_taken()
@@ -270,6 +269,8 @@ impl MachineRules<'_> {
         else {
             return Ok(());
         };
+        // The pods that the last drain moved may be causing the blocker.
+        self.await_predecessor()?;
         let wait =
             Wait::blocked(format!("{} cannot be drained", machine_run.id()), &blocker.message)
                 .fix(blocker.fix.clone())

@@ -122,6 +122,7 @@ impl GroupRules<'_> {
             weight: 0,
             stages: vec![Stage::Upgrade, Stage::Validate],
             in_place: false,
+            after: None,
         })
     }
 }

@@ -33,6 +33,7 @@ impl<'a> MachineRules<'a> {
             )?;
             return record(Event::MachineEnded { instance, result });
         }
+        self.cancel_early_surge()?;
         if let Some(stage) = machine_run.running() {
             match stage {
                 Stage::Surge => self.surge()?,
@@ -55,6 +56,9 @@ impl<'a> MachineRules<'a> {
             return record(Event::StageEnded { instance, stage });
         }
         let Some(stage) = machine_run.upcoming() else { return Ok(()) };
+        if stage.is_irreversible() {
+            self.await_predecessor()?;
+        }
         if consent(self.eval.roll, machine_run, stage, self.eval.cluster()) != ApprovalState::Given
         {
             return need(NextAction::Idle);

@@ -11,6 +11,7 @@ mod deferral;
 mod delegated;
 mod destroy;
 mod drain;
+mod early_surge;
 mod eviction_retries;
 mod evictions;
 mod extra_pods;

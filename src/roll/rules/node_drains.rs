@@ -130,6 +130,7 @@ impl Evaluation<'_> {
                 weight: 1,
                 stages: vec![Stage::Drain, Stage::Validate],
                 in_place: false,
+                after: None,
             }),
             None if run.machine_runs.is_empty()
                 && run.waiting().next().is_none()

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{Evaluation, Flow, GroupRules, Wait, record};
 use crate::{
-    fleet::{Drift, Group, Instance, Lifecycle, Method, Role, list},
+    fleet::{Drift, Group, Instance, InstanceId, Lifecycle, Method, Role, list},
     roll::{
         Allowance, Cause, Event, Goal, MachineResult, MachineRun, Reason, SelectedMachine, Slot,
         Stage, selection::is_serving,
@@ -65,7 +65,7 @@ impl GroupRules<'_> {
         let lifecycle = |selected: &SelectedMachine| living.get(&selected.instance).copied();
         if let Some(selected) = run.queue.due.iter().find(|selected| lifecycle(selected).is_none())
         {
-            return self.open(selected.clone(), Slot::Surplus);
+            return self.open(selected.clone(), Slot::Surplus, None);
         }
         if let Some(unfit) = self
             .unassigned_surge()
@@ -124,19 +124,25 @@ impl GroupRules<'_> {
                 return self.await_disruption(&next.instance, run.since);
             }
         }
+        let slot_for = |selected: &SelectedMachine, predecessor| {
+            self.free_slot(selected, lifecycle(selected)?, prepares_only, predecessor)
+        };
         let slot = upcoming.and_then(|selected| {
-            Some((selected, self.free_slot(selected, lifecycle(selected)?, prepares_only)?))
+            let early = || {
+                let predecessor = self.predecessor()?;
+                let slot = slot_for(selected, Some(predecessor)).filter(|it| *it == Slot::Surge);
+                Some((selected, slot?, Some(predecessor)))
+            };
+            slot_for(selected, None).map(|slot| (selected, slot, None)).or_else(early)
         });
-        match slot {
-            Some((selected, slot)) => {
-                if slot == Slot::Surge {
-                    self.room_beside_kept_surge()?;
-                }
-                self.check_may_start(selected, slot)
-                    .and_then(|()| self.open(selected.clone(), slot))
-            }
-            None => self.idle_unless(run.machine_runs.is_empty()),
+        let Some((selected, slot, predecessor)) = slot else {
+            return self.idle_unless(run.machine_runs.is_empty());
+        };
+        if slot == Slot::Surge {
+            self.room_beside_kept_surge()?;
         }
+        self.check_may_start(selected, slot)?;
+        self.open(selected.clone(), slot, predecessor)
     }
 
     /// A surge machine that a person has kept running still counts against `maxSurge`.
@@ -154,8 +160,7 @@ impl GroupRules<'_> {
         let replaced = if group.capabilities.has_target() { run.capacity.kept_surge } else { 0 };
         let kept = running.len().max(replaced as usize);
         let surging = run
-            .machine_runs
-            .iter()
+            .slot_holders()
             .filter(|machine_run| matches!(machine_run.slot, Slot::Surge | Slot::Surplus));
         if kept == 0 || kept + surging.count() < self.allowance().surge as usize {
             return Ok(());
@@ -179,15 +184,18 @@ impl GroupRules<'_> {
             .hold(Cause::NoRoom, remedy)
     }
 
+    /// The slot in which this machine can start. The slot of `predecessor` counts as free.
     fn free_slot(
         &self,
         selected: &SelectedMachine,
         lifecycle: Lifecycle,
         prepares_only: bool,
+        predecessor: Option<&InstanceId>,
     ) -> Option<Slot> {
         let Self { eval, run, group, .. } = *self;
         let using = |slot| {
-            run.machine_runs.iter().filter(|machine_run| machine_run.slot == slot).count() as u32
+            let holders = run.slot_holders().filter(|it| Some(it.id()) != predecessor);
+            holders.filter(|machine_run| machine_run.slot == slot).count() as u32
         };
         let alone = eval.roll.driver_settings.one_at_a_time
             || eval.roll.scope.goal != Goal::Update
@@ -210,6 +218,8 @@ impl GroupRules<'_> {
             .collect();
         let healthy_detached = detached.iter().filter(|each| self.is_serving(each)).count() as u32;
         let Allowance { surge, unavailable } = self.allowance();
+        // After the surge was lowered, the next drain still waits for the machines that began with more.
+        let excess = using(Slot::Surge).saturating_sub(surge);
         match lifecycle {
             Lifecycle::Warm => Some(Slot::Warm),
             _ if eval.roll.scope.goal.removes() => Some(Slot::Surplus),
@@ -225,9 +235,11 @@ impl GroupRules<'_> {
 
             // Karpenter launches a machine only if the evicted pods need one, so none is waited for.
             _ if group.is_dynamic_pool() => {
-                (using(Slot::Surplus) < unavailable).then_some(Slot::Surplus)
+                (using(Slot::Surplus) + excess < unavailable).then_some(Slot::Surplus)
             }
-            _ if using(Slot::Unavailable) < unavailable.saturating_add(healthy_detached) => {
+            _ if using(Slot::Unavailable) + excess
+                < unavailable.saturating_add(healthy_detached) =>
+            {
                 Some(Slot::Unavailable)
             }
             // Unhealthy detached machines can use up `maxSurge` without adding capacity. Allow one
@@ -245,10 +257,15 @@ impl GroupRules<'_> {
             &self.eval.roll.driver_settings,
             reason.to_owned(),
         );
-        self.open(selected, Slot::Surplus)
+        self.open(selected, Slot::Surplus, None)
     }
 
-    fn open<T>(&self, selected: SelectedMachine, slot: Slot) -> Flow<T> {
+    fn open<T>(
+        &self,
+        selected: SelectedMachine,
+        slot: Slot,
+        predecessor: Option<&InstanceId>,
+    ) -> Flow<T> {
         let Self { eval, run, group, .. } = *self;
         let drains = run.selection.role != Role::Bastion && !eval.roll.driver_settings.cloud_only;
         let replaces = eval.options().drains_and_terminates(run.name()) || slot != Slot::Surge;
@@ -267,6 +284,7 @@ impl GroupRules<'_> {
             weight: group.instance(&selected.instance).map_or(1, |each| each.weight),
             selected,
             slot,
+            after: predecessor.cloned(),
             stages: stages
                 .into_iter()
                 .filter(|(_, wanted)| *wanted)

@@ -272,8 +272,8 @@ impl Roll {
                 self.with_group(group, |run| run.to_undo.limits.clear());
                 self.leftovers.push(format!("{group}: {why}"));
             }
-            Event::MachineStarted { group, selected, slot, weight, stages, in_place } => self
-                .with_group(group, |run| {
+            Event::MachineStarted { group, selected, slot, weight, stages, in_place, after } => {
+                self.with_group(group, |run| {
                     let removes_surge = !run.is_due(&selected.instance);
                     let machine_run = MachineRun {
                         selected: selected.clone(),
@@ -281,6 +281,7 @@ impl Roll {
                         slot: *slot,
                         weight: *weight,
                         removes_surge,
+                        predecessor: after.clone(),
                         progress: StageProgress {
                             stages: stages.clone(),
                             since: now,
@@ -309,7 +310,8 @@ impl Roll {
                         .known
                         .extend((*slot != Slot::Warm).then(|| machine_run.id().clone()));
                     run.machine_runs.push(machine_run);
-                }),
+                })
+            }
             Event::StageStarted { instance, stage } => {
                 self.with_machine_run(instance, |machine_run| {
                     machine_run.progress.spans.push(Span { stage: *stage, from: now, to: None });
@@ -671,6 +673,12 @@ impl Roll {
         {
             self.leftovers
                 .push(format!("{}: {instance} was terminated and has no replacement", run.name()));
+        }
+        for successor in &mut run.machine_runs {
+            // The time that it waited for this machine must not count towards a timeout.
+            if successor.predecessor.take_if(|id| id == instance).is_some() {
+                successor.progress.since = now;
+            }
         }
         machine_run.end_span(now);
         machine_run.drain.evictions.clear();

@@ -281,6 +281,14 @@ impl GroupRun {
         self.machine_runs.iter().find(|machine_run| machine_run.id() == instance)
     }
 
+    /// The runs in progress, without those that have passed their slot to the next machine.
+    pub fn slot_holders(&self) -> impl DoubleEndedIterator<Item = &MachineRun> {
+        let has_successor = |id: &InstanceId| {
+            self.machine_runs.iter().any(|other| other.predecessor.as_ref() == Some(id))
+        };
+        self.machine_runs.iter().filter(move |each| !has_successor(each.id()))
+    }
+
     pub fn closed(&self) -> impl DoubleEndedIterator<Item = &MachineRun> {
         self.closed.iter().map(Arc::as_ref)
     }

@@ -25,6 +25,8 @@ pub struct MachineRun {
     pub weight: u32,
     /// True if it removes a surge machine that this roll launched and no longer needs.
     pub removes_surge: bool,
+    /// The terminated machine whose place in `maxSurge` this run has taken, until that one's run ends.
+    pub predecessor: Option<InstanceId>,
     pub progress: StageProgress,
     pub approvals: Approvals,
     pub drain: DrainState,

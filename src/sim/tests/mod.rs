@@ -4,6 +4,7 @@ mod backends;
 mod conformance;
 mod contract;
 mod dimension;
+mod early_surge;
 mod eks;
 mod fault_injection;
 mod fault_search;

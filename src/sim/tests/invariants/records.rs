@@ -12,7 +12,7 @@ use crate::{
     fleet::{GroupName, Instance, InstanceId, OperationEnd},
     roll::{
         Cause, ClusterChange, Effect, Event, GroupChange, MachineResult, Outcome, Record, Remedy,
-        Slot, Stage,
+        SelectedMachine, Slot, Stage,
     },
     sim::{state::State, tests::dimension::Dimension},
 };
@@ -49,6 +49,8 @@ pub struct RecordedFacts {
     drains_since_pause: BTreeSet<InstanceId>,
     /// The writes of those drains.
     pub(super) writes_since_pause: Vec<ClusterChange>,
+    /// The unfinished machines that have a surge, with their group.
+    surged: BTreeMap<InstanceId, GroupName>,
     pub(super) give_backs: BTreeMap<InstanceId, GroupName>,
     cloud_writes: BTreeMap<u64, CloudWrite>,
     /// The cloud writes that have no final outcome yet.
@@ -97,6 +99,7 @@ impl InvariantChecker {
         self.follow_choices(&record.event);
         self.follow_people(state, &record.event);
         self.check_claim(state, by, record);
+        self.check_order(&record.event);
     }
 
     fn follow_writes(&mut self, state: &State, by: ProcessId, record: &Record) {
@@ -266,6 +269,32 @@ impl InvariantChecker {
             }
             Event::StageStarted { instance, stage: Stage::Drain } => {
                 self.heard.drains.insert(instance.clone(), state.now);
+            }
+            _ => {}
+        }
+    }
+
+    /// Checks that a surge which launched early lets no drain skip the validation and interval that follow a
+    /// termination.
+    fn check_order(&mut self, event: &Event) {
+        let surged = &mut self.heard.surged;
+        match event {
+            Event::Started { .. } => surged.clear(),
+            Event::MachineStarted { group, selected, slot: Slot::Surge, .. } => {
+                surged.insert(selected.instance.clone(), group.clone());
+            }
+            Event::MachineStarted { selected: SelectedMachine { instance, .. }, .. }
+            | Event::MachineEnded { instance, .. } => drop(surged.remove(instance)),
+            Event::StageStarted { instance, stage } if stage.is_irreversible() => {
+                let Some(group) = surged.get(instance) else { return };
+                let unfinished = surged.iter().filter(|(id, other)| {
+                    *other == group && *id != instance && self.destroyed_at.contains_key(id)
+                });
+                if unfinished.count() as u32 >= self.accounts[group].allowance.surge.max(1) {
+                    self.breaches.push(format!(
+                        "{instance}: it was taken before the last machine had finished"
+                    ));
+                }
             }
             _ => {}
         }
