@@ -29,13 +29,23 @@ impl Harness {
     }
 }
 
+/// Only the record of an early surge has a newer format, because an older version would misread it.
+fn assert_stored_in_format(harness: &Harness, usual: u64) {
+    for line in harness.journal().lines() {
+        let line: serde_json::Value = serde_json::from_str(line).unwrap();
+        let is_early =
+            line["record"]["selected"].is_object() && line["record"]["after"].is_string();
+        assert_eq!(line["format"], if is_early { 8 } else { usual }, "{line}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_roll_of_several_kinds_completes_and_is_stored_in_format_2() {
     let harness = mixed("uniform");
     harness.complete().await;
     assert_eq!(harness.terminations(), "aadd");
     assert_eq!((harness.writes("resize d").len(), harness.writes("create machine").len()), (0, 2));
-    assert!(harness.journal().lines().all(|line| line.starts_with(r#"{"format":2,"#)));
+    assert_stored_in_format(&harness, 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -43,7 +53,7 @@ async fn a_roll_of_only_the_first_kinds_stays_in_format_1() {
     let mut harness = mixed("uniform");
     harness.scope.groups = vec!["a".into()];
     harness.complete().await;
-    assert!(harness.journal().lines().all(|line| line.starts_with(r#"{"format":1,"#)));
+    assert_stored_in_format(&harness, 1);
 }
 
 #[tokio::test(start_paused = true)]
