@@ -1,4 +1,5 @@
-//! Compares how k9s and rollcage load 1,000 Nodes and 30,000 pods from a real API server.
+//! Compares how k9s and rollcage load 1,000 Nodes and 30,000 pods from a real API server. rollcage is
+//! measured with each of three kinds of group.
 
 use std::{
     fs,
@@ -6,14 +7,16 @@ use std::{
 };
 
 use crate::{
-    lab::crowd::Crowd,
+    lab::{Backend, Rollcage, crowd::Crowd},
     meters::{load, peak, until_written},
+    other_fleets,
 };
 
+const NODES: usize = 1000;
 const SETTLING: Duration = Duration::from_secs(10);
 
 pub async fn against_k9s() {
-    let crowd = Crowd::start(1000).await;
+    let crowd = Crowd::start(NODES).await;
     crowd.add_pods(30_000).await;
     tokio::time::sleep(SETTLING).await;
     let rollcage = crowd.rollcage(&crowd.plane.kubeconfig("admin"), "");
@@ -38,25 +41,37 @@ pub async fn against_k9s() {
     let their_peak = peak(&k9s);
     drop(k9s);
 
+    println!("k9s: fully loaded in {their_time:.1} s; peak memory {their_peak:.0} MiB");
+
+    let theirs = (their_time, their_peak);
+    measure("Auto Scaling groups", &rollcage, theirs, || crowd.calls.lock().unwrap().len()).await;
+
+    let kubeconfig = crowd.plane.kubeconfig("admin");
+    let arm = other_fleets::scale_sets(&crowd, NODES).await;
+    let on_azure = arm.rollcage(crowd.home.path(), "--state-namespace=rollcage");
+    let on_azure = on_azure.env("KUBECONFIG", kubeconfig.to_str().unwrap());
+    measure("Azure scale sets", &on_azure, theirs, || arm.state().calls.len()).await;
+
+    other_fleets::node_pools(&crowd, NODES).await;
+    measure("Karpenter NodePools", &rollcage, theirs, || crowd.calls.lock().unwrap().len()).await;
+}
+
+async fn measure(
+    fleet: &str,
+    rollcage: &Rollcage,
+    (their_time, their_peak): (f64, f64),
+    cloud_calls: impl Fn() -> usize,
+) {
+    tokio::time::sleep(SETTLING).await;
     let (began, cockpit) = (Instant::now(), rollcage.in_terminal());
     until_written(&cockpit, "rollcage").await;
-    println!("first frame {:.0?}", began.elapsed());
-    cockpit.see("roll of 1000 machines").await;
+    println!("{fleet}\n  first frame {:.0?}", began.elapsed());
+    cockpit.see(&format!("roll of {NODES} machines")).await;
     let time = began.elapsed().as_secs_f64();
-    println!(
-        "fully loaded: k9s {their_time:.1} s, rollcage {time:.1} s: {:.2} of it",
-        time / their_time
-    );
-    crowd.calls.lock().unwrap().clear();
-    let idle = load(&cockpit, 60).await;
-    println!(
-        "peak memory: k9s {their_peak:.0} MiB, rollcage {:.0} MiB: 1/{:.0} of it",
-        peak(&cockpit),
-        their_peak / peak(&cockpit)
-    );
-    println!(
-        "idle for 60 s: {:.2}% of a core, {} cloud calls",
-        idle * 100.0,
-        crowd.calls.lock().unwrap().len()
-    );
+    println!("  fully loaded in {time:.1} s: {:.2} of k9s's time", time / their_time);
+    let before = cloud_calls();
+    let idle = load(&cockpit, 60).await * 100.0;
+    let peak = peak(&cockpit);
+    println!("  peak memory {peak:.0} MiB: 1/{:.0} of k9s's", their_peak / peak);
+    println!("  idle for 60 s: {idle:.2}% of a core, {} cloud calls", cloud_calls() - before);
 }

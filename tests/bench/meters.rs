@@ -22,21 +22,19 @@ pub fn peak(terminal: &Terminal) -> f64 {
     mebibytes(terminal.child.process_id().unwrap(), "VmHWM").unwrap()
 }
 
+/// The processor time that the process has used so far.
+pub fn processor_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let hundredths = stat.split_whitespace().skip(13).take(2);
+    hundredths.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
 /// Measures the process for `seconds`, and returns the fraction of one core that it used.
 pub async fn load(terminal: &Terminal, seconds: u64) -> f64 {
-    let hundredths = || {
-        let stat =
-            fs::read_to_string(format!("/proc/{}/stat", terminal.child.process_id().unwrap()))
-                .unwrap();
-        stat.split_whitespace()
-            .skip(13)
-            .take(2)
-            .map(|ticks| ticks.parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    let before = hundredths();
+    let pid = terminal.child.process_id().unwrap();
+    let before = processor_seconds(pid);
     tokio::time::sleep(Duration::from_secs(seconds)).await;
-    (hundredths() - before) / 100.0 / seconds as f64
+    (processor_seconds(pid) - before) / seconds as f64
 }
 
 /// Waits until the process's output contains `bytes`.

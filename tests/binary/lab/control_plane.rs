@@ -194,7 +194,7 @@ impl ControlPlane {
 /// A client for the API server that sends and receives plain JSON.
 #[derive(Clone)]
 pub struct Kube {
-    client: kube::Client,
+    pub client: kube::Client,
 }
 
 impl Kube {

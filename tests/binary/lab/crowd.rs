@@ -1,5 +1,4 @@
-//! Thousands of Nodes on the real API server. moto cannot list that many machines, so a fake AWS
-//! account replaces it. In that account every machine is outdated, and writes have no effect.
+//! Thousands of Nodes on the real API server, with a `LargeAccount` for their machines.
 
 use std::{
     collections::BTreeMap,
@@ -12,9 +11,11 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{CLUSTER, ControlPlane, Kube, Rollcage};
+use super::{
+    ControlPlane, Kube, Rollcage,
+    large_account::{LargeAccount, machine},
+};
 
-pub const GROUP_SIZE: usize = 500;
 pub const PODS_PER_WORKLOAD: usize = 50;
 const WORKLOADS_PER_NAMESPACE: usize = 20;
 
@@ -24,16 +25,24 @@ pub struct Crowd {
     pub home: TempDir,
     /// The action of each call to the cloud.
     pub calls: Arc<Mutex<Vec<String>>>,
+    pub account: Arc<Mutex<LargeAccount>>,
     endpoint: String,
     nodes: usize,
 }
 
-fn machine(number: usize) -> String {
-    format!("i-0{number:016x}")
-}
-
 pub fn node(number: usize) -> String {
     format!("node-{number:05}")
+}
+
+/// The Ready Node of the account's machine with this number.
+pub fn node_object(number: usize) -> Value {
+    let room = json!({"cpu": "16", "memory": "64Gi", "pods": "250"});
+    let zone = ["eu-west-1a", "eu-west-1b", "eu-west-1c"][number % 3];
+    let labels = json!({"kubernetes.io/hostname": node(number), "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": zone});
+    json!({
+        "metadata": {"name": node(number), "labels": labels}, "spec": {"providerID": format!("aws:///eu-west-1a/{}", machine(number))},
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    })
 }
 
 /// Returns a pod with 20 environment variables, so that it has a realistic size.
@@ -46,7 +55,7 @@ pub fn pod(namespace: &str, app: &str, number: &str, node: &str) -> Value {
             "name": format!("{set}-{number}"), "namespace": namespace, "labels": {"app": app, "pod-template-hash": "6d9f7c5b8", "team": namespace},
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set, "uid": set, "controller": true}],
         },
-        "spec": {"nodeName": node, "containers": [{"name": "c", "image": "none", "env": variables, "resources": {"requests": requests}}]},
+        "spec": {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [{"name": "c", "image": "none", "env": variables, "resources": {"requests": requests}}]},
     })
 }
 
@@ -64,20 +73,14 @@ impl Crowd {
         let kube = plane.admin();
         kube.apply(include_str!("../../../config/rbac.yaml")).await;
         let create = async |number| {
-            let room = json!({"cpu": "16", "memory": "64Gi", "pods": "250"});
-            let zone = ["eu-west-1a", "eu-west-1b", "eu-west-1c"][number % 3];
-            let labels = json!({"kubernetes.io/hostname": node(number), "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": zone});
-            let node = json!({
-                "metadata": {"name": node(number), "labels": labels}, "spec": {"providerID": format!("aws:///eu-west-1a/{}", machine(number))},
-                "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
-            });
-            kube.send("POST", "api/v1/nodes", node).await.unwrap();
+            kube.send("POST", "api/v1/nodes", node_object(number)).await.unwrap();
         };
         stream::iter(0..nodes).for_each_concurrent(16, &create).await;
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (endpoint, calls) =
             (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
-        let log = calls.clone();
+        let account = Arc::new(Mutex::new(LargeAccount::new(nodes)));
+        let (log, served) = (calls.clone(), account.clone());
         let serve = move |body: String| async move {
             let call: BTreeMap<_, _> =
                 form_urlencoded::parse(body.as_bytes()).into_owned().collect();
@@ -85,17 +88,23 @@ impl Crowd {
             log.lock().unwrap().push(action.to_owned());
             let action = action.to_owned();
             // Building such a long reply on an async worker would delay the gateway's watches.
-            tokio::task::spawn_blocking(move || answer(&action, &call, nodes)).await.unwrap()
+            tokio::task::spawn_blocking(move || served.lock().unwrap().answer(&action, &call))
+                .await
+                .unwrap()
         };
         tokio::spawn(async { axum::serve(listener, Router::new().fallback(serve)).await });
-        Self { plane, kube, home, calls, endpoint, nodes }
+        Self { plane, kube, home, calls, account, endpoint, nodes }
+    }
+
+    pub async fn add_namespaces(&self, pods: usize) {
+        for number in (0..pods).step_by(PODS_PER_WORKLOAD * WORKLOADS_PER_NAMESPACE) {
+            self.kube.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home_of(number).0}})).await;
+        }
     }
 
     /// Adds pods, spread evenly over the Nodes. No kubelet starts them.
     pub async fn add_pods(&self, pods: usize) {
-        for number in (0..pods).step_by(PODS_PER_WORKLOAD * WORKLOADS_PER_NAMESPACE) {
-            self.kube.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home_of(number).0}})).await;
-        }
+        self.add_namespaces(pods).await;
         let create = async |number: usize| {
             let (namespace, app) = home_of(number);
             self.kube
@@ -112,82 +121,4 @@ impl Crowd {
             .env("AWS_ACCESS_KEY_ID", "lab")
             .env("AWS_SECRET_ACCESS_KEY", "secret-of-aws")
     }
-}
-
-fn answer(action: &str, call: &BTreeMap<String, String>, nodes: usize) -> String {
-    let template = |version| {
-        format!(
-            "<LaunchTemplate><LaunchTemplateId>lt-1</LaunchTemplateId><Version>{version}</Version></LaunchTemplate>"
-        )
-    };
-    let member = |number| {
-        format!(
-            "<member><InstanceId>{}</InstanceId><LifecycleState>InService</LifecycleState><AvailabilityZone>eu-west-1a</AvailabilityZone>\
-            <InstanceType>m7i.4xlarge</InstanceType><HealthStatus>Healthy</HealthStatus>{}</member>",
-            machine(number),
-            template(1)
-        )
-    };
-    let group = |first: usize| {
-        let (name, size) = (format!("nodes-{}", first / GROUP_SIZE), GROUP_SIZE.min(nodes - first));
-        let tags = [
-            ("KubernetesCluster", CLUSTER),
-            ("kops.k8s.io/instancegroup", &name),
-            ("k8s.io/role/node", "1"),
-        ];
-        let tags = tags
-            .map(|(key, value)| format!("<member><Key>{key}</Key><Value>{value}</Value></member>"))
-            .concat();
-        format!(
-            "<member><AutoScalingGroupName>{name}</AutoScalingGroupName><MinSize>{size}</MinSize><MaxSize>{size}</MaxSize><DesiredCapacity>{size}</DesiredCapacity>\
-             {}<AvailabilityZones><member>eu-west-1a</member></AvailabilityZones><Tags>{tags}</Tags><Instances>{}</Instances></member>",
-            template(2),
-            (first..first + size).map(member).collect::<String>()
-        )
-    };
-    let instance = |id: &String| {
-        format!(
-            "<item><instanceId>{id}</instanceId><imageId>ami-1</imageId><instanceState><name>running</name></instanceState>\
-            <instanceType>m7i.4xlarge</instanceType><placement><availabilityZone>eu-west-1a</availabilityZone></placement></item>"
-        )
-    };
-    let version = |number: &String| {
-        format!(
-            "<item><launchTemplateId>lt-1</launchTemplateId><versionNumber>{number}</versionNumber><launchTemplateData><imageId>ami-{number}</imageId></launchTemplateData></item>"
-        )
-    };
-    let asked = |prefix: &'static str| {
-        call.iter().filter(move |(name, _)| name.starts_with(prefix)).map(|(_, value)| value)
-    };
-    let body = match action {
-        "DescribeAutoScalingGroups" => {
-            let is_asked = |first: &usize| {
-                asked("AutoScalingGroupNames.")
-                    .all(|name| *name == format!("nodes-{}", first / GROUP_SIZE))
-            };
-            let groups: String =
-                (0..nodes).step_by(GROUP_SIZE).filter(is_asked).map(group).collect();
-            format!(
-                "<{action}Result><AutoScalingGroups>{groups}</AutoScalingGroups></{action}Result>"
-            )
-        }
-        "DescribeInstances" => {
-            let ids: Vec<_> = match call["Filter.1.Name"].as_str() {
-                "instance-state-name" => (0..nodes).map(machine).collect(),
-                _ => asked("Filter.").filter(|value| value.starts_with("i-0")).cloned().collect(),
-            };
-            let instances: String = ids.iter().map(instance).collect();
-            format!(
-                "<reservationSet><item><instancesSet>{instances}</instancesSet></item></reservationSet>"
-            )
-        }
-        "DescribeLaunchTemplateVersions" => {
-            format!(
-                "<launchTemplateVersionSet>{}</launchTemplateVersionSet>",
-                asked("LaunchTemplateVersion.").map(version).collect::<String>()
-            )
-        }
-        _ => format!("<{action}Result></{action}Result>"),
-    };
-    format!("<{action}Response>{body}</{action}Response>")
 }

@@ -13,6 +13,8 @@ pub mod gateway;
 #[allow(dead_code, reason = "the contract tests of the library use only part of it")]
 pub mod karpenter;
 mod kubelets;
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+pub mod large_account;
 #[allow(dead_code, reason = "the contract tests of the library use no label group")]
 pub mod metal;
 pub mod observer;

@@ -104,6 +104,11 @@ impl Rollcage {
         self
     }
 
+    #[allow(dead_code, reason = "only some users of the lab need it")]
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     pub fn without(mut self, prefix: &str) -> Self {
         self.environment.retain(|(name, _)| !name.starts_with(prefix));
         self

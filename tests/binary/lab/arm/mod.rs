@@ -9,7 +9,7 @@ mod server;
 use std::{
     collections::BTreeMap,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, OnceLock},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, atomic::AtomicUsize},
     time::Instant,
 };
 
@@ -32,6 +32,8 @@ pub const TOKEN: &str = "secret-of-the-token";
 pub struct Arm {
     pub origin: String,
     pub kubelets: Kubelets,
+    /// How many items each page of a list has.
+    pub page_size: AtomicUsize,
     state: Mutex<State>,
     kube: OnceLock<Kube>,
 }
@@ -124,6 +126,7 @@ impl Backend for Arm {
         let arm = Arc::new(Self {
             origin,
             kubelets: Kubelets::default(),
+            page_size: AtomicUsize::new(2),
             state: Mutex::new(state),
             kube: OnceLock::new(),
         });

@@ -17,7 +17,6 @@ use serde_json::{Value, json};
 use super::super::observer::{is_announced, is_empty};
 use super::{Arm, Operation, State, TOKEN};
 
-const PAGE: usize = 2;
 const THROTTLE_EVERY: usize = 29;
 const OPERATION_TAKES: Duration = Duration::from_millis(700);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -179,13 +178,14 @@ impl Arm {
 
     fn page(&self, uri: &Uri, call: &Call, items: &[Value]) -> Response {
         let skip = call.query.get("$skiptoken").map_or(0, |token| token.parse().unwrap());
+        let page = self.page_size.load(std::sync::atomic::Ordering::Relaxed);
         let first = uri.to_string().split("&$skiptoken").next().unwrap().to_owned();
-        let next = (items.len() > skip + PAGE)
-            .then(|| format!("{}{first}&$skiptoken={}", self.origin, skip + PAGE));
+        let next = (items.len() > skip + page)
+            .then(|| format!("{}{first}&$skiptoken={}", self.origin, skip + page));
         answer(
             200,
             &[],
-            &json!({"value": items.iter().skip(skip).take(PAGE).collect::<Vec<_>>(), "nextLink": next}),
+            &json!({"value": items.iter().skip(skip).take(page).collect::<Vec<_>>(), "nextLink": next}),
         )
     }
 
