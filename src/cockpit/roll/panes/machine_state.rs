@@ -56,7 +56,9 @@ pub fn state(app: &App, (group, each): MachineRow) -> Span<'static> {
             (Some(stage), _) if blocked => Tone::Warning.paint(format!("! {stage}{pods}")),
             (Some(stage), _) => Span::styled(format!("▸ {stage}{pods}"), theme::stage(stage)),
             // It waits for the last machine, not for a person.
-            (_, Some(stage)) if machine_run.predecessor.is_some() => format!("· {stage} next").dim(),
+            (_, Some(stage)) if machine_run.predecessor.is_some() => {
+                format!("· {stage} next").dim()
+            }
             (_, Some(stage)) => Tone::Prompt.paint(format!("◇ {stage} next")),
             (None, None) => theme::status(each.status),
         };
