@@ -14,6 +14,7 @@ mod hooks;
 mod journal;
 mod permit;
 mod plan;
+mod program;
 #[cfg(test)]
 mod released;
 mod retry;

@@ -23,6 +23,7 @@ use crate::{
     groups::{self, Backends, karpenter, label},
     hooks::Hooks,
     journal::{CurrentCluster, JournalDirectory, Machines, choose},
+    program,
     roll::{DriverSettings, Goal},
     session::StepReport,
     yaml::did_you_mean,
@@ -213,7 +214,11 @@ impl Config {
             reason: self.reason.clone(),
             settings_mistake: None,
             join_command: cluster.is_some().then(|| {
-                format!("rollcage watch{}", self.flags_for_others(location.context.clone()))
+                format!(
+                    "{} watch{}",
+                    program::name(),
+                    self.flags_for_others(location.context.clone())
+                )
             }),
             store: Arc::new(JournalDirectory::new(
                 &self.state_dir,

@@ -4,6 +4,7 @@
 use clap::{Arg, Command, CommandFactory};
 
 use super::args::Cli;
+use crate::program;
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or settings, 3 stopped with work\nleft, 4 another rollcage process is in control.";
 
@@ -65,7 +66,7 @@ const PAGES: &[Page] = &[
 
 /// The definition of the command line, with each command's help.
 pub fn command() -> Command {
-    let root = Cli::command();
+    let root = Cli::command().bin_name(program::name());
     let globals: Vec<_> = root.get_arguments().filter(|it| it.is_global_set()).cloned().collect();
     with_help(root, "", &globals)
 }
@@ -86,7 +87,8 @@ fn with_help(command: Command, words: &str, globals: &[Arg]) -> Command {
             (false, false) => flag.hide(true),
         }
     };
-    let examples: String = page.examples.iter().map(|it| format!("\n  rollcage {it}")).collect();
+    let examples: String =
+        page.examples.iter().map(|it| format!("\n  {} {it}", program::name())).collect();
     let exit_codes = if words.is_empty() { format!("\n\n{EXIT_CODES}") } else { String::new() };
     let heading = if page.examples.len() > 1 { "Examples:" } else { "Example:" };
     command.mut_args(listed).after_help(format!("{heading}{examples}{exit_codes}"))

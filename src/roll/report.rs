@@ -13,7 +13,10 @@ use super::{
     TimelineEvent,
     idle_time::{IdlePeriods, IdleTime},
 };
-use crate::fleet::{ClusterName, GroupName, InstanceId, NodeName, Person, RollId};
+use crate::{
+    fleet::{ClusterName, GroupName, InstanceId, NodeName, Person, RollId},
+    program,
+};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -184,7 +187,7 @@ impl Report {
             ]
             .concat(),
             resume: roll.resume_command().map(|command| format!("{command}{flags} --yes")),
-            undo: (!roll.is_over()).then(|| format!("rollcage abort{flags} --yes")),
+            undo: (!roll.is_over()).then(|| format!("{} abort{flags} --yes", program::name())),
         }
     }
 }

@@ -6,7 +6,10 @@ use super::{
     group_checks::{check_method, check_settings},
     state::GroupPhase,
 };
-use crate::fleet::{Fleet, Person, RollId};
+use crate::{
+    fleet::{Fleet, Person, RollId},
+    program,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingsError {
@@ -31,7 +34,9 @@ impl Roll {
 
     pub fn resume_command_while_unfinished(&self) -> String {
         match self.scope.goal {
-            Goal::Update if self.is_narrow() => format!("rollcage roll --resume {}", self.id),
+            Goal::Update if self.is_narrow() => {
+                format!("{} roll --resume {}", program::name(), self.id)
+            }
             _ => self.scope.to_string(),
         }
     }

@@ -5,7 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{DriverSettings, SelectionError, Strategy, machine_filter::MachineFilter};
-use crate::fleet::{Fleet, Group, GroupName, Role, UpdateCriteria, list};
+use crate::{
+    fleet::{Fleet, Group, GroupName, Role, UpdateCriteria, list},
+    program,
+};
 
 /// What the user asked the roll to do. It does not change after the roll starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,17 +97,14 @@ impl Scope {
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let groups = self.groups.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        write!(f, "{} ", program::name())?;
         match &self.goal {
-            Goal::DeleteInstance(name) => return write!(f, "rollcage delete instance {name}"),
-            Goal::DeleteGroup => return write!(f, "rollcage delete group {groups}"),
-            Goal::Shrink(_) => return f.write_str("rollcage plan run FILE"),
-            Goal::Drain => {
-                return f.write_str("rollcage drain").and(self.filter.write_flags(f, " "));
-            }
-            Goal::Replace => {
-                return f.write_str("rollcage replace").and(self.filter.write_flags(f, " "));
-            }
-            Goal::Update => f.write_str("rollcage roll")?,
+            Goal::DeleteInstance(name) => return write!(f, "delete instance {name}"),
+            Goal::DeleteGroup => return write!(f, "delete group {groups}"),
+            Goal::Shrink(_) => return f.write_str("plan run FILE"),
+            Goal::Drain => return f.write_str("drain").and(self.filter.write_flags(f, " ")),
+            Goal::Replace => return f.write_str("replace").and(self.filter.write_flags(f, " ")),
+            Goal::Update => f.write_str("roll")?,
         }
         self.filter.write_flags(f, " --node ")?;
         if !groups.is_empty() {

@@ -32,6 +32,7 @@ mod pairing;
 mod placement;
 mod plan_pairing;
 mod plans;
+mod plugin;
 mod precheck;
 mod provisioning;
 mod real_nodes;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::{Finding, Kind, Severity};
 use crate::{
     fleet::{ClusterView, Drift, Group, Origin, Quotas, Rollback, count},
+    program,
     roll::{DriverSettings, GroupSelection, selection::is_serving},
 };
 
@@ -46,7 +47,7 @@ pub fn findings(
                     quota.what
                 );
                 Finding {
-                    fix: Some(format!("rollcage roll --max-surge {fit}")),
+                    fix: Some(format!("{} roll --max-surge {fit}", program::name())),
                     ..Finding::blocker(Kind::Room, message)
                 }
             }
