@@ -1,8 +1,9 @@
 //! The commands that the README and the docs show.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use regex::Regex;
+use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use crate::lab::{Backend, Lab, Rollcage};
@@ -77,4 +78,36 @@ async fn the_first_maintenance_window_goes_as_the_readme_says() {
     }
     next().run().await.expect(0, &["| complete | 2 of 2 |"]);
     lab.cloud.assert_every_machine_replaced_once();
+}
+
+/// Adds the name of every property in this part of a JSON Schema.
+fn add_keys(schema: &Value, keys: &mut BTreeSet<String>) {
+    match schema {
+        Value::Array(items) => items.iter().for_each(|item| add_keys(item, keys)),
+        Value::Object(fields) => {
+            keys.extend(schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned());
+            fields.values().for_each(|field| add_keys(field, keys));
+        }
+        _ => {}
+    }
+}
+
+#[tokio::test]
+async fn the_settings_page_has_every_key() {
+    let (home, mut keys) = (TempDir::new().unwrap(), BTreeSet::new());
+    add_keys(&Rollcage::new(home.path(), "schema settings").run().await.json(), &mut keys);
+    assert!(keys.contains("nodeInterval"), "{keys:?}");
+    let page =
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/settings.md")).unwrap();
+    keys.retain(|key| !Regex::new(&format!(r"[`.]{key}(`|\.|\[)")).unwrap().is_match(&page));
+    assert!(keys.is_empty(), "docs/settings.md lacks {keys:?}");
+}
+
+#[test]
+fn no_page_for_users_links_to_rust_source() {
+    let docs = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")).unwrap();
+    for page in docs.map(|page| page.unwrap().path()).filter(|it| !it.ends_with("development.md")) {
+        let text = fs::read_to_string(&page).unwrap();
+        assert!(!text.contains(".rs)") && !text.contains("(../src"), "{}", page.display());
+    }
 }
