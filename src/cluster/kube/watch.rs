@@ -36,7 +36,10 @@ const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 /// time, every event from before its start has been delivered.
 const CONFIRM_SECONDS: u32 = 1;
 const CONFIRM_SILENCE: Duration = Duration::from_secs(5);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A watch that breaks after this long starts a new series of failures.
+const HEALTHY_AFTER: Duration = Duration::from_secs(WATCH_SECONDS as u64);
 
 /// Describes how to list one kind of object, and how to convert it to rollcage's smaller type.
 pub struct Query<'a, K, T> {
@@ -123,16 +126,18 @@ where
         feed: &UnboundedSender<Feed>,
         wrap: fn(Delta<T>) -> Feed,
     ) {
-        let (mut pause, never_asked) = (Duration::ZERO, Confirmations::default());
+        let (mut last_pause, never_asked) = (None, Confirmations::default());
         let confirmations = confirmations.unwrap_or(&never_asked);
         loop {
             let emit = |delta| drop(feed.send(wrap(delta)));
+            let began = Instant::now();
             let Err(fault) = self.list_and_watch(source, confirmations, emit).await;
+            let pause = next_pause(last_pause, began.elapsed());
             let is_optional_and_denied =
                 fault.kind == FaultKind::Denied && Source::OPTIONAL.contains(&source);
             let _ = feed.send(Feed::Broken(source, fault));
             sleep(if is_optional_and_denied { SILENCE } else { pause }).await;
-            pause = (pause * 2).clamp(Duration::from_millis(250), LONGEST_PAUSE);
+            last_pause = Some(pause);
         }
     }
 
@@ -226,5 +231,29 @@ where
             emit(delta((self.convert)(object)));
         }
         Ok(())
+    }
+}
+
+/// The pause after a list and watch that `lasted` this long before it failed.
+fn next_pause(last_pause: Option<Duration>, lasted: Duration) -> Duration {
+    match last_pause {
+        Some(last) if lasted < HEALTHY_AFTER => (last * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+        _ => Duration::ZERO,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_until_a_watch_has_been_healthy() {
+        let mut last = None;
+        let pauses = [0, 0, 1, 0, 0, 0, 0, 3600, 0].map(|seconds| {
+            let pause = next_pause(last, Duration::from_secs(seconds));
+            last = Some(pause);
+            pause.as_millis()
+        });
+        assert_eq!(pauses, [0, 250, 500, 1000, 2000, 4000, 5000, 0, 250]);
     }
 }
