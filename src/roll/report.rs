@@ -177,6 +177,7 @@ impl Report {
             relaxed,
             events: roll.timeline_events.clone(),
             workloads: workload_availability(
+                roll,
                 machine_runs.iter().map(|(_, machine_run)| *machine_run),
             ),
             in_place: [
@@ -304,14 +305,15 @@ impl Machine {
 }
 
 fn workload_availability<'a>(
+    roll: &'a Roll,
     machine_runs: impl Iterator<Item = &'a MachineRun>,
 ) -> Vec<WorkloadAvailability> {
     let (mut workloads, mut arrived) = (BTreeMap::new(), BTreeSet::new());
     for machine_run in machine_runs {
-        for (workload, ready) in &machine_run.drain.ready_before {
+        for (workload, ready) in roll.ready_before(machine_run) {
             let availability = WorkloadAvailability {
                 workload: workload.to_string(),
-                ready_before: *ready,
+                ready_before: ready,
                 lowest_ready: None,
                 moves: 0,
                 moved_again: 0,

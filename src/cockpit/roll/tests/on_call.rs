@@ -172,6 +172,7 @@ async fn a_second_replica_that_the_roll_added_is_not_counted_as_missing() {
     }
     cockpit.wait(60).await;
     assert_eq!(cockpit.harness.writes("scale data/ledger").len(), 2);
+    assert_eq!(cockpit.report().workloads[0].ready_before, 1);
     cockpit.press("n").await;
     cockpit.shows("✓ As many pods are Ready as before");
 }
