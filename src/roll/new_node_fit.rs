@@ -7,7 +7,7 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use super::{
     DrainList,
-    zones::{node_choices, volume_affinities},
+    zones::{follows_zone, node_choices, volume_affinities},
 };
 use crate::fleet::{CORDON_TAINT, ClusterView, HOSTNAME, Node, Pod, Taint};
 
@@ -41,7 +41,7 @@ pub fn shortcomings(new: &Node, old: &[&Node], cluster: &ClusterView) -> Vec<Str
             }),
             // The hostname always differs, and the cloud chooses the zone. The forecast checks
             // whether the pods fit in that zone.
-            Some(_) if key == HOSTNAME || key.contains("zone") => None,
+            Some(_) if key == HOSTNAME || follows_zone(key) => None,
             Some(_) if old.iter().any(|node| node.labels.get(key) != Some(value)) => None,
             Some(_) => pods.iter().find(|pod| is_kept_away_by(key, pod, new)),
         };
@@ -109,7 +109,12 @@ mod tests {
     };
 
     fn old() -> Node {
-        let labels = [("disk", "ssd"), ("topology.kubernetes.io/zone", "a")];
+        let labels = [
+            ("disk", "ssd"),
+            ("network-zone", "dmz"),
+            ("topology.k8s.aws/zone-id", "az1"),
+            ("topology.kubernetes.io/zone", "a"),
+        ];
         Node {
             name: "old".into(),
             labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
@@ -193,5 +198,19 @@ mod tests {
         assert_eq!(found(selecting(zone, "a"), bare).len(), 1);
         let gpu = SchedulingNeeds { requests: old().allocatable, ..SchedulingNeeds::default() };
         assert_eq!(found(gpu, bare), ["it offers no example.com/gpu, which a/web needs"]);
+    }
+
+    #[test]
+    fn only_a_label_of_the_clouds_zone_may_change() {
+        let changed = |key: &str, value: &str| {
+            found(selecting(key, value), |node| {
+                drop(node.labels.insert(key.into(), "other".into()))
+            })
+        };
+        assert!(changed("topology.k8s.aws/zone-id", "az1").is_empty());
+        assert_eq!(
+            changed("network-zone", "dmz"),
+            ["it lacks the label network-zone=dmz, which a/web needs"]
+        );
     }
 }

@@ -7,6 +7,12 @@ fn is_zone_label(key: &str) -> bool {
     key.ends_with("/zone")
 }
 
+/// Returns true if the label's value depends only on the machine's zone. AWS also gives each zone
+/// an ID.
+pub fn follows_zone(key: &str) -> bool {
+    is_zone_label(key) || key == "topology.k8s.aws/zone-id"
+}
+
 /// The node affinity of each of the pod's volumes.
 pub fn volume_affinities<'a>(
     pod: &'a Pod,
