@@ -85,9 +85,9 @@ impl ScaleSet<'_> {
         }
         // The scale set is gone, but the roll that deleted it may have been interrupted before it
         // recorded that. Finish that roll.
-        match self.unfinished_roll().await {
-            Ok(Some(scope)) => self.drive_roll(scope).await,
-            _ => Ok(()),
+        match own_roll(self.unfinished_roll().await)? {
+            Some(scope) => self.drive_roll(scope).await,
+            None => Ok(()),
         }
     }
 
@@ -113,5 +113,31 @@ impl ScaleSet<'_> {
             self.drive_roll(Scope { goal: Goal::Shrink(size), ..scope.clone() }).await?;
         }
         self.drive_roll(scope).await
+    }
+}
+
+/// Other unfinished work is no reason to stop a step that has nothing to change. A failed read is,
+/// because it may hide the step's own roll.
+fn own_roll(unfinished: Result<Option<Scope>, StepError>) -> Result<Option<Scope>, StepError> {
+    match unfinished {
+        Err(StepError::WorkLeft(_)) => Ok(None),
+        unfinished => unfinished,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        driver::Refusal,
+        fleet::{Fault, FaultKind},
+    };
+
+    #[test]
+    fn a_deleted_scale_set_ignores_other_rolls_but_not_a_failed_read() {
+        let other = Refusal::OtherScope("rollcage roll".to_owned());
+        assert_eq!(own_roll(Err(other.into())), Ok(None));
+        let failed = StepError::Call(Fault::new(FaultKind::Unreachable, "get the lease"));
+        assert_eq!(own_roll(Err(failed.clone())), Err(failed));
     }
 }
