@@ -7,7 +7,8 @@ use crate::{
     driver::{Command, LeaseState, Preview, Purpose, Snapshot},
     fleet::{GroupName, Health, InstanceId, NodeGroup, NodeName, list, span},
     roll::{
-        Approval, Goal, GroupSelection, Mode, NodeRequest, Offer, Remedy, Roll, Stage, SurgeMethod,
+        Approval, Goal, GroupRun, GroupSelection, Mode, NodeRequest, Offer, Remedy, Roll, Stage,
+        SurgeMethod,
     },
     session::{ControlRequest, SessionCommand, TIME_TO_REFUSE, TakeOver},
 };
@@ -23,6 +24,11 @@ pub fn with_keys(offers: &[Offer]) -> impl Iterator<Item = (char, &Offer)> {
         let letter = Some(offer.remedy.key()).filter(|letter| used.insert(*letter));
         Some((letter.or_else(|| digits.next())?, offer))
     })
+}
+
+/// A deferred or parked machine is not due, but the roll will still come to it.
+pub fn can_skip(run: &GroupRun, id: &InstanceId) -> bool {
+    run.is_due(id) || run.is_set_aside(id)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,7 +87,8 @@ impl Dialog {
             Some(Command::Drive { .. }) => !drives && snapshot.unfinished().is_some(),
             Some(Command::Skip { group, instance }) => {
                 let run = snapshot.unfinished().and_then(|roll| roll.group(group));
-                drives && run.is_some_and(|run| instance.as_ref().is_none_or(|id| run.is_due(id)))
+                drives
+                    && run.is_some_and(|run| instance.as_ref().is_none_or(|id| can_skip(run, id)))
             }
             Some(Command::Abort) => drives,
             Some(Command::BringBack { group, .. }) => {

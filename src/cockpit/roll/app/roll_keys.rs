@@ -2,7 +2,10 @@
 
 use super::{App, Entry, Focus, Overlay, Reaction, SessionKind};
 use crate::{
-    cockpit::{roll::dialog::Dialog, shell::keys::Action},
+    cockpit::{
+        roll::dialog::{Dialog, can_skip},
+        shell::keys::Action,
+    },
     driver::{Command, LeaseState, Subject},
     fleet::{GroupName, InstanceId},
     roll::{Amount, Goal, GroupSelection, Mode, Offer, Remedy, RollingUpdate},
@@ -164,7 +167,7 @@ impl App {
         let roll = self.snapshot.unfinished()?;
         if self.focus != Focus::Groups && !self.following {
             let (group, id) = self.chosen()?;
-            return roll.group(&group)?.is_due(id.as_ref()?).then_some((group, id));
+            return can_skip(roll.group(&group)?, id.as_ref()?).then_some((group, id));
         }
         let held =
             roll.hold.as_ref().and_then(|hold| Some((hold.group.clone()?, hold.instance.clone())));

@@ -7,8 +7,9 @@ use serde_json::json;
 use super::{Cockpit, mouse};
 use crate::{
     cockpit::roll::app::SessionKind,
+    driver::Command,
     fleet::InstanceId,
-    roll::{Ending, Report},
+    roll::{Ending, Remedy, Report},
     sim::tests::Harness,
 };
 
@@ -67,6 +68,29 @@ async fn a_skipped_machine_comes_back_even_after_its_group_has_ended() {
     cockpit.wait(1).await;
     cockpit.press("by").await;
     assert_rolls(cockpit, &machines, &[1, 2, 4, 0, 5]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_machine_can_be_skipped() {
+    let fleet = "{zones: 1, groups: [{name: a, size: 3, outdated: 3}], workloads: [{name: web, replicas: 6, minAvailable: 5, stall: 5m}]}";
+    let harness = Harness::new(fleet, json!({"max_deferred": 1}));
+    let mut cockpit = Cockpit::on(harness, SessionKind::Live).await;
+    let first = cockpit.app.snapshot.groups[0].instances[0].id.clone();
+    cockpit.press("mmyny").await;
+    let defer = Remedy::Defer { instance: first.clone() };
+    super::until(&mut cockpit.session, |now| now.offers.iter().any(|it| it.remedy == defer)).await;
+    cockpit.session.send(Command::Remedy(defer));
+    super::until(&mut cockpit.session, |now| {
+        now.unfinished().is_some_and(|roll| roll.groups.iter().any(|run| run.is_set_aside(&first)))
+    })
+    .await;
+    cockpit.wait(1).await;
+    cockpit.press("\tg").await;
+    let row = cockpit.app.instances().iter().position(|each| each.id == first).unwrap();
+    cockpit.press(&"j".repeat(row)).await;
+    cockpit.press("sy").await;
+    let skipped = &cockpit.app.snapshot.unfinished().unwrap().skipped;
+    assert_eq!(skipped.iter().map(|left| &left.instance).collect::<Vec<_>>(), [&first]);
 }
 
 #[tokio::test(start_paused = true)]
