@@ -9,7 +9,7 @@ use ratatui::layout::Rect;
 use crate::{
     cockpit::shell::{
         keys::{self, Action, Keyset, distance},
-        view,
+        typing, view,
     },
     driver::{self, LeaseState, Notice},
     fleet::ClusterLocation,
@@ -211,6 +211,12 @@ impl PlanApp {
         let mouse = match event {
             Event::Key(key) => return self.press(key),
             Event::Mouse(mouse) => mouse,
+            Event::Paste(text) if matches!(self.overlay, Some(Overlay::Note(_))) => {
+                for key in typing::pasted_keys(&text) {
+                    self.press(key);
+                }
+                return Reaction::Nothing;
+            }
             _ => return Reaction::Nothing,
         };
         let hits = self.hits.borrow().clone();
@@ -296,11 +302,7 @@ impl PlanApp {
                 return Reaction::Send(SessionCommand::Note(text.trim().to_owned()));
             }
             KeyCode::Esc | KeyCode::Enter => return Reaction::Nothing,
-            KeyCode::Backspace => drop(text.pop()),
-            KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => {
-                text.push(letter)
-            }
-            _ => {}
+            _ => typing::edit(&mut text, key),
         }
         self.open(Overlay::Note(text))
     }

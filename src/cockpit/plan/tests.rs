@@ -1,5 +1,6 @@
 //! A plan's screens, reached by keys.
 
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use jiff::tz::TimeZone;
 
 use super::{
@@ -71,6 +72,19 @@ async fn a_request_for_control_does_not_turn_the_rest_of_a_note_into_keys() {
         app.handle_event(key('\r')),
         Reaction::Send(SessionCommand::Note("wait".to_owned()))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_note_can_be_cleared_and_pasted_and_has_a_limit() {
+    let harness = Harness::new(&[StepType::Addons]);
+    let (handle, mut app) = open(&harness).await;
+    press(&handle, &mut app, "wnowai").await;
+    app.handle_event(Event::Key(KeyEvent::new(KeyCode::Char('u'), KeyModifiers::CONTROL)));
+    for text in ["a\rb".to_owned(), "c".repeat(600)] {
+        assert_eq!(app.handle_event(Event::Paste(text)), Reaction::Nothing);
+    }
+    let note = format!("a b{}", "c".repeat(497));
+    assert_eq!(app.handle_event(key('\r')), Reaction::Send(SessionCommand::Note(note)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,4 +10,5 @@ pub mod names;
 pub mod sheet;
 pub mod terminal;
 pub mod theme;
+pub mod typing;
 pub mod view;

@@ -13,15 +13,15 @@ use crate::{
             pages,
             selectable::{OpenPage, PodText, SelectableItem},
         },
-        shell::keys::{self, Action, Seek, distance},
+        shell::{
+            keys::{self, Action, Seek, distance},
+            typing,
+        },
     },
     driver::Command,
-    fleet::printable,
     roll::{Mode, NodeRequest, Options},
     session::SessionCommand,
 };
-
-const LONGEST_ENTRY: usize = 500;
 
 impl App {
     pub fn handle_event(&mut self, event: Event) -> Reaction {
@@ -29,8 +29,8 @@ impl App {
             (Event::Key(key), _) => self.press(key),
             (Event::Mouse(mouse), _) => self.handle_mouse(mouse),
             (Event::Paste(text), Some(Overlay::Typing(..))) => {
-                for letter in printable(&text).chars().take(LONGEST_ENTRY) {
-                    self.press(KeyCode::Char(letter).into());
+                for key in typing::pasted_keys(&text) {
+                    self.press(key);
                 }
                 Reaction::Nothing
             }
@@ -150,14 +150,7 @@ impl App {
     }
 
     fn type_into(&mut self, entry: Entry, mut text: String, key: KeyEvent) -> Reaction {
-        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
-            (KeyCode::Char(letter), false) if text.chars().count() < LONGEST_ENTRY => {
-                text.push(letter)
-            }
-            (KeyCode::Backspace, _) => drop(text.pop()),
-            (KeyCode::Esc, _) | (KeyCode::Char('u'), true) => text.clear(),
-            _ => {}
-        }
+        typing::edit(&mut text, key);
         if entry == Entry::Filter {
             self.filter.clone_from(&text);
             self.prefer_match_in_row();
