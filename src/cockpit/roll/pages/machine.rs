@@ -15,8 +15,8 @@ pub fn summary(app: &App) -> Page {
         title: app.instance().map_or("Detail", |each| each.id.name()).to_owned(),
         ..Page::default()
     };
-    if let Some(each) = app.instance() {
-        facts(&mut page, app, each);
+    if let Some((owner, each)) = app.machine() {
+        facts(&mut page, app, owner, each);
         page.push("");
     }
     app.group().inspect(|each| group::facts(&mut page, app, each));
@@ -36,7 +36,7 @@ fn expiry(at: Timestamp, app: &App) -> String {
     }
 }
 
-fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
+fn facts(page: &mut Page, app: &App, group: &GroupStatus, each: &InstanceStatus) {
     page.labelled("Status", theme::status(each.status));
     page.fact("Reason", &each.reason);
     for (index, line) in each.differences.iter().enumerate() {
@@ -66,13 +66,7 @@ fn facts(page: &mut Page, app: &App, each: &InstanceStatus) {
     );
     page.fact("Removal", each.disruption.as_deref().unwrap_or_default());
     page.fact("Expires", each.expires.map(|at| expiry(at, app)).unwrap_or_default());
-    page.fact(
-        "vmId",
-        each.id
-            .vm_id()
-            .filter(|_| !app.group().is_some_and(GroupStatus::is_node_pool))
-            .unwrap_or_default(),
-    );
+    page.fact("vmId", each.id.vm_id().filter(|_| !group.is_node_pool()).unwrap_or_default());
     page.fact("Image", each.node_image.as_deref().unwrap_or_default());
     page.fact("Zone / IP", joined([Some(&each.zone), each.private_ip.as_deref()]));
 }
@@ -92,9 +86,13 @@ pub fn fill(
         .flat_map(|roll| roll.all_machine_runs())
         .map(|(_, machine_run)| machine_run);
     let machine_runs: Vec<_> = machine_runs.filter(|machine_run| machine_run.id() == id).collect();
-    let mut all = app.snapshot.groups.iter().flat_map(|group| &group.instances);
-    match (all.find(|each| each.id == *id), machine_runs.last()) {
-        (Some(each), _) => facts(page, app, each),
+    let mut all = app
+        .snapshot
+        .groups
+        .iter()
+        .flat_map(|owner| owner.instances.iter().map(move |each| (owner, each)));
+    match (all.find(|(_, each)| each.id == *id), machine_runs.last()) {
+        (Some((owner, each)), _) => facts(page, app, owner, each),
         (None, Some(machine_run)) => {
             page.fact("Status", machine_run.result());
             page.fact("Reason", &machine_run.selected.reason);

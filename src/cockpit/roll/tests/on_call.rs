@@ -4,7 +4,11 @@ use serde_json::json;
 
 use super::{Cockpit, screens::keep, until};
 use crate::{
-    cockpit::roll::app::{App, SessionKind},
+    cockpit::roll::{
+        app::{App, SessionKind},
+        pages,
+        selectable::SelectableItem,
+    },
     journal::Log,
     roll::{Ending, Report, Stage, StopReason},
     sim::tests::Harness,
@@ -211,4 +215,23 @@ async fn the_record_says_what_changed_and_counts_a_pause_apart() {
     let change = &report.changes[0];
     assert_eq!((&*change.after, change.done, change.total), ("template v2", 3, 3));
     assert!(change.before.starts_with("template v1, group wants v2 (image ami-"), "{change:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_azure_machine_has_a_vm_id_whichever_group_is_selected() {
+    let fleet =
+        "{groups: [{name: a, kind: uniform, size: 1}, {name: b, kind: karpenter, size: 1}]}";
+    let cockpit = Cockpit::on(Harness::new(fleet, json!({})), SessionKind::Live).await;
+    let has_vm_id = |name: &str| {
+        let group = cockpit.app.snapshot.groups.iter().find(|it| it.name.as_ref() == name).unwrap();
+        let machine = SelectableItem::Machine {
+            group: group.name.clone(),
+            instance: group.instances[0].id.clone(),
+        };
+        pages::of(&cockpit.app, &machine)
+            .rows
+            .iter()
+            .any(|row| row.line.to_string().contains("vmId"))
+    };
+    assert_eq!(["a", "b"].map(has_vm_id), [true, false]);
 }
