@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
@@ -16,10 +16,39 @@ use crate::fleet::{Drift, Fault, FaultKind, Origin, Rollback, Spec, Template};
 #[derive(Default)]
 pub struct Cache(Mutex<BTreeMap<Source, Result<Resolved, FaultKind>>>);
 
+impl Cache {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Source, Result<Resolved, FaultKind>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What one read of the fleet knows of the sources that old machines were launched from.
+struct FormerSources<'a> {
+    lasting: &'a Cache,
+    /// Failures that may go away. The next read tries again, but the next machine does not.
+    failures: Cache,
+}
+
+impl<'a> FormerSources<'a> {
+    fn new(lasting: &'a Cache) -> Self {
+        Self { lasting, failures: Cache::default() }
+    }
+
+    fn get(&self, source: &Source) -> Option<Result<Resolved, FaultKind>> {
+        [self.lasting, &self.failures].into_iter().find_map(|it| it.lock().get(source).cloned())
+    }
+
+    fn insert(&self, source: Source, resolved: Result<Resolved, FaultKind>) {
+        let lasts = matches!(resolved, Ok(_) | Err(FaultKind::NotFound | FaultKind::Rejected));
+        let cache = if lasts { self.lasting } else { &self.failures };
+        cache.lock().insert(source, resolved);
+    }
+}
+
 /// Resolves each source only once during one read of the fleet.
 pub struct Resolver<'a> {
     clients: &'a Clients,
-    former: &'a Cache,
+    former: FormerSources<'a>,
     wanted: BTreeMap<Source, Result<Resolved, Fault>>,
 }
 
@@ -43,7 +72,7 @@ pub struct Launched<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(clients: &'a Clients, former: &'a Cache) -> Self {
-        Self { clients, former, wanted: BTreeMap::new() }
+        Self { clients, former: FormerSources::new(former), wanted: BTreeMap::new() }
     }
 
     pub async fn wanted(&mut self, group: &AutoScalingGroup) -> Result<Wanted, Fault> {
@@ -180,17 +209,12 @@ impl<'a> Resolver<'a> {
     /// Resolves the source that a machine was launched from. `source` is `None` if the machine's
     /// launch configuration has been deleted.
     async fn former(&self, source: Option<&Source>) -> Result<Resolved, FaultKind> {
-        let (source, cache) = (source.ok_or(FaultKind::NotFound)?, || {
-            self.former.0.lock().unwrap_or_else(PoisonError::into_inner)
-        });
-        if let Some(known) = cache().get(source) {
-            return known.clone();
+        let source = source.ok_or(FaultKind::NotFound)?;
+        if let Some(known) = self.former.get(source) {
+            return known;
         }
         let resolved = resolve(self.clients, source).await.map_err(|fault| fault.kind);
-        if !resolved.as_ref().is_err_and(|kind| kind.is_transient() && *kind != FaultKind::NotFound)
-        {
-            cache().insert(source.clone(), resolved.clone());
-        }
+        self.former.insert(source.clone(), resolved.clone());
         resolved
     }
 
@@ -276,5 +300,28 @@ impl Wanted {
 
     pub fn template(&self) -> Option<Template> {
         self.base.as_ref().ok().map(|base| base.template.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_that_may_go_away_is_kept_for_one_read_only() {
+        let source = Source::Configuration("old".to_owned());
+        let known = |read: &FormerSources<'_>| read.get(&source).and_then(Result::err);
+        for (kind, lasts) in [
+            (FaultKind::Throttled, false),
+            (FaultKind::LoginExpired, false),
+            (FaultKind::Denied, false),
+            (FaultKind::NotFound, true),
+        ] {
+            let cache = Cache::default();
+            let read = FormerSources::new(&cache);
+            read.insert(source.clone(), Err(kind));
+            assert_eq!(known(&read), Some(kind));
+            assert_eq!(known(&FormerSources::new(&cache)), lasts.then_some(kind));
+        }
     }
 }
