@@ -28,8 +28,10 @@ const KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// The latest answers, by what was asked.
 #[derive(Default)]
-struct Cache(Mutex<BTreeMap<String, (Instant, Answer)>>);
+struct Cache(Mutex<BTreeMap<String, Arc<Entry>>>);
 
+/// It is locked during its read, so that only those who ask the same question wait.
+type Entry = Mutex<Option<(Instant, Answer)>>;
 type Answer = Result<String, Fault>;
 
 impl Cache {
@@ -39,14 +41,15 @@ impl Cache {
         key: &str,
         read: impl Future<Output = Result<Option<String>, Fault>>,
     ) -> Result<String, Fault> {
-        let mut all = self.0.lock().await;
-        if let Some((_, answer)) = all.get(key).filter(|(at, _)| at.elapsed() < KEPT_FOR) {
+        let entry = Arc::clone(self.0.lock().await.entry(key.to_owned()).or_default());
+        let mut latest = entry.lock().await;
+        if let Some((_, answer)) = latest.as_ref().filter(|(at, _)| at.elapsed() < KEPT_FOR) {
             return answer.clone();
         }
         let missing = || Fault::new(FaultKind::NotFound, format!("AWS has no value for {key}"));
         let answer = with_deadline(key, read).await.and_then(|it| it.ok_or_else(missing));
         if answer.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Unreachable) {
-            all.insert(key.to_owned(), (Instant::now(), answer.clone()));
+            *latest = Some((Instant::now(), answer.clone()));
         }
         answer
     }
@@ -287,5 +290,20 @@ fn without_machines(node_group: NodeGroup) -> Group {
         )],
         eks: Some(Ok(Box::new(node_group))),
         ..Group::empty(aws_asg::BACKEND, KIND, Capabilities { methods: &[], ..CAPABILITIES })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_that_get_no_answer_share_one_deadline() {
+        let (cache, began) = (Cache::default(), Instant::now());
+        let reads = ["a", "b", "a"].map(|key| cache.get(key, std::future::pending()));
+        for answer in futures::future::join_all(reads).await {
+            assert_eq!(answer.unwrap_err().kind, FaultKind::Unreachable);
+        }
+        assert_eq!(began.elapsed().as_secs(), READ_DEADLINE.as_secs());
     }
 }
