@@ -35,8 +35,8 @@ struct NodePools {
     read_only: bool,
     /// The claims as they were last read, by name.
     claims: Mutex<BTreeMap<String, Arc<Claim>>>,
-    /// The API resource of each kind of node class, by its API group.
-    class_kinds: Mutex<BTreeMap<String, ApiResource>>,
+    /// The API resource of each kind of node class, by its API group and kind.
+    class_kinds: Mutex<BTreeMap<(String, String), ApiResource>>,
     launches: Mutex<Launches>,
 }
 
@@ -112,12 +112,13 @@ impl NodePools {
     async fn read_classes(&self, pools: &[Pool]) -> Result<BTreeMap<ClassRef, NodeClass>, Fault> {
         let (mut classes, mut kinds) = (BTreeMap::new(), self.class_kinds.lock().await);
         for class in pools.iter().map(|pool| &pool.spec.template.spec.node_class_ref) {
-            if !kinds.contains_key(&class.group) {
+            let key = (class.group.clone(), class.kind.clone());
+            if !kinds.contains_key(&key) {
                 let found =
                     if_readable(self.kube.find_kind(&class.group, &class.kind).await)?.flatten();
-                kinds.extend(found.map(|kind| (class.group.clone(), kind)));
+                kinds.extend(found.map(|kind| (key.clone(), kind)));
             }
-            if let Some(kind) = kinds.get(&class.group).filter(|_| !classes.contains_key(class)) {
+            if let Some(kind) = kinds.get(&key).filter(|_| !classes.contains_key(class)) {
                 let found = if_readable(self.api(kind).get(&class.name).await)?.flatten();
                 classes.extend(found.map(|it| (class.clone(), it)));
             }
