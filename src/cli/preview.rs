@@ -158,14 +158,18 @@ fn unfinished_warning(config: &Config, roll: &Roll) -> String {
             roll.what_joining_does(&config.scope.goal)
         );
     }
+    how_to_resume(roll, &config.location_flags())
+}
+
+fn how_to_resume(roll: &Roll, flags: &str) -> String {
     let rest = roll.rest();
     let machines = list(rest.machines().map(|selected| &selected.instance), 10);
     let what = match machines.is_empty() {
         true => "Only its clean-up is left".to_owned(),
         false => format!("Remaining machines: {machines}"),
     };
-    let flags = config.location_flags();
-    format!("Roll {} is unfinished; `{} --yes{flags}` resumes it. {what}.", roll.id, roll.scope)
+    let command = roll.resume_command_while_unfinished();
+    format!("Roll {} is unfinished; `{command} --yes{flags}` resumes it. {what}.", roll.id)
 }
 
 fn print_group(config: &Config, group: &GroupSelection, forecast: &Forecast) {
@@ -302,4 +306,25 @@ pub async fn preview(config: &Config, setup: &Setup) -> CommandResult {
         },
     );
     Ok(Exit::Done)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        roll::Scope,
+        sim::tests::{Harness, until},
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_roll_of_chosen_machines_is_resumed_by_its_id() {
+        let mut harness = Harness::new("{groups: [{name: a, size: 2, outdated: 2}]}", json!({}));
+        let fleet = harness.open(harness.setup("reader")).await.snapshot();
+        let chosen = fleet.groups[0].instances[0].id.name().to_owned();
+        harness.scope = Scope::of_nodes(Goal::Update, vec![chosen]);
+        let started = until(&mut harness.start().await, |now| now.unfinished().is_some()).await;
+        let roll = started.unfinished().unwrap();
+        let command = format!("`rollcage roll --resume {} --yes --context prod`", roll.id);
+        assert!(how_to_resume(roll, " --context prod").contains(&command));
+    }
 }

@@ -33,11 +33,13 @@ impl ScaleSet<'_> {
             Goal::Shrink(size) => wanted.number("/sku/capacity") == Some(size),
             _ => wanted.is_null(),
         };
-        match roll.map(|roll| roll.scope.clone()) {
-            Some(other) if other.groups != [self.group()] || !is_still_meant(&other) => {
-                Err(driver::Refusal::OtherScope(other.to_string()).into())
+        match roll {
+            Some(other)
+                if other.scope.groups != [self.group()] || !is_still_meant(&other.scope) =>
+            {
+                Err(driver::Refusal::OtherScope(other.resume_command_while_unfinished()).into())
             }
-            own => Ok(own),
+            own => Ok(own.map(|roll| roll.scope.clone())),
         }
     }
 
