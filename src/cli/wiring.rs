@@ -344,7 +344,7 @@ fn webhook(
     setting: Option<&str>,
     is_demo: bool,
 ) -> Result<Option<Webhook>, Failure> {
-    let must = "must be a URL that begins with https://";
+    let must = "must be a URL that begins with http:// or https://";
     Ok(match (variable("ROLLCAGE_WEBHOOK").filter(|_| !is_demo), setting) {
         (Some(url), _) => Some(
             Webhook::new(&url)
@@ -376,4 +376,16 @@ fn variable(name: &str) -> Option<String> {
 /// attached to them support UTF-8.
 fn is_utf8(locale: Option<String>) -> bool {
     locale.is_none_or(|locale| locale.to_lowercase().replace('-', "").contains("utf8"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_webhook_names_both_schemes() {
+        let read = |url: &str| webhook(&SettingsFile::default(), Some(url), true);
+        assert!(read("http://chat.example").unwrap().is_some());
+        assert!(read("chat.example").unwrap_err().message.contains("http:// or https://"));
+    }
 }
