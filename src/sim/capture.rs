@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use super::{
     Scenario,
     scenario::{GroupSpec, Kind, WorkloadSpec},
-    scenario_file::{MOST_MACHINES, MOST_PODS, MOST_ZONES},
+    scenario_file::MOST_ZONES,
 };
 use crate::fleet::{
     ClusterLocation, ClusterView, Fleet, Group, Lifecycle, Manager, Node, Pdb, Pod, Role, Status,
@@ -68,9 +68,11 @@ impl Scenario {
             ..Self::default()
         };
         let mut scaled = (1..=100).rev().map(|percent| (whole.scaled(percent), percent));
-        scaled.find(|(scenario, _)| scenario.find_mistake().is_none()).ok_or_else(|| match whole.groups.len() {
-            0 => "it has no groups".to_owned(),
-            _ => format!("even when scaled down to 1%, it has more than {MOST_MACHINES} machines or {MOST_PODS} replicas"),
+        scaled.find(|(scenario, _)| scenario.find_mistake().is_none()).ok_or_else(|| {
+            match whole.scaled(1).find_mistake().filter(|_| !whole.groups.is_empty()) {
+                Some(why) => format!("even when scaled down to 1%, it is no valid scenario: {why}"),
+                None => "it has no groups".to_owned(),
+            }
         })
     }
 
@@ -237,5 +239,21 @@ mod tests {
             (percent, group.size, group.outdated, web.replicas, web.min_available),
             (50, 5, 3, 5, Some(4))
         );
+    }
+
+    #[test]
+    fn a_fleet_that_cannot_be_captured_is_told_the_real_reason() {
+        let text = "{groups: [{name: a, size: 1}]}";
+        let scenario =
+            crate::yaml::parse::<Scenario>("scenario", text.as_bytes()).unwrap().remove(0);
+        let mut group = State::new(scenario, 1, Timestamp::UNIX_EPOCH).groups[0].read();
+        group.kind = crate::fleet::GroupKind::new("other");
+        let result = Scenario::capture(
+            &ClusterLocation::default(),
+            &Fleet::of(vec![group]),
+            &ClusterView::default(),
+            &UpdateCriteria::default(),
+        );
+        assert!(result.unwrap_err().contains("group a has the kind `other`"));
     }
 }

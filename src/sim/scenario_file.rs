@@ -12,8 +12,8 @@ use crate::{
     yaml::{self, FileError},
 };
 
-pub const MOST_MACHINES: u64 = 500;
-pub const MOST_PODS: u64 = 5000;
+const MOST_MACHINES: u64 = 500;
+const MOST_PODS: u64 = 5000;
 pub const MOST_ZONES: u8 = 6;
 const MOST_GROUPS: usize = 500;
 const MOST_WORKLOADS: usize = 5000;
