@@ -12,13 +12,14 @@ impl State {
     /// Starts an operation whose first step runs after `delay`. The group is busy until it ends.
     pub fn begin_operation(
         &mut self,
-        group: usize,
+        index: usize,
         change: &GroupChange,
         delay: SignedDuration,
         step: Step,
     ) -> Change {
         let number = self.operations.len();
-        self.groups[group].group.busy = true;
+        self.groups[index].group.busy = true;
+        let group = self.groups[index].group.id.clone();
         self.operations.push(SimOperation { group, change: change.clone(), step, end: None });
         self.after(delay, SimEvent::OperationDue(number));
         Change::Begun(Operation {
@@ -36,11 +37,15 @@ impl State {
     }
 
     pub fn advance_operation(&mut self, number: usize) {
-        let SimOperation { group: index, change, step, end: None } = &self.operations[number]
-        else {
+        let SimOperation { group: id, change, step, end: None } = &self.operations[number] else {
             return;
         };
-        let (index, change, step) = (*index, change.clone(), *step);
+        let (change, step) = (change.clone(), *step);
+        let Some(index) = self.groups.iter().position(|each| each.group.id == *id) else {
+            let gone = Fault::new(FaultKind::NotFound, format!("{id} was deleted"));
+            self.operations[number].end = Some(OperationEnd::Failed(gone));
+            return;
+        };
         if let Some(delay) = step(self, index, &change) {
             return self.after(delay, SimEvent::OperationDue(number));
         }
@@ -53,5 +58,28 @@ impl State {
             Some(failure) => OperationEnd::Failed(Fault::new(FaultKind::Rejected, failure.message)),
             None => OperationEnd::Succeeded,
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::sim::Scenario;
+
+    #[test]
+    fn an_operation_stays_with_its_group_when_an_earlier_group_is_deleted() {
+        let text =
+            "{groups: [{name: a, kind: uniform, size: 0}, {name: b, kind: uniform, size: 1}]}";
+        let scenario =
+            crate::yaml::parse::<Scenario>("scenario", text.as_bytes()).unwrap().remove(0);
+        let mut state = State::new(scenario, 1, Timestamp::UNIX_EPOCH);
+        let [a, b] = [0, 1].map(|index: usize| state.groups[index].group.reference());
+        let instance = state.groups[1].group.instances[0].id.clone();
+        state.change_group(&b, &GroupChange::ApplyModel { instance: instance.clone() }).unwrap();
+        state.change_group(&a, &GroupChange::DeleteGroup).unwrap();
+        state.advance_operation(0);
+        assert!(state.groups[0].model_applied.contains(&instance) && !state.groups[0].group.busy);
     }
 }

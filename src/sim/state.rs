@@ -198,8 +198,8 @@ pub(super) struct EksUpdate {
 }
 
 pub struct SimOperation {
-    /// The group's index in `State::groups`.
-    pub group: usize,
+    /// Not an index, because deleting a group moves those after it.
+    pub group: CloudGroupId,
     pub change: GroupChange,
     /// Runs the operation's next step. Returns the delay until the following step, or `None` if the
     /// operation has finished.

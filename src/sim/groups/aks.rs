@@ -149,8 +149,9 @@ impl State {
     }
 
     fn abort_upgrade(&mut self, index: usize) -> Change {
+        let id = &self.groups[index].group.id;
         let running =
-            self.operations.iter_mut().find(|each| each.group == index && each.end.is_none());
+            self.operations.iter_mut().find(|each| each.group == *id && each.end.is_none());
         let Some(running) = running else { return Change::NotNeeded };
         running.end = Some(OperationEnd::Failed(Fault::new(FaultKind::Rejected, "it was aborted")));
         let group = &mut self.groups[index].group;

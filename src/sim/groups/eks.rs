@@ -204,7 +204,7 @@ impl State {
         let SimGroup { group, eks_update, .. } = &mut self.groups[index];
         group.max = eks_update.take().map_or(group.max, |it| it.max.max(group.target));
         group.suspended.remove(&Process::ZoneRebalance);
-        if let Some(running) = self.operations.iter_mut().rfind(|it| it.group == index) {
+        if let Some(running) = self.operations.iter_mut().rfind(|it| it.group == group.id) {
             running.end =
                 failure.map(|why| OperationEnd::Failed(Fault::new(FaultKind::Rejected, why)));
         }

@@ -260,10 +260,9 @@ impl InvariantChecker {
                 lasting(activity.iter().any(|entry| entry.is_trouble && entry.at == at))
             }
             Cause::OperationFailed => {
-                let name = &group?.group.name;
+                let id = &group?.group.id;
                 let has_failed = |operation: &SimOperation| {
-                    state.groups[operation.group].group.name == *name
-                        && matches!(operation.end, Some(OperationEnd::Failed(_)))
+                    operation.group == *id && matches!(operation.end, Some(OperationEnd::Failed(_)))
                 };
                 lasting(state.operations.iter().any(has_failed))
             }
