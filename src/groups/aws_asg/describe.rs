@@ -1,6 +1,6 @@
 //! The Describe calls for one group, its warm pool and its machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_autoscaling::types::{self as asg, AutoScalingGroup};
 use aws_sdk_ec2::types::{self as ec2, Filter};
@@ -73,8 +73,7 @@ pub async fn warm_pool(
         .await
         .map_err(reading("autoscaling:DescribeWarmPool"))?;
     // A machine that left the warm pool between the two calls is in both lists. Keep it only once.
-    warm.retain(|each| {
-        group.instances().iter().all(|member| member.instance_id() != each.instance_id())
-    });
+    let members: BTreeSet<_> = group.instances().iter().map(|each| each.instance_id()).collect();
+    warm.retain(|each| !members.contains(&each.instance_id()));
     Ok(warm)
 }

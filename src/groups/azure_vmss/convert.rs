@@ -1,5 +1,7 @@
 //! Converts ARM's JSON for a scale set and its machines to a `Group`.
 
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
 use serde_json::Value;
 
@@ -29,6 +31,11 @@ pub fn add_machines(
     members: Option<&[Value]>,
     model: &Model,
 ) {
+    let members: Option<BTreeMap<_, _>> = members.map(|all| {
+        all.iter()
+            .filter_map(|each| Some((each.text("/name")?.to_ascii_lowercase(), each)))
+            .collect()
+    });
     for machine in machines {
         // A machine whose creation has only just started has no `vmId` yet.
         let Some(vm_id) = machine.text("/properties/vmId") else {
@@ -42,8 +49,8 @@ pub fn add_machines(
         };
         let id = InstanceId::of_vm(&name, vm_id);
         address.members.insert(id.clone(), member.to_owned());
-        let member = match members {
-            Some(members) => members.iter().find(|member| member.has_word("/name", own_name)),
+        let member = match &members {
+            Some(members) => members.get(&own_name.to_ascii_lowercase()).copied(),
             None => Some(machine),
         };
         let protection = member.map(is_protected).into();
@@ -169,5 +176,35 @@ fn instance(id: InstanceId, machine: &Value, model: &Model, is_flexible: bool) -
         provider_id: machine.text("/id").map(|id| format!("azure://{id}").to_lowercase()),
         host_name: machine.text("/properties/osProfile/computerName").map(str::to_lowercase),
         ..Instance::unknown(id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{fleet::Protection, groups::azure_vmss::FLEXIBLE};
+
+    #[test]
+    fn a_flexible_machine_has_the_protection_of_its_member_in_any_letter_case() {
+        let machines =
+            ["Aa", "b", "c"].map(|name| json!({"name": name, "properties": {"vmId": name}}));
+        let members = [("b", false), ("aA", true)].map(|(name, is_on)| {
+            json!({"name": name, "properties": {"protectionPolicy": {"protectFromScaleIn": is_on}}})
+        });
+        let mut group = Group::empty(BACKEND, FLEXIBLE, FLEXIBLE_CAPABILITIES);
+        let mut address = Address {
+            resource_group: "prod".to_owned(),
+            name: "nodes".to_owned(),
+            kind: FLEXIBLE,
+            pool: None,
+            members: BTreeMap::new(),
+        };
+        let set = json!({});
+        let model = Model { set: &set, image: None, version: Ok("1".to_owned()) };
+        add_machines(&mut group, &mut address, &machines, Some(&members[..]), &model);
+        let found: Vec<_> = group.instances.iter().map(|each| each.protection).collect();
+        assert_eq!(found, [Protection::On, Protection::Off, Protection::Unknown]);
     }
 }

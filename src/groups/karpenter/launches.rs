@@ -1,7 +1,10 @@
 //! Notices launches that have failed. Karpenter deletes such a claim, so only memory and Events show
 //! what happened to it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -71,10 +74,9 @@ impl Launches {
 
 /// A static pool creates its own claims, and one with no capacity is gone before a read can show it.
 pub fn failure_of_static(group: &Group, events: &[(String, Activity)]) -> Option<LaunchFailure> {
-    let is_lost = |claim: &str| {
-        pool_of(claim) == group.short_id.as_deref()
-            && group.members().all(|each| each.id.name() != claim)
-    };
+    let members: BTreeSet<_> = group.members().map(|each| each.id.name()).collect();
+    let is_lost =
+        |claim: &str| pool_of(claim) == group.short_id.as_deref() && !members.contains(claim);
     let event =
         last_warning(events, is_lost).filter(|it| it.text.starts_with("InsufficientCapacity"))?;
     Some(LaunchFailure { at: event.at, message: event.text.clone() })

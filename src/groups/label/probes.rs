@@ -50,9 +50,8 @@ impl Probes {
         deadline: Instant,
     ) -> BTreeMap<NodeUid, Verdict> {
         let mut answers = self.0.lock().await;
-        answers.retain(|uid, answer| {
-            nodes.iter().any(|node| node.uid == *uid && node.boot == answer.boot)
-        });
+        let boots: BTreeMap<_, _> = nodes.iter().map(|node| (&node.uid, &node.boot)).collect();
+        answers.retain(|uid, answer| boots.get(uid).is_some_and(|boot| **boot == answer.boot));
         let mut due: Vec<_> = nodes
             .iter()
             .filter(|node| {
