@@ -102,5 +102,5 @@ pub use text::{age, count, list, printable, shorten, span};
 pub use usage::{Size, UsageByNode};
 pub use version::Version;
 pub use volume::{Attachment, Volume, VolumeClaim};
-pub use workload::{Autoscaler, Controller, DaemonSet, Job, UpdateStrategy, Workload};
+pub use workload::{Autoscaler, Controller, DaemonSet, Job, RebootLock, UpdateStrategy, Workload};
 pub use world::{DirectRead, HookResult, Reading, World};

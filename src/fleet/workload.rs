@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, ObjectName, SchedulingNeeds};
@@ -59,9 +59,16 @@ impl fmt::Display for Workload {
 #[derive(Clone, Debug, PartialEq)]
 pub struct DaemonSet {
     pub name: ObjectName,
-    /// The holder of kured's reboot lock, which kured keeps on its own DaemonSet.
-    pub reboot_lock: Option<String>,
+    /// kured keeps its locks on its own DaemonSet.
+    pub reboot_locks: Vec<RebootLock>,
     pub needs: SchedulingNeeds,
+}
+
+/// kured leaves an expired lock in place, so no watch reports its end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RebootLock {
+    pub holder: String,
+    pub expires: Option<Timestamp>,
 }
 
 /// A Deployment or a StatefulSet.

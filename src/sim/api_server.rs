@@ -49,7 +49,7 @@ impl State {
                     sets.map(|each| DaemonSet {
                         name: each.object_name(),
                         needs: needs.clone(),
-                        reboot_lock: None,
+                        reboot_locks: Vec::new(),
                     })
                     .collect(),
                 ))

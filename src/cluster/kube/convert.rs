@@ -21,7 +21,7 @@ use crate::{
     fleet::{
         Activity, Attachment, Autoscaler, CORDONED_BY, CORDONED_BY_A_ROLL, Criticality,
         DO_NOT_DISRUPT, DaemonSet, Node, NodeMarker, NodeSystem, ObjectName, Pdb, PdbRule, Phase,
-        Pod, SchedulingNeeds, Share, Taint, Volume, VolumeClaim, Workload,
+        Pod, RebootLock, SchedulingNeeds, Share, Taint, Volume, VolumeClaim, Workload,
     },
 };
 
@@ -334,31 +334,32 @@ pub fn budget(budget: policy::PodDisruptionBudget) -> Pdb {
     }
 }
 
-/// Returns the first holder of kured's lock whose time has not run out. With `--concurrency` the lock
-/// is a list. kured leaves an expired lock in place.
-fn reboot_lock(meta: &ObjectMeta) -> Option<String> {
-    let lock: serde_json::Value =
-        serde_json::from_str(meta.annotations.as_ref()?.get(KURED_LOCK)?).ok()?;
+/// With `--concurrency`, kured's annotation has a list of locks.
+fn reboot_locks(meta: &ObjectMeta) -> Vec<RebootLock> {
+    let text = meta.annotations.as_ref().and_then(|all| all.get(KURED_LOCK));
+    let value: serde_json::Value =
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let expiry = |lock: &serde_json::Value| {
-        let created: jiff::Timestamp = lock["created"].as_str()?.parse().ok()?;
+        let created: Timestamp = lock["created"].as_str()?.parse().ok()?;
         let nanoseconds = lock["TTL"].as_i64().filter(|it| *it > 0)?;
-        created.checked_add(jiff::SignedDuration::from_nanos(nanoseconds)).ok()
+        created.checked_add(SignedDuration::from_nanos(nanoseconds)).ok()
     };
-    let locks = lock["locks"].as_array().into_iter().flatten().chain([&lock]);
-    let valid = locks.filter(|lock| expiry(lock).is_none_or(|at| at > jiff::Timestamp::now()));
-    valid
-        .filter_map(|lock| lock["nodeID"].as_str())
-        .find(|holder| !holder.is_empty())
-        .map(String::from)
+    let locks = value["locks"].as_array().into_iter().flatten().chain([&value]);
+    locks
+        .filter_map(|lock| {
+            let holder = lock["nodeID"].as_str().filter(|holder| !holder.is_empty())?;
+            Some(RebootLock { holder: holder.to_owned(), expires: expiry(lock) })
+        })
+        .collect()
 }
 
 pub fn daemon_set(set: apps::DaemonSet) -> DaemonSet {
-    let reboot_lock = reboot_lock(&set.metadata);
+    let reboot_locks = reboot_locks(&set.metadata);
     let (name, spec) = (name_of(&set.metadata), set.spec.and_then(|spec| spec.template.spec));
     DaemonSet {
         needs: scheduling::of(&spec.unwrap_or_default(), &name.namespace, None),
         name,
-        reboot_lock,
+        reboot_locks,
     }
 }
 

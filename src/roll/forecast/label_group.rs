@@ -1,5 +1,7 @@
 //! The forecast's checks of a label group.
 
+use jiff::Timestamp;
+
 use super::finding::{Finding, Kind};
 use crate::{
     fleet::{CORDONED_BY_A_ROLL, ClusterView, Fleet, Group, Node, Role, list},
@@ -11,6 +13,7 @@ pub fn findings(
     selection: &Selection,
     fleet: &Fleet,
     cluster: &ClusterView,
+    now: Timestamp,
 ) -> Vec<Finding> {
     let Some(definition) = &group.label_group else { return Vec::new() };
     let (name, is_control_plane) = (&group.name, group.role == Role::ControlPlane);
@@ -35,7 +38,7 @@ pub fn findings(
             Finding::warning(Kind::Downtime, message)
         }),
         (!left_cordoned.is_empty()).then(|| Finding::warning(Kind::Command, format!("A roll has left {left_cordoned} cordoned. Make sure that its command is not still running."))),
-        other_updaters::at_work(definition, cluster)
+        other_updaters::at_work(definition, cluster, now)
             .map(|who| format!("{who}. The roll waits for that to end."))
             .or(other_updaters::installed(cluster))
             .map(|message| Finding::warning(Kind::OtherUpdater, message)),

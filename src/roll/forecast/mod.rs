@@ -131,7 +131,9 @@ impl Forecast {
                     &driver_settings.options,
                     &inputs.criteria,
                 ));
-                forecast.findings.extend(label_group::findings(group, selection, fleet, cluster));
+                forecast
+                    .findings
+                    .extend(label_group::findings(group, selection, fleet, cluster, *now));
                 forecast.findings.extend(node_pool::findings(
                     part,
                     group,
