@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{Sender, UnboundedSender};
 
 use super::{
+    nodes::as_reported,
     pod_details::LOG_EVERY,
     simulation::{Backend, Core, Port},
     state::{SimGroup, State, Topic},
@@ -122,8 +123,10 @@ impl Cluster for Port {
         let named = machine.node.as_ref().and_then(|name| state.nodes.get(name));
         Ok(DirectRead {
             asked_for: machine.node.clone(),
-            nodes: named
-                .map_or_else(|| state.nodes.values().cloned().collect(), |node| vec![node.clone()]),
+            nodes: named.map_or_else(
+                || state.nodes.values().map(as_reported).collect(),
+                |node| vec![as_reported(node)],
+            ),
             pods: machine.node.iter().flat_map(|name| state.pods_on(name)).cloned().collect(),
         })
     }
