@@ -140,7 +140,7 @@ impl RollProcess {
             Purpose::Start(_) => Err(Refusal::SelectionChanged),
             Purpose::Request => Ok(()),
             Purpose::StartOrResume if !self.setup.scope.resumes(scope) => {
-                Err(Refusal::OtherScope(scope.to_string()))
+                Err(Refusal::OtherScope(roll.resume_command_while_unfinished()))
             }
             _ => {
                 let missing =

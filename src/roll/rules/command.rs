@@ -84,7 +84,9 @@ impl<'a> MachineRules<'a> {
                 "Accept that downtime (--allow-downtime), or skip this machine.",
             );
         }
-        let Some(who) = other_updaters::at_work(definition, eval.cluster()) else { return Ok(()) };
+        let Some(who) = other_updaters::at_work(definition, eval.cluster(), eval.now) else {
+            return Ok(());
+        };
         let wait =
             Wait::blocked(who, "Two controllers must not take Nodes out of service at once.")
                 .because(Reason::OtherUpdater);
