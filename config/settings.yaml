@@ -7,7 +7,7 @@ validationTimeout: 15m
 # leavePods: ["app=node-cache"]
 # windows: ["Mon-Fri 21:00-05:00 Europe/Berlin"]
 # soak: 5m
-# docs/gates.md describes the `gates` and `webhook` keys.
+# docs/settings.md describes the `gates` and `webhook` keys.
 
 # An entry has the same keys, and overrides those above for one cluster.
 clusters:

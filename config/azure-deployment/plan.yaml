@@ -1,5 +1,5 @@
 # Submits one ARM deployment, then rolls the machines that it made outdated.
-# docs/provisioning.md describes every key.
+# docs/steps.md describes every key.
 name: fleet
 clusters:
   main: {} # resourceGroup and subscription are found from the Nodes
