@@ -34,7 +34,7 @@ fn assert_stored_in_format(harness: &Harness, usual: u64) {
     for line in harness.journal().lines() {
         let line: serde_json::Value = serde_json::from_str(line).unwrap();
         let is_early =
-            line["record"]["selected"].is_object() && line["record"]["after"].is_string();
+            line["record"]["event"] == "lane_opened" && line["record"]["after"].is_string();
         assert_eq!(line["format"], if is_early { 8 } else { usual }, "{line}");
     }
 }
