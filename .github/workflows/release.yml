@@ -28,7 +28,7 @@ jobs:
         run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - run: .ci/release dist
       - run: sudo tests/check-archive dist/*.tar.gz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: archive-${{ matrix.runner }}
           path: dist/*
@@ -55,7 +55,7 @@ jobs:
           mkdir dist && cd dist
           docker save "rollcage:$version" | gzip >"$file"
           shasum -a 256 "$file" >"$file.sha256"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: image-${{ matrix.runner }}
           path: dist/*
@@ -71,7 +71,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
