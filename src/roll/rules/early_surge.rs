@@ -26,8 +26,11 @@ impl<'a> GroupRules<'a> {
                 eval.options().interval(run.selection.role) + eval.time_per_machine(run),
             )
         };
+        // The timeouts of both machines would run together, so one failure could override both checks.
+        let may_overlap =
+            eval.roll.driver_settings.mode == Mode::Auto && eval.options().fail_on_validate_error();
         let found = run.slot_holders().find(is_finishing).map(MachineRun::id);
-        found.filter(|_| eval.roll.driver_settings.mode == Mode::Auto && fits_in_window())
+        found.filter(|_| may_overlap && fits_in_window())
     }
 }
 

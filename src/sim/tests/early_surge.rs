@@ -46,6 +46,15 @@ async fn the_next_machine_boots_during_the_interval_and_its_drain_waits_for_the_
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_machine_launches_early_if_a_failed_validation_would_be_overridden() {
+    let options = json!({"node_interval": "10m", "fail_on_validate_error": false});
+    let harness = Harness::new(ONE_ZONE, options);
+    harness.complete().await;
+    let launches = gaps_before(&harness, "resize");
+    assert!(launches.len() == 2 && launches.iter().all(|gap| *gap >= 600), "{launches:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_machine_launches_early_while_a_person_approves_each() {
     let mut harness = Harness::new(ONE_ZONE, json!({"node_interval": "10m"}));
     harness.driver_settings.mode = Mode::Confirm;
