@@ -2,6 +2,7 @@
 # A typical kOps maintenance window. Run it with `rollcage plan run config/kops-window/plan.yaml`.
 # It needs kops on PATH, and KOPS_STATE_STORE in the environment.
 # Replace prod.example.com with your cluster's name in all three places.
+# For a new Kubernetes version, use the order in docs/your-cluster.md, which finishes the control plane first.
 name: kops-window
 
 clusters:

@@ -409,7 +409,7 @@ pub struct LocationFlags {
     /// The settings file [default: ~/.config/rollcage/config.yaml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Read the rollingUpdate settings from this file, the output of `kops get -o yaml`
+    /// Read the rollingUpdate settings from this file, the output of `kops get all -o yaml`
     #[arg(long, global = true, value_name = "FILE")]
     pub kops_spec: Option<PathBuf>,
     /// The local directory for journals, the records of rolls and plans

@@ -1,4 +1,4 @@
-//! Reads the `rollingUpdate` settings in the output of `kops get -o yaml`.
+//! Reads the `rollingUpdate` settings in the output of `kops get all -o yaml`.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -70,14 +70,16 @@ impl KopsSpec {
             found = true;
             if cluster.is_some_and(|name| *spec.cluster.get_or_insert(name.clone()) != name) {
                 return Err(refuse(
-                    "it describes more than one cluster; run `kops get` with --name",
+                    "it describes more than one cluster; name the cluster in `kops get all`",
                 ));
             }
         }
         if found {
             Ok(spec)
         } else {
-            Err(refuse("it has no Cluster or InstanceGroup; give the output of `kops get -o yaml`"))
+            Err(refuse(
+                "it has no Cluster or InstanceGroup; give the output of `kops get all -o yaml`",
+            ))
         }
     }
 }

@@ -123,7 +123,7 @@ async fn dispatch(cli: &Cli, config: Config) -> CommandResult {
     logging::start(on_screen.then_some(&config.state_dir)).map_err(failed)?;
     if cli.kops.state.is_some() && config.defined_groups.is_empty() {
         warn(
-            "warning: rollcage does not read the kOps state store. To use its rollingUpdate settings, save the output of `kops get -o yaml` and pass that file as --kops-spec.",
+            "warning: rollcage does not read the kOps state store. To use its rollingUpdate settings, save the output of `kops get all -o yaml` and pass that file as --kops-spec.",
         );
     }
     match &cli.command {
