@@ -55,7 +55,8 @@ async fn follow_machines(crowd: Arc<Crowd>) {
         }
         for number in &registered - &running {
             let path = format!("api/v1/nodes/{}", node(number));
-            crowd.kube.send("DELETE", &path, Value::Null).await.unwrap();
+            // rollcage may have deleted it first.
+            let _ = crowd.kube.send("DELETE", &path, Value::Null).await;
         }
         registered = running;
         sleep(Duration::from_millis(100)).await;
@@ -122,9 +123,14 @@ async fn measure(nodes: usize) -> f64 {
         start_pod(&crowd.kube, &namespace, &app, number, &node(number % nodes)).await
     };
     stream::iter(0..pods).for_each_concurrent(16, &start).await;
-    let mut controllers = JoinSet::new();
-    controllers.spawn(follow_machines(crowd.clone()));
-    controllers.spawn(replace_pods(crowd.clone(), nodes));
+    tokio::select! {
+        cost = roll_and_measure(&crowd, nodes) => cost,
+        () = follow_machines(crowd.clone()) => unreachable!(),
+        () = replace_pods(crowd.clone(), nodes) => unreachable!(),
+    }
+}
+
+async fn roll_and_measure(crowd: &Crowd, nodes: usize) -> f64 {
     let replaced = || crowd.account.lock().unwrap().replaced();
     let rollcage = |user: &str, arguments: &str| {
         let state = crowd.home.path().join(format!("state-{user}"));
@@ -136,7 +142,7 @@ async fn measure(nodes: usize) -> f64 {
     let roll =
         |user, surge: usize| rollcage(user, &format!("roll --yes --max-surge={surge} {NO_DELAYS}"));
 
-    println!("{nodes} machines, {pods} pods");
+    println!("{nodes} machines, {} pods", nodes * PODS_PER_NODE);
     let (began, mut first) = (Instant::now(), roll("driver", nodes / 20).start());
     until(&mut first, || replaced() >= nodes / 2).await;
     println!("  half done in {:.0?}; peak memory {:.0} MiB", began.elapsed(), peak(&first));
@@ -174,7 +180,7 @@ async fn measure(nodes: usize) -> f64 {
     );
 
     let began = Instant::now();
-    rollcage("driver", "pause").run().await.expect(0, &["paused"]);
+    rollcage("driver", "pause").run().await.expect(0, &["Paused"]);
     println!("  paused in {:.1?}; peak memory {:.0} MiB", began.elapsed(), peak(&third));
     cost
 }
