@@ -82,6 +82,11 @@ impl Fleet {
         self.groups.iter().find(|group| group.id == *id)
     }
 
+    /// Every machine but those of label groups.
+    pub(super) fn cloud_machines(&self) -> impl Iterator<Item = &Instance> {
+        self.groups.iter().filter(|it| it.label_group.is_none()).flat_map(|it| &it.instances)
+    }
+
     pub fn instances(&self) -> impl Iterator<Item = (&Group, &Instance)> {
         self.groups.iter().flat_map(|group| group.instances.iter().map(move |each| (group, each)))
     }

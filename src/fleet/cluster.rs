@@ -99,8 +99,7 @@ impl ClusterView {
     /// Matches every Node to the machines of this fleet. Nodes that arrive later are matched to the
     /// same machines, until the next call.
     pub fn bind(&mut self, fleet: &Fleet) {
-        let in_a_cloud = fleet.instances().filter(|(group, _)| group.label_group.is_none());
-        let matcher = Matcher::of(in_a_cloud.map(|(_, machine)| machine));
+        let matcher = Matcher::of(fleet.cloud_machines());
         if matcher != *self.matcher {
             self.matcher = Arc::new(matcher);
             self.match_again();

@@ -53,7 +53,7 @@ impl World {
     ) -> Self {
         let mut world = Self { backends, missing_cloud, unread, ..Self::default() };
         if world.backends.is_empty() {
-            world.set_groups(Vec::new());
+            world.set_groups(Vec::new(), None);
         }
         world
     }
@@ -112,14 +112,14 @@ impl World {
         groups.extend(known.iter().filter(|group| group.backend != backend).cloned());
         groups.sort_by_key(|group| self.backends.iter().position(|each| *each == group.backend));
         self.group_reads.insert(backend, read);
-        self.set_groups(groups);
+        self.set_groups(groups, former.as_ref());
         self.identify_groups(rolling);
         self.fleet != former
     }
 
     /// Stores the groups as the fleet. If some backend has neither answered nor failed yet, keeps
     /// them in `first_groups` instead.
-    fn set_groups(&mut self, groups: Vec<Group>) {
+    fn set_groups(&mut self, groups: Vec<Group>, former: Option<&Fleet>) {
         let unread = self.backends.iter().filter(|each| !self.group_reads.contains_key(each));
         let with_error = |backend: &BackendId| {
             Some((*backend, self.source_errors.get(&Source::Groups(*backend))?.fault.clone()))
@@ -131,7 +131,10 @@ impl World {
         };
         let fleet = Fleet { unread, ..Fleet::of(groups) };
         self.listed_by.extend(fleet.groups.iter().map(|group| (group.id.clone(), group.backend)));
-        self.cluster.bind(&fleet);
+        // Most reads find the same machines, and indexing them again is slow.
+        if former.is_none_or(|former| !former.cloud_machines().eq(fleet.cloud_machines())) {
+            self.cluster.bind(&fleet);
+        }
         (self.fleet, self.first_groups) = (Some(fleet), Vec::new());
     }
 
@@ -167,7 +170,7 @@ impl World {
             && !self.group_reads.is_empty()
         {
             let groups = std::mem::take(&mut self.first_groups);
-            self.set_groups(groups);
+            self.set_groups(groups, None);
             self.identify_groups(&[]);
         }
     }

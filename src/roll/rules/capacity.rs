@@ -1,13 +1,12 @@
-//! Adding surge machines, and checking `maxUnavailable` and quorum before a machine is taken out of
-//! service.
+//! Adding surge machines, and waiting for a machine's replacement.
 
 use jiff::SignedDuration;
 
 use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
-    fleet::{Drift, Instance, Lifecycle, Node, NodeMarker, Process, Role, SurgeBy, list},
+    fleet::{Drift, Instance, Lifecycle, Process, Role, SurgeBy, list},
     roll::{
-        Cause, Check, Event, Goal, GroupChange, Limit, MachineRun, Reason, Removal, Slot, Stage,
+        Cause, Event, Goal, GroupChange, Limit, MachineRun, Reason, Removal, Slot, Stage,
         SurgeMethod, validation, zones::detaches_for_zone,
     },
 };
@@ -85,14 +84,6 @@ impl GroupRules<'_> {
             Cause::GroupUnfit,
             "Check the workloads and the group's activity, set the size that you want, then retry.",
         )
-    }
-
-    /// The cloud's reads can go on showing a machine as launching after its Node has taken pods.
-    fn can_hold_pods(&self, machine: &Instance) -> bool {
-        let node = self.eval.cluster().node_of(&machine.id);
-        let has_joined =
-            machine.lifecycle == Lifecycle::Pending && node.is_some_and(Node::is_ready);
-        (self.is_serving(machine) || has_joined) && !self.is_starting(&machine.id)
     }
 
     pub(super) fn shrink_by(&self, weight: u32) -> Flow<Removal> {
@@ -334,127 +325,5 @@ impl MachineRules<'_> {
             ),
         };
         Wait::on(format!("the replacement {id} {step}")).detail(detail).stay()
-    }
-
-    /// Continues only if the group and the control plane have enough healthy machines without this
-    /// one.
-    pub(super) fn check_availability(&self) -> Flow {
-        if matches!(self.machine_run.slot, Slot::Warm | Slot::Drain) {
-            return Ok(());
-        }
-        if self.machine_run.slot == Slot::Surge {
-            self.request_surge()?;
-            self.replacement()?;
-            // The first replacement may have been lost after the drain started. Validate the
-            // machine that took its place.
-            let is_untried = |id| !self.group_rules.run.machines.validated.contains(id);
-            if self.machine_run.is_taken()
-                && self.machine_run.replacement.machine.as_ref().is_some_and(is_untried)
-            {
-                self.checked(self.check_new_machines(), Check::Validation)?;
-            }
-        }
-        let limit = self.eval.options().validation_timeout();
-        let remedy = "Repair the failing machines and retry, or abort.";
-        // A machine that has left the roll returns to service only once no write with a lost reply
-        // can undo that. The timeout does not start before then.
-        let since = self.machine_run.progress.since.max(self.eval.roll.writes.lost_expire);
-        self.eval.limit(
-            self.quorum().and_then(|()| self.keep_max_unavailable()),
-            since,
-            limit,
-            Cause::NoRoom,
-            remedy,
-        )
-    }
-
-    /// Waits until taking this machine out of service stays within `maxUnavailable`. It counts the
-    /// machines that are really in service, and does not rely on the slots of the machine runs.
-    fn keep_max_unavailable(&self) -> Flow {
-        let Self { eval, group_rules, machine_run } = *self;
-        let GroupRules { run, group, .. } = group_rules;
-        let already_out = self.machine().is_none_or(|each| !group_rules.can_hold_pods(each));
-        // This group does not replace failed machines. The Node is already drained, so continue:
-        // waiting would not restore capacity.
-        let must_finish = !group.capabilities.replaces_machines()
-            && machine_run.slot == Slot::Unavailable
-            && machine_run.drain.emptied_at.is_some();
-        if already_out || must_finish || eval.roll.scope.goal.removes() {
-            return Ok(());
-        }
-        // A skipped machine is back in service only once the roll has uncordoned it and registered
-        // it with its load balancers again.
-        let cordons = eval
-            .roll
-            .cluster_changes
-            .markers
-            .iter()
-            .filter(|((_, marker), _)| *marker == NodeMarker::Cordon);
-        // A requested machine is cordoned early, but serves its pods until its own drain.
-        let still_out: Vec<_> = cordons
-            .map(|(_, marked)| &marked.instance)
-            .filter(|id| !eval.requested_and_untaken().any(|requested| requested == *id))
-            .chain(run.to_undo.deregistered.iter().map(|(id, _)| id))
-            .collect();
-        let is_half_updated = |each: &Instance| {
-            run.reimage_of(&each.id).is_some_and(|state| state.by_command && !state.is_done())
-                && eval.cluster().node_of(&each.id).is_some_and(|node| node.has(NodeMarker::Cordon))
-        };
-        let is_taken = |each: &Instance| {
-            still_out.contains(&&each.id)
-                || is_half_updated(each)
-                || each.id == *machine_run.id()
-                || run.machine_run(&each.id).is_some_and(|other| other.is_taken())
-        };
-        // A new machine that has not been validated may be Ready but still unable to run pods.
-        let is_unfit = |each: &Instance| {
-            let is_new =
-                run.machines.launched.contains(&each.id) || run.reimage_of(&each.id).is_some();
-            let is_trusted = machine_run.replacement.machine.as_ref() == Some(&each.id)
-                || run.machines.validated.contains(&each.id)
-                || machine_run.progress.waived.contains(&Check::Validation);
-            let lacks_something =
-                || !run.is_due(&each.id) && !group_rules.missing_for_pods(&each.id).is_empty();
-            !is_trusted && (group_rules.is_starting(&each.id) || (is_new && lacks_something()))
-        };
-        let (mut serving, mut excused, mut heaviest) = (0, 0, 1);
-        for each in group.all_living() {
-            heaviest = heaviest.max(each.weight);
-            if !group_rules.is_serving(each) {
-                let was_failing = run.machines.already_failing.contains(&each.id)
-                    && !run.machines.launched.contains(&each.id)
-                    && group_rules.disruption_of(each).is_none();
-                let is_others_launch = group.is_launching(each) && !group_rules.may_be_ours(each);
-                excused += if was_failing || is_others_launch { each.weight } else { 0 };
-            } else if !is_taken(each) && !is_unfit(each) {
-                serving += each.weight;
-            }
-        }
-        let wanted = group_rules.size_without_roll();
-        // Until a canary has passed, only one machine may be unavailable, even if the canary's
-        // validation was skipped. If several are already out of service, a canary must have passed
-        // earlier, so they continue even if someone has removed that canary since.
-        let taken = run.machine_runs.iter().filter(|other| other.is_taken()).count();
-        let is_proven = group_rules.canary_passed()
-            || (machine_run.is_taken() && taken > 1 && !run.spec.has_changed);
-        let most_out = if is_proven { u32::MAX } else { 1 };
-        // A drain that began with no surge goes on, even if the canary has been lost since.
-        let goes_on = group.is_dynamic_pool()
-            && machine_run.slot == Slot::Surplus
-            && !machine_run.removes_surge
-            && machine_run.is_taken();
-        let unavailable = group_rules.allowance().unavailable.max(goes_on.into());
-        let needed = wanted
-            .saturating_sub(excused)
-            .saturating_sub(unavailable.min(most_out).saturating_mul(heaviest));
-        if serving >= needed {
-            return Ok(());
-        }
-        Wait::blocked(
-            format!("cannot take {} out of service yet", machine_run.id()),
-            format!("To stay within maxUnavailable, {} must keep {needed} of {wanted} in service, but would have {serving}.{}", run.name(), group_rules.describe_disruptions()),
-        )
-        .because(Reason::MaxUnavailable)
-        .stay()
     }
 }

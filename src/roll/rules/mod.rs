@@ -1,6 +1,7 @@
 //! The rules of a roll. `next` decides what to do now, from the roll's state, the observed cloud
 //! and cluster, and the time.
 
+mod availability;
 mod balancers;
 mod canary;
 mod capacity;
@@ -37,7 +38,7 @@ mod writes;
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
 };
 
 pub use destroy::would_end_pods;
@@ -50,7 +51,8 @@ use super::{
     state::GroupPhase,
 };
 use crate::fleet::{
-    BackendId, ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, World, span,
+    BackendId, CloudGroupId, ClusterView, Fleet, Group, InstanceId, PodUid, Reading, Role, World,
+    span,
 };
 
 /// The maximum age of a read that a write is based on.
@@ -161,6 +163,7 @@ struct Evaluation<'a> {
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
+    tallies: RefCell<BTreeMap<CloudGroupId, availability::Tally>>,
     /// The pods that a machine run has decided to evict, delete or orphan during this evaluation.
     chosen: RefCell<BTreeSet<PodUid>>,
 }
@@ -186,7 +189,15 @@ struct MachineRules<'a> {
 
 impl<'a> Evaluation<'a> {
     fn new(roll: &'a Roll, options: &'a Options, world: &'a World, now: Timestamp) -> Self {
-        Self { roll, options, world, now, failures: OnceCell::new(), chosen: RefCell::default() }
+        Self {
+            roll,
+            options,
+            world,
+            now,
+            failures: OnceCell::new(),
+            tallies: RefCell::default(),
+            chosen: RefCell::default(),
+        }
     }
 
     fn options(&self) -> &'a Options {

@@ -309,6 +309,7 @@ impl Roll {
                     run.machines
                         .known
                         .extend((*slot != Slot::Warm).then(|| machine_run.id().clone()));
+                    run.works_in_place |= *in_place;
                     run.machine_runs.push(machine_run);
                 })
             }

@@ -35,6 +35,8 @@ pub struct GroupRun {
     closed: Vec<Arc<MachineRun>>,
     /// Each machine's indexes in `closed`.
     closed_at: BTreeSet<(InstanceId, usize)>,
+    /// True once a machine has been started in place. It spares other groups a lookup for each machine.
+    pub(super) works_in_place: bool,
     pub machines: Machines,
     pub capacity: Capacity,
     pub to_undo: ChangesToUndo,
@@ -233,6 +235,7 @@ impl GroupRun {
             machine_runs: Vec::new(),
             closed: Vec::new(),
             closed_at: BTreeSet::new(),
+            works_in_place: false,
             capacity: Capacity { losses_answered: now, failures_seen: now, ..Capacity::default() },
             to_undo: ChangesToUndo::default(),
             writes: GroupWrites::default(),
@@ -350,6 +353,9 @@ impl GroupRun {
 
     /// The machine's reimage, once it has begun.
     pub fn reimage_of(&self, instance: &InstanceId) -> Option<&InPlaceState> {
+        if !self.works_in_place {
+            return None;
+        }
         self.machine_runs_of(instance)
             .filter_map(|machine_run| machine_run.in_place())
             .find(|reimage| reimage.begun)
