@@ -133,6 +133,12 @@ impl RollProcess {
         {
             return self.wake_by(later);
         }
+        // To find one Node's pods, an API server may have to read every pod from etcd. Many such reads at
+        // once would overload it, and all would end too late to be used.
+        let is_direct = |read: &ReadRequest| matches!(read, ReadRequest::Machine(_));
+        if is_direct(&read_request) && self.reads.in_progress.iter().any(is_direct) {
+            return;
+        }
         if !self.reads.in_progress.insert(read_request.clone()) {
             return;
         }

@@ -273,6 +273,12 @@ impl Cluster for FaultyPorts {
     async fn inspect(&self, machine: &Machine) -> Result<DirectRead, Fault> {
         let began = self.link.now();
         let read = async {
+            let cost = self.link.network().direct_read_cost;
+            if !cost.is_zero() {
+                let running = self.link.network().direct_reads.clone();
+                tokio::time::sleep(cost).await;
+                tokio::time::sleep(cost * (Arc::strong_count(&running) as u32 - 2)).await;
+            }
             let shown = self.port.inspect(machine).await?;
             Ok((Inspected::of(&self.link.core.state(), &machine.id, &shown, began), shown))
         };

@@ -21,6 +21,10 @@ pub struct Network {
     pub cloud_calls: Arc<()>,
     /// A backend that is unreachable, and the time at which it recovers.
     pub outage: Option<(BackendId, Timestamp)>,
+    /// The API server's processor time for one direct read. Concurrent reads share the processor.
+    pub direct_read_cost: Duration,
+    /// Counts the running direct reads. Each of them holds a clone.
+    pub direct_reads: Arc<()>,
     hidden: Vec<Hidden>,
 }
 
@@ -51,6 +55,8 @@ impl Network {
             under_way: 0,
             cloud_calls: Arc::default(),
             outage: None,
+            direct_read_cost: Duration::ZERO,
+            direct_reads: Arc::default(),
             hidden: Vec::new(),
         }
     }

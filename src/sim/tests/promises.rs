@@ -238,3 +238,12 @@ async fn a_write_whose_reply_is_always_lost_holds_in_the_end() {
     harness.fail("resize", Some(Fault::new(FaultKind::LostReply, "injected")));
     rest(&mut harness.start().await).await.assert_held(Cause::CallFailed, "could not resize");
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_empty_machines_are_terminated_although_each_direct_read_is_expensive() {
+    let fleet = "{steady: true, zones: 1, groups: [{name: A, size: 21, outdated: 20}]}";
+    let harness = Harness::new(fleet, json!({"cluster": {"maxSurge": 20}}));
+    harness.network().direct_read_cost = std::time::Duration::from_secs(2);
+    harness.complete().await;
+    assert_eq!(harness.terminated().len(), 20);
+}
