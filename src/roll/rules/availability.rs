@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Flow, GroupRules, MachineRules, Wait};
+use super::{Flow, GroupRules, MachineRules, Wait, tally::Tally};
 use crate::{
     fleet::{Instance, InstanceId, Lifecycle, Node, NodeMarker},
     roll::{Cause, Check, Reason, Slot},
@@ -16,16 +16,6 @@ enum Standing {
     /// It is not serving, for a reason that does not count against `maxUnavailable`.
     Excused,
     Out,
-}
-
-/// The capacity of a group's machines, by `Standing`.
-#[derive(Clone, Copy)]
-pub(super) struct Tally {
-    serving: u32,
-    unproven: u32,
-    excused: u32,
-    /// The largest weight of one machine.
-    heaviest: u32,
 }
 
 impl<'a> GroupRules<'a> {

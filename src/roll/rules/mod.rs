@@ -33,6 +33,7 @@ mod quorum;
 mod requests;
 mod slots;
 mod sources;
+mod tally;
 mod workloads;
 mod writes;
 
@@ -163,7 +164,7 @@ struct Evaluation<'a> {
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
-    tallies: RefCell<BTreeMap<CloudGroupId, availability::Tally>>,
+    tallies: RefCell<BTreeMap<CloudGroupId, tally::Tally>>,
     /// The pods that a machine run has decided to evict, delete or orphan during this evaluation.
     chosen: RefCell<BTreeSet<PodUid>>,
 }
