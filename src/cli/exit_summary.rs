@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     driver::Snapshot,
+    program,
     roll::{Ending, Roll, Selection},
 };
 
@@ -101,6 +102,7 @@ fn next_commands(roll: &Roll, location_flags: &str) {
     if let Some(command) = roll.resume_command() {
         warn(format!("To resume: `{command}{kubectl}{cloud_only} --yes{location_flags}`"));
     }
-    warn(format!("To open the cockpit: `rollcage{cloud_only}{location_flags}`"));
-    warn(format!("To undo: `rollcage abort{cloud_only}{location_flags}`"));
+    let program = program::name();
+    warn(format!("To open the cockpit: `{program}{cloud_only}{location_flags}`"));
+    warn(format!("To undo: `{program} abort{cloud_only}{location_flags}`"));
 }
