@@ -11,14 +11,17 @@ use super::{
     args::Format,
     failure::{CommandResult, Exit, Failure},
 };
-use crate::fleet::{ClusterLocation, printable};
+use crate::{
+    fleet::{ClusterLocation, printable},
+    program::name_commands,
+};
 
 /// The last line of a preview that found nothing in the way.
 pub const PREVIEW_ONLY: &str = "This is a preview; nothing was changed. Add --yes to go ahead.";
 
 /// Prints a line to stdout. Returns false if the write fails, for example on a closed pipe.
 pub fn say(line: impl AsRef<str>) -> bool {
-    writeln!(io::stdout(), "{}", printable(line.as_ref()).trim_end()).is_ok()
+    writeln!(io::stdout(), "{}", name_commands(printable(line.as_ref())).trim_end()).is_ok()
 }
 
 /// Writes a whole document to stdout unchanged. The caller must already have made it printable.
@@ -38,7 +41,7 @@ pub fn say_at(at: Timestamp, text: &str) -> bool {
 
 /// Prints a line to stderr.
 pub fn warn(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+    let _ = writeln!(io::stderr(), "{}", name_commands(printable(line.as_ref())));
 }
 
 /// Returns text such as ` (account 123456789012, context prod)`. It is empty if neither is known.

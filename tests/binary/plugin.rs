@@ -22,6 +22,7 @@ async fn kubectl_runs_it_as_a_plugin_and_the_commands_that_it_prints_start_with_
     let help = ["Usage: kubectl rollcage drain", "kubectl rollcage drain worker-3"];
     kubectl("drain -h").run().await.expect(0, &help);
     kubectl("status --exit-code").run().await.expect(3, &["NeedsUpdate"]);
+    kubectl("drain no-such-node").run().await.expect(2, &["`kubectl rollcage status` lists them"]);
     lab.set_budget(4).await;
     let blocked = format!("roll --yes {BRISK} --forecast=false --drain-timeout=2s");
     kubectl(&blocked).run().await.expect(3, &["kubectl rollcage roll", "kubectl rollcage abort"]);

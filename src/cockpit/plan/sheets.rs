@@ -74,7 +74,12 @@ pub fn sheet(app: &PlanApp, open: &Overlay) -> Option<Sheet> {
         }
         Overlay::Quit => {
             let line = "rollcage stops the running step. If Terraform or a command is running, rollcage interrupts it once and waits for it to exit. To resume, use `rollcage plan run` again.";
-            question("Quit while a step is running?", vec![line.into()], hint("y", "quit"), true)
+            question(
+                "Quit while a step is running?",
+                vec![text(line).into()],
+                hint("y", "quit"),
+                true,
+            )
         }
         Overlay::Approval(approval, typed) => {
             let changes = approval.changes.clone().unwrap_or_default();

@@ -9,6 +9,7 @@ use ratatui::{
 
 use crate::{
     fleet::{Status, printable},
+    program::name_commands,
     roll::{Mode, Stage, TimelineEventKind},
 };
 
@@ -33,13 +34,13 @@ impl Tone {
         })
     }
 
-    pub fn paint(self, text: impl AsRef<str>) -> Span<'static> {
-        Span::styled(printable(text.as_ref()), self.style())
+    pub fn paint(self, words: impl AsRef<str>) -> Span<'static> {
+        text(words).style(self.style())
     }
 }
 
 pub fn text(text: impl AsRef<str>) -> Span<'static> {
-    Span::raw(printable(text.as_ref()))
+    Span::raw(name_commands(printable(text.as_ref())))
 }
 
 /// The width of the longest text that [`status`] returns.

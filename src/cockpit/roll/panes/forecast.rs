@@ -125,7 +125,9 @@ pub fn lines(app: &App) -> Vec<Line<'static>> {
     }
     lines.push(Line::default());
     lines.extend((unlisted > 0).then(|| {
-        Line::from(format!("{unlisted} more not shown. `rollcage check` lists all machines.").dim())
+        Line::from(
+            text(format!("{unlisted} more not shown. `rollcage check` lists all machines.")).dim(),
+        )
     }));
     lines.extend(others.into_iter().flat_map(finding));
     lines
