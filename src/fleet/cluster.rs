@@ -2,9 +2,11 @@
 //! makes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, btree_map, hash_map},
+    collections::{BTreeMap, BTreeSet, btree_map, hash_map},
     sync::Arc,
 };
+
+use foldhash::HashMap;
 
 use super::{
     Attachment, Autoscaler, BootRecord, Boots, ClusterUpdate, Controller, Criticality, DaemonSet,
@@ -257,10 +259,11 @@ impl ClusterView {
     /// Returns the machine's Node. A machine that registered again under a new name has two Nodes,
     /// and the Ready one is returned.
     pub fn node_of(&self, instance: &InstanceId) -> Option<&Node> {
-        match instance.node_uid() {
-            Some(uid) => self.node(&instance.name().into()).filter(|node| node.uid.as_ref() == uid),
-            None => self.every_node_of(instance).max_by_key(|node| (node.is_ready(), &node.name)),
+        if let Some(own) = self.nodes_by_instance.get(instance) {
+            return own.iter().map(Arc::as_ref).max_by_key(|node| (node.is_ready(), &node.name));
         }
+        let uid = instance.node_uid()?;
+        self.node(&instance.name().into()).filter(|node| node.uid.as_ref() == uid)
     }
 
     pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {

@@ -3,7 +3,9 @@
 //! Failing to find a machine's Node does not prove that it has none. So a match has three possible
 //! results: found, never joined, or uncertain.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Instance, InstanceId, Lifecycle, Node, NodeName};
 
@@ -36,7 +38,7 @@ pub enum Doubt {
 }
 
 /// What a provider ID says about a Node's machine.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum ProviderId {
     Ec2(InstanceId),
     /// The subscription, resource group and name. Azure reuses names, so this does not identify one
@@ -135,12 +137,12 @@ impl Instance {
 /// An index of a fleet's machines by provider ID, address and name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matcher {
-    machines: BTreeSet<InstanceId>,
+    machines: HashSet<InstanceId>,
     terminating: BTreeSet<InstanceId>,
-    by_provider_id: BTreeMap<ProviderId, InstanceId>,
+    by_provider_id: HashMap<ProviderId, InstanceId>,
     /// The schemes of the `ProviderId::Other` keys in `by_provider_id`.
     schemes: BTreeSet<String>,
-    aliases: BTreeMap<String, Vec<InstanceId>>,
+    aliases: HashMap<String, Vec<InstanceId>>,
 }
 
 impl Matcher {

@@ -1,6 +1,8 @@
 //! How many pods each Node runs, and what they request.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{NodeName, labels::Resources, pod::Pod};
 

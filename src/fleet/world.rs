@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -98,7 +99,7 @@ impl World {
             if (before.role, group.role) == (Role::ControlPlane, Role::Node) {
                 group.role = Role::ControlPlane;
             }
-            let living: BTreeSet<_> = group.all_living().map(|each| &each.id).collect();
+            let living: HashSet<_> = group.all_living().map(|each| &each.id).collect();
             let gone = before.instances.iter().filter(|each| {
                 each.lifecycle == Lifecycle::InService && !living.contains(&each.id)
             });

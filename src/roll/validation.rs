@@ -1,7 +1,8 @@
 //! One pass of cluster validation, by the rules of `kops validate cluster`.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
+use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::fleet::{
@@ -80,7 +81,7 @@ pub fn validate(fleet: &Fleet, cluster: &ClusterView) -> Vec<Failure> {
     let mut critical =
         cluster.unhealthy_pods().filter(|pod| is_failing_critical(pod, cluster)).peekable();
     if critical.peek().is_some() {
-        let homes: BTreeMap<_, _> = fleet.instances().map(|(g, i)| (&i.id, (g, i))).collect();
+        let homes: HashMap<_, _> = fleet.instances().map(|(g, i)| (&i.id, (g, i))).collect();
         failures.extend(critical.filter_map(|pod| {
             // Ignore a pod whose Node or machine is gone. It stays listed until Kubernetes' garbage
             // collector deletes it.
@@ -218,8 +219,8 @@ pub fn is_healthy(group: &Group, instance: &Instance, cluster: &ClusterView) -> 
 
 fn missing_app(group: &Group, node: &Node, cluster: &ClusterView) -> Option<&'static str> {
     // k3s and k0s run these programs outside any pod.
-    let has_no_pods = ["+k3s", "+k0s"].iter().any(|suffix| node.version.contains(suffix));
-    if !node.has_role("control-plane") || has_no_pods {
+    let has_no_pods = || ["+k3s", "+k0s"].iter().any(|suffix| node.version.contains(suffix));
+    if !node.has_role("control-plane") || has_no_pods() {
         return None;
     }
     // kOps labels its static pods `k8s-app`; kubeadm, and so Cluster API, uses `component`.

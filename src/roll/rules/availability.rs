@@ -1,6 +1,6 @@
 //! Checking `maxUnavailable` and quorum before a machine is taken out of service.
 
-use std::collections::HashSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use super::{Flow, GroupRules, MachineRules, Wait, tally::Tally};
 use crate::{
@@ -18,7 +18,7 @@ enum Standing {
     Out,
 }
 
-impl<'a> GroupRules<'a> {
+impl GroupRules<'_> {
     /// The cloud's reads can go on showing a machine as launching after its Node has taken pods.
     fn can_hold_pods(&self, machine: &Instance) -> bool {
         let node = self.eval.cluster().node_of(&machine.id);
@@ -27,8 +27,7 @@ impl<'a> GroupRules<'a> {
         (self.is_serving(machine) || has_joined) && !self.is_starting(&machine.id)
     }
 
-    /// The machines that the roll has taken out of service.
-    fn out_of_service(&self) -> HashSet<&'a InstanceId> {
+    fn out_of_service(&self) -> BTreeSet<InstanceId> {
         let Self { eval, run, .. } = *self;
         // A skipped machine is back in service only once the roll has uncordoned it and registered
         // it with its load balancers again.
@@ -40,10 +39,11 @@ impl<'a> GroupRules<'a> {
             .filter(|id| !eval.requested_and_untaken().any(|requested| requested == *id))
             .chain(run.to_undo.deregistered.iter().map(|(id, _)| id))
             .chain(run.machine_runs.iter().filter(|each| each.is_taken()).map(|each| each.id()))
+            .cloned()
             .collect()
     }
 
-    fn standing(&self, machine: &Instance, out: &HashSet<&InstanceId>) -> Standing {
+    fn standing(&self, machine: &Instance, out: &BTreeSet<InstanceId>) -> Standing {
         let (Self { eval, run, group, .. }, id) = (*self, &machine.id);
         if !self.is_serving(machine) {
             let was_failing = run.machines.already_failing.contains(id)
@@ -72,22 +72,21 @@ impl<'a> GroupRules<'a> {
     }
 
     /// The group is counted once in an evaluation, however many of its machines are in progress.
-    fn tally(&self) -> Tally {
+    fn tally(&self) -> Rc<Tally> {
         let count = || {
-            let out = self.out_of_service();
-            let mut tally = Tally { serving: 0, unproven: 0, excused: 0, heaviest: 1 };
+            let mut tally = Tally { heaviest: 1, out: self.out_of_service(), ..Tally::default() };
             for machine in self.group.all_living() {
                 tally.heaviest = tally.heaviest.max(machine.weight);
-                match self.standing(machine, &out) {
+                match self.standing(machine, &tally.out) {
                     Standing::Serving => tally.serving += machine.weight,
                     Standing::Unproven => tally.unproven += machine.weight,
                     Standing::Excused => tally.excused += machine.weight,
                     Standing::Out => {}
                 }
             }
-            tally
+            Rc::new(tally)
         };
-        *self.eval.tallies.borrow_mut().entry(self.group.id.clone()).or_insert_with(count)
+        self.eval.tallies.borrow_mut().entry(self.group.id.clone()).or_insert_with(count).clone()
     }
 }
 
@@ -138,7 +137,7 @@ impl MachineRules<'_> {
         if already_out || must_finish || eval.roll.scope.goal.removes() {
             return Ok(());
         }
-        let Tally { excused, heaviest, .. } = group_rules.tally();
+        let Tally { excused, heaviest, .. } = *group_rules.tally();
         let serving = self.serving_without_this_machine();
         let wanted = group_rules.size_without_roll();
         // Until a canary has passed, only one machine may be unavailable, even if the canary's
@@ -170,11 +169,11 @@ impl MachineRules<'_> {
 
     fn serving_without_this_machine(&self) -> u32 {
         let Self { group_rules, machine_run, .. } = *self;
-        let (tally, out) = (group_rules.tally(), group_rules.out_of_service());
+        let tally = group_rules.tally();
         let trusts_all = machine_run.progress.waived.contains(&Check::Validation);
         let standing_of = |id| {
             let machine = group_rules.group.living(id)?;
-            Some((group_rules.standing(machine, &out), machine.weight))
+            Some((group_rules.standing(machine, &tally.out), machine.weight))
         };
         let own = match standing_of(machine_run.id()) {
             Some((Standing::Serving, weight)) => weight,

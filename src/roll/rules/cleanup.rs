@@ -1,9 +1,8 @@
 //! Clean-up: undoing this roll's temporary changes, without touching anyone else's.
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cell::LazyCell, collections::BTreeSet};
+
+use foldhash::HashMap;
 
 use super::{
     Evaluation, Flow, GroupRules, NextAction, ReadRequest, Wait, need, record,
@@ -131,13 +130,18 @@ impl GroupRules<'_> {
         // On Azure, a Node can be matched to its machine only while the cloud lists that machine.
         // After that, use the roll's markers, which record both the Node and the machine.
         let untied = LazyCell::new(|| {
+            let unmatched: HashMap<_, _> = eval
+                .cluster()
+                .nodes()
+                .filter(|node| node.instance.is_none())
+                .map(|node| (&node.name, node))
+                .collect();
             let nodes =
                 eval.roll.cluster_changes.markers.iter().filter_map(|((node, _), marked)| {
-                    let found = eval.cluster().node(&node.name)?;
-                    (found.uid == node.uid && found.instance.is_none())
-                        .then_some((&marked.instance, found))
+                    let found = *unmatched.get(&node.name)?;
+                    (found.uid == node.uid).then_some((&marked.instance, found))
                 });
-            nodes.collect::<BTreeMap<_, _>>()
+            nodes.collect::<HashMap<_, _>>()
         });
         let marked = |id| untied.get(id).copied();
         let mut deletions = terminated

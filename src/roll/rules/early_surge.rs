@@ -11,6 +11,12 @@ impl<'a> GroupRules<'a> {
     /// A terminated machine that no longer counts against `maxSurge`, although its run has not ended.
     pub(super) fn predecessor(&self) -> Option<&'a InstanceId> {
         let Self { eval, run, group, .. } = *self;
+        // With `--fail-on-validate-error=false`, the timeouts of both machines would run together, so one failure
+        // could override both checks.
+        if eval.roll.driver_settings.mode != Mode::Auto || !eval.options().fail_on_validate_error()
+        {
+            return None;
+        }
         // A machine under a lifecycle hook is still running.
         let has_stopped =
             |id| group.instance(id).is_none_or(|each| each.lifecycle == Lifecycle::Terminating);
@@ -26,11 +32,7 @@ impl<'a> GroupRules<'a> {
                 eval.options().interval(run.selection.role) + eval.time_per_machine(run),
             )
         };
-        // The timeouts of both machines would run together, so one failure could override both checks.
-        let may_overlap =
-            eval.roll.driver_settings.mode == Mode::Auto && eval.options().fail_on_validate_error();
-        let found = run.slot_holders().find(is_finishing).map(MachineRun::id);
-        found.filter(|_| may_overlap && fits_in_window())
+        run.slot_holders().find(is_finishing).map(MachineRun::id).filter(|_| fits_in_window())
     }
 }
 

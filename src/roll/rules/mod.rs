@@ -40,6 +40,7 @@ mod writes;
 use std::{
     cell::{OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
 };
 
 pub use destroy::would_end_pods;
@@ -164,7 +165,7 @@ struct Evaluation<'a> {
     world: &'a World,
     now: Timestamp,
     failures: OnceCell<Vec<Failure>>,
-    tallies: RefCell<BTreeMap<CloudGroupId, tally::Tally>>,
+    tallies: RefCell<BTreeMap<CloudGroupId, Rc<tally::Tally>>>,
     /// The pods that a machine run has decided to evict, delete or orphan during this evaluation.
     chosen: RefCell<BTreeSet<PodUid>>,
 }

@@ -1,5 +1,7 @@
 //! An update of a managed node group by EKS: the last checks, the request, and following it.
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 
 use super::{
@@ -68,10 +70,11 @@ impl<'a> Evaluation<'a> {
         let draining = self.old_nodes(group).into_iter().filter(|(_, node)| {
             is_closed(node) && self.pods_to_evict(node).iter().any(|pod| pod.deleting)
         });
-        let gone =
-            run.machines.known.iter().chain(steps.keys()).filter(|id| {
-                group.living(id).is_none() && run.machine_runs_of(id).next().is_none()
-            });
+        let known: BTreeSet<_> = run.machines.known.iter().collect();
+        let gone = known
+            .into_iter()
+            .chain(steps.keys())
+            .filter(|id| group.living(id).is_none() && run.machine_runs_of(id).next().is_none());
         let mut seen = (joined.map(|each| (&each.id, UpdateStep::Joined)))
             .chain(draining.map(|(each, _)| (&each.id, UpdateStep::Draining)))
             .chain(gone.map(|id| (id, UpdateStep::Terminated)));

@@ -3,7 +3,10 @@
 use super::{Evaluation, Flow, GroupRules, writes::BATCH};
 use crate::{
     fleet::{InstanceId, NodeMarker, Role},
-    roll::{Goal, GroupRun, Slot, state::GroupPhase},
+    roll::{
+        Goal, GroupRun, Slot,
+        state::{Certainty, GroupPhase},
+    },
 };
 
 impl Evaluation<'_> {
@@ -76,6 +79,11 @@ impl GroupRules<'_> {
             .filter(comes_later)
             .filter(|_| eval.options().drains_and_terminates(run.name()));
         let due = due.chain(later.flat_map(|other| &other.queue.due));
+        // Looking up each Node's record is slow, and only an uncertain record makes a tainted Node need a write.
+        let mut records = eval.roll.cluster_changes.markers.iter();
+        let is_certain = records.all(|((_, marker), own)| {
+            *marker != NodeMarker::SoftTaint || own.certainty == Certainty::Placed
+        });
         let mut taints = due
             .filter_map(|selected| {
                 Some((&selected.instance, eval.cluster().node_of(&selected.instance)?))
@@ -83,6 +91,7 @@ impl GroupRules<'_> {
             .filter(|(_, node)| {
                 !node.has(NodeMarker::Cordon) && run.selection.role != Role::Bastion
             })
+            .filter(|(_, node)| !(is_certain && node.has(NodeMarker::SoftTaint)))
             .filter_map(|(instance, node)| eval.marker_write(instance, node, NodeMarker::SoftTaint))
             .take(BATCH)
             .peekable();

@@ -1,6 +1,8 @@
 //! Choosing the next machine, and checking that `maxSurge` and `maxUnavailable` allow it to start.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::{Evaluation, Flow, GroupRules, Wait, record};
 use crate::{

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::{InPlaceState, MachineRun};
@@ -14,7 +15,8 @@ use crate::{
         UpdateStep,
     },
     roll::{
-        GroupChange, GroupSelection, GroupSizes, Limit, MachineNeeds, PoolStep, SelectedMachine,
+        Effect, GroupChange, GroupSelection, GroupSizes, Limit, MachineNeeds, PoolStep,
+        SelectedMachine,
     },
 };
 
@@ -71,21 +73,22 @@ pub struct Queue {
     pub parked: Vec<SelectedMachine>,
 }
 
-/// What the roll knows about each of the group's machines.
+/// What the roll knows about each of the group's machines. The sets that can be as large as the group are hashed,
+/// because the rules look up every machine in them. No decision may depend on their order.
 #[derive(Clone, Debug, Default)]
 pub struct Machines {
     /// Every machine that has been selected and is not updated yet, including skipped ones.
-    pub selected: BTreeSet<InstanceId>,
+    pub selected: HashSet<InstanceId>,
     /// Machines that this roll launched or reimaged, and has validated.
-    pub validated: BTreeSet<InstanceId>,
+    pub validated: HashSet<InstanceId>,
     /// Selected machines that were already failing, so their failures do not block validation.
     pub already_failing: BTreeSet<InstanceId>,
     /// Every machine that the journal has a record of.
-    pub known: BTreeSet<InstanceId>,
+    pub known: HashSet<InstanceId>,
     /// Machines that the rules added to the selection after the start.
     pub added: Vec<SelectedMachine>,
     /// Machines that joined during the roll.
-    pub launched: BTreeSet<InstanceId>,
+    pub launched: HashSet<InstanceId>,
     /// Surge machines that are not the replacement of any machine yet.
     pub unassigned_surge: BTreeSet<InstanceId>,
     /// The machines that this roll has created with `SurgeBy::CreateMachine`, by name.
@@ -215,16 +218,16 @@ impl GroupRun {
     pub(super) fn new(mut selection: GroupSelection, now: Timestamp) -> Self {
         let queue: VecDeque<_> = std::mem::take(&mut selection.machines).into();
         let ids = |only_unhealthy: bool| {
-            let machines = queue.iter().filter(|each| each.unhealthy || !only_unhealthy);
-            machines.map(|each| each.instance.clone()).collect()
+            let machines = queue.iter().filter(move |each| each.unhealthy || !only_unhealthy);
+            machines.map(|each| each.instance.clone())
         };
         Self {
             is_narrow: false,
             serves_request: queue.iter().any(|each| each.requested),
             began_for_request: false,
             machines: Machines {
-                selected: ids(false),
-                already_failing: ids(true),
+                selected: ids(false).collect(),
+                already_failing: ids(true).collect(),
                 ..Machines::default()
             },
             selection,
@@ -256,6 +259,11 @@ impl GroupRun {
     /// True for the name of its group, and in a hand-over also for the sibling's.
     pub fn is_for(&self, name: &GroupName) -> bool {
         self.selection.references().any(|it| it.name == *name)
+    }
+
+    /// True for a write to its group, or to the sibling.
+    pub(super) fn has_write(&self, effect: &Effect) -> bool {
+        effect.group().is_some_and(|group| self.is_for(&group.name))
     }
 
     /// The processes that this roll has suspended on this one of its groups.
