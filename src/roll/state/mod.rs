@@ -3,7 +3,9 @@
 mod apply;
 mod command;
 mod effects;
+mod endings;
 mod group;
+mod holds;
 mod machine_run;
 mod manual_changes;
 mod order;
