@@ -18,7 +18,6 @@ use super::{
 };
 use crate::{
     driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
-    fleet::{Manager, Status},
     roll::{Goal, Mode, Record, StopReason},
 };
 
@@ -168,17 +167,7 @@ pub async fn drive(
         Some(Ok(preview)) if preview.selection.groups.is_empty() => {
             first.notice.iter().for_each(|notice| warn(&notice.text));
             let exit = exit_summary::nothing_to_do(config.format, &preview.selection);
-            // With no group that a roll could update, success would claim too much. EKS's groups are Unknown to
-            // every login that has no rights in EKS, and that must not fail its scripts.
-            let can_roll_none = first.groups.iter().all(|group| {
-                group.other_owner.is_some()
-                    || (group.status == Status::Unknown && group.managed_by != Some(Manager::Eks))
-            });
-            return Ok(if can_roll_none && !preview.selection.not_included.is_empty() {
-                Exit::WorkLeft
-            } else {
-                exit
-            });
+            return Ok(if first.can_roll_nothing() { Exit::WorkLeft } else { exit });
         }
         _ => {}
     }

@@ -8,7 +8,8 @@ use super::{Details, Refusal, interest::Answers};
 use crate::{
     cluster::Holder,
     fleet::{
-        BackendId, ClusterLocation, Fault, GroupStatus, Person, Source, SourceError, UsageByNode,
+        BackendId, ClusterLocation, Fault, GroupStatus, Manager, Person, Source, SourceError,
+        Status, UsageByNode,
     },
     roll::{
         Approval, ApprovalId, Choice, DriverSettings, Forecast, Mode, Offer, Options, Record,
@@ -118,6 +119,21 @@ pub enum LeaseState {
 }
 
 impl Snapshot {
+    /// True if the cluster has Nodes, but no group that a roll could update. To report success would then claim too much.
+    pub fn can_roll_nothing(&self) -> bool {
+        // EKS's groups are Unknown to every login that has no rights in EKS, and that must not fail its scripts.
+        let is_out_of_reach = |group: &GroupStatus| {
+            group.other_owner.is_some()
+                || (group.status == Status::Unknown && group.managed_by != Some(Manager::Eks))
+        };
+        self.groups.iter().all(is_out_of_reach)
+            && self
+                .preview
+                .iter()
+                .flatten()
+                .any(|it| it.selection.groups.is_empty() && !it.selection.not_included.is_empty())
+    }
+
     /// Returns true if reading the cluster is failing, or if reading every backend is. While only
     /// some backends fail, the groups of the others can still be rolled.
     pub fn is_stale(&self) -> bool {

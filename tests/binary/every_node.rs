@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, eventually, metal::Metal};
+use crate::lab::{Lab, eventually, metal::Metal, project::Project};
 
 /// Each group's name, kind, status and number of machines.
 fn groups(status: &Value) -> Vec<String> {
@@ -79,6 +79,10 @@ async fn with_only_a_kubeconfig_status_shows_health_and_cordon_acts_at_once() {
     );
     run("watcher", "validate").await.expect(0, &["is valid"]);
     lab.roll("driver", "").run().await.expect(3, &["label group"]);
+    let project =
+        Project::new(lab.home.path(), &[("plan.yaml", "name: prod\nsteps: [{type: Roll}]\n")]);
+    let plan = lab.rollcage("admin", &project.plan("run --yes")).run().await;
+    plan.expect(3, &["nothing in the cluster can be rolled", "label group"]);
 
     run("driver", "cordon a --dry-run=client").await.expect(0, &["node/a cordoned (dry run)"]);
     run("watcher", "cordon a").await.expect(1, &["cannot cordon a"]);

@@ -257,6 +257,10 @@ async fn start_reporting(step_run: &StepRun<'_>, cluster: Arc<dyn Cluster>, driv
 fn judge(last: &Snapshot) -> Result<Rolled, StepError> {
     let Some(roll) = &last.roll else {
         return match &last.preview {
+            Some(Ok(found)) if last.can_roll_nothing() => Err(StepError::WorkLeft(format!(
+                "nothing in the cluster can be rolled. {}",
+                found.selection.not_included.join(" ")
+            ))),
             _ if last.refusal == Some(Refusal::NothingToDo) => Ok(Rolled::Nothing),
             Some(Err(error)) => Err(StepError::Invalid(error.to_string())),
             Some(Ok(found))
