@@ -125,7 +125,8 @@ pub(super) async fn run(
             }
         }
     }
-    context.record(Event::PlanFinished)
+    let left_out = context.snapshot.borrow().left_out();
+    context.record(Event::PlanFinished { left_out })
 }
 
 /// Waits for a person to retry. Returns the error at once if the run is headless or is stopping.

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Outlook, Progress, StepError, StepId, StepType, changes::Counts};
+use super::{Changes, Outlook, Progress, State, StepError, StepId, StepType, changes::Counts};
 use crate::{
     fleet::{ClusterLocation, Person, PlanName, shorten},
     roll::{ApprovalId, Mode, StopReason},
@@ -73,6 +73,15 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn is_paused(&self) -> bool {
         self.paused_by.is_some()
+    }
+
+    /// The steps that `--steps` leaves out, and that are not Ready from an earlier run.
+    pub fn left_out(&self) -> Vec<StepId> {
+        let is_left_out = |id: &&StepId| {
+            self.outlooks.get(*id) == Some(&Outlook::Filtered)
+                && self.progress.status(id).state != State::Ready
+        };
+        self.steps.iter().filter(is_left_out).cloned().collect()
     }
 
     pub fn location_of(&self, step: &StepId) -> Option<&ClusterLocation> {

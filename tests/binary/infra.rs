@@ -163,7 +163,11 @@ async fn an_apply_is_interrupted_once_and_keeps_its_state() {
 async fn destroying_needs_the_name_and_makes_the_other_steps_pending() {
     let bench = Bench::new(&format!("{PLAN}  - {{type: Destroy}}\n"), ONE);
     bench.plan("run --yes").run().await.refused(2, &["plan.yaml:4", "--confirm-destroy"]);
-    bench.plan("run --yes --steps infra").run().await.expect(0, &["1 added"]);
+    bench
+        .plan("run --yes --steps infra")
+        .run()
+        .await
+        .expect(0, &["1 added", "the selected steps are complete; not Ready yet: Destroy"]);
     bench.plan("run --yes --confirm-destroy prd").run().await.refused(2, &["not this plan's name"]);
     assert_eq!(
         (bench.states().await, bench.project.resources().len()),

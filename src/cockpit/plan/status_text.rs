@@ -4,7 +4,7 @@ use super::app::{PlanApp, Viewer};
 use crate::{
     cockpit::shell::theme::Tone,
     driver::LeaseState,
-    fleet::{Person, span},
+    fleet::{Person, list, span},
     plan::{Approval, AzureErrorKind, StepError},
     session::{BetweenSteps, ControlRequest},
 };
@@ -32,6 +32,11 @@ pub fn sentence(app: &PlanApp, is_rolling: bool) -> (String, Tone, Vec<String>) 
         return watchers_sentence(app, lease, &step, or(message()));
     }
     match (&now.ended, &now.held, &now.approval, &now.paused_by) {
+        (Some(Ok(())), ..) if !now.left_out().is_empty() => (
+            "The selected steps are complete".to_owned(),
+            Tone::Good,
+            vec![format!("Not Ready yet: {}. Press q to quit.", list(now.left_out(), 5))],
+        ),
         (Some(Ok(())), ..) => {
             ("The plan is complete".to_owned(), Tone::Good, vec!["Press q to quit.".to_owned()])
         }
