@@ -5,7 +5,7 @@ use crate::{
     cockpit::shell::theme::{Tone, time_of_day},
     driver::{LeaseState, Refusal, Snapshot},
     fleet::{count, list, span},
-    roll::{Cause, Ending, Goal, Roll, Wait},
+    roll::{Cause, Ending, Goal, MachineRun, Roll, Wait},
 };
 
 pub struct Sentence {
@@ -59,6 +59,7 @@ pub fn of(app: &App) -> Sentence {
         sentence.lines.extend(
             scheduled_pause(roll, snapshot.lease_state == LeaseState::Ours)
                 .into_iter()
+                .chain(early_surge(roll))
                 .chain(added_machine(roll)),
         );
     }
@@ -350,6 +351,21 @@ fn scheduled_pause(roll: &Roll, drives: bool) -> Option<String> {
     Some(format!(
         "The roll pauses after {after}{}",
         if drives { "; F cancels that.".to_owned() } else { format!(", as {by} asked.") }
+    ))
+}
+
+/// Explains why more machines are in progress than `maxSurge` suggests. It names them as the timeline does.
+fn early_surge(roll: &Roll) -> Option<String> {
+    let name = |it: &MachineRun| {
+        it.selected.node.as_ref().map_or(it.id().to_string(), ToString::to_string)
+    };
+    let (next, last) = roll
+        .machine_runs()
+        .find_map(|(run, next)| Some((next, run.machine_run(next.predecessor.as_ref()?)?)))?;
+    Some(format!(
+        "{} surges early, and is drained only after {} has finished.",
+        name(next),
+        name(last)
     ))
 }
 

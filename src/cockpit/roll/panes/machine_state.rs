@@ -76,10 +76,18 @@ pub fn state(app: &App, (group, each): MachineRow) -> Span<'static> {
     let is_awaited = |machine_run: &MachineRun| {
         app.replay_position().is_none() || machine_run.running() == Some(Stage::Surge)
     };
-    if each.ready != Some(true)
-        && machine_runs()
+    let is_replacement = || {
+        machine_runs()
             .any(|machine_run| is_this(&machine_run.replacement.machine) && is_awaited(machine_run))
-    {
+    };
+    let is_spare = || {
+        app.replay_position().is_none()
+            && roll
+                .iter()
+                .flat_map(|roll| &roll.groups)
+                .any(|run| run.machines.unassigned_surge.contains(&each.id))
+    };
+    if each.ready != Some(true) && (is_replacement() || is_spare()) {
         return Span::styled("+ Joining", theme::stage(Stage::Surge));
     }
     if roll.is_some_and(|roll| roll.skipped.iter().any(|left| left.instance == each.id))

@@ -65,6 +65,17 @@ async fn one_key_finishes_the_machine_and_pauses_with_nothing_left_in_place() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_early_surge_is_explained() {
+    let mut cockpit = open().await;
+    cockpit.press("mmyny").await;
+    let is_early =
+        |roll: &crate::roll::Roll| roll.machine_runs().any(|(_, it)| it.predecessor.is_some());
+    until(&mut cockpit.session, |now| now.unfinished().is_some_and(|roll| is_early(roll))).await;
+    cockpit.wait(1).await;
+    cockpit.shows("surges early, and is drained only after ip-");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_machine_that_only_waits_for_its_first_approval_is_not_finished_before_the_pause() {
     let mut cockpit = open().await;
     cockpit.press("ny").await;
