@@ -104,6 +104,7 @@ fn is_shown(finding: &&Finding) -> bool {
                 | ExtraPod
                 | ScaleIn
                 | Returning
+                | Permission
         ),
         Severity::Note => finding.kind == ExtraPod,
         Severity::Blocker | Severity::NotChecked => false,
