@@ -86,7 +86,7 @@ impl GroupSettings {
             () if name.is_empty()
                 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) =>
             {
-                "the name of a label group may have only letters, digits, `-`, `_` and `.`"
+                "the name of a label group may have only ASCII letters, digits, `-`, `_` and `.`"
             }
             () if [&self.run, &goal.probe].into_iter().flatten().any(Vec::is_empty) => {
                 "write a command as `[PROGRAM, ARGUMENT, …]`"

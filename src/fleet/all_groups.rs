@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Role};
+use super::{BackendId, CloudGroupId, Fault, Group, GroupRef, Instance, Node, Role, list};
 
 /// Every group of one cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,6 +65,16 @@ impl Fleet {
                     group.name = group.id.as_ref().into()
                 }
                 None => {}
+            }
+        }
+    }
+
+    /// Says which groups exist, for a message about a name that matches none.
+    pub fn describe_names(&self) -> String {
+        match self.groups.is_empty() {
+            true => "the cluster has no group that rollcage can roll".to_owned(),
+            false => {
+                format!("the groups are {}", list(self.groups.iter().map(|group| &group.name), 20))
             }
         }
     }

@@ -99,7 +99,7 @@ fn check_name(name: &str) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "`{name}` cannot be a name; use up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`"
+        "`{name}` cannot be a name; use up to {LONGEST_NAME} ASCII letters, digits, `-`, `_` and `.`"
     ))
 }
 

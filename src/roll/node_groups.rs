@@ -6,7 +6,7 @@ use super::{
 };
 use crate::fleet::{
     ClusterView, Fleet, Group, GroupName, Instance, Method, NodeGroup, NodeGroupUpdate,
-    PoolUpgrade, Status, list,
+    PoolUpgrade, Status,
 };
 
 /// The group that the roll empties and its sibling, if the settings name a pair and there is work for it.
@@ -23,9 +23,8 @@ pub fn handover<'a>(
     let (from, to) = if options.undo_handover() { (to, from) } else { (from, to) };
     let refuse = |why: String| SelectionError::Handover { from: from.clone(), to: to.clone(), why };
     let find = |name: &GroupName| {
-        let known = || list(fleet.groups.iter().map(|group| &group.name), 20);
         let found = fleet.groups.iter().find(|group| is_called(group, name));
-        found.ok_or_else(|| refuse(format!("there is no group {name}; the groups are {}. If the hand-over is finished, remove it from the settings", known())))
+        found.ok_or_else(|| refuse(format!("there is no group {name}; {}. If the hand-over is finished, remove it from the settings or the command line", fleet.describe_names())))
     };
     if !fleet.unread.is_empty() && find(from).is_err() {
         return Ok(None);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DriverSettings, SelectionError, Strategy, machine_filter::MachineFilter};
 use crate::{
-    fleet::{Fleet, Group, GroupName, Role, UpdateCriteria, list},
+    fleet::{Fleet, Group, GroupName, Role, UpdateCriteria},
     program,
 };
 
@@ -60,7 +60,7 @@ impl Scope {
         match self.groups.iter().find(|name| !exists(name)) {
             Some(name) => SelectionError::if_unread(fleet).and(Err(SelectionError::UnknownGroup {
                 name: name.clone(),
-                known: list(fleet.groups.iter().map(|group| &group.name), 20),
+                known: fleet.describe_names(),
             })),
             None => Ok(()),
         }

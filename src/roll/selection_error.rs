@@ -4,7 +4,7 @@ use crate::fleet::{BackendId, Fault, Fleet, GroupName, NameError, NodeOwner};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectionError {
-    #[error("there is no instance group named {name}; the groups are {known}")]
+    #[error("there is no instance group named {name}; {known}")]
     UnknownGroup { name: GroupName, known: String },
     #[error(transparent)]
     Name(#[from] NameError),

@@ -160,6 +160,7 @@ async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
 ) -> Result<T, StepError> {
     let clock = &step_run.context.setup.clock;
     let mut deadline: Timestamp = clock.now() + timeout;
+    let waiting = format!("waiting for {what}");
     loop {
         // Time spent paused does not count.
         let before = clock.now();
@@ -167,7 +168,7 @@ async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
         deadline += clock.now().duration_since(before);
         let why = match look().await {
             Ok(Ok(found)) => {
-                step_run.context.in_flight(what, None);
+                step_run.context.in_flight(&waiting, None);
                 return Ok(found);
             }
             Ok(Err(why)) => why,
@@ -177,7 +178,7 @@ async fn wait<T, F: Future<Output = Result<Result<T, String>, Fault>>>(
         if clock.now() >= deadline {
             return Err(StepError::Failed(format!("waited {} for {what}: {why}", span(timeout))));
         }
-        step_run.context.in_flight(what, Some(&why));
+        step_run.context.in_flight(&waiting, Some(&why));
         step_run.context.sleep(POLL.min(step_run.context.setup.poll_interval)).await?;
     }
 }
