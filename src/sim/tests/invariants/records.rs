@@ -196,6 +196,9 @@ impl InvariantChecker {
 
     /// Records skips, aborts and rollbacks, because they explain why work is left undone.
     pub fn follow_choices(&mut self, event: &Event) {
+        if let Event::MachineEnded { instance, .. } = event {
+            self.heard.surged.remove(instance);
+        }
         match event {
             Event::MachineEnded { instance, result: MachineResult::Skipped(_) }
                 if self.destroyed_at.contains_key(instance)
@@ -283,8 +286,9 @@ impl InvariantChecker {
             Event::MachineStarted { group, selected, slot: Slot::Surge, .. } => {
                 surged.insert(selected.instance.clone(), group.clone());
             }
-            Event::MachineStarted { selected: SelectedMachine { instance, .. }, .. }
-            | Event::MachineEnded { instance, .. } => drop(surged.remove(instance)),
+            Event::MachineStarted { selected: SelectedMachine { instance, .. }, .. } => {
+                drop(surged.remove(instance))
+            }
             Event::StageStarted { instance, stage } if stage.is_irreversible() => {
                 let Some(group) = surged.get(instance) else { return };
                 let unfinished = surged.iter().filter(|(id, other)| {
