@@ -4,6 +4,8 @@
 //! not show the roll's surge. The roll creates each new machine by name, and counts only machines
 //! with those names.
 
+use std::collections::BTreeSet;
+
 use super::{Flow, GroupRules, MachineRules, Wait, record};
 use crate::{
     fleet::{Instance, InstanceId, RollId},
@@ -125,13 +127,19 @@ impl GroupRules<'_> {
             .closed()
             .filter(|each| each.terminated_at().is_some() && each.wants_machine())
             .count();
-        let is_extra = |machine: &&Instance| {
+        if given_up == 0 {
+            return 0;
+        }
+        let is_extra = |id: &&InstanceId| {
             let mut runs = run.closed().chain(&run.machine_runs);
-            run.machines.launched.contains(&machine.id)
-                && !run.machines.unassigned_surge.contains(&machine.id)
-                && !runs.any(|each| each.replacement.machine.as_ref() == Some(&machine.id))
+            run.machines.launched.contains(*id)
+                && !run.machines.unassigned_surge.contains(*id)
+                && !runs.any(|each| each.replacement.machine.as_ref() == Some(*id))
         };
-        given_up - group.members().filter(is_extra).take(given_up).count()
+        // If Karpenter removes such a machine again, the pool needs fewer, and nothing would make up for it.
+        let joined: BTreeSet<_> =
+            group.members().map(|each| &each.id).chain(&run.machines.disrupted).collect();
+        given_up - joined.into_iter().filter(is_extra).take(given_up).count()
     }
 }
 

@@ -215,7 +215,10 @@ fn seeds_that_found_faults_with_every_dimension_still_pass() {
     .map(|seed| (Kinds::Azure, seed));
     let mixed = [1407, 1870, 3690, 6579].map(|seed| (Kinds::Mixed, seed));
     let on_eks = [1421, 2506, 4807, 4864].map(|seed| (Kinds::Eks, seed));
-    for (kinds, seed) in on_aws.into_iter().chain(on_azure).chain(mixed).chain(on_eks) {
+    let on_karpenter = [(Kinds::Karpenter, 3383)];
+    for (kinds, seed) in
+        on_aws.into_iter().chain(on_azure).chain(mixed).chain(on_eks).chain(on_karpenter)
+    {
         assert!(passes(kinds, seed, Variety::Full), "seed {seed} no longer rolls anything");
     }
 }
