@@ -10,7 +10,7 @@ use super::{
     terraform::StateLocation,
 };
 use crate::{
-    fleet::{Operation, Person, PlanName, RollId, list},
+    fleet::{Operation, Person, PlanName, RollId},
     journal::JournalState,
     roll::{Mode, Record},
 };
@@ -176,11 +176,7 @@ pub enum Event {
         by: Person,
         mode: Mode,
     },
-    PlanFinished {
-        /// The steps that `--steps` left out and that are not Ready.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        left_out: Vec<StepId>,
-    },
+    PlanFinished,
     /// Records where an `Infra` step applies. `None` means that a `Destroy` has destroyed it.
     StateRecorded {
         step: StepId,
@@ -305,7 +301,7 @@ impl Progress {
             | Event::PlanPaused { .. }
             | Event::PlanResumed { .. }
             | Event::PlanModeSet { .. }
-            | Event::PlanFinished { .. } => {}
+            | Event::PlanFinished => {}
         }
     }
 }
@@ -350,12 +346,7 @@ impl JournalState for Progress {
             Event::PlanPaused { by } => format!("{by} paused the plan"),
             Event::PlanResumed { by } => format!("{by} resumed the plan"),
             Event::PlanModeSet { by, mode } => format!("{by} switched to {mode} mode"),
-            Event::PlanFinished { left_out } if left_out.is_empty() => {
-                "the plan is complete".to_owned()
-            }
-            Event::PlanFinished { left_out } => {
-                format!("the selected steps are complete; not Ready yet: {}", list(left_out, 5))
-            }
+            Event::PlanFinished => "the plan is complete".to_owned(),
         })
     }
 }

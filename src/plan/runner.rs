@@ -125,8 +125,7 @@ pub(super) async fn run(
             }
         }
     }
-    let left_out = context.snapshot.borrow().left_out();
-    context.record(Event::PlanFinished { left_out })
+    context.record(Event::PlanFinished)
 }
 
 /// Waits for a person to retry. Returns the error at once if the run is headless or is stopping.
