@@ -15,6 +15,7 @@ mod journal;
 mod permit;
 mod plan;
 mod program;
+mod reader_thread;
 #[cfg(test)]
 mod released;
 mod retry;

@@ -10,8 +10,6 @@ pub mod karpenter;
 pub mod label;
 pub mod on_demand;
 mod read_only;
-#[cfg(any(feature = "aws", feature = "azure"))]
-mod reader_thread;
 
 use std::sync::Arc;
 

@@ -14,6 +14,7 @@ use k8s_openapi::{
 
 use super::{
     intern::{LABELS, NEEDS, STRINGS},
+    listed_pod::ListedPod,
     scheduling,
 };
 use crate::{
@@ -157,9 +158,10 @@ pub fn node(node: core::Node) -> Node {
     }
 }
 
-pub fn pod(pod: core::Pod) -> Pod {
+pub fn pod(pod: ListedPod) -> Pod {
+    let sets_node_name = pod.was_created_with_node_name();
     let (meta, spec, status) =
-        (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        (pod.metadata.rest, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let name = name_of(&meta);
     let condition = |kind: &str| status.conditions.iter().flatten().find(|each| each.type_ == kind);
     let is_sidecar = |name: &String| {
@@ -190,7 +192,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         }
         _ => None,
     };
-    let sets_node_name = was_created_with_node_name(&meta);
+
     let annotations = meta.annotations.unwrap_or_default();
     let orphaned = annotations.contains_key(ORPHANED);
     let controller =
@@ -255,14 +257,6 @@ fn protection_end(value: &str, started: Option<Timestamp>) -> Option<Timestamp> 
     }
     let lasts = value.parse().ok().filter(SignedDuration::is_positive)?;
     Some(started.and_then(|at| at.checked_add(lasts).ok()).unwrap_or(Timestamp::MAX))
-}
-
-/// The scheduler sets `nodeName` through a Binding, which leaves no trace in `managedFields`. So a
-/// `nodeName` that is listed there was set when the pod was created.
-fn was_created_with_node_name(meta: &ObjectMeta) -> bool {
-    let mut fields =
-        meta.managed_fields.iter().flatten().filter_map(|each| each.fields_v1.as_ref());
-    fields.any(|fields| fields.0.pointer("/f:spec/f:nodeName").is_some())
 }
 
 /// Returns true if the volume is a block device that the pod names directly, with no claim.

@@ -9,6 +9,7 @@ mod custom;
 mod faults;
 mod intern;
 mod kubeconfig;
+mod listed_pod;
 mod objects;
 mod orphans;
 mod pod_description;

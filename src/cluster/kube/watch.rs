@@ -9,9 +9,10 @@ use futures::{TryStreamExt, future::BoxFuture};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{ListMeta, ListParams, Request, WatchEvent, WatchParams},
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use tokio::{
     sync::mpsc::UnboundedSender,
     time::{Instant, sleep, sleep_until, timeout},
@@ -25,6 +26,7 @@ use super::{
 use crate::{
     cluster::Feed,
     fleet::{Delta, Fault, FaultKind, Source},
+    reader_thread::reader_thread,
 };
 
 pub const PAGE: u32 = 500;
@@ -52,6 +54,15 @@ pub struct Query<'a, K, T> {
     pub first_list: Option<FirstList<'a, T>>,
 }
 
+/// One page of a list, with its objects not parsed yet.
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: ListMeta,
+    #[serde(default)]
+    items: Option<Vec<Box<RawValue>>>,
+}
+
 /// Returns the objects, and the resourceVersion of the list that they came from.
 pub type FirstList<'a, T> =
     Box<dyn Fn() -> BoxFuture<'a, Result<(Vec<T>, String), Fault>> + Send + Sync + 'a>;
@@ -59,6 +70,7 @@ pub type FirstList<'a, T> =
 impl<'a, K, T> Query<'a, K, T>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    T: Send + 'static,
 {
     pub fn all(connection: &'a Connection, convert: fn(K) -> T) -> Self {
         Self {
@@ -93,19 +105,38 @@ where
 
     async fn versioned_list(&self) -> Result<(Vec<T>, String), Fault> {
         let what = format!("list {}", K::plural(&()));
-        let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(PAGE));
-        loop {
-            let request = |client| {
-                let (api, params) = ((self.api)(client), params.clone());
-                async move { api.list(&params).await }
-            };
-            let page = self.connection.call(Direction::Read, &what, request).await?;
-            items.extend(page.items.into_iter().map(self.convert));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+        let convert = self.convert;
+        let parse = |texts: Option<Vec<Box<RawValue>>>| {
+            let what = what.clone();
+            async move {
+                let objects = texts
+                    .iter()
+                    .flatten()
+                    .map(|text| serde_json::from_str(text.get()).map(convert));
+                objects.collect::<Result<Vec<_>, _>>().map_err(|error| {
+                    faults::classify(&kube::Error::SerdeError(error), Direction::Read, &what)
+                })
             }
+        };
+        let (mut items, mut page) = (Vec::new(), self.page(&what, None).await?);
+        while let Some(token) = page.metadata.continue_.take().filter(|token| !token.is_empty()) {
+            // Parsing a page takes about as long as the API server needs for the next one.
+            let (parsed, next) =
+                tokio::try_join!(reader_thread(parse(page.items)), self.page(&what, Some(token)))?;
+            items.extend(parsed);
+            page = next;
         }
+        items.extend(parse(page.items).await?);
+        Ok((items, page.metadata.resource_version.unwrap_or_default()))
+    }
+
+    async fn page(&self, what: &str, continue_token: Option<String>) -> Result<Page, Fault> {
+        let params = ListParams { continue_token, ..self.filter.clone().limit(PAGE) };
+        let request = |client: Client| {
+            let request = Request::new((self.api)(client.clone()).resource_url()).list(&params);
+            async move { client.request(request.map_err(kube::Error::BuildRequest)?).await }
+        };
+        self.connection.call(Direction::Read, what, request).await
     }
 
     pub async fn follow(

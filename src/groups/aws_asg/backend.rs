@@ -11,8 +11,9 @@ use crate::{
         Activity, BackendId, BalancerHealth, Fault, Group, GroupRef, Operation, OperationEnd, Poll,
         Quota, Quotas,
     },
-    groups::{backend::GroupBackend, reader_thread::reader_thread},
+    groups::backend::GroupBackend,
     permit::Permit,
+    reader_thread::reader_thread,
     roll::{Change, GroupChange},
 };
 

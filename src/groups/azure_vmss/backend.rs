@@ -11,8 +11,9 @@ use super::{
 use crate::{
     cloud::CloudLogin,
     fleet::{Activity, BackendId, BalancerHealth, Fault, Group, GroupRef, Operation, Poll, Quotas},
-    groups::{backend::GroupBackend, reader_thread::reader_thread},
+    groups::backend::GroupBackend,
     permit::Permit,
+    reader_thread::reader_thread,
     roll::{Change, GroupChange},
 };
 

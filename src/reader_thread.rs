@@ -1,4 +1,4 @@
-//! A separate thread for reading the whole fleet.
+//! A separate thread for reading the whole fleet, and for parsing long lists of Kubernetes objects.
 //!
 //! Parsing thousands of machines takes hundreds of milliseconds. If a shared tokio worker did that,
 //! no socket might be read meanwhile. Using one long-lived thread also keeps the memory for the
