@@ -141,7 +141,12 @@ impl RollProcess {
     }
 
     pub(super) fn known(&self) -> SeenBeforeClaim {
-        SeenBeforeClaim { fleet: self.fleet().cloned(), lease: self.following.lease.clone() }
+        SeenBeforeClaim {
+            fleet: self.fleet().cloned(),
+            lease: self.following.lease.clone(),
+            log: self.journal.log.clone(),
+            config_maps: self.stored.config_maps.clone(),
+        }
     }
 
     /// If the chosen journal lacks writes that the local one had, records a note about them, so

@@ -71,8 +71,17 @@ pub fn choose(
     store: &dyn JournalStore,
     here: CurrentCluster<'_>,
 ) -> Result<ChosenJournal, JournalError> {
-    let Local { own: local, foreign, needs_machines } = read_store(store, here)?;
-    let shared = copy::read(here.config_maps, local.as_ref())?;
+    choose_after(None, store, here)
+}
+
+/// Makes the same choice as [`choose`], but does not parse the records of `known` again.
+pub fn choose_after(
+    known: Option<&Log>,
+    store: &dyn JournalStore,
+    here: CurrentCluster<'_>,
+) -> Result<ChosenJournal, JournalError> {
+    let Local { own: local, foreign, needs_machines } = read_store(known, store, here)?;
+    let shared = copy::read_after(known, here.config_maps, local.as_ref())?;
     let is_unfinished = |log: &&Log| !log.roll().is_over();
     let unfinished = shared.as_ref().filter(is_unfinished);
     if let Some(log) = unfinished.filter(|log| here.owner_of(log) == Owner::Other) {
@@ -149,7 +158,11 @@ struct Local {
     needs_machines: bool,
 }
 
-fn read_store(store: &dyn JournalStore, here: CurrentCluster<'_>) -> Result<Local, JournalError> {
+fn read_store(
+    known: Option<&Log>,
+    store: &dyn JournalStore,
+    here: CurrentCluster<'_>,
+) -> Result<Local, JournalError> {
     let (mut own, mut foreign, mut is_decided) = (None, None, false);
     let mut others: Vec<Identity> = Vec::new();
     for found in (0..).map_while(|age| store.read(age).transpose()) {
@@ -166,7 +179,7 @@ fn read_store(store: &dyn JournalStore, here: CurrentCluster<'_>) -> Result<Loca
             Err(_) if is_decided => continue,
             found => {
                 let (origin, bytes) = found?;
-                let log = <Log>::read(&origin, &bytes)?;
+                let log = Log::read_after(known, &origin, &bytes)?;
                 let is_over = log.as_ref().is_some_and(|log| log.roll().is_over());
                 (origin, log, is_over)
             }

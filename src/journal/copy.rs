@@ -61,16 +61,21 @@ pub fn read(
     config_maps: &StateConfigMaps,
     local: Option<&Log>,
 ) -> Result<Option<Log>, JournalError> {
+    read_after(None, config_maps, local)
+}
+
+pub(super) fn read_after(
+    known: Option<&Log>,
+    config_maps: &StateConfigMaps,
+    local: Option<&Log>,
+) -> Result<Option<Log>, JournalError> {
     let Some(roll) = newest_roll(config_maps.keys()) else { return Ok(None) };
     let (origin, local) = (every_part(&roll), local.filter(|log| log.roll().id == roll));
     let Joined { text, supplied, gap } = join(config_maps, &roll, local.map_or("", Log::text));
     if let Some(name) = gap {
         return Err(missing(&roll, &name));
     }
-    let log = match local.filter(|log| text.starts_with(log.text())).cloned() {
-        Some(mut log) => log.catch_up(&origin, text.as_bytes(), |_, _| ()).map(|()| Some(log)),
-        None => Log::read(&origin, text.as_bytes()),
-    };
+    let log = Log::read_after(known.into_iter().chain(local), &origin, text.as_bytes());
     match (log, supplied) {
         // The local journal differs from the cluster copy, so the part taken from it does not fit.
         (Err(JournalError::Damaged { .. }), Some(name)) => Err(missing(&roll, &name)),

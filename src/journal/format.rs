@@ -49,7 +49,8 @@ impl JournalState for Roll {
 /// A journal's text, and the state that is built from its events.
 #[derive(Clone, Debug, Default)]
 pub struct Log<S = Roll> {
-    text: String,
+    /// It can be tens of megabytes long, so clones share it.
+    text: Arc<String>,
     seq: u64,
     state: Arc<S>,
     recent_lines: VecDeque<(Timestamp, Arc<str>)>,
@@ -80,7 +81,20 @@ impl Log {
 impl<S: JournalState> Log<S> {
     /// Parses a journal. Returns `None` if it has no complete record.
     pub fn read(origin: &str, bytes: &[u8]) -> Result<Option<Self>, JournalError> {
-        let mut log = Self::default();
+        Self::read_after(None, origin, bytes)
+    }
+
+    /// Like [`Self::read`], but if `bytes` begin with the text of a `known` log, parses only the rest.
+    pub fn read_after<'a>(
+        known: impl IntoIterator<Item = &'a Self>,
+        origin: &str,
+        bytes: &[u8],
+    ) -> Result<Option<Self>, JournalError>
+    where
+        S: 'a,
+    {
+        let beginnings = known.into_iter().filter(|log| bytes.starts_with(log.text.as_bytes()));
+        let mut log = beginnings.max_by_key(|log| log.seq).cloned().unwrap_or_default();
         log.catch_up(origin, bytes, |_, _| ())?;
         Ok((log.seq > 0).then_some(log))
     }
@@ -142,8 +156,7 @@ impl<S: JournalState> Log<S> {
             self.recent_lines.push_back((record.at, text.clone()));
         }
         self.seq = record.seq;
-        self.text.push_str(line);
-        self.text.push('\n');
+        Arc::make_mut(&mut self.text).extend([line, "\n"]);
         description
     }
 
@@ -245,6 +258,21 @@ mod tests {
         assert_eq!(log.text(), FORMAT_1);
         assert_eq!(log.roll().ended.map(|(ending, _)| ending), Some(Ending::Complete));
         assert_eq!((log.roll().progress().done, log.roll().temporary_changes().len()), (1, 0));
+    }
+
+    #[test]
+    fn a_known_log_is_used_only_if_the_journal_begins_with_it() {
+        let read = |known: Option<&Log>, text: &str| {
+            Log::read_after(known, "fixture", text.as_bytes()).unwrap().unwrap()
+        };
+        let half: String = FORMAT_1.split_inclusive('\n').take(10).collect();
+        let (short, whole) = (read(None, &half), read(None, FORMAT_1));
+        assert!(Arc::ptr_eq(read(Some(&whole), FORMAT_1).roll(), whole.roll()));
+        assert_eq!(
+            format!("{:?}", read(Some(&short), FORMAT_1).recent_lines()),
+            format!("{:?}", whole.recent_lines())
+        );
+        assert_eq!((read(Some(&whole), &half).text(), short.roll().seq), (half.as_str(), 10));
     }
 
     #[test]

@@ -127,8 +127,12 @@ impl LeaseTask {
     }
 
     /// Reads the ConfigMaps of the newest roll. No other driver may change them from now on.
-    pub async fn read_copy(&mut self) -> Result<StateConfigMaps, Fault> {
-        let parts = fetch::newest(&*self.cluster).await?;
+    /// Those in `parts` that have not changed are not downloaded again.
+    pub async fn read_copy(
+        &mut self,
+        mut parts: StateConfigMaps,
+    ) -> Result<StateConfigMaps, Fault> {
+        fetch::refresh(&*self.cluster, &mut parts).await?;
         self.upload.record_stored(&parts);
         Ok(parts)
     }
