@@ -11,8 +11,8 @@ use super::{
 use crate::{
     fleet::{GroupName, Instance, InstanceId, OperationEnd},
     roll::{
-        Cause, ClusterChange, Effect, Event, GroupChange, MachineResult, Outcome, Record, Remedy,
-        SelectedMachine, Slot, Stage,
+        Cause, ClusterChange, Effect, Event, GroupChange, Hold, MachineResult, Outcome, Record,
+        Remedy, SelectedMachine, Slot, Stage,
     },
     sim::{state::State, tests::dimension::Dimension},
 };
@@ -304,6 +304,17 @@ impl InvariantChecker {
         }
     }
 
+    /// Such a hold tells the person that rollcage will keep the size that the group has.
+    fn follow_ambiguity(&mut self, state: &State, hold: &Hold) {
+        let (Cause::Ambiguous, Some(name)) = (hold.cause, &hold.group) else { return };
+        let group = state.named(name);
+        let own = group.group.target.saturating_sub(self.accounts[name].sizes().0);
+        let extra = self.pair_with(state, group).map_or(own, |pair| self.extra_in(pair));
+        let account = self.account(name);
+        account.was_ambiguous = true;
+        account.disowned = account.disowned.max(extra);
+    }
+
     fn check_claim(&mut self, state: &State, by: ProcessId, record: &Record) {
         let group_of = |name: &GroupName| &state.named(name).group;
         match &record.event {
@@ -317,6 +328,7 @@ impl InvariantChecker {
                 if let Some(group) = &hold.group {
                     self.owing_a_hold.remove(group);
                 }
+                self.follow_ambiguity(state, hold);
             }
             Event::Blocked { instance, .. } | Event::Deferred { instance, .. }
                 if !self.requested.is_empty() =>
@@ -336,16 +348,7 @@ impl InvariantChecker {
                 let owing = std::mem::take(&mut self.owing_a_hold);
                 self.owing_a_hold =
                     owing.into_iter().filter(|it| self.run_of(it) != *group).collect();
-                // This hold tells the person that rollcage will keep the size that the group has.
-                if hold.cause == Cause::Ambiguous {
-                    let own = group_of(group).target.saturating_sub(self.accounts[group].sizes().0);
-                    let extra = self
-                        .pair_with(state, state.named(group))
-                        .map_or(own, |pair| self.extra_in(pair));
-                    let account = self.account(group);
-                    account.was_ambiguous = true;
-                    account.disowned = account.disowned.max(extra);
-                }
+                self.follow_ambiguity(state, hold);
             }
             Event::Blocked { instance, .. } | Event::Deferred { instance, .. } => {
                 self.examine(state);
