@@ -77,7 +77,7 @@ pub async fn six_hours() {
         );
     };
     tokio::join!(
-        night("rolling", 240, 1, ""),
+        night("rolling", 300, 1, ""),
         night("stuck", 2, 0, "--drain-timeout=0 --forecast=false")
     );
 }
