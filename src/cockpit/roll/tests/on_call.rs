@@ -70,7 +70,7 @@ async fn an_early_surge_is_explained() {
     cockpit.press("mmyny").await;
     let is_early =
         |roll: &crate::roll::Roll| roll.machine_runs().any(|(_, it)| it.predecessor.is_some());
-    until(&mut cockpit.session, |now| now.unfinished().is_some_and(|roll| is_early(roll))).await;
+    until(&mut cockpit.session, |now| now.unfinished().is_some_and(is_early)).await;
     cockpit.wait(1).await;
     cockpit.shows("surges early, and is drained only after ip-");
 }
