@@ -9,9 +9,9 @@ use futures::{TryStreamExt, future::BoxFuture};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ListMeta, ListParams, Request, WatchEvent, WatchParams},
+    api::{ListParams, ObjectList, Request, WatchEvent, WatchParams},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::{
     sync::mpsc::UnboundedSender,
@@ -55,13 +55,7 @@ pub struct Query<'a, K, T> {
 }
 
 /// One page of a list, with its objects not parsed yet.
-#[derive(Deserialize)]
-struct Page {
-    #[serde(default)]
-    metadata: ListMeta,
-    #[serde(default)]
-    items: Option<Vec<Box<RawValue>>>,
-}
+type Page = ObjectList<Box<RawValue>>;
 
 /// Returns the objects, and the resourceVersion of the list that they came from.
 pub type FirstList<'a, T> =
@@ -106,13 +100,11 @@ where
     async fn versioned_list(&self) -> Result<(Vec<T>, String), Fault> {
         let what = format!("list {}", K::plural(&()));
         let convert = self.convert;
-        let parse = |texts: Option<Vec<Box<RawValue>>>| {
+        let parse = |texts: Vec<Box<RawValue>>| {
             let what = what.clone();
             async move {
-                let objects = texts
-                    .iter()
-                    .flatten()
-                    .map(|text| serde_json::from_str(text.get()).map(convert));
+                let objects =
+                    texts.iter().map(|text| serde_json::from_str(text.get()).map(convert));
                 objects.collect::<Result<Vec<_>, _>>().map_err(|error| {
                     faults::classify(&kube::Error::SerdeError(error), Direction::Read, &what)
                 })
