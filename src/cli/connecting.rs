@@ -269,7 +269,7 @@ impl Config {
                         config_maps: &StateConfigMaps::new(),
                         lease: None,
                     };
-                    let log = choose(&*setup.store, here)?.log;
+                    let log = choose(&*setup.store, here, None)?.log;
                     log.map(|log| log.roll().boots()).unwrap_or_default()
                 }
             };

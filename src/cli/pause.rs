@@ -150,7 +150,7 @@ async fn with_local_journals(
                 config_maps: &config_maps,
                 lease: lease.as_ref(),
             };
-            result = choose(store, here)?.unfinished().map_or(result, PauseResult::NoDriver);
+            result = choose(store, here, None)?.unfinished().map_or(result, PauseResult::NoDriver);
         }
     }
     Ok(result)

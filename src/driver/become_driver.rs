@@ -5,7 +5,7 @@ use super::{Setup, cannot_drive::Refusal};
 use crate::{
     cluster::{Holder, StateConfigMaps},
     fleet::{Fleet, Person},
-    journal::{ChosenJournal, CurrentCluster, Lock, Log, Machines, choose_after},
+    journal::{ChosenJournal, CurrentCluster, Lock, Log, Machines, choose},
     session::{LeaseTask, LeaseTimer, RequestSender, TakeOver, acquire_lease, occupied_if_locked},
 };
 
@@ -44,7 +44,7 @@ pub async fn claim(
             person,
             lock,
             lease_task: None,
-            chosen: choose_after(known.log.as_ref(), &*setup.store, here)?,
+            chosen: choose(&*setup.store, here, known.log.as_ref())?,
         });
     };
     let person = cluster.identify().await?;
@@ -58,7 +58,7 @@ pub async fn claim(
     };
     // Check that the local journal is readable first, so that the current driver is not stopped for
     // a process that then cannot continue.
-    setup.store.latest_after(known.log.as_ref())?;
+    setup.store.latest_reusing(known.log.as_ref())?;
     let (lock, mut lease_task) =
         acquire_lease(cluster, &setup.clock, me, || lock(&person), take_over, known.lease).await?;
     match choose_journal(&setup, here, known.log.as_ref(), known.config_maps, &mut lease_task).await
@@ -76,14 +76,14 @@ pub async fn claim(
 async fn choose_journal(
     setup: &Setup,
     here: CurrentCluster<'_>,
-    known: Option<&Log>,
+    parsed: Option<&Log>,
     watched: StateConfigMaps,
     lease_task: &mut LeaseTask,
 ) -> Result<ChosenJournal, Refusal> {
     let config_maps = lease_task.read_copy(watched).await?;
     let here =
         CurrentCluster { config_maps: &config_maps, lease: Some(lease_task.lease()), ..here };
-    let chosen = choose_after(known, &*setup.store, here)?;
+    let chosen = choose(&*setup.store, here, parsed)?;
     if let Some(roll) = &chosen.superseded {
         setup.store.mark_superseded(roll)?;
     }

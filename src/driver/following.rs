@@ -69,7 +69,7 @@ impl RollProcess {
                 })
             }
             Some(log) if !text.is_empty() && log.text().starts_with(&text) => Ok(()),
-            _ => read_copy(&self.stored.config_maps, self.journal.log.as_ref())
+            _ => read_copy(&self.stored.config_maps, self.journal.log.as_ref(), None)
                 .map(|shared| self.switch_to(shared)),
         };
         let former =
@@ -114,7 +114,7 @@ impl RollProcess {
             config_maps: &self.stored.config_maps,
             lease: self.stored.lease.as_ref(),
         };
-        let chosen = choose(&*self.setup.store, here);
+        let chosen = choose(&*self.setup.store, here, None);
         self.stored.config_maps_changed = false;
         let is_held = self.stored.lease.as_ref().is_some_and(|lease| lease.holder.is_some());
         let end = *self.following.waits_until.get_or_insert(now + TIME_TO_RESTORE);

@@ -24,11 +24,14 @@ impl Setup {
         };
         // Try without the fleet first. Reading it takes many calls, and most journals identify
         // their cluster without it.
-        let mut chosen = choose(&*self.store, here)?;
+        let mut chosen = choose(&*self.store, here, None)?;
         if chosen.needs_machines {
             let fleet = self.backends.fleet().await?;
-            chosen =
-                choose(&*self.store, CurrentCluster { machines: Machines::Fleet(&fleet), ..here })?;
+            chosen = choose(
+                &*self.store,
+                CurrentCluster { machines: Machines::Fleet(&fleet), ..here },
+                None,
+            )?;
         }
         if !self.read_only {
             chosen.store_end(&*self.store);

@@ -66,22 +66,14 @@ fn ends(log: &Log, local: &Log) -> bool {
     log.roll().is_over() && !local.roll().is_over() && log.text().starts_with(local.text())
 }
 
-/// Chooses the journal to continue from. This function writes nothing.
+/// Chooses the journal to continue from, and writes nothing. The records of `parsed` are not parsed again.
 pub fn choose(
     store: &dyn JournalStore,
     here: CurrentCluster<'_>,
+    parsed: Option<&Log>,
 ) -> Result<ChosenJournal, JournalError> {
-    choose_after(None, store, here)
-}
-
-/// Makes the same choice as [`choose`], but does not parse the records of `known` again.
-pub fn choose_after(
-    known: Option<&Log>,
-    store: &dyn JournalStore,
-    here: CurrentCluster<'_>,
-) -> Result<ChosenJournal, JournalError> {
-    let Local { own: local, foreign, needs_machines } = read_store(known, store, here)?;
-    let shared = copy::read_after(known, here.config_maps, local.as_ref())?;
+    let Local { own: local, foreign, needs_machines } = read_store(store, here, parsed)?;
+    let shared = copy::read(here.config_maps, local.as_ref(), parsed)?;
     let is_unfinished = |log: &&Log| !log.roll().is_over();
     let unfinished = shared.as_ref().filter(is_unfinished);
     if let Some(log) = unfinished.filter(|log| here.owner_of(log) == Owner::Other) {
@@ -159,9 +151,9 @@ struct Local {
 }
 
 fn read_store(
-    known: Option<&Log>,
     store: &dyn JournalStore,
     here: CurrentCluster<'_>,
+    parsed: Option<&Log>,
 ) -> Result<Local, JournalError> {
     let (mut own, mut foreign, mut is_decided) = (None, None, false);
     let mut others: Vec<Identity> = Vec::new();
@@ -179,7 +171,7 @@ fn read_store(
             Err(_) if is_decided => continue,
             found => {
                 let (origin, bytes) = found?;
-                let log = Log::read_after(known, &origin, &bytes)?;
+                let log = Log::read_reusing(parsed, &origin, &bytes)?;
                 let is_over = log.as_ref().is_some_and(|log| log.roll().is_over());
                 (origin, log, is_over)
             }

@@ -56,18 +56,12 @@ pub fn gaps(config_maps: &StateConfigMaps) -> impl Iterator<Item = (String, Jour
     })
 }
 
-/// Reads the newest roll's journal. Missing parts are taken from `local`, if it has them.
+/// Reads the newest roll's journal. Missing parts are taken from `local`, if it has them. The records of
+/// `local` and `parsed` are not parsed again.
 pub fn read(
     config_maps: &StateConfigMaps,
     local: Option<&Log>,
-) -> Result<Option<Log>, JournalError> {
-    read_after(None, config_maps, local)
-}
-
-pub(super) fn read_after(
-    known: Option<&Log>,
-    config_maps: &StateConfigMaps,
-    local: Option<&Log>,
+    parsed: Option<&Log>,
 ) -> Result<Option<Log>, JournalError> {
     let Some(roll) = newest_roll(config_maps.keys()) else { return Ok(None) };
     let (origin, local) = (every_part(&roll), local.filter(|log| log.roll().id == roll));
@@ -75,7 +69,7 @@ pub(super) fn read_after(
     if let Some(name) = gap {
         return Err(missing(&roll, &name));
     }
-    let log = Log::read_after(known.into_iter().chain(local), &origin, text.as_bytes());
+    let log = Log::read_reusing(parsed.into_iter().chain(local), &origin, text.as_bytes());
     match (log, supplied) {
         // The local journal differs from the cluster copy, so the part taken from it does not fit.
         (Err(JournalError::Damaged { .. }), Some(name)) => Err(missing(&roll, &name)),

@@ -81,19 +81,19 @@ impl Log {
 impl<S: JournalState> Log<S> {
     /// Parses a journal. Returns `None` if it has no complete record.
     pub fn read(origin: &str, bytes: &[u8]) -> Result<Option<Self>, JournalError> {
-        Self::read_after(None, origin, bytes)
+        Self::read_reusing(None, origin, bytes)
     }
 
-    /// Like [`Self::read`], but if `bytes` begin with the text of a `known` log, parses only the rest.
-    pub fn read_after<'a>(
-        known: impl IntoIterator<Item = &'a Self>,
+    /// Like [`Self::read`], but if `bytes` begin with the text of a `parsed` log, parses only the rest.
+    pub fn read_reusing<'a>(
+        parsed: impl IntoIterator<Item = &'a Self>,
         origin: &str,
         bytes: &[u8],
     ) -> Result<Option<Self>, JournalError>
     where
         S: 'a,
     {
-        let beginnings = known.into_iter().filter(|log| bytes.starts_with(log.text.as_bytes()));
+        let beginnings = parsed.into_iter().filter(|log| bytes.starts_with(log.text.as_bytes()));
         let mut log = beginnings.max_by_key(|log| log.seq).cloned().unwrap_or_default();
         log.catch_up(origin, bytes, |_, _| ())?;
         Ok((log.seq > 0).then_some(log))
@@ -262,8 +262,8 @@ mod tests {
 
     #[test]
     fn a_known_log_is_used_only_if_the_journal_begins_with_it() {
-        let read = |known: Option<&Log>, text: &str| {
-            Log::read_after(known, "fixture", text.as_bytes()).unwrap().unwrap()
+        let read = |parsed: Option<&Log>, text: &str| {
+            Log::read_reusing(parsed, "fixture", text.as_bytes()).unwrap().unwrap()
         };
         let half: String = FORMAT_1.split_inclusive('\n').take(10).collect();
         let (short, whole) = (read(None, &half), read(None, FORMAT_1));

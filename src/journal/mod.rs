@@ -14,7 +14,7 @@ mod upload;
 
 pub use error::JournalError;
 
-pub use choice::{ChosenJournal, check_against_lease, choose, choose_after, reconcile};
+pub use choice::{ChosenJournal, check_against_lease, choose, reconcile};
 pub use copy::{
     all as all_copies, expired as expired_copies, gaps, is_copy, latest as latest_copy,
     read as read_copy,
@@ -66,17 +66,17 @@ impl dyn JournalStore {
 
     /// Returns the newest journal that has at least one complete record.
     pub fn latest_of<S: JournalState>(&self) -> Result<Option<Log<S>>, JournalError> {
-        self.latest_after(None)
+        self.latest_reusing(None)
     }
 
-    /// Like [`Self::latest_of`], but does not parse the records of `known` again.
-    pub fn latest_after<S: JournalState>(
+    /// Like [`Self::latest_of`], but does not parse the records of `parsed` again.
+    pub fn latest_reusing<S: JournalState>(
         &self,
-        known: Option<&Log<S>>,
+        parsed: Option<&Log<S>>,
     ) -> Result<Option<Log<S>>, JournalError> {
         for found in (0..).map_while(|age| self.read(age).transpose()) {
             let (origin, bytes) = found?;
-            if let Some(log) = Log::read_after(known, &origin, &bytes)? {
+            if let Some(log) = Log::read_reusing(parsed, &origin, &bytes)? {
                 return Ok(Some(log));
             }
         }

@@ -60,7 +60,7 @@ impl Reader {
         if !is_current {
             fetch::refresh(cluster, &mut self.parts).await?;
         }
-        let log = read_copy(&self.parts, known.as_ref())?;
+        let log = read_copy(&self.parts, known.as_ref(), None)?;
         check_against_lease(log.as_ref(), lease)?;
         self.log = log;
         Ok(self.log.as_ref().and_then(Log::unfinished_roll).cloned())
