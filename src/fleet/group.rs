@@ -1,9 +1,9 @@
 //! Groups and their machines, as the cloud reports them.
 
-use schemars::JsonSchema;
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -170,6 +170,13 @@ impl Group {
     /// The part of the target size that the cloud has not launched yet.
     pub fn shortfall(&self) -> u32 {
         self.target.saturating_sub(self.capacity())
+    }
+
+    /// True if the cloud rebalances the group's zones now, and a roll can suspend that.
+    pub fn rebalances_zones(&self) -> bool {
+        self.capabilities.can_suspend(Process::ZoneRebalance)
+            && self.zones.len() > 1
+            && !self.suspended.contains(&Process::ZoneRebalance)
     }
 
     /// Returns the zone with the most machines, if the zones are so uneven that the cloud would

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{Finding, Kind, Severity};
 use crate::{
-    fleet::{ClusterView, Drift, Group, Origin, Process, Quotas, Rollback, count},
+    fleet::{ClusterView, Drift, Group, Origin, Quotas, Rollback, count},
     program,
     roll::{DriverSettings, GroupSelection, selection::is_serving},
 };
@@ -31,10 +31,7 @@ pub fn findings(
             );
             findings.push(Finding::note(Kind::Room, message));
         }
-        let may_unbalance = group.capabilities.can_suspend(Process::ZoneRebalance)
-            && group.zones.len() > 1
-            && !group.suspended.contains(&Process::ZoneRebalance)
-            && group.overfull_zone().is_none();
+        let may_unbalance = group.rebalances_zones() && group.overfull_zone().is_none();
         findings.extend(may_unbalance.then(|| {
             Finding::note(
                 Kind::Room,

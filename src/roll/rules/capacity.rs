@@ -23,11 +23,8 @@ impl GroupRules<'_> {
     pub(super) fn suspend_rebalancing(&self) -> Flow {
         let process = Process::ZoneRebalance;
         for rules in self.each_group() {
-            let needed = rules.group.capabilities.can_suspend(process)
-                && rules.group.zones.len() > 1
-                && !rules.group.suspended.contains(&process);
             // If this roll suspended the process and someone resumed it, leave it running.
-            if needed && !rules.suspended_by_roll().contains(&process) {
+            if rules.group.rebalances_zones() && !rules.suspended_by_roll().contains(&process) {
                 return rules.change(GroupChange::Suspend { process });
             }
         }

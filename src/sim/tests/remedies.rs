@@ -1,13 +1,13 @@
 //! Failures that users of other tools have reported, about forecasts, remedies and timing.
 
-use crate::roll::Wait;
 use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{Harness, field_cases::THREE, pass, rest, until};
 use crate::{
     driver::{Command, Handle, Purpose, Snapshot},
-    roll::{Cause, Ending, Mode, Remedy, StopReason},
+    fleet::Process,
+    roll::{Cause, Ending, Mode, Remedy, StopReason, Wait},
     session::SessionCommand,
     sim::scenario::Image,
 };
@@ -337,4 +337,21 @@ async fn only_one_pod_retries_a_blocking_pdb_and_all_are_evicted_once_it_allows(
     harness.edit(|state| state.scenario.workloads[0].min_available = Some(7));
     rest(&mut session).await.assert_ended(Ending::Complete);
     harness.assert_safe();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_forecast_names_the_extra_machine_only_where_the_cloud_would_rebalance_zones() {
+    for (zones, is_suspended, is_named) in [(3, false, true), (3, true, false), (1, false, false)] {
+        let scenario = format!("{{zones: {zones}, groups: [{{name: A, size: 3, outdated: 3}}]}}");
+        let harness = Harness::new(&scenario, json!({}));
+        harness.edit(|state| {
+            state.group("A").group.suspended.extend(is_suspended.then_some(Process::ZoneRebalance))
+        });
+        let findings = forecast(&mut harness.open(harness.setup("driver")).await).await;
+        assert_eq!(
+            findings.contains("uneven, it replaces one more machine"),
+            is_named,
+            "{findings}"
+        );
+    }
 }
