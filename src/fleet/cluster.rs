@@ -26,6 +26,8 @@ pub struct ClusterView {
     pods: HashMap<PodUid, Arc<Pod>>,
     pods_by_workload: Index<Workload>,
     pods_by_node: Index<NodeName>,
+    /// Every placement must respect these pods, so the rules would otherwise search all pods for them.
+    with_anti_affinity: Arc<BTreeSet<PodUid>>,
     usage: UsageByNode,
     /// Pods that are not Ready, and critical pods with a container that is not ready. Validation
     /// reads no other pods. The key starts with the namespace, because lookups for a PDB or a
@@ -70,6 +72,7 @@ impl ClusterView {
                 self.pods_by_node.clear();
                 self.usage = UsageByNode::default();
                 self.pods_by_workload.clear();
+                self.with_anti_affinity = Arc::default();
                 self.unhealthy.clear();
                 self.unhealthy_by_node.clear();
                 self.pods.reserve(pods.len());
@@ -227,6 +230,11 @@ impl ClusterView {
         self.usage.update(former.map(Arc::as_ref), present.map(Arc::as_ref));
         move_pod(&mut self.pods_by_node, both.map(|pod| pod?.node.clone()), uid);
         move_pod(&mut self.pods_by_workload, both.map(|pod| pod?.workload()), uid);
+        match both.map(|pod| pod.is_some_and(|pod| !pod.needs.anti_affinity.is_empty())) {
+            [false, true] => drop(Arc::make_mut(&mut self.with_anti_affinity).insert(uid.clone())),
+            [true, false] => drop(Arc::make_mut(&mut self.with_anti_affinity).remove(uid)),
+            _ => {}
+        }
 
         let is_unhealthy = |pod: &&Arc<Pod>| {
             !pod.ready || (pod.criticality != Criticality::Ordinary && pod.problem.is_some())
@@ -325,6 +333,10 @@ impl ClusterView {
         self.pods.values().map(Arc::as_ref)
     }
 
+    pub fn pods_with_anti_affinity(&self) -> impl Iterator<Item = &Pod> {
+        self.pods_by_uid(Some(&self.with_anti_affinity))
+    }
+
     pub fn pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Pod> + use<'_> {
         self.pods_by_uid(self.pods_by_workload.get(workload))
     }
@@ -409,6 +421,7 @@ fn move_pod<K: Ord>(index: &mut Index<K>, [from, to]: [Option<K>; 2], uid: &PodU
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fleet::{PodTerm, SchedulingNeeds};
 
     #[test]
     fn the_indexes_answer_as_a_walk_through_every_pod_does() {
@@ -425,6 +438,10 @@ mod tests {
                     .get(rng.usize(..3))
                     .map(|name| owner(spaces[number % 3], name)),
                 ready: rng.bool(),
+                needs: Arc::new(SchedulingNeeds {
+                    anti_affinity: vec![PodTerm::default(); rng.usize(..2)],
+                    ..SchedulingNeeds::default()
+                }),
                 criticality: [Criticality::Ordinary, Criticality::NodeCritical][rng.usize(..2)],
                 ..Pod::default()
             };
@@ -444,6 +461,8 @@ mod tests {
                 (|| all.iter().copied(), || all.iter().copied().filter(|pod| !pod.ready));
             assert!(view.pods_on(node).eq(pods().filter(is_here)));
             assert!(view.pods_of(&web).eq(pods().filter(is_webs)));
+            let avoiding = pods().filter(|pod| !pod.needs.anti_affinity.is_empty());
+            assert!(view.pods_with_anti_affinity().eq(avoiding));
             assert_eq!(view.usage().of(node).pods as usize, pods().filter(is_here).count());
             assert!(view.unready_pods_of(&web).eq(unready().filter(is_webs)));
             assert_eq!(view.unhealthy_pods().count(), unready().count());

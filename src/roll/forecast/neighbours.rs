@@ -32,14 +32,10 @@ struct Skew<'a> {
 }
 
 impl<'a> SchedulerModel<'a> {
-    fn occupants(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.cluster.pods().filter(occupies)
-    }
-
     fn matching(&self, term: &'a PodTerm) -> Matched<'a> {
         let alike = self.neighbours.alike.get_or_init(|| {
             let mut alike = HashMap::<_, HashMap<_, Vec<_>>>::new();
-            for pod in self.occupants() {
+            for pod in self.cluster.pods().filter(occupies) {
                 alike
                     .entry(&*pod.name.namespace)
                     .or_default()
@@ -71,7 +67,7 @@ impl<'a> SchedulerModel<'a> {
     ) -> impl Iterator<Item = (&'a PodTerm, &Vec<PodPosition>)> {
         let anti_affinity_terms = self.neighbours.anti_affinity_terms.get_or_init(|| {
             let mut anti_affinity_terms = HashMap::<_, AntiAffinityTerms>::new();
-            for other in self.occupants() {
+            for other in self.cluster.pods_with_anti_affinity().filter(occupies) {
                 for term in &other.needs.anti_affinity {
                     let named = term.namespaces.iter().flatten().map(|name| Some(name.as_str()));
                     for namespace in named.chain(term.namespaces.is_none().then_some(None)) {
