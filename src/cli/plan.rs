@@ -223,15 +223,7 @@ fn exit_warnings(setup: &Setup) -> impl FnOnce() -> Vec<String> + Send + use<> {
 /// Prints the plan's new records. Returns false if nobody reads the output any more.
 fn print(format: Format, handle: &mut Handle) -> bool {
     let mut listening = true;
-    while let Ok((record, mut message, changes)) = handle.records.try_recv() {
-        if record.event == plan::Event::PlanFinished
-            && let left_out @ [_, ..] = &handle.snapshot().left_out()[..]
-        {
-            message = Some(
-                format!("the selected steps are complete; not Ready yet: {}", list(left_out, 5))
-                    .into(),
-            );
-        }
+    while let Ok((record, message, changes)) = handle.records.try_recv() {
         match (format, message) {
             (Format::Json, message) => {
                 let mut line = json!(record);

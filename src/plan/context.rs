@@ -11,7 +11,7 @@ use super::{
     secrets::Secrets,
 };
 use crate::{
-    fleet::{ClusterLocation, Person, RollId, shorten, span},
+    fleet::{ClusterLocation, Person, RollId, list, shorten, span},
     journal::{Lock, Log},
     roll::{Record, StopReason},
     session::{BetweenStepReporters, occupied_if_locked},
@@ -144,12 +144,22 @@ impl PlanContext {
         let mut journal = self.journal();
         let mut log = journal.log.clone();
         let from = log.text().len();
-        let (record, told) = log.append(event, self.setup.clock.now());
+        let (record, mut told) = log.append(event, self.setup.clock.now());
+        let mut lines = log.recent_lines().clone();
+        // The journal does not record which steps `--steps` left out, because older versions could not open it then.
+        if record.event == Event::PlanFinished
+            && let left_out @ [_, ..] = &self.snapshot.borrow().left_out()[..]
+            && let Some((_, line)) = lines.back_mut()
+        {
+            let names = list(left_out, 5);
+            *line = format!("the selected steps are complete; not Ready yet: {names}").into();
+            told = Some(line.clone());
+        }
         self.setup.store.write(&log.state().run, from, &log.text()[from..])?;
         // Send the record before updating the snapshot, because that update wakes the printer.
         let _ = self.record_sender.send((record, told, changes));
         self.snapshot.send_modify(|snapshot| {
-            (snapshot.progress, snapshot.log) = (log.state().clone(), log.recent_lines().clone())
+            (snapshot.progress, snapshot.log) = (log.state().clone(), lines)
         });
         journal.log = log;
         Ok(())
