@@ -21,7 +21,11 @@ pub const PREVIEW_ONLY: &str = "This is a preview; nothing was changed. Add --ye
 
 /// Prints a line to stdout. Returns false if the write fails, for example on a closed pipe.
 pub fn say(line: impl AsRef<str>) -> bool {
-    writeln!(io::stdout(), "{}", name_commands(printable(line.as_ref())).trim_end()).is_ok()
+    write_line(&name_commands(printable(line.as_ref())))
+}
+
+fn write_line(line: &str) -> bool {
+    writeln!(io::stdout(), "{}", line.trim_end()).is_ok()
 }
 
 /// Writes a whole document to stdout unchanged. The caller must already have made it printable.
@@ -67,7 +71,7 @@ pub fn describe(location: &ClusterLocation) -> String {
 
 /// Prints a JSON value on one line of stdout. Returns false if that fails.
 pub fn json(value: &impl Serialize) -> bool {
-    serde_json::to_string(value).is_ok_and(say)
+    serde_json::to_string(value).is_ok_and(|line| write_line(&printable(&line)))
 }
 
 /// Prints the one line with which a command that has succeeded says what it did.

@@ -26,6 +26,14 @@ async fn kubectl_runs_it_as_a_plugin_and_the_commands_that_it_prints_start_with_
     lab.set_budget(4).await;
     let blocked = format!("roll --yes {BRISK} --forecast=false --drain-timeout=2s");
     kubectl(&blocked).run().await.expect(3, &["kubectl rollcage roll", "kubectl rollcage abort"]);
+    let note = ["rollcage", "note", "I ran `rollcage status`", "--state-namespace=rollcage"];
+    lab.rollcage("driver", "")
+        .instead("kubectl".into(), &note)
+        .env("PATH", &path)
+        .run()
+        .await
+        .expect(0, &[]);
+    kubectl("report -o json").run().await.expect(0, &["I ran `rollcage status`"]);
     lab.set_budget(3).await;
     let resumed = kubectl(&format!("roll --yes {BRISK} --drain-timeout=2m")).run().await;
     resumed.expect(0, &["the roll is complete"]);
