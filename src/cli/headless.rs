@@ -1,6 +1,6 @@
 //! Drives or watches a roll without the cockpit, and prints a line or a JSON object for each event.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -18,20 +18,28 @@ use super::{
 };
 use crate::{
     driver::{Command, Handle, LeaseState, Notice, Purpose, Refusal, Setup, Snapshot},
-    roll::{Goal, Mode, Record, StopReason},
+    roll::{Goal, Mode, Record, StopReason, Wait},
 };
 
 pub struct Printer {
     format: Format,
     /// The waits that have already been printed. The value is true if the wait is a blocker.
     printed_waits: BTreeMap<String, bool>,
+    /// The driver keeps its waits while it reads whether they have ended. They are not printed again then.
+    last_waits: Vec<Wait>,
     listening: bool,
     notices: u32,
 }
 
 impl Printer {
     pub fn new(format: Format) -> Self {
-        Self { format, printed_waits: BTreeMap::new(), listening: true, notices: 0 }
+        Self {
+            format,
+            printed_waits: BTreeMap::new(),
+            last_waits: Vec::new(),
+            listening: true,
+            notices: 0,
+        }
     }
 
     fn line(&mut self, at: Timestamp, text: &str) {
@@ -67,9 +75,11 @@ impl Printer {
     }
 
     pub fn waits(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        let are_new = mem::replace(&mut self.last_waits, snapshot.waits.clone()) != snapshot.waits;
         let lasting = snapshot
             .waits
             .iter()
+            .filter(|_| are_new)
             .filter(|wait| wait.blocked || wait.deadline.is_some() || wait.until.is_some());
         let waits = lasting.filter(|wait| !wait.is_brief).map(|wait| {
             (
