@@ -108,7 +108,7 @@ pub fn parse_as<T: DeserializeOwned>(
 
 fn parse_with<T: DeserializeOwned>(
     origin: &str,
-    mut bytes: &[u8],
+    bytes: &[u8],
     dialect: Dialect,
     advice: Advice,
 ) -> Result<Vec<T>, FileError> {
@@ -123,8 +123,20 @@ fn parse_with<T: DeserializeOwned>(
     };
     // Errors do not quote the file (`with_snippet`), because nearby lines may contain secrets.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_nodes: MOST_VALUES, max_depth: DEEPEST }, with_snippet: false, legacy_octal_numbers: dialect == Dialect::Kubernetes, duplicate_keys: duplicate_keys, strict_booleans: dialect == Dialect::Kubeconfig };
-    let documents: Result<_, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
-    documents.map_err(|error| FileError { origin: origin.to_owned(), why: explain(&error, advice) })
+    let documents: Result<_, _> = serde_saphyr::read_with_options(&mut &*bytes, options).collect();
+    documents.map_err(|error| FileError {
+        origin: origin.to_owned(),
+        why: explain(&error, advice) + no_break_space_hint(&error, bytes).unwrap_or_default(),
+    })
+}
+
+/// Text that is copied from a web page or a chat often has such spaces, and they look like ordinary ones.
+fn no_break_space_hint(error: &Error, bytes: &[u8]) -> Option<&'static str> {
+    let index = usize::try_from(error.location()?.line()).ok()?.checked_sub(1)?;
+    let line = str::from_utf8(bytes).ok()?.lines().nth(index)?;
+    line.contains('\u{a0}').then_some(
+        ". That line has a no-break space (U+00A0), which YAML reads as a letter; replace it with an ordinary space",
+    )
 }
 
 fn explain(error: &Error, advice: Advice) -> String {
@@ -136,6 +148,10 @@ fn explain(error: &Error, advice: Advice) -> String {
                 "{}; the limits are {MOST_VALUES} values, with aliases expanded, and {DEEPEST} levels. Use fewer aliases, or split the file",
                 error.render_with_formatter(&UserMessageFormatter)
             );
+        }
+        Error::NullIntoString { .. } => {
+            return error.render_with_formatter(&UserMessageFormatter)
+                + "; fill in that value, or remove its key";
         }
         _ => return error.render_with_formatter(&UserMessageFormatter),
     };

@@ -70,6 +70,14 @@ async fn a_settings_error_names_its_file_and_guesses_only_what_is_close() {
             "clusters: {prod: {regoin: x}}",
             "line 1, column 19: unknown key `regoin`; did you mean `region`?\n",
         ),
+        (
+            "soak: 1m\nmaxSurge:\u{a0}1\n",
+            "simple key expected ':' at line 2, column 1. That line has a no-break space",
+        ),
+        (
+            "gates: [{name: , when: validate}]",
+            "null is not allowed here at line 1, column 14; fill in that value, or remove its key\n",
+        ),
         ("clusters: {prod: {clusters: {}}}", "clusters.prod: an entry cannot have `clusters`"),
         ("clusters: {prod: {validateCount: 5000}}", "clusters.prod: validateCount must be"),
         ("webhook: hooks.example.com/secret", "the webhook must be a URL"),
