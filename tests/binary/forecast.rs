@@ -327,3 +327,17 @@ async fn field_case_25_a_bad_template_is_rolled_back_to_what_the_healthy_machine
     eventually("the canary's Node is gone", async || lab.kube.list("nodes").await.len() == 2).await;
     lab.assert_no_trace().await;
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_preview_warns_of_a_hold_for_an_instance_refresh_that_cannot_be_read() {
+    let lab = Lab::outdated(1).await;
+    lab.cloud.script(|call| match call.action() {
+        "DescribeInstanceRefreshes" => Reply::Error(403, "AccessDenied"),
+        _ => Reply::Pass,
+    });
+    let warning = "! rollcage cannot read whether another controller is rolling nodes";
+    lab.rollcage("driver", "roll").run().await.expect(0, &[warning, "Pass --allow-managed"]);
+    let allowed = lab.rollcage("driver", "roll --allow-managed").run().await.expect(0, &["nodes"]);
+    assert!(!allowed.stdout.contains(warning), "{allowed:?}");
+}

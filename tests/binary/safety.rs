@@ -4,6 +4,7 @@ mod autoscaler;
 mod canary;
 mod control_plane;
 mod late_requests;
+mod list_without_items;
 mod node_matching;
 mod profile;
 mod silent_watch;

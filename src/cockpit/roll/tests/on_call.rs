@@ -1,5 +1,7 @@
 //! Tests of what a person sees and decides during a roll, and of the record that it leaves.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use super::{Cockpit, screens::keep, until};
@@ -73,6 +75,23 @@ async fn an_early_surge_is_explained() {
     until(&mut cockpit.session, |now| now.unfinished().is_some_and(is_early)).await;
     cockpit.wait(1).await;
     cockpit.shows("surges early, and is drained only after ip-");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_surge_machine_is_shown_as_joining_even_if_it_replaces_no_machine_yet() {
+    let mut cockpit = open().await;
+    cockpit.press("mmyny").await;
+    cockpit.wait(20).await;
+    let joining = |cockpit: &Cockpit| cockpit.screen(160, 48).matches("+ Joining").count();
+    assert_eq!(joining(&cockpit), 1);
+    for is_spare in [true, false] {
+        let mut snapshot = Arc::unwrap_or_clone(cockpit.session.snapshot());
+        let run = &mut Arc::make_mut(snapshot.roll.as_mut().unwrap()).groups[0];
+        let surge = run.machine_runs[0].replacement.machine.take();
+        run.machines.unassigned_surge.extend(surge.filter(|_| is_spare));
+        cockpit.app.show(Arc::new(snapshot));
+        assert_eq!(joining(&cockpit), usize::from(is_spare));
+    }
 }
 
 #[tokio::test(start_paused = true)]
