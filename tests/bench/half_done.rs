@@ -160,10 +160,13 @@ async fn roll_and_measure(crowd: &Crowd, nodes: usize) -> f64 {
         println!("  resumed from {from} in {:.1?}", began.elapsed());
         resumed
     };
-    let second = resume("driver", "the local journal").await;
-    println!("    peak memory {:.0} MiB", peak(&second));
-    second.signal(Signal::TERM);
-    second.finish().await;
+    // The first time, the API server is still starting the pods that the stopped drains have evicted.
+    for from in ["the local journal, at once", "the local journal, again"] {
+        let resumed = resume("driver", from).await;
+        println!("    peak memory {:.0} MiB", peak(&resumed));
+        resumed.signal(Signal::TERM);
+        resumed.finish().await;
+    }
     let mut third = resume("partner", "the cluster copy").await;
 
     // The machines that began with the larger surge finish first.
