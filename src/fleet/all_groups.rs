@@ -70,7 +70,7 @@ impl Fleet {
     }
 
     /// Says which groups exist, for a message about a name that matches none.
-    pub fn describe_names(&self) -> String {
+    pub fn which_groups_exist(&self) -> String {
         match self.groups.is_empty() {
             true => "the cluster has no group that rollcage can roll".to_owned(),
             false => {

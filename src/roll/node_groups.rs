@@ -24,7 +24,7 @@ pub fn handover<'a>(
     let refuse = |why: String| SelectionError::Handover { from: from.clone(), to: to.clone(), why };
     let find = |name: &GroupName| {
         let found = fleet.groups.iter().find(|group| is_called(group, name));
-        found.ok_or_else(|| refuse(format!("there is no group {name}; {}. If the hand-over is finished, remove it from the settings or the command line", fleet.describe_names())))
+        found.ok_or_else(|| refuse(format!("there is no group {name}; {}. If the hand-over is finished, remove it from the settings or the command line", fleet.which_groups_exist())))
     };
     if !fleet.unread.is_empty() && find(from).is_err() {
         return Ok(None);

@@ -60,7 +60,7 @@ impl Scope {
         match self.groups.iter().find(|name| !exists(name)) {
             Some(name) => SelectionError::if_unread(fleet).and(Err(SelectionError::UnknownGroup {
                 name: name.clone(),
-                known: fleet.describe_names(),
+                known: fleet.which_groups_exist(),
             })),
             None => Ok(()),
         }

@@ -455,7 +455,7 @@ impl Roll {
         // A write that the cloud rejected may have been computed from the former size.
         let run = self.groups.iter().find(|run| run.name() == group);
         self.writes.failed_attempts.retain(|effect, attempts| {
-            !(run.is_some_and(|run| run.has_write(effect))
+            !(run.is_some_and(|run| run.is_target_of(effect))
                 && attempts.fault.kind == FaultKind::Rejected)
         });
     }

@@ -262,7 +262,7 @@ impl GroupRun {
     }
 
     /// True for a write to its group, or to the sibling.
-    pub(super) fn has_write(&self, effect: &Effect) -> bool {
+    pub(super) fn is_target_of(&self, effect: &Effect) -> bool {
         effect.group().is_some_and(|group| self.is_for(&group.name))
     }
 

@@ -59,7 +59,7 @@ impl Roll {
             (Cause::Ambiguous, Some(group)) => {
                 let run = self.groups.iter().find(|run| run.name() == group);
                 self.writes.intents.values_mut().for_each(|intent| {
-                    intent.queried |= run.is_some_and(|run| run.has_write(&intent.effect))
+                    intent.queried |= run.is_some_and(|run| run.is_target_of(&intent.effect))
                 });
             }
             _ => {}
