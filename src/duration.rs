@@ -1,9 +1,9 @@
 //! Parses the durations in flags and settings.
 
-use schemars::JsonSchema;
 use std::str::FromStr;
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const LONGEST: SignedDuration = SignedDuration::from_hours(24 * 30);

@@ -1,9 +1,9 @@
 //! One entry of `groups` in the settings file.
 
-use schemars::JsonSchema;
 use std::path::Path;
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{

@@ -1,10 +1,10 @@
 //! Reads the `gates` of the settings file, and converts them to hooks. Also has the variables that name
 //! the cluster to a command.
 
-use schemars::JsonSchema;
 use std::path::Path;
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::duration::Interval;

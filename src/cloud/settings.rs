@@ -1,8 +1,9 @@
 //! `CloudSettings`, the user's settings for finding the cluster in the cloud, and the errors of connecting
 //! to it.
 
-use crate::fleet::{ClusterName, Fault};
 use schemars::JsonSchema;
+
+use crate::fleet::{ClusterName, Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

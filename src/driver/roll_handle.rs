@@ -1,6 +1,7 @@
 //! Starting a driver, sending it commands, and stopping it.
 
 use std::sync::Arc;
+
 use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,

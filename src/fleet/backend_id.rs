@@ -1,8 +1,8 @@
 //! Which backend reported a group, and which kind of group it is. Both are only names.
 
-use schemars::JsonSchema;
 use std::{borrow::Cow, fmt};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Identifies one implementation of `GroupBackend`.

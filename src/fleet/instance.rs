@@ -1,8 +1,8 @@
 //! One machine, as its backend reports it.
 
-use schemars::JsonSchema;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DISRUPTED_TAINT, INSTANCE_TYPE, InstanceId, NodeClaim, node::Node};

@@ -1,9 +1,9 @@
 //! Label groups: Nodes that a selector in the settings chooses, and that the user's command updates.
 
-use schemars::JsonSchema;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{

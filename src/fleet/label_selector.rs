@@ -1,8 +1,8 @@
 //! A label selector, written as for `kubectl --selector`.
 
-use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, Requirement};

@@ -1,7 +1,8 @@
 //! The sources that rollcage reads, and why one of them is failing.
 
-use jiff::{SignedDuration, Timestamp};
 use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{BackendId, Fault};
 

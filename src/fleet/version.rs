@@ -1,8 +1,8 @@
 //! Kubernetes versions.
 
-use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// An exact version such as `1.31.2`, or a minor version such as `1.31` that matches any patch.

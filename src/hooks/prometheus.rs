@@ -1,8 +1,8 @@
 //! A gate that runs a Prometheus query.
 
-use schemars::JsonSchema;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -1,9 +1,9 @@
 //! Posts messages to a chat channel, in the format of Slack's incoming webhooks.
 
-use serde::Serialize;
 use std::{fmt, time::Duration};
 
 use reqwest::Url;
+use serde::Serialize;
 use serde_json::json;
 
 use super::request::{client, describe, http_url};

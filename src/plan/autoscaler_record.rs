@@ -1,7 +1,8 @@
 //! The stored record of an AKS pool whose autoscaler a step has turned off.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 /// The minimum and maximum number of machines in a pool.
 pub(super) type Bounds = (u32, u32);

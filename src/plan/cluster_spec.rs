@@ -1,8 +1,9 @@
 //! What a plan file says about one cluster.
 
+use std::{fmt::Debug, path::PathBuf};
+
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use std::{fmt::Debug, path::PathBuf};
 
 use super::json::merged;
 use crate::{

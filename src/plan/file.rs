@@ -1,12 +1,12 @@
 //! The plan file: its clusters, and its steps in the order that they run.
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use std::{
     collections::BTreeMap,
     fmt::Debug,
     path::{Path, PathBuf},
 };
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;

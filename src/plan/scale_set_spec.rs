@@ -1,10 +1,11 @@
 //! The keys of a plan file that describe a scale set's model and what its machines boot.
 
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use crate::fleet::Role;
 

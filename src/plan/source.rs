@@ -1,6 +1,5 @@
 //! Reading a step's source files from local directories or from a git repository.
 
-use schemars::JsonSchema;
 use std::{
     fmt, fs,
     path::{Component, Path, PathBuf},
@@ -9,6 +8,7 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, SeqAccess, Visitor, value},

@@ -1,8 +1,8 @@
 //! A hand-over: one node group's machines are replaced by machines of a sibling group.
 
-use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{Capabilities, Drift, Group, GroupName, Instance, Method, SurgeBy};

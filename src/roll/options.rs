@@ -1,10 +1,10 @@
 //! The options of a roll. Only the options that the user set are stored, so that a resumed roll
 //! keeps them unless the user sets them again.
 
-use schemars::JsonSchema;
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Handover, Windows, kubectl_flags::KubectlFlags, window::Opening};

@@ -1,6 +1,5 @@
 //! Maintenance windows. Each is a range of local times on certain weekdays, in one time zone.
 
-use schemars::JsonSchema;
 use std::{fmt, str::FromStr};
 
 use jiff::{
@@ -8,6 +7,7 @@ use jiff::{
     civil::{Date, Time, Weekday},
     tz::TimeZone,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const DAYS: [&str; 7] =

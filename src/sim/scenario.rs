@@ -1,10 +1,10 @@
 //! The scenario file, which describes a simulated fleet and its workloads.
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use schemars::JsonSchema;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::{SignedDuration, fmt::serde::duration::friendly::compact};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 

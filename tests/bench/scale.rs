@@ -1,6 +1,5 @@
 //! Measures the cockpit during a drain, with 500 Nodes and with 5,000.
 
-use serde_json::json;
 use std::{
     collections::VecDeque,
     fs,
@@ -13,6 +12,7 @@ use std::{
 
 use axum::http::Uri;
 use jiff::Timestamp;
+use serde_json::json;
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{

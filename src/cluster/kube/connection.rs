@@ -1,8 +1,8 @@
 //! A Kubernetes client with a timeout on every request. It is rebuilt when its credentials expire.
 
-use kube::api::ApiResource;
 use std::{future::Future, path::PathBuf};
 
+use kube::api::ApiResource;
 use kube::{Client, Config, config::ExecInteractiveMode};
 use tokio::{sync::Mutex, time::timeout};
 

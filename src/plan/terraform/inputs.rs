@@ -1,10 +1,11 @@
 //! The inputs of one Terraform run, and the Terraform plan that it saves.
 
-use serde_json::Value;
 use std::{
     env,
     path::{Path, PathBuf},
 };
+
+use serde_json::Value;
 
 use crate::plan::{Source, Tree};
 

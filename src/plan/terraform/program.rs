@@ -1,12 +1,13 @@
 //! Running `tofu` or `terraform`: init, plan, apply and output.
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
 use std::{
     fs::{self, DirBuilder},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
 
 use super::{
     Listener, TerraformRunner, WorkingDirectory,

@@ -1,12 +1,13 @@
 //! Finding what Terraform reads besides the step's source: variables, files and the state's location.
 
-use serde_json::Value;
 use std::{
     collections::BTreeMap,
     env, fs,
     io::ErrorKind,
     path::{Path, PathBuf},
 };
+
+use serde_json::Value;
 
 use super::{
     Terraform, TerraformInputs,

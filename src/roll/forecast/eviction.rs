@@ -1,10 +1,10 @@
 //! Predicts whether the Eviction API will accept a pod's eviction. If not, explains why and
 //! suggests the smallest fix.
 
-use crate::roll::extra_pod::replicas_under;
 use jiff::Timestamp;
 
 use crate::fleet::{ClusterView, POD_TEMPLATE_HASH, Pdb, Phase, Pod, count, list, span};
+use crate::roll::extra_pod::replicas_under;
 
 const WAITS: &str = "The drain waits for that, up to the drain timeout.";
 

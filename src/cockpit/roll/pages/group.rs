@@ -1,8 +1,9 @@
 //! The detail page of a group: why it is outdated, its maxSurge and maxUnavailable, its machines,
 //! and the cloud's recent activity.
 
-use ratatui::style::Stylize;
 use std::collections::BTreeMap;
+
+use ratatui::style::Stylize;
 
 use super::Page;
 use crate::{
