@@ -23,6 +23,7 @@ type Index<K> = BTreeMap<K, Arc<BTreeSet<PodUid>>>;
 pub struct ClusterView {
     nodes: BTreeMap<NodeName, Arc<Node>>,
     nodes_by_instance: HashMap<InstanceId, Vec<Arc<Node>>>,
+    without_machine: BTreeSet<NodeName>,
     pods: HashMap<PodUid, Arc<Pod>>,
     pods_by_workload: Index<Workload>,
     pods_by_node: Index<NodeName>,
@@ -62,6 +63,7 @@ impl ClusterView {
             ClusterUpdate::Nodes(Delta::Reset(nodes)) => {
                 self.nodes.clear();
                 self.nodes_by_instance.clear();
+                self.without_machine.clear();
                 self.control_plane.clear();
                 nodes.into_iter().for_each(|node| self.put_node(node));
             }
@@ -165,6 +167,10 @@ impl ClusterView {
         group.members().filter_map(|each| self.node_of(&each.id)).collect()
     }
 
+    pub fn nodes_without_machine(&self) -> impl Iterator<Item = &Node> {
+        self.without_machine.iter().filter_map(|name| self.node(name))
+    }
+
     pub fn control_plane_nodes(&self) -> impl Iterator<Item = &Node> {
         self.control_plane.iter().filter_map(|name| self.node(name))
     }
@@ -193,14 +199,18 @@ impl ClusterView {
         node.instance = self.machine_of(&node);
         self.control_plane.extend(node.is_control_plane().then(|| node.name.clone()));
         let node = Arc::new(node);
-        if let Some(instance) = node.instance.clone() {
-            self.nodes_by_instance.entry(instance).or_default().push(node.clone());
+        match node.instance.clone() {
+            Some(instance) => {
+                self.nodes_by_instance.entry(instance).or_default().push(node.clone())
+            }
+            None => drop(self.without_machine.insert(node.name.clone())),
         }
         self.nodes.insert(node.name.clone(), node);
     }
 
     fn remove_node(&mut self, name: &NodeName) {
         self.control_plane.remove(name);
+        self.without_machine.remove(name);
         let instance = self.nodes.remove(name).and_then(|node| node.instance.clone());
         if let Some(hash_map::Entry::Occupied(mut own)) =
             instance.map(|id| self.nodes_by_instance.entry(id))

@@ -129,21 +129,20 @@ impl GroupRules<'_> {
             .filter(|machine_run| machine_run.terminated_at().is_some());
         // On Azure, a Node can be matched to its machine only while the cloud lists that machine.
         // After that, use the roll's markers, which record both the Node and the machine.
-        let untied = LazyCell::new(|| {
-            let unmatched: HashMap<_, _> = eval
-                .cluster()
-                .nodes()
-                .filter(|node| node.instance.is_none())
-                .map(|node| (&node.name, node))
-                .collect();
-            let nodes =
-                eval.roll.cluster_changes.markers.iter().filter_map(|((node, _), marked)| {
-                    let found = *unmatched.get(&node.name)?;
-                    (found.uid == node.uid).then_some((&marked.instance, found))
-                });
-            nodes.collect::<HashMap<_, _>>()
+        let by_marker = LazyCell::new(|| {
+            let without_machine: HashMap<_, _> =
+                eval.cluster().nodes_without_machine().map(|node| (&node.name, node)).collect();
+            if without_machine.is_empty() {
+                return HashMap::default();
+            }
+            let markers = eval.roll.cluster_changes.markers.iter();
+            let nodes = markers.filter_map(|((node, _), marked)| {
+                let found = *without_machine.get(&node.name)?;
+                (found.uid == node.uid).then_some((&marked.instance, found))
+            });
+            nodes.collect()
         });
-        let marked = |id| untied.get(id).copied();
+        let marked = |id| by_marker.get(id).copied();
         let mut deletions = terminated
             .filter_map(|machine_run| {
                 Some((
