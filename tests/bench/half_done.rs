@@ -157,12 +157,13 @@ async fn roll_and_measure(crowd: &Crowd, nodes: usize) -> f64 {
     let resume = async |user, from: &str| {
         let (began, mut resumed) = (Instant::now(), roll(user, 1).start());
         resumed.wait_for("resuming roll").await;
-        println!("  resumed from {from} in {:.1?}", began.elapsed());
+        let (took, own) = (began.elapsed(), processor_seconds(pid(&resumed)));
+        println!("  resumed from {from} in {took:.1?}, with {own:.1} s of processor time");
         resumed
     };
-    // The first time, the API server is still starting the pods that the stopped drains have evicted.
-    for from in ["the local journal, at once", "the local journal, again"] {
-        let resumed = resume("driver", from).await;
+    // The API server's share of the time varies much between runs, so one run says little.
+    for _ in 0..4 {
+        let resumed = resume("driver", "the local journal").await;
         println!("    peak memory {:.0} MiB", peak(&resumed));
         resumed.signal(Signal::TERM);
         resumed.finish().await;
