@@ -25,7 +25,8 @@ pub struct Printer {
     format: Format,
     /// The waits that have already been printed. The value is true if the wait is a blocker.
     printed_waits: BTreeMap<String, bool>,
-    /// The driver keeps its waits while it reads whether they have ended. They are not printed again then.
+    /// The waits of the last snapshot. If they are unchanged, they are not printed again, because the driver
+    /// goes on showing a wait until a read has confirmed that it is over.
     last_waits: Vec<Wait>,
     listening: bool,
     notices: u32,

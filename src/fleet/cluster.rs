@@ -27,7 +27,7 @@ pub struct ClusterView {
     pods: HashMap<PodUid, Arc<Pod>>,
     pods_by_workload: Index<Workload>,
     pods_by_node: Index<NodeName>,
-    /// Every placement must respect these pods, so the rules would otherwise search all pods for them.
+    /// The forecast checks each pod that it moves against these. Without this index it would read every pod.
     with_anti_affinity: Arc<BTreeSet<PodUid>>,
     usage: UsageByNode,
     /// Pods that are not Ready, and critical pods with a container that is not ready. Validation

@@ -146,7 +146,8 @@ impl PlanContext {
         let from = log.text().len();
         let (record, mut told) = log.append(event, self.setup.clock.now());
         let mut lines = log.recent_lines().clone();
-        // The journal does not record which steps `--steps` left out, because older versions could not open it then.
+        // The steps that `--steps` left out are named here and not in the event, because older versions refuse a
+        // journal that has an unknown field.
         if record.event == Event::PlanFinished
             && let left_out @ [_, ..] = &self.snapshot.borrow().left_out()[..]
             && let Some((_, line)) = lines.back_mut()
