@@ -31,7 +31,7 @@ pub async fn run(config: &Config, flags: &DemoFlags, on_screen: bool) -> Command
     let scenario = Scenario::load(flags.scenario.as_deref())?;
     flags.record.as_deref().map(must_be_new).transpose()?;
     let session_kind = SessionKind::Demo { about: scenario.about.clone() };
-    let sim = Sim::new(scenario, flags.seed, Clock::scaled(Timestamp::now(), flags.speed));
+    let sim = Sim::new(scenario, flags.seed, Clock::paced(Timestamp::now(), flags.speed));
     let finish = run_demo(config, &sim, session_kind, flags.yes, on_screen).await;
     match flags.record.as_ref().map(|path| (path, sim.journal())) {
         Some((path, Some(journal))) => save(path, &journal)?,

@@ -79,8 +79,10 @@ pub fn run() -> color_eyre::Result<ExitCode> {
         Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit()),
     );
     // More worker threads would not be faster, and each would use memory for an allocator arena.
+    // The demo's clock needs a single worker: see `Clock::paced`.
+    let workers = if matches!(cli.command, Some(Command::Demo(_))) { 1 } else { 2 };
     let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let exit = runtime.block_on(configure_and_run(cli)).unwrap_or_else(
         |Failure { exit, message, .. }| {
             warn(format!("error: {}", shorten(&message)));

@@ -3,11 +3,12 @@
 
 use std::{fs, time::Duration};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    lab::Rollcage,
-    meters::{events, mebibytes, seconds_between},
+    lab::{Rollcage, eventually},
+    meters::{events, mebibytes, seconds_between, time},
 };
 
 /// The shortest possible time for one machine: launch 2 s, boot 60 s, two validation passes 10 s
@@ -56,14 +57,24 @@ pub async fn against_the_floor() {
     println!("25 pods, {} evictions", evicted.count());
 }
 
+/// Returns the whole hours between the first and the last complete line.
+fn hours_covered(output: &str) -> i64 {
+    let at = |line| Some(time(serde_json::from_str::<Value>(line).ok()?.get("at")?));
+    let (first, last) = (output.lines().find_map(at), output.lines().rev().find_map(at));
+    first.zip(last).map_or(0, |(first, last)| last.duration_since(first).as_hours())
+}
+
 pub async fn six_hours() {
     let night = async |name: &str, machines, budget, flags: &str| {
         let home = TempDir::new().unwrap();
         let running =
             demo(&home, machines, budget, &format!("--speed={NIGHT_SPEED} {flags}")).start();
         let mut hourly = Vec::new();
-        for _ in 0..6 {
+        for hour in 1..=6 {
             tokio::time::sleep(Duration::from_secs(3600 / NIGHT_SPEED)).await;
+            // The demo's clock runs slower while the computer cannot keep up.
+            eventually("the hour has passed", async || hours_covered(&running.output()) >= hour)
+                .await;
             let memory = mebibytes(running.pid().as_raw_pid() as u32, "VmRSS").unwrap();
             hourly
                 .push(format!("{memory:.0} MiB, {}", running.output().matches("\"seq\":").count()));

@@ -1,8 +1,11 @@
 //! Flags, settings and the demo. None of these needs a cluster.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::lab::{Finished, Rollcage, eventually};
@@ -130,6 +133,26 @@ async fn interactive_takes_only_a_yes_for_a_yes() {
     for consent in ["y\n", "a\n"] {
         demo.clone().input(consent).run().await.expect(0, &["the roll is complete"]);
     }
+}
+
+#[tokio::test]
+async fn a_suspended_demo_goes_on_at_the_time_at_which_it_stopped() {
+    let home = TempDir::new().unwrap();
+    let mut demo =
+        Rollcage::new(home.path(), "demo --yes -o json --speed=200 --scenario=smooth --role=node")
+            .start();
+    demo.wait_for("\"lane_opened\"").await;
+    demo.signal(Signal::STOP);
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert!(!demo.output().contains("\"ended\""), "the roll ended before it was suspended");
+    demo.signal(Signal::CONT);
+
+    let log = demo.finish().await.expect(0, &["the roll is complete"]).stdout;
+    let events = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let times: Vec<Timestamp> = events.filter_map(|it| it["at"].as_str()?.parse().ok()).collect();
+    let longest_gap = times.windows(2).map(|pair| pair[1].duration_since(pair[0])).max().unwrap();
+    // At this speed, the 3 s would be 10 minutes.
+    assert!(longest_gap.as_mins() < 5, "{longest_gap:#} passed between two events:\n{log}");
 }
 
 /// The risky moment is between drawing a frame and the next check for keys. Running several
