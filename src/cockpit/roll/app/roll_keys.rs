@@ -142,6 +142,7 @@ impl App {
                 self.ask(Dialog::start(&snapshot, preview));
                 Reaction::Send(Command::Forecast)
             }
+            (None, _, None) => self.say("rollcage has not read the cluster and the cloud yet."),
             (None, ..) => self.say("There is nothing to roll."),
         }
     }

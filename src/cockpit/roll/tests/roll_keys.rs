@@ -1,10 +1,12 @@
 //! Tests of marking, reordering and skipping machines, changing maxSurge, the mouse and the
 //! timeline.
 
+use std::sync::Arc;
+
 use crossterm::event::MouseEventKind;
 use serde_json::json;
 
-use super::{Cockpit, mouse};
+use super::{Cockpit, key, mouse};
 use crate::{
     cockpit::roll::app::SessionKind,
     driver::Command,
@@ -150,4 +152,12 @@ async fn the_mouse_and_the_timeline_lead_to_where_each_pod_landed() {
         json!(report.workloads),
         json!([{"workload": "Deployment shop/web", "readyBefore": 12, "lowestReady": 11, "moves": 10, "movedAgain": 0}])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn next_does_not_say_that_there_is_nothing_to_roll_before_the_fleet_is_read() {
+    let (mut cockpit, _) = open().await;
+    Arc::make_mut(&mut cockpit.app.snapshot).preview = None;
+    cockpit.app.handle_event(key('n'));
+    cockpit.shows("rollcage has not read the cluster and the cloud yet.");
 }
