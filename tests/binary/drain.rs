@@ -120,9 +120,11 @@ async fn the_cockpit_cordons_and_drains_a_node_that_no_group_has() {
     terminal.answer("no-owner", "\tX").await;
     terminal.answer("Cordon a", "y").await;
     lab.await_cordon("a").await;
-    terminal.answer("cordoned", "X").await;
+    // A key acts on the Node as its row shows it, which can be later than the message in the footer.
+    terminal.answer("! cordoned", "X").await;
     terminal.answer("Uncordon a", "y").await;
     eventually("the cordon is gone", async || lab.cordoned().await.is_empty()).await;
+    eventually("the row shows that", async || !terminal.screen().contains("! cordoned")).await;
     terminal.press("D");
     terminal.answer("Evicts", "y").await;
 
