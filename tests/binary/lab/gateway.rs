@@ -67,14 +67,18 @@ impl Gateway {
             let call = format!("{method} {}", uri.path());
             let request =
                 http.request(method, format!("https://127.0.0.1:{port}{uri}")).headers(headers);
-            let reply = request.bearer_auth("secret-of-driver").body(body).send().await.unwrap();
+            // A task of its own, because a request is made even if its sender is killed meanwhile.
+            let forward = tokio::spawn(async move {
+                let reply =
+                    request.bearer_auth("secret-of-driver").body(body).send().await.unwrap();
+                match lost.lock().unwrap().as_mut() {
+                    Some(lost) if is_change && reply.status().is_success() => lost.push(call),
+                    _ => return Some(reply),
+                }
+                None
+            });
+            let Some(reply) = forward.await.unwrap() else { return std::future::pending().await };
             let status = reply.status();
-            if is_change
-                && status.is_success()
-                && lost.lock().unwrap().as_mut().map(|all| all.push(call)).is_some()
-            {
-                return std::future::pending().await;
-            }
             let chunks =
                 futures::stream::try_unfold((reply, scissors), async |(mut reply, scissors)| {
                     let chunk = tokio::select! {
