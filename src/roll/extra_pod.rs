@@ -84,17 +84,19 @@ pub fn allowed<'a>(pod: &Pod, cluster: &'a ClusterView) -> Result<&'a Controller
     }
 }
 
-/// How many pods the PDB of `pod` can ever count as healthy. With a number as `minAvailable`, its
-/// `expectedPods` also includes pods that have finished.
+/// How many pods the PDB of `pod` can ever count as healthy.
+///
+/// With a number as `minAvailable`, its `expectedPods` counts the pods that exist. So it includes
+/// pods that have finished, and for a moment lacks the successor of an evicted pod.
 pub fn replicas_under(budget: &Pdb, pod: &Pod, cluster: &ClusterView) -> u32 {
     let counts_pods = matches!(budget.rule, Some(PdbRule::MinAvailable(Share::Pods(_))));
-    let finished = pod.workload().filter(|_| counts_pods).map_or(0, |workload| {
-        cluster
-            .pods_of(&workload)
-            .filter(|other| other.phase.is_finished() && budget.covers(other))
-            .count()
-    });
-    budget.expected.saturating_sub(finished as u32)
+    let Some(workload) = pod.workload().filter(|_| counts_pods) else { return budget.expected };
+    let (mut finished, mut active) = (0, 0);
+    for other in cluster.pods_of(&workload).filter(|other| budget.covers(other)) {
+        finished += u32::from(other.phase.is_finished());
+        active += u32::from(other.is_active() && !other.orphaned);
+    }
+    budget.expected.saturating_sub(finished).max(active)
 }
 
 /// Returns true if the pod's PDB allows no eviction now and will not by itself, but would with one
@@ -132,4 +134,39 @@ pub fn lack_of_quota(pod: &Pod, cluster: &ClusterView) -> Option<String> {
             quota.lacks_for(pod)?
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::{ClusterUpdate, Delta, Workload};
+
+    #[test]
+    fn a_pdb_that_has_not_counted_the_newest_pod_yet_needs_no_extra_pod() {
+        let name = ObjectName::new("shop", "web");
+        let pod = |number: u32| Pod {
+            uid: number.to_string().into(),
+            name: ObjectName::new("shop", &format!("web-{number}")),
+            owner: Some(Workload::deployment(name.clone())),
+            ready: true,
+            ..Pod::default()
+        };
+        let budget = Pdb {
+            name: name.clone(),
+            selector: Some(Default::default()),
+            rule: Some(PdbRule::MinAvailable(Share::Pods(3))),
+            is_settled: true,
+            expected: 3,
+            healthy: 3,
+            required: 3,
+            ..Pdb::default()
+        };
+        let mut cluster = ClusterView::default();
+        cluster.apply(ClusterUpdate::Budgets(Delta::Put(budget)));
+        cluster.apply(ClusterUpdate::Pods(Delta::Reset((0..3).map(pod).collect())));
+        assert!(needed(&pod(0), &cluster, jiff::Timestamp::UNIX_EPOCH));
+
+        cluster.apply(ClusterUpdate::Pods(Delta::Put(pod(3))));
+        assert!(!needed(&pod(0), &cluster, jiff::Timestamp::UNIX_EPOCH));
+    }
 }
