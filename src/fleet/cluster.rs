@@ -482,4 +482,32 @@ mod tests {
             assert!(view.unhealthy_critical_on(node).eq(critical));
         }
     }
+
+    #[test]
+    fn the_indexes_of_nodes_answer_as_a_walk_through_every_node_does() {
+        let (mut view, mut rng) = (ClusterView::default(), fastrand::Rng::with_seed(1));
+        let mut most_without_machine = 0;
+        for _ in 0..2000 {
+            let name = rng.usize(..6).to_string();
+            let node = Node {
+                name: name.as_str().into(),
+                uid: name.as_str().into(),
+                provider_id: rng.bool().then(|| format!("aws:///eu-west-1a/i-{name}")),
+                roles: Vec::from_iter(rng.bool().then(|| "control-plane".to_owned())),
+                ..Node::default()
+            };
+            match rng.u8(..20) {
+                0 => view.apply(ClusterUpdate::Nodes(Delta::Reset(vec![node]))),
+                1..4 => view.set_labelled([node.uid].into()),
+                4..8 => view.apply(ClusterUpdate::Nodes(Delta::Remove(node))),
+                _ => view.apply(ClusterUpdate::Nodes(Delta::Put(node))),
+            }
+            let without_machine = view.nodes().filter(|node| node.instance.is_none());
+            assert!(view.nodes_without_machine().eq(without_machine));
+            let control_plane = view.nodes().filter(|node| node.is_control_plane());
+            assert!(view.control_plane_nodes().eq(control_plane));
+            most_without_machine = most_without_machine.max(view.nodes_without_machine().count());
+        }
+        assert!(most_without_machine > 2);
+    }
 }
