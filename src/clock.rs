@@ -61,7 +61,7 @@ struct Setting {
     origin: Instant,
     start: Timestamp,
     speed: f64,
-    /// The time stops this long after `start`.
+    /// The time moves at most this far past `start`, until the next `step`.
     limit: Duration,
 }
 
@@ -94,7 +94,8 @@ impl Clock {
         tokio::spawn(async move {
             loop {
                 scaled.setting().step();
-                // Not `sleep`, which would wait for this task if the time has already stopped.
+                // `Clock::sleep` could hang here: once the time is at its limit, only this task
+                // moves it on.
                 scaled.sleep_unless_changed(STEP_EVERY).await;
             }
         });

@@ -87,7 +87,7 @@ pub fn allowed<'a>(pod: &Pod, cluster: &'a ClusterView) -> Result<&'a Controller
 /// How many pods the PDB of `pod` can ever count as healthy.
 ///
 /// With a number as `minAvailable`, its `expectedPods` counts the pods that exist. So it includes
-/// pods that have finished, and for a moment lacks the successor of an evicted pod.
+/// pods that have finished, and for a moment leaves out the pod that replaces an evicted one.
 pub fn replicas_under(budget: &Pdb, pod: &Pod, cluster: &ClusterView) -> u32 {
     let counts_pods = matches!(budget.rule, Some(PdbRule::MinAvailable(Share::Pods(_))));
     let Some(workload) = pod.workload().filter(|_| counts_pods) else { return budget.expected };

@@ -67,7 +67,8 @@ impl Gateway {
             let call = format!("{method} {}", uri.path());
             let request =
                 http.request(method, format!("https://127.0.0.1:{port}{uri}")).headers(headers);
-            // A task of its own, because a request is made even if its sender is killed meanwhile.
+            // axum drops this handler if rollcage is killed, but the API server may still make the
+            // change. A separate task goes on, and counts it.
             let forward = tokio::spawn(async move {
                 let reply =
                     request.bearer_auth("secret-of-driver").body(body).send().await.unwrap();
